@@ -72,6 +72,9 @@ func (s *State) begin(n record.Number, t record.Time, r record.Record) error {
 		s.jobs[n] = &Job{Number: n, Started: r, pending: s.store.set(n, rolePending)}
 	case *record.Lost:
 		s.gap = n
+	case *record.Format:
+		s.format = n
+		return checkFormat(r)
 	case *record.QueueDelete:
 		q := s.queues[r.Of]
 		if q == nil || q.Deleted != 0 {

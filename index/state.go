@@ -48,6 +48,8 @@ type State struct {
 	definitionSum record.Hash
 	// gap is the Lost record that is in force, or 0.
 	gap record.Number
+	// format is the Format record that is in force, or 0.
+	format record.Number
 
 	queues    map[record.Number]*Queue
 	exchanges map[record.Number]*Exchange

@@ -88,6 +88,8 @@ func (l *listing) describeDefinition(s *subject, r record.Definition) (e Event) 
 	case *record.Members:
 		e = l.change(Members, s, r.By)
 		e.Node, e.Reason = r.Changed.Address, r.Standing()
+	case *record.Format:
+		e = Event{Type: Format, Format: r.Version}
 	case *record.Hold:
 		e = l.change(Hold, s, r.By)
 		e.Text = r.Text

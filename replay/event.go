@@ -101,6 +101,8 @@ type Event struct {
 
 	// Version is that of the broker that starts.
 	Version string `json:"version,omitempty"`
+	// Format is that which the log has from a format event on.
+	Format uint32 `json:"format,omitempty"`
 	// Node is the one of a cluster that starts to lead in Term, or whose membership changes.
 	Node string `json:"node,omitempty"`
 	Term uint64 `json:"term,omitempty"`

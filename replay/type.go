@@ -87,6 +87,7 @@ const (
 	EraseOverlays Type = "erase-overlays"
 	EraseEnd      Type = "erase-end"
 	Members       Type = "members"
+	Format        Type = "format"
 )
 
 // Types returns every type that this version knows.
@@ -98,6 +99,6 @@ func Types() []Type {
 		ConnectionOpen, ConnectionClose, ChannelOpen, ChannelClose, ConfirmSelect, TxSelect, Commit, Rollback, Qos, Consume, Cancel,
 		VHostAdd, VHostDelete, UserAdd, UserChange, UserDelete, Grant, Revoke, LoginFailures, Start, Stop, Recovery,
 		Restore, Salvage, Lost, ParameterSet, ParameterClear,
-		ReplayStart, ReplaySelect, ReplayEnd, Snapshot, Shorten, Hold, HoldRelease, EraseStart, EraseOverlays, EraseEnd, Members,
+		ReplayStart, ReplaySelect, ReplayEnd, Snapshot, Shorten, Hold, HoldRelease, EraseStart, EraseOverlays, EraseEnd, Members, Format,
 	}
 }

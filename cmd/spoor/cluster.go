@@ -14,6 +14,7 @@ import (
 	"github.com/spoormq/spoor/internal/admin"
 	"github.com/spoormq/spoor/internal/cluster"
 	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/internal/record"
 )
 
 func clusterCommand(g *globals) *cobra.Command {
@@ -81,6 +82,9 @@ func clusterRows(status *cluster.Status) [][]string {
 		}
 		if n.Vitals != nil {
 			row[6] = printable(n.Vitals.Alarm)
+		}
+		if n.NewestFormat != 0 && n.NewestFormat < record.NewestFormat && row[6] == "" {
+			row[6] = "its older version keeps the log at format " + strconv.Itoa(int(n.NewestFormat))
 		}
 		if n.Role != cluster.Unreachable {
 			row[3], row[4], row[5] = strconv.FormatUint(n.Record, 10), strconv.FormatUint(n.Lag, 10), word(n.Version)

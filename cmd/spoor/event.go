@@ -124,6 +124,7 @@ func (d *details) settings(e *replay.Event) {
 	d.number("rate", e.Rate)
 	d.text("product", e.Product)
 	d.text("version", e.Version)
+	d.number("format", uint64(e.Format))
 	d.text("node", e.Node)
 	d.number("term", e.Term)
 }

@@ -62,6 +62,8 @@ type queueSettings struct {
 	// keepsDeadLetters means that one with nowhere to go stays until it has.
 	keepsDeadLetters bool
 	deliveryLimit    int64
+	// defaultLimit means that nobody asked for that limit, so it must drop nothing.
+	defaultLimit bool
 
 	retry              retryKind
 	retryMin, retryMax int64
@@ -124,7 +126,8 @@ func (s *queueSettings) read(a *argumentReader) {
 	s.deduplicates = a.boolean("x-message-deduplication")
 	s.readRetry(a)
 	if s.kind == quorum {
-		s.deliveryLimit = quorumDeliveryLimit
+		_, given := a.table.Get("x-delivery-limit")
+		s.deliveryLimit, s.defaultLimit = quorumDeliveryLimit, !given
 		// As in RabbitMQ, it takes reject-publish to bound what is kept.
 		s.keepsDeadLetters = a.oneOf("x-dead-letter-strategy", "at-most-once", "at-least-once") == 1 && s.overflow == rejectPublish && s.deadLetters
 	}

@@ -24,6 +24,10 @@ func (b *Broker) Start(run Beginning) {
 	fresh := b.state.Record() == 0
 	b.restore()
 	b.emit(&run.Start)
+	// A cluster's leader must first ask the other nodes.
+	if run.Term == 0 {
+		b.Upgrade()
+	}
 	if fresh {
 		b.addVHost("/", record.Actor{})
 		b.setUser("guest", []string{"administrator"}, run.GuestPassword, record.Actor{})

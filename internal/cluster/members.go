@@ -157,6 +157,8 @@ func (s *Spell) answerJoin(_ http.ResponseWriter, r *http.Request) error {
 		return fmt.Errorf("the leader cannot reach this node at %s: %w", applicant.Address, a.err)
 	case a.ID != applicant.ID || a.ID == 0:
 		return fmt.Errorf("another node answers at %s", applicant.Address)
+	case a.newestFormat() < s.format():
+		return fmt.Errorf("this node's version cannot read the cluster's log, which has format %d; upgrade this node", s.format())
 	}
 	return s.Admit(applicant)
 }

@@ -32,6 +32,8 @@ const (
 type Report struct {
 	Role    Role   `json:"role"`
 	Version string `json:"version"`
+	// NewestFormat is the last format of the log that it reads.
+	NewestFormat uint32 `json:"newest_format,omitempty"`
 	// Peers are those that it would found a cluster with.
 	Peers []string `json:"peers"`
 	// Log names its log, if it has one, and Record is the last that it knows to be committed.
@@ -82,7 +84,7 @@ func (c *Cluster) Report() Report {
 			ID: m.ID(), Term: view.Term, Leader: m.leaderOf(view), Members: view.Members.Nodes,
 		}
 	}
-	r.Version, r.Peers = c.config.Node.Version, c.config.Peers
+	r.Version, r.NewestFormat, r.Peers = c.config.Node.Version, record.NewestFormat, c.config.Peers
 	if s != nil && s.Vitals != nil {
 		r.Vitals = new(s.Vitals())
 	}
@@ -186,6 +188,8 @@ type Status struct {
 	Leader string       `json:"leader,omitempty"`
 	Term   uint64       `json:"term"`
 	Nodes  []NodeStatus `json:"nodes"`
+	// Format is that of the log. It is 0 while the node has none open.
+	Format uint32 `json:"format,omitempty"`
 }
 
 // NodeStatus is one member of a cluster.
@@ -195,6 +199,8 @@ type NodeStatus struct {
 	// Voter says that it counts towards a majority.
 	Voter   bool   `json:"voter"`
 	Version string `json:"version,omitempty"`
+	// NewestFormat is the last format of the log that it reads.
+	NewestFormat uint32 `json:"newest_format,omitempty"`
 	// Record is the last that it knows to be committed, and Lag how far that is behind the furthest node's.
 	Record uint64 `json:"record"`
 	Lag    uint64 `json:"lag"`
@@ -207,6 +213,12 @@ type NodeStatus struct {
 func (c *Cluster) Status(ctx context.Context) Status {
 	own := c.Report()
 	status := Status{Node: c.config.Address, Leader: own.Leader, Term: own.Term, Nodes: []NodeStatus{}}
+	c.mu.Lock()
+	s := c.spell
+	c.mu.Unlock()
+	if s != nil {
+		status.Format = s.format()
+	}
 	answers, furthest := c.survey(ctx, addressesOf(own.Members), time.Second), uint64(0)
 	for i := range answers {
 		if a := &answers[i]; a.Log == own.Log {
@@ -217,7 +229,8 @@ func (c *Cluster) Status(ctx context.Context) Status {
 	}
 	for i, a := range answers {
 		n := NodeStatus{
-			Address: a.address, Role: a.Role, Voter: own.Members[i].Voter, Version: a.Version, Record: a.Record, Lag: furthest - a.Record, Vitals: a.Vitals,
+			Address: a.address, Role: a.Role, Voter: own.Members[i].Voter, Version: a.Version, NewestFormat: a.newestFormat(),
+			Record: a.Record, Lag: furthest - a.Record, Vitals: a.Vitals,
 		}
 		if a.err != nil {
 			n = NodeStatus{Address: a.address, Role: Unreachable, Voter: n.Voter, Problem: a.err.Error()}

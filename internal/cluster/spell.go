@@ -69,7 +69,7 @@ func (c *Cluster) lead(ctx context.Context, m *member, serve Serve) error {
 	var next handOver
 	if err == nil {
 		s := c.newSpell(ctx, m, n)
-		err = s.run(serve, s.promoteLearners)
+		err = s.run(serve, s.promoteLearners, s.upgradeFormat)
 		next, _ = errors.AsType[handOver](context.Cause(s.ctx))
 	}
 	if errors.Is(err, node.ErrDeposed) {
@@ -91,10 +91,12 @@ func (c *Cluster) newSpell(ctx context.Context, m *member, n *node.Node) *Spell 
 	return s
 }
 
-// run serves the spell beside a chore, and closes its node.
-func (s *Spell) run(serve Serve, chore func()) error {
+// run serves the spell beside its chores, and closes its node.
+func (s *Spell) run(serve Serve, chores ...func()) error {
 	var running sync.WaitGroup
-	running.Go(chore)
+	for _, chore := range chores {
+		running.Go(chore)
+	}
 	err := serve(s.ctx, s)
 	s.end(nil)
 	s.Shut()

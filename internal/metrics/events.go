@@ -155,6 +155,8 @@ func typeOf(r record.Record) replay.Type {
 		return replay.Shorten
 	case *record.Members:
 		return replay.Members
+	case *record.Format:
+		return replay.Format
 	case *record.Hold:
 		return replay.Hold
 	case *record.HoldRelease:

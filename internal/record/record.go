@@ -102,6 +102,7 @@ const (
 	kindParameterClear
 	kindRead
 	kindMembers
+	kindFormat
 )
 
 func create[T any, P interface {
@@ -170,6 +171,7 @@ var constructors = [...]func() Record{
 	kindParameterClear:  create[ParameterClear],
 	kindRead:            create[Read],
 	kindMembers:         create[Members],
+	kindFormat:          create[Format],
 }
 
 var (

@@ -1,0 +1,51 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/replica"
+)
+
+// newestFormat returns the last format that a node reads. One that reads only the first does not say so.
+func (r *Report) newestFormat() uint32 { return max(r.NewestFormat, record.Format1) }
+
+// format returns that of the log, as far as this node has applied it.
+func (s *Spell) format() (format uint32) {
+	s.Node.Peek(func(_ *broker.Broker, state *index.State) { format = state.Format() })
+	return format
+}
+
+// upgradeFormat moves the log to the newest format, once all members say at the same time that they read it.
+func (s *Spell) upgradeFormat() {
+	if s.format() == record.NewestFormat {
+		return
+	}
+	if s.retry(s.ctx, "waiting to upgrade the log's format", s.tryUpgrade) == nil {
+		s.logger.Info("upgraded the log's format, which older versions cannot read", "format", record.NewestFormat)
+	}
+}
+
+func (s *Spell) tryUpgrade() error {
+	var members *record.Members
+	var asked record.Number
+	s.Node.Peek(func(_ *broker.Broker, state *index.State) { members, asked = replica.MembersIn(state) })
+	for _, a := range s.survey(s.ctx, addressesOf(members.Nodes), answerTime) {
+		if a.err != nil {
+			return fmt.Errorf("%s does not answer; start it, or run spoor cluster remove", a.address)
+		}
+		if a.newestFormat() < record.NewestFormat {
+			return fmt.Errorf("%s runs the older version %s", a.address, a.Version)
+		}
+	}
+	return s.Node.Do(s.ctx, func(b *broker.Broker) error {
+		if !b.InForce(asked) {
+			return errors.New("the members have changed")
+		}
+		b.Upgrade()
+		return nil
+	})
+}
