@@ -47,6 +47,7 @@ func TestAServerIsSetUpAsItsDirectoryIs(t *testing.T) {
 		args := strings.Fields(step.command)
 		want := local.Spawn(step.stdin, args...).Wait()
 		require.Equal(t, step.status, want.Status, "%s: %s", step.command, want.Stderr)
+		want.Stderr = strings.Replace(want.Stderr, "Data directory: "+local.Dir+"\n", "", 1)
 		assert.Equal(t, want, root.runWithInput(step.stdin, args...), step.command)
 	}
 

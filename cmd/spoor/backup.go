@@ -66,6 +66,7 @@ from the log leaves the backup too. One place holds one history.`,
 			if err := round(true); every == 0 || err != nil && !errors.Is(err, backup.ErrNotNow) {
 				return err
 			}
+			g.reportDataDir()
 			return keepBackingUp(ctx, every, round, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
 		})
 	}

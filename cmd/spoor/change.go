@@ -51,19 +51,20 @@ func operatorName() string {
 // change makes a change in the name of the user who runs the command, and reports it.
 func (g *globals) change(cmd *cobra.Command, c admin.Change, format string, args ...any) error {
 	c.Operator = operatorName()
-	_, statErr := os.Stat(g.data)
 	err := g.ask(cmd, func(ctx context.Context, source admin.Source, _ *bufio.Writer) error { return source.Apply(ctx, c) })
-	if _, now := os.Stat(g.data); statErr != nil && now == nil {
-		cmd.PrintErrf("There was no data directory %s, so it has been created.\n", word(g.data))
-	}
 	if err != nil {
 		return err
 	}
-	return g.report(cmd, struct {
-		Type  replay.Type `json:"type"`
-		Name  string      `json:"name,omitempty"`
-		VHost string      `json:"vhost,omitempty"`
-	}{c.Type, c.User, c.VHost}, format, args...)
+	result := struct {
+		Type   replay.Type    `json:"type"`
+		Name   string         `json:"name,omitempty"`
+		VHost  string         `json:"vhost,omitempty"`
+		Rights *replay.Rights `json:"rights,omitempty"`
+	}{Type: c.Type, Name: c.User, VHost: c.VHost}
+	if c.Type == replay.Grant {
+		result.Rights = &c.Rights
+	}
+	return g.report(cmd, result, format, args...)
 }
 
 // listAccess returns the RunE of a command that prints from the users and virtual hosts.

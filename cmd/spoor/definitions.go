@@ -41,19 +41,18 @@ is deleted, and what is so already is left alone. FILE may be - for standard inp
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := refuseEmptyVHost(cmd); err != nil {
+				return err
+			}
 			data, err := readDefinitions(cmd, args[0])
 			if err != nil {
 				return err
 			}
 			how.Operator = operatorName()
-			_, statErr := os.Stat(g.data)
 			return attend(cmd, func(ctx context.Context, options admin.Options, out *bufio.Writer) error {
 				report, err := admin.ImportDefinitions(ctx, g.data, g.withServer(options), data, how)
 				if err != nil {
 					return fmt.Errorf("%s: %w", args[0], err)
-				}
-				if statErr != nil && report.Executed && g.server == "" {
-					cmd.PrintErrf("There was no data directory %s, so it has been created.\n", word(g.data))
 				}
 				if g.json {
 					return newJSONLines(out).write(report)
@@ -68,6 +67,14 @@ is deleted, and what is so already is left alone. FILE may be - for standard inp
 	flags.BoolVar(&how.SkipUnsupported, "skip-unsupported", false, "leave out shovels, federation and unknown policy keys, rather than refuse the file")
 	flags.BoolVar(&how.DryRun, "dry-run", false, "check the file and say what would change")
 	return cmd
+}
+
+// refuseEmptyVHost keeps an unset variable in a script from standing for the whole broker, users included.
+func refuseEmptyVHost(cmd *cobra.Command) error {
+	if f := cmd.Flags().Lookup("vhost"); f.Changed && f.Value.String() == "" {
+		return usagef("--vhost is empty; give it a value, or leave it out")
+	}
+	return nil
 }
 
 // readDefinitions reads one byte more than is allowed, so that a file that is too large shows as such.
@@ -109,6 +116,9 @@ func exportCommand(g *globals) *cobra.Command {
 	}
 	vhost := cmd.Flags().String("vhost", "", "print only this virtual `host`'s policies and topology")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := refuseEmptyVHost(cmd); err != nil {
+			return err
+		}
 		return unlessPipeClosed(attend(cmd, func(ctx context.Context, options admin.Options, out *bufio.Writer) error {
 			text, err := admin.ExportDefinitions(ctx, g.data, g.withServer(options), *vhost)
 			if err != nil {

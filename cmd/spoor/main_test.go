@@ -202,7 +202,7 @@ func TestUsersAndVirtualHosts(t *testing.T) {
 	s := startBroker(t)
 	s.run("vhost", "add", "billing")
 	s.feed("secret\n", "user", "add", "ann", "--password-stdin", "--tag", "impersonator")
-	s.run("user", "grant", "ann", "--vhost", "billing", "--read", "")
+	s.run("user", "grant", "ann", "--vhost", "billing", "--configure", ".*", "--write", ".*")
 	url := strings.Replace(s.url, "//", "//ann:secret@", 1) + "/billing"
 	s.run("publish", "--url", url, "--queue", "jobs", "--declare", "x")
 	s.fails(statusFailed, "403", "consume", "--url", url, "--queue", "jobs")

@@ -13,6 +13,8 @@ type globals struct {
 	json bool
 	// server is a flag of the remoteCommands only.
 	server string
+	// reportDataDir names the data directory, once. A command that goes on until it is interrupted calls it early.
+	reportDataDir func()
 }
 
 func rootCommand() *cobra.Command {
@@ -47,6 +49,7 @@ func rootCommand() *cobra.Command {
 	addSection(root, "Set up and move in", userCommand(g), vhostCommand(g), definitionsCommand(g), moveCommand(g))
 	root.AddCommand(benchCommand(), versionCommand(g))
 	g.addServerFlags(root)
+	g.reportDataDirs(root)
 	return root
 }
 

@@ -121,22 +121,33 @@ func userGrantCommand(g *globals) *cobra.Command {
 		Use: "grant NAME", Short: "Let a user into a virtual host, with all rights or some",
 		Long: `Set a user's rights in a virtual host, in place of any before. Each right is a
 regular expression over the names of queues and exchanges. It matches anywhere
-in a name unless anchored, and an empty one grants nothing. A right that you
-leave out covers every name.`,
+in a name unless anchored, and an empty one grants nothing. With none of the
+three, the user gets all rights. Once you give one, the others grant nothing.`,
 		Example: `  spoor user grant ann --vhost billing
-  spoor user grant ann --vhost / --configure '' --write '' --read '^reports\.'`,
+  spoor user grant ann --vhost / --read '^reports\.'`,
 		Args: oneName,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			c.User = args[0]
-			return g.change(cmd, c, "Granted %s access to vhost %s.", word(c.User), word(c.VHost))
+			if !slices.ContainsFunc([]string{"configure", "write", "read"}, cmd.Flags().Changed) {
+				c.Rights = replay.Rights{Configure: ".*", Write: ".*", Read: ".*"}
+			}
+			return g.change(cmd, c, "Granted %s in vhost %s: configure %s, write %s, read %s.",
+				word(c.User), word(c.VHost), describeRight(c.Rights.Configure), describeRight(c.Rights.Write), describeRight(c.Rights.Read))
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&c.VHost, "vhost", "/", "the virtual `host`")
-	flags.StringVar(&c.Rights.Configure, "configure", ".*", "the `pattern` of what the user may declare and delete")
-	flags.StringVar(&c.Rights.Write, "write", ".*", "the `pattern` of what the user may publish and bind to")
-	flags.StringVar(&c.Rights.Read, "read", ".*", "the `pattern` of what the user may consume, purge and bind from")
+	flags.StringVar(&c.Rights.Configure, "configure", "", "the `pattern` of what the user may declare and delete")
+	flags.StringVar(&c.Rights.Write, "write", "", "the `pattern` of what the user may publish and bind to")
+	flags.StringVar(&c.Rights.Read, "read", "", "the `pattern` of what the user may consume, purge and bind from")
 	return cmd
+}
+
+func describeRight(pattern string) string {
+	if pattern == "" {
+		return "'' (nothing)"
+	}
+	return "'" + pattern + "'"
 }
 
 func userAllowCommand(g *globals) *cobra.Command {

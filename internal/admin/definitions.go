@@ -9,11 +9,9 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"os"
 	"strconv"
 
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/definitions"
 	"github.com/spoormq/spoor/internal/node"
 	"github.com/spoormq/spoor/internal/record"
@@ -103,44 +101,26 @@ func (i inspected) Payload(n record.Number) ([]byte, error) { return i.in.Log.Pa
 
 // importDefinitions starts a broker, which logs its start and its stop, only once a dry run has found something to change.
 func (s stopped) importDefinitions(ctx context.Context, data []byte, how definitions.Options) (report *definitions.Report, err error) {
-	dry := how
+	dry, isNew := how, s.isNew()
 	dry.DryRun = true
-	_, statErr := os.Stat(datadir.At(s.dataDir).Log().String())
-	if isNew := errors.Is(statErr, os.ErrNotExist); isNew {
-		report, err = s.importIntoScratch(ctx, data, dry)
+	run := func(host definitions.Host, how definitions.Options) (err error) {
+		report, err = definitions.Import(ctx, host, data, how)
+		return err
+	}
+	if isNew {
+		err = s.withScratchNode(ctx, func(n *node.Node) error { return run(n, dry) })
 	} else {
-		err = s.inspect(ctx, func(in *recovery.Inspection) (err error) {
-			report, err = definitions.Import(ctx, inspected{in}, data, dry)
-			return err
-		})
+		err = s.inspect(ctx, func(in *recovery.Inspection) error { return run(inspected{in}, dry) })
 	}
 	if err != nil || how.DryRun {
 		return report, err
 	}
-	if statErr == nil && len(report.Changes) == 0 {
+	if !isNew && len(report.Changes) == 0 {
 		report.Executed = true
 		return report, nil
 	}
-	return s.importInto(ctx, s.dataDir, data, how)
-}
-
-// importIntoScratch tries a file on a new broker, so that a bad one creates no data directory.
-func (s stopped) importIntoScratch(ctx context.Context, data []byte, how definitions.Options) (*definitions.Report, error) {
-	dir, err := os.MkdirTemp("", "spoor-import-")
-	if err != nil {
-		return nil, err
-	}
-	defer os.RemoveAll(dir)
-	return s.importInto(ctx, dir, data, how)
-}
-
-func (s stopped) importInto(ctx context.Context, dir string, data []byte, how definitions.Options) (*definitions.Report, error) {
-	n, err := node.Open(ctx, node.Config{DataDir: dir, Version: s.options.Version, Logger: s.options.Logger, Progress: task("recovering", s.options.Progress)})
-	if err != nil {
-		return nil, err
-	}
-	report, err := definitions.Import(ctx, n, data, how)
-	return report, errors.Join(err, n.Close())
+	err = s.withNode(ctx, func(n *node.Node) error { return run(n, how) })
+	return report, err
 }
 
 type importFlags struct{ skipUnsupported, dryRun string }

@@ -41,15 +41,7 @@ func directory(dataDir string, options Options) *local {
 		verify: func(ctx context.Context, heads []attest.Head) (*recovery.Verification, error) {
 			return recovery.Verify(ctx, datadir.At(dataDir), task("verifying", options.Progress), heads...)
 		},
-		change: func(ctx context.Context, work func(changer) error) error {
-			n, err := node.Open(ctx, node.Config{
-				DataDir: dataDir, Version: options.Version, Logger: options.Logger, Progress: task("recovering", options.Progress),
-			})
-			if err != nil {
-				return err
-			}
-			return errors.Join(work(n), n.Close())
-		},
+		change: stopped{dataDir, options}.change,
 	}
 }
 
