@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -42,6 +43,10 @@ type Content struct {
 
 	Size uint32 `json:"size"`
 	Body []byte `json:"body_base64,omitempty"`
+	// Unpacked is set if Body is compressed, or in a character set other than UTF-8. If it
+	// cannot be unpacked, Unread has the reason, such as [UnreadCorrupt].
+	Unpacked []byte `json:"unpacked_base64,omitzero"`
+	Unread   string `json:"unread,omitempty"`
 	// Gone is "erased" or "not_kept" if only what the record says is left.
 	Gone string `json:"gone,omitempty"`
 }
@@ -92,6 +97,10 @@ func (ns *names) content(n record.Number) (*Content, error) {
 	c.ContentType, c.ContentEncoding, c.ReplyTo, c.Timestamp = p.ContentType, p.ContentEncoding, p.ReplyTo, int64(p.Timestamp)
 	// The log's cache shares the payload's bytes.
 	c.Type, c.UserID, c.AppID, c.Body = p.Type, p.UserID, p.AppID, append([]byte(nil), content.Body...)
+	text, reason := unpack(c.Body, &p)
+	if c.Unread = reason; !bytes.Equal(text, c.Body) {
+		c.Unpacked = append([]byte{}, text...)
+	}
 	if len(p.Headers) > 0 {
 		if c.Headers, err = json.Marshal(plain(p.Headers)); err != nil {
 			return nil, fmt.Errorf("the headers of message %d: %w", n, err)

@@ -79,7 +79,7 @@ func (l *listing) run(ctx context.Context, read func(context.Context) error) (er
 	}
 	if l.filter.Where != "" {
 		l.where, _ = compile(ctx, l.filter.Where) // it is valid
-		defer l.where.confess(l.options)
+		defer l.where.finish(l.options, l.filter.unread)
 	}
 	defer func() { err = errors.Join(err, l.past.close()) }()
 	if l.next, err = l.firstRecord(); err != nil {
@@ -96,6 +96,9 @@ func (l *listing) run(ctx context.Context, read func(context.Context) error) (er
 
 func (l *listing) follow(ctx context.Context) (err error) {
 	for err = l.scan(ctx); err == nil; {
+		if l.where != nil {
+			l.where.noteGrowth(l.options)
+		}
 		if err = l.await(ctx); err == nil {
 			err = l.scan(ctx)
 		}
@@ -207,7 +210,9 @@ func (l *listing) emit(e *Event, m *origin) {
 	}
 	matches := l.err == nil && l.filter.matches(e, m)
 	if matches && l.where != nil {
-		matches, l.err = l.where.holds(l.log, m)
+		if matches, l.err = l.where.holds(l.log, m); matches {
+			l.where.reportCount(l.options)
+		}
 	}
 	if matches {
 		l.err = l.visit(*e)

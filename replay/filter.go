@@ -34,12 +34,14 @@ type Filter struct {
 	Since, Until When
 	// Where matches every event of the messages for which this expression is
 	// true, such as body.total > 100. docs/commands.md lists its names.
+	// See [Unread] for the messages that it cannot judge.
 	Where string
 	// Earlier adds the publishes from before history begins that the log still
 	// holds, such as those of messages that were queued then.
 	Earlier bool
 
 	firstMessage uint64
+	unread       *Unread
 }
 
 // SkipMessagesBefore leaves out all events of the messages that were published

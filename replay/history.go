@@ -28,13 +28,15 @@ type Options struct {
 	Progress func(Progress)
 }
 
-// Progress says how many records of how many a task has been through, or else has a Note.
+// Progress says how many records of how many a task has been through, or else has a Note or Unread.
 type Progress struct {
 	Task  string `json:"task"`
 	Done  uint64 `json:"done"`
 	Total uint64 `json:"total"`
 	// Note tells people what the answer leaves out, such as the history that retention has removed.
 	Note string `json:"note,omitempty"`
+	// Unread is the count so far. It comes before the next item whenever it has grown, and last with a Note.
+	Unread *Unread `json:"unread,omitempty"`
 }
 
 func (o Options) report(task string, done, total uint64) {

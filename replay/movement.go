@@ -175,7 +175,7 @@ func moment(t record.Time) time.Time {
 	return t.UTC()
 }
 
-func choose(condition bool, yes, no Type) Type {
+func choose[T any](condition bool, yes, no T) T {
 	if condition {
 		return yes
 	}

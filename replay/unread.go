@@ -1,0 +1,75 @@
+package replay
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// The reasons why a message is [Unread].
+const (
+	// UnreadTooLarge means that its body unpacks to over 16 MiB, or is compressed more than four times.
+	UnreadTooLarge = "too_large"
+	// UnreadCorrupt means that its body is not what its content-encoding says, or is cut short.
+	UnreadCorrupt = "corrupt"
+	// UnreadUnknownEncoding means that its content-encoding names something that Spoor cannot undo.
+	UnreadUnknownEncoding = "unknown_encoding"
+	// UnreadNotJSON means that the expression asked for body, and the body is not JSON.
+	UnreadNotJSON = "not_json"
+	// UnreadExpressionFailed means that the expression ended in an error, as when it compares a missing field.
+	UnreadExpressionFailed = "expression_failed"
+)
+
+// unreadListed is how many messages an Unread names.
+const unreadListed = 10
+
+// Unread counts the messages whose payloads are kept, and of which [Filter.Where] could not tell
+// whether they match. An answer leaves them out.
+type Unread struct {
+	Count uint64 `json:"count"`
+	// Reasons has the same count by reason, such as [UnreadCorrupt].
+	Reasons map[string]uint64 `json:"reasons"`
+	// Messages are the numbers of the first ten.
+	Messages []uint64 `json:"messages"`
+}
+
+// CountUnread has a question with this filter keep its count in u, which is whole when the question returns.
+func (f *Filter) CountUnread(u *Unread) { f.unread = u }
+
+// add leaves earlier copies of u as they are.
+func (u *Unread) add(message uint64, reason string) {
+	reasons := map[string]uint64{}
+	maps.Copy(reasons, u.Reasons)
+	reasons[reason]++
+	if u.Count, u.Reasons = u.Count+1, reasons; u.Count <= unreadListed {
+		u.Messages = append(u.Messages, message)
+	}
+}
+
+// ExplainUnread says in words what a reason such as [UnreadCorrupt] means.
+func ExplainUnread(reason string) string {
+	return cmp.Or(map[string]string{
+		UnreadTooLarge:         fmt.Sprintf("over %d MiB when unpacked", maxUnpacked>>20),
+		UnreadCorrupt:          "not valid compressed data",
+		UnreadUnknownEncoding:  "in an unknown encoding",
+		UnreadNotJSON:          "not JSON",
+		UnreadExpressionFailed: "on which the expression failed",
+	}[reason], reason)
+}
+
+// String returns the likes of "3 bodies could not be read (2 not JSON, 1 in an unknown encoding): #17 #20 #24".
+func (u Unread) String() string {
+	var reasons, numbers []string
+	for _, reason := range slices.Sorted(maps.Keys(u.Reasons)) {
+		reasons = append(reasons, fmt.Sprintf("%d %s", u.Reasons[reason], ExplainUnread(reason)))
+	}
+	for _, n := range u.Messages {
+		numbers = append(numbers, fmt.Sprintf("#%d", n))
+	}
+	if u.Count > uint64(len(numbers)) {
+		numbers = append(numbers, "and more")
+	}
+	return fmt.Sprintf("%d %s could not be read (%s): %s", u.Count, choose(u.Count == 1, "body", "bodies"), strings.Join(reasons, ", "), strings.Join(numbers, " "))
+}
