@@ -39,6 +39,7 @@ linters:
             - "**/internal/clienttls/*.go"
             - "**/internal/datadir/*.go"
             - "**/internal/keyfile/*.go"
+            - "**/internal/pattern/*.go"
             - "**/internal/record/*.go"
             - "**/internal/textfile/*.go"
             - "**/internal/wake/*.go"
@@ -74,6 +75,7 @@ linters:
             - github.com/spoormq/spoor/internal/wire
             - github.com/spoormq/spoor/index
             - github.com/spoormq/spoor/internal/message
+            - github.com/spoormq/spoor/internal/pattern
             - github.com/spoormq/spoor/internal/record
             - github.com/spoormq/spoor/internal/routing
           deny:
