@@ -46,6 +46,9 @@ func (e *Entry) Item(queue record.Number) record.Item {
 	}
 }
 
+// countAttempt saturates: wrapping to 0 would pass the message off as new.
+func (e *Entry) countAttempt() { e.Attempts = max(e.Attempts, e.Attempts+1) }
+
 // The columns of a row, after the two of its key.
 const (
 	colPlace = iota + 2

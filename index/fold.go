@@ -71,6 +71,14 @@ func (s *State) apply(r record.Record) error {
 			e, ok := q.takeWaiting(it.Due, it.Place)
 			return ok && e.Message == it.Message && q.makeReady(&e)
 		})
+	case *record.Park:
+		return s.each(r.Items, func(q *Queue, it *record.Item) bool { return s.park(q, it, r.Doomed) })
+	case *record.Unpark:
+		return s.each(r.Items, func(q *Queue, it *record.Item) bool {
+			e, ok := q.takeParked(it.Place)
+			e.Attempts = it.Attempts
+			return ok && e.Message == it.Message && q.makeReady(&e)
+		})
 	case *record.Remove:
 		return s.each(r.Items, func(q *Queue, it *record.Item) bool {
 			e, ok := s.takeAnywhere(q, it)
@@ -159,19 +167,32 @@ func (s *State) requeue(q *Queue, it *record.Item) bool {
 	if !ok || e.Message != it.Message || q.Deleted != 0 || e.Stream {
 		return false
 	}
-	// The count saturates: wrapping to 0 would pass the message off as new.
-	e.Attempts = max(e.Attempts, e.Attempts+1)
+	e.countAttempt()
 	if e.Due = it.Due; e.Due != 0 {
 		return q.makeWait(&e)
 	}
 	return q.makeReady(&e)
 }
 
+func (s *State) park(q *Queue, it *record.Item, doomed record.Number) (ok bool) {
+	var e Entry
+	if doomed != 0 {
+		e, ok = q.takeDying(doomed, it.Place)
+	} else {
+		e, ok = s.takeUnacked(q, it)
+	}
+	e.countAttempt()
+	return ok && e.Message == it.Message && q.Deleted == 0 && !e.Stream && q.park(&e)
+}
+
 func (s *State) takeAnywhere(q *Queue, it *record.Item) (Entry, bool) {
 	if it.Channel != 0 {
 		return s.takeUnacked(q, it)
 	}
-	return q.takeReady(it.Place)
+	if e, ok := q.takeReady(it.Place); ok {
+		return e, true
+	}
+	return q.takeParked(it.Place)
 }
 
 func (s *State) deadLetter(r *record.DeadLetter) error {
@@ -179,8 +200,7 @@ func (s *State) deadLetter(r *record.DeadLetter) error {
 	if q == nil {
 		return fmt.Errorf("there is no queue %d", r.Queue)
 	}
-	dying, ok := q.dying.remove(key{uint64(r.Doomed), uint64(r.Place)})
-	e := q.dying.entry(&dying)
+	e, ok := q.takeDying(r.Doomed, r.Place)
 	if !ok || e.Message != r.Message {
 		return fmt.Errorf("message %d is not dying in queue %d", r.Message, r.Queue)
 	}
@@ -253,7 +273,7 @@ func (s *State) stopAt(e Entry, w *record.Waypoint) bool {
 }
 
 // purge removes a queue's transient entries that are Ready or waiting, and
-// perhaps the persistent ones too.
+// perhaps the persistent and the parked ones too.
 func (s *State) purge(n record.Number, messages uint64, persistent bool) error {
 	q := s.queues[n]
 	if q == nil {
@@ -262,7 +282,7 @@ func (s *State) purge(n record.Number, messages uint64, persistent bool) error {
 	counts := q.Counts()
 	found, sets := counts.Transient, q.transient.sets()
 	if persistent {
-		found, sets = counts.Ready+counts.Waiting, append(sets, q.persistent.sets()...)
+		found, sets = counts.Purgeable(), append(append(sets, q.parked), q.persistent.sets()...)
 	}
 	if found != messages {
 		return fmt.Errorf("it removes %d messages from queue %d, which has %d", messages, n, found)

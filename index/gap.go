@@ -48,6 +48,20 @@ func (s *State) applyInGap(r record.Record) error {
 				q.putBack(&e)
 			}
 		})
+	case *record.Park:
+		return s.eachInGap(r.Items, func(q *Queue, it *record.Item) {
+			e := s.seizeReturned(q, it)
+			if e.Due = 0; q.Deleted != 0 || !q.park(&e) {
+				q.putBack(&e)
+			}
+		})
+	case *record.Unpark:
+		return s.eachInGap(r.Items, func(q *Queue, it *record.Item) {
+			if e, ok := s.seize(q, it); ok {
+				e.Attempts = it.Attempts
+				q.putBack(&e)
+			}
+		})
 	case *record.Remove:
 		return s.eachInGap(r.Items, func(q *Queue, it *record.Item) {
 			e, ok := s.seize(q, it)
@@ -119,11 +133,12 @@ func (s *State) seize(q *Queue, it *record.Item) (Entry, bool) {
 	if e, ok := q.takeWaiting(it.Due, it.Place); ok {
 		return e, true
 	}
+	if e, ok := q.takeParked(it.Place); ok {
+		return e, true
+	}
 	for e := range q.Dying(&Entry{}) {
 		if e.Place == it.Place {
-			q.dying.remove(key{uint64(e.Doomed), uint64(e.Place)})
-			e.Reason, e.Doomed, e.Key = 0, 0, record.Key{}
-			return e, true
+			return q.takeDying(e.Doomed, e.Place)
 		}
 	}
 	for e := range s.UnackedFrom(q) {
@@ -182,13 +197,19 @@ func (s *State) settleInGap(q *Queue, it *record.Item) {
 }
 
 func (s *State) requeueInGap(q *Queue, it *record.Item) {
+	e := s.seizeReturned(q, it)
+	q.putBack(&e)
+}
+
+// seizeReturned is seize for a delivery that has come back.
+func (s *State) seizeReturned(q *Queue, it *record.Item) Entry {
 	e, ok := s.seize(q, it)
 	if !ok {
 		// A purge may have taken it for Ready, because its delivery was lost.
 		e = Entry{Message: it.Message, Place: it.Place}
 	}
 	e.Attempts, e.Due = it.Attempts+1, it.Due
-	q.putBack(&e)
+	return e
 }
 
 func (s *State) deadLetterInGap(r *record.DeadLetter) error {
@@ -235,7 +256,7 @@ func (s *State) purgeInGap(n record.Number, persistent bool) error {
 	case q == nil:
 		return nil
 	case persistent:
-		return s.purge(n, q.Counts().Ready+q.Counts().Waiting, true)
+		return s.purge(n, q.Counts().Purgeable(), true)
 	}
 	return s.purge(n, q.Counts().Transient, false)
 }
@@ -310,6 +331,7 @@ func (s *State) discard(r *record.Discard) error {
 		}
 		err := s.eachInGap(r.Items[i:i+1], func(q *Queue, it *record.Item) {
 			var e Entry
+			_, parked := q.parked.get(key{a: uint64(it.Place)})
 			if e, found = s.seize(q, it); !found || !r.Overlays || it.Stream && it.Channel != 0 {
 				q.forget(&e)
 				return
@@ -317,7 +339,9 @@ func (s *State) discard(r *record.Discard) error {
 			if e.Overlay = 0; it.Channel != 0 {
 				e.Attempts++
 			}
-			q.putBack(&e)
+			if !parked || !q.park(&e) {
+				q.putBack(&e)
+			}
 		})
 		if err == nil && !found && s.gap == 0 {
 			err = fmt.Errorf("message %d is not in queue or exchange %d", it.Message, it.Queue)

@@ -17,15 +17,16 @@ type Queue struct {
 	// Transient entries are apart, so that a restart drops them at a stroke.
 	persistent, transient side
 	dying                 *set // by the record that doomed them, and place
+	parked                *set // by place; only a queue without transient entries parks any
 	window                memory
 	unacked               int
 }
 
 type side struct {
 	ready    *set // by place
-	expiring *set // the Ready ones that have a deadline, by deadline and place
+	expiring *set // the Ready and parked ones that have a deadline, by deadline and place
 	waiting  *set // by due time and place
-	keys     *set // the deduplication keys of Ready, waiting and Unacked entries
+	keys     *set // the deduplication keys of Ready, waiting, parked and Unacked entries
 }
 
 func newQueue(st *store, n record.Number, declared *record.QueueDeclare) *Queue {
@@ -37,7 +38,7 @@ func newQueue(st *store, n record.Number, declared *record.QueueDeclare) *Queue 
 	}
 	return &Queue{
 		Number: n, Declared: declared, persistent: newSide(0), transient: newSide(1),
-		dying: st.set(n, roleDying), window: newMemory(st, n),
+		dying: st.set(n, roleDying), parked: st.set(n, roleParked), window: newMemory(st, n),
 	}
 }
 
@@ -46,18 +47,23 @@ type Counts struct {
 	Ready, Unacked uint64
 	// Waiting entries wait to retry, and Dying ones to be dead-lettered.
 	Waiting, Dying uint64
+	// Parked ones wait for an operator.
+	Parked uint64
 	// ReadyBytes sums the bodies of the Ready ones.
 	ReadyBytes uint64
 	// Transient is how many of the Ready and waiting ones a restart would drop.
 	Transient uint64
 }
 
+// Purgeable returns how many entries a purge or a deletion removes.
+func (c Counts) Purgeable() uint64 { return c.Ready + c.Waiting + c.Parked }
+
 // Counts returns the sizes of the queue's parts. It reads no page.
 func (q *Queue) Counts() Counts {
 	p, t := &q.persistent, &q.transient
 	return Counts{
 		Ready: p.ready.count + t.ready.count, Unacked: uint64(q.unacked),
-		Waiting: p.waiting.count + t.waiting.count, Dying: q.dying.count,
+		Waiting: p.waiting.count + t.waiting.count, Dying: q.dying.count, Parked: q.parked.count,
 		ReadyBytes: p.ready.bytes + t.ready.bytes, Transient: t.ready.count + t.waiting.count,
 	}
 }
@@ -67,7 +73,7 @@ func (q *Queue) Ready(from record.Place) iter.Seq[Entry] {
 	return merged(q.persistent.ready, q.transient.ready, key{a: uint64(from)})
 }
 
-// Expiring returns the Ready entries that have a deadline, the earliest first.
+// Expiring returns the Ready and parked entries that have a deadline, the earliest first.
 func (q *Queue) Expiring() iter.Seq[Entry] {
 	return merged(q.persistent.expiring, q.transient.expiring, key{})
 }
@@ -75,6 +81,11 @@ func (q *Queue) Expiring() iter.Seq[Entry] {
 // Waiting returns the entries that wait to retry, the first due first.
 func (q *Queue) Waiting() iter.Seq[Entry] {
 	return merged(q.persistent.waiting, q.transient.waiting, key{})
+}
+
+// Parked returns the parked entries in delivery order, from a place on.
+func (q *Queue) Parked(from record.Place) iter.Seq[Entry] {
+	return q.parked.entries(key{a: uint64(from)})
 }
 
 // Dying returns the entries to be dead-lettered, in order, from the one after
@@ -120,21 +131,37 @@ func (q *Queue) forget(e *Entry) {
 	}
 }
 
-func (q *Queue) makeReady(e *Entry) bool {
-	side, r := q.side(e), e.row(key{a: uint64(e.Place)})
-	if !side.ready.insert(&r) {
+func (q *Queue) makeReady(e *Entry) bool { return q.insertExpiring(q.side(e).ready, e) }
+
+func (q *Queue) park(e *Entry) bool { return !e.Transient && q.insertExpiring(q.parked, e) }
+
+// insertExpiring puts e into a set that is ordered by place, and whose entries can expire.
+func (q *Queue) insertExpiring(s *set, e *Entry) bool {
+	r := e.row(key{a: uint64(e.Place)})
+	if !s.insert(&r) {
 		return false
 	}
 	r[0], r[1] = uint64(e.Deadline), uint64(e.Place)
-	return e.Deadline == 0 || side.expiring.insert(&r)
+	return e.Deadline == 0 || q.side(e).expiring.insert(&r)
 }
 
 func (q *Queue) takeReady(place record.Place) (Entry, bool) {
 	e, ok := take(key{a: uint64(place)}, q.persistent.ready, q.transient.ready)
-	if ok && e.Deadline != 0 {
-		_, ok = q.side(&e).expiring.remove(key{uint64(e.Deadline), uint64(place)})
+	return e, ok && q.cancelExpiry(&e)
+}
+
+func (q *Queue) takeParked(place record.Place) (Entry, bool) {
+	r, ok := q.parked.remove(key{a: uint64(place)})
+	e := q.parked.entry(&r)
+	return e, ok && q.cancelExpiry(&e)
+}
+
+func (q *Queue) cancelExpiry(e *Entry) bool {
+	if e.Deadline == 0 {
+		return true
 	}
-	return e, ok
+	_, ok := q.side(e).expiring.remove(key{uint64(e.Deadline), uint64(e.Place)})
+	return ok
 }
 
 func (q *Queue) readStream(offset record.Place) (Entry, bool) {
@@ -163,6 +190,14 @@ func (q *Queue) doom(e *Entry, reason record.Reason, n record.Number) bool {
 	return q.dying.insert(&r)
 }
 
+// takeDying returns an entry as it was before record n doomed it, but for its deduplication key, which is free again.
+func (q *Queue) takeDying(n record.Number, place record.Place) (Entry, bool) {
+	r, ok := q.dying.remove(key{uint64(n), uint64(place)})
+	e := q.dying.entry(&r)
+	e.Reason, e.Doomed, e.Key = 0, 0, record.Key{}
+	return e, ok
+}
+
 // take removes the entry with key k from whichever set has it.
 func take(k key, s, t *set) (Entry, bool) {
 	r, ok := s.remove(k)
@@ -179,5 +214,6 @@ func (q *Queue) discard() {
 		s.discard()
 	}
 	q.dying.discard()
+	q.parked.discard()
 	q.window.discard()
 }

@@ -54,6 +54,7 @@ const (
 	roleSeen
 	roleSeenOrder
 	rolePending
+	roleParked
 )
 
 // Each of these is two roles: the second is for transient entries.

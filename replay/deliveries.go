@@ -106,6 +106,8 @@ func (p *pairing) pair(_ context.Context, r record.Record) {
 		p.end(r.Items, Abandon, "")
 	case *record.Requeue:
 		p.end(r.Items, Requeue, r.Reason.String())
+	case *record.Park:
+		p.end(r.Items, Park, r.Reason.String())
 	case *record.Discard:
 		p.end(r.Items, choose(r.Overlays, Requeue, Drop), r.Reason.String())
 	case *record.Remove:

@@ -137,6 +137,7 @@ var rareRecords = []record.Record{
 	&record.Snapshot{}, &record.Shorten{}, &record.LoginFailures{Count: 2},
 	&record.Restore{}, &record.Lost{}, &record.Discard{Items: record.Items{{Message: 21, Queue: 21}}}, &record.Salvage{Gap: 21},
 	&record.Read{}, &record.Parameter{Name: "limit"}, &record.ParameterClear{End: record.End{Of: 25}}, &record.Members{},
+	&record.Park{Items: record.Items{{Message: 3}}}, &record.Unpark{Items: record.Items{{Message: 3}}},
 }
 
 func TestEveryRecordReadsAsItsEvents(t *testing.T) {
@@ -178,7 +179,7 @@ func TestEveryRecordReadsAsItsEvents(t *testing.T) {
 		hooks.OnRecord(r)
 	}
 	rare := open(t, writeLog(t, rareRecords...))
-	assert.Equal(t, "publish> abandon replay-send replay-skip(erased) erase", story(events(t, rare, replay.Filter{MessageID: "m", VHost: "/"})))
+	assert.Equal(t, "publish> abandon replay-send replay-skip(erased) erase park unpark", story(events(t, rare, replay.Filter{MessageID: "m", VHost: "/"})))
 	copied := events(t, rare, replay.Filter{MessageID: "copy"})[0]
 	assert.Equal(t, []any{"/", "again", uint64(5), uint64(3)}, []any{copied.VHost, copied.Name, copied.Job, copied.CopyOf})
 

@@ -37,8 +37,12 @@ func (l *listing) readMovement(r record.Record) bool {
 		l.readItems(r.Items, Requeue, func(e *Event, it *record.Item) { e.Reason, e.Until = r.Reason.String(), moment(it.Due) })
 	case *record.Retry:
 		l.readItems(r.Items, Retry, func(*Event, *record.Item) {})
+	case *record.Park:
+		l.readItems(r.Items, Park, func(e *Event, _ *record.Item) { e.Reason = r.Reason.String() })
+	case *record.Unpark:
+		l.readItems(r.Items, Unpark, func(e *Event, _ *record.Item) { e.Operator = r.By.Operator })
 	case *record.Remove:
-		// A dying message is told of by the dead-letter that follows.
+		// A dying message is told of by the dead-letter, or the park, that follows.
 		if expired := r.Reason == record.Expired; expired || !r.Dying {
 			l.readItems(r.Items, choose(expired, Expire, Drop), func(e *Event, _ *record.Item) { e.Reason = r.Reason.String() })
 		}

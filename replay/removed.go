@@ -35,7 +35,7 @@ func (w watermark) event(own *Event) Event {
 	return Event{Type: w.as, Reason: w.reason, VHost: own.VHost, Queue: own.Queue, Exchange: own.Exchange, Client: own.Client, Operator: own.Operator}
 }
 
-// covers reports whether it removes an entry that is Ready, waiting or delayed.
+// covers reports whether it removes an entry that is Ready, waiting, parked or delayed.
 func (w watermark) covers(e *index.Entry) bool { return e.Transient || w.reason != reasonTransient }
 
 // readRemoved emits an event for each message that a watermark removed. The
@@ -78,7 +78,7 @@ func (l *listing) readRemoved(ctx context.Context, w watermark, own *Event) {
 // removable returns what a watermark can remove from a queue or an exchange.
 func removable(state *index.State, from record.Number) []iter.Seq[index.Entry] {
 	if q := state.Queue(from); q != nil {
-		return []iter.Seq[index.Entry]{q.Ready(0), q.Waiting()}
+		return []iter.Seq[index.Entry]{q.Ready(0), q.Waiting(), q.Parked(0)}
 	}
 	if x := state.Exchange(from); x != nil {
 		return []iter.Seq[index.Entry]{x.Delayed()}

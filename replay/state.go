@@ -54,6 +54,8 @@ type Queue struct {
 	// Waiting messages wait to retry, and Dying ones to be dead-lettered.
 	Waiting uint64 `json:"waiting,omitempty"`
 	Dying   uint64 `json:"dying,omitempty"`
+	// Parked ones have used up a quorum queue's default delivery limit, and wait for an operator.
+	Parked uint64 `json:"parked,omitempty"`
 	// ReadyBytes sums the bodies of the Ready ones.
 	ReadyBytes uint64 `json:"ready_bytes"`
 	Consumers  int    `json:"consumers"`
@@ -70,7 +72,7 @@ type Delayed struct {
 
 // Message is one copy of a message in a queue.
 type Message struct {
-	// State is "unacked", "ready", "waiting" or "dying".
+	// State is "unacked", "ready", "waiting", "dying" or "parked".
 	State string `json:"state"`
 	// Message is the number of its publish record.
 	Message       uint64 `json:"message"`
@@ -128,7 +130,7 @@ func (s *State) read(state *index.State, scope Scope) error {
 	for _, q := range queues {
 		c := q.Counts()
 		s.Queues = append(s.Queues, Queue{
-			VHost: q.Declared.VHost, Name: q.Declared.Name, Ready: c.Ready, Unacked: c.Unacked, Waiting: c.Waiting, Dying: c.Dying,
+			VHost: q.Declared.VHost, Name: q.Declared.Name, Ready: c.Ready, Unacked: c.Unacked, Waiting: c.Waiting, Dying: c.Dying, Parked: c.Parked,
 			ReadyBytes: c.ReadyBytes, Consumers: consumers[q.Number], Deleted: q.Deleted != 0,
 		})
 	}
@@ -157,7 +159,7 @@ func (scope Scope) queues(state *index.State) ([]*index.Queue, error) {
 
 // Messages visits the messages of the one queue in scope:
 // the Unacked ones, the Ready ones in delivery order, and then those that wait
-// to retry or to be dead-lettered. An error from visit ends it, and is returned.
+// to retry or to be dead-lettered, or are parked. An error from visit ends it, and is returned.
 func (h *History) Messages(ctx context.Context, scope Scope, visit func(Message) error) error {
 	if scope.Queue == "" {
 		return errors.New("name the queue whose messages to list")
@@ -194,6 +196,7 @@ const (
 	stateReady   = "ready"
 	stateWaiting = "waiting"
 	stateDying   = "dying"
+	stateParked  = "parked"
 	stateDelayed = "delayed"
 )
 
@@ -204,7 +207,10 @@ type part struct {
 }
 
 func partsOf(state *index.State, q *index.Queue) []part {
-	return []part{{stateUnacked, state.UnackedFrom(q)}, {stateReady, q.Ready(0)}, {stateWaiting, q.Waiting()}, {stateDying, q.Dying(&index.Entry{})}}
+	return []part{
+		{stateUnacked, state.UnackedFrom(q)}, {stateReady, q.Ready(0)}, {stateWaiting, q.Waiting()}, {stateDying, q.Dying(&index.Entry{})},
+		{stateParked, q.Parked(0)},
+	}
 }
 
 func (ns *names) message(state string, e *index.Entry) Message {

@@ -227,6 +227,16 @@ func (t *tracer) track(r record.Record) {
 			c.state = stateReady
 			return true
 		})
+	case *record.Park:
+		t.each(r.Items, func(c *tracked, _ *record.Item) bool {
+			c.state, c.Attempts = stateParked, c.Attempts+1
+			return true
+		})
+	case *record.Unpark:
+		t.each(r.Items, func(c *tracked, it *record.Item) bool {
+			c.state, c.Attempts = stateReady, it.Attempts
+			return true
+		})
 	case *record.Discard:
 		for _, it := range r.Items {
 			if c := t.holders[it.Queue][it.Place]; !r.Overlays {

@@ -14,6 +14,8 @@ const (
 	Reject     Type = "reject"
 	Requeue    Type = "requeue"
 	Retry      Type = "retry"
+	Park       Type = "park"
+	Unpark     Type = "unpark"
 	Delay      Type = "delay"
 	Release    Type = "release"
 	Expire     Type = "expire"
@@ -93,7 +95,7 @@ const (
 // Types returns every type that this version knows.
 func Types() []Type {
 	return []Type{
-		Publish, Confirm, Return, Deliver, Ack, Nack, Reject, Requeue, Retry, Delay, Release, Expire, Drop, DeadLetter, Purge,
+		Publish, Confirm, Return, Deliver, Ack, Nack, Reject, Requeue, Retry, Park, Unpark, Delay, Release, Expire, Drop, DeadLetter, Purge,
 		Abandon, ReplaySend, ReplaySkip, Erase, Read,
 		QueueDeclare, QueuePurge, QueueDelete, DropTransient, ExchangeDeclare, ExchangeDelete, Bind, Unbind,
 		ConnectionOpen, ConnectionClose, ChannelOpen, ChannelClose, ConfirmSelect, TxSelect, Commit, Rollback, Qos, Consume, Cancel,

@@ -43,6 +43,10 @@ func narrate(e *replay.Event) (sentence, ending string) {
 		return sentence, ""
 	case replay.Retry:
 		return "Ready again in " + queue, ""
+	case replay.Park:
+		return "in " + queue + ": delivered too often, " + either(e.DeliveryTag == 0, "and no dead-letter queue took it", "last to "+holder), ""
+	case replay.Unpark:
+		return "Ready again in " + queue + ", by " + who(e), ""
 	case replay.Abandon:
 		return "given up without an ack by " + holder, ""
 	case replay.Delay:

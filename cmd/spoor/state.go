@@ -91,21 +91,26 @@ func queueRows(queues []replay.Queue) [][]string {
 	if len(queues) == 0 {
 		return [][]string{{"There are no queues."}}
 	}
-	rows := [][]string{{"VHOST", "QUEUE", "READY", "UNACKED", "WAITING", "DYING", "CONSUMERS", "READY SIZE"}}
-	aside := false
+	rows := [][]string{{"VHOST", "QUEUE", "READY", "UNACKED", "WAITING", "DYING", "PARKED", "CONSUMERS", "READY SIZE"}}
+	aside, parked := false, false
 	for _, q := range queues {
 		name := word(q.Name)
 		if q.Deleted {
 			name += " (deleted)"
 		}
-		aside = aside || q.Waiting+q.Dying > 0
+		aside, parked = aside || q.Waiting+q.Dying > 0, parked || q.Parked > 0
 		rows = append(rows, []string{
-			word(q.VHost), name, grouped(q.Ready), grouped(q.Unacked), grouped(q.Waiting), grouped(q.Dying),
+			word(q.VHost), name, grouped(q.Ready), grouped(q.Unacked), grouped(q.Waiting), grouped(q.Dying), grouped(q.Parked),
 			grouped(uint64(q.Consumers)), humanize.IBytes(q.ReadyBytes),
 		})
 	}
-	for i := 0; i < len(rows) && !aside; i++ {
-		rows[i] = slices.Delete(rows[i], 4, 6)
+	for i := range rows {
+		if !parked {
+			rows[i] = slices.Delete(rows[i], 6, 7)
+		}
+		if !aside {
+			rows[i] = slices.Delete(rows[i], 4, 6)
+		}
 	}
 	return rows
 }

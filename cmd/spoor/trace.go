@@ -124,6 +124,8 @@ func whereabouts(c *replay.Copy) string {
 		return fmt.Sprintf("Unacked%s, with %s since %s", in, holderName(&c.Client), localTime(c.Since))
 	case "waiting":
 		return fmt.Sprintf("waiting%s to be retried at %s", in, localTime(c.Until))
+	case "parked":
+		return "parked" + in + ", until spoor queue unpark"
 	case "dying":
 		return fmt.Sprintf("about to be dead-lettered from %s", word(c.Queue))
 	case "delayed":

@@ -110,6 +110,6 @@ func (s *settler) end(d index.Definition, id identity, why string) {
 			}
 		}
 		s.discard(held)
-		s.emit(&record.QueueDelete{End: end, Messages: q.Counts().Ready + q.Counts().Waiting})
+		s.emit(&record.QueueDelete{End: end, Messages: q.Counts().Purgeable()})
 	}
 }

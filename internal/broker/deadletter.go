@@ -59,6 +59,14 @@ func (b *Broker) sendDeadLetter(q *queue, e *entry, m *message.Message) bool {
 	if refused := b.planRoute(&r.Route, p, m, e.Size); q.keepsDeadLetters && (refused || p.leadsNowhere()) {
 		return false
 	}
+	if e.Reason == record.DeliveryLimit && q.defaultLimit && !q.deleted {
+		if lost := whyLost(p, &r.Route); lost != 0 {
+			if b.canPark() {
+				b.emit(&record.Park{Reason: lost, Doomed: e.Doomed, Items: record.Items{e.Item(q.number)}})
+			}
+			return b.canPark()
+		}
+	}
 	b.emitWithPayload(r, m.Payload)
 	b.followRoute(p)
 	return true

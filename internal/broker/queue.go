@@ -207,8 +207,10 @@ func (b *Broker) purge(ch *channel, m *wire.QueuePurge) *wire.Error {
 	if q.kind == stream {
 		return errNotForStreams("queue.purge", q)
 	}
-	ready, counts := q.ready(), q.view.Counts()
-	b.emit(&record.Purge{Queue: q.number, Messages: counts.Ready + counts.Waiting, By: ch.actor()})
+	ready := q.ready()
+	b.emit(&record.Purge{Queue: q.number, Messages: q.view.Counts().Purgeable(), By: ch.actor()})
+	// Parked messages may have held off x-expires.
+	b.touch(q)
 	b.reply(ch, m.NoWait, &wire.QueuePurgeOk{Messages: ready})
 	return nil
 }
@@ -223,7 +225,9 @@ func (b *Broker) handleQueueDelete(ch *channel, m *wire.QueueDelete) *wire.Error
 	case err != nil && err.Code == wire.NotFound:
 	case err != nil:
 		return err
-	case m.IfEmpty && q.ready() > 0, m.IfEmpty && q.view.Counts().Waiting > 0:
+	case m.IfEmpty && q.view.Counts().Parked > 0:
+		return wire.Errorf(wire.PreconditionFailed, "%s not empty: it has parked messages", q)
+	case m.IfEmpty && (q.view.Counts().Purgeable() > 0 || q.keepsDeadLetters && q.view.Counts().Dying > 0):
 		return wire.Errorf(wire.PreconditionFailed, "%s not empty", q)
 	case m.IfUnused && len(q.consumers) > 0:
 		return wire.Errorf(wire.PreconditionFailed, "%s in use", q)
@@ -243,8 +247,7 @@ func (b *Broker) deleteQueue(q *queue, reason record.Reason, by record.Actor) {
 	for _, bound := range inOrder(q.incoming) {
 		b.unbind(bound, record.QueueDeleted, by)
 	}
-	counts := q.view.Counts()
-	b.emit(&record.QueueDelete{End: record.End{Of: q.number, Reason: reason, By: by}, Messages: counts.Ready + counts.Waiting})
+	b.emit(&record.QueueDelete{End: record.End{Of: q.number, Reason: reason, By: by}, Messages: q.view.Counts().Purgeable()})
 	b.touch(q)
 }
 

@@ -27,6 +27,7 @@ var (
 		"{purge|delete|get|get|get|get} {a|b|c} {||auto}", "consume {a|b|c} as=cN {|||auto} {||x-priority=1}",
 		"ack {0 multiple|0 multiple|1|2}", "nack {0 multiple|0 multiple|1} {requeue|requeue|}",
 		"{recover|qos 1|qos 2 global|confirms|transactions|commit|commit|rollback|close|lose|credit}",
+		"queue c x-queue-type=quorum {|x-message-ttl=50} {|x-dead-letter-exchange=x} {|x-message-deduplication}", "{fail c times=21|fail c times=21|unpark c}",
 		"wait {1|10|100}", "{cold|warm|supply|supply}", "{wait 1|wait 1|wait 1|wait 1|checkpoint|crash|restart|delete-exchange {x|y}}",
 	}
 	innermostChoice = regexp.MustCompile(`\{[^{}]*\}`)

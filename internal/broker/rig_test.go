@@ -230,6 +230,7 @@ func (r *rig) show() string {
 			entries func(func(entry) bool)
 		}{
 			{"ready", q.Ready(0)}, {"unacked", r.state.UnackedFrom(q)}, {"waiting", q.Waiting()}, {"dying", q.Dying(&entry{})},
+			{"parked", q.Parked(0)},
 		} {
 			var ids []string
 			for e := range part.entries {

@@ -102,6 +102,10 @@ func (r *rig) run(text string) {
 		r.cold = verb == "cold"
 	case "set", "clear":
 		r.changeParameter(strings.Fields(text))
+	case "fail":
+		r.failDeliveries(l.name, l.number("times"))
+	case "unpark":
+		r.unpark(l.name)
 	case "supply":
 		r.supply()
 	case "show":
@@ -155,7 +159,7 @@ func (r *rig) commands(verb string, l line) (commands []Command) {
 		"bind":            &wire.QueueBind{Queue: l.name, Exchange: l.text("exchange"), RoutingKey: l.text("key"), Arguments: l.arguments()},
 		"unbind":          &wire.QueueUnbind{Queue: l.name, Exchange: l.text("exchange"), RoutingKey: l.text("key"), Arguments: l.arguments()},
 		"bind-exchange":   &wire.ExchangeBind{Destination: l.name, Source: l.text("exchange"), RoutingKey: l.text("key")},
-		"delete":          &wire.QueueDelete{Queue: l.name},
+		"delete":          &wire.QueueDelete{Queue: l.name, IfEmpty: l.has("if-empty")},
 		"delete-exchange": &wire.ExchangeDelete{Exchange: l.name},
 		"purge":           &wire.QueuePurge{Queue: l.name},
 		"qos":             &wire.BasicQos{PrefetchCount: uint16(tag), Global: l.has("global")},

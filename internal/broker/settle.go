@@ -144,7 +144,7 @@ func (b *Broker) recover(ch *channel, requeue, noWait bool) *wire.Error {
 // unless they have had all their attempts or their queue has gone.
 func (b *Broker) giveBack(ch *channel, entries []entry, reason record.Reason) {
 	entries = b.abandonStreamed(ch, entries)
-	var requeued, spent, homeless record.Items
+	var requeued, parked, spent, homeless record.Items
 	for i := range entries {
 		e := &entries[i]
 		switch q, it := b.queues[e.Queue], e.Item(e.Queue); {
@@ -152,8 +152,10 @@ func (b *Broker) giveBack(ch *channel, entries []entry, reason record.Reason) {
 			homeless = append(homeless, it)
 		case isRestart(reason):
 			requeued = append(requeued, it)
-		case q.deliveryLimit != none && int64(e.Attempts) >= q.deliveryLimit:
+		case q.isSpent(e) && (q.deadLetters || !q.defaultLimit):
 			spent = append(spent, it)
+		case q.isSpent(e) && b.canPark():
+			parked = append(parked, it)
 		default:
 			it.Due, q.grew = b.retryAt(q, e, reason), true
 			requeued = append(requeued, it)
@@ -161,6 +163,9 @@ func (b *Broker) giveBack(ch *channel, entries []entry, reason record.Reason) {
 	}
 	if len(requeued) > 0 {
 		b.emit(&record.Requeue{Reason: reason, Items: requeued})
+	}
+	if len(parked) > 0 {
+		b.emit(&record.Park{Reason: reason, Items: parked})
 	}
 	b.removeHeld(record.DeliveryLimit, spent)
 	b.removeHeld(record.QueueDeleted, homeless)

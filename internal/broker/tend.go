@@ -32,7 +32,7 @@ func (b *Broker) tend(q *queue) {
 		}
 		delete(b.queues, q.number)
 		return
-	case q.deleted || q.expires == none || len(q.consumers) > 0:
+	case q.deleted || q.expires == none || len(q.consumers) > 0 || q.view.Counts().Parked > 0:
 	case unusedAt <= b.now:
 		b.deleteQueue(q, record.Unused, record.Actor{})
 		return

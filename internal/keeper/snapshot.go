@@ -64,6 +64,10 @@ func effort(r record.Record) uint64 {
 		moved = len(r.Items)
 	case *record.Retry:
 		moved = len(r.Items)
+	case *record.Park:
+		moved = len(r.Items)
+	case *record.Unpark:
+		moved = len(r.Items)
 	case *record.Remove:
 		moved = len(r.Items)
 	case *record.ReplaySelect:

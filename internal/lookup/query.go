@@ -138,6 +138,10 @@ func itemsOf(r record.Record) record.Items {
 		return r.Items
 	case *record.Retry:
 		return r.Items
+	case *record.Park:
+		return r.Items
+	case *record.Unpark:
+		return r.Items
 	case *record.Remove:
 		return r.Items
 	case *record.Discard:

@@ -33,7 +33,7 @@ func (a *API) showQueue(s span, kept replicas, q broker.QueueInfo) object {
 		"durable": q.Durable, "auto_delete": q.AutoDelete, "exclusive": q.Owner != 0, "arguments": showArguments(q.Arguments),
 		"policy": orNull(q.Policy), "operator_policy": orNull(q.OperatorPolicy), "effective_policy_definition": q.Effective,
 		"consumers": q.Consumers, "single_active_consumer_tag": orNull(q.ActiveConsumer),
-		"messages_delayed": q.Waiting, "message_bytes_ready": q.ReadyBytes,
+		"messages_delayed": q.Waiting, "messages_parked": q.Parked, "message_bytes_ready": q.ReadyBytes,
 		"message_stats": s.messageStats(q.Traffic, s.then.Queues[q.Number].Traffic),
 	}, q)
 	if q.Type != "classic" {

@@ -45,6 +45,10 @@ func (m *Metrics) count(r record.Record) {
 		m.add(replay.Requeue, len(r.Items))
 	case *record.Retry:
 		m.add(replay.Retry, len(r.Items))
+	case *record.Park:
+		m.add(replay.Park, len(r.Items))
+	case *record.Unpark:
+		m.add(replay.Unpark, len(r.Items))
 	case *record.Remove:
 		if r.Reason == record.Expired {
 			m.add(replay.Expire, len(r.Items))

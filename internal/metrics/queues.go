@@ -14,16 +14,17 @@ const maxQueues = 1000
 
 // A tally sums the figures of queues.
 type tally struct {
-	ready, unacked, waiting, dying uint64
-	consumers                      int
-	traffic                        broker.Traffic
-	held                           time.Duration
+	ready, unacked, waiting, dying, parked uint64
+	consumers                              int
+	traffic                                broker.Traffic
+	held                                   time.Duration
 }
 
 func (c *census) tally(queues ...broker.QueueInfo) (t tally) {
 	for i := range queues {
 		q := &queues[i]
 		t.ready, t.unacked, t.waiting, t.dying = t.ready+q.Ready, t.unacked+q.Unacked, t.waiting+q.Waiting, t.dying+q.Dying
+		t.parked += q.Parked
 		t.consumers += q.Consumers
 		t.traffic.Add(&q.Traffic)
 		t.held = max(t.held, c.held[q.Number])
@@ -32,7 +33,7 @@ func (c *census) tally(queues ...broker.QueueInfo) (t tally) {
 }
 
 func (t *tally) byState() map[string]uint64 {
-	return map[string]uint64{"ready": t.ready, "unacked": t.unacked, "waiting": t.waiting, "dying": t.dying}
+	return map[string]uint64{"ready": t.ready, "unacked": t.unacked, "waiting": t.waiting, "dying": t.dying, "parked": t.parked}
 }
 
 func deliveries(t *broker.Traffic) uint64 {
@@ -57,7 +58,7 @@ func (c *census) deepest() map[[2]string][]broker.QueueInfo {
 		order[i] = &c.queues[i]
 	}
 	slices.SortStableFunc(order, func(a, b *broker.QueueInfo) int {
-		return cmp.Compare(b.Ready+b.Unacked+b.Waiting+b.Dying, a.Ready+a.Unacked+a.Waiting+a.Dying)
+		return cmp.Compare(b.Purgeable()+b.Unacked+b.Dying, a.Purgeable()+a.Unacked+a.Dying)
 	})
 	labelled := map[[2]string][]broker.QueueInfo{}
 	for _, q := range order[:min(len(order), maxQueues)] {

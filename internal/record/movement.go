@@ -86,8 +86,37 @@ type Retry struct{ Items Items }
 func (*Retry) kind() kind        { return kindRetry }
 func (r *Retry) fields(c *codec) { r.Items.fields(c) }
 
+// Park sets entries aside until an Unpark, and counts the attempt. They have
+// reached a delivery limit that nobody set, and have nowhere else to go.
+type Park struct {
+	// Reason is how their deliveries ended, or why a dead letter reached no queue.
+	Reason Reason
+	// Doomed is as in a DeadLetter if the entries are dying, and 0 if they are Unacked.
+	Doomed Number
+	Items  Items
+}
+
+func (*Park) kind() kind { return kindPark }
+func (r *Park) fields(c *codec) {
+	number(c, &r.Reason)
+	number(c, &r.Doomed)
+	r.Items.fields(c)
+}
+
+// Unpark moves parked entries back to their places, with the items' Attempts as their own.
+type Unpark struct {
+	Items Items
+	By    Actor
+}
+
+func (*Unpark) kind() kind { return kindUnpark }
+func (r *Unpark) fields(c *codec) {
+	r.Items.fields(c)
+	r.By.fields(c)
+}
+
 // Remove takes entries out of their queues: Unacked ones if the item has a
-// channel, else Ready ones.
+// channel, else Ready or parked ones.
 type Remove struct {
 	Reason Reason
 	// Dying means that a DeadLetter will follow for each. Until then the queue
@@ -103,7 +132,7 @@ func (r *Remove) fields(c *codec) {
 	r.Items.fields(c)
 }
 
-// Purge removes all of a queue's entries that are Ready or wait to retry.
+// Purge removes all of a queue's entries that are Ready, parked or wait to retry.
 type Purge struct {
 	Queue    Number
 	Messages uint64

@@ -103,6 +103,8 @@ const (
 	kindRead
 	kindMembers
 	kindFormat
+	kindPark
+	kindUnpark
 )
 
 func create[T any, P interface {
@@ -172,6 +174,8 @@ var constructors = [...]func() Record{
 	kindRead:            create[Read],
 	kindMembers:         create[Members],
 	kindFormat:          create[Format],
+	kindPark:            create[Park],
+	kindUnpark:          create[Unpark],
 }
 
 var (
