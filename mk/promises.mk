@@ -1,6 +1,9 @@
 # What releases promise; docs/architecture.md says when to run each of these.
 
-.PHONY: baseline fixture mark-release
+# The release that test-upgrade starts from. It is built from the repository's history.
+UPGRADE_FROM ?= 02debe7
+
+.PHONY: baseline fixture mark-release test-upgrade
 
 baseline:
 	CGO_ENABLED=0 go test -count=1 ./test/promises -run TestBaseline -update
@@ -12,3 +15,12 @@ fixture:
 mark-release:
 	CGO_ENABLED=0 go test -count=1 ./test/promises
 	cd test/promises/testdata && ls -d format-* > ../released
+
+test-upgrade: bin/spoor-$(UPGRADE_FROM)
+	CGO_ENABLED=0 go test -tags upgrade -count=1 -v ./test/upgrade -from '$(CURDIR)/$<'
+
+bin/spoor-$(UPGRADE_FROM):
+	git cat-file -e '$(UPGRADE_FROM)^{commit}'
+	@set -e; source=$$(mktemp -d); trap 'rm -rf "$$source"' EXIT; \
+	git archive '$(UPGRADE_FROM)' | tar -x -C "$$source"; \
+	CGO_ENABLED=0 go build -C "$$source" -o '$(CURDIR)/$@' ./cmd/spoor

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -22,6 +23,8 @@ type Broker struct {
 	Damaged bool
 	// Under, if set, is a command that execs spoor serve.
 	Under []string
+	// Binary, if set, takes the place of this build's, for serve and for commands.
+	Binary string
 
 	t       testing.TB
 	process *Process // the latest
@@ -49,8 +52,10 @@ func New(t testing.TB) *Broker {
 // that expect it to refuse.
 func (b *Broker) Serve(flags ...string) *Process {
 	b.t.Helper()
-	return spawn(b.t, "", slices.Concat(b.Under, []string{Binary(b.t), "serve", "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"}, flags, []string{"--data", b.Dir}))
+	return spawn(b.t, "", slices.Concat(b.Under, []string{b.binary(), "serve", "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"}, flags, []string{"--data", b.Dir}))
 }
+
+func (b *Broker) binary() string { return cmp.Or(b.Binary, Binary(b.t)) }
 
 // Start runs spoor serve and returns once it serves.
 func (b *Broker) Start(flags ...string) {

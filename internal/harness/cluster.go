@@ -110,6 +110,7 @@ func (n *Node) Ready() bool {
 type ClusterStatus struct {
 	Leader string
 	Term   uint64
+	Format int
 	Nodes  []NodeStatus
 }
 

@@ -13,7 +13,7 @@ import (
 // Spawn starts a command on the broker's directory.
 func (b *Broker) Spawn(stdin string, args ...string) *Process {
 	b.t.Helper()
-	return Spawn(b.t, stdin, slices.Concat(args, []string{"--data", b.Dir})...)
+	return spawn(b.t, stdin, slices.Concat([]string{b.binary()}, args, []string{"--data", b.Dir}))
 }
 
 // Run runs a command on the broker's directory.
@@ -46,8 +46,8 @@ type State struct {
 
 // Queue is one queue in a [State].
 type Queue struct {
-	Vhost, Name    string
-	Ready, Unacked int
+	Vhost, Name            string
+	Ready, Unacked, Parked int
 	// Deleted marks a queue that is gone but for messages that clients still hold.
 	Deleted bool
 }

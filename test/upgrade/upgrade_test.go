@@ -1,0 +1,136 @@
+//go:build upgrade
+
+package upgrade
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/spoormq/spoor/internal/harness"
+	"github.com/spoormq/spoor/internal/record"
+)
+
+func TestADirectoryAndItsBackupOpenWhole(t *testing.T) {
+	t.Parallel()
+	b, backup := harness.New(t), t.TempDir()
+	b.Binary = oldRelease(t)
+	b.Start()
+	furnish(t, b)
+	l := startLoad(t, []string{b.AMQP})
+	l.awaitProgress()
+	b.Kill()
+	b.MustRun("backup", "--to", backup)
+	crashed := b.State()
+	at := []string{"state", "--json", "--at", fmt.Sprint(crashed.Record)}
+
+	b.Binary = ""
+	require.Equal(t, crashed, b.State())
+	restored := harness.New(t)
+	restored.MustRun("restore", "--from", backup)
+	require.Equal(t, crashed, harness.DecodeLines[harness.State](t, restored.MustRun(at...))[0])
+	restored.Start()
+	requirePolicyHolds(t, restored)
+
+	b.Start()
+	l.requireNothingLost(b)
+	requirePolicyHolds(t, b)
+	require.Equal(t, 21, failDeliveries(t, b, 30))
+	require.Equal(t, 1, queueOf(b, "poisoned").Parked)
+	b.MustRun("backup", "--to", backup)
+	b.MustRun("verify", "--backup", backup)
+
+	b.Stop()
+	upgraded := b.State()
+	b.Binary = oldRelease(t)
+	refused := b.Serve().Wait()
+	require.Equal(t, 1, refused.Status)
+	require.Contains(t, refused.Stderr, "newer version")
+	b.Binary = ""
+	require.Equal(t, upgraded, b.State(), "the old release has changed what it cannot read")
+}
+
+func TestAClusterUpgradesNodeByNodeUnderLoad(t *testing.T) {
+	t.Parallel()
+	c := harness.NewCluster(t, 3)
+	addresses, addressOf := []string{}, map[*harness.Node]string{}
+	for _, n := range c.Nodes {
+		addressOf[n] = fmt.Sprint("127.0.0.1:", harness.ReservePorts(t, 0))
+		addresses, n.Binary = append(addresses, addressOf[n]), oldRelease(t)
+		n.Launch("--amqp", addressOf[n])
+	}
+	last := c.Settle()
+	furnish(t, last.Broker)
+	l := startLoad(t, addresses)
+	l.awaitProgress()
+	// Under load no node is ever without lag, so this waits for the clients instead.
+	restart := func(n *harness.Node, binary string) {
+		t.Helper()
+		n.Stop()
+		n.Binary = binary
+		n.Launch("--amqp", addressOf[n])
+		l.awaitProgress()
+	}
+	handOver := func(to *harness.Node) {
+		t.Helper()
+		harness.Await(t, "the handover", func() bool { return to.Run("cluster", "handover", to.Address).Status == 0 })
+		l.awaitProgress()
+	}
+
+	for _, n := range c.Nodes {
+		if n == last {
+			continue
+		}
+		restart(n, "")
+		handOver(n)
+		useWhatIsNew(t, n.Broker)
+		require.Equal(t, record.Format1, n.Status().Format)
+		require.Contains(t, n.MustRun("cluster", "status"), "keeps the log at format 1")
+
+		// The old node reads all of that again, and can still lead.
+		restart(last, oldRelease(t))
+		handOver(last)
+		last.MustRun("verify")
+		last.MustRun("log")
+		requirePolicyHolds(t, last.Broker)
+	}
+
+	restart(last, "")
+	for _, n := range c.Nodes {
+		harness.Await(t, "the new format", func() bool { return n.Status().Format == record.NewestFormat })
+	}
+	l.awaitProgress()
+	l.requireNothingLost(last.Broker)
+	leader := c.Settle()
+	requirePolicyHolds(t, leader.Broker)
+	require.Equal(t, 1, failDeliveries(t, leader.Broker, 30))
+	require.Equal(t, 1, queueOf(leader.Broker, "poisoned").Parked)
+	require.Len(t, leader.Log("--type", "format"), 1)
+	c.RequireAgreement()
+
+	late := c.Grow()
+	leader.MustRun("cluster", "add", late.Address)
+	late.Binary = oldRelease(t)
+	late.Launch()
+	harness.Await(t, "the old node to be refused", func() bool { return strings.Contains(late.Stderr(), "upgrade this node") })
+	late.Stop()
+	late.Binary = ""
+	c.Launch()
+	c.RequireAgreement()
+}
+
+// useWhatIsNew asks a new leader for each thing that it would write in a new way, if all nodes could read that.
+func useWhatIsNew(t *testing.T, b *harness.Broker) {
+	t.Helper()
+	require.Equal(t, 25, failDeliveries(t, b, 25), "a message that cannot be parked yet stays in its queue")
+	requirePolicyHolds(t, b)
+	const search = `body?.card == "4111"`
+	b.MustRun("show", "--message-id", "poison")
+	b.MustRun("log", "--where", search, "--queue", "poisoned")
+	call(t, b, http.MethodGet, "definitions", "")
+	remote := harness.Spawn(t, "", "log", "--where", search, "--queue", "poisoned", "--server", "http://guest:guest@"+b.HTTP).Wait()
+	require.Zero(t, remote.Status, remote.Stderr)
+}
