@@ -47,6 +47,8 @@ type exchangeSettings struct {
 	alternate    string
 	hasAlternate bool
 	delays       bool
+	// noDrop makes a full queue refuse what is published to this exchange.
+	noDrop bool
 	// cacheSize is how many keys it remembers if it deduplicates, else 0, and
 	// cacheTTL for how many milliseconds, or 0 for as long as there is room.
 	cacheSize, cacheTTL int64
@@ -55,7 +57,7 @@ type exchangeSettings struct {
 func parseExchange(v *vhost, name, exchangeType string, arguments wire.Table) (s exchangeSettings, problem *wire.Error) {
 	a := argumentReader{table: arguments, of: v.describe("exchange", name)}
 	s.alternate, s.hasAlternate = a.name(alternateExchange)
-	s.matching = exchangeType
+	s.matching, s.noDrop = exchangeType, a.boolean("x-spoor-no-drop")
 	switch exchangeType {
 	case delayingType:
 		s.delays = true

@@ -134,15 +134,15 @@ func (b *Broker) ReplayCopy(job, original record.Number, m *message.Message, die
 	if err != nil {
 		return err
 	}
+	// A copy waits for room: a past message must not push out a live one.
+	p.noDrop = true
 	// A direct reply is not sent again: it answered a request that is over.
 	if p.addresses = p.addresses[:0]; p.leadsNowhere() {
 		return b.PassInReplay(job, []record.Number{original}, record.NoRoute)
 	}
 	r := b.describePublish(0, m)
 	if r.Job, r.CopyOf = job, original; b.planRoute(&r.Route, p, m, r.Size) {
-		i := slices.IndexFunc(r.Route.Targets, func(t record.Target) bool {
-			return t.Outcome == record.Refused || t.Outcome == record.RefusedAndDying
-		})
+		i := slices.IndexFunc(r.Route.Targets, func(t record.Target) bool { return t.Outcome == record.Refused })
 		return fmt.Errorf("queue %q %w", p.queues[i].name, ErrFull)
 	}
 	if j.Started.Target == record.BackToSource {

@@ -26,6 +26,8 @@ type path struct {
 	addresses []string
 	// hops are the exchanges on the way. They count the message once its route is logged.
 	hops []hop
+	// noDrop means that a full queue refuses the message, and drops or dead-letters nothing for it.
+	noDrop bool
 }
 
 // A hop says whether the message came in to an exchange, and whether it went out.
@@ -55,6 +57,14 @@ func (p *path) leadsNowhere() bool {
 		!slices.ContainsFunc(p.stops, func(s stop) bool { return s.Outcome != record.Accepted })
 }
 
+// overflowOf returns what q does with a message on this path when it is full.
+func (p *path) overflowOf(q *queue) overflow {
+	if p.noDrop {
+		return rejectPublish
+	}
+	return q.overflow
+}
+
 // findPath follows the bindings from x, which may be nil. It changes nothing,
 // and its result is valid until the next call. A message that has been delayed
 // carries a negative x-delay, so it is not delayed twice.
@@ -68,6 +78,7 @@ func (b *Broker) findPath(x *exchange, m *message.Message) *path {
 func (b *Broker) findPathWithin(effort routing.Effort, x *exchange, m *message.Message, seen duplicates) (p *path, whole bool) {
 	p, b.effortLeft = &b.scratch.path, effort
 	p.queues, p.stops, p.addresses, p.hops = p.queues[:0], p.stops[:0], p.addresses[:0], p.hops[:0]
+	p.noDrop = x != nil && x.noDrop
 	b.serial++
 	frontier := append(b.scratch.frontier[:0], destination{exchange: x})
 	for i := 0; i < len(frontier); i++ {
@@ -142,7 +153,7 @@ func (b *Broker) waypoint(x *exchange, m *message.Message, seen duplicates) (rec
 func (b *Broker) planRoute(route *record.Route, p *path, m *message.Message, size uint32) (refused bool) {
 	route.Targets, route.Stops = route.Targets[:0], route.Stops[:0]
 	for _, q := range p.queues {
-		t := b.offer(q, m, size)
+		t := b.offer(q, p.overflowOf(q), m, size)
 		refused = refused || t.Outcome == record.Refused || t.Outcome == record.RefusedAndDying
 		route.Targets = append(route.Targets, t)
 	}
@@ -180,7 +191,7 @@ func (b *Broker) followRoute(p *path) {
 }
 
 // offer decides what q does with m.
-func (b *Broker) offer(q *queue, m *message.Message, size uint32) record.Target {
+func (b *Broker) offer(q *queue, whenFull overflow, m *message.Message, size uint32) record.Target {
 	t := record.Target{Queue: q.number}
 	if q.deduplicates && !m.IsCopy {
 		t.Key = m.HeaderKey(message.DeduplicationHeader)
@@ -199,8 +210,8 @@ func (b *Broker) offer(q *queue, m *message.Message, size uint32) record.Target 
 		_, t.Offset = q.bounds()
 		t.Stream, t.Key = true, m.HeaderKey(message.StreamFilterHeader)
 		return t
-	case !b.hasRoom(q, 1, uint64(size)):
-		if q.overflow == rejectPublishDLX && q.deadLetters {
+	case whenFull != dropHead && !b.hasRoom(q, 1, uint64(size)):
+		if whenFull == rejectPublishDLX && q.deadLetters {
 			return record.Target{Queue: q.number, Outcome: record.RefusedAndDying}
 		}
 		return record.Target{Queue: q.number, Outcome: record.Refused}
@@ -215,11 +226,8 @@ func (b *Broker) offer(q *queue, m *message.Message, size uint32) record.Target 
 	return t
 }
 
-// hasRoom reports whether q would take so many more messages and bytes.
+// hasRoom reports whether so many more messages and bytes are within q's limits.
 func (b *Broker) hasRoom(q *queue, messages, bytes uint64) bool {
-	if q.overflow == dropHead {
-		return true
-	}
 	fits := func() bool {
 		counts := q.view.Counts()
 		if q.keepsDeadLetters {

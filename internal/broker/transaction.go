@@ -77,7 +77,7 @@ func (b *Broker) stage(ch *channel, size int) *wire.Error {
 }
 
 func (b *Broker) stagePublish(ch *channel, x *exchange, p *path, m *message.Message) *wire.Error {
-	staged := stagedPublish{x, path{slices.Clone(p.queues), slices.Clone(p.stops), slices.Clone(p.addresses), slices.Clone(p.hops)}, new(*m)}
+	staged := stagedPublish{x, path{slices.Clone(p.queues), slices.Clone(p.stops), slices.Clone(p.addresses), slices.Clone(p.hops), p.noDrop}, new(*m)}
 	ch.transaction.publishes = append(ch.transaction.publishes, staged)
 	return b.stage(ch, len(m.Payload)+m.Parsed+stagedPublishCost+stagedCost*(len(p.queues)+len(p.hops)-1))
 }
@@ -157,8 +157,9 @@ func (b *Broker) firstToRefuse(tx *transaction) *queue {
 	loads := map[*queue]load{}
 	for i := range tx.publishes {
 		staged := &tx.publishes[i]
-		for _, q := range b.pathAtCommit(staged, passDuplicates).queues {
-			if q.overflow == dropHead || q.window != none && q.view.Remembers(staged.message.IDKey(), b.now) {
+		p := b.pathAtCommit(staged, passDuplicates)
+		for _, q := range p.queues {
+			if p.overflowOf(q) == dropHead || q.window != none && q.view.Remembers(staged.message.IDKey(), b.now) {
 				continue
 			}
 			l := load{loads[q].messages + 1, loads[q].bytes + uint64(staged.message.Size)}
