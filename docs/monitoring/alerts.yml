@@ -21,6 +21,15 @@ groups:
           summary: Most deliveries from {{ $labels.queue }} are redeliveries.
           action: Find the message with spoor log, and give the queue a delivery limit.
 
+      # The total, since only the deepest queues have series of their own.
+      - alert: SpoorMessagesParked
+        expr: spoor_messages{state="parked"} > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Messages were delivered too often, and are parked.
+          action: spoor state shows their queues. Fix the consumer, and run spoor queue unpark.
+
       # A stream keeps what it has delivered, so its length is no backlog.
       - alert: SpoorBacklogGrowing
         expr: >

@@ -35,6 +35,21 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'spoor_messages{instance="bad",state="parked"}', values: 0x4 1x10}
+      - {series: 'spoor_messages{instance="good",state="parked"}', values: 0x15}
+      - {series: 'spoor_messages{instance="good",state="ready"}', values: 9x15}
+    alert_rule_test:
+      - {alertname: SpoorMessagesParked, eval_time: 4m}
+      - alertname: SpoorMessagesParked
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, state: parked}
+            exp_annotations:
+              summary: Messages were delivered too often, and are parked.
+              action: spoor state shows their queues. Fix the consumer, and run spoor queue unpark.
+
+  - interval: 1m
+    input_series:
       - {series: 'spoor_queue_messages{queue="bad",state="ready"}', values: 2000+100x30}
       - {series: 'spoor_queue_info{queue="bad",type="classic"}', values: 1x30}
       - {series: 'spoor_queue_messages{queue="draining",state="ready"}', values: 9000-100x30}

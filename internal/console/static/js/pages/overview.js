@@ -6,7 +6,7 @@ import { live, refreshGap } from "../parts/region.js";
 import { table } from "../parts/table.js";
 import { seesNodes } from "../session.js";
 import { troubles } from "./nodes.js";
-import { queueColumns } from "./queues.js";
+import { parkedNotice, queueColumns } from "./queues.js";
 
 /** @import { Page } from "../links.js" */
 
@@ -27,6 +27,7 @@ export const overview = (_, signal) => [
     samples = [...samples.filter((s) => s.at > Date.now() - plottedTime), { ...now, at: Date.now() }];
     return [
       troubles(nodes),
+      parkedNotice(now.queue_totals.messages_parked),
       figures({
         Ready: number(now.queue_totals.messages_ready), Unacked: number(now.queue_totals.messages_unacknowledged),
         Queues: number(now.object_totals.queues), Consumers: number(now.object_totals.consumers), Connections: number(now.object_totals.connections),

@@ -80,7 +80,10 @@ async function describe(task, { vhost, queue }, state, earliest) {
   if (queue && !q) return empty(`There was no queue named ${queue} at this moment.`);
   return [
     q ? [
-      figures({ Ready: number(q.ready), Unacked: number(q.unacked), "Waiting to retry": number(q.waiting ?? 0), "Size of Ready": bytes(q.ready_bytes), Consumers: number(q.consumers) }),
+      figures({
+        Ready: number(q.ready), Unacked: number(q.unacked), "Waiting to retry": number(q.waiting ?? 0), Parked: number(q.parked ?? 0),
+        "Size of Ready": bytes(q.ready_bytes), Consumers: number(q.consumers),
+      }),
       card("Messages", await messageTable(task, { vhost, queue, at }, "It was empty.")),
     ] : card("Queues", stateTable(state)),
     await justBefore(task, { vhost, queue, since: Math.max(earliest, at - recentRecords + 1), until: at }),

@@ -1,7 +1,7 @@
 import { get } from "../api.js";
 import { bytes, flags, number, pairs, rate } from "../format.js";
 import { action, queueLink } from "../links.js";
-import { card, facts, figures, heading, pair } from "../parts/blocks.js";
+import { card, facts, figures, heading, notice, pair } from "../parts/blocks.js";
 import { listFilter, listing } from "../parts/listing.js";
 import { messageTable } from "../parts/messages.js";
 import { live } from "../parts/region.js";
@@ -20,10 +20,15 @@ export const queueColumns = [
   { title: "Type", sort: "type", cell: (q) => q.type },
   { title: "Ready", numeric: true, sort: "messages_ready", cell: (q) => q.messages_ready },
   { title: "Unacked", numeric: true, sort: "messages_unacknowledged", cell: (q) => q.messages_unacknowledged },
+  { title: "Parked", numeric: true, sort: "messages_parked", cell: (q) => q.messages_parked },
   { title: "Consumers", numeric: true, sort: "consumers", cell: (q) => q.consumers },
   { title: "In", numeric: true, sort: "message_stats.publish_details.rate", cell: (q) => rate(q.message_stats.publish_details) },
   { title: "Out", numeric: true, sort: "message_stats.deliver_get_details.rate", cell: (q) => rate(q.message_stats.deliver_get_details) },
 ];
+
+/** @param {number} parked */
+export const parkedNotice = (parked) => parked > 0 && notice("warn", `${number(parked)} ${parked === 1 ? "message is" : "messages are"} parked`,
+  "A parked message was delivered too often, and no consumer gets it. spoor queue unpark returns it to its queue, and a purge removes it.");
 
 /** @type {Page} */
 export const queues = (_, signal) => [
@@ -42,9 +47,10 @@ export const queue = ({ vhost = homeVHost(), name = "" }, signal) => [
     const q = /** @type {Api.Queue} */ (await get(task, ["queues", vhost, name]));
     const bound = /** @type {Api.Binding[]} */ (await get(task, ["queues", vhost, name, "bindings"]));
     return [
+      parkedNotice(q.messages_parked),
       figures({
         Ready: number(q.messages_ready), Unacked: number(q.messages_unacknowledged), "Waiting to retry": number(q.messages_delayed),
-        "Size of Ready": bytes(q.message_bytes_ready), In: rate(q.message_stats.publish_details), Out: rate(q.message_stats.deliver_get_details),
+        Parked: number(q.messages_parked), "Size of Ready": bytes(q.message_bytes_ready), In: rate(q.message_stats.publish_details), Out: rate(q.message_stats.deliver_get_details),
       }),
       pair(
         card("Settings", facts({

@@ -39,6 +39,7 @@ export function stateTable(state) {
       { title: "Virtual host", cell: (q) => q.vhost },
       { title: "Ready", numeric: true, cell: (q) => q.ready },
       { title: "Unacked", numeric: true, cell: (q) => q.unacked },
+      { title: "Parked", numeric: true, cell: (q) => q.parked ?? 0 },
       { title: "Consumers", numeric: true, cell: (q) => q.consumers },
     ], queues.slice(0, limit), "There were no queues."),
     queues.length > limit && aside(`These are the ${limit} deepest.`),

@@ -10,8 +10,8 @@ const tones = [
   ["accent", ["publish", "release", "replay-send", "replay-start", "replay-end"]],
   ["info", ["deliver"]],
   ["good", ["ack"]],
-  ["warn", ["nack", "reject", "requeue", "retry", "return", "delay", "abandon", "replay-skip"]],
-  ["bad", ["dead-letter", "drop", "expire", "purge", "erase", "queue-purge", "queue-delete", "recovery", "lost"]],
+  ["warn", ["nack", "reject", "requeue", "retry", "unpark", "return", "delay", "abandon", "replay-skip"]],
+  ["bad", ["dead-letter", "park", "drop", "expire", "purge", "erase", "queue-purge", "queue-delete", "recovery", "lost"]],
 ];
 
 const reasons = new Map([
@@ -67,6 +67,10 @@ export function narrate(e) {
       return ["Back in ", queue, e.until && `, to be retried at ${moment(e.until)}`, e.reason !== "nack" && e.reason !== "reject" && `, from ${holder}: ${why}`];
     case "retry":
       return ["Ready again in ", queue];
+    case "park":
+      return ["In ", queue, ": delivered too often"];
+    case "unpark":
+      return ["Ready again in ", queue, `, by ${who(e)}`];
     case "delay":
       return `Held back by ${exchange} until ${moment(e.until ?? e.time)}`;
     case "release":
