@@ -1,10 +1,12 @@
 package replay
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"math"
 
+	"github.com/spoormq/spoor/internal/lookup"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/wire"
 )
@@ -31,6 +33,10 @@ func (l *listing) describe(r record.Record) (e Event) {
 		e = l.change(Salvage, &subject{}, r.By)
 		e.Count, e.LastRecord = &r.Records, uint64(r.Last)
 		e.Text = fmt.Sprintf("lost records: %d, lost payloads: %d", r.Records, r.Payloads)
+	case *record.Search:
+		e = l.change(Read, &subject{vhost: r.VHost}, r.By)
+		expression, gone, err := lookup.Expression(l.log, l.number)
+		e.Text, e.Reason, l.err = expression, gone.String(), cmp.Or(l.err, err)
 	case *record.Lost:
 		e = Event{Type: Lost}
 	case *record.Snapshot:
@@ -81,7 +87,9 @@ func (l *listing) describeDefinition(s *subject, r record.Definition) (e Event) 
 		e.Arguments = l.arguments(r.Arguments)
 	case *record.ReplayStart:
 		e = l.change(ReplayStart, s, r.By)
-		e.Target, e.Queue, e.URL, e.Text, e.Count, e.Rate = targetName(r.Target), r.Queue, r.URL, r.Selection, &r.Messages, r.Rate
+		e.Target, e.Queue, e.URL, e.Count, e.Rate = targetName(r.Target), r.Queue, r.URL, &r.Messages, r.Rate
+		selection, err := lookup.Selection(l.log, r)
+		e.Text, l.err = selection, cmp.Or(l.err, err)
 	case *record.EraseStart:
 		e = l.change(EraseStart, s, r.By)
 		e.Text = r.Selection

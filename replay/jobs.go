@@ -19,9 +19,9 @@ func (l *listing) readJob(r record.Record) bool {
 			l.emitAbout(&e, it.Message)
 		}
 	case *record.EraseSelect:
-		e := l.subject(r.Erasure).event(choose(r.Overlays, EraseOverlays, Erase))
-		if r.Overlays {
-			e.Count = new(uint64(len(r.Records)))
+		e := l.subject(r.Erasure).event(Erase)
+		if r.Overlays || r.Searches {
+			e.Type, e.Count = choose(r.Overlays, EraseOverlays, EraseSearches), new(uint64(len(r.Records)))
 			l.emit(&e, nil)
 			break
 		}

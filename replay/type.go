@@ -87,6 +87,7 @@ const (
 	HoldRelease   Type = "hold-release"
 	EraseStart    Type = "erase-start"
 	EraseOverlays Type = "erase-overlays"
+	EraseSearches Type = "erase-searches"
 	EraseEnd      Type = "erase-end"
 	Members       Type = "members"
 	Format        Type = "format"
@@ -101,6 +102,6 @@ func Types() []Type {
 		ConnectionOpen, ConnectionClose, ChannelOpen, ChannelClose, ConfirmSelect, TxSelect, Commit, Rollback, Qos, Consume, Cancel,
 		VHostAdd, VHostDelete, UserAdd, UserChange, UserDelete, Grant, Revoke, LoginFailures, Start, Stop, Recovery,
 		Restore, Salvage, Lost, ParameterSet, ParameterClear,
-		ReplayStart, ReplaySelect, ReplayEnd, Snapshot, Shorten, Hold, HoldRelease, EraseStart, EraseOverlays, EraseEnd, Members, Format,
+		ReplayStart, ReplaySelect, ReplayEnd, Snapshot, Shorten, Hold, HoldRelease, EraseStart, EraseOverlays, EraseSearches, EraseEnd, Members, Format,
 	}
 }

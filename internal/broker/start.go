@@ -14,7 +14,7 @@ type Beginning struct {
 	record.Start
 	// Recovery is set if the last run did not end cleanly.
 	Recovery *record.Recovery
-	// GuestPassword is the password hash for the first user of a new log.
+	// GuestPassword is the password hash for the first user of a new log. Without it, the log has no user.
 	GuestPassword []byte
 }
 
@@ -30,8 +30,10 @@ func (b *Broker) Start(run Beginning) {
 	}
 	if fresh {
 		b.addVHost("/", record.Actor{})
-		b.setUser("guest", []string{"administrator"}, run.GuestPassword, record.Actor{})
-		b.setGrant(&record.Grant{User: "guest", VHost: "/", Configure: ".*", Write: ".*", Read: ".*", Powers: record.AllPowers})
+		if run.GuestPassword != nil {
+			b.setUser("guest", []string{"administrator"}, run.GuestPassword, record.Actor{})
+			b.setGrant(new(record.FullGrant("guest", "/")))
+		}
 		return
 	}
 	if run.Recovery != nil {

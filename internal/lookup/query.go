@@ -117,7 +117,7 @@ func numbersOf(r record.Record) []record.Number {
 	case *record.Confirm:
 		return r.Messages
 	case *record.EraseSelect:
-		if !r.Overlays {
+		if !r.Overlays && !r.Searches {
 			return r.Records
 		}
 	}

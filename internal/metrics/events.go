@@ -34,8 +34,8 @@ func (m *Metrics) count(r record.Record) {
 	case *record.ReplayPass:
 		m.add(either(r.Skipped == 0, replay.ReplaySend, replay.ReplaySkip), len(r.Items))
 	case *record.EraseSelect:
-		if r.Overlays {
-			m.add(replay.EraseOverlays, 1)
+		if r.Overlays || r.Searches {
+			m.add(either(r.Overlays, replay.EraseOverlays, replay.EraseSearches), 1)
 		} else {
 			m.add(replay.Erase, len(r.Records))
 		}
@@ -181,7 +181,7 @@ func typeOf(r record.Record) replay.Type {
 		return replay.Salvage
 	case *record.Lost:
 		return replay.Lost
-	case *record.Read:
+	case *record.Read, *record.Search:
 		return replay.Read
 	case *record.Parameter:
 		return replay.ParameterSet

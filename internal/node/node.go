@@ -48,6 +48,8 @@ type Config struct {
 	MaxConnections int
 	Logger         *slog.Logger
 	Log            wal.Options
+	// NoGuest leaves the user guest out of a new log.
+	NoGuest bool
 	// Progress is as in recovery.Options.
 	Progress func(done, total uint64)
 	// OnRecord is called for each record, under the broker's lock. The record
@@ -122,7 +124,10 @@ func (n *Node) start(ctx context.Context, run broker.Beginning, commit func(cont
 	var logContext context.Context
 	logContext, n.stopLog = context.WithCancel(context.Background())
 	n.writer.Go(func() { n.fail(commit(logContext, n.gate.release)) })
-	if run.GuestPassword, err = auth.GuestHash(); err == nil {
+	if !config.NoGuest {
+		run.GuestPassword, err = auth.GuestHash()
+	}
+	if err == nil {
 		err = n.Do(ctx, func(b *broker.Broker) error { b.Start(run); return nil })
 	}
 	if err == nil {

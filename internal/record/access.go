@@ -66,6 +66,11 @@ type Grant struct {
 	By                     Actor
 }
 
+// FullGrant returns the grant of all rights in a virtual host, those over its history too.
+func FullGrant(user, vhost string) Grant {
+	return Grant{User: user, VHost: vhost, Configure: ".*", Write: ".*", Read: ".*", Powers: AllPowers}
+}
+
 // Powers are what a user may do with a virtual host's past. None implies another.
 type Powers uint8
 
@@ -139,6 +144,13 @@ func (r *LoginFailures) fields(c *codec) {
 	c.text(&r.Address)
 	c.text(&r.Text)
 }
+
+// A Read's Selection is or begins with one of these. Any other is a search's expression, from format 1.
+const (
+	ReadBySearch  = "a search"
+	ReadByErasure = ReadBySearch + " for an erasure"
+	ReadOfHashes  = "password hashes"
+)
 
 // Read says that someone was shown payloads, or searched them, without taking their messages.
 type Read struct {

@@ -33,6 +33,8 @@ type ReplayStart struct {
 	// Rate is the most copies a second, or 0 for no limit.
 	Rate uint64
 	By   Actor
+	// Search, if it is not 0, has the expression that Selection leaves out.
+	Search Number
 }
 
 func (*ReplayStart) kind() kind { return kindReplayStart }
@@ -46,6 +48,10 @@ func (r *ReplayStart) fields(c *codec) {
 	number(c, &r.Messages)
 	number(c, &r.Rate)
 	r.By.fields(c)
+	// Format 1 ends here.
+	if c.reading || r.Search != 0 {
+		number(c, &r.Search)
+	}
 }
 
 // ReplaySelect adds messages to the end of a job's list. An item has only its

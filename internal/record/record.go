@@ -105,6 +105,7 @@ const (
 	kindFormat
 	kindPark
 	kindUnpark
+	kindSearch
 )
 
 func create[T any, P interface {
@@ -176,6 +177,7 @@ var constructors = [...]func() Record{
 	kindFormat:          create[Format],
 	kindPark:            create[Park],
 	kindUnpark:          create[Unpark],
+	kindSearch:          create[Search],
 }
 
 var (
@@ -251,6 +253,8 @@ func PayloadHash(r Record) (Hash, bool) {
 	case *DeadLetter:
 		return r.Hash, true
 	case *UserSet:
+		return r.Hash, true
+	case *Search:
 		return r.Hash, true
 	}
 	return Hash{}, false

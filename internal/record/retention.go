@@ -53,15 +53,15 @@ func (r *EraseStart) fields(c *codec) {
 // EraseSelect lists at most MaxItems records whose payloads an erasure destroys.
 type EraseSelect struct {
 	Erasure Number
-	// Overlays means that the records are DeadLetters. Else they are messages.
-	Overlays bool
-	Records  []Number
+	// Overlays means that the records are DeadLetters, and Searches that they are those. Else they are messages.
+	Overlays, Searches bool
+	Records            []Number
 }
 
 func (*EraseSelect) kind() kind { return kindEraseSelect }
 func (r *EraseSelect) fields(c *codec) {
 	number(c, &r.Erasure)
-	c.flags(&r.Overlays)
+	c.flags(&r.Overlays, &r.Searches)
 	numbers(c, &r.Records)
 }
 

@@ -1,0 +1,22 @@
+package broker
+
+import "github.com/spoormq/spoor/internal/record"
+
+// NoteSearch logs a search with its payload, and returns its number. Format 1 has no
+// place for the expression that can be erased, so there it is left out and the number is 0.
+func (b *Broker) NoteSearch(r *record.Search, payload []byte) record.Number {
+	if b.state.Format() < record.Format2 {
+		b.emit(&record.Read{VHost: r.VHost, Selection: record.ReadBySearch, By: r.By})
+		return 0
+	}
+	return b.emitWithPayload(r, payload)
+}
+
+// NoteHashRead logs that the password hash of a user, or for [Any] those of all, are given out.
+func (b *Broker) NoteHashRead(user string, by record.Actor) {
+	what := record.ReadOfHashes
+	if user != Any {
+		what += ": user " + user
+	}
+	b.emit(&record.Read{Selection: what, By: by})
+}

@@ -1,0 +1,36 @@
+package lookup
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/wal"
+)
+
+// Expression returns that of the Search at record n, or else the reason why it is gone.
+func Expression(log *wal.Reader, n record.Number) (expression string, gone record.Reason, _ error) {
+	switch payload, err := log.Payload(uint64(n)); {
+	case errors.Is(err, wal.ErrErased):
+		return "", record.Erased, nil
+	case errors.Is(err, wal.ErrNotKept):
+		return "", record.NotKept, nil
+	case errors.Is(err, wal.ErrDamaged), errors.Is(err, wal.ErrNoPayload):
+		return "", record.Damaged, nil
+	default:
+		return record.SearchExpression(payload), 0, err
+	}
+}
+
+// Selection says how a replay's messages were chosen, with its expression for as long as that is kept.
+func Selection(log *wal.Reader, r *record.ReplayStart) (string, error) {
+	if r.Search == 0 {
+		return r.Selection, nil
+	}
+	expression, gone, err := Expression(log, r.Search)
+	if gone != 0 || err != nil {
+		return r.Selection, err
+	}
+	return fmt.Sprintf("%swhere=%q", strings.TrimSuffix(r.Selection, record.WhereNotKept), expression), nil
+}
