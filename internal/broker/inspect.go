@@ -74,6 +74,8 @@ type QueueInfo struct {
 	Consumers int
 	// ActiveConsumer is the tag of its single active consumer, if it has one.
 	ActiveConsumer string
+	// ExclusiveConsumer is the tag of its exclusive consumer, if it has one.
+	ExclusiveConsumer string
 	// DeliveryLimit is the one in force, or -1.
 	DeliveryLimit int64
 }
@@ -88,6 +90,9 @@ func (b *Broker) Queues(vhost, name string) (all []QueueInfo) {
 			}
 			if q.singleActive && q.active != nil {
 				info.ActiveConsumer = q.active.tag
+			}
+			if len(q.consumers) > 0 && q.consumers[0].exclusive {
+				info.ExclusiveConsumer = q.consumers[0].tag
 			}
 			all = append(all, info)
 		}
@@ -196,6 +201,9 @@ type ConsumerInfo struct {
 	// Waiting means that another is its queue's single active consumer.
 	Waiting bool
 }
+
+// ConnectionCount returns how many connections are open.
+func (b *Broker) ConnectionCount() int { return len(b.connections) }
 
 // Clients describes the connections to a virtual host, oldest first.
 func (b *Broker) Clients(vhost string) (all []ConnectionInfo) {

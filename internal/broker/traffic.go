@@ -76,7 +76,7 @@ type Sample struct {
 // QueueSample is one queue's part of a Sample.
 type QueueSample struct {
 	Traffic
-	Ready, Unacked uint64
+	Ready, Unacked, Waiting uint64
 }
 
 // Sample returns the present counts. It may be called outside a step.
@@ -86,7 +86,7 @@ func (b *Broker) Sample() Sample {
 	for _, v := range b.vhosts {
 		for _, q := range v.queues {
 			counts := q.view.Counts()
-			if now := (QueueSample{q.traffic, counts.Ready, counts.Unacked}); now != (QueueSample{}) {
+			if now := (QueueSample{q.traffic, counts.Ready, counts.Unacked, counts.Waiting}); now != (QueueSample{}) {
 				s.Queues[q.number] = now
 			}
 		}

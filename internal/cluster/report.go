@@ -59,6 +59,27 @@ type Vitals struct {
 	DiskFree   int64         `json:"disk_free_bytes"`
 	// Alarm says what it is short of, if anything.
 	Alarm string `json:"alarm,omitempty"`
+	// Resources is nil from an older version.
+	Resources *Resources `json:"resources,omitempty"`
+}
+
+// Resources say what a node uses, and where its limits are.
+type Resources struct {
+	DiskAlarm   bool `json:"disk_alarm"`
+	MemoryAlarm bool `json:"memory_alarm"`
+	// Publishers are blocked when free space is below DiskLimit.
+	DiskLimit int64 `json:"disk_free_limit_bytes"`
+	// MemoryLimit is the use above which publishers are blocked, or if there is none the machine's memory.
+	MemoryLimit uint64 `json:"memory_limit_bytes"`
+	// Resident is 0 where the system does not tell.
+	Resident uint64 `json:"resident_bytes"`
+	// MemoryUnused is the part of Vitals.Memory that is free for the heap to use again.
+	MemoryUnused  uint64 `json:"memory_unused_bytes"`
+	OpenFiles     uint64 `json:"open_files"`
+	OpenFileLimit uint64 `json:"open_file_limit"`
+	Goroutines    uint64 `json:"goroutines"`
+	// Runnable counts the goroutines that wait for a processor.
+	Runnable uint64 `json:"runnable_goroutines"`
 }
 
 // Address returns this node's.

@@ -61,3 +61,14 @@ func (k *Keeper) watchMemory() {
 		return fmt.Sprintf("low on memory: %s of %s in use", humanize.IBytes(uint64(used)), humanize.IBytes(uint64(limit)))
 	})
 }
+
+// Alarms reports what this node is short of.
+func (k *Keeper) Alarms() (disk, memory bool) {
+	disk = k.gauge.cramped()
+	k.gauge.mu.Lock()
+	defer k.gauge.mu.Unlock()
+	return disk, k.gauge.blocked[causeMemory]
+}
+
+// DiskMark returns the free space below which publishers are blocked.
+func (k *Keeper) DiskMark() int64 { return k.lowMark(k.gauge.read().Disk) }

@@ -11,7 +11,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"sync"
 	"time"
@@ -19,6 +18,7 @@ import (
 	"github.com/spoormq/spoor/internal/admin"
 	"github.com/spoormq/spoor/internal/definitions"
 	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/replay"
 )
 
 const (
@@ -32,14 +32,20 @@ const (
 type Options struct {
 	Version        string
 	MaxMessageSize int
+	MaxConnections int
 	Listeners      []Listener
+	// Events counts those of a type since the process started.
+	Events func(replay.Type) uint64
 }
 
 // Listener is a port that the broker listens on.
 type Listener struct {
-	// Protocol is amqp, amqp/ssl, http or https.
+	// Protocol is amqp, amqp/ssl, http, https or clustering.
 	Protocol string
-	Addr     net.Addr
+	// Address is a host and a port.
+	Address string
+	// Certificates returns those in use. It is nil for a port without TLS.
+	Certificates func() Certificates
 }
 
 // API is the handler of all paths under /api/.
@@ -53,6 +59,7 @@ type API struct {
 	origins *http.CrossOriginProtection
 	rates   rates
 	costly  tally
+	process processStats
 
 	// open ends at Close, and with it every request's context.
 	open  context.Context
@@ -64,19 +71,20 @@ type API struct {
 // New returns the API of a running node.
 func New(n *node.Node, services admin.Services, options Options) *API {
 	options.MaxMessageSize = cmp.Or(options.MaxMessageSize, node.DefaultMaxMessageSize)
+	options.MaxConnections = cmp.Or(options.MaxConnections, node.DefaultMaxConnections)
 	a := &API{
 		Options: options, node: n, services: services, name: ownName(services.Cluster),
 		routes: newRoutes(admin.Routes(n, services)), origins: http.NewCrossOriginProtection(),
 	}
 	a.open, a.close = context.WithCancelCause(context.Background())
-	a.rates.add(sample{at: time.Now()})
+	a.rates.add(sample{at: time.Now(), churn: a.churn()})
 	if n.Follows() {
 		return a // it shows no rates
 	}
 	a.inUse.RLock()
 	go func() {
 		defer a.inUse.RUnlock()
-		a.rates.follow(a.open, n)
+		a.takeSamples()
 	}()
 	return a
 }
@@ -138,7 +146,7 @@ func (c *call) serve() (any, error) {
 
 func (a *API) bodyLimit(r *route) int64 {
 	switch {
-	case r.segments[0] == "definitions":
+	case r.segments[0] == "definitions", r.segments[0] == "all-configuration":
 		return definitions.MaxSize
 	case r.segments[len(r.segments)-1] == "publish":
 		return int64(a.MaxMessageSize)/3*4 + maxBody

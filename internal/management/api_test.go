@@ -14,6 +14,7 @@ import (
 	"github.com/spoormq/spoor/internal/admin"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/keeper"
+	"github.com/spoormq/spoor/internal/metrics"
 	"github.com/spoormq/spoor/internal/node"
 )
 
@@ -26,7 +27,7 @@ func newAPI(t *testing.T) *API {
 	n, err := node.Open(t.Context(), node.Config{DataDir: t.TempDir()})
 	require.NoError(t, err)
 	k := keeper.Start(n, keeper.Options{})
-	a := New(n, admin.Services{Keeper: k}, Options{MaxMessageSize: 4})
+	a := New(n, admin.Services{Keeper: k}, Options{MaxMessageSize: 4, Events: metrics.New().Events})
 	t.Cleanup(func() {
 		a.Close()
 		k.Close()
@@ -91,7 +92,7 @@ func TestAQuestionEndsWhenItsClientGoes(t *testing.T) {
 func TestRatesAreTakenFromTheLastSampleButOne(t *testing.T) {
 	var r rates
 	for _, published := range []uint64{10, 20, 30} {
-		r.add(sample{broker.Sample{All: broker.Traffic{Published: published, Acked: 50}}, time.Now()})
+		r.add(sample{Sample: broker.Sample{All: broker.Traffic{Published: published, Acked: 50}}, at: time.Now()})
 	}
 	s := r.span()
 	s.seconds = 8

@@ -21,29 +21,20 @@ var listBindings, getBinding = handlersOf(func(c *call) (l listing[broker.Bindin
 			"routing_key": b.RoutingKey, "arguments": table(b.Arguments), "properties_key": propertiesKey(b.RoutingKey, b.Arguments),
 		}
 	}
-	err = c.do(func(b *broker.Broker) (err error) {
-		l.items, err = c.bindings(b)
-		return err
-	})
+	err = c.look(func(b *broker.Broker) { l.items = c.bindings(b) })
 	return l, err
 })
 
 // bindings returns those that the path selects, with the one that each queue has from the default exchange.
-func (c *call) bindings(b *broker.Broker) (all []broker.BindingInfo, _ error) {
+// A queue or an exchange that does not exist has none, as in RabbitMQ.
+func (c *call) bindings(b *broker.Broker) (all []broker.BindingInfo) {
 	vhost, source, queue, exchange := c.named("vhost"), c.named("source"), c.named("queue"), c.named("exchange")
-	for _, name := range []string{source, exchange} {
-		if name != broker.Any && b.Exchanges(vhost, name) == nil {
-			return nil, errNotFound
-		}
-	}
 	if exchange == broker.Any && (queue != broker.Any || c.asksFor("source", "")) {
 		for _, q := range b.Queues(vhost, queue) {
 			all = append(all, broker.BindingInfo{VHost: q.VHost, Destination: q.Name, ToQueue: true, RoutingKey: q.Name})
 		}
 	}
 	switch {
-	case queue != broker.Any && all == nil:
-		return nil, errNotFound
 	case queue != broker.Any:
 		all = append(all, b.BindingsTo(vhost, queue, true)...)
 	case exchange != broker.Any:
@@ -52,20 +43,38 @@ func (c *call) bindings(b *broker.Broker) (all []broker.BindingInfo, _ error) {
 		all = append(all, b.BindingsFrom(vhost, source)...)
 	}
 	key, keyed := c.names["key"]
+	key = canonicalKey(key)
 	return slices.DeleteFunc(all, func(bound broker.BindingInfo) bool {
 		return !c.sees(bound.VHost) || !c.asksFor("source", bound.Source) || keyed && key != propertiesKey(bound.RoutingKey, bound.Arguments)
-	}), nil
+	})
 }
 
 // propertiesKey tells apart the bindings between the same two ends. It is
 // RabbitMQ's, but for the hash of the arguments.
 func propertiesKey(routingKey string, arguments wire.Table) string {
-	key := strings.ReplaceAll(url.QueryEscape(routingKey), "~", "%7E")
+	key := escapeKey(routingKey)
 	if len(arguments) == 0 {
 		return cmp.Or(key, "~")
 	}
 	sum := sha256.Sum256([]byte(message.Canonical(arguments)))
 	return key + "~" + base64.RawURLEncoding.EncodeToString(sum[:12])
+}
+
+func escapeKey(routingKey string) string {
+	return strings.ReplaceAll(url.QueryEscape(routingKey), "~", "%7E")
+}
+
+// canonicalKey returns the properties key that a path means. RabbitMQ unescapes
+// the routing key in it once more, so x.* is found both as x.%2A and as x.%252A.
+func canonicalKey(given string) string {
+	key, hash, _ := strings.Cut(given, "~")
+	if unescaped, err := url.QueryUnescape(key); err == nil {
+		key = unescaped
+	}
+	if key = escapeKey(key); hash == "" {
+		return cmp.Or(key, "~")
+	}
+	return key + "~" + hash
 }
 
 func bind(c *call) (any, error) {
@@ -93,16 +102,16 @@ func bind(c *call) (any, error) {
 
 func unbind(c *call) (any, error) {
 	return nil, c.do(func(b *broker.Broker) error {
-		found, err := c.bindings(b)
+		found := c.bindings(b)
 		if len(found) == 0 {
-			return cmp.Or(err, errNotFound)
+			return errNotFound
 		}
 		bound := found[0]
 		var m wire.Method = &wire.ExchangeUnbind{Source: bound.Source, Destination: bound.Destination, RoutingKey: bound.RoutingKey, Arguments: bound.Arguments}
 		if bound.ToQueue {
 			m = &wire.QueueUnbind{Exchange: bound.Source, Queue: bound.Destination, RoutingKey: bound.RoutingKey, Arguments: bound.Arguments}
 		}
-		_, err = c.visit(b, m)
+		_, err := c.visit(b, m)
 		return err
 	})
 }

@@ -100,6 +100,8 @@ func (c *call) reply(answer any, err error) {
 	if err != nil {
 		r := refusalFor(err)
 		status, answer = r.status, r.body
+	} else if o, ok := answer.(object); ok {
+		answer = c.selection().apply(o)
 	}
 	switch answer := answer.(type) {
 	case nil:

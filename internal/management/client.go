@@ -14,6 +14,11 @@ func connectionName(client *broker.ConnectionInfo) string {
 	return client.Address + " -> " + client.Local
 }
 
+func connectionDetails(client *broker.ConnectionInfo) object {
+	host, port := splitAddress(client.Address)
+	return object{"name": connectionName(client), "peer_host": host, "peer_port": port}
+}
+
 func (c *call) seesClient(client *broker.ConnectionInfo) bool {
 	return client.User == c.user.Name || c.is(monitoring)
 }
@@ -107,13 +112,14 @@ var listChannels, getChannel = handlersOf(func(c *call) (listing[channelInfo], e
 })
 
 func (a *API) showChannel(s span, ch channelInfo) object {
-	peerHost, peerPort := splitAddress(ch.of.Address)
 	return object{
 		"name": ch.name(), "number": ch.ID, "node": a.nodeOf(ch.of), "user": ch.of.User, "vhost": ch.of.VHost, "state": "running",
 		"confirm": ch.Confirms, "transactional": ch.Transactions, "prefetch_count": ch.Prefetch, "global_prefetch_count": ch.SharedPrefetch,
 		"consumer_count": len(ch.Consumers), "messages_unacknowledged": ch.Unacked, "messages_uncommitted": ch.Uncommitted, "acks_uncommitted": ch.UncommittedAcks,
-		"connection_details": object{"name": connectionName(ch.of), "peer_host": peerHost, "peer_port": peerPort},
-		"message_stats":      s.messageStats(ch.Traffic, s.then.Channels[ch.Number]),
+		// An answer waits for the commit that confirms every publish before it.
+		"messages_unconfirmed": 0,
+		"connection_details":   connectionDetails(ch.of),
+		"message_stats":        s.messageStats(ch.Traffic, s.then.Channels[ch.Number]),
 	}
 }
 

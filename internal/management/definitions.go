@@ -1,8 +1,18 @@
 package management
 
-import "github.com/spoormq/spoor/internal/definitions"
+import (
+	"bytes"
+	"io"
+	"mime"
+	"mime/multipart"
+
+	"github.com/spoormq/spoor/internal/definitions"
+)
 
 func exportDefinitions(c *call) (any, error) {
+	if name := c.r.URL.Query().Get("download"); name != "" {
+		c.w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
+	}
 	return definitions.Export(c.r.Context(), c.node, c.names["vhost"], c.Version)
 }
 
@@ -13,9 +23,35 @@ func importDefinitions(c *call) (any, error) {
 	if err := c.safeguards(map[string]*bool{"dry_run": &options.DryRun, "skip_unsupported": &options.SkipUnsupported, "report": &wanted}); err != nil {
 		return nil, err
 	}
-	report, err := definitions.Import(c.r.Context(), c.node, c.body, options)
+	file, err := c.uploadedFile()
+	if err != nil {
+		return nil, err
+	}
+	report, err := definitions.Import(c.r.Context(), c.node, file, options)
 	if err != nil || !wanted && !options.DryRun && len(report.Notes) == 0 {
 		return nil, err
 	}
 	return report, nil
+}
+
+// uploadedFile returns the body, or of a form its field "file".
+func (c *call) uploadedFile() ([]byte, error) {
+	kind, parameters, _ := mime.ParseMediaType(c.r.Header.Get("Content-Type"))
+	if kind != "multipart/form-data" {
+		return c.body, nil
+	}
+	for form := multipart.NewReader(bytes.NewReader(c.body), parameters["boundary"]); ; {
+		part, err := form.NextPart()
+		if err != nil {
+			return nil, badRequest(`the form has no field "file": %v`, err)
+		}
+		if part.FormName() != "file" {
+			continue
+		}
+		file, err := io.ReadAll(part)
+		if err != nil {
+			return nil, badRequest(`the form's field "file": %v`, err)
+		}
+		return file, nil
+	}
 }

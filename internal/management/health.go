@@ -1,12 +1,14 @@
 package management
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/cluster"
 )
 
@@ -35,14 +37,38 @@ func alarmsOf(members []member) (any, error) {
 	var reasons []string
 	var alarms []object
 	for _, m := range members {
-		if m.Vitals != nil && m.Vitals.Alarm != "" {
-			reasons, alarms = append(reasons, m.Vitals.Alarm), append(alarms, object{"node": m.name, "resource": "disk"})
+		if m.Vitals == nil || m.Vitals.Alarm == "" {
+			continue
+		}
+		reasons = append(reasons, m.Vitals.Alarm)
+		disk, memory := alarmsIn(m.Vitals)
+		if disk {
+			alarms = append(alarms, object{"node": m.name, "resource": "disk"})
+		}
+		if memory {
+			alarms = append(alarms, object{"node": m.name, "resource": "memory"})
 		}
 	}
 	if alarms != nil {
 		return nil, failedCheck(strings.Join(reasons, "; "), object{"alarms": alarms})
 	}
 	return passed, nil
+}
+
+// serves reports whether a member has its cluster's log and takes part. A single broker has no role.
+func (m member) serves() bool {
+	return slices.Contains([]cluster.Role{"", cluster.Leader, cluster.Follower, cluster.Learner}, m.Role)
+}
+
+// checkNode may be about another node than this one.
+func checkNode(c *call) (any, error) {
+	switch named := c.namedMembers(); {
+	case len(named) == 0:
+		return nil, errNotFound
+	case !named[0].serves():
+		return nil, failedCheck(fmt.Sprintf("%s is %s", named[0].name, named[0].Role), object{})
+	}
+	return checkServing(c)
 }
 
 // checkQuorum fails if this node votes, and the other voters that are running are no majority.
@@ -58,10 +84,75 @@ func checkQuorum(c *call) (any, error) {
 			others++
 		}
 	}
-	if votes && others <= voters/2 {
-		return nil, failedCheck(fmt.Sprintf("without this node the cluster would have %d of its %d voters, which is no majority", others, voters), object{})
+	if !votes || others > voters/2 {
+		return passed, nil
+	}
+	queues, err := c.queuesAtRisk(func(broker.QueueInfo) bool { return true })
+	reason := fmt.Sprintf("without this node the cluster would have %d of its %d voters, which is no majority", others, voters)
+	return nil, cmp.Or(err, failedCheck(reason, object{"queues": queues}))
+}
+
+// checkLeaders fails for all the queues that it is asked about or for none, since they have the cluster's leader.
+func checkLeaders(c *call) (any, error) {
+	queues, err := c.queuesAtRisk(func(q broker.QueueInfo) bool { return q.Type == "quorum" })
+	l := objects(queues)
+	if err = cmp.Or(err, l.filter(c.names["pattern"], true)); err != nil {
+		return nil, err
+	}
+	if _, err := checkServing(c); err != nil && len(l.items) > 0 {
+		return nil, failedCheck(err.Error(), object{"queues": l.items})
 	}
 	return passed, nil
+}
+
+// queuesAtRisk returns those that the path selects and the user may know of, as a failed check names them.
+func (c *call) queuesAtRisk(wanted func(broker.QueueInfo) bool) ([]object, error) {
+	var queues []broker.QueueInfo
+	err := c.look(func(b *broker.Broker) { queues = b.Queues(c.named("vhost"), broker.Any) })
+	all := []object{}
+	for _, q := range queues {
+		if wanted(q) && c.sees(q.VHost) {
+			all = append(all, object{
+				"name": q.Name, "virtual_host": q.VHost, "type": q.Type, "readable_name": fmt.Sprintf("queue '%s' in vhost '%s'", q.Name, q.VHost),
+			})
+		}
+	}
+	return all, err
+}
+
+// checkClusterSize fails while a member is down, or one of the configured peers has yet to join.
+func checkClusterSize(c *call) (any, error) {
+	members := c.members()
+	target := len(members)
+	if spell := c.services.Cluster; spell != nil {
+		target = max(target, len(spell.Report().Peers))
+	}
+	if online := len(slices.DeleteFunc(members, func(m member) bool { return !m.serves() })); online < target {
+		return nil, failedCheck(fmt.Sprintf("%d of %d nodes are online", online, target), object{"online": online, "target": target})
+	}
+	return passed, nil
+}
+
+// checkConnectionLimit counts the whole cluster's connections, since they all end at its leader.
+func checkConnectionLimit(c *call) (any, error) {
+	var open int
+	if err := c.look(func(b *broker.Broker) { open = b.ConnectionCount() }); err != nil {
+		return nil, err
+	}
+	if open >= c.MaxConnections {
+		return nil, failedCheck(fmt.Sprintf("the limit of %d connections is reached", c.MaxConnections), object{"connections": open})
+	}
+	return passed, nil
+}
+
+func checkReady(c *call) (any, error) {
+	if _, err := checkServing(c); err != nil {
+		return nil, err
+	}
+	if !slices.ContainsFunc(c.Listeners, func(l Listener) bool { return strings.HasPrefix(l.Protocol, "amqp") }) {
+		return nil, failedCheck("no port takes AMQP", object{})
+	}
+	return checkConnectionLimit(c)
 }
 
 func checkPort(c *call) (any, error) {
@@ -71,7 +162,7 @@ func checkPort(c *call) (any, error) {
 	}
 	var ports []int
 	for _, l := range c.Listeners {
-		_, port := splitAddress(l.Addr.String())
+		_, port := splitAddress(l.Address)
 		ports = append(ports, port)
 	}
 	if !slices.Contains(ports, wanted) {
@@ -80,16 +171,27 @@ func checkPort(c *call) (any, error) {
 	return object{"status": "ok", "port": wanted}, nil
 }
 
-var protocolAliases = map[string]string{"amqp091": "amqp", "amqps": "amqp/ssl"}
+// protocolAliases leave out AMQP 1.0, which shares RabbitMQ's port and which Spoor does not speak.
+var protocolAliases = map[string]string{
+	"amqp091": "amqp", "amqp0.9.1": "amqp", "amqp0-9-1": "amqp", "amqp0_9_1": "amqp", "amqps": "amqp/ssl",
+	"http1": "http", "http1.1": "http", "http_api": "http", "management": "http", "management_ui": "http", "ui": "http",
+	"distribution": "clustering",
+}
 
-func checkProtocol(c *call) (any, error) {
-	var protocols []string
+// checkProtocols takes several, with commas between them. What is missing is
+// one string and not a list as since RabbitMQ 4.1, for rabbit-hole takes nothing else.
+func checkProtocols(c *call) (any, error) {
+	var protocols, missing []string
 	for _, l := range c.Listeners {
 		protocols = append(protocols, l.Protocol)
 	}
-	wanted := strings.ToLower(c.names["protocol"])
-	if !slices.Contains(protocols, wanted) && !slices.Contains(protocols, protocolAliases[wanted]) {
-		return nil, failedCheck("No active listener", object{"missing": wanted, "protocols": protocols})
+	for wanted := range strings.SplitSeq(strings.ToLower(c.names["protocol"]), ",") {
+		if !slices.Contains(protocols, cmp.Or(protocolAliases[wanted], wanted)) {
+			missing = append(missing, wanted)
+		}
+	}
+	if missing != nil {
+		return nil, failedCheck("No active listener", object{"missing": strings.Join(missing, ","), "protocols": protocols})
 	}
 	return object{"status": "ok", "protocols": protocols}, nil
 }

@@ -31,6 +31,12 @@ var listVHostLimits, _ = handlersOf(func(c *call) (listing[*record.Parameter], e
 })
 
 var listUserLimits, _ = handlersOf(func(c *call) (listing[*record.Parameter], error) {
+	// Only those who may see another's limits learn whether that user exists.
+	if c.is(monitoring) {
+		if err := c.lookAtUser(func(*broker.Broker) {}); err != nil {
+			return listing[*record.Parameter]{}, err
+		}
+	}
 	l, err := c.parameters(broker.UserLimits, func(p *record.Parameter) object { return object{"user": p.Name, "value": limitsOf(p)} })
 	l.items = slices.DeleteFunc(l.items, func(p *record.Parameter) bool {
 		return !c.asksFor("user", p.Name) || p.Name != c.user.Name && !c.is(monitoring)
@@ -53,6 +59,18 @@ func putLimit(c *call) (any, error) {
 	})
 }
 
+// deleteLimit succeeds for a limit that is not set, as in RabbitMQ.
 func deleteLimit(c *call) (any, error) {
-	return nil, c.do(func(b *broker.Broker) error { return deleteEntry[int64](c, b, c.limitsKey(), c.names["limit"]) })
+	return nil, c.do(func(b *broker.Broker) error {
+		key, name := c.limitsKey(), c.names["limit"]
+		if _, isSet := limitsOf(b.Parameter(key))[name]; isSet {
+			return deleteEntry[int64](c, b, key, name)
+		}
+		if key.User() != "" && b.Credential(key.User()) == 0 {
+			return errNotFound
+		}
+		// A name that is misspelt must not pass for a limit that is gone.
+		_, err := c.parameter(key, broker.Limits{name: 0})
+		return err
+	})
 }

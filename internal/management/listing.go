@@ -9,7 +9,6 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 )
 
 const (
@@ -88,7 +87,7 @@ func (l *listing[T]) sort(by string) {
 	}
 	all := make([]keyed, len(l.items))
 	for i, item := range l.items {
-		switch v, _ := field(l.show(item), by); v := v.(type) {
+		switch v := field(l.show(item), by).(type) {
 		case nil:
 			all[i] = keyed{item: item}
 		case string:
@@ -106,8 +105,8 @@ func (l *listing[T]) sort(by string) {
 }
 
 func (l *listing[T]) write(c *call, w io.Writer) error {
-	columns := c.r.URL.Query().Get("columns")
-	return writeArray(w, len(l.items), func(i int) (object, error) { return cut(l.show(l.items[i]), columns), nil })
+	wanted := c.selection()
+	return writeArray(w, len(l.items), func(i int) (object, error) { return wanted.apply(l.show(l.items[i])), nil })
 }
 
 // writeArray needs a writer that keeps its first error, as a buffer does.
@@ -130,51 +129,11 @@ func writeArray(w io.Writer, n int, item func(int) (object, error)) error {
 }
 
 // first answers with the first item, of which there must be one.
-func (l listing[T]) first(c *call) (any, error) {
+func (l listing[T]) first(*call) (any, error) {
 	if len(l.items) == 0 {
 		return nil, errNotFound
 	}
-	return cut(l.show(l.items[0]), c.r.URL.Query().Get("columns")), nil
-}
-
-// field returns a value by its path, such as message_stats.publish_details.rate.
-func field(o object, path string) (any, bool) {
-	name, rest, nested := strings.Cut(path, ".")
-	v, ok := o[name]
-	if !nested {
-		return v, ok
-	}
-	inner, _ := v.(object)
-	if inner == nil {
-		return nil, false
-	}
-	return field(inner, rest)
-}
-
-// cut keeps the fields whose paths are among the columns, or all if there are none.
-func cut(o object, columns string) object {
-	if columns == "" {
-		return o
-	}
-	kept := object{}
-	for path := range strings.SplitSeq(columns, ",") {
-		if v, ok := field(o, path); ok {
-			set(kept, path, v)
-		}
-	}
-	return kept
-}
-
-func set(o object, path string, v any) {
-	name, rest, nested := strings.Cut(path, ".")
-	if !nested {
-		o[name] = v
-		return
-	}
-	if o[name] == nil {
-		o[name] = object{}
-	}
-	set(o[name].(object), rest, v)
+	return l.show(l.items[0]), nil
 }
 
 // objects lists what is small enough to be shown beforehand.

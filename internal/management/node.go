@@ -2,20 +2,15 @@ package management
 
 import (
 	"cmp"
+	"math"
 	"net/http"
 	"os"
-	"runtime"
-	"runtime/metrics"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/cluster"
 )
-
-// processBegan outlasts an API, of which a cluster's node has one for each spell.
-var processBegan = time.Now()
 
 // nodeName takes a single broker's host, or a member's address, since several may share a host.
 func nodeName(place string) string { return "spoor@" + place }
@@ -85,16 +80,6 @@ func (r replicas) states() object {
 	return o
 }
 
-// Vitals returns the figures of this process.
-func (a *API) Vitals() cluster.Vitals {
-	memory := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
-	metrics.Read(memory)
-	return cluster.Vitals{
-		PID: os.Getpid(), Processors: runtime.GOMAXPROCS(0), Uptime: time.Since(processBegan),
-		Memory: memory[0].Value.Uint64() - memory[1].Value.Uint64(), DiskFree: a.services.Keeper.Stats().Free, Alarm: a.node.Blocked(),
-	}
-}
-
 // A member is a node as the one that answers finds it. A single broker has no role and no vote.
 type member struct {
 	name string
@@ -114,10 +99,24 @@ func (c *call) members() (all []member) {
 	return all
 }
 
+// namedMembers returns those that the path selects.
+func (c *call) namedMembers() []member {
+	return slices.DeleteFunc(c.members(), func(m member) bool { return !c.asksFor("node", m.name) })
+}
+
 var listNodes, getNode = handlersOf(func(c *call) (listing[member], error) {
-	all := slices.DeleteFunc(c.members(), func(m member) bool { return !c.asksFor("node", m.name) })
-	return listing[member]{all, func(m member) string { return m.name }, showNode}, nil
+	withMemory := c.r.URL.Query().Get("memory") == "true"
+	return listing[member]{c.namedMembers(), func(m member) string { return m.name }, func(m member) object {
+		o := showNode(m)
+		if withMemory {
+			o["memory"] = showMemory(m.Vitals)
+		}
+		return o
+	}}, nil
 })
+
+// noProcessLimit stands for the limit on goroutines, of which there is none. Clients divide by it, and keep it in 32 bits.
+const noProcessLimit = math.MaxInt32
 
 // showNode names no partitions, since a node that is cut off cannot be told from one that is down.
 func showNode(m member) object {
@@ -125,7 +124,14 @@ func showNode(m member) object {
 	o := object{"name": m.name, "type": "disc", "running": running, "being_drained": false, "partitions": []string{}}
 	if v := m.Vitals; v != nil {
 		o["os_pid"], o["processors"], o["uptime"] = strconv.Itoa(v.PID), v.Processors, v.Uptime.Milliseconds()
-		o["mem_used"], o["mem_alarm"], o["disk_free"], o["disk_free_alarm"] = v.Memory, false, v.DiskFree, v.Alarm != ""
+		o["mem_used"], o["disk_free"], o["mem_calculation_strategy"] = v.Memory, v.DiskFree, "allocated"
+		o["disk_free_alarm"], o["mem_alarm"] = alarmsIn(v)
+		o["rates_mode"], o["exchange_types"], o["rabbitmq_version"] = "basic", exchangeTypes(), rabbitVersion
+		o["enabled_plugins"], o["applications"], o["erlang_version"], o["erlang_full_version"] = []string{}, []object{}, "", ""
+		if r := v.Resources; r != nil {
+			o["mem_limit"], o["disk_free_limit"], o["fd_used"], o["fd_total"] = r.MemoryLimit, r.DiskLimit, r.OpenFiles, r.OpenFileLimit
+			o["proc_used"], o["proc_total"], o["run_queue"] = r.Goroutines, noProcessLimit, r.Runnable
+		}
 	}
 	if m.Role == "" {
 		return o

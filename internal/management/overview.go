@@ -15,12 +15,16 @@ import (
 // rabbitVersion is the RabbitMQ whose API this is. Clients choose their behaviour by it.
 const rabbitVersion = "4.2.0"
 
-var clusterNameKey = broker.ParameterKey{Component: broker.Global, Name: "cluster_name"}
+var (
+	clusterNameKey = broker.ParameterKey{Component: broker.Global, Name: "cluster_name"}
+	clusterTagsKey = broker.ParameterKey{Component: broker.Global, Name: "cluster_tags"}
+)
 
 func overview(c *call) (any, error) {
 	s := c.rates.span()
 	var (
 		name         string
+		tags         object
 		queues       []broker.QueueInfo
 		exchanges    []broker.ExchangeInfo
 		clients      []broker.ConnectionInfo
@@ -28,8 +32,9 @@ func overview(c *call) (any, error) {
 		vhostTraffic map[string]*broker.Traffic
 	)
 	err := c.look(func(b *broker.Broker) {
-		name, queues, exchanges, clients = c.clusterName(b), b.Queues(broker.Any, broker.Any), b.Exchanges(broker.Any, broker.Any), b.Clients(broker.Any)
+		name, queues, exchanges, clients = c.ClusterName(b), b.Queues(broker.Any, broker.Any), b.Exchanges(broker.Any, broker.Any), b.Clients(broker.Any)
 		now, vhostTraffic = b.Traffic()
+		tags = valueOf[object](b.Parameter(clusterTagsKey))
 	})
 	if then = s.then.All; !c.is(monitoring) {
 		now, then = broker.Traffic{}, broker.Traffic{}
@@ -50,8 +55,14 @@ func overview(c *call) (any, error) {
 	for i := range queues {
 		consumers += queues[i].Consumers
 	}
+	if tags == nil {
+		tags = object{}
+	}
 	o := object{
-		"product_name": "Spoor", "product_version": c.Version, "rabbitmq_version": rabbitVersion, "management_version": rabbitVersion,
+		"erlang_version": "", "erlang_full_version": "", "statistics_db_event_queue": 0, "cluster_tags": tags, "node_tags": object{},
+		"default_queue_type": "classic", "is_op_policy_updating_enabled": true, "enable_queue_totals": false,
+		"sample_retention_policies": object{"global": []int{}, "basic": []int{}, "detailed": []int{}},
+		"product_name":              "Spoor", "product_version": c.Version, "rabbitmq_version": rabbitVersion, "management_version": rabbitVersion,
 		"cluster_name": name, "node": c.asked(), "rates_mode": "basic", "disable_stats": false, "exchange_types": exchangeTypes(),
 		"message_stats": s.messageStats(now, then), "queue_totals": s.depths(object{}, queues...),
 		"object_totals": object{
@@ -59,24 +70,39 @@ func overview(c *call) (any, error) {
 		},
 	}
 	if c.is(monitoring) {
-		o["listeners"] = c.showListeners()
+		o["listeners"], o["contexts"] = c.showListeners()
+		o["churn_rates"] = s.churnRates(c.churn())
 	}
-	return cut(o, c.r.URL.Query().Get("columns")), err
+	return o, err
 }
 
 func exchangeTypes() (all []object) {
-	for _, name := range []string{"direct", "fanout", "headers", "topic", "x-consistent-hash", "x-delayed-message", "x-message-deduplication"} {
-		all = append(all, object{"name": name, "enabled": true})
+	for _, kind := range [][2]string{
+		{"direct", "Routes by the whole routing key"},
+		{"fanout", "Routes to every binding"},
+		{"headers", "Routes by headers"},
+		{"topic", "Routes by a pattern of words"},
+		{"x-consistent-hash", "Shares messages among its bindings by a hash"},
+		{"x-delayed-message", "Holds a message back before it routes it"},
+		{"x-message-deduplication", "Drops repeated messages"},
+	} {
+		all = append(all, object{"name": kind[0], "description": kind[1], "enabled": true})
 	}
 	return all
 }
 
-func (a *API) showListeners() (all []object) {
+// showListeners also returns the HTTP ports alone, which RabbitMQ calls contexts.
+func (a *API) showListeners() (all, contexts []object) {
 	for _, l := range a.Listeners {
-		host, port := splitAddress(l.Addr.String())
-		all = append(all, object{"node": a.name, "protocol": l.Protocol, "ip_address": host, "port": port})
+		host, port := splitAddress(l.Address)
+		all = append(all, object{
+			"node": a.name, "protocol": l.Protocol, "ip_address": host, "port": port, "tls": l.Certificates != nil, "socket_opts": []object{},
+		})
+		if l.Protocol == "http" || l.Protocol == "https" {
+			contexts = append(contexts, object{"node": a.name, "description": "Spoor", "path": "/", "ip": host, "port": strconv.Itoa(port)})
+		}
 	}
-	return all
+	return all, contexts
 }
 
 func splitAddress(address string) (host string, port int) {
@@ -90,7 +116,7 @@ func whoami(c *call) (any, error) {
 	for vhost, g := range c.user.Grants {
 		powers[vhost] = list(g.Powers.Names())
 	}
-	o := object{"name": c.user.Name, "tags": list(c.user.Tags), "powers": powers}
+	o := object{"name": c.user.Name, "tags": list(c.user.Tags), "powers": powers, "is_internal_user": true}
 	if c.services.Cluster != nil {
 		o["node"] = c.asked()
 	}
@@ -100,7 +126,8 @@ func whoami(c *call) (any, error) {
 // list returns what JSON shows as an array even if it is empty.
 func list(all []string) []string { return append([]string{}, all...) }
 
-func (a *API) clusterName(b *broker.Broker) string {
+// ClusterName returns the name that was set, or else the default one.
+func (a *API) ClusterName(b *broker.Broker) string {
 	if p := b.Parameter(clusterNameKey); p != nil {
 		return a.nameCluster(p.Value)
 	}
@@ -134,7 +161,7 @@ func (a *API) Identity() (node, cluster, version string) {
 
 func clusterName(c *call) (any, error) {
 	o := object{}
-	return o, c.look(func(b *broker.Broker) { o["name"] = c.clusterName(b) })
+	return o, c.look(func(b *broker.Broker) { o["name"] = c.ClusterName(b) })
 }
 
 func putClusterName(c *call) (any, error) {
@@ -146,13 +173,4 @@ func putClusterName(c *call) (any, error) {
 		return nil, badRequest(`give the cluster's "name"`)
 	}
 	return nil, c.do(func(b *broker.Broker) error { return c.setParameter(b, clusterNameKey, body.Name) })
-}
-
-// featureFlags names those of RabbitMQ's features that clients ask about and Spoor has.
-func featureFlags(*call) (any, error) {
-	var all []object
-	for _, name := range []string{"implicit_default_bindings", "quorum_queue", "stream_queue", "user_limits", "virtual_host_metadata"} {
-		all = append(all, object{"name": name, "state": "enabled", "stability": "required"})
-	}
-	return all, nil
 }

@@ -1,13 +1,12 @@
 package management
 
 import (
-	"context"
 	"math"
 	"sync"
 	"time"
 
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/replay"
 )
 
 // sampleGap is the time between two samples. A rate is taken from the last
@@ -17,7 +16,8 @@ const sampleGap = 5 * time.Second
 // A sample never changes once it has been added.
 type sample struct {
 	broker.Sample
-	at time.Time
+	churn map[string]uint64
+	at    time.Time
 }
 
 type rates struct {
@@ -33,20 +33,34 @@ func (r *rates) add(s sample) {
 	}
 }
 
-// follow takes samples until ctx ends or the node stops.
-func (r *rates) follow(ctx context.Context, n *node.Node) {
+// takeSamples returns when the API is closed or the node stops.
+func (a *API) takeSamples() {
 	for tick := time.Tick(sampleGap); ; {
 		select {
 		case <-tick:
-		case <-ctx.Done():
+		case <-a.open.Done():
 			return
 		}
 		var s sample
-		if n.Look(ctx, func(b *broker.Broker) { s = sample{b.Sample(), time.Now()} }) != nil {
+		if a.node.Look(a.open, func(b *broker.Broker) { s = sample{b.Sample(), a.churn(), time.Now()} }) != nil {
 			return
 		}
-		r.add(s)
+		a.rates.add(s)
 	}
+}
+
+var churnEvents = map[string]replay.Type{
+	"connection_created": replay.ConnectionOpen, "connection_closed": replay.ConnectionClose,
+	"channel_created": replay.ChannelOpen, "channel_closed": replay.ChannelClose,
+	"queue_created": replay.QueueDeclare, "queue_deleted": replay.QueueDelete,
+}
+
+func (a *API) churn() map[string]uint64 {
+	counts := map[string]uint64{}
+	for name, event := range churnEvents {
+		counts[name] = a.Events(event)
+	}
+	return counts
 }
 
 // A span is the time since a sample.
@@ -83,6 +97,14 @@ func (s span) messageStats(now, then broker.Traffic) object {
 	return stats
 }
 
+func (s span) churnRates(churn map[string]uint64) object {
+	o := object{}
+	for name, n := range churn {
+		s.count(o, name, n, s.then.churn[name])
+	}
+	return o
+}
+
 func counters(t *broker.Traffic) map[string]uint64 {
 	return map[string]uint64{
 		"publish": t.Published, "confirm": t.Confirmed, "return_unroutable": t.Returned, "drop_unroutable": t.Unroutable,
@@ -100,14 +122,16 @@ func (s span) vhostTraffic(name string) broker.Traffic {
 	return broker.Traffic{}
 }
 
-// depths adds the sums of the queues' messages to o.
+// depths adds the sums of the queues' messages to o. The total has those that
+// wait to retry too, or a scaler would take a queue with work to come for empty.
 func (s span) depths(o object, queues ...broker.QueueInfo) object {
-	var ready, unacked, wasReady, wasUnacked uint64
+	var ready, unacked, waiting, wasReady, wasUnacked, wasWaiting uint64
 	for i := range queues {
 		q, then := &queues[i], s.then.Queues[queues[i].Number]
-		ready, unacked, wasReady, wasUnacked = ready+q.Ready, unacked+q.Unacked, wasReady+then.Ready, wasUnacked+then.Unacked
+		ready, unacked, waiting = ready+q.Ready, unacked+q.Unacked, waiting+q.Waiting
+		wasReady, wasUnacked, wasWaiting = wasReady+then.Ready, wasUnacked+then.Unacked, wasWaiting+then.Waiting
 	}
-	s.level(o, "messages", ready+unacked, wasReady+wasUnacked)
+	s.level(o, "messages", ready+unacked+waiting, wasReady+wasUnacked+wasWaiting)
 	s.level(o, "messages_ready", ready, wasReady)
 	s.level(o, "messages_unacknowledged", unacked, wasUnacked)
 	return o

@@ -59,6 +59,9 @@ func New() *Metrics {
 	return m
 }
 
+// Events counts those of a type since the process started.
+func (m *Metrics) Events(t replay.Type) uint64 { return m.events[t].Load() }
+
 // Instrument makes the node that config opens report to m.
 func (m *Metrics) Instrument(config *node.Config) {
 	config.OnRecord = m.count

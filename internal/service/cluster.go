@@ -1,10 +1,10 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	"net/http"
 	"slices"
@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/internal/cluster"
+	"github.com/spoormq/spoor/internal/management"
 	"github.com/spoormq/spoor/internal/node"
 )
 
@@ -31,7 +32,7 @@ func (p *process) runInCluster(ctx context.Context, config node.Config) error {
 	if err != nil {
 		return err
 	}
-	if clients := p.ports.certificates; clients != nil && shareCertificate(clients.read().clientCA, files.read().clientCA) {
+	if clients := p.ports.certificates; clients != nil && shareCertificate(clients.latest().authorities, files.latest().authorities) {
 		return fmt.Errorf("%s and %s have an authority in common, so its clients would be trusted as nodes; "+
 			"give the cluster one of its own with spoor cluster certify", p.TLS.ClientCA, p.Cluster.CA)
 	}
@@ -47,6 +48,10 @@ func (p *process) runInCluster(ctx context.Context, config node.Config) error {
 	}
 	defer c.Close()
 	p.Storage.FetchSnapshot, p.Storage.Erased = c.FetchSnapshot, c.NoteErased
+	p.listeners = append(p.listeners, management.Listener{
+		Protocol: "clustering", Address: cmp.Or(p.Cluster.Listen, p.Cluster.Address),
+		Certificates: func() management.Certificates { return files.inUse(true) },
+	})
 	p.web.cluster.Store(c)
 	p.ports.serveAMQP(c.ServeAMQP)
 
@@ -67,25 +72,15 @@ func (p *process) runInCluster(ctx context.Context, config node.Config) error {
 	})
 }
 
-// shareCertificate reports whether two PEM texts have a block in common.
-func shareCertificate(one, other string) bool {
-	seen := map[string]bool{}
-	for block, rest := pem.Decode([]byte(one)); block != nil; block, rest = pem.Decode(rest) {
-		seen[string(block.Bytes)] = true
-	}
-	for block, rest := pem.Decode([]byte(other)); block != nil; block, rest = pem.Decode(rest) {
-		if seen[string(block.Bytes)] {
-			return true
-		}
-	}
-	return false
+func shareCertificate(one, other []*x509.Certificate) bool {
+	return slices.ContainsFunc(one, func(c *x509.Certificate) bool { return slices.ContainsFunc(other, c.Equal) })
 }
 
 // followerAnswers reports whether a GET is about the node or its log. The rest of the API is about the leader's clients.
 func followerAnswers(r *http.Request) bool {
 	path, inAPI := strings.CutPrefix(r.URL.Path, "/api/")
 	subject, _, _ := strings.Cut(path, "/")
-	return !inAPI || slices.Contains([]string{"history", "health", "nodes", "cluster", "whoami"}, subject)
+	return !inAPI || slices.Contains([]string{"history", "health", "healthchecks", "nodes", "cluster", "whoami"}, subject)
 }
 
 func (p *process) awaitReady(ctx context.Context, c *cluster.Cluster) {

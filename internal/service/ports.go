@@ -69,9 +69,14 @@ func (p *ports) addresses() (pairs []any) {
 
 func (p *ports) listeners() (all []management.Listener) {
 	for _, port := range p.all() {
-		if l := *port.listener; l != nil {
-			all = append(all, management.Listener{Protocol: strings.Replace(port.name, "amqps", "amqp/ssl", 1), Addr: l.Addr()})
+		if *port.listener == nil {
+			continue
 		}
+		l := management.Listener{Protocol: strings.Replace(port.name, "amqps", "amqp/ssl", 1), Address: (*port.listener).Addr().String()}
+		if port.name == "amqps" || port.name == "https" {
+			l.Certificates = func() management.Certificates { return p.certificates.inUse(port.name == "amqps") }
+		}
+		all = append(all, l)
 	}
 	return all
 }

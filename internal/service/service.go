@@ -52,7 +52,7 @@ func Run(ctx context.Context, config Config) error {
 	defer web.close()
 	config.Logger.Info("starting", p.addresses()...)
 
-	proc := &process{Config: config, metrics: metrics.New(), ports: p, web: web}
+	proc := &process{Config: config, metrics: metrics.New(), ports: p, listeners: p.listeners(), web: web}
 	nodeConfig := node.Config{
 		DataDir: config.DataDir, Version: config.Version,
 		MaxMessageSize: config.MaxMessageSize, MaxConnections: config.MaxConnections,
@@ -73,9 +73,10 @@ func Run(ctx context.Context, config Config) error {
 // A process is what outlasts its nodes.
 type process struct {
 	Config
-	metrics *metrics.Metrics
-	ports   *ports
-	web     *web
+	metrics   *metrics.Metrics
+	ports     *ports
+	listeners []management.Listener
+	web       *web
 }
 
 func (p *process) runAlone(ctx context.Context, config node.Config) error {
@@ -125,7 +126,9 @@ func (p *process) serve(ctx context.Context, n *node.Node, spell *cluster.Spell,
 		return err
 	}
 	routes := http.NewServeMux()
-	api := management.New(n, services, management.Options{Version: p.Version, MaxMessageSize: p.MaxMessageSize, Listeners: p.ports.listeners()})
+	api := management.New(n, services, management.Options{
+		Version: p.Version, MaxMessageSize: p.MaxMessageSize, MaxConnections: p.MaxConnections, Listeners: p.listeners, Events: p.metrics.Events,
+	})
 	defer api.Close()
 	if spell != nil {
 		spell.Vitals = api.Vitals

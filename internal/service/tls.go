@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/asn1"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -13,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/spoormq/spoor/internal/management"
 	"github.com/spoormq/spoor/internal/textfile"
 )
 
@@ -47,6 +49,8 @@ type contents struct{ cert, key, clientCA, failure string }
 type trust struct {
 	own     tls.Certificate
 	clients *x509.CertPool
+	// chain has the certificates of own, and authorities those of clients.
+	chain, authorities []*x509.Certificate
 }
 
 func loadCertificates(files TLS, logger *slog.Logger) (_ *certificates, err error) {
@@ -89,12 +93,37 @@ func (c *certificates) parse(found contents) (_ *trust, err error) {
 	if t.own, err = tls.X509KeyPair([]byte(found.cert), []byte(found.key)); err != nil {
 		return nil, fmt.Errorf("the certificate %s with the key %s: %w", c.Cert, c.Key, err)
 	}
+	t.chain = parseCertificates(found.cert)
 	if c.ClientCA != "" {
-		if t.clients = x509.NewCertPool(); !t.clients.AppendCertsFromPEM([]byte(found.clientCA)) {
+		if t.authorities = parseCertificates(found.clientCA); t.authorities == nil {
 			return nil, fmt.Errorf("%s has no certificate in PEM form", c.ClientCA)
+		}
+		t.clients = x509.NewCertPool()
+		for _, authority := range t.authorities {
+			t.clients.AddCert(authority)
 		}
 	}
 	return t, nil
+}
+
+// parseCertificates passes over whatever else a PEM text has.
+func parseCertificates(text string) (all []*x509.Certificate) {
+	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
+		if certificate, err := x509.ParseCertificate(block.Bytes); err == nil && block.Type == "CERTIFICATE" {
+			all = append(all, certificate)
+		}
+	}
+	return all
+}
+
+// inUse returns the certificates that the next handshake would use.
+func (c *certificates) inUse(askClients bool) management.Certificates {
+	t := c.latest()
+	used := management.Certificates{File: c.Cert, Chain: t.chain}
+	if askClients {
+		used.CAFile, used.CAs = c.ClientCA, t.authorities
+	}
+	return used
 }
 
 // latest keeps to the last good files while the present ones are not, as
