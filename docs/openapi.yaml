@@ -370,7 +370,28 @@ components:
               record: *number
               lag: *number
               problem: *text
-              vitals: {type: object, properties: {pid: *number, processors: *number, uptime_ns: *number, memory_bytes: *number, disk_free_bytes: *number, alarm: *text}}
+              vitals:
+                type: object
+                properties:
+                  pid: *number
+                  processors: *number
+                  uptime_ns: *number
+                  memory_bytes: *number
+                  disk_free_bytes: *number
+                  alarm: *text
+                  resources:
+                    type: object
+                    properties:
+                      disk_alarm: {type: boolean}
+                      memory_alarm: {type: boolean}
+                      disk_free_limit_bytes: *number
+                      memory_limit_bytes: *number
+                      resident_bytes: *number
+                      memory_unused_bytes: *number
+                      open_files: *number
+                      open_file_limit: *number
+                      goroutines: *number
+                      runnable_goroutines: *number
     Report:
       type: object
       description: It has one field.
