@@ -185,7 +185,8 @@ func TestWhatNServiceBusChecksAtItsStart(t *testing.T) {
 	w := b.web(guest)
 	b.channel().queue("sales", amqp.Table{"x-queue-type": "quorum"})
 	assert.Subset(t, w.decode(w.get("overview")), map[string]any{"rabbitmq_version": "4.2.0", "disable_stats": false})
-	assert.Contains(t, of(w.hole().ListFeatureFlags()).must(t), rabbithole.FeatureFlag{Name: "stream_queue", State: "enabled", Stability: "required"})
+	assert.Contains(t, of(w.hole().ListFeatureFlags()).must(t),
+		rabbithole.FeatureFlag{Name: "stream_queue", Desc: "Streams, over AMQP 0-9-1", State: "enabled", Stability: "required", ProvidedBy: "spoor"})
 	const columns = "queues/%2F/sales?columns=delivery_limit,effective_policy_definition,policy"
 	assert.JSONEq(t, `{"delivery_limit":20,"effective_policy_definition":{},"policy":null}`, w.get(columns))
 	w.expect(201, "PUT", "policies/%2F/nsb", `{"pattern":"sales","apply-to":"quorum_queues","definition":{"delivery-limit":-1},"priority":100}`)
