@@ -38,6 +38,7 @@ const (
 )
 
 var (
+	endOfTime  = time.Date(9999, 12, 31, 23, 59, 59, 999_999_999, time.UTC)
 	numberForm = regexp.MustCompile(`^\d+$`)
 	agePart    = regexp.MustCompile(`(\d+(?:\.\d+)?)(ms|s|m|h|d|w)`)
 	ageForm    = regexp.MustCompile(`^(?:` + agePart.String() + `)+$`)
@@ -51,35 +52,66 @@ var (
 // 15m or 2d. A time is in now's zone unless it names another, and on now's day
 // unless it has a date. A time that a zone's clocks skip or show twice is refused.
 func ParseWhen(text string, now time.Time) (When, error) {
-	if len(text) > maxWhenLength {
-		return When{}, errors.New("that is too long for a point in time; " + whenForms)
-	}
-	w, err := parseWhen(strings.TrimSpace(text), now)
-	if year := w.Time.UTC().Year(); err == nil && w.Record == 0 && (year < 1970 || year > 9999) {
-		err = errors.New("is not in the years 1970 to 9999")
-	}
-	if err != nil {
-		return When{}, fmt.Errorf("%q %w", text, err)
-	}
-	return w, nil
+	p, err := parsePeriod(text, now)
+	return p.first, err
 }
 
-func parseWhen(text string, now time.Time) (w When, err error) {
-	switch parts := timeForm.FindStringSubmatch(text); {
-	case numberForm.MatchString(text):
-		if w.Record, err = strconv.ParseUint(text, 10, 63); err != nil || w.Record == 0 {
+// ParseUntil is [ParseWhen] for the end of a question, which covers the whole of the last unit that is
+// written: 14:03 ends with that minute, 14:03:07.120 with that millisecond, and a date with that day.
+func ParseUntil(text string, now time.Time) (When, error) {
+	p, err := parsePeriod(text, now)
+	if !p.last.IsZero() {
+		return When{Time: p.last}, err
+	}
+	return p.first, err
+}
+
+// ParseCutoff is [ParseWhen] for the end of what is to be erased or sent again. It refuses a date
+// alone, which a question would take for the whole of that day.
+func ParseCutoff(text string, now time.Time) (When, error) {
+	p, err := parsePeriod(text, now)
+	if p.wholeDay {
+		return When{}, fmt.Errorf("%q could mean the start or the end of that day; add a time: 00:00 leaves the day out, and the next day's 00:00 takes it in", text)
+	}
+	return p.first, err
+}
+
+// A period is all that a text names. last is zero for a record or an age.
+type period struct {
+	first    When
+	last     time.Time
+	wholeDay bool
+}
+
+func parsePeriod(text string, now time.Time) (p period, err error) {
+	if len(text) > maxWhenLength {
+		return p, errors.New("that is too long for a point in time; " + whenForms)
+	}
+	trimmed := strings.TrimSpace(text)
+	switch parts := timeForm.FindStringSubmatch(trimmed); {
+	case numberForm.MatchString(trimmed):
+		if p.first.Record, err = strconv.ParseUint(trimmed, 10, 63); err != nil || p.first.Record == 0 {
 			err = errors.New("is not a record number; they count up from 1")
 		}
-	case ageForm.MatchString(text):
-		w.Time, err = parseAge(text, now)
+	case ageForm.MatchString(trimmed):
+		p.first.Time, err = parseAge(trimmed, now)
 	case parts != nil && parts[1]+parts[4] != "":
-		w.Time, err = parseTime(parts, now)
-	case dayMonthForm.MatchString(text):
+		p, err = parseTime(parts, now)
+	case dayMonthForm.MatchString(trimmed):
 		err = errors.New("is ambiguous, as day and month come in either order; write the date as YYYY-MM-DD")
 	default:
 		err = errors.New("is not a point in time; " + whenForms)
 	}
-	return w, err
+	if year := p.first.Time.UTC().Year(); err == nil && p.first.Record == 0 && (year < 1970 || year > 9999) {
+		err = errors.New("is not in the years 1970 to 9999")
+	}
+	if err != nil {
+		return period{}, fmt.Errorf("%q %w", text, err)
+	}
+	if p.last.After(endOfTime) {
+		p.last = endOfTime
+	}
+	return p, nil
 }
 
 func parseAge(text string, now time.Time) (time.Time, error) {
@@ -98,10 +130,10 @@ func parseAge(text string, now time.Time) (time.Time, error) {
 	return now.Add(-time.Duration(math.Round(age))), nil
 }
 
-func parseTime(parts []string, now time.Time) (time.Time, error) {
+func parseTime(parts []string, now time.Time) (p period, err error) {
 	zone, err := parseZone(parts[8], now.Location())
 	if err != nil {
-		return time.Time{}, err
+		return p, err
 	}
 	year, month, day := number(parts[1]), time.Month(number(parts[2])), number(parts[3])
 	if parts[1] == "" {
@@ -109,13 +141,22 @@ func parseTime(parts []string, now time.Time) (time.Time, error) {
 	}
 	hour, minute, second := number(parts[4]), number(parts[5]), number(parts[6])
 	if hour > 23 || minute > 59 || second > 59 {
-		return time.Time{}, errors.New("is not a time of day; those run from 00:00:00 to 23:59:59")
+		return p, errors.New("is not a time of day; those run from 00:00:00 to 23:59:59")
 	}
 	clock := time.Date(year, month, day, hour, minute, second, number((parts[7] + "000000000")[:9]), time.UTC)
 	if clock.Month() != month || clock.Day() != day {
-		return time.Time{}, errors.New("is not a day in the calendar; the order is YYYY-MM-DD")
+		return p, errors.New("is not a day in the calendar; the order is YYYY-MM-DD")
 	}
-	return inZone(clock, zone)
+	unit := time.Minute
+	switch {
+	case parts[4] == "":
+		return period{When{Time: startOfDay(clock, zone)}, startOfDay(clock.AddDate(0, 0, 1), zone).Add(-1), true}, nil
+	case parts[6] != "":
+		unit = time.Second / time.Duration(math.Pow10(len(parts[7])))
+	}
+	p.first.Time, err = inZone(clock, zone)
+	p.last = p.first.Time.Add(unit - 1)
+	return p, err
 }
 
 // number returns the value of a few digits, or 0 for none.
@@ -148,9 +189,8 @@ func parseZone(name string, local *time.Location) (*time.Location, error) {
 	return nil, errors.New("has an unknown or ambiguous zone; write UTC, an offset such as +01:00, or a name such as Europe/Berlin")
 }
 
-// inZone returns the one moment at which a zone's clocks show what clock shows in UTC.
-func inZone(clock time.Time, zone *time.Location) (time.Time, error) {
-	var found []time.Time
+// moments returns those at which a zone's clocks show what clock shows in UTC, the earliest first.
+func moments(clock time.Time, zone *time.Location) (found []time.Time) {
 	for _, days := range []int{-1, 0, 1} {
 		_, offset := clock.AddDate(0, 0, days).In(zone).Zone()
 		t := clock.Add(-time.Duration(offset) * time.Second).In(zone)
@@ -158,6 +198,21 @@ func inZone(clock time.Time, zone *time.Location) (time.Time, error) {
 			found = append(found, t)
 		}
 	}
+	return found
+}
+
+// startOfDay also knows of the days whose midnight the clocks skip or show twice.
+func startOfDay(midnight time.Time, zone *time.Location) time.Time {
+	if found := moments(midnight, zone); len(found) > 0 {
+		return found[0]
+	}
+	_, change := midnight.AddDate(0, 0, -1).In(zone).ZoneBounds()
+	return change
+}
+
+// inZone returns the one moment at which a zone's clocks show what clock shows in UTC.
+func inZone(clock time.Time, zone *time.Location) (time.Time, error) {
+	found := moments(clock, zone)
 	if len(found) > 1 {
 		return time.Time{}, fmt.Errorf("is ambiguous, as the clocks were put back and showed it twice; add %s or %s", found[0].Format("-07:00"), found[1].Format("-07:00"))
 	}

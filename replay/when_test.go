@@ -51,6 +51,40 @@ var badWhens = map[string]string{
 	"99999999d":            "1970",
 }
 
+func TestUntilCoversTheWholeOfItsLastUnit(t *testing.T) {
+	now := berlinAfternoon(t)
+	for text, want := range map[string]string{
+		"42":                          "42",
+		"15m":                         "2026-12-25T13:45:00Z",
+		"14:03":                       "2026-12-25T13:03:59.999999999Z",
+		"14:03:07":                    "2026-12-25T13:03:07.999999999Z",
+		"2026-12-25 14:03:07.120":     "2026-12-25T13:03:07.120999999Z",
+		"14:03:07.000000001 UTC":      "2026-12-25T14:03:07.000000001Z",
+		"2026-12-24":                  "2026-12-24T22:59:59.999999999Z",
+		"2026-03-29":                  "2026-03-29T21:59:59.999999999Z",
+		"2026-10-25":                  "2026-10-25T22:59:59.999999999Z",
+		"2026-09-05 America/Santiago": "2026-09-06T03:59:59.999999999Z", // the next day has no midnight
+		"2026-09-06 America/Santiago": "2026-09-07T02:59:59.999999999Z",
+		"2026-10-31 America/Havana":   "2026-11-01T03:59:59.999999999Z", // the next day has two
+		"9999-12-31 -05:00":           "9999-12-31T23:59:59.999999999Z",
+	} {
+		got, err := ParseUntil(text, now)
+		assert.NoError(t, err)
+		assert.Equal(t, want, got.String(), text)
+	}
+}
+
+func TestACutoffIsAPointAndNoDay(t *testing.T) {
+	now := berlinAfternoon(t)
+	got, err := ParseCutoff("2026-12-25 14:03", now)
+	require.NoError(t, err)
+	assert.Equal(t, "2026-12-25T13:03:00Z", got.String())
+	for _, text := range []string{"2026-12-25", "2026-12-25 Europe/Berlin", "2026-12-25T"} {
+		_, err := ParseCutoff(text, now)
+		assert.ErrorContains(t, err, "the start or the end of that day", text)
+	}
+}
+
 func TestParseWhen(t *testing.T) {
 	now := berlinAfternoon(t)
 	for text, want := range goodWhens {

@@ -17,7 +17,7 @@ var outcomes = []string{"ack", "nack", "reject", "requeue", "dead-letter", "drop
 
 // deliveryFlags are the filters, but for --type: all the events in question are deliveries.
 func deliveryFlags(cmd *cobra.Command) func() (replay.Filter, error) {
-	filter := filterFlags(cmd)
+	filter := questionFlags(cmd)
 	cmd.Args, cmd.Flags().Lookup("type").Hidden = onlyFlags, true
 	return func() (replay.Filter, error) {
 		if cmd.Flags().Changed("type") {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"errors"
 	"fmt"
 	"io"
 	"reflect"
@@ -29,7 +28,8 @@ of the data directory. Without --execute, only show the plan.
 
 Their history stays, with message-id, correlation-id, exchange and routing key.
 A message that is still in a queue is left alone, and the exit status is then 1.
-So it is in a cluster, until every node has erased.
+So it is if --where could not read a body, and in a cluster until every node has
+erased. What matched is erased all the same.
 The log gets your user name and --reason, but not the filters.`,
 		Example: `  spoor erase --correlation-id customer-4711
   spoor erase --where 'body.customer == 4711' --reason 'request 88' --execute`,
@@ -57,29 +57,22 @@ The log gets your user name and --reason, but not the filters.`,
 			} else if err := newJSONLines(out).write(r.Erasure); err != nil {
 				return err
 			}
-			return unlessErased(r.Erasure)
+			// A broker of an earlier release ends its answer as if all were done.
+			return r.Erasure.Unfinished()
 		})
 	}
 	return cmd
-}
-
-func unlessErased(e *keeper.Erasure) (err error) {
-	if e.Executed && e.Queued > 0 {
-		err = fmt.Errorf("%s still queued and not erased; consume or purge what is queued, and erase again", counted(e.Queued, "message"))
-	}
-	if len(e.Pending) > 0 {
-		err = errors.Join(err, fmt.Errorf("not yet erased on %s; a node erases by itself once it has caught up, and running this again tells whether it has",
-			printable(strings.Join(e.Pending, ", "))))
-	}
-	return err
 }
 
 func printErasure(out io.Writer, e *keeper.Erasure) {
 	if e.TornFiles > 0 {
 		fmt.Fprintf(out, "Removed, as a crash may have left any payload there: %s\n", counted(uint64(e.TornFiles), "torn tail"))
 	}
+	if e.Unread.Count > 0 {
+		fmt.Fprintf(out, "Left alone, though they may match: %s\n", printable(e.Unread.String()))
+	}
 	if e.Selected == 0 {
-		fmt.Fprintln(out, "No message matches, so there is nothing to erase.")
+		fmt.Fprintln(out, either(e.Unread.Count > 0, "No other message matches.", "No message matches, so there is nothing to erase."))
 		return
 	}
 	fmt.Fprintf(out, "Selected: %s", counted(e.Selected, "message"))
@@ -105,5 +98,11 @@ func printErasure(out io.Writer, e *keeper.Erasure) {
 		fmt.Fprintf(out, "Erased %s. The history stays.\n", counted(e.Erased, "payload"))
 	case e.Erased > 0:
 		fmt.Fprintf(out, "This is only the plan. Add --execute to erase %s for good.\n", counted(e.Erased, "payload"))
+	}
+	if e.BackedUp > 0 {
+		fmt.Fprintf(out, "A backup may hold %s of them. After erasing, run spoor backup to each destination, which erases them there.\n", grouped(e.BackedUp))
+	}
+	if e.SentAway > 0 {
+		fmt.Fprintf(out, "Replays have sent %s of them to another broker, which this does not reach; spoor log --type replay-start names it.\n", grouped(e.SentAway))
 	}
 }

@@ -9,9 +9,17 @@ import (
 	"github.com/spoormq/spoor/replay"
 )
 
-// filterFlags adds the flags that select events. The function that it returns
-// gives their filter.
+// questionFlags adds the flags that select the events of a question. The function that it returns gives their filter.
+func questionFlags(cmd *cobra.Command) func() (replay.Filter, error) {
+	return addFilterFlags(cmd, replay.ParseUntil, "end with this record number, age or time, and with all of its day, minute or second")
+}
+
+// filterFlags is questionFlags for a command that acts on what it selects.
 func filterFlags(cmd *cobra.Command) func() (replay.Filter, error) {
+	return addFilterFlags(cmd, replay.ParseCutoff, "end with this record number or age, or at exactly this time; a date needs a time")
+}
+
+func addFilterFlags(cmd *cobra.Command, parseUntil func(string, time.Time) (replay.When, error), untilUsage string) func() (replay.Filter, error) {
 	var f replay.Filter
 	var types []string
 	flags := pflag.NewFlagSet("filters", pflag.ContinueOnError)
@@ -26,7 +34,7 @@ func filterFlags(cmd *cobra.Command) func() (replay.Filter, error) {
 	flags.StringVar(&f.Consumer, "consumer", "", "only events of consumers with this `tag`")
 	flags.StringVar(&f.Where, "where", "", "only events of messages for which this `expression` is true, such as 'body.total > 100'")
 	flags.Var((*whenFlag)(&f.Since), "since", "start at this record number, time or age")
-	flags.Var((*whenFlag)(&f.Until), "until", "end with this record number, time or age")
+	flags.Var(untilFlag{(*whenFlag)(&f.Until), parseUntil}, "until", untilUsage)
 	cmd.Flags().AddFlagSet(flags)
 
 	return func() (_ replay.Filter, err error) {
@@ -57,3 +65,15 @@ func (w *whenFlag) Set(text string) error {
 
 func (w *whenFlag) String() string { return replay.When(*w).String() }
 func (*whenFlag) Type() string     { return "when" }
+
+// untilFlag is a whenFlag with a parser of its own.
+type untilFlag struct {
+	*whenFlag
+	parse func(string, time.Time) (replay.When, error)
+}
+
+func (u untilFlag) Set(text string) error {
+	when, err := u.parse(text, time.Now())
+	*u.whenFlag = whenFlag(when)
+	return err
+}

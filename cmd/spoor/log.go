@@ -20,17 +20,19 @@ func logCommand(g *globals) *cobra.Command {
 matches all the filters that are given.
 
 --since and --until take a record number (42), a time (14:03, 2026-12-25 14:03,
-RFC 3339; local unless it names a zone) or an age (15m, 2d).
+RFC 3339; local unless it names a zone) or an age (15m, 2d). --until covers the
+whole of its last unit, so --since 2026-12-25 --until 2026-12-25 is that day.
 
 --where takes an expression over a message's properties, its headers and its
-body: as JSON (body), or as it is (text).`,
+body: as JSON (body), or as text (text). A compressed body is unpacked. A note
+counts the bodies that could not be read.`,
 		Example: `  spoor log --message-id order-7
   spoor log --queue jobs --type nack,requeue --since 15m
   spoor log --type publish --where 'body.total > 100 && headers["x-tenant"] == "acme"'
   spoor log --since 0s --follow --json`,
 		Args: onlyFlags,
 	}
-	filter, l := filterFlags(cmd), newLister(g, cmd, "No event matches.", printEvent)
+	filter, l := questionFlags(cmd), newLister(g, cmd, "No event matches.", printEvent)
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on to list new events as they happen")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		f, err := filter()

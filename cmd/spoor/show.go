@@ -32,23 +32,25 @@ func showCommand(g *globals) *cobra.Command {
 		Use:   "show (ID | --message-id X | --correlation-id X)",
 		Short: "Show a message's properties and body, without touching its queue",
 		Long: `Show a message as it was published, whether it is Ready, Unacked or long gone.
-No queue notices: nothing is delivered, and nothing is marked redelivered.`,
+No queue notices: nothing is delivered, and nothing is marked redelivered.
+A compressed body is shown unpacked.`,
 		Example: `  spoor show --message-id order-7
   spoor show 17 --body > order.json`,
 	}
 	selector := selectorFlags(cmd)
 	bodyOnly := cmd.Flags().Bool("body", false, "write only the body: its exact bytes, unless to a terminal")
+	unpacked := cmd.Flags().Bool("unpacked", false, "as --body, but unpack it if it is compressed")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		s, err := selector(args)
 		if err != nil {
 			return err
 		}
-		if *bodyOnly && g.json {
-			return usagef("--body and --json are two formats; choose one")
+		if (*bodyOnly || *unpacked) && g.json {
+			return usagef("%s and --json are two formats; choose one", either(*bodyOnly, "--body", "--unpacked"))
 		}
 		return unlessPipeClosed(g.ask(cmd, func(ctx context.Context, source admin.Source, out *bufio.Writer) error {
-			if *bodyOnly {
-				return writeBody(ctx, out, source, s, isTerminal(cmd.OutOrStdout()))
+			if *bodyOnly || *unpacked {
+				return writeBody(ctx, out, source, s, *unpacked, isTerminal(cmd.OutOrStdout()))
 			}
 			lines, gap := newJSONLines(out), ""
 			return source.Contents(ctx, s, func(c replay.Content) error {
@@ -66,17 +68,21 @@ No queue notices: nothing is delivered, and nothing is marked redelivered.`,
 
 // withText has the body as text if it is UTF-8, as consume --json does.
 func withText(c replay.Content) any {
-	var text *string
+	var text, unpacked *string
 	if c.Gone == "" && utf8.Valid(c.Body) {
 		text, c.Body = new(string(c.Body)), nil
 	}
+	if c.Unpacked != nil && utf8.Valid(c.Unpacked) {
+		unpacked, c.Unpacked = new(string(c.Unpacked)), nil
+	}
 	return struct {
 		replay.Content
-		Text *string `json:"body,omitempty"`
-	}{c, text}
+		Text         *string `json:"body,omitempty"`
+		UnpackedText *string `json:"unpacked,omitempty"`
+	}{c, text, unpacked}
 }
 
-func writeBody(ctx context.Context, out io.Writer, source admin.Source, s replay.Selector, terminal bool) error {
+func writeBody(ctx context.Context, out io.Writer, source admin.Source, s replay.Selector, unpacked, terminal bool) error {
 	var only replay.Content
 	err := source.Contents(ctx, s, func(c replay.Content) error {
 		if only.Message != 0 {
@@ -85,8 +91,13 @@ func writeBody(ctx context.Context, out io.Writer, source admin.Source, s replay
 		only = c
 		return nil
 	})
+	if (unpacked || terminal) && only.Unpacked != nil {
+		only.Body = only.Unpacked
+	}
 	switch {
 	case err != nil:
+	case unpacked && only.Unread != "":
+		err = fmt.Errorf("the body of message %d is %s; --body writes it as it is", only.Message, replay.ExplainUnread(only.Unread))
 	case only.Gone != "":
 		err = fmt.Errorf("the body of message %d %s; spoor trace %[1]d still tells its history", only.Message, goneBecause(&only))
 	case terminal:
@@ -128,6 +139,8 @@ func printContent(out io.Writer, c *replay.Content) error {
 		add("Header", word(name)+" = "+string(headers[name]))
 	}
 	add("Body", counted(uint64(c.Size), "byte"))
+	add("Unpacked", either(c.Unpacked == nil, "", counted(uint64(len(c.Unpacked)), "byte")))
+	add("Not unpacked", either(c.Unread == "", "", "it is "+replay.ExplainUnread(c.Unread)))
 	if err := printTable(out, table); err != nil {
 		return err
 	}
@@ -136,7 +149,10 @@ func printContent(out io.Writer, c *replay.Content) error {
 }
 
 func bodyForPeople(c *replay.Content) (text string) {
-	body, limit := c.Body, shownText
+	body, limit, flag := c.Body, shownText, "--body"
+	if c.Unpacked != nil {
+		body, flag = c.Unpacked, "--unpacked"
+	}
 	var indented bytes.Buffer
 	switch {
 	case c.Gone != "":
@@ -153,7 +169,7 @@ func bodyForPeople(c *replay.Content) (text string) {
 		text = printableLines(string(body[:min(len(body), limit)]))
 	}
 	if text = "\n" + strings.TrimSuffix(text, "\n") + "\n"; len(body) > limit {
-		text += fmt.Sprintf("That is the first %s; spoor show %d --body writes them all.\n", counted(uint64(limit), "byte"), c.Message)
+		text += fmt.Sprintf("That is the first %s; spoor show %d %s writes them all.\n", counted(uint64(limit), "byte"), c.Message, flag)
 	}
 	return text
 }

@@ -22,7 +22,7 @@ const maxRequest = 1 << 20
 // newHandler answers for a node. It trusts whoever can reach it.
 func newHandler(base *node.Node, services Services) http.Handler {
 	mux, n := http.NewServeMux(), served{base, services.Lookups}
-	mux.Handle("GET "+pathEvents, answer(n, decodeFilter, func(ctx context.Context, s Source, f replay.Filter, out *stream[packedEvent]) error {
+	mux.Handle("GET "+pathEvents, answer(n, decodeQuestion, func(ctx context.Context, s Source, f replay.Filter, out *stream[packedEvent]) error {
 		return s.Events(ctx, f, func(e replay.Event) error { return out.send(pack(e)) })
 	}))
 	mux.Handle("GET "+pathHead, answer(n, decodeNothing, func(ctx context.Context, s Source, _ struct{}, out *stream[attest.Head]) error {
@@ -42,7 +42,7 @@ func newHandler(base *node.Node, services Services) http.Handler {
 // sharedRoutes returns those that the socket and the HTTP port share.
 func sharedRoutes(n host, services Services) routes {
 	all := routes{}
-	all["GET "+pathFollow] = answer(n, decodeFilter, func(ctx context.Context, s Source, f replay.Filter, out *stream[replay.Event]) error {
+	all["GET "+pathFollow] = answer(n, decodeQuestion, func(ctx context.Context, s Source, f replay.Filter, out *stream[replay.Event]) error {
 		return s.Follow(ctx, f, func(e replay.Event) error { return out.sendNow(frame[replay.Event]{Item: &e}) })
 	})
 	all["GET "+pathState] = answer(n, decodeScope, func(ctx context.Context, s Source, scope replay.Scope, out *stream[replay.State]) error {

@@ -56,13 +56,13 @@ func routeInquiries(all routes, n host) {
 	all["GET "+pathContents] = answer(n, decodeSelector, func(ctx context.Context, s Source, q replay.Selector, out *stream[replay.Content]) error {
 		return s.Contents(ctx, q, out.send)
 	})
-	all["GET "+pathDeliveries] = answer(n, decodeFilter, func(ctx context.Context, s Source, f replay.Filter, out *stream[replay.Delivery]) error {
+	all["GET "+pathDeliveries] = answer(n, decodeQuestion, func(ctx context.Context, s Source, f replay.Filter, out *stream[replay.Delivery]) error {
 		return s.Deliveries(ctx, f, out.send)
 	})
 	all["GET "+pathTop] = answer(n, decodeTop, func(ctx context.Context, s Source, q topQuestion, out *stream[replay.Rank]) error {
 		return out.sendAll(s.Top(ctx, q.filter, q.by))
 	})
-	all["GET "+pathConsumers] = answer(n, decodeFilter, func(ctx context.Context, s Source, f replay.Filter, out *stream[replay.Consumer]) error {
+	all["GET "+pathConsumers] = answer(n, decodeQuestion, func(ctx context.Context, s Source, f replay.Filter, out *stream[replay.Consumer]) error {
 		return out.sendAll(s.Consumers(ctx, f))
 	})
 	all["GET "+pathPostmortem] = answer(n, decodePoint, func(ctx context.Context, s Source, at replay.When, out *stream[replay.Postmortem]) error {
@@ -166,7 +166,7 @@ func decodeTop(values url.Values) (q topQuestion, err error) {
 	q.by = replay.Ranking{By: replay.Measure(values.Get("by")), Limit: int(limit)}
 	values.Del("limit")
 	values.Del("by")
-	q.filter, err = decodeFilter(values)
+	q.filter, err = decodeQuestion(values)
 	return q, errors.Join(err, limitErr)
 }
 

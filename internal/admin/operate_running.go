@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -44,11 +45,11 @@ func (e errand) perform(ctx context.Context, s Services) error {
 		job, err := s.Replays.Cancel(ctx, e.Name, e.Operator)
 		return e.tellJobs([]replayer.Job{job}, err)
 	case PlanErasure, Erase:
-		messages, err := e.messages(ctx)
+		selected, err := e.selectMessages(ctx)
 		if err != nil {
 			return err
 		}
-		return e.erase(ctx, s, messages)
+		return e.erase(ctx, s, selected)
 	case ListHolds:
 		return e.tellHolds(s.Keeper.Holds())
 	case PlaceHold:
@@ -84,27 +85,38 @@ func (e errand) await(ctx context.Context, replays *replayer.Runner, number uint
 	return e.tellJobs([]replayer.Job{job}, err)
 }
 
-// messages returns those that have an event which the filter matches. A payload
+// A selection has the messages that a filter matches, and counts those that it could not judge.
+type selection struct {
+	messages []uint64
+	unread   replay.Unread
+}
+
+// selectMessages finds those that have an event which the filter matches. A payload
 // can be older than history, and must not be overlooked for that.
-func (e errand) messages(ctx context.Context) ([]uint64, error) {
+func (e errand) selectMessages(ctx context.Context) (s selection, err error) {
 	found, filter := roaring64.New(), e.Filter
 	filter.Earlier = true
-	err := e.source.Events(ctx, filter, func(event replay.Event) error {
+	filter.CountUnread(&s.unread)
+	err = e.source.Events(ctx, filter, func(event replay.Event) error {
 		if event.Message != 0 {
 			found.Add(event.Message)
 		}
 		return nil
 	})
-	return found.ToArray(), err
+	s.messages = found.ToArray()
+	return s, err
 }
 
 // erase keeps the filter out of the log, since it may name the very person who is to be forgotten.
-func (e errand) erase(ctx context.Context, s Services, messages []uint64) error {
-	erasure, err := s.Keeper.Erase(ctx, keeper.EraseRequest{Messages: messages, Selection: e.Reason, By: e.by(), Execute: e.Verb == Erase})
+func (e errand) erase(ctx context.Context, s Services, selected selection) error {
+	erasure, err := s.Keeper.Erase(ctx, keeper.EraseRequest{Messages: selected.messages, Selection: e.Reason, By: e.by(), Execute: e.Verb == Erase})
+	if err != nil {
+		return err
+	}
 	if erasure.Executed && s.Cluster != nil {
 		erasure.Pending = s.Cluster.AwaitErasures(ctx)
 	}
-	return e.tellErasure(erasure, err)
+	return e.tellErasure(erasure, selected)
 }
 
 func (e errand) tellPlan(plan *replayer.Plan, err error) error {
@@ -121,11 +133,10 @@ func (e errand) tellJobs(jobs []replayer.Job, err error) error {
 	return err
 }
 
-func (e errand) tellErasure(erasure keeper.Erasure, err error) error {
-	if err != nil {
-		return err
-	}
-	return e.tell(Report{Erasure: &erasure})
+// tellErasure fails, after its report, if the erasure has not done all of its job.
+func (e errand) tellErasure(erasure keeper.Erasure, selected selection) error {
+	erasure.Unread = selected.unread
+	return cmp.Or(e.tell(Report{Erasure: &erasure}), erasure.Unfinished())
 }
 
 func (e errand) tellHolds(holds []keeper.Hold) (err error) {

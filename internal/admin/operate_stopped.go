@@ -50,15 +50,19 @@ func (s stopped) perform(ctx context.Context, e errand) error {
 }
 
 func (s stopped) erase(ctx context.Context, e errand) error {
-	messages, err := e.messages(ctx)
+	selected, err := e.selectMessages(ctx)
 	if err != nil {
 		return err
 	}
 	if e.Verb == Erase {
-		return s.start(ctx, func(services Services) error { return e.erase(ctx, services, messages) })
+		return s.start(ctx, func(services Services) error { return e.erase(ctx, services, selected) })
 	}
 	return s.inspect(ctx, func(in *recovery.Inspection) error {
-		return e.tellErasure(keeper.PlanErasure(ctx, in.Log, in.State, messages))
+		plan, err := keeper.PlanErasure(ctx, in.Log, in.State, selected.messages)
+		if err != nil {
+			return err
+		}
+		return e.tellErasure(plan, selected)
 	})
 }
 

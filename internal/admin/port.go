@@ -44,7 +44,7 @@ func Routes(base *node.Node, services Services) map[string]http.Handler {
 	n := guarded{served{base, services.Lookups}}
 	all := sharedRoutes(n, services)
 	all["GET "+pathCluster] = answerStatus(n, services.Cluster)
-	all["GET "+pathEvents] = answer(n, decodeFilter, func(ctx context.Context, s Source, f replay.Filter, out *stream[replay.Event]) error {
+	all["GET "+pathEvents] = answer(n, decodeQuestion, func(ctx context.Context, s Source, f replay.Filter, out *stream[replay.Event]) error {
 		return s.Events(ctx, f, out.send)
 	})
 	return all

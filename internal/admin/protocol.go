@@ -87,7 +87,12 @@ func filterParameters(f *replay.Filter, since, until *string) parameters {
 }
 
 func encodeFilter(f replay.Filter) url.Values {
-	values := filterParameters(&f, new(f.Since.String()), new(f.Until.String())).encode()
+	until := f.Until.String()
+	if f.Until.Record == 0 && until != "" {
+		// With all of its digits, a time has no unit left to cover.
+		until = f.Until.Time.UTC().Format("2006-01-02T15:04:05.000000000Z")
+	}
+	values := filterParameters(&f, new(f.Since.String()), &until).encode()
 	for _, t := range f.Types {
 		values.Add("type", string(t))
 	}
@@ -97,7 +102,16 @@ func encodeFilter(f replay.Filter) url.Values {
 	return values
 }
 
-func decodeFilter(values url.Values) (f replay.Filter, err error) {
+// decodeQuestion reads the filter of a question, and decodeFilter that of an operation.
+func decodeQuestion(values url.Values) (replay.Filter, error) {
+	return decodeFilterWith(values, replay.ParseUntil)
+}
+
+func decodeFilter(values url.Values) (replay.Filter, error) {
+	return decodeFilterWith(values, replay.ParseCutoff)
+}
+
+func decodeFilterWith(values url.Values, parseUntil func(string, time.Time) (replay.When, error)) (f replay.Filter, err error) {
 	for _, t := range values["type"] {
 		f.Types = append(f.Types, replay.Type(t))
 	}
@@ -111,8 +125,8 @@ func decodeFilter(values url.Values) (f replay.Filter, err error) {
 	if err == nil {
 		f.Since, err = decodeWhen(since)
 	}
-	if err == nil {
-		f.Until, err = decodeWhen(until)
+	if err == nil && until != "" {
+		f.Until, err = parseUntil(until, time.Now())
 	}
 	return f, err
 }

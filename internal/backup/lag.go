@@ -1,7 +1,6 @@
 package backup
 
 import (
-	"os"
 	"path/filepath"
 	"strconv"
 	"time"
@@ -10,15 +9,8 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-func backedUp(dataDir string) uint64 {
-	// Without the file, nothing is known to be safe.
-	text, _ := os.ReadFile(filepath.Join(dataDir, datadir.BackedUpName))
-	record, _ := strconv.ParseUint(string(text), 10, 64)
-	return record
-}
-
 func noteBackedUp(d disk, dataDir string, record uint64) error {
-	if record == backedUp(dataDir) {
+	if record == datadir.At(dataDir).BackedUp() {
 		return nil
 	}
 	return d.writeFile(filepath.Join(dataDir, datadir.BackedUpName), strconv.AppendUint(nil, record, 10))
@@ -26,7 +18,7 @@ func noteBackedUp(d disk, dataDir string, record uint64) error {
 
 // Lag returns how many of a running broker's records are in no backup, and the age of the oldest that is kept.
 func Lag(log *wal.Reader) (records uint64, age time.Duration, _ error) {
-	safe, end := backedUp(datadir.OfLog(log.Dir()).String()), log.End().Record
+	safe, end := datadir.OfLog(log.Dir()).BackedUp(), log.End().Record
 	if safe >= end {
 		return 0, 0, nil
 	}

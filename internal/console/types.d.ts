@@ -39,7 +39,7 @@ declare namespace Api {
   interface User { name: string; tags: string[] }
   interface Permission { user: string; vhost: string; configure: string; write: string; read: string; powers: string[] }
 
-  interface Progress { task: string; done: number; total: number; note?: string }
+  interface Progress { task: string; done: number; total: number; note?: string; unread?: { count: number } }
   interface Frame<T> { item?: T; progress?: Progress; done?: boolean; error?: string; stopped?: boolean }
   interface Client { user?: string; address?: string; connection_name?: string; consumer?: string }
   interface Named { message: number; message_id?: string }
@@ -50,7 +50,7 @@ declare namespace Api {
   }
   interface Message extends Client, Named { state: string; size: number; attempts?: number; until?: string }
   interface Copy extends Message { vhost: string; queue?: string; exchange?: string }
-  interface Content extends Named { headers?: Table; size: number; body_base64?: string; gone?: string }
+  interface Content extends Named { headers?: Table; size: number; body_base64?: string; unpacked_base64?: string; unread?: string; gone?: string }
   interface PastQueue { vhost: string; name: string; ready: number; unacked: number; waiting?: number; parked?: number; ready_bytes: number; consumers: number }
   interface State { record: number; time: string; queues: PastQueue[] }
   interface Holder extends Client { vhost: string; queue: string; unacked: number; oldest: Message[] }

@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/replay"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -47,6 +50,31 @@ type Erasure struct {
 	TornFiles int `json:"torn_files,omitempty"`
 	// Pending names the nodes of a cluster that have not yet said that they have done the same.
 	Pending []string `json:"pending,omitempty"`
+	// Unread counts the messages that the search for those to erase could not judge.
+	Unread replay.Unread `json:"unread,omitzero"`
+	// An erasure does not reach these. BackedUp counts the erased messages that are no newer than the
+	// latest backup, and SentAway those that a replay has sent to another broker.
+	BackedUp uint64 `json:"backed_up,omitempty"`
+	SentAway uint64 `json:"sent_away,omitempty"`
+}
+
+// Unfinished says what an erasure that was carried out has left undone, if anything.
+func (e *Erasure) Unfinished() (err error) {
+	if !e.Executed {
+		return nil
+	}
+	if e.Queued > 0 {
+		err = fmt.Errorf("%s still queued and not erased; consume or purge what is queued, and erase again", english.Plural(int(e.Queued), "message", ""))
+	}
+	if e.Unread.Count > 0 {
+		err = errors.Join(err, fmt.Errorf("%s; they may match, and are not erased. Look at them with spoor show, "+
+			"and then erase them by another filter, or exclude them with a test that comes first in the expression", e.Unread))
+	}
+	if len(e.Pending) > 0 {
+		err = errors.Join(err, fmt.Errorf("not yet erased on %s; a node erases by itself once it has caught up, and running this again tells whether it has",
+			strings.Join(e.Pending, ", ")))
+	}
+	return err
 }
 
 // Erase destroys payloads in every file of the data directory, and keeps their
@@ -79,7 +107,7 @@ func (k *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, erro
 			return err
 		}
 		var messages, overlays []record.Number
-		if report, messages, overlays = s.result(needs); !request.Execute {
+		if report, messages, overlays = s.result(needs, k.dir.BackedUp()); !request.Execute {
 			return nil
 		}
 		// A torn tail may hold a message that the log does not, and its removal is logged too.
@@ -101,6 +129,8 @@ type search struct {
 	chosen *roaring64.Bitmap
 	// found has the chosen messages that the log holds, and their copies.
 	found *roaring64.Bitmap
+	// sent has those of them that a replay has sent to another broker.
+	sent roaring64.Bitmap
 	// overlays has the message of each of their dead letters.
 	overlays map[record.Number]record.Number
 	// The records before next have been seen.
@@ -135,9 +165,6 @@ func (s *search) visit(stored wal.Record) error {
 	}
 	s.next = stored.Number + 1
 	chosen := s.chosen.Contains(stored.Number)
-	if !stored.HasPayload && !chosen {
-		return nil
-	}
 	r, err := s.decoder.Decode(stored.Body)
 	if err != nil {
 		return fmt.Errorf("record %d: %w", stored.Number, err)
@@ -151,17 +178,29 @@ func (s *search) visit(stored wal.Record) error {
 	if chosen {
 		return fmt.Errorf("record %d is not a publish, so it is no message to erase", stored.Number)
 	}
-	if d, ok := r.(*record.DeadLetter); ok && s.found.Contains(uint64(d.Message)) {
+	if d, ok := r.(*record.DeadLetter); ok && stored.HasPayload && s.found.Contains(uint64(d.Message)) {
 		s.overlays[record.Number(stored.Number)] = d.Message
+	}
+	if pass, ok := r.(*record.ReplayPass); ok && pass.Skipped == 0 {
+		for _, it := range pass.Items {
+			if s.found.Contains(uint64(it.Message)) {
+				s.sent.Add(uint64(it.Message))
+			}
+		}
 	}
 	return nil
 }
 
-func (s *search) result(needs needs) (report Erasure, messages, overlays []record.Number) {
+func (s *search) result(needs needs, backedUp uint64) (report Erasure, messages, overlays []record.Number) {
 	queued := func(n uint64) bool { return n > needs.record || needs.Payloads.Contains(n) }
 	for all := s.found.Iterator(); all.HasNext(); {
 		if n := all.Next(); !queued(n) {
-			messages = append(messages, record.Number(n))
+			if messages = append(messages, record.Number(n)); n <= backedUp {
+				report.BackedUp++
+			}
+			if s.sent.Contains(n) {
+				report.SentAway++
+			}
 		} else if report.Queued++; report.Queued <= maxListed {
 			report.QueuedMessages = append(report.QueuedMessages, n)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/reference"
 	"github.com/spoormq/spoor/wal"
@@ -34,6 +35,6 @@ func PlanErasure(ctx context.Context, log *wal.Reader, state *index.State, messa
 	if err := n.Add(state); err != nil {
 		return Erasure{}, err
 	}
-	report, _, _ := s.result(n)
+	report, _, _ := s.result(n, datadir.OfLog(log.Dir()).BackedUp())
 	return report, nil
 }

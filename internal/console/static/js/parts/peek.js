@@ -9,6 +9,9 @@ import { load } from "./region.js";
 const maxText = 64 * 1024;
 const maxBinary = 512;
 
+/** @type {Record<string, string | undefined>} */
+const whyPacked = { too_large: "too large", corrupt: "not valid compressed data", unknown_encoding: "in an unknown encoding" };
+
 /** @param {Api.Named} m */
 export const peekButton = (m) => button("Peek", () => peek(m), { "aria-label": `Peek at ${messageName(m)}` });
 
@@ -29,20 +32,22 @@ function peek(m) {
 }
 
 /** @param {Api.Content} content */
-function contents({ headers, body_base64: body = "", size, gone, ...properties }) {
+function contents({ headers, body_base64: body = "", unpacked_base64: unpacked, unread, size, gone, ...properties }) {
   if (gone) return notice("plain", "Its contents are gone", gone === "erased" ? "They were erased." : "Retention has removed them.");
+  const shownSize = unpacked === undefined ? size : Math.floor((unpacked.replaceAll("=", "").length * 3) / 4);
   return [
     facts(Object.fromEntries(Object.entries(properties).map(([name, value]) => [name, plain(value)]))),
     headers && [h("h3", {}, "Headers"), h("pre", {}, Object.entries(headers).map(([name, value]) => `${name}: ${plain(value)}`).join("\n"))],
-    h("h3", {}, `Body, ${bytes(size)}`),
-    size > 0 && showBody(body, size),
+    h("h3", {}, `Body, ${bytes(size)}`, unpacked !== undefined && `, unpacked to ${bytes(shownSize)}`),
+    unread && notice("warn", "It could not be unpacked", `It is ${whyPacked[unread] ?? unread}, so it is shown as it is.`),
+    shownSize > 0 && showBody(unpacked ?? body, shownSize),
   ];
 }
 
 /** @param {string} base64 @param {number} size */
 function showBody(base64, size) {
   const start = Uint8Array.from(atob(base64.slice(0, 4 * Math.ceil(maxText / 3))), (c) => c.charCodeAt(0)).subarray(0, maxText);
-  const cut = (/** @type {number} */ limit) => size > limit && aside(`These are the first ${bytes(limit)}. spoor show --body writes all of it.`);
+  const cut = (/** @type {number} */ limit) => size > limit && aside(`These are the first ${bytes(limit)}. spoor show --unpacked or --body writes all of it.`);
   try {
     // As a stream, it may end in the middle of a character.
     return [h("pre", {}, new TextDecoder("utf-8", { fatal: true }).decode(start, { stream: size > maxText })), cut(maxText)];

@@ -1,6 +1,7 @@
 // A region is a part of a page that waits for the broker, and then shows its answer or what went wrong.
 import { Refusal, isForbidden, isMissing } from "../api.js";
 import { h, nodes, patch } from "../dom.js";
+import { number } from "../format.js";
 import { notice } from "./blocks.js";
 
 /** @import { Task } from "../api.js" */
@@ -42,9 +43,12 @@ export class Region {
     if (!this.node.hasChildNodes()) this.node.append(status);
     /** @type {Set<string>} */
     const notes = new Set();
+    // A page that stops reading an answer gets only the running count.
+    let unread = "";
     /** @param {Api.Progress} p */
     const tell = (p) => {
-      if (p.note) notes.add(p.note);
+      if (p.unread) unread = p.note ?? `bodies that could not be read so far, and may match: ${number(p.unread.count)}`;
+      else if (p.note) notes.add(p.note);
       else if (p.done > 0 && !quietly && !signal.aborted) {
         status.textContent = `The broker is ${p.task}: ${Math.floor((100 * p.done) / p.total)}%`;
         this.node.prepend(status);
@@ -54,7 +58,7 @@ export class Region {
       (content) => ({ content, error: undefined }),
       (/** @type {unknown} */ error) => ({ content: failure(error), error }));
     if (signal.aborted) return error;
-    const children = [...nodes(content), ...[...notes].map((note) => notice("info", "", sentence(note)))];
+    const children = [...nodes(unread !== "" && notice("warn", "", sentence(unread))), ...nodes(content), ...[...notes].map((note) => notice("info", "", sentence(note)))];
     if (quietly) patch(this.node, children);
     else this.node.replaceChildren(...children);
     this.node.removeAttribute("aria-busy");
