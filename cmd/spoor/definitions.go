@@ -30,7 +30,8 @@ func importCommand(g *globals) *cobra.Command {
 		Use: "import FILE", Short: "Add a file's definitions: all of them, or none",
 		Long: `Add a file's definitions to a running or a stopped broker: all of them, or none.
 Users, permissions, policies and limits replace those of the same name. Nothing
-is deleted, and what is so already is left alone. FILE may be - for standard input.`,
+is deleted, and what is so already is left alone. FILE may be - for standard input.
+A new data directory gets only the file's users, if it has any, and no guest.`,
 		Example: `  spoor definitions import rabbitmq.json --dry-run
   spoor definitions import billing.json --vhost billing
   spoor definitions import rabbitmq.json --server https://ann@mq:15671`,
@@ -94,6 +95,9 @@ func readDefinitions(cmd *cobra.Command, path string) ([]byte, error) {
 func printImport(out io.Writer, report *definitions.Report) {
 	for _, note := range report.Notes {
 		fmt.Fprintln(out, "Note:", printable(note))
+	}
+	if report.DefaultGuest {
+		fmt.Fprintln(out, "Note: the file has no user guest, and the broker's stays, with the password guest. Remove it with: spoor user delete guest")
 	}
 	var changes []string
 	for _, kind := range []string{"vhosts", "users", "permissions", "policies", "parameters", "exchanges", "queues", "bindings"} {

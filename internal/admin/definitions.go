@@ -103,6 +103,8 @@ func (i inspected) Payload(n record.Number) ([]byte, error) { return i.in.Log.Pa
 func (s stopped) importDefinitions(ctx context.Context, data []byte, how definitions.Options) (report *definitions.Report, err error) {
 	dry, isNew := how, s.isNew()
 	dry.DryRun = true
+	// A file that says who the users are must not gain an administrator whose password everyone knows.
+	s.options.noGuest = isNew && how.VHost == "" && definitions.HasUsers(data)
 	run := func(host definitions.Host, how definitions.Options) (err error) {
 		report, err = definitions.Import(ctx, host, data, how)
 		return err

@@ -29,6 +29,7 @@ func (s stopped) isNew() bool {
 func (s stopped) withNode(ctx context.Context, f func(*node.Node) error) error {
 	n, err := node.Open(ctx, node.Config{
 		DataDir: s.dataDir, Version: s.options.Version, Logger: s.options.Logger, Progress: task("recovering", s.options.Progress),
+		NoGuest: s.options.noGuest,
 	})
 	if err != nil {
 		return err

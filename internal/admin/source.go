@@ -48,6 +48,9 @@ type Options struct {
 	// Server, if set, is the URL of a broker's HTTP port, to ask in place of the
 	// directory. Password is that of its user, unless the URL has one.
 	Server, Password string
+
+	// noGuest is as in node.Config.
+	noGuest bool
 }
 
 const retryGap = 50 * time.Millisecond

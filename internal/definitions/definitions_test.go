@@ -77,9 +77,9 @@ func TestAnImportCanBeRepeatedAndAnExportImported(t *testing.T) {
 	first, second := newRig(t), newRig(t)
 	want := map[string]int{"vhosts": 1, "users": 2, "permissions": 2, "policies": 2, "parameters": 5, "exchanges": 2, "queues": 3, "bindings": 4}
 	before := first.records.Load()
-	assert.Equal(t, &Report{Changes: want, Notes: []string{}}, first.load(shop(t), Options{DryRun: true}))
+	assert.Equal(t, &Report{Changes: want, Notes: []string{}, DefaultGuest: true}, first.load(shop(t), Options{DryRun: true}))
 	assert.Equal(t, before, first.records.Load())
-	assert.Equal(t, &Report{Changes: want, Notes: []string{}, Executed: true}, first.load(shop(t), Options{}))
+	assert.Equal(t, &Report{Changes: want, Notes: []string{}, DefaultGuest: true, Executed: true}, first.load(shop(t), Options{}))
 	first.reload(shop(t))
 
 	exported := first.export("")
@@ -124,9 +124,9 @@ func TestFilesAsPeopleSaveThemMeanTheSame(t *testing.T) {
 		"\uFEFF" + clean, windows, utf16,
 		edited(t, clean, `["monitoring", "policymaker"]`, `"monitoring, policymaker"`, `"tags": []`, `"tags": ""`, `"limits": {}`, `"limits": []`),
 		edited(t, clean, `"hashing_algorithm": "rabbit_password_hashing_sha256",`, ``, `"arguments": {}`, `"arguments": []`, `"durable": true,`, ``),
-		edited(t, clean, `"arguments": {"x-queue-type": "classic"}`, `"type": "classic"`),
+		edited(t, clean, `"arguments": {"x-queue-type": "classic"}`, `"type": "rabbit_classic_queue", "arguments": {"x-queue-type": "classic"}`),
 		edited(t, clean, `"metadata": {"description": "Baskets", "tags": ["live"], "default_queue_type": "quorum"}`,
-			`"description": "Baskets", "tags": ["live"], "default_queue_type": "quorum", "limits": [], "metadata": {"default_queue_type": "undefined"}`),
+			`"description": "Baskets", "tags": ["live"], "default_queue_type": "quorum", "limits": [], "metadata": {"default_queue_type": "quorum"}`),
 		edited(t, clean, `"bindings": [`, `"bindings": [{"source":"","vhost":"shop","destination":"packing","destination_type":"queue","routing_key":"packing"},`),
 	} {
 		assert.Empty(t, r.reload(text).Notes)
@@ -173,7 +173,7 @@ func TestABadFileChangesNothingAndSaysWhy(t *testing.T) {
 		`there is no queue "till"`:                            {`"destination": "till-roll"`, `"destination": "till"`},
 		`"short" in vhost "shop" has no pattern`:              {`"pattern": "^packing$"`, `"match": "^packing$"`},
 		`invalid x-match`:                                     {`"any"`, `"some"`},
-		`amq. are the broker's own`:                           {`"name": "sales"`, `"name": "amq.sales"`},
+		`no line break`:                                       {`"name": "sales"`, `"name": "sa\nles"`},
 		`more than 255 bytes`:                                 {`"boxes"`, `"` + strings.Repeat("b", 256) + `"`},
 		`"federation-upstream" is not a policy key in Spoor`:  {`"max-length": 2`, `"federation-upstream": "far"`},
 		`shovel "limits" in vhost "shop": Spoor has no compo`: {`"vhost-limits"`, `"shovel"`},

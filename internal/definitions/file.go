@@ -6,8 +6,11 @@
 package definitions
 
 import (
+	"cmp"
 	"encoding/json"
 	"strings"
+
+	"github.com/spoormq/spoor/internal/broker"
 )
 
 // MaxSize is the size of the largest file, in bytes.
@@ -35,7 +38,16 @@ type user struct {
 	// Password is only in files that people write.
 	Password string `json:"password,omitempty"`
 	Tags     tags   `json:"tags"`
-	Limits   object `json:"limits"`
+	// Administrator is what the oldest files have in place of tags.
+	Administrator bool   `json:"administrator,omitempty"`
+	Limits        object `json:"limits"`
+}
+
+func (u user) effectiveTags() tags {
+	if u.Administrator && u.Tags == nil {
+		return tags{"administrator"}
+	}
+	return u.Tags
 }
 
 type vhost struct {
@@ -43,7 +55,20 @@ type vhost struct {
 	// Versions of RabbitMQ have had these in either place, or in both.
 	metadata
 	Metadata metadata `json:"metadata"`
-	Limits   object   `json:"limits,omitempty"`
+	// Limits only repeats the parameter vhost-limits, which is what counts.
+	Limits json.RawMessage `json:"limits,omitempty"`
+}
+
+// effective returns what RabbitMQ takes from a vhost's fields.
+func (v vhost) effective() broker.Metadata {
+	m := broker.Metadata{Description: cmp.Or(v.Metadata.Description, v.Description), Tags: v.Metadata.Tags}
+	if len(m.Tags) == 0 {
+		m.Tags = append([]string{}, v.Tags...)
+	}
+	if kind := v.Metadata.DefaultQueueType; kind != "undefined" {
+		m.DefaultQueueType = kind
+	}
+	return m
 }
 
 type metadata struct {
@@ -90,7 +115,7 @@ type policy struct {
 type Queue struct {
 	Name  string `json:"name"`
 	VHost string `json:"vhost,omitempty"`
-	// Type is where some versions of RabbitMQ put x-queue-type.
+	// Type is what some versions of RabbitMQ export. No import goes by it.
 	Type string `json:"type,omitempty"`
 	// Durable is true if it is absent.
 	Durable    *bool  `json:"durable"`
@@ -98,8 +123,15 @@ type Queue struct {
 	Arguments  object `json:"arguments"`
 }
 
+// statedType returns Type, which some versions write as an Erlang module's name.
+func (q Queue) statedType() string {
+	return strings.TrimSuffix(strings.TrimPrefix(q.Type, "rabbit_"), "_queue")
+}
+
 // IsStream reports whether the queue is a stream.
-func (q Queue) IsStream() bool { return q.Type == "stream" || q.Arguments[queueType] == "stream" }
+func (q Queue) IsStream() bool {
+	return q.statedType() == "stream" || q.Arguments[queueType] == "stream"
+}
 
 const queueType = "x-queue-type"
 
@@ -130,6 +162,7 @@ func (t *tags) UnmarshalJSON(data []byte) error {
 	if json.Unmarshal(data, &text) != nil {
 		return json.Unmarshal(data, (*[]string)(t))
 	}
+	*t = tags{}
 	for tag := range strings.SplitSeq(text, ",") {
 		if tag = strings.TrimSpace(tag); tag != "" {
 			*t = append(*t, tag)

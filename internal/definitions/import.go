@@ -3,7 +3,6 @@ package definitions
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/spoormq/spoor/internal/auth"
@@ -23,6 +22,8 @@ type Options struct {
 	// VHost, if set, takes all of the file's policies and topology. It must exist.
 	VHost    string
 	Operator string
+	// Administrator, if set, is the user who imports, and who gets all rights in the virtual hosts that this adds.
+	Administrator string
 	// SkipUnsupported leaves out shovels, federation and the like, which otherwise refuse the file.
 	SkipUnsupported bool
 	// DryRun only checks.
@@ -34,8 +35,10 @@ type Report struct {
 	// Changes counts what was added or changed, by kind.
 	Changes map[string]int `json:"changes"`
 	// Notes name what was left out, or has no effect.
-	Notes    []string `json:"notes"`
-	Executed bool     `json:"executed"`
+	Notes []string `json:"notes"`
+	// DefaultGuest means that the file has users and no guest, and that the broker has guest with the password guest.
+	DefaultGuest bool `json:"default_guest,omitempty"`
+	Executed     bool `json:"executed"`
 }
 
 // Import makes a file's definitions hold. If they cannot all, it changes
@@ -50,12 +53,16 @@ func Import(ctx context.Context, host Host, data []byte, options Options) (*Repo
 	if err := t.users(ctx, host, f.Users); err != nil {
 		return nil, err
 	}
-	report := &Report{Notes: found.lines(), Executed: !options.DryRun}
-	err := host.Do(ctx, func(b *broker.Broker) error {
+	defaultGuest, err := keepsDefaultGuest(ctx, host, f.Users)
+	if err != nil {
+		return nil, err
+	}
+	report := &Report{DefaultGuest: defaultGuest, Executed: !options.DryRun}
+	err = host.Do(ctx, func(b *broker.Broker) error {
 		if err := requireVHost(b, options.VHost); err != nil {
 			return err
 		}
-		t.mergeTopics(b)
+		t.merge(b, options.Administrator)
 		plan := b.PlanImport(&t.Definitions, record.Actor{Operator: options.Operator})
 		for _, problem := range plan.Problems {
 			found.problem("%v", problem)
@@ -71,6 +78,7 @@ func Import(ctx context.Context, host Host, data []byte, options Options) (*Repo
 	if err != nil {
 		return nil, err
 	}
+	report.Notes = found.lines()
 	return report, nil
 }
 
@@ -93,7 +101,7 @@ func (t *translation) users(ctx context.Context, host Host, users []user) error 
 		if problem != nil {
 			t.problem("user %q: %v", u.Name, problem)
 		}
-		t.Users = append(t.Users, broker.UserDefinition{Name: u.Name, Tags: u.Tags, PasswordHash: stored})
+		t.Users = append(t.Users, broker.UserDefinition{Name: u.Name, Tags: u.effectiveTags(), PasswordHash: stored})
 	}
 	return nil
 }
@@ -108,13 +116,12 @@ func storedHash(ctx context.Context, host Host, name string) ([]byte, error) {
 	return host.Payload(credential)
 }
 
-// mergeTopics keeps a user's topic permissions for the exchanges that the file does not mention.
-func (t *translation) mergeTopics(b *broker.Broker) {
-	keys := slices.SortedFunc(maps.Keys(t.topics), func(k, l broker.ParameterKey) int { return cmp.Compare(k.String(), l.String()) })
-	for _, key := range keys {
-		merged := map[string]broker.TopicRights{}
-		maps.Copy(merged, valueOf[map[string]broker.TopicRights](b.Parameter(key)))
-		maps.Copy(merged, t.topics[key])
-		t.set(key.Component, key.VHost, key.Name, merged)
+// keepsDefaultGuest reports whether users are imported beside a guest whose password everyone knows.
+func keepsDefaultGuest(ctx context.Context, host Host, users []user) (bool, error) {
+	if len(users) == 0 || slices.ContainsFunc(users, func(u user) bool { return u.Name == "guest" }) {
+		return false, nil
 	}
+	stored, err := storedHash(ctx, host, "guest")
+	isDefault, _ := auth.Matches(stored, "guest")
+	return isDefault, err
 }

@@ -28,9 +28,12 @@ func Queues(data []byte, vhost string) ([]Queue, error) {
 	return slices.DeleteFunc(f.Queues, func(q Queue) bool { return q.VHost != "" && q.VHost != vhost }), found.refusal()
 }
 
+// HasUsers reports whether a file defines any user.
+func HasUsers(data []byte) bool { return len(parse(data, &findings{}).Users) > 0 }
+
 func parse(data []byte, found *findings) *File {
 	f := &File{}
-	sections, err := outline(data)
+	sections, err := outline(data, found)
 	if err != nil {
 		found.problem("%v", err)
 		return f
@@ -62,7 +65,7 @@ func parse(data []byte, found *findings) *File {
 }
 
 // outline returns a file's outermost fields.
-func outline(data []byte) (sections map[string]json.RawMessage, err error) {
+func outline(data []byte, found *findings) (sections map[string]json.RawMessage, err error) {
 	if len(data) > MaxSize {
 		return nil, fmt.Errorf("the file is larger than %s; import one vhost at a time", humanize.IBytes(MaxSize))
 	}
@@ -79,7 +82,9 @@ func outline(data []byte) (sections map[string]json.RawMessage, err error) {
 	} else if err != nil {
 		return nil, errors.New("definitions are one JSON object, with lists such as users and queues in it")
 	}
-	return sections, nil
+	clear(sections)
+	err = json.Unmarshal(dropRepeatedFields(text, found), &sections)
+	return sections, err
 }
 
 // section takes a list out of the sections, and decodes its items.
@@ -100,11 +105,10 @@ func section[T any](sections map[string]json.RawMessage, name string, found *fin
 		if fields["name"] != nil {
 			where += fmt.Sprintf(" (%s)", fields["name"])
 		}
-		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](json.Unmarshal(raw, &item)); ok {
+		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](decodeKnown(raw, &item, where, found)); ok {
 			found.problem("%s: %s must be %s, and not a JSON %s", where, wrong.Field, kindOf(wrong.Type), wrong.Value)
 			continue
 		}
-		noteUnknown(fields, reflect.TypeFor[T](), where, found)
 		items = append(items, item)
 	}
 	return items
@@ -124,21 +128,37 @@ func kindOf(t reflect.Type) string {
 	return "an object"
 }
 
-// noteUnknown names the fields that say something and that t has no place for.
-func noteUnknown(fields map[string]json.RawMessage, t reflect.Type, where string, found *findings) {
+// decodeKnown decodes an object into a struct by the exact names of its fields, as
+// RabbitMQ does. encoding/json alone would take "Auto_Delete" for "auto_delete".
+func decodeKnown[T any](raw json.RawMessage, item *T, where string, found *findings) error {
+	return json.Unmarshal(knownFields(raw, reflect.TypeFor[T](), where, found), item)
+}
+
+// knownFields returns an object with only the fields that t has a place for, and notes the others that say something.
+func knownFields(raw json.RawMessage, t reflect.Type, where string, found *findings) json.RawMessage {
+	var fields map[string]json.RawMessage
+	if t.Kind() != reflect.Struct || json.Unmarshal(raw, &fields) != nil {
+		return raw
+	}
+	known, names := map[string]json.RawMessage{}, map[string]bool{}
 	for _, f := range reflect.VisibleFields(t) {
 		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
-		var inner map[string]json.RawMessage
-		if f.Type.Kind() == reflect.Struct && json.Unmarshal(fields[name], &inner) == nil {
-			noteUnknown(inner, f.Type, where, found)
+		if names[name] = true; name != "" && fields[name] != nil {
+			known[name] = knownFields(fields[name], f.Type, where, found)
 		}
-		delete(fields, name)
 	}
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		if !isEmpty(fields[name]) {
+		switch lower := strings.ToLower(name); {
+		case known[name] != nil:
+		case name != lower && names[lower]:
+			found.note(fmt.Sprintf("the field %q is unknown, and is ignored; only %q counts", name, lower), where)
+		case !isEmpty(fields[name]):
 			found.note(fmt.Sprintf("the field %q is unknown, and is ignored", name), where)
 		}
 	}
+	// All of it was JSON before.
+	text, _ := json.Marshal(known)
+	return text
 }
 
 func isEmpty(raw json.RawMessage) bool {

@@ -17,6 +17,7 @@ import (
 type translation struct {
 	broker.Definitions
 	*findings
+	file *File
 	// into is the one virtual host that takes everything, or "".
 	into string
 	// topics are by virtual host and user, and then by exchange.
@@ -25,17 +26,12 @@ type translation struct {
 
 // translate leaves the users to the caller, since their passwords need the broker.
 func translate(f *File, into string, found *findings) *translation {
-	t := &translation{findings: found, into: into, topics: map[broker.ParameterKey]map[string]broker.TopicRights{}}
+	t := &translation{findings: found, file: f, into: into, topics: map[broker.ParameterKey]map[string]broker.TopicRights{}}
 	if into != "" {
 		t.confine(f)
 	}
 	for _, v := range f.VHosts {
 		t.vhost(v)
-	}
-	for _, u := range f.Users {
-		if len(u.Limits) > 0 {
-			t.set(broker.UserLimits, "", u.Name, u.Limits)
-		}
 	}
 	for _, p := range f.Permissions {
 		t.permission(p)
@@ -95,20 +91,13 @@ func (t *translation) set(component, vhost, name string, value any) {
 
 func (t *translation) vhost(v vhost) {
 	t.VHosts = append(t.VHosts, v.Name)
-	m := broker.Metadata{Description: cmp.Or(v.Metadata.Description, v.Description), Tags: v.Metadata.Tags}
-	if len(m.Tags) == 0 {
-		m.Tags = append([]string{}, v.Tags...)
+	where := fmt.Sprintf("vhost %q", v.Name)
+	if kind := v.DefaultQueueType; kind != "" && kind != "undefined" && kind != cmp.Or(v.effective().DefaultQueueType, "classic") {
+		t.note(`the field "default_queue_type" is ignored outside "metadata", as in RabbitMQ`, where)
 	}
-	for _, kind := range []string{v.DefaultQueueType, v.Metadata.DefaultQueueType} {
-		if kind != "" && kind != "undefined" {
-			m.DefaultQueueType = kind
-		}
-	}
-	if m.Description != "" || len(m.Tags) > 0 || m.DefaultQueueType != "" {
-		t.set(broker.VHostMetadata, v.Name, "metadata", m)
-	}
-	if len(v.Limits) > 0 {
-		t.set(broker.VHostLimits, v.Name, "limits", v.Limits)
+	if v.Limits != nil && !isEmpty(v.Limits) &&
+		!slices.ContainsFunc(t.file.Parameters, func(p parameter) bool { return p.VHost == v.Name && p.Component == broker.VHostLimits }) {
+		t.note(`the field "limits" is ignored, as in RabbitMQ: the parameter vhost-limits sets them`, where)
 	}
 }
 
@@ -134,7 +123,7 @@ func (t *translation) parameter(p parameter) {
 		}
 	case p.Component == broker.OperatorPolicy || p.Component == broker.Policy:
 		var inner policy
-		if json.Unmarshal(p.Value, &inner) != nil {
+		if decodeKnown(p.Value, &inner, where, t.findings) != nil {
 			t.problem("%s: its value must be an object with a pattern and a definition", where)
 			return
 		}
@@ -198,8 +187,10 @@ func isForeign(exchange string) bool {
 func (t *translation) exchange(x exchange) {
 	switch in, where, ok := t.place("exchange", x.Name, x.VHost); {
 	case !ok:
-	case isForeign(x.Name):
-		t.note("an exchange of RabbitMQ's own is left out", where)
+	case x.Name == "", slices.ContainsFunc(broker.StandardExchanges(in), func(r *record.ExchangeDeclare) bool { return r.Name == x.Name && r.Type == x.Type }):
+		// Every vhost has those.
+	case strings.HasPrefix(x.Name, "amq."):
+		t.note("an exchange whose name begins with amq. is the broker's to declare, and is left out", where)
 	default:
 		t.Exchanges = append(t.Exchanges, broker.ExchangeDefinition{VHost: in, ExchangeDeclare: wire.ExchangeDeclare{
 			Exchange: x.Name, Type: x.Type, Durable: t.durable(x.Durable, where), AutoDelete: x.AutoDelete, Internal: x.Internal,
@@ -223,10 +214,6 @@ func (t *translation) queue(q Queue) {
 	if q.Arguments[queueType] == "undefined" {
 		arguments = arguments.Without(queueType)
 	}
-	if _, given := arguments.Get(queueType); !given && q.Type != "" {
-		// Some versions write the Erlang module's name.
-		arguments = arguments.With(queueType, strings.TrimSuffix(strings.TrimPrefix(q.Type, "rabbit_"), "_queue"))
-	}
 	for _, f := range arguments {
 		if broker.Idle(f.Name) {
 			t.note(fmt.Sprintf("the argument %q is kept, and has no effect", f.Name), where)
@@ -243,6 +230,8 @@ func (t *translation) binding(b binding) {
 	case !ok, toQueue && isServerNamed(b.Destination):
 	case toQueue && b.Source == "" && b.RoutingKey == b.Destination:
 		// Every queue has that one.
+	case b.Source == "" && toQueue:
+		t.note("a binding from the default exchange has no effect, and is left out", where)
 	case !toQueue && b.DestinationType != "exchange":
 		t.problem("%s: destination_type must be queue or exchange", where)
 	case isForeign(b.Source):

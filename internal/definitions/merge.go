@@ -1,0 +1,94 @@
+package definitions
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/record"
+)
+
+// merge completes a translation with what depends on the broker's present definitions.
+func (t *translation) merge(b *broker.Broker, administrator string) {
+	t.mergeTopics(b)
+	t.mergeUserLimits(b)
+	t.replaceMetadata(b)
+	t.noteIgnoredTypes(b)
+	if administrator != "" {
+		t.grantNewVHosts(b, administrator)
+	}
+}
+
+// mergeTopics keeps a user's topic permissions for the exchanges that the file does not mention.
+func (t *translation) mergeTopics(b *broker.Broker) {
+	keys := slices.SortedFunc(maps.Keys(t.topics), func(k, l broker.ParameterKey) int { return cmp.Compare(k.String(), l.String()) })
+	for _, key := range keys {
+		merged := map[string]broker.TopicRights{}
+		maps.Copy(merged, valueOf[map[string]broker.TopicRights](b.Parameter(key)))
+		maps.Copy(merged, t.topics[key])
+		t.set(key.Component, key.VHost, key.Name, merged)
+	}
+}
+
+// mergeUserLimits keeps a user's limits that the file does not mention.
+func (t *translation) mergeUserLimits(b *broker.Broker) {
+	for _, u := range t.file.Users {
+		if len(u.Limits) > 0 {
+			merged := object{}
+			maps.Copy(merged, valueOf[object](b.Parameter(broker.ParameterKey{Component: broker.UserLimits, Name: u.Name})))
+			maps.Copy(merged, u.Limits)
+			t.set(broker.UserLimits, "", u.Name, merged)
+		}
+	}
+}
+
+func metadataKey(vhost string) broker.ParameterKey {
+	return broker.ParameterKey{Component: broker.VHostMetadata, VHost: vhost, Name: "metadata"}
+}
+
+// replaceMetadata gives each virtual host of the file exactly the metadata that the file has for it.
+func (t *translation) replaceMetadata(b *broker.Broker) {
+	for _, v := range t.file.VHosts {
+		m := v.effective()
+		if m.Description != "" || len(m.Tags) > 0 || m.DefaultQueueType != "" || b.Parameter(metadataKey(v.Name)) != nil {
+			t.set(broker.VHostMetadata, v.Name, "metadata", m)
+		}
+	}
+}
+
+// noteIgnoredTypes names the queues that do not get the type in their field "type".
+func (t *translation) noteIgnoredTypes(b *broker.Broker) {
+	defaults := map[string]string{}
+	for _, v := range t.file.VHosts {
+		defaults[v.Name] = v.effective().DefaultQueueType
+	}
+	for _, q := range t.file.Queues {
+		in := cmp.Or(t.into, q.VHost)
+		if _, known := defaults[in]; !known {
+			defaults[in] = valueOf[broker.Metadata](b.Parameter(metadataKey(in))).DefaultQueueType
+		}
+		kind, _ := q.Arguments[queueType].(string)
+		if kind == "" || kind == "undefined" {
+			kind = cmp.Or(defaults[in], "classic")
+		}
+		if q.Type != "" && q.statedType() != kind {
+			t.note(`the field "type" is ignored, as in RabbitMQ: x-queue-type, or else the vhost's default, decides a queue's type`,
+				fmt.Sprintf("queue %q in vhost %q", q.Name, in))
+		}
+	}
+}
+
+// grantNewVHosts gives a user all rights in the virtual hosts that the import adds, unless the file says which rights.
+func (t *translation) grantNewVHosts(b *broker.Broker, user string) {
+	granted := map[string]bool{}
+	for _, g := range t.Grants {
+		granted[g.VHost] = granted[g.VHost] || g.User == user
+	}
+	for _, name := range t.VHosts {
+		if b.VHostBegan(name) == 0 && !granted[name] {
+			t.Grants = append(t.Grants, broker.GrantDefinition{Grant: record.FullGrant(user, name), SetsPowers: true})
+		}
+	}
+}
