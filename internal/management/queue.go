@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/wire"
 )
 
@@ -11,14 +12,22 @@ var listQueues, getQueue = handlersOf(func(c *call) (l listing[broker.QueueInfo]
 	s, kept, detailed := c.rates.span(), c.replicas(), c.named("queue") != broker.Any
 	var clients []broker.ConnectionInfo
 	err = c.look(func(b *broker.Broker) {
-		if l.items = b.Queues(c.named("vhost"), c.named("queue")); detailed && len(l.items) > 0 && l.items[0].Consumers > 0 {
+		l.items = b.Queues(c.named("vhost"), c.named("queue"))
+		if slices.ContainsFunc(l.items, func(q broker.QueueInfo) bool { return q.Owner != 0 || detailed && q.Consumers > 0 }) {
 			clients = b.Clients(c.named("vhost"))
 		}
 	})
+	owners := map[record.Number]*broker.ConnectionInfo{}
+	for i := range clients {
+		owners[clients[i].Number] = &clients[i]
+	}
 	l.items = slices.DeleteFunc(l.items, func(q broker.QueueInfo) bool { return !c.sees(q.VHost) })
 	l.name = func(q broker.QueueInfo) string { return q.Name }
 	l.show = func(q broker.QueueInfo) object {
 		o := c.showQueue(s, kept, q)
+		if owner := owners[q.Owner]; owner != nil {
+			o["owner_pid_details"] = connectionDetails(owner)
+		}
 		if detailed {
 			o["consumer_details"] = c.showConsumers(channelsOf(clients), q.Name)
 		}
@@ -33,7 +42,8 @@ func (a *API) showQueue(s span, kept replicas, q broker.QueueInfo) object {
 		"durable": q.Durable, "auto_delete": q.AutoDelete, "exclusive": q.Owner != 0, "arguments": showArguments(q.Arguments),
 		"policy": orNull(q.Policy), "operator_policy": orNull(q.OperatorPolicy), "effective_policy_definition": q.Effective,
 		"consumers": q.Consumers, "single_active_consumer_tag": orNull(q.ActiveConsumer),
-		"messages_delayed": q.Waiting, "messages_parked": q.Parked, "message_bytes_ready": q.ReadyBytes,
+		"exclusive_consumer_tag": orNull(q.ExclusiveConsumer), "internal": false, "internal_owner": false,
+		"messages_delayed": q.Waiting, "message_bytes_ready": q.ReadyBytes,
 		"message_stats": s.messageStats(q.Traffic, s.then.Queues[q.Number].Traffic),
 	}, q)
 	if q.Type != "classic" {

@@ -125,14 +125,15 @@ func (s span) vhostTraffic(name string) broker.Traffic {
 // depths adds the sums of the queues' messages to o. The total has those that
 // wait to retry too, or a scaler would take a queue with work to come for empty.
 func (s span) depths(o object, queues ...broker.QueueInfo) object {
-	var ready, unacked, waiting, wasReady, wasUnacked, wasWaiting uint64
+	var ready, unacked, waiting, parked, wasReady, wasUnacked, wasWaiting uint64
 	for i := range queues {
 		q, then := &queues[i], s.then.Queues[queues[i].Number]
-		ready, unacked, waiting = ready+q.Ready, unacked+q.Unacked, waiting+q.Waiting
+		ready, unacked, waiting, parked = ready+q.Ready, unacked+q.Unacked, waiting+q.Waiting, parked+q.Parked
 		wasReady, wasUnacked, wasWaiting = wasReady+then.Ready, wasUnacked+then.Unacked, wasWaiting+then.Waiting
 	}
 	s.level(o, "messages", ready+unacked+waiting, wasReady+wasUnacked+wasWaiting)
 	s.level(o, "messages_ready", ready, wasReady)
 	s.level(o, "messages_unacknowledged", unacked, wasUnacked)
+	o["messages_parked"] = parked
 	return o
 }
