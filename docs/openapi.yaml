@@ -236,6 +236,8 @@ components:
         back_from: {type: string, description: Move this queue's dead letters back to where they died.}
         to_vhost: {type: string, description: "Where the replay's target is, if not in the filter's virtual host."}
         to_url: {type: string, description: Replay to the broker at this AMQP URL.}
+        all: {type: boolean, description: "Allows a replay to start with no filter but the virtual host."}
+        again: {type: boolean, description: Includes the messages that a replay has sent to this target already.}
         rate: {type: integer, description: The most copies a second.}
     Change:
       type: object
@@ -396,7 +398,19 @@ components:
       type: object
       description: It has one field.
       properties:
-        plan: {type: object, properties: {selected: *number, bytes: *number, target: *text, executed: *flag, name: *text, job: *number}}
+        plan:
+          type: object
+          properties:
+            selected: *number
+            bytes: *number
+            destinations: {type: array, items: {type: object, properties: {queue: *text, exchange: *text, messages: *number, acked: *number}}}
+            unroutable: *number
+            left_out: {type: object, additionalProperties: *number, description: Counts by reason. docs/replay.md lists the reasons.}
+            vhost: *text
+            target: *text
+            executed: *flag
+            name: *text
+            job: *number
         job: {type: object, properties: {job: *number, name: *text, state: *text, vhost: *text, selected: *number, sent: *number, left: *number}}
         erasure: {type: object, properties: {selected: *number, executed: *flag, erased: *number, queued: *number, pending: {type: array, items: *text}}}
         hold: {type: object, properties: {name: *text}}

@@ -104,7 +104,7 @@ func TestCommandsOnAStoppedNode(t *testing.T) {
 		"secret":                    {"user", "add", "ann", "--password-stdin"},
 		`{"vhosts":[{"name":"v"}]}`: {"definitions", "import", "-"},
 		"1":                         {"erase", "--message-id", "first", "--execute"},
-		"2":                         {"replay", "--to", "jobs", "--execute"},
+		"2":                         {"replay", "--all", "--to", "jobs", "--execute"},
 		"3":                         {"hold", "place", "case"},
 	} {
 		requireFailure(t, n.Spawn(input, args...).Wait(), "belongs to a cluster", "start the node")

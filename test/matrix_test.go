@@ -60,11 +60,13 @@ var rules = []rule{
 		GET history/events?vhost={vhost}&where=true
 		GET history/top?vhost={vhost}&where=true
 		POST history/operations verb=plan-erasure&filter=vhost%3D{vhost}%26where%3Dtrue
-		POST history/operations verb=run-replay&to_vhost={vhost}&to=jobs`},
+		POST history/operations verb=run-replay&to_vhost={vhost}&to=jobs&all=true
+		POST history/operations verb=plan-replay&to_vhost={vhost}&to_original_exchange=true
+		POST history/operations verb=run-replay&to_vhost={vhost}&to_original_exchange=true&all=true`},
 	{"replay", "", `
 		POST history/operations verb=list-replays
-		POST history/operations verb=plan-replay&to_vhost={vhost}&to_original_exchange=true
-		POST history/operations verb=run-replay&to_vhost={vhost}&to_original_exchange=true`},
+		POST history/operations verb=plan-replay&to_vhost={vhost}&back_from=jobs
+		POST history/operations verb=run-replay&to_vhost={vhost}&back_from=jobs`},
 	{"erase", "", `
 		POST history/operations verb=plan-erasure&filter=vhost%3D{vhost}
 		POST history/operations verb=erase&filter=vhost%3D{vhost}`},

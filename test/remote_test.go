@@ -145,13 +145,14 @@ func TestEachUseOfPayloadsReplayAndErasureIsLoggedUnderItsUser(t *testing.T) {
 	// Whoever chooses where copies go could read them there.
 	ann.empower("shop", "replay")
 	ann.operate(403, operation("plan-replay", "", "to", "jobs"))
-	ann.operate(200, operation("plan-replay", "", "to_original_exchange", "true"))
+	ann.operate(403, operation("plan-replay", "", "to_original_exchange", "true"))
+	ann.operate(200, operation("plan-replay", "", "back_from", "jobs"))
 	ann.empower("shop", "replay,payloads")
 	ann.operate(403, operation("plan-replay", "vhost=shop", "to", "jobs", "to_vhost", "hidden"))
 	ann.operate(403, operation("plan-replay", "vhost=hidden", "to", "jobs", "to_vhost", "shop"))
 	ann.operate(403, operation("plan-replay", "", "to", "jobs", "to_url", b.URL()))
 
-	b.web(guest).operate(200, operation("start-replay", "vhost=hidden", "to", "jobs", "name", "theirs", "rate", "1"))
+	b.web(guest).operate(200, operation("start-replay", "vhost=hidden", "to", "jobs", "all", "true", "name", "theirs", "rate", "1"))
 	assert.NotContains(t, ann.operate(200, operation("list-replays", "")), "theirs")
 	for _, verb := range []string{"show-replay", "await-replay", "cancel-replay"} {
 		assert.Contains(t, ann.operate(400, operation(verb, "", "name", "theirs")), "there is no replay")

@@ -85,7 +85,7 @@ func TestReplayOnAStoppedBrokerAndToAnother(t *testing.T) {
 	ch.fill("orders", "a", "b")
 	b.Kill()
 
-	args := []string{"replay", "--to-url", "-", "--to", "imported", "--execute"}
+	args := []string{"replay", "--to-url", "-", "--to", "imported", "--all", "--execute"}
 	require.Contains(t, b.MustRunWithInput(other.URL()+"\n", args...), "finished: 2 of 2 messages sent")
 	there.requireHolds("imported", "a b")
 	wrong := b.Spawn(strings.Replace(other.URL(), ":guest", ":hunter2", 1), args...).Wait()
@@ -93,7 +93,7 @@ func TestReplayOnAStoppedBrokerAndToAnother(t *testing.T) {
 	require.NotContains(t, wrong.Stdout+wrong.Stderr, "hunter2")
 	requireFailure(t, b.Run("replay", "--to-url", other.URL(), "--to", "orders"), `queue "orders" at amqp://guest@`, "declare it first")
 
-	require.Equal(t, 2, b.replay("--to", "orders", "--execute").Outcome.Sent)
+	require.Equal(t, 2, b.replay("--all", "--to", "orders", "--execute").Outcome.Sent)
 	b.Start()
 	b.channel().requireHolds("orders", "a b a b")
 }
@@ -184,7 +184,7 @@ func TestAReplayOutlastsItsCommandUntilItIsCancelled(t *testing.T) {
 	waiter.Signal(syscall.SIGINT)
 	requireFailure(t, waiter.Wait(), "interrupted", "spoor replay cancel stuck")
 	require.Subset(t, b.metrics(), map[string]float64{"spoor_replays": 1, "spoor_replay_messages_left": 2})
-	requireFailure(t, b.Run("replay", "--to", "orders", "--name", "stuck", "--execute"), "choose another name")
+	requireFailure(t, b.Run("replay", "--all", "--to", "orders", "--name", "stuck", "--execute"), "choose another name")
 
 	b.Stop()
 	requireFailure(t, b.Run("replay", "wait", "stuck"), "goes on when it starts")
@@ -202,14 +202,14 @@ func TestReplayMistakesNameTheCauseAndTheRemedy(t *testing.T) {
 	ch := b.stuckReplay()
 	waiter := b.waitForStuckReplay()
 	ch.must(errorOf(ch.QueueDelete("narrow", false, false, false)))
-	requireFailure(t, waiter.Wait(), `failed: queue "narrow" in vhost "/" does not exist`, "mend the target")
+	requireFailure(t, waiter.Wait(), `failed: queue "narrow" in vhost "/" does not exist`, "repair the target")
 
 	ch.exchange("gone", "fanout", nil)
 	ch.send("gone", "", message("d"))
 	ch.must(ch.ExchangeDelete("gone", false, false))
 	for line, texts := range map[string][]string{
 		"--to oders":                  {`queue "oders" in vhost "/" does not exist`, "declare it first"},
-		"--to oders --execute":        {`queue "oders"`, "declare it first"},
+		"--to oders --all --execute":  {`queue "oders"`, "declare it first"},
 		"--to orders --to-vhost none": {`vhost "none" does not exist`, "spoor vhost list"},
 		"--to-original-exchange":      {`exchange "gone"`, "declare and bind it first"},
 		"--back-from none":            {`queue "none"`, "spoor state lists"},

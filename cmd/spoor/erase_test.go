@@ -95,7 +95,7 @@ func TestAHoldForbidsErasure(t *testing.T) {
 func TestPlansAndListsChangeNoByteOfAStoppedDirectory(t *testing.T) {
 	s := startBroker(t)
 	s.run("publish", "--queue", "jobs", "--declare", "x")
-	s.run("replay", "--to", "jobs", "--name", "again", "--execute")
+	s.run("replay", "--all", "--to", "jobs", "--name", "again", "--execute")
 	ask := func() (answers []string) {
 		for _, line := range []string{"erase", "replay --to jobs", "replay list", "replay status again", "replay wait again", "hold list"} {
 			answers = append(answers, s.run(strings.Fields(line)...), s.run(strings.Fields(line+" --json")...))
@@ -137,7 +137,7 @@ func TestMistakesInOperatingCreateNothing(t *testing.T) {
 	} {
 		s.fails(statusUsage, want, strings.Fields(line)...)
 	}
-	for _, line := range []string{"erase", "erase --all --execute", "hold place a", "hold list", "replay --to a --execute", "replay list", "replay cancel a"} {
+	for _, line := range []string{"erase", "erase --all --execute", "hold place a", "hold list", "replay --all --to a --execute", "replay list", "replay cancel a"} {
 		s.fails(statusFailed, "not a data directory", strings.Fields(line)...)
 	}
 	assert.NoDirExists(t, s.dir)

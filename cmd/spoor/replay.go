@@ -29,6 +29,9 @@ func replayCommand(g *globals) *cobra.Command {
 		Long: `Publish again, in their first order, the messages that have an event which
 matches the filters. Without --execute, only show the plan.
 
+What a replay has sent to the same target is left out, unless you add --again.
+The exit status is 1 if a matching message could not be sent.
+
 A replay is a job in the log. It goes on after a crash or a restart, and makes
 exactly one copy of each message; another broker gets at least one. The command
 waits for its end, and interrupting the command does not cancel it.`,
@@ -47,6 +50,8 @@ waits for its end, and interrupting the command does not cancel it.`,
 	flags.StringVar(&op.URL, "to-url", "", "the `URL` of another AMQP broker that has the target; - reads it from standard input")
 	flags.StringVar(&op.Name, "name", "", "the job's `name` (default: one is made up)")
 	flags.Uint64Var(&op.Rate, "rate", 0, "the most `messages` a second (default: no limit)")
+	flags.BoolVar(&op.All, "all", false, "allow --execute with no filter, which selects every message of the virtual host")
+	flags.BoolVar(&op.Again, "again", false, "include the messages that a replay has sent to this target already")
 	flags.BoolVar(&execute, "execute", false, "carry out the plan")
 	flags.BoolVar(&detach, "detach", false, "return once the job has begun")
 	cmd.MarkFlagsMutuallyExclusive("to-url", "to-vhost")
@@ -58,6 +63,10 @@ waits for its end, and interrupting the command does not cancel it.`,
 			return err
 		}
 		switch {
+		case op.All && !replayer.SelectsAll(op.Filter):
+			return usagef("--all selects every message, and filters only some; leave out one or the other")
+		case execute && op.CheckScope() != nil:
+			return usagef("with no filter this would replay every message in the virtual host's history; add a filter, or --all if you mean it")
 		case detach && !execute:
 			return usagef("--detach is for a job, and only --execute begins one")
 		case detach:
@@ -110,7 +119,7 @@ func (g *globals) replay(cmd *cobra.Command, op admin.Operation) error {
 		if result.Plan = r.Plan; g.json {
 			return nil
 		}
-		return errors.Join(printPlan(out, r.Plan, op.Verb), out.Flush())
+		return errors.Join(printPlan(out, r.Plan, &op), out.Flush())
 	})
 	if result.Plan == nil {
 		return err
@@ -123,6 +132,9 @@ func (g *globals) replay(cmd *cobra.Command, op admin.Operation) error {
 	if err != nil && result.Executed && result.Outcome == nil {
 		return stillRunning(err, result.Name)
 	}
+	if op.Verb != admin.PlanReplay {
+		err = errors.Join(err, unlessAllSent(result.LeftOut))
+	}
 	return errors.Join(err, unlessFinished(result.Outcome))
 }
 
@@ -133,18 +145,24 @@ func stillRunning(cause error, name string) error {
 	return fmt.Errorf("%w\nThe replay goes on whenever the broker runs. Follow it with: spoor replay wait %s\nOr end it with: spoor replay cancel %[2]s", cause, word(name))
 }
 
-func printPlan(out io.Writer, p *replayer.Plan, verb admin.Verb) error {
+func printPlan(out io.Writer, p *replayer.Plan, op *admin.Operation) error {
 	if p.Selected == 0 {
-		fmt.Fprintln(out, "There is no message to replay.")
+		fmt.Fprintf(out, "There is no message to replay in vhost %q.\n", p.VHost)
 	} else {
 		fmt.Fprintf(out, "Plan: %s (%s) to %s\n", counted(p.Selected, "message"), humanize.IBytes(p.Bytes), printable(p.Target))
 	}
-	if verb == admin.PlanReplay && p.Selected > 0 {
+	if op.Verb == admin.PlanReplay && p.Selected > 0 {
 		if err := printFirstMessages(out, p); err != nil {
 			return err
 		}
 	}
+	if err := printDestinations(out, p); err != nil {
+		return err
+	}
 	printReasons(out, "Left out", p.LeftOut)
+	if p.LeftOut[replayer.AlreadySent]+p.LeftOut[replayer.BeingSent] > 0 {
+		fmt.Fprintln(out, "Add --again to send them a second time.")
+	}
 	if p.Copies > 0 {
 		fmt.Fprintf(out, "Copies that earlier replays made, and that are copied again: %s\n", grouped(p.Copies))
 	}
@@ -155,8 +173,10 @@ func printPlan(out io.Writer, p *replayer.Plan, verb admin.Verb) error {
 		fmt.Fprintln(out, "After a crash or a lost connection, the other broker may get some of them twice.")
 	}
 	switch {
-	case p.Executed && verb == admin.StartReplay:
+	case p.Executed && op.Verb == admin.StartReplay:
 		fmt.Fprintf(out, "Replay %s has begun. Follow it with: spoor replay wait %[1]s\n", word(p.Name))
+	case !p.Executed && p.Selected > 0 && op.CheckScope() != nil:
+		fmt.Fprintln(out, "Nothing has been sent. Add --all --execute to carry this out, or a filter to narrow it.")
 	case !p.Executed && p.Selected > 0:
 		fmt.Fprintln(out, "Nothing has been sent. Add --execute to carry this out.")
 	}
@@ -175,6 +195,24 @@ func printFirstMessages(out io.Writer, p *replayer.Plan) error {
 	}
 	if more := p.Selected - uint64(len(p.First)); more > 0 {
 		rows = append(rows, []string{"  and " + grouped(more) + " more"})
+	}
+	return printTable(out, rows)
+}
+
+func printDestinations(out io.Writer, p *replayer.Plan) error {
+	var rows [][]string
+	for _, d := range p.Destinations {
+		name, acked := "To queue "+word(d.Queue)+":", "the other broker's acks are unknown"
+		if d.Exchange != "" {
+			name, acked = "To exchange "+word(d.Exchange)+":", "the other broker's bindings and acks are unknown"
+		}
+		if d.Acked != nil {
+			acked = grouped(*d.Acked) + " already acked there"
+		}
+		rows = append(rows, []string{name, counted(d.Messages, "message") + ", " + acked})
+	}
+	if p.Unroutable > 0 {
+		rows = append(rows, []string{"To no queue:", counted(p.Unroutable, "message")})
 	}
 	return printTable(out, rows)
 }

@@ -35,7 +35,7 @@ func replayJobCommands(g *globals) []*cobra.Command {
 			},
 		},
 		named("status", "Show how a replay stands", admin.ShowReplay),
-		named("wait", "Wait for a replay to end; the exit status is 0 only if it finished", admin.AwaitReplay),
+		named("wait", "Wait for a replay to end; the exit status is 0 only if it sent everything", admin.AwaitReplay),
 		named("cancel", "End a replay; what it has sent stays sent", admin.CancelReplay),
 	}
 }
@@ -98,12 +98,22 @@ func (w *jobWatcher) end() *replayer.Job {
 
 func unlessFinished(j *replayer.Job) error {
 	switch {
-	case j == nil || j.State == replayer.Finished:
+	case j == nil:
 		return nil
+	case j.State == replayer.Finished:
+		return unlessAllSent(j.Skipped)
 	case j.State == replayer.Cancelled:
 		return fmt.Errorf("replay %s was cancelled", word(j.Name))
 	}
 	return fmt.Errorf("replay %s failed: %s", word(j.Name), printable(j.Text))
+}
+
+// unlessAllSent takes the counts of the messages that were left out or skipped, by reason.
+func unlessAllSent(counts map[string]uint64) error {
+	if n := replayer.Unsendable(counts); n > 0 {
+		return fmt.Errorf("%s could not be sent", counted(n, "matching message"))
+	}
+	return nil
 }
 
 // started is empty once retention has passed a job's first record.

@@ -106,18 +106,33 @@ func routeOperations(all routes, n host, services Services) {
 }
 
 // operationTexts are the parameters that are no texts in an Operation.
-type operationTexts struct{ filter, originalExchange, rate string }
+type operationTexts struct{ filter, originalExchange, rate, all, again string }
 
 func operationParameters(op *Operation, texts *operationTexts) parameters {
 	return parameters{
 		"verb": (*string)(&op.Verb), "name": &op.Name, "operator": &op.Operator, "reason": &op.Reason,
 		"to": &op.Queue, "back_from": &op.BackFrom, "to_url": &op.URL, "to_vhost": &op.VHost,
-		"filter": &texts.filter, "to_original_exchange": &texts.originalExchange, "rate": &texts.rate,
+		"filter": &texts.filter, "to_original_exchange": &texts.originalExchange, "rate": &texts.rate, "all": &texts.all, "again": &texts.again,
 	}
 }
 
+type operationFlag struct {
+	name  string
+	text  *string
+	value *bool
+}
+
+func operationFlags(op *Operation, texts *operationTexts) []operationFlag {
+	return []operationFlag{{"to_original_exchange", &texts.originalExchange, &op.OriginalExchange}, {"all", &texts.all, &op.All}, {"again", &texts.again, &op.Again}}
+}
+
 func encodeOperation(op Operation) url.Values {
-	texts := operationTexts{encodeFilter(op.Filter).Encode(), strconv.FormatBool(op.OriginalExchange), strconv.FormatUint(op.Rate, 10)}
+	texts := operationTexts{filter: encodeFilter(op.Filter).Encode(), rate: strconv.FormatUint(op.Rate, 10)}
+	for _, f := range operationFlags(&op, &texts) {
+		if *f.value {
+			*f.text = "true"
+		}
+	}
 	return operationParameters(&op, &texts).encode()
 }
 
@@ -130,8 +145,10 @@ func decodeOperation(values url.Values) (op Operation, err error) {
 	if err == nil {
 		op.Filter, err = decodeFilter(filter)
 	}
-	if err == nil {
-		op.OriginalExchange, err = decodeFlag("to_original_exchange", cmp.Or(texts.originalExchange, "false"))
+	for _, f := range operationFlags(&op, &texts) {
+		if err == nil {
+			*f.value, err = decodeFlag(f.name, cmp.Or(*f.text, "false"))
+		}
 	}
 	if err == nil {
 		op.Rate, err = decodeNumber("rate", cmp.Or(texts.rate, "0"))

@@ -37,7 +37,8 @@ func (c *confined) perform(ctx context.Context, e errand, s Services) error {
 	return e.perform(ctx, s)
 }
 
-// replay asks for the right to payloads too wherever the user chooses who gets them.
+// replay asks for the right to payloads too wherever the user could have them sent to a queue of their own,
+// by its name or by a binding. Only dead letters go where nobody chooses.
 func (c *confined) replay(ctx context.Context, e errand, s Services) error {
 	if e.URL != "" && !c.login.Administrator {
 		return fmt.Errorf("%w: only an administrator may have the broker connect to another", errRefused)
@@ -45,7 +46,7 @@ func (c *confined) replay(ctx context.Context, e errand, s Services) error {
 	f := &e.Filter
 	f.VHost = cmp.Or(f.VHost, e.VHost)
 	needed, crosses := record.MayReplay|needs(f), e.VHost != "" && e.VHost != f.VHost
-	if e.Queue != "" || e.URL != "" || crosses {
+	if e.BackFrom == "" {
 		needed |= record.MayReadPayloads
 	}
 	return c.within(ctx, needed, f.VHost, func(ctx context.Context, r *reach) error {
@@ -54,6 +55,10 @@ func (c *confined) replay(ctx context.Context, e errand, s Services) error {
 			if err = cmp.Or(err, target.admit(e.VHost)); err != nil {
 				return err
 			}
+		}
+		// What narrows the filter to the user's rights is no choice of the user's.
+		if err := e.CheckScope(); err != nil && e.Verb != PlanReplay {
+			return err
 		}
 		if r.whole() {
 			f.VHost = cmp.Or(f.VHost, "/")

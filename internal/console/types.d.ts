@@ -67,6 +67,7 @@ declare namespace Api {
   interface Planned extends Named { time: string; exchange?: string; routing_key?: string; size: number; died_in?: string }
   interface Plan {
     selected: number; bytes: number; copies?: number; transient?: number; first: Planned[]; left_out?: Record<string, number>;
+    destinations: { queue: string; messages: number; acked: number }[]; unroutable?: number;
     target: string; executed: boolean; name?: string;
   }
   interface Job {

@@ -3,18 +3,19 @@ package replayer
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/internal/lookup"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/replay"
@@ -27,6 +28,24 @@ const (
 	progressStep = 1 << 15
 )
 
+// The reasons to leave a message out that only a plan has.
+const (
+	// AlreadySent means that a replay has sent it to one of its destinations.
+	AlreadySent = "already_sent"
+	// BeingSent means that a running replay has yet to send it to one of them.
+	BeingSent = "being_sent"
+	// Duplicate means that the plan deals with its original, or with another copy of that.
+	Duplicate = "duplicate"
+)
+
+// Unsendable returns how many of the messages that were left out or skipped should have been sent, and could not be.
+func Unsendable(byReason map[string]uint64) (n uint64) {
+	for _, reason := range []record.Reason{record.Erased, record.NotKept, record.Damaged, record.NoRoute, record.NoRoom} {
+		n += byReason[reason.String()]
+	}
+	return n
+}
+
 // Plan is what a replay would send.
 type Plan struct {
 	// Selected counts the messages, and Bytes sums their bodies.
@@ -38,8 +57,13 @@ type Plan struct {
 	Transient uint64 `json:"transient,omitempty"`
 	// First are the first few.
 	First []Message `json:"first"`
-	// LeftOut counts the further messages that match and cannot be sent, by the reason.
+	// Destinations counts them by where they arrive, and Unroutable those that no queue takes.
+	Destinations []Destination `json:"destinations"`
+	Unroutable   uint64        `json:"unroutable,omitempty"`
+	// LeftOut counts the further messages that match and are not sent, by the reason.
 	LeftOut map[string]uint64 `json:"left_out,omitempty"`
+	// VHost is the virtual host that was searched.
+	VHost string `json:"vhost"`
 	// Target says in words where they go.
 	Target string `json:"target"`
 	// AtLeastOnce means that the target may get some of them twice.
@@ -78,7 +102,7 @@ func PlanStopped(ctx context.Context, dataDir string, request Request, options r
 		return nil, err
 	}
 	defer log.Close()
-	p := newPlanner(request, history, log, options)
+	p := newPlanner(request, history, log, lookup.Open(dataDir, log), options)
 	inspected, err := recovery.Inspect(ctx, datadir.At(dataDir), func(done, total uint64) { p.report("folding the log", done, total) })
 	if err != nil {
 		return nil, err
@@ -90,18 +114,26 @@ func PlanStopped(ctx context.Context, dataDir string, request Request, options r
 	return &p.plan, nil
 }
 
-// A planner chooses one request's messages. It needs about a bit for each
-// record of the log.
+// A planner chooses one request's messages. It needs a few bits for each
+// record of the log and destination.
 type planner struct {
 	request Request
 	job     record.ReplayStart
 	history *replay.History
 	log     *wal.Reader
+	lookups *lookup.Index
 	options replay.Options
 	decoder record.Decoder
 	kept    keptPayloads
+	// here is the target's virtual host in this broker.
+	here   *topology
+	router func() broker.Router
+	past   *past
 
-	plan Plan
+	plan   Plan
+	counts map[destination]*Destination
+	// originals has the original of each message that the plan deals with.
+	originals *roaring64.Bitmap
 	// chosen has messages or, with a source, places in that queue.
 	chosen *roaring64.Bitmap
 	source *index.Queue
@@ -109,11 +141,15 @@ type planner struct {
 	queues, exchanges map[string]bool
 }
 
-func newPlanner(request Request, history *replay.History, log *wal.Reader, options replay.Options) *planner {
+func newPlanner(request Request, history *replay.History, log *wal.Reader, lookups *lookup.Index, options replay.Options) *planner {
 	job := request.job()
 	return &planner{
-		request: request, job: job, history: history, log: log, options: options,
-		plan:   Plan{First: []Message{}, LeftOut: map[string]uint64{}, Target: describeTarget(&job), AtLeastOnce: job.Target == record.ToBroker},
+		request: request, job: job, history: history, log: log, lookups: lookups, options: options, past: newPast(log),
+		plan: Plan{
+			First: []Message{}, LeftOut: map[string]uint64{}, VHost: cmp.Or(request.Filter.VHost, job.VHost),
+			Target: describeTarget(&job), AtLeastOnce: job.Target == record.ToBroker,
+		},
+		counts: map[destination]*Destination{}, originals: roaring64.New(),
 		chosen: roaring64.New(), queues: map[string]bool{}, exchanges: map[string]bool{},
 	}
 }
@@ -129,161 +165,47 @@ func (p *planner) choose(ctx context.Context, state *index.State) (err error) {
 	if p.kept, err = readKeptPayloads(p.log); err != nil {
 		return err
 	}
+	p.here, p.router = topologyOf(state, p.job.VHost), sync.OnceValue(func() broker.Router { return broker.NewRouter(state) })
 	// A mistyped target is told of before the log is read.
-	here := topologyOf(state, p.job.VHost)
 	if p.job.Queue != "" {
 		p.queues[p.job.Queue] = true
 	}
-	if err := p.checkTargets(ctx, here); err != nil {
+	if err := p.checkTargets(ctx); err != nil {
 		return err
 	}
 	clear(p.queues)
-	if p.job.Target != record.BackToSource {
-		err = p.chooseMessages(ctx)
-	} else if p.source = here.queues[p.request.BackFrom]; p.source == nil {
-		err = missing("queue", p.request.BackFrom, here.String(), "spoor state lists the queues that do")
-	} else if damage := index.Guard(func() { err = p.chooseDeadLetters(ctx) }); damage != nil {
-		err = damage
+	if p.job.Target == record.BackToSource {
+		if p.source = p.here.queues[p.request.BackFrom]; p.source == nil {
+			return missing("queue", p.request.BackFrom, p.here.String(), "spoor state lists the queues that do")
+		}
 	}
-	if err != nil || len(p.queues)+len(p.exchanges) == 0 {
+	if damage := index.Guard(func() { err = p.chooseCandidates(ctx, state) }); damage != nil {
+		return damage
+	}
+	if p.plan.Destinations = p.sortedCounts(); err != nil || len(p.queues)+len(p.exchanges) == 0 {
 		return err
 	}
-	return p.checkTargets(ctx, here)
+	return p.checkTargets(ctx)
 }
 
-func (p *planner) checkTargets(ctx context.Context, here *topology) error {
+func (p *planner) checkTargets(ctx context.Context) error {
 	queues, exchanges := slices.Sorted(maps.Keys(p.queues)), slices.Sorted(maps.Keys(p.exchanges))
 	if p.job.Target == record.ToBroker {
 		return checkRemote(ctx, p.request.URL, queues, exchanges)
 	}
-	return here.check(queues, exchanges)
+	return p.here.check(queues, exchanges)
 }
 
 // matching returns the messages that have an event which the filter matches.
 func (p *planner) matching(ctx context.Context) (*roaring64.Bitmap, error) {
 	f, found := p.request.Filter, roaring64.New()
-	f.VHost = cmp.Or(f.VHost, p.job.VHost)
+	f.VHost = p.plan.VHost
 	return found, p.history.Events(ctx, f, func(e replay.Event) error {
 		if e.Message != 0 {
 			found.Add(e.Message)
 		}
 		return nil
 	})
-}
-
-func (p *planner) chooseMessages(ctx context.Context) error {
-	found, err := p.matching(ctx)
-	if err != nil {
-		return err
-	}
-	total := found.GetCardinality()
-	for done, each := uint64(1), found.Iterator(); each.HasNext(); done++ {
-		n := each.Next()
-		if err := cmp.Or(p.step(ctx, done, total), p.consider(record.Number(n), n, "")); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (p *planner) chooseDeadLetters(ctx context.Context) (err error) {
-	f := p.request.Filter
-	diedIn := f.Queue
-	if diedIn == p.request.BackFrom {
-		diedIn = ""
-	}
-	var found *roaring64.Bitmap
-	if f.VHost, f.Queue = "", ""; conditions(f) != "" {
-		if found, err = p.matching(ctx); err != nil {
-			return err
-		}
-	}
-	done, total := uint64(0), p.source.Counts().Ready
-	for e := range p.source.Ready(0) {
-		done++
-		if err = p.step(ctx, done, total); err == nil && (found == nil || found.Contains(uint64(e.Message))) {
-			err = p.considerDeadLetter(&e, diedIn)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (p *planner) step(ctx context.Context, done, total uint64) error {
-	if done%progressStep != 0 {
-		return nil
-	}
-	p.report("choosing messages", done, total)
-	return ctx.Err()
-}
-
-func (p *planner) considerDeadLetter(e *index.Entry, wanted string) error {
-	if e.Stream {
-		return errors.New("nothing can be moved out of a stream; replay its messages to a queue instead")
-	}
-	if e.Overlay == 0 {
-		p.plan.LeftOut[record.NotDeadLetter.String()]++
-		return nil
-	}
-	diedIn, err := lastDiedIn(p.log, e.Overlay)
-	if err != nil {
-		return p.leaveOut(err)
-	}
-	if wanted != "" && wanted != diedIn {
-		return nil
-	}
-	return p.consider(e.Message, uint64(e.Place), diedIn)
-}
-
-func lastDiedIn(log *wal.Reader, deadLetter record.Number) (string, error) {
-	overlay, err := log.Payload(uint64(deadLetter))
-	if err != nil {
-		return "", err
-	}
-	return message.LastDiedIn(overlay)
-}
-
-// consider adds a message to the plan under a key, if it can be sent.
-func (p *planner) consider(n record.Number, key uint64, diedIn string) error {
-	publish, at, err := readPublish(p.log, &p.decoder, n)
-	if err == nil {
-		err = p.kept.check(n)
-	}
-	switch {
-	case err != nil:
-		return p.leaveOut(err)
-	case publish.RolledBack:
-		p.plan.LeftOut[record.RolledBack.String()]++
-		return nil
-	case p.source != nil:
-		p.queues[diedIn] = true
-	case p.request.OriginalExchange && publish.Exchange != "":
-		p.exchanges[publish.Exchange] = true
-	}
-	p.chosen.Add(key)
-	p.plan.Selected++
-	p.plan.Bytes += uint64(publish.Size)
-	if publish.CopyOf != 0 {
-		p.plan.Copies++
-	}
-	if !publish.Persistent {
-		p.plan.Transient++
-	}
-	if len(p.plan.First) < firstFew {
-		p.plan.First = append(p.plan.First, Message{uint64(n), at.UTC(), publish.MessageID, publish.Exchange, publish.RoutingKey, publish.Size, diedIn})
-	}
-	return nil
-}
-
-// leaveOut counts an error that only means that a message cannot be sent, and returns any other.
-func (p *planner) leaveOut(err error) error {
-	if reason := unsendable(err); reason != 0 {
-		p.plan.LeftOut[reason.String()]++
-		return nil
-	}
-	return err
 }
 
 // readPublish returns a message's record, which is valid until d's next use.

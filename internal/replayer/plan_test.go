@@ -66,7 +66,7 @@ func TestWhatWasRolledBackIsLeftOut(t *testing.T) {
 	require.NoError(t, ch.Publish("", "orders", false, false, amqp.Publishing{Body: []byte("done")}))
 	require.NoError(t, ch.TxCommit())
 	r.declare("again", nil)
-	plan := r.execute(Request{Queue: "again"})
+	plan := r.execute(Request{All: true, Queue: "again"})
 	if r.ends(plan, Finished); plan.LeftOut["rolled_back"] != 1 {
 		t.Fatalf("%+v", plan)
 	}
@@ -131,6 +131,7 @@ func TestAMissingTargetNamesTheCauseAndTheRemedy(t *testing.T) {
 		{Request{Queue: "nowhere", URL: r.url()}, `queue "nowhere" at amqp://guest@127.0.0.1`, "declare it first"},
 		{Request{OriginalExchange: true, URL: r.url()}, `exchange "shop" at amqp://guest@127.0.0.1`, "declare and bind it"},
 	} {
+		c.request.All = true
 		_, err := r.Execute(t.Context(), c.request, replay.Options{})
 		if requireText(t, err, c.cause, c.remedy); !errors.Is(err, broker.ErrNotFound) {
 			t.Errorf("%v does not match ErrNotFound", err)

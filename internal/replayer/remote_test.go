@@ -67,7 +67,7 @@ func TestAnotherBrokerGetsCopiesWithTheirProperties(t *testing.T) {
 	r.publish("shop", "lonely", amqp.Publishing{})
 	original := r.drain("orders")[0]
 
-	plan := r.execute(Request{OriginalExchange: true, URL: other.url(), Name: "over"})
+	plan := r.execute(Request{All: true, OriginalExchange: true, URL: other.url(), Name: "over"})
 	if job := r.ends(plan, Finished); !plan.AtLeastOnce || job.Sent != 1 || job.Skipped["no_route"] != 1 {
 		t.Fatalf("%+v of %+v", job, plan)
 	}
@@ -87,7 +87,7 @@ func TestThePasswordIsInOnePrivateFileWhileTheJobLasts(t *testing.T) {
 	r, other := newRig(t), newRig(t)
 	r.fill("orders", 3, nil)
 	other.declare("small", holding(1))
-	request := Request{Queue: "small", URL: other.addUser(), Name: "over"}
+	request := Request{All: true, Queue: "small", URL: other.addUser(), Name: "over"}
 	r.execute(request)
 	requireText(t, r.waits("refuses messages").Target, "amqp://mover@127.0.0.1")
 
@@ -121,7 +121,7 @@ func TestAJobWhoseLoginIsLostFails(t *testing.T) {
 	r, other := newRig(t), newRig(t)
 	r.fill("orders", 3, nil)
 	other.declare("small", holding(1))
-	plan := r.execute(Request{Queue: "small", URL: other.url()})
+	plan := r.execute(Request{All: true, Queue: "small", URL: other.url()})
 	require.NoError(t, r.stop())
 	require.NoError(t, os.RemoveAll(string(r.logins)))
 	require.NoError(t, r.start())
@@ -141,7 +141,7 @@ func TestAReplayOutlastsTheOtherBrokersRestart(t *testing.T) {
 	// The port stays ours while the other broker is down.
 	door := openDoor(t, other.address)
 	other.node.Block("test", "not yet")
-	plan := r.execute(Request{Queue: "inbox", URL: "amqp://guest:guest@" + door.Addr().String()})
+	plan := r.execute(Request{All: true, Queue: "inbox", URL: "amqp://guest:guest@" + door.Addr().String()})
 	door.leadTo("")
 	require.NoError(t, other.stop())
 	r.waits("no connection to")
@@ -155,7 +155,7 @@ func TestRefusedCopiesAreSentAgainAndOthersAreNot(t *testing.T) {
 	r, other := newRig(t), newRig(t)
 	ids := r.fill("orders", 30, nil)
 	other.declare("small", holding(7))
-	plan := r.execute(Request{Queue: "small", URL: other.url()})
+	plan := r.execute(Request{All: true, Queue: "small", URL: other.url()})
 	r.waits("refuses messages")
 	var got []string
 	harness.Await(t, "all copies", func() bool {
@@ -174,7 +174,7 @@ func TestAReplayFailsWhenTheOtherBrokersTargetGoes(t *testing.T) {
 	r.publish("shop", "orders", amqp.Publishing{})
 	other.route("orders")
 	other.node.Block("test", "not yet")
-	toQueue, toExchange := r.execute(Request{Queue: "orders", URL: other.url()}), r.execute(Request{OriginalExchange: true, URL: other.url()})
+	toQueue, toExchange := r.execute(Request{All: true, Queue: "orders", URL: other.url()}), r.execute(Request{All: true, OriginalExchange: true, URL: other.url()})
 	require.NoError(t, other.ch.ExchangeDelete("shop", false, false))
 	_, err := other.ch.QueueDelete("orders", false, false, false)
 	require.NoError(t, err)
@@ -190,7 +190,7 @@ func TestCancelDoesNotWaitForABrokerThatIsBlocked(t *testing.T) {
 	r.publish("", "orders", amqp.Publishing{Body: make([]byte, 8<<20)})
 	other.declare("inbox", nil)
 	other.node.Block("test", "never")
-	r.execute(Request{Queue: "inbox", URL: other.url(), Name: "stuck"})
+	r.execute(Request{All: true, Queue: "inbox", URL: other.url(), Name: "stuck"})
 	harness.Await(t, "the job's connection", func() (open bool) {
 		other.node.Peek(func(b *broker.Broker, _ *index.State) { open = len(b.Clients(broker.Any)) > 1 })
 		return open

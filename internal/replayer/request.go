@@ -24,11 +24,18 @@ import (
 // ErrTarget means that a request names no target, or several.
 var ErrTarget = errors.New("a replay needs exactly one target")
 
+// ErrNoFilter means that a request would send all of history, and does not say that it means to.
+var ErrNoFilter = errors.New("with no filter this would replay every message in the virtual host's history; add a filter, or set all if you mean it")
+
 // Request says which messages to replay, and where to. It names one target:
 // Queue, OriginalExchange or BackFrom. With URL, the first two are another broker's.
 type Request struct {
 	// Filter selects the messages that have a matching event. Its VHost defaults to VHost.
 	Filter replay.Filter `json:"filter"`
+	// All allows a job whose filter selects every message.
+	All bool `json:"all,omitempty"`
+	// Again includes the messages that a replay has sent to the same target, or is sending.
+	Again bool `json:"again,omitempty"`
 
 	// Queue gets the copies directly. They show their first exchange and key.
 	Queue string `json:"queue,omitempty"`
@@ -74,6 +81,28 @@ func (r *Request) Validate() error {
 		}
 	}
 	return r.Filter.Validate()
+}
+
+// CheckScope returns ErrNoFilter if a job must not begin for that reason. A queue's dead letters need no filter.
+func (r *Request) CheckScope() error {
+	if r.All || r.BackFrom != "" || !SelectsAll(r.Filter) {
+		return nil
+	}
+	return ErrNoFilter
+}
+
+// SelectsAll reports whether a filter selects every message of a virtual host. Naming that
+// narrows nothing, since a replay never searches more than one.
+func SelectsAll(f replay.Filter) bool {
+	if f.VHost, f.Earlier = "", false; len(f.Types) == 0 {
+		f.Types = nil
+	}
+	for field, value := range reflect.ValueOf(f).Fields() {
+		if field.IsExported() && !value.IsZero() {
+			return false
+		}
+	}
+	return true
 }
 
 func (r *Request) vhost() string { return cmp.Or(r.VHost, r.Filter.VHost, "/") }

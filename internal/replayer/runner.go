@@ -10,7 +10,10 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
@@ -23,6 +26,9 @@ import (
 
 // MaxJobs is the most replays that run at once.
 const MaxJobs = 32
+
+// cancelGrace is how long a cancellation waits for another broker to confirm a batch.
+const cancelGrace = 2 * time.Second
 
 // Config is what a Runner needs besides its node.
 type Config struct {
@@ -42,6 +48,9 @@ type Runner struct {
 	logins  logins
 	fetch   Fetch
 	wg      sync.WaitGroup
+	// beginning is held while a job is logged and listed, and begun counts the times that it was.
+	beginning *semaphore.Weighted
+	begun     atomic.Uint64
 
 	mu      sync.Mutex
 	closed  bool
@@ -52,7 +61,7 @@ type Runner struct {
 func New(n *node.Node, config Config) *Runner {
 	return &Runner{
 		node: n, lookups: config.Lookups, logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
-		logins: loginsIn(config.DataDir), fetch: config.FetchLogin, workers: map[record.Number]*worker{},
+		logins: loginsIn(config.DataDir), fetch: config.FetchLogin, beginning: semaphore.NewWeighted(1), workers: map[record.Number]*worker{},
 	}
 }
 
@@ -101,6 +110,9 @@ func (r *Runner) Plan(ctx context.Context, request Request, options replay.Optio
 // Execute makes a plan and, unless that is empty, begins its job. It returns
 // once the job is durable, and the job goes on whatever becomes of ctx.
 func (r *Runner) Execute(ctx context.Context, request Request, options replay.Options) (*Plan, error) {
+	if err := cmp.Or(request.Validate(), request.CheckScope()); err != nil {
+		return nil, err
+	}
 	if request.Name == "" {
 		request.Name = fmt.Sprintf("replay-%s-%04x", time.Now().UTC().Format("20060102-150405"), rand.N(1<<16))
 	}
@@ -110,12 +122,34 @@ func (r *Runner) Execute(ctx context.Context, request Request, options replay.Op
 		return nil, err
 	}
 	defer pin.Release()
-	return r.withPlan(ctx, request, options, func(p *planner) error {
-		if p.plan.Selected == 0 {
-			return nil
-		}
-		return r.begin(ctx, p)
+	// Plans are made side by side, so that a long search holds up no other.
+	begun, outdated := r.begun.Load(), false
+	plan, err := r.withPlan(ctx, request, options, func(p *planner) error {
+		return r.alone(ctx, func() error {
+			if outdated = r.begun.Load() != begun && !request.Again; outdated {
+				return nil
+			}
+			return r.begin(ctx, p)
+		})
 	})
+	if !outdated {
+		return plan, err
+	}
+	// A job that began meanwhile may have the same messages.
+	err = r.alone(ctx, func() (err error) {
+		plan, err = r.withPlan(ctx, request, options, func(p *planner) error { return r.begin(ctx, p) })
+		return err
+	})
+	return plan, err
+}
+
+// alone calls f while no other job can begin.
+func (r *Runner) alone(ctx context.Context, f func() error) error {
+	if err := r.beginning.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer r.beginning.Release(1)
+	return f()
 }
 
 func (r *Runner) withPlan(ctx context.Context, request Request, options replay.Options, use func(*planner) error) (*Plan, error) {
@@ -127,7 +161,7 @@ func (r *Runner) withPlan(ctx context.Context, request Request, options replay.O
 		return nil, err
 	}
 	defer state.Close()
-	p := newPlanner(request, replay.Of(live.Broker{Node: r.node}, options), r.node.Log(), options)
+	p := newPlanner(request, replay.Of(live.Broker{Node: r.node}, options), r.node.Log(), r.lookups, options)
 	if err := p.choose(ctx, state); err != nil {
 		return nil, err
 	}
@@ -137,8 +171,12 @@ func (r *Runner) withPlan(ctx context.Context, request Request, options replay.O
 	return &p.plan, nil
 }
 
-// begin logs a job and its list. A crash before the list is whole ends the job with nothing sent.
+// begin logs a job and its list, unless that is empty. A crash before the list is whole ends the job with nothing sent.
 func (r *Runner) begin(ctx context.Context, p *planner) error {
+	if p.plan.Selected == 0 {
+		return nil
+	}
+	defer r.begun.Add(1)
 	// A step takes effect even if ctx ends during its commit, so steps are always seen through.
 	steady := context.WithoutCancel(ctx)
 	var job record.Number
@@ -219,7 +257,7 @@ func (r *Runner) launch(job record.Number, started record.ReplayStart) {
 		return
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	w := &worker{node: r.node, logins: r.logins, fetch: r.fetch, number: job, job: started, cancel: cancel, done: make(chan struct{})}
+	w := &worker{node: r.node, logins: r.logins, fetch: r.fetch, number: job, job: started, cancel: cancel, done: make(chan struct{}), sending: semaphore.NewWeighted(1)}
 	r.workers[job] = w
 	r.wg.Go(func() {
 		defer close(w.done)
@@ -243,16 +281,24 @@ func (r *Runner) worker(job record.Number) *worker {
 
 // Cancel ends the running replay of that name. What it has sent stays sent.
 func (r *Runner) Cancel(ctx context.Context, name, operator string) (Job, error) {
-	var job record.Number
-	err := r.node.Do(context.WithoutCancel(ctx), func(b *broker.Broker) error {
-		for _, j := range b.Replays() {
-			if j.Name == name {
-				job = j.Number
-				return b.EndReplay(job, "", record.Actor{Operator: operator})
-			}
+	jobs, err := r.unfinished(ctx)
+	if err != nil {
+		return Job{}, err
+	}
+	i := slices.IndexFunc(jobs, func(j broker.Replay) bool { return j.Name == name })
+	if i < 0 {
+		return Job{}, fmt.Errorf("a running replay named %q %w; spoor replay list shows their names and how they ended", name, broker.ErrNotFound)
+	}
+	job := jobs[i].Number
+	// What another broker has taken must be logged before the end, or the next replay would send it again.
+	if w := r.worker(job); w != nil && w.job.Target == record.ToBroker {
+		grace, stop := context.WithTimeout(ctx, cancelGrace)
+		defer stop()
+		if w.sending.Acquire(grace, 1) == nil {
+			defer w.sending.Release(1)
 		}
-		return fmt.Errorf("a running replay named %q %w; spoor replay list shows their names and how they ended", name, broker.ErrNotFound)
-	})
+	}
+	err = r.node.Do(context.WithoutCancel(ctx), func(b *broker.Broker) error { return b.EndReplay(job, "", record.Actor{Operator: operator}) })
 	if err != nil {
 		return Job{}, err
 	}

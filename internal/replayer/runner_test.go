@@ -81,7 +81,7 @@ func TestOnlyTheOriginalExchangeRoutesByFurtherKeys(t *testing.T) {
 	r.publish("shop", "unbound", amqp.Publishing{Body: []byte("b")})
 	require.NoError(t, r.ch.QueueUnbind("unbound", "unbound", "shop", nil))
 
-	if job := r.replay(Request{OriginalExchange: true}); job.Sent != 1 || job.Skipped["no_route"] != 1 {
+	if job := r.replay(Request{All: true, OriginalExchange: true}); job.Sent != 1 || job.Skipped["no_route"] != 1 {
 		t.Fatalf("%+v", job)
 	}
 	r.replay(Request{Filter: publishedTo("orders"), Queue: "unbound"})
@@ -89,7 +89,7 @@ func TestOnlyTheOriginalExchangeRoutesByFurtherKeys(t *testing.T) {
 		requireBodies(t, r.drain(queue), "a", "a")
 	}
 	copies := r.drain("unbound")
-	if requireBodies(t, copies, "b", "a", "a"); copies[1].Headers["BCC"] != nil || copies[1].Headers["CC"] == nil {
+	if requireBodies(t, copies, "b", "a"); copies[1].Headers["BCC"] != nil || copies[1].Headers["CC"] == nil {
 		t.Fatalf("headers %v", copies[1].Headers)
 	}
 }
@@ -104,7 +104,7 @@ func TestACopyIsNoDuplicateAndIsDelayedAgain(t *testing.T) {
 
 	first := replay.Filter{Until: replay.When{Record: r.node.Log().End().Record}}
 	r.replay(Request{Filter: first, Queue: "orders"})
-	r.replay(Request{Filter: first, OriginalExchange: true})
+	r.replay(Request{Filter: first, OriginalExchange: true, Again: true})
 	harness.Await(t, "the copy's release", func() bool { return r.depth("orders") == 3 })
 	if all := r.drain("orders"); all[1].Headers["x-delay"] != int32(20) || all[2].Headers["x-delay"] != int64(-20) {
 		t.Fatalf("straight to the queue: %v; by the exchange: %v", all[1].Headers, all[2].Headers)
@@ -117,7 +117,7 @@ func TestACopyHasTheDirectReplyAddressThatConsumersSaw(t *testing.T) {
 	_, err := r.ch.Consume(message.DirectReplyTo, "", true, false, false, false, nil)
 	require.NoError(t, err)
 	r.publish("", "calls", amqp.Publishing{ReplyTo: message.DirectReplyTo})
-	r.replay(Request{Queue: "calls"})
+	r.replay(Request{All: true, Queue: "calls"})
 	if all := r.drain("calls"); all[1].ReplyTo != all[0].ReplyTo || all[1].ReplyTo == message.DirectReplyTo {
 		t.Fatalf("%q is a copy of %q", all[1].ReplyTo, all[0].ReplyTo)
 	}
@@ -127,7 +127,7 @@ func TestAMessageWithNoRoomForMoreHeadersIsSkipped(t *testing.T) {
 	r := newRig(t)
 	r.declare("orders", nil)
 	r.publish("", "orders", amqp.Publishing{Headers: amqp.Table{"h": make([]byte, 128<<10-50)}}, amqp.Publishing{})
-	if job := r.replay(Request{Queue: "orders"}); job.Sent != 1 || job.Skipped["no_room"] != 1 {
+	if job := r.replay(Request{All: true, Queue: "orders"}); job.Sent != 1 || job.Skipped["no_room"] != 1 {
 		t.Fatalf("%+v", job)
 	}
 }
@@ -186,7 +186,7 @@ func TestCancelEndsAReplayAndFreesItsName(t *testing.T) {
 	r := newRig(t)
 	r.fill("orders", 5, nil)
 	r.declare("small", holding(2))
-	request := Request{Filter: publishedTo("orders"), Queue: "small", Name: "again"}
+	request := Request{Filter: publishedTo("orders"), Queue: "small", Name: "again", Again: true}
 	r.execute(request)
 	r.waits("is full")
 	_, err := r.Execute(t.Context(), request, replay.Options{})
@@ -216,9 +216,9 @@ func TestOnlySoManyReplaysRunAtOnce(t *testing.T) {
 	r := newRig(t)
 	r.fill("full", 1, holding(1))
 	for i := range MaxJobs {
-		r.execute(Request{Queue: "full", Name: string(rune('A' + i))})
+		r.execute(Request{All: true, Queue: "full", Again: true, Name: string(rune('A' + i))})
 	}
-	_, err := r.Execute(t.Context(), Request{Queue: "full"}, replay.Options{})
+	_, err := r.Execute(t.Context(), Request{All: true, Queue: "full", Again: true}, replay.Options{})
 	requireText(t, err, "which is the limit")
 }
 
@@ -226,7 +226,7 @@ func TestOnlySoManyReplaysRunAtOnce(t *testing.T) {
 func TestAReplayKeepsToItsRate(t *testing.T) {
 	r := newRig(t)
 	r.fill("orders", 65, nil)
-	plan := r.execute(Request{Queue: "orders", Rate: 100})
+	plan := r.execute(Request{All: true, Queue: "orders", Rate: 100})
 	var left []uint64
 	job, err := r.Await(t.Context(), plan.Job, func(j Job) { left = append(left, j.Left) })
 	require.NoError(t, err)
@@ -283,7 +283,7 @@ func BenchmarkReplayToAQueue(b *testing.B) {
 	filter := publishedTo("orders")
 	filter.Until.Record = r.node.Log().End().Record
 	for b.Loop() {
-		r.replay(Request{Filter: filter, Queue: "again"})
+		r.replay(Request{Filter: filter, Queue: "again", Again: true})
 	}
 	b.ReportMetric(float64(b.N*messages)/b.Elapsed().Seconds(), "copies/s")
 }

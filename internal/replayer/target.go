@@ -20,8 +20,9 @@ func missing(kind, name, where, remedy string) error {
 
 // topology is what one virtual host has that copies can go to.
 type topology struct {
-	vhost     string
-	exists    bool
+	vhost string
+	// began is the record that added it, or 0 if there is none.
+	began     record.Number
 	queues    map[string]*index.Queue
 	exchanges map[string]bool
 }
@@ -31,7 +32,9 @@ func topologyOf(state *index.State, vhost string) *topology {
 	for _, d := range state.Definitions() {
 		switch r := d.Record.(type) {
 		case *record.VHostAdd:
-			t.exists = t.exists || r.Name == vhost
+			if r.Name == vhost {
+				t.began = d.Number
+			}
 		case *record.ExchangeDeclare:
 			if r.VHost == vhost {
 				t.exchanges[r.Name] = true
@@ -49,7 +52,7 @@ func topologyOf(state *index.State, vhost string) *topology {
 func (t *topology) String() string { return fmt.Sprintf("in vhost %q", t.vhost) }
 
 func (t *topology) check(queues, exchanges []string) error {
-	if !t.exists {
+	if t.began == 0 {
 		return fmt.Errorf("vhost %q %w; spoor vhost list shows those that do", t.vhost, broker.ErrNotFound)
 	}
 	for _, name := range queues {

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/spoormq/spoor/index"
@@ -66,6 +67,8 @@ type worker struct {
 	cancel   context.CancelFunc
 	done     chan struct{}
 	hindered atomic.Pointer[hindrance]
+	// sending is held while a batch is on its way.
+	sending *semaphore.Weighted
 }
 
 func (w *worker) waitingFor() string {
@@ -163,7 +166,11 @@ func (w *worker) fill(p *parcel, deadLetter record.Number) error {
 func (w *worker) deliver(ctx context.Context, c courier, batch []parcel) error {
 	defer w.hindered.Store(nil)
 	for wait := shortestWait; ; wait *= 2 {
+		if err := w.sending.Acquire(ctx, 1); err != nil {
+			return err
+		}
 		sent, err := c.send(ctx, batch)
+		w.sending.Release(1)
 		h, mayPass := errors.AsType[*hindrance](err)
 		if !mayPass {
 			return err
@@ -214,7 +221,7 @@ func (l local) send(ctx context.Context, batch []parcel) (sent int, err error) {
 }
 
 func targetGone(cause error, next record.Number) error {
-	return fmt.Errorf("%w, so it stopped before message %d; mend the target, and replay what is left", cause, next)
+	return fmt.Errorf("%w, so it stopped before message %d; repair the target, and replay what is left", cause, next)
 }
 
 // passAlike takes the first parcel off the job's list, and those after it that fared the same.

@@ -160,6 +160,23 @@ void describe("the console", () => {
     await tab.sees(/a copy of #\d+ .* by replay undo-purge.* It is ready in orders/);
   });
 
+  test("a replay leaves out what was sent, and takes all history only when it is told to", async () => {
+    await tab.visit("replay", { message_id: "order-4", type: "purge", to: "orders" });
+    await tab.press("Preview");
+    await tab.sees(/0 messages .* 1 left out: a replay has sent it there already/, tab.card("Preview"));
+    await tab.page.getByLabel("If a replay has sent it there").selectOption("Send it again");
+    await tab.press("Preview");
+    await tab.sees(/Already acked there orders 1 0 .* Replay 1 message/, tab.card("Preview"));
+
+    await tab.visit("replay", { to: "orders" });
+    await tab.press("Preview");
+    await tab.sees("There is no filter", tab.card("Preview"));
+    assert.equal(await tab.card("Preview").getByRole("button", { name: /^Replay/ }).count(), 0);
+    await tab.page.getByLabel("With no filter").selectOption("Replay all history");
+    await tab.press("Preview");
+    await tab.sees(/Replay \d+ messages/, tab.card("Preview"));
+  });
+
   test("dead letters move back", async () => {
     await tab.visit("queue", { name: "orders.dead" });
     await tab.follow("Move dead letters back");

@@ -41,12 +41,15 @@ export function replay(params, signal) {
     return outcome.show(async (task) => {
       const request = await requestOf(task, values);
       const [{ plan }] = await ask(task, "operations", { ...request, verb: "plan-replay" });
-      return plan && showPlan(plan, values.target === "back_from", () => start(request));
+      return plan && showPlan(plan, values.target === "back_from", needsAll(values) ? undefined : () => start(request));
     });
   }
 
   const choice = form({ class: "card" }, preview,
     h("h2", {}, "Messages with an event that matches"), filterFields(params, "one"),
+    fields(
+      select("With no filter", "all", params, [["", "Only preview"], ["true", "Replay all history"]]),
+      select("If a replay has sent it there", "again", params, [["", "Leave it out"], ["true", "Send it again"]])),
     h("h2", {}, "Where they go"),
     fields(
       select("Target", "target", params, targets), input("Target queue", "to", params, { required: true }),
@@ -64,18 +67,27 @@ export function replay(params, signal) {
 }
 
 /**
+ * The broker cannot tell that there was no filter, since the request always has an end.
+ * @param {Params} values
+ */
+function needsAll(values) {
+  const filtered = Object.keys(filterOf(values)).some((name) => name !== "vhost" && values[name]?.trim());
+  return !filtered && values.target !== "back_from" && values.all !== "true";
+}
+
+/**
  * Fixes both ends of the selection, so that the replay finds what the preview found.
  * @param {Task} task @param {Params} values
  * @returns {Promise<Query>}
  */
 async function requestOf(task, values) {
-  const { vhost = "", target, to, name, rate } = values;
+  const { vhost = "", target, to, name, rate, all, again } = values;
   const fixed = { ...values, since: withoutAge(values.since), until: withoutAge(values.until) };
   if (!fixed.until && target !== "back_from") {
     fixed.until = me.powers[vhost]?.includes("history") ? String((await ask(task, "state", { vhost }))[0].record) : new Date().toISOString();
   }
   const where = target === "back_from" ? { back_from: to } : target === "original_exchange" ? { to_original_exchange: "true" } : { to };
-  return { filter: encode(filterOf(fixed)).toString(), name, rate, ...where };
+  return { filter: encode(filterOf(fixed)).toString(), name, rate, all, again, ...where };
 }
 
 /**
@@ -88,22 +100,29 @@ function withoutAge(when = "") {
   return new Date(parts.reduce((at, [, n, unit]) => at - Number(n) * milliseconds[unit], Date.now())).toISOString();
 }
 
-/** @param {Api.Plan} plan @param {boolean} moves @param {() => unknown} start */
+/** @param {Api.Plan} plan @param {boolean} moves @param {(() => unknown) | undefined} start */
 function showPlan(plan, moves, start) {
   const messages = counted(plan.selected, "message");
   return card("Preview",
     h("p", { role: "status" }, h("strong", {}, messages), ` (${bytes(plan.bytes)}) would go to ${plan.target}.`),
     plan.copies !== undefined && notice("warn", "", `Copies that earlier replays made are among them: ${number(plan.copies)}.`),
     plan.transient !== undefined && notice("warn", "", `Transient ones, which a restart drops, are among them: ${number(plan.transient)}.`),
+    plan.unroutable !== undefined && notice("warn", "", `No queue takes ${counted(plan.unroutable, "message")}.`),
     unsent("left out", plan.left_out).map((text) => notice("warn", "", text)),
+    plan.destinations.length > 0 && table([
+      { title: "To queue", cell: (d) => d.queue },
+      { title: "Messages", numeric: true, cell: (d) => number(d.messages) },
+      { title: "Already acked there", numeric: true, cell: (d) => number(d.acked) },
+    ], plan.destinations, ""),
     table([
       { title: "Message", cell: messageLink },
       { title: "Published", cell: (m) => time(m.time) },
       { title: "Exchange", cell: (m) => m.exchange ?? "(default)" },
       moves ? { title: "Goes back to", cell: (m) => m.died_in } : { title: "Routing key", cell: (m) => m.routing_key },
       { title: "Size", numeric: true, cell: (m) => bytes(m.size) },
-    ], plan.first, "There is nothing to replay. Widen the selection."),
+    ], plan.first, "There is nothing to replay."),
     plan.selected > plan.first.length && aside(`These are the first ${plan.first.length}.`),
-    plan.selected > 0 && h("div", { class: "row" },
+    plan.selected > 0 && !start && notice("warn", "There is no filter", 'Add one, or choose "Replay all history" and preview again.'),
+    plan.selected > 0 && start && h("div", { class: "row" },
       button(`Replay ${messages}`, start, { class: "primary" }), moves && aside("Dead letters that arrive before you start will move too.")));
 }

@@ -22,6 +22,9 @@ const whyUnsent = new Map([
   ["not_ready", "it is no longer Ready in its queue"],
   ["no_route", "its exchange routes it to no queue"],
   ["no_room", "its properties leave no room for a copy's headers"],
+  ["already_sent", "a replay has sent it there already"],
+  ["being_sent", "a running replay is sending it there"],
+  ["duplicate", "it is a copy of another matching message"],
 ]);
 
 /**
