@@ -28,10 +28,20 @@ type Delivery struct {
 	// Attempts counts the deliveries of this copy before it.
 	Attempts uint32 `json:"attempts,omitempty"`
 	// Outcome is Ack, Nack or Reject if the consumer answered. If not, it is
-	// Requeue, DeadLetter, Drop or Abandon, with the Reason, or else Unacked.
+	// Requeue, Park, DeadLetter, Drop or Abandon, with the Reason, or else Unacked.
 	Outcome Type          `json:"outcome"`
 	Reason  string        `json:"reason,omitempty"`
 	Held    time.Duration `json:"held_ns"`
+	// Buffered is how much of Held it waited behind the channel's earlier deliveries, and Handling is the rest.
+	// They are inferred from the order and times of the client's answers.
+	Handling time.Duration `json:"handling_ns"`
+	Buffered time.Duration `json:"buffered_ns"`
+
+	// These are the rest of the deliver event's fields.
+	Type          Type    `json:"type"`
+	CorrelationID string  `json:"correlation_id,omitempty"`
+	Redelivered   *bool   `json:"redelivered"`
+	Offset        *uint64 `json:"offset,omitempty"`
 }
 
 // Deliveries visits the deliveries whose deliver event matches f, as each ends.
@@ -44,7 +54,7 @@ func (h *History) Deliveries(ctx context.Context, f Filter, visit func(Delivery)
 	p := &pairing{open: map[deliveryKey]*Delivery{}, report: visit}
 	p.listing = h.newListing(f, p.begin)
 	p.reader = p.pair
-	if err := p.run(ctx, p.scan); err != nil {
+	if err := p.answer(ctx, p.scan); err != nil {
 		return err
 	}
 	// On a broker that runs, time goes on after the last record.
@@ -53,15 +63,11 @@ func (h *History) Deliveries(ctx context.Context, f Filter, visit func(Delivery)
 			p.time = until.Time
 		}
 	}
-	for _, d := range slices.SortedFunc(maps.Values(p.open), func(a, b *Delivery) int {
-		return cmp.Or(cmp.Compare(a.Record, b.Record), cmp.Compare(a.Connection, b.Connection), cmp.Compare(a.Channel, b.Channel), cmp.Compare(a.DeliveryTag, b.DeliveryTag))
-	}) {
-		d.Outcome, d.Held = Unacked, p.time.Sub(d.Time)
-		if err := visit(*d); err != nil {
-			return err
-		}
+	if len(p.open) > 0 {
+		p.stopwatch.moveTo(p.time)
+		p.endUnacked()
 	}
-	return nil
+	return p.err
 }
 
 // A pairing matches deliveries with the records that end them. It holds no more than was Unacked.
@@ -73,55 +79,63 @@ type pairing struct {
 	current deliveryKey
 }
 
-type deliveryKey struct {
-	channel record.Number
-	tag     record.Tag
-}
-
 func (p *pairing) begin(e Event) error {
 	p.open[p.current] = &Delivery{
 		Record: e.Record, Time: e.Time, Message: e.Message, MessageID: e.MessageID, VHost: e.VHost, Queue: e.Queue,
 		Client: e.Client, DeliveryTag: e.DeliveryTag, Attempts: e.Attempts,
+		Type: e.Type, CorrelationID: e.CorrelationID, Redelivered: e.Redelivered, Offset: e.Offset,
 	}
 	return nil
 }
 
 func (p *pairing) pair(_ context.Context, r record.Record) {
+	if p.stopwatch == nil {
+		p.stopwatch = newStopwatch(p.number)
+		p.stopwatch.read(p.number, p.time, r)
+	}
 	switch r := r.(type) {
 	case *record.Publish:
 		p.learn(p.number, r)
 	case *record.Deliver:
 		for i, it := range r.Items {
 			p.current = deliveryKey{it.Channel, it.Tag}
-			p.readItems(r.Items[i:i+1], Deliver, func(e *Event, _ *record.Item) { e.Attempts = it.Attempts })
+			p.readItems(r.Items[i:i+1], Deliver, describeDeliver)
 			if it.AutoAck {
-				p.end(r.Items[i:i+1], Ack, "")
+				p.end(p.current, Ack, "")
 			}
 		}
-	case *record.Ack:
-		p.end(r.Items, Ack, "")
-	case *record.Nack:
-		p.end(r.Items, choose(r.Reject, Reject, Nack), "")
-	case *record.Abandon:
-		p.end(r.Items, Abandon, "")
-	case *record.Requeue:
-		p.end(r.Items, Requeue, r.Reason.String())
-	case *record.Park:
-		p.end(r.Items, Park, r.Reason.String())
-	case *record.Discard:
-		p.end(r.Items, choose(r.Overlays, Requeue, Drop), r.Reason.String())
-	case *record.Remove:
-		p.end(r.Items, choose(r.Dying, DeadLetter, Drop), r.Reason.String())
+	}
+	items, outcome, reason := endOf(r)
+	for i := range items {
+		p.end(deliveryKey{items[i].Channel, items[i].Tag}, outcome, reason)
 	}
 }
 
-func (p *pairing) end(items record.Items, outcome Type, reason string) {
-	for i := range items {
-		key := deliveryKey{items[i].Channel, items[i].Tag}
-		if d := p.open[key]; d != nil && p.err == nil {
-			delete(p.open, key)
-			d.Outcome, d.Reason, d.Held = outcome, reason, p.time.Sub(d.Time)
-			p.err = p.report(*d)
-		}
+// endUnacked also stops the deliveries that do not match, as those that do may wait behind them.
+func (p *pairing) endUnacked() {
+	inOrder := func(a, b deliveryKey) int {
+		return cmp.Or(cmp.Compare(a.channel, b.channel), cmp.Compare(a.tag, b.tag))
 	}
+	for _, key := range slices.SortedFunc(maps.Keys(p.stopwatch.timings), inOrder) {
+		p.stopwatch.stop(key, p.number, false)
+	}
+	for _, key := range slices.SortedFunc(maps.Keys(p.open), func(a, b deliveryKey) int {
+		return cmp.Or(cmp.Compare(p.open[a].Record, p.open[b].Record), inOrder(a, b))
+	}) {
+		p.end(key, Unacked, "")
+	}
+}
+
+func (p *pairing) end(key deliveryKey, outcome Type, reason string) {
+	d := p.open[key]
+	if d == nil || p.err != nil {
+		return
+	}
+	delete(p.open, key)
+	// An automatic ack takes no time.
+	if t := p.stopwatch.timings[key]; t != nil {
+		d.Held, d.Handling, d.Buffered = t.held, t.handling, t.held-t.handling
+	}
+	d.Outcome, d.Reason = outcome, reason
+	p.err = p.report(*d)
 }

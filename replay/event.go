@@ -42,7 +42,7 @@ type Event struct {
 	// Redelivered is set for a deliver. Attempts counts the deliveries before it.
 	Redelivered *bool  `json:"redelivered,omitempty"`
 	Attempts    uint32 `json:"attempts,omitempty"`
-	// Held is how long the consumer had the message. Only a trace sets it, in the event that ends a delivery.
+	// Held is how long the consumer had the message. It is set in the event that ends a delivery.
 	Held time.Duration `json:"held_ns,omitempty"`
 	// Auto marks an automatic ack, and a consumer that asks for those.
 	Auto bool `json:"auto,omitempty"`
@@ -117,6 +117,10 @@ type Event struct {
 	TornBytes uint64 `json:"torn_bytes,omitempty"`
 	TornFile  string `json:"torn_file,omitempty"`
 	Rebuilt   string `json:"rebuilt,omitempty"`
+
+	// Handling and Buffered add up to Held, as in a [Delivery].
+	Handling time.Duration `json:"handling_ns,omitempty"`
+	Buffered time.Duration `json:"buffered_ns,omitempty"`
 }
 
 // Client is the AMQP client that did something, or that holds a message.

@@ -25,15 +25,15 @@ var errEnough = errors.New("enough")
 // up to the last one committed when it is called. An error from visit ends it,
 // and is returned.
 //
-// Memory does not grow with the log. To name the messages that a purge or a
+// Memory grows with what was Unacked at once, and not with the log. To name the messages that a purge or a
 // deletion removed, it may build an index under [os.TempDir]. With an id and
 // no Since in f, it reads only the parts of the log that [History.Trace] would.
 func (h *History) Events(ctx context.Context, f Filter, visit func(Event) error) error {
 	l := h.newListing(f, visit)
 	if f.Since.IsZero() && !f.Earlier && (f.MessageID != "" || f.CorrelationID != "") {
-		return l.run(ctx, h.newTracer(l).list)
+		return l.answer(ctx, h.newTracer(l).list)
 	}
-	return l.run(ctx, l.scan)
+	return l.answer(ctx, l.scan)
 }
 
 // Follow is Events, and then visits new events as they are committed, until
@@ -47,6 +47,7 @@ func (h *History) Follow(ctx context.Context, f Filter, visit func(Event) error)
 // A listing is one run through the log. Its err ends it.
 type listing struct {
 	*names
+	history *History
 	past    past
 	options Options
 	filter  Filter
@@ -65,19 +66,37 @@ type listing struct {
 	time   time.Time
 	// item is reused for each message of a record.
 	item Event
+	// ends is the item of that event, if it may end a delivery. stopwatch is nil until such a one is timed.
+	ends      *record.Item
+	stopwatch *stopwatch
+	// scannedFrom is where the first scan began, and task what its progress is called.
+	scannedFrom record.Number
+	task        string
+	// found says that the answer is not empty.
+	found bool
+	// ctx is that of the question, for what an event has to read.
+	ctx context.Context
 }
 
 func (h *History) newListing(f Filter, visit func(Event) error) *listing {
 	l := &listing{names: newNames(h.log, f.Queue), past: past{log: h.log, options: h.options}, options: h.options, filter: f, visit: visit}
-	l.reader = l.read
+	l.history, l.reader, l.task = h, l.read, "reading the log"
 	return l
+}
+
+// answer is run for a question that ends with the log.
+func (l *listing) answer(ctx context.Context, read func(context.Context) error) error {
+	if err := l.run(ctx, read); err != nil {
+		return err
+	}
+	return l.checkNames(ctx)
 }
 
 func (l *listing) run(ctx context.Context, read func(context.Context) error) (err error) {
 	if err := l.filter.Validate(); err != nil {
 		return err
 	}
-	if l.filter.Where != "" {
+	if l.ctx = ctx; l.filter.Where != "" {
 		l.where, _ = compile(ctx, l.filter.Where) // it is valid
 		defer l.where.finish(l.options, l.filter.unread)
 	}
@@ -95,7 +114,10 @@ func (l *listing) run(ctx context.Context, read func(context.Context) error) (er
 }
 
 func (l *listing) follow(ctx context.Context) (err error) {
-	for err = l.scan(ctx); err == nil; {
+	if err = l.scan(ctx); err == nil {
+		err = l.noteUnknownNames(ctx)
+	}
+	for err == nil {
 		if l.where != nil {
 			l.where.noteGrowth(l.options)
 		}
@@ -117,7 +139,7 @@ func unlessEnough(err error) error {
 func (l *listing) scan(ctx context.Context) error {
 	since, until := l.filter.Since, l.filter.Until
 	first, last := l.next, l.log.End().Record
-	if first > last {
+	if l.scannedFrom = cmp.Or(l.scannedFrom, record.Number(first)); first > last {
 		return nil
 	}
 	return l.log.Scan(ctx, first, func(stored wal.Record) error {
@@ -130,7 +152,7 @@ func (l *listing) scan(ctx context.Context) error {
 			return errEnough
 		}
 		if done := l.next - first; done%progressStep == 0 {
-			l.options.report("reading the log", done, max(done, last-first+1))
+			l.options.report(l.task, done, max(done, last-first+1))
 		}
 		if since.Record == 0 && l.time.Before(since.Time) {
 			return nil
@@ -141,6 +163,9 @@ func (l *listing) scan(ctx context.Context) error {
 		}
 		if _, ok := r.(*record.Lost); ok {
 			l.lost = cmp.Or(l.lost, l.number)
+		}
+		if w := l.stopwatch; w != nil && w.next == l.number {
+			w.read(l.number, l.time, r)
 		}
 		l.reader(ctx, r)
 		return l.err
@@ -214,7 +239,11 @@ func (l *listing) emit(e *Event, m *origin) {
 			l.where.reportCount(l.options)
 		}
 	}
-	if matches {
+	if matches && l.ends != nil {
+		l.err = l.timeDelivery(e, l.ends)
+	}
+	if matches && l.err == nil {
+		l.found = l.found || l.filter.shows(e)
 		l.err = l.visit(*e)
 	}
 }

@@ -39,9 +39,13 @@ type Filter struct {
 	// Earlier adds the publishes from before history begins that the log still
 	// holds, such as those of messages that were queued then.
 	Earlier bool
+	// CheckNames makes a question with an empty answer fail with [ErrNotFound] if the log has no record
+	// of its VHost, Queue, Exchange, User or Consumer. [History.Follow] only gives a note.
+	CheckNames bool
 
 	firstMessage uint64
 	unread       *Unread
+	visible      func(Event) bool
 }
 
 // SkipMessagesBefore leaves out all events of the messages that were published

@@ -139,11 +139,15 @@ func (l *listing) readConfirm(r *record.Confirm) {
 
 func (l *listing) readDeliver(r *record.Deliver) {
 	for i := range r.Items {
-		l.readItems(r.Items[i:i+1], Deliver, func(e *Event, it *record.Item) { e.Redelivered, e.Attempts = new(it.Attempts > 0), it.Attempts })
+		l.readItems(r.Items[i:i+1], Deliver, describeDeliver)
 		if r.Items[i].AutoAck {
 			l.readItems(r.Items[i:i+1], Ack, func(e *Event, _ *record.Item) { e.Auto = true })
 		}
 	}
+}
+
+func describeDeliver(e *Event, it *record.Item) {
+	e.Redelivered, e.Attempts = new(it.Attempts > 0), it.Attempts
 }
 
 // readItems emits an event for each item, with what finish adds to it.
@@ -167,7 +171,11 @@ func (l *listing) readItems(items record.Items, t Type, finish func(*Event, *rec
 			l.item.Offset = new(uint64(it.Place))
 		}
 		finish(&l.item, it)
+		if t != Deliver && it.Channel != 0 && !it.AutoAck {
+			l.ends = it
+		}
 		l.emit(&l.item, l.origin(it.Message))
+		l.ends = nil
 	}
 }
 

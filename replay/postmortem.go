@@ -75,7 +75,7 @@ type Aftermath struct {
 	Effects     []Effect `json:"effects"`
 }
 
-// Effect is what recovery did to one queue or exchange.
+// Effect is what recovery did to one queue or exchange. A message that it put back and then dropped counts only as Dropped.
 type Effect struct {
 	VHost    string `json:"vhost"`
 	Queue    string `json:"queue,omitempty"`
@@ -112,7 +112,11 @@ func (h *History) Postmortem(ctx context.Context, at When) (_ *Postmortem, err e
 	if err != nil {
 		return nil, err
 	}
-	if damage := index.Guard(func() { err, p.Holders = p.read(state, Scope{}), l.holdersIn(state) }); damage != nil || err != nil {
+	var transient map[record.Number]uint64
+	damage := index.Guard(func() {
+		err, p.Holders, transient = p.read(state, Scope{}), l.holdersIn(state), unackedTransient(state)
+	})
+	if damage != nil || err != nil {
 		return nil, cmp.Or(damage, err)
 	}
 	h.options.noteLoss(state.Gap())
@@ -132,7 +136,7 @@ func (h *History) Postmortem(ctx context.Context, at When) (_ *Postmortem, err e
 			next := l.eventOf(c.next)
 			p.Aftermath.Node, p.Aftermath.Term, p.Failover = next.Node, next.Term, p.Clustered && next.Node != ""
 		}
-		err = l.readAftermath(ctx, p.Aftermath)
+		err = l.readAftermath(ctx, p.Aftermath, transient)
 	}
 	if err = cmp.Or(err, l.err); err == nil {
 		p.LastEvents, err = h.eventsBefore(ctx, c.last)
@@ -230,8 +234,28 @@ func (ns *names) holdersIn(state *index.State) []Holder {
 	return holders
 }
 
+// unackedTransient counts, by queue, the Unacked messages that a restart drops.
+func unackedTransient(state *index.State) map[record.Number]uint64 {
+	counts := map[record.Number]uint64{}
+	for _, d := range state.Definitions() {
+		if _, ok := d.Record.(*record.ChannelOpen); ok {
+			for e := range state.Unacked(d.Number, 0) {
+				if e.Transient {
+					counts[e.Queue]++
+				}
+			}
+		}
+	}
+	return counts
+}
+
 // readAftermath sums up the rest of the recovery's command.
-func (l *listing) readAftermath(ctx context.Context, a *Aftermath) error {
+func (l *listing) readAftermath(ctx context.Context, a *Aftermath, transient map[record.Number]uint64) error {
+	type entry struct {
+		queue record.Number
+		place record.Place
+	}
+	requeued := map[entry]bool{}
 	effects := map[record.Number]*Effect{}
 	on := func(n record.Number) *Effect {
 		if effects[n] == nil {
@@ -248,17 +272,22 @@ func (l *listing) readAftermath(ctx context.Context, a *Aftermath) error {
 		case *record.Requeue:
 			for _, it := range r.Items {
 				on(it.Queue).Requeued++
+				requeued[entry{it.Queue, it.Place}] = true
 			}
 		case *record.Remove:
 			for _, it := range r.Items {
 				if !r.Dying {
 					on(it.Queue).Dropped++
 				}
+				if !r.Dying && requeued[entry{it.Queue, it.Place}] {
+					on(it.Queue).Requeued--
+				}
 			}
 		case *record.DropTransient:
 			on(r.Queue).Dropped += r.Messages
+			on(r.Queue).Requeued -= min(transient[r.Queue], on(r.Queue).Requeued)
 		case *record.QueueDelete:
-			on(r.Of).Dropped, on(r.Of).Deleted = on(r.Of).Dropped+r.Messages, true
+			on(r.Of).Requeued, on(r.Of).Dropped, on(r.Of).Deleted = 0, on(r.Of).Dropped+r.Messages, true
 		case *record.ExchangeDelete:
 			on(r.Of).Dropped, on(r.Of).Deleted = r.Messages, true
 		}

@@ -26,7 +26,7 @@ type Measure string
 // The measures.
 const (
 	ByRedeliveries Measure = "redeliveries"
-	// ByUnacked is the time that consumers held a message.
+	// ByUnacked is the time that consumers took over a message: its Handling.
 	ByUnacked Measure = "unacked"
 )
 
@@ -44,6 +44,9 @@ type Rank struct {
 	Consumer string `json:"consumer,omitempty"`
 	Outcome  Type   `json:"outcome"`
 	Reason   string `json:"reason,omitempty"`
+	// Handling and Buffered add up to Held.
+	Handling time.Duration `json:"handling_ns"`
+	Buffered time.Duration `json:"buffered_ns"`
 }
 
 // Top ranks the messages of [History.Deliveries], the worst first. Memory grows
@@ -69,6 +72,7 @@ func (h *History) Top(ctx context.Context, f Filter, by Ranking) ([]Rank, error)
 		r := Rank{
 			Message: d.Message, MessageID: d.MessageID, VHost: d.VHost, Queue: d.Queue, Consumer: d.Consumer, Outcome: d.Outcome, Reason: d.Reason,
 			Redeliveries: max(before.Redeliveries, uint64(d.Attempts)), Held: before.Held + d.Held,
+			Handling: before.Handling + d.Handling, Buffered: before.Buffered + d.Buffered,
 		}
 		if failing[k] = r; d.Outcome == Ack {
 			delete(failing, k)
@@ -95,7 +99,7 @@ func (b *leaderboard) compare(x, y Rank) int {
 	if b.By == ByUnacked {
 		byCount = 0
 	}
-	return cmp.Or(byCount, cmp.Compare(y.Held, x.Held), cmp.Compare(x.Message, y.Message), cmp.Compare(x.Queue, y.Queue))
+	return cmp.Or(byCount, cmp.Compare(y.Handling, x.Handling), cmp.Compare(y.Held, x.Held), cmp.Compare(x.Message, y.Message), cmp.Compare(x.Queue, y.Queue))
 }
 
 func (b *leaderboard) offer(r Rank) {
@@ -127,6 +131,8 @@ type Consumer struct {
 	// Longest is the most time that it held one message, and Last when it last got one.
 	Longest time.Duration `json:"longest_ns"`
 	Last    time.Time     `json:"last"`
+	// LongestHandling is Longest without the time in its buffer.
+	LongestHandling time.Duration `json:"longest_handling_ns"`
 }
 
 // Consumers sums up [History.Deliveries] by consumer, in the order of their connections.
@@ -151,6 +157,7 @@ func (h *History) Consumers(ctx context.Context, f Filter) ([]Consumer, error) {
 
 func (c *Consumer) add(d *Delivery) {
 	c.VHost, c.Queue, c.Client, c.Longest = d.VHost, d.Queue, d.Client, max(c.Longest, d.Held)
+	c.LongestHandling = max(c.LongestHandling, d.Handling)
 	if c.Deliveries++; d.Time.After(c.Last) {
 		c.Last = d.Time
 	}

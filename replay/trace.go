@@ -34,7 +34,7 @@ func (h *History) Trace(ctx context.Context, s Selector, visit func(Event) error
 	if err != nil {
 		return nil, err
 	}
-	t.visit = timingDeliveries(visit)
+	t.visit, t.ctx = timingDeliveries(visit), ctx
 	t.noteRetention(s)
 	if err := t.readOldPublishes(); err != nil {
 		return nil, err
@@ -324,7 +324,7 @@ func (t *tracer) whereabouts() (copies []Copy) {
 	return copies
 }
 
-// timingDeliveries sets Held in the first event that follows each delivery.
+// timingDeliveries sets Held in the first event that follows each delivery, however long that was.
 func timingDeliveries(visit func(Event) error) func(Event) error {
 	type delivery struct {
 		connection, tag uint64

@@ -13,7 +13,7 @@ import (
 	"github.com/spoormq/spoor/replay"
 )
 
-var outcomes = []string{"ack", "nack", "reject", "requeue", "dead-letter", "drop", "abandon", "unacked"}
+var outcomes = []string{"ack", "nack", "reject", "requeue", "park", "dead-letter", "drop", "abandon", "unacked"}
 
 // deliveryFlags are the filters, but for --type: all the events in question are deliveries.
 func deliveryFlags(cmd *cobra.Command) func() (replay.Filter, error) {
@@ -33,7 +33,8 @@ func deliveriesCommand(g *globals) *cobra.Command {
 		Short: "List deliveries: who held what, for how long, and how it ended",
 		Long: `List the deliveries whose deliver event matches the filters, each when it ends,
 and last those that are still Unacked. What a consumer held when it died has the
-outcome requeue.`,
+outcome requeue. HELD is BUFFERED, the wait behind the earlier deliveries on its
+channel, and HANDLING. Those two are inferred from the client's answers.`,
 		Example: `  spoor deliveries --consumer worker-2 --outcome requeue
   spoor deliveries --queue jobs --until 14:03 --outcome unacked`,
 	}
@@ -60,12 +61,12 @@ outcome requeue.`,
 }
 
 func printDelivery(out *bufio.Writer, d *replay.Delivery, first bool) error {
-	const layout = "%-23s  %-20s  %-16s  %-16s  %7s  %8s  %s\n"
+	const layout = "%-23s  %-20s  %-16s  %-16s  %7s  %8s  %8s  %8s  %s\n"
 	if first {
-		fmt.Fprintf(out, layout, "DELIVERED", "MESSAGE", "QUEUE", "CONSUMER", "ATTEMPT", "HELD", "OUTCOME")
+		fmt.Fprintf(out, layout, "DELIVERED", "MESSAGE", "QUEUE", "CONSUMER", "ATTEMPT", "HELD", "BUFFERED", "HANDLING", "OUTCOME")
 	}
 	_, err := fmt.Fprintf(out, layout, localTime(d.Time), messageLabel(d.Message, d.MessageID), queueName(d.VHost, d.Queue), holderName(&d.Client),
-		grouped(uint64(d.Attempts)+1), span(d.Held), outcomeName(d.Outcome, d.Reason))
+		grouped(uint64(d.Attempts)+1), span(d.Held), span(d.Buffered), span(d.Handling), outcomeName(d.Outcome, d.Reason))
 	return err
 }
 
@@ -76,14 +77,15 @@ func outcomeName(outcome replay.Type, reason string) string {
 func topCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "top",
-		Short: "Rank messages by redeliveries, or by time unacked",
+		Short: "Rank messages by redeliveries, or by the time that consumers took over them",
 		Long: `Rank messages by the deliveries that match the filters, the worst first. A
-message counts apart in each queue.`,
+message counts apart in each queue. --by unacked goes by HANDLING, which is the
+time unacked less the wait in a client's buffer behind earlier deliveries.`,
 		Example: `  spoor top --queue jobs
   spoor top --by unacked --since 1h`,
 	}
 	filter, l := deliveryFlags(cmd), newLister[replay.Rank](g, cmd, "", nil)
-	by := cmd.Flags().String("by", "redeliveries", "the `measure`: redeliveries, or unacked for the time that consumers held it")
+	by := cmd.Flags().String("by", "redeliveries", "the `measure`: redeliveries, or unacked for the time that consumers took to handle it")
 	limit := cmd.Flags().Int("limit", 10, "how many to list, at most 10,000")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		f, err := filter()
@@ -99,9 +101,10 @@ message counts apart in each queue.`,
 			if err != nil {
 				return err
 			}
-			return r.printAll(ranks, []string{"MESSAGE", "QUEUE", "REDELIVERIES", "UNACKED FOR", "LAST CONSUMER", "LAST OUTCOME"}, func(m *replay.Rank) []string {
+			headings := []string{"MESSAGE", "QUEUE", "REDELIVERIES", "UNACKED FOR", "BUFFERED", "HANDLING", "LAST CONSUMER", "LAST OUTCOME"}
+			return r.printAll(ranks, headings, func(m *replay.Rank) []string {
 				return []string{
-					messageLabel(m.Message, m.MessageID), queueName(m.VHost, m.Queue), grouped(m.Redeliveries), span(m.Held),
+					messageLabel(m.Message, m.MessageID), queueName(m.VHost, m.Queue), grouped(m.Redeliveries), span(m.Held), span(m.Buffered), span(m.Handling),
 					holderName(&replay.Client{Consumer: m.Consumer}), outcomeName(m.Outcome, m.Reason),
 				}
 			})
@@ -129,11 +132,11 @@ nacked or rejected. LOST ones ended with no answer, as when a consumer dies.`,
 			if err != nil {
 				return err
 			}
-			headings := []string{"CONSUMER", "QUEUE", "DELIVERIES", "ACKED", "REFUSED", "LOST", "UNACKED", "LONGEST", "CONNECTION", "CLIENT"}
+			headings := []string{"CONSUMER", "QUEUE", "DELIVERIES", "ACKED", "REFUSED", "LOST", "UNACKED", "LONGEST HELD", "LONGEST HANDLING", "CONNECTION", "CLIENT"}
 			return r.printAll(consumers, headings, func(c *replay.Consumer) []string {
 				return []string{
 					holderName(&c.Client), queueName(c.VHost, c.Queue), grouped(c.Deliveries), grouped(c.Acked), grouped(c.Refused), grouped(c.Lost),
-					grouped(c.Unacked), span(c.Longest), strconv.FormatUint(c.Connection, 10), clientName(&c.Client),
+					grouped(c.Unacked), span(c.Longest), span(c.LongestHandling), strconv.FormatUint(c.Connection, 10), clientName(&c.Client),
 				}
 			})
 		})

@@ -69,6 +69,12 @@ func (d *details) outcome(e *replay.Event) {
 	d.flag("redelivered", e.Redelivered != nil && *e.Redelivered)
 	d.number("attempts", uint64(e.Attempts))
 	d.flag("auto-ack", e.Auto)
+	if e.Held > 0 {
+		d.addf("held=%s", span(e.Held))
+	}
+	if e.Buffered > 0 {
+		d.addf("buffered=%s handling=%s", span(e.Buffered), span(e.Handling))
+	}
 	d.number("sequence", e.Sequence)
 	d.flag("refused", e.Refused)
 	d.flag("rolled-back", e.RolledBack)

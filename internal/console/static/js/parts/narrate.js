@@ -44,7 +44,8 @@ export function narrate(e) {
   const exchange = e.exchange ? `exchange ${e.exchange}` : "the default exchange";
   const route = `${exchange}${e.routing_key ? ` with key ${e.routing_key}` : ""}`;
   const routed = e.queues?.length ? e.queues.flatMap((name, i) => [i ? ", " : " → ", queueLink(e.vhost, name)]) : " → no queue";
-  const holder = (e.consumer ?? "basic.get") + (e.held_ns ? ` after ${span(e.held_ns / 1e6)}` : "");
+  const buffered = e.buffered_ns ? ` (${span(e.buffered_ns / 1e6)} in its buffer, ${span((e.handling_ns ?? 0) / 1e6)} handling)` : "";
+  const holder = (e.consumer ?? "basic.get") + (e.held_ns ? ` after ${span(e.held_ns / 1e6)}${buffered}` : "");
   const why = reasons.get(e.reason ?? "") ?? e.reason?.replaceAll("_", " ");
   switch (e.type) {
     case "publish":

@@ -1,0 +1,130 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/wal"
+)
+
+// LimitNames has [Filter.CheckNames] go only by the events for which visible is true,
+// so that it tells the asker nothing of the rest. It leaves no event out of the answer.
+func (f *Filter) LimitNames(visible func(Event) bool) { f.visible = visible }
+
+func (f *Filter) shows(e *Event) bool { return f.visible == nil || f.visible(*e) }
+
+// A soughtName is one of a filter's, with the filter for the events that show that it has existed.
+type soughtName struct {
+	label  string
+	filter Filter
+}
+
+func (f *Filter) soughtNames() (all []soughtName) {
+	add := func(kind, name string, filter Filter) {
+		if name == "" {
+			return
+		}
+		label := fmt.Sprintf("%s %q", kind, name)
+		if filter.VHost != "" && kind != "vhost" {
+			label += fmt.Sprintf(" in vhost %q", filter.VHost)
+		}
+		all = append(all, soughtName{label, filter})
+	}
+	add("vhost", f.VHost, Filter{VHost: f.VHost})
+	add("queue", f.Queue, Filter{VHost: f.VHost, Queue: f.Queue})
+	if f.Exchange != DefaultExchange {
+		add("exchange", f.Exchange, Filter{VHost: f.VHost, Exchange: f.Exchange})
+	}
+	add("user", f.User, Filter{User: f.User})
+	add("consumer", f.Consumer, Filter{VHost: f.VHost, Consumer: f.Consumer})
+	return all
+}
+
+// checkNames returns an error that matches ErrNotFound if f names something of which the log has no record.
+// It reads the log only for what a running broker does not have now, and only until it has met each name.
+func (h *History) checkNames(ctx context.Context, f *Filter) error {
+	missing, l := f.soughtNames(), h.newListing(Filter{}, nil)
+	// see ends a search once there is nothing left to look for.
+	see := func(r record.Record) error {
+		e := l.describe(r)
+		if read, ok := r.(*record.Read); ok {
+			e = l.change(Read, &subject{vhost: read.VHost}, read.By)
+		}
+		if e.Record = uint64(l.number); e.Type != "" && f.shows(&e) {
+			missing = slices.DeleteFunc(missing, func(name soughtName) bool { return name.filter.matches(&e, nil) })
+		}
+		if len(missing) == 0 {
+			return errEnough
+		}
+		return l.err
+	}
+	if len(missing) == 0 {
+		return nil
+	}
+	var err error
+	if h.broker != nil {
+		err = h.withState(ctx, When{}, func(state *index.State) (err error) {
+			for _, d := range state.Definitions() {
+				if l.number = d.Number; err == nil {
+					err = see(d.Record)
+				}
+			}
+			return err
+		})
+	}
+	if err == nil {
+		err = l.scanEarlierRecords(ctx, see)
+	}
+	kept := h.log.Kept()
+	if l.next, l.task = kept.Base+1, "looking for the name"; err == nil {
+		l.reader = func(_ context.Context, r record.Record) { l.err = see(r) }
+		err = l.scan(ctx)
+	}
+	if err != nil {
+		return unlessEnough(err)
+	}
+	switch label := missing[0].label; {
+	case f.visible != nil:
+		return fmt.Errorf("%s %w in the history that you may read; names must match exactly", label, ErrNotFound)
+	case l.lost != 0:
+		return fmt.Errorf("%s %w in what a salvage has kept; spoor log --type lost,salvage tells which records were lost to damage", label, ErrNotFound)
+	case kept.Base > 0:
+		return fmt.Errorf("%s %w in what is kept: %s", label, ErrNotFound, beginning(kept))
+	default:
+		return fmt.Errorf("%s %w, and never did; names must match exactly", label, ErrNotFound)
+	}
+}
+
+// scanEarlierRecords reads those from before history that the log still has, such as the definitions in force then.
+func (l *listing) scanEarlierRecords(ctx context.Context, see func(record.Record) error) error {
+	return l.log.ScanEarlier(ctx, func(stored wal.Record) error {
+		l.moveTo(stored)
+		r, err := l.decode(stored)
+		if err != nil {
+			return err
+		}
+		return see(r)
+	})
+}
+
+// noteUnknownNames is for a question that waits, since what it names may be yet to come.
+func (l *listing) noteUnknownNames(ctx context.Context) error {
+	err := l.checkNames(ctx)
+	if errors.Is(err, ErrNotFound) {
+		l.options.note("%s", err)
+		return nil
+	}
+	return err
+}
+
+// checkNames explains an answer that is empty so far, if the filter asks for that.
+func (l *listing) checkNames(ctx context.Context) error {
+	if l.found || !l.filter.CheckNames {
+		return nil
+	}
+	return l.history.checkNames(ctx, &l.filter)
+}

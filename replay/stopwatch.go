@@ -1,0 +1,186 @@
+package replay
+
+import (
+	"context"
+	"time"
+
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/wal"
+)
+
+// To time a delivery that began before what it reads, a question goes back by firstRewind records,
+// and then four times as far each time, up to maxRewind.
+const (
+	firstRewind = 1 << 10
+	maxRewind   = 200_000
+)
+
+// A stopwatch times deliveries, and splits each time into a wait in the client's buffer and handling.
+//
+// The broker sees only deliveries and answers, so the split is inferred. A client is taken to work through
+// a channel's deliveries in order: it begins one when it has got it and has answered the one before. An answer
+// out of order shows that it had begun all earlier ones too. basic.get has no buffer.
+//
+// It holds no more than was Unacked at once.
+type stopwatch struct {
+	// It has read the records from first up to next, which is not included.
+	first, next record.Number
+	timings     map[deliveryKey]*timing
+	buffers     map[record.Number]*clientBuffer
+	// ended are those that ended at now. They are kept until time moves on, since the records that
+	// follow a nack name its deliveries again.
+	ended []deliveryKey
+	now   time.Time
+}
+
+type deliveryKey struct {
+	channel record.Number
+	tag     record.Tag
+}
+
+type timing struct {
+	tag record.Tag
+	// begun is when handling began, and zero while that is not known.
+	delivered, begun time.Time
+	// endedBy is the record that ended it, which sets the rest.
+	endedBy        record.Number
+	held, handling time.Duration
+}
+
+// A clientBuffer has one channel's deliveries that are not known to have been begun, in order.
+type clientBuffer struct {
+	waiting []*timing
+	// free is when the client was last done with a delivery.
+	free time.Time
+}
+
+func newStopwatch(first record.Number) *stopwatch {
+	return &stopwatch{first: first, next: first, timings: map[deliveryKey]*timing{}, buffers: map[record.Number]*clientBuffer{}}
+}
+
+// endOf returns the deliveries that a record may end, and how.
+func endOf(r record.Record) (items record.Items, outcome Type, reason string) {
+	switch r := r.(type) {
+	case *record.Ack:
+		return r.Items, Ack, ""
+	case *record.Nack:
+		return r.Items, choose(r.Reject, Reject, Nack), ""
+	case *record.Abandon:
+		return r.Items, Abandon, ""
+	case *record.Requeue:
+		return r.Items, Requeue, r.Reason.String()
+	case *record.Park:
+		return r.Items, Park, r.Reason.String()
+	case *record.Discard:
+		return r.Items, choose(r.Overlays, Requeue, Drop), r.Reason.String()
+	case *record.Remove:
+		return r.Items, choose(r.Dying, DeadLetter, Drop), r.Reason.String()
+	}
+	return nil, "", ""
+}
+
+// read takes the next record.
+func (w *stopwatch) read(n record.Number, now time.Time, r record.Record) {
+	w.next = n + 1
+	w.moveTo(now)
+	if r, ok := r.(*record.Deliver); ok {
+		for i := range r.Items {
+			w.start(&r.Items[i])
+		}
+	}
+	items, outcome, _ := endOf(r)
+	for i := range items {
+		w.stop(deliveryKey{items[i].Channel, items[i].Tag}, n, outcome == Ack || outcome == Nack || outcome == Reject)
+	}
+}
+
+func (w *stopwatch) moveTo(now time.Time) {
+	if !now.Equal(w.now) {
+		for _, key := range w.ended {
+			delete(w.timings, key)
+		}
+		w.now, w.ended = now, w.ended[:0]
+	}
+}
+
+func (w *stopwatch) start(it *record.Item) {
+	if it.AutoAck {
+		return
+	}
+	t := &timing{tag: it.Tag, delivered: w.now}
+	if w.timings[deliveryKey{it.Channel, it.Tag}] = t; it.Consumer == 0 {
+		t.begun = w.now
+		return
+	}
+	if w.buffers[it.Channel] == nil {
+		w.buffers[it.Channel] = &clientBuffer{}
+	}
+	w.buffers[it.Channel].waiting = append(w.buffers[it.Channel].waiting, t)
+}
+
+// stop ends a delivery, which may be one from before first. Of those that end
+// without an answer, only the first in the buffer can have been begun.
+func (w *stopwatch) stop(key deliveryKey, by record.Number, answered bool) {
+	t, b := w.timings[key], w.buffers[key.channel]
+	if t != nil && t.endedBy != 0 {
+		return
+	}
+	if b != nil && (answered || key.tag <= b.waiting[0].tag) {
+		for len(b.waiting) > 0 && (b.waiting[0].tag <= key.tag || b.waiting[0].endedBy != 0) {
+			first := b.waiting[0]
+			first.begun, b.waiting = choose(b.free.After(first.delivered), b.free, first.delivered), b.waiting[1:]
+		}
+		if b.free = w.now; len(b.waiting) == 0 {
+			delete(w.buffers, key.channel)
+		}
+	}
+	if t == nil {
+		return
+	}
+	if t.endedBy, t.held, w.ended = by, w.now.Sub(t.delivered), append(w.ended, key); !t.begun.IsZero() {
+		t.handling = w.now.Sub(t.begun)
+	}
+}
+
+// readUpTo reads the log up to and with a record.
+func (w *stopwatch) readUpTo(ctx context.Context, log *wal.Reader, last record.Number) error {
+	if w.next > last {
+		return nil
+	}
+	var decoder record.Decoder
+	return unlessEnough(log.Scan(ctx, uint64(w.next), func(stored wal.Record) error {
+		if stored.Number > uint64(last) {
+			return errEnough
+		}
+		r, err := decoder.Decode(stored.Body)
+		if err == nil {
+			w.read(record.Number(stored.Number), record.Time(stored.Time).UTC(), r)
+		}
+		return err
+	}))
+}
+
+// timeDelivery sets the times of e, if the current record ends the delivery that it names.
+// The stopwatch starts with the first such event, so other questions pay nothing for it.
+func (l *listing) timeDelivery(e *Event, it *record.Item) error {
+	// A trace jumps from one record to another. It is no use to read on over a gap that is longer than all before it.
+	if w := l.stopwatch; w == nil || l.number > w.next+min(max(firstRewind, w.next-w.first), maxRewind) {
+		l.stopwatch = newStopwatch(l.number)
+	}
+	asked := choose(l.scannedFrom == 0, l.number, l.scannedFrom)
+	earliest := max(it.Message, record.Number(l.log.Kept().Base)+1, asked-min(asked, maxRewind))
+	for {
+		w := l.stopwatch
+		if err := w.readUpTo(l.ctx, l.log, l.number); err != nil {
+			return err
+		}
+		t := w.timings[deliveryKey{it.Channel, it.Tag}]
+		if t != nil && t.endedBy == l.number {
+			e.Held, e.Handling, e.Buffered = t.held, t.handling, t.held-t.handling
+		}
+		if t != nil || w.first <= earliest {
+			return nil
+		}
+		l.stopwatch = newStopwatch(l.number - min(max(firstRewind, 4*(l.number-w.first)), l.number-earliest))
+	}
+}
