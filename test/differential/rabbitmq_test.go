@@ -14,10 +14,13 @@ import (
 	"testing"
 )
 
+// managementOffset is how far above its AMQP port a RabbitMQ has its management API.
+const managementOffset = 10000
+
 // startRabbitMQ runs a RabbitMQ until the test ends, and returns its URL.
 func startRabbitMQ(t *testing.T) string {
 	port := freePort(t)
-	cmd := exec.CommandContext(t.Context(), *peer, t.TempDir(), strconv.Itoa(port), "0")
+	cmd := exec.CommandContext(t.Context(), *peer, t.TempDir(), strconv.Itoa(port), strconv.Itoa(port+managementOffset))
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	output, err := cmd.StdoutPipe()
 	if err != nil {
