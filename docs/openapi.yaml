@@ -23,7 +23,7 @@ paths:
         - &user {name: user, in: query, schema: {type: string}, description: Only what was done by or to this user.}
         - &consumer {name: consumer, in: query, schema: {type: string}, description: A consumer tag.}
         - &since {name: since, in: query, schema: {$ref: "#/components/schemas/When"}, description: The first point.}
-        - &until {name: until, in: query, schema: {$ref: "#/components/schemas/When"}, description: The last point.}
+        - &until {name: until, in: query, schema: {$ref: "#/components/schemas/When"}, description: "The last point. A time covers the whole of its last unit, and a date that day."}
         - &where
           name: where
           in: query
@@ -228,7 +228,7 @@ components:
         verb:
           enum: [plan-replay, start-replay, run-replay, list-replays, show-replay, await-replay, cancel-replay, plan-erasure, erase, list-holds, place-hold, release-hold]
           description: A plan changes nothing. start-replay answers at once, and run-replay when the replay has ended.
-        filter: {type: string, description: "The query string of /api/history/events that selects the messages."}
+        filter: {type: string, description: "The query string of /api/history/events that selects the messages. Here until is an exact moment, and a date alone is refused."}
         name: {type: string, description: That of the replay or the hold.}
         reason: {type: string, description: Goes into the log with an erasure or a hold.}
         to: {type: string, description: Replay to this queue.}
@@ -259,10 +259,21 @@ components:
       description: One line of an answer, with one field. The last has done, error or stopped.
       properties:
         item: {}
-        progress: {type: object, properties: {task: &text {type: string}, done: &number {type: integer}, total: *number, note: *text}}
+        progress:
+          type: object
+          properties:
+            task: &text {type: string}
+            done: &number {type: integer}
+            total: *number
+            note: *text
+            unread: {$ref: "#/components/schemas/Unread"}
         done: &flag {type: boolean}
         error: *text
         stopped: *flag
+    Unread:
+      type: object
+      description: The kept messages that where could not judge, by reason, and the numbers of the first ten.
+      properties: {count: *number, reasons: {type: object, additionalProperties: *number}, messages: {type: array, items: *number}}
     Event:
       type: object
       properties:
@@ -285,6 +296,9 @@ components:
         delivery_tag: *number
         redelivered: *flag
         reason: *text
+        held_ns: *number
+        buffered_ns: *number
+        handling_ns: *number
     Access:
       type: object
       properties:
@@ -310,6 +324,8 @@ components:
         headers: {type: object}
         size: *number
         body_base64: *text
+        unpacked_base64: *text
+        unread: {enum: [too_large, corrupt, unknown_encoding]}
         gone: {enum: [erased, not_kept]}
     State:
       type: object
@@ -332,10 +348,31 @@ components:
         delivery_tag: *number
     Delivery:
       type: object
-      properties: {record: *number, time: *time, message: *number, vhost: *text, queue: *text, consumer: *text, outcome: *text, held_ns: *number}
+      properties:
+        record: *number
+        time: *time
+        message: *number
+        correlation_id: *text
+        vhost: *text
+        queue: *text
+        consumer: *text
+        redelivered: *flag
+        outcome: *text
+        held_ns: *number
+        buffered_ns: *number
+        handling_ns: *number
     Rank:
       type: object
-      properties: {message: *number, message_id: *text, vhost: *text, queue: *text, redeliveries: *number, held_ns: *number, outcome: *text}
+      properties:
+        message: *number
+        message_id: *text
+        vhost: *text
+        queue: *text
+        redeliveries: *number
+        held_ns: *number
+        buffered_ns: *number
+        handling_ns: *number
+        outcome: *text
     Consumer:
       type: object
       properties: {vhost: *text, queue: *text, consumer: *text, deliveries: *number, acked: *number, refused: *number, lost: *number, unacked: *number}
@@ -412,5 +449,15 @@ components:
             name: *text
             job: *number
         job: {type: object, properties: {job: *number, name: *text, state: *text, vhost: *text, selected: *number, sent: *number, left: *number}}
-        erasure: {type: object, properties: {selected: *number, executed: *flag, erased: *number, queued: *number, pending: {type: array, items: *text}}}
+        erasure:
+          type: object
+          properties:
+            selected: *number
+            executed: *flag
+            erased: *number
+            queued: *number
+            pending: {type: array, items: *text}
+            unread: {$ref: "#/components/schemas/Unread"}
+            backed_up: *number
+            sent_away: *number
         hold: {type: object, properties: {name: *text}}

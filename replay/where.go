@@ -190,9 +190,9 @@ func (c *condition) holds(log *wal.Reader, m *origin) (bool, error) {
 	b := &c.body
 	m.holds = result == true && (b.packed == "" || b.packed == UnreadUnknownEncoding && utf8.Valid(b.raw))
 	reason := b.missed
-	if c.judged = c.judged || err == nil; err != nil && reason == "" {
+	if c.judged = c.judged || err == nil; err != nil && b.packed == "" {
 		cause, _, _ := strings.Cut(err.Error(), "\n")
-		reason, c.failure = UnreadExpressionFailed, cmp.Or(c.failure, fmt.Sprintf("message %d: %.200s", m.number, cause))
+		reason, c.failure = cmp.Or(reason, UnreadExpressionFailed), cmp.Or(c.failure, fmt.Sprintf("message %d: %.200s", m.number, cause))
 	}
 	if !m.holds && reason != "" && c.counted.CheckedAdd(uint64(m.number)) {
 		c.unread.add(uint64(m.number), reason)

@@ -17,6 +17,9 @@ func narrate(e *replay.Event) (sentence, ending string) {
 	if e.Held > 0 {
 		holder += " after " + span(e.Held)
 	}
+	if e.Buffered > 0 {
+		holder += fmt.Sprintf(" (%s in its buffer, %s handling)", span(e.Buffered), span(e.Handling))
+	}
 	switch e.Type {
 	case replay.Publish:
 		return narratePublish(e)

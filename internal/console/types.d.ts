@@ -45,7 +45,8 @@ declare namespace Api {
   interface Named { message: number; message_id?: string }
   interface Event extends Client, Partial<Named> {
     record: number; time: string; type: string; vhost?: string; queue?: string; queues?: string[]; exchange?: string; routing_key?: string;
-    operator?: string; name?: string; reason?: string; until?: string; size?: number; attempts?: number; held_ns?: number; copy_of?: number;
+    operator?: string; name?: string; reason?: string; until?: string; size?: number; attempts?: number; copy_of?: number;
+    held_ns?: number; handling_ns?: number; buffered_ns?: number;
     auto?: boolean; requeue?: boolean; refused?: boolean; rolled_back?: boolean;
   }
   interface Message extends Client, Named { state: string; size: number; attempts?: number; until?: string }
