@@ -1,15 +1,16 @@
 package broker
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/spoormq/spoor/internal/pattern"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/wire"
 )
@@ -20,9 +21,6 @@ var (
 	ErrNotFound = errors.New("does not exist")
 	ErrInvalid  = errors.New("is not valid")
 )
-
-// maxPattern is the longest regular expression in a grant.
-const maxPattern = 8192
 
 type user struct {
 	number record.Number
@@ -47,7 +45,25 @@ func (r right) String() string { return [...]string{"configure", "write", "read"
 type grant struct {
 	number   record.Number
 	given    *record.Grant
-	patterns [3]*regexp.Regexp
+	patterns rightPatterns
+	// matching is the broker's.
+	matching *pattern.Budget
+}
+
+// rightPatterns are by right.
+type rightPatterns [3]*pattern.Pattern
+
+func (all rightPatterns) backtrack() bool {
+	return slices.ContainsFunc(all[:], (*pattern.Pattern).Backtracks)
+}
+
+// errRefused gives the reason if a match ran out of time, which grants nothing.
+func errRefused(r right, what, user string, matchErr error) *wire.Error {
+	var reason string
+	if matchErr != nil {
+		reason = ": " + matchErr.Error()
+	}
+	return wire.Errorf(wire.AccessRefused, "%s access to %s refused for user '%s'%s", r, what, user, reason)
 }
 
 // permit checks that the channel's user has a right to a queue or an exchange.
@@ -56,10 +72,12 @@ func (ch *channel) permit(r right, kind, name string) *wire.Error {
 	if kind == "exchange" && name == "" {
 		name = "amq.default"
 	}
-	if c.user.grants[c.vhost.name].patterns[r].MatchString(name) {
+	g := c.user.grants[c.vhost.name]
+	matched, err := g.matching.Match(g.patterns[r], name)
+	if matched {
 		return nil
 	}
-	return wire.Errorf(wire.AccessRefused, "%s access to %s refused for user '%s'", r, c.vhost.describe(kind, name), c.user.name)
+	return errRefused(r, c.vhost.describe(kind, name), c.user.name, err)
 }
 
 func checkName(kind, name string) error {
@@ -164,7 +182,7 @@ func (b *Broker) GrantAll(r record.Grant) error {
 	if err != nil {
 		return err
 	}
-	if _, err := compilePatterns(&r); err != nil {
+	if err := b.checkGrant(&r); err != nil {
 		return err
 	}
 	b.setGrant(&r)
@@ -201,16 +219,18 @@ func (b *Broker) findUserAndVHost(userName, vhostName string) (*user, *vhost, er
 	return u, v, errors.Join(userErr, vhostErr)
 }
 
-func compilePatterns(r *record.Grant) (patterns [3]*regexp.Regexp, err error) {
-	for i, pattern := range [...]string{configure: r.Configure, write: r.Write, read: r.Read} {
-		if len(pattern) > maxPattern {
-			return patterns, fmt.Errorf("the %s pattern %w: it is longer than %d bytes", right(i), ErrInvalid, maxPattern)
-		}
-		if pattern == "" {
-			// As in RabbitMQ, an empty pattern grants nothing.
-			pattern = "^$"
-		}
-		if patterns[i], err = regexp.Compile(pattern); err != nil {
+func (b *Broker) checkGrant(r *record.Grant) error {
+	patterns, err := compilePatterns(r)
+	if err == nil && patterns.backtrack() && b.awaitsUpgrade() {
+		return fmt.Errorf("the permission %w: %w", ErrInvalid, errBacktracksTooEarly)
+	}
+	return err
+}
+
+func compilePatterns(r *record.Grant) (patterns rightPatterns, err error) {
+	for i, text := range [...]string{configure: r.Configure, write: r.Write, read: r.Read} {
+		// As in RabbitMQ, an empty pattern grants nothing.
+		if patterns[i], err = pattern.Compile(cmp.Or(text, "^$")); err != nil {
 			return patterns, fmt.Errorf("the %s pattern %w: %w", right(i), ErrInvalid, err)
 		}
 	}
@@ -227,7 +247,7 @@ func (b *Broker) setGrant(r *record.Grant) {
 
 func (b *Broker) installGrant(n record.Number, r *record.Grant) {
 	patterns, _ := compilePatterns(r)
-	b.users[r.User].grants[r.VHost] = &grant{number: n, given: r, patterns: patterns}
+	b.users[r.User].grants[r.VHost] = &grant{number: n, given: r, patterns: patterns, matching: &b.matching}
 }
 
 // Revoke takes away a user's rights in a virtual host, and closes the user's

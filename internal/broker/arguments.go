@@ -2,6 +2,7 @@ package broker
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,8 +18,10 @@ const none = -1
 type argumentReader struct {
 	table wire.Table
 	// of describes what they belong to.
-	of      string
-	problem *wire.Error
+	of string
+	// inPolicy means that they are a policy's keys, for some of which RabbitMQ has other ranges.
+	inPolicy bool
+	problem  *wire.Error
 	// asked has the names that were read.
 	asked []string
 }
@@ -98,6 +101,46 @@ func (a *argumentReader) boolean(name string) bool {
 		a.refuse(name, "it must be a boolean, not of type '%s'", wire.TypeName(v))
 	}
 	return b
+}
+
+// wholeNumber returns the integer that a value of any type plainly stands for.
+func wholeNumber(v any) (int64, bool) {
+	var f float64
+	switch v := v.(type) {
+	case wire.Timestamp:
+		return int64(v), true
+	case string, []byte:
+		n, err := strconv.ParseInt(fmt.Sprintf("%s", v), 10, 64)
+		return n, err == nil
+	case wire.Decimal:
+		f = float64(v.Value) / math.Pow10(int(v.Scale))
+	case float32:
+		f = float64(v)
+	case float64:
+		f = v
+	default:
+		return wire.Integer(v)
+	}
+	return int64(f), f == math.Trunc(f) && math.Abs(f) < math.MaxInt64
+}
+
+// withPlainNumbers rewrites the numbers that RabbitMQ takes in any field type.
+// A void one goes, and one that has a plain meaning becomes an integer. That is
+// how they are stored, so whatever reads the log finds one form.
+func withPlainNumbers(t wire.Table) wire.Table {
+	for _, unchecked := range []struct {
+		name    string
+		highest int64
+	}{{"x-delivery-limit", math.MaxInt64}, {"x-consumer-timeout", message.MaxTTL}} {
+		v, given := t.Get(unchecked.name)
+		_, isInteger := wire.Integer(v)
+		if n, whole := wholeNumber(v); whole && (!isInteger || n > unchecked.highest) {
+			t = t.With(unchecked.name, min(n, unchecked.highest))
+		} else if given && v == nil {
+			t = t.Without(unchecked.name)
+		}
+	}
+	return t
 }
 
 func errInequivalent(of, name, received, current string) *wire.Error {

@@ -15,6 +15,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/pattern"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/routing"
 	"github.com/spoormq/spoor/internal/wire"
@@ -63,7 +64,9 @@ type Broker struct {
 	budget int
 	// effort is what its routing has taken, and effortLeft what the present message still may.
 	effort, effortLeft routing.Effort
-	effects            []Effect
+	// matching is the time that its patterns may still take.
+	matching pattern.Budget
+	effects  []Effect
 	// confirming has the channels that owe confirms, and touched the queues
 	// that may have work to do. Both are put off so that records cover runs.
 	confirming []*channel
@@ -105,7 +108,7 @@ func New(state *index.State, log Log, seed [32]byte) *Broker {
 // its state are of no further use.
 func (b *Broker) Step(now record.Time, f func()) (effects []Effect, err error) {
 	// Each step has a time of its own, so a TTL of 0 lasts for exactly one.
-	b.now, b.budget, b.effort = max(now, b.now+1), stepBudget, 0
+	b.now, b.budget, b.effort, b.matching = max(now, b.now+1), stepBudget, 0, pattern.Budget{}
 	defer func() {
 		switch p := recover().(type) {
 		case nil:

@@ -39,15 +39,19 @@ type consumerSettings struct {
 }
 
 func (b *Broker) parseConsumer(q *queue, arguments wire.Table) (consumerSettings, *wire.Error) {
-	a := argumentReader{table: arguments, of: q.String()}
+	a := argumentReader{table: withPlainNumbers(arguments), of: q.String()}
 	s := consumerSettings{
 		priority:   a.integer("x-priority", math.MinInt64, math.MaxInt64, 0),
 		ackTimeout: a.integer("x-consumer-timeout", 1, message.MaxTTL, q.ackTimeout),
 	}
+	foreign := []string{"x-stream-offset", "x-stream-filter", "x-stream-match-unfiltered"}
 	if q.kind == stream {
-		s.reading = b.parseReading(q, &a)
-	} else if _, given := a.get("x-stream-offset"); given {
-		a.refuse("x-stream-offset", "it is only for streams")
+		s.reading, foreign = b.parseReading(q, &a), []string{"x-priority"}
+	}
+	for _, name := range foreign {
+		if _, given := a.get(name); given {
+			a.refuse(name, "it is for another type of queue")
+		}
 	}
 	return s, a.problem
 }

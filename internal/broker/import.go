@@ -5,11 +5,13 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/pattern"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -43,6 +45,8 @@ type Import struct {
 	// Problems has all that stands in its way. Changes counts the rest, by kind.
 	Problems []error
 	Changes  map[string]int
+	// PassedOver has the queues, old and new, that each of its policies will pass over.
+	PassedOver map[ParameterKey][]PassedOver
 
 	b       *Broker
 	by      record.Actor
@@ -67,7 +71,7 @@ func Inspect(state *index.State) *Broker {
 // nothing. It may be called outside a step.
 func (b *Broker) PlanImport(d *Definitions, by record.Actor) *Import {
 	p := &Import{
-		Changes: map[string]int{}, b: b, by: by,
+		Changes: map[string]int{}, PassedOver: map[ParameterKey][]PassedOver{}, b: b, by: by,
 		vhosts: map[string]*vhost{}, parameters: map[ParameterKey]*parameter{}, named: map[string]any{},
 	}
 	for name := range b.vhosts {
@@ -82,6 +86,7 @@ func (b *Broker) PlanImport(d *Definitions, by record.Actor) *Import {
 	// Grants come last: one may cancel a consumer, and so delete a queue that is to be bound.
 	planEach(p, d.Grants, p.planGrant)
 	p.checkRoom()
+	p.matchPolicies(d.Parameters)
 	return p
 }
 
@@ -168,7 +173,7 @@ func (p *Import) planGrant(d GrantDefinition) error {
 	if err := p.requireOwners(what, d.User, d.VHost); err != nil {
 		return err
 	}
-	if _, err := compilePatterns(&d.Grant); err != nil {
+	if err := p.b.checkGrant(&d.Grant); err != nil {
 		return fmt.Errorf("%s: %w", what, err)
 	}
 	var old record.Grant
@@ -203,15 +208,46 @@ func (p *Import) planParameter(r record.Parameter) error {
 	if old := p.b.parameters[key]; old != nil && sameJSON(old.set.Value, r.Value) {
 		return nil
 	}
-	meaning, _ := components[r.Component].parse(&r)
+	meaning, err := p.b.admitParameter(&r, &pattern.Budget{})
+	if err != nil {
+		return err
+	}
 	p.parameters[key] = &parameter{set: &r, meaning: meaning}
 	r.By = p.by
 	kind := "parameters"
 	if r.Component == Policy || r.Component == OperatorPolicy {
 		kind = "policies"
 	}
-	p.add(kind, func() error { return p.b.SetParameter(r) })
+	p.add(kind, func() error { p.b.setParameter(&r); return nil })
 	return nil
+}
+
+// matchPolicies matches the new queues and exchanges against all the policies
+// that there will be, and finds the queues that the given ones pass over.
+func (p *Import) matchPolicies(given []record.Parameter) {
+	all := maps.Clone(p.b.parameters)
+	maps.Copy(all, p.parameters)
+	var problems []error
+	for key, parameter := range all {
+		if policy, added := meaningOf[*policy](parameter), p.vhosts[key.VHost]; policy != nil && policy.pattern.Backtracks() {
+			if err := policy.checkNames(&pattern.Budget{}, inOrder(added.queues), added.exchanges); err != nil {
+				problems = append(problems, fmt.Errorf("%s: %w", key, err))
+			}
+		}
+	}
+	slices.SortFunc(problems, func(a, b error) int { return cmp.Compare(a.Error(), b.Error()) })
+	if p.Problems = append(p.Problems, problems...); len(p.Problems) > 0 || p.b.awaitsUpgrade() {
+		return
+	}
+	queues := map[string][]*queue{}
+	for _, r := range given {
+		if policy := meaningOf[*policy](all[keyOf(&r)]); policy != nil {
+			if queues[r.VHost] == nil {
+				queues[r.VHost] = append(inOrder(cmp.Or(p.b.vhosts[r.VHost], &vhost{}).queues), inOrder(p.vhosts[r.VHost].queues)...)
+			}
+			p.PassedOver[keyOf(&r)] = policy.passedOver(queues[r.VHost])
+		}
+	}
 }
 
 // sameJSON ignores spaces, the order of fields, and empty fields of the outermost object.

@@ -34,7 +34,7 @@ func Idle(argument string) bool {
 }
 
 // IdlePolicyKey is Idle for a policy's key.
-func IdlePolicyKey(key string) bool { return Idle(cmp.Or(oddArguments[key], "x-"+key)) }
+func IdlePolicyKey(key string) bool { return Idle(argumentFor(key)) }
 
 // plain returns a refusal without the symbol of its reply code.
 func plain(err *wire.Error) error {
@@ -98,11 +98,11 @@ func (p *Import) planQueue(d QueueDefinition) error {
 		return err
 	}
 	key, m := ParameterKey{VHostMetadata, d.VHost, "metadata"}, &d.QueueDeclare
-	m.Arguments = meaningOf[Metadata](cmp.Or(p.parameters[key], p.b.parameters[key])).withDefaultType(present, d.Queue, m)
+	m.Arguments = meaningOf[Metadata](cmp.Or(p.parameters[key], p.b.parameters[key])).argumentsToStore(present, d.Queue, m)
 	of := added.describe("queue", d.Queue)
 	settings, compared, problem := parseQueue(of, m.Arguments)
 	if q := cmp.Or(present.queues[d.Queue], added.queues[d.Queue]); q != nil {
-		return plain(cmp.Or(q.checkEquivalent(m, settings.kind, compared), problem))
+		return plain(q.checkRedeclaration(m, settings.kind, compared, problem))
 	}
 	r := &record.QueueDeclare{
 		VHost: d.VHost, Name: d.Queue, Durable: d.Durable, AutoDelete: d.AutoDelete, Arguments: encodeArguments(m.Arguments), By: p.by,

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/spoormq/spoor/internal/pattern"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -115,18 +116,40 @@ func (b *Broker) SetParameter(r record.Parameter) error {
 	if _, err := b.findUser(key.User()); key.User() != "" && err != nil {
 		return err
 	}
-	old := b.parameters[key]
-	switch r.Replaces = 0; {
+	switch old := b.parameters[key]; {
 	case old == nil && len(b.parameters) >= maxParameters:
 		return fmt.Errorf("%s %w: the broker has %d parameters, which is the limit", key, ErrInvalid, maxParameters)
-	case old == nil:
-	case old.set.Value == r.Value:
+	case old != nil && old.set.Value == r.Value:
 		return nil
-	default:
+	}
+	if _, err := b.admitParameter(&r, &b.matching); err != nil {
+		return err
+	}
+	b.setParameter(&r)
+	return nil
+}
+
+// admitParameter returns what a valid parameter means, or why this broker cannot take it.
+func (b *Broker) admitParameter(r *record.Parameter, matching *pattern.Budget) (meaning any, err error) {
+	meaning, _ = components[r.Component].parse(r)
+	if b.awaitsUpgrade() {
+		err = checkFormat1(meaning)
+	}
+	if p, ok := meaning.(*policy); ok && err == nil {
+		err = b.checkNewPolicy(matching, r.VHost, p)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s %w: %w", keyOf(r), ErrInvalid, err)
+	}
+	return meaning, nil
+}
+
+func (b *Broker) setParameter(r *record.Parameter) {
+	r.Replaces = 0
+	if old := b.parameters[keyOf(r)]; old != nil {
 		r.Replaces = old.number
 	}
-	b.installParameter(b.emit(&r), &r)
-	return nil
+	b.installParameter(b.emit(r), r)
 }
 
 func (b *Broker) installParameter(n record.Number, r *record.Parameter) {
@@ -134,9 +157,13 @@ func (b *Broker) installParameter(n record.Number, r *record.Parameter) {
 	if c, known := components[r.Component]; known {
 		p.meaning, _ = c.parse(r)
 	}
+	next := meaningOf[*policy](p)
+	if next != nil {
+		next.format1 = b.state.Format() < record.Format2
+	}
 	old := b.parameters[keyOf(r)]
 	b.parameters[keyOf(r)] = p
-	b.changePolicy(r.VHost, meaningOf[*policy](old), meaningOf[*policy](p))
+	b.changePolicy(r.VHost, meaningOf[*policy](old), next)
 }
 
 // ClearParameter removes a parameter.

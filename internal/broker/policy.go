@@ -2,127 +2,143 @@ package broker
 
 import (
 	"cmp"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"maps"
-	"regexp"
+	"math"
 	"slices"
 	"strings"
 
-	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/pattern"
 	"github.com/spoormq/spoor/internal/wire"
 )
-
-// PolicyValue is the value of a Policy or an OperatorPolicy.
-type PolicyValue struct {
-	Pattern string `json:"pattern"`
-	// ApplyTo is all if it is empty.
-	ApplyTo    string         `json:"apply-to"`
-	Definition map[string]any `json:"definition"`
-	Priority   int64          `json:"priority"`
-}
 
 // A policy gives arguments to the queues and exchanges whose names it matches.
 // Of the policies that match, only the one of the highest priority counts, and
 // likewise of the operator policies.
+//
+// Invariant: each policy's pattern has been matched in time against each name
+// that it targets, before the later of the two was logged. So working out who
+// has which policy cannot fail, and gives the same on every node and at every start.
 type policy struct {
+	PolicyValue
 	name     string
 	operator bool
-	pattern  *regexp.Regexp
-	applyTo  string
-	priority int64
+	pattern  *pattern.Pattern
 	// arguments are its keys under their names as arguments.
 	arguments wire.Table
+	// capped means that one of its numbers was too large, and counts as the largest.
+	capped bool
+	// format1 means that the log has yet to be upgraded, so it has its meaning
+	// of then: it passes over no queue, and a stream's limits are exact.
+	format1 bool
 }
 
-const alternateExchange = "alternate-exchange"
-
-var (
-	policyTargets = []string{"all", "queues", "classic_queues", "quorum_queues", "streams", "exchanges"}
-	queueTargets  = []string{classic: "classic_queues", quorum: "quorum_queues", stream: "streams"}
-
-	// declaredOnly are the arguments that cannot change in a queue's life.
-	declaredOnly = []string{"x-queue-type", "x-max-priority", "x-single-active-consumer"}
-	// operatorArguments are those that an operator policy may give.
-	operatorArguments = []string{
-		"x-expires", "x-message-ttl", "x-max-length", "x-max-length-bytes", "x-delivery-limit", "x-overflow",
-		"x-max-in-memory-length", "x-max-in-memory-bytes", "x-queue-version", "x-quorum-target-group-size",
-	}
-	// oddArguments are those that are not their key with x- before it.
-	oddArguments = map[string]string{alternateExchange: alternateExchange, "target-group-size": "x-quorum-target-group-size"}
-)
-
-// CheckPolicyKey says why a component's definition cannot have a key.
-func CheckPolicyKey(component, key string) error {
-	name := cmp.Or(oddArguments[key], "x-"+key)
-	switch {
-	case slices.Contains(declaredOnly, name):
-		return fmt.Errorf("%q can be given only when a queue is declared, as the argument %s", key, name)
-	case name != alternateExchange && !isQueueArgument(name):
-		return fmt.Errorf("%q is not a policy key", key)
-	case component == OperatorPolicy && !slices.Contains(operatorArguments, name):
-		return fmt.Errorf("%q is for policies, and not for operator policies", key)
-	}
-	return nil
+// comparePolicies puts the highest priority first, and at a tie the first by name.
+func comparePolicies(p, q *policy) int {
+	return cmp.Or(cmp.Compare(q.Priority, p.Priority), cmp.Compare(p.name, q.name))
 }
 
-func parsePolicy(r *record.Parameter) (any, error) {
-	var v PolicyValue
-	if err := decodeValue(r, &v); err != nil {
-		return nil, err
-	}
-	p := &policy{name: r.Name, operator: r.Component == OperatorPolicy, applyTo: cmp.Or(v.ApplyTo, "all"), priority: v.Priority}
-	var err error
-	switch p.pattern, err = regexp.Compile(v.Pattern); {
-	case err != nil:
-		return nil, fmt.Errorf("its pattern: %w", err)
-	case len(v.Pattern) > maxPattern:
-		return nil, fmt.Errorf("its pattern is longer than %d bytes", maxPattern)
-	case !slices.Contains(policyTargets, p.applyTo):
-		return nil, fmt.Errorf("apply-to must be one of %s", strings.Join(policyTargets, ", "))
-	case len(v.Definition) == 0:
-		return nil, errors.New("its definition is empty")
-	}
-	for _, key := range slices.Sorted(maps.Keys(v.Definition)) {
-		if err := CheckPolicyKey(r.Component, key); err != nil {
-			return nil, err
-		}
-		value := v.Definition[key]
-		switch given := value.(type) {
-		case string, bool:
-		case json.Number:
-			if value, err = given.Int64(); err != nil {
-				return nil, fmt.Errorf("%q must be a whole number, not %s", key, given)
-			}
-		default:
-			return nil, fmt.Errorf("%q must be a number, a string or a boolean", key)
-		}
-		p.arguments = append(p.arguments, wire.Field{Name: cmp.Or(oddArguments[key], "x-"+key), Value: value})
-	}
-	return p, p.checkValues()
+// targets reports whether p's apply-to takes in a target, which is one of the last four policyTargets.
+func (p *policy) targets(target string) bool {
+	return p.ApplyTo == "all" || p.ApplyTo == target || p.ApplyTo == "queues" && target != exchangeTarget
 }
 
-// checkValues reads the arguments as each kind of queue would, and as an exchange.
-func (p *policy) checkValues() error {
-	a := &argumentReader{table: p.arguments, of: "a policy"}
-	// The exchange for a policy's dead-letter key may come from a queue's own arguments.
-	if _, given := a.table.Get("x-dead-letter-exchange"); !given {
-		a.table = a.table.With("x-dead-letter-exchange", "")
-	}
-	a.name(alternateExchange)
-	for kind := range queueKinds {
-		(&queueSettings{kind: queueKind(kind)}).read(a)
-	}
-	if a.problem != nil {
-		return errors.New(a.problem.Text[strings.Index(a.problem.Text, "invalid arg"):])
-	}
-	return nil
-}
-
-// matches reports whether p is for the named thing, which is one of the last four policyTargets.
 func (p *policy) matches(target, name string) bool {
-	return p != nil && (p.applyTo == "all" || p.applyTo == target || p.applyTo == "queues" && target != "exchanges") && p.pattern.MatchString(name)
+	return p != nil && p.targets(target) && p.pattern.Rematch(name)
+}
+
+// foreignKeys returns p's keys that are for another type of queue than the
+// target. As in RabbitMQ, one such key makes the whole policy pass over it.
+func (p *policy) foreignKeys(target string) (keys []string) {
+	if target == exchangeTarget {
+		return nil
+	}
+	kind := queueKind(slices.Index(queueTargets, target))
+	for key := range p.Definition {
+		switch name := argumentFor(key); {
+		case name == alternateExchange, name == "x-queue-version", name == "x-stream-filter-size-bytes":
+			// RabbitMQ holds these against no type.
+		case !slices.Contains(queueArguments[kind], name),
+			// RabbitMQ's classic queues have no delivery limit, so only a policy that names them means them.
+			name == "x-delivery-limit" && kind == classic && p.ApplyTo != target:
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
+}
+
+// checkName upholds the invariant for one name.
+func (p *policy) checkName(budget *pattern.Budget, target, name string) (err error) {
+	if p.pattern.Backtracks() && p.targets(target) {
+		_, err = budget.Match(p.pattern, name)
+	}
+	return err
+}
+
+// checkNames upholds the invariant for the names of some queues and exchanges.
+func (p *policy) checkNames(budget *pattern.Budget, queues []*queue, exchanges map[string]*exchange) error {
+	for _, q := range queues {
+		if err := p.checkName(budget, queueTargets[q.kind], q.name); err != nil {
+			return err
+		}
+	}
+	for name := range exchanges {
+		if err := p.checkName(budget, exchangeTarget, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkNewPolicy upholds the invariant for all that is in a virtual host, if that exists.
+func (b *Broker) checkNewPolicy(budget *pattern.Budget, vhostName string, p *policy) error {
+	if !p.pattern.Backtracks() {
+		return nil
+	}
+	// A deleted queue that lingers is matched again at a restart.
+	queues := slices.DeleteFunc(inOrder(b.queues), func(q *queue) bool { return q.vhost.name != vhostName })
+	return p.checkNames(budget, queues, cmp.Or(b.vhosts[vhostName], &vhost{}).exchanges)
+}
+
+// checkPolicies upholds the invariant for a name that is being declared.
+func (b *Broker) checkPolicies(v *vhost, target, name string) *wire.Error {
+	for _, p := range v.policies {
+		if err := p.checkName(&b.matching, target, name); err != nil {
+			return wire.Errorf(wire.PreconditionFailed, "cannot tell whether policy '%s' applies: %v", p.name, err)
+		}
+	}
+	return nil
+}
+
+// PassedOver has the queues of one type that a policy matches and is not applied to.
+type PassedOver struct {
+	Type string `json:"type"`
+	// Keys are those of the policy that are not for this type.
+	Keys   []string `json:"keys"`
+	Queues []string `json:"queues"`
+}
+
+// PassedOver returns the queues that a policy passes over.
+func (b *Broker) PassedOver(key ParameterKey) []PassedOver {
+	p := meaningOf[*policy](b.parameters[key])
+	if p == nil || p.format1 {
+		return nil
+	}
+	return p.passedOver(inOrder(b.vhosts[key.VHost].queues))
+}
+
+func (p *policy) passedOver(queues []*queue) (all []PassedOver) {
+	for kind, target := range queueTargets {
+		passed := PassedOver{Type: queueKinds[kind], Keys: p.foreignKeys(target)}
+		for _, q := range queues {
+			if len(passed.Keys) > 0 && q.kind == queueKind(kind) && p.matches(target, q.name) {
+				passed.Queues = append(passed.Queues, q.name)
+			}
+		}
+		if len(passed.Queues) > 0 {
+			all = append(all, passed)
+		}
+	}
+	return all
 }
 
 // governance has the policies that count for a queue or an exchange. Either may be nil.
@@ -134,7 +150,7 @@ func (v *vhost) governance(target, name string) (g governance) {
 		if p.operator {
 			chosen = &g.operatorPolicy
 		}
-		if *chosen == nil && p.matches(target, name) {
+		if *chosen == nil && p.matches(target, name) && (p.format1 || len(p.foreignKeys(target)) == 0) {
 			*chosen = p
 		}
 	}
@@ -180,11 +196,37 @@ func (q *queue) govern() {
 		arguments = arguments.With(f.Name, f.Value)
 	}
 	q.queueSettings = queueSettings{kind: kind}
-	q.read(&argumentReader{table: arguments})
+	if q.read(&argumentReader{table: arguments}); kind == stream {
+		q.allowForSegment()
+	}
+}
+
+// allowForSegment loosens the limits that a stream has from policies that are
+// for other queues too. RabbitMQ removes only whole segments, and never the
+// newest, so there a limit that suits a queue leaves a stream far more.
+func (q *queue) allowForSegment() {
+	limit := int64(none)
+	for _, p := range []*policy{q.policy, q.operatorPolicy} {
+		if p == nil {
+			continue
+		}
+		var kept int64
+		if !p.format1 && p.ApplyTo != queueTargets[stream] {
+			kept = q.segmentBytes
+		}
+		a := &argumentReader{table: p.arguments}
+		if _, given := a.get("x-max-age"); given {
+			q.keptDespiteAge = uint64(kept)
+		}
+		if n := a.integer("x-max-length-bytes", 0, math.MaxInt64, none); n != none && (limit == none || max(n, kept) < limit) {
+			limit = max(n, kept)
+			q.maxBytes = limit
+		}
+	}
 }
 
 func (x *exchange) govern() {
-	x.governance = x.vhost.governance("exchanges", x.name)
+	x.governance = x.vhost.governance(exchangeTarget, x.name)
 	a := argumentReader{table: decodeArguments(x.declared.Arguments)}
 	if x.alternate, x.hasAlternate = a.name(alternateExchange); !x.hasAlternate {
 		a.table = x.given()
@@ -199,9 +241,7 @@ func (b *Broker) changePolicy(vhostName string, old, next *policy) {
 		return
 	}
 	if v.policies = slices.DeleteFunc(v.policies, func(p *policy) bool { return p == old }); next != nil {
-		at, _ := slices.BinarySearchFunc(v.policies, next, func(p, q *policy) int {
-			return cmp.Or(cmp.Compare(q.priority, p.priority), cmp.Compare(p.name, q.name))
-		})
+		at, _ := slices.BinarySearchFunc(v.policies, next, comparePolicies)
 		v.policies = slices.Insert(v.policies, at, next)
 	}
 	for _, q := range inOrder(v.queues) {
@@ -213,7 +253,7 @@ func (b *Broker) changePolicy(vhostName string, old, next *policy) {
 		}
 	}
 	for _, x := range v.exchanges {
-		if x.name != "" && (old.matches("exchanges", x.name) || next.matches("exchanges", x.name)) {
+		if x.name != "" && (old.matches(exchangeTarget, x.name) || next.matches(exchangeTarget, x.name)) {
 			x.govern()
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/message"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/wire"
 )
@@ -118,16 +119,16 @@ func (b *Broker) ensureQueue(ch *channel, name string, m *wire.QueueDeclare) (*q
 		return nil, err
 	}
 	of := c.vhost.describe("queue", name)
-	m.Arguments = b.withDefaultType(c.vhost, name, m)
+	m.Arguments = b.argumentsToStore(c.vhost, name, m)
 	s, compared, problem := parseQueue(of, m.Arguments)
 	if c.vhost.queues[name] != nil {
 		q, err := ch.findQueue(name)
 		if err != nil {
 			return nil, err
 		}
-		return q, cmp.Or(q.checkEquivalent(m, s.kind, compared), problem)
+		return q, q.checkRedeclaration(m, s.kind, compared, problem)
 	}
-	if err := cmp.Or(problem, checkFlags(of, s.kind, m), b.checkQueueLimit(c.vhost, name)); err != nil {
+	if err := cmp.Or(problem, checkFlags(of, s.kind, m), b.checkQueueLimit(c.vhost, name), b.checkPolicies(c.vhost, queueTargets[s.kind], name)); err != nil {
 		return nil, err
 	}
 	if s.deadLetters {
@@ -166,12 +167,17 @@ func checkFlags(of string, kind queueKind, m *wire.QueueDeclare) *wire.Error {
 	return wire.Errorf(wire.PreconditionFailed, "invalid property '%s' for %s", property, of)
 }
 
-func (q *queue) checkEquivalent(m *wire.QueueDeclare, kind queueKind, compared []string) *wire.Error {
+// checkRedeclaration takes what parseQueue made of m's arguments.
+func (q *queue) checkRedeclaration(m *wire.QueueDeclare, kind queueKind, compared []string, problem *wire.Error) *wire.Error {
 	of, d := q.String(), q.declared
 	if m.Exclusive != (d.Owner != 0) {
 		return errLocked(q)
 	}
 	current := decodeArguments(d.Arguments)
+	if message.Canonical(m.Arguments) == message.Canonical(current) {
+		// They were taken once, perhaps by a version that checked less.
+		problem = nil
+	}
 	if kind != q.kind {
 		compared = slices.Insert(compared, 0, "x-queue-type")
 	}
@@ -179,6 +185,7 @@ func (q *queue) checkEquivalent(m *wire.QueueDeclare, kind queueKind, compared [
 		sameSetting(of, "durable", m.Durable || m.Exclusive, d.Durable || m.Exclusive),
 		sameSetting(of, "auto_delete", m.AutoDelete, d.AutoDelete),
 		sameArguments(of, compared, m.Arguments, current),
+		problem,
 	)
 }
 

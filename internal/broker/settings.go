@@ -54,6 +54,10 @@ type queueSettings struct {
 	ackTimeout          int64
 	// maxAge is how long a stream keeps a message.
 	maxAge int64
+	// segmentBytes is the size of the stream's files in RabbitMQ, and
+	// keptDespiteAge the size below which maxAge removes nothing.
+	segmentBytes   int64
+	keptDespiteAge uint64
 
 	deadLetters        bool
 	deadLetterExchange string
@@ -81,12 +85,16 @@ func parseQueue(of string, arguments wire.Table) (s queueSettings, compared []st
 	// An argument that no kind of queue knows is the application's own.
 	a.of += " of queue type " + queueKinds[s.kind]
 	for _, f := range arguments {
-		if isQueueArgument(f.Name) && !slices.Contains(queueArguments[s.kind], f.Name) {
+		if isQueueArgument(f.Name) && !isUnchecked(f.Name) && !slices.Contains(queueArguments[s.kind], f.Name) {
 			a.refuse(f.Name, "it is for another type of queue")
 		}
 	}
-	// As in RabbitMQ, a redeclaration need not repeat the first: the acknowledgement timeout.
-	return s, queueArguments[s.kind][1:], a.problem
+	return s, slices.DeleteFunc(slices.Clone(queueArguments[s.kind]), isUnchecked), a.problem
+}
+
+// isUnchecked reports whether RabbitMQ takes an argument for any type of queue, and lets a redeclaration differ in it.
+func isUnchecked(name string) bool {
+	return name == "x-consumer-timeout" || name == "x-quorum-target-group-size" || name == "x-stream-filter-size-bytes"
 }
 
 // queueArguments has the arguments that each kind of queue reads, besides x-queue-type.
@@ -153,21 +161,28 @@ func (s *queueSettings) readRetry(a *argumentReader) {
 // checkTuning checks the arguments that tune RabbitMQ's storage and place its
 // replicas. They have nothing to tune here: every queue is in the one log.
 func (s *queueSettings) checkTuning(a *argumentReader) {
-	a.name("x-queue-leader-locator")
-	var numbers []string
+	a.oneOf("x-queue-leader-locator", locators...)
 	switch s.kind {
 	case classic:
 		a.oneOf("x-queue-mode", "default", "lazy")
 		a.integer("x-queue-version", 1, 2, none)
+		a.get("x-queue-master-locator")
 	case quorum:
-		numbers = []string{"x-quorum-initial-group-size", "x-quorum-target-group-size", "x-max-in-memory-length", "x-max-in-memory-bytes"}
+		a.integer("x-quorum-initial-group-size", 1, math.MaxInt64, none)
+		a.get("x-quorum-target-group-size")
+		a.integer("x-max-in-memory-length", 0, math.MaxInt64, none)
+		a.integer("x-max-in-memory-bytes", 0, math.MaxInt64, none)
 	case stream:
-		numbers = []string{"x-stream-max-segment-size-bytes", "x-stream-filter-size-bytes", "x-initial-cluster-size"}
-	}
-	for _, name := range numbers {
-		a.integer(name, 0, math.MaxInt64, none)
+		fewest := int64(1)
+		if a.inPolicy {
+			fewest = 0
+		}
+		a.integer("x-initial-cluster-size", fewest, math.MaxInt64, none)
+		a.integer("x-stream-filter-size-bytes", 16, 255, none)
 	}
 }
+
+var locators = []string{"client-local", "balanced", "random", "least-leaders", "min-masters"}
 
 // topLevel returns the highest priority level in the queue.
 func (s *queueSettings) topLevel() uint8 { return s.level(math.MaxUint8) }

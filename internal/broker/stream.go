@@ -18,6 +18,12 @@ import (
 // maxScan is how many entries one consumer may pass in one step.
 const maxScan = 1 << 16
 
+// These are RabbitMQ's.
+const (
+	defaultSegmentBytes = 500_000_000
+	maxSegmentBytes     = 3_000_000_000
+)
+
 // reading is where in a stream a consumer is, and what it wants.
 type reading struct {
 	next record.Place
@@ -43,11 +49,12 @@ func parseAge(text string) (int64, bool) {
 }
 
 func (s *queueSettings) readStream(a *argumentReader) {
+	s.segmentBytes = a.integer("x-stream-max-segment-size-bytes", 0, maxSegmentBytes, defaultSegmentBytes)
 	s.maxAge = none
 	if text, given := a.name("x-max-age"); given {
 		var ok bool
-		if s.maxAge, ok = parseAge(text); !ok {
-			a.refuse("x-max-age", "it must be a number and one of the units s, m, h, D, M, Y, not '%s'", text)
+		if s.maxAge, ok = parseAge(text); !ok || s.maxAge == 0 {
+			a.refuse("x-max-age", "it must be a number above 0 and one of the units s, m, h, D, M, Y, not '%s'", text)
 		}
 	}
 }
@@ -76,6 +83,9 @@ func (b *Broker) parseReading(q *queue, a *argumentReader) (r reading) {
 	oldest, next := q.bounds()
 	v, given := a.get("x-stream-offset")
 	text, _ := v.(string)
+	if bytes, ok := v.([]byte); ok {
+		text = string(bytes)
+	}
 	age, isAge := parseAge(text)
 	offset, isOffset := wire.Integer(v)
 	seconds, isTime := v.(wire.Timestamp)
@@ -96,7 +106,7 @@ func (b *Broker) parseReading(q *queue, a *argumentReader) (r reading) {
 		a.refuse("x-stream-offset", "it must be first, last, next, an integer, a timestamp or an age such as 5m, not '%v'", v)
 	}
 
-	if v, given := a.get("x-stream-filter"); given {
+	if v, given := a.get("x-stream-filter"); given && v != nil {
 		values, isArray := v.([]any)
 		if !isArray {
 			values = []any{v}
@@ -107,7 +117,7 @@ func (b *Broker) parseReading(q *queue, a *argumentReader) (r reading) {
 			}
 			r.filters = append(r.filters, message.KeyOf(value))
 		}
-		if a.boolean("x-stream-match-unfiltered") {
+		if v, _ := a.get("x-stream-match-unfiltered"); v != nil && a.boolean("x-stream-match-unfiltered") {
 			r.filters = append(r.filters, record.Key{})
 		}
 	}
@@ -160,7 +170,7 @@ func (b *Broker) trimStream(q *queue) {
 		items := q.slice(q.view.Ready(0), func(e *entry) bool {
 			over := q.exceeds(0, counts.ReadyBytes)
 			if reason == record.Expired {
-				over = q.maxAge != none && e.Since.AddMillis(q.maxAge) <= b.now
+				over = q.maxAge != none && e.Since.AddMillis(q.maxAge) <= b.now && q.outgrows(counts.ReadyBytes)
 			}
 			counts.Ready--
 			counts.ReadyBytes -= uint64(e.Size)
@@ -170,9 +180,15 @@ func (b *Broker) trimStream(q *queue) {
 			b.setAlarm(&q.due, b.now)
 		}
 	}
-	if e, _ := first(q.view.Ready(0)); q.maxAge != none && q.view.Counts().Ready > 1 {
+	if counts := q.view.Counts(); q.maxAge != none && counts.Ready > 1 && q.outgrows(counts.ReadyBytes) {
+		e, _ := first(q.view.Ready(0))
 		b.setAlarm(&q.due, e.Since.AddMillis(q.maxAge))
 	}
+}
+
+// outgrows reports whether a stream of so many bytes loses what is too old.
+func (s *queueSettings) outgrows(bytes uint64) bool {
+	return s.keptDespiteAge == 0 || bytes > s.keptDespiteAge
 }
 
 // abandonStreamed ends the deliveries from streams among entries, for which

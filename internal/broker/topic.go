@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
 	"strings"
@@ -21,7 +20,7 @@ type TopicRights struct {
 }
 
 // topicPatterns are by exchange. Nothing is configured with a key.
-type topicPatterns map[string][3]*regexp.Regexp
+type topicPatterns map[string]rightPatterns
 
 func parseTopicPermissions(r *record.Parameter) (any, error) {
 	var byExchange map[string]TopicRights
@@ -46,14 +45,22 @@ func (b *Broker) permitKey(ch *channel, r right, x *exchange, key string) *wire.
 	}
 	user := ch.connection.user.name
 	pattern := meaningOf[topicPatterns](b.parameters[ParameterKey{TopicPermissions, x.vhost.name, user}])[x.name][r]
-	if pattern == nil || pattern.MatchString(key) {
+	if pattern == nil {
 		return nil
 	}
-	return wire.Errorf(wire.AccessRefused, "%s access to topic '%s' in %s refused for user '%s'", r, key, x, user)
+	matched, err := b.matching.Match(pattern, key)
+	if matched {
+		return nil
+	}
+	return errRefused(r, fmt.Sprintf("topic '%s' in %s", key, x), user, err)
 }
 
 // permitKeys checks all of a message's keys, so that CC is no way round.
 func (b *Broker) permitKeys(ch *channel, x *exchange, m *message.Message) (err *wire.Error) {
-	routing.Keys(m, func(key string) { err = cmp.Or(err, b.permitKey(ch, write, x, key)) })
+	routing.Keys(m, func(key string) {
+		if err == nil {
+			err = b.permitKey(ch, write, x, key)
+		}
+	})
 	return err
 }

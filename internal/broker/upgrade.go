@@ -9,7 +9,15 @@ func (b *Broker) InForce(n record.Number) bool { return b.state.Definition(n) !=
 // on an older version cannot read it. Migrations belong in this same step, so
 // that a crash leaves all of them or none.
 func (b *Broker) Upgrade() {
-	if b.state.Format() < record.NewestFormat {
+	from := b.state.Format()
+	if from < record.NewestFormat {
 		b.emit(&record.Format{Version: record.NewestFormat, Replaces: b.state.FormatRecord()})
 	}
+	if from < record.Format2 {
+		b.migratePolicies()
+	}
 }
+
+// awaitsUpgrade reports whether what is logged must still suit format 1. A broker
+// that only inspects logs nothing, and the one that carries out its plan upgrades first.
+func (b *Broker) awaitsUpgrade() bool { return b.log != nil && b.state.Format() < record.Format2 }

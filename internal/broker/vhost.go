@@ -38,20 +38,24 @@ func parseMetadata(r *record.Parameter) (any, error) {
 	return m, err
 }
 
-// withDefaultType returns a declaration's arguments, with v's default queue
-// type if that applies. A queue that exists keeps its type.
-func (b *Broker) withDefaultType(v *vhost, name string, m *wire.QueueDeclare) wire.Table {
-	return meaningOf[Metadata](b.parameters[ParameterKey{VHostMetadata, v.name, "metadata"}]).withDefaultType(v, name, m)
+// argumentsToStore returns a declaration's arguments in their plain form, with
+// v's default queue type if that applies. A queue that exists keeps its type.
+func (b *Broker) argumentsToStore(v *vhost, name string, m *wire.QueueDeclare) wire.Table {
+	return meaningOf[Metadata](b.parameters[ParameterKey{VHostMetadata, v.name, "metadata"}]).argumentsToStore(v, name, m)
 }
 
-func (d Metadata) withDefaultType(v *vhost, name string, m *wire.QueueDeclare) wire.Table {
-	kind := d.DefaultQueueType
-	_, given := m.Arguments.Get("x-queue-type")
+func (d Metadata) argumentsToStore(v *vhost, name string, m *wire.QueueDeclare) wire.Table {
+	arguments, kind := withPlainNumbers(m.Arguments), d.DefaultQueueType
+	asked, given := arguments.Get("x-queue-type")
+	// RabbitMQ reads this as no type, and some of its versions export it.
+	if asked == "undefined" {
+		arguments, given = arguments.Without("x-queue-type"), false
+	}
 	if q := v.queues[name]; given || kind == "" || kind == queueKinds[classic] || q != nil && kind != queueKinds[q.kind] ||
 		!m.Durable || m.Exclusive || m.AutoDelete {
-		return m.Arguments
+		return arguments
 	}
-	return m.Arguments.With("x-queue-type", kind)
+	return arguments.With("x-queue-type", kind)
 }
 
 func newVHost(n record.Number, name string) *vhost {
