@@ -137,6 +137,9 @@ func (b *Broker) ensureExchange(ch *channel, existing *exchange, name string, m 
 			return err
 		}
 	}
+	if err := b.checkPolicies(v, exchangeTarget, name); err != nil {
+		return err
+	}
 	r := &record.ExchangeDeclare{
 		VHost: v.name, Name: name, Type: m.Type, Durable: m.Durable, AutoDelete: m.AutoDelete, Internal: m.Internal,
 		Arguments: encodeArguments(m.Arguments), By: ch.actor(),

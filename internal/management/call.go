@@ -38,6 +38,11 @@ type object = map[string]any
 type (
 	// created is 201 if it is true, and else 204, as nil is.
 	created bool
+	// reported is created with something to tell: 201 or 200, and a body.
+	reported struct {
+		isNew bool
+		body  any
+	}
 	// streamed writes JSON that may be too long to hold.
 	streamed func(io.Writer) error
 	// written is an answer that the handler has given itself.
@@ -102,6 +107,8 @@ func (c *call) reply(answer any, err error) {
 		status, answer = r.status, r.body
 	} else if o, ok := answer.(object); ok {
 		answer = c.selection().apply(o)
+	} else if r, ok := answer.(reported); ok {
+		status, answer = map[bool]int{true: http.StatusCreated, false: http.StatusOK}[r.isNew], r.body
 	}
 	switch answer := answer.(type) {
 	case nil:

@@ -9,12 +9,13 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+
+	"github.com/spoormq/spoor/internal/pattern"
 )
 
 const (
 	defaultPageSize = 100
 	maxPageSize     = 500
-	maxNamePattern  = 8192
 )
 
 // A listing is a list that RabbitMQ's parameters can filter, sort, page and
@@ -65,17 +66,21 @@ func (l *listing[T]) filter(text string, isPattern bool) error {
 	if text == "" {
 		return nil
 	}
-	if len(text) > maxNamePattern {
-		return badRequest("name may have up to %d bytes", maxNamePattern)
-	}
 	if !isPattern {
 		text = regexp.QuoteMeta(text)
 	}
-	pattern, err := regexp.Compile("(?i)" + text)
+	p, err := pattern.Compile("(?i)" + text)
+	var budget pattern.Budget
+	l.items = slices.DeleteFunc(l.items, func(item T) bool {
+		var matched bool
+		if err == nil {
+			matched, err = budget.Match(p, l.name(item))
+		}
+		return !matched
+	})
 	if err != nil {
 		return badRequest("name: %v", err)
 	}
-	l.items = slices.DeleteFunc(l.items, func(item T) bool { return !pattern.MatchString(l.name(item)) })
 	return nil
 }
 

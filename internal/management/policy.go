@@ -39,7 +39,19 @@ func (p policies) put(c *call) (any, error) {
 	}
 	v := body.PolicyValue
 	v.Pattern, v.ApplyTo = *body.Pattern, cmp.Or(v.ApplyTo, "all")
-	return c.putValue(p.key(c), v)
+	var isNew bool
+	var passed []broker.PassedOver
+	err := c.do(func(b *broker.Broker) error {
+		key := p.key(c)
+		isNew = b.Parameter(key) == nil
+		err := c.setParameter(b, key, v)
+		passed = b.PassedOver(key)
+		return err
+	})
+	if len(passed) > 0 {
+		return reported{isNew, object{"passed_over": passed}}, err
+	}
+	return created(isNew), err
 }
 
 func (p policies) delete(c *call) (any, error) {
