@@ -165,7 +165,7 @@ func TestABadFileChangesNothingAndSaysWhy(t *testing.T) {
 		`user "ann" is defined twice`:                         {"zoë", "ann"},
 		`there is no user "bob"`:                              {`"user": "ann"`, `"user": "bob"`},
 		`there is no vhost "shop"`:                            {`"name": "shop"`, `"name": "stall"`},
-		`user "zoë" in vhost "shop": the write pattern`:       {`^sales$`, `^(?!amq)`},
+		`user "zoë" in vhost "shop": the write pattern`:       {`^sales$`, `^(?!amq`},
 		`there is no right "flying"`:                          {`"history"`, `"flying"`},
 		`unknown exchange type 'x-random'`:                    {`"headers"`, `"x-random"`},
 		`invalid arg 'x-message-ttl' for queue 'packing'`:     {`"x-queue-type": "classic"`, `"x-message-ttl": "soon"`},

@@ -34,7 +34,7 @@ type Options struct {
 type Report struct {
 	// Changes counts what was added or changed, by kind.
 	Changes map[string]int `json:"changes"`
-	// Notes name what was left out, or has no effect.
+	// Notes name what was left out or has no effect, and the queues that a policy passes over.
 	Notes []string `json:"notes"`
 	// DefaultGuest means that the file has users and no guest, and that the broker has guest with the password guest.
 	DefaultGuest bool `json:"default_guest,omitempty"`
@@ -70,6 +70,7 @@ func Import(ctx context.Context, host Host, data []byte, options Options) (*Repo
 		if err := found.refusal(); err != nil {
 			return err
 		}
+		t.notePassedOver(plan)
 		if report.Changes = plan.Changes; !options.DryRun {
 			plan.Apply()
 		}

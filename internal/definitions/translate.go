@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -134,36 +133,6 @@ func (t *translation) parameter(p parameter) {
 	}
 }
 
-func (t *translation) policy(component string, p policy) {
-	in, where, ok := t.place(component, p.Name, p.VHost)
-	if !ok {
-		return
-	}
-	if p.Pattern == nil {
-		t.problem("%s has no pattern; an empty one matches every name", where)
-		return
-	}
-	kept := map[string]any{}
-	for _, key := range slices.Sorted(maps.Keys(p.Definition)) {
-		switch err := broker.CheckPolicyKey(component, key); {
-		case strings.HasPrefix(key, "ha-") || key == "queue-master-locator":
-			t.note(fmt.Sprintf("the policy key %q is about RabbitMQ's nodes, and is left out", key), where)
-		case err != nil:
-			t.unsupported(err.Error()+" in Spoor", where)
-		default:
-			if kept[key] = p.Definition[key]; broker.IdlePolicyKey(key) {
-				t.note(fmt.Sprintf("the policy key %q is kept, and has no effect", key), where)
-			}
-		}
-	}
-	if len(kept) == 0 && len(p.Definition) > 0 {
-		// Without this policy, one of a lower priority would begin to count.
-		kept["queue-version"] = 2
-		t.note("a policy that has no key left gets queue-version, which has no effect, so that it still outranks others", where)
-	}
-	t.set(component, in, p.Name, broker.PolicyValue{Pattern: *p.Pattern, ApplyTo: cmp.Or(p.ApplyTo, "all"), Definition: kept, Priority: p.Priority})
-}
-
 func (t *translation) arguments(o object, where string) wire.Table {
 	table, err := Table(o)
 	if err != nil {
@@ -211,9 +180,6 @@ func (t *translation) queue(q Queue) {
 		return
 	}
 	arguments := t.arguments(q.Arguments, where)
-	if q.Arguments[queueType] == "undefined" {
-		arguments = arguments.Without(queueType)
-	}
 	for _, f := range arguments {
 		if broker.Idle(f.Name) {
 			t.note(fmt.Sprintf("the argument %q is kept, and has no effect", f.Name), where)
