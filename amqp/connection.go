@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"sync/atomic"
 	"time"
 
 	"github.com/spoormq/spoor/internal/broker"
@@ -16,12 +15,8 @@ import (
 	"github.com/spoormq/spoor/internal/wire"
 )
 
-const (
-	// writeTimeout is how long a client may leave its socket unread while there is more to send.
-	writeTimeout = 30 * time.Second
-	// closeTimeout is how long a client has to answer a connection.close.
-	closeTimeout = 3 * time.Second
-)
+// writeTimeout is how long a client may leave its socket unread while there is more to send.
+const writeTimeout = 30 * time.Second
 
 // A connection is what its receiving and sending goroutines share.
 type connection struct {
@@ -47,19 +42,19 @@ type connection struct {
 	// nextBeat posts a heartbeat, and the sender that takes it sets it again.
 	nextBeat *time.Timer
 	celery   celeryWatch
-	// closing means that the broker has sent connection.close.
-	closing atomic.Bool
+	closing  closeHandshake
 }
 
 func (s *Server) newConnection(socket net.Conn, secure *clienttls.Settings) *connection {
 	c := &connection{Server: s, socket: patient{socket}, secure: secure, outbox: newOutbox()}
+	c.closing.answered = make(chan struct{})
 	c.ctx, c.drop = context.WithCancelCause(s.serving)
 	if secure != nil {
 		c.socket = tls.Server(c.socket, secure.Config)
 	}
 	context.AfterFunc(c.ctx, func() {
 		// Closing TLS writes, and the client may not be reading.
-		defer time.AfterFunc(closeTimeout, func() { _ = socket.Close() }).Stop()
+		defer time.AfterFunc(shortCloseTimeout, func() { _ = socket.Close() }).Stop()
 		_ = c.socket.Close()
 	})
 	return c
@@ -113,9 +108,12 @@ func (c *connection) stopSending() {
 
 var errHungUp = errors.New("the client closed its socket without a connection.close")
 
+// missedHeartbeats is how many intervals a client may be silent for. RabbitMQ allows between two and three.
+const missedHeartbeats = 3
+
 // Read reads from the socket, and gives up on a client that has missed its heartbeats.
 func (c *connection) Read(b []byte) (int, error) {
-	limit := 2*c.heartbeat + time.Second
+	limit := missedHeartbeats * c.heartbeat
 	if c.heartbeat > 0 {
 		_ = c.socket.SetReadDeadline(time.Now().Add(limit))
 	}

@@ -50,7 +50,8 @@ func (s *Server) properties() wire.Table {
 		{Name: "information", Value: "https://github.com/spoormq/spoor"},
 		{Name: "platform", Value: runtime.Version()},
 		{Name: "product", Value: "Spoor"},
-		{Name: "version", Value: s.options.Version},
+		{Name: "product_version", Value: s.options.Version},
+		{Name: "version", Value: broker.RabbitMQVersion},
 	}
 }
 
@@ -78,10 +79,8 @@ func (c *connection) handshake(place *share) (broker.Client, error) {
 	if err == nil && c.options.Closed != nil {
 		err = c.options.Closed()
 	}
-	if refusal, ok := errors.AsType[*wire.Error](err); ok && c.say((*wire.ConnectionClose)(refusal)) == nil {
-		// Closing a socket with unread bytes in it could take the refusal with it.
-		defer time.AfterFunc(closeTimeout, cancel).Stop()
-		_, _ = expect[*wire.ConnectionCloseOk](c)
+	if refusal, ok := errors.AsType[*wire.Error](err); ok {
+		c.refuse(refusal)
 	}
 	return client, err
 }

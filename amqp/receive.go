@@ -3,7 +3,6 @@ package amqp
 import (
 	cryptorand "crypto/rand"
 	"errors"
-	"io"
 	"math/rand/v2"
 	"sync"
 	"unicode/utf8"
@@ -26,8 +25,6 @@ const (
 	largeFrame  = 4 << 10
 )
 
-var errClosed = errors.New("the connection was closed")
-
 // A receiver turns a connection's frames into commands.
 type receiver struct {
 	*connection
@@ -39,6 +36,8 @@ type receiver struct {
 	// batch is nil while there is no command to hand over.
 	batch *batch
 	salts *rand.ChaCha8
+	// leaving means that the client has sent connection.close.
+	leaving bool
 }
 
 type batch struct{ commands []broker.Command }
@@ -65,7 +64,7 @@ func (c *connection) receive() error {
 	for {
 		// All that has arrived goes as one batch, so a busy client pays for few hand-overs.
 		err := r.readFrame(r.frames.Next())
-		for err == nil && (r.batch == nil || len(r.batch.commands) < maxBatch) && c.frames.Buffered() {
+		for err == nil && !r.leaving && (r.batch == nil || len(r.batch.commands) < maxBatch) && c.frames.Buffered() {
 			err = r.readFrame(r.frames.Next())
 		}
 		problem, isProblem := errors.AsType[*wire.Error](err)
@@ -75,16 +74,28 @@ func (c *connection) receive() error {
 		if err := r.submit(); err != nil {
 			return err
 		}
-		if isProblem {
-			// The stream makes no more sense. The sender ends it after its connection.close.
-			r.channels = nil
-			r.memory.release()
-			_, err = io.Copy(io.Discard, c)
+		if isProblem || r.leaving {
+			return r.finish()
 		}
 		if err != nil {
 			return err
 		}
 	}
+}
+
+// finish reads the rest of a connection that the broker has closed.
+func (r *receiver) finish() error {
+	r.channels, r.partial = nil, 0
+	r.memory.release()
+	err := r.drain(func(m *wire.ConnectionClose) error {
+		r.leaving = true
+		r.add(broker.Command{Method: m})
+		return r.submit()
+	})
+	if r.leaving {
+		r.awaitAnswer()
+	}
+	return err
 }
 
 func (r *receiver) add(command broker.Command) {
@@ -124,6 +135,7 @@ func (r *receiver) account() error {
 // does the waiting, since a shallow stack is small and quick to collect.
 func (r *receiver) readFrame(frame wire.Frame, err error) error {
 	if errors.Is(err, wire.ErrFrame) {
+		r.closing.badFrame.Store(true)
 		return wire.Errorf(wire.FrameError, "%v", err)
 	} else if err != nil {
 		return err
@@ -204,8 +216,10 @@ func (r *receiver) readMethod(in *inbound, frame wire.Frame) error {
 		command.Err = checkUTF8(m.Queue)
 	case *wire.ExchangeDeclare:
 		command.Err = checkUTF8(m.Exchange)
+	case *wire.ConnectionClose:
+		r.leaving = frame.Channel == 0
 	case *wire.ConnectionCloseOk:
-		if r.closing.Load() {
+		if r.closing.begun.Load() {
 			return errClosed
 		}
 	}
@@ -228,10 +242,11 @@ func (r *receiver) readHeader(in *inbound, frame wire.Frame) error {
 	var problem *wire.Error
 	if limit := r.options.MaxMessageSize; size > uint64(limit) {
 		problem = wire.Errorf(wire.PreconditionFailed, "message size %d is larger than configured max size %d", size, limit)
-	} else {
-		in.message, problem = message.Begin(in.publish, properties, int(size), r.salt(), in.replyAddress)
+	} else if in.message, problem = message.Begin(in.publish, properties, int(size), r.salt(), in.replyAddress); problem == nil {
+		problem = in.message.CheckHeaders()
 	}
 	if problem != nil {
+		in.message = nil
 		r.add(broker.Command{Channel: frame.Channel, Method: in.publish, Err: problem})
 	} else {
 		r.partial += memoryOf(in.message)

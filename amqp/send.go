@@ -46,7 +46,7 @@ func (c *connection) send() {
 		// The client has gone, but its last acks may still be there to read.
 		select {
 		case <-c.ctx.Done():
-		case <-time.After(closeTimeout):
+		case <-time.After(shortCloseTimeout):
 		}
 	}
 	if err != nil {
@@ -111,10 +111,11 @@ func (s *sender) sendOne(e *broker.Effect) error {
 	s.buffer = wire.AppendMethod(s.buffer, e.Channel, e.Method)
 	switch e.Method.(type) {
 	case *wire.ConnectionClose:
-		s.closing.Store(true)
-		time.AfterFunc(closeTimeout, func() { s.drop(errClosed) })
+		s.beginClosing()
 	case *wire.ConnectionCloseOk:
-		return errors.Join(s.flush(), errClosed)
+		s.beginClosing()
+		defer s.closing.markAnswered()
+		return s.flush()
 	}
 	return s.flushIfFull()
 }

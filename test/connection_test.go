@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/spoormq/spoor/internal/harness"
 	"github.com/spoormq/spoor/internal/wire"
 )
 
@@ -29,6 +30,13 @@ func TestHandshake(t *testing.T) {
 	c.send(0, &wire.ConnectionClose{Code: 200})
 	expect[*wire.ConnectionCloseOk](c)
 	require.Contains(t, offer.Properties, wire.Field{Name: "product", Value: "Spoor"})
+}
+
+func TestHandshakeNamesTheBrokerAsHTTPDoes(t *testing.T) {
+	b := start(t)
+	properties := b.rawSocket().greet(plain(guest)).Properties
+	own := harness.DecodeLines[struct{ Version string }](t, b.MustRun("version", "--json"))[0].Version
+	require.Subset(t, properties, wire.Table{{Name: "version", Value: "4.2.0"}, {Name: "product_version", Value: own}})
 }
 
 func TestProtocolHeaders(t *testing.T) {

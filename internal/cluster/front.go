@@ -32,9 +32,11 @@ const (
 // The front takes AMQP clients to the leader: through its door if that is this
 // node, and else byte for byte over a connection of their own.
 type front struct {
-	c       *Cluster
-	ctx     context.Context
-	stop    context.CancelFunc
+	c *Cluster
+	// accepting ends first, and ctx when the clients' time is up.
+	accepting, ctx      context.Context
+	stopAccepting, stop context.CancelFunc
+
 	running sync.WaitGroup
 	sockets *semaphore.Weighted
 	// Clients that cannot be served go through sorry to refuser.
@@ -69,10 +71,13 @@ func (f *front) start(c *Cluster) {
 	f.relays.with = map[net.Conn]string{}
 	f.sockets = semaphore.NewWeighted(int64(options.MaxConnections + spareSockets))
 	f.ctx, f.stop = context.WithCancel(context.Background())
+	f.accepting, f.stopAccepting = context.WithCancel(f.ctx)
 	f.refuser.Serve(f.sorry, nil)
 }
 
 func (f *front) close() {
+	f.stopAccepting()
+	f.closeClients()
 	f.stop()
 	f.refuser.Close(f.ctx)
 	f.running.Wait()
@@ -154,7 +159,7 @@ func (c *Cluster) excuse() string {
 // ServeAMQP takes clients from l until the cluster is closed. They speak TLS unless secure is nil.
 func (c *Cluster) ServeAMQP(l net.Listener, secure *clienttls.Settings) {
 	f := &c.front
-	context.AfterFunc(f.ctx, func() { _ = l.Close() })
+	context.AfterFunc(f.accepting, func() { _ = l.Close() })
 	f.running.Go(func() {
 		// Waiting here leaves a flood in the kernel's queue.
 		for f.sockets.Acquire(f.ctx, 1) == nil {

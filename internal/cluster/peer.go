@@ -77,6 +77,7 @@ func (c *Cluster) servePeers() (stop func()) {
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET "+pathReport, func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(c.Report()) })
 	routes.Handle("POST "+pathJoin, c.asLeader((*Spell).answerJoin))
+	routes.Handle("POST "+pathCloseClients, c.asLeader((*Spell).answerCloseClients))
 	routes.HandleFunc("GET "+pathCopy, c.answerCopy)
 	routes.HandleFunc("GET "+pathSnapshot+"{record}", c.answerSnapshot)
 	routes.HandleFunc("GET "+pathLogin+"{job}", c.answerLogin)

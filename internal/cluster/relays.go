@@ -23,6 +23,17 @@ func (r *relays) add(node string, conn net.Conn) (remove func()) {
 	}
 }
 
+func (r *relays) any(node string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, other := range r.with {
+		if other == node {
+			return true
+		}
+	}
+	return false
+}
+
 func (r *relays) cut(node string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
