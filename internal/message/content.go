@@ -69,12 +69,14 @@ func readShort(b []byte, s *string) []byte {
 	return b[end:]
 }
 
-// Render sets c to a copy of the message as its consumer gets it.
+// Render sets c to a copy of the message as its consumer gets it. Properties that
+// some clients could not read are encoded anew, as RabbitMQ does with all.
 func (c *Content) Render(payload []byte, changes Changes) error {
 	if err := c.Read(payload); err != nil {
 		return err
 	}
-	if c.flags&^flagCopy == 0 && changes.Overlay == nil && !changes.Delayed && changes.DeliveryCount == 0 && !changes.Stream {
+	unchanged := c.flags&^flagCopy == 0 && changes.Overlay == nil && !changes.Delayed && changes.DeliveryCount == 0 && !changes.Stream
+	if unchanged && !wire.HasLegacyLong(c.Properties) {
 		return nil
 	}
 	m, err := c.restore(changes)

@@ -2,6 +2,8 @@ package message
 
 import (
 	"crypto/sha256"
+	"math"
+	"slices"
 	"strconv"
 
 	"github.com/spoormq/spoor/internal/record"
@@ -95,6 +97,31 @@ func widen(v any) any {
 		return n
 	}
 	return v
+}
+
+// CheckHeaders refuses NaN and the infinities, at any depth, as RabbitMQ does. Clients
+// count on that: pika 1.3 loses its connection to such a message each time it is delivered.
+func (m *Message) CheckHeaders() *wire.Error {
+	if i := slices.IndexFunc(m.Properties.Headers, fieldNotFinite); i >= 0 {
+		return wire.Errorf(wire.PreconditionFailed, "invalid message: header '%s' holds NaN or an infinity", m.Properties.Headers[i].Name)
+	}
+	return nil
+}
+
+func fieldNotFinite(f wire.Field) bool { return notFinite(f.Value) }
+
+func notFinite(v any) bool {
+	switch v := v.(type) {
+	case float32:
+		return notFinite(float64(v))
+	case float64:
+		return math.IsNaN(v) || math.IsInf(v, 0)
+	case wire.Table:
+		return slices.ContainsFunc(v, fieldNotFinite)
+	case []any:
+		return slices.ContainsFunc(v, notFinite)
+	}
+	return false
 }
 
 // valueSize is what a parsed value takes, though its encoding may be a single byte.
