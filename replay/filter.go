@@ -92,7 +92,9 @@ func (f *Filter) matchesPlace(e *Event, m *origin) bool {
 
 func (f *Filter) matchesUser(e *Event) bool {
 	aboutUser := e.Type == UserAdd || e.Type == UserChange || e.Type == UserDelete || e.Type == Grant || e.Type == Revoke
-	return allows(f.User, e.User) || f.User == e.Operator || aboutUser && f.User == e.Name
+	// Under sudo an operator is "CALLER as USER".
+	caller, account, _ := strings.Cut(e.Operator, " as ")
+	return allows(f.User, e.User) || f.User == e.Operator || f.User == caller || f.User == account || aboutUser && f.User == e.Name
 }
 
 func (f *Filter) matchesExchange(e *Event, m *origin) bool {

@@ -1,6 +1,7 @@
 package test
 
 import (
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -38,6 +39,7 @@ func TestAServerIsSetUpAsItsDirectoryIs(t *testing.T) {
 		{1, "user allow bob history", ""}, {1, "user grant bob --read (", ""},
 		{0, "user grant bob --configure= --read ^a+", ""}, {0, "user allow bob history,replay", ""}, {0, "user tag bob management", ""},
 		{0, "user grant bob --vhost spare", ""}, {0, "user list", ""}, {0, "user revoke bob --vhost spare", ""}, {0, "vhost delete spare", ""},
+		{0, "vhost add shop", ""},
 		{0, "definitions import - --dry-run", string(shop)}, {0, "definitions import - --json", string(shop)}, {0, "definitions import -", string(shop)},
 		{0, "definitions import - --vhost a/b?&%", queue}, {1, "definitions import - --vhost none", queue},
 		{1, "definitions import -", longList}, {1, "definitions import -", ""},
@@ -68,4 +70,12 @@ func TestOnlyAnAdministratorSetsUpAServer(t *testing.T) {
 		assert.Empty(t, r.Stdout, command)
 	}
 	assert.Equal(t, before, b.MustRun("definitions", "export"))
+}
+
+func TestAnAdministratorCanUseTheVirtualHostThatTheirImportAdds(t *testing.T) {
+	b := start(t)
+	b.enrol("root", "administrator", "/", "").change(http.MethodPost, "definitions", `{"vhosts":[{"name":"shop"}]}`)
+	b.connect(login{"root", "secret", "shop"}).channel().queue("jobs", nil)
+	_, err := b.tryConnect(login{"guest", "guest", "shop"})
+	require.Error(t, err)
 }

@@ -68,7 +68,7 @@ func attend(cmd *cobra.Command, f func(ctx context.Context, options admin.Option
 	defer m.clear()
 	out := bufio.NewWriterSize(m, 64<<10)
 	options := admin.Options{
-		Version: version(), Patience: patience,
+		Version: version(), Patience: patience, Operator: operatorName(),
 		Logger: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn})),
 		Progress: func(p replay.Progress) {
 			// A long search shows what it has found so far. The writer keeps its error for the last flush.

@@ -40,12 +40,16 @@ func oneName(_ *cobra.Command, args []string) error {
 	return nil
 }
 
-// operatorName names the user who runs the command, for the log.
+// operatorName names the user who runs the command, for the log. Under sudo that is the same for everyone, so it adds who ran sudo.
 func operatorName() string {
+	name := fmt.Sprintf("uid %d", os.Getuid())
 	if u, err := user.Current(); err == nil {
-		return u.Username
+		name = u.Username
 	}
-	return fmt.Sprintf("uid %d", os.Getuid())
+	if caller := os.Getenv("SUDO_USER"); caller != "" && caller != name {
+		return caller + " as " + name
+	}
+	return name
 }
 
 // change makes a change in the name of the user who runs the command, and reports it.

@@ -24,7 +24,8 @@ func eraseCommand(g *globals) *cobra.Command {
 		Short: "Destroy messages' bodies and properties, and keep their history",
 		Long: `Destroy the bodies and properties of the messages that have an event which
 matches the filters, and of the copies that replays made of them, in every file
-of the data directory. Without --execute, only show the plan.
+of the data directory. The logged --where expressions of past searches go too,
+since they may quote those messages. Without --execute, only show the plan.
 
 Their history stays, with message-id, correlation-id, exchange and routing key.
 A message that is still in a queue is left alone, and the exit status is then 1.
@@ -68,11 +69,14 @@ func printErasure(out io.Writer, e *keeper.Erasure) {
 	if e.TornFiles > 0 {
 		fmt.Fprintf(out, "Removed, as a crash may have left any payload there: %s\n", counted(uint64(e.TornFiles), "torn tail"))
 	}
+	if e.Searches > 0 {
+		fmt.Fprintf(out, "%s, as they may quote what is erased: %s of past searches\n", either(e.Executed, "Erased too", "To be erased too"), counted(e.Searches, "expression"))
+	}
 	if e.Unread.Count > 0 {
 		fmt.Fprintf(out, "Left alone, though they may match: %s\n", printable(e.Unread.String()))
 	}
 	if e.Selected == 0 {
-		fmt.Fprintln(out, either(e.Unread.Count > 0, "No other message matches.", "No message matches, so there is nothing to erase."))
+		fmt.Fprintln(out, either(e.Unread.Count > 0, "No other message matches.", "No message matches"+either(e.Searches > 0, ".", ", so there is nothing to erase.")))
 		return
 	}
 	fmt.Fprintf(out, "Selected: %s", counted(e.Selected, "message"))

@@ -33,6 +33,8 @@ type client struct {
 	progress func(replay.Progress)
 	// remote means that it asks the HTTP port, and not the socket.
 	remote bool
+	// operator is who asks on the socket.
+	operator string
 }
 
 func newClient(dataDir string, progress func(replay.Progress)) *client {
@@ -103,6 +105,9 @@ func list[T any](ctx context.Context, c *client, path string, query url.Values, 
 
 // send returns an answer whose body the caller must close. A refusal that is not in frames is an error.
 func (c *client) send(request *http.Request) (*http.Response, error) {
+	if !c.remote {
+		request.Header.Set(headerOperator, url.QueryEscape(c.operator))
+	}
 	response, err := c.http.Do(request)
 	if errors.As(err, new(x509.UnknownAuthorityError)) {
 		return nil, fmt.Errorf("the certificate of %s is from an unknown authority; name that authority's PEM file in SSL_CERT_FILE", request.URL.Host)

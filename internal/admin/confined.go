@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/spoormq/spoor/internal/attest"
-	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/replay"
@@ -21,6 +20,7 @@ type confined struct {
 	all   *local
 	host  host
 	login Login
+	reads readLog
 	// progress takes the notes.
 	progress func(replay.Progress)
 }
@@ -91,27 +91,19 @@ func (c *confined) narrow(r *reach, f *replay.Filter) (err error) {
 	return nil
 }
 
-// noteRead returns once the log says that the user reads payloads. Only then may they be read.
-func (c *confined) noteRead(ctx context.Context, read record.Read) error {
-	read.By.Operator = c.login.Name
-	return c.host.Do(ctx, func(b *broker.Broker) error {
-		b.Note(&read)
-		return nil
-	})
-}
-
-// prepare narrows a filter, and logs its search of payloads as selection.
-func (c *confined) prepare(ctx context.Context, r *reach, f *replay.Filter, selection string) error {
-	if err := errors.Join(f.Validate(), c.narrow(r, f)); err != nil || f.Where == "" {
+// prepare narrows a filter, and logs its search of payloads.
+func (c *confined) prepare(ctx context.Context, r *reach, f *replay.Filter) error {
+	if err := errors.Join(f.Validate(), c.narrow(r, f)); err != nil {
 		return err
 	}
-	return c.noteRead(ctx, record.Read{VHost: f.VHost, Selection: selection})
+	_, err := c.reads.search(ctx, f)
+	return err
 }
 
 // narrowed calls ask with a filter that selects only what the user may see.
 func (c *confined) narrowed(ctx context.Context, f replay.Filter, ask func(context.Context, replay.Filter) error) error {
 	return c.within(ctx, record.MayReadHistory|needs(&f), f.VHost, func(ctx context.Context, r *reach) error {
-		if err := c.prepare(ctx, r, &f, f.Where); err != nil {
+		if err := c.prepare(ctx, r, &f); err != nil {
 			return err
 		}
 		return ask(ctx, f)
@@ -132,7 +124,7 @@ func (c *confined) sift(ctx context.Context, f replay.Filter, visit func(replay.
 ) error {
 	return c.within(ctx, record.MayReadHistory|needs(&f), f.VHost, func(ctx context.Context, r *reach) error {
 		if f.Where != "" {
-			if err := c.prepare(ctx, r, &f, f.Where); err != nil {
+			if err := c.prepare(ctx, r, &f); err != nil {
 				return err
 			}
 		}
@@ -143,7 +135,7 @@ func (c *confined) sift(ctx context.Context, f replay.Filter, visit func(replay.
 			if err != nil || !r.seesEvent(e) {
 				return err
 			}
-			return visit(e)
+			return visit(r.redact(e))
 		})
 	})
 }
@@ -229,8 +221,7 @@ func (c *confined) Trace(ctx context.Context, s replay.Selector, visit func(repl
 }
 
 func (c *confined) Contents(ctx context.Context, s replay.Selector, visit func(replay.Content) error) error {
-	// Only a leader can log the reads, and a follower must say so before it begins to answer.
-	if err := c.host.Do(ctx, func(*broker.Broker) error { return nil }); err != nil {
+	if err := c.reads.check(ctx); err != nil {
 		return err
 	}
 	return c.within(ctx, record.MayReadPayloads, "", func(ctx context.Context, r *reach) error {
@@ -240,7 +231,7 @@ func (c *confined) Contents(ctx context.Context, s replay.Selector, visit func(r
 				return nil
 			}
 			seen = true
-			if err := c.noteRead(ctx, record.Read{VHost: m.VHost, Message: record.Number(m.Message)}); err != nil {
+			if err := c.reads.message(ctx, &m); err != nil {
 				return err
 			}
 			return visit(m)
@@ -251,10 +242,15 @@ func (c *confined) Contents(ctx context.Context, s replay.Selector, visit func(r
 
 func (c *confined) Postmortem(ctx context.Context, at replay.When) (p *replay.Postmortem, err error) {
 	err = c.within(ctx, record.MayReadHistory, "", func(ctx context.Context, r *reach) (err error) {
-		if p, err = c.all.Postmortem(ctx, at); err == nil && !r.whole() {
+		if p, err = c.all.Postmortem(ctx, at); err != nil {
+			return err
+		}
+		if !r.whole() {
 			r.siftPostmortem(p)
 		}
-		return err
+		r.redactAll(p.LastEvents)
+		r.redactAll(p.Timeline.Milestones)
+		return nil
 	})
 	return p, err
 }

@@ -82,6 +82,17 @@ func (c *client) askPortForDefinitions(ctx context.Context, method, vhost string
 	return nil
 }
 
+// NoteExport logs that the password hashes are given out, unless the export is of one virtual host, which has none.
+func NoteExport(ctx context.Context, n *node.Node, vhost, operator string) error {
+	if vhost != "" {
+		return nil
+	}
+	return n.Do(ctx, func(b *broker.Broker) error {
+		b.NoteHashRead(broker.Any, record.Actor{Operator: operator})
+		return nil
+	})
+}
+
 func export(ctx context.Context, host definitions.Host, vhost, version string) (json.RawMessage, error) {
 	f, err := definitions.Export(ctx, host, vhost, version)
 	if err != nil {
@@ -149,10 +160,15 @@ func decodeExport(values url.Values) (q exportQuestion, err error) {
 func withDefinitions(n *node.Node, rest http.Handler) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/", rest)
-	mux.Handle("GET "+pathDefinitions, answer(served{Node: n}, decodeExport, func(ctx context.Context, _ Source, q exportQuestion, out *stream[json.RawMessage]) error {
-		text, err := export(ctx, n, q.vhost, q.version)
-		return out.sendResult(&text, err)
-	}))
+	mux.HandleFunc("GET "+pathDefinitions, func(w http.ResponseWriter, r *http.Request) {
+		answer(served{Node: n}, decodeExport, func(ctx context.Context, _ Source, q exportQuestion, out *stream[json.RawMessage]) error {
+			if err := NoteExport(ctx, n, q.vhost, operatorOf(r)); err != nil {
+				return err
+			}
+			text, err := export(ctx, n, q.vhost, q.version)
+			return out.sendResult(&text, err)
+		})(w, r)
+	})
 	mux.HandleFunc("POST "+pathDefinitions, func(w http.ResponseWriter, r *http.Request) {
 		answer(served{Node: n}, decodeImport, func(ctx context.Context, _ Source, how definitions.Options, out *stream[definitions.Report]) error {
 			data, err := io.ReadAll(io.LimitReader(r.Body, definitions.MaxSize+1))

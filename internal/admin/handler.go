@@ -21,7 +21,7 @@ const maxRequest = 1 << 20
 
 // newHandler answers for a node. It trusts whoever can reach it.
 func newHandler(base *node.Node, services Services) http.Handler {
-	mux, n := http.NewServeMux(), served{base, services.Lookups}
+	mux, n := http.NewServeMux(), served{base, services.Lookups, services.Cluster}
 	mux.Handle("GET "+pathEvents, answer(n, decodeQuestion, func(ctx context.Context, s Source, f replay.Filter, out *stream[packedEvent]) error {
 		return s.Events(ctx, f, func(e replay.Event) error { return out.send(pack(e)) })
 	}))
@@ -71,7 +71,7 @@ func answer[Q, T any](n host, decode func(url.Values) (Q, error), work func(cont
 		question, err := decode(r.Form)
 		if err = errors.Join(parseErr, err); err == nil {
 			// A failed write means that the client has gone, which ends the request's context.
-			source := sourceFor(r.Context(), n, func(p replay.Progress) { _ = out.sendNow(frame[T]{Progress: &p}) })
+			source := sourceFor(r, n, func(p replay.Progress) { _ = out.sendNow(frame[T]{Progress: &p}) })
 			err = work(r.Context(), source, question, out)
 		}
 		if err != nil && errors.Is(context.Cause(r.Context()), ErrStopped) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spoormq/spoor/internal/attest"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/cluster"
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/live"
 	"github.com/spoormq/spoor/internal/lookup"
@@ -57,6 +58,8 @@ type host interface {
 type served struct {
 	*node.Node
 	lookups *lookup.Index
+	// cluster is nil on a single node.
+	cluster *cluster.Spell
 }
 
 func (s served) Lookups() *lookup.Index { return s.lookups }

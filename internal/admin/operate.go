@@ -101,6 +101,8 @@ func routeOperations(all routes, n host, services Services) {
 		if c, ok := s.(*confined); ok {
 			return c.perform(ctx, e, services)
 		}
+		socket := s.(*audited)
+		e.source, e.reads = socket.local, socket.reads
 		return e.perform(ctx, services)
 	})
 }

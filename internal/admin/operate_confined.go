@@ -13,13 +13,19 @@ import (
 
 // perform does an errand in the user's name, if the user may.
 func (c *confined) perform(ctx context.Context, e errand, s Services) error {
-	e.Operator, e.source = c.login.Name, c.all
+	e.Operator, e.source, e.reads = c.login.Name, c.all, c.reads
 	switch e.Verb {
 	case PlanReplay, StartReplay, RunReplay:
 		return c.replay(ctx, e, s)
 	case ListReplays, ShowReplay, AwaitReplay, CancelReplay:
 		return c.within(ctx, record.MayReplay, "", func(ctx context.Context, r *reach) error {
 			e.hidden = func(job replayer.Job) bool { return !r.sees(job.VHost, job.Job) }
+			tell := e.tell
+			e.tell = func(report Report) error {
+				job := report.Job
+				job.Selection = r.redactSelection(job.Selection, job.VHost, job.Job)
+				return tell(report)
+			}
 			if e.Verb == CancelReplay {
 				// Only one job of a name runs at a time.
 				if jobs, err := e.choose(s.Replays.Jobs(ctx)); err != nil || jobs[0].State != replayer.Running {
@@ -63,7 +69,7 @@ func (c *confined) replay(ctx context.Context, e errand, s Services) error {
 		if r.whole() {
 			f.VHost = cmp.Or(f.VHost, "/")
 		}
-		if err := c.prepare(ctx, r, f, f.Where); err != nil {
+		if err := errors.Join(f.Validate(), c.narrow(r, f)); err != nil {
 			return err
 		}
 		return e.perform(ctx, s)
@@ -76,8 +82,7 @@ func (c *confined) erase(ctx context.Context, e errand, s Services) error {
 		if e.Filter.Earlier = false; e.Verb == Erase && reflect.ValueOf(e.Filter).IsZero() {
 			return errors.New("with no filter this would erase every message; add one, or name the vhost if you mean it")
 		}
-		// The expression may name the very person who is to be forgotten.
-		if err := c.prepare(ctx, r, &e.Filter, "a search for an erasure"); err != nil {
+		if err := errors.Join(e.Filter.Validate(), c.narrow(r, &e.Filter)); err != nil {
 			return err
 		}
 		return e.perform(ctx, s)

@@ -17,7 +17,9 @@ import (
 // An errand is one Operation under way.
 type errand struct {
 	*Operation
+	// source logs nothing, and reads is for what the errand reads of payloads.
 	source  Source
+	reads   readLog
 	options replay.Options
 	tell    func(Report) error
 	// hidden, if set, says which replays the errand is not to know of.
@@ -26,6 +28,9 @@ type errand struct {
 
 // perform does the errand with a node's services.
 func (e errand) perform(ctx context.Context, s Services) error {
+	if err := e.noteSearch(ctx); err != nil {
+		return err
+	}
 	switch e.Verb {
 	case PlanReplay:
 		return e.tellPlan(s.Replays.Plan(ctx, e.Request, e.options))
@@ -58,6 +63,17 @@ func (e errand) perform(ctx context.Context, s Services) error {
 		return s.Keeper.ReleaseHold(ctx, e.Name, e.by())
 	}
 	return fmt.Errorf("this broker does not know the operation %q; use the spoor that it runs", e.Verb)
+}
+
+// noteSearch logs the search of payloads that the errand begins with, if it does.
+func (e errand) noteSearch(ctx context.Context) (err error) {
+	switch e.Verb {
+	case PlanReplay, StartReplay, RunReplay:
+		e.Search, err = e.reads.search(ctx, &e.Filter)
+	case PlanErasure, Erase:
+		err = e.reads.erasureSearch(ctx, &e.Filter)
+	}
+	return err
 }
 
 func (e errand) by() record.Actor { return record.Actor{Operator: e.Operator} }
@@ -98,7 +114,7 @@ func (e errand) selectMessages(ctx context.Context) (s selection, err error) {
 	filter.Earlier = true
 	filter.CountUnread(&s.unread)
 	err = e.source.Events(ctx, filter, func(event replay.Event) error {
-		if event.Message != 0 {
+		if replayer.Selects(&filter, &event) {
 			found.Add(event.Message)
 		}
 		return nil
@@ -107,9 +123,16 @@ func (e errand) selectMessages(ctx context.Context) (s selection, err error) {
 	return s, err
 }
 
-// erase keeps the filter out of the log, since it may name the very person who is to be forgotten.
+// eraseRequest keeps the filter out of the log, since it may name the very person who is to be forgotten.
+func (e errand) eraseRequest(selected selection) keeper.EraseRequest {
+	return keeper.EraseRequest{
+		Messages: selected.messages, VHost: e.Filter.VHost, ByExpression: e.Filter.Where != "",
+		Selection: e.Reason, By: e.by(), Execute: e.Verb == Erase,
+	}
+}
+
 func (e errand) erase(ctx context.Context, s Services, selected selection) error {
-	erasure, err := s.Keeper.Erase(ctx, keeper.EraseRequest{Messages: selected.messages, Selection: e.Reason, By: e.by(), Execute: e.Verb == Erase})
+	erasure, err := s.Keeper.Erase(ctx, e.eraseRequest(selected))
 	if err != nil {
 		return err
 	}

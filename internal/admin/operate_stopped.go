@@ -46,7 +46,10 @@ func (s stopped) perform(ctx context.Context, e errand) error {
 	case PlanErasure, Erase:
 		return s.erase(ctx, e)
 	}
-	return s.start(ctx, func(services Services) error { return e.perform(ctx, services) })
+	return s.start(ctx, func(n *node.Node, services Services) error {
+		e.reads = readLog{node: n, operator: e.Operator}
+		return e.perform(ctx, services)
+	})
 }
 
 func (s stopped) erase(ctx context.Context, e errand) error {
@@ -55,10 +58,10 @@ func (s stopped) erase(ctx context.Context, e errand) error {
 		return err
 	}
 	if e.Verb == Erase {
-		return s.start(ctx, func(services Services) error { return e.erase(ctx, services, selected) })
+		return s.start(ctx, func(_ *node.Node, services Services) error { return e.erase(ctx, services, selected) })
 	}
 	return s.inspect(ctx, func(in *recovery.Inspection) error {
-		plan, err := keeper.PlanErasure(ctx, in.Log, in.State, selected.messages)
+		plan, err := keeper.PlanErasure(ctx, in.Log, in.State, e.eraseRequest(selected))
 		if err != nil {
 			return err
 		}
@@ -77,16 +80,11 @@ func (s stopped) inspect(ctx context.Context, f func(*recovery.Inspection) error
 // start runs a broker without ports while f does. It does nothing unasked:
 // retention would go by the default limits and not by those of serve, and a
 // replay that is to be cancelled would send more.
-func (s stopped) start(ctx context.Context, f func(Services) error) error {
-	n, err := node.Open(ctx, node.Config{
-		DataDir: s.dataDir, Version: s.options.Version, Logger: s.options.Logger, Progress: task("recovering", s.options.Progress),
+func (s stopped) start(ctx context.Context, f func(*node.Node, Services) error) error {
+	return s.withNode(ctx, func(n *node.Node) error {
+		lookups := lookup.Open(s.dataDir, n.Log())
+		replays := replayer.New(n, replayer.Config{DataDir: s.dataDir, Lookups: lookups, Logger: s.options.Logger})
+		defer replays.Close()
+		return f(n, Services{Lookups: lookups, Keeper: keeper.New(n, keeper.Options{Logger: s.options.Logger}), Replays: replays})
 	})
-	if err != nil {
-		return err
-	}
-	lookups := lookup.Open(s.dataDir, n.Log())
-	replays := replayer.New(n, replayer.Config{DataDir: s.dataDir, Lookups: lookups, Logger: s.options.Logger})
-	err = f(Services{Lookups: lookups, Keeper: keeper.New(n, keeper.Options{Logger: s.options.Logger}), Replays: replays})
-	replays.Close()
-	return errors.Join(err, n.Close())
 }

@@ -41,7 +41,7 @@ type routes map[string]http.Handler
 
 // Routes returns the handlers for the HTTP port, by method and path. docs/openapi.yaml describes them.
 func Routes(base *node.Node, services Services) map[string]http.Handler {
-	n := guarded{served{base, services.Lookups}}
+	n := guarded{served{base, services.Lookups, services.Cluster}}
 	all := sharedRoutes(n, services)
 	all["GET "+pathCluster] = answerStatus(n, services.Cluster)
 	all["GET "+pathEvents] = answer(n, decodeQuestion, func(ctx context.Context, s Source, f replay.Filter, out *stream[replay.Event]) error {
@@ -50,12 +50,12 @@ func Routes(base *node.Node, services Services) map[string]http.Handler {
 	return all
 }
 
-func sourceFor(ctx context.Context, n host, progress func(replay.Progress)) Source {
-	if _, ok := n.(guarded); ok {
-		login, _ := ctx.Value(loginKey{}).(Login)
-		return &confined{running(n, progress), n, login, progress}
+func sourceFor(r *http.Request, n host, progress func(replay.Progress)) Source {
+	if socket, ok := n.(served); ok {
+		return &audited{running(n, progress), socketReads(socket, operatorOf(r))}
 	}
-	return running(n, progress)
+	login, _ := r.Context().Value(loginKey{}).(Login)
+	return &confined{all: running(n, progress), host: n, login: login, reads: readLog{node: n, operator: login.Name}, progress: progress}
 }
 
 // impatient gives each write its own deadline, since a whole answer may take any time.

@@ -31,10 +31,12 @@ type reach struct {
 	vhosts map[string]uint64
 	// others has the rest.
 	others []string
+	// payloads is as vhosts, for the right to read payloads.
+	payloads map[string]uint64
 }
 
 func (c *confined) reach(ctx context.Context, needed record.Powers) (*reach, error) {
-	r := &reach{Login: c.login, needed: needed, vhosts: map[string]uint64{}}
+	r := &reach{Login: c.login, needed: needed, vhosts: map[string]uint64{}, payloads: map[string]uint64{}}
 	var refusal error
 	err := c.host.Look(ctx, func(b *broker.Broker) {
 		if n := b.Credential(r.Name); n == 0 || n != r.Credential {
@@ -44,7 +46,11 @@ func (c *confined) reach(ctx context.Context, needed record.Powers) (*reach, err
 		r.asOf = b.LastRecord()
 		grants := b.Users(r.Name)[0].Grants
 		for _, vhost := range b.VHosts() {
-			if g := grants[vhost]; g != nil && g.Powers&needed == needed {
+			g := grants[vhost]
+			if g != nil && g.Powers&record.MayReadPayloads != 0 {
+				r.payloads[vhost] = uint64(b.VHostBegan(vhost))
+			}
+			if g != nil && g.Powers&needed == needed {
 				r.vhosts[vhost] = uint64(b.VHostBegan(vhost))
 			} else {
 				r.others = append(r.others, vhost)

@@ -48,6 +48,8 @@ type Options struct {
 	// Server, if set, is the URL of a broker's HTTP port, to ask in place of the
 	// directory. Password is that of its user, unless the URL has one.
 	Server, Password string
+	// Operator is who asks, for a running broker to log with what reads payloads or password hashes.
+	Operator string
 
 	// noGuest is as in node.Config.
 	noGuest bool
@@ -71,6 +73,7 @@ func Use(ctx context.Context, dataDir string, options Options, f func(Source) er
 		if dialErr == nil {
 			probe.Close()
 			c := newClient(dataDir, options.Progress)
+			c.operator = options.Operator
 			defer c.http.CloseIdleConnections()
 			return f(c)
 		}

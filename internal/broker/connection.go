@@ -222,7 +222,7 @@ func (b *Broker) refuse(c *Connection, reason record.Reason, err *wire.Error) {
 }
 
 func closing(reason record.Reason, code uint16, text string) record.Closing {
-	return record.Closing{End: record.End{Reason: reason}, Code: code, Text: text}
+	return record.Closing{End: record.End{Reason: reason}, Code: code, Text: wire.RedactReply(text)}
 }
 
 func (b *Broker) closeConnection(c *Connection, how record.Closing) {

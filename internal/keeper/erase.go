@@ -23,6 +23,10 @@ const maxListed = 1000
 // EraseRequest asks for the payloads of messages to be destroyed.
 type EraseRequest struct {
 	Messages []uint64
+	// VHost, if set, is where the messages were looked for, and ByExpression says that payloads were searched for them.
+	// The expressions of past searches there are destroyed too: with ByExpression, even if there is no message.
+	VHost        string
+	ByExpression bool
 	// Selection goes into the log for good, so it should not hold what is being erased.
 	Selection string
 	By        record.Actor
@@ -40,6 +44,8 @@ type Erasure struct {
 	// Overlays the dead-letter overlays that go with them.
 	Erased   uint64 `json:"erased"`
 	Overlays uint64 `json:"overlays"`
+	// Searches counts the logged expressions that are destroyed, since they may quote the messages.
+	Searches uint64 `json:"searches,omitempty"`
 	// Queued counts those that are left alone because they are still in a queue,
 	// a stream, a delaying exchange or a replay. QueuedMessages has the first 1,000.
 	Queued         uint64   `json:"queued"`
@@ -83,7 +89,7 @@ func (k *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, erro
 	if len(request.Selection) > maxText {
 		return Erasure{}, fmt.Errorf("the reason for an erasure may have up to %d bytes", maxText)
 	}
-	s := newSearch(request.Messages)
+	s := newSearch(&request)
 	if end := k.log.End().Record; !s.chosen.IsEmpty() && (s.chosen.Minimum() == 0 || s.chosen.Maximum() > end) {
 		return Erasure{}, fmt.Errorf("a message to erase is %w, which has records 1 to %d", wal.ErrNotFound, end)
 	}
@@ -106,14 +112,14 @@ func (k *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, erro
 		if err != nil {
 			return err
 		}
-		var messages, overlays []record.Number
-		if report, messages, overlays = s.result(needs, k.dir.BackedUp()); !request.Execute {
-			return nil
+		var lists erasureLists
+		if report, lists, err = s.result(k.log, needs, k.dir.BackedUp()); err != nil || !request.Execute {
+			return err
 		}
 		// A torn tail may hold a message that the log does not, and its removal is logged too.
-		if torn, _ := os.ReadDir(k.dir.Torn()); len(messages)+len(torn) > 0 {
+		if torn, _ := os.ReadDir(k.dir.Torn()); len(lists.messages)+len(lists.searches)+len(torn) > 0 {
 			k.erasuresDone = false
-			if err := k.logErasure(ctx, &request, messages, overlays); err != nil {
+			if err := k.logErasure(ctx, &request, lists); err != nil {
 				return err
 			}
 		}
@@ -133,21 +139,23 @@ type search struct {
 	sent roaring64.Bitmap
 	// overlays has the message of each of their dead letters.
 	overlays map[record.Number]record.Number
+	// searches is nil if there is nothing to look for.
+	searches *pastSearches
 	// The records before next have been seen.
 	next    uint64
 	decoder record.Decoder
 }
 
-func newSearch(messages []uint64) *search {
-	s := &search{chosen: roaring64.BitmapOf(messages...), found: roaring64.New(), overlays: map[record.Number]record.Number{}}
-	if len(messages) > 0 {
-		s.next = s.chosen.Minimum()
+func newSearch(request *EraseRequest) *search {
+	s := &search{chosen: roaring64.BitmapOf(request.Messages...), found: roaring64.New(), overlays: map[record.Number]record.Number{}, next: 1}
+	if len(request.Messages) > 0 || request.ByExpression {
+		s.searches = newPastSearches(request.VHost)
 	}
 	return s
 }
 
 func (s *search) catchUp(ctx context.Context, log *wal.Reader) error {
-	if s.chosen.IsEmpty() {
+	if s.searches == nil {
 		return nil
 	}
 	if base := log.Kept().Base; s.next <= base {
@@ -172,12 +180,14 @@ func (s *search) visit(stored wal.Record) error {
 	if p, ok := r.(*record.Publish); ok {
 		if chosen || s.chosen.Contains(uint64(p.CopyOf)) || s.found.Contains(uint64(p.CopyOf)) {
 			s.found.Add(stored.Number)
+			s.searches.reachCopies(p.Job)
 		}
 		return nil
 	}
 	if chosen {
 		return fmt.Errorf("record %d is not a publish, so it is no message to erase", stored.Number)
 	}
+	s.searches.visit(record.Number(stored.Number), r)
 	if d, ok := r.(*record.DeadLetter); ok && stored.HasPayload && s.found.Contains(uint64(d.Message)) {
 		s.overlays[record.Number(stored.Number)] = d.Message
 	}
@@ -191,7 +201,15 @@ func (s *search) visit(stored wal.Record) error {
 	return nil
 }
 
-func (s *search) result(needs needs, backedUp uint64) (report Erasure, messages, overlays []record.Number) {
+// erasureLists have the records whose payloads an erasure destroys.
+type erasureLists struct{ messages, overlays, searches []record.Number }
+
+func (s *search) result(log *wal.Reader, needs needs, backedUp uint64) (report Erasure, _ erasureLists, err error) {
+	var messages, overlays, searches []record.Number
+	if s.searches != nil {
+		searches, err = s.searches.list(log)
+		report.Searches = uint64(len(searches))
+	}
 	queued := func(n uint64) bool { return n > needs.record || needs.Payloads.Contains(n) }
 	for all := s.found.Iterator(); all.HasNext(); {
 		if n := all.Next(); !queued(n) {
@@ -214,18 +232,21 @@ func (s *search) result(needs needs, backedUp uint64) (report Erasure, messages,
 	held := s.found.AndCardinality(s.chosen)
 	report.Selected, report.Copies = s.chosen.GetCardinality(), s.found.GetCardinality()-held
 	report.Erased, report.Overlays, report.NotKept = uint64(len(messages)), uint64(len(overlays)), report.Selected-held
-	return report, messages, overlays
+	return report, erasureLists{messages, overlays, searches}, err
 }
 
 // logErasure logs the whole list as one command.
-func (k *Keeper) logErasure(ctx context.Context, request *EraseRequest, messages, overlays []record.Number) error {
+func (k *Keeper) logErasure(ctx context.Context, request *EraseRequest, lists erasureLists) error {
 	return k.node.Do(ctx, func(b *broker.Broker) error {
 		start := b.Note(&record.EraseStart{Selection: request.Selection, By: request.By})
-		for some := range slices.Chunk(messages, record.MaxItems) {
+		for some := range slices.Chunk(lists.messages, record.MaxItems) {
 			b.Note(&record.EraseSelect{Erasure: start, Records: some})
 		}
-		for some := range slices.Chunk(overlays, record.MaxItems) {
+		for some := range slices.Chunk(lists.overlays, record.MaxItems) {
 			b.Note(&record.EraseSelect{Erasure: start, Overlays: true, Records: some})
+		}
+		for some := range slices.Chunk(lists.searches, record.MaxItems) {
+			b.Note(&record.EraseSelect{Erasure: start, Searches: true, Records: some})
 		}
 		return nil
 	})

@@ -24,17 +24,17 @@ func HoldsIn(state *index.State) []Hold {
 }
 
 // PlanErasure says what erasing messages would destroy, given the state at a log's end.
-func PlanErasure(ctx context.Context, log *wal.Reader, state *index.State, messages []uint64) (Erasure, error) {
+func PlanErasure(ctx context.Context, log *wal.Reader, state *index.State, request EraseRequest) (Erasure, error) {
 	if err := refuseIfHeld(HoldsIn(state)); err != nil {
 		return Erasure{}, err
 	}
-	s, n := newSearch(messages), needs{reference.NewSet(), uint64(state.Record())}
+	s, n := newSearch(&request), needs{reference.NewSet(), uint64(state.Record())}
 	if err := s.catchUp(ctx, log); err != nil {
 		return Erasure{}, err
 	}
 	if err := n.Add(state); err != nil {
 		return Erasure{}, err
 	}
-	report, _, _ := s.result(n, datadir.OfLog(log.Dir()).BackedUp())
-	return report, nil
+	report, _, err := s.result(log, n, datadir.OfLog(log.Dir()).BackedUp())
+	return report, err
 }

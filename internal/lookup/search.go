@@ -34,3 +34,6 @@ func Selection(log *wal.Reader, r *record.ReplayStart) (string, error) {
 	}
 	return fmt.Sprintf("%swhere=%q", strings.TrimSuffix(r.Selection, record.WhereNotKept), expression), nil
 }
+
+// Selection is the function of that name, for the log of the look-ups.
+func (x *Index) Selection(r *record.ReplayStart) (string, error) { return Selection(x.log, r) }

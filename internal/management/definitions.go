@@ -6,10 +6,14 @@ import (
 	"mime"
 	"mime/multipart"
 
+	"github.com/spoormq/spoor/internal/admin"
 	"github.com/spoormq/spoor/internal/definitions"
 )
 
 func exportDefinitions(c *call) (any, error) {
+	if err := admin.NoteExport(c.r.Context(), c.node, c.names["vhost"], c.user.Name); err != nil {
+		return nil, err
+	}
 	if name := c.r.URL.Query().Get("download"); name != "" {
 		c.w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
 	}
@@ -18,7 +22,7 @@ func exportDefinitions(c *call) (any, error) {
 
 // importDefinitions answers 204 as RabbitMQ does, unless it has something to tell or is asked for its report.
 func importDefinitions(c *call) (any, error) {
-	options := definitions.Options{VHost: c.names["vhost"], Operator: c.user.Name}
+	options := definitions.Options{VHost: c.names["vhost"], Operator: c.user.Name, Administrator: c.user.Name}
 	var wanted bool
 	if err := c.safeguards(map[string]*bool{"dry_run": &options.DryRun, "skip_unsupported": &options.SkipUnsupported, "report": &wanted}); err != nil {
 		return nil, err

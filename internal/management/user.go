@@ -9,6 +9,7 @@ import (
 	"github.com/spoormq/spoor/internal/broker"
 )
 
+// users logs that it gives out password hashes, unless the columns leave them out.
 func (c *call) users(wanted func(broker.UserInfo) bool) (listing[object], error) {
 	var users []broker.UserInfo
 	var all []object
@@ -18,10 +19,18 @@ func (c *call) users(wanted func(broker.UserInfo) bool) (listing[object], error)
 			all = append(all, object{"name": u.Name, "tags": list(u.Tags), "limits": limitsOf(b.Parameter(userLimitsKey(u.Name)))})
 		}
 	})
+	_, named := c.selection().columns["password_hash"]
+	withHashes := named || c.selection().columns == nil
+	if err == nil && withHashes && len(users) > 0 {
+		err = c.do(func(b *broker.Broker) error { b.NoteHashRead(c.named("user"), c.by()); return nil })
+	}
 	for i := 0; err == nil && i < len(users); i++ {
 		var stored []byte
 		stored, err = c.node.Payload(users[i].Credential)
-		all[i]["password_hash"], all[i]["hashing_algorithm"] = auth.Export(stored)
+		hash, algorithm := auth.Export(stored)
+		if all[i]["hashing_algorithm"] = algorithm; withHashes {
+			all[i]["password_hash"] = hash
+		}
 	}
 	return objects(all), err
 }

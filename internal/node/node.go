@@ -218,3 +218,6 @@ func (n *Node) Log() *wal.Reader { return n.store.Reader() }
 
 // Storage returns the log's files, for the work that keeps them.
 func (n *Node) Storage() *wal.Store { return n.store }
+
+// Logger returns where the node tells its operator what happens.
+func (n *Node) Logger() *slog.Logger { return n.logger }

@@ -104,10 +104,12 @@ func (r *Runner) Await(ctx context.Context, job uint64, progress func(Job)) (Job
 type ledger struct {
 	jobs map[record.Number]*Job
 	next record.Number
+	// searched has the jobs whose selections have yet to get their expressions.
+	searched map[record.Number]record.ReplayStart
 }
 
 func newLedger(from record.Number) *ledger {
-	return &ledger{jobs: map[record.Number]*Job{}, next: from}
+	return &ledger{jobs: map[record.Number]*Job{}, next: from, searched: map[record.Number]record.ReplayStart{}}
 }
 
 // update brings a ledger to one record, so that its counts add up.
@@ -137,11 +139,20 @@ func (l *ledger) update(ctx context.Context, lookups *lookup.Index, running []br
 	}
 	err := lookups.Scan(ctx, lookup.Query{From: l.next, To: now, Replays: true}, l.read)
 	l.next = now + 1
+	for n, start := range l.searched {
+		if err == nil {
+			l.jobs[n].Selection, err = lookups.Selection(&start)
+		}
+	}
+	clear(l.searched)
 	return err
 }
 
 func (l *ledger) open(n record.Number, r *record.ReplayStart) *Job {
 	if l.jobs[n] == nil {
+		if r.Search != 0 {
+			l.searched[n] = *r
+		}
 		l.jobs[n] = &Job{
 			Job: uint64(n), Name: r.Name, State: Running, VHost: r.VHost, Target: describeTarget(r), Selection: r.Selection, Rate: r.Rate,
 			Operator: r.By.Operator, Selected: r.Messages, Left: r.Messages, Skipped: map[string]uint64{},

@@ -201,7 +201,7 @@ func (p *planner) matching(ctx context.Context) (*roaring64.Bitmap, error) {
 	f, found := p.request.Filter, roaring64.New()
 	f.VHost = p.plan.VHost
 	return found, p.history.Events(ctx, f, func(e replay.Event) error {
-		if e.Message != 0 {
+		if Selects(&f, &e) {
 			found.Add(e.Message)
 		}
 		return nil

@@ -13,6 +13,7 @@ import (
 	"github.com/spoormq/spoor/internal/message"
 	"github.com/spoormq/spoor/internal/node"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/wire"
 )
 
 const (
@@ -205,7 +206,7 @@ func (r *remote) whyClosed() error {
 	case cause == nil:
 		return r.lost(amqp.ErrClosed)
 	case cause.Server && cause.Recover:
-		return fmt.Errorf("%s answered %d %q", r.job.URL, cause.Code, cause.Reason)
+		return fmt.Errorf("%s answered %d %q", r.job.URL, cause.Code, wire.RedactReply(cause.Reason))
 	}
 	return r.lost(cause)
 }

@@ -56,6 +56,8 @@ type Request struct {
 	Rate uint64 `json:"rate,omitempty"`
 	// Operator is who asks, for the log.
 	Operator string `json:"operator,omitempty"`
+	// Search, if it is not 0, is the record that has logged the filter's expression.
+	Search record.Number `json:"-"`
 }
 
 // Validate says what is wrong with a request, if that is plain without the log.
@@ -105,13 +107,19 @@ func SelectsAll(f replay.Filter) bool {
 	return true
 }
 
+// Selects reports whether an event that matches a filter selects its message for a replay or an erasure.
+// Looking at a message must not bring it into a range of time, so a read counts only if it is asked for.
+func Selects(f *replay.Filter, e *replay.Event) bool {
+	return e.Message != 0 && (e.Type != replay.Read || len(f.Types) > 0)
+}
+
 func (r *Request) vhost() string { return cmp.Or(r.VHost, r.Filter.VHost, "/") }
 
 // job returns the record that begins a valid request's job, but for its count.
 func (r *Request) job() record.ReplayStart {
 	job := record.ReplayStart{
 		Name: r.Name, Target: record.ToQueue, VHost: r.vhost(), Queue: r.Queue,
-		Selection: cmp.Or(conditions(r.Filter), "all messages"), Rate: r.Rate, By: record.Actor{Operator: r.Operator},
+		Selection: cmp.Or(conditions(r.Filter), "all messages"), Rate: r.Rate, By: record.Actor{Operator: r.Operator}, Search: r.Search,
 	}
 	switch {
 	case r.URL != "":
@@ -137,13 +145,19 @@ func conditionText(value reflect.Value) string {
 	return fmt.Sprint(value)
 }
 
-// conditions lists the fields that a filter sets, whatever fields it has.
+// conditions lists the fields that a filter sets, whatever fields it has. The
+// expression is left out, since a job's record cannot be erased.
 func conditions(f replay.Filter) string {
 	var words []string
+	searches := f.Where != ""
+	f.Where = ""
 	for field, value := range reflect.ValueOf(f).Fields() {
 		if field.IsExported() && !value.IsZero() && (value.Kind() != reflect.Slice || value.Len() > 0) {
 			words = append(words, fmt.Sprintf("%s=%q", cmp.Or(conditionNames[field.Name], strings.ToLower(field.Name)), conditionText(value)))
 		}
+	}
+	if searches {
+		words = append(words, record.WhereNotKept)
 	}
 	return strings.Join(words, " ")
 }
