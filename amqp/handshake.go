@@ -45,7 +45,7 @@ func (s *Server) properties() wire.Table {
 	}
 	return wire.Table{
 		{Name: "capabilities", Value: capabilities},
-		{Name: "cluster_name", Value: "spoor"},
+		{Name: "cluster_name", Value: s.engine.ClusterName()},
 		{Name: "copyright", Value: "Copyright the Spoor authors"},
 		{Name: "information", Value: "https://github.com/spoormq/spoor"},
 		{Name: "platform", Value: runtime.Version()},

@@ -27,6 +27,8 @@ import (
 
 // Engine is the broker behind a server. Its methods are called concurrently.
 type Engine interface {
+	// ClusterName returns the name that the handshake gives.
+	ClusterName() string
 	// Authenticate returns the user record that the password is good for.
 	Authenticate(ctx context.Context, user, password string, from net.Addr) (record.Number, error)
 	// Recognize is Authenticate for a user whom a verified certificate names.

@@ -36,7 +36,12 @@ func TestHandshakeNamesTheBrokerAsHTTPDoes(t *testing.T) {
 	b := start(t)
 	properties := b.rawSocket().greet(plain(guest)).Properties
 	own := harness.DecodeLines[struct{ Version string }](t, b.MustRun("version", "--json"))[0].Version
-	require.Subset(t, properties, wire.Table{{Name: "version", Value: "4.2.0"}, {Name: "product_version", Value: own}})
+	w := b.web(guest)
+	require.Subset(t, properties, wire.Table{
+		{Name: "version", Value: "4.2.0"}, {Name: "product_version", Value: own}, {Name: "cluster_name", Value: w.decode(w.get("cluster-name"))["name"]},
+	})
+	w.change("PUT", "cluster-name", `{"name":"shop"}`)
+	require.Contains(t, b.rawSocket().greet(plain(guest)).Properties, wire.Field{Name: "cluster_name", Value: "shop"})
 }
 
 func TestProtocolHeaders(t *testing.T) {

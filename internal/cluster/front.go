@@ -318,6 +318,8 @@ func (*door) Addr() net.Addr { return &net.TCPAddr{} }
 // anybody lets each client as far as its refusal, which it would take for a wrong password if it came earlier.
 type anybody struct{ amqp.Engine }
 
+func (anybody) ClusterName() string { return "" }
+
 func (anybody) Authenticate(context.Context, string, string, net.Addr) (record.Number, error) {
 	return 0, nil
 }

@@ -126,7 +126,7 @@ func showNode(m member) object {
 		o["os_pid"], o["processors"], o["uptime"] = strconv.Itoa(v.PID), v.Processors, v.Uptime.Milliseconds()
 		o["mem_used"], o["disk_free"], o["mem_calculation_strategy"] = v.Memory, v.DiskFree, "allocated"
 		o["disk_free_alarm"], o["mem_alarm"] = alarmsIn(v)
-		o["rates_mode"], o["exchange_types"], o["rabbitmq_version"] = "basic", exchangeTypes(), rabbitVersion
+		o["rates_mode"], o["exchange_types"], o["rabbitmq_version"] = "basic", exchangeTypes(), broker.RabbitMQVersion
 		o["enabled_plugins"], o["applications"], o["erlang_version"], o["erlang_full_version"] = []string{}, []object{}, "", ""
 		if r := v.Resources; r != nil {
 			o["mem_limit"], o["disk_free_limit"], o["fd_used"], o["fd_total"] = r.MemoryLimit, r.DiskLimit, r.OpenFiles, r.OpenFileLimit

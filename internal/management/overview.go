@@ -12,9 +12,6 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// rabbitVersion is the RabbitMQ whose API this is. Clients choose their behaviour by it.
-const rabbitVersion = "4.2.0"
-
 var (
 	clusterNameKey = broker.ParameterKey{Component: broker.Global, Name: "cluster_name"}
 	clusterTagsKey = broker.ParameterKey{Component: broker.Global, Name: "cluster_tags"}
@@ -62,7 +59,7 @@ func overview(c *call) (any, error) {
 		"erlang_version": "", "erlang_full_version": "", "statistics_db_event_queue": 0, "cluster_tags": tags, "node_tags": object{},
 		"default_queue_type": "classic", "is_op_policy_updating_enabled": true, "enable_queue_totals": false,
 		"sample_retention_policies": object{"global": []int{}, "basic": []int{}, "detailed": []int{}},
-		"product_name":              "Spoor", "product_version": c.Version, "rabbitmq_version": rabbitVersion, "management_version": rabbitVersion,
+		"product_name":              "Spoor", "product_version": c.Version, "rabbitmq_version": broker.RabbitMQVersion, "management_version": broker.RabbitMQVersion,
 		"cluster_name": name, "node": c.asked(), "rates_mode": "basic", "disable_stats": false, "exchange_types": exchangeTypes(),
 		"message_stats": s.messageStats(now, then), "queue_totals": s.depths(object{}, queues...),
 		"object_totals": object{
@@ -156,7 +153,7 @@ func (a *API) Identity() (node, cluster, version string) {
 			}
 		}
 	})
-	return a.name, a.nameCluster(value), rabbitVersion
+	return a.name, a.nameCluster(value), broker.RabbitMQVersion
 }
 
 func clusterName(c *call) (any, error) {

@@ -47,7 +47,7 @@ func newRoutes(history map[string]http.Handler) (all []route) {
 	add(get, management, whoami, "whoami")
 	add(get, management, clusterName, "cluster-name")
 	add(put, administrator, putClusterName, "cluster-name")
-	add(get, management, fixed(rabbitVersion), "version")
+	add(get, management, fixed(broker.RabbitMQVersion), "version")
 	add(get, management, fixed(object{"oauth_enabled": false}), "auth")
 	add(get, management, fixed([]object{}), "extensions", "deprecated-features", "deprecated-features/used")
 	add(get, management, listFeatureFlags, "feature-flags")

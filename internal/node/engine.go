@@ -52,7 +52,8 @@ type engine struct {
 	alarm   record.Time
 	stopped bool
 	// mirrored is what a follower's broker was made from.
-	mirrored record.Hash
+	mirrored     record.Hash
+	clusterNamer func(*broker.Broker) string
 }
 
 func newEngine(store *wal.Store, log *wal.Group, state *index.State, config *Config) *engine {

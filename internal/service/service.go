@@ -130,6 +130,7 @@ func (p *process) serve(ctx context.Context, n *node.Node, spell *cluster.Spell,
 		Version: p.Version, MaxMessageSize: p.MaxMessageSize, MaxConnections: p.MaxConnections, Listeners: p.listeners, Events: p.metrics.Events,
 	})
 	defer api.Close()
+	n.SetClusterNamer(api.ClusterName)
 	if spell != nil {
 		spell.Vitals = api.Vitals
 	}

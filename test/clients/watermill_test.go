@@ -31,7 +31,9 @@ func TestWatermill(t *testing.T) {
 	require.NoError(t, json.Unmarshal(output, &module))
 	require.Equal(t, watermillSum, module.Sum)
 
-	suites := exec.CommandContext(t.Context(), "go", "test", "-count=1", "-v", "-timeout=5m", "-run=^Test(PublishSubscribe|SharedConnection)", "./pkg/amqp")
+	// Their tests mostly wait, so many run at once.
+	suites := exec.CommandContext(t.Context(),
+		"go", "test", "-count=1", "-v", "-parallel=16", "-timeout=10m", "-run=^Test(PublishSubscribe|SharedConnection)", "./pkg/amqp")
 	suites.Dir = module.Dir
 	suites.Env = append(suites.Environ(), "WATERMILL_TEST_AMQP_URI="+brokerURL(t, (*harness.Broker).URL))
 	output, err = suites.CombinedOutput()
