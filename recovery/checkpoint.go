@@ -89,7 +89,7 @@ func (d indexDir) load(log *wal.Reader, open func() (*index.State, error)) (_ *i
 	}
 	state, err := open()
 	switch {
-	case err != nil && !known: // its creation never finished
+	case errors.Is(err, index.ErrDamaged) && !known: // its creation never finished
 		return nil, whyMissing, nil
 	case errors.Is(err, index.ErrDamaged):
 		return nil, err.Error(), nil

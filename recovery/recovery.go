@@ -17,8 +17,10 @@
 //	another user's log, opened by root         refuse
 //	a cluster's log                            refuse
 //	a log that another process has open        refuse
+//	an index that another process has open     refuse
+//	a file that the system refuses to open     refuse
 //	a checkpoint behind the log                fold the records after it
-//	no index, or an unreadable one             rebuild it
+//	no index, or a damaged one                 rebuild it
 //	another log's index                        rebuild it
 //	a checkpoint with another chain            rebuild it
 //	a checkpoint from before the horizon       rebuild it

@@ -1,26 +1,67 @@
 package wal
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/gofrs/flock"
 )
 
-// lockDir locks the directory itself, which needs no lock file and so works on
-// a read-only copy. The kernel lets go when the process dies.
-func lockDir(dir string, exclusive bool) (*flock.Flock, error) {
-	lock := flock.New(dir, flock.SetFlag(os.O_RDONLY))
+// lockName is an empty file in the log's directory. It is never removed, since
+// two processes could then hold locks on two files of that name.
+const lockName = "lock"
+
+// A lockMode says what the holder of a log's lock does.
+type lockMode struct {
+	exclusive bool
+	// flag opens the lock file. NFS gives an exclusive lock only on a file that is open for writing.
+	flag int
+}
+
+// Only a writer creates the lock file, so that the others work on a read-only copy, or change nothing.
+var (
+	lockToRead   = lockMode{false, os.O_RDONLY}
+	lockToSurvey = lockMode{true, os.O_RDWR}
+	lockToWrite  = lockMode{true, os.O_RDWR | os.O_CREATE}
+)
+
+// A dirLock is an flock on a log's directory, and one on its lock file. The first needs no
+// file, but NFS, SMB and FUSE keep it to one mount. The second they pass to the server.
+// The kernel lets go of both when the process dies.
+type dirLock struct{ dir, file *flock.Flock }
+
+func lockDir(dir string, mode lockMode) (*dirLock, error) {
+	l := &dirLock{
+		dir:  flock.New(dir, flock.SetFlag(os.O_RDONLY)),
+		file: flock.New(filepath.Join(dir, lockName), flock.SetFlag(mode.flag), flock.SetPermissions(fileMode)),
+	}
+	if err := mode.take(l.dir, dir); err != nil {
+		return nil, err
+	}
+	err := mode.take(l.file, dir)
+	if err == nil || errors.Is(err, fs.ErrNotExist) && mode != lockToWrite {
+		return l, nil
+	}
+	return nil, errors.Join(err, l.Close())
+}
+
+func (m lockMode) take(lock *flock.Flock, dir string) error {
 	try, holder := lock.TryRLock, "a broker is running on it; ask that broker, or stop it first"
-	if exclusive {
-		try, holder = lock.TryLock, "another broker is running on it, or a command is reading it; stop that one, or choose another data directory"
+	if m.exclusive {
+		try, holder = lock.TryLock, "another broker is running on it, or a command is reading it, on this machine or on another that mounts it; "+
+			"stop that one, or choose another data directory"
 	}
 	locked, err := try()
 	if err != nil {
-		return nil, fmt.Errorf("lock the log: %w", err)
+		return fmt.Errorf("lock the log: %w", err)
 	}
 	if !locked {
-		return nil, fmt.Errorf("%s: %w: %s", dir, ErrLocked, holder)
+		return fmt.Errorf("%s: %w: %s", dir, ErrLocked, holder)
 	}
-	return lock, nil
+	return nil
 }
+
+func (l *dirLock) Close() error { return errors.Join(l.file.Close(), l.dir.Close()) }

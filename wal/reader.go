@@ -8,7 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/gofrs/flock"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/spoormq/spoor/internal/datadir"
@@ -28,7 +27,7 @@ type Reader struct {
 	id     [16]byte
 	tail   Tail
 	recent atomic.Pointer[recent] // nil without a Group
-	lock   *flock.Flock           // nil with a Writer, which holds the lock
+	lock   *dirLock               // nil with a Writer, which holds the lock
 	// vote is what the log had when it was opened.
 	vote Vote
 	// strayBytes is the damage that Verify reports for bytes after a clean stop.
@@ -101,7 +100,7 @@ type spot struct {
 // what the Reader sees, and is reported by [Reader.Tail]. Readers share the
 // directory's lock, so it fails with [ErrLocked] while a Writer has the log.
 func OpenReader(dir datadir.Part) (*Reader, error) {
-	lock, err := lockDir(dir.String(), false)
+	lock, err := lockDir(dir.String(), lockToRead)
 	if err != nil {
 		return nil, err
 	}

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"sync/atomic"
 	"time"
-
-	"github.com/gofrs/flock"
 )
 
 // commitPatience is how long an Upkeep waits for a cluster to commit a block.
@@ -22,7 +20,7 @@ type Store struct {
 	disk     disk
 	observe  func(CommitStats)
 	compress bool
-	lock     *flock.Flock
+	lock     *dirLock
 	reader   *Reader
 	torn     bool // set by open, cleared by CutTornTail
 
@@ -53,7 +51,7 @@ func openStore(dir string, options Options) (*Store, error) {
 	if err := d.makeDir(dir); err != nil {
 		return nil, fmt.Errorf("create the log: %w", err)
 	}
-	lock, err := lockDir(dir, true)
+	lock, err := lockDir(dir, lockToWrite)
 	if err != nil {
 		return nil, err
 	}

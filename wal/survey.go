@@ -13,8 +13,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/gofrs/flock"
-
 	"github.com/spoormq/spoor/internal/datadir"
 )
 
@@ -34,7 +32,7 @@ type Remains struct {
 	Damaged []string
 
 	dir              string
-	lock             *flock.Flock
+	lock             *dirLock
 	local, backup    Copy
 	z                unzipper
 	segments, relics []*remnant
@@ -54,7 +52,7 @@ type Remains struct {
 // each record that can be read, in order, and says whether its payload is lost.
 // The backup must be of the same history, if it has any files.
 func Survey(ctx context.Context, dir datadir.Part, backup Copy, visit func(r Record, payloadLost bool) error, progress func(done, total uint64)) (*Remains, error) {
-	lock, err := lockDir(dir.String(), true)
+	lock, err := lockDir(dir.String(), lockToSurvey)
 	if err != nil {
 		return nil, err
 	}
