@@ -19,8 +19,11 @@ func (d Dir) Disk() (Disk, error) {
 	if err := unix.Statfs(d.path, &s); err != nil {
 		return Disk{}, &fs.PathError{Op: "statfs", Path: d.path, Err: err}
 	}
-	block := uint64(s.Bsize)
-	return Disk{Total: int64(s.Blocks * block), Free: int64(s.Bavail * block)}, nil
+	return diskOf(&s), nil
+}
+
+func diskOf(s *unix.Statfs_t) Disk {
+	return Disk{Total: int64(s.Blocks * blockSize(s)), Free: int64(s.Bavail * blockSize(s))}
 }
 
 // Used sums the sizes of the directory's files. Those that go meanwhile do not count.
