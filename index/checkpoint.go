@@ -34,6 +34,7 @@ type meta struct {
 // Freeze, Commit, Release, Flush. Only Freeze and Release need the state to
 // hold still, and neither does any I/O. There is one at a time.
 type Checkpoint struct {
+	store *store
 	batch *pebble.Batch
 	meta  meta
 	epoch uint64
@@ -81,7 +82,7 @@ func (s *State) Freeze() *Checkpoint {
 	st.dirty = nil
 	st.epoch++
 	s.frozen = s.record
-	return &Checkpoint{batch: b, meta: meta{Version: layoutVersion, Record: s.record, Time: s.time}, epoch: st.epoch - 1}
+	return &Checkpoint{store: st, batch: b, meta: meta{Version: layoutVersion, Record: s.record, Time: s.time}, epoch: st.epoch - 1}
 }
 
 func (s *set) freeze(b *pebble.Batch, scratch []byte) []byte {
@@ -127,10 +128,8 @@ func (c *Checkpoint) Commit(witness wal.Position) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(c.batch.Set([]byte{prefixMeta}, value, nil), c.batch.Commit(pebble.NoSync)); err != nil {
-		return fmt.Errorf("writing the index: %w", err)
-	}
-	return c.batch.Close()
+	_ = c.batch.Set([]byte{prefixMeta}, value, nil)
+	return c.store.commit(c.batch)
 }
 
 // Release frees the pages that a committed checkpoint has made needless.
@@ -149,10 +148,7 @@ func (s *State) Flush() error {
 		case <-flushed:
 		case <-s.store.failed:
 		}
-		select {
-		case <-s.store.failed:
-			err = s.store.failure
-		default:
+		if err = s.store.err(); err == nil {
 			return nil
 		}
 	}

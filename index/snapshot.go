@@ -3,6 +3,7 @@ package index
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -10,8 +11,6 @@ import (
 	"io"
 	"os"
 	"sort"
-
-	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
@@ -118,15 +117,15 @@ func (s *State) Restore(path string) (err error) {
 		}
 		err := batch.Set(key, value, nil)
 		if err == nil && batch.Len() >= restoreBatch {
-			err = errors.Join(batch.Commit(pebble.NoSync), batch.Close())
+			err = cmp.Or(s.store.commit(batch), s.Flush())
 			batch = s.store.db.NewBatch()
 		}
 		return true, err
 	})
-	if err == nil {
-		err = errors.Join(batch.Set([]byte{prefixMeta}, last, nil), batch.Commit(pebble.NoSync))
+	if err != nil {
+		return errors.Join(err, batch.Close())
 	}
-	if err = errors.Join(err, batch.Close()); err != nil {
+	if err := errors.Join(batch.Set([]byte{prefixMeta}, last, nil), s.store.commit(batch)); err != nil {
 		return err
 	}
 	s.load()

@@ -17,19 +17,16 @@
 package index
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
-
-// ErrDamaged wraps every failure to read the index. The remedy is always to
-// delete it and fold the log again.
-var ErrDamaged = errors.New("the index is damaged")
 
 // State is the fold of the log up to some record.
 type State struct {
@@ -60,14 +57,14 @@ type State struct {
 
 // Open returns the state of the last checkpoint in dir, or an empty one if
 // there is none. It reads the whole index once, so that damage shows here.
-func Open(dir datadir.Part) (*State, error) { return open(dir.String(), false) }
+func Open(dir datadir.Part) (*State, error) { return open(vfs.Default, dir.String(), false) }
 
 // OpenReadOnly is Open for a directory that must stay as it is. Records can be
 // applied to the state, in memory, but it cannot be checkpointed.
-func OpenReadOnly(dir datadir.Part) (*State, error) { return open(dir.String(), true) }
+func OpenReadOnly(dir datadir.Part) (*State, error) { return open(vfs.Default, dir.String(), true) }
 
-func open(dir string, readOnly bool) (*State, error) {
-	st, err := openStore(dir, readOnly)
+func open(files vfs.FS, dir string, readOnly bool) (*State, error) {
+	st, err := openStore(files, dir, readOnly)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", dir, err)
 	}
@@ -133,32 +130,4 @@ func inOrder[T any](byNumber map[record.Number]T) []T {
 		values = append(values, byNumber[n])
 	}
 	return values
-}
-
-// failure carries a read error out of a view, to the nearest Guard.
-type failure struct{ err error }
-
-func damaged(err error) failure {
-	if errors.Is(err, ErrDamaged) {
-		return failure{err}
-	}
-	return failure{fmt.Errorf("%w: %w", ErrDamaged, err)}
-}
-
-// Guard calls f, and returns ErrDamaged if a view in it met a page that cannot
-// be read. After that the state is of no further use.
-func Guard(f func()) (err error) {
-	defer catch(&err)
-	f()
-	return nil
-}
-
-func catch(err *error) {
-	switch p := recover().(type) {
-	case nil:
-	case failure:
-		*err = p.err
-	default:
-		panic(p)
-	}
 }

@@ -1,6 +1,7 @@
 package index
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -8,7 +9,6 @@ import (
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2"
-	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/spoormq/spoor/internal/record"
 )
@@ -21,15 +21,13 @@ const (
 	prefixPage       = 'p' // set name, hi → rows
 )
 
-// cacheSize is for Pebble's blocks and its memtables together. Under load the
-// memtables alone fill the default, and every read of a page starts from the file.
-const cacheSize = 24 << 20
-
 // A store is the sets of one State, and the Pebble database behind them.
 type store struct {
 	source source
 	// db is nil in a view and in a snapshot.
 	db *pebble.DB
+	// lock is nil unless db is writable.
+	lock io.Closer
 
 	sets map[setName]*set
 	// loaded has the sets with pages in memory, and rows counts the rows there.
@@ -41,7 +39,7 @@ type store struct {
 	// rowsKept is what rows was after the latest eviction.
 	rowsKept int
 
-	// failed is closed, with failure set, when Pebble's background work fails.
+	// failed is closed, with failure set, when Pebble's work fails.
 	failOnce sync.Once
 	failed   chan struct{}
 	failure  error
@@ -51,50 +49,20 @@ func newStore() *store {
 	return &store{sets: map[setName]*set{}, loaded: map[*set]struct{}{}, epoch: 1, failed: make(chan struct{})}
 }
 
-func openStore(dir string, readOnly bool) (*store, error) {
-	st := newStore()
-	options := &pebble.Options{
-		// Our log is Pebble's too.
-		DisableWAL:         true,
-		ReadOnly:           readOnly,
-		FormatMajorVersion: pebble.FormatValueSeparation,
-		CacheSize:          cacheSize,
-		// Left out, it gains a watchdog whose goroutine outlives a failed Open.
-		FS:     vfs.Default,
-		Logger: quietLogger{},
-		EventListener: &pebble.EventListener{
-			// On a full disk, Pebble would retry a flush for ever.
-			BackgroundError: st.fail,
-			// By default this ends the process. The read returns an error as well.
-			DataCorruption: func(info pebble.DataCorruptionInfo) { st.fail(damaged(info.Details).err) },
-		},
-	}
-	if readOnly {
-		options.FS = unlocked{vfs.Default}
-	}
-	err := Guard(func() {
-		var err error
-		if st.db, err = pebble.Open(dir, options); err != nil {
-			panic(damaged(err))
-		}
-	})
-	st.source = pebbleSource{st.db}
-	return st, err
-}
-
 func (st *store) view() *store {
 	view := newStore()
 	view.source = pebbleSource{st.db.NewSnapshot()}
 	return view
 }
 
-func (st *store) close() error { return st.source.Close() }
+func (st *store) close() error { return errors.Join(st.source.Close(), st.unlock()) }
 
-func (st *store) fail(err error) {
-	st.failOnce.Do(func() {
-		st.failure = err
-		close(st.failed)
-	})
+// commit hands a batch to Pebble, and closes it.
+func (st *store) commit(b *pebble.Batch) error {
+	if err := cmp.Or(b.Commit(pebble.NoSync), st.err(), b.Close()); err != nil {
+		return fmt.Errorf("writing the index: %w", err)
+	}
+	return nil
 }
 
 // set returns the set of that name, which is empty if it is new.
@@ -187,18 +155,3 @@ func (st *store) holdsDefinitions() (found bool) {
 func (st *store) readAll() {
 	st.scanPrefix(prefixPage, 25, func(_, _ []byte) error { return nil })
 }
-
-// quietLogger drops Pebble's chatter: what matters comes as errors and events.
-type quietLogger struct{}
-
-func (quietLogger) Infof(string, ...any)  {}
-func (quietLogger) Errorf(string, ...any) {}
-
-// Fatalf must not return.
-func (quietLogger) Fatalf(format string, args ...any) { panic(damaged(fmt.Errorf(format, args...))) }
-
-// unlocked keeps a read-only Pebble from creating its lock file. The lock on
-// the log already keeps writers away.
-type unlocked struct{ vfs.FS }
-
-func (unlocked) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil }

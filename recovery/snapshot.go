@@ -56,6 +56,8 @@ func nearestSnapshot(log *wal.Reader, n uint64) (*index.State, wal.Snapshot, err
 		var state *index.State
 		if state, err = OpenSnapshot(log, s); err == nil {
 			return state, s, nil
+		} else if datadir.IsSystemError(err) {
+			return nil, wal.Snapshot{}, err
 		}
 	}
 	switch base := log.Kept().Base; {
@@ -159,7 +161,7 @@ func (v *verifier) noteSnapshot(s wal.Snapshot, fault error) error {
 	if errors.Is(fault, fs.ErrNotExist) { // a running broker has removed it
 		return nil
 	}
-	if errors.Is(fault, fs.ErrPermission) {
+	if datadir.IsSystemError(fault) {
 		return fault
 	}
 	v.note(Problem{Part: logPart, File: s.Path, Record: s.Record, Message: fmt.Sprintf(

@@ -283,7 +283,9 @@ func (v *verifier) checkState(r record.Record) error {
 	}
 	if v.stored != nil && uint64(v.fresh.Record()) == v.IndexRecord {
 		v.Index = indexAgrees
-		if err := index.Compare(v.fresh, v.stored); err != nil {
+		if err := index.Compare(v.fresh, v.stored); datadir.IsSystemError(err) {
+			return err
+		} else if err != nil {
 			v.noteIndex(fmt.Sprintf("the index disagrees with a fresh fold of the log at record %d: %v", v.IndexRecord, err))
 		}
 	}

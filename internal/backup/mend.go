@@ -75,7 +75,9 @@ func mend(ctx context.Context, dataDir string, backup wal.Copy, o *Options, visi
 		return err
 	}
 	defer func() { m.closeStates(); err = errors.Join(err, o.disk().remove(m.stage), m.Close()) }()
-	m.openIndex()
+	if err := m.openIndex(); err != nil {
+		return err
+	}
 	return work(m)
 }
 
@@ -90,15 +92,20 @@ func refuseNode(dataDir string) error {
 }
 
 // openIndex takes the old index as a witness of how far the log went, if it is this log's.
-func (m *mender) openIndex() {
+func (m *mender) openIndex() error {
 	dir := datadir.At(m.dataDir).Index()
 	if owner, err := os.ReadFile(filepath.Join(dir.String(), datadir.OwnerName)); err == nil && !bytes.Equal(owner, m.ID[:]) {
-		return
+		return nil
 	}
-	if state, err := index.OpenReadOnly(dir); err == nil {
+	state, err := index.OpenReadOnly(dir)
+	if datadir.IsSystemError(err) {
+		return err
+	}
+	if err == nil {
 		m.checkpoint, m.states = state, append(m.states, state)
 		m.Witness(state.Witness())
 	}
+	return nil
 }
 
 func (m *mender) closeStates() {
@@ -140,7 +147,14 @@ func (m *mender) chooseSnapshots() error {
 		return n, err == nil && n >= floor && n <= m.End().Record && m.snapshots[n] == ""
 	}
 	for _, entry := range local {
-		if n, ok := wanted(entry.Name()); ok && !m.takeSnapshot(n, filepath.Join(dir, entry.Name())) {
+		n, ok := wanted(entry.Name())
+		if !ok {
+			continue
+		}
+		if err := m.takeSnapshot(n, filepath.Join(dir, entry.Name())); err != nil {
+			return err
+		}
+		if m.snapshots[n] == "" {
 			m.Damaged = append(m.Damaged, path.Join(snapshotsName, entry.Name()))
 		}
 	}
@@ -178,21 +192,21 @@ func (m *mender) addSnapshot(n uint64, write func(io.Writer) error) error {
 	if err := m.options.disk().replace(to, write); err != nil {
 		return err
 	}
-	m.takeSnapshot(n, to)
-	return nil
+	return m.takeSnapshot(n, to)
 }
 
-func (m *mender) takeSnapshot(n uint64, path string) bool {
-	state, err := openSnapshot(path)
-	if err != nil {
-		return false
-	}
-	if uint64(state.Record()) != n {
+// takeSnapshot passes over one that is damaged.
+func (m *mender) takeSnapshot(n uint64, path string) error {
+	switch state, err := openSnapshot(path); {
+	case datadir.IsSystemError(err):
+		return err
+	case err != nil:
+	case uint64(state.Record()) != n:
 		_ = state.Close()
-		return false
+	default:
+		m.snapshots[n], m.states = path, append(m.states, state)
 	}
-	m.snapshots[n], m.states = path, append(m.states, state)
-	return true
+	return nil
 }
 
 func (m *mender) rebuild(ctx context.Context, standIn func(uint64) ([]byte, bool, error)) (*wal.Loss, error) {

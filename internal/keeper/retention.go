@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/reference"
 	"github.com/spoormq/spoor/recovery"
@@ -270,7 +271,7 @@ func (k *Keeper) needsNow(ctx context.Context) (needs, error) {
 func (k *Keeper) addNeeds(to reference.Set, snapshot uint64) error {
 	state, err := recovery.OpenSnapshot(k.log, k.log.SnapshotAt(snapshot))
 	if err != nil {
-		if r := &k.retention; !slices.Contains(r.unsound, snapshot) {
+		if r := &k.retention; !datadir.IsSystemError(err) && !slices.Contains(r.unsound, snapshot) {
 			r.unsound, r.nextLook = append(r.unsound, snapshot), time.Time{}
 		}
 		return err

@@ -1,0 +1,69 @@
+package index
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/wal"
+)
+
+// ErrDamaged reports an index whose files are missing or wrong. The remedy is always to delete
+// it and fold the log again. A lock, or a refusal by the operating system, is not damage.
+var ErrDamaged = errors.New("the index is damaged")
+
+// failure carries an error out of a view, to the nearest Guard.
+type failure struct{ err error }
+
+// Error makes the cause readable in a panic that no Guard catches.
+func (f failure) Error() string { return f.err.Error() }
+
+// damaged marks an error in reading as damage, unless it has another cause.
+func damaged(err error) failure {
+	if errors.Is(err, ErrDamaged) || errors.Is(err, wal.ErrLocked) || errors.Is(err, record.ErrNewer) || datadir.IsSystemError(err) {
+		return failure{err}
+	}
+	return failure{fmt.Errorf("%w: %w", ErrDamaged, err)}
+}
+
+// Guard calls f, and returns an error if a view in it met a page that cannot be read:
+// ErrDamaged, or else the operating system's. After that the state is of no further use.
+func Guard(f func()) (err error) {
+	defer catch(&err)
+	f()
+	return nil
+}
+
+func catch(err *error) {
+	switch p := recover().(type) {
+	case nil:
+	case failure:
+		*err = p.err
+	default:
+		panic(p)
+	}
+}
+
+// fail ends all writing to the store. The first cause is kept.
+func (st *store) fail(err error) {
+	if pebble.IsCorruptionError(err) {
+		err = damaged(err).err
+	}
+	st.failOnce.Do(func() {
+		st.failure = err
+		close(st.failed)
+	})
+}
+
+// err returns why the store has failed, if it has.
+func (st *store) err() error {
+	select {
+	case <-st.failed:
+		return st.failure
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,168 @@
+package index
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/spoormq/spoor/wal"
+)
+
+// cacheSize is for Pebble's blocks and its memtables together. Under load the
+// memtables alone fill the default, and every read of a page starts from the file.
+const cacheSize = 24 << 20
+
+// neverStall is a count of memtables or of tables that is not reached.
+const neverStall = 1000
+
+func openStore(files vfs.FS, dir string, readOnly bool) (*store, error) {
+	st := newStore()
+	// For a reader, the lock on the log keeps writers away.
+	if !readOnly {
+		if err := st.lockDir(files, dir); err != nil {
+			return nil, err
+		}
+	}
+	options := &pebble.Options{
+		// Our log is Pebble's too.
+		DisableWAL:         true,
+		ReadOnly:           readOnly,
+		FormatMajorVersion: pebble.FormatValueSeparation,
+		CacheSize:          cacheSize,
+		// A stalled write would wait for ever for a flush or a compaction that has failed.
+		// Writers are held back by State.Flush instead, which a failure ends.
+		MemTableStopWritesThreshold: neverStall,
+		L0StopWritesThreshold:       neverStall,
+		FS:                          pebbleFS{st.stopWritesOnFailure(files), st},
+		Logger:                      pebbleLogger{st},
+	}
+	if err := st.openPebble(dir, options); err != nil {
+		return nil, errors.Join(err, st.unlock())
+	}
+	st.source = pebbleSource{st.db}
+	return st, nil
+}
+
+// openPebble does not wait for pebble.Open once the store has failed, since that waits for a
+// flush, and Pebble retries a flush for ever. Such a database cannot be closed, and is left behind.
+func (st *store) openPebble(dir string, options *pebble.Options) error {
+	var db *pebble.DB
+	opened := make(chan error, 1)
+	outcome := sync.OnceValue(func() (err error) {
+		select {
+		case err = <-opened:
+		case <-st.failed:
+		}
+		return cmp.Or(st.err(), err)
+	})
+	options.EventListener = &pebble.EventListener{
+		BackgroundError: func(err error) {
+			if st.fail(err); outcome() != nil {
+				select {} // rather than retry
+			}
+		},
+		// By default this ends the process. The read returns an error as well.
+		DataCorruption: func(info pebble.DataCorruptionInfo) { st.fail(damaged(info.Details).err) },
+	}
+	go func() {
+		opened <- Guard(func() {
+			var err error
+			if db, err = pebble.Open(dir, options); err != nil {
+				panic(damaged(err))
+			}
+		})
+	}()
+	if err := outcome(); err != nil {
+		return err
+	}
+	st.db = db
+	return nil
+}
+
+// lockDir takes the lock that Pebble would, and says plainly when another process has it.
+func (st *store) lockDir(files vfs.FS, dir string) (err error) {
+	if err := files.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	st.lock, err = files.Lock(files.PathJoin(dir, "LOCK"))
+	if _, notOpened := errors.AsType[*fs.PathError](err); err != nil && !notOpened {
+		err = fmt.Errorf("%w: cannot lock its index (%w); stop the broker that runs on it, which may be on another machine", wal.ErrLocked, err)
+	}
+	return err
+}
+
+func (st *store) unlock() error {
+	if st.lock == nil {
+		return nil
+	}
+	return st.lock.Close()
+}
+
+// pebbleFS is the file system as Pebble gets it.
+type pebbleFS struct {
+	vfs.FS
+	store *store
+}
+
+// Lock leaves locking to the store.
+func (pebbleFS) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil }
+
+func (p pebbleFS) OpenDir(name string) (vfs.File, error) {
+	dir, err := p.FS.OpenDir(name)
+	if err != nil {
+		return nil, err
+	}
+	return pebbleDir{dir, p.store}, nil
+}
+
+type pebbleDir struct {
+	vfs.File
+	store *store
+}
+
+// Sync gives its error to the store, since Pebble would panic with it on a goroutine of its own.
+func (d pebbleDir) Sync() error {
+	if err := d.File.Sync(); err != nil {
+		d.store.fail(err)
+	}
+	return nil
+}
+
+// stopWritesOnFailure leaves the files as they were at a failure, as a crash would.
+// Pebble retries its work until it is closed, and must not add to a MANIFEST whose sync has failed.
+func (st *store) stopWritesOnFailure(files vfs.FS) vfs.FS {
+	return errorfs.Wrap(files, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind.ReadOrWrite() == errorfs.OpIsRead || op.Kind == errorfs.OpFileClose {
+			return nil
+		}
+		return st.err()
+	}))
+}
+
+// pebbleLogger drops Pebble's chatter: what matters comes as errors and events.
+type pebbleLogger struct{ *store }
+
+func (pebbleLogger) Infof(string, ...any)  {}
+func (pebbleLogger) Errorf(string, ...any) {}
+
+// Fatalf is often called on a goroutine of Pebble's, where a panic would end the process. For an
+// operation that has failed with an error it therefore returns, and Pebble passes that error on.
+// Any other call is for a broken invariant, after which Pebble must not go on.
+func (l pebbleLogger) Fatalf(format string, args ...any) {
+	for _, arg := range args {
+		if cause, ok := arg.(error); ok {
+			l.fail(cause)
+			return
+		}
+	}
+	broken := damaged(fmt.Errorf(format, args...))
+	l.fail(broken.err)
+	panic(broken)
+}
