@@ -28,7 +28,7 @@ paths:
           name: where
           in: query
           schema: {type: string}
-          description: An expression over properties, headers and body. It needs the right payloads too, and is logged.
+          description: An expression over properties, headers and body. It needs the right payloads too, and is logged for those with that right.
         - {name: type, in: query, schema: {type: array, items: {type: string}}, description: A type of event. Repeat it for several.}
         - {name: earlier, in: query, schema: {type: boolean}, description: Add the publishes from before history begins that the log still holds.}
       responses: &events
@@ -455,6 +455,8 @@ components:
             selected: *number
             executed: *flag
             erased: *number
+            searches: *number
+            searches_left: *number
             queued: *number
             pending: {type: array, items: *text}
             unread: {$ref: "#/components/schemas/Unread"}
