@@ -25,6 +25,8 @@ type Services struct {
 	// Replays is nil on a follower, and Cluster on a single node.
 	Replays *replayer.Runner
 	Cluster *cluster.Spell
+	// node is the one that they run beside.
+	node changer
 }
 
 // A Verb is a kind of Operation.
@@ -49,6 +51,9 @@ const (
 	PlanErasure Verb = "plan-erasure"
 	Erase       Verb = "erase"
 
+	// Unpark reports Unparked.
+	Unpark Verb = "unpark"
+
 	// ListHolds reports each Hold. PlaceHold and ReleaseHold report nothing.
 	ListHolds   Verb = "list-holds"
 	PlaceHold   Verb = "place-hold"
@@ -66,10 +71,11 @@ type Operation struct {
 
 // A Report has one of its fields set.
 type Report struct {
-	Plan    *replayer.Plan  `json:"plan,omitempty"`
-	Job     *replayer.Job   `json:"job,omitempty"`
-	Erasure *keeper.Erasure `json:"erasure,omitempty"`
-	Hold    *keeper.Hold    `json:"hold,omitempty"`
+	Plan     *replayer.Plan  `json:"plan,omitempty"`
+	Job      *replayer.Job   `json:"job,omitempty"`
+	Erasure  *keeper.Erasure `json:"erasure,omitempty"`
+	Hold     *keeper.Hold    `json:"hold,omitempty"`
+	Unparked *Unparked       `json:"unparked,omitempty"`
 }
 
 // Operate has the broker that runs on a data directory carry out op, or else
@@ -92,6 +98,7 @@ func Operate(ctx context.Context, dataDir string, options Options, op Operation,
 
 // routeOperations adds the requests that act on a history.
 func routeOperations(all routes, n host, services Services) {
+	services.node = n
 	all["POST "+pathOperations] = answer(n, decodeOperation, func(ctx context.Context, s Source, op Operation, out *stream[Report]) error {
 		e := errand{
 			Operation: &op, source: s,

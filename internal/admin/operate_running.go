@@ -55,6 +55,8 @@ func (e errand) perform(ctx context.Context, s Services) error {
 			return err
 		}
 		return e.erase(ctx, s, selected)
+	case Unpark:
+		return e.unpark(ctx, s.node)
 	case ListHolds:
 		return e.tellHolds(s.Keeper.Holds())
 	case PlaceHold:

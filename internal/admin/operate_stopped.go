@@ -85,6 +85,6 @@ func (s stopped) start(ctx context.Context, f func(*node.Node, Services) error) 
 		lookups := lookup.Open(s.dataDir, n.Log())
 		replays := replayer.New(n, replayer.Config{DataDir: s.dataDir, Lookups: lookups, Logger: s.options.Logger})
 		defer replays.Close()
-		return f(n, Services{Lookups: lookups, Keeper: keeper.New(n, keeper.Options{Logger: s.options.Logger}), Replays: replays})
+		return f(n, Services{Lookups: lookups, Keeper: keeper.New(n, keeper.Options{Logger: s.options.Logger}), Replays: replays, node: n})
 	})
 }

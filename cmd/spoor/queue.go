@@ -1,0 +1,32 @@
+package main
+
+import (
+	"bufio"
+
+	"github.com/spf13/cobra"
+
+	"github.com/spoormq/spoor/internal/admin"
+)
+
+func queueCommand(g *globals) *cobra.Command {
+	op := admin.Operation{Verb: admin.Unpark}
+	unpark := &cobra.Command{
+		Use: "unpark NAME", Short: "Return a queue's parked messages to its consumers",
+		Long: `Return a queue's parked messages to their old places. A quorum queue with no delivery
+limit of its own parks a message after 21 deliveries; spoor state counts them.
+The exit status is 1 if the queue's length limit leaves no room for all.`,
+		Example: "  spoor queue unpark jobs", Args: oneName,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			op.Filter.Queue = args[0]
+			return g.operate(cmd, op, func(r admin.Report, _ *bufio.Writer) error {
+				u := r.Unparked
+				if u.Returned+u.Left == 0 {
+					return g.report(cmd, u, "Queue %s has no parked messages.", word(u.Queue))
+				}
+				return g.report(cmd, u, "Returned %s of %s to %s.", grouped(u.Returned), counted(u.Returned+u.Left, "parked message"), word(u.Queue))
+			})
+		},
+	}
+	unpark.Flags().StringVar(&op.Filter.VHost, "vhost", "/", "the queue's virtual `host`")
+	return group("queue", "Act on a queue", unpark.Example, unpark)
+}

@@ -1,0 +1,39 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"reflect"
+
+	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/replay"
+)
+
+// Unparked says what became of a queue's parked messages.
+type Unparked struct {
+	VHost string `json:"vhost"`
+	Queue string `json:"queue"`
+	// Returned are Ready again, and Left are still parked, since the queue is full.
+	Returned uint64 `json:"returned"`
+	Left     uint64 `json:"left"`
+}
+
+// errLeftParked follows the report of an unparking that found its queue full.
+var errLeftParked = errors.New("the queue is full, so some messages are still parked; try again once it has room")
+
+func (e errand) unpark(ctx context.Context, n changer) error {
+	u := broker.Unparking{VHost: e.Filter.VHost, Queue: e.Filter.Queue, By: e.by()}
+	if u.VHost == "" || u.Queue == "" || !reflect.DeepEqual(e.Filter, replay.Filter{VHost: u.VHost, Queue: u.Queue}) {
+		return errors.New("unpark takes a filter with a vhost and a queue, and nothing else")
+	}
+	for !u.Done {
+		if err := n.Do(ctx, func(b *broker.Broker) error { return b.Unpark(&u) }); err != nil {
+			return err
+		}
+	}
+	err := e.tell(Report{Unparked: &Unparked{VHost: u.VHost, Queue: u.Queue, Returned: u.Returned, Left: u.Left}})
+	if err == nil && u.Left > 0 {
+		return errLeftParked
+	}
+	return err
+}
