@@ -17,7 +17,7 @@ func startPair(t *testing.T) (source, target *broker) {
 }
 
 func spawnMove(source, target *broker, args ...string) *harness.Process {
-	return harness.Spawn(source.t, "", append([]string{"move", "--from", source.URL(), "--url", target.URL()}, args...)...)
+	return harness.Spawn(source.t, "", append([]string{"move", "--from", source.URL(), "--from-api", "http://" + source.HTTP, "--url", target.URL()}, args...)...)
 }
 
 func TestMoveKeepsOrderPropertiesAndKeys(t *testing.T) {
@@ -53,15 +53,16 @@ func TestMoveKeepsOrderPropertiesAndKeys(t *testing.T) {
 	from.requireReady("jobs", 0)
 }
 
-func TestMoveLeavesWhatTheTargetRefuses(t *testing.T) {
+func TestMoveLeavesWhatAFullTargetHasNoRoomFor(t *testing.T) {
 	source, target := startPair(t)
 	from, to := source.channel(), target.channel()
 	from.queue("jobs", nil)
 	from.fill("jobs", "a", "b", "c", "d")
-	to.queue("jobs", amqp.Table{"x-max-length": 2, "x-overflow": "reject-publish"})
+	// It would drop the head for any other publisher.
+	to.queue("jobs", amqp.Table{"x-max-length": 2})
 	result := spawnMove(source, target, "jobs").Wait()
 	require.Equal(t, 1, result.Status)
-	require.Equal(t, "jobs: moved 2 messages, 2 left.\n", result.Stdout)
+	require.Equal(t, "jobs: moved 2 messages, 2 ready at the source.\n", result.Stdout)
 	require.Contains(t, result.Stderr, "the target refused")
 	to.requireHolds("jobs", "a b")
 	from.requireHolds("jobs", "c* d*")

@@ -3,9 +3,9 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"time"
 
@@ -19,24 +19,33 @@ import (
 
 type moveFlags struct {
 	*globals
-	from, url, definitions string
-	dryRun                 bool
+	from, api, url, definitions string
+	dryRun, skipStreams         bool
+	wait                        time.Duration
 }
 
 func moveCommand(g *globals) *cobra.Command {
 	f := moveFlags{globals: g}
 	cmd := &cobra.Command{
-		Use:   "move --from URL [QUEUE...]",
+		Use:   "move --from URL --from-api URL [QUEUE...]",
 		Short: "Move queued messages over from a running RabbitMQ",
 		Long: `Move the messages in queues of another AMQP broker into this one's queues of the
 same names, in order and with their properties. A message is acked there only
 once it is confirmed here. After a crash, run it again: nothing is lost, and up
-to 100 messages may arrive twice.`,
-		Example: `  spoor move --from amqp://ann:secret@rabbit/billing --url amqp://ann:secret@localhost/billing invoices
-  spoor move --from amqp://ann:secret@rabbit/ --definitions rabbitmq.json --dry-run`,
+to 100 messages may arrive twice.
+
+It repeats until all the queues are empty together. AMQP shows only Ready
+messages, so it asks the source's management API about the others. The exit
+status is 0 only if that shows none left.`,
+		Example: `  spoor move --from amqp://ann:secret@rabbit/billing --from-api http://rabbit:15672 --url amqp://ann:secret@localhost/billing invoices
+  spoor move --from amqp://ann:secret@rabbit/ --from-api http://rabbit:15672 --definitions rabbitmq.json --dry-run`,
 		RunE: func(cmd *cobra.Command, queues []string) error {
 			f.from, f.url = cmp.Or(f.from, os.Getenv("SPOOR_FROM")), cmp.Or(f.url, os.Getenv("SPOOR_URL"), defaultURL)
 			queues, err := f.queues(cmd, queues)
+			if err != nil {
+				return err
+			}
+			api, err := f.sourceAPI(cmd)
 			if err != nil {
 				return err
 			}
@@ -54,13 +63,16 @@ to 100 messages may arrive twice.`,
 			defer stop()
 			m := newMeter(cmd.OutOrStdout(), cmd.ErrOrStderr())
 			defer m.clear()
-			return f.run(ctx, source, target, queues, m)
+			return f.run(ctx, cmd, m, mover.Config{Source: source, Target: target, API: api, Queues: queues, WholeVHost: f.definitions != "", Wait: f.wait})
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.from, "from", "", "the `URL` of the broker that has the messages (default SPOOR_FROM)")
+	flags.StringVar(&f.api, "from-api", "", "the `URL` of its management API, with a user if not that of --from (default SPOOR_FROM_API)")
 	flags.StringVar(&f.url, "url", "", "the `URL` of the broker that gets them (default SPOOR_URL, or "+defaultURL+")")
-	flags.StringVar(&f.definitions, "definitions", "", "move all the queues that this `file` has in the vhost of --from, but for streams")
+	flags.StringVar(&f.definitions, "definitions", "", "move all the queues that this `file` has in the vhost of --from")
+	flags.BoolVar(&f.skipStreams, "skip-streams", false, "with --definitions, succeed although streams, which are not moved, have messages")
+	flags.DurationVar(&f.wait, "wait", time.Minute, "how long to wait, after the first pass, for messages that are unacked, delayed or waiting to retry")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "check the queues at both ends, and count their messages")
 	return cmd
 }
@@ -75,6 +87,8 @@ func (f *moveFlags) queues(cmd *cobra.Command, named []string) ([]string, error)
 		return nil, usagef("--from and --url take a URL like %s, with any special character percent-encoded", defaultURL)
 	case from.Host == to.Host && from.Port == to.Port && from.Vhost == to.Vhost:
 		return nil, usagef("--from and --url name the same virtual host of the same broker")
+	case f.wait < 0:
+		return nil, usagef("--wait must not be negative")
 	case (len(named) == 0) == (f.definitions == ""):
 		return nil, usagef("name the queues, or give --definitions")
 	}
@@ -107,9 +121,24 @@ func (f *moveFlags) queues(cmd *cobra.Command, named []string) ([]string, error)
 	return named, nil
 }
 
+// sourceAPI returns nil if no address is given. It never guesses one, since it sends a password there.
+func (f *moveFlags) sourceAPI(cmd *cobra.Command) (*mover.API, error) {
+	address := cmp.Or(f.api, os.Getenv("SPOOR_FROM_API"))
+	if address == "" && !cmd.Flags().Changed("from-api") {
+		return nil, nil
+	}
+	from, _ := amqp.ParseURI(f.from)
+	api, err := mover.NewAPI(address, from)
+	if err != nil {
+		return nil, usagef("--from-api: %w", err)
+	}
+	return api, nil
+}
+
 func dialForMove(cmd *cobra.Command, url, flag string) (*amqp.Connection, error) {
 	properties := amqp.NewConnectionProperties()
-	properties.SetClientConnectionName(cmd.CommandPath())
+	// The name is how the management API's broker is known to be this one.
+	properties.SetClientConnectionName(cmd.CommandPath() + " " + rand.Text()[:10])
 	connection, err := amqp.DialConfig(url, amqp.Config{Properties: properties})
 	if err != nil {
 		uri, _ := amqp.ParseURI(url)
@@ -122,43 +151,33 @@ func dialForMove(cmd *cobra.Command, url, flag string) (*amqp.Connection, error)
 func hangUp(connection *amqp.Connection) { _ = connection.CloseDeadline(time.Now().Add(closeTimeout)) }
 
 // run checks every queue before it moves any.
-func (f *moveFlags) run(ctx context.Context, source, target *amqp.Connection, queues []string, m *meter) error {
-	var problems []error
-	for _, queue := range queues {
-		result, err := mover.Check(source, target, queue)
-		if err != nil {
-			problems = append(problems, fmt.Errorf("queue %s: %w", word(queue), err))
-		} else if f.dryRun {
-			problems = append(problems, f.print(m, result))
+func (f *moveFlags) run(ctx context.Context, cmd *cobra.Command, out *meter, config mover.Config) error {
+	if config.API != nil {
+		if err := config.API.Connect(ctx, config.Source); err != nil {
+			return fmt.Errorf("%w; check --from-api", err)
 		}
 	}
-	if err := errors.Join(problems...); err != nil || f.dryRun {
+	config.Progress = func(r mover.Result) {
+		out.showCounting("messages", replay.Progress{Task: "moving " + word(r.Queue), Done: uint64(r.Moved), Total: uint64(r.Moved + r.Left)})
+	}
+	config.Waiting = func() {
+		out.clear()
+		cmd.PrintErrln("Waiting until the source shows that nothing is left.")
+	}
+	m := mover.New(config)
+	if err := m.Check(ctx); err != nil {
 		return err
 	}
-	left := 0
-	for _, queue := range queues {
-		result, err := mover.Move(ctx, source, target, queue, func(r mover.Result) {
-			m.showCounting("messages", replay.Progress{Task: "moving " + word(queue), Done: uint64(r.Moved), Total: uint64(r.Moved + r.Left)})
-		})
-		if err = errors.Join(err, f.print(m, result)); err != nil {
-			return fmt.Errorf("queue %s: %w", word(queue), err)
+	if f.dryRun {
+		err := f.print(out, m.Results)
+		if left := f.unlessEmptied(m); left != nil {
+			cmd.PrintErrf("As things stand, the move would not be complete:\n%s\n", left)
 		}
-		left += result.Left
+		return err
 	}
-	if left > 0 {
-		return fmt.Errorf("the source got %s more meanwhile; stop its publishers, and run this again", counted(uint64(left), "message"))
+	err := m.Run(ctx)
+	if err == nil {
+		err = f.unlessEmptied(m)
 	}
-	return nil
-}
-
-func (f *moveFlags) print(out io.Writer, r mover.Result) (err error) {
-	switch {
-	case f.json:
-		err = newJSONLines(out).write(r)
-	case f.dryRun:
-		_, err = fmt.Fprintf(out, "%s: would move %s.\n", word(r.Queue), counted(uint64(r.Left), "message"))
-	default:
-		_, err = fmt.Fprintf(out, "%s: moved %s, %s left.\n", word(r.Queue), counted(uint64(r.Moved), "message"), grouped(uint64(r.Left)))
-	}
-	return err
+	return errors.Join(err, f.print(out, m.Results))
 }

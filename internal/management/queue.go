@@ -43,7 +43,7 @@ func (a *API) showQueue(s span, kept replicas, q broker.QueueInfo) object {
 		"policy": orNull(q.Policy), "operator_policy": orNull(q.OperatorPolicy), "effective_policy_definition": q.Effective,
 		"consumers": q.Consumers, "single_active_consumer_tag": orNull(q.ActiveConsumer),
 		"exclusive_consumer_tag": orNull(q.ExclusiveConsumer), "internal": false, "internal_owner": false,
-		"messages_delayed": q.Waiting, "message_bytes_ready": q.ReadyBytes,
+		"messages_delayed": q.Waiting, "messages_dlx": q.Dying, "message_bytes_ready": q.ReadyBytes,
 		"message_stats": s.messageStats(q.Traffic, s.then.Queues[q.Number].Traffic),
 	}, q)
 	if q.Type != "classic" {

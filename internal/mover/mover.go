@@ -1,201 +1,217 @@
-// Package mover moves the messages of a queue from one AMQP broker to another.
+// Package mover moves the messages of queues from one AMQP broker to another.
 //
 // Invariant: a message is acked at the source only after the target has
 // confirmed it. So whatever dies, none is lost, and at most one batch is doubled.
 //
-// It takes messages with basic.get. A consumer would be faster, but its end
-// deletes an auto-delete queue with all that is still in it, and it cannot tell
-// an empty queue from a slow one.
+// An emptied queue can fill again, from a retry queue or when a client gives a
+// message back. So a move makes passes over all its queues until they are empty
+// together. AMQP counts only Ready messages; the source's management API tells the rest.
 package mover
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
+	"sync"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// A batch ends at whichever of these it reaches first.
+// The pause between two passes doubles, up to the longest.
 const (
-	batchMessages = 100
-	batchBytes    = 8 << 20
+	shortestPause = 100 * time.Millisecond
+	longestPause  = time.Second
 )
+
+// ErrStillArriving means that the last pass that there was time for still found messages.
+var ErrStillArriving = errors.New("messages keep arriving at the source; stop its publishers, and run this again")
 
 // Result says how far the move of a queue got.
 type Result struct {
 	Queue string `json:"queue"`
 	Moved int    `json:"moved"`
-	// Left is how many messages were ready at the source when it was last asked.
-	Left int `json:"left"`
+	// Left is how many messages were at the source when it was last asked. Unless
+	// Checked says that the management API counted them, those are only the Ready ones.
+	Left    int  `json:"left"`
+	Checked bool `json:"checked"`
+	// Of those left, clients hold the Unacked, the Waiting wait to retry or to be
+	// dead-lettered, and the Parked have reached a default delivery limit.
+	Unacked int `json:"unacked,omitempty"`
+	Waiting int `json:"waiting,omitempty"`
+	Parked  int `json:"parked,omitempty"`
 }
 
-// Check returns how many messages a queue has at the source, or why it cannot be moved. It changes nothing.
-func Check(source, target *amqp.Connection, queue string) (Result, error) {
-	result := Result{Queue: queue}
-	found, err := inspect(source, queue)
-	if err != nil {
-		return result, fmt.Errorf("at the source: %w", err)
-	}
-	if result.Left = found.Messages; found.Consumers > 0 {
-		return result, errors.New("it has consumers at the source, whose messages would stay behind; stop them first")
-	}
-	if _, err := inspect(target, queue); err != nil {
-		return result, fmt.Errorf("at the target: %w; spoor definitions import creates the queues", err)
-	}
-	return result, nil
+// Config says what to move.
+type Config struct {
+	Source, Target *amqp.Connection
+	// API is the source's management API, or nil.
+	API    *API
+	Queues []string
+	// WholeVHost means that Queues are meant to be all of the virtual host's.
+	WholeVHost bool
+	// Wait is how long to go on after the first pass, if messages are left.
+	Wait time.Duration
+	// Progress is told of each batch, and Waiting is called once if the end takes a while.
+	Progress func(Result)
+	Waiting  func()
 }
 
-func inspect(connection *amqp.Connection, queue string) (amqp.Queue, error) {
-	ch, err := connection.Channel()
-	if err != nil {
-		return amqp.Queue{}, err
-	}
-	defer ch.Close()
-	return ch.QueueDeclarePassive(queue, false, false, false, false, nil)
+// A Mover carries out one move.
+type Mover struct {
+	Config
+	// Results has one for each queue, and Leftovers what the source has elsewhere.
+	Results   []Result
+	Leftovers []Leftover
+
+	// refusesGet has the queues that must be consumed from.
+	refusesGet map[string]bool
+	// distinct means that source and target are known to be two virtual hosts.
+	distinct bool
 }
 
-// Move moves as many messages as the queue has when it begins, in order, into
-// the target's queue of the same name. When ctx ends, it finishes its batch.
-func Move(ctx context.Context, source, target *amqp.Connection, queue string, progress func(Result)) (Result, error) {
-	result, err := Check(source, target, queue)
-	if err != nil || result.Left == 0 {
-		return result, err
-	}
-	m := &move{Result: result}
-	if m.from, err = source.Channel(); err != nil {
-		return result, fmt.Errorf("at the source: %w", err)
-	}
-	// Closing gives back what was taken and not acked.
-	defer m.from.Close()
-	if m.to, err = target.Channel(); err == nil {
-		defer m.to.Close()
-		err = m.prepare()
-	}
-	if err != nil {
-		return result, fmt.Errorf("at the target: %w", err)
-	}
-	// If this fails, the exchange goes when the target restarts.
-	defer removeExchange(target, m.exchange)
-	for total := m.Left; err == nil && m.Left > 0 && m.Moved < total; progress(m.Result) {
-		if err = ctx.Err(); err == nil {
-			err = m.batch(min(batchMessages, total-m.Moved))
+// New returns a mover that has asked nothing yet.
+func New(config Config) *Mover {
+	m := &Mover{Config: config, refusesGet: map[string]bool{}}
+	named := map[string]bool{}
+	for _, queue := range config.Queues {
+		if !named[queue] {
+			named[queue], m.Results = true, append(m.Results, Result{Queue: queue})
 		}
 	}
-	return m.Result, err
+	return m
 }
 
-type move struct {
-	Result
-	from, to *amqp.Channel
-	exchange string
-	closed   chan *amqp.Error
-	returned chan amqp.Return
-}
-
-// prepare makes a fanout exchange that leads to the queue alone. Through it a
-// message keeps its routing key, and a CC header sends it nowhere else.
-func (m *move) prepare() error {
-	m.exchange = "spoor.move." + rand.Text()[:10]
-	m.closed, m.returned = m.to.NotifyClose(make(chan *amqp.Error, 1)), m.to.NotifyReturn(make(chan amqp.Return, batchMessages))
-	err := m.to.Confirm(false)
-	if err == nil {
-		err = m.to.ExchangeDeclare(m.exchange, amqp.ExchangeFanout, false, true, false, false, nil)
+// Check counts the messages, and returns why any queue cannot be moved. It changes nothing.
+func (m *Mover) Check(ctx context.Context) error {
+	source, target := &inspector{connection: m.Source}, &inspector{connection: m.Target}
+	defer source.close()
+	defer target.close()
+	var problems []error
+	for i := range m.Results {
+		r := &m.Results[i]
+		err := r.countReady(source)
+		if err == nil {
+			if _, err = target.inspect(r.Queue); err != nil {
+				err = fmt.Errorf("at the target: %w; spoor definitions import creates the queues", err)
+			}
+		}
+		if err != nil {
+			problems = append(problems, fmt.Errorf("queue %q: %w", r.Queue, err))
+		}
 	}
-	if err == nil {
-		err = m.to.QueueBind(m.Queue, "", m.exchange, false, nil)
+	if len(problems) > 0 {
+		return errors.Join(problems...)
+	}
+	return m.countAll(ctx)
+}
+
+// Run moves the messages, each queue's in order. It returns nil once there is nothing more to
+// wait for, or the time for that is up: Results and Leftovers then say what is still at the
+// source. When ctx ends, it finishes its batch.
+func (m *Mover) Run(ctx context.Context) error {
+	source := &inspector{connection: m.Source}
+	defer source.close()
+	var deadline time.Time
+	lastMoved, wasEmpty, tell := time.Now(), false, sync.OnceFunc(m.Waiting)
+	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
+		overdue := !deadline.IsZero() && time.Now().After(deadline)
+		moved, err := m.pass(ctx, source)
+		if err != nil {
+			return err
+		}
+		if deadline.IsZero() {
+			deadline = time.Now().Add(m.Wait)
+		}
+		if moved {
+			lastMoved, pause = time.Now(), shortestPause
+		}
+		// Counts from before the last move prove nothing, whether they are zero or not.
+		current := m.API == nil || time.Since(lastMoved) >= m.API.lag
+		if err := m.countAll(ctx); err != nil {
+			return err
+		}
+		// The queues are not counted at one instant, so a message on its way between two is missed once.
+		empty := !moved && !m.expectsMore()
+		switch {
+		case overdue && moved:
+			return ErrStillArriving
+		case current && (empty && wasEmpty || overdue && !empty):
+			return nil
+		}
+		if wasEmpty = empty; pause == longestPause {
+			tell()
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// pass moves what is Ready in each queue when its turn comes.
+func (m *Mover) pass(ctx context.Context, source *inspector) (moved bool, err error) {
+	for i := range m.Results {
+		r := &m.Results[i]
+		before := r.Moved
+		if err = r.countReady(source); err == nil && r.Left > 0 {
+			err = m.transfer(ctx, r)
+		}
+		if err != nil {
+			return false, fmt.Errorf("queue %q: %w", r.Queue, err)
+		}
+		moved = moved || r.Moved > before
+	}
+	return moved, nil
+}
+
+// expectsMore reports whether the source has messages that may yet become Ready in the queues.
+func (m *Mover) expectsMore() bool {
+	return slices.ContainsFunc(m.Results, func(r Result) bool { return r.Left > r.Parked }) ||
+		slices.ContainsFunc(m.Leftovers, func(l Leftover) bool { return l.Kind == DeadLettering || l.Kind == Delayed })
+}
+
+func (m *Mover) countAll(ctx context.Context) (err error) {
+	if m.API != nil {
+		m.Leftovers, err = m.API.count(ctx, m.Results, m.WholeVHost)
 	}
 	return err
 }
 
-func removeExchange(target *amqp.Connection, name string) {
-	if ch, err := target.Channel(); err == nil {
-		_ = ch.ExchangeDelete(name, false, false)
-		_ = ch.Close()
+func (r *Result) countReady(source *inspector) error {
+	found, err := source.inspect(r.Queue)
+	if err != nil {
+		return fmt.Errorf("at the source: %w", err)
 	}
-}
-
-// A passage is a message that is at both brokers.
-type passage struct {
-	tag     uint64
-	confirm *amqp.DeferredConfirmation
-}
-
-func (m *move) batch(limit int) error {
-	sent, sendErr := m.send(limit)
-	var confirmed []uint64
-	for _, p := range sent {
-		if p.confirm.Wait() {
-			confirmed = append(confirmed, p.tag)
-		}
-	}
-	// A message that reached no queue is confirmed too, after its return.
-	if len(m.returned) > 0 {
-		return errors.New("the target's queue was deleted or unbound during the move")
-	}
-	// The acks go before the error: what the target has must not come a second time.
-	ackErr := m.settle(confirmed)
-	m.Left += len(sent) - len(confirmed)
-	if len(confirmed) < len(sent) || sendErr != nil {
-		return errors.Join(m.whyRefused(sendErr), ackErr)
-	}
-	return ackErr
-}
-
-func (m *move) send(limit int) (sent []passage, err error) {
-	for size := 0; len(sent) < limit && size < batchBytes; {
-		d, ok, err := m.from.Get(m.Queue, false)
-		if err != nil {
-			return sent, fmt.Errorf("at the source: %w", err)
-		}
-		if !ok {
-			m.Left = 0
-			break
-		}
-		confirm, err := m.to.PublishWithDeferredConfirm(m.exchange, d.RoutingKey, true, false, amqp.Publishing{
-			Headers: d.Headers, ContentType: d.ContentType, ContentEncoding: d.ContentEncoding, DeliveryMode: d.DeliveryMode,
-			Priority: d.Priority, CorrelationId: d.CorrelationId, ReplyTo: d.ReplyTo, Expiration: d.Expiration, MessageId: d.MessageId,
-			Timestamp: d.Timestamp, Type: d.Type, UserId: d.UserId, AppId: d.AppId, Body: d.Body,
-		})
-		if err != nil {
-			m.Left = int(d.MessageCount) + 1
-			return sent, fmt.Errorf("at the target: %w", err)
-		}
-		sent, size, m.Left = append(sent, passage{d.DeliveryTag, confirm}), size+len(d.Body), int(d.MessageCount)
-	}
-	return sent, nil
-}
-
-// settle acks, and then asks something, whose answer shows that the source has read the acks.
-func (m *move) settle(tags []uint64) (err error) {
-	if len(tags) == 0 {
-		return nil
-	}
-	for _, tag := range tags {
-		err = cmp.Or(err, m.from.Ack(tag, false))
-	}
-	if err == nil {
-		_, err = m.from.QueueDeclarePassive(m.Queue, false, false, false, false, nil)
-	}
-	if m.Moved += len(tags); err != nil {
-		return fmt.Errorf("the last %d messages are at the target and may still be at the source too: %w", len(tags), err)
+	if *r = (Result{Queue: r.Queue, Moved: r.Moved, Left: found.Messages}); found.Consumers > 0 {
+		return errors.New("it has consumers at the source, or clients that hold its messages; stop them first")
 	}
 	return nil
 }
 
-func (m *move) whyRefused(sendErr error) error {
-	if !m.to.IsClosed() {
-		return cmp.Or(sendErr, errors.New("the target refused messages, as a full queue does; they stay at the source"))
+// An inspector asks about queues on one channel, and on a new one after a refusal.
+type inspector struct {
+	connection *amqp.Connection
+	channel    *amqp.Channel
+}
+
+func (i *inspector) inspect(queue string) (q amqp.Queue, err error) {
+	if i.channel == nil {
+		if i.channel, err = i.connection.Channel(); err != nil {
+			return q, err
+		}
 	}
-	reason := <-m.closed
-	switch {
-	case reason == nil:
-		return errors.New("the target closed the channel")
-	case strings.Contains(reason.Reason, "user_id"):
-		return fmt.Errorf("at the target: %w; to keep user-id, move as a user with the tag impersonator", reason)
+	if q, err = i.channel.QueueDeclarePassive(queue, false, false, false, false, nil); err != nil {
+		i.close()
 	}
-	return fmt.Errorf("at the target: %w", reason)
+	return q, err
+}
+
+func (i *inspector) close() {
+	if i.channel != nil {
+		_ = i.channel.Close()
+		i.channel = nil
+	}
 }
