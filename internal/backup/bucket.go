@@ -3,26 +3,23 @@ package backup
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"net/url"
 	"path"
 	"strings"
-	"time"
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/minio/minio-go/v7/pkg/s3utils"
 )
 
-// transferTimeout bounds one object's transfer with its retries, and so how
-// long a server that hangs can keep the log pinned.
-const transferTimeout = 2 * time.Minute
-
 // bucket is a Store in S3.
 type bucket struct {
 	client       *minio.Client
 	name, prefix string
+	retry        retryPolicy
 }
 
 func openBucket(bucketAndPrefix string, l Location) (*bucket, error) {
@@ -34,54 +31,75 @@ func openBucket(bucketAndPrefix string, l Location) (*bucket, error) {
 	if err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Host == "" || u.User != nil || strings.Trim(u.Path, "/") != "" {
 		return nil, fmt.Errorf("bucket %s needs its server's endpoint: give --s3-endpoint as https://HOST[:PORT] with no user or path", name)
 	}
-	// The provider for instance roles is left out: it would ask a metadata address unbidden.
+	transport, err := minio.DefaultTransport(u.Scheme == "https")
+	if err != nil {
+		return nil, err
+	}
 	client, err := minio.New(u.Host, &minio.Options{
-		Creds:  credentials.NewChainCredentials([]credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}}),
-		Secure: u.Scheme == "https", Region: l.Region,
+		Creds: credentials.New(&awsCredentials{}), Transport: watchedTransport{transport}, Secure: u.Scheme == "https", Region: l.Region,
+		// The library needs a second request to follow an answer that names another region.
+		MaxRetries: 2,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("the endpoint %s: %w", l.Endpoint, err)
 	}
-	return &bucket{client: client, name: name, prefix: strings.Trim(prefix, "/")}, nil
+	return &bucket{client: client, name: name, prefix: strings.Trim(prefix, "/"), retry: defaultRetryPolicy}, nil
 }
 
 func (b *bucket) String() string { return bucketScheme + path.Join(b.name, b.prefix) }
 
 func (b *bucket) Put(ctx context.Context, name string, data []byte) error {
-	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
-	defer cancel()
-	_, err := b.client.PutObject(ctx, b.name, path.Join(b.prefix, name), bytes.NewReader(data), int64(len(data)),
-		minio.PutObjectOptions{SendContentMd5: true, DisableMultipart: true})
-	return b.explain("put", name, err)
+	return b.explain("put", name, b.retry.write(ctx, func(ctx context.Context, _ func()) error {
+		_, err := b.client.PutObject(ctx, b.name, path.Join(b.prefix, name), bytes.NewReader(data), int64(len(data)),
+			minio.PutObjectOptions{SendContentMd5: true, DisableMultipart: true})
+		return err
+	}))
 }
 
-func (b *bucket) Get(ctx context.Context, name string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
-	defer cancel()
-	object, err := b.client.GetObject(ctx, b.name, path.Join(b.prefix, name), minio.GetObjectOptions{})
-	if err != nil {
-		return nil, b.explain("get", name, err)
-	}
-	defer object.Close()
-	data, err := readObject(name, object)
+func (b *bucket) Get(ctx context.Context, name string) (data []byte, err error) {
+	err = b.retry.do(ctx, func(ctx context.Context, _ func()) error {
+		body, _, _, err := minio.Core{Client: b.client}.GetObject(ctx, b.name, path.Join(b.prefix, name), minio.GetObjectOptions{})
+		if err != nil {
+			return err
+		}
+		defer body.Close()
+		data, err = readObject(name, body)
+		return err
+	})
 	return data, b.explain("get", name, err)
 }
 
 func (b *bucket) List(ctx context.Context, folder string) (map[string]int64, error) {
 	prefix, sizes := path.Join(b.prefix, folder)+"/", map[string]int64{}
-	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: prefix, Recursive: true}) {
-		if object.Err != nil {
-			return nil, b.explain("list", folder, object.Err)
+	err := b.retry.do(ctx, func(ctx context.Context, advanced func()) error {
+		clear(sizes)
+		for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: prefix, Recursive: true}) {
+			if object.Err != nil {
+				return object.Err
+			}
+			known := len(sizes)
+			if sizes[strings.TrimPrefix(object.Key, prefix)] = object.Size; len(sizes) > known {
+				advanced()
+			}
 		}
-		sizes[strings.TrimPrefix(object.Key, prefix)] = object.Size
+		// A listing that is cancelled between two pages just ends.
+		return ctx.Err()
+	})
+	if err != nil {
+		return nil, b.explain("list", folder, err)
 	}
-	return sizes, ctx.Err()
+	return sizes, nil
 }
 
 func (b *bucket) Delete(ctx context.Context, name string) error {
-	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
-	defer cancel()
-	return b.explain("delete", name, b.client.RemoveObject(ctx, b.name, path.Join(b.prefix, name), minio.RemoveObjectOptions{}))
+	err := b.explain("delete", name, b.retry.write(ctx, func(ctx context.Context, _ func()) error {
+		return b.client.RemoveObject(ctx, b.name, path.Join(b.prefix, name), minio.RemoveObjectOptions{})
+	}))
+	// An earlier try may have deleted it, and some servers then say so.
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }
 
 func (b *bucket) explain(op, name string, err error) error {
@@ -94,7 +112,7 @@ func (b *bucket) explain(op, name string, err error) error {
 	case minio.NoSuchBucket:
 		err = fmt.Errorf("create the bucket first: %w", err)
 	case minio.AccessDenied, minio.InvalidAccessKeyID, minio.SignatureDoesNotMatch:
-		err = fmt.Errorf("check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the AWS credentials file: %w", err)
+		err = fmt.Errorf("%s: %w", checkCredentials, err)
 	}
 	return fmt.Errorf("%s %s/%s: %w", op, b, name, err)
 }

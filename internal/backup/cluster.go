@@ -8,11 +8,12 @@ import (
 )
 
 const (
-	locksFolder = "locks"
-	lockFormat  = "%d-%d"
-	// A lock lapses after a renewal's gap, one transfer, and what clocks may differ by.
+	locksFolder    = "locks"
+	lockFormat     = "%d-%d"
 	renewLockAfter = 30 * time.Second
-	lockLapses     = 5 * time.Minute
+	// A lock lapses after maxLockAge, one transfer, and what clocks may differ by.
+	maxLockAge = time.Minute
+	lockLapses = 5 * time.Minute
 )
 
 // A lock makes one node the only writer to a store, where another's sweep would
@@ -58,6 +59,10 @@ func (l *lock) hold(ctx context.Context) error {
 		if err := l.store.Delete(ctx, locksFolder+"/"+name); err != nil {
 			return err
 		}
+	}
+	// What the caller writes next must end before the lock lapses.
+	if took := time.Since(l.since); took > maxLockAge {
+		return fmt.Errorf("%s took %v to give a lock, which may lapse too soon; try again", l.store, took.Round(time.Second))
 	}
 	return nil
 }
