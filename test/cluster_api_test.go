@@ -203,7 +203,6 @@ func (c *shownCluster) checkWithoutMajority(t *testing.T) {
 	c.leader.Kill()
 	harness.Await(t, "the loss of the majority", func() bool { return !c.follower.Ready() })
 	w := through(t, c.follower).web(guest)
-	assert.Len(t, w.web(login{"reader", "secret", ""}).items("events?type=publish"), 2)
 	assert.Subset(t, w.metrics(), map[string]float64{"spoor_cluster_has_leader": 0})
 	assert.Equal(t, 2, strings.Count(w.get("nodes"), `"running":false`))
 	assert.Contains(t, w.expect(http.StatusServiceUnavailable, http.MethodGet, "health/checks/is-in-service", ""), "cannot reach a majority")

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/spoormq/spoor/internal/attest"
+	"github.com/spoormq/spoor/internal/cluster"
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/replay"
@@ -117,6 +118,9 @@ func (c *client) send(request *http.Request) (*http.Response, error) {
 	}
 	if err != nil {
 		return nil, brokenOff(request.Context(), errors.Unwrap(err))
+	}
+	if response.Header.Get(cluster.HeaderStale) != "" && c.progress != nil {
+		c.progress(replay.Progress{Note: "this node is cut off from its cluster's leader or behind it, so the answer may lack the latest events"})
 	}
 	if kind := response.Header.Get("Content-Type"); response.StatusCode == http.StatusOK || kind == typeGob || kind == typeLines {
 		return response, nil

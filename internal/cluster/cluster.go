@@ -3,7 +3,7 @@
 // leader or as follower. Clients may come to any node, and are taken to the leader.
 //
 // Nodes speak to each other on one port, with mutual TLS. Whoever holds a
-// certificate of the cluster's authority is trusted as a node.
+// certificate of the cluster's authority for a member's host is trusted as that node.
 package cluster
 
 import (
@@ -26,6 +26,7 @@ import (
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/replica"
 	"github.com/spoormq/spoor/internal/wake"
 	"github.com/spoormq/spoor/recovery"
@@ -61,10 +62,14 @@ type Cluster struct {
 	front    front
 	// copied says that the log is a copy that has yet to be opened. It belongs to the goroutine of Run.
 	copied bool
+	// guarded has the other nodes' connections that are in use, each with its check.
+	guarded sync.Map
 
 	mu sync.Mutex
 	// member is nil until this node has a log of the cluster's, and while it copies one.
 	member *member
+	// lastMembers are those of its latest view.
+	lastMembers *record.Members
 	// Without one, applying is what it tells the others, and why is what it tells clients.
 	applying Report
 	why      string
@@ -80,6 +85,10 @@ type member struct {
 	links *links
 	// erased is as in a Report.
 	erased atomic.Uint64
+	// confirmed, if set, is a time at which nothing was committed that this node still lacks.
+	confirmed atomic.Pointer[time.Time]
+	// hearsay is nil after a confirmation.
+	hearsay atomic.Pointer[hearsay]
 	// ctx ends when the replica has stopped.
 	ctx context.Context
 }
@@ -88,7 +97,7 @@ type member struct {
 func Listen(config Config) (*Cluster, error) {
 	config.Peers = slices.Compact(slices.Sorted(slices.Values(append([]string{config.Address}, config.Peers...))))
 	c := &Cluster{config: config, logger: config.Node.Logger, why: "is starting", changed: make(chan struct{})}
-	c.applying = Report{Role: Starting}
+	c.applying, c.lastMembers = Report{Role: Starting}, &record.Members{}
 	err := c.checkCertificate()
 	if err != nil {
 		return nil, err
@@ -214,6 +223,7 @@ func (c *Cluster) startMember(log *wal.Replica, state *index.State) (_ *member, 
 	var running sync.WaitGroup
 	running.Go(func() { m.Run(ctx) })
 	running.Go(func() { c.watch(m) })
+	running.Go(func() { c.keepConfirming(m) })
 	running.Go(func() { end(c.awaitRemoval(m)) })
 	c.update(func() { c.member = m })
 	return m, func() error {
@@ -256,7 +266,10 @@ func (c *Cluster) watch(m *member) {
 		view, changed := m.View()
 		m.links.learn(view.Members)
 		c.front.follow(m, view)
-		c.update(func() {})
+		c.update(func() { c.lastMembers = view.Members })
+		if view.Members != last.Members {
+			c.dropRemoved()
+		}
 		switch {
 		case view.Failure != nil:
 			return

@@ -111,6 +111,9 @@ func (s *Spell) Route(way Way, own http.Handler, followerCan func(*http.Request)
 		}
 		if onlyReads(r) && followerCan(r) {
 			first := &firstTry{ResponseWriter: w, header: http.Header{}, hasLeader: s.front.elsewhere() != nil}
+			if way == Socket && s.member.isStale() {
+				first.header.Set(HeaderStale, "true")
+			}
 			if s.desks.serve(first, r, own); !first.refused {
 				return
 			}

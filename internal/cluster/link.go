@@ -3,6 +3,7 @@ package cluster
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -201,7 +202,7 @@ func (l *links) connect(way lane, address string) (net.Conn, error) {
 	}
 	switch {
 	case err != nil || refusal == "":
-	case refusal == otherLog:
+	case refusal == otherLog, refusal == errNotMember.Error(), refusal == errImpostor.Error():
 		err = mistake(refusal)
 	default:
 		err = errors.New(refusal)
@@ -257,13 +258,18 @@ func stream(ctx context.Context, conn net.Conn, first *pb.Message, queue chan *p
 }
 
 // receive gives the replica a stream's messages.
-func (c *Cluster) receive(conn net.Conn) {
+func (c *Cluster) receive(conn *tls.Conn) {
 	var h hello
 	if readNote(conn, &h) != nil {
 		return
 	}
 	m := c.membership()
-	refusal := m.refuse(h)
+	refusal, caller := m.refuse(h), certificateOf(conn.ConnectionState())
+	release, err := c.guard(conn, func(t trust) error { return t.checkStream(caller, h) })
+	defer release()
+	if refusal == "" && err != nil {
+		refusal = err.Error()
+	}
 	if writeNote(conn, refusal) != nil || refusal != "" {
 		return
 	}

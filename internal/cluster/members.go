@@ -58,10 +58,13 @@ func (s *Spell) change(by record.Actor, decide func(*record.Members) (m record.M
 	if stays {
 		next.Nodes = append(next.Nodes, record.Member{Address: changed.Address, ID: changed.ID, Voter: changed.Voter})
 	}
-	return s.note(next)
+	return s.note(now, next)
 }
 
-func (s *Spell) note(next *record.Members) error {
+func (s *Spell) note(now, next *record.Members) error {
+	if s.format() >= record.Format2 {
+		next.Removed = slices.DeleteFunc(now.RemovedNodes(), func(address string) bool { return address == next.Changed.Address })
+	}
 	slices.SortFunc(next.Nodes, func(a, b record.Member) int { return cmp.Compare(a.Address, b.Address) })
 	err := s.Node.Do(context.Background(), func(b *broker.Broker) error { b.Note(next); return nil })
 	if err == nil {
@@ -147,6 +150,9 @@ func (s *Spell) answerJoin(_ http.ResponseWriter, r *http.Request) error {
 	if err := json.NewDecoder(r.Body).Decode(&applicant); err != nil {
 		return err
 	}
+	if !certifiesAny(certificateOf(*r.TLS), applicant.Address) {
+		return errImpostor
+	}
 	view, _ := s.member.View()
 	if view.Members.At(applicant.Address).Address == "" {
 		return fmt.Errorf("this node is not expected; on a node of the cluster, run spoor cluster add %s", applicant.Address)
@@ -181,16 +187,15 @@ func (s *Spell) Admit(applicant record.Member) error {
 func (s *Spell) forget(applicant record.Member) error {
 	s.changing <- struct{}{}
 	defer func() { <-s.changing }()
-	var next record.Members
-	s.Node.Peek(func(_ *broker.Broker, state *index.State) {
-		now, number := replica.MembersIn(state)
-		next = record.Members{Nodes: slices.Clone(now.Nodes), Changed: now.At(applicant.Address), Replaces: number}
-	})
+	var now *record.Members
+	next := &record.Members{}
+	s.Node.Peek(func(_ *broker.Broker, state *index.State) { now, next.Replaces = replica.MembersIn(state) })
+	next.Nodes, next.Changed = slices.Clone(now.Nodes), now.At(applicant.Address)
 	if id := next.Changed.ID; id == 0 || id == applicant.ID {
 		return nil
 	}
 	next.Nodes[slices.Index(next.Nodes, next.Changed)] = record.Member{Address: applicant.Address}
-	return s.note(&next)
+	return s.note(now, next)
 }
 
 // promoteLearners makes voters of those that have all that was committed a moment ago.
@@ -223,14 +228,20 @@ func (s *Spell) promoteLearners() {
 
 // awaitRemoval returns ErrRemoved, or nil when the member stops. A leader sends
 // nothing to a node that it has removed, so one that hears of no leader asks.
+// The answers also tell it of nodes that were added meanwhile.
 func (c *Cluster) awaitRemoval(m *member) error {
 	for {
 		m.await(m.ctx, func(v replica.View) bool { return v.Leader == 0 || !v.Members.WithID(m.ID()).Voter })
 		if wake.After(m.ctx, time.Second) != nil {
 			return nil
 		}
-		own := c.Report()
-		for _, a := range c.survey(m.ctx, c.withPeers(own.Members), answerTime) {
+		view, _ := m.View()
+		own, removed := c.Report(), view.Members.RemovedNodes()
+		// A node that was removed may still be among the configured peers.
+		asked := slices.DeleteFunc(c.withPeers(own.Members), func(address string) bool { return slices.Contains(removed, address) })
+		answers := c.survey(m.ctx, asked, answerTime)
+		m.hearsay.Store(hearsayOf(own, answers))
+		for _, a := range answers {
 			current := a.Role == Leader && a.Log == own.Log && a.Term >= own.Term && a.Record >= own.Record
 			if current && (&record.Members{Nodes: a.Members}).WithID(m.ID()).ID == 0 {
 				return ErrRemoved

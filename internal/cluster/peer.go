@@ -75,7 +75,7 @@ func (c *Cluster) newClient() *http.Client {
 // servePeers answers on the cluster's port until stop.
 func (c *Cluster) servePeers() (stop func()) {
 	routes := http.NewServeMux()
-	routes.HandleFunc("GET "+pathReport, func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(c.Report()) })
+	routes.HandleFunc("GET "+pathReport, c.answerReport)
 	routes.Handle("POST "+pathJoin, c.asLeader((*Spell).answerJoin))
 	routes.Handle("POST "+pathCloseClients, c.asLeader((*Spell).answerCloseClients))
 	routes.HandleFunc("GET "+pathCopy, c.answerCopy)
@@ -83,15 +83,19 @@ func (c *Cluster) servePeers() (stop func()) {
 	routes.HandleFunc("GET "+pathLogin+"{job}", c.answerLogin)
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if r.Header.Get(headerWay) != "" {
-				c.answerForwarded(w, r)
-			} else {
+			switch {
+			case r.Header.Get(headerWay) != "":
+				c.forMembers(c.answerForwarded)(w, r)
+			case r.URL.Path == pathReport, r.URL.Path == pathJoin:
+				// By these a node joins, or learns that it has been removed.
 				routes.ServeHTTP(w, r)
+			default:
+				c.forMembers(routes.ServeHTTP)(w, r)
 			}
 		}),
 		TLSNextProto: map[string]func(*http.Server, *tls.Conn, http.Handler){
 			speaksRaft:   func(_ *http.Server, conn *tls.Conn, _ http.Handler) { c.receive(conn) },
-			speaksClient: func(_ *http.Server, conn *tls.Conn, _ http.Handler) { c.front.takeRelayed(conn) },
+			speaksClient: func(_ *http.Server, conn *tls.Conn, _ http.Handler) { c.receiveClient(conn) },
 		},
 		ConnContext: WithConn, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute,
 		// Any stranger can cause a line about a handshake. The node that is refused says why in its own log.
@@ -114,6 +118,22 @@ func (c *Cluster) servePeers() (stop func()) {
 	return func() {
 		_ = server.Close()
 		<-done
+	}
+}
+
+func (c *Cluster) answerReport(w http.ResponseWriter, r *http.Request) {
+	report := c.Report()
+	if c.trust().checkMember(certificateOf(*r.TLS)) != nil {
+		report.Vitals = nil
+	}
+	_ = json.NewEncoder(w).Encode(report)
+}
+
+func (c *Cluster) receiveClient(conn *tls.Conn) {
+	release, err := c.guardMember(conn)
+	defer release()
+	if err == nil {
+		c.front.takeRelayed(conn)
 	}
 }
 

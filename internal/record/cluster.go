@@ -10,6 +10,8 @@ type Members struct {
 	Changed  Member
 	Replaces Number
 	By       Actor
+	// Removed has the addresses that earlier records have removed, and that have not been added again. It needs Format2.
+	Removed []string
 }
 
 // A Member is one node of a cluster.
@@ -35,6 +37,12 @@ func (r *Members) fields(c *codec) {
 	r.Changed.fields(c)
 	number(c, &r.Replaces)
 	r.By.fields(c)
+	if c.reading || len(r.Removed) > 0 {
+		list(c, &r.Removed)
+		for i := range r.Removed {
+			c.text(&r.Removed[i])
+		}
+	}
 }
 
 func (m *Member) fields(c *codec) {
@@ -59,6 +67,15 @@ func (r *Members) Standing() string {
 		return "replaced"
 	}
 	return "invited"
+}
+
+// RemovedNodes returns the addresses that this record or an earlier one has removed.
+func (r *Members) RemovedNodes() []string {
+	all := slices.Clone(r.Removed)
+	if address := r.Changed.Address; address != "" && r.At(address).Address == "" {
+		all = append(all, address)
+	}
+	return all
 }
 
 // At returns the node with an address, or else the zero Member.

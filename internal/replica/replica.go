@@ -81,6 +81,7 @@ type Replica struct {
 	// campaignIn counts down the ticks to an early election, and stalled counts those of one write.
 	campaignIn, stalled int
 	term                *Term
+	barrier             *barrier
 
 	view    View
 	changed chan struct{}
@@ -175,6 +176,11 @@ func (r *Replica) Step(m *pb.Message) {
 			// No node forwards proposals. This one is a follower's wish for an empty block.
 			r.wantBlock()
 			return
+		case pb.MsgReadIndex:
+			// Raft would pass it on in the asker's name, and a stream carries only its own node's messages.
+			if r.view.Leader != r.id {
+				return
+			}
 		case pb.MsgSnap:
 			r.checkBehind(m)
 			return
@@ -274,6 +280,7 @@ func (r *Replica) handle(ready raft.Ready) {
 		}
 		r.respond(applied)
 	}
+	r.advanceBarrier(ready.ReadStates)
 }
 
 func stampOf(e *pb.Entry) wal.Stamp { return wal.Stamp{Term: e.GetTerm(), Index: e.GetIndex()} }

@@ -62,7 +62,7 @@ func (p *process) runInCluster(ctx context.Context, config node.Config) error {
 	announcing.Go(func() { p.awaitReady(running, c) })
 	return c.Run(ctx, func(ctx context.Context, spell *cluster.Spell) error {
 		return p.serve(ctx, spell.Node, spell, func(routes http.Handler) (shut func()) {
-			p.web.open(spell.Route(cluster.Port, routes, followerAnswers))
+			p.web.open(spell.Route(cluster.Port, guardRights(spell, routes), followerAnswers))
 			spell.Open()
 			return func() {
 				p.web.recovering(0, 0)
@@ -78,9 +78,26 @@ func shareCertificate(one, other []*x509.Certificate) bool {
 
 // followerAnswers reports whether a GET is about the node or its log. The rest of the API is about the leader's clients.
 func followerAnswers(r *http.Request) bool {
+	return isAboutNode(r) || strings.HasPrefix(r.URL.Path, "/api/history/")
+}
+
+// guardRights lets a node whose users and rights may be stale speak only of itself. A leader's metrics name queues.
+func guardRights(spell *cluster.Spell, routes http.Handler) http.Handler {
+	guarded := spell.UnlessStale(routes)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if isAboutNode(r) && (r.URL.Path != "/metrics" || spell.Node.Follows()) {
+			routes.ServeHTTP(w, r)
+		} else {
+			guarded.ServeHTTP(w, r)
+		}
+	})
+}
+
+// isAboutNode reports whether a request is for the console's files, or for what it takes to find out why a node is cut off.
+func isAboutNode(r *http.Request) bool {
 	path, inAPI := strings.CutPrefix(r.URL.Path, "/api/")
 	subject, _, _ := strings.Cut(path, "/")
-	return !inAPI || slices.Contains([]string{"history", "health", "healthchecks", "nodes", "cluster", "whoami"}, subject)
+	return !inAPI || slices.Contains([]string{"health", "healthchecks", "nodes", "cluster", "whoami"}, subject)
 }
 
 func (p *process) awaitReady(ctx context.Context, c *cluster.Cluster) {

@@ -73,15 +73,13 @@ void describe("the console of a cluster", () => {
     tab.check(/status of 503|net::ERR_/);
   });
 
-  void it("says that there is no majority, and still shows history", async () => {
+  void it("says that there is no majority", async () => {
     await tab.follow("Nodes");
     await third.broker.kill();
     await tab.sees(/This node cannot reach a majority.* unreachable .* unreachable /);
     await tab.photograph("no-majority");
     await tab.follow("Queues");
     await tab.sees(/This node cannot reach a majority of its cluster ?It takes no clients/);
-    await tab.follow("Post-mortem");
-    await tab.sees("The failover after");
     tab.check(/status of 503|net::ERR_/);
   });
 });

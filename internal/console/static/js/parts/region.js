@@ -90,7 +90,7 @@ export function live(page, work, isDue = () => true) {
 }
 
 export const noMajority = () => notice("bad", "This node cannot reach a majority of its cluster",
-  "It takes no clients and confirms nothing until more than half of the nodes are back. History can still be read here, but not payloads.");
+  "It takes no clients and confirms nothing until more than half of the nodes are back. Until then, read history with spoor on the node's own machine.");
 
 /** @param {unknown} error */
 export function failure(error) {

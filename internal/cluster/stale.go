@@ -1,0 +1,99 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/spoormq/spoor/internal/wake"
+)
+
+const (
+	// staleAfter is for how long a node goes by users and rights that no leader has confirmed.
+	staleAfter = 10 * time.Second
+	// confirmEvery is the pause between two confirmations.
+	confirmEvery = time.Second
+)
+
+// HeaderStale is on the answers that a stale node gives on its socket.
+const HeaderStale = "Spoor-Stale"
+
+// ErrStale reports that this node may have missed changes, such as a revocation.
+var ErrStale = fmt.Errorf("no leader has confirmed this node's log in the last %v, so its users and rights may be out of date; ask another node", staleAfter)
+
+// keepConfirming passes one barrier after another. To hear heartbeats would not be enough: the
+// node may be far behind, and a process that was paused reads old ones.
+func (c *Cluster) keepConfirming(m *member) {
+	for m.ctx.Err() == nil {
+		asked := time.Now()
+		for passed := false; !passed; {
+			_, changed := m.View()
+			select {
+			case <-m.Barrier():
+				passed = true
+			case <-changed:
+			case <-time.After(retryEvery):
+			case <-m.ctx.Done():
+				return
+			}
+		}
+		m.hearsay.Store(nil)
+		c.update(func() { m.confirmed.Store(&asked) })
+		_ = wake.After(m.ctx, confirmEvery-time.Since(asked))
+	}
+}
+
+// untilStale returns the time that is left of the latest confirmation. After a start there is none.
+func (m *member) untilStale() time.Duration {
+	at := m.confirmed.Load()
+	if at == nil {
+		return 0
+	}
+	return staleAfter - time.Since(*at)
+}
+
+func (m *member) isStale() bool { return m.untilStale() <= 0 }
+
+// UnlessStale guards a handler that goes by users and rights. A stale follower leaves the request to
+// the leader, as in [Spell.Route]. One that is under way is cancelled, with [ErrStale] as the cause.
+func (s *Spell) UnlessStale(h http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if s.Node.Follows() && s.member.isStale() {
+			w.WriteHeader(http.StatusMisdirectedRequest)
+			return
+		}
+		// A new leader's first confirmation may be on its way.
+		if !s.awaitConfirmation(r.Context()) {
+			unavailable(w, ErrStale.Error())
+			return
+		}
+		ctx, cancel := context.WithCancelCause(r.Context())
+		defer cancel(nil)
+		go func() {
+			for ctx.Err() == nil && !s.member.isStale() {
+				_ = wake.After(ctx, s.member.untilStale())
+			}
+			cancel(ErrStale)
+		}()
+		h.ServeHTTP(w, r.WithContext(ctx))
+	})
+}
+
+func (s *Spell) awaitConfirmation(ctx context.Context) bool {
+	for timeout := time.After(leaderTime); ; {
+		s.mu.Lock()
+		changed := s.changed
+		s.mu.Unlock()
+		if !s.member.isStale() {
+			return true
+		}
+		select {
+		case <-changed:
+		case <-timeout:
+			return false
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
