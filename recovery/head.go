@@ -1,28 +1,44 @@
 package recovery
 
 import (
+	"context"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/spoormq/spoor/internal/attest"
+	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
 
-// checkHead holds a head against the block headers, which read checks against the records.
-func (v *verifier) checkHead(log *wal.Reader, h *attest.Head) error {
-	fault, err := headFault(log, h)
-	if fault != "" {
-		v.note(Problem{Part: headPart, Record: h.Record,
-			Message: fmt.Sprintf("the head of record %d, signed %s: %s", h.Record, h.Signed.UTC().Format(time.RFC3339), fault)})
-	} else if err == nil {
-		v.Heads++
+// checkHeads holds the heads against the block headers, which read checks against the records.
+func (v *verifier) checkHeads(ctx context.Context, log *wal.Reader) error {
+	for i := 0; i < len(v.heads) && ctx.Err() == nil; i++ {
+		h := &v.heads[i]
+		switch fault, err := headFault(log, h); {
+		case err != nil:
+			if err := v.noteLog(err); err != nil {
+				return err
+			}
+		case fault != "":
+			v.note(Problem{Part: headPart, Record: h.Record,
+				Message: fmt.Sprintf("the head of record %d, signed %s: %s", h.Record, h.Signed.UTC().Format(time.RFC3339), fault)})
+		case h.Record > log.Kept().Base:
+			v.Heads++
+		default:
+			if v.HeadsUnchecked++; h.Signed.After(v.LastUnchecked) {
+				v.LastUnchecked = h.Signed.UTC()
+			}
+		}
 	}
-	return v.noteLog(err)
+	return ctx.Err()
 }
 
+// headFault finds none in a head whose block retention has removed.
 func headFault(log *wal.Reader, h *attest.Head) (string, error) {
 	const remedy = "; unless it was restored to an earlier point, keep a copy as evidence and compare it with a backup"
+	const rewritten = "the log has another chain there, so records up to that one have been rewritten" + remedy
 	if chain, _ := hex.DecodeString(h.Chain); len(chain) == len(wal.Position{}.Chain) {
 		// Only what is committed gets signed.
 		log.Vouch(wal.Position{Block: h.Block, Record: h.Record, Chain: [32]byte(chain)})
@@ -34,14 +50,42 @@ func headFault(log *wal.Reader, h *attest.Head) (string, error) {
 		return "its signature does not fit, so it has been altered; use another copy of it", nil
 	case h.Log != hex.EncodeToString(id[:]):
 		return "it is of another log: either it is the wrong head, or this log has replaced that one", nil
-	case h.Record <= log.Kept().Base:
-		return fmt.Sprintf("it vouches for nothing that is still here, since history begins after record %d; check with a later head, or check a backup", log.Kept().Base), nil
 	case h.Block > end.Block:
 		return fmt.Sprintf("the log has been cut short, and ends at record %d", end.Record) + remedy, nil
 	}
-	at, err := log.PositionOf(h.Block)
-	if err == nil && (at.Record != h.Record || hex.EncodeToString(at.Chain[:]) != h.Chain) {
-		return "the log has another chain there, so records up to that one have been rewritten" + remedy, nil
+	switch at, err := log.PositionOf(h.Block); {
+	case errors.Is(err, wal.ErrNotKept) && h.Record <= log.Kept().Base:
+		return "", nil
+	case errors.Is(err, wal.ErrNotKept), err == nil && (at.Record != h.Record || hex.EncodeToString(at.Chain[:]) != h.Chain):
+		return rewritten, nil
+	default:
+		return "", err
 	}
-	return "", err
+}
+
+// noteBaseReason looks for the record that accounts for where history begins. A restore may have
+// ended the log before that of retention, and a salvage may have lost it.
+func (v *verifier) noteBaseReason(r record.Record) {
+	if v.Base == 0 || v.BaseReason != "" {
+		return
+	}
+	switch r := r.(type) {
+	case *record.Shorten:
+		if uint64(r.Records) == v.Base {
+			v.BaseReason = r.Why
+		}
+	case *record.Restore:
+		v.BaseReason = "restore"
+	case *record.Salvage:
+		v.BaseReason = "salvage"
+	}
+}
+
+// checkBase keeps a cut at the log's front from passing for retention, which is logged before it
+// removes anything. A stopped node may not know that this record is committed.
+func (v *verifier) checkBase(log *wal.Reader) {
+	if v.HeadsUnchecked > 0 && v.BaseReason == "" && (v.running || log.Last().Index == v.Blocks) {
+		v.note(Problem{Part: headPart, Record: v.Base, Message: fmt.Sprintf("history up to record %d is gone with the blocks that older heads vouch for, "+
+			"and no record says that retention removed it; keep a copy as evidence and compare it with a backup", v.Base)})
+	}
 }

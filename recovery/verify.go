@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/attest"
@@ -20,7 +21,7 @@ const maxProblems = 100
 
 // Verification is what Verify found.
 type Verification struct {
-	// OK says that there are no Problems.
+	// OK says that there are no Problems, and that of any given heads at least one could be checked.
 	OK bool `json:"ok"`
 	// Blocks, Records and Payloads count what was read, and Chain is the chain
 	// hash after those blocks, in hex. Damage to a block ends the reading.
@@ -32,8 +33,13 @@ type Verification struct {
 	Snapshots int `json:"snapshots,omitempty"`
 	// Heads counts the given ones that the log agrees with.
 	Heads int `json:"heads,omitempty"`
+	// HeadsUnchecked counts those that are older than the history, the latest of which was signed at LastUnchecked.
+	HeadsUnchecked int       `json:"heads_unchecked,omitempty"`
+	LastUnchecked  time.Time `json:"last_unchecked,omitzero"`
 	// Base is the record after which history begins, if retention has shortened it.
 	Base uint64 `json:"base,omitempty"`
+	// BaseReason is why, as the log has it: "age", "size", or that of a "restore" or a "salvage".
+	BaseReason string `json:"base_reason,omitempty"`
 	// PayloadsGone counts those that retention has dropped or that were erased.
 	PayloadsGone uint64 `json:"payloads_gone,omitempty"`
 	// Digest is that of the state after the last record, if it was reached.
@@ -82,7 +88,7 @@ type Problem struct {
 // that a fresh fold agrees with the index entry by entry. A missing or lagging
 // index is not damage, nor is a torn tail after a crash.
 //
-// The log must also agree with each head. That shows a head to be intact, but
+// The log must also agree with each head that is not older than its history. That shows a head to be intact, but
 // not whose it is: ask [attest.Head.SignedBy].
 //
 // Damage is in the result. An error means that the check could not be made.
@@ -124,6 +130,7 @@ func VerifyCopy(ctx context.Context, dataDir datadir.Dir, end wal.Position, prog
 // index from [index.State.View], which the caller closes.
 func VerifyRunning(ctx context.Context, log *wal.Reader, view *index.State, progress func(done, total uint64), heads ...attest.Head) (*Verification, error) {
 	v := newVerifier(heads)
+	v.running = true
 	why, err := vouch(log, view)
 	if err := v.noteCheckpoint(view, why, err); err != nil {
 		return nil, err
@@ -138,6 +145,7 @@ type verifier struct {
 	fresh   *index.State
 	decoder record.Decoder
 	heads   []attest.Head
+	running bool
 	// snapshots has the files that are yet to be held against their records.
 	snapshots map[uint64]wal.Snapshot
 }
@@ -151,7 +159,7 @@ func (v *verifier) finish(err error) (*Verification, error) {
 		return nil, err
 	}
 	result := v.Verification
-	result.OK = len(result.Problems) == 0
+	result.OK = len(result.Problems) == 0 && (result.Heads > 0 || len(v.heads) == 0)
 	return &result, nil
 }
 
@@ -179,10 +187,8 @@ func (v *verifier) read(ctx context.Context, log *wal.Reader, progress func(done
 	}
 	defer func() { err = errors.Join(err, v.fresh.Close()) }()
 
-	for i := range v.heads {
-		if err := v.checkHead(log, &v.heads[i]); err != nil {
-			return err
-		}
+	if err := v.checkHeads(ctx, log); err != nil {
+		return err
 	}
 	if err := v.listSnapshots(log); err != nil {
 		return err
@@ -210,6 +216,7 @@ func (v *verifier) read(ctx context.Context, log *wal.Reader, progress func(done
 	if err != nil {
 		return v.noteLog(explain(err))
 	}
+	v.checkBase(log)
 	if err := v.noteSnapshotsAfter(end.Record); err != nil {
 		return err
 	}
@@ -273,6 +280,7 @@ func (v *verifier) check(r wal.Record, payload []byte) error {
 	if err := v.fresh.Apply(record.Number(r.Number), record.Time(r.Time), decoded); err != nil {
 		return err
 	}
+	v.noteBaseReason(decoded)
 	return v.checkState(decoded)
 }
 

@@ -3,11 +3,10 @@ package main
 import (
 	"bufio"
 	"context"
-	"encoding/json"
-	"errors"
+	"encoding/hex"
 	"fmt"
-	"io"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,12 +14,6 @@ import (
 	"github.com/spoormq/spoor/internal/admin"
 	"github.com/spoormq/spoor/internal/attest"
 	"github.com/spoormq/spoor/internal/keyfile"
-)
-
-// maxHeads is the most heads that one verify takes, and maxHeadFile the longest file of them, in bytes.
-const (
-	maxHeads    = 1000
-	maxHeadFile = 1 << 20
 )
 
 func headCommand(g *globals) *cobra.Command {
@@ -88,7 +81,8 @@ func headFlags(cmd *cobra.Command) func() ([]attest.Head, error) {
 		}
 		key, err := keyfile.ReadPublic(*keyFile)
 		for i := 0; err == nil && i < len(heads); i++ {
-			if !heads[i].SignedBy(key) {
+			// The check itself holds each signature against the key that its head names.
+			if !strings.EqualFold(heads[i].PublicKey, hex.EncodeToString(key)) {
 				err = fmt.Errorf("the head of record %d was not signed with the key in %s, or has been altered since; use a copy that you trust", heads[i].Record, *keyFile)
 			}
 		}
@@ -102,17 +96,8 @@ func appendHeads(heads []attest.Head, path string) ([]attest.Head, error) {
 		return nil, err
 	}
 	defer file.Close()
-	limited := &io.LimitedReader{R: file, N: maxHeadFile}
-	for decoder, before := json.NewDecoder(limited), len(heads); ; {
-		var head attest.Head
-		switch err := decoder.Decode(&head); {
-		case limited.N == 0, err == nil && len(heads) == maxHeads:
-			return nil, fmt.Errorf("%s is too long: verify takes %d heads, in at most 1 MiB; give the oldest and the latest", path, maxHeads)
-		case errors.Is(err, io.EOF) && len(heads) > before:
-			return heads, nil
-		case err != nil, head.Signature == "":
-			return nil, fmt.Errorf("%s is empty or holds something other than heads; give the lines that spoor head printed", path)
-		}
-		heads = append(heads, head)
+	if heads, err = attest.AppendHeads(heads, file); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	return heads, nil
 }

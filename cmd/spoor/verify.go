@@ -22,7 +22,8 @@ fold of the log agrees with the index. Damage gives exit status 1. A missing or
 lagging index is not damage, nor is a torn tail after a crash.
 
 With --head it also fails a log that was rewritten or cut short since spoor head
-signed that head, even if all its checksums were computed anew.`,
+signed that head, even if all its checksums were computed anew. Heads that are
+older than the history cannot be checked, and are counted. If all are, it fails.`,
 		Example: `  spoor verify --data /var/lib/spoor
   spoor verify --head heads.jsonl --public-key head.key.pub`,
 		Args: onlyFlags,
@@ -43,8 +44,11 @@ signed that head, even if all its checksums were computed anew.`,
 			} else {
 				err = printVerification(out, v)
 			}
-			if !v.OK {
+			switch {
+			case len(v.Problems) > 0:
 				return errors.New("the data directory is damaged")
+			case !v.OK:
+				return errors.New("no head could be checked, since all are older than the history; give a later one, or check these against a restored backup")
 			}
 			return err
 		})
@@ -64,13 +68,21 @@ func printVerification(out io.Writer, v *recovery.Verification) error {
 		rows = append(rows, []string{"Digest", printable(v.Digest)})
 	}
 	if v.Base > 0 {
-		rows = append(rows, []string{"Begins", fmt.Sprintf("after record %d; retention has removed what came before", v.Base)})
+		reason := ""
+		if v.BaseReason != "" {
+			reason = " (" + printable(v.BaseReason) + ")"
+		}
+		rows = append(rows, []string{"Begins", fmt.Sprintf("after record %d; retention has removed what came before%s", v.Base, reason)})
 	}
 	if v.PayloadsGone > 0 {
 		rows = append(rows, []string{"Gone", counted(v.PayloadsGone, "payload") + ", erased or removed by retention"})
 	}
 	if v.Heads > 0 {
 		rows = append(rows, []string{"Heads", "the chain agrees with " + counted(uint64(v.Heads), "signed head")})
+	}
+	if v.HeadsUnchecked > 0 {
+		rows = append(rows, []string{"Unchecked", fmt.Sprintf("%s older than the history, the latest signed %s",
+			counted(uint64(v.HeadsUnchecked), "head"), localTime(v.LastUnchecked))})
 	}
 	index := printable(v.Index)
 	switch v.Index {
@@ -91,7 +103,7 @@ func printVerification(out io.Writer, v *recovery.Verification) error {
 	for _, p := range v.Problems {
 		fmt.Fprintln(out, "DAMAGE:", printable(p.Message))
 	}
-	if v.OK {
+	if len(v.Problems) == 0 {
 		fmt.Fprintln(out, "No damage found.")
 	}
 	return nil
