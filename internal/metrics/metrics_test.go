@@ -51,6 +51,21 @@ func TestOnlyTheDeepestQueuesGetSeries(t *testing.T) {
 	assert.Contains(t, text, fmt.Sprintf("rabbitmq_queue_messages_unacked %d\n", maxQueues+500))
 }
 
+func TestAQueueThatNeedsAnAlertGetsSeriesHoweverShallow(t *testing.T) {
+	c := census{held: map[record.Number]time.Duration{1: time.Hour}}
+	add := func(number record.Number, name string, counts index.Counts) {
+		c.queues = append(c.queues, broker.QueueInfo{Number: number, QueueDeclare: &record.QueueDeclare{VHost: "/", Name: name}, Counts: counts})
+	}
+	for i := range maxQueues {
+		add(0, fmt.Sprint(i), index.Counts{Ready: 2})
+	}
+	add(1, "stuck", index.Counts{Unacked: 1})
+	add(2, "parked", index.Counts{Parked: 1})
+	text := scrapeCensus(&c, nil).Body.String()
+	assert.Contains(t, text, `spoor_queue_held_seconds{queue="stuck",vhost="/"} 3600`)
+	assert.Contains(t, text, `spoor_queue_messages{queue="parked",state="parked",vhost="/"} 1`)
+}
+
 func TestADamagedIndexFailsTheScrape(t *testing.T) {
 	w := scrapeCensus(nil, index.ErrDamaged)
 	assert.Equal(t, http.StatusInternalServerError, w.Code)

@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -11,6 +12,10 @@ import (
 // maxQueues is how many queues get series of their own. Clients choose the
 // names, so there has to be a bound.
 const maxQueues = 1000
+
+// A queue with a delivery that has been unacked for longHold, or with a parked message,
+// gets its series before any deeper one, since an alert depends on them.
+const longHold = time.Minute
 
 // A tally sums the figures of queues.
 type tally struct {
@@ -57,9 +62,13 @@ func (c *census) deepest() map[[2]string][]broker.QueueInfo {
 	for i := range c.queues {
 		order[i] = &c.queues[i]
 	}
-	slices.SortStableFunc(order, func(a, b *broker.QueueInfo) int {
-		return cmp.Compare(b.Purgeable()+b.Unacked+b.Dying, a.Purgeable()+a.Unacked+a.Dying)
-	})
+	rank := func(q *broker.QueueInfo) uint64 {
+		if q.Parked > 0 || c.held[q.Number] > longHold {
+			return math.MaxUint64
+		}
+		return q.Purgeable() + q.Unacked + q.Dying
+	}
+	slices.SortStableFunc(order, func(a, b *broker.QueueInfo) int { return cmp.Compare(rank(b), rank(a)) })
 	labelled := map[[2]string][]broker.QueueInfo{}
 	for _, q := range order[:min(len(order), maxQueues)] {
 		names := [2]string{asLabel(q.VHost), asLabel(q.Name)}
