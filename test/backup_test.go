@@ -38,6 +38,8 @@ func TestAMistakenPurgeIsUndoneFromAContinuousBackup(t *testing.T) {
 	ch.fill("jobs", "c")
 	ch.must(errorOf(ch.QueuePurge("jobs", false)))
 	harness.Await(t, "the backup to go on after the crash", caughtUp)
+	ch.fill("jobs", "d")
+	harness.Await(t, "that round to be over", caughtUp)
 	backup.Signal(syscall.SIGTERM)
 	require.Zero(t, backup.Wait().Status, backup.Stderr())
 
@@ -60,6 +62,20 @@ func TestAMistakenPurgeIsUndoneFromAContinuousBackup(t *testing.T) {
 	} {
 		require.Equal(t, 2, b.Run(wrong...).Status, wrong)
 	}
+}
+
+func TestABackupThatIsInterruptedWhileItFailsSaysSo(t *testing.T) {
+	b, place := start(t), t.TempDir()
+	backup := b.Spawn("", "backup", "--to", place, "--every", "100ms")
+	harness.Await(t, "the first round", func() bool { return backup.Stdout() != "" })
+	harness.Await(t, "a failure", func() bool {
+		require.NoError(t, os.WriteFile(filepath.Join(place, "spoor-backup.json"), []byte("{"), 0o600))
+		return strings.Contains(backup.Stderr(), "will try again")
+	})
+	backup.Signal(syscall.SIGTERM)
+	r := backup.Wait()
+	require.Equal(t, 1, r.Status)
+	require.Contains(t, r.Stderr, "the backup is behind")
 }
 
 func TestDamageIsRepairedOrElseSalvaged(t *testing.T) {

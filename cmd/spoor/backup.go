@@ -78,25 +78,34 @@ from the log leaves the backup too. One place holds one history.`,
 func keepBackingUp(ctx context.Context, every time.Duration, round func(evenIfStopped bool) error, logger *slog.Logger) error {
 	var stopped time.Time
 	var caughtUp bool
+	// failure is that of the latest round.
+	var failure error
 	for {
 		select {
 		case <-time.After(every):
 		case <-ctx.Done():
-			return nil
+			return failure
 		}
-		err := round(false)
+		err, tried := round(false), true
 		if !errors.Is(err, admin.ErrStopped) {
 			stopped, caughtUp = time.Time{}, false
 		} else if stopped, err = cmp.Or(stopped, time.Now()), nil; !caughtUp && time.Since(stopped) > patience {
 			err = round(true)
 			caughtUp = err == nil
+		} else {
+			tried = false
 		}
 		if errors.Is(err, backup.ErrOtherHistory) {
 			return err
 		}
-		if errors.Is(err, backup.ErrNotNow) {
+		switch {
+		case errors.Is(err, backup.ErrNotNow):
+			failure = nil
 			logger.Info("the backup waits", "why", err)
-		} else if err != nil && ctx.Err() == nil {
+		case err == nil && tried:
+			failure = nil
+		case err != nil && ctx.Err() == nil:
+			failure = fmt.Errorf("the last round failed, so the backup is behind: %w", err)
 			logger.Error("the backup failed; will try again", "error", err)
 		}
 	}

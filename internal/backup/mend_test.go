@@ -239,6 +239,7 @@ func salvaged(t *testing.T, dir string, was contents) {
 	}
 	now := contentsOf(t, dir)
 	noted := func(text string) bool { return strings.Contains(fmt.Sprint(s.Notes), text) }
+	require.True(t, len(s.Records) == 0 || noted(checkUsers), "lost records may have revoked a right")
 	for n, body := range was.bodies {
 		if now.bodies[n] != body && !listed(n) && !noted("now begins after") && !noted("whatever followed") {
 			t.Errorf("record %d has changed, and is not listed in %+v", n, s)

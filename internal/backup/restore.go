@@ -57,10 +57,10 @@ func Restore(ctx context.Context, s Store, dataDir string, until replay.When, o 
 	if err != nil {
 		return nil, err
 	}
-	result.Settled, err = settle(ctx, made, erased, record.Erased, &o, func(gap record.Number) record.Record {
+	settled, err := settle(ctx, made, erased, record.Erased, &o, func(gap record.Number) record.Record {
 		return &record.Restore{From: s.String(), Last: record.Number(result.Record), Gap: gap, By: o.actor()}
 	})
-	if err == nil {
+	if result.Discarded, result.Notes = settled.Discarded, append(result.Notes, settled.Notes...); err == nil {
 		_, err = verifyMade(ctx, made, &o)
 	}
 	if err != nil {
@@ -108,9 +108,12 @@ func fork(ctx context.Context, m *manifest, from, to string, until replay.When) 
 	}
 	// An erasure is in the log before it has a file, and on a follower so is its end.
 	var decoder record.Decoder
+	later := undone{holds: map[record.Number]string{}}
 	err = log.Scan(ctx, log.Kept().Base+1, func(stored wal.Record) error {
 		r, err := decoder.Decode(stored.Body)
-		all = appendErased(all, r)
+		if all = appendErased(all, r); stored.Number > last.Number {
+			later.add(record.Number(stored.Number), r)
+		}
 		return err
 	})
 	if err != nil {
@@ -123,7 +126,9 @@ func fork(ctx context.Context, m *manifest, from, to string, until replay.When) 
 		}
 	}
 	_, err = wal.Fork(ctx, log, datadir.PartAt(to), last.Number)
-	return &Restored{Record: last.Number, Time: time.UnixMicro(last.Time).UTC(), BackupRecord: m.Record, Erased: uint64(len(erased))}, erased, err
+	result := &Restored{Record: last.Number, Time: time.UnixMicro(last.Time).UTC(), BackupRecord: m.Record, Erased: uint64(len(erased))}
+	later.tell(&result.Settled)
+	return result, erased, err
 }
 
 // cutFor returns the last record at or before until that ends a command.

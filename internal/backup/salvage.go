@@ -178,6 +178,9 @@ func (s *salvage) list(loss *wal.Loss) (records uint64, _ error) {
 	if loss.Tail {
 		s.notef("whatever followed record %d is lost, and nothing says how much that was", s.mender.End().Record)
 	}
+	if loss.Tail || len(loss.Gaps) > 0 {
+		s.notef("whatever the lost records changed about users and rights is undone: %s", checkUsers)
+	}
 	for _, n := range slices.Sorted(maps.Keys(s.bindings)) {
 		if ends := s.bindings[n]; s.unknown[ends[0]] || s.unknown[ends[1]] {
 			s.notef("the binding of record %d has been removed: its exchange or queue is lost", n)
