@@ -80,6 +80,23 @@ var rules = []rule{
 		GET whoami
 		GET cluster-name
 		GET feature-flags
+		GET version
+		GET auth
+		GET extensions
+		GET deprecated-features
+		GET deprecated-features/used
+		GET healthchecks/node
+		GET healthchecks/node/{node}
+		GET health/checks/metadata-store/initialized
+		GET health/checks/metadata-store/initialized/with-data
+		GET health/checks/quorum-queues-without-elected-leaders/all-vhosts
+		GET health/checks/quorum-queues-without-elected-leaders/all-vhosts/pattern/{pattern}
+		GET health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}
+		GET health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}/pattern/{pattern}
+		GET health/checks/reached-target-cluster-size
+		GET health/checks/certificate-expiration/{within}/{unit}
+		GET health/checks/below-node-connection-limit
+		GET health/checks/ready-to-serve-clients
 		GET health/checks/alarms
 		GET health/checks/local-alarms
 		GET health/checks/virtual-hosts
@@ -103,6 +120,7 @@ var rules = []rule{
 		GET exchanges/{vhost}/{source}/bindings/source
 		GET exchanges/{vhost}/{exchange}/bindings/destination
 		GET queues
+		GET queues/detailed
 		GET queues/{vhost}
 		GET queues/{vhost}/{queue}
 		GET queues/{vhost}/{queue}/bindings
@@ -122,6 +140,8 @@ var rules = []rule{
 		GET cluster
 		GET nodes
 		GET nodes/{node}
+		GET nodes/{node}/memory
+		GET nodes/{node}/memory/relative
 		GET connections/{connection}
 		GET connections/{connection}/channels
 		GET connections/username/{user}
@@ -151,6 +171,9 @@ var rules = []rule{
 		DELETE bindings/{vhost}/e/{source}/e/{exchange}/{key}`},
 	{admins, admins, `
 		PUT cluster-name {"name":"n"}
+		PUT feature-flags/{flag}/enable
+		GET all-configuration
+		POST all-configuration {"queues":[]}
 		GET definitions
 		GET definitions/{vhost}
 		POST definitions {"queues":[]}
@@ -175,6 +198,7 @@ var rules = []rule{
 		GET users/{user}/topic-permissions
 		GET vhosts/{vhost}/topic-permissions
 		GET topic-permissions/{vhost}/{user}
+		GET topic-permissions/{vhost}/{user}/{exchange}
 		PUT topic-permissions/{host}/{user} {"exchange":"y","write":"","read":""}
 		DELETE topic-permissions/{vhost}/{user}
 		DELETE topic-permissions/{vhost}/{user}/{exchange}
@@ -189,6 +213,8 @@ var rules = []rule{
 		PUT global-parameters/{name} {"value":2}
 		DELETE global-parameters/{name}
 		GET vhosts/{vhost}
+		POST vhosts/{vhost}/deletion/protection
+		DELETE vhosts/{vhost}/deletion/protection
 		PUT vhosts/{host} {"description":"d"}`},
 }
 
@@ -238,6 +264,7 @@ func (m *matrix) fill(request, vhost string) string {
 		"{vhost}", vhost, "{host}", vhost, "{user}", "target", "{queue}", "q", "{exchange}", "x", "{source}", "amq.direct", "{key}", "k",
 		"{name}", "limits", "{component}", "vhost-limits", "{limit}", "max-connections", "{node}", m.node, "{protocol}", "amqp",
 		"{port}", m.AMQP[strings.LastIndex(m.AMQP, ":")+1:], "{connection}", url.PathEscape(connection), "{channel}", url.PathEscape(connection+" (1)"),
+		"{pattern}", "q", "{within}", "1", "{unit}", "days", "{flag}", "quorum_queue",
 		"{message}", map[string]string{"mine": "plain-id", "hidden": "classified-id"}[vhost],
 	).Replace(request)
 }

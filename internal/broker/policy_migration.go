@@ -114,6 +114,10 @@ var errBacktracksTooEarly = errors.New("a pattern must be in Go's syntax " + unt
 // checkFormat1 refuses the meaning of a parameter that a node of format 1 would ignore, or apply otherwise.
 func checkFormat1(meaning any) error {
 	switch m := meaning.(type) {
+	case Metadata:
+		if m.Protected {
+			return errors.New("a vhost cannot be protected from deletion " + untilUpgraded)
+		}
 	case topicPatterns:
 		if slices.ContainsFunc(inOrder(m), rightPatterns.backtrack) {
 			return errBacktracksTooEarly

@@ -101,6 +101,9 @@ func (b *Broker) declareQueue(ch *channel, m *wire.QueueDeclare) *wire.Error {
 	if err != nil {
 		return err
 	}
+	if !m.Passive {
+		ch.traffic.Declared++
+	}
 	ch.lastQueue, q.used = q.name, b.now
 	b.tend(q)
 	b.reply(ch, m.NoWait, &wire.QueueDeclareOk{Queue: q.name, Messages: q.ready(), Consumers: q.consumerCount()})

@@ -12,6 +12,8 @@ type Traffic struct {
 	// Each delivery is in one of these four, and perhaps in Redelivered too.
 	Delivered, DeliveredAutoAck, Got, GotAutoAck uint64
 	Redelivered, GotNothing, Acked               uint64
+	// Declared counts a channel's declarations of queues, new or not, but for passive ones.
+	Declared uint64
 }
 
 // Add adds other's counts to t's.
@@ -27,6 +29,7 @@ func (t *Traffic) Add(other *Traffic) {
 	t.Redelivered += other.Redelivered
 	t.GotNothing += other.GotNothing
 	t.Acked += other.Acked
+	t.Declared += other.Declared
 }
 
 func (t *Traffic) countDelivery(e *entry, got, autoAck bool) {

@@ -1,7 +1,9 @@
 package broker
 
 import (
+	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -27,6 +29,20 @@ type Metadata struct {
 	Tags        []string `json:"tags"`
 	// DefaultQueueType is for the durable, shared queues that are declared without a type.
 	DefaultQueueType string `json:"default_queue_type"`
+	// Protected refuses its deletion. Format 1 has no such field.
+	Protected bool `json:"protected_from_deletion,omitempty"`
+}
+
+// IsZero reports whether d says nothing, and so needs no parameter.
+func (d Metadata) IsZero() bool {
+	return d.Description == "" && len(d.Tags) == 0 && d.DefaultQueueType == "" && !d.Protected
+}
+
+// ErrProtected refuses the deletion of a virtual host.
+var ErrProtected = errors.New("is protected from deletion")
+
+func (b *Broker) metadata(vhost string) Metadata {
+	return meaningOf[Metadata](b.parameters[ParameterKey{VHostMetadata, vhost, "metadata"}])
 }
 
 func parseMetadata(r *record.Parameter) (any, error) {
@@ -41,7 +57,7 @@ func parseMetadata(r *record.Parameter) (any, error) {
 // argumentsToStore returns a declaration's arguments in their plain form, with
 // v's default queue type if that applies. A queue that exists keeps its type.
 func (b *Broker) argumentsToStore(v *vhost, name string, m *wire.QueueDeclare) wire.Table {
-	return meaningOf[Metadata](b.parameters[ParameterKey{VHostMetadata, v.name, "metadata"}]).argumentsToStore(v, name, m)
+	return b.metadata(v.name).argumentsToStore(v, name, m)
 }
 
 func (d Metadata) argumentsToStore(v *vhost, name string, m *wire.QueueDeclare) wire.Table {
@@ -118,6 +134,9 @@ func (b *Broker) DeleteVHost(name string, by record.Actor) error {
 	v, err := b.findVHost(name)
 	if err != nil {
 		return err
+	}
+	if b.metadata(name).Protected {
+		return fmt.Errorf("vhost %q %w; lift that with DELETE /api/vhosts/%s/deletion/protection", name, ErrProtected, url.PathEscape(name))
 	}
 	for _, u := range inOrder(b.users) {
 		b.revoke(u, v, record.VHostDeleted, by, fmt.Sprintf("vhost '%s' is deleted", name))

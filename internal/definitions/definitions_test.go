@@ -131,10 +131,10 @@ func TestFilesAsPeopleSaveThemMeanTheSame(t *testing.T) {
 	} {
 		assert.Empty(t, r.reload(text).Notes)
 	}
-	notes := r.reload(edited(t, clean, `"users"`, `"novelty": 1, "users"`, `"description"`, `"protected_from_deletion": true, "description"`,
+	notes := r.reload(edited(t, clean, `"users"`, `"novelty": 1, "users"`, `"description"`, `"colour": "red", "description"`,
 		`{"max-length": 2}`, `{"max-length": 2, "ha-mode": "all"}`)).Notes
 	assert.Equal(t, []string{
-		`the field "protected_from_deletion" is unknown, and is ignored: item 1 of vhosts ("shop")`,
+		`the field "colour" is unknown, and is ignored: item 1 of vhosts ("shop")`,
 		`the field "novelty" is unknown, and is ignored: the file`,
 		`the policy key "ha-mode" is about RabbitMQ's nodes, and is left out: policy "short" in vhost "shop"`,
 	}, notes)

@@ -61,7 +61,7 @@ type vhost struct {
 
 // effective returns what RabbitMQ takes from a vhost's fields.
 func (v vhost) effective() broker.Metadata {
-	m := broker.Metadata{Description: cmp.Or(v.Metadata.Description, v.Description), Tags: v.Metadata.Tags}
+	m := broker.Metadata{Description: cmp.Or(v.Metadata.Description, v.Description), Tags: v.Metadata.Tags, Protected: v.Metadata.Protected || v.Protected}
 	if len(m.Tags) == 0 {
 		m.Tags = append([]string{}, v.Tags...)
 	}
@@ -75,6 +75,7 @@ type metadata struct {
 	Description      string `json:"description"`
 	Tags             tags   `json:"tags"`
 	DefaultQueueType string `json:"default_queue_type,omitempty"`
+	Protected        bool   `json:"protected_from_deletion,omitempty"`
 }
 
 type permission struct {

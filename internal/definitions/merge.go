@@ -49,10 +49,11 @@ func metadataKey(vhost string) broker.ParameterKey {
 }
 
 // replaceMetadata gives each virtual host of the file exactly the metadata that the file has for it.
+// But an import lifts no protection from deletion.
 func (t *translation) replaceMetadata(b *broker.Broker) {
 	for _, v := range t.file.VHosts {
-		m := v.effective()
-		if m.Description != "" || len(m.Tags) > 0 || m.DefaultQueueType != "" || b.Parameter(metadataKey(v.Name)) != nil {
+		m, old := v.effective(), b.Parameter(metadataKey(v.Name))
+		if m.Protected = m.Protected || valueOf[broker.Metadata](old).Protected; !m.IsZero() || old != nil {
 			t.set(broker.VHostMetadata, v.Name, "metadata", m)
 		}
 	}

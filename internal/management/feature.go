@@ -24,7 +24,7 @@ var listFeatureFlags, _ = handlersOf(func(*call) (listing[string], error) {
 })
 
 func enableFeatureFlag(c *call) (any, error) {
-	if name := c.names["name"]; featureFlags[name] == "" {
+	if name := c.names["flag"]; featureFlags[name] == "" {
 		return nil, badRequest("there is no feature flag %q", name)
 	}
 	return nil, nil

@@ -109,11 +109,11 @@ func takeMessages(c *call) (any, error) {
 	if err := c.decode(&body); err != nil {
 		return nil, err
 	}
-	count, _ := body.Count.Int64()
+	count, countErr := body.Count.Int64()
 	limit, limitErr := body.Truncate.Int64()
 	switch {
-	case count < 1 || count > maxTaken:
-		return nil, badRequest("count must be from 1 to %d", maxTaken)
+	case countErr != nil || count < 0 || count > maxTaken:
+		return nil, badRequest("count must be from 0 to %d", maxTaken)
 	case settlements[body.AckMode] == nil:
 		return nil, badRequest("ackmode must be ack_requeue_true, ack_requeue_false, reject_requeue_true or reject_requeue_false")
 	case body.Encoding != "auto" && body.Encoding != "base64":
@@ -141,6 +141,9 @@ func (c *call) take(count uint64, settlement wire.Method) (taken []broker.Effect
 		queues := b.Queues(c.names["vhost"], c.names["queue"])
 		if queues == nil {
 			return errNotFound
+		}
+		if count == 0 {
+			return nil
 		}
 		gets := slices.Repeat([]wire.Method{&wire.BasicGet{Queue: c.names["queue"]}}, int(max(1, min(count, queues[0].Ready))))
 		taken, err = c.visit(b, append(gets, settlement)...)

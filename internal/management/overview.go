@@ -33,6 +33,7 @@ func overview(c *call) (any, error) {
 		now, vhostTraffic = b.Traffic()
 		tags = valueOf[object](b.Parameter(clusterTagsKey))
 	})
+	churn := s.churnRates(c.churn(), now)
 	if then = s.then.All; !c.is(monitoring) {
 		now, then = broker.Traffic{}, broker.Traffic{}
 		for vhost, t := range vhostTraffic {
@@ -61,14 +62,13 @@ func overview(c *call) (any, error) {
 		"sample_retention_policies": object{"global": []int{}, "basic": []int{}, "detailed": []int{}},
 		"product_name":              "Spoor", "product_version": c.Version, "rabbitmq_version": broker.RabbitMQVersion, "management_version": broker.RabbitMQVersion,
 		"cluster_name": name, "node": c.asked(), "rates_mode": "basic", "disable_stats": false, "exchange_types": exchangeTypes(),
-		"message_stats": s.messageStats(now, then), "queue_totals": s.depths(object{}, queues...),
+		"churn_rates": churn, "message_stats": s.messageStats(now, then), "queue_totals": s.depths(object{}, queues...),
 		"object_totals": object{
 			"connections": len(clients), "channels": channels, "consumers": consumers, "queues": len(queues), "exchanges": len(exchanges),
 		},
 	}
 	if c.is(monitoring) {
 		o["listeners"], o["contexts"] = c.showListeners()
-		o["churn_rates"] = s.churnRates(c.churn())
 	}
 	return o, err
 }

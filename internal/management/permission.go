@@ -81,7 +81,9 @@ func (c *call) topicPermissions() (listing[object], error) {
 		}
 		rights := valueOf[topicRights](p)
 		for _, exchange := range slices.Sorted(maps.Keys(rights)) {
-			all = append(all, object{"user": p.Name, "vhost": p.VHost, "exchange": exchange, "write": rights[exchange].Write, "read": rights[exchange].Read})
+			if r := rights[exchange]; c.asksFor("exchange", exchange) {
+				all = append(all, object{"user": p.Name, "vhost": p.VHost, "exchange": exchange, "write": r.Write, "read": r.Read})
+			}
 		}
 	}
 	return objects(all), err
@@ -111,9 +113,10 @@ func putTopicPermission(c *call) (any, error) {
 	return c.put(func(b *broker.Broker) (bool, error) {
 		rights := topicRights{}
 		maps.Copy(rights, valueOf[topicRights](b.Parameter(key)))
-		_, had := rights[*body.Exchange]
+		// RabbitMQ answers 201 only for the user's first exchange.
+		isNew := len(rights) == 0
 		rights[*body.Exchange] = broker.TopicRights{Write: *body.Write, Read: *body.Read}
-		return !had, notFoundIsBad(c.setParameter(b, key, rights))
+		return isNew, notFoundIsBad(c.setParameter(b, key, rights))
 	})
 }
 

@@ -97,11 +97,12 @@ func (s span) messageStats(now, then broker.Traffic) object {
 	return stats
 }
 
-func (s span) churnRates(churn map[string]uint64) object {
+func (s span) churnRates(churn map[string]uint64, all broker.Traffic) object {
 	o := object{}
 	for name, n := range churn {
 		s.count(o, name, n, s.then.churn[name])
 	}
+	s.count(o, "queue_declared", all.Declared, s.then.All.Declared)
 	return o
 }
 

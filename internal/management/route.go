@@ -51,7 +51,7 @@ func newRoutes(history map[string]http.Handler) (all []route) {
 	add(get, management, fixed(object{"oauth_enabled": false}), "auth")
 	add(get, management, fixed([]object{}), "extensions", "deprecated-features", "deprecated-features/used")
 	add(get, management, listFeatureFlags, "feature-flags")
-	add(put, administrator, enableFeatureFlag, "feature-flags/{name}/enable")
+	add(put, administrator, enableFeatureFlag, "feature-flags/{flag}/enable")
 	add(get, monitoring, listNodes, "nodes")
 	add(get, monitoring, getNode, "nodes/{node}")
 	add(get, monitoring, nodeMemory(showMemory), "nodes/{node}/memory")
@@ -80,6 +80,8 @@ func newRoutes(history map[string]http.Handler) (all []route) {
 	add(get, administrator, getVHost, "vhosts/{vhost}")
 	add(put, administrator, putVHost, "vhosts/{host}")
 	add(remove, administrator, deleteVHost, "vhosts/{vhost}")
+	add(post, administrator, protectVHost, "vhosts/{vhost}/deletion/protection")
+	add(remove, administrator, protectVHost, "vhosts/{vhost}/deletion/protection")
 
 	add(get, administrator, listUsers, "users")
 	add(get, administrator, listUsersWithoutPermissions, "users/without-permissions")
@@ -93,7 +95,7 @@ func newRoutes(history map[string]http.Handler) (all []route) {
 	add(put, administrator, putPermission, "permissions/{host}/{user}")
 	add(remove, administrator, deletePermission, "permissions/{vhost}/{user}")
 	add(get, administrator, listTopicPermissions, "topic-permissions", "users/{user}/topic-permissions", "vhosts/{vhost}/topic-permissions")
-	add(get, administrator, getTopicPermissions, "topic-permissions/{vhost}/{user}")
+	add(get, administrator, getTopicPermissions, "topic-permissions/{vhost}/{user}", "topic-permissions/{vhost}/{user}/{exchange}")
 	add(put, administrator, putTopicPermission, "topic-permissions/{host}/{user}")
 	add(remove, administrator, deleteTopicPermissions, "topic-permissions/{vhost}/{user}", "topic-permissions/{vhost}/{user}/{exchange}")
 

@@ -2,6 +2,9 @@ package management
 
 import (
 	"cmp"
+	"errors"
+	"maps"
+	"net/http"
 
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
@@ -22,12 +25,15 @@ func (c *call) vhosts() (l listing[vhostInfo], err error) {
 	s, states := c.rates.span(), c.replicas().states()
 	l.name = func(v vhostInfo) string { return v.name }
 	l.show = func(v vhostInfo) object {
-		kind := cmp.Or(v.metadata.DefaultQueueType, "classic")
-		return s.depths(object{
-			"name": v.name, "description": v.metadata.Description, "tags": list(v.metadata.Tags), "default_queue_type": kind,
-			"metadata": object{"description": v.metadata.Description, "tags": list(v.metadata.Tags), "default_queue_type": kind},
-			"tracing":  false, "cluster_state": states, "message_stats": s.messageStats(v.traffic, s.vhostTraffic(v.name)),
-		}, v.queues...)
+		m := v.metadata
+		metadata := object{
+			"description": m.Description, "tags": list(m.Tags), "default_queue_type": cmp.Or(m.DefaultQueueType, "classic"), "protected_from_deletion": m.Protected,
+		}
+		o := object{
+			"name": v.name, "metadata": metadata, "tracing": false, "cluster_state": states, "message_stats": s.messageStats(v.traffic, s.vhostTraffic(v.name)),
+		}
+		maps.Copy(o, metadata)
+		return s.depths(o, v.queues...)
 	}
 	err = c.look(func(b *broker.Broker) {
 		_, traffic := b.Traffic()
@@ -48,7 +54,9 @@ func putVHost(c *call) (any, error) {
 		Description      *string
 		Tags             *tags
 		DefaultQueueType string `json:"default_queue_type"`
-		Tracing          flag
+		// OldQueueType is the name that RabbitMQ first gave it, which clients still send.
+		OldQueueType string `json:"defaultqueuetype"`
+		Tracing      flag
 	}
 	if err := c.decode(&body); err != nil {
 		return nil, err
@@ -65,15 +73,15 @@ func putVHost(c *call) (any, error) {
 		if body.Tags != nil {
 			m.Tags = *body.Tags
 		}
-		if body.DefaultQueueType != "undefined" {
-			m.DefaultQueueType = cmp.Or(body.DefaultQueueType, m.DefaultQueueType)
+		if kind := cmp.Or(body.DefaultQueueType, body.OldQueueType); kind != "" && kind != "undefined" {
+			m.DefaultQueueType = kind
 		}
 		metadata, err := c.parameter(metadataKey(name), m)
 		isNew := b.VHostBegan(name) == 0
 		if err == nil && isNew {
 			err = c.addVHost(b, name)
 		}
-		if err != nil || isNew && m.Description == "" && len(m.Tags) == 0 && m.DefaultQueueType == "" {
+		if err != nil || isNew && m.IsZero() {
 			return isNew, err
 		}
 		return isNew, b.SetParameter(metadata)
@@ -88,5 +96,22 @@ func (c *call) addVHost(b *broker.Broker, name string) error {
 }
 
 func deleteVHost(c *call) (any, error) {
-	return nil, c.do(func(b *broker.Broker) error { return b.DeleteVHost(c.names["vhost"], c.by()) })
+	err := c.do(func(b *broker.Broker) error { return b.DeleteVHost(c.names["vhost"], c.by()) })
+	if errors.Is(err, broker.ErrProtected) {
+		return nil, refuse(http.StatusPreconditionFailed, "precondition_failed", "%v", err)
+	}
+	return nil, err
+}
+
+// protectVHost protects a virtual host from deletion for a POST, and lifts that for a DELETE.
+func protectVHost(c *call) (any, error) {
+	key, wanted := metadataKey(c.names["vhost"]), c.r.Method == http.MethodPost
+	return nil, c.do(func(b *broker.Broker) error {
+		m := valueOf[broker.Metadata](b.Parameter(key))
+		if m.Protected == wanted {
+			return nil
+		}
+		m.Protected = wanted
+		return c.setParameter(b, key, m)
+	})
 }
