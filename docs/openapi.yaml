@@ -151,8 +151,8 @@ paths:
         default: *refusal
   /api/history/operations:
     post:
-      summary: Plan or carry out a replay or an erasure, or manage legal holds
-      description: Needs the right replay or erase, by the verb. Holds are for administrators.
+      summary: Plan or carry out a replay or an erasure, return parked messages, or manage legal holds
+      description: Needs the right erase to erase, and replay for a replay or to unpark. Holds are for administrators.
       requestBody:
         required: true
         content:
@@ -226,7 +226,7 @@ components:
       required: [verb]
       properties:
         verb:
-          enum: [plan-replay, start-replay, run-replay, list-replays, show-replay, await-replay, cancel-replay, plan-erasure, erase, list-holds, place-hold, release-hold]
+          enum: [plan-replay, start-replay, run-replay, list-replays, show-replay, await-replay, cancel-replay, plan-erasure, erase, unpark, list-holds, place-hold, release-hold]
           description: A plan changes nothing. start-replay answers at once, and run-replay when the replay has ended.
         filter: {type: string, description: "The query string of /api/history/events that selects the messages. Here until is an exact moment, and a date alone is refused."}
         name: {type: string, description: That of the replay or the hold.}
@@ -339,7 +339,7 @@ components:
     Message:
       type: object
       properties:
-        state: {enum: [unacked, ready, waiting, dying, delayed]}
+        state: {enum: [unacked, ready, waiting, dying, parked, delayed]}
         message: *number
         message_id: *text
         redelivered: *flag
@@ -462,4 +462,5 @@ components:
             unread: {$ref: "#/components/schemas/Unread"}
             backed_up: *number
             sent_away: *number
+        unparked: {type: object, properties: {vhost: *text, queue: *text, returned: *number, left: *number}}
         hold: {type: object, properties: {name: *text}}

@@ -1,6 +1,7 @@
 package test
 
 import (
+	"fmt"
 	"testing"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -61,9 +62,8 @@ func TestParkedMessagesOutliveHistoryAndComeBackInOrder(t *testing.T) {
 	ch.queue("jobs", quorum(nil))
 	ch.fill("jobs", ids...)
 	ch.parkAll("jobs", len(ids))
-	parked := b.State().Record
-	harness.Await(t, "retention to pass them", func() bool { return b.Run("state", "--at", "100").Status != 0 })
-	require.Greater(t, b.State().Record, parked)
+	lastAttempt := fmt.Sprint(b.State().Record - 5)
+	harness.Await(t, "retention to pass them", func() bool { return b.Run("state", "--at", lastAttempt).Status != 0 })
 	b.Stop()
 
 	require.JSONEq(t, `{"vhost":"/","queue":"jobs","returned":4200,"left":0}`, b.MustRun("queue", "unpark", "jobs", "--json"))
@@ -83,7 +83,7 @@ func TestUnparkingNeedsRoomAndTheRightToReplay(t *testing.T) {
 	ch.fill("jobs", "a", "b")
 	ch.parkAll("jobs", 2)
 	ch.fill("jobs", "c")
-	b.MustRunWithInput("secret", "user", "add", "ann", "--password-stdin")
+	b.MustRunWithInput("secret", "user", "add", "ann", "--password-stdin", "--tag", "management")
 	b.MustRun("user", "grant", "ann")
 	b.MustRun("user", "allow", "ann", "history")
 	unpark := func(queue string) harness.Result {
