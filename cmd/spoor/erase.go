@@ -72,6 +72,10 @@ func printErasure(out io.Writer, e *keeper.Erasure) {
 	if e.Searches > 0 {
 		fmt.Fprintf(out, "%s, as they may quote what is erased: %s of past searches\n", either(e.Executed, "Erased too", "To be erased too"), counted(e.Searches, "expression"))
 	}
+	if e.SearchesLeft > 0 {
+		fmt.Fprintf(out, "Logged by an earlier release where only retention removes them: %s of past searches; see spoor log --type read,replay-start\n",
+			counted(e.SearchesLeft, "expression"))
+	}
 	if e.Unread.Count > 0 {
 		fmt.Fprintf(out, "Left alone, though they may match: %s\n", printable(e.Unread.String()))
 	}

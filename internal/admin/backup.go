@@ -12,12 +12,14 @@ import (
 	"github.com/spoormq/spoor/internal/backup"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery"
 )
 
 const (
 	pathPin = "/api/pin"
+	// pathNoteBackup is a GET, which a follower tries itself, so that one without a leader does not wait for it.
+	pathNoteBackup = "/api/note-backup"
 	// maxPin is how long a backup that hangs can hold up retention and erasure.
 	maxPin = 10 * time.Minute
 	// pinTries outlasts a change of a node's role, which ends its requests and then its socket.
@@ -29,9 +31,12 @@ var errPinUsed = errors.New("the pin has served")
 // routeBackup adds the request that lists the log's files, and keeps them until
 // the client hangs up. The client reads them from the directory, so the broker
 // never sees a store or its credentials.
-func routeBackup(mux *http.ServeMux, n *node.Node) {
+func routeBackup(mux *http.ServeMux, n served) {
+	mux.Handle("GET "+pathNoteBackup, answer(n, decodeNothing, func(ctx context.Context, s Source, _ struct{}, _ *stream[struct{}]) error {
+		return s.(*audited).reads.note(ctx, record.Read{Selection: record.ReadByBackup})
+	}))
 	decode := func(values url.Values) (uint64, error) { return strconv.ParseUint(values.Get("block"), 10, 64) }
-	mux.Handle("GET "+pathPin, answer(served{Node: n}, decode, func(ctx context.Context, _ Source, block uint64, out *stream[backup.View]) error {
+	mux.Handle("GET "+pathPin, answer(n, decode, func(ctx context.Context, _ Source, block uint64, out *stream[backup.View]) error {
 		if err := n.Look(ctx, func(*broker.Broker) {}); err != nil {
 			return err
 		}
@@ -45,6 +50,16 @@ func routeBackup(mux *http.ServeMux, n *node.Node) {
 			return nil
 		})
 	}))
+}
+
+// NoteBackup has the broker that runs on a data directory, if one does, log that its payloads and password hashes are copied.
+func NoteBackup(ctx context.Context, dataDir string, options Options) error {
+	return Use(ctx, dataDir, options, func(s Source) error {
+		if c, running := s.(*client); running {
+			return list(ctx, c, pathNoteBackup, nil, func(struct{}) error { return nil })
+		}
+		return nil
+	})
 }
 
 // BackupSource returns the source for a data directory's log. If no broker runs

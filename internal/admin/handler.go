@@ -31,7 +31,7 @@ func newHandler(base *node.Node, services Services) http.Handler {
 	mux.Handle("GET "+pathVerify, answer(n, decodeHeads, func(ctx context.Context, s Source, heads []attest.Head, out *stream[recovery.Verification]) error {
 		return out.sendResult(s.Verify(ctx, heads...))
 	}))
-	routeBackup(mux, base)
+	routeBackup(mux, n)
 	routeCluster(mux, n, services.Cluster)
 	for pattern, h := range sharedRoutes(n, services) {
 		mux.Handle(pattern, h)

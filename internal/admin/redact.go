@@ -1,8 +1,6 @@
 package admin
 
 import (
-	"strings"
-
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/replay"
 )
@@ -25,8 +23,7 @@ func (r *reach) redact(e replay.Event) replay.Event {
 	switch {
 	case e.Type == replay.ReplayStart:
 		e.Text = r.redactSelection(e.Text, e.VHost, e.Record)
-	case e.Type != replay.Read, e.Text == "", r.seesExpressions(e.VHost, e.Record):
-	case e.Text != record.ReadBySearch && e.Text != record.ReadByErasure && !strings.HasPrefix(e.Text, record.ReadOfHashes):
+	case e.Type == replay.Read && record.IsExpression(e.Text) && !r.seesExpressions(e.VHost, e.Record):
 		e.Text, e.Reason = "", reasonHidden
 	}
 	return e
@@ -34,7 +31,7 @@ func (r *reach) redact(e replay.Event) replay.Event {
 
 // redactSelection does the same for a replay's selection, in which the expression follows the other filters.
 func (r *reach) redactSelection(selection, vhost string, n uint64) string {
-	before, _, found := strings.Cut(selection, `where="`)
+	before, found := record.CutExpression(selection)
 	if !found || r.seesExpressions(vhost, n) {
 		return selection
 	}

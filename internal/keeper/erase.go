@@ -45,7 +45,9 @@ type Erasure struct {
 	Erased   uint64 `json:"erased"`
 	Overlays uint64 `json:"overlays"`
 	// Searches counts the logged expressions that are destroyed, since they may quote the messages.
-	Searches uint64 `json:"searches,omitempty"`
+	// SearchesLeft counts those that format 1 logged, which only retention removes.
+	Searches     uint64 `json:"searches,omitempty"`
+	SearchesLeft uint64 `json:"searches_left,omitempty"`
 	// Queued counts those that are left alone because they are still in a queue,
 	// a stream, a delaying exchange or a replay. QueuedMessages has the first 1,000.
 	Queued         uint64   `json:"queued"`
@@ -208,7 +210,7 @@ func (s *search) result(log *wal.Reader, needs needs, backedUp uint64) (report E
 	var messages, overlays, searches []record.Number
 	if s.searches != nil {
 		searches, err = s.searches.list(log)
-		report.Searches = uint64(len(searches))
+		report.Searches, report.SearchesLeft = uint64(len(searches)), s.searches.left()
 	}
 	queued := func(n uint64) bool { return n > needs.record || needs.Payloads.Contains(n) }
 	for all := s.found.Iterator(); all.HasNext(); {

@@ -15,10 +15,12 @@ type pastSearches struct {
 	reached map[string]bool
 	// vhosts has that of each Search, and targets that of each replay.
 	vhosts, targets map[record.Number]string
+	// inRecords counts, by virtual host, the expressions that format 1 put where they cannot be erased.
+	inRecords map[string]uint64
 }
 
 func newPastSearches(vhost string) *pastSearches {
-	p := &pastSearches{vhosts: map[record.Number]string{}, targets: map[record.Number]string{}}
+	p := &pastSearches{vhosts: map[record.Number]string{}, targets: map[record.Number]string{}, inRecords: map[string]uint64{}}
 	if vhost != "" {
 		p.reached = map[string]bool{vhost: true, "": true}
 	}
@@ -31,6 +33,13 @@ func (p *pastSearches) visit(n record.Number, r record.Record) {
 		p.vhosts[n] = r.VHost
 	case *record.ReplayStart:
 		p.targets[n] = r.VHost
+		if _, found := record.CutExpression(r.Selection); found {
+			p.inRecords[r.VHost]++
+		}
+	case *record.Read:
+		if record.IsExpression(r.Selection) {
+			p.inRecords[r.VHost]++
+		}
 	}
 }
 
@@ -41,10 +50,22 @@ func (p *pastSearches) reachCopies(job record.Number) {
 	}
 }
 
+func (p *pastSearches) reaches(vhost string) bool { return p.reached == nil || p.reached[vhost] }
+
+// left counts the expressions that the erasure would destroy if it could.
+func (p *pastSearches) left() (count uint64) {
+	for vhost, n := range p.inRecords {
+		if p.reaches(vhost) {
+			count += n
+		}
+	}
+	return count
+}
+
 // list returns, in order, those that have not been erased yet.
 func (p *pastSearches) list(log *wal.Reader) (searches []record.Number, _ error) {
 	for n, vhost := range p.vhosts {
-		if p.reached == nil || p.reached[vhost] {
+		if p.reaches(vhost) {
 			searches = append(searches, n)
 		}
 	}

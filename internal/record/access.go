@@ -145,13 +145,6 @@ func (r *LoginFailures) fields(c *codec) {
 	c.text(&r.Text)
 }
 
-// A Read's Selection is or begins with one of these. Any other is a search's expression, from format 1.
-const (
-	ReadBySearch  = "a search"
-	ReadByErasure = ReadBySearch + " for an erasure"
-	ReadOfHashes  = "password hashes"
-)
-
 // Read says that someone was shown payloads, or searched them, without taking their messages.
 type Read struct {
 	VHost string

@@ -3,12 +3,33 @@ package record
 import (
 	"crypto/rand"
 	"crypto/sha256"
+	"slices"
+	"strings"
 )
 
 const searchSalt = 16
 
 // WhereNotKept ends the Selection of a replay that has an expression, and stands for it.
 const WhereNotKept = "where=(not kept)"
+
+// A Read's Selection is or begins with one of these, unless it is an expression.
+const (
+	ReadBySearch  = "a search"
+	ReadByErasure = ReadBySearch + " for an erasure"
+	ReadByBackup  = "a backup"
+	ReadOfHashes  = "password hashes"
+)
+
+// IsExpression reports whether the text of a read is a search's expression, as a Selection could be in format 1.
+func IsExpression(text string) bool {
+	return !slices.Contains([]string{"", ReadBySearch, ReadByErasure, ReadByBackup}, text) && !strings.HasPrefix(text, ReadOfHashes)
+}
+
+// CutExpression returns what comes before the expression in a replay's selection, and whether it has one.
+func CutExpression(selection string) (before string, found bool) {
+	before, _, found = strings.Cut(selection, `where="`)
+	return before, found
+}
 
 // Search says that someone searched payloads. An expression holds what was
 // looked for, so it is this record's payload, which retention and erasure reach.
