@@ -15,11 +15,13 @@ import (
 // client plays a sequence to one broker, and keeps what it has been told.
 type client struct {
 	broker      amqp.URI
+	management  string
 	prefix      string
 	connections [2]*connection
 	channels    [channelCount]channel
 	queues      map[string]*queue
 	exchanges   map[string]bool
+	policies    []policyChange
 	seen        observation
 	aliases     aliases
 	arrivals    int
@@ -48,6 +50,9 @@ func newClient(broker amqp.URI, prefix string) *client {
 // play sends an operation and waits until the broker has dealt with it.
 func (c *client) play(op operation) error {
 	c.seen, c.current = observation{}, op
+	if op.policy != nil {
+		return c.changePolicy(*op.policy)
+	}
 	at, ch := op.channel.address(), &c.channels[op.channel]
 	if err := c.open(at); err != nil {
 		return err
@@ -337,6 +342,9 @@ func (c *client) leave() error {
 		if strings.HasPrefix(name, placeholder) {
 			last = append(last, operation{method: &wire.ExchangeDelete{Exchange: name}})
 		}
+	}
+	for _, p := range c.policies {
+		last = append(last, operation{policy: &policyChange{path: p.path}})
 	}
 	last = append(last, operation{method: goodbye}, operation{channel: loneChannel, method: goodbye})
 	for _, op := range last {

@@ -17,7 +17,19 @@ import (
 )
 
 // brokers are the two that a sequence is played to.
-type brokers struct{ spoor, rabbit amqp.URI }
+type brokers struct {
+	spoor, rabbit amqp.URI
+	// These are the host:port of their management APIs.
+	spoorHTTP, rabbitHTTP string
+}
+
+// clients returns one for each broker. They share a prefix, which no others have.
+func (b brokers) clients() (spoor, rabbit *client) {
+	prefix := rand.Text()[:len(placeholder)]
+	spoor, rabbit = newClient(b.spoor, prefix), newClient(b.rabbit, prefix)
+	spoor.management, rabbit.management = b.spoorHTTP, b.rabbitHTTP
+	return spoor, rabbit
+}
 
 // pace says how long a broker may lag. RabbitMQ answers some methods before their effects are
 // complete, and nothing tells a client when they are.
@@ -46,8 +58,7 @@ type outcome struct {
 
 // compare plays a sequence to both brokers, an operation at a time, until they differ.
 func (b brokers) compare(sequence []operation, p pace) (out outcome) {
-	prefix := rand.Text()[:len(placeholder)]
-	spoor, rabbit := newClient(b.spoor, prefix), newClient(b.rabbit, prefix)
+	spoor, rabbit := b.clients()
 	both := func(do func(*client) error) error {
 		var errs [2]error
 		var wg sync.WaitGroup

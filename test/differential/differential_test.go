@@ -5,11 +5,14 @@
 package differential
 
 import (
+	"cmp"
 	"flag"
 	"maps"
 	"math/rand/v2"
+	"net"
 	"os"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -44,10 +47,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestSameAnswersAsRabbitMQ(t *testing.T) {
-	b := brokers{
-		spoor:  locate(t, *spoorURL, func() string { return harness.Start(t).URL() }),
-		rabbit: locate(t, *rabbitURL, func() string { return startRabbitMQ(t) }),
-	}
+	b := findBrokers(t)
 	first := *firstSeed
 	if first == 0 {
 		first = 1 + rand.Uint64N(1e9)
@@ -75,6 +75,19 @@ func TestSameAnswersAsRabbitMQ(t *testing.T) {
 	if counts.counts["sequences"] == 0 {
 		t.Error("no sequence was played; check -theme and -sequences")
 	}
+}
+
+// findBrokers starts those that no flag names.
+func findBrokers(t *testing.T) (b brokers) {
+	management := func(u amqp.URI) string { return net.JoinHostPort(u.Host, strconv.Itoa(u.Port+managementOffset)) }
+	b.spoor = locate(t, *spoorURL, func() string {
+		started := harness.Start(t)
+		b.spoorHTTP = started.HTTP
+		return started.URL()
+	})
+	b.rabbit = locate(t, *rabbitURL, func() string { return startRabbitMQ(t) })
+	b.spoorHTTP, b.rabbitHTTP = cmp.Or(b.spoorHTTP, management(b.spoor)), management(b.rabbit)
+	return b
 }
 
 func locate(t *testing.T, url string, start func() string) amqp.URI {

@@ -37,6 +37,8 @@ type operation struct {
 	held       int
 	properties wire.Properties
 	size       int
+	// policy, if set, is sent over HTTP, and the method is not sent.
+	policy *policyChange
 	// position is its place in the sequence as generated.
 	position int
 }
@@ -44,6 +46,9 @@ type operation struct {
 const settledBefore = -1
 
 func (o operation) String() string {
+	if o.policy != nil {
+		return o.policy.String()
+	}
 	text := fmt.Sprintf("ch%d %s", o.channel, describe(o.method))
 	if _, ok := o.method.(*wire.BasicPublish); ok {
 		text += describeContent(o.properties, o.body())

@@ -21,6 +21,7 @@ var themes = []struct {
 	{"quorum-consumers", func(g *generator) { g.consuming(true) }},
 	{"dead-letter-chains", (*generator).deadLetterChains},
 	{"dead-letter-routes", (*generator).deadLetterRoutes},
+	{"policies", (*generator).policies},
 }
 
 var exchangeTypes = []string{"direct", "fanout", "topic", "headers"}
