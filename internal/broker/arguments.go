@@ -131,7 +131,7 @@ func withPlainNumbers(t wire.Table) wire.Table {
 	for _, unchecked := range []struct {
 		name    string
 		highest int64
-	}{{"x-delivery-limit", math.MaxInt64}, {"x-consumer-timeout", message.MaxTTL}} {
+	}{{"x-delivery-limit", math.MaxInt64}, {"x-consumer-timeout", message.MaxTTL}, {"x-stream-filter-size-bytes", math.MaxInt64}} {
 		v, given := t.Get(unchecked.name)
 		_, isInteger := wire.Integer(v)
 		if n, whole := wholeNumber(v); whole && (!isInteger || n > unchecked.highest) {

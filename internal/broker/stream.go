@@ -112,7 +112,9 @@ func (b *Broker) parseReading(q *queue, a *argumentReader) (r reading) {
 			values = []any{v}
 		}
 		for _, value := range values {
-			if _, ok := value.(string); !ok {
+			switch value.(type) {
+			case string, []byte:
+			default:
 				a.refuse("x-stream-filter", "it must be a string or an array of strings")
 			}
 			r.filters = append(r.filters, message.KeyOf(value))

@@ -4,6 +4,7 @@ package differential
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"testing"
 
@@ -54,9 +55,37 @@ type argumentCase struct {
 	wire.Field
 }
 
-// differs reports whether docs/compatibility.md gives the case as a difference.
-func (c argumentCase) differs() bool {
-	return false
+// difference says whether Spoor takes a case for which docs/compatibility.md gives a difference.
+func (c argumentCase) difference() (takes, differs bool) {
+	text := fmt.Sprintf("%s", c.Value)
+	var number, positive bool
+	switch v := c.Value.(type) {
+	case bool, []any, wire.Table:
+	case int64:
+		number, positive = true, v > 0
+	default:
+		number = v != 1.5 && text != "nonsense"
+		positive = number
+	}
+	switch c.kind + " " + c.Name {
+	case "classic x-delivery-limit", "quorum x-delivery-limit": // delivery-limit, checked-arguments
+		return number, true
+	case "stream x-delivery-limit": // plain-numbers
+		return true, c.Value == nil
+	case "stream x-stream-filter-size-bytes": // plain-numbers
+		_, isInteger := c.Value.(int64)
+		return true, number && !isInteger
+	case "quorum x-max-priority": // quorum-priority
+		n, isInteger := wire.Integer(c.Value)
+		return true, isInteger && n >= 0 && n <= 255
+	case "stream x-stream-offset": // plain-numbers
+		return true, c.Value == "0s"
+	case "stream x-stream-filter": // checked-arguments
+		return false, !slices.Contains([]string{"void", "longstr", "binary", "array"}, wire.TypeName(c.Value))
+	case "stream x-stream-match-unfiltered": // checked-arguments
+		return false, c.Value != true && c.Value != nil
+	}
+	return positive, c.Name == "x-consumer-timeout" // checked-arguments
 }
 
 func TestArgumentsAreTakenAsByRabbitMQ(t *testing.T) {
@@ -72,25 +101,32 @@ func TestArgumentsAreTakenAsByRabbitMQ(t *testing.T) {
 	} {
 		for _, kind := range group.kinds {
 			t.Run(group.place+"/"+kind, func(t *testing.T) {
-				spoor, rabbit := both(t, b, func(c *client) map[string]string {
-					answers := map[string]string{}
-					for _, argument := range group.arguments {
-						for _, v := range inEveryType(argument.Value) {
-							if one := (argumentCase{group.place, kind, wire.Field{Name: argument.Name, Value: v}}); !one.differs() {
-								answers[one.Name+" "+describeValue(v)] = c.offer(t, one)
-							}
-						}
+				cases := map[string]argumentCase{}
+				for _, argument := range group.arguments {
+					for _, v := range inEveryType(argument.Value) {
+						cases[argument.Name+" "+describeValue(v)] = argumentCase{group.place, kind, wire.Field{Name: argument.Name, Value: v}}
 					}
-					return answers
+				}
+				spoor, rabbit := both(t, b, func(c *client) map[string]bool {
+					taken := map[string]bool{}
+					for _, name := range slices.Sorted(maps.Keys(cases)) {
+						taken[name] = c.takes(t, cases[name])
+					}
+					return taken
 				})
+				for name, one := range cases {
+					if takes, differs := one.difference(); differs {
+						rabbit[name] = takes
+					}
+				}
 				requireSame(t, spoor, rabbit)
 			})
 		}
 	}
 }
 
-// offer returns the broker's refusal, or "taken".
-func (c *client) offer(t *testing.T, one argumentCase) string {
+// takes reports whether the broker accepts a case. A refusal is a 406, or the 541 of a RabbitMQ that fails on the value.
+func (c *client) takes(t *testing.T, one argumentCase) bool {
 	const name = placeholder + "it"
 	arguments := wire.Table{one.Field}
 	queue := &wire.QueueDeclare{Queue: name, Durable: true}
@@ -124,8 +160,9 @@ func (c *client) offer(t *testing.T, one argumentCase) string {
 		require.Empty(t, c.mustPlay(t, m))
 	}
 	if refusal := c.mustPlay(t, tried); refusal != "" {
-		return refusal
+		require.Regexp(t, "Code=(406|541)", refusal)
+		return false
 	}
 	require.Empty(t, c.mustPlay(t, undo), "%v", one)
-	return "taken"
+	return true
 }

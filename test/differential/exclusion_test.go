@@ -188,6 +188,7 @@ func TestExclusionsAreDocumented(t *testing.T) {
 		t.Fatal(err)
 	}
 	names := []string{"header-order", "quorum-consumer-count", "quorum-dead-letter-count", "whole-transaction", "race-delivery-tags"}
+	names = append(names, "policy-tie", "policy-overflow", "plain-numbers")
 	for _, e := range exclusions {
 		names = append(names, e.name)
 	}

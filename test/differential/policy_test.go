@@ -82,9 +82,14 @@ func (g *generator) policies() {
 	g.add(&wire.QueueBind{Queue: sink, Exchange: g.exchanges[1]})
 	g.mix(2, move{1, g.changePolicy})
 	for _, name := range g.queues {
-		arguments := table("x-queue-type", oneOf(g, "classic", "quorum"))
+		kind := oneOf(g, "classic", "quorum")
+		arguments := table("x-queue-type", kind)
 		if g.oneIn(3) {
 			arguments = append(arguments, oneOf(g, table("x-max-length", g.integer(2)), table("x-dead-letter-exchange", placeholder+"nowhere"))...)
+		}
+		// No policy makes a queue refuse (the differences policy-overflow and quorum-overflow).
+		if kind == "classic" && g.oneIn(3) {
+			arguments = arguments.With("x-overflow", oneOf(g, "reject-publish", "reject-publish-dlx"))
 		}
 		g.add(&wire.QueueDeclare{Queue: name, Durable: true, Arguments: arguments})
 	}
@@ -104,11 +109,9 @@ func (g *generator) changePolicy() {
 	rank, component := g.IntN(3), oneOf(g, "policies", "policies", "operator-policies")
 	applyTo := oneOf(g, "all", "all", "queues", "queues", "classic_queues", "quorum_queues", "streams", "exchanges")
 	keys := table("max-length", 1+g.IntN(3), "max-length", 1+g.IntN(3), "max-length-bytes", 20, "message-ttl", 3600000,
-		"max-in-memory-length", 5, "target-group-size", 1, "queue-master-locator", "balanced", "queue-version", 2)
-	if applyTo == "classic_queues" {
-		keys = append(keys, table("overflow", oneOf(g, "reject-publish", "reject-publish-dlx"))...) // The difference quorum-overflow.
-	} else {
-		keys = append(keys, table("delivery-limit", 0, "delivery-limit", oneOf(g, -1, 1))...) // The difference delivery-limit.
+		"max-in-memory-length", 5, "target-group-size", 1, "queue-master-locator", "balanced", "queue-version", 2, "overflow", "drop-head")
+	if applyTo != "classic_queues" { // The difference delivery-limit.
+		keys = append(keys, table("delivery-limit", 0, "delivery-limit", 1)...)
 	}
 	if component == "policies" {
 		keys = append(keys, table("dead-letter-exchange", g.exchanges[1], "dead-letter-exchange", g.exchanges[1], "alternate-exchange", g.exchanges[1],
@@ -174,7 +177,7 @@ func (b brokers) comparePolicyValues(t *testing.T) {
 			for _, key := range keys {
 				good := policyKeys[key]
 				for _, v := range []any{good, fmt.Sprint(good), []any{good}, 0, -1, 300, int64(1e12), json.Number("2.0"), json.Number("100000000000000000000"), "0s", true, nil} {
-					if key == "consumer-timeout" && v == 0 {
+					if _, isList := v.([]any); key == "consumer-timeout" && v == 0 || key == "max-age" && isList {
 						continue // The difference checked-arguments.
 					}
 					p := setPolicy(component, "p", "^"+placeholder, "all", 0, map[string]any{key: v})
