@@ -44,9 +44,9 @@ func (f *Filter) soughtNames() (all []soughtName) {
 	return all
 }
 
-// checkNames returns an error that matches ErrNotFound if f names something of which the log has no record.
+// CheckNames returns an error that matches [ErrNotFound] if f names something of which the log has no record.
 // It reads the log only for what a running broker does not have now, and only until it has met each name.
-func (h *History) checkNames(ctx context.Context, f *Filter) error {
+func (h *History) CheckNames(ctx context.Context, f Filter) error {
 	missing, l := f.soughtNames(), h.newListing(Filter{}, nil)
 	// see ends a search once there is nothing left to look for.
 	see := func(r record.Record) error {
@@ -126,5 +126,5 @@ func (l *listing) checkNames(ctx context.Context) error {
 	if l.found || !l.filter.CheckNames {
 		return nil
 	}
-	return l.history.checkNames(ctx, &l.filter)
+	return l.history.CheckNames(ctx, l.filter)
 }

@@ -61,6 +61,10 @@ func TestHistoryIsConfinedToAUsersVirtualHosts(t *testing.T) {
 	b.tenant("hidden", "classified")
 	// This is an earlier tenant's, of the same name.
 	b.tenant("shop", "classified")
+	b.MustRunWithInput("secret", "user", "add", "classified", "--password-stdin")
+	for _, vhost := range []string{"hidden", "shop"} {
+		b.web(guest).change(http.MethodPut, "queues/"+vhost+"/classified", "{}")
+	}
 	earlier := b.State().Record
 	b.web(guest).change(http.MethodDelete, "vhosts/shop", "")
 	b.tenant("shop", "plain")
@@ -92,6 +96,16 @@ func TestHistoryIsConfinedToAUsersVirtualHosts(t *testing.T) {
 	for _, path := range []string{"history/trace?message_id=", "history/contents?message_id="} {
 		assert.Equal(t, ann.expect(404, "GET", path+"never", ""), strings.Replace(ann.expect(404, "GET", path+"classified-id", ""), "classified-id", "never", 1))
 	}
+	// What exists only elsewhere, or did for the earlier tenant, reads as what never has.
+	for _, path := range []string{"events?queue=", "events?vhost=shop&queue=", "events?where=true&user=", "events?user=", "deliveries?queue=", "top?user="} {
+		assert.Equal(t, ann.expect(404, "GET", "history/"+path+"never", ""),
+			strings.Replace(ann.expect(404, "GET", "history/"+path+"classified", ""), "classified", "never", 1), path)
+	}
+	for _, verb := range [][]string{{"plan-erasure"}, {"plan-replay", "to", "jobs"}} {
+		assert.Contains(t, ann.operate(404, operation(verb[0], "user=classified", verb[1:]...)), "in the history that you may read")
+	}
+	assert.Empty(t, ann.items("events?queue=jobs&type=nack"))
+	assert.Empty(t, b.web(guest).items("events?queue=classified&user=classified"))
 	assert.Contains(t, ann.operate(200, operation("plan-replay", "", "to", "jobs")), `"selected":2`)
 	assert.Contains(t, ann.operate(200, operation("plan-erasure", "message_id=shared")), `"selected":1`)
 	assert.Contains(t, ann.operate(200, operation("plan-erasure", "message_id=classified-id")), `"selected":0`)

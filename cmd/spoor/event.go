@@ -101,6 +101,7 @@ func (d *details) settings(e *replay.Event) {
 		d.addf("size=%d", *e.Size)
 		d.text("correlation-id", e.CorrelationID)
 		d.flag("transient", !e.Persistent)
+		d.flag("mandatory", e.Mandatory)
 	}
 	d.number("priority", uint64(e.Priority))
 	d.text("expiration", e.Expiration)

@@ -85,6 +85,9 @@ func TestEraseUnpacksBodiesAndFailsIfItCannotReadOne(t *testing.T) {
 		assert.Equal(t, string(gzipped(wantedOrder)), s.run("show", "--message-id", "gzip", "--body"))
 		assert.Regexp(t, "Not unpacked +it is not valid compressed data", s.run("show", "--message-id", "cut"))
 		s.fails(statusFailed, "not valid compressed data", "show", "--message-id", "cut", "--unpacked")
+		assert.Contains(t, s.run("replay", "--where", where, "--to", "jobs"), "Left out, though they may match: 1 body")
+		assert.Regexp(t, `"selected":2,.*"unread":{"count":1,`, s.run("replay", "--where", where, "--to", "jobs", "--json"))
+		s.fails(statusFailed, "they may match, and are not sent", "replay", "--where", "body?.customer == 2", "--to", "jobs", "--execute")
 		assert.Contains(t, s.run("erase", "--where", where), "Left alone, though they may match: 1 body")
 
 		e := s.erase(statusFailed, "--where", where, "--execute")
@@ -125,6 +128,24 @@ func TestEraseNamesTheCopiesThatItDoesNotReach(t *testing.T) {
 	assert.Regexp(t, "(?s)A backup may hold 4 of them.*Replays have sent 1 of them", s.run("erase", "--all"))
 	e := s.erase(statusDone, "--all", "--execute")
 	assert.Equal(t, []uint64{5, 4, 1}, []uint64{e.Erased, e.BackedUp, e.SentAway})
+}
+
+func TestANameThatNeverExistedGetsAMessage(t *testing.T) {
+	t.Parallel()
+	runningAndStopped(t, func(t *testing.T, s *shell, settle func()) {
+		s.amqpChannel()
+		settle()
+		for _, command := range []string{"log", "deliveries", "top", "consumers", "erase", "erase --execute", "replay --to jobs", "replay --back-from jobs"} {
+			for _, kind := range []string{"queue", "exchange", "user", "consumer"} {
+				status, _, stderr := s.try("", append(strings.Fields(command), "--"+kind, "typo")...)
+				assert.Equal(t, statusFailed, status, command)
+				assert.Regexp(t, kind+` "typo" .*does not exist, and never did`, stderr, command)
+			}
+			s.run(append(strings.Fields(command), "--queue", "jobs", "--user", "guest", "--message-id", "none")...)
+		}
+		s.fails(statusFailed, `vhost "typo" does not exist`, "log", "--vhost", "typo")
+		s.fails(statusDone, "No event matches", "log", "--queue", "jobs", "--type", "ack")
+	})
 }
 
 func TestUntilCoversItsLastUnitOnlyInAQuestion(t *testing.T) {

@@ -134,6 +134,9 @@ func (g *globals) replay(cmd *cobra.Command, op admin.Operation) error {
 	}
 	if op.Verb != admin.PlanReplay {
 		err = errors.Join(err, unlessAllSent(result.LeftOut))
+		if result.Unread.Count > 0 {
+			err = errors.Join(err, fmt.Errorf("%s; they may match, and are not sent", result.Unread))
+		}
 	}
 	return errors.Join(err, unlessFinished(result.Outcome))
 }
@@ -160,6 +163,9 @@ func printPlan(out io.Writer, p *replayer.Plan, op *admin.Operation) error {
 		return err
 	}
 	printReasons(out, "Left out", p.LeftOut)
+	if p.Unread.Count > 0 {
+		fmt.Fprintf(out, "Left out, though they may match: %s\n", printable(p.Unread.String()))
+	}
 	if p.LeftOut[replayer.AlreadySent]+p.LeftOut[replayer.BeingSent] > 0 {
 		fmt.Fprintln(out, "Add --again to send them a second time.")
 	}

@@ -79,6 +79,7 @@ func (c *confined) narrow(r *reach, f *replay.Filter) (err error) {
 	if f.VHost, err = r.one(f.VHost); err != nil || r.whole() {
 		return err
 	}
+	f.LimitNames(r.seesEvent)
 	began := r.vhosts[f.VHost]
 	if c.before(f.Until, began) {
 		return errTooEarly(f.VHost, began)
@@ -127,6 +128,9 @@ func (c *confined) sift(ctx context.Context, f replay.Filter, visit func(replay.
 			if err := c.prepare(ctx, r, &f); err != nil {
 				return err
 			}
+		}
+		if !r.whole() {
+			f.LimitNames(r.seesEvent)
 		}
 		return list(ctx, f, func(e replay.Event) (err error) {
 			if e.Record > uint64(r.asOf) {

@@ -125,15 +125,15 @@ func (l *local) Contents(ctx context.Context, s replay.Selector, visit func(repl
 }
 
 func (l *local) Deliveries(ctx context.Context, f replay.Filter, visit func(replay.Delivery) error) error {
-	return l.ask(ctx, func(h *replay.History) error { return h.Deliveries(ctx, f, visit) })
+	return l.ask(ctx, func(h *replay.History) error { return h.Deliveries(ctx, checked(f), visit) })
 }
 
 func (l *local) Top(ctx context.Context, f replay.Filter, by replay.Ranking) ([]replay.Rank, error) {
-	return result(ctx, l, func(h *replay.History) ([]replay.Rank, error) { return h.Top(ctx, f, by) })
+	return result(ctx, l, func(h *replay.History) ([]replay.Rank, error) { return h.Top(ctx, checked(f), by) })
 }
 
 func (l *local) Consumers(ctx context.Context, f replay.Filter) ([]replay.Consumer, error) {
-	return result(ctx, l, func(h *replay.History) ([]replay.Consumer, error) { return h.Consumers(ctx, f) })
+	return result(ctx, l, func(h *replay.History) ([]replay.Consumer, error) { return h.Consumers(ctx, checked(f)) })
 }
 
 func (l *local) Postmortem(ctx context.Context, at replay.When) (*replay.Postmortem, error) {

@@ -130,12 +130,18 @@ func result[T any](ctx context.Context, l *local, question func(*replay.History)
 	return answer, err
 }
 
+// checked has a mistyped name end in an error, and not in an empty answer.
+func checked(f replay.Filter) replay.Filter {
+	f.CheckNames = true
+	return f
+}
+
 func (l *local) Events(ctx context.Context, f replay.Filter, visit func(replay.Event) error) error {
-	return l.ask(ctx, func(h *replay.History) error { return h.Events(ctx, f, visit) })
+	return l.ask(ctx, func(h *replay.History) error { return h.Events(ctx, checked(f), visit) })
 }
 
 func (l *local) Follow(ctx context.Context, f replay.Filter, visit func(replay.Event) error) error {
-	err := l.ask(ctx, func(h *replay.History) error { return h.Follow(ctx, f, visit) })
+	err := l.ask(ctx, func(h *replay.History) error { return h.Follow(ctx, checked(f), visit) })
 	if errors.Is(err, wal.ErrClosed) {
 		return ErrStopped
 	}

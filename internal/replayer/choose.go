@@ -39,12 +39,18 @@ func (p *planner) chooseCandidates(ctx context.Context, state *index.State) erro
 	if err := p.readPast(ctx, state); err != nil {
 		return err
 	}
-	return each("choosing messages", func(e index.Entry) error {
+	err = each("choosing messages", func(e index.Entry) error {
 		if p.source != nil {
 			return p.considerDeadLetter(&e)
 		}
 		return p.consider(e.Message, uint64(e.Message), "")
 	})
+	// The queue that dead letters died in may be the only filter, and then no search has checked its name.
+	if f := p.request.Filter; err == nil && p.source != nil && p.plan.Selected == 0 && len(p.plan.LeftOut) == 0 {
+		f.VHost = p.plan.VHost
+		return p.history.CheckNames(ctx, f)
+	}
+	return err
 }
 
 // candidates returns the matching messages or, with a source, its Ready entries, and at most how many they are.

@@ -62,6 +62,8 @@ type Plan struct {
 	Unroutable   uint64        `json:"unroutable,omitempty"`
 	// LeftOut counts the further messages that match and are not sent, by the reason.
 	LeftOut map[string]uint64 `json:"left_out,omitempty"`
+	// Unread counts those of which the filter's expression could not tell whether they match.
+	Unread replay.Unread `json:"unread,omitzero"`
 	// VHost is the virtual host that was searched.
 	VHost string `json:"vhost"`
 	// Target says in words where they go.
@@ -199,7 +201,8 @@ func (p *planner) checkTargets(ctx context.Context) error {
 // matching returns the messages that have an event which the filter matches.
 func (p *planner) matching(ctx context.Context) (*roaring64.Bitmap, error) {
 	f, found := p.request.Filter, roaring64.New()
-	f.VHost = p.plan.VHost
+	f.VHost, f.CheckNames = p.plan.VHost, true
+	f.CountUnread(&p.plan.Unread)
 	return found, p.history.Events(ctx, f, func(e replay.Event) error {
 		if Selects(&f, &e) {
 			found.Add(e.Message)

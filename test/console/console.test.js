@@ -1,6 +1,7 @@
 // The tests share one broker and one tab, and each goes on from where the last left off.
 import assert from "node:assert/strict";
 import { after, before, describe, it } from "node:test";
+import { gzipSync } from "node:zlib";
 
 import { Broker } from "./broker.js";
 import { stage } from "./incident.js";
@@ -261,6 +262,43 @@ void describe("the console", () => {
     await tab.press(/^Peek at/);
     await tab.sees(/id: 9007199254740993 .* grüße/, tab.page.getByRole("dialog"));
   });
+
+  test("compressed bodies are unpacked, and those that cannot be read are counted", async () => {
+    const channel = await broker.connect("packer");
+    await channel.assertQueue("packed");
+    const body = gzipSync('{"customer":4707}');
+    channel.sendToQueue("packed", body.subarray(0, 20), { messageId: "cut", contentEncoding: "gzip" });
+    for (let n = 0; n < 110; n++) channel.sendToQueue("packed", body, { messageId: `whole-${n}`, contentEncoding: "gzip" });
+    await channel.waitForConfirms();
+    const where = "body?.customer == 4707";
+    await tab.visit("search", { queue: "packed", type: "publish", where });
+    await tab.sees(/1 body could not be read \(1 not valid compressed data\).* 110 events/);
+    await tab.visit("search", { queue: "packed", where });
+    await tab.sees(/could not be read so far, and may match: 1\..* and there are more/);
+    await tab.visit("replay", { queue: "packed", to: "packed", where });
+    await tab.press("Preview");
+    await tab.sees(/1 body could not be read.* Replay 110 messages/);
+    for (const [id, text] of [["whole-0", 'unpacked to 17 B {"customer":4707}'], ["cut", "It could not be unpacked"]]) {
+      await tab.visit("message", { message_id: id });
+      await tab.press(/^Peek at/);
+      await tab.sees(text, tab.page.getByRole("dialog"));
+      await tab.press("Close");
+    }
+    await channel.deleteQueue("packed");
+  });
+
+  test("a search ends with the whole of its last unit, and tells of a queue that never existed", async () => {
+    await tab.visit("search", { message_id: "cut", type: "publish" });
+    await tab.sees("1 event");
+    const shown = await tab.page.locator("td time").innerText();
+    for (const until of [shown, shown.slice(0, 10)]) {
+      await tab.fill({ Since: until, Until: until });
+      await tab.press("Search");
+      await tab.sees(/1 event .* cut /);
+    }
+    await tab.visit("search", { queue: "no-such-queue" });
+    await tab.sees('Queue "no-such-queue" does not exist, and never did');
+  }, /status of 404/);
 
   test("markup in names, headers and bodies stays text", async () => {
     const markup = `"'><img src=x onerror=alert(1)></td><script>alert(2)</script>&amp;#?%2F`;
