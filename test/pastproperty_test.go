@@ -83,9 +83,6 @@ func TestThePastIsWhatWasLive(t *testing.T) {
 		var got []replay.Event
 		copies, err := h.Trace(t.Context(), replay.Selector{Message: n}, gather(&got))
 		require.NoError(t, err)
-		for i := range got {
-			got[i].Held = 0
-		}
 		require.ElementsMatch(t, want, got, "message %d", n)
 		require.True(t, slices.IsSortedFunc(got, func(a, b replay.Event) int { return int(a.Record) - int(b.Record) }))
 		for _, c := range copies {
