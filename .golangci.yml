@@ -35,6 +35,7 @@ linters:
         foundations:
           files:
             - "**/internal/wire/*.go"
+            - "**/internal/age/*.go"
             - "**/internal/auth/*.go"
             - "**/internal/clienttls/*.go"
             - "**/internal/datadir/*.go"
@@ -91,6 +92,7 @@ linters:
           allow:
             - github.com/spoormq/spoor/internal/wire
             - github.com/spoormq/spoor/index
+            - github.com/spoormq/spoor/internal/age
             - github.com/spoormq/spoor/internal/attest
             - github.com/spoormq/spoor/internal/datadir
             - github.com/spoormq/spoor/internal/live

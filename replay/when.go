@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/spoormq/spoor/internal/age"
 )
 
 // When is a point in a history: a record, or else a time. The zero value is none.
@@ -34,14 +36,12 @@ func (w When) String() string {
 
 const (
 	maxWhenLength = 100
-	whenForms     = "write a record number (42), a time (14:03, 2026-12-25 14:03, 2026-12-25T14:03:07Z) or an age (15m, 2d)"
+	whenForms     = "write a record number (42), a time (14:03, 2026-12-25 14:03, 2026-12-25T14:03:07Z) or an age (15m, 2d, 6mo)"
 )
 
 var (
 	endOfTime  = time.Date(9999, 12, 31, 23, 59, 59, 999_999_999, time.UTC)
 	numberForm = regexp.MustCompile(`^\d+$`)
-	agePart    = regexp.MustCompile(`(\d+(?:\.\d+)?)(ms|s|m|h|d|w)`)
-	ageForm    = regexp.MustCompile(`^(?:` + agePart.String() + `)+$`)
 	// The groups are year, month, day, hour, minute, second, fraction and zone.
 	timeForm = regexp.MustCompile(`^(?:(\d{4})-(\d\d?)-(\d\d?)(?:[Tt ]|$))?(?:(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?)? ?([A-Za-z][\w/+-]*|[+-]\d\d(?::?\d\d)?)?$`)
 	// dayMonthForm is a date whose first number is a day to some and a month to others.
@@ -49,7 +49,7 @@ var (
 )
 
 // ParseWhen reads a record number, a time as people type it, or an age such as
-// 15m or 2d. A time is in now's zone unless it names another, and on now's day
+// 15m, 2d or 6mo. A time is in now's zone unless it names another, and on now's day
 // unless it has a date. A time that a zone's clocks skip or show twice is refused.
 func ParseWhen(text string, now time.Time) (When, error) {
 	p, err := parsePeriod(text, now)
@@ -88,13 +88,16 @@ func parsePeriod(text string, now time.Time) (p period, err error) {
 		return p, errors.New("that is too long for a point in time; " + whenForms)
 	}
 	trimmed := strings.TrimSpace(text)
+	ago, ageErr := age.Parse(trimmed)
 	switch parts := timeForm.FindStringSubmatch(trimmed); {
 	case numberForm.MatchString(trimmed):
 		if p.first.Record, err = strconv.ParseUint(trimmed, 10, 63); err != nil || p.first.Record == 0 {
 			err = errors.New("is not a record number; they count up from 1")
 		}
-	case ageForm.MatchString(trimmed):
-		p.first.Time, err = parseAge(trimmed, now)
+	case ageErr == nil:
+		p.first.Time = now.Add(-ago)
+	case errors.Is(ageErr, age.ErrTooLong):
+		err = errors.New("is longer ago than 1970")
 	case parts != nil && parts[1]+parts[4] != "":
 		p, err = parseTime(parts, now)
 	case dayMonthForm.MatchString(trimmed):
@@ -112,22 +115,6 @@ func parsePeriod(text string, now time.Time) (p period, err error) {
 		p.last = endOfTime
 	}
 	return p, nil
-}
-
-func parseAge(text string, now time.Time) (time.Time, error) {
-	units := map[string]time.Duration{
-		"ms": time.Millisecond, "s": time.Second, "m": time.Minute, "h": time.Hour, "d": 24 * time.Hour, "w": 7 * 24 * time.Hour,
-	}
-	var age float64
-	for _, part := range agePart.FindAllStringSubmatch(text, -1) {
-		// The form and the length leave no room for an error.
-		amount, _ := strconv.ParseFloat(part[1], 64)
-		age += amount * float64(units[part[2]])
-	}
-	if age >= math.MaxInt64 {
-		return time.Time{}, errors.New("is longer ago than 1970")
-	}
-	return now.Add(-time.Duration(math.Round(age))), nil
 }
 
 func parseTime(parts []string, now time.Time) (p period, err error) {

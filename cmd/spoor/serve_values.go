@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"math"
 	"net"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/prometheus/common/model"
 
+	"github.com/spoormq/spoor/internal/age"
 	"github.com/spoormq/spoor/internal/node"
 )
 
@@ -100,11 +102,14 @@ type (
 )
 
 func (a *ageLimit) Set(text string) error {
-	age, err := model.ParseDuration(text)
-	if err != nil || age == 0 {
-		return usagef("write an age above zero, such as 90m, 12h, 30d or 100y")
+	limit, err := age.Parse(text)
+	if errors.Is(err, age.ErrTooLong) {
+		return usageError{err}
 	}
-	*a = ageLimit(age)
+	if err != nil || limit == 0 {
+		return usagef("write an age above zero, such as 90m (minutes), 12h, 30d, 6mo (months) or 100y")
+	}
+	*a = ageLimit(limit)
 	return nil
 }
 
