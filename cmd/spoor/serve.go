@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"io"
 	"log/slog"
 	"os"
@@ -36,8 +37,8 @@ recovers. SIGINT or SIGTERM stops it cleanly.
 Each flag is also a key in the --config file (max-age = "1y") and a variable
 (SPOOR_MAX_AGE=1y). A flag counts before a variable, and that before the file.
 
-An age is written like 12h, 30d or 7y, and a size like 500MiB or 20GiB. No limit
-removes a message that is still in a queue.`,
+An age is written like 90m (minutes), 30d, 6mo or 7y, and a size like 500MiB or
+20GiB. No limit removes a message that is still in a queue.`,
 		Example: `  spoor serve
   spoor serve --config /etc/spoor/spoor.toml
   spoor serve --data /var/lib/spoor --amqp :5672 --max-message-size 64MiB
@@ -51,7 +52,7 @@ removes a message that is still in a queue.`,
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		flags.AddFlag(cmd.Flag("data"))
 		origins, err := config.Load(flags, *file, os.Getenv)
-		if err == nil {
+		if err = errors.Join(config.CheckVariables(cmd.Flags(), os.Environ()), err); err == nil {
 			s.DataDir, s.Version = g.data, version()
 			err = s.check(origins)
 		}

@@ -35,11 +35,6 @@ func (o Origins) Blame(name string, err error) error {
 	return fmt.Errorf("--%s: %w", name, err)
 }
 
-// Variable returns the name of a flag's environment variable.
-func Variable(flag string) string {
-	return "SPOOR_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
-}
-
 // Load sets each flag that was not given from its variable, or else from the
 // file, if path is not empty. The error names every mistake.
 func Load(flags *pflag.FlagSet, path string, getenv func(string) string) (Origins, error) {
@@ -194,18 +189,14 @@ func (e entry) applyTo(flag *pflag.Flag, dir string) error {
 	return fmt.Errorf("it takes one value (%s), and text goes in quotes", kind)
 }
 
-var separators = strings.NewReplacer("_", "", "-", "", ".", "", " ", "")
-
 func unknown(flags *pflag.FlagSet, e entry) error {
 	if table, ok := e.value.(map[string]any); ok {
 		return fmt.Errorf("the file has no sections; remove this line, and give the keys under it (%s) their flags' names",
 			strings.Join(slices.Sorted(maps.Keys(table)), ", "))
 	}
 	hint := "spoor serve --help lists them"
-	flags.VisitAll(func(flag *pflag.Flag) {
-		if strings.EqualFold(separators.Replace(flag.Name), separators.Replace(e.key)) {
-			hint = "write " + flag.Name
-		}
-	})
+	if meant := nearestFlag(flags, e.key); meant != "" {
+		hint = "write " + meant
+	}
 	return fmt.Errorf("there is no such setting; %s", hint)
 }

@@ -1,0 +1,61 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+	"github.com/spf13/pflag"
+)
+
+const variablePrefix = "SPOOR"
+
+// Variable returns the name of a flag's environment variable.
+func Variable(flag string) string {
+	return variablePrefix + "_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+// serviceVariable matches what Kubernetes sets for a service, which may be named spoor or spoor-cluster.
+var serviceVariable = regexp.MustCompile(`^\w+_(SERVICE_HOST=|SERVICE_PORT(_\w+)?=|PORT_\d+_(TCP|UDP|SCTP)(_[A-Z]+)?=|PORT=(tcp|udp|sctp)://)`)
+
+// CheckVariables names each variable of an environment that is nearly a flag's, and so would be
+// ignored though it was meant as a setting. Other names that begin with SPOOR_ are not ours to judge.
+func CheckVariables(flags *pflag.FlagSet, environment []string) error {
+	exact := map[string]bool{}
+	flags.VisitAll(func(flag *pflag.Flag) { exact[Variable(flag.Name)] = true })
+	var mistakes []error
+	for _, pair := range environment {
+		name, value, _ := strings.Cut(pair, "=")
+		rest, ours := strings.CutPrefix(strings.ToUpper(strings.TrimSpace(name)), variablePrefix)
+		if !ours || value == "" || exact[name] || serviceVariable.MatchString(pair) {
+			continue
+		}
+		if meant := nearestFlag(flags, rest); meant != "" {
+			mistakes = append(mistakes, fmt.Errorf("the variable %q is no setting; write %s, or unset it", name, Variable(meant)))
+		}
+	}
+	return errors.Join(mistakes...)
+}
+
+var separators = strings.NewReplacer("_", "", "-", "", ".", "", " ", "")
+
+// nearestFlag returns the flag that a name is a misspelling of, or "".
+func nearestFlag(flags *pflag.FlagSet, name string) (nearest string) {
+	name = strings.ToLower(separators.Replace(name))
+	least := 0
+	flags.VisitAll(func(flag *pflag.Flag) {
+		right := separators.Replace(flag.Name)
+		distance := levenshtein.ComputeDistance(name, right)
+		misspelt := distance <= 1 || distance == 2 && len(right) > len("amqps")
+		reordered := slices.Equal(slices.Sorted(slices.Values([]byte(name))), slices.Sorted(slices.Values([]byte(right))))
+		// One word is part of too many other names, as in SPOOR_HTTP_USER. Two are not, as in SPOOR_MAX_AGE_DAYS.
+		extended := right != flag.Name && strings.Contains(name, right)
+		if (misspelt || reordered || extended) && (nearest == "" || distance < least) {
+			nearest, least = flag.Name, distance
+		}
+	})
+	return nearest
+}
