@@ -66,7 +66,7 @@ func (c *shownCluster) checkNodes(t *testing.T) {
 	pids := map[rabbithole.OsPid]bool{}
 	for _, n := range nodes {
 		names, pids[n.OsPid] = append(names, n.Name), true
-		assert.True(t, n.IsRunning && n.MemUsed > 0 && n.DiskFree > 0, "%+v", n)
+		assert.True(t, n.IsRunning && n.MemUsed > 0 && n.DiskFree > 0 && n.FdUsed > 0, "%+v", n)
 	}
 	assert.ElementsMatch(t, all, names)
 	assert.Len(t, pids, 3, "each node's figures are its own")
@@ -88,7 +88,11 @@ func (c *shownCluster) checkNodes(t *testing.T) {
 		want := map[bool]int{true: http.StatusOK, false: http.StatusServiceUnavailable}[n == c.follower]
 		w.expect(want, http.MethodGet, "health/checks/port-listener/"+port, "")
 		w.expect(want, http.MethodHead, "health/checks/port-listener/"+port, "")
-		there.get("health/checks/node-is-quorum-critical")
+		for _, check := range []string{"node-is-quorum-critical", "ready-to-serve-clients", "reached-target-cluster-size", "protocol-listener/clustering"} {
+			there.get("health/checks/" + check)
+		}
+		assert.Contains(t, there.expect(http.StatusServiceUnavailable, http.MethodGet, "health/checks/certificate-expiration/500/years", ""),
+			`"node":"`+nameOf(n)+`","port":`+n.Address[strings.LastIndex(n.Address, ":")+1:]+`,"protocol":"clustering"`)
 	}
 	assert.Len(t, clusterNames, 1)
 
@@ -181,7 +185,10 @@ func (c *shownCluster) checkFailover(t *testing.T) {
 	assert.Equal(t, nameOf(next), q.Leader)
 	assert.Len(t, q.Members, 3)
 	assert.ElementsMatch(t, []string{nameOf(c.follower), nameOf(c.third)}, q.Online)
-	assert.Contains(t, w.expect(http.StatusServiceUnavailable, http.MethodGet, "health/checks/node-is-quorum-critical", ""), "1 of its 3 voters")
+	assert.Regexp(t, `"queues":\[\{"name":"jobs".*1 of its 3 voters`, w.expect(http.StatusServiceUnavailable, http.MethodGet, "health/checks/node-is-quorum-critical", ""))
+	assert.Contains(t, w.expect(http.StatusServiceUnavailable, http.MethodGet, "health/checks/reached-target-cluster-size", ""), "2 of 3 nodes")
+	w.expect(http.StatusServiceUnavailable, http.MethodGet, "healthchecks/node/"+nameOf(lost), "")
+	w.get("health/checks/quorum-queues-without-elected-leaders/all-vhosts")
 
 	p, nextTerm := w.items("postmortem")[0], next.Status().Term
 	assert.Subset(t, p, map[string]any{"failover": true, "node": lost.Address, "term": float64(term)})
@@ -205,7 +212,10 @@ func (c *shownCluster) checkWithoutMajority(t *testing.T) {
 	w := through(t, c.follower).web(guest)
 	assert.Subset(t, w.metrics(), map[string]float64{"spoor_cluster_has_leader": 0})
 	assert.Equal(t, 2, strings.Count(w.get("nodes"), `"running":false`))
-	assert.Contains(t, w.expect(http.StatusServiceUnavailable, http.MethodGet, "health/checks/is-in-service", ""), "cannot reach a majority")
+	for _, check := range []string{"is-in-service", "ready-to-serve-clients", "quorum-queues-without-elected-leaders/vhost/%2F/pattern/%5Ejo"} {
+		assert.Contains(t, w.expect(http.StatusServiceUnavailable, http.MethodGet, "health/checks/"+check, ""), "cannot reach a majority")
+	}
+	w.get("health/checks/quorum-queues-without-elected-leaders/all-vhosts/pattern/other")
 	w.get("health/checks/local-alarms")
 	status := w.spawn("cluster", "status").Wait()
 	assert.Equal(t, 1, status.Status)

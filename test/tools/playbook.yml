@@ -63,8 +63,9 @@
         failed_when: wrong | bool
     - name: Remove a binding whose queue has gone
       community.rabbitmq.rabbitmq_binding: {vhost: shop, name: in, destination: jobs, destination_type: queue}
-      <<: *removed
       loop: "{{ remove[1:] }}"
+      register: result
+      failed_when: wrong | bool
     - name: Remove the exchange
       community.rabbitmq.rabbitmq_exchange: {vhost: shop, name: in}
       <<: *removed

@@ -51,7 +51,8 @@ func TestRabbitmqadmin1(t *testing.T) {
 		-V shop declare policy name=short pattern=^jobs$ definition={"max-length":5}
 		-V shop declare operator_policy name=cap pattern=^jobs$ definition={"max-length":4} apply-to=queues priority=1
 		-V shop publish exchange=in routing_key=x.y payload=hello => Message published
-		-V shop list queues name type messages policy operator_policy => jobs\tquorum\t1\tshort\tcap
+		-V shop list queues name type messages => jobs\tquorum\t1
+		-V shop list queues policy operator_policy --format=table => short +\| cap
 		-V shop list queues name --sort=name --sort-reverse => plain\njobs
 		-V shop get queue=jobs => hello
 		-V shop purge queue name=jobs
@@ -60,7 +61,7 @@ func TestRabbitmqadmin1(t *testing.T) {
 		-V shop list bindings properties_key => x\.%2A
 		list users => ann
 		list vhosts => shop
-		list permissions => ann\tshop
+		list permissions user vhost => ann\tshop
 		list policies => short
 		list operator_policies => cap
 		list vhost_limits => max-queues
@@ -89,7 +90,7 @@ func TestRabbitmqadmin2(t *testing.T) {
 	require.NoError(t, err, "%s", nodes)
 	play(t, tool, strings.NewReplacer("NODE", strings.Fields(string(nodes))[0], "PORT", port).Replace(`
 		show overview => Spoor
-		show churn => queue_created\D+1
+		show churn => streams created +1
 		nodes memory_breakdown_in_bytes --node NODE => (?i)other.*[1-9]\d{5}
 		nodes memory_breakdown_in_percent --node NODE => 100%
 		plugins list_all
@@ -101,7 +102,7 @@ func TestRabbitmqadmin2(t *testing.T) {
 		feature_flags enable --name quorum_queue
 		feature_flags enable_all
 		deprecated_features list
-		health_check deprecated_features_in_use
+		deprecated_features list_used
 		health_check local_alarms
 		health_check cluster_wide_alarms
 		health_check node_is_quorum_critical
