@@ -38,6 +38,7 @@ func TestACutOffNodeRefusesHistoryOverHTTP(t *testing.T) {
 	leader.Signal(syscall.SIGSTOP)
 	ended := following.Wait()
 	assert.Equal(t, 1, ended.Status)
+	assert.Contains(t, ended.Stderr, "no leader has confirmed this node's log in the last 10s")
 	ann.get("health/checks/local-alarms")
 	assert.Contains(t, ann.spawn("cluster", "status").Wait().Stdout, "unreachable")
 	assert.Contains(t, ann.metrics(), "spoor_cluster_has_leader")

@@ -13,10 +13,8 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/spoormq/spoor/internal/attest"
 	"github.com/spoormq/spoor/internal/cluster"
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/replay"
 )
 
@@ -66,14 +64,6 @@ func (c *client) Messages(ctx context.Context, scope replay.Scope, visit func(re
 
 func (c *client) Access(ctx context.Context) (*replay.Access, error) {
 	return get[replay.Access](ctx, c, pathAccess, nil)
-}
-
-func (c *client) Verify(ctx context.Context, heads ...attest.Head) (*recovery.Verification, error) {
-	query, err := encodeHeads(heads)
-	if err != nil {
-		return nil, err
-	}
-	return get[recovery.Verification](ctx, c, pathVerify, query)
 }
 
 func (c *client) Apply(ctx context.Context, change Change) error {

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spoormq/spoor/internal/attest"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/cluster"
 	"github.com/spoormq/spoor/internal/node"
-	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/replay"
 	"github.com/spoormq/spoor/wal"
 )
@@ -28,15 +28,15 @@ func newHandler(base *node.Node, services Services) http.Handler {
 	mux.Handle("GET "+pathHead, answer(n, decodeNothing, func(ctx context.Context, s Source, _ struct{}, out *stream[attest.Head]) error {
 		return out.sendResult(s.Head(ctx))
 	}))
-	mux.Handle("GET "+pathVerify, answer(n, decodeHeads, func(ctx context.Context, s Source, heads []attest.Head, out *stream[recovery.Verification]) error {
-		return out.sendResult(s.Verify(ctx, heads...))
-	}))
 	routeBackup(mux, n)
 	routeCluster(mux, n, services.Cluster)
 	for pattern, h := range sharedRoutes(n, services) {
 		mux.Handle(pattern, h)
 	}
-	return http.MaxBytesHandler(mux, maxRequest)
+	all := http.NewServeMux()
+	all.Handle("GET "+pathVerify, answerVerify(n))
+	all.Handle("/", http.MaxBytesHandler(mux, maxRequest))
+	return all
 }
 
 // sharedRoutes returns those that the socket and the HTTP port share.
@@ -74,8 +74,8 @@ func answer[Q, T any](n host, decode func(url.Values) (Q, error), work func(cont
 			source := sourceFor(r, n, func(p replay.Progress) { _ = out.sendNow(frame[T]{Progress: &p}) })
 			err = work(r.Context(), source, question, out)
 		}
-		if err != nil && errors.Is(context.Cause(r.Context()), ErrStopped) {
-			err = ErrStopped
+		if cause := context.Cause(r.Context()); err != nil && (errors.Is(cause, ErrStopped) || errors.Is(cause, cluster.ErrStale)) {
+			err = cause
 		}
 		last := frame[T]{Done: err == nil, Stopped: errors.Is(err, ErrStopped)}
 		if !last.Done && !last.Stopped {
@@ -99,7 +99,7 @@ func statusOf(err error) int {
 		return http.StatusNotFound
 	case errors.Is(err, node.ErrFollower):
 		return http.StatusMisdirectedRequest
-	case errors.Is(err, ErrStopped), errors.Is(err, node.ErrDeposed), errors.Is(err, wal.ErrDamaged):
+	case errors.Is(err, ErrStopped), errors.Is(err, node.ErrDeposed), errors.Is(err, cluster.ErrStale), errors.Is(err, wal.ErrDamaged):
 		return http.StatusServiceUnavailable
 	}
 	return http.StatusBadRequest

@@ -3,7 +3,6 @@ package admin
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"net/url"
 	"strconv"
@@ -176,20 +175,4 @@ func decodePoint(values url.Values) (replay.When, error) {
 		return replay.When{}, err
 	}
 	return decodeWhen(at)
-}
-
-func encodeHeads(heads []attest.Head) (url.Values, error) {
-	if len(heads) == 0 {
-		return nil, nil
-	}
-	text, err := json.Marshal(heads)
-	return url.Values{"heads": {string(text)}}, err
-}
-
-func decodeHeads(values url.Values) (heads []attest.Head, err error) {
-	text := "[]"
-	if err = (parameters{"heads": &text}).decode(values); err == nil {
-		err = json.Unmarshal([]byte(text), &heads)
-	}
-	return heads, err
 }
