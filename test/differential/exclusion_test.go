@@ -57,7 +57,7 @@ var exclusions = []exclusion{
 		q := c.queueNamed(op.channel, m.Queue)
 		return q != nil && q.exclusive && q.probe.connection != op.channel.connection()
 	}},
-	{"checked-arguments", declares(func(q *queue) bool {
+	{"plain-numbers", declares(func(q *queue) bool {
 		_, text := q.argument("x-delivery-limit").(string)
 		return text
 	})},
@@ -188,7 +188,7 @@ func TestExclusionsAreDocumented(t *testing.T) {
 		t.Fatal(err)
 	}
 	names := []string{"header-order", "quorum-consumer-count", "quorum-dead-letter-count", "whole-transaction", "race-delivery-tags"}
-	names = append(names, "policy-tie", "policy-overflow", "plain-numbers")
+	names = append(names, "policy-tie", "policy-overflow", "checked-arguments")
 	for _, e := range exclusions {
 		names = append(names, e.name)
 	}
