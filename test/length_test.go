@@ -93,3 +93,19 @@ func TestOneFullQueueNacksButTheOthersKeepTheMessage(t *testing.T) {
 	ch.requireHolds("roomy", "a")
 	ch.requireHolds("full", "")
 }
+
+func TestAFullQueueRefusesWhatComesThroughANoDropExchange(t *testing.T) {
+	ch := start(t).channel()
+	ch.exchange("careful", "direct", amqp.Table{"x-spoor-no-drop": true})
+	for _, overflow := range []string{"drop-head", "reject-publish-dlx"} {
+		ch.deadLetteringQueue(overflow, amqp.Table{"x-max-length": 1, "x-overflow": overflow})
+		ch.must(ch.QueueBind(overflow, overflow, "careful", false, nil))
+		require.True(t, ch.offer("careful", overflow, true, message("first")))
+		require.False(t, ch.offer("careful", overflow, true, message("second")))
+		tx := ch.transacted()
+		tx.must(tx.Publish("careful", overflow, false, false, message("third")))
+		require.Error(t, tx.TxCommit())
+		ch.requireHolds(overflow, "first")
+		ch.requireHolds("dead", "")
+	}
+}

@@ -148,3 +148,18 @@ func TestMoveTakesAQuorumQueueWithASingleActiveConsumer(t *testing.T) {
 	p.target.requireQueued("jobs", ids)
 	require.Empty(t, p.source.Log("--type", "requeue"))
 }
+
+func TestMoveFromAClusterThroughAFollower(t *testing.T) {
+	c := startCluster(t)
+	c.Settle()
+	source, target := through(t, c.Follower()), &broker{Broker: harness.Start(t), t: t, library: amqp091Library}
+	p := movePair{source, target, source.channel(), target.channel()}
+	p.queue("jobs", nil)
+	p.from.fill("jobs", "a", "b")
+	held := p.from.take("jobs", "a")
+	requireFailure(t, p.moveNow("jobs"), "1 message unacked")
+	p.from.must(held.Reject(true))
+	p.from.sync()
+	require.Zero(t, p.moveNow("jobs").Status)
+	p.to.requireHolds("jobs", "b a")
+}

@@ -1,10 +1,13 @@
 package test
 
 import (
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/spoormq/spoor/internal/harness"
 )
 
 // purgedOrders has a ledger ack the orders a and b, which are purged from the queue orders.
@@ -35,6 +38,15 @@ func TestReplayingAPurgeTwiceSendsItOnce(t *testing.T) {
 	b.MustRun(append(undo, "--again")...)
 	b.web(guest).operate(200, operation("run-replay", "type=purge", "to", "orders", "again", "true"))
 	ch.requireHolds("orders", "a b a b a b")
+}
+
+func TestWhatAReplayOfFormat1SentIsLeftOut(t *testing.T) {
+	t.Parallel()
+	b := harness.New(t)
+	require.NoError(t, os.CopyFS(b.Dir, os.DirFS("promises/testdata/format-1/broker")))
+	plan := b.MustRun("replay", "--message-id", "order-2", "--to", "orders", "--json")
+	assert.Contains(t, plan, `"selected":0,`)
+	assert.Contains(t, plan, `"already_sent":1`)
 }
 
 func TestAReplayOfAllHistoryMustSaySo(t *testing.T) {
