@@ -41,6 +41,7 @@ func TestWhatAClusterShowsThroughAFollower(t *testing.T) {
 	}
 	b := through(t, c.follower)
 	b.enrol("watcher", "monitoring", "/", "")
+	b.web(guest).change(http.MethodPut, "users/probe", `{"password_hash":"`+quickHash+`","tags":"monitoring"}`)
 	b.enrol("reader", "management", "/", "history,payloads")
 	ch := b.channel()
 	ch.queue("jobs", amqp.Table{"x-queue-type": "quorum"})
@@ -216,6 +217,8 @@ func (c *shownCluster) checkWithoutMajority(t *testing.T) {
 		assert.Contains(t, w.expect(http.StatusServiceUnavailable, http.MethodGet, "health/checks/"+check, ""), "cannot reach a majority")
 	}
 	w.get("health/checks/quorum-queues-without-elected-leaders/all-vhosts/pattern/other")
+	assert.Contains(t, w.web(login{"probe", "secret", ""}).expect(http.StatusServiceUnavailable, http.MethodGet,
+		"health/checks/quorum-queues-without-elected-leaders/all-vhosts", ""), `"queues":[]`, "to a user who sees no queue")
 	w.get("health/checks/local-alarms")
 	status := w.spawn("cluster", "status").Wait()
 	assert.Equal(t, 1, status.Status)

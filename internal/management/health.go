@@ -87,37 +87,42 @@ func checkQuorum(c *call) (any, error) {
 	if !votes || others > voters/2 {
 		return passed, nil
 	}
-	queues, err := c.queuesAtRisk(func(broker.QueueInfo) bool { return true })
+	queues, _, err := c.queuesAtRisk(func(broker.QueueInfo) bool { return true })
 	reason := fmt.Sprintf("without this node the cluster would have %d of its %d voters, which is no majority", others, voters)
 	return nil, cmp.Or(err, failedCheck(reason, object{"queues": queues}))
 }
 
 // checkLeaders fails for all the queues that it is asked about or for none, since they have the cluster's leader.
+// A queue that is hidden from the user counts whatever the pattern, which must not find out its name.
 func checkLeaders(c *call) (any, error) {
-	queues, err := c.queuesAtRisk(func(q broker.QueueInfo) bool { return q.Type == "quorum" })
+	queues, hidden, err := c.queuesAtRisk(func(q broker.QueueInfo) bool { return q.Type == "quorum" })
 	l := objects(queues)
 	if err = cmp.Or(err, l.filter(c.names["pattern"], true)); err != nil {
 		return nil, err
 	}
-	if _, err := checkServing(c); err != nil && len(l.items) > 0 {
+	if _, err := checkServing(c); err != nil && (hidden || len(l.items) > 0) {
 		return nil, failedCheck(err.Error(), object{"queues": l.items})
 	}
 	return passed, nil
 }
 
-// queuesAtRisk returns those that the path selects and the user may know of, as a failed check names them.
-func (c *call) queuesAtRisk(wanted func(broker.QueueInfo) bool) ([]object, error) {
+// queuesAtRisk returns those that the path selects and the user may see, as a failed check names them, and whether there are others.
+func (c *call) queuesAtRisk(wanted func(broker.QueueInfo) bool) (seen []object, hidden bool, err error) {
 	var queues []broker.QueueInfo
-	err := c.look(func(b *broker.Broker) { queues = b.Queues(c.named("vhost"), broker.Any) })
-	all := []object{}
+	err = c.look(func(b *broker.Broker) { queues = b.Queues(c.named("vhost"), broker.Any) })
+	seen = []object{}
 	for _, q := range queues {
-		if wanted(q) && c.sees(q.VHost) {
-			all = append(all, object{
+		switch {
+		case !wanted(q):
+		case !c.sees(q.VHost):
+			hidden = true
+		default:
+			seen = append(seen, object{
 				"name": q.Name, "virtual_host": q.VHost, "type": q.Type, "readable_name": fmt.Sprintf("queue '%s' in vhost '%s'", q.Name, q.VHost),
 			})
 		}
 	}
-	return all, err
+	return seen, hidden, err
 }
 
 // checkClusterSize fails while a member is down, or one of the configured peers has yet to join.
