@@ -43,8 +43,9 @@ func TestALocalReadIsLoggedAndSelectsNoMessage(t *testing.T) {
 	}
 	b.MustRun("replay", "--where", "size > 2", "--to", "jobs")
 	b.MustRun("erase", "--where", "size > 3")
+	b.MustRun("backup", "--to", t.TempDir())
 	reads := b.web(guest).items("events?type=read")
-	assert.Equal(t, []any{nil, "size > 1", "size > 1", "size > 1", "size > 1", "size > 2", "a search for an erasure"}, fields(reads, "text"))
+	assert.Equal(t, []any{nil, "size > 1", "size > 1", "size > 1", "size > 1", "size > 2", "a search for an erasure", "a backup"}, fields(reads, "text"))
 	assert.Equal(t, "paid", reads[0]["message_id"])
 
 	assert.Contains(t, b.MustRun("erase", "--since", since, "--json"), `"selected":0`)

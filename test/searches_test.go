@@ -64,7 +64,7 @@ func TestAnErasureLeavesNoSearchForWhatItErased(t *testing.T) {
 	assert.Contains(t, w.run("erase", "--vhost", "/", "--where", byCard, "--execute"), "3 expressions of past searches")
 	assert.False(t, b.holdsBytes([]byte(cardNumber)))
 	assert.NotContains(t, b.Stderr(), cardNumber)
-	assert.Equal(t, []any{"erased", nil, "erased", "erased", nil, nil}, fields(w.items("events?type=read"), "reason"))
+	assert.Equal(t, []any{"erased", nil, "erased", "erased", nil, nil, nil}, fields(w.items("events?type=read"), "reason"))
 	assert.Contains(t, b.MustRun("log", "--type", "read"), "unrelated")
 	assert.Contains(t, b.MustRun("replay", "status", "redo"), "where=(not kept)")
 	b.MustRun("verify")

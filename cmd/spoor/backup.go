@@ -55,6 +55,10 @@ from the log leaves the backup too. One place holds one history.`,
 			if every > 0 {
 				copier.StandBy = standBy + 2*every
 			}
+			// A broker that cannot log, as when its disk is full, needs its backup all the more.
+			if err := admin.NoteBackup(ctx, g.data, admin.Options{Patience: patience, Operator: o.Operator}); err != nil {
+				cmd.PrintErrln("Warning: the broker has not logged this backup:", printable(err.Error()))
+			}
 			round := func(evenIfStopped bool) error {
 				r, err := copier.Round(ctx, admin.BackupSource(g.data, admin.Options{Patience: patience}, evenIfStopped))
 				if err != nil || every > 0 && r.Uploaded == 0 {

@@ -153,6 +153,8 @@ func TestABadFileChangesNothingAndSaysWhy(t *testing.T) {
 		require.Equal(t, before, r.records.Load())
 	}
 	refuse("", "empty")
+	const topic = `{"user":"guest","vhost":"/","exchange":"amq.topic","read":"","write":`
+	refuse(`{"topic_permissions":[`+topic+`"a"},`+topic+`"b"}]}`, `exchange "amq.topic" in vhost "/" is defined twice`)
 	refuse("[]", "one JSON object")
 	refuse(`{"error":"not_authorised"}`, "no definitions")
 	refuse(clean[:len(clean)/2], "not JSON")

@@ -40,7 +40,11 @@ func translate(f *File, into string, found *findings) *translation {
 		if t.topics[key] == nil {
 			t.topics[key] = map[string]broker.TopicRights{}
 		}
-		t.topics[key][p.Exchange] = broker.TopicRights{Write: p.Write, Read: p.Read}
+		rights := broker.TopicRights{Write: p.Write, Read: p.Read}
+		if before, repeated := t.topics[key][p.Exchange]; repeated && before != rights {
+			t.problem("the topic permission of user %q on exchange %q in vhost %q is defined twice, in different ways", p.User, p.Exchange, p.VHost)
+		}
+		t.topics[key][p.Exchange] = rights
 	}
 	for _, p := range f.GlobalParameters {
 		t.set(broker.Global, "", p.Name, p.Value)

@@ -92,7 +92,9 @@ func (c *call) addVHost(b *broker.Broker, name string) error {
 	if err := b.AddVHost(name, c.by()); err != nil {
 		return err
 	}
-	return b.GrantAll(record.Grant{User: c.user.Name, VHost: name, Configure: ".*", Write: ".*", Read: ".*", Powers: record.AllPowers, By: c.by()})
+	grant := record.FullGrant(c.user.Name, name)
+	grant.By = c.by()
+	return b.GrantAll(grant)
 }
 
 func deleteVHost(c *call) (any, error) {
