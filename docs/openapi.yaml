@@ -151,8 +151,8 @@ paths:
         default: *refusal
   /api/history/operations:
     post:
-      summary: Plan or carry out a replay or an erasure, return parked messages, or manage legal holds
-      description: Needs the right erase to erase, and replay for a replay or to unpark. Holds are for administrators.
+      summary: Plan or carry out a replay or an erasure, return parked messages, or manage legal holds and retention limits
+      description: Needs the right erase to erase, and replay for a replay or to unpark. Holds and retention limits are for administrators.
       requestBody:
         required: true
         content:
@@ -226,7 +226,7 @@ components:
       required: [verb]
       properties:
         verb:
-          enum: [plan-replay, start-replay, run-replay, list-replays, show-replay, await-replay, cancel-replay, plan-erasure, erase, unpark, list-holds, place-hold, release-hold]
+          enum: [plan-replay, start-replay, run-replay, list-replays, show-replay, await-replay, cancel-replay, plan-erasure, erase, unpark, list-holds, place-hold, release-hold, show-retention, apply-retention]
           description: A plan changes nothing. start-replay answers at once, and run-replay when the replay has ended.
         filter: {type: string, description: "The query string of /api/history/events that selects the messages. Here until is an exact moment, and a date alone is refused."}
         name: {type: string, description: That of the replay or the hold.}
@@ -464,3 +464,18 @@ components:
             sent_away: *number
         unparked: {type: object, properties: {vhost: *text, queue: *text, returned: *number, left: *number}}
         hold: {type: object, properties: {name: *text}}
+        retention:
+          type: object
+          properties:
+            in_force: {$ref: "#/components/schemas/Limits"}
+            waiting: {$ref: "#/components/schemas/Limits"}
+            removal:
+              type: object
+              description: What is beyond the limits that wait, or that have just been applied.
+              properties: {records: *number, records_before: *text, payload_records: *number, payloads_before: *text, bytes: *number, payload_bytes: *number}
+            applied: *flag
+            held: *flag
+    Limits:
+      type: object
+      description: A limit that is left out is none, or for max_size_bytes half of the available space.
+      properties: {max_age_ns: *number, payload_max_age_ns: *number, max_size_bytes: *number, payload_max_size_bytes: *number, strict: *flag}

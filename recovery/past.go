@@ -1,6 +1,7 @@
 package recovery
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +23,26 @@ type Past struct {
 // kept, the error matches [wal.ErrNotKept].
 func StateAt(ctx context.Context, log *wal.Reader, n uint64, progress func(done, total uint64)) (*Past, error) {
 	return stateAt(ctx, log, n, progress, 2*maxLagInMemory)
+}
+
+// CheckpointAt is StateAt for a record that ends a command and has no snapshot. One can be written of the result.
+func CheckpointAt(ctx context.Context, log *wal.Reader, n uint64) (*Past, error) {
+	var end wal.Position
+	err := log.ScanBlocks(ctx, n, func(wal.Record) error { return nil }, func(at wal.Position) error {
+		end = at
+		return errFolded
+	})
+	if !errors.Is(err, errFolded) {
+		return nil, cmp.Or(err, fmt.Errorf("record %d is %w", n, wal.ErrNotFound))
+	}
+	p, err := stateAt(ctx, log, n, nil, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.Checkpoint(end); err != nil {
+		return nil, errors.Join(err, p.Close())
+	}
+	return p, nil
 }
 
 func stateAt(ctx context.Context, log *wal.Reader, n uint64, progress func(done, total uint64), maxLag uint64) (*Past, error) {

@@ -98,6 +98,11 @@ func (l *listing) describeDefinition(s *subject, r record.Definition) (e Event) 
 		e.Node, e.Reason = r.Changed.Address, r.Standing()
 	case *record.Format:
 		e = Event{Type: Format, Format: r.Version}
+	case *record.Retention:
+		e = l.change(Retention, &subject{}, r.By)
+		if e.Limits = new(Limits(r.InForce)); r.Configured != r.InForce {
+			e.WaitingLimits = new(Limits(r.Configured))
+		}
 	case *record.Hold:
 		e = l.change(Hold, s, r.By)
 		e.Text = r.Text

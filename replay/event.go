@@ -121,6 +121,19 @@ type Event struct {
 	// Handling and Buffered add up to Held, as in a [Delivery].
 	Handling time.Duration `json:"handling_ns,omitempty"`
 	Buffered time.Duration `json:"buffered_ns,omitempty"`
+
+	// Limits are in force from a retention event on. WaitingLimits are the broker's settings, if some of those have to be confirmed.
+	Limits        *Limits `json:"limits,omitempty"`
+	WaitingLimits *Limits `json:"waiting_limits,omitempty"`
+}
+
+// Limits say how much history is kept. Zero is no limit, or for MaxSize the default.
+type Limits struct {
+	MaxAge         time.Duration `json:"max_age_ns,omitempty"`
+	PayloadMaxAge  time.Duration `json:"payload_max_age_ns,omitempty"`
+	MaxSize        int64         `json:"max_size_bytes,omitempty"`
+	PayloadMaxSize int64         `json:"payload_max_size_bytes,omitempty"`
+	Strict         bool          `json:"strict,omitempty"`
 }
 
 // Client is the AMQP client that did something, or that holds a message.

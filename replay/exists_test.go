@@ -74,7 +74,7 @@ func TestAShortenedHistoryDoesNotSayNever(t *testing.T) {
 	t.Parallel()
 	s := newStage(t)
 	s.declare("older than history", nil)
-	k := keeper.Start(s.node, keeper.Options{MaxAge: time.Nanosecond})
+	k := keeper.Start(s.node, keeper.Options{MaxAge: time.Nanosecond, LowerAtOnce: true})
 	for s.node.Log().Kept().Base == 0 {
 		noise := make([]byte, 1<<20)
 		_, _ = rand.Read(noise)

@@ -175,7 +175,7 @@ func TestAnswersSayWhatRetentionAndErasureHaveRemoved(t *testing.T) {
 	s.Channel = staying
 	s.get("jobs", true)
 	early := s.events(replay.Filter{MessageID: "gone"})[0]
-	k := keeper.Start(s.node, keeper.Options{MaxAge: time.Nanosecond})
+	k := keeper.Start(s.node, keeper.Options{MaxAge: time.Nanosecond, LowerAtOnce: true})
 	// Retention removes whole segments.
 	for s.node.Log().Kept().Base == 0 {
 		noise := make([]byte, 1<<20)

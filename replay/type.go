@@ -91,6 +91,7 @@ const (
 	EraseEnd      Type = "erase-end"
 	Members       Type = "members"
 	Format        Type = "format"
+	Retention     Type = "retention"
 )
 
 // Types returns every type that this version knows.
@@ -102,6 +103,6 @@ func Types() []Type {
 		ConnectionOpen, ConnectionClose, ChannelOpen, ChannelClose, ConfirmSelect, TxSelect, Commit, Rollback, Qos, Consume, Cancel,
 		VHostAdd, VHostDelete, UserAdd, UserChange, UserDelete, Grant, Revoke, LoginFailures, Start, Stop, Recovery,
 		Restore, Salvage, Lost, ParameterSet, ParameterClear,
-		ReplayStart, ReplaySelect, ReplayEnd, Snapshot, Shorten, Hold, HoldRelease, EraseStart, EraseOverlays, EraseSearches, EraseEnd, Members, Format,
+		ReplayStart, ReplaySelect, ReplayEnd, Snapshot, Shorten, Hold, HoldRelease, EraseStart, EraseOverlays, EraseSearches, EraseEnd, Members, Format, Retention,
 	}
 }

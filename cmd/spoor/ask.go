@@ -28,7 +28,7 @@ func (g *globals) ask(cmd *cobra.Command, f func(ctx context.Context, source adm
 
 // remoteCommands are those that can ask a broker on another machine.
 var remoteCommands = []string{
-	"log", "trace", "show", "state", "deliveries", "top", "consumers", "postmortem", "replay", "erase", "hold", "queue", "user", "vhost", "definitions",
+	"log", "trace", "show", "state", "deliveries", "top", "consumers", "postmortem", "replay", "erase", "hold", "retention", "queue", "user", "vhost", "definitions",
 }
 
 func (g *globals) addServerFlags(root *cobra.Command) {

@@ -132,6 +132,8 @@ func (d *details) settings(e *replay.Event) {
 	d.text("product", e.Product)
 	d.text("version", e.Version)
 	d.number("format", uint64(e.Format))
+	d.limits("limits", e.Limits)
+	d.limits("waiting", e.WaitingLimits)
 	d.text("node", e.Node)
 	d.number("term", e.Term)
 }

@@ -44,7 +44,7 @@ func rootCommand() *cobra.Command {
 	addSection(root, "Run and try", serveCommand(g), demoCommand(), publishCommand(g), consumeCommand(g))
 	addSection(root, "Ask about the past", logCommand(g), traceCommand(g), showCommand(g), stateCommand(g),
 		deliveriesCommand(g), topCommand(g), consumersCommand(g), postmortemCommand(g))
-	addSection(root, "Act on history", replayCommand(g), queueCommand(g), eraseCommand(g), holdCommand(g))
+	addSection(root, "Act on history", replayCommand(g), queueCommand(g), eraseCommand(g), holdCommand(g), retentionCommand(g))
 	addSection(root, "Keep it safe", backupCommand(g), restoreCommand(g), verifyCommand(g), headCommand(g), clusterCommand(g))
 	addSection(root, "Set up and move in", userCommand(g), vhostCommand(g), definitionsCommand(g), moveCommand(g))
 	root.AddCommand(benchCommand(), versionCommand(g))

@@ -66,6 +66,22 @@ groups:
           summary: Publishers are blocked for want of disk space or memory.
           action: The broker's "blocking publishers" line says which.
 
+      - alert: SpoorRetentionWaiting
+        expr: spoor_retention_waiting == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has lower retention limits that would remove existing history, and are not in force."
+          action: Correct its settings, or confirm them with spoor retention apply.
+
+      # The age of the oldest record falls only when history is removed.
+      - alert: SpoorHistoryCutShort
+        expr: resets(spoor_history_seconds[1h]) > 0 and spoor_history_seconds < 0.9 * spoor_retention_max_age_seconds
+        labels: {severity: warning}
+        annotations:
+          summary: History is being removed for want of space, before it has reached max-age.
+          action: Free or add disk space, raise max-size, drain backlogs, or lower max-age to what fits.
+
       # A backup of any one node of a cluster will do.
       - alert: SpoorBackupLag
         expr: >

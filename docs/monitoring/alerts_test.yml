@@ -117,6 +117,37 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'spoor_retention_waiting{instance="bad"}', values: 0 1 1}
+      - {series: 'spoor_retention_waiting{instance="applied"}', values: 1 1 0}
+    alert_rule_test:
+      - alertname: SpoorRetentionWaiting
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: bad has lower retention limits that would remove existing history, and are not in force.
+              action: Correct its settings, or confirm them with spoor retention apply.
+
+  - interval: 1m
+    input_series:
+      - {series: 'spoor_history_seconds{instance="bad"}', values: 5000 5060 4000}
+      - {series: 'spoor_history_seconds{instance="aged"}', values: 10200 10260 10010}
+      - {series: 'spoor_history_seconds{instance="young"}', values: 0 60 120}
+      - {series: 'spoor_retention_max_age_seconds{instance="bad"}', values: 10000x2}
+      - {series: 'spoor_retention_max_age_seconds{instance="aged"}', values: 10000x2}
+      - {series: 'spoor_retention_max_age_seconds{instance="young"}', values: 10000x2}
+    alert_rule_test:
+      - {alertname: SpoorHistoryCutShort, eval_time: 1m}
+      - alertname: SpoorHistoryCutShort
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: History is being removed for want of space, before it has reached max-age.
+              action: Free or add disk space, raise max-size, drain backlogs, or lower max-age to what fits.
+
+  - interval: 1m
+    input_series:
       - {series: 'spoor_backup_lag_seconds{instance="bad"}', values: 3000+60x30}
       - {series: 'spoor_backup_lag_seconds{instance="good"}', values: 3000+60x9 0+60x20}
     alert_rule_test:

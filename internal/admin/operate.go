@@ -54,6 +54,10 @@ const (
 	// Unpark reports Unparked.
 	Unpark Verb = "unpark"
 
+	// ShowRetention and ApplyRetention report Retention. The first has the plan for the second.
+	ShowRetention  Verb = "show-retention"
+	ApplyRetention Verb = "apply-retention"
+
 	// ListHolds reports each Hold. PlaceHold and ReleaseHold report nothing.
 	ListHolds   Verb = "list-holds"
 	PlaceHold   Verb = "place-hold"
@@ -71,11 +75,12 @@ type Operation struct {
 
 // A Report has one of its fields set.
 type Report struct {
-	Plan     *replayer.Plan  `json:"plan,omitempty"`
-	Job      *replayer.Job   `json:"job,omitempty"`
-	Erasure  *keeper.Erasure `json:"erasure,omitempty"`
-	Hold     *keeper.Hold    `json:"hold,omitempty"`
-	Unparked *Unparked       `json:"unparked,omitempty"`
+	Plan      *replayer.Plan    `json:"plan,omitempty"`
+	Job       *replayer.Job     `json:"job,omitempty"`
+	Erasure   *keeper.Erasure   `json:"erasure,omitempty"`
+	Hold      *keeper.Hold      `json:"hold,omitempty"`
+	Retention *keeper.Retention `json:"retention,omitempty"`
+	Unparked  *Unparked         `json:"unparked,omitempty"`
 }
 
 // Operate has the broker that runs on a data directory carry out op, or else

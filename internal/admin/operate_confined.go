@@ -40,7 +40,7 @@ func (c *confined) perform(ctx context.Context, e errand, s Services) error {
 		return c.erase(ctx, e, s)
 	}
 	if !c.login.Administrator {
-		return fmt.Errorf("%w: legal holds are for administrators", errRefused)
+		return fmt.Errorf("%w: legal holds and retention limits are for administrators", errRefused)
 	}
 	return e.perform(ctx, s)
 }

@@ -57,6 +57,10 @@ func (e errand) perform(ctx context.Context, s Services) error {
 		return e.erase(ctx, s, selected)
 	case Unpark:
 		return e.unpark(ctx, s.node)
+	case ShowRetention:
+		return e.tellRetention(s.Keeper.Retention())
+	case ApplyRetention:
+		return e.tellRetention(s.Keeper.ApplyLimits(ctx, e.by()))
 	case ListHolds:
 		return e.tellHolds(s.Keeper.Holds())
 	case PlaceHold:

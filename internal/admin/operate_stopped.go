@@ -43,6 +43,8 @@ func (s stopped) perform(ctx context.Context, e errand) error {
 		})
 	case ListHolds:
 		return s.inspect(ctx, func(in *recovery.Inspection) error { return e.tellHolds(keeper.HoldsIn(in.State)) })
+	case ShowRetention, ApplyRetention:
+		return s.retention(ctx, e)
 	case PlanErasure, Erase:
 		return s.erase(ctx, e)
 	}
@@ -78,7 +80,7 @@ func (s stopped) inspect(ctx context.Context, f func(*recovery.Inspection) error
 }
 
 // start runs a broker without ports while f does. It does nothing unasked:
-// retention would go by the default limits and not by those of serve, and a
+// its keeper has no settings and so neither records limits nor removes history, and a
 // replay that is to be cancelled would send more.
 func (s stopped) start(ctx context.Context, f func(*node.Node, Services) error) error {
 	return s.withNode(ctx, func(n *node.Node) error {

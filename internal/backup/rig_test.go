@@ -173,7 +173,7 @@ func (r *rig) archive() { r.must(r.keeper.Round(r.t.Context())) }
 // shorten drops all history up to a snapshot of this moment.
 func (r *rig) shorten() {
 	r.archive()
-	r.must(keeper.New(r.node, keeper.Options{MaxAge: 1, NoArchive: true}).Round(r.t.Context()))
+	r.must(keeper.New(r.node, keeper.Options{MaxAge: 1, LowerAtOnce: true, NoArchive: true}).Round(r.t.Context()))
 	require.NotZero(r.t, r.node.Log().Kept().Base)
 }
 

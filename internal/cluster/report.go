@@ -59,6 +59,8 @@ type Vitals struct {
 	DiskFree   int64         `json:"disk_free_bytes"`
 	// Alarm says what it is short of, if anything.
 	Alarm string `json:"alarm,omitempty"`
+	// WaitingLimits describes its retention settings, if some of them wait to be confirmed.
+	WaitingLimits string `json:"waiting_limits,omitempty"`
 	// Resources is nil from an older version.
 	Resources *Resources `json:"resources,omitempty"`
 }

@@ -26,7 +26,7 @@ func (k *Keeper) archiveGently(ctx context.Context) error {
 // archive merges segments until too few are left. Without a pacer it does not rest.
 func (k *Keeper) archive(ctx context.Context, p *pacer) error {
 	for !k.options.NoArchive && k.log.Unarchived() >= k.options.ArchiveAfter && ctx.Err() == nil {
-		if r := k.gauge.read(); r.Free < k.lowMark(r.Disk)+r.fileSize() {
+		if r := k.gauge.read(); r.Free < lowMark(r.Disk, k.limitsInForce().MaxSize)+r.fileSize() {
 			return nil
 		}
 		err := k.upkeep(ctx, func(u *wal.Upkeep) error {
@@ -35,7 +35,7 @@ func (k *Keeper) archive(ctx context.Context, p *pacer) error {
 				u.Pause = func() error {
 					// Whoever waits for the files has work that cannot wait, so the rest is put off.
 					p.rest(ctx, u.Awaited)
-					if r := k.gauge.read(); u.Awaited() && r.used > r.percent(trimAt) && !k.options.Strict {
+					if r := k.gauge.read(); u.Awaited() && r.used > r.percent(trimAt) && !k.limitsInForce().Strict {
 						return errGaveWay
 					}
 					return k.checkRoom()

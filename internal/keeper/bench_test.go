@@ -81,7 +81,7 @@ func BenchmarkArchive(b *testing.B) {
 		b.ReportMetric(size(), "archived-B/msg")
 		b.ReportMetric(100*size()/float64(len(bodies[0])), "%-of-bodies")
 
-		r.options.PayloadMaxAge = instant
+		r.lower(Options{PayloadMaxAge: instant})
 		r.round()
 		b.ReportMetric(size(), "bodiless-B/msg")
 		r.stop()

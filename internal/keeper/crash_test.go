@@ -69,7 +69,7 @@ func TestACrashAtEachStepLosesNothingAndTheWorkResumes(t *testing.T) {
 	require.NoError(t, r.archive(t.Context(), nil))
 	_, err := r.Erase(t.Context(), EraseRequest{Messages: []uint64{erased}, Execute: true})
 	require.NoError(t, err)
-	r.options.MaxAge, r.options.PayloadMaxAge = instant, instant
+	r.lower(Options{MaxAge: instant})
 	r.round()
 	crashes.watch("")
 

@@ -67,13 +67,13 @@ func (r reading) percent(p int64) int64 { return r.limit / 100 * p }
 
 func (r reading) fileSize() int64 { return min(maxFileSize, r.limit/32) }
 
-func (k *Keeper) reserveSize(disk datadir.Disk) int64 {
-	return min(maxReserve, disk.Total/8, cmp.Or(k.options.MaxSize, disk.Total)/8)
+func reserveSize(disk datadir.Disk, maxSize int64) int64 {
+	return min(maxReserve, disk.Total/8, cmp.Or(maxSize, disk.Total)/8)
 }
 
 // lowMark is the free space below which publishers are blocked.
-func (k *Keeper) lowMark(disk datadir.Disk) int64 {
-	return max(2*k.reserveSize(disk), min(disk.Total/100, 1<<30))
+func lowMark(disk datadir.Disk, maxSize int64) int64 {
+	return max(2*reserveSize(disk, maxSize), min(disk.Total/100, 1<<30))
 }
 
 // watchWrites looks after each commit, and now and then without one. A failed
@@ -126,25 +126,25 @@ func (k *Keeper) watchSize(anew bool) error {
 		return err
 	}
 	r := reading{Disk: disk, used: g.measured + written - g.written}
-	r.limit = k.limit(r)
+	l := k.limitsInForce()
+	r.limit = r.limitFor(l.MaxSize)
 	g.last = r
-	if limit := cmp.Or(k.options.MaxSize, r.limit); k.options.MaxSize > 0 || k.options.Strict {
-		k.block(causeSize, r.used > limit/100*blockAt, r.used < limit/100*(blockAt-3), func() string {
-			return fmt.Sprintf("the data directory is near its size limit of %s", humanize.IBytes(uint64(limit)))
-		})
-	}
+	limit, blocks := cmp.Or(l.MaxSize, r.limit), l.MaxSize > 0 || l.Strict
+	k.block(causeSize, blocks && r.used > limit/100*blockAt, !blocks || r.used < limit/100*(blockAt-3), func() string {
+		return fmt.Sprintf("the data directory is near its size limit of %s", humanize.IBytes(uint64(limit)))
+	})
 	return nil
 }
 
-// limit is what history is shortened to stay below. It follows the disk even
+// limitFor is what history is shortened to stay below. It follows the disk even
 // under a MaxSize, or history could fill a smaller disk and block publishers for good.
-func (k *Keeper) limit(r reading) int64 {
+func (r reading) limitFor(maxSize int64) int64 {
 	// Another program that fills the disk does not cost all of the history.
 	room, least := r.used+r.Free, min(r.Total/20, maxLeastLimit)
-	if k.options.MaxSize == 0 {
+	if maxSize == 0 {
 		return max(room/2, least)
 	}
-	return min(k.options.MaxSize, max(room-k.lowMark(r.Disk), least))
+	return min(maxSize, max(room-lowMark(r.Disk, maxSize), least))
 }
 
 // watchDisk also spends the reserve while the disk is full, and makes it up before publishers return.
@@ -155,7 +155,8 @@ func (k *Keeper) watchDisk() error {
 	if err != nil {
 		return err
 	}
-	low, reserve, held := k.lowMark(disk), k.reserveSize(disk), k.dir.Reserved()
+	maxSize := k.limitsInForce().MaxSize
+	low, reserve, held := lowMark(disk, maxSize), reserveSize(disk, maxSize), k.dir.Reserved()
 	spare := disk.Free - (reserve - held)
 	k.block(causeDisk, spare < low, spare > low+low/8, func() string {
 		return fmt.Sprintf("low on disk space: %s free", humanize.IBytes(uint64(disk.Free)))
@@ -205,7 +206,7 @@ func (g *gauge) cramped() bool {
 // checkRoom fails when background work must leave the disk to the broker.
 func (k *Keeper) checkRoom() error {
 	disk, err := k.dir.Disk()
-	if err == nil && disk.Free < k.reserveSize(disk)/8 {
+	if err == nil && disk.Free < reserveSize(disk, k.limitsInForce().MaxSize)/8 {
 		err = fmt.Errorf("the disk has only %s free, too little to rewrite a file of the log", humanize.IBytes(uint64(disk.Free)))
 	}
 	return err

@@ -13,15 +13,13 @@ import (
 )
 
 func TestTheLimitFollowsTheDisk(t *testing.T) {
-	const gib = 1 << 30
 	for name, c := range map[string]struct{ maxSize, used, free, want int64 }{
 		"half of what is free or ours":       {0, 20 * gib, 60 * gib, 40 * gib},
 		"a disk that others have filled":     {0, gib / 2, 0, gib},
 		"a size that fits":                   {10 * gib, 5 * gib, 60 * gib, 10 * gib},
 		"a size that the disk does not have": {500 * gib, 20 * gib, 11 * gib, 30 * gib},
 	} {
-		k := Keeper{options: Options{MaxSize: c.maxSize}}
-		require.Equal(t, c.want, k.limit(reading{Disk: datadir.Disk{Total: 200 * gib, Free: c.free}, used: c.used}), name)
+		require.Equal(t, c.want, reading{Disk: datadir.Disk{Total: 200 * gib, Free: c.free}, used: c.used}.limitFor(c.maxSize), name)
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 	"log/slog"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spoormq/spoor/index"
@@ -55,6 +56,8 @@ type Options struct {
 	PayloadMaxSize int64
 	// Strict blocks publishers rather than drop anything for the sake of a size.
 	Strict bool
+	// LowerAtOnce is for a simulation: no limit waits for [Keeper.ApplyLimits].
+	LowerAtOnce bool
 
 	// MemoryLimit is the memory that the process may use: by default its cgroup's limit, if it has one.
 	MemoryLimit int64
@@ -92,6 +95,17 @@ func (o *Options) Check() error {
 	return nil
 }
 
+// OptionsFor returns the options that ask for limits.
+func OptionsFor(l record.Limits) Options {
+	return Options{MaxAge: l.MaxAge, PayloadMaxAge: l.PayloadMaxAge, MaxSize: l.MaxSize, PayloadMaxSize: l.PayloadMaxSize, Strict: l.Strict}
+}
+
+// limits returns those that the options ask for, which need not be in force.
+func (o *Options) limits() record.Limits {
+	maxAge := cmp.Or(o.MaxAge, DefaultMaxAge)
+	return record.Limits{MaxAge: maxAge, PayloadMaxAge: cmp.Or(o.PayloadMaxAge, maxAge), MaxSize: o.MaxSize, PayloadMaxSize: o.PayloadMaxSize, Strict: o.Strict}
+}
+
 // Keeper does the work for one node.
 type Keeper struct {
 	node    *node.Node
@@ -106,12 +120,14 @@ type Keeper struct {
 	// grown holds at most one signal, that the log has grown enough to call for a round.
 	grown chan struct{}
 
-	gauge gauge
+	gauge  gauge
+	limits atomic.Pointer[Limits]
 
 	// work is held for a round or an erasure, before any wal.Upkeep, and guards what follows.
-	work      sync.Mutex
-	schedule  schedule
-	retention retention
+	work       sync.Mutex
+	schedule   schedule
+	retention  retention
+	limitState limitState
 	// erasuresDone says that no erasure is unfinished.
 	erasuresDone bool
 	duties       duties
@@ -119,8 +135,6 @@ type Keeper struct {
 
 // New returns a keeper that works only when it is told to.
 func New(n *node.Node, options Options) *Keeper {
-	options.MaxAge = cmp.Or(options.MaxAge, DefaultMaxAge)
-	options.PayloadMaxAge = cmp.Or(options.PayloadMaxAge, options.MaxAge)
 	options.SnapshotEvery = cmp.Or(options.SnapshotEvery, defaultSnapshotEvery)
 	options.ArchiveAfter = cmp.Or(options.ArchiveAfter, defaultArchiveAfter)
 	if options.MemoryLimit == 0 {
@@ -129,18 +143,24 @@ func New(n *node.Node, options Options) *Keeper {
 	if options.MemoryLimit > 0 {
 		n.LimitMemory(int(min(options.MemoryLimit, math.MaxInt)))
 	}
-	return &Keeper{
+	k := &Keeper{
 		node: n, storage: n.Storage(), log: n.Log(), dir: datadir.OfLog(n.Log().Dir()), options: options,
 		logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		stop:   func() {}, grown: make(chan struct{}, 1),
 	}
+	n.PeekState(func(state *index.State) { k.limitState.recorded, k.limitState.number = retentionIn(state) })
+	// Should the decision fail, the gauge goes by the settings until a round has made it.
+	k.limits.Store(&Limits{InForce: options.limits()})
+	_ = k.decideLimits()
+	return k
 }
 
 // Start returns a keeper that works by itself. Call it before clients are
 // served, so that a full disk blocks the first publisher, and close it before its node.
 func Start(n *node.Node, options Options) *Keeper {
 	k := New(n, options)
-	_ = k.watch() // the next look reports a failure
+	// The next look and the next round report a failure.
+	_, _ = k.watch(), k.updateLimits(context.Background())
 	var ctx context.Context
 	ctx, k.stop = context.WithCancel(context.Background())
 	k.workers.Go(func() { k.collectEarly(ctx) })
@@ -190,6 +210,9 @@ func (k *Keeper) tend(ctx context.Context) error {
 		return unread // there may be duties in what was not read
 	}
 	if err := k.obey(ctx); err != nil {
+		return errors.Join(unread, err)
+	}
+	if err := k.updateLimits(ctx); err != nil {
 		return errors.Join(unread, err)
 	}
 	if k.node.Follows() {

@@ -71,4 +71,4 @@ func (k *Keeper) Alarms() (disk, memory bool) {
 }
 
 // DiskMark returns the free space below which publishers are blocked.
-func (k *Keeper) DiskMark() int64 { return k.lowMark(k.gauge.read().Disk) }
+func (k *Keeper) DiskMark() int64 { return lowMark(k.gauge.read().Disk, k.limitsInForce().MaxSize) }

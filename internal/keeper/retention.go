@@ -90,7 +90,7 @@ func (r *retention) sweepLater(roughly bool) {
 
 // plan says how far to shorten the log next. Horizons are always at snapshots.
 func (k *Keeper) plan(ctx context.Context, kept wal.Kept) (to wal.Kept, why string, err error) {
-	r, disk, o := &k.retention, k.gauge.read(), &k.options
+	r, disk, o := &k.retention, k.gauge.read(), k.limitsInForce()
 	over := !o.Strict && disk.used > disk.percent(trimAt)
 	if k.node.Follows() || !over && time.Now().Before(r.nextLook) && k.storage.Written() < r.lookAt {
 		return kept, "", nil
@@ -145,14 +145,20 @@ func (k *Keeper) candidates(kept wal.Kept) (records []uint64, _ error) {
 
 // olderThan returns the last candidate of at least that age, if it is after the given horizon.
 func (k *Keeper) olderThan(age time.Duration, candidates []uint64, horizon uint64) (uint64, error) {
-	last, err := k.log.RecordAt(time.Now().Add(-age).UnixMicro())
-	if errors.Is(err, wal.ErrNotKept) {
-		return horizon, nil
-	}
+	last, err := lastBefore(k.log, time.Now().Add(-age))
 	if i, _ := slices.BinarySearch(candidates, last+1); i > 0 {
 		horizon = max(horizon, candidates[i-1])
 	}
 	return horizon, err
+}
+
+// lastBefore returns the last record at or before a time, or 0 if history begins later.
+func lastBefore(log *wal.Reader, t time.Time) (uint64, error) {
+	last, err := log.RecordAt(t.UnixMicro())
+	if errors.Is(err, wal.ErrNotKept) {
+		return 0, nil
+	}
+	return last, err
 }
 
 func (k *Keeper) planForSize(ctx context.Context, kept wal.Kept, candidates []uint64, over bool) (wal.Kept, error) {
@@ -160,13 +166,9 @@ func (k *Keeper) planForSize(ctx context.Context, kept wal.Kept, candidates []ui
 	if err != nil {
 		return kept, err
 	}
-	if limit := k.options.PayloadMaxSize; limit > 0 {
-		whole := slices.DeleteFunc(slices.Clone(extents), func(e wal.Extent) bool { return e.Last <= kept.Payloads })
-		excess := -limit
-		for _, e := range whole {
-			excess += e.Size
-		}
-		if last, _ := freeing(excess, whole, candidates); excess > 0 {
+	if limit := k.limitsInForce().PayloadMaxSize; limit > 0 {
+		whole, size := wholeExtents(extents, kept)
+		if last, _ := freeing(size-limit, whole, candidates); size > limit {
 			kept.Payloads = max(kept.Payloads, last)
 		}
 	}
@@ -188,6 +190,16 @@ func (k *Keeper) planForSize(ctx context.Context, kept wal.Kept, candidates []ui
 		kept.Base, err = last, nil
 	}
 	return kept, err
+}
+
+// wholeExtents returns those that still have all their payloads, and their size.
+func wholeExtents(all []wal.Extent, kept wal.Kept) (whole []wal.Extent, size int64) {
+	for _, e := range all {
+		if e.Last > kept.Payloads {
+			whole, size = append(whole, e), size+e.Size
+		}
+	}
+	return whole, size
 }
 
 // mayForce bounds the share of time that forced snapshots take. While publishers wait, there is more to spare.

@@ -173,7 +173,7 @@ func TestStrictRetentionBlocksAndDropsOnlyForAge(t *testing.T) {
 	r := manualRig(t, t.TempDir(), smallSegments, Options{MaxSize: smallLimit, Strict: true})
 	r.fillUntilBlocked("nowhere")
 	require.Zero(t, r.log.Kept())
-	r.options.MaxAge, r.options.PayloadMaxAge, r.retention.nextLook = instant, instant, time.Time{}
+	r.lower(Options{MaxAge: instant, MaxSize: smallLimit, Strict: true})
 	r.awaitUnblocked()
 	r.stop()
 }
@@ -233,7 +233,7 @@ func TestAnAutoAckedMessageStaysUntilItIsSent(t *testing.T) {
 	r.publish("jobs", bodies...)
 	r.stop()
 
-	r = manualRig(t, r.dir, log, Options{MaxAge: instant})
+	r = manualRig(t, r.dir, log, Options{MaxAge: instant, LowerAtOnce: true})
 	trap.Store(true)
 	go func() {
 		<-caught

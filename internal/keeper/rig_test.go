@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
@@ -45,12 +46,17 @@ func manualRig(t testing.TB, dir string, log wal.Options, options Options) *rig 
 
 func openRig(t testing.TB, dir string, log wal.Options, keeper func(*node.Node) *Keeper) *rig {
 	t.Helper()
-	n, err := node.Open(t.Context(), node.Config{DataDir: dir, Log: log})
+	return openRigWith(t, node.Config{DataDir: dir, Log: log}, keeper)
+}
+
+func openRigWith(t testing.TB, config node.Config, keeper func(*node.Node) *Keeper) *rig {
+	t.Helper()
+	n, err := node.Open(t.Context(), config)
 	require.NoError(t, err)
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	n.ServeAMQP(l, nil)
-	r := &rig{Keeper: keeper(n), t: t, dir: dir, address: l.Addr().String()}
+	r := &rig{Keeper: keeper(n), t: t, dir: config.DataDir, address: l.Addr().String()}
 	t.Cleanup(func() { r.Close(); _ = n.Close() })
 	_, r.ch = r.dial("guest:guest")
 	return r
@@ -125,6 +131,12 @@ func (r *rig) churn(kib int) {
 func (r *rig) round() {
 	r.t.Helper()
 	require.NoError(r.t, r.Round(r.t.Context()))
+}
+
+// lower puts other limits in force, with no record and no wait.
+func (r *rig) lower(to Options) {
+	r.limits.Store(&Limits{InForce: to.limits()})
+	r.retention.nextLook = time.Time{}
 }
 
 // numberOf returns the message that has a body.

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
@@ -80,12 +81,12 @@ func (k *Keeper) snapshotIfDue(ctx context.Context) error {
 	if err := k.follow(ctx); err != nil {
 		return err
 	}
-	s, o, disk := &k.schedule, &k.options, k.gauge.read()
+	s, o, disk := &k.schedule, k.limitsInForce(), k.gauge.read()
 	limit := min(disk.limit, cmp.Or(o.PayloadMaxSize, disk.limit))
 	switch {
 	case !s.news:
 		return nil
-	case s.effort >= max(o.SnapshotEvery, s.rows/rowsPerEffort):
+	case s.effort >= max(k.options.SnapshotEvery, s.rows/rowsPerEffort):
 	case limit > 0 && k.storage.Written()-s.written >= max(limit/sizedSnapshots, logPerSnapshot*s.size):
 	case time.Since(s.newsTime.UTC()) >= o.PayloadMaxAge/agedSnapshots:
 	default:
@@ -118,6 +119,8 @@ func (k *Keeper) follow(ctx context.Context) error {
 		case *record.Snapshot:
 			vouched = vouched || uint64(r.Of) == s.latest
 		case *record.Shorten:
+		case *record.Retention:
+			k.noteRetention(r, record.Number(stored.Number))
 		default:
 			s.news, s.newsTime = true, cmp.Or(s.newsTime, record.Time(stored.Time))
 		}
@@ -156,19 +159,25 @@ func (k *Keeper) snapshot(ctx context.Context) error {
 	if k.schedule.begun && of == k.schedule.latest {
 		return nil
 	}
-	file := &measured{check: func() error { return errors.Join(ctx.Err(), k.checkRoom()) }, hash: sha256.New()}
-	err = k.storage.AddSnapshot(of, func(w io.Writer) error { return view.WriteSnapshot(io.MultiWriter(file, w)) })
-	if err == nil {
-		err = k.note(ctx, &record.Snapshot{Of: view.Record(), Digest: view.Digest(), Size: file.size, FileHash: record.Hash(file.hash.Sum(nil))})
-	}
+	size, err := k.addSnapshot(ctx, view)
 	if err != nil {
 		// The file may be there without its record.
 		k.schedule.begun = false
 		return err
 	}
 	// The records that no look has seen yet are this leader's own, and so hold no duty.
-	k.schedule = schedule{begun: true, latest: of, seen: of, rows: view.Rows(), size: int64(file.size), written: k.storage.Written()}
+	k.schedule = schedule{begun: true, latest: of, seen: of, rows: view.Rows(), size: size, written: k.storage.Written()}
 	return nil
+}
+
+// addSnapshot writes a checkpointed state to its file, and then logs the record that vouches for it.
+func (k *Keeper) addSnapshot(ctx context.Context, state *index.State) (size int64, _ error) {
+	file := &measured{check: func() error { return errors.Join(ctx.Err(), k.checkRoom()) }, hash: sha256.New()}
+	err := k.storage.AddSnapshot(uint64(state.Record()), func(w io.Writer) error { return state.WriteSnapshot(io.MultiWriter(file, w)) })
+	if err == nil {
+		err = k.note(ctx, &record.Snapshot{Of: state.Record(), Digest: state.Digest(), Size: file.size, FileHash: record.Hash(file.hash.Sum(nil))})
+	}
+	return int64(file.size), err
 }
 
 // thinSnapshots removes those that only the payloads' horizon needed, which has
@@ -183,7 +192,7 @@ func (k *Keeper) thinSnapshots(u *wal.Upkeep, from uint64) error {
 		}
 		first, errFirst := k.log.Record(before)
 		last, errLast := k.log.Record(after)
-		if err = errors.Join(errFirst, errLast); err == nil && last.Time-first.Time <= (k.options.MaxAge/agedSnapshots).Microseconds() {
+		if err = errors.Join(errFirst, errLast); err == nil && last.Time-first.Time <= (k.limitsInForce().MaxAge/agedSnapshots).Microseconds() {
 			err = u.RemoveSnapshot(all[i].Record)
 			all, i = slices.Delete(all, i, i+1), i-1
 		}

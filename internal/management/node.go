@@ -128,6 +128,9 @@ func showNode(m member) object {
 		o["disk_free_alarm"], o["mem_alarm"] = alarmsIn(v)
 		o["rates_mode"], o["exchange_types"], o["rabbitmq_version"] = "basic", exchangeTypes(), broker.RabbitMQVersion
 		o["enabled_plugins"], o["applications"], o["erlang_version"], o["erlang_full_version"] = []string{}, []object{}, "", ""
+		if v.WaitingLimits != "" {
+			o["waiting_limits"] = v.WaitingLimits
+		}
 		if r := v.Resources; r != nil {
 			o["mem_limit"], o["disk_free_limit"], o["fd_used"], o["fd_total"] = r.MemoryLimit, r.DiskLimit, r.OpenFiles, r.OpenFileLimit
 			o["proc_used"], o["proc_total"], o["run_queue"] = r.Goroutines, noProcessLimit, r.Runnable

@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/spoormq/spoor/internal/cluster"
+	"github.com/spoormq/spoor/internal/keeper"
 )
 
 // processBegan outlasts an API, of which a cluster's node has one for each spell.
@@ -30,10 +31,14 @@ func (a *API) Vitals() cluster.Vitals {
 	r.MemoryUnused, r.Goroutines, r.Runnable = samples[2].Value.Uint64(), samples[3].Value.Uint64(), samples[4].Value.Uint64()
 	r.MemoryLimit, r.DiskLimit = cmp.Or(uint64(k.MemoryMark()), r.MemoryLimit), k.DiskMark()
 	r.DiskAlarm, r.MemoryAlarm = k.Alarms()
-	return cluster.Vitals{
+	v := cluster.Vitals{
 		PID: os.Getpid(), Processors: runtime.GOMAXPROCS(0), Uptime: time.Since(processBegan),
 		Memory: samples[0].Value.Uint64() - samples[1].Value.Uint64(), DiskFree: k.Stats().Free, Alarm: a.node.Blocked(), Resources: &r,
 	}
+	if waiting := k.Limits().Waiting; waiting != nil {
+		v.WaitingLimits = keeper.Describe(*waiting)
+	}
+	return v
 }
 
 // processStats are what the system says of the process. They are read once a

@@ -161,6 +161,8 @@ func typeOf(r record.Record) replay.Type {
 		return replay.Members
 	case *record.Format:
 		return replay.Format
+	case *record.Retention:
+		return replay.Retention
 	case *record.Hold:
 		return replay.Hold
 	case *record.HoldRelease:

@@ -34,6 +34,10 @@ func (m *Metrics) watchStorage(n *node.Node, k *keeper.Keeper, lookups *lookup.I
 		func() float64 { return float64(k.Stats().Unarchived) })
 	m.gauge("spoor_history_seconds", "Age of the oldest record that is kept.",
 		func() float64 { return historyAge(n.Log()) })
+	m.gauge("spoor_retention_max_age_seconds", "The limit in force on the age of history, or 0 for none.",
+		func() float64 { return k.Limits().InForce.MaxAge.Seconds() })
+	m.gauge("spoor_retention_waiting", "1 while lower limits in the settings wait for spoor retention apply.",
+		func() float64 { return oneIf(k.Limits().Waiting != nil) })
 }
 
 // watchDecisions adds the figures of holds, blocking and replays.

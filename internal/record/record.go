@@ -106,6 +106,7 @@ const (
 	kindPark
 	kindUnpark
 	kindSearch
+	kindRetention
 )
 
 func create[T any, P interface {
@@ -178,6 +179,7 @@ var constructors = [...]func() Record{
 	kindPark:            create[Park],
 	kindUnpark:          create[Unpark],
 	kindSearch:          create[Search],
+	kindRetention:       create[Retention],
 }
 
 var (

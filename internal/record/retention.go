@@ -1,5 +1,7 @@
 package record
 
+import "time"
+
 // Shorten says that retention is about to remove history.
 type Shorten struct {
 	// History will begin after record Records, and payloads that no state needs
@@ -75,4 +77,49 @@ func (*EraseEnd) kind() kind { return kindEraseEnd }
 func (r *EraseEnd) fields(c *codec) {
 	r.End.fields(c)
 	number(c, &r.Payloads)
+}
+
+// Limits say how much history is kept.
+type Limits struct {
+	// An age of 0 is no limit.
+	MaxAge        time.Duration `json:"max_age_ns,omitempty"`
+	PayloadMaxAge time.Duration `json:"payload_max_age_ns,omitempty"`
+	// A MaxSize of 0 is a share of the disk, and a PayloadMaxSize of 0 no limit.
+	MaxSize        int64 `json:"max_size_bytes,omitempty"`
+	PayloadMaxSize int64 `json:"payload_max_size_bytes,omitempty"`
+	// Strict blocks publishers rather than remove anything for the sake of a size.
+	Strict bool `json:"strict,omitempty"`
+}
+
+func (l *Limits) fields(c *codec) {
+	number(c, &l.MaxAge)
+	number(c, &l.PayloadMaxAge)
+	number(c, &l.MaxSize)
+	number(c, &l.PayloadMaxSize)
+	c.flags(&l.Strict)
+}
+
+// Retention sets the limits on history. It is new in format 2.
+type Retention struct {
+	standalone
+	// Configured are the broker's settings. Those that differ from InForce wait for an operator.
+	InForce, Configured Limits
+	// These tell a later start that the log has been restored, or moved to a smaller disk.
+	Timeline uint32
+	DiskSize int64
+	Replaces Number
+	By       Actor
+}
+
+// Ends implements Ending.
+func (r *Retention) Ends() Number { return r.Replaces }
+
+func (*Retention) kind() kind { return kindRetention }
+func (r *Retention) fields(c *codec) {
+	r.InForce.fields(c)
+	r.Configured.fields(c)
+	number(c, &r.Timeline)
+	number(c, &r.DiskSize)
+	number(c, &r.Replaces)
+	r.By.fields(c)
 }

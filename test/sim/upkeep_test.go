@@ -50,7 +50,7 @@ func (w *world) startBackgroundWork() {
 
 func (w *world) newKeeper(maxAge time.Duration) *keeper.Keeper {
 	options := keeper.Options{
-		SnapshotEvery: 100, ArchiveAfter: pick(w.rng, 1, 3, 8), MaxAge: maxAge, PayloadMaxSize: pick[int64](w.rng, 0, 0, 8<<10),
+		LowerAtOnce: true, SnapshotEvery: 100, ArchiveAfter: pick(w.rng, 1, 3, 8), MaxAge: maxAge, PayloadMaxSize: pick[int64](w.rng, 0, 0, 8<<10),
 		// No run comes near these, so the real machine has no say. They keep the reserve small.
 		MaxSize: 16 << 20, MemoryLimit: math.MaxInt64 / 100,
 	}

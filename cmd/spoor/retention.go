@@ -1,0 +1,122 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/spoormq/spoor/internal/admin"
+	"github.com/spoormq/spoor/internal/keeper"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/replay"
+)
+
+func retentionCommand(g *globals) *cobra.Command {
+	var execute bool
+	apply := &cobra.Command{
+		Use: "apply", Short: "Put the waiting limits in force, and remove the history beyond them",
+		Long: `A broker that is started with lower limits keeps the earlier ones, if the lower
+ones would remove existing history. This puts them in force, and removes that
+history. Without --execute, only show the plan.
+
+On a stopped broker, the waiting limits are the settings of its last run.`,
+		Example: "  spoor retention apply\n  spoor retention apply --execute", Args: onlyFlags,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if execute {
+				return g.reportRetention(cmd, admin.ApplyRetention, printRetentionPlan)
+			}
+			return g.reportRetention(cmd, admin.ShowRetention, printRetentionPlan)
+		},
+	}
+	apply.Flags().BoolVar(&execute, "execute", false, "carry out the plan, which cannot be undone")
+	show := &cobra.Command{
+		Use: "show", Short: "Show the limits in force, and those that wait",
+		Example: "  spoor retention show", Args: onlyFlags,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return g.reportRetention(cmd, admin.ShowRetention, func(out io.Writer, r *keeper.Retention) {
+				if r.Waiting != nil {
+					fmt.Fprintln(out, "\nThe waiting limits would remove existing history. Correct the broker's settings, or see the plan: spoor retention apply")
+				}
+			})
+		},
+	}
+	return group("retention", "Show the limits on history, and confirm lower ones", show.Example+"\n"+apply.Example, show, apply)
+}
+
+// reportRetention prints the limits, and for people what more has to say of them.
+func (g *globals) reportRetention(cmd *cobra.Command, verb admin.Verb, more func(io.Writer, *keeper.Retention)) error {
+	return g.operate(cmd, admin.Operation{Verb: verb}, func(report admin.Report, out *bufio.Writer) error {
+		r := report.Retention
+		if g.json {
+			return newJSONLines(out).write(r)
+		}
+		if r.InForce == nil {
+			fmt.Fprintln(out, "No limits are recorded yet, and none are waiting. The broker records its own when it starts.")
+			return nil
+		}
+		if err := printTable(out, limitRows(r)); err != nil {
+			return err
+		}
+		if more(out, r); r.Held {
+			fmt.Fprintln(out, "A legal hold is in force. Nothing is removed until it is released.")
+		}
+		return nil
+	})
+}
+
+func limitRows(l *keeper.Retention) [][]string {
+	rows := [][]string{{"LIMIT", "IN FORCE"}}
+	for _, s := range keeper.Settings(*l.InForce) {
+		rows = append(rows, []string{s.Name, s.Value})
+	}
+	if l.Waiting != nil {
+		rows[0] = append(rows[0], "WAITING")
+		for i, s := range keeper.Settings(*l.Waiting) {
+			rows[i+1] = append(rows[i+1], either(s.Value == rows[i+1][1], "", s.Value))
+		}
+	}
+	return rows
+}
+
+func printRetentionPlan(out io.Writer, r *keeper.Retention) {
+	removal := r.Removal
+	if fmt.Fprintln(out); removal == nil {
+		fmt.Fprintln(out, "No limit is waiting, so there is nothing to apply.")
+		return
+	}
+	var beyond []string
+	if removal.Records > 0 {
+		beyond = append(beyond, fmt.Sprintf("%s from before %s", counted(removal.Records, "record"), localTime(removal.RecordsBefore)))
+	}
+	if removal.PayloadRecords > 0 && removal.PayloadsBefore.After(removal.RecordsBefore) {
+		beyond = append(beyond, "the bodies and properties from before "+localTime(removal.PayloadsBefore))
+	}
+	if removal.Bytes > 0 {
+		beyond = append(beyond, "about "+humanize.IBytes(uint64(removal.Bytes))+" of the oldest history")
+	}
+	if removal.PayloadBytes > 0 {
+		beyond = append(beyond, "about "+humanize.IBytes(uint64(removal.PayloadBytes))+" of the oldest bodies and properties")
+	}
+	if len(beyond) == 0 {
+		fmt.Fprintln(out, "Nothing is beyond the lower limits yet. Existing history goes as it reaches them.")
+	} else {
+		fmt.Fprintf(out, "%s, except for messages that are still queued:\n", either(r.Applied && !r.Held, "Removed", "To be removed"))
+		for _, line := range beyond {
+			fmt.Fprintln(out, "  "+line)
+		}
+	}
+	if r.Applied {
+		fmt.Fprintln(out, "The lower limits are in force. A backup loses the same history at its next round.")
+	} else {
+		fmt.Fprintln(out, "This is only the plan. Add --execute to put the waiting limits in force. What they remove is gone for good, from backups too.")
+	}
+}
+
+func (d *details) limits(name string, l *replay.Limits) {
+	if l != nil {
+		d.text(name, keeper.Describe(record.Limits(*l)))
+	}
+}
