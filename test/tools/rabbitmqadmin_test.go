@@ -52,7 +52,7 @@ func TestRabbitmqadmin1(t *testing.T) {
 		-V shop declare operator_policy name=cap pattern=^jobs$ definition={"max-length":4} apply-to=queues priority=1
 		-V shop publish exchange=in routing_key=x.y payload=hello => Message published
 		-V shop list queues name type messages => jobs\tquorum\t1
-		-V shop list queues policy operator_policy --format=table => short +\| cap
+		-V shop list queues policy operator_policy --format=raw_json => "operator_policy":"cap","policy":"short"
 		-V shop list queues name --sort=name --sort-reverse => plain\njobs
 		-V shop get queue=jobs => hello
 		-V shop purge queue name=jobs
