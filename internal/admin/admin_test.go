@@ -38,8 +38,7 @@ func openNode(t *testing.T, dir string) *node.Node {
 // serve returns the function that stops the server.
 func serve(t *testing.T, n *node.Node, dir string) func() {
 	t.Helper()
-	s, err := Serve(n, dir, Services{}, slog.New(slog.DiscardHandler))
-	require.NoError(t, err)
+	s := Serve(n, dir, Services{}, slog.New(slog.DiscardHandler))
 	stop := sync.OnceFunc(func() { require.NoError(t, s.Close()) })
 	t.Cleanup(stop)
 	return stop

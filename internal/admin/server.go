@@ -23,7 +23,8 @@ const farewell = time.Second
 // Server answers for a node on the socket in its data directory.
 type Server struct {
 	http *http.Server
-	path string
+	// remove takes the socket away.
+	remove func() error
 	// interrupt ends every request's context.
 	interrupt context.CancelCauseFunc
 	serving   sync.WaitGroup
@@ -31,15 +32,11 @@ type Server struct {
 	connections sync.WaitGroup
 }
 
-// Serve starts a server. The node holds the directory's lock, so any socket
-// that is already there is stale, and is replaced.
-func Serve(n *node.Node, dataDir string, services Services, logger *slog.Logger) (*Server, error) {
-	l, err := listen(dataDir)
-	if err != nil {
-		return nil, fmt.Errorf("make the socket %s: %w", filepath.Join(dataDir, datadir.SocketName), err)
-	}
+// Serve starts a server. The node holds the directory's lock, so any socket that is already
+// there is stale, and is replaced. A broker that can make no socket at all goes on without.
+func Serve(n *node.Node, dataDir string, services Services, logger *slog.Logger) *Server {
 	ctx, interrupt := context.WithCancelCause(context.Background())
-	s := &Server{path: filepath.Join(dataDir, datadir.SocketName), interrupt: interrupt}
+	s := &Server{interrupt: interrupt, remove: func() error { return nil }}
 	handler := withDefinitions(n, newHandler(n, services))
 	if services.Cluster != nil {
 		handler = services.Cluster.Route(cluster.Socket, handler, func(*http.Request) bool { return true })
@@ -52,12 +49,35 @@ func Serve(n *node.Node, dataDir string, services Services, logger *slog.Logger)
 		ReadHeaderTimeout: 10 * time.Second,
 		ErrorLog:          slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
 	}
+	l, err := s.listen(dataDir, logger)
+	if err != nil {
+		logger.Error("cannot make the admin socket, so commands reach this broker only with --server", "error", err)
+		return s
+	}
 	s.serving.Go(func() {
 		if err := s.http.Serve(l); !errors.Is(err, http.ErrServerClosed) {
 			logger.Error("the admin socket no longer answers", "error", err)
 		}
 	})
-	return s, nil
+	return s
+}
+
+func (s *Server) listen(dataDir string, logger *slog.Logger) (net.Listener, error) {
+	if err := removeElsewhere(dataDir); err != nil {
+		return nil, err
+	}
+	l, err := listen(dataDir)
+	if err == nil {
+		s.remove = func() error { return os.RemoveAll(filepath.Join(dataDir, datadir.SocketName)) }
+		return l, nil
+	}
+	l, dir, errElsewhere := listenElsewhere(dataDir)
+	if errElsewhere != nil {
+		return nil, fmt.Errorf("in the data directory: %w; and outside it: %w", err, errElsewhere)
+	}
+	logger.Info("the data directory cannot hold the admin socket, which is elsewhere", "directory", dir, "why", err)
+	s.remove = func() error { return removeElsewhere(dataDir) }
+	return l, nil
 }
 
 func (s *Server) count(_ net.Conn, state http.ConnState) {
@@ -72,7 +92,7 @@ func (s *Server) count(_ net.Conn, state http.ConnState) {
 // Close removes the socket and ends all requests. Once it returns, nothing of
 // the server's uses the node.
 func (s *Server) Close() error {
-	err := os.RemoveAll(s.path)
+	err := s.remove()
 	s.interrupt(ErrStopped)
 	ctx, cancel := context.WithTimeout(context.Background(), farewell)
 	defer cancel()

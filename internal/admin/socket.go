@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
@@ -24,16 +25,10 @@ func listen(dataDir string) (*net.UnixListener, error) {
 		return nil, err
 	}
 	defer os.RemoveAll(nursery)
-	address, release, err := socketAddress(nursery)
+	l, err := listenIn(nursery)
 	if err != nil {
 		return nil, err
 	}
-	defer release()
-	l, err := net.ListenUnix("unix", &net.UnixAddr{Name: address})
-	if err != nil {
-		return nil, err
-	}
-	l.SetUnlinkOnClose(false)
 	made := filepath.Join(nursery, datadir.SocketName)
 	if err = os.Chmod(made, 0o600); err == nil {
 		err = os.Rename(made, filepath.Join(dataDir, datadir.SocketName))
@@ -45,8 +40,28 @@ func listen(dataDir string) (*net.UnixListener, error) {
 	return l, nil
 }
 
+func listenIn(dir string) (*net.UnixListener, error) {
+	address, release, err := socketAddress(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	l, err := net.ListenUnix("unix", &net.UnixAddr{Name: address})
+	if err == nil {
+		l.SetUnlinkOnClose(false)
+	}
+	return l, err
+}
+
 func dial(ctx context.Context, dataDir string) (net.Conn, error) {
-	address, release, err := socketAddress(dataDir)
+	dir, err := socketDirElsewhere(dataDir)
+	if errors.Is(err, fs.ErrNotExist) {
+		dir, err = dataDir, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	address, release, err := socketAddress(dir)
 	if err != nil {
 		return nil, err
 	}

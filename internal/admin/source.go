@@ -85,7 +85,8 @@ func Use(ctx context.Context, dataDir string, options Options, f func(Source) er
 			return fmt.Errorf("a broker runs on %s, and only its own user may ask it; run this as that user: %w", dataDir, dialErr)
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("%s is in use, and no broker answers on its socket: one is still recovering, or another command is at work; try again later", dataDir)
+			return fmt.Errorf("%s is in use, and no broker answers on its socket: one is still recovering, or another command is at work; try again later. "+
+				"If the broker runs on another machine or has no socket, ask it with --server", dataDir)
 		}
 		select {
 		case <-time.After(retryGap):

@@ -16,6 +16,8 @@ const (
 	IndexName = "index"
 	// SocketName is where a running broker answers commands.
 	SocketName = "admin.sock"
+	// SocketPathName is a file that names another directory for that socket, where this one cannot hold it.
+	SocketPathName = "admin.path"
 	// RestoringName is where a restore works, inside the new data directory.
 	RestoringName = "restoring"
 	// NodeLockName is a file that a cluster's node locks for as long as it runs.

@@ -121,10 +121,7 @@ func (p *process) serve(ctx context.Context, n *node.Node, spell *cluster.Spell,
 		}
 		defer services.Replays.Close()
 	}
-	socket, err := admin.Serve(n, p.DataDir, services, p.Logger)
-	if err != nil {
-		return err
-	}
+	socket := admin.Serve(n, p.DataDir, services, p.Logger)
 	routes := http.NewServeMux()
 	api := management.New(n, services, management.Options{
 		Version: p.Version, MaxMessageSize: p.MaxMessageSize, MaxConnections: p.MaxConnections, Listeners: p.listeners, Events: p.metrics.Events,
