@@ -6,6 +6,7 @@ import (
 	"compress/flate"
 	"compress/gzip"
 	"compress/zlib"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"io"
@@ -111,19 +112,34 @@ func unpack(body []byte, p *wire.Properties) (text []byte, reason string) {
 	return text, ""
 }
 
-// decompressAll takes off the layers that the properties name, and any further ones of gzip or zstd,
-// whose first bytes no text has. A body that is JSON already has none, whatever the properties say.
-func decompressAll(body []byte, layers int) (_ []byte, err error) {
-	for done := 0; len(body) > 0 && err == nil; done++ {
-		if !bytes.HasPrefix(body, gzipMagic) && !bytes.HasPrefix(body, zstdMagic) && (done >= layers || json.Valid(body)) {
+// decompressAll takes off the layers that the properties name, and any further ones of gzip, zstd or zlib.
+// A body that is JSON already has none, whatever the properties say.
+func decompressAll(body []byte, layers int) ([]byte, error) {
+	for done := 0; len(body) > 0; done++ {
+		// No text begins as gzip or zstd does. zlib's first byte is an x, so only its checksum tells.
+		certain := bytes.HasPrefix(body, gzipMagic) || bytes.HasPrefix(body, zstdMagic) || done < layers && !json.Valid(body)
+		if !certain && !hasZlibHeader(body) {
 			break
 		}
 		if done == maxLayers {
 			return nil, errTooLarge
 		}
-		body, err = decompress(body)
+		inner, err := decompress(body)
+		switch {
+		case err == nil:
+			body = inner
+		case certain || errors.Is(err, errTooLarge):
+			return nil, err
+		default:
+			return body, nil
+		}
 	}
-	return body, err
+	return body, nil
+}
+
+// hasZlibHeader knows the header of the usual window size, whose two bytes are a multiple of 31.
+func hasZlibHeader(body []byte) bool {
+	return len(body) > 1 && body[0] == 0x78 && binary.BigEndian.Uint16(body)%31 == 0
 }
 
 var zstdDecoder = sync.OnceValue(func() *zstd.Decoder {

@@ -86,6 +86,7 @@ func TestBodiesAreUnpacked(t *testing.T) {
 		"celery zstd": {ContentEncoding: "binary", Headers: celery("application/zstd"), Body: packed("zstd", order)},
 		"celery bz2":  {Headers: celery("application/x-bz2"), Body: bz2},
 		"unlabelled":  {Body: packed("gzip", order)},
+		"bare zlib":   {Body: packed("zlib", order)},
 		"mislabelled": {ContentEncoding: "gzip", Body: order},
 		"odd label":   {ContentEncoding: "string", Headers: celery("off"), Body: order},
 		"utf-16":      {ContentType: "application/json; charset=UTF-16", Body: utf16},
@@ -131,6 +132,7 @@ func TestBodiesThatCannotBeReadAreCounted(t *testing.T) {
 		{MessageId: "xml", Body: []byte("<customer>4707</customer>")},
 		{MessageId: "marked", Body: append([]byte("\ufeff"), order...)},
 		{MessageId: "list", Body: []byte(`[{"customer":4707}]`)},
+		{MessageId: "power", Body: []byte("x^2")},
 		{MessageId: "other", Body: []byte(`{"customer":1}`)},
 		{MessageId: "empty", ContentEncoding: "gzip"},
 	} {
@@ -138,8 +140,8 @@ func TestBodiesThatCannotBeReadAreCounted(t *testing.T) {
 	}
 	ids, unread := s.search("body?.customer == 4707")
 	assert.Equal(t, []string{"largest", "marked"}, ids)
-	assert.Equal(t, map[string]uint64{"too_large": 3, "corrupt": 2, "unknown_encoding": 1, "not_json": 1, "expression_failed": 1}, unread.Reasons)
-	assert.EqualValues(t, 8, unread.Count, "a message counts once, however many events it has")
+	assert.Equal(t, map[string]uint64{"too_large": 3, "corrupt": 2, "unknown_encoding": 1, "not_json": 2, "expression_failed": 1}, unread.Reasons)
+	assert.EqualValues(t, 9, unread.Count, "a message counts once, however many events it has")
 	cut := s.content("cut")
 	assert.Equal(t, []any{"corrupt", []byte(nil)}, []any{cut.Unread, cut.Unpacked})
 	assert.Contains(t, unread.Messages, cut.Message)
@@ -149,7 +151,7 @@ func TestBodiesThatCannotBeReadAreCounted(t *testing.T) {
 		unread      uint64
 	}{
 		{`text contains "4707"`, "xml marked list", 4},
-		{`not (text contains "4707")`, "other empty", 4},
+		{`not (text contains "4707")`, "power other empty", 4},
 		{`content_encoding == "" && (body == nil ? text contains "4708" : false)`, "", 0},
 		{`message_id == "xml" && text contains "4707" && body?.customer == 4707`, "", 1},
 		{`message_id == "cut"`, "cut", 0},

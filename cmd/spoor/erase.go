@@ -58,7 +58,6 @@ The log gets your user name and --reason, but not the filters.`,
 			} else if err := newJSONLines(out).write(r.Erasure); err != nil {
 				return err
 			}
-			// A broker of an earlier release ends its answer as if all were done.
 			return r.Erasure.Unfinished()
 		})
 	}

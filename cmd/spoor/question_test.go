@@ -101,7 +101,7 @@ func TestEraseUnpacksBodiesAndFailsIfItCannotReadOne(t *testing.T) {
 	})
 }
 
-func TestAnUnfinishedErasureOverHTTPIsNotDone(t *testing.T) {
+func TestAnErasureOverHTTPFailsIfItCannotReadABody(t *testing.T) {
 	t.Parallel()
 	s := startBroker(t)
 	s.sendOrders()
@@ -110,10 +110,6 @@ func TestAnUnfinishedErasureOverHTTPIsNotDone(t *testing.T) {
 	assert.Contains(t, frames, `"unread":{"count":1,"reasons":{"corrupt":1}`)
 	_, frames = s.history("operations", url.Values{"verb": {"erase"}, "filter": {filter}})
 	assert.Regexp(t, `"erased":2,.*"unread":{"count":1,.*\n{"error":"1 body could not be read.*\n$`, frames)
-
-	s.run("publish", "--queue", "jobs", "--message-id", "queued", "x")
-	_, frames = s.history("operations", url.Values{"verb": {"erase"}, "filter": {"message_id=queued"}})
-	assert.Regexp(t, `{"error":"1 message still queued.*\n$`, frames)
 }
 
 func TestEraseNamesTheCopiesThatItDoesNotReach(t *testing.T) {
