@@ -442,6 +442,7 @@ components:
             bytes: *number
             destinations: {type: array, items: {type: object, properties: {queue: *text, exchange: *text, messages: *number, acked: *number}}}
             unroutable: *number
+            unread: {$ref: "#/components/schemas/Unread"}
             left_out: {type: object, additionalProperties: *number, description: Counts by reason. docs/replay.md lists the reasons.}
             vhost: *text
             target: *text

@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -162,10 +161,13 @@ func (e errand) tellJobs(jobs []replayer.Job, err error) error {
 	return err
 }
 
-// tellErasure fails, after its report, if the erasure has not done all of its job.
+// tellErasure fails, after its report, if the erasure may have missed messages that it cannot list.
 func (e errand) tellErasure(erasure keeper.Erasure, selected selection) error {
 	erasure.Unread = selected.unread
-	return cmp.Or(e.tell(Report{Erasure: &erasure}), erasure.Unfinished())
+	if err := e.tell(Report{Erasure: &erasure}); err != nil || erasure.Unread.Count == 0 {
+		return err
+	}
+	return erasure.Unfinished()
 }
 
 func (e errand) tellHolds(holds []keeper.Hold) (err error) {
