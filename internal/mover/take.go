@@ -8,9 +8,6 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// deliveryTimeout is how long a consumer waits for a message that the queue has counted.
-const deliveryTimeout = 5 * time.Second
-
 // errGetRefused comes from a quorum queue with a single active consumer.
 var errGetRefused = errors.New("the queue refuses basic.get")
 
@@ -46,7 +43,8 @@ func (t *transfer) consume(limit int) (batch []amqp.Delivery, _ error) {
 	if err := t.from.Qos(limit, 0, false); err != nil {
 		return nil, err
 	}
-	deliveries, err := t.from.Consume(t.Queue, t.exchange, false, false, false, false, nil)
+	tag := fmt.Sprint(t.exchange, ".", t.Moved)
+	deliveries, err := t.from.Consume(t.Queue, tag, false, false, false, false, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -54,14 +52,14 @@ func (t *transfer) consume(limit int) (batch []amqp.Delivery, _ error) {
 		var d amqp.Delivery
 		select {
 		case d, more = <-deliveries:
-		case <-time.After(deliveryTimeout):
+		case <-time.After(sourceTimeout):
 			more = false
 		}
 		if more {
 			batch = append(batch, d)
 		}
 	}
-	if err := t.from.Cancel(t.exchange, false); err != nil {
+	if err := t.from.Cancel(tag, false); err != nil {
 		return nil, err
 	}
 	for d := range deliveries {

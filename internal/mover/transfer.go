@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
@@ -15,6 +16,12 @@ import (
 const (
 	batchMessages = 100
 	batchBytes    = 8 << 20
+)
+
+const (
+	// sourceTimeout is how long the source gets to deliver a message that it has counted, or to deal with an ack.
+	sourceTimeout = 10 * time.Second
+	settlePoll    = 2 * time.Millisecond
 )
 
 // A transfer is one pass over one queue.
@@ -112,9 +119,13 @@ func hasExchange(connection *amqp.Connection, name string) bool {
 func (t *transfer) move(batch []amqp.Delivery) error {
 	confirms, sendErr := t.send(batch)
 	var confirmed []uint64
+	// unbroken counts those before the first refusal.
+	var unbroken int
 	for i, confirm := range confirms {
 		if confirm.Wait() {
-			confirmed = append(confirmed, batch[i].DeliveryTag)
+			if confirmed = append(confirmed, batch[i].DeliveryTag); unbroken == i {
+				unbroken++
+			}
 		}
 	}
 	// A message that reached no queue is confirmed too, after its return.
@@ -122,7 +133,7 @@ func (t *transfer) move(batch []amqp.Delivery) error {
 		return errors.New("the target's queue was deleted or unbound during the move")
 	}
 	// The acks go before the error: what the target has must not come a second time.
-	ackErr := t.settle(confirmed, len(batch)-len(confirmed))
+	ackErr := t.settle(confirmed, unbroken, len(batch)-len(confirmed))
 	if len(confirmed) < len(batch) {
 		return errors.Join(t.whyRefused(sendErr), ackErr)
 	}
@@ -145,20 +156,28 @@ func (t *transfer) send(batch []amqp.Delivery) (confirms []*amqp.DeferredConfirm
 	return confirms, nil
 }
 
-// settle acks, and then asks for the count, which shows that the source has read the acks.
-func (t *transfer) settle(tags []uint64, unconfirmed int) (err error) {
-	for _, tag := range tags {
-		err = cmp.Or(err, t.from.Ack(tag, false))
+// settle acks, and returns once the source has dealt with that. One ack covers the unbroken run.
+//
+// RabbitMQ holds back a quorum queue's acks while many are under way, and forgets them if the channel
+// closes, so that their messages would be moved twice. Until then, each basic.get counts as a consumer.
+func (t *transfer) settle(tags []uint64, unbroken, unconfirmed int) (err error) {
+	for i := max(unbroken-1, 0); i < len(tags); i++ {
+		err = cmp.Or(err, t.from.Ack(tags[i], i < unbroken))
 	}
-	var q amqp.Queue
-	if err == nil {
-		q, err = t.from.QueueDeclarePassive(t.Queue, false, false, false, false, nil)
+	t.Moved += len(tags)
+	for deadline := time.Now().Add(sourceTimeout); err == nil; time.Sleep(settlePoll) {
+		var q amqp.Queue
+		if q, err = t.from.QueueDeclarePassive(t.Queue, false, false, false, false, nil); err != nil {
+			break
+		}
+		if t.Left = q.Messages + unconfirmed; q.Consumers <= unconfirmed {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			err = errors.New("the source is slow to take acks, or the queue has got a consumer")
+		}
 	}
-	if t.Moved += len(tags); err != nil {
-		return fmt.Errorf("the last %d messages are at the target and may still be at the source too: %w", len(tags), err)
-	}
-	t.Left = q.Messages + unconfirmed
-	return nil
+	return fmt.Errorf("the last %d messages are at the target and may still be at the source too: %w", len(tags), err)
 }
 
 func (t *transfer) whyRefused(sendErr error) error {

@@ -89,10 +89,29 @@ func TestMoveFromRabbitMQ(t *testing.T) {
 	rabbit := locate(t, *rabbitURL, func() string { return startRabbitMQ(t) })
 	cases := map[string]func(*testing.T, *moveSource){
 		"a single active consumer": func(t *testing.T, s *moveSource) {
-			ids := s.fill("jobs", 250, amqp.Table{"x-queue-type": "quorum", "x-single-active-consumer": true, "x-delivery-limit": 0})
+			ids := s.fill("jobs", 1000, amqp.Table{"x-queue-type": "quorum", "x-single-active-consumer": true})
 			result := s.move("jobs")
 			require.Zero(t, result.Status, result.Stderr)
 			require.Equal(t, ids, s.arrived("jobs"))
+		},
+		"a long quorum queue": func(t *testing.T, s *moveSource) {
+			ids := s.fill("jobs", 1000, amqp.Table{"x-queue-type": "quorum"})
+			result := s.move("jobs")
+			require.Zero(t, result.Status, result.Stderr)
+			require.Equal(t, ids, s.arrived("jobs"))
+		},
+		"a target that fills up": func(t *testing.T, s *moveSource) {
+			ids := s.fill("jobs", 100, amqp.Table{"x-queue-type": "quorum"})
+			_, err := s.to.QueueDelete("jobs", false, false, false)
+			require.NoError(t, err)
+			_, err = s.to.QueueDeclare("jobs", true, false, false, false, amqp.Table{"x-max-length": 90})
+			require.NoError(t, err)
+			require.Contains(t, s.move("jobs").Stderr, "the target refused")
+			require.Equal(t, ids[:90], s.arrived("jobs"))
+			harness.Await(t, "the rest to be back", func() bool {
+				q, err := s.from.QueueDeclarePassive("jobs", true, false, false, false, nil)
+				return err == nil && q.Messages == 10 && q.Consumers == 0
+			})
 		},
 		"a dead letter that the counts do not show yet": func(t *testing.T, s *moveSource) {
 			s.fill("jobs", 1, amqp.Table{
