@@ -18,11 +18,13 @@ type LeftoverKind int
 const (
 	// DeadLettering is a queue without consumers whose dead letters may reach a queue that is moved.
 	DeadLettering LeftoverKind = iota
-	// Delayed is an exchange that holds messages back, and Uncounted one that does not say how many.
+	// Delayed is an exchange that holds messages back.
 	Delayed
+	// Uncounted is such an exchange that does not say how many.
 	Uncounted
-	// Unlisted is a queue, and Stream a stream, that a move of a whole virtual host does not cover.
+	// Unlisted is a queue that a move of a whole virtual host does not name.
 	Unlisted
+	// Stream is a stream in a virtual host that is moved whole.
 	Stream
 )
 

@@ -216,8 +216,7 @@ func TestCancellingAReplayToAnotherBrokerLogsTheBatchUnderWay(t *testing.T) {
 	other.declare("inbox", nil)
 	request := Request{Filter: publishedTo("orders"), Queue: "inbox", URL: other.url(), Name: "over"}
 	r.execute(request)
-	for other.depth("inbox") == 0 {
-	}
+	harness.Await(t, "the first copy", func() bool { return other.depth("inbox") > 0 })
 	_, _ = r.Cancel(t.Context(), "over", "ada") // it may have finished
 	plan, err := r.Execute(t.Context(), request, replay.Options{})
 	if require.NoError(t, err); plan.Executed {

@@ -78,8 +78,9 @@ func (s *moveSource) move(args ...string) harness.Result {
 	return harness.Spawn(s.t, "", append([]string{"move", "--from", s.uri.String(), "--from-api", s.api, "--url", s.target.URL()}, args...)...).Wait()
 }
 
-func (s *moveSource) arrived(queue string) (ids []string) {
-	for _, m := range s.target.Messages(queue) {
+// arrived returns the ids in the target's queue "jobs".
+func (s *moveSource) arrived() (ids []string) {
+	for _, m := range s.target.Messages("jobs") {
 		ids = append(ids, m.MessageID)
 	}
 	return ids
@@ -92,13 +93,13 @@ func TestMoveFromRabbitMQ(t *testing.T) {
 			ids := s.fill("jobs", 1000, amqp.Table{"x-queue-type": "quorum", "x-single-active-consumer": true})
 			result := s.move("jobs")
 			require.Zero(t, result.Status, result.Stderr)
-			require.Equal(t, ids, s.arrived("jobs"))
+			require.Equal(t, ids, s.arrived())
 		},
 		"a long quorum queue": func(t *testing.T, s *moveSource) {
 			ids := s.fill("jobs", 1000, amqp.Table{"x-queue-type": "quorum"})
 			result := s.move("jobs")
 			require.Zero(t, result.Status, result.Stderr)
-			require.Equal(t, ids, s.arrived("jobs"))
+			require.Equal(t, ids, s.arrived())
 		},
 		"a target that fills up": func(t *testing.T, s *moveSource) {
 			ids := s.fill("jobs", 100, amqp.Table{"x-queue-type": "quorum"})
@@ -107,7 +108,7 @@ func TestMoveFromRabbitMQ(t *testing.T) {
 			_, err = s.to.QueueDeclare("jobs", true, false, false, false, amqp.Table{"x-max-length": 90})
 			require.NoError(t, err)
 			require.Contains(t, s.move("jobs").Stderr, "the target refused")
-			require.Equal(t, ids[:90], s.arrived("jobs"))
+			require.Equal(t, ids[:90], s.arrived())
 			harness.Await(t, "the rest to be back", func() bool {
 				q, err := s.from.QueueDeclarePassive("jobs", true, false, false, false, nil)
 				return err == nil && q.Messages == 10 && q.Consumers == 0
@@ -131,7 +132,7 @@ func TestMoveFromRabbitMQ(t *testing.T) {
 			})...)
 			result := s.move("jobs")
 			require.Zero(t, result.Status, result.Stderr)
-			require.Equal(t, ids, s.arrived("jobs"))
+			require.Equal(t, ids, s.arrived())
 		}
 		cases["a message held since just now, "+kind] = func(t *testing.T, s *moveSource) {
 			s.fill("jobs", 1, amqp.Table{"x-queue-type": kind})
