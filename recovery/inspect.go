@@ -73,8 +73,10 @@ func ReadLog(dataDir datadir.Dir) (*wal.Reader, error) {
 	if err != nil || log.Last().Index == log.End().Block {
 		return log, err
 	}
-	// An index that cannot be read shows nothing, and is not damage to the log.
-	if state, err := index.OpenReadOnly(dataDir.Index()); err == nil {
+	// A damaged index shows nothing, and is not damage to the log.
+	if state, err := index.OpenReadOnly(dataDir.Index()); datadir.IsSystemError(err) {
+		return nil, errors.Join(err, log.Close())
+	} else if err == nil {
 		log.Vouch(state.Witness())
 		_ = state.Close()
 	}

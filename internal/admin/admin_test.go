@@ -44,8 +44,8 @@ func serve(t *testing.T, n *node.Node, dir string) func() {
 	return stop
 }
 
-func vhosts(ctx context.Context, dir string, options Options) (names []string, err error) {
-	err = Use(ctx, dir, options, func(s Source) error {
+func vhosts(ctx context.Context, dir string) (names []string, err error) {
+	err = Use(ctx, dir, Options{}, func(s Source) error {
 		access, err := s.Access(ctx)
 		if err == nil {
 			names = access.VHosts
@@ -64,7 +64,7 @@ func TestTheSocketIsPrivateReplacesAStaleOneAndTakesAnyPath(t *testing.T) {
 		info, err := os.Stat(filepath.Join(dir, datadir.SocketName))
 		require.NoError(t, err)
 		assert.Equal(t, os.ModeSocket|0o600, info.Mode())
-		names, err := vhosts(t.Context(), dir, Options{})
+		names, err := vhosts(t.Context(), dir)
 		require.NoError(t, err)
 		assert.Equal(t, []string{"/"}, names)
 		stop()
@@ -76,7 +76,7 @@ func TestTheSocketIsPrivateReplacesAStaleOneAndTakesAnyPath(t *testing.T) {
 func TestUseWaitsForABrokerThatIsStarting(t *testing.T) {
 	dir := t.TempDir()
 	n := openNode(t, dir)
-	_, err := vhosts(t.Context(), dir, Options{})
+	_, err := vhosts(t.Context(), dir)
 	require.ErrorContains(t, err, "is in use")
 
 	calls := 0

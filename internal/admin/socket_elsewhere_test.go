@@ -30,7 +30,7 @@ func TestCommandsReachABrokerWhoseDirectoryHoldsNoSocket(t *testing.T) {
 
 	stop := serve(t, n, dir)
 	require.NoDirExists(t, staleDir)
-	names, err := vhosts(t.Context(), dir, Options{})
+	names, err := vhosts(t.Context(), dir)
 	require.NoError(t, err)
 	require.Equal(t, []string{"/"}, names)
 	require.False(t, IsStopped(dir))
@@ -42,7 +42,7 @@ func TestCommandsReachABrokerWhoseDirectoryHoldsNoSocket(t *testing.T) {
 	socketDir, err := socketDirElsewhere(dir)
 	require.NoError(t, err)
 	require.NoError(t, os.Chmod(socketDir, 0o777))
-	_, err = vhosts(t.Context(), dir, Options{})
+	_, err = vhosts(t.Context(), dir)
 	require.ErrorIs(t, err, fs.ErrPermission, "a socket that others could have put there is not used")
 	require.NoError(t, os.Chmod(socketDir, 0o700))
 
@@ -57,6 +57,6 @@ func TestABrokerServesWithNoPlaceForASocket(t *testing.T) {
 	dir, temporary := withoutRoomForASocket(t)
 	require.NoError(t, os.Remove(temporary))
 	serve(t, openNode(t, dir), dir)
-	_, err := vhosts(t.Context(), dir, Options{})
+	_, err := vhosts(t.Context(), dir)
 	require.ErrorContains(t, err, "--server")
 }

@@ -96,9 +96,15 @@ func (k *Keeper) ApplyLimits(ctx context.Context, by record.Actor) (Retention, e
 		return Retention{}, err
 	}
 	k.reportLimits()
+	before := *report.InForce
 	report.InForce, report.Waiting, report.Applied, k.retention.nextLook = report.Waiting, nil, true, time.Time{}
-	err = errors.Join(k.measure(), k.snapshotPast(ctx, report.InForce.MaxAge), k.snapshotPast(ctx, report.InForce.PayloadMaxAge), k.retain(ctx))
-	if err != nil {
+	if limit := report.InForce.MaxAge; limit != before.MaxAge {
+		err = k.snapshotPast(ctx, limit)
+	}
+	if limit := report.InForce.PayloadMaxAge; limit != before.PayloadMaxAge {
+		err = errors.Join(err, k.snapshotPast(ctx, limit))
+	}
+	if err = errors.Join(err, k.measure(), k.retain(ctx)); err != nil {
 		err = errors.Join(errors.New("the limits are in force, but what is beyond them has yet to be removed, which a running broker keeps trying"), err)
 	}
 	return report, err

@@ -61,13 +61,17 @@ func keepHigher(l *record.Limits, configured, before record.Limits, h history) {
 	l.Strict = l.Strict || before.Strict
 	// A size that is no longer set at all may have been lost by mistake, so it waits however much room there is.
 	if limit := h.disk.limitFor(configured.MaxSize); limit < h.disk.limitFor(before.MaxSize) && l.MaxSize == configured.MaxSize &&
-		(configured.MaxSize == 0 || h.disk.used > limit/2) {
+		(configured.MaxSize == 0 || h.disk.used > limit/2 || wrongUnit(limit, before.MaxSize)) {
 		l.MaxSize = before.MaxSize
 	}
-	if limit := configured.PayloadMaxSize; (before.PayloadMaxSize == 0 || limit < before.PayloadMaxSize) && limit > 0 && h.payloadSize > limit/2 {
+	if limit := configured.PayloadMaxSize; (before.PayloadMaxSize == 0 || limit < before.PayloadMaxSize) && limit > 0 &&
+		(h.payloadSize > limit/2 || wrongUnit(limit, before.PayloadMaxSize)) {
 		l.PayloadMaxSize = before.PayloadMaxSize
 	}
 }
+
+// wrongUnit reports whether a size has fallen as far as it does when MiB is written for GiB.
+func wrongUnit(size, before int64) bool { return size <= before/100 }
 
 // tooOld allows for retention's lateness, and for the restart of a broker that was at work.
 func (h history) tooOld(oldest, limit time.Duration) bool {

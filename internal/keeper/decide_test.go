@@ -57,6 +57,7 @@ func TestWhichLimitsWait(t *testing.T) {
 		"a new size for payloads":              {before: ranWith(Options{}), now: Options{PayloadMaxSize: gib}, history: aged(day, gib), outcome: asBefore},
 		"a lower size":                         {before: ranWith(Options{MaxSize: 200 * gib}), now: Options{MaxSize: 20 * gib}, history: aged(day, 11*gib), outcome: asBefore},
 		"a lower size that is far off":         {before: ranWith(Options{MaxSize: 200 * gib}), now: Options{MaxSize: 20 * gib}, history: aged(day, 9*gib), outcome: asConfigured},
+		"MiB for GiB":                          {before: ranWith(Options{MaxSize: 200 * gib}), now: Options{MaxSize: 200 << 20}, history: aged(day, 1), outcome: asBefore},
 		"a first size":                         {before: ranWith(Options{}), now: Options{MaxSize: gib}, history: aged(day, gib), outcome: asBefore},
 		"a size that has vanished":             {before: ranWith(Options{MaxSize: 900 * gib}), history: aged(day, 1), outcome: asBefore},
 		"a small size that has vanished":       {before: ranWith(Options{MaxSize: gib}), history: aged(day, 1), outcome: asConfigured},

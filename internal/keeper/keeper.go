@@ -159,8 +159,11 @@ func New(n *node.Node, options Options) *Keeper {
 // served, so that a full disk blocks the first publisher, and close it before its node.
 func Start(n *node.Node, options Options) *Keeper {
 	k := New(n, options)
-	// The next look and the next round report a failure.
-	_, _ = k.watch(), k.updateLimits(context.Background())
+	_ = k.watch() // the next look reports a failure
+	// A single broker's limits are recorded however briefly it runs. A leader's commit could take long, and is left to the first round.
+	if options.FetchSnapshot == nil {
+		_ = k.updateLimits(context.Background()) // which also reports a failure
+	}
 	var ctx context.Context
 	ctx, k.stop = context.WithCancel(context.Background())
 	k.workers.Go(func() { k.collectEarly(ctx) })
