@@ -17,10 +17,15 @@ var listExchanges, getExchange = handlersOf(func(c *call) (l listing[broker.Exch
 		stats, then := object{}, s.then.Exchanges[[2]string{x.VHost, x.Name}]
 		s.count(stats, "publish_in", x.In, then[0])
 		s.count(stats, "publish_out", x.Out, then[1])
-		return object{
+		o := object{
 			"name": x.Name, "vhost": x.VHost, "type": x.Type, "durable": x.Durable, "auto_delete": x.AutoDelete, "internal": x.Internal,
-			"arguments": showArguments(x.Arguments), "policy": orNull(x.Policy), "messages_delayed": x.Delayed, "message_stats": stats,
+			"arguments": showArguments(x.Arguments), "messages_delayed": x.Delayed, "message_stats": stats,
 		}
+		// RabbitMQ leaves it out too, and rabbitmqadmin cannot print a null.
+		if x.Policy != "" {
+			o["policy"] = x.Policy
+		}
+		return o
 	}
 	return l, err
 })

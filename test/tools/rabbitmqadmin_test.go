@@ -70,6 +70,7 @@ func TestRabbitmqadmin1(t *testing.T) {
 		-V shop delete binding source=in destination_type=queue destination=jobs properties_key=x.*
 		-V shop list bindings =/> x\.\*
 		!-V shop delete binding source=in destination_type=queue destination=jobs properties_key=x.* => Not found
+		-V shop list exchanges name policy => amq.direct
 		-V shop delete policy name=short
 		-V shop delete operator_policy name=cap
 		-V shop delete queue name=jobs
