@@ -19,7 +19,7 @@ export SOURCE_DATE_EPOCH CGO_ENABLED=0 LC_ALL=C
 stage=dist/stage
 rm -rf dist
 mkdir -p $stage/completions
-install -m 644 LICENSE README.md packaging/spoor.toml $stage
+install -m 644 LICENSE README.md CHANGELOG.md packaging/spoor.toml $stage
 cp -R --no-preserve=mode docs $stage
 find $stage -exec touch --date "@$SOURCE_DATE_EPOCH" {} +
 go build -trimpath -o $stage/spoor ./cmd/spoor
