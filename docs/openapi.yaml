@@ -228,7 +228,7 @@ components:
         verb:
           enum: [plan-replay, start-replay, run-replay, list-replays, show-replay, await-replay, cancel-replay, plan-erasure, erase, unpark, list-holds, place-hold, release-hold, show-retention, apply-retention]
           description: A plan changes nothing. start-replay answers at once, and run-replay when the replay has ended.
-        filter: {type: string, description: "The query string of /api/history/events that selects the messages. Here until is an exact moment, and a date alone is refused."}
+        filter: {type: string, description: "The query string of /api/history/events that selects the messages. Here until is an exact moment, and a date alone is refused. For unpark it has just vhost and queue."}
         name: {type: string, description: That of the replay or the hold.}
         reason: {type: string, description: Goes into the log with an erasure or a hold.}
         to: {type: string, description: Replay to this queue.}

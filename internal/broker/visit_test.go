@@ -33,7 +33,7 @@ func TestAVisitHasItsUsersRightsAndLeavesNothingOpen(t *testing.T) {
 	require.Equal(t, uint64(1), jobs.Ready)
 	require.Equal(t, Traffic{Published: 1, Got: 1}, jobs.Traffic)
 	all, byVHost := b.Traffic()
-	require.Equal(t, Traffic{Published: 1, Got: 1}, all)
+	require.Equal(t, Traffic{Published: 1, Got: 1, Declared: 2}, all)
 	require.Equal(t, &all, byVHost["/"])
 }
 

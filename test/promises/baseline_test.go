@@ -56,7 +56,7 @@ func reconcile(path string, now facts, update, released bool) (complaint string,
 	if gone := promised.without(now); len(gone) > 0 {
 		remedy := "Nothing is released yet, so if that is meant, run make baseline."
 		if released {
-			remedy = "A release has promised that. Put it back, and add what is new beside it."
+			remedy = "A release has promised that. Put it back or, if users gain by the change, give its upgrade step in CHANGELOG.md and delete the line."
 		}
 		complaint = fmt.Sprintf("%s: removed or changed:\n- %s\n%s\n", path, strings.Join(gone, "\n- "), remedy)
 	}

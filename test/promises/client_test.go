@@ -72,6 +72,15 @@ func (c *client) get(ch *amqp.Channel, queue string) amqp.Delivery {
 	return d
 }
 
+// park gives back a quorum queue's one message for all the deliveries that it has left.
+func (c *client) park(ch *amqp.Channel, queue string, deliveries int) {
+	c.t.Helper()
+	for range deliveries {
+		c.must(c.get(ch, queue).Nack(false, true))
+	}
+	c.awaitReady(ch, queue, 0)
+}
+
 // awaitReady waits until a queue has so many Ready messages.
 func (c *client) awaitReady(ch *amqp.Channel, queue string, messages int) {
 	c.t.Helper()

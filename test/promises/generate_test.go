@@ -33,7 +33,7 @@ func TestGenerate(t *testing.T) {
 	base, last := openLog(t, filepath.Join(b.Dir, "log")).Kept().Base, b.State().Record
 	// A restore adds a record with the time of the day, so these end before that.
 	past := []string{fmt.Sprint("state --at ", last), "user list", "hold list", "replay list", "trace --message-id order-2"}
-	for _, queue := range []string{"orders", "dead", "events"} {
+	for _, queue := range []string{"orders", "dead", "events", "poisoned"} {
 		past = append(past, fmt.Sprint("state --messages --queue ", queue, " --at ", last))
 	}
 	for _, id := range []string{"order-1", "private", "faded"} {

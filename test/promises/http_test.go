@@ -88,6 +88,7 @@ func TestBaselineOfTheHTTPPort(t *testing.T) {
 
 // namesIn connects a consumer, and returns something that exists for each placeholder.
 func namesIn(t *testing.T, b *harness.Broker) *strings.Replacer {
+	change(t, b, `PUT topic-permissions/%2F/guest {"exchange":"audit","write":".*","read":".*"}`)
 	c := connect(t, b.AMQP)
 	c.consume(c.channel(), "idle", amqp.Table{})
 	connection := c.LocalAddr().String() + " -> " + c.RemoteAddr().String()
@@ -97,7 +98,7 @@ func namesIn(t *testing.T, b *harness.Broker) *strings.Replacer {
 	var pairs []string
 	for what, name := range map[string]string{
 		"vhost": "/", "user": "guest", "queue": "orders", "source": "shop", "exchange": "audit", "key": "paid",
-		"component": "vhost-limits", "name": "limits", "protocol": "amqp", "port": port,
+		"component": "vhost-limits", "name": "limits", "protocol": "amqp", "port": port, "within": "1", "unit": "days", "pattern": "jobs",
 		"node": overview.Node, "connection": connection, "channel": connection + " (1)",
 	} {
 		pairs = append(pairs, "{"+what+"}", url.PathEscape(name))

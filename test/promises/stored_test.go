@@ -1,7 +1,6 @@
 package promises
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -52,10 +51,8 @@ func TestEveryReleasedFixtureIsThere(t *testing.T) {
 func TestTheFormatThatIsWrittenHasAFixture(t *testing.T) {
 	t.Parallel()
 	b := harness.Start(t)
-	b.Stop()
-	segment := readFile(t, matches(t, filepath.Join(b.Dir, "log", "0*"))[0])
-	_, length := binary.Uvarint(segment)
-	name := fmt.Sprint("format-", binary.LittleEndian.Uint16(segment[length+4:]))
+	formats := harness.DecodeLines[struct{ Format int }](t, b.MustRun("log", "--json", "--type", "format"))
+	name := fmt.Sprint("format-", formats[0].Format)
 	assert.DirExists(t, filepath.Join("testdata", name), "run make fixture NAME=%s", name)
 }
 

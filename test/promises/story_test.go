@@ -17,6 +17,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
+	"github.com/spoormq/spoor/internal/admin"
 	"github.com/spoormq/spoor/internal/backup"
 	"github.com/spoormq/spoor/internal/harness"
 	"github.com/spoormq/spoor/internal/keeper"
@@ -72,6 +73,7 @@ func furnish(t *testing.T, b *harness.Broker) {
 		`PUT queues/%2F/jobs {"durable":true,"arguments":{"x-queue-type":"quorum","x-delayed-retry-type":"all","x-delayed-retry-min":`+fmt.Sprint(wait)+`}}`,
 		`PUT queues/%2F/events {"durable":true,"arguments":{"x-queue-type":"stream"}}`,
 		`PUT queues/%2F/unique {"durable":true,"arguments":{"x-message-deduplication":true}}`,
+		`PUT queues/%2F/poisoned {"durable":true,"arguments":{"x-queue-type":"quorum"}}`,
 		`PUT queues/%2F/dead {"durable":true}`,
 		`PUT queues/%2F/idle {"durable":true}`,
 		`PUT queues/%2F/scratch {"durable":true}`,
@@ -102,6 +104,7 @@ func earlyDays(t *testing.T, dir string) {
 	go n.ServeAMQP(l, nil)
 	c := connect(t, l.Addr().String())
 	upkeep := func(o keeper.Options) {
+		o.LowerAtOnce = true
 		k := keeper.New(n, o)
 		c.must(k.Snapshot(t.Context()))
 		c.must(k.Round(t.Context()))
@@ -124,7 +127,7 @@ func earlyDays(t *testing.T, dir string) {
 	require.NoError(t, n.Close())
 }
 
-// fillQueues leaves messages that are Ready, Unacked, transient, expiring, waiting and delayed, and deduplication keys.
+// fillQueues leaves messages that are Ready, Unacked, transient, expiring, waiting, parked and delayed, and deduplication keys.
 func fillQueues(c *client, ch *amqp.Channel) (unacked amqp.Delivery) {
 	c.publish(ch, "shop", "paid", message("order-0"))
 	c.must(c.get(ch, "orders").Reject(false))
@@ -143,6 +146,8 @@ func fillQueues(c *client, ch *amqp.Channel) (unacked amqp.Delivery) {
 	unacked = c.get(ch, "scratch")
 	c.publish(ch, "", "jobs", message("retried"))
 	c.must(c.get(ch, "jobs").Nack(false, true))
+	c.publish(ch, "", "poisoned", message("poison"))
+	c.park(ch, "poisoned", 21)
 	c.publish(ch, "", "orders", expiring)
 	c.publish(ch, "later", "", delayed)
 	return unacked
@@ -213,6 +218,8 @@ func salvage(t *testing.T, b *harness.Broker) {
 func administer(t *testing.T, b *harness.Broker) {
 	change(t, b,
 		`PUT vhosts/brief {}`,
+		`POST vhosts/brief/deletion/protection`,
+		`DELETE vhosts/brief/deletion/protection`,
 		`PUT users/brief {"password_hash":"","tags":""}`,
 		`PUT permissions/brief/brief {"configure":"","write":"","read":".*"}`,
 		`DELETE permissions/brief/brief`,
@@ -230,17 +237,24 @@ func operate(t *testing.T, b *harness.Broker) {
 	ch := c.channel()
 	c.publish(ch, "", "scratch", message("private"))
 	c.must(c.get(ch, "scratch").Ack(false))
+	run := func(command string) harness.Result {
+		return harness.Spawn(t, "", append(strings.Fields(command), "--server", "http://"+b.HTTP)...).Wait()
+	}
+	require.Zero(t, run("queue unpark poisoned").Status)
+	c.park(ch, "poisoned", 20)
 	c.must(c.Close())
+	astray := run("replay --name astray --message-id returned --to-original-exchange --execute")
+	require.Equal(t, 1, astray.Status, "its exchange routes it to no queue")
 	for _, command := range []string{
 		"show --message-id private",
-		"replay --name again --message-id order-2 --to orders --execute",
-		"replay --name astray --message-id returned --to-original-exchange --execute",
+		"log --message-id private --where size>0",
 		"erase --message-id private --reason request-88 --execute",
+		"replay --name again --message-id order-2 --where size>0 --to orders --execute",
 		"hold place case-1 --reason dispute",
 		"hold release case-1",
 		"hold place case-2 --reason audit",
 	} {
-		r := harness.Spawn(t, "", append(strings.Fields(command), "--server", "http://"+b.HTTP)...).Wait()
+		r := run(command)
 		require.Zero(t, r.Status, "%s: %s", command, r.Stderr)
 	}
 }
@@ -265,6 +279,10 @@ func consumeAll(state harness.State, login, queue string) string {
 func nodeStory(t *testing.T) *harness.Node {
 	cluster := harness.StartCluster(t, 3)
 	leader := cluster.Settle()
+	for _, verb := range []admin.ClusterVerb{admin.AddNode, admin.RemoveNode} {
+		change := admin.ClusterChange{Verb: verb, Node: "127.0.0.2:25672", Operator: "ann"}
+		require.NoError(t, admin.ChangeCluster(t.Context(), leader.Dir, admin.Options{}, change))
+	}
 	request(t, leader.Broker, http.MethodPut, "/api/users/ann", `{"password":"secret","tags":""}`)
 	request(t, leader.Broker, http.MethodPut, "/api/permissions/%2F/ann", `{"configure":"","write":"","read":".*"}`)
 	c := connect(t, leader.AMQP)
