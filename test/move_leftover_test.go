@@ -35,13 +35,13 @@ func (p movePair) moveNow(args ...string) harness.Result {
 	return spawnMove(p.source, p.target, append(args, "--wait", "0s")...).Wait()
 }
 
-func retryInto(queue string, ttl int) amqp.Table {
-	return amqp.Table{"x-message-ttl": ttl, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": queue}
+func retryInto(queue string) amqp.Table {
+	return amqp.Table{"x-message-ttl": 3_600_000, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": queue}
 }
 
 func TestMoveReturnsToAQueueThatFillsAgain(t *testing.T) {
 	p := startMovePair(t, nil)
-	p.queue("retry", retryInto("jobs", 3_600_000))
+	p.queue("retry", retryInto("jobs"))
 	p.from.fill("jobs", "a")
 	p.from.fill("retry", "b")
 	held := p.from.take("retry", "b")
@@ -94,9 +94,9 @@ func TestMoveFailsWhileADeadLetterWaitsForRoom(t *testing.T) {
 
 func TestMoveFailsWhileMessagesAreOnTheirWayToItsQueues(t *testing.T) {
 	p := startMovePair(t, nil)
-	p.from.queue("retry", retryInto("jobs", 3_600_000))
-	p.from.queue("earlier", retryInto("retry", 3_600_000))
-	p.from.queue("unrelated", retryInto("elsewhere", 3_600_000))
+	p.from.queue("retry", retryInto("jobs"))
+	p.from.queue("earlier", retryInto("retry"))
+	p.from.queue("unrelated", retryInto("elsewhere"))
 	p.from.exchange("later", "x-delayed-message", amqp.Table{"x-delayed-type": "fanout"})
 	p.from.send("later", "", messageWith("delayed", amqp.Table{"x-delay": 3_600_000}))
 	p.from.fill("unrelated", "a")

@@ -3,7 +3,6 @@ package broker
 import (
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -136,7 +135,7 @@ func (b *Broker) DeleteVHost(name string, by record.Actor) error {
 		return err
 	}
 	if b.metadata(name).Protected {
-		return fmt.Errorf("vhost %q %w; lift that with DELETE /api/vhosts/%s/deletion/protection", name, ErrProtected, url.PathEscape(name))
+		return fmt.Errorf("vhost %q %w; lift that with DELETE /api/vhosts/NAME/deletion/protection", name, ErrProtected)
 	}
 	for _, u := range inOrder(b.users) {
 		b.revoke(u, v, record.VHostDeleted, by, fmt.Sprintf("vhost '%s' is deleted", name))

@@ -27,8 +27,8 @@ func oldRelease(t *testing.T) string {
 	return *from
 }
 
-// call makes a request as guest, which must succeed, and returns the answer.
-func call(t *testing.T, b *harness.Broker, method, path, body string) string {
+// call makes a request as guest, which must succeed.
+func call(t *testing.T, b *harness.Broker, method, path, body string) {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), method, "http://guest:guest@"+b.HTTP+"/api/"+path, strings.NewReader(body))
 	require.NoError(t, err)
@@ -39,7 +39,6 @@ func call(t *testing.T, b *harness.Broker, method, path, body string) string {
 	answer, err := io.ReadAll(response.Body)
 	require.NoError(t, err)
 	require.Less(t, response.StatusCode, 300, "%s %s: %s", method, path, answer)
-	return string(answer)
 }
 
 // furnish stores what a migration must carry over, and a message for failDeliveries.
