@@ -120,6 +120,7 @@ tests:
       - {series: 'spoor_retention_waiting{instance="bad"}', values: 0 1 1}
       - {series: 'spoor_retention_waiting{instance="applied"}', values: 1 1 0}
     alert_rule_test:
+      - {alertname: SpoorRetentionWaiting, eval_time: 0m}
       - alertname: SpoorRetentionWaiting
         eval_time: 2m
         exp_alerts:
