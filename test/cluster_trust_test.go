@@ -30,9 +30,10 @@ func TestACutOffNodeRefusesHistoryOverHTTP(t *testing.T) {
 	third := c.Nodes[slices.IndexFunc(c.Nodes, func(n *harness.Node) bool { return n != leader && n != follower })]
 	ann := through(t, follower).enrol("ann", "monitoring", "/", "history")
 	c.Settle()
+	// Until its first confirmation, the follower would pass the question on.
+	harness.Await(t, "a confirmation", func() bool { return !strings.Contains(follower.Run("log").Stderr, "cut off") })
 	following := ann.spawn("log", "--follow")
 	harness.Await(t, "the first events", func() bool { return following.Stdout() != "" })
-	require.NotContains(t, follower.Run("log").Stderr, "cut off")
 
 	third.Kill()
 	leader.Signal(syscall.SIGSTOP)

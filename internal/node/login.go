@@ -61,6 +61,12 @@ func (e *engine) Recognize(ctx context.Context, user string, from net.Addr) (rec
 // logIn returns a user's record if check accepts it. Otherwise it counts a failure, and takes its time.
 func (e *engine) logIn(ctx context.Context, user string, from net.Addr, check func(credential record.Number) error) (record.Number, error) {
 	began := time.Now()
+	// A follower's state trails its log, which may have a new user or password.
+	if e.Follows() {
+		if err := e.catchUp(ctx); err != nil {
+			return 0, err
+		}
+	}
 	e.mu.Lock()
 	credential := e.present().Credential(user)
 	e.mu.Unlock()
