@@ -17,26 +17,27 @@ const ageMargin = DefaultMaxAge
 // waits if there is more history than a broker with that limit would have left.
 func decide(configured record.Limits, recorded *record.Retention, h history) record.Limits {
 	l := configured
+	if recorded != nil {
+		keepHigher(&l, configured, recorded.InForce, h)
+	}
 	restored := recorded == nil || recorded.Timeline != h.timeline
 	if restored {
-		if h.tooOld(h.recordAge, configured.MaxAge) {
+		if h.tooOld(h.recordAge, l.MaxAge) {
 			l.MaxAge = 0
 		}
-		if h.tooOld(h.payloadAge, configured.PayloadMaxAge) {
+		if h.tooOld(h.payloadAge, l.PayloadMaxAge) {
 			l.PayloadMaxAge = 0
 		}
 		// Whole files count towards that size, so it is kept only roughly.
-		if h.payloadSize/2 > configured.PayloadMaxSize {
+		if h.payloadSize/2 > l.PayloadMaxSize {
 			l.PayloadMaxSize = 0
 		}
 	}
-	if (restored || muchSmaller(h.disk.Total, recorded.DiskSize)) && h.tooLarge(configured) {
-		// Only the disk is a limit then. Should even that remove something, publishers are blocked instead.
+	if (restored || muchSmaller(h.disk.Total, recorded.DiskSize)) && h.tooLarge(l) {
+		// Only the disk is a limit then. Should even that remove something, publishers are blocked
+		// instead, but only if a size is set: by default, history never holds them up.
 		l.MaxSize = h.disk.Total
-		l.Strict = h.disk.used > h.disk.limitFor(l.MaxSize)/100*trimAt
-	}
-	if recorded != nil {
-		keepHigher(&l, configured, recorded.InForce, h)
+		l.Strict = configured.MaxSize > 0 && h.disk.used > h.disk.limitFor(l.MaxSize)/100*trimAt
 	}
 	if l.Strict {
 		l.PayloadMaxSize = 0
@@ -60,7 +61,7 @@ func keepHigher(l *record.Limits, configured, before record.Limits, h history) {
 	}
 	l.Strict = l.Strict || before.Strict
 	// A size that is no longer set at all may have been lost by mistake, so it waits however much room there is.
-	if limit := h.disk.limitFor(configured.MaxSize); limit < h.disk.limitFor(before.MaxSize) && l.MaxSize == configured.MaxSize &&
+	if limit := h.disk.limitFor(configured.MaxSize); limit < h.disk.limitFor(before.MaxSize) &&
 		(configured.MaxSize == 0 || h.disk.used > limit/2 || wrongUnit(limit, before.MaxSize)) {
 		l.MaxSize = before.MaxSize
 	}

@@ -129,7 +129,8 @@ func (k *Keeper) watchSize(anew bool) error {
 	l := k.limitsInForce()
 	r.limit = r.limitFor(l.MaxSize)
 	g.last = r
-	limit, blocks := cmp.Or(l.MaxSize, r.limit), l.MaxSize > 0 || l.Strict
+	// A size that stays in force only because the default has to wait blocks nobody.
+	limit, blocks := cmp.Or(l.MaxSize, r.limit), l.MaxSize > 0 && k.options.MaxSize > 0 || l.Strict
 	k.block(causeSize, blocks && r.used > limit/100*blockAt, !blocks || r.used < limit/100*(blockAt-3), func() string {
 		return fmt.Sprintf("the data directory is near its size limit of %s", humanize.IBytes(uint64(limit)))
 	})

@@ -23,6 +23,19 @@ func TestTheLimitFollowsTheDisk(t *testing.T) {
 	}
 }
 
+func TestASizeThatIsNoLongerSetBlocksNobody(t *testing.T) {
+	r := manualRig(t, t.TempDir(), wal.Options{}, Options{NoArchive: true})
+	outgrown := r.options.limits()
+	outgrown.MaxSize = 100
+	r.limits.Store(limitsOf(outgrown, r.options.limits()))
+	require.NoError(t, r.measure())
+	require.Empty(t, r.node.Blocked())
+
+	r.options.MaxSize = outgrown.MaxSize
+	require.NoError(t, r.measure())
+	require.Contains(t, r.node.Blocked(), "near its size limit")
+}
+
 func TestMemoryPressureBlocksOnlyPublishersAndPasses(t *testing.T) {
 	r := manualRig(t, t.TempDir(), wal.Options{}, Options{NoArchive: true})
 	r.declare("jobs", nil)
