@@ -60,6 +60,10 @@ func (f *moveFlags) unlessEmptied(m *mover.Mover) error {
 			if !f.skipStreams {
 				add(l.Messages, "stream", l.Name, "that cannot be moved; add --skip-streams to leave them there")
 			}
+		case mover.UncountedStream:
+			if !f.skipStreams {
+				problems = append(problems, fmt.Errorf("stream %s at the source may have messages, which cannot be moved; add --skip-streams to leave them there", word(l.Name)))
+			}
 		}
 	}
 	if m.API == nil {

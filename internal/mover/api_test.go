@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"testing"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
@@ -12,10 +13,13 @@ import (
 
 var sourceURI = amqp.URI{Username: "ann", Password: "secret", Vhost: "/"}
 
-// connectTo returns the API of a RabbitMQ that gives these answers, by path.
+// connectTo returns the API of a RabbitMQ that gives these answers, by path and query, or by path alone.
 func connectTo(t *testing.T, answers map[string]string) (*API, error) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		answer, ok := answers[r.URL.EscapedPath()]
+		answer, ok := answers[r.URL.RequestURI()]
+		if !ok {
+			answer, ok = answers[r.URL.EscapedPath()]
+		}
 		switch user, password, _ := r.BasicAuth(); {
 		case user+":"+password != "ann:secret":
 			w.WriteHeader(http.StatusUnauthorized)
@@ -81,6 +85,33 @@ func TestLeftoversAreThoseThatMayReachTheQueues(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, []Result{{Queue: "jobs", Left: 3, Checked: true, Waiting: 2}}, results)
 	require.Equal(t, []Leftover{{DeadLettering, "by-policy", 4}, {Uncounted, "later", 0}}, leftovers)
+}
+
+func TestAStreamIsCountedByTheStatisticsOrNotAtAll(t *testing.T) {
+	api, err := connectTo(t, map[string]string{
+		"/api/queues/%2F" + liveCounts: `[{"name":"empty","type":"stream"},{"name":"full","type":"stream"},{"name":"new","type":"stream"}]`,
+		"/api/queues/%2F":              `[{"name":"empty","type":"stream","messages":0},{"name":"full","type":"stream","messages":5},{"name":"new","type":"stream"}]`,
+	})
+	require.NoError(t, err)
+	leftovers, err := api.count(t.Context(), nil, true)
+	require.NoError(t, err)
+	require.Equal(t, []Leftover{{Stream, "full", 5}, {UncountedStream, "new", 0}}, leftovers)
+}
+
+func TestAPolicyThatDeadLettersIsFoundLateAndWithoutStatistics(t *testing.T) {
+	answers := map[string]string{
+		"/api/exchanges/%2F":    `[{"name":"dlx","type":"fanout"}]`,
+		"/api/bindings/%2F":     `[{"source":"dlx","destination":"jobs","destination_type":"queue"}]`,
+		"/api/queues/%2F":       `[{"name":"jobs","messages":0},{"name":"a/1","messages":1},{"name":"b","messages":2}]`,
+		"/api/queues/%2F/a%2F1": `{"name":"a/1","policy":"retry","effective_policy_definition":{"dead-letter-exchange":"dlx"}}`,
+	}
+	api, err := connectTo(t, answers)
+	require.NoError(t, err)
+	answers["/api/queues/%2F"] = `[{"name":"jobs","messages":0},{"name":"a/1","messages":1,"policy":"retry"},{"name":"b","messages":2,"policy":"retry"}]`
+	api.routes.readAt = time.Now().Add(-2 * routesMaxAge)
+	leftovers, err := api.count(t.Context(), []Result{{Queue: "jobs"}}, false)
+	require.NoError(t, err)
+	require.Equal(t, []Leftover{{DeadLettering, "a/1", 1}, {DeadLettering, "b", 2}}, leftovers)
 }
 
 func TestABadAddressIsRefusedWithoutShowingItsPassword(t *testing.T) {

@@ -3,6 +3,7 @@ package mover
 import (
 	"context"
 	"fmt"
+	"time"
 )
 
 // A Leftover is a place at the source, other than the queues that are moved, which has messages.
@@ -26,6 +27,8 @@ const (
 	Unlisted
 	// Stream is a stream in a virtual host that is moved whole.
 	Stream
+	// UncountedStream is such a stream whose length the source does not say.
+	UncountedStream
 )
 
 const delayingType = "x-delayed-message"
@@ -36,6 +39,7 @@ type apiQueue struct {
 	Exclusive  bool
 	Consumers  int
 	Arguments  map[string]any
+	PolicyName string `json:"policy"`
 	// Policy is an object, which RabbitMQ 3 writes as [] if it is empty.
 	Policy any `json:"effective_policy_definition"`
 
@@ -71,6 +75,11 @@ type apiBinding struct {
 func (a *API) count(ctx context.Context, results []Result, wholeVHost bool) (leftovers []Leftover, _ error) {
 	var queues []apiQueue
 	var exchanges []apiExchange
+	if time.Since(a.routes.readAt) > routesMaxAge {
+		if err := a.readRoutes(ctx); err != nil {
+			return nil, err
+		}
+	}
 	// Exchanges come first, so that a message which leaves one meanwhile is found in its queue.
 	if err := a.get(ctx, "exchanges/"+a.vhost+"?disable_stats=true", &exchanges); err != nil {
 		return nil, err
@@ -85,6 +94,9 @@ func (a *API) count(ctx context.Context, results []Result, wholeVHost bool) (lef
 	for i := range queues {
 		q := &queues[i]
 		r := moved[q.Name]
+		if withStatistics := a.routes.queues[q.Name]; q.Type == "stream" && q.Messages == nil && withStatistics != nil {
+			q = withStatistics
+		}
 		total, err := q.total()
 		if r == nil && (err == nil && total == 0 || q.Exclusive) {
 			continue
@@ -93,6 +105,9 @@ func (a *API) count(ctx context.Context, results []Result, wholeVHost bool) (lef
 		case r != nil:
 			r.Left, r.Checked, r.Unacked, r.Parked = total, err == nil, q.Unacked, q.Parked
 			r.Waiting = total - q.Ready - q.Unacked - q.Parked
+		case wholeVHost && q.Type == "stream" && err != nil:
+			leftovers = append(leftovers, Leftover{UncountedStream, q.Name, 0})
+			continue
 		case wholeVHost && q.Type == "stream":
 			leftovers = append(leftovers, Leftover{Stream, q.Name, total})
 		case a.routes.search(moved).fromQueue(q):

@@ -3,31 +3,41 @@ package mover
 import (
 	"cmp"
 	"context"
+	"net/url"
 	"slices"
+	"time"
 )
+
+// routesMaxAge is how long routes are used. RabbitMQ's statistics miss its last seconds, so the first reading may not be the last.
+const routesMaxAge = 5 * time.Second
 
 // anyKey stands for a routing key that is not known. No key is so long.
 var anyKey = string(make([]byte, 256))
 
-// routes is the source's topology at the start of a move.
+// routes is the source's topology.
 type routes struct {
+	readAt    time.Time
 	queues    map[string]*apiQueue
 	exchanges map[string]*apiExchange
 	// bindings are by their source.
 	bindings map[string][]apiBinding
 }
 
-// readRoutes asks with statistics, since only then does RabbitMQ show consumers and what policies set.
+// readRoutes asks with statistics, since only then does RabbitMQ show consumers and the length of a stream.
 func (a *API) readRoutes(ctx context.Context) error {
 	var queues []apiQueue
 	var exchanges []apiExchange
 	var bindings []apiBinding
+	readAt := time.Now()
 	for path, answer := range map[string]any{"queues/": &queues, "exchanges/": &exchanges, "bindings/": &bindings} {
 		if err := a.get(ctx, path+a.vhost, answer); err != nil {
 			return err
 		}
 	}
-	a.routes = routes{map[string]*apiQueue{}, map[string]*apiExchange{}, map[string][]apiBinding{}}
+	if err := a.readPolicies(ctx, queues); err != nil {
+		return err
+	}
+	a.routes = routes{readAt, map[string]*apiQueue{}, map[string]*apiExchange{}, map[string][]apiBinding{}}
 	for i := range queues {
 		a.routes.queues[queues[i].Name] = &queues[i]
 	}
@@ -36,6 +46,26 @@ func (a *API) readRoutes(ctx context.Context) error {
 	}
 	for _, b := range bindings {
 		a.routes.bindings[b.Source] = append(a.routes.bindings[b.Source], b)
+	}
+	return nil
+}
+
+// readPolicies fills in what policies set. With its statistics off, RabbitMQ lists only
+// a classic queue's policy by name, and tells the rest when asked about one queue.
+func (a *API) readPolicies(ctx context.Context, queues []apiQueue) error {
+	definitions := map[string]any{}
+	for i := range queues {
+		q := &queues[i]
+		if q.PolicyName == "" || q.Policy != nil || q.Exclusive {
+			continue
+		}
+		if definitions[q.PolicyName] == nil {
+			if err := a.get(ctx, "queues/"+a.vhost+"/"+url.PathEscape(q.Name)+"?disable_stats=true", q); err != nil {
+				return err
+			}
+			definitions[q.PolicyName] = q.Policy
+		}
+		q.Policy = definitions[q.PolicyName]
 	}
 	return nil
 }

@@ -7,7 +7,10 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 
@@ -29,14 +32,14 @@ type moveSource struct {
 func newMoveSource(t *testing.T, uri amqp.URI) *moveSource {
 	uri.Vhost = "move-" + rand.Text()
 	s := &moveSource{t: t, uri: uri, api: "http://" + net.JoinHostPort(uri.Host, strconv.Itoa(uri.Port+managementOffset)), target: harness.Start(t)}
-	s.changeVHost(http.MethodPut)
-	t.Cleanup(func() { s.changeVHost(http.MethodDelete) })
+	s.change(http.MethodPut, "vhosts/"+uri.Vhost, "")
+	t.Cleanup(func() { s.change(http.MethodDelete, "vhosts/"+uri.Vhost, "") })
 	s.from, s.to = s.channel(uri.String()), s.channel(s.target.URL())
 	return s
 }
 
-func (s *moveSource) changeVHost(method string) {
-	request, err := http.NewRequest(method, s.api+"/api/vhosts/"+s.uri.Vhost, nil)
+func (s *moveSource) change(method, path, body string) {
+	request, err := http.NewRequest(method, s.api+"/api/"+path, strings.NewReader(body))
 	require.NoError(s.t, err)
 	request.SetBasicAuth(s.uri.Username, s.uri.Password)
 	response, err := http.DefaultClient.Do(request)
@@ -95,6 +98,18 @@ func TestMoveFromRabbitMQ(t *testing.T) {
 			require.Zero(t, result.Status, result.Stderr)
 			require.Equal(t, ids, s.arrived())
 		},
+		"a virtual host with a stream": func(t *testing.T, s *moveSource) {
+			ids := s.fill("jobs", 2, nil)
+			s.fill("events", 3, amqp.Table{"x-queue-type": "stream"})
+			file := filepath.Join(t.TempDir(), "definitions.json")
+			require.NoError(t, os.WriteFile(file, fmt.Appendf(nil, `{"queues":[{"vhost":%q,"name":"jobs","durable":true}]}`, s.uri.Vhost), 0o600))
+			result := s.move("--definitions", file)
+			require.Equal(t, 1, result.Status)
+			require.Contains(t, result.Stderr, "stream events at the source has 3 messages")
+			require.Equal(t, ids, s.arrived())
+			result = s.move("--definitions", file, "--skip-streams")
+			require.Zero(t, result.Status, result.Stderr)
+		},
 		"a long quorum queue": func(t *testing.T, s *moveSource) {
 			ids := s.fill("jobs", 1000, amqp.Table{"x-queue-type": "quorum"})
 			result := s.move("jobs")
@@ -130,6 +145,15 @@ func TestMoveFromRabbitMQ(t *testing.T) {
 			ids = append(ids, s.fill("retry", 3, amqp.Table{
 				"x-queue-type": kind, "x-message-ttl": 14_000, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "jobs",
 			})...)
+			result := s.move("jobs")
+			require.Zero(t, result.Status, result.Stderr)
+			require.Equal(t, ids, s.arrived())
+		}
+		cases["a retry queue by a new policy, "+kind] = func(t *testing.T, s *moveSource) {
+			s.change(http.MethodPut, "policies/"+s.uri.Vhost+"/retry",
+				`{"pattern":"^retry$","definition":{"message-ttl":14000,"dead-letter-exchange":"","dead-letter-routing-key":"jobs"}}`)
+			s.fill("jobs", 0, amqp.Table{"x-queue-type": kind})
+			ids := s.fill("retry", 3, amqp.Table{"x-queue-type": kind})
 			result := s.move("jobs")
 			require.Zero(t, result.Status, result.Stderr)
 			require.Equal(t, ids, s.arrived())
