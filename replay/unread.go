@@ -71,5 +71,9 @@ func (u Unread) String() string {
 	if u.Count > uint64(len(numbers)) {
 		numbers = append(numbers, "and more")
 	}
+	if u.Count > 0 && u.Reasons[UnreadExpressionFailed] == u.Count {
+		// Their bodies may be sound, or may not even have been looked at.
+		return fmt.Sprintf("the expression failed on %d %s: %s", u.Count, choose(u.Count == 1, "message", "messages"), strings.Join(numbers, " "))
+	}
 	return fmt.Sprintf("%d %s could not be read (%s): %s", u.Count, choose(u.Count == 1, "body", "bodies"), strings.Join(reasons, ", "), strings.Join(numbers, " "))
 }

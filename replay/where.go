@@ -284,7 +284,8 @@ func (c *condition) finish(o Options, total *Unread) {
 		c.noteUnread(o)
 	}
 	if c.failure != "" {
-		o.note("the expression could not be applied to %s, such as %s; write body?.field ?? 0 for what may be missing",
+		o.note("the expression could not be applied to %s, such as %s; write (body?.field ?? 0) for a field that may be missing, "+
+			`and begin with text contains "field" && to skip bodies of another shape`,
 			choose(c.judged, "some messages", "any message"), c.failure)
 	}
 }

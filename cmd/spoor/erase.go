@@ -33,7 +33,7 @@ So it is if --where could not read a body, and in a cluster until every node has
 erased. What matched is erased all the same.
 The log gets your user name and --reason, but not the filters.`,
 		Example: `  spoor erase --correlation-id customer-4711
-  spoor erase --where 'body.customer == 4711' --reason 'request 88' --execute`,
+  spoor erase --where 'body?.customer == 4711' --reason 'request 88' --execute`,
 		Args: onlyFlags,
 	}
 	filter := filterFlags(cmd)

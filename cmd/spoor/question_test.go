@@ -8,6 +8,8 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -99,6 +101,32 @@ func TestEraseUnpacksBodiesAndFailsIfItCannotReadOne(t *testing.T) {
 		s.erase(statusDone, "--message-id", "cut", "--execute")
 		s.erase(statusDone, "--where", where, "--execute")
 	})
+}
+
+func TestTheAdviceOfAFailedErasureFinishesIt(t *testing.T) {
+	t.Parallel()
+	s := startBroker(t)
+	ch := s.amqpChannel()
+	bodies := []string{wantedOrder, "[" + wantedOrder + "]", "", "hello", "42", "[1]", `{"other":1}`}
+	for i, body := range bodies {
+		require.NoError(t, ch.Publish("", "jobs", false, false, amqp.Publishing{MessageId: strconv.Itoa(i), Body: []byte(body)}))
+	}
+	s.run("consume", "--queue", "jobs", "--count", strconv.Itoa(len(bodies)))
+	s.fails(statusDone, "the expression failed on 7 messages", "log", "--where", "headers.retries > 1")
+	s.fails(statusDone, "write (body?.field ?? 0)", "log", "--where", "body.customer > 1")
+	s.fails(statusFailed, `text contains "field" && body?.field`, "erase", "--where", "body?.customer == 4707", "--execute")
+
+	const narrowed = `text contains "customer" && body?.customer == 4707`
+	status, _, stderr := s.try("", "erase", "--where", narrowed, "--execute")
+	require.Equal(t, statusFailed, status)
+	advice := regexp.MustCompile(`Erase it with: spoor erase (.*)`).FindStringSubmatch(stderr)
+	require.NotNil(t, advice, stderr)
+	assert.EqualValues(t, 1, s.erase(statusDone, strings.Fields(advice[1])...).Erased)
+	s.erase(statusDone, "--where", narrowed, "--execute")
+	for i, body := range bodies {
+		shown := s.run("show", "--message-id", strconv.Itoa(i), "--json")
+		assert.Equal(t, strings.Contains(body, "4707"), strings.Contains(shown, `"gone":"erased"`), body)
+	}
 }
 
 func TestAnErasureOverHTTPFailsIfItCannotReadABody(t *testing.T) {

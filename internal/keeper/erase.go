@@ -75,8 +75,10 @@ func (e *Erasure) Unfinished() (err error) {
 		err = fmt.Errorf("%s still queued and not erased; consume or purge what is queued, and erase again", english.Plural(int(e.Queued), "message", ""))
 	}
 	if e.Unread.Count > 0 {
-		err = errors.Join(err, fmt.Errorf("%s; they may match, and are not erased. Look at them with spoor show, "+
-			"and then erase them by another filter, or exclude them with a test that comes first in the expression", e.Unread))
+		err = errors.Join(err, fmt.Errorf(`%s; they may match, and are not erased
+Look at one with: spoor show %[2]d
+Erase it with: spoor erase --since %[2]d --until %[2]d --execute
+Or rule them out, by --queue or by a test that comes first, as in: text contains "field" && body?.field == 1`, e.Unread, e.Unread.Messages[0]))
 	}
 	if len(e.Pending) > 0 {
 		err = errors.Join(err, fmt.Errorf("not yet erased on %s; a node erases by itself once it has caught up, and running this again tells whether it has",
