@@ -287,6 +287,33 @@ void describe("the console", () => {
     await channel.deleteQueue("packed");
   });
 
+  test("a parked message is found from the overview, however deep the queues", async () => {
+    const channel = await broker.connect("poisoned");
+    await channel.assertQueue("work", { arguments: { "x-queue-type": "quorum", "x-dead-letter-exchange": "nowhere" } });
+    channel.sendToQueue("work", Buffer.from("x"), { messageId: "poison" });
+    await channel.waitForConfirms();
+    for (let m; (m = await channel.get("work")); ) channel.reject(m);
+    for (let n = 0; n < 101; n++) channel.sendToQueue("work", Buffer.from("x"));
+    await channel.waitForConfirms();
+    await tab.visit("overview");
+    await tab.sees("1 message is parked");
+    await tab.follow("Show the queues.");
+    await tab.sees(/Out work \/ quorum 101 0 1 /);
+    await tab.follow("work");
+    await tab.follow("Show what was parked.");
+    await tab.sees(/park #\d+ poison In work: delivered too often, and no dead-letter queue took it \(no route\)/);
+    await channel.deleteQueue("work");
+  });
+
+  test("a replay's preview turns an age in months or years into a fixed time", async () => {
+    await tab.visit("replay", { queue: "orders", to: "orders", since: "1y6mo" });
+    const request = tab.page.waitForRequest((r) => r.postData()?.includes("filter") ?? false);
+    await tab.press("Preview");
+    const filter = new URLSearchParams(new URLSearchParams((await request).postData() ?? "").get("filter") ?? "");
+    assert.equal(Math.round((Date.now() - Date.parse(filter.get("since") ?? "")) / 86_400_000), 365 + 6 * 30);
+    await tab.sees("would go to", tab.card("Preview"));
+  });
+
   test("a search ends with the whole of its last unit, and tells of a queue that never existed", async () => {
     await tab.visit("search", { message_id: "cut", type: "publish" });
     await tab.sees("1 event");

@@ -17,7 +17,7 @@ import { me } from "../session.js";
 const targets = [["queue", "Copy to a queue"], ["original_exchange", "Copy to original exchanges"], ["back_from", "Move dead letters back from"]];
 
 /** @type {Record<string, number>} */
-const milliseconds = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000, w: 604_800_000 };
+const milliseconds = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000, w: 604_800_000, mo: 2_592_000_000, y: 31_536_000_000 };
 
 /** @type {Page} */
 export function replay(params, signal) {
@@ -95,7 +95,7 @@ async function requestOf(task, values) {
  * @param {string} when
  */
 function withoutAge(when = "") {
-  const parts = [...when.matchAll(/(\d+(?:\.\d+)?)(ms|[smhdw])/g)];
+  const parts = [...when.matchAll(/(\d+(?:\.\d+)?)(ms|mo|[smhdwy])/g)];
   if (parts.length === 0 || parts.map(([part]) => part).join("") !== when.trim()) return when;
   return new Date(parts.reduce((at, [, n, unit]) => at - Number(n) * milliseconds[unit], Date.now())).toISOString();
 }

@@ -69,7 +69,7 @@ export function narrate(e) {
     case "retry":
       return ["Ready again in ", queue];
     case "park":
-      return ["In ", queue, ": delivered too often"];
+      return ["In ", queue, ": delivered too often", ["no_route", "maxlen"].includes(e.reason ?? "") && `, and no dead-letter queue took it (${why})`];
     case "unpark":
       return ["Ready again in ", queue, `, by ${who(e)}`];
     case "delay":
