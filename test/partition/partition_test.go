@@ -4,6 +4,7 @@ package partition
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -75,6 +76,13 @@ func (r *run) series(t *testing.T, nodes int, plan []fault) {
 	// A series that fails leaves the later ones their choices.
 	random := rand.New(rand.NewPCG(r.random.Uint64(), 0))
 	c := startCluster(t, nodes, "--max-age", maxAge.String())
+	// The founder's log began with the default age.
+	c.retry("lowering the age", func() error {
+		if r := c.Nodes[0].Run("retention", "apply", "--execute"); r.Status != 0 {
+			return errors.New(r.Stderr)
+		}
+		return nil
+	})
 	defer func() { r.copies += strings.Count(c.readLogs(), "longer than the leader's history") }()
 	status := c.startLoad()
 	for _, f := range plan {
