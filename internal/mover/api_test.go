@@ -96,6 +96,8 @@ func TestAStreamIsCountedByTheStatisticsOrNotAtAll(t *testing.T) {
 	leftovers, err := api.count(t.Context(), nil, true)
 	require.NoError(t, err)
 	require.Equal(t, []Leftover{{Stream, "full", 5}, {UncountedStream, "new", 0}}, leftovers)
+	_, err = api.count(t.Context(), []Result{{Queue: "new"}}, false)
+	require.ErrorContains(t, err, `"new" is a stream`)
 }
 
 func TestAPolicyThatDeadLettersIsFoundLateAndWithoutStatistics(t *testing.T) {

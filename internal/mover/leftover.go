@@ -102,6 +102,8 @@ func (a *API) count(ctx context.Context, results []Result, wholeVHost bool) (lef
 			continue
 		}
 		switch {
+		case r != nil && q.Type == "stream":
+			return nil, fmt.Errorf("%q is a stream, and cannot be moved", q.Name)
 		case r != nil:
 			r.Left, r.Checked, r.Unacked, r.Parked = total, err == nil, q.Unacked, q.Parked
 			r.Waiting = total - q.Ready - q.Unacked - q.Parked

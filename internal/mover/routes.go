@@ -50,8 +50,8 @@ func (a *API) readRoutes(ctx context.Context) error {
 	return nil
 }
 
-// readPolicies fills in what policies set. With its statistics off, RabbitMQ lists only
-// a classic queue's policy by name, and tells the rest when asked about one queue.
+// readPolicies fills in what policies set. With its statistics off and enable_queue_totals on,
+// RabbitMQ lists a classic queue's policy only by name, and tells the rest when asked about one queue.
 func (a *API) readPolicies(ctx context.Context, queues []apiQueue) error {
 	definitions := map[string]any{}
 	for i := range queues {
