@@ -30,6 +30,12 @@ func oldRelease(t *testing.T) string {
 // call makes a request as guest, which must succeed.
 func call(t *testing.T, b *harness.Broker, method, path, body string) {
 	t.Helper()
+	status, answer := try(t, b, method, path, body)
+	require.Less(t, status, 300, "%s %s: %s", method, path, answer)
+}
+
+func try(t *testing.T, b *harness.Broker, method, path, body string) (status int, _ string) {
+	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), method, "http://guest:guest@"+b.HTTP+"/api/"+path, strings.NewReader(body))
 	require.NoError(t, err)
 	request.Header.Set("Content-Type", "application/json")
@@ -38,7 +44,7 @@ func call(t *testing.T, b *harness.Broker, method, path, body string) {
 	defer response.Body.Close()
 	answer, err := io.ReadAll(response.Body)
 	require.NoError(t, err)
-	require.Less(t, response.StatusCode, 300, "%s %s: %s", method, path, answer)
+	return response.StatusCode, string(answer)
 }
 
 // furnish stores what a migration must carry over, and a message for failDeliveries.

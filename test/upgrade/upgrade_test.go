@@ -5,6 +5,7 @@ package upgrade
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -86,7 +87,8 @@ func TestAClusterUpgradesNodeByNodeUnderLoad(t *testing.T) {
 		}
 		restart(n, "")
 		handOver(n)
-		useWhatIsNew(t, n.Broker)
+		useWhatIsNew(t, n)
+		useCommands(t, last)
 		require.Equal(t, record.Format1, n.Status().Format)
 		require.Contains(t, n.MustRun("cluster", "status"), "keeps the log at format 1")
 
@@ -96,7 +98,21 @@ func TestAClusterUpgradesNodeByNodeUnderLoad(t *testing.T) {
 		last.MustRun("verify")
 		last.MustRun("log")
 		requirePolicyHolds(t, last.Broker)
+		useCommands(t, n)
 	}
+
+	// An upgraded node can go back, and an old one can begin anew from a new leader.
+	upgraded := slices.DeleteFunc(slices.Clone(c.Nodes), func(n *harness.Node) bool { return n == last })
+	restart(upgraded[0], oldRelease(t))
+	upgraded[0].MustRun("verify")
+	restart(upgraded[0], "")
+	handOver(upgraded[1])
+	last.Stop()
+	last.Wipe()
+	last.Launch("--amqp", addressOf[last])
+	harness.Await(t, "the old node to catch up", func() bool { return last.Run("show", "--message-id", "poison").Status == 0 && last.Ready() })
+	l.awaitProgress()
+	last.MustRun("verify")
 
 	restart(last, "")
 	for _, n := range c.Nodes {
@@ -109,6 +125,9 @@ func TestAClusterUpgradesNodeByNodeUnderLoad(t *testing.T) {
 	require.Equal(t, 1, failDeliveries(t, leader.Broker, 30))
 	require.Equal(t, 1, queueOf(leader.Broker, "poisoned").Parked)
 	require.Len(t, leader.Log("--type", "format"), 1)
+	for path, body := range waitsForTheFormat {
+		call(t, leader.Broker, http.MethodPut, path, body)
+	}
 	c.RequireAgreement()
 
 	late := c.Grow()
@@ -120,17 +139,4 @@ func TestAClusterUpgradesNodeByNodeUnderLoad(t *testing.T) {
 	late.Binary = ""
 	c.Launch()
 	c.RequireAgreement()
-}
-
-// useWhatIsNew asks a new leader for each thing that it would write in a new way, if all nodes could read that.
-func useWhatIsNew(t *testing.T, b *harness.Broker) {
-	t.Helper()
-	require.Equal(t, 25, failDeliveries(t, b, 25), "a message that cannot be parked yet stays in its queue")
-	requirePolicyHolds(t, b)
-	const search = `body?.card == "4111"`
-	b.MustRun("show", "--message-id", "poison")
-	b.MustRun("log", "--where", search, "--queue", "poisoned")
-	call(t, b, http.MethodGet, "definitions", "")
-	remote := harness.Spawn(t, "", "log", "--where", search, "--queue", "poisoned", "--server", "http://guest:guest@"+b.HTTP).Wait()
-	require.Zero(t, remote.Status, remote.Stderr)
 }
