@@ -67,11 +67,12 @@ func TestACountThatIsMissingIsNotZero(t *testing.T) {
 func TestLeftoversAreThoseThatMayReachTheQueues(t *testing.T) {
 	api, err := connectTo(t, map[string]string{
 		"/api/queues/%2F": `[
-			{"name":"jobs","messages":3,"messages_ready":1,"messages_dlx":2,"effective_policy_definition":[]},
-			{"name":"by-policy","messages":4,"effective_policy_definition":{"dead-letter-exchange":"dlx"}},
+			{"name":"jobs","messages":3,"messages_ready":1,"messages_dlx":2,"policy":null},
+			{"name":"by-policy","messages":4,"policy":"retry"},
 			{"name":"other-key","messages":5,"arguments":{"x-dead-letter-exchange":"dlx","x-dead-letter-routing-key":"loop"}},
 			{"name":"in-use","messages":6,"consumers":1,"arguments":{"x-dead-letter-exchange":"dlx"}},
 			{"name":"down"}]`,
+		"/api/policies/%2F": `[{"name":"retry","definition":{"dead-letter-exchange":"dlx"}}]`,
 		"/api/exchanges/%2F": `[
 			{"name":"dlx","type":"direct"},
 			{"name":"later","type":"x-delayed-message","arguments":{"alternate-exchange":"dlx"}}]`,
@@ -100,20 +101,20 @@ func TestAStreamIsCountedByTheStatisticsOrNotAtAll(t *testing.T) {
 	require.ErrorContains(t, err, `"new" is a stream`)
 }
 
-func TestAPolicyThatDeadLettersIsFoundLateAndWithoutStatistics(t *testing.T) {
+func TestAPolicyThatTheStatisticsShowLateIsFollowed(t *testing.T) {
 	answers := map[string]string{
-		"/api/exchanges/%2F":    `[{"name":"dlx","type":"fanout"}]`,
-		"/api/bindings/%2F":     `[{"source":"dlx","destination":"jobs","destination_type":"queue"}]`,
-		"/api/queues/%2F":       `[{"name":"jobs","messages":0},{"name":"a/1","messages":1},{"name":"b","messages":2}]`,
-		"/api/queues/%2F/a%2F1": `{"name":"a/1","policy":"retry","effective_policy_definition":{"dead-letter-exchange":"dlx"}}`,
+		"/api/policies/%2F":  `[{"name":"retry","definition":{"dead-letter-exchange":"dlx"}},{"name":"else","definition":{"alternate-exchange":"rest"}}]`,
+		"/api/exchanges/%2F": `[{"name":"dlx","type":"direct","policy":"else"},{"name":"rest","type":"fanout"}]`,
+		"/api/bindings/%2F":  `[{"source":"rest","destination":"jobs","destination_type":"queue"}]`,
+		"/api/queues/%2F":    `[{"name":"jobs","messages":0},{"name":"retry","messages":1}]`,
 	}
 	api, err := connectTo(t, answers)
 	require.NoError(t, err)
-	answers["/api/queues/%2F"] = `[{"name":"jobs","messages":0},{"name":"a/1","messages":1,"policy":"retry"},{"name":"b","messages":2,"policy":"retry"}]`
+	answers["/api/queues/%2F"] = `[{"name":"jobs","messages":0},{"name":"retry","messages":1,"policy":"retry"}]`
 	api.routes.readAt = time.Now().Add(-2 * routesMaxAge)
 	leftovers, err := api.count(t.Context(), []Result{{Queue: "jobs"}}, false)
 	require.NoError(t, err)
-	require.Equal(t, []Leftover{{DeadLettering, "a/1", 1}, {DeadLettering, "b", 2}}, leftovers)
+	require.Equal(t, []Leftover{{DeadLettering, "retry", 1}}, leftovers)
 }
 
 func TestABadAddressIsRefusedWithoutShowingItsPassword(t *testing.T) {

@@ -39,9 +39,7 @@ type apiQueue struct {
 	Exclusive  bool
 	Consumers  int
 	Arguments  map[string]any
-	PolicyName string `json:"policy"`
-	// Policy is an object, which RabbitMQ 3 writes as [] if it is empty.
-	Policy any `json:"effective_policy_definition"`
+	Policy     string
 
 	Messages *int
 	Ready    int `json:"messages_ready"`
@@ -62,6 +60,7 @@ func (q *apiQueue) total() (int, error) {
 type apiExchange struct {
 	Name, Type string
 	Arguments  map[string]any
+	Policy     string
 	Delayed    *int `json:"messages_delayed"`
 }
 

@@ -3,8 +3,8 @@ package mover
 import (
 	"cmp"
 	"context"
-	"net/url"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -21,6 +21,8 @@ type routes struct {
 	exchanges map[string]*apiExchange
 	// bindings are by their source.
 	bindings map[string][]apiBinding
+	// policies has their definitions, by name. In some configurations RabbitMQ shows them nowhere else.
+	policies map[string]map[string]any
 }
 
 // readRoutes asks with statistics, since only then does RabbitMQ show consumers and the length of a stream.
@@ -28,16 +30,20 @@ func (a *API) readRoutes(ctx context.Context) error {
 	var queues []apiQueue
 	var exchanges []apiExchange
 	var bindings []apiBinding
+	var policies []struct {
+		Name       string
+		Definition map[string]any
+	}
 	readAt := time.Now()
-	for path, answer := range map[string]any{"queues/": &queues, "exchanges/": &exchanges, "bindings/": &bindings} {
+	for path, answer := range map[string]any{"queues/": &queues, "exchanges/": &exchanges, "bindings/": &bindings, "policies/": &policies} {
 		if err := a.get(ctx, path+a.vhost, answer); err != nil {
 			return err
 		}
 	}
-	if err := a.readPolicies(ctx, queues); err != nil {
-		return err
+	a.routes = routes{readAt, map[string]*apiQueue{}, map[string]*apiExchange{}, map[string][]apiBinding{}, map[string]map[string]any{}}
+	for _, p := range policies {
+		a.routes.policies[p.Name] = p.Definition
 	}
-	a.routes = routes{readAt, map[string]*apiQueue{}, map[string]*apiExchange{}, map[string][]apiBinding{}}
 	for i := range queues {
 		a.routes.queues[queues[i].Name] = &queues[i]
 	}
@@ -46,26 +52,6 @@ func (a *API) readRoutes(ctx context.Context) error {
 	}
 	for _, b := range bindings {
 		a.routes.bindings[b.Source] = append(a.routes.bindings[b.Source], b)
-	}
-	return nil
-}
-
-// readPolicies fills in what policies set. With its statistics off and enable_queue_totals on,
-// RabbitMQ lists a classic queue's policy only by name, and tells the rest when asked about one queue.
-func (a *API) readPolicies(ctx context.Context, queues []apiQueue) error {
-	definitions := map[string]any{}
-	for i := range queues {
-		q := &queues[i]
-		if q.PolicyName == "" || q.Policy != nil || q.Exclusive {
-			continue
-		}
-		if definitions[q.PolicyName] == nil {
-			if err := a.get(ctx, "queues/"+a.vhost+"/"+url.PathEscape(q.Name)+"?disable_stats=true", q); err != nil {
-				return err
-			}
-			definitions[q.PolicyName] = q.Policy
-		}
-		q.Policy = definitions[q.PolicyName]
 	}
 	return nil
 }
@@ -86,20 +72,20 @@ func (r *routes) search(goals map[string]*Result) search {
 // fromQueue follows a queue's dead letters. One with consumers is in use, and its messages are theirs.
 func (s search) fromQueue(q *apiQueue) bool {
 	q = cmp.Or(s.queues[q.Name], q)
-	exchange, deadLetters := q.setting("dead-letter-exchange")
-	key, hasKey := q.setting("dead-letter-routing-key")
+	exchange, deadLetters := s.setting(q.Arguments, "x-dead-letter-exchange", q.Policy)
+	key, hasKey := s.setting(q.Arguments, "x-dead-letter-routing-key", q.Policy)
 	if !hasKey {
 		key = anyKey
 	}
 	return deadLetters && q.Consumers == 0 && s.fromExchange(exchange, key)
 }
 
-func (q *apiQueue) setting(name string) (string, bool) {
-	policy, _ := q.Policy.(map[string]any)
-	if value, ok := q.Arguments["x-"+name].(string); ok {
+// setting returns an argument or, without it, a policy's key.
+func (r *routes) setting(arguments map[string]any, argument, policy string) (string, bool) {
+	if value, ok := arguments[argument].(string); ok {
 		return value, true
 	}
-	value, ok := policy[name].(string)
+	value, ok := r.policies[policy][strings.TrimPrefix(argument, "x-")].(string)
 	return value, ok
 }
 
@@ -109,7 +95,7 @@ func (s search) fromExchange(name, key string) bool {
 		return false
 	}
 	s.visited[[2]string{name, key}] = true
-	if alternate, ok := x.Arguments["alternate-exchange"].(string); ok && s.fromExchange(alternate, key) {
+	if alternate, ok := s.setting(x.Arguments, "alternate-exchange", x.Policy); ok && s.fromExchange(alternate, key) {
 		return true
 	}
 	return slices.ContainsFunc(s.bindings[name], func(b apiBinding) bool {
