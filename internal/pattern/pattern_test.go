@@ -31,6 +31,7 @@ var cases = []struct{ pattern, matches, misses string }{
 	{`^(?!x)\d\w$`, "1a", "٣é"},
 	{`^(?!x)[\w-.]+\-\_\y$`, "a-.-_y", "a/-_y"},
 	{`^a{0,1001}$`, "aaa", "b"},
+	{`[[:<:]]jobs[[:>:]]`, "eu.jobs.1", "eu.myjobs"},
 	{`(*UTF8)^.$`, "é", "ab"},
 }
 
@@ -51,7 +52,7 @@ func TestPatternsBeyondGosSyntaxMeanWhatTheyDoInRabbitMQ(t *testing.T) {
 
 func TestWhatWouldBeMisreadIsRefused(t *testing.T) {
 	t.Parallel()
-	for _, text := range []string{`(`, `*`, `[a`, `a\`, `\X`, `[\H]`, `a\g{-1}`, `(a(?R)?)`, `(a)(?1)`, `(?|a)`, `a(*SKIP)`, `\2(a)`, strings.Repeat("a", MaxLength+1)} {
+	for _, text := range []string{`(`, `*`, `[a`, `a\`, `\X`, `[\H]`, `[a[[:<:]]]`, `a\g{-1}`, `(a(?R)?)`, `(a)(?1)`, `(?|a)`, `a(*SKIP)`, `\2(a)`, strings.Repeat("a", MaxLength+1)} {
 		_, err := Compile(text)
 		require.Error(t, err, text)
 	}

@@ -13,8 +13,8 @@ const (
 )
 
 var (
-	// token finds what is read as a whole: quoted text, an escape, a POSIX class, or any one character.
-	token = regexp.MustCompile(`^(?s:\\Q.*?(?:\\E|$)|\\g\d+|\\[gk]\{\w+\}|\\c.|\\.|\[:\^?[a-z]+:\]|.)`)
+	// token finds what is read as a whole: quoted text, an escape, a word's edge, a POSIX class, or any one character.
+	token = regexp.MustCompile(`^(?s:\\Q.*?(?:\\E|$)|\\g\d+|\\[gk]\{\w+\}|\\c.|\\.|\[\[:[<>]:\]\]|\[:\^?[a-z]+:\]|.)`)
 	// classStart takes in a ] that comes first, and so stands for itself.
 	classStart = regexp.MustCompile(`^\[\^?\]?`)
 	comment    = regexp.MustCompile(`^\(\?#[^)]*\)`)
@@ -25,7 +25,7 @@ var (
 	outsideClass = map[string]string{
 		`\h`: `[` + horizontalSpace + `]`, `\H`: `[^` + horizontalSpace + `]`, `\V`: `[^` + verticalSpace + `]`,
 		`\R`: `(?>\r\n|[` + verticalSpace + `])`, `\N`: `[^\n]`, `\Z`: `(?=\n?\z)`, `\K`: `(?:)`,
-		`\<`: `\x3c`, `\'`: `\x27`, `\E`: ``,
+		`\<`: `\x3c`, `\'`: `\x27`, `\E`: ``, `[[:<:]]`: `\b(?=\w)`, `[[:>:]]`: `\b(?<=\w)`,
 	}
 	insideClass = map[string]string{`\h`: horizontalSpace, `[`: `\[`, `\E`: ``}
 	// unsupportedEscapes would be taken for plain letters, or for something that they are not in PCRE.
@@ -46,7 +46,7 @@ func translate(text string) (string, error) {
 		replacement, replaced := replacements[t]
 		switch {
 		case replaced:
-		case len(t) == 2 && t[0] == '\\' && strings.Contains(unsupportedEscapes, t[1:]):
+		case len(t) == 2 && t[0] == '\\' && strings.Contains(unsupportedEscapes, t[1:]), strings.HasPrefix(t, "[["):
 			return "", fmt.Errorf("%s is not supported there", t)
 		case inClass:
 			inClass = t != "]"
