@@ -155,11 +155,16 @@ func explain(path, text string, mistake toml.ParseError) error {
 		path, number, mistake.Message, strings.TrimSpace(lines[number-1]))
 }
 
+func takesPath(flag *pflag.Flag) bool {
+	kind, _ := pflag.UnquoteUsage(flag)
+	return kind == "file" || kind == "directory"
+}
+
 // applyTo sets a flag. A path that is not absolute starts from dir, so a file means the same wherever it is used from.
 func (e entry) applyTo(flag *pflag.Flag, dir string) error {
 	switch v := e.value.(type) {
 	case string:
-		if kind, _ := pflag.UnquoteUsage(flag); kind != "file" && kind != "directory" {
+		if !takesPath(flag) {
 			return set(flag, v)
 		}
 		if v == "" {

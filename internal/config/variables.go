@@ -42,6 +42,9 @@ func CheckVariables(flags *pflag.FlagSet, environment []string) error {
 
 var separators = strings.NewReplacer("_", "", "-", "", ".", "", " ", "")
 
+// pathSuffix matches what other programs add to the name of a path, as in SPOOR_DATA_DIR.
+var pathSuffix = regexp.MustCompile(`(dir|directory|folder|file|path)$`)
+
 // nearestFlag returns the flag that a name is a misspelling of, or "".
 func nearestFlag(flags *pflag.FlagSet, name string) (nearest string) {
 	name = strings.ToLower(separators.Replace(name))
@@ -53,7 +56,8 @@ func nearestFlag(flags *pflag.FlagSet, name string) (nearest string) {
 		reordered := slices.Equal(slices.Sorted(slices.Values([]byte(name))), slices.Sorted(slices.Values([]byte(right))))
 		// One word is part of too many other names, as in SPOOR_HTTP_USER. Two are not, as in SPOOR_MAX_AGE_DAYS.
 		extended := right != flag.Name && strings.Contains(name, right)
-		if (misspelt || reordered || extended) && (nearest == "" || distance < least) {
+		suffixed := takesPath(flag) && pathSuffix.ReplaceAllString(name, "") == right
+		if (misspelt || reordered || extended || suffixed) && (nearest == "" || distance < least) {
 			nearest, least = flag.Name, distance
 		}
 	})
