@@ -37,6 +37,8 @@ async function order(channel, numbers) {
     const body = JSON.stringify({ order: n, total: n === 3 ? "12,50" : 10 * n });
     channel.publish("shop", "order.placed", Buffer.from(body), { messageId: `order-${n}`, contentType: "application/json", persistent: true });
     await channel.waitForConfirms();
+    // The console shows milliseconds, and each order is to have one of its own.
+    await sleep(2);
   }
 }
 
