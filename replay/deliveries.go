@@ -88,10 +88,13 @@ func (p *pairing) begin(e Event) error {
 	return nil
 }
 
-func (p *pairing) pair(_ context.Context, r record.Record) {
+func (p *pairing) pair(ctx context.Context, r record.Record) {
 	if p.stopwatch == nil {
 		p.stopwatch = newStopwatch(p.number)
 		p.stopwatch.read(p.number, p.time, r)
+	}
+	if p.err = p.stopwatch.readUpTo(ctx, p.log, p.number); p.err != nil {
+		return
 	}
 	switch r := r.(type) {
 	case *record.Publish:

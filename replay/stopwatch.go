@@ -2,6 +2,7 @@ package replay
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/spoormq/spoor/internal/record"
@@ -31,6 +32,10 @@ type stopwatch struct {
 	// follow a nack name its deliveries again.
 	ended []deliveryKey
 	now   time.Time
+	// lowest has each channel's lowest tag that ended at now.
+	lowest map[record.Number]record.Tag
+	// unanswered means that a delivery ended at now while it was in a buffer, and stepRead that all records of that time have been read.
+	unanswered, stepRead bool
 }
 
 type deliveryKey struct {
@@ -55,7 +60,10 @@ type clientBuffer struct {
 }
 
 func newStopwatch(first record.Number) *stopwatch {
-	return &stopwatch{first: first, next: first, timings: map[deliveryKey]*timing{}, buffers: map[record.Number]*clientBuffer{}}
+	return &stopwatch{
+		first: first, next: first,
+		timings: map[deliveryKey]*timing{}, buffers: map[record.Number]*clientBuffer{}, lowest: map[record.Number]record.Tag{},
+	}
 }
 
 // endOf returns the deliveries that a record may end, and how.
@@ -95,12 +103,21 @@ func (w *stopwatch) read(n record.Number, now time.Time, r record.Record) {
 }
 
 func (w *stopwatch) moveTo(now time.Time) {
-	if !now.Equal(w.now) {
-		for _, key := range w.ended {
-			delete(w.timings, key)
-		}
-		w.now, w.ended = now, w.ended[:0]
+	if now.Equal(w.now) {
+		return
 	}
+	for _, key := range w.ended {
+		delete(w.timings, key)
+	}
+	for channel := range w.lowest {
+		if b := w.buffers[channel]; b != nil && w.unanswered {
+			if b.waiting = slices.DeleteFunc(b.waiting, func(t *timing) bool { return t.endedBy != 0 }); len(b.waiting) == 0 {
+				delete(w.buffers, channel)
+			}
+		}
+	}
+	clear(w.lowest)
+	w.now, w.ended, w.unanswered, w.stepRead = now, w.ended[:0], false, false
 }
 
 func (w *stopwatch) start(it *record.Item) {
@@ -118,17 +135,22 @@ func (w *stopwatch) start(it *record.Item) {
 	w.buffers[it.Channel].waiting = append(w.buffers[it.Channel].waiting, t)
 }
 
-// stop ends a delivery, which may be one from before first. Of those that end
-// without an answer, only the first in the buffer can have been begun.
+// stop ends a delivery, which may be one from before first. Of those that end in one step without
+// an answer, only the one with the lowest tag can have been begun. That holds wherever reading began.
 func (w *stopwatch) stop(key deliveryKey, by record.Number, answered bool) {
+	if lowest, ok := w.lowest[key.channel]; !ok || key.tag < lowest {
+		if later := w.timings[deliveryKey{key.channel, lowest}]; later != nil && later.begun.IsZero() {
+			later.handling = 0
+		}
+		w.lowest[key.channel] = key.tag
+	}
 	t, b := w.timings[key], w.buffers[key.channel]
 	if t != nil && t.endedBy != 0 {
 		return
 	}
-	if b != nil && (answered || key.tag <= b.waiting[0].tag) {
-		for len(b.waiting) > 0 && (b.waiting[0].tag <= key.tag || b.waiting[0].endedBy != 0) {
-			first := b.waiting[0]
-			first.begun, b.waiting = choose(b.free.After(first.delivered), b.free, first.delivered), b.waiting[1:]
+	if b != nil && answered {
+		for len(b.waiting) > 0 && b.waiting[0].tag <= key.tag {
+			b.waiting[0].begun, b.waiting = b.turnOf(b.waiting[0]), b.waiting[1:]
 		}
 		if b.free = w.now; len(b.waiting) == 0 {
 			delete(w.buffers, key.channel)
@@ -137,27 +159,38 @@ func (w *stopwatch) stop(key deliveryKey, by record.Number, answered bool) {
 	if t == nil {
 		return
 	}
-	if t.endedBy, t.held, w.ended = by, w.now.Sub(t.delivered), append(w.ended, key); !t.begun.IsZero() {
+	t.endedBy, t.held, w.ended = by, w.now.Sub(t.delivered), append(w.ended, key)
+	if !t.begun.IsZero() {
 		t.handling = w.now.Sub(t.begun)
+	} else if w.unanswered = true; key.tag == w.lowest[key.channel] {
+		t.handling = w.now.Sub(b.turnOf(t))
 	}
 }
 
-// readUpTo reads the log up to and with a record.
+// turnOf returns when the client could begin a delivery.
+func (b *clientBuffer) turnOf(t *timing) time.Time {
+	return choose(b.free.After(t.delivered), b.free, t.delivered)
+}
+
+// readUpTo reads the log up to and with a record. If that leaves a time in doubt, it reads the rest of the step too.
 func (w *stopwatch) readUpTo(ctx context.Context, log *wal.Reader, last record.Number) error {
-	if w.next > last {
+	if w.next > last && (!w.unanswered || w.stepRead) {
 		return nil
 	}
 	var decoder record.Decoder
-	return unlessEnough(log.Scan(ctx, uint64(w.next), func(stored wal.Record) error {
-		if stored.Number > uint64(last) {
+	err := log.Scan(ctx, uint64(w.next), func(stored wal.Record) error {
+		now := record.Time(stored.Time).UTC()
+		if stored.Number > uint64(last) && (!w.unanswered || !now.Equal(w.now)) {
 			return errEnough
 		}
 		r, err := decoder.Decode(stored.Body)
 		if err == nil {
-			w.read(record.Number(stored.Number), record.Time(stored.Time).UTC(), r)
+			w.read(record.Number(stored.Number), now, r)
 		}
 		return err
-	}))
+	})
+	w.stepRead = w.unanswered
+	return unlessEnough(err)
 }
 
 // timeDelivery sets the times of e, if the current record ends the delivery that it names.

@@ -63,6 +63,21 @@ func TestHandlingIsToldFromWaitingInTheBuffer(t *testing.T) {
 	}
 }
 
+func TestHandlingIsTheSameWhereverReadingBegan(t *testing.T) {
+	for _, first := range []record.Tag{1, 2} {
+		s := newScript()
+		for tag := first; tag <= 3; tag++ {
+			s.at(int64(tag), &record.Deliver{Items: tags(tag)})
+		}
+		s.at(900, &record.Requeue{Items: tags(2, 3)})
+		s.at(900, &record.Remove{Items: tags(1)})
+		delete(s.handling, 1)
+		assert.Equal(t, map[record.Tag]int64{2: 0, 3: 0}, s.handling, "from tag %d", first)
+		s.at(901, &record.Stop{})
+		assert.Empty(t, s.buffers)
+	}
+}
+
 func TestTheHandlingOfAClientThatWorksInOrderIsExact(t *testing.T) {
 	for seed := range uint64(50) {
 		random, s, want := rand.New(rand.NewPCG(seed, 0)), newScript(), map[record.Tag]int64{}
