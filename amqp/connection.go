@@ -70,10 +70,15 @@ func (c *connection) serve(place *share) {
 		c.engine.Lose(c.peer, context.Cause(c.ctx).Error())
 		c.stopSending()
 	}
+	c.uncount()
+	c.drop(nil)
+}
+
+func (c *connection) uncount() {
 	if c.counted {
+		c.counted = false
 		c.connections.Add(-1)
 	}
-	c.drop(nil)
 }
 
 func (c *connection) connect(place *share) bool {

@@ -80,6 +80,8 @@ func (c *connection) handshake(place *share) (broker.Client, error) {
 		err = c.options.Closed()
 	}
 	if refusal, ok := errors.AsType[*wire.Error](err); ok {
+		// Clients that are refused and try again would otherwise keep the broker at its limit.
+		c.uncount()
 		c.refuse(refusal)
 	}
 	return client, err

@@ -161,3 +161,22 @@ func TestSilenceMayLastThreeHeartbeatIntervals(t *testing.T) {
 	require.Eventually(t, func() bool { return len(b.Log("--type", "connection-close")) == 1 }, harness.Patience, 50*time.Millisecond)
 	require.Contains(t, b.MustRun("log", "--type", "connection-close"), "missed its heartbeats for 6s")
 }
+
+func TestRefusedClientsDoNotKeepTheBrokerAtItsLimit(t *testing.T) {
+	t.Parallel()
+	b := &broker{Broker: harness.Start(t, "--max-connections", "1"), t: t}
+	// A client that is refused neither answers nor closes its socket.
+	try := func() (c *raw, admitted bool) {
+		c = b.rawSocket()
+		c.greet(plain(guest))
+		c.open("/", usualTuning())
+		_, admitted = c.method().(*wire.ConnectionOpenOk)
+		return c, admitted
+	}
+	first, admitted := try()
+	require.True(t, admitted)
+	_, admitted = try()
+	require.False(t, admitted)
+	require.NoError(t, first.Close())
+	harness.Await(t, "room for a connection", func() bool { _, admitted := try(); return admitted })
+}
