@@ -3,6 +3,7 @@ package test
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -74,5 +75,7 @@ func TestALocalReadOnAFollowerIsLoggedByTheLeaderIfThereIsOne(t *testing.T) {
 	}
 	harness.Await(t, "the loss of the leader", func() bool { return !follower.Ready() })
 	require.Contains(t, b.MustRun("show", "--message-id", "paid"), cardNumber)
-	assert.Contains(t, b.Stderr(), "payloads were read while there was no leader")
+	harness.Await(t, "the node's report of the read", func() bool {
+		return strings.Contains(b.Stderr(), "payloads were read while there was no leader")
+	})
 }
