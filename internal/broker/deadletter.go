@@ -61,10 +61,12 @@ func (b *Broker) sendDeadLetter(q *queue, e *entry, m *message.Message) bool {
 	}
 	if e.Reason == record.DeliveryLimit && q.defaultLimit && !q.deleted {
 		if lost := whyLost(p, &r.Route); lost != 0 {
-			if b.canPark() {
-				b.emit(&record.Park{Reason: lost, Doomed: e.Doomed, Items: record.Items{e.Item(q.number)}})
+			// Until all nodes of a cluster can read of parking, it stays among the dying.
+			if b.awaitsUpgrade() {
+				return false
 			}
-			return b.canPark()
+			b.emit(&record.Park{Reason: lost, Doomed: e.Doomed, Items: record.Items{e.Item(q.number)}})
+			return true
 		}
 	}
 	b.emitWithPayload(r, m.Payload)

@@ -2,14 +2,9 @@ package broker
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/spoormq/spoor/internal/record"
 )
-
-// canPark is false until all nodes of a cluster can read of it. A message that
-// should be parked meanwhile stays in its queue, or among the dying.
-func (b *Broker) canPark() bool { return b.state.Format() >= record.Format2 }
 
 // isSpent reports whether a delivery that has come back was the entry's last.
 func (q *queue) isSpent(e *entry) bool {
@@ -28,7 +23,7 @@ func whyLost(p *path, route *record.Route) record.Reason {
 			return 0
 		}
 	}
-	if len(p.addresses) > 0 || slices.ContainsFunc(route.Stops, func(w record.Waypoint) bool { return w.Outcome != record.Accepted }) {
+	if p.endsOutsideQueues() {
 		return 0
 	}
 	return reason

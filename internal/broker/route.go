@@ -52,9 +52,11 @@ const (
 )
 
 // leadsNowhere reports whether a mandatory message on this path goes back.
-func (p *path) leadsNowhere() bool {
-	return len(p.queues) == 0 && len(p.addresses) == 0 &&
-		!slices.ContainsFunc(p.stops, func(s stop) bool { return s.Outcome != record.Accepted })
+func (p *path) leadsNowhere() bool { return len(p.queues) == 0 && !p.endsOutsideQueues() }
+
+// endsOutsideQueues reports whether a message on this path goes to an address, or stops at an exchange.
+func (p *path) endsOutsideQueues() bool {
+	return len(p.addresses) > 0 || slices.ContainsFunc(p.stops, func(s stop) bool { return s.Outcome != record.Accepted })
 }
 
 // overflowOf returns what q does with a message on this path when it is full.

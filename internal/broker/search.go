@@ -5,7 +5,7 @@ import "github.com/spoormq/spoor/internal/record"
 // NoteSearch logs a search with its payload, and returns its number. Format 1 has no
 // place for the expression that can be erased, so there it is left out and the number is 0.
 func (b *Broker) NoteSearch(r *record.Search, payload []byte) record.Number {
-	if b.state.Format() < record.Format2 {
+	if b.awaitsUpgrade() {
 		b.emit(&record.Read{VHost: r.VHost, Selection: record.ReadBySearch, By: r.By})
 		return 0
 	}

@@ -154,7 +154,7 @@ func (b *Broker) giveBack(ch *channel, entries []entry, reason record.Reason) {
 			requeued = append(requeued, it)
 		case q.isSpent(e) && (q.deadLetters || !q.defaultLimit):
 			spent = append(spent, it)
-		case q.isSpent(e) && b.canPark():
+		case q.isSpent(e) && !b.awaitsUpgrade(): // Until then it stays in its queue.
 			parked = append(parked, it)
 		default:
 			it.Due, q.grew = b.retryAt(q, e, reason), true
