@@ -92,9 +92,14 @@ func (c *confined) narrow(r *reach, f *replay.Filter) (err error) {
 	return nil
 }
 
-// prepare narrows a filter, and logs its search of payloads.
+// confine validates a filter and narrows it.
+func (c *confined) confine(r *reach, f *replay.Filter) error {
+	return errors.Join(f.Validate(), c.narrow(r, f))
+}
+
+// prepare confines a filter, and logs its search of payloads.
 func (c *confined) prepare(ctx context.Context, r *reach, f *replay.Filter) error {
-	if err := errors.Join(f.Validate(), c.narrow(r, f)); err != nil {
+	if err := c.confine(r, f); err != nil {
 		return err
 	}
 	_, err := c.reads.search(ctx, f)

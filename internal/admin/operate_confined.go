@@ -71,7 +71,7 @@ func (c *confined) replay(ctx context.Context, e errand, s Services) error {
 		if r.whole() {
 			f.VHost = cmp.Or(f.VHost, "/")
 		}
-		if err := errors.Join(f.Validate(), c.narrow(r, f)); err != nil {
+		if err := c.confine(r, f); err != nil {
 			return err
 		}
 		return e.perform(ctx, s)
@@ -84,7 +84,7 @@ func (c *confined) erase(ctx context.Context, e errand, s Services) error {
 		if e.Filter.Earlier = false; e.Verb == Erase && reflect.ValueOf(e.Filter).IsZero() {
 			return errors.New("with no filter this would erase every message; add one, or name the vhost if you mean it")
 		}
-		if err := errors.Join(e.Filter.Validate(), c.narrow(r, &e.Filter)); err != nil {
+		if err := c.confine(r, &e.Filter); err != nil {
 			return err
 		}
 		return e.perform(ctx, s)

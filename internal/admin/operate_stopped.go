@@ -48,8 +48,8 @@ func (s stopped) perform(ctx context.Context, e errand) error {
 	case PlanErasure, Erase:
 		return s.erase(ctx, e)
 	}
-	return s.start(ctx, func(n *node.Node, services Services) error {
-		e.reads = readLog{node: n, operator: e.Operator}
+	return s.start(ctx, func(services Services) error {
+		e.reads = readLog{node: services.node, operator: e.Operator}
 		return e.perform(ctx, services)
 	})
 }
@@ -60,7 +60,7 @@ func (s stopped) erase(ctx context.Context, e errand) error {
 		return err
 	}
 	if e.Verb == Erase {
-		return s.start(ctx, func(_ *node.Node, services Services) error { return e.erase(ctx, services, selected) })
+		return s.start(ctx, func(services Services) error { return e.erase(ctx, services, selected) })
 	}
 	return s.inspect(ctx, func(in *recovery.Inspection) error {
 		plan, err := keeper.PlanErasure(ctx, in.Log, in.State, e.eraseRequest(selected))
@@ -82,11 +82,11 @@ func (s stopped) inspect(ctx context.Context, f func(*recovery.Inspection) error
 // start runs a broker without ports while f does. It does nothing unasked:
 // its keeper has no settings and so neither records limits nor removes history, and a
 // replay that is to be cancelled would send more.
-func (s stopped) start(ctx context.Context, f func(*node.Node, Services) error) error {
+func (s stopped) start(ctx context.Context, f func(Services) error) error {
 	return s.withNode(ctx, func(n *node.Node) error {
 		lookups := lookup.Open(s.dataDir, n.Log())
 		replays := replayer.New(n, replayer.Config{DataDir: s.dataDir, Lookups: lookups, Logger: s.options.Logger})
 		defer replays.Close()
-		return f(n, Services{Lookups: lookups, Keeper: keeper.New(n, keeper.Options{Logger: s.options.Logger}), Replays: replays, node: n})
+		return f(Services{Lookups: lookups, Keeper: keeper.New(n, keeper.Options{Logger: s.options.Logger}), Replays: replays, node: n})
 	})
 }
