@@ -178,7 +178,7 @@ func (c *Cluster) found(ctx context.Context, id uint64) error {
 		return err
 	}
 	// A log that was restored or detached still names its old cluster.
-	n.Peek(func(_ *broker.Broker, state *index.State) { _, members.Replaces = replica.MembersIn(state) })
+	n.PeekState(func(state *index.State) { _, members.Replaces = replica.MembersIn(state) })
 	if err := errors.Join(n.Do(ctx, func(b *broker.Broker) error { b.Note(members); return nil }), n.Close()); err != nil {
 		return err
 	}

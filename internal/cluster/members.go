@@ -49,7 +49,7 @@ func (s *Spell) change(by record.Actor, decide func(*record.Members) (m record.M
 	defer func() { <-s.changing }()
 	var now *record.Members
 	next := &record.Members{By: by}
-	s.Node.Peek(func(_ *broker.Broker, state *index.State) { now, next.Replaces = replica.MembersIn(state) })
+	s.Node.PeekState(func(state *index.State) { now, next.Replaces = replica.MembersIn(state) })
 	changed, stays, err := decide(now)
 	if err != nil || stays && changed == now.At(changed.Address) {
 		return err
@@ -189,7 +189,7 @@ func (s *Spell) forget(applicant record.Member) error {
 	defer func() { <-s.changing }()
 	var now *record.Members
 	next := &record.Members{}
-	s.Node.Peek(func(_ *broker.Broker, state *index.State) { now, next.Replaces = replica.MembersIn(state) })
+	s.Node.PeekState(func(state *index.State) { now, next.Replaces = replica.MembersIn(state) })
 	next.Nodes, next.Changed = slices.Clone(now.Nodes), now.At(applicant.Address)
 	if id := next.Changed.ID; id == 0 || id == applicant.ID {
 		return nil

@@ -15,7 +15,7 @@ func (r *Report) newestFormat() uint32 { return max(r.NewestFormat, record.Forma
 
 // format returns that of the log, as far as this node has applied it.
 func (s *Spell) format() (format uint32) {
-	s.Node.Peek(func(_ *broker.Broker, state *index.State) { format = state.Format() })
+	s.Node.PeekState(func(state *index.State) { format = state.Format() })
 	return format
 }
 
@@ -32,7 +32,7 @@ func (s *Spell) upgradeFormat() {
 func (s *Spell) tryUpgrade() error {
 	var members *record.Members
 	var asked record.Number
-	s.Node.Peek(func(_ *broker.Broker, state *index.State) { members, asked = replica.MembersIn(state) })
+	s.Node.PeekState(func(state *index.State) { members, asked = replica.MembersIn(state) })
 	for _, a := range s.survey(s.ctx, addressesOf(members.Nodes), answerTime) {
 		if a.err != nil {
 			return fmt.Errorf("%s does not answer; start it, or run spoor cluster remove", a.address)

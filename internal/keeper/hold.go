@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/index"
-	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -27,7 +26,7 @@ type Hold struct {
 
 // Holds returns the holds in force, the oldest first.
 func (k *Keeper) Holds() (holds []Hold) {
-	k.node.Peek(func(_ *broker.Broker, state *index.State) { holds = HoldsIn(state) })
+	k.node.PeekState(func(state *index.State) { holds = HoldsIn(state) })
 	return holds
 }
 
