@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/spoormq/spoor/internal/age"
 )
 
 // Certificates are those that a port uses, with the files that they came from.
@@ -14,9 +16,7 @@ type Certificates struct {
 	Chain, CAs []*x509.Certificate
 }
 
-const day = 24 * time.Hour
-
-var expiryUnits = map[string]time.Duration{"days": day, "weeks": 7 * day, "months": 365 * day / 12, "years": 365 * day}
+var expiryUnits = map[string]time.Duration{"days": age.Day, "weeks": 7 * age.Day, "months": age.Year / 12, "years": age.Year}
 
 // checkCertificates fails if a certificate of any port, or of an authority, is not valid for all of the time asked about.
 func checkCertificates(c *call) (any, error) {

@@ -17,6 +17,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/spoormq/spoor/internal/wake"
 )
 
 // The pause between two passes doubles, up to the longest.
@@ -143,10 +145,8 @@ func (m *Mover) Run(ctx context.Context) error {
 		if wasEmpty = empty; pause == longestPause {
 			tell()
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := wake.After(ctx, pause); err != nil {
+			return err
 		}
 	}
 }
