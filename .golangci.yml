@@ -40,6 +40,7 @@ linters:
             - "**/internal/clienttls/*.go"
             - "**/internal/datadir/*.go"
             - "**/internal/keyfile/*.go"
+            - "**/internal/memory/*.go"
             - "**/internal/pattern/*.go"
             - "**/internal/record/*.go"
             - "**/internal/textfile/*.go"
@@ -53,6 +54,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/spoormq/spoor/internal/datadir
+            - github.com/spoormq/spoor/internal/memory
             - github.com/spoormq/spoor/internal/wake
           deny:
             - pkg: github.com/spoormq/spoor
@@ -63,6 +65,7 @@ linters:
           allow:
             - github.com/spoormq/spoor/index
             - github.com/spoormq/spoor/internal/datadir
+            - github.com/spoormq/spoor/internal/memory
             - github.com/spoormq/spoor/internal/record
             - github.com/spoormq/spoor/internal/wake
             - github.com/spoormq/spoor/wal
@@ -75,6 +78,7 @@ linters:
           allow:
             - github.com/spoormq/spoor/internal/wire
             - github.com/spoormq/spoor/index
+            - github.com/spoormq/spoor/internal/memory
             - github.com/spoormq/spoor/internal/message
             - github.com/spoormq/spoor/internal/pattern
             - github.com/spoormq/spoor/internal/record
@@ -97,6 +101,7 @@ linters:
             - github.com/spoormq/spoor/internal/datadir
             - github.com/spoormq/spoor/internal/live
             - github.com/spoormq/spoor/internal/lookup
+            - github.com/spoormq/spoor/internal/memory
             - github.com/spoormq/spoor/internal/message
             - github.com/spoormq/spoor/internal/record
             - github.com/spoormq/spoor/internal/reference
@@ -112,6 +117,7 @@ linters:
             - github.com/spoormq/spoor/internal/wire
             - github.com/spoormq/spoor/internal/broker
             - github.com/spoormq/spoor/internal/clienttls
+            - github.com/spoormq/spoor/internal/memory
             - github.com/spoormq/spoor/internal/message
             - github.com/spoormq/spoor/internal/record
             - github.com/spoormq/spoor/internal/wake
@@ -128,6 +134,7 @@ linters:
             - github.com/spoormq/spoor/internal/broker
             - github.com/spoormq/spoor/internal/clienttls
             - github.com/spoormq/spoor/internal/datadir
+            - github.com/spoormq/spoor/internal/memory
             - github.com/spoormq/spoor/internal/message
             - github.com/spoormq/spoor/internal/record
             - github.com/spoormq/spoor/internal/wake
@@ -142,6 +149,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/spoormq/spoor/index
+            - github.com/spoormq/spoor/internal/memory
             - github.com/spoormq/spoor/internal/node
             - github.com/spoormq/spoor/internal/record
             - github.com/spoormq/spoor/wal

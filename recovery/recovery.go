@@ -50,12 +50,15 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/internal/memory"
 	"github.com/spoormq/spoor/wal"
 )
 
 // Options tune [Open]. The zero value gives the defaults.
 type Options struct {
 	Log wal.Options
+	// Memory is the budget that the index keeps to, from the first record that is folded. nil is no limit.
+	Memory *memory.Budget
 	// Progress, if set, is told now and then how many records have been folded,
 	// and of how many. It starts again if a rebuild turns out to be needed.
 	Progress func(done, total uint64)

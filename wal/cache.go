@@ -52,6 +52,12 @@ func (c *cache[K, V]) put(key K, value V, weight int) {
 	c.weight += weight
 }
 
+func (c *cache[K, V]) size() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.weight
+}
+
 func (c *cache[K, V]) purge() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/spoormq/spoor/internal/memory"
 	"github.com/spoormq/spoor/internal/wake"
 )
 
@@ -36,6 +37,8 @@ const (
 type Group struct {
 	log    *Reader
 	recent recent
+	// recentSize is how much of it stays once it is committed.
+	recentSize int
 
 	linger, idle time.Duration
 
@@ -80,13 +83,14 @@ type openBlock struct {
 func (s *Store) newGroup(after *written) *Group {
 	end := after.position()
 	g := &Group{
-		log: s.reader, linger: defaultLinger, idle: defaultIdle,
+		log: s.reader, recentSize: s.memory.Size(memory.Recent), linger: defaultLinger, idle: defaultIdle,
 		work: make(chan struct{}, 1), packable: make(chan struct{}, 1),
 		last: after.header, spare: &openBlock{}, packer: packer{compress: s.compress},
 		open: &openBlock{}, appended: end.Record, appendedTime: after.lastTime,
 	}
 	g.committed.Store(&end)
 	s.reader.recent.Store(&g.recent)
+	s.memory.Track(memory.Recent, g.recent.bytes)
 	return g
 }
 
@@ -201,7 +205,7 @@ func (g *Group) WaitForRoom(ctx context.Context) error {
 }
 
 // Recent returns a payload from memory: any that is unsynced, and those among
-// the last 32 MiB written until the log falls idle. It is immutable and stays valid.
+// the last ones written until the log falls idle. It is immutable and stays valid.
 func (g *Group) Recent(number uint64) ([]byte, bool) { return g.recent.get(number) }
 
 // Committed is told of each block that the Group has sealed, in order, once readers see it.
@@ -210,7 +214,7 @@ func (g *Group) Committed(end Position) {
 	size := g.flying[0]
 	g.flying = append(g.flying[:0], g.flying[1:]...)
 	g.mu.Unlock()
-	g.recent.trim(recentSize, end.Record)
+	g.recent.trim(g.recentSize, end.Record)
 	g.committed.Store(&end)
 	g.unsynced.Add(-int64(size))
 	g.bell.wake(nil)

@@ -1,6 +1,10 @@
 package wal
 
-import "time"
+import (
+	"time"
+
+	"github.com/spoormq/spoor/internal/memory"
+)
 
 // defaultSegmentSize is small because tidwall/wal keeps the last segment in one
 // growing slice, and because Open checks the last two segments whole.
@@ -14,6 +18,8 @@ type Options struct {
 	SegmentSize int
 	// NoCompression stores payloads as they are.
 	NoCompression bool
+	// Memory is the budget that sizes the caches and the unsynced blocks. nil is no limit.
+	Memory *memory.Budget
 	// Intercept, if set, is called before each file operation, possibly from
 	// several goroutines. It may block, and its error counts as the
 	// operation's. op is one of mkdir, list, open, read, create, write, rewrite, sync,

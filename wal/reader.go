@@ -11,13 +11,14 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/internal/memory"
 )
 
-// What a Reader may keep in memory, in bytes.
+// How a Reader divides its part of the memory budget.
 const (
-	directoryCacheSize = 2 << 20
-	contentsCacheSize  = 8 << 20
-	chunkCacheSize     = 16 << 20
+	directoryCacheShare = 1
+	contentsCacheShare  = 4
+	chunkCacheShare     = 8
 )
 
 // Reader reads the committed part of a log. It is safe for concurrent use, and
@@ -104,7 +105,7 @@ func OpenReader(dir datadir.Part) (*Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	r, _, err := openReader(dir.String(), nil)
+	r, _, err := openReader(dir.String(), nil, nil)
 	if err != nil {
 		lock.Close()
 		return nil, err
@@ -113,13 +114,14 @@ func OpenReader(dir datadir.Part) (*Reader, error) {
 	return r, nil
 }
 
-func openReader(dir string, d disk) (*Reader, *ending, error) {
+func openReader(dir string, d disk, budget *memory.Budget) (*Reader, *ending, error) {
+	share := budget.Size(memory.LogCache) / (directoryCacheShare + contentsCacheShare + chunkCacheShare)
 	r := &Reader{
 		dir:         dir,
 		files:       newSegmentFiles(d),
-		directories: newCache[*segment, *directory](directoryCacheSize),
-		blocks:      newCache[spot, *contents](contentsCacheSize),
-		chunks:      newCache[spot, []byte](chunkCacheSize),
+		directories: newCache[*segment, *directory](directoryCacheShare * share),
+		blocks:      newCache[spot, *contents](contentsCacheShare * share),
+		chunks:      newCache[spot, []byte](chunkCacheShare * share),
 		turn:        semaphore.NewWeighted(maxPins),
 	}
 	e, err := r.findEnd(d)

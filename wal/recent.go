@@ -5,11 +5,8 @@ import (
 	"sync"
 )
 
-const (
-	recentSize = 32 << 20
-	// recentOverhead is charged for each payload, so that tiny ones are bounded too.
-	recentOverhead = 64
-)
+// recentOverhead is charged for each payload, so that tiny ones are bounded too.
+const recentOverhead = 64
 
 // recent holds every unsynced payload, and the latest synced ones: a consumer
 // that keeps up never causes a read.
@@ -46,6 +43,12 @@ func (r *recent) get(number uint64) ([]byte, bool) {
 		return nil, false
 	}
 	return r.payloads[i].data, true
+}
+
+func (r *recent) bytes() int {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.size
 }
 
 // trim forgets the oldest payloads down to a size, but none after the committed record.

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"sync/atomic"
 	"time"
+
+	"github.com/spoormq/spoor/internal/memory"
 )
 
 // commitPatience is how long an Upkeep waits for a cluster to commit a block.
@@ -20,6 +22,7 @@ type Store struct {
 	disk     disk
 	observe  func(CommitStats)
 	compress bool
+	memory   *memory.Budget
 	lock     *dirLock
 	reader   *Reader
 	torn     bool // set by open, cleared by CutTornTail
@@ -55,7 +58,7 @@ func openStore(dir string, options Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	r, e, err := openReader(dir, d)
+	r, e, err := openReader(dir, d, options.Memory)
 	if err != nil {
 		lock.Close()
 		return nil, err
@@ -67,10 +70,11 @@ func openStore(dir string, options Options) (*Store, error) {
 		options.SegmentSize = defaultSegmentSize
 	}
 	s := &Store{
-		disk: d, observe: options.Observe, compress: !options.NoCompression, lock: lock, reader: r, torn: r.tail.TornBytes > 0,
+		disk: d, observe: options.Observe, compress: !options.NoCompression, memory: options.Memory, lock: lock, reader: r, torn: r.tail.TornBytes > 0,
 		wantBlock: func() {},
 		appender:  appender{disk: d, dir: dir, segmentSize: int64(options.SegmentSize), segment: e.last, size: r.tail.Offset, marked: e.mark != nil},
 	}
+	s.memory.Track(memory.LogCache, func() int { return r.directories.size() + r.blocks.size() + r.chunks.size() })
 	if err := s.settle(e); err != nil {
 		return nil, errors.Join(err, s.close())
 	}

@@ -121,7 +121,7 @@ func TestWaitForRoomAndRecentAreBounded(t *testing.T) {
 	<-g.reached
 	must(t, l.WaitForRoom(ended()))
 
-	const count = recentSize>>20 + 8
+	const count = 32 + 8
 	last := l.add(slices.Repeat([][]byte{text(1 << 20)}, count)...)
 	wantError(t, l.WaitForRoom(ended()), context.Canceled)
 	g.release <- struct{}{}

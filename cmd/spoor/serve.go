@@ -102,7 +102,7 @@ func (s *serveSettings) flags() *pflag.FlagSet {
 	flags.Var((*ageLimit)(&storage.PayloadMaxAge), "payload-max-age", "drop bodies and properties at this age, and keep their history")
 	flags.Var((*sizeLimit)(&storage.PayloadMaxSize), "payload-max-size", "drop the oldest bodies and properties beyond this size, and keep their history")
 	flags.BoolVar(&storage.Strict, "strict-retention", false, "block publishers rather than shorten history for the sake of a size")
-	flags.Var((*sizeLimit)(&storage.MemoryLimit), "memory-limit", "block publishers as memory use nears this (default: the cgroup's limit)")
+	flags.Var((*sizeLimit)(&s.MemoryLimit), "memory-limit", "the memory that the broker may use (default: the cgroup's limit)")
 
 	flags.Var(choose(&s.logLevel, "info", "debug", "warn", "error"), "log-level", "how much the broker says of itself: debug, info, warn or error")
 	flags.Var(choose(&s.logFormat, "text", "json"), "log-format", "the form of its log lines: text or json")

@@ -3,6 +3,7 @@ package broker
 import (
 	"strings"
 
+	"github.com/spoormq/spoor/internal/memory"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/wire"
 )
@@ -20,35 +21,49 @@ const (
 	// argumentWeight is for each byte of arguments, which may grow that much when parsed.
 	argumentWeight = 32
 
-	defaultAllowance = 1 << 30
 	// connectionAllowance is for one connection's consumers.
 	connectionAllowance = 16 << 20
 )
 
-// An allowance bounds the weight of the queues, exchanges and bindings. Consumers may
-// take a quarter as much again, so that a full topology does not keep them away.
-type allowance struct{ size, topology, consumers int }
+// An allowance holds the weight of the queues, exchanges and bindings, and that of the consumers, to their parts of the budget.
+type allowance struct {
+	budget              *memory.Budget
+	topology, consumers int
+}
 
-// LimitMemory gives the topology a fifth of the memory that the process may use. What
-// has been declared stays, even if it is more. It may be called outside a step.
-func (b *Broker) LimitMemory(bytes int) { b.allowance.size = bytes / 5 }
+// LimitMemory gives the broker its budget. What has been declared stays, even if it is more. It may be called outside a step.
+func (b *Broker) LimitMemory(budget *memory.Budget) { b.allowance.budget = budget }
+
+// MemoryUsed returns what the broker holds of a part of the budget. It may be called outside a step.
+func (b *Broker) MemoryUsed(p memory.Part) int {
+	switch p {
+	case memory.Topology:
+		return b.allowance.topology
+	case memory.Consumers:
+		return b.allowance.consumers
+	case memory.Transactions:
+		return b.staged
+	}
+	return 0
+}
 
 func (a *allowance) admit(weight int) *wire.Error {
-	if a.topology+weight <= a.size {
+	size := a.budget.Size(memory.Topology)
+	if a.topology+weight <= size {
 		return nil
 	}
 	return wire.Errorf(wire.PreconditionFailed,
-		"queues, exchanges and bindings have used up their %d MiB of memory; delete some, or raise the broker's --memory-limit", a.size>>20)
+		"queues, exchanges and bindings have used up their %d MiB of memory; delete some, or raise the broker's --memory-limit", size>>20)
 }
 
 func (a *allowance) admitConsumer(c *Connection, weight int) *wire.Error {
-	switch {
+	switch size := a.budget.Size(memory.Consumers); {
 	case c.consumerWeight+weight > connectionAllowance:
 		return wire.Errorf(wire.PreconditionFailed,
 			"this connection's consumers have used up their %d MiB of memory; cancel some, or use another connection", connectionAllowance>>20)
-	case a.consumers+weight > a.size/4:
+	case a.consumers+weight > size:
 		return wire.Errorf(wire.PreconditionFailed,
-			"consumers have used up their %d MiB of memory; cancel some, or raise the broker's --memory-limit", a.size/4>>20)
+			"consumers have used up their %d MiB of memory; cancel some, or raise the broker's --memory-limit", size>>20)
 	}
 	return nil
 }

@@ -90,7 +90,6 @@ type Broker struct {
 func New(state *index.State, log Log, seed [32]byte) *Broker {
 	return &Broker{
 		state: state, log: log, random: rand.NewChaCha8(seed), now: state.Time(),
-		allowance:   allowance{size: defaultAllowance},
 		vhosts:      map[string]*vhost{},
 		users:       map[string]*user{},
 		connections: map[record.Number]*Connection{},

@@ -11,7 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/memory"
 	"github.com/spoormq/spoor/internal/node"
 	"github.com/spoormq/spoor/internal/record"
 )
@@ -187,7 +189,7 @@ func TestABadFileChangesNothingAndSaysWhy(t *testing.T) {
 	r.load(clean, Options{})
 	refuse(edited(t, clean, `"classic"`, `"classic", "x-expires": 5`, "Baskets", "Bags"), "inequivalent arg 'x-expires' for queue 'packing'")
 	refuse(`{"queues":[{"name":"a","vhost":"shop"},{"name":"b","vhost":"shop"}]}`, "its max-queues is 4")
-	r.LimitMemory(5)
+	r.Peek(func(b *broker.Broker, _ *index.State) { b.LimitMemory(memory.New(5)) })
 	refuse(`{"queues":[{"name":"a","vhost":"shop"}]}`, "--memory-limit")
 	r.reload(clean)
 }

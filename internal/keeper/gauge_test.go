@@ -43,8 +43,8 @@ func TestMemoryPressureBlocksOnlyPublishersAndPasses(t *testing.T) {
 	r.publish("jobs", bodies[0])
 
 	debug.FreeOSMemory()
-	r.options.MemoryLimit = 2*memoryInUse() + 64<<20
-	ballast := make([]byte, r.options.MemoryLimit)
+	r.memoryLimit = 2*memoryInUse() + 64<<20
+	ballast := make([]byte, r.memoryLimit)
 	r.round()
 	runtime.KeepAlive(ballast)
 

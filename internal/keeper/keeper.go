@@ -14,7 +14,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -59,9 +58,6 @@ type Options struct {
 	// LowerAtOnce is for a simulation: no limit waits for [Keeper.ApplyLimits].
 	LowerAtOnce bool
 
-	// MemoryLimit is the memory that the process may use: by default its cgroup's limit, if it has one.
-	MemoryLimit int64
-
 	// SnapshotEvery is the least effort between two snapshots. A record counts
 	// 4, and each queue entry that it moves 1 more.
 	SnapshotEvery uint64
@@ -81,8 +77,8 @@ type Options struct {
 // Check says what is wrong with options that come from a user.
 func (o *Options) Check() error {
 	switch {
-	case o.MaxAge < 0 || o.PayloadMaxAge < 0 || o.MaxSize < 0 || o.PayloadMaxSize < 0 || o.MemoryLimit < 0:
-		return errors.New("an age, a size or a memory limit cannot be negative; leave it out for the default")
+	case o.MaxAge < 0 || o.PayloadMaxAge < 0 || o.MaxSize < 0 || o.PayloadMaxSize < 0:
+		return errors.New("an age or a size cannot be negative; leave it out for the default")
 	case o.MaxSize > 0 && o.MaxSize < LeastMaxSize:
 		return fmt.Errorf("the data directory needs a size limit of at least %d MiB", LeastMaxSize>>20)
 	case o.PayloadMaxAge > cmp.Or(o.MaxAge, DefaultMaxAge):
@@ -120,6 +116,9 @@ type Keeper struct {
 	// grown holds at most one signal, that the log has grown enough to call for a round.
 	grown chan struct{}
 
+	// memoryLimit is 0 if there is none.
+	memoryLimit int64
+
 	gauge  gauge
 	limits atomic.Pointer[Limits]
 
@@ -137,16 +136,10 @@ type Keeper struct {
 func New(n *node.Node, options Options) *Keeper {
 	options.SnapshotEvery = cmp.Or(options.SnapshotEvery, defaultSnapshotEvery)
 	options.ArchiveAfter = cmp.Or(options.ArchiveAfter, defaultArchiveAfter)
-	if options.MemoryLimit == 0 {
-		options.MemoryLimit = cgroupLimit()
-	}
-	if options.MemoryLimit > 0 {
-		n.LimitMemory(int(min(options.MemoryLimit, math.MaxInt)))
-	}
 	k := &Keeper{
 		node: n, storage: n.Storage(), log: n.Log(), dir: datadir.OfLog(n.Log().Dir()), options: options,
 		logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
-		stop:   func() {}, grown: make(chan struct{}, 1),
+		stop:   func() {}, grown: make(chan struct{}, 1), memoryLimit: n.Memory().Limit(),
 	}
 	n.PeekState(func(state *index.State) { k.limitState.recorded, k.limitState.number = retentionIn(state) })
 	// Should the decision fail, the gauge goes by the settings until a round has made it.
@@ -166,7 +159,6 @@ func Start(n *node.Node, options Options) *Keeper {
 	}
 	var ctx context.Context
 	ctx, k.stop = context.WithCancel(context.Background())
-	k.workers.Go(func() { k.collectEarly(ctx) })
 	k.workers.Go(func() { k.watchWrites(ctx) })
 	k.workers.Go(func() { k.repeat(ctx, k.grown, k.tend) })
 	k.workers.Go(func() { k.repeat(ctx, nil, k.archiveGently) })

@@ -1,14 +1,11 @@
 package keeper
 
 import (
-	"context"
 	"fmt"
-	"math"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
 
-	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/dustin/go-humanize"
 )
 
@@ -20,21 +17,6 @@ const (
 	collectEvery = time.Second
 )
 
-// cgroupLimit returns 0 where there is no limit, or no cgroup.
-func cgroupLimit() int64 {
-	limit, _ := memlimit.FromCgroup()
-	return int64(min(limit, math.MaxInt64))
-}
-
-// collectEarly has the garbage collector aim below the marks until ctx ends.
-// Left alone it lets the heap double, and garbage would block publishers.
-func (k *Keeper) collectEarly(ctx context.Context) {
-	if aim := k.options.MemoryLimit / 100 * memoryLow; aim > 0 && aim < debug.SetMemoryLimit(-1) {
-		defer debug.SetMemoryLimit(debug.SetMemoryLimit(aim))
-		<-ctx.Done()
-	}
-}
-
 func memoryInUse() int64 {
 	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
 	metrics.Read(samples)
@@ -42,10 +24,10 @@ func memoryInUse() int64 {
 }
 
 // MemoryMark returns the use of memory above which publishers are blocked, or 0 if there is none.
-func (k *Keeper) MemoryMark() int64 { return k.options.MemoryLimit / 100 * memoryHigh }
+func (k *Keeper) MemoryMark() int64 { return k.memoryLimit / 100 * memoryHigh }
 
 func (k *Keeper) watchMemory() {
-	g, limit := &k.gauge, k.options.MemoryLimit
+	g, limit := &k.gauge, k.memoryLimit
 	if limit == 0 {
 		return
 	}

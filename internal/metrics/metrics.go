@@ -93,6 +93,7 @@ func (m *Metrics) Watch(from Sources) {
 	m.watchStorage(from.Node, from.Keeper, from.Lookups)
 	m.watchBackups(from.Node.Log())
 	m.watchAsRabbit(&from)
+	m.registry.MustRegister(sampler(func(out samples) { writeMemory(out, from.Node.Memory()) }))
 	if from.Cluster != nil {
 		m.registry.MustRegister(sampler(func(out samples) { writeCluster(out, from.Cluster) }))
 	}

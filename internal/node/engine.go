@@ -205,15 +205,6 @@ func (e *engine) yield(ctx context.Context, last record.Number) {
 	_, _ = e.log.Commit(ctx, uint64(last))
 }
 
-// LimitMemory is the broker's LimitMemory.
-func (e *engine) LimitMemory(bytes int) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if !e.Follows() {
-		e.broker.LimitMemory(bytes)
-	}
-}
-
 func onlySettle(commands []broker.Command) bool {
 	for i := range commands {
 		switch commands[i].Method.(type) {

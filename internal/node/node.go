@@ -19,6 +19,7 @@ import (
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/clienttls"
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/internal/memory"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/wire"
 	"github.com/spoormq/spoor/recovery"
@@ -48,6 +49,8 @@ type Config struct {
 	MaxConnections int
 	Logger         *slog.Logger
 	Log            wal.Options
+	// Memory is the budget, which outlasts a node. nil is no limit.
+	Memory *memory.Budget
 	// NoGuest leaves the user guest out of a new log.
 	NoGuest bool
 	// Progress is as in recovery.Options.
@@ -67,13 +70,16 @@ func (c *Config) logger() *slog.Logger { return cmp.Or(c.Logger, slog.New(slog.D
 
 // Recovery returns the options for recovering the data directory.
 func (c *Config) Recovery() recovery.Options {
-	return recovery.Options{Log: c.Log, Progress: c.Progress, Logger: c.Logger}
+	log := c.Log
+	log.Memory = c.Memory
+	return recovery.Options{Log: log, Memory: c.Memory, Progress: c.Progress, Logger: c.Logger}
 }
 
 // Node is a running broker: a single one, or a cluster's for one spell as its leader or as a follower.
 type Node struct {
 	*engine
 	server *amqp.Server
+	memory *memory.Budget
 	// own is the log of a single node, which closes with it. A cluster's outlasts its nodes.
 	own *wal.Writer
 
@@ -102,9 +108,12 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 }
 
 func newNode(store *wal.Store, log *wal.Group, state *index.State, config *Config) *Node {
-	n := &Node{engine: newEngine(store, log, state, config), stopLog: func() {}, stopChores: func() {}}
+	n := &Node{engine: newEngine(store, log, state, config), memory: config.Memory, stopLog: func() {}, stopChores: func() {}}
 	n.server = amqp.NewServer(n.engine, config.AMQP())
 	n.closeOnce = sync.OnceValue(n.close)
+	if log == nil {
+		n.trackMemory()
+	}
 	return n
 }
 
@@ -121,6 +130,8 @@ func (n *Node) start(ctx context.Context, run broker.Beginning, commit func(cont
 	var seed [32]byte
 	_, _ = cryptorand.Read(seed[:])
 	n.broker, run.Version = broker.New(n.state, &n.staging, seed), config.Version
+	n.broker.LimitMemory(n.memory)
+	n.trackMemory()
 	var logContext context.Context
 	logContext, n.stopLog = context.WithCancel(context.Background())
 	n.writer.Go(func() { n.fail(commit(logContext, n.gate.release)) })

@@ -32,11 +32,13 @@ type Config struct {
 	TLS                      TLS
 	MaxMessageSize           int
 	MaxConnections           int
-	MetricsAccess            string
-	Cluster                  Cluster
-	Storage                  keeper.Options
-	Log                      wal.Options
-	Logger                   *slog.Logger
+	// MemoryLimit is the memory that the process may use: by default its cgroup's limit, if it has one.
+	MemoryLimit   int64
+	MetricsAccess string
+	Cluster       Cluster
+	Storage       keeper.Options
+	Log           wal.Options
+	Logger        *slog.Logger
 }
 
 // Run serves until ctx ends or the broker fails, and returns nil after a clean
@@ -48,6 +50,8 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer p.close()
+	budget, undo := limitMemory(config.MemoryLimit)
+	defer undo()
 	web := startWeb(p, config.Logger)
 	defer web.close()
 	config.Logger.Info("starting", p.addresses()...)
@@ -56,7 +60,7 @@ func Run(ctx context.Context, config Config) error {
 	nodeConfig := node.Config{
 		DataDir: config.DataDir, Version: config.Version,
 		MaxMessageSize: config.MaxMessageSize, MaxConnections: config.MaxConnections,
-		Log: config.Log, Logger: config.Logger, Progress: tellProgress(config.Logger, web),
+		Log: config.Log, Memory: budget, Logger: config.Logger, Progress: tellProgress(config.Logger, web),
 	}
 	proc.metrics.Instrument(&nodeConfig)
 	if config.Cluster.Address == "" {

@@ -3,7 +3,6 @@ package sim
 import (
 	"errors"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
@@ -52,7 +51,7 @@ func (w *world) newKeeper(maxAge time.Duration) *keeper.Keeper {
 	options := keeper.Options{
 		LowerAtOnce: true, SnapshotEvery: 100, ArchiveAfter: pick(w.rng, 1, 3, 8), MaxAge: maxAge, PayloadMaxSize: pick[int64](w.rng, 0, 0, 8<<10),
 		// No run comes near these, so the real machine has no say. They keep the reserve small.
-		MaxSize: 16 << 20, MemoryLimit: math.MaxInt64 / 100,
+		MaxSize: 16 << 20,
 	}
 	if w.peer != nil {
 		options.FetchSnapshot = w.peer.fetchSnapshot

@@ -1,0 +1,123 @@
+// Package memory divides one budget, in bytes, among all that a broker keeps in memory.
+//
+// The division is fixed when the process starts, so each part can keep to its size
+// by itself, with no lock shared between them, and no part can crowd out another.
+// What the parts leave is for the program, the runtime and garbage.
+package memory
+
+import (
+	"cmp"
+	"math"
+	"sync/atomic"
+)
+
+// DefaultSize is what is divided when the process has no limit.
+const DefaultSize = 5 << 30
+
+// A Part is one use of memory.
+type Part int
+
+const (
+	// Topology is queues, exchanges and bindings.
+	Topology Part = iota
+	// Consumers are apart from it, so that a full topology does not keep them away.
+	Consumers
+	// Pages is the index's loaded pages, changed or not, and a checkpoint on its way to Pebble.
+	Pages
+	// IndexCache is Pebble's block cache and memtables.
+	IndexCache
+	// LogCache is what has been read from the log's files.
+	LogCache
+	// Recent is the payloads that were written last.
+	Recent
+	// Unsynced is the blocks that are not yet committed, in all their copies, and the effects that wait for them.
+	Unsynced
+	// Connections is what open AMQP connections hold while they are idle.
+	Connections
+	// Channels is their open channels.
+	Channels
+	// Incoming is frames and messages on their way from a socket to the log.
+	Incoming
+	// Outgoing is effects and messages on their way to a socket.
+	Outgoing
+	// Transactions is work that is not yet committed or rolled back.
+	Transactions
+	// HTTP is HTTP connections and request bodies.
+	HTTP
+
+	partCount
+)
+
+// shares has each part's thousandths of the budget, and the size beyond which more is of no use.
+var shares = [partCount]struct {
+	name              string
+	thousandths, most int64
+}{
+	Topology:     {"topology", 200, 0},
+	Consumers:    {"consumers", 50, 0},
+	Pages:        {"pages", 80, 0},
+	IndexCache:   {"index_cache", 32, 24 << 20},
+	LogCache:     {"log_cache", 20, 26 << 20},
+	Recent:       {"recent_payloads", 20, 32 << 20},
+	Unsynced:     {"unsynced", 125, 0},
+	Connections:  {"connections", 125, 0},
+	Channels:     {"channels", 40, 0},
+	Incoming:     {"incoming", 50, 0},
+	Outgoing:     {"outgoing", 50, 0},
+	Transactions: {"transactions", 40, 128 << 20},
+	HTTP:         {"http", 20, 0},
+}
+
+// Parts returns them all.
+func Parts() []Part {
+	all := make([]Part, partCount)
+	for i := range all {
+		all[i] = Part(i)
+	}
+	return all
+}
+
+func (p Part) String() string { return shares[p].name }
+
+// Budget is one process's memory. It is safe for concurrent use. A nil Budget has no limit, and tracks nothing.
+type Budget struct {
+	limit int64
+	use   [partCount]atomic.Pointer[func() int]
+}
+
+// New returns the budget of a process that may use so many bytes, or with 0 any number.
+func New(limit int64) *Budget { return &Budget{limit: limit} }
+
+// Limit returns 0 if there is none.
+func (b *Budget) Limit() int64 {
+	if b == nil {
+		return 0
+	}
+	return b.limit
+}
+
+// Size returns the bytes that a part may use.
+func (b *Budget) Size(p Part) int {
+	share, whole := shares[p], cmp.Or(b.Limit(), DefaultSize)
+	size := whole/1000*share.thousandths + whole%1000*share.thousandths/1000
+	return int(min(size, cmp.Or(share.most, math.MaxInt)))
+}
+
+// Track says how to find the bytes that a part uses, in place of any earlier way.
+// use may be called from any goroutine, also after its owner has been closed.
+func (b *Budget) Track(p Part, use func() int) {
+	if b != nil {
+		b.use[p].Store(&use)
+	}
+}
+
+// Used returns the bytes that a part uses now.
+func (b *Budget) Used(p Part) int {
+	if b == nil {
+		return 0
+	}
+	if use := b.use[p].Load(); use != nil {
+		return (*use)()
+	}
+	return 0
+}
