@@ -6,7 +6,7 @@ LONG_CUTS ?= 5
 POWER_DIR ?= bin
 FUZZTIME ?= 10m
 
-.PHONY: soak-power test-limits soak-fuzz
+.PHONY: soak-power test-limits test-limits-quick bench-bystander soak-fuzz
 
 # It needs Linux, root, e2fsprogs and xfsprogs.
 soak-power: build
@@ -14,8 +14,17 @@ soak-power: build
 	bin/spoor bench crash --dir '$(POWER_DIR)' --filesystem ext4,xfs --cuts $(CUTS) --load 500ms
 	bin/spoor bench crash --dir '$(POWER_DIR)' --filesystem ext4,xfs --cuts $(LONG_CUTS) --load 12s
 
+# CASE selects cases by name. With it, the tests that have one size do not run.
+LIMITS = CGO_ENABLED=0 go test -tags limits -count 1 -timeout 0 ./test/limits $(LIMITS_FLAGS)
+
 test-limits:
-	CGO_ENABLED=0 go test -tags limits -count 1 -v ./test/limits
+	$(LIMITS) -v -run '$(if $(CASE),^TestCases$$//($(CASE)))'
+
+test-limits-quick:
+	$(LIMITS) -v -run '^TestCases$$/tenth/($(CASE))'
+
+bench-bystander:
+	$(LIMITS) -run '^$$' -benchtime 1x -bench 'Bystander/(^Idle|$(CASE))'
 
 # One fuzzer after another, since each uses every core. FUZZ narrows them down by name.
 FUZZ ?= .

@@ -6,8 +6,8 @@ import (
 )
 
 // Patience bounds every wait. It is long because only a failing test, or a
-// very busy machine, ever uses it up.
-const Patience = 30 * time.Second
+// very busy machine, ever uses it up. A suite with long cases raises it in its TestMain.
+var Patience = 30 * time.Second
 
 // Await polls until done reports true, for changes that no event announces.
 func Await(t testing.TB, what string, done func() bool) {

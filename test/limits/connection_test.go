@@ -20,7 +20,7 @@ import (
 	"github.com/spoormq/spoor/internal/wire"
 )
 
-func (r rig) requireDropped(c *client) {
+func (r *rig) requireDropped(c *client) {
 	r.t.Helper()
 	require.NoError(r.t, c.SetDeadline(time.Now().Add(harness.Patience)))
 	_, err := io.Copy(io.Discard, c)
@@ -66,7 +66,7 @@ func TestFloodOfSilentSockets(t *testing.T) {
 		last, err = r.socket()
 		require.NoError(t, err)
 	}
-	require.NoError(t, r.bystander()(), "a newcomer")
+	require.NoError(t, r.newcomer(), "a newcomer")
 	r.requireDropped(last)
 }
 
@@ -94,7 +94,7 @@ func TestFailedLogins(t *testing.T) {
 			return nil
 		})
 	}
-	require.NoError(t, r.bystander()(), "a newcomer")
+	require.NoError(t, r.newcomer(), "a newcomer")
 	require.NoError(t, strangers.Wait())
 	require.Positive(t, refused.Load())
 

@@ -3,224 +3,259 @@
 package limits
 
 import (
-	"context"
-	"errors"
+	"flag"
 	"fmt"
-	"net"
+	"net/http"
 	"os"
+	"slices"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
 	"github.com/prometheus/procfs"
-	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/spoormq/spoor/internal/harness"
-	"github.com/spoormq/spoor/internal/wire"
 )
 
 const (
 	memoryCap = 512 << 20
-	frameMax  = 128 << 10
-	maxBody   = 16 << 20
+	// untouched is allowed on top of the cap by RLIMIT_DATA, which counts what is mapped and not what
+	// is used. Go's runtime maps two tables of 32 MiB each, and touches a few pages of them.
+	untouched = 64 << 20
 )
 
-func TestMain(m *testing.M) { os.Exit(harness.Main(m)) }
+var otherBinary = flag.String("binary", "", "run this spoor in place of this build's")
 
-// A rig is a capped broker with a bystander, both of which are judged when the test ends.
-type rig struct {
-	*harness.Broker
-	t *testing.T
+func TestMain(m *testing.M) {
+	if url := os.Getenv(bystanderVariable); url != "" {
+		os.Exit(runBystander(url))
+	}
+	harness.Patience = 3 * time.Minute
+	os.Exit(harness.Main(m))
 }
 
-func start(t *testing.T, flags ...string) rig {
-	t.Parallel()
-	r := rig{harness.Start(t, append(flags, "--memory-limit", fmt.Sprint(memoryCap))...), t}
-	roundTrip := r.bystander()
-	ctx, stop := context.WithCancel(context.Background())
-	var watch errgroup.Group
-	var slowest time.Duration
-	watch.Go(func() (err error) {
-		for last := false; !last && err == nil; time.Sleep(20 * time.Millisecond) {
-			began := time.Now()
-			last, err = ctx.Err() != nil, roundTrip()
-			slowest = max(slowest, time.Since(began))
-		}
-		return err
-	})
-	t.Cleanup(func() {
-		stop()
-		require.NoError(t, watch.Wait(), "the bystander")
-		process, err := procfs.NewProc(r.PID())
-		require.NoError(t, err)
-		status, err := process.NewStatus()
-		require.NoError(t, err)
-		t.Logf("peak memory %d MiB, the bystander's slowest round trip %v", status.VmHWM>>20, slowest.Round(time.Millisecond))
-		require.Less(t, status.VmHWM, uint64(memoryCap), "peak memory")
-	})
+// A rig is a capped broker or cluster with a bystander, all of which are judged when the test ends.
+// Its methods that start and end brokers take the place of the harness's.
+type rig struct {
+	// In a cluster, Broker is the leader.
+	*harness.Broker
+	cluster *harness.Cluster
+	t       testing.TB
+
+	flags     []string
+	bystander *bystander // nil while nobody serves
+	slowest   time.Duration
+
+	mu          sync.Mutex
+	peak        uint64
+	longestStep time.Duration
+}
+
+// newRig starts nothing yet.
+func newRig(t testing.TB) *rig {
+	r := &rig{Broker: harness.New(t), t: t}
+	confine(r.Broker)
+	// This runs last, when the brokers have stopped.
+	t.Cleanup(r.judge)
 	return r
 }
 
-// bystander connects a well-behaved client, and returns its way of sending itself a message.
-func (r rig) bystander() func() error {
-	connection, err := amqp.DialConfig(r.URL(), amqp.Config{Heartbeat: time.Minute})
+// start is for a test that has one size, and needs only a running broker.
+func start(t *testing.T, flags ...string) *rig {
+	t.Parallel()
+	r := newRig(t)
+	r.Start(flags...)
+	return r
+}
+
+// confine has the kernel refuse a broker memory beyond the cap, from its first instruction on.
+func confine(b *harness.Broker) {
+	b.Binary = *otherBinary
+	b.Under = []string{"sh", "-c", fmt.Sprintf(`ulimit -d %d && exec "$@"`, (memoryCap+untouched)>>10), "sh"}
+}
+
+func withLimit(flags []string) []string {
+	return slices.Concat([]string{"--memory-limit", fmt.Sprint(memoryCap)}, flags)
+}
+
+// Start starts the single broker, and the bystander.
+func (r *rig) Start(flags ...string) {
+	r.t.Helper()
+	r.flags = flags
+	r.Broker.Start(withLimit(flags)...)
+	r.watch(r.Broker)
+	r.startBystander(r.Broker)
+}
+
+// Kill ends the single broker with SIGKILL.
+func (r *rig) Kill() {
+	r.t.Helper()
+	r.stopBystander()
+	r.Broker.Kill()
+}
+
+// Stop ends the single broker with SIGTERM.
+func (r *rig) Stop() {
+	r.t.Helper()
+	r.stopBystander()
+	r.Broker.Stop()
+}
+
+// Crash kills the single broker, and starts it again with the same flags.
+func (r *rig) Crash() {
+	r.t.Helper()
+	r.Kill()
+	r.Start(r.flags...)
+}
+
+// Restart stops the single broker, and starts it again with the same flags.
+func (r *rig) Restart() {
+	r.t.Helper()
+	r.Stop()
+	r.Start(r.flags...)
+}
+
+// StartCluster starts three nodes in place of the single broker. The bystander connects to the leader.
+func (r *rig) StartCluster(flags ...string) {
+	r.t.Helper()
+	r.cluster = harness.NewCluster(r.t, 3, withLimit(flags)...)
+	for _, n := range r.cluster.Nodes {
+		confine(n.Broker)
+		r.StartNode(n)
+	}
+	r.Broker = r.cluster.Settle().Broker
+	r.startBystander(r.Broker)
+}
+
+// StartNode starts a node that is not running, and returns once it listens.
+func (r *rig) StartNode(n *harness.Node, flags ...string) {
+	r.t.Helper()
+	n.Launch(flags...)
+	r.watch(n.Broker)
+	// The bystander must end before any node does.
+	r.t.Cleanup(r.stopBystander)
+}
+
+// Failover kills the leader, which it returns, and waits until both survivors have caught up.
+func (r *rig) Failover() (killed *harness.Node) {
+	r.t.Helper()
+	killed = r.cluster.Settle()
+	r.stopBystander()
+	killed.Kill()
+	r.startBystander(r.cluster.Running()[0].Broker)
+	r.Broker = r.cluster.Settle().Broker
+	return killed
+}
+
+// watch follows the peak memory of a broker's process until it ends, and its longest step in a benchmark.
+// The peak that wait4 reports is of no use, since it includes the parent's at the fork.
+func (r *rig) watch(b *harness.Broker) {
+	process, err := procfs.NewProc(b.PID())
 	require.NoError(r.t, err)
-	r.t.Cleanup(func() { _ = connection.Close() })
-	ch, err := connection.Channel()
-	require.NoError(r.t, err)
-	q, err := ch.QueueDeclare("", false, false, true, false, nil)
-	require.NoError(r.t, err)
-	deliveries, err := ch.Consume(q.Name, "", false, false, false, false, nil)
-	require.NoError(r.t, err)
-	return func() error {
-		if err := ch.Publish("", q.Name, false, false, amqp.Publishing{Body: []byte("ping")}); err != nil {
-			return err
+	go func() {
+		for ; ; time.Sleep(20 * time.Millisecond) {
+			status, err := process.NewStatus()
+			if err != nil {
+				return
+			}
+			r.mu.Lock()
+			r.peak = max(r.peak, status.VmHWM)
+			r.mu.Unlock()
 		}
-		select {
-		case d := <-deliveries:
-			return d.Ack(false)
-		case <-time.After(harness.Patience):
-			return errors.New("its message did not come")
-		}
+	}()
+	if r.measures() {
+		go func(address string) {
+			// The metric remembers a step for a minute.
+			for range time.Tick(30 * time.Second) {
+				if _, err := process.NewStatus(); err != nil {
+					return
+				}
+				r.noteLongestStep(address)
+			}
+		}(b.HTTP)
 	}
 }
 
-// A client speaks frames. Its methods return errors, so that it can be one of a crowd.
-type client struct {
-	net.Conn
-	frames *wire.Reader
+// measures reports whether this is a benchmark.
+func (r *rig) measures() bool {
+	_, ok := r.t.(*testing.B)
+	return ok
 }
 
-// refusal is a connection.close or a channel.close.
-type refusal struct {
-	code uint16
-	text string
+// noteLongestStep passes over a broker that does not answer, whose end is noticed elsewhere.
+func (r *rig) noteLongestStep(address string) {
+	if figures, err := scrape(address); err == nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.longestStep = max(r.longestStep, time.Duration(figures["spoor_longest_step_seconds"]*float64(time.Second)))
+	}
 }
 
-func (r refusal) Error() string { return fmt.Sprint(r.code, " ", r.text) }
+func (r *rig) running() (brokers []*harness.Broker) {
+	if r.cluster == nil {
+		return []*harness.Broker{r.Broker}
+	}
+	for _, n := range r.cluster.Running() {
+		brokers = append(brokers, n.Broker)
+	}
+	return brokers
+}
 
-func (r rig) requireRefused(err error, code uint16, text string) {
+func (r *rig) judge() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if b, ok := r.t.(*testing.B); ok {
+		b.ReportMetric(0, "ns/op")
+		b.ReportMetric(float64(r.peak>>20), "peak-MiB")
+		b.ReportMetric(r.longestStep.Seconds()*1000, "longest-step-ms")
+		b.ReportMetric(r.slowest.Seconds()*1000, "slowest-round-trip-ms")
+	} else {
+		r.t.Logf("peak memory %d MiB, longest step %v, the bystander's slowest round trip %v",
+			r.peak>>20, r.longestStep.Round(time.Millisecond), r.slowest.Round(time.Millisecond))
+	}
+	require.Less(r.t, r.peak, uint64(memoryCap), "peak memory")
+}
+
+// metric returns the sum of a gauge's or a counter's series.
+func (r *rig) metric(name string) float64 {
 	r.t.Helper()
-	got, _ := errors.AsType[refusal](err)
-	require.Equal(r.t, code, got.code, "got %v", err)
-	require.Contains(r.t, got.text, text)
+	figures, err := scrape(r.HTTP)
+	require.NoError(r.t, err)
+	require.Contains(r.t, figures, name)
+	return figures[name]
 }
 
-func (r rig) socket() (*client, error) {
-	socket, err := net.DialTimeout("tcp", r.AMQP, harness.Patience)
+func scrape(address string) (map[string]float64, error) {
+	response, err := (&http.Client{Timeout: harness.Patience}).Get("http://" + address + "/metrics")
 	if err != nil {
 		return nil, err
 	}
-	r.t.Cleanup(func() { socket.Close() })
-	return &client{socket, wire.NewReader(socket)}, nil
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("/metrics: %s", response.Status)
+	}
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	families, err := parser.TextToMetricFamilies(response.Body)
+	figures := map[string]float64{}
+	for name, family := range families {
+		for _, m := range family.GetMetric() {
+			figures[name] += m.GetGauge().GetValue() + m.GetCounter().GetValue()
+		}
+	}
+	return figures, err
 }
 
-func (c *client) greet(user, password string, properties wire.Table) error {
-	if err := exchange[*wire.ConnectionStart](c, []byte(wire.ProtocolHeader)); err != nil {
-		return err
-	}
-	return exchange[*wire.ConnectionTune](c, on(0, &wire.ConnectionStartOk{
-		Properties: properties, Mechanism: "PLAIN", Response: "\x00" + user + "\x00" + password,
-	}))
-}
-
-// dial logs in and opens channel 1.
-func (r rig) dial(heartbeat uint16) (*client, error) {
-	c, err := r.socket()
-	if err == nil {
-		err = c.greet("guest", "guest", nil)
-	}
-	if err == nil {
-		err = exchange[*wire.ChannelOpenOk](c, on(0, &wire.ConnectionTuneOk{Heartbeat: heartbeat}, &wire.ConnectionOpen{VHost: "/"}), on(1, &wire.ChannelOpen{}))
-	}
-	return c, err
-}
-
-// client connects, and sends methods that must all succeed.
-func (r rig) client(methods ...wire.Method) *client {
+// awaitReady waits until a queue has so many Ready messages.
+func (r *rig) awaitReady(queue string, messages int) {
 	r.t.Helper()
-	c, err := r.dial(0)
-	require.NoError(r.t, err)
-	require.NoError(r.t, c.do(on(1, methods...)))
-	return c
-}
-
-// crowd runs f for so many new clients, so many at once, and returns the first error.
-func (r rig) crowd(clients, atOnce int, f func(*client) error) error {
-	var all errgroup.Group
-	all.SetLimit(atOnce)
-	for range clients {
-		all.Go(func() error {
-			c, err := r.dial(0)
-			if err != nil {
-				return err
-			}
-			return f(c)
-		})
-	}
-	return all.Wait()
-}
-
-func on(channel uint16, methods ...wire.Method) (frames []byte) {
-	for _, m := range methods {
-		frames = wire.AppendMethod(frames, channel, m)
-	}
-	return frames
-}
-
-func message(exchange, key string, headers wire.Table, size int) []byte {
-	properties := wire.AppendProperties(nil, &wire.Properties{Present: wire.HasHeaders, Headers: headers})
-	return wire.AppendContent(on(1, &wire.BasicPublish{Exchange: exchange, RoutingKey: key}), 1, frameMax, properties, make([]byte, size))
-}
-
-// voids is the table that grows most when it is parsed: a value for each byte.
-func voids(bytes int) wire.Table { return wire.Table{{Name: "v", Value: make([]any, bytes)}} }
-
-func (c *client) send(frames ...[]byte) error {
-	_ = c.SetDeadline(time.Now().Add(harness.Patience))
-	_, err := new(net.Buffers(frames)).WriteTo(c.Conn)
-	return err
-}
-
-// exchange sends frames and reads up to an M, or to a refusal.
-func exchange[M wire.Method](c *client, frames ...[]byte) error {
-	unsent := c.send(frames...) // a refusal may be why
-	for {
-		f, err := c.frames.Next()
-		if err != nil {
-			return errors.Join(unsent, err)
-		}
-		if f.Type != wire.FrameMethod {
-			continue
-		}
-		m, err := wire.ParseMethod(f.Payload)
-		switch m := m.(type) {
-		case nil:
-			return err
-		case M:
-			return nil
-		case *wire.ConnectionClose:
-			return refusal{m.Code, m.Text}
-		case *wire.ChannelClose:
-			return refusal{m.Code, m.Text}
-		}
-	}
-}
-
-// do returns once the broker has carried out the frames.
-func (c *client) do(frames ...[]byte) error {
-	return exchange[*wire.ChannelFlowOk](c, append(frames, on(1, &wire.ChannelFlow{Active: true}))...)
-}
-
-// untilRefused sends next's frames until the broker refuses, and at most 256 MiB of them.
-func (c *client) untilRefused(next func(i int) []byte) (sent int, err error) {
-	for total := 0; err == nil && total < 256<<20; {
-		var frames []byte
-		for ; len(frames) < 64<<10; sent++ {
-			frames = append(frames, next(sent)...)
-		}
-		total, err = total+len(frames), c.do(frames)
-	}
-	return sent, err
+	c := r.client()
+	defer c.Close()
+	harness.Await(r.t, fmt.Sprintf("%d Ready messages in %s", messages, queue), func() bool {
+		n, err := c.ready(queue)
+		require.NoError(r.t, err)
+		return n == messages
+	})
 }
