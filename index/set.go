@@ -111,6 +111,7 @@ func (s *set) insert(r *row) bool {
 	}
 	p.insert(i, r)
 	s.store.rows++
+	s.store.work++
 	s.count++
 	s.bytes += r[colSize]
 	a, b := r.hash()
@@ -142,6 +143,7 @@ func (s *set) remove(k key) (row, bool) {
 		s.pages = slices.Delete(s.pages, at, at+1)
 	}
 	s.store.rows--
+	s.store.work++
 	s.count--
 	s.bytes -= r[colSize]
 	a, b := r.hash()

@@ -109,6 +109,10 @@ func (s *State) Record() record.Number { return s.record }
 // Time returns the time of the last record applied.
 func (s *State) Time() record.Time { return s.time }
 
+// Work returns a counter of the work done so far, by which a step can end a slice. It rises by one for
+// each row that is changed, and by the rows of each page that is read. It depends on what is in memory.
+func (s *State) Work() uint64 { return s.store.work }
+
 // Witness returns the committed block that vouched for the checkpoint that
 // this state was loaded from. It ends at or after the checkpoint's record. If
 // the log has no such block, the checkpoint is not of this log.

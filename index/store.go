@@ -38,6 +38,8 @@ type store struct {
 	epoch uint64
 	// rowsKept is what rows was after the latest eviction.
 	rowsKept int
+	// work is what State.Work returns.
+	work uint64
 
 	// failed is closed, with failure set, when Pebble's work fails.
 	failOnce sync.Once
@@ -92,6 +94,7 @@ func (st *store) readPage(name setName, k, bound key) (p *page) {
 		if err != nil {
 			return false, err
 		}
+		st.work += uint64(len(rows))
 		p = &page{lo: k, hi: keyOf(record.Key(pageKey[len(pageKey)-16:])), rows: rows, stored: true}
 		if first := rows[0].key(); first.less(k) {
 			p.lo = first
