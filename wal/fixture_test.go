@@ -169,7 +169,7 @@ func (h *history) check(t testing.TB, r *Reader) error {
 func (h *history) verify(t testing.TB, r *Reader) error {
 	next := 0
 	err := r.Verify(t.Context(), func(got Record, payload []byte) error {
-		if e := h.entries[next]; !e.is(got) || !bytes.Equal(payload, e.payload) {
+		if e := h.entries[next]; !e.is(got) || !bytes.Equal(payload, e.payload) && (payload != nil || !r.Damaged().Contains(got.Number)) {
 			t.Fatalf("Verify gave a wrong record %d", got.Number)
 		}
 		next++

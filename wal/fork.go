@@ -120,7 +120,7 @@ func (f *fork) cut(ctx context.Context, v *view, i int) error {
 	seg := v.segments[i]
 	name := rangeName{first: seg.first, last: seg.first, generation: seg.name.generation + 1}
 	_, err := f.r.writeMerged(ctx, f.disk, f.dir, kindMerged, name, ctx.Err, func(m *merger) error {
-		var check blockCheck
+		check := blockCheck{pastDamage: true}
 		err := f.r.walk(ctx, v, place{blockStart: blockStart{index: seg.first}, segment: i}, anyBlock, func(c *cursor, b *block) error {
 			if err := m.copyBlocks(&check, c, b, f.until, func(*item) {}); err != nil || m.end.Record < f.until {
 				return err

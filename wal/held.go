@@ -95,7 +95,7 @@ func (r *Reader) holdBack(mark *cleanStop) error {
 		return err
 	}
 	var tail []written
-	var check blockCheck
+	check := blockCheck{pastDamage: true}
 	err = r.walk(context.Background(), &v, start, v.end.Block, func(c *cursor, b *block) error {
 		err := check.whole(c, b, nil, nil)
 		if len(tail) == 1 && tail[0].position().Record < record {

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"io"
 	"math"
+	"slices"
 
 	"github.com/klauspost/compress/zstd"
 )
@@ -78,6 +79,10 @@ type merger struct {
 	gathered []byte
 	payloads int
 	gone     byte
+	damage   *damagedChunk
+
+	// damagedPayloads counts those that it has carried over.
+	damagedPayloads int
 
 	packed, sealed []byte
 }
@@ -97,10 +102,14 @@ func (m *merger) add(it *item) {
 	if !it.HasPayload {
 		return
 	}
-	if it.gone != m.gone || it.gone == 0 && len(m.gathered)+len(it.payload) > chunkSize {
+	damage := it.damage
+	if it.gone != 0 {
+		damage = nil
+	}
+	if it.gone != m.gone || damage != m.damage || it.gone == 0 && len(m.gathered)+len(it.payload) > chunkSize {
 		m.endChunk()
 	}
-	if m.gone = it.gone; it.gone == 0 {
+	if m.gone, m.damage = it.gone, damage; it.gone == 0 {
 		m.gathered = append(m.gathered, it.payload...)
 	}
 	m.payloads++
@@ -109,6 +118,11 @@ func (m *merger) add(it *item) {
 
 func (m *merger) endChunk() {
 	if m.payloads == 0 {
+		return
+	}
+	if m.damage != nil {
+		m.appendDamaged()
+		m.payloads = 0
 		return
 	}
 	codec, stored := m.gone, m.gathered
@@ -137,7 +151,9 @@ func (m *merger) endPart(h header) error {
 	m.section = append(m.section, m.records...)
 	m.head.span, m.head.count, m.head.chain = m.head.span+1, m.head.count+h.count, h.chain
 	m.end, m.partTime, m.records, m.count = h.position(), h.time, m.records[:0], 0
-	if len(m.section) >= mergedRecords || m.payloadBytes >= mergedPayloads {
+	// A damaged chunk keeps its bytes only if it stays in one block.
+	inDamage := m.kind == kindMerged && m.damage != nil && 0 < m.payloads && h.position().Record < slices.Max(m.damage.Records)
+	if !inDamage && (len(m.section) >= mergedRecords || m.payloadBytes >= mergedPayloads) {
 		return m.flush()
 	}
 	return nil

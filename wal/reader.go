@@ -199,7 +199,7 @@ func (r *Reader) payload(v *view, number uint64) ([]byte, error) {
 			return nil, err
 		}
 		if plain, err = k.inflate(&r.files.unzipper, stored, nil); err != nil {
-			return nil, placed(c.segment.path, k.offset, err)
+			return nil, r.files.chunkFault(c, s.chunk, err)
 		}
 		if k.stored > 0 {
 			r.chunks.put(key, plain, len(plain))

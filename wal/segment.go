@@ -79,6 +79,7 @@ func listSegments(d disk, dir string) ([]*segment, error) {
 type segmentFiles struct {
 	disk     disk
 	unzipper unzipper
+	damage   knownDamage
 
 	mu     sync.Mutex
 	open   *simplelru.LRU[*segment, *os.File]

@@ -3,6 +3,7 @@ package wal
 import (
 	"bytes"
 	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -50,6 +51,8 @@ func (r *Reader) findEnd(d disk) (*ending, error) {
 	r.tail.Path = e.last.path
 	c := r.newCursor()
 	var check blockCheck
+	_, noMark := os.Stat(filepath.Join(r.dir, cleanStopName))
+	marked := noMark == nil
 	for i := max(0, len(segments)-2); i < len(segments); i++ {
 		seg := segments[i]
 		size, err := seg.size()
@@ -67,6 +70,8 @@ func (r *Reader) findEnd(d disk) (*ending, error) {
 			var b block
 			err := c.next(&b)
 			if err == nil && (seg.kind == kindWritten || !c.more()) {
+				// Only the log's last block can be torn, and none after a clean stop.
+				check.pastDamage = i < len(segments)-1 || seg.kind != kindWritten || marked || c.more() && c.headerFollows()
 				err = check.whole(c, &b, nil, nil)
 			}
 			if err != nil && i < len(segments)-1 {
@@ -92,7 +97,15 @@ func (r *Reader) findEnd(d disk) (*ending, error) {
 	if r.vote, err = readVote(r.dir, &r.id); err != nil {
 		return nil, err
 	}
-	return e, r.holdBack(e.mark)
+	err = r.holdBack(e.mark)
+	r.files.damage.forgetAfter(r.End().Record)
+	return e, err
+}
+
+// headerFollows says whether the block before the cursor has a successor, however torn, and so was synced.
+func (c *cursor) headerFollows() bool {
+	data, err := c.read(c.offset, min(binary.MaxVarintLen32+headerSize, c.limit-c.offset))
+	return err == nil && holdsLaterHeader(data, c.logID, c.passed.Block)
 }
 
 // noteTorn records the fault in the last segment as a torn tail, or returns it

@@ -133,13 +133,15 @@ func (r *Reader) writeMerged(ctx context.Context, d disk, dir string, kind byte,
 		return nil, err
 	}
 	var end Position
+	var carried int
 	err := d.draft(draft.path, func(w io.Writer) error {
 		m := newMerger(kind, w, pause)
 		if err := fill(m); err != nil {
 			return err
 		}
-		end = m.end
-		return m.flush()
+		err := m.flush()
+		end, carried = m.end, m.damagedPayloads
+		return err
 	})
 	if err != nil {
 		return nil, err
@@ -150,9 +152,12 @@ func (r *Reader) writeMerged(ctx context.Context, d disk, dir string, kind byte,
 	if kind == kindMerged {
 		draft.name.last = end.Block
 	}
-	var check blockCheck
+	check := blockCheck{pastDamage: true}
 	err = r.walkFile(ctx, draft, func(c *cursor, b *block) error { return errors.Join(check.whole(c, b, nil, nil), pause()) })
 	r.files.retire(draft)
+	if err == nil && check.damagedPayloads != carried {
+		err = damaged(draft.path, 0, "a payload chunk is not as it was written")
+	}
 	if err != nil {
 		return nil, errors.Join(err, d.remove(draft.path))
 	}
@@ -174,7 +179,7 @@ func (u *Upkeep) rewrite(ctx context.Context, old []*segment, edit func(*item)) 
 		segments := u.r.view().segments
 		next := segments[slices.Index(segments, old[0])+len(old)]
 		seg, err := u.write(ctx, kindMerged, old[0].first, next.first-1, func(m *merger) error {
-			var check blockCheck
+			check := blockCheck{pastDamage: true}
 			v := &view{segments: append(slices.Clip(old), next)}
 			err := u.r.walk(ctx, v, place{blockStart: blockStart{index: old[0].first}}, next.first-1, func(c *cursor, b *block) error {
 				return m.copyBlocks(&check, c, b, anyBlock, edit)
@@ -216,7 +221,7 @@ func (u *Upkeep) replaceRelics(old []*segment, successor *segment) error {
 // gather writes a relic file of the records that keep approves, from the blocks that may have some.
 func (u *Upkeep) gather(ctx context.Context, from []*segment, first, last uint64, mayHave func(*block) bool, keep func(*item) bool) (*segment, error) {
 	return u.write(ctx, kindRelics, first, last, func(m *merger) error {
-		var check blockCheck
+		check := blockCheck{pastDamage: true}
 		for _, seg := range from {
 			err := u.r.walkFile(ctx, seg, func(c *cursor, b *block) error {
 				if !mayHave(b) {

@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -16,6 +17,9 @@ var (
 // holds, in order, so also with some from before [Kept.Base], and blockEnd
 // after each block. Record and payload are valid only during the call. The
 // payload is nil if it is gone, for which retention or an erasure must account.
+//
+// It goes on past a damaged chunk, whose payloads are nil too, and are in
+// [Reader.Damaged]. If nothing else is wrong, the error is then a [DamagedChunks].
 func (r *Reader) Verify(ctx context.Context, visit func(record Record, payload []byte) error, blockEnd func(Position) error) error {
 	end := r.End()
 	account := accounts{r: r}
@@ -24,6 +28,7 @@ func (r *Reader) Verify(ctx context.Context, visit func(record Record, payload [
 	}
 	var done Position
 	var visited uint64
+	var chunks DamagedChunks
 	each := func(b *block, it *item) error {
 		if it.Number <= visited || it.Number > end.Record {
 			return nil
@@ -32,6 +37,7 @@ func (r *Reader) Verify(ctx context.Context, visit func(record Record, payload [
 			return err
 		}
 		visited = it.Number
+		chunks.add(it)
 		return visit(it.Record, it.payload)
 	}
 	_, err := viewing(r, func(v *view) (start place, err error) {
@@ -43,7 +49,7 @@ func (r *Reader) Verify(ctx context.Context, visit func(record Record, payload [
 		if err != nil {
 			return start, err
 		}
-		var check blockCheck
+		check := blockCheck{pastDamage: true}
 		return start, r.walk(ctx, v, start, end.Block, func(c *cursor, b *block) error {
 			return check.whole(c, b, func(it *item) error { return each(b, it) }, func(h *header) error {
 				if h.index <= done.Block || h.index > end.Block {
@@ -54,14 +60,14 @@ func (r *Reader) Verify(ctx context.Context, visit func(record Record, payload [
 			})
 		})
 	})
-	if err != nil {
-		return err
+	if err = cmp.Or(err, r.strayBytes); err == nil && len(chunks) > 0 {
+		return chunks
 	}
-	return r.strayBytes
+	return err
 }
 
 func (r *Reader) eachRelic(ctx context.Context, v *view, visit func(*block, *item) error) error {
-	var check blockCheck
+	check := blockCheck{pastDamage: true}
 	for _, seg := range v.relics {
 		err := r.walkFile(ctx, seg, func(c *cursor, b *block) error {
 			return check.whole(c, b, func(it *item) error { return visit(b, it) }, nil)
@@ -136,10 +142,16 @@ type item struct {
 	payload     []byte
 	payloadSize int
 	gone        byte // codecDropped, codecErased or 0
+	// damage is set in place of the payload if its chunk is damaged.
+	damage *damagedChunk
 }
 
 // blockCheck checks consecutive blocks down to the last byte.
 type blockCheck struct {
+	// pastDamage has it go on past a damaged chunk. damagedPayloads counts what those held.
+	pastDamage      bool
+	damagedPayloads int
+
 	lastTime int64
 	inflated []byte
 }
@@ -163,6 +175,7 @@ func (k *blockCheck) whole(c *cursor, b *block, visit func(*item) error, partEnd
 		return misplaced{b.fault(errTimeRunsBackwards)}
 	}
 	var plain []byte
+	var damage *damagedChunk
 	var nextChunk uint32
 	var it item
 	next := 0
@@ -173,17 +186,17 @@ func (k *blockCheck) whole(c *cursor, b *block, visit func(*item) error, partEnd
 			if next++; s.hasPayload {
 				chunk := &held.chunks[s.chunk]
 				if s.chunk == nextChunk {
-					if plain, err = chunk.inflate(z, data[chunk.offset-base:][:chunk.stored], k.inflated); err != nil {
-						return placed(b.segment.path, chunk.offset, err)
-					}
-					if chunk.codec == codecS2 || chunk.codec == codecZstd {
-						k.inflated = plain
+					if plain, damage, err = k.inflate(c.files, held, s.chunk, data[chunk.offset-base:][:chunk.stored]); err != nil {
+						return err
 					}
 					nextChunk++
 				}
-				if isGone(chunk.codec) {
+				switch {
+				case damage != nil:
+					it.damage = damage
+				case isGone(chunk.codec):
 					it.gone = chunk.codec
-				} else {
+				default:
 					it.payload = s.payload(plain)
 				}
 			}
@@ -202,4 +215,23 @@ func (k *blockCheck) whole(c *cursor, b *block, visit func(*item) error, partEnd
 		k.lastTime = held.lastTime()
 	}
 	return err
+}
+
+// inflate returns a chunk's payloads, which are valid until the next call, or else its damage.
+func (k *blockCheck) inflate(files *segmentFiles, held *contents, i uint32, stored []byte) ([]byte, *damagedChunk, error) {
+	chunk := &held.chunks[i]
+	plain, err := chunk.inflate(&files.unzipper, stored, k.inflated)
+	if err == nil {
+		if chunk.codec == codecS2 || chunk.codec == codecZstd {
+			k.inflated = plain
+		}
+		return plain, nil, nil
+	}
+	err = files.chunkFault(held, i, err)
+	fault, ok := errors.AsType[*ChunkError](err)
+	if !ok || !k.pastDamage {
+		return nil, nil, err
+	}
+	k.damagedPayloads += len(fault.Records)
+	return nil, &damagedChunk{fault, *chunk, slices.Clone(stored)}, nil
 }
