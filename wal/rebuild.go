@@ -88,7 +88,7 @@ func (b *rebuild) source(from Copy, files []*remnant) *source {
 }
 
 func (b *rebuild) backupSegments() *source {
-	return b.source(b.backup, remnants(b.backup.Names, func(f *remnant) bool { return f.kind != kindRelics }))
+	return b.source(b.backup, b.backup.segments())
 }
 
 func (b *rebuild) link(from, name string) error {

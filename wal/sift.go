@@ -112,11 +112,17 @@ type part struct {
 // cannot pass for one: it can quote only blocks that came before its own.
 type sifter struct {
 	file *remnant
+	from Copy
 	id   [16]byte
 	z    *unzipper
-	data []byte
-	at   int
-	// passed is the last block found. flawed says that not all before at was whole blocks.
+	// unwanted, if set, picks the blocks that need not be decoded. They are found without parts.
+	unwanted func(*header) bool
+
+	// data is what has been read from offset on. Parts refer to it, so it is never overwritten.
+	data   []byte
+	offset int64
+	ended  bool
+	// passed is the last block found. flawed says that not all before offset was whole blocks.
 	passed uint64
 	flawed bool
 }
@@ -128,31 +134,77 @@ type find struct {
 	whole bool
 }
 
+// fill reads until data has so many bytes, or the file ends.
+func (s *sifter) fill(size int) error {
+	for len(s.data) < size && !s.ended {
+		more, err := s.from.ReadAt(s.file.name, s.offset+int64(len(s.data)))
+		if err != nil {
+			return err
+		}
+		s.data, s.ended = append(slices.Grow(s.data, max(size-len(s.data), len(more))), more...), len(more) == 0
+	}
+	return nil
+}
+
+func (s *sifter) discard(size int) { s.data, s.offset = s.data[size:], s.offset+int64(size) }
+
+// nextMagic returns where in data a header may begin, at from or later, or -1 at the end of the file.
+func (s *sifter) nextMagic(from int) (int, error) {
+	// So much stays of what is passed over: more than a block's length and a magic that is cut in two.
+	const kept = 2 * binary.MaxVarintLen64
+	for {
+		if i := bytes.Index(s.data[from:], []byte(blockMagic)); i >= 0 {
+			return from + i, s.fill(from + i + headerSize)
+		}
+		if s.ended {
+			return -1, nil
+		}
+		from = max(from, len(s.data)-len(blockMagic)+1)
+		if extra := len(s.data) - kept; extra > 0 {
+			s.discard(extra)
+			from -= extra
+		}
+		if err := s.fill(len(s.data) + 1); err != nil {
+			return 0, err
+		}
+	}
+}
+
 // next returns nil at the end of the file.
 func (s *sifter) next() (*find, error) {
-	for from := s.at; ; {
-		i := bytes.Index(s.data[from:], []byte(blockMagic))
-		if i < 0 {
-			s.flawed, s.at = s.flawed || s.at < len(s.data), len(s.data)
+	for from := 0; ; {
+		headerAt, err := s.nextMagic(from)
+		if err != nil {
+			return nil, err
+		}
+		if headerAt < 0 {
+			s.flawed = s.flawed || len(s.data) > 0
+			s.discard(len(s.data))
 			return nil, nil
 		}
-		headerAt := from + i
 		h, err := decodeHeader(s.data[headerAt:])
 		if errors.Is(err, ErrNewerFormat) {
-			return nil, placed(s.file.name, int64(headerAt), err)
+			return nil, placed(s.file.name, s.offset+int64(headerAt), err)
 		}
 		if from = headerAt + 1; err != nil || !s.admits(&h) {
 			continue
 		}
 		f := &find{header: h}
-		if err := s.open(f, s.data[headerAt:]); err != nil {
-			return nil, placed(s.file.name, int64(headerAt), err)
+		if s.unwanted == nil || !s.unwanted(&h) {
+			if err := s.fill(headerAt + int(h.size())); err != nil {
+				return nil, err
+			}
+			if err := s.open(f, s.data[headerAt:]); err != nil {
+				return nil, placed(s.file.name, s.offset+int64(headerAt), err)
+			}
 		}
 		// What is left of the block before is no flaw of this one, which would then pass for torn.
-		remains, framed := bytes.CutSuffix(s.data[s.at:headerAt], binary.AppendUvarint(nil, uint64(h.size())))
+		remains, framed := bytes.CutSuffix(s.data[:headerAt], binary.AppendUvarint(nil, uint64(h.size())))
 		f.whole = f.whole && framed
-		if s.at, s.passed, s.flawed = headerAt+headerSize, h.position().Block, s.flawed || !f.whole || len(remains) > 0; f.whole {
-			s.at = headerAt + int(h.size())
+		if s.passed, s.flawed = h.position().Block, s.flawed || !f.whole || len(remains) > 0; f.whole {
+			s.discard(headerAt + int(h.size()))
+		} else {
+			s.discard(headerAt + headerSize)
 		}
 		return f, nil
 	}
@@ -175,14 +227,16 @@ func (s *sifter) open(f *find, data []byte) error {
 		return nil
 	}
 	f.whole = true
-	plain := make([][]byte, len(held.chunks))
+	plain, damage := make([][]byte, len(held.chunks)), make([]*damagedChunk, len(held.chunks))
 	for i := range held.chunks {
 		c, size := &held.chunks[i], int64(len(data))
-		plain[i], err = c.inflate(s.z, data[min(c.offset, size):min(c.offset+int64(c.stored), size)], nil)
+		stored := data[min(c.offset, size):min(c.offset+int64(c.stored), size)]
+		plain[i], err = c.inflate(s.z, stored, nil)
 		if errors.Is(err, ErrNewerFormat) {
 			return err
 		}
 		if err != nil {
+			damage[i] = &damagedChunk{&ChunkError{Records: held.recordsIn(uint32(i))}, *c, stored}
 			c.codec, f.whole = codecLost, false
 		}
 	}
@@ -196,7 +250,7 @@ func (s *sifter) open(f *find, data []byte) error {
 				continue
 			}
 			if codec := held.chunks[slot.chunk].codec; isGone(codec) || codec == codecLost {
-				it.gone = codec
+				it.gone, it.damage = codec, damage[slot.chunk]
 			} else {
 				it.payload = slot.payload(plain[slot.chunk])
 			}
@@ -204,69 +258,4 @@ func (s *sifter) open(f *find, data []byte) error {
 		f.parts = append(f.parts, p)
 		return nil
 	})
-}
-
-// A Copy is the files of a log, wherever they are. The zero value has none.
-type Copy struct {
-	// Names are as in [File].
-	Names []string
-	Read  func(name string) ([]byte, error)
-}
-
-// A source gives the readable parts of some files in order, and reads no file that it can pass over.
-type source struct {
-	Copy
-	id    [16]byte
-	z     *unzipper
-	files []*remnant
-	open  *sifter
-	parts []part
-}
-
-// seek returns the first part of at least that index, or nil. The index must never go down.
-func (s *source) seek(index uint64) (*part, error) {
-	for {
-		for ; len(s.parts) > 0; s.parts = s.parts[1:] {
-			if s.parts[0].index >= index {
-				return &s.parts[0], nil
-			}
-		}
-		if s.open != nil && s.open.file.last >= index {
-			f, err := s.open.next()
-			if err != nil {
-				return nil, err
-			}
-			if f != nil {
-				s.parts = f.parts
-				continue
-			}
-		}
-		for len(s.files) > 0 && s.files[0].last < index {
-			s.files = s.files[1:]
-		}
-		if s.open = nil; len(s.files) == 0 {
-			return nil, nil
-		}
-		data, err := s.Read(s.files[0].name)
-		if err != nil {
-			return nil, err
-		}
-		s.open, s.files = &sifter{file: s.files[0], id: s.id, z: s.z, data: data}, s.files[1:]
-	}
-}
-
-// each visits the items up to a record.
-func (s *source) each(last uint64, visit func(*item)) error {
-	for {
-		p, err := s.seek(0)
-		if p == nil || p.first > last {
-			return err
-		}
-		for i := range p.items {
-			if p.items[i].Number <= last {
-				visit(&p.items[i])
-			}
-		}
-		s.parts = s.parts[1:]
-	}
 }

@@ -6,18 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
+	"math"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/spoormq/spoor/internal/datadir"
 )
-
-// sectorSize is how much is given up for one read error.
-const sectorSize = 4096
 
 // Remains is what can be read of a log that may be damaged. No broker can start on it until Close.
 type Remains struct {
@@ -101,7 +97,9 @@ func (r *Remains) survey(ctx context.Context, visit func(Record, bool) error, pr
 }
 
 func (r *Remains) list() error {
-	r.local.Read = func(name string) ([]byte, error) { return readAround(filepath.Join(r.dir, filepath.FromSlash(name))) }
+	r.local.ReadAt = func(name string, offset int64) ([]byte, error) {
+		return readAround(filepath.Join(r.dir, filepath.FromSlash(name)), offset, math.MaxInt64)
+	}
 	for _, folder := range []string{".", archiveName, relicsName, erasuresName} {
 		names, err := namesIn(filepath.Join(r.dir, folder))
 		if err != nil {
@@ -112,30 +110,6 @@ func (r *Remains) list() error {
 		}
 	}
 	return nil
-}
-
-// readAround reads a file, with zeros for the sectors that the disk cannot give.
-func readAround(path string) ([]byte, error) {
-	data, err := os.ReadFile(path)
-	if !errors.Is(err, syscall.EIO) {
-		return data, err
-	}
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return nil, err
-	}
-	data = make([]byte, info.Size())
-	for at := 0; at < len(data); at += sectorSize {
-		if _, err := f.ReadAt(data[at:min(at+sectorSize, len(data))], int64(at)); err != nil && !errors.Is(err, syscall.EIO) {
-			return nil, err
-		}
-	}
-	return data, nil
 }
 
 // firstHeader returns the first intact header in a file, if there is one.
@@ -153,7 +127,7 @@ func (r *Remains) firstHeader(f *remnant) (header, bool, error) {
 // identify takes the first id that two files agree on, so that a stray one cannot decide.
 func (r *Remains) identify() error {
 	seen := map[[16]byte]bool{}
-	for _, f := range remnants(r.local.Names, func(f *remnant) bool { return f.kind != kindRelics }) {
+	for _, f := range r.local.segments() {
 		h, ok, err := r.firstHeader(f)
 		if err != nil {
 			return err
@@ -185,7 +159,7 @@ func (r *Remains) findHorizon() error {
 		return err
 	}
 	r.Damaged = append(r.Damaged, horizonName)
-	for _, f := range remnants(r.local.Names, func(f *remnant) bool { return f.kind != kindRelics }) {
+	for _, f := range r.local.segments() {
 		first, ok, err := r.firstHeader(f)
 		if err != nil || ok && first.index == f.first {
 			r.gone, r.Gone = first.before(), first.first-1
@@ -237,11 +211,7 @@ func (r *Remains) isErased(number uint64) bool {
 
 // sift finds out whether a file can stay as it is.
 func (r *Remains) sift(f *remnant, visit func(Record, bool) error) error {
-	data, err := r.local.Read(f.name)
-	if err != nil {
-		return err
-	}
-	s := sifter{file: f, id: r.ID, z: &r.z, data: data}
+	s := sifter{file: f, from: r.local, id: r.ID, z: &r.z}
 	last, stale := f.last == anyBlock, false
 	for {
 		b, err := s.next()
@@ -275,10 +245,10 @@ func (r *Remains) sift(f *remnant, visit func(Record, bool) error) error {
 			}
 		}
 	}
-	if s.flawed || len(data) == 0 && !last || f.kind == kindMerged && f.end.Block != f.last || f.kind == kindRelics && f.before.Block != 0 {
+	if s.flawed || s.offset == 0 && !last || f.kind == kindMerged && f.end.Block != f.last || f.kind == kindRelics && f.before.Block != 0 {
 		r.Damaged = append(r.Damaged, f.name)
 	} else {
-		f.sound = !stale && len(data) > 0
+		f.sound = !stale && s.offset > 0
 	}
 	return nil
 }

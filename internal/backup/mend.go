@@ -160,11 +160,7 @@ func (m *mender) chooseSnapshots() error {
 	}
 	for _, name := range m.backup.Names {
 		if n, ok := wanted(strings.TrimPrefix(name, snapshotsName+"/")); ok && path.Dir(name) == snapshotsName {
-			data, err := m.backup.Read(name)
-			if err == nil {
-				err = m.addSnapshot(n, func(w io.Writer) error { _, err := w.Write(data); return err })
-			}
-			if err != nil {
+			if err := m.addSnapshot(n, func(w io.Writer) error { return m.backup.WriteFile(w, name) }); err != nil {
 				return err
 			}
 		}

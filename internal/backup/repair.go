@@ -1,7 +1,6 @@
 package backup
 
 import (
-	"bytes"
 	"context"
 	"encoding/hex"
 	"errors"
@@ -85,18 +84,4 @@ func repair(ctx context.Context, dataDir string, backup wal.Copy, admit func(*me
 
 func noCopy(format string, args ...any) error {
 	return fmt.Errorf("there is no sound copy of %s, so %w", fmt.Sprintf(format, args...), ErrBeyondRepair)
-}
-
-// copy returns the backup's files, each of which is downloaded when it is read.
-func (m *manifest) copy(ctx context.Context, s Store) (c wal.Copy) {
-	byName := map[string]file{}
-	for _, f := range m.files {
-		c.Names, byName[f.Name] = append(c.Names, f.Name), f
-	}
-	c.Read = func(name string) ([]byte, error) {
-		var data bytes.Buffer
-		err := new(byName[name]).download(ctx, s, &data)
-		return data.Bytes(), err
-	}
-	return c
 }
