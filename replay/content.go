@@ -81,7 +81,7 @@ func (ns *names) content(n record.Number) (*Content, error) {
 		return nil, ns.err
 	}
 	c := &Content{
-		Message: uint64(n), Time: record.Time(stored.Time).UTC(), VHost: ns.vhostOf(ns.learn(n, r)),
+		Message: uint64(n), Time: ns.clock.Wall(record.Time(stored.Time)), VHost: ns.vhostOf(ns.learn(n, r)),
 		Exchange: r.Exchange, RoutingKey: r.RoutingKey, MessageID: r.MessageID, CorrelationID: r.CorrelationID,
 		Persistent: r.Persistent, Priority: r.Priority, Expiration: r.Expiration, Size: r.Size,
 	}

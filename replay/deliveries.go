@@ -47,24 +47,24 @@ type Delivery struct {
 // Deliveries visits the deliveries whose deliver event matches f, as each ends.
 // Last come those that are Unacked at f.Until or at the end, held up to that
 // point: until now, if the broker runs. f may not have Types.
-func (h *History) Deliveries(ctx context.Context, f Filter, visit func(Delivery) error) error {
+func (h *History) Deliveries(ctx context.Context, f Filter, visit func(Delivery) error) (err error) {
 	if len(f.Types) > 0 {
 		return errors.New("deliveries cannot be filtered by type of event; leave that out")
 	}
 	p := &pairing{open: map[deliveryKey]*Delivery{}, report: visit}
-	p.listing = h.newListing(f, p.begin)
+	if p.listing, err = h.newListing(ctx, f, p.begin); err != nil {
+		return err
+	}
 	p.reader = p.pair
 	if err := p.answer(ctx, p.scan); err != nil {
 		return err
 	}
 	// On a broker that runs, time goes on after the last record.
-	if now, until := time.Now(), f.Until; h.broker != nil && until.Record == 0 && now.After(p.time) {
-		if p.time = now; !until.IsZero() && until.Time.Before(now) {
-			p.time = until.Time
-		}
+	if f.Until.Record == 0 {
+		p.time = max(p.time, min(p.clock.Now, p.until))
 	}
 	if len(p.open) > 0 {
-		p.stopwatch.moveTo(p.time)
+		p.stopwatch.moveTo(p.time.UTC())
 		p.endUnacked()
 	}
 	return p.err
@@ -91,7 +91,7 @@ func (p *pairing) begin(e Event) error {
 func (p *pairing) pair(ctx context.Context, r record.Record) {
 	if p.stopwatch == nil {
 		p.stopwatch = newStopwatch(p.number)
-		p.stopwatch.read(p.number, p.time, r)
+		p.stopwatch.read(p.number, p.time.UTC(), r)
 	}
 	if p.err = p.stopwatch.readUpTo(ctx, p.log, p.number); p.err != nil {
 		return

@@ -96,6 +96,8 @@ func (l *listing) describeDefinition(s *subject, r record.Definition) (e Event) 
 	case *record.Members:
 		e = l.change(Members, s, r.By)
 		e.Node, e.Reason = r.Changed.Address, r.Standing()
+	case *record.Clock:
+		e = describeClock(r)
 	case *record.Format:
 		e = Event{Type: Format, Format: r.Version}
 	case *record.Retention:

@@ -125,6 +125,10 @@ type Event struct {
 	// Limits are in force from a retention event on. WaitingLimits are the broker's settings, if some of those have to be confirmed.
 	Limits        *Limits `json:"limits,omitempty"`
 	WaitingLimits *Limits `json:"waiting_limits,omitempty"`
+
+	// Of a clock event: how far the wall clock was set, forward or back, and for how long no broker had run.
+	ClockStep time.Duration `json:"clock_step_ns,omitempty"`
+	Downtime  time.Duration `json:"downtime_ns,omitempty"`
 }
 
 // Limits say how much history is kept. Zero is no limit, or for MaxSize the default.

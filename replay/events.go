@@ -29,7 +29,10 @@ var errEnough = errors.New("enough")
 // deletion removed, it may build an index under [os.TempDir]. With an id and
 // no Since in f, it reads only the parts of the log that [History.Trace] would.
 func (h *History) Events(ctx context.Context, f Filter, visit func(Event) error) error {
-	l := h.newListing(f, visit)
+	l, err := h.newListing(ctx, f, visit)
+	if err != nil {
+		return err
+	}
 	if f.Since.IsZero() && !f.Earlier && (f.MessageID != "" || f.CorrelationID != "") {
 		return l.answer(ctx, h.newTracer(l).list)
 	}
@@ -40,7 +43,10 @@ func (h *History) Events(ctx context.Context, f Filter, visit func(Event) error)
 // ctx ends or f.Until has passed. When no more can come, as no broker runs on
 // the log, the error matches [wal.ErrClosed].
 func (h *History) Follow(ctx context.Context, f Filter, visit func(Event) error) error {
-	l := h.newListing(f, visit)
+	l, err := h.newListing(ctx, f, visit)
+	if err != nil {
+		return err
+	}
 	return l.run(ctx, l.follow)
 }
 
@@ -63,7 +69,10 @@ type listing struct {
 	next uint64
 	// number and time are those of the record that is being read.
 	number record.Number
-	time   time.Time
+	time   record.Time
+	// since and until are the filter's times, or else the ends of time. The clock is known up to the record clockKnownTo.
+	since, until record.Time
+	clockKnownTo record.Number
 	// item is reused for each message of a record.
 	item Event
 	// ends is the item of that event, if it may end a delivery. stopwatch is nil until such a one is timed.
@@ -78,10 +87,13 @@ type listing struct {
 	ctx context.Context
 }
 
-func (h *History) newListing(f Filter, visit func(Event) error) *listing {
+func (h *History) newListing(ctx context.Context, f Filter, visit func(Event) error) (*listing, error) {
 	l := &listing{names: newNames(h.log, f.Queue), past: past{log: h.log, options: h.options}, options: h.options, filter: f, visit: visit}
 	l.history, l.reader, l.task = h, l.read, "reading the log"
-	return l
+	l.clockKnownTo = record.Number(h.log.End().Record)
+	clock, err := h.clock(ctx)
+	l.setClock(clock)
+	return l, err
 }
 
 // answer is run for a question that ends with the log.
@@ -137,7 +149,7 @@ func unlessEnough(err error) error {
 
 // scan reads what has been committed and not read yet.
 func (l *listing) scan(ctx context.Context) error {
-	since, until := l.filter.Since, l.filter.Until
+	until := l.filter.Until
 	first, last := l.next, l.log.End().Record
 	if l.scannedFrom = cmp.Or(l.scannedFrom, record.Number(first)); first > last {
 		return nil
@@ -147,25 +159,25 @@ func (l *listing) scan(ctx context.Context) error {
 			return errEnough
 		}
 		l.moveTo(stored)
-		if until.Record == 0 && !until.Time.IsZero() && l.time.After(until.Time) {
-			l.time = until.Time
+		if l.time > l.until {
+			l.time = l.until
 			return errEnough
 		}
 		if done := l.next - first; done%progressStep == 0 {
 			l.options.report(l.task, done, max(done, last-first+1))
 		}
-		if since.Record == 0 && l.time.Before(since.Time) {
-			return nil
-		}
 		r, err := l.decode(stored)
 		if err != nil {
 			return err
+		}
+		if l.followClock(ctx, r); l.time < l.since {
+			return l.err
 		}
 		if _, ok := r.(*record.Lost); ok {
 			l.lost = cmp.Or(l.lost, l.number)
 		}
 		if w := l.stopwatch; w != nil && w.next == l.number {
-			w.read(l.number, l.time, r)
+			w.read(l.number, l.time.UTC(), r)
 		}
 		l.reader(ctx, r)
 		return l.err
@@ -173,7 +185,7 @@ func (l *listing) scan(ctx context.Context) error {
 }
 
 func (l *listing) moveTo(stored wal.Record) {
-	l.number, l.time, l.next = record.Number(stored.Number), record.Time(stored.Time).UTC(), stored.Number+1
+	l.number, l.time, l.next = record.Number(stored.Number), record.Time(stored.Time), stored.Number+1
 }
 
 func (l *listing) decode(stored wal.Record) (record.Record, error) {
@@ -226,7 +238,7 @@ func (l *listing) emit(e *Event, m *origin) {
 	if l.err != nil || !l.filter.wants(e.Type) || m == nil && (l.only != nil || l.where != nil) {
 		return
 	}
-	e.Record, e.Time = uint64(l.number), l.time
+	e.Record, e.Time = uint64(l.number), l.clock.Wall(l.time)
 	if m != nil {
 		e.Message, e.MessageID, e.CorrelationID = uint64(m.number), m.messageID, m.correlationID
 		if e.VHost == "" {

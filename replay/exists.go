@@ -47,7 +47,11 @@ func (f *Filter) soughtNames() (all []soughtName) {
 // CheckNames returns an error that matches [ErrNotFound] if f names something of which the log has no record.
 // It reads the log only for what a running broker does not have now, and only until it has met each name.
 func (h *History) CheckNames(ctx context.Context, f Filter) error {
-	missing, l := f.soughtNames(), h.newListing(Filter{}, nil)
+	missing := f.soughtNames()
+	l, err := h.newListing(ctx, Filter{}, nil)
+	if err != nil {
+		return err
+	}
 	// see ends a search once there is nothing left to look for.
 	see := func(r record.Record) error {
 		e := l.describe(r)
@@ -65,7 +69,6 @@ func (h *History) CheckNames(ctx context.Context, f Filter) error {
 	if len(missing) == 0 {
 		return nil
 	}
-	var err error
 	if h.broker != nil {
 		err = h.withState(ctx, When{}, func(state *index.State) (err error) {
 			for _, d := range state.Definitions() {
@@ -93,7 +96,7 @@ func (h *History) CheckNames(ctx context.Context, f Filter) error {
 	case l.lost != 0:
 		return fmt.Errorf("%s %w in what a salvage has kept; spoor log --type lost,salvage tells which records were lost to damage", label, ErrNotFound)
 	case kept.Base > 0:
-		return fmt.Errorf("%s %w in what is kept: %s", label, ErrNotFound, beginning(kept))
+		return fmt.Errorf("%s %w in what is kept: %s", label, ErrNotFound, beginning(kept, l.clock))
 	default:
 		return fmt.Errorf("%s %w, and never did; names must match exactly", label, ErrNotFound)
 	}

@@ -41,7 +41,11 @@ func (h *History) find(ctx context.Context, s Selector) (*tracer, error) {
 	if s == (Selector{}) || s != (Selector{Message: s.Message}) && s != (Selector{MessageID: s.MessageID}) && s != (Selector{CorrelationID: s.CorrelationID}) {
 		return nil, errors.New("name either a message's number, its message-id or its correlation-id")
 	}
-	t := h.newTracer(h.newListing(Filter{}, nil))
+	l, err := h.newListing(ctx, Filter{}, nil)
+	if err != nil {
+		return nil, err
+	}
+	t := h.newTracer(l)
 	if err := t.choose(ctx, s); err != nil || len(t.only) > 0 {
 		return t, err
 	}
@@ -49,7 +53,7 @@ func (h *History) find(ctx context.Context, s Selector) (*tracer, error) {
 		return nil, fmt.Errorf("%s %w in what a salvage has kept; spoor log --type lost,salvage tells which records were lost to damage", s, ErrNotFound)
 	}
 	if t.kept.Base > 0 {
-		return nil, fmt.Errorf("%s %w in what is kept: %s", s, ErrNotFound, beginning(t.kept))
+		return nil, fmt.Errorf("%s %w in what is kept: %s", s, ErrNotFound, beginning(t.kept, t.clock))
 	}
 	return nil, fmt.Errorf("%s %w: this broker never took one; the id must match exactly, and spoor log --type publish lists those that it took", s, ErrNotFound)
 }

@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/datadir"
@@ -68,6 +69,8 @@ type History struct {
 	// A History has either a broker or the directory of one that does not run.
 	broker  live.Node
 	dataDir string
+	// periods are those of a log that no broker runs on, once they have been read.
+	periods atomic.Pointer[record.ClockPeriods]
 }
 
 // Open returns the history in a data directory that no broker runs on, which
@@ -123,7 +126,7 @@ func (h *History) withState(ctx context.Context, at When, use func(*index.State)
 
 func (h *History) openState(ctx context.Context, at When) (state *index.State, release func() error, err error) {
 	if !at.IsZero() {
-		n, err := h.recordAt(at)
+		n, err := h.recordAt(ctx, at)
 		if err != nil {
 			return nil, nil, err
 		}

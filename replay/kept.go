@@ -13,9 +13,9 @@ import (
 
 // Where a question's points lie in the history that is kept.
 
-func beginning(kept wal.Kept) string {
+func beginning(kept wal.Kept, clock record.ClockReading) string {
 	return fmt.Sprintf("retention has removed the history up to record %d, at %s; ask a restored backup about that",
-		kept.Base, stamp(record.Time(kept.Time).UTC()))
+		kept.Base, stamp(clock.Wall(record.Time(kept.Time))))
 }
 
 func stamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000000Z") }
@@ -25,26 +25,26 @@ func future(w When) string {
 }
 
 // removed reports whether retention has removed the events at w.
-func removed(kept wal.Kept, w When) bool {
+func (l *listing) removed(kept wal.Kept, w When) bool {
 	if w.Record != 0 {
 		return w.Record <= kept.Base
 	}
-	return kept.Base > 0 && w.Time.UnixMicro() <= kept.Time
+	return kept.Base > 0 && l.clock.LogTime(w.Time) <= record.Time(kept.Time)
 }
 
 // firstRecord returns where a listing begins, and says so if that is later than asked.
 func (l *listing) firstRecord() (uint64, error) {
 	kept, since, until := l.log.Kept(), l.filter.Since, l.filter.Until
 	switch {
-	case !until.IsZero() && removed(kept, until) && !l.filter.Earlier:
-		return 0, fmt.Errorf("what happened until %s is %w: %s", until, wal.ErrNotKept, beginning(kept))
-	case kept.Base > 0 && (since.IsZero() || removed(kept, since)):
-		l.options.note("%s", beginning(kept))
+	case !until.IsZero() && l.removed(kept, until) && !l.filter.Earlier:
+		return 0, fmt.Errorf("what happened until %s is %w: %s", until, wal.ErrNotKept, beginning(kept, l.clock))
+	case kept.Base > 0 && (since.IsZero() || l.removed(kept, since)):
+		l.options.note("%s", beginning(kept, l.clock))
 		return kept.Base + 1, nil
 	case since.Record != 0 || since.Time.IsZero():
 		return max(since.Record, 1), nil
 	}
-	before, err := l.log.RecordAt(since.Time.UnixMicro() - 1)
+	before, err := l.log.RecordAt(int64(l.since) - 1)
 	if before == l.log.End().Record && since.Time.After(time.Now()) {
 		l.options.note("%s", future(since))
 	}
@@ -57,8 +57,8 @@ func (l *listing) scanEarlier(ctx context.Context) error {
 	defer func() { l.next = first }()
 	return l.log.ScanEarlier(ctx, func(stored wal.Record) error {
 		l.moveTo(stored)
-		early := stored.Number < since.Record || since.Record == 0 && l.time.Before(since.Time)
-		late := until.Record != 0 && stored.Number > until.Record || until.Record == 0 && !until.Time.IsZero() && l.time.After(until.Time)
+		early := stored.Number < since.Record || l.time < l.since
+		late := until.Record != 0 && stored.Number > until.Record || l.time > l.until
 		if early || late || stored.Number >= first || !stored.HasPayload {
 			return nil
 		}
@@ -71,7 +71,7 @@ func (l *listing) scanEarlier(ctx context.Context) error {
 }
 
 // recordAt returns the last record at or before w, which must be a point that the log has reached.
-func (h *History) recordAt(w When) (n uint64, err error) {
+func (h *History) recordAt(ctx context.Context, w When) (n uint64, err error) {
 	end := h.log.End().Record
 	switch n = w.Record; {
 	case n > end:
@@ -79,7 +79,13 @@ func (h *History) recordAt(w When) (n uint64, err error) {
 	case n != 0:
 		return n, nil
 	}
-	if n, err = h.log.RecordAt(w.Time.UnixMicro()); err != nil {
+	clock, err := h.clock(ctx)
+	if err != nil {
+		return 0, err
+	}
+	if n, err = h.log.RecordAt(int64(clock.LogTime(w.Time))); errors.Is(err, wal.ErrNotKept) {
+		return 0, fmt.Errorf("that time is %w: %s", wal.ErrNotKept, beginning(h.log.Kept(), clock))
+	} else if err != nil {
 		return 0, err
 	}
 	if n == end && w.Time.After(time.Now()) {
@@ -87,7 +93,7 @@ func (h *History) recordAt(w When) (n uint64, err error) {
 	}
 	if n == 0 {
 		first, err := h.log.Record(1)
-		return 0, cmp.Or(err, fmt.Errorf("%s is before the log's first record, at %s; name a later time", w, stamp(record.Time(first.Time).UTC())))
+		return 0, cmp.Or(err, fmt.Errorf("%s is before the log's first record, at %s; name a later time", w, stamp(clock.Wall(record.Time(first.Time)))))
 	}
 	return n, nil
 }

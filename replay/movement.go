@@ -1,8 +1,6 @@
 package replay
 
 import (
-	"time"
-
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -34,7 +32,9 @@ func (l *listing) readMovement(r record.Record) bool {
 	case *record.Nack:
 		l.readItems(r.Items, choose(r.Reject, Reject, Nack), func(e *Event, _ *record.Item) { e.Requeue = new(r.Requeue) })
 	case *record.Requeue:
-		l.readItems(r.Items, Requeue, func(e *Event, it *record.Item) { e.Reason, e.Until = r.Reason.String(), moment(it.Due) })
+		l.readItems(r.Items, Requeue, func(e *Event, it *record.Item) {
+			e.Reason, e.Until = r.Reason.String(), l.clock.WallAsOf(it.Due, l.time)
+		})
 	case *record.Retry:
 		l.readItems(r.Items, Retry, func(*Event, *record.Item) {})
 	case *record.Park:
@@ -97,7 +97,7 @@ func (l *listing) readRoute(e *Event, m *origin, route *record.Route) {
 	stopped := func(at record.Number, outcome record.Outcome, due record.Time) {
 		if t, reason := readOutcome(outcome); t != "" {
 			stop := l.subject(at).event(t)
-			stop.Client, stop.Reason, stop.Until = e.Client, reason, moment(due)
+			stop.Client, stop.Reason, stop.Until = e.Client, reason, l.clock.WallAsOf(due, l.time)
 			l.emit(&stop, m)
 		}
 	}
@@ -177,14 +177,6 @@ func (l *listing) readItems(items record.Items, t Type, finish func(*Event, *rec
 		l.emit(&l.item, l.origin(it.Message))
 		l.ends = nil
 	}
-}
-
-// moment returns the zero time for none.
-func moment(t record.Time) time.Time {
-	if t == 0 {
-		return time.Time{}
-	}
-	return t.UTC()
 }
 
 func choose[T any](condition bool, yes, no T) T {

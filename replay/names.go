@@ -43,7 +43,8 @@ type origin struct {
 // names turns the numbers in records into names, by reading the records that
 // they are the numbers of. After a failure it answers with nothing, and err is set.
 type names struct {
-	log *wal.Reader
+	log   *wal.Reader
+	clock record.ClockReading
 	// queue is the queue in question, if there is one.
 	queue    string
 	subjects *simplelru.LRU[record.Number, *subject]

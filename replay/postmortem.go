@@ -99,11 +99,15 @@ func (h *History) Postmortem(ctx context.Context, at When) (_ *Postmortem, err e
 	if err != nil {
 		return nil, err
 	}
-	c, err := h.chooseCrash(crashes, at)
+	l, err := h.newListing(ctx, Filter{}, nil)
 	if err != nil {
 		return nil, err
 	}
-	p, l := &Postmortem{}, h.newListing(Filter{}, nil)
+	c, err := l.chooseCrash(ctx, crashes, at)
+	if err != nil {
+		return nil, err
+	}
+	p := &Postmortem{}
 	defer func() { err = errors.Join(err, l.past.close()) }()
 	for _, c := range crashes[max(0, len(crashes)-listedCrashes):] {
 		p.Crashes = append(p.Crashes, uint64(c.last))
@@ -125,7 +129,7 @@ func (h *History) Postmortem(ctx context.Context, at When) (_ *Postmortem, err e
 	}
 	if c.start != 0 {
 		start := l.eventOf(c.start)
-		p.Started, p.Version, p.Node, p.Term = start.Time, start.Version, start.Node, start.Term
+		p.Started, p.Version, p.Node, p.Term = wallIn(state)(l.time), start.Version, start.Node, start.Term
 	}
 	// A node that has been detached still has its members, so they count only if nothing else tells.
 	p.Clustered = p.Node != "" || c.start == 0 && hasMembers(state)
@@ -178,17 +182,17 @@ func (h *History) crashes(ctx context.Context) (all []crash, err error) {
 	return all, err
 }
 
-func (h *History) chooseCrash(crashes []crash, at When) (crash, error) {
+func (l *listing) chooseCrash(ctx context.Context, crashes []crash, at When) (crash, error) {
 	if len(crashes) == 0 {
-		if kept := h.log.Kept(); kept.Base > 0 {
-			return crash{}, fmt.Errorf("a crash %w in what is kept: %s", ErrNotFound, beginning(kept))
+		if kept := l.log.Kept(); kept.Base > 0 {
+			return crash{}, fmt.Errorf("a crash %w in what is kept: %s", ErrNotFound, beginning(kept, l.clock))
 		}
 		return crash{}, fmt.Errorf("a crash %w in this log, as every run has stopped cleanly or still goes on; spoor state --at shows any other moment", ErrNotFound)
 	}
 	if at.IsZero() {
 		return crashes[len(crashes)-1], nil
 	}
-	n, err := h.recordAt(at)
+	n, err := l.history.recordAt(ctx, at)
 	if err != nil {
 		return crash{}, err
 	}
@@ -208,12 +212,12 @@ func (l *listing) eventOf(n record.Number) Event {
 	}
 	l.moveTo(stored)
 	e := l.describe(l.names.read(n, record.Decode))
-	e.Record, e.Time = uint64(n), l.time
+	e.Record, e.Time = uint64(n), l.clock.Wall(l.time)
 	return e
 }
 
 func (ns *names) holdersIn(state *index.State) []Holder {
-	holders := []Holder{}
+	holders, wall := []Holder{}, wallIn(state)
 	for _, d := range state.Definitions() {
 		if _, ok := d.Record.(*record.ChannelOpen); !ok {
 			continue
@@ -227,7 +231,7 @@ func (ns *names) holdersIn(state *index.State) []Holder {
 				holders = append(holders, Holder{VHost: q.vhost, Queue: q.queue, Client: ns.holder(e.Channel, e.Consumer).client})
 			}
 			if holders[i].Unacked++; holders[i].Unacked <= heldExamples {
-				holders[i].Oldest = append(holders[i].Oldest, ns.message(stateUnacked, &e))
+				holders[i].Oldest = append(holders[i].Oldest, ns.message(stateUnacked, &e, wall))
 			}
 		}
 	}

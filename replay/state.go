@@ -114,7 +114,7 @@ func (h *History) State(ctx context.Context, scope Scope) (*State, error) {
 }
 
 func (s *State) read(state *index.State, scope Scope) error {
-	s.Record, s.Time, s.Digest, s.Queues = uint64(state.Record()), moment(state.Time()), state.Digest(), []Queue{}
+	s.Record, s.Time, s.Digest, s.Queues = uint64(state.Record()), state.ClockPeriods().Wall(state.Time()), state.Digest(), []Queue{}
 	consumers := map[record.Number]int{}
 	for _, d := range state.Definitions() {
 		switch r := d.Record.(type) {
@@ -174,10 +174,10 @@ func (h *History) Messages(ctx context.Context, scope Scope, visit func(Message)
 		if first := queues[0].Declared.VHost; first != q.Declared.VHost {
 			return fmt.Errorf("there is a queue %q in vhost %q and in vhost %q; name the vhost too", scope.Queue, first, q.Declared.VHost)
 		}
-		ns := newNames(h.log, "")
+		ns, wall := newNames(h.log, ""), wallIn(state)
 		for _, part := range partsOf(state, q) {
 			for e := range part.entries {
-				m := ns.message(part.state, &e)
+				m := ns.message(part.state, &e, wall)
 				if err := cmp.Or(ns.err, ctx.Err()); err != nil {
 					return err
 				}
@@ -213,21 +213,27 @@ func partsOf(state *index.State, q *index.Queue) []part {
 	}
 }
 
-func (ns *names) message(state string, e *index.Entry) Message {
+// wallIn returns times by the wall clock as it was set in a state.
+func wallIn(state *index.State) func(record.Time) time.Time {
+	periods, now := state.ClockPeriods(), state.Time()
+	return func(t record.Time) time.Time { return periods.WallAsOf(t, now) }
+}
+
+func (ns *names) message(state string, e *index.Entry, wall func(record.Time) time.Time) Message {
 	o := ns.origin(e.Message)
 	m := Message{
 		State: state, Message: uint64(e.Message), MessageID: o.messageID, CorrelationID: o.correlationID,
 		Redelivered: e.Attempts > 0, Attempts: e.Attempts, Size: e.Size, Priority: e.Place.Level(),
-		Transient: e.Transient, Expires: moment(e.Deadline),
+		Transient: e.Transient, Expires: wall(e.Deadline),
 	}
 	if e.Stream {
 		m.Priority, m.Offset = 0, new(uint64(e.Place))
 	}
 	switch state {
 	case stateUnacked:
-		m.Client, m.DeliveryTag, m.Since = ns.holder(e.Channel, e.Consumer).client, uint64(e.Tag), moment(e.Since)
+		m.Client, m.DeliveryTag, m.Since = ns.holder(e.Channel, e.Consumer).client, uint64(e.Tag), wall(e.Since)
 	case stateWaiting, stateDelayed:
-		m.Until = moment(e.Due)
+		m.Until = wall(e.Due)
 	case stateDying:
 		m.Reason = e.Reason.String()
 	}

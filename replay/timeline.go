@@ -48,7 +48,7 @@ type Depth struct {
 
 // foldTimeline fills t on the way to the state at a crash, which it returns.
 func (l *listing) foldTimeline(ctx context.Context, c crash, t *Timeline) (*index.State, error) {
-	before, err := l.frameTimeline(c, t)
+	before, start, err := l.frameTimeline(c, t)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +69,7 @@ func (l *listing) foldTimeline(ctx context.Context, c crash, t *Timeline) (*inde
 		if err != nil {
 			return err
 		}
-		s.finishSteps(min(int(l.time.Sub(t.Start)/t.Step), timelineSteps-1))
+		s.finishSteps(min(int(l.time.UTC().Sub(start.UTC())/t.Step), timelineSteps-1))
 		if s.count(r); isMilestone(r) {
 			milestones = append(milestones[max(0, len(milestones)+1-timelineMilestones):], l.number)
 		}
@@ -78,27 +78,30 @@ func (l *listing) foldTimeline(ctx context.Context, c crash, t *Timeline) (*inde
 	s.finishSteps(timelineSteps)
 	t.Depths, t.Milestones = s.deepest(), []Event{}
 	for _, n := range milestones {
-		t.Milestones = append(t.Milestones, l.eventOf(n))
+		e := l.eventOf(n)
+		e.Time = wallIn(state)(l.time)
+		t.Milestones = append(t.Milestones, e)
 	}
 	return state, unlessEnough(err)
 }
 
-// frameTimeline sets the start and the step, and returns the record before the first.
-func (l *listing) frameTimeline(c crash, t *Timeline) (record.Number, error) {
+// frameTimeline sets the start and the step, and returns the record before the first and the start's log time.
+// All of a timeline goes by the wall clock as it was set at the crash.
+func (l *listing) frameTimeline(c crash, t *Timeline) (record.Number, record.Time, error) {
 	last, err := l.log.Record(uint64(c.last))
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
 	kept := l.log.Kept()
 	early, err := l.log.RecordAt(max(last.Time-timelineSpan.Microseconds(), kept.Time))
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
 	before := min(c.last, max(record.Number(max(early, kept.Base)), max(c.start, 1)-1, c.last-min(c.last, maxAdvance)))
 	first, err := l.log.Record(uint64(min(before+1, c.last)))
-	t.Start = record.Time(first.Time).UTC()
+	t.Start = l.clock.WallAsOf(record.Time(first.Time), record.Time(last.Time))
 	t.Step = time.Duration((last.Time-first.Time)/timelineSteps+1) * time.Microsecond
-	return before, err
+	return before, record.Time(first.Time), err
 }
 
 type sampler struct {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -34,7 +35,7 @@ func (h *History) Trace(ctx context.Context, s Selector, visit func(Event) error
 	if err != nil {
 		return nil, err
 	}
-	t.visit, t.ctx = timingDeliveries(visit), ctx
+	t.visit, t.ctx = t.timingDeliveries(visit), ctx
 	t.noteRetention(s)
 	if err := t.readOldPublishes(); err != nil {
 		return nil, err
@@ -88,7 +89,7 @@ func (t *tracer) list(ctx context.Context) error {
 	if until := t.filter.Until; until.Record != 0 {
 		t.last = min(t.last, record.Number(until.Record))
 	} else if !until.IsZero() {
-		n, err := t.log.RecordAt(until.Time.UnixMicro())
+		n, err := t.log.RecordAt(int64(t.until))
 		if err != nil {
 			return err
 		}
@@ -138,7 +139,7 @@ func (t *tracer) noteRetention(s Selector) {
 		missing = append(missing, "earlier messages with this id")
 	}
 	if missing != nil {
-		t.options.note("%s may be missing, as %s", strings.Join(missing, " and "), beginning(t.kept))
+		t.options.note("%s may be missing, as %s", strings.Join(missing, " and "), beginning(t.kept, t.clock))
 	}
 }
 
@@ -210,7 +211,7 @@ func (t *tracer) track(r record.Record) {
 		t.moveOn(r.Exchange, t.firstDue(r.Exchange, r.Message), &r.Route)
 	case *record.Deliver:
 		t.each(r.Items, func(c *tracked, it *record.Item) bool {
-			c.state, c.Channel, c.Consumer, c.Tag, c.Since = stateUnacked, it.Channel, it.Consumer, it.Tag, record.At(t.time)
+			c.state, c.Channel, c.Consumer, c.Tag, c.Since = stateUnacked, it.Channel, it.Consumer, it.Tag, t.time
 			return !it.AutoAck
 		})
 	case *record.Ack:
@@ -315,28 +316,29 @@ func (t *tracer) put(holder record.Number, state string, e index.Entry) {
 }
 
 func (t *tracer) whereabouts() (copies []Copy) {
+	wall := func(at record.Time) time.Time { return t.clock.WallAsOf(at, math.MaxInt64) }
 	for _, holder := range slices.Sorted(maps.Keys(t.holders)) {
 		s, held := t.subject(holder), t.holders[holder]
 		for _, place := range slices.Sorted(maps.Keys(held)) {
-			copies = append(copies, Copy{s.vhost, s.queue, s.exchange, t.message(held[place].state, &held[place].Entry)})
+			copies = append(copies, Copy{s.vhost, s.queue, s.exchange, t.message(held[place].state, &held[place].Entry, wall)})
 		}
 	}
 	return copies
 }
 
 // timingDeliveries sets Held in the first event that follows each delivery, however long that was.
-func timingDeliveries(visit func(Event) error) func(Event) error {
+func (t *tracer) timingDeliveries(visit func(Event) error) func(Event) error {
 	type delivery struct {
 		connection, tag uint64
 		channel         uint16
 	}
-	open := map[delivery]time.Time{}
+	open := map[delivery]record.Time{}
 	return func(e Event) error {
 		d := delivery{e.Connection, e.DeliveryTag, e.Channel}
 		if since, ok := open[d]; e.Type == Deliver {
-			open[d] = e.Time
+			open[d] = t.time
 		} else if ok {
-			e.Held = e.Time.Sub(since)
+			e.Held = t.time.UTC().Sub(since.UTC())
 			delete(open, d)
 		}
 		return visit(e)

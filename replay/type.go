@@ -92,6 +92,7 @@ const (
 	Members       Type = "members"
 	Format        Type = "format"
 	Retention     Type = "retention"
+	Clock         Type = "clock"
 )
 
 // Types returns every type that this version knows.
@@ -103,6 +104,6 @@ func Types() []Type {
 		ConnectionOpen, ConnectionClose, ChannelOpen, ChannelClose, ConfirmSelect, TxSelect, Commit, Rollback, Qos, Consume, Cancel,
 		VHostAdd, VHostDelete, UserAdd, UserChange, UserDelete, Grant, Revoke, LoginFailures, Start, Stop, Recovery,
 		Restore, Salvage, Lost, ParameterSet, ParameterClear,
-		ReplayStart, ReplaySelect, ReplayEnd, Snapshot, Shorten, Hold, HoldRelease, EraseStart, EraseOverlays, EraseSearches, EraseEnd, Members, Format, Retention,
+		ReplayStart, ReplaySelect, ReplayEnd, Snapshot, Shorten, Hold, HoldRelease, EraseStart, EraseOverlays, EraseSearches, EraseEnd, Members, Format, Retention, Clock,
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"sort"
-	"time"
 )
 
 const (
@@ -32,8 +31,7 @@ type Kept struct {
 func (r *Reader) Kept() Kept { return r.view().horizon.Kept }
 
 func (k Kept) beginning() string {
-	return fmt.Sprintf("history begins after record %d, at %s; what came before is only in backups",
-		k.Base, time.UnixMicro(k.Time).UTC().Format(time.RFC3339))
+	return fmt.Sprintf("history begins after record %d; what came before is only in backups", k.Base)
 }
 
 func (v *view) notKept(what string, n uint64) error {

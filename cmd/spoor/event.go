@@ -134,6 +134,8 @@ func (d *details) settings(e *replay.Event) {
 	d.number("format", uint64(e.Format))
 	d.limits("limits", e.Limits)
 	d.limits("waiting", e.WaitingLimits)
+	d.text("set-by", either(e.ClockStep == 0, "", signedSpan(e.ClockStep)))
+	d.text("downtime", either(e.Downtime == 0, "", span(e.Downtime)))
 	d.text("node", e.Node)
 	d.number("term", e.Term)
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"math"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -29,6 +30,8 @@ func counted(n uint64, noun string) string {
 // span returns a duration to three digits or so.
 func span(d time.Duration) string {
 	switch {
+	case d < 0:
+		return "-" + span(-max(d, -math.MaxInt64))
 	case d >= 48*time.Hour:
 		return fmt.Sprintf("%dd%dh", d/(24*time.Hour), d%(24*time.Hour)/time.Hour)
 	case d >= time.Minute:
@@ -38,6 +41,8 @@ func span(d time.Duration) string {
 	}
 	return fmt.Sprintf("%.1fms", d.Seconds()*1000)
 }
+
+func signedSpan(d time.Duration) string { return either(d < 0, "", "+") + span(d) }
 
 func either(condition bool, yes, no string) string {
 	if condition {

@@ -95,7 +95,7 @@ func (t *tale) tell(out *bufio.Writer, e *replay.Event, first bool) error {
 	} else if len(t.labels) > 1 {
 		sentence = fmt.Sprintf("#%d %s", e.Message, sentence)
 	}
-	_, err := fmt.Fprintf(out, taleLayout, strconv.FormatUint(e.Record, 10), localTime(e.Time), "+"+span(e.Time.Sub(t.began)), printable(string(e.Type)), sentence)
+	_, err := fmt.Fprintf(out, taleLayout, strconv.FormatUint(e.Record, 10), localTime(e.Time), signedSpan(e.Time.Sub(t.began)), printable(string(e.Type)), sentence)
 	return err
 }
 

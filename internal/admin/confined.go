@@ -66,7 +66,11 @@ func (c *confined) before(w replay.When, began uint64) bool {
 	case w.Record != 0:
 		return w.Record < began
 	}
-	n, err := log.RecordAt(w.Time.UnixMicro())
+	clock, err := c.host.Clock(context.Background())
+	if err != nil {
+		return true
+	}
+	n, err := log.RecordAt(int64(clock.LogTime(w.Time)))
 	return err != nil || n < began
 }
 

@@ -4,6 +4,7 @@ import (
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/wire"
+	"time"
 )
 
 // The methods here describe the present, and may be called outside a step.
@@ -169,7 +170,7 @@ type ConnectionInfo struct {
 	Number record.Number
 	*record.ConnectionOpen
 	Link
-	Since      record.Time
+	Since      time.Time
 	ChannelMax int
 	// Blocked means that a publish of its waits.
 	Blocked  bool
@@ -207,11 +208,12 @@ func (b *Broker) ConnectionCount() int { return len(b.connections) }
 
 // Clients describes the connections to a virtual host, oldest first.
 func (b *Broker) Clients(vhost string) (all []ConnectionInfo) {
+	periods := b.state.ClockPeriods()
 	for _, c := range inOrder(b.connections) {
 		if vhost != Any && vhost != c.vhost.name {
 			continue
 		}
-		info := ConnectionInfo{Number: c.number, ConnectionOpen: c.opened, Link: c.link, Since: c.since, ChannelMax: c.channelMax, Blocked: c.blocked}
+		info := ConnectionInfo{Number: c.number, ConnectionOpen: c.opened, Link: c.link, Since: periods.Wall(c.since), ChannelMax: c.channelMax, Blocked: c.blocked}
 		for _, ch := range inOrder(c.channels) {
 			if !ch.closing {
 				info.Channels = append(info.Channels, b.describeChannel(ch))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/lookup"
+	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -22,4 +23,6 @@ type Node interface {
 	Log() *wal.Reader
 	// View returns the state at a committed record, for the caller to close.
 	View(context.Context) (*index.State, error)
+	// Clock returns the log's time now, and what converts the times of its records.
+	Clock(context.Context) (record.ClockReading, error)
 }

@@ -159,6 +159,8 @@ func typeOf(r record.Record) replay.Type {
 		return replay.Shorten
 	case *record.Members:
 		return replay.Members
+	case *record.Clock:
+		return replay.Clock
 	case *record.Format:
 		return replay.Format
 	case *record.Retention:

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// longestSleep bounds how late an alarm is when the wall clock jumps ahead.
+	// longestSleep bounds how long an idle broker takes to notice that the wall clock has been set.
 	longestSleep = time.Second
 	// maxSupply bounds the bytes of one round of payloads.
 	maxSupply = 16 << 20
@@ -22,10 +22,14 @@ func (e *engine) ringAlarms(ctx context.Context) error {
 	for {
 		e.mu.Lock()
 		e.alarm = e.broker.NextAlarm()
-		set, wait := e.alarm != 0, time.Duration(min(e.alarm-e.clock.read(time.Now()), record.Time(longestSleep.Microseconds())))*time.Microsecond
+		now, wasSet := e.readClock(time.Now())
+		wait := longestSleep
+		if e.alarm != 0 {
+			wait = min(wait, e.alarm.UTC().Sub(now.UTC()))
+		}
 		e.mu.Unlock()
 
-		if set && wait <= 0 {
+		if wait <= 0 || wasSet != nil {
 			if err := e.waitForRoom(ctx); err != nil {
 				return err
 			}
@@ -34,12 +38,8 @@ func (e *engine) ringAlarms(ctx context.Context) error {
 			}
 			continue
 		}
-		var timeUp <-chan time.Time
-		if set {
-			timeUp = time.After(wait)
-		}
 		select {
-		case <-timeUp:
+		case <-time.After(wait):
 		case <-e.alarmMoved:
 		case <-ctx.Done():
 			return nil

@@ -61,7 +61,7 @@ func newEngine(store *wal.Store, log *wal.Group, state *index.State, config *Con
 		store: store, log: log, logger: config.logger(), state: state, logins: newLogins(),
 		gate:    gate{committed: state.Record(), onConfirm: config.OnConfirm},
 		staging: staging{log: log, onRecord: config.OnRecord},
-		clock:   clock{last: state.Time(), readAt: time.Now(), skew: config.Skew},
+		clock:   clock{skew: config.Skew, clockError: config.ClockError},
 
 		alarmMoved: make(chan struct{}, 1), payloadsWanted: make(chan struct{}, 1), checkpointDue: make(chan struct{}, 1),
 	}
@@ -99,7 +99,7 @@ func (e *engine) step(f func()) (record.Number, error) {
 		return 0, ErrFollower
 	}
 	now := time.Now()
-	effects, err := e.broker.Step(e.clock.read(now), f)
+	effects, err := e.broker.Step(e.timeStep(now, f))
 	if err != nil {
 		return 0, e.failState(err)
 	}

@@ -61,6 +61,9 @@ type Config struct {
 	// OnConfirm is told how long publishes waited for their confirms.
 	OnConfirm func(latency time.Duration, publishes int)
 
+	// ClockError, if set, says how far the wall clock is ahead of a cluster's, which then counts in its place.
+	ClockError func() time.Duration
+
 	// For a simulation: Manual starts no chores, and Skew is added to the wall clock.
 	Manual bool
 	Skew   func() time.Duration
@@ -139,7 +142,8 @@ func (n *Node) start(ctx context.Context, run broker.Beginning, commit func(cont
 		run.GuestPassword, err = auth.GuestHash()
 	}
 	if err == nil {
-		err = n.Do(ctx, func(b *broker.Broker) error { b.Start(run); return nil })
+		period := n.clock.resume(time.Now(), n.state)
+		err = n.Do(ctx, func(b *broker.Broker) error { b.Start(run); n.recordClock(period); return nil })
 	}
 	if err == nil {
 		// Dead letters that the last run left on their way arrive before any client does.
@@ -175,7 +179,7 @@ func reportCrash(logger *slog.Logger, what string, state *index.State, report re
 		ready += q.Counts().Ready
 		unacked += q.Counts().Unacked
 	}
-	logger.Warn(what, "record", state.Record(), "record_time", state.Time().UTC(),
+	logger.Warn(what, "record", state.Record(), "record_time", state.ClockPeriods().Wall(state.Time()),
 		"queues", len(queues), "ready", ready, "unacked", unacked, "replayed", report.Replayed, "digest", state.Digest())
 }
 

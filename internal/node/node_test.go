@@ -275,21 +275,3 @@ func TestGuestLogsInFromLoopbackOnly(t *testing.T) {
 		t.Errorf("the log tells of %d refused logins", refused)
 	}
 }
-
-func TestTheClockNeitherFollowsTheWallBackNorStandsStill(t *testing.T) {
-	now := time.Now()
-	ahead := record.At(now.Add(time.Second))
-	c := clock{last: ahead, readAt: now}
-	for _, step := range []struct {
-		after time.Duration
-		want  record.Time
-	}{
-		{0, ahead},
-		{5 * time.Second, ahead.AddMillis(4500)},
-		{20 * time.Second, record.At(now.Add(20 * time.Second))},
-	} {
-		if got := c.read(now.Add(step.after)); got != step.want {
-			t.Errorf("after %v it is %d µs off", step.after, got-step.want)
-		}
-	}
-}

@@ -19,13 +19,14 @@ import (
 // Number is a record's position in the log, from 1. Zero means none.
 type Number uint64
 
-// Time is a moment in microseconds since 1970 UTC. Zero means none.
+// Time is a moment of log time, in microseconds. Zero means none. That counts from 1970 UTC
+// until the wall clock is set, so convert it with [ClockPeriods] before anyone sees it.
 type Time int64
 
 // At returns t as a record's time.
 func At(t time.Time) Time { return Time(t.UnixMicro()) }
 
-// UTC returns t as a wall-clock time.
+// UTC returns t unconverted.
 func (t Time) UTC() time.Time { return time.UnixMicro(int64(t)).UTC() }
 
 // AddMillis returns the time ms milliseconds after t.
@@ -107,6 +108,7 @@ const (
 	kindUnpark
 	kindSearch
 	kindRetention
+	kindClock
 )
 
 func create[T any, P interface {
@@ -180,6 +182,7 @@ var constructors = [...]func() Record{
 	kindUnpark:          create[Unpark],
 	kindSearch:          create[Search],
 	kindRetention:       create[Retention],
+	kindClock:           create[Clock],
 }
 
 var (

@@ -61,6 +61,7 @@ func (r *Runner) Jobs(ctx context.Context) ([]Job, error) {
 // JobsIn is [Runner.Jobs] for the last state of a log that no broker runs on.
 func JobsIn(ctx context.Context, state *index.State, lookups *lookup.Index) ([]Job, error) {
 	l := newLedger(0)
+	l.periods = state.ClockPeriods()
 	if err := l.update(ctx, lookups, broker.ReplaysIn(state), state.Record()); err != nil {
 		return nil, err
 	}
@@ -102,8 +103,9 @@ func (r *Runner) Await(ctx context.Context, job uint64, progress func(Job)) (Job
 
 // ledger is what the log says of jobs, as far as it has been read.
 type ledger struct {
-	jobs map[record.Number]*Job
-	next record.Number
+	jobs    map[record.Number]*Job
+	next    record.Number
+	periods record.ClockPeriods
 	// searched has the jobs whose selections have yet to get their expressions.
 	searched map[record.Number]record.ReplayStart
 }
@@ -128,6 +130,7 @@ func (r *Runner) update(ctx context.Context, l *ledger) error {
 			l.open(j.Number, &j.ReplayStart).Text = w.waitingFor()
 		}
 	}
+	r.node.PeekState(func(state *index.State) { l.periods = state.ClockPeriods() })
 	return l.update(ctx, r.lookups, running, now)
 }
 
@@ -164,7 +167,7 @@ func (l *ledger) open(n record.Number, r *record.ReplayStart) *Job {
 func (l *ledger) read(stored wal.Record, r record.Record) error {
 	switch r := r.(type) {
 	case *record.ReplayStart:
-		l.open(record.Number(stored.Number), r).Started = record.Time(stored.Time).UTC()
+		l.open(record.Number(stored.Number), r).Started = l.periods.Wall(record.Time(stored.Time))
 	case *record.ReplayPass:
 		if j := l.jobs[r.Job]; j != nil {
 			j.Skipped[r.Skipped.String()] += uint64(len(r.Items))
@@ -172,7 +175,7 @@ func (l *ledger) read(stored wal.Record, r record.Record) error {
 	case *record.ReplayEnd:
 		if j := l.jobs[r.Of]; j != nil {
 			j.State = cmp.Or(map[record.Reason]string{record.Finished: Finished, record.Requested: Cancelled}[r.Reason], Failed)
-			j.Left, j.Text, j.Ended = r.Left, r.Text, record.Time(stored.Time).UTC()
+			j.Left, j.Text, j.Ended = r.Left, r.Text, l.periods.Wall(record.Time(stored.Time))
 		}
 	}
 	return nil

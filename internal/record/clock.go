@@ -1,0 +1,215 @@
+package record
+
+import (
+	"math"
+	"slices"
+	"sort"
+	"time"
+)
+
+const (
+	// ClockTolerance is how far the wall clock may move unrecorded. Log time follows such a correction.
+	ClockTolerance = 250 * time.Millisecond
+	// LeastGap is the least downtime that is recorded.
+	LeastGap = time.Minute
+	// MaxClockPeriods bounds a Clock record.
+	MaxClockPeriods = 128
+	// RecentClockPeriods are never merged away.
+	RecentClockPeriods = 16
+	// setBackMemory is for how long after the clock was set back a start may find it put right again.
+	setBackMemory = 24 * time.Hour
+)
+
+// Clock says that the wall clock was set, or that the broker was down for long. It is new in
+// format 2. It repeats the earlier periods, so the one in force dates all of the log.
+type Clock struct {
+	standalone
+	Periods  ClockPeriods
+	Replaces Number
+}
+
+// Ends implements Ending.
+func (r *Clock) Ends() Number { return r.Replaces }
+
+func (*Clock) kind() kind { return kindClock }
+func (r *Clock) fields(c *codec) {
+	list(c, (*[]ClockPeriod)(&r.Periods))
+	var previous ClockPeriod
+	for i := range r.Periods {
+		p := &r.Periods[i]
+		delta(c, &p.From, previous.From)
+		delta(c, &p.Offset, previous.Offset)
+		number(c, &p.Gap)
+		previous = *p
+	}
+	number(c, &r.Replaces)
+}
+
+// A ClockPeriod is a stretch of log time in which the wall clock was not set.
+type ClockPeriod struct {
+	From Time
+	// Offset is the wall clock's time less the log's.
+	Offset Time
+	// Gap is the log time just before From in which no broker ran. It may be the
+	// mistake of a clock that was ahead at the start, which nothing can tell from downtime.
+	Gap Time
+}
+
+// ClockPeriods convert between log time and wall-clock time. They are in order, and
+// never changed in place. Before the first, the two times are the same.
+type ClockPeriods []ClockPeriod
+
+func micros(d time.Duration) Time { return Time(d.Microseconds()) }
+
+func abs(t Time) Time { return max(t, -t) }
+
+// at returns period i, where -1 is the time before the first.
+func (ps ClockPeriods) at(i int) ClockPeriod {
+	if i < 0 {
+		return ClockPeriod{From: math.MinInt64 / 2}
+	}
+	return ps[i]
+}
+
+// Offset returns that of the latest period.
+func (ps ClockPeriods) Offset() Time { return ps.at(len(ps) - 1).Offset }
+
+// Wall returns what the wall clock showed at t, or the zero time for none.
+func (ps ClockPeriods) Wall(t Time) time.Time { return ps.WallAsOf(t, t) }
+
+// WallAsOf returns t by the wall clock as it was set at asOf, so that the distance between the two stays true.
+func (ps ClockPeriods) WallAsOf(t, asOf Time) time.Time {
+	if t == 0 {
+		return time.Time{}
+	}
+	next := sort.Search(len(ps), func(i int) bool { return ps[i].From > asOf })
+	return (t + ps.at(next-1).Offset).UTC()
+}
+
+// LogTime returns the log time at which the wall clock showed wall.
+//
+// The latest setting of the clock is taken to be right. So it has all times from its beginning on,
+// and a time that the clock showed twice before that goes to the period that is closest to it.
+// A time that the clock skipped is the last moment before it did.
+func (ps ClockPeriods) LogTime(wall time.Time) Time {
+	w, latest := At(wall), ps.at(len(ps)-1)
+	if w >= latest.From+latest.Offset {
+		return w - latest.Offset
+	}
+	if i, shown := ps.showing(w); shown {
+		return w - ps.at(i).Offset
+	}
+	// The first period has no beginning, so it has ended before w.
+	nearest := -1
+	for i := range len(ps) - 1 {
+		if end := ps.wallEnd(i); end <= w && end >= ps.wallEnd(nearest) {
+			nearest = i
+		}
+	}
+	return ps[nearest+1].From - 1
+}
+
+// FirstAt is LogTime for the beginning of a range, which is the first moment after a time that was skipped.
+func (ps ClockPeriods) FirstAt(wall time.Time) Time {
+	before, latest := wall.Add(-time.Nanosecond), ps.at(len(ps)-1)
+	if At(before)+1 == latest.From+latest.Offset {
+		return latest.From
+	}
+	return ps.LogTime(before) + 1
+}
+
+// ShowedEarlier reports whether the wall clock showed a time before its latest period.
+func (ps ClockPeriods) ShowedEarlier(wall time.Time) bool {
+	_, shown := ps.showing(At(wall))
+	return shown
+}
+
+// showing looks among the periods that have ended.
+func (ps ClockPeriods) showing(wall Time) (found int, shown bool) {
+	for i := -1; i < len(ps)-1; i++ {
+		p := ps.at(i)
+		closer := !shown || abs(p.Offset-ps.Offset()) <= abs(ps.at(found).Offset-ps.Offset())
+		if p.From+p.Offset <= wall && wall < ps.wallEnd(i) && closer {
+			found, shown = i, true
+		}
+	}
+	return found, shown
+}
+
+// wallEnd returns the first wall-clock time after period i, which is not the latest.
+func (ps ClockPeriods) wallEnd(i int) Time { return ps[i+1].From - ps[i+1].Gap + ps.at(i).Offset }
+
+// With returns the periods and one more. At the limit, the one goes whose loss
+// changes least for its age, and its records are then dated as those before it.
+func (ps ClockPeriods) With(next ClockPeriod) ClockPeriods {
+	all := append(slices.Clone(ps), next)
+	if len(all) <= MaxClockPeriods {
+		return all
+	}
+	weights := make([]float64, len(all)-RecentClockPeriods)
+	for i := range weights {
+		weights[i] = float64(abs(all[i].Offset-all.at(i-1).Offset)+all[i].Gap) / float64(next.From-all[i].From+1)
+	}
+	least := slices.Index(weights, slices.Min(weights))
+	return slices.Delete(all, least, least+1)
+}
+
+// Resume returns the clock of a broker that starts at wall, on a log whose last record is of the time last.
+// If that needs a new period, it is the last of the result's, and is returned too.
+//
+// The time in between counts as downtime. But if the clock was lately set back, and
+// has moved forward by at least as much, that much is taken for its correction.
+func (ps ClockPeriods) Resume(last Time, wall time.Time) (_ ClockReading, next *ClockPeriod) {
+	w, offset := At(wall), ps.Offset()
+	for i := len(ps) - 1; i >= 0 && last-ps[i].From < micros(setBackMemory); i-- {
+		if earlier := ps.at(i - 1).Offset; earlier > offset && w-earlier >= last-micros(ClockTolerance) {
+			offset = earlier
+		}
+	}
+	if w-offset < last-micros(ClockTolerance) {
+		offset = w - (last + 1)
+	}
+	p := ClockPeriod{From: max(w-offset, last+1), Offset: offset}
+	if gap := p.From - (last + 1); last != 0 && gap >= micros(LeastGap) {
+		p.Gap = gap
+	}
+	if p.Gap == 0 && offset == ps.Offset() {
+		return ClockReading{p.From, ps}, nil
+	}
+	return ClockReading{p.From, ps.With(p)}, &p
+}
+
+// A ClockReading is the log time now, with the means to date it and all before it.
+type ClockReading struct {
+	Now Time
+	ClockPeriods
+}
+
+// Age returns how long ago t was. Log time overstates that after a start with a clock that
+// was ahead, and the wall clock does if it was behind at t, so it is the less of the two.
+func (r ClockReading) Age(t Time) time.Duration {
+	age := r.Now.UTC().Sub(t.UTC())
+	if byWall := r.Wall(r.Now).Sub(r.Wall(t)); byWall >= 0 {
+		age = min(age, byWall)
+	}
+	return max(age, 0)
+}
+
+// Ago returns the latest log time that is so long ago, both in log time and by the wall clock.
+func (r ClockReading) Ago(age time.Duration) Time {
+	return min(r.Now-micros(age), r.LogTime(r.Wall(r.Now).Add(-age)))
+}
+
+// AgoWithoutGaps is Ago if the gaps that are longer than grace, and ended after since, do not count.
+func (r ClockReading) AgoWithoutGaps(age, grace time.Duration, since Time) Time {
+	t := r.Now - micros(age)
+	for _, p := range slices.Backward(r.ClockPeriods) {
+		if p.From > max(t, since) && p.Gap > micros(grace) {
+			t -= p.Gap
+		}
+	}
+	return min(t, r.Ago(age))
+}
+
+// IsClock reports whether a body is that of a Clock, without decoding it.
+func IsClock(body []byte) bool { return len(body) > 0 && kind(body[0]) == kindClock }

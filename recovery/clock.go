@@ -1,0 +1,54 @@
+package recovery
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/wal"
+)
+
+// ClockPeriods returns what converts a log's times, without a fold: from
+// its latest snapshot that can be read, and the records after that.
+func ClockPeriods(ctx context.Context, log *wal.Reader) (record.ClockPeriods, error) {
+	all, err := log.Snapshots()
+	if err != nil {
+		return nil, err
+	}
+	for _, s := range slices.Backward(all) {
+		if s.Record < log.Kept().Base || s.Record > log.End().Record {
+			continue
+		}
+		if state, err := index.OpenSnapshot(datadir.PartAt(s.Path)); err == nil {
+			known := state.ClockPeriods()
+			_ = state.Close() // it was only read
+			return ClockPeriodsAfter(ctx, log, known, s.Record)
+		}
+	}
+	return ClockPeriodsAfter(ctx, log, nil, log.Kept().Base)
+}
+
+// ClockPeriodsAfter is ClockPeriods if those up to record n are known. A record that cannot
+// be read ends the search, and is left to be reported by the questions that concern it.
+func ClockPeriodsAfter(ctx context.Context, log *wal.Reader, known record.ClockPeriods, n uint64) (record.ClockPeriods, error) {
+	if n >= log.End().Record {
+		return known, nil
+	}
+	err := log.Scan(ctx, n+1, func(stored wal.Record) error {
+		if !record.IsClock(stored.Body) {
+			return nil
+		}
+		r, err := record.Decode(stored.Body)
+		if err == nil {
+			known = r.(*record.Clock).Periods
+		}
+		return err
+	})
+	if errors.Is(err, wal.ErrDamaged) {
+		err = nil
+	}
+	return known, err
+}
