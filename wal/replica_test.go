@@ -231,22 +231,40 @@ func TestUpkeepLeavesAVoteThatIsBeingSaved(t *testing.T) {
 }
 
 func TestATornTailIsInDoubtBeforeItIsCut(t *testing.T) {
-	r := newReplica(t, Options{})
-	must(t, r.SaveVote(Vote{Node: 1, Term: 4}))
-	r.grow(seeded(t), 3, 1, 2)
-	path := segmentPaths(t, r.dir)[0]
-	data := readFile(t, path)
-	writeFile(t, path, data[:len(data)-1])
-	r = r.reopen(Options{Intercept: func(op, _ string) error {
-		if op == "truncate" {
-			return os.ErrClosed
-		}
-		return nil
-	}})
-	_, err := r.CutTornTail(t.TempDir())
-	wantError(t, err, os.ErrClosed)
-	if got := r.reopen(Options{}).Vote().Doubt; got != (Stamp{4, 3}) {
-		t.Errorf("the doubt is %v", got)
+	flip := func(at int) func([]byte) []byte {
+		return func(block []byte) []byte { block[(at+len(block))%len(block)] ^= 0x80; return block }
+	}
+	for name, c := range map[string]struct {
+		tear func(block []byte) []byte
+		want Stamp
+	}{
+		"its payload has decayed":    {flip(-1), Stamp{3, 3}},
+		"its length has decayed":     {flip(1), Stamp{3, 3}},
+		"its header has decayed":     {flip(80), Stamp{4, 3}},
+		"it reads as zeros":          {func(b []byte) []byte { clear(b); return b }, Stamp{4, 3}},
+		"more was written after it":  {func(b []byte) []byte { return append(flip(170)(b), make([]byte, 200)...) }, Stamp{4, 3}},
+		"it lacks its last byte":     {func(b []byte) []byte { return b[:len(b)-1] }, Stamp{}},
+		"it is shorter than a block": {func(b []byte) []byte { return b[:headerSize+1] }, Stamp{}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newReplica(t, Options{})
+			must(t, r.SaveVote(Vote{Node: 1, Term: 4}))
+			r.grow(seeded(t), 3, 1, 2)
+			path, last := segmentPaths(t, r.dir)[0], r.reader.lastWritten().offset
+			data := readFile(t, path)
+			writeFile(t, path, append(data[:last], c.tear(data[last:])...))
+			r = r.reopen(Options{Intercept: func(op, _ string) error {
+				if op == "truncate" {
+					return os.ErrClosed
+				}
+				return nil
+			}})
+			_, err := r.CutTornTail(t.TempDir())
+			wantError(t, err, os.ErrClosed)
+			if got := r.reopen(Options{}).Vote().Doubt; got != c.want {
+				t.Errorf("the doubt is %v, want %v", got, c.want)
+			}
+		})
 	}
 }
 

@@ -2,6 +2,7 @@ package wal
 
 import (
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"io/fs"
 	"os"
@@ -83,15 +84,46 @@ func (r *Replica) SaveVote(v Vote) error {
 	return v.save(r.disk, r.reader)
 }
 
-// CutTornTail is the Store's, but first puts the block in doubt: it may have been
+// CutTornTail is the Store's, but first puts the block in doubt if it may have been
 // synced and counted towards a majority, and have decayed since.
 func (r *Replica) CutTornTail(keepDir string) (string, error) {
-	v, lost := r.vote, Stamp{r.vote.Term, r.reader.Last().Index + 1}
-	if r.torn && lost.Compare(v.Doubt) > 0 {
+	lost, err := r.tornBlock()
+	if err != nil {
+		return "", err
+	}
+	v := r.vote
+	if lost.Compare(v.Doubt) > 0 {
 		v.Doubt = lost
 	}
 	if err := r.SaveVote(v); err != nil {
 		return "", err
 	}
 	return r.Store.CutTornTail(keepDir)
+}
+
+// tornBlock returns the latest stamp that the torn block may have, or zero if there is none or it was never synced.
+//
+// A sync makes a file's length durable, and decay changes bytes and not lengths. So a block that the file
+// has no room for was still being written, as when a process is killed or a disk fills, and nobody was told of it.
+func (r *Replica) tornBlock() (Stamp, error) {
+	tail, index := r.reader.tail, r.reader.Last().Index+1
+	framed := func(size int64) int64 { return int64(len(binary.AppendUvarint(nil, uint64(size)))) + size }
+	if !r.torn || tail.TornBytes < framed(headerSize) {
+		return Stamp{}, nil
+	}
+	start := make([]byte, min(tail.TornBytes, binary.MaxVarintLen32+headerSize))
+	if err := r.reader.files.readAt(r.appender.segment, start, tail.Offset); err != nil {
+		return Stamp{}, err
+	}
+	// The length before the header has no checksum, so it is not asked where the header begins.
+	for at := range binary.MaxVarintLen32 + 1 {
+		switch h, err := decodeHeader(start[at:]); {
+		case err != nil || h.logID != r.reader.id || h.index != index:
+		case tail.TornBytes < framed(h.size()):
+			return Stamp{}, nil
+		case tail.TornBytes == framed(h.size()):
+			return Stamp{h.term, index}, nil
+		}
+	}
+	return Stamp{r.vote.Term, index}, nil
 }
