@@ -48,13 +48,23 @@ func (r *Replica) Term(index uint64) (uint64, error) {
 // Entries returns committed blocks from one index up to another, checked whole,
 // until they come to about so many bytes. Those in the archive are made anew, and
 // an erased payload stays erased. One that retention has dropped gives [ErrNotKept].
+// With an error, it may return some of the blocks before the fault.
 func (r *Replica) Entries(from, to uint64, bytes int) ([]Entry, error) {
+	return r.entries(from, to, bytes, blockCheck{})
+}
+
+// EntriesPastDamage is Entries, but gives a damaged chunk as one that fails its checksum in the other node's log too.
+func (r *Replica) EntriesPastDamage(from, to uint64, bytes int) ([]Entry, error) {
+	return r.entries(from, to, bytes, blockCheck{pastDamage: true})
+}
+
+func (r *Replica) entries(from, to uint64, bytes int, check blockCheck) ([]Entry, error) {
 	return viewing(r.reader, func(v *view) ([]Entry, error) {
 		start, err := r.reader.findBlock(v, from)
 		if err != nil {
 			return nil, err
 		}
-		u := unmerger{from: from, to: to, packer: packer{compress: r.compress}}
+		u := unmerger{from: from, to: to, check: check, packer: packer{compress: r.compress}}
 		err = r.reader.walk(context.Background(), v, start, to, func(c *cursor, b *block) error {
 			if err := u.add(c, b); err != nil || u.size < bytes {
 				return err
@@ -75,7 +85,7 @@ type unmerger struct {
 	size     int
 	check    blockCheck
 
-	// The block so far. Its payloads are those since the last erased one.
+	// The block so far. Its payloads are those since the last erased or damaged one.
 	packer   packer
 	records  []byte
 	payloads [][]byte
@@ -91,7 +101,9 @@ func (u *unmerger) add(c *cursor, b *block) error {
 		return err
 	}
 	data, err := c.read(b.headerAt, b.size())
-	u.keep(&b.header, slices.Clone(data))
+	if err == nil {
+		u.keep(&b.header, slices.Clone(data))
+	}
 	return err
 }
 
@@ -110,6 +122,11 @@ func (u *unmerger) addRecord(it *item) error {
 	case it.gone == codecErased:
 		u.packPayloads()
 		u.packer.table = appendChunkEntry(u.packer.table, codecErased, 1, nil)
+	case it.damage != nil:
+		u.packPayloads()
+		stored := []byte{0}
+		u.packer.table, u.packer.chunks = appendChunkEntry(u.packer.table, codecNone, 1, stored), append(u.packer.chunks, stored...)
+		le.PutUint32(u.packer.table[len(u.packer.table)-4:], ^checksum(stored))
 	case it.HasPayload:
 		u.payloads = append(u.payloads, slices.Clone(it.payload))
 	}

@@ -40,6 +40,7 @@ func (r *Replica) Tick() {
 			r.raft.TransferLeader(r.heir())
 			r.stalled = 0
 		}
+		r.tickCatchUps()
 		if r.log.WantsBlock() {
 			r.wantBlock()
 			if status.Lead != raft.None && status.Lead != r.id {

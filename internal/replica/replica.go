@@ -65,8 +65,8 @@ type Replica struct {
 	beforeSeal func()
 	// patience is the timeout in ticks.
 	patience int
-	// work holds at most one signal for the goroutine that writes.
-	work chan struct{}
+	// work holds at most one signal for the goroutine that writes, and reads for the one that reads.
+	work, reads chan struct{}
 
 	mu      sync.Mutex
 	raft    *raft.RawNode
@@ -94,6 +94,8 @@ type View struct {
 	// CanLead says that Lead would return a Term.
 	CanLead bool
 	Members *record.Members
+	// TornBlock is the block that this node has cut from its log and that may be committed, or 0. See doubt.
+	TornBlock uint64
 	// Failure is why the replica has stopped for good.
 	Failure error
 }
@@ -104,7 +106,7 @@ func New(config Config) (*Replica, error) {
 	r := &Replica{
 		id: vote.Node, log: log, send: config.Send, logger: config.Logger, work: make(chan struct{}, 1), members: config.Members,
 		last: log.Reader().Last(), applied: log.Reader().End().Block, doubt: doubt{Stamp: vote.Doubt}, changed: make(chan struct{}),
-		beforeSeal: config.BeforeSeal,
+		beforeSeal: config.BeforeSeal, reads: make(chan struct{}, 1),
 	}
 	r.patience = int(max(config.Timeout, DefaultTimeout) / TickEvery)
 	if err := r.storage.load(r); err != nil {
@@ -131,20 +133,22 @@ func New(config Config) (*Replica, error) {
 // ID returns the node's id.
 func (r *Replica) ID() uint64 { return r.id }
 
-// Run writes and ticks until ctx ends. The replica has then stopped for good.
+// Run writes, reads and ticks until ctx ends. The replica has then stopped for good.
 func (r *Replica) Run(ctx context.Context) {
-	var writer sync.WaitGroup
-	defer writer.Wait()
-	writer.Go(func() {
-		for {
-			select {
-			case <-r.work:
-				r.Write()
-			case <-ctx.Done():
-				return
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	for due, work := range map[chan struct{}]func() bool{r.work: r.Write, r.reads: r.Read} {
+		workers.Go(func() {
+			for {
+				select {
+				case <-due:
+					work()
+				case <-ctx.Done():
+					return
+				}
 			}
-		}
-	})
+		})
+	}
 	ticker := time.NewTicker(TickEvery)
 	defer ticker.Stop()
 	for {
@@ -209,7 +213,10 @@ func (r *Replica) Step(m *pb.Message) {
 // checkBehind stands in for Raft's snapshots, which are too large for a message.
 func (r *Replica) checkBehind(m *pb.Message) {
 	status, at := r.raft.BasicStatus(), m.GetSnapshot().GetMetadata()
-	if term, _ := r.storage.Term(at.GetIndex()); m.GetTerm() >= status.GetTerm() && at.GetIndex() > status.GetCommit() && term != at.GetTerm() {
+	if m.GetTerm() < status.GetTerm() || at.GetIndex() <= status.GetCommit() {
+		return
+	}
+	if term, _ := r.storage.Term(at.GetIndex()); term != at.GetTerm() {
 		r.fail(ErrBehind)
 	}
 }
@@ -217,7 +224,7 @@ func (r *Replica) checkBehind(m *pb.Message) {
 // Unreachable is told that a message to a node may have been lost.
 func (r *Replica) Unreachable(id uint64) { r.do(func() { r.raft.ReportUnreachable(id) }) }
 
-// do runs f, and then all the work that Raft has for us but writing.
+// do runs f, and then all the work that Raft has for us that needs no disk.
 func (r *Replica) do(f func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -232,7 +239,7 @@ func (r *Replica) do(f func()) {
 	}
 	status := r.raft.BasicStatus()
 	r.show(View{
-		Leader: status.Lead, Term: status.GetTerm(), Members: r.members,
+		Leader: status.Lead, Term: status.GetTerm(), Members: r.members, TornBlock: r.doubt.Index,
 		CanLead: status.RaftState == raft.StateLeader && status.LeadTransferee == raft.None && r.applied == r.last.Index && r.term == nil,
 	})
 }

@@ -1,8 +1,6 @@
 package replica
 
 import (
-	"errors"
-	"math"
 	"slices"
 
 	"go.etcd.io/raft/v3"
@@ -14,17 +12,21 @@ import (
 // leaderMemory is how many bytes of committed blocks a leader keeps at hand for followers that lag a little.
 const leaderMemory = 16 << 20
 
-// storage is the log as Raft sees it. The Replica's lock guards it.
+// storage is the log as Raft sees it. The Replica's lock guards it, so it never reads the disk.
 type storage struct {
 	r *Replica
 	// entries are the last that are synced: all that are not committed, and some before.
 	entries []*pb.Entry
 	// before is the entry before those.
 	before wal.Stamp
+	// catchUps has earlier entries, by the follower that they were read for.
+	catchUps map[uint64]catchUp
+	// pending says that what Raft has just been refused is not gone, but has yet to be read.
+	pending bool
 }
 
 func (s *storage) load(r *Replica) (err error) {
-	s.r, s.before.Index = r, r.applied
+	s.r, s.before.Index, s.catchUps = r, r.applied, map[uint64]catchUp{}
 	if s.before.Term, err = r.log.Term(r.applied); err != nil {
 		return err
 	}
@@ -57,7 +59,11 @@ func (s *storage) InitialState() (*pb.HardState, *pb.ConfState, error) {
 }
 
 // FirstIndex implements raft.Storage, which must know the term of the entry before.
-func (s *storage) FirstIndex() (uint64, error) { return min(s.r.log.First(), s.before.Index) + 1, nil }
+// Raft begins each look-up here, and goes no further for an entry that is gone.
+func (s *storage) FirstIndex() (uint64, error) {
+	s.pending = false
+	return min(s.r.log.First(), s.before.Index) + 1, nil
+}
 
 // LastIndex implements raft.Storage.
 func (s *storage) LastIndex() (uint64, error) { return s.before.Index + uint64(len(s.entries)), nil }
@@ -72,19 +78,15 @@ func (s *storage) Term(i uint64) (uint64, error) {
 	case i == s.before.Index:
 		return s.before.Term, nil
 	}
-	term, err := s.r.log.Term(i)
-	return term, s.translate(err)
+	term, _, err := s.fromDisk(i + 1)
+	return term, err
 }
 
 // Entries implements raft.Storage.
 func (s *storage) Entries(lo, hi, maxSize uint64) ([]*pb.Entry, error) {
 	if lo <= s.before.Index {
-		blocks, err := s.r.log.Entries(lo, min(hi-1, s.before.Index), int(min(maxSize, math.MaxInt)))
-		var entries []*pb.Entry
-		if err == nil {
-			entries, err = entriesOf(blocks)
-		}
-		return entries, s.translate(err)
+		_, entries, err := s.fromDisk(lo)
+		return slices.Clone(entries[:min(uint64(len(entries)), hi-lo)]), err
 	}
 	entries, size := s.entries[lo-s.before.Index-1:hi-s.before.Index-1], uint64(0)
 	for i, e := range entries {
@@ -96,19 +98,11 @@ func (s *storage) Entries(lo, hi, maxSize uint64) ([]*pb.Entry, error) {
 	return slices.Clone(entries), nil
 }
 
-// translate keeps from Raft the errors that it would panic on. Damage stops the node.
-func (s *storage) translate(err error) error {
-	if err == nil {
-		return nil
-	}
-	if !errors.Is(err, wal.ErrNotKept) {
-		s.r.fail(err)
-	}
-	return raft.ErrCompacted
-}
-
 // Snapshot implements raft.Storage. It holds no state: it only tells a node to copy the log.
 func (s *storage) Snapshot() (*pb.Snapshot, error) {
+	if s.pending {
+		return nil, raft.ErrSnapshotTemporarilyUnavailable
+	}
 	term, err := s.Term(s.r.applied)
 	return &pb.Snapshot{Metadata: &pb.SnapshotMetadata{Index: new(s.r.applied), Term: new(term)}}, err
 }

@@ -189,8 +189,9 @@ func (p *peer) endTask() {
 	}
 }
 
-// write has the replica write what it has, unless it is at that.
+// write has the replica read and write what it has to, unless it is at that.
 func (p *peer) write() {
+	p.read()
 	if r := p.replica; r != nil && !p.writing && !p.stalled {
 		if view, _ := r.View(); view.Failure != nil {
 			return
@@ -205,6 +206,14 @@ func (p *peer) write() {
 			p.settle()
 			p.write()
 		}
+	}
+}
+
+// read has a leader read the blocks that its followers lack. In a storm its disk is slow at that.
+func (p *peer) read() {
+	for p.replica != nil && !p.stalled && (!p.site.stormy || p.chance(50)) && p.replica.Read() {
+		p.report.totals["reads for followers that lag"]++
+		p.settle()
 	}
 }
 
