@@ -44,6 +44,8 @@ type Verification struct {
 	PayloadsGone uint64 `json:"payloads_gone,omitempty"`
 	// Digest is that of the state after the last record, if it was reached.
 	Digest string `json:"digest,omitempty"`
+	// PayloadsDamaged counts those in chunks that are damaged. The reading goes on past them.
+	PayloadsDamaged uint64 `json:"payloads_damaged,omitempty"`
 	// CleanStop and TornBytes are as in Report, for a directory that is not running.
 	CleanStop bool  `json:"clean_stop"`
 	TornBytes int64 `json:"torn_bytes,omitempty"`
@@ -79,6 +81,9 @@ type Problem struct {
 	File   string `json:"file,omitempty"`
 	Offset int64  `json:"offset,omitempty"`
 	Record uint64 `json:"record,omitempty"`
+	// Payloads counts those in a damaged chunk. They are of the records from Record to LastRecord.
+	Payloads   int    `json:"payloads,omitempty"`
+	LastRecord uint64 `json:"last_record,omitempty"`
 	// Message is a whole sentence for people: where, what, and what to do.
 	Message string `json:"message"`
 }
@@ -140,6 +145,7 @@ func VerifyRunning(ctx context.Context, log *wal.Reader, view *index.State, prog
 
 type verifier struct {
 	Verification
+	log *wal.Reader
 	// stored is the checkpoint to compare with, or nil.
 	stored  *index.State
 	fresh   *index.State
@@ -204,6 +210,7 @@ func (v *verifier) read(ctx context.Context, log *wal.Reader, progress func(done
 	}
 	var end wal.Position
 	meter := meter{report: progress, from: v.Base, to: log.End().Record}
+	v.log = log
 	err = log.Verify(ctx, v.check, func(at wal.Position) error {
 		end = at
 		meter.reached(at.Record)
@@ -213,7 +220,9 @@ func (v *verifier) read(ctx context.Context, log *wal.Reader, progress func(done
 		return nil
 	})
 	v.Blocks, v.Records, v.Chain = end.Block, end.Record, hex.EncodeToString(end.Chain[:])
-	if err != nil {
+	if chunks, only := errors.AsType[wal.DamagedChunks](err); only {
+		v.noteChunks(chunks)
+	} else if err != nil {
 		return v.noteLog(explain(err))
 	}
 	v.checkBase(log)
@@ -242,7 +251,7 @@ func (v *verifier) checkReferences(ctx context.Context, log *wal.Reader, kept wa
 			_, err = log.Payload(n)
 		}
 		switch {
-		case err == nil, errors.Is(err, wal.ErrErased):
+		case err == nil, errors.Is(err, wal.ErrErased), v.PayloadsDamaged > 0 && log.Damaged().Contains(n):
 		case !errors.Is(err, wal.ErrNotKept):
 			return v.noteLog(err)
 		case log.Kept() == kept: // else a running broker has since moved on
@@ -261,8 +270,11 @@ func (v *verifier) check(r wal.Record, payload []byte) error {
 	want, _ := record.PayloadHash(decoded)
 	var got record.Hash
 	if r.HasPayload && payload == nil {
-		v.PayloadsGone++
-		got = want
+		if got = want; v.log.Damaged().Contains(r.Number) {
+			v.PayloadsDamaged++
+		} else {
+			v.PayloadsGone++
+		}
 	} else if r.HasPayload {
 		v.Payloads++
 		got = sha256.Sum256(payload)
@@ -311,6 +323,18 @@ func (v *verifier) noteLog(err error) error {
 	}
 	v.note(problem)
 	return nil
+}
+
+// noteChunks leaves room in the list for other problems, which are graver.
+func (v *verifier) noteChunks(chunks wal.DamagedChunks) {
+	for _, c := range chunks[:min(len(chunks), maxProblems/2)] {
+		first, last := c.Records[0], c.Records[len(c.Records)-1]
+		v.note(Problem{
+			Part: logPart, File: c.Path, Offset: c.Offset, Record: first, LastRecord: last, Payloads: len(c.Records),
+			Message: fmt.Sprintf("%s, byte %d: %s, so the payloads of records %d to %d cannot be read; repair it with "+
+				"spoor verify --repair --from BACKUP, or see what spoor verify --salvage would give up", c.Path, c.Offset, c.Reason, first, last),
+		})
+	}
 }
 
 func (v *verifier) noteIndex(why string) {

@@ -78,7 +78,8 @@ func TestVerifyFindsDamageInOldHistory(t *testing.T) {
 	edit(t, path, func(b []byte) []byte { b[len(b)-1]++; return b })
 
 	start(t, r.dir, options).crash()
-	if v := verify(t, r.dir); v.OK || v.Blocks != 1 || v.Index != indexUnchecked || v.Problems[0].File != path || v.Problems[0].Offset == 0 {
+	if v := verify(t, r.dir); v.OK || v.Blocks != 4 || v.Index != indexAgrees || v.PayloadsDamaged != 2 || v.PayloadsGone != 0 ||
+		v.Problems[0].File != path || v.Problems[0].Offset == 0 || v.Problems[0].Payloads != 2 {
 		t.Errorf("got %+v", v)
 	}
 }

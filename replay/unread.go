@@ -14,6 +14,8 @@ const (
 	UnreadTooLarge = "too_large"
 	// UnreadCorrupt means that its body is not what its content-encoding says, or is cut short.
 	UnreadCorrupt = "corrupt"
+	// UnreadDamaged means that its payload is damaged on the disk.
+	UnreadDamaged = "damaged"
 	// UnreadUnknownEncoding means that its content-encoding names something that Spoor cannot undo.
 	UnreadUnknownEncoding = "unknown_encoding"
 	// UnreadNotJSON means that the expression asked for body, and the body is not JSON.
@@ -53,6 +55,7 @@ func ExplainUnread(reason string) string {
 	return cmp.Or(map[string]string{
 		UnreadTooLarge:         fmt.Sprintf("over %d MiB when unpacked", maxUnpacked>>20),
 		UnreadCorrupt:          "not valid compressed data",
+		UnreadDamaged:          "damaged on the disk",
 		UnreadUnknownEncoding:  "in an unknown encoding",
 		UnreadNotJSON:          "not JSON",
 		UnreadExpressionFailed: "on which the expression failed",

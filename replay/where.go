@@ -164,8 +164,14 @@ func (c *condition) holds(log *wal.Reader, m *origin) (bool, error) {
 	}
 	m.judged = true
 	content, p, err := readPayload(log, m.number)
-	if isGone(err) {
+	if wal.IsGone(err) {
 		c.gone = true
+		return false, nil
+	}
+	if errors.Is(err, wal.ErrDamaged) {
+		if c.counted.CheckedAdd(uint64(m.number)) {
+			c.unread.add(uint64(m.number), UnreadDamaged)
+		}
 		return false, nil
 	}
 	if err != nil {
@@ -288,9 +294,4 @@ func (c *condition) finish(o Options, total *Unread) {
 			`and begin with text contains "field" && to skip bodies of another shape`,
 			choose(c.judged, "some messages", "any message"), c.failure)
 	}
-}
-
-// isGone also holds for a publish that a salvage could not read.
-func isGone(err error) bool {
-	return errors.Is(err, wal.ErrErased) || errors.Is(err, wal.ErrNotKept) || errors.Is(err, wal.ErrNoPayload)
 }

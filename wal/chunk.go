@@ -127,8 +127,11 @@ type chunk struct {
 func isGone(codec byte) bool { return codec == codecDropped || codec == codecErased }
 
 func appendChunkEntry(table []byte, codec byte, payloads int, stored []byte) []byte {
-	table = le.AppendUint32(append(table, codec), uint32(payloads))
-	return le.AppendUint32(le.AppendUint32(table, uint32(len(stored))), checksum(stored))
+	return chunk{codec: codec, payloads: uint32(payloads), stored: uint32(len(stored)), sum: checksum(stored)}.appendTo(table)
+}
+
+func (c chunk) appendTo(table []byte) []byte {
+	return le.AppendUint32(le.AppendUint32(le.AppendUint32(append(table, c.codec), c.payloads), c.stored), c.sum)
 }
 
 func decodeChunkEntry(b []byte) chunk {

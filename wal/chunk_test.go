@@ -98,3 +98,26 @@ func TestRewritesCarryADamagedChunkOver(t *testing.T) {
 	must(t, m.apply(l))
 	l.wantDamaged()
 }
+
+func TestHealPutsSoundPayloadsInPlace(t *testing.T) {
+	t.Parallel()
+	for _, archived := range []bool{false, true} {
+		l := startLog(t, t.TempDir(), Options{SegmentSize: 1000}, &history{})
+		if l.grow(seeded(t), 9); archived {
+			must(t, l.archiveAll())
+		}
+		damaged, path := flipChunk(t, l.Reader(), 6), l.Reader().view().segments[0].path
+		sound := map[uint64][]byte{}
+		for _, n := range damaged[1:] {
+			sound[n] = l.entries[n-1].payload
+		}
+		var healed bytes.Buffer
+		left, err := Heal(&healed, bytes.NewReader(readFile(t, path)), sound)
+		if err != nil || !slices.Equal(left, damaged[:1]) {
+			t.Fatalf("of %v, %v are left: %v", damaged, left, err)
+		}
+		l.stopCleanly()
+		writeFile(t, path, healed.Bytes())
+		startLog(t, l.Reader().Dir(), Options{}, l.history).wantDamaged(left...)
+	}
+}

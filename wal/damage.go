@@ -65,12 +65,16 @@ func (s *segmentFiles) chunkFault(c *contents, chunk uint32, err error) error {
 func (m *merger) appendDamaged() {
 	entry, stored := m.damage.entry, m.damage.stored
 	if m.payloads != len(m.damage.Records) {
-		stored = []byte{0}
-		entry.codec, entry.sum = codecNone, ^checksum(stored)
+		entry, stored = lostChunk(m.payloads)
 	}
-	m.table, m.chunks = appendChunkEntry(m.table, entry.codec, m.payloads, stored), append(m.chunks, stored...)
-	le.PutUint32(m.table[len(m.table)-4:], entry.sum)
+	m.table, m.chunks = entry.appendTo(m.table), append(m.chunks, stored...)
 	m.damagedPayloads += m.payloads
+}
+
+// lostChunk returns one byte that fails its checksum, to stand for damaged payloads.
+func lostChunk(payloads int) (chunk, []byte) {
+	stored := []byte{0}
+	return chunk{codec: codecNone, payloads: uint32(payloads), stored: 1, sum: ^checksum(stored)}, stored
 }
 
 // knownDamage has the records whose payloads a read has found damaged. The zero value is ready.

@@ -66,6 +66,8 @@ type file struct {
 	// Modified is as in wal.File if the file is final, and else 0.
 	Modified int64   `json:"modified,omitempty"`
 	Pieces   []piece `json:"pieces"`
+	// Damage is set if the pieces are not the file as it is, since that has damaged payloads.
+	Damage fileDamage `json:"damage,omitzero"`
 }
 
 func (f *file) size() (size int64) {
@@ -228,4 +230,12 @@ func (m *manifest) end() (wal.Position, error) {
 		return wal.Position{}, fmt.Errorf("%w: its manifest has no chain hash", ErrDamaged)
 	}
 	return wal.Position{Block: m.Block, Record: m.Record, Chain: [sha256.Size]byte(chain)}, nil
+}
+
+// fileDamage is what a round found of damaged payloads in one of the log's files.
+type fileDamage struct {
+	// Size is that of the log's file. The backup has sound copies of the Healed payloads, and none of those Left.
+	Size   int64  `json:"size"`
+	Healed uint64 `json:"healed,omitempty"`
+	Left   uint64 `json:"left,omitempty"`
 }

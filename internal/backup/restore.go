@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/spoormq/spoor/internal/datadir"
@@ -23,6 +24,8 @@ type Restored struct {
 	BackupRecord uint64    `json:"backup_record"`
 	// Erased counts the payloads that were left out because of an erasure.
 	Erased uint64 `json:"erased"`
+	// Damaged counts the payloads that were damaged before they were backed up.
+	Damaged uint64 `json:"damaged,omitempty"`
 	Settled
 }
 
@@ -61,7 +64,7 @@ func Restore(ctx context.Context, s Store, dataDir string, until replay.When, o 
 		return &record.Restore{From: s.String(), Last: record.Number(result.Record), Gap: gap, By: o.actor()}
 	})
 	if result.Discarded, result.Notes = settled.Discarded, append(result.Notes, settled.Notes...); err == nil {
-		_, err = verifyMade(ctx, made, &o)
+		err = result.verify(ctx, made, &o)
 	}
 	if err != nil {
 		return nil, err
@@ -156,16 +159,32 @@ func cutFor(log *wal.Reader, m *manifest, until replay.When) (_ wal.Record, err 
 		m.Earliest, m.Record, m.Time.Format(time.RFC3339))
 }
 
+// verify is verifyMade for a restore, which takes the damaged payloads that its backup has.
+func (r *Restored) verify(ctx context.Context, dataDir string, o *Options) error {
+	v, err := recovery.Verify(ctx, datadir.At(dataDir), o.meter("verifying", "records"))
+	if err != nil {
+		return err
+	}
+	if r.Damaged = v.PayloadsDamaged; r.Damaged > 0 {
+		r.notef("%d payloads were damaged before they were backed up; the broker parks their messages, and spoor verify lists them", r.Damaged)
+	}
+	return refuseProblems(slices.DeleteFunc(v.Problems, func(p recovery.Problem) bool { return p.Payloads > 0 }))
+}
+
 // verifyMade fails unless a log that is about to be put in place is whole. It says whether its index is.
 func verifyMade(ctx context.Context, dataDir string, o *Options) (indexSound bool, _ error) {
 	v, err := recovery.Verify(ctx, datadir.At(dataDir), o.meter("verifying", "records"))
 	if err != nil {
 		return false, err
 	}
-	for _, p := range v.Problems {
+	return v.OK, refuseProblems(v.Problems)
+}
+
+func refuseProblems(problems []recovery.Problem) error {
+	for _, p := range problems {
 		if p.Part != datadir.IndexName {
-			return false, fmt.Errorf("the result fails its check, and has not been put in place: %s", p.Message)
+			return fmt.Errorf("the result fails its check, and has not been put in place: %s", p.Message)
 		}
 	}
-	return v.OK, nil
+	return nil
 }

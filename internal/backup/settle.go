@@ -105,11 +105,11 @@ func (s *settler) gone(n record.Number) bool {
 		return false
 	}
 	_, err := s.log.Reader().Payload(uint64(n))
-	if errors.Is(err, wal.ErrErased) || errors.Is(err, wal.ErrNotKept) || errors.Is(err, wal.ErrNoPayload) {
-		return true
+	// A damaged payload may yet be repaired.
+	if !wal.IsGone(err) && !errors.As(err, new(*wal.ChunkError)) {
+		s.fail(err)
 	}
-	s.fail(err)
-	return false
+	return wal.IsGone(err)
 }
 
 func (s *settler) discardGone() {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spoormq/spoor/internal/auth"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/wal"
 )
 
 // users logs that it gives out password hashes, unless the columns leave them out.
@@ -26,7 +27,11 @@ func (c *call) users(wanted func(broker.UserInfo) bool) (listing[object], error)
 	}
 	for i := 0; err == nil && i < len(users); i++ {
 		var stored []byte
-		stored, err = c.node.Payload(users[i].Credential)
+		if stored, err = c.node.Payload(users[i].Credential); errors.Is(err, wal.ErrDamaged) {
+			// One user's damaged hash must not hide the others.
+			err = nil
+			continue
+		}
 		hash, algorithm := auth.Export(stored)
 		if all[i]["hashing_algorithm"] = algorithm; withHashes {
 			all[i]["password_hash"] = hash

@@ -32,6 +32,8 @@ func (m *Metrics) watchStorage(n *node.Node, k *keeper.Keeper, lookups *lookup.I
 		func() float64 { return float64(k.Stats().Free) })
 	m.gauge("spoor_unarchived_segments", "Closed segments that wait for the archive.",
 		func() float64 { return float64(k.Stats().Unarchived) })
+	m.gauge("spoor_damaged_payloads", "Payloads that this node has found damaged, and that are neither repaired nor given up.",
+		func() float64 { return float64(n.Log().Damaged().GetCardinality()) })
 	m.gauge("spoor_history_seconds", "Age of the oldest record that is kept.",
 		func() float64 { return historyAge(n.Log()) })
 	m.gauge("spoor_retention_max_age_seconds", "The limit in force on the age of history, or 0 for none.",

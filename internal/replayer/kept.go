@@ -24,7 +24,7 @@ func unsendable(err error) record.Reason {
 		return record.Erased
 	case errors.Is(err, message.ErrNoRoom):
 		return record.NoRoom
-	case errors.Is(err, errLost):
+	case errors.Is(err, errLost), errors.As(err, new(*wal.ChunkError)):
 		return record.Damaged
 	}
 	return 0
@@ -61,10 +61,10 @@ func (k keptPayloads) check(n record.Number) error {
 	if _, found := slices.BinarySearch(k.erasures, uint64(n)); found {
 		return wal.ErrErased
 	}
-	if uint64(n) > k.log.Kept().Payloads {
+	if uint64(n) > k.log.Kept().Payloads && !k.log.Damaged().Contains(uint64(n)) {
 		return nil
 	}
-	if k.everywhere != nil {
+	if k.everywhere != nil && uint64(n) <= k.log.Kept().Payloads {
 		if needs, err := k.everywhere(); err != nil || !needs.Payloads.Contains(uint64(n)) {
 			return cmp.Or(err, wal.ErrNotKept)
 		}

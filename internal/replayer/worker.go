@@ -139,8 +139,6 @@ func (w *worker) pack(next []index.Entry) (batch []parcel, err error) {
 	return batch, nil
 }
 
-// fill reads from the log and not through the node, which would stop at damage,
-// and again at each restart that resumed the job.
 func (w *worker) fill(p *parcel, deadLetter record.Number) error {
 	log := w.node.Log()
 	publish, _, err := readPublish(log, &w.decoder, p.original)
