@@ -85,6 +85,9 @@ func (l *listing) describeDefinition(s *subject, r record.Definition) (e Event) 
 	case *record.Bind:
 		e = l.change(Bind, s, r.By)
 		e.Arguments = l.arguments(r.Arguments)
+	case *record.DeletionStart:
+		e = l.change(DeletionStart, s, r.By)
+		e.Reason = r.Reason.String()
 	case *record.ReplayStart:
 		e = l.change(ReplayStart, s, r.By)
 		e.Target, e.Queue, e.URL, e.Count, e.Rate = targetName(r.Target), r.Queue, r.URL, &r.Messages, r.Rate
@@ -141,6 +144,8 @@ func (l *listing) describeEnding(r record.Ending) (e Event) {
 		e.Count = &r.Messages
 	case *record.Unbind:
 		e = end(Unbind, &r.End)
+	case *record.DeletionEnd:
+		e = end(DeletionEnd, &r.End)
 	case *record.ConnectionClose:
 		e = end(ConnectionClose, &r.End)
 		e.Code, e.Text = r.Code, r.Text

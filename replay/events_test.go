@@ -138,7 +138,8 @@ var rareRecords = []record.Record{
 	&record.Restore{}, &record.Lost{}, &record.Discard{Items: record.Items{{Message: 21, Queue: 21}}}, &record.Salvage{Gap: 21},
 	&record.Read{}, &record.Parameter{Name: "limit"}, &record.ParameterClear{End: record.End{Of: 25}}, &record.Members{},
 	&record.Park{Items: record.Items{{Message: 3}}}, &record.Unpark{Items: record.Items{{Message: 3}}},
-	&record.Search{}, &record.EraseSelect{Erasure: 13, Searches: true}, &record.Retention{},
+	&record.DeletionStart{}, &record.DeletionEnd{End: record.End{Of: 30}},
+	&record.Search{}, &record.EraseSelect{Erasure: 13, Searches: true}, &record.Retention{}, &record.Clock{},
 }
 
 func TestEveryRecordReadsAsItsEvents(t *testing.T) {

@@ -106,6 +106,8 @@ func (ns *names) subjectOf(n record.Number, r record.Definition) (s subject) {
 		s = *ns.subject(r.Source)
 		to := ns.subject(r.Destination)
 		s.routingKey, s.queue, s.destination = r.RoutingKey, to.queue, to.exchange
+	case *record.DeletionStart:
+		s = *ns.subject(r.Of)
 	case *record.ReplayStart:
 		s.vhost, s.name, s.job = r.VHost, r.Name, uint64(n)
 	case *record.EraseStart:

@@ -39,6 +39,8 @@ const (
 	ExchangeDelete  Type = "exchange-delete"
 	Bind            Type = "bind"
 	Unbind          Type = "unbind"
+	DeletionStart   Type = "deletion-start"
+	DeletionEnd     Type = "deletion-end"
 )
 
 // The events of clients.
@@ -100,7 +102,7 @@ func Types() []Type {
 	return []Type{
 		Publish, Confirm, Return, Deliver, Ack, Nack, Reject, Requeue, Retry, Park, Unpark, Delay, Release, Expire, Drop, DeadLetter, Purge,
 		Abandon, ReplaySend, ReplaySkip, Erase, Read,
-		QueueDeclare, QueuePurge, QueueDelete, DropTransient, ExchangeDeclare, ExchangeDelete, Bind, Unbind,
+		QueueDeclare, QueuePurge, QueueDelete, DropTransient, ExchangeDeclare, ExchangeDelete, Bind, Unbind, DeletionStart, DeletionEnd,
 		ConnectionOpen, ConnectionClose, ChannelOpen, ChannelClose, ConfirmSelect, TxSelect, Commit, Rollback, Qos, Consume, Cancel,
 		VHostAdd, VHostDelete, UserAdd, UserChange, UserDelete, Grant, Revoke, LoginFailures, Start, Stop, Recovery,
 		Restore, Salvage, Lost, ParameterSet, ParameterClear,

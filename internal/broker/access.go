@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"unicode"
@@ -157,12 +158,15 @@ func (b *Broker) DeleteUser(name string, by record.Actor) error {
 	if err != nil {
 		return err
 	}
-	for _, v := range inOrder(b.vhosts) {
-		b.revoke(u, v, record.AccessRevoked, by, fmt.Sprintf("user '%s' is deleted", name))
-	}
-	b.clearParameters(func(k ParameterKey) bool { return k.User() == name }, record.AccessRevoked, by)
+	b.atomically(func() {
+		for _, vhost := range slices.Sorted(maps.Keys(u.grants)) {
+			b.revoke(u, vhost, record.AccessRevoked, by)
+		}
+		b.clearParameters(func(k ParameterKey) bool { return k.User() == name }, record.AccessRevoked, by)
+	})
 	b.emit(&record.UserDelete{End: record.End{Of: u.number, Reason: record.Requested, By: by}})
 	delete(b.users, name)
+	b.refuseAll(func(c *Connection) bool { return c.user == u }, record.AccessRevoked, errForced("user '%s' is deleted", name))
 	return nil
 }
 
@@ -186,8 +190,14 @@ func (b *Broker) GrantAll(r record.Grant) error {
 		return err
 	}
 	b.setGrant(&r)
-	for _, c := range inOrder(b.consumers) {
+	revoked := map[record.Number]*consumer{}
+	for n, c := range b.consumers {
 		if on := c.channel.connection; on.user == u && on.vhost == v && c.queue != nil && c.channel.permit(read, "queue", c.queue.name) != nil {
+			revoked[n], c.revoked = c, true
+		}
+	}
+	for c := range inSlices(b, revoked) {
+		if !c.cancelled {
 			b.cancelAndNotify(c, record.AccessRevoked)
 		}
 	}
@@ -257,21 +267,20 @@ func (b *Broker) Revoke(userName, vhostName string, by record.Actor) error {
 	if err != nil {
 		return err
 	}
-	b.revoke(u, v, record.AccessRevoked, by, fmt.Sprintf("access to vhost '%s' was revoked for user '%s'", vhostName, userName))
+	b.revoke(u, vhostName, record.AccessRevoked, by)
+	b.refuseAll(func(c *Connection) bool { return c.user == u && c.vhost == v }, record.AccessRevoked,
+		errForced("access to vhost '%s' was revoked for user '%s'", vhostName, userName))
 	return nil
 }
 
-// revoke keeps the invariant that every open connection has a grant.
-func (b *Broker) revoke(u *user, v *vhost, reason record.Reason, by record.Actor, text string) {
-	g := u.grants[v.name]
-	if g == nil {
-		return
+// revoke ends a grant, if there is one. The caller closes its connections in the same step, since an open one must have a grant.
+func (b *Broker) revoke(u *user, vhost string, reason record.Reason, by record.Actor) {
+	if g := u.grants[vhost]; g != nil {
+		b.emit(&record.Revoke{End: record.End{Of: g.number, Reason: reason, By: by}})
+		delete(u.grants, vhost)
 	}
-	for _, c := range inOrder(b.connections) {
-		if c.user == u && c.vhost == v {
-			b.refuse(c, reason, wire.Errorf(wire.ConnectionForced, "%s", text))
-		}
-	}
-	b.emit(&record.Revoke{End: record.End{Of: g.number, Reason: reason, By: by}})
-	delete(u.grants, v.name)
+}
+
+func errForced(format string, args ...any) *wire.Error {
+	return wire.Errorf(wire.ConnectionForced, format, args...)
 }

@@ -69,10 +69,14 @@ func (b *Broker) NextAlarm() record.Time {
 }
 
 // Ring does a bounded slice of what has fallen due: expiry, retries, delayed
-// messages, unused queues and overdue acks.
+// messages, unused queues, overdue acks, and the work that earlier steps have left.
 func (b *Broker) Ring() {
+	if b.starting {
+		b.resumeTasks()
+		return
+	}
 	for range alarmsPerStep {
-		if at := b.NextAlarm(); at == 0 || at > b.now || b.budget <= 0 {
+		if at := b.NextAlarm(); at == 0 || at > b.now || b.spent() {
 			return
 		}
 		a := b.alarms[0]

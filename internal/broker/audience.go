@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"container/list"
 	"slices"
+
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/routing"
 )
 
 // An audience is a queue's consumers, and whose turn it is.
@@ -14,6 +17,8 @@ type audience struct {
 	ranks []*rank
 	// active is the one that a single-active queue serves.
 	active *consumer
+	// nextReader is the consumer that a stream's next slice begins with.
+	nextReader int
 }
 
 // A rank is the consumers of one priority. Those that may have room take turns.
@@ -45,9 +50,7 @@ func (a *audience) leave(c *consumer) {
 	if c.rank.members--; c.rank.members == 0 {
 		a.ranks = slices.DeleteFunc(a.ranks, func(r *rank) bool { return r == c.rank })
 	}
-	if i, found := slices.BinarySearchFunc(a.consumers, c, func(x, y *consumer) int { return cmp.Compare(x.number, y.number) }); found {
-		a.consumers = slices.Delete(a.consumers, i, i+1)
-	}
+	a.consumers = routing.Remove(a.consumers, c.number, func(c *consumer) record.Number { return c.number })
 	if a.active == c {
 		a.active = nil
 	}

@@ -22,6 +22,13 @@ func (d destination) identify() (n record.Number, name string, incoming map[reco
 	return d.exchange.number, d.exchange.name, d.exchange.incoming
 }
 
+func (d destination) deleted() *bool {
+	if d.queue != nil {
+		return &d.queue.deleted
+	}
+	return &d.exchange.deleted
+}
+
 type binding struct {
 	routing.Binding[destination]
 	source *exchange
@@ -123,7 +130,7 @@ func (b *Broker) installBinding(n record.Number, r *record.Bind, source *exchang
 	_, name, incoming := to.identify()
 	arguments := decodeArguments(r.Arguments)
 	bound := &binding{
-		Binding: routing.Binding[destination]{Number: n, Key: r.RoutingKey, Arguments: arguments, Name: name, Destination: to},
+		Binding: routing.Binding[destination]{Number: n, Key: r.RoutingKey, Arguments: arguments, Name: name, Destination: to, Deleted: to.deleted()},
 		source:  source, weight: weighBinding(source, r),
 	}
 	b.allowance.topology += bound.weight
@@ -141,7 +148,11 @@ func (b *Broker) unbind(bound *binding, reason record.Reason, by record.Actor) {
 func (b *Broker) removeBinding(bound *binding, reason record.Reason, by record.Actor) {
 	b.emit(&record.Unbind{End: record.End{Of: bound.Number, Reason: reason, By: by}})
 	_, _, incoming := bound.Destination.identify()
-	bound.source.table.Remove(&bound.Binding)
+	if source := bound.source; !source.deleted {
+		source.table.Remove(&bound.Binding)
+		// Some tables move up the bindings behind it.
+		b.charged += len(source.outgoing) / 4096
+	}
 	delete(bound.source.outgoing, identifyBinding(bound.Destination, bound.Key, bound.Arguments))
 	delete(incoming, bound.Number)
 	b.allowance.topology -= bound.weight

@@ -1,7 +1,7 @@
 // Package broker takes the decisions: commands and views in, records and
 // effects out.
 //
-// It has no socket, file, goroutine or clock. All that lasts is changed by
+// It has no socket, file or clock, and nothing in it runs concurrently. All that lasts is changed by
 // emitting a record, which the index applies at once. What the broker keeps
 // itself is either worked out from the definitions in force (names, routing
 // tables, parsed arguments) or dies with its connection (prefetch, turns,
@@ -31,10 +31,6 @@ type Log interface {
 	Payload(n record.Number) ([]byte, bool)
 }
 
-// stepBudget is how many dead letters and delayed messages one step may route,
-// so that a long chain of them cannot hold up other work.
-const stepBudget = 4096
-
 // Broker is one broker's decisions. It is not safe for concurrent use.
 type Broker struct {
 	state  *index.State
@@ -51,17 +47,27 @@ type Broker struct {
 	replies map[string]*consumer
 	alarms  alarms
 	fetch   fetching
+	tasks   tasks
+	// deletions counts the queues, exchanges and virtual hosts that are half deleted.
+	deletions int
+	// postponed has the queues whose work did not fit in a step, and postponedDue rings for them.
+	postponed    []*queue
+	postponedDue alarm
 	// channels counts the open ones, and staged is the size of all open transactions.
 	channels, staged int
 	allowance        allowance
-	// stopping turns new connections away.
-	stopping bool
+	// starting holds back the queues' work, and stopping turns new connections away.
+	starting, stopping bool
 	// pastTraffic is that of the channels that have closed.
 	pastTraffic Traffic
 
+	// budget is the work that a step may do, and charged a part of all work so far.
+	budget, charged int
+
 	// What belongs to the step under way.
-	now    record.Time
-	budget int
+	now record.Time
+	// stepBegan is the work done before it.
+	stepBegan int
 	// effort is what its routing has taken, and effortLeft what the present message still may.
 	effort, effortLeft routing.Effort
 	// matching is the time that its patterns may still take.
@@ -88,8 +94,8 @@ type Broker struct {
 // New returns the broker for a recovered state. Its first step must call Start.
 // The seed is for generated names and salts.
 func New(state *index.State, log Log, seed [32]byte) *Broker {
-	return &Broker{
-		state: state, log: log, random: rand.NewChaCha8(seed), now: state.Time(),
+	b := &Broker{
+		state: state, log: log, random: rand.NewChaCha8(seed), now: state.Time(), budget: defaultStepBudget,
 		vhosts:      map[string]*vhost{},
 		users:       map[string]*user{},
 		connections: map[record.Number]*Connection{},
@@ -98,6 +104,8 @@ func New(state *index.State, log Log, seed [32]byte) *Broker {
 		parameters:  map[ParameterKey]*parameter{},
 		replies:     map[string]*consumer{},
 	}
+	b.tasks.due.ring, b.postponedDue.ring = b.resumeTasks, b.tendPostponed
+	return b
 }
 
 // Step calls f, finishes the work that f put off, and returns what is to be
@@ -107,7 +115,7 @@ func New(state *index.State, log Log, seed [32]byte) *Broker {
 // its state are of no further use.
 func (b *Broker) Step(now record.Time, f func()) (effects []Effect, err error) {
 	// Each step has a time of its own, so a TTL of 0 lasts for exactly one.
-	b.now, b.budget, b.effort, b.matching = max(now, b.now+1), stepBudget, 0, pattern.Budget{}
+	b.now, b.stepBegan, b.effort, b.matching = max(now, b.now+1), b.work(), 0, pattern.Budget{}
 	defer func() {
 		switch p := recover().(type) {
 		case nil:
@@ -119,8 +127,10 @@ func (b *Broker) Step(now record.Time, f func()) (effects []Effect, err error) {
 	}()
 	err = index.Guard(func() {
 		f()
-		b.flush()
-		b.log.EndCommand()
+		// All that follows from a restart is one command, however many steps it takes.
+		if b.flush(); !b.starting {
+			b.log.EndCommand()
+		}
 	})
 	effects, b.fetch.supplied = append([]Effect(nil), b.effects...), nil
 	clear(b.effects)
@@ -144,28 +154,8 @@ func (b *Broker) emitWithPayload(r record.Record, payload []byte) record.Number 
 		panic(unapplied{err})
 	}
 	b.log.Add(n, b.now, r, payload)
+	b.charged++
 	return n
-}
-
-// touch notes that q may have something to deliver, expire or dead-letter.
-func (b *Broker) touch(q *queue) {
-	if !q.touched {
-		q.touched = true
-		b.touched = append(b.touched, q)
-	}
-}
-
-// flush does the work that was put off. Confirms come first, so that a
-// message reads publish, confirm, deliver.
-func (b *Broker) flush() {
-	b.flushConfirms()
-	// Tending one queue may touch others, or the same one again.
-	for i := 0; i < len(b.touched); i++ {
-		q := b.touched[i]
-		q.touched, b.touched[i] = false, nil
-		b.tend(q)
-	}
-	b.touched = b.touched[:0]
 }
 
 // generateName returns a name like those that RabbitMQ makes up.

@@ -38,8 +38,22 @@ type channel struct {
 	// stalled has the consumers that wait for room under the shared limit.
 	stalled []*consumer
 	// overdue rings when a delivery may have gone too long without its ack.
-	overdue alarm
+	overdue         alarm
+	checkingOverdue bool
+	// unowned counts, by queue, the deliveries that it holds for no consumer: from basic.get, or after a cancel.
+	unowned map[*queue]int
 	traffic Traffic
+}
+
+func (ch *channel) countUnowned(q *queue, change int) {
+	switch n := ch.unowned[q] + change; {
+	case n <= 0:
+		delete(ch.unowned, q)
+	case ch.unowned == nil:
+		ch.unowned = map[*queue]int{q: n}
+	default:
+		ch.unowned[q] = n
+	}
 }
 
 func (ch *channel) actor() record.Actor { return record.Actor{Channel: ch.number} }
@@ -64,11 +78,25 @@ func (b *Broker) openChannel(c *Connection, command *Command) *wire.Error {
 
 func (b *Broker) installChannel(n record.Number, c *Connection, id uint16) *channel {
 	ch := &channel{number: n, id: id, connection: c, consumers: map[string]*consumer{}}
-	ch.overdue.ring = func() { b.checkOverdue(ch) }
+	ch.overdue.ring = func() { b.Run(func() { b.checkOverdue(ch) }) }
 	c.channels[id] = ch
 	b.channels++
 	c.user.channels++
 	return ch
+}
+
+// errAgain means that a command has made some headway, and is to be tried again.
+var errAgain = &wire.Error{}
+
+// handleInTurn is handleOnChannel for a command that may have to wait for other tasks.
+func (b *Broker) handleInTurn(ch *channel, command *Command) *wire.Error {
+	for b.awaitTurn(ch, command.Method) {
+		if err := b.handleOnChannel(ch, command); err != errAgain { //nolint:errorlint // It is never wrapped.
+			return err
+		}
+		b.pause()
+	}
+	return nil
 }
 
 func (b *Broker) handleOnChannel(ch *channel, command *Command) *wire.Error {
@@ -162,26 +190,4 @@ func (b *Broker) handleWhileClosing(ch *channel, m wire.Method) {
 	case *wire.ChannelCloseOk:
 		delete(ch.connection.channels, ch.id)
 	}
-}
-
-// failChannel closes a channel from the broker's side.
-func (b *Broker) failChannel(ch *channel, reason record.Reason, err *wire.Error) {
-	b.closeChannel(ch, closing(reason, err.Code, err.Text))
-	b.reply(ch, false, (*wire.ChannelClose)(err))
-}
-
-func (b *Broker) closeChannel(ch *channel, how record.Closing) {
-	b.rollBack(ch, how.Reason)
-	b.eachHeld(ch, 0, func(entries []entry) { b.giveBack(ch, entries, how.Reason) })
-	for _, c := range inOrder(ch.consumers) {
-		b.cancel(c, how.Reason)
-	}
-	b.clearAlarm(&ch.overdue)
-	how.Of = ch.number
-	b.emit(&record.ChannelClose{Closing: how})
-	ch.closing = true
-	b.channels--
-	ch.connection.user.channels--
-	b.pastTraffic.Add(&ch.traffic)
-	ch.connection.vhost.pastTraffic.Add(&ch.traffic)
 }

@@ -56,6 +56,10 @@ type Connection struct {
 	blocked      bool
 	// outruns means that it has published to a lagging queue.
 	outruns bool
+	// task is the one that carries out its latest command, until that is done.
+	task *task
+	// answers takes the effects of a visit, which has no outbox.
+	answers *[]Effect
 
 	channels map[uint16]*channel
 	// owned has its exclusive queues.
@@ -115,27 +119,30 @@ func (b *Broker) installConnection(n record.Number, r *record.ConnectionOpen) *C
 	return c
 }
 
-// Handle carries out a client's commands, in order. Once their routing has taken long,
-// it returns the rest for another step, so that other clients get their turn.
+// Handle carries out a client's commands, in order. Once the step is spent it returns the rest for
+// another, so that other clients get their turn. While c is Busy it returns all of them.
 func (b *Broker) Handle(c *Connection, commands []Command) (rest []Command) {
 	for i := 0; i < len(commands); i++ {
-		if b.effort > stepEffort {
+		if c.task != nil || i > 0 && b.spent() {
 			return commands[i:]
 		}
 		// What follows from a run of publishes and acks is done once, after it.
 		switch command := &commands[i]; command.Method.(type) {
 		case *wire.BasicPublish:
-			b.handle(c, command)
+			if err := b.execute(c, command); err != nil {
+				id, m := command.Channel, command.Method
+				b.runFor(c, func() { b.fail(c, id, m, err) })
+			}
 		case *wire.BasicAck:
 			if n := b.ackRun(c, commands[i:]); n > 0 {
 				i += n - 1
 			} else {
-				b.handle(c, command)
+				b.runCommand(c, *command)
 			}
 		default:
 			b.flush()
 			b.log.EndCommand()
-			b.handle(c, command)
+			b.runCommand(c, *command)
 			b.flush()
 		}
 		b.log.EndCommand()
@@ -143,43 +150,67 @@ func (b *Broker) Handle(c *Connection, commands []Command) (rest []Command) {
 	return nil
 }
 
+// Busy returns nil, or else a channel that is closed when c's unfinished command is done.
+func (c *Connection) Busy() <-chan struct{} {
+	if c.task == nil {
+		return nil
+	}
+	return c.task.done
+}
+
+func (b *Broker) runCommand(c *Connection, command Command) {
+	b.runFor(c, func() { b.handle(c, &command) })
+}
+
+// runFor runs f as a task that c's further commands wait for.
+func (b *Broker) runFor(c *Connection, f func()) {
+	b.Run(func() {
+		c.task = b.tasks.running
+		f()
+		c.task = nil
+	})
+}
+
 func (b *Broker) handle(c *Connection, command *Command) {
 	if m, ok := command.Method.(*wire.ConnectionClose); ok && command.Channel == 0 {
 		b.closeConnection(c, closing(record.ConnectionClosed, m.Code, m.Text))
 		b.send(c, 0, &wire.ConnectionCloseOk{})
-		return
+	} else if err := b.execute(c, command); err != nil {
+		b.fail(c, command.Channel, command.Method, err)
 	}
-	if c.closed {
-		return
-	}
-	ch := c.channels[command.Channel]
-	var err *wire.Error
-	switch {
+}
+
+func (b *Broker) execute(c *Connection, command *Command) *wire.Error {
+	switch ch := c.channels[command.Channel]; {
+	case c.closed:
+		return nil
 	case command.Err != nil && command.Err.ClosesConnection():
-		err = command.Err
+		return command.Err
 	case command.Channel == 0:
-		err = b.handleOnConnection(c, command.Method)
+		return b.handleOnConnection(c, command.Method)
 	case ch == nil:
-		err = b.openChannel(c, command)
+		return b.openChannel(c, command)
 	case ch.closing:
 		b.handleWhileClosing(ch, command.Method)
+		return nil
 	case command.Err != nil:
-		err = command.Err
+		return command.Err
 	default:
-		err = b.handleOnChannel(ch, command)
+		return b.handleInTurn(ch, command)
 	}
-	if err == nil {
-		return
-	}
-	if command.Method != nil {
-		err.Class, err.Method = command.Method.ID()
+}
+
+// fail closes a channel, or its connection, for a client's mistake in method m.
+func (b *Broker) fail(c *Connection, channel uint16, m wire.Method, err *wire.Error) {
+	if m != nil {
+		err.Class, err.Method = m.ID()
 	}
 	// The publishes before the mistake are still confirmed.
 	b.flush()
 	if err.ClosesConnection() {
 		b.refuse(c, record.ConnectionFailed, err)
 	} else {
-		b.failChannel(ch, record.ChannelFailed, err)
+		b.failChannel(c.channels[channel], record.ChannelFailed, err)
 	}
 }
 
@@ -209,42 +240,3 @@ func (b *Broker) SetBlocked(c *Connection, reason string) {
 		b.send(c, 0, &wire.ConnectionUnblocked{})
 	}
 }
-
-// Lose ends a connection whose socket has gone. The text says how.
-func (b *Broker) Lose(c *Connection, text string) {
-	b.closeConnection(c, closing(record.ConnectionLost, 0, text))
-}
-
-// refuse closes a connection from the broker's side.
-func (b *Broker) refuse(c *Connection, reason record.Reason, err *wire.Error) {
-	b.closeConnection(c, closing(reason, err.Code, err.Text))
-	b.send(c, 0, (*wire.ConnectionClose)(err))
-}
-
-func closing(reason record.Reason, code uint16, text string) record.Closing {
-	return record.Closing{End: record.End{Reason: reason}, Code: code, Text: wire.RedactReply(text)}
-}
-
-func (b *Broker) closeConnection(c *Connection, how record.Closing) {
-	if c.closed {
-		return
-	}
-	for _, ch := range inOrder(c.channels) {
-		if !ch.closing {
-			b.closeChannel(ch, closing(how.Reason, 0, ""))
-		}
-	}
-	for _, q := range inOrder(c.owned) {
-		b.deleteQueue(q, record.OwnerGone, record.Actor{})
-	}
-	how.Of = c.number
-	b.emit(&record.ConnectionClose{Closing: how})
-	c.closed, c.channels, c.starved = true, nil, nil
-	delete(b.connections, c.number)
-	c.vhost.connections--
-	c.user.connections--
-}
-
-// isRestart reports whether something ends only because the broker does. That
-// is no fault of a message or a queue, and costs neither anything.
-func isRestart(reason record.Reason) bool { return reason == record.Crash || reason == record.Shutdown }

@@ -26,9 +26,17 @@ type consumer struct {
 	rank *rank
 	turn *list.Element
 	// served is the serial of its latest delivery.
-	served    uint64
-	cancelled bool
-	weight    int
+	served uint64
+	// stalled and starved say whether it is in its channel's and its connection's list of that name.
+	stalled, starved bool
+	// revoked means that its user may no longer read its queue.
+	revoked, cancelled bool
+	weight             int
+}
+
+// isEnding reports whether c is only waiting for a task to cancel it.
+func (c *consumer) isEnding() bool {
+	return c.revoked || c.channel.closing || c.channel.connection.closed
 }
 
 type consumerSettings struct {
@@ -135,6 +143,7 @@ func (b *Broker) cancel(c *consumer, reason record.Reason) {
 		return
 	}
 	q.leave(c)
+	c.channel.countUnowned(q, c.held)
 	q.used = b.now
 	b.touch(q)
 	if len(q.consumers) == 0 && q.declared.AutoDelete && !q.deleted && !isRestart(reason) {
@@ -144,6 +153,7 @@ func (b *Broker) cancel(c *consumer, reason record.Reason) {
 
 // cancelAndNotify ends a consumer whose client did not ask for that.
 func (b *Broker) cancelAndNotify(c *consumer, reason record.Reason) {
+	ch := c.channel
+	b.reply(ch, !ch.connection.cancelNotify || ch.closing || ch.connection.closed, &wire.BasicCancel{ConsumerTag: c.tag, NoWait: true})
 	b.cancel(c, reason)
-	b.reply(c.channel, !c.channel.connection.cancelNotify, &wire.BasicCancel{ConsumerTag: c.tag, NoWait: true})
 }

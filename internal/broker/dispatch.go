@@ -5,10 +5,15 @@ import (
 	"github.com/spoormq/spoor/internal/wire"
 )
 
-// dispatch delivers Ready messages for as long as a consumer has room. Credit
-// bounds how long that is.
-func (b *Broker) dispatch(q *queue) {
-	for more := len(q.consumers) > 0; more; {
+// dispatch delivers Ready messages for as long as a consumer has room. It
+// reports false if that is more than a slice, and the rest is postponed.
+func (b *Broker) dispatch(q *queue) bool {
+	began := b.work()
+	for more := len(q.consumers) > 0 && q.suspensions == 0; more; {
+		if b.work()-began >= b.budget && q.expiresAt != b.now {
+			b.postpone(q)
+			return false
+		}
 		r := &b.scratch.deliver
 		r.Items = r.Items[:0]
 		for e := range q.view.Ready(0) {
@@ -28,6 +33,7 @@ func (b *Broker) dispatch(q *queue) {
 		more = len(r.Items) == record.MaxItems
 	}
 	q.lagging = b.now < q.served.AddMillis(lagWindow) && q.view.Counts().Ready > lagDepth
+	return true
 }
 
 // A queue lags if it holds more than lagDepth, though it has served a consumer within lagWindow milliseconds.
@@ -57,6 +63,7 @@ func (b *Broker) deliver(c *consumer, e *entry) record.Item {
 		c.held++
 		ch.held++
 	}
+	b.charged++
 	b.serial++
 	c.served = b.serial
 
@@ -91,12 +98,12 @@ func (b *Broker) get(ch *channel, m *wire.BasicGet) *wire.Error {
 	}
 	q.used = b.now
 	b.tend(q)
-	// The answer cannot wait for further slices: "empty" would be untrue.
-	e, found := first(q.view.Ready(0))
-	for ; found && b.isStale(&e); e, found = first(q.view.Ready(0)) {
-		b.expire(q, b.now-1)
-	}
 	b.touch(q)
+	e, found := first(q.view.Ready(0))
+	if found && b.isStale(&e) {
+		// The answer waits for further slices of expiry: "empty" would be untrue.
+		return errAgain
+	}
 	if !found {
 		ch.traffic.GotNothing++
 		q.traffic.GotNothing++
@@ -105,6 +112,9 @@ func (b *Broker) get(ch *channel, m *wire.BasicGet) *wire.Error {
 	}
 	ch.traffic.countDelivery(&e, true, m.NoAck)
 	q.traffic.countDelivery(&e, true, m.NoAck)
+	if !m.NoAck {
+		ch.countUnowned(q, 1)
+	}
 	it, content := b.handOver(ch, q, &e, m.NoAck, q.ackTimeout), q.content(&e)
 	b.emit(&record.Deliver{Items: record.Items{it}})
 	b.sendContent(ch.connection, ch.id, &wire.BasicGetOk{DeliveryTag: uint64(it.Tag), Redelivered: content.Redelivered, Messages: q.ready()}, content)

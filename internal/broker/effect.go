@@ -75,8 +75,10 @@ func (b *Broker) send(c *Connection, channel uint16, m wire.Method) {
 
 func (b *Broker) sendContent(c *Connection, channel uint16, m wire.Method, content Content) {
 	// A connection of an earlier run has no outbox.
-	if c.outbox != nil {
-		b.effects = append(b.effects, Effect{To: c.outbox, Channel: channel, Method: m, Content: content})
+	if e := (Effect{To: c.outbox, Channel: channel, Method: m, Content: content}); c.outbox != nil {
+		b.effects = append(b.effects, e)
+	} else if c.answers != nil {
+		*c.answers = append(*c.answers, e)
 	}
 }
 

@@ -204,28 +204,6 @@ func (b *Broker) handleExchangeDelete(ch *channel, m *wire.ExchangeDelete) *wire
 	return nil
 }
 
-// deleteExchange deletes x, and the auto-delete exchanges that only led to it.
-func (b *Broker) deleteExchange(x *exchange, reason record.Reason, by record.Actor) {
-	x.deleted = true
-	// A chain of exchanges may be long, so this is a loop and not a recursion.
-	for doomed := []*exchange{x}; len(doomed) > 0; doomed, reason = doomed[1:], record.AutoDeleted {
-		x := doomed[0]
-		for _, bound := range x.bindings() {
-			b.removeBinding(bound, record.ExchangeDeleted, by)
-		}
-		for _, bound := range inOrder(x.incoming) {
-			if b.removeBinding(bound, record.ExchangeDeleted, by); bound.source.isSpent() {
-				bound.source.deleted = true
-				doomed = append(doomed, bound.source)
-			}
-		}
-		b.emit(&record.ExchangeDelete{End: record.End{Of: x.number, Reason: reason, By: by}, Messages: x.view.DelayedCount()})
-		b.clearAlarm(&x.due)
-		delete(x.vhost.exchanges, x.name)
-		b.allowance.topology -= weigh(exchangeWeight, x.declared.Arguments)
-	}
-}
-
 // bindings returns those from x, the oldest first.
 func (x *exchange) bindings() []*binding {
 	return slices.SortedFunc(maps.Values(x.outgoing), func(a, b *binding) int { return cmp.Compare(a.Number, b.Number) })

@@ -51,7 +51,8 @@ func (b *Broker) payload(n record.Number) ([]byte, bool) {
 // caller must leave its work until resume rings. ahead has the entries that
 // the caller will ask for next, beginning with e.
 func (b *Broker) restoreMessage(e *entry, delayed bool, resume *alarm, ahead iter.Seq[entry]) *message.Message {
-	if b.budget <= 0 || b.effort > stepEffort {
+	// The commands that caused it may have used up one budget, and still expect it done.
+	if b.work()-b.stepBegan >= 2*b.budget || b.effort > stepEffort {
 		b.setAlarm(resume, b.now)
 		return nil
 	}
@@ -71,7 +72,7 @@ func (b *Broker) restoreMessage(e *entry, delayed bool, resume *alarm, ahead ite
 // spend takes the routing of a restored message from the step's budget. A large
 // overlay or a wide fan-out counts as many, since the step must fit in a block.
 func (b *Broker) spend(m *message.Message, p *path) {
-	b.budget -= 1 + len(m.Payload)/4096 + (len(p.queues)+len(p.stops))/16
+	b.charged += 1 + len(m.Payload)/2048 + (len(p.queues)+len(p.stops))/8
 }
 
 func (b *Broker) want(resume *alarm, ahead iter.Seq[entry]) {

@@ -70,6 +70,7 @@ func Inspect(state *index.State) *Broker {
 // PlanImport works out what it takes to make the definitions hold, and changes
 // nothing. It may be called outside a step.
 func (b *Broker) PlanImport(d *Definitions, by record.Actor) *Import {
+	b.AwaitDeletions()
 	p := &Import{
 		Changes: map[string]int{}, PassedOver: map[ParameterKey][]PassedOver{}, b: b, by: by,
 		vhosts: map[string]*vhost{}, parameters: map[ParameterKey]*parameter{}, named: map[string]any{},
@@ -104,11 +105,13 @@ func (p *Import) Apply() {
 	if len(p.Problems) > 0 {
 		panic("broker: an import with problems was applied")
 	}
-	for _, change := range p.changes {
-		if err := change(); err != nil {
-			panic(unapplied{fmt.Errorf("an import failed after its checks: %w", err)})
+	p.b.atomically(func() {
+		for _, change := range p.changes {
+			if err := change(); err != nil {
+				panic(unapplied{fmt.Errorf("an import failed after its checks: %w", err)})
+			}
 		}
-	}
+	})
 }
 
 func (p *Import) add(kind string, change func() error) {

@@ -34,11 +34,12 @@ func (b *Broker) qos(ch *channel, m *wire.BasicQos, reachConsumers bool) *wire.E
 // Without room it leaves the turns, and is noted where room will next come from.
 func (c *consumer) takeTurn() bool {
 	switch ch := c.channel; {
+	case c.isEnding():
 	case !c.autoAck && c.prefetch > 0 && c.held >= c.prefetch:
 	case !c.autoAck && ch.shared > 0 && ch.held >= ch.shared:
-		ch.stalled = appendOnce(ch.stalled, c)
+		c.waitIn(&ch.stalled)
 	case ch.connection.credit <= 0:
-		ch.connection.starved = appendOnce(ch.connection.starved, c)
+		c.waitIn(&ch.connection.starved)
 	default:
 		c.rank.turns.MoveToBack(c.turn)
 		return true
@@ -48,11 +49,18 @@ func (c *consumer) takeTurn() bool {
 	return false
 }
 
-func appendOnce(waiting []*consumer, c *consumer) []*consumer {
-	if slices.Contains(waiting, c) {
-		return waiting
+func (c *consumer) waitIn(waiting *[]*consumer) {
+	if listed := c.listedIn(waiting); !*listed {
+		*listed, *waiting = true, append(*waiting, c)
 	}
-	return append(waiting, c)
+}
+
+// listedIn returns c's flag for one of the two lists that it may wait in.
+func (c *consumer) listedIn(waiting *[]*consumer) *bool {
+	if waiting == &c.channel.stalled {
+		return &c.stalled
+	}
+	return &c.starved
 }
 
 // resume gives c its turns again, since it may have room.
@@ -79,6 +87,7 @@ func (c *consumer) rejoin() bool {
 func (b *Broker) resumeAll(waiting *[]*consumer) {
 	for _, c := range *waiting {
 		c.rejoin()
+		*c.listedIn(waiting) = false
 	}
 	slices.SortStableFunc(*waiting, func(c, d *consumer) int { return cmp.Compare(c.served, d.served) })
 	for _, c := range *waiting {
@@ -99,7 +108,9 @@ func (b *Broker) makeRoom(ch *channel, entries []entry) {
 			c.held--
 			b.resume(c)
 		} else {
-			b.touch(b.queues[e.Queue])
+			q := b.queues[e.Queue]
+			ch.countUnowned(q, -1)
+			b.touch(q)
 		}
 	}
 }

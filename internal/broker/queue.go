@@ -31,7 +31,11 @@ type queue struct {
 	visited uint64
 	audience
 
-	touched bool
+	touched, postponed bool
+	// suspensions counts the tasks that it waits for.
+	suspensions int
+	// expiresAt is the time of the latest step that brought it a message with a TTL of 0.
+	expiresAt record.Time
 	// grew means that it may be over its length limit.
 	grew bool
 	// served is the time of its latest delivery to a consumer, and lagging
@@ -48,6 +52,8 @@ type queue struct {
 }
 
 func (q *queue) String() string { return q.vhost.describe("queue", q.name) }
+
+func compareQueues(p, q *queue) int { return cmp.Compare(p.number, q.number) }
 
 func (q *queue) ready() uint32 { return uint32(min(q.view.Counts().Ready, math.MaxUint32)) }
 
@@ -247,25 +253,4 @@ func (b *Broker) handleQueueDelete(ch *channel, m *wire.QueueDelete) *wire.Error
 	}
 	b.reply(ch, m.NoWait, &wire.QueueDeleteOk{Messages: ready})
 	return nil
-}
-
-func (b *Broker) deleteQueue(q *queue, reason record.Reason, by record.Actor) {
-	b.retireQueue(q)
-	for _, c := range slices.Clone(q.consumers) {
-		b.cancelAndNotify(c, record.QueueDeleted)
-	}
-	for _, bound := range inOrder(q.incoming) {
-		b.unbind(bound, record.QueueDeleted, by)
-	}
-	b.emit(&record.QueueDelete{End: record.End{Of: q.number, Reason: reason, By: by}, Messages: q.view.Counts().Purgeable()})
-	b.touch(q)
-}
-
-// retireQueue frees a deleted queue's name.
-func (b *Broker) retireQueue(q *queue) {
-	q.deleted, q.keepsDeadLetters, q.stuck = true, false, entry{}
-	delete(q.vhost.queues, q.name)
-	if owner := b.connections[q.declared.Owner]; owner != nil {
-		delete(owner.owned, q.number)
-	}
 }

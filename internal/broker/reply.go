@@ -29,7 +29,7 @@ func (ch *channel) checkReplyConsumer(m *wire.BasicConsume) *wire.Error {
 
 // findRequester returns the consumer at a reply address, or nil.
 func (b *Broker) findRequester(v *vhost, address string) *consumer {
-	if c := b.replies[address]; c != nil && c.channel.connection.vhost == v {
+	if c := b.replies[address]; c != nil && c.channel.connection.vhost == v && !c.isEnding() {
 		return c
 	}
 	return nil

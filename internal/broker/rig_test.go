@@ -2,6 +2,7 @@ package broker
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"strings"
 	"testing"
@@ -27,6 +28,8 @@ type rig struct {
 	payloads map[record.Number][]byte
 	// cold means that payloads have to be asked for.
 	cold bool
+	// budget, if set, is that of each step.
+	budget int
 
 	clients map[string]*client
 	// seen has what the clients have been sent since it was last read.
@@ -43,7 +46,7 @@ type client struct {
 func newRig(t *testing.T) *rig {
 	r := &rig{t: t, dir: t.TempDir(), now: 1e15, payloads: map[record.Number][]byte{}}
 	r.start(nil)
-	t.Cleanup(func() { r.check(r.state.Close()) })
+	t.Cleanup(func() { r.broker.Close(); r.check(r.state.Close()) })
 	return r
 }
 
@@ -78,12 +81,14 @@ func (r *rig) fold(dir string) *index.State {
 func (r *rig) start(recovery *record.Recovery) {
 	r.state, r.clients = r.fold(r.dir), map[string]*client{}
 	r.broker = New(r.state, r, [32]byte{})
-	r.step(func() { r.broker.Start(Beginning{Recovery: recovery, GuestPassword: []byte("hash")}) })
+	r.broker.SetStepBudget(cmp.Or(r.budget, defaultStepBudget))
+	r.do(func() { r.broker.Start(Beginning{Recovery: recovery, GuestPassword: []byte("hash")}) })
 }
 
 // crash loses all that the index has not flushed, and checks that the log gives it back.
 func (r *rig) crash() {
 	digest := r.state.Digest()
+	r.broker.Close()
 	r.check(r.state.Close())
 	recovered := r.fold(r.dir)
 	if got := recovered.Digest(); got != digest {
@@ -104,6 +109,15 @@ func (r *rig) step(f func()) {
 	r.check(err)
 	for i := range effects {
 		effects[i].To.Post(effects[i : i+1])
+	}
+}
+
+// do runs f as a task, to its end.
+func (r *rig) do(f func()) {
+	var done bool
+	r.step(func() { r.broker.Run(func() { f(); done = true }) })
+	for !done {
+		r.step(r.broker.Ring)
 	}
 }
 
@@ -153,6 +167,9 @@ func (c *client) send(id uint16, commands ...Command) {
 		commands[i].Channel = id
 	}
 	for len(commands) > 0 {
+		for c.connection.Busy() != nil {
+			c.rig.step(c.rig.broker.Ring)
+		}
 		c.rig.step(func() { commands = c.rig.broker.Handle(c.connection, commands) })
 	}
 }

@@ -225,6 +225,9 @@ func (b *Broker) offer(q *queue, whenFull overflow, m *message.Message, size uin
 	} else if q.ttl != none {
 		t.Deadline = b.now.AddMillis(q.ttl)
 	}
+	if t.Deadline == b.now {
+		q.expiresAt = b.now
+	}
 	return t
 }
 

@@ -95,7 +95,8 @@ func (r *rig) run(text string) {
 	case "crash":
 		r.crash()
 	case "restart":
-		r.step(r.broker.Stop)
+		r.do(r.broker.Stop)
+		r.broker.Close()
 		r.check(r.state.Close())
 		r.start(nil)
 	case "cold", "warm":
@@ -233,7 +234,7 @@ func TestABacklogLeavesInSlices(t *testing.T) {
 	r.now = r.now.AddMillis(2000)
 	for r.broker.NextAlarm() != 0 {
 		before := len(r.records)
-		if r.step(r.broker.Ring); len(r.records)-before > stepBudget+10 {
+		if r.step(r.broker.Ring); len(r.records)-before > defaultStepBudget+10 {
 			t.Fatalf("one step wrote %d records", len(r.records)-before)
 		}
 	}

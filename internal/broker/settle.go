@@ -15,21 +15,29 @@ func (b *Broker) settle(ch *channel, tag record.Tag, multiple bool, v verdict) (
 	if all := tag == 0 && multiple; !all && (!held || ch.awaitsCommit(tag)) {
 		return wire.Errorf(wire.PreconditionFailed, "unknown delivery tag %d", tag)
 	}
-	act := func(entries []entry) {
+	act := func(entries []entry) bool {
 		if ch.transaction != nil {
 			err = b.stageVerdict(ch, entries, v)
 		} else {
 			b.carryOut(ch, entries, v)
 		}
+		return err == nil
 	}
-	if multiple {
-		b.eachHeld(ch, tag, act)
-		if ch.transaction != nil {
-			ch.transaction.settledBelow = cmp.Or(tag, ch.lastTag) + 1
-		}
-	} else {
+	if !multiple {
 		b.scratch.entries = append(b.scratch.entries[:0], e)
 		act(b.scratch.entries)
+		return err
+	}
+	release := func() {}
+	if v.requeue && ch.transaction == nil {
+		release = b.suspendQueues(ch.queues())
+	}
+	// What is delivered during a pause is not among all that the client meant.
+	tag = cmp.Or(tag, ch.lastTag)
+	b.eachHeld(ch, tag, act)
+	release()
+	if ch.transaction != nil {
+		ch.transaction.settledBelow = tag + 1
 	}
 	return err
 }
@@ -38,7 +46,7 @@ func (b *Broker) settle(ch *channel, tag record.Tag, multiple bool, v verdict) (
 // one channel's sound acks of one delivery each, and returns how many those are.
 func (b *Broker) ackRun(c *Connection, commands []Command) int {
 	ch := c.channels[commands[0].Channel]
-	if ch == nil || ch.closing || ch.transaction != nil {
+	if ch == nil || ch.closing || c.closed || ch.transaction != nil {
 		return 0
 	}
 	entries, last := b.scratch.entries[:0], record.Tag(0)
@@ -61,29 +69,41 @@ func (b *Broker) ackRun(c *Connection, commands []Command) int {
 	return len(entries)
 }
 
-// eachHeld calls act with what a channel holds up to a tag (0 for all), as
-// many at a time as one record covers. Those that await a commit are left out.
-func (b *Broker) eachHeld(ch *channel, upTo record.Tag, act func([]entry)) {
+// maxQueuesInRun bounds the queues among the entries of one record, since each may have a page to read.
+const maxQueuesInRun = 128
+
+// eachHeld calls act with what a channel holds up to a tag, as many at a time as one record
+// covers, until act returns false. It pauses in between. Those that await a commit are left out.
+func (b *Broker) eachHeld(ch *channel, upTo record.Tag, act func([]entry) bool) {
 	var from record.Tag
 	if ch.transaction != nil {
 		from = ch.transaction.settledBelow
 	}
 	for {
-		entries := b.scratch.entries[:0]
+		entries, queues, more := b.scratch.entries[:0], 0, false
+		b.serial++
 		for e := range b.state.Unacked(ch.number, from) {
-			if len(entries) == record.MaxItems || upTo != 0 && e.Tag > upTo {
+			if e.Tag > upTo {
 				break
 			}
-			if from = e.Tag + 1; !ch.awaitsCommit(e.Tag) {
-				entries = append(entries, e)
+			if more = len(entries) == min(record.MaxItems, b.budget) || queues == maxQueuesInRun; more {
+				break
 			}
+			if from = e.Tag + 1; ch.awaitsCommit(e.Tag) {
+				continue
+			}
+			if len(entries) == 0 || entries[len(entries)-1].Queue != e.Queue {
+				if q := b.queues[e.Queue]; q.visited != b.serial {
+					q.visited = b.serial
+					queues++
+				}
+			}
+			entries = append(entries, e)
 		}
-		if b.scratch.entries = entries; len(entries) > 0 {
-			act(entries)
-		}
-		if len(entries) < record.MaxItems {
+		if b.scratch.entries = entries; len(entries) > 0 && !act(entries) || !more {
 			return
 		}
+		b.pause()
 	}
 }
 
@@ -135,7 +155,9 @@ func (b *Broker) recover(ch *channel, requeue, noWait bool) *wire.Error {
 	if !requeue {
 		return wire.Errorf(wire.NotImplemented, "requeue=false")
 	}
-	b.eachHeld(ch, 0, func(entries []entry) { b.giveBack(ch, entries, record.Recovered) })
+	release := b.suspendQueues(ch.queues())
+	b.eachHeld(ch, ch.lastTag, func(entries []entry) bool { b.giveBack(ch, entries, record.Recovered); return true })
+	release()
 	b.reply(ch, noWait, &wire.BasicRecoverOk{})
 	return nil
 }
@@ -186,30 +208,4 @@ func (b *Broker) retryAt(q *queue, e *entry, reason record.Reason) record.Time {
 		return min(due, e.Deadline)
 	}
 	return due
-}
-
-// overdueCheckGap is the least time between two looks at all that a channel
-// holds, in milliseconds.
-const overdueCheckGap = 250
-
-// checkOverdue closes a channel that has held a delivery for too long, which
-// frees all that it holds.
-func (b *Broker) checkOverdue(ch *channel) {
-	var earliest record.Time
-	var limit int64
-	for e := range b.state.Unacked(ch.number, 0) {
-		timeout := b.queues[e.Queue].ackTimeout
-		if c := b.consumers[e.Consumer]; c != nil {
-			timeout = c.ackTimeout
-		}
-		if at := e.Since.AddMillis(timeout); earliest == 0 || at < earliest {
-			earliest, limit = at, timeout
-		}
-	}
-	if earliest > b.now {
-		b.setAlarm(&ch.overdue, max(earliest, b.now.AddMillis(overdueCheckGap)))
-	} else if earliest != 0 {
-		b.failChannel(ch, record.AckTimeout, wire.Errorf(wire.PreconditionFailed,
-			"delivery acknowledgement on channel %d timed out. Timeout value used: %d ms. The queue argument x-consumer-timeout sets it.", ch.id, limit))
-	}
 }

@@ -19,14 +19,16 @@ type Beginning struct {
 }
 
 // Start begins a run. The state is that of the last run's end, exactly, and
-// Start logs what follows from the restart.
+// Start logs what follows from the restart. No queue does any work until that is done.
 func (b *Broker) Start(run Beginning) {
 	fresh := b.state.Record() == 0
-	b.restore()
+	b.starting = true
+	defer func() { b.starting = false }()
+	unfinished := b.restore()
 	b.emit(&run.Start)
 	// A cluster's leader must first ask the other nodes.
 	if run.Term == 0 {
-		b.Upgrade()
+		b.atomically(b.Upgrade)
 	}
 	if fresh {
 		b.addVHost("/", record.Actor{})
@@ -39,11 +41,12 @@ func (b *Broker) Start(run Beginning) {
 	if run.Recovery != nil {
 		b.emit(run.Recovery)
 	}
-	for _, c := range inOrder(b.connections) {
+	for c := range inSlices(b, b.connections) {
 		b.closeConnection(c, closing(record.Crash, 0, ""))
 	}
+	b.finishDeletions(unfinished)
 	b.endUnlistedReplays()
-	for _, q := range inOrder(b.queues) {
+	for q := range inSlices(b, b.queues) {
 		if !q.declared.Durable && !q.deleted {
 			b.deleteQueue(q, record.NotDurable, record.Actor{})
 		} else if transient := q.view.Counts().Transient; transient > 0 {
@@ -52,8 +55,8 @@ func (b *Broker) Start(run Beginning) {
 		b.touch(q)
 	}
 	for _, v := range inOrder(b.vhosts) {
-		for _, x := range inOrder(v.exchanges) {
-			if !x.declared.Durable && !x.deleted {
+		for x := range inSlices(b, v.exchanges) {
+			if !x.declared.Durable {
 				b.deleteExchange(x, record.NotDurable, record.Actor{})
 			}
 		}
@@ -61,7 +64,8 @@ func (b *Broker) Start(run Beginning) {
 }
 
 // restore works out the broker's own structures from the definitions in force.
-func (b *Broker) restore() {
+// It returns the DeletionStart records among them.
+func (b *Broker) restore() (unfinished []record.Number) {
 	channels, exchanges := map[record.Number]*channel{}, map[record.Number]*exchange{}
 	definitions := b.state.Definitions()
 	// These may be newer than what is theirs: after a salvage, or a change of password.
@@ -96,22 +100,24 @@ func (b *Broker) restore() {
 			channels[d.Number] = b.installChannel(d.Number, b.connections[r.Connection], r.Channel)
 		case *record.Consume:
 			b.installConsumer(d.Number, r, channels[r.Channel])
+		case *record.DeletionStart:
+			unfinished = append(unfinished, d.Number)
 		}
 	}
+	return unfinished
 }
 
 // Stop ends a run cleanly. Clients are told, and what they held goes back.
 func (b *Broker) Stop() {
 	b.stopping = true
-	for _, c := range inOrder(b.connections) {
-		b.refuse(c, record.Shutdown, errShutdown())
-	}
+	b.refuseAll(func(*Connection) bool { return true }, record.Shutdown, errShutdown())
+	b.await(func() bool { return len(b.tasks.suspended) == 0 })
 	b.flush()
 	b.emit(&record.Stop{})
 }
 
 func errShutdown() *wire.Error {
-	return wire.Errorf(wire.ConnectionForced, "broker forced connection closure with reason 'shutdown'")
+	return errForced("broker forced connection closure with reason 'shutdown'")
 }
 
 // inOrder returns a map's values by key, so that the same state gives the same records.

@@ -135,9 +135,19 @@ func (q *queue) offsetAt(t record.Time) record.Place {
 	}))
 }
 
-// dispatchStream moves each consumer on, for as long as it has room.
+// dispatchStream moves each consumer on, for as long as it has room. If they
+// are more than a slice's work, the next slice begins with those left out.
 func (b *Broker) dispatchStream(q *queue) {
-	for _, c := range q.consumers {
+	began, from := b.work(), q.nextReader
+	q.nextReader = 0
+	for i := range q.consumers {
+		at := (from + i) % len(q.consumers)
+		if b.work()-began >= b.budget {
+			q.nextReader = at
+			b.postpone(q)
+			return
+		}
+		c := q.consumers[at]
 		if c.turn == nil {
 			continue
 		}
@@ -159,6 +169,7 @@ func (b *Broker) dispatchStream(q *queue) {
 		if len(r.Items) > 0 {
 			b.emit(r)
 		}
+		b.charged += passed / rowsPerUnit
 	}
 }
 

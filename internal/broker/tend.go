@@ -6,10 +6,66 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
+// touch notes that q may have something to deliver, expire or dead-letter.
+func (b *Broker) touch(q *queue) {
+	if !q.touched {
+		q.touched = true
+		b.touched = append(b.touched, q)
+	}
+}
+
+// flush does the work that was put off. Confirms come first, so that a
+// message reads publish, confirm, deliver. It has a step's budget of its own,
+// and the queues beyond that are postponed.
+func (b *Broker) flush() {
+	b.flushConfirms()
+	if b.starting || len(b.touched) == 0 {
+		return
+	}
+	// Tending one queue may touch others, or the same one again.
+	for i, began := 0, b.work(); i < len(b.touched); i++ {
+		q := b.touched[i]
+		q.touched, b.touched[i] = false, nil
+		// What has a TTL of 0 gets its one chance in this step.
+		if b.work()-began < b.budget || q.expiresAt == b.now {
+			b.tend(q)
+		} else {
+			b.postpone(q)
+		}
+	}
+	b.touched = b.touched[:0]
+}
+
+// postpone has q tended in a later step, after the queues that were postponed before it.
+func (b *Broker) postpone(q *queue) {
+	if !q.postponed {
+		q.postponed = true
+		b.postponed = append(b.postponed, q)
+		b.setAlarm(&b.postponedDue, b.now)
+	}
+}
+
+func (b *Broker) tendPostponed() {
+	for range len(b.postponed) {
+		q := b.postponed[0]
+		q.postponed, b.postponed[0], b.postponed = false, nil, b.postponed[1:]
+		b.charged++
+		if b.tend(q); b.spent() {
+			break
+		}
+	}
+	if len(b.postponed) > 0 {
+		b.setAlarm(&b.postponedDue, b.now)
+	}
+}
+
 // tend does what a queue has to do now, and sets its alarm for the rest. Each
 // kind of work is done in a slice, so that no backlog holds up the broker.
 func (b *Broker) tend(q *queue) {
 	switch {
+	case q.suspensions > 0:
+		// It is touched when that ends.
+		return
 	case q.deleted:
 	case q.kind == stream:
 		b.dispatchStream(q)
@@ -17,10 +73,11 @@ func (b *Broker) tend(q *queue) {
 	default:
 		b.retryDue(q)
 		b.expire(q, b.now-1)
-		b.dispatch(q)
-		// What has a TTL of 0 has now had its one chance.
-		b.expire(q, b.now)
-		b.trim(q)
+		if b.dispatch(q) {
+			// What has a TTL of 0 has now had its one chance.
+			b.expire(q, b.now)
+			b.trim(q)
+		}
 	}
 	b.deadLetter(q)
 
@@ -32,9 +89,11 @@ func (b *Broker) tend(q *queue) {
 		}
 		delete(b.queues, q.number)
 		return
-	case q.deleted || q.expires == none || len(q.consumers) > 0 || q.view.Counts().Parked > 0:
+	case q.deleted:
+		return
+	case q.expires == none || len(q.consumers) > 0 || q.view.Counts().Parked > 0:
 	case unusedAt <= b.now:
-		b.deleteQueue(q, record.Unused, record.Actor{})
+		b.Run(func() { b.deleteQueue(q, record.Unused, record.Actor{}) })
 		return
 	default:
 		b.setAlarm(&q.due, unusedAt)

@@ -190,6 +190,8 @@ func (b *Broker) rollBack(ch *channel, reason record.Reason) {
 		r := b.describePublish(ch.number, staged.message)
 		r.RolledBack = true
 		b.emitWithPayload(r, staged.message.Payload)
+		b.charged += len(staged.message.Payload) / 4096
+		b.pause()
 	}
 	b.endTransaction(ch, &record.Transaction{Reason: reason})
 }

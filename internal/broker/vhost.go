@@ -15,6 +15,8 @@ type vhost struct {
 	name      string
 	queues    map[string]*queue
 	exchanges map[string]*exchange
+	// deleting has the names whose deletion is under way.
+	deleting map[resource]bool
 	// policies are by priority, the highest first, and then by name.
 	policies    []*policy
 	connections int
@@ -74,7 +76,7 @@ func (d Metadata) argumentsToStore(v *vhost, name string, m *wire.QueueDeclare) 
 }
 
 func newVHost(n record.Number, name string) *vhost {
-	v := &vhost{number: n, name: name, queues: map[string]*queue{}}
+	v := &vhost{number: n, name: name, queues: map[string]*queue{}, deleting: map[resource]bool{}}
 	// The default exchange is no record: it is a way to name a queue.
 	v.exchanges = map[string]*exchange{"": {vhost: v, declared: &record.ExchangeDeclare{VHost: name, Type: "direct", Durable: true}}}
 	return v
@@ -97,7 +99,8 @@ func (b *Broker) AddVHost(name string, by record.Actor) error {
 	if err := checkName("vhost name", name); err != nil {
 		return err
 	}
-	if b.vhosts[name] != nil {
+	// One of that name may be half deleted.
+	if b.AwaitDeletions(); b.vhosts[name] != nil {
 		return fmt.Errorf("vhost %q %w", name, ErrExists)
 	}
 	b.addVHost(name, by)
@@ -137,19 +140,6 @@ func (b *Broker) DeleteVHost(name string, by record.Actor) error {
 	if b.metadata(name).Protected {
 		return fmt.Errorf("vhost %q %w; lift that with DELETE /api/vhosts/NAME/deletion/protection", name, ErrProtected)
 	}
-	for _, u := range inOrder(b.users) {
-		b.revoke(u, v, record.VHostDeleted, by, fmt.Sprintf("vhost '%s' is deleted", name))
-	}
-	for _, q := range inOrder(v.queues) {
-		b.deleteQueue(q, record.VHostDeleted, by)
-	}
-	for _, x := range inOrder(v.exchanges) {
-		if x.name != "" && !x.deleted {
-			b.deleteExchange(x, record.VHostDeleted, by)
-		}
-	}
-	b.clearParameters(func(k ParameterKey) bool { return k.VHost == name }, record.VHostDeleted, by)
-	b.emit(&record.VHostDelete{End: record.End{Of: v.number, Reason: record.Requested, By: by}})
-	delete(b.vhosts, name)
+	b.deleteVHost(v, by)
 	return nil
 }

@@ -8,11 +8,6 @@ import (
 	"github.com/spoormq/spoor/internal/wire"
 )
 
-// visitor is the outbox of a visit. Its effects never leave the step.
-type visitor struct{}
-
-func (visitor) Post([]Effect) {}
-
 // Visit carries out commands for a user who has no AMQP connection, with that
 // user's rights and under that user's name: it opens a connection and a channel
 // for them, and closes both. Limits on connections and channels leave it alone.
@@ -27,7 +22,7 @@ func (b *Broker) Visit(who record.ConnectionOpen, commands ...Command) (answers 
 		return nil, err
 	}
 	c := b.installConnection(b.emit(&who), &who)
-	c.outbox = visitor{}
+	c.task, c.answers = b.tasks.running, &answers
 	b.installChannel(b.emit(&record.ChannelOpen{Connection: c.number, Channel: id}), c, id)
 	for i := range commands {
 		commands[i].Channel = id
@@ -35,18 +30,18 @@ func (b *Broker) Visit(who record.ConnectionOpen, commands ...Command) (answers 
 		b.flush()
 	}
 	b.closeConnection(c, closing(record.ConnectionClosed, 0, ""))
+	c.task = nil
+	// Another task may have closed it while it waited, and has yet to say why.
+	b.await(func() bool { return b.connections[c.number] == nil })
 
-	b.effects = slices.DeleteFunc(b.effects, func(e Effect) bool {
-		if e.To != c.outbox {
-			return false
-		}
+	answers = slices.DeleteFunc(answers, func(e Effect) bool {
 		switch m := e.Method.(type) {
 		case *wire.ChannelClose:
 			err = (*wire.Error)(m)
 		case *wire.ConnectionClose:
 			err = (*wire.Error)(m)
 		default:
-			answers = append(answers, e)
+			return false
 		}
 		return true
 	})
@@ -56,7 +51,7 @@ func (b *Broker) Visit(who record.ConnectionOpen, commands ...Command) (answers 
 // Disconnect closes a connection at an operator's wish. The client is told the text.
 func (b *Broker) Disconnect(connection record.Number, text string, by record.Actor) error {
 	c := b.connections[connection]
-	if c == nil {
+	if c == nil || c.closed {
 		return fmt.Errorf("connection %d %w", connection, ErrNotFound)
 	}
 	if len(text) > 200 {

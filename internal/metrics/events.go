@@ -115,6 +115,10 @@ func typeOf(r record.Record) replay.Type {
 		return replay.Bind
 	case *record.Unbind:
 		return replay.Unbind
+	case *record.DeletionStart:
+		return replay.DeletionStart
+	case *record.DeletionEnd:
+		return replay.DeletionEnd
 	case *record.ConnectionOpen:
 		return replay.ConnectionOpen
 	case *record.ConnectionClose:

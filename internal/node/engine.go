@@ -42,6 +42,10 @@ type engine struct {
 	alarmMoved, payloadsWanted, checkpointDue chan struct{}
 	// checkpointing is held for the whole of a checkpoint.
 	checkpointing sync.Mutex
+	// losing is held while a lost connection takes its step.
+	losing sync.Mutex
+	// manual is as in Config.
+	manual bool
 
 	mu      sync.Mutex
 	broker  *broker.Broker
@@ -58,7 +62,7 @@ type engine struct {
 
 func newEngine(store *wal.Store, log *wal.Group, state *index.State, config *Config) *engine {
 	e := &engine{
-		store: store, log: log, logger: config.logger(), state: state, logins: newLogins(),
+		store: store, log: log, logger: config.logger(), state: state, logins: newLogins(), manual: config.Manual,
 		gate:    gate{committed: state.Record(), onConfirm: config.OnConfirm},
 		staging: staging{log: log, onRecord: config.OnRecord},
 		clock:   clock{skew: config.Skew, clockError: config.ClockError},
@@ -121,13 +125,14 @@ func (e *engine) step(f func()) (record.Number, error) {
 	return last, nil
 }
 
-// Do runs f as a step of the broker, and waits until its records are committed.
+// Do runs f in a step of the broker, or in as many as it asks for, and waits until its records are committed.
 func (e *engine) Do(ctx context.Context, f func(*broker.Broker) error) error {
 	var outcome error
-	last, err := e.step(func() { outcome = f(e.broker) })
-	if err == nil {
-		_, err = e.log.Commit(ctx, uint64(last))
+	last, err := e.run(func() { outcome = f(e.broker) })
+	if err != nil {
+		return err
 	}
+	_, err = e.log.Commit(ctx, uint64(last))
 	return errors.Join(err, outcome)
 }
 
@@ -179,12 +184,18 @@ func (e *engine) Submit(ctx context.Context, c *broker.Connection, commands []br
 func (e *engine) handle(ctx context.Context, c *broker.Connection, commands []broker.Command) error {
 	for {
 		var outruns bool
-		last, err := e.step(func() { commands, outruns = e.broker.Handle(c, commands), c.Outruns() })
+		var busy <-chan struct{}
+		last, err := e.step(func() { commands, outruns, busy = e.broker.Handle(c, commands), c.Outruns(), c.Busy() })
 		if err == nil && outruns {
 			e.yield(ctx, last)
 		}
 		if err != nil || len(commands) == 0 {
 			return err
+		}
+		if busy != nil {
+			if err := e.awaitTask(ctx, busy); err != nil {
+				return err
+			}
 		}
 		if err := e.waitForRoom(ctx); err != nil {
 			return err
@@ -233,6 +244,9 @@ func (e *engine) Credit(c *broker.Connection, cost int) {
 
 // Lose implements amqp.Engine.
 func (e *engine) Lose(c *broker.Connection, text string) {
+	// When thousands go at once, other clients do not queue for the lock behind all of them.
+	e.losing.Lock()
+	defer e.losing.Unlock()
 	// After a failure, the next run's recovery ends the connection.
 	_, _ = e.step(func() { e.broker.Lose(c, text) })
 }

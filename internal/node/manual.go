@@ -6,7 +6,13 @@ import (
 )
 
 // With Config.Manual, a simulation does the chores itself, so that its seed
-// decides when they happen. It rings the alarms through Do.
+// decides when they happen. It rings the alarms through Step.
+
+// Step takes one step, and waits for nothing.
+func (n *Node) Step(f func(*broker.Broker)) error {
+	_, err := n.step(func() { f(n.broker) })
+	return err
+}
 
 // Supply gives the broker one round of the payloads that it wants.
 func (n *Node) Supply() (unread, err error) { return n.supplyOnce() }

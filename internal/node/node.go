@@ -66,7 +66,9 @@ type Config struct {
 
 	// For a simulation: Manual starts no chores, and Skew is added to the wall clock.
 	Manual bool
-	Skew   func() time.Duration
+	// StepBudget, if set, is for Broker.SetStepBudget.
+	StepBudget int
+	Skew       func() time.Duration
 }
 
 func (c *Config) logger() *slog.Logger { return cmp.Or(c.Logger, slog.New(slog.DiscardHandler)) }
@@ -133,11 +135,18 @@ func (n *Node) start(ctx context.Context, run broker.Beginning, commit func(cont
 	var seed [32]byte
 	_, _ = cryptorand.Read(seed[:])
 	n.broker, run.Version = broker.New(n.state, &n.staging, seed), config.Version
+	if config.StepBudget > 0 {
+		n.broker.SetStepBudget(config.StepBudget)
+	}
 	n.broker.LimitMemory(n.memory)
 	n.trackMemory()
 	var logContext context.Context
 	logContext, n.stopLog = context.WithCancel(context.Background())
 	n.writer.Go(func() { n.fail(commit(logContext, n.gate.release)) })
+	// Start may take many steps, with checkpoints in between.
+	if !config.Manual {
+		n.startChores(n.ringAlarms, n.supplyPayloads, n.takeCheckpoints, n.logLoginFailures)
+	}
 	if !config.NoGuest {
 		run.GuestPassword, err = auth.GuestHash()
 	}
@@ -152,9 +161,6 @@ func (n *Node) start(ctx context.Context, run broker.Beginning, commit func(cont
 	if err != nil {
 		n.fail(err)
 		return nil, n.Close()
-	}
-	if !config.Manual {
-		n.startChores(n.ringAlarms, n.supplyPayloads, n.takeCheckpoints, n.logLoginFailures)
 	}
 	return n, nil
 }
@@ -201,6 +207,11 @@ func (n *Node) close() error {
 	n.dismissClients()
 	n.stopChores()
 	n.chores.Wait()
+	if !n.Follows() {
+		n.mu.Lock()
+		n.broker.Close()
+		n.mu.Unlock()
+	}
 	if n.working.Err() == nil {
 		n.fail(n.checkpoint(true))
 	}

@@ -109,6 +109,8 @@ const (
 	kindSearch
 	kindRetention
 	kindClock
+	kindDeletionStart
+	kindDeletionEnd
 )
 
 func create[T any, P interface {
@@ -183,6 +185,8 @@ var constructors = [...]func() Record{
 	kindSearch:          create[Search],
 	kindRetention:       create[Retention],
 	kindClock:           create[Clock],
+	kindDeletionStart:   create[DeletionStart],
+	kindDeletionEnd:     create[DeletionEnd],
 }
 
 var (

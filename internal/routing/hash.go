@@ -68,7 +68,7 @@ func (t *consistentHash[D]) Add(b *Binding[D]) {
 }
 
 func (t *consistentHash[D]) Remove(b *Binding[D]) {
-	t.shares = remove(t.shares, b.Number, func(s share[D]) record.Number { return s.binding.Number })
+	t.shares = Remove(t.shares, b.Number, func(s share[D]) record.Number { return s.binding.Number })
 	t.weigh(b.Name)
 }
 
@@ -89,7 +89,7 @@ func (t *consistentHash[D]) Match(dst []D, m *message.Message, left *Effort) []D
 		digest.ResetWithSeed(s.seed)
 		_, _ = digest.WriteString(subject)
 		uniform := (float64(digest.Sum64()>>12) + 0.5) / (1 << 52)
-		if score := s.weight / -math.Log(uniform); score > best {
+		if score := s.weight / -math.Log(uniform); score > best && s.binding.isLive() {
 			winner, best = s.binding, score
 		}
 	}

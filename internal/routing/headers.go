@@ -55,7 +55,7 @@ func (t *headers[D]) Add(b *Binding[D]) {
 }
 
 func (t *headers[D]) Remove(b *Binding[D]) {
-	t.rules = remove(t.rules, b.Number, func(r headerRule[D]) record.Number { return r.binding.Number })
+	t.rules = Remove(t.rules, b.Number, func(r headerRule[D]) record.Number { return r.binding.Number })
 }
 
 func (t *headers[D]) Match(dst []D, m *message.Message, left *Effort) []D {
@@ -83,7 +83,7 @@ func (t *headers[D]) Match(dst []D, m *message.Message, left *Effort) []D {
 				break
 			}
 		}
-		if matched {
+		if matched && rule.binding.isLive() {
 			dst = append(dst, rule.binding.Destination)
 		}
 	}

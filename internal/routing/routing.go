@@ -20,7 +20,11 @@ type Binding[D any] struct {
 	// Name is the destination's name.
 	Name        string
 	Destination D
+	// Deleted, if set, turns true when the destination is deleted. The binding then takes nothing.
+	Deleted *bool
 }
+
+func (b *Binding[D]) isLive() bool { return b.Deleted == nil || !*b.Deleted }
 
 // A Table is one exchange's bindings.
 type Table[D any] interface {
@@ -77,22 +81,29 @@ func (anyBinding) Check(string, wire.Table) *wire.Error { return nil }
 type bindings[D any] []*Binding[D]
 
 func (all bindings[D]) without(b *Binding[D]) bindings[D] {
-	return remove(all, b.Number, func(b *Binding[D]) record.Number { return b.Number })
+	return Remove(all, b.Number, func(b *Binding[D]) record.Number { return b.Number })
 }
 
 func (all bindings[D]) appendTo(dst []D) []D {
 	for _, b := range all {
-		dst = append(dst, b.Destination)
+		if b.isLive() {
+			dst = append(dst, b.Destination)
+		}
 	}
 	return dst
 }
 
-// remove deletes the element with number n from a slice that is ordered by number.
-func remove[S ~[]E, E any](s S, n record.Number, number func(E) record.Number) S {
-	if i, found := slices.BinarySearchFunc(s, n, func(e E, n record.Number) int { return cmp.Compare(number(e), n) }); found {
+// Remove deletes the element with number n from a slice that is ordered by number. The first costs no copying.
+func Remove[S ~[]E, E any](s S, n record.Number, number func(E) record.Number) S {
+	switch i, found := slices.BinarySearchFunc(s, n, func(e E, n record.Number) int { return cmp.Compare(number(e), n) }); {
+	case !found:
+		return s
+	case i == 0:
+		clear(s[:1])
+		return s[1:]
+	default:
 		return slices.Delete(s, i, i+1)
 	}
-	return s
 }
 
 type direct[D any] struct {

@@ -1,0 +1,203 @@
+package broker
+
+import (
+	"iter"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/wire"
+)
+
+// Closing takes as many steps as there is to give back. From its first step
+// the connection or channel takes no commands and gets no deliveries.
+
+// Lose ends a connection whose socket has gone. The text says how.
+func (b *Broker) Lose(c *Connection, text string) {
+	b.Run(func() { b.closeConnection(c, closing(record.ConnectionLost, 0, text)) })
+}
+
+// refuse closes a connection from the broker's side.
+func (b *Broker) refuse(c *Connection, reason record.Reason, err *wire.Error) {
+	b.closeConnection(c, closing(reason, err.Code, err.Text))
+	b.send(c, 0, (*wire.ConnectionClose)(err))
+}
+
+// refuseAll is refuse for the chosen connections, which all stop at once.
+func (b *Broker) refuseAll(chosen func(*Connection) bool, reason record.Reason, err *wire.Error) {
+	open := map[record.Number]*Connection{}
+	var others []*Connection
+	for n, c := range b.connections {
+		switch {
+		case !chosen(c):
+		case c.closed:
+			others = append(others, c)
+		default:
+			open[n], c.closed = c, true
+		}
+	}
+	for c := range inSlices(b, open) {
+		b.endConnection(c, closing(reason, err.Code, err.Text))
+		b.send(c, 0, (*wire.ConnectionClose)(err))
+	}
+	b.await(func() bool {
+		return !slices.ContainsFunc(others, func(c *Connection) bool { return b.connections[c.number] != nil })
+	})
+}
+
+func closing(reason record.Reason, code uint16, text string) record.Closing {
+	return record.Closing{End: record.End{Reason: reason}, Code: code, Text: wire.RedactReply(text)}
+}
+
+// isRestart reports whether something ends only because the broker does. That
+// is no fault of a message or a queue, and costs neither anything.
+func isRestart(reason record.Reason) bool { return reason == record.Crash || reason == record.Shutdown }
+
+// closeConnection does nothing if another task has begun that.
+func (b *Broker) closeConnection(c *Connection, how record.Closing) {
+	if !c.closed {
+		c.closed = true
+		b.endConnection(c, how)
+	}
+}
+
+func (b *Broker) endConnection(c *Connection, how record.Closing) {
+	release := b.suspendQueues(c.queues())
+	b.await(func() bool { return c.task == nil || c.task == b.tasks.running })
+	for ch := range inSlices(b, c.channels) {
+		if !ch.closing {
+			b.endChannel(ch, closing(how.Reason, 0, ""))
+		}
+	}
+	for q := range inSlices(b, c.owned) {
+		b.deleteQueue(q, record.OwnerGone, record.Actor{})
+	}
+	how.Of = c.number
+	b.emit(&record.ConnectionClose{Closing: how})
+	c.channels, c.starved = nil, nil
+	delete(b.connections, c.number)
+	c.vhost.connections--
+	c.user.connections--
+	release()
+}
+
+// failChannel closes a channel from the broker's side.
+func (b *Broker) failChannel(ch *channel, reason record.Reason, err *wire.Error) {
+	b.closeChannel(ch, closing(reason, err.Code, err.Text))
+	b.reply(ch, false, (*wire.ChannelClose)(err))
+}
+
+func (b *Broker) closeChannel(ch *channel, how record.Closing) {
+	release := b.suspendQueues(ch.queues())
+	b.endChannel(ch, how)
+	release()
+}
+
+func (b *Broker) endChannel(ch *channel, how record.Closing) {
+	ch.closing = true
+	b.rollBack(ch, how.Reason)
+	b.eachHeld(ch, math.MaxUint64, func(entries []entry) bool { b.giveBack(ch, entries, how.Reason); return true })
+	for c := range inSlices(b, ch.consumers) {
+		b.cancel(c, how.Reason)
+	}
+	b.clearAlarm(&ch.overdue)
+	how.Of = ch.number
+	b.emit(&record.ChannelClose{Closing: how})
+	b.channels--
+	ch.connection.user.channels--
+	b.pastTraffic.Add(&ch.traffic)
+	ch.connection.vhost.pastTraffic.Add(&ch.traffic)
+}
+
+// suspendQueues hides a task's work on some queues until it calls release. From its first pause they deliver
+// nothing, and commands that name them wait. So no message overtakes one that is still to be given back.
+// Publishes go on. A stream gives nothing back, and is left alone.
+func (b *Broker) suspendQueues(queues iter.Seq[*queue]) (release func()) {
+	var suspended []*queue
+	var released bool
+	b.beforePause(func() {
+		if released {
+			return
+		}
+		for q := range queues {
+			if q.kind != stream {
+				q.suspensions++
+				suspended = append(suspended, q)
+			}
+		}
+	})
+	return func() {
+		released = true
+		// Their order is a map's, which must not show in the records.
+		slices.SortFunc(suspended, compareQueues)
+		for _, q := range suspended {
+			q.suspensions--
+			b.touch(q)
+		}
+	}
+}
+
+// queues returns those that ch consumes from or holds messages of, some more than once.
+func (ch *channel) queues() iter.Seq[*queue] {
+	return func(yield func(*queue) bool) {
+		for _, c := range ch.consumers {
+			if c.queue != nil && !yield(c.queue) {
+				return
+			}
+		}
+		maps.Keys(ch.unowned)(yield)
+	}
+}
+
+// queues returns those of c's channels, and those that it owns.
+func (c *Connection) queues() iter.Seq[*queue] {
+	return func(yield func(*queue) bool) {
+		for _, ch := range c.channels {
+			for q := range ch.queues() {
+				if !yield(q) {
+					return
+				}
+			}
+		}
+		maps.Values(c.owned)(yield)
+	}
+}
+
+// awaitTurn holds a command back while a task is at work on what it names.
+// It reports false if the channel's connection has been closed meanwhile.
+func (b *Broker) awaitTurn(ch *channel, m wire.Method) bool {
+	if len(b.tasks.suspended) > 0 {
+		b.await(func() bool { return ch.connection.closed || !ch.mustWait(m) })
+	}
+	return !ch.connection.closed
+}
+
+func (ch *channel) mustWait(m wire.Method) bool {
+	v := ch.connection.vhost
+	var name string
+	switch m := m.(type) {
+	case *wire.ExchangeDeclare:
+		return v.deleting[resource{"exchange", cleanName(m.Exchange)}]
+	case *wire.ExchangeDelete:
+		// Its last binding may be one that is going with its destination.
+		return m.IfUnused && len(v.deleting) > 0
+	case *wire.QueueDeclare:
+		name = m.Queue
+	case *wire.QueueBind:
+		name = m.Queue
+	case *wire.QueuePurge:
+		name = m.Queue
+	case *wire.QueueDelete:
+		name = m.Queue
+	case *wire.BasicConsume:
+		name = m.Queue
+	case *wire.BasicGet:
+		name = m.Queue
+	default:
+		return false
+	}
+	name, _ = ch.queueName(name)
+	q := v.queues[name]
+	return q != nil && q.suspensions > 0 || v.deleting[resource{"queue", name}]
+}
