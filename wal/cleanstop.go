@@ -102,14 +102,16 @@ func (s *Store) markCleanStop() error {
 	return s.disk.writeFile(filepath.Join(s.reader.dir, cleanStopName), mark.encode())
 }
 
-// removeLeftovers durably removes the files that are no part of the log. No Pin
-// lists any of them, so it need not wait for one.
+// removeLeftovers durably removes the files that are no part of the log.
 func (s *Store) removeLeftovers() error {
 	r := s.reader
 	if !r.turn.TryAcquire(1) {
 		return errors.New("the log's files are still being replaced")
 	}
 	defer r.turn.Release(1)
+	if err := r.RemovePinned(); err != nil {
+		return err
+	}
 	// Even a tidy directory may have removals that are not synced.
 	s.tidy = false
 	if err := (&Upkeep{s: s, r: r}).tidy(); err != nil {

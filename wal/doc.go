@@ -15,7 +15,8 @@
 // An [Upkeep] merges closed segments into the archive, shortens the log and
 // erases payloads. It never changes a file: it writes a successor, syncs it,
 // gives readers a view that has it, and only then removes the old one. A read
-// that finds its file gone begins again with the latest view.
+// that finds its file gone begins again with the latest view. A [Pin] counts
+// references to files, so that a copy keeps its view and only the unlink waits.
 //
 // Invariant: a block is written only once the block before it is synced. So
 // only the last block can be torn by a crash, and a fault anywhere else is

@@ -19,8 +19,9 @@ const (
 )
 
 // Erase destroys the payloads of the given committed records, in every file of
-// the log and in what the Writer keeps in memory. The records stay. Once it has
-// begun, [Reader.Erasures] lists them for good.
+// the log, in those that are kept for a [Pin], and in what the Writer keeps in
+// memory. The records stay. Once it has begun,
+// [Reader.Erasures] lists them for good.
 func (u *Upkeep) Erase(ctx context.Context, numbers []uint64) error {
 	if len(numbers) == 0 {
 		return nil
@@ -30,7 +31,7 @@ func (u *Upkeep) Erase(ctx context.Context, numbers []uint64) error {
 	if end := u.r.End().Record; first == 0 || last > end {
 		return fmt.Errorf("records %d to %d are %w, which ends at record %d", first, last, ErrNotFound, end)
 	}
-	if err := u.change(func() error { return writeErasure(u.s.disk, u.r.dir, u.r.id, numbers) }); err != nil {
+	if err := u.removal(func() error { return writeErasure(u.s.disk, u.r.dir, u.r.id, numbers) }); err != nil {
 		return err
 	}
 	if err := u.closeUpTo(ctx, last); err != nil {
@@ -63,8 +64,11 @@ func (u *Upkeep) Erase(ctx context.Context, numbers []uint64) error {
 	if err == nil {
 		err = u.runs(files, holdsAny, func(run []*segment) error { return u.rewrite(ctx, run, erase) })
 	}
-	u.r.forgetPayloads(last)
-	return err
+	if u.r.forgetPayloads(last); err != nil {
+		return err
+	}
+	// Any file that has been replaced may hold them too.
+	return u.removal(u.r.RemovePinned)
 }
 
 func erasureName(file []byte) string {
@@ -133,6 +137,6 @@ func (r *Reader) Erasures() (all []uint64, _ error) {
 // RemoveTornTails removes what [Store.CutTornTail] has kept in a directory,
 // where any payload may lie, and returns how many files that was.
 func (u *Upkeep) RemoveTornTails(keepDir string) (files int, _ error) {
-	err := u.s.disk.clear(keepDir, func(string) bool { files++; return true })
+	err := u.removal(func() error { return u.s.disk.clear(keepDir, func(string) bool { files++; return true }) })
 	return files, err
 }

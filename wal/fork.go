@@ -18,13 +18,12 @@ import (
 // on a timeline of its own. It has r's snapshots and erasures as far as they
 // concern those records. After an error, dir holds no usable log: remove it.
 func Fork(ctx context.Context, r *Reader, dir datadir.Part, until uint64) (Position, error) {
-	pin, err := r.Pin(ctx)
-	if err != nil {
+	if err := r.takeTurn(ctx); err != nil {
 		return Position{}, err
 	}
-	defer pin.Release()
-	if until < pin.Kept.Payloads {
-		return Position{}, fmt.Errorf("the messages queued at record %d are %w: the earliest whole state is at record %d", until, ErrNotKept, pin.Kept.Payloads)
+	defer r.turn.Release(1)
+	if kept := r.Kept(); until < kept.Payloads {
+		return Position{}, fmt.Errorf("the messages queued at record %d are %w: the earliest whole state is at record %d", until, ErrNotKept, kept.Payloads)
 	}
 	v := r.view()
 	f := fork{r: r, dir: dir.String(), until: until, last: header{logID: r.id, span: 1, index: v.horizon.gone.Block, chain: v.horizon.gone.Chain, time: v.horizon.Time}}

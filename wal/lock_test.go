@@ -65,7 +65,7 @@ func TestALockOnTheDirectoryAloneCounts(t *testing.T) {
 
 func TestCopiesOfALogLeaveOutItsLock(t *testing.T) {
 	l, _ := smallLog(t)
-	pin, err := l.Reader().Pin(t.Context())
+	pin, err := l.Reader().Pin()
 	must(t, err)
 	defer pin.Release()
 	if len(pin.Files) == 0 || slices.ContainsFunc(pin.Files, func(f File) bool { return f.Name == lockName }) {

@@ -48,9 +48,11 @@ type Reader struct {
 	last written
 	held []written
 
-	// A Pin takes one unit of turn, and an Upkeep all. waiting counts those who want some.
+	// An Upkeep has the turn, and a Lease takes it to begin. waiting counts those who want it.
 	turn    *semaphore.Weighted
 	waiting atomic.Int32
+	pins    pinCounts
+	leases  leases
 
 	bell
 }
@@ -122,7 +124,9 @@ func openReader(dir string, d disk, budget *memory.Budget) (*Reader, *ending, er
 		directories: newCache[*segment, *directory](directoryCacheShare * share),
 		blocks:      newCache[spot, *contents](contentsCacheShare * share),
 		chunks:      newCache[spot, []byte](chunkCacheShare * share),
-		turn:        semaphore.NewWeighted(maxPins),
+		turn:        semaphore.NewWeighted(1),
+		pins:        pinCounts{counts: map[string]int{}, obsolete: map[string]int64{}},
+		leases:      leases{granted: map[*Lease]bool{}},
 	}
 	e, err := r.findEnd(d)
 	if err != nil {

@@ -73,11 +73,7 @@ func (u *Upkeep) Shorten(ctx context.Context, kept Kept, records, payloads Numbe
 	if err := u.moveHorizon(kept); err != nil {
 		return err
 	}
-	err := u.s.disk.clear(u.r.snapshotDir(), func(name string) bool {
-		record, ok := parseNumberName(name)
-		return ok && record < kept.Base
-	})
-	if err != nil {
+	if err := u.removeSnapshots(func(record uint64) bool { return record < kept.Base }); err != nil {
 		return err
 	}
 	s := shortening{Upkeep: u, Kept: kept, records: records, payloads: payloads}
@@ -109,12 +105,7 @@ func (u *Upkeep) moveHorizon(kept Kept) error {
 		}
 	}
 	h.Kept, h.logID = kept, u.r.id
-	return u.change(func() error {
-		if err := u.writeHorizon(h); err != nil {
-			return err
-		}
-		return u.install(nil, func(v *view) { v.horizon = h })
-	})
+	return u.change(func() error { return u.installHorizon(h, nil, func(*view) {}) })
 }
 
 func (r *Reader) forgetPayloads(upTo uint64) {
@@ -216,10 +207,7 @@ func (s *shortening) drop(ctx context.Context, extents []extent) error {
 	}
 	h := v.horizon.withRelics(relics)
 	h.gone = next.before()
-	if err := s.writeHorizon(h); err != nil {
-		return err
-	}
-	return s.install(old, func(v *view) { v.horizon, v.relics, v.segments = h, relics, replaced(v.segments, old, nil) })
+	return s.installHorizon(h, old, func(v *view) { v.relics, v.segments = relics, replaced(v.segments, old, nil) })
 }
 
 // thinRelics rewrites the relic files that hold anything needless.

@@ -3,15 +3,10 @@ package wal
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"encoding/binary"
 	"errors"
-	"os"
 	"path"
-	"path/filepath"
 	"slices"
-
-	"github.com/spoormq/spoor/internal/datadir"
 )
 
 // codecLost marks, in memory only, a payload whose chunk cannot be read.
@@ -62,44 +57,6 @@ func remnants(names []string, wanted func(*remnant) bool) (files []*remnant) {
 		}
 	}
 	return files
-}
-
-// CheckFile reads one of a [Pin]'s files under dir, and checks each checksum in
-// it. It passes a snapshot unread. Once the pin is released, the file may be gone.
-func CheckFile(ctx context.Context, dir datadir.Part, file File) error {
-	seg := &segment{first: 1, path: filepath.Join(dir.String(), filepath.FromSlash(file.Name))}
-	f := parseRemnant(file.Name)
-	if f == nil {
-		return checkSmallFile(seg.path, file.Name)
-	}
-	if seg.kind, seg.name = f.kind, f.rangeName; f.kind != kindRelics {
-		seg.first = f.first
-	}
-	c := &cursor{files: newSegmentFiles(nil)}
-	defer c.files.close()
-	c.seek(seg, seg.first, 0, file.Size)
-	var check blockCheck
-	if err := c.visitUpTo(ctx, anyBlock, func(c *cursor, b *block) error { return check.whole(c, b, nil, nil) }); err != nil {
-		return err
-	}
-	return seg.checkEnd(c)
-}
-
-func checkSmallFile(at, name string) error {
-	magic := horizonMagic
-	if path.Dir(name) == erasuresName {
-		magic = erasureMagic
-	} else if name != horizonName {
-		return nil
-	}
-	data, err := os.ReadFile(at)
-	if err != nil {
-		return err
-	}
-	if _, _, err := unwrap(magic, data); err != nil {
-		return placed(at, 0, err)
-	}
-	return nil
 }
 
 // A part is a written block whose records can be read, or one relic.

@@ -54,5 +54,19 @@ func (u *Upkeep) RemoveSnapshot(record uint64) error {
 	if record == u.r.Kept().Base {
 		return errors.New("the log cannot do without its base snapshot")
 	}
-	return u.s.disk.remove(u.r.SnapshotAt(record).Path)
+	return u.removeSnapshots(func(n uint64) bool { return n == record })
+}
+
+func (u *Upkeep) removeSnapshots(chosen func(record uint64) bool) error {
+	all, err := u.r.Snapshots()
+	var paths []string
+	for _, s := range all {
+		if chosen(s.Record) {
+			paths = append(paths, s.Path)
+		}
+	}
+	if err != nil || len(paths) == 0 {
+		return err
+	}
+	return u.removal(func() error { return u.discard(paths...) })
 }

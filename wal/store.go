@@ -110,7 +110,7 @@ func (s *Store) wrote(stats CommitStats) {
 
 // closeSegment has the next block begin a segment, and waits until all that is
 // committed now lies in closed ones. In a cluster it gives up in the end, since
-// the next commit may need a node that is waiting for a copy of the log.
+// there may be no majority to commit that block.
 func (s *Store) closeSegment(ctx context.Context) error {
 	s.closeAfter.Store(s.reader.End().Block)
 	s.wantBlock()

@@ -15,32 +15,24 @@ import (
 // endName is the last entry of a transfer, since tar takes one that is cut between two files for whole.
 const endName = "end"
 
-// Send writes the committed log as a stream for [Receive]. It holds a [Pin] meanwhile.
+// Send writes the committed log as a stream for [Receive]. It pins each file until that is sent.
 func (r *Reader) Send(ctx context.Context, w io.Writer) error {
-	pin, err := r.Pin(ctx)
+	pin, err := r.Pin()
 	if err != nil {
 		return err
 	}
 	defer pin.Release()
 	out := tar.NewWriter(w)
-	for _, file := range pin.Files {
-		if err := errors.Join(ctx.Err(), r.sendFile(out, file)); err != nil {
+	for i, file := range pin.Files {
+		if err := errors.Join(ctx.Err(), out.WriteHeader(&tar.Header{Name: file.Name, Size: file.Size, Mode: fileMode})); err != nil {
 			return err
 		}
+		if _, err := openFile(r.dir, file).WriteTo(out); err != nil {
+			return err
+		}
+		pin.releaseFirst(i + 1)
 	}
 	return errors.Join(out.WriteHeader(&tar.Header{Name: endName}), out.Close())
-}
-
-func (r *Reader) sendFile(out *tar.Writer, file File) error {
-	f, err := os.Open(filepath.Join(r.dir, file.Name))
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	if err = out.WriteHeader(&tar.Header{Name: file.Name, Size: file.Size, Mode: fileMode}); err == nil {
-		_, err = io.CopyN(out, f, file.Size)
-	}
-	return err
 }
 
 // Receive durably writes what [Reader.Send] has sent into a new directory. It checks none of the bytes.

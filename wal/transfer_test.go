@@ -19,10 +19,11 @@ func TestACopyIsNotKeptWaitingForACommit(t *testing.T) {
 			defer u.End()
 			erased <- u.Erase(t.Context(), []uint64{1})
 		}()
+		synctest.Wait()
+		must(t, r.Reader().Send(t.Context(), io.Discard))
 		if time.Sleep(commitPatience - time.Second); len(erased) > 0 {
 			t.Fatalf("the erasure has not waited for a commit: %v", <-erased)
 		}
-		must(t, r.Reader().Send(t.Context(), io.Discard))
 		if err := <-erased; !errors.Is(err, context.DeadlineExceeded) {
 			t.Fatalf("the erasure has ended with %v", err)
 		}

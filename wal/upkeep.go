@@ -12,7 +12,6 @@ import (
 )
 
 const (
-	maxPins         = 1 << 30
 	defaultFileSize = 64 << 20
 	draftName       = "draft" + temporarySuffix
 )
@@ -28,14 +27,19 @@ type Upkeep struct {
 	// Roughly has Shorten only remove files and thin out relics. A segment that
 	// reaches past the base keeps its payloads, which saves rewriting it.
 	Roughly bool
+	// Permit, if set, is asked before each step that removes something for good, and its error ends
+	// the work. The step is short, since what it needs is written by then. done is called after it.
+	Permit func() (done func(), err error)
 
 	s *Store
 	r *Reader
+	// permitted is the done of the step that is under way.
+	permitted func()
 }
 
-// Upkeep waits until there is no other, and no [Pin]. It removes what a crash has left behind.
+// Upkeep waits until there is no other. It removes what a crash has left behind.
 func (s *Store) Upkeep(ctx context.Context) (*Upkeep, error) {
-	if err := s.reader.takeTurn(ctx, maxPins); err != nil {
+	if err := s.reader.takeTurn(ctx); err != nil {
 		return nil, err
 	}
 	u := &Upkeep{s: s, r: s.reader}
@@ -46,16 +50,16 @@ func (s *Store) Upkeep(ctx context.Context) (*Upkeep, error) {
 	return u, nil
 }
 
-func (r *Reader) takeTurn(ctx context.Context, units int64) error {
+func (r *Reader) takeTurn(ctx context.Context) error {
 	r.waiting.Add(1)
 	defer r.waiting.Add(-1)
-	return r.turn.Acquire(ctx, units)
+	return r.turn.Acquire(ctx, 1)
 }
 
-// End lets the next Upkeep or Pin begin.
-func (u *Upkeep) End() { u.r.turn.Release(maxPins) }
+// End lets the next Upkeep or Lease begin.
+func (u *Upkeep) End() { u.r.turn.Release(1) }
 
-// Awaited reports whether another Upkeep or a Pin is waiting for this one to end.
+// Awaited reports whether another Upkeep or a Lease is waiting for this one to end.
 func (u *Upkeep) Awaited() bool { return u.r.waiting.Load() > 0 }
 
 func (u *Upkeep) fileSize() int64 { return cmp.Or(u.FileSize, defaultFileSize) }
@@ -96,11 +100,14 @@ func (u *Upkeep) tidy() error {
 			first, written := parseNumberName(name)
 			_, merged := parseRangeName(name)
 			return (merged || written && first < last) && !current[filepath.Join(d, name)] ||
-				strings.HasSuffix(name, temporarySuffix) && !isReplicaDraft(name)
+				strings.HasSuffix(name, temporarySuffix) && !isReplicaDraft(name) || u.r.isStray(filepath.Join(d, name))
 		})
 		if err != nil {
 			return err
 		}
+	}
+	if err := s.disk.clear(u.r.snapshotDir(), func(name string) bool { return u.r.isStray(filepath.Join(u.r.snapshotDir(), name)) }); err != nil {
+		return err
 	}
 	s.tidy = true
 	return nil
@@ -112,8 +119,29 @@ func (u *Upkeep) change(f func() error) error {
 		return err
 	}
 	err := f()
-	u.s.tidy = err == nil
+	if u.s.tidy = err == nil; u.permitted != nil {
+		u.permitted()
+		u.permitted = nil
+	}
 	return err
+}
+
+// permit comes within a change, before the first operation that a restart would not take back.
+func (u *Upkeep) permit() (err error) {
+	if u.Permit != nil && u.permitted == nil {
+		u.permitted, err = u.Permit()
+	}
+	return err
+}
+
+// removal is a change that is all one step.
+func (u *Upkeep) removal(f func() error) error {
+	return u.change(func() error {
+		if err := u.permit(); err != nil {
+			return err
+		}
+		return f()
+	})
 }
 
 func (u *Upkeep) writeHorizon(h horizon) error {
@@ -127,6 +155,15 @@ func (u *Upkeep) writeHorizon(h horizon) error {
 // writeMerged durably writes a file under dir with what fill adds, and reads it
 // back before it gets its name. It returns nil if fill adds nothing.
 func (r *Reader) writeMerged(ctx context.Context, d disk, dir string, kind byte, name rangeName, pause func() error, fill func(*merger) error) (*segment, error) {
+	draft, err := r.draftMerged(ctx, d, dir, kind, name, pause, fill)
+	if draft == nil {
+		return nil, err
+	}
+	return d.nameDraft(dir, draft)
+}
+
+// draftMerged is writeMerged up to the naming.
+func (r *Reader) draftMerged(ctx context.Context, d disk, dir string, kind byte, name rangeName, pause func() error, fill func(*merger) error) (*segment, error) {
 	draft := newMergedSegment(dir, kind, name)
 	draft.path = filepath.Join(mergedDir(dir, kind), draftName)
 	if err := d.makeDir(mergedDir(dir, kind)); err != nil {
@@ -161,7 +198,11 @@ func (r *Reader) writeMerged(ctx context.Context, d disk, dir string, kind byte,
 	if err != nil {
 		return nil, errors.Join(err, d.remove(draft.path))
 	}
-	seg := newMergedSegment(dir, kind, draft.name)
+	return draft, nil
+}
+
+func (d disk) nameDraft(dir string, draft *segment) (*segment, error) {
+	seg := newMergedSegment(dir, draft.kind, draft.name)
 	if err := d.do("rename", seg.path, func() error { return os.Rename(draft.path, seg.path) }); err != nil {
 		return nil, err
 	}
@@ -170,7 +211,15 @@ func (r *Reader) writeMerged(ctx context.Context, d disk, dir string, kind byte,
 
 func (u *Upkeep) write(ctx context.Context, kind byte, first, last uint64, fill func(*merger) error) (*segment, error) {
 	u.s.generation++
-	return u.r.writeMerged(ctx, u.s.disk, u.r.dir, kind, rangeName{first, last, u.s.generation}, u.pause, fill)
+	draft, err := u.r.draftMerged(ctx, u.s.disk, u.r.dir, kind, rangeName{first, last, u.s.generation}, u.pause, fill)
+	if draft == nil {
+		return nil, err
+	}
+	// With its name it counts before the files that it replaces.
+	if err := u.permit(); err != nil {
+		return nil, errors.Join(err, u.s.disk.remove(draft.path))
+	}
+	return u.s.disk.nameDraft(u.r.dir, draft)
 }
 
 // rewrite replaces closed neighbours with one archive file. edit sees each record first.
@@ -211,11 +260,18 @@ func (u *Upkeep) rewriteRelics(ctx context.Context, old []*segment, keep func(*i
 func (u *Upkeep) replaceRelics(old []*segment, successor *segment) error {
 	v := u.r.view()
 	relics := replaced(v.relics, old, successor)
-	h := v.horizon.withRelics(relics)
+	return u.installHorizon(v.horizon.withRelics(relics), old, func(v *view) { v.relics = relics })
+}
+
+// installHorizon is install with a new horizon, which is written first.
+func (u *Upkeep) installHorizon(h horizon, old []*segment, change func(*view)) error {
+	if err := u.permit(); err != nil {
+		return err
+	}
 	if err := u.writeHorizon(h); err != nil {
 		return err
 	}
-	return u.install(old, func(v *view) { v.horizon, v.relics = h, relics })
+	return u.install(old, func(v *view) { v.horizon = h; change(v) })
 }
 
 // gather writes a relic file of the records that keep approves, from the blocks that may have some.
@@ -251,25 +307,15 @@ func replaced(all, run []*segment, successor *segment) []*segment {
 	return slices.Concat(all[:i], []*segment{successor}, all[i+len(run):])
 }
 
-// install gives readers a view without the old files, and then removes those for good.
+// install gives readers a view without the old files, and then discards those.
 func (u *Upkeep) install(old []*segment, change func(*view)) error {
-	u.r.changeView(change)
+	u.r.changePinnable(change)
+	var paths []string
 	for _, seg := range old {
 		u.r.files.retire(seg)
+		paths = append(paths, seg.path)
 	}
-	var dirs []string
-	for _, seg := range old {
-		dirs = append(dirs, filepath.Dir(seg.path))
-		if err := u.s.disk.remove(seg.path); err != nil {
-			return err
-		}
-	}
-	for _, dir := range slices.Compact(dirs) {
-		if err := u.s.disk.syncDir(dir); err != nil {
-			return err
-		}
-	}
-	return nil
+	return u.discard(paths...)
 }
 
 // runs divides the chosen files into runs of neighbours, each ended by the file that takes it to the file size.

@@ -348,30 +348,6 @@ func TestWhatIsNotKeptSaysSo(t *testing.T) {
 	}
 }
 
-func TestPinnedFilesAreALog(t *testing.T) {
-	l, m := afterSomeUpkeep(t, Options{})
-	must(t, m.apply(l))
-	pin, err := l.Reader().Pin(t.Context())
-	must(t, err)
-	m.history = &history{entries: l.entries, ends: l.ends}
-	l.grow(seeded(t), 5)
-	archived := make(chan error)
-	go func() { archived <- l.archiveAll() }()
-	dir := t.TempDir()
-	for _, f := range pin.Files {
-		must(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, f.Name)), dirMode))
-		writeFile(t, filepath.Join(dir, f.Name), readFile(t, filepath.Join(l.Reader().Dir(), f.Name))[:f.Size])
-	}
-	select {
-	case err := <-archived:
-		t.Fatal("upkeep did not wait for the pin:", err)
-	default:
-	}
-	pin.Release()
-	must(t, <-archived)
-	m.checkDir(t, dir, true)
-}
-
 func TestForkEndsAtAnyCommand(t *testing.T) {
 	l, m := afterSomeUpkeep(t, Options{})
 	must(t, m.apply(l))

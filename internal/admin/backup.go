@@ -20,15 +20,15 @@ const (
 	pathPin = "/api/pin"
 	// pathNoteBackup is a GET, which a follower tries itself, so that one without a leader does not wait for it.
 	pathNoteBackup = "/api/note-backup"
-	// maxPin is how long a backup that hangs can hold up retention and erasure.
-	maxPin = 10 * time.Minute
+	// maxPin is how long a backup that hangs keeps files on disk that retention has removed.
+	maxPin = 24 * time.Hour
 	// pinTries outlasts a change of a node's role, which ends its requests and then its socket.
 	pinTries = 3
 )
 
 var errPinUsed = errors.New("the pin has served")
 
-// routeBackup adds the request that lists the log's files, and keeps them until
+// routeBackup adds the request that lists the log's files, and pins them until
 // the client hangs up. The client reads them from the directory, so the broker
 // never sees a store or its credentials.
 func routeBackup(mux *http.ServeMux, n served) {

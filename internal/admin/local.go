@@ -92,18 +92,22 @@ func running(n host, progress func(replay.Progress)) *local {
 	}
 }
 
-// outrunRetention verifies again, and has retention wait, if that may be why the first try has failed.
+// outrunRetention verifies again, and asks retention to wait, if that may be why the first try has failed.
 func outrunRetention(ctx context.Context, log *wal.Reader, verify func() (*recovery.Verification, error)) (*recovery.Verification, error) {
 	kept := log.Kept()
 	if v, err := verify(); err == nil && v.OK || log.Kept() == kept {
 		return v, err
 	}
-	pin, err := log.Pin(ctx)
+	lease, err := log.Lease(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer pin.Release()
-	return verify()
+	defer lease.Release()
+	v, err := verify()
+	if err == nil && !v.OK && lease.Revoked() {
+		return nil, errors.New("retention or an erasure could not wait for the check, and may be why it has failed; try again, or verify a backup")
+	}
+	return v, err
 }
 
 func task(name string, progress func(replay.Progress)) func(done, total uint64) {

@@ -59,15 +59,20 @@ func TestFilesMayBeReplacedDuringABackup(t *testing.T) {
 	r.declare("jobs", nil)
 	r.publish("jobs", numbered("m", 30)...)
 	c := copier(t, r.dir, s)
-	c.maxPinned = 0
-	upkeep := []func(){r.archive, func() { r.must(r.get("jobs").Ack(false)); r.erase("m0") }, r.shorten}
+	// Each takes files from the view that is about to be copied.
+	upkeep := []func(){
+		func() { r.archive(); r.must(r.node.Log().RemovePinned()) },
+		func() { r.must(r.get("jobs").Ack(false)); r.erase("m0") },
+		func() { r.shorten(); r.must(r.node.Log().RemovePinned()) },
+	}
 	round, err := c.Round(t.Context(), func(ctx context.Context, block uint64, use func(*View) error) error {
-		err := r.source()(ctx, block, use)
-		if len(upkeep) > 0 {
-			upkeep[0]()
-			upkeep = upkeep[1:]
-		}
-		return err
+		return r.source()(ctx, block, func(v *View) error {
+			if len(upkeep) > 0 {
+				upkeep[0]()
+				upkeep = upkeep[1:]
+			}
+			return use(v)
+		})
 	})
 	r.must(err)
 	require.Empty(t, upkeep)
@@ -85,23 +90,23 @@ func TestASlowStoreHoldsUpNoRetention(t *testing.T) {
 	r, s := startRig(t, t.TempDir()), newStore(t)
 	r.declare("jobs", nil)
 	r.publish("jobs", numbered("m", 30)...)
-	var pinned, shortened bool
+	end, views := r.node.Log().End().Record, 0
 	s.disk = func(_, path string) error {
-		require.False(t, pinned, "the store is used under the pin")
-		if !shortened && filepath.Base(path) == piecesFolder {
-			shortened = true
+		if r.node.Log().Kept().Base == 0 && filepath.Base(path) == piecesFolder {
 			r.archive()
 			r.shorten()
+			require.NotZero(t, r.node.Log().PinnedBytes())
 		}
 		return nil
 	}
-	_, err := copier(t, r.dir, s).Round(t.Context(), func(ctx context.Context, block uint64, use func(*View) error) error {
-		pinned = true
-		defer func() { pinned = false }()
+	round, err := copier(t, r.dir, s).Round(t.Context(), func(ctx context.Context, block uint64, use func(*View) error) error {
+		views++
 		return r.source()(ctx, block, use)
 	})
 	r.must(err)
 	require.NotZero(t, r.node.Log().Kept().Base)
+	require.Zero(t, r.node.Log().PinnedBytes())
+	require.True(t, views == 1 && round.Record == end, "the round has kept its view")
 	dir, _ := restored(t, s, replay.When{})
 	require.Equal(t, numbered("m", 30), startRig(t, dir).drainJobs())
 }

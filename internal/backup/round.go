@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -20,12 +18,8 @@ import (
 
 const (
 	pieceSize = 8 << 20
-	// A pin holds up retention, so it lasts only while files are checked and opened,
-	// and never waits for the store. More than maxPinned bytes or maxOpened files
-	// are first copied without one. After maxPasses all that is left is opened.
-	maxPinned = 256 << 20
-	maxOpened = 512
-	maxPasses = 4
+	// maxPasses bounds how often a round goes on with a later view, because the broker has removed a file of the last.
+	maxPasses = 8
 )
 
 // A Copier keeps one backup of one data directory up to date.
@@ -44,9 +38,8 @@ type Copier struct {
 	held    map[string]int64
 	files   map[string]file
 
-	lock      lock
-	uploaded  int64
-	maxPinned int64
+	lock     lock
+	uploaded int64
 }
 
 // Round is what one round has done.
@@ -60,7 +53,7 @@ func NewCopier(dataDir string, s Store, o Options) (*Copier, error) {
 	if d, ok := s.(*directory); ok && within(d.root, dataDir) {
 		return nil, fmt.Errorf("%s lies inside the data directory; name a place on another disk", s)
 	}
-	return &Copier{dataDir: dataDir, store: s, options: o, maxPinned: maxPinned}, nil
+	return &Copier{dataDir: dataDir, store: s, options: o}, nil
 }
 
 func within(inner, outer string) bool {
@@ -156,39 +149,25 @@ func (c *Copier) load(ctx context.Context) error {
 
 // copyLog puts the pieces of one whole view into the store.
 func (c *Copier) copyLog(ctx context.Context, source Source) (view *View, files []file, err error) {
-	// An open file can be read to its end, whatever the broker removes meanwhile.
-	opened := map[string]*os.File{}
-	defer func() {
-		for _, local := range opened {
-			local.Close()
-		}
-	}()
-	for pass, last := 1, false; !last; pass++ {
-		var wanted []wal.File
-		err := source(ctx, c.current.Block, func(v *View) error {
-			view, wanted = v, slices.DeleteFunc(slices.Clone(v.List), c.has)
-			if last = pass == maxPasses || sizeOf(wanted) <= c.maxPinned && len(wanted) <= maxOpened; !last {
-				wanted = slices.DeleteFunc(wanted, func(f wal.File) bool { return !f.Final })
+	for pass := 1; ; pass++ {
+		err = source(ctx, c.current.Block, func(v *View) error {
+			if view = v; !v.Running {
 				return nil
 			}
-			// The horizon comes last in a view, and is the one file that is replaced if a pin runs out.
-			for _, f := range slices.Backward(wanted) {
-				local, err := c.open(ctx, f)
-				if err != nil {
-					return err
-				}
-				opened[f.Name] = local
-			}
-			return nil
+			return c.copyView(ctx, v)
 		})
-		if err == nil {
-			err = c.claim(ctx, view)
+		// A stopped broker cannot start while the source has its log open.
+		if err == nil && !view.Running {
+			err = c.copyView(ctx, view)
 		}
 		if err == nil {
-			err = c.copyFiles(ctx, wanted, opened)
+			break
 		}
-		if err != nil {
+		if !errors.Is(err, wal.ErrFileGone) {
 			return nil, nil, err
+		}
+		if pass == maxPasses {
+			return nil, nil, fmt.Errorf("the log changes faster than %s takes it; try again, or raise --max-size: %w", c.store, err)
 		}
 	}
 	for _, f := range view.List {
@@ -220,59 +199,45 @@ func (c *Copier) claim(ctx context.Context, v *View) error {
 	return v.continues(c.current, c.store)
 }
 
-// copyFiles copies the newest first, since retention takes the oldest. It
-// closes those that were opened, and passes over any other that has gone.
-func (c *Copier) copyFiles(ctx context.Context, files []wal.File, opened map[string]*os.File) error {
+// copyView copies the newest files first, since retention takes the oldest.
+// It goes on past one that is gone, since the next view will have most of the others.
+func (c *Copier) copyView(ctx context.Context, v *View) (gone error) {
+	if err := c.claim(ctx, v); err != nil {
+		return err
+	}
+	files := slices.DeleteFunc(slices.Clone(v.List), c.has)
 	done, total := int64(0), sizeOf(files)
 	for _, f := range slices.Backward(files) {
-		err := c.lock.hold(ctx)
-		if err != nil {
+		if err := c.lock.hold(ctx); err != nil {
 			return err
 		}
-		local := opened[f.Name]
-		if delete(opened, f.Name); local == nil {
-			local, err = c.open(ctx, f)
-		}
+		local, err := c.open(ctx, f)
 		if err == nil {
-			err = errors.Join(c.copyFile(ctx, f, local), local.Close())
-		} else if _, gone := os.Stat(c.path(f)); errors.Is(gone, fs.ErrNotExist) {
-			err = nil
+			err = c.copyFile(ctx, f, local)
 		}
-		if err != nil {
+		if errors.Is(err, wal.ErrFileGone) {
+			gone = err
+		} else if err != nil {
 			return err
 		}
 		done += f.Size
 		c.options.meter("copying", "bytes")(uint64(done), uint64(total))
 	}
-	return nil
-}
-
-func (c *Copier) path(f wal.File) string {
-	return filepath.Join(c.dataDir, datadir.LogName, filepath.FromSlash(f.Name))
+	return gone
 }
 
 // open checks a file first, so that damage never takes the place of a sound copy.
-// A pin ends with a node's role, so the file may no longer be the one that was listed.
-func (c *Copier) open(ctx context.Context, f wal.File) (*os.File, error) {
-	local, err := os.Open(c.path(f))
-	if err != nil {
-		return nil, err
+func (c *Copier) open(ctx context.Context, f wal.File) (*wal.PinnedFile, error) {
+	local := wal.OpenFile(datadir.At(c.dataDir).Log(), f)
+	if path.Dir(f.Name) == snapshotsName {
+		return local, local.WithPath(checkSnapshot)
 	}
-	if err = wal.CheckFile(ctx, datadir.At(c.dataDir).Log(), f); err == nil && path.Dir(f.Name) == snapshotsName {
-		err = checkSnapshot(c.path(f))
-	}
-	if now, errNow := os.Stat(c.path(f)); errNow == nil && f.Modified != 0 && now.ModTime().UnixNano() != f.Modified {
-		err = fmt.Errorf("%s has been replaced meanwhile; try again", c.path(f))
-	}
-	if err != nil {
-		return nil, errors.Join(err, local.Close())
-	}
-	return local, nil
+	return local, local.Check(ctx)
 }
 
-func (c *Copier) copyFile(ctx context.Context, f wal.File, local *os.File) error {
+func (c *Copier) copyFile(ctx context.Context, f wal.File, local *wal.PinnedFile) error {
 	known := c.files[f.Name]
-	copied := file{Name: f.Name, Pieces: slices.Clone(known.leading(io.LimitReader(local, f.Size)))}
+	copied := file{Name: f.Name, Pieces: slices.Clone(known.leading(io.NewSectionReader(local, 0, f.Size)))}
 	if f.Final {
 		copied.Modified = f.Modified
 	}
@@ -283,7 +248,7 @@ func (c *Copier) copyFile(ctx context.Context, f wal.File, local *os.File) error
 	for at := copied.size(); at < f.Size; at += pieceSize {
 		data := make([]byte, min(pieceSize, f.Size-at))
 		if _, err := local.ReadAt(data, at); err != nil {
-			return fmt.Errorf("read %s: %w", local.Name(), err)
+			return fmt.Errorf("read %s: %w", f.Name, err)
 		}
 		p, err := c.put(ctx, data)
 		if err != nil {

@@ -24,13 +24,13 @@ type View struct {
 	Running bool
 }
 
-// A Source calls use with a view of a log, whose files stay until use returns.
+// A Source calls use with a view of a log, whose files are pinned until use returns.
 type Source func(ctx context.Context, block uint64, use func(*View) error) error
 
 // SourceOf returns the source for a log that this process has open.
 func SourceOf(log *wal.Reader, running bool) Source {
-	return func(ctx context.Context, block uint64, use func(*View) error) error {
-		pin, err := log.Pin(ctx)
+	return func(_ context.Context, block uint64, use func(*View) error) error {
+		pin, err := log.Pin()
 		if err != nil {
 			return err
 		}
@@ -40,10 +40,7 @@ func SourceOf(log *wal.Reader, running bool) Source {
 		}
 		id, micros := log.ID(), pin.Kept.Time
 		if pin.End.Record > pin.Kept.Base {
-			last, err := log.Record(pin.End.Record)
-			if micros = last.Time; err != nil {
-				return err
-			}
+			micros = pin.Time
 		}
 		v := &View{List: pin.Files, Node: log.Vote().Node, Running: running, Summary: Summary{
 			Log: hex.EncodeToString(id[:]), Timeline: pin.Timeline, Record: pin.End.Record, Time: time.UnixMicro(micros).UTC(),

@@ -31,7 +31,7 @@ func (c *Cluster) answerCopy(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// sendCopy sends the log's files. Retention waits meanwhile. It needs no spell as
+// sendCopy sends the log's files. It needs no spell as
 // leader, since that begins with a commit, which may need the very node that asks.
 func (c *Cluster) sendCopy(ctx context.Context, w io.Writer) error {
 	m := c.membership()
@@ -54,7 +54,7 @@ func (w unstalled) Write(p []byte) (int, error) {
 	return w.ResponseWriter.Write(p)
 }
 
-// download is ask for a long answer. Its beginning may have to wait for the other node's retention.
+// download is ask for a long answer.
 func (c *Cluster) download(ctx context.Context, address, path string, read func(io.Reader) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

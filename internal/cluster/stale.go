@@ -1,7 +1,9 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -27,21 +29,39 @@ var ErrStale = fmt.Errorf("no leader has confirmed this node's log in the last %
 func (c *Cluster) keepConfirming(m *member) {
 	for m.ctx.Err() == nil {
 		asked := time.Now()
-		for passed := false; !passed; {
-			_, changed := m.View()
-			select {
-			case <-m.Barrier():
-				passed = true
-			case <-changed:
-			case <-time.After(retryEvery):
-			case <-m.ctx.Done():
-				return
-			}
+		if m.passBarrier(m.ctx) != nil {
+			return
 		}
 		m.hearsay.Store(nil)
 		c.update(func() { m.confirmed.Store(&asked) })
 		_ = wake.After(m.ctx, confirmEvery-time.Since(asked))
 	}
+}
+
+func (m *member) passBarrier(ctx context.Context) error {
+	for {
+		_, changed := m.View()
+		select {
+		case <-m.Barrier():
+			return nil
+		case <-changed:
+		case <-time.After(retryEvery):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// Barrier returns once this node's log has all that was committed when it was called.
+func (c *Cluster) Barrier(ctx context.Context) error {
+	m := c.membership()
+	if m == nil {
+		return errors.New("this node has no log open")
+	}
+	ctx, cancel := context.WithTimeout(ctx, staleAfter)
+	defer cancel()
+	// The first may be one that was already under way.
+	return cmp.Or(m.passBarrier(ctx), m.passBarrier(ctx))
 }
 
 // untilStale returns the time that is left of the latest confirmation. After a start there is none.

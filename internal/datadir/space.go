@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -26,12 +27,15 @@ func diskOf(s *unix.Statfs_t) Disk {
 	return Disk{Total: int64(s.Blocks * blockSize(s)), Free: int64(s.Bavail * blockSize(s))}
 }
 
-// Used sums the sizes of the directory's files. Those that go meanwhile do not count.
+// PinnedSuffix marks a file that has left the log, and stays on disk for a reader.
+const PinnedSuffix = ".pinned"
+
+// Used sums the sizes of the directory's files. Those that go meanwhile do not count, nor do pinned ones.
 func (d Dir) Used() (total int64, _ error) {
 	// Unlike filepath's, this walk follows the directory if that is a link.
 	err := fs.WalkDir(os.DirFS(d.path), ".", func(_ string, entry fs.DirEntry, err error) error {
 		var info fs.FileInfo
-		if err == nil && !entry.IsDir() {
+		if err == nil && !entry.IsDir() && !strings.HasSuffix(entry.Name(), PinnedSuffix) {
 			if info, err = entry.Info(); err == nil {
 				total += info.Size()
 			}

@@ -104,7 +104,7 @@ func (k *Keeper) ApplyLimits(ctx context.Context, by record.Actor) (Retention, e
 	if limit := report.InForce.PayloadMaxAge; limit != before.PayloadMaxAge {
 		err = errors.Join(err, k.snapshotPast(ctx, limit))
 	}
-	if err = errors.Join(err, k.measure(), k.retain(ctx)); err != nil {
+	if err = errors.Join(err, k.measure(), ignoreHeld(k.retainNow(ctx))); err != nil {
 		err = errors.Join(errors.New("the limits are in force, but what is beyond them has yet to be removed, which a running broker keeps trying"), err)
 	}
 	return report, err

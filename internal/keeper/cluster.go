@@ -58,8 +58,6 @@ func (k *Keeper) noteDuty(r record.Record) {
 		return
 	}
 	switch r := r.(type) {
-	case *record.HoldRelease:
-		k.retention.held = false
 	case *record.EraseEnd:
 		d.erasures = append(d.erasures, r.Of)
 	case *record.Shorten:
@@ -71,6 +69,7 @@ func (k *Keeper) noteDuty(r record.Record) {
 
 // obey does a cluster's duties. A leader has some too, left from its time as
 // a follower, and a broker that was detached from its cluster may have erasures.
+// It fails with ErrHeld if a legal hold keeps one of those undone.
 func (k *Keeper) obey(ctx context.Context) error {
 	d, alone := &k.duties, k.options.FetchSnapshot == nil
 	for ; len(d.erasures) > 0; d.erasures = d.erasures[1:] {
@@ -85,10 +84,11 @@ func (k *Keeper) obey(ctx context.Context) error {
 	if k.options.Erased != nil {
 		k.options.Erased(k.schedule.seen)
 	}
-	if d.shorten != nil && time.Now().After(d.shortenAt) {
+	if d.shorten != nil && time.Now().After(d.shortenAt) && len(k.Holds()) == 0 && !k.waitsForLease() {
 		switch err := k.shortenAsTold(ctx, d.shorten); {
 		case err == nil:
 			d.shorten = nil
+		case errors.Is(err, ErrHeld):
 		case errors.Is(err, errNoSnapshot) && ctx.Err() == nil:
 			k.logger.Warn("cannot shorten history as the leader has; will try again", "error", err)
 			d.shortenAt = time.Now().Add(retryAfter)
@@ -111,6 +111,9 @@ func (k *Keeper) eraseAsTold(ctx context.Context, start record.Number) error {
 	if k.hasErased(start) {
 		return nil
 	}
+	if err := refuseIfHeld(k.Holds()); err != nil {
+		return err
+	}
 	numbers, err := k.erasureList(ctx, start)
 	if errors.Is(err, wal.ErrNotKept) {
 		return nil // history was shortened past it, which comes after erasing
@@ -118,7 +121,7 @@ func (k *Keeper) eraseAsTold(ctx context.Context, start record.Number) error {
 	if err != nil {
 		return err
 	}
-	return k.upkeep(ctx, func(u *wal.Upkeep) error {
+	return k.remove(ctx, func(u *wal.Upkeep) error {
 		if err := u.Erase(ctx, numbers); err != nil {
 			return err
 		}
@@ -137,7 +140,7 @@ func (k *Keeper) shortenAsTold(ctx context.Context, told *record.Shorten) error 
 	kept := k.log.Kept()
 	to := wal.Kept{Base: max(kept.Base, uint64(told.Records)), Time: kept.Time, Payloads: max(kept.Payloads, uint64(told.Payloads))}
 	if to == kept {
-		return nil
+		return nil // a sweep finishes what was interrupted
 	}
 	for _, horizon := range [][2]uint64{{kept.Base, to.Base}, {kept.Payloads, to.Payloads}} {
 		if horizon[0] == horizon[1] {
@@ -154,8 +157,8 @@ func (k *Keeper) shortenAsTold(ctx context.Context, told *record.Shorten) error 
 		}
 	}
 	roughly := told.Why == forSize && to.Base == to.Payloads
-	k.retention.swept = false
-	err := k.upkeep(ctx, func(u *wal.Upkeep) error {
+	k.retention.swept, k.retention.sweepAt = false, time.Time{}
+	err := k.remove(ctx, func(u *wal.Upkeep) error {
 		u.Roughly = roughly
 		return errors.Join(k.shorten(ctx, u, to, ""), k.thinSnapshots(u, kept.Payloads))
 	})

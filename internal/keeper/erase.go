@@ -89,6 +89,7 @@ Or rule them out, by --queue or by a test that comes first, as in: text contains
 
 // Erase destroys payloads in every file of the data directory, and keeps their
 // records. Once the erasure is in the log it is finished, even if ctx ends or the broker crashes.
+// A legal hold puts off what is left of it.
 func (k *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, error) {
 	if len(request.Selection) > maxText {
 		return Erasure{}, fmt.Errorf("the reason for an erasure may have up to %d bytes", maxText)
@@ -107,7 +108,11 @@ func (k *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, erro
 		return Erasure{}, err
 	}
 	var report Erasure
-	err := k.upkeep(ctx, func(u *wal.Upkeep) error {
+	work := k.upkeep
+	if request.Execute {
+		work = k.remove
+	}
+	err := work(ctx, func(u *wal.Upkeep) error {
 		// The state comes first: whatever it has let go of can gain no more copies.
 		needs, err := k.needsNow(ctx)
 		if err == nil {
@@ -128,7 +133,9 @@ func (k *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, erro
 			}
 		}
 		report.TornFiles, err = k.finishErasures(ctx, u)
-		report.Executed = err == nil
+		if report.Executed = err == nil; errors.Is(err, ErrHeld) {
+			return fmt.Errorf("the erasure has stopped halfway, and goes on once no hold is left: %w", err)
+		}
 		return err
 	})
 	return report, err
@@ -241,7 +248,7 @@ func (s *search) result(log *wal.Reader, needs needs, backedUp uint64) (report E
 
 // logErasure logs the whole list as one command.
 func (k *Keeper) logErasure(ctx context.Context, request *EraseRequest, lists erasureLists) error {
-	return k.node.Do(ctx, func(b *broker.Broker) error {
+	return k.unlessHeld(ctx, func(b *broker.Broker) {
 		start := b.Note(&record.EraseStart{Selection: request.Selection, By: request.By})
 		for some := range slices.Chunk(lists.messages, record.MaxItems) {
 			b.Note(&record.EraseSelect{Erasure: start, Records: some})
@@ -252,24 +259,23 @@ func (k *Keeper) logErasure(ctx context.Context, request *EraseRequest, lists er
 		for some := range slices.Chunk(lists.searches, record.MaxItems) {
 			b.Note(&record.EraseSelect{Erasure: start, Searches: true, Records: some})
 		}
-		return nil
 	})
 }
 
 func (k *Keeper) resumeErasures(ctx context.Context) error {
-	if k.erasuresDone || k.retention.held {
+	if k.erasuresDone {
 		return nil
 	}
 	if k.erasuresDone = len(inForce[*record.EraseStart](k)) == 0; k.erasuresDone {
 		return nil
 	}
-	if k.retention.held = len(k.Holds()) > 0; k.retention.held {
+	if len(k.Holds()) > 0 {
 		return nil
 	}
-	return k.upkeep(ctx, func(u *wal.Upkeep) error {
+	return ignoreHeld(k.remove(ctx, func(u *wal.Upkeep) error {
 		_, err := k.finishErasures(ctx, u)
 		return err
-	})
+	}))
 }
 
 // finishErasures carries out those that the log has begun and not ended.

@@ -55,6 +55,8 @@ type reading struct {
 	datadir.Disk
 	// used is the size of the data directory, and limit what it is kept below.
 	used, limit int64
+	// pinned is that of the files that stay only for readers. It costs no history and blocks nobody, so used leaves it out.
+	pinned int64
 }
 
 func (g *gauge) read() reading {
@@ -98,7 +100,7 @@ func (k *Keeper) watchWrites(ctx context.Context) {
 // watch blocks and unblocks publishers.
 func (k *Keeper) watch() error {
 	k.watchMemory()
-	return errors.Join(k.watchDisk(), k.watchSize(false))
+	return errors.Join(k.watchSize(false), k.watchPinned(), k.watchDisk())
 }
 
 // measure sizes the data directory anew.
@@ -125,7 +127,7 @@ func (k *Keeper) watchSize(anew bool) error {
 	if err != nil {
 		return err
 	}
-	r := reading{Disk: disk, used: g.measured + written - g.written}
+	r := reading{Disk: disk, used: g.measured + written - g.written, pinned: k.log.PinnedBytes()}
 	l := k.limitsInForce()
 	r.limit = r.limitFor(l.MaxSize)
 	g.last = r
@@ -141,7 +143,7 @@ func (k *Keeper) watchSize(anew bool) error {
 // under a MaxSize, or history could fill a smaller disk and block publishers for good.
 func (r reading) limitFor(maxSize int64) int64 {
 	// Another program that fills the disk does not cost all of the history.
-	room, least := r.used+r.Free, min(r.Total/20, maxLeastLimit)
+	room, least := r.used+r.pinned+r.Free, min(r.Total/20, maxLeastLimit)
 	if maxSize == 0 {
 		return max(room/2, least)
 	}
@@ -224,5 +226,5 @@ type Stats struct {
 // Stats returns the figures of the last look at the disk.
 func (k *Keeper) Stats() Stats {
 	r := k.gauge.read()
-	return Stats{Used: r.used, Limit: r.limit, Free: r.Free, Total: r.Total, Unarchived: k.log.Unarchived()}
+	return Stats{Used: r.used + r.pinned, Limit: r.limit, Free: r.Free, Total: r.Total, Unarchived: k.log.Unarchived()}
 }

@@ -18,6 +18,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/datadir"
@@ -68,6 +70,8 @@ type Options struct {
 
 	// FetchSnapshot is set in a cluster. It offers take other nodes' snapshots of a record until that accepts one.
 	FetchSnapshot func(ctx context.Context, record uint64, take func(io.Reader) error) error
+	// Barrier is set in a cluster. It returns once this node's log has all that was committed when it was called.
+	Barrier func(context.Context) error
 	// Erased, if set, is told up to which record this node has carried out every erasure that has ended.
 	Erased func(record uint64)
 
@@ -122,6 +126,8 @@ type Keeper struct {
 	gauge  gauge
 	limits atomic.Pointer[Limits]
 
+	removals removals
+
 	// work is held for a round or an erasure, before any wal.Upkeep, and guards what follows.
 	work       sync.Mutex
 	schedule   schedule
@@ -139,7 +145,7 @@ func New(n *node.Node, options Options) *Keeper {
 	k := &Keeper{
 		node: n, storage: n.Storage(), log: n.Log(), dir: datadir.OfLog(n.Log().Dir()), options: options,
 		logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
-		stop:   func() {}, grown: make(chan struct{}, 1), memoryLimit: n.Memory().Limit(),
+		stop:   func() {}, grown: make(chan struct{}, 1), removals: removals{step: semaphore.NewWeighted(1)}, memoryLimit: n.Memory().Limit(),
 	}
 	n.PeekState(func(state *index.State) { k.limitState.recorded, k.limitState.number = retentionIn(state) })
 	// Should the decision fail, the gauge goes by the settings until a round has made it.
@@ -204,10 +210,12 @@ func (k *Keeper) tend(ctx context.Context) error {
 	if unread != nil && k.options.FetchSnapshot != nil {
 		return unread // there may be duties in what was not read
 	}
-	if err := k.obey(ctx); err != nil {
-		return errors.Join(unread, err)
+	undone := k.obey(ctx)
+	if undone != nil && !errors.Is(undone, ErrHeld) {
+		return errors.Join(unread, undone)
 	}
-	if err := k.updateLimits(ctx); err != nil {
+	// No snapshot may be added while a hold keeps an erasure undone.
+	if err := k.updateLimits(ctx); err != nil || undone != nil {
 		return errors.Join(unread, err)
 	}
 	if k.node.Follows() {
@@ -243,4 +251,13 @@ func (k *Keeper) upkeep(ctx context.Context, f func(*wal.Upkeep) error) error {
 	defer u.End()
 	u.FileSize, u.Pause = k.gauge.read().fileSize(), k.checkRoom
 	return errors.Join(f(u), k.measure())
+}
+
+// remove is upkeep for work that removes records or payloads. A legal hold ends it with ErrHeld.
+func (k *Keeper) remove(ctx context.Context, f func(*wal.Upkeep) error) error {
+	return k.upkeep(ctx, func(u *wal.Upkeep) error {
+		u.RevokeLeases()
+		u.Permit = func() (func(), error) { return k.permitRemoval(ctx) }
+		return f(u)
+	})
 }

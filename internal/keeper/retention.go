@@ -37,8 +37,8 @@ type retention struct {
 	sweepAt time.Time
 	// warnedAt is when the operator was last told that a size cuts history short.
 	warnedAt time.Time
-	// held says that a legal hold was in force at the last look, and that none has been released since.
-	held bool
+	// leasedSince is when retention began to wait for readers' leases, if it does.
+	leasedSince time.Time
 	// unsound has the snapshots that could not be read, and so cannot become the base.
 	unsound []uint64
 	// The ages and the payloads' size are not looked at again before nextLook,
@@ -52,22 +52,34 @@ type retention struct {
 
 // retain shortens history as far as the ages and the sizes demand.
 func (k *Keeper) retain(ctx context.Context) error {
-	for r := &k.retention; !r.held; {
+	if k.waitsForLease() {
+		return nil
+	}
+	return ignoreHeld(k.retainNow(ctx))
+}
+
+// retainNow is retain that waits for no reader, and fails under a legal hold.
+func (k *Keeper) retainNow(ctx context.Context) error {
+	for r := &k.retention; ; {
+		if err := refuseIfHeld(k.Holds()); err != nil {
+			r.nextLook = time.Time{}
+			return err
+		}
 		kept := k.log.Kept()
 		to, why, err := k.plan(ctx, kept)
 		if err != nil || to == kept && (r.swept || kept.Payloads == 0 || time.Now().Before(r.sweepAt)) {
 			return err
 		}
-		if r.held = len(inForce[*record.Hold](k)) > 0; r.held {
-			break
-		}
 		// The next step for size will remove the very file that this one would rewrite.
 		roughly := why == forSize && to != kept && to.Base == to.Payloads
 		r.swept, r.sweepAt = false, time.Time{}
-		err = k.upkeep(ctx, func(u *wal.Upkeep) error {
+		err = k.remove(ctx, func(u *wal.Upkeep) error {
 			u.Roughly = roughly
 			return errors.Join(k.shorten(ctx, u, to, why), k.thinSnapshots(u, kept.Payloads))
 		})
+		if errors.Is(err, ErrHeld) {
+			r.nextLook = time.Time{}
+		}
 		if err != nil {
 			return err
 		}
@@ -78,7 +90,6 @@ func (k *Keeper) retain(ctx context.Context) error {
 				"begins", record.Time(to.Time).UTC(), "limit", humanize.IBytes(uint64(k.gauge.read().limit)))
 		}
 	}
-	return nil
 }
 
 // sweepLater notes that history has been shortened, and whether files were left to go through.
@@ -226,7 +237,7 @@ func freeing(bytes int64, extents []wal.Extent, candidates []uint64) (record uin
 }
 
 // shorten works out what has to stay, and removes the rest. Only a replay can
-// come to need a record that no state needs now, and it chooses under a pin.
+// come to need a record that no state needs now, and it chooses under a lease.
 // Without a why, a leader has logged it already.
 func (k *Keeper) shorten(ctx context.Context, u *wal.Upkeep, to wal.Kept, why string) error {
 	needs, err := k.needsNow(ctx)
@@ -246,7 +257,8 @@ func (k *Keeper) shorten(ctx context.Context, u *wal.Upkeep, to wal.Kept, why st
 		return err
 	}
 	if why != "" && to != k.log.Kept() {
-		if err := k.note(ctx, &record.Shorten{Records: record.Number(to.Base), Payloads: record.Number(to.Payloads), Why: why}); err != nil {
+		decided := &record.Shorten{Records: record.Number(to.Base), Payloads: record.Number(to.Payloads), Why: why}
+		if err := k.unlessHeld(ctx, func(b *broker.Broker) { b.Note(decided) }); err != nil {
 			return err
 		}
 		k.logger.Debug("shortening history", "why", why, "records", to.Base, "payloads", to.Payloads)

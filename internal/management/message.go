@@ -11,6 +11,7 @@ import (
 
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/internal/node"
 	"github.com/spoormq/spoor/internal/wire"
 )
 
@@ -124,19 +125,16 @@ func takeMessages(c *call) (any, error) {
 		return nil, badRequest("truncate must be a number of bytes")
 	}
 	// Once the messages are acked, nothing else keeps their payloads.
-	pin, err := c.node.Log().Pin(c.r.Context())
-	if err != nil {
-		return nil, err
-	}
-	defer pin.Release()
-	taken, err := c.take(uint64(count), settlements[body.AckMode])
+	sending := c.node.NewSending()
+	defer sending.Done()
+	taken, err := c.take(uint64(count), settlements[body.AckMode], sending)
 	c.reply(streamed(func(w io.Writer) error {
 		return writeArray(w, len(taken), func(i int) (object, error) { return c.showMessage(&taken[i], limit, body.Encoding == "base64") })
 	}), err)
 	return written{}, nil
 }
 
-func (c *call) take(count uint64, settlement wire.Method) (taken []broker.Effect, err error) {
+func (c *call) take(count uint64, settlement wire.Method, sending *node.Sending) (taken []broker.Effect, err error) {
 	err = c.do(func(b *broker.Broker) (err error) {
 		queues := b.Queues(c.names["vhost"], c.names["queue"])
 		if queues == nil {
@@ -147,9 +145,11 @@ func (c *call) take(count uint64, settlement wire.Method) (taken []broker.Effect
 		}
 		gets := slices.Repeat([]wire.Method{&wire.BasicGet{Queue: c.names["queue"]}}, int(max(1, min(count, queues[0].Ready))))
 		taken, err = c.visit(b, append(gets, settlement)...)
+		taken = slices.DeleteFunc(taken, func(e broker.Effect) bool { return !is[*wire.BasicGetOk](e) })
+		sending.Set(taken)
 		return err
 	})
-	return slices.DeleteFunc(taken, func(e broker.Effect) bool { return !is[*wire.BasicGetOk](e) }), err
+	return taken, err
 }
 
 // showMessage cuts the body to limit bytes, unless that is negative.

@@ -24,6 +24,8 @@ type gate struct {
 	queue     []waiting
 	// effects counts those in the queue.
 	effects int
+	// sendings has those that their takers send themselves, by *Sending.
+	sendings sync.Map
 }
 
 // waiting is one step's effects.
@@ -82,16 +84,4 @@ func (g *gate) crowded() (record.Number, bool) {
 		return 0, false
 	}
 	return g.queue[len(g.queue)-1].last, true
-}
-
-// Unsent visits the effects that are on their way to a socket. The state may
-// have let go of a message that one of them has yet to read, as with auto-ack.
-func (n *Node) Unsent(visit func([]broker.Effect)) {
-	// The gate comes first, since effects move on from there.
-	n.gate.mu.Lock()
-	for _, w := range n.gate.queue {
-		visit(w.effects)
-	}
-	n.gate.mu.Unlock()
-	n.server.Unsent(visit)
 }

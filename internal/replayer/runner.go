@@ -116,12 +116,11 @@ func (r *Runner) Execute(ctx context.Context, request Request, options replay.Op
 	if request.Name == "" {
 		request.Name = fmt.Sprintf("replay-%s-%04x", time.Now().UTC().Format("20060102-150405"), rand.N(1<<16))
 	}
-	// Retention waits until the job's list refers to the messages.
-	pin, err := r.node.Log().Pin(ctx)
+	l, err := newLister(ctx, r.node)
 	if err != nil {
 		return nil, err
 	}
-	defer pin.Release()
+	defer l.close()
 	// Plans are made side by side, so that a long search holds up no other.
 	begun, outdated := r.begun.Load(), false
 	plan, err := r.withPlan(ctx, request, options, func(p *planner) error {
@@ -129,7 +128,7 @@ func (r *Runner) Execute(ctx context.Context, request Request, options replay.Op
 			if outdated = r.begun.Load() != begun && !request.Again; outdated {
 				return nil
 			}
-			return r.begin(ctx, p)
+			return r.begin(ctx, p, l)
 		})
 	})
 	if !outdated {
@@ -137,7 +136,7 @@ func (r *Runner) Execute(ctx context.Context, request Request, options replay.Op
 	}
 	// A job that began meanwhile may have the same messages.
 	err = r.alone(ctx, func() (err error) {
-		plan, err = r.withPlan(ctx, request, options, func(p *planner) error { return r.begin(ctx, p) })
+		plan, err = r.withPlan(ctx, request, options, func(p *planner) error { return r.begin(ctx, p, l) })
 		return err
 	})
 	return plan, err
@@ -172,7 +171,7 @@ func (r *Runner) withPlan(ctx context.Context, request Request, options replay.O
 }
 
 // begin logs a job and its list, unless that is empty. A crash before the list is whole ends the job with nothing sent.
-func (r *Runner) begin(ctx context.Context, p *planner) error {
+func (r *Runner) begin(ctx context.Context, p *planner, l *lister) error {
 	if p.plan.Selected == 0 {
 		return nil
 	}
@@ -197,7 +196,7 @@ func (r *Runner) begin(ctx context.Context, p *planner) error {
 		err = r.logins.write(job, p.request.URL)
 	}
 	if err == nil {
-		if damage := index.Guard(func() { err = r.list(ctx, job, p) }); damage != nil {
+		if damage := index.Guard(func() { err = l.list(ctx, job, p) }); damage != nil {
 			err = damage
 		}
 	}
@@ -207,26 +206,6 @@ func (r *Runner) begin(ctx context.Context, p *planner) error {
 	}
 	p.plan.Executed, p.plan.Name, p.plan.Job = true, p.job.Name, uint64(job)
 	r.launch(job, p.job)
-	return nil
-}
-
-func (r *Runner) list(ctx context.Context, job record.Number, p *planner) error {
-	var items record.Items
-	var listed uint64
-	for item := range p.items() {
-		listed++
-		if items = append(items, item); len(items) < record.MaxItems && listed < p.job.Messages {
-			continue
-		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if err := r.node.Do(context.WithoutCancel(ctx), func(b *broker.Broker) error { return b.SelectForReplay(job, items) }); err != nil {
-			return err
-		}
-		items = items[:0]
-		p.report("listing messages", listed, p.job.Messages)
-	}
 	return nil
 }
 

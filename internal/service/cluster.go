@@ -47,7 +47,7 @@ func (p *process) runInCluster(ctx context.Context, config node.Config) error {
 		return err
 	}
 	defer c.Close()
-	p.Storage.FetchSnapshot, p.Storage.Erased = c.FetchSnapshot, c.NoteErased
+	p.Storage.FetchSnapshot, p.Storage.Barrier, p.Storage.Erased = c.FetchSnapshot, c.Barrier, c.NoteErased
 	p.listeners = append(p.listeners, management.Listener{
 		Protocol: "clustering", Address: cmp.Or(p.Cluster.Listen, p.Cluster.Address),
 		Certificates: func() management.Certificates { return files.inUse(true) },

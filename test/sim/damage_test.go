@@ -147,7 +147,7 @@ func filesInUse() (paths []string) {
 	if err != nil {
 		breach(2, "the log cannot be read, with no fault to account for it: %v", err)
 	}
-	pin := must(log.Pin(context.Background()))
+	pin := must(log.Pin())
 	for _, f := range pin.Files {
 		paths = append(paths, logDir+"/"+f.Name)
 	}
