@@ -397,6 +397,7 @@ components:
         node: *text
         leader: *text
         term: *number
+        problem: {type: string, description: The cause and the remedy if a majority is there and cannot elect a leader.}
         nodes:
           type: array
           items:
@@ -408,6 +409,7 @@ components:
               version: *text
               record: *number
               lag: *number
+              torn_block: *number
               problem: *text
               vitals:
                 type: object

@@ -66,10 +66,13 @@ func (g *globals) showCluster(cmd *cobra.Command) error {
 		} else {
 			err = printTable(out, clusterRows(status))
 		}
-		if err == nil && status.Leader == "" {
-			err = fmt.Errorf("%s cannot reach a majority of its cluster, so it serves no clients", status.Node)
+		switch {
+		case err != nil || status.Leader != "":
+			return err
+		case status.Problem != "":
+			return errors.New(status.Problem)
 		}
-		return err
+		return fmt.Errorf("%s cannot reach a majority of its cluster, so it serves no clients", status.Node)
 	})
 }
 
@@ -80,7 +83,7 @@ func clusterRows(status *cluster.Status) [][]string {
 		if n.Voter {
 			row[2] = "yes"
 		}
-		if n.Vitals != nil {
+		if n.Vitals != nil && n.Problem == "" {
 			row[6] = printable(n.Vitals.Alarm)
 		}
 		if n.NewestFormat != 0 && n.NewestFormat < record.NewestFormat && row[6] == "" {

@@ -89,6 +89,8 @@ type member struct {
 	confirmed atomic.Pointer[time.Time]
 	// hearsay is nil after a confirmation.
 	hearsay atomic.Pointer[hearsay]
+	// tornTail is what tornTailProblem has found since there was last a leader.
+	tornTail atomic.Pointer[string]
 	// ctx ends when the replica has stopped.
 	ctx context.Context
 }
@@ -274,6 +276,7 @@ func (c *Cluster) watch(m *member) {
 		case view.Failure != nil:
 			return
 		case view.Leader != 0 && (view.Leader != last.Leader || view.Term != last.Term):
+			m.tornTail.Store(nil)
 			c.logger.Info("the cluster has a leader", "leader", m.leaderOf(view), "term", view.Term)
 		case view.Leader == 0 && last.Leader != 0 && view.Term > last.Term:
 			c.logger.Info("the cluster is electing a leader", "was", m.leaderOf(last))

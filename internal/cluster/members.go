@@ -241,6 +241,7 @@ func (c *Cluster) awaitRemoval(m *member) error {
 		asked := slices.DeleteFunc(c.withPeers(own.Members), func(address string) bool { return slices.Contains(removed, address) })
 		answers := c.survey(m.ctx, asked, answerTime)
 		m.hearsay.Store(hearsayOf(own, answers))
+		c.noteTornTail(m, own, answers)
 		for _, a := range answers {
 			current := a.Role == Leader && a.Log == own.Log && a.Term >= own.Term && a.Record >= own.Record
 			if current && (&record.Members{Nodes: a.Members}).WithID(m.ID()).ID == 0 {

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"slices"
 	"sync"
@@ -46,6 +47,8 @@ type Report struct {
 	Term    uint64          `json:"term,omitempty"`
 	Leader  string          `json:"leader,omitempty"`
 	Members []record.Member `json:"members,omitempty"`
+	// TornBlock is as in replica.View.
+	TornBlock uint64 `json:"torn_block,omitempty"`
 	// Vitals is nil between two spells.
 	Vitals *Vitals `json:"vitals,omitempty"`
 }
@@ -104,7 +107,7 @@ func (c *Cluster) Report() Report {
 		view, _ := m.View()
 		r = Report{
 			Role: m.role(view), Log: logName(m.log.Reader()), Record: m.log.Reader().End().Record, Erased: m.erased.Load(),
-			ID: m.ID(), Term: view.Term, Leader: m.leaderOf(view), Members: view.Members.Nodes,
+			ID: m.ID(), Term: view.Term, Leader: m.leaderOf(view), Members: view.Members.Nodes, TornBlock: view.TornBlock,
 		}
 	}
 	r.Version, r.NewestFormat, r.Peers = c.config.Node.Version, record.NewestFormat, c.config.Peers
@@ -155,7 +158,7 @@ func (c *Cluster) Hindrance() string {
 	}
 	switch view, _ := m.View(); {
 	case view.Leader == 0:
-		return "this node cannot reach a majority of its cluster"
+		return m.whyNoLeader()
 	case !m.links.reaches(view.Leader):
 		return "this node hears its cluster's leader, but cannot connect to it at " + m.leaderOf(view)
 	case len(view.Members.Voters()) < leastVoters:
@@ -213,6 +216,8 @@ type Status struct {
 	Nodes  []NodeStatus `json:"nodes"`
 	// Format is that of the log. It is 0 while the node has none open.
 	Format uint32 `json:"format,omitempty"`
+	// Problem gives the cause and the remedy if a majority is there and cannot elect a leader.
+	Problem string `json:"problem,omitempty"`
 }
 
 // NodeStatus is one member of a cluster.
@@ -227,7 +232,9 @@ type NodeStatus struct {
 	// Record is the last that it knows to be committed, and Lag how far that is behind the furthest node's.
 	Record uint64 `json:"record"`
 	Lag    uint64 `json:"lag"`
-	// Problem says why it is unreachable.
+	// TornBlock is a block that it has cut from its log, and that may be committed. It votes for no node without that.
+	TornBlock uint64 `json:"torn_block,omitempty"`
+	// Problem says why it is unreachable, or withholds its vote.
 	Problem string  `json:"problem,omitempty"`
 	Vitals  *Vitals `json:"vitals,omitempty"`
 }
@@ -250,10 +257,14 @@ func (c *Cluster) Status(ctx context.Context) Status {
 			a.err = mistake(otherLog)
 		}
 	}
+	status.Problem = tornTailProblem(own, answers)
 	for i, a := range answers {
 		n := NodeStatus{
 			Address: a.address, Role: a.Role, Voter: own.Members[i].Voter, Version: a.Version, NewestFormat: a.newestFormat(),
-			Record: a.Record, Lag: furthest - a.Record, Vitals: a.Vitals,
+			Record: a.Record, Lag: furthest - a.Record, Vitals: a.Vitals, TornBlock: a.TornBlock,
+		}
+		if a.TornBlock != 0 && a.Leader == "" {
+			n.Problem = fmt.Sprintf("it has cut a torn tail, and withholds its vote from nodes that lack block %d", a.TornBlock)
 		}
 		if a.err != nil {
 			n = NodeStatus{Address: a.address, Role: Unreachable, Voter: n.Voter, Problem: a.err.Error()}

@@ -11,9 +11,9 @@ import (
 
 // doubt is how far this node's log may have reached before its torn tail was cut.
 //
-// Raft takes a node never to lose what it has synced. The block that was cut may
-// have been, and may be committed with one other node as its only witness. So until
-// this node has caught up, its vote goes only to a log that would have that block.
+// Raft takes a node never to lose what it has synced. A block that was cut at its full
+// length may have been, and may be committed with one other node as its only witness.
+// So until this node has caught up, its vote goes only to a log that would have that block.
 type doubt struct {
 	wal.Stamp
 	// heard has the ends of the logs of those who have asked for a vote.
