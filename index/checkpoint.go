@@ -15,12 +15,11 @@ import (
 // rebuilt, but snapshots have the same layout and must stay readable.
 const layoutVersion = 1
 
-// A checkpoint is due after this many records, which bounds a restart's work,
-// or after this many more rows have been loaded, which bounds memory.
-const (
-	dueRecords = 200_000
-	dueRows    = 100_000
-)
+// A checkpoint is due after this many records, which bounds a restart's work.
+const dueRecords = 200_000
+
+// checkpointSlice is how many pages one call of Copy or Release deals with.
+const checkpointSlice = 512
 
 // meta says which record a checkpoint is of.
 type meta struct {
@@ -30,88 +29,132 @@ type meta struct {
 	Witness wal.Position
 }
 
-// A Checkpoint is the changes since the one before, on their way to Pebble:
-// Freeze, Commit, Release, Flush. Only Freeze and Release need the state to
-// hold still, and neither does any I/O. There is one at a time.
+// A Checkpoint is the changes since the one before, on their way to Pebble: Freeze, Copy, Commit,
+// Release, Flush. Only Freeze, Copy and Release need the state to hold still. None of those does
+// any I/O, or takes longer for more changes. There is one at a time.
 type Checkpoint struct {
 	store *store
+	// batch begins with the deletions, since a page may have been made again under the same key.
+	// Writes to it fail only at its commit.
 	batch *pebble.Batch
+	// size is the batch's, as far as it was written while the state held still.
+	size  int
 	meta  meta
 	epoch uint64
+
+	definitions map[record.Number]*definition
+	// sets may have totals that are yet to be copied.
+	sets    []*set
+	scratch []byte
 }
 
 // Behind returns how many records have been applied since the latest Freeze.
 func (s *State) Behind() uint64 { return uint64(s.record - s.frozen) }
 
-// Due reports whether enough has changed to call for a checkpoint.
+// Due reports whether enough has changed to call for a checkpoint. Only the
+// index of a data directory has a restart to think of.
 func (s *State) Due() bool {
-	return s.Behind() >= dueRecords || s.store.rows-s.store.rowsKept >= dueRows
+	st := s.store
+	return st.dirtyBytes() >= st.limit()/16*9 || s.Behind() >= dueRecords && st.db != nil && !s.Temporary()
 }
 
-// Checkpoint stores and flushes the state in one go. The witness is a
-// committed block that ends at or after the state's record, which must be the
-// last of its command.
+// A Backlog is how much of the pages' memory only a checkpoint can free.
+// Above BacklogLow, a checkpoint is either under way or due.
+type Backlog int
+
+const (
+	// BacklogLow holds up nobody.
+	BacklogLow Backlog = iota
+	// BacklogHigh means that those who change much should wait for the checkpoint.
+	BacklogHigh
+	// BacklogFull means that all should.
+	BacklogFull
+)
+
+// Backlog returns how far checkpoints lag.
+func (s *State) Backlog() Backlog {
+	switch bytes, limit := s.store.uncommittedBytes(), s.store.limit(); {
+	case bytes >= limit:
+		return BacklogFull
+	case bytes >= limit/4*3:
+		return BacklogHigh
+	}
+	return BacklogLow
+}
+
+// Checkpoint stores and flushes the state in one go. The witness is a committed block that ends
+// at or after the state's record. A View must not be taken if that is in the middle of a command.
 func (s *State) Checkpoint(witness wal.Position) error {
+	if s.store.db == nil {
+		if err := s.store.moveToTemporary(); err != nil {
+			return err
+		}
+	}
 	c := s.Freeze()
+	for c.Copy() {
+	}
 	if err := c.Commit(witness); err != nil {
 		return err
 	}
-	s.Release(c)
+	for c.Release() {
+	}
 	return s.Flush()
 }
 
-// Freeze begins a checkpoint of the state as it is now.
+// Freeze begins a checkpoint of the state as it is now. Until it is copied, whatever changes is copied first.
 func (s *State) Freeze() *Checkpoint {
 	st := s.store
-	// Writes to a batch without an index fail only at its commit.
-	b := st.db.NewBatch()
-	for n, d := range s.changed {
-		k := binary.BigEndian.AppendUint64([]byte{prefixDefinition}, uint64(n))
-		if d == nil {
-			_ = b.Delete(k, nil)
-			continue
-		}
-		_ = b.Set(k, d.encode(), nil)
-		d.stored = true
+	st.checkpoint = &Checkpoint{
+		store: st, batch: st.deletions, meta: meta{Version: layoutVersion, Record: s.record, Time: s.time},
+		epoch: st.epoch, definitions: s.changed, sets: st.dirtySets,
 	}
-	clear(s.changed)
-	var scratch []byte
-	for _, set := range st.dirty {
-		scratch = set.freeze(b, scratch)
-	}
-	st.dirty = nil
+	s.frozen, s.changed = s.record, map[record.Number]*definition{}
+	st.dirty, st.frozen = st.frozen, st.dirty
+	st.setsLastEpoch, st.dirtySets, st.deletions = len(st.dirtySets), nil, new(pebble.Batch)
 	st.epoch++
-	s.frozen = s.record
-	return &Checkpoint{store: st, batch: b, meta: meta{Version: layoutVersion, Record: s.record, Time: s.time}, epoch: st.epoch - 1}
+	return st.checkpoint
 }
 
-func (s *set) freeze(b *pebble.Batch, scratch []byte) []byte {
-	if s.wiped {
-		_ = b.DeleteRange(s.name.pageKey(key{}), append(s.name.pageKey(maxKey), 0), nil)
-	}
-	for _, hi := range s.dropped {
-		_ = b.Delete(s.name.pageKey(hi), nil)
-	}
-	for _, p := range s.pages {
-		if p.changed != s.store.epoch {
-			continue
+// Copy copies a slice of the changes, and reports whether there are more.
+func (c *Checkpoint) Copy() (more bool) {
+	for range checkpointSlice {
+		switch p := c.store.frozen.oldest; {
+		case p != nil:
+			c.copyPage(p)
+		case len(c.sets) == 0:
+			return false
+		default:
+			if c.sets[0].changed == c.epoch {
+				c.copyTotals(c.sets[0])
+			}
+			c.sets = c.sets[1:]
 		}
-		if p.len() > 0 {
-			scratch = p.encode(scratch[:0])
-			_ = b.Set(s.name.pageKey(p.hi), scratch, nil)
-		} else if p.stored {
-			_ = b.Delete(s.name.pageKey(p.hi), nil)
-		}
-		p.stored = p.len() > 0
 	}
-	if s.count > 0 {
-		scratch, _ = binary.Append(scratch[:0], binary.BigEndian, []uint64{s.count, s.bytes, s.sum[0], s.sum[1]})
-		_ = b.Set(s.name.key(prefixTotals), scratch, nil)
+	return true
+}
+
+func (c *Checkpoint) copyPage(p *page) {
+	if k := p.set.name.pageKey(p.hi); p.rows > 0 {
+		c.scratch = p.encode(c.scratch[:0])
+		_ = c.batch.Set(k, c.scratch, nil)
+	} else if p.stored {
+		_ = c.batch.Delete(k, nil)
+	}
+	p.stored, c.size = p.rows > 0, c.batch.Len()
+	c.store.copied.add(p)
+}
+
+func (c *Checkpoint) copyTotals(s *set) {
+	if k := s.name.key(prefixTotals); s.count > 0 {
+		c.scratch = c.scratch[:0]
+		for _, w := range [...]uint64{s.count, s.bytes, s.sum[0], s.sum[1]} {
+			c.scratch = binary.BigEndian.AppendUint64(c.scratch, w)
+		}
+		_ = c.batch.Set(k, c.scratch, nil)
 	} else if s.stored {
-		_ = b.Delete(s.name.key(prefixTotals), nil)
+		_ = c.batch.Delete(k, nil)
 	}
-	s.dropped, s.stored, s.wiped, s.dirty = nil, s.count > 0, false, false
-	return scratch
+	s.stored, s.changed = s.count > 0, 0
 }
 
 // Record returns the record that the checkpoint is of.
@@ -129,31 +172,45 @@ func (c *Checkpoint) Commit(witness wal.Position) error {
 		return err
 	}
 	_ = c.batch.Set([]byte{prefixMeta}, value, nil)
+	for n, d := range c.definitions {
+		if k := binary.BigEndian.AppendUint64([]byte{prefixDefinition}, uint64(n)); d == nil {
+			_ = c.batch.Delete(k, nil)
+		} else {
+			_ = c.batch.Set(k, d.encode(), nil)
+		}
+	}
 	return c.store.commit(c.batch)
 }
 
-// Release frees the pages that a committed checkpoint has made needless.
-func (s *State) Release(c *Checkpoint) {
-	for set := range s.store.loaded {
-		set.evict(c.epoch)
+// Release frees a slice of the pages of a committed checkpoint, and reports whether there are more.
+// Those that will be needed soon stay for as long as there is room.
+func (c *Checkpoint) Release() (more bool) {
+	st := c.store
+	defer st.evict()
+	st.released = c.epoch
+	ahead := st.aheadPages()
+	for range checkpointSlice {
+		p := st.copied.oldest
+		if p == nil {
+			st.checkpoint = nil
+			return false
+		}
+		s := p.set
+		at, _ := s.search(p.hi)
+		if s.count > 0 && (p.hi == maxKey || p.rows > 0 && (at <= ahead || s.name.role.hashed())) {
+			st.cache(p)
+			continue
+		}
+		if p.rows == 0 && s.nextIsLoaded(at) {
+			s.pages[at+1].lo = p.lo
+		}
+		s.unload(at)
 	}
-	s.store.rowsKept = s.store.rows
+	return true
 }
 
 // Flush makes the committed checkpoints durable. It may be called from any goroutine.
-func (s *State) Flush() error {
-	flushed, err := s.store.db.AsyncFlush()
-	if err == nil {
-		select {
-		case <-flushed:
-		case <-s.store.failed:
-		}
-		if err = s.store.err(); err == nil {
-			return nil
-		}
-	}
-	return fmt.Errorf("writing the index: %w", err)
-}
+func (s *State) Flush() error { return s.store.flush() }
 
 // load reads the checkpoint, all but its pages.
 func (s *State) load() {
@@ -172,20 +229,13 @@ func (s *State) load() {
 	st.scanPrefix(prefixTotals, 9, func(name, value []byte) error {
 		var v [4]uint64
 		_, err := binary.Decode(value, binary.BigEndian, v[:])
-		set := st.set(record.Number(binary.BigEndian.Uint64(name)), role(name[8]))
+		parsed := parseSetName(name)
+		set := st.set(parsed.owner, parsed.role)
 		set.totals, set.stored = totals{count: v[0], bytes: v[1], sum: [2]uint64(v[2:])}, true
 		return err
 	})
 	st.scanPrefix(prefixDefinition, 8, func(number, value []byte) error {
 		return s.loadDefinition(record.Number(binary.BigEndian.Uint64(number)), value)
 	})
-	for _, held := range s.unacked {
-		for e := range held.entries(key{}) {
-			q := s.queues[e.Queue]
-			if q == nil {
-				panic(damaged(fmt.Errorf("message %d is Unacked from queue %d, which is missing", e.Message, e.Queue)))
-			}
-			q.unacked++
-		}
-	}
+	s.countUnacked()
 }

@@ -22,8 +22,6 @@ type definition struct {
 	Definition
 	// uses counts the definitions that need this one.
 	uses int
-	// stored means that a checkpoint has it.
-	stored bool
 }
 
 // Definitions returns the definitions in force, oldest first, so each comes
@@ -67,7 +65,7 @@ func (s *State) begin(n record.Number, t record.Time, r record.Record) error {
 	case *record.ExchangeDeclare:
 		s.exchanges[n] = newExchange(s.store, n)
 	case *record.ChannelOpen:
-		s.unacked[n] = s.store.set(n, roleUnacked)
+		s.unacked[n] = &deliveries{set: s.store.set(n, roleUnacked)}
 	case *record.ReplayStart:
 		s.jobs[n] = &Job{Number: n, Started: r, pending: s.store.set(n, rolePending)}
 	case *record.Lost:
@@ -121,7 +119,7 @@ func (s *State) end(n record.Number) error {
 	}
 	delete(s.definitions, n)
 	delete(s.changed, n)
-	if d.stored {
+	if n <= s.frozen {
 		s.changed[n] = nil
 	}
 	s.toggleSum(d)
@@ -149,7 +147,6 @@ func (s *State) loadDefinition(n record.Number, value []byte) error {
 	if err := s.begin(n, record.Time(binary.BigEndian.Uint64(value)), r); err != nil {
 		return err
 	}
-	s.definitions[n].stored = true
 	delete(s.changed, n)
 	return nil
 }

@@ -88,5 +88,22 @@ func compareSets(s, t *set) error {
 	if a.valid() || b.valid() || s.totals != t.totals {
 		return errors.New("their counts or sums are not the same")
 	}
+	if s.hidesRows() || t.hidesRows() {
+		return errors.New("one has stored more entries than it counts")
+	}
 	return nil
+}
+
+// hidesRows finds what a walk may miss, since it trusts the count to tell when all pages are loaded.
+func (s *set) hidesRows() bool {
+	if s.changed != 0 || s.store.checkpoint != nil {
+		return false
+	}
+	var stored uint64
+	s.scanPages(func(value []byte) error {
+		rows, _ := binary.Uvarint(value)
+		stored += rows
+		return nil
+	})
+	return stored > s.count
 }

@@ -46,6 +46,9 @@ func (e *Entry) Item(queue record.Number) record.Item {
 	}
 }
 
+// holdsKey reports whether e keeps others with its key out of its queue. A stream's key is only for filters.
+func (e *Entry) holdsKey() bool { return e.Key != record.Key{} && !e.Stream }
+
 // countAttempt saturates: wrapping to 0 would pass the message off as new.
 func (e *Entry) countAttempt() { e.Attempts = max(e.Attempts, e.Attempts+1) }
 
@@ -148,11 +151,16 @@ func (s *set) takeFirst() (Entry, bool) {
 	return s.entry(&r), ok
 }
 
-// merged is entries for two sets with no key in common.
-func merged(s, t *set, from key) iter.Seq[Entry] {
+// merged is entries for two sets with no key in common. loadedOnly is as in a cursor.
+func merged(s, t *set, from key, loadedOnly bool) iter.Seq[Entry] {
 	return func(yield func(Entry) bool) {
-		a, b := s.seek(from), t.seek(from)
-		for a.valid() || b.valid() {
+		if s.count == 0 && t.count == 0 {
+			return
+		}
+		a, b := cursor{set: s, loadedOnly: loadedOnly}, cursor{set: t, loadedOnly: loadedOnly}
+		a.seek(from)
+		b.seek(from)
+		for (a.valid() || b.valid()) && a.state != atUnloadedPage && b.state != atUnloadedPage {
 			c := &a
 			if !a.valid() || b.valid() && b.row().key().less(a.row().key()) {
 				c = &b

@@ -9,11 +9,11 @@ import (
 // Exchange is the view of what an exchange keeps: most keep nothing.
 type Exchange struct {
 	delayed *set // by due time and the record that delayed them
-	seen    memory
+	seen    keyMemory
 }
 
 func newExchange(st *store, n record.Number) *Exchange {
-	return &Exchange{delayed: st.set(n, roleDelayed), seen: newMemory(st, n)}
+	return &Exchange{delayed: st.set(n, roleDelayed), seen: newKeyMemory(st, n)}
 }
 
 // Delayed returns the messages that the exchange holds back, the first due

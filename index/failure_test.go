@@ -38,7 +38,7 @@ func TestAFailedWriteOfTheManifestIsAnErrorWithItsCause(t *testing.T) {
 		s, err := open(failing(files, syscall.ENOSPC, func(op errorfs.Op) bool {
 			// The disk has room again at once, which must not let Pebble go on.
 			return op.Kind == kind && strings.Contains(op.Path, "MANIFEST") && full.Swap(false)
-		}), "index", false)
+		}), "index", false, readerSizes)
 		require.NoError(t, err)
 		require.NoError(t, addQueue(s))
 		full.Store(true)
@@ -50,7 +50,7 @@ func TestAFailedWriteOfTheManifestIsAnErrorWithItsCause(t *testing.T) {
 		}
 		_ = s.Close()
 
-		s, err = open(files, "index", false)
+		s, err = open(files, "index", false, readerSizes)
 		require.NoError(t, err)
 		require.Contains(t, []record.Number{1, 2}, s.Record())
 		require.NoError(t, s.Close())
@@ -64,13 +64,13 @@ func TestARefusalByTheSystemIsNeverDamageOrAPanic(t *testing.T) {
 	failures := 0
 	for n := int64(1); ; n++ {
 		files := vfs.NewMem()
-		s, err := open(files, "index", false)
+		s, err := open(files, "index", false, readerSizes)
 		require.NoError(t, err)
 		require.NoError(t, errors.Join(addQueue(s), s.Close()))
 
 		var done atomic.Int64
 		cause := []error{syscall.EMFILE, syscall.EACCES, syscall.ENOSPC}[n%3]
-		s, err = open(failing(files, cause, func(errorfs.Op) bool { return done.Add(1) == n }), "index", false)
+		s, err = open(failing(files, cause, func(errorfs.Op) bool { return done.Add(1) == n }), "index", false, readerSizes)
 		if err == nil {
 			for i := 0; i < rounds && err == nil; i++ {
 				err = addQueue(s)
@@ -82,7 +82,7 @@ func TestARefusalByTheSystemIsNeverDamageOrAPanic(t *testing.T) {
 			require.ErrorIs(t, err, cause, "operation %d", n)
 			require.NotErrorIs(t, err, ErrDamaged, "operation %d", n)
 		}
-		s, err = open(files, "index", true)
+		s, err = open(files, "index", true, readerSizes)
 		require.NoError(t, err, "operation %d", n)
 		require.NotZero(t, s.Record())
 		require.NoError(t, s.Close())

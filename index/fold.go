@@ -33,6 +33,9 @@ func (s *State) Apply(n record.Number, t record.Time, r record.Record) (err erro
 	if err := s.apply(r); err != nil {
 		return fmt.Errorf("record %d (%T) %w: %w", n, r, ErrMisfit, err)
 	}
+	if s.store.work >= s.store.evictAt {
+		s.store.evict()
+	}
 	return nil
 }
 
@@ -291,10 +294,12 @@ func (s *State) purge(n record.Number, messages uint64, persistent bool) error {
 	for _, set := range sets {
 		set.clear()
 	}
-	if hadKeys {
-		// Unacked entries stay, and so do their keys.
+	if hadKeys && q.unackedKeys > q.persistent.unackedKeys.count+q.transient.unackedKeys.count {
+		// Unacked entries stay, and so do the keys of those that were delivered in format 1.
 		for e := range s.UnackedFrom(q) {
-			q.holdKey(&e)
+			if _, apart := q.side(&e).unackedKeys.get(keyOf(e.Key)); !apart {
+				q.holdKey(&e)
+			}
 		}
 	}
 	return nil

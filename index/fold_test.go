@@ -48,11 +48,11 @@ func item(message record.Number, tag record.Tag) record.Items {
 }
 
 func TestMemoryDoesNotGrowWithABacklog(t *testing.T) {
-	const messages = 3*dueRows + 1000
+	const messages = 2*dueRecords + 1000
 	dir := t.TempDir()
 	s := backlog(t, dir, messages)
-	if s.store.rows > 2000 {
-		t.Errorf("%d rows are in memory just after a checkpoint", s.store.rows)
+	if bytes := pageMemory(t, s); bytes > 128<<10 {
+		t.Errorf("pages take %d bytes just after a checkpoint", bytes)
 	}
 	checkpoint(t, s)
 	check(t, s.Close())
@@ -60,6 +60,7 @@ func TestMemoryDoesNotGrowWithABacklog(t *testing.T) {
 	s, err := OpenReadOnly(datadir.PartAt(dir))
 	check(t, err)
 	defer s.Close()
+	s.store.sizes.pages = 64 << 10
 	next := firstMessage
 	for e := range s.Queue(testQueue).Ready(0) {
 		if e.Message != next {
@@ -67,8 +68,8 @@ func TestMemoryDoesNotGrowWithABacklog(t *testing.T) {
 		}
 		next++
 	}
-	if counts := s.Queue(testQueue).Counts(); next-firstMessage != messages || counts.ReadyBytes != 10*messages || s.store.rows > 256 {
-		t.Errorf("read %d messages of %+v, and %d rows stay in memory", next-firstMessage, counts, s.store.rows)
+	if counts := s.Queue(testQueue).Counts(); next-firstMessage != messages || counts.ReadyBytes != 10*messages || pageMemory(t, s) > 66<<10 {
+		t.Errorf("read %d messages of %+v, and %d bytes stay in memory", next-firstMessage, counts, pageMemory(t, s))
 	}
 }
 
@@ -121,8 +122,12 @@ func TestCompareFindsOneAlteredEntryThatTheDigestCannot(t *testing.T) {
 	good, altered := backlog(t, t.TempDir(), 1000), backlog(t, t.TempDir(), 1000)
 	defer good.Close()
 	defer altered.Close()
-	r, _ := altered.Queue(testQueue).persistent.ready.get(key{a: uint64(record.PlaceOf(0, 700))})
+	ready := altered.Queue(testQueue).persistent.ready
+	totals := ready.totals
+	r, _ := ready.remove(key{a: uint64(record.PlaceOf(0, 700))})
 	r[colBits] = 1 << shiftAttempts
+	ready.insert(&r)
+	ready.totals = totals
 	if err := Compare(good, altered); !errors.Is(err, errDiffers) || good.Digest() != altered.Digest() {
 		t.Errorf("got %v", err)
 	}

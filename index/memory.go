@@ -2,17 +2,18 @@ package index
 
 import "github.com/spoormq/spoor/internal/record"
 
-// A memory holds deduplication keys, each until its time.
-type memory struct {
+// A keyMemory holds deduplication keys, each until its time.
+type keyMemory struct {
+	owner record.Number
 	seen  *set // by key: until when, and the record that said so
 	order *set // by those two: the key
 }
 
-func newMemory(st *store, owner record.Number) memory {
-	return memory{seen: st.set(owner, roleSeen), order: st.set(owner, roleSeenOrder)}
+func newKeyMemory(st *store, owner record.Number) keyMemory {
+	return keyMemory{owner: owner, seen: st.lazySet(owner, roleSeen), order: st.lazySet(owner, roleSeenOrder)}
 }
 
-func (m *memory) has(k record.Key, now record.Time) bool {
+func (m *keyMemory) has(k record.Key, now record.Time) bool {
 	r, ok := m.seen.get(keyOf(k))
 	return ok && record.Time(r[colTime]) > now
 }
@@ -20,7 +21,7 @@ func (m *memory) has(k record.Key, now record.Time) bool {
 // remember adds a key for record n, among at most capacity keys (0 for any
 // number). Each new key clears out up to two that are past their time, so the
 // memory shrinks with no timer and no record of its own.
-func (m *memory) remember(memo record.Memo, capacity uint64, n record.Number, now record.Time) {
+func (m *keyMemory) remember(memo record.Memo, capacity uint64, n record.Number, now record.Time) {
 	k := keyOf(memo.Key)
 	m.forget(k)
 	for cleared := 0; m.order.count > 0; cleared++ {
@@ -32,17 +33,17 @@ func (m *memory) remember(memo record.Memo, capacity uint64, n record.Number, no
 		}
 		m.forget(key{oldest[colKeyA], oldest[colKeyB]})
 	}
-	m.seen.insert(&row{0: k.a, 1: k.b, colTime: uint64(memo.Until), colMessage: uint64(n)})
-	m.order.insert(&row{0: uint64(memo.Until), 1: uint64(n), colKeyA: k.a, colKeyB: k.b})
+	ensure(&m.seen, m.owner, roleSeen).insert(&row{0: k.a, 1: k.b, colTime: uint64(memo.Until), colMessage: uint64(n)})
+	ensure(&m.order, m.owner, roleSeenOrder).insert(&row{0: uint64(memo.Until), 1: uint64(n), colKeyA: k.a, colKeyB: k.b})
 }
 
-func (m *memory) forget(k key) {
+func (m *keyMemory) forget(k key) {
 	if r, ok := m.seen.remove(k); ok {
 		m.order.remove(key{r[colTime], r[colMessage]})
 	}
 }
 
-func (m *memory) discard() {
+func (m *keyMemory) discard() {
 	m.seen.discard()
 	m.order.discard()
 }

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"math"
 	"math/bits"
-	"slices"
-	"sort"
 )
 
 // A key orders the rows of a set.
@@ -41,112 +39,229 @@ func (r *row) hash() (a, b uint64) {
 	return a, b
 }
 
-// A page is a run of rows.
-type page struct {
-	// The page takes all keys from lo to hi, and perhaps some below lo.
-	lo, hi key
-	// rows[start:] are its rows. Queues lose rows at the front, where this costs nothing.
-	rows  []row
-	start int
-	// stored means that Pebble has, or is about to have, a page under this hi.
-	stored bool
-	// The epochs of the last change and the last use.
-	changed, used uint64
-}
+// maxDelta is the most bytes that appendDelta appends.
+const maxDelta = 2 + columns*binary.MaxVarintLen64
 
-func (p *page) live() []row { return p.rows[p.start:] }
-func (p *page) len() int    { return len(p.rows) - p.start }
-
-// search returns the index in live of the first key that is at least k.
-func (p *page) search(k key) (i int, found bool) {
-	rows := p.live()
-	switch {
-	case len(rows) == 0 || rows[len(rows)-1].key().less(k):
-		return len(rows), false
-	case rows[0].key().less(k):
-		i = sort.Search(len(rows), func(i int) bool { return !rows[i].key().less(k) })
-	}
-	return i, rows[i].key() == k
-}
-
-func (p *page) insert(i int, r *row) {
-	if i == 0 && p.start > 0 {
-		p.start--
-		p.rows[p.start] = *r
-		return
-	}
-	if len(p.rows) == cap(p.rows) && p.start > len(p.rows)/2 {
-		p.rows, p.start = p.rows[:copy(p.rows, p.live())], 0
-	}
-	p.rows = slices.Insert(p.rows, p.start+i, *r)
-}
-
-func (p *page) remove(i int) row {
-	r := p.live()[i]
-	if i == 0 {
-		p.start++
-	} else {
-		p.rows = slices.Delete(p.rows, p.start+i, p.start+i+1)
-	}
-	if p.len() == 0 {
-		p.rows, p.start = p.rows[:0], 0
-	}
-	return r
-}
-
-// split moves the first n rows to a new page, which it returns.
-func (p *page) split(n int) *page {
-	rows := p.live()
-	left := &page{lo: p.lo, hi: rows[n-1].key(), rows: rows[:n], changed: p.changed, used: p.used}
-	p.lo, p.rows, p.start = left.hi.next(), append(make([]row, 0, len(rows)), rows[n:]...), 0
-	return left
-}
-
-// encode appends the rows, each as a mask of the columns that differ from the
-// row before, and those differences.
-func (p *page) encode(dst []byte) []byte {
-	rows, last := p.live(), &row{}
-	dst = binary.AppendUvarint(dst, uint64(len(rows)))
-	for i := range rows {
-		r, mask := &rows[i], uint64(0)
-		for col := range r {
-			if r[col] != last[col] {
-				mask |= 1 << col
-			}
+// appendDelta encodes r as a mask of the columns that differ from the row before, and those differences.
+func appendDelta(dst []byte, before, r *row) []byte {
+	var mask uint64
+	for col := range r {
+		if r[col] != before[col] {
+			mask |= 1 << col
 		}
-		for dst = binary.AppendUvarint(dst, mask); mask != 0; mask &= mask - 1 {
-			col := bits.TrailingZeros64(mask)
-			dst = binary.AppendVarint(dst, int64(r[col]-last[col]))
-		}
-		last = r
+	}
+	for dst = binary.AppendUvarint(dst, mask); mask != 0; mask &= mask - 1 {
+		col := bits.TrailingZeros64(mask)
+		dst = binary.AppendVarint(dst, int64(r[col]-before[col]))
 	}
 	return dst
 }
 
+// advance makes r the next row, by the delta at the front of b. It returns that delta's size, or 0 if it is malformed.
+func (r *row) advance(b []byte) int {
+	mask, size := binary.Uvarint(b)
+	if size <= 0 || mask>>columns != 0 {
+		return 0
+	}
+	for ; mask != 0; mask &= mask - 1 {
+		zigzag, n := binary.Uvarint(b[size:])
+		if n <= 0 {
+			return 0
+		}
+		r[bits.TrailingZeros64(mask)] += zigzag>>1 ^ -(zigzag & 1)
+		size += n
+	}
+	return size
+}
+
+const (
+	// A page's deltas are meant to fit in pageBytes, which is some 100 entries of a plain queue.
+	// It is split once they leave no room for a usual row.
+	pageBytes  = 512
+	splitBytes = pageBytes - 32
+	// pageOverhead is the size of a page without its deltas, and of its set's pointer to it.
+	pageOverhead = 328
+)
+
+// A page is a run of rows. It stays encoded as Pebble has it, where a row takes a few bytes and not 104.
+// Its first and last rows are kept decoded, so a queue is used at either end without decoding the others.
+type page struct {
+	// The page takes all keys from lo to hi, and perhaps some below lo.
+	lo, hi key
+	// first and last mean nothing while rows is 0.
+	first, last row
+	// buffer[start:] has the deltas of the rows after the first.
+	buffer      []byte
+	start, rows int32
+	// stored means that Pebble has, or is about to have, a page under this hi.
+	stored bool
+
+	set *set
+	// A loaded page is in one of its store's lists, where it counts as size bytes.
+	list         *pageList
+	older, newer *page
+	size         int
+}
+
+func (p *page) deltas() []byte { return p.buffer[p.start:] }
+
+// A position is where the latest search inside a page ended. The next search goes on from there if
+// it can, so rows that are used in order are each decoded once.
+type position struct {
+	page *page
+	// at is the offset in the page's deltas of found, which takes size bytes and comes after before.
+	at, size      int
+	before, found row
+}
+
+// seek finds the first row of p whose key is at least k, which must be above the first key and at most the last.
+func (at *position) seek(p *page, k key) {
+	if at.page != p || !at.before.key().less(k) {
+		at.page, at.at, at.before = p, 0, p.first
+	}
+	for deltas := p.deltas(); ; at.before, at.at = at.found, at.at+at.size {
+		at.found = at.before
+		if at.size = at.found.advance(deltas[at.at:]); !at.found.key().less(k) {
+			return
+		}
+	}
+}
+
+// leave is for a change that moves the offsets in p.
+func (at *position) leave(p *page) {
+	if at.page == p {
+		at.page = nil
+	}
+}
+
+// get returns the row with key k, or nil. It is valid until the next use of p or at.
+func (p *page) get(k key, at *position) *row {
+	switch {
+	case p.rows == 0 || p.last.key().less(k) || k.less(p.first.key()):
+		return nil
+	case k == p.first.key():
+		return &p.first
+	}
+	if at.seek(p, k); at.found.key() != k {
+		return nil
+	}
+	return &at.found
+}
+
+// insert adds r, whose key p must not have.
+func (p *page) insert(r *row, at *position) {
+	var scratch [2 * maxDelta]byte
+	switch k := r.key(); {
+	case p.rows == 0:
+		p.first, p.last = *r, *r
+	case p.last.key().less(k):
+		p.splice(len(p.deltas()), 0, appendDelta(scratch[:0], &p.last, r))
+		p.last = *r
+	case k.less(p.first.key()):
+		at.leave(p)
+		p.splice(0, 0, appendDelta(scratch[:0], r, &p.first))
+		p.first = *r
+	default:
+		at.seek(p, k)
+		p.splice(at.at, at.size, appendDelta(appendDelta(scratch[:0], &at.before, r), r, &at.found))
+	}
+	p.rows++
+}
+
+// remove takes out the row with key k, which p must have.
+func (p *page) remove(k key, at *position) {
+	if p.rows--; k == p.first.key() {
+		at.leave(p)
+		p.start += int32(p.first.advance(p.deltas()))
+		return
+	}
+	if at.seek(p, k); k == p.last.key() {
+		p.splice(at.at, at.size, nil)
+		p.last = at.before
+		return
+	}
+	var scratch [maxDelta]byte
+	after := at.found
+	size := at.size + after.advance(p.deltas()[at.at+at.size:])
+	p.splice(at.at, size, appendDelta(scratch[:0], &at.before, &after))
+}
+
+// splice puts b in place of so many bytes at an offset in the deltas.
+func (p *page) splice(at, size int, b []byte) {
+	deltas, growth := p.deltas(), len(b)-size
+	if len(p.buffer)+growth > cap(p.buffer) {
+		if need := len(deltas) + growth; need > cap(p.buffer) {
+			p.buffer = make([]byte, 0, max(min(1<<bits.Len(uint(need)), pageBytes), (need+63)&^63))
+		}
+		p.buffer, p.start = append(p.buffer[:0], deltas...), 0
+	}
+	at += int(p.start)
+	after := p.buffer[at+size:]
+	p.buffer = p.buffer[:len(p.buffer)+growth]
+	copy(p.buffer[at+len(b):], after)
+	copy(p.buffer[at:], b)
+}
+
+// split moves rows to a new page before p, which it returns: all of them, or about half.
+func (p *page) split(all bool) *page {
+	left := &page{lo: p.lo, first: p.first, last: p.last, buffer: p.buffer, start: p.start, rows: p.rows}
+	if deltas := p.deltas(); all {
+		p.buffer, p.rows = nil, 0
+	} else {
+		at := 0
+		for left.last, left.rows = p.first, 1; at < len(deltas)/2 && left.rows < p.rows-1; left.rows++ {
+			at += left.last.advance(deltas[at:])
+		}
+		left.buffer, p.first = left.buffer[:int(p.start)+at], left.last
+		at += p.first.advance(deltas[at:])
+		p.buffer, p.rows = append([]byte(nil), deltas[at:]...), p.rows-left.rows
+	}
+	left.hi = left.last.key()
+	p.lo, p.start = left.hi.next(), 0
+	return left
+}
+
+// encode appends the count of the rows, and each row's delta. The first follows a row of zeros.
+func (p *page) encode(dst []byte) []byte {
+	dst = binary.AppendUvarint(dst, uint64(p.rows))
+	return append(appendDelta(dst, &row{}, &p.first), p.deltas()...)
+}
+
 var errMalformed = errors.New("malformed value")
 
-func decodeRows(b []byte) ([]row, error) {
+// eachRow visits the rows of an encoded page, each with the bytes after it.
+func eachRow(b []byte, visit func(r *row, rest []byte)) error {
 	count, n := binary.Uvarint(b)
-	if n <= 0 || count == 0 || count > uint64(len(b)) {
-		return nil, errMalformed
+	if n <= 0 || count == 0 {
+		return errMalformed
 	}
-	b = b[n:]
-	rows := make([]row, count)
 	var r row
-	for i := range rows {
-		mask, n := binary.Uvarint(b)
-		if n <= 0 || mask>>columns != 0 {
-			return nil, errMalformed
+	for b = b[n:]; count > 0; count-- {
+		if n = r.advance(b); n == 0 {
+			return errMalformed
 		}
-		for b = b[n:]; mask != 0; mask &= mask - 1 {
-			difference, n := binary.Varint(b)
-			if n <= 0 {
-				return nil, errMalformed
-			}
-			r[bits.TrailingZeros64(mask)] += uint64(difference)
-			b = b[n:]
-		}
-		rows[i] = r
+		b = b[n:]
+		visit(&r, b)
 	}
-	return rows, nil
+	if len(b) > 0 {
+		return errMalformed
+	}
+	return nil
+}
+
+// decodePage returns the page that Pebble has under hi, and that takes the keys from lo on at least.
+func decodePage(lo, hi key, b []byte) (*page, error) {
+	p := &page{lo: lo, hi: hi, stored: true}
+	err := eachRow(b, func(r *row, rest []byte) {
+		if p.rows++; p.rows == 1 {
+			p.first, p.buffer = *r, append([]byte(nil), rest...)
+		}
+		if len(rest) == 0 {
+			p.last = *r
+		}
+	})
+	if p.first.key().less(lo) {
+		p.lo = p.first.key()
+	}
+	return p, err
 }

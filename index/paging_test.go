@@ -19,11 +19,11 @@ func TestARowAtARandomTimeCostsOneSmallPage(t *testing.T) {
 	for _, r := range []role{roleDelayed, roleExpiring, roleWaiting} {
 		set := s.store.set(1, r)
 		for _, rows := range []int{5000, 1, 20} {
-			before := s.store.rows
+			before := set.loaded
 			for range rows {
 				set.insert(&row{0: random.Uint64()})
 			}
-			if loaded := s.store.rows - before; loaded > 33*rows {
+			if loaded := int(set.loaded - before); loaded > 64*rows {
 				t.Errorf("role %d: %d new rows loaded %d", r, rows, loaded)
 			}
 			if err := s.Checkpoint(wal.Position{}); err != nil {

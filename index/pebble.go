@@ -15,19 +15,15 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// cacheSize is for Pebble's blocks and its memtables together. Under load the
-// memtables alone fill the default, and every read of a page starts from the file.
-const cacheSize = 24 << 20
-
 // neverStall is a count of memtables or of tables that is not reached.
 const neverStall = 1000
 
-func openStore(files vfs.FS, dir string, readOnly bool) (*store, error) {
-	st := newStore()
+// open makes the Pebble in dir the store's source.
+func (st *store) open(files vfs.FS, dir string, readOnly bool) error {
 	// For a reader, the lock on the log keeps writers away.
 	if !readOnly {
 		if err := st.lockDir(files, dir); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	options := &pebble.Options{
@@ -35,7 +31,9 @@ func openStore(files vfs.FS, dir string, readOnly bool) (*store, error) {
 		DisableWAL:         true,
 		ReadOnly:           readOnly,
 		FormatMajorVersion: pebble.FormatValueSeparation,
-		CacheSize:          cacheSize,
+		// Memtables count against the cache. If they filled it, every read of a page would start from the file.
+		CacheSize:    int64(st.sizes.pebble),
+		MemTableSize: uint64(max(st.sizes.pebble/6, 256<<10)),
 		// A stalled write would wait for ever for a flush or a compaction that has failed.
 		// Writers are held back by State.Flush instead, which a failure ends.
 		MemTableStopWritesThreshold: neverStall,
@@ -43,16 +41,19 @@ func openStore(files vfs.FS, dir string, readOnly bool) (*store, error) {
 		FS:                          pebbleFS{st.stopWritesOnFailure(files), st},
 		Logger:                      pebbleLogger{st},
 	}
-	if err := st.openPebble(dir, options); err != nil {
-		return nil, errors.Join(err, st.unlock())
+	db, err := st.openPebble(dir, options)
+	if err != nil {
+		return errors.Join(err, st.unlock())
 	}
-	st.source = pebbleSource{st.db}
-	return st, nil
+	if st.source = (pebbleSource{db}); !readOnly {
+		st.db = db
+	}
+	return nil
 }
 
 // openPebble does not wait for pebble.Open once the store has failed, since that waits for a
 // flush, and Pebble retries a flush for ever. Such a database cannot be closed, and is left behind.
-func (st *store) openPebble(dir string, options *pebble.Options) error {
+func (st *store) openPebble(dir string, options *pebble.Options) (*pebble.DB, error) {
 	var db *pebble.DB
 	opened := make(chan error, 1)
 	outcome := sync.OnceValue(func() (err error) {
@@ -80,10 +81,9 @@ func (st *store) openPebble(dir string, options *pebble.Options) error {
 		})
 	}()
 	if err := outcome(); err != nil {
-		return err
+		return nil, err
 	}
-	st.db = db
-	return nil
+	return db, nil
 }
 
 // lockDir takes the lock that Pebble would, and says plainly when another process has it.
@@ -102,7 +102,9 @@ func (st *store) unlock() error {
 	if st.lock == nil {
 		return nil
 	}
-	return st.lock.Close()
+	lock := st.lock
+	st.lock = nil
+	return lock.Close()
 }
 
 // pebbleFS is the file system as Pebble gets it.

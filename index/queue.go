@@ -18,27 +18,31 @@ type Queue struct {
 	persistent, transient side
 	dying                 *set // by the record that doomed them, and place
 	parked                *set // by place; only a queue without transient entries parks any
-	window                memory
-	unacked               int
+	window                keyMemory
+	// unackedKeys counts the Unacked entries that hold a deduplication key.
+	unacked, unackedKeys uint64
 }
 
 type side struct {
 	ready    *set // by place
 	expiring *set // the Ready and parked ones that have a deadline, by deadline and place
 	waiting  *set // by due time and place
-	keys     *set // the deduplication keys of Ready, waiting, parked and Unacked entries
+	keys     *set // the deduplication keys of Ready, waiting and parked entries
+	// Those of Unacked entries are apart, so that a purge leaves them at no cost. A delivery in format 1 leaves its key in keys.
+	unackedKeys *set
 }
 
 func newQueue(st *store, n record.Number, declared *record.QueueDeclare) *Queue {
 	newSide := func(offset role) side {
 		return side{
-			ready: st.set(n, roleReady+offset), expiring: st.set(n, roleExpiring+offset),
-			waiting: st.set(n, roleWaiting+offset), keys: st.set(n, roleKeys+offset),
+			ready: st.lazySet(n, roleReady+offset), expiring: st.lazySet(n, roleExpiring+offset),
+			waiting: st.lazySet(n, roleWaiting+offset), keys: st.lazySet(n, roleKeys+offset),
+			unackedKeys: st.lazySet(n, roleUnackedKeys+offset),
 		}
 	}
 	return &Queue{
 		Number: n, Declared: declared, persistent: newSide(0), transient: newSide(1),
-		dying: st.set(n, roleDying), parked: st.set(n, roleParked), window: newMemory(st, n),
+		dying: st.lazySet(n, roleDying), parked: st.lazySet(n, roleParked), window: newKeyMemory(st, n),
 	}
 }
 
@@ -62,7 +66,7 @@ func (c Counts) Purgeable() uint64 { return c.Ready + c.Waiting + c.Parked }
 func (q *Queue) Counts() Counts {
 	p, t := &q.persistent, &q.transient
 	return Counts{
-		Ready: p.ready.count + t.ready.count, Unacked: uint64(q.unacked),
+		Ready: p.ready.count + t.ready.count, Unacked: q.unacked,
 		Waiting: p.waiting.count + t.waiting.count, Dying: q.dying.count, Parked: q.parked.count,
 		ReadyBytes: p.ready.bytes + t.ready.bytes, Transient: t.ready.count + t.waiting.count,
 	}
@@ -70,17 +74,23 @@ func (q *Queue) Counts() Counts {
 
 // Ready returns the Ready entries in delivery order, from a place on.
 func (q *Queue) Ready(from record.Place) iter.Seq[Entry] {
-	return merged(q.persistent.ready, q.transient.ready, key{a: uint64(from)})
+	return merged(q.persistent.ready, q.transient.ready, key{a: uint64(from)}, false)
+}
+
+// ReadyInMemory is Ready, but with read-ahead it ends early rather than wait for a page.
+// The queue is then among those that State.FinishReadAhead returns.
+func (q *Queue) ReadyInMemory(from record.Place) iter.Seq[Entry] {
+	return merged(q.persistent.ready, q.transient.ready, key{a: uint64(from)}, true)
 }
 
 // Expiring returns the Ready and parked entries that have a deadline, the earliest first.
 func (q *Queue) Expiring() iter.Seq[Entry] {
-	return merged(q.persistent.expiring, q.transient.expiring, key{})
+	return merged(q.persistent.expiring, q.transient.expiring, key{}, false)
 }
 
 // Waiting returns the entries that wait to retry, the first due first.
 func (q *Queue) Waiting() iter.Seq[Entry] {
-	return merged(q.persistent.waiting, q.transient.waiting, key{})
+	return merged(q.persistent.waiting, q.transient.waiting, key{}, false)
 }
 
 // Parked returns the parked entries in delivery order, from a place on.
@@ -96,9 +106,12 @@ func (q *Queue) Dying(after *Entry) iter.Seq[Entry] {
 
 // Holds reports whether an entry with this deduplication key is in the queue.
 func (q *Queue) Holds(k record.Key) bool {
-	_, persistent := q.persistent.keys.get(keyOf(k))
-	_, transient := q.transient.keys.get(keyOf(k))
-	return persistent || transient
+	for _, s := range [...]*set{q.persistent.keys, q.transient.keys, q.persistent.unackedKeys, q.transient.unackedKeys} {
+		if _, ok := s.get(keyOf(k)); ok {
+			return true
+		}
+	}
+	return false
 }
 
 // Remembers reports whether this key's deduplication window is still open.
@@ -111,17 +124,38 @@ func (q *Queue) side(e *Entry) *side {
 	return &q.persistent
 }
 
+// ensure returns a set of e's side, ready to take rows.
+func (q *Queue) ensure(s **set, r role, e *Entry) *set {
+	if e.Transient {
+		r++
+	}
+	return ensure(s, q.Number, r)
+}
+
 // add puts a new entry into the queue.
 func (q *Queue) add(e *Entry) bool {
 	return q.holdKey(e) && q.makeReady(e)
 }
 
 func (q *Queue) holdKey(e *Entry) bool {
-	if e.Key == (record.Key{}) || e.Stream {
+	if !e.holdsKey() {
 		return true
 	}
 	k := keyOf(e.Key)
-	return q.side(e).keys.insert(&row{k.a, k.b})
+	return q.ensure(&q.side(e).keys, roleKeys, e).insert(&row{k.a, k.b})
+}
+
+// setKeyApart moves the key of an entry that becomes Unacked, and takeKeyBack undoes that.
+func (q *Queue) setKeyApart(e *Entry) {
+	if r, ok := q.side(e).keys.remove(keyOf(e.Key)); ok {
+		q.ensure(&q.side(e).unackedKeys, roleUnackedKeys, e).insert(&r)
+	}
+}
+
+func (q *Queue) takeKeyBack(e *Entry) {
+	if _, ok := q.side(e).unackedKeys.remove(keyOf(e.Key)); ok {
+		q.holdKey(e)
+	}
 }
 
 // forget notes that e, which is in none of the queue's sets, has left for good.
@@ -131,9 +165,13 @@ func (q *Queue) forget(e *Entry) {
 	}
 }
 
-func (q *Queue) makeReady(e *Entry) bool { return q.insertExpiring(q.side(e).ready, e) }
+func (q *Queue) makeReady(e *Entry) bool {
+	return q.insertExpiring(q.ensure(&q.side(e).ready, roleReady, e), e)
+}
 
-func (q *Queue) park(e *Entry) bool { return !e.Transient && q.insertExpiring(q.parked, e) }
+func (q *Queue) park(e *Entry) bool {
+	return !e.Transient && q.insertExpiring(ensure(&q.parked, q.Number, roleParked), e)
+}
 
 // insertExpiring puts e into a set that is ordered by place, and whose entries can expire.
 func (q *Queue) insertExpiring(s *set, e *Entry) bool {
@@ -142,7 +180,7 @@ func (q *Queue) insertExpiring(s *set, e *Entry) bool {
 		return false
 	}
 	r[0], r[1] = uint64(e.Deadline), uint64(e.Place)
-	return e.Deadline == 0 || q.side(e).expiring.insert(&r)
+	return e.Deadline == 0 || q.ensure(&q.side(e).expiring, roleExpiring, e).insert(&r)
 }
 
 func (q *Queue) takeReady(place record.Place) (Entry, bool) {
@@ -173,7 +211,7 @@ func (q *Queue) readStream(offset record.Place) (Entry, bool) {
 
 func (q *Queue) makeWait(e *Entry) bool {
 	r := e.row(key{uint64(e.Due), uint64(e.Place)})
-	return q.side(e).waiting.insert(&r)
+	return q.ensure(&q.side(e).waiting, roleWaiting, e).insert(&r)
 }
 
 func (q *Queue) takeWaiting(due record.Time, place record.Place) (Entry, bool) {
@@ -187,7 +225,7 @@ func (q *Queue) doom(e *Entry, reason record.Reason, n record.Number) bool {
 	dying := *e
 	dying.Reason = reason
 	r := dying.row(key{uint64(n), uint64(e.Place)})
-	return q.dying.insert(&r)
+	return ensure(&q.dying, q.Number, roleDying).insert(&r)
 }
 
 // takeDying returns an entry as it was before record n doomed it, but for its deduplication key, which is free again.
@@ -207,12 +245,15 @@ func take(k key, s, t *set) (Entry, bool) {
 	return s.entry(&r), ok
 }
 
+// sets returns those that a purge clears.
 func (s *side) sets() []*set { return []*set{s.ready, s.expiring, s.waiting, s.keys} }
 
 func (q *Queue) discard() {
 	for _, s := range append(q.persistent.sets(), q.transient.sets()...) {
 		s.discard()
 	}
+	q.persistent.unackedKeys.discard()
+	q.transient.unackedKeys.discard()
 	q.dying.discard()
 	q.parked.discard()
 	q.window.discard()

@@ -18,20 +18,18 @@ func (s *State) References(visit func(n record.Number, payload bool)) error {
 		visit(n, payload)
 	}
 	return Guard(func() {
-		s.store.scanPrefix(prefixPage, 25, func(name, value []byte) error {
+		s.store.scanPrefix(prefixPage, pageKeySize, func(pageKey, value []byte) error {
 			// These hold only keys, or repeat the Ready entries.
-			if r := role(name[8]); r == roleSeen || r == roleSeenOrder || r&^1 == roleExpiring || r&^1 == roleKeys {
+			if r := parseSetName(pageKey).role; r.hashed() || r == roleSeenOrder || r&^1 == roleExpiring {
 				return nil
 			}
-			rows, err := decodeRows(value)
-			for i := range rows {
+			return eachRow(value, func(r *row, _ []byte) {
 				for _, col := range [...]int{colMessage, colOverlay, colQueue, colConsumer} {
-					if n := rows[i][col]; n != 0 {
+					if n := r[col]; n != 0 {
 						visit(record.Number(n), col == colMessage || col == colOverlay)
 					}
 				}
-			}
-			return err
+			})
 		})
 	})
 }

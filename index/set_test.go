@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"unsafe"
 
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/wal"
@@ -35,7 +36,28 @@ func TestSetAgreesWithAMapThroughCheckpointsAndRestarts(t *testing.T) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		dir := t.TempDir()
 		state := openTestState(t, dir)
-		s := state.store.set(1, roleSeen)
+		role := []role{roleSeen, roleReady}[rng.IntN(2)]
+		var s *set
+		var reading *ReadAhead
+		var read bool
+		begin := func() {
+			state.store.sizes.pages, reading = 1<<(10+rng.IntN(10)), nil
+			state.EnableReadAhead()
+			s = state.store.set(1, role)
+		}
+		begin()
+		readAhead := func() {
+			switch {
+			case reading == nil:
+				reading, read = state.BeginReadAhead(), false
+			case !read:
+				check(t, reading.Read())
+				read = true
+			default:
+				state.FinishReadAhead(reading)
+				reading = nil
+			}
+		}
 		model := map[uint64]uint64{}
 		var frozen *Checkpoint
 		var committed bool
@@ -45,10 +67,13 @@ func TestSetAgreesWithAMapThroughCheckpointsAndRestarts(t *testing.T) {
 			case frozen == nil:
 				frozen, committed = state.Freeze(), false
 			case !committed:
+				for frozen.Copy() {
+				}
 				check(t, frozen.Commit(wal.Position{}))
 				committed = true
 			default:
-				state.Release(frozen)
+				for frozen.Release() {
+				}
 				frozen = nil
 			}
 		}
@@ -93,28 +118,72 @@ func TestSetAgreesWithAMapThroughCheckpointsAndRestarts(t *testing.T) {
 			case op < 57:
 				s.clear()
 				clear(model)
-			case op < 85:
+			case op < 80:
 				advance()
-			case op < 86:
+			case op < 81:
 				for frozen != nil {
 					advance()
 				}
 				check(t, state.Checkpoint(wal.Position{}))
 				check(t, state.Close())
 				state = openTestState(t, dir)
-				s = state.store.set(1, roleSeen)
+				begin()
+			case op < 95:
+				for range 1 + rng.IntN(3) {
+					readAhead()
+				}
+				compareLoadedWithModel(t, s, model, from)
 			default:
 				compareWithModel(t, s, model, from)
 			}
+			pageMemory(t, state)
 		}
 		compareWithModel(t, s, model, 0)
 		for range 9 {
 			advance()
 		}
-		if state.store.rows != 0 {
-			t.Errorf("%d rows stay in memory after idle checkpoints", state.store.rows)
+		if bytes := pageMemory(t, state); bytes > state.store.limit() || state.store.dirty.bytes > 0 || s.hidesRows() {
+			t.Errorf("%d bytes stay in memory after idle checkpoints, or rows in Pebble", bytes)
 		}
 		check(t, state.Close())
+	}
+}
+
+// pageMemory returns the bytes of the loaded pages, and checks that the store counts them right.
+func pageMemory(t testing.TB, s *State) (bytes int) {
+	t.Helper()
+	st := s.store
+	for _, set := range st.sets {
+		var rows uint64
+		for _, p := range set.pages {
+			bytes, rows = bytes+int(unsafe.Sizeof(*p))+8+cap(p.buffer), rows+uint64(p.rows)
+		}
+		if rows != set.loaded {
+			t.Fatalf("%d rows are loaded, and %d are counted", rows, set.loaded)
+		}
+	}
+	if counted := st.dirty.bytes + st.frozen.bytes + st.copied.bytes + st.ends.bytes + st.middles.bytes; counted != bytes {
+		t.Fatalf("pages take %d bytes, and %d are counted", bytes, counted)
+	}
+	return bytes
+}
+
+// compareLoadedWithModel checks that a walk that reads nothing gives the first rows, or asks for a page.
+func compareLoadedWithModel(t *testing.T, s *set, model map[uint64]uint64, from uint64) {
+	t.Helper()
+	c, reads := cursor{set: s, loadedOnly: true}, s.store.reads
+	c.seek(key{a: from})
+	for _, k := range slices.Sorted(maps.Keys(model)) {
+		if k < from || c.state == atUnloadedPage && len(s.store.ahead.queue) > 0 {
+			continue
+		}
+		if !c.valid() || *c.row() != (row{0: k, colSize: model[k]}) {
+			t.Fatalf("a walk from %d misses key %d", from, k)
+		}
+		c.next()
+	}
+	if c.valid() || s.store.reads != reads {
+		t.Fatalf("a walk from %d has an extra row, or has read a page", from)
 	}
 }
 
@@ -143,14 +212,20 @@ func compareWithModel(t *testing.T, s *set, model map[uint64]uint64, from uint64
 }
 
 func FuzzDecodeRows(f *testing.F) {
-	f.Add((&page{rows: []row{{1, 2, 3}, {2, 0, colTime: 1 << 60}}}).encode(nil))
+	seed := &page{}
+	seed.insert(&row{1, 2, 3}, &position{})
+	seed.insert(&row{2, 0, colTime: 1 << 60}, &position{})
+	f.Add(seed.encode(nil))
 	f.Fuzz(func(t *testing.T, b []byte) {
-		rows, err := decodeRows(b)
+		p, err := decodePage(key{}, maxKey, b)
 		if err != nil {
 			return
 		}
-		if again, err := decodeRows((&page{rows: rows}).encode(nil)); err != nil || !slices.Equal(again, rows) {
-			t.Fatalf("%v came back as %v, %v", rows, again, err)
+		var rows, again []row
+		check(t, eachRow(b, func(r *row, _ []byte) { rows = append(rows, *r) }))
+		check(t, eachRow(p.encode(nil), func(r *row, _ []byte) { again = append(again, *r) }))
+		if !slices.Equal(again, rows) || p.last != rows[len(rows)-1] {
+			t.Fatalf("%v came back as %v", rows, again)
 		}
 	})
 }

@@ -3,7 +3,6 @@ package index
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -31,8 +30,6 @@ const (
 	snapshotHead    = len(snapshotMagic) + 4
 	snapshotFoot    = 12
 	sectionSize     = 16 << 10
-	// restoreBatch is how much of a snapshot enters Pebble at a time.
-	restoreBatch = 2 << 20
 )
 
 func checksum(b []byte) uint32 { return crc32.Checksum(b, crc32.MakeTable(crc32.Castagnoli)) }
@@ -83,14 +80,14 @@ func (s *State) WriteSnapshot(w io.Writer) (err error) {
 }
 
 // OpenSnapshot returns the state in a snapshot file, and reads its pages only
-// as they are needed. Records can be applied to the state, in memory, but it
-// cannot be checkpointed.
+// as they are needed. Records can be applied to the state, and its first
+// Checkpoint moves it to a temporary index.
 func OpenSnapshot(path datadir.Part) (*State, error) {
 	file, err := openSnapshotFile(path.String())
 	if err != nil {
 		return nil, err
 	}
-	st := newStore()
+	st := newStore(readerSizes)
 	st.source = file
 	s := newState(st)
 	if err := Guard(s.load); err != nil {
@@ -108,24 +105,7 @@ func (s *State) Restore(path string) (err error) {
 		return err
 	}
 	defer file.Close()
-	var last []byte
-	batch := s.store.db.NewBatch()
-	err = file.scan(nil, []byte{0xff}, func(key, value []byte) (bool, error) {
-		if string(key) == string(prefixMeta) {
-			last = bytes.Clone(value)
-			return true, nil
-		}
-		err := batch.Set(key, value, nil)
-		if err == nil && batch.Len() >= restoreBatch {
-			err = cmp.Or(s.store.commit(batch), s.Flush())
-			batch = s.store.db.NewBatch()
-		}
-		return true, err
-	})
-	if err != nil {
-		return errors.Join(err, batch.Close())
-	}
-	if err := errors.Join(batch.Set([]byte{prefixMeta}, last, nil), s.store.commit(batch)); err != nil {
+	if err := s.store.copyFrom(file); err != nil {
 		return err
 	}
 	s.load()

@@ -36,9 +36,16 @@ func TestASnapshotFoldsOnLikeTheStateItWasTakenOf(t *testing.T) {
 		check(t, apply(s, &record.Requeue{Items: item(firstMessage, 1)}))
 		check(t, apply(s, &record.Deliver{Items: item(firstMessage+10_000, 2)}))
 	}
+	if loaded := opened.Queue(testQueue).persistent.ready.loaded; loaded > 1000 {
+		t.Errorf("%d rows were loaded", loaded)
+	}
 	check(t, errors.Join(Compare(live, opened), Compare(live, restored)))
-	if opened.store.rows > 1000 || opened.Witness() != restored.Witness() {
-		t.Errorf("%d rows were loaded", opened.store.rows)
+	checkpoint(t, opened)
+	view, err := opened.View()
+	check(t, err)
+	check(t, errors.Join(Compare(live, view), view.Close()))
+	if !opened.Temporary() || opened.Witness() != restored.Witness() {
+		t.Errorf("its witness is %v, and not %v", opened.Witness(), restored.Witness())
 	}
 }
 

@@ -24,6 +24,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/internal/memory"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
@@ -51,25 +52,40 @@ type State struct {
 	queues    map[record.Number]*Queue
 	exchanges map[record.Number]*Exchange
 	jobs      map[record.Number]*Job
-	// unacked has each open channel's deliveries, by tag.
-	unacked map[record.Number]*set
+	// unacked is by open channel.
+	unacked map[record.Number]*deliveries
 }
 
 // Open returns the state of the last checkpoint in dir, or an empty one if
 // there is none. It reads the whole index once, so that damage shows here.
-func Open(dir datadir.Part) (*State, error) { return open(vfs.Default, dir.String(), false) }
+func Open(dir datadir.Part) (*State, error) { return OpenWithin(dir, nil) }
+
+// OpenWithin is Open for a state that keeps to the index's parts of a budget.
+func OpenWithin(dir datadir.Part, budget *memory.Budget) (*State, error) {
+	s, err := open(vfs.Default, dir.String(), false, brokerSizes(budget))
+	if err != nil {
+		return nil, err
+	}
+	// These outlive the state, and must not keep it in memory.
+	pages, cache := s.store.bytes, s.store.sizes.pebble
+	budget.Track(memory.Pages, func() int { return int(pages.Load()) })
+	budget.Track(memory.IndexCache, func() int { return cache })
+	return s, nil
+}
 
 // OpenReadOnly is Open for a directory that must stay as it is. Records can be
-// applied to the state, in memory, but it cannot be checkpointed.
-func OpenReadOnly(dir datadir.Part) (*State, error) { return open(vfs.Default, dir.String(), true) }
+// applied to the state, and its first Checkpoint moves it to a temporary index.
+func OpenReadOnly(dir datadir.Part) (*State, error) {
+	return open(vfs.Default, dir.String(), true, readerSizes)
+}
 
-func open(files vfs.FS, dir string, readOnly bool) (*State, error) {
-	st, err := openStore(files, dir, readOnly)
-	if err != nil {
+func open(files vfs.FS, dir string, readOnly bool, sizes sizes) (*State, error) {
+	st := newStore(sizes)
+	if err := st.open(files, dir, readOnly); err != nil {
 		return nil, fmt.Errorf("%s: %w", dir, err)
 	}
 	s := newState(st)
-	if err := Guard(func() { st.readAll(); s.load() }); err != nil {
+	if err := Guard(func() { s.load(); st.checkPages() }); err != nil {
 		_ = st.close()
 		return nil, fmt.Errorf("%s: %w", dir, err)
 	}
@@ -84,7 +100,7 @@ func newState(st *store) *State {
 		queues:      map[record.Number]*Queue{},
 		exchanges:   map[record.Number]*Exchange{},
 		jobs:        map[record.Number]*Job{},
-		unacked:     map[record.Number]*set{},
+		unacked:     map[record.Number]*deliveries{},
 	}
 }
 
@@ -110,7 +126,7 @@ func (s *State) Record() record.Number { return s.record }
 func (s *State) Time() record.Time { return s.time }
 
 // Work returns a counter of the work done so far, by which a step can end a slice. It rises by one for
-// each row that is changed, and by the rows of each page that is read. It depends on what is in memory.
+// each row that is changed, and by some hundreds for each page that is read. It depends on what is in memory.
 func (s *State) Work() uint64 { return s.store.work }
 
 // Witness returns the committed block that vouched for the checkpoint that

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -21,25 +23,40 @@ const (
 	prefixPage       = 'p' // set name, hi → rows
 )
 
+// pageKeySize is the size of a page's key after its prefix.
+const pageKeySize = 25
+
+// maxUnflushed is how much Pebble may have in memory of earlier batches when it gets another.
+const maxUnflushed = 2 << 20
+
 // A store is the sets of one State, and the Pebble database behind them.
 type store struct {
 	source source
-	// db is nil in a view and in a snapshot.
-	db *pebble.DB
-	// lock is nil unless db is writable.
+	// db is nil unless the source can be written, and lock is its directory's.
+	db   *pebble.DB
 	lock io.Closer
+	// temporary is that directory, if it goes with the store.
+	temporary string
+	// unflushed is the size of the batches since the latest flush.
+	unflushed atomic.Int64
 
+	// sets has those that have had rows. none stands in for each of the others, and stays empty.
 	sets map[setName]*set
-	// loaded has the sets with pages in memory, and rows counts the rows there.
-	loaded map[*set]struct{}
-	rows   int
-	// dirty has the sets that changed in this epoch, which the next checkpoint ends.
-	dirty []*set
-	epoch uint64
-	// rowsKept is what rows was after the latest eviction.
-	rowsKept int
-	// work is what State.Work returns.
-	work uint64
+	none *set
+
+	sizes sizes
+	pageCache
+	position position
+	ahead    readAhead
+
+	// Each checkpoint ends an epoch. released is the latest whose pages may have been evicted.
+	epoch, released uint64
+	// checkpoint is the one under way, if any.
+	checkpoint *Checkpoint
+	// setsLastEpoch counts the sets that changed in the epoch before this one.
+	setsLastEpoch int
+	// These are what State.Work and State.Reads return.
+	work, reads uint64
 
 	// failed is closed, with failure set, when Pebble's work fails.
 	failOnce sync.Once
@@ -47,24 +64,64 @@ type store struct {
 	failure  error
 }
 
-func newStore() *store {
-	return &store{sets: map[setName]*set{}, loaded: map[*set]struct{}{}, epoch: 1, failed: make(chan struct{})}
+func newStore(sizes sizes) *store {
+	st := &store{sets: map[setName]*set{}, sizes: sizes, pageCache: newPageCache(), epoch: 1, failed: make(chan struct{})}
+	st.none = &set{store: st}
+	return st
 }
 
 func (st *store) view() *store {
-	view := newStore()
+	view := newStore(readerSizes)
 	view.source = pebbleSource{st.db.NewSnapshot()}
 	return view
 }
 
-func (st *store) close() error { return errors.Join(st.source.Close(), st.unlock()) }
+func (st *store) close() error {
+	st.bytes.Store(0)
+	return errors.Join(st.source.Close(), st.unlock(), os.RemoveAll(st.temporary))
+}
 
-// commit hands a batch to Pebble, and closes it.
+// commit hands a batch to Pebble, and closes it. It waits while Pebble is behind with earlier ones.
 func (st *store) commit(b *pebble.Batch) error {
-	if err := cmp.Or(b.Commit(pebble.NoSync), st.err(), b.Close()); err != nil {
+	if st.unflushed.Load() > maxUnflushed {
+		if err := st.flush(); err != nil {
+			return err
+		}
+	}
+	st.unflushed.Add(int64(b.Len()))
+	if err := cmp.Or(st.db.Apply(b, pebble.NoSync), st.err(), b.Close()); err != nil {
 		return fmt.Errorf("writing the index: %w", err)
 	}
 	return nil
+}
+
+func (st *store) flush() error {
+	st.unflushed.Store(0)
+	flushed, err := st.db.AsyncFlush()
+	if err == nil {
+		select {
+		case <-flushed:
+		case <-st.failed:
+		}
+		if err = st.err(); err == nil {
+			return nil
+		}
+	}
+	return fmt.Errorf("writing the index: %w", err)
+}
+
+// lazySet returns the set of that name for reading. Most sets of most queues never get a row,
+// so one is made only by ensure.
+func (st *store) lazySet(owner record.Number, r role) *set {
+	return cmp.Or(st.sets[setName{owner, r}], st.none)
+}
+
+// ensure makes a result of lazySet a set that can take rows, and returns it.
+func ensure(s **set, owner record.Number, r role) *set {
+	if st := (*s).store; *s == st.none {
+		*s = st.set(owner, r)
+	}
+	return *s
 }
 
 // set returns the set of that name, which is empty if it is new.
@@ -87,22 +144,12 @@ func (n setName) pageKey(hi key) []byte {
 	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(n.key(prefixPage), hi.a), hi.b)
 }
 
-// readPage returns the first stored page with its hi from k to bound, or nil.
-func (st *store) readPage(name setName, k, bound key) (p *page) {
-	st.scan(name.pageKey(k), append(name.pageKey(bound), 0), func(pageKey, value []byte) (bool, error) {
-		rows, err := decodeRows(value)
-		if err != nil {
-			return false, err
-		}
-		st.work += uint64(len(rows))
-		p = &page{lo: k, hi: keyOf(record.Key(pageKey[len(pageKey)-16:])), rows: rows, stored: true}
-		if first := rows[0].key(); first.less(k) {
-			p.lo = first
-		}
-		return false, nil
-	})
-	return p
+// parseSetName and parsePageKey take a key without its prefix.
+func parseSetName(k []byte) setName {
+	return setName{record.Number(binary.BigEndian.Uint64(k)), role(k[8])}
 }
+
+func parsePageKey(k []byte) (name setName, hi key) { return parseSetName(k), keyOf(record.Key(k[9:])) }
 
 // A source holds a checkpoint's keys and values.
 type source interface {
@@ -146,15 +193,17 @@ func (st *store) scanPrefix(prefix byte, size int, visit func(key, value []byte)
 	})
 }
 
+// scanPages visits the set's stored pages, and loads none.
+func (s *set) scanPages(visit func(value []byte) error) {
+	s.store.scan(s.name.pageKey(key{}), append(s.name.pageKey(maxKey), 0), func(_, value []byte) (bool, error) {
+		return true, visit(value)
+	})
+}
+
 func (st *store) holdsDefinitions() (found bool) {
 	st.scan([]byte{prefixDefinition}, []byte{prefixDefinition + 1}, func(_, _ []byte) (bool, error) {
 		found = true
 		return false, nil
 	})
 	return found
-}
-
-// readAll has Pebble check the checksum of every block that holds a page.
-func (st *store) readAll() {
-	st.scanPrefix(prefixPage, 25, func(_, _ []byte) error { return nil })
 }

@@ -1,7 +1,9 @@
 package index
 
 import (
+	"fmt"
 	"iter"
+	"slices"
 
 	"github.com/spoormq/spoor/internal/record"
 )
@@ -30,15 +32,26 @@ func (s *State) Delivery(channel record.Number, tag record.Tag) (Entry, bool) {
 }
 
 // UnackedFrom returns a queue's Unacked entries, by channel and then by tag.
-// It costs time in proportion to all that is Unacked, from any queue.
+// It reads what each channel holds, unless all of that is known to be of another queue.
 func (s *State) UnackedFrom(q *Queue) iter.Seq[Entry] {
 	return func(yield func(Entry) bool) {
-		if q.unacked == 0 {
+		left := q.unacked
+		if left == 0 {
 			return
 		}
-		for _, held := range inOrder(s.unacked) {
-			for e := range held.entries(key{}) {
-				if e.Queue == q.Number && !yield(e) {
+		var channels []record.Number
+		for n, held := range s.unacked {
+			if held.count > 0 && (held.onlyFrom == q.Number || held.onlyFrom == 0) {
+				channels = append(channels, n)
+			}
+		}
+		slices.Sort(channels)
+		for _, n := range channels {
+			for e := range s.Unacked(n, 0) {
+				if e.Queue != q.Number {
+					continue
+				}
+				if left--; !yield(e) || left == 0 {
 					return
 				}
 			}
@@ -46,12 +59,59 @@ func (s *State) UnackedFrom(q *Queue) iter.Seq[Entry] {
 	}
 }
 
+// deliveries are an open channel's Unacked entries, by tag.
+type deliveries struct {
+	*set
+	// onlyFrom is the queue that all of them are from, or 0 if there may be several.
+	onlyFrom record.Number
+}
+
+// countUnacked works out from a checkpoint's rows what it does not store. It keeps no page.
+func (s *State) countUnacked() {
+	for n, held := range s.unacked {
+		if held.count == 0 {
+			continue
+		}
+		var q *Queue
+		held.scanPages(func(value []byte) error {
+			return eachRow(value, func(r *row, _ []byte) {
+				if from := record.Number(r[colQueue]); q == nil || q.Number != from {
+					held.noteQueue(from, q == nil)
+					if q = s.queues[from]; q == nil {
+						panic(damaged(fmt.Errorf("channel %d holds message %d from queue %d, which is missing", n, r[colMessage], from)))
+					}
+				}
+				if q.unacked++; r[colKeyA]|r[colKeyB] != 0 && r[colBits]&bitStream == 0 {
+					q.unackedKeys++
+				}
+			})
+		})
+	}
+}
+
+func (d *deliveries) noteQueue(n record.Number, first bool) {
+	if first {
+		d.onlyFrom = n
+	} else if d.onlyFrom != n {
+		d.onlyFrom = 0
+	}
+}
+
 func (s *State) makeUnacked(q *Queue, e *Entry, it *record.Item) bool {
 	held := s.unacked[it.Channel]
+	if held == nil {
+		return false
+	}
+	held.noteQueue(q.Number, held.count == 0)
 	e.Queue, e.Consumer, e.Since = q.Number, it.Consumer, s.time
+	if q.unacked++; e.holdsKey() {
+		q.unackedKeys++
+		if s.Format() >= record.Format2 {
+			q.setKeyApart(e)
+		}
+	}
 	r := e.row(key{a: uint64(it.Tag)})
-	q.unacked++
-	return held != nil && held.insert(&r)
+	return held.insert(&r)
 }
 
 func (s *State) takeUnacked(q *Queue, it *record.Item) (Entry, bool) {
@@ -63,6 +123,9 @@ func (s *State) takeUnacked(q *Queue, it *record.Item) (Entry, bool) {
 	e := held.entry(&r)
 	ok = ok && e.Queue == q.Number
 	e.Queue, e.Channel, e.Consumer, e.Tag, e.Since = 0, 0, 0, 0, 0
-	q.unacked--
+	if q.unacked--; e.holdsKey() {
+		q.unackedKeys--
+		q.takeKeyBack(&e)
+	}
 	return e, ok
 }

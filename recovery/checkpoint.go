@@ -9,6 +9,7 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/internal/memory"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -45,11 +46,11 @@ func (d indexDir) claim(id [16]byte) error {
 // recreate replaces the index with an empty one. It keeps the directory, which
 // may be a mount or a link, and replaces the owner last, so that a crash cannot
 // make what is left of another log's index pass for this log's.
-func (d indexDir) recreate(id [16]byte) (*index.State, error) {
+func (d indexDir) recreate(id [16]byte, budget *memory.Budget) (*index.State, error) {
 	if err := d.clear(); err != nil {
 		return nil, err
 	}
-	state, err := index.Open(datadir.PartAt(string(d)))
+	state, err := index.OpenWithin(datadir.PartAt(string(d)), budget)
 	if err != nil {
 		return nil, err
 	}

@@ -19,8 +19,8 @@ type resumer struct {
 	log      *wal.Reader
 	dir      indexDir
 	progress func(done, total uint64)
-	// load opens the checkpoint, and says whether new ones may be written to it.
-	load func() (state *index.State, writable bool, err error)
+	// load opens the checkpoint.
+	load func() (*index.State, error)
 	// restart returns an empty, writable state. why is "" for a fresh log.
 	restart func(why string) (*index.State, error)
 }
@@ -29,11 +29,7 @@ func (r *resumer) resume(ctx context.Context) (*index.State, Report, error) {
 	tail := r.log.Tail()
 	report := Report{Fresh: r.log.End().Record == 0, CleanStop: tail.CleanStop, TornBytes: tail.TornBytes}
 
-	var writable bool
-	state, why, err := r.dir.load(r.log, func() (state *index.State, err error) {
-		state, writable, err = r.load()
-		return state, err
-	})
+	state, why, err := r.dir.load(r.log, r.load)
 	if err != nil {
 		return nil, report, err
 	}
@@ -41,7 +37,7 @@ func (r *resumer) resume(ctx context.Context) (*index.State, Report, error) {
 	end := r.log.End()
 	if state != nil {
 		report.Replayed = end.Record - uint64(state.Record())
-		if err = fold(ctx, r.log, state, end.Record, writable, r.progress); err == nil {
+		if err = fold(ctx, r.log, state, end.Record, r.progress); err == nil {
 			return state, report, nil
 		}
 		// The state is of no use, so neither is an error in closing it.
@@ -61,7 +57,7 @@ func (r *resumer) resume(ctx context.Context) (*index.State, Report, error) {
 	if err = seed(r.log, state, end.Record); err == nil {
 		end = r.log.End()
 		report.Replayed = end.Record - uint64(state.Record())
-		err = fold(ctx, r.log, state, end.Record, true, r.progress)
+		err = fold(ctx, r.log, state, end.Record, r.progress)
 	}
 	if err == nil && !report.Fresh {
 		err = state.Checkpoint(end)
@@ -78,7 +74,7 @@ var errFolded = errors.New("the fold has reached its record")
 // fold applies the records after the state's own, up to the given one.
 // Checkpoints on the way bound its memory, and let an interrupted rebuild carry
 // on from where it was.
-func fold(ctx context.Context, log *wal.Reader, state *index.State, to uint64, writable bool, progress func(done, total uint64)) error {
+func fold(ctx context.Context, log *wal.Reader, state *index.State, to uint64, progress func(done, total uint64)) error {
 	meter := meter{report: progress, from: uint64(state.Record()), to: to}
 	if meter.from >= to {
 		return nil
@@ -87,10 +83,13 @@ func fold(ctx context.Context, log *wal.Reader, state *index.State, to uint64, w
 		if r.Number > to {
 			return errFolded
 		}
-		return state.Fold(r)
+		if err := state.Fold(r); err != nil {
+			return err
+		}
+		return checkpointIfFull(log, state)
 	}, func(at wal.Position) error {
 		meter.reached(at.Record)
-		if writable && state.Due() {
+		if state.Due() {
 			return state.Checkpoint(at)
 		}
 		return nil
@@ -100,6 +99,15 @@ func fold(ctx context.Context, log *wal.Reader, state *index.State, to uint64, w
 		return nil
 	}
 	return err
+}
+
+// checkpointIfFull is for the middle of a block, which may change any number of pages.
+// A fold can go on from there as well, since the log has the rest of the block.
+func checkpointIfFull(log *wal.Reader, state *index.State) error {
+	if state.Backlog() < index.BacklogFull {
+		return nil
+	}
+	return state.Checkpoint(log.End())
 }
 
 // explain adds the remedy for a log whose bytes are sound and whose records are not.

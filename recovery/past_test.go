@@ -44,9 +44,9 @@ func TestStateAtIsTheStateThatWas(t *testing.T) {
 		}
 		files = append(files, r.takeSnapshot())
 	}
-	check := func(maxLag uint64) (folded uint64) {
+	check := func() (folded uint64) {
 		for n, want := range digests {
-			p, err := stateAt(t.Context(), r.Log.Reader(), n, func(done, _ uint64) { folded += done }, maxLag)
+			p, err := StateAt(t.Context(), r.Log.Reader(), n, func(done, _ uint64) { folded += done })
 			must(t, err)
 			if uint64(p.Record()) != n || p.Digest() != want {
 				t.Errorf("record %d: got the state at %d, with digest %s", n, p.Record(), p.Digest())
@@ -55,10 +55,9 @@ func TestStateAtIsTheStateThatWas(t *testing.T) {
 		}
 		return folded
 	}
-	sound := check(maxLagInMemory)
-	check(0)
+	sound := check()
 	edit(t, files[1], func(b []byte) []byte { b[rng.IntN(len(b))]++; return b })
-	if damaged := check(maxLagInMemory); damaged <= sound {
+	if damaged := check(); damaged <= sound {
 		t.Errorf("folded %d records with all snapshots, and %d without one", sound, damaged)
 	}
 	if _, err := StateAt(t.Context(), r.Log.Reader(), 1e6, nil); !errors.Is(err, wal.ErrNotFound) {

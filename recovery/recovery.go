@@ -166,17 +166,14 @@ func Resume(ctx context.Context, dataDir datadir.Dir, log *wal.Reader, options O
 	dir := indexDir(dataDir.Index().String())
 	r := resumer{
 		log: log, dir: dir, progress: options.Progress,
-		load: func() (*index.State, bool, error) {
-			state, err := index.Open(dataDir.Index())
-			return state, true, err
-		},
+		load: func() (*index.State, error) { return index.OpenWithin(dataDir.Index(), options.Memory) },
 		restart: func(why string) (*index.State, error) {
 			if options.Copied {
 				options.logger().Info("building the index of the copied log", "records", log.End().Record)
 			} else if why != "" {
 				options.logger().Warn("rebuilding the index from the log", "why", why, "records", log.End().Record)
 			}
-			return dir.recreate(log.ID())
+			return dir.recreate(log.ID(), options.Memory)
 		},
 	}
 	state, report, err := r.resume(ctx)

@@ -400,11 +400,11 @@ func backlog(t testing.TB, records record.Number) (dir, digest string) {
 }
 
 func TestAnInterruptedRebuildCarriesOn(t *testing.T) {
-	dir, digest := backlog(t, 160_000)
+	dir, digest := backlog(t, 260_000)
 	must(t, os.RemoveAll(filepath.Join(dir, "index")))
 	ctx, cancel := context.WithCancel(t.Context())
 	_, err := Open(ctx, datadir.At(dir), Options{Progress: func(done, _ uint64) {
-		if done > 150_000 {
+		if done > 250_000 {
 			cancel()
 		}
 	}})
@@ -420,33 +420,4 @@ func TestAnInterruptedRebuildCarriesOn(t *testing.T) {
 	if r.crash() != digest {
 		t.Error("the digest has changed")
 	}
-}
-
-func TestInspectCopiesAnIndexThatLagsFar(t *testing.T) {
-	s := newScene(t)
-	digest := s.crash()
-	before := snapshot(t, s.dir)
-	in, err := inspect(t.Context(), datadir.At(s.dir), nil, 6)
-	must(t, err)
-	if in.scratch.dir == "" || in.Report != (Report{Replayed: 7}) || in.State.Digest() != digest {
-		t.Errorf("got %+v in %q", in.Report, in.scratch.dir)
-	}
-	_, err = Open(t.Context(), datadir.At(s.dir), Options{})
-	must(t, in.Close())
-	if !errors.Is(err, wal.ErrLocked) || !maps.Equal(snapshot(t, s.dir), before) {
-		t.Errorf("the directory has changed, or Open during an inspection gave %v", err)
-	}
-}
-
-// BenchmarkRebuild folds a log of publishes that all stay Ready.
-func BenchmarkRebuild(b *testing.B) {
-	dir, _ := backlog(b, 1_000_000)
-	var records uint64
-	for b.Loop() {
-		must(b, os.RemoveAll(filepath.Join(dir, "index")))
-		r := start(b, dir, Options{})
-		records += r.Report.Replayed
-		r.crash()
-	}
-	b.ReportMetric(float64(records)/b.Elapsed().Seconds(), "records/s")
 }

@@ -186,9 +186,7 @@ func (v *verifier) noteCheckpoint(stored *index.State, why string, err error) er
 
 // read folds the whole log into a temporary index, checking it on the way.
 func (v *verifier) read(ctx context.Context, log *wal.Reader, progress func(done, total uint64)) (err error) {
-	var place scratch
-	defer func() { err = errors.Join(err, place.remove()) }()
-	if v.fresh, err = place.open(nil); err != nil {
+	if v.fresh, err = openTemporary(); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, v.fresh.Close()) }()
@@ -290,6 +288,9 @@ func (v *verifier) check(r wal.Record, payload []byte) error {
 		return fmt.Errorf("retention has overtaken the check, and record %d is %w; try again", v.fresh.Record()+1, wal.ErrNotKept)
 	}
 	if err := v.fresh.Apply(record.Number(r.Number), record.Time(r.Time), decoded); err != nil {
+		return err
+	}
+	if err := checkpointIfFull(v.log, v.fresh); err != nil {
 		return err
 	}
 	v.noteBaseReason(decoded)

@@ -9,8 +9,8 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// maxAdvance is how many records are folded onto a state, in memory, before
-// another is made from a snapshot.
+// maxAdvance is how many records are folded onto a state before another
+// is made from a snapshot.
 const maxAdvance = 500_000
 
 // past gives earlier states. It costs nothing until it is asked, and then only
@@ -36,13 +36,7 @@ func (p *past) at(ctx context.Context, n record.Number) (_ *index.State, err err
 		p.made = n
 		return p.state.State, nil
 	}
-	err = p.log.Scan(ctx, uint64(p.state.Record())+1, func(r wal.Record) error {
-		if r.Number > uint64(n) {
-			return errEnough
-		}
-		return p.state.Fold(r)
-	})
-	return p.state.State, unlessEnough(err)
+	return p.state.State, p.state.Advance(ctx, uint64(n))
 }
 
 func (p *past) close() (err error) {

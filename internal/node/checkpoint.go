@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"errors"
+	"runtime"
 	"time"
 
 	"github.com/spoormq/spoor/index"
@@ -39,7 +40,7 @@ func (e *engine) takeCheckpoints(ctx context.Context) error {
 }
 
 // checkpoint brings Pebble up to the present record. The broker holds still
-// only while the changes are copied out, and while their pages are freed. One
+// only for a slice at a time, as the changes are copied out and their pages freed. One
 // that was begun must be finished, so only a failure interrupts it.
 func (e *engine) checkpoint(flush bool) error {
 	e.checkpointing.Lock()
@@ -57,6 +58,7 @@ func (e *engine) checkpoint(flush bool) error {
 		return failure
 	}
 	if c != nil {
+		e.inSlices(c.Copy)
 		witness, err := e.witness(c.Record())
 		if err == nil {
 			err = c.Commit(witness)
@@ -65,14 +67,21 @@ func (e *engine) checkpoint(flush bool) error {
 			e.fail(err)
 			return err
 		}
-		e.mu.Lock()
-		e.state.Release(c)
-		e.mu.Unlock()
+		e.inSlices(c.Release)
 	}
 	if flush {
 		return e.state.Flush()
 	}
 	return nil
+}
+
+// inSlices calls slice under the lock until it reports that there is no more to do.
+func (e *engine) inSlices(slice func() (more bool)) {
+	for more := true; more; runtime.Gosched() {
+		e.mu.Lock()
+		more = slice()
+		e.mu.Unlock()
+	}
 }
 
 // witness waits for a committed block that ends at or after a record of the state's.

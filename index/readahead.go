@@ -1,0 +1,189 @@
+package index
+
+import (
+	"github.com/spoormq/spoor/internal/record"
+)
+
+const (
+	// readWork is what a read counts as in State.Work, besides its rows. It may wait for a disk.
+	readWork = 256
+	// maxAhead is the most pages that are read ahead of a set's use. That covers two records of a plain queue.
+	maxAhead = 96
+	// maxReads is the most places that one ReadAhead reads at.
+	maxReads = 64
+)
+
+// A pageRead gets the stored pages in a gap between a set's loaded ones.
+type pageRead struct {
+	set *set
+	// It reads at most limit pages, from that of the key from, and none that ends after to.
+	from, to key
+	limit    int
+	pages    []*page
+}
+
+func (s *set) newRead(k key, limit int) pageRead {
+	at, _ := s.search(k)
+	return pageRead{set: s, from: k, to: s.gapEnd(at), limit: limit}
+}
+
+// run uses nothing of the state that changes.
+func (r *pageRead) run(from source) error {
+	name, lo := r.set.name, r.from
+	return from.scan(name.pageKey(lo), append(name.pageKey(r.to), 0), func(pageKey, value []byte) (bool, error) {
+		if len(pageKey) != 1+pageKeySize {
+			return false, errMalformed
+		}
+		_, hi := parsePageKey(pageKey[1:])
+		p, err := decodePage(lo, hi, value)
+		r.pages, lo = append(r.pages, p), hi.next()
+		return len(r.pages) < r.limit, err
+	})
+}
+
+// install loads the pages, as far as the set has not loaded them since.
+func (r *pageRead) install() {
+	s, k := r.set, r.from
+	for _, p := range r.pages {
+		at, covered := s.search(k)
+		if covered || s.loaded == s.count || s.gapEnd(at).less(p.hi) {
+			return
+		}
+		if s.add(at, p); p.hi == r.to {
+			return
+		}
+		k = p.hi.next()
+	}
+	if at, covered := s.search(k); len(r.pages) < r.limit && !covered && s.loaded < s.count && s.gapEnd(at) == r.to {
+		s.cover(at, k)
+	}
+}
+
+// readAhead has the pages that are about to be needed, in the order in which they were asked for.
+type readAhead struct {
+	enabled bool
+	queue   []wantedPage
+	queued  map[wantedPage]bool
+}
+
+type wantedPage struct {
+	set *set
+	key key
+}
+
+func (a *readAhead) want(s *set, k key) {
+	if w := (wantedPage{s, k}); !a.queued[w] {
+		a.queue, a.queued[w] = append(a.queue, w), true
+	}
+}
+
+// aheadPages returns how many pages a set may have ahead of its use. The sets in use share a part of the limit.
+func (st *store) aheadPages() int {
+	inUse := max(len(st.dirtySets), st.setsLastEpoch, len(st.ahead.queue), 1)
+	return max(min(st.limit()/8/(pageOverhead+pageBytes)/inUse, maxAhead), 1)
+}
+
+// readAheadOf notes that the page at an index has been used to its end, and so those after it will be needed.
+func (s *set) readAheadOf(at int) {
+	if !s.store.ahead.enabled || s.loaded == s.count || s.name.role.hashed() {
+		return
+	}
+	for last := at + s.store.aheadPages(); at <= last && s.pages[at].hi != maxKey; at++ {
+		if !s.nextIsLoaded(at) {
+			s.store.ahead.want(s, s.pages[at].hi.next())
+			return
+		}
+	}
+}
+
+// EnableReadAhead promises that a ReadAhead follows whenever WantsPages reports true.
+func (s *State) EnableReadAhead() {
+	s.store.ahead = readAhead{enabled: true, queued: map[wantedPage]bool{}}
+}
+
+// WantsPages reports whether pages that are not in memory are about to be needed.
+func (s *State) WantsPages() bool { return len(s.store.ahead.queue) > 0 }
+
+// Reads counts the pages that were needed before they had been read ahead, and so were waited for.
+func (s *State) Reads() uint64 { return s.store.reads }
+
+// A ReadAhead gets some of the wanted pages: BeginReadAhead, Read, FinishReadAhead.
+// Read does the I/O, and the state may change meanwhile.
+type ReadAhead struct {
+	source source
+	epoch  uint64
+	reads  []pageRead
+	owners []record.Number
+}
+
+// BeginReadAhead takes the pages that have been wanted for longest.
+func (s *State) BeginReadAhead() *ReadAhead {
+	st := s.store
+	r, pages := &ReadAhead{source: st.source, epoch: st.epoch}, st.aheadPages()
+	taken := min(len(st.ahead.queue), maxReads)
+	for _, w := range st.ahead.queue[:taken] {
+		delete(st.ahead.queued, w)
+		r.owners = append(r.owners, w.set.name.owner)
+		if _, loaded := w.set.search(w.key); !loaded && w.set.loaded < w.set.count {
+			r.reads = append(r.reads, w.set.newRead(w.key, pages))
+		}
+	}
+	clear(st.ahead.queue[:taken])
+	st.ahead.queue = st.ahead.queue[taken:]
+	return r
+}
+
+// Read may be called from any goroutine. After an error the state is of no further use.
+func (r *ReadAhead) Read() error {
+	for i := range r.reads {
+		if err := r.reads[i].run(r.source); err != nil {
+			return damaged(err).err
+		}
+	}
+	return nil
+}
+
+// FinishReadAhead loads what was read. It returns the queues and other owners that had wanted
+// pages. Those that still lack them ask again when they are next used.
+func (s *State) FinishReadAhead(r *ReadAhead) (owners []record.Number) {
+	st := s.store
+	st.evict()
+	// A page that changed since the read began is still loaded, unless its checkpoint has been released.
+	if st.released < r.epoch {
+		for i := range r.reads {
+			r.reads[i].install()
+		}
+	}
+	return r.owners
+}
+
+// checkPages has Pebble check the checksum of every block that holds a page. It keeps the first and last
+// page of each set as far as there is room, so that the first steps after a start need not read them.
+func (st *store) checkPages() {
+	var last *set
+	var lo key
+	room := func() bool { return st.ends.bytes < st.limit()/2 }
+	endSet := func() {
+		if last != nil && lo != (key{}) && room() {
+			last.cover(len(last.pages), lo)
+		}
+	}
+	st.scanPrefix(prefixPage, pageKeySize, func(pageKey, value []byte) error {
+		name, hi := parsePageKey(pageKey)
+		if last == nil || name != last.name {
+			endSet()
+			last, lo = st.sets[name], key{}
+		}
+		if last != nil && (lo == key{} || hi == maxKey) && room() {
+			p, err := decodePage(lo, hi, value)
+			if err != nil {
+				return err
+			}
+			last.add(len(last.pages), p)
+		}
+		// After a last page this wraps to zero.
+		lo = hi.next()
+		return nil
+	})
+	endSet()
+}

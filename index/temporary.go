@@ -1,0 +1,74 @@
+package index
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/spoormq/spoor/internal/datadir"
+)
+
+// copyBatch is how much of a source enters Pebble at a time.
+const copyBatch = 1 << 20
+
+// OpenTemporary returns an empty state, whose index lies in a new directory under parent until it is closed.
+func OpenTemporary(parent datadir.Part) (*State, error) {
+	st := newStore(readerSizes)
+	if err := st.openTemporary(parent.String()); err != nil {
+		return nil, err
+	}
+	return newState(st), nil
+}
+
+// Temporary reports whether the state has an index that goes when it is closed.
+func (s *State) Temporary() bool { return s.store.temporary != "" }
+
+func (st *store) openTemporary(parent string) error {
+	dir, err := os.MkdirTemp(parent, "spoor-index-")
+	if err != nil {
+		return fmt.Errorf("make a temporary index (TMPDIR says where): %w", err)
+	}
+	if err := st.open(vfs.Default, dir, false); err != nil {
+		return errors.Join(fmt.Errorf("%s: %w", dir, err), os.RemoveAll(dir))
+	}
+	st.temporary = dir
+	return nil
+}
+
+// moveToTemporary replaces a source that cannot be written with a copy that can.
+func (st *store) moveToTemporary() error {
+	from := st.source
+	if err := st.openTemporary(os.TempDir()); err != nil {
+		return err
+	}
+	return errors.Join(st.copyFrom(from), from.Close())
+}
+
+// copyFrom fills an empty Pebble. The meta key comes last, so a copy that was interrupted is found damaged.
+func (st *store) copyFrom(from source) error {
+	var meta []byte
+	var writing error
+	batch := st.db.NewBatch()
+	err := from.scan(nil, []byte{0xff}, func(key, value []byte) (bool, error) {
+		if string(key) == string(prefixMeta) {
+			meta = bytes.Clone(value)
+		} else if writing = batch.Set(key, value, nil); writing == nil && batch.Len() >= copyBatch {
+			writing, batch = st.commit(batch), st.db.NewBatch()
+		}
+		return writing == nil, nil
+	})
+	if err != nil {
+		err = damaged(err).err
+	}
+	if err = cmp.Or(writing, err); err != nil {
+		return errors.Join(err, batch.Close())
+	}
+	if meta != nil {
+		_ = batch.Set([]byte{prefixMeta}, meta, nil)
+	}
+	return st.commit(batch)
+}
