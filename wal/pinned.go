@@ -100,6 +100,7 @@ func (p *PinnedFile) WithPath(use func(path string) error) error {
 }
 
 // Check reads the file, and checks each checksum in it. It passes a snapshot unread.
+// If only payloads are damaged, the error is a [DamagedChunks].
 func (p *PinnedFile) Check(ctx context.Context) error {
 	if path.Dir(p.Name) == erasuresName {
 		return p.WithPath(checkErasureFile)
@@ -116,11 +117,18 @@ func (p *PinnedFile) Check(ctx context.Context) error {
 		c := &cursor{files: newSegmentFiles(nil)}
 		defer c.files.close()
 		c.seek(seg, seg.first, 0, p.Size)
-		var check blockCheck
-		if err := c.visitUpTo(ctx, anyBlock, func(c *cursor, b *block) error { return check.whole(c, b, nil, nil) }); err != nil {
-			return err
+		var chunks DamagedChunks
+		check := blockCheck{pastDamage: true}
+		err := c.visitUpTo(ctx, anyBlock, func(c *cursor, b *block) error {
+			return check.whole(c, b, func(it *item) error { chunks.add(it); return nil }, nil)
+		})
+		if err == nil {
+			err = seg.checkEnd(c)
 		}
-		return seg.checkEnd(c)
+		if err == nil && len(chunks) > 0 {
+			return chunks
+		}
+		return err
 	})
 }
 

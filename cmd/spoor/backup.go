@@ -64,8 +64,9 @@ from the log leaves the backup too. One place holds one history.`,
 				if err != nil || every > 0 && r.Uploaded == 0 {
 					return err
 				}
-				return g.report(cmd, r, "Backed up to record %d, of %s: copied %s, and the backup has %s.",
+				err = g.report(cmd, r, "Backed up to record %d, of %s: copied %s, and the backup has %s.",
 					r.Record, localTime(r.Time), humanize.IBytes(uint64(r.Uploaded)), humanize.IBytes(uint64(r.Bytes)))
+				return errors.Join(err, reportDamage(cmd, r, every > 0))
 			}
 			if err := round(true); every == 0 || err != nil && !errors.Is(err, backup.ErrNotNow) {
 				return err
@@ -75,6 +76,22 @@ from the log leaves the backup too. One place holds one history.`,
 		})
 	}
 	return cmd
+}
+
+// reportDamage tells of the log's damaged payloads. It fails if the backup lacks some, unless more rounds are to come.
+func reportDamage(cmd *cobra.Command, r *backup.Round, goesOn bool) error {
+	if r.Healed > 0 {
+		cmd.PrintErrf("Warning: the backup has a sound copy of %s; see spoor verify --repair --from\n", counted(r.Healed, "damaged payload"))
+	}
+	if r.Damaged == 0 {
+		return nil
+	}
+	err := fmt.Errorf("all else is backed up, but there is no sound copy of %s; see spoor verify", counted(r.Damaged, "damaged payload"))
+	if !goesOn {
+		return err
+	}
+	cmd.PrintErrln("Warning:", err)
+	return nil
 }
 
 // keepBackingUp outlasts failures of the store and of the broker. Reading a

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -46,6 +47,9 @@ type Copier struct {
 type Round struct {
 	Summary
 	Uploaded int64 `json:"uploaded"`
+	// Of the log's damaged payloads, the backup has sound copies of the Healed ones, and none of the Damaged.
+	Healed  uint64 `json:"healed,omitempty"`
+	Damaged uint64 `json:"damaged,omitempty"`
 }
 
 // NewCopier returns a copier, which has touched nothing yet.
@@ -100,7 +104,11 @@ func (c *Copier) Round(ctx context.Context, source Source) (_ *Round, err error)
 	if err := c.tell(view, view.Record); err != nil {
 		return nil, err
 	}
-	return &Round{Summary: view.Summary, Uploaded: c.uploaded}, c.sweep(ctx)
+	round := &Round{Summary: view.Summary, Uploaded: c.uploaded}
+	for _, f := range files {
+		round.Healed, round.Damaged = round.Healed+f.Damage.Healed, round.Damaged+f.Damage.Left
+	}
+	return round, c.sweep(ctx)
 }
 
 func (c *Copier) tell(v *View, backedUp uint64) error {
@@ -185,7 +193,7 @@ func sizeOf(files []wal.File) (size int64) {
 
 func (c *Copier) has(f wal.File) bool {
 	known := c.files[f.Name]
-	return f.Final && known.Modified != 0 && known.Modified == f.Modified && known.size() == f.Size
+	return f.Final && known.Modified != 0 && known.Modified == f.Modified && cmp.Or(known.Damage.Size, known.size()) == f.Size
 }
 
 // claim sees to it that no piece enters a store that is not this history's.
@@ -214,6 +222,8 @@ func (c *Copier) copyView(ctx context.Context, v *View) (gone error) {
 		local, err := c.open(ctx, f)
 		if err == nil {
 			err = c.copyFile(ctx, f, local)
+		} else if errors.As(err, new(wal.DamagedChunks)) {
+			err = c.copyDamaged(ctx, f, local)
 		}
 		if errors.Is(err, wal.ErrFileGone) {
 			gone = err
@@ -235,7 +245,7 @@ func (c *Copier) open(ctx context.Context, f wal.File) (*wal.PinnedFile, error) 
 	return local, local.Check(ctx)
 }
 
-func (c *Copier) copyFile(ctx context.Context, f wal.File, local *wal.PinnedFile) error {
+func (c *Copier) copyFile(ctx context.Context, f wal.File, local io.ReaderAt) error {
 	known := c.files[f.Name]
 	copied := file{Name: f.Name, Pieces: slices.Clone(known.leading(io.NewSectionReader(local, 0, f.Size)))}
 	if f.Final {

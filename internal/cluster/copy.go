@@ -119,7 +119,9 @@ func adopt(ctx context.Context, dir datadir.Part, own holding) error {
 	case log.Last().Compare(own.last) < 0:
 		return errors.New("it ends before this node's log does")
 	}
-	if err := log.Verify(ctx, func(wal.Record, []byte) error { return nil }, func(wal.Position) error { return nil }); err != nil {
+	// Damaged payloads are repaired later, if any node has them. Without this copy, the cluster may have no majority.
+	err = log.Verify(ctx, func(wal.Record, []byte) error { return nil }, func(wal.Position) error { return nil })
+	if err != nil && !errors.As(err, new(wal.DamagedChunks)) {
 		return err
 	}
 	if last := log.Last(); last.Term > own.vote.Term {
