@@ -3,7 +3,6 @@ package sim
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"sync"
@@ -69,6 +68,8 @@ type channel struct {
 
 type request struct {
 	method wire.Method
+	// at is its index in its batch.
+	at int
 	// handled is the broker's last record when it had handled the request.
 	handled record.Number
 	// acks counts those that went before.
@@ -173,23 +174,25 @@ func (ch *channel) say(m wire.Method) {
 
 func (ch *channel) ask(m wire.Method) *request {
 	ch.say(m)
-	r := &request{method: m, acks: len(ch.acks)}
+	r := &request{method: m, at: len(ch.batch) - 1, acks: len(ch.acks)}
 	ch.requests = append(ch.requests, r)
 	return r
 }
 
-// send hands the batch to the broker, which takes it in one step.
+// send hands the batch to the broker.
 func (ch *channel) send() {
 	w, batch := ch.connection.world, ch.batch
 	if ch.batch = nil; len(batch) == 0 || !w.serving() {
 		return
 	}
-	check(w.node.Submit(context.Background(), ch.connection.peer, batch))
-	last := w.lastRecord()
-	for _, r := range ch.requests {
-		r.handled = cmp.Or(r.handled, last)
-	}
-	w.settle()
+	ch.connection.submit(batch, func(taken int) {
+		last := w.lastRecord()
+		for _, r := range ch.requests {
+			if r.at < taken {
+				r.handled = cmp.Or(r.handled, last)
+			}
+		}
+	})
 }
 
 func (ch *channel) publish(p *publish) {

@@ -31,6 +31,7 @@ type ledger struct {
 	rewired record.Number
 	// moving has been taken out of its queue by a replay, whose copy must come next.
 	moving *publish
+	unfinished
 }
 
 type queue struct {
@@ -62,6 +63,8 @@ type entry struct {
 	// deliveries counts them, and received says that a client has seen one.
 	deliveries int
 	received   bool
+	// holder is the channel of its latest delivery.
+	holder record.Number
 }
 
 type exchange struct {
@@ -81,7 +84,8 @@ func newLedger(totals map[string]int) ledger {
 		totals: totals, connections: map[record.Number]*connection{}, channels: map[record.Number]*channel{},
 		queues: map[record.Number]*queue{}, named: map[string]*queue{}, exchanges: map[record.Number]*exchange{},
 		bindings: map[record.Number]*record.Bind{}, jobs: map[record.Number]*job{}, messages: map[record.Number]*publish{},
-		erasures: map[record.Number][]record.Number{},
+		unfinished: unfinished{closing: map[record.Number]bool{}, deleting: map[record.Number]bool{}},
+		erasures:   map[record.Number][]record.Number{},
 	}
 }
 
@@ -96,6 +100,7 @@ func (j *judge) read(stored wal.Record) error {
 	j.record, j.time = record.Number(stored.Number), record.Time(stored.Time)
 	j.totals["records"]++
 	r := must(record.Decode(stored.Body))
+	j.readSlices(r)
 	j.readTopology(r)
 	j.readMovement(r)
 	j.readUpkeep(r)
@@ -230,11 +235,11 @@ func (j *judge) publish(r *record.Publish) {
 // expected returns the queues that a message should reach.
 func (l *ledger) expected(exchange, key string) []record.Number {
 	reached := map[record.Number]bool{}
-	if q := l.named[key]; exchange == "" && q != nil {
+	if q := l.named[key]; exchange == "" && q != nil && !q.deleted {
 		reached[q.number] = true
 	}
 	for _, b := range l.bindings {
-		if l.exchanges[b.Source].name != exchange || selects(exchange) && strings.TrimSuffix(b.RoutingKey, ".#") != key {
+		if l.deleting[b.Source] || l.deleting[b.Destination] || l.exchanges[b.Source].name != exchange || selects(exchange) && strings.TrimSuffix(b.RoutingKey, ".#") != key {
 			continue
 		}
 		onward := []record.Number{b.Destination}

@@ -81,7 +81,8 @@ func (l *ledger) deliver(it *record.Item) {
 		l.require(d.redelivered, 3, "%v comes from %s again with redelivered=false", d, q.name)
 		l.totals["messages received again"]++
 	}
-	e.standing, e.received = held, e.received || d != nil
+	l.checkNoOvertaking(q, e)
+	e.standing, e.holder, e.received = held, it.Channel, e.received || d != nil
 	if e.deliveries++; it.AutoAck {
 		q.remove(e)
 		l.totals["left by auto-ack"]++

@@ -63,7 +63,7 @@ func seeds(quick int) (first uint64, crashes int) {
 func TestSimulation(t *testing.T) {
 	soak(t, scenario{lives: usualLives}, quickCrashes,
 		"messages confirmed", "recovered digests compared", "messages received again", "transactions committed", "fan-outs",
-		"dead letters", "left by ack", "crashes that lost records", "unsynced writes spoiled", "unsynced directory entries undone", "torn tails cut")
+		"dead letters", "left by ack", "crashes that lost records", "unsynced writes spoiled", "unsynced directory entries undone", "torn tails cut", slicedCrashes)
 }
 
 func TestClusterSimulation(t *testing.T) {

@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -101,7 +100,7 @@ func (w *world) disconnect(c *connection) {
 		for _, ch := range c.channels {
 			ch.closing = true
 		}
-		check(w.node.Submit(context.Background(), c.peer, []broker.Command{{Method: &wire.ConnectionClose{}}}))
+		c.submit([]broker.Command{{Method: &wire.ConnectionClose{}}}, func(int) {})
 	} else {
 		w.report.event("connections lost")
 		c.closed = true
@@ -283,6 +282,7 @@ func (w *world) startReplay(b *broker.Broker) {
 
 // emptyQueues has one client take all that the broker still has, or will have.
 func (w *world) emptyQueues() {
+	w.step(func(b *broker.Broker) { b.SetStepBudget(wholeSteps) })
 	ch := w.connect().openChannel(plain)
 	w.declareAll(ch)
 	for _, k := range w.queues {

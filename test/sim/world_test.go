@@ -143,10 +143,8 @@ func (w *world) drain() {
 
 // step runs f as a step of the broker, and does not wait for the disk.
 func (w *world) step(f func(*broker.Broker)) {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	// The error is the context's, or else a failure that serving shows.
-	_ = w.node.Do(ctx, func(b *broker.Broker) error { f(b); return nil })
+	// The error is a failure that serving shows.
+	_ = w.node.Step(f)
 	w.settle()
 }
 
@@ -213,7 +211,7 @@ func (w *world) open() {
 
 func (w *world) configure() node.Config {
 	config := node.Config{
-		DataDir: w.disk.dataDir, Manual: true, Logger: slog.New(listener{w}),
+		DataDir: w.disk.dataDir, Manual: true, StepBudget: w.chooseStepBudget(), Logger: slog.New(listener{w}),
 		Skew: func() time.Duration { return w.skew },
 		Log: wal.Options{
 			SegmentSize: pick(w.tuning, w.segmentSizes...), NoCompression: w.tuning.IntN(2) == 0,

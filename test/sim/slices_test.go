@@ -1,0 +1,102 @@
+package sim
+
+import (
+	"slices"
+
+	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/record"
+)
+
+// In some lives a step has a tiny budget. Closing, requeueing, deleting, starting and stopping
+// then take several steps, between which other clients act and crashes fall.
+
+const slicedCrashes = "crashes within sliced work"
+
+// wholeSteps is a budget that nothing in a simulation uses up.
+const wholeSteps = 1 << 20
+
+func (w *world) chooseStepBudget() int {
+	if w.lockstep || w.script != nil || w.siteScript != nil || w.plant != nothingPlanted {
+		return 0
+	}
+	return pick(w.tuning, 0, 0, 0, 1, 4, 12)
+}
+
+// submit has the broker take a client's commands, and leaves the last one's further slices for later.
+// It tells handled how many have been taken after each step.
+func (c *connection) submit(commands []broker.Command, handled func(int)) {
+	w, all := c.world, len(commands)
+	for len(commands) > 0 && w.serving() {
+		check(w.node.Step(func(b *broker.Broker) {
+			if c.peer.Busy() != nil {
+				b.Ring()
+			} else {
+				commands = b.Handle(c.peer, commands)
+			}
+		}))
+		handled(all - len(commands))
+		w.settle()
+	}
+}
+
+// unfinished is the sliced work that the log has begun and not ended.
+type unfinished struct {
+	// closing has the channels that have given back some messages because they close.
+	closing map[record.Number]bool
+	// deleting has the queues and exchanges that have lost something to their deletion.
+	deleting map[record.Number]bool
+	// starting lasts from a start to its first client.
+	starting bool
+}
+
+func (j *judge) readSlices(r record.Record) {
+	switch r := r.(type) {
+	case *record.Recovery:
+		if len(j.closing)+len(j.deleting) > 0 {
+			j.totals[slicedCrashes]++
+		}
+	case *record.Start:
+		j.starting = true
+	case *record.ConnectionOpen:
+		if j.starting {
+			j.checkFinished()
+		}
+		j.starting = false
+	case *record.Requeue:
+		if slices.Contains([]record.Reason{record.ChannelClosed, record.ChannelFailed, record.ConnectionClosed, record.ConnectionLost, record.AckTimeout, record.Crash, record.Shutdown}, r.Reason) {
+			j.closing[r.Items[0].Channel] = true
+		}
+	case *record.ChannelClose:
+		delete(j.closing, r.Of)
+	case *record.DeletionStart:
+		j.deleting[r.Of], j.rewired = true, j.record
+		j.totals["deletions in slices"]++
+		if q := j.queues[r.Of]; q != nil {
+			q.deleted = true
+		}
+	case *record.Unbind:
+		if b := j.bindings[r.Of]; r.Reason == record.QueueDeleted {
+			j.deleting[b.Destination] = true
+		} else if r.Reason == record.ExchangeDeleted && !j.deleting[b.Destination] && j.exchanges[b.Destination] == nil {
+			j.deleting[b.Source] = true
+		}
+	case *record.QueueDelete:
+		delete(j.deleting, r.Of)
+	case *record.ExchangeDelete:
+		delete(j.deleting, r.Of)
+	}
+}
+
+// checkNoOvertaking requires that q has got back all that closing channels hold of it.
+func (l *ledger) checkNoOvertaking(q *queue, next *entry) {
+	for _, e := range q.entries {
+		l.require(e.standing != held || !l.closing[e.holder], 3, "%s delivers %v while %v is on its way back", q.name, next.message, e.message)
+	}
+}
+
+// checkFinished requires that a start has left nothing half done.
+func (j *judge) checkFinished() {
+	if len(j.closing)+len(j.deleting) > 0 {
+		breach(4, "after a start, the channels %v are half closed and %v are half deleted", j.closing, j.deleting)
+	}
+}
