@@ -91,7 +91,7 @@ func (b *Broker) tend(q *queue) {
 		return
 	case q.deleted:
 		return
-	case q.expires == none || len(q.consumers) > 0 || q.view.Counts().Parked > 0:
+	case q.expires == none || b.stopping || len(q.consumers) > 0 || q.view.Counts().Parked > 0:
 	case unusedAt <= b.now:
 		b.Run(func() { b.deleteQueue(q, record.Unused, record.Actor{}) })
 		return

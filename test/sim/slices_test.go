@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/spoormq/spoor/internal/broker"
@@ -45,8 +46,8 @@ type unfinished struct {
 	closing map[record.Number]bool
 	// deleting has the queues and exchanges that have lost something to their deletion.
 	deleting map[record.Number]bool
-	// starting lasts from a start to its first client.
-	starting bool
+	// inherited has those of both that a start has found, until its first client comes.
+	inherited []record.Number
 }
 
 func (j *judge) readSlices(r record.Record) {
@@ -56,12 +57,12 @@ func (j *judge) readSlices(r record.Record) {
 			j.totals[slicedCrashes]++
 		}
 	case *record.Start:
-		j.starting = true
+		j.inherited = slices.AppendSeq(slices.Collect(maps.Keys(j.closing)), maps.Keys(j.deleting))
 	case *record.ConnectionOpen:
-		if j.starting {
-			j.checkFinished()
+		for _, n := range j.inherited {
+			j.require(!j.closing[n] && !j.deleting[n], 4, "a start has left the end of record %d half done", n)
 		}
-		j.starting = false
+		j.inherited = nil
 	case *record.Requeue:
 		if slices.Contains([]record.Reason{record.ChannelClosed, record.ChannelFailed, record.ConnectionClosed, record.ConnectionLost, record.AckTimeout, record.Crash, record.Shutdown}, r.Reason) {
 			j.closing[r.Items[0].Channel] = true
@@ -91,12 +92,5 @@ func (j *judge) readSlices(r record.Record) {
 func (l *ledger) checkNoOvertaking(q *queue, next *entry) {
 	for _, e := range q.entries {
 		l.require(e.standing != held || !l.closing[e.holder], 3, "%s delivers %v while %v is on its way back", q.name, next.message, e.message)
-	}
-}
-
-// checkFinished requires that a start has left nothing half done.
-func (j *judge) checkFinished() {
-	if len(j.closing)+len(j.deleting) > 0 {
-		breach(4, "after a start, the channels %v are half closed and %v are half deleted", j.closing, j.deleting)
 	}
 }
