@@ -26,7 +26,10 @@ func (b *block) recordsAt() int64 { return b.headerAt + headerSize }
 
 func (b *block) end() int64 { return b.headerAt + b.size() }
 
-func (b *block) fault(err error) error { return placed(b.segment.path, b.offset, err) }
+func (b *block) fault(err error) error {
+	b.segment.suspect.Store(true)
+	return placed(b.segment.path, b.offset, err)
+}
 
 // openRecords checks the records section and inflates it, in buffer if need be and that is large enough.
 func (b *block) openRecords(z *unzipper, stored, buffer []byte) ([]byte, error) {

@@ -124,9 +124,9 @@ func (u *unmerger) addRecord(it *item) error {
 		u.packer.table = appendChunkEntry(u.packer.table, codecErased, 1, nil)
 	case it.damage != nil:
 		u.packPayloads()
-		stored := []byte{0}
-		u.packer.table, u.packer.chunks = appendChunkEntry(u.packer.table, codecNone, 1, stored), append(u.packer.chunks, stored...)
-		le.PutUint32(u.packer.table[len(u.packer.table)-4:], ^checksum(stored))
+		lost := lostPayload(it.Number)
+		u.packer.table, u.packer.chunks = appendChunkEntry(u.packer.table, lost.entry.codec, 1, lost.stored), append(u.packer.chunks, lost.stored...)
+		le.PutUint32(u.packer.table[len(u.packer.table)-4:], lost.entry.sum)
 	case it.HasPayload:
 		u.payloads = append(u.payloads, slices.Clone(it.payload))
 	}

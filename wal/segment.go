@@ -30,6 +30,8 @@ type segment struct {
 	start atomic.Pointer[blockStart]
 	// retired is set once the latest view is without it, and before it is removed.
 	retired atomic.Bool
+	// suspect is set by a read that meets damage other than to a payload. A scrub settles it.
+	suspect atomic.Bool
 	// bare says that it is known to store no payload. The holder of an Upkeep owns it.
 	bare bool
 }
@@ -105,9 +107,13 @@ func (s *segmentFiles) readAt(seg *segment, into []byte, offset int64) error {
 		switch {
 		case errors.Is(err, os.ErrClosed): // another reader's open evicted it
 		case errors.Is(err, io.EOF):
+			seg.suspect.Store(true)
 			return damaged(seg.path, offset+int64(n), "the segment has been cut short")
-		default:
+		case err != nil:
+			seg.suspect.Store(true)
 			return err
+		default:
+			return nil
 		}
 	}
 }
@@ -160,6 +166,7 @@ func (s *segment) missing(err error) error {
 		return errMoved
 	}
 	if errors.Is(err, fs.ErrNotExist) {
+		s.suspect.Store(true)
 		return damaged(s.path, 0, "the segment is missing")
 	}
 	return err

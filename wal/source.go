@@ -2,9 +2,11 @@ package wal
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"sort"
 	"syscall"
 )
@@ -189,20 +191,46 @@ func (f *recordFinder) find(number uint64) (*item, error) {
 	}
 }
 
+// each visits the records between two numbers that can be read, in order, and says which are relics.
+func (f *recordFinder) each(first, last uint64, visit func(it *item, relic bool) error) error {
+	start, err := f.segmentsUpTo(first)
+	if err != nil {
+		return err
+	}
+	relics := slices.DeleteFunc(slices.Clone(f.relics), func(file *remnant) bool { return file.last < first || file.first > last })
+	for i, files := range [][]*remnant{relics, f.segments[max(start, 1)-1:]} {
+		unread := (&source{Copy: f.from, id: f.id, z: f.z, files: files}).each(last, func(it *item) {
+			if it.Number >= first && err == nil {
+				first, err = it.Number+1, visit(it, i == 0)
+			}
+		})
+		if err = cmp.Or(err, unread); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // fileOf returns the one file that may have a record, or nil.
-func (f *recordFinder) fileOf(number uint64) (_ *remnant, err error) {
+func (f *recordFinder) fileOf(number uint64) (*remnant, error) {
 	if i := sort.Search(len(f.relics), func(i int) bool { return f.relics[i].last >= number }); i < len(f.relics) && f.relics[i].first <= number {
 		return f.relics[i], nil
 	}
-	later := sort.Search(len(f.segments), func(i int) bool {
-		start, failure := f.startOf(i)
-		err = errors.Join(err, failure)
-		return start > number
-	})
-	if later == 0 || err != nil {
+	n, err := f.segmentsUpTo(number)
+	if n == 0 || err != nil {
 		return nil, err
 	}
-	return f.segments[later-1], nil
+	return f.segments[n-1], nil
+}
+
+// segmentsUpTo counts the segments that begin at or before a record.
+func (f *recordFinder) segmentsUpTo(number uint64) (n int, err error) {
+	n = sort.Search(len(f.segments), func(i int) bool {
+		start, failure := f.startOf(i)
+		err = cmp.Or(err, failure)
+		return start > number
+	})
+	return n, err
 }
 
 // startOf returns the first record that can be found in a segment, or in those after it.

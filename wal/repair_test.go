@@ -1,0 +1,265 @@
+package wal
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"github.com/spoormq/spoor/internal/datadir"
+)
+
+// rules vouch for the payloads that were written. The tests' bodies hold no hash.
+func (m *model) rules() RepairRules {
+	return RepairRules{
+		Vouches: func(_, payload []byte) bool {
+			return slices.ContainsFunc(m.entries, func(e entry) bool { return bytes.Equal(e.payload, payload) })
+		},
+		Relics: func() (*roaring64.Bitmap, error) { return m.records, nil },
+		Useful: func([]byte) bool { return false },
+		Pause:  func() error { return nil },
+	}
+}
+
+// scrubAll returns the files with any damage, the latest first.
+func scrubAll(t testing.TB, r *Reader) []string {
+	t.Helper()
+	own, err := r.Copy()
+	must(t, err)
+	for _, name := range own.Names {
+		if err := r.Scrub(t.Context(), name, func(int) error { return nil }); !errors.Is(err, ErrDamaged) {
+			must(t, err)
+		}
+	}
+	names := slices.Concat(r.SuspectFiles(), r.FilesWithDamagedPayloads())
+	slices.Reverse(names)
+	return names
+}
+
+func (m *model) repairAll(l *testLog, from Copy) error {
+	for _, name := range scrubAll(l.t, l.Reader()) {
+		if _, err := l.Repair(l.t.Context(), name, from, m.rules()); err != nil {
+			return err
+		}
+	}
+	return l.Reader().RecheckDamage(l.t.Context())
+}
+
+func flipAt(t testing.TB, path string, find func(data []byte) int) {
+	data := readFile(t, path)
+	data[find(data)] ^= 0x10
+	writeFile(t, path, data)
+}
+
+// flipPayload damages a payload that is stored as it is.
+func flipPayload(t testing.TB, dir string, payload []byte) {
+	t.Helper()
+	for name, data := range files(t, dir) {
+		if at := strings.Index(data, string(payload)); at >= 0 {
+			flipAt(t, filepath.Join(dir, name), func([]byte) int { return at })
+			return
+		}
+	}
+	t.Fatal("no file has the payload")
+}
+
+func TestAnyDamageIsFoundAndRepairedFromACopyWithOtherFiles(t *testing.T) {
+	t.Parallel()
+	rng := seeded(t)
+	for i := range 3 {
+		dir := t.TempDir()
+		l := startLog(t, dir, Options{SegmentSize: 1000}, &history{})
+		m := newModel(l.history)
+		l.grow(rng, 40)
+		// The copies are from before the erasure and the retention, unarchived or archived, and from after.
+		copies := []Copy{copyOf(t, dir, rng)}
+		must(t, l.archiveAll())
+		copies = append(copies, copyOf(t, dir, rng))
+		m.plan(rng)
+		m.erased = []uint64{2, 82, 158}
+		must(t, m.apply(l))
+		copies = append(copies, copyOf(t, dir, rng))
+		for range 12 {
+			own, err := l.Reader().Copy()
+			must(t, err)
+			// The last segment has nothing that the copies have.
+			names := slices.DeleteFunc(own.Names[:len(own.Names)-1], func(name string) bool { return parseRemnant(name) == nil })
+			name := names[rng.IntN(len(names))]
+			if name == numberName(41) || strings.Contains(name, numberName(41)) && !strings.HasPrefix(name, relicsName) {
+				continue
+			}
+			spoil(t, rng, filepath.Join(dir, name))
+			l.Reader().files.open.Purge()
+			if found := scrubAll(t, l.Reader()); !slices.Contains(found, name) {
+				t.Fatalf("the scrub found %v, and not %s", found, name)
+			}
+			must(t, m.repairAll(l, copies[i]))
+			if found := scrubAll(t, l.Reader()); len(found) > 0 {
+				t.Fatalf("%v are still damaged after the repair of %s", found, name)
+			}
+			m.check(t, l.Reader(), false)
+			for _, n := range m.erased {
+				if _, err := l.Reader().Payload(n); !IsGone(err) {
+					t.Fatalf("the erased payload of record %d gives %v", n, err)
+				}
+			}
+		}
+		l.crash()
+		r, err := OpenReader(datadir.PartAt(dir))
+		must(t, err)
+		must(t, errors.Join(r.Verify(t.Context(), func(Record, []byte) error { return nil }, func(Position) error { return nil }), r.Close()))
+	}
+}
+
+func spoil(t testing.TB, rng *rand.Rand, path string) {
+	switch data := readFile(t, path); rng.IntN(8) {
+	case 0:
+		must(t, os.Remove(path))
+	case 1:
+		writeFile(t, path, data[:1+rng.IntN(headerSize)])
+	case 2:
+		at := rng.IntN(len(data) - 100)
+		copy(data[at:], noise(rng, 512))
+		writeFile(t, path, data)
+	default:
+		flipAt(t, path, func(data []byte) int { return rng.IntN(len(data)) })
+	}
+}
+
+func TestARepairTakesOnlyWhatTheLogVouchesFor(t *testing.T) {
+	t.Parallel()
+	rng, dir, twinDir := seeded(t), t.TempDir(), t.TempDir()
+	l := startLog(t, dir, Options{}, &history{})
+	l.commit(nil)
+	must(t, os.CopyFS(twinDir, os.DirFS(dir)))
+	twin := startLog(t, twinDir, Options{}, l.upTo(1))
+	payload := noise(rng, 100)
+	l.commit(payload)
+	l.commit(nil)
+	twin.commit(noise(rng, 100))
+	twin.commit(nil, nil)
+	m, sound, other := newModel(l.history), copyOf(t, dir, rng), copyOf(t, twinDir, rng)
+
+	flipPayload(t, dir, payload)
+	wantError(t, m.repairAll(l, other), ErrNoSoundCopy)
+	flipAt(t, segmentPaths(t, dir)[0], func(data []byte) int { return bytes.LastIndex(data, []byte(blockMagic)) + 30 })
+	wantError(t, m.repairAll(l, other), ErrNoSoundCopy)
+
+	must(t, m.repairAll(l, sound))
+	m.check(t, l.Reader(), true)
+}
+
+func TestWhatOneCopyLacksComesFromAnother(t *testing.T) {
+	t.Parallel()
+	rng, dir := seeded(t), t.TempDir()
+	l := startLog(t, dir, Options{}, &history{})
+	first, second := noise(rng, 100), noise(rng, 100)
+	l.commit(first)
+	early := copyOf(t, dir, rng)
+	l.commit(second)
+	flipPayload(t, dir, first)
+	m, late := newModel(l.history), copyOf(t, dir, rng)
+	flipPayload(t, dir, second)
+
+	must(t, m.repairAll(l, early))
+	if got := l.Reader().Damaged().ToArray(); !slices.Equal(got, []uint64{2}) {
+		t.Fatalf("records %v are damaged", got)
+	}
+	must(t, m.repairAll(l, late))
+	must(t, errors.Join(l.Reader().CheckPayload(1), l.Reader().CheckPayload(2)))
+}
+
+func TestAnErasureDuringARepairWaitsForNothingAndStands(t *testing.T) {
+	t.Parallel()
+	rng, dir := seeded(t), t.TempDir()
+	l := startLog(t, dir, Options{}, &history{})
+	l.commit(noise(rng, 100))
+	l.commit(noise(rng, 100))
+	m, sound := newModel(l.history), copyOf(t, dir, rng)
+	// The erasure cannot rewrite this file, and gets no further than its list.
+	flipAt(t, segmentPaths(t, dir)[0], func([]byte) int { return 30 })
+	slow := Copy{Names: sound.Names, ReadAt: func(name string, offset int64) ([]byte, error) {
+		if m.erased == nil {
+			m.erased = []uint64{1}
+			wantError(t, m.apply(l), ErrDamaged)
+		}
+		return sound.ReadAt(name, offset)
+	}}
+	must(t, m.repairAll(l, slow))
+	m.check(t, l.Reader(), true)
+}
+
+func TestACrashAtEachStepOfARepairLeavesTheOldFileOrTheNew(t *testing.T) {
+	t.Parallel()
+	rng, made := seeded(t), t.TempDir()
+	l := startLog(t, made, Options{SegmentSize: 500}, &history{})
+	l.grow(rng, 8)
+	l.stopCleanly()
+	m, sound := newModel(l.history), copyOf(t, made, rng)
+	flipPayload(t, made, l.entries[1].payload)
+	for steps, err := 0, fs.ErrClosed; err != nil; steps++ {
+		dir, left := t.TempDir(), -1
+		must(t, os.CopyFS(dir, os.DirFS(made)))
+		l := startLog(t, dir, Options{Intercept: func(op, _ string) error {
+			if left == 0 {
+				return fs.ErrClosed
+			}
+			if left > 0 && op != "read" {
+				left--
+			}
+			return nil
+		}}, m.history)
+		name := scrubAll(t, l.Reader())[0]
+		left = steps
+		_, err = l.Repair(t.Context(), name, sound, m.rules())
+		l.crash()
+		l = startLog(t, dir, Options{}, m.history)
+		must(t, m.repairAll(l, sound))
+		m.check(t, l.Reader(), true)
+	}
+}
+
+func TestAListOfErasuresAndTheHorizonAreRepaired(t *testing.T) {
+	t.Parallel()
+	rng, dir := seeded(t), t.TempDir()
+	l := startLog(t, dir, Options{SegmentSize: 500}, &history{})
+	l.grow(rng, 8)
+	m := newModel(l.history)
+	m.plan(rng)
+	m.erased = []uint64{30}
+	must(t, m.apply(l))
+	want := files(t, dir)
+	own, err := l.Reader().Copy()
+	must(t, err)
+	list := own.Names[0]
+	for _, name := range []string{list, horizonName} {
+		flipAt(t, filepath.Join(dir, name), func([]byte) int { return 23 })
+	}
+	wantError(t, l.Reader().Scrub(t.Context(), list, nil), ErrDamaged)
+	_, err = l.Repair(t.Context(), list, own, m.rules())
+	wantError(t, err, ErrNoSoundCopy)
+	own.ReadAt = func(name string, offset int64) ([]byte, error) { return []byte(want[name][offset:]), nil }
+	_, err = l.Repair(t.Context(), list, own, m.rules())
+	repaired, failure := l.RepairHorizon(t.Context())
+	must(t, errors.Join(err, failure))
+	if got := files(t, dir); !repaired || got[list] != want[list] || got[horizonName] != want[horizonName] {
+		t.Error("the files are not as they were")
+	}
+}
+
+func TestOnlyTheLogsOwnFilesAreGivenOut(t *testing.T) {
+	t.Parallel()
+	l := startLog(t, t.TempDir(), Options{}, &history{})
+	l.commit(nil)
+	for _, name := range []string{"lock", "../log/lock", "erasures/../lock", "snapshots/..", numberName(2)} {
+		_, err := l.Reader().ReadFileAt(name, 0)
+		wantError(t, err, fs.ErrNotExist)
+	}
+}
