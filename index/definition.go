@@ -70,6 +70,8 @@ func (s *State) begin(n record.Number, t record.Time, r record.Record) error {
 		s.jobs[n] = &Job{Number: n, Started: r, pending: s.store.set(n, rolePending)}
 	case *record.Lost:
 		s.gap = n
+	case *record.Clock:
+		s.clock, s.clockPeriods = n, r.Periods
 	case *record.Format:
 		s.format = n
 		return checkFormat(r)

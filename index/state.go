@@ -48,6 +48,9 @@ type State struct {
 	gap record.Number
 	// format is the Format record that is in force, or 0.
 	format record.Number
+	// clock is the Clock record that is in force, or 0, and clockPeriods are its own.
+	clock        record.Number
+	clockPeriods record.ClockPeriods
 
 	queues    map[record.Number]*Queue
 	exchanges map[record.Number]*Exchange

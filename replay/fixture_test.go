@@ -38,7 +38,11 @@ func newStage(t *testing.T) *stage { return stageOn(t, t.TempDir(), metrics.New(
 
 func stageOn(t *testing.T, dir string, m *metrics.Metrics) *stage {
 	t.Helper()
-	config := node.Config{DataDir: dir, Version: "v-test"}
+	return stageWith(t, node.Config{DataDir: dir, Version: "v-test"}, m)
+}
+
+func stageWith(t *testing.T, config node.Config, m *metrics.Metrics) *stage {
+	t.Helper()
 	m.Instrument(&config)
 	n, err := node.Open(t.Context(), config)
 	require.NoError(t, err)
@@ -46,7 +50,7 @@ func stageOn(t *testing.T, dir string, m *metrics.Metrics) *stage {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	n.ServeAMQP(l, nil)
-	s := &stage{t: t, dir: dir, address: l.Addr().String(), node: n, history: replay.Of(live.Broker{Node: n}, replay.Options{}), metrics: m}
+	s := &stage{t: t, dir: config.DataDir, address: l.Addr().String(), node: n, history: replay.Of(live.Broker{Node: n}, replay.Options{}), metrics: m}
 	s.Channel = s.channel()
 	s.must(s.Confirm(false))
 	return s

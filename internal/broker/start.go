@@ -14,6 +14,8 @@ type Beginning struct {
 	record.Start
 	// Recovery is set if the last run did not end cleanly.
 	Recovery *record.Recovery
+	// Clock is set if the run begins a new period of the wall clock.
+	Clock *record.ClockPeriod
 	// GuestPassword is the password hash for the first user of a new log. Without it, the log has no user.
 	GuestPassword []byte
 }
@@ -29,6 +31,9 @@ func (b *Broker) Start(run Beginning) {
 	// A cluster's leader must first ask the other nodes.
 	if run.Term == 0 {
 		b.atomically(b.Upgrade)
+	}
+	if run.Clock != nil {
+		b.SetClock(*run.Clock)
 	}
 	if fresh {
 		b.addVHost("/", record.Actor{})

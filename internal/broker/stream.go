@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"math"
 	"slices"
 	"sort"
 	"strconv"
@@ -101,7 +100,7 @@ func (b *Broker) parseReading(q *queue, a *argumentReader) (r reading) {
 	case isAge:
 		r.next = q.offsetAt(b.now.AddMillis(-age))
 	case isTime:
-		r.next = q.offsetAt(record.Time(min(max(seconds, 0), math.MaxInt64/1_000_000) * 1_000_000))
+		r.next = q.offsetAt(b.logTimeOf(seconds))
 	default:
 		a.refuse("x-stream-offset", "it must be first, last, next, an integer, a timestamp or an age such as 5m, not '%v'", v)
 	}

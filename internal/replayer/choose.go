@@ -148,7 +148,7 @@ func (p *planner) consider(n record.Number, key uint64, diedIn string) error {
 		p.plan.Transient++
 	}
 	if len(p.plan.First) < firstFew {
-		p.plan.First = append(p.plan.First, Message{uint64(n), at.UTC(), publish.MessageID, publish.Exchange, publish.RoutingKey, publish.Size, diedIn})
+		p.plan.First = append(p.plan.First, Message{uint64(n), p.periods.Wall(at), publish.MessageID, publish.Exchange, publish.RoutingKey, publish.Size, diedIn})
 	}
 	return nil
 }

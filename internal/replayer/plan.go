@@ -125,6 +125,7 @@ type planner struct {
 	log     *wal.Reader
 	lookups *lookup.Index
 	options replay.Options
+	periods record.ClockPeriods
 	decoder record.Decoder
 	kept    keptPayloads
 	// here is the target's virtual host in this broker.
@@ -164,6 +165,7 @@ func (p *planner) report(task string, done, total uint64) {
 
 // choose makes the plan. The state must stay open for as long as items is used.
 func (p *planner) choose(ctx context.Context, state *index.State) (err error) {
+	p.periods = state.ClockPeriods()
 	if p.kept, err = readKeptPayloads(p.log); err != nil {
 		return err
 	}

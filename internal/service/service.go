@@ -60,7 +60,7 @@ func Run(ctx context.Context, config Config) error {
 	nodeConfig := node.Config{
 		DataDir: config.DataDir, Version: config.Version,
 		MaxMessageSize: config.MaxMessageSize, MaxConnections: config.MaxConnections,
-		Log: config.Log, Memory: budget, Logger: config.Logger, Progress: tellProgress(config.Logger, web),
+		Log: config.Log, Memory: budget, Logger: config.Logger, Progress: tellProgress(config.Logger, web), Skew: skew,
 	}
 	proc.metrics.Instrument(&nodeConfig)
 	if config.Cluster.Address == "" {
