@@ -42,7 +42,7 @@ func (b *Broker) deadLetter(q *queue) {
 // places or in neither. It reports false if q keeps e for want of a route.
 func (b *Broker) sendDeadLetter(q *queue, e *entry, m *message.Message) bool {
 	m.Die(message.Death{
-		Queue: q.name, Reason: e.Reason, Time: b.now,
+		Queue: q.name, Reason: e.Reason, Time: b.wallNow(),
 		Exchange: q.deadLetterExchange, RoutingKey: q.deadLetterKey, NewKey: q.hasDeadLetterKey,
 	}, b.salt())
 	r := &record.DeadLetter{
