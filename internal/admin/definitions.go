@@ -93,7 +93,7 @@ func NoteExport(ctx context.Context, n *node.Node, vhost, operator string) error
 	})
 }
 
-func export(ctx context.Context, host definitions.Host, vhost, version string) (json.RawMessage, error) {
+func export(ctx context.Context, host definitions.Source, vhost, version string) (json.RawMessage, error) {
 	f, err := definitions.Export(ctx, host, vhost, version)
 	if err != nil {
 		return nil, err
@@ -106,6 +106,11 @@ type inspected struct{ in *recovery.Inspection }
 
 func (i inspected) Do(_ context.Context, f func(*broker.Broker) error) error {
 	return f(broker.Inspect(i.in.State))
+}
+
+func (i inspected) Survey(_ context.Context, f func(*broker.Survey)) error {
+	f(broker.Inspect(i.in.State).Survey(nil))
+	return nil
 }
 
 func (i inspected) Payload(n record.Number) ([]byte, error) { return i.in.Log.Payload(uint64(n)) }

@@ -37,27 +37,30 @@ type reach struct {
 
 func (c *confined) reach(ctx context.Context, needed record.Powers) (*reach, error) {
 	r := &reach{Login: c.login, needed: needed, vhosts: map[string]uint64{}, payloads: map[string]uint64{}}
-	var refusal error
+	var users []broker.UserInfo
+	var vhosts []broker.VHostInfo
 	err := c.host.Look(ctx, func(b *broker.Broker) {
-		if n := b.Credential(r.Name); n == 0 || n != r.Credential {
-			refusal = fmt.Errorf("%w: user %q has been changed or deleted; ask again", errRefused, r.Name)
-			return
-		}
-		r.asOf = b.LastRecord()
-		grants := b.Users(r.Name)[0].Grants
-		for _, vhost := range b.VHosts() {
-			g := grants[vhost]
-			if g != nil && g.Powers&record.MayReadPayloads != 0 {
-				r.payloads[vhost] = uint64(b.VHostBegan(vhost))
-			}
-			if g != nil && g.Powers&needed == needed {
-				r.vhosts[vhost] = uint64(b.VHostBegan(vhost))
-			} else {
-				r.others = append(r.others, vhost)
-			}
-		}
+		s := b.Survey(nil)
+		r.asOf, users, vhosts = s.AsOf(), broker.Sorted(s.Users(r.Name)), broker.Sorted(s.VHosts(broker.Any))
 	})
-	return r, errors.Join(err, refusal)
+	if err != nil {
+		return r, err
+	}
+	if len(users) == 0 || users[0].Credential != r.Credential {
+		return r, fmt.Errorf("%w: user %q has been changed or deleted; ask again", errRefused, r.Name)
+	}
+	for _, v := range vhosts {
+		g := users[0].Grants[v.Name]
+		if g != nil && g.Powers&record.MayReadPayloads != 0 {
+			r.payloads[v.Name] = uint64(v.Began)
+		}
+		if g != nil && g.Powers&needed == needed {
+			r.vhosts[v.Name] = uint64(v.Began)
+		} else {
+			r.others = append(r.others, v.Name)
+		}
+	}
+	return r, nil
 }
 
 // whole reports whether nothing is hidden, not even the virtual hosts that have been deleted.

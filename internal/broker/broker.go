@@ -58,7 +58,7 @@ type Broker struct {
 	allowance        allowance
 	// starting holds back the queues' work, and stopping turns new connections away.
 	starting, stopping bool
-	// pastTraffic is that of the channels that have closed.
+	// pastTraffic is what channels have reported.
 	pastTraffic Traffic
 
 	// budget is the work that a step may do, and charged a part of all work so far.

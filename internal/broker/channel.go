@@ -42,7 +42,8 @@ type channel struct {
 	checkingOverdue bool
 	// unowned counts, by queue, the deliveries that it holds for no consumer: from basic.get, or after a cancel.
 	unowned map[*queue]int
-	traffic Traffic
+	// reported is the part of its traffic that the totals have.
+	traffic, reported Traffic
 }
 
 func (ch *channel) countUnowned(q *queue, change int) {

@@ -106,8 +106,7 @@ func (b *Broker) endChannel(ch *channel, how record.Closing) {
 	b.emit(&record.ChannelClose{Closing: how})
 	b.channels--
 	ch.connection.user.channels--
-	b.pastTraffic.Add(&ch.traffic)
-	ch.connection.vhost.pastTraffic.Add(&ch.traffic)
+	b.reportTraffic(ch)
 }
 
 // suspendQueues hides a task's work on some queues until it calls release. From its first pause they deliver

@@ -1,37 +1,19 @@
 package broker
 
 import (
+	"time"
+
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/wire"
-	"time"
 )
 
-// The methods here describe the present, and may be called outside a step.
-// What they return stays as it is. Where they take a virtual host or a name,
-// Any stands for all.
+// The methods here describe the present, and may be called outside a step. What they return
+// stays as it is. Where they take a virtual host or a name, Any stands for all. That takes
+// time in proportion to their number, so on a broker that serves it is left to a Survey.
 
 // Any is no name, since a name has no line break.
 const Any = "\n"
-
-// pick returns the named value of a map, or all of them by name.
-func pick[V any](m map[string]V, name string) []V {
-	if name == Any {
-		return inOrder(m)
-	}
-	if v, ok := m[name]; ok {
-		return []V{v}
-	}
-	return nil
-}
-
-// VHosts returns the names of the virtual hosts.
-func (b *Broker) VHosts() (names []string) {
-	for _, v := range inOrder(b.vhosts) {
-		names = append(names, v.name)
-	}
-	return names
-}
 
 // VHostBegan returns the record that added a virtual host, or 0 if there is none of that name.
 func (b *Broker) VHostBegan(name string) record.Number {
@@ -49,19 +31,12 @@ type UserInfo struct {
 	Credential record.Number
 	// Grants are by virtual host.
 	Grants map[string]*record.Grant
+	// Limits is the user's UserLimits, or nil.
+	Limits *record.Parameter
 }
 
 // Users describes users.
-func (b *Broker) Users(name string) (all []UserInfo) {
-	for _, u := range pick(b.users, name) {
-		info := UserInfo{Name: u.name, Tags: u.tags, Credential: u.number, Grants: map[string]*record.Grant{}}
-		for vhost, g := range u.grants {
-			info.Grants[vhost] = g.given
-		}
-		all = append(all, info)
-	}
-	return all
-}
+func (b *Broker) Users(name string) []UserInfo { return Sorted(b.Survey(nil).Users(name)) }
 
 // QueueInfo describes a queue.
 type QueueInfo struct {
@@ -82,23 +57,22 @@ type QueueInfo struct {
 }
 
 // Queues describes queues.
-func (b *Broker) Queues(vhost, name string) (all []QueueInfo) {
-	for _, v := range pick(b.vhosts, vhost) {
-		for _, q := range pick(v.queues, name) {
-			info := QueueInfo{
-				Number: q.number, QueueDeclare: q.declared, Type: queueKinds[q.kind], Counts: q.view.Counts(),
-				Governance: q.describe(queueArguments[q.kind]), Traffic: q.traffic, Consumers: len(q.consumers), DeliveryLimit: q.deliveryLimit,
-			}
-			if q.singleActive && q.active != nil {
-				info.ActiveConsumer = q.active.tag
-			}
-			if len(q.consumers) > 0 && q.consumers[0].exclusive {
-				info.ExclusiveConsumer = q.consumers[0].tag
-			}
-			all = append(all, info)
-		}
+func (b *Broker) Queues(vhost, name string) []QueueInfo {
+	return Sorted(b.Survey(nil).Queues(vhost, name))
+}
+
+func (q *queue) info() QueueInfo {
+	info := QueueInfo{
+		Number: q.number, QueueDeclare: q.declared, Type: queueKinds[q.kind], Counts: q.view.Counts(),
+		Governance: q.describe(queueArguments[q.kind]), Traffic: q.traffic, Consumers: len(q.consumers), DeliveryLimit: q.deliveryLimit,
 	}
-	return all
+	if q.singleActive && q.active != nil {
+		info.ActiveConsumer = q.active.tag
+	}
+	if len(q.consumers) > 0 && q.consumers[0].exclusive {
+		info.ExclusiveConsumer = q.consumers[0].tag
+	}
+	return info
 }
 
 // ExchangeInfo describes an exchange.
@@ -112,17 +86,16 @@ type ExchangeInfo struct {
 }
 
 // Exchanges describes exchanges, the default ones too.
-func (b *Broker) Exchanges(vhost, name string) (all []ExchangeInfo) {
-	for _, v := range pick(b.vhosts, vhost) {
-		for _, x := range pick(v.exchanges, name) {
-			info := ExchangeInfo{ExchangeDeclare: x.declared, Governance: x.describe([]string{alternateExchange}), In: x.in, Out: x.out}
-			if x.delays {
-				info.Delayed = x.view.DelayedCount()
-			}
-			all = append(all, info)
-		}
+func (b *Broker) Exchanges(vhost, name string) []ExchangeInfo {
+	return Sorted(b.Survey(nil).Exchanges(vhost, name))
+}
+
+func (x *exchange) info() ExchangeInfo {
+	info := ExchangeInfo{ExchangeDeclare: x.declared, Governance: x.describe([]string{alternateExchange}), In: x.in, Out: x.out}
+	if x.delays {
+		info.Delayed = x.view.DelayedCount()
 	}
-	return all
+	return info
 }
 
 // BindingInfo describes a binding.
@@ -131,38 +104,12 @@ type BindingInfo struct {
 	ToQueue                    bool
 	RoutingKey                 string
 	Arguments                  wire.Table
+
+	number record.Number
 }
 
 func (bound *binding) describe() BindingInfo {
-	return BindingInfo{bound.source.vhost.name, bound.source.name, bound.Name, bound.Destination.queue != nil, bound.Key, bound.Arguments}
-}
-
-// BindingsFrom describes the bindings from exchanges. The default exchange has none.
-func (b *Broker) BindingsFrom(vhost, exchange string) (all []BindingInfo) {
-	for _, v := range pick(b.vhosts, vhost) {
-		for _, x := range pick(v.exchanges, exchange) {
-			for _, bound := range x.bindings() {
-				all = append(all, bound.describe())
-			}
-		}
-	}
-	return all
-}
-
-// BindingsTo describes the bindings to one queue or exchange.
-func (b *Broker) BindingsTo(vhost, name string, toQueue bool) (all []BindingInfo) {
-	var incoming map[record.Number]*binding
-	switch v := b.vhosts[vhost]; {
-	case v == nil:
-	case toQueue && v.queues[name] != nil:
-		incoming = v.queues[name].incoming
-	case !toQueue && v.exchanges[name] != nil:
-		incoming = v.exchanges[name].incoming
-	}
-	for _, bound := range inOrder(incoming) {
-		all = append(all, bound.describe())
-	}
-	return all
+	return BindingInfo{bound.source.vhost.name, bound.source.name, bound.Name, bound.Destination.queue != nil, bound.Key, bound.Arguments, bound.Number}
 }
 
 // ConnectionInfo describes a connection.
@@ -173,7 +120,9 @@ type ConnectionInfo struct {
 	Since      time.Time
 	ChannelMax int
 	// Blocked means that a publish of its waits.
-	Blocked  bool
+	Blocked      bool
+	ChannelCount int
+	// Channels are only filled in by Survey.Clients.
 	Channels []ChannelInfo
 }
 
@@ -184,8 +133,6 @@ type ChannelInfo struct {
 	Confirms, Transactions   bool
 	Prefetch, SharedPrefetch int
 	Unacked                  uint64
-	// OldestUnacked is when the delivery that it has held longest was made, or 0.
-	OldestUnacked record.Time
 	// Uncommitted and UncommittedAcks are the publishes and settlements of its open transaction.
 	Uncommitted, UncommittedAcks int
 	Traffic                      Traffic
@@ -206,37 +153,24 @@ type ConsumerInfo struct {
 // ConnectionCount returns how many connections are open.
 func (b *Broker) ConnectionCount() int { return len(b.connections) }
 
-// Clients describes the connections to a virtual host, oldest first.
-func (b *Broker) Clients(vhost string) (all []ConnectionInfo) {
-	periods := b.state.ClockPeriods()
-	for _, c := range inOrder(b.connections) {
-		if vhost != Any && vhost != c.vhost.name {
-			continue
-		}
-		info := ConnectionInfo{Number: c.number, ConnectionOpen: c.opened, Link: c.link, Since: periods.Wall(c.since), ChannelMax: c.channelMax, Blocked: c.blocked}
-		for _, ch := range inOrder(c.channels) {
-			if !ch.closing {
-				info.Channels = append(info.Channels, b.describeChannel(ch))
-			}
-		}
-		all = append(all, info)
+func (b *Broker) connectionInfo(c *Connection) ConnectionInfo {
+	return ConnectionInfo{
+		Number: c.number, ConnectionOpen: c.opened, Link: c.link, Since: b.state.ClockPeriods().Wall(c.since), ChannelMax: c.channelMax, Blocked: c.blocked,
 	}
-	return all
 }
 
-func (b *Broker) describeChannel(ch *channel) ChannelInfo {
+func (b *Broker) channelInfo(ch *channel) ChannelInfo {
 	info := ChannelInfo{Number: ch.number, ID: ch.id, Confirms: ch.confirms, Prefetch: ch.prefetch, SharedPrefetch: ch.shared, Traffic: ch.traffic}
-	info.Unacked, info.OldestUnacked = b.state.Held(ch.number)
+	info.Unacked, _ = b.state.Held(ch.number)
 	if tx := ch.transaction; tx != nil {
 		info.Transactions, info.Uncommitted, info.UncommittedAcks = true, len(tx.publishes), len(tx.settled)
 	}
-	for _, c := range inOrder(ch.consumers) {
-		if q := c.queue; q != nil {
-			info.Consumers = append(info.Consumers, ConsumerInfo{
-				Consume: b.state.Definition(c.number).(*record.Consume), QueueName: q.name,
-				Limit: c.prefetch, Unacked: c.held, AckTimeout: c.ackTimeout, Waiting: q.singleActive && q.active != c,
-			})
-		}
-	}
 	return info
+}
+
+func (b *Broker) consumerInfo(c *consumer) ConsumerInfo {
+	return ConsumerInfo{
+		Consume: b.state.Definition(c.number).(*record.Consume), QueueName: c.queue.name,
+		Limit: c.prefetch, Unacked: c.held, AckTimeout: c.ackTimeout, Waiting: c.queue.singleActive && c.queue.active != c,
+	}
 }

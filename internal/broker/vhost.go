@@ -20,7 +20,7 @@ type vhost struct {
 	// policies are by priority, the highest first, and then by name.
 	policies    []*policy
 	connections int
-	// pastTraffic is that of its channels that have closed.
+	// pastTraffic is what its channels have reported.
 	pastTraffic Traffic
 }
 

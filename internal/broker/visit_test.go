@@ -28,11 +28,11 @@ func TestAVisitHasItsUsersRightsAndLeavesNothingOpen(t *testing.T) {
 		refused := b.Connect(Client{ConnectionOpen: record.ConnectionOpen{User: "ann", VHost: "/"}, Credential: b.Credential("ann")})
 		require.True(t, refused.closed)
 	})
-	require.Len(t, b.Clients(Any), 1)
+	require.Equal(t, 1, b.ConnectionCount())
 	jobs := b.Queues("/", "jobs")[0]
 	require.Equal(t, uint64(1), jobs.Ready)
 	require.Equal(t, Traffic{Published: 1, Got: 1}, jobs.Traffic)
-	all, byVHost := b.Traffic()
+	all, byVHost := b.Survey(nil).Traffic()
 	require.Equal(t, Traffic{Published: 1, Got: 1, Declared: 2}, all)
 	require.Equal(t, &all, byVHost["/"])
 }

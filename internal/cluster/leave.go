@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/spoormq/spoor/internal/broker"
@@ -49,15 +50,11 @@ func (s *Spell) answerCloseClients(_ http.ResponseWriter, r *http.Request) error
 	if err := json.NewDecoder(io.LimitReader(r.Body, maxNote)).Decode(&node); err != nil {
 		return err
 	}
-	return s.Node.Do(r.Context(), func(b *broker.Broker) error {
-		for _, client := range b.Clients(broker.Any) {
-			if s.NodeOf(client.Address, client.Local) != node {
-				continue
-			}
-			if err := b.Disconnect(client.Number, "this node is shutting down", record.Actor{Operator: "node " + node}); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	var clients []broker.ConnectionInfo
+	err := s.Node.PeekSurvey(r.Context(), func(survey *broker.Survey) { clients = broker.Sorted(survey.Connections(broker.Any)) })
+	if err != nil {
+		return err
+	}
+	clients = slices.DeleteFunc(clients, func(client broker.ConnectionInfo) bool { return s.NodeOf(client.Address, client.Local) != node })
+	return s.Node.Disconnect(r.Context(), clients, "this node is shutting down", record.Actor{Operator: "node " + node})
 }

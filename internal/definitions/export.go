@@ -15,11 +15,11 @@ import (
 	"github.com/spoormq/spoor/internal/wire"
 )
 
-// A view is what the broker said of itself in one step.
+// A view is what a survey of the broker has found.
 type view struct {
 	// only is the virtual host that was asked for, or "".
 	only       string
-	vhosts     []string
+	vhosts     []broker.VHostInfo
 	users      []broker.UserInfo
 	parameters []*record.Parameter
 	queues     []broker.QueueInfo
@@ -27,17 +27,22 @@ type view struct {
 	bindings   []broker.BindingInfo
 }
 
+// Source has a broker to export from. A node is one.
+type Source interface {
+	Survey(context.Context, func(*broker.Survey)) error
+	Payload(record.Number) ([]byte, error)
+}
+
 // Export returns a broker's definitions, or those of one virtual host if vhost is not empty.
-func Export(ctx context.Context, host Host, vhost, version string) (*File, error) {
+// The broker goes on meanwhile, so the file has whatever existed all along, and refers to nothing that it lacks.
+func Export(ctx context.Context, host Source, vhost, version string) (*File, error) {
 	v := view{only: vhost}
-	err := host.Do(ctx, func(b *broker.Broker) error {
-		in := cmp.Or(vhost, broker.Any)
-		v.vhosts, v.users, v.parameters = b.VHosts(), b.Users(broker.Any), b.Parameters()
-		v.queues, v.exchanges, v.bindings = b.Queues(in, broker.Any), b.Exchanges(in, broker.Any), b.BindingsFrom(in, broker.Any)
-		return requireVHost(b, vhost)
-	})
+	err := host.Survey(ctx, v.read)
 	if err != nil {
 		return nil, err
+	}
+	if vhost != "" && len(v.vhosts) == 0 {
+		return nil, errNoVHost(vhost)
 	}
 	f := &File{SpoorVersion: version, Parameters: []parameter{}, Policies: []policy{}, Queues: []Queue{}, Exchanges: []exchange{}, Bindings: []binding{}}
 	v.addPolicies(f)
@@ -48,12 +53,38 @@ func Export(ctx context.Context, host Host, vhost, version string) (*File, error
 	return f, err
 }
 
+// read takes each kind after those that it refers to. A survey leaves out new topology, but not new users, grants and parameters.
+func (v *view) read(s *broker.Survey) {
+	in := cmp.Or(v.only, broker.Any)
+	v.vhosts = broker.Sorted(s.VHosts(in))
+	vhosts, users := map[string]bool{"": true}, map[string]bool{"": true}
+	for _, info := range v.vhosts {
+		vhosts[info.Name] = true
+	}
+	if v.only == "" {
+		v.users = broker.Sorted(s.Users(broker.Any))
+	}
+	for _, u := range v.users {
+		users[u.Name] = true
+		maps.DeleteFunc(u.Grants, func(vhost string, _ *record.Grant) bool { return !vhosts[vhost] })
+	}
+	for _, p := range broker.Sorted(s.Parameters()) {
+		if vhosts[p.VHost] && users[broker.ParameterKey{Component: p.Component, Name: p.Name}.User()] {
+			v.parameters = append(v.parameters, p.Parameter)
+		}
+	}
+	v.queues, v.exchanges = broker.Sorted(s.Queues(in, broker.Any)), broker.Sorted(s.Exchanges(in, broker.Any))
+	v.bindings = broker.Sorted(s.BindingsFrom(in, broker.Any))
+}
+
 func requireVHost(b *broker.Broker, name string) error {
-	if name != "" && !slices.Contains(b.VHosts(), name) {
-		return fmt.Errorf("vhost %q %w", name, broker.ErrNotFound)
+	if name != "" && b.VHostBegan(name) == 0 {
+		return errNoVHost(name)
 	}
 	return nil
 }
+
+func errNoVHost(name string) error { return fmt.Errorf("vhost %q %w", name, broker.ErrNotFound) }
 
 // label returns a virtual host as the file has it.
 func (v *view) label(vhost string) string {
@@ -110,7 +141,7 @@ func (v *view) addTopology(f *File) {
 			f.Exchanges = append(f.Exchanges, exchange{x.Name, v.label(x.VHost), x.Type, new(x.Durable), x.AutoDelete, x.Internal, argumentsOf(x.Arguments)})
 		}
 	}
-	var bindings []binding
+	bindings := make([]binding, 0, len(v.bindings))
 	for _, b := range v.bindings {
 		if !b.ToQueue {
 			bindings = append(bindings, binding{b.Source, v.label(b.VHost), b.Destination, "exchange", b.RoutingKey, Object(b.Arguments)})
@@ -122,10 +153,10 @@ func (v *view) addTopology(f *File) {
 	slices.SortStableFunc(bindings, func(a, b binding) int {
 		return cmp.Or(cmp.Compare(a.VHost, b.VHost), cmp.Compare(a.Source, b.Source), cmp.Compare(a.DestinationType, b.DestinationType), cmp.Compare(a.Destination, b.Destination))
 	})
-	f.Bindings = append(f.Bindings, bindings...)
+	f.Bindings = bindings
 }
 
-func (v *view) addAccess(f *File, host Host) error {
+func (v *view) addAccess(f *File, host Source) error {
 	f.Users, f.VHosts, f.Permissions, f.TopicPermissions, f.GlobalParameters = []user{}, []vhost{}, []permission{}, []topicPermission{}, []parameter{}
 	limits, described := map[string]*record.Parameter{}, map[string]*record.Parameter{}
 	for _, r := range v.parameters {
@@ -143,10 +174,10 @@ func (v *view) addAccess(f *File, host Host) error {
 			}
 		}
 	}
-	for _, name := range v.vhosts {
-		m := valueOf[metadata](described[name])
+	for _, info := range v.vhosts {
+		m := valueOf[metadata](described[info.Name])
 		m.Tags = append(tags{}, m.Tags...)
-		f.VHosts = append(f.VHosts, vhost{Name: name, metadata: m, Metadata: m})
+		f.VHosts = append(f.VHosts, vhost{Name: info.Name, metadata: m, Metadata: m})
 	}
 	for _, info := range v.users {
 		stored, err := host.Payload(info.Credential)

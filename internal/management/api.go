@@ -59,6 +59,7 @@ type API struct {
 	origins *http.CrossOriginProtection
 	rates   rates
 	costly  tally
+	turns   *turns
 	process processStats
 
 	// open ends at Close, and with it every request's context.
@@ -74,7 +75,7 @@ func New(n *node.Node, services admin.Services, options Options) *API {
 	options.MaxConnections = cmp.Or(options.MaxConnections, node.DefaultMaxConnections)
 	a := &API{
 		Options: options, node: n, services: services, name: ownName(services.Cluster),
-		routes: newRoutes(admin.Routes(n, services)), origins: http.NewCrossOriginProtection(),
+		routes: newRoutes(admin.Routes(n, services)), origins: http.NewCrossOriginProtection(), turns: newTurns(),
 	}
 	a.open, a.close = context.WithCancelCause(context.Background())
 	a.rates.add(sample{at: time.Now(), churn: a.churn()})
@@ -115,6 +116,7 @@ func (a *API) answer(w http.ResponseWriter, r *http.Request, serve handler) {
 		c.reply(nil, admin.ErrStopped)
 		return
 	}
+	defer c.giveTurnsBack()
 	c.reply(serve(c))
 }
 

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/base64"
+	"iter"
 	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/spoormq/spoor/internal/broker"
@@ -21,32 +21,42 @@ var listBindings, getBinding = handlersOf(func(c *call) (l listing[broker.Bindin
 			"routing_key": b.RoutingKey, "arguments": table(b.Arguments), "properties_key": propertiesKey(b.RoutingKey, b.Arguments),
 		}
 	}
-	err = c.look(func(b *broker.Broker) { l.items = c.bindings(b) })
+	l.items, err = c.bindings()
 	return l, err
 })
 
 // bindings returns those that the path selects, with the one that each queue has from the default exchange.
 // A queue or an exchange that does not exist has none, as in RabbitMQ.
-func (c *call) bindings(b *broker.Broker) (all []broker.BindingInfo) {
-	vhost, source, queue, exchange := c.named("vhost"), c.named("source"), c.named("queue"), c.named("exchange")
-	if exchange == broker.Any && (queue != broker.Any || c.asksFor("source", "")) {
-		for _, q := range b.Queues(vhost, queue) {
-			all = append(all, broker.BindingInfo{VHost: q.VHost, Destination: q.Name, ToQueue: true, RoutingKey: q.Name})
-		}
-	}
-	switch {
-	case queue != broker.Any:
-		all = append(all, b.BindingsTo(vhost, queue, true)...)
-	case exchange != broker.Any:
-		all = b.BindingsTo(vhost, exchange, false)
-	default:
-		all = append(all, b.BindingsFrom(vhost, source)...)
-	}
+func (c *call) bindings() (all []broker.BindingInfo, err error) {
 	key, keyed := c.names["key"]
 	key = canonicalKey(key)
-	return slices.DeleteFunc(all, func(bound broker.BindingInfo) bool {
-		return !c.sees(bound.VHost) || !c.asksFor("source", bound.Source) || keyed && key != propertiesKey(bound.RoutingKey, bound.Arguments)
+	err = c.survey(func(s *broker.Survey) {
+		all = broker.Sorted(wanted(c, c.bindingsAtPath(s), func(bound *broker.BindingInfo) bool {
+			return c.sees(bound.VHost) && c.asksFor("source", bound.Source) && (!keyed || key == propertiesKey(bound.RoutingKey, bound.Arguments))
+		}))
 	})
+	return all, err
+}
+
+func (c *call) bindingsAtPath(s *broker.Survey) iter.Seq[broker.BindingInfo] {
+	vhost, source, queue, exchange := c.named("vhost"), c.named("source"), c.named("queue"), c.named("exchange")
+	declared := s.BindingsFrom(vhost, source)
+	switch {
+	case exchange != broker.Any:
+		return s.BindingsTo(vhost, exchange, false)
+	case queue != broker.Any:
+		declared = s.BindingsTo(vhost, queue, true)
+	case !c.asksFor("source", ""):
+		return declared
+	}
+	return func(yield func(broker.BindingInfo) bool) {
+		for q := range s.Queues(vhost, queue) {
+			if !yield(broker.BindingInfo{VHost: q.VHost, Destination: q.Name, ToQueue: true, RoutingKey: q.Name}) {
+				return
+			}
+		}
+		declared(yield)
+	}
 }
 
 // propertiesKey tells apart the bindings between the same two ends. It is
@@ -101,16 +111,16 @@ func bind(c *call) (any, error) {
 }
 
 func unbind(c *call) (any, error) {
+	found, err := c.bindings()
+	if err != nil || len(found) == 0 {
+		return nil, cmp.Or(err, errNotFound)
+	}
+	bound := found[0]
+	var m wire.Method = &wire.ExchangeUnbind{Source: bound.Source, Destination: bound.Destination, RoutingKey: bound.RoutingKey, Arguments: bound.Arguments}
+	if bound.ToQueue {
+		m = &wire.QueueUnbind{Exchange: bound.Source, Queue: bound.Destination, RoutingKey: bound.RoutingKey, Arguments: bound.Arguments}
+	}
 	return nil, c.do(func(b *broker.Broker) error {
-		found := c.bindings(b)
-		if len(found) == 0 {
-			return errNotFound
-		}
-		bound := found[0]
-		var m wire.Method = &wire.ExchangeUnbind{Source: bound.Source, Destination: bound.Destination, RoutingKey: bound.RoutingKey, Arguments: bound.Arguments}
-		if bound.ToQueue {
-			m = &wire.QueueUnbind{Exchange: bound.Source, Queue: bound.Destination, RoutingKey: bound.RoutingKey, Arguments: bound.Arguments}
-		}
 		_, err := c.visit(b, m)
 		return err
 	})

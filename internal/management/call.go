@@ -30,6 +30,8 @@ type call struct {
 	names map[string]string
 	body  []byte
 	user  broker.UserInfo
+
+	holding holding
 }
 
 type object = map[string]any

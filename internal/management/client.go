@@ -2,7 +2,7 @@ package management
 
 import (
 	"cmp"
-	"errors"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -25,30 +25,34 @@ func (c *call) seesClient(client *broker.ConnectionInfo) bool {
 
 var errNotYours = unauthorised("User not authorised to access object")
 
-// clients returns the connections that the path selects and the user may see.
-func (c *call) clients(b *broker.Broker) ([]broker.ConnectionInfo, error) {
+// selectsClient reports whether the path selects a connection, and the user may see it.
+func (c *call) selectsClient(client *broker.ConnectionInfo) bool {
+	if channel, named := c.names["channel"]; named && !strings.HasPrefix(channel, connectionName(client)+" (") {
+		return false
+	}
+	return c.seesClient(client) && c.asksFor("user", client.User) && c.asksFor("connection", connectionName(client))
+}
+
+// clients returns the connections that the path selects, if need be with their channels.
+func (c *call) clients(withChannels bool) (all []broker.ConnectionInfo, err error) {
 	if !c.asksFor("user", c.user.Name) && !c.is(monitoring) {
 		return nil, errNotYours
 	}
-	all := slices.DeleteFunc(b.Clients(c.named("vhost")), func(client broker.ConnectionInfo) bool {
-		return !c.seesClient(&client) || !c.asksFor("user", client.User) || !c.asksFor("connection", connectionName(&client))
+	err = c.survey(func(s *broker.Survey) {
+		found := s.Connections(c.named("vhost"))
+		if withChannels {
+			found = s.Clients(c.named("vhost"), c.selectsClient)
+		}
+		all = broker.Sorted(wanted(c, found, c.selectsClient))
 	})
-	if len(all) == 0 && c.named("connection") != broker.Any {
-		return nil, errNotFound
+	if err == nil && len(all) == 0 && c.named("connection") != broker.Any {
+		err = errNotFound
 	}
-	return all, nil
-}
-
-func (c *call) lookAtClients() (all []broker.ConnectionInfo, err error) {
-	err = c.do(func(b *broker.Broker) (err error) {
-		all, err = c.clients(b)
-		return err
-	})
 	return all, err
 }
 
 var listConnections, getConnection = handlersOf(func(c *call) (listing[broker.ConnectionInfo], error) {
-	all, err := c.lookAtClients()
+	all, err := c.clients(false)
 	return listing[broker.ConnectionInfo]{all, func(client broker.ConnectionInfo) string { return connectionName(&client) }, c.showConnection}, err
 })
 
@@ -60,25 +64,22 @@ func (a *API) showConnection(client broker.ConnectionInfo) object {
 		"state": map[bool]string{true: "blocked", false: "running"}[client.Blocked], "type": "network", "protocol": "AMQP 0-9-1",
 		"host": host, "port": port, "peer_host": peerHost, "peer_port": peerPort, "connected_at": client.Since.UTC().UnixMilli(),
 		"auth_mechanism": client.Mechanism, "ssl": client.TLS != "", "ssl_protocol": orNull(strings.Replace(client.TLS, "TLS ", "tlsv", 1)),
-		"timeout": client.Heartbeat, "frame_max": client.FrameMax, "channel_max": client.ChannelMax, "channels": len(client.Channels),
+		"timeout": client.Heartbeat, "frame_max": client.FrameMax, "channel_max": client.ChannelMax, "channels": client.ChannelCount,
 		"client_properties": showArguments(client.Properties),
 	}
 }
 
 // closeConnections lets only an administrator close another user's.
 func closeConnections(c *call) (any, error) {
-	reason := cmp.Or(c.r.Header.Get("X-Reason"), "Closed via management plugin")
-	return nil, c.do(func(b *broker.Broker) error {
-		all, err := c.clients(b)
-		others := slices.ContainsFunc(all, func(client broker.ConnectionInfo) bool { return client.User != c.user.Name })
-		if (others || !c.asksFor("user", c.user.Name)) && !c.is(administrator) {
-			return errNotYours
-		}
-		for i := 0; i < len(all) && !errors.Is(err, broker.ErrInvalid); i++ {
-			err = errors.Join(err, b.Disconnect(all[i].Number, reason, c.by()))
-		}
-		return err
-	})
+	all, err := c.clients(false)
+	if err != nil {
+		return nil, err
+	}
+	others := slices.ContainsFunc(all, func(client broker.ConnectionInfo) bool { return client.User != c.user.Name })
+	if (others || !c.asksFor("user", c.user.Name)) && !c.is(administrator) {
+		return nil, errNotYours
+	}
+	return nil, c.node.Disconnect(context.WithoutCancel(c.r.Context()), all, cmp.Or(c.r.Header.Get("X-Reason"), "Closed via management plugin"), c.by())
 }
 
 type channelInfo struct {
@@ -99,13 +100,13 @@ func channelsOf(clients []broker.ConnectionInfo) (all []channelInfo) {
 
 var listChannels, getChannel = handlersOf(func(c *call) (listing[channelInfo], error) {
 	s := c.rates.span()
-	clients, err := c.lookAtClients()
+	clients, err := c.clients(true)
 	all := slices.DeleteFunc(channelsOf(clients), func(ch channelInfo) bool { return !c.asksFor("channel", ch.name()) })
 	return listing[channelInfo]{all, channelInfo.name, func(ch channelInfo) object {
 		o := c.showChannel(s, ch)
 		// Monitoring sees every channel, but not the queues of every virtual host.
 		if c.named("channel") != broker.Any && c.sees(ch.of.VHost) {
-			o["consumer_details"] = c.showConsumers([]channelInfo{ch}, broker.Any)
+			o["consumer_details"] = c.showConsumers([]channelInfo{ch})
 		}
 		return o
 	}}, err
@@ -123,33 +124,46 @@ func (a *API) showChannel(s span, ch channelInfo) object {
 	}
 }
 
-var listConsumers, _ = handlersOf(func(c *call) (listing[object], error) {
-	var clients []broker.ConnectionInfo
-	err := c.look(func(b *broker.Broker) { clients = b.Clients(c.named("vhost")) })
-	clients = slices.DeleteFunc(clients, func(client broker.ConnectionInfo) bool { return !c.sees(client.VHost) })
-	return objects(c.showConsumers(channelsOf(clients), broker.Any)), err
-})
+type consumerInfo struct {
+	*broker.ConsumerInfo
+	on channelInfo
+}
 
-// showConsumers shows those of one queue, or for [broker.Any] all.
-func (a *API) showConsumers(channels []channelInfo, queue string) []object {
-	all := []object{}
+func consumersOf(channels []channelInfo) (all []consumerInfo) {
 	for _, ch := range channels {
-		peerHost, peerPort := splitAddress(ch.of.Address)
-		for _, consumer := range ch.Consumers {
-			if queue != broker.Any && queue != consumer.QueueName {
-				continue
-			}
-			all = append(all, object{
-				"consumer_tag": consumer.Tag, "queue": object{"name": consumer.QueueName, "vhost": ch.of.VHost},
-				"ack_required": !consumer.AutoAck, "exclusive": consumer.Exclusive, "prefetch_count": consumer.Limit,
-				"active": !consumer.Waiting, "activity_status": map[bool]string{true: "waiting", false: "up"}[consumer.Waiting],
-				"consumer_timeout": consumer.AckTimeout, "arguments": showArguments(consumer.Arguments),
-				"channel_details": object{
-					"name": ch.name(), "number": ch.ID, "connection_name": connectionName(ch.of), "node": a.nodeOf(ch.of),
-					"user": ch.of.User, "peer_host": peerHost, "peer_port": peerPort,
-				},
-			})
+		for i := range ch.Consumers {
+			all = append(all, consumerInfo{&ch.Consumers[i], ch})
 		}
 	}
 	return all
+}
+
+var listConsumers, _ = handlersOf(func(c *call) (listing[consumerInfo], error) {
+	var clients []broker.ConnectionInfo
+	seen := func(client *broker.ConnectionInfo) bool { return c.sees(client.VHost) }
+	err := c.survey(func(s *broker.Survey) { clients = broker.Sorted(wanted(c, s.Clients(c.named("vhost"), seen), seen)) })
+	return listing[consumerInfo]{consumersOf(channelsOf(clients)), func(consumerInfo) string { return "" }, c.showConsumer}, err
+})
+
+func (a *API) showConsumers(channels []channelInfo) []object {
+	all := []object{}
+	for _, consumer := range consumersOf(channels) {
+		all = append(all, a.showConsumer(consumer))
+	}
+	return all
+}
+
+func (a *API) showConsumer(consumer consumerInfo) object {
+	ch := consumer.on
+	peerHost, peerPort := splitAddress(ch.of.Address)
+	return object{
+		"consumer_tag": consumer.Tag, "queue": object{"name": consumer.QueueName, "vhost": ch.of.VHost},
+		"ack_required": !consumer.AutoAck, "exclusive": consumer.Exclusive, "prefetch_count": consumer.Limit,
+		"active": !consumer.Waiting, "activity_status": map[bool]string{true: "waiting", false: "up"}[consumer.Waiting],
+		"consumer_timeout": consumer.AckTimeout, "arguments": showArguments(consumer.Arguments),
+		"channel_details": object{
+			"name": ch.name(), "number": ch.ID, "connection_name": connectionName(ch.of), "node": a.nodeOf(ch.of),
+			"user": ch.of.User, "peer_host": peerHost, "peer_port": peerPort,
+		},
+	}
 }

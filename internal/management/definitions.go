@@ -11,6 +11,9 @@ import (
 )
 
 func exportDefinitions(c *call) (any, error) {
+	if err := c.takeTurns(exportTurns); err != nil {
+		return nil, err
+	}
 	if err := admin.NoteExport(c.r.Context(), c.node, c.names["vhost"], c.user.Name); err != nil {
 		return nil, err
 	}

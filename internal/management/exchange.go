@@ -2,7 +2,6 @@ package management
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/wire"
@@ -10,8 +9,10 @@ import (
 
 var listExchanges, getExchange = handlersOf(func(c *call) (l listing[broker.ExchangeInfo], err error) {
 	s := c.rates.span()
-	err = c.look(func(b *broker.Broker) { l.items = b.Exchanges(c.named("vhost"), c.named("exchange")) })
-	l.items = slices.DeleteFunc(l.items, func(x broker.ExchangeInfo) bool { return !c.sees(x.VHost) })
+	err = c.survey(func(survey *broker.Survey) {
+		all := survey.Exchanges(c.named("vhost"), c.named("exchange"))
+		l.items = broker.Sorted(wanted(c, all, func(x *broker.ExchangeInfo) bool { return c.sees(x.VHost) }))
+	})
 	l.name = func(x broker.ExchangeInfo) string { return x.Name }
 	l.show = func(x broker.ExchangeInfo) object {
 		stats, then := object{}, s.then.Exchanges[[2]string{x.VHost, x.Name}]

@@ -107,20 +107,19 @@ func checkLeaders(c *call) (any, error) {
 }
 
 // queuesAtRisk returns those that the path selects and the user may see, as a failed check names them, and whether there are others.
-func (c *call) queuesAtRisk(wanted func(broker.QueueInfo) bool) (seen []object, hidden bool, err error) {
+func (c *call) queuesAtRisk(atRisk func(broker.QueueInfo) bool) (seen []object, hidden bool, err error) {
 	var queues []broker.QueueInfo
-	err = c.look(func(b *broker.Broker) { queues = b.Queues(c.named("vhost"), broker.Any) })
+	err = c.survey(func(s *broker.Survey) {
+		queues = broker.Sorted(wanted(c, s.Queues(c.named("vhost"), broker.Any), func(q *broker.QueueInfo) bool {
+			hidden = hidden || atRisk(*q) && !c.sees(q.VHost)
+			return atRisk(*q) && c.sees(q.VHost)
+		}))
+	})
 	seen = []object{}
 	for _, q := range queues {
-		switch {
-		case !wanted(q):
-		case !c.sees(q.VHost):
-			hidden = true
-		default:
-			seen = append(seen, object{
-				"name": q.Name, "virtual_host": q.VHost, "type": q.Type, "readable_name": fmt.Sprintf("queue '%s' in vhost '%s'", q.Name, q.VHost),
-			})
-		}
+		seen = append(seen, object{
+			"name": q.Name, "virtual_host": q.VHost, "type": q.Type, "readable_name": fmt.Sprintf("queue '%s' in vhost '%s'", q.Name, q.VHost),
+		})
 	}
 	return seen, hidden, err
 }

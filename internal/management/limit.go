@@ -33,7 +33,7 @@ var listVHostLimits, _ = handlersOf(func(c *call) (listing[*record.Parameter], e
 var listUserLimits, _ = handlersOf(func(c *call) (listing[*record.Parameter], error) {
 	// Only those who may see another's limits learn whether that user exists.
 	if c.is(monitoring) {
-		if err := c.lookAtUser(func(*broker.Broker) {}); err != nil {
+		if err := c.requireUser(); err != nil {
 			return listing[*record.Parameter]{}, err
 		}
 	}

@@ -92,7 +92,11 @@ func (c *call) admit(needed role) error {
 	vhost, inVHost := c.names["vhost"]
 	var users []broker.UserInfo
 	var exists bool
-	if err := c.look(func(b *broker.Broker) { users, exists = b.Users(c.user.Name), b.VHostBegan(vhost) != 0 }); err != nil {
+	err := c.survey(func(s *broker.Survey) {
+		users = slices.Collect(s.Users(c.user.Name))
+		s.Peek(func(b *broker.Broker) { exists = b.VHostBegan(vhost) != 0 })
+	})
+	if err != nil {
 		return err
 	}
 	if len(users) != 1 || users[0].Credential != c.user.Credential {

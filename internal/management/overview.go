@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net"
-	"slices"
 	"strconv"
 
 	"github.com/spoormq/spoor/index"
@@ -21,17 +20,15 @@ func overview(c *call) (any, error) {
 	s := c.rates.span()
 	var (
 		name         string
-		tags         object
-		queues       []broker.QueueInfo
-		exchanges    []broker.ExchangeInfo
-		clients      []broker.ConnectionInfo
+		tagsSet      *record.Parameter
+		counted      totals
 		now, then    broker.Traffic
 		vhostTraffic map[string]*broker.Traffic
 	)
-	err := c.look(func(b *broker.Broker) {
-		name, queues, exchanges, clients = c.ClusterName(b), b.Queues(broker.Any, broker.Any), b.Exchanges(broker.Any, broker.Any), b.Clients(broker.Any)
-		now, vhostTraffic = b.Traffic()
-		tags = valueOf[object](b.Parameter(clusterTagsKey))
+	err := c.survey(func(survey *broker.Survey) {
+		survey.Peek(func(b *broker.Broker) { name, tagsSet = c.ClusterName(b), b.Parameter(clusterTagsKey) })
+		counted = c.count(s, survey)
+		now, vhostTraffic = survey.Traffic()
 	})
 	churn := s.churnRates(c.churn(), now)
 	if then = s.then.All; !c.is(monitoring) {
@@ -43,16 +40,7 @@ func overview(c *call) (any, error) {
 			}
 		}
 	}
-	queues = slices.DeleteFunc(queues, func(q broker.QueueInfo) bool { return !c.watches(q.VHost) })
-	exchanges = slices.DeleteFunc(exchanges, func(x broker.ExchangeInfo) bool { return !c.watches(x.VHost) })
-	clients = slices.DeleteFunc(clients, func(client broker.ConnectionInfo) bool { return !c.seesClient(&client) })
-	var channels, consumers int
-	for i := range clients {
-		channels += len(clients[i].Channels)
-	}
-	for i := range queues {
-		consumers += queues[i].Consumers
-	}
+	tags := valueOf[object](tagsSet)
 	if tags == nil {
 		tags = object{}
 	}
@@ -62,15 +50,42 @@ func overview(c *call) (any, error) {
 		"sample_retention_policies": object{"global": []int{}, "basic": []int{}, "detailed": []int{}},
 		"product_name":              "Spoor", "product_version": c.Version, "rabbitmq_version": broker.RabbitMQVersion, "management_version": broker.RabbitMQVersion,
 		"cluster_name": name, "node": c.asked(), "rates_mode": "basic", "disable_stats": false, "exchange_types": exchangeTypes(),
-		"churn_rates": churn, "message_stats": s.messageStats(now, then), "queue_totals": s.depths(object{}, queues...),
+		"churn_rates": churn, "message_stats": s.messageStats(now, then), "queue_totals": s.depths(object{}, &counted.depth),
 		"object_totals": object{
-			"connections": len(clients), "channels": channels, "consumers": consumers, "queues": len(queues), "exchanges": len(exchanges),
+			"connections": counted.connections, "channels": counted.channels, "consumers": counted.consumers,
+			"queues": counted.queues, "exchanges": counted.exchanges,
 		},
 	}
 	if c.is(monitoring) {
 		o["listeners"], o["contexts"] = c.showListeners()
 	}
 	return o, err
+}
+
+// totals count what a user may know of.
+type totals struct {
+	connections, channels, consumers, queues, exchanges int
+	depth                                               depth
+}
+
+func (c *call) count(s span, survey *broker.Survey) (t totals) {
+	for q := range survey.Queues(broker.Any, broker.Any) {
+		if c.watches(q.VHost) {
+			t.queues, t.consumers = t.queues+1, t.consumers+q.Consumers
+			t.depth.add(s, &q)
+		}
+	}
+	for x := range survey.Exchanges(broker.Any, broker.Any) {
+		if c.watches(x.VHost) {
+			t.exchanges++
+		}
+	}
+	for client := range survey.Connections(broker.Any) {
+		if c.seesClient(&client) {
+			t.connections, t.channels = t.connections+1, t.channels+client.ChannelCount
+		}
+	}
+	return t
 }
 
 func exchangeTypes() (all []object) {

@@ -2,7 +2,6 @@ package management
 
 import (
 	"encoding/json"
-	"slices"
 
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
@@ -52,13 +51,20 @@ func deleteEntry[T any](c *call, b *broker.Broker, key broker.ParameterKey, name
 
 // parameters returns those of a component that the path selects and the user may see.
 func (c *call) parameters(component string, show func(*record.Parameter) object) (listing[*record.Parameter], error) {
-	var all []*record.Parameter
-	err := c.look(func(b *broker.Broker) { all = b.Parameters() })
-	all = slices.DeleteFunc(all, func(p *record.Parameter) bool {
-		return p.Component != component || p.VHost != "" && !c.sees(p.VHost) ||
-			!c.asksFor("component", p.Component) || !c.asksFor("vhost", p.VHost) || !c.asksFor("name", p.Name)
+	all, err := c.findParameters(func(p *record.Parameter) bool {
+		return p.Component == component && (p.VHost == "" || c.sees(p.VHost)) &&
+			c.asksFor("component", p.Component) && c.asksFor("vhost", p.VHost) && c.asksFor("name", p.Name)
 	})
 	return listing[*record.Parameter]{all, func(p *record.Parameter) string { return p.Name }, show}, err
+}
+
+func (c *call) findParameters(keep func(*record.Parameter) bool) (all []*record.Parameter, err error) {
+	err = c.survey(func(s *broker.Survey) {
+		for _, p := range broker.Sorted(wanted(c, s.Parameters(), func(p *broker.ParameterInfo) bool { return keep(p.Parameter) })) {
+			all = append(all, p.Parameter)
+		}
+	})
+	return all, err
 }
 
 // Of RabbitMQ's components, only the limits of a virtual host have a meaning here.

@@ -9,20 +9,26 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-var listPermissions, getPermission = handlersOf(func(c *call) (listing[object], error) {
+var listPermissions, getPermission = handlersOf(func(c *call) (l listing[*record.Grant], err error) {
 	var users []broker.UserInfo
-	err := c.lookAtUser(func(b *broker.Broker) { users = b.Users(c.named("user")) })
-	var all []object
+	err = c.survey(func(s *broker.Survey) {
+		users = broker.Sorted(wanted(c, s.Users(c.named("user")), func(*broker.UserInfo) bool { return true }))
+	})
+	if err == nil && len(users) == 0 && c.named("user") != broker.Any {
+		err = errNotFound
+	}
 	for _, u := range users {
 		for _, vhost := range slices.Sorted(maps.Keys(u.Grants)) {
-			if g := u.Grants[vhost]; c.asksFor("vhost", vhost) {
-				all = append(all, object{
-					"user": u.Name, "vhost": vhost, "configure": g.Configure, "write": g.Write, "read": g.Read, "powers": list(g.Powers.Names()),
-				})
+			if c.asksFor("vhost", vhost) {
+				l.items = append(l.items, u.Grants[vhost])
 			}
 		}
 	}
-	return objects(all), err
+	l.name = func(*record.Grant) string { return "" }
+	l.show = func(g *record.Grant) object {
+		return object{"user": g.User, "vhost": g.VHost, "configure": g.Configure, "write": g.Write, "read": g.Read, "powers": list(g.Powers.Names())}
+	}
+	return l, err
 })
 
 // putPermission leaves the rights over history as they are unless the body
@@ -72,13 +78,14 @@ func (c *call) topicKey(vhost string) broker.ParameterKey {
 }
 
 func (c *call) topicPermissions() (listing[object], error) {
-	var parameters []*record.Parameter
-	err := c.lookAtUser(func(b *broker.Broker) { parameters = b.Parameters() })
+	if err := c.requireUser(); err != nil {
+		return listing[object]{}, err
+	}
+	parameters, err := c.findParameters(func(p *record.Parameter) bool {
+		return p.Component == broker.TopicPermissions && c.asksFor("vhost", p.VHost) && c.asksFor("user", p.Name)
+	})
 	var all []object
 	for _, p := range parameters {
-		if p.Component != broker.TopicPermissions || !c.asksFor("vhost", p.VHost) || !c.asksFor("user", p.Name) {
-			continue
-		}
 		rights := valueOf[topicRights](p)
 		for _, exchange := range slices.Sorted(maps.Keys(rights)) {
 			if r := rights[exchange]; c.asksFor("exchange", exchange) {

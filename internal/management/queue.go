@@ -10,18 +10,28 @@ import (
 
 var listQueues, getQueue = handlersOf(func(c *call) (l listing[broker.QueueInfo], err error) {
 	s, kept, detailed := c.rates.span(), c.replicas(), c.named("queue") != broker.Any
-	var clients []broker.ConnectionInfo
-	err = c.look(func(b *broker.Broker) {
-		l.items = b.Queues(c.named("vhost"), c.named("queue"))
-		if slices.ContainsFunc(l.items, func(q broker.QueueInfo) bool { return q.Owner != 0 || detailed && q.Consumers > 0 }) {
-			clients = b.Clients(c.named("vhost"))
+	owners := map[record.Number]*broker.ConnectionInfo{}
+	var consuming []broker.ConnectionInfo
+	err = c.survey(func(survey *broker.Survey) {
+		l.items = broker.Sorted(wanted(c, survey.Queues(c.named("vhost"), c.named("queue")), func(q *broker.QueueInfo) bool { return c.sees(q.VHost) }))
+		for i := range l.items {
+			if owner := l.items[i].Owner; owner != 0 {
+				owners[owner] = nil
+			}
+		}
+		if len(owners) > 0 {
+			for client := range survey.Connections(c.named("vhost")) {
+				if _, owns := owners[client.Number]; owns {
+					owners[client.Number] = &client
+				}
+			}
+		}
+		if detailed && len(l.items) > 0 && l.items[0].Consumers > 0 {
+			consuming = broker.Sorted(wanted(c, survey.Clients(c.named("vhost"), nil), func(client *broker.ConnectionInfo) bool {
+				return keepConsumersOf(client, c.named("queue"))
+			}))
 		}
 	})
-	owners := map[record.Number]*broker.ConnectionInfo{}
-	for i := range clients {
-		owners[clients[i].Number] = &clients[i]
-	}
-	l.items = slices.DeleteFunc(l.items, func(q broker.QueueInfo) bool { return !c.sees(q.VHost) })
 	l.name = func(q broker.QueueInfo) string { return q.Name }
 	l.show = func(q broker.QueueInfo) object {
 		o := c.showQueue(s, kept, q)
@@ -29,12 +39,26 @@ var listQueues, getQueue = handlersOf(func(c *call) (l listing[broker.QueueInfo]
 			o["owner_pid_details"] = connectionDetails(owner)
 		}
 		if detailed {
-			o["consumer_details"] = c.showConsumers(channelsOf(clients), q.Name)
+			o["consumer_details"] = c.showConsumers(channelsOf(consuming))
 		}
 		return o
 	}
 	return l, err
 })
+
+// keepConsumersOf leaves out a client's other consumers and channels, and reports whether any remain.
+func keepConsumersOf(client *broker.ConnectionInfo, queue string) bool {
+	var kept []broker.ChannelInfo
+	for _, ch := range client.Channels {
+		ch.Consumers = slices.DeleteFunc(ch.Consumers, func(consumer broker.ConsumerInfo) bool { return consumer.QueueName != queue })
+		if len(ch.Consumers) > 0 {
+			ch.Consumers = slices.Clone(ch.Consumers)
+			kept = append(kept, ch)
+		}
+	}
+	client.Channels = kept
+	return kept != nil
+}
 
 func (a *API) showQueue(s span, kept replicas, q broker.QueueInfo) object {
 	o := s.depths(object{
@@ -45,7 +69,7 @@ func (a *API) showQueue(s span, kept replicas, q broker.QueueInfo) object {
 		"exclusive_consumer_tag": orNull(q.ExclusiveConsumer), "internal": false, "internal_owner": false,
 		"messages_delayed": q.Waiting, "messages_dlx": q.Dying, "message_bytes_ready": q.ReadyBytes,
 		"message_stats": s.messageStats(q.Traffic, s.then.Queues[q.Number].Traffic),
-	}, q)
+	}, new(depth).add(s, &q))
 	if q.Type != "classic" {
 		o["leader"], o["members"], o["online"] = a.name, kept.members, kept.online
 	}

@@ -41,8 +41,8 @@ func (a *API) takeSamples() {
 		case <-a.open.Done():
 			return
 		}
-		var s sample
-		if a.node.Look(a.open, func(b *broker.Broker) { s = sample{b.Sample(), a.churn(), time.Now()} }) != nil {
+		s := sample{churn: a.churn(), at: time.Now()}
+		if a.node.PeekSurvey(a.open, func(survey *broker.Survey) { s.Sample = survey.Sample() }) != nil {
 			return
 		}
 		a.rates.add(s)
@@ -123,18 +123,22 @@ func (s span) vhostTraffic(name string) broker.Traffic {
 	return broker.Traffic{}
 }
 
-// depths adds the sums of the queues' messages to o. The total has those that
-// wait to retry too, or a scaler would take a queue with work to come for empty.
-func (s span) depths(o object, queues ...broker.QueueInfo) object {
-	var ready, unacked, waiting, parked, wasReady, wasUnacked, wasWaiting uint64
-	for i := range queues {
-		q, then := &queues[i], s.then.Queues[queues[i].Number]
-		ready, unacked, waiting, parked = ready+q.Ready, unacked+q.Unacked, waiting+q.Waiting, parked+q.Parked
-		wasReady, wasUnacked, wasWaiting = wasReady+then.Ready, wasUnacked+then.Unacked, wasWaiting+then.Waiting
-	}
-	s.level(o, "messages", ready+unacked+waiting, wasReady+wasUnacked+wasWaiting)
-	s.level(o, "messages_ready", ready, wasReady)
-	s.level(o, "messages_unacknowledged", unacked, wasUnacked)
-	o["messages_parked"] = parked
+// A depth sums the messages of queues, now and in a sample.
+type depth struct{ ready, unacked, waiting, parked, wasReady, wasUnacked, wasWaiting uint64 }
+
+func (d *depth) add(s span, q *broker.QueueInfo) *depth {
+	then := s.then.Queues[q.Number]
+	d.ready, d.unacked, d.waiting, d.parked = d.ready+q.Ready, d.unacked+q.Unacked, d.waiting+q.Waiting, d.parked+q.Parked
+	d.wasReady, d.wasUnacked, d.wasWaiting = d.wasReady+then.Ready, d.wasUnacked+then.Unacked, d.wasWaiting+then.Waiting
+	return d
+}
+
+// depths adds d to o. The total has the messages that wait to retry too,
+// or a scaler would take a queue with work to come for empty.
+func (s span) depths(o object, d *depth) object {
+	s.level(o, "messages", d.ready+d.unacked+d.waiting, d.wasReady+d.wasUnacked+d.wasWaiting)
+	s.level(o, "messages_ready", d.ready, d.wasReady)
+	s.level(o, "messages_unacknowledged", d.unacked, d.wasUnacked)
+	o["messages_parked"] = d.parked
 	return o
 }

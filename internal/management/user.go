@@ -3,7 +3,6 @@ package management
 import (
 	"cmp"
 	"errors"
-	"slices"
 
 	"github.com/spoormq/spoor/internal/auth"
 	"github.com/spoormq/spoor/internal/broker"
@@ -11,15 +10,13 @@ import (
 )
 
 // users logs that it gives out password hashes, unless the columns leave them out.
-func (c *call) users(wanted func(broker.UserInfo) bool) (listing[object], error) {
+func (c *call) users(keep func(*broker.UserInfo) bool) (listing[object], error) {
 	var users []broker.UserInfo
+	err := c.survey(func(s *broker.Survey) { users = broker.Sorted(wanted(c, s.Users(c.named("user")), keep)) })
 	var all []object
-	err := c.look(func(b *broker.Broker) {
-		users = slices.DeleteFunc(b.Users(c.named("user")), func(u broker.UserInfo) bool { return !wanted(u) })
-		for _, u := range users {
-			all = append(all, object{"name": u.Name, "tags": list(u.Tags), "limits": limitsOf(b.Parameter(userLimitsKey(u.Name)))})
-		}
-	})
+	for _, u := range users {
+		all = append(all, object{"name": u.Name, "tags": list(u.Tags), "limits": limitsOf(u.Limits)})
+	}
 	_, named := c.selection().columns["password_hash"]
 	withHashes := named || c.selection().columns == nil
 	if err == nil && withHashes && len(users) > 0 {
@@ -42,10 +39,10 @@ func (c *call) users(wanted func(broker.UserInfo) bool) (listing[object], error)
 
 var (
 	listUsers, getUser = handlersOf(func(c *call) (listing[object], error) {
-		return c.users(func(broker.UserInfo) bool { return true })
+		return c.users(func(*broker.UserInfo) bool { return true })
 	})
 	listUsersWithoutPermissions, _ = handlersOf(func(c *call) (listing[object], error) {
-		return c.users(func(u broker.UserInfo) bool { return len(u.Grants) == 0 })
+		return c.users(func(u *broker.UserInfo) bool { return len(u.Grants) == 0 })
 	})
 )
 
@@ -127,13 +124,12 @@ func deleteUsers(c *call) (any, error) {
 	})
 }
 
-// lookAtUser is look, after which the user in the path, if there is one, must exist.
-func (c *call) lookAtUser(f func(*broker.Broker)) error {
+// requireUser fails if the path names a user who does not exist.
+func (c *call) requireUser() error {
 	return c.do(func(b *broker.Broker) error {
 		if name, named := c.names["user"]; named && b.Credential(name) == 0 {
 			return errNotFound
 		}
-		f(b)
 		return nil
 	})
 }

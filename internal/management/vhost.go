@@ -10,38 +10,35 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-type vhostInfo struct {
-	name     string
-	metadata broker.Metadata
-	queues   []broker.QueueInfo
-	traffic  broker.Traffic
-}
-
 func metadataKey(vhost string) broker.ParameterKey {
 	return broker.ParameterKey{Component: broker.VHostMetadata, VHost: vhost, Name: "metadata"}
 }
 
-func (c *call) vhosts() (l listing[vhostInfo], err error) {
+func (c *call) vhosts() (l listing[broker.VHostInfo], err error) {
 	s, states := c.rates.span(), c.replicas().states()
-	l.name = func(v vhostInfo) string { return v.name }
-	l.show = func(v vhostInfo) object {
-		m := v.metadata
+	depths := map[string]*depth{}
+	var traffic map[string]*broker.Traffic
+	l.name = func(v broker.VHostInfo) string { return v.Name }
+	l.show = func(v broker.VHostInfo) object {
+		m, now := v.Metadata, cmp.Or(traffic[v.Name], new(broker.Traffic))
 		metadata := object{
 			"description": m.Description, "tags": list(m.Tags), "default_queue_type": cmp.Or(m.DefaultQueueType, "classic"), "protected_from_deletion": m.Protected,
 		}
 		o := object{
-			"name": v.name, "metadata": metadata, "tracing": false, "cluster_state": states, "message_stats": s.messageStats(v.traffic, s.vhostTraffic(v.name)),
+			"name": v.Name, "metadata": metadata, "tracing": false, "cluster_state": states, "message_stats": s.messageStats(*now, s.vhostTraffic(v.Name)),
 		}
 		maps.Copy(o, metadata)
-		return s.depths(o, v.queues...)
+		return s.depths(o, depths[v.Name])
 	}
-	err = c.look(func(b *broker.Broker) {
-		_, traffic := b.Traffic()
-		for _, name := range b.VHosts() {
-			if c.asksFor("vhost", name) && c.watches(name) {
-				l.items = append(l.items, vhostInfo{name, valueOf[broker.Metadata](b.Parameter(metadataKey(name))), b.Queues(name, broker.Any), *traffic[name]})
+	err = c.survey(func(survey *broker.Survey) {
+		l.items = broker.Sorted(wanted(c, survey.VHosts(c.named("vhost")), func(v *broker.VHostInfo) bool { return c.watches(v.Name) }))
+		for _, v := range l.items {
+			depths[v.Name] = new(depth)
+			for q := range survey.Queues(v.Name, broker.Any) {
+				depths[v.Name].add(s, &q)
 			}
 		}
+		_, traffic = survey.Traffic()
 	})
 	return l, err
 }

@@ -1,18 +1,18 @@
 package metrics
 
 import (
+	"context"
 	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/node"
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// A census is the broker between two steps, taken once for each scrape.
+// A census is a survey of the broker, taken once for each scrape.
 type census struct {
 	connections, channels, publishers int
 	traffic                           broker.Traffic
@@ -25,29 +25,28 @@ type census struct {
 // takeCensus waits for no commit, since a slow disk is when the figures are wanted most.
 func takeCensus(n *node.Node) (c *census, err error) {
 	c = &census{held: map[record.Number]time.Duration{}}
-	n.Peek(func(b *broker.Broker, s *index.State) {
-		c.traffic, _ = b.Traffic()
-		err = index.Guard(func() {
-			c.queues = b.Queues(broker.Any, broker.Any)
-			for _, client := range b.Clients(broker.Any) {
-				c.connections++
-				for i := range client.Channels {
-					c.addChannel(&client.Channels[i], s)
-				}
-			}
-		})
+	clock, err := n.Clock(context.Background())
+	if err != nil {
+		return nil, err
+	}
+	err = n.PeekSurvey(context.Background(), func(s *broker.Survey) {
+		s.Peek(func(b *broker.Broker) { c.connections = b.ConnectionCount() })
+		c.traffic, _ = s.Traffic()
+		c.queues = broker.Sorted(s.Queues(broker.Any, broker.Any))
+		for ch := range s.Channels() {
+			c.addChannel(ch, clock)
+		}
 	})
 	return c, err
 }
 
-func (c *census) addChannel(ch *broker.ChannelInfo, s *index.State) {
+func (c *census) addChannel(ch broker.OpenChannel, clock record.ClockReading) {
 	c.channels++
-	if ch.Traffic.Published > 0 {
+	if ch.HasPublished {
 		c.publishers++
 	}
-	for e := range s.Unacked(ch.Number, 0) {
-		c.held[e.Queue] = max(c.held[e.Queue], time.Since(time.UnixMicro(int64(e.Since))))
-		return
+	if ch.Queue != 0 {
+		c.held[ch.Queue] = max(c.held[ch.Queue], clock.Age(ch.Since))
 	}
 }
 

@@ -31,6 +31,7 @@ type Metrics struct {
 	sync              prometheus.Histogram
 	blockSize         prometheus.Histogram
 	confirmLatency    *weightedHistogram
+	steps             longestStep
 }
 
 // New returns metrics that are all zero.
@@ -54,6 +55,9 @@ func New() *Metrics {
 		m.events[t] = new(atomic.Uint64)
 		m.counter("spoor_events_total", "Events since the broker started, as spoor log lists them.", prometheus.Labels{"type": string(t)}, m.events[t])
 	}
+	m.steps.began = time.Now()
+	m.gauge("spoor_longest_step_seconds", "The longest that anything has held the broker's lock in the last 75 seconds.",
+		func() float64 { return m.steps.at(time.Since(m.steps.began)).Seconds() })
 	registry.MustRegister(m.confirmLatency, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	m.registry = prometheus.NewRegistry()
 	return m
@@ -65,6 +69,7 @@ func (m *Metrics) Events(t replay.Type) uint64 { return m.events[t].Load() }
 // Instrument makes the node that config opens report to m.
 func (m *Metrics) Instrument(config *node.Config) {
 	config.OnRecord = m.count
+	config.OnStep = func(from time.Time, took time.Duration) { m.steps.observe(from.Sub(m.steps.began)+took, took) }
 	config.OnConfirm = func(latency time.Duration, publishes int) {
 		m.confirmLatency.observe(latency.Seconds(), uint64(publishes))
 	}

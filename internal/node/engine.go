@@ -47,7 +47,10 @@ type engine struct {
 	// manual is as in Config.
 	manual bool
 
-	mu      sync.Mutex
+	// surveying is taken before mu.
+	surveying sync.Mutex
+
+	mu      timedLock
 	broker  *broker.Broker
 	state   *index.State
 	staging staging
@@ -63,6 +66,7 @@ type engine struct {
 func newEngine(store *wal.Store, log *wal.Group, state *index.State, config *Config) *engine {
 	e := &engine{
 		store: store, log: log, logger: config.logger(), state: state, logins: newLogins(), manual: config.Manual,
+		mu:      timedLock{onHeld: config.OnStep},
 		gate:    gate{committed: state.Record(), onConfirm: config.OnConfirm},
 		staging: staging{log: log, onRecord: config.OnRecord},
 		clock:   clock{skew: config.Skew, clockError: config.ClockError},

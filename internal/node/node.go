@@ -58,6 +58,8 @@ type Config struct {
 	// OnRecord is called for each record, under the broker's lock. The record
 	// is valid only during the call.
 	OnRecord func(record.Record)
+	// OnStep is told of each time that the broker's lock was held, for whatever reason, while it still is.
+	OnStep func(from time.Time, took time.Duration)
 	// OnConfirm is told how long publishes waited for their confirms.
 	OnConfirm func(latency time.Duration, publishes int)
 

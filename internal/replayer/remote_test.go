@@ -192,7 +192,7 @@ func TestCancelDoesNotWaitForABrokerThatIsBlocked(t *testing.T) {
 	other.node.Block("test", "never")
 	r.execute(Request{All: true, Queue: "inbox", URL: other.url(), Name: "stuck"})
 	harness.Await(t, "the job's connection", func() (open bool) {
-		other.node.Peek(func(b *broker.Broker, _ *index.State) { open = len(b.Clients(broker.Any)) > 1 })
+		other.node.Peek(func(b *broker.Broker, _ *index.State) { open = b.ConnectionCount() > 1 })
 		return open
 	})
 	if job, err := r.Cancel(t.Context(), "stuck", ""); err != nil || job.Left != 1 {

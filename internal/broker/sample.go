@@ -1,0 +1,78 @@
+package broker
+
+import "github.com/spoormq/spoor/internal/record"
+
+// reportTraffic adds what has passed ch since its last report to the totals. They are never a sum
+// over open and closed channels, which would count twice, or miss, one that closes during a survey.
+func (b *Broker) reportTraffic(ch *channel) {
+	news := ch.traffic
+	news.subtract(&ch.reported)
+	b.pastTraffic.Add(&news)
+	ch.connection.vhost.pastTraffic.Add(&news)
+	ch.reported = ch.traffic
+}
+
+// Traffic returns the whole broker's, and each virtual host's. No count ever falls.
+func (s *Survey) Traffic() (all Traffic, byVHost map[string]*Traffic) {
+	type ofVHost struct {
+		name string
+		Traffic
+	}
+	byVHost = map[string]*Traffic{}
+	for v := range sliced(s, func(w *walk, found func(ofVHost)) {
+		for ch := range w.channels() {
+			s.b.reportTraffic(ch)
+		}
+		if !w.locked {
+			return
+		}
+		all = s.b.pastTraffic
+		for v := range within(w, s.b.vhosts) {
+			found(ofVHost{v.name, v.pastTraffic})
+		}
+	}) {
+		byVHost[v.name] = new(v.Traffic)
+	}
+	return all, byVHost
+}
+
+func (t *Traffic) subtract(other *Traffic) {
+	t.Published -= other.Published
+	t.Confirmed -= other.Confirmed
+	t.Returned -= other.Returned
+	t.Unroutable -= other.Unroutable
+	t.Delivered -= other.Delivered
+	t.DeliveredAutoAck -= other.DeliveredAutoAck
+	t.Got -= other.Got
+	t.GotAutoAck -= other.GotAutoAck
+	t.Redelivered -= other.Redelivered
+	t.GotNothing -= other.GotNothing
+	t.Acked -= other.Acked
+	t.Declared -= other.Declared
+}
+
+// Sample returns the present counts.
+func (s *Survey) Sample() Sample {
+	sample := Sample{Queues: map[record.Number]QueueSample{}, Channels: map[record.Number]Traffic{}, Exchanges: map[[2]string][2]uint64{}}
+	sample.All, sample.VHosts = s.Traffic()
+	for q := range s.Queues(Any, Any) {
+		if now := (QueueSample{q.Traffic, q.Ready, q.Unacked, q.Waiting}); now != (QueueSample{}) {
+			sample.Queues[q.Number] = now
+		}
+	}
+	for x := range s.Exchanges(Any, Any) {
+		if x.In+x.Out > 0 {
+			sample.Exchanges[[2]string{x.VHost, x.Name}] = [2]uint64{x.In, x.Out}
+		}
+	}
+	for ch := range sliced(s, func(w *walk, found func(ChannelInfo)) {
+		for ch := range w.channels() {
+			found(ChannelInfo{Number: ch.number, Traffic: ch.traffic})
+		}
+	}) {
+		if ch.Traffic != (Traffic{}) {
+			sample.Channels[ch.Number] = ch.Traffic
+		}
+	}
+	return sample
+}

@@ -1,0 +1,374 @@
+package broker
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+
+	"github.com/spoormq/spoor/internal/record"
+)
+
+const (
+	// surveySlice is how many things a survey visits each time that it holds the lock.
+	surveySlice = 128
+	// pageWork is what a visit counts if it may read a page of the index.
+	pageWork = 16
+)
+
+// A Survey describes any number of things while the broker goes on. It takes the lock for one
+// slice at a time, and gives its items to the caller between two, in no order.
+//
+// So it shows no single moment. It has all that exists from its beginning to its end, and perhaps
+// what ends meanwhile. It has no virtual host, queue, exchange, binding or client that began after it.
+type Survey struct {
+	b    *Broker
+	lock SurveyLock
+	// asOf is the last record at its beginning.
+	asOf record.Number
+	err  error
+}
+
+// SurveyLock keeps steps away. Once Lock has failed, which leaves it unlocked, a survey finds nothing more.
+type SurveyLock interface {
+	Lock() error
+	Unlock()
+}
+
+type noLock struct{}
+
+func (noLock) Lock() error { return nil }
+func (noLock) Unlock()     {}
+
+// Survey begins one. It is called without the lock, or with nil for it where no step can come between.
+func (b *Broker) Survey(lock SurveyLock) *Survey {
+	s := &Survey{b: b, lock: cmp.Or[SurveyLock](lock, noLock{})}
+	s.Peek(func(b *Broker) { s.asOf = b.LastRecord() })
+	return s
+}
+
+// Err returns why the survey is incomplete, if it is.
+func (s *Survey) Err() error { return s.err }
+
+// AsOf returns the last record at the survey's beginning.
+func (s *Survey) AsOf() record.Number { return s.asOf }
+
+// Peek calls f under the lock, for what takes a moment only.
+func (s *Survey) Peek(f func(*Broker)) {
+	if s.take() {
+		defer s.lock.Unlock()
+		f(s.b)
+	}
+}
+
+func (s *Survey) take() bool {
+	if s.err == nil {
+		s.err = s.lock.Lock()
+	}
+	return s.err == nil
+}
+
+// A walk is one pass over the broker's maps. Go lets a map change between two rounds of a loop over it.
+type walk struct {
+	*Survey
+	work   int
+	locked bool
+	// handOver gives the caller what has been found, and reports whether it wants more.
+	handOver func() bool
+}
+
+// sliced returns the items that visit finds.
+func sliced[T any](s *Survey, visit func(w *walk, found func(T))) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		var items []T
+		w := &walk{Survey: s, locked: s.take()}
+		w.handOver = func() bool {
+			w.unlock()
+			more := !slices.ContainsFunc(items, func(item T) bool { return !yield(item) })
+			items = items[:0]
+			return more
+		}
+		// Damage in the index is a panic.
+		defer w.unlock()
+		if w.locked {
+			visit(w, func(item T) { items = append(items, item) })
+		}
+		if w.locked {
+			w.handOver()
+		}
+	}
+}
+
+func (w *walk) unlock() {
+	if w.locked {
+		w.locked = false
+		w.lock.Unlock()
+	}
+}
+
+// goOn counts a visit, lets others have the lock if a slice is full, and reports whether the walk still has it.
+func (w *walk) goOn() bool {
+	if w.work++; w.locked && w.work >= surveySlice {
+		w.work, w.locked = 0, w.handOver() && w.take()
+	}
+	return w.locked
+}
+
+// within yields a map's values under the lock. Steps may be taken between two.
+func within[K comparable, V any](w *walk, m map[K]V) iter.Seq[V] {
+	return func(yield func(V) bool) {
+		for _, v := range m {
+			if !yield(v) || !w.goOn() {
+				return
+			}
+		}
+	}
+}
+
+// named is within for the value of one name, or of Any.
+func named[V any](w *walk, m map[string]V, name string) iter.Seq[V] {
+	if name == Any {
+		return within(w, m)
+	}
+	return func(yield func(V) bool) {
+		if v, ok := m[name]; ok && yield(v) {
+			w.goOn()
+		}
+	}
+}
+
+// Sorted puts a survey's items in their order. A name that was deleted and added again is there once.
+func Sorted[T interface{ compare(T) int }](items iter.Seq[T]) []T {
+	return slices.CompactFunc(slices.SortedFunc(items, T.compare), func(a, b T) bool { return a.compare(b) == 0 })
+}
+
+// VHostInfo describes a virtual host.
+type VHostInfo struct {
+	Name string
+	// Began is the record that added it.
+	Began    record.Number
+	Metadata Metadata
+}
+
+func (v VHostInfo) compare(other VHostInfo) int { return cmp.Compare(v.Name, other.Name) }
+
+// VHosts describes virtual hosts.
+func (s *Survey) VHosts(name string) iter.Seq[VHostInfo] {
+	return sliced(s, func(w *walk, found func(VHostInfo)) {
+		for v := range named(w, s.b.vhosts, name) {
+			if v.number <= s.asOf {
+				found(VHostInfo{v.name, v.number, s.b.metadata(v.name)})
+			}
+		}
+	})
+}
+
+func (u UserInfo) compare(other UserInfo) int { return cmp.Compare(u.Name, other.Name) }
+
+// Users describes users.
+func (s *Survey) Users(name string) iter.Seq[UserInfo] {
+	return sliced(s, func(w *walk, found func(UserInfo)) {
+		for u := range named(w, s.b.users, name) {
+			info := UserInfo{
+				Name: u.name, Tags: u.tags, Credential: u.number, Grants: map[string]*record.Grant{},
+				Limits: s.b.Parameter(ParameterKey{Component: UserLimits, Name: u.name}),
+			}
+			for g := range within(w, u.grants) {
+				info.Grants[g.given.VHost] = g.given
+			}
+			found(info)
+		}
+	})
+}
+
+// ParameterInfo is a parameter in force.
+type ParameterInfo struct{ *record.Parameter }
+
+func (p ParameterInfo) compare(other ParameterInfo) int {
+	return cmp.Or(cmp.Compare(p.Component, other.Component), cmp.Compare(p.VHost, other.VHost), cmp.Compare(p.Name, other.Name))
+}
+
+// Parameters returns all of them.
+func (s *Survey) Parameters() iter.Seq[ParameterInfo] {
+	return sliced(s, func(w *walk, found func(ParameterInfo)) {
+		for p := range within(w, s.b.parameters) {
+			if key := keyOf(p.set); (key.VHost == "" || s.b.vhosts[key.VHost] != nil) && (key.User() == "" || s.b.users[key.User()] != nil) {
+				found(ParameterInfo{p.set})
+			}
+		}
+	})
+}
+
+func (q QueueInfo) compare(other QueueInfo) int {
+	return cmp.Or(cmp.Compare(q.VHost, other.VHost), cmp.Compare(q.Name, other.Name))
+}
+
+// Queues describes queues.
+func (s *Survey) Queues(vhost, name string) iter.Seq[QueueInfo] {
+	return sliced(s, func(w *walk, found func(QueueInfo)) {
+		for v := range named(w, s.b.vhosts, vhost) {
+			for q := range named(w, v.queues, name) {
+				if q.number <= s.asOf {
+					found(q.info())
+				}
+			}
+		}
+	})
+}
+
+func (x ExchangeInfo) compare(other ExchangeInfo) int {
+	return cmp.Or(cmp.Compare(x.VHost, other.VHost), cmp.Compare(x.Name, other.Name))
+}
+
+// Exchanges describes exchanges, the default ones too.
+func (s *Survey) Exchanges(vhost, name string) iter.Seq[ExchangeInfo] {
+	return sliced(s, func(w *walk, found func(ExchangeInfo)) {
+		for v := range named(w, s.b.vhosts, vhost) {
+			for x := range named(w, v.exchanges, name) {
+				if max(v.number, x.number) <= s.asOf {
+					found(x.info())
+				}
+			}
+		}
+	})
+}
+
+func (b BindingInfo) compare(other BindingInfo) int {
+	// Those of the default exchange have no number.
+	return cmp.Or(cmp.Compare(b.VHost, other.VHost), cmp.Compare(b.Source, other.Source), cmp.Compare(b.number, other.number),
+		cmp.Compare(b.Destination, other.Destination))
+}
+
+func describeBindings[K comparable](w *walk, m map[K]*binding, found func(BindingInfo)) {
+	for bound := range within(w, m) {
+		// A deletion ends its bindings in later steps.
+		if bound.Number <= w.asOf && !bound.source.deleted && !*bound.Deleted {
+			found(bound.describe())
+		}
+	}
+}
+
+// BindingsFrom describes the bindings from exchanges. The default exchange has none.
+func (s *Survey) BindingsFrom(vhost, exchange string) iter.Seq[BindingInfo] {
+	return sliced(s, func(w *walk, found func(BindingInfo)) {
+		for v := range named(w, s.b.vhosts, vhost) {
+			for x := range named(w, v.exchanges, exchange) {
+				describeBindings(w, x.outgoing, found)
+			}
+		}
+	})
+}
+
+// BindingsTo describes the bindings to one queue or exchange.
+func (s *Survey) BindingsTo(vhost, name string, toQueue bool) iter.Seq[BindingInfo] {
+	return sliced(s, func(w *walk, found func(BindingInfo)) {
+		switch v := s.b.vhosts[vhost]; {
+		case v == nil:
+		case toQueue && v.queues[name] != nil:
+			describeBindings(w, v.queues[name].incoming, found)
+		case !toQueue && v.exchanges[name] != nil:
+			describeBindings(w, v.exchanges[name].incoming, found)
+		}
+	})
+}
+
+func (c ConnectionInfo) compare(other ConnectionInfo) int { return cmp.Compare(c.Number, other.Number) }
+
+func (w *walk) connections(vhost string) iter.Seq[*Connection] {
+	return func(yield func(*Connection) bool) {
+		for c := range within(w, w.b.connections) {
+			if c.number <= w.asOf && !c.closed && (vhost == Any || vhost == c.vhost.name) && !yield(c) {
+				return
+			}
+		}
+	}
+}
+
+// Connections describes the connections to a virtual host, without their channels.
+func (s *Survey) Connections(vhost string) iter.Seq[ConnectionInfo] {
+	return sliced(s, func(w *walk, found func(ConnectionInfo)) {
+		for c := range w.connections(vhost) {
+			info := s.b.connectionInfo(c)
+			for ch := range within(w, c.channels) {
+				if !ch.closing {
+					info.ChannelCount++
+				}
+			}
+			found(info)
+		}
+	})
+}
+
+// Clients is Connections with the channels and their consumers. wanted, unless it is nil, is asked before those are described, under the lock.
+func (s *Survey) Clients(vhost string, wanted func(*ConnectionInfo) bool) iter.Seq[ConnectionInfo] {
+	unordered := sliced(s, func(w *walk, found func(ConnectionInfo)) {
+		for c := range w.connections(vhost) {
+			info := s.b.connectionInfo(c)
+			if wanted != nil && !wanted(&info) {
+				continue
+			}
+			for ch := range within(w, c.channels) {
+				if !ch.closing {
+					info.Channels = append(info.Channels, w.describeChannel(ch))
+				}
+			}
+			found(info)
+		}
+	})
+	return func(yield func(ConnectionInfo) bool) {
+		for c := range unordered {
+			c.ChannelCount = len(c.Channels)
+			slices.SortFunc(c.Channels, func(a, b ChannelInfo) int { return cmp.Compare(a.ID, b.ID) })
+			for i := range c.Channels {
+				slices.SortFunc(c.Channels[i].Consumers, func(a, b ConsumerInfo) int { return cmp.Compare(a.Tag, b.Tag) })
+			}
+			if !yield(c) {
+				return
+			}
+		}
+	}
+}
+
+func (w *walk) describeChannel(ch *channel) ChannelInfo {
+	info := w.b.channelInfo(ch)
+	for c := range within(w, ch.consumers) {
+		if c.queue != nil {
+			info.Consumers = append(info.Consumers, w.b.consumerInfo(c))
+		}
+	}
+	return info
+}
+
+// OpenChannel is what a scrape wants to know of a channel.
+type OpenChannel struct {
+	HasPublished bool
+	// Queue and Since are those of the delivery that it has held longest, or 0.
+	Queue record.Number
+	Since record.Time
+}
+
+// Channels describes the open channels.
+func (s *Survey) Channels() iter.Seq[OpenChannel] {
+	return sliced(s, func(w *walk, found func(OpenChannel)) {
+		for ch := range w.channels() {
+			info := OpenChannel{HasPublished: ch.traffic.Published > 0}
+			for e := range s.b.state.Unacked(ch.number, 0) {
+				info.Queue, info.Since = e.Queue, e.Since
+				w.work += pageWork
+				break
+			}
+			found(info)
+		}
+	})
+}
+
+func (w *walk) channels() iter.Seq[*channel] {
+	return func(yield func(*channel) bool) {
+		for c := range within(w, w.b.connections) {
+			for ch := range within(w, c.channels) {
+				if !ch.closing && !yield(ch) {
+					return
+				}
+			}
+		}
+	}
+}
