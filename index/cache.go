@@ -31,6 +31,17 @@ func brokerSizes(budget *memory.Budget) sizes {
 // readerSizes are for every state but the broker's own. There may be several of those at once.
 var readerSizes = sizes{pages: 24 << 20, base: 4 << 20, pebble: 4 << 20}
 
+// walkBytes is for the pages of a state that is only read.
+const walkBytes = 1 << 20
+
+// CopySizes returns about how much memory a View of this state takes, and one like it that records are folded onto.
+func (s *State) CopySizes() (view, fold int) {
+	const definitionSize, setSize = 400, 160
+	sets := len(s.store.sets)
+	fixed := definitionSize*len(s.definitions) + setSize*sets
+	return fixed + walkBytes, fixed + readerSizes.limit(sets)/2*3 + readerSizes.pebble
+}
+
 // A pageCache has a store's loaded pages, each in one list.
 type pageCache struct {
 	// dirty pages have changed in this epoch. Those of the epoch before are frozen until
@@ -57,7 +68,9 @@ func newPageCache() pageCache {
 }
 
 // limit returns the bytes that the pages may take now.
-func (st *store) limit() int { return min(st.sizes.pages, st.sizes.base+setBytes*len(st.sets)) }
+func (st *store) limit() int { return st.sizes.limit(len(st.sets)) }
+
+func (s sizes) limit(sets int) int { return min(s.pages, s.base+setBytes*sets) }
 
 // dirtyBytes returns what the changes of this epoch take.
 func (c *pageCache) dirtyBytes() int {
@@ -88,6 +101,9 @@ func (c *pageCache) used(p *page) {
 func (st *store) evict() {
 	limit, uncommitted := st.limit(), st.uncommittedBytes()
 	room := max(limit-uncommitted, limit/8)
+	if st.db == nil && len(st.dirtySets) == 0 {
+		room = min(room, walkBytes)
+	}
 	for st.ends.bytes+st.middles.bytes > room {
 		p := st.ends.oldest
 		if p == nil || st.middles.bytes > room/2 {

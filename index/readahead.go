@@ -7,8 +7,8 @@ import (
 const (
 	// readWork is what a read counts as in State.Work, besides its rows. It may wait for a disk.
 	readWork = 256
-	// maxAhead is the most pages that are read ahead of a set's use. That covers two records of a plain queue.
-	maxAhead = 96
+	// maxAhead is the most pages that are read ahead of a set's use. That covers a step's slice of a plain queue.
+	maxAhead = 256
 	// maxReads is the most places that one ReadAhead reads at.
 	maxReads = 64
 )
@@ -88,12 +88,18 @@ func (s *set) readAheadOf(at int) {
 	if !s.store.ahead.enabled || s.loaded == s.count || s.name.role.hashed() {
 		return
 	}
-	for last := at + s.store.aheadPages(); at <= last && s.pages[at].hi != maxKey; at++ {
+	if s.skipAhead > 0 {
+		s.skipAhead--
+		return
+	}
+	ahead := s.store.aheadPages()
+	for last := at + ahead; at <= last && s.pages[at].hi != maxKey; at++ {
 		if !s.nextIsLoaded(at) {
 			s.store.ahead.want(s, s.pages[at].hi.next())
-			return
+			break
 		}
 	}
+	s.skipAhead = uint8(ahead / 16)
 }
 
 // EnableReadAhead promises that a ReadAhead follows whenever WantsPages reports true.
@@ -162,7 +168,7 @@ func (s *State) FinishReadAhead(r *ReadAhead) (owners []record.Number) {
 func (st *store) checkPages() {
 	var last *set
 	var lo key
-	room := func() bool { return st.ends.bytes < st.limit()/2 }
+	room := func() bool { return st.db != nil && st.ends.bytes < st.limit()/8*7 }
 	endSet := func() {
 		if last != nil && lo != (key{}) && room() {
 			last.cover(len(last.pages), lo)

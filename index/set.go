@@ -29,6 +29,8 @@ type set struct {
 	changed uint64
 	// stored means that Pebble has, or is about to have, rows of this set.
 	stored bool
+	// skipAhead is how many more pages may be used before it is worth looking at those ahead again.
+	skipAhead uint8
 }
 
 // totals are kept as rows come and go, so that counts and digests read no page.

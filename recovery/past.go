@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -36,6 +37,14 @@ func StateAt(ctx context.Context, log *wal.Reader, n uint64, progress func(done,
 		return nil, errors.Join(explain(err), state.Close())
 	}
 	return &Past{state, log}, nil
+}
+
+// Apply is the state's, within its memory.
+func (p *Past) Apply(n record.Number, t record.Time, r record.Record) error {
+	if err := p.State.Apply(n, t, r); err != nil {
+		return err
+	}
+	return checkpointIfFull(p.log, p.State)
 }
 
 // Advance folds on to record n.

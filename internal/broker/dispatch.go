@@ -16,7 +16,7 @@ func (b *Broker) dispatch(q *queue) bool {
 		}
 		r := &b.scratch.deliver
 		r.Items = r.Items[:0]
-		for e := range q.view.Ready(0) {
+		for e := range q.view.ReadyInMemory(0) {
 			if len(r.Items) == record.MaxItems || b.isStale(&e) {
 				break
 			}

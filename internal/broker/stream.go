@@ -152,7 +152,7 @@ func (b *Broker) dispatchStream(q *queue) {
 		}
 		r, passed := &b.scratch.deliver, 0
 		r.Items = r.Items[:0]
-		for e := range q.view.Ready(c.next) {
+		for e := range q.view.ReadyInMemory(c.next) {
 			if passed++; passed > maxScan || len(r.Items) == record.MaxItems {
 				b.setAlarm(&q.due, b.now)
 				break
