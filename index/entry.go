@@ -123,7 +123,11 @@ func (s *set) entry(r *row) Entry {
 	case roleReady:
 		e.Since = record.Time(r[colTime])
 	default:
-		e.Due = record.Time(r[colTime])
+		if e.Stream {
+			e.Since = record.Time(r[colTime])
+		} else {
+			e.Due = record.Time(r[colTime])
+		}
 	}
 	return e
 }

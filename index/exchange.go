@@ -9,11 +9,12 @@ import (
 // Exchange is the view of what an exchange keeps: most keep nothing.
 type Exchange struct {
 	delayed *set // by due time and the record that delayed them
+	damaged *set // by place
 	seen    keyMemory
 }
 
 func newExchange(st *store, n record.Number) *Exchange {
-	return &Exchange{delayed: st.set(n, roleDelayed), seen: newKeyMemory(st, n)}
+	return &Exchange{delayed: st.set(n, roleDelayed), damaged: st.lazySet(n, roleDamaged), seen: newKeyMemory(st, n)}
 }
 
 // Delayed returns the messages that the exchange holds back, the first due
@@ -28,5 +29,6 @@ func (x *Exchange) Remembers(k record.Key, now record.Time) bool { return x.seen
 
 func (x *Exchange) discard() {
 	x.delayed.discard()
+	x.damaged.discard()
 	x.seen.discard()
 }

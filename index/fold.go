@@ -49,6 +49,14 @@ func (s *State) apply(r record.Record) error {
 		return s.closeGap(r.Gap)
 	case *record.Discard:
 		return s.discard(r)
+	case *record.Park:
+		if r.Reason == record.Damaged {
+			return s.parkDamaged(r)
+		}
+	case *record.Unpark:
+		if r.Repaired {
+			return s.unparkRepaired(r)
+		}
 	}
 	if s.gap != 0 {
 		return s.applyInGap(r)
@@ -285,7 +293,7 @@ func (s *State) purge(n record.Number, messages uint64, persistent bool) error {
 	counts := q.Counts()
 	found, sets := counts.Transient, q.transient.sets()
 	if persistent {
-		found, sets = counts.Purgeable(), append(append(sets, q.parked), q.persistent.sets()...)
+		found, sets = counts.Purgeable(), append(append(sets, q.parked, q.damaged), q.persistent.sets()...)
 	}
 	if found != messages {
 		return fmt.Errorf("it removes %d messages from queue %d, which has %d", messages, n, found)
@@ -307,7 +315,7 @@ func (s *State) purge(n record.Number, messages uint64, persistent bool) error {
 
 // reap ends a deleted queue once its last message has been settled.
 func (s *State) reap(q *Queue) error {
-	if q.Deleted == 0 || q.unacked > 0 || q.dying.count > 0 {
+	if q.Deleted == 0 || q.unacked > 0 || q.dying.count > 0 || q.damaged.count > 0 {
 		return nil
 	}
 	return errors.Join(s.end(q.Deleted), s.end(q.Number))

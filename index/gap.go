@@ -136,6 +136,11 @@ func (s *State) seize(q *Queue, it *record.Item) (Entry, bool) {
 	if e, ok := q.takeParked(it.Place); ok {
 		return e, true
 	}
+	if r, ok := q.damaged.remove(key{a: uint64(it.Place)}); ok {
+		e := q.damaged.entry(&r)
+		e.Reason = 0
+		return e, true
+	}
 	for e := range q.Dying(&Entry{}) {
 		if e.Place == it.Place {
 			return q.takeDying(e.Doomed, e.Place)
@@ -321,7 +326,13 @@ func (s *State) endDependents(n record.Number) error {
 
 func (s *State) discard(r *record.Discard) error {
 	for i := range r.Items {
-		it, found := &r.Items[i], false
+		it := &r.Items[i]
+		found, err := s.discardDamaged(r, it)
+		if err != nil {
+			return err
+		} else if found {
+			continue
+		}
 		if x := s.exchanges[it.Queue]; x != nil {
 			var delayed row
 			if delayed, found = x.delayed.remove(key{uint64(it.Due), uint64(it.Place.Entered())}); found && r.Overlays {
@@ -329,7 +340,7 @@ func (s *State) discard(r *record.Discard) error {
 				x.delayed.insert(&delayed)
 			}
 		}
-		err := s.eachInGap(r.Items[i:i+1], func(q *Queue, it *record.Item) {
+		err = s.eachInGap(r.Items[i:i+1], func(q *Queue, it *record.Item) {
 			var e Entry
 			_, parked := q.parked.get(key{a: uint64(it.Place)})
 			if e, found = s.seize(q, it); !found || !r.Overlays || it.Stream && it.Channel != 0 {

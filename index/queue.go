@@ -18,6 +18,7 @@ type Queue struct {
 	persistent, transient side
 	dying                 *set // by the record that doomed them, and place
 	parked                *set // by place; only a queue without transient entries parks any
+	damaged               *set // by place
 	window                keyMemory
 	// unackedKeys counts the Unacked entries that hold a deduplication key.
 	unacked, unackedKeys uint64
@@ -42,7 +43,8 @@ func newQueue(st *store, n record.Number, declared *record.QueueDeclare) *Queue 
 	}
 	return &Queue{
 		Number: n, Declared: declared, persistent: newSide(0), transient: newSide(1),
-		dying: st.lazySet(n, roleDying), parked: st.lazySet(n, roleParked), window: newKeyMemory(st, n),
+		dying: st.lazySet(n, roleDying), parked: st.lazySet(n, roleParked), damaged: st.lazySet(n, roleDamaged),
+		window: newKeyMemory(st, n),
 	}
 }
 
@@ -51,8 +53,8 @@ type Counts struct {
 	Ready, Unacked uint64
 	// Waiting entries wait to retry, and Dying ones to be dead-lettered.
 	Waiting, Dying uint64
-	// Parked ones wait for an operator.
-	Parked uint64
+	// Parked ones wait for an operator, or for a repair if they are among the Damaged.
+	Parked, Damaged uint64
 	// ReadyBytes sums the bodies of the Ready ones.
 	ReadyBytes uint64
 	// Transient is how many of the Ready and waiting ones a restart would drop.
@@ -67,7 +69,7 @@ func (q *Queue) Counts() Counts {
 	p, t := &q.persistent, &q.transient
 	return Counts{
 		Ready: p.ready.count + t.ready.count, Unacked: q.unacked,
-		Waiting: p.waiting.count + t.waiting.count, Dying: q.dying.count, Parked: q.parked.count,
+		Waiting: p.waiting.count + t.waiting.count, Dying: q.dying.count, Parked: q.parked.count + q.damaged.count, Damaged: q.damaged.count,
 		ReadyBytes: p.ready.bytes + t.ready.bytes, Transient: t.ready.count + t.waiting.count,
 	}
 }
@@ -93,7 +95,7 @@ func (q *Queue) Waiting() iter.Seq[Entry] {
 	return merged(q.persistent.waiting, q.transient.waiting, key{}, false)
 }
 
-// Parked returns the parked entries in delivery order, from a place on.
+// Parked returns the parked entries, but for the damaged ones, in delivery order, from a place on.
 func (q *Queue) Parked(from record.Place) iter.Seq[Entry] {
 	return q.parked.entries(key{a: uint64(from)})
 }
@@ -256,5 +258,6 @@ func (q *Queue) discard() {
 	q.transient.unackedKeys.discard()
 	q.dying.discard()
 	q.parked.discard()
+	q.damaged.discard()
 	q.window.discard()
 }

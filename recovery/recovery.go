@@ -11,6 +11,7 @@
 //	a fault in the last block only             cut it, keep it in torn/, report it
 //	the same, and no room for a copy           cut it, report it
 //	a fault before a later block or segment    refuse
+//	the same, but in a payload chunk only      resume, and leave it to the broker
 //	a log that ends before the mark            refuse
 //	a log that ends before its checkpoint      refuse
 //	a log in a newer format                    refuse

@@ -44,6 +44,15 @@ func (s *scene) spoil(text string) {
 	edit(s.t, s.segment, func(b []byte) []byte { b[bytes.LastIndex(b, []byte(text))]++; return b })
 }
 
+// spoilRecordsBefore alters the first record of the block in which a text last occurs.
+func (s *scene) spoilRecordsBefore(text string) {
+	const headerSize = 160
+	edit(s.t, s.segment, func(b []byte) []byte {
+		b[bytes.LastIndex(b[:bytes.LastIndex(b, []byte(text))], []byte("SPLB"))+headerSize]++
+		return b
+	})
+}
+
 // cutAfter shortens the segment to end with a text.
 func (s *scene) cutAfter(text string) {
 	edit(s.t, s.segment, func(b []byte) []byte { return b[:bytes.Index(b, []byte(text))+len(text)] })
@@ -99,7 +108,7 @@ var cases = []struct {
 		report: Report{TornBytes: 1, Replayed: 7}, index: indexAgrees,
 	}, {
 		found:   "a fault before a later block",
-		arrange: func(_ *testing.T, s *scene) string { s.traffic(2); s.crash(); s.spoil("message 11"); return "" },
+		arrange: func(_ *testing.T, s *scene) string { s.traffic(2); s.crash(); s.spoilRecordsBefore("message 11"); return "" },
 		refusal: wal.ErrDamaged, says: "00000000000000000001, byte ",
 	}, {
 		found: "a fault before a later segment",
@@ -109,7 +118,7 @@ var cases = []struct {
 			s.traffic(2)
 			s.crash()
 			s.segment = filepath.Join(s.log, "00000000000000000003")
-			s.spoil("message 19")
+			s.spoilRecordsBefore("message 19")
 			return ""
 		},
 		refusal: wal.ErrDamaged, says: "00000000000000000003, byte ",

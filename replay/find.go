@@ -132,7 +132,7 @@ func (t *tracer) locate(ctx context.Context, at record.Number, selected func(rec
 			if t.err = cmp.Or(t.err, ctx.Err()); t.err != nil {
 				return
 			}
-			if selected(e.Message) && (!e.Stream || state == stateReady) {
+			if selected(e.Message) && (!e.Stream || state != stateUnacked) {
 				t.err = cmp.Or(t.err, t.add(e.Message))
 				t.put(holder, state, e)
 			}
@@ -147,6 +147,7 @@ func (t *tracer) locate(ctx context.Context, at record.Number, selected func(rec
 		for _, d := range state.Definitions() {
 			if x := state.Exchange(d.Number); x != nil {
 				walk(d.Number, stateDelayed, x.Delayed())
+				walk(d.Number, stateDamaged, x.Damaged(0))
 			}
 		}
 	})

@@ -11,6 +11,9 @@ const (
 	reasonTransient = "transient"
 )
 
+// reasonRepaired is that of an unpark which no operator asked for.
+const reasonRepaired = "repaired"
+
 // readMovement emits the events of a record that names messages, and reports
 // whether r is one.
 func (l *listing) readMovement(r record.Record) bool {
@@ -38,9 +41,13 @@ func (l *listing) readMovement(r record.Record) bool {
 	case *record.Retry:
 		l.readItems(r.Items, Retry, func(*Event, *record.Item) {})
 	case *record.Park:
-		l.readItems(r.Items, Park, func(e *Event, _ *record.Item) { e.Reason = r.Reason.String() })
+		l.readItems(r.Items, Park, func(e *Event, it *record.Item) {
+			e.Exchange, e.Reason = l.subject(it.Queue).exchange, r.Reason.String()
+		})
 	case *record.Unpark:
-		l.readItems(r.Items, Unpark, func(e *Event, _ *record.Item) { e.Operator = r.By.Operator })
+		l.readItems(r.Items, Unpark, func(e *Event, it *record.Item) {
+			e.Exchange, e.Operator, e.Reason = l.subject(it.Queue).exchange, r.By.Operator, choose(r.Repaired, reasonRepaired, "")
+		})
 	case *record.Remove:
 		// A dying message is told of by the dead-letter, or the park, that follows.
 		if expired := r.Reason == record.Expired; expired || !r.Dying {

@@ -52,7 +52,7 @@ func (l *listing) readRemoved(ctx context.Context, w watermark, own *Event) {
 	}
 	var found uint64
 	err = index.Guard(func() {
-		for _, entries := range removable(state, w.from) {
+		for _, entries := range w.removable(state) {
 			for entry := range entries {
 				if l.err != nil || ctx.Err() != nil {
 					return
@@ -75,13 +75,15 @@ func (l *listing) readRemoved(ctx context.Context, w watermark, own *Event) {
 	}
 }
 
-// removable returns what a watermark can remove from a queue or an exchange.
-func removable(state *index.State, from record.Number) []iter.Seq[index.Entry] {
-	if q := state.Queue(from); q != nil {
-		return []iter.Seq[index.Entry]{q.Ready(0), q.Waiting(), q.Parked(0)}
+// removable returns what it can remove from its queue or exchange.
+func (w watermark) removable(state *index.State) []iter.Seq[index.Entry] {
+	if q := state.Queue(w.from); q != nil && w.reason == reasonTransient {
+		return []iter.Seq[index.Entry]{q.Ready(0), q.Waiting()}
+	} else if q != nil {
+		return []iter.Seq[index.Entry]{q.Ready(0), q.Waiting(), q.Parked(0), q.Damaged(0)}
 	}
-	if x := state.Exchange(from); x != nil {
-		return []iter.Seq[index.Entry]{x.Delayed()}
+	if x := state.Exchange(w.from); x != nil {
+		return []iter.Seq[index.Entry]{x.Delayed(), x.Damaged(0)}
 	}
 	return nil
 }

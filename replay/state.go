@@ -54,8 +54,10 @@ type Queue struct {
 	// Waiting messages wait to retry, and Dying ones to be dead-lettered.
 	Waiting uint64 `json:"waiting,omitempty"`
 	Dying   uint64 `json:"dying,omitempty"`
-	// Parked ones have used up a quorum queue's default delivery limit, and wait for an operator.
-	Parked uint64 `json:"parked,omitempty"`
+	// Parked ones have used up a quorum queue's default delivery limit, and wait for an
+	// operator. Or they are among the Damaged, whose payloads wait for a repair.
+	Parked  uint64 `json:"parked,omitempty"`
+	Damaged uint64 `json:"damaged,omitempty"`
 	// ReadyBytes sums the bodies of the Ready ones.
 	ReadyBytes uint64 `json:"ready_bytes"`
 	Consumers  int    `json:"consumers"`
@@ -68,6 +70,8 @@ type Delayed struct {
 	VHost    string `json:"vhost"`
 	Exchange string `json:"exchange"`
 	Messages uint64 `json:"messages"`
+	// Damaged counts those that it has parked besides, because their payloads are damaged.
+	Damaged uint64 `json:"damaged,omitempty"`
 }
 
 // Message is one copy of a message in a queue.
@@ -96,7 +100,7 @@ type Message struct {
 	Since       time.Time `json:"since,omitzero"`
 	// Until is when a waiting one becomes Ready.
 	Until time.Time `json:"until,omitzero"`
-	// Reason is why a dying one is to be dead-lettered.
+	// Reason is why a dying one is to be dead-lettered, or "damaged" if that is why it is parked.
 	Reason string `json:"reason,omitempty"`
 }
 
@@ -121,8 +125,8 @@ func (s *State) read(state *index.State, scope Scope) error {
 		case *record.Consume:
 			consumers[r.Queue]++
 		case *record.ExchangeDeclare:
-			if n := state.Exchange(d.Number).DelayedCount(); n > 0 && scope.Queue == "" && allows(scope.VHost, r.VHost) {
-				s.Delays = append(s.Delays, Delayed{r.VHost, r.Name, n})
+			if x := state.Exchange(d.Number); x.Holds() > 0 && scope.Queue == "" && allows(scope.VHost, r.VHost) {
+				s.Delays = append(s.Delays, Delayed{r.VHost, r.Name, x.DelayedCount(), x.DamagedCount()})
 			}
 		}
 	}
@@ -131,7 +135,7 @@ func (s *State) read(state *index.State, scope Scope) error {
 		c := q.Counts()
 		s.Queues = append(s.Queues, Queue{
 			VHost: q.Declared.VHost, Name: q.Declared.Name, Ready: c.Ready, Unacked: c.Unacked, Waiting: c.Waiting, Dying: c.Dying, Parked: c.Parked,
-			ReadyBytes: c.ReadyBytes, Consumers: consumers[q.Number], Deleted: q.Deleted != 0,
+			Damaged: c.Damaged, ReadyBytes: c.ReadyBytes, Consumers: consumers[q.Number], Deleted: q.Deleted != 0,
 		})
 	}
 	return err
@@ -198,6 +202,8 @@ const (
 	stateDying   = "dying"
 	stateParked  = "parked"
 	stateDelayed = "delayed"
+	// stateDamaged is shown as stateParked, with that reason.
+	stateDamaged = "damaged"
 )
 
 // A part is a queue's entries in one state.
@@ -209,7 +215,7 @@ type part struct {
 func partsOf(state *index.State, q *index.Queue) []part {
 	return []part{
 		{stateUnacked, state.UnackedFrom(q)}, {stateReady, q.Ready(0)}, {stateWaiting, q.Waiting()}, {stateDying, q.Dying(&index.Entry{})},
-		{stateParked, q.Parked(0)},
+		{stateParked, q.Parked(0)}, {stateDamaged, q.Damaged(0)},
 	}
 }
 
@@ -236,6 +242,8 @@ func (ns *names) message(state string, e *index.Entry, wall func(record.Time) ti
 		m.Until = wall(e.Due)
 	case stateDying:
 		m.Reason = e.Reason.String()
+	case stateDamaged:
+		m.State, m.Reason = stateParked, record.Damaged.String()
 	}
 	return m
 }

@@ -182,7 +182,7 @@ func (t *tracer) step(ctx context.Context, stored wal.Record, r record.Record) e
 func (t *tracer) sweep(r record.Record, w watermark) {
 	copies, e := t.holders[w.from], w.event(new(t.describe(r)))
 	for _, place := range slices.Sorted(maps.Keys(copies)) {
-		if c := copies[place]; c.state != stateUnacked && c.state != stateDying && w.covers(&c.Entry) {
+		if c := copies[place]; c.state != stateUnacked && c.state != stateDying && w.covers(&c.Entry) && (c.state != stateDamaged || w.reason != reasonTransient) {
 			t.emit(&e, t.origin(c.Message))
 			delete(copies, place)
 		}
@@ -229,11 +229,19 @@ func (t *tracer) track(r record.Record) {
 			return true
 		})
 	case *record.Park:
+		if r.Reason == record.Damaged {
+			t.parkDamaged(r)
+			break
+		}
 		t.each(r.Items, func(c *tracked, _ *record.Item) bool {
 			c.state, c.Attempts = stateParked, c.Attempts+1
 			return true
 		})
 	case *record.Unpark:
+		if r.Repaired {
+			t.unparkRepaired(r.Items)
+			break
+		}
 		t.each(r.Items, func(c *tracked, it *record.Item) bool {
 			c.state, c.Attempts = stateReady, it.Attempts
 			return true
@@ -246,6 +254,7 @@ func (t *tracer) track(r record.Record) {
 				c.state, c.Attempts = stateReady, c.Attempts+1
 			}
 		}
+		t.unparkRepaired(r.Items)
 	case *record.Remove:
 		for _, it := range r.Items {
 			if c := t.holders[it.Queue][it.Place]; c != nil && r.Dying {

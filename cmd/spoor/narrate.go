@@ -47,8 +47,14 @@ func narrate(e *replay.Event) (sentence, ending string) {
 	case replay.Retry:
 		return "Ready again in " + queue, ""
 	case replay.Park:
+		if e.Reason == "damaged" {
+			return "in " + either(e.Queue == "", exchangeName(e.Exchange), queue) + ": its payload is damaged, and was not sent", ""
+		}
 		return "in " + queue + ": delivered too often, " + either(e.DeliveryTag == 0, "and no dead-letter queue took it", "last to "+holder), ""
 	case replay.Unpark:
+		if e.Reason == "repaired" {
+			return "back in " + either(e.Queue == "", exchangeName(e.Exchange), queue) + ": its payload is sound again", ""
+		}
 		return "Ready again in " + queue + ", by " + who(e), ""
 	case replay.Abandon:
 		return "given up without an ack by " + holder, ""
@@ -150,7 +156,7 @@ func whyUnsent(reason string) string {
 	return cmp.Or(map[string]string{
 		"erased":          "its payload has been erased",
 		"not_kept":        "its payload is no longer kept",
-		"damaged":         "its publish was lost to damage",
+		"damaged":         "it is damaged, or was lost to damage",
 		"rolled_back":     "its transaction was rolled back",
 		"not_dead_letter": "it is not a dead letter",
 		"not_ready":       "it is no longer Ready in its queue",

@@ -82,7 +82,7 @@ func printState(out io.Writer, s *replay.State) error {
 	}
 	rows := [][]string{{}, {"VHOST", "EXCHANGE", "DELAYED"}}
 	for _, x := range s.Delays {
-		rows = append(rows, []string{word(x.VHost), word(x.Exchange), grouped(x.Messages)})
+		rows = append(rows, []string{word(x.VHost), word(x.Exchange), andDamaged(x.Messages+x.Damaged, x.Damaged)})
 	}
 	return printTable(out, rows)
 }
@@ -100,7 +100,7 @@ func queueRows(queues []replay.Queue) [][]string {
 		}
 		aside, parked = aside || q.Waiting+q.Dying > 0, parked || q.Parked > 0
 		rows = append(rows, []string{
-			word(q.VHost), name, grouped(q.Ready), grouped(q.Unacked), grouped(q.Waiting), grouped(q.Dying), grouped(q.Parked),
+			word(q.VHost), name, grouped(q.Ready), grouped(q.Unacked), grouped(q.Waiting), grouped(q.Dying), andDamaged(q.Parked, q.Damaged),
 			grouped(uint64(q.Consumers)), humanize.IBytes(q.ReadyBytes),
 		})
 	}
@@ -113,6 +113,11 @@ func queueRows(queues []replay.Queue) [][]string {
 		}
 	}
 	return rows
+}
+
+// andDamaged returns a count, with how many of those are damaged.
+func andDamaged(all, damaged uint64) string {
+	return grouped(all) + either(damaged > 0, " ("+grouped(damaged)+" damaged)", "")
 }
 
 func listMessages(ctx context.Context, source admin.Source, scope replay.Scope, r *rows[replay.Message]) error {

@@ -125,6 +125,9 @@ func whereabouts(c *replay.Copy) string {
 	case "waiting":
 		return fmt.Sprintf("waiting%s to be retried at %s", in, localTime(c.Until))
 	case "parked":
+		if c.Reason == "damaged" {
+			return "parked" + either(c.Queue == "", " in "+exchangeName(c.Exchange), in) + ", until its damaged payload is repaired"
+		}
 		return "parked" + in + ", until spoor queue unpark"
 	case "dying":
 		return fmt.Sprintf("about to be dead-lettered from %s", word(c.Queue))

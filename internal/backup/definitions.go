@@ -99,7 +99,7 @@ func (s *settler) end(d index.Definition, id identity, why string) {
 	case *record.Bind:
 		s.emit(&record.Unbind{End: end})
 	case *record.ExchangeDeclare:
-		s.emit(&record.ExchangeDelete{End: end, Messages: s.state.Exchange(d.Number).DelayedCount()})
+		s.emit(&record.ExchangeDelete{End: end, Messages: s.state.Exchange(d.Number).Holds()})
 	case *record.QueueDeclare:
 		// It must not linger, beside a queue that has its name.
 		q := s.state.Queue(d.Number)

@@ -158,9 +158,9 @@ func entries(state *index.State) iter.Seq2[record.Number, index.Entry] {
 		for _, d := range state.Definitions() {
 			var parts []iter.Seq[index.Entry]
 			if q := state.Queue(d.Number); q != nil {
-				parts = append(parts, state.UnackedFrom(q), q.Ready(0), q.Waiting(), q.Parked(0), q.Dying(&index.Entry{}))
+				parts = append(parts, state.UnackedFrom(q), q.Ready(0), q.Waiting(), q.Parked(0), q.Damaged(0), q.Dying(&index.Entry{}))
 			} else if x := state.Exchange(d.Number); x != nil {
-				parts = append(parts, x.Delayed())
+				parts = append(parts, x.Delayed(), x.Damaged(0))
 			}
 			for _, part := range parts {
 				for e := range part {

@@ -88,12 +88,25 @@ func (r *Retry) fields(c *codec) { r.Items.fields(c) }
 
 // Park sets entries aside until an Unpark, and counts the attempt. They have
 // reached a delivery limit that nobody set, and have nowhere else to go.
+//
+// With the reason Damaged, their payloads cannot be read. They may then be in any
+// state, or be delayed by the exchange that is the item's Queue, and no attempt counts.
 type Park struct {
 	// Reason is how their deliveries ended, or why a dead letter reached no queue.
 	Reason Reason
 	// Doomed is as in a DeadLetter if the entries are dying, and 0 if they are Unacked.
 	Doomed Number
 	Items  Items
+	// Unsent goes with an item that has AutoAck, and is left out while it is zero.
+	Unsent Unsent
+}
+
+// Unsent is the rest of an entry that left its queue with an auto-ack delivery, which then could not be sent.
+type Unsent struct {
+	Overlay            Number
+	Deadline           Time
+	Size               uint32
+	Transient, Delayed bool
 }
 
 func (*Park) kind() kind { return kindPark }
@@ -101,18 +114,29 @@ func (r *Park) fields(c *codec) {
 	number(c, &r.Reason)
 	number(c, &r.Doomed)
 	r.Items.fields(c)
+	if u := &r.Unsent; c.reading || *u != (Unsent{}) {
+		number(c, &u.Overlay)
+		number(c, &u.Deadline)
+		number(c, &u.Size)
+		c.flags(&u.Transient, &u.Delayed)
+	}
 }
 
 // Unpark moves parked entries back to their places, with the items' Attempts as their own.
 type Unpark struct {
 	Items Items
 	By    Actor
+	// Repaired means that they were parked because of damage, and return to the state that they were in.
+	Repaired bool
 }
 
 func (*Unpark) kind() kind { return kindUnpark }
 func (r *Unpark) fields(c *codec) {
 	r.Items.fields(c)
 	r.By.fields(c)
+	if c.reading || r.Repaired {
+		c.flags(&r.Repaired)
+	}
 }
 
 // Remove takes entries out of their queues: Unacked ones if the item has a
