@@ -5,6 +5,7 @@ import (
 	"crypto/subtle"
 	"encoding/binary"
 	"fmt"
+	"reflect"
 
 	"github.com/spoormq/spoor/internal/record"
 )
@@ -26,12 +27,28 @@ type definition struct {
 
 // Definitions returns the definitions in force, oldest first, so each comes
 // after those that it needs.
-func (s *State) Definitions() []Definition {
-	all := make([]Definition, 0, len(s.definitions))
-	for _, d := range inOrder(s.definitions) {
+func (s *State) Definitions() []Definition { return oldestFirst(s.definitions) }
+
+// DefinitionsOf returns those of one type, oldest first. The others cost it nothing.
+func DefinitionsOf[R record.Record](s *State) []Definition {
+	return oldestFirst(s.byType[reflect.TypeFor[R]()])
+}
+
+func oldestFirst(definitions map[record.Number]*definition) []Definition {
+	all := make([]Definition, 0, len(definitions))
+	for _, d := range inOrder(definitions) {
 		all = append(all, d.Definition)
 	}
 	return all
+}
+
+// Watch has f called for each definition in force, and from then on whenever one begins or ends.
+// One that is replaced ends first. It takes the place of any earlier f.
+func (s *State) Watch(f func(d Definition, inForce bool)) {
+	s.watcher = f
+	for _, d := range s.Definitions() {
+		f(d, true)
+	}
 }
 
 // DefinitionsDigest changes whenever the definitions in force do.
@@ -57,7 +74,15 @@ func (s *State) begin(n record.Number, t record.Time, r record.Record) error {
 	}
 	d := &definition{Definition: Definition{n, t, r}}
 	s.definitions[n], s.changed[n] = d, d
+	kind := reflect.TypeOf(r)
+	if s.byType[kind] == nil {
+		s.byType[kind] = map[record.Number]*definition{}
+	}
+	s.byType[kind][n] = d
 	s.toggleSum(d)
+	if s.watcher != nil {
+		defer s.watcher(d.Definition, true)
+	}
 
 	switch r := r.(type) {
 	case *record.QueueDeclare:
@@ -120,11 +145,15 @@ func (s *State) end(n record.Number) error {
 		}
 	}
 	delete(s.definitions, n)
+	delete(s.byType[reflect.TypeOf(d.Record)], n)
 	delete(s.changed, n)
 	if n <= s.frozen {
 		s.changed[n] = nil
 	}
 	s.toggleSum(d)
+	if s.watcher != nil {
+		s.watcher(d.Definition, false)
+	}
 	return nil
 }
 

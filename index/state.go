@@ -19,6 +19,7 @@ package index
 import (
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -41,6 +42,8 @@ type State struct {
 	frozen record.Number
 
 	definitions map[record.Number]*definition
+	byType      map[reflect.Type]map[record.Number]*definition
+	watcher     func(d Definition, inForce bool)
 	// changed has the definitions that began or ended since the latest checkpoint.
 	changed       map[record.Number]*definition
 	definitionSum record.Hash
@@ -99,6 +102,7 @@ func newState(st *store) *State {
 	return &State{
 		store:       st,
 		definitions: map[record.Number]*definition{},
+		byType:      map[reflect.Type]map[record.Number]*definition{},
 		changed:     map[record.Number]*definition{},
 		queues:      map[record.Number]*Queue{},
 		exchanges:   map[record.Number]*Exchange{},

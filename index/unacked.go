@@ -22,6 +22,9 @@ func (s *State) Held(channel record.Number) (count uint64, since record.Time) {
 	return 0, 0
 }
 
+// UnackedCount returns how many entries an open channel holds. It reads no page.
+func (s *State) UnackedCount(channel record.Number) uint64 { return s.unacked[channel].count }
+
 // Delivery returns the entry that an open channel holds under a tag.
 func (s *State) Delivery(channel record.Number, tag record.Tag) (Entry, bool) {
 	held := s.unacked[channel]

@@ -231,13 +231,7 @@ func (k *Keeper) note(ctx context.Context, r record.Record) error {
 
 // inForce returns the definitions of one type.
 func inForce[R record.Record](k *Keeper) (found []index.Definition) {
-	k.node.PeekState(func(state *index.State) {
-		for _, d := range state.Definitions() {
-			if _, ok := d.Record.(R); ok {
-				found = append(found, d)
-			}
-		}
-	})
+	k.node.PeekState(func(state *index.State) { found = index.DefinitionsOf[R](state) })
 	return found
 }
 

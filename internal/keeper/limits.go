@@ -57,10 +57,8 @@ type limitState struct {
 
 // retentionIn returns the record of the limits that is in force, or nil.
 func retentionIn(state *index.State) (found *record.Retention, number record.Number) {
-	for _, d := range state.Definitions() {
-		if r, ok := d.Record.(*record.Retention); ok {
-			found, number = r, d.Number
-		}
+	for _, d := range index.DefinitionsOf[*record.Retention](state) {
+		found, number = d.Record.(*record.Retention), d.Number
 	}
 	return found, number
 }

@@ -2,7 +2,6 @@ package replica
 
 import (
 	"errors"
-	"slices"
 
 	pb "go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
@@ -17,10 +16,9 @@ import (
 
 // MembersIn returns the record of a state's members and its number, or none and 0.
 func MembersIn(state *index.State) (*record.Members, record.Number) {
-	for _, d := range slices.Backward(state.Definitions()) {
-		if members, ok := d.Record.(*record.Members); ok {
-			return members, d.Number
-		}
+	if all := index.DefinitionsOf[*record.Members](state); len(all) > 0 {
+		newest := all[len(all)-1]
+		return newest.Record.(*record.Members), newest.Number
 	}
 	return &record.Members{}, 0
 }
