@@ -89,6 +89,9 @@ func clusterRows(status *cluster.Status) [][]string {
 		if n.NewestFormat != 0 && n.NewestFormat < record.NewestFormat && row[6] == "" {
 			row[6] = "its older version keeps the log at format " + strconv.Itoa(int(n.NewestFormat))
 		}
+		if n.ClockProblem != "" {
+			row[6] = strings.TrimSuffix(printable(n.ClockProblem)+"; "+row[6], "; ")
+		}
 		if n.Role != cluster.Unreachable {
 			row[3], row[4], row[5] = strconv.FormatUint(n.Record, 10), strconv.FormatUint(n.Lag, 10), word(n.Version)
 		}

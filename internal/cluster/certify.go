@@ -75,8 +75,8 @@ func writeCertificate(path string, template *x509.Certificate, by *tls.Certifica
 	if err != nil {
 		return err
 	}
-	// Another node's clock may be behind.
-	template.NotBefore, template.NotAfter = time.Now().AddDate(0, 0, -1), time.Now().AddDate(certificateYears, 0, 0)
+	// A node's clock may be behind by any amount, and must not cut it off.
+	template.NotBefore, template.NotAfter = time.Unix(0, 0), time.Now().AddDate(certificateYears, 0, 0)
 	parent, signer := template, crypto.PrivateKey(key)
 	if by != nil {
 		parent, signer = by.Leaf, by.PrivateKey

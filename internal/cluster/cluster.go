@@ -60,6 +60,8 @@ type Cluster struct {
 	listener net.Listener
 	client   *http.Client
 	front    front
+	clocks   *clocks
+	yielding yielding
 	// copied says that the log is a copy that has yet to be opened. It belongs to the goroutine of Run.
 	copied bool
 	// guarded has the other nodes' connections that are in use, each with its check.
@@ -108,6 +110,7 @@ func Listen(config Config) (*Cluster, error) {
 		return nil, fmt.Errorf("%w; choose another address with --cluster, or where to listen with --cluster-listen", err)
 	}
 	c.client = c.newClient()
+	c.compareClocksBy(c.askClock)
 	c.front.start(c)
 	return c, nil
 }

@@ -296,7 +296,9 @@ func (c *Cluster) receive(conn *tls.Conn) {
 		if first && !h.Bulk {
 			m.links.inbound.Store(h.From, conn)
 		}
-		m.Step(message)
+		if !c.withholdsVote(h.Address, message) {
+			m.Step(message)
+		}
 	}
 	// The end of a stream that was replaced during a partition may arrive long after, and means nothing.
 	if m.links.inbound.CompareAndDelete(h.From, conn) {

@@ -14,9 +14,11 @@ import (
 // and its copies, and gives its replica the ticks and the disk.
 type Manual struct{ c *Cluster }
 
-// NewManual takes Peers in order, with the node among them.
-func NewManual(config Config) Manual {
-	return Manual{&Cluster{config: config, logger: config.Node.Logger, changed: make(chan struct{})}}
+// NewManual takes Peers in order, with the node among them. askClock reads another node's clock.
+func NewManual(config Config, askClock func(ctx context.Context, address string) (ClockReport, error)) Manual {
+	c := &Cluster{config: config, logger: config.Node.Logger, changed: make(chan struct{})}
+	c.compareClocksBy(askClock)
+	return Manual{c}
 }
 
 // Found makes this node the only voter of a new cluster.

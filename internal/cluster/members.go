@@ -123,10 +123,10 @@ func (s *Spell) HandOver(address string) error {
 		return node.ErrFollower
 	}
 	view, _ := s.member.View()
-	synced, heir := s.member.Synced(), view.Members.At(address)
+	synced, heir, clocks := s.member.Synced(), view.Members.At(address), s.clocks.standings()
 	if address == "" {
 		for _, m := range view.Members.Voters() {
-			if m.ID != s.member.ID() && synced[m.ID] > synced[heir.ID] {
+			if m.ID != s.member.ID() && synced[m.ID] > synced[heir.ID] && !clocks[m.Address].farOff() {
 				heir = m
 			}
 		}
@@ -136,6 +136,8 @@ func (s *Spell) HandOver(address string) error {
 		return errNoSuchNode(address, view.Members)
 	case heir.ID == s.member.ID():
 		return nil
+	case clocks[heir.Address].farOff():
+		return fmt.Errorf("%s cannot lead, as %s; set its clock", address, clocks[address].problem())
 	case !works || !heir.Voter:
 		return fmt.Errorf("%s is not a voter that keeps up; see spoor cluster status", cmp.Or(address, "any other node"))
 	}

@@ -237,6 +237,9 @@ type NodeStatus struct {
 	// Problem says why it is unreachable, or withholds its vote.
 	Problem string  `json:"problem,omitempty"`
 	Vitals  *Vitals `json:"vitals,omitempty"`
+	// ClockOffset is how far its clock is ahead of the cluster's. ClockProblem is set if that is too far for it to lead.
+	ClockOffset  time.Duration `json:"clock_offset_ns,omitempty"`
+	ClockProblem string        `json:"clock_problem,omitempty"`
 }
 
 // Status asks each member, and takes a second at most. It needs no majority.
@@ -258,6 +261,7 @@ func (c *Cluster) Status(ctx context.Context) Status {
 		}
 	}
 	status.Problem = tornTailProblem(own, answers)
+	clocks := c.clocks.standings()
 	for i, a := range answers {
 		n := NodeStatus{
 			Address: a.address, Role: a.Role, Voter: own.Members[i].Voter, Version: a.Version, NewestFormat: a.newestFormat(),
@@ -266,6 +270,7 @@ func (c *Cluster) Status(ctx context.Context) Status {
 		if a.TornBlock != 0 && a.Leader == "" {
 			n.Problem = fmt.Sprintf("it has cut a torn tail, and withholds its vote from nodes that lack block %d", a.TornBlock)
 		}
+		n.ClockOffset, n.ClockProblem = clocks[a.address].offset, clocks[a.address].problem()
 		if a.err != nil {
 			n = NodeStatus{Address: a.address, Role: Unreachable, Voter: n.Voter, Problem: a.err.Error()}
 		}

@@ -40,7 +40,7 @@ func (c *Cluster) takeTurns(ctx context.Context, m *member, state *index.State, 
 	config := c.config.Node
 	for {
 		follower := c.newSpell(ctx, m, node.Follow(m.log.Store, state, config))
-		err := follower.run(serve, func() {
+		err := follower.run(serve, follower.watchClocks, func() {
 			m.await(follower.ctx, func(v replica.View) bool { return v.CanLead })
 			follower.end(nil)
 		})
@@ -61,6 +61,9 @@ func (c *Cluster) takeTurns(ctx context.Context, m *member, state *index.State, 
 
 // lead serves one term, if this node may.
 func (c *Cluster) lead(ctx context.Context, m *member, serve Serve) error {
+	if c.passOnLead(ctx, m) {
+		return nil
+	}
 	term := m.Lead()
 	if term == nil {
 		return nil
@@ -69,17 +72,15 @@ func (c *Cluster) lead(ctx context.Context, m *member, serve Serve) error {
 	var next handOver
 	if err == nil {
 		s := c.newSpell(ctx, m, n)
-		err = s.run(serve, s.promoteLearners, s.upgradeFormat)
+		err = s.run(serve, s.promoteLearners, s.upgradeFormat, s.watchClocks)
 		next, _ = errors.AsType[handOver](context.Cause(s.ctx))
 	}
 	if errors.Is(err, node.ErrDeposed) {
 		c.logger.Warn("this node has lost the lead, and has dropped its clients and what was not committed", "term", term.Number)
 		return nil
 	}
-	if err == nil && m.HandOver(next.to) {
-		patience, cancel := context.WithTimeout(m.ctx, 2*max(c.config.Timeout, replica.DefaultTimeout))
-		defer cancel()
-		m.await(patience, func(v replica.View) bool { return v.Term != term.Number && v.Leader != 0 || v.CanLead })
+	if err == nil {
+		c.handOver(m, next.to, term.Number)
 	}
 	return err
 }

@@ -139,6 +139,9 @@ func showNode(m member) object {
 	if m.Role == "" {
 		return o
 	}
+	if m.ClockProblem != "" {
+		o["clock_problem"] = m.ClockProblem
+	}
 	if o["role"], o["voter"] = m.Role, m.Voter; running {
 		o["record"], o["lag"], o["product_version"] = m.Record, m.Lag, m.Version
 	} else {

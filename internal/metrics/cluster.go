@@ -12,6 +12,7 @@ func writeCluster(out samples, c *cluster.Spell) {
 	out.gauge("spoor_cluster_has_leader", "1 while the node knows of a leader.", oneIf(r.Leader != ""))
 	out.gauge("spoor_cluster_term", "Raft's term.", float64(r.Term))
 	out.counter("spoor_cluster_leader_changes_total", "Elections and handovers that the node has seen since it first knew a leader.", c.LeaderChanges())
+	out.gauge("spoor_cluster_clock_offset_seconds", "How far the node's clock is ahead of the cluster's.", c.ClockOffset().Seconds())
 	var voters float64
 	for _, m := range r.Members {
 		voters += oneIf(m.Voter)

@@ -95,7 +95,7 @@ func (p *peer) settings() (cluster.Manual, node.Config) {
 	for _, other := range p.site.peers {
 		config.Peers = append(config.Peers, other.name)
 	}
-	return cluster.NewManual(config), config.Node
+	return cluster.NewManual(config, p.askClock), config.Node
 }
 
 func (p *peer) found() {

@@ -34,6 +34,7 @@ export const troubles = (all) => all.map((n) => [
   n.disk_free_alarm && (n.role === undefined || n.role === "leader"
     ? notice("bad", "Publishers are blocked", "The broker is short of disk space or memory. Consumers go on.")
     : notice("warn", `${n.name} is short of disk space or memory`)),
+  n.clock_problem !== undefined && notice("warn", `The clock of ${n.name} is wrong`, `It leads only if no other node can, as ${n.clock_problem}.`),
   n.waiting_limits !== undefined && notice("warn", `Lower retention limits are waiting on ${n.name}`,
     `Its settings would remove existing history: ${n.waiting_limits}. Correct them, or confirm them with spoor retention apply.`),
 ]);
