@@ -88,7 +88,7 @@ type listing struct {
 }
 
 func (h *History) newListing(ctx context.Context, f Filter, visit func(Event) error) (*listing, error) {
-	l := &listing{names: newNames(h.log, f.Queue), past: past{log: h.log, options: h.options}, options: h.options, filter: f, visit: visit}
+	l := &listing{names: newNames(h.log, f.Queue), past: past{history: h}, options: h.options, filter: f, visit: visit}
 	l.history, l.reader, l.task = h, l.read, "reading the log"
 	l.clockKnownTo = record.Number(h.log.End().Record)
 	clock, err := h.clock(ctx)
@@ -207,7 +207,7 @@ func (l *listing) await(ctx context.Context) error {
 		wait, cancel = context.WithDeadline(ctx, until.Time.Add(commitGrace))
 		defer cancel()
 	}
-	err := l.log.Wait(wait, l.next)
+	err := l.past.waitForRecord(wait, l.next)
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 		return errEnough
 	}

@@ -130,15 +130,20 @@ func (h *History) openState(ctx context.Context, at When) (state *index.State, r
 		if err != nil {
 			return nil, nil, err
 		}
-		p := &past{log: h.log, options: h.options}
+		p := &past{history: h}
 		state, err = p.at(ctx, record.Number(n))
 		return state, p.close, err
 	}
 	if h.broker != nil {
-		if state, err = h.broker.View(ctx); err != nil {
+		leave, err := h.broker.AdmitView(ctx)
+		if err != nil {
 			return nil, nil, err
 		}
-		return state, state.Close, nil
+		if state, err = h.broker.View(ctx); err != nil {
+			leave()
+			return nil, nil, err
+		}
+		return state, func() error { defer leave(); return state.Close() }, nil
 	}
 	in, err := recovery.Inspect(ctx, datadir.At(h.dataDir), func(done, total uint64) { h.options.report("folding the log", done, total) })
 	if err != nil {

@@ -73,7 +73,7 @@ func (l *listing) foldTimeline(ctx context.Context, c crash, t *Timeline) (*inde
 		if s.count(r); isMilestone(r) {
 			milestones = append(milestones[max(0, len(milestones)+1-timelineMilestones):], l.number)
 		}
-		return state.Apply(l.number, record.Time(stored.Time), r)
+		return l.past.state.Apply(l.number, record.Time(stored.Time), r)
 	})
 	s.finishSteps(timelineSteps)
 	t.Depths, t.Milestones = s.deepest(), []Event{}

@@ -79,6 +79,11 @@ func running(n host, progress func(replay.Progress)) *local {
 			return attest.HeadOf(n.Log())
 		},
 		verify: func(ctx context.Context, heads []attest.Head) (*recovery.Verification, error) {
+			ctx, release, err := n.AdmitFold(ctx)
+			if err != nil {
+				return nil, err
+			}
+			defer release()
 			return outrunRetention(ctx, n.Log(), func() (v *recovery.Verification, err error) {
 				view, err := n.View(ctx)
 				if err != nil {

@@ -23,6 +23,9 @@ type Node interface {
 	Log() *wal.Reader
 	// View returns the state at a committed record, for the caller to close.
 	View(context.Context) (*index.State, error)
+	// AdmitView and AdmitFold wait for the memory for a View, and for a state that records are folded onto.
+	AdmitView(context.Context) (release func(), err error)
+	AdmitFold(context.Context) (_ context.Context, release func(), err error)
 	// Clock returns the log's time now, and what converts the times of its records.
 	Clock(context.Context) (record.ClockReading, error)
 }

@@ -80,6 +80,7 @@ func (e *engine) inSlices(slice func() (more bool)) {
 	for more := true; more; runtime.Gosched() {
 		e.mu.Lock()
 		more = slice()
+		e.notePages()
 		e.mu.Unlock()
 	}
 }
@@ -96,7 +97,10 @@ func (e *engine) witness(n record.Number) (wal.Position, error) {
 // before the node. Reading it does not hold up the broker.
 func (e *engine) View(ctx context.Context) (*index.State, error) {
 	if e.Follows() {
-		if err := e.catchUp(ctx); err != nil {
+		// No later checkpoint may come first, since that could be in the middle of a command.
+		e.folding.Lock()
+		defer e.folding.Unlock()
+		if err := e.fold(ctx); err != nil {
 			return nil, err
 		}
 	}

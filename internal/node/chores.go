@@ -33,7 +33,7 @@ func (e *engine) ringAlarms(ctx context.Context) error {
 			if err := e.waitForRoom(ctx); err != nil {
 				return err
 			}
-			if _, err := e.step(e.broker.Ring); err != nil {
+			if err := e.ring(ctx); err != nil {
 				return err
 			}
 			continue

@@ -3,7 +3,6 @@ package node
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
@@ -12,9 +11,6 @@ import (
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
 )
-
-// foldEvery lets a follower's blocks gather, since each round begins with a search of the log.
-const foldEvery = 20 * time.Millisecond
 
 var (
 	// ErrFollower reports that only the leader can do what was asked.
@@ -69,56 +65,6 @@ func Follow(store *wal.Store, state *index.State, config Config) *Node {
 
 // Follows reports whether the node is a follower.
 func (e *engine) Follows() bool { return e.log == nil }
-
-func (e *engine) keepUp(ctx context.Context) error {
-	for log := e.store.Reader(); ; {
-		next := log.End().Record + 1
-		if err := e.catchUp(ctx); err != nil {
-			return err
-		}
-		if err := log.Wait(ctx, next); err != nil {
-			return err
-		}
-		select {
-		case <-time.After(foldEvery):
-		case <-ctx.Done():
-		}
-	}
-}
-
-var errCheckpointDue = errors.New("a checkpoint is due")
-
-// catchUp folds all that is committed now.
-func (e *engine) catchUp(ctx context.Context) error {
-	for ctx.Err() == nil {
-		if err := e.foldSome(); !errors.Is(err, errCheckpointDue) {
-			return err
-		}
-		if err := e.checkpoint(true); err != nil {
-			return err
-		}
-	}
-	return ctx.Err()
-}
-
-// foldSome is never interrupted inside a block, where a checkpoint could split a command.
-func (e *engine) foldSome() error {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.working.Err() != nil {
-		return context.Cause(e.working)
-	}
-	err := e.store.Reader().ScanBlocks(context.Background(), uint64(e.state.Record())+1, e.state.Fold, func(wal.Position) error {
-		if e.state.Due() {
-			return errCheckpointDue
-		}
-		return nil
-	})
-	if errors.Is(err, errCheckpointDue) {
-		return err
-	}
-	return e.failState(err)
-}
 
 func (e *engine) lookAsFollower(ctx context.Context, f func(*broker.Broker)) error {
 	if err := e.catchUp(ctx); err != nil {

@@ -33,6 +33,8 @@ type engine struct {
 	gate     gate
 	logins   logins
 	blocking blocking
+	paging   paging
+	readers  readers
 
 	// working ends at the first failure, with that as its cause.
 	working context.Context
@@ -42,6 +44,8 @@ type engine struct {
 	alarmMoved, payloadsWanted, checkpointDue chan struct{}
 	// checkpointing is held for the whole of a checkpoint.
 	checkpointing sync.Mutex
+	// folding is held while a follower folds. It comes before checkpointing.
+	folding sync.Mutex
 	// losing is held while a lost connection takes its step.
 	losing sync.Mutex
 	// manual is as in Config.
@@ -72,6 +76,7 @@ func newEngine(store *wal.Store, log *wal.Group, state *index.State, config *Con
 		clock:   clock{skew: config.Skew, clockError: config.ClockError},
 
 		alarmMoved: make(chan struct{}, 1), payloadsWanted: make(chan struct{}, 1), checkpointDue: make(chan struct{}, 1),
+		paging: paging{wanted: make(chan struct{}, 1)}, readers: newReaders(config.Memory),
 	}
 	e.working, e.giveUp = context.WithCancelCause(context.Background())
 	return e
@@ -123,9 +128,7 @@ func (e *engine) step(f func()) (record.Number, error) {
 	if len(e.broker.Wanted()) > 0 {
 		wake.Up(e.payloadsWanted)
 	}
-	if e.state.Due() {
-		wake.Up(e.checkpointDue)
-	}
+	e.notePages()
 	return last, nil
 }
 
@@ -187,9 +190,15 @@ func (e *engine) Submit(ctx context.Context, c *broker.Connection, commands []br
 // handle takes as many steps as the broker wants for the commands.
 func (e *engine) handle(ctx context.Context, c *broker.Connection, commands []broker.Command) error {
 	for {
-		var outruns bool
+		var outruns, heavy bool
 		var busy <-chan struct{}
-		last, err := e.step(func() { commands, outruns, busy = e.broker.Handle(c, commands), c.Outruns(), c.Busy() })
+		last, err := e.step(func() {
+			heavy = e.weigh(func() { commands = e.broker.Handle(c, commands) })
+			outruns, busy = c.Outruns(), c.Busy()
+		})
+		if err == nil && heavy {
+			err = e.waitForCheckpoint(ctx, index.BacklogHigh)
+		}
 		if err == nil && outruns {
 			e.yield(ctx, last)
 		}
@@ -232,6 +241,9 @@ func onlySettle(commands []broker.Command) bool {
 }
 
 func (e *engine) waitForRoom(ctx context.Context) error {
+	if err := e.waitForCheckpoint(ctx, index.BacklogFull); err != nil {
+		return err
+	}
 	if last, crowded := e.gate.crowded(); crowded {
 		if _, err := e.log.Commit(ctx, uint64(last)); err != nil {
 			return err

@@ -155,6 +155,11 @@ func (r *Runner) withPlan(ctx context.Context, request Request, options replay.O
 	if err := request.Validate(); err != nil {
 		return nil, err
 	}
+	ctx, release, err := r.node.AdmitFold(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	state, err := r.node.View(ctx)
 	if err != nil {
 		return nil, err
