@@ -40,7 +40,7 @@ func routeBackup(mux *http.ServeMux, n served) {
 		if err := n.Look(ctx, func(*broker.Broker) {}); err != nil {
 			return err
 		}
-		return backup.SourceOf(n.Log(), true)(ctx, block, func(v *backup.View) error {
+		return backup.SourceOf(n.Log(), n.Clock)(ctx, block, func(v *backup.View) error {
 			ctx, cancel := context.WithTimeout(ctx, maxPin)
 			defer cancel()
 			if err := out.sendNow(frame[backup.View]{Item: v}); err != nil {
@@ -90,7 +90,7 @@ func backupSource(dataDir string, options Options, evenIfStopped bool) backup.So
 			if err != nil {
 				return err
 			}
-			return errors.Join(backup.SourceOf(log, false)(ctx, block, use), log.Close())
+			return errors.Join(backup.SourceOf(log, nil)(ctx, block, use), log.Close())
 		})
 	}
 }

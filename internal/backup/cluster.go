@@ -53,7 +53,7 @@ func (l *lock) hold(ctx context.Context) error {
 			continue
 		}
 		// The rounds of one node take turns, so its own are left over.
-		if node != l.node && time.Since(time.UnixMicro(micros)) < lockLapses {
+		if node != l.node && time.Since(time.UnixMicro(micros)).Abs() < lockLapses {
 			return fmt.Errorf("%s %w; try again, which if that backup has died may take %v", l.store, ErrNotNow, lockLapses)
 		}
 		if err := l.store.Delete(ctx, locksFolder+"/"+name); err != nil {

@@ -50,4 +50,3 @@ func (c *Copier) copyDamaged(ctx context.Context, f wal.File, local io.ReaderAt)
 	c.files[f.Name] = known
 	return nil
 }
-

@@ -3,9 +3,9 @@ package backup
 import (
 	"path/filepath"
 	"strconv"
-	"time"
 
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -16,12 +16,12 @@ func noteBackedUp(d disk, dataDir string, record uint64) error {
 	return d.writeFile(filepath.Join(dataDir, datadir.BackedUpName), strconv.AppendUint(nil, record, 10))
 }
 
-// Lag returns how many of a running broker's records are in no backup, and the age of the oldest that is kept.
-func Lag(log *wal.Reader) (records uint64, age time.Duration, _ error) {
+// Lag returns how many of a running broker's records are in no backup, and the time of the oldest that is kept.
+func Lag(log *wal.Reader) (records uint64, oldest record.Time, _ error) {
 	safe, end := datadir.OfLog(log.Dir()).BackedUp(), log.End().Record
 	if safe >= end {
 		return 0, 0, nil
 	}
-	oldest, err := log.Record(min(max(safe, log.Kept().Base)+1, end))
-	return end - safe, max(0, time.Since(time.UnixMicro(oldest.Time))), err
+	first, err := log.Record(min(max(safe, log.Kept().Base)+1, end))
+	return end - safe, record.Time(first.Time), err
 }

@@ -101,7 +101,11 @@ func fork(ctx context.Context, m *manifest, from, to string, until replay.When) 
 	if log.Vouch(end); err != nil || log.End() != end {
 		return nil, nil, fmt.Errorf("%w: its files do not end where its manifest says", ErrDamaged)
 	}
-	last, err := cutFor(log, m, until)
+	periods, err := recovery.ClockPeriods(ctx, log)
+	if err != nil {
+		return nil, nil, err
+	}
+	last, err := cutFor(log, periods, m, until)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -129,21 +133,25 @@ func fork(ctx context.Context, m *manifest, from, to string, until replay.When) 
 		}
 	}
 	_, err = wal.Fork(ctx, log, datadir.PartAt(to), last.Number)
-	result := &Restored{Record: last.Number, Time: time.UnixMicro(last.Time).UTC(), BackupRecord: m.Record, Erased: uint64(len(erased))}
+	result := &Restored{Record: last.Number, Time: periods.Wall(record.Time(last.Time)), BackupRecord: m.Record, Erased: uint64(len(erased))}
 	later.tell(&result.Settled)
 	return result, erased, err
 }
 
 // cutFor returns the last record at or before until that ends a command.
-func cutFor(log *wal.Reader, m *manifest, until replay.When) (_ wal.Record, err error) {
+func cutFor(log *wal.Reader, periods record.ClockPeriods, m *manifest, until replay.When) (_ wal.Record, err error) {
 	n := m.Record
 	switch {
 	case until.Record > n:
 		return wal.Record{}, fmt.Errorf("the backup ends at record %d, before record %d; leave --until out to restore all of it", n, until.Record)
 	case until.Record > 0:
 		n = until.Record
+	case until.Time.After(m.Time.AddDate(0, 0, 1)) && periods.ShowedEarlier(until.Time):
+		// The clock may have been behind at the end, and then all that followed that time would be restored too.
+		return wal.Record{}, fmt.Errorf("the backup ends at %s, but its broker showed %s before its clock was set back; name a record, or leave --until out to restore all of it",
+			m.Time.Format(time.RFC3339), until)
 	case !until.IsZero():
-		if n, err = log.RecordAt(until.Time.UnixMicro()); err != nil && !errors.Is(err, wal.ErrNotKept) {
+		if n, err = log.RecordAt(int64(periods.LogTime(until.Time))); err != nil && !errors.Is(err, wal.ErrNotKept) {
 			return wal.Record{}, err
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
@@ -53,7 +54,12 @@ type rig struct {
 
 func startRig(t *testing.T, dir string) *rig {
 	t.Helper()
-	n, err := node.Open(t.Context(), node.Config{DataDir: dir, Log: wal.Options{SegmentSize: 4 << 10}})
+	return startRigWith(t, dir, nil)
+}
+
+func startRigWith(t *testing.T, dir string, skew func() time.Duration) *rig {
+	t.Helper()
+	n, err := node.Open(t.Context(), node.Config{DataDir: dir, Skew: skew, Log: wal.Options{SegmentSize: 4 << 10}})
 	require.NoError(t, err)
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
@@ -177,7 +183,7 @@ func (r *rig) shorten() {
 	require.NotZero(r.t, r.node.Log().Kept().Base)
 }
 
-func (r *rig) source() Source { return SourceOf(r.node.Log(), true) }
+func (r *rig) source() Source { return SourceOf(r.node.Log(), r.node.Clock) }
 
 func (r *rig) backUp(s Store) *Round {
 	r.t.Helper()
@@ -199,7 +205,7 @@ func backUpStopped(ctx context.Context, c *Copier) (*Round, error) {
 		return nil, err
 	}
 	defer log.Close()
-	return c.Round(ctx, SourceOf(log, false))
+	return c.Round(ctx, SourceOf(log, nil))
 }
 
 func numbered(prefix string, n int) (ids []string) {

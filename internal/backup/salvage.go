@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -162,12 +163,12 @@ func (s *salvage) standIn(number uint64) (body []byte, payload bool, _ error) {
 
 // list reports a loss, and returns how many records it has.
 func (s *salvage) list(loss *wal.Loss) (records uint64, _ error) {
-	moment := func(micros int64) (t time.Time) {
-		if micros > 0 {
-			t = time.UnixMicro(micros).UTC()
-		}
-		return t
+	// The latest state that can be read knows most of how the clock was set.
+	var periods record.ClockPeriods
+	if states := s.mender.states; len(states) > 0 {
+		periods = slices.MaxFunc(states, func(a, b *index.State) int { return cmp.Compare(a.Record(), b.Record()) }).ClockPeriods()
 	}
+	moment := func(micros int64) time.Time { return periods.Wall(record.Time(max(micros, 0))) }
 	for _, gap := range loss.Gaps {
 		s.Records = append(s.Records, LostRecords{First: gap.First, Last: gap.Last, After: moment(gap.After), Before: moment(gap.Before)})
 		records += gap.Last - gap.First + 1

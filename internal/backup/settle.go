@@ -43,6 +43,7 @@ type settler struct {
 	state  *index.State
 	reason record.Reason
 	by     record.Actor
+	now    record.Time
 	err    error
 }
 
@@ -91,10 +92,21 @@ func (s *settler) emit(r record.Record) {
 	if s.fail(s.log.WaitForRoom(s.ctx)); s.err != nil {
 		return
 	}
-	n, t := s.state.Record()+1, max(record.At(time.Now()), s.state.Time())
-	if s.fail(s.state.Apply(n, t, r)); s.err == nil {
+	records := []record.Record{r}
+	if s.now == 0 {
+		// All of them have one time, which is found as a broker's is at its start.
+		clock, next := s.state.ClockPeriods().Resume(s.state.Time(), time.Now())
+		if s.now = clock.Now; next != nil && s.state.Format() >= record.Format2 {
+			records = []record.Record{s.state.NextClock(*next), r}
+		}
+	}
+	for _, r := range records {
+		n := s.state.Record() + 1
+		if s.fail(s.state.Apply(n, s.now, r)); s.err != nil {
+			return
+		}
 		var batch wal.Batch
-		batch.Add(uint64(n), int64(t), record.Encode(r), nil)
+		batch.Add(uint64(n), int64(s.now), record.Encode(r), nil)
 		batch.EndCommand()
 		s.log.Append(&batch)
 	}

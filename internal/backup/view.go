@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -27,9 +29,16 @@ type View struct {
 // A Source calls use with a view of a log, whose files are pinned until use returns.
 type Source func(ctx context.Context, block uint64, use func(*View) error) error
 
-// SourceOf returns the source for a log that this process has open.
-func SourceOf(log *wal.Reader, running bool) Source {
-	return func(_ context.Context, block uint64, use func(*View) error) error {
+// SourceOf returns the source for a log that this process has open. clock is that of the broker that runs on it, or nil.
+func SourceOf(log *wal.Reader, clock func(context.Context) (record.ClockReading, error)) Source {
+	running := clock != nil
+	if !running {
+		clock = func(ctx context.Context) (record.ClockReading, error) {
+			periods, err := recovery.ClockPeriods(ctx, log)
+			return record.ClockReading{Now: record.At(time.Now()) - periods.Offset(), ClockPeriods: periods}, err
+		}
+	}
+	return func(ctx context.Context, block uint64, use func(*View) error) error {
 		pin, err := log.Pin()
 		if err != nil {
 			return err
@@ -42,8 +51,12 @@ func SourceOf(log *wal.Reader, running bool) Source {
 		if pin.End.Record > pin.Kept.Base {
 			micros = pin.Time
 		}
+		now, err := clock(ctx)
+		if err != nil {
+			return err
+		}
 		v := &View{List: pin.Files, Node: log.Vote().Node, Running: running, Summary: Summary{
-			Log: hex.EncodeToString(id[:]), Timeline: pin.Timeline, Record: pin.End.Record, Time: time.UnixMicro(micros).UTC(),
+			Log: hex.EncodeToString(id[:]), Timeline: pin.Timeline, Record: pin.End.Record, Time: now.Wall(record.Time(micros)),
 			Block: pin.End.Block, Chain: hex.EncodeToString(pin.End.Chain[:]), Earliest: max(pin.Kept.Payloads, 1), Files: len(pin.Files),
 		}}
 		for _, f := range pin.Files {
@@ -52,7 +65,7 @@ func SourceOf(log *wal.Reader, running bool) Source {
 		if at, err := log.PositionOf(block); err == nil {
 			v.Earlier = hex.EncodeToString(at.Chain[:])
 			if next, err := log.Record(at.Record + 1); err == nil {
-				v.Unsaved = time.UnixMicro(next.Time)
+				v.Unsaved = time.Now().Add(-now.Age(record.Time(next.Time)))
 			}
 		} else if !errors.Is(err, wal.ErrNotKept) && !errors.Is(err, wal.ErrNotFound) {
 			return err

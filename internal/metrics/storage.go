@@ -1,15 +1,15 @@
 package metrics
 
 import (
+	"context"
 	"math"
-	"time"
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/keeper"
 	"github.com/spoormq/spoor/internal/lookup"
 	"github.com/spoormq/spoor/internal/node"
-	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/internal/record"
 )
 
 // watchStorage adds the figures of a node's storage.
@@ -35,7 +35,7 @@ func (m *Metrics) watchStorage(n *node.Node, k *keeper.Keeper, lookups *lookup.I
 	m.gauge("spoor_damaged_payloads", "Payloads that this node has found damaged, and that are neither repaired nor given up.",
 		func() float64 { return float64(n.Log().Damaged().GetCardinality()) })
 	m.gauge("spoor_history_seconds", "Age of the oldest record that is kept.",
-		func() float64 { return historyAge(n.Log()) })
+		func() float64 { return historyAge(n) })
 	m.gauge("spoor_retention_max_age_seconds", "The limit in force on the age of history, or 0 for none.",
 		func() float64 { return k.Limits().InForce.MaxAge.Seconds() })
 	m.gauge("spoor_retention_waiting", "1 while lower limits in the settings wait for spoor retention apply.",
@@ -59,12 +59,14 @@ func (m *Metrics) watchDecisions(n *node.Node, k *keeper.Keeper) {
 }
 
 // historyAge is NaN if the oldest record cannot be read.
-func historyAge(log *wal.Reader) float64 {
+func historyAge(n *node.Node) float64 {
+	log := n.Log()
+	clock, errClock := n.Clock(context.Background())
 	oldest, err := log.Record(min(log.Kept().Base+1, log.End().Record))
-	if err != nil {
+	if err != nil || errClock != nil {
 		return math.NaN()
 	}
-	return time.Since(time.UnixMicro(oldest.Time)).Seconds()
+	return clock.Age(record.Time(oldest.Time)).Seconds()
 }
 
 func replays(n *node.Node) (running []broker.Replay) {

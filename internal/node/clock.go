@@ -34,8 +34,7 @@ type clock struct {
 
 // resume sets the clock for a start on a state, and returns the period that must then be recorded, if any.
 func (c *clock) resume(now time.Time, state *index.State) *record.ClockPeriod {
-	c.periods = state.ClockPeriods()
-	reading, next := c.periods.Resume(state.Time(), c.corrected(c.wall(now)).UTC())
+	reading, next := state.ClockPeriods().Resume(state.Time(), c.corrected(c.wall(now)).UTC())
 	c.last, c.readAt = reading.Now, now
 	return next
 }
@@ -85,6 +84,7 @@ func (c *clock) flaps(now record.Time) bool {
 
 // readClock leaves a change of the wall clock for later while the log cannot take its record. The engine is locked.
 func (e *engine) readClock(now time.Time) (record.Time, *record.ClockPeriod) {
+	e.clock.periods = e.state.ClockPeriods()
 	return e.clock.read(now, func() bool { return e.clock.started && e.state.Format() >= record.Format2 })
 }
 
@@ -94,19 +94,15 @@ func (e *engine) timeStep(now time.Time, f func()) (record.Time, func()) {
 	if next == nil {
 		return t, f
 	}
-	return t, func() { e.recordClock(next); f() }
+	e.reportClock(next)
+	return t, func() { e.broker.SetClock(*next); f() }
 }
 
-// recordClock logs a new period, unless that is nil. It is first called in the step that starts the broker.
-func (e *engine) recordClock(next *record.ClockPeriod) {
-	if e.clock.started = true; next == nil {
-		return
+// reportClock tells the operator of a new period, unless that is nil or only follows a gap.
+func (e *engine) reportClock(next *record.ClockPeriod) {
+	if was := e.state.ClockPeriods().Offset(); next != nil && next.Offset != was {
+		e.logger.Warn("the wall clock has been set, which moves no deadline", "by", next.Offset.UTC().Sub(was.UTC()))
 	}
-	if by := next.Offset.UTC().Sub(e.clock.periods.Offset().UTC()); by != 0 {
-		e.logger.Warn("the wall clock has been set, which moves no deadline", "by", by)
-	}
-	e.broker.SetClock(*next)
-	e.clock.periods = e.state.ClockPeriods()
 }
 
 // Clock returns the log's time now, and what converts the times of all committed records.

@@ -153,8 +153,9 @@ func (n *Node) start(ctx context.Context, run broker.Beginning, commit func(cont
 		run.GuestPassword, err = auth.GuestHash()
 	}
 	if err == nil {
-		period := n.clock.resume(time.Now(), n.state)
-		err = n.Do(ctx, func(b *broker.Broker) error { b.Start(run); n.recordClock(period); return nil })
+		run.Clock = n.clock.resume(time.Now(), n.state)
+		n.reportClock(run.Clock)
+		err = n.Do(ctx, func(b *broker.Broker) error { n.clock.started = true; b.Start(run); return nil })
 	}
 	if err == nil {
 		// Dead letters that the last run left on their way arrive before any client does.
