@@ -239,11 +239,14 @@ func (v *verifier) read(ctx context.Context, log *wal.Reader, progress func(done
 // checkReferences checks that retention has left all that the last state refers to.
 func (v *verifier) checkReferences(ctx context.Context, log *wal.Reader, kept wal.Kept) error {
 	needs := reference.NewSet()
+	defer needs.Close()
 	if err := needs.Add(v.fresh); err != nil {
 		return err
 	}
-	for all := needs.Records.Iterator(); all.HasNext() && all.PeekNext() <= kept.Payloads && ctx.Err() == nil; {
-		n := all.Next()
+	for n := range needs.Records.Between(1, kept.Payloads) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		_, err := log.Record(n)
 		if err == nil && needs.Payloads.Contains(n) {
 			_, err = log.Payload(n)
@@ -257,7 +260,7 @@ func (v *verifier) checkReferences(ctx context.Context, log *wal.Reader, kept wa
 				Message: fmt.Sprintf("the state refers to record %d, but that or its payload is missing; restore the log's relics from a backup", n)})
 		}
 	}
-	return ctx.Err()
+	return needs.Err()
 }
 
 func (v *verifier) check(r wal.Record, payload []byte) error {

@@ -116,8 +116,8 @@ func (c *cursor) admit(b *block) error {
 	if b.logID != c.logID {
 		return misplaced{damaged(b.segment.path, b.offset, "block %d belongs to log %x, not to log %x", b.index, b.logID, c.logID)}
 	}
-	if b.kind != b.segment.kind {
-		return misplaced{damaged(b.segment.path, b.offset, "a block of kind %d lies where kind %d belongs", b.kind, b.segment.kind)}
+	if kind := b.segment.blockKind(); b.kind != kind {
+		return misplaced{damaged(b.segment.path, b.offset, "a block of kind %d lies where kind %d belongs", b.kind, kind)}
 	}
 	if b.index != c.passed.Block+1 {
 		return misplaced{damaged(b.segment.path, b.offset, "block %d lies where block %d belongs", b.index, c.passed.Block+1)}

@@ -55,6 +55,9 @@ func (u *Upkeep) Erase(ctx context.Context, numbers []uint64) error {
 		}
 	}
 	err := u.runs(u.r.view().relics, holdsAny, func(run []*segment) error {
+		if err := u.yield(); err != nil {
+			return err
+		}
 		return u.rewriteRelics(ctx, run, func(it *item) bool { erase(it); return true })
 	})
 	if err != nil {
@@ -62,7 +65,12 @@ func (u *Upkeep) Erase(ctx context.Context, numbers []uint64) error {
 	}
 	files, err := u.closedBetween(first, last)
 	if err == nil {
-		err = u.runs(files, holdsAny, func(run []*segment) error { return u.rewrite(ctx, run, erase) })
+		err = u.runs(files, holdsAny, func(run []*segment) error {
+			if err := u.yield(); err != nil {
+				return err
+			}
+			return u.rewrite(ctx, run, erase)
+		})
 	}
 	if u.r.forgetPayloads(last); err != nil {
 		return err

@@ -64,7 +64,7 @@ func (h *horizon) withRelics(files []*segment) horizon {
 func (h *horizon) findRelics(dir string, files []*segment) error {
 	for r := range slices.Chunk([]byte(h.relics), rangeSize) {
 		first, last := le.Uint64(r), le.Uint64(r[8:])
-		if !slices.ContainsFunc(files, func(seg *segment) bool { return seg.name.first <= first && last <= seg.name.last }) {
+		if i := sort.Search(len(files), func(i int) bool { return files[i].name.last >= last }); i == len(files) || files[i].name.first > first {
 			return damaged(mergedDir(dir, kindRelics), 0, "the relic file for records %d to %d is missing", first, last)
 		}
 	}

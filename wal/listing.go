@@ -14,20 +14,60 @@ const (
 
 // rangeName is the name of an archive file, which covers blocks, or of a relic
 // file, which covers records.
-type rangeName struct{ first, last, generation uint64 }
+type rangeName struct {
+	first, last, generation uint64
+	origin                  origin
+}
+
+// origin is set for a relic file that is a link to a segment or an archive file: the kind of its blocks, and the index of the first.
+type origin struct {
+	kind  byte
+	block uint64
+}
+
+var originSuffixes = map[byte]string{kindWritten: ".segment", kindMerged: ".archive"}
+
+func (n rangeName) String() string {
+	name := numberName(n.first) + "-" + numberName(n.last) + "-" + numberName(n.generation)
+	if n.origin.kind != 0 {
+		name += "-" + numberName(n.origin.block) + originSuffixes[n.origin.kind]
+	}
+	return name
+}
 
 func parseRangeName(name string) (n rangeName, ok bool) {
+	fields := []*uint64{&n.first, &n.last, &n.generation}
+	for kind, suffix := range originSuffixes {
+		if numbers, linked := strings.CutSuffix(name, suffix); linked {
+			name, n.origin.kind, fields = numbers, kind, append(fields, &n.origin.block)
+			break
+		}
+	}
 	parts := strings.Split(name, "-")
-	if len(parts) != 3 {
+	if len(parts) != len(fields) {
 		return n, false
 	}
-	for i, field := range []*uint64{&n.first, &n.last, &n.generation} {
+	for i, field := range fields {
 		if *field, ok = parseNumberName(parts[i]); !ok {
 			return n, false
 		}
 	}
 	return n, n.first <= n.last
 }
+
+// blocks returns the kind of the blocks in a file of that name and kind, and the index of the first.
+func (n rangeName) blocks(kind byte) origin {
+	switch {
+	case kind != kindRelics:
+		return origin{kind, n.first}
+	case n.origin.kind != 0:
+		return n.origin
+	}
+	return origin{kindRelics, 1}
+}
+
+// blockKind differs from the file's own kind in a relic file that is a link.
+func (s *segment) blockKind() byte { return s.name.blocks(s.kind).kind }
 
 // mergedDir is where the files of a kind other than kindWritten are.
 func mergedDir(dir string, kind byte) string {
@@ -38,12 +78,7 @@ func mergedDir(dir string, kind byte) string {
 }
 
 func newMergedSegment(dir string, kind byte, n rangeName) *segment {
-	name := numberName(n.first) + "-" + numberName(n.last) + "-" + numberName(n.generation)
-	s := &segment{kind: kind, first: n.first, name: n, path: filepath.Join(mergedDir(dir, kind), name)}
-	if kind == kindRelics {
-		s.first = 1
-	}
-	return s
+	return &segment{kind: kind, first: n.blocks(kind).block, name: n, path: filepath.Join(mergedDir(dir, kind), n.String())}
 }
 
 // listFiles returns a view of the files that count, without its end. It leaves

@@ -23,7 +23,7 @@ type Options struct {
 	// Intercept, if set, is called before each file operation, possibly from
 	// several goroutines. It may block, and its error counts as the
 	// operation's. op is one of mkdir, list, open, read, create, write, rewrite, sync,
-	// syncdir, truncate, rename and remove.
+	// syncdir, truncate, link, rename and remove.
 	Intercept func(op, path string) error
 	// Observe, if set, is called by Run after each commit.
 	Observe func(CommitStats)

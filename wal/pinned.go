@@ -110,10 +110,7 @@ func (p *PinnedFile) Check(ctx context.Context) error {
 		return nil
 	}
 	return p.WithPath(func(at string) error {
-		seg := &segment{kind: f.kind, name: f.rangeName, first: 1, path: at}
-		if f.kind != kindRelics {
-			seg.first = f.first
-		}
+		seg := &segment{kind: f.kind, name: f.rangeName, first: f.blocks(f.kind).block, path: at}
 		c := &cursor{files: newSegmentFiles(nil)}
 		defer c.files.close()
 		c.seek(seg, seg.first, 0, p.Size)

@@ -105,7 +105,7 @@ func (b *rebuild) keep(f *remnant) error {
 }
 
 func (b *rebuild) write(ctx context.Context, kind byte, first, last uint64, fill func(*merger) error) error {
-	_, err := b.reader.writeMerged(ctx, b.disk, b.out, kind, rangeName{first, last, b.generation + 1}, ctx.Err, fill)
+	_, err := b.reader.writeMerged(ctx, b.disk, b.out, kind, rangeName{first: first, last: last, generation: b.generation + 1}, ctx.Err, fill)
 	return err
 }
 

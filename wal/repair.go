@@ -276,7 +276,7 @@ func (p *repair) fillRelics(m *merger, broken bool) error {
 	}
 	p.Relics = sync.OnceValues(p.Relics)
 	own, next := p.own(), p.name.first
-	for index := uint64(1); ; {
+	for index := p.first; ; {
 		b, err := own.seek(index)
 		switch {
 		case err != nil:

@@ -153,7 +153,7 @@ func (c *cursor) visitUpTo(ctx context.Context, last uint64, visit func(*cursor,
 
 // checkEnd checks, at the end of a file, that it has all the blocks that its name promises.
 func (s *segment) checkEnd(c *cursor) error {
-	if c.offset == 0 || s.kind == kindMerged && c.passed.Block != s.name.last {
+	if c.offset == 0 || s.kind == kindMerged && c.passed.Block != s.name.last || s.name.origin.kind != 0 && c.passed.Record != s.name.last {
 		return damaged(s.path, c.offset, "the segment has been cut short")
 	}
 	return nil

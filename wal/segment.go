@@ -34,6 +34,8 @@ type segment struct {
 	suspect atomic.Bool
 	// bare says that it is known to store no payload. The holder of an Upkeep owns it.
 	bare bool
+	// usage is what was last worked out of it, if anything.
+	usage atomic.Pointer[usage]
 }
 
 func newSegment(dir string, first uint64) *segment {

@@ -14,7 +14,9 @@ type Numbers interface {
 	Rank(n uint64) uint64
 }
 
-func anyBetween(set Numbers, first, last uint64) bool { return set.Rank(last) > set.Rank(first-1) }
+func countBetween(set Numbers, first, last uint64) uint64 { return set.Rank(last) - set.Rank(first-1) }
+
+func anyBetween(set Numbers, first, last uint64) bool { return countBetween(set, first, last) > 0 }
 
 // Extent is a stretch of the log that can only be removed whole.
 type Extent struct {
@@ -82,12 +84,12 @@ func (u *Upkeep) Shorten(ctx context.Context, kept Kept, records, payloads Numbe
 	if u.Roughly {
 		steps = []func(context.Context) error{s.dropRelics, s.dropSegments, s.thinRelics}
 	}
+	defer u.r.forgetPayloads(kept.Payloads)
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return err
 		}
 	}
-	u.r.forgetPayloads(kept.Payloads)
 	return nil
 }
 
@@ -154,15 +156,9 @@ func (u *Upkeep) closeUpTo(ctx context.Context, record uint64) error {
 }
 
 func (s *shortening) dropRelics(context.Context) error {
-	for _, seg := range s.r.view().relics {
-		if anyBetween(s.records, seg.name.first, seg.name.last) {
-			continue
-		}
-		if err := s.change(func() error { return s.replaceRelics([]*segment{seg}, nil) }); err != nil {
-			return err
-		}
-	}
-	return nil
+	return s.runs(s.r.view().relics,
+		func(seg *segment) (bool, error) { return !anyBetween(s.records, seg.name.first, seg.name.last), nil },
+		func(run []*segment) error { return s.change(func() error { return s.replaceRelics(run, nil) }) })
 }
 
 // dropSegments removes the files that end at or before the base, a file's worth at a time.
@@ -170,49 +166,95 @@ func (s *shortening) dropSegments(ctx context.Context) error {
 	extents, err := s.r.extents(s.r.view(), s.Base)
 	extents = slices.DeleteFunc(extents, func(e extent) bool { return e.next == nil || e.Last > s.Base || s.Base == 0 })
 	for err == nil && len(extents) > 0 {
-		n, size := 0, int64(0)
-		for ; n < len(extents) && size < s.fileSize(); n++ {
-			size += extents[n].Size
+		var d dropping
+		if d, err = s.nextDropping(ctx, extents); err == nil {
+			err = s.change(func() error { return s.drop(ctx, d) })
 		}
-		err = s.change(func() error { return s.drop(ctx, extents[:n]) })
-		extents = extents[n:]
+		if d.link && cannotLink(err) {
+			s.Link, err = false, nil
+			continue
+		}
+		extents = extents[len(d.extents):]
 	}
 	return err
 }
 
-// drop carries what is needed of the first extents into a relic file, which
-// counts from the moment that the horizon has passed them.
-func (s *shortening) drop(ctx context.Context, extents []extent) error {
-	var old, needed []*segment
+// A dropping is one step of dropSegments. Those of its extents that hold anything needed are all linked, or all copied from.
+type dropping struct {
+	extents, needed []extent
+	link            bool
+}
+
+func (s *shortening) nextDropping(ctx context.Context, extents []extent) (d dropping, _ error) {
+	var size int64
 	for _, e := range extents {
-		if old = append(old, e.files...); anyBetween(s.records, e.first, e.Last) {
-			needed = append(needed, e.files...)
+		if anyBetween(s.records, e.first, e.Last) {
+			link := s.Link
+			if link {
+				u, err := s.r.usageOfExtent(ctx, &e, s.records, s.payloads)
+				if link = u.dense(); err != nil {
+					return d, err
+				}
+			}
+			if len(d.needed) > 0 && link != d.link {
+				break
+			}
+			d.needed, d.link = append(d.needed, e), link
+		}
+		if d.extents, size = append(d.extents, e), size+e.Size; size >= s.fileSize() {
+			break
 		}
 	}
-	v, last := s.r.view(), extents[len(extents)-1]
-	next, err := s.r.blockAt(v, place{blockStart: blockStart{index: last.next.first}, segment: len(old)})
+	return d, nil
+}
+
+// drop carries what is needed of the first extents into relic files, which
+// count from the moment that the horizon has passed them.
+func (s *shortening) drop(ctx context.Context, d dropping) error {
+	old, v := filesOf(d.extents), s.r.view()
+	next, err := s.r.blockAt(v, place{blockStart: blockStart{index: d.extents[len(d.extents)-1].next.first}, segment: len(old)})
 	if err != nil {
 		return err
 	}
-	relics := v.relics
-	if len(needed) > 0 {
-		seg, err := s.gather(ctx, needed, extents[0].first, last.Last,
-			func(b *block) bool { return anyBetween(s.records, b.first, b.position().Record) }, s.keep)
-		if err != nil {
-			return err
-		}
-		if seg != nil {
-			relics = append(slices.Clip(relics), seg)
-		}
+	added, err := s.carryOver(ctx, d)
+	if err != nil {
+		return err
 	}
+	relics := slices.Concat(v.relics, added)
 	h := v.horizon.withRelics(relics)
 	h.gone = next.before()
 	return s.installHorizon(h, old, func(v *view) { v.relics, v.segments = relics, replaced(v.segments, old, nil) })
 }
 
-// thinRelics rewrites the relic files that hold anything needless.
+func (s *shortening) carryOver(ctx context.Context, d dropping) ([]*segment, error) {
+	if len(d.needed) == 0 {
+		return nil, nil
+	}
+	if d.link {
+		return s.link(d.needed)
+	}
+	seg, err := s.gather(ctx, filesOf(d.needed), d.extents[0].first, d.extents[len(d.extents)-1].Last,
+		func(b *block) bool { return anyBetween(s.records, b.first, b.position().Record) }, s.keep)
+	if seg == nil {
+		return nil, err
+	}
+	return []*segment{seg}, err
+}
+
+func filesOf(extents []extent) (files []*segment) {
+	for _, e := range extents {
+		files = append(files, e.files...)
+	}
+	return files
+}
+
+// thinRelics rewrites the relic files that hold anything needless or, if tolerant, much.
 func (s *shortening) thinRelics(ctx context.Context) error {
 	return s.renew(s.r.view().relics, func(seg *segment) (bool, error) {
+		if s.Tolerant {
+			u, err := s.r.usageOf(ctx, seg, seg.name.first, seg.name.last, s.records, s.payloads)
+			return u.wasteful(), err
+		}
 		return s.r.anyIn(ctx, seg, func(*block) bool { return true }, func(number uint64, payloadStored bool) bool {
 			return !s.records.Contains(number) || s.needless(number, payloadStored)
 		})
@@ -253,6 +295,9 @@ func (s *shortening) renew(files []*segment, isStale func(*segment) (bool, error
 	}, func(run []*segment) error {
 		if len(run) == 1 && !stale[run[0]] {
 			return nil
+		}
+		if err := s.yield(); err != nil {
+			return err
 		}
 		return rewrite(run)
 	})

@@ -168,8 +168,8 @@ func (s *sifter) next() (*find, error) {
 }
 
 func (s *sifter) admits(h *header) bool {
-	inRange := h.kind == kindRelics || h.index >= s.file.first && h.position().Block <= s.file.last
-	return h.logID == s.id && h.kind == s.file.kind && h.index > s.passed && inRange
+	inRange := s.file.kind == kindRelics || h.index >= s.file.first && h.position().Block <= s.file.last
+	return h.logID == s.id && h.kind == s.file.blocks(s.file.kind).kind && h.index > s.passed && inRange
 }
 
 // open reads what it can of the block that data begins with. It fails only for a newer format.

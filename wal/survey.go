@@ -245,7 +245,8 @@ func (r *Remains) sift(f *remnant, visit func(Record, bool) error) error {
 			}
 		}
 	}
-	if s.flawed || s.offset == 0 && !last || f.kind == kindMerged && f.end.Block != f.last || f.kind == kindRelics && f.before.Block != 0 {
+	if s.flawed || s.offset == 0 && !last || f.kind == kindMerged && f.end.Block != f.last ||
+		f.kind == kindRelics && f.before.Block+1 != f.blocks(kindRelics).block || f.origin.kind != 0 && f.end.Record != f.last {
 		r.Damaged = append(r.Damaged, f.name)
 	} else {
 		f.sound = !stale && s.offset > 0

@@ -27,6 +27,12 @@ type Upkeep struct {
 	// Roughly has Shorten only remove files and thin out relics. A segment that
 	// reaches past the base keeps its payloads, which saves rewriting it.
 	Roughly bool
+	// Tolerant has Shorten thin out only the relic files of which an eighth is needless.
+	Tolerant bool
+	// Link lets Shorten keep a file that is mostly needed as a relic file, without copying it. Readers of format 1 refuse such a log.
+	Link bool
+	// Yield, if set, is called before each file that is rewritten to thin it out or to erase. Its error ends the work.
+	Yield func() error
 	// Permit, if set, is asked before each step that removes something for good, and its error ends
 	// the work. The step is short, since what it needs is written by then. done is called after it.
 	Permit func() (done func(), err error)
@@ -69,6 +75,13 @@ func (u *Upkeep) pause() error {
 		return nil
 	}
 	return u.Pause()
+}
+
+func (u *Upkeep) yield() error {
+	if u.Yield == nil {
+		return nil
+	}
+	return u.Yield()
 }
 
 // tidy makes the directory what the view says. A killed process may have
@@ -164,6 +177,7 @@ func (r *Reader) writeMerged(ctx context.Context, d disk, dir string, kind byte,
 
 // draftMerged is writeMerged up to the naming.
 func (r *Reader) draftMerged(ctx context.Context, d disk, dir string, kind byte, name rangeName, pause func() error, fill func(*merger) error) (*segment, error) {
+	name.origin = origin{}
 	draft := newMergedSegment(dir, kind, name)
 	draft.path = filepath.Join(mergedDir(dir, kind), draftName)
 	if err := d.makeDir(mergedDir(dir, kind)); err != nil {
@@ -211,7 +225,7 @@ func (d disk) nameDraft(dir string, draft *segment) (*segment, error) {
 
 func (u *Upkeep) write(ctx context.Context, kind byte, first, last uint64, fill func(*merger) error) (*segment, error) {
 	u.s.generation++
-	draft, err := u.r.draftMerged(ctx, u.s.disk, u.r.dir, kind, rangeName{first, last, u.s.generation}, u.pause, fill)
+	draft, err := u.r.draftMerged(ctx, u.s.disk, u.r.dir, kind, rangeName{first: first, last: last, generation: u.s.generation}, u.pause, fill)
 	if draft == nil {
 		return nil, err
 	}
@@ -383,21 +397,9 @@ func sizeOf(files []*segment) (total int64, _ error) {
 	return total, nil
 }
 
-// anyIn reports whether a file has a record that test approves, in the blocks
-// that may have one. It reads no payload.
+// anyIn reports whether a file has a record that test approves, in the blocks that may have one.
 func (r *Reader) anyIn(ctx context.Context, seg *segment, mayHave func(*block) bool, test func(number uint64, payloadStored bool) bool) (bool, error) {
-	err := r.walkFile(ctx, seg, func(c *cursor, b *block) error {
-		if !mayHave(b) {
-			return nil
-		}
-		data, err := c.read(b.recordsAt(), int64(b.recordsSize)+b.tableSize())
-		if err != nil {
-			return err
-		}
-		held, err := decodeContents(&r.files.unzipper, b, data)
-		if err != nil {
-			return b.fault(err)
-		}
+	err := r.eachContents(ctx, seg, mayHave, func(held *contents) error {
 		for i, s := range held.slots {
 			if test(held.record(i).Number, s.hasPayload && !isGone(held.chunks[s.chunk].codec)) {
 				return errEnough
@@ -409,4 +411,22 @@ func (r *Reader) anyIn(ctx context.Context, seg *segment, mayHave func(*block) b
 		return true, nil
 	}
 	return false, err
+}
+
+// eachContents visits the chosen blocks of a closed file. It reads no payload.
+func (r *Reader) eachContents(ctx context.Context, seg *segment, chosen func(*block) bool, visit func(*contents) error) error {
+	return r.walkFile(ctx, seg, func(c *cursor, b *block) error {
+		if !chosen(b) {
+			return nil
+		}
+		data, err := c.read(b.recordsAt(), int64(b.recordsSize)+b.tableSize())
+		if err != nil {
+			return err
+		}
+		held, err := decodeContents(&r.files.unzipper, b, data)
+		if err != nil {
+			return b.fault(err)
+		}
+		return visit(held)
+	})
 }

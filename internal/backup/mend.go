@@ -209,10 +209,11 @@ func (m *mender) rebuild(ctx context.Context, standIn func(uint64) ([]byte, bool
 	var relics []uint64
 	if m.base != nil {
 		needs := reference.NewSet()
-		if err := needs.Add(m.base); err != nil {
-			return nil, err
+		defer needs.Close()
+		err := needs.Add(m.base)
+		if relics = slices.Collect(needs.Records.All()); err != nil || needs.Err() != nil {
+			return nil, errors.Join(err, needs.Err())
 		}
-		relics = needs.Records.ToArray()
 	}
 	return m.Rebuild(ctx, filepath.Join(m.stage, datadir.LogName), wal.Mending{
 		Erased: sortedSet(m.erased), Relics: relics, StandIn: standIn, Snapshots: m.snapshots, Intercept: m.options.Intercept,

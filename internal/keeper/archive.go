@@ -17,8 +17,6 @@ const (
 	restStep = 20 * time.Millisecond
 )
 
-var errGaveWay = errors.New("the archive has given way to retention")
-
 func (k *Keeper) archiveGently(ctx context.Context) error {
 	return k.archive(ctx, &pacer{written: k.storage.Written})
 }
@@ -35,7 +33,7 @@ func (k *Keeper) archive(ctx context.Context, p *pacer) error {
 				u.Pause = func() error {
 					// Whoever waits for the files has work that cannot wait, so the rest is put off.
 					p.rest(ctx, u.Awaited)
-					if r := k.gauge.read(); u.Awaited() && r.used > r.percent(trimAt) && !k.limitsInForce().Strict {
+					if u.Awaited() && k.overSize() {
 						return errGaveWay
 					}
 					return k.checkRoom()

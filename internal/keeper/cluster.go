@@ -156,16 +156,10 @@ func (k *Keeper) shortenAsTold(ctx context.Context, told *record.Shorten) error 
 			return err
 		}
 	}
-	roughly := told.Why == forSize && to.Base == to.Payloads
-	k.retention.swept, k.retention.sweepAt = false, time.Time{}
-	err := k.remove(ctx, func(u *wal.Upkeep) error {
-		u.Roughly = roughly
-		return errors.Join(k.shorten(ctx, u, to, ""), k.thinSnapshots(u, kept.Payloads))
-	})
-	if err == nil {
-		k.retention.sweepLater(roughly)
+	if err := k.shorten(ctx, to, told.Why, true); !errors.Is(err, errGaveWay) {
+		return err
 	}
-	return err
+	return nil
 }
 
 var errVouched = errors.New("found the snapshot's record")

@@ -108,6 +108,7 @@ func (k *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, erro
 		return Erasure{}, err
 	}
 	var report Erasure
+	var begun bool
 	work := k.upkeep
 	if request.Execute {
 		work = k.remove
@@ -115,10 +116,11 @@ func (k *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, erro
 	err := work(ctx, func(u *wal.Upkeep) error {
 		// The state comes first: whatever it has let go of can gain no more copies.
 		needs, err := k.needsNow(ctx)
-		if err == nil {
-			err = s.catchUp(ctx, k.log)
-		}
 		if err != nil {
+			return err
+		}
+		defer needs.Close()
+		if err := s.catchUp(ctx, k.log); err != nil {
 			return err
 		}
 		var lists erasureLists
@@ -133,11 +135,25 @@ func (k *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, erro
 			}
 		}
 		report.TornFiles, err = k.finishErasures(ctx, u)
-		if report.Executed = err == nil; errors.Is(err, ErrHeld) {
-			return fmt.Errorf("the erasure has stopped halfway, and goes on once no hold is left: %w", err)
-		}
+		begun = true
 		return err
 	})
+	// An erasure may rewrite all of the log, and publishers go on meanwhile.
+	for errors.Is(err, errGaveWay) {
+		if err = k.updateLimits(ctx); err == nil {
+			err = k.retainNow(ctx)
+		}
+		if err == nil {
+			err = k.remove(ctx, func(u *wal.Upkeep) error {
+				torn, err := k.finishErasures(ctx, u)
+				report.TornFiles += torn
+				return err
+			})
+		}
+	}
+	if report.Executed = begun && err == nil; begun && errors.Is(err, ErrHeld) {
+		err = fmt.Errorf("the erasure has stopped halfway, and goes on once no hold is left: %w", err)
+	}
 	return report, err
 }
 
@@ -243,7 +259,7 @@ func (s *search) result(log *wal.Reader, needs needs, backedUp uint64) (report E
 	held := s.found.AndCardinality(s.chosen)
 	report.Selected, report.Copies = s.chosen.GetCardinality(), s.found.GetCardinality()-held
 	report.Erased, report.Overlays, report.NotKept = uint64(len(messages)), uint64(len(overlays)), report.Selected-held
-	return report, erasureLists{messages, overlays, searches}, err
+	return report, erasureLists{messages, overlays, searches}, errors.Join(err, needs.Err())
 }
 
 // logErasure logs the whole list as one command.
@@ -272,14 +288,19 @@ func (k *Keeper) resumeErasures(ctx context.Context) error {
 	if len(k.Holds()) > 0 {
 		return nil
 	}
-	return ignoreHeld(k.remove(ctx, func(u *wal.Upkeep) error {
+	err := k.remove(ctx, func(u *wal.Upkeep) error {
 		_, err := k.finishErasures(ctx, u)
 		return err
-	}))
+	})
+	if errors.Is(err, errGaveWay) {
+		return nil
+	}
+	return ignoreHeld(err)
 }
 
 // finishErasures carries out those that the log has begun and not ended.
 func (k *Keeper) finishErasures(ctx context.Context, u *wal.Upkeep) (tornFiles int, _ error) {
+	u.Yield = k.yieldToSize(false)
 	for _, start := range inForce[*record.EraseStart](k) {
 		numbers, err := k.erasureList(ctx, start.Number)
 		if err == nil {

@@ -9,11 +9,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/reference"
-	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -23,18 +20,12 @@ const (
 	forSize = "size"
 )
 
-const (
-	// sweepAfter is how long after the last step for size the files are gone through.
-	sweepAfter = time.Minute
-	warnEvery  = time.Hour
-)
+const warnEvery = time.Hour
 
 // retention is what is known between rounds.
 type retention struct {
-	// swept says that the files hold nothing that the horizon has passed.
-	// Until then, sweepAt is when they are next gone through.
-	swept   bool
-	sweepAt time.Time
+	sweeps sweeps
+	names  reference.Names
 	// warnedAt is when the operator was last told that a size cuts history short.
 	warnedAt time.Time
 	// leasedSince is when retention began to wait for readers' leases, if it does.
@@ -67,42 +58,45 @@ func (k *Keeper) retainNow(ctx context.Context) error {
 		}
 		kept := k.log.Kept()
 		to, why, err := k.plan(ctx, kept)
-		if err != nil || to == kept && (r.swept || kept.Payloads == 0 || time.Now().Before(r.sweepAt)) {
-			return err
-		}
-		// The next step for size will remove the very file that this one would rewrite.
-		roughly := why == forSize && to != kept && to.Base == to.Payloads
-		r.swept, r.sweepAt = false, time.Time{}
-		err = k.remove(ctx, func(u *wal.Upkeep) error {
-			u.Roughly = roughly
-			return errors.Join(k.shorten(ctx, u, to, why), k.thinSnapshots(u, kept.Payloads))
-		})
-		if errors.Is(err, ErrHeld) {
-			r.nextLook = time.Time{}
-		}
 		if err != nil {
 			return err
 		}
-		r.sweepLater(roughly)
-		if why == forSize && to.Base != kept.Base && time.Since(r.warnedAt) >= warnEvery {
+		if to == kept {
+			// With no history left to remove, only the relic files can give room.
+			if why = ""; k.urgent() && !k.node.Follows() {
+				r.sweeps.exactWithin(sweepAfter)
+			}
+			if due, _ := r.sweeps.due(); !due || kept.Payloads == 0 {
+				return nil
+			}
+		}
+		err = k.shorten(ctx, to, why, false)
+		if why == forSize && k.log.Kept().Base != kept.Base && time.Since(r.warnedAt) >= warnEvery {
 			r.warnedAt = time.Now()
 			k.logger.Warn("history is being shortened for want of space, before it has reached its age",
 				"begins", record.Time(to.Time).UTC(), "limit", humanize.IBytes(uint64(k.gauge.read().limit)))
 		}
-	}
-}
-
-// sweepLater notes that history has been shortened, and whether files were left to go through.
-func (r *retention) sweepLater(roughly bool) {
-	if r.swept = !roughly; roughly {
-		r.sweepAt = time.Now().Add(sweepAfter)
+		if errors.Is(err, ErrHeld) {
+			r.nextLook = time.Time{}
+		}
+		if errors.Is(err, errGaveWay) {
+			if k.node.Follows() {
+				return nil // the next round sees what the leader has done
+			}
+			// A sweep may outlast all the snapshots that there were.
+			if err = nil; k.erasuresDone {
+				err = k.snapshotIfDue(ctx)
+			}
+		}
+		if err != nil {
+			return err
+		}
 	}
 }
 
 // plan says how far to shorten the log next. Horizons are always at snapshots.
 func (k *Keeper) plan(ctx context.Context, kept wal.Kept) (to wal.Kept, why string, err error) {
-	r, disk, o := &k.retention, k.gauge.read(), k.limitsInForce()
-	over := !o.Strict && disk.used > disk.percent(trimAt)
+	r, o, over := &k.retention, k.limitsInForce(), k.overSize()
 	if k.node.Follows() || !over && time.Now().Before(r.nextLook) && k.storage.Written() < r.lookAt {
 		return kept, "", nil
 	}
@@ -173,22 +167,23 @@ func lastBefore(log *wal.Reader, t time.Time) (uint64, error) {
 }
 
 func (k *Keeper) planForSize(ctx context.Context, kept wal.Kept, candidates []uint64, over bool) (wal.Kept, error) {
-	extents, err := k.log.Extents()
-	if err != nil {
-		return kept, err
-	}
 	if limit := k.limitsInForce().PayloadMaxSize; limit > 0 {
+		extents, err := k.log.Extents()
+		if err != nil {
+			return kept, err
+		}
 		whole, size := wholeExtents(extents, kept)
-		if last, _ := freeing(size-limit, whole, candidates); size > limit {
-			kept.Payloads = max(kept.Payloads, last)
+		if size > limit {
+			kept.Payloads = max(kept.Payloads, freeing(size-limit, whole, candidates))
 		}
 	}
 	if !over {
 		return kept, nil
 	}
-	// How much a step frees of the relics is known only afterwards, so steps are small.
-	disk := k.gauge.read()
-	last, enough := freeing(min(disk.used-disk.percent(trimTo), disk.limit/8), extents, candidates)
+	last, enough, err := k.baseForSize(ctx, candidates)
+	if err != nil {
+		return kept, err
+	}
 	if r := &k.retention; !enough && k.schedule.news && k.erasuresDone && k.mayForce() {
 		began := time.Now()
 		// On a full disk this may fail, and then the older ones must serve.
@@ -201,6 +196,23 @@ func (k *Keeper) planForSize(ctx context.Context, kept wal.Kept, candidates []ui
 		kept.Base, err = last, nil
 	}
 	return kept, err
+}
+
+// baseForSize returns the first candidate that frees enough, or else the last. A backlog frees nothing, so one step passes all of it.
+func (k *Keeper) baseForSize(ctx context.Context, candidates []uint64) (base uint64, enough bool, _ error) {
+	if len(candidates) == 0 {
+		return 0, false, nil
+	}
+	needs, err := k.needsNow(ctx)
+	if err != nil {
+		return 0, false, err
+	}
+	defer needs.Close()
+	// How much a step frees of the relics is known only afterwards, so steps are small.
+	disk := k.gauge.read()
+	last, err := k.log.Freeing(ctx, min(disk.used-disk.percent(trimTo), disk.limit/8), needs.Records, needs.Payloads)
+	i, _ := slices.BinarySearch(candidates, last)
+	return candidates[min(i, len(candidates)-1)], i < len(candidates), errors.Join(err, needs.Err())
 }
 
 // wholeExtents returns those that still have all their payloads, and their size.
@@ -224,81 +236,14 @@ func (k *Keeper) mayForce() bool {
 }
 
 // freeing returns the first candidate that has so many bytes of extents before it, or else the last.
-func freeing(bytes int64, extents []wal.Extent, candidates []uint64) (record uint64, enough bool) {
+func freeing(bytes int64, extents []wal.Extent, candidates []uint64) (record uint64) {
 	for _, record = range candidates {
 		for ; len(extents) > 0 && extents[0].Last <= record; extents = extents[1:] {
 			bytes -= extents[0].Size
 		}
 		if bytes <= 0 {
-			return record, true
+			break
 		}
 	}
-	return record, false
-}
-
-// shorten works out what has to stay, and removes the rest. Only a replay can
-// come to need a record that no state needs now, and it chooses under a lease.
-// Without a why, a leader has logged it already.
-func (k *Keeper) shorten(ctx context.Context, u *wal.Upkeep, to wal.Kept, why string) error {
-	needs, err := k.needsNow(ctx)
-	if err != nil {
-		return err
-	}
-	// A payload horizon that stays where it is may have lost its snapshot. The present state is what counts.
-	if err := k.addNeeds(needs.Set, to.Payloads); err != nil && to.Payloads != k.log.Kept().Payloads {
-		return err
-	}
-	if to.Base > 0 && (to.Base != to.Payloads || slices.Contains(k.retention.unsound, to.Base)) {
-		if err := k.addNeeds(reference.Set{Records: needs.Records, Payloads: reference.NewSet().Payloads}, to.Base); err != nil {
-			return err
-		}
-	}
-	if err := needs.AddNames(ctx, k.log, to.Base); err != nil {
-		return err
-	}
-	if why != "" && to != k.log.Kept() {
-		decided := &record.Shorten{Records: record.Number(to.Base), Payloads: record.Number(to.Payloads), Why: why}
-		if err := k.unlessHeld(ctx, func(b *broker.Broker) { b.Note(decided) }); err != nil {
-			return err
-		}
-		k.logger.Debug("shortening history", "why", why, "records", to.Base, "payloads", to.Payloads)
-	}
-	return u.Shorten(ctx, to, needs.Records, needs.Payloads)
-}
-
-// needs are the references of the state at a record, and of what is on its way to a socket.
-type needs struct {
-	reference.Set
-	record uint64
-}
-
-func (k *Keeper) needsNow(ctx context.Context) (needs, error) {
-	view, err := k.node.View(ctx)
-	if err != nil {
-		return needs{}, err
-	}
-	n := needs{reference.NewSet(), uint64(view.Record())}
-	// These come second: what the state has let go of by then is among them, or has been sent.
-	k.node.Unsent(func(effects []broker.Effect) {
-		for i := range effects {
-			for _, stored := range [...]record.Number{effects[i].Message, effects[i].Overlay} {
-				if stored != 0 {
-					n.Records.Add(uint64(stored))
-					n.Payloads.Add(uint64(stored))
-				}
-			}
-		}
-	})
-	return n, errors.Join(n.Add(view), view.Close())
-}
-
-func (k *Keeper) addNeeds(to reference.Set, snapshot uint64) error {
-	state, err := recovery.OpenSnapshot(k.log, k.log.SnapshotAt(snapshot))
-	if err != nil {
-		if r := &k.retention; !datadir.IsSystemError(err) && !slices.Contains(r.unsound, snapshot) {
-			r.unsound, r.nextLook = append(r.unsound, snapshot), time.Time{}
-		}
-		return err
-	}
-	return errors.Join(to.Add(state), state.Close())
+	return record
 }

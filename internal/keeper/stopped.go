@@ -29,6 +29,7 @@ func PlanErasure(ctx context.Context, log *wal.Reader, state *index.State, reque
 		return Erasure{}, err
 	}
 	s, n := newSearch(&request), needs{reference.NewSet(), uint64(state.Record())}
+	defer n.Close()
 	if err := s.catchUp(ctx, log); err != nil {
 		return Erasure{}, err
 	}

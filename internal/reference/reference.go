@@ -2,6 +2,7 @@
 package reference
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,47 +14,109 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// A Set has the records that some states refer to, and those of them whose payloads they need.
-type Set struct{ Records, Payloads *roaring64.Bitmap }
+// maxKnownNames bounds what a Names remembers.
+const maxKnownNames = 1 << 18
 
-// NewSet returns an empty set.
-func NewSet() Set { return Set{roaring64.New(), roaring64.New()} }
+// A Set has the records that some states refer to, and those of them whose payloads they need.
+type Set struct{ Records, Payloads *Numbers }
+
+// NewSet returns an empty set, which the caller closes.
+func NewSet() *Set { return NewSetIn("") }
+
+// NewSetIn is NewSet with the directory for its temporary files.
+func NewSetIn(dir string) *Set {
+	return &Set{&Numbers{dir: dir, spillAt: defaultSpillAt}, &Numbers{dir: dir, spillAt: defaultSpillAt}}
+}
+
+// Err reports whether any answer so far may have been wrong.
+func (r *Set) Err() error { return cmp.Or(r.Records.err, r.Payloads.err) }
+
+// Close frees the set's temporary files.
+func (r *Set) Close() {
+	r.Records.close()
+	r.Payloads.close()
+}
+
+// AddRecord adds one record.
+func (r *Set) AddRecord(n record.Number, payload bool) {
+	if r.Records.Add(uint64(n)); payload {
+		r.Payloads.Add(uint64(n))
+	}
+}
 
 // Add adds the references of a checkpoint or a snapshot.
-func (r Set) Add(state *index.State) error {
-	return state.References(func(n record.Number, payload bool) {
-		if r.Records.Add(uint64(n)); payload {
-			r.Payloads.Add(uint64(n))
-		}
-	})
+func (r *Set) Add(state *index.State) error { return state.References(r.AddRecord) }
+
+// AddWithoutPayloads is Add for a state whose payloads need not stay.
+func (r *Set) AddWithoutPayloads(state *index.State) error {
+	return state.References(func(n record.Number, _ bool) { r.Records.Add(uint64(n)) })
+}
+
+// Names remembers what the needed records up to some point name, so that an idle backlog is read only once.
+// It does not forget the names of those that are needed no longer. The zero value knows nothing.
+type Names struct {
+	upTo  uint64
+	named roaring64.Bitmap
 }
 
 // AddNames adds the definitions, ended or not, that are named by those of the
-// records that lie at or before the given one.
-func (r Set) AddNames(ctx context.Context, log *wal.Reader, upTo uint64) error {
+// records that lie at or before the given one. It brings known up to that record.
+func (r *Set) AddNames(ctx context.Context, log *wal.Reader, upTo uint64, known *Names) error {
+	before := *known
+	*known = Names{}
+	all, complete := &before.named, true
+	for n := range roaring64.Values(all) {
+		r.Records.Add(n)
+	}
 	var decoder record.Decoder
-	for unread := r.Records; !unread.IsEmpty(); r.Records.Or(unread) {
-		named := roaring64.New()
-		for all := unread.Iterator(); all.HasNext() && all.PeekNext() <= upTo; {
-			n := all.Next()
-			stored, err := log.Record(n)
-			if errors.Is(err, wal.ErrNotKept) { // as when a replay has chosen it too late
-				continue
-			}
-			if err = errors.Join(err, ctx.Err()); err != nil {
+	for unread, from := r.Records, before.upTo+1; unread.Rank(upTo) > 0; from = 0 {
+		named := &Numbers{dir: unread.dir, spillAt: unread.spillAt}
+		defer named.close()
+		for n := range unread.Between(from, upTo) {
+			if err := cmp.Or(ctx.Err(), readNames(log, &decoder, n, named)); err != nil {
 				return err
 			}
-			decoded, err := decoder.Decode(stored.Body)
-			if err != nil {
-				return fmt.Errorf("record %d: %w", n, err)
-			}
-			record.Names(decoded, func(n record.Number) {
-				if n != 0 && !r.Records.Contains(uint64(n)) {
-					named.Add(uint64(n))
-				}
-			})
 		}
-		unread = named
+		// A record names only earlier ones, so this ends.
+		next := &Numbers{dir: unread.dir, spillAt: unread.spillAt}
+		defer next.close()
+		for n := range named.All() {
+			if all.Contains(n) {
+				continue
+			}
+			if complete = complete && all.GetCardinality() < maxKnownNames; complete {
+				all.Add(n)
+			}
+			r.Records.Add(n)
+			next.Add(n)
+		}
+		if err := cmp.Or(unread.err, named.err); err != nil {
+			return err
+		}
+		unread = next
 	}
+	if complete {
+		*known = Names{upTo: max(upTo, before.upTo), named: *all}
+	}
+	return nil
+}
+
+func readNames(log *wal.Reader, decoder *record.Decoder, n uint64, named *Numbers) error {
+	stored, err := log.Record(n)
+	if errors.Is(err, wal.ErrNotKept) { // as when a replay has chosen it too late
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	decoded, err := decoder.Decode(stored.Body)
+	if err != nil {
+		return fmt.Errorf("record %d: %w", n, err)
+	}
+	record.Names(decoded, func(name record.Number) {
+		if name != 0 && uint64(name) < n {
+			named.Add(uint64(name))
+		}
+	})
 	return nil
 }

@@ -36,19 +36,20 @@ type keptPayloads struct {
 	erasures []uint64
 	// everywhere is set in a cluster. It returns the payloads before the horizon that each
 	// node keeps. Any other that this node still has may be gone from the next leader.
-	everywhere func() (reference.Set, error)
+	everywhere func() (*reference.Set, error)
 }
 
 func readKeptPayloads(log *wal.Reader) (keptPayloads, error) {
 	erasures, err := log.Erasures()
 	k := keptPayloads{log: log, erasures: erasures}
 	if log.Vote() != (wal.Vote{}) {
-		k.everywhere = sync.OnceValues(func() (reference.Set, error) { return neededAtHorizon(log) })
+		k.everywhere = sync.OnceValues(func() (*reference.Set, error) { return neededAtHorizon(log) })
 	}
 	return k, err
 }
 
-func neededAtHorizon(log *wal.Reader) (reference.Set, error) {
+// neededAtHorizon returns a set that is not closed: the garbage collector closes any files that it has.
+func neededAtHorizon(log *wal.Reader) (*reference.Set, error) {
 	needs := reference.NewSet()
 	state, err := recovery.OpenSnapshot(log, log.SnapshotAt(log.Kept().Payloads))
 	if err != nil {
@@ -66,7 +67,7 @@ func (k keptPayloads) check(n record.Number) error {
 	}
 	if k.everywhere != nil && uint64(n) <= k.log.Kept().Payloads {
 		if needs, err := k.everywhere(); err != nil || !needs.Payloads.Contains(uint64(n)) {
-			return cmp.Or(err, wal.ErrNotKept)
+			return cmp.Or(err, needs.Err(), wal.ErrNotKept)
 		}
 	}
 	_, err := k.log.Payload(uint64(n))
