@@ -20,9 +20,7 @@ type Pin struct {
 	// Files, copied into a directory, are that log.
 	Files []File
 	End   Position
-	// Time is that of the last record.
-	Time int64
-	Kept Kept
+	Kept  Kept
 	// Timeline tells this history of the log from those that a [Fork] began.
 	Timeline uint32
 
@@ -82,10 +80,7 @@ func (p *Pin) list() error {
 	if err != nil {
 		return err
 	}
-	r.changing.Lock()
 	v := r.view()
-	p.Time = r.last.lastTime
-	r.changing.Unlock()
 	p.End, p.Kept, p.Timeline = v.end, v.horizon.Kept, v.timeline
 	for _, s := range snapshots {
 		// One before the base is about to be removed, or a crash has left it.

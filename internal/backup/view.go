@@ -49,7 +49,13 @@ func SourceOf(log *wal.Reader, clock func(context.Context) (record.ClockReading,
 		}
 		id, micros := log.ID(), pin.Kept.Time
 		if pin.End.Record > pin.Kept.Base {
-			micros = pin.Time
+			last, err := log.Record(pin.End.Record)
+			if errors.Is(err, wal.ErrNotKept) { // retention has just passed it
+				last.Time, err = log.Kept().Time, nil
+			}
+			if micros = last.Time; err != nil {
+				return err
+			}
 		}
 		now, err := clock(ctx)
 		if err != nil {
