@@ -1,133 +1,219 @@
 package amqp
 
 import (
-	"container/list"
 	"context"
-	"sync"
+	"errors"
+	"sync/atomic"
 	"time"
+
+	"github.com/spoormq/spoor/internal/memory"
 )
 
-// A budget shares something scarce among connections: places in the handshake,
-// or memory for large messages on their way in or out.
-//
-// Past the budget, a connection waits. The holder that has held longest never
-// does, so one of them always gets on. If it then fails to finish in time it is
-// dropped, so a client that stalls cannot keep what others are waiting for.
-// While there is enough for all, nobody is hurried.
+// What a connection takes of the budget for as long as it is open, in bytes. That covers its
+// goroutines, what the broker knows of it and of one channel, and all that it may hold without
+// asking: freeIntake, wire.FreeBuffer, a narrow buffer, a few effects, and a small transaction.
+const (
+	PlainWeight = 24 << 10
+	// TLSWeight is added for each TLS connection that carries it.
+	TLSWeight = 40 << 10
+)
+
+const (
+	// maxHandshakes is how many connections may be logging in at once, if they fit.
+	maxHandshakes = 1024
+	// A login takes more than an open connection, since its frames and certificates are not asked for.
+	plainHandshakeWeight = 32 << 10
+	tlsHandshakeWeight   = 128 << 10
+	// The time that a client has to go on while others wait for what it holds.
+	handshakeGrace = time.Second
+	transferGrace  = 5 * time.Second
+	// effectWeight is an effect with its method.
+	effectWeight = 160
+)
+
+// The lanes keep what comes in apart by size, so that a slow sender of large messages holds
+// up no small ones, and blocked publishers hold up no other command.
+const (
+	commandLane = iota
+	smallLane
+	mediumLane
+	largeLane
+	lanes
+
+	smallIntake  = 64 << 10
+	mediumIntake = 1 << 20
+)
+
+// A budget is the memory that a server's connections share.
 type budget struct {
-	size int
-	// grace is how long the oldest holder has, and evicted why it is then dropped.
-	grace   time.Duration
-	evicted error
+	handshakes     *memory.Pool
+	leastHandshake int
 
-	mu      sync.Mutex
-	used    int
-	holders list.List // of *share, the oldest first
-	// freed is closed when less is used. It is nil while nobody waits.
-	freed chan struct{}
+	incoming [lanes]*memory.Pool
+	// maxPartial bounds one connection's half-sent messages.
+	maxPartial int
+	// outgoing is for the messages that do not fit into a sender's buffer.
+	outgoing *memory.Pool
+	// Large buffers only save system calls, so nobody waits for one.
+	readBuffers, writeBuffers memory.Quota
+
+	// unsent counts the effects in all outboxes, which are congested from maxUnsent on.
+	unsent    atomic.Int64
+	maxUnsent int64
 }
 
-// renewAfter is how many bytes earn a holder a new grace.
-const renewAfter = 256 << 10
-
-// A share is what one connection holds of a budget. Its owner makes one call at a time.
-type share struct {
-	budget *budget
-	drop   context.CancelCauseFunc
-
-	amount, advanced int
-	place            *list.Element
-	// since is when its grace began, or zero while it waits for the broker and
-	// not the broker for its client.
-	since time.Time
-}
-
-// set changes the share, and waits if it has grown past the budget.
-func (s *share) set(ctx context.Context, amount int) error {
-	if amount == s.amount {
-		return nil
+func newBudget(o *Options) *budget {
+	logins, in, out := o.Memory.Size(memory.Connections)/4, o.Memory.Size(memory.Incoming), o.Memory.Size(memory.Outgoing)
+	largest := o.MaxMessageSize + 2*frameMax
+	b := &budget{
+		handshakes:     memory.NewEvictingPool(logins, handshakeGrace, errors.New("the client was slow to log in while others waited")),
+		leastHandshake: logins / maxHandshakes,
+		maxPartial:     min(max(in, 4*largest), 8*largest),
+		outgoing:       memory.NewPool(out / 2),
+		readBuffers:    memory.Quota{Size: in / 4},
+		writeBuffers:   memory.Quota{Size: out / 4},
+		maxUnsent:      int64(out / 4 / effectWeight),
 	}
+	sizes := [lanes]int{commandLane: in / 8, smallLane: in / 8, mediumLane: in / 4, largeLane: in / 4}
+	if o.Memory.Limit() == 0 {
+		sizes[largeLane] = max(sizes[largeLane], 4*largest)
+	}
+	stalled := errors.New("the client left a frame or a message half sent while others waited for the memory")
+	for lane, size := range sizes {
+		b.incoming[lane] = memory.NewEvictingPool(size, transferGrace, stalled)
+	}
+	return b
+}
+
+// TrackMemory reports this server's use of the budget, in place of an earlier one's.
+func (s *Server) TrackMemory() {
 	b := s.budget
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if amount < s.amount {
-		// It has finished something, so it is no longer the oldest.
-		b.holders.Remove(s.place)
-		s.place = nil
-		if b.freed != nil {
-			close(b.freed)
-			b.freed = nil
+	s.options.Memory.Track(memory.Incoming, func() int {
+		used := b.readBuffers.Used()
+		for _, pool := range b.incoming {
+			used += pool.Used()
 		}
-	}
-	grew := amount > s.amount
-	b.used += amount - s.amount
-	if s.amount = amount; amount > 0 && s.place == nil {
-		s.place, s.since = b.holders.PushBack(s), time.Now()
-	}
-	for grew && b.used > b.size && b.holders.Front() != s.place {
-		if err := s.wait(ctx); err != nil {
-			return err
-		}
-	}
-	return nil
+		return used
+	})
+	s.options.Memory.Track(memory.Outgoing, func() int {
+		return b.outgoing.Used() + b.writeBuffers.Used() + effectWeight*int(b.unsent.Load())
+	})
 }
 
-// wait lets go of the lock until something is freed, or the oldest holder's time may be up.
-func (s *share) wait(ctx context.Context) error {
-	b := s.budget
-	pause := b.grace
-	if oldest := b.holders.Front().Value.(*share); !oldest.since.IsZero() {
-		if pause -= time.Since(oldest.since); pause <= 0 {
-			oldest.drop(b.evicted)
-			pause = b.grace
-		}
+// Congested reports whether so many effects wait for their sockets that each connection should have only a few.
+func (s *Server) Congested() bool { return s.budget.congested() }
+
+func (b *budget) congested() bool { return b.unsent.Load() > b.maxUnsent }
+
+// AwaitHandshake returns a place among the logins under way, which is to be released. If
+// its client is slow while others wait, drop is called. It stops waiting when ctx ends.
+func (s *Server) AwaitHandshake(ctx context.Context, usesTLS bool, drop func(error)) *memory.Share {
+	weight := plainHandshakeWeight
+	if usesTLS {
+		weight = tlsHandshakeWeight
 	}
-	if b.freed == nil {
-		b.freed = make(chan struct{})
-	}
-	freed, waited := b.freed, time.Now()
-	since := s.since
-	s.since = time.Time{}
-	b.mu.Unlock()
-	select {
-	case <-freed:
-	case <-time.After(pause):
-	case <-ctx.Done():
-	}
-	b.mu.Lock()
-	s.since = since.Add(time.Since(waited))
-	return context.Cause(ctx)
+	place := s.budget.handshakes.Share(drop)
+	_ = place.Set(ctx, max(weight, s.budget.leastHandshake))
+	return place
 }
 
-// advance notes that the client has sent so many more bytes. One that keeps
-// going is slow and not stalled, so its grace begins again.
-func (s *share) advance(bytes int) {
-	if s.amount == 0 {
-		return
+// Admit takes a connection's weight from the budget, unless it does not fit. Leave gives it back.
+func (o *Options) Admit(weight int) bool {
+	o.Memory.Add(memory.Connections, weight)
+	if o.FitConnections && o.Memory.Used(memory.Connections) > o.Memory.Size(memory.Connections) {
+		o.Leave(weight)
+		return false
 	}
-	if s.advanced += bytes; s.advanced >= renewAfter {
-		s.budget.mu.Lock()
-		s.advanced, s.since = 0, time.Now()
-		s.budget.mu.Unlock()
+	return true
+}
+
+// Leave undoes Admit.
+func (o *Options) Leave(weight int) { o.Memory.Add(memory.Connections, -weight) }
+
+// freeIntake is what a connection may have received, and not yet handed over, without
+// asking. So a client with small messages never waits for the memory that others hold.
+const freeIntake = 4 << 10
+
+// An intake is what one connection holds of the incoming lanes. It is in one at a time, and
+// until it is empty moves only to a later one, so no two connections wait for each other.
+type intake struct {
+	pools *[lanes]*memory.Pool
+	drop  func(error)
+	// share is nil while it holds nothing.
+	share *memory.Share
+	lane  int
+}
+
+func (in *intake) covers(bytes int) bool {
+	return bytes <= freeIntake || in.share != nil && bytes <= freeIntake+in.share.Amount()
+}
+
+// try grows it to so many bytes and some to spare, unless it would have to wait.
+func (in *intake) try(bytes int, content bool) bool {
+	bytes -= freeIntake
+	lane, share := in.choose(bytes, content)
+	if !share.TrySet(bytes + min(bytes, smallIntake)) {
+		return false
+	}
+	in.move(lane, share)
+	return true
+}
+
+// wait grows it to so many bytes.
+func (in *intake) wait(ctx context.Context, bytes int, content bool) error {
+	bytes -= freeIntake
+	lane, share := in.choose(bytes, content)
+	if share == in.share {
+		return share.Set(ctx, bytes)
+	}
+	err := in.excused(func() error { return share.Set(ctx, bytes) })
+	in.move(lane, share)
+	return err
+}
+
+func (in *intake) choose(bytes int, content bool) (lane int, _ *memory.Share) {
+	switch {
+	case !content && in.lane == commandLane:
+	case bytes <= smallIntake:
+		lane = smallLane
+	case bytes <= mediumIntake:
+		lane = mediumLane
+	default:
+		lane = largeLane
+	}
+	if in.share != nil && lane <= in.lane {
+		return in.lane, in.share
+	}
+	return lane, in.pools[lane].Share(in.drop)
+}
+
+func (in *intake) move(lane int, share *memory.Share) {
+	if in.share != nil && in.share != share {
+		in.share.Release()
+	}
+	in.lane, in.share = lane, share
+}
+
+// shrink gives back all but so many bytes.
+func (in *intake) shrink(bytes int) {
+	switch {
+	case in.share == nil:
+	case bytes <= freeIntake:
+		in.move(commandLane, nil)
+	case in.covers(bytes):
+		in.share.TrySet(bytes - freeIntake)
 	}
 }
 
-// excused runs f, which waits for the broker, without that counting against the share.
-func (s *share) excused(f func() error) error {
-	if s.amount == 0 {
+func (in *intake) advance(bytes int) {
+	if in.share != nil {
+		in.share.Advance(bytes)
+	}
+}
+
+func (in *intake) excused(f func() error) error {
+	if in.share == nil {
 		return f()
 	}
-	s.budget.mu.Lock()
-	since, began := s.since, time.Now()
-	s.since = time.Time{}
-	s.budget.mu.Unlock()
-	defer func() {
-		s.budget.mu.Lock()
-		s.since = since.Add(time.Since(began))
-		s.budget.mu.Unlock()
-	}()
-	return f()
+	return in.share.Excused(f)
 }
-
-// release gives the whole share back.
-func (s *share) release() { _ = s.set(context.Background(), 0) }

@@ -70,14 +70,21 @@ func (c *connection) beginClosing() {
 // Closing a socket with unread input would reset it, and the client could lose the last frames.
 func (c *connection) drain(answer func(*wire.ConnectionClose) error) error {
 	for {
-		frame, err := c.frames.Next()
+		frame, size, err := c.frames.Peek()
+		wanted := frame.Type == wire.FrameMethod && frame.Channel == 0 && size+wire.FrameOverhead <= wire.FreeBuffer
+		if err == nil && wanted {
+			frame, err = c.frames.Next()
+		} else if err == nil {
+			err = c.frames.Stream(nil)
+		}
 		if errors.Is(err, wire.ErrFrame) {
+			c.frames.Release()
 			_, err = io.Copy(io.Discard, c)
 		}
 		if err != nil {
 			return err
 		}
-		if frame.Type != wire.FrameMethod || frame.Channel != 0 || len(frame.Payload) > largeFrame {
+		if !wanted {
 			continue
 		}
 		method, _ := parseMethod(frame.Payload)

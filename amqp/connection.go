@@ -12,11 +12,16 @@ import (
 
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/clienttls"
+	"github.com/spoormq/spoor/internal/memory"
 	"github.com/spoormq/spoor/internal/wire"
 )
 
-// writeTimeout is how long a client may leave its socket unread while there is more to send.
-const writeTimeout = 30 * time.Second
+const (
+	// writeTimeout is how long a client may leave its socket unread while there is more to send.
+	writeTimeout = 30 * time.Second
+	// idleAfter is how long a read waits with a large buffer, and a write before it asks whether memory is short.
+	idleAfter = time.Second
+)
 
 // A connection is what its receiving and sending goroutines share.
 type connection struct {
@@ -33,8 +38,11 @@ type connection struct {
 	frameMax  uint32
 	heartbeat time.Duration
 	peer      *broker.Connection
-	// counted means that it is among the server's connections.
+	// counted means that it is among the server's connections, and weight is what it has of their memory.
 	counted bool
+	weight  int
+	// lastWait is when the present wait for the client's bytes began, or zero.
+	lastWait time.Time
 
 	outbox outbox
 	// owed is the credit for what senders have encoded, and not yet given back.
@@ -46,7 +54,8 @@ type connection struct {
 }
 
 func (s *Server) newConnection(socket net.Conn, secure *clienttls.Settings) *connection {
-	c := &connection{Server: s, socket: patient{socket}, secure: secure, outbox: newOutbox()}
+	c := &connection{Server: s, secure: secure, outbox: newOutbox(s.budget)}
+	c.socket = patient{socket, &c.outbox}
 	c.closing.answered = make(chan struct{})
 	c.ctx, c.drop = context.WithCancelCause(s.serving)
 	if secure != nil {
@@ -60,15 +69,16 @@ func (s *Server) newConnection(socket net.Conn, secure *clienttls.Settings) *con
 	return c
 }
 
-func (c *connection) share(b *budget) *share { return &share{budget: b, drop: c.drop} }
-
 // serve runs the connection, which has a place among the handshakes, to its end.
-func (c *connection) serve(place *share) {
+func (c *connection) serve(place *memory.Share) {
 	if c.connect(place) {
 		c.startSending()
 		c.drop(c.receive())
 		c.engine.Lose(c.peer, context.Cause(c.ctx).Error())
 		c.stopSending()
+	}
+	if c.frames != nil {
+		c.frames.Release()
 	}
 	c.uncount()
 	c.drop(nil)
@@ -78,12 +88,13 @@ func (c *connection) uncount() {
 	if c.counted {
 		c.counted = false
 		c.connections.Add(-1)
+		c.options.Leave(c.weight)
 	}
 }
 
-func (c *connection) connect(place *share) bool {
+func (c *connection) connect(place *memory.Share) bool {
 	client, err := c.handshake(place)
-	place.release()
+	place.Release()
 	if err == nil {
 		c.peer, err = c.engine.Connect(client)
 	}
@@ -117,12 +128,26 @@ var errHungUp = errors.New("the client closed its socket without a connection.cl
 const missedHeartbeats = 3
 
 // Read reads from the socket, and gives up on a client that has missed its heartbeats.
+// While the frame reader has a large buffer, it reports wire.ErrIdle now and then.
 func (c *connection) Read(b []byte) (int, error) {
-	limit := missedHeartbeats * c.heartbeat
-	if c.heartbeat > 0 {
-		_ = c.socket.SetReadDeadline(time.Now().Add(limit))
+	now, limit := time.Now(), missedHeartbeats*c.heartbeat
+	if c.lastWait.IsZero() {
+		c.lastWait = now
 	}
+	var deadline time.Time
+	if c.heartbeat > 0 {
+		deadline = c.lastWait.Add(limit)
+	}
+	brief := c.frames != nil && c.frames.Size() > wire.FreeBuffer && (deadline.IsZero() || deadline.Sub(now) > idleAfter)
+	if brief {
+		deadline = now.Add(idleAfter)
+	}
+	_ = c.socket.SetReadDeadline(deadline)
 	n, err := c.socket.Read(b)
+	if brief && n == 0 && errors.Is(err, os.ErrDeadlineExceeded) {
+		return 0, wire.ErrIdle
+	}
+	c.lastWait = time.Time{}
 	switch {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		err = errHungUp
@@ -142,17 +167,27 @@ func (c *connection) write(b []byte) error {
 
 // A patient socket writes for as long as the client takes some of it. It lies
 // below TLS, which cannot go on after a write that has timed out.
-type patient struct{ net.Conn }
+type patient struct {
+	net.Conn
+	outbox *outbox
+}
 
 func (p patient) Write(b []byte) (sent int, err error) {
-	for sent < len(b) {
-		_ = p.SetWriteDeadline(time.Now().Add(writeTimeout))
+	for stalled := time.Duration(0); sent < len(b); {
+		_ = p.SetWriteDeadline(time.Now().Add(idleAfter))
 		n, err := p.Conn.Write(b[sent:])
 		sent += n
-		if timedOut := errors.Is(err, os.ErrDeadlineExceeded); timedOut && n == 0 {
-			return sent, fmt.Errorf("the client did not read from its socket for %v", writeTimeout)
-		} else if err != nil && !timedOut {
+		switch timedOut := errors.Is(err, os.ErrDeadlineExceeded); {
+		case err != nil && !timedOut:
 			return sent, err
+		case n > 0:
+			stalled = 0
+		case p.outbox.hoards():
+			return sent, errors.New("the client did not read from its socket while the memory for what waits to be sent ran out")
+		default:
+			if stalled += idleAfter; stalled >= writeTimeout {
+				return sent, fmt.Errorf("the client did not read from its socket for %v", writeTimeout)
+			}
 		}
 	}
 	return sent, nil

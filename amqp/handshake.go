@@ -12,6 +12,7 @@ import (
 
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/clienttls"
+	"github.com/spoormq/spoor/internal/memory"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/wire"
 )
@@ -56,7 +57,7 @@ func (s *Server) properties() wire.Table {
 }
 
 // handshake takes a connection up to its connection.open, which the broker answers.
-func (c *connection) handshake(place *share) (broker.Client, error) {
+func (c *connection) handshake(place *memory.Share) (broker.Client, error) {
 	ctx, cancel := context.WithTimeout(c.accepting, handshakeTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { c.drop(ctx.Err()) })()
@@ -97,10 +98,11 @@ func (c *connection) agreeOnProtocol() error {
 	}
 	c.frames = wire.NewReader(c)
 	c.frames.SetFrameMax(loginFrameMax)
+	c.frames.SetQuota(&c.budget.readBuffers)
 	return nil
 }
 
-func (c *connection) logIn(ctx context.Context, client *broker.Client, secured clienttls.Secured, place *share) error {
+func (c *connection) logIn(ctx context.Context, client *broker.Client, secured clienttls.Secured, place *memory.Share) error {
 	mechanisms := "PLAIN AMQPLAIN"
 	if secured.Certified {
 		// It comes last, so that a client which takes the first still gives its password.
@@ -124,7 +126,7 @@ func (c *connection) logIn(ctx context.Context, client *broker.Client, secured c
 	// Parsed, they may be far larger than their frame, and a stranger is kept waiting.
 	start.Properties = nil
 
-	err = place.excused(func() (err error) {
+	err = place.Excused(func() (err error) {
 		if start.Mechanism == external {
 			return c.logInByCertificate(ctx, client, secured)
 		}
@@ -187,7 +189,21 @@ func (c *connection) open(client *broker.Client) error {
 	if limit := c.options.MaxConnections; c.connections.Add(1) > int64(limit) {
 		return wire.Errorf(wire.NotAllowed, "connection refused: the broker's connection limit (%d) is reached", limit)
 	}
+	weight := PlainWeight
+	if c.usesTLS() {
+		weight += TLSWeight
+	}
+	if !c.options.Admit(weight) {
+		return c.options.NoRoom()
+	}
+	c.weight = weight
 	return nil
+}
+
+// NoRoom is the refusal of a connection that Admit has turned away.
+func (o *Options) NoRoom() *wire.Error {
+	return wire.Errorf(wire.NotAllowed, "connection refused: connections and channels have used up their %d MiB of memory; "+
+		"close some, or raise the broker's --memory-limit", o.Memory.Size(memory.Connections)>>20)
 }
 
 func (c *connection) say(m wire.Method) error { return c.write(wire.AppendMethod(nil, 0, m)) }

@@ -15,26 +15,33 @@ import (
 // asks and asks and does not read the answers.
 const maxOutbox = 4 * broker.CreditWindow / 512
 
+// fewEffects takes its place, and maxBatch's, while the server is congested.
+const fewEffects = 16
+
 // An outbox has the effects that are durable and not yet sent. It has at most one
 // sender, and none while it is idle: the next post starts another.
 type outbox struct {
 	// filled and emptied each hold at most one signal.
 	filled, emptied chan struct{}
+	budget          *budget
 
 	mu sync.Mutex
 	// startSender is nil until the outbox is opened, and again once it is closed.
 	startSender func()
 	// attended means that a sender is running, or that one has failed.
 	attended bool
+	closed   bool
 
 	batches [][]broker.Effect
 	count   int
 	// taken has those that the sender is working on.
 	taken [][]broker.Effect
+	// unsent counts them all, as a part of the budget's.
+	unsent int
 }
 
-func newOutbox() outbox {
-	return outbox{filled: make(chan struct{}, 1), emptied: make(chan struct{}, 1)}
+func newOutbox(b *budget) outbox {
+	return outbox{budget: b, filled: make(chan struct{}, 1), emptied: make(chan struct{}, 1)}
 }
 
 // open has startSender called whenever a sender is needed, from now until close.
@@ -48,7 +55,24 @@ func (o *outbox) open(startSender func()) {
 func (o *outbox) close() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.startSender = nil
+	o.startSender, o.closed = nil, true
+	o.account(0)
+}
+
+func (o *outbox) account(unsent int) {
+	if o.closed {
+		unsent = 0
+	}
+	o.budget.unsent.Add(int64(unsent - o.unsent))
+	o.unsent = unsent
+}
+
+// hoards reports whether it has many effects while there are far too many in all. Congestion
+// holds back deliveries and commands, but not direct replies, which have no queue to wait in.
+func (o *outbox) hoards() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.unsent > 4*fewEffects && o.budget.unsent.Load() > 3*o.budget.maxUnsent
 }
 
 // Post implements broker.Outbox.
@@ -56,6 +80,7 @@ func (o *outbox) Post(effects []broker.Effect) {
 	o.mu.Lock()
 	o.batches = append(o.batches, effects)
 	o.count += len(effects)
+	o.account(o.unsent + len(effects))
 	if !o.attended && o.startSender != nil {
 		o.attended = true
 		o.startSender()
@@ -78,7 +103,7 @@ func (o *outbox) leave() bool {
 func (o *outbox) take(spare [][]broker.Effect) [][]broker.Effect {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.count >= maxOutbox {
+	if o.count >= fewEffects {
 		wake.Up(o.emptied)
 	}
 	o.taken, o.batches, o.count = o.batches, spare[:0], 0
@@ -91,6 +116,7 @@ func (o *outbox) sent() {
 	defer o.mu.Unlock()
 	clear(o.taken)
 	o.taken = nil
+	o.account(o.count)
 }
 
 // Unsent visits the effects that connections have been posted and may not have written yet.
@@ -116,7 +142,7 @@ func (s *Server) Dismiss(why *wire.Error) {
 func (o *outbox) waitForRoom(ctx context.Context) error {
 	for {
 		o.mu.Lock()
-		full := o.count >= maxOutbox
+		full := o.count >= maxOutbox || o.count >= fewEffects && o.budget.congested()
 		o.mu.Unlock()
 		if !full {
 			return nil

@@ -74,7 +74,7 @@ func TestAnIdleConnectionHasNoSenderAndYetItsHeartbeats(t *testing.T) {
 }
 
 func TestAClosedOutboxStartsNoSender(t *testing.T) {
-	o, started := newOutbox(), 0
+	o, started := newOutbox(&budget{}), 0
 	o.open(func() { started++ })
 	require.True(t, o.leave())
 	o.close()

@@ -1,6 +1,7 @@
 package amqp
 
 import (
+	"bytes"
 	cryptorand "crypto/rand"
 	"errors"
 	"math/rand/v2"
@@ -16,23 +17,23 @@ const (
 	// maxBatch is the most commands that one connection hands over at a time,
 	// which bounds how long it keeps the others waiting.
 	maxBatch = 512
-	// maxPartial is how many of the largest messages a connection may have half
-	// sent at once, on different channels.
-	maxPartial = 8
-	// A table may grow by parseGrowth when it is parsed. In a frame of more than
-	// largeFrame bytes, that memory is claimed first.
+	// A table may grow by parseGrowth when it is parsed.
 	parseGrowth = 32
-	largeFrame  = 4 << 10
+	// What a command and a message take besides their bytes.
+	commandWeight = 192
+	messageWeight = 512
 )
 
 // A receiver turns a connection's frames into commands.
 type receiver struct {
 	*connection
-	channels map[uint16]*inbound
-	// partial is the memory that half-sent messages hold, and whole that of the
-	// messages in the batch. memory is the two as a share of the server's budget.
-	partial, whole int
-	memory         *share
+	// in belongs to the channel of the latest frame. others has the other channels that have anything to remember.
+	in     inbound
+	others map[uint16]inbound
+	// partial is the memory that half-sent messages hold, whole that of the batch, and
+	// frame that of the frame that is being read. memory covers the three.
+	partial, whole, frame int
+	memory                intake
 	// batch is nil while there is no command to hand over.
 	batch *batch
 	salts *rand.ChaCha8
@@ -47,25 +48,36 @@ var spareBatches = sync.Pool{New: func() any { return new(batch) }}
 
 // inbound is what one channel is in the middle of.
 type inbound struct {
+	channel uint16
 	// publish is set from a basic.publish to the end of its content.
 	publish *wire.BasicPublish
 	// From the content header on, missing counts the body's bytes yet to come,
 	// and either message takes them or they are thrown away.
 	missing uint64
 	message *message.Message
+	// weight is its part of the receiver's partial.
+	weight int
 	// replyAddress is that of the channel's latest consumer of direct replies.
 	replyAddress string
 }
 
 // receive hands commands to the broker until the connection ends, and returns why.
 func (c *connection) receive() error {
-	r := &receiver{connection: c, channels: map[uint16]*inbound{}, memory: c.share(c.incoming)}
-	defer r.memory.release()
+	r := &receiver{connection: c, memory: intake{pools: &c.budget.incoming, drop: c.drop}}
+	defer r.memory.shrink(0)
 	for {
 		// All that has arrived goes as one batch, so a busy client pays for few hand-overs.
-		err := r.readFrame(r.frames.Next())
-		for err == nil && !r.leaving && (r.batch == nil || len(r.batch.commands) < maxBatch) && c.frames.Buffered() {
-			err = r.readFrame(r.frames.Next())
+		// The waiting is done here, since a shallow stack is small and quick to collect.
+		err, limit := r.readFrame(r.frames.Peek()), maxBatch
+		if c.budget.congested() {
+			limit = fewEffects
+		}
+		for err == nil && !r.leaving && (r.batch == nil || len(r.batch.commands) < limit) && c.frames.Buffered() {
+			err = r.readFrame(r.frames.Peek())
+		}
+		if errors.Is(err, wire.ErrFrame) {
+			r.closing.badFrame.Store(true)
+			err = wire.Errorf(wire.FrameError, "%v", err)
 		}
 		problem, isProblem := errors.AsType[*wire.Error](err)
 		if isProblem {
@@ -85,8 +97,8 @@ func (c *connection) receive() error {
 
 // finish reads the rest of a connection that the broker has closed.
 func (r *receiver) finish() error {
-	r.channels, r.partial = nil, 0
-	r.memory.release()
+	r.in, r.others, r.partial, r.frame = inbound{}, nil, 0, 0
+	r.memory.shrink(0)
 	err := r.drain(func(m *wire.ConnectionClose) error {
 		r.leaving = true
 		r.add(broker.Command{Method: m})
@@ -105,14 +117,20 @@ func (r *receiver) add(command broker.Command) {
 	r.batch.commands = append(r.batch.commands, command)
 }
 
-func (r *receiver) submit() error {
-	if r.batch == nil {
-		return nil
+// submit hands over the batch, and gives back the memory that is no longer needed.
+func (r *receiver) submit() (err error) {
+	if r.batch != nil {
+		err = r.memory.excused(r.submitBatch)
 	}
+	r.memory.shrink(r.partial + r.frame)
+	return err
+}
+
+func (r *receiver) submitBatch() error {
 	commands := r.batch.commands
 	err := r.outbox.waitForRoom(r.ctx)
 	if err == nil {
-		err = r.memory.excused(func() error { return r.engine.Submit(r.ctx, r.peer, commands) })
+		err = r.engine.Submit(r.ctx, r.peer, commands)
 	}
 	for i := range commands {
 		if m := commands[i].Message; m != nil {
@@ -123,53 +141,110 @@ func (r *receiver) submit() error {
 	r.batch.commands = commands[:0]
 	spareBatches.Put(r.batch)
 	r.batch, r.whole = nil, 0
-	return errors.Join(err, r.account())
+	return err
 }
 
-// account waits until the server can spare the memory that the connection holds.
-func (r *receiver) account() error {
-	return r.memory.set(r.ctx, max(r.partial+r.whole-smallTransfer, 0))
+// tryReserve makes room for so many more bytes, of a message if content is set, unless that would take waiting.
+func (r *receiver) tryReserve(more int, content bool) bool {
+	all := r.partial + r.whole + r.frame + more
+	return r.memory.covers(all) || r.memory.try(all, content)
 }
 
-// readFrame returns a *wire.Error for a frame that ends the connection. Its caller
-// does the waiting, since a shallow stack is small and quick to collect.
-func (r *receiver) readFrame(frame wire.Frame, err error) error {
-	if errors.Is(err, wire.ErrFrame) {
-		r.closing.badFrame.Store(true)
-		return wire.Errorf(wire.FrameError, "%v", err)
-	} else if err != nil {
+// reserve waits for that room. It hands over the batch first, so as to wait with as little as it can.
+func (r *receiver) reserve(more int, content bool) error {
+	if r.tryReserve(more, content) {
+		return nil
+	}
+	if err := r.submit(); err != nil || r.tryReserve(more, content) {
 		return err
 	}
+	if content {
+		// Blocked publishers may be holding the memory, and this one is to hear of that too.
+		if err := r.memory.excused(func() error { return r.engine.AwaitUnblocked(r.ctx, r.peer) }); err != nil {
+			return err
+		}
+	}
+	return r.memory.wait(r.ctx, r.partial+r.frame+more, content)
+}
+
+// readFrame reads the frame that Peek has found. It returns a *wire.Error or a wire.ErrFrame for one that ends the connection.
+func (r *receiver) readFrame(frame wire.Frame, size int, err error) error {
+	if err != nil {
+		return err
+	}
+	if problem := r.check(frame, size); problem != nil || frame.Type == wire.FrameHeartbeat {
+		return r.skip(size, problem)
+	}
+	if frame.Type == wire.FrameBody {
+		return r.readBody(size)
+	}
+	if size+wire.FrameOverhead > wire.FreeBuffer {
+		if err := r.reserve(size, frame.Type == wire.FrameHeader); err != nil {
+			return err
+		}
+		r.frame = size
+	}
+	switch frame, err = r.frames.Next(); {
+	case err != nil:
+	case frame.Type == wire.FrameMethod:
+		err = r.readMethod(frame.Payload)
+	default:
+		err = r.readHeader(frame.Payload)
+	}
+	r.frame = 0
+	return err
+}
+
+// skip throws a frame away, and returns what was wrong with it.
+func (r *receiver) skip(size int, problem *wire.Error) (err error) {
+	if size == 0 {
+		// By this the reader sees a heartbeat.
+		_, err = r.frames.Next()
+	} else {
+		err = r.frames.Stream(nil)
+	}
+	if err == nil && problem != nil {
+		return problem
+	}
+	return err
+}
+
+// check turns to a frame's channel, and says if the frame is out of place there.
+func (r *receiver) check(frame wire.Frame, size int) *wire.Error {
 	if frame.Type == wire.FrameHeartbeat {
 		if frame.Channel != 0 {
 			return wire.Errorf(wire.UnexpectedFrame, "heartbeat on channel %d", frame.Channel)
 		}
 		return nil
 	}
-	in := r.channels[frame.Channel]
-	if in == nil {
-		if len(r.channels) >= 2*channelMax {
-			return wire.Errorf(wire.ChannelError, "frames on more channels than can be open")
-		}
-		in = &inbound{}
-		r.channels[frame.Channel] = in
+	if frame.Channel != r.in.channel {
+		r.turnTo(frame.Channel)
 	}
-	if frame.Type != wire.FrameBody && len(frame.Payload) > largeFrame {
-		r.whole += parseGrowth * len(frame.Payload)
-		if err := r.account(); err != nil {
-			return err
-		}
-	}
-	switch expected := in.expects(); {
+	switch expected := r.in.expects(); {
+	case len(r.others) >= 2*channelMax:
+		return wire.Errorf(wire.ChannelError, "frames on more channels than can be open")
 	case frame.Type != expected:
 		names := [...]string{wire.FrameMethod: "a method", wire.FrameHeader: "a content header", wire.FrameBody: "a content body"}
 		return wire.Errorf(wire.UnexpectedFrame, "expected %s on channel %d, not a frame of type %d", names[expected], frame.Channel, frame.Type)
-	case expected == wire.FrameMethod:
-		return r.readMethod(in, frame)
-	case expected == wire.FrameHeader:
-		return r.readHeader(in, frame)
+	case expected == wire.FrameBody && uint64(size) > r.in.missing:
+		return wire.Errorf(wire.FrameError, "the body on channel %d is longer than its header says", frame.Channel)
 	}
-	return r.readBody(in, frame.Channel, frame.Payload)
+	return nil
+}
+
+func (r *receiver) turnTo(channel uint16) {
+	next := r.others[channel]
+	delete(r.others, channel)
+	if r.in.publish != nil || r.in.replyAddress != "" {
+		if r.others == nil {
+			r.others = map[uint16]inbound{}
+		}
+		r.others[r.in.channel] = r.in
+	} else if len(r.others) == 0 {
+		r.others = nil // a map never shrinks
+	}
+	r.in = next
+	r.in.channel = channel
 }
 
 func (in *inbound) expects() byte {
@@ -193,15 +268,29 @@ func parseMethod(payload []byte) (wire.Method, *wire.Error) {
 	return m, nil
 }
 
-func (r *receiver) readMethod(in *inbound, frame wire.Frame) error {
-	method, problem := parseMethod(frame.Payload)
+// publishID begins the payload of a basic.publish.
+var publishID = []byte{0, 60, 0, 40}
+
+// shortMethod is the size of an ack, a nack or a reject, and too short for a table to matter.
+const shortMethod = 16
+
+func (r *receiver) readMethod(payload []byte) error {
+	in, weight, publishes := &r.in, commandWeight+len(payload), bytes.HasPrefix(payload, publishID)
+	if !publishes && len(payload) > shortMethod {
+		weight += parseGrowth * len(payload)
+	}
+	if err := r.reserve(weight, publishes); err != nil {
+		return err
+	}
+	method, problem := parseMethod(payload)
 	if problem != nil {
 		return problem
 	}
-	command := broker.Command{Channel: frame.Channel, Method: method}
+	command := broker.Command{Channel: in.channel, Method: method}
 	switch m := method.(type) {
 	case *wire.BasicPublish:
-		in.publish = m
+		in.publish, in.weight = m, weight
+		r.partial += weight
 		return nil
 	case *wire.BasicConsume:
 		if m.Queue == message.DirectReplyTo {
@@ -209,7 +298,7 @@ func (r *receiver) readMethod(in *inbound, frame wire.Frame) error {
 			command.ReplyAddress = in.replyAddress
 		}
 	case *wire.ChannelClose, *wire.ChannelCloseOk:
-		delete(r.channels, frame.Channel)
+		in.replyAddress = ""
 	case *wire.BasicQos:
 		command.ReachConsumers = r.celery.seen.Load()
 	case *wire.QueueDeclare:
@@ -217,12 +306,13 @@ func (r *receiver) readMethod(in *inbound, frame wire.Frame) error {
 	case *wire.ExchangeDeclare:
 		command.Err = checkUTF8(m.Exchange)
 	case *wire.ConnectionClose:
-		r.leaving = frame.Channel == 0
+		r.leaving = in.channel == 0
 	case *wire.ConnectionCloseOk:
 		if r.closing.begun.Load() {
 			return errClosed
 		}
 	}
+	r.whole += weight
 	r.add(command)
 	return nil
 }
@@ -234,25 +324,53 @@ func checkUTF8(name string) *wire.Error {
 	return wire.Errorf(wire.FrameError, "the name %q is not UTF-8", name)
 }
 
-func (r *receiver) readHeader(in *inbound, frame wire.Frame) error {
-	size, properties, err := wire.ParseContentHeader(frame.Payload)
+func (r *receiver) readHeader(payload []byte) error {
+	size, properties, err := wire.ParseContentHeader(payload)
 	if err != nil {
 		return wire.Errorf(wire.FrameError, "%v", err)
 	}
 	var problem *wire.Error
 	if limit := r.options.MaxMessageSize; size > uint64(limit) {
 		problem = wire.Errorf(wire.PreconditionFailed, "message size %d is larger than configured max size %d", size, limit)
-	} else if in.message, problem = message.Begin(in.publish, properties, int(size), r.salt(), in.replyAddress); problem == nil {
-		problem = in.message.CheckHeaders()
+	} else if problem, err = r.beginMessage(properties, int(size)); err != nil {
+		return err
 	}
 	if problem != nil {
-		in.message = nil
-		r.add(broker.Command{Channel: frame.Channel, Method: in.publish, Err: problem})
-	} else {
-		r.partial += memoryOf(in.message)
+		r.add(broker.Command{Channel: r.in.channel, Method: r.in.publish, Err: problem})
 	}
-	in.missing = size
-	return r.readBody(in, frame.Channel, nil)
+	if r.in.missing = size; size == 0 {
+		r.endMessage()
+	}
+	return nil
+}
+
+// beginMessage reserves all of a message's memory at once, so that it never waits half read.
+// The problem is the channel's, and the error the connection's.
+func (r *receiver) beginMessage(properties []byte, size int) (problem *wire.Error, _ error) {
+	in := &r.in
+	// The properties are there as bytes and as strings.
+	unparsed := messageWeight + size + 2*len(properties)
+	for weight := unparsed; ; {
+		if r.partial+weight > r.budget.maxPartial {
+			return nil, wire.Errorf(wire.ResourceError, "too many half-sent messages at once, of %d bytes together", r.partial+weight)
+		}
+		if err := r.reserve(weight, true); err != nil {
+			return nil, err
+		}
+		m, problem := message.Begin(in.publish, properties, size, r.salt(), in.replyAddress)
+		if problem == nil {
+			problem = m.CheckHeaders()
+		}
+		if problem != nil {
+			return problem, nil
+		}
+		// Only parsing tells what the headers take. If there is no room for that, it waits without them.
+		if weight = unparsed + m.Parsed; r.partial+weight <= r.budget.maxPartial && r.tryReserve(weight, true) {
+			in.message, in.weight, r.partial = m, in.weight+weight, r.partial+weight
+			return nil, nil
+		}
+		m.Release()
+	}
 }
 
 func (r *receiver) salt() (salt message.Salt) {
@@ -265,27 +383,28 @@ func (r *receiver) salt() (salt message.Salt) {
 	return salt
 }
 
-func memoryOf(m *message.Message) int { return cap(m.Payload) + m.Parsed }
+func (r *receiver) readBody(size int) error {
+	var part []byte
+	if m := r.in.message; m != nil {
+		part = m.Extend(size)
+	}
+	if err := r.frames.Stream(part); err != nil {
+		return err
+	}
+	r.memory.advance(size)
+	if r.in.missing -= uint64(size); r.in.missing == 0 {
+		r.endMessage()
+	}
+	return nil
+}
 
-func (r *receiver) readBody(in *inbound, channel uint16, part []byte) error {
-	if uint64(len(part)) > in.missing {
-		return wire.Errorf(wire.FrameError, "the body on channel %d is longer than its header says", channel)
+func (r *receiver) endMessage() {
+	in := &r.in
+	if in.message != nil {
+		in.message.Seal()
+		r.whole += in.weight
+		r.add(broker.Command{Channel: in.channel, Method: in.publish, Message: in.message})
 	}
-	in.missing -= uint64(len(part))
-	r.memory.advance(len(part))
-	if m := in.message; m != nil {
-		r.partial -= memoryOf(m)
-		m.Append(part)
-		if in.missing == 0 {
-			m.Seal()
-			r.whole += memoryOf(m)
-			r.add(broker.Command{Channel: channel, Method: in.publish, Message: m})
-		} else if r.partial += memoryOf(m); r.partial > maxPartial*(r.options.MaxMessageSize+2*frameMax) {
-			return wire.Errorf(wire.ResourceError, "too many half-sent messages at once, of %d bytes together", r.partial)
-		}
-	}
-	if in.missing == 0 {
-		in.publish, in.message = nil, nil
-	}
-	return r.account()
+	r.partial -= in.weight
+	in.publish, in.message, in.weight = nil, nil, 0
 }

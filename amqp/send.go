@@ -8,14 +8,22 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/memory"
 	"github.com/spoormq/spoor/internal/message"
 	"github.com/spoormq/spoor/internal/wire"
 )
 
-// flushSize is how much is gathered for one write.
-const flushSize = 128 << 10
+const (
+	// A sender gathers its writes in a wide buffer, or in a narrow one if the budget has no other.
+	wideBuffer   = 128 << 10
+	narrowBuffer = 4 << 10
+	// methodRoom is more than any method that the broker sends, or the beginning and the end of a frame.
+	methodRoom = 1 << 10
+	// leastContent is what a message keeps in memory however small it is: its chunk of the log.
+	leastContent = 64 << 10
+)
 
-// longestHold is how long a large message stays in memory for a client that is
+// longestHold is how long a message stays in memory for a client that is
 // slow to take it.
 const longestHold = 250 * time.Millisecond
 
@@ -25,23 +33,29 @@ const senderLinger = 100 * time.Millisecond
 // heartbeat is posted like the broker's effects, but has neither method nor message.
 var heartbeat = []broker.Effect{{}}
 
-// buffers are shared, so that an idle connection holds none.
-var buffers = sync.Pool{New: func() any { return new([]byte) }}
+// The buffers are shared, so that an idle connection holds none.
+var (
+	wideBuffers   = sync.Pool{New: func() any { return new([wideBuffer]byte) }}
+	narrowBuffers = sync.Pool{New: func() any { return new([narrowBuffer]byte) }}
+)
 
 // A sender turns a connection's effects into frames.
 type sender struct {
 	*connection
-	buffer  []byte
-	memory  *share
+	// buffer never grows, and has methodRoom left between two effects.
+	buffer []byte
+	// memory covers a content that does not fit into it.
+	memory  *memory.Share
+	weight  int
 	content message.Content
 	deliver wire.BasicDeliver
-	// holdUntil is when to let go of the content, if it is large.
+	// holdUntil is when to let go of the content.
 	holdUntil time.Time
 }
 
 // send writes effects until the connection ends, or falls idle.
 func (c *connection) send() {
-	err := (&sender{connection: c, memory: c.share(c.outgoing)}).run()
+	err := (&sender{connection: c, memory: c.budget.outgoing.Share(nil)}).run()
 	if errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
 		// The client has gone, but its last acks may still be there to read.
 		select {
@@ -78,13 +92,17 @@ func (s *sender) run() error {
 }
 
 func (s *sender) sendAll(batches [][]broker.Effect) error {
-	pooled := buffers.Get().(*[]byte)
-	s.buffer = (*pooled)[:0]
-	defer func() {
-		*pooled = s.buffer
-		buffers.Put(pooled)
-		s.buffer = nil
-	}()
+	if quota := &s.budget.writeBuffers; quota.Take(wideBuffer) {
+		pooled := wideBuffers.Get().(*[wideBuffer]byte)
+		defer quota.Give(wideBuffer)
+		defer wideBuffers.Put(pooled)
+		s.buffer = pooled[:0]
+	} else {
+		pooled := narrowBuffers.Get().(*[narrowBuffer]byte)
+		defer narrowBuffers.Put(pooled)
+		s.buffer = pooled[:0]
+	}
+	defer func() { s.buffer = nil }()
 	for _, batch := range batches {
 		for i := range batch {
 			if err := s.sendOne(&batch[i]); err != nil {
@@ -106,7 +124,7 @@ func (s *sender) sendOne(e *broker.Effect) error {
 	if e.Method == nil {
 		s.buffer = wire.AppendHeartbeat(s.buffer)
 		s.nextBeat.Reset(s.heartbeat / 2)
-		return nil
+		return s.flushIfFull()
 	}
 	s.buffer = wire.AppendMethod(s.buffer, e.Channel, e.Method)
 	switch e.Method.(type) {
@@ -120,9 +138,37 @@ func (s *sender) sendOne(e *broker.Effect) error {
 	return s.flushIfFull()
 }
 
+// openContent reads e's message, and takes memory for it unless it fits into the buffer at once.
+func (s *sender) openContent(e *broker.Effect) error {
+	for size := int(e.Size); ; {
+		if size+methodRoom > s.room() {
+			if err := s.flush(); err != nil {
+				return err
+			}
+		}
+		if s.weight = 0; size+methodRoom > s.room() {
+			s.weight = max(size+methodRoom, leastContent)
+		}
+		if err := s.readContent(e); err != nil {
+			return err
+		}
+		// Only reading tells how large the properties are.
+		size = len(s.content.Body) + len(s.content.Properties)
+		size += size / int(s.frameMax-wire.FrameOverhead) * wire.FrameOverhead
+		if size+methodRoom <= s.room() || s.weight > 0 && size <= s.weight+s.weight/8 {
+			return nil
+		}
+		s.dropContent()
+	}
+}
+
+func (s *sender) room() int { return cap(s.buffer) - len(s.buffer) }
+
 func (s *sender) readContent(e *broker.Effect) error {
-	if err := s.memory.set(s.ctx, max(int(e.Size)-smallTransfer, 0)); err != nil {
-		return err
+	if s.weight > 0 {
+		if err := s.memory.Set(s.ctx, s.weight); err != nil {
+			return err
+		}
 	}
 	changes := message.Changes{Delayed: e.Delayed, DeliveryCount: e.DeliveryCount, Stream: e.Stream, Offset: e.Offset}
 	payload, err := s.engine.Payload(e.Message)
@@ -137,7 +183,7 @@ func (s *sender) readContent(e *broker.Effect) error {
 		s.options.Logger.Error("cannot read a message from the log", "message", e.Message, "error", err)
 		return fmt.Errorf("message %d could not be read from the log", e.Message)
 	}
-	if e.Size > smallTransfer {
+	if s.weight > 0 {
 		s.holdUntil = time.Now().Add(longestHold)
 	}
 	return nil
@@ -145,12 +191,12 @@ func (s *sender) readContent(e *broker.Effect) error {
 
 func (s *sender) dropContent() {
 	s.content.Properties, s.content.Body = nil, nil
-	s.memory.release()
+	s.memory.Release()
 }
 
 func (s *sender) sendMessage(e *broker.Effect) error {
 	c := &s.content
-	if err := s.readContent(e); err != nil {
+	if err := s.openContent(e); err != nil {
 		return err
 	}
 	method := e.Method
@@ -167,26 +213,37 @@ func (s *sender) sendMessage(e *broker.Effect) error {
 	case *wire.BasicReturn:
 		m.Exchange, m.RoutingKey = c.Exchange, c.RoutingKey
 	}
-	s.buffer = wire.AppendContentHeader(wire.AppendMethod(s.buffer, e.Channel, method), e.Channel, len(c.Body), c.Properties)
-	for sent, part := 0, int(s.frameMax)-wire.FrameOverhead; sent < len(c.Body); sent += part {
-		if err := s.flushWithin(e); err != nil {
-			return err
-		}
-		s.buffer = wire.AppendBody(s.buffer, e.Channel, c.Body[sent:min(sent+part, len(c.Body))])
+	size, part := len(c.Body), int(s.frameMax)-wire.FrameOverhead
+	s.buffer = wire.BeginContentHeader(wire.AppendMethod(s.buffer, e.Channel, method), e.Channel, size, len(c.Properties))
+	err := s.finishFrame(e, &c.Properties, 0, len(c.Properties))
+	for sent := 0; sent < size && err == nil; sent += part {
+		s.buffer = wire.BeginBody(s.buffer, e.Channel, min(part, size-sent))
+		err = s.finishFrame(e, &c.Body, sent, min(sent+part, size))
 	}
 	if e.Method == nil {
 		s.owed += e.Cost()
 	}
+	return err
+}
+
+// finishFrame copies a range of the content's body or properties, and ends the frame. It leaves room to begin the next.
+func (s *sender) finishFrame(e *broker.Effect, source *[]byte, from, to int) error {
+	const margin = 2 * wire.FrameOverhead
+	for to-from > s.room()-margin {
+		n := max(s.room()-margin, 0)
+		s.buffer, from = append(s.buffer, (*source)[from:from+n]...), from+n
+		if err := s.flushWithin(e); err != nil {
+			return err
+		}
+	}
+	s.buffer = wire.EndFrame(append(s.buffer, (*source)[from:to]...))
 	return nil
 }
 
-// flushWithin is flushIfFull in the middle of e's body. Many clients do not read
+// flushWithin is flush in the middle of e's message. Many clients do not read
 // while they work. Such a one waits without the memory that others need, and its
 // message is read from the log again when it is ready for more.
 func (s *sender) flushWithin(e *broker.Effect) error {
-	if e.Size <= smallTransfer || len(s.buffer) < flushSize {
-		return s.flushIfFull()
-	}
 	// The flush uses neither the content nor its share, so the timer may have both.
 	dropped := make(chan struct{})
 	timer := time.AfterFunc(time.Until(s.holdUntil), func() {
@@ -204,7 +261,7 @@ func (s *sender) flushWithin(e *broker.Effect) error {
 }
 
 func (s *sender) flushIfFull() error {
-	if len(s.buffer) < flushSize {
+	if s.room() >= methodRoom {
 		return nil
 	}
 	return s.flush()

@@ -3,8 +3,9 @@
 //
 // Each connection has a goroutine that receives and, unless it is idle, one that
 // sends. They do all the work that needs no shared state (parsing, hashing,
-// reading payloads, encoding) and own the only buffers that a client can fill,
-// so a client that misbehaves costs only its own connection.
+// reading payloads, encoding) and own the only buffers that a client can fill.
+// Beyond a few KiB those come from a budget, and are asked for before they are
+// allocated, so a client that misbehaves costs only its own connection.
 //
 // This package is a part of the broker, and other modules have no [Engine] to serve.
 // Nothing in it is promised to them; all of package wire is.
@@ -21,6 +22,7 @@ import (
 
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/clienttls"
+	"github.com/spoormq/spoor/internal/memory"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/wire"
 )
@@ -39,17 +41,22 @@ type Engine interface {
 	Submit(ctx context.Context, c *broker.Connection, commands []broker.Command) error
 	Credit(c *broker.Connection, cost int)
 	Lose(c *broker.Connection, text string)
+	// AwaitUnblocked returns once publishers are not blocked, and tells the client if they are.
+	AwaitUnblocked(context.Context, *broker.Connection) error
 	// Payload reads a record's payload from the log.
 	Payload(record.Number) ([]byte, error)
 }
 
-// Options are a server's settings. All but Closed must be given.
+// Options are a server's settings. All but FitConnections, Memory and Closed must be given.
 type Options struct {
 	Version string
 	// MaxMessageSize is the largest body, in bytes.
 	MaxMessageSize int
 	// MaxConnections is how many may be open at once.
 	MaxConnections int
+	// FitConnections also refuses one that does not fit into its part of Memory.
+	FitConnections bool
+	Memory         *memory.Budget
 	Logger         *slog.Logger
 	// Closed, if set, gives the refusal with which every handshake ends. Only logins reach the engine then.
 	Closed func() *wire.Error
@@ -59,27 +66,14 @@ type Options struct {
 // process is out of file descriptors.
 const acceptPause = 100 * time.Millisecond
 
-const (
-	// maxHandshakes is how many connections may be logging in at once.
-	maxHandshakes = 1024
-	// smallTransfer is how many bytes of messages a connection may have in
-	// memory, each way, before they count against the server's budget, which is
-	// largeTransfers of the largest size.
-	smallTransfer  = 512 << 10
-	largeTransfers = 4
-	// The time that a client has to finish while others wait for what it holds.
-	handshakeGrace = time.Second
-	transferGrace  = 5 * time.Second
-)
-
 // Server serves connections from any number of listeners.
 type Server struct {
 	engine  Engine
 	options Options
 
-	handshakes, incoming, outgoing *budget
-	connections                    atomic.Int64
-	outboxes                       sync.Map // a set of *outbox
+	budget      *budget
+	connections atomic.Int64
+	outboxes    sync.Map // a set of *outbox
 
 	// accepting ends first, and serving when the connections' time is up.
 	accepting, serving         context.Context
@@ -89,13 +83,7 @@ type Server struct {
 
 // NewServer returns a server with no listeners yet.
 func NewServer(engine Engine, options Options) *Server {
-	transfers := largeTransfers * max(options.MaxMessageSize, 16<<20)
-	s := &Server{
-		engine: engine, options: options,
-		handshakes: &budget{size: maxHandshakes, grace: handshakeGrace, evicted: errors.New("the client was slow to log in while others waited")},
-		incoming:   &budget{size: transfers, grace: transferGrace, evicted: errors.New("the client left large messages half sent while others waited for the memory")},
-		outgoing:   &budget{size: transfers, grace: transferGrace, evicted: errors.New("the client left a large message unread while others waited for the memory")},
-	}
+	s := &Server{engine: engine, options: options, budget: newBudget(&options)}
 	s.serving, s.stopServing = context.WithCancel(context.Background())
 	s.accepting, s.stopAccepting = context.WithCancel(s.serving)
 	return s
@@ -118,8 +106,7 @@ func (s *Server) Serve(l net.Listener, secure *clienttls.Settings) {
 			}
 			// Waiting here leaves a flood in the kernel's queue, where it costs us nothing.
 			c := s.newConnection(socket, secure)
-			place := c.share(s.handshakes)
-			_ = place.set(s.accepting, 1)
+			place := s.AwaitHandshake(s.accepting, c.usesTLS(), c.drop)
 			s.running.Go(func() { c.serve(place) })
 		}
 	})

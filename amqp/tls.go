@@ -15,6 +15,16 @@ const external = "EXTERNAL"
 // relayed is a socket from another node, where the client has connected and any TLS has ended.
 type relayed interface {
 	Secured() clienttls.Secured
+	// UsesTLS reports whether the socket itself does, to the client or to that node.
+	UsesTLS() bool
+}
+
+func (c *connection) usesTLS() bool {
+	if c.secure != nil {
+		return true
+	}
+	socket, ok := c.socket.(patient).Conn.(relayed)
+	return ok && socket.UsesTLS()
 }
 
 func (c *connection) agreeOnTLS() (clienttls.Secured, error) {

@@ -100,7 +100,9 @@ func (a *appender) append(b *block, data []byte) error {
 	if b.end() >= a.segmentSize {
 		// Write has synced and closed the full segment, and created the next.
 		a.segment, a.size = newSegment(a.dir, b.index+1), 0
-		a.rotated++
+		if a.rotated++; len(data) > outsizeBlock {
+			return a.forget()
+		}
 		return nil
 	}
 	a.size = b.end()

@@ -12,8 +12,6 @@ import (
 )
 
 const (
-	// maxUnsynced is the number of bytes past which WaitForRoom blocks.
-	maxUnsynced = 8 << 20
 	// fullBlock is the size at which a block stops lingering.
 	fullBlock = 1 << 20
 
@@ -40,11 +38,12 @@ type Group struct {
 	// recentSize is how much of it stays once it is committed.
 	recentSize int
 
+	room room
+
 	linger, idle time.Duration
 
 	// Each holds at most one signal, and a sender never waits.
 	work, packable chan struct{}
-	unsynced       atomic.Int64
 	blockWanted    atomic.Bool
 
 	// committed is the end of its last committed block.
@@ -88,6 +87,7 @@ func (s *Store) newGroup(after *written) *Group {
 		last: after.header, spare: &openBlock{}, packer: packer{compress: s.compress},
 		open: &openBlock{}, appended: end.Record, appendedTime: after.lastTime,
 	}
+	g.room.limit(s.memory)
 	g.committed.Store(&end)
 	s.reader.recent.Store(&g.recent)
 	s.memory.Track(memory.Recent, g.recent.bytes)
@@ -131,7 +131,7 @@ func (g *Group) Append(b *Batch) {
 	}
 	g.recent.add(b)
 	g.appended += uint64(b.Len())
-	g.unsynced.Add(int64(size))
+	g.room.add(size)
 	open.size += size
 	if open.count == 0 || open.size >= fullBlock {
 		wake.Up(g.work)
@@ -198,12 +198,6 @@ func (g *Group) Commit(ctx context.Context, record uint64) (Position, error) {
 	return *g.committed.Load(), nil
 }
 
-// WaitForRoom blocks while more than 8 MiB are appended and not yet committed.
-// Since Append never blocks, this is what bounds the Group's memory.
-func (g *Group) WaitForRoom(ctx context.Context) error {
-	return g.bell.waitUntil(ctx, func() bool { return g.unsynced.Load() <= maxUnsynced })
-}
-
 // Recent returns a payload from memory: any that is unsynced, and those among
 // the last ones written until the log falls idle. It is immutable and stays valid.
 func (g *Group) Recent(number uint64) ([]byte, bool) { return g.recent.get(number) }
@@ -216,7 +210,7 @@ func (g *Group) Committed(end Position) {
 	g.mu.Unlock()
 	g.recent.trim(g.recentSize, end.Record)
 	g.committed.Store(&end)
-	g.unsynced.Add(-int64(size))
+	g.room.add(-size)
 	g.bell.wake(nil)
 }
 
@@ -233,7 +227,8 @@ func (g *Group) Fail(err error) {
 func (g *Group) failLocked(err error) {
 	if g.failure == nil {
 		g.failure = err
-		g.unsynced.Add(maxUnsynced + maxBlockSize) // there will never be room again
+		g.room.add(maxBlockSize) // there will never be room again
+		g.room.reservations.Close(err)
 		g.log.recent.CompareAndSwap(&g.recent, nil)
 		g.bell.wake(err)
 		wake.Up(g.work)

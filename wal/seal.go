@@ -109,13 +109,15 @@ func (g *Group) Seal(term uint64) []byte {
 		h.term, h.commit = term, g.committed.Load().Block
 	}
 	g.packer.pack(b.payloads, true)
-	g.sealed = g.packer.seal(g.sealed[:0], &h, b.records)
-	g.last = h
+	sealed := g.packer.seal(g.sealed[:0], &h, b.records)
+	if g.sealed, g.last = sealed, h; len(sealed) > outsizeBlock {
+		g.sealed, g.packer.chunks = nil, nil
+	}
 
 	clear(b.payloads)
 	*b = openBlock{records: b.records[:0], payloads: b.payloads[:0]}
 	g.spare = b
-	return g.sealed
+	return sealed
 }
 
 // releaseMemory lets go of what only a busy log needs.

@@ -92,6 +92,7 @@ func (w *Writer) stop(err error) {
 	} else {
 		err = ErrClosed
 	}
+	w.room.reservations.Close(err)
 	w.bell.wake(err)
 	w.Reader().wake(err)
 }

@@ -59,6 +59,9 @@ An age is written like 90m (minutes), 30d, 6mo or 7y, and a size like 500MiB or
 		if err != nil {
 			return usageError{err}
 		}
+		if _, set := origins["max-connections"]; !set && !flags.Changed("max-connections") {
+			s.MaxConnections = 0
+		}
 		if g.json {
 			s.logFormat = "json"
 		}
@@ -96,7 +99,7 @@ func (s *serveSettings) flags() *pflag.FlagSet {
 	flags.StringVar(&s.Cluster.CA, "cluster-ca", "", "a PEM `file` with the authority of the nodes' certificates, and of no others")
 
 	flags.Var((*messageSize)(&s.MaxMessageSize), "max-message-size", "the longest body that may be published, at most "+humanize.IBytes(node.HighestMaxMessageSize))
-	flags.Var((*countLimit)(&s.MaxConnections), "max-connections", "the highest number of open connections")
+	flags.Var((*countLimit)(&s.MaxConnections), "max-connections", "the highest number of open connections; if it is not set, also no more than fit into the memory limit")
 	flags.Var((*ageLimit)(&storage.MaxAge), "max-age", "how long history is kept")
 	flags.Var((*sizeLimit)(&storage.MaxSize), "max-size", "shorten history, then block publishers, to keep the data directory below this")
 	flags.Var((*ageLimit)(&storage.PayloadMaxAge), "payload-max-age", "drop bodies and properties at this age, and keep their history")

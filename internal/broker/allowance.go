@@ -16,6 +16,7 @@ const (
 	exchangeWeight = 2048
 	bindingWeight  = 768
 	consumerWeight = 768
+	channelWeight  = 1024
 	// wordWeight is for each word of a topic pattern.
 	wordWeight = 384
 	// argumentWeight is for each byte of arguments, which may grow that much when parsed.
@@ -25,10 +26,12 @@ const (
 	connectionAllowance = 16 << 20
 )
 
-// An allowance holds the weight of the queues, exchanges and bindings, and that of the consumers, to their parts of the budget.
+// An allowance holds what the broker keeps in memory to its parts of the budget.
 type allowance struct {
 	budget              *memory.Budget
 	topology, consumers int
+	congested           bool
+	transactions        openTransactions
 }
 
 // LimitMemory gives the broker its budget. What has been declared stays, even if it is more. It may be called outside a step.
@@ -41,6 +44,8 @@ func (b *Broker) MemoryUsed(p memory.Part) int {
 		return b.allowance.topology
 	case memory.Consumers:
 		return b.allowance.consumers
+	case memory.Connections:
+		return b.channelsWeight()
 	case memory.Transactions:
 		return b.staged
 	}
@@ -64,6 +69,27 @@ func (a *allowance) admitConsumer(c *Connection, weight int) *wire.Error {
 	case a.consumers+weight > size:
 		return wire.Errorf(wire.PreconditionFailed,
 			"consumers have used up their %d MiB of memory; cancel some, or raise the broker's --memory-limit", size>>20)
+	}
+	return nil
+}
+
+// maxChannels is how many may be open on all connections together.
+const maxChannels = 100_000
+
+// channelsWeight leaves out one channel for each connection, whose own weight covers that.
+func (b *Broker) channelsWeight() int { return channelWeight * max(b.channels-len(b.connections), 0) }
+
+// admitChannel lets channels have an eighth of the connections' part, and more while that leaves
+// an eighth for new connections. A connection's first channel is never refused for the sake of others.
+func (b *Broker) admitChannel(c *Connection) *wire.Error {
+	budget := b.allowance.budget
+	switch size, weight := budget.Size(memory.Connections), b.channelsWeight(); {
+	case len(c.channels) == 0:
+	case b.channels >= maxChannels:
+		return wire.Errorf(wire.NotAllowed, "the broker's channel limit (%d) is reached", maxChannels)
+	case weight >= size/8 && weight+budget.Added(memory.Connections) >= size-size/8:
+		return wire.Errorf(wire.NotAllowed,
+			"connections and channels have used up their %d MiB of memory; close some, or raise the broker's --memory-limit", size>>20)
 	}
 	return nil
 }

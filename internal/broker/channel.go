@@ -5,9 +5,6 @@ import (
 	"github.com/spoormq/spoor/internal/wire"
 )
 
-// maxChannels is how many may be open on all connections together.
-const maxChannels = 100_000
-
 type channel struct {
 	number     record.Number
 	id         uint16
@@ -66,8 +63,8 @@ func (b *Broker) openChannel(c *Connection, command *Command) *wire.Error {
 	if len(c.channels) >= c.channelMax {
 		return wire.Errorf(wire.NotAllowed, "number of channels opened (%d) has reached the negotiated channel_max (%d)", len(c.channels), c.channelMax)
 	}
-	if b.channels >= maxChannels {
-		return wire.Errorf(wire.NotAllowed, "the broker's channel limit (%d) is reached", maxChannels)
+	if err := b.admitChannel(c); err != nil {
+		return err
 	}
 	if err := b.checkChannelLimit(c.user); err != nil {
 		return err

@@ -68,7 +68,7 @@ func (b *Broker) deliver(c *consumer, e *entry) record.Item {
 	c.served = b.serial
 
 	content := c.queue.content(e)
-	content.Consumer, content.Tag = c.tag, it.Tag
+	content.Consumer, content.Tag, content.Rationed = c.tag, it.Tag, b.allowance.congested
 	ch.connection.credit -= content.Cost()
 	b.sendContent(ch.connection, ch.id, nil, content)
 	return it

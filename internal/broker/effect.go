@@ -48,15 +48,28 @@ type Content struct {
 
 	// The fields of a basic.deliver.
 	Redelivered bool
-	Consumer    string
-	Tag         record.Tag
+	// Rationed means that it was made while the outboxes were congested.
+	Rationed bool
+	Consumer string
+	Tag      record.Tag
 
 	// Size is the body's length.
 	Size uint32
 }
 
 // Cost returns the credit that a basic.deliver took, to be given back once it is written.
-func (c *Content) Cost() int { return int(c.Size) + deliveryCost }
+func (c *Content) Cost() int {
+	if c.Rationed {
+		return max(int(c.Size)+deliveryCost, CreditWindow/rationedDeliveries)
+	}
+	return int(c.Size) + deliveryCost
+}
+
+// rationedDeliveries is how many may be on their way to one connection while the outboxes are congested.
+const rationedDeliveries = 16
+
+// SetCongested says whether too many effects are waiting for their sockets. It may be called outside a step.
+func (b *Broker) SetCongested(congested bool) { b.allowance.congested = congested }
 
 func (q *queue) content(e *index.Entry) Content {
 	c := Content{Message: e.Message, Overlay: e.Overlay, Size: e.Size, Delayed: e.Delayed, Redelivered: e.Attempts > 0}

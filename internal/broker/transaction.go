@@ -1,25 +1,13 @@
 package broker
 
 import (
+	"container/list"
 	"math"
 	"slices"
 
 	"github.com/spoormq/spoor/internal/message"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/wire"
-)
-
-// A commit is one command and so lies in one block, which bounds its size.
-// The limits are for one connection's open transactions together, and for all
-// connections'. A transaction's first publish is taken whatever its size. A publish
-// counts as its payload, parsed headers and stagedPublishCost, with stagedCost for each
-// queue or further exchange that it goes to, and an ack as stagedCost.
-const (
-	maxStaged         = 64 << 20
-	maxStagedByAll    = 128 << 20
-	smallStaged       = 256 << 10
-	stagedPublishCost = 512
-	stagedCost        = 64
 )
 
 // A transaction is what a channel has asked for since its last commit. None of
@@ -32,6 +20,9 @@ type transaction struct {
 	// settledBelow spares each ack with multiple a walk over those before it.
 	settledBelow record.Tag
 	size         int
+	// place is among the open transactions while it has a size, and touched is when that last grew.
+	place   *list.Element
+	touched record.Time
 }
 
 type stagedPublish struct {
@@ -58,21 +49,6 @@ func (b *Broker) selectTransactions(ch *channel) *wire.Error {
 		b.emit(&record.ChannelMode{Channel: ch.number, Transactions: true})
 	}
 	b.reply(ch, false, &wire.TxSelectOk{})
-	return nil
-}
-
-func (b *Broker) stage(ch *channel, size int) *wire.Error {
-	alone := ch.connection.staged == 0 && b.staged <= maxStagedByAll
-	ch.transaction.size += size
-	ch.connection.staged += size
-	switch b.staged += size; {
-	case alone:
-	case ch.connection.staged > maxStaged:
-		return wire.Errorf(wire.PreconditionFailed, "transaction too large: a connection may have %d MiB uncommitted; commit more often", maxStaged>>20)
-	// What is small is never refused for the sake of what is large.
-	case b.staged > maxStagedByAll && ch.connection.staged > smallStaged:
-		return wire.Errorf(wire.PreconditionFailed, "transaction too large: all connections together may have %d MiB uncommitted; try again", maxStagedByAll>>20)
-	}
 	return nil
 }
 
@@ -202,7 +178,6 @@ func (b *Broker) endTransaction(ch *channel, r *record.Transaction) {
 		r.Channel = ch.number
 		b.emit(r)
 	}
-	ch.connection.staged -= ch.transaction.size
-	b.staged -= ch.transaction.size
+	b.unstage(ch)
 	*ch.transaction = transaction{}
 }

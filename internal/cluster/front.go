@@ -15,6 +15,7 @@ import (
 
 	"github.com/spoormq/spoor/amqp"
 	"github.com/spoormq/spoor/internal/clienttls"
+	"github.com/spoormq/spoor/internal/memory"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/replica"
 	"github.com/spoormq/spoor/internal/wake"
@@ -39,10 +40,12 @@ type front struct {
 
 	running sync.WaitGroup
 	sockets *semaphore.Weighted
-	// Clients that cannot be served go through sorry to refuser.
-	sorry   *door
-	refuser *amqp.Server
-	relays  relays
+	// Clients that cannot be served go through sorry to refuser, and those that there is no memory to relay through full to fullRefuser.
+	sorry, full          *door
+	refuser, fullRefuser *amqp.Server
+	options              amqp.Options
+	buffers              memory.Quota
+	relays               relays
 	// relayed has, by the two ends of its socket, the node of each client that has come through another.
 	relayed sync.Map
 	// changes counts the reigns after the first.
@@ -63,7 +66,12 @@ type reign struct {
 }
 
 func (f *front) start(c *Cluster) {
-	options := c.config.Node.AMQP()
+	f.options = c.config.Node.AMQP()
+	f.buffers.Size = f.options.Memory.Size(memory.Incoming) / 2
+	options := f.options
+	options.FitConnections, options.Closed = false, f.options.NoRoom
+	f.full, f.fullRefuser = newDoor(), amqp.NewServer(anybody{}, options)
+	f.fullRefuser.Serve(f.full, nil)
 	options.Closed = func() *wire.Error {
 		return wire.Errorf(wire.ConnectionForced, "%s; try again, or another node", c.excuse())
 	}
@@ -80,6 +88,7 @@ func (f *front) close() {
 	f.closeClients()
 	f.stop()
 	f.refuser.Close(f.ctx)
+	f.fullRefuser.Close(f.ctx)
 	f.running.Wait()
 }
 
@@ -172,9 +181,11 @@ func (c *Cluster) ServeAMQP(l net.Listener, secure *clienttls.Settings) {
 				_ = wake.After(f.ctx, retryEvery)
 				continue
 			}
+			place := f.refuser.AwaitHandshake(f.accepting, secure != nil, func(error) { _ = socket.Close() })
 			f.running.Go(func() {
 				defer f.sockets.Release(1)
-				f.take(socket, secure)
+				defer place.Release()
+				f.take(socket, secure, place)
 			})
 		}
 	})
@@ -195,11 +206,18 @@ type client struct {
 	origin
 	// closed, if set, is called by Close.
 	closed func()
+	// admitted, if set, is called when it begins to count as a relayed connection.
+	admitted func()
 }
 
 func (c *client) RemoteAddr() net.Addr       { return net.TCPAddrFromAddrPort(c.Remote) }
 func (c *client) LocalAddr() net.Addr        { return net.TCPAddrFromAddrPort(c.Local) }
 func (c *client) Secured() clienttls.Secured { return c.TLS }
+
+func (c *client) UsesTLS() bool {
+	_, secure := c.Conn.(*tls.Conn)
+	return secure
+}
 
 func (c *client) Close() error {
 	if c.closed != nil {
@@ -208,8 +226,8 @@ func (c *client) Close() error {
 	return c.Conn.Close()
 }
 
-func (f *front) take(socket net.Conn, secure *clienttls.Settings) {
-	c := &client{Conn: socket, origin: origin{Node: f.c.config.Address}}
+func (f *front) take(socket net.Conn, secure *clienttls.Settings, place *memory.Share) {
+	c := &client{Conn: socket, origin: origin{Node: f.c.config.Address}, admitted: place.Release}
 	// These are the addresses of a TCP socket.
 	c.Remote, _ = netip.ParseAddrPort(socket.RemoteAddr().String())
 	c.Local, _ = netip.ParseAddrPort(socket.LocalAddr().String())
@@ -225,7 +243,7 @@ func (f *front) take(socket net.Conn, secure *clienttls.Settings) {
 		}
 		c.Conn = secured
 	}
-	f.direct(c)
+	_ = place.Excused(func() error { f.direct(c); return nil })
 }
 
 // takeRelayed returns when the client has gone, since its caller then closes the connection.
@@ -250,8 +268,16 @@ func (f *front) direct(c *client) {
 	}
 }
 
-// relay reports whether it has reached the leader, and then returns when the client has gone.
+// relay reports whether it has refused the client or reached the leader, and then returns when the client has gone.
 func (f *front) relay(c *client, r *reign) bool {
+	weight := amqp.PlainWeight + amqp.TLSWeight
+	if c.UsesTLS() {
+		weight += amqp.TLSWeight
+	}
+	if !f.options.Admit(weight) {
+		return f.full.admit(c)
+	}
+	defer f.options.Leave(weight)
 	leader, err := f.c.dial(r.ctx, r.leader, speaksClient)
 	if err != nil {
 		return false
@@ -261,6 +287,9 @@ func (f *front) relay(c *client, r *reign) bool {
 	if c.Via = f.c.config.Address; writeNote(leader, c.origin) != nil {
 		return false
 	}
+	if c.admitted != nil {
+		c.admitted()
+	}
 	cut := func() { hangUp(leader); hangUp(c.Conn) }
 	// What the old leader has said last is still on its way.
 	defer context.AfterFunc(r.ctx, func() { time.AfterFunc(retryEvery, cut) })()
@@ -268,11 +297,11 @@ func (f *front) relay(c *client, r *reign) bool {
 	defer sending.Wait()
 	sending.Go(func() {
 		// The leader is to read the client's last acks before the end.
-		_, _ = io.Copy(leader, c)
+		_ = copyWithin(&f.buffers, leader, c)
 		time.AfterFunc(answerTime, cut)
 		_ = leader.(*tls.Conn).CloseWrite()
 	})
-	if _, err := io.Copy(c, leader); err == nil {
+	if copyWithin(&f.buffers, c, leader) == nil {
 		_ = c.Close()
 	}
 	time.AfterFunc(answerTime, cut)

@@ -236,7 +236,7 @@ func stream(ctx context.Context, conn net.Conn, first *pb.Message, queue chan *p
 	defer idle.Stop()
 	for m, used := first, false; ctx.Err() == nil; {
 		if m != nil {
-			_, err := protodelim.MarshalTo(out, m)
+			err := writeMessage(out, m)
 			if used = true; err == nil && len(queue) == 0 {
 				err = out.Flush()
 			}

@@ -46,7 +46,7 @@ type gauge struct {
 	// measured is the size of the data directory at a time, when the log had written so much.
 	measured, written int64
 	measuredAt        time.Time
-	collectedAt       time.Time
+	memory            memoryWatch
 	blocked           map[string]bool
 }
 

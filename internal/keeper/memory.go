@@ -9,13 +9,47 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// Publishers are blocked above one percentage of the memory limit, until use is below the other.
+// The budget keeps each part in bounds, so blocking publishers is only a brake for what it
+// does not foresee. These are percentages of the memory limit.
 const (
+	// They are blocked above memoryHigh, until use is below memoryLow.
 	memoryHigh = 80
 	memoryLow  = 70
+	// Below memoryFull they are blocked for no longer than memoryPatience.
+	memoryFull     = 95
+	memoryPatience = 10 * time.Second
 
 	collectEvery = time.Second
 )
+
+// A memoryWatch decides when memory is short.
+type memoryWatch struct {
+	collectedAt, blockedAt time.Time
+	// settled is a use that blocking did not bring down, or 0. That memory is
+	// needed, and not a burst, so the marks are above it for as long as it stays.
+	settled int64
+}
+
+func (w *memoryWatch) marks(limit int64) (high, low int64) {
+	high = max(limit/100*memoryHigh, w.settled/2+limit/200*memoryFull)
+	return high, max(limit/100*memoryLow, w.settled)
+}
+
+// judge reports whether publishers are to be blocked now.
+func (w *memoryWatch) judge(now time.Time, used, limit int64) bool {
+	if used < limit/100*memoryLow {
+		w.settled = 0
+	}
+	switch high, low := w.marks(limit); {
+	case w.blockedAt.IsZero() && used > high:
+		w.blockedAt = now
+	case w.blockedAt.IsZero(), used < low:
+		w.blockedAt = time.Time{}
+	case now.Sub(w.blockedAt) >= memoryPatience && used < limit/100*memoryFull:
+		w.blockedAt, w.settled = time.Time{}, used
+	}
+	return !w.blockedAt.IsZero()
+}
 
 func memoryInUse() int64 {
 	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
@@ -33,13 +67,14 @@ func (k *Keeper) watchMemory() {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	high, low, used := k.MemoryMark(), limit/100*memoryLow, memoryInUse()
+	w, used := &g.memory, memoryInUse()
 	// Garbage is no reason to block, and a blocked broker makes too little of it to cause a collection.
-	if (used > high || g.blocked[causeMemory]) && time.Since(g.collectedAt) >= collectEvery {
+	if high, _ := w.marks(limit); (used > high || g.blocked[causeMemory]) && time.Since(w.collectedAt) >= collectEvery {
 		debug.FreeOSMemory()
-		used, g.collectedAt = memoryInUse(), time.Now()
+		used, w.collectedAt = memoryInUse(), time.Now()
 	}
-	k.block(causeMemory, used > high, used < low, func() string {
+	short := w.judge(time.Now(), used, limit)
+	k.block(causeMemory, short, !short, func() string {
 		return fmt.Sprintf("low on memory: %s of %s in use", humanize.IBytes(uint64(used)), humanize.IBytes(uint64(limit)))
 	})
 }

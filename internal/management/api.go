@@ -9,8 +9,6 @@ package management
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io"
 	"net/http"
 	"sync"
 	"time"
@@ -59,6 +57,7 @@ type API struct {
 	origins *http.CrossOriginProtection
 	rates   rates
 	costly  tally
+	bodies  bodies
 	turns   *turns
 	process processStats
 
@@ -74,7 +73,7 @@ func New(n *node.Node, services admin.Services, options Options) *API {
 	options.MaxMessageSize = cmp.Or(options.MaxMessageSize, node.DefaultMaxMessageSize)
 	options.MaxConnections = cmp.Or(options.MaxConnections, node.DefaultMaxConnections)
 	a := &API{
-		Options: options, node: n, services: services, name: ownName(services.Cluster),
+		Options: options, node: n, services: services, name: ownName(services.Cluster), bodies: newBodies(n.Memory()),
 		routes: newRoutes(admin.Routes(n, services)), origins: http.NewCrossOriginProtection(), turns: newTurns(),
 	}
 	a.open, a.close = context.WithCancelCause(context.Background())
@@ -137,13 +136,16 @@ func (c *call) serve() (any, error) {
 			return nil, errBusy
 		}
 	}
-	if c.r.Method == http.MethodPut || c.r.Method == http.MethodPost {
+	if c.r.Method != http.MethodPut && c.r.Method != http.MethodPost {
+		return route.handle(c)
+	}
+	return c.withBody(c.bodyLimit(route), func() (any, error) {
 		// Rights may have gone while the body came.
-		if err := cmp.Or(c.readBody(c.bodyLimit(route)), c.admit(route.role)); err != nil {
+		if err := c.admit(route.role); err != nil {
 			return nil, err
 		}
-	}
-	return route.handle(c)
+		return route.handle(c)
+	})
 }
 
 func (a *API) bodyLimit(r *route) int64 {
@@ -154,18 +156,4 @@ func (a *API) bodyLimit(r *route) int64 {
 		return int64(a.MaxMessageSize)/3*4 + maxBody
 	}
 	return maxBody
-}
-
-func (c *call) readBody(limit int64) (err error) {
-	response := http.NewResponseController(c.w)
-	_ = response.SetReadDeadline(time.Now().Add(patience))
-	c.body, err = io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, limit))
-	if _, tooLong := errors.AsType[*http.MaxBytesError](err); tooLong {
-		return refuse(http.StatusRequestEntityTooLarge, "payload_too_large", "the body may have up to %d bytes", limit)
-	}
-	if err != nil {
-		return badRequest("the body did not arrive: %v", err)
-	}
-	_ = response.SetReadDeadline(time.Time{})
-	return nil
 }

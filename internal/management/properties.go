@@ -30,6 +30,9 @@ func (p *properties) byName() map[string]property {
 
 // UnmarshalJSON refuses a property that does not exist, since it would be lost.
 func (p *properties) UnmarshalJSON(text []byte) error {
+	if len(text) > maxBody {
+		return fmt.Errorf("the properties take %d bytes as JSON, and the limit is %d", len(text), maxBody)
+	}
 	var given map[string]json.RawMessage
 	if err := json.Unmarshal(text, &given); err != nil && string(text) != "[]" {
 		return err

@@ -32,10 +32,8 @@ const (
 	Recent
 	// Unsynced is the blocks that are not yet committed, in all their copies, and the effects that wait for them.
 	Unsynced
-	// Connections is what open AMQP connections hold while they are idle.
+	// Connections is open AMQP connections and their channels, with all that each may hold without asking.
 	Connections
-	// Channels is their open channels.
-	Channels
 	// Incoming is frames and messages on their way from a socket to the log.
 	Incoming
 	// Outgoing is effects and messages on their way to a socket.
@@ -59,13 +57,12 @@ var shares = [partCount]struct {
 	IndexCache:   {"index_cache", 32, 24 << 20},
 	LogCache:     {"log_cache", 20, 26 << 20},
 	Recent:       {"recent_payloads", 20, 32 << 20},
-	Unsynced:     {"unsynced", 125, 0},
-	Connections:  {"connections", 125, 0},
-	Channels:     {"channels", 40, 0},
-	Incoming:     {"incoming", 50, 0},
-	Outgoing:     {"outgoing", 50, 0},
-	Transactions: {"transactions", 40, 128 << 20},
-	HTTP:         {"http", 20, 0},
+	Unsynced:     {"unsynced", 90, 0},
+	Connections:  {"connections", 220, 0},
+	Incoming:     {"incoming", 55, 0},
+	Outgoing:     {"outgoing", 40, 0},
+	Transactions: {"transactions", 40, 160 << 20},
+	HTTP:         {"http", 25, 0},
 }
 
 // Parts returns them all.
@@ -83,6 +80,7 @@ func (p Part) String() string { return shares[p].name }
 type Budget struct {
 	limit int64
 	use   [partCount]atomic.Pointer[func() int]
+	added [partCount]atomic.Int64
 }
 
 // New returns the budget of a process that may use so many bytes, or with 0 any number.
@@ -111,13 +109,28 @@ func (b *Budget) Track(p Part, use func() int) {
 	}
 }
 
-// Used returns the bytes that a part uses now.
+// Add counts bytes for a part that has several owners, or with a negative number gives them back.
+func (b *Budget) Add(p Part, bytes int) {
+	if b != nil {
+		b.added[p].Add(int64(bytes))
+	}
+}
+
+// Added returns the sum of what was added to a part.
+func (b *Budget) Added(p Part) int {
+	if b == nil {
+		return 0
+	}
+	return int(b.added[p].Load())
+}
+
+// Used returns the bytes that a part uses now: those that were added, and those that are tracked.
 func (b *Budget) Used(p Part) int {
 	if b == nil {
 		return 0
 	}
 	if use := b.use[p].Load(); use != nil {
-		return (*use)()
+		return (*use)() + b.Added(p)
 	}
-	return 0
+	return b.Added(p)
 }

@@ -14,7 +14,7 @@ func TestThePartsLeaveRoomForGarbage(t *testing.T) {
 			require.Positive(t, New(limit).Size(p), p)
 			sum += int64(New(limit).Size(p))
 		}
-		require.LessOrEqual(t, float64(sum), 0.86*float64(limit))
+		require.LessOrEqual(t, float64(sum), 0.88*float64(limit))
 	}
 }
 

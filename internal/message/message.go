@@ -39,9 +39,6 @@ const (
 	flagReply
 )
 
-// firstAllocation bounds what a claimed body size can allocate before the bytes come.
-const firstAllocation = 128 << 10
-
 // Salt is the random beginning of a payload.
 type Salt [16]byte
 
@@ -65,8 +62,6 @@ type Message struct {
 	// IsCopy means that a replay sends it. That is on purpose, so it is no duplicate.
 	IsCopy bool
 
-	// missing counts the bytes of the body that are yet to come.
-	missing int
 	// deaths are the headers that the broker itself wrote when dead-lettering it.
 	deaths wire.Table
 }
@@ -80,11 +75,11 @@ func (m *Message) Release() {
 	spare.Put(m)
 }
 
-// Begin starts a message whose body of size bytes is to follow through Append.
+// Begin starts a message whose body of size bytes is to follow through Append or Extend, and allocates all of it.
 // replyAddress is that of the channel's direct reply consumer, if it has one.
 func Begin(publish *wire.BasicPublish, rawProperties []byte, size int, salt Salt, replyAddress string) (*Message, *wire.Error) {
 	m := spare.Get().(*Message)
-	m.Exchange, m.RoutingKey, m.Mandatory, m.Size, m.missing = publish.Exchange, publish.RoutingKey, publish.Mandatory, size, size
+	m.Exchange, m.RoutingKey, m.Mandatory, m.Size = publish.Exchange, publish.RoutingKey, publish.Mandatory, size
 	if err := m.readProperties(rawProperties); err != nil {
 		return nil, err
 	}
@@ -98,7 +93,7 @@ func Begin(publish *wire.BasicPublish, rawProperties []byte, size int, salt Salt
 		replyAddress = ""
 	}
 	head := len(salt) + 8 + len(m.Exchange) + len(m.RoutingKey) + len(replyAddress) + len(rawProperties)
-	b := append(append(make([]byte, 0, head+min(size, firstAllocation)), salt[:]...), flags)
+	b := append(append(make([]byte, 0, head+size), salt[:]...), flags)
 	b = appendShort(appendShort(b, m.Exchange), m.RoutingKey)
 	if flags&flagReply != 0 {
 		b = appendShort(b, replyAddress)
@@ -110,12 +105,13 @@ func Begin(publish *wire.BasicPublish, rawProperties []byte, size int, salt Salt
 func appendShort(dst []byte, s string) []byte { return append(append(dst, byte(len(s))), s...) }
 
 // Append adds a part of the body, which must not be more than is missing.
-func (m *Message) Append(part []byte) {
-	if have := len(m.Payload); have+len(part) > cap(m.Payload) {
-		m.Payload = append(make([]byte, 0, have+min(m.missing, 3*have+len(part))), m.Payload...)
-	}
-	m.Payload = append(m.Payload, part...)
-	m.missing -= len(part)
+func (m *Message) Append(part []byte) { copy(m.Extend(len(part)), part) }
+
+// Extend is Append for bytes that the caller has yet to put into the result.
+func (m *Message) Extend(size int) []byte {
+	have := len(m.Payload)
+	m.Payload = m.Payload[:have+size]
+	return m.Payload[have:]
 }
 
 // Seal hashes the complete payload.

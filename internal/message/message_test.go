@@ -50,13 +50,6 @@ func TestAPlainMessageComesBackByteForByte(t *testing.T) {
 	}
 }
 
-func TestAClaimedSizeAllocatesLittle(t *testing.T) {
-	m, err := Begin(&wire.BasicPublish{}, []byte{0, 0}, 16<<20, Salt{}, "")
-	if err != nil || cap(m.Payload) > 2*firstAllocation {
-		t.Errorf("allocated %d bytes, %v", cap(m.Payload), err)
-	}
-}
-
 func TestChangesAreLaidOverTheStoredMessage(t *testing.T) {
 	m := build(t, wire.Properties{
 		Present: wire.HasHeaders | wire.HasReplyTo, ReplyTo: DirectReplyTo,

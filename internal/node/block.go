@@ -64,6 +64,13 @@ func (b *blocking) change(edit func(reasons map[string]string)) {
 
 // WaitToPublish returns once publishers are not blocked and the disk is not behind.
 func (e *engine) WaitToPublish(ctx context.Context) error {
+	if err := e.waitForUnblock(ctx); err != nil {
+		return err
+	}
+	return e.waitForRoom(ctx)
+}
+
+func (e *engine) waitForUnblock(ctx context.Context) error {
 	for b := e.blocking.now.Load(); b != nil; b = e.blocking.now.Load() {
 		select {
 		case <-b.over:
@@ -71,12 +78,28 @@ func (e *engine) WaitToPublish(ctx context.Context) error {
 			return context.Cause(ctx)
 		}
 	}
-	return e.waitForRoom(ctx)
+	return nil
+}
+
+// AwaitUnblocked implements amqp.Engine.
+func (e *engine) AwaitUnblocked(ctx context.Context, c *broker.Connection) error {
+	reason := e.Blocked()
+	if reason == "" {
+		return nil
+	}
+	_, err := e.step(func() { e.broker.SetBlocked(c, reason) })
+	if err == nil {
+		err = e.waitForUnblock(ctx)
+	}
+	if err == nil {
+		_, err = e.step(func() { e.broker.SetBlocked(c, "") })
+	}
+	return unlessDismissed(err)
 }
 
 // waitOutBlockade carries out the commands before the first publish, waits
 // until publishing is allowed again, and returns the rest.
-func (e *engine) waitOutBlockade(ctx context.Context, c *broker.Connection, commands []broker.Command, reason string) ([]broker.Command, error) {
+func (e *engine) waitOutBlockade(ctx context.Context, c *broker.Connection, commands []broker.Command) ([]broker.Command, error) {
 	i := slices.IndexFunc(commands, func(command broker.Command) bool {
 		_, publishes := command.Method.(*wire.BasicPublish)
 		return publishes
@@ -86,13 +109,7 @@ func (e *engine) waitOutBlockade(ctx context.Context, c *broker.Connection, comm
 	}
 	err := e.handle(ctx, c, commands[:i])
 	if err == nil {
-		_, err = e.step(func() { e.broker.SetBlocked(c, reason) })
-	}
-	if err == nil {
-		err = e.WaitToPublish(ctx)
-	}
-	if err == nil {
-		_, err = e.step(func() { e.broker.SetBlocked(c, "") })
+		err = e.AwaitUnblocked(ctx, c)
 	}
 	return commands[i:], err
 }

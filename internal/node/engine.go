@@ -12,7 +12,6 @@ import (
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/wake"
-	"github.com/spoormq/spoor/internal/wire"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -33,8 +32,10 @@ type engine struct {
 	gate     gate
 	logins   logins
 	blocking blocking
-	paging   paging
-	readers  readers
+	// congested is the AMQP server's Congested.
+	congested func() bool
+	paging    paging
+	readers   readers
 
 	// working ends at the first failure, with that as its cause.
 	working context.Context
@@ -71,7 +72,7 @@ func newEngine(store *wal.Store, log *wal.Group, state *index.State, config *Con
 	e := &engine{
 		store: store, log: log, logger: config.logger(), state: state, logins: newLogins(), manual: config.Manual,
 		mu:      timedLock{onHeld: config.OnStep},
-		gate:    gate{committed: state.Record(), onConfirm: config.OnConfirm},
+		gate:    gate{committed: state.Record(), onConfirm: config.OnConfirm, limit: gateLimit(config.Memory)},
 		staging: staging{log: log, onRecord: config.OnRecord},
 		clock:   clock{skew: config.Skew, clockError: config.ClockError},
 
@@ -100,7 +101,7 @@ func (e *engine) failState(err error) error {
 
 // step runs f as a step of the broker, and returns the last record so far.
 func (e *engine) step(f func()) (record.Number, error) {
-	e.mu.Lock()
+	e.lockForStep()
 	defer e.mu.Unlock()
 	if e.working.Err() != nil {
 		return 0, context.Cause(e.working)
@@ -112,6 +113,7 @@ func (e *engine) step(f func()) (record.Number, error) {
 		return 0, ErrFollower
 	}
 	now := time.Now()
+	e.broker.SetCongested(e.congested())
 	effects, err := e.broker.Step(e.timeStep(now, f))
 	if err != nil {
 		return 0, e.failState(err)
@@ -167,21 +169,20 @@ func (e *engine) Connect(client broker.Client) (c *broker.Connection, err error)
 	return c, err
 }
 
-// Submit implements amqp.Engine. It waits while the disk is behind, unless the
-// commands only settle deliveries: those bound themselves, and make room.
-func (e *engine) Submit(ctx context.Context, c *broker.Connection, commands []broker.Command) error {
-	var err error
-	if !onlySettle(commands) {
-		err = e.waitForRoom(ctx)
-	}
-	if reason := e.Blocked(); err == nil && reason != "" {
-		commands, err = e.waitOutBlockade(ctx, c, commands, reason)
+// Submit implements amqp.Engine. It waits while the disk is behind.
+func (e *engine) Submit(ctx context.Context, c *broker.Connection, commands []broker.Command) (err error) {
+	if e.Blocked() != "" {
+		commands, err = e.waitOutBlockade(ctx, c, commands)
 	}
 	if err == nil {
 		err = e.handle(ctx, c, commands)
 	}
+	return unlessDismissed(err)
+}
+
+// unlessDismissed drops an error that the connection is told of. It is to read on until the client answers.
+func unlessDismissed(err error) error {
 	if errors.Is(err, errStopped) || errors.Is(err, ErrDeposed) {
-		// The connection is told, and is to read on until the client answers.
 		return nil
 	}
 	return err
@@ -189,31 +190,30 @@ func (e *engine) Submit(ctx context.Context, c *broker.Connection, commands []br
 
 // handle takes as many steps as the broker wants for the commands.
 func (e *engine) handle(ctx context.Context, c *broker.Connection, commands []broker.Command) error {
-	for {
-		var outruns, heavy bool
-		var busy <-chan struct{}
-		last, err := e.step(func() {
-			heavy = e.weigh(func() { commands = e.broker.Handle(c, commands) })
-			outruns, busy = c.Outruns(), c.Busy()
-		})
-		if err == nil && heavy {
-			err = e.waitForCheckpoint(ctx, index.BacklogHigh)
-		}
-		if err == nil && outruns {
-			e.yield(ctx, last)
-		}
-		if err != nil || len(commands) == 0 {
+	for len(commands) > 0 {
+		n, release, err := e.reserve(ctx, commands)
+		if err != nil {
 			return err
 		}
-		if busy != nil {
+		var outruns bool
+		var busy <-chan struct{}
+		last, err := e.step(func() {
+			rest := e.broker.Handle(c, commands[:n])
+			commands, outruns, busy = commands[n-len(rest):], c.Outruns(), c.Busy()
+		})
+		if release(); err != nil {
+			return err
+		}
+		if outruns {
+			e.yield(ctx, last)
+		}
+		if busy != nil && len(commands) > 0 {
 			if err := e.awaitTask(ctx, busy); err != nil {
 				return err
 			}
 		}
-		if err := e.waitForRoom(ctx); err != nil {
-			return err
-		}
 	}
+	return nil
 }
 
 // longestYield bounds what yielding costs a publisher on a slow disk.
@@ -227,29 +227,6 @@ func (e *engine) yield(ctx context.Context, last record.Number) {
 	defer cancel()
 	// The next step meets any failure.
 	_, _ = e.log.Commit(ctx, uint64(last))
-}
-
-func onlySettle(commands []broker.Command) bool {
-	for i := range commands {
-		switch commands[i].Method.(type) {
-		case *wire.BasicAck, *wire.BasicNack, *wire.BasicReject:
-		default:
-			return false
-		}
-	}
-	return true
-}
-
-func (e *engine) waitForRoom(ctx context.Context) error {
-	if err := e.waitForCheckpoint(ctx, index.BacklogFull); err != nil {
-		return err
-	}
-	if last, crowded := e.gate.crowded(); crowded {
-		if _, err := e.log.Commit(ctx, uint64(last)); err != nil {
-			return err
-		}
-	}
-	return e.log.WaitForRoom(ctx)
 }
 
 // Credit implements amqp.Engine.

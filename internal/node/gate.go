@@ -10,14 +10,13 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// crowd is how many effects may wait before commands do. Questions such as a
-// passive declare add effects and no records, so the log's own bound misses them.
-const crowd = 1 << 17
-
 // The gate is the only way from the broker to a socket. Effects pass it in
 // order, each step's once all records up to that step's last are committed.
 type gate struct {
 	onConfirm func(time.Duration, int)
+	// limit is how many effects may wait before steps do. Questions such as a
+	// passive declare add effects and no records, so the log's own bound misses them.
+	limit int
 
 	mu        sync.Mutex
 	committed record.Number
@@ -68,7 +67,12 @@ func (g *gate) pass(w *waiting) {
 		for n < len(effects) && effects[n].To == effects[0].To {
 			n++
 		}
-		effects[0].To.Post(effects[:n])
+		own := effects[:n]
+		if len(w.effects) > max(2*n, 4) {
+			// A client that does not read must not keep all the others' effects in memory.
+			own = slices.Clone(own)
+		}
+		own[0].To.Post(own)
 		effects = effects[n:]
 	}
 	if w.confirms > 0 && g.onConfirm != nil {
@@ -80,7 +84,7 @@ func (g *gate) pass(w *waiting) {
 func (g *gate) crowded() (record.Number, bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.effects < crowd {
+	if g.effects < g.limit {
 		return 0, false
 	}
 	return g.queue[len(g.queue)-1].last, true

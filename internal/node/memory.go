@@ -7,7 +7,8 @@ func (n *Node) Memory() *memory.Budget { return n.memory }
 
 // trackMemory reports the broker's use of the budget, in place of an earlier node's.
 func (n *Node) trackMemory() {
-	for _, p := range []memory.Part{memory.Topology, memory.Consumers, memory.Channels, memory.Transactions} {
+	n.server.TrackMemory()
+	for _, p := range []memory.Part{memory.Topology, memory.Consumers, memory.Connections, memory.Transactions} {
 		n.memory.Track(p, func() int {
 			n.mu.Lock()
 			defer n.mu.Unlock()

@@ -32,8 +32,11 @@ const (
 	HighestMaxMessageSize = 128 << 20
 )
 
-// DefaultMaxConnections is the default limit on open connections.
-const DefaultMaxConnections = 16384
+// DefaultMaxConnections is the default limit on open connections, unless the memory limit has less than memoryPerConnection for each.
+const (
+	DefaultMaxConnections = 16384
+	memoryPerConnection   = 128 << 10
+)
 
 // How long clients have to answer the connection.close of a clean stop, and of a deposed leader.
 const (
@@ -46,6 +49,7 @@ type Config struct {
 	DataDir        string
 	Version        string
 	MaxMessageSize int
+	// MaxConnections, if set, counts even if so many do not fit into Memory.
 	MaxConnections int
 	Logger         *slog.Logger
 	Log            wal.Options
@@ -117,6 +121,7 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 func newNode(store *wal.Store, log *wal.Group, state *index.State, config *Config) *Node {
 	n := &Node{engine: newEngine(store, log, state, config), memory: config.Memory, stopLog: func() {}, stopChores: func() {}}
 	n.server = amqp.NewServer(n.engine, config.AMQP())
+	n.congested = n.server.Congested
 	n.closeOnce = sync.OnceValue(n.close)
 	if log == nil {
 		n.trackMemory()
@@ -126,9 +131,13 @@ func newNode(store *wal.Store, log *wal.Group, state *index.State, config *Confi
 
 // AMQP returns the options for serving clients.
 func (c *Config) AMQP() amqp.Options {
+	connections, fit := cmp.Or(c.MaxConnections, DefaultMaxConnections), c.MaxConnections == 0 && c.Memory.Limit() > 0
+	if fit {
+		connections = int(min(DefaultMaxConnections, c.Memory.Limit()/memoryPerConnection))
+	}
 	return amqp.Options{
 		Version: c.Version, MaxMessageSize: cmp.Or(c.MaxMessageSize, DefaultMaxMessageSize),
-		MaxConnections: cmp.Or(c.MaxConnections, DefaultMaxConnections), Logger: c.logger(),
+		MaxConnections: connections, FitConnections: fit, Memory: c.Memory, Logger: c.logger(),
 	}
 }
 

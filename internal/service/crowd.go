@@ -1,21 +1,39 @@
 package service
 
 import (
+	"context"
 	"crypto/tls"
+	"io"
 	"net"
 	"net/http"
 	"sync"
+
+	"github.com/spoormq/spoor/internal/memory"
 )
 
-// maxWebConnections is how many connections the HTTP ports have open together.
-const maxWebConnections = 1024
+// The HTTP ports have up to maxWebConnections open together, if they fit into half of their part of the budget.
+const (
+	maxWebConnections   = 1024
+	leastWebConnections = 64
+	webConnectionWeight = 32 << 10
+)
+
+func webConnections(budget *memory.Budget) int {
+	return min(max(budget.Size(memory.HTTP)/2/webConnectionWeight, leastWebConnections), maxWebConnections)
+}
+
+// maxHeaderBytes follows the budget too, since a header of many short lines grows tenfold when it is parsed.
+func maxHeaderBytes(budget *memory.Budget) int {
+	return min(max(budget.Size(memory.HTTP)/maxWebConnections, 16<<10), 64<<10)
+}
 
 // A crowd bounds an http.Server's connections. A new one takes the place of the
-// one that has waited longest for a request, since clients that only hold
+// one that has waited longest for a request or its body, since clients that only hold
 // sockets open must not keep a health check out. If all are being answered, the
 // new one is closed.
 type crowd struct {
-	limit int
+	limit  int
+	budget *memory.Budget
 
 	mu sync.Mutex
 	// waiting has each open connection, with the turn at which it began to wait, or 0 during a request.
@@ -23,7 +41,9 @@ type crowd struct {
 	turn    uint64
 }
 
-func newCrowd(limit int) *crowd { return &crowd{limit: limit, waiting: map[net.Conn]uint64{}} }
+func newCrowd(limit int, budget *memory.Budget) *crowd {
+	return &crowd{limit: limit, budget: budget, waiting: map[net.Conn]uint64{}}
+}
 
 // follow is an http.Server's ConnState.
 func (c *crowd) follow(conn net.Conn, state http.ConnState) {
@@ -41,6 +61,7 @@ func (c *crowd) follow(conn net.Conn, state http.ConnState) {
 func (c *crowd) note(conn net.Conn, state http.ConnState) (extra net.Conn) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	defer func(before int) { c.budget.Add(memory.HTTP, webConnectionWeight*(len(c.waiting)-before)) }(len(c.waiting))
 	if _, open := c.waiting[conn]; !open && state != http.StateNew {
 		return nil
 	}
@@ -64,4 +85,41 @@ func (c *crowd) note(conn net.Conn, state http.ConnState) (extra net.Conn) {
 	}
 	delete(c.waiting, extra)
 	return extra
+}
+
+type connKey struct{}
+
+// withConn is for an http.Server's ConnContext.
+func withConn(ctx context.Context, conn net.Conn) context.Context {
+	return context.WithValue(ctx, connKey{}, conn)
+}
+
+// awaitingBodies has a connection count as waiting until all of its request's body has been read.
+func (c *crowd) awaitingBodies(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.ContentLength != 0 {
+			conn := r.Context().Value(connKey{}).(net.Conn)
+			c.follow(conn, http.StateIdle)
+			// The server looks at the body of its own request afterwards.
+			r = r.WithContext(r.Context())
+			r.Body = awaitedBody{r.Body, c, conn}
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+type awaitedBody struct {
+	io.ReadCloser
+	crowd *crowd
+	conn  net.Conn
+}
+
+func (b awaitedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if err == nil {
+		b.crowd.follow(b.conn, http.StateIdle)
+	} else {
+		b.crowd.follow(b.conn, http.StateActive)
+	}
+	return n, err
 }

@@ -19,7 +19,7 @@ func TestSilentConnectionsMakeWayAndBusyOnesDoNot(t *testing.T) {
 		begun <- struct{}{}
 		<-finish
 	}))
-	server.Config.ConnState = newCrowd(2).follow
+	server.Config.ConnState = newCrowd(2, nil).follow
 	server.Start()
 	defer server.Close()
 	dial := func() net.Conn {

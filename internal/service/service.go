@@ -52,7 +52,7 @@ func Run(ctx context.Context, config Config) error {
 	defer p.close()
 	budget, undo := limitMemory(config.MemoryLimit)
 	defer undo()
-	web := startWeb(p, config.Logger)
+	web := startWeb(p, budget, config.Logger)
 	defer web.close()
 	config.Logger.Info("starting", p.addresses()...)
 
@@ -62,6 +62,7 @@ func Run(ctx context.Context, config Config) error {
 		MaxMessageSize: config.MaxMessageSize, MaxConnections: config.MaxConnections,
 		Log: config.Log, Memory: budget, Logger: config.Logger, Progress: tellProgress(config.Logger, web), Skew: skew,
 	}
+	proc.MaxConnections = nodeConfig.AMQP().MaxConnections
 	proc.metrics.Instrument(&nodeConfig)
 	if config.Cluster.Address == "" {
 		err = proc.runAlone(ctx, nodeConfig)

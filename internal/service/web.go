@@ -1,6 +1,7 @@
 package service
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"log"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/internal/cluster"
+	"github.com/spoormq/spoor/internal/memory"
 )
 
 // web serves the HTTP ports. It begins before the node does, so that a long
@@ -37,13 +39,16 @@ type phase struct {
 	routes http.Handler
 }
 
-func startWeb(p *ports, logger *slog.Logger) *web {
-	w := &web{}
+func startWeb(p *ports, budget *memory.Budget, logger *slog.Logger) *web {
+	w, crowd := &web{}, newCrowd(webConnections(budget), budget)
 	w.recovering(0, 0)
 	w.server = &http.Server{
-		Handler: w, ConnContext: cluster.WithConn,
-		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10,
-		ConnState: newCrowd(maxWebConnections).follow, ErrorLog: log.New(serverLog{logger}, "", 0),
+		Handler: crowd.awaitingBodies(w),
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return cluster.WithConn(withConn(ctx, conn), conn)
+		},
+		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: maxHeaderBytes(budget),
+		ConnState: crowd.follow, ErrorLog: log.New(serverLog{logger}, "", 0),
 	}
 	for _, l := range []net.Listener{p.http, p.https} {
 		if l == nil {

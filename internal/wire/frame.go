@@ -50,15 +50,30 @@ func AppendContent(dst []byte, channel uint16, frameMax uint32, rawProperties, b
 
 // AppendContentHeader appends the header frame of a body of so many bytes.
 func AppendContentHeader(dst []byte, channel uint16, bodySize int, rawProperties []byte) []byte {
-	start := len(dst)
-	dst = append(beginFrame(dst, FrameHeader, channel), 0, classBasic, 0, 0)
-	dst = binary.BigEndian.AppendUint64(dst, uint64(bodySize))
-	return endFrame(append(dst, rawProperties...), start)
+	return EndFrame(append(BeginContentHeader(dst, channel, bodySize, len(rawProperties)), rawProperties...))
 }
 
 // AppendBody appends one body frame.
 func AppendBody(dst []byte, channel uint16, part []byte) []byte {
-	return endFrame(append(beginFrame(dst, FrameBody, channel), part...), len(dst))
+	return EndFrame(append(BeginBody(dst, channel, len(part)), part...))
+}
+
+// BeginContentHeader appends a header frame up to its properties. They and EndFrame are to follow.
+func BeginContentHeader(dst []byte, channel uint16, bodySize, propertiesSize int) []byte {
+	dst = append(beginSized(dst, FrameHeader, channel, 12+propertiesSize), 0, classBasic, 0, 0)
+	return binary.BigEndian.AppendUint64(dst, uint64(bodySize))
+}
+
+// BeginBody appends the beginning of a body frame. So many bytes and EndFrame are to follow.
+func BeginBody(dst []byte, channel uint16, size int) []byte {
+	return beginSized(dst, FrameBody, channel, size)
+}
+
+// EndFrame appends a frame's last byte.
+func EndFrame(dst []byte) []byte { return append(dst, frameEnd) }
+
+func beginSized(dst []byte, frameType byte, channel uint16, size int) []byte {
+	return binary.BigEndian.AppendUint32(append(dst, frameType, byte(channel>>8), byte(channel)), uint32(size))
 }
 
 // AppendHeartbeat appends a heartbeat frame.
@@ -67,10 +82,10 @@ func AppendHeartbeat(dst []byte) []byte {
 }
 
 func beginFrame(dst []byte, frameType byte, channel uint16) []byte {
-	return append(dst, frameType, byte(channel>>8), byte(channel), 0, 0, 0, 0)
+	return beginSized(dst, frameType, channel, 0)
 }
 
 // endFrame completes the frame that was begun at start.
 func endFrame(dst []byte, start int) []byte {
-	return append(fillLength(dst, start+frameSizeOffset), frameEnd)
+	return EndFrame(fillLength(dst, start+frameSizeOffset))
 }

@@ -12,6 +12,19 @@ import (
 // frames. Nothing further can be read from such a stream.
 var ErrFrame = errors.New("bad frame")
 
+// ErrIdle is for a Reader's source to return when it has waited a while for bytes. The
+// Reader gives up the buffer that it does not need, and reads again.
+var ErrIdle = errors.New("idle")
+
+// FreeBuffer is the size that a Reader's buffer may have without asking its Quota.
+const FreeBuffer = 2 << 10
+
+// A Quota bounds the buffers of many Readers.
+type Quota interface {
+	Take(bytes int) bool
+	Give(bytes int)
+}
+
 const (
 	defaultFrameMax = 128 << 10
 	largestPayload  = math.MaxInt32 - FrameOverhead
@@ -31,6 +44,8 @@ const (
 // heartbeat with nothing after it, the sign of an idle peer, resets it.
 type Reader struct {
 	src        io.Reader
+	quota      Quota
+	taken      int // of the quota
 	payloadMax uint32
 
 	buf        []byte
@@ -54,6 +69,74 @@ func (r *Reader) SetFrameMax(frameMax uint32) {
 	r.payloadMax = min(frameMax, largestPayload)
 }
 
+// SetQuota has the buffer grow past FreeBuffer only if the quota has room, or for as long as
+// one frame needs it. The caller learns of such a frame from Peek, and must call Release in the end.
+func (r *Reader) SetQuota(q Quota) { r.quota = q }
+
+// Release returns what it has of its quota. It must not be used again.
+func (r *Reader) Release() {
+	if r.quota != nil {
+		r.quota.Give(r.taken)
+	}
+	r.buf, r.taken = nil, 0
+}
+
+// Size returns that of its buffer.
+func (r *Reader) Size() int { return len(r.buf) }
+
+// Peek returns the next frame without its payload, and the payload's size.
+func (r *Reader) Peek() (Frame, int, error) {
+	if err := r.fill(frameHeadSize); err != nil {
+		return Frame{}, 0, err
+	}
+	size, err := r.frameSize()
+	return Frame{Type: r.buf[r.start], Channel: binary.BigEndian.Uint16(r.buf[r.start+1:])}, size - FrameOverhead, err
+}
+
+// Stream consumes the frame that Peek has returned, without needing room for it. Its payload
+// is copied to dst, which must have its size, or with nil thrown away. An error ends the stream.
+func (r *Reader) Stream(dst []byte) error {
+	size, err := r.frameSize()
+	if err != nil {
+		return err
+	}
+	r.start, r.idle = r.start+frameHeadSize, false
+	for done, size := 0, size-FrameOverhead; done < size && err == nil; {
+		n := min(r.end-r.start, size-done)
+		switch {
+		case n > 0 && dst != nil:
+			r.start += copy(dst[done:], r.buf[r.start:r.start+n])
+		case n > 0:
+			r.start += n
+		case dst != nil && size-done >= len(r.buf):
+			if n, err = r.src.Read(dst[done:]); errors.Is(err, ErrIdle) {
+				r.resize(minBuffer, 0)
+				err = nil
+			}
+		default:
+			err = r.fill(1)
+		}
+		done += n
+	}
+	if err == nil {
+		err = r.fill(1)
+	}
+	if errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	} else if err != nil {
+		return err
+	}
+	r.start++
+	return checkEnd(r.buf[r.start-1])
+}
+
+func checkEnd(last byte) error {
+	if last != frameEnd {
+		return fmt.Errorf("%w: it ends in %#02x instead of %#02x", ErrFrame, last, frameEnd)
+	}
+	return nil
+}
+
 // Next returns the next frame, whose payload is valid until the next call. The end
 // of the stream is io.EOF between frames and io.ErrUnexpectedEOF inside one. After
 // another error from the source, such as a timeout, Next may be called again.
@@ -70,10 +153,13 @@ func (r *Reader) Next() (Frame, error) {
 	}
 	b := r.buf[r.start : r.start+size]
 	last := size - 1
-	if b[last] != frameEnd {
-		return Frame{}, fmt.Errorf("%w: it ends in %#02x instead of %#02x", ErrFrame, b[last], frameEnd)
+	if err := checkEnd(b[last]); err != nil {
+		return Frame{}, err
 	}
 	r.start += size
+	if r.overdrawn() {
+		r.resize(FreeBuffer, 0)
+	}
 	r.idle = b[0] == FrameHeartbeat
 	return Frame{Type: b[0], Channel: binary.BigEndian.Uint16(b[1:]), Payload: b[frameHeadSize:last:last]}, nil
 }
@@ -113,7 +199,9 @@ func (r *Reader) fill(need int) error {
 		} else {
 			r.smallReads++
 		}
-		if err != nil && r.end-r.start < need {
+		if errors.Is(err, ErrIdle) {
+			r.resize(minBuffer, need)
+		} else if err != nil && r.end-r.start < need {
 			if errors.Is(err, io.EOF) && r.end > r.start {
 				return io.ErrUnexpectedEOF
 			}
@@ -126,16 +214,35 @@ func (r *Reader) fill(need int) error {
 // makeRoom moves the unread bytes, fewer than need, to the front of a buffer that
 // suits the traffic and has space after them.
 func (r *Reader) makeRoom(need int) {
-	unread := r.buf[r.start:r.end]
 	size := len(r.buf)
 	switch {
-	case r.idle && len(unread) == 0:
+	case r.idle && r.start == r.end:
 		size = minBuffer
 	case r.end == size:
 		size = max(size, min(2*size, max(maxBuffer, need)))
 	case r.smallReads >= shrinkAfter:
 		size = max(size/2, minBuffer)
 		r.smallReads = 0
+	}
+	r.resize(size, need)
+}
+
+// resize moves the unread bytes to the front of a buffer of about that size, which has space after them if they are fewer than need.
+func (r *Reader) resize(size, need int) {
+	unread := r.buf[r.start:r.end]
+	if size <= len(unread) {
+		size = max(len(unread), min(2*len(unread), need))
+	}
+	if r.quota != nil && size != len(r.buf) {
+		switch wanted := max(size-FreeBuffer, 0); {
+		case wanted <= r.taken:
+			r.quota.Give(r.taken - wanted)
+			r.taken = wanted
+		case r.quota.Take(wanted - r.taken):
+			r.taken = wanted
+		default:
+			size = max(min(size, need), FreeBuffer+r.taken, len(unread))
+		}
 	}
 	if size != len(r.buf) {
 		r.buf = make([]byte, size)
@@ -144,3 +251,6 @@ func (r *Reader) makeRoom(need int) {
 	}
 	r.start, r.end = 0, copy(r.buf, unread)
 }
+
+// overdrawn reports whether the buffer has grown past its quota, for the sake of one frame.
+func (r *Reader) overdrawn() bool { return r.quota != nil && len(r.buf) > FreeBuffer+r.taken }

@@ -64,10 +64,10 @@ func TestTransactions(t *testing.T) {
 	r := start(t)
 	for _, publish := range [][]byte{message("", "", nil, 1<<20), message("", "", nil, 0), message("", "", voids(120<<10), 0)} {
 		_, err := r.client(&wire.TxSelect{}).untilRefused(func(int) []byte { return publish })
-		r.requireRefused(err, wire.PreconditionFailed, "a connection may have 64 MiB uncommitted")
+		r.requireRefused(err, wire.PreconditionFailed, "a connection may have 16 MiB uncommitted")
 	}
-	staged := append(on(1, &wire.TxSelect{}), bytes.Repeat(message("", "", nil, 1<<20), 48)...)
-	r.requireRefused(r.crowd(3, 1, func(c *client) error { return c.do(staged) }), wire.PreconditionFailed, "together may have 128 MiB")
+	staged := append(on(1, &wire.TxSelect{}), bytes.Repeat(message("", "", nil, 1<<20), 7)...)
+	r.requireRefused(r.crowd(3, 1, func(c *client) error { return c.do(staged) }), wire.PreconditionFailed, "together may have 16 MiB")
 	require.NoError(t, r.client(&wire.TxSelect{}).do(message("", "", nil, 1<<10), on(1, &wire.TxCommit{})), "a small transaction")
 }
 

@@ -1,0 +1,103 @@
+package broker
+
+import (
+	"container/list"
+
+	"github.com/spoormq/spoor/internal/memory"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/wire"
+)
+
+// Open transactions are in memory, and a commit is one command and so lies in one block.
+//
+// Large ones may have four fifths of their part of the budget, so that they leave room for
+// small ones, and a tiny one is covered by its connection's weight. Sizes are those of one
+// connection's transactions together. A publish counts as its payload, parsed headers and
+// stagedPublishCost, with stagedCost for each queue or further exchange that it goes to,
+// and an ack as stagedCost.
+const (
+	maxStaged         = 64 << 20
+	smallStaged       = 256 << 10
+	tinyStaged        = 4 << 10
+	stagedPublishCost = 512
+	stagedCost        = 64
+
+	// transactionGrace is how long, in milliseconds, one may be left idle while their part is nearly used up.
+	transactionGrace = 5000
+)
+
+type openTransactions struct {
+	channels list.List // of *channel, the longest idle first
+	stalled  alarm
+}
+
+// stage adds to a channel's transaction, and says if that has made it too large.
+func (b *Broker) stage(ch *channel, size int) *wire.Error {
+	c, tx, open := ch.connection, ch.transaction, &b.allowance.transactions
+	part := b.allowance.budget.Size(memory.Transactions)
+	large := part / 5 * 4
+	// While there are few others, a first publish is taken whatever its size.
+	alone := c.staged == 0 && b.staged <= part-large
+	tx.size, c.staged, b.staged = tx.size+size, c.staged+size, b.staged+size
+	if tx.touched = b.now; tx.place == nil {
+		tx.place = open.channels.PushBack(ch)
+	}
+	open.channels.MoveToBack(tx.place)
+	if b.shortOfStagingRoom() {
+		open.stalled.ring = b.evictTransaction
+		b.setAlarm(&open.stalled, open.channels.Front().Value.(*channel).transaction.touched.AddMillis(transactionGrace))
+	}
+
+	limit := large
+	if c.staged <= smallStaged {
+		limit = part
+	}
+	switch own := min(maxStaged, large); {
+	case alone || c.staged <= tinyStaged:
+	case c.staged > own:
+		return wire.Errorf(wire.PreconditionFailed, "transaction too large: a connection may have %d MiB uncommitted; commit more often", own>>20)
+	case b.staged > limit:
+		return wire.Errorf(wire.PreconditionFailed, "transaction too large: all connections together may have %d MiB uncommitted; try again", limit>>20)
+	}
+	return nil
+}
+
+func (b *Broker) unstage(ch *channel) {
+	tx := ch.transaction
+	ch.connection.staged -= tx.size
+	b.staged -= tx.size
+	if tx.place != nil {
+		b.allowance.transactions.channels.Remove(tx.place)
+	}
+}
+
+func (b *Broker) shortOfStagingRoom() bool {
+	return b.staged > b.allowance.budget.Size(memory.Transactions)/10*9
+}
+
+// evictTransaction closes the channel whose transaction has been idle for longest, if its room is needed.
+func (b *Broker) evictTransaction() {
+	open := &b.allowance.transactions
+	if !b.shortOfStagingRoom() {
+		return
+	}
+	ch := open.channels.Front().Value.(*channel)
+	c, due := ch.connection, ch.transaction.touched.AddMillis(transactionGrace)
+	switch {
+	case due > b.now:
+	case ch.closing || c.closed || c.task != nil || c.staged <= tinyStaged:
+		// It is ending already, its client is waiting for the broker, or it costs nobody anything.
+		ch.transaction.touched = b.now
+		open.channels.MoveToBack(ch.transaction.place)
+	default:
+		b.runFor(c, func() {
+			b.failChannel(ch, record.ChannelFailed, wire.Errorf(wire.PreconditionFailed,
+				"the transaction was rolled back: it was idle for %d s while the memory for transactions ran out; commit sooner", transactionGrace/1000))
+		})
+		// A rollback may take several steps, and must end before the next is judged.
+		if ch.transaction.size > 0 {
+			due = b.now.AddMillis(overdueCheckGap)
+		}
+	}
+	b.setAlarm(&open.stalled, due)
+}

@@ -1,0 +1,96 @@
+package management
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/spoormq/spoor/internal/memory"
+)
+
+const (
+	// freeBody is the size up to which a body is covered by its connection's weight.
+	freeBody = 2 << 10
+	// What a body takes for each of its bytes until it is answered. JSON of many small values
+	// grows most, and a large body is mostly a message, which is decoded and copied.
+	smallBodyGrowth = 32
+	largeBodyGrowth = 6
+	// bodyGrace is how long a client may stall in its body while others wait for the memory.
+	bodyGrace = 5 * time.Second
+)
+
+var errNoMemory = refuse(http.StatusServiceUnavailable, "unavailable", "other requests have kept the memory for bodies for a minute; try again")
+
+// bodies is the memory for the bodies of requests. Large ones have their own, so that they hold up no small one.
+type bodies struct{ small, large *memory.Pool }
+
+func newBodies(budget *memory.Budget) bodies {
+	size, stalled := budget.Size(memory.HTTP)/4, errors.New("stalled")
+	b := bodies{memory.NewEvictingPool(size, bodyGrace, stalled), memory.NewEvictingPool(size, bodyGrace, stalled)}
+	budget.Track(memory.HTTP, func() int { return b.small.Used() + b.large.Used() })
+	return b
+}
+
+// withBody reads the request's body, of up to limit bytes, once there is memory for it, and holds that while handle runs.
+func (c *call) withBody(limit int64, handle func() (any, error)) (answer any, err error) {
+	response, size := http.NewResponseController(c.w), c.r.ContentLength
+	_ = response.SetReadDeadline(time.Now().Add(patience))
+	body := bufio.NewReaderSize(http.MaxBytesReader(c.w, c.r.Body, limit), freeBody)
+	if size > limit {
+		// A client that is still sending may not hear the answer.
+		_, err = body.WriteTo(io.Discard)
+		return nil, bodyError(err)
+	}
+	if size < 0 {
+		// Most bodies that come in chunks are short.
+		size = limit
+		if short, err := body.Peek(freeBody); errors.Is(err, io.EOF) {
+			size = int64(len(short))
+		}
+	}
+	pool, weight := c.bodies.small, smallBodyGrowth*max(int(size)-freeBody, 0)
+	if size > maxBody {
+		pool, weight = c.bodies.large, largeBodyGrowth*int(size)
+	}
+	share := pool.Share(func(error) { _ = response.SetReadDeadline(time.Now()) })
+	defer share.Release()
+	waiting, cancel := context.WithTimeoutCause(c.r.Context(), patience, errNoMemory)
+	defer cancel()
+	if err := share.Set(waiting, weight); err != nil {
+		return nil, err
+	}
+
+	_ = response.SetReadDeadline(time.Now().Add(patience))
+	if c.body, err = io.ReadAll(advancing{body, share}); err != nil {
+		return nil, bodyError(err)
+	}
+	err = share.Excused(func() (err error) {
+		_ = response.SetReadDeadline(time.Time{})
+		answer, err = handle()
+		return err
+	})
+	c.body = nil
+	return answer, err
+}
+
+func bodyError(err error) error {
+	if over, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return refuse(http.StatusRequestEntityTooLarge, "payload_too_large", "the body may have up to %d bytes", over.Limit)
+	}
+	return badRequest("the body did not arrive: %v", err)
+}
+
+// advancing tells a share of the bytes that its client sends.
+type advancing struct {
+	io.Reader
+	share *memory.Share
+}
+
+func (a advancing) Read(p []byte) (int, error) {
+	n, err := a.Reader.Read(p)
+	a.share.Advance(n)
+	return n, err
+}

@@ -1,0 +1,314 @@
+package memory
+
+import (
+	"container/heap"
+	"container/list"
+	"context"
+	"sync"
+	"time"
+)
+
+// renewAfter is how many bytes earn a holder a new grace.
+const renewAfter = 256 << 10
+
+// A Pool shares bytes among clients, which ask before they allocate and wait when there is no room.
+//
+// Waiters are served by fair queueing: as if all were given bytes at the same rate,
+// so a small request passes large ones, and a large one is not passed for ever.
+//
+// Two rules keep it from locking up, and each lets one share go past the size. Any
+// request fits while the pool is at most half full. And the oldest holder may always
+// grow, so holders that all want more do not wait for each other.
+//
+// While others wait, a holder whose client has stalled is evicted. While there is
+// enough for all, nobody is hurried.
+type Pool struct {
+	size int
+	// grace is how long a holder may stall, and stalled is what it is then evicted with.
+	grace   time.Duration
+	stalled error
+
+	mu      sync.Mutex
+	used    int
+	holders list.List // of the *Share that can be evicted, the oldest first
+	waiters waiters
+	// wanted is what the waiters ask for, together.
+	wanted int
+	// served is the bytes that each waiter would have had by now.
+	served   int
+	arrivals uint64
+	// patrol is set while the next search for stalled holders is pending.
+	patrol *time.Timer
+	closed error
+}
+
+// NewPool returns a pool that evicts nobody.
+func NewPool(size int) *Pool { return &Pool{size: size} }
+
+// NewEvictingPool returns a pool that evicts a holder, with the cause stalled, once it has held for grace without advancing.
+func NewEvictingPool(size int, grace time.Duration, stalled error) *Pool {
+	return &Pool{size: size, grace: grace, stalled: stalled}
+}
+
+// Used returns the bytes that are taken.
+func (p *Pool) Used() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.used
+}
+
+// Add counts bytes that belong to no share and cannot wait, or with a negative number gives them back.
+func (p *Pool) Add(bytes int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.used += bytes
+	p.serve()
+}
+
+// Close ends all waiting, now and later, with an error.
+func (p *Pool) Close(err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed == nil {
+		p.closed = err
+	}
+	for len(p.waiters) > 0 {
+		p.dequeue(p.waiters[0]).done <- p.closed
+	}
+}
+
+// A Share is what one client holds of a pool. Its owner makes one call at a time.
+type Share struct {
+	pool  *Pool
+	evict func(cause error)
+
+	amount, advanced int
+	place            *list.Element
+	waiter           *waiter
+	// since is when its grace began, or zero while it waits for the broker and not the broker for its client.
+	since   time.Time
+	evicted bool
+}
+
+// Share returns an empty share. evict must not block, and must lead to a Release.
+// If it is nil, the share is never evicted, and must be released before it is Set again.
+func (p *Pool) Share(evict func(cause error)) *Share { return &Share{pool: p, evict: evict} }
+
+// Amount returns the bytes that it holds.
+func (s *Share) Amount() int { return s.amount }
+
+// TrySet changes the share, unless that would have to wait. It can always shrink.
+func (s *Share) TrySet(amount int) bool {
+	if amount == s.amount {
+		return true
+	}
+	s.pool.mu.Lock()
+	defer s.pool.mu.Unlock()
+	return s.trySet(amount)
+}
+
+func (s *Share) trySet(amount int) bool {
+	p := s.pool
+	if amount > s.amount && (len(p.waiters) > 0 || !p.fits(amount-s.amount)) {
+		return false
+	}
+	s.resize(amount)
+	p.serve()
+	return true
+}
+
+// Set changes the share, and waits for its turn if there is no room. After an error it may or may not have changed.
+func (s *Share) Set(ctx context.Context, amount int) error {
+	if amount == s.amount {
+		return nil
+	}
+	p := s.pool
+	p.mu.Lock()
+	if s.trySet(amount) {
+		p.mu.Unlock()
+		return nil
+	}
+	if p.closed != nil {
+		p.mu.Unlock()
+		return p.closed
+	}
+	w := p.enqueue(s, amount-s.amount)
+	p.serve()
+	p.evictStalled()
+	p.mu.Unlock()
+	select {
+	case err := <-w.done:
+		return err
+	case <-ctx.Done():
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s.waiter != nil {
+		p.dequeue(w)
+		p.serve()
+	}
+	return context.Cause(ctx)
+}
+
+// Release gives the whole share back.
+func (s *Share) Release() { s.TrySet(0) }
+
+// Advance notes that the client has sent so many more bytes. One that keeps
+// going is slow and not stalled, so its grace begins again.
+func (s *Share) Advance(bytes int) {
+	if s.amount == 0 {
+		return
+	}
+	if s.advanced += bytes; s.advanced >= renewAfter {
+		s.pool.mu.Lock()
+		s.advanced, s.since = 0, time.Now()
+		s.pool.mu.Unlock()
+	}
+}
+
+// Excused runs f, which waits for the broker and leaves the share as it is, without that counting as a stall.
+func (s *Share) Excused(f func() error) error {
+	if s.place == nil {
+		return f()
+	}
+	s.pool.mu.Lock()
+	held := time.Since(s.since)
+	s.since = time.Time{}
+	s.pool.mu.Unlock()
+	defer func() {
+		s.pool.mu.Lock()
+		s.since = time.Now().Add(-held)
+		s.pool.mu.Unlock()
+	}()
+	return f()
+}
+
+func (s *Share) resize(amount int) {
+	p := s.pool
+	p.used += amount - s.amount
+	switch s.amount = amount; {
+	case amount == 0 && s.place != nil:
+		p.holders.Remove(s.place)
+		s.place, s.advanced = nil, 0
+	case amount > 0 && s.place == nil && s.evict != nil:
+		s.place, s.since = p.holders.PushBack(s), time.Now()
+	}
+}
+
+func (p *Pool) fits(more int) bool { return p.used+more <= p.size || p.used <= p.size/2 }
+
+// A waiter is a share that wants more.
+type waiter struct {
+	share *Share
+	more  int
+	// turn is the pool's served at which it would have had all of that.
+	turn    int
+	arrival uint64
+	since   time.Time
+	index   int
+	done    chan error
+}
+
+func (p *Pool) enqueue(s *Share, more int) *waiter {
+	p.arrivals++
+	s.waiter = &waiter{share: s, more: more, turn: p.served + more, arrival: p.arrivals, since: time.Now(), done: make(chan error, 1)}
+	p.wanted += more
+	heap.Push(&p.waiters, s.waiter)
+	return s.waiter
+}
+
+func (p *Pool) dequeue(w *waiter) *waiter {
+	heap.Remove(&p.waiters, w.index)
+	p.wanted -= w.more
+	w.share.waiter, w.share.since = nil, w.share.since.Add(time.Since(w.since))
+	if len(p.waiters) == 0 {
+		p.served = 0
+	}
+	return w
+}
+
+// serve gives waiters what they can have now.
+func (p *Pool) serve() {
+	for len(p.waiters) > 0 {
+		w := p.waiters[0]
+		if oldest := p.holders.Front(); oldest != nil && oldest.Value.(*Share).waiter != nil {
+			w = oldest.Value.(*Share).waiter
+		} else if !p.fits(w.more) {
+			return
+		}
+		p.served += max(w.more/len(p.waiters), 1)
+		p.dequeue(w).share.resize(w.share.amount + w.more)
+		w.done <- nil
+	}
+}
+
+// evictStalled evicts, from the oldest on, as many stalled holders as it takes to serve all that wait.
+func (p *Pool) evictStalled() {
+	if len(p.waiters) == 0 || p.stalled == nil {
+		return
+	}
+	next, lacking := p.grace, p.used+p.wanted-p.size
+	for e := p.holders.Front(); e != nil && lacking > 0; e = e.Next() {
+		s := e.Value.(*Share)
+		switch left := p.grace - time.Since(s.since); {
+		case s.evicted:
+			lacking -= s.amount
+		case s.since.IsZero() || s.waiter != nil:
+		case left > 0:
+			next = min(next, left)
+		default:
+			s.evicted, lacking = true, lacking-s.amount
+			s.evict(p.stalled)
+			p.promoteNewest()
+		}
+	}
+	if p.patrol == nil {
+		p.patrol = time.AfterFunc(max(next, p.grace/10), func() {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.patrol = nil
+			p.evictStalled()
+		})
+	}
+}
+
+// promoteNewest gives an evicted holder's place to the newest waiter. Behind a crowd
+// of stalled clients, it would otherwise wait while each of them used up its grace.
+func (p *Pool) promoteNewest() {
+	var newest *waiter
+	for _, w := range p.waiters {
+		if w.turn > 0 && (newest == nil || w.arrival > newest.arrival) {
+			newest = w
+		}
+	}
+	if newest != nil {
+		newest.turn = 0
+		heap.Fix(&p.waiters, newest.index)
+	}
+}
+
+// waiters is a heap, with the next to be served first.
+type waiters []*waiter
+
+func (h waiters) Len() int { return len(h) }
+
+func (h waiters) Less(i, j int) bool {
+	return h[i].turn < h[j].turn || h[i].turn == h[j].turn && h[i].arrival < h[j].arrival
+}
+
+func (h waiters) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].index, h[j].index = i, j
+}
+
+func (h *waiters) Push(w any) {
+	w.(*waiter).index = len(*h)
+	*h = append(*h, w.(*waiter))
+}
+
+func (h *waiters) Pop() any {
+	last := len(*h) - 1
+	w := (*h)[last]
+	(*h)[last], *h = nil, (*h)[:last]
+	return w
+}

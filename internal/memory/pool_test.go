@@ -1,0 +1,165 @@
+package memory
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const grace = 5 * time.Second
+
+var errStalled = errors.New("stalled")
+
+// client returns a share that is released when it is evicted, as a connection's is.
+func client(t *testing.T, p *Pool) (context.Context, *Share) {
+	ctx, drop := context.WithCancelCause(t.Context())
+	s := p.Share(func(cause error) { drop(cause) })
+	context.AfterFunc(ctx, func() {
+		if errors.Is(context.Cause(ctx), errStalled) {
+			s.Release()
+		}
+	})
+	return ctx, s
+}
+
+func TestHoldersThatAllWantMoreFinishWithinTheBound(t *testing.T) {
+	const size, most = 100, 120
+	synctest.Test(t, func(t *testing.T) {
+		p := NewEvictingPool(size, time.Hour, errStalled)
+		var all sync.WaitGroup
+		for seed := range uint64(200) {
+			ctx, s := client(t, p)
+			random := rand.New(rand.NewPCG(seed, 0))
+			all.Go(func() {
+				defer s.Release()
+				for amount := 0; amount < most; {
+					amount = min(most, amount+1+random.IntN(40))
+					assert.NoError(t, s.Set(ctx, amount))
+					assert.LessOrEqual(t, p.Used(), size+most)
+					time.Sleep(time.Duration(random.IntN(100)))
+				}
+			})
+		}
+		all.Wait()
+		require.Zero(t, p.Used())
+		require.Zero(t, p.holders.Len())
+	})
+}
+
+// hold has a goroutine take so much, keep it for a second, and note when it got it.
+func hold(t *testing.T, p *Pool, amount int) *time.Duration {
+	began, waited := time.Now(), new(time.Duration(-1))
+	go func() {
+		s := p.Share(nil)
+		if s.Set(t.Context(), amount) == nil {
+			*waited = time.Since(began)
+			time.Sleep(time.Second)
+			s.Release()
+		}
+	}()
+	synctest.Wait()
+	return waited
+}
+
+func TestASmallRequestPassesLargeOnes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := NewPool(8000)
+		for range 400 {
+			hold(t, p, 1000)
+		}
+		time.Sleep(20*time.Second + time.Millisecond)
+		small := hold(t, p, 10)
+		time.Sleep(time.Minute)
+		require.Equal(t, time.Second-time.Millisecond, *small)
+	})
+}
+
+func TestALargeRequestIsNotPassedForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := NewPool(100)
+		var large *time.Duration
+		for i := range 1000 {
+			if hold(t, p, 10); i == 50 {
+				large = hold(t, p, 200)
+			}
+			time.Sleep(100 * time.Millisecond)
+		}
+		time.Sleep(time.Minute)
+		require.Positive(t, *large)
+		require.Less(t, *large, 20*time.Second)
+	})
+}
+
+func TestAStalledHolderIsEvictedOnlyForAnotherAndOnlyIfItIsToBlame(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := NewEvictingPool(10, grace, errStalled)
+		stalledCtx, stalled := client(t, p)
+		ctx, other := client(t, p)
+		require.NoError(t, stalled.Set(stalledCtx, 8))
+		time.Sleep(2 * grace)
+		require.NoError(t, stalledCtx.Err(), "nobody waits")
+		_ = stalled.Excused(func() error {
+			briefly, cancel := context.WithTimeout(ctx, 3*grace)
+			defer cancel()
+			require.Error(t, other.Set(briefly, 3))
+			require.NoError(t, stalledCtx.Err(), "it waits for the broker")
+			return nil
+		})
+		require.NoError(t, other.Set(ctx, 3))
+		require.ErrorIs(t, context.Cause(stalledCtx), errStalled)
+	})
+}
+
+func TestASlowHolderIsNotEvictedWhileItAdvances(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := NewEvictingPool(10, grace, errStalled)
+		slowCtx, drop := context.WithCancelCause(t.Context())
+		defer drop(nil)
+		slow := p.Share(drop)
+		require.NoError(t, slow.Set(slowCtx, 10))
+		hold(t, p, 1)
+		for range 30 {
+			time.Sleep(2 * time.Second)
+			slow.Advance(renewAfter / 2)
+		}
+		require.NoError(t, slowCtx.Err())
+		for range 3 {
+			time.Sleep(2 * time.Second)
+			slow.Advance(1)
+		}
+		require.Error(t, slowCtx.Err())
+	})
+}
+
+func TestANewcomerDoesNotWaitForAWholeCrowdOfStalledClients(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := NewEvictingPool(40, grace, errStalled)
+		for range 1000 {
+			ctx, s := client(t, p)
+			go func() { _ = s.Set(ctx, 10) }()
+		}
+		synctest.Wait()
+		began := time.Now()
+		ctx, s := client(t, p)
+		require.NoError(t, s.Set(ctx, 10))
+		require.Equal(t, grace, time.Since(began))
+	})
+}
+
+func TestClosingEndsTheWaiting(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := NewPool(1)
+		p.Add(1)
+		time.AfterFunc(time.Second, func() { p.Close(errStalled) })
+		for range 2 {
+			require.ErrorIs(t, p.Share(nil).Set(t.Context(), 1), errStalled)
+		}
+	})
+}

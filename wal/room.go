@@ -1,0 +1,61 @@
+package wal
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/spoormq/spoor/internal/memory"
+)
+
+const (
+	// maxRoom is the most that is worth having unsynced.
+	maxRoom = 8 << 20
+	// blockCopies is how often a block is in memory on its way to the disk: as
+	// payloads, packed, sealed, and twice in tidwall/wal.
+	blockCopies = 5
+	// A block above outsizeBlock has a large message or transaction, and no buffer of its size is kept for the next.
+	outsizeBlock = maxRoom * 3 / 2
+	// overfull is how many times the room may be unsynced before nothing more is to be appended.
+	overfull = 2
+)
+
+// room bounds what is appended and not yet committed. Append never blocks, so its callers
+// do: those that know how much they will add reserve that first, and all stop while it is overfull.
+type room struct {
+	size         int
+	unsynced     atomic.Int64
+	reservations *memory.Pool
+}
+
+func (r *room) limit(budget *memory.Budget) {
+	r.size = min(maxRoom, budget.Size(memory.Unsynced)/(overfull*blockCopies))
+	r.reservations = memory.NewPool(r.size)
+	budget.Track(memory.Unsynced, func() int { return blockCopies * r.reservations.Used() })
+}
+
+func (r *room) add(bytes int) {
+	r.unsynced.Add(int64(bytes))
+	r.reservations.Add(bytes)
+}
+
+// Room returns how many bytes may be reserved, or appended and not yet committed.
+func (g *Group) Room() int { return g.room.size }
+
+// Reserve waits until there is room for about so many bytes, where small requests pass large
+// ones. One that is larger than the room gets its turn too. Release it after the Append.
+func (g *Group) Reserve(ctx context.Context, bytes int) (*memory.Share, error) {
+	reserved := g.room.reservations.Share(nil)
+	if err := reserved.Set(ctx, bytes); err != nil {
+		reserved.Release()
+		return nil, err
+	}
+	return reserved, nil
+}
+
+// Overfull reports whether more than twice the room is appended and not yet committed.
+func (g *Group) Overfull() bool { return g.room.unsynced.Load() > overfull*int64(g.room.size) }
+
+// WaitForRoom blocks while more than the room is appended and not yet committed. It reserves nothing.
+func (g *Group) WaitForRoom(ctx context.Context) error {
+	return g.bell.waitUntil(ctx, func() bool { return g.room.unsynced.Load() <= int64(g.room.size) })
+}
