@@ -111,7 +111,7 @@ func (b *Broker) endChannel(ch *channel, how record.Closing) {
 
 // suspendQueues hides a task's work on some queues until it calls release. From its first pause they deliver
 // nothing, and commands that name them wait. So no message overtakes one that is still to be given back.
-// Publishes go on. A stream gives nothing back, and is left alone.
+// Publishes go on.
 func (b *Broker) suspendQueues(queues iter.Seq[*queue]) (release func()) {
 	var suspended []*queue
 	var released bool
@@ -120,10 +120,8 @@ func (b *Broker) suspendQueues(queues iter.Seq[*queue]) (release func()) {
 			return
 		}
 		for q := range queues {
-			if q.kind != stream {
-				q.suspensions++
-				suspended = append(suspended, q)
-			}
+			q.suspensions++
+			suspended = append(suspended, q)
 		}
 	})
 	return func() {

@@ -184,9 +184,15 @@ func (b *Broker) clearParameter(p *parameter, reason record.Reason, by record.Ac
 
 // clearParameters removes the parameters of a user or a virtual host that is going.
 func (b *Broker) clearParameters(chosen func(ParameterKey) bool, reason record.Reason, by record.Actor) {
-	for _, r := range b.Parameters() {
-		if key := keyOf(r); chosen(key) {
-			b.clearParameter(b.parameters[key], reason, by)
+	going := map[record.Number]*parameter{}
+	for key, p := range b.parameters {
+		if chosen(key) {
+			going[p.number] = p
+		}
+	}
+	for p := range inSlices(b, going) {
+		if b.InForce(p.number) {
+			b.clearParameter(p, reason, by)
 		}
 	}
 }

@@ -66,6 +66,10 @@ func (b *Broker) Start(run Beginning) {
 			}
 		}
 	}
+	// However long this has taken, no client could use a queue meanwhile.
+	for _, q := range b.queues {
+		q.used = b.now
+	}
 }
 
 // restore works out the broker's own structures from the definitions in force.
