@@ -411,6 +411,8 @@ components:
               lag: *number
               torn_block: *number
               problem: *text
+              clock_offset_ns: *number
+              clock_problem: *text
               vitals:
                 type: object
                 properties:
@@ -472,6 +474,7 @@ components:
           properties:
             in_force: {$ref: "#/components/schemas/Limits"}
             waiting: {$ref: "#/components/schemas/Limits"}
+            gap: *flag
             removal:
               type: object
               description: What is beyond the limits that wait, or that have just been applied.

@@ -14,13 +14,16 @@ import (
 	"github.com/spoormq/spoor/replay"
 )
 
+const keptForGap = "History is kept beyond its age, because the broker was down for long or its clock was wrong."
+
 func retentionCommand(g *globals) *cobra.Command {
 	var execute bool
 	apply := &cobra.Command{
 		Use: "apply", Short: "Put the waiting limits in force, and remove the history beyond them",
 		Long: `A broker that is started with lower limits keeps the earlier ones, if the lower
 ones would remove existing history. This puts them in force, and removes that
-history. Without --execute, only show the plan.
+history. It also removes the history that is kept beyond its age because the broker
+was down for long, or its clock was wrong. Without --execute, only show the plan.
 
 On a stopped broker, the waiting limits are the settings of its last run.`,
 		Example: "  spoor retention apply\n  spoor retention apply --execute", Args: onlyFlags,
@@ -39,6 +42,9 @@ On a stopped broker, the waiting limits are the settings of its last run.`,
 			return g.reportRetention(cmd, admin.ShowRetention, func(out io.Writer, r *keeper.Retention) {
 				if r.Waiting != nil {
 					fmt.Fprintln(out, "\nThe waiting limits would remove existing history. Correct the broker's settings, or see the plan: spoor retention apply")
+				}
+				if r.Gap {
+					fmt.Fprintln(out, "\n"+keptForGap+" Check the clock, and see the plan: spoor retention apply")
 				}
 			})
 		},
@@ -87,6 +93,9 @@ func printRetentionPlan(out io.Writer, r *keeper.Retention) {
 		fmt.Fprintln(out, "No limit is waiting, so there is nothing to apply.")
 		return
 	}
+	if r.Gap && !r.Applied {
+		fmt.Fprintln(out, keptForGap)
+	}
 	var beyond []string
 	if removal.Records > 0 {
 		beyond = append(beyond, fmt.Sprintf("%s from before %s", counted(removal.Records, "record"), localTime(removal.RecordsBefore)))
@@ -108,9 +117,12 @@ func printRetentionPlan(out io.Writer, r *keeper.Retention) {
 			fmt.Fprintln(out, "  "+line)
 		}
 	}
-	if r.Applied {
-		fmt.Fprintln(out, "The lower limits are in force. A backup loses the same history at its next round.")
-	} else {
+	switch {
+	case r.Applied:
+		fmt.Fprintln(out, either(r.Gap, "The limits", "The lower limits")+" are in force. A backup loses the same history at its next round.")
+	case r.Waiting == nil:
+		fmt.Fprintln(out, "This is only the plan. If the clock is right, add --execute to carry it out. What it removes is gone for good, from backups too.")
+	default:
 		fmt.Fprintln(out, "This is only the plan. Add --execute to put the waiting limits in force. What they remove is gone for good, from backups too.")
 	}
 }

@@ -74,6 +74,14 @@ groups:
           summary: "{{ $labels.instance }} has lower retention limits that would remove existing history, and are not in force."
           action: Correct its settings, or confirm them with spoor retention apply.
 
+      - alert: SpoorRetentionGap
+        expr: spoor_retention_gap == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps history beyond its age, as it was down for long or its clock is wrong."
+          action: Check its clock. If that is right, wait, or remove the history with spoor retention apply.
+
       # The age of the oldest record falls only when history is removed.
       - alert: SpoorHistoryCutShort
         expr: resets(spoor_history_seconds[1h]) > 0 and spoor_history_seconds < 0.9 * spoor_retention_max_age_seconds
@@ -108,6 +116,14 @@ groups:
         annotations:
           summary: The leader cannot send its log to {{ $labels.peer }}.
           action: Start that node or replace it, before another is lost.
+
+      - alert: SpoorClockWrong
+        expr: abs(spoor_cluster_clock_offset_seconds) > 5
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The clock of {{ $labels.instance }} is far from its cluster's, so it leads only if no other node can.
+          action: Set its clock. spoor cluster status says by how much it is off.
 
       - alert: SpoorNodeLagging
         expr: spoor_cluster_peer_lag_records > 10000

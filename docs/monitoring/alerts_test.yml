@@ -191,6 +191,30 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'spoor_retention_gap{instance="bad"}', values: 0 1 1}
+      - {series: 'spoor_retention_gap{instance="corrected"}', values: 1 1 0}
+      - {series: 'spoor_cluster_clock_offset_seconds{instance="bad"}', values: 0 -60 -60}
+      - {series: 'spoor_cluster_clock_offset_seconds{instance="close"}', values: 2 2 2}
+    alert_rule_test:
+      - {alertname: SpoorRetentionGap, eval_time: 0m}
+      - alertname: SpoorRetentionGap
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: bad keeps history beyond its age, as it was down for long or its clock is wrong.
+              action: Check its clock. If that is right, wait, or remove the history with spoor retention apply.
+      - {alertname: SpoorClockWrong, eval_time: 0m}
+      - alertname: SpoorClockWrong
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: The clock of bad is far from its cluster's, so it leads only if no other node can.
+              action: Set its clock. spoor cluster status says by how much it is off.
+
+  - interval: 1m
+    input_series:
       - {series: 'spoor_cluster_peer_lag_records{peer="bad"}', values: 20000+1000x20}
       - {series: 'spoor_cluster_peer_lag_records{peer="catching-up"}', values: 50000-10000x5 0x20}
     alert_rule_test:

@@ -26,7 +26,7 @@ func (s stopped) retention(ctx context.Context, e errand) error {
 		return e.tellRetention(plan, err)
 	}
 	return s.withNode(ctx, func(n *node.Node) error {
-		options := keeper.OptionsFor(*plan.Waiting)
+		options := keeper.OptionsFor(*plan.Wanted())
 		options.Logger = s.options.Logger
 		return e.tellRetention(keeper.New(n, options).ApplyLimits(ctx, e.by()))
 	})

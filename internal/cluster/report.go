@@ -64,6 +64,8 @@ type Vitals struct {
 	Alarm string `json:"alarm,omitempty"`
 	// WaitingLimits describes its retention settings, if some of them wait to be confirmed.
 	WaitingLimits string `json:"waiting_limits,omitempty"`
+	// RetentionGap says that it keeps history beyond its age, after long downtime or a wrong clock.
+	RetentionGap bool `json:"retention_gap,omitempty"`
 	// Resources is nil from an older version.
 	Resources *Resources `json:"resources,omitempty"`
 }

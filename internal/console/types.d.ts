@@ -17,7 +17,7 @@ declare namespace Api {
   interface Node {
     name: string; running: boolean; uptime?: number; mem_used?: number; disk_free?: number; disk_free_alarm?: boolean;
     role?: string; voter?: boolean; record?: number; lag?: number; product_version?: string; problem?: string; waiting_limits?: string;
-    clock_problem?: string;
+    clock_problem?: string; retention_gap?: boolean;
   }
   interface Queue extends Depths {
     name: string; vhost: string; type: string; durable: boolean; auto_delete: boolean; exclusive: boolean;

@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -17,7 +18,9 @@ type Retention struct {
 	// InForce is nil for a stopped broker whose log has no record of any limits.
 	InForce *record.Limits `json:"in_force,omitempty"`
 	Waiting *record.Limits `json:"waiting,omitempty"`
-	// Removal is set if limits wait, or have just been applied.
+	// Gap says that history is kept beyond the limits in force, because a long gap between two runs does not count towards its age.
+	Gap bool `json:"gap,omitempty"`
+	// Removal is set if limits or a gap wait, or have just been applied.
 	Removal *Removal `json:"removal,omitempty"`
 	Applied bool     `json:"applied"`
 	// Held says that a legal hold keeps anything from being removed.
@@ -38,7 +41,11 @@ type Removal struct {
 
 // Retention returns the limits and the plan for those that wait.
 func (k *Keeper) Retention() (Retention, error) {
-	return planRetention(k.log, new(k.Limits()), k.Holds())
+	a, err := k.ages(context.Background())
+	if err != nil {
+		return Retention{}, err
+	}
+	return planRetention(a, new(k.Limits()), k.Holds())
 }
 
 // RetentionIn is [Keeper.Retention] for the state at a stopped broker's end, given the settings of its last run.
@@ -47,26 +54,31 @@ func RetentionIn(log *wal.Reader, state *index.State) (Retention, error) {
 	if r == nil {
 		return Retention{}, nil
 	}
-	h, err := surveyHistory(log)
+	clock, _ := state.ClockPeriods().Resume(state.Time(), time.Now())
+	h, err := surveyHistory(log, clock)
 	if err != nil {
 		return Retention{}, err
 	}
-	return planRetention(log, limitsOf(decide(r.Configured, r, h), r.Configured), HoldsIn(state))
+	return planRetention(ages{log, clock, r.GapsCountUntil}, limitsOf(decide(r.Configured, r, h), r.Configured), HoldsIn(state))
 }
 
-func planRetention(log *wal.Reader, limits *Limits, holds []Hold) (Retention, error) {
-	report, l := Retention{InForce: &limits.InForce, Waiting: limits.Waiting, Held: len(holds) > 0}, limits.Waiting
-	if l == nil {
-		return report, nil
+// Wanted returns the limits that would be in force once applied.
+func (r *Retention) Wanted() *record.Limits { return cmp.Or(r.Waiting, r.InForce) }
+
+func planRetention(a ages, limits *Limits, holds []Hold) (report Retention, err error) {
+	report = Retention{InForce: &limits.InForce, Waiting: limits.Waiting, Held: len(holds) > 0}
+	if report.Gap, err = a.keptForGap(limits.InForce); err != nil || report.Waiting == nil && !report.Gap {
+		return report, err
 	}
-	h, err := surveyHistory(log)
+	l := report.Wanted()
+	h, err := surveyHistory(a.log, a.clock)
 	if err != nil {
 		return Retention{}, err
 	}
-	now, kept := time.Now().UTC().Truncate(time.Microsecond), log.Kept()
+	now, kept := a.clock.Wall(a.clock.Now), a.log.Kept()
 	r := &Removal{RecordsBefore: now.Add(-l.MaxAge), PayloadsBefore: now.Add(-l.PayloadMaxAge)}
-	lastRecord, errRecords := lastBefore(log, r.RecordsBefore)
-	lastPayload, errPayloads := lastBefore(log, r.PayloadsBefore)
+	lastRecord, errRecords := a.olderWithGaps(l.MaxAge)
+	lastPayload, errPayloads := a.olderWithGaps(l.PayloadMaxAge)
 	r.Records, r.PayloadRecords = max(lastRecord, kept.Base)-kept.Base, max(lastPayload, kept.Payloads)-kept.Payloads
 	if h.disk.limit = h.disk.limitFor(l.MaxSize); !l.Strict && h.disk.used > h.disk.percent(trimAt) {
 		r.Bytes = h.disk.used - h.disk.percent(trimTo)
@@ -78,7 +90,7 @@ func planRetention(log *wal.Reader, limits *Limits, holds []Hold) (Retention, er
 	return report, errors.Join(errRecords, errPayloads)
 }
 
-// ApplyLimits puts the waiting limits in force, and returns when what they do not allow has been removed.
+// ApplyLimits puts the waiting limits in force and lets all gaps so far count, and returns when what they do not allow has been removed.
 func (k *Keeper) ApplyLimits(ctx context.Context, by record.Actor) (Retention, error) {
 	k.work.Lock()
 	defer k.work.Unlock()
@@ -89,20 +101,24 @@ func (k *Keeper) ApplyLimits(ctx context.Context, by record.Actor) (Retention, e
 		return Retention{}, err
 	}
 	report, err := k.Retention()
-	if err != nil || report.Waiting == nil {
+	if err != nil || report.Removal == nil {
 		return report, err
 	}
-	if err := k.saveLimits(ctx, *report.Waiting, by); err != nil {
+	clock, err := k.node.Clock(ctx)
+	if err == nil {
+		err = k.saveLimits(ctx, *report.Wanted(), clock.Now, by)
+	}
+	if err != nil {
 		return Retention{}, err
 	}
 	k.reportLimits()
 	before := *report.InForce
-	report.InForce, report.Waiting, report.Applied, k.retention.nextLook = report.Waiting, nil, true, time.Time{}
-	if limit := report.InForce.MaxAge; limit != before.MaxAge {
-		err = k.snapshotPast(ctx, limit)
+	report.InForce, report.Waiting, report.Applied, k.retention.nextLook = report.Wanted(), nil, true, time.Time{}
+	if limit := report.InForce.MaxAge; limit != before.MaxAge || report.Gap {
+		err = k.snapshotPast(ctx, clock, limit)
 	}
-	if limit := report.InForce.PayloadMaxAge; limit != before.PayloadMaxAge {
-		err = errors.Join(err, k.snapshotPast(ctx, limit))
+	if limit := report.InForce.PayloadMaxAge; limit != before.PayloadMaxAge || report.Gap {
+		err = errors.Join(err, k.snapshotPast(ctx, clock, limit))
 	}
 	if err = errors.Join(err, k.measure(), ignoreHeld(k.retainNow(ctx))); err != nil {
 		err = errors.Join(errors.New("the limits are in force, but what is beyond them has yet to be removed, which a running broker keeps trying"), err)
@@ -112,12 +128,12 @@ func (k *Keeper) ApplyLimits(ctx context.Context, by record.Actor) (Retention, e
 
 // snapshotPast adds the snapshots that a broker would have if it had always had this age for a
 // limit. History is removed from snapshot to snapshot, and those of a higher limit are too far apart.
-func (k *Keeper) snapshotPast(ctx context.Context, limit time.Duration) error {
-	step, oldest := max(limit/agedSnapshots, 1), time.Now().Add(-limit)
-	before, err := lastBefore(k.log, oldest.Add(-step))
+func (k *Keeper) snapshotPast(ctx context.Context, clock record.ClockReading, limit time.Duration) error {
+	step := max(limit/agedSnapshots, 1)
+	before, err := lastBefore(k.log, clock.Ago(limit+step))
 	for i := time.Duration(0); i < agedSnapshots && err == nil; i++ {
 		var last uint64
-		if last, err = lastBefore(k.log, oldest.Add(i*step)); err == nil && last > k.log.Kept().Base {
+		if last, err = lastBefore(k.log, clock.Ago(limit-i*step)); err == nil && last > k.log.Kept().Base {
 			err = k.snapshotWithin(ctx, before, last)
 		}
 		before = last

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -53,6 +54,9 @@ type limitState struct {
 	// reported is what the operator was last told, at reportedAt.
 	reported   string
 	reportedAt time.Time
+	// gapsCountUntil is that of the record, for any goroutine to read.
+	gapsCountUntil atomic.Int64
+	gapReportedAt  time.Time
 }
 
 // retentionIn returns the record of the limits that is in force, or nil.
@@ -77,7 +81,7 @@ func (k *Keeper) updateLimits(ctx context.Context) error {
 		return err
 	}
 	if s := &k.limitState; !s.saved && !k.node.Follows() {
-		if err := k.saveLimits(ctx, k.limits.Load().InForce, record.Actor{}); err != nil {
+		if err := k.saveLimits(ctx, k.limits.Load().InForce, record.Time(s.gapsCountUntil.Load()), record.Actor{}); err != nil {
 			return err
 		}
 	}
@@ -90,7 +94,14 @@ func (k *Keeper) decideLimits() error {
 	if s.decided {
 		return nil
 	}
-	h, err := surveyHistory(k.log)
+	if s.recorded != nil {
+		s.gapsCountUntil.Store(int64(s.recorded.GapsCountUntil))
+	}
+	clock, err := k.node.Clock(context.Background())
+	if err != nil {
+		return err
+	}
+	h, err := surveyHistory(k.log, clock)
 	if err != nil {
 		return err
 	}
@@ -108,7 +119,7 @@ func (k *Keeper) decideLimits() error {
 }
 
 // saveLimits puts limits in force. Format 1 has no record for them, so there they last as long as this keeper.
-func (k *Keeper) saveLimits(ctx context.Context, inForce record.Limits, by record.Actor) error {
+func (k *Keeper) saveLimits(ctx context.Context, inForce record.Limits, gapsCountUntil record.Time, by record.Actor) error {
 	var recordable bool
 	k.node.PeekState(func(state *index.State) { recordable = state.Format() >= record.Format2 })
 	if s := &k.limitState; recordable {
@@ -116,13 +127,16 @@ func (k *Keeper) saveLimits(ctx context.Context, inForce record.Limits, by recor
 		if err != nil {
 			return err
 		}
-		r := &record.Retention{InForce: inForce, Configured: k.options.limits(), Timeline: k.log.Timeline(), DiskSize: disk.Total, By: by}
+		r := &record.Retention{
+			InForce: inForce, Configured: k.options.limits(), Timeline: k.log.Timeline(), DiskSize: disk.Total, By: by, GapsCountUntil: gapsCountUntil,
+		}
 		k.node.PeekState(func(state *index.State) { _, r.Replaces = retentionIn(state) })
 		var number record.Number
 		if err := k.node.Do(ctx, func(b *broker.Broker) error { number = b.Note(r); return nil }); err != nil {
 			return err
 		}
 		s.recorded, s.number, s.saved = r, number, true
+		s.gapsCountUntil.Store(int64(gapsCountUntil))
 	}
 	k.limits.Store(limitsOf(inForce, k.options.limits()))
 	return nil
@@ -200,7 +214,7 @@ type history struct {
 	timeline  uint32
 }
 
-func surveyHistory(log *wal.Reader) (h history, err error) {
+func surveyHistory(log *wal.Reader, clock record.ClockReading) (h history, err error) {
 	kept := log.Kept()
 	h.shortened, h.timeline = kept.Payloads > 0, log.Timeline()
 	dir := datadir.OfLog(log.Dir())
@@ -215,10 +229,10 @@ func surveyHistory(log *wal.Reader) (h history, err error) {
 		return h, err
 	}
 	_, h.payloadSize = wholeExtents(extents, kept)
-	if h.recordAge, err = ageAfter(log, kept.Base); err != nil {
+	if h.recordAge, err = ageAfter(log, clock, kept.Base); err != nil {
 		return h, err
 	}
-	h.payloadAge, err = ageAfter(log, kept.Payloads)
+	h.payloadAge, err = ageAfter(log, clock, kept.Payloads)
 	return h, err
 }
 
@@ -229,7 +243,7 @@ var errFound = errors.New("found the record")
 
 // ageAfter returns the age of the first record of a client's after a horizon, or 0. The broker's own
 // records can be of any age, as can those of the commands that set up a directory before its first start.
-func ageAfter(log *wal.Reader, horizon uint64) (oldest time.Duration, _ error) {
+func ageAfter(log *wal.Reader, clock record.ClockReading, horizon uint64) (oldest time.Duration, _ error) {
 	var decoder record.Decoder
 	err := log.Scan(context.Background(), horizon+1, func(stored wal.Record) error {
 		r, err := decoder.Decode(stored.Body)
@@ -240,11 +254,11 @@ func ageAfter(log *wal.Reader, horizon uint64) (oldest time.Duration, _ error) {
 				return err
 			}
 		}
-		oldest = time.Since(record.Time(stored.Time).UTC())
+		oldest = clock.Age(record.Time(stored.Time))
 		return errFound
 	})
 	if errors.Is(err, errFound) {
 		err = nil
 	}
-	return max(oldest, 0), err
+	return oldest, err
 }

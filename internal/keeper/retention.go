@@ -73,8 +73,9 @@ func (k *Keeper) retainNow(ctx context.Context) error {
 		err = k.shorten(ctx, to, why, false)
 		if why == forSize && k.log.Kept().Base != kept.Base && time.Since(r.warnedAt) >= warnEvery {
 			r.warnedAt = time.Now()
+			clock, _ := k.node.Clock(ctx) // only a follower's can fail
 			k.logger.Warn("history is being shortened for want of space, before it has reached its age",
-				"begins", record.Time(to.Time).UTC(), "limit", humanize.IBytes(uint64(k.gauge.read().limit)))
+				"begins", clock.Wall(record.Time(to.Time)), "limit", humanize.IBytes(uint64(k.gauge.read().limit)))
 		}
 		if errors.Is(err, ErrHeld) {
 			r.nextLook = time.Time{}
@@ -108,11 +109,16 @@ func (k *Keeper) plan(ctx context.Context, kept wal.Kept) (to wal.Kept, why stri
 	if err != nil {
 		return kept, "", err
 	}
-	to, why = kept, forAge
-	if to.Base, err = k.olderThan(o.MaxAge, candidates, kept.Base); err != nil {
+	a, err := k.ages(ctx)
+	if err != nil {
 		return kept, "", err
 	}
-	if to.Payloads, err = k.olderThan(o.PayloadMaxAge, candidates, kept.Payloads); err != nil {
+	k.reportGap(a)
+	to, why = kept, forAge
+	if to.Base, err = a.olderThan(o.MaxAge, candidates, kept.Base); err != nil {
+		return kept, "", err
+	}
+	if to.Payloads, err = a.olderThan(o.PayloadMaxAge, candidates, kept.Payloads); err != nil {
 		return kept, "", err
 	}
 	if to == kept && (over || o.PayloadMaxSize > 0) {
@@ -149,21 +155,12 @@ func (k *Keeper) candidates(kept wal.Kept) (records []uint64, _ error) {
 }
 
 // olderThan returns the last candidate of at least that age, if it is after the given horizon.
-func (k *Keeper) olderThan(age time.Duration, candidates []uint64, horizon uint64) (uint64, error) {
-	last, err := lastBefore(k.log, time.Now().Add(-age))
+func (a ages) olderThan(age time.Duration, candidates []uint64, horizon uint64) (uint64, error) {
+	last, err := a.older(age)
 	if i, _ := slices.BinarySearch(candidates, last+1); i > 0 {
 		horizon = max(horizon, candidates[i-1])
 	}
 	return horizon, err
-}
-
-// lastBefore returns the last record at or before a time, or 0 if history begins later.
-func lastBefore(log *wal.Reader, t time.Time) (uint64, error) {
-	last, err := log.RecordAt(t.UnixMicro())
-	if errors.Is(err, wal.ErrNotKept) {
-		return 0, nil
-	}
-	return last, err
 }
 
 func (k *Keeper) planForSize(ctx context.Context, kept wal.Kept, candidates []uint64, over bool) (wal.Kept, error) {

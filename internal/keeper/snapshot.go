@@ -8,7 +8,6 @@ import (
 	"hash"
 	"io"
 	"slices"
-	"time"
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/record"
@@ -81,6 +80,10 @@ func (k *Keeper) snapshotIfDue(ctx context.Context) error {
 	if err := k.follow(ctx); err != nil {
 		return err
 	}
+	clock, err := k.node.Clock(ctx)
+	if err != nil {
+		return err
+	}
 	s, o, disk := &k.schedule, k.limitsInForce(), k.gauge.read()
 	limit := min(disk.limit, cmp.Or(o.PayloadMaxSize, disk.limit))
 	switch {
@@ -88,7 +91,7 @@ func (k *Keeper) snapshotIfDue(ctx context.Context) error {
 		return nil
 	case s.effort >= max(k.options.SnapshotEvery, s.rows/rowsPerEffort):
 	case limit > 0 && k.storage.Written()-s.written >= max(limit/sizedSnapshots, logPerSnapshot*s.size):
-	case time.Since(s.newsTime.UTC()) >= o.PayloadMaxAge/agedSnapshots:
+	case clock.Now.UTC().Sub(s.newsTime.UTC()) >= o.PayloadMaxAge/agedSnapshots:
 	default:
 		return nil
 	}

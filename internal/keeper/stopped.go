@@ -17,7 +17,7 @@ func HoldsIn(state *index.State) []Hold {
 	holds := []Hold{}
 	for _, d := range state.Definitions() {
 		if r, ok := d.Record.(*record.Hold); ok {
-			holds = append(holds, Hold{Name: r.Name, Text: r.Text, Operator: r.By.Operator, Record: uint64(d.Number), Since: d.Time.UTC()})
+			holds = append(holds, Hold{Name: r.Name, Text: r.Text, Operator: r.By.Operator, Record: uint64(d.Number), Since: state.ClockPeriods().Wall(d.Time)})
 		}
 	}
 	return holds

@@ -128,6 +128,9 @@ func showNode(m member) object {
 		o["disk_free_alarm"], o["mem_alarm"] = alarmsIn(v)
 		o["rates_mode"], o["exchange_types"], o["rabbitmq_version"] = "basic", exchangeTypes(), broker.RabbitMQVersion
 		o["enabled_plugins"], o["applications"], o["erlang_version"], o["erlang_full_version"] = []string{}, []object{}, "", ""
+		if v.RetentionGap {
+			o["retention_gap"] = true
+		}
 		if v.WaitingLimits != "" {
 			o["waiting_limits"] = v.WaitingLimits
 		}

@@ -2,6 +2,7 @@ package management
 
 import (
 	"cmp"
+	"context"
 	"math"
 	"os"
 	"runtime"
@@ -35,6 +36,7 @@ func (a *API) Vitals() cluster.Vitals {
 		PID: os.Getpid(), Processors: runtime.GOMAXPROCS(0), Uptime: time.Since(processBegan),
 		Memory: samples[0].Value.Uint64() - samples[1].Value.Uint64(), DiskFree: k.Stats().Free, Alarm: a.node.Blocked(), Resources: &r,
 	}
+	v.RetentionGap, _ = k.KeptForGap(context.Background()) // retention reports a failure
 	if waiting := k.Limits().Waiting; waiting != nil {
 		v.WaitingLimits = keeper.Describe(*waiting)
 	}

@@ -40,6 +40,13 @@ func (m *Metrics) watchStorage(n *node.Node, k *keeper.Keeper, lookups *lookup.I
 		func() float64 { return k.Limits().InForce.MaxAge.Seconds() })
 	m.gauge("spoor_retention_waiting", "1 while lower limits in the settings wait for spoor retention apply.",
 		func() float64 { return oneIf(k.Limits().Waiting != nil) })
+	m.gauge("spoor_retention_gap", "1 while history is kept beyond its age because of a long gap between two runs.", func() float64 {
+		kept, err := k.KeptForGap(context.Background())
+		if err != nil {
+			return math.NaN()
+		}
+		return oneIf(kept)
+	})
 }
 
 // watchDecisions adds the figures of holds, blocking and replays.

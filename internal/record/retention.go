@@ -109,6 +109,8 @@ type Retention struct {
 	DiskSize int64
 	Replaces Number
 	By       Actor
+	// GapsCountUntil is when an operator last let the gaps between runs age history.
+	GapsCountUntil Time
 }
 
 // Ends implements Ending.
@@ -122,4 +124,7 @@ func (r *Retention) fields(c *codec) {
 	number(c, &r.DiskSize)
 	number(c, &r.Replaces)
 	r.By.fields(c)
+	if c.reading || r.GapsCountUntil != 0 {
+		number(c, &r.GapsCountUntil)
+	}
 }

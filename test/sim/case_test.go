@@ -55,7 +55,7 @@ func TestFixedCases(t *testing.T) {
 			w.finish()
 		},
 		"a relic file with a queued message is missing": func(w *world) {
-			w.skew = -20 * 24 * time.Hour
+			w.forgetful = true
 			w.open()
 			w.audit()
 			for len(relics()) == 0 {
@@ -100,7 +100,7 @@ func TestFixedCases(t *testing.T) {
 			requireDamageShows()
 		},
 		"a clean stop follows a crash that left a snapshot from before the base": func(w *world) {
-			w.skew = -20 * 24 * time.Hour
+			w.forgetful = true
 			w.open()
 			for w.audit(); w.node != nil; {
 				w.publishOne()
@@ -210,7 +210,7 @@ func TestFixedCasesOfACluster(t *testing.T) {
 			r := simulate(t, scenario{seed: 1, siteScript: func(s *site) {
 				s.chooseTopology()
 				s.segmentSizes = []int{16 << 10}
-				s.build(3, longAgo)
+				s.build(3, true)
 				s.calm()
 				if script(s, s.peers[0], s.peers[1], s.peers[2]); !s.calm() {
 					breach(2, "the cluster has not mended")

@@ -28,8 +28,7 @@ type faults struct {
 
 // run takes the broker through its lives.
 func (w *world) run() {
-	// The keeper takes ages from the bubble's clock, so a broker that is far behind it has only old history.
-	w.skew = pick(w.rng, 0, -20*24*time.Hour)
+	w.forgetful = w.chance(50)
 	for range w.lives {
 		if !w.life() {
 			w.report.event("runs ended by a reported loss")
@@ -179,7 +178,10 @@ func (w *world) crash() {
 	}
 	w.spoilIndex()
 	if w.chance(10) {
-		w.setClock()
+		w.setClock("while down")
+	}
+	if w.chance(5) {
+		time.Sleep(pick(w.rng, 2*time.Second, 2*time.Minute))
 	}
 }
 
@@ -189,17 +191,6 @@ func (w *world) cutPower() {
 	w.report.trace("it spoils %d files and %d directory entries", writes, entries)
 	w.report.totals["unsynced writes spoiled"] += writes
 	w.report.totals["unsynced directory entries undone"] += entries
-}
-
-func (w *world) setClock() {
-	by := pick(w.rng, 50*time.Millisecond, 3*time.Second, time.Hour, 24*time.Hour)
-	if w.chance(50) {
-		w.skew += by
-		w.report.event("clock set forward")
-	} else {
-		w.skew -= by
-		w.report.event("clock set back")
-	}
 }
 
 // spoilIndex leaves the index at its last flush, or anything from there to missing.

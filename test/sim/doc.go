@@ -2,7 +2,7 @@
 //
 // The real node, broker, log, index, recovery and keeper run on a simulated
 // clock and disk, under random clients, crashes and disk faults. A judge that
-// shares no code with them holds them to six statements:
+// shares no code with them holds them to seven statements:
 //
 //  1. A confirmed or committed persistent message in a durable queue stays until
 //     it is acked, or a record says why it left. It is never altered.
@@ -16,6 +16,8 @@
 //     transaction, once commit-ok has.
 //  6. Damage is reported, and never served. Only reported damage excuses a breach
 //     of the other five.
+//  7. However clocks are set, a record is dated by the right one, and no deadline and no
+//     removal of history comes early. Only a clock that is ahead at a start counts as downtime.
 //
 // A seed is a run. To see all of one, with its records:
 //

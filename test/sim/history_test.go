@@ -80,6 +80,7 @@ func (h *history) sawState(p *peer, state *index.State) {
 		return
 	}
 	if p.folded = n; p.leads() {
+		p.judge.sawStep(state)
 		h.digests[decision{p.term, n}] = state.Digest()
 	} else if want := h.digestAt(n); want != "" {
 		if p.report.totals["followers' digests compared"]++; state.Digest() != want {

@@ -10,7 +10,7 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// A violation is a breach of one of the six statements in the package comment.
+// A violation is a breach of one of the seven statements in the package comment.
 type violation struct {
 	statement int
 	text      string
@@ -26,6 +26,7 @@ func breach(statement int, format string, args ...any) {
 // has left it, and believes a record only if those give it a reason.
 type judge struct {
 	ledger
+	timekeeper
 
 	clients   map[string]*connection
 	publishes []*publish
@@ -44,7 +45,7 @@ type judge struct {
 }
 
 func newJudge(totals map[string]int) *judge {
-	return &judge{ledger: newLedger(totals), clients: map[string]*connection{}, digests: map[record.Number]string{}}
+	return &judge{ledger: newLedger(totals), timekeeper: timekeeper{moments: map[stamp]moment{}}, clients: map[string]*connection{}, digests: map[record.Number]string{}}
 }
 
 func (j *judge) published(correlationID string) *publish {
@@ -56,6 +57,7 @@ func (j *judge) published(correlationID string) *publish {
 }
 
 func (j *judge) sawState(state *index.State) {
+	j.sawStep(state)
 	if j.live = state.Record(); j.digests[j.live] == "" {
 		j.digests[j.live] = state.Digest()
 	}
@@ -76,6 +78,7 @@ func (j *judge) recovered(last record.Number, digest string) {
 		j.totals["crashes that lost records"]++
 	}
 	maps.DeleteFunc(j.digests, func(n record.Number, _ string) bool { return n > last })
+	maps.DeleteFunc(j.moments, func(at stamp, _ moment) bool { return at.record > last })
 	j.live = last
 }
 

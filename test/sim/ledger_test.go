@@ -104,6 +104,7 @@ func (j *judge) read(stored wal.Record) error {
 	j.readTopology(r)
 	j.readMovement(r)
 	j.readUpkeep(r)
+	j.readTime(r)
 	switch r := r.(type) {
 	case *record.Publish:
 		j.publish(r)

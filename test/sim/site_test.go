@@ -35,9 +35,6 @@ type site struct {
 // patience is how many ticks a cluster without faults may take to mend.
 const patience = 400
 
-// longAgo is a skew that makes all history old enough for retention.
-const longAgo = -20 * 24 * time.Hour
-
 func simulateSite(w *world) {
 	s := &site{world: w, history: newHistory()}
 	w.report.err = caught(func() {
@@ -56,10 +53,10 @@ func simulateSite(w *world) {
 }
 
 // build makes the machines, and has the first found a cluster.
-func (s *site) build(nodes int, skew time.Duration) {
+func (s *site) build(nodes int, forgetful bool) {
 	for i := range nodes {
 		w := &world{
-			scenario: s.scenario, rng: s.rng, tuning: s.tuning, segmentSizes: s.segmentSizes, judge: s.judge, report: s.report, skew: skew,
+			scenario: s.scenario, rng: s.rng, tuning: s.tuning, segmentSizes: s.segmentSizes, judge: s.judge, report: s.report, forgetful: forgetful,
 			workload: s.workload, disk: newDisk(fmt.Sprint("n", i+1), rand.New(rand.NewPCG(s.seed, uint64(100+i))), s.plant),
 		}
 		w.peer = &peer{world: w, site: s, name: w.disk.root + ":1", id: s.newID()}
@@ -71,8 +68,8 @@ func (s *site) build(nodes int, skew time.Duration) {
 
 func (s *site) run() {
 	s.chooseTopology()
-	skew := pick(s.rng, 0, longAgo, longAgo)
-	s.build(pick(s.rng, 3, 3, 5), skew)
+	forgetful := s.chance(67)
+	s.build(pick(s.rng, 3, 3, 5), forgetful)
 	for i := range s.storms + 1 {
 		// The first may meet the cluster while it grows.
 		if i > 0 || s.chance(30) {
@@ -166,7 +163,7 @@ func (s *site) calm() bool {
 		s.tick()
 		s.drain()
 	}
-	if !s.mend() {
+	if !s.mend() || !s.mendClocks() {
 		return false
 	}
 	if s.follow(); len(s.judge.erased) > 0 {

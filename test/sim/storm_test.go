@@ -75,6 +75,9 @@ func (s *site) fault() {
 	if leader != nil && s.chance(40) {
 		p = leader
 	}
+	if s.chance(8) {
+		s.spoilClock(p)
+	}
 	switch n := s.rng.IntN(100); {
 	case n < 30:
 		if s.partition(p); s.chance(40) {

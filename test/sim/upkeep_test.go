@@ -48,6 +48,9 @@ func (w *world) startBackgroundWork() {
 }
 
 func (w *world) newKeeper(maxAge time.Duration) *keeper.Keeper {
+	if w.forgetful && maxAge != 0 {
+		maxAge = time.Microsecond
+	}
 	options := keeper.Options{
 		LowerAtOnce: true, SnapshotEvery: 100, ArchiveAfter: pick(w.rng, 1, 3, 8), MaxAge: maxAge, PayloadMaxSize: pick[int64](w.rng, 0, 0, 8<<10),
 		// No run comes near these, so the real machine has no say. They keep the reserve small.

@@ -63,7 +63,7 @@ func (w *world) act() {
 	case n < 194 && len(w.connections) > 0:
 		w.disconnect(pick(w.rng, w.connections...))
 	case n < 195:
-		w.setClock()
+		w.setClock("while running")
 	case n < 196 && w.chance(20):
 		w.startSecondBroker()
 	case !w.lockstep:

@@ -44,6 +44,8 @@ type world struct {
 	peer *peer
 	// skew is how far the wall clock has been set.
 	skew time.Duration
+	// forgetful makes all history old enough for a keeper that has a limit on its age.
+	forgetful bool
 
 	workload
 	faults

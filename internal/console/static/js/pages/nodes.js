@@ -35,6 +35,8 @@ export const troubles = (all) => all.map((n) => [
     ? notice("bad", "Publishers are blocked", "The broker is short of disk space or memory. Consumers go on.")
     : notice("warn", `${n.name} is short of disk space or memory`)),
   n.clock_problem !== undefined && notice("warn", `The clock of ${n.name} is wrong`, `It leads only if no other node can, as ${n.clock_problem}.`),
+  n.retention_gap === true && notice("warn", `History is kept beyond its age on ${n.name}`,
+    "The broker was down for long, or its clock is wrong. If the clock is right, wait, or remove that history with spoor retention apply."),
   n.waiting_limits !== undefined && notice("warn", `Lower retention limits are waiting on ${n.name}`,
     `Its settings would remove existing history: ${n.waiting_limits}. Correct them, or confirm them with spoor retention apply.`),
 ]);
