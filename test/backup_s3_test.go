@@ -105,11 +105,13 @@ func TestBackupToS3(t *testing.T) {
 	b.MustRun("verify", "--backup", place)
 	restoredFrom(t, "--from", place).channel().requireHolds("jobs", "big a")
 
-	b.Stop()
-	archived, err := filepath.Glob(filepath.Join(b.Dir, "log", "archive", "*"))
-	require.NoError(t, err)
-	rewrite(t, archived[0], flipMiddle)
-	require.Contains(t, b.MustRun("verify", "--repair", "--from", place), "Nothing is lost")
+	for _, next := range []func(){b.Stop, func() {}} {
+		archived, err := filepath.Glob(filepath.Join(b.Dir, "log", "archive", "*"))
+		require.NoError(t, err)
+		rewrite(t, archived[0], flipMiddle)
+		require.Contains(t, b.MustRun("verify", "--repair", "--from", place), "Nothing is lost")
+		next()
+	}
 
 	require.Contains(t, b.Run("backup", "--to", "s3://absent/spoor").Stderr, "create the bucket first")
 	for _, keys := range [][2]string{{s3Key, "wrong"}, {"", ""}} {

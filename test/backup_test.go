@@ -51,7 +51,6 @@ func TestAMistakenPurgeIsUndoneFromAContinuousBackup(t *testing.T) {
 		"new timeline":       restored.Run("backup", "--to", place),
 		"overwrites nothing": b.Run("restore", "--from", place),
 		"holds no backup":    b.Run("verify", "--backup", t.TempDir()),
-		"stop it first":      b.Run("verify", "--repair", "--from", place),
 	} {
 		require.Equal(t, 1, r.Status, text)
 		require.Contains(t, r.Stderr, text)

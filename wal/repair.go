@@ -11,7 +11,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"sync"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 )
@@ -26,15 +25,20 @@ var errOutdated = errors.New("the log has changed during the repair")
 type RepairRules struct {
 	// Vouches reports whether a payload has the hash that its record's body holds.
 	Vouches func(body, payload []byte) bool
-	// Relics returns the records from before the horizon that the log cannot do without. Useful is as in [Mending].
-	Relics func() (*roaring64.Bitmap, error)
+	// Relics returns the records between two from before the horizon that the log cannot do without. Useful is as in [Mending].
+	Relics func(first, last uint64) (*roaring64.Bitmap, error)
 	Useful func(body []byte) bool
 	// Pause is as in an [Upkeep].
 	Pause func() error
 }
 
-// Restored counts what a repair has taken from another copy.
-type Restored struct{ Records, Payloads int }
+// Restored says what a repair has done.
+type Restored struct {
+	// Replaced is false if the file turned out to be sound, or gone.
+	Replaced bool
+	// Records and Payloads count what was taken from the other copy.
+	Records, Payloads int
+}
 
 // Repair replaces what is damaged in one of the files of [Reader.Copy] with what another copy of the log has,
 // in whichever files. It is not for snapshots. Call [Reader.RecheckDamage] afterwards.
@@ -46,7 +50,7 @@ type Restored struct{ Records, Payloads int }
 // of the old one as an archive file does, and a crash leaves one or the other.
 func (s *Store) Repair(ctx context.Context, name string, from Copy, rules RepairRules) (Restored, error) {
 	if path.Dir(name) == erasuresName {
-		return Restored{}, s.repairErasure(ctx, name, from)
+		return Restored{Replaced: true}, s.repairErasure(ctx, name, from)
 	}
 	for {
 		switch f, ok := s.reader.fileNamed(name); {
@@ -63,6 +67,18 @@ func (s *Store) Repair(ctx context.Context, name string, from Copy, rules Repair
 			}
 		}
 	}
+}
+
+// Spool returns a file on the log's disk that has no name, so that neither a crash nor an erasure can leave its bytes behind.
+func (s *Store) Spool() (*os.File, error) {
+	f, err := os.CreateTemp(s.reader.dir, "spool-*"+temporarySuffix)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.RemoveAll(f.Name()); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
 }
 
 func (s *Store) withUpkeep(ctx context.Context, f func(*Upkeep) error) error {
@@ -134,15 +150,11 @@ func (p *repair) run(ctx context.Context, s *Store) (err error) {
 	if p.erased, err = p.r.Erasures(); err != nil {
 		return err
 	}
-	// The file has no name, so neither a crash nor an erasure can leave its payloads behind.
-	spool, err := os.CreateTemp(p.r.dir, "repair-*"+temporarySuffix)
+	spool, err := s.Spool()
 	if err != nil {
 		return err
 	}
 	defer spool.Close()
-	if err := os.RemoveAll(spool.Name()); err != nil {
-		return err
-	}
 	out, kind, fill := bufio.NewWriter(spool), byte(kindMerged), p.fillBlocks
 	if p.next == nil {
 		kind, fill = kindRelics, func(m *merger) error { return p.fillRelics(m, fault != nil) }
@@ -155,6 +167,7 @@ func (p *repair) run(ctx context.Context, s *Store) (err error) {
 	if err := errors.Join(made.flush(), out.Flush()); err != nil {
 		return err
 	}
+	p.restored.Replaced = true
 	return s.withUpkeep(ctx, func(u *Upkeep) error {
 		u.Pause = pause
 		return u.change(func() error { return p.install(ctx, u, made, spool) })
@@ -274,7 +287,6 @@ func (p *repair) fillRelics(m *merger, broken bool) error {
 		}
 		return m.addRelic(of, it)
 	}
-	p.Relics = sync.OnceValues(p.Relics)
 	own, next := p.own(), p.name.first
 	for index := p.first; ; {
 		b, err := own.seek(index)
@@ -303,13 +315,10 @@ func (p *repair) fillGap(first, last uint64, add func(it *item, foreign bool) er
 	if first > last {
 		return nil
 	}
-	needed, err := p.Relics()
+	missing, err := p.Relics(first, last)
 	if err != nil {
 		return err
 	}
-	missing := roaring64.New()
-	missing.AddRange(first, last+1)
-	missing.And(needed)
 	err = newRecordFinder(p.from, p.r.id, &p.r.files.unzipper).each(first, last, func(it *item, relic bool) error {
 		if missing.CheckedRemove(it.Number) || relic || p.Useful(it.Body) {
 			return add(it, true)

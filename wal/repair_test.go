@@ -22,7 +22,9 @@ func (m *model) rules() RepairRules {
 		Vouches: func(_, payload []byte) bool {
 			return slices.ContainsFunc(m.entries, func(e entry) bool { return bytes.Equal(e.payload, payload) })
 		},
-		Relics: func() (*roaring64.Bitmap, error) { return m.records, nil },
+		Relics: func(first, last uint64) (*roaring64.Bitmap, error) {
+			return roaring64.And(m.records, roaring64.Flip(roaring64.New(), first, last+1)), nil
+		},
 		Useful: func([]byte) bool { return false },
 		Pause:  func() error { return nil },
 	}

@@ -47,6 +47,9 @@ func (r *Reader) ReadFileAt(name string, offset int64) ([]byte, error) {
 
 func (r *Reader) pathOf(name string) string { return filepath.Join(r.dir, filepath.FromSlash(name)) }
 
+// SnapshotName returns the name, as in [File], of the snapshot of a record.
+func SnapshotName(record uint64) string { return path.Join(snapshotsName, numberName(record)) }
+
 // SnapshotNamed returns the record of the snapshot that has a name as in [File], if it is a snapshot's.
 func SnapshotNamed(name string) (record uint64, ok bool) {
 	record, ok = parseNumberName(path.Base(name))

@@ -31,7 +31,9 @@ func backupCommand(g *globals) *cobra.Command {
 		Short: "Copy the log to a directory or to S3",
 		Long: `Make the backup in PLACE that of the log as it is now, whether a broker runs or
 not. Only what has changed is copied. What retention or an erasure has removed
-from the log leaves the backup too. One place holds one history.`,
+from the log leaves the backup too. One place holds one history.
+
+With --every it also repairs from the backup the damage that the broker finds.`,
 		Example: `  spoor backup --to /mnt/backup/spoor
   spoor backup --to s3://backups/spoor --s3-endpoint https://s3.example.com --every 10s`,
 		Args: onlyFlags,
@@ -59,7 +61,12 @@ from the log leaves the backup too. One place holds one history.`,
 			if err := admin.NoteBackup(ctx, g.data, admin.Options{Patience: patience, Operator: o.Operator}); err != nil {
 				cmd.PrintErrln("Warning: the broker has not logged this backup:", printable(err.Error()))
 			}
+			logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+			repairer := admin.Repairer{DataDir: g.data, Store: store, Options: admin.Options{Patience: patience}}
 			round := func(evenIfStopped bool) error {
+				if every > 0 {
+					repairFromBackup(ctx, &repairer, logger)
+				}
 				r, err := copier.Round(ctx, admin.BackupSource(g.data, admin.Options{Patience: patience}, evenIfStopped))
 				if err != nil || every > 0 && r.Uploaded == 0 {
 					return err
@@ -72,7 +79,7 @@ from the log leaves the backup too. One place holds one history.`,
 				return err
 			}
 			g.reportDataDir()
-			return keepBackingUp(ctx, every, round, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
+			return keepBackingUp(ctx, every, round, logger)
 		})
 	}
 	return cmd
@@ -92,6 +99,17 @@ func reportDamage(cmd *cobra.Command, r *backup.Round, goesOn bool) error {
 	}
 	cmd.PrintErrln("Warning:", err)
 	return nil
+}
+
+// repairFromBackup comes before a round, which damage could otherwise hold up.
+func repairFromBackup(ctx context.Context, repairer *admin.Repairer, logger *slog.Logger) {
+	files, err := repairer.Repair(ctx)
+	if len(files) > 0 {
+		logger.Warn("repaired the broker's log from the backup; check its disk", "files", files)
+	}
+	if err != nil && ctx.Err() == nil {
+		logger.Error("cannot repair the broker's log from the backup", "error", err)
+	}
 }
 
 // keepBackingUp outlasts failures of the store and of the broker. Reading a

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/spoormq/spoor/internal/admin"
 	"github.com/spoormq/spoor/internal/backup"
 )
 
@@ -19,7 +20,7 @@ func addRepairFlags(cmd *cobra.Command, g *globals) {
 	flags := cmd.Flags()
 	var plain []string
 	flags.VisitAll(func(f *pflag.Flag) { plain = append(plain, f.Name) })
-	flags.BoolVar(&repair, "repair", false, "mend a stopped broker's directory if nothing need be lost")
+	flags.BoolVar(&repair, "repair", false, "repair the damage, if nothing need be lost; the broker may be running")
 	flags.StringVar(&from, "from", "", "the `place` of the backup to repair from")
 	flags.BoolVar(&salvage, "salvage", false, "list what is lost by keeping only what can be read")
 	flags.BoolVar(&execute, "execute", false, "carry the salvage out")
@@ -83,9 +84,13 @@ func (g *globals) checkBackup(ctx context.Context, out io.Writer, store backup.S
 }
 
 func (g *globals) repair(ctx context.Context, cmd *cobra.Command, store backup.Store, o backup.Options) error {
-	r, err := backup.Repair(ctx, g.data, store, o)
+	r, err := admin.Repair(ctx, g.data, store, o, admin.Options{Patience: patience, Operator: o.Operator})
+	left := errors.Is(err, backup.ErrDamageLeft)
+	if left {
+		err = errors.Join(err, g.report(cmd, r, "Repaired %s, and %d more could not be.", counted(uint64(len(r.Files)), "file"), len(r.Left)))
+	}
 	switch {
-	case store == nil && errors.Is(err, backup.ErrBeyondRepair):
+	case store == nil && (left || errors.Is(err, backup.ErrBeyondRepair)):
 		return fmt.Errorf("%w; --from names a backup", err)
 	case err != nil:
 		return err

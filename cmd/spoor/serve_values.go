@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"net"
@@ -13,6 +14,7 @@ import (
 	"github.com/prometheus/common/model"
 
 	"github.com/spoormq/spoor/internal/age"
+	"github.com/spoormq/spoor/internal/keeper"
 	"github.com/spoormq/spoor/internal/node"
 )
 
@@ -139,3 +141,26 @@ func (s *sizeLimit) String() string {
 }
 
 func (*sizeLimit) Type() string { return "size" }
+
+// A scrubRate is in bytes a second, or off.
+type scrubRate keeper.Options
+
+func (r *scrubRate) Set(text string) error {
+	const least = 64 << 10
+	if r.NoScrub = text == "off"; r.NoScrub {
+		return nil
+	}
+	if (*sizeLimit)(&r.ScrubRate).Set(text) != nil || r.ScrubRate < least {
+		return usagef("write a size of at least %s, such as 8MiB, or off", humanize.IBytes(least))
+	}
+	return nil
+}
+
+func (r *scrubRate) String() string {
+	if r.NoScrub {
+		return "off"
+	}
+	return humanize.IBytes(uint64(cmp.Or(r.ScrubRate, keeper.DefaultScrubRate)))
+}
+
+func (*scrubRate) Type() string { return "size" }

@@ -35,6 +35,7 @@ func newHandler(base *node.Node, services Services) http.Handler {
 	}
 	all := http.NewServeMux()
 	all.Handle("GET "+pathVerify, answerVerify(n))
+	routeRepair(all, n, services.Keeper)
 	all.Handle("/", http.MaxBytesHandler(mux, maxRequest))
 	return all
 }

@@ -85,7 +85,8 @@ func mend(ctx context.Context, dataDir string, backup wal.Copy, o *Options, visi
 func refuseNode(dataDir string) error {
 	vote, err := wal.VoteIn(datadir.At(dataDir).Log())
 	if vote != (wal.Vote{}) || errors.Is(err, wal.ErrDamaged) {
-		return fmt.Errorf("%s is damaged, and belongs to a node of a cluster; empty it and start the node, which then copies the cluster's log. "+
+		return fmt.Errorf("%s is damaged, and belongs to a node of a cluster; start the node, which then repairs itself. "+
+			"If it cannot start, empty it and start the node, which then copies the cluster's log. "+
 			"If the other nodes are lost for good, delete log/vote in it and run this again", dataDir)
 	}
 	return err
@@ -217,12 +218,7 @@ func (m *mender) rebuild(ctx context.Context, standIn func(uint64) ([]byte, bool
 	}
 	return m.Rebuild(ctx, filepath.Join(m.stage, datadir.LogName), wal.Mending{
 		Erased: sortedSet(m.erased), Relics: relics, StandIn: standIn, Snapshots: m.snapshots, Intercept: m.options.Intercept,
-		Useful: func(body []byte) bool {
-			r, _ := record.Decode(body)
-			_, names := r.(record.Definition)
-			_, payload := record.PayloadHash(r)
-			return names && !payload
-		},
+		Useful: reference.GivesName,
 	})
 }
 

@@ -2,13 +2,17 @@ package backup
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
 
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
+
+// Read calls use with the files of the backup in a store, and again if a later round removes a piece that it needs.
+func Read(ctx context.Context, s Store, use func(Summary, wal.Copy) error) error {
+	return withBackup(ctx, s, func(m *manifest) error { return use(m.Summary, m.copy(ctx, s)) })
+}
 
 // copy returns the backup's files, which are downloaded piece by piece as they are read.
 func (m *manifest) copy(ctx context.Context, s Store) (c wal.Copy) {
@@ -46,8 +50,7 @@ func (m *manifest) payloads(ctx context.Context, s Store, numbers []uint64, visi
 		return fmt.Errorf("%w: its manifest names no log", ErrDamaged)
 	}
 	return m.copy(ctx, s).Payloads([16]byte(id), numbers, func(stored wal.Record, payload []byte) error {
-		r, _ := record.Decode(stored.Body)
-		if hash, ok := record.PayloadHash(r); !ok || hash != sha256.Sum256(payload) {
+		if !record.Vouches(stored.Body, payload) {
 			return nil
 		}
 		return visit(stored.Number, payload)

@@ -16,6 +16,9 @@ import (
 // ErrBeyondRepair means that a repair would lose something.
 var ErrBeyondRepair = errors.New("nothing has been changed; try another backup, or see what spoor verify --salvage would keep")
 
+// ErrDamageLeft means that a running broker has repaired what it could, and not all.
+var ErrDamageLeft = errors.New("try another backup, or see what spoor verify --salvage would keep")
+
 // Repaired says what a repair has done.
 type Repaired struct {
 	// Repaired is false if there was no damage.
@@ -23,6 +26,8 @@ type Repaired struct {
 	// Files names those under log/ that were damaged, but none that was missing.
 	Files        []string `json:"files,omitempty"`
 	IndexRemoved bool     `json:"index_removed,omitempty"`
+	// Left names those that a running broker could not repair.
+	Left []string `json:"left,omitempty"`
 }
 
 // Repair makes a stopped broker's directory whole, or else changes nothing. It
@@ -34,8 +39,8 @@ func Repair(ctx context.Context, dataDir string, s Store, o Options) (result *Re
 	}
 	err = withBackup(ctx, s, func(from *manifest) (err error) {
 		result, err = repair(ctx, dataDir, from.copy(ctx, s), func(m *mender) error {
-			if from.Log != hex.EncodeToString(m.ID[:]) || from.Timeline != m.Timeline {
-				return fmt.Errorf("%s %w; name a backup of this log, made since its last restore or salvage", s, ErrOtherHistory)
+			if err := CheckHistory(s.String(), from.Summary, hex.EncodeToString(m.ID[:]), m.Timeline); err != nil {
+				return err
 			}
 			end, err := from.end()
 			m.Witness(end)
@@ -44,6 +49,14 @@ func Repair(ctx context.Context, dataDir string, s Store, o Options) (result *Re
 		return err
 	})
 	return result, err
+}
+
+// CheckHistory refuses the backup in a place for the repair of another log or timeline.
+func CheckHistory(place string, from Summary, log string, timeline uint32) error {
+	if from.Log != log || from.Timeline != timeline {
+		return fmt.Errorf("%s %w; name a backup of this log, made since its last restore or salvage", place, ErrOtherHistory)
+	}
+	return nil
 }
 
 func repair(ctx context.Context, dataDir string, backup wal.Copy, admit func(*mender) error, o *Options) (*Repaired, error) {

@@ -76,9 +76,12 @@ func (c *Cluster) newClient() *http.Client {
 func (c *Cluster) servePeers() (stop func()) {
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET "+pathReport, c.answerReport)
+	routes.HandleFunc("GET "+pathClock, c.answerClock)
 	routes.Handle("POST "+pathJoin, c.asLeader((*Spell).answerJoin))
 	routes.Handle("POST "+pathCloseClients, c.asLeader((*Spell).answerCloseClients))
 	routes.HandleFunc("GET "+pathCopy, c.answerCopy)
+	routes.HandleFunc("GET "+pathFiles, c.answerFiles)
+	routes.HandleFunc("GET "+pathFile, c.answerFiles)
 	routes.HandleFunc("GET "+pathSnapshot+"{record}", c.answerSnapshot)
 	routes.HandleFunc("GET "+pathLogin+"{job}", c.answerLogin)
 	server := &http.Server{

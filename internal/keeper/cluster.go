@@ -169,7 +169,15 @@ func (k *Keeper) fetchAt(ctx context.Context, of uint64) error {
 	if _, err := os.Stat(k.log.SnapshotAt(of).Path); err == nil {
 		return nil
 	}
-	var found *record.Snapshot
+	vouching, err := k.snapshotRecord(ctx, of)
+	if err != nil {
+		return err
+	}
+	return k.fetch(ctx, vouching)
+}
+
+// snapshotRecord returns the record that vouches for a snapshot.
+func (k *Keeper) snapshotRecord(ctx context.Context, of uint64) (found *record.Snapshot, _ error) {
 	var decoder record.Decoder
 	err := k.log.Scan(ctx, of+1, func(stored wal.Record) error {
 		r, err := decoder.Decode(stored.Body)
@@ -179,9 +187,9 @@ func (k *Keeper) fetchAt(ctx context.Context, of uint64) error {
 		return err
 	})
 	if found == nil {
-		return errors.Join(errors.New("no record vouches for it"), err)
+		return nil, errors.Join(errors.New("no record vouches for it"), err)
 	}
-	return k.fetch(ctx, found)
+	return found, nil
 }
 
 // fetch gets a snapshot from another node. Its own would hold the same state in other bytes than the log vouches for.

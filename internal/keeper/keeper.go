@@ -1,6 +1,6 @@
 // Package keeper looks after a running broker's storage, in the background:
-// snapshots, the archive, retention, erasure, and holding publishers back when
-// the disk or memory runs short.
+// snapshots, the archive, retention, erasure, scrubbing and repair, and holding
+// publishers back when the disk or memory runs short.
 //
 // Invariant: nothing is removed that the present state refers to, and the base
 // snapshot with the log after it always rebuilds that state. Every piece of
@@ -68,6 +68,12 @@ type Options struct {
 	// NoArchive leaves segments as they were written, unless retention or an erasure rewrites them.
 	NoArchive bool
 
+	// ScrubRate is how many bytes of the log are checked for damage in a second: 8 MiB by default. NoScrub checks none.
+	ScrubRate int64
+	NoScrub   bool
+
+	// Peers is set in a cluster. It returns the other nodes, to repair this one's log from.
+	Peers func() []Source
 	// FetchSnapshot is set in a cluster. It offers take other nodes' snapshots of a record until that accepts one.
 	FetchSnapshot func(ctx context.Context, record uint64, take func(io.Reader) error) error
 	// Barrier is set in a cluster. It returns once this node's log has all that was committed when it was called.
@@ -127,6 +133,7 @@ type Keeper struct {
 	limits atomic.Pointer[Limits]
 
 	removals removals
+	scrubber scrubber
 
 	// work is held for a round or an erasure, before any wal.Upkeep, and guards what follows.
 	work       sync.Mutex
@@ -147,6 +154,7 @@ func New(n *node.Node, options Options) *Keeper {
 		logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		stop:   func() {}, grown: make(chan struct{}, 1), removals: removals{step: semaphore.NewWeighted(1)}, memoryLimit: n.Memory().Limit(),
 	}
+	k.scrubber.damaged = map[string]bool{}
 	n.PeekState(func(state *index.State) { k.limitState.recorded, k.limitState.number = retentionIn(state) })
 	// Should the decision fail, the gauge goes by the settings until a round has made it.
 	k.limits.Store(&Limits{InForce: options.limits()})
@@ -168,6 +176,7 @@ func Start(n *node.Node, options Options) *Keeper {
 	k.workers.Go(func() { k.watchWrites(ctx) })
 	k.workers.Go(func() { k.repeat(ctx, k.grown, k.tend) })
 	k.workers.Go(func() { k.repeat(ctx, nil, k.archiveGently) })
+	k.startScrubbing(ctx)
 	return k
 }
 

@@ -96,6 +96,7 @@ type Sources struct {
 func (m *Metrics) Watch(from Sources) {
 	m.registry = prometheus.NewRegistry()
 	m.watchStorage(from.Node, from.Keeper, from.Lookups)
+	m.watchScrubber(from.Keeper)
 	m.watchBackups(from.Node)
 	m.watchAsRabbit(&from)
 	m.registry.MustRegister(sampler(func(out samples) { writeMemory(out, from.Node.Memory()) }))

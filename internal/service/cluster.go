@@ -13,8 +13,10 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/internal/cluster"
+	"github.com/spoormq/spoor/internal/keeper"
 	"github.com/spoormq/spoor/internal/management"
 	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/wal"
 )
 
 // Cluster is a node's settings for one. Without an Address, the broker runs alone.
@@ -48,6 +50,12 @@ func (p *process) runInCluster(ctx context.Context, config node.Config) error {
 	}
 	defer c.Close()
 	p.Storage.FetchSnapshot, p.Storage.Barrier, p.Storage.Erased = c.FetchSnapshot, c.Barrier, c.NoteErased
+	p.Storage.Peers = func() (peers []keeper.Source) {
+		for _, address := range c.OtherMembers() {
+			peers = append(peers, keeper.Source{Name: address, Open: func(ctx context.Context) (wal.Copy, error) { return c.LogOf(ctx, address) }})
+		}
+		return peers
+	}
 	p.listeners = append(p.listeners, management.Listener{
 		Protocol: "clustering", Address: cmp.Or(p.Cluster.Listen, p.Cluster.Address),
 		Certificates: func() management.Certificates { return files.inUse(true) },
