@@ -106,6 +106,7 @@ func (s *serveSettings) flags() *pflag.FlagSet {
 	flags.Var((*sizeLimit)(&storage.PayloadMaxSize), "payload-max-size", "drop the oldest bodies and properties beyond this size, and keep their history")
 	flags.BoolVar(&storage.Strict, "strict-retention", false, "block publishers rather than shorten history for the sake of a size")
 	flags.Var((*sizeLimit)(&s.MemoryLimit), "memory-limit", "the memory that the broker may use (default: the cgroup's limit)")
+	flags.Var((*scrubRate)(storage), "scrub-rate", "how much of the log is checked for damage in a second, or off")
 
 	flags.Var(choose(&s.logLevel, "info", "debug", "warn", "error"), "log-level", "how much the broker says of itself: debug, info, warn or error")
 	flags.Var(choose(&s.logFormat, "text", "json"), "log-format", "the form of its log lines: text or json")
