@@ -47,8 +47,6 @@ type grant struct {
 	number   record.Number
 	given    *record.Grant
 	patterns rightPatterns
-	// matching is the broker's.
-	matching *pattern.Budget
 }
 
 // rightPatterns are by right.
@@ -58,8 +56,11 @@ func (all rightPatterns) backtrack() bool {
 	return slices.ContainsFunc(all[:], (*pattern.Pattern).Backtracks)
 }
 
-// errRefused gives the reason if a match ran out of time, which grants nothing.
+// errRefused gives the reason if a match ran out of time, which grants nothing, or errAgain if it is to get more.
 func errRefused(r right, what, user string, matchErr error) *wire.Error {
+	if errors.Is(matchErr, pattern.ErrSlow) {
+		return errAgain
+	}
 	var reason string
 	if matchErr != nil {
 		reason = ": " + matchErr.Error()
@@ -73,8 +74,7 @@ func (ch *channel) permit(r right, kind, name string) *wire.Error {
 	if kind == "exchange" && name == "" {
 		name = "amq.default"
 	}
-	g := c.user.grants[c.vhost.name]
-	matched, err := g.matching.Match(g.patterns[r], name)
+	matched, err := c.match(c.user.grants[c.vhost.name].patterns[r], name)
 	if matched {
 		return nil
 	}
@@ -190,18 +190,62 @@ func (b *Broker) GrantAll(r record.Grant) error {
 		return err
 	}
 	b.setGrant(&r)
-	revoked := map[record.Number]*consumer{}
+	if u.connections > 0 {
+		b.cancelRevoked(u, v)
+	}
+	return nil
+}
+
+// cancelRevoked cancels a user's consumers whose queues the latest grant does not let them read.
+// Those whose match is slow get nothing until a task of their own has the answer.
+func (b *Broker) cancelRevoked(u *user, v *vhost) {
+	g := u.grants[v.name]
+	revoked, undecided := map[record.Number]*consumer{}, map[record.Number]*consumer{}
 	for n, c := range b.consumers {
-		if on := c.channel.connection; on.user == u && on.vhost == v && c.queue != nil && c.channel.permit(read, "queue", c.queue.name) != nil {
+		if on := c.channel.connection; on.user != u || on.vhost != v || c.queue == nil || c.revoked {
+			continue
+		}
+		var allowed bool
+		var err error
+		if p := g.patterns[read]; p.Backtracks() {
+			allowed, err = b.matching.Match(p, c.queue.name)
+		} else {
+			allowed = p.Rematch(c.queue.name)
+		}
+		if err != nil {
+			undecided[n] = c
+			c.doubts++
+		} else if !allowed {
 			revoked[n], c.revoked = c, true
 		}
+	}
+	if len(undecided) > 0 {
+		b.Run(func() { b.decideRevoked(g.patterns[read], undecided) })
 	}
 	for c := range inSlices(b, revoked) {
 		if !c.cancelled {
 			b.cancelAndNotify(c, record.AccessRevoked)
 		}
 	}
-	return nil
+}
+
+func (b *Broker) decideRevoked(p *pattern.Pattern, undecided map[record.Number]*consumer) {
+	allowed := map[*queue]bool{}
+	b.offload(func() {
+		var budget pattern.Budget
+		for _, c := range inOrder(undecided) {
+			if _, known := allowed[c.queue]; !known {
+				allowed[c.queue], _ = budget.Match(p, c.queue.name)
+			}
+		}
+	})
+	for c := range inSlices(b, undecided) {
+		if c.doubts--; allowed[c.queue] {
+			b.resume(c)
+		} else if !c.cancelled {
+			b.cancelAndNotify(c, record.AccessRevoked)
+		}
+	}
 }
 
 // SetPowers sets what a user may do with the past of a virtual host that the user has access to.
@@ -257,7 +301,7 @@ func (b *Broker) setGrant(r *record.Grant) {
 
 func (b *Broker) installGrant(n record.Number, r *record.Grant) {
 	patterns, _ := compilePatterns(r)
-	b.users[r.User].grants[r.VHost] = &grant{number: n, given: r, patterns: patterns, matching: &b.matching}
+	b.users[r.User].grants[r.VHost] = &grant{number: n, given: r, patterns: patterns}
 }
 
 // Revoke takes away a user's rights in a virtual host, and closes the user's

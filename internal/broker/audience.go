@@ -56,15 +56,15 @@ func (a *audience) leave(c *consumer) {
 	}
 }
 
-// nextConsumer returns the consumer that gets the next message, or nil if none has room.
-func (q *queue) nextConsumer() *consumer {
+// nextConsumer returns the consumer that gets the next message, or nil if none has room. It looks from a rank on.
+func (q *queue) nextConsumer(rank int) *consumer {
 	if q.singleActive {
 		if c := q.activeConsumer(); c != nil && c.turn != nil && c.takeTurn() {
 			return c
 		}
 		return nil
 	}
-	for _, r := range q.ranks {
+	for _, r := range q.ranks[rank:] {
 		for r.turns.Len() > 0 {
 			if c := r.turns.Front().Value.(*consumer); c.takeTurn() {
 				return c

@@ -127,15 +127,24 @@ func (b *Broker) bind(source *exchange, to destination, change *bindingChange, b
 }
 
 func (b *Broker) installBinding(n record.Number, r *record.Bind, source *exchange, to destination) {
-	_, name, incoming := to.identify()
-	arguments := decodeArguments(r.Arguments)
-	bound := &binding{
-		Binding: routing.Binding[destination]{Number: n, Key: r.RoutingKey, Arguments: arguments, Name: name, Destination: to, Deleted: to.deleted()},
+	b.addBinding(n, newBinding(r, source, to))
+}
+
+// newBinding returns one that has yet to be added.
+func newBinding(r *record.Bind, source *exchange, to destination) *binding {
+	_, name, _ := to.identify()
+	return &binding{
+		Binding: routing.Binding[destination]{Key: r.RoutingKey, Arguments: decodeArguments(r.Arguments), Name: name, Destination: to, Deleted: to.deleted()},
 		source:  source, weight: weighBinding(source, r),
 	}
+}
+
+func (b *Broker) addBinding(n record.Number, bound *binding) {
+	_, _, incoming := bound.Destination.identify()
+	bound.Number = n
 	b.allowance.topology += bound.weight
-	source.table.Add(&bound.Binding)
-	source.outgoing[identifyBinding(to, bound.Key, arguments)], incoming[n] = bound, bound
+	bound.source.table.Add(&bound.Binding)
+	bound.source.outgoing[identifyBinding(bound.Destination, bound.Key, bound.Arguments)], incoming[n] = bound, bound
 }
 
 // unbind removes a binding, and its source if that was only there for it.

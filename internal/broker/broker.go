@@ -71,13 +71,18 @@ type Broker struct {
 	// effort is what its routing has taken, and effortLeft what the present message still may.
 	effort, effortLeft routing.Effort
 	// matching is the time that its patterns may still take.
-	matching pattern.Budget
+	matching pattern.Brief
 	effects  []Effect
 	// confirming has the channels that owe confirms, and touched the queues
 	// that may have work to do. Both are put off so that records cover runs.
 	confirming []*channel
 	touched    []*queue
 
+	// topology rises with each change of the definitions that routing depends on,
+	// and settings with each of a virtual host, a user, a grant or a parameter.
+	topology, settings uint64
+	// policyChanges counts those that are under way.
+	policyChanges int
 	// serial numbers deliveries and routings, to tell which came later.
 	serial uint64
 	// scratch is the memory of the frequent records.
@@ -115,7 +120,7 @@ func New(state *index.State, log Log, seed [32]byte) *Broker {
 // its state are of no further use.
 func (b *Broker) Step(now record.Time, f func()) (effects []Effect, err error) {
 	// Each step has a time of its own, so a TTL of 0 lasts for exactly one.
-	b.now, b.stepBegan, b.effort, b.matching = max(now, b.now+1), b.work(), 0, pattern.Budget{}
+	b.now, b.stepBegan, b.effort, b.matching = max(now, b.now+1), b.work(), 0, pattern.Brief{}
 	defer func() {
 		switch p := recover().(type) {
 		case nil:
@@ -154,8 +159,21 @@ func (b *Broker) emitWithPayload(r record.Record, payload []byte) record.Number 
 		panic(unapplied{err})
 	}
 	b.log.Add(n, b.now, r, payload)
+	b.countChange(r)
 	b.charged++
 	return n
+}
+
+func (b *Broker) countChange(r record.Record) {
+	switch r.(type) {
+	case *record.QueueDeclare, *record.QueueDelete, *record.ExchangeDeclare, *record.ExchangeDelete, *record.Bind, *record.Unbind:
+		b.topology++
+	case *record.Parameter, *record.ParameterClear, *record.Format:
+		b.topology++
+		b.settings++
+	case *record.VHostAdd, *record.VHostDelete, *record.UserSet, *record.UserDelete, *record.Grant, *record.Revoke:
+		b.settings++
+	}
 }
 
 // generateName returns a name like those that RabbitMQ makes up.

@@ -41,6 +41,9 @@ type channel struct {
 	unowned map[*queue]int
 	// reported is the part of its traffic that the totals have.
 	traffic, reported Traffic
+	// get is a basic.get that has yet to be answered, and gotFresh when one last got a message that is in no loop.
+	get      heldGet
+	gotFresh record.Time
 }
 
 func (ch *channel) countUnowned(q *queue, change int) {
@@ -86,18 +89,28 @@ func (b *Broker) installChannel(n record.Number, c *Connection, id uint16) *chan
 // errAgain means that a command has made some headway, and is to be tried again.
 var errAgain = &wire.Error{}
 
-// handleInTurn is handleOnChannel for a command that may have to wait for other tasks.
+// handleInTurn is handleOnChannel for a command that may have to wait for other tasks, or
+// for a pattern. Outside a task it cannot, and returns errAgain.
 func (b *Broker) handleInTurn(ch *channel, command *Command) *wire.Error {
+	c := ch.connection
 	for b.awaitTurn(ch, command.Method) {
 		if err := b.handleOnChannel(ch, command); err != errAgain { //nolint:errorlint // It is never wrapped.
+			c.slow = nil
 			return err
 		}
+		if b.tasks.running == nil {
+			return errAgain
+		}
+		b.finishMatches(c)
 		b.pause()
 	}
 	return nil
 }
 
 func (b *Broker) handleOnChannel(ch *channel, command *Command) *wire.Error {
+	if ch.get.queue != nil && !b.answerGetBefore(ch, command.Method) {
+		return errAgain
+	}
 	switch m := command.Method.(type) {
 	case *wire.BasicPublish:
 		return b.publish(ch, m, command.Message)

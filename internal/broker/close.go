@@ -96,6 +96,7 @@ func (b *Broker) closeChannel(ch *channel, how record.Closing) {
 
 func (b *Broker) endChannel(ch *channel, how record.Closing) {
 	ch.closing = true
+	ch.dropGet()
 	b.rollBack(ch, how.Reason)
 	b.eachHeld(ch, math.MaxUint64, func(entries []entry) bool { b.giveBack(ch, entries, how.Reason); return true })
 	for c := range inSlices(b, ch.consumers) {

@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 
+	"github.com/spoormq/spoor/internal/pattern"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/wire"
 )
@@ -58,6 +59,9 @@ type Connection struct {
 	outruns bool
 	// task is the one that carries out its latest command, until that is done.
 	task *task
+	// matching is the broker's, and slow is nil unless that has not been enough for the command under way.
+	matching *pattern.Brief
+	slow     *slowMatches
 	// answers takes the effects of a visit, which has no outbox.
 	answers *[]Effect
 
@@ -108,7 +112,7 @@ func (b *Broker) admitClient(client *Client) *wire.Error {
 
 func (b *Broker) installConnection(n record.Number, r *record.ConnectionOpen) *Connection {
 	c := &Connection{
-		number: n, opened: r, since: b.now, credit: CreditWindow,
+		number: n, opened: r, since: b.now, credit: CreditWindow, matching: &b.matching,
 		// A salvage may have lost the virtual host or the user of an earlier run's connection.
 		vhost: cmp.Or(b.vhosts[r.VHost], &vhost{}), user: cmp.Or(b.users[r.User], &user{}),
 		channels: map[uint16]*channel{}, owned: map[record.Number]*queue{},
@@ -129,7 +133,10 @@ func (b *Broker) Handle(c *Connection, commands []Command) (rest []Command) {
 		// What follows from a run of publishes and acks is done once, after it.
 		switch command := &commands[i]; command.Method.(type) {
 		case *wire.BasicPublish:
-			if err := b.execute(c, command); err != nil {
+			if err := b.execute(c, command); err == errAgain { //nolint:errorlint // It is never wrapped.
+				// The caller may use the command's memory again while it waits.
+				b.runCommand(c, Command{Channel: command.Channel, Method: new(*command.Method.(*wire.BasicPublish)), Message: new(*command.Message)})
+			} else if err != nil {
 				id, m := command.Channel, command.Method
 				b.runFor(c, func() { b.fail(c, id, m, err) })
 			}

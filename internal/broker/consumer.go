@@ -31,12 +31,14 @@ type consumer struct {
 	stalled, starved bool
 	// revoked means that its user may no longer read its queue.
 	revoked, cancelled bool
-	weight             int
+	// doubts counts the grants of which that is not known yet.
+	doubts int
+	weight int
 }
 
-// isEnding reports whether c is only waiting for a task to cancel it.
+// isEnding reports whether c is only waiting for a task to cancel it, or to decide on that.
 func (c *consumer) isEnding() bool {
-	return c.revoked || c.channel.closing || c.channel.connection.closed
+	return c.revoked || c.doubts > 0 || c.channel.closing || c.channel.connection.closed
 }
 
 type consumerSettings struct {

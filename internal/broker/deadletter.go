@@ -1,75 +1,150 @@
 package broker
 
 import (
+	"hash/maphash"
+	"iter"
+
 	"github.com/spoormq/spoor/internal/message"
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// unstickAfter is how long dead letters with nowhere to go are left alone, in
-// milliseconds. Each of them adds one more, to bound the cost of trying.
-const unstickAfter = 1000
+// A letter is a dying entry whose route has been planned. It is valid until the next message is routed.
+type letter struct {
+	entry   *entry
+	message *message.Message
+	path    *path
+	record  record.DeadLetter
+	// mustArrive means that it stays in its queue for as long as its route would lose it, and lost that it would now.
+	mustArrive, lost bool
+	// cycling means that consumers keep rejecting it, and its route leads straight back to them.
+	cycling bool
+}
 
-// deadLetter routes q's dying entries, in order, as far as their payloads are at hand.
+// deadLetter routes q's dying entries, in order, as far as their payloads are at
+// hand, and offers q's own room to the dead letters that wait for it.
 func (b *Broker) deadLetter(q *queue) {
-	if q.view.Counts().Dying == 0 {
-		return
-	}
-	if q.unstick != 0 && q.unstick <= b.now {
-		q.stuck, q.unstick = entry{}, 0
-	}
-	for {
-		e, found := first(q.view.Dying(&q.stuck))
-		if !found {
-			break
+	if q.view.Counts().Dying > 0 {
+		if b.advanceLanes(q) {
+			b.routeNewLetters(q)
 		}
-		m := b.restoreMessage(&e, e.Delayed, &q.due, q.view.Dying(&q.stuck))
-		if m == nil {
+		b.scheduleLanes(q)
+	}
+	if len(q.kept.lanes) > 0 && q.view.Counts().Dying == 0 {
+		b.dropLanes(q)
+	}
+	b.offerRoom(q)
+}
+
+// routeNewLetters sends the dying entries that are in no lane yet, or puts them into one.
+func (b *Broker) routeNewLetters(q *queue) {
+	k := &q.kept
+	for len(k.lanes) < maxLanes {
+		e, found := first(q.view.Dying(&k.sorted))
+		if !found {
 			return
 		}
-		if !b.sendDeadLetter(q, &e, m) {
-			q.stuck = e
+		l := b.planLetter(q, &e, &q.due, q.view.Dying(&k.sorted))
+		if l == nil {
+			return
 		}
-	}
-	if stuck := q.view.Counts().Dying; stuck > 0 {
-		if q.unstick == 0 {
-			q.unstick = b.now.AddMillis(unstickAfter + int64(stuck))
+		switch key := k.keyFor(l); {
+		case k.lane(key) != nil:
+		case l.cycling:
+			b.openLane(q, key).until = b.now.AddMillis(cycleWait)
+		case b.trySend(q, l, nil):
+			continue
+		default:
+			b.block(b.openLane(q, key), l)
 		}
-		b.setAlarm(&q.due, q.unstick)
+		k.sorted = e
 	}
 }
 
-// sendDeadLetter moves e on with one record, so that it is never in both
-// places or in neither. It reports false if q keeps e for want of a route.
-func (b *Broker) sendDeadLetter(q *queue, e *entry, m *message.Message) bool {
+// planLetter returns nil if e's payload is not at hand, as restoreMessage does.
+func (b *Broker) planLetter(q *queue, e *entry, resume *alarm, ahead iter.Seq[entry]) *letter {
+	m := b.restoreMessage(e, e.Delayed, resume, ahead)
+	if m == nil {
+		return nil
+	}
 	m.Die(message.Death{
 		Queue: q.name, Reason: e.Reason, Time: b.wallNow(),
 		Exchange: q.deadLetterExchange, RoutingKey: q.deadLetterKey, NewKey: q.hasDeadLetterKey,
 	}, b.salt())
-	r := &record.DeadLetter{
-		Queue: q.number, Message: e.Message, Place: e.Place, Doomed: e.Doomed, Reason: e.Reason,
-		Exchange: m.Exchange, RoutingKey: m.RoutingKey, Hash: m.Hash,
-	}
 	var x *exchange
 	// The policy that named one may have gone since e was doomed.
 	if q.deadLetters {
 		x = q.vhost.exchanges[m.Exchange]
 	}
-	p := b.findPath(x, m)
-	b.spend(m, p)
-	if refused := b.planRoute(&r.Route, p, m, e.Size); q.keepsDeadLetters && (refused || p.leadsNowhere()) {
+	l := &letter{entry: e, message: m, path: b.findPath(x, m), record: record.DeadLetter{
+		Queue: q.number, Message: e.Message, Place: e.Place, Doomed: e.Doomed, Reason: e.Reason,
+		Exchange: m.Exchange, RoutingKey: m.RoutingKey, Hash: m.Hash,
+	}}
+	b.spend(m, l.path)
+	refused := b.planRoute(&l.record.Route, l.path, m, e.Size)
+	switch {
+	case q.keepsDeadLetters:
+		l.mustArrive, l.lost = true, refused || l.path.leadsNowhere()
+	case q.parks(e) && b.awaitsUpgrade():
+		// Until all nodes of a cluster can read of parking, it stays among the dying.
+		l.mustArrive, l.lost = true, whyLost(l.path, &l.record.Route) != 0
+	}
+	l.cycling = b.isCycling(q, l)
+	return l
+}
+
+// parks reports whether a dying entry is parked if its route would lose it.
+func (q *queue) parks(e *entry) bool {
+	return e.Reason == record.DeliveryLimit && q.defaultLimit && !q.deleted
+}
+
+// trySend moves a letter on with one record, so that it is never in both places
+// or in neither. It reports false if the letter has to wait. from is its lane, or nil.
+func (b *Broker) trySend(q *queue, l *letter, from *lane) bool {
+	if l.mustArrive && (l.lost || l.queueWithOlder(from) != nil) {
 		return false
 	}
-	if e.Reason == record.DeliveryLimit && q.defaultLimit && !q.deleted {
-		if lost := whyLost(p, &r.Route); lost != 0 {
-			// Until all nodes of a cluster can read of parking, it stays among the dying.
-			if b.awaitsUpgrade() {
-				return false
-			}
+	if e := l.entry; q.parks(e) {
+		if lost := whyLost(l.path, &l.record.Route); lost != 0 {
 			b.emit(&record.Park{Reason: lost, Doomed: e.Doomed, Items: record.Items{e.Item(q.number)}})
 			return true
 		}
 	}
-	b.emitWithPayload(r, m.Payload)
-	b.followRoute(p)
+	b.emitWithPayload(&l.record, l.message.Payload)
+	b.followRoute(l.path)
 	return true
+}
+
+// queueWithOlder returns a queue on l's path whose room is owed to an older letter of another lane, or nil.
+func (l *letter) queueWithOlder(from *lane) *queue {
+	for _, q := range l.path.queues {
+		if len(q.awaited) > 0 && q.awaited[0] != from && q.awaited[0].next.before(positionOf(l.entry)) {
+			return q
+		}
+	}
+	return nil
+}
+
+// refusedBy returns the first queue on l's path that is full, or nil. A queue that l is too large for even when it is empty comes first.
+func (l *letter) refusedBy() (full *queue, forGood bool) {
+	for i, t := range l.record.Route.Targets {
+		if t.Outcome == record.Refused || t.Outcome == record.RefusedAndDying {
+			if q := l.path.queues[i]; q.exceeds(1, uint64(l.entry.Size)) {
+				return q, true
+			} else if full == nil {
+				full = q
+			}
+		}
+	}
+	return full, false
+}
+
+// routeSeed makes the hashes of routes. They are only compared, so no record depends on it.
+var routeSeed = maphash.MakeSeed()
+
+// hashRoute returns what is the same for the letters that go to the same queues.
+func (l *letter) hashRoute() (sum uint64) {
+	for _, q := range l.path.queues {
+		sum += maphash.Comparable(routeSeed, q.number)
+	}
+	return sum
 }

@@ -76,7 +76,8 @@ func (b *Broker) deleteQueue(q *queue, reason record.Reason, by record.Actor) {
 
 // retireQueue frees a deleted queue's name.
 func (b *Broker) retireQueue(q *queue) {
-	q.deleted, q.keepsDeadLetters, q.stuck = true, false, entry{}
+	q.followPlan()
+	q.deleted, q.keepsDeadLetters, q.plan = true, false, nil
 	delete(q.vhost.queues, q.name)
 	if owner := b.connections[q.declared.Owner]; owner != nil {
 		delete(owner.owned, q.number)

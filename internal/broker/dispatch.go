@@ -2,7 +2,6 @@ package broker
 
 import (
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
 )
 
 // dispatch delivers Ready messages for as long as a consumer has room. It
@@ -20,7 +19,7 @@ func (b *Broker) dispatch(q *queue) bool {
 			if len(r.Items) == record.MaxItems || b.isStale(&e) {
 				break
 			}
-			c := q.nextConsumer()
+			c := q.consumerFor(&e)
 			if c == nil {
 				break
 			}
@@ -83,40 +82,4 @@ func (b *Broker) handOver(ch *channel, q *queue, e *entry, autoAck bool, ackTime
 		b.setAlarm(&ch.overdue, b.now.AddMillis(ackTimeout))
 	}
 	return it
-}
-
-func (b *Broker) get(ch *channel, m *wire.BasicGet) *wire.Error {
-	q, err := ch.useQueue(m.Queue, read)
-	if err != nil {
-		return err
-	}
-	if q.kind == stream {
-		return errNotForStreams("basic.get", q)
-	}
-	if q.kind == quorum && q.singleActive {
-		return wire.Errorf(wire.ResourceLocked, "cannot obtain access to locked %s. basic.get would bypass its single active consumer", q)
-	}
-	q.used = b.now
-	b.tend(q)
-	b.touch(q)
-	e, found := first(q.view.Ready(0))
-	if found && b.isStale(&e) {
-		// The answer waits for further slices of expiry: "empty" would be untrue.
-		return errAgain
-	}
-	if !found {
-		ch.traffic.GotNothing++
-		q.traffic.GotNothing++
-		b.reply(ch, false, &wire.BasicGetEmpty{})
-		return nil
-	}
-	ch.traffic.countDelivery(&e, true, m.NoAck)
-	q.traffic.countDelivery(&e, true, m.NoAck)
-	if !m.NoAck {
-		ch.countUnowned(q, 1)
-	}
-	it, content := b.handOver(ch, q, &e, m.NoAck, q.ackTimeout), q.content(&e)
-	b.emit(&record.Deliver{Items: record.Items{it}})
-	b.sendContent(ch.connection, ch.id, &wire.BasicGetOk{DeliveryTag: uint64(it.Tag), Redelivered: content.Redelivered, Messages: q.ready()}, content)
-	return nil
 }

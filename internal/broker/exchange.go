@@ -27,6 +27,8 @@ type exchange struct {
 	view     *index.Exchange
 	exchangeSettings
 	governance
+	// plan is nil unless a change of policy is under way that affects it.
+	plan    *policyPlan
 	deleted bool
 	// in counts the messages that came to it, and out those that it passed on.
 	in, out uint64
@@ -137,7 +139,8 @@ func (b *Broker) ensureExchange(ch *channel, existing *exchange, name string, m 
 			return err
 		}
 	}
-	if err := b.checkPolicies(v, exchangeTarget, name); err != nil {
+	policies, err := ch.connection.choosePolicies(exchangeTarget, name)
+	if err != nil {
 		return err
 	}
 	r := &record.ExchangeDeclare{
@@ -147,7 +150,10 @@ func (b *Broker) ensureExchange(ch *channel, existing *exchange, name string, m 
 	if err := b.allowance.admit(weigh(exchangeWeight, r.Arguments)); err != nil {
 		return err
 	}
-	b.installExchange(b.emit(r), r)
+	x := newExchange(r, s)
+	x.govern(policies.present)
+	b.addExchange(b.emit(r), v, x)
+	v.planFor(destination{exchange: x}, policies)
 	return nil
 }
 
@@ -166,21 +172,32 @@ func (x *exchange) checkEquivalent(m *wire.ExchangeDeclare) *wire.Error {
 	)
 }
 
+// installExchange adds an exchange whose name the policies have been matched against, if there are any.
 func (b *Broker) installExchange(n record.Number, r *record.ExchangeDeclare) *exchange {
 	v := b.vhosts[r.VHost]
-	x := &exchange{
-		number: n, name: r.Name, vhost: v, declared: r, view: b.state.Exchange(n),
+	settings, _ := parseExchange(v, r.Name, r.Type, decodeArguments(r.Arguments))
+	x := newExchange(r, settings)
+	x.govern(governanceOf(v.policies, exchangeTarget, x.name))
+	b.addExchange(n, v, x)
+	return x
+}
+
+// newExchange returns one that has yet to be governed and added.
+func newExchange(r *record.ExchangeDeclare, settings exchangeSettings) *exchange {
+	return &exchange{
+		name: r.Name, declared: r, exchangeSettings: settings,
 		outgoing: map[bindingIdentity]*binding{}, incoming: map[record.Number]*binding{},
 	}
-	x.exchangeSettings, _ = parseExchange(v, r.Name, r.Type, decodeArguments(r.Arguments))
-	x.govern()
+}
+
+func (b *Broker) addExchange(n record.Number, v *vhost, x *exchange) {
+	x.number, x.vhost, x.view = n, v, b.state.Exchange(n)
 	x.due.ring = func() { b.releaseDue(x) }
 	if x.delays {
 		b.setAlarm(&x.due, b.now)
 	}
-	v.exchanges[r.Name] = x
-	b.allowance.topology += weigh(exchangeWeight, r.Arguments)
-	return x
+	v.exchanges[x.name] = x
+	b.allowance.topology += weigh(exchangeWeight, x.declared.Arguments)
 }
 
 func (b *Broker) handleExchangeDelete(ch *channel, m *wire.ExchangeDelete) *wire.Error {

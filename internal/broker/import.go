@@ -4,14 +4,13 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/spoormq/spoor/index"
-	"github.com/spoormq/spoor/internal/pattern"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -39,8 +38,19 @@ type GrantDefinition struct {
 	SetsPowers bool
 }
 
-// An Import is a list of changes that have all been checked against the broker
-// as it is, and against each other. So it holds only within the step that made it.
+// ImportOptions say how to import.
+type ImportOptions struct {
+	By record.Actor
+	// DryRun only checks.
+	DryRun bool
+	// Whole does the checks in the same step as the changes, so that no other client can upset them.
+	Whole bool
+}
+
+// ErrOutdated means that something changed while an import was being checked against it. Nothing was imported.
+var ErrOutdated = errors.New("the definitions changed during the import")
+
+// An Import is a list of changes that have all been checked against the broker, and against each other.
 type Import struct {
 	// Problems has all that stands in its way. Changes counts the rest, by kind.
 	Problems []error
@@ -58,7 +68,16 @@ type Import struct {
 	weight     int
 	// named has what the definitions have said so far, by its description.
 	named map[string]any
+
+	// settings and topology are the broker's versions of when the checks began. Clients change the
+	// topology all the time, so assumptions say whether what the checks saw of that is still so.
+	settings, topology uint64
+	assumptions        []func() bool
+	policyChanges      []*policyChange
 }
+
+// planCost is for checking one definition.
+const planCost = 8
 
 // Inspect returns a broker that only describes a state, and plans imports into it. It must take no step.
 func Inspect(state *index.State) *Broker {
@@ -67,14 +86,33 @@ func Inspect(state *index.State) *Broker {
 	return b
 }
 
-// PlanImport works out what it takes to make the definitions hold, and changes
-// nothing. It may be called outside a step.
-func (b *Broker) PlanImport(d *Definitions, by record.Actor) *Import {
-	b.AwaitDeletions()
-	p := &Import{
-		Changes: map[string]int{}, PassedOver: map[ParameterKey][]PassedOver{}, b: b, by: by,
+// Import makes the definitions hold, unless it finds problems. The checks take as many steps as they
+// need, and all that can be is built meanwhile. The changes are one step and one command, so
+// clients and a crash see all of them or none. Its only error is ErrOutdated.
+func (b *Broker) Import(d *Definitions, how ImportOptions) (p *Import, err error) {
+	p = &Import{
+		Changes: map[string]int{}, PassedOver: map[ParameterKey][]PassedOver{}, b: b, by: how.By,
 		vhosts: map[string]*vhost{}, parameters: map[ParameterKey]*parameter{}, named: map[string]any{},
+		settings: b.settings, topology: b.topology,
 	}
+	run := func() {
+		if err = p.plan(d); err == nil && len(p.Problems) == 0 && !how.DryRun {
+			b.atomically(p.apply)
+		}
+	}
+	if b.await(func() bool { return b.deletions+b.policyChanges == 0 }); how.Whole {
+		b.atomically(run)
+	} else {
+		run()
+	}
+	for _, c := range p.policyChanges {
+		b.endPolicyChange(c)
+	}
+	return p, err
+}
+
+func (p *Import) plan(d *Definitions) error {
+	b := p.b
 	for name := range b.vhosts {
 		p.vhosts[name] = newVHost(0, name)
 	}
@@ -86,32 +124,38 @@ func (b *Broker) PlanImport(d *Definitions, by record.Actor) *Import {
 	planEach(p, d.Bindings, p.planBinding)
 	// Grants come last: one may cancel a consumer, and so delete a queue that is to be bound.
 	planEach(p, d.Grants, p.planGrant)
-	p.checkRoom()
+	if b.await(func() bool { return b.deletions+b.policyChanges == 0 }); b.settings != p.settings {
+		return ErrOutdated
+	}
 	p.matchPolicies(d.Parameters)
-	return p
+	b.AwaitDeletions()
+	if b.settings != p.settings || b.topology != p.topology && len(p.changes) > 0 &&
+		slices.ContainsFunc(p.assumptions, func(holds func() bool) bool { return !holds() }) {
+		return ErrOutdated
+	}
+	p.checkRoom()
+	return nil
 }
 
 func planEach[T any](p *Import, all []T, plan func(T) error) {
 	for _, one := range all {
+		p.b.charged += planCost
+		p.b.pause()
 		if err := plan(one); err != nil {
 			p.Problems = append(p.Problems, err)
 		}
 	}
 }
 
-// Apply makes the changes of an import that has no problems. They are one
-// command, so a crash keeps all or none.
-func (p *Import) Apply() {
-	if len(p.Problems) > 0 {
-		panic("broker: an import with problems was applied")
-	}
-	p.b.atomically(func() {
-		for _, change := range p.changes {
-			if err := change(); err != nil {
-				panic(unapplied{fmt.Errorf("an import failed after its checks: %w", err)})
-			}
+func (p *Import) apply() {
+	for _, change := range p.changes {
+		if err := change(); err != nil {
+			panic(unapplied{fmt.Errorf("an import failed after its checks: %w", err)})
 		}
-	})
+	}
+	for _, c := range p.policyChanges {
+		p.b.enforce(c)
+	}
 }
 
 func (p *Import) add(kind string, change func() error) {
@@ -145,11 +189,21 @@ func (p *Import) planVHost(name string) error {
 	}
 	v := newVHost(0, name)
 	p.vhosts[name] = v
-	for _, r := range StandardExchanges(name) {
+	standard := StandardExchanges(name)
+	for _, r := range standard {
+		r.By = p.by
 		settings, _ := parseExchange(v, r.Name, r.Type, nil)
 		p.foresee(v, r, settings)
 	}
-	p.add("vhosts", func() error { return p.b.AddVHost(name, p.by) })
+	p.b.charged += len(standard) * planCost
+	// It becomes the broker's, with all that has been built in it.
+	p.add("vhosts", func() error {
+		v.number, p.b.vhosts[name] = p.b.emit(&record.VHostAdd{Name: name, By: p.by}), v
+		for _, r := range standard {
+			p.b.addExchange(p.b.emit(r), v, v.exchanges[r.Name])
+		}
+		return nil
+	})
 	return nil
 }
 
@@ -205,14 +259,15 @@ func (p *Import) planParameter(r record.Parameter) error {
 	if repeated, err := p.repeats(key.String(), r.Value); repeated {
 		return err
 	}
-	if err := cmp.Or(CheckParameter(&r), p.requireOwners(key.String(), cmp.Or(key.User(), Any), cmp.Or(r.VHost, Any))); err != nil {
+	p.b.charged += len(r.Value) / 8
+	meaning, err := parseParameter(&r)
+	if err := cmp.Or(err, p.requireOwners(key.String(), cmp.Or(key.User(), Any), cmp.Or(r.VHost, Any))); err != nil {
 		return err
 	}
 	if old := p.b.parameters[key]; old != nil && sameJSON(old.set.Value, r.Value) {
 		return nil
 	}
-	meaning, err := p.b.admitParameter(&r, &pattern.Budget{})
-	if err != nil {
+	if err := p.b.admitParameter(key, meaning); err != nil {
 		return err
 	}
 	p.parameters[key] = &parameter{set: &r, meaning: meaning}
@@ -221,36 +276,76 @@ func (p *Import) planParameter(r record.Parameter) error {
 	if r.Component == Policy || r.Component == OperatorPolicy {
 		kind = "policies"
 	}
-	p.add(kind, func() error { p.b.setParameter(&r); return nil })
+	p.add(kind, func() error { p.b.logParameter(&r, meaning); return nil })
 	return nil
 }
 
-// matchPolicies matches the new queues and exchanges against all the policies
-// that there will be, and finds the queues that the given ones pass over.
+// matchPolicies begins a change in each virtual host that gains a policy, a queue or an exchange, which
+// keeps other changes out. It governs what is new, and finds the queues that the given policies pass over.
 func (p *Import) matchPolicies(given []record.Parameter) {
-	all := maps.Clone(p.b.parameters)
-	maps.Copy(all, p.parameters)
-	var problems []error
-	for key, parameter := range all {
-		if policy, added := meaningOf[*policy](parameter), p.vhosts[key.VHost]; policy != nil && policy.pattern.Backtracks() {
-			if err := policy.checkNames(&pattern.Budget{}, inOrder(added.queues), added.exchanges); err != nil {
-				problems = append(problems, fmt.Errorf("%s: %w", key, err))
+	b := p.b
+	named, added, removed := map[string][]*policy{}, map[string][]*policy{}, map[string][]*policy{}
+	seen := map[ParameterKey]bool{}
+	for i := range given {
+		key := keyOf(&given[i])
+		old, next := meaningOf[*policy](b.parameters[key]), meaningOf[*policy](p.parameters[key])
+		if seen[key] {
+			continue
+		}
+		if seen[key] = true; next != nil {
+			if added[key.VHost] = append(added[key.VHost], next); old != nil {
+				removed[key.VHost] = append(removed[key.VHost], old)
 			}
 		}
-	}
-	slices.SortFunc(problems, func(a, b error) int { return cmp.Compare(a.Error(), b.Error()) })
-	if p.Problems = append(p.Problems, problems...); len(p.Problems) > 0 || p.b.awaitsUpgrade() {
-		return
-	}
-	queues := map[string][]*queue{}
-	for _, r := range given {
-		if policy := meaningOf[*policy](all[keyOf(&r)]); policy != nil {
-			if queues[r.VHost] == nil {
-				queues[r.VHost] = append(inOrder(cmp.Or(p.b.vhosts[r.VHost], &vhost{}).queues), inOrder(p.vhosts[r.VHost].queues)...)
-			}
-			p.PassedOver[keyOf(&r)] = policy.passedOver(queues[r.VHost])
+		if final := cmp.Or(next, old); final != nil && !final.format1 {
+			named[key.VHost] = append(named[key.VHost], final)
 		}
 	}
+	for _, v := range inOrder(p.vhosts) {
+		// Each has the default exchange.
+		if len(named[v.name])+len(added[v.name])+len(v.queues)+len(v.exchanges) > 1 {
+			p.policyChanges = append(p.policyChanges, b.beginPolicyChange(cmp.Or(b.vhosts[v.name], v), added[v.name], removed[v.name]))
+		}
+	}
+	for _, c := range p.policyChanges {
+		v, fresh := c.vhost, p.vhosts[c.vhost.name]
+		var subjects []subject
+		if v != fresh && len(named[v.name])+len(added[v.name]) > 0 {
+			subjects = b.subjects(v)
+		}
+		b.offload(func() { subjects = p.governNew(c, fresh, subjects, named[v.name]) })
+		b.planPolicies(c, subjects)
+	}
+}
+
+// governNew matches a change against the subjects and all that is in fresh, and returns them together. It may be offloaded.
+func (p *Import) governNew(c *policyChange, fresh *vhost, subjects []subject, named []*policy) []subject {
+	existing := len(subjects)
+	for _, q := range inOrder(fresh.queues) {
+		subjects = append(subjects, queueSubject(q))
+	}
+	for _, x := range inOrder(fresh.exchanges) {
+		if x.name != "" {
+			subjects = append(subjects, exchangeSubject(x))
+		}
+	}
+	for i := existing; i < len(subjects); i++ {
+		subjects[i].isNew = true
+	}
+	if p.Problems = append(p.Problems, c.match(subjects)...); len(p.Problems) > 0 {
+		return nil
+	}
+	for _, s := range subjects[existing:] {
+		if s.queue != nil {
+			s.queue.govern(s.next)
+		} else {
+			s.exchange.govern(s.next)
+		}
+	}
+	for _, policy := range named {
+		p.PassedOver[policy.key(fresh.name)] = policy.passedOver(subjects)
+	}
+	return subjects[:existing]
 }
 
 // sameJSON ignores spaces, the order of fields, and empty fields of the outermost object.

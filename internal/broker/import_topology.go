@@ -64,9 +64,21 @@ func checkNewName(what, name string) error {
 	return nil
 }
 
-func (p *Import) foresee(added *vhost, r *record.ExchangeDeclare, settings exchangeSettings) {
-	added.exchanges[r.Name] = &exchange{name: r.Name, vhost: added, declared: r, exchangeSettings: settings}
+func (p *Import) foresee(added *vhost, r *record.ExchangeDeclare, settings exchangeSettings) *exchange {
+	x := newExchange(r, settings)
+	x.vhost, added.exchanges[r.Name] = added, x
 	p.weight += weigh(exchangeWeight, r.Arguments)
+	return x
+}
+
+// lookUp returns what is to be added under a name, or else what is present, and assumes that this stays so.
+func lookUp[T any](p *Import, present, added map[string]*T, name string) *T {
+	if found := added[name]; found != nil {
+		return found
+	}
+	found := present[name]
+	p.assumptions = append(p.assumptions, func() bool { return present[name] == found })
+	return found
 }
 
 func (p *Import) planExchange(d ExchangeDefinition) error {
@@ -75,7 +87,7 @@ func (p *Import) planExchange(d ExchangeDefinition) error {
 	if err != nil {
 		return err
 	}
-	if x := cmp.Or(present.exchanges[d.Exchange], added.exchanges[d.Exchange]); x != nil {
+	if x := lookUp(p, present.exchanges, added.exchanges, d.Exchange); x != nil {
 		return plain(x.checkEquivalent(&d.ExchangeDeclare))
 	}
 	r := &record.ExchangeDeclare{
@@ -84,10 +96,11 @@ func (p *Import) planExchange(d ExchangeDefinition) error {
 	}
 	settings, problem := parseExchange(added, d.Exchange, d.Type, d.Arguments)
 	// One with a problem is foreseen too, so that its bindings are not reported as well.
-	if p.foresee(added, r, settings); problem != nil {
+	x := p.foresee(added, r, settings)
+	if problem != nil {
 		return fmt.Errorf("%s: %w", what, plain(problem))
 	}
-	p.add("exchanges", func() error { p.b.installExchange(p.b.emit(r), r); return nil })
+	p.add("exchanges", func() error { p.b.addExchange(p.b.emit(r), p.b.vhosts[r.VHost], x); return nil })
 	return checkNewName(what, d.Exchange)
 }
 
@@ -101,25 +114,22 @@ func (p *Import) planQueue(d QueueDefinition) error {
 	m.Arguments = meaningOf[Metadata](cmp.Or(p.parameters[key], p.b.parameters[key])).argumentsToStore(present, d.Queue, m)
 	of := added.describe("queue", d.Queue)
 	settings, compared, problem := parseQueue(of, m.Arguments)
-	if q := cmp.Or(present.queues[d.Queue], added.queues[d.Queue]); q != nil {
+	if q := lookUp(p, present.queues, added.queues, d.Queue); q != nil {
 		return plain(q.checkRedeclaration(m, settings.kind, compared, problem))
 	}
 	r := &record.QueueDeclare{
 		VHost: d.VHost, Name: d.Queue, Durable: d.Durable, AutoDelete: d.AutoDelete, Arguments: encodeArguments(m.Arguments), By: p.by,
 	}
-	added.queues[r.Name] = &queue{name: r.Name, vhost: added, declared: r, queueSettings: settings}
+	q := newQueue(r, settings.kind)
+	q.vhost, added.queues[r.Name] = added, q
 	p.weight += weigh(queueWeight, r.Arguments)
-	// Tending it sets the alarm for its x-expires.
-	p.add("queues", func() error { p.b.touch(p.b.installQueue(p.b.emit(r), r)); return nil })
+	p.add("queues", func() error {
+		if p.b.addQueue(p.b.emit(r), p.b.vhosts[r.VHost], q); q.expires != none {
+			p.b.setAlarm(&q.due, q.used.AddMillis(q.expires))
+		}
+		return nil
+	})
 	return cmp.Or(checkNewName(what, d.Queue), plain(cmp.Or(problem, checkFlags(of, settings.kind, m))))
-}
-
-// destinationIn returns where a binding leads in v, which is zero if v has no such thing.
-func (d BindingInfo) destinationIn(v *vhost) destination {
-	if d.ToQueue {
-		return destination{queue: v.queues[d.Destination]}
-	}
-	return destination{exchange: v.exchanges[d.Destination]}
 }
 
 func (p *Import) planBinding(d BindingInfo) error {
@@ -129,7 +139,12 @@ func (p *Import) planBinding(d BindingInfo) error {
 	if repeated, _ := p.repeats(what+message.Canonical(d.Arguments), true); repeated || err != nil {
 		return err
 	}
-	source, to := cmp.Or(present.exchanges[d.Source], added.exchanges[d.Source]), cmp.Or(d.destinationIn(present), d.destinationIn(added))
+	source, to := lookUp(p, present.exchanges, added.exchanges, d.Source), destination{}
+	if d.ToQueue {
+		to.queue = lookUp(p, present.queues, added.queues, d.Destination)
+	} else {
+		to.exchange = lookUp(p, present.exchanges, added.exchanges, d.Destination)
+	}
 	switch {
 	case d.Source == "" || d.Destination == "":
 		return fmt.Errorf("%s: the default exchange takes no bindings", what)
@@ -148,13 +163,21 @@ func (p *Import) planBinding(d BindingInfo) error {
 	if err := source.table.Check(d.RoutingKey, d.Arguments); err != nil {
 		return fmt.Errorf("%s: %w", what, plain(err))
 	}
-	if source.outgoing[identifyBinding(to, d.RoutingKey, d.Arguments)] != nil {
-		return nil
+	// What has no number yet has no bindings.
+	if identity := identifyBinding(to, d.RoutingKey, d.Arguments); source.number != 0 && identity.to != 0 {
+		exists := source.outgoing[identity] != nil
+		if p.assumptions = append(p.assumptions, func() bool { return (source.outgoing[identity] != nil) == exists }); exists {
+			return nil
+		}
 	}
-	p.weight += weighBinding(source, &record.Bind{RoutingKey: d.RoutingKey, Arguments: encodeArguments(d.Arguments)})
+	r := &record.Bind{RoutingKey: d.RoutingKey, Arguments: encodeArguments(d.Arguments), By: p.by}
+	bound := newBinding(r, source, to)
+	p.weight += bound.weight
 	p.add("bindings", func() error {
-		v := p.b.vhosts[d.VHost]
-		return plain(p.b.bind(v.exchanges[d.Source], d.destinationIn(v), &bindingChange{key: d.RoutingKey, arguments: d.Arguments}, p.by))
+		r.Source = source.number
+		r.Destination, _, _ = to.identify()
+		p.b.addBinding(p.b.emit(r), bound)
+		return nil
 	})
 	return nil
 }

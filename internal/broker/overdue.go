@@ -45,6 +45,7 @@ func (b *Broker) firstOverdue(ch *channel) (tag record.Tag, due record.Time, tim
 		}
 	}
 	for q := range ch.unowned {
+		q.followPlan()
 		shortest = min(shortest, q.ackTimeout)
 	}
 	for from, more := record.Tag(0), true; more && !ch.closing; b.pause() {

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spoormq/spoor/internal/pattern"
+	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -82,8 +82,12 @@ var components = map[string]component{
 
 // CheckParameter says what is wrong with a parameter in itself, whatever exists.
 func CheckParameter(r *record.Parameter) error {
+	_, err := parseParameter(r)
+	return err
+}
+
+func parseParameter(r *record.Parameter) (meaning any, err error) {
 	c, known := components[r.Component]
-	var err error
 	switch {
 	case !known:
 		err = fmt.Errorf("the component must be one of %s", strings.Join(slices.Sorted(maps.Keys(components)), ", "))
@@ -96,90 +100,122 @@ func CheckParameter(r *record.Parameter) error {
 	case !json.Valid([]byte(r.Value)):
 		err = errors.New("its value is not JSON")
 	default:
-		_, err = c.parse(r)
+		meaning, err = c.parse(r)
 	}
 	if err != nil {
-		return fmt.Errorf("%s %w: %w", keyOf(r), ErrInvalid, err)
+		return nil, fmt.Errorf("%s %w: %w", keyOf(r), ErrInvalid, err)
 	}
-	return checkName(r.Component+" name", r.Name)
+	return meaning, checkName(r.Component+" name", r.Name)
 }
 
 // SetParameter sets or replaces a parameter, which holds at once. If it is so already, nothing is logged.
 func (b *Broker) SetParameter(r record.Parameter) error {
-	if err := CheckParameter(&r); err != nil {
+	meaning, err := parseParameter(&r)
+	if err != nil {
 		return err
 	}
 	key := keyOf(&r)
+	next, isPolicy := meaning.(*policy)
+	if isPolicy {
+		b.awaitPolicies(r.VHost)
+	}
 	if _, err := b.findVHost(r.VHost); r.VHost != "" && err != nil {
 		return err
 	}
 	if _, err := b.findUser(key.User()); key.User() != "" && err != nil {
 		return err
 	}
-	switch old := b.parameters[key]; {
-	case old == nil && len(b.parameters) >= maxParameters:
-		return fmt.Errorf("%s %w: the broker has %d parameters, which is the limit", key, ErrInvalid, maxParameters)
-	case old != nil && old.set.Value == r.Value:
+	old := b.parameters[key]
+	if old != nil && old.set.Value == r.Value {
 		return nil
 	}
-	if _, err := b.admitParameter(&r, &b.matching); err != nil {
+	if err := b.admitParameter(key, meaning); err != nil {
 		return err
 	}
-	b.setParameter(&r)
+	log := func() error {
+		if old == nil && len(b.parameters) >= maxParameters {
+			return fmt.Errorf("%s %w: the broker has %d parameters, which is the limit", key, ErrInvalid, maxParameters)
+		}
+		b.logParameter(&r, meaning)
+		return nil
+	}
+	if isPolicy {
+		return b.changePolicy(b.vhosts[r.VHost], meaningOf[*policy](old), next, log)
+	}
+	return log()
+}
+
+// admitParameter says why the log's format cannot take a valid parameter, or else gives it the meaning that it has there.
+func (b *Broker) admitParameter(key ParameterKey, meaning any) error {
+	if !b.awaitsUpgrade() {
+		return nil
+	}
+	if err := checkFormat1(meaning); err != nil {
+		return fmt.Errorf("%s %w: %w", key, ErrInvalid, err)
+	}
+	if p, ok := meaning.(*policy); ok {
+		p.format1 = true
+	}
 	return nil
 }
 
-// admitParameter returns what a valid parameter means, or why this broker cannot take it.
-func (b *Broker) admitParameter(r *record.Parameter, matching *pattern.Budget) (meaning any, err error) {
-	meaning, _ = components[r.Component].parse(r)
-	if b.awaitsUpgrade() {
-		err = checkFormat1(meaning)
-	}
-	if p, ok := meaning.(*policy); ok && err == nil {
-		err = b.checkNewPolicy(matching, r.VHost, p)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s %w: %w", keyOf(r), ErrInvalid, err)
-	}
-	return meaning, nil
-}
-
-func (b *Broker) setParameter(r *record.Parameter) {
+// logParameter leaves it to the caller to put a policy in force.
+func (b *Broker) logParameter(r *record.Parameter, meaning any) {
 	r.Replaces = 0
 	if old := b.parameters[keyOf(r)]; old != nil {
 		r.Replaces = old.number
 	}
-	b.installParameter(b.emit(r), r)
+	b.parameters[keyOf(r)] = &parameter{number: b.emit(r), set: r, meaning: meaning}
 }
 
-func (b *Broker) installParameter(n record.Number, r *record.Parameter) {
-	p := &parameter{number: n, set: r}
+// storedMeaning returns what a parameter means that has been taken once, perhaps by a version that checked less.
+func (b *Broker) storedMeaning(r *record.Parameter) (meaning any) {
 	if c, known := components[r.Component]; known {
-		p.meaning, _ = c.parse(r)
+		meaning, _ = c.parse(r)
 	}
-	next := meaningOf[*policy](p)
-	if next != nil {
-		next.format1 = b.state.Format() < record.Format2
+	if p, ok := meaning.(*policy); ok {
+		p.format1 = b.state.Format() < record.Format2
 	}
-	old := b.parameters[keyOf(r)]
-	b.parameters[keyOf(r)] = p
-	b.changePolicy(r.VHost, meaningOf[*policy](old), next)
+	return meaning
+}
+
+// restoreParameters must be called before any queue or exchange is installed.
+func (b *Broker) restoreParameters(definitions []index.Definition) {
+	for _, d := range definitions {
+		if r, ok := d.Record.(*record.Parameter); ok {
+			b.parameters[keyOf(r)] = &parameter{number: d.Number, set: r, meaning: b.storedMeaning(r)}
+		}
+	}
+	for key, stored := range b.parameters {
+		if p, v := meaningOf[*policy](stored), b.vhosts[key.VHost]; p != nil && v != nil {
+			v.policies = append(v.policies, p)
+		}
+	}
+	for _, v := range b.vhosts {
+		slices.SortFunc(v.policies, comparePolicies)
+	}
 }
 
 // ClearParameter removes a parameter.
 func (b *Broker) ClearParameter(key ParameterKey, by record.Actor) error {
-	p := b.parameters[key]
+	if meaningOf[*policy](b.parameters[key]) != nil {
+		b.awaitPolicies(key.VHost)
+	}
+	p, v := b.parameters[key], b.vhosts[key.VHost]
 	if p == nil {
 		return fmt.Errorf("%s %w", key, ErrNotFound)
 	}
-	b.clearParameter(p, record.Requested, by)
-	return nil
+	log := func() error { b.clearParameter(p, record.Requested, by); return nil }
+	if old := meaningOf[*policy](p); old != nil && v != nil {
+		return b.changePolicy(v, old, nil, log)
+	}
+	return log()
 }
 
+// clearParameter leaves it to the caller to take a policy out of force.
 func (b *Broker) clearParameter(p *parameter, reason record.Reason, by record.Actor) {
 	b.emit(&record.ParameterClear{End: record.End{Of: p.number, Reason: reason, By: by}})
 	delete(b.parameters, keyOf(p.set))
-	b.changePolicy(p.set.VHost, meaningOf[*policy](p), nil)
 }
 
 // clearParameters removes the parameters of a user or a virtual host that is going.

@@ -51,6 +51,7 @@ func (b *Broker) Unpark(u *Unparking) error {
 	if q == nil {
 		return fmt.Errorf("queue %q in vhost %q %w", u.Queue, u.VHost, ErrNotFound)
 	}
+	q.followPlan()
 	counts, full := q.view.Counts(), false
 	items := q.slice(q.view.Parked(u.from), func(e *entry) bool {
 		counts.Ready, counts.ReadyBytes = counts.Ready+1, counts.ReadyBytes+uint64(e.Size)

@@ -46,7 +46,9 @@ func TestAMatchThatRunsOutOfTimeRefusesThePolicyOrTheDeclaration(t *testing.T) {
 	policies := []record.Parameter{{Component: Policy, VHost: "/", Name: "p", Value: value}}
 	queues := []QueueDefinition{{"/", wire.QueueDeclare{Queue: slowName, Durable: true}}}
 	refuses := func(d Definitions) {
-		problems := r.broker.PlanImport(&d, record.Actor{}).Problems
+		plan, err := r.broker.Import(&d, ImportOptions{DryRun: true})
+		require.NoError(t, err)
+		problems := plan.Problems
 		require.Len(t, problems, 1)
 		require.ErrorContains(t, problems[0], "takes too long")
 	}

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -41,10 +42,6 @@ func (p *policy) targets(target string) bool {
 	return p.ApplyTo == "all" || p.ApplyTo == target || p.ApplyTo == "queues" && target != exchangeTarget
 }
 
-func (p *policy) matches(target, name string) bool {
-	return p != nil && p.targets(target) && p.pattern.Rematch(name)
-}
-
 // foreignKeys returns p's keys that are for another type of queue than the
 // target. As in RabbitMQ, one such key makes the whole policy pass over it.
 func (p *policy) foreignKeys(target string) (keys []string) {
@@ -66,47 +63,11 @@ func (p *policy) foreignKeys(target string) (keys []string) {
 	return keys
 }
 
-// checkName upholds the invariant for one name.
-func (p *policy) checkName(budget *pattern.Budget, target, name string) (err error) {
-	if p.pattern.Backtracks() && p.targets(target) {
-		_, err = budget.Match(p.pattern, name)
+func (p *policy) key(vhost string) ParameterKey {
+	if p.operator {
+		return ParameterKey{OperatorPolicy, vhost, p.name}
 	}
-	return err
-}
-
-// checkNames upholds the invariant for the names of some queues and exchanges.
-func (p *policy) checkNames(budget *pattern.Budget, queues []*queue, exchanges map[string]*exchange) error {
-	for _, q := range queues {
-		if err := p.checkName(budget, queueTargets[q.kind], q.name); err != nil {
-			return err
-		}
-	}
-	for name := range exchanges {
-		if err := p.checkName(budget, exchangeTarget, name); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// checkNewPolicy upholds the invariant for all that is in a virtual host, if that exists.
-func (b *Broker) checkNewPolicy(budget *pattern.Budget, vhostName string, p *policy) error {
-	if !p.pattern.Backtracks() {
-		return nil
-	}
-	// A deleted queue that lingers is matched again at a restart.
-	queues := slices.DeleteFunc(inOrder(b.queues), func(q *queue) bool { return q.vhost.name != vhostName })
-	return p.checkNames(budget, queues, cmp.Or(b.vhosts[vhostName], &vhost{}).exchanges)
-}
-
-// checkPolicies upholds the invariant for a name that is being declared.
-func (b *Broker) checkPolicies(v *vhost, target, name string) *wire.Error {
-	for _, p := range v.policies {
-		if err := p.checkName(&b.matching, target, name); err != nil {
-			return wire.Errorf(wire.PreconditionFailed, "cannot tell whether policy '%s' applies: %v", p.name, err)
-		}
-	}
-	return nil
+	return ParameterKey{Policy, vhost, p.name}
 }
 
 // PassedOver has the queues of one type that a policy matches and is not applied to.
@@ -118,23 +79,33 @@ type PassedOver struct {
 }
 
 // PassedOver returns the queues that a policy passes over.
-func (b *Broker) PassedOver(key ParameterKey) []PassedOver {
+func (b *Broker) PassedOver(key ParameterKey) (all []PassedOver) {
 	p := meaningOf[*policy](b.parameters[key])
-	if p == nil || p.format1 {
+	if p == nil || p.format1 || !p.passesOverAny() || b.vhosts[key.VHost] == nil {
 		return nil
 	}
-	return p.passedOver(inOrder(b.vhosts[key.VHost].queues))
+	subjects := b.subjects(b.vhosts[key.VHost])
+	b.offload(func() { all = p.passedOver(subjects) })
+	return all
 }
 
-func (p *policy) passedOver(queues []*queue) (all []PassedOver) {
+func (p *policy) passesOverAny() bool {
+	return slices.ContainsFunc(queueTargets, func(target string) bool { return p.targets(target) && len(p.foreignKeys(target)) > 0 })
+}
+
+// passedOver may be offloaded.
+func (p *policy) passedOver(subjects []subject) (all []PassedOver) {
 	for kind, target := range queueTargets {
 		passed := PassedOver{Type: queueKinds[kind], Keys: p.foreignKeys(target)}
-		for _, q := range queues {
-			if len(passed.Keys) > 0 && q.kind == queueKind(kind) && p.matches(target, q.name) {
-				passed.Queues = append(passed.Queues, q.name)
+		if len(passed.Keys) == 0 || !p.targets(target) {
+			continue
+		}
+		for i := range subjects {
+			if s := &subjects[i]; s.target == target && !s.deleted && p.pattern.Rematch(s.name) {
+				passed.Queues = append(passed.Queues, s.name)
 			}
 		}
-		if len(passed.Queues) > 0 {
+		if slices.Sort(passed.Queues); len(passed.Queues) > 0 {
 			all = append(all, passed)
 		}
 	}
@@ -144,18 +115,37 @@ func (p *policy) passedOver(queues []*queue) (all []PassedOver) {
 // governance has the policies that count for a queue or an exchange. Either may be nil.
 type governance struct{ policy, operatorPolicy *policy }
 
-func (v *vhost) governance(target, name string) (g governance) {
-	for _, p := range v.policies {
+// choose returns which of some policies count for a name. It matches each
+// that backtracks, even if another outranks it, since that one may go.
+func choose(policies []*policy, target, name string, m matcher) (g governance, err error) {
+	for _, p := range policies {
 		chosen := &g.policy
 		if p.operator {
 			chosen = &g.operatorPolicy
 		}
-		if *chosen == nil && p.matches(target, name) && (p.format1 || len(p.foreignKeys(target)) == 0) {
+		if !p.targets(target) || *chosen != nil && !p.pattern.Backtracks() {
+			continue
+		}
+		matched, err := m.Match(p.pattern, name)
+		if err != nil {
+			return g, fmt.Errorf("cannot tell whether policy '%s' applies: %w", p.name, err)
+		}
+		if matched && *chosen == nil && (p.format1 || len(p.foreignKeys(target)) == 0) {
 			*chosen = p
 		}
 	}
+	return g, nil
+}
+
+// governanceOf is choose for a name that all the policies have been matched against before.
+func governanceOf(policies []*policy, target, name string) governance {
+	g, _ := choose(policies, target, name, rematcher{})
 	return g
 }
+
+type rematcher struct{}
+
+func (rematcher) Match(p *pattern.Pattern, name string) (bool, error) { return p.Rematch(name), nil }
 
 // given joins the arguments of the two: the lower of two numbers counts, and otherwise the operator's word.
 func (g governance) given() (joined wire.Table) {
@@ -184,10 +174,9 @@ func lowerOr(preferred, other any) any {
 // govern works out q's settings from its own arguments and its policies. As in
 // RabbitMQ, the lower of two numbers counts and otherwise the queue's own
 // argument, but a policy decides a quorum queue's overflow and a stream's retention.
-func (q *queue) govern() {
-	arguments := decodeArguments(q.declared.Arguments)
-	kind := queueKind((&argumentReader{table: arguments}).oneOf("x-queue-type", queueKinds...))
-	q.governance = q.vhost.governance(queueTargets[kind], q.name)
+func (q *queue) govern(g governance) {
+	arguments, kind := decodeArguments(q.declared.Arguments), q.kind
+	q.governance = g
 	for _, f := range q.given() {
 		own, declared := arguments.Get(f.Name)
 		if declared && kind != stream && (kind != quorum || f.Name != "x-overflow") {
@@ -225,37 +214,12 @@ func (q *queue) allowForSegment() {
 	}
 }
 
-func (x *exchange) govern() {
-	x.governance = x.vhost.governance(exchangeTarget, x.name)
+func (x *exchange) govern(g governance) {
+	x.governance = g
 	a := argumentReader{table: decodeArguments(x.declared.Arguments)}
 	if x.alternate, x.hasAlternate = a.name(alternateExchange); !x.hasAlternate {
 		a.table = x.given()
 		x.alternate, x.hasAlternate = a.name(alternateExchange)
-	}
-}
-
-// changePolicy puts next in the place of old. Either may be nil.
-func (b *Broker) changePolicy(vhostName string, old, next *policy) {
-	v := b.vhosts[vhostName]
-	if v == nil || old == next {
-		return
-	}
-	if v.policies = slices.DeleteFunc(v.policies, func(p *policy) bool { return p == old }); next != nil {
-		at, _ := slices.BinarySearchFunc(v.policies, next, comparePolicies)
-		v.policies = slices.Insert(v.policies, at, next)
-	}
-	for _, q := range inOrder(v.queues) {
-		if target := queueTargets[q.kind]; old.matches(target, q.name) || next.matches(target, q.name) {
-			q.govern()
-			// As in RabbitMQ, a new x-expires counts from now.
-			q.grew, q.used = true, b.now
-			b.touch(q)
-		}
-	}
-	for _, x := range v.exchanges {
-		if x.name != "" && (old.matches(exchangeTarget, x.name) || next.matches(exchangeTarget, x.name)) {
-			x.govern()
-		}
 	}
 }
 

@@ -27,7 +27,12 @@ func (b *Broker) migratePolicies() {
 			b.copyPolicies(v, component)
 		}
 		for _, q := range inOrder(v.queues) {
-			q.govern()
+			q.govern(governanceOf(v.policies, queueTargets[q.kind], q.name))
+		}
+		for _, x := range v.exchanges {
+			if x.name != "" {
+				x.govern(governanceOf(v.policies, exchangeTarget, x.name))
+			}
 		}
 	}
 }
@@ -104,7 +109,15 @@ func (b *Broker) copyName(v *vhost, component, original, target string) string {
 func (b *Broker) storePolicy(v *vhost, component string, p *policy) {
 	// It was JSON before.
 	value, _ := json.Marshal(p.PolicyValue)
-	b.setParameter(&record.Parameter{Component: component, VHost: v.name, Name: p.name, Value: string(value)})
+	b.replacePolicy(&record.Parameter{Component: component, VHost: v.name, Name: p.name, Value: string(value)})
+}
+
+// replacePolicy logs a policy, and leaves it to the caller to govern the queues and exchanges anew.
+func (b *Broker) replacePolicy(r *record.Parameter) {
+	v, old := b.vhosts[r.VHost], meaningOf[*policy](b.parameters[keyOf(r)])
+	b.logParameter(r, b.storedMeaning(r))
+	v.policies = withPolicies(v.policies, []*policy{meaningOf[*policy](b.parameters[keyOf(r)])}, map[*policy]bool{old: true})
+	v.policyVersion++
 }
 
 const untilUpgraded = "until every node of the cluster runs this version"

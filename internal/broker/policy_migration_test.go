@@ -27,7 +27,7 @@ func newFormat1Rig(t *testing.T) *rig {
 // store logs a policy as the version of format 1 did.
 func (r *rig) store(component, name, value string) {
 	r.step(func() {
-		r.broker.setParameter(&record.Parameter{Component: component, VHost: "/", Name: name, Value: value})
+		r.broker.replacePolicy(&record.Parameter{Component: component, VHost: "/", Name: name, Value: value})
 	})
 }
 
@@ -101,7 +101,7 @@ func TestTheUpgradeChangesNoQueuesSettings(t *testing.T) {
 				}
 				text, _ := json.Marshal(v)
 				p.Value = string(text)
-				r.broker.setParameter(&p)
+				r.broker.replacePolicy(&p)
 			}
 			for i := range 9 {
 				_, l := parseLine("queue x-queue-type=" + queueKinds[i/3])

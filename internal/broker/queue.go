@@ -22,6 +22,8 @@ type queue struct {
 	view     *index.Queue
 	queueSettings
 	governance
+	// plan is nil unless a change of policy is under way that affects it.
+	plan    *policyPlan
 	traffic Traffic
 	// deleted means that it only lingers until its last messages are settled.
 	deleted bool
@@ -38,24 +40,30 @@ type queue struct {
 	expiresAt record.Time
 	// grew means that it may be over its length limit.
 	grew bool
+	// newLimits means that it has not been trimmed since a change of policy.
+	newLimits bool
 	// served is the time of its latest delivery to a consumer, and lagging
 	// means that they are being served and yet messages pile up.
 	served  record.Time
 	lagging bool
 	// used is what x-expires counts from.
 	used record.Time
-	// stuck is the last dying entry that was passed over for want of a route,
-	// and unstick is when to try all of them again.
-	stuck   entry
-	unstick record.Time
-	due     alarm
+	// kept has its dead letters that cannot leave yet, and awaited the lanes that wait for room in it.
+	kept    keptLetters
+	awaited laneHeap
+	// slowed is nil unless messages wait for being in a loop. gets has the channels whose basic.get waits for them.
+	slowed *slowdown
+	gets   []*channel
+	due    alarm
 }
 
 func (q *queue) String() string { return q.vhost.describe("queue", q.name) }
 
 func compareQueues(p, q *queue) int { return cmp.Compare(p.number, q.number) }
 
-func (q *queue) ready() uint32 { return uint32(min(q.view.Counts().Ready, math.MaxUint32)) }
+func (q *queue) ready() uint32 {
+	return uint32(min(q.view.Counts().Ready+uint64(q.slowedButReady()), math.MaxUint32))
+}
 
 // queueName resolves the name in a method other than queue.declare.
 func (ch *channel) queueName(name string) (string, *wire.Error) {
@@ -74,6 +82,7 @@ func (ch *channel) findQueue(name string) (*queue, *wire.Error) {
 	case q.declared.Owner != 0 && q.declared.Owner != c.number:
 		return nil, errLocked(q)
 	default:
+		q.followPlan()
 		return q, nil
 	}
 }
@@ -121,8 +130,16 @@ func (b *Broker) ensureQueue(ch *channel, name string, m *wire.QueueDeclare) (*q
 	if strings.HasPrefix(name, "amq.") {
 		return nil, wire.Errorf(wire.AccessRefused, "queue name '%s' contains reserved prefix 'amq.*'", name)
 	}
+	if name == "" && c.slow != nil {
+		name = c.slow.generatedName
+	}
 	if name == "" {
 		name = b.generateName("amq.gen-")
+		defer func() {
+			if c.slow != nil {
+				c.slow.generatedName = name
+			}
+		}()
 	}
 	if err := ch.permit(configure, "queue", name); err != nil {
 		return nil, err
@@ -137,7 +154,11 @@ func (b *Broker) ensureQueue(ch *channel, name string, m *wire.QueueDeclare) (*q
 		}
 		return q, q.checkRedeclaration(m, s.kind, compared, problem)
 	}
-	if err := cmp.Or(problem, checkFlags(of, s.kind, m), b.checkQueueLimit(c.vhost, name), b.checkPolicies(c.vhost, queueTargets[s.kind], name)); err != nil {
+	if err := cmp.Or(problem, checkFlags(of, s.kind, m), b.checkQueueLimit(c.vhost, name)); err != nil {
+		return nil, err
+	}
+	policies, err := c.choosePolicies(queueTargets[s.kind], name)
+	if err != nil {
 		return nil, err
 	}
 	if s.deadLetters {
@@ -155,7 +176,11 @@ func (b *Broker) ensureQueue(ch *channel, name string, m *wire.QueueDeclare) (*q
 	if err := b.allowance.admit(weigh(queueWeight, r.Arguments)); err != nil {
 		return nil, err
 	}
-	return b.installQueue(b.emit(r), r), nil
+	q := newQueue(r, s.kind)
+	q.govern(policies.present)
+	b.addQueue(b.emit(r), c.vhost, q)
+	c.vhost.planFor(destination{queue: q}, policies)
+	return q, nil
 }
 
 // checkFlags refuses what would undo the promise that a quorum queue or a stream makes.
@@ -198,21 +223,33 @@ func (q *queue) checkRedeclaration(m *wire.QueueDeclare, kind queueKind, compare
 	)
 }
 
+// installQueue adds a queue that was declared in an earlier run.
 func (b *Broker) installQueue(n record.Number, r *record.QueueDeclare) *queue {
 	v := b.vhosts[r.VHost]
 	if v == nil {
 		// It is a deleted queue that has outlasted its virtual host.
 		v = newVHost(0, r.VHost)
 	}
-	q := &queue{number: n, name: r.Name, vhost: v, declared: r, view: b.state.Queue(n), incoming: map[record.Number]*binding{}, used: b.now}
-	q.govern()
+	q := newQueue(r, queueKind((&argumentReader{table: decodeArguments(r.Arguments)}).oneOf("x-queue-type", queueKinds...)))
+	q.govern(governanceOf(v.policies, queueTargets[q.kind], q.name))
+	b.addQueue(n, v, q)
+	b.restoreSlowdown(q)
+	return q
+}
+
+// newQueue returns one that has yet to be governed and added.
+func newQueue(r *record.QueueDeclare, kind queueKind) *queue {
+	return &queue{name: r.Name, declared: r, incoming: map[record.Number]*binding{}, queueSettings: queueSettings{kind: kind}}
+}
+
+func (b *Broker) addQueue(n record.Number, v *vhost, q *queue) {
+	q.number, q.vhost, q.view, q.used = n, v, b.state.Queue(n), b.now
 	q.due.ring = func() { b.touch(q) }
-	b.queues[n], v.queues[r.Name] = q, q
-	b.allowance.topology += weigh(queueWeight, r.Arguments)
-	if owner := b.connections[r.Owner]; owner != nil {
+	b.queues[n], v.queues[q.name] = q, q
+	b.allowance.topology += weigh(queueWeight, q.declared.Arguments)
+	if owner := b.connections[q.declared.Owner]; owner != nil {
 		owner.owned[n] = q
 	}
-	return q
 }
 
 func (b *Broker) purge(ch *channel, m *wire.QueuePurge) *wire.Error {

@@ -61,6 +61,7 @@ func (b *Broker) StartReplay(r record.ReplayStart) (record.Number, error) {
 
 func (v *vhost) replayQueue(name string) (*queue, error) {
 	if q := v.queues[name]; q != nil {
+		q.followPlan()
 		return q, nil
 	}
 	return nil, fmt.Errorf("queue %q in vhost %q %w", name, v.name, ErrNotFound)

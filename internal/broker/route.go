@@ -87,9 +87,11 @@ func (b *Broker) findPathWithin(effort routing.Effort, x *exchange, m *message.M
 		switch d := frontier[i]; {
 		case d.queue != nil && d.queue.visited != b.serial:
 			d.queue.visited = b.serial
+			d.queue.followPlan()
 			p.queues = append(p.queues, d.queue)
 		case d.exchange != nil && d.exchange.visited != b.serial:
 			d.exchange.visited = b.serial
+			d.exchange.followPlan()
 			before := len(frontier)
 			frontier = b.passThrough(d.exchange, m, seen, p, frontier)
 			p.hops = append(p.hops, hop{exchange: d.exchange, in: true, out: len(frontier) > before})

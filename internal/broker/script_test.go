@@ -105,6 +105,8 @@ func (r *rig) run(text string) {
 		r.changeParameter(strings.Fields(text))
 	case "fail":
 		r.failDeliveries(l.name, l.number("times"))
+	case "loop":
+		r.loop(l)
 	case "unpark":
 		r.unpark(l.name)
 	case "supply":

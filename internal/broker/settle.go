@@ -146,7 +146,9 @@ func (b *Broker) removeHeld(reason record.Reason, items record.Items) {
 		for n < len(items) && items[n].Queue == items[0].Queue {
 			n++
 		}
-		b.remove(b.queues[items[0].Queue], reason, items[:n])
+		q := b.queues[items[0].Queue]
+		q.followPlan()
+		b.remove(q, reason, items[:n])
 		items = items[n:]
 	}
 }
@@ -169,7 +171,8 @@ func (b *Broker) giveBack(ch *channel, entries []entry, reason record.Reason) {
 	var requeued, parked, spent, homeless record.Items
 	for i := range entries {
 		e := &entries[i]
-		switch q, it := b.queues[e.Queue], e.Item(e.Queue); {
+		q, it := b.queues[e.Queue], e.Item(e.Queue)
+		switch q.followPlan(); {
 		case q.deleted:
 			homeless = append(homeless, it)
 		case isRestart(reason):
@@ -179,7 +182,9 @@ func (b *Broker) giveBack(ch *channel, entries []entry, reason record.Reason) {
 		case q.isSpent(e) && !b.awaitsUpgrade(): // Until then it stays in its queue.
 			parked = append(parked, it)
 		default:
-			it.Due, q.grew = b.retryAt(q, e, reason), true
+			if it.Due, q.grew = b.retryAt(q, e, reason), true; it.Due == 0 {
+				it.Due = b.slowLoop(ch, q, e, reason)
+			}
 			requeued = append(requeued, it)
 		}
 	}

@@ -86,11 +86,7 @@ func (b *Broker) restore() (unfinished []record.Number) {
 			b.installUser(d.Number, r)
 		}
 	}
-	for _, d := range definitions {
-		if r, ok := d.Record.(*record.Parameter); ok {
-			b.installParameter(d.Number, r)
-		}
-	}
+	b.restoreParameters(definitions)
 	for _, d := range definitions {
 		switch r := d.Record.(type) {
 		case *record.Grant:

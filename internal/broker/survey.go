@@ -208,6 +208,7 @@ func (s *Survey) Queues(vhost, name string) iter.Seq[QueueInfo] {
 		for v := range named(w, s.b.vhosts, vhost) {
 			for q := range named(w, v.queues, name) {
 				if q.number <= s.asOf {
+					q.followPlan()
 					found(q.info())
 				}
 			}
@@ -225,6 +226,7 @@ func (s *Survey) Exchanges(vhost, name string) iter.Seq[ExchangeInfo] {
 		for v := range named(w, s.b.vhosts, vhost) {
 			for x := range named(w, v.exchanges, name) {
 				if max(v.number, x.number) <= s.asOf {
+					x.followPlan()
 					found(x.info())
 				}
 			}

@@ -59,6 +59,10 @@ type tasks struct {
 	due       alarm
 	// idle has a coroutine for the next task, which spares most of them a new stack.
 	idle *task
+	// offloaded counts the tasks whose work is not back, and untaken has the work that has yet to begin.
+	offloads  bool
+	offloaded int
+	untaken   []*Offloaded
 }
 
 // abandoned unwinds a task whose broker is closed.
@@ -125,7 +129,10 @@ func (b *Broker) resumeTask(t *task) {
 
 // resumeTasks gives each suspended task a turn, as far as the step goes.
 func (b *Broker) resumeTasks() {
-	all := &b.tasks
+	all, next := &b.tasks, b.now
+	if all.offloaded > 0 {
+		next = b.now.AddMillis(offloadPoll)
+	}
 	for range len(all.suspended) {
 		t := all.suspended[0]
 		all.suspended[0], all.suspended = nil, all.suspended[1:]
@@ -133,12 +140,13 @@ func (b *Broker) resumeTasks() {
 			all.suspended = append(all.suspended, t)
 			continue
 		}
+		next = b.now
 		if b.resumeTask(t); b.spent() {
 			break
 		}
 	}
 	if len(all.suspended) > 0 {
-		b.setAlarm(&all.due, b.now)
+		b.setAlarm(&all.due, next)
 	}
 }
 

@@ -62,18 +62,27 @@ func (b *Broker) tendPostponed() {
 // tend does what a queue has to do now, and sets its alarm for the rest. Each
 // kind of work is done in a slice, so that no backlog holds up the broker.
 func (b *Broker) tend(q *queue) {
+	q.followPlan()
 	switch {
 	case q.suspensions > 0:
 		// It is touched when that ends.
 		return
 	case q.deleted:
+		b.answerHeldGets(q)
 	case q.kind == stream:
 		b.dispatchStream(q)
 		b.trimStream(q)
 	default:
+		if q.newLimits {
+			// They hold from before whatever has made room for a delivery since.
+			b.trim(q)
+			q.grew, q.newLimits = true, false
+		}
 		b.retryDue(q)
+		b.endSlowdown(q)
 		b.expire(q, b.now-1)
 		if b.dispatch(q) {
+			b.answerHeldGets(q)
 			// What has a TTL of 0 has now had its one chance.
 			b.expire(q, b.now)
 			b.trim(q)
@@ -91,7 +100,7 @@ func (b *Broker) tend(q *queue) {
 		return
 	case q.deleted:
 		return
-	case q.expires == none || b.stopping || len(q.consumers) > 0 || q.view.Counts().Parked > 0:
+	case q.expires == none || b.stopping || len(q.consumers)+len(q.gets) > 0 || q.view.Counts().Parked > 0:
 	case unusedAt <= b.now:
 		b.Run(func() { b.deleteQueue(q, record.Unused, record.Actor{}) })
 		return

@@ -1,11 +1,13 @@
 package broker
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strings"
 
 	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/internal/pattern"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/routing"
 	"github.com/spoormq/spoor/internal/wire"
@@ -38,28 +40,35 @@ func parseTopicPermissions(r *record.Parameter) (any, error) {
 	return patterns, nil
 }
 
-// permitKey checks that the channel's user may write or read with a key on x.
-func (b *Broker) permitKey(ch *channel, r right, x *exchange, key string) *wire.Error {
+// keyPattern returns what the keys that the channel's user writes or reads with on x must match, or nil.
+func (b *Broker) keyPattern(ch *channel, r right, x *exchange) *pattern.Pattern {
 	if x.declared.Type != "topic" {
 		return nil
 	}
-	user := ch.connection.user.name
-	pattern := meaningOf[topicPatterns](b.parameters[ParameterKey{TopicPermissions, x.vhost.name, user}])[x.name][r]
-	if pattern == nil {
+	return meaningOf[topicPatterns](b.parameters[ParameterKey{TopicPermissions, x.vhost.name, ch.connection.user.name}])[x.name][r]
+}
+
+// permitKey checks that the channel's user may write or read with a key on x.
+func (b *Broker) permitKey(ch *channel, r right, x *exchange, key string) *wire.Error {
+	p := b.keyPattern(ch, r, x)
+	if p == nil {
 		return nil
 	}
-	matched, err := b.matching.Match(pattern, key)
+	matched, err := ch.connection.match(p, key)
 	if matched {
 		return nil
 	}
-	return errRefused(r, fmt.Sprintf("topic '%s' in %s", key, x), user, err)
+	return errRefused(r, fmt.Sprintf("topic '%s' in %s", key, x), ch.connection.user.name, err)
 }
 
-// permitKeys checks all of a message's keys, so that CC is no way round.
+// permitKeys checks all of a message's keys, so that CC is no way round. The slow ones are offloaded together.
 func (b *Broker) permitKeys(ch *channel, x *exchange, m *message.Message) (err *wire.Error) {
+	if b.keyPattern(ch, write, x) == nil {
+		return nil
+	}
 	routing.Keys(m, func(key string) {
-		if err == nil {
-			err = b.permitKey(ch, write, x, key)
+		if err == nil || err == errAgain { //nolint:errorlint // It is never wrapped.
+			err = cmp.Or(err, b.permitKey(ch, write, x, key))
 		}
 	})
 	return err

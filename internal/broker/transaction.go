@@ -122,6 +122,9 @@ func (b *Broker) pathAtCommit(staged *stagedPublish, seen duplicates) *path {
 		return p
 	}
 	p.queues, p.stops = slices.DeleteFunc(p.queues, func(q *queue) bool { return q.deleted }), nil
+	for _, q := range p.queues {
+		q.followPlan()
+	}
 	return p
 }
 

@@ -9,6 +9,8 @@ func (b *Broker) InForce(n record.Number) bool { return b.state.Definition(n) !=
 // on an older version cannot read it. Migrations belong in this same step, so
 // that a crash leaves all of them or none.
 func (b *Broker) Upgrade() {
+	// The migration changes policies that other tasks may be reading.
+	b.await(func() bool { return !b.awaitsUpgrade() || b.policyChanges+b.tasks.offloaded == 0 })
 	from := b.state.Format()
 	if from < record.NewestFormat {
 		b.emit(&record.Format{Version: record.NewestFormat, Replaces: b.state.FormatRecord()})

@@ -18,8 +18,11 @@ type vhost struct {
 	// deleting has the names whose deletion is under way.
 	deleting map[resource]bool
 	// policies are by priority, the highest first, and then by name.
-	policies    []*policy
-	connections int
+	// The list is replaced and never changed, and policyVersion rises whenever it or change does.
+	policies      []*policy
+	change        *policyChange
+	policyVersion uint64
+	connections   int
 	// pastTraffic is what its channels have reported.
 	pastTraffic Traffic
 }

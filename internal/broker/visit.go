@@ -8,6 +8,8 @@ import (
 	"github.com/spoormq/spoor/internal/wire"
 )
 
+func (c *Connection) isVisit() bool { return c.answers != nil }
+
 // Visit carries out commands for a user who has no AMQP connection, with that
 // user's rights and under that user's name: it opens a connection and a channel
 // for them, and closes both. Limits on connections and channels leave it alone.

@@ -3,6 +3,7 @@ package definitions
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/spoormq/spoor/internal/auth"
@@ -44,6 +45,18 @@ type Report struct {
 // Import makes a file's definitions hold. If they cannot all, it changes
 // nothing, and lists the reasons in an error that is a broker.ErrInvalid.
 func Import(ctx context.Context, host Host, data []byte, options Options) (*Report, error) {
+	for attempt := 1; ; attempt++ {
+		report, err := tryImport(ctx, host, data, options, attempt > slicedAttempts)
+		if !errors.Is(err, broker.ErrOutdated) {
+			return report, err
+		}
+	}
+}
+
+// slicedAttempts is how often other clients may upset an import's checks, before they have to wait for them.
+const slicedAttempts = 2
+
+func tryImport(ctx context.Context, host Host, data []byte, options Options, whole bool) (*Report, error) {
 	found := &findings{skipUnsupported: options.SkipUnsupported}
 	f := parse(data, found)
 	if err := found.refusal(); err != nil {
@@ -57,30 +70,28 @@ func Import(ctx context.Context, host Host, data []byte, options Options) (*Repo
 	if err != nil {
 		return nil, err
 	}
-	report := &Report{DefaultGuest: defaultGuest, Executed: !options.DryRun}
-	err = host.Do(ctx, func(b *broker.Broker) error {
+	var plan *broker.Import
+	err = host.Do(ctx, func(b *broker.Broker) (err error) {
 		if err := requireVHost(b, options.VHost); err != nil {
 			return err
 		}
 		t.merge(b, options.Administrator)
-		plan := b.PlanImport(&t.Definitions, record.Actor{Operator: options.Operator})
-		for _, problem := range plan.Problems {
-			found.problem("%v", problem)
-		}
-		if err := found.refusal(); err != nil {
-			return err
-		}
-		t.notePassedOver(plan)
-		if report.Changes = plan.Changes; !options.DryRun {
-			plan.Apply()
-		}
-		return nil
+		plan, err = b.Import(&t.Definitions, broker.ImportOptions{
+			By: record.Actor{Operator: options.Operator}, DryRun: options.DryRun || found.refusal() != nil, Whole: whole,
+		})
+		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	report.Notes = found.lines()
-	return report, nil
+	for _, problem := range plan.Problems {
+		found.problem("%v", problem)
+	}
+	if err := found.refusal(); err != nil {
+		return nil, err
+	}
+	t.notePassedOver(plan)
+	return &Report{Changes: plan.Changes, Notes: found.lines(), DefaultGuest: defaultGuest, Executed: !options.DryRun}, nil
 }
 
 // users works out password hashes, which is too slow for a step.

@@ -28,7 +28,7 @@ func TestAnImportNamesTheQueuesThatItsPoliciesPassOver(t *testing.T) {
 		"queues":[{"name":"new"},{"name":"safe","arguments":{"x-queue-type":"quorum"}},{"name":"log","arguments":{"x-queue-type":"stream"}}]}`
 	for _, dry := range []bool{true, false} {
 		assert.Equal(t, []string{
-			`policy "poison" in vhost "/" passes over these classic queues, as RabbitMQ does, because of delivery-limit: "old"; "new"`,
+			`policy "poison" in vhost "/" passes over these classic queues, as RabbitMQ does, because of delivery-limit: "new"; "old"`,
 			`policy "poison" in vhost "/" passes over these stream queues, as RabbitMQ does, because of delivery-limit and max-length: "log"`,
 		}, r.load(file, Options{VHost: "/", DryRun: dry}).Notes)
 	}

@@ -94,6 +94,14 @@ func (m *Message) DiedIn(queue string) bool {
 	return slices.ContainsFunc(m.history(), func(entry any) bool { return field[string](entry, "queue") == queue })
 }
 
+// Deaths returns how often this copy has left a queue in the way that it last did, or 0.
+func (m *Message) Deaths() int64 {
+	if history := m.history(); len(history) > 0 {
+		return field[int64](history[0], "count")
+	}
+	return 0
+}
+
 // history returns the entries of x-death, the latest first.
 func (m *Message) history() []any {
 	if m.deaths == nil {

@@ -42,7 +42,7 @@ type engine struct {
 	giveUp  context.CancelCauseFunc
 
 	// Each of these holds at most one signal for a chore.
-	alarmMoved, payloadsWanted, checkpointDue chan struct{}
+	alarmMoved, payloadsWanted, checkpointDue, offloaded chan struct{}
 	// checkpointing is held for the whole of a checkpoint.
 	checkpointing sync.Mutex
 	// folding is held while a follower folds. It comes before checkpointing.
@@ -77,7 +77,7 @@ func newEngine(store *wal.Store, log *wal.Group, state *index.State, config *Con
 		clock:   clock{skew: config.Skew, clockError: config.ClockError},
 
 		alarmMoved: make(chan struct{}, 1), payloadsWanted: make(chan struct{}, 1), checkpointDue: make(chan struct{}, 1),
-		paging: paging{wanted: make(chan struct{}, 1)}, readers: newReaders(config.Memory),
+		offloaded: make(chan struct{}, 1), paging: paging{wanted: make(chan struct{}, 1)}, readers: newReaders(config.Memory),
 	}
 	e.working, e.giveUp = context.WithCancelCause(context.Background())
 	return e
@@ -126,6 +126,9 @@ func (e *engine) step(f func()) (record.Number, error) {
 	if next := e.broker.NextAlarm(); next != 0 && (e.alarm == 0 || next < e.alarm) {
 		e.alarm = next
 		wake.Up(e.alarmMoved)
+	}
+	if e.broker.HasOffloaded() {
+		wake.Up(e.offloaded)
 	}
 	if len(e.broker.Wanted()) > 0 {
 		wake.Up(e.payloadsWanted)

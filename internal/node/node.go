@@ -156,7 +156,9 @@ func (n *Node) start(ctx context.Context, run broker.Beginning, commit func(cont
 	n.writer.Go(func() { n.fail(commit(logContext, n.gate.release)) })
 	// Start may take many steps, with checkpoints in between.
 	if !config.Manual {
-		n.startChores(n.ringAlarms, n.supplyPayloads, n.takeCheckpoints, n.readPages, n.logLoginFailures)
+		n.broker.EnableOffloading()
+		// With two for offloaded work, one long piece of it holds up no other.
+		n.startChores(n.doOffloaded, n.doOffloaded, n.ringAlarms, n.supplyPayloads, n.takeCheckpoints, n.readPages, n.logLoginFailures)
 	}
 	if !config.NoGuest {
 		run.GuestPassword, err = auth.GuestHash()

@@ -6,6 +6,7 @@
 package pattern
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"sync"
@@ -20,17 +21,19 @@ const (
 	// tryTime limits one try at a match, and budgetTime all the matches of a Budget.
 	tryTime    = 50 * time.Millisecond
 	budgetTime = time.Second
+	// briefTime limits a try of a Brief, and all of them together.
+	briefTime = time.Millisecond
 )
 
-func init() { regexp2.SetTimeoutCheckPeriod(tryTime / 5) }
+func init() { regexp2.SetTimeoutCheckPeriod(briefTime) }
 
 // A Pattern matches anywhere in a name unless it is anchored. It is safe for concurrent use.
 type Pattern struct {
 	text string
-	// Either linear is set, or the other two are.
-	linear    *regexp.Regexp
-	limited   *regexp2.Regexp
-	unlimited func() *regexp2.Regexp
+	// Either linear is set, or the others are.
+	linear           *regexp.Regexp
+	limited          *regexp2.Regexp
+	brief, unlimited func() *regexp2.Regexp
 }
 
 // Compile parses a pattern.
@@ -50,9 +53,17 @@ func Compile(text string) (*Pattern, error) {
 		return nil, err
 	}
 	limited.MatchTimeout = tryTime
-	return &Pattern{text: text, limited: limited, unlimited: sync.OnceValue(func() *regexp2.Regexp {
-		return regexp2.MustCompile(translated, regexp2.RE2, regexp2.OptionMaintainCaptureOrder(), regexp2.OptionMaxBacktrackingStackSize(-1))
-	})}, nil
+	return &Pattern{
+		text: text, limited: limited,
+		brief: sync.OnceValue(func() *regexp2.Regexp {
+			brief := regexp2.MustCompile(translated, regexp2.RE2, regexp2.OptionMaintainCaptureOrder())
+			brief.MatchTimeout = briefTime
+			return brief
+		}),
+		unlimited: sync.OnceValue(func() *regexp2.Regexp {
+			return regexp2.MustCompile(translated, regexp2.RE2, regexp2.OptionMaintainCaptureOrder(), regexp2.OptionMaxBacktrackingStackSize(-1))
+		}),
+	}, nil
 }
 
 // Backtracks reports whether p is beyond Go's syntax. Only then can a match fail.
@@ -88,4 +99,28 @@ func (b *Budget) Match(p *Pattern, name string) (bool, error) {
 		}
 	}
 	return false, fmt.Errorf("matching the pattern %.100q against %q takes too long", p.text, name)
+}
+
+// ErrSlow means that a Brief has run out of time. A Budget may still find the answer.
+var ErrSlow = errors.New("the match needs more time")
+
+// A Brief is for matches that others wait for, and limits them to a few milliseconds together. The zero value is a full one.
+type Brief struct{ spent time.Duration }
+
+// Match reports whether p matches a name. Its only error is ErrSlow.
+func (b *Brief) Match(p *Pattern, name string) (bool, error) {
+	if b.spent >= briefTime {
+		return false, ErrSlow
+	}
+	if p.linear != nil {
+		// An estimate costs less than reading the clock.
+		b.spent += time.Duration(200 + len(p.text)*len(name)/8)
+		return p.linear.MatchString(name), nil
+	}
+	start := time.Now()
+	matched, err := p.brief().MatchString(name)
+	if b.spent += time.Since(start); err != nil {
+		return false, ErrSlow
+	}
+	return matched, nil
 }

@@ -33,7 +33,8 @@ func (l *ledger) readMovement(r record.Record) {
 	case *record.Requeue:
 		each(r.Items, func(it *record.Item) {
 			q, e := l.find(it, held)
-			l.require(it.Due == 0 || q.retries, 3, "%s makes %v wait", q.name, e.message)
+			// A message that has had 20 retries is in a loop, and is slowed.
+			l.require(it.Due == 0 || q.retries || it.Attempts >= 20, 3, "%s makes %v wait", q.name, e.message)
 			if e.standing = ready; it.Due != 0 {
 				e.standing = waiting
 			}
