@@ -36,9 +36,9 @@ func TestARoundCopiesOnlyWhatIsNew(t *testing.T) {
 	r, s := startRig(t, t.TempDir()), newStore(t)
 	r.declare("jobs", nil)
 	r.publish("jobs", numbered("m", 60)...)
-	lag, age, err := Lag(r.node.Log())
+	lag, oldest, err := Lag(r.node.Log())
 	r.must(err)
-	require.True(t, lag > 60 && age > 0)
+	require.True(t, lag > 60 && oldest > 0)
 	first := r.backUp(s)
 	require.GreaterOrEqual(t, first.Uploaded, first.Bytes)
 
@@ -46,8 +46,8 @@ func TestARoundCopiesOnlyWhatIsNew(t *testing.T) {
 	lag, _, _ = Lag(r.node.Log())
 	require.EqualValues(t, 2, lag)
 	require.Less(t, r.backUp(s).Uploaded, first.Uploaded/4)
-	lag, age, _ = Lag(r.node.Log())
-	require.True(t, lag == 0 && age == 0)
+	lag, oldest, _ = Lag(r.node.Log())
+	require.True(t, lag == 0 && oldest == 0)
 
 	dir, _ := restored(t, s, replay.When{})
 	require.Equal(t, append(numbered("m", 60), "last"), startRig(t, dir).drainJobs())

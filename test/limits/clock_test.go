@@ -56,7 +56,7 @@ func (r *rig) requireRightTime(queue string) {
 	began := time.Now()
 	r.fillWithTTL(queue, time.Second, 1)
 	r.awaitReady(queue, 0)
-	events := r.Log("--queue", queue, "--type", "publish,drop", "--since", began.Add(-time.Second).Format(time.RFC3339Nano), "--until", "0s")
+	events := r.Log("--queue", queue, "--type", "publish,expire", "--since", began.Add(-time.Second).Format(time.RFC3339Nano), "--until", "0s")
 	require.Len(r.t, events, 2)
 	require.WithinRange(r.t, events[0].Time, began.Add(-time.Second), time.Now())
 	require.GreaterOrEqual(r.t, events[1].Time.Sub(events[0].Time), time.Second)
