@@ -37,7 +37,7 @@ type File struct {
 	// Final says that the file will not change. The last segment grows, and the horizon is replaced.
 	Final bool
 	// Modified, in nanoseconds, tells it from a file that gets its name later, as in
-	// a copy of another node's log. It is 0 unless the file is final.
+	// a copy of another node's log. It is 0 for the last segment.
 	Modified int64
 	// Contents is set for the horizon, whose successor takes its name.
 	Contents []byte `json:",omitempty"`
@@ -103,9 +103,18 @@ func (p *Pin) list() error {
 	}
 	if v.horizon != (horizon{}) {
 		contents := v.horizon.encode()
-		p.Files = append(p.Files, File{Name: horizonName, Size: int64(len(contents)), Contents: contents})
+		p.Files = append(p.Files, File{Name: horizonName, Size: int64(len(contents)), Modified: horizonModified(r.dir, v.horizon), Contents: contents})
 	}
 	return nil
+}
+
+// horizonModified returns -1, which no file matches, if a successor has taken the horizon's name.
+func horizonModified(dir string, h horizon) int64 {
+	info, err := os.Stat(filepath.Join(dir, horizonName))
+	if stored, _ := readHorizon(dir); err != nil || stored != h {
+		return -1
+	}
+	return info.ModTime().UnixNano()
 }
 
 // Release lets go of the files.

@@ -179,6 +179,9 @@ func (s *shortening) dropSegments(ctx context.Context) error {
 	return err
 }
 
+// linksPerStep lets many files share the syncs of one step.
+const linksPerStep = 256
+
 // A dropping is one step of dropSegments. Those of its extents that hold anything needed are all linked, or all copied from.
 type dropping struct {
 	extents, needed []extent
@@ -188,6 +191,7 @@ type dropping struct {
 func (s *shortening) nextDropping(ctx context.Context, extents []extent) (d dropping, _ error) {
 	var size int64
 	for _, e := range extents {
+		cost := e.Size
 		if anyBetween(s.records, e.first, e.Last) {
 			link := s.Link
 			if link {
@@ -199,9 +203,11 @@ func (s *shortening) nextDropping(ctx context.Context, extents []extent) (d drop
 			if len(d.needed) > 0 && link != d.link {
 				break
 			}
-			d.needed, d.link = append(d.needed, e), link
+			if d.needed, d.link = append(d.needed, e), link; link {
+				cost = s.fileSize() / linksPerStep
+			}
 		}
-		if d.extents, size = append(d.extents, e), size+e.Size; size >= s.fileSize() {
+		if d.extents, size = append(d.extents, e), size+cost; size >= s.fileSize() {
 			break
 		}
 	}

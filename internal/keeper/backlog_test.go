@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -19,11 +20,17 @@ type copyingRig struct {
 	*rig
 	copied  atomic.Int64
 	onDraft func()
+	// reads counts those of the files that are, or are a link to, the watched segment.
+	watched atomic.Pointer[string]
+	reads   atomic.Int64
 }
 
 func newCopyingRig(t *testing.T, limit int64) *copyingRig {
 	r := &copyingRig{onDraft: func() {}}
 	r.rig = manualRig(t, t.TempDir(), wal.Options{SegmentSize: smallSegments.SegmentSize, Intercept: func(op, path string) error {
+		if name := r.watched.Load(); op == "read" && name != nil && strings.HasSuffix(strings.TrimSuffix(path, ".segment"), *name) {
+			r.reads.Add(1)
+		}
 		if op != "sync" || filepath.Base(path) != "draft.tmp" {
 			return nil
 		}
@@ -100,6 +107,26 @@ func TestABacklogIsThinnedOutOnlyOnceThatPays(t *testing.T) {
 	r.drain("many", many...)
 	r.pushPast()
 	require.False(t, onDisk(t, r.dir, many[16]))
+	r.stop()
+}
+
+func TestALargeBacklogIsReadBeforeSpaceIsShort(t *testing.T) {
+	t.Parallel()
+	r := newCopyingRig(t, smallLimit)
+	r.options.SnapshotEvery = 30 * 64
+	r.fill(smallLimit / 2 >> 10)
+	for !r.retention.prepared {
+		r.churn(32)
+		r.round()
+	}
+	require.Zero(t, r.log.Kept())
+	require.NotZero(t, r.retention.names)
+
+	segments, err := filepath.Glob(filepath.Join(r.log.Dir(), "0*"))
+	require.NoError(t, err)
+	r.watched.Store(new(filepath.Base(segments[10])))
+	r.pushPast()
+	require.Zero(t, r.reads.Load(), "a file of the backlog has been read again")
 	r.stop()
 }
 

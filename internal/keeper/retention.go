@@ -26,6 +26,8 @@ const warnEvery = time.Hour
 type retention struct {
 	sweeps sweeps
 	names  reference.Names
+	// prepared says that prepareForSize has been done since the last step.
+	prepared bool
 	// warnedAt is when the operator was last told that a size cuts history short.
 	warnedAt time.Time
 	// leasedSince is when retention began to wait for readers' leases, if it does.
@@ -46,7 +48,10 @@ func (k *Keeper) retain(ctx context.Context) error {
 	if k.waitsForLease() {
 		return nil
 	}
-	return ignoreHeld(k.retainNow(ctx))
+	if err := k.retainNow(ctx); err != nil {
+		return ignoreHeld(err)
+	}
+	return k.prepareForSize(ctx)
 }
 
 // retainNow is retain that waits for no reader, and fails under a legal hold.
@@ -195,7 +200,7 @@ func (k *Keeper) planForSize(ctx context.Context, kept wal.Kept, candidates []ui
 	return kept, err
 }
 
-// baseForSize returns the first candidate that frees enough, or else the last. A backlog frees nothing, so one step passes all of it.
+// baseForSize returns the first candidate that frees enough, or else the last.
 func (k *Keeper) baseForSize(ctx context.Context, candidates []uint64) (base uint64, enough bool, _ error) {
 	if len(candidates) == 0 {
 		return 0, false, nil
@@ -207,9 +212,7 @@ func (k *Keeper) baseForSize(ctx context.Context, candidates []uint64) (base uin
 	defer needs.Close()
 	// How much a step frees of the relics is known only afterwards, so steps are small.
 	disk := k.gauge.read()
-	last, err := k.log.Freeing(ctx, min(disk.used-disk.percent(trimTo), disk.limit/8), needs.Records, needs.Payloads)
-	i, _ := slices.BinarySearch(candidates, last)
-	return candidates[min(i, len(candidates)-1)], i < len(candidates), errors.Join(err, needs.Err())
+	return k.freeingBase(ctx, needs, min(disk.used-disk.percent(trimTo), disk.limit/8), candidates)
 }
 
 // wholeExtents returns those that still have all their payloads, and their size.

@@ -60,7 +60,7 @@ func (k *Keeper) shorten(ctx context.Context, to wal.Kept, why string, logged bo
 		// What an age removes may be so late in any case.
 		s.exactAt = time.Now().Add(k.limitsInForce().PayloadMaxAge / agedSnapshots)
 	}
-	s.exact = false
+	s.exact, k.retention.prepared = false, false
 	err := k.remove(ctx, func(u *wal.Upkeep) error {
 		u.Roughly, u.Tolerant, u.Yield = roughly, !exact, k.yieldToSize(true)
 		k.node.PeekState(func(state *index.State) { u.Link = state.Format() >= record.Format2 })

@@ -18,14 +18,18 @@ import (
 const maxKnownNames = 1 << 18
 
 // A Set has the records that some states refer to, and those of them whose payloads they need.
-type Set struct{ Records, Payloads *Numbers }
+type Set struct {
+	Records, Payloads *Numbers
+	// replaying says that a state has a replay, which may refer to a record that no earlier state did.
+	replaying bool
+}
 
 // NewSet returns an empty set, which the caller closes.
 func NewSet() *Set { return NewSetIn("") }
 
 // NewSetIn is NewSet with the directory for its temporary files.
 func NewSetIn(dir string) *Set {
-	return &Set{&Numbers{dir: dir, spillAt: defaultSpillAt}, &Numbers{dir: dir, spillAt: defaultSpillAt}}
+	return &Set{Records: &Numbers{dir: dir, spillAt: defaultSpillAt}, Payloads: &Numbers{dir: dir, spillAt: defaultSpillAt}}
 }
 
 // Err reports whether any answer so far may have been wrong.
@@ -45,11 +49,16 @@ func (r *Set) AddRecord(n record.Number, payload bool) {
 }
 
 // Add adds the references of a checkpoint or a snapshot.
-func (r *Set) Add(state *index.State) error { return state.References(r.AddRecord) }
+func (r *Set) Add(state *index.State) error { return r.add(state, r.AddRecord) }
 
 // AddWithoutPayloads is Add for a state whose payloads need not stay.
 func (r *Set) AddWithoutPayloads(state *index.State) error {
-	return state.References(func(n record.Number, _ bool) { r.Records.Add(uint64(n)) })
+	return r.add(state, func(n record.Number, _ bool) { r.Records.Add(uint64(n)) })
+}
+
+func (r *Set) add(state *index.State, visit func(record.Number, bool)) error {
+	r.replaying = r.replaying || len(state.Jobs()) > 0
+	return state.References(visit)
 }
 
 // Names remembers what the needed records up to some point name, so that an idle backlog is read only once.
@@ -60,10 +69,13 @@ type Names struct {
 }
 
 // AddNames adds the definitions, ended or not, that are named by those of the
-// records that lie at or before the given one. It brings known up to that record.
+// records that lie at or before the given one. It brings known up to that record,
+// so the set must have the references of the state there.
 func (r *Set) AddNames(ctx context.Context, log *wal.Reader, upTo uint64, known *Names) error {
 	before := *known
-	*known = Names{}
+	if *known = (Names{}); upTo < before.upTo || r.replaying {
+		before = Names{}
+	}
 	all, complete := &before.named, true
 	for n := range roaring64.Values(all) {
 		r.Records.Add(n)
@@ -96,7 +108,7 @@ func (r *Set) AddNames(ctx context.Context, log *wal.Reader, upTo uint64, known 
 		unread = next
 	}
 	if complete {
-		*known = Names{upTo: max(upTo, before.upTo), named: *all}
+		*known = Names{upTo: upTo, named: *all}
 	}
 	return nil
 }
