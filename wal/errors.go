@@ -39,7 +39,7 @@ type DamageError struct {
 
 func (e *DamageError) Error() string {
 	return fmt.Sprintf("%v: %s, byte %d: %s; mend it from a backup with spoor verify --repair, or see what spoor verify --salvage would keep"+
-		" (on a node of a cluster that has its majority, empty the data directory instead)",
+		" (a node of a cluster repairs itself; if it cannot start and the others have a majority, empty the data directory instead)",
 		ErrDamaged, e.Path, e.Offset, e.Reason)
 }
 

@@ -139,3 +139,18 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has seen the leader change over 5 times in half an hour."
           action: Each change drops all clients. Look for a stalling disk or network, or raise cluster-timeout.
+
+      - alert: SpoorFileDamaged
+        expr: spoor_damaged_files > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A file of the log of {{ $labels.instance }} is damaged, and may keep it from starting."
+          action: Its log names the file. Run spoor verify --repair, with --from and a backup.
+
+      - alert: SpoorDiskDecaying
+        expr: increase(spoor_repairs_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has repaired a damaged file of its log."
+          action: Nothing is lost. Check its disk.

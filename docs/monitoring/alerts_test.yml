@@ -257,3 +257,27 @@ tests:
             exp_annotations:
               summary: A record that is over an hour old is in no backup.
               action: Check that spoor backup runs, and what it prints.
+
+  - interval: 1m
+    input_series:
+      - {series: 'spoor_damaged_files{instance="bad"}', values: 0 1x10}
+      - {series: 'spoor_damaged_files{instance="repaired"}', values: 0 1 1 0x8}
+      - {series: 'spoor_repairs_total{instance="bad"}', values: 0x4 1x6}
+      - {series: 'spoor_repairs_total{instance="long-ago"}', values: 3x10}
+    alert_rule_test:
+      - {alertname: SpoorFileDamaged, eval_time: 3m}
+      - alertname: SpoorFileDamaged
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations:
+              summary: A file of the log of bad is damaged, and may keep it from starting.
+              action: Its log names the file. Run spoor verify --repair, with --from and a backup.
+      - {alertname: SpoorDiskDecaying, eval_time: 3m}
+      - alertname: SpoorDiskDecaying
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: bad has repaired a damaged file of its log.
+              action: Nothing is lost. Check its disk.
