@@ -51,9 +51,6 @@ func (s *State) Watch(f func(d Definition, inForce bool)) {
 	}
 }
 
-// DefinitionsDigest changes whenever the definitions in force do.
-func (s *State) DefinitionsDigest() record.Hash { return s.definitionSum }
-
 // Definition returns record n if it is in force, else nil.
 func (s *State) Definition(n record.Number) record.Record {
 	if d := s.definitions[n]; d != nil {

@@ -14,14 +14,6 @@ func (s *State) Unacked(channel record.Number, from record.Tag) iter.Seq[Entry] 
 	return s.unacked[channel].entries(key{a: uint64(from)})
 }
 
-// Held returns how many entries an open channel holds, and since when it has held the first.
-func (s *State) Held(channel record.Number) (count uint64, since record.Time) {
-	for e := range s.Unacked(channel, 0) {
-		return s.unacked[channel].count, e.Since
-	}
-	return 0, 0
-}
-
 // UnackedCount returns how many entries an open channel holds. It reads no page.
 func (s *State) UnackedCount(channel record.Number) uint64 { return s.unacked[channel].count }
 

@@ -52,6 +52,7 @@ type host interface {
 	Lookups() *lookup.Index
 	changer
 	Look(context.Context, func(*broker.Broker)) error
+	Survey(context.Context, func(*broker.Survey)) error
 }
 
 // served is a host with the look-ups that are kept up beside it.

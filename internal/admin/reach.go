@@ -39,8 +39,7 @@ func (c *confined) reach(ctx context.Context, needed record.Powers) (*reach, err
 	r := &reach{Login: c.login, needed: needed, vhosts: map[string]uint64{}, payloads: map[string]uint64{}}
 	var users []broker.UserInfo
 	var vhosts []broker.VHostInfo
-	err := c.host.Look(ctx, func(b *broker.Broker) {
-		s := b.Survey(nil)
+	err := c.host.Survey(ctx, func(s *broker.Survey) {
 		r.asOf, users, vhosts = s.AsOf(), broker.Sorted(s.Users(r.Name)), broker.Sorted(s.VHosts(broker.Any))
 	})
 	if err != nil {

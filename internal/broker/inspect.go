@@ -161,7 +161,7 @@ func (b *Broker) connectionInfo(c *Connection) ConnectionInfo {
 
 func (b *Broker) channelInfo(ch *channel) ChannelInfo {
 	info := ChannelInfo{Number: ch.number, ID: ch.id, Confirms: ch.confirms, Prefetch: ch.prefetch, SharedPrefetch: ch.shared, Traffic: ch.traffic}
-	info.Unacked, _ = b.state.Held(ch.number)
+	info.Unacked = b.state.UnackedCount(ch.number)
 	if tx := ch.transaction; tx != nil {
 		info.Transactions, info.Uncommitted, info.UncommittedAcks = true, len(tx.publishes), len(tx.settled)
 	}

@@ -36,19 +36,20 @@ func (s *Survey) Traffic() (all Traffic, byVHost map[string]*Traffic) {
 	return all, byVHost
 }
 
-func (t *Traffic) subtract(other *Traffic) {
-	t.Published -= other.Published
-	t.Confirmed -= other.Confirmed
-	t.Returned -= other.Returned
-	t.Unroutable -= other.Unroutable
-	t.Delivered -= other.Delivered
-	t.DeliveredAutoAck -= other.DeliveredAutoAck
-	t.Got -= other.Got
-	t.GotAutoAck -= other.GotAutoAck
-	t.Redelivered -= other.Redelivered
-	t.GotNothing -= other.GotNothing
-	t.Acked -= other.Acked
-	t.Declared -= other.Declared
+// A Sample has counts to work out rates from. What it leaves out is zero.
+type Sample struct {
+	All      Traffic
+	VHosts   map[string]*Traffic
+	Queues   map[record.Number]QueueSample
+	Channels map[record.Number]Traffic
+	// Exchanges has the messages in and out, by virtual host and name.
+	Exchanges map[[2]string][2]uint64
+}
+
+// QueueSample is one queue's part of a Sample.
+type QueueSample struct {
+	Traffic
+	Ready, Unacked, Waiting uint64
 }
 
 // Sample returns the present counts.

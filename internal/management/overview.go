@@ -138,37 +138,23 @@ func whoami(c *call) (any, error) {
 // list returns what JSON shows as an array even if it is empty.
 func list(all []string) []string { return append([]string{}, all...) }
 
-// ClusterName returns the name that was set, or else the default one.
+// ClusterName returns the name that was set. Without one, a cluster is named for its log, which outlasts any node.
 func (a *API) ClusterName(b *broker.Broker) string {
-	if p := b.Parameter(clusterNameKey); p != nil {
-		return a.nameCluster(p.Value)
-	}
-	return a.nameCluster("")
-}
-
-// nameCluster takes the value of the parameter. Without one, a cluster is named for its log, which outlasts any node.
-func (a *API) nameCluster(value string) string {
 	name := a.name
 	if id := a.node.Log().ID(); a.services.Cluster != nil {
 		name = fmt.Sprintf("spoor-%x", id[:4])
 	}
-	// A value that is no string names nothing.
-	_ = json.Unmarshal([]byte(value), &name)
+	if p := b.Parameter(clusterNameKey); p != nil {
+		// A value that is no string names nothing.
+		_ = json.Unmarshal([]byte(p.Value), &name)
+	}
 	return name
 }
 
 // Identity returns the names of the node and its cluster, and the version of RabbitMQ that it stands in for.
-// It reads the state, since a follower would have to make a broker.
 func (a *API) Identity() (node, cluster, version string) {
-	var value string
-	a.node.PeekState(func(s *index.State) {
-		for _, d := range s.Definitions() {
-			if p, ok := d.Record.(*record.Parameter); ok && (broker.ParameterKey{Component: p.Component, VHost: p.VHost, Name: p.Name}) == clusterNameKey {
-				value = p.Value
-			}
-		}
-	})
-	return a.name, a.nameCluster(value), broker.RabbitMQVersion
+	a.node.Peek(func(b *broker.Broker, _ *index.State) { cluster = a.ClusterName(b) })
+	return a.name, cluster, broker.RabbitMQVersion
 }
 
 func clusterName(c *call) (any, error) {

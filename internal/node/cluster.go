@@ -57,6 +57,9 @@ func endsWithStop(log *wal.Reader, state *index.State) bool {
 // Follow starts a node that decides nothing. It folds what a leader has committed, and answers questions.
 func Follow(store *wal.Store, state *index.State, config Config) *Node {
 	n := newNode(store, nil, state, &config)
+	n.mu.Lock()
+	n.broker = broker.Mirror(state)
+	n.mu.Unlock()
 	if !config.Manual {
 		n.startChores(n.keepUp, n.takeCheckpoints)
 	}
@@ -72,13 +75,5 @@ func (e *engine) lookAsFollower(ctx context.Context, f func(*broker.Broker)) err
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.failState(index.Guard(func() { f(e.present()) }))
-}
-
-// present returns the broker, which a follower makes anew when it is out of date. The engine is locked.
-func (e *engine) present() *broker.Broker {
-	if now := e.state.DefinitionsDigest(); e.Follows() && (e.broker == nil || now != e.mirrored) {
-		e.broker, e.mirrored = broker.Inspect(e.state), now
-	}
-	return e.broker
+	return e.failState(index.Guard(func() { f(e.broker) }))
 }

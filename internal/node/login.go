@@ -68,7 +68,7 @@ func (e *engine) logIn(ctx context.Context, user string, from net.Addr, check fu
 		}
 	}
 	e.mu.Lock()
-	credential := e.present().Credential(user)
+	credential := e.broker.Credential(user)
 	e.mu.Unlock()
 	err := errRemoteGuest
 	if user != "guest" || hostOf(from).IsLoopback() {

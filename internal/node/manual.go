@@ -27,10 +27,10 @@ func (n *Node) Checkpoint() error { return n.checkpoint(true) }
 func (n *Node) Peek(f func(*broker.Broker, *index.State)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	f(n.present(), n.state)
+	f(n.broker, n.state)
 }
 
-// PeekState is Peek without the broker, which a follower might have to make first.
+// PeekState is Peek without the broker.
 func (n *Node) PeekState(f func(*index.State)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -16,5 +16,5 @@ func (e *engine) ClusterName() string {
 	if e.clusterNamer == nil {
 		return ""
 	}
-	return e.clusterNamer(e.present())
+	return e.clusterNamer(e.broker)
 }

@@ -27,10 +27,7 @@ func (e *engine) Survey(ctx context.Context, f func(*broker.Survey)) error {
 
 // PeekSurvey is Survey without the wait: what it sees may not be committed yet.
 func (e *engine) PeekSurvey(ctx context.Context, f func(*broker.Survey)) error {
-	e.mu.Lock()
-	b := e.present()
-	e.mu.Unlock()
-	s := b.Survey(surveyLock{e, ctx})
+	s := e.broker.Survey(surveyLock{e, ctx})
 	damage := e.failState(index.Guard(func() { f(s) }))
 	return errors.Join(damage, s.Err())
 }
