@@ -81,6 +81,18 @@ func (c *pageCache) dirtyBytes() int {
 // uncommittedBytes returns what only a checkpoint can free.
 func (c *pageCache) uncommittedBytes() int { return c.dirtyBytes() + c.frozen.bytes + c.copied.bytes }
 
+// setsInUse counts those that have changed lately.
+func (st *store) setsInUse() int { return max(len(st.dirtySets), st.setsLastEpoch) }
+
+// fullPage returns the size at which a page is split. With many sets in use that is less, or
+// their last pages alone would make a checkpoint due, and a fanout would take one for each message.
+func (st *store) fullPage() int {
+	if st.setsInUse()*(pageOverhead+pageBytes) > st.limit()/2 {
+		return pageBytes / 2
+	}
+	return pageBytes
+}
+
 // cache makes p the most recently used of the pages that may be evicted.
 func (c *pageCache) cache(p *page) {
 	if p.lo == (key{}) || p.hi == maxKey {

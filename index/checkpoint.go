@@ -51,11 +51,14 @@ type Checkpoint struct {
 // Behind returns how many records have been applied since the latest Freeze.
 func (s *State) Behind() uint64 { return uint64(s.record - s.frozen) }
 
-// Due reports whether enough has changed to call for a checkpoint. Only the
-// index of a data directory has a restart to think of.
+// Due reports whether enough has changed to call for a checkpoint.
 func (s *State) Due() bool {
 	st := s.store
-	return st.dirtyBytes() >= st.limit()/16*9 || s.Behind() >= dueRecords && st.db != nil && !s.Temporary()
+	if st.db == nil || s.Temporary() {
+		// It is never resumed from, and nothing changes during its checkpoints.
+		return s.Backlog() == BacklogFull
+	}
+	return st.dirtyBytes() >= st.limit()/16*11 || s.Behind() >= dueRecords
 }
 
 // A Backlog is how much of the pages' memory only a checkpoint can free.
@@ -76,7 +79,7 @@ func (s *State) Backlog() Backlog {
 	switch bytes, limit := s.store.uncommittedBytes(), s.store.limit(); {
 	case bytes >= limit:
 		return BacklogFull
-	case bytes >= limit/4*3:
+	case bytes >= limit/16*13:
 		return BacklogHigh
 	}
 	return BacklogLow

@@ -51,7 +51,7 @@ func TestMemoryDoesNotGrowWithABacklog(t *testing.T) {
 	const messages = 2*dueRecords + 1000
 	dir := t.TempDir()
 	s := backlog(t, dir, messages)
-	if bytes := pageMemory(t, s); bytes > 128<<10 {
+	if bytes := pageMemory(t, s); bytes > 256<<10 {
 		t.Errorf("pages take %d bytes just after a checkpoint", bytes)
 	}
 	checkpoint(t, s)

@@ -76,9 +76,9 @@ func (r *row) advance(b []byte) int {
 
 const (
 	// A page's deltas are meant to fit in pageBytes, which is some 100 entries of a plain queue.
-	// It is split once they leave no room for a usual row.
-	pageBytes  = 512
-	splitBytes = pageBytes - 32
+	pageBytes = 512
+	// usualRow is the room below which a page counts as full.
+	usualRow = 32
 	// pageOverhead is the size of a page without its deltas, and of its set's pointer to it.
 	pageOverhead = 328
 )

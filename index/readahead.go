@@ -79,7 +79,7 @@ func (a *readAhead) want(s *set, k key) {
 
 // aheadPages returns how many pages a set may have ahead of its use. The sets in use share a part of the limit.
 func (st *store) aheadPages() int {
-	inUse := max(len(st.dirtySets), st.setsLastEpoch, len(st.ahead.queue), 1)
+	inUse := max(st.setsInUse(), len(st.ahead.queue), 1)
 	return max(min(st.limit()/8/(pageOverhead+pageBytes)/inUse, maxAhead), 1)
 }
 

@@ -155,3 +155,26 @@ func BenchmarkMessage(b *testing.B) {
 		check(b, apply(s, ack))
 	}
 }
+
+// BenchmarkFanout is one publish to 15,000 queues in 512 MiB, with its share of the checkpoints.
+func BenchmarkFanout(b *testing.B) {
+	for name, ttl := range map[string]record.Time{"plain": 0, "ttl": 86_400e6} {
+		b.Run(name, func(b *testing.B) {
+			s, err := OpenWithin(datadir.PartAt(b.TempDir()), memory.New(512<<20))
+			check(b, err)
+			defer s.Close()
+			publish, checkpoints := fanout(b, s, 15_000), 0
+			for b.Loop() {
+				for i := range publish.Route.Targets {
+					publish.Route.Targets[i].Deadline = ttl + min(ttl, record.Time(s.Record())*5000)
+				}
+				if check(b, apply(s, publish)); s.Due() {
+					checkpoint(b, s)
+					checkpoints++
+				}
+			}
+			b.ReportMetric(float64(checkpoints)/float64(b.N), "checkpoints/op")
+			b.ReportMetric(float64(s.Reads())/float64(b.N), "reads/op")
+		})
+	}
+}

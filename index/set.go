@@ -88,7 +88,7 @@ func (s *set) insert(r *row) bool {
 		return false
 	}
 	s.touch(p)
-	if len(p.deltas()) >= splitBytes {
+	if size := len(p.deltas()) + usualRow; size >= pageBytes/2 && size >= st.fullPage() {
 		st.position.leave(p)
 		// Queues grow at the end, and a page that is left full there stays full.
 		left := p.split(p.last.key().less(k))

@@ -42,11 +42,12 @@ func (s *State) UnackedFrom(q *Queue) iter.Seq[Entry] {
 		}
 		slices.Sort(channels)
 		for _, n := range channels {
-			for e := range s.Unacked(n, 0) {
-				if e.Queue != q.Number {
+			held := s.unacked[n]
+			for c := held.seek(key{}); c.valid(); c.next() {
+				if record.Number(c.row()[colQueue]) != q.Number {
 					continue
 				}
-				if left--; !yield(e) || left == 0 {
+				if left--; !yield(held.entry(c.row())) || left == 0 {
 					return
 				}
 			}

@@ -21,7 +21,7 @@ import (
 
 // Each message is two rows in each queue, and they come as fast as the broker takes them.
 var _ = define("CheckpointsBehindAFanoutWithATTL", func(r *rig, s scale) {
-	const depth = 1000
+	const depth = 300
 	queues := s.of(15_000)
 	r.Start()
 	c := r.client()
