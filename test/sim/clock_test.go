@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/spoormq/spoor/index"
@@ -138,8 +139,10 @@ func (p *peer) askClock(_ context.Context, address string) (cluster.ClockReport,
 
 // spoilClock gives a node a wrong clock until the next calm, if the others are still a majority.
 func (s *site) spoilClock(p *peer) {
-	if s.spare < len(s.peers)/2 && len(s.those((*peer).hasWrongClock)) == 0 || len(s.members.Voters()) < len(s.peers) ||
-		len(s.those(func(o *peer) bool { return o == p || o.hasWrongClock() })) > len(s.peers)/2 {
+	// Nodes learn of a new voter's clock at their next comparison.
+	steady := len(s.members.Voters()) == len(s.peers) && time.Since(s.membersSince) > time.Second &&
+		(s.spare == len(s.peers)/2 || slices.ContainsFunc(s.peers, (*peer).hasWrongClock))
+	if !steady || len(s.those(func(o *peer) bool { return o == p || o.hasWrongClock() })) > len(s.peers)/2 {
 		return
 	}
 	// The voters must stay as they are.

@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/record"
@@ -14,8 +15,9 @@ type history struct {
 	blocks  []committedBlock
 	records []wal.Record
 	// terms has each record's.
-	terms   []uint64
-	members *record.Members
+	terms        []uint64
+	members      *record.Members
+	membersSince time.Time
 	// leaders has each term's id, and digests the leaders' after each step, committed or not.
 	leaders map[uint64]uint64
 	digests map[decision]string
@@ -61,7 +63,7 @@ func (h *history) sawLog(p *peer) {
 func (h *history) keep(r wal.Record) error {
 	r.Body = slices.Clone(r.Body)
 	if h.records = append(h.records, r); record.IsMembers(r.Body) {
-		h.members = must(record.Decode(r.Body)).(*record.Members)
+		h.members, h.membersSince = must(record.Decode(r.Body)).(*record.Members), time.Now()
 	}
 	return nil
 }
@@ -79,8 +81,11 @@ func (h *history) sawState(p *peer, state *index.State) {
 	if n == p.folded {
 		return
 	}
-	if p.folded = n; p.leads() {
+	// A leader is first seen only once its start is committed, which may be long after that step.
+	if p.leads() && p.folded != 0 {
 		p.judge.sawStep(state)
+	}
+	if p.folded = n; p.leads() {
 		h.digests[decision{p.term, n}] = state.Digest()
 	} else if want := h.digestAt(n); want != "" {
 		if p.report.totals["followers' digests compared"]++; state.Digest() != want {
