@@ -10,6 +10,7 @@ import (
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/memory"
 	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/wire"
 )
 
@@ -62,6 +63,10 @@ func (c *connection) send() {
 		case <-c.ctx.Done():
 		case <-time.After(shortCloseTimeout):
 		}
+	}
+	if u, ok := errors.AsType[unreadable](err); ok {
+		// What follows may depend on this one, so nothing more can be sent.
+		c.options.Logger.Error("cannot read a message from the log", "message", u.message, "error", u.cause)
 	}
 	if err != nil {
 		c.drop(err)
@@ -164,6 +169,32 @@ func (s *sender) openContent(e *broker.Effect) error {
 
 func (s *sender) room() int { return cap(s.buffer) - len(s.buffer) }
 
+// unreadable keeps its cause, which names the broker's files, out of its text.
+type unreadable struct {
+	message record.Number
+	cause   error
+}
+
+func (u unreadable) Error() string {
+	return fmt.Sprintf("message %d could not be read from the log", u.message)
+}
+
+// skip reports whether an effect whose content cannot be read may be left out, since the broker has taken it back.
+// Without its return, a publisher would take the confirm that follows to mean that a queue has the message.
+func (s *sender) skip(e *broker.Effect, err error) bool {
+	u, isUnreadable := errors.AsType[unreadable](err)
+	if _, isReturn := e.Method.(*wire.BasicReturn); !isUnreadable || isReturn {
+		return false
+	}
+	instead, ok := s.engine.ParkUnsent(s.peer, e, u.cause)
+	if instead != nil {
+		s.buffer = wire.AppendMethod(s.buffer, e.Channel, instead)
+	} else if e.Method == nil {
+		s.owed += e.Cost()
+	}
+	return ok
+}
+
 func (s *sender) readContent(e *broker.Effect) error {
 	if s.weight > 0 {
 		if err := s.memory.Set(s.ctx, s.weight); err != nil {
@@ -179,9 +210,7 @@ func (s *sender) readContent(e *broker.Effect) error {
 		err = s.content.Render(payload, changes)
 	}
 	if err != nil {
-		// What follows may depend on this one, so nothing more can be sent.
-		s.options.Logger.Error("cannot read a message from the log", "message", e.Message, "error", err)
-		return fmt.Errorf("message %d could not be read from the log", e.Message)
+		return unreadable{e.Message, err}
 	}
 	if s.weight > 0 {
 		s.holdUntil = time.Now().Add(longestHold)
@@ -197,6 +226,9 @@ func (s *sender) dropContent() {
 func (s *sender) sendMessage(e *broker.Effect) error {
 	c := &s.content
 	if err := s.openContent(e); err != nil {
+		if s.skip(e, err) {
+			return nil
+		}
 		return err
 	}
 	method := e.Method

@@ -45,6 +45,9 @@ type Engine interface {
 	AwaitUnblocked(context.Context, *broker.Connection) error
 	// Payload reads a record's payload from the log.
 	Payload(record.Number) ([]byte, error)
+	// ParkUnsent is given a delivery that Payload has failed for. If the cause is
+	// damage, it calls the broker's ParkUnsent, and reports true with that one's result.
+	ParkUnsent(c *broker.Connection, unsent *broker.Effect, cause error) (instead wire.Method, ok bool)
 }
 
 // Options are a server's settings. All but FitConnections, Memory and Closed must be given.

@@ -180,32 +180,6 @@ func TestMissingSegmentIsRefused(t *testing.T) {
 	b.MustRun("verify")
 }
 
-// Recovery does not read old payloads, so this damage shows only on delivery,
-// and stops the broker then.
-func TestDamagedPayloadIsNeverServed(t *testing.T) {
-	b := start(t)
-	ids := fillSegments(b)
-	segment := b.segments()[0]
-	rewrite(t, segment, func(s []byte) []byte { s[len(s)-1<<19] ^= 1; return s })
-	b.requireVerifyNames(filepath.Base(segment))
-
-	b.Start()
-	ch := b.channel()
-	intact := 0
-	for range ids {
-		d, ok, err := ch.Get("jobs", true)
-		if err != nil || !ok {
-			break
-		}
-		require.True(t, string(noise(1<<20)) == string(d.Body), "%s was served damaged", d.MessageId)
-		intact++
-	}
-	require.Less(t, intact, len(ids))
-	stopped := b.Wait()
-	require.Equal(t, 1, stopped.Status)
-	require.Contains(t, stopped.Stderr, filepath.Base(segment))
-}
-
 func TestVerifyFindsAnyWrongByteAfterACleanStop(t *testing.T) {
 	b := start(t)
 	ch := b.channel()

@@ -14,16 +14,19 @@ func queueCommand(g *globals) *cobra.Command {
 		Use: "unpark NAME", Short: "Return a queue's parked messages to its consumers",
 		Long: `Return a queue's parked messages to their old places. A quorum queue with no delivery
 limit of its own parks a message after 21 deliveries; spoor state counts them.
-The exit status is 1 if the queue's length limit leaves no room for all.`,
+Those with a damaged payload are skipped: they return when it is repaired.
+The exit status is 1 then, and if the queue's length limit leaves no room for all.`,
 		Example: "  spoor queue unpark jobs", Args: oneName,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			op.Filter.Queue = args[0]
 			return g.operate(cmd, op, func(r admin.Report, _ *bufio.Writer) error {
 				u := r.Unparked
-				if u.Returned+u.Left == 0 {
+				all := u.Returned + u.Left + u.Damaged
+				if all == 0 {
 					return g.report(cmd, u, "Queue %s has no parked messages.", word(u.Queue))
 				}
-				return g.report(cmd, u, "Returned %s of %s to %s.", grouped(u.Returned), counted(u.Returned+u.Left, "parked message"), word(u.Queue))
+				return g.report(cmd, u, "Returned %s of %s to %s.%s", grouped(u.Returned), counted(all, "parked message"), word(u.Queue),
+					either(u.Damaged > 0, " Skipped "+counted(u.Damaged, "damaged message")+".", ""))
 			})
 		},
 	}

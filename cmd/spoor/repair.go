@@ -11,6 +11,7 @@ import (
 
 	"github.com/spoormq/spoor/internal/admin"
 	"github.com/spoormq/spoor/internal/backup"
+	"github.com/spoormq/spoor/wal"
 )
 
 // addRepairFlags adds to verify the flags that mend what it finds, and that check a backup.
@@ -59,7 +60,7 @@ func addRepairFlags(cmd *cobra.Command, g *globals) {
 			case repair:
 				return g.repair(ctx, cmd, store, o)
 			case salvage:
-				return g.salvage(ctx, cmd.OutOrStdout(), execute, o)
+				return g.salvage(ctx, cmd, execute, o)
 			}
 			return g.checkBackup(ctx, cmd.OutOrStdout(), store, o)
 		})
@@ -106,12 +107,15 @@ func (g *globals) repair(ctx context.Context, cmd *cobra.Command, store backup.S
 	return g.report(cmd, r, "Repaired. Nothing is lost.")
 }
 
-func (g *globals) salvage(ctx context.Context, out io.Writer, execute bool, o backup.Options) error {
+func (g *globals) salvage(ctx context.Context, cmd *cobra.Command, execute bool, o backup.Options) error {
 	s, err := backup.Salvage(ctx, g.data, execute, o)
+	if errors.Is(err, wal.ErrLocked) {
+		return g.salvageRunning(cmd, execute)
+	}
 	if err != nil {
 		return err
 	}
-	if g.json {
+	if out := cmd.OutOrStdout(); g.json {
 		err = newJSONLines(out).write(s)
 	} else {
 		printSalvaged(out, s)
@@ -131,9 +135,7 @@ func printSalvaged(out io.Writer, s *backup.Salvaged) {
 		fmt.Fprintf(out, "Lost: records %d to %d %s\n", r.First, r.Last, &d)
 	}
 	for _, p := range s.Payloads {
-		var d details
-		d.text("message_id", p.MessageID)
-		fmt.Fprintf(out, "Lost: the payload of record %d %s\n", p.Record, &d)
+		printLostPayload(out, p.Record, p.MessageID)
 	}
 	printSettled(out, &s.Settled)
 	if !s.Damaged {

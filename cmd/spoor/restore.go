@@ -52,11 +52,7 @@ new directory is on a timeline of its own, so back it up to a new place.`,
 
 func printSettled(out io.Writer, s *backup.Settled) {
 	for _, q := range s.Discarded {
-		var d details
-		d.text("vhost", q.VHost)
-		d.text("queue", q.Queue)
-		d.text("exchange", q.Exchange)
-		fmt.Fprintf(out, "No longer queued: message %d %s\n", q.Message, &d)
+		printDiscarded(out, q.Message, q.VHost, q.Queue, q.Exchange)
 	}
 	for _, note := range s.Notes {
 		fmt.Fprintf(out, "Note: %s.\n", printable(note))

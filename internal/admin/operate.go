@@ -54,6 +54,10 @@ const (
 	// Unpark reports Unparked.
 	Unpark Verb = "unpark"
 
+	// PlanSalvage and Salvage report a Salvage of damaged payloads.
+	PlanSalvage Verb = "plan-salvage"
+	Salvage     Verb = "salvage"
+
 	// ShowRetention and ApplyRetention report Retention. The first has the plan for the second.
 	ShowRetention  Verb = "show-retention"
 	ApplyRetention Verb = "apply-retention"
@@ -81,6 +85,7 @@ type Report struct {
 	Hold      *keeper.Hold      `json:"hold,omitempty"`
 	Retention *keeper.Retention `json:"retention,omitempty"`
 	Unparked  *Unparked         `json:"unparked,omitempty"`
+	Salvage   *keeper.Salvage   `json:"salvage,omitempty"`
 }
 
 // Operate has the broker that runs on a data directory carry out op, or else

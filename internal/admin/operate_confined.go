@@ -36,6 +36,8 @@ func (c *confined) perform(ctx context.Context, e errand, s Services) error {
 		})
 	case Unpark:
 		return c.within(ctx, record.MayReplay, e.Filter.VHost, func(ctx context.Context, _ *reach) error { return e.perform(ctx, s) })
+	case PlanSalvage, Salvage:
+		return c.salvage(ctx, e, s)
 	case PlanErasure, Erase:
 		return c.erase(ctx, e, s)
 	}

@@ -56,6 +56,8 @@ func (e errand) perform(ctx context.Context, s Services) error {
 		return e.erase(ctx, s, selected)
 	case Unpark:
 		return e.unpark(ctx, s.node)
+	case PlanSalvage, Salvage:
+		return e.salvage(ctx, s)
 	case ShowRetention:
 		return e.tellRetention(s.Keeper.Retention())
 	case ApplyRetention:

@@ -45,6 +45,8 @@ func (s stopped) perform(ctx context.Context, e errand) error {
 		return s.inspect(ctx, func(in *recovery.Inspection) error { return e.tellHolds(keeper.HoldsIn(in.State)) })
 	case ShowRetention, ApplyRetention:
 		return s.retention(ctx, e)
+	case PlanSalvage, Salvage:
+		return fmt.Errorf("%w; run this again", ErrStopped)
 	case PlanErasure, Erase:
 		return s.erase(ctx, e)
 	}

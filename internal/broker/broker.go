@@ -47,6 +47,7 @@ type Broker struct {
 	replies map[string]*consumer
 	alarms  alarms
 	fetch   fetching
+	damage  damage
 	tasks   tasks
 	// deletions counts the queues, exchanges and virtual hosts that are half deleted.
 	deletions int

@@ -28,7 +28,9 @@ type channel struct {
 
 	consumers map[string]*consumer
 	replyTo   *consumer
-	lastTag   record.Tag
+	// lastGot is the tag of the latest basic.get-ok, until another method is answered.
+	lastGot record.Tag
+	lastTag record.Tag
 	// prefetch is the limit for each later consumer, and shared the limit for
 	// all together, of which they use held. 0 is no limit.
 	prefetch, shared, held int

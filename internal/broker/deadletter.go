@@ -60,8 +60,12 @@ func (b *Broker) routeNewLetters(q *queue) {
 	}
 }
 
-// planLetter returns nil if e's payload is not at hand, as restoreMessage does.
+// planLetter returns nil if e's payload is damaged or not at hand, and resume then rings.
 func (b *Broker) planLetter(q *queue, e *entry, resume *alarm, ahead iter.Seq[entry]) *letter {
+	if b.isDamaged(e) {
+		b.parkLeading(q.number, ahead, resume)
+		return nil
+	}
 	m := b.restoreMessage(e, e.Delayed, resume, ahead)
 	if m == nil {
 		return nil

@@ -21,6 +21,10 @@ func (b *Broker) releaseDue(x *exchange) {
 			b.setAlarm(&x.due, e.Due)
 			return
 		}
+		if b.isDamaged(&e) {
+			b.parkLeading(x.number, due, &x.due)
+			return
+		}
 		m := b.restoreMessage(&e, true, &x.due, due)
 		if m == nil {
 			return

@@ -126,7 +126,7 @@ func (b *Broker) deleteExchange(x *exchange, reason record.Reason, by record.Act
 				pending = append(pending, begin(bound.source, record.AutoDeleted))
 			}
 		}
-		b.emit(&record.ExchangeDelete{End: x.end, Messages: x.view.DelayedCount()})
+		b.emit(&record.ExchangeDelete{End: x.end, Messages: x.view.Holds()})
 		x.finish()
 		b.allowance.topology -= weigh(exchangeWeight, x.declared.Arguments)
 	}

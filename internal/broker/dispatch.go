@@ -19,6 +19,12 @@ func (b *Broker) dispatch(q *queue) bool {
 			if len(r.Items) == record.MaxItems || b.isStale(&e) {
 				break
 			}
+			if b.isDamaged(&e) {
+				if b.passOver(q.number, &e) {
+					continue
+				}
+				break
+			}
 			c := q.consumerFor(&e)
 			if c == nil {
 				break
@@ -29,6 +35,7 @@ func (b *Broker) dispatch(q *queue) bool {
 			b.emit(r)
 			q.served = b.now
 		}
+		b.parkPassed(&q.due)
 		more = len(r.Items) == record.MaxItems
 	}
 	q.lagging = b.now < q.served.AddMillis(lagWindow) && q.view.Counts().Ready > lagDepth
@@ -66,7 +73,7 @@ func (b *Broker) deliver(c *consumer, e *entry) record.Item {
 	b.serial++
 	c.served = b.serial
 
-	content := c.queue.content(e)
+	content := c.queue.content(e, c.autoAck)
 	content.Consumer, content.Tag, content.Rationed = c.tag, it.Tag, b.allowance.congested
 	ch.connection.credit -= content.Cost()
 	b.sendContent(ch.connection, ch.id, nil, content)

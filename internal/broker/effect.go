@@ -55,6 +55,12 @@ type Content struct {
 
 	// Size is the body's length.
 	Size uint32
+
+	// With Offset, which is its place, these let the entry be parked if its payload turns out to be damaged.
+	Attempts           uint32
+	Queue              record.Number
+	Deadline           record.Time
+	AutoAck, Transient bool
 }
 
 // Cost returns the credit that a basic.deliver took, to be given back once it is written.
@@ -71,13 +77,16 @@ const rationedDeliveries = 16
 // SetCongested says whether too many effects are waiting for their sockets. It may be called outside a step.
 func (b *Broker) SetCongested(congested bool) { b.allowance.congested = congested }
 
-func (q *queue) content(e *index.Entry) Content {
-	c := Content{Message: e.Message, Overlay: e.Overlay, Size: e.Size, Delayed: e.Delayed, Redelivered: e.Attempts > 0}
+func (q *queue) content(e *index.Entry, autoAck bool) Content {
+	c := Content{
+		Message: e.Message, Overlay: e.Overlay, Offset: e.Place, Size: e.Size, Delayed: e.Delayed, Redelivered: e.Attempts > 0,
+		Attempts: e.Attempts, Queue: q.number, Deadline: e.Deadline, AutoAck: autoAck, Transient: e.Transient,
+	}
 	switch q.kind {
 	case quorum:
 		c.DeliveryCount = e.Attempts
 	case stream:
-		c.Stream, c.Offset = true, e.Place
+		c.Stream = true
 	}
 	return c
 }
@@ -98,6 +107,7 @@ func (b *Broker) sendContent(c *Connection, channel uint16, m wire.Method, conte
 // reply answers a method on its channel, unless the client asked for no answer.
 func (b *Broker) reply(ch *channel, noWait bool, m wire.Method) {
 	if !noWait {
+		ch.lastGot = 0
 		b.send(ch.connection, ch.id, m)
 	}
 }

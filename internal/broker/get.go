@@ -29,7 +29,7 @@ func (b *Broker) get(ch *channel, m *wire.BasicGet) *wire.Error {
 
 // answerGet reports false if the answer has to wait for further slices of expiry, since "empty" would be untrue.
 func (b *Broker) answerGet(ch *channel, q *queue, noAck bool) bool {
-	e, found := first(q.view.Ready(0))
+	e, found := b.firstSound(q)
 	if !found || q.deleted {
 		ch.traffic.GotNothing++
 		q.traffic.GotNothing++
@@ -47,7 +47,8 @@ func (b *Broker) answerGet(ch *channel, q *queue, noAck bool) bool {
 	if !noAck {
 		ch.countUnowned(q, 1)
 	}
-	it, content := b.handOver(ch, q, &e, noAck, q.ackTimeout), q.content(&e)
+	it, content := b.handOver(ch, q, &e, noAck, q.ackTimeout), q.content(&e, noAck)
+	ch.lastGot, content.Tag = it.Tag, it.Tag
 	b.emit(&record.Deliver{Items: record.Items{it}})
 	b.sendContent(ch.connection, ch.id, &wire.BasicGetOk{DeliveryTag: uint64(it.Tag), Redelivered: content.Redelivered, Messages: q.ready()}, content)
 	return true

@@ -36,7 +36,9 @@ type Unparking struct {
 
 	// Returned counts them. Left is set at the end: so many found the queue full.
 	Returned, Left uint64
-	Done           bool
+	// Damaged is set at the end too. Those wait for a repair, and are never returned here.
+	Damaged uint64
+	Done    bool
 	// from lies past those that were returned, which a consumer may have got parked again.
 	from record.Place
 }
@@ -68,8 +70,8 @@ func (b *Broker) Unpark(u *Unparking) error {
 		b.touch(q)
 	}
 	u.Returned += uint64(len(items))
-	if u.Done = len(items) < record.MaxItems; full {
-		u.Left = q.view.Counts().Parked
+	if u.Done, u.Damaged = len(items) < record.MaxItems, counts.Damaged; full {
+		u.Left = q.view.Counts().Parked - u.Damaged
 	}
 	return nil
 }

@@ -15,6 +15,9 @@ import (
 type entry = index.Entry
 
 type queue struct {
+	// nextOffset is the least that a stream's next entry may have.
+	nextOffset record.Place
+
 	number   record.Number
 	name     string
 	vhost    *vhost

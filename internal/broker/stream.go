@@ -75,7 +75,16 @@ func errNotForStreams(method string, q *queue) *wire.Error {
 // bounds returns the offsets of a stream's first entry and of the next to come.
 func (q *queue) bounds() (oldest, next record.Place) {
 	e, _ := first(q.view.Ready(0))
-	return e.Place, e.Place + record.Place(q.view.Counts().Ready)
+	// Entries that are parked or were given up leave gaps.
+	next = max(q.nextOffset, e.Place+record.Place(q.view.Counts().Ready))
+	for later := range q.view.Ready(next) {
+		next = later.Place + 1
+	}
+	for later := range q.view.Damaged(next) {
+		next = later.Place + 1
+	}
+	q.nextOffset = next
+	return e.Place, next
 }
 
 func (b *Broker) parseReading(q *queue, a *argumentReader) (r reading) {
@@ -129,8 +138,8 @@ func (b *Broker) parseReading(q *queue, a *argumentReader) (r reading) {
 func (q *queue) offsetAt(t record.Time) record.Place {
 	oldest, next := q.bounds()
 	return oldest + record.Place(sort.Search(int(next-oldest), func(i int) bool {
-		e, _ := first(q.view.Ready(oldest + record.Place(i)))
-		return e.Since >= t
+		e, found := first(q.view.Ready(oldest + record.Place(i)))
+		return !found || e.Since >= t
 	}))
 }
 

@@ -177,6 +177,9 @@ func (b *Broker) trim(q *queue) {
 
 // remove takes entries out of q, for its dead-letter exchange if it has one.
 func (b *Broker) remove(q *queue, reason record.Reason, items record.Items) {
+	if !q.deadLetters && !q.deleted {
+		items = b.parkInsteadOfDropping(reason, items)
+	}
 	if len(items) > 0 {
 		b.emit(&record.Remove{Reason: reason, Dying: q.deadLetters && !q.deleted, Items: items})
 	}

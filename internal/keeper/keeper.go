@@ -131,6 +131,8 @@ type Keeper struct {
 
 	gauge  gauge
 	limits atomic.Pointer[Limits]
+	// failure is the outcome of the latest round of tend.
+	failure atomic.Pointer[error]
 
 	removals removals
 	scrubber scrubber
@@ -212,7 +214,8 @@ func (k *Keeper) repeat(ctx context.Context, wake <-chan struct{}, chore func(co
 
 // tend does the work that cannot wait. A follower decides nothing, and does as its leader has done.
 // Beyond that, none of it waits for the rest to succeed.
-func (k *Keeper) tend(ctx context.Context) error {
+func (k *Keeper) tend(ctx context.Context) (err error) {
+	defer func() { k.failure.Store(&err) }()
 	k.work.Lock()
 	defer k.work.Unlock()
 	unread := k.follow(ctx)

@@ -153,6 +153,9 @@ func checkReady(c *call) (any, error) {
 	if _, err := checkServing(c); err != nil {
 		return nil, err
 	}
+	if why := c.services.Keeper.Stuck(); why != "" {
+		return nil, failedCheck(why, object{})
+	}
 	if !slices.ContainsFunc(c.Listeners, func(l Listener) bool { return strings.HasPrefix(l.Protocol, "amqp") }) {
 		return nil, failedCheck("no port takes AMQP", object{})
 	}

@@ -124,10 +124,21 @@ func takeMessages(c *call) (any, error) {
 	case limitErr != nil || limit < 0:
 		return nil, badRequest("truncate must be a number of bytes")
 	}
+	if err := c.node.ReadAhead(c.r.Context(), c.user.Name, c.names["vhost"], c.names["queue"], int(count)); err != nil {
+		return nil, err
+	}
 	// Once the messages are acked, nothing else keeps their payloads.
 	sending := c.node.NewSending()
 	defer sending.Done()
 	taken, err := c.take(uint64(count), settlements[body.AckMode], sending)
+	// Another client may have taken some of those that were read ahead.
+	taken = slices.DeleteFunc(slices.Clone(taken), func(e broker.Effect) bool {
+		damaged := c.node.IsDamaged(broker.Stored{Message: e.Message, Overlay: e.Overlay})
+		if damaged && err == nil && is[*wire.BasicAck](broker.Effect{Method: settlements[body.AckMode]}) {
+			err = c.node.ParkAcked(&e.Content)
+		}
+		return damaged
+	})
 	c.reply(streamed(func(w io.Writer) error {
 		return writeArray(w, len(taken), func(i int) (object, error) { return c.showMessage(&taken[i], limit, body.Encoding == "base64") })
 	}), err)

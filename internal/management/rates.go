@@ -124,11 +124,12 @@ func (s span) vhostTraffic(name string) broker.Traffic {
 }
 
 // A depth sums the messages of queues, now and in a sample.
-type depth struct{ ready, unacked, waiting, parked, wasReady, wasUnacked, wasWaiting uint64 }
+type depth struct{ ready, unacked, waiting, parked, damaged, wasReady, wasUnacked, wasWaiting uint64 }
 
 func (d *depth) add(s span, q *broker.QueueInfo) *depth {
 	then := s.then.Queues[q.Number]
 	d.ready, d.unacked, d.waiting, d.parked = d.ready+q.Ready, d.unacked+q.Unacked, d.waiting+q.Waiting, d.parked+q.Parked
+	d.damaged += q.Damaged
 	d.wasReady, d.wasUnacked, d.wasWaiting = d.wasReady+then.Ready, d.wasUnacked+then.Unacked, d.wasWaiting+then.Waiting
 	return d
 }
@@ -139,6 +140,6 @@ func (s span) depths(o object, d *depth) object {
 	s.level(o, "messages", d.ready+d.unacked+d.waiting, d.wasReady+d.wasUnacked+d.wasWaiting)
 	s.level(o, "messages_ready", d.ready, d.wasReady)
 	s.level(o, "messages_unacknowledged", d.unacked, d.wasUnacked)
-	o["messages_parked"] = d.parked
+	o["messages_parked"], o["messages_damaged"] = d.parked, d.damaged
 	return o
 }

@@ -2,10 +2,12 @@ package node
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/spoormq/spoor/internal/message"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/wal"
 )
 
 const (
@@ -72,7 +74,8 @@ func (e *engine) supplyPayloads(ctx context.Context) error {
 	}
 }
 
-// supplyOnce supplies one round of payloads. The first that it cannot read ends the round.
+// supplyOnce supplies one round of payloads. The first that it cannot read ends
+// the round, unless that is damaged: the broker then parks its message.
 func (e *engine) supplyOnce() (unread, err error) {
 	e.mu.Lock()
 	wanted := e.broker.Wanted()
@@ -88,14 +91,17 @@ func (e *engine) supplyOnce() (unread, err error) {
 			payloads[w.Overlay], unread = e.Payload(w.Overlay)
 		}
 		if unread != nil {
-			delete(payloads, w.Overlay)
-			break
+			if delete(payloads, w.Overlay); !errors.Is(unread, wal.ErrDamaged) {
+				break
+			}
+			unread = nil
+			continue
 		}
 		payloads[w.Message] = head
 		if size += len(head) + len(payloads[w.Overlay]); size > maxSupply {
 			break
 		}
 	}
-	_, err = e.step(func() { e.broker.Supply(payloads) })
+	_, err = e.stepWithDamage(func() { e.broker.Supply(payloads) })
 	return unread, err
 }

@@ -61,7 +61,7 @@ func Follow(store *wal.Store, state *index.State, config Config) *Node {
 	n.broker = broker.Mirror(state)
 	n.mu.Unlock()
 	if !config.Manual {
-		n.startChores(n.keepUp, n.takeCheckpoints)
+		n.startChores(n.keepUp, n.watchDamage, n.takeCheckpoints)
 	}
 	return n
 }

@@ -32,6 +32,7 @@ type engine struct {
 	gate     gate
 	logins   logins
 	blocking blocking
+	damage   damageWatch
 	// congested is the AMQP server's Congested.
 	congested func() bool
 	paging    paging
@@ -79,6 +80,7 @@ func newEngine(store *wal.Store, log *wal.Group, state *index.State, config *Con
 		alarmMoved: make(chan struct{}, 1), payloadsWanted: make(chan struct{}, 1), checkpointDue: make(chan struct{}, 1),
 		offloaded: make(chan struct{}, 1), paging: paging{wanted: make(chan struct{}, 1)}, readers: newReaders(config.Memory),
 	}
+	e.damage.due = make(chan struct{}, 1)
 	e.working, e.giveUp = context.WithCancelCause(context.Background())
 	return e
 }
@@ -245,14 +247,4 @@ func (e *engine) Lose(c *broker.Connection, text string) {
 	defer e.losing.Unlock()
 	// After a failure, the next run's recovery ends the connection.
 	_, _ = e.step(func() { e.broker.Lose(c, text) })
-}
-
-// Payload implements amqp.Engine. Damage stops the broker: going on would hand
-// the message to one consumer after another, until a delivery limit dropped it.
-func (e *engine) Payload(n record.Number) ([]byte, error) {
-	payload, err := e.store.Reader().Payload(uint64(n))
-	if errors.Is(err, wal.ErrDamaged) {
-		e.fail(fmt.Errorf("reading the payload of record %d: %w", n, err))
-	}
-	return payload, err
 }

@@ -158,7 +158,7 @@ func (n *Node) start(ctx context.Context, run broker.Beginning, commit func(cont
 	if !config.Manual {
 		n.broker.EnableOffloading()
 		// With two for offloaded work, one long piece of it holds up no other.
-		n.startChores(n.doOffloaded, n.doOffloaded, n.ringAlarms, n.supplyPayloads, n.takeCheckpoints, n.readPages, n.logLoginFailures)
+		n.startChores(n.doOffloaded, n.doOffloaded, n.ringAlarms, n.supplyPayloads, n.watchDamage, n.takeCheckpoints, n.readPages, n.logLoginFailures)
 	}
 	if !config.NoGuest {
 		run.GuestPassword, err = auth.GuestHash()

@@ -113,6 +113,7 @@ func (p *process) serve(ctx context.Context, n *node.Node, spell *cluster.Spell,
 	p.Storage.Logger = p.Logger
 	services.Keeper = keeper.Start(n, p.Storage)
 	defer services.Keeper.Close()
+	p.web.keeper.Store(services.Keeper)
 	replays := replayer.Config{DataDir: p.DataDir, Lookups: services.Lookups, Logger: p.Logger}
 	if spell != nil {
 		replays.FetchLogin = spell.FetchLogin

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/internal/cluster"
+	"github.com/spoormq/spoor/internal/keeper"
 	"github.com/spoormq/spoor/internal/memory"
 )
 
@@ -25,6 +26,8 @@ type web struct {
 	phase   atomic.Pointer[phase]
 	// cluster, if set, may have reasons of its own not to be ready.
 	cluster atomic.Pointer[cluster.Cluster]
+	// keeper is that of the node which serves, or has served last.
+	keeper atomic.Pointer[keeper.Keeper]
 }
 
 // A phase is what the health routes say.
@@ -33,7 +36,7 @@ type phase struct {
 	// Records counts those that a recovery has folded, out of Of.
 	Records uint64 `json:"records,omitempty"`
 	Of      uint64 `json:"of,omitempty"`
-	// Reason says why a node of a cluster is unavailable.
+	// Reason says why a node of a cluster is unavailable, or why a broker is stuck.
 	Reason string `json:"reason,omitempty"`
 	// routes is nil until the broker serves.
 	routes http.Handler
@@ -90,6 +93,10 @@ func (w *web) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 	case r.URL.Path != "/health/ready":
 		now.routes.ServeHTTP(out, r)
 		return
+	default:
+		if k := w.keeper.Load(); k != nil && k.Stuck() != "" {
+			now, status = &phase{Status: "blocked", Reason: k.Stuck()}, http.StatusServiceUnavailable
+		}
 	}
 	out.Header().Set("Content-Type", "application/json")
 	out.Header().Set("Cache-Control", "no-store")

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/internal/node"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/wire"
 )
@@ -17,6 +18,7 @@ import (
 type connection struct {
 	world *world
 	name  string
+	node  *node.Node
 	peer  *broker.Connection
 	// channels has all that it ever opened. No id is used twice.
 	channels []*channel
@@ -136,7 +138,7 @@ func (d *delivery) String() string  { return fmt.Sprintf("%v (%v tag %d)", d.mes
 func (p *publish) persistent() bool { return p.properties.DeliveryMode == 2 }
 
 func (w *world) connect() *connection {
-	c := &connection{world: w, name: fmt.Sprint("c", len(w.judge.clients)+1)}
+	c := &connection{world: w, node: w.node, name: fmt.Sprint("c", len(w.judge.clients)+1)}
 	w.judge.clients[c.name] = c
 	w.connections = append(w.connections, c)
 	w.report.trace("%s connects", c.name)
@@ -291,7 +293,7 @@ func (c *connection) read() {
 
 func (ch *channel) hear(e *broker.Effect) {
 	w := ch.connection.world
-	if ch.closed {
+	if ch.closed || e.Message != 0 && ch.takeBack(e) {
 		return
 	}
 	if e.Method != nil {

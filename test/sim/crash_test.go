@@ -43,6 +43,7 @@ func (w *world) run() {
 func (w *world) finish() {
 	w.open()
 	w.audit()
+	w.repairFlips()
 	w.emptyQueues()
 	w.audit()
 	w.judge.checkEmpty()
@@ -73,6 +74,7 @@ func (w *world) life() bool {
 		return !excused
 	}
 	if w.audit() {
+		w.scrubAndJudge()
 		// Most lives are short, since it is their ends that matter, and the queues outlast them.
 		w.serve(3 + w.rng.IntN(pick(w.rng, 8, 8, 25, 25, 90)))
 	}

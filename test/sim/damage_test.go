@@ -22,6 +22,8 @@ import (
 type damage struct {
 	// backup has what the damaged files held, by path, and log the log as it was left.
 	backup, log files
+	// sizes has those of the damaged files, past which a broker may write on.
+	sizes map[string]int
 	// harmless means that no message needs those files, so the broker must start.
 	harmless bool
 	// mayPassForTorn means that nothing proves the damaged block to have been committed.
@@ -30,7 +32,7 @@ type damage struct {
 
 // inflictDamage damages one or two files. Verification must say so.
 func (w *world) inflictDamage(cleanStop bool) {
-	if w.plant != nothingPlanted {
+	if w.plant != nothingPlanted || w.judge.outstanding {
 		return
 	}
 	if w.cutPower(); cleanStop {
@@ -44,7 +46,7 @@ func (w *world) inflictDamage(cleanStop bool) {
 	// After a crash, a log that has lost its very end is just a shorter log.
 	vouched := slices.DeleteFunc(slices.Clone(all), func(path string) bool { return path == last && !cleanStop })
 
-	d := &damage{backup: files{}}
+	d := &damage{backup: files{}, sizes: map[string]int{}}
 	change := func(paths []string, f func(data []byte) []byte) bool {
 		paths = slices.DeleteFunc(slices.Clone(paths), func(path string) bool { return d.backup[path] != nil || fileSize(path) == 0 })
 		if len(paths) == 0 {
@@ -55,7 +57,7 @@ func (w *world) inflictDamage(cleanStop bool) {
 		d.backup[path] = must(os.ReadFile(path))
 		data := f(slices.Clone(d.backup[path]))
 		d.mayPassForTorn = path == last && !cleanStop && bytes.HasPrefix(data, allButLastBlock(d.backup[path]))
-		if data == nil {
+		if d.sizes[path] = len(data); data == nil {
 			check(os.Remove(path))
 		} else {
 			check(os.WriteFile(path, data, 0o600))
@@ -176,7 +178,7 @@ func checkNoLeftovers() {
 }
 
 // startedDespiteDamage judges a start on damaged files. It may refuse them and
-// change nothing, cut what it cannot tell from a torn tail, or serve until it meets the damage.
+// change nothing, cut what it cannot tell from a torn tail, or serve what the damage has left.
 func (w *world) startedDespiteDamage() bool {
 	switch {
 	case w.node == nil && w.damage.harmless:
@@ -203,6 +205,9 @@ func (w *world) repair() {
 	}
 	w.report.trace("the damage is repaired")
 	for path, data := range w.damage.backup {
+		if now, _ := os.ReadFile(path); len(now) > w.damage.sizes[path] {
+			data = append(data, now[w.damage.sizes[path]:]...)
+		}
 		check(os.WriteFile(path, data, 0o600))
 		w.disk.sync(path)
 	}

@@ -15,7 +15,8 @@
 //  5. An ack is never undone once a later reply has come on its channel or, in a
 //     transaction, once commit-ok has.
 //  6. Damage is reported, and never served. Only reported damage excuses a breach
-//     of the other five.
+//     of the other five. A flipped payload parks the messages of its chunk and no
+//     others, and a repair returns them.
 //  7. However clocks are set, a record is dated by the right one, and no deadline and no
 //     removal of history comes early. Only a clock that is ahead at a start counts as downtime.
 //

@@ -152,7 +152,7 @@ func (j *judge) checkState(state *index.State) {
 	}
 	for _, q := range state.Queues() {
 		for s, entries := range map[standing]func(func(index.Entry) bool){
-			ready: q.Ready(0), held: state.UnackedFrom(q), waiting: q.Waiting(), dying: q.Dying(&index.Entry{}),
+			ready: q.Ready(0), held: state.UnackedFrom(q), waiting: q.Waiting(), dying: q.Dying(&index.Entry{}), damagedEntry: q.Damaged(0),
 		} {
 			// What a stream's consumer holds stays in the stream, where the ledger has it.
 			if s == held && j.queues[q.Number].stream {
@@ -171,6 +171,12 @@ func (j *judge) checkState(state *index.State) {
 	for n, x := range j.exchanges {
 		for e := range state.Exchange(n).Delayed() {
 			add(got, n, waiting, e.Message)
+		}
+		for e := range state.Exchange(n).Damaged(0) {
+			add(got, n, damagedEntry, e.Message)
+		}
+		for message := range x.parked {
+			add(want, n, damagedEntry, message)
 		}
 		for message := range x.delayed {
 			add(want, n, waiting, message)
@@ -194,14 +200,14 @@ func (j *judge) checkEmpty() {
 	for _, n := range slices.Sorted(maps.Keys(j.queues)) {
 		q := j.queues[n]
 		for _, e := range q.entries {
-			if keptForItsTarget := e.standing == dying && q.deadLetterKey != "" && j.named[q.deadLetterKey] == nil; !q.stream && !keptForItsTarget {
+			if keptForItsTarget := e.standing == dying && q.deadLetterKey != "" && j.named[q.deadLetterKey] == nil; (!q.stream || e.standing == damagedEntry) && !keptForItsTarget {
 				breach(1, "%v stays %s in %s, and no consumer can get it", e.message, e.standing, q.name)
 			}
 		}
 	}
 	for _, x := range j.exchanges {
-		if len(x.delayed) > 0 {
-			breach(1, "exchange %s never releases %d messages", x.name, len(x.delayed))
+		if len(x.delayed)+len(x.parked) > 0 {
+			breach(1, "exchange %s never releases %d messages", x.name, len(x.delayed)+len(x.parked))
 		}
 	}
 }

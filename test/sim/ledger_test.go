@@ -32,6 +32,7 @@ type ledger struct {
 	// moving has been taken out of its queue by a replay, whose copy must come next.
 	moving *publish
 	unfinished
+	flips
 }
 
 type queue struct {
@@ -42,6 +43,8 @@ type queue struct {
 	entries []*entry
 	// ids has each message id that it has ever taken.
 	ids map[string]bool
+	// unsent has the entries that have left by an auto-ack, and reached no client.
+	unsent map[record.Place]*entry
 }
 
 type standing string
@@ -60,6 +63,9 @@ type entry struct {
 	level    uint8
 	deadline record.Time
 	standing standing
+	// overlay is its latest dead letter's record, and was its standing before it was parked as damaged.
+	overlay record.Number
+	was     standing
 	// deliveries counts them, and received says that a client has seen one.
 	deliveries int
 	received   bool
@@ -70,6 +76,7 @@ type entry struct {
 type exchange struct {
 	name    string
 	delayed map[record.Number]record.Time
+	parked  map[record.Number]*entry
 	// passed has each deduplication header that it has ever passed on.
 	passed map[string]bool
 }
@@ -84,6 +91,7 @@ func newLedger(totals map[string]int) ledger {
 		totals: totals, connections: map[record.Number]*connection{}, channels: map[record.Number]*channel{},
 		queues: map[record.Number]*queue{}, named: map[string]*queue{}, exchanges: map[record.Number]*exchange{},
 		bindings: map[record.Number]*record.Bind{}, jobs: map[record.Number]*job{}, messages: map[record.Number]*publish{},
+		flips:      flips{flipped: map[record.Number][]byte{}},
 		unfinished: unfinished{closing: map[record.Number]bool{}, deleting: map[record.Number]bool{}},
 		erasures:   map[record.Number][]record.Number{},
 	}
@@ -101,6 +109,7 @@ func (j *judge) read(stored wal.Record) error {
 	j.totals["records"]++
 	r := must(record.Decode(stored.Body))
 	j.readSlices(r)
+	j.readDamage(r)
 	j.readTopology(r)
 	j.readMovement(r)
 	j.readUpkeep(r)
@@ -114,6 +123,13 @@ func (j *judge) read(stored wal.Record) error {
 		j.totals["dead letters"]++
 		j.checkRoute(e.message, &r.Route, j.expected(q.deadLetterExchange(), q.deadLetterKey))
 		refused := j.enter(r.Message, &r.Route, 0)
+		for _, t := range r.Route.Targets {
+			for _, letter := range j.queues[t.Queue].entries {
+				if letter.place.Entered() == j.record || t.Stream && letter.place == t.Offset {
+					letter.overlay = j.record
+				}
+			}
+		}
 		j.require(q.deadLetterKey == "" || q.deleted || !refused && len(r.Route.Targets) > 0, 1, "%s lets the dead letter %v go astray", q.name, e.message)
 	case *record.Release:
 		x, p := j.exchanges[r.Exchange], j.messages[r.Message]
@@ -153,10 +169,12 @@ func (j *judge) readTopology(r record.Record) {
 		return
 	case *record.DropTransient:
 		q := j.queues[r.Queue]
-		j.clear(q, "restart", func(e *entry) bool { return !e.message.persistent() && !q.quorum && !q.stream })
+		j.clear(q, "restart", func(e *entry) bool {
+			return e.standing != damagedEntry && !e.message.persistent() && !q.quorum && !q.stream
+		})
 		return
 	case *record.QueueDeclare:
-		q := &queue{kind: kindOf(r.Name), number: j.record, ids: map[string]bool{}}
+		q := &queue{kind: kindOf(r.Name), number: j.record, ids: map[string]bool{}, unsent: map[record.Place]*entry{}}
 		j.require(j.named[r.Name] == nil, 1, "%s is declared anew while it exists", r.Name)
 		j.queues[j.record], j.named[r.Name] = q, q
 	case *record.QueueDelete:
@@ -169,7 +187,7 @@ func (j *judge) readTopology(r record.Record) {
 		delete(j.named, q.name)
 		j.clear(q, "queue_deleted", func(*entry) bool { return true })
 	case *record.ExchangeDeclare:
-		j.exchanges[j.record] = &exchange{name: r.Name, delayed: map[record.Number]record.Time{}, passed: map[string]bool{}}
+		j.exchanges[j.record] = &exchange{name: r.Name, delayed: map[record.Number]record.Time{}, passed: map[string]bool{}, parked: map[record.Number]*entry{}}
 	case *record.ExchangeDelete:
 		j.require(asked(r.By, "delete "+j.exchanges[r.Of].name), 1, "nobody asked to delete exchange %s", j.exchanges[r.Of].name)
 		delete(j.exchanges, r.Of)
@@ -185,7 +203,9 @@ func (j *judge) readTopology(r record.Record) {
 
 func (l *ledger) clear(q *queue, why string, goes func(*entry) bool) {
 	before := len(q.entries)
-	q.entries = slices.DeleteFunc(q.entries, func(e *entry) bool { return (e.standing == ready || e.standing == waiting) && goes(e) })
+	q.entries = slices.DeleteFunc(q.entries, func(e *entry) bool {
+		return (e.standing == ready || e.standing == waiting || e.standing == damagedEntry) && goes(e)
+	})
 	l.totals["left by "+why] += before - len(q.entries)
 }
 

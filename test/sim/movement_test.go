@@ -76,7 +76,7 @@ func (l *ledger) deliver(it *record.Item) {
 		l.totals["stream deliveries"]++
 		return
 	}
-	first := q.entries[slices.IndexFunc(q.entries, func(e *entry) bool { return e.standing == ready })]
+	first := q.entries[slices.IndexFunc(q.entries, func(ahead *entry) bool { return ahead == e || ahead.standing == ready && !l.mayBeDamaged(ahead) })]
 	l.require(first == e, 3, "%s delivers %v ahead of %v", q.name, e.message, first.message)
 	if d != nil && e.received {
 		l.require(d.redelivered, 3, "%v comes from %s again with redelivered=false", d, q.name)
@@ -85,7 +85,9 @@ func (l *ledger) deliver(it *record.Item) {
 	l.checkNoOvertaking(q, e)
 	e.standing, e.holder, e.received = held, it.Channel, e.received || d != nil
 	if e.deliveries++; it.AutoAck {
-		q.remove(e)
+		if q.remove(e); d == nil {
+			q.unsent[e.place] = e
+		}
 		l.totals["left by auto-ack"]++
 	}
 }
@@ -111,7 +113,7 @@ func (l *ledger) remove(it *record.Item, reason record.Reason) {
 	case record.Expired:
 		founded = e.deadline != 0 && e.deadline <= l.time
 	case record.MaxLength:
-		founded = q.stream && e == q.entries[0] || q.length > 0 && !q.refuses && q.count(ready) > q.length
+		founded = q.stream && e == q.entries[slices.IndexFunc(q.entries, func(e *entry) bool { return e.standing == ready })] || q.length > 0 && !q.refuses && q.count(ready) > q.length
 	case record.DeliveryLimit:
 		founded = q.deliveries > 0 && e.deliveries > q.deliveries
 	case record.QueueDeleted:

@@ -64,13 +64,13 @@ func TestSimulation(t *testing.T) {
 	soak(t, scenario{lives: usualLives}, quickCrashes,
 		"messages confirmed", "recovered digests compared", "messages received again", "transactions committed", "fan-outs",
 		"dead letters", "left by ack", "crashes that lost records", "unsynced writes spoiled", "unsynced directory entries undone", "torn tails cut",
-		"times checked", "clock set forward while running", "clock set back while running", "clock records", slicedCrashes)
+		"times checked", "clock set forward while running", "clock set back while running", "clock records", flipsMade, parkedEntries, returnedSound, slicedCrashes)
 }
 
 func TestClusterSimulation(t *testing.T) {
 	soak(t, scenario{storms: usualStorms}, quickClusterCrashes,
 		"messages confirmed", "messages received again", "transactions committed", "followers' digests compared", "unsynced writes spoiled",
-		"torn tails cut", "leaders deposed", "network: lost", "network: late", "network: repeated", "network: reordered", "disks wiped", "copies taken",
+		"torn tails cut", "leaders deposed", "network: lost", "network: late", "network: repeated", "network: reordered", "disks wiped", "copies taken", flipsMade, parkedEntries, returnedSound,
 		"times checked", "nodes with a wrong clock")
 }
 

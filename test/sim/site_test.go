@@ -178,6 +178,7 @@ func (s *site) calm() bool {
 		breach(2, "the cluster has mended, and %s does not answer", leader.name)
 	}
 	s.judgeAll()
+	s.repairFlips()
 	s.spare = len(s.peers) / 2
 	return true
 }

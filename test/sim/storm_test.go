@@ -44,7 +44,9 @@ func (s *site) storm(actions int) {
 			s.release(30)
 		case n < 22+upkeep:
 			p := pick(s.rng, s.peers...)
-			if p.catchUp(); s.chance(70) {
+			if p.catchUp(); s.chance(15) {
+				p.actOnDamage()
+			} else if s.chance(80) {
 				p.startBackgroundWork()
 			}
 		case n < 38:
@@ -175,7 +177,8 @@ func (s *site) decay(p *peer) bool {
 	p.crash(true)
 	log := must(wal.OpenReader(datadir.PartAt(p.disk.logDir)))
 	tail := log.Tail()
-	if check(log.Close()); tail.TornBytes > 0 || tail.Offset == 0 {
+	// A mark shows the block to be whole, and with a flip before it, the next start would cut that block too.
+	if check(log.Close()); tail.TornBytes > 0 || tail.Offset == 0 || tail.CleanStop || s.judge.outstanding {
 		return false
 	}
 	s.report.event("synced blocks decayed")

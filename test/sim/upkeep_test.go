@@ -71,7 +71,8 @@ func (l *ledger) readUpkeep(r record.Record) {
 		l.totals["history shortened"]++
 	case *record.EraseSelect:
 		for _, n := range r.Records {
-			l.require(r.Overlays || l.messages[n].toErase, 1, "nobody asked to erase %v", l.messages[n])
+			_, givenUp := l.flipped[n]
+			l.require(r.Overlays || givenUp || l.messages[n].toErase, 1, "nobody asked to erase %v", l.messages[n])
 		}
 		l.erasures[r.Erasure] = append(l.erasures[r.Erasure], r.Records...)
 	case *record.EraseEnd:

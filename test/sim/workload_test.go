@@ -41,6 +41,8 @@ func (w *world) serve(actions int) {
 func (w *world) act() {
 	w.connections = slices.DeleteFunc(w.connections, func(c *connection) bool { return c.closed })
 	switch n := w.rng.IntN(200); {
+	case n < 5:
+		w.actOnDamage()
 	case n < 150:
 		ch := w.someChannel()
 		for range 1 + w.rng.IntN(3) {
@@ -295,7 +297,10 @@ func (w *world) emptyQueues() {
 		w.drain()
 		w.returnCredit()
 		w.sleep(900 * time.Millisecond)
-		w.drain()
-		w.supply()
+		// Dead letters that wait for room ask for few payloads at a time.
+		for range 8 {
+			w.drain()
+			w.supply()
+		}
 	}
 }

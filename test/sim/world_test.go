@@ -98,10 +98,11 @@ func (w *world) settle() {
 	if w.node == nil {
 		return
 	}
-	w.node.Peek(func(_ *broker.Broker, state *index.State) { w.judge.sawState(state) })
 	for _, c := range w.connections {
 		c.read()
 	}
+	w.noteDamage()
+	w.node.Peek(func(_ *broker.Broker, state *index.State) { w.judge.sawState(state) })
 }
 
 // advance lets one file operation happen, and reports false if none waits.
@@ -282,6 +283,8 @@ func (l listener) Handle(_ context.Context, r slog.Record) error {
 	case values["discarded_bytes"] != nil:
 		l.report.event("torn tails not kept")
 		l.failedWith("keeping a torn tail", syscall.ENOSPC)
+	case values["first_record"] != nil:
+		l.reported = true
 	case values["why"] != nil:
 		l.report.event("index rebuilt")
 	}

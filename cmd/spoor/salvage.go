@@ -1,0 +1,67 @@
+package main
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/spoormq/spoor/internal/admin"
+	"github.com/spoormq/spoor/internal/keeper"
+)
+
+// salvageRunning has the running broker give up its damaged payloads.
+func (g *globals) salvageRunning(cmd *cobra.Command, execute bool) error {
+	op := admin.Operation{Verb: admin.PlanSalvage}
+	if execute {
+		op.Verb = admin.Salvage
+	}
+	return g.operate(cmd, op, func(r admin.Report, out *bufio.Writer) (err error) {
+		if g.json {
+			err = newJSONLines(out).write(r.Salvage)
+		} else {
+			printSalvage(out, r.Salvage)
+		}
+		if r.Salvage.Damaged && !execute {
+			return errors.New("payloads are damaged, and nothing has been given up; add --execute to accept this loss, in a cluster on every node")
+		}
+		return err
+	})
+}
+
+func printSalvage(out io.Writer, s *keeper.Salvage) {
+	if !s.Damaged {
+		fmt.Fprintln(out, "No damage found.")
+		return
+	}
+	for _, p := range s.Payloads {
+		printLostPayload(out, p.Record, p.MessageID)
+	}
+	for _, q := range s.Discarded {
+		printDiscarded(out, q.Message, q.VHost, q.Queue, q.Exchange)
+	}
+	for _, user := range s.Users {
+		fmt.Fprintf(out, "Note: user %s cannot log in with a password, and needs a new one.\n", word(user))
+	}
+	if s.Overlays > 0 {
+		fmt.Fprintf(out, "Queued again without x-death headers: %s\n", counted(s.Overlays, "message"))
+	}
+	fmt.Fprintf(out, "%s %s and %s. All else is kept.\n", either(s.Executed, "Gave up", "This would give up"),
+		counted(s.PayloadCount-s.Left, "payload"), counted(s.DiscardedCount, "queued message"))
+}
+
+func printLostPayload(out io.Writer, record uint64, messageID string) {
+	var d details
+	d.text("message_id", messageID)
+	fmt.Fprintf(out, "Lost: the payload of record %d %s\n", record, &d)
+}
+
+func printDiscarded(out io.Writer, message uint64, vhost, queue, exchange string) {
+	var d details
+	d.text("vhost", vhost)
+	d.text("queue", queue)
+	d.text("exchange", exchange)
+	fmt.Fprintf(out, "No longer queued: message %d %s\n", message, &d)
+}

@@ -1,0 +1,236 @@
+package broker
+
+import (
+	"iter"
+
+	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/wire"
+)
+
+// A message whose payload is damaged is parked: by the node, which searches the state for it outside
+// the lock, or before that by whatever reaches it first. Format 1 cannot hold that record, so until a
+// cluster is upgraded such a message stays where it is, and consumers are given the ones behind it.
+
+// damageRetry is how long work that format 1 cannot park waits for a repair, in milliseconds.
+const damageRetry = 1000
+
+// Numbers is a set of record numbers.
+type Numbers interface{ Contains(n uint64) bool }
+
+type damage struct {
+	// known has the records whose payloads this node cannot read. It is nil while there are none.
+	known Numbers
+	// passed has the copies that the loop under way has passed over.
+	passed []index.Copy
+}
+
+// SetDamaged tells the broker which payloads are damaged, or with nil that none is. The set must not change.
+func (b *Broker) SetDamaged(known Numbers) { b.damage.known = known }
+
+func (b *Broker) isDamaged(e *entry) bool {
+	return b.damage.known != nil && b.damage.touches(e)
+}
+
+func (d *damage) touches(e *entry) bool {
+	return d.known.Contains(uint64(e.Message)) || d.known.Contains(uint64(e.Overlay))
+}
+
+// passOver notes a damaged entry for parkPassed, and reports whether the caller's loop may go on.
+func (b *Broker) passOver(owner record.Number, e *entry) bool {
+	b.damage.passed = append(b.damage.passed, index.Copy{Entry: *e, Owner: owner})
+	return len(b.damage.passed) < record.MaxItems
+}
+
+// parkPassed parks what a loop has passed over, and has resume ring for whatever that leaves to do.
+func (b *Broker) parkPassed(resume *alarm) {
+	passed := b.damage.passed
+	if passed == nil {
+		return
+	}
+	if b.damage.passed = nil; b.awaitsUpgrade() {
+		b.setAlarm(resume, b.now.AddMillis(damageRetry))
+		return
+	}
+	b.park(passed)
+	b.setAlarm(resume, b.now)
+}
+
+// firstSound returns the first of q's Ready entries that is not known to be damaged.
+func (b *Broker) firstSound(q *queue) (entry, bool) {
+	defer b.parkPassed(&q.due)
+	room := true
+	for e := range q.view.Ready(0) {
+		if !b.isDamaged(&e) {
+			return e, true
+		}
+		room = room && b.passOver(q.number, &e)
+	}
+	return entry{}, false
+}
+
+// parkLeading parks the damaged entries that ahead begins with.
+func (b *Broker) parkLeading(owner record.Number, ahead iter.Seq[entry], resume *alarm) {
+	for e := range ahead {
+		if !b.isDamaged(&e) || !b.passOver(owner, &e) {
+			break
+		}
+	}
+	b.parkPassed(resume)
+}
+
+// parkInsteadOfDropping parks the damaged ones among items that a TTL or a limit would drop, and returns the others.
+func (b *Broker) parkInsteadOfDropping(reason record.Reason, items record.Items) record.Items {
+	if b.damage.known == nil || reason != record.Expired && reason != record.MaxLength && reason != record.DeliveryLimit || b.awaitsUpgrade() {
+		return items
+	}
+	var sound, damaged record.Items
+	for _, it := range items {
+		if b.damage.known.Contains(uint64(it.Message)) {
+			damaged = append(damaged, it)
+		} else {
+			sound = append(sound, it)
+		}
+	}
+	if len(damaged) > 0 {
+		b.emit(&record.Park{Reason: record.Damaged, Items: damaged})
+	}
+	return sound
+}
+
+// park logs a record for each run of copies that one can cover.
+func (b *Broker) park(copies []index.Copy) {
+	for len(copies) > 0 {
+		r := &record.Park{Reason: record.Damaged, Doomed: copies[0].Doomed}
+		for ; len(copies) > 0 && copies[0].Doomed == r.Doomed; copies = copies[1:] {
+			r.Items = append(r.Items, copies[0].Item(copies[0].Owner))
+		}
+		b.emit(r)
+	}
+}
+
+// ParkDamaged parks those of at most [record.MaxItems] copies that are still damaged, and still where they were.
+func (b *Broker) ParkDamaged(copies []index.Copy) {
+	if !b.awaitsUpgrade() {
+		b.park(b.claim(copies, func(c *index.Copy) bool { return !c.Damaged && b.isDamaged(&c.Entry) }))
+	}
+}
+
+// UnparkRepaired returns parked copies, whose payloads have been read, to where they were.
+func (b *Broker) UnparkRepaired(copies []index.Copy) {
+	if copies = b.claim(copies, func(c *index.Copy) bool { return c.Damaged && !b.isDamaged(&c.Entry) }); len(copies) > 0 {
+		b.emit(&record.Unpark{Items: itemsOf(copies), Repaired: true})
+	}
+}
+
+// DiscardDamaged removes copies for good. With overlays, they lose only their x-death headers, and go back.
+func (b *Broker) DiscardDamaged(copies []index.Copy, overlays bool) {
+	if copies = b.claim(copies, func(*index.Copy) bool { return true }); len(copies) > 0 {
+		b.emit(&record.Discard{Reason: record.Damaged, Overlays: overlays, Items: itemsOf(copies)})
+	}
+}
+
+// claim returns the wanted copies that have not moved, and has their queues and exchanges looked at again.
+func (b *Broker) claim(copies []index.Copy, wanted func(*index.Copy) bool) (held []index.Copy) {
+	for i := range copies {
+		c := &copies[i]
+		if !wanted(c) || !b.state.Holds(c) {
+			continue
+		}
+		held = append(held, *c)
+		if q := b.queues[c.Owner]; q != nil {
+			// Without this, x-expires could take the queue before a consumer comes.
+			q.used = b.now
+			b.touch(q)
+		} else if r, ok := b.state.Definition(c.Owner).(*record.ExchangeDeclare); ok {
+			if v := b.vhosts[r.VHost]; v != nil && v.exchanges[r.Name] != nil {
+				b.setAlarm(&v.exchanges[r.Name].due, b.now)
+			}
+		}
+	}
+	return held
+}
+
+func itemsOf(copies []index.Copy) (items record.Items) {
+	for i := range copies {
+		items = append(items, copies[i].Item(copies[i].Owner))
+	}
+	return items
+}
+
+// ParkUnsent takes back a delivery that could not be sent, since its payload is damaged. The
+// consumer gets its room again, and never sees the tag. A basic.get is carried out again, unless
+// later methods have been answered already: the result must then be sent in its place.
+func (b *Broker) ParkUnsent(c *Connection, e *Effect) (instead wire.Method) {
+	ch := c.channels[e.Channel]
+	if e.AutoAck {
+		b.ParkAcked(&e.Content)
+	} else if ch != nil && !c.closed && !ch.closing {
+		b.parkUnacked(ch, &e.Content)
+	}
+	if e.Method == nil {
+		return nil
+	}
+	q := b.queues[e.Queue]
+	if ch == nil || ch.closing || ch.lastGot != e.Tag || q == nil || q.deleted {
+		return &wire.BasicGetEmpty{}
+	}
+	again := Command{Channel: ch.id, Method: &wire.BasicGet{Queue: q.name, NoAck: e.AutoAck}}
+	b.Run(func() {
+		b.await(func() bool { return c.task == nil })
+		b.runCommand(c, again)
+	})
+	return nil
+}
+
+// ParkAcked puts back, parked, a message that has left its queue though it could not be sent.
+// Under format 1 it is lost to the queue, as after any failure of an auto-ack delivery, and stays in history.
+func (b *Broker) ParkAcked(c *Content) {
+	if q := b.queues[c.Queue]; q != nil && !q.deleted && !b.awaitsUpgrade() {
+		b.emit(&record.Park{
+			Reason: record.Damaged,
+			Items:  record.Items{{Message: c.Message, Queue: c.Queue, Place: c.Offset, Attempts: c.Attempts, AutoAck: true}},
+			Unsent: record.Unsent{Overlay: c.Overlay, Deadline: c.Deadline, Size: c.Size, Transient: c.Transient, Delayed: c.Delayed},
+		})
+	}
+}
+
+func (b *Broker) parkUnacked(ch *channel, c *Content) {
+	e, held := b.state.Delivery(ch.number, c.Tag)
+	if !held || e.Message != c.Message || ch.awaitsCommit(e.Tag) {
+		return
+	}
+	items := record.Items{e.Item(e.Queue)}
+	switch q := b.queues[e.Queue]; {
+	case e.Stream:
+		// The stream's own entry is parked by the node's search.
+		b.emit(&record.Abandon{Items: items})
+	case q.deleted:
+		b.remove(q, record.QueueDeleted, items)
+	case b.awaitsUpgrade():
+		b.emit(&record.Requeue{Reason: record.Damaged, Items: items})
+	default:
+		b.emit(&record.Park{Reason: record.Damaged, Items: items})
+	}
+	b.makeRoom(ch, []entry{e})
+}
+
+// NextToGet returns the payloads of the messages that so many basic.gets of a user's would take now.
+func (b *Broker) NextToGet(user, vhost, queue string, count int) (next []Stored) {
+	u, v := b.users[user], b.vhosts[vhost]
+	if u == nil || v == nil || v.queues[queue] == nil || u.grants[vhost] == nil {
+		return nil
+	}
+	if ch := (channel{connection: &Connection{user: u, vhost: v}}); ch.permit(read, "queue", queue) != nil {
+		return nil
+	}
+	for e := range v.queues[queue].view.Ready(0) {
+		if len(next) == count {
+			break
+		}
+		if !b.isDamaged(&e) {
+			next = append(next, Stored{e.Message, e.Overlay})
+		}
+	}
+	return next
+}
