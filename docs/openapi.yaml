@@ -151,8 +151,8 @@ paths:
         default: *refusal
   /api/history/operations:
     post:
-      summary: Plan or carry out a replay or an erasure, return parked messages, or manage legal holds and retention limits
-      description: Needs the right erase to erase, and replay for a replay or to unpark. Holds and retention limits are for administrators.
+      summary: Plan or carry out a replay, an erasure or a salvage of damaged payloads, return parked messages, or manage legal holds and retention limits
+      description: Needs the right erase to erase, and replay for a replay or to unpark. Holds and retention limits are for administrators, and a salvage for one who may erase in every vhost.
       requestBody:
         required: true
         content:
@@ -226,7 +226,7 @@ components:
       required: [verb]
       properties:
         verb:
-          enum: [plan-replay, start-replay, run-replay, list-replays, show-replay, await-replay, cancel-replay, plan-erasure, erase, unpark, list-holds, place-hold, release-hold, show-retention, apply-retention]
+          enum: [plan-replay, start-replay, run-replay, list-replays, show-replay, await-replay, cancel-replay, plan-erasure, erase, unpark, plan-salvage, salvage, list-holds, place-hold, release-hold, show-retention, apply-retention]
           description: A plan changes nothing. start-replay answers at once, and run-replay when the replay has ended.
         filter: {type: string, description: "The query string of /api/history/events that selects the messages. Here until is an exact moment, and a date alone is refused. For unpark it has just vhost and queue."}
         name: {type: string, description: That of the replay or the hold.}
@@ -340,6 +340,7 @@ components:
       type: object
       properties:
         state: {enum: [unacked, ready, waiting, dying, parked, delayed]}
+        reason: {type: string, description: "Why a dying one is to be dead-lettered, or damaged if that is why it is parked."}
         message: *number
         message_id: *text
         redelivered: *flag
@@ -467,7 +468,21 @@ components:
             unread: {$ref: "#/components/schemas/Unread"}
             backed_up: *number
             sent_away: *number
-        unparked: {type: object, properties: {vhost: *text, queue: *text, returned: *number, left: *number}}
+        unparked: {type: object, properties: {vhost: *text, queue: *text, returned: *number, left: *number, damaged: *number}}
+        salvage:
+          type: object
+          description: Each list has its first 1,000.
+          properties:
+            damaged: *flag
+            executed: *flag
+            lost_payload_count: *number
+            lost_payloads: {type: array, items: {type: object, properties: {record: *number, message_id: *text}}}
+            discarded_count: *number
+            discarded: {type: array, items: {type: object, properties: {message: *number, vhost: *text, queue: *text, exchange: *text}}}
+            overlays: *number
+            users: {type: array, items: *text}
+            left: *number
+            pending: {type: array, items: *text}
         hold: {type: object, properties: {name: *text}}
         retention:
           type: object

@@ -27,8 +27,16 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: Messages were delivered too often, and are parked.
-          action: spoor state shows their queues. Fix the consumer, and run spoor queue unpark.
+          summary: Messages are parked, since they were delivered too often or are damaged.
+          action: spoor state shows their queues. For those that are not damaged, fix the consumer and run spoor queue unpark.
+
+      - alert: SpoorDamagedPayloads
+        expr: spoor_damaged_payloads > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has damaged payloads, and does not serve their messages."
+          action: Run spoor verify there, and repair them or give them up. Check the disk.
 
       # A stream keeps what it has delivered, so its length is no backlog.
       - alert: SpoorBacklogGrowing

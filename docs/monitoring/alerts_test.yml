@@ -45,8 +45,22 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad, state: parked}
             exp_annotations:
-              summary: Messages were delivered too often, and are parked.
-              action: spoor state shows their queues. Fix the consumer, and run spoor queue unpark.
+              summary: Messages are parked, since they were delivered too often or are damaged.
+              action: spoor state shows their queues. For those that are not damaged, fix the consumer and run spoor queue unpark.
+
+  - interval: 1m
+    input_series:
+      - {series: 'spoor_damaged_payloads{instance="bad"}', values: 0x4 60x10}
+      - {series: 'spoor_damaged_payloads{instance="good"}', values: 0x15}
+    alert_rule_test:
+      - {alertname: SpoorDamagedPayloads, eval_time: 4m}
+      - alertname: SpoorDamagedPayloads
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations:
+              summary: bad has damaged payloads, and does not serve their messages.
+              action: Run spoor verify there, and repair them or give them up. Check the disk.
 
   - interval: 1m
     input_series:

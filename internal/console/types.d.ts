@@ -9,7 +9,7 @@ declare namespace Api {
   interface Me { name: string; tags: string[]; powers: Record<string, string[]>; node?: string }
   interface Paged<T> { items: T[]; page: number; page_count: number; filtered_count: number; total_count: number }
   interface Stats { publish_details: Rate; deliver_get_details: Rate; ack_details: Rate; redeliver_details: Rate }
-  interface Depths { messages_ready: number; messages_unacknowledged: number; messages_parked: number }
+  interface Depths { messages_ready: number; messages_unacknowledged: number; messages_parked: number; messages_damaged: number }
   interface Overview {
     cluster_name: string; product_version: string; message_stats: Stats; queue_totals: Depths;
     object_totals: { connections: number; consumers: number; queues: number };
@@ -50,7 +50,7 @@ declare namespace Api {
     held_ns?: number; handling_ns?: number; buffered_ns?: number;
     auto?: boolean; requeue?: boolean; refused?: boolean; rolled_back?: boolean;
   }
-  interface Message extends Client, Named { state: string; size: number; attempts?: number; until?: string }
+  interface Message extends Client, Named { state: string; size: number; attempts?: number; until?: string; reason?: string }
   interface Copy extends Message { vhost: string; queue?: string; exchange?: string }
   interface Content extends Named { headers?: Table; size: number; body_base64?: string; unpacked_base64?: string; unread?: string; gone?: string }
   interface PastQueue { vhost: string; name: string; ready: number; unacked: number; waiting?: number; parked?: number; ready_bytes: number; consumers: number }

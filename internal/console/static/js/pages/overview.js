@@ -28,7 +28,7 @@ export const overview = (_, signal) => [
     samples = [...samples.filter((s) => s.at > Date.now() - plottedTime), { ...now, at: Date.now() }];
     return [
       troubles(nodes),
-      parkedNotice(now.queue_totals.messages_parked, link("Show the queues.", "queues", { sort: "messages_parked", reverse: "true" })),
+      parkedNotice(now.queue_totals, link("Show the queues.", "queues", { sort: "messages_parked", reverse: "true" })),
       figures({
         Ready: number(now.queue_totals.messages_ready), Unacked: number(now.queue_totals.messages_unacknowledged),
         Queues: number(now.object_totals.queues), Consumers: number(now.object_totals.consumers), Connections: number(now.object_totals.connections),

@@ -26,9 +26,10 @@ export const queueColumns = [
   { title: "Out", numeric: true, sort: "message_stats.deliver_get_details.rate", cell: (q) => rate(q.message_stats.deliver_get_details) },
 ];
 
-/** @param {number} parked @param {Node} where A link that finds them. */
-export const parkedNotice = (parked, where) => parked > 0 && notice("warn", `${number(parked)} ${parked === 1 ? "message is" : "messages are"} parked`,
-  "A parked message was delivered too often, and no consumer gets it. spoor queue unpark returns it to its queue, and a purge removes it. ", where);
+/** @param {Api.Depths} depths @param {Node} where A link that finds them. */
+export const parkedNotice = ({ messages_parked: parked, messages_damaged: damaged }, where) => parked > 0 && notice("warn", `${number(parked)} ${parked === 1 ? "message is" : "messages are"} parked`,
+  parked > damaged && "A parked message was delivered too often, and no consumer gets it. spoor queue unpark returns it to its queue, and a purge removes it. ",
+  damaged > 0 && `${number(damaged)} ${damaged === 1 ? "has" : "have"} a damaged payload. spoor verify tells how to repair that, or to give it up. `, where);
 
 /** @type {Page} */
 export const queues = (_, signal) => [
@@ -47,7 +48,7 @@ export const queue = ({ vhost = homeVHost(), name = "" }, signal) => [
     const q = /** @type {Api.Queue} */ (await get(task, ["queues", vhost, name]));
     const bound = /** @type {Api.Binding[]} */ (await get(task, ["queues", vhost, name, "bindings"]));
     return [
-      parkedNotice(q.messages_parked, link("Show what was parked.", "search", { vhost, queue: name, type: "park" })),
+      parkedNotice(q, link("Show what was parked.", "search", { vhost, queue: name, type: "park" })),
       figures({
         Ready: number(q.messages_ready), Unacked: number(q.messages_unacknowledged), "Waiting to retry": number(q.messages_delayed),
         Parked: number(q.messages_parked), "Size of Ready": bytes(q.message_bytes_ready), In: rate(q.message_stats.publish_details), Out: rate(q.message_stats.deliver_get_details),

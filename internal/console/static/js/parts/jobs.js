@@ -16,7 +16,7 @@ const tones = { running: "info", finished: "good", cancelled: "plain", failed: "
 const whyUnsent = new Map([
   ["erased", "its payload has been erased"],
   ["not_kept", "its payload is no longer kept"],
-  ["damaged", "its publish was lost to damage"],
+  ["damaged", "it is damaged, or was lost to damage"],
   ["rolled_back", "its transaction was rolled back"],
   ["not_dead_letter", "it is not a dead letter"],
   ["not_ready", "it is no longer Ready in its queue"],

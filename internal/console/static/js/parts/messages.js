@@ -13,7 +13,8 @@ import { table } from "./table.js";
 const limit = 100;
 
 /** @param {Api.Message} m */
-export const stateBadge = (m) => badge(m.state === "ready" ? "accent" : m.state === "unacked" ? "info" : "warn", m.state);
+export const stateBadge = (m) => badge(m.state === "ready" ? "accent" : m.state === "unacked" ? "info" : "warn",
+  m.reason === "damaged" ? "parked, damaged" : m.state);
 
 /** @type {Column<Api.Message>[]} */
 const columns = [

@@ -69,8 +69,10 @@ export function narrate(e) {
     case "retry":
       return ["Ready again in ", queue];
     case "park":
+      if (e.reason === "damaged") return ["In ", queue || exchange, ": its payload is damaged, and was not sent"];
       return ["In ", queue, ": delivered too often", ["no_route", "maxlen"].includes(e.reason ?? "") && `, and no dead-letter queue took it (${why})`];
     case "unpark":
+      if (e.reason === "repaired") return ["Back in ", queue || exchange, ": its payload is sound again"];
       return ["Ready again in ", queue, `, by ${who(e)}`];
     case "delay":
       return `Held back by ${exchange} until ${moment(e.until ?? e.time)}`;
