@@ -5,9 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"regexp/syntax"
 
 	"github.com/expr-lang/expr/ast"
+
+	"github.com/spoormq/spoor/internal/pattern"
 )
 
 // An expression's work is counted in steps, and not in time, so that a question
@@ -190,17 +191,17 @@ type patterns struct {
 
 // Visit implements ast.Visitor.
 func (p *patterns) Visit(node *ast.Node) {
-	var pattern ast.Node
+	var operand ast.Node
 	switch n := (*node).(type) {
 	case *ast.BinaryNode:
 		if n.Operator == "matches" {
-			pattern = n.Right
-			p.terms += patternTerms(pattern)
+			operand = n.Right
+			p.terms += patternTerms(operand)
 		}
 	case *ast.BuiltinNode:
-		pattern = cutset(n)
+		operand = cutset(n)
 	}
-	if pattern != nil && !is[*ast.StringNode](pattern) {
+	if operand != nil && !is[*ast.StringNode](operand) {
 		p.err = errors.New("the pattern of matches, and the characters to trim, must be written out in quotes")
 	} else if p.terms > maxTerms {
 		p.err = fmt.Errorf("its patterns have over %d terms once their repetitions are written out", maxTerms)
@@ -210,20 +211,7 @@ func (p *patterns) Visit(node *ast.Node) {
 // patternTerms is 0 for what is no regular expression, which the compiler explains.
 func patternTerms(node ast.Node) int {
 	if text, ok := node.(*ast.StringNode); ok {
-		if pattern, err := syntax.Parse(text.Value, syntax.Perl); err == nil {
-			return countTerms(pattern)
-		}
+		return pattern.Terms(text.Value)
 	}
 	return 0
-}
-
-func countTerms(r *syntax.Regexp) int {
-	n := 1
-	if r.Op == syntax.OpLiteral {
-		n = len(r.Rune)
-	}
-	for _, sub := range r.Sub {
-		n += countTerms(sub) * max(1, r.Min, r.Max)
-	}
-	return n
 }

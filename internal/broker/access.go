@@ -182,18 +182,22 @@ func (b *Broker) Grant(r record.Grant) error {
 
 // GrantAll is Grant, and sets the powers too.
 func (b *Broker) GrantAll(r record.Grant) error {
-	u, v, err := b.findUserAndVHost(r.User, r.VHost)
-	if err != nil {
+	if _, _, err := b.findUserAndVHost(r.User, r.VHost); err != nil {
 		return err
 	}
-	if err := b.checkGrant(&r); err != nil {
-		return err
+	patterns, err := b.checkGrant(&r)
+	if err == nil {
+		b.putGrant(&r, patterns)
 	}
-	b.setGrant(&r)
-	if u.connections > 0 {
-		b.cancelRevoked(u, v)
+	return err
+}
+
+// putGrant is GrantAll for a grant that has been checked.
+func (b *Broker) putGrant(r *record.Grant, patterns rightPatterns) {
+	b.logGrant(r, patterns)
+	if u := b.users[r.User]; u.connections > 0 {
+		b.cancelRevoked(u, b.vhosts[r.VHost])
 	}
-	return nil
 }
 
 // cancelRevoked cancels a user's consumers whose queues the latest grant does not let them read.
@@ -205,14 +209,7 @@ func (b *Broker) cancelRevoked(u *user, v *vhost) {
 		if on := c.channel.connection; on.user != u || on.vhost != v || c.queue == nil || c.revoked {
 			continue
 		}
-		var allowed bool
-		var err error
-		if p := g.patterns[read]; p.Backtracks() {
-			allowed, err = b.matching.Match(p, c.queue.name)
-		} else {
-			allowed = p.Rematch(c.queue.name)
-		}
-		if err != nil {
+		if allowed, err := b.matching.Match(g.patterns[read], c.queue.name); err != nil {
 			undecided[n] = c
 			c.doubts++
 		} else if !allowed {
@@ -273,12 +270,12 @@ func (b *Broker) findUserAndVHost(userName, vhostName string) (*user, *vhost, er
 	return u, v, errors.Join(userErr, vhostErr)
 }
 
-func (b *Broker) checkGrant(r *record.Grant) error {
+func (b *Broker) checkGrant(r *record.Grant) (rightPatterns, error) {
 	patterns, err := compilePatterns(r)
 	if err == nil && patterns.backtrack() && b.awaitsUpgrade() {
-		return fmt.Errorf("the permission %w: %w", ErrInvalid, errBacktracksTooEarly)
+		return patterns, fmt.Errorf("the permission %w: %w", ErrInvalid, errBacktracksTooEarly)
 	}
-	return err
+	return patterns, err
 }
 
 func compilePatterns(r *record.Grant) (patterns rightPatterns, err error) {
@@ -292,11 +289,16 @@ func compilePatterns(r *record.Grant) (patterns rightPatterns, err error) {
 }
 
 func (b *Broker) setGrant(r *record.Grant) {
-	r.Replaces = 0
-	if old := b.users[r.User].grants[r.VHost]; old != nil {
-		r.Replaces = old.number
+	patterns, _ := compilePatterns(r)
+	b.logGrant(r, patterns)
+}
+
+func (b *Broker) logGrant(r *record.Grant, patterns rightPatterns) {
+	grants := b.users[r.User].grants
+	if r.Replaces = 0; grants[r.VHost] != nil {
+		r.Replaces = grants[r.VHost].number
 	}
-	b.installGrant(b.emit(r), r)
+	grants[r.VHost] = &grant{number: b.emit(r), given: r, patterns: patterns}
 }
 
 func (b *Broker) installGrant(n record.Number, r *record.Grant) {

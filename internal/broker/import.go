@@ -45,6 +45,8 @@ type ImportOptions struct {
 	DryRun bool
 	// Whole does the checks in the same step as the changes, so that no other client can upset them.
 	Whole bool
+	// Complete, if set, first adds to the definitions what depends on the broker's. It is to call pause for each that it looks at.
+	Complete func(pause func())
 }
 
 // ErrOutdated means that something changed while an import was being checked against it. Nothing was imported.
@@ -60,7 +62,7 @@ type Import struct {
 
 	b       *Broker
 	by      record.Actor
-	changes []func() error
+	changes []func()
 	// What there will be besides what the broker has. Each of vhosts stands for
 	// a virtual host, old or new, and has only what is to be added to it.
 	vhosts     map[string]*vhost
@@ -93,9 +95,12 @@ func (b *Broker) Import(d *Definitions, how ImportOptions) (p *Import, err error
 	p = &Import{
 		Changes: map[string]int{}, PassedOver: map[ParameterKey][]PassedOver{}, b: b, by: how.By,
 		vhosts: map[string]*vhost{}, parameters: map[ParameterKey]*parameter{}, named: map[string]any{},
-		settings: b.settings, topology: b.topology,
 	}
 	run := func() {
+		p.settings, p.topology = b.settings, b.topology
+		if how.Complete != nil {
+			how.Complete(p.pause)
+		}
 		if err = p.plan(d); err == nil && len(p.Problems) == 0 && !how.DryRun {
 			b.atomically(p.apply)
 		}
@@ -137,10 +142,14 @@ func (p *Import) plan(d *Definitions) error {
 	return nil
 }
 
+func (p *Import) pause() {
+	p.b.charged += planCost
+	p.b.pause()
+}
+
 func planEach[T any](p *Import, all []T, plan func(T) error) {
 	for _, one := range all {
-		p.b.charged += planCost
-		p.b.pause()
+		p.pause()
 		if err := plan(one); err != nil {
 			p.Problems = append(p.Problems, err)
 		}
@@ -149,16 +158,14 @@ func planEach[T any](p *Import, all []T, plan func(T) error) {
 
 func (p *Import) apply() {
 	for _, change := range p.changes {
-		if err := change(); err != nil {
-			panic(unapplied{fmt.Errorf("an import failed after its checks: %w", err)})
-		}
+		change()
 	}
 	for _, c := range p.policyChanges {
 		p.b.enforce(c)
 	}
 }
 
-func (p *Import) add(kind string, change func() error) {
+func (p *Import) add(kind string, change func()) {
 	p.Changes[kind]++
 	p.changes = append(p.changes, change)
 }
@@ -197,12 +204,11 @@ func (p *Import) planVHost(name string) error {
 	}
 	p.b.charged += len(standard) * planCost
 	// It becomes the broker's, with all that has been built in it.
-	p.add("vhosts", func() error {
+	p.add("vhosts", func() {
 		v.number, p.b.vhosts[name] = p.b.emit(&record.VHostAdd{Name: name, By: p.by}), v
 		for _, r := range standard {
 			p.b.addExchange(p.b.emit(r), v, v.exchanges[r.Name])
 		}
-		return nil
 	})
 	return nil
 }
@@ -218,7 +224,7 @@ func (p *Import) planUser(d UserDefinition) error {
 		p.b.state.Definition(u.number).(*record.UserSet).Hash == sha256.Sum256(d.PasswordHash) {
 		return nil
 	}
-	p.add("users", func() error { return p.b.PutUser(d.Name, d.Tags, d.PasswordHash, p.by) })
+	p.add("users", func() { p.b.setUser(d.Name, d.Tags, d.PasswordHash, p.by) })
 	return nil
 }
 
@@ -230,7 +236,9 @@ func (p *Import) planGrant(d GrantDefinition) error {
 	if err := p.requireOwners(what, d.User, d.VHost); err != nil {
 		return err
 	}
-	if err := p.b.checkGrant(&d.Grant); err != nil {
+	p.b.charged += 3*planCost + (len(d.Configure)+len(d.Write)+len(d.Read))/8
+	patterns, err := p.b.checkGrant(&d.Grant)
+	if err != nil {
 		return fmt.Errorf("%s: %w", what, err)
 	}
 	var old record.Grant
@@ -242,15 +250,10 @@ func (p *Import) planGrant(d GrantDefinition) error {
 	if !newRights && !newPowers {
 		return nil
 	}
-	p.add("permissions", func() (err error) {
-		if d.By = p.by; newRights {
-			err = p.b.Grant(d.Grant)
-		}
-		if err == nil && newPowers {
-			err = p.b.SetPowers(d.User, d.VHost, d.Powers, p.by)
-		}
-		return err
-	})
+	if d.By, d.Powers = p.by, d.Powers&record.AllPowers; !d.SetsPowers {
+		d.Powers = old.Powers
+	}
+	p.add("permissions", func() { p.b.putGrant(&d.Grant, patterns) })
 	return nil
 }
 
@@ -276,7 +279,7 @@ func (p *Import) planParameter(r record.Parameter) error {
 	if r.Component == Policy || r.Component == OperatorPolicy {
 		kind = "policies"
 	}
-	p.add(kind, func() error { p.b.logParameter(&r, meaning); return nil })
+	p.add(kind, func() { p.b.logParameter(&r, meaning) })
 	return nil
 }
 

@@ -100,7 +100,7 @@ func (p *Import) planExchange(d ExchangeDefinition) error {
 	if problem != nil {
 		return fmt.Errorf("%s: %w", what, plain(problem))
 	}
-	p.add("exchanges", func() error { p.b.addExchange(p.b.emit(r), p.b.vhosts[r.VHost], x); return nil })
+	p.add("exchanges", func() { p.b.addExchange(p.b.emit(r), p.b.vhosts[r.VHost], x) })
 	return checkNewName(what, d.Exchange)
 }
 
@@ -123,11 +123,10 @@ func (p *Import) planQueue(d QueueDefinition) error {
 	q := newQueue(r, settings.kind)
 	q.vhost, added.queues[r.Name] = added, q
 	p.weight += weigh(queueWeight, r.Arguments)
-	p.add("queues", func() error {
+	p.add("queues", func() {
 		if p.b.addQueue(p.b.emit(r), p.b.vhosts[r.VHost], q); q.expires != none {
 			p.b.setAlarm(&q.due, q.used.AddMillis(q.expires))
 		}
-		return nil
 	})
 	return cmp.Or(checkNewName(what, d.Queue), plain(cmp.Or(problem, checkFlags(of, settings.kind, m))))
 }
@@ -173,11 +172,10 @@ func (p *Import) planBinding(d BindingInfo) error {
 	r := &record.Bind{RoutingKey: d.RoutingKey, Arguments: encodeArguments(d.Arguments), By: p.by}
 	bound := newBinding(r, source, to)
 	p.weight += bound.weight
-	p.add("bindings", func() error {
+	p.add("bindings", func() {
 		r.Source = source.number
 		r.Destination, _, _ = to.identify()
 		p.b.addBinding(p.b.emit(r), bound)
-		return nil
 	})
 	return nil
 }

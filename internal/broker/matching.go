@@ -58,7 +58,7 @@ func matchFor[T any](c *Connection, key matchKey, match func(matcher) (T, error)
 
 // match is matchFor for one pattern.
 func (c *Connection) match(p *pattern.Pattern, name string) (bool, error) {
-	if !p.Backtracks() {
+	if p.IsQuick() {
 		return p.Rematch(name), nil
 	}
 	return matchFor(c, matchKey{p, name}, func(m matcher) (bool, error) { return m.Match(p, name) })

@@ -99,6 +99,8 @@ func parseParameter(r *record.Parameter) (meaning any, err error) {
 		err = fmt.Errorf("its value is longer than %d bytes", maxParameterSize)
 	case !json.Valid([]byte(r.Value)):
 		err = errors.New("its value is not JSON")
+	case (r.Component == Policy || r.Component == OperatorPolicy) && patternTerms(r) > maxPolicyTerms:
+		err = fmt.Errorf("its pattern has more than %d terms, with a{9} as about 9", maxPolicyTerms)
 	default:
 		meaning, err = c.parse(r)
 	}

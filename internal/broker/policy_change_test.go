@@ -128,6 +128,11 @@ func TestChangesOfPolicyTakeTurns(t *testing.T) {
 	}
 }
 
+func TestAPolicyWhosePatternIsHugeOnceCompiledIsRefused(t *testing.T) {
+	r := policyRecord("p", strings.Repeat("a{1000}", 21), `"max-length":1`)
+	require.ErrorContains(t, CheckParameter(&r), "more than 20000 terms")
+}
+
 func TestASlowMatchIsNotMadeInAStep(t *testing.T) {
 	const value = `{"pattern":"` + slowPattern + `","definition":{"max-length":1}}`
 	const slowGrant = `^(?!(a|aa)+\1$)`

@@ -62,6 +62,18 @@ func CheckPolicyKey(component, key string) error {
 	return nil
 }
 
+// maxPolicyTerms bounds the time and memory that compiling a new policy's pattern takes.
+const maxPolicyTerms = 20_000
+
+func patternTerms(r *record.Parameter) int {
+	var v PolicyValue
+	// parsePolicy reports what is wrong with it.
+	if _ = decodeValue(r, &v); len(v.Pattern) > pattern.MaxLength {
+		return 0
+	}
+	return pattern.Terms(v.Pattern)
+}
+
 // parsePolicy returns the policy even if one of its values is refused, so that a stored one outlasts a stricter check.
 func parsePolicy(r *record.Parameter) (any, error) {
 	p := &policy{name: r.Name, operator: r.Component == OperatorPolicy}

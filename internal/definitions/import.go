@@ -75,9 +75,9 @@ func tryImport(ctx context.Context, host Host, data []byte, options Options, who
 		if err := requireVHost(b, options.VHost); err != nil {
 			return err
 		}
-		t.merge(b, options.Administrator)
 		plan, err = b.Import(&t.Definitions, broker.ImportOptions{
 			By: record.Actor{Operator: options.Operator}, DryRun: options.DryRun || found.refusal() != nil, Whole: whole,
+			Complete: func(pause func()) { t.merge(b, options.Administrator, pause) },
 		})
 		return err
 	})

@@ -11,20 +11,23 @@ import (
 )
 
 // merge completes a translation with what depends on the broker's present definitions.
-func (t *translation) merge(b *broker.Broker, administrator string) {
-	t.mergeTopics(b)
-	t.mergeUserLimits(b)
-	t.replaceMetadata(b)
-	t.noteIgnoredTypes(b)
+func (t *translation) merge(b *broker.Broker, administrator string, pause func()) {
+	t.mergeTopics(b, pause)
+	t.mergeUserLimits(b, pause)
+	t.replaceMetadata(b, pause)
+	t.noteIgnoredTypes(b, pause)
 	if administrator != "" {
 		t.grantNewVHosts(b, administrator)
 	}
 }
 
 // mergeTopics keeps a user's topic permissions for the exchanges that the file does not mention.
-func (t *translation) mergeTopics(b *broker.Broker) {
-	keys := slices.SortedFunc(maps.Keys(t.topics), func(k, l broker.ParameterKey) int { return cmp.Compare(k.String(), l.String()) })
+func (t *translation) mergeTopics(b *broker.Broker, pause func()) {
+	keys := slices.SortedFunc(maps.Keys(t.topics), func(k, l broker.ParameterKey) int {
+		return cmp.Or(cmp.Compare(k.Name, l.Name), cmp.Compare(k.VHost, l.VHost))
+	})
 	for _, key := range keys {
+		pause()
 		merged := map[string]broker.TopicRights{}
 		maps.Copy(merged, valueOf[map[string]broker.TopicRights](b.Parameter(key)))
 		maps.Copy(merged, t.topics[key])
@@ -33,8 +36,9 @@ func (t *translation) mergeTopics(b *broker.Broker) {
 }
 
 // mergeUserLimits keeps a user's limits that the file does not mention.
-func (t *translation) mergeUserLimits(b *broker.Broker) {
+func (t *translation) mergeUserLimits(b *broker.Broker, pause func()) {
 	for _, u := range t.file.Users {
+		pause()
 		if len(u.Limits) > 0 {
 			merged := object{}
 			maps.Copy(merged, valueOf[object](b.Parameter(broker.ParameterKey{Component: broker.UserLimits, Name: u.Name})))
@@ -50,8 +54,9 @@ func metadataKey(vhost string) broker.ParameterKey {
 
 // replaceMetadata gives each virtual host of the file exactly the metadata that the file has for it.
 // But an import lifts no protection from deletion.
-func (t *translation) replaceMetadata(b *broker.Broker) {
+func (t *translation) replaceMetadata(b *broker.Broker, pause func()) {
 	for _, v := range t.file.VHosts {
+		pause()
 		m, old := v.effective(), b.Parameter(metadataKey(v.Name))
 		if m.Protected = m.Protected || valueOf[broker.Metadata](old).Protected; !m.IsZero() || old != nil {
 			t.set(broker.VHostMetadata, v.Name, "metadata", m)
@@ -60,12 +65,13 @@ func (t *translation) replaceMetadata(b *broker.Broker) {
 }
 
 // noteIgnoredTypes names the queues that do not get the type in their field "type".
-func (t *translation) noteIgnoredTypes(b *broker.Broker) {
+func (t *translation) noteIgnoredTypes(b *broker.Broker, pause func()) {
 	defaults := map[string]string{}
 	for _, v := range t.file.VHosts {
 		defaults[v.Name] = v.effective().DefaultQueueType
 	}
 	for _, q := range t.file.Queues {
+		pause()
 		in := cmp.Or(t.into, q.VHost)
 		if _, known := defaults[in]; !known {
 			defaults[in] = valueOf[broker.Metadata](b.Parameter(metadataKey(in))).DefaultQueueType

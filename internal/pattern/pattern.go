@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"regexp/syntax"
 	"sync"
 	"time"
 
@@ -30,6 +31,8 @@ func init() { regexp2.SetTimeoutCheckPeriod(briefTime) }
 // A Pattern matches anywhere in a name unless it is anchored. It is safe for concurrent use.
 type Pattern struct {
 	text string
+	// terms is the size of linear.
+	terms int
 	// Either linear is set, or the others are.
 	linear           *regexp.Regexp
 	limited          *regexp2.Regexp
@@ -42,7 +45,7 @@ func Compile(text string) (*Pattern, error) {
 		return nil, fmt.Errorf("it is longer than %d bytes", MaxLength)
 	}
 	if linear, err := regexp.Compile(text); err == nil {
-		return &Pattern{text: text, linear: linear}, nil
+		return &Pattern{text: text, terms: Terms(text), linear: linear}, nil
 	}
 	translated, err := translate(text)
 	if err != nil {
@@ -65,6 +68,30 @@ func Compile(text string) (*Pattern, error) {
 		}),
 	}, nil
 }
+
+// Terms returns the size of a pattern in Go's syntax, with a{9} as about 9, and 0 for any
+// other text. A match takes at most that many steps for each byte.
+func Terms(text string) int {
+	parsed, err := syntax.Parse(text, syntax.Perl)
+	if err != nil {
+		return 0
+	}
+	return countTerms(parsed)
+}
+
+func countTerms(r *syntax.Regexp) int {
+	n := 1
+	if r.Op == syntax.OpLiteral {
+		n = len(r.Rune)
+	}
+	for _, sub := range r.Sub {
+		n += countTerms(sub) * max(1, r.Min, r.Max)
+	}
+	return n
+}
+
+// IsQuick reports whether a match of p against any name or key takes a few milliseconds at worst.
+func (p *Pattern) IsQuick() bool { return p.linear != nil && p.terms <= 1000 }
 
 // Backtracks reports whether p is beyond Go's syntax. Only then can a match fail.
 func (p *Pattern) Backtracks() bool { return p.linear == nil }
@@ -109,12 +136,11 @@ type Brief struct{ spent time.Duration }
 
 // Match reports whether p matches a name. Its only error is ErrSlow.
 func (b *Brief) Match(p *Pattern, name string) (bool, error) {
-	if b.spent >= briefTime {
+	// For a linear pattern, an estimate costs less than reading the clock, and comes in time.
+	if b.spent += time.Duration(200 + p.terms*(1+len(name))); b.spent > briefTime {
 		return false, ErrSlow
 	}
 	if p.linear != nil {
-		// An estimate costs less than reading the clock.
-		b.spent += time.Duration(200 + len(p.text)*len(name)/8)
 		return p.linear.MatchString(name), nil
 	}
 	start := time.Now()

@@ -99,3 +99,15 @@ func FuzzTranslate(f *testing.F) {
 		}
 	})
 }
+
+func TestABriefLeavesALargePatternToABudget(t *testing.T) {
+	p, err := Compile(strings.Repeat("(a?){1000}", 5) + "b")
+	require.NoError(t, err)
+	name := strings.Repeat("a", 254) + "b"
+	require.False(t, p.IsQuick())
+	_, err = new(Brief).Match(p, name)
+	require.ErrorIs(t, err, ErrSlow)
+	matched, err := new(Budget).Match(p, name)
+	require.NoError(t, err)
+	require.True(t, matched)
+}
