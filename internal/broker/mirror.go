@@ -55,8 +55,9 @@ func (m mirror) begin(d index.Definition) {
 	case *record.Parameter:
 		b.parameters[keyOf(r)] = &parameter{number: n, set: r}
 	case *record.QueueDeclare:
-		q := &queue{number: n, name: r.Name, vhost: m.vhost(r.VHost), declared: r, view: b.state.Queue(n)}
-		q.govern()
+		q := newQueue(r, declaredKind(r))
+		q.number, q.vhost, q.view = n, m.vhost(r.VHost), b.state.Queue(n)
+		q.govern(governance{})
 		b.queues[n], q.vhost.queues[r.Name] = q, q
 	case *record.QueueDelete:
 		m.removeQueue(r.Of)

@@ -233,11 +233,15 @@ func (b *Broker) installQueue(n record.Number, r *record.QueueDeclare) *queue {
 		// It is a deleted queue that has outlasted its virtual host.
 		v = newVHost(0, r.VHost)
 	}
-	q := newQueue(r, queueKind((&argumentReader{table: decodeArguments(r.Arguments)}).oneOf("x-queue-type", queueKinds...)))
+	q := newQueue(r, declaredKind(r))
 	q.govern(governanceOf(v.policies, queueTargets[q.kind], q.name))
 	b.addQueue(n, v, q)
 	b.restoreSlowdown(q)
 	return q
+}
+
+func declaredKind(r *record.QueueDeclare) queueKind {
+	return queueKind((&argumentReader{table: decodeArguments(r.Arguments)}).oneOf("x-queue-type", queueKinds...))
 }
 
 // newQueue returns one that has yet to be governed and added.
