@@ -255,7 +255,9 @@ func (b *Broker) advance(n *lane) bool {
 		case n.until != 0:
 			n.awake = false
 		case b.trySend(q, l, n):
-			n.cursor = e
+			if n.cursor = e; l.cycling {
+				q.traffic.Slowed++
+			}
 		default:
 			b.block(n, l)
 		}

@@ -57,6 +57,7 @@ func (b *Broker) slowLoop(ch *channel, q *queue, e *entry, reason record.Reason)
 	}
 	// RabbitMQ puts what a consumer returns to such a queue at the back.
 	q.slowed.add(e, !answered || q.kind != quorum || q.deliveryLimit != none)
+	q.traffic.Slowed++
 	if e.Deadline != 0 {
 		return min(q.slowed.until, e.Deadline)
 	}

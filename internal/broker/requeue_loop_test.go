@@ -138,7 +138,7 @@ func TestAHundredPoisonMessagesWriteLittleInTenMinutes(t *testing.T) {
 				var kept uint64
 				for _, q := range r.broker.Queues(Any, Any) {
 					kept += q.Ready + q.Unacked + q.Waiting + q.Dying
-					require.Greater(t, q.Traffic.Delivered+q.Traffic.Got, uint64(200), "%s is retried at least every few seconds", q.Name)
+					require.Greater(t, q.Traffic.Slowed, uint64(190), "%s is retried at least every few seconds", q.Name)
 				}
 				require.EqualValues(t, poison, kept)
 			})

@@ -12,12 +12,14 @@ type Traffic struct {
 	Redelivered, GotNothing, Acked               uint64
 	// Declared counts a channel's declarations of queues, new or not, but for passive ones.
 	Declared uint64
+	// Slowed counts the times that a queue made a message wait for being in a loop.
+	Slowed uint64
 }
 
 func (t *Traffic) counts() []*uint64 {
 	return []*uint64{
 		&t.Published, &t.Confirmed, &t.Returned, &t.Unroutable, &t.Delivered, &t.DeliveredAutoAck, &t.Got, &t.GotAutoAck,
-		&t.Redelivered, &t.GotNothing, &t.Acked, &t.Declared,
+		&t.Redelivered, &t.GotNothing, &t.Acked, &t.Declared, &t.Slowed,
 	}
 }
 

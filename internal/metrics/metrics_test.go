@@ -45,7 +45,7 @@ func TestOnlyTheDeepestQueuesGetSeries(t *testing.T) {
 	text := w.Body.String()
 	require.Equal(t, http.StatusOK, w.Code, text)
 	// The two deep ones share their labels.
-	assert.Equal(t, (maxQueues-1)*12, strings.Count(text, "{queue="))
+	assert.Equal(t, (maxQueues-1)*13, strings.Count(text, "{queue="))
 	assert.Contains(t, text, "spoor_queue_messages{queue=\"deep\uFFFD\",state=\"ready\",vhost=\"/\"} 14\n")
 	assert.Contains(t, text, fmt.Sprintf("spoor_messages{state=\"unacked\"} %d\n", maxQueues+500))
 	assert.Contains(t, text, fmt.Sprintf("rabbitmq_queue_messages_unacked %d\n", maxQueues+500))

@@ -13,7 +13,7 @@ import (
 // names, so there has to be a bound.
 const maxQueues = 1000
 
-// A queue with a delivery that has been unacked for longHold, or with a parked message,
+// A queue with a delivery that has been unacked for longHold, or with a parked or a slowed message,
 // gets its series before any deeper one, since an alert depends on them.
 const longHold = time.Minute
 
@@ -63,7 +63,7 @@ func (c *census) deepest() map[[2]string][]broker.QueueInfo {
 		order[i] = &c.queues[i]
 	}
 	rank := func(q *broker.QueueInfo) uint64 {
-		if q.Parked > 0 || c.held[q.Number] > longHold {
+		if q.Parked > 0 || q.Traffic.Slowed > 0 && q.Waiting+q.Dying+q.Unacked > 0 || c.held[q.Number] > longHold {
 			return math.MaxUint64
 		}
 		return q.Purgeable() + q.Unacked + q.Dying
@@ -90,6 +90,7 @@ func (c *census) writeQueues(out samples) {
 		out.counter("spoor_queue_routed_total", "Messages routed to the queue.", t.traffic.Published, of()...)
 		out.counter("spoor_queue_delivered_total", "Deliveries from the queue.", deliveries(&t.traffic), of()...)
 		out.counter("spoor_queue_redelivered_total", "Deliveries from the queue that were not a message's first.", t.traffic.Redelivered, of()...)
+		out.counter("spoor_queue_slowed_total", "Times that a message of the queue was made to wait for being in a loop.", t.traffic.Slowed, of()...)
 		out.counter("spoor_queue_acked_total", "Deliveries from the queue that a client has acked.", t.traffic.Acked, of()...)
 	}
 }

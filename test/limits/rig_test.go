@@ -219,7 +219,7 @@ func (r *rig) judge() {
 	require.Less(r.t, r.peak, uint64(memoryCap), "peak memory")
 }
 
-// metric returns the sum of a gauge's or a counter's series.
+// metric returns the sum of a gauge's or a counter's series, or of what a histogram has seen.
 func (r *rig) metric(name string) float64 {
 	r.t.Helper()
 	figures, err := scrape(r.HTTP)
@@ -242,7 +242,7 @@ func scrape(address string) (map[string]float64, error) {
 	figures := map[string]float64{}
 	for name, family := range families {
 		for _, m := range family.GetMetric() {
-			figures[name] += m.GetGauge().GetValue() + m.GetCounter().GetValue()
+			figures[name] += m.GetGauge().GetValue() + m.GetCounter().GetValue() + m.GetHistogram().GetSampleSum()
 		}
 	}
 	return figures, err
