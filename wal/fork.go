@@ -118,7 +118,7 @@ func (f *fork) copyFile(path string) error {
 func (f *fork) cut(ctx context.Context, v *view, i int) error {
 	seg := v.segments[i]
 	name := rangeName{first: seg.first, last: seg.first, generation: seg.name.generation + 1}
-	_, err := f.r.writeMerged(ctx, f.disk, f.dir, kindMerged, name, ctx.Err, func(m *merger) error {
+	return f.r.writeMerged(ctx, f.disk, f.dir, kindMerged, name, ctx.Err, func(m *merger) error {
 		check := blockCheck{pastDamage: true}
 		err := f.r.walk(ctx, v, place{blockStart: blockStart{index: seg.first}, segment: i}, anyBlock, func(c *cursor, b *block) error {
 			if err := m.copyBlocks(&check, c, b, f.until, func(*item) {}); err != nil || m.end.Record < f.until {
@@ -132,7 +132,6 @@ func (f *fork) cut(ctx context.Context, v *view, i int) error {
 		}
 		return errors.Join(err, damaged(seg.path, 0, "record %d is missing", f.until))
 	})
-	return err
 }
 
 // branch begins the new timeline with an empty block.

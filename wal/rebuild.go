@@ -105,8 +105,7 @@ func (b *rebuild) keep(f *remnant) error {
 }
 
 func (b *rebuild) write(ctx context.Context, kind byte, first, last uint64, fill func(*merger) error) error {
-	_, err := b.reader.writeMerged(ctx, b.disk, b.out, kind, rangeName{first: first, last: last, generation: b.generation + 1}, ctx.Err, fill)
-	return err
+	return b.reader.writeMerged(ctx, b.disk, b.out, kind, rangeName{first: first, last: last, generation: b.generation + 1}, ctx.Err, fill)
 }
 
 // settle decides what becomes of an item's payload.

@@ -166,16 +166,16 @@ func (u *Upkeep) writeHorizon(h horizon) error {
 }
 
 // writeMerged durably writes a file under dir with what fill adds, and reads it
-// back before it gets its name. It returns nil if fill adds nothing.
-func (r *Reader) writeMerged(ctx context.Context, d disk, dir string, kind byte, name rangeName, pause func() error, fill func(*merger) error) (*segment, error) {
+// back before it gets its name. It writes none if fill adds nothing.
+func (r *Reader) writeMerged(ctx context.Context, d disk, dir string, kind byte, name rangeName, pause func() error, fill func(*merger) error) error {
 	draft, err := r.draftMerged(ctx, d, dir, kind, name, pause, fill)
-	if draft == nil {
-		return nil, err
+	if draft != nil {
+		_, err = d.nameDraft(dir, draft)
 	}
-	return d.nameDraft(dir, draft)
+	return err
 }
 
-// draftMerged is writeMerged up to the naming.
+// draftMerged is writeMerged up to the naming. It returns nil if fill adds nothing.
 func (r *Reader) draftMerged(ctx context.Context, d disk, dir string, kind byte, name rangeName, pause func() error, fill func(*merger) error) (*segment, error) {
 	name.origin = origin{}
 	draft := newMergedSegment(dir, kind, name)

@@ -17,7 +17,9 @@ func TestNumbersAnswerAsABitmapDoes(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			rng, s, want := rand.New(rand.NewPCG(1, 2)), &Numbers{dir: dir, spillAt: 1 << 10}, roaring64.New()
 			defer s.close()
-			pick := func() uint64 { return []uint64{0, 1, 2, 1 << 30}[rng.IntN(4)]<<shardBits + rng.Uint64N(1<<17) - 1<<16 + 1<<shardBits }
+			pick := func() uint64 {
+				return []uint64{0, 1, 2, 1 << 30}[rng.IntN(4)]<<shardBits + rng.Uint64N(1<<17) - 1<<16 + 1<<shardBits
+			}
 			for range 3 {
 				for range 2*checkEvery + 100 {
 					n := pick()
