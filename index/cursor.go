@@ -35,7 +35,7 @@ func (c *cursor) seek(k key) {
 	for c.state = atEnd; s.count > 0; k = c.hi.next() {
 		_, p := s.find(k)
 		if p == nil && c.loadedOnly && s.store.ahead.enabled {
-			s.store.ahead.want(s, k)
+			s.store.ahead.want(wantedPage{set: s, key: k})
 			c.state = atUnloadedPage
 			return
 		} else if p == nil {

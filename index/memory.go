@@ -2,6 +2,9 @@ package index
 
 import "github.com/spoormq/spoor/internal/record"
 
+// clearedPerKey is how many keys that are past their time each new one clears out.
+const clearedPerKey = 2
+
 // A keyMemory holds deduplication keys, each until its time.
 type keyMemory struct {
 	owner record.Number
@@ -27,7 +30,7 @@ func (m *keyMemory) remember(memo record.Memo, capacity uint64, n record.Number,
 	for cleared := 0; m.order.count > 0; cleared++ {
 		c := m.order.seek(key{})
 		oldest := c.row()
-		past := cleared < 2 && record.Time(oldest[0]) <= now
+		past := cleared < clearedPerKey && record.Time(oldest[0]) <= now
 		if full := capacity > 0 && m.order.count >= capacity; !past && !full {
 			break
 		}

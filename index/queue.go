@@ -79,12 +79,6 @@ func (q *Queue) Ready(from record.Place) iter.Seq[Entry] {
 	return merged(q.persistent.ready, q.transient.ready, key{a: uint64(from)}, false)
 }
 
-// ReadyInMemory is Ready, but with read-ahead it ends early rather than wait for a page.
-// The queue is then among those that State.FinishReadAhead returns.
-func (q *Queue) ReadyInMemory(from record.Place) iter.Seq[Entry] {
-	return merged(q.persistent.ready, q.transient.ready, key{a: uint64(from)}, true)
-}
-
 // Expiring returns the Ready and parked entries that have a deadline, the earliest first.
 func (q *Queue) Expiring() iter.Seq[Entry] {
 	return merged(q.persistent.expiring, q.transient.expiring, key{}, false)
@@ -108,12 +102,16 @@ func (q *Queue) Dying(after *Entry) iter.Seq[Entry] {
 
 // Holds reports whether an entry with this deduplication key is in the queue.
 func (q *Queue) Holds(k record.Key) bool {
-	for _, s := range [...]*set{q.persistent.keys, q.transient.keys, q.persistent.unackedKeys, q.transient.unackedKeys} {
+	for _, s := range q.keySets() {
 		if _, ok := s.get(keyOf(k)); ok {
 			return true
 		}
 	}
 	return false
+}
+
+func (q *Queue) keySets() [4]*set {
+	return [...]*set{q.persistent.keys, q.transient.keys, q.persistent.unackedKeys, q.transient.unackedKeys}
 }
 
 // Remembers reports whether this key's deduplication window is still open.

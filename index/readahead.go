@@ -69,10 +69,12 @@ type readAhead struct {
 type wantedPage struct {
 	set *set
 	key key
+	// single says that the pages after it are not wanted.
+	single bool
 }
 
-func (a *readAhead) want(s *set, k key) {
-	if w := (wantedPage{s, k}); !a.queued[w] {
+func (a *readAhead) want(w wantedPage) {
+	if !a.queued[w] {
 		a.queue, a.queued[w] = append(a.queue, w), true
 	}
 }
@@ -95,7 +97,7 @@ func (s *set) readAheadOf(at int) {
 	ahead := s.store.aheadPages()
 	for last := at + ahead; at <= last && s.pages[at].hi != maxKey; at++ {
 		if !s.nextIsLoaded(at) {
-			s.store.ahead.want(s, s.pages[at].hi.next())
+			s.store.ahead.want(wantedPage{set: s, key: s.pages[at].hi.next()})
 			break
 		}
 	}
@@ -109,6 +111,9 @@ func (s *State) EnableReadAhead() {
 
 // WantsPages reports whether pages that are not in memory are about to be needed.
 func (s *State) WantsPages() bool { return len(s.store.ahead.queue) > 0 }
+
+// ReadAheadRounds returns after how many of those all that is wanted now has been read.
+func (s *State) ReadAheadRounds() int { return (len(s.store.ahead.queue) + maxReads - 1) / maxReads }
 
 // Reads counts the pages that were needed before they had been read ahead, and so were waited for.
 func (s *State) Reads() uint64 { return s.store.reads }
@@ -131,7 +136,11 @@ func (s *State) BeginReadAhead() *ReadAhead {
 		delete(st.ahead.queued, w)
 		r.owners = append(r.owners, w.set.name.owner)
 		if _, loaded := w.set.search(w.key); !loaded && w.set.loaded < w.set.count {
-			r.reads = append(r.reads, w.set.newRead(w.key, pages))
+			read := w.set.newRead(w.key, pages)
+			if w.single {
+				read.limit = 1
+			}
+			r.reads = append(r.reads, read)
 		}
 	}
 	clear(st.ahead.queue[:taken])

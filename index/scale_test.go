@@ -178,3 +178,21 @@ func BenchmarkFanout(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkScatteredDeadlines is one publish to 500 queues, with one of 1,000 TTLs, onto a state like that of verify.
+func BenchmarkScatteredDeadlines(b *testing.B) {
+	s, err := OpenTemporary(datadir.PartAt(b.TempDir()))
+	check(b, err)
+	defer s.Close()
+	publish := fanout(b, s, 500)
+	for b.Loop() {
+		n := record.Time(s.Record())
+		for i := range publish.Route.Targets {
+			publish.Route.Targets[i].Deadline = n*5000 + n*617%1000*3600e6
+		}
+		if check(b, apply(s, publish)); s.Due() {
+			checkpoint(b, s)
+		}
+	}
+	b.ReportMetric(float64(s.Reads())/float64(b.N), "reads/op")
+}

@@ -224,7 +224,7 @@ func (s *set) load(k key) (at int, p *page) {
 	}
 	r.install()
 	at, p = s.find(k)
-	st.reads++
+	st.reads, st.missed = st.reads+1, st.epoch
 	st.work += readWork + uint64(p.rows)
 	return at, p
 }

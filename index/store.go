@@ -55,6 +55,8 @@ type store struct {
 	checkpoint *Checkpoint
 	// setsLastEpoch counts the sets that changed in the epoch before this one.
 	setsLastEpoch int
+	// missed is the latest epoch in which a page was needed that was not in memory.
+	missed uint64
 	// These are what State.Work and State.Reads return.
 	work, reads uint64
 

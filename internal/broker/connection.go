@@ -57,6 +57,8 @@ type Connection struct {
 	blocked      bool
 	// outruns means that it has published to a lagging queue.
 	outruns bool
+	// lacksPages says that its next command has asked for pages of the index.
+	lacksPages bool
 	// task is the one that carries out its latest command, until that is done.
 	task *task
 	// matching is the broker's, and slow is nil unless that has not been enough for the command under way.
@@ -136,6 +138,8 @@ func (b *Broker) Handle(c *Connection, commands []Command) (rest []Command) {
 			if err := b.execute(c, command); err == errAgain { //nolint:errorlint // It is never wrapped.
 				// The caller may use the command's memory again while it waits.
 				b.runCommand(c, Command{Channel: command.Channel, Method: new(*command.Method.(*wire.BasicPublish)), Message: new(*command.Message)})
+			} else if err == errLacksPages { //nolint:errorlint // Nor is this.
+				return commands[i:]
 			} else if err != nil {
 				id, m := command.Channel, command.Method
 				b.runFor(c, func() { b.fail(c, id, m, err) })

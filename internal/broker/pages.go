@@ -1,6 +1,10 @@
 package broker
 
-import "github.com/spoormq/spoor/internal/record"
+import (
+	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/wire"
+)
 
 // PagesLoaded resumes the deliveries that stopped at a page of the index that was
 // not in memory. It takes the result of index.State.FinishReadAhead.
@@ -10,4 +14,28 @@ func (b *Broker) PagesLoaded(owners []record.Number) {
 			b.touch(q)
 		}
 	}
+}
+
+// errLacksPages means that a publish has changed nothing, and is to be handled again once its pages have been read.
+var errLacksPages = &wire.Error{}
+
+// LacksPages reports whether Handle stopped at a publish for which pages of the index are to be read ahead first.
+func (c *Connection) LacksPages() bool { return c.lacksPages }
+
+// lacksPages asks for the pages that m needs on its path. A publish waits for them only once, and so cannot starve.
+func (b *Broker) lacksPages(c *Connection, p *path, m *message.Message) bool {
+	waited := c.lacksPages
+	if c.lacksPages = false; waited || b.tasks.running != nil {
+		return false
+	}
+	// A plain message goes to the last page of its queues, which is seldom worth asking about.
+	all := m.TTL != message.NoTTL || b.state.MissesPages()
+	for _, q := range p.queues {
+		if q.kind != stream && (all || q.deduplicates || q.window != none) && q.view.Paged() {
+			t := b.identify(q, m)
+			b.place(&t, q, m)
+			c.lacksPages = b.state.LacksPagesFor(q.view, &t) || c.lacksPages
+		}
+	}
+	return c.lacksPages
 }

@@ -26,6 +26,9 @@ func (b *Broker) publish(ch *channel, method *wire.BasicPublish, m *message.Mess
 	if ch.transaction != nil {
 		return b.stagePublish(ch, x, p, m)
 	}
+	if b.lacksPages(ch.connection, p, m) {
+		return errLacksPages
+	}
 	b.accept(ch, p, m)
 	return nil
 }

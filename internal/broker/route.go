@@ -196,15 +196,7 @@ func (b *Broker) followRoute(p *path) {
 
 // offer decides what q does with m.
 func (b *Broker) offer(q *queue, whenFull overflow, m *message.Message, size uint32) record.Target {
-	t := record.Target{Queue: q.number}
-	if q.deduplicates && !m.IsCopy {
-		t.Key = m.HeaderKey(message.DeduplicationHeader)
-	}
-	if q.window != none && !m.DiedIn(q.name) && !m.IsCopy {
-		if key := m.IDKey(); key != (record.Key{}) {
-			t.Window = record.Memo{Key: key, Until: b.now.AddMillis(q.window)}
-		}
-	}
+	t := b.identify(q, m)
 	switch {
 	case m.Cycles(q.name):
 		return record.Target{Queue: q.number, Outcome: record.Cycle}
@@ -220,6 +212,29 @@ func (b *Broker) offer(q *queue, whenFull overflow, m *message.Message, size uin
 		}
 		return record.Target{Queue: q.number, Outcome: record.Refused}
 	}
+	b.place(&t, q, m)
+	if t.Deadline == b.now {
+		q.expiresAt = b.now
+	}
+	return t
+}
+
+// identify returns a target with the keys by which q finds m a duplicate.
+func (b *Broker) identify(q *queue, m *message.Message) record.Target {
+	t := record.Target{Queue: q.number}
+	if q.deduplicates && !m.IsCopy {
+		t.Key = m.HeaderKey(message.DeduplicationHeader)
+	}
+	if q.window != none && !m.DiedIn(q.name) && !m.IsCopy {
+		if key := m.IDKey(); key != (record.Key{}) {
+			t.Window = record.Memo{Key: key, Until: b.now.AddMillis(q.window)}
+		}
+	}
+	return t
+}
+
+// place sets where in q m goes, and until when.
+func (b *Broker) place(t *record.Target, q *queue, m *message.Message) {
 	// A quorum queue keeps all of its messages, as RabbitMQ's does.
 	t.Level, t.Transient = q.level(m.Properties.Priority), !m.Persistent() && q.kind == classic
 	if ttl := m.TTL; ttl != message.NoTTL && (q.ttl == none || ttl < q.ttl) {
@@ -227,10 +242,6 @@ func (b *Broker) offer(q *queue, whenFull overflow, m *message.Message, size uin
 	} else if q.ttl != none {
 		t.Deadline = b.now.AddMillis(q.ttl)
 	}
-	if t.Deadline == b.now {
-		q.expiresAt = b.now
-	}
-	return t
 }
 
 // hasRoom reports whether so many more messages and bytes are within q's limits.

@@ -200,13 +200,19 @@ func (e *engine) handle(ctx context.Context, c *broker.Connection, commands []br
 		if err != nil {
 			return err
 		}
-		var outruns bool
+		var outruns, heavy, lacksPages bool
 		var busy <-chan struct{}
 		last, err := e.step(func() {
-			rest := e.broker.Handle(c, commands[:n])
-			commands, outruns, busy = commands[n-len(rest):], c.Outruns(), c.Busy()
+			heavy = e.charge(c, func() { commands = commands[n-len(e.broker.Handle(c, commands[:n])):] })
+			outruns, busy, lacksPages = c.Outruns(), c.Busy(), c.LacksPages()
 		})
-		if release(); err != nil {
+		if release(); err == nil && heavy {
+			err = e.waitForCheckpoint(ctx, index.BacklogHigh)
+		}
+		if err == nil && lacksPages && len(commands) > 0 {
+			err = e.catchUpOnPages()
+		}
+		if err != nil {
 			return err
 		}
 		if outruns {

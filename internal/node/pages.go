@@ -6,11 +6,12 @@ import (
 	"sync/atomic"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/wake"
 )
 
-// heavyStep is the index's work from which a step counts as one of those that make checkpoints lag.
-const heavyStep = 1024
+// heavyWork is the index's work from which a step or a connection counts as one of those that make checkpoints lag.
+const heavyWork = 1024
 
 // paging keeps the index's disk out of the steps: pages are read ahead of
 // them, and their callers wait outside the lock while a checkpoint lags.
@@ -27,6 +28,8 @@ type paging struct {
 type backlog struct {
 	level index.Backlog
 	over  chan struct{}
+	// work is what each connection has caused since it began. The engine's lock guards it.
+	work map[*broker.Connection]uint64
 }
 
 // notePages follows each change to the state's pages. The engine is locked.
@@ -43,7 +46,7 @@ func (e *engine) notePages() {
 	}
 	var next *backlog
 	if level > index.BacklogLow {
-		next = &backlog{level, make(chan struct{})}
+		next = &backlog{level, make(chan struct{}), map[*broker.Connection]uint64{}}
 	}
 	if e.paging.backlog.Store(next); last != nil {
 		close(last.over)
@@ -67,18 +70,28 @@ func (e *engine) waitForCheckpoint(ctx context.Context, level index.Backlog) err
 	return nil
 }
 
-// weigh calls f within a step, and reports whether it was heavy. Who takes heavy steps
-// waits from BacklogHigh on, which leaves the rest of the pages' memory to the others.
-func (e *engine) weigh(f func()) (heavy bool) {
+// workOf calls f within a step, and returns the index's work for it.
+func (e *engine) workOf(f func()) uint64 {
 	before := e.state.Work()
 	f()
-	return e.state.Work()-before >= heavyStep
+	return e.state.Work() - before
+}
+
+// charge calls f within a step, and reports whether c has now done heavy work during a backlog.
+// Those who have wait from BacklogHigh on, which leaves the rest of the pages' memory to the others.
+func (e *engine) charge(c *broker.Connection, f func()) (heavy bool) {
+	work := e.workOf(f)
+	if b := e.paging.backlog.Load(); b != nil {
+		work += b.work[c]
+		b.work[c] = work
+	}
+	return work >= heavyWork
 }
 
 // ring takes one step of what has fallen due. After a slice of a large job, it gets the index ready for the next.
 func (e *engine) ring(ctx context.Context) error {
 	var heavy bool
-	if _, err := e.step(func() { heavy = e.weigh(e.broker.Ring) }); err != nil || !heavy {
+	if _, err := e.step(func() { heavy = e.workOf(e.broker.Ring) >= heavyWork }); err != nil || !heavy {
 		return err
 	}
 	if err := e.waitForCheckpoint(ctx, index.BacklogHigh); err != nil {
@@ -106,6 +119,17 @@ func (e *engine) readPages(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+// catchUpOnPages returns once the pages that are wanted now have been read.
+func (e *engine) catchUpOnPages() (err error) {
+	e.mu.Lock()
+	rounds := max(e.state.ReadAheadRounds(), 1)
+	e.mu.Unlock()
+	for ; rounds > 0 && err == nil; rounds-- {
+		err = e.readPagesOnce()
+	}
+	return err
 }
 
 func (e *engine) readPagesOnce() error {

@@ -117,6 +117,40 @@ func TestStalledReadsOfTheIndexHoldUpOnlyTheirQueue(t *testing.T) {
 	n.PeekState(func(s *index.State) { require.Zero(t, s.Reads()) })
 }
 
+func TestKeysAndDeadlinesAreReadOutsideTheLock(t *testing.T) {
+	t.Parallel()
+	const messages = 3000
+	dir := t.TempDir()
+	publish := func(n *testNode, from, to int) {
+		ch := n.channel()
+		_, err := ch.QueueDeclare("keyed", true, false, false, false, amqp.Table{"x-message-deduplication": true})
+		n.check(err)
+		for i := from; i < to; i++ {
+			n.check(ch.Publish("", "keyed", false, false, amqp.Publishing{
+				DeliveryMode: amqp.Persistent, Body: []byte(strconv.Itoa(i)),
+				Headers: amqp.Table{"x-deduplication-header": strconv.Itoa(i)}, Expiration: strconv.Itoa(1e7 + i*617%1000*1e5),
+			}))
+		}
+		n.check(ch.Flow(true))
+	}
+	n := startNodeWithin(t, dir, nil)
+	publish(n, 0, messages)
+	n.check(n.Close())
+
+	n = startNodeWithin(t, dir, nil)
+	publish(n, messages-50, messages+50)
+	ch := n.channel()
+	deliveries, err := ch.Consume("keyed", "", true, false, false, false, nil)
+	n.check(err)
+	for i := range messages + 50 {
+		require.Equal(t, strconv.Itoa(i), string(receive(t, deliveries).Body))
+	}
+	n.PeekState(func(s *index.State) {
+		require.Zero(t, s.Rows(), "the duplicates were dropped")
+		require.Zero(t, s.Reads())
+	})
+}
+
 func TestAFollowerCheckpointsInsideABlock(t *testing.T) {
 	t.Parallel()
 	leader := startNode(t, t.TempDir())

@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 
+	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/memory"
 	"github.com/spoormq/spoor/internal/wire"
@@ -30,6 +31,9 @@ func gateLimit(budget *memory.Budget) int {
 func (e *engine) reserve(ctx context.Context, commands []broker.Command) (n int, release func(), err error) {
 	if onlySettle(commands) {
 		return len(commands), func() {}, nil
+	}
+	if err := e.waitForCheckpoint(ctx, index.BacklogFull); err != nil {
+		return 0, nil, err
 	}
 	size := 0
 	for ; n < len(commands) && size <= e.log.Room()/2; n++ {
@@ -62,14 +66,22 @@ func (e *engine) lockForStep() {
 			return
 		}
 		e.mu.Unlock()
-		err := e.waitForRoom(e.working)
+		err := e.waitForLog(e.working)
 		if e.mu.Lock(); err != nil {
 			return
 		}
 	}
 }
 
+// waitForRoom is for those who add to the log and to the index without a reservation.
 func (e *engine) waitForRoom(ctx context.Context) error {
+	if err := e.waitForCheckpoint(ctx, index.BacklogFull); err != nil {
+		return err
+	}
+	return e.waitForLog(ctx)
+}
+
+func (e *engine) waitForLog(ctx context.Context) error {
 	if last, crowded := e.gate.crowded(); crowded {
 		if _, err := e.log.Commit(ctx, uint64(last)); err != nil {
 			return err
