@@ -7,6 +7,7 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/replica"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -18,6 +19,8 @@ type history struct {
 	terms        []uint64
 	members      *record.Members
 	membersSince time.Time
+	// lookedAt is when the site last looked at its nodes.
+	lookedAt time.Time
 	// leaders has each term's id, and digests the leaders' after each step, committed or not.
 	leaders map[uint64]uint64
 	digests map[decision]string
@@ -81,8 +84,8 @@ func (h *history) sawState(p *peer, state *index.State) {
 	if n == p.folded {
 		return
 	}
-	// A leader is first seen only once its start is committed, which may be long after that step.
-	if p.leads() && p.folded != 0 {
+	// A step may be long ago if it is a leader's start, which is seen once committed, or was taken while the site slept.
+	if p.leads() && p.folded != 0 && time.Since(h.lookedAt) <= replica.TickEvery {
 		p.judge.sawStep(state)
 	}
 	if p.folded = n; p.leads() {

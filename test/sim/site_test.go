@@ -94,6 +94,7 @@ func (s *site) settle() {
 	for _, p := range s.peers {
 		p.look()
 	}
+	s.lookedAt = time.Now()
 	if int(s.judge.seen) > len(s.records) {
 		breach(2, "a client has seen record %d, and no node has committed it", s.judge.seen)
 	}
