@@ -13,22 +13,6 @@ import (
 	"github.com/spoormq/spoor/internal/harness"
 )
 
-// decay flips a bit in place, in the file of the log that has some bytes, at a distance from where they begin.
-func (b *broker) decay(near []byte, distance int) {
-	b.t.Helper()
-	for path, data := range b.files("log") {
-		if at := strings.Index(data, string(near)); at >= 0 {
-			f, err := os.OpenFile(path, os.O_WRONLY, 0)
-			require.NoError(b.t, err)
-			defer f.Close()
-			_, err = f.WriteAt([]byte{data[at+distance] ^ 1}, int64(at+distance))
-			require.NoError(b.t, err)
-			return
-		}
-	}
-	b.t.Fatal("no file of the log has those bytes")
-}
-
 func (ch *channel) requireBody(queue string, m amqp.Publishing) {
 	ch.t.Helper()
 	ch.awaitReady(queue, 1)
@@ -47,7 +31,7 @@ func TestARunningBrokerIsRepairedFromItsBackup(t *testing.T) {
 	// This archives the segment, which the backup has as it was written.
 	b.MustRun("erase", "--message-id", "secret", "--execute")
 
-	b.decay(big.Body[:32], 0)
+	b.FlipBit(big.Body[:32])
 	for text, from := range map[string][]string{"--from names a backup": nil, "no sound copy of the payload": {"--from", empty}} {
 		r := b.Run(append([]string{"verify", "--repair"}, from...)...)
 		require.Equal(t, 1, r.Status)
@@ -59,7 +43,7 @@ func TestARunningBrokerIsRepairedFromItsBackup(t *testing.T) {
 
 	// Now the whole block comes from the backup.
 	b.MustRun("backup", "--to", place)
-	b.decay([]byte("SPLB\x01\x00\x02"), 40)
+	b.FlipBit([]byte("SPLB\x01\x00\x02"))
 	require.Contains(t, b.MustRun("verify", "--repair", "--from", place), "Damaged: log/archive/")
 	require.Equal(t, 2.0, b.metrics()["spoor_repairs_total"])
 	b.Crash()
@@ -76,7 +60,7 @@ func TestAContinuousBackupRepairsWhatTheScrubFinds(t *testing.T) {
 	ch.send("", "jobs", big)
 	b.Stop()
 	b.MustRun("backup", "--to", place)
-	b.decay(big.Body[:32], 0)
+	b.FlipBit(big.Body[:32])
 	b.deleteIndex()
 	b.Start()
 	harness.Await(t, "the scrub", func() bool { return b.metrics()["spoor_scrub_finished_timestamp_seconds"] > 0 })
@@ -86,6 +70,23 @@ func TestAContinuousBackupRepairsWhatTheScrubFinds(t *testing.T) {
 	harness.Await(t, "the repair", func() bool { return strings.Contains(backup.Stderr(), "repaired the broker's log") })
 	b.MustRun("verify")
 	b.channel().requireBody("jobs", big)
+}
+
+func TestABackupThatMeetsDamagedRecordsRepairsThemAndGoesOn(t *testing.T) {
+	t.Parallel()
+	b, place := &broker{Broker: harness.Start(t, "--scrub-rate", "off"), t: t, library: amqp091Library}, t.TempDir()
+	ch := b.channel()
+	ch.queue("a-queue-that-decays", nil)
+	b.MustRun("backup", "--to", place)
+	ch.fill("a-queue-that-decays", "a")
+	b.FlipBit([]byte("a-queue-that-decays"))
+	require.Equal(t, 1, b.Run("backup", "--to", place).Status)
+
+	backup := b.Spawn("", "backup", "--to", place, "--every", "100ms")
+	harness.Await(t, "a round", func() bool { return backup.Stdout() != "" })
+	require.Contains(t, backup.Stderr(), "repaired the broker's log")
+	b.MustRun("verify")
+	require.Zero(t, b.metrics()["spoor_scrub_bytes_total"])
 }
 
 func TestEachNodeRepairsItselfFromTheOthers(t *testing.T) {
@@ -106,7 +107,7 @@ func TestEachNodeRepairsItselfFromTheOthers(t *testing.T) {
 
 	// Only the scrub reads this. The repair leaves an archive file where the others have a segment.
 	follower.Stop()
-	follower.decay(big.Body[:32], 0)
+	follower.FlipBit(big.Body[:32])
 	require.NoError(t, os.Remove(filepath.Join(follower.Dir, "index", "scrub")))
 	c.Launch()
 	c.Settle()
@@ -122,7 +123,7 @@ func TestEachNodeRepairsItselfFromTheOthers(t *testing.T) {
 	require.NoError(t, os.Truncate(leader.segments()[0], 100))
 	leader.Run("verify")
 	repaired(leader, 1)
-	leader.decay(big.Body[:32], 0)
+	leader.FlipBit(big.Body[:32])
 	leader.Run("verify")
 	repaired(leader, 2)
 	ch.requireBody("jobs", big)

@@ -64,10 +64,11 @@ With --every it also repairs from the backup the damage that the broker finds.`,
 			logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 			repairer := admin.Repairer{DataDir: g.data, Store: store, Options: admin.Options{Patience: patience}}
 			round := func(evenIfStopped bool) error {
-				if every > 0 {
-					repairFromBackup(ctx, &repairer, logger)
+				source := admin.BackupSource(g.data, admin.Options{Patience: patience}, evenIfStopped)
+				r, err := copier.Round(ctx, source)
+				if every > 0 && repairFromBackup(ctx, &repairer, err, logger) && err != nil {
+					r, err = copier.Round(ctx, source)
 				}
-				r, err := copier.Round(ctx, admin.BackupSource(g.data, admin.Options{Patience: patience}, evenIfStopped))
 				if err != nil || every > 0 && r.Uploaded == 0 {
 					return err
 				}
@@ -101,15 +102,16 @@ func reportDamage(cmd *cobra.Command, r *backup.Round, goesOn bool) error {
 	return nil
 }
 
-// repairFromBackup comes before a round, which damage could otherwise hold up.
-func repairFromBackup(ctx context.Context, repairer *admin.Repairer, logger *slog.Logger) {
-	files, err := repairer.Repair(ctx)
+// repairFromBackup follows a round, and reports whether it has repaired anything.
+func repairFromBackup(ctx context.Context, repairer *admin.Repairer, failure error, logger *slog.Logger) bool {
+	files, err := repairer.Repair(ctx, failure)
 	if len(files) > 0 {
 		logger.Warn("repaired the broker's log from the backup; check its disk", "files", files)
 	}
 	if err != nil && ctx.Err() == nil {
 		logger.Error("cannot repair the broker's log from the backup", "error", err)
 	}
+	return len(files) > 0
 }
 
 // keepBackingUp outlasts failures of the store and of the broker. Reading a

@@ -11,11 +11,13 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/spoormq/spoor/internal/backup"
+	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/keeper"
 	"github.com/spoormq/spoor/replay"
 	"github.com/spoormq/spoor/wal"
@@ -64,7 +66,11 @@ type repairs struct {
 
 func routeRepair(mux *http.ServeMux, n served, k *keeper.Keeper) {
 	rs := &repairs{node: n, keeper: k}
-	mux.Handle("GET "+pathDamagedFiles, answer(n, decodeNothing, func(_ context.Context, _ Source, _ struct{}, out *stream[[]string]) error {
+	suspect := func(values url.Values) (string, error) { return values.Get("suspect"), nil }
+	mux.Handle("GET "+pathDamagedFiles, answer(n, suspect, func(ctx context.Context, _ Source, name string, out *stream[[]string]) error {
+		if err := k.ScrubFile(ctx, name); err != nil {
+			return err
+		}
 		return out.send(k.DamagedFiles())
 	}))
 	mux.Handle("GET "+pathRepair, http.MaxBytesHandler(http.HandlerFunc(rs.answer), maxRepairBody))
@@ -175,14 +181,19 @@ type Repairer struct {
 }
 
 // Repair returns the files that it has had repaired. What it has failed at is left alone for a while.
-func (r *Repairer) Repair(ctx context.Context) (files []string, _ error) {
+// failure is that of the backup's last round, which may have met damage that the broker does not know of.
+func (r *Repairer) Repair(ctx context.Context, failure error) (files []string, _ error) {
+	var suspect string
+	if damage, ok := errors.AsType[*wal.DamageError](failure); ok {
+		suspect, _ = filepath.Rel(datadir.At(r.DataDir).Log().String(), damage.Path)
+	}
 	err := Use(ctx, r.DataDir, r.Options, func(s Source) error {
 		c, running := s.(*client)
 		if !running {
 			return nil
 		}
 		// A broker that cannot say, such as an older one, is still backed up.
-		known, _ := get[[]string](ctx, c, pathDamagedFiles, nil)
+		known, _ := get[[]string](ctx, c, pathDamagedFiles, url.Values{"suspect": {filepath.ToSlash(suspect)}})
 		if known == nil || len(*known) == 0 || slices.Equal(*known, r.left) && time.Since(r.tried) < repairAgain {
 			return nil
 		}

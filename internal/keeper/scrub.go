@@ -190,6 +190,14 @@ func (k *Keeper) Scrub(ctx context.Context, progress func(done, total uint64)) e
 	return cmp.Or(err, k.repairHorizon(ctx))
 }
 
+// ScrubFile is Scrub for one file, unless that is known to be damaged.
+func (k *Keeper) ScrubFile(ctx context.Context, name string) error {
+	if slices.Contains(k.DamagedFiles(), name) {
+		return nil
+	}
+	return k.scrubFile(ctx, name, nil)
+}
+
 // scrubFile notes what it finds, and fails only if it cannot look. Without pace it does not pause.
 func (k *Keeper) scrubFile(ctx context.Context, name string, pace func(int) error) (err error) {
 	if pace == nil {
