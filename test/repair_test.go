@@ -112,7 +112,7 @@ func TestEachNodeRepairsItselfFromTheOthers(t *testing.T) {
 	c.Launch()
 	c.Settle()
 	repaired(follower, 1)
-	require.Equal(t, 1.0, follower.metrics()["spoor_scrub_findings_total"])
+	harness.Await(t, "the finding", func() bool { return follower.metrics()["spoor_scrub_findings_total"] == 1 })
 
 	// The third node is away, and verify is what finds these.
 	for _, n := range c.Running() {

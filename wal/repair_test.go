@@ -36,7 +36,7 @@ func scrubAll(t testing.TB, r *Reader) []string {
 	own, err := r.Copy()
 	must(t, err)
 	for _, name := range own.Names {
-		if err := r.Scrub(t.Context(), name, func(int) error { return nil }); !errors.Is(err, ErrDamaged) {
+		if _, err := r.Scrub(t.Context(), name, func(int) error { return nil }); !errors.Is(err, ErrDamaged) {
 			must(t, err)
 		}
 	}
@@ -244,7 +244,8 @@ func TestAListOfErasuresAndTheHorizonAreRepaired(t *testing.T) {
 	for _, name := range []string{list, horizonName} {
 		flipAt(t, filepath.Join(dir, name), func([]byte) int { return 23 })
 	}
-	wantError(t, l.Reader().Scrub(t.Context(), list, nil), ErrDamaged)
+	_, err = l.Reader().Scrub(t.Context(), list, nil)
+	wantError(t, err, ErrDamaged)
 	_, err = l.Repair(t.Context(), list, own, m.rules())
 	wantError(t, err, ErrNoSoundCopy)
 	own.ReadAt = func(name string, offset int64) ([]byte, error) { return []byte(want[name][offset:]), nil }

@@ -84,20 +84,20 @@ func (r *Reader) fileNamed(name string) (f viewFile, ok bool) {
 // Scrub reads one of the files of [Reader.Copy] from the disk, past all caches, and checks each checksum and
 // the chain. It is not for snapshots. pace is told of the bytes as they are read, and may wait or end the work.
 //
-// Damaged payloads are added to [Reader.Damaged], and are no error. Other damage is, and ends the
-// check of that file. A file that has been replaced meanwhile was read for that, and counts as sound.
-func (r *Reader) Scrub(ctx context.Context, name string, pace func(bytes int) error) error {
+// It returns the records with damaged payloads, which it adds to [Reader.Damaged]. Other damage is an error,
+// and ends the check of that file. A file that has been replaced meanwhile was read for that, and counts as sound.
+func (r *Reader) Scrub(ctx context.Context, name string, pace func(bytes int) error) (lost []uint64, err error) {
 	if path.Dir(name) == erasuresName {
-		return r.checkErasure(name)
+		return nil, r.checkErasure(name)
 	}
 	f, ok := r.fileNamed(name)
 	if !ok {
-		return nil
+		return nil, nil
 	}
-	if _, err := r.scrub(ctx, f, pace); !errors.Is(err, errMoved) {
-		return err
+	if lost, err = r.scrub(ctx, f, pace); errors.Is(err, errMoved) {
+		err = nil
 	}
-	return nil
+	return lost, err
 }
 
 func (r *Reader) checkErasure(name string) error {

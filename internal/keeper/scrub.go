@@ -204,10 +204,11 @@ func (k *Keeper) scrubFile(ctx context.Context, name string, pace func(int) erro
 		pace = func(int) error { return ctx.Err() }
 	}
 	s, before := &k.scrubber, k.log.Damaged()
+	var lost []uint64
 	if of, ok := wal.SnapshotNamed(name); ok {
 		err = k.scrubSnapshot(ctx, of, pace)
 	} else {
-		err = k.log.Scrub(ctx, name, pace)
+		lost, err = k.log.Scrub(ctx, name, pace)
 	}
 	damage, broken := errors.AsType[*wal.DamageError](err)
 	if err != nil && !broken {
@@ -221,12 +222,11 @@ func (k *Keeper) scrubFile(ctx context.Context, name string, pace func(int) erro
 			delete(s.damaged, name)
 		}
 	})
-	found := k.log.Damaged()
-	switch payloads := found.GetCardinality() - found.AndCardinality(before); {
+	switch lost = slices.DeleteFunc(lost, before.Contains); {
 	case broken && !known:
 		k.logger.Error("found damage in the log; "+k.remedy(), "file", damage.Path, "offset", damage.Offset, "found", damage.Reason)
-	case payloads > 0 && slices.Contains(k.log.FilesWithDamagedPayloads(), name):
-		k.logger.Error("found damaged payloads in the log; "+k.remedy(), "file", filepath.Join(k.log.Dir(), name), "payloads", payloads)
+	case len(lost) > 0:
+		k.logger.Error("found damaged payloads in the log; "+k.remedy(), "file", filepath.Join(k.log.Dir(), name), "payloads", len(lost))
 	default:
 		return nil
 	}
