@@ -53,6 +53,8 @@ func (w *world) actOnDamage() {
 	switch n := w.rng.IntN(10); {
 	case n < 5 || !w.judge.outstanding:
 		w.flipPayload()
+	case n < 7 && w.peer != nil:
+		w.peer.beginSelfRepair()
 	case n < 8:
 		w.beginScrub()
 	case n < 9:
@@ -356,6 +358,7 @@ func (s *site) repairFlips() {
 	leader.beginScrub()
 	s.judgeAll()
 	leader.checkParked()
+	s.repairEachOther()
 	for _, p := range s.peers {
 		p.beginRepair()
 		s.mend()

@@ -71,7 +71,7 @@ func TestClusterSimulation(t *testing.T) {
 	soak(t, scenario{storms: usualStorms}, quickClusterCrashes,
 		"messages confirmed", "messages received again", "transactions committed", "followers' digests compared", "unsynced writes spoiled",
 		"torn tails cut", "leaders deposed", "network: lost", "network: late", "network: repeated", "network: reordered", "disks wiped", "copies taken", flipsMade, parkedEntries, returnedSound,
-		"times checked", "nodes with a wrong clock")
+		"times checked", "nodes with a wrong clock", selfRepairs)
 }
 
 // soak runs seed after seed. A check that never has anything to look at would pass any broker, so it names what must have happened.

@@ -57,7 +57,7 @@ func (w *world) newKeeper(maxAge time.Duration) *keeper.Keeper {
 		MaxSize: 16 << 20,
 	}
 	if w.peer != nil {
-		options.FetchSnapshot = w.peer.fetchSnapshot
+		options.FetchSnapshot, options.Peers = w.peer.fetchSnapshot, w.peer.others
 	}
 	return keeper.New(w.node, options)
 }

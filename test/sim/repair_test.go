@@ -1,0 +1,54 @@
+package sim
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spoormq/spoor/internal/keeper"
+	"github.com/spoormq/spoor/wal"
+)
+
+const selfRepairs = "files repaired from another node"
+
+// others is the keeper's Peers. A node may crash, or replace its files, while another reads them.
+func (p *peer) others() (sources []keeper.Source) {
+	for _, other := range p.site.those(func(o *peer) bool { return o != p }) {
+		sources = append(sources, keeper.Source{Name: other.name, Open: func(context.Context) (wal.Copy, error) {
+			if other.log == nil || p.site.severed[[2]*peer{other, p}] {
+				return wal.Copy{}, errors.New("it does not answer")
+			}
+			return other.log.Reader().Copy()
+		}})
+	}
+	return sources
+}
+
+// beginSelfRepair has a node scrub its log and repair it from the others, as its keeper does in the background.
+func (p *peer) beginSelfRepair() {
+	if p.keeper == nil {
+		p.keeper = p.newKeeper(0)
+	}
+	k, n, ctx := p.keeper, p.node, p.working
+	p.begin("a repair", func() error {
+		if err := k.Scrub(ctx, func(_, _ uint64) {}); err != nil {
+			return err
+		}
+		p.report.totals[selfRepairs] += len(k.Repair(ctx).Files)
+		return n.SettleDamage(ctx)
+	})
+}
+
+// repairEachOther requires that, with no operator, a payload stays damaged only if no node has it sound.
+func (s *site) repairEachOther() {
+	for _, p := range s.peers {
+		p.beginSelfRepair()
+		s.mend()
+		for _, n := range p.node.Log().Damaged().ToArray() {
+			for _, other := range s.peers {
+				if other.node.Log().CheckPayload(n) == nil {
+					breach(6, "%s has not repaired the payload of record %d, which %s has", p.name, n, other.name)
+				}
+			}
+		}
+	}
+}
