@@ -44,6 +44,7 @@ linters:
             - "**/internal/pattern/*.go"
             - "**/internal/record/*.go"
             - "**/internal/textfile/*.go"
+            - "**/internal/throttle/*.go"
             - "**/internal/wake/*.go"
             - "!$test"
           deny:
@@ -55,6 +56,7 @@ linters:
           allow:
             - github.com/spoormq/spoor/internal/datadir
             - github.com/spoormq/spoor/internal/memory
+            - github.com/spoormq/spoor/internal/throttle
             - github.com/spoormq/spoor/internal/wake
           deny:
             - pkg: github.com/spoormq/spoor
@@ -94,6 +96,7 @@ linters:
           files: ["**/recovery/*.go", "**/replay/*.go", "!$test"]
           list-mode: lax
           allow:
+            - github.com/spoormq/spoor/internal/throttle
             - github.com/spoormq/spoor/internal/wire
             - github.com/spoormq/spoor/index
             - github.com/spoormq/spoor/internal/age

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spoormq/spoor/internal/message"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/throttle"
 	"github.com/spoormq/spoor/internal/wire"
 	"github.com/spoormq/spoor/wal"
 )
@@ -59,15 +60,33 @@ func (h *History) Contents(ctx context.Context, s Selector, visit func(Content) 
 		return err
 	}
 	for _, n := range t.messages() {
-		c, err := t.content(n)
-		if err == nil {
-			err = visit(*c)
-		}
-		if err != nil {
+		if err := t.visitContent(ctx, n, visit); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// largeContent is the size from which only one question at a time keeps a message while its client reads.
+const largeContent = 1 << 20
+
+func (ns *names) visitContent(ctx context.Context, n record.Number, visit func(Content) error) error {
+	c, err := ns.content(n)
+	if err != nil {
+		return err
+	}
+	if len(c.Body)+len(c.Unpacked) >= largeContent {
+		// It is read again, since those that wait must hold nothing.
+		release, err := throttle.Alone(ctx)
+		if err != nil {
+			return err
+		}
+		defer release()
+		if c, err = ns.content(n); err != nil {
+			return err
+		}
+	}
+	return visit(*c)
 }
 
 func (ns *names) content(n record.Number) (*Content, error) {

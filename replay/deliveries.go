@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/throttle"
 )
 
 // Unacked is the Outcome of a [Delivery] that has not ended.
@@ -51,7 +52,7 @@ func (h *History) Deliveries(ctx context.Context, f Filter, visit func(Delivery)
 	if len(f.Types) > 0 {
 		return errors.New("deliveries cannot be filtered by type of event; leave that out")
 	}
-	p := &pairing{open: map[deliveryKey]*Delivery{}, report: visit}
+	p := &pairing{open: map[deliveryKey]*Delivery{}, report: visit, memory: throttle.NewTally(ctx)}
 	if p.listing, err = h.newListing(ctx, f, p.begin); err != nil {
 		return err
 	}
@@ -70,10 +71,14 @@ func (h *History) Deliveries(ctx context.Context, f Filter, visit func(Delivery)
 	return p.err
 }
 
+// deliveryBytes is about what a Delivery, a Rank or a Consumer takes in a map.
+const deliveryBytes = 400
+
 // A pairing matches deliveries with the records that end them. It holds no more than was Unacked.
 type pairing struct {
 	*listing
 	open   map[deliveryKey]*Delivery
+	memory throttle.Tally
 	report func(Delivery) error
 	// current is the delivery whose event is being judged.
 	current deliveryKey
@@ -85,12 +90,12 @@ func (p *pairing) begin(e Event) error {
 		Client: e.Client, DeliveryTag: e.DeliveryTag, Attempts: e.Attempts,
 		Type: e.Type, CorrelationID: e.CorrelationID, Redelivered: e.Redelivered, Offset: e.Offset,
 	}
-	return nil
+	return p.memory.Set(len(p.open) * deliveryBytes)
 }
 
 func (p *pairing) pair(ctx context.Context, r record.Record) {
 	if p.stopwatch == nil {
-		p.stopwatch = newStopwatch(p.number)
+		p.startStopwatch(p.number)
 		p.stopwatch.read(p.number, p.time.UTC(), r)
 	}
 	if p.err = p.stopwatch.readUpTo(ctx, p.log, p.number); p.err != nil {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/throttle"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -78,6 +79,9 @@ type listing struct {
 	// ends is the item of that event, if it may end a delivery. stopwatch is nil until such a one is timed.
 	ends      *record.Item
 	stopwatch *stopwatch
+	// timings is the memory of each stopwatch in turn, and untimed says that one has run out of it.
+	timings throttle.Tally
+	untimed bool
 	// scannedFrom is where the first scan began, and task what its progress is called.
 	scannedFrom record.Number
 	task        string
@@ -90,6 +94,7 @@ type listing struct {
 func (h *History) newListing(ctx context.Context, f Filter, visit func(Event) error) (*listing, error) {
 	l := &listing{names: newNames(h.log, f.Queue), past: past{history: h}, options: h.options, filter: f, visit: visit}
 	l.history, l.reader, l.task = h, l.read, "reading the log"
+	l.timings = throttle.NewTally(ctx)
 	l.clockKnownTo = record.Number(h.log.End().Record)
 	clock, err := h.clock(ctx)
 	l.setClock(clock)
@@ -179,7 +184,10 @@ func (l *listing) scan(ctx context.Context) error {
 		if w := l.stopwatch; w != nil && w.next == l.number {
 			w.read(l.number, l.time.UTC(), r)
 		}
-		l.reader(ctx, r)
+		if l.reader(ctx, r); l.err == nil && l.where != nil {
+			// An expression can make one block take long.
+			return throttle.Yield(ctx)
+		}
 		return l.err
 	})
 }

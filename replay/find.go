@@ -10,6 +10,7 @@ import (
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/lookup"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/throttle"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -129,7 +130,7 @@ func (t *tracer) locate(ctx context.Context, at record.Number, selected func(rec
 	clear(t.holders)
 	walk := func(holder record.Number, state string, entries iter.Seq[index.Entry]) {
 		for e := range entries {
-			if t.err = cmp.Or(t.err, ctx.Err()); t.err != nil {
+			if t.err = cmp.Or(t.err, throttle.Yield(ctx)); t.err != nil {
 				return
 			}
 			if selected(e.Message) && (!e.Stream || state != stateUnacked) {

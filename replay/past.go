@@ -7,6 +7,7 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/throttle"
 	"github.com/spoormq/spoor/recovery"
 )
 
@@ -53,6 +54,7 @@ func (p *past) at(ctx context.Context, n record.Number) (_ *index.State, err err
 
 // waitForRecord is the log's Wait, and closes the state once that has been held for long enough.
 func (p *past) waitForRecord(ctx context.Context, n uint64) error {
+	defer throttle.Pause(ctx)()
 	if p.state != nil {
 		holding, cancel := context.WithDeadline(ctx, p.madeAt.Add(maxHold))
 		defer cancel()

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/lookup"
 	"github.com/spoormq/spoor/internal/record"
@@ -255,15 +257,13 @@ func unackedTransient(state *index.State) map[record.Number]uint64 {
 
 // readAftermath sums up the rest of the recovery's command.
 func (l *listing) readAftermath(ctx context.Context, a *Aftermath, transient map[record.Number]uint64) error {
-	type entry struct {
-		queue record.Number
-		place record.Place
-	}
-	requeued := map[entry]bool{}
+	// A bitmap takes a few bits for each of a backlog's places, where a map would take tens of bytes.
+	requeued := map[record.Number]*roaring64.Bitmap{}
 	effects := map[record.Number]*Effect{}
 	on := func(n record.Number) *Effect {
 		if effects[n] == nil {
 			s := l.subject(n)
+			requeued[n] = roaring64.New()
 			effects[n] = &Effect{VHost: s.vhost, Queue: s.queue, Exchange: s.exchange}
 		}
 		return effects[n]
@@ -276,14 +276,14 @@ func (l *listing) readAftermath(ctx context.Context, a *Aftermath, transient map
 		case *record.Requeue:
 			for _, it := range r.Items {
 				on(it.Queue).Requeued++
-				requeued[entry{it.Queue, it.Place}] = true
+				requeued[it.Queue].Add(uint64(it.Place))
 			}
 		case *record.Remove:
 			for _, it := range r.Items {
 				if !r.Dying {
 					on(it.Queue).Dropped++
 				}
-				if !r.Dying && requeued[entry{it.Queue, it.Place}] {
+				if !r.Dying && requeued[it.Queue].Contains(uint64(it.Place)) {
 					on(it.Queue).Requeued--
 				}
 			}

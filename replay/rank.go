@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/spoormq/spoor/internal/throttle"
 )
 
 // maxRanks is the longest ranking.
@@ -63,6 +65,7 @@ func (h *History) Top(ctx context.Context, f Filter, by Ranking) ([]Rank, error)
 		queue   string
 	}
 	board, failing := leaderboard{Ranking: by}, map[key]Rank{}
+	memory := throttle.NewTally(ctx)
 	err := h.Deliveries(ctx, f, func(d Delivery) error {
 		k := key{d.Message, d.Queue}
 		before, again := failing[k]
@@ -78,7 +81,7 @@ func (h *History) Top(ctx context.Context, f Filter, by Ranking) ([]Rank, error)
 			delete(failing, k)
 			board.offer(r)
 		}
-		return nil
+		return memory.Set(len(failing) * deliveryBytes)
 	})
 	for _, r := range failing {
 		board.offer(r)
@@ -142,13 +145,13 @@ func (h *History) Consumers(ctx context.Context, f Filter) ([]Consumer, error) {
 		channel    uint16
 		queue, tag string
 	}
-	all := map[key]Consumer{}
+	all, memory := map[key]Consumer{}, throttle.NewTally(ctx)
 	err := h.Deliveries(ctx, f, func(d Delivery) error {
 		k := key{d.Connection, d.Channel, d.Queue, d.Consumer}
 		c := all[k]
 		c.add(&d)
 		all[k] = c
-		return nil
+		return memory.Set(len(all) * deliveryBytes)
 	})
 	return slices.SortedFunc(maps.Values(all), func(a, b Consumer) int {
 		return cmp.Or(cmp.Compare(a.Connection, b.Connection), cmp.Compare(a.Channel, b.Channel), cmp.Compare(a.Queue, b.Queue), cmp.Compare(a.Consumer, b.Consumer))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/throttle"
 )
 
 // A watermark is a record that removes messages from a queue or an exchange, and only counts them.
@@ -54,7 +55,7 @@ func (l *listing) readRemoved(ctx context.Context, w watermark, own *Event) {
 	err = index.Guard(func() {
 		for _, entries := range w.removable(state) {
 			for entry := range entries {
-				if l.err != nil || ctx.Err() != nil {
+				if l.err != nil || throttle.Yield(ctx) != nil {
 					return
 				}
 				if w.covers(&entry) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/throttle"
 )
 
 // ErrNotFound means that a question names a message, a queue, a crash or the like that is not there.
@@ -182,7 +183,7 @@ func (h *History) Messages(ctx context.Context, scope Scope, visit func(Message)
 		for _, part := range partsOf(state, q) {
 			for e := range part.entries {
 				m := ns.message(part.state, &e, wall)
-				if err := cmp.Or(ns.err, ctx.Err()); err != nil {
+				if err := cmp.Or(ns.err, throttle.Yield(ctx)); err != nil {
 					return err
 				}
 				if err := visit(m); err != nil {

@@ -1,11 +1,14 @@
 package replay
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/throttle"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -36,7 +39,13 @@ type stopwatch struct {
 	lowest map[record.Number]record.Tag
 	// unanswered means that a delivery ended at now while it was in a buffer, and stepRead that all records of that time have been read.
 	unanswered, stepRead bool
+	// memory may be nil. Once that has no room, err is set and the stopwatch reads no more.
+	memory *throttle.Tally
+	err    error
 }
+
+// timingBytes is about what a stopwatch takes for one delivery.
+const timingBytes = 160
 
 type deliveryKey struct {
 	channel record.Number
@@ -66,6 +75,12 @@ func newStopwatch(first record.Number) *stopwatch {
 	}
 }
 
+// startStopwatch replaces the listing's.
+func (l *listing) startStopwatch(first record.Number) {
+	l.stopwatch = newStopwatch(first)
+	l.stopwatch.memory = &l.timings
+}
+
 // endOf returns the deliveries that a record may end, and how.
 func endOf(r record.Record) (items record.Items, outcome Type, reason string) {
 	switch r := r.(type) {
@@ -89,6 +104,9 @@ func endOf(r record.Record) (items record.Items, outcome Type, reason string) {
 
 // read takes the next record.
 func (w *stopwatch) read(n record.Number, now time.Time, r record.Record) {
+	if w.err != nil {
+		return
+	}
 	w.next = n + 1
 	w.moveTo(now)
 	if r, ok := r.(*record.Deliver); ok {
@@ -99,6 +117,9 @@ func (w *stopwatch) read(n record.Number, now time.Time, r record.Record) {
 	items, outcome, _ := endOf(r)
 	for i := range items {
 		w.stop(deliveryKey{items[i].Channel, items[i].Tag}, n, outcome == Ack || outcome == Nack || outcome == Reject)
+	}
+	if w.memory != nil {
+		w.err = w.memory.Set(len(w.timings) * timingBytes)
 	}
 }
 
@@ -174,8 +195,8 @@ func (b *clientBuffer) turnOf(t *timing) time.Time {
 
 // readUpTo reads the log up to and with a record. If that leaves a time in doubt, it reads the rest of the step too.
 func (w *stopwatch) readUpTo(ctx context.Context, log *wal.Reader, last record.Number) error {
-	if w.next > last && (!w.unanswered || w.stepRead) {
-		return nil
+	if w.err != nil || w.next > last && (!w.unanswered || w.stepRead) {
+		return w.err
 	}
 	var decoder record.Decoder
 	err := log.Scan(ctx, uint64(w.next), func(stored wal.Record) error {
@@ -187,7 +208,7 @@ func (w *stopwatch) readUpTo(ctx context.Context, log *wal.Reader, last record.N
 		if err == nil {
 			w.read(record.Number(stored.Number), now, r)
 		}
-		return err
+		return cmp.Or(err, w.err)
 	})
 	w.stepRead = w.unanswered
 	return unlessEnough(err)
@@ -196,15 +217,23 @@ func (w *stopwatch) readUpTo(ctx context.Context, log *wal.Reader, last record.N
 // timeDelivery sets the times of e, if the current record ends the delivery that it names.
 // The stopwatch starts with the first such event, so other questions pay nothing for it.
 func (l *listing) timeDelivery(e *Event, it *record.Item) error {
+	if l.untimed {
+		return nil
+	}
 	// A trace jumps from one record to another. It is no use to read on over a gap that is longer than all before it.
 	if w := l.stopwatch; w == nil || l.number > w.next+min(max(firstRewind, w.next-w.first), maxRewind) {
-		l.stopwatch = newStopwatch(l.number)
+		l.startStopwatch(l.number)
 	}
 	asked := choose(l.scannedFrom == 0, l.number, l.scannedFrom)
 	earliest := max(it.Message, record.Number(l.log.Kept().Base)+1, asked-min(asked, maxRewind))
 	for {
 		w := l.stopwatch
-		if err := w.readUpTo(l.ctx, l.log, l.number); err != nil {
+		if err := w.readUpTo(l.ctx, l.log, l.number); errors.Is(err, throttle.ErrMemory) {
+			// The events are worth more than their times.
+			l.options.note("from record %d on, this leaves out how long deliveries were held, since too many were unacked at once: %v", l.number, err)
+			l.stopwatch, l.untimed = nil, true
+			return l.timings.Set(0)
+		} else if err != nil {
 			return err
 		}
 		t := w.timings[deliveryKey{it.Channel, it.Tag}]
@@ -214,6 +243,6 @@ func (l *listing) timeDelivery(e *Event, it *record.Item) error {
 		if t != nil || w.first <= earliest {
 			return nil
 		}
-		l.stopwatch = newStopwatch(l.number - min(max(firstRewind, 4*(l.number-w.first)), l.number-earliest))
+		l.startStopwatch(l.number - min(max(firstRewind, 4*(l.number-w.first)), l.number-earliest))
 	}
 }

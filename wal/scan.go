@@ -3,6 +3,8 @@ package wal
 import (
 	"context"
 	"errors"
+
+	"github.com/spoormq/spoor/internal/throttle"
 )
 
 // Scan visits the committed records from the given number to the end that the
@@ -138,7 +140,7 @@ const anyBlock = 1<<64 - 1
 func (c *cursor) visitUpTo(ctx context.Context, last uint64, visit func(*cursor, *block) error) error {
 	var b block
 	for c.more() && c.passed.Block < last {
-		if err := ctx.Err(); err != nil {
+		if err := throttle.Yield(ctx); err != nil {
 			return err
 		}
 		if err := c.next(&b); err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/cluster"
 	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/internal/throttle"
 	"github.com/spoormq/spoor/replay"
 	"github.com/spoormq/spoor/wal"
 )
@@ -67,13 +68,15 @@ func sharedRoutes(n host, services Services) routes {
 // and whose answer is a stream of T.
 func answer[Q, T any](n host, decode func(url.Values) (Q, error), work func(context.Context, Source, Q, *stream[T]) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		out := newStream[T](w, n)
+		_, onPort := n.(guarded)
+		ctx := n.Questions().Attach(r.Context(), onPort)
+		out := newStream[T](ctx, w, onPort)
 		parseErr := r.ParseForm()
 		question, err := decode(r.Form)
 		if err = errors.Join(parseErr, err); err == nil {
 			// A failed write means that the client has gone, which ends the request's context.
 			source := sourceFor(r, n, func(p replay.Progress) { _ = out.sendNow(frame[T]{Progress: &p}) })
-			err = work(r.Context(), source, question, out)
+			err = work(ctx, source, question, out)
 		}
 		if cause := context.Cause(r.Context()); err != nil && (errors.Is(cause, ErrStopped) || errors.Is(cause, cluster.ErrStale)) {
 			err = cause
@@ -98,6 +101,8 @@ func statusOf(err error) int {
 		return http.StatusForbidden
 	case errors.Is(err, replay.ErrNotFound), errors.Is(err, broker.ErrNotFound):
 		return http.StatusNotFound
+	case errors.Is(err, throttle.ErrBusy):
+		return http.StatusTooManyRequests
 	case errors.Is(err, node.ErrFollower):
 		return http.StatusMisdirectedRequest
 	case errors.Is(err, ErrStopped), errors.Is(err, node.ErrDeposed), errors.Is(err, cluster.ErrStale), errors.Is(err, wal.ErrDamaged):
@@ -114,13 +119,13 @@ type stream[T any] struct {
 	begun    bool
 }
 
-func newStream[T any](w http.ResponseWriter, n host) *stream[T] {
+func newStream[T any](ctx context.Context, w http.ResponseWriter, onPort bool) *stream[T] {
 	s := &stream[T]{response: http.NewResponseController(w)}
-	if _, onPort := n.(guarded); onPort {
+	if onPort {
 		_ = s.response.SetWriteDeadline(time.Time{})
 		w = impatient{w}
 	}
-	s.buffer = bufio.NewWriterSize(w, streamBuffer)
+	s.buffer = bufio.NewWriterSize(pausing{ctx, w, s.response}, streamBuffer)
 	encode, contentType := encoderFor[T](s.buffer)
 	w.Header().Set("Content-Type", contentType)
 	s.encode = func(frame any) error {
@@ -128,6 +133,19 @@ func newStream[T any](w http.ResponseWriter, n host) *stream[T] {
 		return encode(frame)
 	}
 	return s
+}
+
+// pausing leaves the question's processor to others while a write may wait for the client.
+type pausing struct {
+	ctx      context.Context
+	w        http.ResponseWriter
+	response *http.ResponseController
+}
+
+func (p pausing) Write(data []byte) (int, error) {
+	defer throttle.Pause(p.ctx)()
+	n, err := p.w.Write(data)
+	return n, errors.Join(err, p.response.Flush())
 }
 
 func (s *stream[T]) send(item T) error { return s.encode(frame[T]{Item: &item}) }
@@ -147,5 +165,5 @@ func (s *stream[T]) sendAll(items []T, err error) error {
 }
 
 func (s *stream[T]) sendNow(f frame[T]) error {
-	return errors.Join(s.encode(f), s.buffer.Flush(), s.response.Flush())
+	return errors.Join(s.encode(f), s.buffer.Flush())
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spoormq/spoor/internal/live"
 	"github.com/spoormq/spoor/internal/lookup"
 	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/internal/throttle"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/replay"
 	"github.com/spoormq/spoor/wal"
@@ -50,6 +51,7 @@ func directory(dataDir string, options Options) *local {
 type host interface {
 	live.Node
 	Lookups() *lookup.Index
+	Questions() *throttle.Limiter
 	changer
 	Look(context.Context, func(*broker.Broker)) error
 	Survey(context.Context, func(*broker.Survey)) error
@@ -80,6 +82,11 @@ func running(n host, progress func(replay.Progress)) *local {
 			return attest.HeadOf(n.Log())
 		},
 		verify: func(ctx context.Context, heads []attest.Head) (*recovery.Verification, error) {
+			end, err := throttle.Begin(ctx)
+			if err != nil {
+				return nil, err
+			}
+			defer end()
 			ctx, release, err := n.AdmitFold(ctx)
 			if err != nil {
 				return nil, err
@@ -128,7 +135,12 @@ func (l *local) ask(ctx context.Context, question func(*replay.History) error) e
 	if err != nil {
 		return err
 	}
-	return errors.Join(question(h), h.Close())
+	end, err := throttle.Begin(ctx)
+	if err == nil {
+		defer end()
+		err = question(h)
+	}
+	return errors.Join(err, h.Close())
 }
 
 // result is ask for a question with a result.

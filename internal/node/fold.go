@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/throttle"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -40,6 +41,7 @@ var errInterrupted = errors.New("the fold was interrupted")
 // fold is catchUp for the holder of e.folding. It locks the engine for a block at a time, and not while it
 // reads the log. It ends only between blocks, but takes a checkpoint inside one that changes more than memory holds.
 func (e *engine) fold(ctx context.Context) error {
+	ctx = throttle.Without(ctx)
 	e.mu.Lock()
 	from := uint64(e.state.Record()) + 1
 	e.mu.Unlock()

@@ -2,10 +2,12 @@ package node
 
 import (
 	"context"
+	"runtime"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/spoormq/spoor/internal/memory"
+	"github.com/spoormq/spoor/internal/throttle"
 )
 
 // readers bounds the copies of the state that questions, replays and verification hold at once. Each has
@@ -13,7 +15,10 @@ import (
 //
 // Views are apart from folds, which may take as long as the log is. Whoever holds a fold may
 // wait for a view, and not the other way round. The keeper works on one copy at a time, and does not ask.
-type readers struct{ views, folds readerPool }
+type readers struct {
+	views, folds readerPool
+	questions    *throttle.Limiter
+}
 
 type readerPool struct {
 	*semaphore.Weighted
@@ -22,8 +27,13 @@ type readerPool struct {
 
 func newReaders(budget *memory.Budget) readers {
 	pool := func(size int) readerPool { return readerPool{semaphore.NewWeighted(int64(size)), size} }
-	return readers{views: pool(budget.Size(memory.Topology) / 4), folds: pool(budget.Size(memory.Topology) / 2)}
+	size := budget.Size(memory.Topology)
+	// One processor is left to clients.
+	return readers{views: pool(size / 4), folds: pool(size / 2), questions: throttle.New(max(1, runtime.GOMAXPROCS(0)-1), size/4)}
 }
+
+// Questions returns what all questions about history share.
+func (e *engine) Questions() *throttle.Limiter { return e.readers.questions }
 
 // admitted marks the context of a fold that has its room.
 type admitted struct{}
@@ -51,6 +61,7 @@ func (p readerPool) admit(ctx context.Context, size int) (release func(), err er
 	if ctx.Value(admitted{}) != nil {
 		return func() {}, nil
 	}
+	defer throttle.Pause(ctx)()
 	weight := int64(min(size, p.size))
 	if err := p.Acquire(ctx, weight); err != nil {
 		return nil, err

@@ -21,6 +21,7 @@ import (
 	"github.com/spoormq/spoor/internal/lookup"
 	"github.com/spoormq/spoor/internal/node"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/throttle"
 	"github.com/spoormq/spoor/replay"
 )
 
@@ -155,6 +156,11 @@ func (r *Runner) withPlan(ctx context.Context, request Request, options replay.O
 	if err := request.Validate(); err != nil {
 		return nil, err
 	}
+	end, err := throttle.Begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer end()
 	ctx, release, err := r.node.AdmitFold(ctx)
 	if err != nil {
 		return nil, err

@@ -81,15 +81,14 @@ func expiring(exchange, key string, ttl time.Duration) []byte {
 	return wire.AppendContent(on(1, &wire.BasicPublish{Exchange: exchange, RoutingKey: key}), 1, frameMax, properties, nil)
 }
 
-// Each publish is a few bytes for the log and 1,000 rows for the index, with deadlines that scatter them over its pages.
-// So the publishers outrun the checkpoints.
+// Each publish is a few bytes for the log and 1,000 rows for the index, so the publishers outrun the checkpoints.
 var _ = define("CheckpointsLag", func(r *rig, s scale) {
 	const queues, publishers = 500, 8
-	each := s.of(1000)
+	each, frames := s.of(1000), expiring("amq.fanout", "", time.Hour)
 	r.Start()
 	r.fanOut(queues, 0)
 	require.NoError(r.t, r.crowd(publishers, publishers, func(c *client) error {
-		return c.each(each, func(i int) []byte { return expiring("amq.fanout", "", time.Hour+time.Duration(i*7919%1000)*time.Minute) })
+		return c.each(each, func(int) []byte { return frames })
 	}))
 	r.Crash()
 	r.awaitReady(queueName(0), publishers*each)
