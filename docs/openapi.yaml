@@ -210,8 +210,8 @@ components:
     Refusal:
       description: |
         A refused login (401), another site's request (403), too long a body (413) and too many requests (429) are JSON.
-        A mistake (400), a missing right (403), something that does not exist (404) and a broker that has stopped or is
-        damaged (503) are one frame.
+        A mistake (400), a missing right (403), something that does not exist (404) and a broker that has stopped, is
+        damaged or has too many questions under way (503) are one frame.
       content:
         application/json:
           schema: {type: object, properties: {error: {type: string}, reason: {type: string}}}

@@ -57,6 +57,15 @@ groups:
           summary: Over 1% of the log's syncs take more than 100 ms.
           action: Confirms wait for them. Look for other users of the disk, or for throttling.
 
+      # The metric remembers a step for 75 seconds, so a single one does not fire this.
+      - alert: SpoorLongSteps
+        expr: spoor_longest_step_seconds > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Steps of over 100 ms keep making all clients wait.
+          action: Look for a lack of processor time or memory, or a slow disk under the index.
+
       # History fills a share of the disk on purpose, so a falling trend alone means nothing.
       - alert: SpoorDiskLow
         expr: spoor_disk_free_bytes / spoor_disk_bytes < 0.1

@@ -101,6 +101,20 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'spoor_longest_step_seconds{instance="bad"}', values: 0.3x30}
+      - {series: 'spoor_longest_step_seconds{instance="once"}', values: 0.01x17 2 2 0.01x10}
+    alert_rule_test:
+      - {alertname: SpoorLongSteps, eval_time: 9m}
+      - alertname: SpoorLongSteps
+        eval_time: 19m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: Steps of over 100 ms keep making all clients wait.
+              action: Look for a lack of processor time or memory, or a slow disk under the index.
+
+  - interval: 1m
+    input_series:
       - {series: 'spoor_disk_free_bytes{instance="bad"}', values: 9x30}
       - {series: 'spoor_disk_bytes{instance="bad"}', values: 100x30}
       - {series: 'spoor_disk_free_bytes{instance="filling"}', values: 90-2x30}

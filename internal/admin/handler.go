@@ -101,11 +101,10 @@ func statusOf(err error) int {
 		return http.StatusForbidden
 	case errors.Is(err, replay.ErrNotFound), errors.Is(err, broker.ErrNotFound):
 		return http.StatusNotFound
-	case errors.Is(err, throttle.ErrBusy):
-		return http.StatusTooManyRequests
 	case errors.Is(err, node.ErrFollower):
 		return http.StatusMisdirectedRequest
-	case errors.Is(err, ErrStopped), errors.Is(err, node.ErrDeposed), errors.Is(err, cluster.ErrStale), errors.Is(err, wal.ErrDamaged):
+	case errors.Is(err, ErrStopped), errors.Is(err, node.ErrDeposed), errors.Is(err, cluster.ErrStale), errors.Is(err, wal.ErrDamaged),
+		errors.Is(err, throttle.ErrBusy):
 		return http.StatusServiceUnavailable
 	}
 	return http.StatusBadRequest

@@ -39,7 +39,7 @@ var _ = define("ManyQuestionsAboutHistory", func(r *rig, s scale) {
 			switch {
 			case response.StatusCode == http.StatusOK && strings.Contains(string(text), `"done":true`):
 				answered.Add(1)
-			case response.StatusCode != http.StatusTooManyRequests:
+			case response.StatusCode != http.StatusServiceUnavailable || !strings.Contains(string(text), "too many questions"):
 				return fmt.Errorf("%s: %s", response.Status, text)
 			}
 			return err
