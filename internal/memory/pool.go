@@ -36,7 +36,7 @@ type Pool struct {
 	wanted int
 	// served is the bytes that each waiter would have had by now.
 	served   int
-	arrivals uint64
+	arrivals int
 	// patrol is set while the next search for stalled holders is pending.
 	patrol *time.Timer
 	closed error
@@ -201,9 +201,9 @@ func (p *Pool) fits(more int) bool { return p.used+more <= p.size || p.used <= p
 type waiter struct {
 	share *Share
 	more  int
-	// turn is the pool's served at which it would have had all of that.
+	// turn is the pool's served at which it would have had all of that, or negative once it is promoted.
 	turn    int
-	arrival uint64
+	arrival int
 	since   time.Time
 	index   int
 	done    chan error
@@ -282,7 +282,7 @@ func (p *Pool) promoteNewest() {
 		}
 	}
 	if newest != nil {
-		newest.turn = 0
+		newest.turn = -newest.arrival
 		heap.Fix(&p.waiters, newest.index)
 	}
 }

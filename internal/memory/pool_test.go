@@ -148,7 +148,7 @@ func TestANewcomerDoesNotWaitForAWholeCrowdOfStalledClients(t *testing.T) {
 		synctest.Wait()
 		began := time.Now()
 		ctx, s := client(t, p)
-		require.NoError(t, s.Set(ctx, 10))
+		require.NoError(t, s.Set(ctx, 25))
 		require.Equal(t, grace, time.Since(began))
 	})
 }
