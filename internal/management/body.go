@@ -14,6 +14,8 @@ import (
 const (
 	// freeBody is the size up to which a body is covered by its connection's weight.
 	freeBody = 2 << 10
+	// freeMessage is the same for a message in an answer.
+	freeMessage = 16 << 10
 	// What a body takes for each of its bytes until it is answered. JSON of many small values
 	// grows most, and a large body is mostly a message, which is decoded and copied.
 	smallBodyGrowth = 32
@@ -25,12 +27,13 @@ const (
 var errNoMemory = refuse(http.StatusServiceUnavailable, "unavailable", "other requests have kept the memory for bodies for a minute; try again")
 
 // bodies is the memory for the bodies of requests. Large ones have their own, so that they hold up no small one.
-type bodies struct{ small, large *memory.Pool }
+// So have the messages that are taken from a queue, where an eviction would lose them.
+type bodies struct{ small, large, taken *memory.Pool }
 
 func newBodies(budget *memory.Budget) bodies {
-	size, stalled := budget.Size(memory.HTTP)/4, errors.New("stalled")
-	b := bodies{memory.NewEvictingPool(size, bodyGrace, stalled), memory.NewEvictingPool(size, bodyGrace, stalled)}
-	budget.Track(memory.HTTP, func() int { return b.small.Used() + b.large.Used() })
+	size, stalled := budget.Size(memory.HTTP)/6, errors.New("stalled")
+	b := bodies{memory.NewEvictingPool(size, bodyGrace, stalled), memory.NewEvictingPool(size, bodyGrace, stalled), memory.NewPool(size)}
+	budget.Track(memory.HTTP, func() int { return b.small.Used() + b.large.Used() + b.taken.Used() })
 	return b
 }
 

@@ -111,21 +111,17 @@ func (l *listing[T]) sort(by string) {
 
 func (l *listing[T]) write(c *call, w io.Writer) error {
 	wanted := c.selection()
-	return writeArray(w, len(l.items), func(i int) (object, error) { return wanted.apply(l.show(l.items[i])), nil })
+	return writeArray(w, len(l.items), func(i int) error { return json.NewEncoder(w).Encode(wanted.apply(l.show(l.items[i]))) })
 }
 
 // writeArray needs a writer that keeps its first error, as a buffer does.
-func writeArray(w io.Writer, n int, item func(int) (object, error)) error {
+func writeArray(w io.Writer, n int, writeItem func(int) error) error {
 	fmt.Fprint(w, "[")
 	for i := range n {
 		if i > 0 {
 			fmt.Fprint(w, ",")
 		}
-		o, err := item(i)
-		if err == nil {
-			err = json.NewEncoder(w).Encode(o)
-		}
-		if err != nil {
+		if err := writeItem(i); err != nil {
 			return err
 		}
 	}

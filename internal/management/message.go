@@ -4,9 +4,11 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
+	"time"
 	"unicode/utf8"
 
 	"github.com/spoormq/spoor/internal/broker"
@@ -140,7 +142,7 @@ func takeMessages(c *call) (any, error) {
 		return damaged
 	})
 	c.reply(streamed(func(w io.Writer) error {
-		return writeArray(w, len(taken), func(i int) (object, error) { return c.showMessage(&taken[i], limit, body.Encoding == "base64") })
+		return writeArray(w, len(taken), func(i int) error { return c.writeMessage(w, &taken[i], limit, body.Encoding == "base64") })
 	}), err)
 	return written{}, nil
 }
@@ -163,21 +165,33 @@ func (c *call) take(count uint64, settlement wire.Method, sending *node.Sending)
 	return taken, err
 }
 
-// showMessage cuts the body to limit bytes, unless that is negative.
-func (a *API) showMessage(e *broker.Effect, limit int64, inBase64 bool) (object, error) {
+// writeMessage cuts the body to limit bytes, unless that is negative.
+func (c *call) writeMessage(w io.Writer, e *broker.Effect, limit int64, inBase64 bool) error {
+	if e.Size > freeMessage {
+		share := c.bodies.taken.Share(nil)
+		defer share.Release()
+		if err := share.Set(c.r.Context(), int(e.Size)); err != nil {
+			return err
+		}
+		// The wait was not the client's.
+		_ = http.NewResponseController(c.w).SetWriteDeadline(time.Now().Add(patience))
+	}
 	changes := message.Changes{Delayed: e.Delayed, DeliveryCount: e.DeliveryCount}
-	payload, err := a.node.Payload(e.Message)
+	payload, err := c.node.Payload(e.Message)
 	if err == nil && e.Overlay != 0 {
-		changes.Overlay, err = a.node.Payload(e.Overlay)
+		changes.Overlay, err = c.node.Payload(e.Overlay)
 	}
 	var content message.Content
 	if err == nil {
 		err = content.Render(payload, changes)
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
 	p, err := wire.ParseProperties(content.Properties)
+	if err != nil {
+		return err
+	}
 	body := content.Body
 	if limit >= 0 {
 		body = body[:min(limit, int64(len(body)))]
@@ -185,10 +199,36 @@ func (a *API) showMessage(e *broker.Effect, limit int64, inBase64 bool) (object,
 	o := object{
 		"message": e.Message, "exchange": content.Exchange, "routing_key": content.RoutingKey, "redelivered": e.Redelivered,
 		"message_count": e.Method.(*wire.BasicGetOk).Messages, "properties": (*properties)(&p).show(), "payload_bytes": len(content.Body),
-		"payload": body, "payload_encoding": "base64",
+		"payload_encoding": "base64",
 	}
-	if !inBase64 && utf8.Valid(body) {
-		o["payload"], o["payload_encoding"] = string(body), "string"
+	if inBase64 = inBase64 || !utf8.Valid(body); !inBase64 {
+		o["payload_encoding"] = "string"
 	}
-	return o, err
+	rest, err := json.Marshal(o)
+	if err != nil {
+		return err
+	}
+	fmt.Fprint(w, `{"payload":"`)
+	writePayload(w, body, inBase64)
+	_, err = fmt.Fprintf(w, `",%s`, rest[1:])
+	return err
+}
+
+// writePayload writes the inside of a JSON string a piece at a time, since all of it may be six times the body. w keeps its first error.
+func writePayload(w io.Writer, body []byte, inBase64 bool) {
+	if inBase64 {
+		encoder := base64.NewEncoder(base64.StdEncoding, w)
+		_, _ = encoder.Write(body)
+		_ = encoder.Close()
+		return
+	}
+	for len(body) > 0 {
+		n := min(len(body), 4<<10)
+		for n < len(body) && !utf8.RuneStart(body[n]) {
+			n++
+		}
+		quoted, _ := json.Marshal(string(body[:n]))
+		_, _ = w.Write(quoted[1 : len(quoted)-1])
+		body = body[n:]
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"container/heap"
 	"container/list"
 	"context"
+	"math"
 	"sync"
 	"time"
 )
@@ -201,7 +202,7 @@ func (p *Pool) fits(more int) bool { return p.used+more <= p.size || p.used <= p
 type waiter struct {
 	share *Share
 	more  int
-	// turn is the pool's served at which it would have had all of that, or negative once it is promoted.
+	// turn is the pool's served at which it would have had all of that, or negative if it goes ahead of that order.
 	turn    int
 	arrival int
 	since   time.Time
@@ -212,6 +213,10 @@ type waiter struct {
 func (p *Pool) enqueue(s *Share, more int) *waiter {
 	p.arrivals++
 	s.waiter = &waiter{share: s, more: more, turn: p.served + more, arrival: p.arrivals, since: time.Now(), done: make(chan error, 1)}
+	if s.amount > 0 {
+		// What it holds is of use to nobody until it can go on.
+		s.waiter.turn = math.MinInt
+	}
 	p.wanted += more
 	heap.Push(&p.waiters, s.waiter)
 	return s.waiter

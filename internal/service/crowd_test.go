@@ -55,3 +55,25 @@ func TestSilentConnectionsMakeWayAndBusyOnesDoNot(t *testing.T) {
 		assert.Equal(t, "HTTP/1.1 200 OK\r\n", status)
 	}
 }
+
+func TestAConnectionThatStallsInItsBodyMakesWay(t *testing.T) {
+	crowd, begun := newCrowd(1, nil), make(chan struct{}, 2)
+	server := httptest.NewUnstartedServer(crowd.awaitingBodies(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		begun <- struct{}{}
+		_, _ = io.Copy(io.Discard, r.Body)
+	})))
+	server.Config.ConnState, server.Config.ConnContext = crowd.follow, withConn
+	server.Start()
+	defer server.Close()
+	stalled, err := net.Dial("tcp", server.Listener.Addr().String())
+	require.NoError(t, err)
+	defer stalled.Close()
+	_, err = io.WriteString(stalled, "PUT / HTTP/1.1\r\nHost: spoor\r\nContent-Length: 2\r\n\r\n{")
+	require.NoError(t, err)
+	<-begun
+
+	response, err := server.Client().Get(server.URL)
+	require.NoError(t, err)
+	require.NoError(t, response.Body.Close())
+	require.Equal(t, http.StatusOK, response.StatusCode)
+}

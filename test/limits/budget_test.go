@@ -216,6 +216,8 @@ func stalled(enter func(*rig) entrance, stalls ...stall) func(*rig, scale) {
 		}
 		// This is past the first evictions.
 		time.Sleep(7 * time.Second / time.Duration(s))
+		r.t.Logf("the budget counts %.0f MiB; stacks take %.0f MiB and the heap %.0f MiB", r.metric("spoor_memory_used_bytes")/(1<<20),
+			r.metric("go_memstats_stack_inuse_bytes")/(1<<20), r.metric("go_memstats_heap_alloc_bytes")/(1<<20))
 		require.NoError(r.t, r.newcomer())
 		c := r.client(&wire.QueueDeclare{Queue: "large"})
 		for _, size := range []int{10 << 10, 500 << 10} {

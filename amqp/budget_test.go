@@ -1,0 +1,164 @@
+package amqp
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/memory"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/wire"
+)
+
+// A mirror is an engine that delivers each message back to its publisher.
+type mirror struct {
+	Engine
+	outboxes sync.Map // by *broker.Connection
+	payloads sync.Map // by record.Number
+	last     atomic.Uint64
+}
+
+func (*mirror) AwaitUnblocked(context.Context, *broker.Connection) error { return nil }
+func (*mirror) Credit(*broker.Connection, int)                           {}
+
+func (m *mirror) Submit(_ context.Context, c *broker.Connection, commands []broker.Command) error {
+	outbox, _ := m.outboxes.Load(c)
+	for _, command := range commands {
+		if command.Err != nil {
+			return command.Err
+		}
+		n := record.Number(m.last.Add(1))
+		m.payloads.Store(n, command.Message.Payload)
+		outbox.(broker.Outbox).Post([]broker.Effect{{Channel: command.Channel, Content: broker.Content{Message: n, Size: uint32(command.Message.Size)}}})
+	}
+	return nil
+}
+
+func (m *mirror) Payload(n record.Number) ([]byte, error) {
+	payload, _ := m.payloads.Load(n)
+	return payload.([]byte), nil
+}
+
+type mirrored struct {
+	*Server
+	t *testing.T
+}
+
+func newMirrored(t *testing.T, limit int64) mirrored {
+	s := NewServer(&mirror{}, Options{MaxMessageSize: 4 << 20, Memory: memory.New(limit), Logger: slog.New(slog.DiscardHandler)})
+	s.TrackMemory()
+	t.Cleanup(func() {
+		s.stopServing()
+		s.Close(context.Background())
+		require.Zero(t, s.options.Memory.Used(memory.Incoming))
+		require.Zero(t, s.options.Memory.Used(memory.Outgoing))
+	})
+	return mirrored{s, t}
+}
+
+// dial returns the client's end of a connection that is past its handshake.
+func (s mirrored) dial() net.Conn {
+	ours, theirs := net.Pipe()
+	c := s.newConnection(ours, nil)
+	c.frameMax, c.peer, c.frames = frameMax, &broker.Connection{}, wire.NewReader(c)
+	c.frames.SetQuota(&s.budget.readBuffers)
+	s.engine.(*mirror).outboxes.Store(c.peer, &c.outbox)
+	c.startSending()
+	s.running.Go(func() {
+		c.drop(c.receive())
+		c.stopSending()
+		c.frames.Release()
+	})
+	return theirs
+}
+
+func content(channel uint16, padding int, body []byte) (properties, frames []byte) {
+	properties = wire.AppendProperties(nil, &wire.Properties{Present: wire.HasHeaders, Headers: wire.Table{{Name: "p", Value: make([]byte, padding)}}})
+	return properties, wire.AppendContent(wire.AppendMethod(nil, channel, &wire.BasicPublish{}), channel, frameMax, properties, body)
+}
+
+// roundTrip demands that a message comes back as it was sent.
+func (s mirrored) roundTrip(socket net.Conn, padding int, body []byte) {
+	s.t.Helper()
+	properties, frames := content(1, padding, body)
+	go func() { _, _ = socket.Write(frames) }()
+	want := wire.AppendContent(wire.AppendMethod(nil, 1, &wire.BasicDeliver{}), 1, frameMax, properties, body)
+	got := make([]byte, len(want))
+	_, err := io.ReadFull(socket, got)
+	require.NoError(s.t, err)
+	require.True(s.t, bytes.Equal(want, got), "a body of %d with a padding of %d", len(body), padding)
+}
+
+func TestMessagesOfAnySizePassWithAnyBudget(t *testing.T) {
+	noise := make([]byte, 1<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	for _, limit := range []int64{0, 1 << 20} {
+		t.Run(fmt.Sprint(limit), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s, random := newMirrored(t, limit), rand.New(rand.NewPCG(1, 1))
+				socket := s.dial()
+				for range 300 {
+					s.roundTrip(socket, random.IntN(1<<random.IntN(17)), noise[:random.IntN(1<<random.IntN(20))])
+				}
+				time.Sleep(2 * idleAfter)
+				require.Zero(t, s.options.Memory.Used(memory.Incoming), "an idle connection holds nothing")
+			})
+		})
+	}
+}
+
+func TestStalledClientsStayWithinTheBudgetAndHoldUpNobodyForLong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newMirrored(t, 64<<20)
+		_, large := content(1, 0, make([]byte, 300<<10))
+		for i := range 200 {
+			// Every other one stalls in its message, and the rest do not read it back.
+			socket := s.dial()
+			go func() { _, _ = socket.Write(large[:len(large)-i%2]) }()
+		}
+		synctest.Wait()
+		for _, part := range []memory.Part{memory.Incoming, memory.Outgoing} {
+			require.LessOrEqual(t, s.options.Memory.Used(part), s.options.Memory.Size(part), part)
+		}
+		began, bystander := time.Now(), s.dial()
+		s.roundTrip(bystander, 0, make([]byte, 1000))
+		require.Zero(t, time.Since(began))
+		s.roundTrip(bystander, 0, make([]byte, 500<<10))
+		require.Less(t, time.Since(began), 2*transferGrace)
+	})
+}
+
+func TestClientsThatInterleaveLargeMessagesDoNotWaitForEachOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newMirrored(t, 16<<20)
+		var begin, end []byte
+		for i, size := range []int{30 << 10, 100 << 10, 30 << 10, 2 << 20} {
+			_, frames := content(uint16(i+1), 0, make([]byte, size))
+			cut := len(frames) - wire.FrameOverhead - size%(frameMax-wire.FrameOverhead)
+			begin, end = append(begin, frames[:cut]...), append(end, frames[cut:]...)
+		}
+		for range 10 {
+			socket := s.dial()
+			go func() { _, _ = io.Copy(io.Discard, socket) }()
+			go func() {
+				_, _ = socket.Write(begin)
+				time.Sleep(time.Millisecond)
+				_, _ = socket.Write(end)
+			}()
+		}
+		time.Sleep(time.Second)
+		require.EqualValues(t, 40, s.engine.(*mirror).last.Load())
+	})
+}

@@ -1,0 +1,61 @@
+package broker
+
+import (
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/spoormq/spoor/internal/memory"
+	"github.com/spoormq/spoor/internal/wire"
+)
+
+func (r *rig) saw(text string) int { return strings.Count(strings.Join(r.seen, "\n"), text) }
+
+func TestIdleTransactionsMakeWayOnlyWhenTheirMemoryRunsOut(t *testing.T) {
+	r := newRig(t)
+	r.broker.LimitMemory(memory.New(25 << 20)) // 1 MiB for transactions
+	stage := func(name string, size int) {
+		r.client(name).send(1, Command{Method: &wire.TxSelect{}}, publishWithHeader(t, "", "padding", make([]byte, size)))
+	}
+	for _, name := range strings.Split("abcd", "") {
+		stage(name, 100<<10)
+	}
+	r.run("wait 60000")
+	require.Zero(t, r.saw("transaction"))
+
+	stage("e", 100<<10)
+	stage("f", 100<<10)
+	require.Equal(t, 1, r.saw("all connections together"))
+	stage("tiny", 100)
+	require.Equal(t, 1, r.saw("all connections together"))
+
+	r.run("wait 1000")
+	require.Equal(t, 1, r.saw("it was idle"))
+	stage("g", 50<<10)
+	require.Equal(t, 1, r.saw("all connections together"))
+}
+
+func TestChannelsLeaveRoomForNewConnections(t *testing.T) {
+	r := newRig(t)
+	budget := memory.New(1 << 20)
+	r.broker.LimitMemory(budget)
+	for i := 0; i < 300 && r.saw("have used up") == 0; i++ {
+		r.client(strconv.Itoa(i/10)).send(uint16(i%10+1), Command{Method: &wire.BasicQos{}})
+	}
+	require.InDelta(t, budget.Size(memory.Connections)/8*7, r.broker.MemoryUsed(memory.Connections), 10*channelWeight)
+	r.client("newcomer").send(1, Command{Method: &wire.BasicQos{}})
+	require.Equal(t, 1, r.saw("connections and channels have used up"))
+}
+
+func TestCongestionRationsDeliveries(t *testing.T) {
+	r := newRig(t)
+	r.run("queue q")
+	for range 100 {
+		r.run("publish m key=q")
+	}
+	r.broker.SetCongested(true)
+	r.run("consume q")
+	require.EqualValues(t, rationedDeliveries, r.broker.Queues("/", "q")[0].Unacked)
+}
