@@ -1,6 +1,7 @@
 package index
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,8 +12,6 @@ import (
 
 // An entry whose payload is damaged is parked in a set of its own, where no deadline or limit
 // reaches it. It keeps its Due or Reason, which say where it returns once the payload is sound.
-
-const roleDamaged = roleParked + 1
 
 // Damaged returns the entries that are parked because of damage, from a place on.
 func (q *Queue) Damaged(from record.Place) iter.Seq[Entry] {
@@ -40,7 +39,7 @@ func (s *State) HasDamaged() bool {
 	return false
 }
 
-// A Copy is an entry that no channel holds, with the queue or exchange that does.
+// A Copy is an entry, with its queue or the exchange that delays it.
 type Copy struct {
 	Entry
 	Owner record.Number
@@ -63,14 +62,15 @@ func (s *State) DamagedCopies(ctx context.Context, damaged func(record.Number) b
 		}
 		in := set{name: parseSetName(k[1:])}
 		switch in.name.role {
-		case roleReady, roleReady + 1, roleWaiting, roleWaiting + 1, roleParked, roleDying, roleDelayed, roleDamaged:
+		case roleUnacked, roleReady, roleReady + 1, roleWaiting, roleWaiting + 1, roleParked, roleDying, roleDelayed, roleDamaged:
 		default:
 			return true, nil
 		}
 		parked := in.name.role == roleDamaged
 		malformed := eachRow(value, func(r *row, _ []byte) {
 			if err == nil && (parked || damaged(record.Number(r[colMessage])) || damaged(record.Number(r[colOverlay]))) {
-				err = visit(Copy{in.entry(r), in.name.owner, parked})
+				e := in.entry(r)
+				err = visit(Copy{e, cmp.Or(e.Queue, in.name.owner), parked})
 			}
 		})
 		return err == nil, malformed
@@ -79,13 +79,13 @@ func (s *State) DamagedCopies(ctx context.Context, damaged func(record.Number) b
 	return errors.Join(err, failure)
 }
 
-// Holds reports whether a copy that an earlier state had is still where it was.
+// Holds reports whether a copy that an earlier state had is still where it was, and with no consumer.
 func (s *State) Holds(c *Copy) bool {
 	place, due := key{a: uint64(c.Place)}, key{uint64(c.Due), uint64(c.Place)}
 	var in *set
 	q, x := s.queues[c.Owner], s.exchanges[c.Owner]
 	switch {
-	case q == nil && x == nil:
+	case q == nil && x == nil, c.Channel != 0:
 		return false
 	case c.Damaged:
 		in = *s.damagedIn(c.Owner)

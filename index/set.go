@@ -56,6 +56,7 @@ const (
 	roleSeenOrder
 	rolePending
 	roleParked
+	roleDamaged
 )
 
 // Each of these is two roles: the second is for transient entries.

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/record"
@@ -109,32 +110,35 @@ func (b *Broker) park(copies []index.Copy) {
 	}
 }
 
-// ParkDamaged parks those of at most [record.MaxItems] copies that are still damaged, and still where they were.
-func (b *Broker) ParkDamaged(copies []index.Copy) {
-	if !b.awaitsUpgrade() {
-		b.park(b.claim(copies, func(c *index.Copy) bool { return !c.Damaged && b.isDamaged(&c.Entry) }))
-	}
+// ParkDamaged parks those of at most [record.MaxItems] copies that are still damaged, and reports whether that
+// was all of them. It cannot park one that has moved, or that a consumer holds. The log must have format 2.
+func (b *Broker) ParkDamaged(copies []index.Copy) (all bool) {
+	copies = slices.DeleteFunc(slices.Clone(copies), func(c index.Copy) bool { return c.Damaged || !b.isDamaged(&c.Entry) })
+	held := b.claim(copies)
+	b.park(held)
+	return len(held) == len(copies)
 }
 
 // UnparkRepaired returns parked copies, whose payloads have been read, to where they were.
 func (b *Broker) UnparkRepaired(copies []index.Copy) {
-	if copies = b.claim(copies, func(c *index.Copy) bool { return c.Damaged && !b.isDamaged(&c.Entry) }); len(copies) > 0 {
+	copies = slices.DeleteFunc(slices.Clone(copies), func(c index.Copy) bool { return b.isDamaged(&c.Entry) })
+	if copies = b.claim(copies); len(copies) > 0 {
 		b.emit(&record.Unpark{Items: itemsOf(copies), Repaired: true})
 	}
 }
 
 // DiscardDamaged removes copies for good. With overlays, they lose only their x-death headers, and go back.
 func (b *Broker) DiscardDamaged(copies []index.Copy, overlays bool) {
-	if copies = b.claim(copies, func(*index.Copy) bool { return true }); len(copies) > 0 {
+	if copies = b.claim(copies); len(copies) > 0 {
 		b.emit(&record.Discard{Reason: record.Damaged, Overlays: overlays, Items: itemsOf(copies)})
 	}
 }
 
-// claim returns the wanted copies that have not moved, and has their queues and exchanges looked at again.
-func (b *Broker) claim(copies []index.Copy, wanted func(*index.Copy) bool) (held []index.Copy) {
+// claim returns the copies that have not moved, and has their queues and exchanges looked at again.
+func (b *Broker) claim(copies []index.Copy) (held []index.Copy) {
 	for i := range copies {
 		c := &copies[i]
-		if !wanted(c) || !b.state.Holds(c) {
+		if !b.state.Holds(c) {
 			continue
 		}
 		held = append(held, *c)

@@ -116,9 +116,11 @@ func (k *Keeper) listDamaged(s *Salvage, damaged *roaring64.Bitmap) (lists erasu
 func (k *Keeper) discardDamaged(ctx context.Context, s *Salvage, damaged *roaring64.Bitmap, copies []index.Copy, execute bool) error {
 	var messages, overlays []index.Copy
 	for _, c := range copies {
-		if damaged.Contains(uint64(c.Message)) {
+		switch {
+		case c.Channel != 0: // its consumer has it, and may yet ack it
+		case damaged.Contains(uint64(c.Message)):
 			messages = append(messages, c)
-		} else if damaged.Contains(uint64(c.Overlay)) {
+		case damaged.Contains(uint64(c.Overlay)):
 			overlays = append(overlays, c)
 		}
 	}

@@ -28,7 +28,7 @@ const (
 // damageWatch keeps the state in step with the damage that the log's reader knows of. That
 // is this node's own, while what is parked is the log's: another leader may have a sound copy.
 type damageWatch struct {
-	// due holds at most one signal, and stale says that the state must be searched though the damage is the same.
+	// due holds at most one signal, and stale says that the next round must search the state though the damage is the same.
 	due   chan struct{}
 	stale atomic.Bool
 
@@ -206,7 +206,9 @@ func (e *engine) settleCopies(ctx context.Context, copies []index.Copy, sound *r
 		return err
 	}
 	_, err := e.stepWithDamage(func() {
-		e.broker.ParkDamaged(copies)
+		if !e.broker.ParkDamaged(copies) {
+			e.damage.stale.Store(true)
+		}
 		e.broker.UnparkRepaired(repaired)
 		e.broker.DiscardDamaged(gone, false)
 		e.broker.DiscardDamaged(overlaysGone, true)
