@@ -136,7 +136,10 @@ func (k *Keeper) snapshotPast(ctx context.Context, clock record.ClockReading, li
 		if last, err = lastBefore(k.log, clock.Ago(limit-i*step)); err == nil && last > k.log.Kept().Base {
 			err = k.snapshotWithin(ctx, before, last)
 		}
-		before = last
+		// Each of these folds the log, and publishers go on meanwhile.
+		if before = last; err == nil && k.overSize() {
+			err = ignoreHeld(k.retainNow(ctx))
+		}
 	}
 	return err
 }

@@ -177,3 +177,16 @@ func TestAnErasureGivesWayToAStepForSize(t *testing.T) {
 	require.Empty(t, inForce[*record.EraseStart](r.Keeper))
 	r.stop()
 }
+
+func TestSnapshotsForALowerAgeGiveWayToAStepForSize(t *testing.T) {
+	t.Parallel()
+	r := newCopyingRig(t, smallLimit)
+	r.churn(smallLimit / 2 >> 10)
+	r.round()
+	r.churn(smallLimit / 3 >> 10)
+	require.NoError(t, r.measure())
+	clock, err := r.node.Clock(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, r.snapshotPast(t.Context(), clock, time.Hour))
+	require.False(t, r.overSize())
+}
