@@ -350,26 +350,33 @@ func (r *receiver) beginMessage(properties []byte, size int) (problem *wire.Erro
 	in := &r.in
 	// The properties are there as bytes and as strings.
 	unparsed := messageWeight + size + 2*len(properties)
-	for weight := unparsed; ; {
-		if r.partial+weight > r.budget.maxPartial {
-			return nil, wire.Errorf(wire.ResourceError, "too many half-sent messages at once, of %d bytes together", r.partial+weight)
+	// Only parsing tells what the headers take. Unless there is room for the rest at once, that
+	// is done without the body, and the wait is for the whole weight and with nothing parsed.
+	allocate := r.partial+unparsed <= r.budget.maxPartial && r.tryReserve(unparsed, true)
+	for ; ; allocate = true {
+		body := 0
+		if allocate {
+			body = size
 		}
-		if err := r.reserve(weight, true); err != nil {
-			return nil, err
-		}
-		m, problem := message.Begin(in.publish, properties, size, r.salt(), in.replyAddress)
+		m, problem := message.Begin(in.publish, properties, body, r.salt(), in.replyAddress)
 		if problem == nil {
 			problem = m.CheckHeaders()
 		}
 		if problem != nil {
 			return problem, nil
 		}
-		// Only parsing tells what the headers take. If there is no room for that, it waits without them.
-		if weight = unparsed + m.Parsed; r.partial+weight <= r.budget.maxPartial && r.tryReserve(weight, true) {
+		weight := unparsed + m.Parsed
+		if r.partial+weight > r.budget.maxPartial {
+			return nil, wire.Errorf(wire.ResourceError, "too many half-sent messages at once, of %d bytes together", r.partial+weight)
+		}
+		if allocate && r.tryReserve(weight, true) {
 			in.message, in.weight, r.partial = m, in.weight+weight, r.partial+weight
 			return nil, nil
 		}
 		m.Release()
+		if err := r.reserve(weight, true); err != nil {
+			return nil, err
+		}
 	}
 }
 
