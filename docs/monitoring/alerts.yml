@@ -13,12 +13,13 @@ groups:
       # Acks are no sign of health here: a queue's other messages may flow while one goes round.
       - alert: SpoorRequeueLoop
         expr: >
-          rate(spoor_queue_redelivered_total[5m]) > 1
+          rate(spoor_queue_slowed_total[5m]) > 0.1
+          or rate(spoor_queue_redelivered_total[5m]) > 1
           and rate(spoor_queue_redelivered_total[5m]) > rate(spoor_queue_delivered_total[5m]) / 2
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Most deliveries from {{ $labels.queue }} are redeliveries.
+          summary: Messages of {{ $labels.queue }} keep coming back.
           action: Find the message with spoor log, and give the queue a delivery limit.
 
       # The total, since only the deepest queues have series of their own.

@@ -21,6 +21,8 @@ tests:
       - {series: 'spoor_queue_delivered_total{queue="bad"}', values: 0+7000x30}
       - {series: 'spoor_queue_redelivered_total{queue="busy"}', values: 0+6000x30}
       - {series: 'spoor_queue_delivered_total{queue="busy"}', values: 0+60000x30}
+      - {series: 'spoor_queue_slowed_total{queue="slowed"}', values: 0+20x30}
+      - {series: 'spoor_queue_slowed_total{queue="rare"}', values: 0+1x30}
       - {series: 'spoor_queue_redelivered_total{queue="rare"}', values: 0+6x30}
       - {series: 'spoor_queue_delivered_total{queue="rare"}', values: 0+6x30}
     alert_rule_test:
@@ -30,7 +32,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, queue: bad}
             exp_annotations:
-              summary: Most deliveries from bad are redeliveries.
+              summary: Messages of bad keep coming back.
+              action: Find the message with spoor log, and give the queue a delivery limit.
+          - exp_labels: {severity: warning, queue: slowed}
+            exp_annotations:
+              summary: Messages of slowed keep coming back.
               action: Find the message with spoor log, and give the queue a delivery limit.
 
   - interval: 1m
