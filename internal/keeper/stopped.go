@@ -15,10 +15,9 @@ import (
 // HoldsIn returns the holds in force in a state, the oldest first.
 func HoldsIn(state *index.State) []Hold {
 	holds := []Hold{}
-	for _, d := range state.Definitions() {
-		if r, ok := d.Record.(*record.Hold); ok {
-			holds = append(holds, Hold{Name: r.Name, Text: r.Text, Operator: r.By.Operator, Record: uint64(d.Number), Since: state.ClockPeriods().Wall(d.Time)})
-		}
+	for _, d := range index.DefinitionsOf[*record.Hold](state) {
+		r := d.Record.(*record.Hold)
+		holds = append(holds, Hold{Name: r.Name, Text: r.Text, Operator: r.By.Operator, Record: uint64(d.Number), Since: state.ClockPeriods().Wall(d.Time)})
 	}
 	return holds
 }

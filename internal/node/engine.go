@@ -62,10 +62,8 @@ type engine struct {
 	staging staging
 	clock   clock
 	// alarm is the time that ringAlarms is waiting for, or 0.
-	alarm   record.Time
-	stopped bool
-	// mirrored is what a follower's broker was made from.
-	mirrored     record.Hash
+	alarm        record.Time
+	stopped      bool
 	clusterNamer func(*broker.Broker) string
 }
 

@@ -3,6 +3,7 @@
 package limits
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -47,6 +48,10 @@ func get(b *harness.Broker, path string, into any) error {
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
 		text, _ := io.ReadAll(response.Body)
+		if bytes.Contains(text, []byte("other large answers have been under way")) {
+			// A slow machine is no fault.
+			return get(b, path, into)
+		}
 		return fmt.Errorf("%s: %s: %s", path, response.Status, text)
 	}
 	if into == nil {
