@@ -154,19 +154,23 @@ func (n *Node) start(ctx context.Context, run broker.Beginning, commit func(cont
 	var logContext context.Context
 	logContext, n.stopLog = context.WithCancel(context.Background())
 	n.writer.Go(func() { n.fail(commit(logContext, n.gate.release)) })
-	// Start may take many steps, with checkpoints in between.
-	if !config.Manual {
-		n.broker.EnableOffloading()
-		// With two for offloaded work, one long piece of it holds up no other.
-		n.startChores(n.doOffloaded, n.doOffloaded, n.ringAlarms, n.supplyPayloads, n.watchDamage, n.takeCheckpoints, n.readPages, n.logLoginFailures)
-	}
 	if !config.NoGuest {
 		run.GuestPassword, err = auth.GuestHash()
 	}
 	if err == nil {
 		run.Clock = n.clock.resume(time.Now(), n.state)
 		n.reportClock(run.Clock)
-		err = n.Do(ctx, func(b *broker.Broker) error { n.clock.started = true; b.Start(run); return nil })
+		err = n.Do(ctx, func(b *broker.Broker) error {
+			// Start may take many steps, which need the chores. None of those may take a step before
+			// this one: the clock would not have been set, and the broker's time never goes back.
+			if n.clock.started = true; !config.Manual {
+				b.EnableOffloading()
+				// With two for offloaded work, one long piece of it holds up no other.
+				n.startChores(n.doOffloaded, n.doOffloaded, n.ringAlarms, n.supplyPayloads, n.watchDamage, n.takeCheckpoints, n.readPages, n.logLoginFailures)
+			}
+			b.Start(run)
+			return nil
+		})
 	}
 	if err == nil {
 		// Dead letters that the last run left on their way arrive before any client does.
