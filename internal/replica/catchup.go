@@ -9,7 +9,6 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
 
-	"github.com/spoormq/spoor/internal/wake"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -51,7 +50,7 @@ func (b *batch) from(index uint64) (term uint64, entries []*pb.Entry, ok bool) {
 // fromDisk is batch.from for whichever batch has the index. Its error is that which Raft expects.
 func (s *storage) fromDisk(index uint64) (term uint64, entries []*pb.Entry, _ error) {
 	s.pending = true
-	wake.Up(s.r.reads)
+	signal(s.r.reads)
 	for _, c := range s.catchUps {
 		switch term, entries, ok := c.from(index); {
 		case ok && c.err == nil:

@@ -87,12 +87,7 @@ func (t *Term) hasRoom() bool {
 	return r.term != t || synced == r.last.Index && r.last.Index-r.applied < window
 }
 
-func (t *Term) wake() {
-	select {
-	case t.moved <- struct{}{}:
-	default:
-	}
-}
+func (t *Term) wake() { signal(t.moved) }
 
 func (t *Term) committed(end wal.Position) {
 	t.Group.Committed(end)

@@ -8,9 +8,12 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-func (r *Replica) wakeWriter() {
+func (r *Replica) wakeWriter() { signal(r.work) }
+
+// signal wakes whoever waits on c, which has room for one, now or next.
+func signal(c chan<- struct{}) {
 	select {
-	case r.work <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }
