@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
@@ -189,4 +190,18 @@ func TestSnapshotsForALowerAgeGiveWayToAStepForSize(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, r.snapshotPast(t.Context(), clock, time.Hour))
 	require.False(t, r.overSize())
+}
+
+func TestInFormat1ABacklogIsCopiedAndNotLinked(t *testing.T) {
+	t.Parallel()
+	r := newCopyingRig(t, smallLimit)
+	var replaces record.Number
+	r.node.PeekState(func(s *index.State) { replaces = s.FormatRecord() })
+	require.NoError(t, r.note(t.Context(), &record.Format{Version: record.Format1, Replaces: replaces}))
+	bodies := r.fill(128)
+	r.pushPast()
+	linked, err := filepath.Glob(filepath.Join(r.log.Dir(), "relics", "*.*"))
+	require.NoError(t, err)
+	require.Empty(t, linked)
+	r.drain("idle", bodies...)
 }
