@@ -19,14 +19,8 @@ const (
 )
 
 const (
-	// maxHandshakes is how many connections may be logging in at once, if they fit.
-	maxHandshakes = 1024
-	// A login takes more than an open connection, since its frames and certificates are not asked for.
-	plainHandshakeWeight = 32 << 10
-	tlsHandshakeWeight   = 128 << 10
-	// The time that a client has to go on while others wait for what it holds.
-	handshakeGrace = time.Second
-	transferGrace  = 5 * time.Second
+	// transferGrace is how long a client has to go on while others wait for what it holds.
+	transferGrace = 5 * time.Second
 	// effectWeight is an effect with its method.
 	effectWeight = 160
 )
@@ -46,9 +40,6 @@ const (
 
 // A budget is the memory that a server's connections share.
 type budget struct {
-	handshakes     *memory.Pool
-	leastHandshake int
-
 	incoming [lanes]*memory.Pool
 	// maxPartial bounds one connection's half-sent messages.
 	maxPartial int
@@ -63,16 +54,14 @@ type budget struct {
 }
 
 func newBudget(o *Options) *budget {
-	logins, in, out := o.Memory.Size(memory.Connections)/4, o.Memory.Size(memory.Incoming), o.Memory.Size(memory.Outgoing)
+	in, out := o.Memory.Size(memory.Incoming), o.Memory.Size(memory.Outgoing)
 	largest := o.MaxMessageSize + 2*frameMax
 	b := &budget{
-		handshakes:     memory.NewEvictingPool(logins, handshakeGrace, errors.New("the client was slow to log in while others waited")),
-		leastHandshake: logins / maxHandshakes,
-		maxPartial:     min(max(in, 4*largest), 8*largest),
-		outgoing:       memory.NewPool(out / 2),
-		readBuffers:    memory.Quota{Size: in / 4},
-		writeBuffers:   memory.Quota{Size: out / 4},
-		maxUnsent:      int64(out / 4 / effectWeight),
+		maxPartial:   min(max(in, 4*largest), 8*largest),
+		outgoing:     memory.NewPool(out / 2),
+		readBuffers:  memory.Quota{Size: in / 4},
+		writeBuffers: memory.Quota{Size: out / 4},
+		maxUnsent:    int64(out / 4 / effectWeight),
 	}
 	sizes := [lanes]int{commandLane: in / 8, smallLane: in / 8, mediumLane: in / 4, largeLane: in / 4}
 	if o.Memory.Limit() == 0 {
@@ -104,18 +93,6 @@ func (s *Server) TrackMemory() {
 func (s *Server) Congested() bool { return s.budget.congested() }
 
 func (b *budget) congested() bool { return b.unsent.Load() > b.maxUnsent }
-
-// AwaitHandshake returns a place among the logins under way, which is to be released. If
-// its client is slow while others wait, drop is called. It stops waiting when ctx ends.
-func (s *Server) AwaitHandshake(ctx context.Context, usesTLS bool, drop func(error)) *memory.Share {
-	weight := plainHandshakeWeight
-	if usesTLS {
-		weight = tlsHandshakeWeight
-	}
-	place := s.budget.handshakes.Share(drop)
-	_ = place.Set(ctx, max(weight, s.budget.leastHandshake))
-	return place
-}
 
 // Admit takes a connection's weight from the budget, unless it does not fit. Leave gives it back.
 func (o *Options) Admit(weight int) bool {

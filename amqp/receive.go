@@ -120,7 +120,7 @@ func (r *receiver) add(command broker.Command) {
 // submit hands over the batch, and gives back the memory that is no longer needed.
 func (r *receiver) submit() (err error) {
 	if r.batch != nil {
-		err = r.memory.excused(r.submitBatch)
+		err = r.submitBatch()
 	}
 	r.memory.shrink(r.partial + r.frame)
 	return err
@@ -130,7 +130,7 @@ func (r *receiver) submitBatch() error {
 	commands := r.batch.commands
 	err := r.outbox.waitForRoom(r.ctx)
 	if err == nil {
-		err = r.engine.Submit(r.ctx, r.peer, commands)
+		err = r.memory.excused(func() error { return r.engine.Submit(r.ctx, r.peer, commands) })
 	}
 	for i := range commands {
 		if m := commands[i].Message; m != nil {

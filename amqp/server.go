@@ -75,6 +75,7 @@ type Server struct {
 	options Options
 
 	budget      *budget
+	handshakes  Handshakes
 	connections atomic.Int64
 	outboxes    sync.Map // a set of *outbox
 
@@ -86,7 +87,7 @@ type Server struct {
 
 // NewServer returns a server with no listeners yet.
 func NewServer(engine Engine, options Options) *Server {
-	s := &Server{engine: engine, options: options, budget: newBudget(&options)}
+	s := &Server{engine: engine, options: options, budget: newBudget(&options), handshakes: NewHandshakes(options.Memory)}
 	s.serving, s.stopServing = context.WithCancel(context.Background())
 	s.accepting, s.stopAccepting = context.WithCancel(s.serving)
 	return s
@@ -109,7 +110,7 @@ func (s *Server) Serve(l net.Listener, secure *clienttls.Settings) {
 			}
 			// Waiting here leaves a flood in the kernel's queue, where it costs us nothing.
 			c := s.newConnection(socket, secure)
-			place := s.AwaitHandshake(s.accepting, c.usesTLS(), c.drop)
+			place := s.handshakes.Await(s.accepting, c.usesTLS(), c.drop)
 			s.running.Go(func() { c.serve(place) })
 		}
 	})

@@ -40,6 +40,8 @@ type front struct {
 
 	running sync.WaitGroup
 	sockets *semaphore.Weighted
+	// arrivals are those that are not yet relayed, served or refused. The places are not a server's, which they may be waiting for.
+	arrivals amqp.Handshakes
 	// Clients that cannot be served go through sorry to refuser, and those that there is no memory to relay through full to fullRefuser.
 	sorry, full          *door
 	refuser, fullRefuser *amqp.Server
@@ -67,6 +69,7 @@ type reign struct {
 
 func (f *front) start(c *Cluster) {
 	f.options = c.config.Node.AMQP()
+	f.arrivals = amqp.NewHandshakes(f.options.Memory)
 	f.buffers.Size = f.options.Memory.Size(memory.Incoming) / 2
 	options := f.options
 	options.FitConnections, options.Closed = false, f.options.NoRoom
@@ -181,7 +184,7 @@ func (c *Cluster) ServeAMQP(l net.Listener, secure *clienttls.Settings) {
 				_ = wake.After(f.ctx, retryEvery)
 				continue
 			}
-			place := f.refuser.AwaitHandshake(f.accepting, secure != nil, func(error) { _ = socket.Close() })
+			place := f.arrivals.Await(f.accepting, secure != nil, func(error) { _ = socket.Close() })
 			f.running.Go(func() {
 				defer f.sockets.Release(1)
 				defer place.Release()

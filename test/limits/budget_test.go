@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -268,4 +269,26 @@ var _ = define("StalledHTTPRequests", func(r *rig, s scale) {
 	require.NoError(r.t, err)
 	defer response.Body.Close()
 	require.Equal(r.t, http.StatusCreated, response.StatusCode)
+})
+
+// More clients wait for a leader than there are places for logins, and each must be told that there is none.
+var _ = define("CrowdWithoutALeader", func(r *rig, s scale) {
+	r.StartCluster()
+	r.stopBystander()
+	last := r.cluster.Follower()
+	for _, n := range r.cluster.Running() {
+		if n != last {
+			n.Kill()
+		}
+	}
+	require.NoError(r.t, together(make([]*client, s.of(2000)), func(int, *client) error {
+		_, err := entrance{address: last.AMQP}.dial(r)
+		// One that is slow may be dropped for the sake of the others.
+		if err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+			return fmt.Errorf("it was not turned away: %w", err)
+		}
+		return nil
+	}))
+	_, err := entrance{address: last.AMQP}.dial(r)
+	r.requireRefused(err, wire.ConnectionForced, "try again")
 })
