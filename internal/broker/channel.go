@@ -96,7 +96,7 @@ var errAgain = &wire.Error{}
 func (b *Broker) handleInTurn(ch *channel, command *Command) *wire.Error {
 	c := ch.connection
 	for b.awaitTurn(ch, command.Method) {
-		if err := b.handleOnChannel(ch, command); err != errAgain { //nolint:errorlint // It is never wrapped.
+		if err := b.handleOnChannel(ch, command); err != errAgain {
 			c.slow = nil
 			return err
 		}

@@ -135,10 +135,10 @@ func (b *Broker) Handle(c *Connection, commands []Command) (rest []Command) {
 		// What follows from a run of publishes and acks is done once, after it.
 		switch command := &commands[i]; command.Method.(type) {
 		case *wire.BasicPublish:
-			if err := b.execute(c, command); err == errAgain { //nolint:errorlint // It is never wrapped.
+			if err := b.execute(c, command); err == errAgain {
 				// The caller may use the command's memory again while it waits.
 				b.runCommand(c, Command{Channel: command.Channel, Method: new(*command.Method.(*wire.BasicPublish)), Message: new(*command.Message)})
-			} else if err == errLacksPages { //nolint:errorlint // Nor is this.
+			} else if err == errLacksPages {
 				return commands[i:]
 			} else if err != nil {
 				id, m := command.Channel, command.Method

@@ -106,7 +106,7 @@ func (c *policyChange) match(subjects []subject) (problems []error) {
 	hasNew := slices.ContainsFunc(subjects, func(s subject) bool { return s.isNew })
 	for _, p := range c.next {
 		added := c.added[p]
-		if !added && !(hasNew && p.pattern.Backtracks()) {
+		if !added && (!hasNew || !p.pattern.Backtracks()) {
 			continue
 		}
 		var budget pattern.Budget

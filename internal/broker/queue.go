@@ -227,7 +227,7 @@ func (q *queue) checkRedeclaration(m *wire.QueueDeclare, kind queueKind, compare
 }
 
 // installQueue adds a queue that was declared in an earlier run.
-func (b *Broker) installQueue(n record.Number, r *record.QueueDeclare) *queue {
+func (b *Broker) installQueue(n record.Number, r *record.QueueDeclare) {
 	v := b.vhosts[r.VHost]
 	if v == nil {
 		// It is a deleted queue that has outlasted its virtual host.
@@ -237,7 +237,6 @@ func (b *Broker) installQueue(n record.Number, r *record.QueueDeclare) *queue {
 	q.govern(governanceOf(v.policies, queueTargets[q.kind], q.name))
 	b.addQueue(n, v, q)
 	b.restoreSlowdown(q)
-	return q
 }
 
 func declaredKind(r *record.QueueDeclare) queueKind {

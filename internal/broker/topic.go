@@ -67,7 +67,7 @@ func (b *Broker) permitKeys(ch *channel, x *exchange, m *message.Message) (err *
 		return nil
 	}
 	routing.Keys(m, func(key string) {
-		if err == nil || err == errAgain { //nolint:errorlint // It is never wrapped.
+		if err == nil || err == errAgain {
 			err = cmp.Or(err, b.permitKey(ch, write, x, key))
 		}
 	})
