@@ -62,18 +62,19 @@ func (r *rig) requireRightTime(queue string) {
 	require.GreaterOrEqual(r.t, events[1].Time.Sub(events[0].Time), time.Second)
 }
 
-func (r *rig) awaitMetric(name string, value float64) {
+func (r *rig) awaitRetentionGap(value float64) {
 	r.t.Helper()
-	harness.Await(r.t, fmt.Sprintf("%s to be %v", name, value), func() bool { return r.metric(name) == value })
+	harness.Await(r.t, fmt.Sprint("spoor_retention_gap to be ", value), func() bool { return r.metric("spoor_retention_gap") == value })
 }
 
-func (r *rig) publishesTo(queue string) int {
+// unroutedInHistory counts the messages to "nowhere", which only history has.
+func (r *rig) unroutedInHistory() int {
 	r.t.Helper()
-	return strings.Count(r.MustRun("log", "--json", "--type", "publish", "--routing-key", queue), "\n")
+	return strings.Count(r.MustRun("log", "--json", "--type", "publish", "--routing-key", "nowhere"), "\n")
 }
 
 var _ = define("AStartWithTheClockAYearAhead", func(r *rig, s scale) {
-	const maxAge = "20s"
+	const maxAge = "10s"
 	setClock, messages := fakeClock(r.t, r.Broker), s.of(clockMessages)
 	r.Start("--max-age", maxAge)
 	r.Stop()
@@ -89,7 +90,7 @@ var _ = define("AStartWithTheClockAYearAhead", func(r *rig, s scale) {
 	r.requireRightTime("new")
 	harness.Await(r.t, "retention by age", func() bool {
 		time.Sleep(time.Second)
-		return r.publishesTo("nowhere") == 0
+		return r.unroutedInHistory() == 0
 	})
 	r.awaitReady("kept", messages)
 })
@@ -111,23 +112,23 @@ var _ = define("AJumpPastMaxAge", func(r *rig, s scale) {
 	setClock(2 * age.Year)
 	r.Start()
 	r.awaitReady("week", 0)
-	r.awaitMetric("spoor_retention_gap", 1)
+	r.awaitRetentionGap(1)
 	r.Crash()
-	r.awaitMetric("spoor_retention_gap", 1)
+	r.awaitRetentionGap(1)
 	require.Contains(r.t, r.MustRun("retention", "show"), "kept beyond its age")
-	require.Equal(r.t, messages, r.publishesTo("nowhere"))
+	require.Equal(r.t, messages, r.unroutedInHistory())
 
 	setClock(0)
-	r.awaitMetric("spoor_retention_gap", 0)
+	r.awaitRetentionGap(0)
 	r.requireRightTime("new")
-	require.Equal(r.t, messages, r.publishesTo("nowhere"))
+	require.Equal(r.t, messages, r.unroutedInHistory())
 	require.Less(r.t, r.metric("spoor_history_seconds"), time.Hour.Seconds())
 
 	// An operator who says that the gap is real has its history removed.
 	setClock(2 * age.Year)
-	r.awaitMetric("spoor_retention_gap", 1)
+	r.awaitRetentionGap(1)
 	require.Contains(r.t, r.MustRun("retention", "apply", "--execute"), "Removed")
-	require.Zero(r.t, r.publishesTo("nowhere"))
+	require.Zero(r.t, r.unroutedInHistory())
 	require.Zero(r.t, r.metric("spoor_retention_gap"))
 })
 
