@@ -90,7 +90,9 @@ var _ = define("AStartWithTheClockAYearAhead", func(r *rig, s scale) {
 	r.requireRightTime("new")
 	harness.Await(r.t, "retention by age", func() bool {
 		time.Sleep(time.Second)
-		return r.unroutedInHistory() == 0
+		// Retention may overtake the question, which then fails.
+		found := r.Run("log", "--json", "--type", "publish", "--routing-key", "nowhere")
+		return found.Status == 0 && found.Stdout == ""
 	})
 	r.awaitReady("kept", messages)
 })
