@@ -118,6 +118,21 @@ func TestKeptDeadLettersDrainInOrderAndInLinearTime(t *testing.T) {
 	}
 }
 
+// A step cannot use the payloads of so many queues, and must not have them read in vain.
+func TestDeadLettersOfVeryManyQueuesAreReadInTurn(t *testing.T) {
+	t.Parallel()
+	const sources = 4 * maxHungry
+	d := newDrain(t, sources)
+	d.target("t", 2*sources, "k")
+	for i := range 2 * sources {
+		d.publish(i%sources, "k")
+		require.LessOrEqual(t, len(d.broker.Wanted()), maxHungry)
+	}
+	d.takeAll("t")
+	require.Equal(t, d.sent, d.got)
+	require.Less(t, d.read, 2*d.published, "payloads read")
+}
+
 func TestKeptDeadLettersHoldUpNoOtherRoute(t *testing.T) {
 	t.Parallel()
 	const rounds = 200

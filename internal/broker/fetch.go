@@ -8,17 +8,24 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// maxWanted is about how many messages are asked for at a time.
-const maxWanted = 2048
+// One round asks for about maxWanted messages, on behalf of at most maxHungry queues, lanes and
+// exchanges. One step can use that many, and what it does not use has to be read again.
+const (
+	maxWanted = 2048
+	maxHungry = 256
+)
 
 // fetching is how the broker gets payloads without waiting for a disk. Routing
 // a message again needs its properties; if they are not at hand, the broker
 // asks for them, leaves that work, and takes it up again when they are supplied.
 type fetching struct {
 	wanted []Stored
-	// hungry has the alarms to ring then, in order, and isHungry the same as a set.
-	hungry   []*alarm
-	isHungry map[*alarm]bool
+	// hungry has the alarms to ring then, and queued those that wait for a later round, both in order. isHungry has all of them.
+	hungry, queued []*alarm
+	isHungry       map[*alarm]bool
+	// called has the queued ones whose turn has come, and due rings in case none of them asks.
+	called map[*alarm]bool
+	due    alarm
 	// supplied lasts for one step.
 	supplied map[record.Number][]byte
 }
@@ -33,10 +40,43 @@ func (b *Broker) Wanted() []Stored { return b.fetch.wanted }
 // Supply gives the broker some of the payloads that it wanted, and has it ask
 // anew for the rest. A publish's payload may have been cut by message.Head.
 func (b *Broker) Supply(payloads map[record.Number][]byte) {
-	hungry := b.fetch.hungry
-	b.fetch = fetching{supplied: payloads}
-	for _, a := range hungry {
+	f := &b.fetch
+	hungry := f.hungry
+	f.wanted, f.hungry, f.supplied = nil, nil, payloads
+	b.ringHungry(hungry)
+	b.callQueued()
+}
+
+func (b *Broker) ringHungry(alarms []*alarm) {
+	for _, a := range alarms {
+		delete(b.fetch.isHungry, a)
+	}
+	for _, a := range alarms {
 		a.ring()
+	}
+}
+
+// callQueued has those that have waited longest for a round ask again.
+func (b *Broker) callQueued() {
+	f := &b.fetch
+	if len(f.queued) == 0 {
+		f.called = nil
+		return
+	}
+	n := min(len(f.queued), maxHungry)
+	next := f.queued[:n]
+	f.queued, f.called = f.queued[n:], map[*alarm]bool{}
+	for _, a := range next {
+		f.called[a] = true
+	}
+	b.setAlarm(&f.due, b.now)
+	b.ringHungry(next)
+}
+
+// callQueuedIfIdle stands in for a Supply that will not come.
+func (b *Broker) callQueuedIfIdle() {
+	if len(b.fetch.wanted) == 0 {
+		b.callQueued()
 	}
 }
 
@@ -83,7 +123,14 @@ func (b *Broker) want(resume *alarm, ahead iter.Seq[entry]) {
 	if f.isHungry == nil {
 		f.isHungry = map[*alarm]bool{}
 	}
-	f.hungry, f.isHungry[resume] = append(f.hungry, resume), true
+	if f.isHungry[resume] = true; len(f.hungry) == maxHungry || len(f.queued) > 0 && !f.called[resume] {
+		f.queued = append(f.queued, resume)
+		f.due.ring = b.callQueuedIfIdle
+		b.setAlarm(&f.due, b.now)
+		return
+	}
+	f.hungry = append(f.hungry, resume)
+	delete(f.called, resume)
 	// Each takes a share of what is left, and at least one.
 	share := (maxWanted - len(f.wanted)) / 4
 	for e := range ahead {
