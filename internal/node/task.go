@@ -26,7 +26,8 @@ func (e *engine) run(f func()) (record.Number, error) {
 // so however many there are, other clients compete with one goroutine for the lock.
 func (e *engine) awaitTask(ctx context.Context, done <-chan struct{}) error {
 	for e.manual && !isClosed(done) {
-		if err := e.ringByHand(ctx); err != nil {
+		// Another caller may have ended it meanwhile, and with it the run.
+		if err := e.ringByHand(ctx); err != nil && !isClosed(done) {
 			return err
 		}
 	}
