@@ -107,8 +107,13 @@ var cases = []struct {
 		},
 		report: Report{TornBytes: 1, Replayed: 7}, index: indexAgrees,
 	}, {
-		found:   "a fault before a later block",
-		arrange: func(_ *testing.T, s *scene) string { s.traffic(2); s.crash(); s.spoilRecordsBefore("message 11"); return "" },
+		found: "a fault before a later block",
+		arrange: func(_ *testing.T, s *scene) string {
+			s.traffic(2)
+			s.crash()
+			s.spoilRecordsBefore("message 11")
+			return ""
+		},
 		refusal: wal.ErrDamaged, says: "00000000000000000001, byte ",
 	}, {
 		found: "a fault before a later segment",
