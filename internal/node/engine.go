@@ -73,7 +73,7 @@ func newEngine(store *wal.Store, log *wal.Group, state *index.State, config *Con
 		mu:      timedLock{onHeld: config.OnStep},
 		gate:    gate{committed: state.Record(), onConfirm: config.OnConfirm, limit: gateLimit(config.Memory)},
 		staging: staging{log: log, onRecord: config.OnRecord},
-		clock:   clock{skew: config.Skew, clockError: config.ClockError},
+		clock:   clock{last: state.Time(), readAt: time.Now(), skew: config.Skew, clockError: config.ClockError},
 
 		alarmMoved: make(chan struct{}, 1), payloadsWanted: make(chan struct{}, 1), checkpointDue: make(chan struct{}, 1),
 		offloaded: make(chan struct{}, 1), paging: paging{wanted: make(chan struct{}, 1)}, readers: newReaders(config.Memory),
