@@ -16,7 +16,7 @@ const (
 	exchangeWeight = 2048
 	bindingWeight  = 768
 	consumerWeight = 768
-	channelWeight  = 1024
+	channelWeight  = 1000
 	// wordWeight is for each word of a topic pattern.
 	wordWeight = 384
 	// argumentWeight is for each byte of arguments, which may grow that much when parsed.

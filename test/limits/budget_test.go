@@ -230,7 +230,8 @@ func stalled(enter func(*rig) entrance, stalls ...stall) func(*rig, scale) {
 }
 
 var (
-	everyStall = []stall{inFrames, inMessages, notReading, inTransactions, withChannels}
+	// Those that must finish something come first, since they would wait behind the others.
+	everyStall = []stall{notReading, inTransactions, withChannels, inFrames, inMessages}
 
 	_ = define("StalledIdle", stalled(plainly))
 	_ = define("StalledInFrames", stalled(plainly, inFrames))
@@ -241,6 +242,20 @@ var (
 	_ = define("StalledOverTLS", stalled(overTLS, everyStall...))
 	_ = define("StalledThroughAFollower", stalled(throughAFollower, everyStall...))
 )
+
+// The topology is nearly full and has a message in each queue, and then the largest messages pass.
+var _ = define("StalledBesideAFullTopology", func(r *rig, s scale) {
+	stalled(func(r *rig) entrance {
+		e := plainly(r)
+		c := r.client()
+		require.NoError(r.t, c.each(s.of(20_000), func(i int) []byte {
+			name := fmt.Sprint("q", i)
+			return append(on(1, &wire.QueueDeclare{Queue: name, Durable: true, NoWait: true}), numbered("", name, i)...)
+		}))
+		return e
+	}, everyStall...)(r, s)
+	require.NoError(r.t, exchange[*wire.BasicGetOk](r.client(), incompressible(s.of(maxBody)), on(1, &wire.BasicGet{Queue: "large", NoAck: true})))
+})
 
 var _ = define("StalledHTTPRequests", func(r *rig, s scale) {
 	r.Start()
