@@ -26,7 +26,7 @@ func (ch *channel) sendOwnChunks(exchange, key string, ids ...string) {
 }
 
 // flip damages a message of ownChunk's, or undoes that.
-func (b *broker) flip(id string) string { return b.FlipBit(ownChunk(id).Body[:32]) }
+func (b *broker) flip(id string) { b.FlipBit(ownChunk(id).Body[:32]) }
 
 // restartWithDamage flips the messages while the broker is stopped. The start reads the last two segments,
 // so unless they are to be noticed there, the log first goes on for long enough.
@@ -282,7 +282,8 @@ func TestHealthSaysWhenFailingRetentionBlocksPublishers(t *testing.T) {
 	b.FlipBit([]byte("a-message-whose-record"))
 
 	go func() {
-		for m := noisy("filler", 1<<20); ch.Publish("", "nowhere", false, false, m) == nil; {
+		for m, err := noisy("filler", 1<<20), error(nil); err == nil; {
+			err = ch.Publish("", "nowhere", false, false, m)
 		}
 	}()
 	harness.Await(t, "the health check to fail", func() bool { return b.readiness() == http.StatusServiceUnavailable })

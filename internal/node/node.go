@@ -160,6 +160,8 @@ func (n *Node) start(ctx context.Context, run broker.Beginning, commit func(cont
 	if err == nil {
 		run.Clock = n.clock.resume(time.Now(), n.state)
 		n.reportClock(run.Clock)
+		// Nothing is parked or returned before the broker knows all its queues.
+		n.damage.mu.Lock()
 		err = n.Do(ctx, func(b *broker.Broker) error {
 			// Start may take many steps, which need the chores. None of those may take a step before
 			// this one: the clock would not have been set, and the broker's time never goes back.
@@ -171,6 +173,7 @@ func (n *Node) start(ctx context.Context, run broker.Beginning, commit func(cont
 			b.Start(run)
 			return nil
 		})
+		n.damage.mu.Unlock()
 	}
 	if err == nil {
 		// Dead letters that the last run left on their way arrive before any client does.
