@@ -54,14 +54,12 @@ func TestAnErasureReachesEveryNode(t *testing.T) {
 		require.False(t, holdsBytes(n.Dir, secret))
 	}
 
-	// A hold puts off what is left of an erasure that came before it, and a new leader still has its duties.
+	// A hold does not undo an erasure that came before it, and a new leader still has its duties.
 	c.Settle().MustRun("hold", "place", "case")
 	c.Launch()
 	c.Settle().MustRun("cluster", "handover", absent.Address)
-	c.RequireAgreement()
-	require.True(t, holdsBytes(absent.Dir, secret))
-	c.Settle().MustRun("hold", "release", "case")
 	harness.Await(t, "the erasure on the absent node", func() bool { return !holdsBytes(absent.Dir, secret) })
+	c.Settle().MustRun("hold", "release", "case")
 	c.Follower().MustRun(erase...)
 
 	// The leader dies as soon as it has begun on its own files.

@@ -69,7 +69,6 @@ func (k *Keeper) noteDuty(r record.Record) {
 
 // obey does a cluster's duties. A leader has some too, left from its time as
 // a follower, and a broker that was detached from its cluster may have erasures.
-// It fails with ErrHeld if a legal hold keeps one of those undone.
 func (k *Keeper) obey(ctx context.Context) error {
 	d, alone := &k.duties, k.options.FetchSnapshot == nil
 	for ; len(d.erasures) > 0; d.erasures = d.erasures[1:] {
@@ -107,12 +106,10 @@ func (k *Keeper) obey(ctx context.Context) error {
 	return nil
 }
 
+// eraseAsTold asks for no permit. An erasure never ends under a legal hold, so any hold came after it.
 func (k *Keeper) eraseAsTold(ctx context.Context, start record.Number) error {
 	if k.hasErased(start) {
 		return nil
-	}
-	if err := refuseIfHeld(k.Holds()); err != nil {
-		return err
 	}
 	numbers, err := k.erasureList(ctx, start)
 	if errors.Is(err, wal.ErrNotKept) {
@@ -121,7 +118,8 @@ func (k *Keeper) eraseAsTold(ctx context.Context, start record.Number) error {
 	if err != nil {
 		return err
 	}
-	return k.remove(ctx, func(u *wal.Upkeep) error {
+	return k.upkeep(ctx, func(u *wal.Upkeep) error {
+		u.RevokeLeases()
 		if err := u.Erase(ctx, numbers); err != nil {
 			return err
 		}

@@ -311,7 +311,9 @@ func (k *Keeper) finishErasures(ctx context.Context, u *wal.Upkeep) (tornFiles i
 		}
 		removed, err := u.RemoveTornTails(k.dir.Torn())
 		if tornFiles += removed; err == nil {
-			err = k.note(ctx, &record.EraseEnd{End: record.End{Of: start.Number, Reason: record.Finished}, Payloads: uint64(len(numbers))})
+			// Other nodes erase once they see this record, so it must not follow a hold.
+			end := &record.EraseEnd{End: record.End{Of: start.Number, Reason: record.Finished}, Payloads: uint64(len(numbers))}
+			err = k.unlessHeld(ctx, func(b *broker.Broker) { b.Note(end) })
 		}
 		if err != nil {
 			return 0, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 	"path/filepath"
 	"sync/atomic"
 	"testing"
@@ -75,45 +76,79 @@ func TestAHoldCountsBeforeItIsLogged(t *testing.T) {
 	require.Zero(t, r.log.Kept())
 }
 
-func TestAHoldPutsOffWhatALeaderHasDecided(t *testing.T) {
+func TestAnErasureDoesNotEndUnderAHold(t *testing.T) {
 	t.Parallel()
-	for name, decide := range map[string]func(b *broker.Broker, secret, snapshot record.Number){
-		"an erasure": func(b *broker.Broker, secret, _ record.Number) {
-			start := b.Note(&record.EraseStart{})
-			b.Note(&record.EraseSelect{Erasure: start, Records: []record.Number{secret}})
-			b.Note(&record.EraseEnd{End: record.End{Of: start, Reason: record.Finished}})
-		},
-		"a shortening": func(b *broker.Broker, _, snapshot record.Number) {
-			b.Note(&record.Shorten{Records: snapshot, Payloads: snapshot, Why: forAge})
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			r, secret := manualRig(t, t.TempDir(), smallSegments, Options{}), noise(1, 600)[0]
-			r.publish("nowhere", secret)
-			require.NoError(t, r.Snapshot(t.Context()))
-			number, snapshot := record.Number(r.numberOf(secret)), record.Number(r.snapshots()[0].Record)
-			require.NoError(t, r.node.Do(t.Context(), func(b *broker.Broker) error { decide(b, number, snapshot); return nil }))
-
-			noLeader := errors.New("no leader")
-			barrier := func() error { return noLeader }
-			r.Keeper = New(r.node, Options{
-				FetchSnapshot: func(context.Context, uint64, func(io.Reader) error) error { return noLeader },
-				Barrier:       func(context.Context) error { return barrier() },
-			})
-			require.ErrorIs(t, r.Round(t.Context()), noLeader)
-			// The hold reaches this node only while it waits for the leader's word.
-			barrier = func() error {
-				barrier = func() error { return nil }
-				return r.note(t.Context(), &record.Hold{Name: "case-7"})
-			}
-			for range 2 {
-				r.round()
-				require.True(t, onDisk(t, r.dir, secret))
-				require.Zero(t, r.log.Kept())
-			}
-			require.NoError(t, r.ReleaseHold(t.Context(), "case-7", clerk))
-			r.round()
-			require.False(t, onDisk(t, r.dir, secret))
-		})
+	r, secret := manualRig(t, t.TempDir(), smallSegments, Options{}), noise(1, 600)[0]
+	r.publish("nowhere", secret)
+	// Each step asks the leader for holds. This one comes once the last step has removed the torn tail.
+	torn := filepath.Join(r.Keeper.dir.Torn(), "tail")
+	require.NoError(t, os.MkdirAll(filepath.Dir(torn), 0o700))
+	require.NoError(t, os.WriteFile(torn, secret, 0o600))
+	r.options.Barrier = func(ctx context.Context) error {
+		if _, err := os.Stat(torn); err == nil {
+			return nil
+		}
+		r.options.Barrier = nil
+		return r.PlaceHold(ctx, "case-7", "", clerk)
 	}
+	_, err := r.Erase(t.Context(), EraseRequest{Messages: []uint64{r.numberOf(secret)}, Execute: true})
+	require.ErrorIs(t, err, ErrHeld)
+	require.Len(t, inForce[*record.EraseStart](r.Keeper), 1)
+
+	require.NoError(t, r.ReleaseHold(t.Context(), "case-7", clerk))
+	r.round()
+	require.Empty(t, inForce[*record.EraseStart](r.Keeper))
+}
+
+var errNoLeader = errors.New("no leader")
+
+// joinCluster gives the rig a keeper that has yet to do what the log says that a leader has done.
+func (r *rig) joinCluster(barrier func(context.Context) error) {
+	r.Keeper = New(r.node, Options{
+		FetchSnapshot: func(context.Context, uint64, func(io.Reader) error) error { return errNoLeader },
+		Barrier:       barrier,
+	})
+}
+
+func TestAHoldDoesNotPutOffAnErasureThatHasEnded(t *testing.T) {
+	t.Parallel()
+	r, secret := manualRig(t, t.TempDir(), smallSegments, Options{}), noise(1, 600)[0]
+	r.publish("nowhere", secret)
+	number := record.Number(r.numberOf(secret))
+	require.NoError(t, r.node.Do(t.Context(), func(b *broker.Broker) error {
+		start := b.Note(&record.EraseStart{})
+		b.Note(&record.EraseSelect{Erasure: start, Records: []record.Number{number}})
+		b.Note(&record.EraseEnd{End: record.End{Of: start, Reason: record.Finished}})
+		b.Note(&record.Hold{Name: "case-7"})
+		return nil
+	}))
+	r.joinCluster(func(context.Context) error { return errNoLeader })
+	r.round()
+	require.False(t, onDisk(t, r.dir, secret))
+}
+
+func TestAHoldPutsOffAShorteningThatALeaderHasDecided(t *testing.T) {
+	t.Parallel()
+	r, secret := manualRig(t, t.TempDir(), smallSegments, Options{}), noise(1, 600)[0]
+	r.publish("nowhere", secret)
+	require.NoError(t, r.Snapshot(t.Context()))
+	snapshot := record.Number(r.snapshots()[0].Record)
+	require.NoError(t, r.note(t.Context(), &record.Shorten{Records: snapshot, Payloads: snapshot, Why: forAge}))
+
+	barrier := func() error { return errNoLeader }
+	r.joinCluster(func(context.Context) error { return barrier() })
+	require.ErrorIs(t, r.Round(t.Context()), errNoLeader)
+	// The hold reaches this node only while it waits for the leader's word.
+	barrier = func() error {
+		barrier = func() error { return nil }
+		return r.note(t.Context(), &record.Hold{Name: "case-7"})
+	}
+	for range 2 {
+		r.round()
+		require.True(t, onDisk(t, r.dir, secret))
+		require.Zero(t, r.log.Kept())
+	}
+	require.NoError(t, r.ReleaseHold(t.Context(), "case-7", clerk))
+	r.round()
+	require.False(t, onDisk(t, r.dir, secret))
 }

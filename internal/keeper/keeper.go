@@ -222,12 +222,10 @@ func (k *Keeper) tend(ctx context.Context) (err error) {
 	if unread != nil && k.options.FetchSnapshot != nil {
 		return unread // there may be duties in what was not read
 	}
-	undone := k.obey(ctx)
-	if undone != nil && !errors.Is(undone, ErrHeld) {
-		return errors.Join(unread, undone)
+	if err := k.obey(ctx); err != nil {
+		return errors.Join(unread, err)
 	}
-	// No snapshot may be added while a hold keeps an erasure undone.
-	if err := k.updateLimits(ctx); err != nil || undone != nil {
+	if err := k.updateLimits(ctx); err != nil {
 		return errors.Join(unread, err)
 	}
 	if k.node.Follows() {
