@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/spoormq/spoor/internal/memory"
@@ -12,15 +13,19 @@ import (
 // publishers would be no cure for too many. Each has a weight, which is roughly the
 // bytes that it takes here and in the index.
 const (
-	queueWeight    = 4096
-	exchangeWeight = 2048
-	bindingWeight  = 768
-	consumerWeight = 768
-	channelWeight  = 1000
+	queueWeight     = 4096
+	parameterWeight = 512
+	exchangeWeight  = 2048
+	bindingWeight   = 768
+	consumerWeight  = 768
+	channelWeight   = 1000
 	// wordWeight is for each word of a topic pattern.
 	wordWeight = 384
 	// argumentWeight is for each byte of arguments, which may grow that much when parsed.
 	argumentWeight = 32
+	// valueWeight is for each byte of a parameter, and termWeight for each term of a policy's pattern.
+	valueWeight = 4
+	termWeight  = 64
 
 	// connectionAllowance is for one connection's consumers.
 	connectionAllowance = 16 << 20
@@ -28,10 +33,10 @@ const (
 
 // An allowance holds what the broker keeps in memory to its parts of the budget.
 type allowance struct {
-	budget              *memory.Budget
-	topology, consumers int
-	congested           bool
-	transactions        openTransactions
+	budget                          *memory.Budget
+	topology, consumers, parameters int
+	congested                       bool
+	transactions                    openTransactions
 }
 
 // LimitMemory gives the broker its budget. What has been declared stays, even if it is more. It may be called outside a step.
@@ -41,7 +46,7 @@ func (b *Broker) LimitMemory(budget *memory.Budget) { b.allowance.budget = budge
 func (b *Broker) MemoryUsed(p memory.Part) int {
 	switch p {
 	case memory.Topology:
-		return b.allowance.topology
+		return b.allowance.topology + b.allowance.parameters
 	case memory.Consumers:
 		return b.allowance.consumers
 	case memory.Connections:
@@ -59,6 +64,14 @@ func (a *allowance) admit(weight int) *wire.Error {
 	}
 	return wire.Errorf(wire.PreconditionFailed,
 		"queues, exchanges and bindings have used up their %d MiB of memory; delete some, or raise the broker's --memory-limit", size>>20)
+}
+
+// admitParameters gives them an eighth as much again as the topology, so that a full one leaves an operator the policies.
+func (a *allowance) admitParameters(growth int) error {
+	if size := a.budget.Size(memory.Topology) / 8; growth > 0 && a.parameters+growth > size {
+		return fmt.Errorf("policies and other parameters have used up their %d MiB of memory; delete some, or raise the broker's --memory-limit", size>>20)
+	}
+	return nil
 }
 
 func (a *allowance) admitConsumer(c *Connection, weight int) *wire.Error {
@@ -95,6 +108,14 @@ func (b *Broker) admitChannel(c *Connection) *wire.Error {
 }
 
 func weigh(base int, arguments record.Arguments) int { return base + argumentWeight*len(arguments) }
+
+func weighParameter(r *record.Parameter) int {
+	weight := parameterWeight + valueWeight*len(r.Value)
+	if r.Component == Policy || r.Component == OperatorPolicy {
+		weight += termWeight * patternTerms(r)
+	}
+	return weight
+}
 
 func weighBinding(source *exchange, r *record.Bind) int {
 	weight := weigh(bindingWeight, r.Arguments) + 2*len(r.RoutingKey)

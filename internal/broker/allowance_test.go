@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spoormq/spoor/internal/memory"
+	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/wire"
 )
 
@@ -58,4 +59,26 @@ func TestCongestionRationsDeliveries(t *testing.T) {
 	r.broker.SetCongested(true)
 	r.run("consume q")
 	require.EqualValues(t, rationedDeliveries, r.broker.Queues("/", "q")[0].Unacked)
+}
+
+func TestParametersAndVirtualHostsKeepToTheirAllowances(t *testing.T) {
+	r := newRig(t)
+	r.broker.LimitMemory(memory.New(8 << 20))
+	large := `"` + strings.Repeat("x", 30_000) + `"`
+	require.Empty(t, r.runAll("set global a "+large, "set global a 1", "set global b "+large))
+	refusal := r.runAll("set global c " + large)
+	require.Len(t, refusal, 1)
+	require.Contains(t, refusal[0], "parameters have used up their")
+	require.Empty(t, r.runAll("clear global b", "set global c "+large))
+
+	weight := r.broker.allowance.parameters
+	r.crash()
+	require.Equal(t, weight, r.broker.allowance.parameters)
+
+	r.broker.LimitMemory(memory.New(8 << 20))
+	var err error
+	for i := 0; i < 1000 && err == nil; i++ {
+		r.step(func() { err = r.broker.AddVHost(strconv.Itoa(i), record.Actor{}) })
+	}
+	require.ErrorContains(t, err, "have used up their")
 }

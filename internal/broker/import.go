@@ -273,13 +273,14 @@ func (p *Import) planParameter(r record.Parameter) error {
 	if err := p.b.admitParameter(key, meaning); err != nil {
 		return err
 	}
-	p.parameters[key] = &parameter{set: &r, meaning: meaning}
+	planned := newParameter(&r, meaning)
+	p.parameters[key] = planned
 	r.By = p.by
 	kind := "parameters"
 	if r.Component == Policy || r.Component == OperatorPolicy {
 		kind = "policies"
 	}
-	p.add(kind, func() { p.b.logParameter(&r, meaning) })
+	p.add(kind, func() { p.b.logParameter(planned) })
 	return nil
 }
 
@@ -374,11 +375,14 @@ func (p *Import) checkRoom() {
 	if err := p.b.allowance.admit(p.weight); p.weight > 0 && err != nil {
 		p.Problems = append(p.Problems, plain(err))
 	}
-	parameters := len(p.b.parameters)
-	for key := range p.parameters {
-		if p.b.parameters[key] == nil {
+	parameters, growth := len(p.b.parameters), 0
+	for key, planned := range p.parameters {
+		if growth += p.b.growth(planned); p.b.parameters[key] == nil {
 			parameters++
 		}
+	}
+	if err := p.b.allowance.admitParameters(growth); err != nil {
+		p.Problems = append(p.Problems, err)
 	}
 	if parameters > maxParameters {
 		p.Problems = append(p.Problems, fmt.Errorf("the broker would have %d parameters, and the limit is %d", parameters, maxParameters))

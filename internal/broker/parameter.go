@@ -61,6 +61,24 @@ type parameter struct {
 	set    *record.Parameter
 	// meaning is what its component's parse made of it.
 	meaning any
+	weight  int
+}
+
+func newParameter(r *record.Parameter, meaning any) *parameter {
+	return &parameter{set: r, meaning: meaning, weight: weighParameter(r)}
+}
+
+// growth returns by how much p would add to the weight of the parameters.
+func (b *Broker) growth(p *parameter) int {
+	if old := b.parameters[keyOf(p.set)]; old != nil {
+		return p.weight - old.weight
+	}
+	return p.weight
+}
+
+func (b *Broker) installParameter(n record.Number, p *parameter) {
+	b.allowance.parameters += b.growth(p)
+	p.number, b.parameters[keyOf(p.set)] = n, p
 }
 
 type component struct {
@@ -138,7 +156,11 @@ func (b *Broker) SetParameter(r record.Parameter) error {
 		if old == nil && len(b.parameters) >= maxParameters {
 			return fmt.Errorf("%s %w: the broker has %d parameters, which is the limit", key, ErrInvalid, maxParameters)
 		}
-		b.logParameter(&r, meaning)
+		p := newParameter(&r, meaning)
+		if err := b.allowance.admitParameters(b.growth(p)); err != nil {
+			return fmt.Errorf("%s %w: %w", key, ErrInvalid, err)
+		}
+		b.logParameter(p)
 		return nil
 	}
 	if isPolicy {
@@ -162,12 +184,13 @@ func (b *Broker) admitParameter(key ParameterKey, meaning any) error {
 }
 
 // logParameter leaves it to the caller to put a policy in force.
-func (b *Broker) logParameter(r *record.Parameter, meaning any) {
+func (b *Broker) logParameter(p *parameter) {
+	r := p.set
 	r.Replaces = 0
 	if old := b.parameters[keyOf(r)]; old != nil {
 		r.Replaces = old.number
 	}
-	b.parameters[keyOf(r)] = &parameter{number: b.emit(r), set: r, meaning: meaning}
+	b.installParameter(b.emit(r), p)
 }
 
 // storedMeaning returns what a parameter means that has been taken once, perhaps by a version that checked less.
@@ -185,7 +208,7 @@ func (b *Broker) storedMeaning(r *record.Parameter) (meaning any) {
 func (b *Broker) restoreParameters(definitions []index.Definition) {
 	for _, d := range definitions {
 		if r, ok := d.Record.(*record.Parameter); ok {
-			b.parameters[keyOf(r)] = &parameter{number: d.Number, set: r, meaning: b.storedMeaning(r)}
+			b.installParameter(d.Number, newParameter(r, b.storedMeaning(r)))
 		}
 	}
 	for key, stored := range b.parameters {
@@ -218,6 +241,7 @@ func (b *Broker) ClearParameter(key ParameterKey, by record.Actor) error {
 func (b *Broker) clearParameter(p *parameter, reason record.Reason, by record.Actor) {
 	b.emit(&record.ParameterClear{End: record.End{Of: p.number, Reason: reason, By: by}})
 	delete(b.parameters, keyOf(p.set))
+	b.allowance.parameters -= p.weight
 }
 
 // clearParameters removes the parameters of a user or a virtual host that is going.

@@ -115,7 +115,7 @@ func (b *Broker) storePolicy(v *vhost, component string, p *policy) {
 // replacePolicy logs a policy, and leaves it to the caller to govern the queues and exchanges anew.
 func (b *Broker) replacePolicy(r *record.Parameter) {
 	v, old := b.vhosts[r.VHost], meaningOf[*policy](b.parameters[keyOf(r)])
-	b.logParameter(r, b.storedMeaning(r))
+	b.logParameter(newParameter(r, b.storedMeaning(r)))
 	v.policies = withPolicies(v.policies, []*policy{meaningOf[*policy](b.parameters[keyOf(r)])}, map[*policy]bool{old: true})
 	v.policyVersion++
 }

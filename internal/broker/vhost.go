@@ -106,6 +106,9 @@ func (b *Broker) AddVHost(name string, by record.Actor) error {
 	if b.AwaitDeletions(); b.vhosts[name] != nil {
 		return fmt.Errorf("vhost %q %w", name, ErrExists)
 	}
+	if err := plain(b.allowance.admit(len(StandardExchanges(name)) * exchangeWeight)); err != nil {
+		return fmt.Errorf("vhost %q %w: %w", name, ErrInvalid, err)
+	}
 	b.addVHost(name, by)
 	return nil
 }
