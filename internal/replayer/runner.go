@@ -122,6 +122,12 @@ func (r *Runner) Execute(ctx context.Context, request Request, options replay.Op
 		return nil, err
 	}
 	defer l.close()
+	// The room is for both plans. To wait for it while alone would wait for those who wait to be alone.
+	ctx, release, err := r.node.AdmitFold(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	// Plans are made side by side, so that a long search holds up no other.
 	begun, outdated := r.begun.Load(), false
 	plan, err := r.withPlan(ctx, request, options, func(p *planner) error {
@@ -145,7 +151,10 @@ func (r *Runner) Execute(ctx context.Context, request Request, options replay.Op
 
 // alone calls f while no other job can begin.
 func (r *Runner) alone(ctx context.Context, f func() error) error {
-	if err := r.beginning.Acquire(ctx, 1); err != nil {
+	// The job that is beginning may need this question's processor.
+	resume := throttle.Pause(ctx)
+	err := r.beginning.Acquire(ctx, 1)
+	if resume(); err != nil {
 		return err
 	}
 	defer r.beginning.Release(1)
