@@ -29,6 +29,8 @@ const (
 // up no small ones, and blocked publishers hold up no other command.
 const (
 	commandLane = iota
+	// headerLane is for a large content header, which is held while its message waits in a later lane.
+	headerLane
 	smallLane
 	mediumLane
 	largeLane
@@ -63,7 +65,7 @@ func newBudget(o *Options) *budget {
 		writeBuffers: memory.Quota{Size: out / 4},
 		maxUnsent:    int64(out / 4 / effectWeight),
 	}
-	sizes := [lanes]int{commandLane: in / 8, smallLane: in / 8, mediumLane: in / 4, largeLane: in / 4}
+	sizes := [lanes]int{commandLane: in / 16, headerLane: in / 16, smallLane: in / 8, mediumLane: in / 4, largeLane: in / 4}
 	if o.Memory.Limit() == 0 {
 		sizes[largeLane] = max(sizes[largeLane], 4*largest)
 	}
@@ -126,9 +128,9 @@ func (in *intake) covers(bytes int) bool {
 }
 
 // try grows it to so many bytes and some to spare, unless it would have to wait.
-func (in *intake) try(bytes int, content bool) bool {
+func (in *intake) try(bytes, least int) bool {
 	bytes -= freeIntake
-	lane, share := in.choose(bytes, content)
+	lane, share := in.choose(bytes, least)
 	if !share.TrySet(bytes + min(bytes, smallIntake)) {
 		return false
 	}
@@ -137,9 +139,9 @@ func (in *intake) try(bytes int, content bool) bool {
 }
 
 // wait grows it to so many bytes.
-func (in *intake) wait(ctx context.Context, bytes int, content bool) error {
+func (in *intake) wait(ctx context.Context, bytes, least int) error {
 	bytes -= freeIntake
-	lane, share := in.choose(bytes, content)
+	lane, share := in.choose(bytes, least)
 	if share == in.share {
 		return share.Set(ctx, bytes)
 	}
@@ -148,9 +150,11 @@ func (in *intake) wait(ctx context.Context, bytes int, content bool) error {
 	return err
 }
 
-func (in *intake) choose(bytes int, content bool) (lane int, _ *memory.Share) {
+// choose returns the lane for so many bytes, which is not before least, and the share there.
+func (in *intake) choose(bytes, least int) (lane int, _ *memory.Share) {
 	switch {
-	case !content && in.lane == commandLane:
+	case least < smallLane && in.lane < smallLane:
+		lane = least
 	case bytes <= smallIntake:
 		lane = smallLane
 	case bytes <= mediumIntake:

@@ -162,3 +162,18 @@ func TestClientsThatInterleaveLargeMessagesDoNotWaitForEachOther(t *testing.T) {
 		require.EqualValues(t, 40, s.engine.(*mirror).last.Load())
 	})
 }
+
+func TestHeadersThatWaitForLargeBodiesHoldUpNoSmallerMessage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newMirrored(t, 64<<20)
+		_, large := content(1, 100<<10, make([]byte, 2<<20))
+		for range 50 {
+			socket := s.dial()
+			go func() { _, _ = socket.Write(large[:200<<10]) }()
+		}
+		synctest.Wait()
+		began := time.Now()
+		s.roundTrip(s.dial(), 0, make([]byte, 500<<10))
+		require.Zero(t, time.Since(began))
+	})
+}

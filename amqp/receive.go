@@ -144,27 +144,27 @@ func (r *receiver) submitBatch() error {
 	return err
 }
 
-// tryReserve makes room for so many more bytes, of a message if content is set, unless that would take waiting.
-func (r *receiver) tryReserve(more int, content bool) bool {
+// tryReserve makes room for so many more bytes, in that lane or a later one, unless that would take waiting.
+func (r *receiver) tryReserve(more, lane int) bool {
 	all := r.partial + r.whole + r.frame + more
-	return r.memory.covers(all) || r.memory.try(all, content)
+	return r.memory.covers(all) || r.memory.try(all, lane)
 }
 
 // reserve waits for that room. It hands over the batch first, so as to wait with as little as it can.
-func (r *receiver) reserve(more int, content bool) error {
-	if r.tryReserve(more, content) {
+func (r *receiver) reserve(more, lane int) error {
+	if r.tryReserve(more, lane) {
 		return nil
 	}
-	if err := r.submit(); err != nil || r.tryReserve(more, content) {
+	if err := r.submit(); err != nil || r.tryReserve(more, lane) {
 		return err
 	}
-	if content {
+	if lane != commandLane {
 		// Blocked publishers may be holding the memory, and this one is to hear of that too.
 		if err := r.memory.excused(func() error { return r.engine.AwaitUnblocked(r.ctx, r.peer) }); err != nil {
 			return err
 		}
 	}
-	return r.memory.wait(r.ctx, r.partial+r.frame+more, content)
+	return r.memory.wait(r.ctx, r.partial+r.frame+more, lane)
 }
 
 // readFrame reads the frame that Peek has found. It returns a *wire.Error or a wire.ErrFrame for one that ends the connection.
@@ -179,7 +179,11 @@ func (r *receiver) readFrame(frame wire.Frame, size int, err error) error {
 		return r.readBody(size)
 	}
 	if size+wire.FrameOverhead > wire.FreeBuffer {
-		if err := r.reserve(size, frame.Type == wire.FrameHeader); err != nil {
+		lane := commandLane
+		if frame.Type == wire.FrameHeader {
+			lane = headerLane
+		}
+		if err := r.reserve(size, lane); err != nil {
 			return err
 		}
 		r.frame = size
@@ -275,11 +279,13 @@ var publishID = []byte{0, 60, 0, 40}
 const shortMethod = 16
 
 func (r *receiver) readMethod(payload []byte) error {
-	in, weight, publishes := &r.in, commandWeight+len(payload), bytes.HasPrefix(payload, publishID)
-	if !publishes && len(payload) > shortMethod {
+	in, weight, lane := &r.in, commandWeight+len(payload), commandLane
+	if bytes.HasPrefix(payload, publishID) {
+		lane = smallLane
+	} else if len(payload) > shortMethod {
 		weight += parseGrowth * len(payload)
 	}
-	if err := r.reserve(weight, publishes); err != nil {
+	if err := r.reserve(weight, lane); err != nil {
 		return err
 	}
 	method, problem := parseMethod(payload)
@@ -352,7 +358,7 @@ func (r *receiver) beginMessage(properties []byte, size int) (problem *wire.Erro
 	unparsed := messageWeight + size + 2*len(properties)
 	// Only parsing tells what the headers take. Unless there is room for the rest at once, that
 	// is done without the body, and the wait is for the whole weight and with nothing parsed.
-	allocate := r.partial+unparsed <= r.budget.maxPartial && r.tryReserve(unparsed, true)
+	allocate := r.partial+unparsed <= r.budget.maxPartial && r.tryReserve(unparsed, smallLane)
 	for ; ; allocate = true {
 		body := 0
 		if allocate {
@@ -369,12 +375,12 @@ func (r *receiver) beginMessage(properties []byte, size int) (problem *wire.Erro
 		if r.partial+weight > r.budget.maxPartial {
 			return nil, wire.Errorf(wire.ResourceError, "too many half-sent messages at once, of %d bytes together", r.partial+weight)
 		}
-		if allocate && r.tryReserve(weight, true) {
+		if allocate && r.tryReserve(weight, smallLane) {
 			in.message, in.weight, r.partial = m, in.weight+weight, r.partial+weight
 			return nil, nil
 		}
 		m.Release()
-		if err := r.reserve(weight, true); err != nil {
+		if err := r.reserve(weight, smallLane); err != nil {
 			return nil, err
 		}
 	}
