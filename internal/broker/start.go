@@ -119,6 +119,10 @@ func (b *Broker) Stop() {
 	b.await(func() bool { return len(b.tasks.suspended) == 0 })
 	b.flush()
 	b.emit(&record.Stop{})
+	// This step may be a Ring, which would go on to log what else is due.
+	for len(b.alarms) > 0 {
+		b.clearAlarm(b.alarms[0])
+	}
 }
 
 func errShutdown() *wire.Error {

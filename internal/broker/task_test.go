@@ -183,3 +183,17 @@ func TestAnOverdueDeliveryIsFoundBehindOthersWithLongerTimeouts(t *testing.T) {
 	require.Len(t, seen, 1)
 	require.Contains(t, seen[0], "Timeout value used: 100 ms")
 }
+
+// A cluster's next leader takes a log that ends with anything else for a crash.
+func TestNothingFollowsTheRecordOfAStop(t *testing.T) {
+	r := slicedRig(t, "queue q", "publish a,b,c,d,e,f key=q", "consume q", "queue brief x-message-ttl=1000", "publish z key=brief")
+	r.step(func() { r.broker.Run(r.broker.Stop) })
+	r.requireUnfinished()
+	// The message falls due in the step that ends the stop.
+	r.broker.SetStepBudget(defaultStepBudget)
+	r.now = r.now.AddMillis(2000)
+	r.step(r.broker.Ring)
+	last, err := record.Decode(r.records[len(r.records)-1].Body)
+	require.NoError(t, err)
+	require.IsType(t, &record.Stop{}, last)
+}
