@@ -46,6 +46,7 @@ type channel struct {
 	// get is a basic.get that has yet to be answered, and gotFresh when one last got a message that is in no loop.
 	get      heldGet
 	gotFresh record.Time
+	progress progress
 }
 
 func (ch *channel) countUnowned(q *queue, change int) {

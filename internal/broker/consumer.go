@@ -86,6 +86,7 @@ func (b *Broker) consume(ch *channel, m *wire.BasicConsume, replyAddress string)
 	if err != nil {
 		return err
 	}
+	ch.progress = progress{}
 	if r.Tag == "" {
 		r.Tag = b.generateName("amq.ctag-")
 	}

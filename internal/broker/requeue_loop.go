@@ -36,6 +36,21 @@ type slowdown struct {
 	ahead    map[uint8]int
 }
 
+// progress is what a channel has done since its latest basic.consume. A worker that takes a few messages in each
+// run gives back the rest of its prefetch each time. Those come back often, but the queue moves, so that is no loop.
+type progress struct {
+	// finished means that it has disposed of a message that had come back often.
+	finished bool
+	// firstReturn is when it first gave a message back, or 0.
+	firstReturn record.Time
+}
+
+func (p *progress) finish(e *entry) {
+	if e.Attempts >= freeRetries {
+		p.finished = true
+	}
+}
+
 // slowLoop returns until when e, which ch has given back, waits for being in a loop, or 0 if it does not.
 func (b *Broker) slowLoop(ch *channel, q *queue, e *entry, reason record.Reason) record.Time {
 	answered := reason == record.Nacked || reason == record.RejectedWithRequeue || reason == record.Recovered
@@ -43,7 +58,15 @@ func (b *Broker) slowLoop(ch *channel, q *queue, e *entry, reason record.Reason)
 	if answered {
 		cost = 1
 	}
+	if ch.progress.firstReturn == 0 {
+		ch.progress.firstReturn = b.now
+	}
 	if e.Attempts < freeRetries || q.deliveryLimit != none && q.deliveryLimit <= boundedLoop/cost || ch.connection.isVisit() {
+		return 0
+	}
+	// Progress excuses the channel's first round and its last, so one that stays cannot loop on the strength of it.
+	leaving := !answered || e.Consumer != 0 && b.consumers[e.Consumer] == nil
+	if ch.progress.finished && (leaving || e.Since <= ch.progress.firstReturn) {
 		return 0
 	}
 	// The time that the consumer took counts, so one that pauses by itself is not slowed.

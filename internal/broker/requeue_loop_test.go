@@ -162,3 +162,40 @@ func (r *rig) loop(l line) {
 	}
 	r.seen = seen
 }
+
+// Such a worker gives back all but one of its messages each time, so they come back often and are in no loop.
+func TestAWorkerThatTakesOneMessageInEachRunIsNotSlowed(t *testing.T) {
+	const messages = 3 * freeRetries
+	for name, leave := range map[string][]string{
+		"lose":            {"lose"},
+		"close":           {"close"},
+		"cancel and nack": {"cancel c", "nack 0 multiple requeue"},
+		"nack and cancel": {"nack 0 multiple requeue", "cancel c", "nack 0 multiple requeue"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.runAll("queue q", "publish "+strings.Repeat("m,", messages-1)+"m key=q")
+			for left := messages; left > 0; left-- {
+				require.Len(t, r.runAll("credit", "consume q"), left)
+				r.run(fmt.Sprint("ack ", int(r.client("").connection.channels[1].lastTag)-left+1))
+				r.runAll(leave...)
+			}
+			require.Equal(t, "q\n", r.show())
+		})
+	}
+}
+
+func TestALoopIsSlowedThoughSomeOfItsMessagesGetThrough(t *testing.T) {
+	r := newRig(t)
+	r.runAll("queue q", "publish a,b,c key=q", "consume q")
+	for range freeRetries {
+		r.run("recover")
+	}
+	for _, ahead := range []int{2, 1} {
+		r.run(fmt.Sprint("ack ", int(r.client("").connection.channels[1].lastTag)-ahead))
+		require.Empty(t, r.runAll("recover"))
+		for len(r.seen) == 0 {
+			r.wait(1)
+		}
+	}
+}

@@ -121,6 +121,7 @@ func (b *Broker) carryOut(ch *channel, entries []entry, v verdict) {
 		ch.traffic.Acked += uint64(len(entries))
 		for i := range entries {
 			b.queues[entries[i].Queue].traffic.Acked++
+			ch.progress.finish(&entries[i])
 		}
 		b.emit(r)
 		b.makeRoom(ch, entries)
@@ -129,6 +130,9 @@ func (b *Broker) carryOut(ch *channel, entries []entry, v verdict) {
 	b.emit(&record.Nack{Reject: v.reject, Requeue: v.requeue, Items: appendItems(nil, entries)})
 	switch {
 	case !v.requeue:
+		for i := range entries {
+			ch.progress.finish(&entries[i])
+		}
 		entries = b.abandonStreamed(ch, entries)
 		b.removeHeld(record.Rejected, appendItems(nil, entries))
 		b.makeRoom(ch, entries)
