@@ -24,6 +24,8 @@ func (s scale) of(size int) int { return max(1, size/int(s)) }
 var cases = map[string]func(*rig, scale){}
 
 // define adds a case to TestCases and to BenchmarkBystander.
+//
+//nolint:unparam // The result lets a declaration at the top of a file call it.
 func define(name string, run func(*rig, scale)) struct{} {
 	if cases[name] != nil {
 		panic("two cases are named " + name)
