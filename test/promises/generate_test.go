@@ -111,11 +111,14 @@ func requireAnonymous(t *testing.T, dir string) {
 }
 
 // spoil changes the first byte of a text where it first lies in a segment.
-func spoil(t *testing.T, dataDir, text string) {
+func spoil(t *testing.T, dataDir, text string) { changeByte(t, dataDir, text, 1) }
+
+// changeByte adds to the first byte of a text in the log.
+func changeByte(t *testing.T, dataDir, text string, by int8) {
 	for _, path := range matches(t, filepath.Join(dataDir, "log", "0*")) {
 		data := readFile(t, path)
 		if i := bytes.Index(data, []byte(text)); i >= 0 {
-			data[i]++
+			data[i] += byte(by)
 			require.NoError(t, os.WriteFile(path, data, 0o600))
 			return
 		}

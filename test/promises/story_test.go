@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/spoormq/spoor/internal/admin"
 	"github.com/spoormq/spoor/internal/backup"
+	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/harness"
 	"github.com/spoormq/spoor/internal/keeper"
 	"github.com/spoormq/spoor/internal/node"
@@ -40,7 +42,7 @@ func brokerStory(t *testing.T) *harness.Broker {
 	earlyDays(t, b.Dir)
 	b = restored(t, b)
 	salvage(t, b)
-	b.Start()
+	damageAndRepair(t, b)
 	administer(t, b)
 	operate(t, b)
 	crash(t, b)
@@ -97,7 +99,10 @@ func change(t *testing.T, b *harness.Broker, requests ...string) {
 
 // earlyDays runs the broker in this process, to have small segments and to say when its keeper works.
 func earlyDays(t *testing.T, dir string) {
-	n, err := node.Open(t.Context(), node.Config{DataDir: dir, Version: "devel", Log: wal.Options{SegmentSize: 2048}})
+	var skew atomic.Int64
+	n, err := node.Open(t.Context(), node.Config{
+		DataDir: dir, Version: "devel", Log: wal.Options{SegmentSize: 2048}, Skew: func() time.Duration { return time.Duration(skew.Load()) },
+	})
 	require.NoError(t, err)
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
@@ -122,6 +127,9 @@ func earlyDays(t *testing.T, dir string) {
 	upkeep(keeper.Options{PayloadMaxAge: time.Microsecond, NoArchive: true})
 
 	useEachMethod(c, ch)
+	skew.Store(int64(-time.Second))
+	deleteInSlices(c, ch, n)
+	skew.Store(0)
 	c.must(c.Close())
 	upkeep(keeper.Options{ArchiveAfter: 1})
 	require.NoError(t, n.Close())
@@ -185,6 +193,16 @@ func useEachMethod(c *client, ch *amqp.Channel) {
 	c.must(reader.Close())
 }
 
+// deleteInSlices leaves the broker with the shortest of steps.
+func deleteInSlices(c *client, ch *amqp.Channel, n *node.Node) {
+	c.declare(ch, "sliced", nil)
+	c.must(ch.QueueBind("sliced", "key", "shop", false, nil))
+	c.must(ch.QueueBind("sliced", "other", "shop", false, nil))
+	c.must(n.Step(func(b *broker.Broker) { b.SetStepBudget(1) }))
+	_, err := ch.QueueDelete("sliced", false, false, false)
+	c.must(err)
+}
+
 // named keeps a backup's path out of the record of its restore.
 type named struct{ backup.Store }
 
@@ -213,6 +231,32 @@ func salvage(t *testing.T, b *harness.Broker) {
 	spoil(t, b.Dir, "decays")
 	_, err := backup.Salvage(t.Context(), b.Dir, true, backup.Options{Operator: "ann"})
 	require.NoError(t, err)
+}
+
+// damageAndRepair has a message parked for its payload, and returned once that is sound again. It leaves the broker running.
+func damageAndRepair(t *testing.T, b *harness.Broker) {
+	b.Start()
+	c := connect(t, b.AMQP)
+	ch := c.channel()
+	c.declare(ch, "repaired", nil)
+	c.publish(ch, "", "repaired", amqp.Publishing{MessageId: "repaired", DeliveryMode: amqp.Persistent, Body: []byte("a flipped bit")})
+	c.must(c.Close())
+	b.Stop()
+	spoil(t, b.Dir, "a flipped bit")
+
+	b.Start()
+	c = connect(t, b.AMQP)
+	_, err := c.channel().Consume("repaired", "worker", true, false, false, false, nil)
+	c.must(err)
+	harness.Await(t, "the parking", func() bool { return strings.Contains(b.MustRun("log", "--queue", "repaired", "--type", "park"), "damaged") })
+	c.must(c.Close())
+	b.Stop()
+	changeByte(t, b.Dir, "b flipped bit", -1)
+
+	b.Start()
+	c = connect(t, b.AMQP)
+	c.awaitReady(c.channel(), "repaired", 1)
+	c.must(c.Close())
 }
 
 func administer(t *testing.T, b *harness.Broker) {
