@@ -64,8 +64,8 @@ func (n *slowNode) connect(methods ...wire.Method) *broker.Connection {
 	return c
 }
 
-func publishOf(t *testing.T, exchange string, size int) []broker.Command {
-	method := &wire.BasicPublish{Exchange: exchange}
+func publishOf(t *testing.T, size int) []broker.Command {
+	method := &wire.BasicPublish{}
 	m, problem := message.Begin(method, []byte{0, 0}, size, message.Salt{}, "")
 	require.Nil(t, problem)
 	m.Extend(size)
@@ -105,9 +105,9 @@ func TestRoomInTheLogIsReservedFairly(t *testing.T) {
 		clients[i] = n.connect()
 	}
 	var small sync.WaitGroup
-	n.submitAtOnce(clients, publishOf(t, "", size), func() {
+	n.submitAtOnce(clients, publishOf(t, size), func() {
 		assert.LessOrEqual(t, n.budget.Used(memory.Unsynced), n.budget.Size(memory.Unsynced))
-		ping := publishOf(t, "", 1)
+		ping := publishOf(t, 1)
 		small.Go(func() { assert.NoError(t, n.Submit(t.Context(), bystander, ping)) })
 		time.Sleep(100 * time.Millisecond)
 	})
@@ -121,7 +121,7 @@ func TestRoomInTheLogIsReservedFairly(t *testing.T) {
 func TestNoStepBeginsWhileTheLogIsOverfull(t *testing.T) {
 	const publishers, size = 64, 250 << 10
 	n := startSlowNode(t)
-	clients, publish := make([]*broker.Connection, publishers), publishOf(t, "", size)
+	clients, publish := make([]*broker.Connection, publishers), publishOf(t, size)
 	for i := range clients {
 		clients[i] = n.connect(&wire.TxSelect{})
 		require.NoError(t, n.Submit(t.Context(), clients[i], publish))
@@ -136,7 +136,7 @@ func TestNoStepBeginsWhileTheLogIsOverfull(t *testing.T) {
 
 func TestOneClientsLargeMessagesAreSpreadOverBlocks(t *testing.T) {
 	n := startSlowNode(t)
-	n.submitAtOnce([]*broker.Connection{n.connect()}, slices.Repeat(publishOf(t, "", 8<<20), 8), func() {})
+	n.submitAtOnce([]*broker.Connection{n.connect()}, slices.Repeat(publishOf(t, 8<<20), 8), func() {})
 	require.Len(t, n.published, 8)
 	require.EqualValues(t, 1, n.fullest.Load())
 }
