@@ -186,9 +186,9 @@ func (in *intake) shrink(bytes int) {
 	}
 }
 
-func (in *intake) advance(bytes int) {
+func (in *intake) advance(bytes, of int) {
 	if in.share != nil {
-		in.share.Advance(bytes)
+		in.share.Advance(bytes, of)
 	}
 }
 

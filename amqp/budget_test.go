@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -138,6 +139,32 @@ func TestStalledClientsStayWithinTheBudgetAndHoldUpNobodyForLong(t *testing.T) {
 		s.roundTrip(bystander, 0, make([]byte, 500<<10))
 		require.Less(t, time.Since(began), 2*transferGrace)
 	})
+}
+
+// drip writes so many bytes each second.
+func drip(socket net.Conn, frames []byte, rate int) {
+	for piece := range slices.Chunk(frames, rate) {
+		if _, err := socket.Write(piece); err != nil {
+			return
+		}
+		time.Sleep(time.Second)
+	}
+}
+
+func TestACrowdOnSlowLinksTakesTurnsAndOneThatOnlyDripsIsDropped(t *testing.T) {
+	for _, c := range []struct{ size, rate, arrive int }{{400_000, 10_000, 12}, {50_000, 2000, 12}, {400_000, 1000, 1}} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newMirrored(t, 4<<20)
+			_, frames := content(1, 0, make([]byte, c.size))
+			for range 12 {
+				socket := s.dial()
+				go func() { _, _ = io.Copy(io.Discard, socket) }()
+				go drip(socket, frames, c.rate)
+			}
+			time.Sleep(time.Hour)
+			require.EqualValues(t, c.arrive, s.engine.(*mirror).last.Load(), "%d bytes at %d a second", c.size, c.rate)
+		})
+	}
 }
 
 func TestClientsThatInterleaveLargeMessagesDoNotWaitForEachOther(t *testing.T) {

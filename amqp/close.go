@@ -75,7 +75,7 @@ func (c *connection) drain(answer func(*wire.ConnectionClose) error) error {
 		if err == nil && wanted {
 			frame, err = c.frames.Next()
 		} else if err == nil {
-			err = c.frames.Stream(nil)
+			err = c.frames.Stream(nil, nil)
 		}
 		if errors.Is(err, wire.ErrFrame) {
 			c.frames.Release()

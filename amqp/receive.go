@@ -205,7 +205,7 @@ func (r *receiver) skip(size int, problem *wire.Error) (err error) {
 		// By this the reader sees a heartbeat.
 		_, err = r.frames.Next()
 	} else {
-		err = r.frames.Stream(nil)
+		err = r.frames.Stream(nil, nil)
 	}
 	if err == nil && problem != nil {
 		return problem
@@ -401,10 +401,10 @@ func (r *receiver) readBody(size int) error {
 	if m := r.in.message; m != nil {
 		part = m.Extend(size)
 	}
-	if err := r.frames.Stream(part); err != nil {
+	// On a slow link, one frame may take longer than the grace.
+	if err := r.frames.Stream(part, func(n int) { r.memory.advance(n, r.partial) }); err != nil {
 		return err
 	}
-	r.memory.advance(size)
 	if r.in.missing -= uint64(size); r.in.missing == 0 {
 		r.endMessage()
 	}

@@ -67,7 +67,7 @@ func (c *call) withBody(limit int64, handle func() (any, error)) (answer any, er
 	}
 
 	_ = response.SetReadDeadline(time.Now().Add(patience))
-	if c.body, err = io.ReadAll(advancing{body, share}); err != nil {
+	if c.body, err = io.ReadAll(advancing{body, share, int(size)}); err != nil {
 		return nil, bodyError(err)
 	}
 	err = share.Excused(func() (err error) {
@@ -90,10 +90,11 @@ func bodyError(err error) error {
 type advancing struct {
 	io.Reader
 	share *memory.Share
+	size  int
 }
 
 func (a advancing) Read(p []byte) (int, error) {
 	n, err := a.Reader.Read(p)
-	a.share.Advance(n)
+	a.share.Advance(n, a.size)
 	return n, err
 }

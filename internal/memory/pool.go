@@ -9,8 +9,12 @@ import (
 	"time"
 )
 
-// renewAfter is how many bytes earn a holder a new grace.
-const renewAfter = 256 << 10
+// A holder earns a new grace with one of renewParts parts of what it is sending, or with renewAfter bytes if that is less.
+// Were it harder, clients on slow links would take each other's places in turn, and none would finish.
+const (
+	renewParts = 16
+	renewAfter = 256 << 10
+)
 
 // A Pool shares bytes among clients, which ask before they allocate and wait when there is no room.
 //
@@ -154,13 +158,13 @@ func (s *Share) Set(ctx context.Context, amount int) error {
 // Release gives the whole share back.
 func (s *Share) Release() { s.TrySet(0) }
 
-// Advance notes that the client has sent so many more bytes. One that keeps
-// going is slow and not stalled, so its grace begins again.
-func (s *Share) Advance(bytes int) {
-	if s.amount == 0 {
+// Advance notes that the client has sent so many more bytes, of so many in all. One
+// that keeps going is slow and not stalled, so its grace begins again.
+func (s *Share) Advance(bytes, of int) {
+	if s.amount == 0 || bytes == 0 {
 		return
 	}
-	if s.advanced += bytes; s.advanced >= renewAfter {
+	if s.advanced += bytes; s.advanced >= min(of/renewParts, renewAfter) {
 		s.pool.mu.Lock()
 		s.advanced, s.since = 0, time.Now()
 		s.pool.mu.Unlock()

@@ -53,13 +53,13 @@ func TestHoldersThatAllWantMoreFinishWithinTheBound(t *testing.T) {
 	})
 }
 
-// hold has a goroutine take so much, keep it for a second, and note when it got it.
-func hold(t *testing.T, p *Pool, amount int) *time.Duration {
-	began, waited := time.Now(), new(time.Duration(-1))
+// hold has a goroutine take so much, keep it for a second, and tell how long it waited.
+func hold(t *testing.T, p *Pool, amount int) <-chan time.Duration {
+	began, waited := time.Now(), make(chan time.Duration, 1)
 	go func() {
 		s := p.Share(nil)
 		if s.Set(t.Context(), amount) == nil {
-			*waited = time.Since(began)
+			waited <- time.Since(began)
 			time.Sleep(time.Second)
 			s.Release()
 		}
@@ -77,14 +77,14 @@ func TestASmallRequestPassesLargeOnes(t *testing.T) {
 		time.Sleep(20*time.Second + time.Millisecond)
 		small := hold(t, p, 10)
 		time.Sleep(time.Minute)
-		require.Equal(t, time.Second-time.Millisecond, *small)
+		require.Equal(t, time.Second-time.Millisecond, <-small)
 	})
 }
 
 func TestALargeRequestIsNotPassedForEver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := NewPool(100)
-		var large *time.Duration
+		var large <-chan time.Duration
 		for i := range 1000 {
 			if hold(t, p, 10); i == 50 {
 				large = hold(t, p, 200)
@@ -92,8 +92,9 @@ func TestALargeRequestIsNotPassedForEver(t *testing.T) {
 			time.Sleep(100 * time.Millisecond)
 		}
 		time.Sleep(time.Minute)
-		require.Positive(t, *large)
-		require.Less(t, *large, 20*time.Second)
+		waited := <-large
+		require.Positive(t, waited)
+		require.Less(t, waited, 20*time.Second)
 	})
 }
 
@@ -127,12 +128,12 @@ func TestASlowHolderIsNotEvictedWhileItAdvances(t *testing.T) {
 		hold(t, p, 1)
 		for range 30 {
 			time.Sleep(2 * time.Second)
-			slow.Advance(renewAfter / 2)
+			slow.Advance(renewAfter/2, 1<<30)
 		}
 		require.NoError(t, slowCtx.Err())
 		for range 3 {
 			time.Sleep(2 * time.Second)
-			slow.Advance(1)
+			slow.Advance(1, 1<<30)
 		}
 		require.Error(t, slowCtx.Err())
 	})

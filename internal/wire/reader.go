@@ -95,7 +95,8 @@ func (r *Reader) Peek() (Frame, int, error) {
 
 // Stream consumes the frame that Peek has returned, without needing room for it. Its payload
 // is copied to dst, which must have its size, or with nil thrown away. An error ends the stream.
-func (r *Reader) Stream(dst []byte) error {
+// arrived, unless it is nil, is told the size of each piece of the payload.
+func (r *Reader) Stream(dst []byte, arrived func(bytes int)) error {
 	size, err := r.frameSize()
 	if err != nil {
 		return err
@@ -116,7 +117,9 @@ func (r *Reader) Stream(dst []byte) error {
 		default:
 			err = r.fill(1)
 		}
-		done += n
+		if done += n; arrived != nil {
+			arrived(n)
+		}
 	}
 	if err == nil {
 		err = r.fill(1)
