@@ -138,23 +138,29 @@ func (k *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, erro
 		begun = true
 		return err
 	})
-	// An erasure may rewrite all of the log, and publishers go on meanwhile.
-	for errors.Is(err, errGaveWay) {
-		if err = k.updateLimits(ctx); err == nil {
-			err = k.retainNow(ctx)
-		}
-		if err == nil {
-			err = k.remove(ctx, func(u *wal.Upkeep) error {
-				torn, err := k.finishErasures(ctx, u)
-				report.TornFiles += torn
-				return err
-			})
-		}
+	if errors.Is(err, errGaveWay) {
+		report.TornFiles, err = k.alternateWithRetention(ctx)
 	}
 	if report.Executed = begun && err == nil; begun && errors.Is(err, ErrHeld) {
 		err = fmt.Errorf("the erasure has stopped halfway, and goes on once no hold is left: %w", err)
 	}
 	return report, err
+}
+
+// alternateWithRetention finishes the erasures that have given way to it. One may rewrite all of the log, and publishers go on meanwhile.
+func (k *Keeper) alternateWithRetention(ctx context.Context) (tornFiles int, err error) {
+	for err = errGaveWay; errors.Is(err, errGaveWay); {
+		if err = k.updateLimits(ctx); err == nil {
+			err = k.retainNow(ctx)
+		}
+		if err == nil {
+			err = k.remove(ctx, func(u *wal.Upkeep) (err error) {
+				tornFiles, err = k.finishErasures(ctx, u)
+				return err
+			})
+		}
+	}
+	return tornFiles, err
 }
 
 // search finds the payloads that hold the chosen messages' contents.

@@ -51,8 +51,8 @@ type Discarded struct {
 	Exchange string `json:"exchange,omitempty"`
 }
 
-// Salvage reads the whole log, and gives up the payloads that are damaged: their messages leave their
-// queues, and an erasure removes them from every node. Unless execute is set, it only makes the plan.
+// Salvage reads the whole log, and gives up the damaged payloads that no other node can repair: their messages
+// leave their queues, and an erasure removes them from every node. Unless execute is set, it only makes the plan.
 func (k *Keeper) Salvage(ctx context.Context, execute bool, by record.Actor) (*Salvage, error) {
 	err := k.log.Verify(ctx, func(wal.Record, []byte) error { return nil }, func(wal.Position) error { return nil })
 	if errors.Is(err, wal.ErrDamaged) && !errors.As(err, new(wal.DamagedChunks)) {
@@ -60,6 +60,8 @@ func (k *Keeper) Salvage(ctx context.Context, execute bool, by record.Actor) (*S
 	} else if err != nil && !errors.Is(err, wal.ErrDamaged) {
 		return nil, err
 	}
+	// This read may be the first to meet the damage, and the erasure would destroy the other nodes' sound copies.
+	k.Repair(ctx)
 	if err := k.node.SettleDamage(ctx); err != nil {
 		return nil, err
 	}
@@ -154,13 +156,14 @@ func (k *Keeper) eraseDamaged(ctx context.Context, s *Salvage, lists erasureList
 		if err != nil {
 			return err
 		}
+		defer needs.Close()
 		s.Left = s.PayloadCount
 		for _, list := range []*[]record.Number{&lists.messages, &lists.overlays, &lists.searches} {
 			*list = slices.DeleteFunc(*list, func(n record.Number) bool { return needs.Payloads.Contains(uint64(n)) })
 			s.Left -= uint64(len(*list))
 		}
-		if s.Left == s.PayloadCount {
-			return nil
+		if err := needs.Err(); err != nil || s.Left == s.PayloadCount {
+			return err
 		}
 		k.erasuresDone = false
 		if err := k.logErasure(ctx, &EraseRequest{Selection: salvageSelection, By: by}, lists); err != nil {
@@ -169,6 +172,9 @@ func (k *Keeper) eraseDamaged(ctx context.Context, s *Salvage, lists erasureList
 		_, err = k.finishErasures(ctx, u)
 		return err
 	})
+	if errors.Is(err, errGaveWay) {
+		_, err = k.alternateWithRetention(ctx)
+	}
 	s.Executed = err == nil
 	return errors.Join(err, k.log.RecheckDamage(ctx))
 }
