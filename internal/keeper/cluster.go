@@ -28,6 +28,8 @@ type duties struct {
 	shorten   *record.Shorten
 	shortenAt time.Time
 	snapshots []*record.Snapshot
+	// leftovers says that an erasure has yet to remove those.
+	leftovers bool
 }
 
 // erasedName is a file with the last erasure that this node has finished. It lies
@@ -60,6 +62,7 @@ func (k *Keeper) noteDuty(r record.Record) {
 	switch r := r.(type) {
 	case *record.EraseEnd:
 		d.erasures = append(d.erasures, r.Of)
+		d.leftovers = k.options.FetchSnapshot != nil && (k.log.Kept().Payloads > 0 || d.shorten != nil)
 	case *record.Shorten:
 		d.shorten, d.shortenAt = r, time.Time{}
 	case *record.Snapshot:
@@ -80,10 +83,10 @@ func (k *Keeper) obey(ctx context.Context) error {
 		d.snapshots = nil
 		return nil
 	}
-	if k.options.Erased != nil {
+	if k.options.Erased != nil && !d.leftovers {
 		k.options.Erased(k.schedule.seen)
 	}
-	if d.shorten != nil && time.Now().After(d.shortenAt) && len(k.Holds()) == 0 && !k.waitsForLease() {
+	if d.shorten != nil && time.Now().After(d.shortenAt) && len(k.Holds()) == 0 && (d.leftovers || !k.waitsForLease()) {
 		switch err := k.shortenAsTold(ctx, d.shorten); {
 		case err == nil:
 			d.shorten = nil

@@ -128,7 +128,9 @@ func (k *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, erro
 			return err
 		}
 		// A torn tail may hold a message that the log does not, and its removal is logged too.
-		if torn, _ := os.ReadDir(k.dir.Torn()); len(lists.messages)+len(lists.searches)+len(torn) > 0 {
+		// So may another node's leftovers.
+		torn, _ := os.ReadDir(k.dir.Torn())
+		if len(lists.messages)+len(lists.searches)+len(torn) > 0 || k.options.FetchSnapshot != nil && k.log.Kept().Payloads > 0 {
 			k.erasuresDone = false
 			if err := k.logErasure(ctx, &request, lists); err != nil {
 				return err
@@ -138,8 +140,10 @@ func (k *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, erro
 		begun = true
 		return err
 	})
-	if errors.Is(err, errGaveWay) {
-		report.TornFiles, err = k.alternateWithRetention(ctx)
+	if begun {
+		var torn int
+		torn, err = k.completeErasures(ctx, err)
+		report.TornFiles += torn
 	}
 	if report.Executed = begun && err == nil; begun && errors.Is(err, ErrHeld) {
 		err = fmt.Errorf("the erasure has stopped halfway, and goes on once no hold is left: %w", err)
@@ -147,20 +151,27 @@ func (k *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, erro
 	return report, err
 }
 
-// alternateWithRetention finishes the erasures that have given way to it. One may rewrite all of the log, and publishers go on meanwhile.
-func (k *Keeper) alternateWithRetention(ctx context.Context) (tornFiles int, err error) {
-	for err = errGaveWay; errors.Is(err, errGaveWay); {
+// completeErasures goes on from the outcome of finishErasures. They may rewrite all of
+// the log while publishers go on, so they take turns with retention.
+func (k *Keeper) completeErasures(ctx context.Context, err error) (tornFiles int, _ error) {
+	for {
+		if err == nil {
+			err = k.removeLeftovers(ctx)
+		}
+		if !errors.Is(err, errGaveWay) {
+			return tornFiles, err
+		}
 		if err = k.updateLimits(ctx); err == nil {
 			err = k.retainNow(ctx)
 		}
 		if err == nil {
-			err = k.remove(ctx, func(u *wal.Upkeep) (err error) {
-				tornFiles, err = k.finishErasures(ctx, u)
+			err = k.remove(ctx, func(u *wal.Upkeep) error {
+				torn, err := k.finishErasures(ctx, u)
+				tornFiles += torn
 				return err
 			})
 		}
 	}
-	return tornFiles, err
 }
 
 // search finds the payloads that hold the chosen messages' contents.

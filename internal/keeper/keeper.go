@@ -229,9 +229,9 @@ func (k *Keeper) tend(ctx context.Context) (err error) {
 		return errors.Join(unread, err)
 	}
 	if k.node.Follows() {
-		return k.retain(ctx)
+		return errors.Join(k.retain(ctx), k.removeLeftoversAsTold(ctx))
 	}
-	return errors.Join(unread, k.resumeErasures(ctx), k.snapshotIfDue(ctx), k.retain(ctx))
+	return errors.Join(unread, k.resumeErasures(ctx), k.snapshotIfDue(ctx), k.retain(ctx), k.removeLeftoversAsTold(ctx))
 }
 
 // note logs a record and waits until it is committed.

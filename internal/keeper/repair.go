@@ -132,6 +132,12 @@ func (k *Keeper) repairFrom(ctx context.Context, source Source, r *Repairs) (fai
 			k.logger.Warn("repaired a damaged file of the log; check the disk", "file", name, "from", source.Name,
 				"records", restored.Records, "payloads", restored.Payloads)
 		}
+		if restored.Records > 0 {
+			// The other copy may still have had payloads that retention has removed here.
+			k.work.Lock()
+			k.retention.sweeps = sweeps{}
+			k.work.Unlock()
+		}
 		failure = cmp.Or(failure, k.log.RecheckDamage(ctx), k.scrubFile(ctx, name, nil))
 	}
 	return ctx.Err()

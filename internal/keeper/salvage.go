@@ -173,7 +173,7 @@ func (k *Keeper) eraseDamaged(ctx context.Context, s *Salvage, lists erasureList
 		return err
 	})
 	if errors.Is(err, errGaveWay) {
-		_, err = k.alternateWithRetention(ctx)
+		_, err = k.completeErasures(ctx, err)
 	}
 	s.Executed = err == nil
 	return errors.Join(err, k.log.RecheckDamage(ctx))
