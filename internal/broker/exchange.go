@@ -2,8 +2,6 @@ package broker
 
 import (
 	"cmp"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/spoormq/spoor/index"
@@ -219,11 +217,6 @@ func (b *Broker) handleExchangeDelete(ch *channel, m *wire.ExchangeDelete) *wire
 	}
 	b.reply(ch, m.NoWait, &wire.ExchangeDeleteOk{})
 	return nil
-}
-
-// bindings returns those from x, the oldest first.
-func (x *exchange) bindings() []*binding {
-	return slices.SortedFunc(maps.Values(x.outgoing), func(a, b *binding) int { return cmp.Compare(a.Number, b.Number) })
 }
 
 // isSpent reports whether x, having lost a binding, is to be deleted.

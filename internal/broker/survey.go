@@ -137,8 +137,8 @@ func named[V any](w *walk, m map[string]V, name string) iter.Seq[V] {
 }
 
 // Sorted puts a survey's items in their order. A name that was deleted and added again is there once.
-func Sorted[T interface{ compare(T) int }](items iter.Seq[T]) []T {
-	return slices.CompactFunc(slices.SortedFunc(items, T.compare), func(a, b T) bool { return a.compare(b) == 0 })
+func Sorted[T interface{ Compare(T) int }](items iter.Seq[T]) []T {
+	return slices.CompactFunc(slices.SortedFunc(items, T.Compare), func(a, b T) bool { return a.Compare(b) == 0 })
 }
 
 // VHostInfo describes a virtual host.
@@ -149,7 +149,8 @@ type VHostInfo struct {
 	Metadata Metadata
 }
 
-func (v VHostInfo) compare(other VHostInfo) int { return cmp.Compare(v.Name, other.Name) }
+// Compare gives the order of a listing.
+func (v VHostInfo) Compare(other VHostInfo) int { return cmp.Compare(v.Name, other.Name) }
 
 // VHosts describes virtual hosts.
 func (s *Survey) VHosts(name string) iter.Seq[VHostInfo] {
@@ -162,7 +163,8 @@ func (s *Survey) VHosts(name string) iter.Seq[VHostInfo] {
 	})
 }
 
-func (u UserInfo) compare(other UserInfo) int { return cmp.Compare(u.Name, other.Name) }
+// Compare gives the order of a listing.
+func (u UserInfo) Compare(other UserInfo) int { return cmp.Compare(u.Name, other.Name) }
 
 // Users describes users.
 func (s *Survey) Users(name string) iter.Seq[UserInfo] {
@@ -183,7 +185,8 @@ func (s *Survey) Users(name string) iter.Seq[UserInfo] {
 // ParameterInfo is a parameter in force.
 type ParameterInfo struct{ *record.Parameter }
 
-func (p ParameterInfo) compare(other ParameterInfo) int {
+// Compare gives the order of a listing.
+func (p ParameterInfo) Compare(other ParameterInfo) int {
 	return cmp.Or(cmp.Compare(p.Component, other.Component), cmp.Compare(p.VHost, other.VHost), cmp.Compare(p.Name, other.Name))
 }
 
@@ -198,7 +201,8 @@ func (s *Survey) Parameters() iter.Seq[ParameterInfo] {
 	})
 }
 
-func (q QueueInfo) compare(other QueueInfo) int {
+// Compare gives the order of a listing.
+func (q QueueInfo) Compare(other QueueInfo) int {
 	return cmp.Or(cmp.Compare(q.VHost, other.VHost), cmp.Compare(q.Name, other.Name))
 }
 
@@ -216,7 +220,8 @@ func (s *Survey) Queues(vhost, name string) iter.Seq[QueueInfo] {
 	})
 }
 
-func (x ExchangeInfo) compare(other ExchangeInfo) int {
+// Compare gives the order of a listing.
+func (x ExchangeInfo) Compare(other ExchangeInfo) int {
 	return cmp.Or(cmp.Compare(x.VHost, other.VHost), cmp.Compare(x.Name, other.Name))
 }
 
@@ -234,7 +239,8 @@ func (s *Survey) Exchanges(vhost, name string) iter.Seq[ExchangeInfo] {
 	})
 }
 
-func (b BindingInfo) compare(other BindingInfo) int {
+// Compare gives the order of a listing.
+func (b BindingInfo) Compare(other BindingInfo) int {
 	// Those of the default exchange have no number.
 	return cmp.Or(cmp.Compare(b.VHost, other.VHost), cmp.Compare(b.Source, other.Source), cmp.Compare(b.number, other.number),
 		cmp.Compare(b.Destination, other.Destination))
@@ -273,7 +279,8 @@ func (s *Survey) BindingsTo(vhost, name string, toQueue bool) iter.Seq[BindingIn
 	})
 }
 
-func (c ConnectionInfo) compare(other ConnectionInfo) int { return cmp.Compare(c.Number, other.Number) }
+// Compare gives the order of a listing.
+func (c ConnectionInfo) Compare(other ConnectionInfo) int { return cmp.Compare(c.Number, other.Number) }
 
 func (w *walk) connections(vhost string) iter.Seq[*Connection] {
 	return func(yield func(*Connection) bool) {
