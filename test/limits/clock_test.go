@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -146,7 +147,9 @@ var _ = define("AFollowerThirtyDaysAhead", func(r *rig, s scale) {
 	r.startBystander(r.Broker)
 	r.fillWithTTL("week", 7*age.Day, messages)
 	isNamed := func(wrong *harness.Node) bool {
-		return strings.Contains(wrong.Run("cluster", "status").Stdout, "720h0m0s ahead") && strings.Contains(r.Run("cluster", "status").Stdout, "720h0m0s ahead")
+		// A node whose clock has just been put right is still named for a second.
+		row := regexp.MustCompile(regexp.QuoteMeta(wrong.Address) + `\s.*720h0m0s ahead`)
+		return row.MatchString(wrong.Run("cluster", "status").Stdout) && row.MatchString(r.Run("cluster", "status").Stdout)
 	}
 
 	// Whichever follower would win the election, one of these is it.
