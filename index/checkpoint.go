@@ -61,13 +61,11 @@ func (s *State) Due() bool {
 	return st.dirtyBytes() >= st.limit()/16*11 || s.Behind() >= dueRecords
 }
 
-// A Backlog is how much of the pages' memory only a checkpoint can free.
+// The levels of the backlog, which is how much of the pages' memory only a checkpoint can free.
 // Above BacklogLow, a checkpoint is either under way or due.
-type Backlog int
-
 const (
 	// BacklogLow holds up nobody.
-	BacklogLow Backlog = iota
+	BacklogLow = iota
 	// BacklogHigh means that those who change much should wait for the checkpoint.
 	BacklogHigh
 	// BacklogFull means that all should.
@@ -75,7 +73,7 @@ const (
 )
 
 // Backlog returns how far checkpoints lag.
-func (s *State) Backlog() Backlog {
+func (s *State) Backlog() int {
 	switch bytes, limit := s.store.uncommittedBytes(), s.store.limit(); {
 	case bytes >= limit:
 		return BacklogFull

@@ -164,7 +164,7 @@ func (c *condition) holds(log *wal.Reader, m *origin) (bool, error) {
 	}
 	m.judged = true
 	content, p, err := readPayload(log, m.number)
-	if wal.IsGone(err) {
+	if errors.Is(err, wal.ErrGone) {
 		c.gone = true
 		return false, nil
 	}

@@ -107,12 +107,12 @@ func TestHealPutsSoundPayloadsInPlace(t *testing.T) {
 			must(t, l.archiveAll())
 		}
 		damaged, path := flipChunk(t, l.Reader(), 6), l.Reader().view().segments[0].path
-		sound := map[uint64][]byte{}
+		sound := SoundPayloads{}
 		for _, n := range damaged[1:] {
 			sound[n] = l.entries[n-1].payload
 		}
 		var healed bytes.Buffer
-		left, err := Heal(&healed, bytes.NewReader(readFile(t, path)), sound)
+		left, err := sound.Heal(&healed, bytes.NewReader(readFile(t, path)))
 		if err != nil || !slices.Equal(left, damaged[:1]) {
 			t.Fatalf("of %v, %v are left: %v", damaged, left, err)
 		}

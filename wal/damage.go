@@ -195,16 +195,11 @@ func (r *Reader) RecheckDamage(ctx context.Context) error {
 		}
 		var err error
 		switch checked, err = r.checkChunk(n); {
-		case err == nil, IsGone(err), errors.Is(err, ErrNotFound):
+		case err == nil, errors.Is(err, ErrGone), errors.Is(err, ErrNotFound):
 			sound.AddMany(checked)
 		case !errors.Is(err, ErrDamaged):
 			return err
 		}
 	}
 	return ctx.Err()
-}
-
-// IsGone reports whether a read failed because the record has no payload, or has it no longer.
-func IsGone(err error) bool {
-	return errors.Is(err, ErrErased) || errors.Is(err, ErrNotKept) || errors.Is(err, ErrNoPayload)
 }

@@ -18,12 +18,14 @@ var (
 	ErrClosed = errors.New("the log is closed")
 	// ErrNotFound reports a record or block that the log does not hold.
 	ErrNotFound = errors.New("not in the log")
+	// ErrGone matches each of the next three.
+	ErrGone = errors.New("gone")
 	// ErrNotKept reports a record or a payload that retention has removed.
-	ErrNotKept = errors.New("no longer kept")
+	ErrNotKept error = goneError("no longer kept")
 	// ErrErased reports a payload that has been erased.
-	ErrErased = errors.New("erased")
+	ErrErased error = goneError("erased")
 	// ErrNoPayload reports a record that has no payload.
-	ErrNoPayload = errors.New("no payload")
+	ErrNoPayload error = goneError("no payload")
 )
 
 // errMoved says that a file has been replaced since the view was taken. The
@@ -61,3 +63,8 @@ func placed(path string, offset int64, err error) error {
 	}
 	return damaged(path, offset, "%v", err)
 }
+
+type goneError string
+
+func (e goneError) Error() string      { return string(e) }
+func (goneError) Is(target error) bool { return target == ErrGone }

@@ -8,9 +8,12 @@ import (
 	"slices"
 )
 
+// SoundPayloads are what damaged ones should be, by record.
+type SoundPayloads map[uint64][]byte
+
 // Heal copies a file of blocks to w, with the payloads that sound has in the place of damaged ones, and returns the
 // records whose payloads are still damaged. The file must have no other damage. With no sound payload, only that list is of use.
-func Heal(w io.Writer, file io.Reader, sound map[uint64][]byte) (left []uint64, _ error) {
+func (sound SoundPayloads) Heal(w io.Writer, file io.Reader) (left []uint64, _ error) {
 	var z unzipper
 	var data []byte
 	for in := bufio.NewReader(file); ; {

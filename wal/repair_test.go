@@ -108,7 +108,7 @@ func TestAnyDamageIsFoundAndRepairedFromACopyWithOtherFiles(t *testing.T) {
 			}
 			m.check(t, l.Reader(), false)
 			for _, n := range m.erased {
-				if _, err := l.Reader().Payload(n); !IsGone(err) {
+				if _, err := l.Reader().Payload(n); !errors.Is(err, ErrGone) {
 					t.Fatalf("the erased payload of record %d gives %v", n, err)
 				}
 			}

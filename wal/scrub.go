@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
+
+	"github.com/spoormq/spoor/internal/datadir"
 )
 
 // Copy returns the committed log's files as they are now, but for the horizon. It keeps
@@ -48,10 +50,12 @@ func (r *Reader) ReadFileAt(name string, offset int64) ([]byte, error) {
 func (r *Reader) pathOf(name string) string { return filepath.Join(r.dir, filepath.FromSlash(name)) }
 
 // SnapshotName returns the name, as in [File], of the snapshot of a record.
-func SnapshotName(record uint64) string { return path.Join(snapshotsName, numberName(record)) }
+func (*Reader) SnapshotName(record uint64) string {
+	return path.Join(snapshotsName, numberName(record))
+}
 
 // SnapshotNamed returns the record of the snapshot that has a name as in [File], if it is a snapshot's.
-func SnapshotNamed(name string) (record uint64, ok bool) {
+func (*Reader) SnapshotNamed(name string) (record uint64, ok bool) {
 	record, ok = parseNumberName(path.Base(name))
 	return record, ok && path.Dir(name) == snapshotsName
 }
@@ -124,7 +128,7 @@ func (r *Reader) scrub(ctx context.Context, f viewFile, pace func(int) error) (l
 			return nil, err
 		}
 	}
-	DropFromPageCache(f.path, size)
+	datadir.DropFromPageCache(f.path, size)
 	c.seek(f.segment, f.first, 0, size)
 	err = c.visitUpTo(ctx, anyBlock, func(c *cursor, b *block) error {
 		found, err := scrubBlock(c, b, pace)

@@ -14,11 +14,11 @@ import (
 // copyDamaged copies a file that has damaged payloads, with the sound ones that the backup has in their
 // place. The file may have been merged from others since, whose pieces are about to go.
 func (c *Copier) copyDamaged(ctx context.Context, f wal.File, local io.ReaderAt) (err error) {
-	damaged, err := wal.Heal(io.Discard, io.NewSectionReader(local, 0, f.Size), nil)
+	damaged, err := wal.SoundPayloads{}.Heal(io.Discard, io.NewSectionReader(local, 0, f.Size))
 	if err != nil {
 		return fmt.Errorf("read %s: %w", f.Name, err)
 	}
-	sound := map[uint64][]byte{}
+	sound := wal.SoundPayloads{}
 	err = c.current.payloads(ctx, c.store, damaged, func(n uint64, payload []byte) error {
 		sound[n] = bytes.Clone(payload)
 		return nil
@@ -34,7 +34,7 @@ func (c *Copier) copyDamaged(ctx context.Context, f wal.File, local io.ReaderAt)
 	if err := os.Remove(healed.Name()); err != nil {
 		return err
 	}
-	left, err := wal.Heal(healed, io.NewSectionReader(local, 0, f.Size), sound)
+	left, err := sound.Heal(healed, io.NewSectionReader(local, 0, f.Size))
 	if err != nil {
 		return fmt.Errorf("make a sound copy of %s: %w", f.Name, err)
 	}

@@ -118,10 +118,10 @@ func (s *settler) gone(n record.Number) bool {
 	}
 	_, err := s.log.Reader().Payload(uint64(n))
 	// A damaged payload may yet be repaired.
-	if !wal.IsGone(err) && !errors.As(err, new(*wal.ChunkError)) {
+	if !errors.Is(err, wal.ErrGone) && !errors.As(err, new(*wal.ChunkError)) {
 		s.fail(err)
 	}
-	return wal.IsGone(err)
+	return errors.Is(err, wal.ErrGone)
 }
 
 func (s *settler) discardGone() {

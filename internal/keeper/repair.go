@@ -47,7 +47,7 @@ type Repairs struct {
 // It begins with a look at the files that the last keeper knew to be damaged.
 func (k *Keeper) keepRepairing(ctx context.Context, damaged []string) {
 	var saved string
-	defer func() { k.saveScrubProgress(saved, damaged) }()
+	defer func() { k.saveScrubProgress(saved, slices.Concat(damaged, k.DamagedFiles())) }()
 	for _, name := range damaged {
 		_ = k.scrubFile(ctx, name, nil) // the next pass reports a failure
 	}
@@ -144,7 +144,7 @@ func (k *Keeper) repairFrom(ctx context.Context, source Source, r *Repairs) (fai
 }
 
 func (k *Keeper) repairFile(ctx context.Context, name string, from wal.Copy) (wal.Restored, error) {
-	if of, ok := wal.SnapshotNamed(name); ok {
+	if of, ok := k.log.SnapshotNamed(name); ok {
 		return wal.Restored{Replaced: true}, k.repairSnapshot(ctx, of, from)
 	}
 	return k.storage.Repair(ctx, name, from, wal.RepairRules{Vouches: record.Vouches, Relics: k.neededRelics, Useful: reference.GivesName, Pause: k.checkRoom})
@@ -168,7 +168,7 @@ func (k *Keeper) neededRelics(first, last uint64) (*roaring64.Bitmap, error) {
 // repairSnapshot needs the very same file. It is fetched before the keeper's other work is made to wait.
 func (k *Keeper) repairSnapshot(ctx context.Context, of uint64, from wal.Copy) error {
 	lacks := fmt.Errorf("%w of the snapshot of record %d", wal.ErrNoSoundCopy, of)
-	if !slices.Contains(from.Names, wal.SnapshotName(of)) {
+	if !slices.Contains(from.Names, k.log.SnapshotName(of)) {
 		return lacks
 	}
 	vouching, err := k.snapshotRecord(ctx, of)
@@ -181,7 +181,7 @@ func (k *Keeper) repairSnapshot(ctx context.Context, of uint64, from wal.Copy) e
 	}
 	defer spool.Close()
 	file := &measured{check: k.checkRoom, hash: sha256.New()}
-	if err := from.WriteFile(io.MultiWriter(file, spool), wal.SnapshotName(of)); err != nil {
+	if err := from.WriteFile(io.MultiWriter(file, spool), k.log.SnapshotName(of)); err != nil {
 		return err
 	}
 	if record.Hash(file.hash.Sum(nil)) != vouching.FileHash {

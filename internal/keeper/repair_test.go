@@ -85,7 +85,7 @@ func TestTheBaseSnapshotAndTheRelicsAreRepaired(t *testing.T) {
 	require.NoError(t, r.Scrub(t.Context(), func(_, _ uint64) {}))
 	require.Equal(t, 2, r.ScrubStats().DamagedFiles)
 	require.Len(t, r.Repair(t.Context()).Left, 2)
-	require.Equal(t, Repairs{Files: []string{wal.SnapshotName(base.Record), "relics/" + filepath.Base(relics[0])}}, r.Repair(t.Context(), unshortened))
+	require.Equal(t, Repairs{Files: []string{r.log.SnapshotName(base.Record), "relics/" + filepath.Base(relics[0])}}, r.Repair(t.Context(), unshortened))
 	r.drain("jobs", bodies...)
 	r.stop()
 }

@@ -111,7 +111,7 @@ func (k *Keeper) startScrubbing(ctx context.Context) {
 func (k *Keeper) saveScrubProgress(saved string, damaged []string) string {
 	var now scrubProgress
 	k.scrubber.locked(func() { now = k.scrubber.progress })
-	now.Damaged = damaged
+	now.Damaged = slices.Compact(slices.Sorted(slices.Values(damaged)))
 	text, _ := json.Marshal(now)
 	if string(text) == saved || os.WriteFile(k.scrubPath(), text, 0o600) != nil {
 		return saved
@@ -133,7 +133,7 @@ func (k *Keeper) scrubList() ([]string, error) {
 	own, err := k.log.Copy()
 	// The base snapshot is the one whose absence is damage.
 	if base := k.log.Kept().Base; base > 0 {
-		own.Names = append(own.Names, wal.SnapshotName(base))
+		own.Names = append(own.Names, k.log.SnapshotName(base))
 	}
 	slices.SortFunc(own.Names, func(a, b string) int { return strings.Compare(scrubKey(a), scrubKey(b)) })
 	return slices.Compact(own.Names), err
@@ -205,7 +205,7 @@ func (k *Keeper) scrubFile(ctx context.Context, name string, pace func(int) erro
 	}
 	s, before := &k.scrubber, k.log.Damaged()
 	var lost []uint64
-	if of, ok := wal.SnapshotNamed(name); ok {
+	if of, ok := k.log.SnapshotNamed(name); ok {
 		err = k.scrubSnapshot(ctx, of, pace)
 	} else {
 		lost, err = k.log.Scrub(ctx, name, pace)
@@ -245,7 +245,7 @@ func (k *Keeper) scrubSnapshot(ctx context.Context, of uint64, pace func(int) er
 	file := k.log.SnapshotAt(of).Path
 	info, err := os.Stat(file)
 	if err == nil {
-		wal.DropFromPageCache(file, info.Size())
+		datadir.DropFromPageCache(file, info.Size())
 		var state *index.State
 		if state, err = index.OpenSnapshot(datadir.PartAt(file)); err == nil {
 			err = errors.Join(state.WriteSnapshot(pacedDiscard(pace)), state.Close())
@@ -281,7 +281,7 @@ func (k *Keeper) DamagedFiles() []string {
 		}
 	}
 	holdsBlocks := func(name string) int {
-		if _, snapshot := wal.SnapshotNamed(name); snapshot || path.Dir(name) == "erasures" {
+		if _, snapshot := k.log.SnapshotNamed(name); snapshot || path.Dir(name) == "erasures" {
 			return 0
 		}
 		return 1

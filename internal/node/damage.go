@@ -191,12 +191,12 @@ func (e *engine) settleCopies(ctx context.Context, copies []index.Copy, sound *r
 		}
 		// One that an auto-ack delivery took out of the state may have been erased before it was parked.
 		switch message, overlay := check(c.Message), check(c.Overlay); {
-		case wal.IsGone(message):
+		case errors.Is(message, wal.ErrGone):
 			gone = append(gone, c)
 		case errors.Is(message, wal.ErrDamaged), errors.Is(overlay, wal.ErrDamaged):
 		case message == nil && overlay == nil:
 			repaired = append(repaired, c)
-		case message == nil && wal.IsGone(overlay):
+		case message == nil && errors.Is(overlay, wal.ErrGone):
 			overlaysGone = append(overlaysGone, c)
 		default:
 			return errors.Join(message, overlay)

@@ -26,7 +26,7 @@ type paging struct {
 
 // A backlog lasts until its level changes.
 type backlog struct {
-	level index.Backlog
+	level int
 	over  chan struct{}
 	// work is what each connection has caused since it began. The engine's lock guards it.
 	work map[*broker.Connection]uint64
@@ -54,7 +54,7 @@ func (e *engine) notePages() {
 }
 
 // waitForCheckpoint returns once the backlog is below a level.
-func (e *engine) waitForCheckpoint(ctx context.Context, level index.Backlog) error {
+func (e *engine) waitForCheckpoint(ctx context.Context, level int) error {
 	for b := e.paging.backlog.Load(); b != nil && b.level >= level; b = e.paging.backlog.Load() {
 		if e.manual {
 			return e.checkpoint(true)

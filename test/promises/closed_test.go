@@ -80,7 +80,7 @@ func TestNothingPromisedLeadsIntoTheMachinery(t *testing.T) {
 			callable = append(callable, name)
 		}
 	}
-	assert.Equal(t, []string{"wal.DamageError"}, reached)
+	assert.Equal(t, []string{"wal.ChunkError", "wal.DamageError", "wal.DamagedChunks"}, reached)
 	assert.Equal(t, []string{"index.Guard"}, callable, "let the function take a datadir.Dir or a datadir.Part, or move it to internal/")
 }
 

@@ -122,10 +122,10 @@ func (w *world) flipPayload() {
 	}
 	// The latest messages are the likeliest to be queued.
 	chunk := chunks[max(w.rng.IntN(len(chunks)), w.rng.IntN(len(chunks)))]
-	before := must(wal.Heal(io.Discard, bytes.NewReader(data), nil))
+	before := must(wal.SoundPayloads{}.Heal(io.Discard, bytes.NewReader(data)))
 	at := chunk.at + w.rng.IntN(chunk.size)
 	data[at] ^= 1 << w.rng.IntN(8)
-	hit := slices.DeleteFunc(must(wal.Heal(io.Discard, bytes.NewReader(data), nil)), func(n uint64) bool { return slices.Contains(before, n) })
+	hit := slices.DeleteFunc(must(wal.SoundPayloads{}.Heal(io.Discard, bytes.NewReader(data))), func(n uint64) bool { return slices.Contains(before, n) })
 	if len(hit) == 0 {
 		return
 	}
@@ -167,14 +167,14 @@ func (w *world) beginScrub() {
 
 // beginRepair repairs this machine's files from a copy of them that has no flips.
 func (w *world) beginRepair() {
-	n, ctx, sound := w.node, w.working, map[uint64][]byte{}
+	n, ctx, sound := w.node, w.working, wal.SoundPayloads{}
 	for number, payload := range w.judge.flipped {
 		sound[uint64(number)] = payload
 	}
 	healed, damaged := files{}, []string{}
 	for name, data := range committedFiles(n.Log()) {
 		var file bytes.Buffer
-		must(wal.Heal(&file, bytes.NewReader(data), sound))
+		must(sound.Heal(&file, bytes.NewReader(data)))
 		if healed[name] = file.Bytes(); !bytes.Equal(healed[name], data) {
 			damaged = append(damaged, name)
 		}

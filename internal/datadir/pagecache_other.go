@@ -1,6 +1,6 @@
 //go:build !linux
 
-package wal
+package datadir
 
 // DropFromPageCache does nothing: only Linux takes such advice.
 func DropFromPageCache(string, int64) {}
