@@ -12,7 +12,6 @@ import (
 	"sort"
 
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/record"
 )
 
 // A snapshot is a checkpoint's keys and values, in a file that needs no Pebble:
@@ -155,7 +154,8 @@ func (f *snapshotFile) readDirectory() error {
 		return damaged(errors.New("it is cut short, or is no snapshot")).err
 	}
 	if version := binary.BigEndian.Uint32(head[len(snapshotMagic):]); version != snapshotVersion {
-		return fmt.Errorf("version %d: %w", version, record.ErrNewer)
+		// No checksum covers the version. A log with a newer snapshot is refused at its format record.
+		return damaged(fmt.Errorf("it has the unknown version %d", version)).err
 	}
 	directory := make([]byte, size)
 	end := info.Size() - snapshotFoot - int64(size)

@@ -67,7 +67,7 @@ func TestNoWrongOrMissingByteOfASnapshotIsServed(t *testing.T) {
 		flipped := bytes.Clone(file)
 		flipped[i] ^= 0x10
 		for _, bad := range [][]byte{flipped, file[:i]} {
-			if err := readWhole(t, path, bad, live); !errors.Is(err, ErrDamaged) && !errors.Is(err, record.ErrNewer) {
+			if err := readWhole(t, path, bad, live); !errors.Is(err, ErrDamaged) {
 				t.Fatalf("byte %d of %d: got %v", i, len(bad), err)
 			}
 		}

@@ -336,7 +336,8 @@ func (v *verifier) noteChunks(chunks wal.DamagedChunks) {
 		v.note(Problem{
 			Part: logPart, File: c.Path, Offset: c.Offset, Record: first, LastRecord: last, Payloads: len(c.Records),
 			Message: fmt.Sprintf("%s, byte %d: %s, so the payloads of records %d to %d cannot be read; repair it with "+
-				"spoor verify --repair --from BACKUP, or see what spoor verify --salvage would give up", c.Path, c.Offset, c.Reason, first, last),
+				"spoor verify --repair --from BACKUP, or see what spoor verify --salvage would give up"+
+				" (a node of a cluster repairs itself once it runs; if it cannot and the others have a majority, empty the data directory instead)", c.Path, c.Offset, c.Reason, first, last),
 		})
 	}
 }
