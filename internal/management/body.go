@@ -16,10 +16,11 @@ const (
 	freeBody = 2 << 10
 	// freeMessage is the same for a message in an answer.
 	freeMessage = 16 << 10
-	// What a body takes for each of its bytes until it is answered. JSON of many small values
-	// grows most, and a large body is mostly a message, which is decoded and copied.
-	smallBodyGrowth = 32
-	largeBodyGrowth = 6
+	// What a body takes for each of its bytes while it arrives, and then until it is answered. JSON
+	// of many small values grows most, and a large body is mostly a message, which is decoded and copied.
+	arrivingBodyGrowth = 2
+	smallBodyGrowth    = 32
+	largeBodyGrowth    = 6
 	// bodyGrace is how long a client may stall in its body while others wait for the memory.
 	bodyGrace = 5 * time.Second
 )
@@ -54,21 +55,27 @@ func (c *call) withBody(limit int64, handle func() (any, error)) (answer any, er
 			size = int64(len(short))
 		}
 	}
-	pool, weight := c.bodies.small, smallBodyGrowth*max(int(size)-freeBody, 0)
+	pool := c.bodies.small
 	if size > maxBody {
-		pool, weight = c.bodies.large, largeBodyGrowth*int(size)
+		pool = c.bodies.large
 	}
 	share := pool.Share(func(error) { _ = response.SetReadDeadline(time.Now()) })
 	defer share.Release()
-	waiting, cancel := context.WithTimeoutCause(c.r.Context(), patience, errNoMemory)
-	defer cancel()
-	if err := share.Set(waiting, weight); err != nil {
+	// It takes little while it arrives, so that clients on slow links can send side by side.
+	if err := c.reserveBody(share, int(size), arrivingBodyGrowth); err != nil {
 		return nil, err
 	}
-
 	_ = response.SetReadDeadline(time.Now().Add(patience))
 	if c.body, err = io.ReadAll(advancing{body, share, int(size)}); err != nil {
 		return nil, bodyError(err)
+	}
+
+	growth := smallBodyGrowth
+	if len(c.body) > maxBody {
+		growth = largeBodyGrowth
+	}
+	if err := c.reserveBody(share, len(c.body), growth); err != nil {
+		return nil, err
 	}
 	err = share.Excused(func() (err error) {
 		_ = response.SetReadDeadline(time.Time{})
@@ -77,6 +84,12 @@ func (c *call) withBody(limit int64, handle func() (any, error)) (answer any, er
 	})
 	c.body = nil
 	return answer, err
+}
+
+func (c *call) reserveBody(share *memory.Share, size, growth int) error {
+	waiting, cancel := context.WithTimeoutCause(c.r.Context(), patience, errNoMemory)
+	defer cancel()
+	return share.Set(waiting, growth*max(size-freeBody, 0))
 }
 
 func bodyError(err error) error {
