@@ -140,6 +140,7 @@ linters:
             - github.com/spoormq/spoor/internal/memory
             - github.com/spoormq/spoor/internal/message
             - github.com/spoormq/spoor/internal/record
+            - github.com/spoormq/spoor/internal/throttle
             - github.com/spoormq/spoor/internal/wake
             - github.com/spoormq/spoor/internal/wire
             - github.com/spoormq/spoor/recovery
