@@ -99,11 +99,17 @@ func (b *budget) congested() bool { return b.unsent.Load() > b.maxUnsent }
 // Admit takes a connection's weight from the budget, unless it does not fit. Leave gives it back.
 func (o *Options) Admit(weight int) bool {
 	o.Memory.Add(memory.Connections, weight)
-	if o.FitConnections && o.Memory.Used(memory.Connections) > o.Memory.Size(memory.Connections) {
+	if o.FitConnections && o.overfull() {
 		o.Leave(weight)
 		return false
 	}
 	return true
+}
+
+// overfull leaves out the channels' reserve, which they may have taken when the part was full already.
+func (o *Options) overfull() bool {
+	connections, all := o.Memory.Added(memory.Connections), o.Memory.Used(memory.Connections)
+	return max(connections, all-o.Memory.ChannelReserve()) > o.Memory.Size(memory.Connections)
 }
 
 // Leave undoes Admit.

@@ -3,11 +3,13 @@ package amqp
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"math/rand/v2"
 	"net"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -165,6 +167,40 @@ func TestACrowdOnSlowLinksTakesTurnsAndOneThatOnlyDripsIsDropped(t *testing.T) {
 			require.EqualValues(t, c.arrive, s.engine.(*mirror).last.Load(), "%d bytes at %d a second", c.size, c.rate)
 		})
 	}
+}
+
+func TestChannelsWithinTheirReserveKeepNoConnectionOut(t *testing.T) {
+	o := Options{Memory: memory.New(512 << 20), FitConnections: true}
+	for o.Admit(PlainWeight) {
+	}
+	channels := o.Memory.ChannelReserve()
+	o.Memory.Track(memory.Connections, func() int { return channels })
+	o.Leave(PlainWeight)
+	require.True(t, o.Admit(PlainWeight), "it takes the place of one that has left")
+	require.False(t, o.Admit(PlainWeight))
+	o.Leave(PlainWeight)
+	channels += PlainWeight
+	require.False(t, o.Admit(PlainWeight))
+}
+
+func TestClientsThatAnnounceLargeMessagesAndLeaveMakeLittleGarbage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const clients, size = 100, 4 << 20
+		s := newMirrored(t, 64<<20)
+		_, frames := content(1, 0, bytes.Repeat([]byte{1}, size))
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		for range clients {
+			socket := s.dial()
+			_, err := socket.Write(frames[:1000])
+			require.NoError(t, errors.Join(err, socket.Close()))
+			synctest.Wait()
+		}
+		runtime.ReadMemStats(&after)
+		// The race detector has a sync.Pool drop a quarter of what it is given.
+		require.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(clients*size/3*2))
+		s.roundTrip(s.dial(), 0, make([]byte, size))
+	})
 }
 
 func TestClientsThatInterleaveLargeMessagesDoNotWaitForEachOther(t *testing.T) {

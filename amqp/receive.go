@@ -64,7 +64,7 @@ type inbound struct {
 // receive hands commands to the broker until the connection ends, and returns why.
 func (c *connection) receive() error {
 	r := &receiver{connection: c, memory: intake{pools: &c.budget.incoming, drop: c.drop}}
-	defer r.memory.shrink(0)
+	defer r.abandon()
 	for {
 		// All that has arrived goes as one batch, so a busy client pays for few hand-overs.
 		// The waiting is done here, since a shallow stack is small and quick to collect.
@@ -95,10 +95,25 @@ func (c *connection) receive() error {
 	}
 }
 
-// finish reads the rest of a connection that the broker has closed.
-func (r *receiver) finish() error {
+// abandon gives up the messages that are half sent, and all of its memory.
+func (r *receiver) abandon() {
+	r.in.abandon()
+	for _, in := range r.others {
+		in.abandon()
+	}
 	r.in, r.others, r.partial, r.frame = inbound{}, nil, 0, 0
 	r.memory.shrink(0)
+}
+
+func (in *inbound) abandon() {
+	if in.message != nil {
+		in.message.Abandon()
+	}
+}
+
+// finish reads the rest of a connection that the broker has closed.
+func (r *receiver) finish() error {
+	r.abandon()
 	err := r.drain(func(m *wire.ConnectionClose) error {
 		r.leaving = true
 		r.add(broker.Command{Method: m})
@@ -379,7 +394,7 @@ func (r *receiver) beginMessage(properties []byte, size int) (problem *wire.Erro
 			in.message, in.weight, r.partial = m, in.weight+weight, r.partial+weight
 			return nil, nil
 		}
-		m.Release()
+		m.Abandon()
 		if err := r.reserve(weight, smallLane); err != nil {
 			return nil, err
 		}

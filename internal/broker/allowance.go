@@ -100,7 +100,7 @@ func (b *Broker) admitChannel(c *Connection) *wire.Error {
 	case len(c.channels) == 0:
 	case b.channels >= maxChannels:
 		return wire.Errorf(wire.NotAllowed, "the broker's channel limit (%d) is reached", maxChannels)
-	case weight >= size/8 && weight+budget.Added(memory.Connections) >= size-size/8:
+	case weight >= budget.ChannelReserve() && weight+budget.Added(memory.Connections) >= size-size/8:
 		return wire.Errorf(wire.NotAllowed,
 			"connections and channels have used up their %d MiB of memory; close some, or raise the broker's --memory-limit", size>>20)
 	}

@@ -101,6 +101,9 @@ func (b *Budget) Size(p Part) int {
 	return int(min(size, cmp.Or(share.most, math.MaxInt)))
 }
 
+// ChannelReserve returns what channels may take beside the part Connections, so that neither keeps the other out.
+func (b *Budget) ChannelReserve() int { return b.Size(Connections) / 8 }
+
 // Track says how to find the bytes that a part uses, in place of any earlier way.
 // use may be called from any goroutine, also after its owner has been closed.
 func (b *Budget) Track(p Part, use func() int) {

@@ -75,6 +75,30 @@ func (m *Message) Release() {
 	spare.Put(m)
 }
 
+// abandoned has the large payloads of messages that were never finished. A client takes
+// no time to announce one and leave, so a crowd could make garbage faster than it is collected.
+var abandoned sync.Pool
+
+const largePayload = 1 << 20
+
+// Abandon is Release for a message whose payload nobody else has seen.
+func (m *Message) Abandon() {
+	if cap(m.Payload) >= largePayload {
+		abandoned.Put(new(m.Payload[:0]))
+	}
+	m.Release()
+}
+
+// allocate returns an empty payload with room for size bytes, and for at most an eighth more.
+func allocate(size int) []byte {
+	if size >= largePayload {
+		if b, _ := abandoned.Get().(*[]byte); b != nil && size <= cap(*b) && cap(*b) <= size+size/8 {
+			return (*b)[:0:size]
+		}
+	}
+	return make([]byte, 0, size)
+}
+
 // Begin starts a message whose body of size bytes is to follow through Append or Extend, and allocates all of it.
 // replyAddress is that of the channel's direct reply consumer, if it has one.
 func Begin(publish *wire.BasicPublish, rawProperties []byte, size int, salt Salt, replyAddress string) (*Message, *wire.Error) {
@@ -93,7 +117,7 @@ func Begin(publish *wire.BasicPublish, rawProperties []byte, size int, salt Salt
 		replyAddress = ""
 	}
 	head := len(salt) + 8 + len(m.Exchange) + len(m.RoutingKey) + len(replyAddress) + len(rawProperties)
-	b := append(append(make([]byte, 0, head+size), salt[:]...), flags)
+	b := append(append(allocate(head+size), salt[:]...), flags)
 	b = appendShort(appendShort(b, m.Exchange), m.RoutingKey)
 	if flags&flagReply != 0 {
 		b = appendShort(b, replyAddress)
