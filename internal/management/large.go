@@ -1,6 +1,7 @@
 package management
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"net/http"
@@ -17,11 +18,16 @@ const (
 	smallAnswer = 256
 	// maxTurns is for all users. One may have maxUserTurns, so that its slow clients leave a turn to the others.
 	maxTurns, maxUserTurns = 3, 2
+	// maxUserRequests may have or wait for turns, so that one user's do not take all connections.
+	maxUserRequests = 48
 	// exportTurns is what an export of definitions takes.
 	exportTurns = 2
 )
 
-var errNoTurn = refuse(http.StatusServiceUnavailable, "unavailable", "other large answers have been under way for a minute; try again")
+var (
+	errNoTurn         = refuse(http.StatusServiceUnavailable, "unavailable", "other large answers have been under way for a minute; try again")
+	errTooManyWaiting = refuse(http.StatusServiceUnavailable, "unavailable", "too many of this user's requests wait for large answers; try again")
+)
 
 // turns are given in the order in which they were asked for.
 type turns struct {
@@ -47,6 +53,10 @@ func (t *turns) take(ctx context.Context, user string, n int64) (giveBack func()
 	if own == nil {
 		own = &userTurns{Weighted: semaphore.NewWeighted(maxUserTurns)}
 		t.byUser[user] = own
+	}
+	if own.requests == maxUserRequests {
+		t.mu.Unlock()
+		return nil, errTooManyWaiting
 	}
 	own.requests++
 	t.mu.Unlock()
@@ -82,7 +92,7 @@ func (c *call) takeTurns(n int64) error {
 		ctx, cancel := context.WithTimeoutCause(c.r.Context(), patience, errNoTurn)
 		defer cancel()
 		if h.giveBack, h.err = c.turns.take(ctx, c.user.Name, n); h.err != nil {
-			h.err = context.Cause(ctx)
+			h.err = cmp.Or(context.Cause(ctx), h.err)
 		}
 	}
 	return c.holding.err

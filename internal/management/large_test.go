@@ -53,3 +53,21 @@ func TestOnlyLargeAnswersWaitForATurn(t *testing.T) {
 	require.Equal(t, http.StatusOK, a.asGuest(loopback, http.MethodGet, "definitions", ""))
 	require.Empty(t, a.turns.byUser)
 }
+
+func TestOneUsersRequestsWaitOnlyUpToALimit(t *testing.T) {
+	turns := newTurns()
+	_, err := turns.take(t.Context(), "ann", maxUserTurns)
+	require.NoError(t, err)
+	for range maxUserRequests - 1 {
+		go func() { _, _ = turns.take(t.Context(), "ann", 1) }()
+	}
+	require.Eventually(t, func() bool {
+		turns.mu.Lock()
+		defer turns.mu.Unlock()
+		return turns.byUser["ann"].requests == maxUserRequests
+	}, time.Minute, time.Millisecond)
+	_, err = turns.take(t.Context(), "ann", 1)
+	require.ErrorIs(t, err, errTooManyWaiting)
+	_, err = turns.take(t.Context(), "bob", 1)
+	require.NoError(t, err)
+}

@@ -7,8 +7,10 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/spoormq/spoor/internal/memory"
+	"github.com/spoormq/spoor/internal/wake"
 )
 
 // The HTTP ports have up to maxWebConnections open together, if they fit into half of their part of the budget.
@@ -16,6 +18,8 @@ const (
 	maxWebConnections   = 1024
 	leastWebConnections = 64
 	webConnectionWeight = 32 << 10
+	// placeWait is how long the listener waits while all of them are being answered.
+	placeWait = time.Second
 )
 
 func webConnections(budget *memory.Budget) int {
@@ -30,10 +34,12 @@ func maxHeaderBytes(budget *memory.Budget) int {
 // A crowd bounds an http.Server's connections. A new one takes the place of the
 // one that has waited longest for a request or its body, since clients that only hold
 // sockets open must not keep a health check out. If all are being answered, the
-// new one is closed.
+// new one waits a moment for a place, and is then closed.
 type crowd struct {
 	limit  int
 	budget *memory.Budget
+	// answered is signalled when a connection closes or begins to wait.
+	answered chan struct{}
 
 	mu sync.Mutex
 	// waiting has each open connection, with the turn at which it began to wait, or 0 during a request.
@@ -42,12 +48,18 @@ type crowd struct {
 }
 
 func newCrowd(limit int, budget *memory.Budget) *crowd {
-	return &crowd{limit: limit, budget: budget, waiting: map[net.Conn]uint64{}}
+	return &crowd{limit: limit, budget: budget, answered: make(chan struct{}, 1), waiting: map[net.Conn]uint64{}}
 }
 
 // follow is an http.Server's ConnState.
 func (c *crowd) follow(conn net.Conn, state http.ConnState) {
+	if state == http.StateNew {
+		c.awaitPlace()
+	}
 	extra := c.note(conn, state)
+	if state != http.StateActive {
+		wake.Up(c.answered)
+	}
 	// Closing a TLS connection writes to it, which could hold up the listener.
 	if secure, ok := extra.(*tls.Conn); ok {
 		extra = secure.NetConn()
@@ -55,6 +67,31 @@ func (c *crowd) follow(conn net.Conn, state http.ConnState) {
 	if extra != nil {
 		_ = extra.Close()
 	}
+}
+
+// awaitPlace holds up the listener, so further connections wait in the kernel's queue.
+func (c *crowd) awaitPlace() {
+	for timeUp := time.After(placeWait); c.allAnswering(); {
+		select {
+		case <-c.answered:
+		case <-timeUp:
+			return
+		}
+	}
+}
+
+func (c *crowd) allAnswering() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.waiting) < c.limit {
+		return false
+	}
+	for _, since := range c.waiting {
+		if since != 0 {
+			return false
+		}
+	}
+	return true
 }
 
 // note returns the connection that has to go, if one has.

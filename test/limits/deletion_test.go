@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -48,8 +49,9 @@ func get(b *harness.Broker, path string, into any) error {
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
 		text, _ := io.ReadAll(response.Body)
-		if bytes.Contains(text, []byte("other large answers have been under way")) {
-			// A slow machine is no fault.
+		if bytes.Contains(text, []byte("large answers")) {
+			// That 503 asks for another try.
+			time.Sleep(200 * time.Millisecond)
 			return get(b, path, into)
 		}
 		return fmt.Errorf("%s: %s: %s", path, response.Status, text)
