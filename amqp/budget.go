@@ -151,6 +151,7 @@ func (in *intake) wait(ctx context.Context, bytes, least int) error {
 	if share == in.share {
 		return share.Set(ctx, bytes)
 	}
+	share.Moved = in.share != nil
 	err := in.excused(func() error { return share.Set(ctx, bytes) })
 	in.move(lane, share)
 	return err

@@ -42,6 +42,8 @@ type Pool struct {
 	// served is the bytes that each waiter would have had by now.
 	served   int
 	arrivals int
+	// promoted says that the latest evictions made room for the newest waiters.
+	promoted bool
 	// patrol is set while the next search for stalled holders is pending.
 	patrol *time.Timer
 	closed error
@@ -84,6 +86,9 @@ func (p *Pool) Close(err error) {
 
 // A Share is what one client holds of a pool. Its owner makes one call at a time.
 type Share struct {
+	// Moved says that its client comes from another pool, where it may have waited for long, and so is no newcomer.
+	Moved bool
+
 	pool  *Pool
 	evict func(cause error)
 
@@ -231,7 +236,7 @@ func (p *Pool) dequeue(w *waiter) *waiter {
 	p.wanted -= w.more
 	w.share.waiter, w.share.since = nil, w.share.since.Add(time.Since(w.since))
 	if len(p.waiters) == 0 {
-		p.served = 0
+		p.served, p.promoted = 0, false
 	}
 	return w
 }
@@ -256,7 +261,8 @@ func (p *Pool) evictStalled() {
 	if len(p.waiters) == 0 || p.stalled == nil {
 		return
 	}
-	next, lacking := p.grace, p.used+p.wanted-p.size
+	// Every other round keeps to the fair order, which a stream of newcomers would otherwise pass for ever.
+	next, lacking, promote := p.grace, p.used+p.wanted-p.size, !p.promoted
 	for e := p.holders.Front(); e != nil && lacking > 0; e = e.Next() {
 		s := e.Value.(*Share)
 		switch left := p.grace - time.Since(s.since); {
@@ -268,7 +274,9 @@ func (p *Pool) evictStalled() {
 		default:
 			s.evicted, lacking = true, lacking-s.amount
 			s.evict(p.stalled)
-			p.promoteNewest()
+			if p.promoted = promote; promote {
+				p.promoteNewest()
+			}
 		}
 	}
 	if p.patrol == nil {
@@ -286,7 +294,7 @@ func (p *Pool) evictStalled() {
 func (p *Pool) promoteNewest() {
 	var newest *waiter
 	for _, w := range p.waiters {
-		if w.turn > 0 && (newest == nil || w.arrival > newest.arrival) {
+		if w.turn > 0 && !w.share.Moved && (newest == nil || w.arrival > newest.arrival) {
 			newest = w
 		}
 	}

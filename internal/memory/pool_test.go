@@ -149,8 +149,30 @@ func TestANewcomerDoesNotWaitForAWholeCrowdOfStalledClients(t *testing.T) {
 		synctest.Wait()
 		began := time.Now()
 		ctx, s := client(t, p)
+		movedCtx, moved := client(t, p)
+		moved.Moved = true
+		time.AfterFunc(time.Second, func() { _ = moved.Set(movedCtx, 40) })
 		require.NoError(t, s.Set(ctx, 25))
 		require.Equal(t, grace, time.Since(began))
+	})
+}
+
+func TestAStreamOfStalledNewcomersDoesNotPassAWaiterForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := NewEvictingPool(40, grace, errStalled)
+		stall := func() {
+			ctx, s := client(t, p)
+			go func() { _ = s.Set(ctx, 100) }()
+			synctest.Wait()
+		}
+		stall()
+		waited := hold(t, p, 10)
+		for range 20 {
+			stall()
+			time.Sleep(grace)
+			synctest.Wait()
+		}
+		require.LessOrEqual(t, <-waited, 2*grace)
 	})
 }
 
