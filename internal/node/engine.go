@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/wake"
+	"github.com/spoormq/spoor/internal/wire"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -48,8 +50,8 @@ type engine struct {
 	checkpointing sync.Mutex
 	// folding is held while a follower folds. It comes before checkpointing.
 	folding sync.Mutex
-	// losing is held while a lost connection takes its step.
-	losing sync.Mutex
+	// bulk is taken before mu, by all steps of clients but the quick ones.
+	bulk sync.Mutex
 	// manual is as in Config.
 	manual bool
 
@@ -137,6 +139,23 @@ func (e *engine) step(f func()) (record.Number, error) {
 	return last, nil
 }
 
+// bulkStep is step for work that thousands of clients may bring at once. They queue among
+// themselves, so a quick step waits for one of them and not for all.
+func (e *engine) bulkStep(f func()) (record.Number, error) {
+	e.bulk.Lock()
+	defer e.bulk.Unlock()
+	return e.step(f)
+}
+
+// isQuick reports whether commands are a few acks and small publishes.
+func isQuick(commands []broker.Command) bool {
+	const few, small = 4, 4 << 10
+	return len(commands) <= few && !slices.ContainsFunc(commands, func(c broker.Command) bool {
+		_, acks := c.Method.(*wire.BasicAck)
+		return !acks && (c.Message == nil || len(c.Message.Payload) > small)
+	})
+}
+
 // Do runs f in a step of the broker, or in as many as it asks for, and waits until its records are committed.
 func (e *engine) Do(ctx context.Context, f func(*broker.Broker) error) error {
 	var outcome error
@@ -200,7 +219,11 @@ func (e *engine) handle(ctx context.Context, c *broker.Connection, commands []br
 		}
 		var outruns, heavy, lacksPages bool
 		var busy <-chan struct{}
-		last, err := e.step(func() {
+		step := e.bulkStep
+		if isQuick(commands[:n]) {
+			step = e.step
+		}
+		last, err := step(func() {
 			heavy = e.charge(c, func() { commands = commands[n-len(e.broker.Handle(c, commands[:n])):] })
 			outruns, busy, lacksPages = c.Outruns(), c.Busy(), c.LacksPages()
 		})
@@ -241,14 +264,11 @@ func (e *engine) yield(ctx context.Context, last record.Number) {
 // Credit implements amqp.Engine.
 func (e *engine) Credit(c *broker.Connection, cost int) {
 	// A broker that takes no more steps has nothing more to deliver.
-	_, _ = e.step(func() { e.broker.Credit(c, cost) })
+	_, _ = e.bulkStep(func() { e.broker.Credit(c, cost) })
 }
 
 // Lose implements amqp.Engine.
 func (e *engine) Lose(c *broker.Connection, text string) {
-	// When thousands go at once, other clients do not queue for the lock behind all of them.
-	e.losing.Lock()
-	defer e.losing.Unlock()
 	// After a failure, the next run's recovery ends the connection.
-	_, _ = e.step(func() { e.broker.Lose(c, text) })
+	_, _ = e.bulkStep(func() { e.broker.Lose(c, text) })
 }
