@@ -33,6 +33,7 @@ type timekeeper struct {
 	moments map[stamp]moment
 
 	// These are from the log. lead is that of log time over the true time, at first in the present run.
+	term       uint64
 	offset     record.Time
 	maxAge     time.Duration
 	restarted  bool
@@ -40,8 +41,10 @@ type timekeeper struct {
 	lastMoment moment
 }
 
-// A stamp tells a record from one of the same number that was lost.
+// A stamp tells a record from one of the same number that was lost. Its time alone does not, as a new leader may go on
+// from the end of the log. A single broker's term is 0, and the moments of what it loses are dropped when it recovers.
 type stamp struct {
+	term   uint64
 	record record.Number
 	time   record.Time
 }
@@ -51,8 +54,8 @@ type moment struct {
 	setting, forward, back time.Duration
 }
 
-func (k *timekeeper) sawStep(state *index.State) {
-	at := stamp{state.Record(), state.Time()}
+func (k *timekeeper) sawStep(term uint64, state *index.State) {
+	at := stamp{term, state.Record(), state.Time()}
 	if _, known := k.moments[at]; !known && !time.Now().Before(k.settled) {
 		k.moments[at] = moment{time.Now(), k.setting, k.forward, k.back}
 	}
@@ -63,7 +66,7 @@ func (j *judge) readTime(r record.Record) {
 	k := &j.timekeeper
 	switch r := r.(type) {
 	case *record.Start:
-		k.restarted = true
+		k.term, k.restarted = r.Term, true
 	case *record.Clock:
 		k.offset = r.Periods[len(r.Periods)-1].Offset
 		j.totals["clock records"]++
@@ -72,7 +75,7 @@ func (j *judge) readTime(r record.Record) {
 	case *record.Shorten:
 		j.require(r.Why != "age" || k.maxAge < time.Hour, 7, "it removes history for an age of %v, which no run reaches", k.maxAge)
 	}
-	m, seen := k.moments[stamp{j.record, j.time}]
+	m, seen := k.moments[stamp{k.term, j.record, j.time}]
 	if !seen {
 		return
 	}

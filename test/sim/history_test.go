@@ -86,7 +86,7 @@ func (h *history) sawState(p *peer, state *index.State) {
 	}
 	// A step may be long ago if it is a leader's start, which is seen once committed, or was taken while the site slept.
 	if p.leads() && p.folded != 0 && time.Since(h.lookedAt) <= replica.TickEvery {
-		p.judge.sawStep(state)
+		p.judge.sawStep(p.term, state)
 	}
 	if p.folded = n; p.leads() {
 		h.digests[decision{p.term, n}] = state.Digest()

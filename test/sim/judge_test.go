@@ -57,7 +57,7 @@ func (j *judge) published(correlationID string) *publish {
 }
 
 func (j *judge) sawState(state *index.State) {
-	j.sawStep(state)
+	j.sawStep(0, state)
 	if j.live = state.Record(); j.digests[j.live] == "" {
 		j.digests[j.live] = state.Digest()
 	}
