@@ -28,7 +28,7 @@ type channel struct {
 
 	consumers map[string]*consumer
 	replyTo   *consumer
-	// lastGot is the tag of the latest basic.get-ok, until another method is answered.
+	// lastGot is the tag of the latest basic.get-ok, until a later request is taken up or answered.
 	lastGot record.Tag
 	lastTag record.Tag
 	// prefetch is the limit for each later consumer, and shared the limit for
@@ -96,6 +96,9 @@ var errAgain = &wire.Error{}
 // for a pattern. Outside a task it cannot, and returns errAgain.
 func (b *Broker) handleInTurn(ch *channel, command *Command) *wire.Error {
 	c := ch.connection
+	if ch.lastGot != 0 && !ch.mayOvertakeGet(command.Method) {
+		ch.lastGot = 0
+	}
 	for b.awaitTurn(ch, command.Method) {
 		if err := b.handleOnChannel(ch, command); err != errAgain {
 			c.slow = nil

@@ -164,7 +164,7 @@ func itemsOf(copies []index.Copy) (items record.Items) {
 
 // ParkUnsent takes back a delivery that could not be sent, since its payload is damaged. The
 // consumer gets its room again, and never sees the tag. A basic.get is carried out again, unless
-// later methods have been answered already: the result must then be sent in its place.
+// later requests have been taken up already: the result must then be sent in its place.
 func (b *Broker) ParkUnsent(c *Connection, e *Effect) (instead wire.Method) {
 	ch := c.channels[e.Channel]
 	if e.AutoAck {
@@ -179,11 +179,11 @@ func (b *Broker) ParkUnsent(c *Connection, e *Effect) (instead wire.Method) {
 	if ch == nil || ch.closing || ch.lastGot != e.Tag || q == nil || q.deleted {
 		return &wire.BasicGetEmpty{}
 	}
-	again := Command{Channel: ch.id, Method: &wire.BasicGet{Queue: q.name, NoAck: e.AutoAck}}
-	b.Run(func() {
-		b.await(func() bool { return c.task == nil })
-		b.runCommand(c, again)
-	})
+	// As a held get, it is answered before whatever the channel asks next.
+	if !b.holdGet(ch, q, e.AutoAck) {
+		ch.queueGet(q, e.AutoAck)
+	}
+	b.touch(q)
 	return nil
 }
 

@@ -2,12 +2,14 @@ package broker
 
 import (
 	"bytes"
+	"strconv"
 	"testing"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 	"github.com/stretchr/testify/assert"
 
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/wire"
 )
 
 // damage tells the broker that the payloads with this text cannot be read.
@@ -50,4 +52,33 @@ func TestFormat1PassesOverADamagedMessageUntilItCanParkIt(t *testing.T) {
 	r.step(r.broker.Upgrade)
 	assert.Equal(t, "jobs unacked=[a b]", r.play("wait 5000", "show"))
 	assert.Equal(t, uint64(1), r.damagedIn("jobs"))
+}
+
+func TestADamagedGetIsAnsweredInOrderWhileADeletionIsUnderWay(t *testing.T) {
+	t.Parallel()
+	for deleteOn, want := range map[uint16]struct {
+		instead wire.Method
+		seen    []string
+	}{1: {instead: &wire.BasicGetEmpty{}}, 2: {seen: []string{"get a tag=2"}}} {
+		r := slicedRig(t, "queue jobs", "publish bad,a key=jobs")
+		c := r.client("getter")
+		c.send(1, Command{Method: &wire.QueueDeclare{Queue: "wide", Durable: true}})
+		for i := range 20 {
+			c.send(1, Command{Method: &wire.QueueBind{Queue: "wide", Exchange: "amq.direct", RoutingKey: strconv.Itoa(i)}})
+		}
+		q := r.broker.vhosts["/"].queues["jobs"]
+		bad, _ := first(q.view.Ready(0))
+		unsent := Effect{Channel: 1, Method: &wire.BasicGetOk{}, Content: q.content(&bad, false)}
+		unsent.Tag = 1
+		c.send(1, Command{Method: &wire.BasicGet{Queue: "jobs"}})
+		c.send(deleteOn, Command{Method: &wire.QueueDelete{Queue: "wide"}})
+		r.requireUnfinished()
+
+		r.damage("bad")
+		r.seen = nil
+		r.step(func() { assert.Equal(t, want.instead, r.broker.ParkUnsent(c.connection, &unsent)) })
+		c.send(1, Command{Method: &wire.ChannelClose{}})
+		r.wait(10)
+		assert.Equal(t, want.seen, r.seen, "with the deletion on channel %d", deleteOn)
+	}
 }

@@ -56,6 +56,7 @@ func (b *Broker) answerGet(ch *channel, q *queue, noAck bool) bool {
 
 // A heldGet is a basic.get whose answer waits for a slowed message. Any
 // other answer would be untrue: a later message, or that there is none.
+// One whose first answer was damaged is held too, until its queue is tended.
 type heldGet struct {
 	queue *queue
 	noAck bool
@@ -71,8 +72,12 @@ func (b *Broker) holdGet(ch *channel, q *queue, noAck bool) bool {
 		b.cutSlowdownShort(q)
 		return false
 	}
-	ch.get, q.gets = heldGet{q, noAck}, append(q.gets, ch)
+	ch.queueGet(q, noAck)
 	return true
+}
+
+func (ch *channel) queueGet(q *queue, noAck bool) {
+	ch.get, q.gets = heldGet{q, noAck}, append(q.gets, ch)
 }
 
 // getsToHold returns how many basic.gets would each be given a slowed message.
@@ -104,9 +109,8 @@ func (b *Broker) answerHeldGets(q *queue) {
 	}
 }
 
-// answerGetBefore has ch's held basic.get answered now, if the answer to a later
-// method or its meaning depends on that. It reports whether the method can go on.
-func (b *Broker) answerGetBefore(ch *channel, m wire.Method) bool {
+// mayOvertakeGet reports whether m has no answer, and means the same before and after that to a basic.get.
+func (ch *channel) mayOvertakeGet(m wire.Method) bool {
 	var tag uint64
 	switch m := m.(type) {
 	case *wire.BasicPublish:
@@ -118,7 +122,13 @@ func (b *Broker) answerGetBefore(ch *channel, m wire.Method) bool {
 	case *wire.BasicReject:
 		tag = m.DeliveryTag
 	}
-	if tag != 0 && tag <= uint64(ch.lastTag) {
+	return tag != 0 && tag <= uint64(ch.lastTag)
+}
+
+// answerGetBefore has ch's held basic.get answered now, if the answer to a later
+// method or its meaning depends on that. It reports whether the method can go on.
+func (b *Broker) answerGetBefore(ch *channel, m wire.Method) bool {
+	if ch.mayOvertakeGet(m) {
 		return true
 	}
 	q := ch.get.queue
