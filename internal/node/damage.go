@@ -31,6 +31,8 @@ type damageWatch struct {
 	// due holds at most one signal, and stale says that the next round must search the state though the damage is the same.
 	due   chan struct{}
 	stale atomic.Bool
+	// told is the damage that the broker knows of. Only steps use it.
+	told *roaring64.Bitmap
 
 	mu sync.Mutex
 	// searched is the damage that the state was last searched for, and logged that which the operator was told of.
@@ -68,7 +70,12 @@ func (e *engine) park(f func()) error {
 // stepWithDamage is step for a broker that knows of all the damage found so far.
 func (e *engine) stepWithDamage(f func()) (record.Number, error) {
 	return e.step(func() {
-		if known := e.store.Reader().Damaged(); known.IsEmpty() {
+		w, known := &e.damage, e.store.Reader().Damaged()
+		if known != w.told && (w.told == nil || !w.told.Equals(known)) {
+			// The broker parks by this, and a repair may undo the change before a round has seen it.
+			w.stale.Store(true)
+		}
+		if w.told = known; known.IsEmpty() {
 			e.broker.SetDamaged(nil)
 		} else {
 			e.broker.SetDamaged(known)
@@ -113,11 +120,11 @@ func (e *engine) SettleDamage(ctx context.Context) error {
 	if e.logDamage(known); e.Follows() {
 		return nil
 	}
-	if w.stale.Swap(false) || w.searched != nil && !w.searched.Equals(known) {
-		w.searched = nil
-	}
 	var search bool
 	_, err := e.stepWithDamage(func() {
+		if w.stale.Swap(false) || w.searched != nil && !w.searched.Equals(known) {
+			w.searched = nil
+		}
 		search = e.state.Format() >= record.Format2 && w.searched == nil && (!known.IsEmpty() || e.state.HasDamaged())
 	})
 	if err != nil || !search {
