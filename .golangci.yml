@@ -97,6 +97,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/spoormq/spoor/internal/throttle
+            - github.com/spoormq/spoor/internal/pattern
             - github.com/spoormq/spoor/internal/wire
             - github.com/spoormq/spoor/index
             - github.com/spoormq/spoor/internal/age

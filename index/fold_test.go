@@ -155,3 +155,20 @@ func TestACheckpointCannotLeadTheLog(t *testing.T) {
 		t.Error("it was accepted")
 	}
 }
+
+func TestATransientRetryIsTheSameWhetherOrNotAPersistentOneHasWaited(t *testing.T) {
+	var rows []row
+	for _, persistentFirst := range []bool{false, true} {
+		q := newQueue(newStore(sizes{}), 1, &record.QueueDeclare{})
+		if persistentFirst {
+			q.makeWait(&Entry{Place: 1, Due: 5})
+			q.takeWaiting(5, 1)
+		}
+		q.makeWait(&Entry{Place: 2, Message: 2, Due: 7, Transient: true})
+		e, _ := q.takeWaiting(7, 2)
+		rows = append(rows, e.row(key{}))
+	}
+	if rows[0] != rows[1] || rows[0][colTime] != 0 {
+		t.Fatalf("the rows are %v", rows)
+	}
+}

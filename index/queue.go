@@ -240,7 +240,9 @@ func (q *Queue) takeDying(n record.Number, place record.Place) (Entry, bool) {
 func take(k key, s, t *set) (Entry, bool) {
 	r, ok := s.remove(k)
 	if !ok {
-		r, ok = t.remove(k)
+		// Only a set that has had rows knows its role, which says how to read them.
+		s = t
+		r, ok = s.remove(k)
 	}
 	return s.entry(&r), ok
 }

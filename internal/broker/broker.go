@@ -64,6 +64,8 @@ type Broker struct {
 
 	// budget is the work that a step may do, and charged a part of all work so far.
 	budget, charged int
+	// retriesPerDoubling is the constant, but for transcripts, which would be long with it.
+	retriesPerDoubling uint32
 
 	// What belongs to the step under way.
 	now record.Time
@@ -101,7 +103,7 @@ type Broker struct {
 // The seed is for generated names and salts.
 func New(state *index.State, log Log, seed [32]byte) *Broker {
 	b := &Broker{
-		state: state, log: log, random: rand.NewChaCha8(seed), now: state.Time(), budget: defaultStepBudget,
+		state: state, log: log, random: rand.NewChaCha8(seed), now: state.Time(), budget: defaultStepBudget, retriesPerDoubling: retriesPerDoubling,
 		vhosts:      map[string]*vhost{},
 		users:       map[string]*user{},
 		connections: map[record.Number]*Connection{},

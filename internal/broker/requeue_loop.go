@@ -12,8 +12,9 @@ import (
 //
 // Times are in milliseconds.
 const (
-	// freeRetries is how often a message comes back at once. Then its wait doubles from 1 ms.
-	freeRetries = 20
+	// freeRetries is how often a message comes back at once. Then it waits 1 ms, which doubles with each closed channel
+	// or retriesPerDoubling nacks. So a few hundred retries, as frameworks make through a short outage, take seconds.
+	freeRetries, retriesPerDoubling = 20, 48
 	// loopWait is the longest time from one delivery to the next, for a round of the lowest cost.
 	loopWait = 1000
 	// closingCost is how many times as much a round writes if it closes a channel, and opens another.
@@ -70,7 +71,11 @@ func (b *Broker) slowLoop(ch *channel, q *queue, e *entry, reason record.Reason)
 		return 0
 	}
 	// The time that the consumer took counts, so one that pauses by itself is not slowed.
-	due := e.Since.AddMillis(min(1<<min(e.Attempts-freeRetries, 32), cost*loopWait))
+	doublings := e.Attempts - freeRetries
+	if answered {
+		doublings /= b.retriesPerDoubling
+	}
+	due := e.Since.AddMillis(min(1<<min(doublings, 32), cost*loopWait))
 	// Nor is one that gets new messages along with this one, and could not while a basic.get waited.
 	if due <= b.now || e.Consumer == 0 && ch.gotFresh > e.Since {
 		return 0

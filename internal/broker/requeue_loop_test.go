@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -198,4 +199,17 @@ func TestALoopIsSlowedThoughSomeOfItsMessagesGetThrough(t *testing.T) {
 			r.wait(1)
 		}
 	}
+}
+
+func TestAFewHundredRetriesTakeSecondsAndMoreASecondEach(t *testing.T) {
+	r := newRig(t)
+	r.runAll("queue q", "publish poison key=q", "qos 1", "consume q")
+	took := func(line string) time.Duration {
+		before := r.now
+		r.run(line)
+		return time.Duration(r.now-before) * time.Microsecond
+	}
+	require.Less(t, took("loop nack times=400"), 15*time.Second)
+	took("loop nack times=100")
+	require.InDelta(t, 10, took("loop nack times=10").Seconds(), 0.1)
 }

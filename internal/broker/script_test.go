@@ -23,6 +23,7 @@ func TestScripts(t *testing.T) {
 				r = newRig(t)
 			}
 			for line := range strings.Lines(d.Input) {
+				r.broker.retriesPerDoubling = 1
 				r.run(line)
 			}
 			seen := strings.Join(r.seen, "\n")

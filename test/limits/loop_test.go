@@ -81,7 +81,7 @@ var _ = define("RequeueLoop", func(r *rig, s scale) {
 	if !r.measures() {
 		written := r.metric("spoor_block_bytes") - before
 		r.t.Logf("%d deliveries in %v wrote %.1f MiB", deliveries.Load(), lasts, written/(1<<20))
-		require.Less(r.t, written, float64(s.of(s.of(50<<20))))
+		require.Less(r.t, written, float64(s.of(50<<20)))
 		r.startBystander(r.Broker)
 	}
 	require.Greater(r.t, r.metric("spoor_queue_slowed_total"), float64(poison))

@@ -37,9 +37,9 @@ func (c *client) channel() *amqp.Channel {
 	return ch
 }
 
-func (c *client) declare(ch *amqp.Channel, queue string, arguments amqp.Table) {
+func (c *client) declare(ch *amqp.Channel, queue string) {
 	c.t.Helper()
-	_, err := ch.QueueDeclare(queue, true, false, false, false, arguments)
+	_, err := ch.QueueDeclare(queue, true, false, false, false, nil)
 	c.must(err)
 }
 

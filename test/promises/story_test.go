@@ -169,7 +169,7 @@ func useEachMethod(c *client, ch *amqp.Channel) {
 	c.publish(ch, "shop", "nowhere", message("returned"))
 
 	c.must(ch.ExchangeDeclare("brief", "direct", false, false, false, false, nil))
-	c.declare(ch, "brief", nil)
+	c.declare(ch, "brief")
 	c.must(ch.QueueBind("brief", "key", "brief", false, nil))
 	c.publish(ch, "brief", "key", message("purged"))
 	_, err := ch.QueuePurge("brief", false)
@@ -195,7 +195,7 @@ func useEachMethod(c *client, ch *amqp.Channel) {
 
 // deleteInSlices leaves the broker with the shortest of steps.
 func deleteInSlices(c *client, ch *amqp.Channel, n *node.Node) {
-	c.declare(ch, "sliced", nil)
+	c.declare(ch, "sliced")
 	c.must(ch.QueueBind("sliced", "key", "shop", false, nil))
 	c.must(ch.QueueBind("sliced", "other", "shop", false, nil))
 	c.must(n.Step(func(b *broker.Broker) { b.SetStepBudget(1) }))
@@ -238,7 +238,7 @@ func damageAndRepair(t *testing.T, b *harness.Broker) {
 	b.Start()
 	c := connect(t, b.AMQP)
 	ch := c.channel()
-	c.declare(ch, "repaired", nil)
+	c.declare(ch, "repaired")
 	c.publish(ch, "", "repaired", amqp.Publishing{MessageId: "repaired", DeliveryMode: amqp.Persistent, Body: []byte("a flipped bit")})
 	c.must(c.Close())
 	b.Stop()
@@ -248,7 +248,9 @@ func damageAndRepair(t *testing.T, b *harness.Broker) {
 	c = connect(t, b.AMQP)
 	_, err := c.channel().Consume("repaired", "worker", true, false, false, false, nil)
 	c.must(err)
-	harness.Await(t, "the parking", func() bool { return strings.Contains(b.MustRun("log", "--queue", "repaired", "--type", "park"), "damaged") })
+	harness.Await(t, "the parking", func() bool {
+		return strings.Contains(b.MustRun("log", "--queue", "repaired", "--type", "park"), "damaged")
+	})
 	c.must(c.Close())
 	b.Stop()
 	changeByte(t, b.Dir, "b flipped bit", -1)
@@ -331,7 +333,7 @@ func nodeStory(t *testing.T) *harness.Node {
 	request(t, leader.Broker, http.MethodPut, "/api/permissions/%2F/ann", `{"configure":"","write":"","read":".*"}`)
 	c := connect(t, leader.AMQP)
 	ch := c.channel()
-	c.declare(ch, "orders", nil)
+	c.declare(ch, "orders")
 	c.publish(ch, "", "orders", message("order-1"))
 	c.publish(ch, "", "orders", message("order-2"))
 	c.get(ch, "orders")
