@@ -22,7 +22,7 @@
 //
 // A seed is a run. To see all of one, with its records:
 //
-//	go test ./test/sim -run TestSimulation -seed 7 -trace -v
+//	go test ./test/sim -run TestSimulation -seed 7 -steps -v
 //
 // and to run many:
 //

@@ -17,7 +17,7 @@ import (
 var (
 	firstSeed   = flag.Uint64("seed", 0, "the first seed; with -crashes, 0 chooses one")
 	wantCrashes = flag.Int("crashes", 0, "run seed after seed until there have been this many crashes")
-	verbose     = flag.Bool("trace", false, "print all of each run, with its records")
+	verbose     = flag.Bool("steps", false, "print all of each run, with its records")
 )
 
 // A scenario is all that a run depends on.
@@ -107,7 +107,7 @@ func soak(t *testing.T, s scenario, quick int, needed ...string) {
 func passes(t *testing.T, seed uint64, r *report) bool {
 	t.Helper()
 	if r.err != nil {
-		t.Errorf("seed %d: %v\nThe trace ends:\n%sSee all of it with: go test ./test/sim -run %s -seed %[1]d -trace -v", seed, r.err, r.tail(16), t.Name())
+		t.Errorf("seed %d: %v\nThe trace ends:\n%sSee all of it with: go test ./test/sim -run %s -seed %[1]d -steps -v", seed, r.err, r.tail(16), t.Name())
 	}
 	return r.err == nil
 }
