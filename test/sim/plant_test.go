@@ -50,7 +50,7 @@ var plants = []struct {
 		{"wal/appender.go", "if a.size == 0 {", "if false {"},
 	}},
 	{"a lost redelivered flag", lostRedeliveredFlag, 3, "again with redelivered=false", []edit{
-		{"index/fold.go", "e.Attempts = max(e.Attempts, e.Attempts+1)", ""},
+		{"index/entry.go", "e.Attempts = max(e.Attempts, e.Attempts+1)", ""},
 	}},
 	{"a transaction split over two blocks", splitTransaction, 4, "a crash has split a transaction", []edit{
 		{"internal/broker/transaction.go", "b.accept(ch, b.pathAtCommit(staged, stopDuplicates), staged.message)",
