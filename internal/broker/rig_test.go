@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -34,13 +35,12 @@ type rig struct {
 	clients map[string]*client
 	// seen has what the clients have been sent since it was last read.
 	seen []string
-}
-
-type client struct {
-	rig        *rig
-	name       string
-	connection *Connection
-	open       map[uint16]bool
+	// exact makes seen list every reply and every record, with all their fields.
+	exact bool
+	// manual means that only the script opens connections and channels.
+	manual bool
+	// generated lists the queue names and consumer tags that the broker has made up.
+	generated []string
 }
 
 func newRig(t *testing.T) *rig {
@@ -61,6 +61,9 @@ func (r *rig) Add(n record.Number, t record.Time, rec record.Record, payload []b
 	r.records = append(r.records, wal.Record{Number: uint64(n), Time: int64(t), Body: record.Encode(rec)})
 	if payload != nil {
 		r.payloads[n] = payload
+	}
+	if r.exact {
+		r.print("log %s%s", reflect.TypeOf(rec).Elem().Name(), r.formatFields(rec))
 	}
 }
 
@@ -136,76 +139,6 @@ func (r *rig) supply() {
 		payloads[w.Message], payloads[w.Overlay] = r.payloads[w.Message], r.payloads[w.Overlay]
 	}
 	r.step(func() { r.broker.Supply(payloads) })
-}
-
-// client returns the connection of that name, opening it if need be.
-func (r *rig) client(name string) *client {
-	c := r.clients[name]
-	if c == nil || c.connection.closed {
-		c = &client{rig: r, name: name, open: map[uint16]bool{}}
-		r.clients[name] = c
-		r.step(func() {
-			c.connection = r.broker.Connect(Client{
-				ConnectionOpen: record.ConnectionOpen{VHost: "/", User: "guest"},
-				Credential:     r.broker.Credential("guest"), ChannelMax: 10, CancelNotify: true, Outbox: c,
-			})
-		})
-	}
-	return c
-}
-
-// send hands over commands as one batch, on a channel that it opens if need be.
-func (c *client) send(id uint16, commands ...Command) {
-	if !c.open[id] {
-		if c.connection.channels[id] != nil {
-			commands = append([]Command{{Method: &wire.ChannelCloseOk{}}, {Method: &wire.ChannelOpen{}}}, commands...)
-		} else {
-			commands = append([]Command{{Method: &wire.ChannelOpen{}}}, commands...)
-		}
-	}
-	for i := range commands {
-		commands[i].Channel = id
-	}
-	for len(commands) > 0 {
-		for c.connection.Busy() != nil {
-			c.rig.step(c.rig.broker.Ring)
-		}
-		c.rig.step(func() { commands = c.rig.broker.Handle(c.connection, commands) })
-	}
-}
-
-// Post notes what the client would see, leaving out replies that say nothing.
-func (c *client) Post(effects []Effect) {
-	for _, e := range effects {
-		var line string
-		switch m := e.Method.(type) {
-		case nil:
-			line = fmt.Sprintf("deliver %s to=%s tag=%d", c.rig.describe(e.Content), e.Consumer, e.Tag)
-		case *wire.BasicGetOk:
-			line = fmt.Sprintf("get %s tag=%d", c.rig.describe(e.Content), m.DeliveryTag)
-		case *wire.BasicReturn:
-			line = "return " + c.rig.describe(e.Content)
-		case *wire.BasicAck:
-			line = fmt.Sprintf("confirm up to %d", m.DeliveryTag)
-		case *wire.BasicNack:
-			line = fmt.Sprintf("refuse %d", m.DeliveryTag)
-		case *wire.BasicCancel:
-			line = "cancel " + m.ConsumerTag
-		case *wire.BasicGetEmpty:
-			line = "empty"
-		case *wire.ChannelOpenOk:
-			c.open[e.Channel] = true
-		case *wire.ChannelCloseOk:
-			c.open[e.Channel] = false
-		case *wire.ChannelClose:
-			c.open[e.Channel], line = false, "channel closed: "+m.Text
-		case *wire.ConnectionClose:
-			line = "connection closed: " + m.Text
-		}
-		if line != "" {
-			c.rig.seen = append(c.rig.seen, line)
-		}
-	}
 }
 
 // describe gives a message's id, and in brackets what has happened to this copy.

@@ -2,28 +2,42 @@ package broker
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/cockroachdb/datadriven"
 
-	"github.com/spoormq/spoor/internal/message"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/wire"
 )
 
 // TestScripts runs the transcripts in testdata. Each case is some lines of
 // commands and what the clients saw; go test -rewrite updates the latter.
+//
+// A case headed "new" starts a fresh broker and shows only deliveries, confirms
+// and errors. One headed "exact" starts a fresh broker and shows, under each
+// line, every record logged and every reply sent. With "exact manual" the
+// script must open its connections and channels itself. Any other heading
+// continues with the same broker. A line that starts with "given" shows only errors.
 func TestScripts(t *testing.T) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
 		var r *rig
 		datadriven.RunTest(t, path, func(_ *testing.T, d *datadriven.TestData) string {
-			if d.Cmd == "new" {
+			if d.Cmd == "new" || d.Cmd == "exact" {
 				r = newRig(t)
+				r.exact, r.manual = d.Cmd == "exact", d.HasArg("manual")
 			}
 			for line := range strings.Lines(d.Input) {
 				r.broker.retriesPerDoubling = 1
+				if setup, ok := strings.CutPrefix(line, "given "); ok {
+					r.quietly(func() { r.run(setup) })
+					continue
+				}
+				if r.exact {
+					r.seen = append(r.seen, strings.TrimSpace(line))
+				}
 				r.run(line)
 			}
 			seen := strings.Join(r.seen, "\n")
@@ -31,6 +45,15 @@ func TestScripts(t *testing.T) {
 			return seen
 		})
 	})
+}
+
+// quietly runs f, and leaves all but errors out of the transcript.
+func (r *rig) quietly(f func()) {
+	exact, before := r.exact, len(r.seen)
+	r.exact = false
+	f()
+	others := slices.DeleteFunc(r.seen[before:], func(s string) bool { return !strings.Contains(s, " closed: ") })
+	r.exact, r.seen = exact, r.seen[:before+len(others)]
 }
 
 // A line is a verb, perhaps a name, and then flags and settings.
@@ -88,7 +111,29 @@ func parseLine(text string) (verb string, l line) {
 
 func (r *rig) run(text string) {
 	verb, l := parseLine(text)
+	if strings.ContainsAny(verb, "./") {
+		r.sendMethods(text)
+		return
+	}
 	switch verb {
+	case "connect":
+		r.connect(l.name, l)
+	case "user":
+		r.do(func() {
+			r.check(r.broker.PutUser(l.name, strings.Fields(l.text("tag")), []byte("hash"), record.Actor{}))
+		})
+	case "delete-user":
+		r.do(func() { r.check(r.broker.DeleteUser(l.name, record.Actor{})) })
+	case "grant":
+		grant := record.Grant{User: l.name, VHost: "/", Configure: l.text("configure"), Write: l.text("write"), Read: l.text("read")}
+		r.do(func() { r.check(r.broker.Grant(grant)) })
+	case "revoke":
+		r.do(func() { r.check(r.broker.Revoke(l.name, "/", record.Actor{})) })
+	case "block":
+		c := r.client(l.name)
+		r.step(func() { r.broker.SetBlocked(c.connection, l.text("reason")) })
+	case "stop":
+		r.do(r.broker.Stop)
 	case "wait":
 		r.wait(l.number(""))
 	case "checkpoint":
@@ -143,69 +188,6 @@ func (r *rig) changeParameter(words []string) {
 	if err != nil {
 		r.seen = append(r.seen, err.Error())
 	}
-}
-
-func (r *rig) commands(verb string, l line) (commands []Command) {
-	if verb == "publish" {
-		for id := range strings.SplitSeq(l.name, ",") {
-			commands = append(commands, r.publishCommand(id, l))
-		}
-		return commands
-	}
-	tag := uint64(l.number(""))
-	method := map[string]wire.Method{
-		"queue": &wire.QueueDeclare{
-			Queue: l.name, Durable: !l.has("transient"), Exclusive: l.has("exclusive"), AutoDelete: l.has("auto-delete"), Arguments: l.arguments(),
-		},
-		"exchange": &wire.ExchangeDeclare{
-			Exchange: l.name, Type: l.text("type"), Durable: !l.has("transient"), AutoDelete: l.has("auto-delete"), Arguments: l.arguments(),
-		},
-		"bind":            &wire.QueueBind{Queue: l.name, Exchange: l.text("exchange"), RoutingKey: l.text("key"), Arguments: l.arguments()},
-		"unbind":          &wire.QueueUnbind{Queue: l.name, Exchange: l.text("exchange"), RoutingKey: l.text("key"), Arguments: l.arguments()},
-		"bind-exchange":   &wire.ExchangeBind{Destination: l.name, Source: l.text("exchange"), RoutingKey: l.text("key")},
-		"delete":          &wire.QueueDelete{Queue: l.name, IfEmpty: l.has("if-empty")},
-		"delete-exchange": &wire.ExchangeDelete{Exchange: l.name},
-		"purge":           &wire.QueuePurge{Queue: l.name},
-		"qos":             &wire.BasicQos{PrefetchCount: uint16(tag), Global: l.has("global")},
-		"consume":         &wire.BasicConsume{Queue: l.name, ConsumerTag: cmp.Or(l.text("as"), "c"), NoAck: l.has("auto"), Arguments: l.arguments()},
-		"cancel":          &wire.BasicCancel{ConsumerTag: l.name},
-		"get":             &wire.BasicGet{Queue: l.name, NoAck: l.has("auto")},
-		"ack":             &wire.BasicAck{DeliveryTag: tag, Multiple: l.has("multiple")},
-		"nack":            &wire.BasicNack{DeliveryTag: tag, Multiple: l.has("multiple"), Requeue: l.has("requeue")},
-		"reject":          &wire.BasicReject{DeliveryTag: tag, Requeue: l.has("requeue")},
-		"recover":         &wire.BasicRecover{Requeue: true},
-		"confirms":        &wire.ConfirmSelect{},
-		"transactions":    &wire.TxSelect{},
-		"commit":          &wire.TxCommit{},
-		"rollback":        &wire.TxRollback{},
-		"close":           &wire.ChannelClose{},
-	}[verb]
-	if method == nil {
-		r.t.Fatalf("unknown verb %q", verb)
-	}
-	return []Command{{Method: method}}
-}
-
-func (r *rig) publishCommand(id string, l line) Command {
-	priority, _ := strconv.Atoi(l.text("priority"))
-	size, _ := strconv.Atoi(l.text("size"))
-	p := wire.Properties{
-		Present:   wire.HasMessageID | wire.HasDeliveryMode | wire.HasPriority | wire.HasHeaders,
-		MessageID: id, DeliveryMode: 2, Priority: uint8(priority), Headers: l.arguments(), Expiration: l.text("expiration"),
-	}
-	if l.has("transient") {
-		p.DeliveryMode = 1
-	}
-	if l.has("expiration") {
-		p.Present |= wire.HasExpiration
-	}
-	method := &wire.BasicPublish{Exchange: l.text("exchange"), RoutingKey: l.text("key"), Mandatory: l.has("mandatory")}
-	m, err := message.Begin(method, wire.AppendProperties(nil, &p), size, message.Salt{}, "")
-	if err == nil {
-		m.Append(make([]byte, size))
-		m.Seal()
-	}
-	return Command{Method: method, Message: m, Err: err}
 }
 
 func TestOnlyAPublisherWhoseConsumersAreBeingServedOutrunsThem(t *testing.T) {
