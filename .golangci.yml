@@ -34,18 +34,18 @@ linters:
       rules:
         foundations:
           files:
-            - "**/internal/wire/*.go"
-            - "**/internal/age/*.go"
+            - "**/amqp/wire/*.go"
+            - "**/internal/text/age/*.go"
             - "**/internal/auth/*.go"
-            - "**/internal/clienttls/*.go"
+            - "**/internal/auth/clienttls/*.go"
             - "**/internal/datadir/*.go"
-            - "**/internal/keyfile/*.go"
-            - "**/internal/memory/*.go"
-            - "**/internal/pattern/*.go"
+            - "**/internal/auth/keyfile/*.go"
+            - "**/internal/resource/memory/*.go"
+            - "**/internal/text/pattern/*.go"
             - "**/internal/record/*.go"
-            - "**/internal/textfile/*.go"
-            - "**/internal/throttle/*.go"
-            - "**/internal/wake/*.go"
+            - "**/internal/text/textfile/*.go"
+            - "**/internal/resource/throttle/*.go"
+            - "**/internal/notify/*.go"
             - "!$test"
           deny:
             - pkg: github.com/spoormq/spoor
@@ -55,21 +55,21 @@ linters:
           list-mode: lax
           allow:
             - github.com/spoormq/spoor/internal/datadir
-            - github.com/spoormq/spoor/internal/memory
-            - github.com/spoormq/spoor/internal/throttle
-            - github.com/spoormq/spoor/internal/wake
+            - github.com/spoormq/spoor/internal/resource/memory
+            - github.com/spoormq/spoor/internal/resource/throttle
+            - github.com/spoormq/spoor/internal/notify
           deny:
             - pkg: github.com/spoormq/spoor
               desc: the log knows nothing of what records mean
         readers:
-          files: ["**/index/*.go", "**/internal/attest/*.go", "**/internal/lookup/*.go", "**/internal/reference/*.go", "!$test"]
+          files: ["**/index/*.go", "**/recovery/attest/*.go", "**/index/lookup/*.go", "**/index/reference/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/spoormq/spoor/index
             - github.com/spoormq/spoor/internal/datadir
-            - github.com/spoormq/spoor/internal/memory
+            - github.com/spoormq/spoor/internal/resource/memory
             - github.com/spoormq/spoor/internal/record
-            - github.com/spoormq/spoor/internal/wake
+            - github.com/spoormq/spoor/internal/notify
             - github.com/spoormq/spoor/wal
           deny:
             - pkg: github.com/spoormq/spoor
@@ -78,13 +78,13 @@ linters:
           files: ["**/internal/broker/*.go", "!$test"]
           list-mode: lax
           allow:
-            - github.com/spoormq/spoor/internal/wire
+            - github.com/spoormq/spoor/amqp/wire
             - github.com/spoormq/spoor/index
-            - github.com/spoormq/spoor/internal/memory
-            - github.com/spoormq/spoor/internal/message
-            - github.com/spoormq/spoor/internal/pattern
+            - github.com/spoormq/spoor/internal/resource/memory
+            - github.com/spoormq/spoor/internal/broker/message
+            - github.com/spoormq/spoor/internal/text/pattern
             - github.com/spoormq/spoor/internal/record
-            - github.com/spoormq/spoor/internal/routing
+            - github.com/spoormq/spoor/internal/broker/routing
           deny:
             - pkg: github.com/spoormq/spoor
               desc: the broker decides from the index alone
@@ -96,19 +96,19 @@ linters:
           files: ["**/recovery/*.go", "**/replay/*.go", "!$test"]
           list-mode: lax
           allow:
-            - github.com/spoormq/spoor/internal/throttle
-            - github.com/spoormq/spoor/internal/pattern
-            - github.com/spoormq/spoor/internal/wire
+            - github.com/spoormq/spoor/internal/resource/throttle
+            - github.com/spoormq/spoor/internal/text/pattern
+            - github.com/spoormq/spoor/amqp/wire
             - github.com/spoormq/spoor/index
-            - github.com/spoormq/spoor/internal/age
-            - github.com/spoormq/spoor/internal/attest
+            - github.com/spoormq/spoor/internal/text/age
+            - github.com/spoormq/spoor/recovery/attest
             - github.com/spoormq/spoor/internal/datadir
-            - github.com/spoormq/spoor/internal/live
-            - github.com/spoormq/spoor/internal/lookup
-            - github.com/spoormq/spoor/internal/memory
-            - github.com/spoormq/spoor/internal/message
+            - github.com/spoormq/spoor/replay/live
+            - github.com/spoormq/spoor/index/lookup
+            - github.com/spoormq/spoor/internal/resource/memory
+            - github.com/spoormq/spoor/internal/broker/message
             - github.com/spoormq/spoor/internal/record
-            - github.com/spoormq/spoor/internal/reference
+            - github.com/spoormq/spoor/index/reference
             - github.com/spoormq/spoor/recovery
             - github.com/spoormq/spoor/wal
           deny:
@@ -118,44 +118,44 @@ linters:
           files: ["**/amqp/*.go", "!$test"]
           list-mode: lax
           allow:
-            - github.com/spoormq/spoor/internal/wire
+            - github.com/spoormq/spoor/amqp/wire
             - github.com/spoormq/spoor/internal/broker
-            - github.com/spoormq/spoor/internal/clienttls
-            - github.com/spoormq/spoor/internal/memory
-            - github.com/spoormq/spoor/internal/message
+            - github.com/spoormq/spoor/internal/auth/clienttls
+            - github.com/spoormq/spoor/internal/resource/memory
+            - github.com/spoormq/spoor/internal/broker/message
             - github.com/spoormq/spoor/internal/record
-            - github.com/spoormq/spoor/internal/wake
+            - github.com/spoormq/spoor/internal/notify
           deny:
             - pkg: github.com/spoormq/spoor
               desc: a connection reaches the log and the node only through its Engine
         node:
-          files: ["**/internal/node/*.go", "!$test"]
+          files: ["**/internal/engine/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/spoormq/spoor/amqp
             - github.com/spoormq/spoor/index
             - github.com/spoormq/spoor/internal/auth
             - github.com/spoormq/spoor/internal/broker
-            - github.com/spoormq/spoor/internal/clienttls
+            - github.com/spoormq/spoor/internal/auth/clienttls
             - github.com/spoormq/spoor/internal/datadir
-            - github.com/spoormq/spoor/internal/memory
-            - github.com/spoormq/spoor/internal/message
+            - github.com/spoormq/spoor/internal/resource/memory
+            - github.com/spoormq/spoor/internal/broker/message
             - github.com/spoormq/spoor/internal/record
-            - github.com/spoormq/spoor/internal/throttle
-            - github.com/spoormq/spoor/internal/wake
-            - github.com/spoormq/spoor/internal/wire
+            - github.com/spoormq/spoor/internal/resource/throttle
+            - github.com/spoormq/spoor/internal/notify
+            - github.com/spoormq/spoor/amqp/wire
             - github.com/spoormq/spoor/recovery
             - github.com/spoormq/spoor/wal
           deny:
             - pkg: github.com/spoormq/spoor
               desc: clusters, upkeep and HTTP stand on the node
         replica:
-          files: ["**/internal/replica/*.go", "!$test"]
+          files: ["**/internal/cluster/replica/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/spoormq/spoor/index
-            - github.com/spoormq/spoor/internal/memory
-            - github.com/spoormq/spoor/internal/node
+            - github.com/spoormq/spoor/internal/resource/memory
+            - github.com/spoormq/spoor/internal/engine
             - github.com/spoormq/spoor/internal/record
             - github.com/spoormq/spoor/wal
           deny:
@@ -167,21 +167,21 @@ linters:
           files: ["**/internal/bench/*.go", "!$test"]
           list-mode: lax
           allow:
-            - github.com/spoormq/spoor/internal/wire
-            - github.com/spoormq/spoor/internal/wake
+            - github.com/spoormq/spoor/amqp/wire
+            - github.com/spoormq/spoor/internal/notify
           deny:
             - pkg: github.com/spoormq/spoor
               desc: the load must suit any broker
         workers:
-          files: ["**/internal/backup/*.go", "**/internal/cluster/*.go", "**/internal/keeper/*.go", "**/internal/replayer/*.go", "!$test"]
+          files: ["**/recovery/backup/*.go", "**/internal/cluster/*.go", "**/internal/retention/*.go", "**/replay/republish/*.go", "!$test"]
           deny:
-            - pkg: github.com/spoormq/spoor/internal/admin
+            - pkg: github.com/spoormq/spoor/internal/api
               desc: what serves operators stands on this package
-            - pkg: github.com/spoormq/spoor/internal/management
+            - pkg: github.com/spoormq/spoor/internal/api/rabbitmq
               desc: what serves operators stands on this package
-            - pkg: github.com/spoormq/spoor/internal/metrics
+            - pkg: github.com/spoormq/spoor/internal/server/metrics
               desc: what serves operators stands on this package
-            - pkg: github.com/spoormq/spoor/internal/service
+            - pkg: github.com/spoormq/spoor/internal/server
               desc: what serves operators stands on this package
 
 formatters:

@@ -19,7 +19,7 @@ test:
 # The race detector needs a C compiler, which make test does not. It is slow, so it gets the
 # packages that share most between goroutines, and the binary under load.
 test-race:
-	CGO_ENABLED=1 go test -race -short ./amqp ./wal ./internal/admin ./internal/auth ./internal/memory ./internal/node
+	CGO_ENABLED=1 go test -race -short ./amqp ./wal ./internal/api ./internal/auth ./internal/resource/memory ./internal/engine
 	CGO_ENABLED=1 go test -race -short ./test -run 'UnderLoad|InCombination|AfterAFailover'
 
 lint: $(GOLANGCI_LINT) lint-tidy lint-vulnerabilities

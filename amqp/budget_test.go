@@ -19,10 +19,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/memory"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
+	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
 // A mirror is an engine that delivers each message back to its publisher.
@@ -88,7 +89,7 @@ func (s mirrored) dial() net.Conn {
 }
 
 func content(channel uint16, padding int, body []byte) (properties, frames []byte) {
-	properties = wire.AppendProperties(nil, &wire.Properties{Present: wire.HasHeaders, Headers: wire.Table{{Name: "p", Value: make([]byte, padding)}}})
+	properties = field.AppendProperties(nil, &field.Properties{Present: field.HasHeaders, Headers: field.Table{{Name: "p", Value: make([]byte, padding)}}})
 	return properties, wire.AppendContent(wire.AppendMethod(nil, channel, &wire.BasicPublish{}), channel, frameMax, properties, body)
 }
 

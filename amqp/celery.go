@@ -3,7 +3,7 @@ package amqp
 import (
 	"sync/atomic"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // celeryProduct is the library that Celery's connections name.
@@ -28,6 +28,6 @@ func (w *celeryWatch) look(rawProperties []byte) {
 	if !w.possible || w.seen.Load() {
 		return
 	}
-	p, err := wire.ParseProperties(rawProperties)
-	w.seen.Store(err == nil && field[string](p.Headers, "task") != "" && field[string](p.Headers, "id") != "")
+	p, err := field.ParseProperties(rawProperties)
+	w.seen.Store(err == nil && tableValue[string](p.Headers, "task") != "" && tableValue[string](p.Headers, "id") != "")
 }

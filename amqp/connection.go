@@ -10,10 +10,10 @@ import (
 	"os"
 	"time"
 
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/auth/clienttls"
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/clienttls"
-	"github.com/spoormq/spoor/internal/memory"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
 const (

@@ -10,11 +10,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/auth/clienttls"
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/clienttls"
-	"github.com/spoormq/spoor/internal/memory"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
+	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
 const (
@@ -36,15 +37,15 @@ const (
 // oldProtocolHeader is how some clients ask for the same protocol.
 const oldProtocolHeader = "AMQP\x01\x01\x00\x09"
 
-func (s *Server) properties() wire.Table {
-	var capabilities wire.Table
+func (s *Server) properties() field.Table {
+	var capabilities field.Table
 	for _, name := range []string{
 		"publisher_confirms", "exchange_exchange_bindings", "basic.nack", "consumer_cancel_notify", "connection.blocked",
 		"consumer_priorities", "authentication_failure_close", "per_consumer_qos", "direct_reply_to",
 	} {
-		capabilities = append(capabilities, wire.Field{Name: name, Value: true})
+		capabilities = append(capabilities, field.Field{Name: name, Value: true})
 	}
-	return wire.Table{
+	return field.Table{
 		{Name: "capabilities", Value: capabilities},
 		{Name: "cluster_name", Value: s.engine.ClusterName()},
 		{Name: "copyright", Value: "Copyright the Spoor authors"},
@@ -116,10 +117,10 @@ func (c *connection) logIn(ctx context.Context, client *broker.Client, secured c
 		return err
 	}
 	client.Name, client.Product = clientText(start.Properties, "connection_name"), clientText(start.Properties, "product")
-	capabilities := field[wire.Table](start.Properties, "capabilities")
-	client.CancelNotify, client.BlockNotify = field[bool](capabilities, "consumer_cancel_notify"), field[bool](capabilities, "connection.blocked")
+	capabilities := tableValue[field.Table](start.Properties, "capabilities")
+	client.CancelNotify, client.BlockNotify = tableValue[bool](capabilities, "consumer_cancel_notify"), tableValue[bool](capabilities, "connection.blocked")
 	client.Mechanism = start.Mechanism
-	if properties := wire.AppendTable(nil, start.Properties); len(properties) <= maxClientProperties {
+	if properties := field.AppendTable(nil, start.Properties); len(properties) <= maxClientProperties {
 		client.Properties = record.Arguments(properties)
 	}
 	c.celery.possible = client.Product == celeryProduct
@@ -149,8 +150,8 @@ func credentials(start *wire.ConnectionStartOk) (user, password string, err erro
 			return parts[1], parts[2], nil
 		}
 	case "AMQPLAIN":
-		if t, err := wire.ParseFields([]byte(start.Response)); err == nil {
-			return field[string](t, "LOGIN"), field[string](t, "PASSWORD"), nil
+		if t, err := field.ParseFields([]byte(start.Response)); err == nil {
+			return tableValue[string](t, "LOGIN"), tableValue[string](t, "PASSWORD"), nil
 		}
 	default:
 		return "", "", errors.New("use PLAIN or AMQPLAIN")
@@ -234,14 +235,14 @@ func expect[M wire.Method](c *connection) (want M, err error) {
 	return want, wire.Errorf(wire.CommandInvalid, "expected %s, not %s", wire.MethodName(want), wire.MethodName(m))
 }
 
-// field returns a table's field if it has type T, else zero.
-func field[T any](t wire.Table, name string) T {
+// tableValue returns a table's field if it has type T, else zero.
+func tableValue[T any](t field.Table, name string) T {
 	v, _ := t.Get(name)
 	typed, _ := v.(T)
 	return typed
 }
 
-func clientText(properties wire.Table, name string) string {
-	text := field[string](properties, name)
+func clientText(properties field.Table, name string) string {
+	text := tableValue[string](properties, name)
 	return text[:min(len(text), maxClientText)]
 }

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/spoormq/spoor/internal/memory"
+	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
 const (

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/wake"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/notify"
 )
 
 // maxOutbox is how many effects may wait before the connection's own commands
@@ -86,7 +86,7 @@ func (o *outbox) Post(effects []broker.Effect) {
 		o.startSender()
 	}
 	o.mu.Unlock()
-	wake.Up(o.filled)
+	notify.Signal(o.filled)
 }
 
 // leave reports whether the sender may end, which it then must.
@@ -104,7 +104,7 @@ func (o *outbox) take(spare [][]broker.Effect) [][]broker.Effect {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.count >= fewEffects {
-		wake.Up(o.emptied)
+		notify.Signal(o.emptied)
 	}
 	o.taken, o.batches, o.count = o.batches, spare[:0], 0
 	return o.taken

@@ -12,8 +12,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/wire"
 )
 
 // sending returns a connection past its handshake, and the frames that its client gets.

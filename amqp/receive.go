@@ -8,9 +8,9 @@ import (
 	"sync"
 	"unicode/utf8"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/message"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/broker/message"
 )
 
 const (

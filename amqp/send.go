@@ -7,11 +7,11 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/memory"
-	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
 const (

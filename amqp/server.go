@@ -20,11 +20,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/auth/clienttls"
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/clienttls"
-	"github.com/spoormq/spoor/internal/memory"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
 // Engine is the broker behind a server. Its methods are called concurrently.

@@ -5,8 +5,8 @@ import (
 	"crypto/tls"
 	"errors"
 
+	"github.com/spoormq/spoor/internal/auth/clienttls"
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/clienttls"
 )
 
 // external is the mechanism by which a client logs in with its certificate.

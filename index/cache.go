@@ -5,7 +5,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
-	"github.com/spoormq/spoor/internal/memory"
+	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
 // A store's pages may take baseBytes, and setBytes for each set, since a set in use needs a page at each

@@ -25,8 +25,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/memory"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/resource/memory"
 	"github.com/spoormq/spoor/wal"
 )
 

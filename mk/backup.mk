@@ -10,7 +10,7 @@ test-s3: $(WEED)
 	CGO_ENABLED=0 SPOOR_TEST_WEED=$(CURDIR)/$(WEED) go test -count=1 -v -run TestBackupToS3 ./test
 
 test-backup-thorough:
-	CGO_ENABLED=0 go test -count=1 -timeout 60m ./internal/backup -thorough
+	CGO_ENABLED=0 go test -count=1 -timeout 60m ./recovery/backup -thorough
 
 $(WEED):
 	micromamba create --yes --quiet --prefix $(CURDIR)/bin/seaweedfs-$(SEAWEEDFS_VERSION) --override-channels --channel conda-forge seaweedfs=$(SEAWEEDFS_VERSION)

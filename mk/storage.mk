@@ -19,5 +19,5 @@ test-full-disk:
 		-exec 'unshare --mount $(if $(filter 0,$(shell id -u)),,--map-root-user)' -file-system $(FILE_SYSTEM)
 
 bench-storage:
-	CGO_ENABLED=0 go test ./internal/keeper -run '^$$' -bench Archive -benchtime 1x
-	CGO_ENABLED=0 go test ./internal/keeper -run '^$$' -bench Cost -benchtime 3x
+	CGO_ENABLED=0 go test ./internal/retention -run '^$$' -bench Archive -benchtime 1x
+	CGO_ENABLED=0 go test ./internal/retention -run '^$$' -bench Cost -benchtime 3x

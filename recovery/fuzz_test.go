@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/spoormq/spoor/internal/attest"
+	"github.com/spoormq/spoor/recovery/attest"
 )
 
 // FuzzHead demands that only the head that was signed passes as signed with its key,

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/spoormq/spoor/internal/attest"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/recovery/attest"
 	"github.com/spoormq/spoor/wal"
 )
 

@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/spoormq/spoor/internal/attest"
+	"github.com/spoormq/spoor/internal/auth/keyfile"
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/keyfile"
+	"github.com/spoormq/spoor/recovery/attest"
 )
 
 func TestAHeadCatchesWhatChecksumsCannot(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/memory"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
 // largeBlock commits one block that changes more pages than a reader keeps in memory, and returns its last record.

@@ -51,7 +51,7 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/memory"
+	"github.com/spoormq/spoor/internal/resource/memory"
 	"github.com/spoormq/spoor/wal"
 )
 

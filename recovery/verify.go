@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/index"
-	"github.com/spoormq/spoor/internal/attest"
+	"github.com/spoormq/spoor/index/reference"
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/reference"
+	"github.com/spoormq/spoor/recovery/attest"
 	"github.com/spoormq/spoor/wal"
 )
 

@@ -10,19 +10,19 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/age"
 	"github.com/spoormq/spoor/internal/auth"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/metrics"
-	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/server/metrics"
+	"github.com/spoormq/spoor/internal/text/age"
 	"github.com/spoormq/spoor/replay"
 	"github.com/spoormq/spoor/wal"
 )
 
 func stageWithClock(t *testing.T, dir string, wrongBy *atomic.Int64) *stage {
-	return stageWith(t, node.Config{DataDir: dir, Skew: func() time.Duration { return time.Duration(wrongBy.Load()) }}, metrics.New())
+	return stageWith(t, engine.Config{DataDir: dir, Skew: func() time.Duration { return time.Duration(wrongBy.Load()) }}, metrics.New())
 }
 
 // requireRightTimes publishes, and requires all that tells of it to have the true time.
@@ -104,7 +104,7 @@ func TestALogOfFormat1ThatIsDatedAYearAheadRecovers(t *testing.T) {
 	cancel()
 	require.NoError(t, errors.Join(w.Run(ctx, nil), w.Close()))
 
-	n, err := node.Open(t.Context(), node.Config{DataDir: dir})
+	n, err := engine.Open(t.Context(), engine.Config{DataDir: dir})
 	require.NoError(t, err)
 	addGuest(t, n)
 	require.NoError(t, n.Close())
@@ -113,7 +113,7 @@ func TestALogOfFormat1ThatIsDatedAYearAheadRecovers(t *testing.T) {
 	require.WithinDuration(t, time.Now(), s.events(replay.Filter{Types: []replay.Type{replay.Start}})[1].Time, time.Minute)
 }
 
-func addGuest(t *testing.T, n *node.Node) {
+func addGuest(t *testing.T, n *engine.Node) {
 	hash, err := auth.GuestHash()
 	require.NoError(t, err)
 	require.NoError(t, n.Do(t.Context(), func(b *broker.Broker) error {

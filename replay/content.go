@@ -8,10 +8,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/throttle"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
+	"github.com/spoormq/spoor/internal/resource/throttle"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -129,13 +129,13 @@ func (ns *names) content(n record.Number) (*Content, error) {
 }
 
 // readPayload takes the number of a Publish, so it never meets a password's hash.
-func readPayload(log *wal.Reader, n record.Number) (content message.Content, p wire.Properties, err error) {
+func readPayload(log *wal.Reader, n record.Number) (content message.Content, p field.Properties, err error) {
 	payload, err := log.Payload(uint64(n))
 	if err != nil {
 		return content, p, err
 	}
 	if err = content.Read(payload); err == nil {
-		p, err = wire.ParseProperties(content.Properties)
+		p, err = field.ParseProperties(content.Properties)
 	}
 	if err != nil {
 		err = fmt.Errorf("the payload of message %d: %w; run spoor verify", n, err)

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/throttle"
+	"github.com/spoormq/spoor/internal/resource/throttle"
 )
 
 // Unacked is the Outcome of a [Delivery] that has not ended.

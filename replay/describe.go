@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/spoormq/spoor/internal/lookup"
+	"github.com/spoormq/spoor/index/lookup"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // describe returns the one event of a record that names no message.
@@ -193,7 +193,7 @@ func (l *listing) arguments(stored record.Arguments) (object json.RawMessage) {
 	if stored == "" {
 		return nil
 	}
-	table, err := wire.ParseTable([]byte(stored))
+	table, err := field.ParseTable([]byte(stored))
 	if err == nil && len(table) > 0 {
 		object, err = json.Marshal(plain(table))
 	}
@@ -206,7 +206,7 @@ func (l *listing) arguments(stored record.Arguments) (object json.RawMessage) {
 // plain returns a field value in the types that JSON has.
 func plain(v any) any {
 	switch v := v.(type) {
-	case wire.Table:
+	case field.Table:
 		object := make(map[string]any, len(v))
 		for _, f := range v {
 			if _, repeated := object[f.Name]; !repeated {
@@ -222,7 +222,7 @@ func plain(v any) any {
 		return array
 	case []byte:
 		return string(v)
-	case wire.Decimal:
+	case field.Decimal:
 		return json.Number(fmt.Sprintf("%de-%d", v.Value, v.Scale))
 	case float32:
 		return finite(float64(v), v)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/expr-lang/expr/ast"
 
-	"github.com/spoormq/spoor/internal/pattern"
+	"github.com/spoormq/spoor/internal/text/pattern"
 )
 
 // An expression's work is counted in steps, and not in time, so that a question

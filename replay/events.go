@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/throttle"
+	"github.com/spoormq/spoor/internal/resource/throttle"
 	"github.com/spoormq/spoor/wal"
 )
 

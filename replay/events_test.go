@@ -18,7 +18,7 @@ import (
 
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/replay"
 	"github.com/spoormq/spoor/wal"
@@ -175,7 +175,7 @@ func TestEveryRecordReadsAsItsEvents(t *testing.T) {
 	}
 	assert.Equal(t, "user-add user-change grant revoke(access_revoked) user-delete(requested)", story(events(t, h, replay.Filter{User: "ann"})))
 
-	var hooks node.Config
+	var hooks engine.Config
 	first.metrics.Instrument(&hooks)
 	for _, r := range rareRecords {
 		hooks.OnRecord(r)

@@ -11,10 +11,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/keeper"
-	"github.com/spoormq/spoor/internal/live"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/retention"
 	"github.com/spoormq/spoor/replay"
+	"github.com/spoormq/spoor/replay/live"
 )
 
 // askForNothing asks a question with an empty answer.
@@ -74,7 +74,7 @@ func TestAShortenedHistoryDoesNotSayNever(t *testing.T) {
 	t.Parallel()
 	s := newStage(t)
 	s.declare("older than history", nil)
-	k := keeper.Start(s.node, keeper.Options{MaxAge: time.Nanosecond, LowerAtOnce: true})
+	k := retention.Start(s.node, retention.Options{MaxAge: time.Nanosecond, LowerAtOnce: true})
 	for s.node.Log().Kept().Base == 0 {
 		noise := make([]byte, 1<<20)
 		_, _ = rand.Read(noise)

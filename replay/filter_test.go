@@ -7,8 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/message"
-	"github.com/spoormq/spoor/internal/routing"
+	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/broker/routing"
 )
 
 func TestARoutingKeyFilterMatchesAsATopicExchangeDoes(t *testing.T) {

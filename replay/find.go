@@ -8,9 +8,9 @@ import (
 	"iter"
 
 	"github.com/spoormq/spoor/index"
-	"github.com/spoormq/spoor/internal/lookup"
+	"github.com/spoormq/spoor/index/lookup"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/throttle"
+	"github.com/spoormq/spoor/internal/resource/throttle"
 	"github.com/spoormq/spoor/wal"
 )
 

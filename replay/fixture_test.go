@@ -15,10 +15,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/live"
-	"github.com/spoormq/spoor/internal/metrics"
-	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/internal/server/metrics"
 	"github.com/spoormq/spoor/replay"
+	"github.com/spoormq/spoor/replay/live"
 )
 
 const patience = 30 * time.Second
@@ -29,7 +29,7 @@ type stage struct {
 	t       *testing.T
 	dir     string
 	address string
-	node    *node.Node
+	node    *engine.Node
 	history *replay.History
 	metrics *metrics.Metrics
 }
@@ -38,13 +38,13 @@ func newStage(t *testing.T) *stage { return stageOn(t, t.TempDir(), metrics.New(
 
 func stageOn(t *testing.T, dir string, m *metrics.Metrics) *stage {
 	t.Helper()
-	return stageWith(t, node.Config{DataDir: dir, Version: "v-test"}, m)
+	return stageWith(t, engine.Config{DataDir: dir, Version: "v-test"}, m)
 }
 
-func stageWith(t *testing.T, config node.Config, m *metrics.Metrics) *stage {
+func stageWith(t *testing.T, config engine.Config, m *metrics.Metrics) *stage {
 	t.Helper()
 	m.Instrument(&config)
-	n, err := node.Open(t.Context(), config)
+	n, err := engine.Open(t.Context(), config)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, n.Close()) })
 	l, err := net.Listen("tcp", "127.0.0.1:0")
@@ -181,7 +181,7 @@ func exampleDirectory() (dir string, remove func()) {
 	}
 	dir, err := os.MkdirTemp("", "spoor-example-")
 	must(err)
-	n, err := node.Open(context.Background(), node.Config{DataDir: dir})
+	n, err := engine.Open(context.Background(), engine.Config{DataDir: dir})
 	must(err)
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	must(err)

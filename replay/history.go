@@ -14,11 +14,11 @@ import (
 	"sync/atomic"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/index/lookup"
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/live"
-	"github.com/spoormq/spoor/internal/lookup"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery"
+	"github.com/spoormq/spoor/replay/live"
 	"github.com/spoormq/spoor/wal"
 )
 

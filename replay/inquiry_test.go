@@ -13,10 +13,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/keeper"
-	"github.com/spoormq/spoor/internal/live"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/retention"
 	"github.com/spoormq/spoor/replay"
+	"github.com/spoormq/spoor/replay/live"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -175,7 +175,7 @@ func TestAnswersSayWhatRetentionAndErasureHaveRemoved(t *testing.T) {
 	s.Channel = staying
 	s.get("jobs", true)
 	early := s.events(replay.Filter{MessageID: "gone"})[0]
-	k := keeper.Start(s.node, keeper.Options{MaxAge: time.Nanosecond, LowerAtOnce: true})
+	k := retention.Start(s.node, retention.Options{MaxAge: time.Nanosecond, LowerAtOnce: true})
 	// Retention removes whole segments.
 	for s.node.Log().Kept().Base == 0 {
 		noise := make([]byte, 1<<20)
@@ -216,10 +216,10 @@ func TestAnswersSayWhatRetentionAndErasureHaveRemoved(t *testing.T) {
 		assert.ErrorIs(t, s.history.Events(ctx, replay.Filter{Until: then}, nil), wal.ErrNotKept)
 	}
 
-	k = keeper.Start(s.node, keeper.Options{})
+	k = retention.Start(s.node, retention.Options{})
 	defer k.Close()
 	doomed := s.events(replay.Filter{MessageID: "new"})[0].Message
-	_, err = k.Erase(ctx, keeper.EraseRequest{Messages: []uint64{doomed}, Execute: true})
+	_, err = k.Erase(ctx, retention.EraseRequest{Messages: []uint64{doomed}, Execute: true})
 	s.must(err)
 	s.do(func(b *broker.Broker) error {
 		b.Note(&record.Read{VHost: "/", Message: record.Number(doomed), By: record.Actor{Operator: "olga"}})

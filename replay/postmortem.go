@@ -12,7 +12,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/spoormq/spoor/index"
-	"github.com/spoormq/spoor/internal/lookup"
+	"github.com/spoormq/spoor/index/lookup"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/metrics"
+	"github.com/spoormq/spoor/internal/server/metrics"
 	"github.com/spoormq/spoor/replay"
 )
 

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/spoormq/spoor/internal/throttle"
+	"github.com/spoormq/spoor/internal/resource/throttle"
 )
 
 // maxRanks is the longest ranking.

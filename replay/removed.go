@@ -7,7 +7,7 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/throttle"
+	"github.com/spoormq/spoor/internal/resource/throttle"
 )
 
 // A watermark is a record that removes messages from a queue or an exchange, and only counts them.

@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/backup"
-	"github.com/spoormq/spoor/internal/replayer"
+	"github.com/spoormq/spoor/recovery/backup"
 	"github.com/spoormq/spoor/replay"
+	"github.com/spoormq/spoor/replay/republish"
 )
 
 // Each block of a crashed log is lost in turn. Every question must still get an
@@ -100,7 +100,7 @@ func questionSalvaged(t *testing.T, dir string, ids []string, last uint64) {
 
 	// The vhost that a salvage makes up has no exchange, and nothing to replay to.
 	if state.Queues[0].VHost == "/" {
-		plan, err := replayer.PlanStopped(ctx, dir, replayer.Request{Queue: "last"}, options)
+		plan, err := republish.PlanStopped(ctx, dir, republish.Request{Queue: "last"}, options)
 		require.NoError(t, err)
 		assert.Equal(t, published, plan.Selected, "after losing %v", lost)
 	}

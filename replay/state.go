@@ -11,7 +11,7 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/throttle"
+	"github.com/spoormq/spoor/internal/resource/throttle"
 )
 
 // ErrNotFound means that a question names a message, a queue, a crash or the like that is not there.

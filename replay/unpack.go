@@ -22,7 +22,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // A body may unpack to maxUnpacked bytes, and may have been compressed maxLayers times.
@@ -54,7 +54,7 @@ type packing struct {
 	unknown bool
 }
 
-func packingOf(p *wire.Properties) (k packing) {
+func packingOf(p *field.Properties) (k packing) {
 	if strings.Contains(p.ContentType, ";") {
 		if _, parameters, err := mime.ParseMediaType(p.ContentType); err == nil {
 			k.charset, _ = htmlindex.Get(parameters["charset"])
@@ -92,7 +92,7 @@ func (k *packing) add(name string) {
 
 // unpack returns a body as its consumer would read it: not compressed, and in UTF-8 if it names another
 // character set. If that cannot be done, it returns the body as it is, and the reason.
-func unpack(body []byte, p *wire.Properties) (text []byte, reason string) {
+func unpack(body []byte, p *field.Properties) (text []byte, reason string) {
 	k := packingOf(p)
 	text, err := decompressAll(body, k.layers)
 	switch {

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"testing"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 func FuzzUnpack(f *testing.F) {
@@ -13,7 +13,7 @@ func FuzzUnpack(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, body []byte, encoding, contentType string) {
 		before := bytes.Clone(body)
-		text, reason := unpack(body, &wire.Properties{ContentEncoding: encoding, ContentType: contentType})
+		text, reason := unpack(body, &field.Properties{ContentEncoding: encoding, ContentType: contentType})
 		// The log's cache shares the body's bytes.
 		if !bytes.Equal(body, before) || reason != "" && !bytes.Equal(text, body) {
 			t.Fatalf("%q became %q, and unpacked to %q (%s)", before, body, text, reason)

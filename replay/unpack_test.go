@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/live"
 	"github.com/spoormq/spoor/replay"
+	"github.com/spoormq/spoor/replay/live"
 )
 
 func packed(format string, body []byte) []byte {

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spoormq/spoor/internal/age"
+	"github.com/spoormq/spoor/internal/text/age"
 )
 
 // When is a point in a history: a record, or else a time. The zero value is none.

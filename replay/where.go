@@ -17,7 +17,7 @@ import (
 	"github.com/expr-lang/expr/parser"
 	"github.com/expr-lang/expr/vm"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -81,7 +81,7 @@ const (
 // first, as of content_type, saves that work and keeps a message from counting as unread.
 type lazyBody struct {
 	raw        []byte
-	properties *wire.Properties
+	properties *field.Properties
 
 	unpacked, parsed, isJSON bool
 	text                     string
@@ -239,10 +239,10 @@ func operand(v any) any {
 		}
 		f, _ := v.Float64()
 		return f
-	case wire.Timestamp:
+	case field.Timestamp:
 		return time.Unix(int64(v), 0)
 	}
-	if whole, ok := wire.Integer(v); ok {
+	if whole, ok := field.Integer(v); ok {
 		return int(whole)
 	}
 	return v

@@ -7,7 +7,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/harness"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 // addUser adds a user and grants it a virtual host: all of it, unless flags say less.

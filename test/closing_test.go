@@ -10,8 +10,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/harness"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 var (
@@ -49,7 +50,7 @@ func checkCloseHandshakes(t *testing.T, dial func() net.Conn) {
 		c := connect(t, 0)
 		c.write(closeFrame)
 		expect[*wire.ConnectionCloseOk](c)
-		c.write(publishFrames("late", true, wire.Properties{}, nil))
+		c.write(publishFrames("late", true, field.Properties{}, nil))
 		c.requireStillOpen()
 		c.closeWrite()
 		require.Empty(t, c.awaitEnd())
@@ -79,7 +80,7 @@ func checkCloseHandshakes(t *testing.T, dial func() net.Conn) {
 	} {
 		t.Run("closes cross after "+name, func(t *testing.T) {
 			c := connect(t, 0)
-			c.write(slices.Concat(mistake, publishFrames("late", true, wire.Properties{}, noise(1<<20))))
+			c.write(slices.Concat(mistake, publishFrames("late", true, field.Properties{}, noise(1<<20))))
 			expect[*wire.ConnectionClose](c)
 			c.write(slices.Concat(closeFrame, closeOkFrame))
 			expect[*wire.ConnectionCloseOk](c)

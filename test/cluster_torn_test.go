@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/harness"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 // loseLeaderAndTear kills a cluster's nodes, changes the end of one follower's log, and starts the followers again.

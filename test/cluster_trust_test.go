@@ -21,7 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spoormq/spoor/internal/cluster"
-	"github.com/spoormq/spoor/internal/harness"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 func TestACutOffNodeRefusesHistoryOverHTTP(t *testing.T) {

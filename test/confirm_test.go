@@ -7,10 +7,11 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
-var persistent = wire.Properties{Present: wire.HasDeliveryMode, DeliveryMode: amqp.Persistent}
+var persistent = field.Properties{Present: field.HasDeliveryMode, DeliveryMode: amqp.Persistent}
 
 func TestEachPublishIsAnsweredOnceAndInOrder(t *testing.T) {
 	b := start(t)

@@ -6,8 +6,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/harness"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 func TestHandshake(t *testing.T) {
@@ -21,7 +22,7 @@ func TestHandshake(t *testing.T) {
 		"publisher_confirms", "exchange_exchange_bindings", "basic.nack", "consumer_cancel_notify", "connection.blocked",
 		"consumer_priorities", "authentication_failure_close", "per_consumer_qos", "direct_reply_to",
 	} {
-		require.Contains(t, capabilities, wire.Field{Name: name, Value: true})
+		require.Contains(t, capabilities, field.Field{Name: name, Value: true})
 	}
 	require.Equal(t, &wire.ConnectionTune{ChannelMax: 2047, FrameMax: frameMax, Heartbeat: 60}, c.open("/", usualTuning()))
 	expect[*wire.ConnectionOpenOk](c)
@@ -29,7 +30,7 @@ func TestHandshake(t *testing.T) {
 	expect[*wire.ConnectionUpdateSecretOk](c)
 	c.send(0, &wire.ConnectionClose{Code: 200})
 	expect[*wire.ConnectionCloseOk](c)
-	require.Contains(t, offer.Properties, wire.Field{Name: "product", Value: "Spoor"})
+	require.Contains(t, offer.Properties, field.Field{Name: "product", Value: "Spoor"})
 }
 
 func TestHandshakeNamesTheBrokerAsHTTPDoes(t *testing.T) {
@@ -37,11 +38,11 @@ func TestHandshakeNamesTheBrokerAsHTTPDoes(t *testing.T) {
 	properties := b.rawSocket().greet(plain(guest)).Properties
 	own := harness.DecodeLines[struct{ Version string }](t, b.MustRun("version", "--json"))[0].Version
 	w := b.web(guest)
-	require.Subset(t, properties, wire.Table{
+	require.Subset(t, properties, field.Table{
 		{Name: "version", Value: "4.2.0"}, {Name: "product_version", Value: own}, {Name: "cluster_name", Value: w.decode(w.get("cluster-name"))["name"]},
 	})
 	w.change("PUT", "cluster-name", `{"name":"shop"}`)
-	require.Contains(t, b.rawSocket().greet(plain(guest)).Properties, wire.Field{Name: "cluster_name", Value: "shop"})
+	require.Contains(t, b.rawSocket().greet(plain(guest)).Properties, field.Field{Name: "cluster_name", Value: "shop"})
 }
 
 func TestProtocolHeaders(t *testing.T) {
@@ -60,7 +61,7 @@ func TestAMQPLAIN(t *testing.T) {
 	b := start(t)
 	hello := func(password string) wire.ConnectionStartOk {
 		h := plain(guest)
-		table := wire.AppendTable(nil, wire.Table{{Name: "LOGIN", Value: "guest"}, {Name: "PASSWORD", Value: password}})
+		table := field.AppendTable(nil, field.Table{{Name: "LOGIN", Value: "guest"}, {Name: "PASSWORD", Value: password}})
 		h.Mechanism, h.Response = "AMQPLAIN", string(table[4:])
 		return h
 	}
@@ -134,7 +135,7 @@ func TestChannelClosing(t *testing.T) {
 
 	// Until close-ok the broker ignores all but a crossing close.
 	c.send(1, &wire.QueueDeclare{Queue: "ignored", Durable: true})
-	c.write(publishFrames("ignored", true, wire.Properties{}, []byte("body")))
+	c.write(publishFrames("ignored", true, field.Properties{}, []byte("body")))
 	c.send(1, &wire.ChannelClose{Code: 200})
 	expect[*wire.ChannelCloseOk](c)
 	c.send(1, &wire.ChannelCloseOk{})

@@ -10,7 +10,8 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 const maxBodySize = 16 << 20
@@ -108,24 +109,24 @@ func TestPropertyBytesAreKept(t *testing.T) {
 	b := start(t)
 	b.channel().queue("jobs", nil)
 	// No library would send these: unsorted and repeated keys, and present but empty properties.
-	odd := wire.Properties{
-		Present: wire.HasContentType | wire.HasHeaders | wire.HasDeliveryMode | wire.HasPriority | wire.HasMessageID | wire.HasClusterID,
-		Headers: wire.Table{
+	odd := field.Properties{
+		Present: field.HasContentType | field.HasHeaders | field.HasDeliveryMode | field.HasPriority | field.HasMessageID | field.HasClusterID,
+		Headers: field.Table{
 			{Name: "z", Value: int8(-1)}, {Name: "a", Value: uint16(1)}, {Name: "z", Value: uint32(2)},
-			{Name: "", Value: wire.Decimal{Scale: 2, Value: 314}}, {Name: "not UTF-8", Value: "\xff\xfe"},
+			{Name: "", Value: field.Decimal{Scale: 2, Value: 314}}, {Name: "not UTF-8", Value: "\xff\xfe"},
 		},
 		DeliveryMode: amqp.Persistent, MessageID: "\xff", ClusterID: "cluster",
 	}
-	requireDelivered := func(c *raw, sent ...wire.Properties) {
+	requireDelivered := func(c *raw, sent ...field.Properties) {
 		for _, want := range sent {
 			c.send(1, &wire.BasicGet{Queue: "jobs"})
 			expect[*wire.BasicGetOk](c)
 			got, _, _ := c.content()
-			require.Equal(t, wire.AppendProperties(nil, &want), got)
+			require.Equal(t, field.AppendProperties(nil, &want), got)
 		}
 	}
 	c := b.rawChannel()
-	sent := []wire.Properties{odd, {}, {Present: wire.HasHeaders | wire.HasDeliveryMode, DeliveryMode: 7}}
+	sent := []field.Properties{odd, {}, {Present: field.HasHeaders | field.HasDeliveryMode, DeliveryMode: 7}}
 	for _, properties := range sent {
 		c.write(publishFrames("jobs", false, properties, nil))
 	}

@@ -9,8 +9,8 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/harness"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 func deadLetterTo(queue string, args amqp.Table) amqp.Table {

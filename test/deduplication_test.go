@@ -6,7 +6,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/harness"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 func keyed(id, key string) amqp.Publishing {

@@ -9,10 +9,10 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/harness"
+	"github.com/spoormq/spoor/test/harness"
 )
 
-const shopDefinitions = "../internal/definitions/testdata/shop.json"
+const shopDefinitions = "../internal/api/definitions/testdata/shop.json"
 
 func TestImportedDefinitionsWorkAndOutliveACrash(t *testing.T) {
 	b := start(t)

@@ -8,18 +8,19 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/harness"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 // py-amqp writes an integer beyond 32 bits with the tag L, on which this library drops its connection.
 func TestPyAMQPsLongIntegersReachOtherClients(t *testing.T) {
 	const long = int64(-1) << 40
 	asPyAMQP := func(queue string) []byte {
-		frames := publishFrames(queue, true, wire.Properties{
-			Present: wire.HasContentType | wire.HasHeaders | wire.HasDeliveryMode | wire.HasMessageID, DeliveryMode: amqp.Persistent,
+		frames := publishFrames(queue, true, field.Properties{
+			Present: field.HasContentType | field.HasHeaders | field.HasDeliveryMode | field.HasMessageID, DeliveryMode: amqp.Persistent,
 			ContentType: "L", MessageID: queue,
-			Headers: wire.Table{{Name: "top", Value: long}, {Name: "deep", Value: []any{"L", wire.Table{{Name: "L", Value: []any{long}}}}}},
+			Headers: field.Table{{Name: "top", Value: long}, {Name: "deep", Value: []any{"L", field.Table{{Name: "L", Value: []any{long}}}}}},
 		}, nil)
 		return bytes.ReplaceAll(frames, []byte("l\xff\xff\xff\x00"), []byte("L\xff\xff\xff\x00"))
 	}
@@ -65,9 +66,9 @@ func TestHeadersThatAreNotFiniteAreRefused(t *testing.T) {
 	b := start(t)
 	ch := b.channel()
 	ch.queue("jobs", nil)
-	for _, v := range []any{math.NaN(), float32(math.Inf(1)), []any{wire.Table{{Name: "deep", Value: math.Inf(-1)}}}} {
+	for _, v := range []any{math.NaN(), float32(math.Inf(1)), []any{field.Table{{Name: "deep", Value: math.Inf(-1)}}}} {
 		c := b.rawChannel()
-		c.write(publishFrames("jobs", false, wire.Properties{Present: wire.HasHeaders, Headers: wire.Table{{Name: "score", Value: v}}}, []byte("body")))
+		c.write(publishFrames("jobs", false, field.Properties{Present: field.HasHeaders, Headers: field.Table{{Name: "score", Value: v}}}, []byte("body")))
 		closing := expect[*wire.ChannelClose](c)
 		require.EqualValues(t, wire.PreconditionFailed, closing.Code)
 		require.Contains(t, closing.Text, "header 'score' holds NaN or an infinity")

@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/harness"
 	"github.com/spoormq/spoor/replay"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 // hostile is a name that a terminal, a page and a spreadsheet would each act on.

@@ -21,9 +21,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/bench"
-	"github.com/spoormq/spoor/internal/harness"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 var historyFlag = flag.Int("history", 0, "measure questions about a history of this many messages")
@@ -70,7 +71,7 @@ func (b *broker) makeHistory(messages int) {
 	go func() {
 		var frames []byte
 		for i := range messages {
-			properties := wire.Properties{Present: wire.HasMessageID | wire.HasDeliveryMode, MessageID: "order-" + strconv.Itoa(i), DeliveryMode: 2}
+			properties := field.Properties{Present: field.HasMessageID | field.HasDeliveryMode, MessageID: "order-" + strconv.Itoa(i), DeliveryMode: 2}
 			body := fmt.Appendf(nil, `{"order":%d,"total":%d,"note":"%0160d"}`, i, i%1000, i)
 			queue := "orders"
 			if i%10 == 9 {

@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/spoormq/spoor/internal/harness"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 var seedFlag = flag.Uint64("seed", 0, "repeat the random choices of an earlier run")

@@ -12,7 +12,8 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 func frame(kind byte, channel uint16, payload []byte) []byte {
@@ -29,10 +30,10 @@ func headerFrame(channel uint16, bodySize uint64, properties ...byte) []byte {
 	return frame(wire.FrameHeader, channel, append(binary.BigEndian.AppendUint64([]byte{0, 60, 0, 0}, bodySize), properties...))
 }
 
-func nestedTable(depth int) wire.Table {
-	table := wire.Table{}
+func nestedTable(depth int) field.Table {
+	table := field.Table{}
 	for range depth - 1 {
-		table = wire.Table{{Name: "t", Value: table}}
+		table = field.Table{{Name: "t", Value: table}}
 	}
 	return table
 }
@@ -89,7 +90,7 @@ func TestMalformedInputCostsOnlyItsConnection(t *testing.T) {
 		"table longer than frame":   {frame(wire.FrameMethod, 1, slices.Concat(declare, []byte{0x7f, 0xff, 0xff, 0xff})), unreadable},
 		"unknown field type":        {frame(wire.FrameMethod, 1, slices.Concat(declare, []byte{0, 0, 0, 5, 1, 'k', 'U', 0, 1})), unreadable},
 		"deep arguments":            {method(1, &wire.QueueDeclare{Queue: "q", Arguments: nestedTable(15_000)}), unreadable},
-		"deep headers":              {headers(wire.AppendTable(nil, nestedTable(wire.MaxNesting+1))), unreadable},
+		"deep headers":              {headers(field.AppendTable(nil, nestedTable(field.MaxNesting+1))), unreadable},
 		"headers longer than frame": {headers([]byte{0, 0, 1, 0}), unreadable},
 		"header without a publish":  {headerFrame(1, 0), []uint16{505}},
 		"body without a publish":    {frame(wire.FrameBody, 1, []byte("x")), []uint16{505}},
@@ -120,8 +121,8 @@ func TestInputAtTheLimitsIsTaken(t *testing.T) {
 	c := b.rawChannel()
 	c.send(1, &wire.BasicPublish{RoutingKey: "jobs"})
 	c.write(slices.Concat(headerFrame(1, frameMax), frame(wire.FrameBody, 1, noise(frameMax))))
-	c.write(publishFrames("jobs", false, wire.Properties{Present: wire.HasHeaders, Headers: nestedTable(wire.MaxNesting)}, nil))
-	c.send(1, &wire.QueueDeclare{Queue: "deep", Durable: true, Arguments: nestedTable(wire.MaxNesting)})
+	c.write(publishFrames("jobs", false, field.Properties{Present: field.HasHeaders, Headers: nestedTable(field.MaxNesting)}, nil))
+	c.send(1, &wire.QueueDeclare{Queue: "deep", Durable: true, Arguments: nestedTable(field.MaxNesting)})
 	expect[*wire.QueueDeclareOk](c)
 	others.awaitReady("jobs", 2)
 	b.Restart()
@@ -175,15 +176,15 @@ func TestCorruptedSessionsHarmNobodyElse(t *testing.T) {
 	others := b.bystander()
 	var session []byte
 	for _, m := range []wire.Method{
-		&wire.QueueDeclare{Queue: "scratch", Arguments: wire.Table{{Name: "x-max-length", Value: int32(5)}, {Name: "x-dead-letter-exchange", Value: "amq.topic"}}},
+		&wire.QueueDeclare{Queue: "scratch", Arguments: field.Table{{Name: "x-max-length", Value: int32(5)}, {Name: "x-dead-letter-exchange", Value: "amq.topic"}}},
 		&wire.QueueBind{Queue: "scratch", Exchange: "amq.topic", RoutingKey: "a.#"},
 		&wire.BasicConsume{Queue: "scratch", ConsumerTag: "c"},
 		&wire.TxSelect{},
 	} {
 		session = wire.AppendMethod(session, 1, m)
 	}
-	session = append(session, publishFrames("scratch", true, wire.Properties{
-		Present: wire.HasHeaders | wire.HasExpiration, Headers: wire.Table{{Name: "CC", Value: []any{"a.b"}}}, Expiration: "10",
+	session = append(session, publishFrames("scratch", true, field.Properties{
+		Present: field.HasHeaders | field.HasExpiration, Headers: field.Table{{Name: "CC", Value: []any{"a.b"}}}, Expiration: "10",
 	}, []byte("body"))...)
 	for _, m := range []wire.Method{&wire.TxCommit{}, &wire.BasicNack{Multiple: true}, &wire.TxCommit{}, &wire.QueueDelete{Queue: "scratch"}} {
 		session = wire.AppendMethod(session, 1, m)

@@ -9,9 +9,10 @@ import (
 	"github.com/prometheus/procfs"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/harness"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 	"github.com/spoormq/spoor/replay"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 var delayedFlag = flag.Int("delayed", 0, "measure the arrival of this many delayed messages")
@@ -42,10 +43,10 @@ func TestTheCostOfManyDelayedMessages(t *testing.T) {
 		for range batches {
 			frames = frames[:0]
 			for range batch {
-				delay := wire.Table{{Name: "x-delay", Value: 1 + random.Int32N(24*anHour)}}
-				properties := wire.Properties{Present: wire.HasHeaders | wire.HasDeliveryMode, Headers: delay, DeliveryMode: 2}
+				delay := field.Table{{Name: "x-delay", Value: 1 + random.Int32N(24*anHour)}}
+				properties := field.Properties{Present: field.HasHeaders | field.HasDeliveryMode, Headers: delay, DeliveryMode: 2}
 				frames = wire.AppendMethod(frames, 1, &wire.BasicPublish{Exchange: "later", RoutingKey: "key"})
-				frames = wire.AppendContent(frames, 1, frameMax, wire.AppendProperties(nil, &properties), body)
+				frames = wire.AppendContent(frames, 1, frameMax, field.AppendProperties(nil, &properties), body)
 			}
 			_, err := publisher.Write(frames)
 			require.NoError(t, err)

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/management"
+	"github.com/spoormq/spoor/internal/api/rabbitmq"
 )
 
 // Each kind of user has a grant in the virtual host "mine", and none in "hidden".
@@ -344,7 +344,7 @@ func TestEveryRouteAsEveryKindOfUser(t *testing.T) {
 	}
 	m.apply(lastRule)
 	slices.Sort(m.tried)
-	require.ElementsMatch(t, management.Routes(), slices.Compact(m.tried), "each route needs a rule")
+	require.ElementsMatch(t, rabbitmq.Routes(), slices.Compact(m.tried), "each route needs a rule")
 }
 
 func TestEveryAMQPMethodAsEveryKindOfUser(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/harness"
 	"github.com/spoormq/spoor/replay"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 // history reads the directory of a broker that has ended, for more questions than are worth a process each.

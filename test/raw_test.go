@@ -10,8 +10,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/harness"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 const frameMax = 131072
@@ -54,7 +55,7 @@ func (b *broker) rawChannelWith(hello wire.ConnectionStartOk, tune wire.Connecti
 
 func plain(as login) wire.ConnectionStartOk {
 	return wire.ConnectionStartOk{
-		Properties: wire.Table{{Name: "capabilities", Value: wire.Table{{Name: "authentication_failure_close", Value: true}}}},
+		Properties: field.Table{{Name: "capabilities", Value: field.Table{{Name: "authentication_failure_close", Value: true}}}},
 		Mechanism:  "PLAIN", Response: "\x00" + as.user + "\x00" + as.password, Locale: "en_US",
 	}
 }
@@ -85,9 +86,9 @@ func (c *raw) send(channel uint16, m wire.Method) {
 }
 
 // publishFrames is a whole publish on channel 1, by the default exchange.
-func publishFrames(queue string, mandatory bool, properties wire.Properties, body []byte) []byte {
+func publishFrames(queue string, mandatory bool, properties field.Properties, body []byte) []byte {
 	frames := wire.AppendMethod(nil, 1, &wire.BasicPublish{RoutingKey: queue, Mandatory: mandatory})
-	return wire.AppendContent(frames, 1, frameMax, wire.AppendProperties(nil, &properties), body)
+	return wire.AppendContent(frames, 1, frameMax, field.AppendProperties(nil, &properties), body)
 }
 
 func (c *raw) frame() wire.Frame {

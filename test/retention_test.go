@@ -15,7 +15,7 @@ import (
 
 	"github.com/spoormq/spoor/bench"
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/harness"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 var (

@@ -20,7 +20,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/harness"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 // issue makes a certificate for loopback. Without an issuer it is an authority.

@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/spoormq/spoor/internal/memory"
-	"github.com/spoormq/spoor/internal/wake"
+	"github.com/spoormq/spoor/internal/notify"
+	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
 const (
@@ -134,12 +134,12 @@ func (g *Group) Append(b *Batch) {
 	g.room.add(size)
 	open.size += size
 	if open.count == 0 || open.size >= fullBlock {
-		wake.Up(g.work)
+		notify.Signal(g.work)
 	}
 	open.count += uint32(b.Len())
 	if open.unpacked > chunkSize {
 		open.unpacked = 0
-		wake.Up(g.packable)
+		notify.Signal(g.packable)
 	}
 }
 
@@ -176,14 +176,14 @@ func (g *Group) Hurry() {
 func (g *Group) await(record uint64) {
 	if record > g.awaited {
 		g.awaited = record
-		wake.Up(g.work)
+		notify.Signal(g.work)
 	}
 }
 
 // WantBlock makes the open block due, even if it is empty.
 func (g *Group) WantBlock() {
 	g.blockWanted.Store(true)
-	wake.Up(g.work)
+	notify.Signal(g.work)
 }
 
 // Commit hurries a record and waits until it is committed. It returns the end of
@@ -231,6 +231,6 @@ func (g *Group) failLocked(err error) {
 		g.room.reservations.Close(err)
 		g.log.recent.CompareAndSwap(&g.recent, nil)
 		g.bell.wake(err)
-		wake.Up(g.work)
+		notify.Signal(g.work)
 	}
 }

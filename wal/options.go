@@ -3,7 +3,7 @@ package wal
 import (
 	"time"
 
-	"github.com/spoormq/spoor/internal/memory"
+	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
 // defaultSegmentSize is small because tidwall/wal keeps the last segment in one

@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/spoormq/spoor/internal/memory"
+	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
 const (

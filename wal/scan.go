@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/spoormq/spoor/internal/throttle"
+	"github.com/spoormq/spoor/internal/resource/throttle"
 )
 
 // Scan visits the committed records from the given number to the end that the

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/spoormq/spoor/internal/memory"
+	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
 // commitPatience is how long an Upkeep waits for a cluster to commit a block.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
+	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/replay"
 )
 
@@ -20,9 +20,9 @@ import (
 const patience = 15 * time.Second
 
 // ask calls f with the source that the flags name, and with standard output.
-func (g *globals) ask(cmd *cobra.Command, f func(ctx context.Context, source admin.Source, out *bufio.Writer) error) error {
-	return attend(cmd, func(ctx context.Context, options admin.Options, out *bufio.Writer) error {
-		return admin.Use(ctx, g.data, g.withServer(options), func(source admin.Source) error { return f(ctx, source, out) })
+func (g *globals) ask(cmd *cobra.Command, f func(ctx context.Context, source api.Source, out *bufio.Writer) error) error {
+	return attend(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
+		return api.Use(ctx, g.data, g.withServer(options), func(source api.Source) error { return f(ctx, source, out) })
 	})
 }
 
@@ -55,19 +55,19 @@ func (g *globals) checkServer(cmd *cobra.Command) error {
 	return nil
 }
 
-func (g *globals) withServer(options admin.Options) admin.Options {
+func (g *globals) withServer(options api.Options) api.Options {
 	options.Server, options.Password = g.server, os.Getenv("SPOOR_PASSWORD")
 	return options
 }
 
 // attend lets f be interrupted, and shows its progress. What f has written is flushed even if it fails.
-func attend(cmd *cobra.Command, f func(ctx context.Context, options admin.Options, out *bufio.Writer) error) error {
+func attend(cmd *cobra.Command, f func(ctx context.Context, options api.Options, out *bufio.Writer) error) error {
 	ctx, stop := interruptible(cmd)
 	defer stop()
 	m := newMeter(cmd.OutOrStdout(), cmd.ErrOrStderr())
 	defer m.clear()
 	out := bufio.NewWriterSize(m, 64<<10)
-	options := admin.Options{
+	options := api.Options{
 		Version: version(), Patience: patience, Operator: operatorName(),
 		Logger: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn})),
 		Progress: func(p replay.Progress) {

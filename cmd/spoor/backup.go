@@ -12,8 +12,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
-	"github.com/spoormq/spoor/internal/backup"
+	"github.com/spoormq/spoor/internal/api"
+	"github.com/spoormq/spoor/recovery/backup"
 	"github.com/spoormq/spoor/replay"
 )
 
@@ -58,13 +58,13 @@ With --every it also repairs from the backup the damage that the broker finds.`,
 				copier.StandBy = standBy + 2*every
 			}
 			// A broker that cannot log, as when its disk is full, needs its backup all the more.
-			if err := admin.NoteBackup(ctx, g.data, admin.Options{Patience: patience, Operator: o.Operator}); err != nil {
+			if err := api.NoteBackup(ctx, g.data, api.Options{Patience: patience, Operator: o.Operator}); err != nil {
 				cmd.PrintErrln("Warning: the broker has not logged this backup:", printable(err.Error()))
 			}
 			logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-			repairer := admin.Repairer{DataDir: g.data, Store: store, Options: admin.Options{Patience: patience}}
+			repairer := api.Repairer{DataDir: g.data, Store: store, Options: api.Options{Patience: patience}}
 			round := func(evenIfStopped bool) error {
-				source := admin.BackupSource(g.data, admin.Options{Patience: patience}, evenIfStopped)
+				source := api.BackupSource(g.data, api.Options{Patience: patience}, evenIfStopped)
 				r, err := copier.Round(ctx, source)
 				if every > 0 && repairFromBackup(ctx, &repairer, err, logger) && err != nil {
 					r, err = copier.Round(ctx, source)
@@ -103,7 +103,7 @@ func reportDamage(cmd *cobra.Command, r *backup.Round, goesOn bool) error {
 }
 
 // repairFromBackup follows a round, and reports whether it has repaired anything.
-func repairFromBackup(ctx context.Context, repairer *admin.Repairer, failure error, logger *slog.Logger) bool {
+func repairFromBackup(ctx context.Context, repairer *api.Repairer, failure error, logger *slog.Logger) bool {
 	files, err := repairer.Repair(ctx, failure)
 	if len(files) > 0 {
 		logger.Warn("repaired the broker's log from the backup; check its disk", "files", files)
@@ -128,7 +128,7 @@ func keepBackingUp(ctx context.Context, every time.Duration, round func(evenIfSt
 			return failure
 		}
 		err, tried := round(false), true
-		if !errors.Is(err, admin.ErrStopped) {
+		if !errors.Is(err, api.ErrStopped) {
 			stopped, caughtUp = time.Time{}, false
 		} else if stopped, err = cmp.Or(stopped, time.Now()), nil; !caughtUp && time.Since(stopped) > patience {
 			err = round(true)

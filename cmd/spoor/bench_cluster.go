@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
+	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/internal/bench"
 	"github.com/spoormq/spoor/internal/cluster"
 )
@@ -99,7 +99,7 @@ func benchSpoorCluster(single *bench.Launcher) *bench.ClusterLauncher {
 			return nodes, err
 		},
 		Formed: func(ctx context.Context, data string) error {
-			status, err := admin.ClusterStatus(ctx, data, admin.Options{})
+			status, err := api.ClusterStatus(ctx, data, api.Options{})
 			if err == nil && (status.Leader != status.Node || slices.ContainsFunc(status.Nodes, func(n cluster.NodeStatus) bool { return !n.Voter })) {
 				err = errors.New("the first node does not lead three voters")
 			}

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spoormq/spoor/internal/bench"
-	"github.com/spoormq/spoor/internal/keeper"
+	"github.com/spoormq/spoor/internal/retention"
 )
 
 func benchEndureCommand() *cobra.Command {
@@ -44,7 +44,7 @@ func benchEndureCommand() *cobra.Command {
 		}
 		spoor = contenders[0]
 		w.QueueType = spoor.QueueType
-		return errors.Join(w.Validate(), (&keeper.Options{MaxSize: int64(limit)}).Check())
+		return errors.Join(w.Validate(), (&retention.Options{MaxSize: int64(limit)}).Check())
 	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx, stop := interruptible(cmd)

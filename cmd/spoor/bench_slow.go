@@ -6,13 +6,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/service"
+	"github.com/spoormq/spoor/internal/server"
 )
 
 // benchSlowServeCommand is the broker that `bench compare --slow-sync` starts: the real
 // service with its defaults, whose log waits before each fsync.
 func benchSlowServeCommand() *cobra.Command {
-	config := service.Config{Version: version()}
+	config := server.Config{Version: version()}
 	cmd := &cobra.Command{Use: "serve-slowly", Hidden: true, Args: cobra.NoArgs}
 	cmd.Flags().StringVar(&config.AMQP, "amqp", "127.0.0.1:0", "the address for AMQP clients")
 	cmd.Flags().StringVar(&config.HTTP, "http", "127.0.0.1:0", "the address for /metrics")
@@ -28,7 +28,7 @@ func benchSlowServeCommand() *cobra.Command {
 		}
 		ctx, stop := interruptible(cmd)
 		defer stop()
-		return service.Run(ctx, config)
+		return server.Run(ctx, config)
 	}
 	return cmd
 }

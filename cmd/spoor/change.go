@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
+	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/replay"
 )
 
@@ -53,9 +53,9 @@ func operatorName() string {
 }
 
 // change makes a change in the name of the user who runs the command, and reports it.
-func (g *globals) change(cmd *cobra.Command, c admin.Change, format string, args ...any) error {
+func (g *globals) change(cmd *cobra.Command, c api.Change, format string, args ...any) error {
 	c.Operator = operatorName()
-	err := g.ask(cmd, func(ctx context.Context, source admin.Source, _ *bufio.Writer) error { return source.Apply(ctx, c) })
+	err := g.ask(cmd, func(ctx context.Context, source api.Source, _ *bufio.Writer) error { return source.Apply(ctx, c) })
 	if err != nil {
 		return err
 	}
@@ -74,7 +74,7 @@ func (g *globals) change(cmd *cobra.Command, c admin.Change, format string, args
 // listAccess returns the RunE of a command that prints from the users and virtual hosts.
 func (g *globals) listAccess(show func(out *bufio.Writer, access *replay.Access) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, _ []string) error {
-		return unlessPipeClosed(g.ask(cmd, func(ctx context.Context, source admin.Source, out *bufio.Writer) error {
+		return unlessPipeClosed(g.ask(cmd, func(ctx context.Context, source api.Source, out *bufio.Writer) error {
 			access, err := source.Access(ctx)
 			if err != nil {
 				return err

@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
+	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/internal/cluster"
-	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -29,13 +29,13 @@ func clusterCommand(g *globals) *cobra.Command {
 		Long: `Let a new node join. Once it runs, with an empty data directory, it copies the log
 as a learner, and becomes a voter when it has caught up.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return g.changeCluster(cmd, admin.AddNode, args[0], "%s may join. spoor cluster status shows how far it has got.")
+			return g.changeCluster(cmd, api.AddNode, args[0], "%s may join. spoor cluster status shows how far it has got.")
 		},
 	}
 	remove := &cobra.Command{
 		Use: "remove ADDRESS", Short: "Take a node out of the cluster", Args: oneNode, Example: "  spoor cluster remove mq3:25672",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return g.changeCluster(cmd, admin.RemoveNode, args[0], "Removed %s. If it is running, it will stop.")
+			return g.changeCluster(cmd, api.RemoveNode, args[0], "Removed %s. If it is running, it will stop.")
 		},
 	}
 	handOver := &cobra.Command{
@@ -56,8 +56,8 @@ func oneNode(_ *cobra.Command, args []string) error {
 }
 
 func (g *globals) showCluster(cmd *cobra.Command) error {
-	return attend(cmd, func(ctx context.Context, options admin.Options, out *bufio.Writer) error {
-		status, err := admin.ClusterStatus(ctx, g.data, g.withServer(options))
+	return attend(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
+		status, err := api.ClusterStatus(ctx, g.data, g.withServer(options))
 		if err != nil {
 			return err
 		}
@@ -102,13 +102,13 @@ func clusterRows(status *cluster.Status) [][]string {
 
 // clusterChanged is what a change prints for programs.
 type clusterChanged struct {
-	Change admin.ClusterVerb `json:"change"`
-	Node   string            `json:"node"`
+	Change api.ClusterVerb `json:"change"`
+	Node   string          `json:"node"`
 }
 
-func (g *globals) changeCluster(cmd *cobra.Command, verb admin.ClusterVerb, address, format string) error {
-	err := attend(cmd, func(ctx context.Context, options admin.Options, _ *bufio.Writer) error {
-		return admin.ChangeCluster(ctx, g.data, options, admin.ClusterChange{Verb: verb, Node: address, Operator: operatorName()})
+func (g *globals) changeCluster(cmd *cobra.Command, verb api.ClusterVerb, address, format string) error {
+	err := attend(cmd, func(ctx context.Context, options api.Options, _ *bufio.Writer) error {
+		return api.ChangeCluster(ctx, g.data, options, api.ClusterChange{Verb: verb, Node: address, Operator: operatorName()})
 	})
 	if err != nil {
 		return err
@@ -119,13 +119,13 @@ func (g *globals) changeCluster(cmd *cobra.Command, verb admin.ClusterVerb, addr
 // handOver returns once the new leader is known. The node that is asked may be changing its role meanwhile.
 func (g *globals) handOver(cmd *cobra.Command, to string) error {
 	var leader string
-	err := attend(cmd, func(ctx context.Context, options admin.Options, _ *bufio.Writer) error {
-		before, err := admin.ClusterStatus(ctx, g.data, options)
+	err := attend(cmd, func(ctx context.Context, options api.Options, _ *bufio.Writer) error {
+		before, err := api.ClusterStatus(ctx, g.data, options)
 		if err == nil {
-			err = admin.ChangeCluster(ctx, g.data, options, admin.ClusterChange{Verb: admin.HandOver, Node: to})
+			err = api.ChangeCluster(ctx, g.data, options, api.ClusterChange{Verb: api.HandOver, Node: to})
 		}
 		for deadline := time.Now().Add(patience); err == nil; time.Sleep(50 * time.Millisecond) {
-			now, _ := admin.ClusterStatus(ctx, g.data, options)
+			now, _ := api.ClusterStatus(ctx, g.data, options)
 			if now != nil && now.Leader != "" && (now.Leader == to || to == "" && now.Leader != before.Leader) {
 				leader = now.Leader
 				return nil
@@ -139,7 +139,7 @@ func (g *globals) handOver(cmd *cobra.Command, to string) error {
 	if err != nil {
 		return err
 	}
-	return g.report(cmd, clusterChanged{admin.HandOver, leader}, "%s leads.", word(leader))
+	return g.report(cmd, clusterChanged{api.HandOver, leader}, "%s leads.", word(leader))
 }
 
 func certifyCommand(g *globals) *cobra.Command {
@@ -177,8 +177,8 @@ Run it on each node that is left, without --execute, to see which has most.`,
 	execute := cmd.Flags().Bool("execute", false, "do it; without this, only say how far this node's log reaches")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		var d cluster.Detachment
-		err := attend(cmd, func(ctx context.Context, options admin.Options, _ *bufio.Writer) (err error) {
-			d, err = cluster.Detach(ctx, node.Config{DataDir: g.data, Logger: options.Logger}, *execute)
+		err := attend(cmd, func(ctx context.Context, options api.Options, _ *bufio.Writer) (err error) {
+			d, err = cluster.Detach(ctx, engine.Config{DataDir: g.data, Logger: options.Logger}, *execute)
 			return err
 		})
 		if err != nil {

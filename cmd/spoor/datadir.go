@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
+	"github.com/spoormq/spoor/internal/api"
 )
 
 // These commands change no data directory, nor do those below them. Any other is taken
@@ -75,7 +75,7 @@ func printDataDir(cmd *cobra.Command, dir string, existed bool) {
 	switch {
 	case !existed:
 		cmd.PrintErrf("Data directory: %s (it did not exist and has been created; no broker runs there)\n", word(path))
-	case admin.IsStopped(dir):
+	case api.IsStopped(dir):
 		cmd.PrintErrf("Data directory: %s (no broker runs there)\n", word(path))
 	default:
 		cmd.PrintErrf("Data directory: %s\n", word(path))

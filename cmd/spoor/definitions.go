@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
-	"github.com/spoormq/spoor/internal/definitions"
+	"github.com/spoormq/spoor/internal/api"
+	"github.com/spoormq/spoor/internal/api/definitions"
 )
 
 func definitionsCommand(g *globals) *cobra.Command {
@@ -50,8 +50,8 @@ A new data directory gets only the file's users, if it has any, and no guest.`,
 				return err
 			}
 			how.Operator = operatorName()
-			return attend(cmd, func(ctx context.Context, options admin.Options, out *bufio.Writer) error {
-				report, err := admin.ImportDefinitions(ctx, g.data, g.withServer(options), data, how)
+			return attend(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
+				report, err := api.ImportDefinitions(ctx, g.data, g.withServer(options), data, how)
 				if err != nil {
 					return fmt.Errorf("%s: %w", args[0], err)
 				}
@@ -123,8 +123,8 @@ func exportCommand(g *globals) *cobra.Command {
 		if err := refuseEmptyVHost(cmd); err != nil {
 			return err
 		}
-		return unlessPipeClosed(attend(cmd, func(ctx context.Context, options admin.Options, out *bufio.Writer) error {
-			text, err := admin.ExportDefinitions(ctx, g.data, g.withServer(options), *vhost)
+		return unlessPipeClosed(attend(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
+			text, err := api.ExportDefinitions(ctx, g.data, g.withServer(options), *vhost)
 			if err != nil {
 				return err
 			}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
+	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/replay"
 )
 
@@ -48,7 +48,7 @@ channel, and HANDLING. Those two are inferred from the client's answers.`,
 		if len(*wanted) == 0 || slices.ContainsFunc(*wanted, func(o string) bool { return !slices.Contains(outcomes, o) }) {
 			return usagef("--outcome is %s; choose among %s", words(*wanted), words(outcomes))
 		}
-		return l.list(cmd, func(ctx context.Context, source admin.Source, r *rows[replay.Delivery]) error {
+		return l.list(cmd, func(ctx context.Context, source api.Source, r *rows[replay.Delivery]) error {
 			return source.Deliveries(ctx, f, func(d replay.Delivery) error {
 				if !slices.Contains(*wanted, string(d.Outcome)) {
 					return nil
@@ -96,7 +96,7 @@ time unacked less the wait in a client's buffer behind earlier deliveries.`,
 			return usagef("--by is %s; choose redeliveries or unacked", word(*by))
 		}
 		l.none = either(*by == "unacked", "No delivery matches.", "No message that matches was redelivered.")
-		return l.list(cmd, func(ctx context.Context, source admin.Source, r *rows[replay.Rank]) error {
+		return l.list(cmd, func(ctx context.Context, source api.Source, r *rows[replay.Rank]) error {
 			ranks, err := source.Top(ctx, f, replay.Ranking{By: replay.Measure(*by), Limit: *limit})
 			if err != nil {
 				return err
@@ -127,7 +127,7 @@ nacked or rejected. LOST ones ended with no answer, as when a consumer dies.`,
 		if err != nil {
 			return err
 		}
-		return l.list(cmd, func(ctx context.Context, source admin.Source, r *rows[replay.Consumer]) error {
+		return l.list(cmd, func(ctx context.Context, source api.Source, r *rows[replay.Consumer]) error {
 			consumers, err := source.Consumers(ctx, f)
 			if err != nil {
 				return err

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/demo"
+	"github.com/spoormq/spoor/cmd/spoor/demo"
 )
 
 func demoCommand() *cobra.Command {

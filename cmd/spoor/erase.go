@@ -9,15 +9,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
-	"github.com/spoormq/spoor/internal/keeper"
+	"github.com/spoormq/spoor/internal/api"
+	"github.com/spoormq/spoor/internal/retention"
 )
 
 // queuedShown is how many of the messages that cannot be erased are named for people.
 const queuedShown = 10
 
 func eraseCommand(g *globals) *cobra.Command {
-	op := admin.Operation{Verb: admin.PlanErasure}
+	op := api.Operation{Verb: api.PlanErasure}
 	var execute, all bool
 	cmd := &cobra.Command{
 		Use:   "erase",
@@ -50,9 +50,9 @@ The log gets your user name and --reason, but not the filters.`,
 		case execute && unfiltered && !all:
 			return usagef("with no filter this would erase every message; add a filter, or --all if you mean it")
 		case execute:
-			op.Verb = admin.Erase
+			op.Verb = api.Erase
 		}
-		return g.operate(cmd, op, func(r admin.Report, out *bufio.Writer) error {
+		return g.operate(cmd, op, func(r api.Report, out *bufio.Writer) error {
 			if !g.json {
 				printErasure(out, r.Erasure)
 			} else if err := newJSONLines(out).write(r.Erasure); err != nil {
@@ -64,7 +64,7 @@ The log gets your user name and --reason, but not the filters.`,
 	return cmd
 }
 
-func printErasure(out io.Writer, e *keeper.Erasure) {
+func printErasure(out io.Writer, e *retention.Erasure) {
 	if e.TornFiles > 0 {
 		fmt.Fprintf(out, "Removed, as a crash may have left any payload there: %s\n", counted(uint64(e.TornFiles), "torn tail"))
 	}

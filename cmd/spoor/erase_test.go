@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/keeper"
+	"github.com/spoormq/spoor/internal/retention"
 )
 
 // runningAndStopped runs a scenario twice. settle stops the broker in one of the runs.
@@ -26,7 +26,7 @@ func runningAndStopped(t *testing.T, scenario func(t *testing.T, s *shell, settl
 	})
 }
 
-func (s *shell) erase(status int, args ...string) (e keeper.Erasure) {
+func (s *shell) erase(status int, args ...string) (e retention.Erasure) {
 	s.t.Helper()
 	got, stdout, stderr := s.try("", append([]string{"erase", "--json"}, args...)...)
 	require.Equal(s.t, status, got, stderr)
@@ -60,7 +60,7 @@ func TestEraseDestroysPayloadsAndKeepsHistory(t *testing.T) {
 
 		plan := s.erase(statusDone, "--correlation-id", "ann")
 		require.Len(t, plan.QueuedMessages, 1)
-		assert.Equal(t, keeper.Erasure{Selected: 2, Erased: 1, Queued: 1, QueuedMessages: plan.QueuedMessages}, plan)
+		assert.Equal(t, retention.Erasure{Selected: 2, Erased: 1, Queued: 1, QueuedMessages: plan.QueuedMessages}, plan)
 		assert.Contains(t, s.run("erase", "--correlation-id", "ann"), "Add --execute to erase 1 payload")
 		require.True(t, s.stores(bodies[0]))
 
@@ -88,7 +88,7 @@ func TestAHoldForbidsErasure(t *testing.T) {
 		s.fails(statusFailed, "there is no hold", "hold", "release", "case")
 		s.run("hold", "release", "case\x1b1")
 		assert.Empty(t, s.run("hold", "list", "--json"))
-		assert.Equal(t, keeper.Erasure{Selected: 1, Erased: 1, Executed: true}, s.erase(statusDone, "--all", "--execute"))
+		assert.Equal(t, retention.Erasure{Selected: 1, Erased: 1, Executed: true}, s.erase(statusDone, "--all", "--execute"))
 	})
 }
 

@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
-	"github.com/spoormq/spoor/internal/attest"
-	"github.com/spoormq/spoor/internal/keyfile"
+	"github.com/spoormq/spoor/internal/api"
+	"github.com/spoormq/spoor/internal/auth/keyfile"
+	"github.com/spoormq/spoor/recovery/attest"
 )
 
 func headCommand(g *globals) *cobra.Command {
@@ -36,7 +36,7 @@ records up to here have been rewritten or cut short.`,
 			if err != nil {
 				return fmt.Errorf("%w; spoor head keygen FILE makes a key", err)
 			}
-			return g.ask(cmd, func(ctx context.Context, source admin.Source, out *bufio.Writer) error {
+			return g.ask(cmd, func(ctx context.Context, source api.Source, out *bufio.Writer) error {
 				head, err := source.Head(ctx)
 				if err != nil {
 					return err

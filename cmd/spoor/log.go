@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
+	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/replay"
 )
 
@@ -39,7 +39,7 @@ counts the bodies that could not be read.`,
 		if err != nil {
 			return err
 		}
-		err = l.list(cmd, func(ctx context.Context, source admin.Source, r *rows[replay.Event]) error {
+		err = l.list(cmd, func(ctx context.Context, source api.Source, r *rows[replay.Event]) error {
 			if !follow {
 				return source.Events(ctx, f, r.print)
 			}
@@ -48,7 +48,7 @@ counts the bodies that could not be read.`,
 		switch {
 		case follow && errors.Is(err, context.Canceled):
 			return nil
-		case follow && errors.Is(err, admin.ErrStopped):
+		case follow && errors.Is(err, api.ErrStopped):
 			return fmt.Errorf("%w, so there is nothing more to follow", err)
 		}
 		return err

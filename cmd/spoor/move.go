@@ -12,8 +12,8 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/definitions"
-	"github.com/spoormq/spoor/internal/mover"
+	"github.com/spoormq/spoor/internal/api/definitions"
+	"github.com/spoormq/spoor/internal/link"
 	"github.com/spoormq/spoor/replay"
 )
 
@@ -63,7 +63,7 @@ status is 0 only if that shows none left.`,
 			defer stop()
 			m := newMeter(cmd.OutOrStdout(), cmd.ErrOrStderr())
 			defer m.clear()
-			return f.run(ctx, cmd, m, mover.Config{Source: source, Target: target, API: api, Queues: queues, WholeVHost: f.definitions != "", Wait: f.wait})
+			return f.run(ctx, cmd, m, link.Config{Source: source, Target: target, API: api, Queues: queues, WholeVHost: f.definitions != "", Wait: f.wait})
 		},
 	}
 	flags := cmd.Flags()
@@ -122,13 +122,13 @@ func (f *moveFlags) queues(cmd *cobra.Command, named []string) ([]string, error)
 }
 
 // sourceAPI returns nil if no address is given. It never guesses one, since it sends a password there.
-func (f *moveFlags) sourceAPI(cmd *cobra.Command) (*mover.API, error) {
+func (f *moveFlags) sourceAPI(cmd *cobra.Command) (*link.API, error) {
 	address := cmp.Or(f.api, os.Getenv("SPOOR_FROM_API"))
 	if address == "" && !cmd.Flags().Changed("from-api") {
 		return nil, nil
 	}
 	from, _ := amqp.ParseURI(f.from)
-	api, err := mover.NewAPI(address, from)
+	api, err := link.NewAPI(address, from)
 	if err != nil {
 		return nil, usagef("--from-api: %w", err)
 	}
@@ -151,20 +151,20 @@ func dialForMove(cmd *cobra.Command, url, flag string) (*amqp.Connection, error)
 func hangUp(connection *amqp.Connection) { _ = connection.CloseDeadline(time.Now().Add(closeTimeout)) }
 
 // run checks every queue before it moves any.
-func (f *moveFlags) run(ctx context.Context, cmd *cobra.Command, out *meter, config mover.Config) error {
+func (f *moveFlags) run(ctx context.Context, cmd *cobra.Command, out *meter, config link.Config) error {
 	if config.API != nil {
 		if err := config.API.Connect(ctx, config.Source); err != nil {
 			return fmt.Errorf("%w; check --from-api", err)
 		}
 	}
-	config.Progress = func(r mover.Result) {
+	config.Progress = func(r link.Result) {
 		out.showCounting("messages", replay.Progress{Task: "moving " + word(r.Queue), Done: uint64(r.Moved), Total: uint64(r.Moved + r.Left)})
 	}
 	config.Waiting = func() {
 		out.clear()
 		cmd.PrintErrln("Waiting until the source shows that nothing is left.")
 	}
-	m := mover.New(config)
+	m := link.New(config)
 	if err := m.Check(ctx); err != nil {
 		return err
 	}

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/spoormq/spoor/internal/mover"
+	"github.com/spoormq/spoor/internal/link"
 )
 
 const withoutAPI = "AMQP shows only Ready messages, so the source may still have some that are unacked, delayed or waiting to retry; " +
 	"give the address of its management API with --from-api, such as http://rabbit:15672"
 
-func (f *moveFlags) print(out io.Writer, results []mover.Result) (err error) {
+func (f *moveFlags) print(out io.Writer, results []link.Result) (err error) {
 	for _, r := range results {
 		switch {
 		case f.json:
@@ -31,7 +31,7 @@ func (f *moveFlags) print(out io.Writer, results []mover.Result) (err error) {
 
 // unlessEmptied returns an error for each place at the source that still has messages, or may have.
 // In a dry run, the Ready ones are none of those.
-func (f *moveFlags) unlessEmptied(m *mover.Mover) error {
+func (f *moveFlags) unlessEmptied(m *link.Mover) error {
 	var problems []error
 	add := func(count int, kind, name, rest string) {
 		if count > 0 {
@@ -48,19 +48,19 @@ func (f *moveFlags) unlessEmptied(m *mover.Mover) error {
 	}
 	for _, l := range m.Leftovers {
 		switch l.Kind {
-		case mover.DeadLettering:
+		case link.DeadLettering:
 			add(l.Messages, "queue", l.Name, "that may be dead-lettered into a queue that is moved; move it too")
-		case mover.Delayed:
+		case link.Delayed:
 			add(l.Messages, "exchange", l.Name, "delayed; run this again, or with a longer --wait")
-		case mover.Uncounted:
+		case link.Uncounted:
 			problems = append(problems, fmt.Errorf("exchange %s at the source delays messages, and does not say how many; delete it once they are all due, and run this again", word(l.Name)))
-		case mover.Unlisted:
+		case link.Unlisted:
 			add(l.Messages, "queue", l.Name, "and is not in the definitions; export them again, or move it by name")
-		case mover.Stream:
+		case link.Stream:
 			if !f.skipStreams {
 				add(l.Messages, "stream", l.Name, "that cannot be moved; add --skip-streams to leave them there")
 			}
-		case mover.UncountedStream:
+		case link.UncountedStream:
 			if !f.skipStreams {
 				problems = append(problems, fmt.Errorf("stream %s at the source may have messages, which cannot be moved; add --skip-streams to leave them there", word(l.Name)))
 			}

@@ -6,21 +6,21 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
+	"github.com/spoormq/spoor/internal/api"
 )
 
 // operate carries out op in the name of the user who runs the command, and shows each report.
-func (g *globals) operate(cmd *cobra.Command, op admin.Operation, show func(admin.Report, *bufio.Writer) error) error {
+func (g *globals) operate(cmd *cobra.Command, op api.Operation, show func(api.Report, *bufio.Writer) error) error {
 	op.Operator = operatorName()
-	return attend(cmd, func(ctx context.Context, options admin.Options, out *bufio.Writer) error {
-		return admin.Operate(ctx, g.data, g.withServer(options), op, func(r admin.Report) error { return show(r, out) })
+	return attend(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
+		return api.Operate(ctx, g.data, g.withServer(options), op, func(r api.Report) error { return show(r, out) })
 	})
 }
 
 // tabulate prints a list. row returns a report's form for programs, and its cells for people.
-func (g *globals) tabulate(cmd *cobra.Command, verb admin.Verb, none string, headings []string, row func(admin.Report) (any, []string)) error {
+func (g *globals) tabulate(cmd *cobra.Command, verb api.Verb, none string, headings []string, row func(api.Report) (any, []string)) error {
 	rows := [][]string{headings}
-	err := g.operate(cmd, admin.Operation{Verb: verb}, func(r admin.Report, out *bufio.Writer) error {
+	err := g.operate(cmd, api.Operation{Verb: verb}, func(r api.Report, out *bufio.Writer) error {
 		value, cells := row(r)
 		if g.json {
 			return newJSONLines(out).write(value)

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
+	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/replay"
 )
 
@@ -32,7 +32,7 @@ examines the loss of a leader, and says which node took over.`,
 			if cmd.Flags().Changed("html") && page == "" {
 				return usagef("--html is empty; name the file to write")
 			}
-			return unlessPipeClosed(g.ask(cmd, func(ctx context.Context, source admin.Source, out *bufio.Writer) error {
+			return unlessPipeClosed(g.ask(cmd, func(ctx context.Context, source api.Source, out *bufio.Writer) error {
 				p, err := source.Postmortem(ctx, at)
 				if err == nil && page != "" {
 					err = writePostmortemPage(page, p)

@@ -5,11 +5,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
+	"github.com/spoormq/spoor/internal/api"
 )
 
 func queueCommand(g *globals) *cobra.Command {
-	op := admin.Operation{Verb: admin.Unpark}
+	op := api.Operation{Verb: api.Unpark}
 	unpark := &cobra.Command{
 		Use: "unpark NAME", Short: "Return a queue's parked messages to its consumers",
 		Long: `Return a queue's parked messages to their old places. A quorum queue with no delivery
@@ -19,7 +19,7 @@ The exit status is 1 then, and if the queue's length limit leaves no room for al
 		Example: "  spoor queue unpark jobs", Args: oneName,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			op.Filter.Queue = args[0]
-			return g.operate(cmd, op, func(r admin.Report, _ *bufio.Writer) error {
+			return g.operate(cmd, op, func(r api.Report, _ *bufio.Writer) error {
 				u := r.Unparked
 				all := u.Returned + u.Left + u.Damaged
 				if all == 0 {

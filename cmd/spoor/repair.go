@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/spoormq/spoor/internal/admin"
-	"github.com/spoormq/spoor/internal/backup"
+	"github.com/spoormq/spoor/internal/api"
+	"github.com/spoormq/spoor/recovery/backup"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -85,7 +85,7 @@ func (g *globals) checkBackup(ctx context.Context, out io.Writer, store backup.S
 }
 
 func (g *globals) repair(ctx context.Context, cmd *cobra.Command, store backup.Store, o backup.Options) error {
-	r, err := admin.Repair(ctx, g.data, store, o, admin.Options{Patience: patience, Operator: o.Operator})
+	r, err := api.Repair(ctx, g.data, store, o, api.Options{Patience: patience, Operator: o.Operator})
 	left := errors.Is(err, backup.ErrDamageLeft)
 	if left {
 		err = errors.Join(err, g.report(cmd, r, "Repaired %s, and %d more could not be.", counted(uint64(len(r.Files)), "file"), len(r.Left)))

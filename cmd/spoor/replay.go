@@ -13,15 +13,15 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
-	"github.com/spoormq/spoor/internal/replayer"
+	"github.com/spoormq/spoor/internal/api"
+	"github.com/spoormq/spoor/replay/republish"
 )
 
 // maxURL bounds a URL on standard input, in bytes.
 const maxURL = 8 << 10
 
 func replayCommand(g *globals) *cobra.Command {
-	op := admin.Operation{Verb: admin.PlanReplay}
+	op := api.Operation{Verb: api.PlanReplay}
 	var execute, detach bool
 	cmd := &cobra.Command{
 		Use:   "replay",
@@ -63,16 +63,16 @@ waits for its end, and interrupting the command does not cancel it.`,
 			return err
 		}
 		switch {
-		case op.All && !replayer.SelectsAll(op.Filter):
+		case op.All && !republish.SelectsAll(op.Filter):
 			return usagef("--all selects every message, and filters only some; leave out one or the other")
 		case execute && op.CheckScope() != nil:
 			return usagef("with no filter this would replay every message in the virtual host's history; add a filter, or --all if you mean it")
 		case detach && !execute:
 			return usagef("--detach is for a job, and only --execute begins one")
 		case detach:
-			op.Verb = admin.StartReplay
+			op.Verb = api.StartReplay
 		case execute:
-			op.Verb = admin.RunReplay
+			op.Verb = api.RunReplay
 		}
 		return g.replay(cmd, op)
 	}
@@ -81,7 +81,7 @@ waits for its end, and interrupting the command does not cancel it.`,
 }
 
 // completeTarget reads the URL if it is on standard input, and checks the request.
-func completeTarget(cmd *cobra.Command, r *replayer.Request) error {
+func completeTarget(cmd *cobra.Command, r *republish.Request) error {
 	if r.URL == "-" {
 		line, err := bufio.NewReader(io.LimitReader(cmd.InOrStdin(), maxURL)).ReadString('\n')
 		if err != nil && !errors.Is(err, io.EOF) {
@@ -96,7 +96,7 @@ func completeTarget(cmd *cobra.Command, r *replayer.Request) error {
 		}
 	}
 	switch err := r.Validate(); {
-	case errors.Is(err, replayer.ErrTarget):
+	case errors.Is(err, republish.ErrTarget):
 		return usagef("%w: give --to QUEUE, --to-original-exchange or --back-from QUEUE", err)
 	case err != nil:
 		return usageError{err}
@@ -105,13 +105,13 @@ func completeTarget(cmd *cobra.Command, r *replayer.Request) error {
 }
 
 // replay shows people the plan as soon as there is one. Programs get one object, at the end.
-func (g *globals) replay(cmd *cobra.Command, op admin.Operation) error {
+func (g *globals) replay(cmd *cobra.Command, op api.Operation) error {
 	var result struct {
-		*replayer.Plan
-		Outcome *replayer.Job `json:"outcome,omitempty"`
+		*republish.Plan
+		Outcome *republish.Job `json:"outcome,omitempty"`
 	}
 	watcher := newJobWatcher(cmd)
-	err := g.operate(cmd, op, func(r admin.Report, out *bufio.Writer) error {
+	err := g.operate(cmd, op, func(r api.Report, out *bufio.Writer) error {
 		if r.Job != nil {
 			watcher.see(r.Job)
 			return nil
@@ -132,7 +132,7 @@ func (g *globals) replay(cmd *cobra.Command, op admin.Operation) error {
 	if err != nil && result.Executed && result.Outcome == nil {
 		return stillRunning(err, result.Name)
 	}
-	if op.Verb != admin.PlanReplay {
+	if op.Verb != api.PlanReplay {
 		err = errors.Join(err, unlessAllSent(result.LeftOut))
 		if result.Unread.Count > 0 {
 			err = errors.Join(err, fmt.Errorf("%s; they may match, and are not sent", result.Unread))
@@ -148,13 +148,13 @@ func stillRunning(cause error, name string) error {
 	return fmt.Errorf("%w\nThe replay goes on whenever the broker runs. Follow it with: spoor replay wait %s\nOr end it with: spoor replay cancel %[2]s", cause, word(name))
 }
 
-func printPlan(out io.Writer, p *replayer.Plan, op *admin.Operation) error {
+func printPlan(out io.Writer, p *republish.Plan, op *api.Operation) error {
 	if p.Selected == 0 {
 		fmt.Fprintf(out, "There is no message to replay in vhost %q.\n", p.VHost)
 	} else {
 		fmt.Fprintf(out, "Plan: %s (%s) to %s\n", counted(p.Selected, "message"), humanize.IBytes(p.Bytes), printable(p.Target))
 	}
-	if op.Verb == admin.PlanReplay && p.Selected > 0 {
+	if op.Verb == api.PlanReplay && p.Selected > 0 {
 		if err := printFirstMessages(out, p); err != nil {
 			return err
 		}
@@ -166,7 +166,7 @@ func printPlan(out io.Writer, p *replayer.Plan, op *admin.Operation) error {
 	if p.Unread.Count > 0 {
 		fmt.Fprintf(out, "Left out, though they may match: %s\n", printable(p.Unread.String()))
 	}
-	if p.LeftOut[replayer.AlreadySent]+p.LeftOut[replayer.BeingSent] > 0 {
+	if p.LeftOut[republish.AlreadySent]+p.LeftOut[republish.BeingSent] > 0 {
 		fmt.Fprintln(out, "Add --again to send them a second time.")
 	}
 	if p.Copies > 0 {
@@ -179,7 +179,7 @@ func printPlan(out io.Writer, p *replayer.Plan, op *admin.Operation) error {
 		fmt.Fprintln(out, "After a crash or a lost connection, the other broker may get some of them twice.")
 	}
 	switch {
-	case p.Executed && op.Verb == admin.StartReplay:
+	case p.Executed && op.Verb == api.StartReplay:
 		fmt.Fprintf(out, "Replay %s has begun. Follow it with: spoor replay wait %[1]s\n", word(p.Name))
 	case !p.Executed && p.Selected > 0 && op.CheckScope() != nil:
 		fmt.Fprintln(out, "Nothing has been sent. Add --all --execute to carry this out, or a filter to narrow it.")
@@ -189,7 +189,7 @@ func printPlan(out io.Writer, p *replayer.Plan, op *admin.Operation) error {
 	return nil
 }
 
-func printFirstMessages(out io.Writer, p *replayer.Plan) error {
+func printFirstMessages(out io.Writer, p *republish.Plan) error {
 	var rows [][]string
 	for _, m := range p.First {
 		var d details
@@ -205,7 +205,7 @@ func printFirstMessages(out io.Writer, p *replayer.Plan) error {
 	return printTable(out, rows)
 }
 
-func printDestinations(out io.Writer, p *replayer.Plan) error {
+func printDestinations(out io.Writer, p *republish.Plan) error {
 	var rows [][]string
 	for _, d := range p.Destinations {
 		name, acked := "To queue "+word(d.Queue)+":", "the other broker's acks are unknown"

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/backup"
+	"github.com/spoormq/spoor/recovery/backup"
 	"github.com/spoormq/spoor/replay"
 )
 

@@ -8,9 +8,9 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
-	"github.com/spoormq/spoor/internal/keeper"
+	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/retention"
 	"github.com/spoormq/spoor/replay"
 )
 
@@ -29,9 +29,9 @@ On a stopped broker, the waiting limits are the settings of its last run.`,
 		Example: "  spoor retention apply\n  spoor retention apply --execute", Args: onlyFlags,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if execute {
-				return g.reportRetention(cmd, admin.ApplyRetention, printRetentionPlan)
+				return g.reportRetention(cmd, api.ApplyRetention, printRetentionPlan)
 			}
-			return g.reportRetention(cmd, admin.ShowRetention, printRetentionPlan)
+			return g.reportRetention(cmd, api.ShowRetention, printRetentionPlan)
 		},
 	}
 	apply.Flags().BoolVar(&execute, "execute", false, "carry out the plan, which cannot be undone")
@@ -39,7 +39,7 @@ On a stopped broker, the waiting limits are the settings of its last run.`,
 		Use: "show", Short: "Show the limits in force, and those that wait",
 		Example: "  spoor retention show", Args: onlyFlags,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return g.reportRetention(cmd, admin.ShowRetention, func(out io.Writer, r *keeper.Retention) {
+			return g.reportRetention(cmd, api.ShowRetention, func(out io.Writer, r *retention.Retention) {
 				if r.Waiting != nil {
 					fmt.Fprintln(out, "\nThe waiting limits would remove existing history. Correct the broker's settings, or see the plan: spoor retention apply")
 				}
@@ -53,8 +53,8 @@ On a stopped broker, the waiting limits are the settings of its last run.`,
 }
 
 // reportRetention prints the limits, and for people what more has to say of them.
-func (g *globals) reportRetention(cmd *cobra.Command, verb admin.Verb, more func(io.Writer, *keeper.Retention)) error {
-	return g.operate(cmd, admin.Operation{Verb: verb}, func(report admin.Report, out *bufio.Writer) error {
+func (g *globals) reportRetention(cmd *cobra.Command, verb api.Verb, more func(io.Writer, *retention.Retention)) error {
+	return g.operate(cmd, api.Operation{Verb: verb}, func(report api.Report, out *bufio.Writer) error {
 		r := report.Retention
 		if g.json {
 			return newJSONLines(out).write(r)
@@ -73,21 +73,21 @@ func (g *globals) reportRetention(cmd *cobra.Command, verb admin.Verb, more func
 	})
 }
 
-func limitRows(l *keeper.Retention) [][]string {
+func limitRows(l *retention.Retention) [][]string {
 	rows := [][]string{{"LIMIT", "IN FORCE"}}
-	for _, s := range keeper.Settings(*l.InForce) {
+	for _, s := range retention.Settings(*l.InForce) {
 		rows = append(rows, []string{s.Name, s.Value})
 	}
 	if l.Waiting != nil {
 		rows[0] = append(rows[0], "WAITING")
-		for i, s := range keeper.Settings(*l.Waiting) {
+		for i, s := range retention.Settings(*l.Waiting) {
 			rows[i+1] = append(rows[i+1], either(s.Value == rows[i+1][1], "", s.Value))
 		}
 	}
 	return rows
 }
 
-func printRetentionPlan(out io.Writer, r *keeper.Retention) {
+func printRetentionPlan(out io.Writer, r *retention.Retention) {
 	removal := r.Removal
 	if fmt.Fprintln(out); removal == nil {
 		fmt.Fprintln(out, "No limit is waiting, so there is nothing to apply.")
@@ -129,6 +129,6 @@ func printRetentionPlan(out io.Writer, r *keeper.Retention) {
 
 func (d *details) limits(name string, l *replay.Limits) {
 	if l != nil {
-		d.text(name, keeper.Describe(record.Limits(*l)))
+		d.text(name, retention.Describe(record.Limits(*l)))
 	}
 }

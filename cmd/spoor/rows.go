@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
+	"github.com/spoormq/spoor/internal/api"
 )
 
 // rows prints the items of a list: as JSON lines, as CSV, or for people.
@@ -36,12 +36,12 @@ func newLister[T any](g *globals, cmd *cobra.Command, none string, forPeople fun
 	return l
 }
 
-func (l *lister[T]) list(cmd *cobra.Command, f func(context.Context, admin.Source, *rows[T]) error) error {
+func (l *lister[T]) list(cmd *cobra.Command, f func(context.Context, api.Source, *rows[T]) error) error {
 	if l.csv && l.g.json {
 		return usagef("--csv and --json are two formats; choose one")
 	}
 	var r *rows[T]
-	err := l.g.ask(cmd, func(ctx context.Context, source admin.Source, out *bufio.Writer) (err error) {
+	err := l.g.ask(cmd, func(ctx context.Context, source api.Source, out *bufio.Writer) (err error) {
 		// A second call follows one that found the directory in use.
 		if r == nil {
 			if r, err = l.open(out); err != nil {

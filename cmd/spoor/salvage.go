@@ -8,17 +8,17 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
-	"github.com/spoormq/spoor/internal/keeper"
+	"github.com/spoormq/spoor/internal/api"
+	"github.com/spoormq/spoor/internal/retention"
 )
 
 // salvageRunning has the running broker give up its damaged payloads.
 func (g *globals) salvageRunning(cmd *cobra.Command, execute bool) error {
-	op := admin.Operation{Verb: admin.PlanSalvage}
+	op := api.Operation{Verb: api.PlanSalvage}
 	if execute {
-		op.Verb = admin.Salvage
+		op.Verb = api.Salvage
 	}
-	return g.operate(cmd, op, func(r admin.Report, out *bufio.Writer) (err error) {
+	return g.operate(cmd, op, func(r api.Report, out *bufio.Writer) (err error) {
 		if g.json {
 			err = newJSONLines(out).write(r.Salvage)
 		} else {
@@ -31,7 +31,7 @@ func (g *globals) salvageRunning(cmd *cobra.Command, execute bool) error {
 	})
 }
 
-func printSalvage(out io.Writer, s *keeper.Salvage) {
+func printSalvage(out io.Writer, s *retention.Salvage) {
 	if !s.Damaged {
 		fmt.Fprintln(out, "No damage found.")
 		return

@@ -13,17 +13,17 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/spoormq/spoor/internal/config"
-	"github.com/spoormq/spoor/internal/keeper"
-	"github.com/spoormq/spoor/internal/management"
-	"github.com/spoormq/spoor/internal/node"
-	"github.com/spoormq/spoor/internal/replica"
-	"github.com/spoormq/spoor/internal/service"
+	"github.com/spoormq/spoor/internal/api/rabbitmq"
+	"github.com/spoormq/spoor/internal/cluster/replica"
+	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/internal/retention"
+	"github.com/spoormq/spoor/internal/server"
+	"github.com/spoormq/spoor/internal/server/config"
 )
 
 // serveSettings are all that serve can be told.
 type serveSettings struct {
-	service.Config
+	server.Config
 	logLevel, logFormat string
 }
 
@@ -68,7 +68,7 @@ An age is written like 90m (minutes), 30d, 6mo or 7y, and a size like 500MiB or
 		s.Logger = s.logger(cmd.ErrOrStderr())
 		ctx, stop := interruptible(cmd)
 		defer stop()
-		return service.Run(ctx, s.Config)
+		return server.Run(ctx, s.Config)
 	}
 	return cmd
 }
@@ -76,7 +76,7 @@ An age is written like 90m (minutes), 30d, 6mo or 7y, and a size like 500MiB or
 // flags defines each setting once: its key and its variable follow from its name.
 func (s *serveSettings) flags() *pflag.FlagSet {
 	s.AMQP, s.HTTP = "127.0.0.1:5672", "127.0.0.1:15672"
-	s.MaxMessageSize, s.MaxConnections, s.Storage.MaxAge = node.DefaultMaxMessageSize, node.DefaultMaxConnections, keeper.DefaultMaxAge
+	s.MaxMessageSize, s.MaxConnections, s.Storage.MaxAge = engine.DefaultMaxMessageSize, engine.DefaultMaxConnections, retention.DefaultMaxAge
 	flags, storage := pflag.NewFlagSet("serve", pflag.ContinueOnError), &s.Storage
 
 	flags.Var((*address)(&s.AMQP), "amqp", "where AMQP clients connect, or off")
@@ -87,8 +87,8 @@ func (s *serveSettings) flags() *pflag.FlagSet {
 	flags.StringVar(&s.TLS.Key, "tls-key", "", "a PEM `file` with that certificate's private key")
 	flags.StringVar(&s.TLS.ClientCA, "tls-client-ca", "", "a PEM `file` with the authorities whose certificates AMQP clients may log in with")
 	flags.BoolVar(&s.TLS.RequireClientCert, "tls-require-client-cert", false, "refuse clients of --amqps that show no such certificate")
-	flags.Var(choose(&s.TLS.LoginFrom, service.LoginSources...), "tls-login-from", "what in a client's certificate names its user: "+strings.Join(service.LoginSources, ", "))
-	flags.Var(choose(&s.MetricsAccess, management.MetricsAccess...), "metrics-access", "who reads /metrics without a login: local (this machine), login (nobody) or open (anyone)")
+	flags.Var(choose(&s.TLS.LoginFrom, server.LoginSources...), "tls-login-from", "what in a client's certificate names its user: "+strings.Join(server.LoginSources, ", "))
+	flags.Var(choose(&s.MetricsAccess, rabbitmq.MetricsAccess...), "metrics-access", "who reads /metrics without a login: local (this machine), login (nobody) or open (anyone)")
 
 	flags.Var((*nodeAddress)(&s.Cluster.Address), "cluster", "run as a node of a cluster, which the others reach at this address")
 	flags.Var((*nodeAddresses)(&s.Cluster.Peers), "cluster-peers", "the addresses of the cluster's nodes, with commas between")
@@ -98,7 +98,7 @@ func (s *serveSettings) flags() *pflag.FlagSet {
 	flags.StringVar(&s.Cluster.Key, "cluster-key", "", "a PEM `file` with that certificate's private key")
 	flags.StringVar(&s.Cluster.CA, "cluster-ca", "", "a PEM `file` with the authority of the nodes' certificates, and of no others")
 
-	flags.Var((*messageSize)(&s.MaxMessageSize), "max-message-size", "the longest body that may be published, at most "+humanize.IBytes(node.HighestMaxMessageSize))
+	flags.Var((*messageSize)(&s.MaxMessageSize), "max-message-size", "the longest body that may be published, at most "+humanize.IBytes(engine.HighestMaxMessageSize))
 	flags.Var((*countLimit)(&s.MaxConnections), "max-connections", "the highest number of open connections; if it is not set, also no more than fit into the memory limit")
 	flags.Var((*ageLimit)(&storage.MaxAge), "max-age", "how long history is kept")
 	flags.Var((*sizeLimit)(&storage.MaxSize), "max-size", "shorten history, then block publishers, to keep the data directory below this")
@@ -128,8 +128,8 @@ func (s *serveSettings) check(origins config.Origins) error {
 		setting string
 		err     error
 	}{
-		{"max-size", (&keeper.Options{MaxSize: storage.MaxSize}).Check()},
-		{"payload-max-size", (&keeper.Options{PayloadMaxSize: storage.PayloadMaxSize, Strict: storage.Strict}).Check()},
+		{"max-size", (&retention.Options{MaxSize: storage.MaxSize}).Check()},
+		{"payload-max-size", (&retention.Options{PayloadMaxSize: storage.PayloadMaxSize, Strict: storage.Strict}).Check()},
 		{"payload-max-age", storage.Check()},
 		{"amqp", unless(s.AMQP != "" || s.AMQPS != "", "it can be off only if amqps is set")},
 		{"amqps", unless(s.AMQPS == "" || tls.Cert != "" && tls.Key != "", "it needs tls-cert and tls-key")},

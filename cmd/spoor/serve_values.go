@@ -13,9 +13,9 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/prometheus/common/model"
 
-	"github.com/spoormq/spoor/internal/age"
-	"github.com/spoormq/spoor/internal/keeper"
-	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/internal/retention"
+	"github.com/spoormq/spoor/internal/text/age"
 )
 
 // These are the kinds of serve's settings. Each checks a value as it is set, so
@@ -50,8 +50,8 @@ func (s *messageSize) Set(text string) error {
 	if err := size.Set(text); err != nil {
 		return err
 	}
-	if size < 1 || size > node.HighestMaxMessageSize {
-		return usagef("it must be from 1 byte to %s", humanize.IBytes(node.HighestMaxMessageSize))
+	if size < 1 || size > engine.HighestMaxMessageSize {
+		return usagef("it must be from 1 byte to %s", humanize.IBytes(engine.HighestMaxMessageSize))
 	}
 	*s = messageSize(size)
 	return nil
@@ -143,7 +143,7 @@ func (s *sizeLimit) String() string {
 func (*sizeLimit) Type() string { return "size" }
 
 // A scrubRate is in bytes a second, or off.
-type scrubRate keeper.Options
+type scrubRate retention.Options
 
 func (r *scrubRate) Set(text string) error {
 	const least = 64 << 10
@@ -160,7 +160,7 @@ func (r *scrubRate) String() string {
 	if r.NoScrub {
 		return "off"
 	}
-	return humanize.IBytes(uint64(cmp.Or(r.ScrubRate, keeper.DefaultScrubRate)))
+	return humanize.IBytes(uint64(cmp.Or(r.ScrubRate, retention.DefaultScrubRate)))
 }
 
 func (*scrubRate) Type() string { return "size" }

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/config"
+	"github.com/spoormq/spoor/internal/server/config"
 )
 
 func TestAVariableThatIsNearlyASettingStopsTheStart(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
+	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/replay"
 )
 
@@ -48,7 +48,7 @@ A compressed body is shown unpacked.`,
 		if (*bodyOnly || *unpacked) && g.json {
 			return usagef("%s and --json are two formats; choose one", either(*bodyOnly, "--body", "--unpacked"))
 		}
-		return unlessPipeClosed(g.ask(cmd, func(ctx context.Context, source admin.Source, out *bufio.Writer) error {
+		return unlessPipeClosed(g.ask(cmd, func(ctx context.Context, source api.Source, out *bufio.Writer) error {
 			if *bodyOnly || *unpacked {
 				return writeBody(ctx, out, source, s, *unpacked, isTerminal(cmd.OutOrStdout()))
 			}
@@ -82,7 +82,7 @@ func withText(c replay.Content) any {
 	}{c, text, unpacked}
 }
 
-func writeBody(ctx context.Context, out io.Writer, source admin.Source, s replay.Selector, unpacked, terminal bool) error {
+func writeBody(ctx context.Context, out io.Writer, source api.Source, s replay.Selector, unpacked, terminal bool) error {
 	var only replay.Content
 	err := source.Contents(ctx, s, func(c replay.Content) error {
 		if only.Message != 0 {

@@ -11,7 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
+	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/replay"
 )
 
@@ -31,7 +31,7 @@ time (14:03, 2026-12-25 14:03) or an age (15m). Looking changes nothing.`,
 	queues := newLister[replay.Queue](g, cmd, "", nil)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if !messages {
-			return queues.list(cmd, func(ctx context.Context, source admin.Source, r *rows[replay.Queue]) error {
+			return queues.list(cmd, func(ctx context.Context, source api.Source, r *rows[replay.Queue]) error {
 				state, err := source.State(ctx, scope)
 				switch {
 				case err != nil:
@@ -48,7 +48,7 @@ time (14:03, 2026-12-25 14:03) or an age (15m). Looking changes nothing.`,
 			return usagef("--messages lists one queue; name it with --queue")
 		}
 		l := lister[replay.Message]{g: g, csv: queues.csv, forPeople: printMessage}
-		return l.list(cmd, func(ctx context.Context, source admin.Source, r *rows[replay.Message]) error {
+		return l.list(cmd, func(ctx context.Context, source api.Source, r *rows[replay.Message]) error {
 			return listMessages(ctx, source, scope, r)
 		})
 	}
@@ -120,7 +120,7 @@ func andDamaged(all, damaged uint64) string {
 	return grouped(all) + either(damaged > 0, " ("+grouped(damaged)+" damaged)", "")
 }
 
-func listMessages(ctx context.Context, source admin.Source, scope replay.Scope, r *rows[replay.Message]) error {
+func listMessages(ctx context.Context, source api.Source, scope replay.Scope, r *rows[replay.Message]) error {
 	if r.human() && scope.At.IsZero() {
 		state, err := source.State(ctx, scope)
 		if err != nil {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
+	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/replay"
 )
 
@@ -35,7 +35,7 @@ that share an id are told together, in the order of events.`,
 		if err != nil {
 			return err
 		}
-		return l.list(cmd, func(ctx context.Context, source admin.Source, r *rows[replay.Event]) error {
+		return l.list(cmd, func(ctx context.Context, source api.Source, r *rows[replay.Event]) error {
 			copies, err := source.Trace(ctx, s, r.print)
 			if err == nil && r.human() {
 				t.conclude(r.out, copies)

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
+	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/replay"
 )
@@ -24,7 +24,7 @@ func userCommand(g *globals) *cobra.Command {
 			Use: "delete NAME", Short: "Delete a user, and close the user's connections",
 			Example: "  spoor user delete guest", Args: oneName,
 			RunE: func(cmd *cobra.Command, args []string) error {
-				return g.change(cmd, admin.Change{Type: replay.UserDelete, User: args[0]}, "Deleted user %s.", word(args[0]))
+				return g.change(cmd, api.Change{Type: replay.UserDelete, User: args[0]}, "Deleted user %s.", word(args[0]))
 			},
 		},
 		&cobra.Command{
@@ -46,7 +46,7 @@ func userCommand(g *globals) *cobra.Command {
 }
 
 func userAddCommand(g *globals) *cobra.Command {
-	c := admin.Change{Type: replay.UserAdd}
+	c := api.Change{Type: replay.UserAdd}
 	cmd := &cobra.Command{
 		Use: "add NAME --password-stdin", Short: "Add a user, who has no rights yet",
 		Example: "  spoor user add ann --password-stdin < password.txt", Args: oneName,
@@ -61,20 +61,20 @@ func userPasswordCommand(g *globals) *cobra.Command {
 		Use: "password NAME --password-stdin", Short: "Change a user's password; open connections stay open",
 		Example: "  spoor user password ann --password-stdin < password.txt", Args: oneName,
 	}
-	g.changeWithPassword(cmd, &admin.Change{Type: replay.UserChange}, "Changed the password of %s.")
+	g.changeWithPassword(cmd, &api.Change{Type: replay.UserChange}, "Changed the password of %s.")
 	return cmd
 }
 
 // changeWithPassword makes cmd read a password and apply c. No flag takes the
 // password itself, since others can see a process's arguments.
-func (g *globals) changeWithPassword(cmd *cobra.Command, c *admin.Change, format string) {
+func (g *globals) changeWithPassword(cmd *cobra.Command, c *api.Change, format string) {
 	fromStdin := cmd.Flags().Bool("password-stdin", false, "read the password from standard input, without its last line break")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if !*fromStdin {
 			return usagef("give the password on standard input, with --password-stdin")
 		}
 		// The limit leaves room for a line break, and for a password that is too long to show as such.
-		text, err := io.ReadAll(io.LimitReader(cmd.InOrStdin(), admin.MaxPassword+3))
+		text, err := io.ReadAll(io.LimitReader(cmd.InOrStdin(), api.MaxPassword+3))
 		if err != nil {
 			return fmt.Errorf("read the password: %w", err)
 		}
@@ -93,7 +93,7 @@ and the console, and impersonator to publish under any user-id.`,
   spoor user tag ann none`,
 		Args: nameAnd("the tags"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			c := admin.Change{Type: admin.SetTags, User: args[0], Tags: listOrNone(args[1])}
+			c := api.Change{Type: api.SetTags, User: args[0], Tags: listOrNone(args[1])}
 			return g.change(cmd, c, "Set the tags of %s to %s.", word(c.User), word(args[1]))
 		},
 	}
@@ -116,7 +116,7 @@ func listOrNone(text string) []string {
 }
 
 func userGrantCommand(g *globals) *cobra.Command {
-	c := admin.Change{Type: replay.Grant}
+	c := api.Change{Type: replay.Grant}
 	cmd := &cobra.Command{
 		Use: "grant NAME", Short: "Let a user into a virtual host, with all rights or some",
 		Long: `Set a user's rights in a virtual host, in place of any before. Each right is a
@@ -151,7 +151,7 @@ func describeRight(pattern string) string {
 }
 
 func userAllowCommand(g *globals) *cobra.Command {
-	c := admin.Change{Type: admin.SetPowers}
+	c := api.Change{Type: api.SetPowers}
 	cmd := &cobra.Command{
 		Use: "allow NAME RIGHTS", Short: "Set what a user may do with a virtual host's history over HTTP",
 		Long: `Set a user's rights over the history of a virtual host, in place of any before.
@@ -173,7 +173,7 @@ between. The user needs a grant in that virtual host, and a tag for the HTTP API
 }
 
 func userRevokeCommand(g *globals) *cobra.Command {
-	c := admin.Change{Type: replay.Revoke}
+	c := api.Change{Type: replay.Revoke}
 	cmd := &cobra.Command{
 		Use: "revoke NAME", Short: "Take away a user's rights in a virtual host, and close the user's connections to it",
 		Example: "  spoor user revoke ann --vhost billing", Args: oneName,

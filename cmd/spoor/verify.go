@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
+	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/recovery"
 )
 
@@ -34,7 +34,7 @@ older than the history cannot be checked, and are counted. If all are, it fails.
 		if err != nil {
 			return err
 		}
-		return g.ask(cmd, func(ctx context.Context, source admin.Source, out *bufio.Writer) error {
+		return g.ask(cmd, func(ctx context.Context, source api.Source, out *bufio.Writer) error {
 			v, err := source.Verify(ctx, heads...)
 			if err != nil {
 				return err

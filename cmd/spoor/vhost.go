@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/admin"
+	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/replay"
 )
 
@@ -16,7 +16,7 @@ func vhostCommand(g *globals) *cobra.Command {
 			Use: "add NAME", Short: "Add a virtual host, to which nobody has access yet",
 			Example: "  spoor vhost add billing", Args: oneName,
 			RunE: func(cmd *cobra.Command, args []string) error {
-				return g.change(cmd, admin.Change{Type: replay.VHostAdd, VHost: args[0]},
+				return g.change(cmd, api.Change{Type: replay.VHostAdd, VHost: args[0]},
 					"Added vhost %s. Let a user in with: spoor user grant NAME --vhost %[1]s", word(args[0]))
 			},
 		},
@@ -24,7 +24,7 @@ func vhostCommand(g *globals) *cobra.Command {
 			Use: "delete NAME", Short: "Delete a virtual host with its queues, and close its connections",
 			Example: "  spoor vhost delete billing", Args: oneName,
 			RunE: func(cmd *cobra.Command, args []string) error {
-				return g.change(cmd, admin.Change{Type: replay.VHostDelete, VHost: args[0]}, "Deleted vhost %s.", word(args[0]))
+				return g.change(cmd, api.Change{Type: replay.VHostDelete, VHost: args[0]}, "Deleted vhost %s.", word(args[0]))
 			},
 		},
 		&cobra.Command{

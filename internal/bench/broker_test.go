@@ -12,8 +12,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/wake"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/notify"
 )
 
 const toyFrameMax = 16 << 10
@@ -137,7 +137,7 @@ func (c *toyConnection) send(methods ...wire.Method) {
 	for _, m := range methods {
 		c.out = wire.AppendMethod(c.out, channelID, m)
 	}
-	wake.Up(c.wake)
+	notify.Signal(c.wake)
 }
 
 func (b *toyBroker) handle(c *toyConnection, m wire.Method, content toyMessage) {

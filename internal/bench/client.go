@@ -11,7 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // Target is a broker that is running.
@@ -112,9 +113,9 @@ func (c *client) handshake(u *url.URL) error {
 		return err
 	}
 	tune, err := exchange[*wire.ConnectionTune](c, wire.AppendMethod(nil, 0, &wire.ConnectionStartOk{
-		Properties: wire.Table{
+		Properties: field.Table{
 			{Name: "product", Value: "spoor bench"},
-			{Name: "capabilities", Value: wire.Table{
+			{Name: "capabilities", Value: field.Table{
 				{Name: "authentication_failure_close", Value: true},
 				{Name: "consumer_cancel_notify", Value: true},
 			}},

@@ -11,7 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // clusterNodes is the size of the clusters that are compared.
@@ -144,7 +145,7 @@ func confirmOne(ctx context.Context, target Target, declare *wire.QueueDeclare) 
 		return err
 	}
 	frames := wire.AppendMethod(nil, channelID, &wire.BasicPublish{RoutingKey: declare.Queue, Mandatory: true})
-	properties := wire.AppendProperties(nil, &wire.Properties{Present: wire.HasDeliveryMode, DeliveryMode: persistent})
+	properties := field.AppendProperties(nil, &field.Properties{Present: field.HasDeliveryMode, DeliveryMode: persistent})
 	_, err = exchange[*wire.BasicAck](c, wire.AppendContent(frames, channelID, c.frameMax, properties, []byte("x")))
 	return err
 }

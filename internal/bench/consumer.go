@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
 )
 
 // consumer is a connection that subscribes to its share of the queues, under their

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/spoormq/spoor/internal/wake"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/notify"
 )
 
 const (
@@ -104,7 +104,7 @@ func (c *crashClient) takeConfirm(open map[uint64]*change) error {
 		}
 	}
 	if confirmed {
-		wake.Up(c.flowing)
+		notify.Signal(c.flowing)
 	}
 	return nil
 }

@@ -8,7 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // The queues of a crashLoad. The first two are bound to a fanout exchange.
@@ -108,7 +109,7 @@ func (l *crashLoad) declare(ctx context.Context, target Target) error {
 		return err
 	}
 	for queue := range crashQueues {
-		var arguments wire.Table
+		var arguments field.Table
 		if l.queueType != "" {
 			arguments = arguments.With("x-queue-type", l.queueType)
 		}

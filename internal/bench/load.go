@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/spoormq/spoor/internal/wake"
+	"github.com/spoormq/spoor/internal/notify"
 )
 
 // drainLimit bounds a run whose broker keeps making progress, but far too slowly.
@@ -132,7 +132,7 @@ func (l *load) noteArrivals(n int) {
 	l.delivered.Add(int64(n))
 	l.progress.Add(int64(n))
 	if missing := l.missing.Add(int64(-n)); missing <= 0 && missing+int64(n) > 0 {
-		wake.Up(l.arrived)
+		notify.Signal(l.arrived)
 	}
 }
 

@@ -10,7 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // stamp opens every body, so that a delivery can be judged and timed by itself. It
@@ -62,8 +63,8 @@ type catalogue struct {
 
 func newCatalogue(w *Workload) *catalogue {
 	c := &catalogue{kind: w.Body, size: w.Size, crc: crc32.MakeTable(crc32.Castagnoli)}
-	c.properties = wire.AppendProperties(nil, &wire.Properties{
-		Present: wire.HasContentType | wire.HasDeliveryMode, ContentType: c.contentType(), DeliveryMode: persistent,
+	c.properties = field.AppendProperties(nil, &field.Properties{
+		Present: field.HasContentType | field.HasDeliveryMode, ContentType: c.contentType(), DeliveryMode: persistent,
 	})
 	frames := wire.AppendContent(nil, channelID, 0, c.properties, make([]byte, w.Size))
 	c.opening, c.closing = bytes.Clone(frames[:len(frames)-w.Size-1]), frames[len(frames)-1]
@@ -92,7 +93,7 @@ func (c *catalogue) propertiesIntact(raw []byte) bool {
 	if bytes.Equal(raw, c.properties) {
 		return true
 	}
-	p, err := wire.ParseProperties(raw)
+	p, err := field.ParseProperties(raw)
 	return err == nil && p.ContentType == c.contentType() && p.DeliveryMode == persistent
 }
 

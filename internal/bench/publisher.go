@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/spoormq/spoor/internal/wake"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/notify"
 )
 
 // writeBytes is about the most that a publisher puts in one write.
@@ -268,6 +268,6 @@ func (p *publisher) settle(tag uint64, multiple, refused bool) error {
 		p.window = p.window[1:]
 	}
 	p.progress.Add(1)
-	wake.Up(p.settled)
+	notify.Signal(p.settled)
 	return nil
 }

@@ -7,7 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // topology is a run's own queues and exchange. Their random names keep the run away
@@ -67,11 +68,11 @@ func (t *topology) declare(ctx context.Context, target Target, queueType string)
 	return nil
 }
 
-func queueArguments(queueType string) wire.Table {
+func queueArguments(queueType string) field.Table {
 	if queueType == "" {
 		return nil
 	}
-	return wire.Table{{Name: "x-queue-type", Value: queueType}}
+	return field.Table{{Name: "x-queue-type", Value: queueType}}
 }
 
 // remove deletes what declare made, even after ctx has ended, and notes in logs what

@@ -7,9 +7,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/memory"
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
 func (r *rig) saw(text string) int { return strings.Count(strings.Join(r.seen, "\n"), text) }

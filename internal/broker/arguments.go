@@ -7,8 +7,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/spoormq/spoor/internal/message"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // none stands for a number that was not given.
@@ -16,7 +17,7 @@ const none = -1
 
 // An argumentReader reads a method's arguments, and keeps the first problem.
 type argumentReader struct {
-	table wire.Table
+	table field.Table
 	// of describes what they belong to.
 	of string
 	// inPolicy means that they are a policy's keys, for some of which RabbitMQ has other ranges.
@@ -43,9 +44,9 @@ func (a *argumentReader) integer(name string, lowest, highest, absent int64) int
 	if !given {
 		return absent
 	}
-	n, ok := wire.Integer(v)
+	n, ok := field.Integer(v)
 	if !ok {
-		a.refuse(name, "it must be an integer, not of type '%s'", wire.TypeName(v))
+		a.refuse(name, "it must be an integer, not of type '%s'", field.TypeName(v))
 		return absent
 	}
 	return a.inRange(name, n, lowest, highest)
@@ -77,7 +78,7 @@ func (a *argumentReader) name(name string) (string, bool) {
 	v, given := a.get(name)
 	text, ok := v.(string)
 	if given && !ok {
-		a.refuse(name, "it must be a string, not of type '%s'", wire.TypeName(v))
+		a.refuse(name, "it must be a string, not of type '%s'", field.TypeName(v))
 	} else if len(text) > 255 {
 		a.refuse(name, "it must be at most 255 bytes, not %d", len(text))
 	}
@@ -98,7 +99,7 @@ func (a *argumentReader) boolean(name string) bool {
 	v, given := a.get(name)
 	b, ok := v.(bool)
 	if given && !ok {
-		a.refuse(name, "it must be a boolean, not of type '%s'", wire.TypeName(v))
+		a.refuse(name, "it must be a boolean, not of type '%s'", field.TypeName(v))
 	}
 	return b
 }
@@ -107,19 +108,19 @@ func (a *argumentReader) boolean(name string) bool {
 func wholeNumber(v any) (int64, bool) {
 	var f float64
 	switch v := v.(type) {
-	case wire.Timestamp:
+	case field.Timestamp:
 		return int64(v), true
 	case string, []byte:
 		n, err := strconv.ParseInt(fmt.Sprintf("%s", v), 10, 64)
 		return n, err == nil
-	case wire.Decimal:
+	case field.Decimal:
 		f = float64(v.Value) / math.Pow10(int(v.Scale))
 	case float32:
 		f = float64(v)
 	case float64:
 		f = v
 	default:
-		return wire.Integer(v)
+		return field.Integer(v)
 	}
 	return int64(f), f == math.Trunc(f) && math.Abs(f) < math.MaxInt64
 }
@@ -127,13 +128,13 @@ func wholeNumber(v any) (int64, bool) {
 // withPlainNumbers rewrites the numbers that RabbitMQ takes in any field type.
 // A void one goes, and one that has a plain meaning becomes an integer. That is
 // how they are stored, so whatever reads the log finds one form.
-func withPlainNumbers(t wire.Table) wire.Table {
+func withPlainNumbers(t field.Table) field.Table {
 	for _, unchecked := range []struct {
 		name    string
 		highest int64
 	}{{"x-delivery-limit", math.MaxInt64}, {"x-consumer-timeout", message.MaxTTL}, {"x-stream-filter-size-bytes", math.MaxInt64}} {
 		v, given := t.Get(unchecked.name)
-		_, isInteger := wire.Integer(v)
+		_, isInteger := field.Integer(v)
 		if n, whole := wholeNumber(v); whole && (!isInteger || n > unchecked.highest) {
 			t = t.With(unchecked.name, min(n, unchecked.highest))
 		} else if given && v == nil {
@@ -156,7 +157,7 @@ func sameSetting[T comparable](of, name string, received, current T) *wire.Error
 }
 
 // sameArguments checks the named arguments of a redeclaration.
-func sameArguments(of string, names []string, received, current wire.Table) *wire.Error {
+func sameArguments(of string, names []string, received, current field.Table) *wire.Error {
 	for _, name := range names {
 		r, isReceived := received.Get(name)
 		c, isCurrent := current.Get(name)
@@ -167,7 +168,7 @@ func sameArguments(of string, names []string, received, current wire.Table) *wir
 			case isReceived && isCurrent:
 				return fmt.Sprintf("'%v'", v)
 			}
-			return fmt.Sprintf("the value '%v' of type '%s'", v, wire.TypeName(v))
+			return fmt.Sprintf("the value '%v' of type '%s'", v, field.TypeName(v))
 		}
 		if message.Canonical(r) != message.Canonical(c) {
 			return errInequivalent(of, name, show(r, isReceived), show(c, isCurrent))

@@ -6,21 +6,22 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 func TestNumbersThatRabbitMQDoesNotCheckMayHaveAnyType(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	declare := func(name, argument string, value any) *queue {
-		arguments := wire.Table{{Name: "x-queue-type", Value: "quorum"}, {Name: argument, Value: value}}
+		arguments := field.Table{{Name: "x-queue-type", Value: "quorum"}, {Name: argument, Value: value}}
 		r.client("").send(1, Command{Method: &wire.QueueDeclare{Queue: name, Durable: true, Arguments: arguments}})
 		require.Empty(t, r.play(), "%s %#v", argument, value)
 		return r.broker.vhosts["/"].queues[name]
 	}
-	for _, five := range []any{5.0, float32(5), "5", []byte("5"), wire.Decimal{Scale: 1, Value: 50}, wire.Timestamp(5), int8(5)} {
+	for _, five := range []any{5.0, float32(5), "5", []byte("5"), field.Decimal{Scale: 1, Value: 50}, field.Timestamp(5), int8(5)} {
 		q := declare("five", "x-delivery-limit", five)
 		require.Equal(t, []any{int64(5), false}, []any{q.deliveryLimit, q.defaultLimit})
 	}
@@ -43,7 +44,7 @@ func TestAQueueMayBeRedeclaredWithArgumentsThatAreNoLongerTaken(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.step(func() {
-		d := &record.QueueDeclare{VHost: "/", Name: "old", Durable: true, Arguments: encodeArguments(wire.Table{{Name: "x-queue-leader-locator", Value: "near"}})}
+		d := &record.QueueDeclare{VHost: "/", Name: "old", Durable: true, Arguments: encodeArguments(field.Table{{Name: "x-queue-leader-locator", Value: "near"}})}
 		r.broker.installQueue(r.broker.emit(d), d)
 	})
 	require.Empty(t, r.play("queue old x-queue-leader-locator=near"))

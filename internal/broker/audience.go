@@ -5,8 +5,8 @@ import (
 	"container/list"
 	"slices"
 
+	"github.com/spoormq/spoor/internal/broker/routing"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/routing"
 )
 
 // An audience is a queue's consumers, and whose turn it is.

@@ -3,10 +3,11 @@ package broker
 import (
 	"cmp"
 
-	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/broker/routing"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/routing"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // A destination is a queue or an exchange.
@@ -41,7 +42,7 @@ type bindingIdentity struct {
 	key, arguments string
 }
 
-func identifyBinding(to destination, key string, arguments wire.Table) bindingIdentity {
+func identifyBinding(to destination, key string, arguments field.Table) bindingIdentity {
 	n, _, _ := to.identify()
 	if len(arguments) == 0 {
 		return bindingIdentity{n, key, ""}
@@ -54,7 +55,7 @@ type bindingChange struct {
 	add, toQueue        bool
 	source, destination string
 	key                 string
-	arguments           wire.Table
+	arguments           field.Table
 }
 
 func (b *Broker) changeBinding(ch *channel, change bindingChange, noWait bool, ok wire.Method) *wire.Error {

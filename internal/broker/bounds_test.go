@@ -6,15 +6,16 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 func publishWithHeader(t *testing.T, exchange, name string, value any) Command {
 	method := &wire.BasicPublish{Exchange: exchange}
-	p := wire.Properties{Present: wire.HasHeaders, Headers: wire.Table{{Name: name, Value: value}}}
-	m, err := message.Begin(method, wire.AppendProperties(nil, &p), 0, message.Salt{}, "")
+	p := field.Properties{Present: field.HasHeaders, Headers: field.Table{{Name: name, Value: value}}}
+	m, err := message.Begin(method, field.AppendProperties(nil, &p), 0, message.Salt{}, "")
 	if err != nil {
 		t.Fatal(err)
 	}

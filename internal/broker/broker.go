@@ -15,10 +15,10 @@ import (
 	"math/rand/v2"
 
 	"github.com/spoormq/spoor/index"
-	"github.com/spoormq/spoor/internal/pattern"
+	"github.com/spoormq/spoor/internal/broker/routing"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/routing"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
+	"github.com/spoormq/spoor/internal/text/pattern"
 )
 
 // Log takes the broker's records. Those of one Step must go into one block.
@@ -190,15 +190,15 @@ func (b *Broker) salt() (salt [16]byte) {
 	return salt
 }
 
-func encodeArguments(t wire.Table) record.Arguments {
+func encodeArguments(t field.Table) record.Arguments {
 	if len(t) == 0 {
 		return ""
 	}
-	return record.Arguments(wire.AppendTable(nil, t))
+	return record.Arguments(field.AppendTable(nil, t))
 }
 
 // decodeArguments reads what encodeArguments wrote, under the log's checksums.
-func decodeArguments(a record.Arguments) wire.Table {
-	t, _ := wire.ParseTable([]byte(a))
+func decodeArguments(a record.Arguments) field.Table {
+	t, _ := field.ParseTable([]byte(a))
 	return t
 }

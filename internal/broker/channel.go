@@ -1,8 +1,8 @@
 package broker
 
 import (
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
 )
 
 type channel struct {

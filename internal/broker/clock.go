@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // SetClock logs that a new period of the wall clock begins with this step. Format 1
@@ -21,7 +21,7 @@ func (b *Broker) SetClock(p record.ClockPeriod) {
 func (b *Broker) wallNow() record.Time { return b.now + b.state.ClockPeriods().Offset() }
 
 // logTimeOf returns the first log time at or after a client's timestamp.
-func (b *Broker) logTimeOf(seconds wire.Timestamp) record.Time {
+func (b *Broker) logTimeOf(seconds field.Timestamp) record.Time {
 	const latest = math.MaxInt64 / 4 / 1_000_000
 	return b.state.ClockPeriods().FirstAt(time.Unix(int64(min(max(seconds, 0), latest)), 0))
 }

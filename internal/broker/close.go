@@ -6,8 +6,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
 )
 
 // Closing takes as many steps as there is to give back. From its first step

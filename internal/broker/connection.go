@@ -3,9 +3,9 @@ package broker
 import (
 	"cmp"
 
-	"github.com/spoormq/spoor/internal/pattern"
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/text/pattern"
 )
 
 // CreditWindow is the cost of the deliveries that may be on their way to one

@@ -4,9 +4,10 @@ import (
 	"container/list"
 	"math"
 
-	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 type consumer struct {
@@ -48,7 +49,7 @@ type consumerSettings struct {
 	reading
 }
 
-func (b *Broker) parseConsumer(q *queue, arguments wire.Table) (consumerSettings, *wire.Error) {
+func (b *Broker) parseConsumer(q *queue, arguments field.Table) (consumerSettings, *wire.Error) {
 	a := argumentReader{table: withPlainNumbers(arguments), of: q.String()}
 	s := consumerSettings{
 		priority:   a.integer("x-priority", math.MinInt64, math.MaxInt64, 0),

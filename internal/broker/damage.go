@@ -4,9 +4,9 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
 )
 
 // A message whose payload is damaged is parked: by the node, which searches the state for it outside

@@ -8,8 +8,8 @@ import (
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 	"github.com/stretchr/testify/assert"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
 )
 
 // damage tells the broker that the payloads with this text cannot be read.

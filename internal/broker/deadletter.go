@@ -4,7 +4,7 @@ import (
 	"hash/maphash"
 	"iter"
 
-	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
 )
 

@@ -1,10 +1,10 @@
 package broker
 
 import (
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/index"
-	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
 )
 
 // Command is what a client sent.

@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"strings"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/index"
-	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/broker/routing"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/routing"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // The exchange types that do more than match.
@@ -54,7 +55,7 @@ type exchangeSettings struct {
 	cacheSize, cacheTTL int64
 }
 
-func parseExchange(v *vhost, name, exchangeType string, arguments wire.Table) (s exchangeSettings, problem *wire.Error) {
+func parseExchange(v *vhost, name, exchangeType string, arguments field.Table) (s exchangeSettings, problem *wire.Error) {
 	a := argumentReader{table: arguments, of: v.describe("exchange", name)}
 	s.alternate, s.hasAlternate = a.name(alternateExchange)
 	s.matching, s.noDrop = exchangeType, a.boolean("x-spoor-no-drop")

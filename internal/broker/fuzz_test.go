@@ -3,23 +3,23 @@ package broker
 import (
 	"testing"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // FuzzArguments reads a table as the arguments of a queue and of each type of exchange.
 // What is accepted must mean the same once it has been through the log.
 func FuzzArguments(f *testing.F) {
-	for _, seed := range []wire.Table{
+	for _, seed := range []field.Table{
 		{{Name: "x-queue-type", Value: "stream"}, {Name: "x-max-age", Value: "7D"}},
 		{{Name: "x-delayed-retry-type", Value: "all"}, {Name: "x-delayed-retry-min", Value: int32(5)}, {Name: "x-max-priority", Value: int8(3)}},
 		{{Name: "x-delayed-type", Value: "x-consistent-hash"}, {Name: "hash-header", Value: "h"}},
 		{{Name: "x-cache-size", Value: "10"}, {Name: "x-cache-ttl", Value: int64(1)}, {Name: "alternate-exchange", Value: "a"}},
 	} {
-		f.Add(wire.AppendTable(nil, seed))
+		f.Add(field.AppendTable(nil, seed))
 	}
 	v := newVHost(1, "/")
 	f.Fuzz(func(t *testing.T, data []byte) {
-		given, err := wire.ParseTable(data)
+		given, err := field.ParseTable(data)
 		if err != nil {
 			return
 		}

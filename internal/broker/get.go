@@ -3,8 +3,8 @@ package broker
 import (
 	"slices"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
 )
 
 func (b *Broker) get(ch *channel, m *wire.BasicGet) *wire.Error {

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
 )
 
 // ExchangeDefinition is an exchange as a client would declare it.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // The methods here describe the present, and may be called outside a step. What they return
@@ -103,7 +103,7 @@ type BindingInfo struct {
 	VHost, Source, Destination string
 	ToQueue                    bool
 	RoutingKey                 string
-	Arguments                  wire.Table
+	Arguments                  field.Table
 
 	number record.Number
 }

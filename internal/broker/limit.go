@@ -3,8 +3,8 @@ package broker
 import (
 	"fmt"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
 )
 
 // Limits are by name. One that is absent or negative is no limit. A lower one

@@ -3,7 +3,7 @@ package broker
 import (
 	"errors"
 
-	"github.com/spoormq/spoor/internal/pattern"
+	"github.com/spoormq/spoor/internal/text/pattern"
 )
 
 // Nearly every match of a pattern is quick, so it is first tried within the step, very briefly. If

@@ -7,10 +7,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // mirrored returns all that a mirror promises to describe.
@@ -59,7 +60,7 @@ func TestAMirrorKeepsUpWithItsLeader(t *testing.T) {
 				return b.SetParameter(record.Parameter{Component: Global, Name: queue, Value: fmt.Sprint(i)})
 			},
 			func() error {
-				return visit(&wire.QueueDeclare{Queue: queue, Durable: true, Arguments: wire.Table{{Name: "x-queue-type", Value: queueKinds[i%2]}}})
+				return visit(&wire.QueueDeclare{Queue: queue, Durable: true, Arguments: field.Table{{Name: "x-queue-type", Value: queueKinds[i%2]}}})
 			},
 		}
 		removing := []func() error{

@@ -3,8 +3,8 @@ package broker
 import (
 	"math"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
 )
 
 // overdueCheckGap is the least time between two looks at what a channel holds, in milliseconds.

@@ -1,9 +1,9 @@
 package broker
 
 import (
-	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
 )
 
 // PagesLoaded resumes the deliveries that stopped at a page of the index that was

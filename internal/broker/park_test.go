@@ -3,7 +3,7 @@ package broker
 import (
 	"fmt"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
 )
 
 // failDeliveries gets a queue's next message and gives it back, so many times, and shows none of that.

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spoormq/spoor/internal/pattern"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
+	"github.com/spoormq/spoor/internal/text/pattern"
 )
 
 // A policy gives arguments to the queues and exchanges whose names it matches.
@@ -24,7 +24,7 @@ type policy struct {
 	operator bool
 	pattern  *pattern.Pattern
 	// arguments are its keys under their names as arguments.
-	arguments wire.Table
+	arguments field.Table
 	// capped means that one of its numbers was too large, and counts as the largest.
 	capped bool
 	// format1 means that the log has yet to be upgraded, so it has its meaning
@@ -148,7 +148,7 @@ type rematcher struct{}
 func (rematcher) Match(p *pattern.Pattern, name string) (bool, error) { return p.Rematch(name), nil }
 
 // given joins the arguments of the two: the lower of two numbers counts, and otherwise the operator's word.
-func (g governance) given() (joined wire.Table) {
+func (g governance) given() (joined field.Table) {
 	if g.policy != nil {
 		joined = g.policy.arguments
 	}
@@ -164,8 +164,8 @@ func (g governance) given() (joined wire.Table) {
 // lowerOr returns the lower of two numbers, of which a negative one is no
 // limit, or else the preferred value.
 func lowerOr(preferred, other any) any {
-	p, isNumber := wire.Integer(preferred)
-	if o, otherIsNumber := wire.Integer(other); isNumber && otherIsNumber && o >= 0 && (o < p || p < 0) {
+	p, isNumber := field.Integer(preferred)
+	if o, otherIsNumber := field.Integer(other); isNumber && otherIsNumber && o >= 0 && (o < p || p < 0) {
 		return other
 	}
 	return preferred

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/spoormq/spoor/internal/pattern"
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/text/pattern"
 )
 
 // governCost is for working out one queue's settings.

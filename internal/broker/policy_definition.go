@@ -10,10 +10,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spoormq/spoor/internal/message"
-	"github.com/spoormq/spoor/internal/pattern"
+	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
+	"github.com/spoormq/spoor/internal/text/pattern"
 )
 
 // PolicyValue is the value of a Policy or an OperatorPolicy.
@@ -94,7 +94,7 @@ func parsePolicy(r *record.Parameter) (any, error) {
 		if err := CheckPolicyKey(r.Component, key); err != nil {
 			return nil, err
 		}
-		f := wire.Field{Name: argumentFor(key), Value: p.Definition[key]}
+		f := field.Field{Name: argumentFor(key), Value: p.Definition[key]}
 		switch given := f.Value.(type) {
 		case string, bool:
 		case json.Number:

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
 )
 
 func (b *Broker) qos(ch *channel, m *wire.BasicQos, reachConsumers bool) *wire.Error {

@@ -9,9 +9,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // This file is the transcripts' AMQP 0-9-1 client. It turns script lines into
@@ -106,7 +107,7 @@ func (r *rig) sendMethods(text string) {
 func (r *rig) buildCommand(text, replyAddress string) Command {
 	verb, l := parseLine(text)
 	if verb == "basic.publish" {
-		l.settings = append(l.settings, wire.Field{Name: "reply-address", Value: replyAddress})
+		l.settings = append(l.settings, field.Field{Name: "reply-address", Value: replyAddress})
 		return r.publishCommand(l.name, l)
 	}
 	if methodTypes[verb] == nil {
@@ -194,24 +195,24 @@ func (r *rig) commands(verb string, l line) (commands []Command) {
 func (r *rig) publishCommand(id string, l line) Command {
 	priority, _ := strconv.Atoi(l.text("priority"))
 	size, _ := strconv.Atoi(l.text("size"))
-	p := wire.Properties{
-		Present:   wire.HasMessageID | wire.HasDeliveryMode | wire.HasPriority | wire.HasHeaders,
+	p := field.Properties{
+		Present:   field.HasMessageID | field.HasDeliveryMode | field.HasPriority | field.HasHeaders,
 		MessageID: id, DeliveryMode: 2, Priority: uint8(priority), Headers: l.arguments(), Expiration: l.text("expiration"),
 	}
 	if l.has("transient") {
 		p.DeliveryMode = 1
 	}
 	if l.has("expiration") {
-		p.Present |= wire.HasExpiration
+		p.Present |= field.HasExpiration
 	}
 	if p.UserID = l.text("user-id"); p.UserID != "" {
-		p.Present |= wire.HasUserID
+		p.Present |= field.HasUserID
 	}
 	if p.ReplyTo = l.text("reply-to"); p.ReplyTo != "" {
-		p.Present |= wire.HasReplyTo
+		p.Present |= field.HasReplyTo
 	}
 	method := &wire.BasicPublish{Exchange: l.text("exchange"), RoutingKey: l.text("key"), Mandatory: l.has("mandatory"), Immediate: l.has("immediate")}
-	m, err := message.Begin(method, wire.AppendProperties(nil, &p), size, message.Salt{}, l.text("reply-address"))
+	m, err := message.Begin(method, field.AppendProperties(nil, &p), size, message.Salt{}, l.text("reply-address"))
 	if err == nil {
 		m.Append(make([]byte, size))
 		m.Seal()

@@ -3,9 +3,10 @@ package broker
 import (
 	"slices"
 
-	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 func (b *Broker) publish(ch *channel, method *wire.BasicPublish, m *message.Message) *wire.Error {
@@ -47,7 +48,7 @@ func (ch *channel) checkPublish(m *message.Message) (*exchange, *wire.Error) {
 		return nil, err
 	case x.declared.Internal:
 		return nil, wire.Errorf(wire.AccessRefused, "cannot publish to internal %s", x)
-	case p.Present&wire.HasUserID != 0 && p.UserID != c.user.name && !slices.Contains(c.user.tags, "impersonator"):
+	case p.Present&field.HasUserID != 0 && p.UserID != c.user.name && !slices.Contains(c.user.tags, "impersonator"):
 		return nil, wire.Errorf(wire.PreconditionFailed, "user_id property set to '%s' but authenticated user was '%s'", p.UserID, c.user.name)
 	case p.ReplyTo == message.DirectReplyTo && ch.replyTo == nil:
 		return nil, wire.Errorf(wire.PreconditionFailed, "fast reply consumer does not exist")

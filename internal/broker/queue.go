@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/index"
-	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
 )
 
 type entry = index.Entry

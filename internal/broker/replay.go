@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/spoormq/spoor/index"
-	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
 )
 

@@ -3,9 +3,9 @@ package broker
 import (
 	"strings"
 
-	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
 )
 
 // Direct reply-to: a requester consumes from a pseudo-queue, and gets an

@@ -9,10 +9,10 @@ import (
 	"testing"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/message"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -156,7 +156,7 @@ func (r *rig) describe(c Content) string {
 			notes = append(notes, fmt.Sprintf("%s=%v", f.Name, f.Value))
 		case "x-death":
 			for _, death := range f.Value.([]any) {
-				d := death.(wire.Table)
+				d := death.(field.Table)
 				notes = append(notes, fmt.Sprintf("%v from %v ×%v", d[1].Value, d[2].Value, d[0].Value))
 			}
 		}

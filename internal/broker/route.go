@@ -4,9 +4,9 @@ import (
 	"math"
 	"slices"
 
-	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/broker/routing"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/routing"
 )
 
 // A step takes no further message after stepEffort, which is about a millisecond. A publish

@@ -2,7 +2,7 @@ package broker
 
 import (
 	"github.com/spoormq/spoor/index"
-	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/internal/broker/message"
 )
 
 // A Router tells where the bindings of one state lead. It needs no running

@@ -10,7 +10,7 @@ import (
 	"github.com/cockroachdb/datadriven"
 
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // TestScripts runs the transcripts in testdata. Each case is some lines of
@@ -59,7 +59,7 @@ func (r *rig) quietly(f func()) {
 // A line is a verb, perhaps a name, and then flags and settings.
 type line struct {
 	name     string
-	settings wire.Table
+	settings field.Table
 }
 
 func (l line) has(name string) bool {
@@ -82,7 +82,7 @@ func (l line) number(name string) int64 {
 }
 
 // arguments returns the settings that are AMQP arguments or headers.
-func (l line) arguments() (t wire.Table) {
+func (l line) arguments() (t field.Table) {
 	for _, f := range l.settings {
 		if strings.HasPrefix(f.Name, "x-") || f.Name == "alternate-exchange" {
 			t = append(t, f)
@@ -98,7 +98,7 @@ func parseLine(text string) (verb string, l line) {
 	}
 	for _, word := range words[1:] {
 		name, value, hasValue := strings.Cut(word, "=")
-		f := wire.Field{Name: name, Value: value}
+		f := field.Field{Name: name, Value: value}
 		if n, err := strconv.ParseInt(value, 10, 64); err == nil {
 			f.Value = n
 		} else if !hasValue {

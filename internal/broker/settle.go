@@ -3,8 +3,8 @@ package broker
 import (
 	"cmp"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
 )
 
 // A verdict is what a consumer says of a delivery: ack, nack or reject.

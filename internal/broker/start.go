@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
 )
 
 // Beginning is what the broker is told of the run that it starts.

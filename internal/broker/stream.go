@@ -5,9 +5,10 @@ import (
 	"sort"
 	"strconv"
 
-	"github.com/spoormq/spoor/internal/message"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // A stream is a queue whose entries stay Ready when they are delivered. An
@@ -95,8 +96,8 @@ func (b *Broker) parseReading(q *queue, a *argumentReader) (r reading) {
 		text = string(bytes)
 	}
 	age, isAge := parseAge(text)
-	offset, isOffset := wire.Integer(v)
-	seconds, isTime := v.(wire.Timestamp)
+	offset, isOffset := field.Integer(v)
+	seconds, isTime := v.(field.Timestamp)
 	switch {
 	case !given || text == "next":
 		r.next = next

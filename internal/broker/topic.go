@@ -6,11 +6,11 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/spoormq/spoor/internal/message"
-	"github.com/spoormq/spoor/internal/pattern"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/broker/routing"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/routing"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/text/pattern"
 )
 
 // TopicRights are patterns for the keys that a user may publish and bind with

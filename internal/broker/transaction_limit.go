@@ -3,9 +3,9 @@ package broker
 import (
 	"container/list"
 
-	"github.com/spoormq/spoor/internal/memory"
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
 // Open transactions are in memory, and a commit is one command and so lies in one block.

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
 )
 
 func (c *Connection) isVisit() bool { return c.answers != nil }

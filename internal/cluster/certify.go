@@ -15,7 +15,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/spoormq/spoor/internal/keyfile"
+	"github.com/spoormq/spoor/internal/auth/keyfile"
 )
 
 // authorityName is what the files of a cluster's authority are called.

@@ -8,9 +8,9 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/cluster/replica"
+	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/replica"
-	"github.com/spoormq/spoor/internal/wake"
 )
 
 // A node whose clock is far off stands for election and votes like any other, since it may have
@@ -145,7 +145,7 @@ func (s *Spell) watchClocks() {
 				s.end(handOver{heir})
 			}
 		}
-		if wake.After(s.ctx, compareEvery) != nil {
+		if notify.Sleep(s.ctx, compareEvery) != nil {
 			return
 		}
 	}

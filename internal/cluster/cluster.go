@@ -24,11 +24,11 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/cluster/replica"
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/replica"
-	"github.com/spoormq/spoor/internal/wake"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
 )
@@ -50,7 +50,7 @@ type Config struct {
 	Timeout time.Duration
 	// Trust returns this node's certificate and the cluster's authorities, as they are now.
 	Trust func() (tls.Certificate, *x509.CertPool)
-	Node  node.Config
+	Node  engine.Config
 }
 
 // Cluster is this node's part in one.
@@ -250,7 +250,7 @@ func (m *member) resignIfDeserted(running context.Context) {
 	case <-running.Done():
 	case <-m.ctx.Done():
 	}
-	for wake.After(m.ctx, retryEvery) == nil {
+	for notify.Sleep(m.ctx, retryEvery) == nil {
 		view, _ := m.View()
 		voters, reached := view.Members.Voters(), 0
 		for _, v := range voters {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
 )
@@ -20,7 +20,7 @@ type Detachment struct {
 
 // Detach makes a stopped node's data directory a single broker's, with all that it
 // has of the log. That may lack confirmed messages, and have unconfirmed ones.
-func Detach(ctx context.Context, config node.Config, execute bool) (Detachment, error) {
+func Detach(ctx context.Context, config engine.Config, execute bool) (Detachment, error) {
 	own, err := inspect(config.DataDir)
 	if err == nil && own.vote == (wal.Vote{}) && own.last.Term == 0 {
 		err = fmt.Errorf("%s is not the data directory of a node of a cluster", config.DataDir)

@@ -16,11 +16,11 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/cluster/replica"
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/replica"
-	"github.com/spoormq/spoor/internal/wake"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -86,7 +86,7 @@ func (c *Cluster) retry(ctx context.Context, what string, try func() error) erro
 			last = err.Error()
 			c.logger.Info(what, "why", last)
 		}
-		_ = wake.After(ctx, retryEvery)
+		_ = notify.Sleep(ctx, retryEvery)
 	}
 }
 
@@ -173,7 +173,7 @@ func (c *Cluster) found(ctx context.Context, id uint64) error {
 		}
 		members.Nodes = append(members.Nodes, m)
 	}
-	n, err := node.Open(ctx, c.config.Node)
+	n, err := engine.Open(ctx, c.config.Node)
 	if err != nil {
 		return err
 	}
@@ -214,7 +214,7 @@ func (c *Cluster) replaceLog(ctx context.Context) error {
 			return given.error
 		}
 		c.logger.Warn("cannot copy the leader's log; will try again", "error", err)
-		return wake.After(ctx, time.Second)
+		return notify.Sleep(ctx, time.Second)
 	}
 	return nil
 }

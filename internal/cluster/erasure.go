@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wake"
 )
 
 // erasePatience is how long a node that answers is given to erase.
@@ -32,7 +32,7 @@ func (c *Cluster) AwaitErasures(ctx context.Context) []string {
 				pending, working = append(pending, a.address), working || a.err == nil
 			}
 		}
-		if !working || time.Now().After(deadline) || wake.After(ctx, retryEvery/2) != nil {
+		if !working || time.Now().After(deadline) || notify.Sleep(ctx, retryEvery/2) != nil {
 			return pending
 		}
 	}

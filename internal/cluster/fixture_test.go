@@ -16,10 +16,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/admin"
+	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/internal/cluster"
-	"github.com/spoormq/spoor/internal/harness"
-	"github.com/spoormq/spoor/internal/service"
+	"github.com/spoormq/spoor/internal/server"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 const (
@@ -79,10 +79,10 @@ func (c *testCluster) newNode() *testNode {
 
 func (n *testNode) start() {
 	c := n.c
-	config := service.Config{
+	config := server.Config{
 		DataDir: n.dataDir, AMQP: n.amqpAddress, Version: "test",
 		Logger: slog.New(slog.NewTextHandler(c.t.Output(), nil)).With("node", n.address),
-		Cluster: service.Cluster{
+		Cluster: server.Cluster{
 			Address: n.address, Peers: addressesOf(c.nodes[:3]),
 			Cert: filepath.Join(c.certDir, "127.0.0.1.pem"), Key: filepath.Join(c.certDir, "127.0.0.1.key"), CA: filepath.Join(c.certDir, "ca.pem"),
 		},
@@ -97,7 +97,7 @@ func (n *testNode) start() {
 	ctx, cancel := context.WithCancel(c.t.Context())
 	ended := make(chan error, 1)
 	n.cancel, n.ended = cancel, ended
-	go func() { ended <- service.Run(ctx, config) }()
+	go func() { ended <- server.Run(ctx, config) }()
 }
 
 // stop stops the node cleanly.
@@ -114,13 +114,13 @@ func (n *testNode) awaitExit() error {
 }
 
 func (n *testNode) status() (*cluster.Status, error) {
-	return admin.ClusterStatus(n.c.t.Context(), n.dataDir, admin.Options{})
+	return api.ClusterStatus(n.c.t.Context(), n.dataDir, api.Options{})
 }
 
 // change runs `spoor cluster VERB` on this node.
 func (n *testNode) change(verb string, target *testNode) error {
-	change := admin.ClusterChange{Verb: admin.ClusterVerb(verb), Node: target.address, Operator: "test"}
-	return admin.ChangeCluster(n.c.t.Context(), n.dataDir, admin.Options{Patience: waitLimit}, change)
+	change := api.ClusterChange{Verb: api.ClusterVerb(verb), Node: target.address, Operator: "test"}
+	return api.ChangeCluster(n.c.t.Context(), n.dataDir, api.Options{Patience: waitLimit}, change)
 }
 
 // awaitLeader waits until the given nodes are voters that have caught up with one of them, and returns that leader.

@@ -14,12 +14,12 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/spoormq/spoor/amqp"
-	"github.com/spoormq/spoor/internal/clienttls"
-	"github.com/spoormq/spoor/internal/memory"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/auth/clienttls"
+	"github.com/spoormq/spoor/internal/cluster/replica"
+	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/replica"
-	"github.com/spoormq/spoor/internal/wake"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
 const (
@@ -181,7 +181,7 @@ func (c *Cluster) ServeAMQP(l net.Listener, secure *clienttls.Settings) {
 					return
 				}
 				c.logger.Warn("cannot accept a connection", "error", err)
-				_ = wake.After(f.ctx, retryEvery)
+				_ = notify.Sleep(f.ctx, retryEvery)
 				continue
 			}
 			place := f.arrivals.Await(f.accepting, secure != nil, func(error) { _ = socket.Close() })

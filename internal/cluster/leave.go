@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wake"
 )
 
 // pathCloseClients takes the address of a node that is stopping.
@@ -39,7 +39,7 @@ func (f *front) closeClients() {
 		return
 	}
 	for f.relays.any(r.leader) {
-		if wake.After(ctx, closeClientsPoll) != nil {
+		if notify.Sleep(ctx, closeClientsPoll) != nil {
 			return
 		}
 	}

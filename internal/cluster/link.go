@@ -15,9 +15,9 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/encoding/protodelim"
 
+	"github.com/spoormq/spoor/internal/cluster/replica"
+	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/replica"
-	"github.com/spoormq/spoor/internal/wake"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -183,7 +183,7 @@ func (l *links) carry(way lane, address string, queue chan *pb.Message) {
 		told = true
 		l.mark(way, true)
 		l.m.Unreachable(way.to)
-		_ = wake.After(ctx, replica.TickEvery/2)
+		_ = notify.Sleep(ctx, replica.TickEvery/2)
 		for len(queue) > 1 {
 			<-queue
 		}
@@ -283,7 +283,7 @@ func (c *Cluster) receive(conn *tls.Conn) {
 	context.AfterFunc(ctx, func() { hangUp(conn) })
 	pulsing.Go(func() {
 		defer cancel()
-		for err := error(nil); err == nil && wake.After(ctx, pulseEvery) == nil; {
+		for err := error(nil); err == nil && notify.Sleep(ctx, pulseEvery) == nil; {
 			_, err = conn.Write([]byte{0})
 		}
 	})

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"strconv"
 
-	"github.com/spoormq/spoor/internal/replayer"
+	"github.com/spoormq/spoor/replay/republish"
 )
 
 const pathLogin = "/logins/"
@@ -17,7 +17,7 @@ func (c *Cluster) answerLogin(w http.ResponseWriter, r *http.Request) {
 		http.NotFound(w, r)
 		return
 	}
-	http.ServeFile(w, r, replayer.LoginPath(c.config.Node.DataDir, job))
+	http.ServeFile(w, r, republish.LoginPath(c.config.Node.DataDir, job))
 }
 
 // FetchLogin is FetchSnapshot for the login of a replay to another broker, which is not in the log.

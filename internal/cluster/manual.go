@@ -6,7 +6,7 @@ import (
 	"io"
 
 	"github.com/spoormq/spoor/index"
-	"github.com/spoormq/spoor/internal/replica"
+	"github.com/spoormq/spoor/internal/cluster/replica"
 	"github.com/spoormq/spoor/wal"
 )
 

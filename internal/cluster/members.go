@@ -16,10 +16,10 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/internal/cluster/replica"
+	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/replica"
-	"github.com/spoormq/spoor/internal/wake"
 )
 
 const pathJoin = "/join"
@@ -43,7 +43,7 @@ func CheckAddress(address string) error {
 // committed. Raft allows one at a time, so it waits for that even if its caller has gone.
 func (s *Spell) change(by record.Actor, decide func(*record.Members) (m record.Member, stays bool, err error)) error {
 	if s.Node.Follows() {
-		return node.ErrFollower
+		return engine.ErrFollower
 	}
 	s.changing <- struct{}{}
 	defer func() { <-s.changing }()
@@ -120,7 +120,7 @@ func errNoSuchNode(address string, members *record.Members) error {
 // over: the one named, or with "" the one that has most of the log.
 func (s *Spell) HandOver(address string) error {
 	if s.Node.Follows() {
-		return node.ErrFollower
+		return engine.ErrFollower
 	}
 	view, _ := s.member.View()
 	synced, heir, clocks := s.member.Synced(), view.Members.At(address), s.clocks.standings()
@@ -207,7 +207,7 @@ func (s *Spell) promoteLearners() {
 			return slices.ContainsFunc(v.Members.Nodes, func(m record.Member) bool { return m.ID != 0 && !m.Voter })
 		})
 		end := s.Node.Log().End().Block
-		if wake.After(s.ctx, retryEvery) != nil {
+		if notify.Sleep(s.ctx, retryEvery) != nil {
 			return
 		}
 		view, _ := s.member.View()
@@ -234,7 +234,7 @@ func (s *Spell) promoteLearners() {
 func (c *Cluster) awaitRemoval(m *member) error {
 	for {
 		m.await(m.ctx, func(v replica.View) bool { return v.Leader == 0 || !v.Members.WithID(m.ID()).Voter })
-		if wake.After(m.ctx, time.Second) != nil {
+		if notify.Sleep(m.ctx, time.Second) != nil {
 			return nil
 		}
 		view, _ := m.View()

@@ -6,7 +6,7 @@ import (
 	"net"
 	"sync"
 
-	"github.com/spoormq/spoor/internal/memory"
+	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
 // relays are the connections that carry clients between this node and others. Those of a node that

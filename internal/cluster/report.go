@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/spoormq/spoor/internal/cluster/replica"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/replica"
 )
 
 const pathReport = "/report"

@@ -6,9 +6,9 @@ import (
 	"sync"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/cluster/replica"
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/node"
-	"github.com/spoormq/spoor/internal/replica"
+	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/recovery"
 )
 
@@ -16,7 +16,7 @@ import (
 // node.Node, recovered from the log, so nothing uncommitted outlives a term.
 type Spell struct {
 	*Cluster
-	Node *node.Node
+	Node *engine.Node
 	// Vitals, if set before Open, adds to the node's Report.
 	Vitals func() Vitals
 	member *member
@@ -39,7 +39,7 @@ func (handOver) Error() string { return "the lead is being handed over" }
 func (c *Cluster) takeTurns(ctx context.Context, m *member, state *index.State, serve Serve) error {
 	config := c.config.Node
 	for {
-		follower := c.newSpell(ctx, m, node.Follow(m.log.Store, state, config))
+		follower := c.newSpell(ctx, m, engine.Follow(m.log.Store, state, config))
 		err := follower.run(serve, follower.watchClocks, func() {
 			m.await(follower.ctx, func(v replica.View) bool { return v.CanLead })
 			follower.end(nil)
@@ -68,14 +68,14 @@ func (c *Cluster) lead(ctx context.Context, m *member, serve Serve) error {
 	if term == nil {
 		return nil
 	}
-	n, err := node.Lead(ctx, m.log.Store, node.Term{Node: c.config.Address, Number: term.Number, Group: term.Group, Run: term.Run}, c.config.Node)
+	n, err := engine.Lead(ctx, m.log.Store, engine.Term{Node: c.config.Address, Number: term.Number, Group: term.Group, Run: term.Run}, c.config.Node)
 	var next handOver
 	if err == nil {
 		s := c.newSpell(ctx, m, n)
 		err = s.run(serve, s.promoteLearners, s.upgradeFormat, s.watchClocks)
 		next, _ = errors.AsType[handOver](context.Cause(s.ctx))
 	}
-	if errors.Is(err, node.ErrDeposed) {
+	if errors.Is(err, engine.ErrDeposed) {
 		c.logger.Warn("this node has lost the lead, and has dropped its clients and what was not committed", "term", term.Number)
 		return nil
 	}
@@ -85,7 +85,7 @@ func (c *Cluster) lead(ctx context.Context, m *member, serve Serve) error {
 	return err
 }
 
-func (c *Cluster) newSpell(ctx context.Context, m *member, n *node.Node) *Spell {
+func (c *Cluster) newSpell(ctx context.Context, m *member, n *engine.Node) *Spell {
 	s := &Spell{Cluster: c, Node: n, member: m, door: newDoor(), changing: make(chan struct{}, 1)}
 	s.ctx, s.end = context.WithCancelCause(ctx)
 	s.desks.open, s.desks.shut = context.WithCancel(context.Background())

@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/spoormq/spoor/internal/wake"
+	"github.com/spoormq/spoor/internal/notify"
 )
 
 const (
@@ -34,7 +34,7 @@ func (c *Cluster) keepConfirming(m *member) {
 		}
 		m.hearsay.Store(nil)
 		c.update(func() { m.confirmed.Store(&asked) })
-		_ = wake.After(m.ctx, confirmEvery-time.Since(asked))
+		_ = notify.Sleep(m.ctx, confirmEvery-time.Since(asked))
 	}
 }
 
@@ -92,7 +92,7 @@ func (s *Spell) UnlessStale(h http.Handler) http.Handler {
 		defer cancel(nil)
 		go func() {
 			for ctx.Err() == nil && !s.member.isStale() {
-				_ = wake.After(ctx, s.member.untilStale())
+				_ = notify.Sleep(ctx, s.member.untilStale())
 			}
 			cancel(ErrStale)
 		}()

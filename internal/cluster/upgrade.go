@@ -6,8 +6,8 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/cluster/replica"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/replica"
 )
 
 // newestFormat returns the last format that a node reads. One that reads only the first does not say so.

@@ -12,7 +12,7 @@ import (
 	"os/exec"
 	"testing"
 
-	"github.com/spoormq/spoor/internal/harness"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 func TestMain(m *testing.M) {

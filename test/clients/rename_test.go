@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
 )
 
 // renamedRabbitMQ returns the URL of a relay to the broker that changes one thing: the product in

@@ -4,7 +4,7 @@ import ts from "typescript-eslint";
 
 // The paths are from the repository's root.
 export default defineConfig({
-  files: ["internal/console/static/**/*.js", "test/console/*.js"],
+  files: ["internal/api/console/static/**/*.js", "test/console/*.js"],
   extends: [js.configs.recommended, ts.configs.recommendedTypeChecked],
   languageOptions: { parserOptions: { projectService: true } },
   rules: {

@@ -10,7 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // inEveryType returns a good value in each field type, as far as it goes, and some at the edges of ranges.
@@ -21,8 +22,8 @@ func inEveryType(good any) []any {
 	}
 	text := fmt.Sprint(good)
 	all := []any{
-		true, int8(n), int16(n), int32(n), int64(n), uint8(n), uint16(n), uint32(n), float32(n), float64(n), wire.Decimal{Scale: 1, Value: 10 * int32(n)},
-		wire.Timestamp(n), text, []byte(text), []any{text}, table("a", text), nil, "nonsense",
+		true, int8(n), int16(n), int32(n), int64(n), uint8(n), uint16(n), uint32(n), float32(n), float64(n), field.Decimal{Scale: 1, Value: 10 * int32(n)},
+		field.Timestamp(n), text, []byte(text), []any{text}, table("a", text), nil, "nonsense",
 	}
 	if isNumber {
 		return append(all, int64(0), int64(-1), int64(256), int64(1e12), 1.5)
@@ -52,7 +53,7 @@ var (
 type argumentCase struct {
 	// place is what takes the argument, and kind the type of the queue or the exchange.
 	place, kind string
-	wire.Field
+	field.Field
 }
 
 // difference says whether Spoor takes a case for which docs/compatibility.md gives a difference.
@@ -60,7 +61,7 @@ func (c argumentCase) difference() (takes, differs bool) {
 	text := fmt.Sprintf("%s", c.Value)
 	var number, positive bool
 	switch v := c.Value.(type) {
-	case bool, []any, wire.Table:
+	case bool, []any, field.Table:
 	case int64:
 		number, positive = true, v > 0
 	default:
@@ -76,12 +77,12 @@ func (c argumentCase) difference() (takes, differs bool) {
 		_, isInteger := c.Value.(int64)
 		return true, number && !isInteger
 	case "quorum x-max-priority": // quorum-priority
-		n, isInteger := wire.Integer(c.Value)
+		n, isInteger := field.Integer(c.Value)
 		return true, isInteger && n >= 0 && n <= 255
 	case "stream x-stream-offset": // plain-numbers
 		return true, c.Value == "0s"
 	case "stream x-stream-filter": // checked-arguments
-		return false, !slices.Contains([]string{"void", "longstr", "binary", "array"}, wire.TypeName(c.Value))
+		return false, !slices.Contains([]string{"void", "longstr", "binary", "array"}, field.TypeName(c.Value))
 	case "stream x-stream-match-unfiltered": // checked-arguments
 		return false, c.Value != true && c.Value != nil
 	}
@@ -94,7 +95,7 @@ func TestArgumentsAreTakenAsByRabbitMQ(t *testing.T) {
 	for _, group := range []struct {
 		place     string
 		kinds     []string
-		arguments wire.Table
+		arguments field.Table
 	}{
 		{"queue", queueTypes, queueArguments}, {"consumer", queueTypes, consumerArguments},
 		{"exchange", exchanges, exchangeArguments}, {"binding", exchanges, bindingArguments},
@@ -104,7 +105,7 @@ func TestArgumentsAreTakenAsByRabbitMQ(t *testing.T) {
 				cases := map[string]argumentCase{}
 				for _, argument := range group.arguments {
 					for _, v := range inEveryType(argument.Value) {
-						cases[argument.Name+" "+describeValue(v)] = argumentCase{group.place, kind, wire.Field{Name: argument.Name, Value: v}}
+						cases[argument.Name+" "+describeValue(v)] = argumentCase{group.place, kind, field.Field{Name: argument.Name, Value: v}}
 					}
 				}
 				spoor, rabbit := both(t, b, func(c *client) map[string]bool {
@@ -128,7 +129,7 @@ func TestArgumentsAreTakenAsByRabbitMQ(t *testing.T) {
 // takes reports whether the broker accepts a case. A refusal is a 406, or the 541 of a RabbitMQ that fails on the value.
 func (c *client) takes(t *testing.T, one argumentCase) bool {
 	const name = placeholder + "it"
-	arguments := wire.Table{one.Field}
+	arguments := field.Table{one.Field}
 	queue := &wire.QueueDeclare{Queue: name, Durable: true}
 	exchange := &wire.ExchangeDeclare{Exchange: name, Type: one.kind}
 	var before []wire.Method

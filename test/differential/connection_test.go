@@ -10,8 +10,9 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/spoormq/spoor/internal/harness"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 const frameMax = 8192
@@ -31,7 +32,7 @@ type connection struct {
 type arrival struct {
 	channel    uint16
 	method     wire.Method
-	properties wire.Properties
+	properties field.Properties
 	body       []byte
 }
 
@@ -41,10 +42,10 @@ func dial(broker amqp.URI, prefix string) (*connection, error) {
 		return nil, err
 	}
 	c := &connection{socket: socket, reader: wire.NewReader(socket), prefix: []byte(prefix), unsent: []byte(wire.ProtocolHeader)}
-	capabilities := wire.Table{{Name: "consumer_cancel_notify", Value: true}, {Name: "authentication_failure_close", Value: true}}
+	capabilities := field.Table{{Name: "consumer_cancel_notify", Value: true}, {Name: "authentication_failure_close", Value: true}}
 	for _, answers := range [][]wire.Method{
 		{&wire.ConnectionStartOk{
-			Properties: wire.Table{{Name: "capabilities", Value: capabilities}},
+			Properties: field.Table{{Name: "capabilities", Value: capabilities}},
 			Mechanism:  "PLAIN", Response: "\x00" + broker.Username + "\x00" + broker.Password, Locale: "en_US",
 		}},
 		{&wire.ConnectionTuneOk{ChannelMax: 100, FrameMax: frameMax}, &wire.ConnectionOpen{VHost: broker.Vhost}},
@@ -70,8 +71,8 @@ func (c *connection) send(channel uint16, methods ...wire.Method) {
 	}
 }
 
-func (c *connection) sendContent(channel uint16, properties *wire.Properties, body []byte) {
-	c.unsent = wire.AppendContent(c.unsent, channel, frameMax, wire.AppendProperties(nil, properties), body)
+func (c *connection) sendContent(channel uint16, properties *field.Properties, body []byte) {
+	c.unsent = wire.AppendContent(c.unsent, channel, frameMax, field.AppendProperties(nil, properties), body)
 }
 
 func (c *connection) flush() error {
@@ -111,7 +112,7 @@ func (c *connection) receiveContent(a *arrival) error {
 	if err != nil {
 		return err
 	}
-	a.properties, err = wire.ParseProperties(raw)
+	a.properties, err = field.ParseProperties(raw)
 	for err == nil && uint64(len(a.body)) < size {
 		frame, err = c.frame(wire.FrameBody)
 		a.body = append(a.body, frame.Payload...)

@@ -9,7 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // exclusion is a case in which the brokers are not compared, and its operation is not sent.
@@ -36,7 +37,7 @@ var exclusions = []exclusion{
 		return q == nil || q.ready > 0 || c.channels[op.channel].transacted
 	}},
 	{"expired-and-too-long", declares(func(q *queue) bool {
-		ttl, ok := wire.Integer(q.argument("x-message-ttl"))
+		ttl, ok := field.Integer(q.argument("x-message-ttl"))
 		return ok && ttl == 0 && q.limited() && q.deadLetters()
 	})},
 	{"expired-and-too-long", func(c *client, op operation) bool {
@@ -301,11 +302,11 @@ func (q *queue) overflowsWith(returning []delivery) bool {
 			messages, bytes = messages+1, bytes+int64(d.size)
 		}
 	}
-	if limit, ok := wire.Integer(q.argument("x-max-length")); ok {
+	if limit, ok := field.Integer(q.argument("x-max-length")); ok {
 		return messages > limit
 	}
 	// The size of what is Ready is not known.
-	limit, _ := wire.Integer(q.argument("x-max-length-bytes"))
+	limit, _ := field.Integer(q.argument("x-max-length-bytes"))
 	return q.ready > 0 || bytes > limit
 }
 

@@ -15,8 +15,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/harness"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 // encodedValues has each field type at its edges. They are bytes, since parsing would hide a tag.
@@ -61,9 +62,9 @@ func TestFieldTypes(t *testing.T) {
 	}
 	compareAnswers(t, func(c *fieldClient) map[string]string {
 		c.declare("dead", nil)
-		c.declare("classic", wire.Table{{Name: "x-dead-letter-exchange", Value: ""}, {Name: "x-dead-letter-routing-key", Value: placeholder + "dead"}})
-		c.declare("quorum", wire.Table{{Name: "x-queue-type", Value: "quorum"}})
-		c.declare("stream", wire.Table{{Name: "x-queue-type", Value: "stream"}})
+		c.declare("classic", field.Table{{Name: "x-dead-letter-exchange", Value: ""}, {Name: "x-dead-letter-routing-key", Value: placeholder + "dead"}})
+		c.declare("quorum", field.Table{{Name: "x-queue-type", Value: "quorum"}})
+		c.declare("stream", field.Table{{Name: "x-queue-type", Value: "stream"}})
 		c.call(&wire.BasicQos{PrefetchCount: 1000})
 		for _, queue := range []string{"dead", "quorum", "stream"} {
 			c.call(&wire.BasicConsume{Queue: placeholder + queue})
@@ -96,7 +97,7 @@ func TestFieldTypesInHeadersBindings(t *testing.T) {
 		answers := map[string]string{}
 		for i, bound := range encodedValues {
 			exchange := fmt.Sprint(placeholder, "headers", i)
-			arguments, err := wire.ParseFields([]byte("\x01a" + bound))
+			arguments, err := field.ParseFields([]byte("\x01a" + bound))
 			require.NoError(t, err)
 			c.call(&wire.ExchangeDeclare{Exchange: exchange, Type: "headers", AutoDelete: true})
 			c.call(&wire.QueueBind{Queue: placeholder + "matches", Exchange: exchange, Arguments: arguments})
@@ -163,7 +164,7 @@ func (c *fieldClient) call(methods ...wire.Method) {
 	require.NotContains(c.t, wire.MethodName(got.method), "close", "%+v", got.method)
 }
 
-func (c *fieldClient) declare(queue string, arguments wire.Table) {
+func (c *fieldClient) declare(queue string, arguments field.Table) {
 	c.queues = append(c.queues, placeholder+queue)
 	c.call(&wire.QueueDeclare{Queue: placeholder + queue, Durable: true, Arguments: arguments})
 }

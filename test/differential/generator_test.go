@@ -6,7 +6,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // generator draws operations. It never looks at a broker, so a seed always gives the same sequence.
@@ -79,10 +80,10 @@ func names(stem string, n int) []string {
 }
 
 // table builds a table from names and values in turn.
-func table(pairs ...any) wire.Table {
-	t := wire.Table{}
+func table(pairs ...any) field.Table {
+	t := field.Table{}
 	for i := 0; i < len(pairs); i += 2 {
-		t = append(t, wire.Field{Name: pairs[i].(string), Value: pairs[i+1]})
+		t = append(t, field.Field{Name: pairs[i].(string), Value: pairs[i+1]})
 	}
 	return t
 }
@@ -95,17 +96,17 @@ func (g *generator) integer(n int) any {
 // publish adds a message with an id of its own, and returns it for further changes.
 func (g *generator) publish(exchange, key string) *operation {
 	g.messages++
-	p := wire.Properties{Present: wire.HasMessageID, MessageID: fmt.Sprint("m", g.messages)}
+	p := field.Properties{Present: field.HasMessageID, MessageID: fmt.Sprint("m", g.messages)}
 	if g.oneIn(2) {
-		p.Present |= wire.HasDeliveryMode
+		p.Present |= field.HasDeliveryMode
 		p.DeliveryMode = oneOf[uint8](g, 1, 2, 2)
 	}
 	if g.oneIn(10) {
-		p.Present |= wire.HasContentType | wire.HasContentEncoding | wire.HasCorrelationID | wire.HasReplyTo |
-			wire.HasTimestamp | wire.HasType | wire.HasAppID | wire.HasHeaders
+		p.Present |= field.HasContentType | field.HasContentEncoding | field.HasCorrelationID | field.HasReplyTo |
+			field.HasTimestamp | field.HasType | field.HasAppID | field.HasHeaders
 		p.ContentType, p.CorrelationID, p.ReplyTo, p.Timestamp, p.Type, p.AppID = "text/plain", "c", "r", 1e9, "t", "süß"
 		p.Headers = oneOf(g, table(), table("z", g.integer(1), "b", []byte{0, 255}, "f", 1.5, "g", float32(2), "t", true, "v", nil,
-			"d", wire.Decimal{Scale: 2, Value: 125}, "w", wire.Timestamp(5), "n", table("a", []any{"x", int32(-1), table()})))
+			"d", field.Decimal{Scale: 2, Value: 125}, "w", field.Timestamp(5), "n", table("a", []any{"x", int32(-1), table()})))
 	}
 	size := oneOf(g, 0, 4, 4, 4, 10, 10, 10, 25)
 	if g.oneIn(40) {
@@ -119,12 +120,12 @@ func (g *generator) publish(exchange, key string) *operation {
 }
 
 func (o *operation) setHeader(name string, value any) {
-	o.properties.Present |= wire.HasHeaders
+	o.properties.Present |= field.HasHeaders
 	o.properties.Headers = o.properties.Headers.With(name, value)
 }
 
 func (o *operation) setExpiration(text string) {
-	o.properties.Present |= wire.HasExpiration
+	o.properties.Present |= field.HasExpiration
 	o.properties.Expiration = text
 }
 
@@ -132,7 +133,7 @@ func (o *operation) setExpiration(text string) {
 func (g *generator) enqueue(name string) {
 	op := g.publish("", name)
 	if g.oneIn(2) {
-		op.properties.Present |= wire.HasPriority
+		op.properties.Present |= field.HasPriority
 		op.properties.Priority = oneOf[uint8](g, 0, 1, 2, 3, 4, 200)
 	}
 	if g.oneIn(8) {

@@ -6,13 +6,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // queue is what a client knows of a queue that exists.
 type queue struct {
 	name      string
-	arguments wire.Table
+	arguments field.Table
 	exclusive bool
 	// probe is the channel on which it is inspected, on the connection that declared it.
 	probe address

@@ -9,7 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // observation is what one operation made a broker say. Each channel's replies, each consumer's
@@ -113,15 +114,15 @@ func describeClose(what string, e wire.Error) string {
 }
 
 // comparableHeaders sorts headers (the difference header-order), and blanks the times in x-death.
-func comparableHeaders(headers wire.Table) wire.Table {
+func comparableHeaders(headers field.Table) field.Table {
 	headers = headers.Sorted()
 	value, _ := headers.Get("x-death")
 	deaths, _ := value.([]any)
 	for _, death := range deaths {
-		entry, _ := death.(wire.Table)
-		for i, field := range entry {
-			if at, ok := field.Value.(wire.Timestamp); ok && at > 0 {
-				entry[i].Value = wire.Timestamp(1)
+		entry, _ := death.(field.Table)
+		for i, f := range entry {
+			if at, ok := f.Value.(field.Timestamp); ok && at > 0 {
+				entry[i].Value = field.Timestamp(1)
 			}
 		}
 	}

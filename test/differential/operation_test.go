@@ -9,7 +9,8 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // placeholder starts every name that a sequence creates. It is as long as a run's prefix.
@@ -35,7 +36,7 @@ type operation struct {
 	// held, unless 0, replaces the tag of an ack, nack or reject with that of the held-th
 	// unsettled delivery, counting round. settledBefore names the one settled last.
 	held       int
-	properties wire.Properties
+	properties field.Properties
 	size       int
 	// policy, if set, is sent over HTTP, and the method is not sent.
 	policy *policyChange
@@ -101,23 +102,23 @@ func describe(m wire.Method) string {
 	return wire.MethodName(m) + describeFields(reflect.ValueOf(m).Elem())
 }
 
-func describeContent(p wire.Properties, body []byte) string {
+func describeContent(p field.Properties, body []byte) string {
 	return fmt.Sprintf("%s body=%d:%x", describeFields(reflect.ValueOf(p)), len(body), crc32.ChecksumIEEE(body))
 }
 
 // describeFields lists the fields of a struct that are not zero.
 func describeFields(v reflect.Value) string {
 	var text strings.Builder
-	for field, value := range v.Fields() {
+	for f, value := range v.Fields() {
 		if value.IsZero() {
 			continue
 		}
-		if table, ok := value.Interface().(wire.Table); ok {
-			fmt.Fprintf(&text, " %s=%s", field.Name, describeValue(table))
-		} else if value.CanUint() && field.Name != "Present" {
-			fmt.Fprintf(&text, " %s=%d", field.Name, value.Uint())
+		if table, ok := value.Interface().(field.Table); ok {
+			fmt.Fprintf(&text, " %s=%s", f.Name, describeValue(table))
+		} else if value.CanUint() && f.Name != "Present" {
+			fmt.Fprintf(&text, " %s=%d", f.Name, value.Uint())
 		} else {
-			fmt.Fprintf(&text, " %s=%#v", field.Name, value.Interface())
+			fmt.Fprintf(&text, " %s=%#v", f.Name, value.Interface())
 		}
 	}
 	return strings.ReplaceAll(text.String(), placeholder, "")
@@ -127,7 +128,7 @@ func describeFields(v reflect.Value) string {
 func describeValue(value any) string {
 	var parts []string
 	switch v := value.(type) {
-	case wire.Table:
+	case field.Table:
 		for _, f := range v {
 			parts = append(parts, f.Name+":"+describeValue(f.Value))
 		}

@@ -18,8 +18,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/harness"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 // policyChange sets a policy, or with no value deletes it.

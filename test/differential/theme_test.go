@@ -6,7 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // themes keep a sequence on one subject for long enough to reach its corners.
@@ -136,10 +137,10 @@ func (g *generator) misbehave() {
 		case 1:
 			op.setHeader(oneOf(g, "CC", "BCC"), oneOf[any](g, "key", int8(1), []any{int8(1)}))
 		case 2:
-			op.properties.Present |= wire.HasUserID
+			op.properties.Present |= field.HasUserID
 			op.properties.UserID = oneOf(g, "", "somebody", "guest")
 		case 3:
-			op.properties.Present |= wire.HasReplyTo
+			op.properties.Present |= field.HasReplyTo
 			op.properties.ReplyTo = replyTo
 		}
 	case 2:
@@ -216,7 +217,7 @@ func (g *generator) lifetimes() {
 	}
 }
 
-func (g *generator) bind(key string, arguments wire.Table) {
+func (g *generator) bind(key string, arguments field.Table) {
 	var m wire.Method = &wire.QueueBind{Queue: g.queue(), Exchange: g.exchange(), RoutingKey: key, Arguments: arguments}
 	if g.oneIn(4) {
 		m = &wire.ExchangeBind{Destination: g.exchange(), Source: g.exchange(), RoutingKey: key, Arguments: arguments}
@@ -230,7 +231,7 @@ func (g *generator) unbind() {
 	if len(g.bindings) == 0 {
 		return
 	}
-	varied := func(arguments wire.Table) wire.Table {
+	varied := func(arguments field.Table) field.Table {
 		arguments = slices.Clone(arguments)
 		slices.Reverse(arguments)
 		return oneOf(g, arguments, arguments, arguments, nil)
@@ -292,7 +293,7 @@ func (g *generator) words(vocabulary ...string) string {
 	return strings.Join(words, ".")
 }
 
-func (g *generator) headers() (t wire.Table) {
+func (g *generator) headers() (t field.Table) {
 	for _, name := range []string{"h", "i", "x-j"} {
 		if g.oneIn(2) {
 			t = t.With(name, oneOf[any](g, g.integer(1), g.integer(1), "1", []byte("1"), 1.0, true, nil))
@@ -301,7 +302,7 @@ func (g *generator) headers() (t wire.Table) {
 	return t
 }
 
-func (g *generator) headerPattern() wire.Table {
+func (g *generator) headerPattern() field.Table {
 	if g.oneIn(3) {
 		return g.headers()
 	}
@@ -309,7 +310,7 @@ func (g *generator) headerPattern() wire.Table {
 }
 
 // declareWorkQueue declares a queue with random limits, on top of the given arguments.
-func (g *generator) declareWorkQueue(name string, quorum bool, arguments wire.Table) {
+func (g *generator) declareWorkQueue(name string, quorum bool, arguments field.Table) {
 	switch {
 	case quorum:
 		arguments = arguments.With("x-queue-type", "quorum")
@@ -333,7 +334,7 @@ func (g *generator) declareWorkQueue(name string, quorum bool, arguments wire.Ta
 		}
 	}
 	// An excluded declare would leave the sequence without its queue.
-	for _, candidate := range []wire.Table{arguments, plain, plain.Without("x-single-active-consumer")} {
+	for _, candidate := range []field.Table{arguments, plain, plain.Without("x-single-active-consumer")} {
 		op := operation{method: &wire.QueueDeclare{Queue: name, Durable: true, Arguments: candidate}}
 		g.sequence = append(g.sequence, op)
 		if (&client{}).excluded(op) == "" {
@@ -369,7 +370,7 @@ func (g *generator) consuming(quorum bool) {
 func (g *generator) deadLetterChains() {
 	g.queues = names("q", 2+g.IntN(2))
 	targets, rest := g.queues, g.queues[1:]
-	into := func() wire.Table {
+	into := func() field.Table {
 		return table("x-dead-letter-exchange", "", "x-dead-letter-routing-key", oneOf(g, targets...))
 	}
 	switch g.IntN(4) {

@@ -9,7 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // hoard returns a consumer with prefetch 0 that holds all of the queue of that name.
@@ -75,8 +76,8 @@ var _ = define("VerifyWithManyQueues", func(r *rig, s scale) {
 })
 
 func expiring(exchange, key string, ttl time.Duration) []byte {
-	properties := wire.AppendProperties(nil, &wire.Properties{
-		Present: wire.HasDeliveryMode | wire.HasExpiration, DeliveryMode: 2, Expiration: strconv.FormatInt(ttl.Milliseconds(), 10),
+	properties := field.AppendProperties(nil, &field.Properties{
+		Present: field.HasDeliveryMode | field.HasExpiration, DeliveryMode: 2, Expiration: strconv.FormatInt(ttl.Milliseconds(), 10),
 	})
 	return wire.AppendContent(on(1, &wire.BasicPublish{Exchange: exchange, RoutingKey: key}), 1, frameMax, properties, nil)
 }

@@ -12,8 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/spoormq/spoor/internal/harness"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 const (
@@ -51,7 +52,7 @@ func (r *rig) socket() (*client, error) {
 	return &client{socket, wire.NewReader(socket)}, nil
 }
 
-func (c *client) greet(user, password string, properties wire.Table) error {
+func (c *client) greet(user, password string, properties field.Table) error {
 	if err := exchange[*wire.ConnectionStart](c, []byte(wire.ProtocolHeader)); err != nil {
 		return err
 	}
@@ -104,13 +105,13 @@ func on(channel uint16, methods ...wire.Method) (frames []byte) {
 	return frames
 }
 
-func message(exchange, key string, headers wire.Table, size int) []byte {
-	properties := wire.AppendProperties(nil, &wire.Properties{Present: wire.HasHeaders, Headers: headers})
+func message(exchange, key string, headers field.Table, size int) []byte {
+	properties := field.AppendProperties(nil, &field.Properties{Present: field.HasHeaders, Headers: headers})
 	return wire.AppendContent(on(1, &wire.BasicPublish{Exchange: exchange, RoutingKey: key}), 1, frameMax, properties, make([]byte, size))
 }
 
 // voids is the table that grows most when it is parsed: a value for each byte.
-func voids(bytes int) wire.Table { return wire.Table{{Name: "v", Value: make([]any, bytes)}} }
+func voids(bytes int) field.Table { return field.Table{{Name: "v", Value: make([]any, bytes)}} }
 
 func (c *client) send(frames ...[]byte) error {
 	_ = c.SetDeadline(time.Now().Add(harness.Patience))
@@ -180,7 +181,7 @@ func (c *client) each(n int, frames func(i int) []byte) error {
 	return nil
 }
 
-var persistent = wire.AppendProperties(nil, &wire.Properties{Present: wire.HasDeliveryMode, DeliveryMode: 2})
+var persistent = field.AppendProperties(nil, &field.Properties{Present: field.HasDeliveryMode, DeliveryMode: 2})
 
 // numbered is a persistent message whose body is its number.
 func numbered(exchange, key string, number int) []byte {

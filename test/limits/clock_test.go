@@ -15,9 +15,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/age"
-	"github.com/spoormq/spoor/internal/harness"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
+	"github.com/spoormq/spoor/internal/text/age"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 // clockMessages is how many messages a case about time has at stake.
@@ -46,7 +47,7 @@ func fakeClock(t testing.TB, b *harness.Broker) (set func(wrongBy time.Duration)
 // fillWithTTL declares a queue with a TTL, and publishes to it.
 func (r *rig) fillWithTTL(queue string, ttl time.Duration, messages int) {
 	r.t.Helper()
-	c := r.client(&wire.QueueDeclare{Queue: queue, Durable: true, Arguments: wire.Table{{Name: "x-message-ttl", Value: ttl.Milliseconds()}}})
+	c := r.client(&wire.QueueDeclare{Queue: queue, Durable: true, Arguments: field.Table{{Name: "x-message-ttl", Value: ttl.Milliseconds()}}})
 	defer c.Close()
 	require.NoError(r.t, c.publish("", queue, messages))
 }

@@ -16,8 +16,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/spoormq/spoor/internal/harness"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 func (r *rig) requireDropped(c *client) {
@@ -72,7 +73,7 @@ func TestFloodOfSilentSockets(t *testing.T) {
 
 func TestFailedLogins(t *testing.T) {
 	r := start(t)
-	logIn := func(user, password string, properties wire.Table) error {
+	logIn := func(user, password string, properties field.Table) error {
 		c, err := r.socket()
 		if err != nil {
 			return err

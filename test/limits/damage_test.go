@@ -10,8 +10,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/harness"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 // doomedBody has a chunk of its own, which no compressor changes.
@@ -105,7 +106,7 @@ var _ = define("DamageInAFanOut", func(r *rig, s scale) {
 var _ = define("DamageThatATTLReaches", func(r *rig, s scale) {
 	messages := s.of(500_000)
 	r.Start()
-	c := r.client(&wire.QueueDeclare{Queue: "dead", Durable: true}, &wire.QueueDeclare{Queue: "q", Durable: true, Arguments: wire.Table{
+	c := r.client(&wire.QueueDeclare{Queue: "dead", Durable: true}, &wire.QueueDeclare{Queue: "q", Durable: true, Arguments: field.Table{
 		{Name: "x-dead-letter-exchange", Value: ""}, {Name: "x-dead-letter-routing-key", Value: "dead"}, {Name: "x-message-ttl", Value: int32(0)},
 	}})
 	// A consumer holds the doomed one until the crash, after which it has long expired.

@@ -10,7 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // loopWays are the ways of giving a message back. Each takes its delivery tag.
@@ -61,7 +62,7 @@ var _ = define("RequeueLoop", func(r *rig, s scale) {
 	r.Start()
 	var clients []*client
 	for i := range poison {
-		c := r.client(&wire.QueueDeclare{Queue: queueName(i), Durable: true, Arguments: wire.Table{{Name: "x-dead-letter-exchange", Value: ""}}})
+		c := r.client(&wire.QueueDeclare{Queue: queueName(i), Durable: true, Arguments: field.Table{{Name: "x-dead-letter-exchange", Value: ""}}})
 		require.NoError(r.t, c.publish("", queueName(i), 1))
 		clients = append(clients, c)
 	}
@@ -94,11 +95,11 @@ var _ = define("RequeueLoop", func(r *rig, s scale) {
 // Each message is published to one of the sources in turn, and becomes a dead letter at once.
 func drainDeadLetters(r *rig, letters, sources int) {
 	r.Start()
-	c := r.client(&wire.QueueDeclare{Queue: "target", Durable: true, Arguments: wire.Table{
+	c := r.client(&wire.QueueDeclare{Queue: "target", Durable: true, Arguments: field.Table{
 		{Name: "x-max-length", Value: int64(10)}, {Name: "x-overflow", Value: "reject-publish"},
 	}})
 	require.NoError(r.t, c.each(sources, func(i int) []byte {
-		return on(1, &wire.QueueDeclare{Queue: queueName(i), Durable: true, NoWait: true, Arguments: wire.Table{
+		return on(1, &wire.QueueDeclare{Queue: queueName(i), Durable: true, NoWait: true, Arguments: field.Table{
 			{Name: "x-queue-type", Value: "quorum"}, {Name: "x-overflow", Value: "reject-publish"}, {Name: "x-message-ttl", Value: int64(0)},
 			{Name: "x-dead-letter-strategy", Value: "at-least-once"},
 			{Name: "x-dead-letter-exchange", Value: ""}, {Name: "x-dead-letter-routing-key", Value: "target"},

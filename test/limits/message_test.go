@@ -10,16 +10,17 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 func TestFramesBodiesAndNesting(t *testing.T) {
 	r := start(t)
 	r.requireRefused(r.client().do([]byte{1, 0, 1, 0xff, 0xff, 0xff, 0xff}), wire.FrameError, "frame-max of 131072")
 	r.requireRefused(r.client().do(message("", "", nil, maxBody+1)), wire.PreconditionFailed, "max size 16777216")
-	var nested wire.Table
-	for range wire.MaxNesting {
-		nested = wire.Table{{Value: nested}}
+	var nested field.Table
+	for range field.MaxNesting {
+		nested = field.Table{{Value: nested}}
 	}
 	r.requireRefused(r.client().do(message("", "", nested, 0)), wire.FrameError, "64")
 }
@@ -45,7 +46,7 @@ func TestHalfSentMessages(t *testing.T) {
 
 func TestHalfSentHeadersOnManyChannels(t *testing.T) {
 	r := start(t)
-	properties := wire.AppendProperties(nil, &wire.Properties{Present: wire.HasHeaders, Headers: voids(120 << 10)})
+	properties := field.AppendProperties(nil, &field.Properties{Present: field.HasHeaders, Headers: voids(120 << 10)})
 	var frames []byte
 	for id := range uint16(300) {
 		frames = wire.AppendContentHeader(wire.AppendMethod(frames, id+2, &wire.BasicPublish{}), id+2, 1, properties)

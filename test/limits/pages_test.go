@@ -10,12 +10,13 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/harness"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 	"github.com/spoormq/spoor/recovery"
+	"github.com/spoormq/spoor/test/harness"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -26,7 +27,7 @@ var _ = define("CheckpointsBehindAFanoutWithATTL", func(r *rig, s scale) {
 	r.Start()
 	c := r.client()
 	require.NoError(r.t, c.each(queues, func(i int) []byte {
-		return on(1, &wire.QueueDeclare{Queue: queueName(i), Durable: true, NoWait: true, Arguments: wire.Table{{Name: "x-message-ttl", Value: int32(86_400_000)}}},
+		return on(1, &wire.QueueDeclare{Queue: queueName(i), Durable: true, NoWait: true, Arguments: field.Table{{Name: "x-message-ttl", Value: int32(86_400_000)}}},
 			&wire.QueueBind{Queue: queueName(i), Exchange: "amq.fanout", NoWait: true})
 	}))
 	for first := 0; first < depth; first += 50 {

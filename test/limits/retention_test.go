@@ -14,10 +14,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/admin"
-	"github.com/spoormq/spoor/internal/backup"
-	"github.com/spoormq/spoor/internal/harness"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/api"
+	"github.com/spoormq/spoor/recovery/backup"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 // publishNoise sends so many KiB, as numbered messages of 1 KiB that do not compress.
@@ -95,7 +95,7 @@ func (r *rig) stickBackup(place string) (resume func() error) {
 	copier, err := backup.NewCopier(r.Dir, store, backup.Options{Progress: func(_, _ string, _, _ uint64) { stick() }})
 	require.NoError(r.t, err)
 	go func() {
-		_, err := copier.Round(r.t.Context(), admin.BackupSource(r.Dir, admin.Options{Patience: harness.Patience}, false))
+		_, err := copier.Round(r.t.Context(), api.BackupSource(r.Dir, api.Options{Patience: harness.Patience}, false))
 		ended <- err
 	}()
 	select {

@@ -12,15 +12,16 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 func TestTopology(t *testing.T) {
 	name := func(i int) string { return fmt.Sprintf("%0255d", i) }
-	bind := func(exchange, key string, arguments wire.Table) wire.Method {
+	bind := func(exchange, key string, arguments field.Table) wire.Method {
 		return &wire.QueueBind{Queue: "q", Exchange: exchange, RoutingKey: key, Arguments: arguments, NoWait: true}
 	}
-	fields := slices.Repeat(wire.Table{{Name: "", Value: true}}, 40_000)
+	fields := slices.Repeat(field.Table{{Name: "", Value: true}}, 40_000)
 	for kind, define := range map[string]func(i int) wire.Method{
 		"queues":    func(i int) wire.Method { return &wire.QueueDeclare{Queue: name(i), Exclusive: true, NoWait: true} },
 		"exchanges": func(i int) wire.Method { return &wire.ExchangeDeclare{Exchange: name(i), Type: "topic", NoWait: true} },
@@ -63,7 +64,7 @@ func TestPathologicalPatterns(t *testing.T) {
 	c := r.client(append([]wire.Method{&wire.QueueDeclare{Queue: "q"}}, binds...)...)
 	require.NoError(t, c.do(bytes.Repeat(message("amq.topic", strings.Repeat("a.", 60), nil, 0), 30)))
 
-	long := wire.Table{{Name: "CC", Value: []any{strings.Repeat("a.", 60_000)}}}
+	long := field.Table{{Name: "CC", Value: []any{strings.Repeat("a.", 60_000)}}}
 	r.requireRefused(c.do(message("amq.topic", "", long, 0)), wire.PreconditionFailed, "takes too long")
 }
 
@@ -74,7 +75,7 @@ func TestManyKeysToManyQueues(t *testing.T) {
 		&wire.QueueBind{Exchange: "amq.direct", RoutingKey: "k", NoWait: true},
 		&wire.QueueBind{Exchange: "amq.topic", RoutingKey: "#", NoWait: true},
 	}, 2000)...)
-	keys := wire.Table{{Name: "CC", Value: slices.Repeat([]any{"k"}, 20_000)}}
+	keys := field.Table{{Name: "CC", Value: slices.Repeat([]any{"k"}, 20_000)}}
 	require.NoError(t, c.do(message("amq.direct", "", keys, 0), message("amq.topic", "", keys, 0)))
 	require.NoError(t, c.do(bytes.Repeat(message("amq.direct", "k", nil, 0), 100)))
 }

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/spoormq/spoor/internal/harness"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 // networkVariable names the network to the run of this program that is inside it.

@@ -19,7 +19,7 @@ func TestBaselineOfTheGoAPI(t *testing.T) {
 	hold(t, "go.txt", loadAPI(t).facts)
 }
 
-func loadAPI(t *testing.T) *api {
+func loadAPI(t *testing.T) *goAPI {
 	var paths []string
 	const importable = `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}} {{.Dir}}{{end}}`
 	for line := range strings.Lines(goTool(t, "list", "-buildvcs=false", "-find", "-f", importable, "./...")) {
@@ -29,7 +29,7 @@ func loadAPI(t *testing.T) *api {
 			paths = append(paths, path)
 		}
 	}
-	a, from := &api{facts: facts{}, names: map[*types.TypeName]string{}}, compiled(t, paths...)
+	a, from := &goAPI{facts: facts{}, names: map[*types.TypeName]string{}}, compiled(t, paths...)
 	var exported []types.Object
 	for _, path := range paths {
 		p, err := from.Import(path)
@@ -62,8 +62,8 @@ func compiled(t *testing.T, paths ...string) types.Importer {
 	return importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(files[path]) })
 }
 
-// api lists what another module can reach, which includes the internal types that exported names lead to.
-type api struct {
+// goAPI lists what another module can reach, which includes the internal types that exported names lead to.
+type goAPI struct {
 	facts
 	// names has the public names of internal types.
 	names   map[*types.TypeName]string
@@ -71,7 +71,7 @@ type api struct {
 }
 
 // adopt lets an internal type go by the name of its alias, so that it stays free to move.
-func (a *api) adopt(o types.Object) {
+func (a *goAPI) adopt(o types.Object) {
 	if alias, ok := o.(*types.TypeName); ok && alias.IsAlias() {
 		if to, ok := types.Unalias(o.Type()).(*types.Named); ok && to.Obj().Pkg() != nil && isInternal(to.Obj().Pkg().Path()) {
 			a.names[to.Obj()] = nameOf(o)
@@ -86,7 +86,7 @@ func nameOf(o types.Object) string {
 	return strings.TrimPrefix(o.Pkg().Path(), module+"/") + "." + o.Name()
 }
 
-func (a *api) declare(o types.Object) {
+func (a *goAPI) declare(o types.Object) {
 	name, spelt := nameOf(o), a.spell(o.Type())
 	switch o := o.(type) {
 	case *types.Const:
@@ -103,7 +103,7 @@ func (a *api) declare(o types.Object) {
 }
 
 // describe gives each field and method a line. An interface has only one, since a new method breaks those who implement it.
-func (a *api) describe(t *types.Named) {
+func (a *goAPI) describe(t *types.Named) {
 	name := a.spell(t)
 	if types.Comparable(t) && !types.IsInterface(t) {
 		a.add("%s comparable", name)
@@ -126,7 +126,7 @@ func (a *api) describe(t *types.Named) {
 	}
 }
 
-func (a *api) fields(owner string, s *types.Struct) {
+func (a *goAPI) fields(owner string, s *types.Struct) {
 	for i := range s.NumFields() {
 		switch f := s.Field(i); {
 		case f.Exported() && f.Embedded():
@@ -149,7 +149,7 @@ func pointee(t types.Type) types.Type {
 }
 
 // spell writes a type without the names of parameters, and notes this module's types in it.
-func (a *api) spell(t types.Type) string {
+func (a *goAPI) spell(t types.Type) string {
 	switch t := types.Unalias(t).(type) {
 	case *types.Named:
 		return a.spellNamed(t)
@@ -173,7 +173,7 @@ func (a *api) spell(t types.Type) string {
 	return types.TypeString(t, (*types.Package).Name)
 }
 
-func (a *api) spellNamed(t *types.Named) string {
+func (a *goAPI) spellNamed(t *types.Named) string {
 	name, adopted := a.names[t.Obj()]
 	if !adopted {
 		name = nameOf(t.Obj())
@@ -188,7 +188,7 @@ func (a *api) spellNamed(t *types.Named) string {
 	return name + bracketed(arguments)
 }
 
-func (a *api) spellInterface(t *types.Interface) string {
+func (a *goAPI) spellInterface(t *types.Interface) string {
 	if t.Empty() {
 		return "any"
 	}
@@ -204,7 +204,7 @@ func (a *api) spellInterface(t *types.Interface) string {
 	return "interface{" + strings.Join(slices.Compact(methods), "; ") + "}"
 }
 
-func (a *api) tuple(t *types.Tuple, variadic bool) string {
+func (a *goAPI) tuple(t *types.Tuple, variadic bool) string {
 	var all []string
 	for v := range t.Variables() {
 		all = append(all, a.spell(v.Type()))
@@ -215,7 +215,7 @@ func (a *api) tuple(t *types.Tuple, variadic bool) string {
 	return strings.Join(all, ", ")
 }
 
-func (a *api) typeParameters(list *types.TypeParamList) string {
+func (a *goAPI) typeParameters(list *types.TypeParamList) string {
 	var all []string
 	for p := range list.TypeParams() {
 		all = append(all, p.Obj().Name()+" "+a.spell(p.Constraint()))

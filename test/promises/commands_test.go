@@ -14,8 +14,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/config"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/server/config"
 	"github.com/spoormq/spoor/replay"
 )
 

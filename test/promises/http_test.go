@@ -22,14 +22,14 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/spoormq/spoor/internal/harness"
-	"github.com/spoormq/spoor/internal/management"
+	"github.com/spoormq/spoor/internal/api/rabbitmq"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 var (
 	// A placeholder's name is no part of a route.
 	placeholder = regexp.MustCompile(`\{\w+\}`)
-	// outsideAPI finds the paths that package service answers itself.
+	// outsideAPI finds the paths that package server answers itself.
 	outsideAPI = regexp.MustCompile(`"(?:GET )?(/[a-z/]*[a-z])"`)
 	trouble    = regexp.MustCompile(`"problem"|spoor_cluster_peer_up\S* 0`)
 
@@ -58,7 +58,7 @@ func TestBaselineOfTheHTTPPort(t *testing.T) {
 		"trace": "?message_id=order-1", "contents": "?message_id=order-1", "messages": "?queue=orders",
 		"events": fmt.Sprint("?until=", last), "follow": fmt.Sprint("?until=", last),
 	}
-	for _, route := range append(management.Routes(), serviceRoutes(t)...) {
+	for _, route := range append(rabbitmq.Routes(), serviceRoutes(t)...) {
 		label := placeholder.ReplaceAllString(route, "*")
 		routes.add("%s", label)
 		method, pattern, _ := strings.Cut(route, " ")
@@ -107,7 +107,7 @@ func namesIn(t *testing.T, b *harness.Broker) *strings.Replacer {
 }
 
 func serviceRoutes(t *testing.T) (routes []string) {
-	files, err := filepath.Glob(filepath.Join(moduleRoot, "internal/service/*.go"))
+	files, err := filepath.Glob(filepath.Join(moduleRoot, "internal/server/*.go"))
 	require.NoError(t, err)
 	for _, file := range slices.DeleteFunc(files, func(file string) bool { return strings.HasSuffix(file, "_test.go") }) {
 		for _, match := range outsideAPI.FindAllSubmatch(readFile(t, file), -1) {
@@ -117,7 +117,7 @@ func serviceRoutes(t *testing.T) (routes []string) {
 	return routes
 }
 
-// addParameters reads docs/openapi.yaml, which a test of package admin holds to the code.
+// addParameters reads docs/openapi.yaml, which a test of package api holds to the code.
 func addParameters(t *testing.T, to facts) {
 	var description struct {
 		Paths map[string]map[string]struct {

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/harness"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/test/harness"
 	"github.com/spoormq/spoor/wal"
 )
 

@@ -18,13 +18,13 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/admin"
-	"github.com/spoormq/spoor/internal/backup"
+	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/harness"
-	"github.com/spoormq/spoor/internal/keeper"
-	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/internal/retention"
+	"github.com/spoormq/spoor/recovery/backup"
 	"github.com/spoormq/spoor/replay"
+	"github.com/spoormq/spoor/test/harness"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -100,7 +100,7 @@ func change(t *testing.T, b *harness.Broker, requests ...string) {
 // earlyDays runs the broker in this process, to have small segments and to say when its keeper works.
 func earlyDays(t *testing.T, dir string) {
 	var skew atomic.Int64
-	n, err := node.Open(t.Context(), node.Config{
+	n, err := engine.Open(t.Context(), engine.Config{
 		DataDir: dir, Version: "devel", Log: wal.Options{SegmentSize: 2048}, Skew: func() time.Duration { return time.Duration(skew.Load()) },
 	})
 	require.NoError(t, err)
@@ -108,15 +108,15 @@ func earlyDays(t *testing.T, dir string) {
 	require.NoError(t, err)
 	go n.ServeAMQP(l, nil)
 	c := connect(t, l.Addr().String())
-	upkeep := func(o keeper.Options) {
+	upkeep := func(o retention.Options) {
 		o.LowerAtOnce = true
-		k := keeper.New(n, o)
+		k := retention.New(n, o)
 		c.must(k.Snapshot(t.Context()))
 		c.must(k.Round(t.Context()))
 	}
 	ch := c.channel()
 	unacked := fillQueues(c, ch)
-	upkeep(keeper.Options{MaxAge: time.Microsecond, NoArchive: true})
+	upkeep(retention.Options{MaxAge: time.Microsecond, NoArchive: true})
 
 	c.must(unacked.Ack(false))
 	c.awaitReady(ch, "jobs", 2)
@@ -124,14 +124,14 @@ func earlyDays(t *testing.T, dir string) {
 	c.publish(ch, "", "scratch", message("faded"))
 	c.must(c.get(ch, "scratch").Ack(false))
 	c.awaitReady(ch, "scratch", 0)
-	upkeep(keeper.Options{PayloadMaxAge: time.Microsecond, NoArchive: true})
+	upkeep(retention.Options{PayloadMaxAge: time.Microsecond, NoArchive: true})
 
 	useEachMethod(c, ch)
 	skew.Store(int64(-time.Second))
 	deleteInSlices(c, ch, n)
 	skew.Store(0)
 	c.must(c.Close())
-	upkeep(keeper.Options{ArchiveAfter: 1})
+	upkeep(retention.Options{ArchiveAfter: 1})
 	require.NoError(t, n.Close())
 }
 
@@ -194,7 +194,7 @@ func useEachMethod(c *client, ch *amqp.Channel) {
 }
 
 // deleteInSlices leaves the broker with the shortest of steps.
-func deleteInSlices(c *client, ch *amqp.Channel, n *node.Node) {
+func deleteInSlices(c *client, ch *amqp.Channel, n *engine.Node) {
 	c.declare(ch, "sliced")
 	c.must(ch.QueueBind("sliced", "key", "shop", false, nil))
 	c.must(ch.QueueBind("sliced", "other", "shop", false, nil))
@@ -325,9 +325,9 @@ func consumeAll(state harness.State, login, queue string) string {
 func nodeStory(t *testing.T) *harness.Node {
 	cluster := harness.StartCluster(t, 3)
 	leader := cluster.Settle()
-	for _, verb := range []admin.ClusterVerb{admin.AddNode, admin.RemoveNode} {
-		change := admin.ClusterChange{Verb: verb, Node: "127.0.0.2:25672", Operator: "ann"}
-		require.NoError(t, admin.ChangeCluster(t.Context(), leader.Dir, admin.Options{}, change))
+	for _, verb := range []api.ClusterVerb{api.AddNode, api.RemoveNode} {
+		change := api.ClusterChange{Verb: verb, Node: "127.0.0.2:25672", Operator: "ann"}
+		require.NoError(t, api.ChangeCluster(t.Context(), leader.Dir, api.Options{}, change))
 	}
 	request(t, leader.Broker, http.MethodPut, "/api/users/ann", `{"password":"secret","tags":""}`)
 	request(t, leader.Broker, http.MethodPut, "/api/permissions/%2F/ann", `{"configure":"","write":"","read":".*"}`)

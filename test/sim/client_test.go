@@ -7,18 +7,19 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/message"
-	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // A connection is a client. It notes what it sends and what it sees, for the judge.
 type connection struct {
 	world *world
 	name  string
-	node  *node.Node
+	node  *engine.Node
 	peer  *broker.Connection
 	// channels has all that it ever opened. No id is used twice.
 	channels []*channel
@@ -82,7 +83,7 @@ type request struct {
 type publish struct {
 	id         int
 	method     wire.BasicPublish
-	properties wire.Properties
+	properties field.Properties
 	body       []byte
 	// These repeat what the properties say. Times are in milliseconds, with 0 for none.
 	ttl, delay int64
@@ -212,7 +213,7 @@ func (ch *channel) publish(p *publish) {
 }
 
 func (p *publish) encode() *message.Message {
-	m, err := message.Begin(&p.method, wire.AppendProperties(nil, &p.properties), len(p.body), message.Salt{byte(p.id), byte(p.id >> 8)}, "")
+	m, err := message.Begin(&p.method, field.AppendProperties(nil, &p.properties), len(p.body), message.Salt{byte(p.id), byte(p.id >> 8)}, "")
 	if err != nil {
 		panic(err)
 	}
@@ -262,7 +263,7 @@ func (ch *channel) rollBack() {
 	ch.ask(&wire.TxRollback{})
 }
 
-func (ch *channel) consume(queue string, autoAck bool, arguments wire.Table) {
+func (ch *channel) consume(queue string, autoAck bool, arguments field.Table) {
 	tag := fmt.Sprint(queue, "-", len(ch.autoAck))
 	ch.autoAck[tag], ch.consumers = autoAck, append(ch.consumers, tag)
 	ch.ask(&wire.BasicConsume{Queue: queue, ConsumerTag: tag, NoAck: autoAck, Arguments: arguments})
@@ -392,17 +393,17 @@ func (ch *channel) unpack(e *broker.Effect) *publish {
 	}
 	var content message.Content
 	check(content.Render(payload, changes))
-	got := must(wire.ParseProperties(content.Properties))
+	got := must(field.ParseProperties(content.Properties))
 	p := w.judge.published(got.CorrelationID)
 
 	// The broker adds headers that begin with x-, and sends a dead letter on with no expiration.
 	want := p.properties
 	_, died := got.Headers.Get("x-death")
 	if died {
-		want.Present, want.Expiration = want.Present&^wire.HasExpiration, ""
+		want.Present, want.Expiration = want.Present&^field.HasExpiration, ""
 	}
 	got.Headers, want.Headers = got.Headers[:2], want.Headers[:2]
-	if !bytes.Equal(content.Body, p.body) || !bytes.Equal(wire.AppendProperties(nil, &got), wire.AppendProperties(nil, &want)) ||
+	if !bytes.Equal(content.Body, p.body) || !bytes.Equal(field.AppendProperties(nil, &got), field.AppendProperties(nil, &want)) ||
 		!died && (content.Exchange != p.method.Exchange || content.RoutingKey != p.method.RoutingKey) {
 		breach(1, "%v has been altered: it arrives by %q key %q with %+v and %d bytes", p, content.Exchange, content.RoutingKey, got, len(content.Body))
 	}

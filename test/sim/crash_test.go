@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/recovery"
 )
 
@@ -239,7 +239,7 @@ func (w *world) spoilIndex() {
 // anotherBrokers returns a part of a data directory that has nothing to do with ours.
 func anotherBrokers(part string) files {
 	const dir = "another"
-	check(must(node.Open(context.Background(), node.Config{DataDir: dir, Manual: true})).Close())
+	check(must(engine.Open(context.Background(), engine.Config{DataDir: dir, Manual: true})).Close())
 	defer func() { check(os.RemoveAll(dir)) }()
 	return readFiles(filepath.Join(dir, part))
 }

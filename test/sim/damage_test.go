@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
 )
@@ -217,7 +217,7 @@ func (w *world) repair() {
 
 func (w *world) startSecondBroker() {
 	w.report.event("fault: second broker")
-	second, err := node.Open(context.Background(), node.Config{DataDir: w.disk.dataDir, Manual: true})
+	second, err := engine.Open(context.Background(), engine.Config{DataDir: w.disk.dataDir, Manual: true})
 	if err == nil {
 		err = second.Close()
 	}

@@ -14,9 +14,9 @@ import (
 	"strings"
 	"testing/synctest"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
 	"github.com/spoormq/spoor/wal"
 )
 

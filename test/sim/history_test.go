@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/cluster/replica"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/replica"
 	"github.com/spoormq/spoor/wal"
 )
 

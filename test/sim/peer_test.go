@@ -17,10 +17,10 @@ import (
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/cluster"
+	"github.com/spoormq/spoor/internal/cluster/replica"
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/replica"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
 )
@@ -89,7 +89,7 @@ func (p *peer) elected() bool {
 	return view.Leader == p.id
 }
 
-func (p *peer) settings() (cluster.Manual, node.Config) {
+func (p *peer) settings() (cluster.Manual, engine.Config) {
 	config := cluster.Config{Address: p.name, Node: p.configure()}
 	config.Node.Logger = slog.New(slog.DiscardHandler)
 	for _, other := range p.site.peers {
@@ -110,7 +110,7 @@ func (p *peer) found() {
 
 func (p *peer) start() {
 	p.report.trace("== %s starts as node %d", p.name, p.id)
-	var config node.Config
+	var config engine.Config
 	p.manual, config = p.settings()
 	var ctx context.Context
 	ctx, p.end = context.WithCancel(context.Background())
@@ -123,7 +123,7 @@ func (p *peer) start() {
 	p.settle()
 }
 
-func (p *peer) live(ctx context.Context, config node.Config) (err error) {
+func (p *peer) live(ctx context.Context, config engine.Config) (err error) {
 	log, state, err := recovery.OpenReplica(ctx, datadir.At(config.DataDir), config.Recovery())
 	if err != nil {
 		return err
@@ -237,7 +237,7 @@ func (p *peer) look() {
 	p.endTask()
 	if t := p.task; t != nil && t.done {
 		// A task may hear that its leader is deposed before the node does, or give up on a commit.
-		interrupted := isAny(t.err, node.ErrDeposed, context.DeadlineExceeded) || !p.serving() && isAny(t.err, context.Canceled, wal.ErrClosed, replica.ErrBehind)
+		interrupted := isAny(t.err, engine.ErrDeposed, context.DeadlineExceeded) || !p.serving() && isAny(t.err, context.Canceled, wal.ErrClosed, replica.ErrBehind)
 		if p.task = nil; !interrupted {
 			p.failedWith(p.name+": "+t.name, t.err)
 		}
@@ -291,7 +291,7 @@ func confirmUpTo(clients []*connection, n record.Number) {
 }
 
 func (p *peer) beginSpell(term uint64) {
-	if len(p.connections) > 0 && errors.Is(p.node.Close(), node.ErrDeposed) {
+	if len(p.connections) > 0 && errors.Is(p.node.Close(), engine.ErrDeposed) {
 		p.report.event("leaders deposed")
 	}
 	p.dismissed, p.connections = append(p.dismissed, p.connections...), nil

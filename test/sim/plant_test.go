@@ -44,7 +44,7 @@ var plants = []struct {
 	edits     []edit
 }{
 	{"a confirm before the fsync", confirmBeforeSync, 1, "was confirmed, but is not in the log", []edit{
-		{"internal/node/gate.go", "if w.last <= g.committed {", "if true {"},
+		{"internal/engine/gate.go", "if w.last <= g.committed {", "if true {"},
 	}},
 	{"a skipped directory sync", skippedDirectorySync, 1, "was confirmed, but is not in the log", []edit{
 		{"wal/appender.go", "if a.size == 0 {", "if false {"},
@@ -55,24 +55,24 @@ var plants = []struct {
 	{"a transaction split over two blocks", splitTransaction, 4, "a crash has split a transaction", []edit{
 		{"internal/broker/transaction.go", "b.accept(ch, b.pathAtCommit(staged, stopDuplicates), staged.message)",
 			"b.accept(ch, b.pathAtCommit(staged, stopDuplicates), staged.message); b.log.(interface{ Split() }).Split()"},
-		{"internal/node/staging.go", "import (", `import ("runtime";`},
-		{"internal/node/staging.go", "// EndCommand implements",
+		{"internal/engine/staging.go", "import (", `import ("runtime";`},
+		{"internal/engine/staging.go", "// EndCommand implements",
 			"func (s *staging) Split() { s.EndCommand(); s.handOver(); s.log.Hurry(); runtime.Gosched() }\n//"},
 	}},
 	{"a confirm after the leader's own sync only", ownSyncOnly, 2, "no node has committed it", []edit{
-		{"internal/replica/write.go", "r.term.wake()", "r.term.wake(); r.term.onCommit(r.log.Reader().Synced())"},
+		{"internal/cluster/replica/write.go", "r.term.wake()", "r.term.wake(); r.term.onCommit(r.log.Reader().Synced())"},
 		{"wal/held.go", "// lastWritten returns", "func (r *Reader) Synced() Position { b := r.lastWritten(); return b.position() }\n//"},
 	}},
 	{"a vote that is not saved", unsavedVote, 2, "has forgotten its vote", []edit{
-		{"internal/replica/write.go", "vote.Term, vote.For = m.GetTerm(), m.GetVote()", "vote.Term = m.GetTerm()"},
+		{"internal/cluster/replica/write.go", "vote.Term, vote.For = m.GetTerm(), m.GetVote()", "vote.Term = m.GetTerm()"},
 	}},
 	{"a deposed leader's waiters told of the successor's blocks", deposedWaitersTold, 1, "was confirmed, but is not in the log", []edit{
-		{"internal/replica/replica.go", "view    View", "view View; tell func(wal.Position)"},
-		{"internal/replica/replica.go", "r.storage.forget(", "if r.term == nil && r.tell != nil { r.tell(r.log.Reader().End()) }; r.storage.forget("},
-		{"internal/replica/term.go", "r.term = nil", "r.term, r.tell = nil, t.onCommit"},
+		{"internal/cluster/replica/replica.go", "view    View", "view View; tell func(wal.Position)"},
+		{"internal/cluster/replica/replica.go", "r.storage.forget(", "if r.term == nil && r.tell != nil { r.tell(r.log.Reader().End()) }; r.storage.forget("},
+		{"internal/cluster/replica/term.go", "r.term = nil", "r.term, r.tell = nil, t.onCommit"},
 	}},
 	{"doubt ignored", doubtIgnored, 2, "two different blocks are committed", []edit{
-		{"internal/replica/doubt.go", "if last.Compare(d.Stamp) >= 0 {", "if true {"},
+		{"internal/cluster/replica/doubt.go", "if last.Compare(d.Stamp) >= 0 {", "if true {"},
 	}},
 }
 

@@ -4,16 +4,16 @@ import (
 	"context"
 	"errors"
 
-	"github.com/spoormq/spoor/internal/keeper"
+	"github.com/spoormq/spoor/internal/retention"
 	"github.com/spoormq/spoor/wal"
 )
 
 const selfRepairs = "files repaired from another node"
 
 // others is the keeper's Peers. A node may crash, or replace its files, while another reads them.
-func (p *peer) others() (sources []keeper.Source) {
+func (p *peer) others() (sources []retention.Source) {
 	for _, other := range p.site.those(func(o *peer) bool { return o != p }) {
-		sources = append(sources, keeper.Source{Name: other.name, Open: func(context.Context) (wal.Copy, error) {
+		sources = append(sources, retention.Source{Name: other.name, Open: func(context.Context) (wal.Copy, error) {
 			if other.log == nil || p.site.severed[[2]*peer{other, p}] {
 				return wal.Copy{}, errors.New("it does not answer")
 			}

@@ -3,7 +3,8 @@ package sim
 import (
 	"slices"
 
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // A kind is how every client declares the queue of that name. Times are in
@@ -21,7 +22,7 @@ type kind struct {
 	deadLetterKey string
 	// unique is by header while the first copy is there, and window by message id.
 	unique, window bool
-	more           wire.Table
+	more           field.Table
 }
 
 // The first two are in every run.
@@ -33,16 +34,16 @@ var kinds = []kind{
 	{name: "quorum", quorum: true, deliveries: 1, deadLetters: true},
 	{name: "brief", ttl: 50, deadLetters: true},
 	{name: "short", length: 3, priorities: 2, deadLetters: true},
-	{name: "full", length: 4, refuses: true, more: wire.Table{{Name: "x-overflow", Value: "reject-publish"}}},
-	{name: "spilling", length: 2, refuses: true, deadLetters: true, more: wire.Table{{Name: "x-overflow", Value: "reject-publish-dlx"}}},
+	{name: "full", length: 4, refuses: true, more: field.Table{{Name: "x-overflow", Value: "reject-publish"}}},
+	{name: "spilling", length: 2, refuses: true, deadLetters: true, more: field.Table{{Name: "x-overflow", Value: "reject-publish-dlx"}}},
 	{name: "retrying", retries: true, deliveries: 3, deadLetters: true},
-	{name: "careful", quorum: true, deliveries: 20, ttl: 100, deadLetters: true, deadLetterKey: "full", more: wire.Table{
+	{name: "careful", quorum: true, deliveries: 20, ttl: 100, deadLetters: true, deadLetterKey: "full", more: field.Table{
 		{Name: "x-overflow", Value: "reject-publish"}, {Name: "x-dead-letter-strategy", Value: "at-least-once"},
 	}},
 	{name: "unique", unique: true},
 	{name: "window", window: true},
-	{name: "stream", stream: true, more: wire.Table{{Name: "x-max-length-bytes", Value: int64(3000)}}},
-	{name: "single", more: wire.Table{{Name: "x-single-active-consumer", Value: true}, {Name: "x-consumer-timeout", Value: int64(500)}}},
+	{name: "stream", stream: true, more: field.Table{{Name: "x-max-length-bytes", Value: int64(3000)}}},
+	{name: "single", more: field.Table{{Name: "x-single-active-consumer", Value: true}, {Name: "x-consumer-timeout", Value: int64(500)}}},
 	{name: "scratch", transient: true},
 	{name: "private", exclusive: true},
 	{name: "fleeting", autoDelete: true, expires: 2000, deadLetters: true},
@@ -53,10 +54,10 @@ var exchanges = []wire.ExchangeDeclare{
 	{Exchange: "dead", Type: "fanout", Durable: true},
 	{Exchange: "fan", Type: "fanout", Durable: true},
 	{Exchange: "direct", Type: "direct", Durable: true},
-	{Exchange: "topic", Type: "topic", Durable: true, Arguments: wire.Table{{Name: "alternate-exchange", Value: "direct"}}},
+	{Exchange: "topic", Type: "topic", Durable: true, Arguments: field.Table{{Name: "alternate-exchange", Value: "direct"}}},
 	{Exchange: "headers", Type: "headers", Durable: true},
-	{Exchange: "later", Type: "x-delayed-message", Durable: true, Arguments: wire.Table{{Name: "x-delayed-type", Value: "fanout"}}},
-	{Exchange: "once", Type: "x-message-deduplication", Durable: true, Arguments: wire.Table{{Name: "x-cache-size", Value: int64(3)}}},
+	{Exchange: "later", Type: "x-delayed-message", Durable: true, Arguments: field.Table{{Name: "x-delayed-type", Value: "fanout"}}},
+	{Exchange: "once", Type: "x-message-deduplication", Durable: true, Arguments: field.Table{{Name: "x-cache-size", Value: int64(3)}}},
 }
 
 func selects(exchange string) bool {
@@ -69,7 +70,7 @@ func binding(queue, exchange, key string) wire.QueueBind {
 	case "topic":
 		b.RoutingKey += ".#"
 	case "headers":
-		b.Arguments = wire.Table{{Name: "key", Value: key}}
+		b.Arguments = field.Table{{Name: "key", Value: key}}
 	}
 	return b
 }
@@ -136,7 +137,7 @@ func (w *world) declareAll(ch *channel) {
 	for i := range exchanges {
 		ch.ask(&exchanges[i])
 	}
-	ch.ask(&wire.ExchangeBind{Source: "headers", Destination: "direct", RoutingKey: "a", Arguments: wire.Table{{Name: "key", Value: "a"}}})
+	ch.ask(&wire.ExchangeBind{Source: "headers", Destination: "direct", RoutingKey: "a", Arguments: field.Table{{Name: "key", Value: "a"}}})
 	for _, k := range w.queues {
 		if !k.exclusive {
 			w.declare(ch, k)

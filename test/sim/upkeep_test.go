@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/spoormq/spoor/internal/keeper"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/retention"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -35,7 +35,7 @@ func (w *world) startBackgroundWork() {
 		w.begin(keeping, func() error { return k.Round(ctx) })
 		return
 	}
-	request := keeper.EraseRequest{Execute: true}
+	request := retention.EraseRequest{Execute: true}
 	for range 5 {
 		n := pick(w.rng, known...)
 		w.judge.messages[n].toErase = true
@@ -47,11 +47,11 @@ func (w *world) startBackgroundWork() {
 	})
 }
 
-func (w *world) newKeeper(maxAge time.Duration) *keeper.Keeper {
+func (w *world) newKeeper(maxAge time.Duration) *retention.Keeper {
 	if w.forgetful && maxAge != 0 {
 		maxAge = time.Microsecond
 	}
-	options := keeper.Options{
+	options := retention.Options{
 		LowerAtOnce: true, SnapshotEvery: 100, ArchiveAfter: pick(w.rng, 1, 3, 8), MaxAge: maxAge, PayloadMaxSize: pick[int64](w.rng, 0, 0, 8<<10),
 		// No run comes near these, so the real machine has no say. They keep the reserve small.
 		MaxSize: 16 << 20,
@@ -59,7 +59,7 @@ func (w *world) newKeeper(maxAge time.Duration) *keeper.Keeper {
 	if w.peer != nil {
 		options.FetchSnapshot, options.Peers = w.peer.fetchSnapshot, w.peer.others
 	}
-	return keeper.New(w.node, options)
+	return retention.New(w.node, options)
 }
 
 // readUpkeep follows the keeper's records.

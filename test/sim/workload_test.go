@@ -8,9 +8,10 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // workload is the topology of a run, and the clients of the present life.
@@ -131,7 +132,7 @@ func (w *world) command(ch *channel) {
 		ch.ask(&wire.BasicGet{Queue: k.name, NoAck: w.chance(15)})
 	case n < 175 && k.stream:
 		ch.ask(&wire.BasicQos{PrefetchCount: 4})
-		ch.consume(k.name, false, wire.Table{{Name: "x-stream-offset", Value: pick(w.rng, "first", "last", "next")}})
+		ch.consume(k.name, false, field.Table{{Name: "x-stream-offset", Value: pick(w.rng, "first", "last", "next")}})
 	case n < 172:
 		ch.ask(&wire.BasicQos{PrefetchCount: pick[uint16](w.rng, 0, 1, 3, 3), Global: w.chance(20)})
 		ch.consume(k.name, w.chance(10), nil)
@@ -188,15 +189,15 @@ func (w *world) newMessage() *publish {
 	if p.method.RoutingKey = pick(w.rng, "a", "b"); p.method.Exchange == "" {
 		p.method.RoutingKey = pick(w.rng, w.queues...).name
 	}
-	p.properties = wire.Properties{
-		Present: wire.HasHeaders | wire.HasDeliveryMode | wire.HasPriority | wire.HasCorrelationID | wire.HasMessageID,
-		Headers: wire.Table{{Name: "key", Value: p.method.RoutingKey}, {Name: "note", Value: int64(w.rng.Uint32())}}, CorrelationID: strconv.Itoa(p.id),
+	p.properties = field.Properties{
+		Present: field.HasHeaders | field.HasDeliveryMode | field.HasPriority | field.HasCorrelationID | field.HasMessageID,
+		Headers: field.Table{{Name: "key", Value: p.method.RoutingKey}, {Name: "note", Value: int64(w.rng.Uint32())}}, CorrelationID: strconv.Itoa(p.id),
 		DeliveryMode: pick[uint8](w.rng, 1, 2, 2, 2, 2), Priority: pick[uint8](w.rng, 0, 0, 1, 2, 9),
 		MessageID: strconv.Itoa(p.id - w.rng.IntN(2)*w.rng.IntN(6)),
 	}
 	if w.chance(10) {
 		p.ttl = pick[int64](w.rng, 1, 40, 5000)
-		p.properties.Present |= wire.HasExpiration
+		p.properties.Present |= field.HasExpiration
 		p.properties.Expiration = strconv.FormatInt(p.ttl, 10)
 	}
 	if p.method.Exchange == "later" && w.chance(80) {

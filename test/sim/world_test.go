@@ -13,9 +13,9 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/keeper"
-	"github.com/spoormq/spoor/internal/node"
+	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/retention"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -34,8 +34,8 @@ type world struct {
 	judge        *judge
 	report       *report
 
-	node   *node.Node
-	keeper *keeper.Keeper
+	node   *engine.Node
+	keeper *retention.Keeper
 	task   *task
 	// tasks are interrupted when working ends.
 	working context.Context
@@ -207,13 +207,13 @@ func (w *world) open() {
 	w.disk.dead = false
 	config := w.configure()
 	w.begin("recovery", func() (err error) {
-		w.node, err = node.Open(context.Background(), config)
+		w.node, err = engine.Open(context.Background(), config)
 		return err
 	})
 }
 
-func (w *world) configure() node.Config {
-	config := node.Config{
+func (w *world) configure() engine.Config {
+	config := engine.Config{
 		DataDir: w.disk.dataDir, Manual: true, StepBudget: w.chooseStepBudget(), Logger: slog.New(listener{w}),
 		Skew: func() time.Duration { return w.skew },
 		Log: wal.Options{

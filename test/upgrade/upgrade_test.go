@@ -11,8 +11,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/harness"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/test/harness"
 )
 
 func TestADirectoryAndItsBackupOpenWhole(t *testing.T) {

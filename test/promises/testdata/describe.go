@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/spoormq/spoor/internal/config"
+	"github.com/spoormq/spoor/internal/server/config"
 )
 
 func init() {

@@ -1,0 +1,202 @@
+package wire
+
+import (
+	"github.com/spoormq/spoor/internal/record/field"
+)
+
+// ConnectionStart opens the handshake. Mechanisms and Locales are lists separated by spaces.
+type ConnectionStart struct {
+	Major      uint8
+	Minor      uint8
+	Properties field.Table
+	Mechanisms string
+	Locales    string
+}
+
+// ID implements Method.
+func (*ConnectionStart) ID() (class, method uint16) { return classConnection, 10 }
+
+func (m *ConnectionStart) fields(c field.Codec) field.Codec {
+	c.Octet(&m.Major)
+	c.Octet(&m.Minor)
+	c.Table(&m.Properties)
+	c.LongString(&m.Mechanisms)
+	c.LongString(&m.Locales)
+	return c
+}
+
+// ConnectionStartOk picks a SASL mechanism and carries its first response.
+type ConnectionStartOk struct {
+	Properties field.Table
+	Mechanism  string
+	Response   string
+	Locale     string
+}
+
+// ID implements Method.
+func (*ConnectionStartOk) ID() (class, method uint16) { return classConnection, 11 }
+
+func (m *ConnectionStartOk) fields(c field.Codec) field.Codec {
+	c.Table(&m.Properties)
+	c.ShortString(&m.Mechanism)
+	c.LongString(&m.Response)
+	c.ShortString(&m.Locale)
+	return c
+}
+
+// ConnectionSecure is a further SASL challenge.
+type ConnectionSecure struct {
+	Challenge string
+}
+
+// ID implements Method.
+func (*ConnectionSecure) ID() (class, method uint16) { return classConnection, 20 }
+
+func (m *ConnectionSecure) fields(c field.Codec) field.Codec {
+	c.LongString(&m.Challenge)
+	return c
+}
+
+// ConnectionSecureOk answers ConnectionSecure.
+type ConnectionSecureOk struct {
+	Response string
+}
+
+// ID implements Method.
+func (*ConnectionSecureOk) ID() (class, method uint16) { return classConnection, 21 }
+
+func (m *ConnectionSecureOk) fields(c field.Codec) field.Codec {
+	c.LongString(&m.Response)
+	return c
+}
+
+// ConnectionTune offers limits, and a heartbeat interval in seconds.
+type ConnectionTune struct {
+	ChannelMax uint16
+	FrameMax   uint32
+	Heartbeat  uint16
+}
+
+// ID implements Method.
+func (*ConnectionTune) ID() (class, method uint16) { return classConnection, 30 }
+
+func (m *ConnectionTune) fields(c field.Codec) field.Codec {
+	c.Short(&m.ChannelMax)
+	c.Long(&m.FrameMax)
+	c.Short(&m.Heartbeat)
+	return c
+}
+
+// ConnectionTuneOk settles the limits and the heartbeat interval.
+type ConnectionTuneOk struct {
+	ChannelMax uint16
+	FrameMax   uint32
+	Heartbeat  uint16
+}
+
+// ID implements Method.
+func (*ConnectionTuneOk) ID() (class, method uint16) { return classConnection, 31 }
+
+func (m *ConnectionTuneOk) fields(c field.Codec) field.Codec {
+	c.Short(&m.ChannelMax)
+	c.Long(&m.FrameMax)
+	c.Short(&m.Heartbeat)
+	return c
+}
+
+// ConnectionOpen picks the virtual host.
+type ConnectionOpen struct {
+	VHost string
+}
+
+// ID implements Method.
+func (*ConnectionOpen) ID() (class, method uint16) { return classConnection, 40 }
+
+func (m *ConnectionOpen) fields(c field.Codec) field.Codec {
+	c.ShortString(&m.VHost)
+	c.ShortString(new(string))
+	c.Octet(new(uint8))
+	return c
+}
+
+// ConnectionOpenOk answers ConnectionOpen.
+type ConnectionOpenOk struct{}
+
+// ID implements Method.
+func (*ConnectionOpenOk) ID() (class, method uint16) { return classConnection, 41 }
+
+func (*ConnectionOpenOk) fields(c field.Codec) field.Codec {
+	c.ShortString(new(string))
+	return c
+}
+
+// ConnectionClose ends the connection. Class and Method name the method at fault, if any.
+type ConnectionClose struct {
+	Code   uint16
+	Text   string
+	Class  uint16
+	Method uint16
+}
+
+// ID implements Method.
+func (*ConnectionClose) ID() (class, method uint16) { return classConnection, 50 }
+
+func (m *ConnectionClose) fields(c field.Codec) field.Codec {
+	c.Short(&m.Code)
+	c.ShortString(&m.Text)
+	c.Short(&m.Class)
+	c.Short(&m.Method)
+	return c
+}
+
+// ConnectionCloseOk answers ConnectionClose.
+type ConnectionCloseOk struct{}
+
+// ID implements Method.
+func (*ConnectionCloseOk) ID() (class, method uint16) { return classConnection, 51 }
+
+func (*ConnectionCloseOk) fields(c field.Codec) field.Codec { return c }
+
+// ConnectionBlocked tells a publisher that the broker has stopped reading from it.
+type ConnectionBlocked struct {
+	Reason string
+}
+
+// ID implements Method.
+func (*ConnectionBlocked) ID() (class, method uint16) { return classConnection, 60 }
+
+func (m *ConnectionBlocked) fields(c field.Codec) field.Codec {
+	c.ShortString(&m.Reason)
+	return c
+}
+
+// ConnectionUnblocked lifts a ConnectionBlocked.
+type ConnectionUnblocked struct{}
+
+// ID implements Method.
+func (*ConnectionUnblocked) ID() (class, method uint16) { return classConnection, 61 }
+
+func (*ConnectionUnblocked) fields(c field.Codec) field.Codec { return c }
+
+// ConnectionUpdateSecret replaces a credential that expires.
+type ConnectionUpdateSecret struct {
+	Secret string
+	Reason string
+}
+
+// ID implements Method.
+func (*ConnectionUpdateSecret) ID() (class, method uint16) { return classConnection, 70 }
+
+func (m *ConnectionUpdateSecret) fields(c field.Codec) field.Codec {
+	c.LongString(&m.Secret)
+	c.ShortString(&m.Reason)
+	return c
+}
+
+// ConnectionUpdateSecretOk answers ConnectionUpdateSecret.
+type ConnectionUpdateSecretOk struct{}
+
+// ID implements Method.
+func (*ConnectionUpdateSecretOk) ID() (class, method uint16) { return classConnection, 71 }
+
+func (*ConnectionUpdateSecretOk) fields(c field.Codec) field.Codec { return c }

@@ -1,0 +1,162 @@
+package wire
+
+import (
+	"github.com/spoormq/spoor/internal/record/field"
+)
+
+// QueueDeclare creates a queue, or checks one that exists.
+type QueueDeclare struct {
+	Queue      string
+	Passive    bool
+	Durable    bool
+	Exclusive  bool
+	AutoDelete bool
+	NoWait     bool
+	Arguments  field.Table
+}
+
+// ID implements Method.
+func (*QueueDeclare) ID() (class, method uint16) { return classQueue, 10 }
+
+func (m *QueueDeclare) fields(c field.Codec) field.Codec {
+	c.Short(new(uint16))
+	c.ShortString(&m.Queue)
+	c.Bits(&m.Passive, &m.Durable, &m.Exclusive, &m.AutoDelete, &m.NoWait)
+	c.Table(&m.Arguments)
+	return c
+}
+
+// QueueDeclareOk names the queue and counts its Ready messages and its consumers.
+type QueueDeclareOk struct {
+	Queue     string
+	Messages  uint32
+	Consumers uint32
+}
+
+// ID implements Method.
+func (*QueueDeclareOk) ID() (class, method uint16) { return classQueue, 11 }
+
+func (m *QueueDeclareOk) fields(c field.Codec) field.Codec {
+	c.ShortString(&m.Queue)
+	c.Long(&m.Messages)
+	c.Long(&m.Consumers)
+	return c
+}
+
+// QueueBind routes from an exchange to a queue.
+type QueueBind struct {
+	Queue      string
+	Exchange   string
+	RoutingKey string
+	NoWait     bool
+	Arguments  field.Table
+}
+
+// ID implements Method.
+func (*QueueBind) ID() (class, method uint16) { return classQueue, 20 }
+
+func (m *QueueBind) fields(c field.Codec) field.Codec {
+	c.Short(new(uint16))
+	c.ShortString(&m.Queue)
+	c.ShortString(&m.Exchange)
+	c.ShortString(&m.RoutingKey)
+	c.Bits(&m.NoWait)
+	c.Table(&m.Arguments)
+	return c
+}
+
+// QueueBindOk answers QueueBind.
+type QueueBindOk struct{}
+
+// ID implements Method.
+func (*QueueBindOk) ID() (class, method uint16) { return classQueue, 21 }
+
+func (*QueueBindOk) fields(c field.Codec) field.Codec { return c }
+
+// QueuePurge removes a queue's Ready messages.
+type QueuePurge struct {
+	Queue  string
+	NoWait bool
+}
+
+// ID implements Method.
+func (*QueuePurge) ID() (class, method uint16) { return classQueue, 30 }
+
+func (m *QueuePurge) fields(c field.Codec) field.Codec {
+	c.Short(new(uint16))
+	c.ShortString(&m.Queue)
+	c.Bits(&m.NoWait)
+	return c
+}
+
+// QueuePurgeOk counts the messages purged.
+type QueuePurgeOk struct {
+	Messages uint32
+}
+
+// ID implements Method.
+func (*QueuePurgeOk) ID() (class, method uint16) { return classQueue, 31 }
+
+func (m *QueuePurgeOk) fields(c field.Codec) field.Codec {
+	c.Long(&m.Messages)
+	return c
+}
+
+// QueueDelete removes a queue with its messages and bindings.
+type QueueDelete struct {
+	Queue    string
+	IfUnused bool
+	IfEmpty  bool
+	NoWait   bool
+}
+
+// ID implements Method.
+func (*QueueDelete) ID() (class, method uint16) { return classQueue, 40 }
+
+func (m *QueueDelete) fields(c field.Codec) field.Codec {
+	c.Short(new(uint16))
+	c.ShortString(&m.Queue)
+	c.Bits(&m.IfUnused, &m.IfEmpty, &m.NoWait)
+	return c
+}
+
+// QueueDeleteOk counts the Ready messages that went with the queue.
+type QueueDeleteOk struct {
+	Messages uint32
+}
+
+// ID implements Method.
+func (*QueueDeleteOk) ID() (class, method uint16) { return classQueue, 41 }
+
+func (m *QueueDeleteOk) fields(c field.Codec) field.Codec {
+	c.Long(&m.Messages)
+	return c
+}
+
+// QueueUnbind undoes a QueueBind. The protocol gives it no NoWait.
+type QueueUnbind struct {
+	Queue      string
+	Exchange   string
+	RoutingKey string
+	Arguments  field.Table
+}
+
+// ID implements Method.
+func (*QueueUnbind) ID() (class, method uint16) { return classQueue, 50 }
+
+func (m *QueueUnbind) fields(c field.Codec) field.Codec {
+	c.Short(new(uint16))
+	c.ShortString(&m.Queue)
+	c.ShortString(&m.Exchange)
+	c.ShortString(&m.RoutingKey)
+	c.Table(&m.Arguments)
+	return c
+}
+
+// QueueUnbindOk answers QueueUnbind.
+type QueueUnbindOk struct{}
+
+// ID implements Method.
+func (*QueueUnbindOk) ID() (class, method uint16) { return classQueue, 51 }
+
+func (*QueueUnbindOk) fields(c field.Codec) field.Codec { return c }

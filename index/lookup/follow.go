@@ -1,0 +1,209 @@
+package lookup
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/spoormq/spoor/internal/notify"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/wal"
+)
+
+const (
+	// A run ends with the block that brings it to runWeight, which stands for the
+	// work of scanning it: a few milliseconds.
+	runWeight     = 1 << 16
+	recordWeight  = 3
+	mentionWeight = 1
+	blockWeight   = 16
+
+	fileSize = 4 << 20
+
+	// pause lets records gather, so that a commit does not wake the follower.
+	pause = 250 * time.Millisecond
+	// After each run the follower rests this many times as long as it worked.
+	restFactor = 2
+	retryAfter = time.Minute
+)
+
+// Follow keeps the summaries up with a running broker's log, in the background,
+// and rebuilds those that are missing or damaged. Call it once recovery is over,
+// and call stop, which waits for it, before the log is closed.
+func (x *Index) Follow(logger *slog.Logger) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f := follower{index: x, runWeight: runWeight, fileSize: fileSize, restFactor: restFactor}
+		for wait := pause; notify.Sleep(ctx, wait) == nil; {
+			wait = pause
+			if err := f.catchUp(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, wal.ErrNotKept) {
+				logger.Warn("history is not being summed up, so traces get slower", "error", err)
+				wait = retryAfter
+			}
+		}
+	}()
+	return func() {
+		cancel()
+		<-done
+	}
+}
+
+// CatchUp sums up what is committed, at full speed. It is for a log that nothing follows.
+func (x *Index) CatchUp(ctx context.Context) error {
+	f := follower{index: x, runWeight: runWeight, fileSize: fileSize}
+	return f.catchUp(ctx)
+}
+
+// follower writes summaries.
+type follower struct {
+	index      *Index
+	runWeight  int
+	fileSize   int64
+	restFactor time.Duration
+
+	// open is the run being summed up. It is nil at first and after an error.
+	open    *run
+	weight  int
+	keys    []key
+	recent  [1024]key // spares the filter most repeats of a key
+	decoder record.Decoder
+}
+
+func (f *follower) catchUp(ctx context.Context) error {
+	if err := f.tidy(); err != nil {
+		return err
+	}
+	began := time.Now()
+	err := f.index.log.ScanBlocks(ctx, f.open.end.Record+1, f.add, func(end wal.Position) error {
+		f.open.end = end
+		if f.weight += blockWeight; f.weight < f.runWeight || end.Record < f.open.first {
+			return nil
+		}
+		if err := f.store(); err != nil {
+			return err
+		}
+		err := notify.Sleep(ctx, f.restFactor*time.Since(began))
+		began = time.Now()
+		return err
+	})
+	if err != nil {
+		f.open = nil
+	}
+	return err
+}
+
+func (f *follower) add(stored wal.Record) error {
+	r, err := decode(&f.decoder, stored)
+	if err == nil {
+		f.weight += recordWeight
+		mentions(record.Number(stored.Number), r, f)
+	}
+	return err
+}
+
+// message leaves out the run's own messages, for which a query reads it anyway.
+func (f *follower) message(n record.Number) {
+	f.weight += mentionWeight
+	if uint64(n) < f.open.first {
+		f.open.oldest = min(f.open.oldest, uint64(n))
+		f.note(messageKey(n))
+	}
+}
+
+func (f *follower) topic(t topic) { f.note(t.key()) }
+
+func (f *follower) note(k key) {
+	if slot := &f.recent[k%key(len(f.recent))]; *slot != k || k == 0 {
+		*slot, f.keys = k, append(f.keys, k)
+	}
+}
+
+func (f *follower) begin(after wal.Position) {
+	f.open = &run{first: after.Record + 1, oldest: after.Record + 1, follows: after.Chain, end: after}
+	f.weight, f.keys = 0, f.keys[:0]
+	clear(f.recent[:])
+}
+
+// store writes the open run, shows it to queries, and begins the next.
+func (f *follower) store() error {
+	x, r := f.index, f.open
+	r.lines, r.path = linesFor(len(f.keys)), filepath.Join(x.dir, fileName(r.first))
+	if runs := x.summaries(); len(runs) > 0 && runs[len(runs)-1].next() < f.fileSize {
+		r.path, r.offset = runs[len(runs)-1].path, runs[len(runs)-1].next()
+	}
+	if err := os.MkdirAll(x.dir, 0o700); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(r.path, os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteAt(r.appendFilter(r.seal(x.log.ID()), f.keys), r.offset)
+	if err = errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	x.mu.Lock()
+	x.runs = append(x.runs, r)
+	x.mu.Unlock()
+	f.begin(r.end)
+	return nil
+}
+
+// tidy gives up the runs that must be made again or that retention has passed,
+// and removes what no run is in.
+func (f *follower) tidy() error {
+	x := f.index
+	runs, base := x.summaries(), x.log.Kept().Base
+	x.mu.Lock()
+	kept := runs
+	if i := slices.Index(runs, x.unreadable); i >= 0 {
+		kept = slices.Clip(runs[:i])
+	}
+	for len(kept) > 0 && kept[0].end.Record <= base {
+		kept = kept[1:]
+	}
+	if len(kept) > 0 && kept[0].first > base+1 {
+		kept = nil
+	}
+	x.runs, x.unreadable = kept, nil
+	x.mu.Unlock()
+	if f.open != nil && f.open.first > base && len(kept) == len(runs) {
+		return nil
+	}
+	f.open = nil
+	if err := keepOnly(x.dir, kept); err != nil {
+		return err
+	}
+	after := wal.Position{Record: base}
+	if len(kept) > 0 {
+		after = kept[len(kept)-1].end
+	}
+	f.begin(after)
+	return nil
+}
+
+func keepOnly(dir string, runs []*run) error {
+	sizes := map[string]int64{}
+	for _, r := range runs {
+		sizes[r.path] = r.next()
+	}
+	files, err := os.ReadDir(dir)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	for _, file := range files {
+		path := filepath.Join(dir, file.Name())
+		if size, ok := sizes[path]; ok {
+			err = errors.Join(err, os.Truncate(path, size))
+		} else {
+			err = errors.Join(err, os.RemoveAll(path))
+		}
+	}
+	return err
+}

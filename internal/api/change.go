@@ -1,0 +1,109 @@
+package api
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spoormq/spoor/internal/auth"
+	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/replay"
+)
+
+// MaxPassword is the longest password, in bytes.
+const MaxPassword = 1024
+
+// SetPowers is the Type of a Change to a user's rights over history. It is logged as a grant.
+const SetPowers replay.Type = "set-powers"
+
+// SetTags is the Type of a Change to a user's tags. It is logged as a user-change.
+const SetTags replay.Type = "set-tags"
+
+// A changer is a node that takes changes.
+type changer interface {
+	Do(context.Context, func(*broker.Broker) error) error
+	Payload(record.Number) ([]byte, error)
+}
+
+// Change is something that an operator asks of a broker.
+type Change struct {
+	// Type is the event that the change is to be logged as.
+	Type        replay.Type
+	User, VHost string
+	Password    string
+	Tags        []string
+	Rights      replay.Rights
+	// Powers are the rights over history, for SetPowers.
+	Powers []string
+	// Operator is who asks.
+	Operator string
+}
+
+// step returns the broker's step that makes the change. Hashing a password is
+// slow, so it happens here and not in the step.
+func (c *Change) step() (_ func(*broker.Broker) error, err error) {
+	var hash []byte
+	if c.Type == replay.UserAdd || c.Type == replay.UserChange {
+		// SASL PLAIN cannot carry a NUL.
+		if c.Password == "" || len(c.Password) > MaxPassword || strings.ContainsRune(c.Password, 0) {
+			return nil, fmt.Errorf("the password %w: use 1 to %d bytes, none of them NUL", broker.ErrInvalid, MaxPassword)
+		}
+		if hash, err = auth.Hash(c.Password); err != nil {
+			return nil, err
+		}
+	}
+	return func(b *broker.Broker) error { return c.apply(b, hash) }, nil
+}
+
+func (c *Change) apply(b *broker.Broker, hash []byte) error {
+	by := record.Actor{Operator: c.Operator}
+	switch c.Type {
+	case replay.VHostAdd:
+		return b.AddVHost(c.VHost, by)
+	case replay.VHostDelete:
+		return b.DeleteVHost(c.VHost, by)
+	case replay.UserAdd:
+		return b.AddUser(c.User, c.Tags, hash, by)
+	case replay.UserChange:
+		return b.SetPassword(c.User, hash, by)
+	case replay.UserDelete:
+		return b.DeleteUser(c.User, by)
+	case replay.Grant:
+		return b.Grant(record.Grant{User: c.User, VHost: c.VHost, Configure: c.Rights.Configure, Write: c.Rights.Write, Read: c.Rights.Read, By: by})
+	case SetPowers:
+		powers, err := record.ParsePowers(c.Powers)
+		if err != nil {
+			return err
+		}
+		return b.SetPowers(c.User, c.VHost, powers, by)
+	case replay.Revoke:
+		return b.Revoke(c.User, c.VHost, by)
+	}
+	return fmt.Errorf("the type of change %q %w", c.Type, broker.ErrInvalid)
+}
+
+// setTags keeps the password. Its hash is on disk, which no step may wait for,
+// so it is read between two.
+func (c *Change) setTags(ctx context.Context, n changer) error {
+	var credential record.Number
+	err := n.Do(ctx, func(b *broker.Broker) error {
+		if credential = b.Credential(c.User); credential == 0 {
+			return fmt.Errorf("user %q %w", c.User, broker.ErrNotFound)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	hash, err := n.Payload(credential)
+	if err != nil {
+		return err
+	}
+	return n.Do(ctx, func(b *broker.Broker) error {
+		if b.Credential(c.User) != credential {
+			return fmt.Errorf("user %q was changed meanwhile; try again", c.User)
+		}
+		return b.PutUser(c.User, c.Tags, hash, record.Actor{Operator: c.Operator})
+	})
+}

@@ -1,0 +1,141 @@
+package message
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/record/field"
+)
+
+// Death is a message's leaving a queue for its dead-letter exchange.
+type Death struct {
+	Queue  string
+	Reason record.Reason
+	Time   record.Time
+	// Exchange is where it goes, with RoutingKey if NewKey is set and else with
+	// the keys that it came by.
+	Exchange, RoutingKey string
+	NewKey               bool
+}
+
+// Die turns a restored message into its dead letter, whose Payload is the
+// overlay: a salt, then an AMQP field table with the dead letter's exchange,
+// key, cc, bcc and the headers that tell of its deaths.
+//
+// Only the deaths that the broker saw count. An x-death that came from a
+// client is replaced, or a retry that republishes it would look like a cycle.
+func (m *Message) Die(d Death, salt Salt) {
+	history := m.history()
+	i := slices.IndexFunc(history, func(entry any) bool {
+		return tableValue[string](entry, "queue") == d.Queue && tableValue[string](entry, "reason") == d.Reason.String()
+	})
+	var entry field.Table
+	if i >= 0 {
+		entry, _ = history[i].(field.Table)
+		entry = entry.With("count", tableValue[int64](entry, "count")+1)
+		history = slices.Delete(slices.Clone(history), i, i+1)
+	} else {
+		entry = m.firstEntry(d)
+	}
+	deaths, prefixes := m.deaths.With("x-death", append([]any{entry}, history...)), []string{"x-last-death-"}
+	if m.deaths == nil {
+		prefixes = []string{"x-first-death-", "x-last-death-"}
+	}
+	for _, prefix := range prefixes {
+		deaths = deaths.With(prefix+"exchange", m.Exchange).With(prefix+"queue", d.Queue).With(prefix+"reason", d.Reason.String())
+	}
+
+	if m.Exchange = d.Exchange; d.NewKey {
+		m.RoutingKey, m.CC, m.BCC = d.RoutingKey, nil, nil
+	}
+	m.setDeaths(deaths)
+	m.Payload = field.AppendTable(salt[:], field.Table{
+		{Name: "exchange", Value: m.Exchange}, {Name: "key", Value: m.RoutingKey},
+		{Name: "cc", Value: array(m.CC)}, {Name: "bcc", Value: array(m.BCC)}, {Name: "headers", Value: deaths},
+	})
+	m.Seal()
+}
+
+func (m *Message) firstEntry(d Death) field.Table {
+	entry := field.Table{
+		{Name: "count", Value: int64(1)},
+		{Name: "reason", Value: d.Reason.String()},
+		{Name: "queue", Value: d.Queue},
+		{Name: "time", Value: field.Timestamp(d.Time.UTC().Unix())},
+		{Name: "exchange", Value: m.Exchange},
+		{Name: "routing-keys", Value: array(append([]string{m.RoutingKey}, m.CC...))},
+	}
+	if m.Properties.Present&field.HasExpiration != 0 {
+		entry = entry.With("original-expiration", m.Properties.Expiration)
+	}
+	return entry
+}
+
+// Cycles reports whether entering this queue would close a circle that no
+// consumer takes part in: it died there before, and has not been rejected since.
+func (m *Message) Cycles(queue string) bool {
+	for _, entry := range m.history() {
+		if tableValue[string](entry, "reason") == record.Rejected.String() {
+			return false
+		}
+		if tableValue[string](entry, "queue") == queue {
+			return true
+		}
+	}
+	return false
+}
+
+// IsDeadLetter reports whether the broker has dead-lettered this copy.
+func (m *Message) IsDeadLetter() bool { return m.deaths != nil }
+
+// DiedIn reports whether this copy has been dead-lettered from a queue.
+func (m *Message) DiedIn(queue string) bool {
+	return slices.ContainsFunc(m.history(), func(entry any) bool { return tableValue[string](entry, "queue") == queue })
+}
+
+// Deaths returns how often this copy has left a queue in the way that it last did, or 0.
+func (m *Message) Deaths() int64 {
+	if history := m.history(); len(history) > 0 {
+		return tableValue[int64](history[0], "count")
+	}
+	return 0
+}
+
+// history returns the entries of x-death, the latest first.
+func (m *Message) history() []any {
+	if m.deaths == nil {
+		return nil
+	}
+	return tableValue[[]any](m.deaths, "x-death")
+}
+
+func (m *Message) readOverlay(payload []byte) error {
+	overlay, err := field.ParseTable(payload[min(len(payload), len(Salt{})):])
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrMalformed, err)
+	}
+	m.Exchange, m.RoutingKey = tableValue[string](overlay, "exchange"), tableValue[string](overlay, "key")
+	m.CC, m.BCC = strings(tableValue[any](overlay, "cc")), strings(tableValue[any](overlay, "bcc"))
+	m.setDeaths(tableValue[field.Table](overlay, "headers"))
+	return nil
+}
+
+// setDeaths shows the deaths in the headers. A dead letter's own expiration is
+// removed, or it would expire again wherever it went.
+func (m *Message) setDeaths(deaths field.Table) {
+	m.deaths = deaths
+	for _, f := range deaths {
+		m.setHeader(f.Name, f.Value)
+	}
+	m.Properties.Present &^= field.HasExpiration
+	m.Properties.Expiration, m.TTL = "", NoTTL
+}
+
+// tableValue returns a table's field if it has type T, else zero.
+func tableValue[T any](table any, name string) T {
+	t, _ := table.(field.Table)
+	v, _ := t.Get(name)
+	typed, _ := v.(T)
+	return typed
+}

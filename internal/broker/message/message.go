@@ -1,0 +1,196 @@
+// Package message knows what is inside a payload.
+//
+// A publish record's payload is the message byte for byte as it was published:
+//
+//	salt        16 random bytes, so that its hash tells nothing once it is erased
+//	flags       1 byte: 1 it has a BCC header, 2 a reply address follows the key, 4 a replay made it
+//	exchange    1 byte of length, then the name
+//	routing key likewise
+//	reply       likewise, if flagged: what its reply-to property is delivered as
+//	properties  4 bytes of length, big-endian, then as in an AMQP content header
+//	body        the rest
+//
+// It is never rewritten. What happens to a copy on its way (dead-lettering, a
+// delay, redeliveries) is laid over it when it is delivered.
+package message
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"strconv"
+	"sync"
+
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/record/field"
+)
+
+// DirectReplyTo is the pseudo-queue that a requester consumes its replies from.
+const DirectReplyTo = "amq.rabbitmq.reply-to"
+
+// MaxTTL is the longest time to live in milliseconds: ten years, as in RabbitMQ.
+const MaxTTL = 315_360_000_000
+
+// NoTTL is the TTL of a message that does not expire.
+const NoTTL = -1
+
+const (
+	flagBCC = 1 << iota
+	flagReply
+)
+
+// Salt is the random beginning of a payload.
+type Salt [16]byte
+
+// Message is a message as routing sees it.
+type Message struct {
+	Exchange, RoutingKey string
+	// CC and BCC are further routing keys.
+	CC, BCC    []string
+	Properties field.Properties
+	// TTL is the expiration property in milliseconds, or NoTTL.
+	TTL       int64
+	Mandatory bool
+	// Size is the body's length.
+	Size int
+	// Parsed is roughly the memory that its headers take besides the payload.
+	Parsed int
+	// Payload is what the log is to store with the record, and Hash its SHA-256.
+	Payload []byte
+	Hash    record.Hash
+
+	// IsCopy means that a replay sends it. That is on purpose, so it is no duplicate.
+	IsCopy bool
+
+	// deaths are the headers that the broker itself wrote when dead-lettering it.
+	deaths field.Table
+}
+
+// spare has empty messages.
+var spare = sync.Pool{New: func() any { return new(Message) }}
+
+// Release lets Begin use m again. Its payload and its other slices stay as they are.
+func (m *Message) Release() {
+	*m = Message{}
+	spare.Put(m)
+}
+
+// abandoned has the large payloads of messages that were never finished. A client takes
+// no time to announce one and leave, so a crowd could make garbage faster than it is collected.
+var abandoned sync.Pool
+
+const largePayload = 1 << 20
+
+// Abandon is Release for a message whose payload nobody else has seen.
+func (m *Message) Abandon() {
+	if cap(m.Payload) >= largePayload {
+		abandoned.Put(new(m.Payload[:0]))
+	}
+	m.Release()
+}
+
+// allocate returns an empty payload with room for size bytes, and for at most an eighth more.
+func allocate(size int) []byte {
+	if size >= largePayload {
+		if b, _ := abandoned.Get().(*[]byte); b != nil && size <= cap(*b) && cap(*b) <= size+size/8 {
+			return (*b)[:0:size]
+		}
+	}
+	return make([]byte, 0, size)
+}
+
+// Begin starts a message whose body of size bytes is to follow through Append or Extend, and allocates all of it.
+// replyAddress is that of the channel's direct reply consumer, if it has one.
+func Begin(publish *wire.BasicPublish, rawProperties []byte, size int, salt Salt, replyAddress string) (*Message, *wire.Error) {
+	m := spare.Get().(*Message)
+	m.Exchange, m.RoutingKey, m.Mandatory, m.Size = publish.Exchange, publish.RoutingKey, publish.Mandatory, size
+	if err := m.readProperties(rawProperties); err != nil {
+		return nil, err
+	}
+	var flags byte
+	if _, ok := m.Properties.Headers.Get("BCC"); ok {
+		flags |= flagBCC
+	}
+	if m.Properties.ReplyTo == DirectReplyTo {
+		flags |= flagReply
+	} else {
+		replyAddress = ""
+	}
+	head := len(salt) + 8 + len(m.Exchange) + len(m.RoutingKey) + len(replyAddress) + len(rawProperties)
+	b := append(append(allocate(head+size), salt[:]...), flags)
+	b = appendShort(appendShort(b, m.Exchange), m.RoutingKey)
+	if flags&flagReply != 0 {
+		b = appendShort(b, replyAddress)
+	}
+	m.Payload = append(binary.BigEndian.AppendUint32(b, uint32(len(rawProperties))), rawProperties...)
+	return m, nil
+}
+
+func appendShort(dst []byte, s string) []byte { return append(append(dst, byte(len(s))), s...) }
+
+// Append adds a part of the body, which must not be more than is missing.
+func (m *Message) Append(part []byte) { copy(m.Extend(len(part)), part) }
+
+// Extend is Append for bytes that the caller has yet to put into the result.
+func (m *Message) Extend(size int) []byte {
+	have := len(m.Payload)
+	m.Payload = m.Payload[:have+size]
+	return m.Payload[have:]
+}
+
+// Seal hashes the complete payload.
+func (m *Message) Seal() { m.Hash = sha256.Sum256(m.Payload) }
+
+// Persistent reports whether the publisher asked for the message to survive a restart.
+func (m *Message) Persistent() bool { return m.Properties.DeliveryMode == 2 }
+
+func (m *Message) readProperties(raw []byte) *wire.Error {
+	var err error
+	if m.Properties, err = field.ParseProperties(raw); err != nil {
+		return wire.Errorf(wire.FrameError, "cannot read the message's properties: %v", err)
+	}
+	m.TTL, m.Parsed = NoTTL, tableSize(m.Properties.Headers)
+	if p := &m.Properties; p.Present&field.HasExpiration != 0 {
+		m.TTL, err = strconv.ParseInt(p.Expiration, 10, 64)
+		if errors.Is(err, strconv.ErrSyntax) {
+			return wire.Errorf(wire.PreconditionFailed, "invalid expiration '%s': no_integer", p.Expiration)
+		}
+		if m.TTL < 0 || m.TTL > MaxTTL {
+			return wire.Errorf(wire.PreconditionFailed, "invalid expiration '%s': must be from 0 to %d ms", p.Expiration, int64(MaxTTL))
+		}
+	}
+	var problem *wire.Error
+	if m.CC, problem = m.extraKeys("CC"); problem == nil {
+		m.BCC, problem = m.extraKeys("BCC")
+	}
+	return problem
+}
+
+func (m *Message) extraKeys(header string) ([]string, *wire.Error) {
+	v, ok := m.Properties.Headers.Get(header)
+	if _, isArray := v.([]any); ok && !isArray {
+		return nil, wire.Errorf(wire.PreconditionFailed, "invalid message: header %s must be an array, not of type '%s'", header, field.TypeName(v))
+	}
+	return strings(v), nil
+}
+
+// strings returns the strings in a field value that is an array.
+func strings(v any) []string {
+	items, _ := v.([]any)
+	var all []string
+	for _, item := range items {
+		if s, ok := item.(string); ok {
+			all = append(all, s)
+		}
+	}
+	return all
+}
+
+func array(all []string) []any {
+	items := make([]any, len(all))
+	for i, s := range all {
+		items[i] = s
+	}
+	return items
+}

@@ -1,0 +1,83 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/resource/throttle"
+	"github.com/spoormq/spoor/wal"
+)
+
+// foldEvery lets a follower's blocks gather, since each round begins with a search of the log.
+const foldEvery = 20 * time.Millisecond
+
+func (e *engine) keepUp(ctx context.Context) error {
+	for log := e.store.Reader(); ; {
+		next := log.End().Record + 1
+		if err := e.catchUp(ctx); err != nil {
+			return err
+		}
+		if err := log.Wait(ctx, next); err != nil {
+			return err
+		}
+		select {
+		case <-time.After(foldEvery):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// catchUp folds all that is committed now.
+func (e *engine) catchUp(ctx context.Context) error {
+	e.folding.Lock()
+	defer e.folding.Unlock()
+	return e.fold(ctx)
+}
+
+var errInterrupted = errors.New("the fold was interrupted")
+
+// fold is catchUp for the holder of e.folding. It locks the engine for a block at a time, and not while it
+// reads the log. It ends only between blocks, but takes a checkpoint inside one that changes more than memory holds.
+func (e *engine) fold(ctx context.Context) error {
+	ctx = throttle.Without(ctx)
+	e.mu.Lock()
+	from := uint64(e.state.Record()) + 1
+	e.mu.Unlock()
+	if e.working.Err() != nil {
+		return context.Cause(e.working)
+	}
+	locked := false
+	unlock := func() {
+		if locked {
+			e.mu.Unlock()
+		}
+		locked = false
+	}
+	defer unlock()
+	err := e.store.Reader().ScanBlocks(context.Background(), from, func(r wal.Record) error {
+		if !locked {
+			e.mu.Lock()
+			locked = true
+		}
+		if err := e.state.Fold(r); err != nil || e.state.Backlog() < index.BacklogFull {
+			return err
+		}
+		unlock()
+		return e.checkpoint(true)
+	}, func(wal.Position) error {
+		due := locked && e.state.Due()
+		if unlock(); ctx.Err() != nil {
+			return errInterrupted
+		} else if due {
+			return e.checkpoint(true)
+		}
+		return nil
+	})
+	if errors.Is(err, errInterrupted) {
+		return ctx.Err()
+	}
+	// After a record that failed the lock is still held, so no checkpoint takes that state.
+	return e.failState(err)
+}

@@ -1,0 +1,61 @@
+package engine
+
+import (
+	"net"
+	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/auth"
+	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/internal/record"
+)
+
+func TestAFollowerChecksLoginsAgainstAllThatIsCommitted(t *testing.T) {
+	leader := startNode(t, t.TempDir())
+	state, err := index.Open(datadir.At(t.TempDir()).Index())
+	require.NoError(t, err)
+	defer state.Close()
+	// It folds only when it is asked something.
+	follower := Follow(leader.Storage(), state, Config{Manual: true})
+	logIn := func() error {
+		_, err := follower.Authenticate(t.Context(), "ann", "guest", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		return err
+	}
+
+	hash, err := auth.GuestHash()
+	require.NoError(t, err)
+	require.NoError(t, leader.Do(t.Context(), func(b *broker.Broker) error { return b.AddUser("ann", nil, hash, record.Actor{}) }))
+	require.NoError(t, logIn())
+	require.NoError(t, leader.Do(t.Context(), func(b *broker.Broker) error { return b.DeleteUser("ann", record.Actor{}) }))
+	require.ErrorIs(t, logIn(), errWrongLogin)
+}
+
+func TestAFollowersLoginCostsNothingForTheTopology(t *testing.T) {
+	const queues = 2000
+	leader := startNode(t, t.TempDir())
+	state, err := index.Open(datadir.At(t.TempDir()).Index())
+	require.NoError(t, err)
+	defer state.Close()
+	follower := Follow(leader.Storage(), state, Config{Manual: true})
+	declared := 0
+	declareAndLogIn := func(more int) {
+		commands := make([]broker.Command, more)
+		for i := range commands {
+			declared++
+			commands[i].Method = &wire.QueueDeclare{Queue: strconv.Itoa(declared)}
+		}
+		require.NoError(t, leader.Do(t.Context(), func(b *broker.Broker) error {
+			_, err := b.Visit(record.ConnectionOpen{VHost: "/", User: "guest"}, commands...)
+			return err
+		}))
+		_, err := follower.Recognize(t.Context(), "guest", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		require.NoError(t, err)
+	}
+	declareAndLogIn(queues)
+	require.Less(t, testing.AllocsPerRun(5, func() { declareAndLogIn(1) }), float64(queues))
+}

@@ -1,0 +1,31 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/spoormq/spoor/internal/notify"
+)
+
+// doOffloaded does the work that the broker's tasks want done without the lock.
+func (e *engine) doOffloaded(ctx context.Context) error {
+	for {
+		select {
+		case <-e.offloaded:
+		case <-ctx.Done():
+			return nil
+		}
+		e.mu.Lock()
+		work := e.broker.TakeOffloaded()
+		if e.broker.HasOffloaded() {
+			notify.Signal(e.offloaded)
+		}
+		e.mu.Unlock()
+		if work == nil {
+			continue
+		}
+		work.Work()
+		if _, err := e.step(func() { e.broker.FinishOffloaded(work) }); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,65 @@
+package engine
+
+import (
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/recovery"
+)
+
+// unstarted returns the node that Open would start, and its start.
+func unstarted(t *testing.T, config *Config) (n *Node, start func()) {
+	t.Helper()
+	found, err := recovery.Open(t.Context(), datadir.At(config.DataDir), config.Recovery())
+	require.NoError(t, err)
+	n = newNode(found.Log.Store, found.Log.Group, found.State, config)
+	n.own = found.Log
+	return n, func() {
+		_, err := n.start(t.Context(), broker.Beginning{}, found.Log.Run, config)
+		require.NoError(t, err)
+		t.Cleanup(func() { require.NoError(t, n.Close()) })
+	}
+}
+
+// The broker's time never goes back, so one step with a clock that is not set would misdate all later records.
+func TestNoChoreBeginsBeforeTheClockIsSet(t *testing.T) {
+	t.Parallel()
+	began := time.Now()
+	n, start := unstarted(t, &Config{DataDir: t.TempDir(), NoGuest: true})
+	// Setting the clock is the first thing to read the wall clock.
+	n.clock.skew = sync.OnceValue(func() time.Duration {
+		idle := make(chan struct{})
+		go func() { n.chores.Wait(); close(idle) }()
+		select {
+		case <-idle:
+		case <-time.After(patience):
+			assert.Fail(t, "chores are running, and the clock is not set")
+		}
+		return 0
+	})
+	start()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	require.WithinRange(t, n.state.Time().UTC(), began.Add(-time.Second), time.Now().Add(time.Second))
+}
+
+func TestAClockThatIsNotSetYetGoesOnFromTheLastRecord(t *testing.T) {
+	t.Parallel()
+	config := &Config{DataDir: t.TempDir(), NoGuest: true}
+	first, start := unstarted(t, config)
+	start()
+	require.NoError(t, first.Close())
+
+	n, start := unstarted(t, config)
+	last := n.state.Time()
+	now, _ := n.readClock(time.Now())
+	start()
+	require.WithinRange(t, now.UTC(), last.UTC(), record.At(time.Now()).UTC().Add(time.Second))
+}

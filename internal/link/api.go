@@ -1,0 +1,124 @@
+package link
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+const (
+	// rabbitMQLag is how old RabbitMQ's counts may be. It renews a quorum queue's every
+	// 5 seconds, and this allows for one renewal that is missed.
+	rabbitMQLag = 11 * time.Second
+	// liveCounts has RabbitMQ ask its classic queues, and not its statistics, which lag further.
+	liveCounts = "?disable_stats=true&enable_queue_totals=true"
+
+	requestTimeout = time.Minute
+	maxAnswer      = 256 << 20
+)
+
+// ErrAPIURL does not quote the URL, which may have a password.
+var ErrAPIURL = errors.New("the management API's URL must be like http://HOST:15672 or https://USER:PASSWORD@HOST:15671, with any special character percent-encoded")
+
+// API is the management API of the source, for one virtual host.
+type API struct {
+	http  *http.Client
+	base  string
+	login *url.Userinfo
+	// vhost is escaped for a path.
+	vhost  string
+	lag    time.Duration
+	routes routes
+}
+
+// NewAPI returns the API at an address, for the virtual host of an AMQP URL. It logs in as
+// that URL's user, unless the address names one.
+func NewAPI(address string, source amqp.URI) (*API, error) {
+	u, err := url.Parse(address)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.RawQuery != "" || u.Fragment != "" || strings.Contains(u.Path, "@") {
+		return nil, ErrAPIURL
+	}
+	a := &API{login: u.User, vhost: url.PathEscape(source.Vhost)}
+	if _, hasPassword := u.User.Password(); u.User == nil || !hasPassword && u.User.Username() == source.Username {
+		a.login = url.UserPassword(source.Username, source.Password)
+	}
+	u.User = nil
+	a.base = strings.TrimSuffix(strings.TrimSuffix(u.String(), "/"), "/api")
+	// The password goes only to the address that was given.
+	a.http = &http.Client{Timeout: requestTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	return a, nil
+}
+
+// Connect checks that the API is that of the broker at the end of a connection, and reads where
+// its exchanges lead. Another broker's empty queues would prove nothing. The connection's name must be unique.
+func (a *API) Connect(ctx context.Context, source *amqp.Connection) error {
+	var overview struct {
+		Product string `json:"product_name"`
+		Cluster string `json:"cluster_name"`
+	}
+	if err := a.get(ctx, "overview?disable_stats=true", &overview); err != nil {
+		return err
+	}
+	isSpoor := source.Properties["product"] == "Spoor"
+	same := isSpoor == (overview.Product == "Spoor")
+	if !isSpoor {
+		// RabbitMQ lists a new connection only with its statistics, which may be off.
+		a.lag, same = rabbitMQLag, same && source.Properties["cluster_name"] == overview.Cluster
+	} else if same {
+		type connection struct {
+			Properties map[string]any `json:"client_properties"`
+		}
+		var all []connection
+		if err := a.get(ctx, "connections", &all); err != nil {
+			return err
+		}
+		same = slices.ContainsFunc(all, func(c connection) bool {
+			return c.Properties["connection_name"] == source.Config.Properties["connection_name"]
+		})
+	}
+	if !same {
+		return fmt.Errorf("the management API at %s belongs to another broker than the source, or its user cannot see the source's connections", a.base)
+	}
+	return a.readRoutes(ctx)
+}
+
+func (a *API) get(ctx context.Context, path string, answer any) error {
+	if err := a.tryGet(ctx, path, answer); err != nil {
+		return fmt.Errorf("the management API at %s: %w", a.base, err)
+	}
+	return nil
+}
+
+func (a *API) tryGet(ctx context.Context, path string, answer any) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, a.base+"/api/"+path, nil)
+	if err != nil {
+		return err
+	}
+	password, _ := a.login.Password()
+	request.SetBasicAuth(a.login.Username(), password)
+	response, err := a.http.Do(request)
+	if err != nil {
+		return errors.Unwrap(err)
+	}
+	defer response.Body.Close()
+	switch response.StatusCode {
+	case http.StatusOK:
+	case http.StatusUnauthorized, http.StatusForbidden:
+		return fmt.Errorf("user %q was refused; check the password, and that the user has the tag management and access to the virtual host", a.login.Username())
+	default:
+		return fmt.Errorf("GET /api/%s was answered with status %d", path, response.StatusCode)
+	}
+	if err := json.NewDecoder(io.LimitReader(response.Body, maxAnswer)).Decode(answer); err != nil {
+		return fmt.Errorf("the answer to GET /api/%s is not the JSON expected, of at most %d MiB: %w", path, maxAnswer>>20, err)
+	}
+	return nil
+}

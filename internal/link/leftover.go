@@ -1,0 +1,141 @@
+package link
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+// A Leftover is a place at the source, other than the queues that are moved, which has messages.
+type Leftover struct {
+	Kind     LeftoverKind
+	Name     string
+	Messages int
+}
+
+// LeftoverKind says why a leftover matters.
+type LeftoverKind int
+
+const (
+	// DeadLettering is a queue without consumers whose dead letters may reach a queue that is moved.
+	DeadLettering LeftoverKind = iota
+	// Delayed is an exchange that holds messages back.
+	Delayed
+	// Uncounted is such an exchange that does not say how many.
+	Uncounted
+	// Unlisted is a queue that a move of a whole virtual host does not name.
+	Unlisted
+	// Stream is a stream in a virtual host that is moved whole.
+	Stream
+	// UncountedStream is such a stream whose length the source does not say.
+	UncountedStream
+)
+
+const delayingType = "x-delayed-message"
+
+// apiQueue is a queue as the management API shows it.
+type apiQueue struct {
+	Name, Type string
+	Exclusive  bool
+	Consumers  int
+	Arguments  map[string]any
+	Policy     string
+
+	Messages *int
+	Ready    int `json:"messages_ready"`
+	Unacked  int `json:"messages_unacknowledged"`
+	Delayed  int `json:"messages_delayed"`
+	Dying    int `json:"messages_dlx"`
+	Parked   int `json:"messages_parked"`
+}
+
+// total returns how many messages q has. Brokers differ in which parts their own total covers.
+func (q *apiQueue) total() (int, error) {
+	if q.Messages == nil {
+		return 0, fmt.Errorf("the management API does not count the messages of queue %q, as when its node is down", q.Name)
+	}
+	return max(*q.Messages, q.Ready+q.Unacked+q.Delayed+q.Dying) + q.Parked, nil
+}
+
+type apiExchange struct {
+	Name, Type string
+	Arguments  map[string]any
+	Policy     string
+	Delayed    *int `json:"messages_delayed"`
+}
+
+type apiBinding struct {
+	Source, Destination string
+	DestinationType     string `json:"destination_type"`
+	Key                 string `json:"routing_key"`
+}
+
+// count fills in what is left in the queues, and returns what is left elsewhere.
+func (a *API) count(ctx context.Context, results []Result, wholeVHost bool) (leftovers []Leftover, _ error) {
+	var queues []apiQueue
+	var exchanges []apiExchange
+	if time.Since(a.routes.readAt) > routesMaxAge {
+		if err := a.readRoutes(ctx); err != nil {
+			return nil, err
+		}
+	}
+	// Exchanges come first, so that a message which leaves one meanwhile is found in its queue.
+	if err := a.get(ctx, "exchanges/"+a.vhost+"?disable_stats=true", &exchanges); err != nil {
+		return nil, err
+	}
+	if err := a.get(ctx, "queues/"+a.vhost+liveCounts, &queues); err != nil {
+		return nil, err
+	}
+	moved := map[string]*Result{}
+	for i := range results {
+		results[i].Checked, moved[results[i].Queue] = false, &results[i]
+	}
+	for i := range queues {
+		q := &queues[i]
+		r := moved[q.Name]
+		if withStatistics := a.routes.queues[q.Name]; q.Type == "stream" && q.Messages == nil && withStatistics != nil {
+			q = withStatistics
+		}
+		total, err := q.total()
+		if r == nil && (err == nil && total == 0 || q.Exclusive) {
+			continue
+		}
+		switch {
+		case r != nil && q.Type == "stream":
+			return nil, fmt.Errorf("%q is a stream, and cannot be moved", q.Name)
+		case r != nil:
+			r.Left, r.Checked, r.Unacked, r.Parked = total, err == nil, q.Unacked, q.Parked
+			r.Waiting = total - q.Ready - q.Unacked - q.Parked
+		case wholeVHost && q.Type == "stream" && err != nil:
+			leftovers = append(leftovers, Leftover{UncountedStream, q.Name, 0})
+			continue
+		case wholeVHost && q.Type == "stream":
+			leftovers = append(leftovers, Leftover{Stream, q.Name, total})
+		case a.routes.search(moved).fromQueue(q):
+			leftovers = append(leftovers, Leftover{DeadLettering, q.Name, total})
+		case wholeVHost:
+			leftovers = append(leftovers, Leftover{Unlisted, q.Name, total})
+		default:
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	for _, r := range results {
+		if !r.Checked {
+			return nil, fmt.Errorf("the management API at %s does not list queue %q", a.base, r.Queue)
+		}
+	}
+	for _, x := range exchanges {
+		switch {
+		case x.Type != delayingType || x.Delayed != nil && *x.Delayed == 0:
+		case !wholeVHost && !a.routes.search(moved).fromExchange(x.Name, anyKey):
+		case x.Delayed == nil:
+			leftovers = append(leftovers, Leftover{Uncounted, x.Name, 0})
+		default:
+			leftovers = append(leftovers, Leftover{Delayed, x.Name, *x.Delayed})
+		}
+	}
+	return leftovers, nil
+}

@@ -1,0 +1,164 @@
+package retention
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/recovery"
+	"github.com/spoormq/spoor/wal"
+)
+
+// Retention tells of the limits, and of what the waiting ones would remove.
+type Retention struct {
+	// InForce is nil for a stopped broker whose log has no record of any limits.
+	InForce *record.Limits `json:"in_force,omitempty"`
+	Waiting *record.Limits `json:"waiting,omitempty"`
+	// Gap says that history is kept beyond the limits in force, because a long gap between two runs does not count towards its age.
+	Gap bool `json:"gap,omitempty"`
+	// Removal is set if limits or a gap wait, or have just been applied.
+	Removal *Removal `json:"removal,omitempty"`
+	Applied bool     `json:"applied"`
+	// Held says that a legal hold keeps anything from being removed.
+	Held bool `json:"held,omitempty"`
+}
+
+// Removal says what is beyond some limits now. What is still needed stays all the same.
+type Removal struct {
+	// Records are older than RecordsBefore. Among those older than PayloadsBefore, PayloadRecords still have any payloads that they had.
+	Records        uint64    `json:"records"`
+	RecordsBefore  time.Time `json:"records_before"`
+	PayloadRecords uint64    `json:"payload_records"`
+	PayloadsBefore time.Time `json:"payloads_before"`
+	// Bytes of history, and PayloadBytes of the files with payloads, go for the sake of a size.
+	Bytes        int64 `json:"bytes"`
+	PayloadBytes int64 `json:"payload_bytes"`
+}
+
+// Retention returns the limits and the plan for those that wait.
+func (k *Keeper) Retention() (Retention, error) {
+	a, err := k.ages(context.Background())
+	if err != nil {
+		return Retention{}, err
+	}
+	return planRetention(a, new(k.Limits()), k.Holds())
+}
+
+// RetentionIn is [Keeper.Retention] for the state at a stopped broker's end, given the settings of its last run.
+func RetentionIn(log *wal.Reader, state *index.State) (Retention, error) {
+	r, _ := retentionIn(state)
+	if r == nil {
+		return Retention{}, nil
+	}
+	clock, _ := state.ClockPeriods().Resume(state.Time(), time.Now())
+	h, err := surveyHistory(log, clock)
+	if err != nil {
+		return Retention{}, err
+	}
+	return planRetention(ages{log, clock, r.GapsCountUntil}, limitsOf(decide(r.Configured, r, h), r.Configured), HoldsIn(state))
+}
+
+// Wanted returns the limits that would be in force once applied.
+func (r *Retention) Wanted() *record.Limits { return cmp.Or(r.Waiting, r.InForce) }
+
+func planRetention(a ages, limits *Limits, holds []Hold) (report Retention, err error) {
+	report = Retention{InForce: &limits.InForce, Waiting: limits.Waiting, Held: len(holds) > 0}
+	if report.Gap, err = a.keptForGap(limits.InForce); err != nil || report.Waiting == nil && !report.Gap {
+		return report, err
+	}
+	l := report.Wanted()
+	h, err := surveyHistory(a.log, a.clock)
+	if err != nil {
+		return Retention{}, err
+	}
+	now, kept := a.clock.Wall(a.clock.Now), a.log.Kept()
+	r := &Removal{RecordsBefore: now.Add(-l.MaxAge), PayloadsBefore: now.Add(-l.PayloadMaxAge)}
+	lastRecord, errRecords := a.olderWithGaps(l.MaxAge)
+	lastPayload, errPayloads := a.olderWithGaps(l.PayloadMaxAge)
+	r.Records, r.PayloadRecords = max(lastRecord, kept.Base)-kept.Base, max(lastPayload, kept.Payloads)-kept.Payloads
+	if h.disk.limit = h.disk.limitFor(l.MaxSize); !l.Strict && h.disk.used > h.disk.percent(trimAt) {
+		r.Bytes = h.disk.used - h.disk.percent(trimTo)
+	}
+	if l.PayloadMaxSize > 0 {
+		r.PayloadBytes = max(h.payloadSize-l.PayloadMaxSize, 0)
+	}
+	report.Removal = r
+	return report, errors.Join(errRecords, errPayloads)
+}
+
+// ApplyLimits puts the waiting limits in force and lets all gaps so far count, and returns when what they do not allow has been removed.
+func (k *Keeper) ApplyLimits(ctx context.Context, by record.Actor) (Retention, error) {
+	k.work.Lock()
+	defer k.work.Unlock()
+	if err := k.follow(ctx); err != nil {
+		return Retention{}, err
+	}
+	if err := errors.Join(k.obey(ctx), k.decideLimits()); err != nil {
+		return Retention{}, err
+	}
+	report, err := k.Retention()
+	if err != nil || report.Removal == nil {
+		return report, err
+	}
+	clock, err := k.node.Clock(ctx)
+	if err == nil {
+		err = k.saveLimits(ctx, *report.Wanted(), clock.Now, by)
+	}
+	if err != nil {
+		return Retention{}, err
+	}
+	k.reportLimits()
+	before := *report.InForce
+	report.InForce, report.Waiting, report.Applied, k.retention.nextLook = report.Wanted(), nil, true, time.Time{}
+	if limit := report.InForce.MaxAge; limit != before.MaxAge || report.Gap {
+		err = k.snapshotPast(ctx, clock, limit)
+	}
+	if limit := report.InForce.PayloadMaxAge; limit != before.PayloadMaxAge || report.Gap {
+		err = errors.Join(err, k.snapshotPast(ctx, clock, limit))
+	}
+	if err = errors.Join(err, k.measure(), ignoreHeld(k.retainNow(ctx))); err != nil {
+		err = errors.Join(errors.New("the limits are in force, but what is beyond them has yet to be removed, which a running broker keeps trying"), err)
+	}
+	return report, err
+}
+
+// snapshotPast adds the snapshots that a broker would have if it had always had this age for a
+// limit. History is removed from snapshot to snapshot, and those of a higher limit are too far apart.
+func (k *Keeper) snapshotPast(ctx context.Context, clock record.ClockReading, limit time.Duration) error {
+	step := max(limit/agedSnapshots, 1)
+	before, err := lastBefore(k.log, clock.Ago(limit+step))
+	for i := time.Duration(0); i < agedSnapshots && err == nil; i++ {
+		var last uint64
+		if last, err = lastBefore(k.log, clock.Ago(limit-i*step)); err == nil && last > k.log.Kept().Base {
+			err = k.snapshotWithin(ctx, before, last)
+		}
+		// Each of these folds the log, and publishers go on meanwhile.
+		if before = last; err == nil && k.overSize() {
+			err = ignoreHeld(k.retainNow(ctx))
+		}
+	}
+	return err
+}
+
+// snapshotWithin takes a snapshot of the record last, unless there is one of it, or of a record between after and it.
+func (k *Keeper) snapshotWithin(ctx context.Context, after, last uint64) error {
+	all, err := k.log.Snapshots()
+	if err != nil || slices.ContainsFunc(all, func(s wal.Snapshot) bool { return s.Record >= min(after+1, last) && s.Record <= last }) {
+		return err
+	}
+	past, err := recovery.CheckpointAt(ctx, k.log, last)
+	if err != nil {
+		return err
+	}
+	defer past.Close()
+	if _, err := k.addSnapshot(ctx, past.State); err != nil {
+		// The file may be there without its record.
+		return errors.Join(err, k.upkeep(context.WithoutCancel(ctx), func(u *wal.Upkeep) error { return u.RemoveSnapshot(last) }))
+	}
+	k.schedule.latest = max(k.schedule.latest, last)
+	return nil
+}

@@ -1,0 +1,136 @@
+package retention
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/record"
+)
+
+const maxHoldName, maxText = 255, 4096
+
+// ErrHeld reports that a legal hold forbids what was asked.
+var ErrHeld = errors.New("a legal hold is in force")
+
+// Hold is a legal hold. While there is one, nothing is dropped or erased.
+type Hold struct {
+	Name     string    `json:"name"`
+	Text     string    `json:"text,omitempty"`
+	Operator string    `json:"operator"`
+	Record   uint64    `json:"record"`
+	Since    time.Time `json:"since"`
+}
+
+// Holds returns the holds in force, the oldest first.
+func (k *Keeper) Holds() (holds []Hold) {
+	k.node.PeekState(func(state *index.State) { holds = HoldsIn(state) })
+	return holds
+}
+
+func refuseIfHeld(holds []Hold) error {
+	if len(holds) > 0 {
+		return fmt.Errorf("%w: release %q first", ErrHeld, holds[0].Name)
+	}
+	return nil
+}
+
+// removals orders holds and the steps that remove something.
+type removals struct {
+	// step is held for one such step, and while a hold is placed or released.
+	step *semaphore.Weighted
+	// asked counts the holds that have been asked for, and may not be in the state yet.
+	asked atomic.Int32
+}
+
+// permitRemoval fails with ErrHeld, or else keeps any hold from being placed until done is called.
+func (k *Keeper) permitRemoval(ctx context.Context) (done func(), _ error) {
+	if err := k.learnOfHolds(ctx); err != nil {
+		return nil, err
+	}
+	step := k.removals.step
+	if err := step.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	err := refuseIfHeld(k.Holds())
+	if err == nil && k.removals.asked.Load() > 0 {
+		err = ErrHeld
+	}
+	if err != nil {
+		step.Release(1)
+		return nil, err
+	}
+	return func() { step.Release(1) }, nil
+}
+
+// learnOfHolds brings the state of a cluster's node up to the holds that a leader has placed.
+func (k *Keeper) learnOfHolds(ctx context.Context) error {
+	// A follower that is far behind needs room to catch up in. It removes only what its leader decided on long ago.
+	if disk := k.gauge.read(); k.options.Barrier != nil && (!k.node.Follows() || disk.used <= disk.percent(blockAt) && !k.gauge.cramped()) {
+		if err := k.options.Barrier(ctx); err != nil {
+			return fmt.Errorf("nothing is removed until a leader confirms that there is no legal hold: %w", err)
+		}
+	}
+	if !k.node.Follows() {
+		return nil
+	}
+	return k.node.Look(ctx, func(*broker.Broker) {})
+}
+
+// unlessHeld takes a step of the broker that logs a removal, so that no such record follows a hold.
+func (k *Keeper) unlessHeld(ctx context.Context, step func(*broker.Broker)) error {
+	done, err := k.permitRemoval(ctx)
+	if err != nil {
+		return err
+	}
+	defer done()
+	return k.node.Do(ctx, func(b *broker.Broker) error { step(b); return nil })
+}
+
+// PlaceHold places a hold. From the call on, no removal begins, whatever has been decided or
+// written for it. It waits only for a step that is already renaming and unlinking files.
+func (k *Keeper) PlaceHold(ctx context.Context, name, text string, by record.Actor) error {
+	if name == "" || len(name) > maxHoldName || len(text) > maxText {
+		return fmt.Errorf("a hold needs a name of 1 to %d bytes, and may have a text of up to %d", maxHoldName, maxText)
+	}
+	k.removals.asked.Add(1)
+	defer k.removals.asked.Add(-1)
+	if err := k.removals.step.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer k.removals.step.Release(1)
+	for _, h := range k.Holds() {
+		if h.Name == name {
+			return fmt.Errorf("the hold %q is in force already; choose another name", name)
+		}
+	}
+	return k.note(ctx, &record.Hold{Name: name, Text: text, By: by})
+}
+
+// ReleaseHold ends a hold.
+func (k *Keeper) ReleaseHold(ctx context.Context, name string, by record.Actor) error {
+	if err := k.removals.step.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer k.removals.step.Release(1)
+	for _, h := range k.Holds() {
+		if h.Name == name {
+			return k.note(ctx, &record.HoldRelease{End: record.End{Of: record.Number(h.Record), Reason: record.Requested, By: by}})
+		}
+	}
+	return fmt.Errorf("there is no hold %q; list the holds to see their names", name)
+}
+
+// ignoreHeld is for background work, which a hold only puts off.
+func ignoreHeld(err error) error {
+	if errors.Is(err, ErrHeld) {
+		return nil
+	}
+	return err
+}

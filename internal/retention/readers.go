@@ -1,0 +1,58 @@
+package retention
+
+import (
+	"time"
+
+	"github.com/dustin/go-humanize"
+)
+
+// Readers may use the room between trimAt and blockAt, and lose it before a publisher would be blocked.
+const (
+	// Up to leasedUpTo percent of the limit, and for leasePatience, retention waits for a lease.
+	leasedUpTo    = 80
+	leasePatience = 10 * time.Minute
+	// Up to pinnedUpTo percent, the files that it removes stay on disk for a pin.
+	pinnedUpTo = 85
+)
+
+// waitsForLease reports whether retention is to be put off for a reader's sake.
+func (k *Keeper) waitsForLease() bool {
+	r := &k.retention
+	if !k.log.Leased() {
+		r.leasedSince = time.Time{}
+		return false
+	}
+	if r.leasedSince.IsZero() {
+		r.leasedSince = time.Now()
+	}
+	return !k.urgent() && time.Since(r.leasedSince) < leasePatience
+}
+
+// urgent reports whether publishers will soon be blocked unless history is shortened.
+func (k *Keeper) urgent() bool {
+	disk := k.gauge.read()
+	return disk.used > disk.percent(leasedUpTo) || k.gauge.cramped()
+}
+
+// watchPinned removes the files that are kept for pins, once their space is needed.
+func (k *Keeper) watchPinned() error {
+	if !k.pinsCrowd() {
+		return nil
+	}
+	// The last measurement may count a file that has been pinned since.
+	if err := k.measure(); err != nil || !k.pinsCrowd() {
+		return err
+	}
+	k.logger.Warn("removing files that a backup or a copy to another node has not read yet, since their space is needed; that reader will begin again",
+		"size", humanize.IBytes(uint64(k.log.PinnedBytes())))
+	return k.log.RemovePinned()
+}
+
+func (k *Keeper) pinsCrowd() bool {
+	pinned := k.log.PinnedBytes()
+	if pinned == 0 {
+		return false
+	}
+	r, maxSize := k.gauge.read(), k.limitsInForce().MaxSize
+	return maxSize > 0 && r.used+pinned > maxSize/100*pinnedUpTo || r.Free < 2*lowMark(r.Disk, maxSize)
+}

@@ -1,0 +1,212 @@
+package retention
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"github.com/spoormq/spoor/index/reference"
+	"github.com/spoormq/spoor/internal/notify"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/recovery"
+	"github.com/spoormq/spoor/wal"
+)
+
+const (
+	// The pause after a repair that has left damage doubles between these bounds. New damage ends it.
+	leastRepairPause = time.Second
+	mostRepairPause  = 5 * time.Minute
+	// saveScrubEvery is how much of a scrub a crash may cost.
+	saveScrubEvery = 5 * time.Second
+)
+
+// A Source is another copy of the log: a node of the cluster, or a backup.
+type Source struct {
+	// Name is for people.
+	Name string
+	Open func(context.Context) (wal.Copy, error)
+}
+
+// Repairs says what a repair has done.
+type Repairs struct {
+	// Files names those under log/ that were replaced, and Left those that are still damaged.
+	Files, Left []string
+	// Why says why those are.
+	Why string
+}
+
+// keepRepairing repairs the damage that any read finds, and saves the scrubber's progress.
+// It begins with a look at the files that the last keeper knew to be damaged.
+func (k *Keeper) keepRepairing(ctx context.Context, damaged []string) {
+	var saved string
+	defer func() { k.saveScrubProgress(saved, slices.Concat(damaged, k.DamagedFiles())) }()
+	for _, name := range damaged {
+		_ = k.scrubFile(ctx, name, nil) // the next pass reports a failure
+	}
+	var lastSave, nextTry time.Time
+	var payloads *roaring64.Bitmap
+	for pause, findings := leastRepairPause, uint64(0); ctx.Err() == nil; _ = notify.Sleep(ctx, roundEvery) {
+		k.scrubSuspects(ctx)
+		news := k.log.Damaged() != payloads || k.scrubber.findings.Load() != findings
+		payloads, findings = k.log.Damaged(), k.scrubber.findings.Load()
+		if news || time.Since(lastSave) >= saveScrubEvery {
+			damaged = k.DamagedFiles()
+			saved, lastSave = k.saveScrubProgress(saved, damaged), time.Now()
+		}
+		if news {
+			pause, nextTry = leastRepairPause, time.Time{}
+		}
+		if len(damaged) == 0 || k.options.Peers == nil || time.Now().Before(nextTry) {
+			continue
+		}
+		r := k.Repair(ctx)
+		if damaged = r.Left; len(damaged) > 0 && ctx.Err() == nil {
+			k.logger.Warn("cannot repair the log from another node; will try again", "files", r.Left, "why", r.Why, "in", pause)
+		}
+		nextTry, pause = time.Now().Add(pause), min(2*pause, mostRepairPause)
+	}
+}
+
+// scrubSuspects checks the files in which some read has met damage that the scrubber does not know of.
+func (k *Keeper) scrubSuspects(ctx context.Context) {
+	for _, name := range k.log.SuspectFiles() {
+		var known bool
+		if k.scrubber.locked(func() { known = k.scrubber.damaged[name] }); !known {
+			_ = k.scrubFile(ctx, name, nil) // it stays suspect
+		}
+	}
+}
+
+// Repair repairs the damage that is known, from the given sources and then from the cluster's other nodes.
+// No client waits for it. It may run beside another.
+func (k *Keeper) Repair(ctx context.Context, sources ...Source) (r Repairs) {
+	if k.options.Peers != nil {
+		sources = append(slices.Clip(sources), k.options.Peers()...)
+	}
+	var failures []error
+	for _, source := range sources {
+		if err := k.repairFrom(ctx, source, &r); err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", source.Name, err))
+		}
+	}
+	if r.Left = k.DamagedFiles(); len(r.Left) > 0 {
+		r.Why = cmp.Or(errors.Join(failures...), errors.New("there is no other copy of the log to repair it from")).Error()
+	}
+	return r
+}
+
+// repairFrom tries each damaged file once, and returns the first failure.
+func (k *Keeper) repairFrom(ctx context.Context, source Source, r *Repairs) (failure error) {
+	if len(k.DamagedFiles()) == 0 {
+		return nil
+	}
+	from, err := source.Open(ctx)
+	if err != nil {
+		return err
+	}
+	// The list is made anew each time, since the archive may carry damage over to another file.
+	for tried := map[string]bool{}; ctx.Err() == nil; {
+		untried := slices.DeleteFunc(k.DamagedFiles(), func(name string) bool { return tried[name] })
+		if len(untried) == 0 {
+			return failure
+		}
+		name := untried[0]
+		tried[name] = true
+		restored, err := k.repairFile(ctx, name, from)
+		switch {
+		case err != nil:
+			k.scrubber.failures.Add(1)
+			failure = cmp.Or(failure, err)
+			continue
+		case restored.Replaced:
+			k.scrubber.repairs.Add(1)
+			r.Files = append(r.Files, name)
+			k.logger.Warn("repaired a damaged file of the log; check the disk", "file", name, "from", source.Name,
+				"records", restored.Records, "payloads", restored.Payloads)
+		}
+		if restored.Records > 0 {
+			// The other copy may still have had payloads that retention has removed here.
+			k.work.Lock()
+			k.retention.sweeps = sweeps{}
+			k.work.Unlock()
+		}
+		failure = cmp.Or(failure, k.log.RecheckDamage(ctx), k.scrubFile(ctx, name, nil))
+	}
+	return ctx.Err()
+}
+
+func (k *Keeper) repairFile(ctx context.Context, name string, from wal.Copy) (wal.Restored, error) {
+	if of, ok := k.log.SnapshotNamed(name); ok {
+		return wal.Restored{Replaced: true}, k.repairSnapshot(ctx, of, from)
+	}
+	return k.storage.Repair(ctx, name, from, wal.RepairRules{Vouches: record.Vouches, Relics: k.neededRelics, Useful: reference.GivesName, Pause: k.checkRoom})
+}
+
+// neededRelics returns the records between two that the base snapshot refers to.
+func (k *Keeper) neededRelics(first, last uint64) (*roaring64.Bitmap, error) {
+	base, err := recovery.OpenSnapshot(k.log, k.log.SnapshotAt(k.log.Kept().Base))
+	if err != nil {
+		return nil, err
+	}
+	needed := roaring64.New()
+	err = base.References(func(n record.Number, _ bool) {
+		if first <= uint64(n) && uint64(n) <= last {
+			needed.Add(uint64(n))
+		}
+	})
+	return needed, errors.Join(err, base.Close())
+}
+
+// repairSnapshot needs the very same file. It is fetched before the keeper's other work is made to wait.
+func (k *Keeper) repairSnapshot(ctx context.Context, of uint64, from wal.Copy) error {
+	lacks := fmt.Errorf("%w of the snapshot of record %d", wal.ErrNoSoundCopy, of)
+	if !slices.Contains(from.Names, k.log.SnapshotName(of)) {
+		return lacks
+	}
+	vouching, err := k.snapshotRecord(ctx, of)
+	if err != nil {
+		return err
+	}
+	spool, err := k.storage.Spool()
+	if err != nil {
+		return err
+	}
+	defer spool.Close()
+	file := &measured{check: k.checkRoom, hash: sha256.New()}
+	if err := from.WriteFile(io.MultiWriter(file, spool), k.log.SnapshotName(of)); err != nil {
+		return err
+	}
+	if record.Hash(file.hash.Sum(nil)) != vouching.FileHash {
+		return lacks
+	}
+	k.work.Lock()
+	defer k.work.Unlock()
+	if _, err := os.Stat(k.log.SnapshotAt(of).Path); err != nil && of != k.log.Kept().Base {
+		return nil // retention has removed it meanwhile
+	}
+	k.retention.unsound = slices.DeleteFunc(k.retention.unsound, func(n uint64) bool { return n == of })
+	return k.storage.AddSnapshot(of, func(w io.Writer) error {
+		_, err := io.Copy(w, io.NewSectionReader(spool, 0, int64(file.size)))
+		return err
+	})
+}
+
+func (k *Keeper) repairHorizon(ctx context.Context) error {
+	repaired, err := k.storage.RepairHorizon(ctx)
+	if repaired {
+		k.scrubber.findings.Add(1)
+	}
+	if repaired && err == nil {
+		k.scrubber.repairs.Add(1)
+		k.logger.Warn("repaired a damaged file of the log; check the disk", "file", "horizon", "from", "memory")
+	}
+	return err
+}

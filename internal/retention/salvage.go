@@ -1,0 +1,180 @@
+package retention
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/wal"
+)
+
+// salvageSelection is the reason of the erasure that removes damaged payloads.
+const salvageSelection = "damaged payloads, given up"
+
+// Salvage says what giving up a running broker's damaged payloads loses. Each list has its first 1,000.
+type Salvage struct {
+	// Damaged is false if there was nothing to do.
+	Damaged  bool `json:"damaged"`
+	Executed bool `json:"executed"`
+	// PayloadCount counts the damaged Payloads, and DiscardedCount the queued messages that go with them.
+	PayloadCount   uint64        `json:"lost_payload_count"`
+	Payloads       []LostPayload `json:"lost_payloads,omitempty"`
+	DiscardedCount uint64        `json:"discarded_count"`
+	Discarded      []Discarded   `json:"discarded,omitempty"`
+	// Overlays counts the queued messages that lose only their x-death headers.
+	Overlays uint64 `json:"overlays,omitempty"`
+	// Users have a damaged password hash, which stays until they get a new password.
+	Users []string `json:"users,omitempty"`
+	// Left counts the payloads that have stayed, since a user, a consumer or a replay still holds them.
+	Left uint64 `json:"left,omitempty"`
+	// Pending is as in an Erasure.
+	Pending []string `json:"pending,omitempty"`
+}
+
+// LostPayload is that of a message, or else of a dead letter, a user or a search.
+type LostPayload struct {
+	Record    uint64 `json:"record"`
+	MessageID string `json:"message_id,omitempty"`
+}
+
+// Discarded is a message in a queue, or in an exchange that delays it.
+type Discarded struct {
+	Message  uint64 `json:"message"`
+	VHost    string `json:"vhost"`
+	Queue    string `json:"queue,omitempty"`
+	Exchange string `json:"exchange,omitempty"`
+}
+
+// Salvage reads the whole log, and gives up the damaged payloads that no other node can repair: their messages
+// leave their queues, and an erasure removes them from every node. Unless execute is set, it only makes the plan.
+func (k *Keeper) Salvage(ctx context.Context, execute bool, by record.Actor) (*Salvage, error) {
+	err := k.log.Verify(ctx, func(wal.Record, []byte) error { return nil }, func(wal.Position) error { return nil })
+	if errors.Is(err, wal.ErrDamaged) && !errors.As(err, new(wal.DamagedChunks)) {
+		return nil, fmt.Errorf("more than payloads are damaged, which only a stopped broker can give up: %w", err)
+	} else if err != nil && !errors.Is(err, wal.ErrDamaged) {
+		return nil, err
+	}
+	// This read may be the first to meet the damage, and the erasure would destroy the other nodes' sound copies.
+	k.Repair(ctx)
+	if err := k.node.SettleDamage(ctx); err != nil {
+		return nil, err
+	}
+	damaged := k.log.Damaged()
+	s := &Salvage{Damaged: !damaged.IsEmpty(), PayloadCount: damaged.GetCardinality()}
+	if !s.Damaged {
+		return s, nil
+	}
+	if err := refuseIfHeld(k.Holds()); err != nil && execute {
+		return nil, err
+	}
+	lists, err := k.listDamaged(s, damaged)
+	if err == nil {
+		err = k.node.EachDamaged(ctx, damaged, func(copies []index.Copy) error { return k.discardDamaged(ctx, s, damaged, copies, execute) })
+	}
+	if err != nil || !execute {
+		return s, err
+	}
+	return s, k.eraseDamaged(ctx, s, lists, by)
+}
+
+// listDamaged fills in the payloads and the users, and sorts the records for an erasure.
+func (k *Keeper) listDamaged(s *Salvage, damaged *roaring64.Bitmap) (lists erasureLists, _ error) {
+	var decoder record.Decoder
+	for n := range roaring64.Values(damaged) {
+		stored, err := k.log.Record(n)
+		if err != nil {
+			return lists, err
+		}
+		r, err := decoder.Decode(stored.Body)
+		if err != nil {
+			return lists, fmt.Errorf("record %d: %w", n, err)
+		}
+		lost, list := LostPayload{Record: n}, &lists.overlays
+		switch r := r.(type) {
+		case *record.Publish:
+			lost.MessageID, list = r.MessageID, &lists.messages
+		case *record.Search:
+			list = &lists.searches
+		case *record.UserSet:
+			k.node.PeekState(func(state *index.State) {
+				if state.Definition(record.Number(n)) != nil && len(s.Users) < maxListed {
+					s.Users = append(s.Users, r.Name)
+				}
+			})
+		}
+		if *list = append(*list, record.Number(n)); len(s.Payloads) < maxListed {
+			s.Payloads = append(s.Payloads, lost)
+		}
+	}
+	return lists, nil
+}
+
+func (k *Keeper) discardDamaged(ctx context.Context, s *Salvage, damaged *roaring64.Bitmap, copies []index.Copy, execute bool) error {
+	var messages, overlays []index.Copy
+	for _, c := range copies {
+		switch {
+		case c.Channel != 0: // its consumer has it, and may yet ack it
+		case damaged.Contains(uint64(c.Message)):
+			messages = append(messages, c)
+		case damaged.Contains(uint64(c.Overlay)):
+			overlays = append(overlays, c)
+		}
+	}
+	s.DiscardedCount, s.Overlays = s.DiscardedCount+uint64(len(messages)), s.Overlays+uint64(len(overlays))
+	k.node.PeekState(func(state *index.State) {
+		for _, c := range messages[:min(len(messages), maxListed-len(s.Discarded))] {
+			d := Discarded{Message: uint64(c.Message)}
+			switch r := state.Definition(c.Owner).(type) {
+			case *record.QueueDeclare:
+				d.VHost, d.Queue = r.VHost, r.Name
+			case *record.ExchangeDeclare:
+				d.VHost, d.Exchange = r.VHost, r.Name
+			}
+			s.Discarded = append(s.Discarded, d)
+		}
+	})
+	if !execute {
+		return nil
+	}
+	return k.unlessHeld(ctx, func(b *broker.Broker) {
+		b.DiscardDamaged(messages, false)
+		b.DiscardDamaged(overlays, true)
+	})
+}
+
+func (k *Keeper) eraseDamaged(ctx context.Context, s *Salvage, lists erasureLists, by record.Actor) error {
+	k.work.Lock()
+	defer k.work.Unlock()
+	err := k.remove(ctx, func(u *wal.Upkeep) error {
+		needs, err := k.needsNow(ctx)
+		if err != nil {
+			return err
+		}
+		defer needs.Close()
+		s.Left = s.PayloadCount
+		for _, list := range []*[]record.Number{&lists.messages, &lists.overlays, &lists.searches} {
+			*list = slices.DeleteFunc(*list, func(n record.Number) bool { return needs.Payloads.Contains(uint64(n)) })
+			s.Left -= uint64(len(*list))
+		}
+		if err := needs.Err(); err != nil || s.Left == s.PayloadCount {
+			return err
+		}
+		k.erasuresDone = false
+		if err := k.logErasure(ctx, &EraseRequest{Selection: salvageSelection, By: by}, lists); err != nil {
+			return err
+		}
+		_, err = k.finishErasures(ctx, u)
+		return err
+	})
+	if errors.Is(err, errGaveWay) {
+		_, err = k.completeErasures(ctx, err)
+	}
+	s.Executed = err == nil
+	return errors.Join(err, k.log.RecheckDamage(ctx))
+}

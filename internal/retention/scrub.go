@@ -1,0 +1,293 @@
+package retention
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/internal/notify"
+	"github.com/spoormq/spoor/wal"
+)
+
+const (
+	// DefaultScrubRate is how many bytes of the log are checked in a second.
+	DefaultScrubRate = 8 << 20
+	// scrubBurst is how many are read between two pauses.
+	scrubBurst = 256 << 10
+
+	// After a pass the scrubber rests scrubRest times as long as that took, within these bounds.
+	scrubRest      = 9
+	leastScrubRest = 10 * time.Second
+	mostScrubRest  = 24 * time.Hour
+
+	// scrubName is the file with a scrubProgress. It lies with the index, and so goes when the log is replaced.
+	scrubName = "scrub"
+)
+
+// scrubProgress outlasts a restart. Its loss costs only a pass from the beginning.
+type scrubProgress struct {
+	// After is the scrubKey of the last file that this pass has checked, or "" between passes.
+	After string `json:"after,omitempty"`
+	// Finished is when the last pass ended, and Rest how long after that the next is due.
+	Finished time.Time     `json:"finished,omitzero"`
+	Rest     time.Duration `json:"rest_ns,omitempty"`
+	// Damaged names the files that a start should check first.
+	Damaged []string `json:"damaged,omitempty"`
+}
+
+// scrubber is the state of the search for damage.
+type scrubber struct {
+	bytes, findings, repairs, failures atomic.Uint64
+
+	mu       sync.Mutex
+	progress scrubProgress
+	// done is the part of the pass's files that it has checked.
+	done float64
+	// damaged has the files with damage other than to payloads.
+	damaged map[string]bool
+}
+
+func (s *scrubber) locked(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f()
+}
+
+// ScrubStats are the figures of scrubbing and repair. The counts are since the keeper began.
+type ScrubStats struct {
+	// Bytes have been checked. Findings counts the files in which that found new damage.
+	Bytes, Findings uint64
+	// Repairs counts the files that were repaired, and Failures the tries at one that failed.
+	Repairs, Failures uint64
+	// Progress is the part of the present pass that is done, from 0 to 1. Finished is when the last ended, or zero.
+	Progress float64
+	Finished time.Time
+	// DamagedFiles counts those with damage other than to payloads.
+	DamagedFiles int
+}
+
+// ScrubStats returns the present figures.
+func (k *Keeper) ScrubStats() ScrubStats {
+	s := &k.scrubber
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return ScrubStats{
+		Bytes: s.bytes.Load(), Findings: s.findings.Load(), Repairs: s.repairs.Load(), Failures: s.failures.Load(),
+		Progress: s.done, Finished: s.progress.Finished, DamagedFiles: len(s.damaged),
+	}
+}
+
+func (k *Keeper) scrubPath() string { return filepath.Join(k.dir.Index().String(), scrubName) }
+
+// startScrubbing goes on where the last keeper stopped.
+func (k *Keeper) startScrubbing(ctx context.Context) {
+	var last scrubProgress
+	if text, err := os.ReadFile(k.scrubPath()); err != nil || json.Unmarshal(text, &last) != nil {
+		last = scrubProgress{}
+	}
+	k.scrubber.progress = last
+	k.workers.Go(func() { k.keepRepairing(ctx, last.Damaged) })
+	if !k.options.NoScrub {
+		k.workers.Go(func() { k.repeat(ctx, nil, k.scrubGently) })
+	}
+}
+
+// saveScrubProgress writes the file if it would differ from saved, and returns what it holds.
+func (k *Keeper) saveScrubProgress(saved string, damaged []string) string {
+	var now scrubProgress
+	k.scrubber.locked(func() { now = k.scrubber.progress })
+	now.Damaged = slices.Compact(slices.Sorted(slices.Values(damaged)))
+	text, _ := json.Marshal(now)
+	if string(text) == saved || os.WriteFile(k.scrubPath(), text, 0o600) != nil {
+		return saved
+	}
+	return string(text)
+}
+
+// scrubKey orders the files of a pass: segments and the archive come last, by their first blocks. A file that takes
+// the place of others was checked as it was written, so it does not matter on which side of a pass's position it falls.
+func scrubKey(name string) string {
+	if dir := path.Dir(name); dir != "." && dir != "archive" {
+		return name
+	}
+	return "~" + path.Base(name)
+}
+
+// scrubList names the log's files in the order of a pass.
+func (k *Keeper) scrubList() ([]string, error) {
+	own, err := k.log.Copy()
+	// The base snapshot is the one whose absence is damage.
+	if base := k.log.Kept().Base; base > 0 {
+		own.Names = append(own.Names, k.log.SnapshotName(base))
+	}
+	slices.SortFunc(own.Names, func(a, b string) int { return strings.Compare(scrubKey(a), scrubKey(b)) })
+	return slices.Compact(own.Names), err
+}
+
+// scrubGently waits until a pass is due, and makes it or the rest of it at the configured rate.
+func (k *Keeper) scrubGently(ctx context.Context) error {
+	s := &k.scrubber
+	var from scrubProgress
+	s.locked(func() { from = s.progress })
+	// A wall clock that has been set back adds nothing to the rest.
+	if rest := min(from.Rest, mostScrubRest); from.After == "" {
+		if err := notify.Sleep(ctx, rest-min(max(time.Since(from.Finished), 0), rest)); err != nil {
+			return err
+		}
+	}
+	names, err := k.scrubList()
+	if err != nil {
+		return err
+	}
+	limiter, owed, began := rate.NewLimiter(rate.Limit(cmp.Or(k.options.ScrubRate, DefaultScrubRate)), scrubBurst), 0, time.Now()
+	pace := func(bytes int) (err error) {
+		s.bytes.Add(uint64(bytes))
+		for owed += bytes; owed >= scrubBurst && err == nil; owed -= scrubBurst {
+			err = limiter.WaitN(ctx, scrubBurst)
+		}
+		return err
+	}
+	for i, name := range names {
+		key := scrubKey(name)
+		if key <= from.After {
+			continue
+		}
+		// A file that cannot be checked must not keep the pass from the others.
+		if err := k.scrubFile(ctx, name, pace); ctx.Err() != nil {
+			return ctx.Err()
+		} else if err != nil {
+			k.logger.Error("cannot scrub a file of the log", "file", name, "error", err)
+		}
+		s.locked(func() { s.progress.After, s.done = key, float64(i+1)/float64(len(names)) })
+	}
+	rest := min(max(scrubRest*time.Since(began), leastScrubRest), mostScrubRest)
+	s.locked(func() { s.progress, s.done = scrubProgress{Finished: time.Now(), Rest: rest}, 0 })
+	return k.repairHorizon(ctx)
+}
+
+// Scrub checks the whole log now, at full speed, and notes the damage that it finds. progress counts files.
+func (k *Keeper) Scrub(ctx context.Context, progress func(done, total uint64)) error {
+	names, err := k.scrubList()
+	for i := 0; err == nil && i < len(names); i++ {
+		err = k.scrubFile(ctx, names[i], nil)
+		progress(uint64(i+1), uint64(len(names)))
+	}
+	return cmp.Or(err, k.repairHorizon(ctx))
+}
+
+// ScrubFile is Scrub for one file, unless that is known to be damaged.
+func (k *Keeper) ScrubFile(ctx context.Context, name string) error {
+	if slices.Contains(k.DamagedFiles(), name) {
+		return nil
+	}
+	return k.scrubFile(ctx, name, nil)
+}
+
+// scrubFile notes what it finds, and fails only if it cannot look. Without pace it does not pause.
+func (k *Keeper) scrubFile(ctx context.Context, name string, pace func(int) error) (err error) {
+	if pace == nil {
+		pace = func(int) error { return ctx.Err() }
+	}
+	s, before := &k.scrubber, k.log.Damaged()
+	var lost []uint64
+	if of, ok := k.log.SnapshotNamed(name); ok {
+		err = k.scrubSnapshot(ctx, of, pace)
+	} else {
+		lost, err = k.log.Scrub(ctx, name, pace)
+	}
+	damage, broken := errors.AsType[*wal.DamageError](err)
+	if err != nil && !broken {
+		return err
+	}
+	var known bool
+	s.locked(func() {
+		if known = s.damaged[name]; broken {
+			s.damaged[name] = true
+		} else {
+			delete(s.damaged, name)
+		}
+	})
+	switch lost = slices.DeleteFunc(lost, before.Contains); {
+	case broken && !known:
+		k.logger.Error("found damage in the log; "+k.remedy(), "file", damage.Path, "offset", damage.Offset, "found", damage.Reason)
+	case len(lost) > 0:
+		k.logger.Error("found damaged payloads in the log; "+k.remedy(), "file", filepath.Join(k.log.Dir(), name), "payloads", len(lost))
+	default:
+		return nil
+	}
+	s.findings.Add(1)
+	return nil
+}
+
+func (k *Keeper) remedy() string {
+	if k.options.Peers != nil {
+		return "will repair it from another node"
+	}
+	return "repair it with spoor verify --repair --from BACKUP"
+}
+
+func (k *Keeper) scrubSnapshot(ctx context.Context, of uint64, pace func(int) error) error {
+	file := k.log.SnapshotAt(of).Path
+	info, err := os.Stat(file)
+	if err == nil {
+		datadir.DropFromPageCache(file, info.Size())
+		var state *index.State
+		if state, err = index.OpenSnapshot(datadir.PartAt(file)); err == nil {
+			err = errors.Join(state.WriteSnapshot(pacedDiscard(pace)), state.Close())
+		}
+	}
+	switch {
+	case err == nil, errors.Is(err, fs.ErrNotExist) && of != k.log.Kept().Base:
+		return nil
+	case ctx.Err() != nil, datadir.IsSystemError(err):
+		return err
+	}
+	return &wal.DamageError{Path: file, Reason: err.Error()}
+}
+
+type pacedDiscard func(bytes int) error
+
+func (pace pacedDiscard) Write(p []byte) (int, error) { return len(p), pace(len(p)) }
+
+// DamagedFiles names the files under log/ with known damage: snapshots and lists of erasures first, since a repair
+// of blocks needs them, and then the latest first, since the block after a file's last vouches for that.
+func (k *Keeper) DamagedFiles() []string {
+	s, names := &k.scrubber, k.log.FilesWithDamagedPayloads()
+	var broken []string
+	s.locked(func() { broken = slices.Collect(maps.Keys(s.damaged)) })
+	if len(broken) > 0 {
+		present, err := k.scrubList()
+		for _, name := range broken {
+			if err != nil || slices.Contains(present, name) {
+				names = append(names, name)
+			} else {
+				s.locked(func() { delete(s.damaged, name) })
+			}
+		}
+	}
+	holdsBlocks := func(name string) int {
+		if _, snapshot := k.log.SnapshotNamed(name); snapshot || path.Dir(name) == "erasures" {
+			return 0
+		}
+		return 1
+	}
+	slices.SortFunc(names, func(a, b string) int {
+		return cmp.Or(holdsBlocks(a)-holdsBlocks(b), strings.Compare(scrubKey(b), scrubKey(a)))
+	})
+	return slices.Compact(names)
+}

@@ -1,0 +1,120 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spoormq/spoor/internal/api/rabbitmq"
+	"github.com/spoormq/spoor/internal/cluster"
+	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/internal/retention"
+	"github.com/spoormq/spoor/wal"
+)
+
+// Cluster is a node's settings for one. Without an Address, the broker runs alone.
+type Cluster struct {
+	// These are as in cluster.Config.
+	Address, Listen string
+	Peers           []string
+	Timeout         time.Duration
+	// These are PEM files, which may be replaced while it runs.
+	Cert, Key, CA string
+}
+
+func (p *process) runInCluster(ctx context.Context, config engine.Config) error {
+	files, err := loadCertificates(TLS{Cert: p.Cluster.Cert, Key: p.Cluster.Key, ClientCA: p.Cluster.CA}, p.Logger)
+	if err != nil {
+		return err
+	}
+	if clients := p.ports.certificates; clients != nil && shareCertificate(clients.latest().authorities, files.latest().authorities) {
+		return fmt.Errorf("%s and %s have an authority in common, so its clients would be trusted as nodes; "+
+			"give the cluster one of its own with spoor cluster certify", p.TLS.ClientCA, p.Cluster.CA)
+	}
+	c, err := cluster.Listen(cluster.Config{
+		Address: p.Cluster.Address, Listen: p.Cluster.Listen, Peers: p.Cluster.Peers, Timeout: p.Cluster.Timeout, Node: config,
+		Trust: func() (tls.Certificate, *x509.CertPool) {
+			now := files.latest()
+			return now.own, now.clients
+		},
+	})
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	p.Storage.FetchSnapshot, p.Storage.Barrier, p.Storage.Erased = c.FetchSnapshot, c.Barrier, c.NoteErased
+	p.Storage.Peers = func() (peers []retention.Source) {
+		for _, address := range c.OtherMembers() {
+			peers = append(peers, retention.Source{Name: address, Open: func(ctx context.Context) (wal.Copy, error) { return c.LogOf(ctx, address) }})
+		}
+		return peers
+	}
+	p.listeners = append(p.listeners, rabbitmq.Listener{
+		Protocol: "clustering", Address: cmp.Or(p.Cluster.Listen, p.Cluster.Address),
+		Certificates: func() rabbitmq.Certificates { return files.inUse(true) },
+	})
+	p.web.cluster.Store(c)
+	p.ports.serveAMQP(c.ServeAMQP)
+
+	var announcing sync.WaitGroup
+	defer announcing.Wait()
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	announcing.Go(func() { p.awaitReady(running, c) })
+	return c.Run(ctx, func(ctx context.Context, spell *cluster.Spell) error {
+		return p.serve(ctx, spell.Node, spell, func(routes http.Handler) (shut func()) {
+			p.web.open(spell.Route(cluster.Port, guardRights(spell, routes), followerAnswers))
+			spell.Open()
+			return func() {
+				p.web.recovering(0, 0)
+				spell.Shut()
+			}
+		})
+	})
+}
+
+func shareCertificate(one, other []*x509.Certificate) bool {
+	return slices.ContainsFunc(one, func(c *x509.Certificate) bool { return slices.ContainsFunc(other, c.Equal) })
+}
+
+// followerAnswers reports whether a GET is about the node or its log. The rest of the API is about the leader's clients.
+func followerAnswers(r *http.Request) bool {
+	return isAboutNode(r) || strings.HasPrefix(r.URL.Path, "/api/history/")
+}
+
+// guardRights lets a node whose users and rights may be stale speak only of itself. A leader's metrics name queues.
+func guardRights(spell *cluster.Spell, routes http.Handler) http.Handler {
+	guarded := spell.UnlessStale(routes)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if isAboutNode(r) && (r.URL.Path != "/metrics" || spell.Node.Follows()) {
+			routes.ServeHTTP(w, r)
+		} else {
+			guarded.ServeHTTP(w, r)
+		}
+	})
+}
+
+// isAboutNode reports whether a request is for the console's files, or for what it takes to find out why a node is cut off.
+func isAboutNode(r *http.Request) bool {
+	path, inAPI := strings.CutPrefix(r.URL.Path, "/api/")
+	subject, _, _ := strings.Cut(path, "/")
+	return !inAPI || slices.Contains([]string{"health", "healthchecks", "nodes", "cluster", "whoami"}, subject)
+}
+
+func (p *process) awaitReady(ctx context.Context, c *cluster.Cluster) {
+	for c.Hindrance() != "" || p.web.phase.Load().routes == nil {
+		select {
+		case <-time.After(10 * time.Millisecond):
+		case <-ctx.Done():
+			return
+		}
+	}
+	p.sayReady()
+}

@@ -1,0 +1,207 @@
+// Package config gives flags the values of a TOML file and of the environment.
+//
+// The flags are the only list of settings. The flag --max-age is the key
+// max-age and the variable SPOOR_MAX_AGE, and all three pass the same check.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/BurntSushi/toml"
+	"github.com/spf13/pflag"
+
+	"github.com/spoormq/spoor/internal/text/textfile"
+)
+
+// maxSize is the size of the largest file, in bytes.
+const maxSize = 1 << 20
+
+// Origins say where the settings that came from no flag were made, by name.
+type Origins map[string]string
+
+// Blame puts a setting's origin before what is wrong with it.
+func (o Origins) Blame(name string, err error) error {
+	if origin, ok := o[name]; ok {
+		return fmt.Errorf("%s: %w", origin, err)
+	}
+	return fmt.Errorf("--%s: %w", name, err)
+}
+
+// Load sets each flag that was not given from its variable, or else from the
+// file, if path is not empty. The error names every mistake.
+func Load(flags *pflag.FlagSet, path string, getenv func(string) string) (Origins, error) {
+	entries, err := read(path)
+	if err != nil {
+		return nil, err
+	}
+	origins := Origins{}
+	var mistakes []error
+	for _, e := range entries {
+		origin := fmt.Sprintf("%s, line %d: %s", path, e.line, e.key)
+		flag := flags.Lookup(e.key)
+		if flag != nil && (flag.Changed || getenv(Variable(flag.Name)) != "") {
+			continue
+		}
+		if flag == nil {
+			err = unknown(flags, e)
+		} else {
+			origins[e.key], err = origin, e.applyTo(flag, filepath.Dir(path))
+		}
+		if err != nil {
+			mistakes = append(mistakes, fmt.Errorf("%s: %w", origin, err))
+		}
+	}
+	flags.VisitAll(func(flag *pflag.Flag) {
+		if text := getenv(Variable(flag.Name)); text != "" && !flag.Changed {
+			origins[flag.Name] = Variable(flag.Name)
+			if err := set(flag, text); err != nil {
+				mistakes = append(mistakes, origins.Blame(flag.Name, err))
+			}
+		}
+	})
+	return origins, errors.Join(mistakes...)
+}
+
+func set(flag *pflag.Flag, text string) error {
+	err := flag.Value.Set(text)
+	if err != nil && flag.Value.Type() == "bool" {
+		return errors.New("write true or false")
+	}
+	return err
+}
+
+// An entry is a key at the top of a file.
+type entry struct {
+	key   string
+	line  int
+	value any
+}
+
+// UnmarshalTOML always fails, since an error is the one place where the parser tells a key's line.
+func (e *entry) UnmarshalTOML(value any) error {
+	e.value = value
+	return errors.ErrUnsupported
+}
+
+func read(path string) (entries []entry, err error) {
+	if path == "" {
+		return nil, nil
+	}
+	text, err := readText(path)
+	if err != nil {
+		return nil, err
+	}
+	var values map[string]toml.Primitive
+	meta, err := toml.Decode(string(text), &values)
+	if mistake, ok := errors.AsType[toml.ParseError](err); ok {
+		return nil, explain(path, string(text), mistake)
+	} else if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	for _, key := range meta.Keys() {
+		value, first := values[key[0]]
+		if !first {
+			continue
+		}
+		delete(values, key[0])
+		e := entry{key: key[0]}
+		// Of a dotted key, only the whole has a line.
+		for _, part := range key[1:] {
+			var inner map[string]toml.Primitive
+			_ = meta.PrimitiveDecode(value, &inner)
+			value = inner[part]
+		}
+		place, _ := errors.AsType[toml.ParseError](meta.PrimitiveDecode(value, &e))
+		if e.line = place.Position.Line; len(key) > 1 {
+			e.key = key.String()
+		}
+		entries = append(entries, e)
+	}
+	return entries, nil
+}
+
+func readText(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxSize+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > maxSize {
+		return nil, fmt.Errorf("%s is larger than 1 MiB, so it is no file of settings", path)
+	}
+	if data, err = textfile.Decode(data); err != nil {
+		return nil, fmt.Errorf("%s, %w", path, err)
+	}
+	return data, nil
+}
+
+// explain shows the line itself, which has the key where the parser has not got as far as one.
+func explain(path, text string, mistake toml.ParseError) error {
+	lines := strings.Split(text, "\n")
+	number := min(max(mistake.Position.Line, 1), len(lines))
+	return fmt.Errorf("%s, line %d: %s\n  %.200s\nThe file is TOML: each line is like max-age = \"30d\", with text in straight quotes",
+		path, number, mistake.Message, strings.TrimSpace(lines[number-1]))
+}
+
+func takesPath(flag *pflag.Flag) bool {
+	kind, _ := pflag.UnquoteUsage(flag)
+	return kind == "file" || kind == "directory"
+}
+
+// applyTo sets a flag. A path that is not absolute starts from dir, so a file means the same wherever it is used from.
+func (e entry) applyTo(flag *pflag.Flag, dir string) error {
+	switch v := e.value.(type) {
+	case string:
+		if !takesPath(flag) {
+			return set(flag, v)
+		}
+		if v == "" {
+			return errors.New("it is empty; name a path, or leave the key out")
+		}
+		if !filepath.IsAbs(v) {
+			v = filepath.Join(dir, v)
+		}
+		return set(flag, v)
+	case int64:
+		if flag.Value.Type() != "string" {
+			return set(flag, strconv.FormatInt(v, 10))
+		}
+	case []any:
+		if list, ok := flag.Value.(interface{ SetAll([]any) error }); ok {
+			return list.SetAll(v)
+		}
+	case bool:
+		if flag.Value.Type() == "bool" {
+			return set(flag, strconv.FormatBool(v))
+		}
+	}
+	kind, _ := pflag.UnquoteUsage(flag)
+	if flag.Value.Type() == "bool" {
+		kind = "true or false"
+	}
+	return fmt.Errorf("it takes one value (%s), and text goes in quotes", kind)
+}
+
+func unknown(flags *pflag.FlagSet, e entry) error {
+	if table, ok := e.value.(map[string]any); ok {
+		return fmt.Errorf("the file has no sections; remove this line, and give the keys under it (%s) their flags' names",
+			strings.Join(slices.Sorted(maps.Keys(table)), ", "))
+	}
+	hint := "spoor serve --help lists them"
+	if meant := nearestFlag(flags, e.key); meant != "" {
+		hint = "write " + meant
+	}
+	return fmt.Errorf("there is no such setting; %s", hint)
+}

@@ -1,0 +1,126 @@
+// Package metrics counts what a broker does, for Prometheus.
+package metrics
+
+import (
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/spoormq/spoor/index/lookup"
+	"github.com/spoormq/spoor/internal/cluster"
+	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/internal/retention"
+	"github.com/spoormq/spoor/replay"
+	"github.com/spoormq/spoor/wal"
+)
+
+// maxScrapes is how many scrapes are answered at once.
+const maxScrapes = 4
+
+// Metrics are one broker's.
+type Metrics struct {
+	// lasting has what the process counts, and registry what is read from its present node.
+	lasting, registry *prometheus.Registry
+	events            map[replay.Type]*atomic.Uint64
+	routed            atomic.Uint64
+	sync              prometheus.Histogram
+	blockSize         prometheus.Histogram
+	confirmLatency    *weightedHistogram
+	steps             longestStep
+}
+
+// New returns metrics that are all zero.
+func New() *Metrics {
+	registry := prometheus.NewRegistry()
+	add := promauto.With(registry)
+	seconds := prometheus.ExponentialBuckets(50e-6, 2, 18)
+	m := &Metrics{
+		lasting: registry, registry: registry,
+		events: map[replay.Type]*atomic.Uint64{},
+		sync: add.NewHistogram(prometheus.HistogramOpts{
+			Name: "spoor_fsync_seconds", Help: "Time to write and sync one block of the log.", Buckets: seconds,
+		}),
+		blockSize: add.NewHistogram(prometheus.HistogramOpts{
+			Name: "spoor_block_bytes", Help: "Size of a block of the log on disk.", Buckets: prometheus.ExponentialBuckets(256, 4, 10),
+		}),
+		confirmLatency: newWeightedHistogram("spoor_confirm_latency_seconds",
+			"Time from the broker's taking a publish to its releasing the confirm.", seconds),
+	}
+	for _, t := range replay.Types() {
+		m.events[t] = new(atomic.Uint64)
+		m.counter("spoor_events_total", "Events since the broker started, as spoor log lists them.", prometheus.Labels{"type": string(t)}, m.events[t])
+	}
+	m.steps.began = time.Now()
+	m.gauge("spoor_longest_step_seconds", "The longest that anything has held the broker's lock in the last 75 seconds.",
+		func() float64 { return m.steps.at(time.Since(m.steps.began)).Seconds() })
+	registry.MustRegister(m.confirmLatency, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.registry = prometheus.NewRegistry()
+	return m
+}
+
+// Events counts those of a type since the process started.
+func (m *Metrics) Events(t replay.Type) uint64 { return m.events[t].Load() }
+
+// Instrument makes the node that config opens report to m.
+func (m *Metrics) Instrument(config *engine.Config) {
+	config.OnRecord = m.count
+	config.OnStep = func(from time.Time, took time.Duration) { m.steps.observe(from.Sub(m.steps.began)+took, took) }
+	config.OnConfirm = func(latency time.Duration, publishes int) {
+		m.confirmLatency.observe(latency.Seconds(), uint64(publishes))
+	}
+	config.Log.Observe = func(c wal.CommitStats) {
+		m.sync.Observe(c.Sync.Seconds())
+		m.blockSize.Observe(float64(c.Bytes))
+	}
+}
+
+// Sources are what the figures of the moment are read from.
+type Sources struct {
+	Node    *engine.Node
+	Keeper  *retention.Keeper
+	Lookups *lookup.Index
+	// Cluster is nil on a single node.
+	Cluster *cluster.Spell
+	// Identity gives the names and the version that the management API does.
+	Identity       func() (node, cluster, rabbitVersion string)
+	Version        string
+	MaxConnections int
+}
+
+// Watch adds the figures that are read at each scrape. Call it once for each node.
+func (m *Metrics) Watch(from Sources) {
+	m.registry = prometheus.NewRegistry()
+	m.watchStorage(from.Node, from.Keeper, from.Lookups)
+	m.watchScrubber(from.Keeper)
+	m.watchBackups(from.Node)
+	m.watchAsRabbit(&from)
+	m.registry.MustRegister(sampler(func(out samples) { writeMemory(out, from.Node.Memory()) }))
+	if from.Cluster != nil {
+		m.registry.MustRegister(sampler(func(out samples) { writeCluster(out, from.Cluster) }))
+	}
+	// What all nodes have in common comes from the leader alone, so that a sum over a cluster is right.
+	if !from.Node.Follows() {
+		m.registry.MustRegister(censusCollector(func() (*census, error) { return takeCensus(from.Node) }))
+		m.watchDecisions(from.Node, from.Keeper)
+		m.countAsRabbit(&from)
+	}
+}
+
+// Handler serves the metrics, with those of the node that was watched last.
+func (m *Metrics) Handler() http.Handler {
+	return promhttp.HandlerFor(prometheus.Gatherers{m.lasting, m.registry}, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
+}
+
+func (m *Metrics) gauge(name, help string, read func() float64) {
+	promauto.With(m.registry).NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, read)
+}
+
+func (m *Metrics) counter(name, help string, labels prometheus.Labels, n *atomic.Uint64) {
+	promauto.With(m.registry).NewCounterFunc(prometheus.CounterOpts{Name: name, Help: help, ConstLabels: labels},
+		func() float64 { return float64(n.Load()) })
+}

@@ -1,0 +1,82 @@
+package metrics
+
+import (
+	"cmp"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/replay"
+)
+
+// The series here are those that RabbitMQ's overview dashboard reads.
+//
+// It subtracts and adds them label for label, so all that count messages have
+// the same labels, whether a census or the records give them.
+const (
+	messages                = "rabbitmq_global_messages_"
+	protocolLabel, protocol = "protocol", "amqp091"
+)
+
+func (c *census) writeRabbit(out samples) {
+	all := c.tally(c.queues...)
+	out.gauge("rabbitmq_queue_messages_ready", "Messages that are ready, in all queues.", float64(all.ready))
+	out.gauge("rabbitmq_queue_messages_unacked", "Deliveries that wait for their ack.", float64(all.unacked))
+	out.gauge("rabbitmq_queues", "Queues.", float64(len(c.queues)))
+	out.gauge("rabbitmq_consumers", "Consumers of queues.", float64(all.consumers))
+	out.gauge("rabbitmq_channels", "Open channels.", float64(c.channels))
+	out.gauge("rabbitmq_connections", "Open AMQP connections.", float64(c.connections))
+	out.gauge("rabbitmq_process_open_tcp_sockets", "Open AMQP connections.", float64(c.connections))
+	out.gauge("rabbitmq_global_publishers", "Open channels that have published.", float64(c.publishers), protocolLabel, protocol)
+
+	count := func(name, help string, n uint64) { out.counter(messages+name, help, n, protocolLabel, protocol) }
+	t := &c.traffic
+	count("received_total", "Publishes.", t.Published)
+	count("confirmed_total", "Publishes that were confirmed with an ack.", t.Confirmed)
+	count("unroutable_dropped_total", "Publishes that went nowhere and were dropped.", t.Unroutable)
+	count("unroutable_returned_total", "Publishes that went nowhere and were returned.", t.Returned)
+	count("delivered_total", "Deliveries from queues.", deliveries(t))
+	count("delivered_consume_manual_ack_total", "Deliveries to consumers that ack.", t.Delivered)
+	count("delivered_consume_auto_ack_total", "Deliveries to consumers that do not ack.", t.DeliveredAutoAck)
+	count("delivered_get_manual_ack_total", "Deliveries by basic.get that need an ack.", t.Got)
+	count("delivered_get_auto_ack_total", "Deliveries by basic.get that need no ack.", t.GotAutoAck)
+	count("get_empty_total", "Times that basic.get found no message.", t.GotNothing)
+	count("redelivered_total", "Deliveries that were not a message's first.", t.Redelivered)
+	count("acknowledged_total", "Deliveries that a client has acked.", t.Acked)
+}
+
+// countAsRabbit adds the leader's series that need no census.
+func (m *Metrics) countAsRabbit(from *Sources) {
+	labels := prometheus.Labels{protocolLabel: protocol}
+	m.counter(messages+"routed_total", "Publishes, once for each queue that they were routed to.", labels, &m.routed)
+	// Each such publish is answered in the step that takes it.
+	m.counter(messages+"received_confirm_total", "Publishes on channels in confirm mode.", labels, m.events[replay.Confirm])
+	m.counter("rabbitmq_queues_created_total", "Queues created.", nil, m.events[replay.QueueDeclare])
+	m.counter("rabbitmq_queues_deleted_total", "Queues deleted.", nil, m.events[replay.QueueDelete])
+	m.counter("rabbitmq_channels_opened_total", "Channels opened.", nil, m.events[replay.ChannelOpen])
+	m.counter("rabbitmq_channels_closed_total", "Channels closed.", nil, m.events[replay.ChannelClose])
+	m.counter("rabbitmq_connections_opened_total", "Connections opened.", nil, m.events[replay.ConnectionOpen])
+	m.counter("rabbitmq_connections_closed_total", "Connections closed.", nil, m.events[replay.ConnectionClose])
+	m.gauge("rabbitmq_process_max_tcp_sockets", "The most AMQP connections that may be open.",
+		func() float64 { return float64(cmp.Or(from.MaxConnections, engine.DefaultMaxConnections)) })
+}
+
+// watchAsRabbit adds the series that each node has.
+func (m *Metrics) watchAsRabbit(from *Sources) {
+	m.registry.MustRegister(sampler(func(out samples) {
+		name, cluster, rabbitVersion := from.Identity()
+		// Each of the dashboard's queries is joined with this one series, which has to be 1.
+		out.gauge("rabbitmq_identity_info", "1, with the names of the node and its cluster.", 1,
+			"rabbitmq_node", name, "rabbitmq_cluster", cluster, "rabbitmq_endpoint", "aggregated")
+		out.gauge("rabbitmq_build_info", "1, with Spoor's version and that of the RabbitMQ that it stands in for.", 1,
+			"rabbitmq_version", rabbitVersion, "product_name", "Spoor", "product_version", from.Version)
+	}))
+	m.registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "rabbitmq"}))
+	m.gauge("rabbitmq_disk_space_available_bytes", "Free space on the data directory's disk.",
+		func() float64 { return float64(from.Keeper.Stats().Free) })
+	if mark := from.Keeper.MemoryMark(); mark > 0 {
+		m.gauge("rabbitmq_resident_memory_limit_bytes", "The use of memory above which publishers are blocked.",
+			func() float64 { return float64(mark) })
+	}
+}

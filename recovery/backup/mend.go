@@ -1,0 +1,246 @@
+package backup
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/index/reference"
+	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/recovery"
+	"github.com/spoormq/spoor/wal"
+)
+
+const snapshotsName = "snapshots"
+
+// A mender builds a whole log beside a damaged one, for a repair or a salvage.
+type mender struct {
+	*wal.Remains
+	dataDir string
+	// stage lies among the torn tails, where an erasure reaches what a crash leaves of it.
+	stage   string
+	backup  wal.Copy
+	options *Options
+
+	erased    []uint64
+	snapshots map[uint64]string
+	// checkpoint is the old index, if it opens. states has it, and each snapshot that is taken along.
+	checkpoint *index.State
+	states     []*index.State
+	base       *index.State
+}
+
+// mend surveys a damaged log, visits each record that can be read, and then
+// calls work. It does nothing to a directory that passes verify.
+func mend(ctx context.Context, dataDir string, backup wal.Copy, o *Options, visit func(wal.Record, record.Record, bool), work func(*mender) error) (err error) {
+	turn, err := takeTurn(ctx, dataDir)
+	if err != nil {
+		return err
+	}
+	defer turn.Close()
+	m := &mender{dataDir: dataDir, stage: filepath.Join(datadir.At(dataDir).Torn(), "mending"), backup: backup, options: o, snapshots: map[uint64]string{}}
+	v, err := recovery.Verify(ctx, datadir.At(dataDir), o.meter("verifying", "records"))
+	if err == nil {
+		err = o.disk().remove(m.stage)
+	}
+	if err != nil || v.OK {
+		return err
+	}
+	if err := refuseNode(dataDir); err != nil {
+		return err
+	}
+	var decoder record.Decoder
+	m.Remains, err = wal.Survey(ctx, datadir.At(dataDir).Log(), backup, func(stored wal.Record, payloadLost bool) error {
+		r, err := decoder.Decode(stored.Body)
+		if err != nil {
+			return fmt.Errorf("record %d: %w", stored.Number, err)
+		}
+		m.erased = appendErased(m.erased, r)
+		visit(stored, r, payloadLost)
+		return nil
+	}, o.meter("surveying", "files"))
+	if err != nil {
+		return err
+	}
+	defer func() { m.closeStates(); err = errors.Join(err, o.disk().remove(m.stage), m.Close()) }()
+	if err := m.openIndex(); err != nil {
+		return err
+	}
+	return work(m)
+}
+
+// refuseNode keeps a node from voting with a log that is not the one it has vouched for.
+func refuseNode(dataDir string) error {
+	vote, err := wal.VoteIn(datadir.At(dataDir).Log())
+	if vote != (wal.Vote{}) || errors.Is(err, wal.ErrDamaged) {
+		return fmt.Errorf("%s is damaged, and belongs to a node of a cluster; start the node, which then repairs itself. "+
+			"If it cannot start, empty it and start the node, which then copies the cluster's log. "+
+			"If the other nodes are lost for good, delete log/vote in it and run this again", dataDir)
+	}
+	return err
+}
+
+// openIndex takes the old index as a witness of how far the log went, if it is this log's.
+func (m *mender) openIndex() error {
+	dir := datadir.At(m.dataDir).Index()
+	if owner, err := os.ReadFile(filepath.Join(dir.String(), datadir.OwnerName)); err == nil && !bytes.Equal(owner, m.ID[:]) {
+		return nil
+	}
+	state, err := index.OpenReadOnly(dir)
+	if datadir.IsSystemError(err) {
+		return err
+	}
+	if err == nil {
+		m.checkpoint, m.states = state, append(m.states, state)
+		m.Witness(state.Witness())
+	}
+	return nil
+}
+
+func (m *mender) closeStates() {
+	for _, state := range m.states {
+		_ = state.Close() // they were only read
+	}
+	m.states, m.checkpoint, m.base = nil, nil, nil
+}
+
+func openSnapshot(path string) (*index.State, error) {
+	state, err := index.OpenSnapshot(datadir.PartAt(path))
+	if err != nil {
+		return nil, err
+	}
+	if err := state.WriteSnapshot(io.Discard); err != nil {
+		return nil, errors.Join(err, state.Close())
+	}
+	return state, nil
+}
+
+func checkSnapshot(path string) error {
+	state, err := openSnapshot(path)
+	if err != nil {
+		return fmt.Errorf("snapshot %s: %w; run spoor verify", path, err)
+	}
+	return state.Close()
+}
+
+// chooseSnapshots takes each from the directory or else from the backup, and finds the base among them.
+func (m *mender) chooseSnapshots() error {
+	dir := filepath.Join(m.dataDir, datadir.LogName, snapshotsName)
+	local, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	floor := max(m.Kept.Base, m.Gone)
+	wanted := func(name string) (uint64, bool) {
+		n, err := strconv.ParseUint(name, 10, 64)
+		return n, err == nil && n >= floor && n <= m.End().Record && m.snapshots[n] == ""
+	}
+	for _, entry := range local {
+		n, ok := wanted(entry.Name())
+		if !ok {
+			continue
+		}
+		if err := m.takeSnapshot(n, filepath.Join(dir, entry.Name())); err != nil {
+			return err
+		}
+		if m.snapshots[n] == "" {
+			m.Damaged = append(m.Damaged, path.Join(snapshotsName, entry.Name()))
+		}
+	}
+	for _, name := range m.backup.Names {
+		if n, ok := wanted(strings.TrimPrefix(name, snapshotsName+"/")); ok && path.Dir(name) == snapshotsName {
+			if err := m.addSnapshot(n, func(w io.Writer) error { return m.backup.WriteFile(w, name) }); err != nil {
+				return err
+			}
+		}
+	}
+	if m.Gone == 0 && m.snapshots[floor] == "" {
+		m.Kept.Base, m.Kept.Time = 0, 0 // no record has been removed yet
+		return nil
+	}
+	if c := m.checkpoint; len(m.snapshots) == 0 && c != nil && uint64(c.Record()) >= floor {
+		if err := m.addSnapshot(uint64(c.Record()), c.WriteSnapshot); err != nil {
+			return err
+		}
+	}
+	if len(m.snapshots) == 0 {
+		return fmt.Errorf("%w: history begins with a snapshot, and neither a snapshot nor the index can be read; only a backup can help", wal.ErrDamaged)
+	}
+	m.Kept.Base = slices.Min(slices.Collect(maps.Keys(m.snapshots)))
+	m.base = m.states[slices.IndexFunc(m.states, func(s *index.State) bool { return uint64(s.Record()) == m.Kept.Base })]
+	m.Kept.Time = int64(m.base.Time())
+	return nil
+}
+
+func (m *mender) addSnapshot(n uint64, write func(io.Writer) error) error {
+	to := filepath.Join(m.stage, snapshotsName, strconv.FormatUint(n, 10))
+	if err := m.options.disk().replace(to, write); err != nil {
+		return err
+	}
+	return m.takeSnapshot(n, to)
+}
+
+// takeSnapshot passes over one that is damaged.
+func (m *mender) takeSnapshot(n uint64, path string) error {
+	switch state, err := openSnapshot(path); {
+	case datadir.IsSystemError(err):
+		return err
+	case err != nil:
+	case uint64(state.Record()) != n:
+		_ = state.Close()
+	default:
+		m.snapshots[n], m.states = path, append(m.states, state)
+	}
+	return nil
+}
+
+func (m *mender) rebuild(ctx context.Context, standIn func(uint64) ([]byte, bool, error)) (*wal.Loss, error) {
+	var relics []uint64
+	if m.base != nil {
+		needs := reference.NewSet()
+		defer needs.Close()
+		err := needs.Add(m.base)
+		if relics = slices.Collect(needs.Records.All()); err != nil || needs.Err() != nil {
+			return nil, errors.Join(err, needs.Err())
+		}
+	}
+	return m.Rebuild(ctx, filepath.Join(m.stage, datadir.LogName), wal.Mending{
+		Erased: sortedSet(m.erased), Relics: relics, StandIn: standIn, Snapshots: m.snapshots, Intercept: m.options.Intercept,
+		Useful: reference.GivesName,
+	})
+}
+
+// install swaps the new log in. The damaged files are kept, as torn tails are.
+func (m *mender) install(keepIndex bool) error {
+	d, old := m.options.disk(), filepath.Join(m.dataDir, datadir.LogName)
+	for _, name := range m.Damaged {
+		from, to := filepath.Join(old, filepath.FromSlash(name)), filepath.Join(datadir.At(m.dataDir).Torn(), "damaged-"+path.Base(name))
+		if err := d.remove(to); err != nil {
+			return err
+		}
+		if err := d.link(from, to); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	if err := d.exchange(filepath.Join(m.stage, datadir.LogName), old); err != nil || keepIndex {
+		return err
+	}
+	// By way of the stage, so that a crash leaves no half of it.
+	err := d.rename(filepath.Join(m.dataDir, datadir.IndexName), filepath.Join(m.stage, "old-index"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}

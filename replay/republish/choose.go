@@ -1,0 +1,182 @@
+package republish
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/wal"
+)
+
+// chooseCandidates goes through the messages that the filter selects, once to find their
+// past and once to decide on each. Call it inside index.Guard.
+func (p *planner) chooseCandidates(ctx context.Context, state *index.State) error {
+	candidates, total, err := p.candidates(ctx)
+	if err != nil {
+		return err
+	}
+	each := func(task string, visit func(index.Entry) error) error {
+		var done uint64
+		for e := range candidates {
+			if done++; done%progressStep == 0 {
+				p.report(task, done, total)
+			}
+			if err := cmp.Or(ctx.Err(), visit(e)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	if err := each("reading messages", func(e index.Entry) error { return p.past.add(e.Message) }); err != nil {
+		return err
+	}
+	if err := p.readPast(ctx, state); err != nil {
+		return err
+	}
+	err = each("choosing messages", func(e index.Entry) error {
+		if p.source != nil {
+			return p.considerDeadLetter(&e)
+		}
+		return p.consider(e.Message, uint64(e.Message), "")
+	})
+	// The queue that dead letters died in may be the only filter, and then no search has checked its name.
+	if f := p.request.Filter; err == nil && p.source != nil && p.plan.Selected == 0 && len(p.plan.LeftOut) == 0 {
+		f.VHost = p.plan.VHost
+		return p.history.CheckNames(ctx, f)
+	}
+	return err
+}
+
+// candidates returns the matching messages or, with a source, its Ready entries, and at most how many they are.
+func (p *planner) candidates(ctx context.Context) (_ iter.Seq[index.Entry], total uint64, err error) {
+	var found *roaring64.Bitmap
+	// Among dead letters, the filter's queue is the one that they died in.
+	f := p.request.Filter
+	if f.Queue = ""; p.source == nil || !SelectsAll(f) {
+		if found, err = p.matching(ctx); err != nil {
+			return nil, 0, err
+		}
+	}
+	if p.source == nil {
+		return func(yield func(index.Entry) bool) {
+			for n := range roaring64.Values(found) {
+				if !yield(index.Entry{Message: record.Number(n)}) {
+					return
+				}
+			}
+		}, found.GetCardinality(), nil
+	}
+	return func(yield func(index.Entry) bool) {
+		for e := range p.source.Ready(0) {
+			if (found == nil || found.Contains(uint64(e.Message))) && !yield(e) {
+				return
+			}
+		}
+	}, p.source.Counts().Ready, nil
+}
+
+func (p *planner) considerDeadLetter(e *index.Entry) error {
+	if e.Stream {
+		return errors.New("nothing can be moved out of a stream; replay its messages to a queue instead")
+	}
+	if e.Overlay == 0 {
+		p.plan.LeftOut[record.NotDeadLetter.String()]++
+		return nil
+	}
+	diedIn, err := lastDiedIn(p.log, e.Overlay)
+	if err != nil {
+		return p.leaveOut(err)
+	}
+	if wanted := p.request.Filter.Queue; wanted != "" && wanted != p.request.BackFrom && wanted != diedIn {
+		return nil
+	}
+	return p.consider(e.Message, uint64(e.Place), diedIn)
+}
+
+func lastDiedIn(log *wal.Reader, deadLetter record.Number) (string, error) {
+	overlay, err := log.Payload(uint64(deadLetter))
+	if err != nil {
+		return "", err
+	}
+	return message.LastDiedIn(overlay)
+}
+
+// consider adds a message to the plan under a key, if it is to be sent.
+func (p *planner) consider(n record.Number, key uint64, diedIn string) error {
+	publish, at, err := readPublish(p.log, &p.decoder, n)
+	if err == nil {
+		err = p.kept.check(n)
+	}
+	if err != nil {
+		return p.leaveOut(err)
+	}
+	if publish.RolledBack {
+		p.plan.LeftOut[record.RolledBack.String()]++
+		return nil
+	}
+	to, err := p.destinations(&p.job, n, publish, diedIn)
+	if err != nil {
+		return p.leaveOut(err)
+	}
+	original, err := p.past.original(n)
+	if err != nil {
+		return err
+	}
+	if reason := p.repeats(n, original, to); reason != "" {
+		p.plan.LeftOut[reason]++
+		return nil
+	}
+	if p.source != nil {
+		p.queues[diedIn] = true
+	} else if p.request.OriginalExchange && publish.Exchange != "" {
+		p.exchanges[publish.Exchange] = true
+	}
+	p.chosen.Add(key)
+	p.count(original, to)
+	p.plan.Selected++
+	p.plan.Bytes += uint64(publish.Size)
+	if publish.CopyOf != 0 {
+		p.plan.Copies++
+	}
+	if !publish.Persistent {
+		p.plan.Transient++
+	}
+	if len(p.plan.First) < firstFew {
+		p.plan.First = append(p.plan.First, Message{uint64(n), p.periods.Wall(at), publish.MessageID, publish.Exchange, publish.RoutingKey, publish.Size, diedIn})
+	}
+	return nil
+}
+
+// repeats returns why sending message n would be a repeat, if it would. A message and its copies
+// count as one. But a copy that has died in its turn is a new dead letter, which may move back.
+func (p *planner) repeats(n, original record.Number, to []destination) string {
+	if p.source == nil {
+		if n = original; !p.originals.CheckedAdd(uint64(original)) {
+			return Duplicate
+		}
+	}
+	switch {
+	case p.request.Again:
+		return ""
+	case p.past.sent.hasAny(to, n):
+		return AlreadySent
+	case p.past.sending.hasAny(to, n):
+		return BeingSent
+	}
+	return ""
+}
+
+// leaveOut counts an error that only means that a message cannot be sent, and returns any other.
+func (p *planner) leaveOut(err error) error {
+	if reason := unsendable(err); reason != 0 {
+		p.plan.LeftOut[reason.String()]++
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,111 @@
+package republish
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/record"
+)
+
+// Destination counts the messages of a plan that go to one queue.
+type Destination struct {
+	Queue string `json:"queue,omitempty"`
+	// Exchange stands for the queues of another broker, whose bindings AMQP does not show.
+	Exchange string `json:"exchange,omitempty"`
+	Messages uint64 `json:"messages"`
+	// Acked is how many of them a consumer has acked there before, as the first message or as
+	// a copy. It is nil for another broker.
+	Acked *uint64 `json:"acked,omitempty"`
+}
+
+// A destination is a queue or an exchange in the virtual host that a plan sends to.
+type destination struct{ queue, exchange string }
+
+// destinations returns where a job sends message n. With a local exchange, that is the
+// exchange and then the queues that it leads to today.
+func (p *planner) destinations(job *record.ReplayStart, n record.Number, publish *record.Publish, diedIn string) ([]destination, error) {
+	switch {
+	case job.Target == record.BackToSource:
+		return []destination{{queue: diedIn}}, nil
+	case job.Queue != "":
+		return []destination{{queue: job.Queue}}, nil
+	case job.Target == record.ToBroker && publish.Exchange == "":
+		return []destination{{queue: publish.RoutingKey}}, nil
+	}
+	var all []destination
+	if publish.Exchange != "" {
+		all = append(all, destination{exchange: publish.Exchange})
+	}
+	if job.Target == record.ToBroker {
+		return all, nil
+	}
+	// Headers take part in routing, and a copy has more of them.
+	payload, err := p.log.Payload(uint64(n))
+	if err != nil {
+		return nil, err
+	}
+	m, err := message.Copy(payload, message.Lineage{Replay: job.Name, Of: n, OfCopy: publish.CopyOf != 0}, message.Salt{})
+	if err != nil {
+		return nil, err
+	}
+	defer m.Release()
+	for _, queue := range p.router().Queues(job.VHost, m) {
+		all = append(all, destination{queue: queue})
+	}
+	return all, nil
+}
+
+// sharesVHost reports whether the job that record n began sends into the same virtual host as the plan.
+func (p *planner) sharesVHost(n record.Number, job *record.ReplayStart) bool {
+	if job.Target != record.ToBroker || p.job.Target != record.ToBroker {
+		return job.Target != record.ToBroker && p.isLocalTarget(n, job.VHost)
+	}
+	ours, _ := amqp.ParseURI(p.job.URL)
+	theirs, _ := amqp.ParseURI(job.URL)
+	return strings.EqualFold(ours.Host, theirs.Host) && ours.Port == theirs.Port && ours.Vhost == theirs.Vhost
+}
+
+// isLocalTarget reports whether record n, in a virtual host of this broker, belongs to the one that
+// the plan sends to. An earlier one of the same name may have been another tenant's.
+func (p *planner) isLocalTarget(n record.Number, vhost string) bool {
+	return p.job.Target != record.ToBroker && vhost == p.job.VHost && n > p.here.began
+}
+
+// count adds a message, which is a copy of original or that itself, to the counts by destination.
+func (p *planner) count(original record.Number, to []destination) {
+	local, routed := p.job.Target != record.ToBroker, false
+	for _, d := range to {
+		if local && d.queue == "" {
+			continue
+		}
+		counts := p.counts[d]
+		if counts == nil {
+			counts = &Destination{Queue: d.queue, Exchange: d.exchange}
+			if p.counts[d] = counts; local {
+				counts.Acked = new(uint64)
+			}
+		}
+		counts.Messages++
+		if routed = true; p.past.acked.has(d, original) {
+			*counts.Acked++
+		}
+	}
+	if !routed {
+		p.plan.Unroutable++
+	}
+}
+
+func (p *planner) sortedCounts() []Destination {
+	all := []Destination{}
+	for _, d := range slices.SortedFunc(maps.Keys(p.counts), func(a, b destination) int {
+		return cmp.Or(cmp.Compare(a.exchange, b.exchange), cmp.Compare(a.queue, b.queue))
+	}) {
+		all = append(all, *p.counts[d])
+	}
+	return all
+}

@@ -1,0 +1,199 @@
+package republish
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/index/lookup"
+	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/wal"
+)
+
+// The states of a job.
+const (
+	Running   = "running"
+	Finished  = "finished"
+	Cancelled = "cancelled"
+	Failed    = "failed"
+)
+
+// progressGap is the time between two reports to whoever awaits a job.
+const progressGap = 250 * time.Millisecond
+
+// Job is how a replay stands.
+type Job struct {
+	// Job is the number of the record that began it.
+	Job       uint64    `json:"job"`
+	Name      string    `json:"name"`
+	State     string    `json:"state"`
+	VHost     string    `json:"vhost"`
+	Target    string    `json:"target"`
+	Selection string    `json:"selection"`
+	Rate      uint64    `json:"rate,omitempty"`
+	Operator  string    `json:"operator,omitempty"`
+	Started   time.Time `json:"started,omitzero"`
+	Ended     time.Time `json:"ended,omitzero"`
+
+	// Each selected message is sent, skipped for a reason, or left.
+	Selected uint64            `json:"selected"`
+	Sent     uint64            `json:"sent"`
+	Skipped  map[string]uint64 `json:"skipped,omitempty"`
+	Left     uint64            `json:"left"`
+	// Text says why it failed, or what a running one waits for.
+	Text string `json:"text,omitempty"`
+}
+
+// Jobs returns the replays that run and those that history tells of, the oldest first.
+func (r *Runner) Jobs(ctx context.Context) ([]Job, error) {
+	l := newLedger(0)
+	if err := r.update(ctx, l); err != nil {
+		return nil, err
+	}
+	return l.all(), nil
+}
+
+// JobsIn is [Runner.Jobs] for the last state of a log that no broker runs on.
+func JobsIn(ctx context.Context, state *index.State, lookups *lookup.Index) ([]Job, error) {
+	l := newLedger(0)
+	l.periods = state.ClockPeriods()
+	if err := l.update(ctx, lookups, broker.ReplaysIn(state), state.Record()); err != nil {
+		return nil, err
+	}
+	return l.all(), nil
+}
+
+// Await returns a job once it has ended, in whatever way. Until then it tells
+// progress, which may be nil, how the job stands.
+func (r *Runner) Await(ctx context.Context, job uint64, progress func(Job)) (Job, error) {
+	n, l := record.Number(job), newLedger(record.Number(job))
+	for {
+		// A job has no worker while it is being listed.
+		w := r.worker(n)
+		if err := r.update(ctx, l); err != nil {
+			return Job{}, err
+		}
+		if l.jobs[n] == nil {
+			return Job{}, fmt.Errorf("replay %d %w; list the replays to see those that do", job, broker.ErrNotFound)
+		}
+		j := l.job(n)
+		if j.State != Running && w == nil {
+			return j, nil
+		}
+		if j.State == Running && progress != nil {
+			progress(j)
+		}
+		var done <-chan struct{}
+		if w != nil {
+			done = w.done
+		}
+		select {
+		case <-done:
+		case <-time.After(progressGap):
+		case <-ctx.Done():
+			return j, ctx.Err()
+		}
+	}
+}
+
+// ledger is what the log says of jobs, as far as it has been read.
+type ledger struct {
+	jobs    map[record.Number]*Job
+	next    record.Number
+	periods record.ClockPeriods
+	// searched has the jobs whose selections have yet to get their expressions.
+	searched map[record.Number]record.ReplayStart
+}
+
+func newLedger(from record.Number) *ledger {
+	return &ledger{jobs: map[record.Number]*Job{}, next: from, searched: map[record.Number]record.ReplayStart{}}
+}
+
+// update brings a ledger to one record, so that its counts add up.
+func (r *Runner) update(ctx context.Context, l *ledger) error {
+	var running []broker.Replay
+	var now record.Number
+	err := r.node.Do(ctx, func(b *broker.Broker) error {
+		running, now = b.Replays(), b.LastRecord()
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	for _, j := range running {
+		if w := r.worker(j.Number); w != nil {
+			l.open(j.Number, &j.ReplayStart).Text = w.waitingFor()
+		}
+	}
+	r.node.PeekState(func(state *index.State) { l.periods = state.ClockPeriods() })
+	return l.update(ctx, r.lookups, running, now)
+}
+
+func (l *ledger) update(ctx context.Context, lookups *lookup.Index, running []broker.Replay, now record.Number) error {
+	for _, j := range running {
+		if job := l.open(j.Number, &j.ReplayStart); j.Listed {
+			job.Left = j.Left
+		}
+	}
+	err := lookups.Scan(ctx, lookup.Query{From: l.next, To: now, Replays: true}, l.read)
+	l.next = now + 1
+	for n, start := range l.searched {
+		if err == nil {
+			l.jobs[n].Selection, err = lookups.Selection(&start)
+		}
+	}
+	clear(l.searched)
+	return err
+}
+
+func (l *ledger) open(n record.Number, r *record.ReplayStart) *Job {
+	if l.jobs[n] == nil {
+		if r.Search != 0 {
+			l.searched[n] = *r
+		}
+		l.jobs[n] = &Job{
+			Job: uint64(n), Name: r.Name, State: Running, VHost: r.VHost, Target: describeTarget(r), Selection: r.Selection, Rate: r.Rate,
+			Operator: r.By.Operator, Selected: r.Messages, Left: r.Messages, Skipped: map[string]uint64{},
+		}
+	}
+	return l.jobs[n]
+}
+
+func (l *ledger) read(stored wal.Record, r record.Record) error {
+	switch r := r.(type) {
+	case *record.ReplayStart:
+		l.open(record.Number(stored.Number), r).Started = l.periods.Wall(record.Time(stored.Time))
+	case *record.ReplayPass:
+		if j := l.jobs[r.Job]; j != nil {
+			j.Skipped[r.Skipped.String()] += uint64(len(r.Items))
+		}
+	case *record.ReplayEnd:
+		if j := l.jobs[r.Of]; j != nil {
+			j.State = cmp.Or(map[record.Reason]string{record.Finished: Finished, record.Requested: Cancelled}[r.Reason], Failed)
+			j.Left, j.Text, j.Ended = r.Left, r.Text, l.periods.Wall(record.Time(stored.Time))
+		}
+	}
+	return nil
+}
+
+func (l *ledger) all() []Job {
+	all := []Job{}
+	for _, n := range slices.Sorted(maps.Keys(l.jobs)) {
+		all = append(all, l.job(n))
+	}
+	return all
+}
+
+func (l *ledger) job(n record.Number) Job {
+	j := *l.jobs[n]
+	j.Skipped, j.Sent = maps.Clone(j.Skipped), j.Selected-j.Left
+	for _, skipped := range j.Skipped {
+		j.Sent -= skipped
+	}
+	return j
+}

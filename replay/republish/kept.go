@@ -1,0 +1,75 @@
+package republish
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/spoormq/spoor/index/reference"
+	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/recovery"
+	"github.com/spoormq/spoor/wal"
+)
+
+var errLost = errors.New("its publish was lost to damage")
+
+// unsendable returns why a message cannot be sent, if that is all that an error means.
+func unsendable(err error) record.Reason {
+	switch {
+	case errors.Is(err, wal.ErrNotKept):
+		return record.NotKept
+	case errors.Is(err, wal.ErrErased):
+		return record.Erased
+	case errors.Is(err, message.ErrNoRoom):
+		return record.NoRoom
+	case errors.Is(err, errLost), errors.As(err, new(*wal.ChunkError)):
+		return record.Damaged
+	}
+	return 0
+}
+
+// keptPayloads tells whether a payload is there, mostly without reading it.
+type keptPayloads struct {
+	log      *wal.Reader
+	erasures []uint64
+	// everywhere is set in a cluster. It returns the payloads before the horizon that each
+	// node keeps. Any other that this node still has may be gone from the next leader.
+	everywhere func() (*reference.Set, error)
+}
+
+func readKeptPayloads(log *wal.Reader) (keptPayloads, error) {
+	erasures, err := log.Erasures()
+	k := keptPayloads{log: log, erasures: erasures}
+	if log.Vote() != (wal.Vote{}) {
+		k.everywhere = sync.OnceValues(func() (*reference.Set, error) { return neededAtHorizon(log) })
+	}
+	return k, err
+}
+
+// neededAtHorizon returns a set that is not closed: the garbage collector closes any files that it has.
+func neededAtHorizon(log *wal.Reader) (*reference.Set, error) {
+	needs := reference.NewSet()
+	state, err := recovery.OpenSnapshot(log, log.SnapshotAt(log.Kept().Payloads))
+	if err != nil {
+		return needs, err
+	}
+	return needs, errors.Join(needs.Add(state), state.Close())
+}
+
+func (k keptPayloads) check(n record.Number) error {
+	if _, found := slices.BinarySearch(k.erasures, uint64(n)); found {
+		return wal.ErrErased
+	}
+	if uint64(n) > k.log.Kept().Payloads && !k.log.Damaged().Contains(uint64(n)) {
+		return nil
+	}
+	if k.everywhere != nil && uint64(n) <= k.log.Kept().Payloads {
+		if needs, err := k.everywhere(); err != nil || !needs.Payloads.Contains(uint64(n)) {
+			return cmp.Or(err, needs.Err(), wal.ErrNotKept)
+		}
+	}
+	_, err := k.log.Payload(uint64(n))
+	return err
+}

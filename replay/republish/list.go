@@ -1,0 +1,81 @@
+package republish
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/wal"
+)
+
+var errLeaseRevoked = errors.New("the lease on the log has been revoked")
+
+// A lister logs a job's list. Until the state refers to the messages, only a lease keeps them in the
+// log. It is taken before the plan is made. If it is revoked, each message is checked under a new one.
+type lister struct {
+	node  *engine.Node
+	lease *wal.Lease
+	// kept is set once a lease has been revoked.
+	kept *keptPayloads
+}
+
+func newLister(ctx context.Context, n *engine.Node) (*lister, error) {
+	lease, err := n.Log().Lease(ctx)
+	return &lister{node: n, lease: lease}, err
+}
+
+func (l *lister) close() { l.lease.Release() }
+
+func (l *lister) list(ctx context.Context, job record.Number, p *planner) error {
+	var items record.Items
+	var listed uint64
+	for item := range p.items() {
+		listed++
+		if items = append(items, item); len(items) < record.MaxItems && listed < p.job.Messages {
+			continue
+		}
+		err := l.listSome(ctx, job, items)
+		for errors.Is(err, errLeaseRevoked) {
+			if err = l.renew(ctx); err == nil {
+				err = l.listSome(ctx, job, items)
+			}
+		}
+		if err != nil {
+			return err
+		}
+		items = items[:0]
+		p.report("listing messages", listed, p.job.Messages)
+	}
+	return nil
+}
+
+func (l *lister) renew(ctx context.Context) error {
+	lease, err := l.node.Log().Lease(ctx)
+	if err != nil {
+		return err
+	}
+	kept, err := readKeptPayloads(l.node.Log())
+	l.lease, l.kept = lease, &kept
+	return err
+}
+
+func (l *lister) listSome(ctx context.Context, job record.Number, items record.Items) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	for i := 0; l.kept != nil && i < len(items); i++ {
+		if err := l.kept.check(items[i].Message); err != nil {
+			return fmt.Errorf("message %d was removed while the plan was made (%w); run the replay again", items[i].Message, err)
+		}
+	}
+	return l.node.Do(context.WithoutCancel(ctx), func(b *broker.Broker) error {
+		// Whoever revokes the lease looks at the state afterwards, and so sees the items of any step that passes this.
+		if l.lease.Revoked() {
+			return errLeaseRevoked
+		}
+		return b.SelectForReplay(job, items)
+	})
+}

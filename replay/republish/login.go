@@ -1,0 +1,113 @@
+package republish
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/internal/record"
+)
+
+// errURL does not quote the URL or a parser's error, since either may show the password.
+var errURL = errors.New("the other broker's URL is not valid; write it as amqp://USER:PASSWORD@HOST:PORT/VHOST or with amqps, " +
+	"and percent-encode any @, /, ?, # or space within its parts")
+
+// publicURL returns what of a URL may be logged and shown.
+func publicURL(whole string) (string, error) {
+	if _, err := amqp.ParseURI(whole); err != nil {
+		return "", errURL
+	}
+	u, err := url.Parse(whole)
+	if err != nil || u.Hostname() == "" {
+		return "", errURL
+	}
+	// A password with a bare /, ? or # in it would be read as the host's port and what follows.
+	_, rest, _ := strings.Cut(whole, "://")
+	if end := strings.IndexAny(rest, "/?#"); end >= 0 && strings.Contains(rest[end:], "@") {
+		return "", errURL
+	}
+	if u.User != nil {
+		u.User = url.User(u.User.Username())
+	}
+	u.RawQuery, u.Fragment = "", ""
+	return u.String(), nil
+}
+
+// logins is the directory with the whole URL of each running replay to another
+// broker. The log is kept for good and gets copied about, so no password enters it.
+type logins string
+
+func loginsIn(dataDir string) logins { return logins(datadir.At(dataDir).Replays()) }
+
+func (l logins) path(job record.Number) string {
+	return filepath.Join(string(l), fmt.Sprintf("%d.url", job))
+}
+
+// LoginPath returns the file with the whole URL of a job.
+func LoginPath(dataDir string, job uint64) string { return loginsIn(dataDir).path(record.Number(job)) }
+
+// write returns once the URL would survive a crash.
+func (l logins) write(job record.Number, whole string) error {
+	if err := os.MkdirAll(string(l), 0o700); err != nil {
+		return err
+	}
+	if err := os.WriteFile(l.path(job), []byte(whole), 0o600); err != nil {
+		return err
+	}
+	for _, path := range []string{l.path(job), string(l), filepath.Dir(string(l))} {
+		f, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(f.Sync(), f.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l logins) read(job record.Number, public string) (string, error) {
+	text, err := os.ReadFile(l.path(job))
+	whole := strings.TrimRight(string(text), "\r\n")
+	if found, _ := publicURL(whole); err == nil && found != public {
+		err = fmt.Errorf("%s is for another broker", l.path(job))
+	}
+	if err != nil {
+		return "", fmt.Errorf("the login for %s is lost, as it is after a restore; replay what is left: %w", public, err)
+	}
+	return whole, nil
+}
+
+func (l logins) remove(job record.Number) error {
+	if err := os.Remove(l.path(job)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// keepOnly removes what a crash has left of jobs that have ended. It passes
+// over any that began after the record upTo, which a follower may not know of yet.
+func (l logins) keepOnly(jobs []broker.Replay, upTo record.Number) error {
+	files, err := os.ReadDir(string(l))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, file := range files {
+		path := filepath.Join(string(l), file.Name())
+		began, _ := strconv.ParseUint(strings.TrimSuffix(file.Name(), ".url"), 10, 64)
+		if record.Number(began) <= upTo && !slices.ContainsFunc(jobs, func(j broker.Replay) bool { return l.path(j.Number) == path }) {
+			err = errors.Join(err, os.RemoveAll(path))
+		}
+	}
+	return err
+}

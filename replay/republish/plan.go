@@ -1,0 +1,249 @@
+package republish
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/index/lookup"
+	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/recovery"
+	"github.com/spoormq/spoor/replay"
+	"github.com/spoormq/spoor/wal"
+)
+
+const (
+	firstFew = 10
+	// progressStep is the number of messages between two reports of progress.
+	progressStep = 1 << 15
+)
+
+// The reasons to leave a message out that only a plan has.
+const (
+	// AlreadySent means that a replay has sent it to one of its destinations.
+	AlreadySent = "already_sent"
+	// BeingSent means that a running replay has yet to send it to one of them.
+	BeingSent = "being_sent"
+	// Duplicate means that the plan deals with its original, or with another copy of that.
+	Duplicate = "duplicate"
+)
+
+// Unsendable returns how many of the messages that were left out or skipped should have been sent, and could not be.
+func Unsendable(byReason map[string]uint64) (n uint64) {
+	for _, reason := range []record.Reason{record.Erased, record.NotKept, record.Damaged, record.NoRoute, record.NoRoom} {
+		n += byReason[reason.String()]
+	}
+	return n
+}
+
+// Plan is what a replay would send.
+type Plan struct {
+	// Selected counts the messages, and Bytes sums their bodies.
+	Selected uint64 `json:"selected"`
+	Bytes    uint64 `json:"bytes"`
+	// Copies is how many of them an earlier replay made.
+	Copies uint64 `json:"copies,omitempty"`
+	// Transient is how many of them are not persistent.
+	Transient uint64 `json:"transient,omitempty"`
+	// First are the first few.
+	First []Message `json:"first"`
+	// Destinations counts them by where they arrive, and Unroutable those that no queue takes.
+	Destinations []Destination `json:"destinations"`
+	Unroutable   uint64        `json:"unroutable,omitempty"`
+	// LeftOut counts the further messages that match and are not sent, by the reason.
+	LeftOut map[string]uint64 `json:"left_out,omitempty"`
+	// Unread counts those of which the filter's expression could not tell whether they match.
+	Unread replay.Unread `json:"unread,omitzero"`
+	// VHost is the virtual host that was searched.
+	VHost string `json:"vhost"`
+	// Target says in words where they go.
+	Target string `json:"target"`
+	// AtLeastOnce means that the target may get some of them twice.
+	AtLeastOnce bool `json:"at_least_once,omitempty"`
+
+	// Executed means that a job has begun, with this Name and Job number.
+	Executed bool   `json:"executed"`
+	Name     string `json:"name,omitempty"`
+	Job      uint64 `json:"job,omitempty"`
+}
+
+// Message is one of a plan's messages.
+type Message struct {
+	Message    uint64    `json:"message"`
+	Time       time.Time `json:"time"`
+	MessageID  string    `json:"message_id,omitempty"`
+	Exchange   string    `json:"exchange,omitempty"`
+	RoutingKey string    `json:"routing_key,omitempty"`
+	Size       uint32    `json:"size"`
+	// DiedIn is the queue that a dead letter moves back to.
+	DiedIn string `json:"died_in,omitempty"`
+}
+
+// PlanStopped is [Runner.Plan] for a data directory that no broker runs on. It changes no byte of it.
+func PlanStopped(ctx context.Context, dataDir string, request Request, options replay.Options) (*Plan, error) {
+	if err := request.Validate(); err != nil {
+		return nil, err
+	}
+	history, err := replay.Open(dataDir, options)
+	if err != nil {
+		return nil, err
+	}
+	defer history.Close()
+	log, err := recovery.ReadLog(datadir.At(dataDir))
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	p := newPlanner(request, history, log, lookup.Open(dataDir, log), options)
+	inspected, err := recovery.Inspect(ctx, datadir.At(dataDir), func(done, total uint64) { p.report("folding the log", done, total) })
+	if err != nil {
+		return nil, err
+	}
+	defer inspected.Close()
+	if err := p.choose(ctx, inspected.State); err != nil {
+		return nil, err
+	}
+	return &p.plan, nil
+}
+
+// A planner chooses one request's messages. It needs a few bits for each
+// record of the log and destination.
+type planner struct {
+	request Request
+	job     record.ReplayStart
+	history *replay.History
+	log     *wal.Reader
+	lookups *lookup.Index
+	options replay.Options
+	periods record.ClockPeriods
+	decoder record.Decoder
+	kept    keptPayloads
+	// here is the target's virtual host in this broker.
+	here   *topology
+	router func() broker.Router
+	past   *past
+
+	plan   Plan
+	counts map[destination]*Destination
+	// originals has the original of each message that the plan deals with.
+	originals *roaring64.Bitmap
+	// chosen has messages or, with a source, places in that queue.
+	chosen *roaring64.Bitmap
+	source *index.Queue
+	// The chosen messages need these to exist.
+	queues, exchanges map[string]bool
+}
+
+func newPlanner(request Request, history *replay.History, log *wal.Reader, lookups *lookup.Index, options replay.Options) *planner {
+	job := request.job()
+	return &planner{
+		request: request, job: job, history: history, log: log, lookups: lookups, options: options, past: newPast(log),
+		plan: Plan{
+			First: []Message{}, LeftOut: map[string]uint64{}, VHost: cmp.Or(request.Filter.VHost, job.VHost),
+			Target: describeTarget(&job), AtLeastOnce: job.Target == record.ToBroker,
+		},
+		counts: map[destination]*Destination{}, originals: roaring64.New(),
+		chosen: roaring64.New(), queues: map[string]bool{}, exchanges: map[string]bool{},
+	}
+}
+
+func (p *planner) report(task string, done, total uint64) {
+	if p.options.Progress != nil {
+		p.options.Progress(replay.Progress{Task: task, Done: done, Total: total})
+	}
+}
+
+// choose makes the plan. The state must stay open for as long as items is used.
+func (p *planner) choose(ctx context.Context, state *index.State) (err error) {
+	p.periods = state.ClockPeriods()
+	if p.kept, err = readKeptPayloads(p.log); err != nil {
+		return err
+	}
+	p.here, p.router = topologyOf(state, p.job.VHost), sync.OnceValue(func() broker.Router { return broker.NewRouter(state) })
+	// A mistyped target is told of before the log is read.
+	if p.job.Queue != "" {
+		p.queues[p.job.Queue] = true
+	}
+	if err := p.checkTargets(ctx); err != nil {
+		return err
+	}
+	clear(p.queues)
+	if p.job.Target == record.BackToSource {
+		if p.source = p.here.queues[p.request.BackFrom]; p.source == nil {
+			return missing("queue", p.request.BackFrom, p.here.String(), "spoor state lists the queues that do")
+		}
+	}
+	if damage := index.Guard(func() { err = p.chooseCandidates(ctx, state) }); damage != nil {
+		return damage
+	}
+	if p.plan.Destinations = p.sortedCounts(); err != nil || len(p.queues)+len(p.exchanges) == 0 {
+		return err
+	}
+	return p.checkTargets(ctx)
+}
+
+func (p *planner) checkTargets(ctx context.Context) error {
+	queues, exchanges := slices.Sorted(maps.Keys(p.queues)), slices.Sorted(maps.Keys(p.exchanges))
+	if p.job.Target == record.ToBroker {
+		return checkRemote(ctx, p.request.URL, queues, exchanges)
+	}
+	return p.here.check(queues, exchanges)
+}
+
+// matching returns the messages that have an event which the filter matches.
+func (p *planner) matching(ctx context.Context) (*roaring64.Bitmap, error) {
+	f, found := p.request.Filter, roaring64.New()
+	f.VHost, f.CheckNames = p.plan.VHost, true
+	f.CountUnread(&p.plan.Unread)
+	return found, p.history.Events(ctx, f, func(e replay.Event) error {
+		if Selects(&f, &e) {
+			found.Add(e.Message)
+		}
+		return nil
+	})
+}
+
+// readPublish returns a message's record, which is valid until d's next use.
+func readPublish(log *wal.Reader, d *record.Decoder, n record.Number) (*record.Publish, record.Time, error) {
+	stored, err := log.Record(uint64(n))
+	if err != nil {
+		return nil, 0, err
+	}
+	r, err := d.Decode(stored.Body)
+	switch r := r.(type) {
+	case *record.Publish:
+		return r, record.Time(stored.Time), nil
+	case *record.Lost:
+		return nil, 0, errLost
+	}
+	return nil, 0, fmt.Errorf("record %d is no message: %w", n, cmp.Or(err, record.ErrMalformed))
+}
+
+// items returns the job's list. Call it inside index.Guard.
+func (p *planner) items() iter.Seq[record.Item] {
+	return func(yield func(record.Item) bool) {
+		if p.source == nil {
+			for n := range roaring64.Values(p.chosen) {
+				if !yield(record.Item{Message: record.Number(n)}) {
+					return
+				}
+			}
+			return
+		}
+		for e := range p.source.Ready(0) {
+			if p.chosen.Contains(uint64(e.Place)) && !yield(record.Item{Message: e.Message, Queue: p.source.Number, Place: e.Place}) {
+				return
+			}
+		}
+	}
+}

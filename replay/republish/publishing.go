@@ -1,0 +1,76 @@
+package republish
+
+import (
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/record/field"
+)
+
+// The headers that keep what a copy for another broker cannot show otherwise.
+const (
+	exchangeHeader   = "x-spoor-exchange"
+	routingKeyHeader = "x-spoor-routing-key"
+	ccHeader         = "x-spoor-cc"
+	userIDHeader     = "x-spoor-user-id"
+)
+
+// forRemote returns how a user publishes a copy to another broker: to a queue,
+// or if that is empty as the message was published. The client library keeps
+// neither the order of headers, nor empty properties, nor a cluster-id.
+func forRemote(m *message.Message, queue, user string) (exchange, key string, _ amqp.Publishing) {
+	p := &m.Properties
+	out := amqp.Publishing{
+		Headers: foreignTable(p.Headers), ContentType: p.ContentType, ContentEncoding: p.ContentEncoding,
+		DeliveryMode: p.DeliveryMode, Priority: p.Priority, CorrelationId: p.CorrelationID, ReplyTo: p.ReplyTo,
+		Expiration: p.Expiration, MessageId: p.MessageID, Type: p.Type, UserId: p.UserID, AppId: p.AppID, Body: m.Body(),
+	}
+	if p.Present&field.HasTimestamp != 0 {
+		out.Timestamp = time.Unix(int64(p.Timestamp), 0)
+	}
+	// A broker refuses a user-id that is not the publisher's.
+	if p.UserID != "" && p.UserID != user {
+		out.UserId, out.Headers[userIDHeader] = "", p.UserID
+	}
+	if queue == "" {
+		return m.Exchange, m.RoutingKey, out
+	}
+	out.Headers[exchangeHeader], out.Headers[routingKeyHeader] = m.Exchange, m.RoutingKey
+	// The default exchange would take these for the names of further queues.
+	if cc, ok := out.Headers["CC"]; ok {
+		out.Headers[ccHeader] = cc
+	}
+	delete(out.Headers, "CC")
+	delete(out.Headers, "BCC")
+	return "", queue, out
+}
+
+func foreignTable(t field.Table) amqp.Table {
+	out := make(amqp.Table, len(t))
+	for _, f := range t {
+		if _, seen := out[f.Name]; !seen {
+			out[f.Name] = foreignValue(f.Value)
+		}
+	}
+	return out
+}
+
+func foreignValue(v any) any {
+	switch v := v.(type) {
+	case field.Table:
+		return foreignTable(v)
+	case []any:
+		items := make([]any, len(v))
+		for i, item := range v {
+			items[i] = foreignValue(item)
+		}
+		return items
+	case field.Decimal:
+		return amqp.Decimal{Scale: v.Scale, Value: v.Value}
+	case field.Timestamp:
+		return time.Unix(int64(v), 0)
+	}
+	return v
+}

@@ -1,0 +1,178 @@
+// Package republish publishes past messages again.
+//
+// A replay is a job in the log: its list of messages is there, and each copy's
+// record takes a message off that list. So within this broker a replay that is
+// resumed after any crash makes exactly one copy of each message, in order. To
+// another broker it sends each at least once.
+//
+// A copy is the message as it was published, with the headers of [message.Copy].
+// So it expires, is delayed by an exchange, and is dropped at a restart if it is
+// transient, all as the first was. It is never taken for a duplicate.
+package republish
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/replay"
+)
+
+// ErrTarget means that a request names no target, or several.
+var ErrTarget = errors.New("a replay needs exactly one target")
+
+// ErrNoFilter means that a request would send all of history, and does not say that it means to.
+var ErrNoFilter = errors.New("with no filter this would replay every message in the virtual host's history; add a filter, or set all if you mean it")
+
+// Request says which messages to replay, and where to. It names one target:
+// Queue, OriginalExchange or BackFrom. With URL, the first two are another broker's.
+type Request struct {
+	// Filter selects the messages that have a matching event. Its VHost defaults to VHost.
+	Filter replay.Filter `json:"filter"`
+	// All allows a job whose filter selects every message.
+	All bool `json:"all,omitempty"`
+	// Again includes the messages that a replay has sent to the same target, or is sending.
+	Again bool `json:"again,omitempty"`
+
+	// Queue gets the copies directly. They show their first exchange and key.
+	Queue string `json:"queue,omitempty"`
+	// OriginalExchange routes each copy as it was published, by today's bindings.
+	OriginalExchange bool `json:"original_exchange,omitempty"`
+	// BackFrom is a queue whose Ready dead letters move back to the queues that
+	// they last died in, in its own order. Filter narrows them, and its Queue to
+	// those that died there.
+	BackFrom string `json:"back_from,omitempty"`
+	// URL is another broker's amqp or amqps URL, with its password.
+	URL string `json:"url,omitempty"`
+	// VHost is where the target is in this broker: by default the filter's, or "/".
+	VHost string `json:"vhost,omitempty"`
+
+	// Name names the job, and is made up if empty.
+	Name string `json:"name,omitempty"`
+	// Rate is the most copies a second, or 0 for no limit.
+	Rate uint64 `json:"rate,omitempty"`
+	// Operator is who asks, for the log.
+	Operator string `json:"operator,omitempty"`
+	// Search, if it is not 0, is the record that has logged the filter's expression.
+	Search record.Number `json:"-"`
+}
+
+// Validate says what is wrong with a request, if that is plain without the log.
+func (r *Request) Validate() error {
+	targets := 0
+	for _, named := range []bool{r.Queue != "", r.OriginalExchange, r.BackFrom != ""} {
+		if named {
+			targets++
+		}
+	}
+	switch {
+	case targets != 1:
+		return ErrTarget
+	case len(r.Queue) > 255:
+		return fmt.Errorf("the queue's name has %d bytes, and the limit is 255", len(r.Queue))
+	case r.BackFrom != "" && r.URL != "":
+		return errors.New("dead letters move back only within this broker; leave out the URL, or name a queue of the other broker")
+	case r.BackFrom != "" && r.Filter.VHost != "" && r.Filter.VHost != r.vhost():
+		return errors.New("dead letters move back only within their virtual host; name just one")
+	case r.URL != "":
+		if _, err := publicURL(r.URL); err != nil {
+			return err
+		}
+	}
+	return r.Filter.Validate()
+}
+
+// CheckScope returns ErrNoFilter if a job must not begin for that reason. A queue's dead letters need no filter.
+func (r *Request) CheckScope() error {
+	if r.All || r.BackFrom != "" || !SelectsAll(r.Filter) {
+		return nil
+	}
+	return ErrNoFilter
+}
+
+// SelectsAll reports whether a filter selects every message of a virtual host. Naming that
+// narrows nothing, since a replay never searches more than one.
+func SelectsAll(f replay.Filter) bool {
+	if f.VHost, f.Earlier = "", false; len(f.Types) == 0 {
+		f.Types = nil
+	}
+	for field, value := range reflect.ValueOf(f).Fields() {
+		if field.IsExported() && !value.IsZero() {
+			return false
+		}
+	}
+	return true
+}
+
+// Selects reports whether an event that matches a filter selects its message for a replay or an erasure.
+// Looking at a message must not bring it into a range of time, so a read counts only if it is asked for.
+func Selects(f *replay.Filter, e *replay.Event) bool {
+	return e.Message != 0 && (e.Type != replay.Read || len(f.Types) > 0)
+}
+
+func (r *Request) vhost() string { return cmp.Or(r.VHost, r.Filter.VHost, "/") }
+
+// job returns the record that begins a valid request's job, but for its count.
+func (r *Request) job() record.ReplayStart {
+	job := record.ReplayStart{
+		Name: r.Name, Target: record.ToQueue, VHost: r.vhost(), Queue: r.Queue,
+		Selection: cmp.Or(conditions(r.Filter), "all messages"), Rate: r.Rate, By: record.Actor{Operator: r.Operator}, Search: r.Search,
+	}
+	switch {
+	case r.URL != "":
+		job.Target = record.ToBroker
+		job.URL, _ = publicURL(r.URL)
+	case r.OriginalExchange:
+		job.Target = record.ToOriginalExchange
+	case r.BackFrom != "":
+		job.Target = record.BackToSource
+		job.Selection = strings.TrimSpace(fmt.Sprintf("dead letters in %q %s", r.BackFrom, conditions(r.Filter)))
+	}
+	return job
+}
+
+// conditionNames are the names of events' fields, where those are not a filter's in lower case.
+var conditionNames = map[string]string{"RoutingKey": "routing_key", "MessageID": "message_id", "CorrelationID": "correlation_id", "Types": "type"}
+
+// conditionText writes a value as its flag takes it.
+func conditionText(value reflect.Value) string {
+	if value.Kind() == reflect.Slice {
+		return strings.ReplaceAll(strings.Trim(fmt.Sprint(value), "[]"), " ", ",")
+	}
+	return fmt.Sprint(value)
+}
+
+// conditions lists the fields that a filter sets, whatever fields it has. The
+// expression is left out, since a job's record cannot be erased.
+func conditions(f replay.Filter) string {
+	var words []string
+	searches := f.Where != ""
+	f.Where = ""
+	for field, value := range reflect.ValueOf(f).Fields() {
+		if field.IsExported() && !value.IsZero() && (value.Kind() != reflect.Slice || value.Len() > 0) {
+			words = append(words, fmt.Sprintf("%s=%q", cmp.Or(conditionNames[field.Name], strings.ToLower(field.Name)), conditionText(value)))
+		}
+	}
+	if searches {
+		words = append(words, record.WhereNotKept)
+	}
+	return strings.Join(words, " ")
+}
+
+// describeTarget says in words where a job's copies go.
+func describeTarget(job *record.ReplayStart) string {
+	where := fmt.Sprintf("in vhost %q", job.VHost)
+	if job.Target == record.ToBroker {
+		where = "at " + job.URL
+	}
+	switch {
+	case job.Target == record.BackToSource:
+		return "the queues that they died in, " + where
+	case job.Queue == "":
+		return "their original exchanges " + where
+	}
+	return fmt.Sprintf("queue %q %s", job.Queue, where)
+}
