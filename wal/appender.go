@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 
 	tidwall "github.com/tidwall/wal"
+
+	"github.com/spoormq/spoor/internal/datadir"
 )
 
 const maxRotations = 256
@@ -13,7 +15,7 @@ const maxRotations = 256
 // appender puts sealed blocks into segments through tidwall/wal, and does what
 // that library leaves out: it follows the rotation, and syncs the directory.
 type appender struct {
-	disk        disk
+	disk        datadir.FS
 	dir         string
 	segmentSize int64
 
@@ -35,13 +37,13 @@ func (a *appender) open(index uint64) error {
 	// last segment. Starting the next one here leaves append one case to follow.
 	if a.size >= a.segmentSize {
 		a.segment, a.size = newSegment(a.dir, index), 0
-		if err := a.disk.do("create", a.segment.path, func() error { return os.WriteFile(a.segment.path, nil, fileMode) }); err != nil {
+		if err := a.disk.Do("create", a.segment.path, func() error { return os.WriteFile(a.segment.path, nil, datadir.FileMode) }); err != nil {
 			return err
 		}
 	}
-	return a.disk.do("open", a.dir, func() (err error) {
+	return a.disk.Do("open", a.dir, func() (err error) {
 		a.log, err = tidwall.Open(a.dir, &tidwall.Options{
-			NoSync: true, SegmentSize: int(a.segmentSize), SegmentCacheSize: 1, DirPerms: dirMode, FilePerms: fileMode,
+			NoSync: true, SegmentSize: int(a.segmentSize), SegmentCacheSize: 1, DirPerms: datadir.DirMode, FilePerms: datadir.FileMode,
 			// With the rest in the archive, the cut of a torn tail may leave it only an empty segment.
 			AllowEmpty: true,
 		})
@@ -54,11 +56,11 @@ func (a *appender) unmark() error {
 	if !a.marked {
 		return nil
 	}
-	if err := a.disk.remove(filepath.Join(a.dir, cleanStopName)); err != nil {
+	if err := a.disk.RemoveUnsynced(filepath.Join(a.dir, cleanStopName)); err != nil {
 		return err
 	}
 	a.marked = false
-	return a.disk.syncDir(a.dir)
+	return a.disk.SyncDir(a.dir)
 }
 
 // place says where a block comes to lie, if it is the next.
@@ -86,15 +88,15 @@ func (a *appender) append(b *block, data []byte) error {
 	if a.size == 0 {
 		// The file's name is synced before its first block is written, so no
 		// later segment can outlive it in a power cut.
-		if err := a.disk.syncDir(a.dir); err != nil {
+		if err := a.disk.SyncDir(a.dir); err != nil {
 			return err
 		}
 	}
-	if err := a.disk.do("write", seg.path, func() error { return a.log.Write(b.index, data) }); err != nil {
+	if err := a.disk.Do("write", seg.path, func() error { return a.log.Write(b.index, data) }); err != nil {
 		return err
 	}
 	a.place(b)
-	if err := a.disk.before("sync", seg.path); err != nil {
+	if err := a.disk.Intercept("sync", seg.path); err != nil {
 		return err
 	}
 	if b.end() >= a.segmentSize {

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/spoormq/spoor/internal/datadir"
 )
 
 const (
@@ -39,9 +41,9 @@ func decodeCleanStop(b []byte) (cleanStop, error) {
 }
 
 // checkCleanStop holds the log against its mark, and returns that if there is one.
-func (r *Reader) checkCleanStop(d disk) (*cleanStop, error) {
+func (r *Reader) checkCleanStop(d datadir.FS) (*cleanStop, error) {
 	path := filepath.Join(r.dir, cleanStopName)
-	if err := d.before("read", path); err != nil {
+	if err := d.Intercept("read", path); err != nil {
 		return nil, err
 	}
 	data, err := os.ReadFile(path)
@@ -99,7 +101,7 @@ func (s *Store) markCleanStop() error {
 	}
 	mark := cleanStop{logID: s.reader.id, end: s.reader.End()}
 	s.appender.marked = true
-	return s.disk.writeFile(filepath.Join(s.reader.dir, cleanStopName), mark.encode())
+	return s.disk.Write(filepath.Join(s.reader.dir, cleanStopName), datadir.Bytes(mark.encode()))
 }
 
 // removeLeftovers durably removes the files that are no part of the log.
@@ -117,8 +119,8 @@ func (s *Store) removeLeftovers() error {
 	if err := (&Upkeep{s: s, r: r}).tidy(); err != nil {
 		return err
 	}
-	return s.disk.clear(r.snapshotDir(), func(name string) bool {
+	return s.disk.RemoveMatching(r.snapshotDir(), func(name string) bool {
 		record, ok := parseNumberName(name)
-		return ok && record < r.Kept().Base || strings.HasSuffix(name, temporarySuffix)
+		return ok && record < r.Kept().Base || strings.HasSuffix(name, datadir.TemporarySuffix)
 	})
 }

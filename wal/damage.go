@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"github.com/spoormq/spoor/internal/notify"
 )
 
 // maxListedChunks bounds the list in a [DamagedChunks].
@@ -81,9 +83,9 @@ func lostChunk(payloads int) (chunk, []byte) {
 type knownDamage struct {
 	mu      sync.Mutex
 	records roaring64.Bitmap
-	// shared is an immutable copy of records, or nil. changed is closed at the next change.
+	// shared is an immutable copy of records, or nil.
 	shared  *roaring64.Bitmap
-	changed chan struct{}
+	changed notify.Broadcast
 }
 
 func (k *knownDamage) add(records ...uint64) {
@@ -106,10 +108,8 @@ func (k *knownDamage) change(f func()) {
 	if f(); k.records.GetCardinality() == before {
 		return
 	}
-	if k.shared = nil; k.changed != nil {
-		close(k.changed)
-		k.changed = nil
-	}
+	k.shared = nil
+	k.changed.Notify()
 }
 
 // Damaged returns the records whose payloads are known to be damaged in this copy of the log.
@@ -125,15 +125,7 @@ func (r *Reader) Damaged() *roaring64.Bitmap {
 }
 
 // DamageChanged returns a channel that is closed when [Reader.Damaged] next changes.
-func (r *Reader) DamageChanged() <-chan struct{} {
-	k := &r.files.damage
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.changed == nil {
-		k.changed = make(chan struct{})
-	}
-	return k.changed
-}
+func (r *Reader) DamageChanged() <-chan struct{} { return r.files.damage.changed.Next() }
 
 // CheckPayload reads a committed record's payload from its file, whatever is in memory, and fails as [Reader.Payload] does.
 func (r *Reader) CheckPayload(number uint64) error {

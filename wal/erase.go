@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/spoormq/spoor/internal/datadir"
 )
 
 const (
@@ -93,12 +95,9 @@ func encodeErasure(logID [16]byte, numbers []uint64) []byte {
 	return wrap(erasureMagic, logID, body)
 }
 
-func writeErasure(d disk, dir string, logID [16]byte, numbers []uint64) error {
+func writeErasure(d datadir.FS, dir string, logID [16]byte, numbers []uint64) error {
 	file := encodeErasure(logID, numbers)
-	if err := d.makeDir(filepath.Join(dir, erasuresName)); err != nil {
-		return err
-	}
-	return d.writeFile(filepath.Join(dir, erasuresName, erasureName(file)), file)
+	return d.WriteWithDir(filepath.Join(dir, erasuresName, erasureName(file)), datadir.Bytes(file))
 }
 
 func decodeErasure(file []byte, logID [16]byte) (numbers []uint64, _ error) {
@@ -115,9 +114,9 @@ func decodeErasure(file []byte, logID [16]byte) (numbers []uint64, _ error) {
 }
 
 func (r *Reader) erasureFiles() (paths []string, _ error) {
-	names, err := namesIn(filepath.Join(r.dir, erasuresName))
+	names, err := datadir.Names(filepath.Join(r.dir, erasuresName))
 	for _, name := range names {
-		if !strings.HasSuffix(name, temporarySuffix) {
+		if !strings.HasSuffix(name, datadir.TemporarySuffix) {
 			paths = append(paths, filepath.Join(r.dir, erasuresName, name))
 		}
 	}
@@ -145,6 +144,6 @@ func (r *Reader) Erasures() (all []uint64, _ error) {
 // RemoveTornTails removes what [Store.CutTornTail] has kept in a directory,
 // where any payload may lie, and returns how many files that was.
 func (u *Upkeep) RemoveTornTails(keepDir string) (files int, _ error) {
-	err := u.removal(func() error { return u.s.disk.clear(keepDir, func(string) bool { files++; return true }) })
+	err := u.removal(func() error { return u.s.disk.RemoveMatching(keepDir, func(string) bool { files++; return true }) })
 	return files, err
 }

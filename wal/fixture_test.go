@@ -241,7 +241,7 @@ func readFile(t testing.TB, path string) []byte {
 // writeFile overwrites in place, because ext4 flushes a file that is truncated and written again.
 func writeFile(t testing.TB, path string, data []byte) {
 	t.Helper()
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, fileMode)
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, datadir.FileMode)
 	must(t, err)
 	_, err = f.Write(data)
 	must(t, errors.Join(err, f.Truncate(int64(len(data))), f.Close()))

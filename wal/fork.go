@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -58,7 +57,7 @@ func Fork(ctx context.Context, r *Reader, dir datadir.Part, until uint64) (Posit
 
 type fork struct {
 	r     *Reader
-	disk  disk
+	disk  datadir.FS
 	dir   string
 	until uint64
 	// last has the index, the chain and the last time of the last block that is taken over.
@@ -66,7 +65,7 @@ type fork struct {
 }
 
 func (f *fork) copyFiles(ctx context.Context, v *view, whole int) error {
-	if err := f.disk.makeDir(f.dir); err != nil {
+	if err := f.disk.MakeDir(f.dir); err != nil {
 		return err
 	}
 	snapshots, err := f.r.Snapshots()
@@ -104,14 +103,7 @@ func (f *fork) copyFile(path string) error {
 		return err
 	}
 	defer from.Close()
-	to := filepath.Join(f.dir, f.r.nameOf(path))
-	if err := f.disk.makeDir(filepath.Dir(to)); err != nil {
-		return err
-	}
-	return f.disk.replace(to, func(w io.Writer) error {
-		_, err := io.Copy(w, from)
-		return err
-	})
+	return f.disk.WriteWithDir(filepath.Join(f.dir, f.r.nameOf(path)), datadir.From(from))
 }
 
 // cut writes the beginning of the segment with the last record as an archive file.
@@ -139,5 +131,5 @@ func (f *fork) branch() (Position, error) {
 	h := f.last
 	h.kind, h.index, h.first, h.previous = kindWritten, h.index+1, f.until+1, h.chain
 	h.timeline = newTimeline()
-	return h.position(), f.disk.writeFile(newSegment(f.dir, h.index).path, h.appendTo(binary.AppendUvarint(nil, headerSize)))
+	return h.position(), f.disk.Write(newSegment(f.dir, h.index).path, datadir.Bytes(h.appendTo(binary.AppendUvarint(nil, headerSize))))
 }

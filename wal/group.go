@@ -48,7 +48,7 @@ type Group struct {
 
 	// committed is the end of its last committed block.
 	committed atomic.Pointer[Position]
-	bell      bell
+	commits   notify.Broadcast
 
 	// The goroutine that seals owns these.
 	last   header // of the last block
@@ -192,7 +192,7 @@ func (g *Group) Commit(ctx context.Context, record uint64) (Position, error) {
 	g.mu.Lock()
 	g.await(record)
 	g.mu.Unlock()
-	if err := g.bell.waitUntil(ctx, func() bool { return g.committed.Load().Record >= record }); err != nil {
+	if err := g.commits.WaitUntil(ctx, func() bool { return g.committed.Load().Record >= record }); err != nil {
 		return Position{}, err
 	}
 	return *g.committed.Load(), nil
@@ -211,7 +211,7 @@ func (g *Group) Committed(end Position) {
 	g.recent.trim(g.recentSize, end.Record)
 	g.committed.Store(&end)
 	g.room.add(-size)
-	g.bell.wake(nil)
+	g.commits.Notify()
 }
 
 // Fail ends the Group, and gives its waiters the reason. Readers no longer find
@@ -230,7 +230,7 @@ func (g *Group) failLocked(err error) {
 		g.room.add(maxBlockSize) // there will never be room again
 		g.room.reservations.Close(err)
 		g.log.recent.CompareAndSwap(&g.recent, nil)
-		g.bell.wake(err)
+		g.commits.Close(err)
 		notify.Signal(g.work)
 	}
 }

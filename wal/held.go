@@ -13,7 +13,7 @@ func (r *Reader) show(b written) {
 	r.changing.Lock()
 	r.extendView(b)
 	r.changing.Unlock()
-	r.wake(nil)
+	r.commits.Notify()
 }
 
 func (r *Reader) extendView(blocks ...written) {
@@ -37,7 +37,7 @@ func (r *Reader) showHeld(index uint64) {
 		r.held = slices.Delete(r.held, 0, int(index-end))
 	}
 	r.changing.Unlock()
-	r.wake(nil)
+	r.commits.Notify()
 }
 
 // Vouch tells the Reader that a block was committed, as a checkpoint or a backup

@@ -99,20 +99,20 @@ func (r *Reader) usageOfExtent(ctx context.Context, e *extent, records, payloads
 // link durably makes relic files of the extents' files. They count once the horizon has passed them.
 func (u *Upkeep) link(extents []extent) (relics []*segment, _ error) {
 	dir := mergedDir(u.r.dir, kindRelics)
-	if err := u.s.disk.makeDir(dir); err != nil {
+	if err := u.s.disk.MakeDir(dir); err != nil {
 		return nil, err
 	}
 	for _, e := range extents {
 		old := e.files[0]
 		u.s.generation++
 		seg := newMergedSegment(u.r.dir, kindRelics, rangeName{first: e.first, last: e.Last, generation: u.s.generation, origin: origin{old.kind, old.first}})
-		if err := u.s.disk.do("link", seg.path, func() error { return os.Link(old.path, seg.path) }); err != nil {
+		if err := u.s.disk.Do("link", seg.path, func() error { return os.Link(old.path, seg.path) }); err != nil {
 			return nil, err
 		}
 		seg.usage.Store(old.usage.Load())
 		relics = append(relics, seg)
 	}
-	return relics, u.s.disk.syncDir(dir)
+	return relics, u.s.disk.SyncDir(dir)
 }
 
 // cannotLink reports whether an error says that the file system has no hard links.

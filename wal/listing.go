@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/spoormq/spoor/internal/datadir"
 )
 
 const (
@@ -83,7 +85,7 @@ func newMergedSegment(dir string, kind byte, n rangeName) *segment {
 
 // listFiles returns a view of the files that count, without its end. It leaves
 // out what a crash has left of files that were replaced or dropped.
-func listFiles(d disk, dir string) (_ *view, err error) {
+func listFiles(d datadir.FS, dir string) (_ *view, err error) {
 	v := &view{}
 	if v.horizon, err = readHorizon(dir); err != nil {
 		return nil, err
@@ -125,7 +127,7 @@ func listFiles(d disk, dir string) (_ *view, err error) {
 
 // listMerged returns the wanted files of a kind in order, and of those that overlap the latest.
 func listMerged(dir string, kind byte, wanted func(rangeName) bool) ([]*segment, error) {
-	names, err := namesIn(mergedDir(dir, kind))
+	names, err := datadir.Names(mergedDir(dir, kind))
 	var found []rangeName
 	for _, name := range names {
 		if n, ok := parseRangeName(name); ok && wanted(n) {

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 
 	"github.com/gofrs/flock"
+
+	"github.com/spoormq/spoor/internal/datadir"
 )
 
 // lockName is an empty file in the log's directory. It is never removed, since
@@ -36,7 +38,7 @@ type dirLock struct{ dir, file *flock.Flock }
 func lockDir(dir string, mode lockMode) (*dirLock, error) {
 	l := &dirLock{
 		dir:  flock.New(dir, flock.SetFlag(os.O_RDONLY)),
-		file: flock.New(filepath.Join(dir, lockName), flock.SetFlag(mode.flag), flock.SetPermissions(fileMode)),
+		file: flock.New(filepath.Join(dir, lockName), flock.SetFlag(mode.flag), flock.SetPermissions(datadir.FileMode)),
 	}
 	if err := mode.take(l.dir, dir); err != nil {
 		return nil, err

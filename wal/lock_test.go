@@ -16,7 +16,7 @@ import (
 // a lock on a file reaches it, and a lock on the directory does not.
 func secondMount(t *testing.T, dir string) string {
 	other := t.TempDir()
-	names, err := namesIn(dir)
+	names, err := datadir.Names(dir)
 	must(t, err)
 	for _, name := range names {
 		must(t, os.Link(filepath.Join(dir, name), filepath.Join(other, name)))

@@ -152,7 +152,7 @@ func (u *Upkeep) discard(paths ...string) error {
 		dirs = append(dirs, filepath.Dir(path))
 	}
 	for _, dir := range slices.Compact(dirs) {
-		if err := u.s.disk.syncDir(dir); err != nil {
+		if err := u.s.disk.SyncDir(dir); err != nil {
 			return err
 		}
 	}
@@ -170,9 +170,9 @@ func (u *Upkeep) discardOne(path string) error {
 	var err error
 	info, missing := os.Stat(path)
 	if pinned = pinned && missing == nil; pinned {
-		err = u.s.disk.do("rename", path+pinnedSuffix, func() error { return os.Rename(path, path+pinnedSuffix) })
+		err = u.s.disk.Do("rename", path+pinnedSuffix, func() error { return os.Rename(path, path+pinnedSuffix) })
 	} else {
-		err = u.s.disk.remove(path)
+		err = u.s.disk.RemoveUnsynced(path)
 	}
 
 	pins.mu.Lock()
@@ -218,10 +218,10 @@ func (r *Reader) removeObsolete(evenIfPinned bool) (err error) {
 	slices.Sort(names)
 	for _, name := range names {
 		path := filepath.Join(r.dir, filepath.FromSlash(name)+pinnedSuffix)
-		err, dirs = errors.Join(err, r.files.disk.remove(path)), append(dirs, filepath.Dir(path))
+		err, dirs = errors.Join(err, r.files.disk.RemoveUnsynced(path)), append(dirs, filepath.Dir(path))
 	}
 	for _, dir := range slices.Compact(dirs) {
-		err = errors.Join(err, r.files.disk.syncDir(dir))
+		err = errors.Join(err, r.files.disk.SyncDir(dir))
 	}
 	if err != nil {
 		return err

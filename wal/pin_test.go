@@ -24,7 +24,7 @@ func copyPinned(t *testing.T, r *Reader, pin *Pin) (string, error) {
 			return "", err
 		}
 		must(t, file.Check(t.Context()))
-		must(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, f.Name)), dirMode))
+		must(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, f.Name)), datadir.DirMode))
 		writeFile(t, filepath.Join(dir, f.Name), data.Bytes())
 	}
 	return dir, nil
@@ -167,6 +167,6 @@ func TestNothingIsRemovedWithoutAPermit(t *testing.T) {
 }
 
 func withoutDrafts(files map[string]string) map[string]string {
-	maps.DeleteFunc(files, func(name, _ string) bool { return strings.HasSuffix(name, temporarySuffix) })
+	maps.DeleteFunc(files, func(name, _ string) bool { return strings.HasSuffix(name, datadir.TemporarySuffix) })
 	return files
 }

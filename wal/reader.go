@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
@@ -54,7 +55,7 @@ type Reader struct {
 	pins    pinCounts
 	leases  leases
 
-	bell
+	commits notify.Broadcast
 }
 
 // view is the log as it was at one moment. It is immutable.
@@ -112,11 +113,12 @@ func OpenReader(dir datadir.Part) (*Reader, error) {
 		lock.Close()
 		return nil, err
 	}
-	r.lock, r.stopped = lock, ErrClosed
+	r.lock = lock
+	r.commits.Close(ErrClosed)
 	return r, nil
 }
 
-func openReader(dir string, d disk, budget *memory.Budget) (*Reader, *ending, error) {
+func openReader(dir string, d datadir.FS, budget *memory.Budget) (*Reader, *ending, error) {
 	share := budget.Size(memory.LogCache) / (directoryCacheShare + contentsCacheShare + chunkCacheShare)
 	r := &Reader{
 		dir:         dir,
@@ -334,7 +336,7 @@ func (r *Reader) contentsAt(v *view, p place) (*contents, error) {
 // when the record can no longer come: with the Writer's error, or [ErrClosed].
 // A log opened with OpenReader never grows.
 func (r *Reader) Wait(ctx context.Context, record uint64) error {
-	return r.waitUntil(ctx, func() bool { return r.End().Record >= record })
+	return r.commits.WaitUntil(ctx, func() bool { return r.End().Record >= record })
 }
 
 func (r *Reader) dropCaches() {
@@ -355,7 +357,7 @@ func (r *Reader) Close() error {
 }
 
 func (r *Reader) release() {
-	r.wake(ErrClosed)
+	r.commits.Close(ErrClosed)
 	r.files.close()
 	r.dropCaches()
 }

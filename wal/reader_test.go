@@ -249,7 +249,7 @@ func TestLocks(t *testing.T) {
 	l.checkDir(t, dir)
 	_, err = Open(datadir.PartAt(dir), Options{})
 	wantError(t, err, ErrLocked)
-	must(t, errors.Join(first.Close(), os.Chmod(dir, dirMode)))
+	must(t, errors.Join(first.Close(), os.Chmod(dir, datadir.DirMode)))
 	if !maps.Equal(files(t, dir), before) {
 		t.Error("reading changed the directory")
 	}

@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/spoormq/spoor/internal/datadir"
 )
 
 // Mending is what a rebuild must be told of the records' meaning.
@@ -56,7 +58,7 @@ func (r *Remains) Rebuild(ctx context.Context, dir string, m Mending) (*Loss, er
 			b.generation = max(b.generation, f.generation)
 		}
 	}
-	if err := b.disk.makeDir(dir); err != nil {
+	if err := b.disk.MakeDir(dir); err != nil {
 		return nil, err
 	}
 	for _, step := range []func(context.Context) error{b.mendRelics, b.mendSegments, b.finish} {
@@ -70,7 +72,7 @@ func (r *Remains) Rebuild(ctx context.Context, dir string, m Mending) (*Loss, er
 type rebuild struct {
 	*Remains
 	Mending
-	disk       disk
+	disk       datadir.FS
 	out        string
 	reader     *Reader
 	generation uint64
@@ -93,10 +95,10 @@ func (b *rebuild) backupSegments() *source {
 
 func (b *rebuild) link(from, name string) error {
 	to := filepath.Join(b.out, filepath.FromSlash(name))
-	if err := b.disk.makeDir(filepath.Dir(to)); err != nil {
+	if err := b.disk.MakeDir(filepath.Dir(to)); err != nil {
 		return err
 	}
-	return b.disk.do("link", to, func() error { return os.Link(from, to) })
+	return b.disk.Do("link", to, func() error { return os.Link(from, to) })
 }
 
 func (b *rebuild) keep(f *remnant) error {
@@ -355,14 +357,14 @@ func (b *rebuild) finish(context.Context) error {
 		}
 	}
 	for name, data := range files {
-		if err := b.disk.writeFile(filepath.Join(b.out, name), data); err != nil {
+		if err := b.disk.Write(filepath.Join(b.out, name), datadir.Bytes(data)); err != nil {
 			return err
 		}
 	}
 	// The links are not durable yet.
 	for _, folder := range []string{archiveName, relicsName, snapshotsName, "."} {
 		if _, err := os.Stat(filepath.Join(b.out, folder)); err == nil {
-			if err := b.disk.syncDir(filepath.Join(b.out, folder)); err != nil {
+			if err := b.disk.SyncDir(filepath.Join(b.out, folder)); err != nil {
 				return err
 			}
 		}
@@ -373,10 +375,7 @@ func (b *rebuild) finish(context.Context) error {
 func (b *rebuild) writeErasures() error {
 	dir := filepath.Join(b.out, erasuresName)
 	for _, file := range b.erasures {
-		if err := b.disk.makeDir(dir); err != nil {
-			return err
-		}
-		if err := b.disk.writeFile(filepath.Join(dir, erasureName(file)), file); err != nil {
+		if err := b.disk.WriteWithDir(filepath.Join(dir, erasureName(file)), datadir.Bytes(file)); err != nil {
 			return err
 		}
 	}

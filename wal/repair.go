@@ -13,6 +13,8 @@ import (
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"github.com/spoormq/spoor/internal/datadir"
 )
 
 // ErrNoSoundCopy reports that the other copy of a log lacks what a repair needs.
@@ -71,7 +73,7 @@ func (s *Store) Repair(ctx context.Context, name string, from Copy, rules Repair
 
 // Spool returns a file on the log's disk that has no name, so that neither a crash nor an erasure can leave its bytes behind.
 func (s *Store) Spool() (*os.File, error) {
-	f, err := os.CreateTemp(s.reader.dir, "spool-*"+temporarySuffix)
+	f, err := os.CreateTemp(s.reader.dir, "spool-*"+datadir.TemporarySuffix)
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +104,7 @@ func (s *Store) repairErasure(ctx context.Context, name string, from Copy) error
 	if erasureName(file) != path.Base(name) {
 		return ErrNoSoundCopy
 	}
-	return s.withUpkeep(ctx, func(*Upkeep) error { return s.disk.writeFile(s.reader.pathOf(name), file) })
+	return s.withUpkeep(ctx, func(*Upkeep) error { return s.disk.Write(s.reader.pathOf(name), datadir.Bytes(file)) })
 }
 
 // RepairHorizon writes the horizon again from memory if its file has decayed, and reports whether it had.

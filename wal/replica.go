@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -22,7 +21,9 @@ const (
 )
 
 // isReplicaDraft says that a file is one that a Replica writes while an Upkeep goes on, which must leave it alone.
-func isReplicaDraft(name string) bool { return name == runName || name == voteName+temporarySuffix }
+func isReplicaDraft(name string) bool {
+	return name == runName || name == voteName+datadir.TemporarySuffix
+}
 
 // Replica is one node's copy of a cluster's log. Blocks are written as they come
 // from a leader, and stay hidden from readers until they are committed. Until then
@@ -48,7 +49,7 @@ func OpenReplica(dir datadir.Part, options Options) (*Replica, error) {
 	if s.reader.End().Block == 0 {
 		err = damaged(newSegment(dir.String(), 1).path, 0, "the first segment is missing")
 	} else {
-		err = s.disk.clear(dir.String(), isReplicaDraft)
+		err = s.disk.RemoveMatching(dir.String(), isReplicaDraft)
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.close())
@@ -159,13 +160,10 @@ func (r *Replica) listErased(blocks []written, data [][]byte) error {
 		return nil
 	}
 	file, dir := encodeErasure(r.reader.id, numbers), filepath.Join(r.reader.dir, erasuresName)
-	if err := r.disk.makeDir(dir); err != nil {
+	if err := r.disk.MakeDir(dir); err != nil {
 		return err
 	}
-	return r.replace(filepath.Join(dir, erasureName(file)), func(w io.Writer) error {
-		_, err := w.Write(file)
-		return err
-	})
+	return r.disk.WriteVia(r.runPath(), filepath.Join(dir, erasureName(file)), datadir.Bytes(file))
 }
 
 // erasedIn returns the records of an admitted block whose payloads are erased.
@@ -189,17 +187,8 @@ func erasedIn(b *block, data []byte) (numbers []uint64, _ error) {
 	return numbers, nil
 }
 
-// replace is the disk's, by way of a draft that an Upkeep leaves alone.
-func (r *Replica) replace(path string, write func(io.Writer) error) error {
-	draft := filepath.Join(r.reader.dir, runName)
-	if err := r.disk.draft(draft, write); err != nil {
-		return err
-	}
-	if err := r.disk.do("rename", path, func() error { return os.Rename(draft, path) }); err != nil {
-		return err
-	}
-	return r.disk.syncDir(filepath.Dir(path))
-}
+// runPath is the temporary file for a Replica's atomic writes. An Upkeep leaves it alone.
+func (r *Replica) runPath() string { return filepath.Join(r.reader.dir, runName) }
 
 // writeRun writes blocks as a segment that appears whole or not at all. So a node
 // that is behind pays one sync for them, and still only a last block can be torn.
@@ -210,7 +199,7 @@ func (r *Replica) writeRun(blocks []written, data [][]byte) error {
 	}
 	a.segment, a.size = newSegment(a.dir, blocks[0].index), 0
 	var stats CommitStats
-	err := r.replace(a.segment.path, func(file io.Writer) error {
+	err := r.disk.WriteVia(r.runPath(), a.segment.path, func(file io.Writer) error {
 		w := bufio.NewWriterSize(file, chunkSize)
 		for i := range blocks {
 			a.place(&blocks[i].block)
@@ -251,7 +240,7 @@ func (r *Replica) cut(index uint64) error {
 	}
 	for _, seg := range slices.Backward(slices.Compact(append(later, a.segment))[1:]) {
 		reader.files.retire(seg)
-		if err := errors.Join(r.disk.remove(seg.path), r.disk.syncDir(a.dir)); err != nil {
+		if err := errors.Join(r.disk.RemoveUnsynced(seg.path), r.disk.SyncDir(a.dir)); err != nil {
 			return err
 		}
 	}
@@ -260,10 +249,7 @@ func (r *Replica) cut(index uint64) error {
 		reader.files.retire(a.segment)
 		a.segment = newSegment(a.dir, index)
 	}
-	if err := r.disk.do("truncate", path, func() error { return os.Truncate(path, a.size) }); err != nil {
-		return err
-	}
-	return r.disk.syncFile(path)
+	return r.disk.Truncate(path, a.size)
 }
 
 // Commit shows readers the written blocks up to an index, and returns the end of the log.
@@ -292,7 +278,7 @@ func (r *Replica) Detach() error {
 	}
 	r.Commit(last.position().Block)
 	r.reader.show(b)
-	return r.disk.clear(r.reader.dir, func(name string) bool { return name == voteName })
+	return r.disk.RemoveMatching(r.reader.dir, func(name string) bool { return name == voteName })
 }
 
 // MarkCleanStop notes beside the segments how far the log is committed. Nothing may be written after it.

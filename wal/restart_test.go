@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"testing"
+
+	"github.com/spoormq/spoor/internal/datadir"
 )
 
 // journal notes file operations, with paths that are relative to a root.
@@ -57,7 +59,7 @@ func TestADirectoryThatIsThereGetsItsNameSynced(t *testing.T) {
 		"data/log/snapshots": {"syncdir data", "syncdir data/log", "syncdir data/log", "rename data/log/snapshots/" + numberName(1)},
 	} {
 		j := &journal{root: t.TempDir()}
-		must(t, os.MkdirAll(filepath.Join(j.root, made), dirMode))
+		must(t, os.MkdirAll(filepath.Join(j.root, made), datadir.DirMode))
 		l := openLog(t, filepath.Join(j.root, "data/log"), Options{Intercept: j.note}, &history{})
 		must(t, l.AddSnapshot(1, func(io.Writer) error { return nil }))
 		j.want(t, want...)

@@ -57,5 +57,5 @@ func (g *Group) Overfull() bool { return g.room.unsynced.Load() > overfull*int64
 
 // WaitForRoom blocks while more than the room is appended and not yet committed. It reserves nothing.
 func (g *Group) WaitForRoom(ctx context.Context) error {
-	return g.bell.waitUntil(ctx, func() bool { return g.room.unsynced.Load() <= int64(g.room.size) })
+	return g.commits.WaitUntil(ctx, func() bool { return g.room.unsynced.Load() <= int64(g.room.size) })
 }

@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/spoormq/spoor/internal/datadir"
 )
 
 const (
@@ -50,8 +52,8 @@ func parseNumberName(name string) (uint64, bool) {
 }
 
 // listSegments returns the segments that have not been archived, in order. It reads only names.
-func listSegments(d disk, dir string) ([]*segment, error) {
-	if err := d.before("list", dir); err != nil {
+func listSegments(d datadir.FS, dir string) ([]*segment, error) {
+	if err := d.Intercept("list", dir); err != nil {
 		return nil, err
 	}
 	entries, err := os.ReadDir(dir)
@@ -81,7 +83,7 @@ func listSegments(d disk, dir string) ([]*segment, error) {
 
 // segmentFiles reads segments through a bounded set of open files.
 type segmentFiles struct {
-	disk     disk
+	disk     datadir.FS
 	unzipper unzipper
 	damage   knownDamage
 
@@ -90,14 +92,14 @@ type segmentFiles struct {
 	closed bool
 }
 
-func newSegmentFiles(d disk) *segmentFiles {
+func newSegmentFiles(d datadir.FS) *segmentFiles {
 	// NewLRU fails only for a size below 1.
 	open, _ := simplelru.NewLRU(maxOpenSegments, func(_ *segment, f *os.File) { f.Close() })
 	return &segmentFiles{disk: d, open: open}
 }
 
 func (s *segmentFiles) readAt(seg *segment, into []byte, offset int64) error {
-	if err := s.disk.before("read", seg.path); err != nil {
+	if err := s.disk.Intercept("read", seg.path); err != nil {
 		return err
 	}
 	for {

@@ -5,6 +5,8 @@ import (
 	"io"
 	"path/filepath"
 	"strings"
+
+	"github.com/spoormq/spoor/internal/datadir"
 )
 
 const snapshotsName = "snapshots"
@@ -25,7 +27,7 @@ func (r *Reader) SnapshotAt(record uint64) Snapshot {
 
 // Snapshots lists the log's snapshots, the oldest first.
 func (r *Reader) Snapshots() ([]Snapshot, error) {
-	names, err := namesIn(r.snapshotDir())
+	names, err := datadir.Names(r.snapshotDir())
 	var all []Snapshot
 	for _, name := range names {
 		if record, ok := parseNumberName(name); ok {
@@ -40,13 +42,13 @@ func (r *Reader) Snapshots() ([]Snapshot, error) {
 // Only one may be under way at a time.
 func (s *Store) AddSnapshot(record uint64, write func(io.Writer) error) error {
 	path := s.reader.SnapshotAt(record).Path
-	if err := s.disk.makeDir(filepath.Dir(path)); err != nil {
+	if err := s.disk.MakeDir(filepath.Dir(path)); err != nil {
 		return err
 	}
-	if err := s.disk.clear(filepath.Dir(path), func(name string) bool { return strings.HasSuffix(name, temporarySuffix) }); err != nil {
+	if err := s.disk.RemoveMatching(filepath.Dir(path), func(name string) bool { return strings.HasSuffix(name, datadir.TemporarySuffix) }); err != nil {
 		return err
 	}
-	return s.disk.replace(path, write)
+	return s.disk.Write(path, write)
 }
 
 // RemoveSnapshot removes a snapshot other than the base. Whoever has it open can read on.

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
@@ -19,7 +20,7 @@ var errTornTail = errors.New("the log has a torn tail that has not been cut")
 // Store is a log's files, locked for writing. Blocks reach it through a [Writer]
 // or, in a cluster, a [Replica].
 type Store struct {
-	disk     disk
+	disk     datadir.FS
 	observe  func(CommitStats)
 	compress bool
 	memory   *memory.Budget
@@ -50,8 +51,8 @@ type written struct {
 // openStore locks the log in dir, creating the directory if need be. It checks
 // the end of the log and syncs it, and changes no byte in it.
 func openStore(dir string, options Options) (*Store, error) {
-	d := disk(options.Intercept)
-	if err := d.makeDir(dir); err != nil {
+	d := datadir.FS(options.Intercept)
+	if err := d.MakeDir(dir); err != nil {
 		return nil, fmt.Errorf("create the log: %w", err)
 	}
 	lock, err := lockDir(dir, lockToWrite)
@@ -119,7 +120,7 @@ func (s *Store) closeSegment(ctx context.Context) error {
 		ctx, cancel = context.WithTimeout(ctx, commitPatience)
 		defer cancel()
 	}
-	if err := s.reader.waitUntil(ctx, func() bool { return !s.WantsBlock() }); err != nil {
+	if err := s.reader.commits.WaitUntil(ctx, func() bool { return !s.WantsBlock() }); err != nil {
 		return fmt.Errorf("waiting for the log's next commit: %w", err)
 	}
 	return nil

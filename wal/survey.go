@@ -101,7 +101,7 @@ func (r *Remains) list() error {
 		return readAround(filepath.Join(r.dir, filepath.FromSlash(name)), offset, math.MaxInt64)
 	}
 	for _, folder := range []string{".", archiveName, relicsName, erasuresName} {
-		names, err := namesIn(filepath.Join(r.dir, folder))
+		names, err := datadir.Names(filepath.Join(r.dir, folder))
 		if err != nil {
 			return err
 		}
@@ -186,7 +186,7 @@ func (r *Remains) readMark() error {
 func (r *Remains) readErasures() error {
 	for i, from := range []Copy{r.local, r.backup} {
 		for _, name := range from.Names {
-			if path.Dir(name) != erasuresName || strings.HasSuffix(name, temporarySuffix) {
+			if path.Dir(name) != erasuresName || strings.HasSuffix(name, datadir.TemporarySuffix) {
 				continue
 			}
 			file, err := from.Read(name)

@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"github.com/spoormq/spoor/internal/datadir"
 )
 
 // Tail says how the log ended when it was opened.
@@ -39,7 +41,7 @@ type ending struct {
 
 // findEnd checks the last two segments whole, or of an archive file only the
 // last block, and gives the Reader its first view.
-func (r *Reader) findEnd(d disk) (*ending, error) {
+func (r *Reader) findEnd(d datadir.FS) (*ending, error) {
 	v, err := listFiles(d, r.dir)
 	if err != nil {
 		return nil, err
@@ -153,7 +155,7 @@ func (s *Store) settle(e *ending) error {
 		if err := s.reader.files.readAt(e.last, data, e.block); err != nil {
 			return err
 		}
-		err := s.disk.do("rewrite", path, func() error {
+		err := s.disk.Do("rewrite", path, func() error {
 			f, err := os.OpenFile(path, os.O_WRONLY, 0)
 			if err != nil {
 				return err
@@ -165,10 +167,10 @@ func (s *Store) settle(e *ending) error {
 			return err
 		}
 	}
-	if err := s.disk.syncFile(path); err != nil && !errors.Is(err, os.ErrNotExist) {
+	if err := s.disk.SyncFile(path); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
-	return s.disk.syncDir(s.reader.dir)
+	return s.disk.SyncDir(s.reader.dir)
 }
 
 // CutTornTail moves a torn tail into a new file under keepDir and returns that
@@ -188,19 +190,13 @@ func (s *Store) CutTornTail(keepDir string) (string, error) {
 	// file of its own, and a repair that is repeated does not.
 	sum := sha256.Sum256(torn)
 	kept := filepath.Join(keepDir, fmt.Sprintf("%s-at-%d-%x", filepath.Base(seg.path), tail.Offset, sum[:4]))
-	err := s.disk.makeDir(keepDir)
-	if err == nil {
-		err = s.disk.writeFile(kept, torn)
-	}
+	err := s.disk.WriteWithDir(kept, datadir.Bytes(torn))
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
 		kept = ""
 	} else if err != nil {
 		return "", err
 	}
-	if err := s.disk.do("truncate", seg.path, func() error { return os.Truncate(seg.path, tail.Offset) }); err != nil {
-		return "", err
-	}
-	if err := s.disk.syncFile(seg.path); err != nil {
+	if err := s.disk.Truncate(seg.path, tail.Offset); err != nil {
 		return "", err
 	}
 	s.torn = false

@@ -24,7 +24,7 @@ func (r *Reader) Send(ctx context.Context, w io.Writer) error {
 	defer pin.Release()
 	out := tar.NewWriter(w)
 	for i, file := range pin.Files {
-		if err := errors.Join(ctx.Err(), out.WriteHeader(&tar.Header{Name: file.Name, Size: file.Size, Mode: fileMode})); err != nil {
+		if err := errors.Join(ctx.Err(), out.WriteHeader(&tar.Header{Name: file.Name, Size: file.Size, Mode: datadir.FileMode})); err != nil {
 			return err
 		}
 		if _, err := openFile(r.dir, file).WriteTo(out); err != nil {
@@ -37,7 +37,7 @@ func (r *Reader) Send(ctx context.Context, w io.Writer) error {
 
 // Receive durably writes what [Reader.Send] has sent into a new directory. It checks none of the bytes.
 func Receive(stream io.Reader, dir datadir.Part) error {
-	var d disk
+	var d datadir.FS
 	for in := tar.NewReader(stream); ; {
 		file, err := in.Next()
 		switch {
@@ -48,14 +48,7 @@ func Receive(stream io.Reader, dir datadir.Part) error {
 		case !filepath.IsLocal(file.Name):
 			return fmt.Errorf("%q is no name for a file of a log", file.Name)
 		}
-		path := filepath.Join(dir.String(), file.Name)
-		if err = d.makeDir(filepath.Dir(path)); err == nil {
-			err = d.replace(path, func(w io.Writer) error {
-				_, err := io.Copy(w, in)
-				return err
-			})
-		}
-		if err != nil {
+		if err := d.WriteWithDir(filepath.Join(dir.String(), file.Name), datadir.From(in)); err != nil {
 			return err
 		}
 	}
@@ -71,6 +64,6 @@ func Replace(log, successor datadir.Part) error {
 	if err := os.Rename(staged, dir); err != nil {
 		return err
 	}
-	var d disk
-	return errors.Join(d.syncDir(filepath.Dir(staged)), d.syncDir(filepath.Dir(dir)))
+	var d datadir.FS
+	return errors.Join(d.SyncDir(filepath.Dir(staged)), d.SyncDir(filepath.Dir(dir)))
 }

@@ -9,11 +9,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/spoormq/spoor/internal/datadir"
 )
 
 const (
 	defaultFileSize = 64 << 20
-	draftName       = "draft" + temporarySuffix
+	draftName       = "draft" + datadir.TemporarySuffix
 )
 
 // Upkeep is the sole right to replace and remove a log's files, until End. An
@@ -103,23 +105,23 @@ func (u *Upkeep) tidy() error {
 	}
 	dirs := []string{dir, mergedDir(dir, kindMerged), mergedDir(dir, kindRelics), filepath.Join(dir, erasuresName)}
 	for _, d := range append(dirs, u.r.snapshotDir()) {
-		if err := s.disk.syncDir(d); err != nil && !errors.Is(err, os.ErrNotExist) {
+		if err := s.disk.SyncDir(d); err != nil && !errors.Is(err, os.ErrNotExist) {
 			return err
 		}
 	}
 	last := v.segments[len(v.segments)-1].first
 	for _, d := range dirs {
-		err := s.disk.clear(d, func(name string) bool {
+		err := s.disk.RemoveMatching(d, func(name string) bool {
 			first, written := parseNumberName(name)
 			_, merged := parseRangeName(name)
 			return (merged || written && first < last) && !current[filepath.Join(d, name)] ||
-				strings.HasSuffix(name, temporarySuffix) && !isReplicaDraft(name) || u.r.isStray(filepath.Join(d, name))
+				strings.HasSuffix(name, datadir.TemporarySuffix) && !isReplicaDraft(name) || u.r.isStray(filepath.Join(d, name))
 		})
 		if err != nil {
 			return err
 		}
 	}
-	if err := s.disk.clear(u.r.snapshotDir(), func(name string) bool { return u.r.isStray(filepath.Join(u.r.snapshotDir(), name)) }); err != nil {
+	if err := s.disk.RemoveMatching(u.r.snapshotDir(), func(name string) bool { return u.r.isStray(filepath.Join(u.r.snapshotDir(), name)) }); err != nil {
 		return err
 	}
 	s.tidy = true
@@ -160,32 +162,32 @@ func (u *Upkeep) removal(f func() error) error {
 func (u *Upkeep) writeHorizon(h horizon) error {
 	path := filepath.Join(u.r.dir, horizonName)
 	if h == (horizon{}) {
-		return errors.Join(u.s.disk.remove(path), u.s.disk.syncDir(u.r.dir))
+		return errors.Join(u.s.disk.RemoveUnsynced(path), u.s.disk.SyncDir(u.r.dir))
 	}
-	return u.s.disk.writeFile(path, h.encode())
+	return u.s.disk.Write(path, datadir.Bytes(h.encode()))
 }
 
 // writeMerged durably writes a file under dir with what fill adds, and reads it
 // back before it gets its name. It writes none if fill adds nothing.
-func (r *Reader) writeMerged(ctx context.Context, d disk, dir string, kind byte, name rangeName, pause func() error, fill func(*merger) error) error {
+func (r *Reader) writeMerged(ctx context.Context, d datadir.FS, dir string, kind byte, name rangeName, pause func() error, fill func(*merger) error) error {
 	draft, err := r.draftMerged(ctx, d, dir, kind, name, pause, fill)
 	if draft != nil {
-		_, err = d.nameDraft(dir, draft)
+		_, err = nameDraft(d, dir, draft)
 	}
 	return err
 }
 
 // draftMerged is writeMerged up to the naming. It returns nil if fill adds nothing.
-func (r *Reader) draftMerged(ctx context.Context, d disk, dir string, kind byte, name rangeName, pause func() error, fill func(*merger) error) (*segment, error) {
+func (r *Reader) draftMerged(ctx context.Context, d datadir.FS, dir string, kind byte, name rangeName, pause func() error, fill func(*merger) error) (*segment, error) {
 	name.origin = origin{}
 	draft := newMergedSegment(dir, kind, name)
 	draft.path = filepath.Join(mergedDir(dir, kind), draftName)
-	if err := d.makeDir(mergedDir(dir, kind)); err != nil {
+	if err := d.MakeDir(mergedDir(dir, kind)); err != nil {
 		return nil, err
 	}
 	var end Position
 	var carried int
-	err := d.draft(draft.path, func(w io.Writer) error {
+	err := d.WriteTemporary(draft.path, func(w io.Writer) error {
 		m := newMerger(kind, w, pause)
 		if err := fill(m); err != nil {
 			return err
@@ -198,7 +200,7 @@ func (r *Reader) draftMerged(ctx context.Context, d disk, dir string, kind byte,
 		return nil, err
 	}
 	if end.Block == 0 {
-		return nil, d.remove(draft.path)
+		return nil, d.RemoveUnsynced(draft.path)
 	}
 	if kind == kindMerged {
 		draft.name.last = end.Block
@@ -210,17 +212,17 @@ func (r *Reader) draftMerged(ctx context.Context, d disk, dir string, kind byte,
 		err = damaged(draft.path, 0, "a payload chunk is not as it was written")
 	}
 	if err != nil {
-		return nil, errors.Join(err, d.remove(draft.path))
+		return nil, errors.Join(err, d.RemoveUnsynced(draft.path))
 	}
 	return draft, nil
 }
 
-func (d disk) nameDraft(dir string, draft *segment) (*segment, error) {
+func nameDraft(d datadir.FS, dir string, draft *segment) (*segment, error) {
 	seg := newMergedSegment(dir, draft.kind, draft.name)
-	if err := d.do("rename", seg.path, func() error { return os.Rename(draft.path, seg.path) }); err != nil {
+	if err := d.Rename(draft.path, seg.path); err != nil {
 		return nil, err
 	}
-	return seg, d.syncDir(filepath.Dir(seg.path))
+	return seg, nil
 }
 
 func (u *Upkeep) write(ctx context.Context, kind byte, first, last uint64, fill func(*merger) error) (*segment, error) {
@@ -231,9 +233,9 @@ func (u *Upkeep) write(ctx context.Context, kind byte, first, last uint64, fill 
 	}
 	// With its name it counts before the files that it replaces.
 	if err := u.permit(); err != nil {
-		return nil, errors.Join(err, u.s.disk.remove(draft.path))
+		return nil, errors.Join(err, u.s.disk.RemoveUnsynced(draft.path))
 	}
-	return u.s.disk.nameDraft(u.r.dir, draft)
+	return nameDraft(u.s.disk, u.r.dir, draft)
 }
 
 // rewrite replaces closed neighbours with one archive file. edit sees each record first.

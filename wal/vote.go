@@ -35,12 +35,12 @@ type Vote struct {
 	Doubt Stamp
 }
 
-func (v Vote) save(d disk, r *Reader) error {
+func (v Vote) save(d datadir.FS, r *Reader) error {
 	var body []byte
 	for _, n := range [...]uint64{v.Node, v.Term, v.For, v.Doubt.Term, v.Doubt.Index} {
 		body = le.AppendUint64(body, n)
 	}
-	return d.writeFile(filepath.Join(r.dir, voteName), wrap(voteMagic, r.id, body))
+	return d.Write(filepath.Join(r.dir, voteName), datadir.Bytes(wrap(voteMagic, r.id, body)))
 }
 
 // VoteIn returns the vote of the log in dir, even if that is in use or damaged. It is zero for a single node's.

@@ -93,8 +93,8 @@ func (w *Writer) stop(err error) {
 		err = ErrClosed
 	}
 	w.room.reservations.Close(err)
-	w.bell.wake(err)
-	w.Reader().wake(err)
+	w.commits.Close(err)
+	w.Reader().commits.Close(err)
 }
 
 // commit seals the open block, makes it durable, and only then tells anyone.
@@ -148,6 +148,6 @@ func (w *Writer) Close() error {
 	}
 	w.close()
 	w.runs.Wait()
-	w.bell.wake(ErrClosed)
+	w.commits.Close(ErrClosed)
 	return w.Store.close()
 }

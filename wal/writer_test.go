@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/spoormq/spoor/internal/datadir"
 )
 
 func TestBatch(t *testing.T) {
@@ -290,7 +292,7 @@ func TestCommittedBlocksSurviveAPowerCut(t *testing.T) {
 	for i := range 20 {
 		l.commit(noise(rng, rng.IntN(1200)))
 		image := filepath.Join(t.TempDir(), fmt.Sprint(i))
-		must(t, os.Mkdir(image, dirMode))
+		must(t, os.Mkdir(image, datadir.DirMode))
 		for _, path := range named {
 			writeFile(t, filepath.Join(image, filepath.Base(path)), synced[path])
 		}

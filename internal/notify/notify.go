@@ -1,4 +1,4 @@
-// Package notify has the two ways in which a goroutine that rests goes on: it is told to, or its time is up.
+// Package notify wakes goroutines: one with [Signal], any number with a [Broadcast], or after a delay with [Sleep].
 package notify
 
 import (
@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Signal wakes whoever waits on c, now or next. c has room for one, and Signal never blocks.
+// Signal wakes the goroutine that receives from c, now or at its next receive. c must have capacity 1. Signal never blocks.
 func Signal(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
