@@ -196,7 +196,7 @@ func TestDamageIsNeitherCopiedNorRestored(t *testing.T) {
 	for name, data := range files(t, filepath.Join(s.root, piecesFolder)) {
 		path := filepath.Join(s.root, piecesFolder, name)
 		data[len(data)/2] ^= 1
-		r.must(os.WriteFile(path, data, fileMode))
+		r.must(os.WriteFile(path, data, datadir.FileMode))
 		_, err = Restore(t.Context(), s, t.TempDir(), replay.When{}, Options{})
 		require.ErrorIs(t, err, ErrDamaged)
 		require.ErrorContains(t, err, name)

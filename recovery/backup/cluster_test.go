@@ -42,7 +42,7 @@ func TestANameDoesNotStandForAFilesBytes(t *testing.T) {
 		data, err := os.ReadFile(first(other))
 		require.NoError(t, err)
 		data[len(data)/2]++
-		require.NoError(t, os.WriteFile(first(other), data, fileMode))
+		require.NoError(t, os.WriteFile(first(other), data, datadir.FileMode))
 		info, err := os.Stat(first(one))
 		require.NoError(t, err)
 		require.NoError(t, os.Chtimes(first(other), time.Time{}, info.ModTime().Add(later)))

@@ -6,12 +6,14 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/spoormq/spoor/internal/datadir"
 )
 
 // directory is a Store of files.
 type directory struct {
 	root string
-	disk disk
+	disk datadir.FS
 }
 
 func (d *directory) String() string { return d.root }
@@ -19,7 +21,7 @@ func (d *directory) String() string { return d.root }
 func (d *directory) path(name string) string { return filepath.Join(d.root, filepath.FromSlash(name)) }
 
 func (d *directory) Put(_ context.Context, name string, data []byte) error {
-	return d.disk.writeFile(d.path(name), data)
+	return d.disk.WriteWithDir(d.path(name), datadir.Bytes(data))
 }
 
 func (d *directory) Get(_ context.Context, name string) ([]byte, error) {
@@ -51,4 +53,4 @@ func (d *directory) List(_ context.Context, folder string) (map[string]int64, er
 	return sizes, nil
 }
 
-func (d *directory) Delete(_ context.Context, name string) error { return d.disk.remove(d.path(name)) }
+func (d *directory) Delete(_ context.Context, name string) error { return d.disk.Remove(d.path(name)) }

@@ -56,7 +56,7 @@ func (o *Options) meter(task, unit string) func(done, total uint64) {
 	}
 }
 
-func (o *Options) disk() disk { return o.Intercept }
+func (o *Options) disk() datadir.FS { return o.Intercept }
 
 func (o *Options) actor() record.Actor { return record.Actor{Operator: o.Operator} }
 

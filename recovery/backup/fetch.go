@@ -24,7 +24,7 @@ func fetch(ctx context.Context, s Store, dir string, o *Options) (fetched *manif
 		for _, f := range m.files {
 			path := filepath.Join(dir, filepath.FromSlash(f.Name))
 			if pieces, known := held[path]; (!known || !slices.Equal(pieces, f.Pieces)) && !f.isAt(path) {
-				if err := o.disk().replace(path, func(w io.Writer) error { return f.download(ctx, s, w) }); err != nil {
+				if err := o.disk().WriteWithDir(path, func(w io.Writer) error { return f.download(ctx, s, w) }); err != nil {
 					return err
 				}
 			}
@@ -37,7 +37,7 @@ func fetch(ctx context.Context, s Store, dir string, o *Options) (fetched *manif
 				return err
 			}
 			delete(held, path)
-			return o.disk().remove(path)
+			return o.disk().Remove(path)
 		})
 	})
 	return fetched, err

@@ -9,11 +9,11 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-func noteBackedUp(d disk, dataDir string, record uint64) error {
+func noteBackedUp(d datadir.FS, dataDir string, record uint64) error {
 	if record == datadir.At(dataDir).BackedUp() {
 		return nil
 	}
-	return d.writeFile(filepath.Join(dataDir, datadir.BackedUpName), strconv.AppendUint(nil, record, 10))
+	return d.Write(filepath.Join(dataDir, datadir.BackedUpName), datadir.Bytes(strconv.AppendUint(nil, record, 10)))
 }
 
 // Lag returns how many of a running broker's records are in no backup, and the time of the oldest that is kept.

@@ -53,7 +53,7 @@ func mend(ctx context.Context, dataDir string, backup wal.Copy, o *Options, visi
 	m := &mender{dataDir: dataDir, stage: filepath.Join(datadir.At(dataDir).Torn(), "mending"), backup: backup, options: o, snapshots: map[uint64]string{}}
 	v, err := recovery.Verify(ctx, datadir.At(dataDir), o.meter("verifying", "records"))
 	if err == nil {
-		err = o.disk().remove(m.stage)
+		err = o.disk().Remove(m.stage)
 	}
 	if err != nil || v.OK {
 		return err
@@ -74,7 +74,7 @@ func mend(ctx context.Context, dataDir string, backup wal.Copy, o *Options, visi
 	if err != nil {
 		return err
 	}
-	defer func() { m.closeStates(); err = errors.Join(err, o.disk().remove(m.stage), m.Close()) }()
+	defer func() { m.closeStates(); err = errors.Join(err, o.disk().Remove(m.stage), m.Close()) }()
 	if err := m.openIndex(); err != nil {
 		return err
 	}
@@ -186,7 +186,7 @@ func (m *mender) chooseSnapshots() error {
 
 func (m *mender) addSnapshot(n uint64, write func(io.Writer) error) error {
 	to := filepath.Join(m.stage, snapshotsName, strconv.FormatUint(n, 10))
-	if err := m.options.disk().replace(to, write); err != nil {
+	if err := m.options.disk().WriteWithDir(to, write); err != nil {
 		return err
 	}
 	return m.takeSnapshot(n, to)
@@ -227,18 +227,19 @@ func (m *mender) install(keepIndex bool) error {
 	d, old := m.options.disk(), filepath.Join(m.dataDir, datadir.LogName)
 	for _, name := range m.Damaged {
 		from, to := filepath.Join(old, filepath.FromSlash(name)), filepath.Join(datadir.At(m.dataDir).Torn(), "damaged-"+path.Base(name))
-		if err := d.remove(to); err != nil {
+		if err := errors.Join(d.MakeDir(filepath.Dir(to)), d.Remove(to)); err != nil {
 			return err
 		}
-		if err := d.link(from, to); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := d.DoAndSyncDir("link", to, func() error { return os.Link(from, to) }); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
-	if err := d.exchange(filepath.Join(m.stage, datadir.LogName), old); err != nil || keepIndex {
+	swap := func() error { return exchange(filepath.Join(m.stage, datadir.LogName), old) }
+	if err := d.DoAndSyncDir("exchange", old, swap); err != nil || keepIndex {
 		return err
 	}
 	// By way of the stage, so that a crash leaves no half of it.
-	err := d.rename(filepath.Join(m.dataDir, datadir.IndexName), filepath.Join(m.stage, "old-index"))
+	err := d.Rename(filepath.Join(m.dataDir, datadir.IndexName), filepath.Join(m.stage, "old-index"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}

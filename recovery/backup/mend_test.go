@@ -40,7 +40,7 @@ func (d damage) do(t *testing.T, dataDir string) {
 		data[i] ^= 0xff
 	}
 	if d.size >= 0 {
-		require.NoError(t, os.WriteFile(path, data, fileMode))
+		require.NoError(t, os.WriteFile(path, data, datadir.FileMode))
 	}
 }
 

@@ -37,7 +37,7 @@ func Restore(ctx context.Context, s Store, dataDir string, until replay.When, o 
 		return nil, err
 	}
 	d, stage := o.disk(), filepath.Join(dataDir, datadir.RestoringName)
-	if err := d.makeDir(dataDir); err != nil {
+	if err := d.MakeDir(dataDir); err != nil {
 		return nil, err
 	}
 	turn, err := takeTurn(ctx, dataDir)
@@ -49,7 +49,7 @@ func Restore(ctx context.Context, s Store, dataDir string, until replay.When, o 
 		return nil, err
 	}
 	fetched, made := filepath.Join(stage, "fetched"), filepath.Join(stage, "made")
-	if err := d.remove(made); err != nil {
+	if err := d.Remove(made); err != nil {
 		return nil, err
 	}
 	m, err := fetch(ctx, s, fetched, &o)
@@ -70,14 +70,14 @@ func Restore(ctx context.Context, s Store, dataDir string, until replay.When, o 
 		return nil, err
 	}
 	// What was fetched goes first, since it may hold erased payloads.
-	if err := errors.Join(d.remove(fetched), d.remove(filepath.Join(made, datadir.IndexName))); err != nil {
+	if err := errors.Join(d.Remove(fetched), d.Remove(filepath.Join(made, datadir.IndexName))); err != nil {
 		return nil, err
 	}
 	// This fails if a broker has meanwhile begun a log there.
-	if err := d.rename(filepath.Join(made, datadir.LogName), filepath.Join(dataDir, datadir.LogName)); err != nil {
+	if err := d.Rename(filepath.Join(made, datadir.LogName), filepath.Join(dataDir, datadir.LogName)); err != nil {
 		return nil, err
 	}
-	return result, d.remove(stage)
+	return result, d.Remove(stage)
 }
 
 func checkUnused(dataDir string) error {

@@ -220,8 +220,8 @@ func newStore(t *testing.T) *directory { return &directory{root: t.TempDir()} }
 func clone(t *testing.T, dir string) string {
 	to := t.TempDir()
 	for name, data := range files(t, dir) {
-		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(to, name)), dirMode))
-		require.NoError(t, os.WriteFile(filepath.Join(to, name), data, fileMode))
+		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(to, name)), datadir.DirMode))
+		require.NoError(t, os.WriteFile(filepath.Join(to, name), data, datadir.FileMode))
 	}
 	return to
 }

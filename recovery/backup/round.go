@@ -326,7 +326,7 @@ func (c *Copier) sweep(ctx context.Context) error {
 		}
 	}
 	for name := range c.held {
-		if listed[name] || !isHash(strings.TrimSuffix(name, temporarySuffix)) {
+		if listed[name] || !isHash(strings.TrimSuffix(name, datadir.TemporarySuffix)) {
 			continue
 		}
 		if err := c.lock.hold(ctx); err != nil {

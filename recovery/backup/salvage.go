@@ -60,7 +60,7 @@ func Salvage(ctx context.Context, dataDir string, execute bool, o Options) (*Sal
 		if _, err := verifyMade(ctx, m.stage, &o); err != nil || !execute {
 			return err
 		}
-		if err := o.disk().remove(filepath.Join(dataDir, datadir.BackedUpName)); err != nil {
+		if err := o.disk().Remove(filepath.Join(dataDir, datadir.BackedUpName)); err != nil {
 			return err
 		}
 		s.Executed = true

@@ -58,22 +58,8 @@ func LoginPath(dataDir string, job uint64) string { return loginsIn(dataDir).pat
 
 // write returns once the URL would survive a crash.
 func (l logins) write(job record.Number, whole string) error {
-	if err := os.MkdirAll(string(l), 0o700); err != nil {
-		return err
-	}
-	if err := os.WriteFile(l.path(job), []byte(whole), 0o600); err != nil {
-		return err
-	}
-	for _, path := range []string{l.path(job), string(l), filepath.Dir(string(l))} {
-		f, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(f.Sync(), f.Close()); err != nil {
-			return err
-		}
-	}
-	return nil
+	var files datadir.FS
+	return files.WriteWithDir(l.path(job), datadir.Bytes([]byte(whole)))
 }
 
 func (l logins) read(job record.Number, public string) (string, error) {
@@ -104,8 +90,10 @@ func (l logins) keepOnly(jobs []broker.Replay, upTo record.Number) error {
 	}
 	for _, file := range files {
 		path := filepath.Join(string(l), file.Name())
-		began, _ := strconv.ParseUint(strings.TrimSuffix(file.Name(), ".url"), 10, 64)
-		if record.Number(began) <= upTo && !slices.ContainsFunc(jobs, func(j broker.Replay) bool { return l.path(j.Number) == path }) {
+		// A file that is still being written belongs to its job too.
+		final := strings.TrimSuffix(path, datadir.TemporarySuffix)
+		began, _ := strconv.ParseUint(strings.TrimSuffix(filepath.Base(final), ".url"), 10, 64)
+		if record.Number(began) <= upTo && !slices.ContainsFunc(jobs, func(j broker.Replay) bool { return l.path(j.Number) == final }) {
 			err = errors.Join(err, os.RemoveAll(path))
 		}
 	}
