@@ -74,7 +74,7 @@ func TestABackupThatIsInterruptedWhileItFailsSaysSo(t *testing.T) {
 	backup.Signal(syscall.SIGTERM)
 	r := backup.Wait()
 	require.Equal(t, 1, r.Status)
-	require.Contains(t, r.Stderr, "the backup is behind")
+	require.Contains(t, r.Stderr, "the backup is out of date")
 }
 
 func TestDamageIsRepairedOrElseSalvaged(t *testing.T) {

@@ -203,7 +203,7 @@ func (c *shownCluster) checkFailover(t *testing.T) {
 			`,.*`+next.Address+` took over in term `+strconv.FormatUint(nextTerm, 10)+`, .* after that record`, text)
 		assert.NotRegexp(t, `torn|restart|was back|crashed|the crash`, strings.ToLower(text))
 	}
-	assert.Contains(t, lost.MustRun("postmortem"), "The other nodes may have gone on")
+	assert.Contains(t, lost.MustRun("postmortem"), "The other nodes may have continued")
 	c.leader, c.follower, c.lost = next, c.Follower(), lost
 }
 

@@ -129,7 +129,7 @@ func TestARollingRestartIsNoCrash(t *testing.T) {
 	ch.fill("jobs", "a")
 
 	heir := c.Follower()
-	require.Equal(t, heir.Address+" leads.\n", c.Settle().MustRun("cluster", "handover", heir.Address))
+	require.Equal(t, heir.Address+" is the leader.\n", c.Settle().MustRun("cluster", "handover", heir.Address))
 	ch.conn.requireForcedClose()
 	require.Same(t, heir, c.Settle())
 	for range c.Nodes {

@@ -132,7 +132,7 @@ func TestADamagedPayloadCostsOnlyItsMessage(t *testing.T) {
 	ch.awaitHolds("dead", "bad-rejected")
 	ch.prefetch(9)
 	ch.consume("stream", "", amqp.Table{"x-stream-offset": "first"}).expect("a bad-stream c d")
-	require.Contains(t, b.MustRun("trace", "--message-id", "bad-auto"), "its payload is sound again")
+	require.Contains(t, b.MustRun("trace", "--message-id", "bad-auto"), "its payload has been repaired")
 }
 
 func TestNoTTLLimitOrDelayTakesADamagedMessage(t *testing.T) {
@@ -165,11 +165,11 @@ func TestNoTTLLimitOrDelayTakesADamagedMessage(t *testing.T) {
 	b.Crash()
 	plan := b.Run("verify", "--salvage")
 	require.Equal(t, 1, plan.Status)
-	require.Contains(t, plan.Stdout, "This would give up 3 payloads and 4 queued messages.")
+	require.Contains(t, plan.Stdout, "This would discard 3 payloads and 4 queued messages.")
 	b.requireVerifyNames("cannot be read")
 	b.awaitDamaged("other", "bad")
 
-	require.Contains(t, b.MustRun("verify", "--salvage", "--execute"), "Gave up 3 payloads and 4 queued messages.")
+	require.Contains(t, b.MustRun("verify", "--salvage", "--execute"), "Discarded 3 payloads and 4 queued messages.")
 	b.Damaged = false
 	b.MustRun("verify")
 	b.awaitDamaged("other", "")

@@ -139,7 +139,7 @@ func TestMistakenQuestionsGetCauseAndRemedy(t *testing.T) {
 		{"log --where colour==1", 2, "unknown name colour", "its names are"},
 		{"log --where size", 2, "expected bool", "write a condition"},
 		{"log --where body.total>1", 0, "could not be applied to any message", "body?.field"},
-		{"log --csv --json", 2, "two formats", "choose one"},
+		{"log --csv --json", 2, "cannot be used together", "choose one"},
 		{"top --by size", 2, "--by is size", "redeliveries or unacked"},
 		{"top --limit 0", 1, "the limit is 0", "from 1 to"},
 		{"deliveries --outcome lost", 2, "--outcome is lost", "requeue"},

@@ -18,32 +18,32 @@ import (
 )
 
 const (
-	leastBackupGap = 100 * time.Millisecond
-	// standBy is how far beyond two pauses another node's backup may lag before this one takes over.
-	standBy = time.Minute
+	minBackupInterval = 100 * time.Millisecond
+	// standbyLag is how far, beyond two intervals, another node's backup may lag before this node takes over.
+	standbyLag = time.Minute
 )
 
 func backupCommand(g *globals) *cobra.Command {
 	var to string
 	var every time.Duration
 	cmd := &cobra.Command{
-		Use:   "backup --to PLACE",
-		Short: "Copy the log to a directory or to S3",
-		Long: `Make the backup in PLACE that of the log as it is now, whether a broker runs or
-not. Only what has changed is copied. What retention or an erasure has removed
-from the log leaves the backup too. One place holds one history.
+		Use:   "backup --to DEST",
+		Short: "Back up the log to a directory or to S3",
+		Long: `Bring the backup at DEST up to date. The broker may be running or stopped. Only
+what has changed is copied. Data that retention or spoor erase has removed from
+the log is removed from the backup too. Each broker or cluster needs its own DEST.
 
-With --every it also repairs from the backup the damage that the broker finds.`,
+With --every, damage that the broker finds in its log is repaired from the backup.`,
 		Example: `  spoor backup --to /mnt/backup/spoor
   spoor backup --to s3://backups/spoor --s3-endpoint https://s3.example.com --every 10s`,
 		Args: onlyFlags,
 	}
-	cmd.Flags().StringVar(&to, "to", "", "the `place`: a directory, or s3://BUCKET/PREFIX")
-	cmd.Flags().DurationVar(&every, "every", 0, "go on until interrupted, with this `pause` between rounds")
+	cmd.Flags().StringVar(&to, "to", "", "back up to `DEST`: a directory, or s3://BUCKET/PREFIX")
+	cmd.Flags().DurationVar(&every, "every", 0, "repeat until interrupted, with this `interval` between backups")
 	open := storeFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if cmd.Flags().Changed("every") && every < leastBackupGap {
-			return usagef("--every must be at least %v", leastBackupGap)
+		if cmd.Flags().Changed("every") && every < minBackupInterval {
+			return usagef("--every must be at least %v", minBackupInterval)
 		}
 		store, err := open("to", to)
 		if err != nil {
@@ -55,16 +55,16 @@ With --every it also repairs from the backup the damage that the broker finds.`,
 				return usageError{err}
 			}
 			if every > 0 {
-				copier.StandBy = standBy + 2*every
+				copier.StandBy = standbyLag + 2*every
 			}
-			// A broker that cannot log, as when its disk is full, needs its backup all the more.
-			if err := api.NoteBackup(ctx, g.data, api.Options{Patience: patience, Operator: o.Operator}); err != nil {
+			// Carry on after an error: a broker that cannot write, as when its disk is full, needs its backup all the more.
+			if err := api.NoteBackup(ctx, g.data, api.Options{Patience: brokerWait, Operator: o.Operator}); err != nil {
 				cmd.PrintErrln("Warning: the broker has not logged this backup:", printable(err.Error()))
 			}
 			logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-			repairer := api.Repairer{DataDir: g.data, Store: store, Options: api.Options{Patience: patience}}
+			repairer := api.Repairer{DataDir: g.data, Store: store, Options: api.Options{Patience: brokerWait}}
 			round := func(evenIfStopped bool) error {
-				source := api.BackupSource(g.data, api.Options{Patience: patience}, evenIfStopped)
+				source := api.BackupSource(g.data, api.Options{Patience: brokerWait}, evenIfStopped)
 				r, err := copier.Round(ctx, source)
 				if every > 0 && repairFromBackup(ctx, &repairer, err, logger) && err != nil {
 					r, err = copier.Round(ctx, source)
@@ -86,23 +86,23 @@ With --every it also repairs from the backup the damage that the broker finds.`,
 	return cmd
 }
 
-// reportDamage tells of the log's damaged payloads. It fails if the backup lacks some, unless more rounds are to come.
-func reportDamage(cmd *cobra.Command, r *backup.Round, goesOn bool) error {
+// reportDamage warns of the log's damaged payloads. It fails if the backup has no intact copy of some, unless the backup repeats.
+func reportDamage(cmd *cobra.Command, r *backup.Round, repeats bool) error {
 	if r.Healed > 0 {
-		cmd.PrintErrf("Warning: the backup has a sound copy of %s; see spoor verify --repair --from\n", counted(r.Healed, "damaged payload"))
+		cmd.PrintErrf("Warning: the backup has an intact copy of %s; see spoor verify --repair --from\n", plural(r.Healed, "damaged payload"))
 	}
 	if r.Damaged == 0 {
 		return nil
 	}
-	err := fmt.Errorf("all else is backed up, but there is no sound copy of %s; see spoor verify", counted(r.Damaged, "damaged payload"))
-	if !goesOn {
+	err := fmt.Errorf("everything else is backed up, but there is no intact copy of %s; see spoor verify", plural(r.Damaged, "damaged payload"))
+	if !repeats {
 		return err
 	}
 	cmd.PrintErrln("Warning:", err)
 	return nil
 }
 
-// repairFromBackup follows a round, and reports whether it has repaired anything.
+// repairFromBackup runs after each backup, and reports whether it has repaired anything.
 func repairFromBackup(ctx context.Context, repairer *api.Repairer, failure error, logger *slog.Logger) bool {
 	files, err := repairer.Repair(ctx, failure)
 	if len(files) > 0 {
@@ -114,12 +114,12 @@ func repairFromBackup(ctx context.Context, repairer *api.Repairer, failure error
 	return len(files) > 0
 }
 
-// keepBackingUp outlasts failures of the store and of the broker. Reading a
-// stopped directory keeps a broker from starting, so it does that once, and not during a quick restart.
+// keepBackingUp repeats the backup, and survives failures of the store and of the broker. Reading a stopped broker's directory keeps
+// that broker from starting, so it is read only once, and not during a quick restart.
 func keepBackingUp(ctx context.Context, every time.Duration, round func(evenIfStopped bool) error, logger *slog.Logger) error {
 	var stopped time.Time
 	var caughtUp bool
-	// failure is that of the latest round.
+	// failure is the latest round's error.
 	var failure error
 	for {
 		select {
@@ -130,7 +130,7 @@ func keepBackingUp(ctx context.Context, every time.Duration, round func(evenIfSt
 		err, tried := round(false), true
 		if !errors.Is(err, api.ErrStopped) {
 			stopped, caughtUp = time.Time{}, false
-		} else if stopped, err = cmp.Or(stopped, time.Now()), nil; !caughtUp && time.Since(stopped) > patience {
+		} else if stopped, err = cmp.Or(stopped, time.Now()), nil; !caughtUp && time.Since(stopped) > brokerWait {
 			err = round(true)
 			caughtUp = err == nil
 		} else {
@@ -142,26 +142,26 @@ func keepBackingUp(ctx context.Context, every time.Duration, round func(evenIfSt
 		switch {
 		case errors.Is(err, backup.ErrNotNow):
 			failure = nil
-			logger.Info("the backup waits", "why", err)
+			logger.Info("the backup is postponed", "why", err)
 		case err == nil && tried:
 			failure = nil
 		case err != nil && ctx.Err() == nil:
-			failure = fmt.Errorf("the last round failed, so the backup is behind: %w", err)
+			failure = fmt.Errorf("the last attempt failed, so the backup is out of date: %w", err)
 			logger.Error("the backup failed; will try again", "error", err)
 		}
 	}
 }
 
-// storeFlags adds the flags that lead to a bucket. Its result opens the place that a flag has named.
-func storeFlags(cmd *cobra.Command) func(flag, place string) (backup.Store, error) {
+// storeFlags adds the S3 flags. The function that it returns opens the backup location given in the named flag.
+func storeFlags(cmd *cobra.Command) func(flag, location string) (backup.Store, error) {
 	var endpoint, region string
 	cmd.Flags().StringVar(&endpoint, "s3-endpoint", "", "the S3 server's `URL`; AWS_ENDPOINT_URL sets the default")
 	cmd.Flags().StringVar(&region, "s3-region", "", "the bucket's `region`; AWS_REGION sets the default, or else the server is asked")
-	return func(flag, place string) (backup.Store, error) {
-		if place == "" {
-			return nil, usagef("name the backup's place with --%s", flag)
+	return func(flag, location string) (backup.Store, error) {
+		if location == "" {
+			return nil, usagef("give the backup's location with --%s", flag)
 		}
-		l := backup.Location{URL: place, Endpoint: endpoint, Region: region}
+		l := backup.Location{URL: location, Endpoint: endpoint, Region: region}
 		if l.IsBucket() {
 			l.Endpoint, l.Region = cmp.Or(endpoint, os.Getenv("AWS_ENDPOINT_URL")), cmp.Or(region, os.Getenv("AWS_REGION"))
 		}
@@ -173,11 +173,11 @@ func storeFlags(cmd *cobra.Command) func(flag, place string) (backup.Store, erro
 	}
 }
 
-// withBackupOptions lets f be interrupted, and shows its progress.
+// withBackupOptions calls f with a context that a signal cancels, and options that show progress.
 func withBackupOptions(cmd *cobra.Command, f func(context.Context, backup.Options) error) error {
 	ctx, stop := interruptible(cmd)
 	defer stop()
-	m := newMeter(cmd.OutOrStdout(), cmd.ErrOrStderr())
+	m := newProgressMeter(cmd.OutOrStdout(), cmd.ErrOrStderr())
 	defer m.clear()
 	cmd.SetOut(m)
 	return f(ctx, backup.Options{Operator: operatorName(), Progress: func(task, unit string, done, total uint64) {

@@ -18,8 +18,8 @@ const (
 	consumePrefetch = 100
 )
 
-// consumption is what the flags of consume describe.
-type consumption struct {
+// consumeFlags are the flags of consume.
+type consumeFlags struct {
 	clientFlags
 	count     uint64
 	timeout   time.Duration
@@ -27,13 +27,13 @@ type consumption struct {
 }
 
 func consumeCommand(g *globals) *cobra.Command {
-	var c consumption
+	var c consumeFlags
 	cmd := &cobra.Command{
 		Use:   "consume --queue NAME",
-		Short: "Take messages from a queue, and print them",
-		Long: `Take messages from a queue as an AMQP client, and print each body and a line
-break. A message is acked once it has been written out, and not before. To look
-at a queue without taking from it, use spoor state --messages.`,
+		Short: "Consume messages from a queue, and print them",
+		Long: `Consume messages from a queue as an AMQP client, and print each body followed by a
+line break. A message is acked only after it has been written out. To look at a
+queue without consuming from it, use spoor state --messages.`,
 		Example: `  spoor consume --queue jobs --count 1
   spoor consume --queue jobs --timeout 2s --json > jobs.jsonl`,
 		Args: onlyFlags,
@@ -54,15 +54,15 @@ at a queue without taking from it, use spoor state --messages.`,
 	}
 	c.add(cmd, "consume from the queue with this `name`")
 	flags := cmd.Flags()
-	flags.Uint64Var(&c.count, "count", 0, "stop after this `number` of messages, and touch no more than that")
-	flags.DurationVar(&c.timeout, "timeout", 0, "stop when no message has come for this long; a failure if --count is not reached")
+	flags.Uint64Var(&c.count, "count", 0, "stop after this `number` of messages, and prefetch none beyond them")
+	flags.DurationVar(&c.timeout, "timeout", 0, "stop when no message has arrived for this long; the exit status is 1 if --count is not reached")
 	flags.BoolVar(&c.noNewline, "no-newline", false, "print no line break after a body")
 	return cmd
 }
 
-func (c *consumption) receive(ctx context.Context, ch *clientChannel, write func(*amqp.Delivery) error) error {
-	// A message beyond the count would go back as redelivered. So with a count
-	// they come one by one, and the last is acked when no other can follow.
+func (c *consumeFlags) receive(ctx context.Context, ch *clientChannel, write func(*amqp.Delivery) error) error {
+	// A prefetched message beyond the count would be requeued as redelivered. So with a count the prefetch is 1, and the consumer is
+	// cancelled before the last ack.
 	prefetch := consumePrefetch
 	if c.count > 0 {
 		prefetch = 1
@@ -80,7 +80,7 @@ func (c *consumption) receive(ctx context.Context, ch *clientChannel, write func
 		case err != nil:
 			return err
 		case d == nil && c.count > 0:
-			return fmt.Errorf("only %d of %d messages came", taken, c.count)
+			return fmt.Errorf("only %d of %d messages arrived", taken, c.count)
 		case d == nil:
 			return nil
 		}
@@ -98,7 +98,7 @@ func (c *consumption) receive(ctx context.Context, ch *clientChannel, write func
 }
 
 // next returns the next delivery, or nil when it is time to stop.
-func (c *consumption) next(ctx context.Context, ch *clientChannel, deliveries <-chan amqp.Delivery) (*amqp.Delivery, error) {
+func (c *consumeFlags) next(ctx context.Context, ch *clientChannel, deliveries <-chan amqp.Delivery) (*amqp.Delivery, error) {
 	var idle <-chan time.Time
 	if c.timeout > 0 {
 		idle = time.After(c.timeout)
@@ -113,15 +113,15 @@ func (c *consumption) next(ctx context.Context, ch *clientChannel, deliveries <-
 		case open:
 			return &d, nil
 		case ch.IsClosed():
-			return nil, ch.lost()
+			return nil, ch.closeError()
 		}
 		return nil, errors.New("the broker cancelled the consumer, as it does when the queue is deleted")
 	}
 }
 
-// writer returns what writes a message out, with no buffer in between. A file
-// or a pipe gets the body's very bytes, and a terminal gets them as text.
-func (c *consumption) writer(out io.Writer, asJSON bool) func(*amqp.Delivery) error {
+// writer returns a function that prints a message, unbuffered. A file or a pipe gets the body's exact bytes, and a terminal gets
+// escaped text.
+func (c *consumeFlags) writer(out io.Writer, asJSON bool) func(*amqp.Delivery) error {
 	lines, terminal := newJSONLines(out), isTerminal(out)
 	return func(d *amqp.Delivery) error {
 		if asJSON {
@@ -182,8 +182,8 @@ func consumedFrom(d *amqp.Delivery) *consumed {
 	return c
 }
 
-// encodable replaces, in place, the field values that JSON has no form for.
-// One such header would otherwise keep its message in the queue for good.
+// encodable replaces, in place, the header values that JSON cannot represent. One such header would otherwise keep its message in
+// the queue for good.
 func encodable(v any) any {
 	switch v := v.(type) {
 	case amqp.Table:

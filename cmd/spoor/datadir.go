@@ -13,8 +13,8 @@ import (
 	"github.com/spoormq/spoor/internal/api"
 )
 
-// These commands change no data directory, nor do those below them. Any other is taken
-// to, so a new command names its directory until it is listed here.
+// These commands and their subcommands do not change the data directory. Any other is assumed to, so a new command prints the
+// directory's path until it is listed here.
 var (
 	readOnlyCommands = []string{
 		"serve", "demo", "publish", "consume", "move", "bench", "version", "head",
@@ -39,29 +39,20 @@ func changesDataDir(cmd *cobra.Command) bool {
 	return !isSet("dry-run")
 }
 
-// reportDataDirs makes each command that changes a data directory say which one, and whether a broker
-// runs there. A stray ./spoor-data would otherwise take changes that were meant for the real broker.
-func (g *globals) reportDataDirs(cmd *cobra.Command) {
-	for _, sub := range cmd.Commands() {
-		g.reportDataDirs(sub)
+// withDataDirReport makes a command that changes a data directory print its path, and whether a broker runs there.
+// A stray ./spoor-data would otherwise silently take changes that were meant for the real broker.
+func (g *globals) withDataDirReport(cmd *cobra.Command, work func() error) error {
+	if g.server != "" || !changesDataDir(cmd) {
+		return work()
 	}
-	work := cmd.RunE
-	if work == nil {
-		return
+	_, statErr := os.Stat(g.data)
+	g.reportDataDir = sync.OnceFunc(func() { printDataDir(cmd, g.data, statErr == nil) })
+	// Print it afterwards, when a broker that was starting or stopping has finished doing so.
+	err := work()
+	if !errors.As(err, new(usageError)) {
+		g.reportDataDir()
 	}
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if g.server != "" || !changesDataDir(cmd) {
-			return work(cmd, args)
-		}
-		_, statErr := os.Stat(g.data)
-		g.reportDataDir = sync.OnceFunc(func() { printDataDir(cmd, g.data, statErr == nil) })
-		// It is said afterwards, when a broker that was starting or stopping has done so.
-		err := work(cmd, args)
-		if !errors.As(err, new(usageError)) {
-			g.reportDataDir()
-		}
-		return err
-	}
+	return err
 }
 
 func printDataDir(cmd *cobra.Command, dir string, existed bool) {
@@ -74,10 +65,10 @@ func printDataDir(cmd *cobra.Command, dir string, existed bool) {
 	}
 	switch {
 	case !existed:
-		cmd.PrintErrf("Data directory: %s (it did not exist and has been created; no broker runs there)\n", word(path))
+		cmd.PrintErrf("Data directory: %s (it did not exist and has been created; no broker runs there)\n", quote(path))
 	case api.IsStopped(dir):
-		cmd.PrintErrf("Data directory: %s (no broker runs there)\n", word(path))
+		cmd.PrintErrf("Data directory: %s (no broker runs there)\n", quote(path))
 	default:
-		cmd.PrintErrf("Data directory: %s\n", word(path))
+		cmd.PrintErrf("Data directory: %s\n", quote(path))
 	}
 }

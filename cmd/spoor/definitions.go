@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -18,31 +17,24 @@ import (
 )
 
 func definitionsCommand(g *globals) *cobra.Command {
-	cmd := group("definitions", "Import and export users, rights, policies and topology, in RabbitMQ's format",
+	return commandGroup("definitions", "Import and export users, permissions, policies and topology, in RabbitMQ's format",
 		"  spoor definitions import rabbitmq.json\n  spoor definitions export > definitions.json", importCommand(g), exportCommand(g))
-	cmd.RunE = func(*cobra.Command, []string) error { return usagef("say whether to import or to export") }
-	return cmd
 }
 
 func importCommand(g *globals) *cobra.Command {
 	var how definitions.Options
 	cmd := &cobra.Command{
-		Use: "import FILE", Short: "Add a file's definitions: all of them, or none",
-		Long: `Add a file's definitions to a running or a stopped broker: all of them, or none.
-Users, permissions, policies and limits replace those of the same name. Nothing
-is deleted, and what is so already is left alone. FILE may be - for standard input.
-A new data directory gets only the file's users, if it has any, and no guest.`,
+		Use: "import FILE", Short: "Import a definitions file, completely or not at all",
+		Long: `Import a definitions file into a running or stopped broker, completely or not at
+all. Users, permissions, policies and limits replace those of the same name. Nothing
+is deleted, and what already matches is left alone. FILE may be - for standard input.
+If the file has users, a new data directory gets only those, and no guest.`,
 		Example: `  spoor definitions import rabbitmq.json --dry-run
   spoor definitions import billing.json --vhost billing
   spoor definitions import rabbitmq.json --server https://ann@mq:15671`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return errors.New("name exactly one file")
-			}
-			return nil
-		},
+		Args: exactArgs(1, "exactly one file"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := refuseEmptyVHost(cmd); err != nil {
+			if err := rejectEmpty(cmd, "vhost"); err != nil {
 				return err
 			}
 			data, err := readDefinitions(cmd, args[0])
@@ -50,35 +42,23 @@ A new data directory gets only the file's users, if it has any, and no guest.`,
 				return err
 			}
 			how.Operator = operatorName()
-			return attend(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
+			return withOutput(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
 				report, err := api.ImportDefinitions(ctx, g.data, g.withServer(options), data, how)
 				if err != nil {
 					return fmt.Errorf("%s: %w", args[0], err)
 				}
-				if g.json {
-					return newJSONLines(out).write(report)
-				}
-				printImport(out, report)
-				return nil
+				return g.write(report, out, func() error { printImport(out, report); return nil })
 			})
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&how.VHost, "vhost", "", "put the file's policies and topology into this virtual `host`, as for the export of a single one")
-	flags.BoolVar(&how.SkipUnsupported, "skip-unsupported", false, "leave out shovels, federation and unknown policy keys, rather than refuse the file")
-	flags.BoolVar(&how.DryRun, "dry-run", false, "check the file and say what would change")
+	flags.StringVar(&how.VHost, "vhost", "", "import the file's policies and topology into this virtual `host`; for a file exported from a single one")
+	flags.BoolVar(&how.SkipUnsupported, "skip-unsupported", false, "skip shovels, federation and unknown policy keys instead of rejecting the file")
+	flags.BoolVar(&how.DryRun, "dry-run", false, "check the file and show what would change")
 	return cmd
 }
 
-// refuseEmptyVHost keeps an unset variable in a script from standing for the whole broker, users included.
-func refuseEmptyVHost(cmd *cobra.Command) error {
-	if f := cmd.Flags().Lookup("vhost"); f.Changed && f.Value.String() == "" {
-		return usagef("--vhost is empty; give it a value, or leave it out")
-	}
-	return nil
-}
-
-// readDefinitions reads one byte more than is allowed, so that a file that is too large shows as such.
+// readDefinitions reads one byte more than is allowed, so that the parser can report a file that is too large.
 func readDefinitions(cmd *cobra.Command, path string) ([]byte, error) {
 	in := cmd.InOrStdin()
 	if path != "-" {
@@ -97,19 +77,19 @@ func printImport(out io.Writer, report *definitions.Report) {
 		fmt.Fprintln(out, "Note:", printable(note))
 	}
 	if report.DefaultGuest {
-		fmt.Fprintln(out, "Note: the file has no user guest, and the broker's stays, with the password guest. Remove it with: spoor user delete guest")
+		fmt.Fprintln(out, "Note: the file has no user guest, but the broker keeps its own, with the password guest. Remove it with: spoor user delete guest")
 	}
 	var changes []string
 	for _, kind := range []string{"vhosts", "users", "permissions", "policies", "parameters", "exchanges", "queues", "bindings"} {
 		if n := report.Changes[kind]; n > 0 {
-			changes = append(changes, kind+" "+grouped(uint64(n)))
+			changes = append(changes, kind+" "+formatCount(uint64(n)))
 		}
 	}
 	if len(changes) == 0 {
 		fmt.Fprintln(out, "Nothing to change: the broker has all of these definitions.")
 		return
 	}
-	fmt.Fprintf(out, "%s: %s.\n", either(report.Executed, "Added or changed", "Would add or change"), strings.Join(changes, ", "))
+	fmt.Fprintf(out, "%s: %s.\n", ifElse(report.Executed, "Added or changed", "Would add or change"), strings.Join(changes, ", "))
 }
 
 func exportCommand(g *globals) *cobra.Command {
@@ -120,10 +100,10 @@ func exportCommand(g *globals) *cobra.Command {
 	}
 	vhost := cmd.Flags().String("vhost", "", "print only this virtual `host`'s policies and topology")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if err := refuseEmptyVHost(cmd); err != nil {
+		if err := rejectEmpty(cmd, "vhost"); err != nil {
 			return err
 		}
-		return unlessPipeClosed(attend(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
+		return ignoreClosedPipe(withOutput(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
 			text, err := api.ExportDefinitions(ctx, g.data, g.withServer(options), *vhost)
 			if err != nil {
 				return err

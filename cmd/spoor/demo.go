@@ -12,15 +12,15 @@ func demoCommand() *cobra.Command {
 	var config demo.Config
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Stage an incident, and show the commands that explain it",
-		Long: `Start a broker in a temporary directory and on ports of its own. Stage a poison
-message, a consumer that dies, a purge and a crash. Then run the commands that
-explain what happened, and undo the purge.`,
+		Short: "Simulate an incident, and show the commands that explain it",
+		Long: `Start a broker in a temporary directory, on free ports. Simulate a poison message,
+a consumer that dies, a purge and a crash. Then run the commands that explain what
+happened, and undo the purge.`,
 		Example: "  spoor demo\n  spoor demo --keep",
 		Args:    onlyFlags,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if cmd.Flags().Changed("data") || cmd.Flags().Changed("json") {
-				return usagef("the demo is for people, and makes a directory of its own; leave out --data and --json")
+				return usagef("the demo prints only text, and uses a temporary directory; leave out --data and --json")
 			}
 			if config.Program, err = os.Executable(); err != nil {
 				return err
@@ -28,9 +28,9 @@ explain what happened, and undo the purge.`,
 			config.Out, config.Bold = cmd.OutOrStdout(), isTerminal(cmd.OutOrStdout())
 			ctx, stop := interruptible(cmd)
 			defer stop()
-			return unlessPipeClosed(demo.Run(ctx, config))
+			return ignoreClosedPipe(demo.Run(ctx, config))
 		},
 	}
-	cmd.Flags().BoolVar(&config.Keep, "keep", false, "keep the data directory, to question it yourself")
+	cmd.Flags().BoolVar(&config.Keep, "keep", false, "keep the data directory, to explore it yourself")
 	return cmd
 }

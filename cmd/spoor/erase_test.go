@@ -17,8 +17,8 @@ import (
 	"github.com/spoormq/spoor/internal/retention"
 )
 
-// runningAndStopped runs a scenario twice. settle stops the broker in one of the runs.
-func runningAndStopped(t *testing.T, scenario func(t *testing.T, s *shell, settle func())) {
+// runningAndStopped runs a scenario twice. maybeStop stops the broker in one of the runs.
+func runningAndStopped(t *testing.T, scenario func(t *testing.T, s *shell, maybeStop func())) {
 	t.Run("running", func(t *testing.T) { scenario(t, startBroker(t), func() {}) })
 	t.Run("stopped", func(t *testing.T) {
 		s := startBroker(t)
@@ -50,13 +50,13 @@ func (s *shell) stores(body string) (found bool) {
 }
 
 func TestEraseDestroysPayloadsAndKeepsHistory(t *testing.T) {
-	runningAndStopped(t, func(t *testing.T, s *shell, settle func()) {
+	runningAndStopped(t, func(t *testing.T, s *shell, maybeStop func()) {
 		bodies := []string{rand.Text(), rand.Text(), rand.Text()}
 		for i, customer := range []string{"ann", "bob", "ann"} {
 			s.run("publish", "--queue", "jobs", "--declare", "--correlation-id", customer, bodies[i])
 		}
 		s.run("consume", "--queue", "jobs", "--count", "2")
-		settle()
+		maybeStop()
 
 		plan := s.erase(statusDone, "--correlation-id", "ann")
 		require.Len(t, plan.QueuedMessages, 1)
@@ -75,10 +75,10 @@ func TestEraseDestroysPayloadsAndKeepsHistory(t *testing.T) {
 }
 
 func TestAHoldForbidsErasure(t *testing.T) {
-	runningAndStopped(t, func(t *testing.T, s *shell, settle func()) {
+	runningAndStopped(t, func(t *testing.T, s *shell, maybeStop func()) {
 		s.run("publish", "--queue", "jobs", "--declare", "x")
 		s.run("consume", "--queue", "jobs", "--count", "1")
-		settle()
+		maybeStop()
 
 		s.run("hold", "place", "case\x1b1", "--reason", "a dispute")
 		s.fails(statusFailed, "in force already", "hold", "place", "case\x1b1")
@@ -115,14 +115,14 @@ func TestMistakesInOperatingCreateNothing(t *testing.T) {
 		"erase --execute":                         "--all if you mean it",
 		"erase --all --queue a":                   "leave out one or the other",
 		"erase --message-id= --execute":           "is empty",
-		"hold":                                    "say what to do",
+		"hold":                                    "needs a subcommand",
 		"hold place":                              "exactly one name",
 		"replay":                                  "give --to QUEUE",
 		"replay --to a --back-from b":             "exactly one target",
 		"replay --to a --to-url=":                 "--to-url is empty",
 		"replay --to a --to-url -":                "--to-url is empty",
 		"replay --to a --to-url example":          "amqp://USER:PASSWORD@HOST",
-		"replay --to a --detach":                  "only --execute begins one",
+		"replay --to a --detach":                  "--detach needs --execute",
 		"replay --to a --rate -1":                 "--rate",
 		"replay --to a --since 1/2/2026":          "ambiguous",
 		"replay cancel":                           "exactly one name",

@@ -174,7 +174,7 @@ func TestEveryDocumentedFieldIsInEveryForm(t *testing.T) {
 
 	for _, row := range documented(t, "## deliveries, top and consumers") {
 		command := row[0][0]
-		answer, columns := s.inEveryForm(command+either(command == "top", " --by unacked", ""), command+either(command == "top", "?by=unacked", ""), "item")
+		answer, columns := s.inEveryForm(command+ifElse(command == "top", " --by unacked", ""), command+ifElse(command == "top", "?by=unacked", ""), "item")
 		for _, field := range row[1] {
 			isOutcome := slices.Contains(outcomes, field) || field == string(replay.Deliver)
 			assert.True(t, isOutcome || has(answer, field), "%s of %s", field, command)

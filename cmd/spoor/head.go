@@ -20,23 +20,23 @@ func headCommand(g *globals) *cobra.Command {
 	var keyFile string
 	cmd := &cobra.Command{
 		Use:   "head --key FILE",
-		Short: "Print a signed head of the log, to be kept elsewhere",
-		Long: `Print the log's latest chain hash, signed, as one line of JSON. Keep it where this
-machine cannot change it. Given that line, spoor verify --head fails a log whose
-records up to here have been rewritten or cut short.`,
+		Short: "Print the log's signed head, to detect tampering later",
+		Long: `Print the log's head: its latest chain hash, signed, as one line of JSON. Store it
+where this machine cannot change it. Given that line, spoor verify --head fails if
+the log up to this point has been rewritten or truncated.`,
 		Example: `  spoor head keygen head.key
   spoor head --key head.key >> /mnt/audit/heads.jsonl
   spoor verify --head /mnt/audit/heads.jsonl --public-key head.key.pub`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if keyFile == "" {
-				return usagef("name the key to sign with: --key FILE; spoor head keygen FILE makes one")
+				return usagef("name the key to sign with: --key FILE; spoor head keygen FILE creates one")
 			}
 			key, err := keyfile.ReadPrivate(keyFile)
 			if err != nil {
-				return fmt.Errorf("%w; spoor head keygen FILE makes a key", err)
+				return fmt.Errorf("%w; spoor head keygen FILE creates a key", err)
 			}
-			return g.ask(cmd, func(ctx context.Context, source api.Source, out *bufio.Writer) error {
+			return g.withSource(cmd, func(ctx context.Context, source api.Source, out *bufio.Writer) error {
 				head, err := source.Head(ctx)
 				if err != nil {
 					return err
@@ -49,7 +49,7 @@ records up to here have been rewritten or cut short.`,
 	cmd.Flags().StringVar(&keyFile, "key", "", "the `file` with the Ed25519 private key, in PEM")
 	cmd.AddCommand(&cobra.Command{
 		Use:     "keygen FILE",
-		Short:   "Make a key to sign heads with, in FILE and FILE.pub",
+		Short:   "Create a key pair for signing heads, in FILE and FILE.pub",
 		Example: "  spoor head keygen head.key",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -63,7 +63,7 @@ records up to here have been rewritten or cut short.`,
 	return cmd
 }
 
-// headFlags adds to verify the flags that name heads. The function that it returns reads those.
+// headFlags adds verify's --head and --public-key. The function that it returns reads the heads.
 func headFlags(cmd *cobra.Command) func() ([]attest.Head, error) {
 	files := cmd.Flags().StringArray("head", nil, "also check against the heads in this `file`, from spoor head")
 	keyFile := cmd.Flags().String("public-key", "", "accept only heads that were signed with the key in this `file`")
@@ -81,7 +81,7 @@ func headFlags(cmd *cobra.Command) func() ([]attest.Head, error) {
 		}
 		key, err := keyfile.ReadPublic(*keyFile)
 		for i := 0; err == nil && i < len(heads); i++ {
-			// The check itself holds each signature against the key that its head names.
+			// Verification checks each signature against the public key in its head, so comparing the keys is enough here.
 			if !strings.EqualFold(heads[i].PublicKey, hex.EncodeToString(key)) {
 				err = fmt.Errorf("the head of record %d was not signed with the key in %s, or has been altered since; use a copy that you trust", heads[i].Record, *keyFile)
 			}

@@ -15,35 +15,31 @@ func logCommand(g *globals) *cobra.Command {
 	var follow bool
 	cmd := &cobra.Command{
 		Use:   "log",
-		Short: "List what happened, one event a line",
+		Short: "List past events, one per line",
 		Long: `List events in the order in which they happened. An event is listed if it
 matches all the filters that are given.
 
 --since and --until take a record number (42), a time (14:03, 2026-12-25 14:03,
-RFC 3339; local unless it names a zone) or an age (15m, 2d). --until covers the
-whole of its last unit, so --since 2026-12-25 --until 2026-12-25 is that day.
+RFC 3339; local unless it names a zone) or an age (15m, 2d). --until includes the
+whole day, minute or second, so --since 2026-12-25 --until 2026-12-25 is that day.
 
---where takes an expression over a message's properties, its headers and its
-body: as JSON (body), or as text (text). A compressed body is unpacked. A note
-counts the bodies that could not be read.`,
+--where takes an expression on a message's properties, headers and body. In it,
+body is the body parsed as JSON, and text is the body as a string. Compressed bodies
+are unpacked. A note on standard error counts the bodies that could not be read.`,
 		Example: `  spoor log --message-id order-7
   spoor log --queue jobs --type nack,requeue --since 15m
   spoor log --type publish --where 'body.total > 100 && headers["x-tenant"] == "acme"'
   spoor log --since 0s --follow --json`,
 		Args: onlyFlags,
 	}
-	filter, l := questionFlags(cmd), newLister(g, cmd, "No event matches.", printEvent)
-	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on to list new events as they happen")
+	filter, l := queryFilterFlags(cmd), newLister(g, cmd, "No event matches.", printEvent)
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep running, and list new events as they happen")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		f, err := filter()
-		if err != nil {
-			return err
-		}
-		err = l.list(cmd, func(ctx context.Context, source api.Source, r *rows[replay.Event]) error {
+		err := l.list(cmd, func(ctx context.Context, source api.Source, r *rows[replay.Event]) error {
 			if !follow {
-				return source.Events(ctx, f, r.print)
+				return source.Events(ctx, *filter, r.print)
 			}
-			return source.Follow(ctx, f, func(e replay.Event) error { return errors.Join(r.print(e), r.out.Flush()) })
+			return source.Follow(ctx, *filter, func(e replay.Event) error { return errors.Join(r.print(e), r.out.Flush()) })
 		})
 		switch {
 		case follow && errors.Is(err, context.Canceled):

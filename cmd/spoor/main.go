@@ -1,4 +1,9 @@
-// Command spoor is the broker and the tools that ask about its past.
+// Command spoor runs the broker and the tools that inspect and manage it. It parses flags and prints results, and leaves the work to
+// other packages.
+//
+// Each command is in the file of its name. To add one, write a function NAMECommand and list it in root.go. If it takes --server,
+// list it in remoteCommands (admin.go), and if it only reads, in readOnlyCommands (datadir.go). A setting of serve is one line in
+// serve.go. The output_*.go files format text, JSON and CSV for all commands.
 package main
 
 import (
@@ -23,13 +28,13 @@ const (
 )
 
 func main() {
-	// A closed pipe must be an error and not the end of the process, which may
-	// have a temporary index to remove or clients to serve.
+	// A closed pipe must cause a write error and not kill the process, which may have a temporary index to remove or clients to
+	// serve.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	os.Exit(run(context.Background(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }
 
-// run carries out one command line and returns its exit status.
+// run executes one command line and returns its exit status.
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := rootCommand()
 	root.SetArgs(append([]string{}, args...))
@@ -37,7 +42,11 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	var began bool
-	noteBeginning(root, &began)
+	// Any error before a command's RunE is reached is a usage error.
+	wrapRunE(root, func(_ *cobra.Command, work func() error) error {
+		began = true
+		return work()
+	})
 
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
@@ -57,27 +66,24 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	return statusUsage
 }
 
-// noteBeginning sets began once a command's RunE is reached. Any error before
-// that is one of usage.
-func noteBeginning(cmd *cobra.Command, began *bool) {
+// wrapRunE makes cmd and all its subcommands run through wrapper.
+func wrapRunE(cmd *cobra.Command, wrapper func(cmd *cobra.Command, work func() error) error) {
 	if work := cmd.RunE; work != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			*began = true
-			return work(cmd, args)
+			return wrapper(cmd, func() error { return work(cmd, args) })
 		}
 	}
 	for _, sub := range cmd.Commands() {
-		noteBeginning(sub, began)
+		wrapRunE(sub, wrapper)
 	}
 }
 
-// usageError is a mistake in the command line that RunE finds.
+// usageError is a mistake in the command line that is found only in RunE.
 type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// interruptible returns a context that SIGINT or SIGTERM ends. A second signal
-// ends the process at once.
+// interruptible returns a context that SIGINT or SIGTERM cancels. A second signal kills the process.
 func interruptible(cmd *cobra.Command) (context.Context, context.CancelFunc) {
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)

@@ -28,15 +28,15 @@ func moveCommand(g *globals) *cobra.Command {
 	f := moveFlags{globals: g}
 	cmd := &cobra.Command{
 		Use:   "move --from URL --from-api URL [QUEUE...]",
-		Short: "Move queued messages over from a running RabbitMQ",
-		Long: `Move the messages in queues of another AMQP broker into this one's queues of the
-same names, in order and with their properties. A message is acked there only
-once it is confirmed here. After a crash, run it again: nothing is lost, and up
-to 100 messages may arrive twice.
+		Short: "Move queued messages from a running RabbitMQ",
+		Long: `Move the messages in another AMQP broker's queues into this broker's queues of the
+same names, in order and with their properties. A message is acked at the source only
+after it is confirmed here. After a crash, run the command again: nothing is lost,
+and up to 100 messages may arrive twice.
 
-It repeats until all the queues are empty together. AMQP shows only Ready
-messages, so it asks the source's management API about the others. The exit
-status is 0 only if that shows none left.`,
+It repeats until all the queues are empty at the same time. AMQP shows only Ready
+messages, so it asks the source's management API about unacked and delayed ones.
+The exit status is 0 only if that API shows none left.`,
 		Example: `  spoor move --from amqp://ann:secret@rabbit/billing --from-api http://rabbit:15672 --url amqp://ann:secret@localhost/billing invoices
   spoor move --from amqp://ann:secret@rabbit/ --from-api http://rabbit:15672 --definitions rabbitmq.json --dry-run`,
 		RunE: func(cmd *cobra.Command, queues []string) error {
@@ -53,25 +53,26 @@ status is 0 only if that shows none left.`,
 			if err != nil {
 				return err
 			}
-			defer hangUp(source)
+			// A failure to close loses nothing: the source has already answered for each ack.
+			defer func() { _ = closeAMQP(source) }()
 			target, err := dialForMove(cmd, f.url, "--url")
 			if err != nil {
 				return err
 			}
-			defer hangUp(target)
+			defer func() { _ = closeAMQP(target) }()
 			ctx, stop := interruptible(cmd)
 			defer stop()
-			m := newMeter(cmd.OutOrStdout(), cmd.ErrOrStderr())
+			m := newProgressMeter(cmd.OutOrStdout(), cmd.ErrOrStderr())
 			defer m.clear()
 			return f.run(ctx, cmd, m, link.Config{Source: source, Target: target, API: api, Queues: queues, WholeVHost: f.definitions != "", Wait: f.wait})
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&f.from, "from", "", "the `URL` of the broker that has the messages (default SPOOR_FROM)")
-	flags.StringVar(&f.api, "from-api", "", "the `URL` of its management API, with a user if not that of --from (default SPOOR_FROM_API)")
-	flags.StringVar(&f.url, "url", "", "the `URL` of the broker that gets them (default SPOOR_URL, or "+defaultURL+")")
-	flags.StringVar(&f.definitions, "definitions", "", "move all the queues that this `file` has in the vhost of --from")
-	flags.BoolVar(&f.skipStreams, "skip-streams", false, "with --definitions, succeed although streams, which are not moved, have messages")
+	flags.StringVar(&f.from, "from", "", "the `URL` of the source broker (default SPOOR_FROM)")
+	flags.StringVar(&f.api, "from-api", "", "the `URL` of the source's management API; without a user, that of --from is used (default SPOOR_FROM_API)")
+	flags.StringVar(&f.url, "url", "", "the `URL` of the destination broker (default SPOOR_URL, or "+defaultURL+")")
+	flags.StringVar(&f.definitions, "definitions", "", "move all queues that this definitions `file` lists for the vhost of --from")
+	flags.BoolVar(&f.skipStreams, "skip-streams", false, "with --definitions, succeed even if streams have messages; streams are never moved")
 	flags.DurationVar(&f.wait, "wait", time.Minute, "how long to wait, after the first pass, for messages that are unacked, delayed or waiting to retry")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "check the queues at both ends, and count their messages")
 	return cmd
@@ -110,7 +111,7 @@ func (f *moveFlags) queues(cmd *cobra.Command, named []string) ([]string, error)
 	}
 	for _, q := range defined {
 		if q.IsStream() {
-			cmd.PrintErrf("%s is a stream, and is not moved.\n", word(q.Name))
+			cmd.PrintErrf("%s is a stream, and is not moved.\n", quote(q.Name))
 		} else {
 			named = append(named, q.Name)
 		}
@@ -136,29 +137,19 @@ func (f *moveFlags) sourceAPI(cmd *cobra.Command) (*link.API, error) {
 }
 
 func dialForMove(cmd *cobra.Command, url, flag string) (*amqp.Connection, error) {
-	properties := amqp.NewConnectionProperties()
-	// The name is how the management API's broker is known to be this one.
-	properties.SetClientConnectionName(cmd.CommandPath() + " " + rand.Text()[:10])
-	connection, err := amqp.DialConfig(url, amqp.Config{Properties: properties})
-	if err != nil {
-		uri, _ := amqp.ParseURI(url)
-		return nil, fmt.Errorf("connect to %s:%d as %s: %w; check %s", uri.Host, uri.Port, uri.Username, explainAMQP(err), flag)
-	}
-	return connection, nil
+	// The random name lets the mover check that the management API belongs to the same broker.
+	return dialAMQP(url, cmd.CommandPath()+" "+rand.Text()[:10], func(error) string { return "check " + flag })
 }
 
-// hangUp has nothing to report: the source has answered for each ack.
-func hangUp(connection *amqp.Connection) { _ = connection.CloseDeadline(time.Now().Add(closeTimeout)) }
-
 // run checks every queue before it moves any.
-func (f *moveFlags) run(ctx context.Context, cmd *cobra.Command, out *meter, config link.Config) error {
+func (f *moveFlags) run(ctx context.Context, cmd *cobra.Command, out *progressMeter, config link.Config) error {
 	if config.API != nil {
 		if err := config.API.Connect(ctx, config.Source); err != nil {
 			return fmt.Errorf("%w; check --from-api", err)
 		}
 	}
 	config.Progress = func(r link.Result) {
-		out.showCounting("messages", replay.Progress{Task: "moving " + word(r.Queue), Done: uint64(r.Moved), Total: uint64(r.Moved + r.Left)})
+		out.showCounting("messages", replay.Progress{Task: "moving " + quote(r.Queue), Done: uint64(r.Moved), Total: uint64(r.Moved + r.Left)})
 	}
 	config.Waiting = func() {
 		out.clear()
@@ -170,14 +161,14 @@ func (f *moveFlags) run(ctx context.Context, cmd *cobra.Command, out *meter, con
 	}
 	if f.dryRun {
 		err := f.print(out, m.Results)
-		if left := f.unlessEmptied(m); left != nil {
-			cmd.PrintErrf("As things stand, the move would not be complete:\n%s\n", left)
+		if left := f.leftoverError(m); left != nil {
+			cmd.PrintErrf("At present, the move would not be complete:\n%s\n", left)
 		}
 		return err
 	}
 	err := m.Run(ctx)
 	if err == nil {
-		err = f.unlessEmptied(m)
+		err = f.leftoverError(m)
 	}
 	return errors.Join(err, f.print(out, m.Results))
 }

@@ -17,10 +17,10 @@ func (f *moveFlags) print(out io.Writer, results []link.Result) (err error) {
 		case f.json:
 			err = newJSONLines(out).write(r)
 		case f.dryRun:
-			_, err = fmt.Fprintf(out, "%s: would move %s.\n", word(r.Queue), counted(uint64(r.Left-r.Parked), "message"))
+			_, err = fmt.Fprintf(out, "%s: would move %s.\n", quote(r.Queue), plural(uint64(r.Left-r.Parked), "message"))
 		default:
-			_, err = fmt.Fprintf(out, "%s: moved %s, %s %s.\n", word(r.Queue), counted(uint64(r.Moved), "message"),
-				grouped(uint64(r.Left)), either(r.Checked, "left", "ready at the source"))
+			_, err = fmt.Fprintf(out, "%s: moved %s, %s %s.\n", quote(r.Queue), plural(uint64(r.Moved), "message"),
+				formatCount(uint64(r.Left)), ifElse(r.Checked, "left", "ready at the source"))
 		}
 		if err != nil {
 			return err
@@ -29,20 +29,20 @@ func (f *moveFlags) print(out io.Writer, results []link.Result) (err error) {
 	return nil
 }
 
-// unlessEmptied returns an error for each place at the source that still has messages, or may have.
-// In a dry run, the Ready ones are none of those.
-func (f *moveFlags) unlessEmptied(m *link.Mover) error {
+// leftoverError returns an error for each queue or exchange at the source that still has messages, or may have. In a dry run, Ready
+// messages do not count.
+func (f *moveFlags) leftoverError(m *link.Mover) error {
 	var problems []error
 	add := func(count int, kind, name, rest string) {
 		if count > 0 {
-			problems = append(problems, fmt.Errorf("%s %s at the source has %s %s", kind, word(name), counted(uint64(count), "message"), rest))
+			problems = append(problems, fmt.Errorf("%s %s at the source has %s %s", kind, quote(name), plural(uint64(count), "message"), rest))
 		}
 	}
 	for _, r := range m.Results {
 		if !f.dryRun {
 			add(r.Left-r.Unacked-r.Waiting-r.Parked, "queue", r.Queue, "ready; stop its publishers, and run this again")
 		}
-		add(r.Unacked, "queue", r.Queue, "unacked; stop the clients that hold them, and run this again")
+		add(r.Unacked, "queue", r.Queue, "unacked; stop their consumers, and run this again")
 		add(r.Waiting, "queue", r.Queue, "waiting to retry or to be dead-lettered; run this again, or with a longer --wait")
 		add(r.Parked, "queue", r.Queue, "parked; return them there with spoor queue unpark, and run this again")
 	}
@@ -53,7 +53,7 @@ func (f *moveFlags) unlessEmptied(m *link.Mover) error {
 		case link.Delayed:
 			add(l.Messages, "exchange", l.Name, "delayed; run this again, or with a longer --wait")
 		case link.Uncounted:
-			problems = append(problems, fmt.Errorf("exchange %s at the source delays messages, and does not say how many; delete it once they are all due, and run this again", word(l.Name)))
+			problems = append(problems, fmt.Errorf("exchange %s at the source delays messages, and does not say how many; delete it once they are all due, and run this again", quote(l.Name)))
 		case link.Unlisted:
 			add(l.Messages, "queue", l.Name, "and is not in the definitions; export them again, or move it by name")
 		case link.Stream:
@@ -62,7 +62,7 @@ func (f *moveFlags) unlessEmptied(m *link.Mover) error {
 			}
 		case link.UncountedStream:
 			if !f.skipStreams {
-				problems = append(problems, fmt.Errorf("stream %s at the source may have messages, which cannot be moved; add --skip-streams to leave them there", word(l.Name)))
+				problems = append(problems, fmt.Errorf("stream %s at the source may have messages, which cannot be moved; add --skip-streams to leave them there", quote(l.Name)))
 			}
 		}
 	}

@@ -21,18 +21,18 @@ func postmortemCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "postmortem",
 		Short: "Show what was in flight at a crash, and what recovery did about it",
-		Long: `Examine the last crash, or with --at an earlier one: what the queues held, who
-held what, the last events, and what recovery requeued and dropped. It works
-before the broker is started again, and at any time after. In a cluster it
-examines the loss of a leader, and says which node took over.`,
+		Long: `Examine the last crash, or with --at an earlier one: what was in each queue, which
+consumer had which unacked messages, the last events, and what recovery requeued and
+dropped. It works before the broker is restarted, and at any time after. In a cluster
+it examines the loss of a leader, and shows which node took over.`,
 		Example: `  spoor postmortem
   spoor postmortem --at 2d --html crash.html`,
 		Args: onlyFlags,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if cmd.Flags().Changed("html") && page == "" {
-				return usagef("--html is empty; name the file to write")
+			if err := rejectEmpty(cmd, "html"); err != nil {
+				return err
 			}
-			return unlessPipeClosed(g.ask(cmd, func(ctx context.Context, source api.Source, out *bufio.Writer) error {
+			return ignoreClosedPipe(g.withSource(cmd, func(ctx context.Context, source api.Source, out *bufio.Writer) error {
 				p, err := source.Postmortem(ctx, at)
 				if err == nil && page != "" {
 					err = writePostmortemPage(page, p)
@@ -43,19 +43,19 @@ examines the loss of a leader, and says which node took over.`,
 				case g.json:
 					return newJSONLines(out).write(p)
 				case page != "":
-					_, err = fmt.Fprintf(out, "Wrote the post-mortem of the %s at %s to %s.\n", mishap(p), localTime(p.Time), printable(page))
+					_, err = fmt.Fprintf(out, "Wrote the post-mortem of the %s at %s to %s.\n", incidentName(p), localTime(p.Time), printable(page))
 					return err
 				}
 				return printPostmortem(out, p)
 			}))
 		},
 	}
-	cmd.Flags().Var((*whenFlag)(&at), "at", "examine the last crash at or before this record number, time or age")
-	cmd.Flags().StringVar(&page, "html", "", "write one self-contained page with plots to this `file`")
+	cmd.Flags().Var(whenFlag{&at, replay.ParseWhen}, "at", "examine the last crash at or before this record number, time or age")
+	cmd.Flags().StringVar(&page, "html", "", "write a self-contained HTML report with plots to this `file`")
 	return cmd
 }
 
-// A section is a part of a post-mortem, for the terminal and for the page. All its text is printable.
+// A section is a part of a post-mortem, for the terminal and for the HTML page. Its text is already escaped with printable.
 type section struct {
 	Title string
 	// Rows begin with the headings. Without any, there is only the Remark.
@@ -80,8 +80,8 @@ func printPostmortem(out io.Writer, p *replay.Postmortem) error {
 	return nil
 }
 
-// mishap is the word for what is examined.
-func mishap(p *replay.Postmortem) string { return either(p.Failover, "failover", "crash") }
+// incidentName returns "crash" or "failover".
+func incidentName(p *replay.Postmortem) string { return ifElse(p.Failover, "failover", "crash") }
 
 func crashSummary(p *replay.Postmortem) []string {
 	lines := brokerSummary(p)
@@ -95,7 +95,7 @@ func crashSummary(p *replay.Postmortem) []string {
 		}
 	}
 	if len(others) > 0 {
-		lines = append(lines, either(p.Clustered, "Others", "Other crashes")+", for --at: "+strings.Join(others, ", ")+".")
+		lines = append(lines, ifElse(p.Clustered, "Others", "Other crashes")+", for --at: "+strings.Join(others, ", ")+".")
 	}
 	return lines
 }
@@ -109,27 +109,27 @@ func clusterSummary(p *replay.Postmortem) []string {
 		lines[0] = "This was a failover. " + lines[0]
 	}
 	if p.Node != "" {
-		lines = append(lines, fmt.Sprintf("%s had led for %s by then, in term %d, as version %s.", word(p.Node), span(p.Time.Sub(p.Started)), p.Term, word(p.Version)))
+		lines = append(lines, fmt.Sprintf("%s had led for %s by then, in term %d, as version %s.", quote(p.Node), formatDuration(p.Time.Sub(p.Started)), p.Term, quote(p.Version)))
 	}
 	if a == nil {
-		return append(lines, "The other nodes may have gone on. Run this on one of them to see whether there was a failover.")
+		return append(lines, "The other nodes may have continued. Run this on one of them to see whether there was a failover.")
 	}
-	when := fmt.Sprintf("%s after that record, at %s.", span(a.Time.Sub(p.Time)), localTime(a.Time))
+	when := fmt.Sprintf("%s after that record, at %s.", formatDuration(a.Time.Sub(p.Time)), localTime(a.Time))
 	if !p.Failover {
-		return append(lines, "A node went on as a single broker "+when, "It lacks whatever only the other nodes had.")
+		return append(lines, "A node continued as a standalone broker "+when, "It lacks whatever only the other nodes had.")
 	}
-	return append(lines, fmt.Sprintf("%s %s in term %d, %s", word(a.Node), either(a.Node == p.Node, "took the lead again", "took over"), a.Term, when),
+	return append(lines, fmt.Sprintf("%s %s in term %d, %s", quote(a.Node), ifElse(a.Node == p.Node, "took the lead again", "took over"), a.Term, when),
 		"It began with all that was committed. An idle leader writes nothing, so the loss may have come later than that record.")
 }
 
 func brokerSummary(p *replay.Postmortem) []string {
 	lines := []string{fmt.Sprintf("The broker crashed: its log ends without a stop at record %d, %s.", p.Record, localTime(p.Time))}
 	if !p.Started.IsZero() {
-		lines = append(lines, fmt.Sprintf("It had run for %s by then, as version %s.", span(p.Time.Sub(p.Started)), word(p.Version)))
+		lines = append(lines, fmt.Sprintf("It had run for %s by then, as version %s.", formatDuration(p.Time.Sub(p.Started)), quote(p.Version)))
 	}
 	torn := "The log has no torn tail."
 	if p.TornBytes > 0 {
-		torn = "The log has a torn tail of " + counted(uint64(p.TornBytes), "byte") + ", which the next start cuts off and keeps aside."
+		torn = "The log has a torn tail of " + plural(uint64(p.TornBytes), "byte") + ", which the next start cuts off and keeps aside."
 	}
 	switch a := p.Aftermath; {
 	case p.Salvage != 0:
@@ -137,7 +137,7 @@ func brokerSummary(p *replay.Postmortem) []string {
 	case a == nil:
 		lines = append(lines, "It has not been started since.")
 	default:
-		lines = append(lines, fmt.Sprintf("It was back %s after that record, at %s.", span(a.Time.Sub(p.Time)), localTime(a.Time)))
+		lines = append(lines, fmt.Sprintf("It was back %s after that record, at %s.", formatDuration(a.Time.Sub(p.Time)), localTime(a.Time)))
 		if a.Rebuilt != "" {
 			lines = append(lines, "The index was rebuilt: "+printable(a.Rebuilt)+".")
 		}
@@ -146,15 +146,15 @@ func brokerSummary(p *replay.Postmortem) []string {
 			if a.TornFile == "" {
 				fate = "the disk had no room to keep it"
 			}
-			torn = fmt.Sprintf("A torn tail of %s was cut from the log, and %s.", counted(uint64(p.TornBytes), "byte"), fate)
+			torn = fmt.Sprintf("A torn tail of %s was cut from the log, and %s.", plural(uint64(p.TornBytes), "byte"), fate)
 		}
 	}
 	return append(lines, torn)
 }
 
 func crashSections(p *replay.Postmortem) []section {
-	queues := section{Title: "Queues at the " + mishap(p), Rows: queueRows(p.Queues)}
-	holders := section{Title: "Unacked at the " + mishap(p) + ", by consumer", Remark: "Nothing was Unacked."}
+	queues := section{Title: "Queues at the " + incidentName(p), Rows: queueRows(p.Queues)}
+	holders := section{Title: "Unacked at the " + incidentName(p) + ", by consumer", Remark: "Nothing was Unacked."}
 	if len(p.Holders) > 0 {
 		holders.Rows, holders.Remark = [][]string{{"CONSUMER", "QUEUE", "UNACKED", "LONGEST", "CLIENT", "OLDEST MESSAGES"}}, ""
 	}
@@ -164,32 +164,32 @@ func crashSections(p *replay.Postmortem) []section {
 			labels = append(labels, messageLabel(m.Message, m.MessageID))
 		}
 		holders.Rows = append(holders.Rows, []string{
-			holderName(&h.Client), queueName(h.VHost, h.Queue), grouped(h.Unacked), span(p.Time.Sub(h.Oldest[0].Since)), clientName(&h.Client),
-			strings.Join(labels, ", ") + either(h.Unacked > uint64(len(labels)), ", ...", ""),
+			consumerName(&h.Client), queueName(h.VHost, h.Queue), formatCount(h.Unacked), formatDuration(p.Time.Sub(h.Oldest[0].Since)), clientName(&h.Client),
+			strings.Join(labels, ", ") + ifElse(h.Unacked > uint64(len(labels)), ", ...", ""),
 		})
 	}
-	return []section{queues, holders, aftermathSection(p), eventSection("The last events before the "+mishap(p), p.LastEvents)}
+	return []section{queues, holders, recoverySection(p), eventSection("The last events before the "+incidentName(p), p.LastEvents)}
 }
 
-func aftermathSection(p *replay.Postmortem) section {
+func recoverySection(p *replay.Postmortem) section {
 	a := p.Aftermath
 	s := section{Title: "What recovery did", Remark: "Nothing yet. The next start requeues what was Unacked, and drops what is transient or not durable."}
 	if p.Clustered {
 		s.Remark = "Nothing that this node knows of. If it led, the next leader requeues what was Unacked, and drops what is transient or not durable."
 	}
 	if p.Salvage != 0 {
-		s.Remark = fmt.Sprintf("The salvage came first. For what it and the next start did: spoor log --since %d", p.Record+1)
+		s.Remark = fmt.Sprintf("The log was salvaged before recovery. For what it and the next start did: spoor log --since %d", p.Record+1)
 	}
 	if a == nil {
 		return s
 	}
-	s.Remark = fmt.Sprintf("It closed %s. For each message: spoor log --since %d --until %d", counted(a.Connections, "connection"), a.Record, a.LastRecord)
+	s.Remark = fmt.Sprintf("It closed %s. For each message: spoor log --since %d --until %d", plural(a.Connections, "connection"), a.Record, a.LastRecord)
 	if len(a.Effects) > 0 {
 		s.Rows = [][]string{{"QUEUE", "REQUEUED", "DROPPED", "DELETED"}}
 	}
 	for _, e := range a.Effects {
-		name := either(e.Exchange == "", queueName(e.VHost, e.Queue), "exchange "+queueName(e.VHost, e.Exchange))
-		s.Rows = append(s.Rows, []string{name, grouped(e.Requeued), grouped(e.Dropped), either(e.Deleted, "yes", "no")})
+		name := ifElse(e.Exchange == "", queueName(e.VHost, e.Queue), "exchange "+queueName(e.VHost, e.Exchange))
+		s.Rows = append(s.Rows, []string{name, formatCount(e.Requeued), formatCount(e.Dropped), ifElse(e.Deleted, "yes", "no")})
 	}
 	return s
 }

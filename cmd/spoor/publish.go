@@ -14,11 +14,11 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// messageSizeCeiling is the longest body that RabbitMQ can be set to take.
+// messageSizeCeiling is the largest body that RabbitMQ can be configured to accept.
 const messageSizeCeiling = 512 << 20
 
-// publication is what the flags of publish describe.
-type publication struct {
+// publishFlags are the flags of publish.
+type publishFlags struct {
 	clientFlags
 	exchange, key string
 	message       amqp.Publishing
@@ -28,13 +28,13 @@ type publication struct {
 }
 
 func publishCommand(g *globals) *cobra.Command {
-	var p publication
+	var p publishFlags
 	cmd := &cobra.Command{
 		Use:   "publish (--queue NAME | --exchange NAME) [BODY]",
 		Short: "Publish one message, and wait for its confirm",
 		Long: `Publish one persistent message as an AMQP client, and wait for its confirm. The
-body is the argument, or else all of standard input. It fails if the broker
-refuses the message, or has no queue for it.`,
+body is the argument, or else all of standard input. The command fails if the broker
+nacks the message or cannot route it to a queue.`,
 		Example: `  spoor publish --queue jobs --declare --message-id order-7 'resize photo 7'
   spoor publish --exchange amq.topic --routing-key order.paid < order.json`,
 		Args: cobra.MaximumNArgs(1),
@@ -59,7 +59,7 @@ refuses the message, or has no queue for it.`,
 			}
 			size := len(p.message.Body)
 			return g.report(cmd, map[string]any{"confirmed": true, "exchange": p.exchange, "routing_key": p.key, "size": size},
-				"Published %s to %s, and the broker confirmed it.", counted(uint64(size), "byte"), p.target())
+				"Published %s to %s, and the broker confirmed it.", plural(uint64(size), "byte"), p.target())
 		},
 	}
 	p.add(cmd, "publish to the queue with this `name`")
@@ -71,13 +71,13 @@ refuses the message, or has no queue for it.`,
 	flags.StringVar(&p.message.ContentType, "content-type", "", "the body's MIME `type`")
 	flags.StringArrayVar(&p.headers, "header", nil, "a text header, as `name=value`; may be repeated")
 	flags.Uint8Var(&p.message.Priority, "priority", 0, "the message's priority")
-	flags.DurationVar(&p.ttl, "ttl", 0, "how long the message may wait in a queue")
-	flags.BoolVar(&p.transient, "transient", false, "let a restart of the broker drop the message")
+	flags.DurationVar(&p.ttl, "ttl", 0, "the message's time to live")
+	flags.BoolVar(&p.transient, "transient", false, "publish a transient message, which a restart may drop")
 	return cmd
 }
 
-// resolve checks the flags, and completes the message but for its body.
-func (p *publication) resolve(cmd *cobra.Command) error {
+// resolve checks the flags, and fills in all of the message except its body.
+func (p *publishFlags) resolve(cmd *cobra.Command) error {
 	switch routed := p.exchange != "" || p.key != ""; {
 	case routed == (p.queue != ""):
 		return usagef("say where to publish: either --queue, or --exchange and --routing-key")
@@ -121,14 +121,14 @@ func readBody(cmd *cobra.Command, args []string) ([]byte, error) {
 	return body, err
 }
 
-func (p *publication) target() string {
+func (p *publishFlags) target() string {
 	if p.exchange == "" {
-		return "queue " + word(p.key)
+		return "queue " + quote(p.key)
 	}
-	return fmt.Sprintf("exchange %s with key %s", word(p.exchange), word(p.key))
+	return fmt.Sprintf("exchange %s with key %s", quote(p.exchange), quote(p.key))
 }
 
-func (p *publication) send(ctx context.Context, ch *clientChannel) error {
+func (p *publishFlags) send(ctx context.Context, ch *clientChannel) error {
 	if err := ch.Confirm(false); err != nil {
 		return err
 	}
@@ -144,7 +144,7 @@ func (p *publication) send(ctx context.Context, ch *clientChannel) error {
 		// A return comes before its confirm.
 		switch returned := len(returns) > 0; {
 		case !open:
-			return fmt.Errorf("the message was not confirmed: %w", ch.lost())
+			return fmt.Errorf("the message was not confirmed: %w", ch.closeError())
 		case returned && p.exchange == "":
 			return fmt.Errorf("the message is unroutable, as there is no %s; create it with --declare", p.target())
 		case returned:

@@ -22,35 +22,35 @@ func replayJobCommands(g *globals) []*cobra.Command {
 	}
 	return []*cobra.Command{
 		{
-			Use: "list", Short: "List the replays that run, and those that history tells of",
+			Use: "list", Short: "List running and past replays",
 			Example: "  spoor replay list --json", Args: onlyFlags,
 			RunE: func(cmd *cobra.Command, _ []string) error {
 				headings := []string{"NAME", "STATE", "STARTED", "SENT", "SKIPPED", "LEFT", "TO"}
-				return g.tabulate(cmd, api.ListReplays, "There has been no replay.", headings, func(r api.Report) (any, []string) {
+				return g.listReports(cmd, api.ListReplays, "There has been no replay.", headings, func(r api.Report) (any, []string) {
 					j := r.Job
 					return j, []string{
-						word(j.Name), printable(j.State), started(j), grouped(j.Sent), grouped(j.Selected - j.Sent - j.Left), grouped(j.Left), printable(j.Target),
+						quote(j.Name), printable(j.State), startTime(j), formatCount(j.Sent), formatCount(j.Selected - j.Sent - j.Left), formatCount(j.Left), printable(j.Target),
 					}
 				})
 			},
 		},
-		named("status", "Show how a replay stands", api.ShowReplay),
-		named("wait", "Wait for a replay to end; the exit status is 0 only if it sent everything", api.AwaitReplay),
-		named("cancel", "End a replay; what it has sent stays sent", api.CancelReplay),
+		named("status", "Show a replay's progress", api.ShowReplay),
+		named("wait", "Wait for a replay to finish; the exit status is 0 only if it sent everything", api.AwaitReplay),
+		named("cancel", "Cancel a replay; messages that it has already sent stay", api.CancelReplay),
 	}
 }
 
 func (g *globals) replayJob(cmd *cobra.Command, verb api.Verb, name string) error {
 	op, watcher := api.Operation{Verb: verb}, newJobWatcher(cmd)
 	op.Name = name
-	err := g.operate(cmd, op, func(r api.Report, _ *bufio.Writer) error {
-		watcher.see(r.Job)
+	err := g.runOperation(cmd, op, func(r api.Report, _ *bufio.Writer) error {
+		watcher.update(r.Job)
 		return nil
 	})
 	job, out := watcher.last, cmd.OutOrStdout()
 	switch ended := watcher.end(); {
 	case err != nil && job != nil && ended == nil:
-		return stillRunning(err, name)
+		return stillRunningError(err, name)
 	case err != nil:
 		return err
 	case g.json:
@@ -61,27 +61,27 @@ func (g *globals) replayJob(cmd *cobra.Command, verb api.Verb, name string) erro
 		printOutcome(out, job)
 	}
 	if verb == api.AwaitReplay {
-		return errors.Join(err, unlessFinished(job))
+		return errors.Join(err, jobError(job))
 	}
 	return err
 }
 
-// A jobWatcher shows on standard error how a job gets on, and what it waits for.
+// A jobWatcher shows a replay's progress on standard error, and what it is waiting for.
 type jobWatcher struct {
-	meter *meter
-	last  *republish.Job
-	told  string
+	meter   *progressMeter
+	last    *republish.Job
+	printed string
 }
 
 func newJobWatcher(cmd *cobra.Command) *jobWatcher {
-	return &jobWatcher{meter: newMeter(cmd.ErrOrStderr(), cmd.ErrOrStderr())}
+	return &jobWatcher{meter: newProgressMeter(cmd.ErrOrStderr(), cmd.ErrOrStderr())}
 }
 
-func (w *jobWatcher) see(j *republish.Job) {
-	// A hindrance that passes between two reports is not worth a line.
-	if j.State == republish.Running && w.last != nil && j.Text != "" && j.Text == w.last.Text && j.Text != w.told {
+func (w *jobWatcher) update(j *republish.Job) {
+	// A reason for waiting is printed only if it lasts for two reports.
+	if j.State == republish.Running && w.last != nil && j.Text != "" && j.Text == w.last.Text && j.Text != w.printed {
 		fmt.Fprintln(w.meter, printable(j.Text))
-		w.told = j.Text
+		w.printed = j.Text
 	}
 	if w.last = j; j.State == republish.Running {
 		w.meter.show(replay.Progress{Task: "replaying", Done: j.Selected - j.Left, Total: j.Selected})
@@ -96,28 +96,28 @@ func (w *jobWatcher) end() *republish.Job {
 	return w.last
 }
 
-func unlessFinished(j *republish.Job) error {
+func jobError(j *republish.Job) error {
 	switch {
 	case j == nil:
 		return nil
 	case j.State == republish.Finished:
-		return unlessAllSent(j.Skipped)
+		return unsentError(j.Skipped)
 	case j.State == republish.Cancelled:
-		return fmt.Errorf("replay %s was cancelled", word(j.Name))
+		return fmt.Errorf("replay %s was cancelled", quote(j.Name))
 	}
-	return fmt.Errorf("replay %s failed: %s", word(j.Name), printable(j.Text))
+	return fmt.Errorf("replay %s failed: %s", quote(j.Name), printable(j.Text))
 }
 
-// unlessAllSent takes the counts of the messages that were left out or skipped, by reason.
-func unlessAllSent(counts map[string]uint64) error {
+// unsentError takes the counts of the messages that were left out or skipped, by reason.
+func unsentError(counts map[string]uint64) error {
 	if n := republish.Unsendable(counts); n > 0 {
-		return fmt.Errorf("%s could not be sent", counted(n, "matching message"))
+		return fmt.Errorf("%s could not be sent", plural(n, "matching message"))
 	}
 	return nil
 }
 
-// started is empty once retention has passed a job's first record.
-func started(j *republish.Job) string {
+// startTime is empty once retention has removed the job's first record.
+func startTime(j *republish.Job) string {
 	if j.Started.IsZero() {
 		return ""
 	}
@@ -125,7 +125,7 @@ func started(j *republish.Job) string {
 }
 
 func printOutcome(out io.Writer, j *republish.Job) {
-	fmt.Fprintf(out, "Replay %s %s: %s of %s sent.\n", word(j.Name), printable(j.State), grouped(j.Sent), counted(j.Selected, "message"))
+	fmt.Fprintf(out, "Replay %s %s: %s of %s sent.\n", quote(j.Name), printable(j.State), formatCount(j.Sent), plural(j.Selected, "message"))
 	printReasons(out, "Skipped", j.Skipped)
 }
 
@@ -134,10 +134,10 @@ func printJob(out io.Writer, j *republish.Job) error {
 	rows := [][]string{
 		{"Selection:", printable(j.Selection)},
 		{"To:", printable(j.Target)},
-		{"Started:", fmt.Sprintf("%s by %s, at record %d", started(j), word(j.Operator), j.Job)},
+		{"Started:", fmt.Sprintf("%s by %s, at record %d", startTime(j), quote(j.Operator), j.Job)},
 	}
 	if j.Rate > 0 {
-		rows = append(rows, []string{"Rate:", "at most " + grouped(j.Rate) + " a second"})
+		rows = append(rows, []string{"Rate:", "at most " + formatCount(j.Rate) + " per second"})
 	}
 	if !j.Ended.IsZero() {
 		rows = append(rows, []string{"Ended:", localTime(j.Ended)})

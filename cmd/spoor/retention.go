@@ -9,23 +9,22 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spoormq/spoor/internal/api"
-	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/retention"
-	"github.com/spoormq/spoor/replay"
 )
 
-const keptForGap = "History is kept beyond its age, because the broker was down for long or its clock was wrong."
+const downtimeNotice = "History is kept beyond its age, because the broker was down for long or its clock was wrong."
 
 func retentionCommand(g *globals) *cobra.Command {
 	var execute bool
 	apply := &cobra.Command{
-		Use: "apply", Short: "Put the waiting limits in force, and remove the history beyond them",
-		Long: `A broker that is started with lower limits keeps the earlier ones, if the lower
-ones would remove existing history. This puts them in force, and removes that
-history. It also removes the history that is kept beyond its age because the broker
-was down for long, or its clock was wrong. Without --execute, only show the plan.
+		Use: "apply", Short: "Confirm lower limits, and remove the history beyond them",
+		Long: `If a broker starts with lower retention limits that would remove existing history,
+it keeps its previous limits, and the lower ones wait for this command. This puts them
+in force, and removes that history. It also removes history that was kept beyond its
+age limit because the broker was down for a long time, or its clock was wrong.
+Without --execute, only show the plan.
 
-On a stopped broker, the waiting limits are the settings of its last run.`,
+For a stopped broker, the waiting limits are the settings of its last run.`,
 		Example: "  spoor retention apply\n  spoor retention apply --execute", Args: onlyFlags,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if execute {
@@ -36,7 +35,7 @@ On a stopped broker, the waiting limits are the settings of its last run.`,
 	}
 	apply.Flags().BoolVar(&execute, "execute", false, "carry out the plan, which cannot be undone")
 	show := &cobra.Command{
-		Use: "show", Short: "Show the limits in force, and those that wait",
+		Use: "show", Short: "Show the limits in force, and lower ones that wait for confirmation",
 		Example: "  spoor retention show", Args: onlyFlags,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return g.reportRetention(cmd, api.ShowRetention, func(out io.Writer, r *retention.Retention) {
@@ -44,17 +43,17 @@ On a stopped broker, the waiting limits are the settings of its last run.`,
 					fmt.Fprintln(out, "\nThe waiting limits would remove existing history. Correct the broker's settings, or see the plan: spoor retention apply")
 				}
 				if r.Gap {
-					fmt.Fprintln(out, "\n"+keptForGap+" Check the clock, and see the plan: spoor retention apply")
+					fmt.Fprintln(out, "\n"+downtimeNotice+" Check the clock, and see the plan: spoor retention apply")
 				}
 			})
 		},
 	}
-	return group("retention", "Show the limits on history, and confirm lower ones", show.Example+"\n"+apply.Example, show, apply)
+	return commandGroup("retention", "Show the retention limits, and confirm lower ones", show.Example+"\n"+apply.Example, show, apply)
 }
 
-// reportRetention prints the limits, and for people what more has to say of them.
+// reportRetention prints the limits. In text output, more prints what follows them.
 func (g *globals) reportRetention(cmd *cobra.Command, verb api.Verb, more func(io.Writer, *retention.Retention)) error {
-	return g.operate(cmd, api.Operation{Verb: verb}, func(report api.Report, out *bufio.Writer) error {
+	return g.runOperation(cmd, api.Operation{Verb: verb}, func(report api.Report, out *bufio.Writer) error {
 		r := report.Retention
 		if g.json {
 			return newJSONLines(out).write(r)
@@ -81,7 +80,7 @@ func limitRows(l *retention.Retention) [][]string {
 	if l.Waiting != nil {
 		rows[0] = append(rows[0], "WAITING")
 		for i, s := range retention.Settings(*l.Waiting) {
-			rows[i+1] = append(rows[i+1], either(s.Value == rows[i+1][1], "", s.Value))
+			rows[i+1] = append(rows[i+1], ifElse(s.Value == rows[i+1][1], "", s.Value))
 		}
 	}
 	return rows
@@ -94,11 +93,11 @@ func printRetentionPlan(out io.Writer, r *retention.Retention) {
 		return
 	}
 	if r.Gap && !r.Applied {
-		fmt.Fprintln(out, keptForGap)
+		fmt.Fprintln(out, downtimeNotice)
 	}
 	var beyond []string
 	if removal.Records > 0 {
-		beyond = append(beyond, fmt.Sprintf("%s from before %s", counted(removal.Records, "record"), localTime(removal.RecordsBefore)))
+		beyond = append(beyond, fmt.Sprintf("%s from before %s", plural(removal.Records, "record"), localTime(removal.RecordsBefore)))
 	}
 	if removal.PayloadRecords > 0 && removal.PayloadsBefore.After(removal.RecordsBefore) {
 		beyond = append(beyond, "the bodies and properties from before "+localTime(removal.PayloadsBefore))
@@ -110,25 +109,19 @@ func printRetentionPlan(out io.Writer, r *retention.Retention) {
 		beyond = append(beyond, "about "+humanize.IBytes(uint64(removal.PayloadBytes))+" of the oldest bodies and properties")
 	}
 	if len(beyond) == 0 {
-		fmt.Fprintln(out, "Nothing is beyond the lower limits yet. Existing history goes as it reaches them.")
+		fmt.Fprintln(out, "Nothing is beyond the lower limits yet. History is removed as it reaches them.")
 	} else {
-		fmt.Fprintf(out, "%s, except for messages that are still queued:\n", either(r.Applied && !r.Held, "Removed", "To be removed"))
+		fmt.Fprintf(out, "%s, except for messages that are still queued:\n", ifElse(r.Applied && !r.Held, "Removed", "To be removed"))
 		for _, line := range beyond {
 			fmt.Fprintln(out, "  "+line)
 		}
 	}
 	switch {
 	case r.Applied:
-		fmt.Fprintln(out, either(r.Gap, "The limits", "The lower limits")+" are in force. A backup loses the same history at its next round.")
+		fmt.Fprintln(out, ifElse(r.Gap, "The limits", "The lower limits")+" are in force. A backup loses the same history at its next update.")
 	case r.Waiting == nil:
 		fmt.Fprintln(out, "This is only the plan. If the clock is right, add --execute to carry it out. What it removes is gone for good, from backups too.")
 	default:
 		fmt.Fprintln(out, "This is only the plan. Add --execute to put the waiting limits in force. What they remove is gone for good, from backups too.")
-	}
-}
-
-func (d *details) limits(name string, l *replay.Limits) {
-	if l != nil {
-		d.text(name, retention.Describe(record.Limits(*l)))
 	}
 }

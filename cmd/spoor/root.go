@@ -2,6 +2,8 @@ package main
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -11,16 +13,16 @@ import (
 type globals struct {
 	data string
 	json bool
-	// server is a flag of the remoteCommands only.
+	// server is set only by the remoteCommands.
 	server string
-	// reportDataDir names the data directory, once. A command that goes on until it is interrupted calls it early.
+	// reportDataDir prints the data directory's path, at most once. A command that runs until interrupted calls it early.
 	reportDataDir func()
 }
 
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "spoor",
-		Short: "An AMQP 0-9-1 broker that can tell what happened to every message",
+		Short: "An AMQP 0-9-1 broker that records what happened to every message",
 		Example: `  spoor demo
   spoor serve
   spoor publish --queue jobs --declare 'hello'
@@ -34,7 +36,7 @@ func rootCommand() *cobra.Command {
 	g := &globals{}
 	flags := root.PersistentFlags()
 	flags.StringVar(&g.data, "data", cmp.Or(os.Getenv("SPOOR_DATA"), "./spoor-data"), "the data `directory`; SPOOR_DATA sets the default")
-	flags.BoolVar(&g.json, "json", false, "print JSON, for programs")
+	flags.BoolVar(&g.json, "json", false, "print JSON instead of text")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		if g.data == "" {
 			return usagef("--data is empty; name a directory")
@@ -42,22 +44,64 @@ func rootCommand() *cobra.Command {
 		return g.checkServer(cmd)
 	}
 	addSection(root, "Run and try", serveCommand(g), demoCommand(), publishCommand(g), consumeCommand(g))
-	addSection(root, "Ask about the past", logCommand(g), traceCommand(g), showCommand(g), stateCommand(g),
+	addSection(root, "Inspect history", logCommand(g), traceCommand(g), showCommand(g), stateCommand(g),
 		deliveriesCommand(g), topCommand(g), consumersCommand(g), postmortemCommand(g))
-	addSection(root, "Act on history", replayCommand(g), queueCommand(g), eraseCommand(g), holdCommand(g), retentionCommand(g))
-	addSection(root, "Keep it safe", backupCommand(g), restoreCommand(g), verifyCommand(g), headCommand(g), clusterCommand(g))
-	addSection(root, "Set up and move in", userCommand(g), vhostCommand(g), definitionsCommand(g), moveCommand(g))
+	addSection(root, "Replay, erase and retain", replayCommand(g), queueCommand(g), eraseCommand(g), holdCommand(g), retentionCommand(g))
+	addSection(root, "Backups, verification and clustering", backupCommand(g), restoreCommand(g), verifyCommand(g), headCommand(g), clusterCommand(g))
+	addSection(root, "Users, definitions and migration", userCommand(g), vhostCommand(g), definitionsCommand(g), moveCommand(g))
 	root.AddCommand(benchCommand(), versionCommand(g))
 	g.addServerFlags(root)
-	g.reportDataDirs(root)
+	wrapRunE(root, g.withDataDirReport)
 	return root
 }
 
-// addSection adds commands that the help lists together.
+// addSection adds commands that the help lists under one heading.
 func addSection(root *cobra.Command, title string, commands ...*cobra.Command) {
 	root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
 	for _, cmd := range commands {
 		cmd.GroupID = title
 	}
 	root.AddCommand(commands...)
+}
+
+// commandGroup returns a command that only has subcommands.
+func commandGroup(use, short, example string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: use, Short: short, Example: example,
+		Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return usagef("%s needs a subcommand", use) },
+	}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// onlyFlags replaces cobra.NoArgs for a command without subcommands, where "unknown command" would mislead.
+func onlyFlags(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("%s takes only flags, and %q is not one", cmd.CommandPath(), args[0])
+	}
+	return nil
+}
+
+// exactArgs is cobra.ExactArgs with an error that says which arguments are wanted.
+func exactArgs(n int, wanted string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) != n {
+			return errors.New("give " + wanted)
+		}
+		return nil
+	}
+}
+
+var oneName = exactArgs(1, "exactly one name")
+
+// rejectEmpty fails if one of the flags was given an empty value. That is most often an unset
+// variable in a script, and must not stand for the default, which may be everything.
+func rejectEmpty(cmd *cobra.Command, flags ...string) error {
+	for _, name := range flags {
+		if f := cmd.Flags().Lookup(name); f != nil && f.Changed && (f.Value.String() == "" || f.Value.Type() == "stringSlice" && f.Value.String() == "[]") {
+			return usagef("--%s is empty; give it a value, or leave it out", name)
+		}
+	}
+	return nil
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/spoormq/spoor/internal/server/config"
 )
 
-// serveSettings are all that serve can be told.
+// serveSettings are all the settings of serve.
 type serveSettings struct {
 	server.Config
 	logLevel, logFormat string
@@ -31,14 +31,14 @@ func serveCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the broker in the foreground",
-		Long: `Run the broker in the foreground, on a data directory that it creates or
-recovers. SIGINT or SIGTERM stops it cleanly.
+		Long: `Run the broker in the foreground. It creates the data directory, or recovers an
+existing one. SIGINT or SIGTERM stops it cleanly.
 
-Each flag is also a key in the --config file (max-age = "1y") and a variable
-(SPOOR_MAX_AGE=1y). A flag counts before a variable, and that before the file.
+Each flag is also a key in the --config file (max-age = "1y") and an environment
+variable (SPOOR_MAX_AGE=1y). A flag overrides a variable, which overrides the file.
 
-An age is written like 90m (minutes), 30d, 6mo or 7y, and a size like 500MiB or
-20GiB. No limit removes a message that is still in a queue.`,
+Write an age like 90m (minutes), 30d, 6mo or 7y, and a size like 500MiB or 20GiB.
+Retention never removes a message that is still in a queue.`,
 		Example: `  spoor serve
   spoor serve --config /etc/spoor/spoor.toml
   spoor serve --data /var/lib/spoor --amqp :5672 --max-message-size 64MiB
@@ -73,53 +73,53 @@ An age is written like 90m (minutes), 30d, 6mo or 7y, and a size like 500MiB or
 	return cmd
 }
 
-// flags defines each setting once: its key and its variable follow from its name.
+// flags defines each setting once. Its key in the file and its environment variable are derived from its name.
 func (s *serveSettings) flags() *pflag.FlagSet {
 	s.AMQP, s.HTTP = "127.0.0.1:5672", "127.0.0.1:15672"
 	s.MaxMessageSize, s.MaxConnections, s.Storage.MaxAge = engine.DefaultMaxMessageSize, engine.DefaultMaxConnections, retention.DefaultMaxAge
 	flags, storage := pflag.NewFlagSet("serve", pflag.ContinueOnError), &s.Storage
 
-	flags.Var((*address)(&s.AMQP), "amqp", "where AMQP clients connect, or off")
-	flags.Var((*address)(&s.HTTP), "http", "where HTTP is served, or off")
-	flags.Var((*address)(&s.AMQPS), "amqps", "where AMQP clients connect with TLS")
-	flags.Var((*address)(&s.HTTPS), "https", "where HTTP is served with TLS")
-	flags.StringVar(&s.TLS.Cert, "tls-cert", "", "a PEM `file` with the broker's certificate, and its chain after it")
-	flags.StringVar(&s.TLS.Key, "tls-key", "", "a PEM `file` with that certificate's private key")
-	flags.StringVar(&s.TLS.ClientCA, "tls-client-ca", "", "a PEM `file` with the authorities whose certificates AMQP clients may log in with")
-	flags.BoolVar(&s.TLS.RequireClientCert, "tls-require-client-cert", false, "refuse clients of --amqps that show no such certificate")
-	flags.Var(choose(&s.TLS.LoginFrom, server.LoginSources...), "tls-login-from", "what in a client's certificate names its user: "+strings.Join(server.LoginSources, ", "))
-	flags.Var(choose(&s.MetricsAccess, rabbitmq.MetricsAccess...), "metrics-access", "who reads /metrics without a login: local (this machine), login (nobody) or open (anyone)")
+	flags.Var((*address)(&s.AMQP), "amqp", "the address to listen on for AMQP, or off")
+	flags.Var((*address)(&s.HTTP), "http", "the address to listen on for the HTTP API, console and metrics, or off")
+	flags.Var((*address)(&s.AMQPS), "amqps", "the address to listen on for AMQP over TLS")
+	flags.Var((*address)(&s.HTTPS), "https", "the address to listen on for HTTPS")
+	flags.StringVar(&s.TLS.Cert, "tls-cert", "", "a PEM `file` with the broker's certificate, followed by its chain")
+	flags.StringVar(&s.TLS.Key, "tls-key", "", "a PEM `file` with the private key of --tls-cert")
+	flags.StringVar(&s.TLS.ClientCA, "tls-client-ca", "", "a PEM `file` with the CAs whose client certificates are accepted for AMQP logins")
+	flags.BoolVar(&s.TLS.RequireClientCert, "tls-require-client-cert", false, "reject --amqps clients without a certificate from --tls-client-ca")
+	flags.Var(choose(&s.TLS.LoginFrom, server.LoginSources...), "tls-login-from", "the field of a client certificate that gives the user name: "+strings.Join(server.LoginSources, ", "))
+	flags.Var(choose(&s.MetricsAccess, rabbitmq.MetricsAccess...), "metrics-access", "who may read /metrics without a login: local (this machine), login (nobody) or open (anyone)")
 
-	flags.Var((*nodeAddress)(&s.Cluster.Address), "cluster", "run as a node of a cluster, which the others reach at this address")
-	flags.Var((*nodeAddresses)(&s.Cluster.Peers), "cluster-peers", "the addresses of the cluster's nodes, with commas between")
-	flags.Var((*address)(&s.Cluster.Listen), "cluster-listen", "where to listen for the other nodes, if not at the address of --cluster")
-	flags.DurationVar(&s.Cluster.Timeout, "cluster-timeout", replica.DefaultTimeout, "how long a silent leader is waited for, from 1s to 1m; it takes one to two times this")
-	flags.StringVar(&s.Cluster.Cert, "cluster-cert", "", "a PEM `file` with this node's certificate for the others")
-	flags.StringVar(&s.Cluster.Key, "cluster-key", "", "a PEM `file` with that certificate's private key")
-	flags.StringVar(&s.Cluster.CA, "cluster-ca", "", "a PEM `file` with the authority of the nodes' certificates, and of no others")
+	flags.Var((*nodeAddress)(&s.Cluster.Address), "cluster", "run as a node of a cluster, which the other nodes reach at this address")
+	flags.Var((*nodeAddresses)(&s.Cluster.Peers), "cluster-peers", "the addresses of the cluster's nodes, separated by commas")
+	flags.Var((*address)(&s.Cluster.Listen), "cluster-listen", "the address to listen on for the other nodes (default: that of --cluster)")
+	flags.DurationVar(&s.Cluster.Timeout, "cluster-timeout", replica.DefaultTimeout, "the election timeout, from 1s to 1m; a silent leader is replaced after one to two times this")
+	flags.StringVar(&s.Cluster.Cert, "cluster-cert", "", "a PEM `file` with this node's certificate for connections between nodes")
+	flags.StringVar(&s.Cluster.Key, "cluster-key", "", "a PEM `file` with the private key of --cluster-cert")
+	flags.StringVar(&s.Cluster.CA, "cluster-ca", "", "a PEM `file` with the CA that signs the nodes' certificates, and nothing else")
 
-	flags.Var((*messageSize)(&s.MaxMessageSize), "max-message-size", "the longest body that may be published, at most "+humanize.IBytes(engine.HighestMaxMessageSize))
-	flags.Var((*countLimit)(&s.MaxConnections), "max-connections", "the highest number of open connections; if it is not set, also no more than fit into the memory limit")
+	flags.Var((*messageSize)(&s.MaxMessageSize), "max-message-size", "the maximum size of a message body, at most "+humanize.IBytes(engine.HighestMaxMessageSize))
+	flags.Var((*countLimit)(&s.MaxConnections), "max-connections", "the maximum number of open connections; if not set, the memory limit may lower it")
 	flags.Var((*ageLimit)(&storage.MaxAge), "max-age", "how long history is kept")
-	flags.Var((*sizeLimit)(&storage.MaxSize), "max-size", "shorten history, then block publishers, to keep the data directory below this")
+	flags.Var((*sizeLimit)(&storage.MaxSize), "max-size", "the data directory's size limit; old history is removed first, and then publishers are blocked")
 	flags.Var((*ageLimit)(&storage.PayloadMaxAge), "payload-max-age", "drop bodies and properties at this age, and keep their history")
 	flags.Var((*sizeLimit)(&storage.PayloadMaxSize), "payload-max-size", "drop the oldest bodies and properties beyond this size, and keep their history")
-	flags.BoolVar(&storage.Strict, "strict-retention", false, "block publishers rather than shorten history for the sake of a size")
+	flags.BoolVar(&storage.Strict, "strict-retention", false, "block publishers instead of removing history to meet a size limit")
 	flags.Var((*sizeLimit)(&s.MemoryLimit), "memory-limit", "the memory that the broker may use (default: the cgroup's limit)")
-	flags.Var((*scrubRate)(storage), "scrub-rate", "how much of the log is checked for damage in a second, or off")
+	flags.Var((*scrubRate)(storage), "scrub-rate", "how much of the log is checked for damage per second, or off")
 
-	flags.Var(choose(&s.logLevel, "info", "debug", "warn", "error"), "log-level", "how much the broker says of itself: debug, info, warn or error")
-	flags.Var(choose(&s.logFormat, "text", "json"), "log-format", "the form of its log lines: text or json")
+	flags.Var(choose(&s.logLevel, "info", "debug", "warn", "error"), "log-level", "the level of the broker's log output: debug, info, warn or error")
+	flags.Var(choose(&s.logFormat, "text", "json"), "log-format", "the format of the broker's log output: text or json")
 	return flags
 }
 
-// check finds the settings that do not go together.
+// check rejects settings that conflict.
 func (s *serveSettings) check(origins config.Origins) error {
 	storage, tls, nodes := s.Storage, s.TLS, s.Cluster
 	alone := nodes.Address == ""
 	usesTLS := s.AMQPS != "" || s.HTTPS != ""
-	unless := func(fine bool, text string) error {
-		if fine {
+	unless := func(ok bool, text string) error {
+		if ok {
 			return nil
 		}
 		return usagef("%s", text)
@@ -139,7 +139,7 @@ func (s *serveSettings) check(origins config.Origins) error {
 		{"tls-client-ca", unless(tls.ClientCA == "" || s.AMQPS != "", "it needs amqps")},
 		{"tls-require-client-cert", unless(!tls.RequireClientCert || tls.ClientCA != "", "it needs tls-client-ca")},
 		{"cluster", unless(alone || len(nodes.Peers) > 0, "it needs cluster-peers")},
-		{"cluster", unless(alone || nodes.Cert != "" && nodes.Key != "" && nodes.CA != "", "it needs cluster-cert, cluster-key and cluster-ca; spoor cluster certify makes them")},
+		{"cluster", unless(alone || nodes.Cert != "" && nodes.Key != "" && nodes.CA != "", "it needs cluster-cert, cluster-key and cluster-ca; spoor cluster certify creates them")},
 		{"cluster-peers", unless(!alone || len(nodes.Peers) == 0, "it needs cluster, this node's own address")},
 		{"cluster-peers", unless(alone || slices.ContainsFunc(nodes.Peers, func(a string) bool { return a != nodes.Address }), "it must name another node")},
 		{"cluster-timeout", unless(nodes.Timeout >= replica.DefaultTimeout && nodes.Timeout <= time.Minute, "it must be from 1s to 1m")},
@@ -158,7 +158,7 @@ func (s *serveSettings) check(origins config.Origins) error {
 
 func (s *serveSettings) logger(out io.Writer) *slog.Logger {
 	var level slog.Level
-	// It is one of slog's own words.
+	// The flag accepts only levels that slog knows.
 	_ = level.UnmarshalText([]byte(s.logLevel))
 	if s.logFormat == "json" {
 		return slog.New(slog.NewJSONHandler(out, &slog.HandlerOptions{Level: level}))

@@ -21,41 +21,37 @@ import (
 	"github.com/spoormq/spoor/replay"
 )
 
-// How much of a body people are shown, in bytes.
+// How many bytes of a body the text output shows.
 const (
-	shownText   = 64 << 10
-	shownBinary = 512
+	maxTextShown   = 64 << 10
+	maxBinaryShown = 512
 )
 
 func showCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "show (ID | --message-id X | --correlation-id X)",
 		Short: "Show a message's properties and body, without touching its queue",
-		Long: `Show a message as it was published, whether it is Ready, Unacked or long gone.
-No queue notices: nothing is delivered, and nothing is marked redelivered.
+		Long: `Show a message as it was published, whether it is Ready, Unacked or no longer in any
+queue. This does not affect queues: nothing is delivered or marked redelivered.
 A compressed body is shown unpacked.`,
 		Example: `  spoor show --message-id order-7
   spoor show 17 --body > order.json`,
 	}
 	selector := selectorFlags(cmd)
-	bodyOnly := cmd.Flags().Bool("body", false, "write only the body: its exact bytes, unless to a terminal")
-	unpacked := cmd.Flags().Bool("unpacked", false, "as --body, but unpack it if it is compressed")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		s, err := selector(args)
-		if err != nil {
-			return err
-		}
+	bodyOnly := cmd.Flags().Bool("body", false, "write only the body: its exact bytes, or escaped text on a terminal")
+	unpacked := cmd.Flags().Bool("unpacked", false, "like --body, but unpack a compressed body")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if (*bodyOnly || *unpacked) && g.json {
-			return usagef("%s and --json are two formats; choose one", either(*bodyOnly, "--body", "--unpacked"))
+			return usagef("%s and --json cannot be used together; choose one", ifElse(*bodyOnly, "--body", "--unpacked"))
 		}
-		return unlessPipeClosed(g.ask(cmd, func(ctx context.Context, source api.Source, out *bufio.Writer) error {
+		return ignoreClosedPipe(g.withSource(cmd, func(ctx context.Context, source api.Source, out *bufio.Writer) error {
 			if *bodyOnly || *unpacked {
-				return writeBody(ctx, out, source, s, *unpacked, isTerminal(cmd.OutOrStdout()))
+				return writeBody(ctx, out, source, *selector, *unpacked, isTerminal(cmd.OutOrStdout()))
 			}
 			lines, gap := newJSONLines(out), ""
-			return source.Contents(ctx, s, func(c replay.Content) error {
+			return source.Contents(ctx, *selector, func(c replay.Content) error {
 				if g.json {
-					return lines.write(withText(c))
+					return lines.write(contentJSON(c))
 				}
 				fmt.Fprint(out, gap)
 				gap = "\n"
@@ -66,8 +62,8 @@ A compressed body is shown unpacked.`,
 	return cmd
 }
 
-// withText has the body as text if it is UTF-8, as consume --json does.
-func withText(c replay.Content) any {
+// contentJSON gives the body as a string if it is UTF-8, as consume --json does.
+func contentJSON(c replay.Content) any {
 	var text, unpacked *string
 	if c.Gone == "" && utf8.Valid(c.Body) {
 		text, c.Body = new(string(c.Body)), nil
@@ -99,7 +95,7 @@ func writeBody(ctx context.Context, out io.Writer, source api.Source, s replay.S
 	case unpacked && only.Unread != "":
 		err = fmt.Errorf("the body of message %d is %s; --body writes it as it is", only.Message, replay.ExplainUnread(only.Unread))
 	case only.Gone != "":
-		err = fmt.Errorf("the body of message %d %s; spoor trace %[1]d still tells its history", only.Message, goneBecause(&only))
+		err = fmt.Errorf("the body of message %d %s; spoor trace %[1]d still shows its history", only.Message, removalText(&only))
 	case terminal:
 		_, err = fmt.Fprintln(out, printableLines(string(only.Body)))
 	default:
@@ -108,8 +104,8 @@ func writeBody(ctx context.Context, out io.Writer, source api.Source, s replay.S
 	return err
 }
 
-func goneBecause(c *replay.Content) string {
-	return either(c.Gone == "erased", "has been erased", "has been removed by retention")
+func removalText(c *replay.Content) string {
+	return ifElse(c.Gone == "erased", "has been erased", "has been removed by retention")
 }
 
 func printContent(out io.Writer, c *replay.Content) error {
@@ -119,48 +115,48 @@ func printContent(out io.Writer, c *replay.Content) error {
 			table = append(table, []string{name, printable(value)})
 		}
 	}
-	add("Vhost", either(c.VHost == "/", "", c.VHost))
-	add("Sent to", exchangeName(c.Exchange)+" with key "+word(c.RoutingKey))
+	add("Vhost", ifElse(c.VHost == "/", "", c.VHost))
+	add("Sent to", exchangeName(c.Exchange)+" with key "+quote(c.RoutingKey))
 	add("message-id", c.MessageID)
 	add("correlation-id", c.CorrelationID)
 	add("content-type", c.ContentType)
 	add("content-encoding", c.ContentEncoding)
-	add("delivery-mode", either(c.Persistent, "persistent", "transient"))
-	add("priority", either(c.Priority == 0, "", strconv.Itoa(int(c.Priority))))
+	add("delivery-mode", ifElse(c.Persistent, "persistent", "transient"))
+	add("priority", ifElse(c.Priority == 0, "", strconv.Itoa(int(c.Priority))))
 	add("reply-to", c.ReplyTo)
 	add("expiration", c.Expiration)
-	add("timestamp", either(c.Timestamp == 0, "", fmt.Sprintf("%d (%s)", c.Timestamp, time.Unix(c.Timestamp, 0).Format(time.DateTime))))
+	add("timestamp", ifElse(c.Timestamp == 0, "", fmt.Sprintf("%d (%s)", c.Timestamp, time.Unix(c.Timestamp, 0).Format(time.DateTime))))
 	add("type", c.Type)
 	add("user-id", c.UserID)
 	add("app-id", c.AppID)
 	var headers map[string]json.RawMessage
-	_ = json.Unmarshal(c.Headers, &headers) // it fails only where there are none
+	_ = json.Unmarshal(c.Headers, &headers) // fails only if there are no headers
 	for _, name := range slices.Sorted(maps.Keys(headers)) {
-		add("Header", word(name)+" = "+string(headers[name]))
+		add("Header", quote(name)+" = "+string(headers[name]))
 	}
-	add("Body", counted(uint64(c.Size), "byte"))
-	add("Unpacked", either(c.Unpacked == nil, "", counted(uint64(len(c.Unpacked)), "byte")))
-	add("Not unpacked", either(c.Unread == "", "", "it is "+replay.ExplainUnread(c.Unread)))
+	add("Body", plural(uint64(c.Size), "byte"))
+	add("Unpacked", ifElse(c.Unpacked == nil, "", plural(uint64(len(c.Unpacked)), "byte")))
+	add("Not unpacked", ifElse(c.Unread == "", "", "it is "+replay.ExplainUnread(c.Unread)))
 	if err := printTable(out, table); err != nil {
 		return err
 	}
-	_, err := fmt.Fprint(out, bodyForPeople(c))
+	_, err := fmt.Fprint(out, formatBody(c))
 	return err
 }
 
-func bodyForPeople(c *replay.Content) (text string) {
-	body, limit, flag := c.Body, shownText, "--body"
+func formatBody(c *replay.Content) (text string) {
+	body, limit, flag := c.Body, maxTextShown, "--body"
 	if c.Unpacked != nil {
 		body, flag = c.Unpacked, "--unpacked"
 	}
 	var indented bytes.Buffer
 	switch {
 	case c.Gone != "":
-		return "\nThe body, with the headers and other properties, " + goneBecause(c) + ".\n"
+		return "\nThe body, with the headers and other properties, " + removalText(c) + ".\n"
 	case len(body) == 0:
 		return ""
 	case !utf8.Valid(body):
-		limit = shownBinary
+		limit = maxBinaryShown
 		text = hex.Dump(body[:min(len(body), limit)])
 	// Indenting what is deeply nested would multiply its size.
 	case len(body) <= limit && bytes.Count(body, []byte("["))+bytes.Count(body, []byte("{")) < 500 && json.Indent(&indented, body, "", "  ") == nil:
@@ -169,7 +165,7 @@ func bodyForPeople(c *replay.Content) (text string) {
 		text = printableLines(string(body[:min(len(body), limit)]))
 	}
 	if text = "\n" + strings.TrimSuffix(text, "\n") + "\n"; len(body) > limit {
-		text += fmt.Sprintf("That is the first %s; spoor show %d %s writes them all.\n", counted(uint64(limit), "byte"), c.Message, flag)
+		text += fmt.Sprintf("That is the first %s; spoor show %d %s writes them all.\n", plural(uint64(limit), "byte"), c.Message, flag)
 	}
 	return text
 }

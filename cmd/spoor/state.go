@@ -20,10 +20,13 @@ func stateCommand(g *globals) *cobra.Command {
 	var messages bool
 	cmd := &cobra.Command{
 		Use:   "state",
-		Short: "Show what the queues hold, or held at any moment",
-		Long: `Show each queue's Ready and Unacked messages: now if a broker runs, and else as
-they were when it stopped or crashed. --at goes back to a record number (42), a
-time (14:03, 2026-12-25 14:03) or an age (15m). Looking changes nothing.`,
+		Short: "Show the queues' contents, now or at any past moment",
+		Long: `Show each queue's Ready and Unacked messages: now if the broker is running, or else
+when it stopped or crashed. --at goes back to a record number (42), a time (14:03,
+2026-12-25 14:03) or an age (15m). The command changes nothing.
+
+If there are any, it also counts messages that are WAITING for a retry, about to be
+dead-lettered (DYING), or PARKED.`,
 		Example: `  spoor state
   spoor state --at 14:03 --queue jobs --messages`,
 		Args: onlyFlags,
@@ -38,7 +41,7 @@ time (14:03, 2026-12-25 14:03) or an age (15m). Looking changes nothing.`,
 					return err
 				case g.json:
 					return r.write(state)
-				case r.human():
+				case r.isText():
 					return printState(r.out, state)
 				}
 				return r.printAll(state.Queues, nil, nil)
@@ -47,25 +50,25 @@ time (14:03, 2026-12-25 14:03) or an age (15m). Looking changes nothing.`,
 		if scope.Queue == "" {
 			return usagef("--messages lists one queue; name it with --queue")
 		}
-		l := lister[replay.Message]{g: g, csv: queues.csv, forPeople: printMessage}
+		l := lister[replay.Message]{g: g, csv: queues.csv, printText: printMessage}
 		return l.list(cmd, func(ctx context.Context, source api.Source, r *rows[replay.Message]) error {
 			return listMessages(ctx, source, scope, r)
 		})
 	}
 	flags := cmd.Flags()
-	flags.Var((*whenFlag)(&scope.At), "at", "the state after this record, or at this time or age")
+	flags.Var(whenFlag{&scope.At, replay.ParseWhen}, "at", "the state after this record, or at this time or age")
 	flags.StringVar(&scope.VHost, "vhost", "", "only queues in this virtual `host`")
 	flags.StringVar(&scope.Queue, "queue", "", "only the queue with this `name`")
 	flags.BoolVar(&messages, "messages", false, "list the queue's messages: Unacked, then Ready in delivery order")
 	return cmd
 }
 
-func printEnding(out io.Writer, s *replay.State) {
+func printCrashNotice(out io.Writer, s *replay.State) {
 	if s.Crashed {
 		fmt.Fprintln(out, "The broker crashed. This is the state at the crash, before any recovery.")
 	}
 	if s.TornBytes > 0 {
-		fmt.Fprintf(out, "The log has a torn tail of %s, which the next start cuts off and keeps aside.\n", counted(uint64(s.TornBytes), "byte"))
+		fmt.Fprintf(out, "The log has a torn tail of %s, which the next start cuts off and keeps aside.\n", plural(uint64(s.TornBytes), "byte"))
 	}
 	if s.Crashed || s.TornBytes > 0 {
 		fmt.Fprintln(out)
@@ -73,7 +76,7 @@ func printEnding(out io.Writer, s *replay.State) {
 }
 
 func printState(out io.Writer, s *replay.State) error {
-	printEnding(out, s)
+	printCrashNotice(out, s)
 	if s.Record > 0 {
 		fmt.Fprintf(out, "Record %d at %s, digest %s\n\n", s.Record, localTime(s.Time), printable(s.Digest))
 	}
@@ -82,7 +85,7 @@ func printState(out io.Writer, s *replay.State) error {
 	}
 	rows := [][]string{{}, {"VHOST", "EXCHANGE", "DELAYED"}}
 	for _, x := range s.Delays {
-		rows = append(rows, []string{word(x.VHost), word(x.Exchange), andDamaged(x.Messages+x.Damaged, x.Damaged)})
+		rows = append(rows, []string{quote(x.VHost), quote(x.Exchange), countWithDamaged(x.Messages+x.Damaged, x.Damaged)})
 	}
 	return printTable(out, rows)
 }
@@ -92,45 +95,45 @@ func queueRows(queues []replay.Queue) [][]string {
 		return [][]string{{"There are no queues."}}
 	}
 	rows := [][]string{{"VHOST", "QUEUE", "READY", "UNACKED", "WAITING", "DYING", "PARKED", "CONSUMERS", "READY SIZE"}}
-	aside, parked := false, false
+	pending, parked := false, false
 	for _, q := range queues {
-		name := word(q.Name)
+		name := quote(q.Name)
 		if q.Deleted {
 			name += " (deleted)"
 		}
-		aside, parked = aside || q.Waiting+q.Dying > 0, parked || q.Parked > 0
+		pending, parked = pending || q.Waiting+q.Dying > 0, parked || q.Parked > 0
 		rows = append(rows, []string{
-			word(q.VHost), name, grouped(q.Ready), grouped(q.Unacked), grouped(q.Waiting), grouped(q.Dying), andDamaged(q.Parked, q.Damaged),
-			grouped(uint64(q.Consumers)), humanize.IBytes(q.ReadyBytes),
+			quote(q.VHost), name, formatCount(q.Ready), formatCount(q.Unacked), formatCount(q.Waiting), formatCount(q.Dying), countWithDamaged(q.Parked, q.Damaged),
+			formatCount(uint64(q.Consumers)), humanize.IBytes(q.ReadyBytes),
 		})
 	}
 	for i := range rows {
 		if !parked {
 			rows[i] = slices.Delete(rows[i], 6, 7)
 		}
-		if !aside {
+		if !pending {
 			rows[i] = slices.Delete(rows[i], 4, 6)
 		}
 	}
 	return rows
 }
 
-// andDamaged returns a count, with how many of those are damaged.
-func andDamaged(all, damaged uint64) string {
-	return grouped(all) + either(damaged > 0, " ("+grouped(damaged)+" damaged)", "")
+// countWithDamaged formats a count, and adds how many of them are damaged.
+func countWithDamaged(all, damaged uint64) string {
+	return formatCount(all) + ifElse(damaged > 0, " ("+formatCount(damaged)+" damaged)", "")
 }
 
 func listMessages(ctx context.Context, source api.Source, scope replay.Scope, r *rows[replay.Message]) error {
-	if r.human() && scope.At.IsZero() {
+	if r.isText() && scope.At.IsZero() {
 		state, err := source.State(ctx, scope)
 		if err != nil {
 			return err
 		}
-		printEnding(r.out, state)
+		printCrashNotice(r.out, state)
 	}
 	err := source.Messages(ctx, scope, r.print)
-	if err == nil && r.human() && !r.listed {
-		fmt.Fprintln(r.out, either(scope.At.IsZero(), "The queue is empty.", "The queue was empty."))
+	if err == nil && r.isText() && !r.listed {
+		fmt.Fprintln(r.out, ifElse(scope.At.IsZero(), "The queue is empty.", "The queue was empty."))
 	}
 	return err
 }

@@ -21,24 +21,20 @@ import (
 func traceCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "trace (ID | --message-id X | --correlation-id X)",
-		Short: "Tell one message's life, and where it is now",
-		Long: `Tell all that happened to a message and to the copies that replays made of it,
-and where it is now. ID is the number of its publish record, as in #17. Messages
-that share an id are told together, in the order of events.`,
+		Short: "Show a message's history, and where it is now",
+		Long: `Show every event of a message and of the copies that replays made of it, and where
+it is now. ID is the number of its publish record, as in #17. If several messages
+share a message-id or correlation-id, their events are listed together, in order.`,
 		Example: `  spoor trace --message-id order-7
   spoor trace 17 --json`,
 	}
-	selector, t := selectorFlags(cmd), &tale{endings: map[uint64]map[string]string{}, labels: map[uint64]string{}}
-	l := newLister(g, cmd, "", t.tell)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		s, err := selector(args)
-		if err != nil {
-			return err
-		}
+	selector, t := selectorFlags(cmd), &traceWriter{endings: map[uint64]map[string]string{}, labels: map[uint64]string{}}
+	l := newLister(g, cmd, "", t.printEvent)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return l.list(cmd, func(ctx context.Context, source api.Source, r *rows[replay.Event]) error {
-			copies, err := source.Trace(ctx, s, r.print)
-			if err == nil && r.human() {
-				t.conclude(r.out, copies)
+			copies, err := source.Trace(ctx, *selector, r.print)
+			if err == nil && r.isText() {
+				t.printSummary(r.out, copies)
 			}
 			return err
 		})
@@ -46,45 +42,46 @@ that share an id are told together, in the order of events.`,
 	return cmd
 }
 
-// selectorFlags adds the flags that name messages. The function that it returns reads them, and the arguments.
-func selectorFlags(cmd *cobra.Command) func(args []string) (replay.Selector, error) {
+// selectorFlags adds the flags and the argument that name a message. The selector is complete and valid by the time RunE is called.
+func selectorFlags(cmd *cobra.Command) *replay.Selector {
 	var s replay.Selector
 	cmd.Args = cobra.MaximumNArgs(1)
 	cmd.Flags().StringVar(&s.MessageID, "message-id", "", "the messages that were published with this `id`")
 	cmd.Flags().StringVar(&s.CorrelationID, "correlation-id", "", "the messages that were published with this correlation `id`")
-	return func(args []string) (_ replay.Selector, err error) {
+	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
 		given := slices.DeleteFunc(append([]string{s.MessageID, s.CorrelationID}, args...), func(v string) bool { return v == "" })
 		if len(given) != 1 {
-			return s, usagef("name the message in one way: by its number, with --message-id or with --correlation-id")
+			return usagef("name the message in one way: by its number, with --message-id or with --correlation-id")
 		}
 		if len(args) > 0 && args[0] != "" {
 			if s.Message, err = strconv.ParseUint(strings.TrimPrefix(args[0], "#"), 10, 63); err != nil || s.Message == 0 {
-				return s, usagef("%q is not a message's number; for an id that its publisher gave it, write --message-id %s", args[0], word(args[0]))
+				return usagef("%q is not a message's number; for a message-id property, write --message-id %s", args[0], quote(args[0]))
 			}
 		}
-		return s, nil
+		return nil
 	}
+	return &s
 }
 
-// A tale is a trace for people.
-type tale struct {
+// A traceWriter prints a trace as text.
+type traceWriter struct {
 	began time.Time
-	// labels has each message, and endings how it has left each queue for good.
+	// labels has each message's label, and endings says how the message left each queue for good.
 	labels  map[uint64]string
 	endings map[uint64]map[string]string
 }
 
-const taleLayout = "%7s  %-23s  %9s  %-11s  %s\n"
+const traceLayout = "%7s  %-23s  %9s  %-11s  %s\n"
 
-func (t *tale) tell(out *bufio.Writer, e *replay.Event, first bool) error {
+func (t *traceWriter) printEvent(out *bufio.Writer, e *replay.Event, first bool) error {
 	if first {
 		t.began = e.Time
-		fmt.Fprintf(out, taleLayout, "RECORD", "TIME", "AFTER", "EVENT", "WHAT HAPPENED")
+		fmt.Fprintf(out, traceLayout, "RECORD", "TIME", "AFTER", "EVENT", "WHAT HAPPENED")
 	}
 	if t.labels[e.Message] == "" {
 		t.labels[e.Message], t.endings[e.Message] = messageLabel(e.Message, e.MessageID), map[string]string{}
 	}
-	sentence, ending := narrate(e)
+	sentence, ending := describeEvent(e)
 	if ending != "" {
 		t.endings[e.Message][e.Queue] = ending
 	} else if e.Type == replay.DeadLetter {
@@ -95,14 +92,14 @@ func (t *tale) tell(out *bufio.Writer, e *replay.Event, first bool) error {
 	} else if len(t.labels) > 1 {
 		sentence = fmt.Sprintf("#%d %s", e.Message, sentence)
 	}
-	_, err := fmt.Fprintf(out, taleLayout, strconv.FormatUint(e.Record, 10), localTime(e.Time), signedSpan(e.Time.Sub(t.began)), printable(string(e.Type)), sentence)
+	_, err := fmt.Fprintf(out, traceLayout, strconv.FormatUint(e.Record, 10), localTime(e.Time), formatSignedDuration(e.Time.Sub(t.began)), printable(string(e.Type)), sentence)
 	return err
 }
 
-func (t *tale) conclude(out io.Writer, copies []replay.Copy) {
-	places := map[uint64][]string{}
+func (t *traceWriter) printSummary(out io.Writer, copies []replay.Copy) {
+	locations := map[uint64][]string{}
 	for _, c := range copies {
-		places[c.Message.Message] = append(places[c.Message.Message], whereabouts(&c))
+		locations[c.Message.Message] = append(locations[c.Message.Message], describeCopy(&c))
 	}
 	fmt.Fprintln(out)
 	for _, n := range slices.Sorted(maps.Keys(t.labels)) {
@@ -110,7 +107,7 @@ func (t *tale) conclude(out io.Writer, copies []replay.Copy) {
 		for _, queue := range slices.Sorted(maps.Keys(t.endings[n])) {
 			endings = append(endings, t.endings[n][queue])
 		}
-		now := cmp.Or(strings.Join(places[n], ", and "), "in no queue")
+		now := cmp.Or(strings.Join(locations[n], ", and "), "in no queue")
 		if len(endings) > 0 {
 			now += ". It " + strings.Join(endings, ", and ")
 		}
@@ -118,24 +115,24 @@ func (t *tale) conclude(out io.Writer, copies []replay.Copy) {
 	}
 }
 
-func whereabouts(c *replay.Copy) string {
-	switch in := " in " + word(c.Queue); c.State {
+func describeCopy(c *replay.Copy) string {
+	switch in := " in " + quote(c.Queue); c.State {
 	case "unacked":
-		return fmt.Sprintf("Unacked%s, with %s since %s", in, holderName(&c.Client), localTime(c.Since))
+		return fmt.Sprintf("Unacked%s, with %s since %s", in, consumerName(&c.Client), localTime(c.Since))
 	case "waiting":
 		return fmt.Sprintf("waiting%s to be retried at %s", in, localTime(c.Until))
 	case "parked":
 		if c.Reason == "damaged" {
-			return "parked" + either(c.Queue == "", " in "+exchangeName(c.Exchange), in) + ", until its damaged payload is repaired"
+			return "parked" + ifElse(c.Queue == "", " in "+exchangeName(c.Exchange), in) + ", until its damaged payload is repaired"
 		}
 		return "parked" + in + ", until spoor queue unpark"
 	case "dying":
-		return fmt.Sprintf("about to be dead-lettered from %s", word(c.Queue))
+		return fmt.Sprintf("about to be dead-lettered from %s", quote(c.Queue))
 	case "delayed":
-		return fmt.Sprintf("held back by exchange %s until %s", word(c.Exchange), localTime(c.Until))
+		return fmt.Sprintf("delayed by exchange %s until %s", quote(c.Exchange), localTime(c.Until))
 	default:
 		if c.Offset != nil {
-			return fmt.Sprintf("in stream %s at offset %d", word(c.Queue), *c.Offset)
+			return fmt.Sprintf("in stream %s at offset %d", quote(c.Queue), *c.Offset)
 		}
 		return "Ready" + in
 	}

@@ -17,18 +17,18 @@ import (
 )
 
 func userCommand(g *globals) *cobra.Command {
-	return group("user", "Manage users, their passwords and their rights",
+	return commandGroup("user", "Manage users, their passwords and their permissions",
 		"  spoor user add ann --password-stdin < password.txt\n  spoor user grant ann --vhost /\n  spoor user list",
 		userAddCommand(g), userPasswordCommand(g), userTagCommand(g), userGrantCommand(g), userAllowCommand(g), userRevokeCommand(g),
 		&cobra.Command{
 			Use: "delete NAME", Short: "Delete a user, and close the user's connections",
 			Example: "  spoor user delete guest", Args: oneName,
 			RunE: func(cmd *cobra.Command, args []string) error {
-				return g.change(cmd, api.Change{Type: replay.UserDelete, User: args[0]}, "Deleted user %s.", word(args[0]))
+				return g.change(cmd, api.Change{Type: replay.UserDelete, User: args[0]}, "Deleted user %s.", quote(args[0]))
 			},
 		},
 		&cobra.Command{
-			Use: "list", Short: "List the users and their rights",
+			Use: "list", Short: "List the users and their permissions",
 			Example: "  spoor user list --json", Args: onlyFlags,
 			RunE: g.listAccess(func(out *bufio.Writer, access *replay.Access) error {
 				if !g.json {
@@ -48,7 +48,7 @@ func userCommand(g *globals) *cobra.Command {
 func userAddCommand(g *globals) *cobra.Command {
 	c := api.Change{Type: replay.UserAdd}
 	cmd := &cobra.Command{
-		Use: "add NAME --password-stdin", Short: "Add a user, who has no rights yet",
+		Use: "add NAME --password-stdin", Short: "Add a user, who has no permissions yet",
 		Example: "  spoor user add ann --password-stdin < password.txt", Args: oneName,
 	}
 	cmd.Flags().StringSliceVar(&c.Tags, "tag", nil, "the user's `tags`: management, policymaker, monitoring or administrator for the HTTP API; impersonator to publish under any user-id")
@@ -68,43 +68,34 @@ func userPasswordCommand(g *globals) *cobra.Command {
 // changeWithPassword makes cmd read a password and apply c. No flag takes the
 // password itself, since others can see a process's arguments.
 func (g *globals) changeWithPassword(cmd *cobra.Command, c *api.Change, format string) {
-	fromStdin := cmd.Flags().Bool("password-stdin", false, "read the password from standard input, without its last line break")
+	fromStdin := cmd.Flags().Bool("password-stdin", false, "read the password from standard input, ignoring a final line break")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if !*fromStdin {
 			return usagef("give the password on standard input, with --password-stdin")
 		}
-		// The limit leaves room for a line break, and for a password that is too long to show as such.
+		// The limit leaves room for a line break, and for one more byte so that a password that is too long is reported.
 		text, err := io.ReadAll(io.LimitReader(cmd.InOrStdin(), api.MaxPassword+3))
 		if err != nil {
 			return fmt.Errorf("read the password: %w", err)
 		}
 		c.User, c.Password = args[0], strings.TrimSuffix(strings.TrimSuffix(string(text), "\n"), "\r")
-		return g.change(cmd, *c, format, word(c.User))
+		return g.change(cmd, *c, format, quote(c.User))
 	}
 }
 
 func userTagCommand(g *globals) *cobra.Command {
 	return &cobra.Command{
-		Use: "tag NAME TAGS", Short: "Set a user's tags, which open the HTTP API and the console",
-		Long: `Set a user's tags, in place of any before. TAGS is none, or tags with commas
-between: management, policymaker, monitoring or administrator for the HTTP API
-and the console, and impersonator to publish under any user-id.`,
+		Use: "tag NAME TAGS", Short: "Set a user's tags, which give access to the HTTP API and the console",
+		Long: `Replace a user's tags. TAGS is none, or a comma-separated list: management,
+policymaker, monitoring or administrator for the HTTP API and the console, and
+impersonator to publish under any user-id.`,
 		Example: `  spoor user tag ann management
   spoor user tag ann none`,
-		Args: nameAnd("the tags"),
+		Args: exactArgs(2, "a name, and then the tags separated by commas, or none"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			c := api.Change{Type: api.SetTags, User: args[0], Tags: listOrNone(args[1])}
-			return g.change(cmd, c, "Set the tags of %s to %s.", word(c.User), word(args[1]))
+			return g.change(cmd, c, "Set the tags of %s to %s.", quote(c.User), quote(args[1]))
 		},
-	}
-}
-
-func nameAnd(list string) cobra.PositionalArgs {
-	return func(_ *cobra.Command, args []string) error {
-		if len(args) != 2 {
-			return fmt.Errorf("give a name, and then %s with commas between, or none", list)
-		}
-		return nil
 	}
 }
 
@@ -118,11 +109,11 @@ func listOrNone(text string) []string {
 func userGrantCommand(g *globals) *cobra.Command {
 	c := api.Change{Type: replay.Grant}
 	cmd := &cobra.Command{
-		Use: "grant NAME", Short: "Let a user into a virtual host, with all rights or some",
-		Long: `Set a user's rights in a virtual host, in place of any before. Each right is a
-regular expression over the names of queues and exchanges. It matches anywhere
-in a name unless anchored, and an empty one grants nothing. With none of the
-three, the user gets all rights. Once you give one, the others grant nothing.`,
+		Use: "grant NAME", Short: "Set a user's permissions in a virtual host",
+		Long: `Replace a user's configure, write and read permissions in a virtual host. Each is a
+regular expression for the names of queues and exchanges. It matches anywhere in a
+name unless anchored, and an empty one grants nothing. With none of the three flags,
+the user gets all permissions. If you give some, the others grant nothing.`,
 		Example: `  spoor user grant ann --vhost billing
   spoor user grant ann --vhost / --read '^reports\.'`,
 		Args: oneName,
@@ -132,7 +123,7 @@ three, the user gets all rights. Once you give one, the others grant nothing.`,
 				c.Rights = replay.Rights{Configure: ".*", Write: ".*", Read: ".*"}
 			}
 			return g.change(cmd, c, "Granted %s in vhost %s: configure %s, write %s, read %s.",
-				word(c.User), word(c.VHost), describeRight(c.Rights.Configure), describeRight(c.Rights.Write), describeRight(c.Rights.Read))
+				quote(c.User), quote(c.VHost), describePattern(c.Rights.Configure), describePattern(c.Rights.Write), describePattern(c.Rights.Read))
 		},
 	}
 	flags := cmd.Flags()
@@ -143,7 +134,7 @@ three, the user gets all rights. Once you give one, the others grant nothing.`,
 	return cmd
 }
 
-func describeRight(pattern string) string {
+func describePattern(pattern string) string {
 	if pattern == "" {
 		return "'' (nothing)"
 	}
@@ -153,19 +144,19 @@ func describeRight(pattern string) string {
 func userAllowCommand(g *globals) *cobra.Command {
 	c := api.Change{Type: api.SetPowers}
 	cmd := &cobra.Command{
-		Use: "allow NAME RIGHTS", Short: "Set what a user may do with a virtual host's history over HTTP",
-		Long: `Set a user's rights over the history of a virtual host, in place of any before.
-RIGHTS is none, or some of history, payloads, replay and erase with commas
-between. The user needs a grant in that virtual host, and a tag for the HTTP API.`,
+		Use: "allow NAME PERMISSIONS", Short: "Set what a user may do with a virtual host's history over HTTP",
+		Long: `Replace a user's history permissions in a virtual host. PERMISSIONS is none, or a
+comma-separated list of history, payloads, replay and erase. The user also needs
+spoor user grant in that virtual host, and a tag for the HTTP API.`,
 		Example: `  spoor user allow ann history,payloads --vhost billing
   spoor user allow ann none --vhost billing`,
-		Args: nameAnd("the rights"),
+		Args: exactArgs(2, "a name, and then the permissions separated by commas, or none"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			c.User, c.Powers = args[0], listOrNone(args[1])
 			if _, err := record.ParsePowers(c.Powers); err != nil {
 				return usageError{err}
 			}
-			return g.change(cmd, c, "Set the rights of %s over the history of vhost %s to %s.", word(c.User), word(c.VHost), args[1])
+			return g.change(cmd, c, "Set the history permissions of %s in vhost %s to %s.", quote(c.User), quote(c.VHost), args[1])
 		},
 	}
 	cmd.Flags().StringVar(&c.VHost, "vhost", "/", "the virtual `host`")
@@ -175,11 +166,11 @@ between. The user needs a grant in that virtual host, and a tag for the HTTP API
 func userRevokeCommand(g *globals) *cobra.Command {
 	c := api.Change{Type: replay.Revoke}
 	cmd := &cobra.Command{
-		Use: "revoke NAME", Short: "Take away a user's rights in a virtual host, and close the user's connections to it",
+		Use: "revoke NAME", Short: "Remove a user's permissions in a virtual host, and close the user's connections to it",
 		Example: "  spoor user revoke ann --vhost billing", Args: oneName,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			c.User = args[0]
-			return g.change(cmd, c, "Revoked the access of %s to vhost %s.", word(c.User), word(c.VHost))
+			return g.change(cmd, c, "Revoked the access of %s to vhost %s.", quote(c.User), quote(c.VHost))
 		},
 	}
 	cmd.Flags().StringVar(&c.VHost, "vhost", "/", "the virtual `host`")
@@ -190,13 +181,13 @@ func printUsers(out io.Writer, users []replay.User) error {
 	rows := [][]string{{"USER", "TAGS", "VHOST", "CONFIGURE", "WRITE", "READ", "HISTORY"}}
 	pattern := func(p string) string { return cmp.Or(printable(p), `""`) }
 	for _, u := range users {
-		name, tags := word(u.Name), cmp.Or(words(u.Tags), "-")
+		name, tags := quote(u.Name), cmp.Or(quoteAll(u.Tags), "-")
 		if len(u.Grants) == 0 {
 			rows = append(rows, []string{name, tags, "-", "-", "-", "-", "-"})
 		}
 		for _, vhost := range slices.Sorted(maps.Keys(u.Grants)) {
 			r := u.Grants[vhost]
-			rows = append(rows, []string{name, tags, word(vhost), pattern(r.Configure), pattern(r.Write), pattern(r.Read), cmp.Or(words(u.Powers[vhost]), "-")})
+			rows = append(rows, []string{name, tags, quote(vhost), pattern(r.Configure), pattern(r.Write), pattern(r.Read), cmp.Or(quoteAll(u.Powers[vhost]), "-")})
 		}
 	}
 	return printTable(out, rows)

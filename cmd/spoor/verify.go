@@ -17,13 +17,14 @@ func verifyCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "verify",
 		Short: "Check the log and the index for damage",
-		Long: `Check every checksum, every payload's hash and the hash chain, and that a fresh
-fold of the log agrees with the index. Damage gives exit status 1. A missing or
-lagging index is not damage, nor is a torn tail after a crash.
+		Long: `Check every checksum, every payload's hash and the hash chain. Also replay the log,
+and check that the result agrees with the index. The exit status is 1 if there is
+damage. A missing or outdated index is not damage, nor is an incomplete last write
+(a torn tail) after a crash.
 
-With --head it also fails a log that was rewritten or cut short since spoor head
-signed that head, even if all its checksums were computed anew. Heads that are
-older than the history cannot be checked, and are counted. If all are, it fails.`,
+With --head it also fails if the log was rewritten or truncated after spoor head
+signed that head, even if all checksums were recomputed. Heads older than the retained
+history cannot be checked, and are only counted. If all heads are that old, it fails.`,
 		Example: `  spoor verify --data /var/lib/spoor
   spoor verify --head heads.jsonl --public-key head.key.pub`,
 		Args: onlyFlags,
@@ -34,16 +35,12 @@ older than the history cannot be checked, and are counted. If all are, it fails.
 		if err != nil {
 			return err
 		}
-		return g.ask(cmd, func(ctx context.Context, source api.Source, out *bufio.Writer) error {
+		return g.withSource(cmd, func(ctx context.Context, source api.Source, out *bufio.Writer) error {
 			v, err := source.Verify(ctx, heads...)
 			if err != nil {
 				return err
 			}
-			if g.json {
-				err = newJSONLines(out).write(v)
-			} else {
-				err = printVerification(out, v)
-			}
+			err = g.write(v, out, func() error { return printVerification(out, v) })
 			switch {
 			case len(v.Problems) > 0:
 				return errors.New("the data directory is damaged")
@@ -59,7 +56,7 @@ older than the history cannot be checked, and are counted. If all are, it fails.
 
 func printVerification(out io.Writer, v *recovery.Verification) error {
 	rows := [][]string{
-		{"Read", fmt.Sprintf("%s and %s in %s", counted(v.Records, "record"), counted(v.Payloads, "payload"), counted(v.Blocks, "block"))},
+		{"Read", fmt.Sprintf("%s and %s in %s", plural(v.Records, "record"), plural(v.Payloads, "payload"), plural(v.Blocks, "block"))},
 	}
 	if v.Chain != "" {
 		rows = append(rows, []string{"Chain", printable(v.Chain)})
@@ -75,14 +72,14 @@ func printVerification(out io.Writer, v *recovery.Verification) error {
 		rows = append(rows, []string{"Begins", fmt.Sprintf("after record %d; retention has removed what came before%s", v.Base, reason)})
 	}
 	if v.PayloadsGone > 0 {
-		rows = append(rows, []string{"Gone", counted(v.PayloadsGone, "payload") + ", erased or removed by retention"})
+		rows = append(rows, []string{"Gone", plural(v.PayloadsGone, "payload") + ", erased or removed by retention"})
 	}
 	if v.Heads > 0 {
-		rows = append(rows, []string{"Heads", "the chain agrees with " + counted(uint64(v.Heads), "signed head")})
+		rows = append(rows, []string{"Heads", "the chain agrees with " + plural(uint64(v.Heads), "signed head")})
 	}
 	if v.HeadsUnchecked > 0 {
 		rows = append(rows, []string{"Unchecked", fmt.Sprintf("%s older than the history, the latest signed %s",
-			counted(uint64(v.HeadsUnchecked), "head"), localTime(v.LastUnchecked))})
+			plural(uint64(v.HeadsUnchecked), "head"), localTime(v.LastUnchecked))})
 	}
 	index := printable(v.Index)
 	switch v.Index {
@@ -95,7 +92,7 @@ func printVerification(out io.Writer, v *recovery.Verification) error {
 		rows = append(rows, []string{"Index", index})
 	}
 	if v.TornBytes > 0 {
-		rows = append(rows, []string{"Torn tail", counted(uint64(v.TornBytes), "byte") + ", which the next start cuts off and keeps aside"})
+		rows = append(rows, []string{"Torn tail", plural(uint64(v.TornBytes), "byte") + ", which the next start cuts off and keeps aside"})
 	}
 	if err := printTable(out, append(rows, nil)); err != nil {
 		return err

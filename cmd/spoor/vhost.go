@@ -11,20 +11,20 @@ import (
 )
 
 func vhostCommand(g *globals) *cobra.Command {
-	return group("vhost", "Add, delete and list virtual hosts", "  spoor vhost add billing\n  spoor vhost list",
+	return commandGroup("vhost", "Add, delete and list virtual hosts", "  spoor vhost add billing\n  spoor vhost list",
 		&cobra.Command{
 			Use: "add NAME", Short: "Add a virtual host, to which nobody has access yet",
 			Example: "  spoor vhost add billing", Args: oneName,
 			RunE: func(cmd *cobra.Command, args []string) error {
 				return g.change(cmd, api.Change{Type: replay.VHostAdd, VHost: args[0]},
-					"Added vhost %s. Let a user in with: spoor user grant NAME --vhost %[1]s", word(args[0]))
+					"Added vhost %s. Give a user access with: spoor user grant NAME --vhost %[1]s", quote(args[0]))
 			},
 		},
 		&cobra.Command{
 			Use: "delete NAME", Short: "Delete a virtual host with its queues, and close its connections",
 			Example: "  spoor vhost delete billing", Args: oneName,
 			RunE: func(cmd *cobra.Command, args []string) error {
-				return g.change(cmd, api.Change{Type: replay.VHostDelete, VHost: args[0]}, "Deleted vhost %s.", word(args[0]))
+				return g.change(cmd, api.Change{Type: replay.VHostDelete, VHost: args[0]}, "Deleted vhost %s.", quote(args[0]))
 			},
 		},
 		&cobra.Command{

@@ -14,18 +14,18 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// addRepairFlags adds to verify the flags that mend what it finds, and that check a backup.
+// addRepairFlags adds verify's flags that repair or salvage a damaged log, and that check a backup.
 func addRepairFlags(cmd *cobra.Command, g *globals) {
 	var repair, salvage, execute bool
 	var from, check string
 	flags := cmd.Flags()
 	var plain []string
 	flags.VisitAll(func(f *pflag.Flag) { plain = append(plain, f.Name) })
-	flags.BoolVar(&repair, "repair", false, "repair the damage, if nothing need be lost; the broker may be running")
-	flags.StringVar(&from, "from", "", "the `place` of the backup to repair from")
-	flags.BoolVar(&salvage, "salvage", false, "list what is lost by keeping only what can be read")
-	flags.BoolVar(&execute, "execute", false, "carry the salvage out")
-	flags.StringVar(&check, "backup", "", "check the backup in this `place`, and not the data directory")
+	flags.BoolVar(&repair, "repair", false, "repair the damage, if that is possible without loss; the broker may be running")
+	flags.StringVar(&from, "from", "", "with --repair, the `LOCATION` of the backup to repair from")
+	flags.BoolVar(&salvage, "salvage", false, "show what would be lost by keeping only the undamaged data")
+	flags.BoolVar(&execute, "execute", false, "with --salvage, discard the damaged data, which cannot be undone")
+	flags.StringVar(&check, "backup", "", "check the backup at `LOCATION` instead of the data directory")
 	open := storeFlags(cmd)
 	cmd.MarkFlagsMutuallyExclusive("repair", "salvage", "backup")
 	for _, name := range plain {
@@ -40,9 +40,9 @@ func addRepairFlags(cmd *cobra.Command, g *globals) {
 		var store backup.Store
 		switch {
 		case execute && !salvage:
-			return usagef("--execute goes with --salvage")
+			return usagef("--execute needs --salvage")
 		case flags.Changed("from") && !repair:
-			return usagef("--from goes with --repair; to check a backup, use --backup")
+			return usagef("--from needs --repair; to check a backup, use --backup")
 		case flags.Changed("from"):
 			store, err = open("from", from)
 		case flags.Changed("backup"):
@@ -85,10 +85,10 @@ func (g *globals) checkBackup(ctx context.Context, out io.Writer, store backup.S
 }
 
 func (g *globals) repair(ctx context.Context, cmd *cobra.Command, store backup.Store, o backup.Options) error {
-	r, err := api.Repair(ctx, g.data, store, o, api.Options{Patience: patience, Operator: o.Operator})
+	r, err := api.Repair(ctx, g.data, store, o, api.Options{Patience: brokerWait, Operator: o.Operator})
 	left := errors.Is(err, backup.ErrDamageLeft)
 	if left {
-		err = errors.Join(err, g.report(cmd, r, "Repaired %s, and %d more could not be.", counted(uint64(len(r.Files)), "file"), len(r.Left)))
+		err = errors.Join(err, g.report(cmd, r, "Repaired %s, and %d more could not be.", plural(uint64(len(r.Files)), "file"), len(r.Left)))
 	}
 	switch {
 	case store == nil && (left || errors.Is(err, backup.ErrBeyondRepair)):
@@ -115,11 +115,8 @@ func (g *globals) salvage(ctx context.Context, cmd *cobra.Command, execute bool,
 	if err != nil {
 		return err
 	}
-	if out := cmd.OutOrStdout(); g.json {
-		err = newJSONLines(out).write(s)
-	} else {
-		printSalvaged(out, s)
-	}
+	out := cmd.OutOrStdout()
+	err = g.write(s, out, func() error { printSalvaged(out, s); return nil })
 	if s.Damaged && !s.Executed {
 		return errors.New("the data directory is damaged, and has not been changed; add --execute to accept this loss")
 	}
@@ -137,16 +134,16 @@ func printSalvaged(out io.Writer, s *backup.Salvaged) {
 	for _, p := range s.Payloads {
 		printLostPayload(out, p.Record, p.MessageID)
 	}
-	printSettled(out, &s.Settled)
+	printDiscards(out, &s.Settled)
 	if !s.Damaged {
 		fmt.Fprintln(out, "No damage found.")
 	} else if s.Executed {
-		fmt.Fprintln(out, "Salvaged. All that is not listed above is kept.")
+		fmt.Fprintln(out, "Salvaged. Everything not listed above is kept.")
 	}
 }
 
 func printDamagedFiles(out io.Writer, names []string) {
 	for _, name := range names {
-		fmt.Fprintln(out, "Damaged:", word("log/"+name))
+		fmt.Fprintln(out, "Damaged:", quote("log/"+name))
 	}
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"math"
 	"net"
 	"slices"
@@ -13,13 +14,14 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/prometheus/common/model"
 
+	"github.com/spoormq/spoor/internal/cluster"
 	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/retention"
 	"github.com/spoormq/spoor/internal/text/age"
 )
 
-// These are the kinds of serve's settings. Each checks a value as it is set, so
-// that a mistake is named with the line or the variable that it came from.
+// These are the flag types of serve's settings. Each checks its value in Set, so that an error can name the line of the file or the
+// variable that the value came from.
 
 // An address is empty if it is off.
 type address string
@@ -46,9 +48,9 @@ func (*address) Type() string     { return "address" }
 type messageSize int
 
 func (s *messageSize) Set(text string) error {
-	var size byteSize
-	if err := size.Set(text); err != nil {
-		return err
+	size, err := humanize.ParseBytes(text)
+	if err != nil {
+		return usagef("write a size such as 65536, 512KiB or 16MiB")
 	}
 	if size < 1 || size > engine.HighestMaxMessageSize {
 		return usagef("it must be from 1 byte to %s", humanize.IBytes(engine.HighestMaxMessageSize))
@@ -74,7 +76,7 @@ func (c *countLimit) Set(text string) error {
 func (c *countLimit) String() string { return strconv.Itoa(int(*c)) }
 func (*countLimit) Type() string     { return "number" }
 
-// A choice is one of some words, by default the first.
+// A choice is one of a list of words, by default the first.
 type choice struct {
 	chosen *string
 	among  []string
@@ -96,8 +98,7 @@ func (c choice) Set(text string) error {
 func (c choice) String() string { return *c.chosen }
 func (choice) Type() string     { return "word" }
 
-// The limits refuse 0, which means "nothing" to some and "no limit" to others.
-// It is their value when they are not given.
+// The limits reject 0, which some users take for "nothing" and others for "no limit". It is their value only when they are not set.
 type (
 	ageLimit  time.Duration
 	sizeLimit int64
@@ -142,7 +143,7 @@ func (s *sizeLimit) String() string {
 
 func (*sizeLimit) Type() string { return "size" }
 
-// A scrubRate is in bytes a second, or off.
+// A scrubRate is in bytes per second, or off.
 type scrubRate retention.Options
 
 func (r *scrubRate) Set(text string) error {
@@ -164,3 +165,38 @@ func (r *scrubRate) String() string {
 }
 
 func (*scrubRate) Type() string { return "size" }
+
+// A nodeAddress is the address at which the other nodes of a cluster reach a node.
+type nodeAddress string
+
+func (a *nodeAddress) String() string { return string(*a) }
+func (*nodeAddress) Type() string     { return "address" }
+
+func (a *nodeAddress) Set(text string) error {
+	*a = nodeAddress(strings.TrimSpace(text))
+	return cluster.CheckAddress(string(*a))
+}
+
+// nodeAddresses are separated by commas. A settings file may also give a list.
+type nodeAddresses []string
+
+func (all *nodeAddresses) String() string { return strings.Join(*all, ",") }
+func (*nodeAddresses) Type() string       { return "addresses" }
+
+func (all *nodeAddresses) Set(text string) (err error) {
+	for _, address := range strings.Fields(strings.ReplaceAll(text, ",", " ")) {
+		*all, err = append(*all, address), errors.Join(err, cluster.CheckAddress(address))
+	}
+	if len(*all) > cluster.MaxNodes {
+		return fmt.Errorf("a cluster may have up to %d nodes", cluster.MaxNodes)
+	}
+	return err
+}
+
+// SetAll takes a list from a file of settings.
+func (all *nodeAddresses) SetAll(values []any) (err error) {
+	for _, value := range values {
+		err = errors.Join(err, all.Set(fmt.Sprint(value)))
+	}
+	return err
+}

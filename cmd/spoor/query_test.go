@@ -35,7 +35,7 @@ func (s *shell) amqpChannel() *amqp.Channel {
 
 // history asks the history API as guest, with a POST if there is a form.
 func (s *shell) history(path string, form url.Values) (status int, frames string) {
-	method := either(form == nil, http.MethodGet, http.MethodPost)
+	method := ifElse(form == nil, http.MethodGet, http.MethodPost)
 	request, err := http.NewRequestWithContext(s.t.Context(), method, s.http+"/api/history/"+path, strings.NewReader(form.Encode()))
 	require.NoError(s.t, err)
 	request.SetBasicAuth("guest", "guest")
@@ -149,7 +149,7 @@ func TestEraseNamesTheCopiesThatItDoesNotReach(t *testing.T) {
 	s.run("backup", "--to", t.TempDir())
 	s.run("publish", "--queue", "jobs", "later")
 	s.run("consume", "--queue", "jobs", "--count", "1")
-	assert.Regexp(t, "(?s)A backup may hold 4 of them.*Replays have sent 1 of them", s.run("erase", "--all"))
+	assert.Regexp(t, "(?s)A backup may contain 4 of them.*Replays have sent 1 of them", s.run("erase", "--all"))
 	e := s.erase(statusDone, "--all", "--execute")
 	assert.Equal(t, []uint64{5, 4, 1}, []uint64{e.Erased, e.BackedUp, e.SentAway})
 }
@@ -172,7 +172,7 @@ func TestANameThatNeverExistedGetsAMessage(t *testing.T) {
 	})
 }
 
-func TestUntilCoversItsLastUnitOnlyInAQuestion(t *testing.T) {
+func TestUntilCoversItsLastUnitOnlyInAQuery(t *testing.T) {
 	t.Parallel()
 	s := startBroker(t)
 	s.run("publish", "--queue", "jobs", "--declare", "--message-id", "m", "x")
@@ -189,7 +189,7 @@ func TestUntilCoversItsLastUnitOnlyInAQuestion(t *testing.T) {
 	assert.Empty(t, s.run("log", "--type", "publish", "--until", localTime(published.Time.Add(-time.Millisecond))))
 	assert.Contains(t, s.run("deliveries", "--until", published.Time.Add(time.Minute).Format(time.DateOnly)), " m ")
 
-	// This is the last whole millisecond before the publish, which a question would cover up to it.
+	// This is the last whole millisecond before the publish, which a query would extend to include the publish.
 	before := localTime(published.Time.Add(-1))
 	for _, command := range [][]string{{"erase"}, {"replay", "--to", "jobs"}} {
 		assert.Contains(t, s.run(append(command, "--json", "--until", before)...), `"selected":0`)

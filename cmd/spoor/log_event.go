@@ -7,13 +7,15 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/retention"
 	"github.com/spoormq/spoor/replay"
 )
 
 // eventLayout has fixed widths, since events are printed as they come.
 const eventLayout = "%7s  %-23s  %-16s  %-20s  %s"
 
-// printEvent prints an event for people, under the headings if it is the first.
+// printEvent prints an event as a line of text.
 func printEvent(out *bufio.Writer, e *replay.Event, first bool) error {
 	if first {
 		fmt.Fprintf(out, eventLayout+"\n", "RECORD", "TIME", "EVENT", "MESSAGE", "DETAILS")
@@ -25,7 +27,7 @@ func printEvent(out *bufio.Writer, e *replay.Event, first bool) error {
 
 func eventDetails(e *replay.Event) string {
 	var d details
-	d.place(e)
+	d.location(e)
 	d.outcome(e)
 	d.settings(e)
 	d.actor(e)
@@ -39,14 +41,14 @@ func messageLabel(number uint64, id string) string {
 	case id == "":
 		return fmt.Sprintf("#%d", number)
 	}
-	return fmt.Sprintf("#%d %s", number, word(id))
+	return fmt.Sprintf("#%d %s", number, quote(id))
 }
 
-// place adds where an event happened, and where its message went.
-func (d *details) place(e *replay.Event) {
+// location adds where an event happened, and where its message went.
+func (d *details) location(e *replay.Event) {
 	d.text("component", e.Component)
 	d.text("name", e.Name)
-	// Most brokers have only the one virtual host, which then goes without saying.
+	// Most brokers have only the default virtual host, so it is left out.
 	if e.VHost != "/" || e.Type == replay.Grant || e.Type == replay.Revoke || e.Type == replay.VHostAdd || e.Type == replay.VHostDelete {
 		d.text("vhost", e.VHost)
 	}
@@ -55,7 +57,7 @@ func (d *details) place(e *replay.Event) {
 	d.text("destination", e.Destination)
 	d.text("key", e.RoutingKey)
 	if e.Queues != nil {
-		d.addf("-> %s", cmp.Or(words(e.Queues), "(no queue)"))
+		d.addf("-> %s", cmp.Or(quoteAll(e.Queues), "(no queue)"))
 	}
 }
 
@@ -70,10 +72,10 @@ func (d *details) outcome(e *replay.Event) {
 	d.number("attempts", uint64(e.Attempts))
 	d.flag("auto-ack", e.Auto)
 	if e.Held > 0 {
-		d.addf("held=%s", span(e.Held))
+		d.addf("held=%s", formatDuration(e.Held))
 	}
 	if e.Buffered > 0 {
-		d.addf("buffered=%s handling=%s", span(e.Buffered), span(e.Handling))
+		d.addf("buffered=%s handling=%s", formatDuration(e.Buffered), formatDuration(e.Handling))
 	}
 	d.number("sequence", e.Sequence)
 	d.flag("refused", e.Refused)
@@ -118,13 +120,13 @@ func (d *details) settings(e *replay.Event) {
 		d.addf("arguments=%s", printable(string(e.Arguments)))
 	}
 	if len(e.Tags) > 0 {
-		d.addf("tags=%s", words(e.Tags))
+		d.addf("tags=%s", quoteAll(e.Tags))
 	}
 	if r := e.Rights; r != nil {
-		d.addf("configure=%s write=%s read=%s", word(r.Configure), word(r.Write), word(r.Read))
+		d.addf("configure=%s write=%s read=%s", quote(r.Configure), quote(r.Write), quote(r.Read))
 	}
 	if len(e.Powers) > 0 {
-		d.addf("powers=%s", words(e.Powers))
+		d.addf("powers=%s", quoteAll(e.Powers))
 	}
 	d.text("target", e.Target)
 	d.text("url", e.URL)
@@ -134,13 +136,13 @@ func (d *details) settings(e *replay.Event) {
 	d.number("format", uint64(e.Format))
 	d.limits("limits", e.Limits)
 	d.limits("waiting", e.WaitingLimits)
-	d.text("set-by", either(e.ClockStep == 0, "", signedSpan(e.ClockStep)))
-	d.text("downtime", either(e.Downtime == 0, "", span(e.Downtime)))
+	d.text("set-by", ifElse(e.ClockStep == 0, "", formatSignedDuration(e.ClockStep)))
+	d.text("downtime", ifElse(e.Downtime == 0, "", formatDuration(e.Downtime)))
 	d.text("node", e.Node)
 	d.number("term", e.Term)
 }
 
-// actor adds who did it. The frequent events only point to their connection.
+// actor adds who caused the event. Frequent events show only their connection's number.
 func (d *details) actor(e *replay.Event) {
 	d.text("operator", e.Operator)
 	switch e.Type {
@@ -155,4 +157,10 @@ func (d *details) actor(e *replay.Event) {
 	}
 	d.number("connection", e.Connection)
 	d.number("channel", uint64(e.Channel))
+}
+
+func (d *details) limits(name string, l *replay.Limits) {
+	if l != nil {
+		d.text(name, retention.Describe(record.Limits(*l)))
+	}
 }

@@ -12,20 +12,16 @@ import (
 	"github.com/spoormq/spoor/internal/retention"
 )
 
-// salvageRunning has the running broker give up its damaged payloads.
+// salvageRunning makes the running broker discard its damaged payloads.
 func (g *globals) salvageRunning(cmd *cobra.Command, execute bool) error {
 	op := api.Operation{Verb: api.PlanSalvage}
 	if execute {
 		op.Verb = api.Salvage
 	}
-	return g.operate(cmd, op, func(r api.Report, out *bufio.Writer) (err error) {
-		if g.json {
-			err = newJSONLines(out).write(r.Salvage)
-		} else {
-			printSalvage(out, r.Salvage)
-		}
+	return g.runOperation(cmd, op, func(r api.Report, out *bufio.Writer) error {
+		err := g.write(r.Salvage, out, func() error { printSalvage(out, r.Salvage); return nil })
 		if r.Salvage.Damaged && !execute {
-			return errors.New("payloads are damaged, and nothing has been given up; add --execute to accept this loss, in a cluster on every node")
+			return errors.New("payloads are damaged, and nothing has been discarded; add --execute to accept this loss, in a cluster on every node")
 		}
 		return err
 	})
@@ -43,13 +39,13 @@ func printSalvage(out io.Writer, s *retention.Salvage) {
 		printDiscarded(out, q.Message, q.VHost, q.Queue, q.Exchange)
 	}
 	for _, user := range s.Users {
-		fmt.Fprintf(out, "Note: user %s cannot log in with a password, and needs a new one.\n", word(user))
+		fmt.Fprintf(out, "Note: user %s cannot log in with a password, and needs a new one.\n", quote(user))
 	}
 	if s.Overlays > 0 {
-		fmt.Fprintf(out, "Queued again without x-death headers: %s\n", counted(s.Overlays, "message"))
+		fmt.Fprintf(out, "Queued again without x-death headers: %s\n", plural(s.Overlays, "message"))
 	}
-	fmt.Fprintf(out, "%s %s and %s. All else is kept.\n", either(s.Executed, "Gave up", "This would give up"),
-		counted(s.PayloadCount-s.Left, "payload"), counted(s.DiscardedCount, "queued message"))
+	fmt.Fprintf(out, "%s %s and %s. Everything else is kept.\n", ifElse(s.Executed, "Discarded", "This would discard"),
+		plural(s.PayloadCount-s.Left, "payload"), plural(s.DiscardedCount, "queued message"))
 }
 
 func printLostPayload(out io.Writer, record uint64, messageID string) {

@@ -10,12 +10,12 @@ import (
 	"github.com/spoormq/spoor/internal/api"
 )
 
-// rows prints the items of a list: as JSON lines, as CSV, or for people.
+// rows prints the items of a list as JSON lines, CSV or text.
 type rows[T any] struct {
-	// write is nil for people.
+	// write is nil for text output.
 	write func(any) error
-	// forPeople is told whether the item is the first, to put headings over it.
-	forPeople func(out *bufio.Writer, item *T, first bool) error
+	// printText is told whether the item is the first, to print headings above it.
+	printText func(out *bufio.Writer, item *T, first bool) error
 	out       *bufio.Writer
 	listed    bool
 }
@@ -24,25 +24,25 @@ type rows[T any] struct {
 type lister[T any] struct {
 	g         *globals
 	csv       bool
-	forPeople func(out *bufio.Writer, item *T, first bool) error
-	// none is what people are told of an empty list.
+	printText func(out *bufio.Writer, item *T, first bool) error
+	// none is the message for an empty list in text output.
 	none string
 }
 
 // newLister adds --csv to cmd.
 func newLister[T any](g *globals, cmd *cobra.Command, none string, forPeople func(*bufio.Writer, *T, bool) error) *lister[T] {
-	l := &lister[T]{g: g, forPeople: forPeople, none: none}
+	l := &lister[T]{g: g, printText: forPeople, none: none}
 	cmd.Flags().BoolVar(&l.csv, "csv", false, "print CSV that is safe to open in a spreadsheet")
 	return l
 }
 
 func (l *lister[T]) list(cmd *cobra.Command, f func(context.Context, api.Source, *rows[T]) error) error {
 	if l.csv && l.g.json {
-		return usagef("--csv and --json are two formats; choose one")
+		return usagef("--csv and --json cannot be used together; choose one")
 	}
 	var r *rows[T]
-	err := l.g.ask(cmd, func(ctx context.Context, source api.Source, out *bufio.Writer) (err error) {
-		// A second call follows one that found the directory in use.
+	err := l.g.withSource(cmd, func(ctx context.Context, source api.Source, out *bufio.Writer) (err error) {
+		// This is called again if the first call found the directory locked.
 		if r == nil {
 			if r, err = l.open(out); err != nil {
 				return err
@@ -50,14 +50,14 @@ func (l *lister[T]) list(cmd *cobra.Command, f func(context.Context, api.Source,
 		}
 		return f(ctx, source, r)
 	})
-	if err == nil && !r.listed && r.human() && l.none != "" {
+	if err == nil && !r.listed && r.isText() && l.none != "" {
 		cmd.PrintErrln(l.none)
 	}
-	return unlessPipeClosed(err)
+	return ignoreClosedPipe(err)
 }
 
 func (l *lister[T]) open(out *bufio.Writer) (*rows[T], error) {
-	r := &rows[T]{forPeople: l.forPeople, out: out}
+	r := &rows[T]{printText: l.printText, out: out}
 	if l.g.json {
 		r.write = newJSONLines(out).write
 	}
@@ -69,21 +69,21 @@ func (l *lister[T]) open(out *bufio.Writer) (*rows[T], error) {
 	return r, err
 }
 
-func (r *rows[T]) human() bool { return r.write == nil }
+func (r *rows[T]) isText() bool { return r.write == nil }
 
 func (r *rows[T]) print(item T) error {
 	first := !r.listed
-	if r.listed = true; r.human() {
-		return r.forPeople(r.out, &item, first)
+	if r.listed = true; r.isText() {
+		return r.printText(r.out, &item, first)
 	}
 	return r.write(&item)
 }
 
-// printAll prints a whole list, for people as an aligned table.
+// printAll prints a whole list; in text output, as an aligned table.
 func (r *rows[T]) printAll(items []T, headings []string, cells func(*T) []string) (err error) {
 	table := [][]string{headings}
 	for i := 0; i < len(items) && err == nil; i++ {
-		if r.human() {
+		if r.isText() {
 			table = append(table, cells(&items[i]))
 		} else {
 			err = r.print(items[i])

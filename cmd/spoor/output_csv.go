@@ -18,8 +18,8 @@ type csvRows struct {
 	row     []string
 }
 
-// newCSVRows writes the heading at once, so that an empty answer has one too.
-// encoding/csv takes out for its own buffer, so flushing out is enough.
+// newCSVRows writes the header line at once, so that an empty result has one too. encoding/csv uses out as its own buffer, so
+// flushing out is enough.
 func newCSVRows(out *bufio.Writer, of reflect.Type) (*csvRows, error) {
 	c := &csvRows{writer: csv.NewWriter(out)}
 	for _, field := range reflect.VisibleFields(of) {
@@ -30,17 +30,17 @@ func newCSVRows(out *bufio.Writer, of reflect.Type) (*csvRows, error) {
 	return c, c.writer.Write(c.row)
 }
 
-// write takes a pointer.
+// write takes a pointer to the item.
 func (c *csvRows) write(v any) error {
 	value := reflect.ValueOf(v).Elem()
 	for i, column := range c.columns {
-		c.row[i] = cell(value.FieldByIndex(column))
+		c.row[i] = csvCell(value.FieldByIndex(column))
 	}
 	return c.writer.Write(c.row)
 }
 
-// cell is empty for a field that is zero, unless that is set on purpose.
-func cell(field reflect.Value) string {
+// csvCell is empty for a zero field, but not for a pointer to a zero.
+func csvCell(field reflect.Value) string {
 	if field.IsZero() {
 		return ""
 	}
@@ -50,24 +50,24 @@ func cell(field reflect.Value) string {
 	case time.Duration:
 		return fmt.Sprint(int64(v))
 	case []string:
-		return inert(words(v))
+		return escapeCell(quoteAll(v))
 	case json.RawMessage:
-		return inert(string(v))
+		return escapeCell(string(v))
 	default:
 		if reflect.TypeOf(v).Kind() == reflect.Struct {
-			text, _ := json.Marshal(v) // it has only texts
-			return inert(string(text))
+			text, _ := json.Marshal(v) // cannot fail: it has only strings
+			return escapeCell(string(text))
 		}
-		return inert(fmt.Sprint(v))
+		return escapeCell(fmt.Sprint(v))
 	}
 }
 
-// formula finds what a spreadsheet would compute. Where its separator is the
-// semicolon, a cell may begin after any of those.
+// formula matches what a spreadsheet would evaluate. Where the spreadsheet's separator is the semicolon, a cell may begin after any
+// semicolon.
 var formula = regexp.MustCompile(`(^|;)([ "]*[=+\-@＝＋－＠])`)
 
-// inert returns a text that neither a spreadsheet nor a terminal acts on.
-func inert(s string) string {
+// escapeCell returns text that neither a spreadsheet nor a terminal interprets.
+func escapeCell(s string) string {
 	if s = printable(s); !strings.ContainsAny(s, "=+-@＝＋－＠") {
 		return s
 	}

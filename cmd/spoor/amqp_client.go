@@ -21,8 +21,7 @@ const (
 	closeTimeout = 10 * time.Second
 )
 
-// clientFlags are what publish and consume share. Both are ordinary AMQP
-// clients, and work with any broker.
+// clientFlags are shared by publish and consume. Both are ordinary AMQP clients, and work with any broker.
 type clientFlags struct {
 	url, queue string
 	declare    bool
@@ -33,10 +32,10 @@ func (c *clientFlags) add(cmd *cobra.Command, queueUsage string) {
 	// The variable is not the flag's default, since help would show its password.
 	flags.StringVar(&c.url, "url", "", "the broker's `URL`; amqps takes ?cacertfile=FILE (default SPOOR_URL, or "+defaultURL+")")
 	flags.StringVar(&c.queue, "queue", "", queueUsage)
-	flags.BoolVar(&c.declare, "declare", false, "declare the queue, as a durable one, if it does not exist")
+	flags.BoolVar(&c.declare, "declare", false, "declare a durable queue if it does not exist")
 }
 
-// checkShort refuses what AMQP cannot carry.
+// checkShort rejects a value that is too long for an AMQP short string.
 func checkShort(what, value string) error {
 	if len(value) > maxShortString {
 		return usagef("%s has %d bytes, and AMQP allows %d", what, len(value), maxShortString)
@@ -44,14 +43,14 @@ func checkShort(what, value string) error {
 	return nil
 }
 
-// A clientChannel is a channel that can say why it was closed.
+// A clientChannel is a channel that remembers why it was closed.
 type clientChannel struct {
 	*amqp.Channel
 	closed chan *amqp.Error
 }
 
-// lost returns why the channel has closed, once it has.
-func (ch *clientChannel) lost() error {
+// closeError waits until the channel is closed, and returns the reason.
+func (ch *clientChannel) closeError() error {
 	if reason := <-ch.closed; reason != nil {
 		return explainAMQP(reason)
 	}
@@ -74,37 +73,49 @@ func connectRemedy(err error) string {
 	errors.As(err, &refusal)
 	switch {
 	case errors.As(err, new(x509.UnknownAuthorityError)):
-		return "name the authority's PEM file in the URL, as ?cacertfile=ca.pem"
+		return "add the CA's PEM file to the URL, as ?cacertfile=ca.pem"
 	case refusal != nil && (refusal.Code == amqp.AccessRefused || refusal.Code == amqp.NotAllowed):
 		return "check the URL's user, password and virtual host against spoor user list"
 	}
-	return "check that a broker runs there, and the URL"
+	return "check the URL, and that a broker is running there"
 }
 
-// connect calls work with a channel, and closes the connection after it. A
-// nil result means that the broker has answered the close, and so has dealt
-// with all that was sent.
+// dialAMQP connects to a valid URL under a connection name. If that fails, remedy says what to check.
+func dialAMQP(url, name string, remedy func(error) string) (*amqp.Connection, error) {
+	properties := amqp.NewConnectionProperties()
+	properties.SetClientConnectionName(name)
+	connection, err := amqp.DialConfig(url, amqp.Config{Properties: properties})
+	if err != nil {
+		uri, _ := amqp.ParseURI(url)
+		return nil, fmt.Errorf("connect to %s:%d as %s: %w; %s", uri.Host, uri.Port, uri.Username, explainAMQP(err), remedy(err))
+	}
+	return connection, nil
+}
+
+func closeAMQP(connection *amqp.Connection) error {
+	return connection.CloseDeadline(time.Now().Add(closeTimeout))
+}
+
+// connect calls work with a channel, and then closes the connection. A nil result means that the broker has answered the close, and
+// so has processed all that was sent.
 func (c *clientFlags) connect(ctx context.Context, cmd *cobra.Command, work func(*clientChannel) error) error {
 	url := cmp.Or(c.url, os.Getenv("SPOOR_URL"), defaultURL)
-	uri, err := amqp.ParseURI(url)
-	if err != nil {
+	if _, err := amqp.ParseURI(url); err != nil {
 		// The parser's error would show the password.
 		return usagef("that is not an AMQP URL; write it as %s, with any special character percent-encoded", defaultURL)
 	}
 	if err := checkShort("--queue", c.queue); err != nil {
 		return err
 	}
-	properties := amqp.NewConnectionProperties()
-	properties.SetClientConnectionName(cmd.CommandPath())
-	connection, err := amqp.DialConfig(url, amqp.Config{Properties: properties})
+	connection, err := dialAMQP(url, cmd.CommandPath(), connectRemedy)
 	if err != nil {
-		return fmt.Errorf("connect to %s:%d as %s: %w; %s", uri.Host, uri.Port, uri.Username, explainAMQP(err), connectRemedy(err))
+		return err
 	}
 	ch, err := c.open(connection)
 	if err == nil {
 		err = work(ch)
 	}
-	closeErr := connection.CloseDeadline(time.Now().Add(closeTimeout))
+	closeErr := closeAMQP(connection)
 	if err != nil && ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -114,7 +125,7 @@ func (c *clientFlags) connect(ctx context.Context, cmd *cobra.Command, work func
 func (c *clientFlags) open(connection *amqp.Connection) (*clientChannel, error) {
 	ch, err := connection.Channel()
 	if err == nil && c.declare {
-		// A queue that exists is taken as it is, whatever its arguments.
+		// An existing queue is used as it is, whatever its arguments.
 		var refusal *amqp.Error
 		if _, err = ch.QueueDeclarePassive(c.queue, true, false, false, false, nil); errors.As(err, &refusal) && refusal.Code == amqp.NotFound {
 			if ch, err = connection.Channel(); err == nil {

@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// Names, ids and bodies are the clients' bytes. Whatever shows them goes
-// through this file, so that none reaches a terminal as a control code.
+// Names, ids and bodies are chosen by clients. All output of them goes through this file, so that none reaches a terminal as a
+// control code.
 
 // printable returns s with an escape for each character that does not print.
 // A byte that is not UTF-8 becomes U+FFFD, as it does in JSON.
@@ -48,15 +48,15 @@ func printableLines(s string) string {
 	}
 }
 
-// word is printable for a name among other words: quoted where its ends would be in doubt.
-func word(s string) string {
+// quote is printable for a name within a sentence. It adds quotes if the name is empty, or has spaces, commas or escapes.
+func quote(s string) string {
 	if s != "" && !strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsPrint(r) || strings.ContainsRune(` "\,`, r) }) {
 		return printable(s)
 	}
 	return strconv.Quote(string([]rune(s)))
 }
 
-// jsonLines writes one JSON value a line.
+// jsonLines writes one JSON value per line.
 type jsonLines struct {
 	out     io.Writer
 	line    bytes.Buffer
@@ -98,11 +98,19 @@ func escapeJSON(line []byte) []byte {
 	return escaped
 }
 
-// report prints a command's one result: as JSON, or as a line for people.
+// report prints a command's single result: as JSON, or as a formatted line of text.
 func (g *globals) report(cmd *cobra.Command, result any, format string, args ...any) error {
 	if g.json {
 		return newJSONLines(cmd.OutOrStdout()).write(result)
 	}
 	_, err := fmt.Fprintln(cmd.OutOrStdout(), printable(fmt.Sprintf(format, args...)))
 	return err
+}
+
+// write prints a result as JSON, or else calls printText.
+func (g *globals) write(result any, out io.Writer, printText func() error) error {
+	if g.json {
+		return newJSONLines(out).write(result)
+	}
+	return printText()
 }

@@ -11,27 +11,27 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// How output for people writes numbers, times and lists.
+// Formatting of numbers, times and lists for text output.
 
 const timeLayout = "2006-01-02 15:04:05.000"
 
 func localTime(t time.Time) string { return t.Local().Format(timeLayout) }
 
-func grouped(n uint64) string { return humanize.Comma(int64(n)) }
+func formatCount(n uint64) string { return humanize.Comma(int64(n)) }
 
-// counted returns a number with its noun, which takes an s in the plural.
-func counted(n uint64, noun string) string {
+// plural returns a number with its noun, to which it adds an s if needed.
+func plural(n uint64, noun string) string {
 	if n == 1 {
 		return "1 " + noun
 	}
-	return grouped(n) + " " + noun + "s"
+	return formatCount(n) + " " + noun + "s"
 }
 
-// span returns a duration to three digits or so.
-func span(d time.Duration) string {
+// formatDuration rounds to about three digits.
+func formatDuration(d time.Duration) string {
 	switch {
 	case d < 0:
-		return "-" + span(-max(d, -math.MaxInt64))
+		return "-" + formatDuration(-max(d, -math.MaxInt64))
 	case d >= 48*time.Hour:
 		return fmt.Sprintf("%dd%dh", d/(24*time.Hour), d%(24*time.Hour)/time.Hour)
 	case d >= time.Minute:
@@ -42,29 +42,29 @@ func span(d time.Duration) string {
 	return fmt.Sprintf("%.1fms", d.Seconds()*1000)
 }
 
-func signedSpan(d time.Duration) string { return either(d < 0, "", "+") + span(d) }
+func formatSignedDuration(d time.Duration) string { return ifElse(d < 0, "", "+") + formatDuration(d) }
 
-func either(condition bool, yes, no string) string {
+func ifElse(condition bool, yes, no string) string {
 	if condition {
 		return yes
 	}
 	return no
 }
 
-// queueName leaves out the virtual host that most brokers have alone.
+// queueName adds the virtual host, unless it is the default one.
 func queueName(vhost, name string) string {
-	return word(name) + either(vhost == "/", "", " in "+word(vhost))
+	return quote(name) + ifElse(vhost == "/", "", " in "+quote(vhost))
 }
 
-func words(names []string) string {
+func quoteAll(names []string) string {
 	quoted := make([]string, len(names))
 	for i, name := range names {
-		quoted[i] = word(name)
+		quoted[i] = quote(name)
 	}
 	return strings.Join(quoted, ",")
 }
 
-// printTable aligns rows of cells, which must be printable.
+// printTable aligns rows of cells, which must already be escaped with printable.
 func printTable(out io.Writer, rows [][]string) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
@@ -73,7 +73,7 @@ func printTable(out io.Writer, rows [][]string) error {
 	return w.Flush()
 }
 
-// details is the rest of a line: name=value for each field that applies.
+// details is the last column of a line: name=value for each field that is set.
 type details []string
 
 func (d *details) flag(name string, set bool) {
@@ -84,7 +84,7 @@ func (d *details) flag(name string, set bool) {
 
 func (d *details) text(name, value string) {
 	if value != "" {
-		*d = append(*d, name+"="+word(value))
+		*d = append(*d, name+"="+quote(value))
 	}
 }
 

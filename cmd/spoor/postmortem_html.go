@@ -54,24 +54,24 @@ func writePostmortemPage(path string, p *replay.Postmortem) error {
 	for _, q := range p.Queues {
 		ready, unacked = ready+q.Ready, unacked+q.Unacked
 	}
-	figures := [][2]string{{grouped(ready), "Ready at the " + mishap(p)}, {grouped(unacked), "Unacked at the " + mishap(p)}}
+	figures := [][2]string{{formatCount(ready), "Ready at the " + incidentName(p)}, {formatCount(unacked), "Unacked at the " + incidentName(p)}}
 	if a := p.Aftermath; a != nil {
 		var requeued, dropped uint64
 		for _, e := range a.Effects {
 			requeued, dropped = requeued+e.Requeued, dropped+e.Dropped
 		}
-		figures = append(figures, [2]string{grouped(requeued), "requeued by recovery"}, [2]string{grouped(dropped), "dropped by recovery"})
+		figures = append(figures, [2]string{formatCount(requeued), "requeued by recovery"}, [2]string{formatCount(dropped), "dropped by recovery"})
 	}
 	var page bytes.Buffer
 	err := template.Must(template.New("").Parse(postmortemHTML)).Execute(&page, map[string]any{
 		"Time": p.Time.Local().Format(timeLayout + " MST"), "Summary": crashSummary(p), "Figures": figures, "Digest": printable(p.Digest),
-		"Mishap":   mishap(p),
-		"Span":     span(p.Time.Sub(t.Start)),
+		"Incident": incidentName(p),
+		"Span":     formatDuration(p.Time.Sub(t.Start)),
 		"Plots":    plotsOf(t),
 		"Sections": append(crashSections(p), eventSection("Timeline of clients, queues and bindings", t.Milestones)),
 	})
 	if err == nil {
-		// It names users and messages, so it is as private as the log.
+		// The page names users and messages, so it gets the same permissions as the log.
 		err = os.WriteFile(path, page.Bytes(), 0o600)
 	}
 	return err
@@ -86,7 +86,7 @@ func plotsOf(t *replay.Timeline) []plot {
 	switch {
 	case len(t.Ready) > 0:
 	case len(depths) > 0:
-		// A user who may not see every virtual host gets no sums.
+		// A user who may not see every virtual host gets no totals.
 		return []plot{newPlot(t, deepest, 1, depths)}
 	default:
 		return nil
@@ -94,7 +94,7 @@ func plotsOf(t *replay.Timeline) []plot {
 	return []plot{
 		newPlot(t, deepest, 1, depths),
 		newPlot(t, "Messages in all queues", 1, []series{{"Ready", t.Ready}, {"Unacked", t.Unacked}}),
-		newPlot(t, "Messages a second", 1/t.Step.Seconds(),
+		newPlot(t, "Messages per second", 1/t.Step.Seconds(),
 			[]series{{"published", t.Published}, {"delivered", t.Delivered}, {"acked", t.Acked}, {"requeued", t.Requeued}}),
 	}
 }
@@ -114,7 +114,7 @@ func newPlot(t *replay.Timeline, title string, scale float64, all []series) plot
 		p.Lines = append(p.Lines, line{s.name, points.String()})
 	}
 	length := t.Step * time.Duration(steps)
-	layout := either(length < time.Minute, "15:04:05.000", time.TimeOnly)
+	layout := ifElse(length < time.Minute, "15:04:05.000", time.TimeOnly)
 	for i := range plotTicks + 1 {
 		part := float64(i) / plotTicks
 		p.Levels = append(p.Levels, mark{plotHeight * (1 - part), humanize.Commaf(top * part)})

@@ -1,0 +1,165 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/user"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/spoormq/spoor/internal/api"
+	"github.com/spoormq/spoor/replay"
+)
+
+// brokerWait is how long a command waits for a broker that is starting or stopping.
+const brokerWait = 15 * time.Second
+
+// withSource calls f with the broker or data directory that the flags name, and with buffered standard output.
+func (g *globals) withSource(cmd *cobra.Command, f func(ctx context.Context, source api.Source, out *bufio.Writer) error) error {
+	return withOutput(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
+		return api.Use(ctx, g.data, g.withServer(options), func(source api.Source) error { return f(ctx, source, out) })
+	})
+}
+
+// remoteCommands take --server, to use a broker on another machine.
+var remoteCommands = []string{
+	"log", "trace", "show", "state", "deliveries", "top", "consumers", "postmortem", "replay", "erase", "hold", "retention", "queue", "user", "vhost", "definitions",
+}
+
+func (g *globals) addServerFlags(root *cobra.Command) {
+	for _, cmd := range root.Commands() {
+		if slices.Contains(remoteCommands, cmd.Name()) {
+			g.addServerFlag(cmd)
+		}
+	}
+}
+
+func (g *globals) addServerFlag(cmd *cobra.Command) {
+	cmd.PersistentFlags().StringVar(&g.server, "server", "", "use the broker's HTTP API at this `URL`, such as https://ann@mq:15671; put the password in SPOOR_PASSWORD")
+}
+
+// checkServer keeps a command that was meant for a remote broker from acting on the local data directory.
+func (g *globals) checkServer(cmd *cobra.Command) error {
+	if g.server != "" && cmd.Flags().Changed("data") {
+		return usagef("--server and --data cannot be used together; choose one")
+	}
+	return rejectEmpty(cmd, "server")
+}
+
+func (g *globals) withServer(options api.Options) api.Options {
+	options.Server, options.Password = g.server, os.Getenv("SPOOR_PASSWORD")
+	return options
+}
+
+// withOutput calls f with a context that a signal cancels, options that show progress, and buffered standard output. The output is
+// flushed even if f fails.
+func withOutput(cmd *cobra.Command, f func(ctx context.Context, options api.Options, out *bufio.Writer) error) error {
+	ctx, stop := interruptible(cmd)
+	defer stop()
+	m := newProgressMeter(cmd.OutOrStdout(), cmd.ErrOrStderr())
+	defer m.clear()
+	out := bufio.NewWriterSize(m, 64<<10)
+	options := api.Options{
+		Version: version(), Patience: brokerWait, Operator: operatorName(),
+		Logger: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn})),
+		Progress: func(p replay.Progress) {
+			// Flushing shows what a long search has found so far. The writer keeps any error for the last flush.
+			_ = out.Flush()
+			m.show(p)
+		},
+	}
+	err := f(ctx, options, out)
+	if flushErr := out.Flush(); err == nil {
+		err = flushErr
+	}
+	return err
+}
+
+// ignoreClosedPipe lets a reader such as head(1) stop early without failing the command.
+func ignoreClosedPipe(err error) error {
+	if errors.Is(err, syscall.EPIPE) {
+		return nil
+	}
+	return err
+}
+
+// runOperation runs op, logged under the operator's name, and calls show for each report.
+func (g *globals) runOperation(cmd *cobra.Command, op api.Operation, show func(api.Report, *bufio.Writer) error) error {
+	op.Operator = operatorName()
+	return withOutput(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
+		return api.Operate(ctx, g.data, g.withServer(options), op, func(r api.Report) error { return show(r, out) })
+	})
+}
+
+// listReports prints the reports of a listing operation. row returns a report's JSON value and its table cells.
+func (g *globals) listReports(cmd *cobra.Command, verb api.Verb, none string, headings []string, row func(api.Report) (any, []string)) error {
+	rows := [][]string{headings}
+	err := g.runOperation(cmd, api.Operation{Verb: verb}, func(r api.Report, out *bufio.Writer) error {
+		value, cells := row(r)
+		if g.json {
+			return newJSONLines(out).write(value)
+		}
+		rows = append(rows, cells)
+		return nil
+	})
+	switch {
+	case err != nil || g.json:
+	case len(rows) == 1:
+		cmd.PrintErrln(none)
+	default:
+		err = printTable(cmd.OutOrStdout(), rows)
+	}
+	return ignoreClosedPipe(err)
+}
+
+// operatorName returns the OS user who runs the command, for the log. Under sudo that is the same for everyone, so it adds who ran
+// sudo.
+func operatorName() string {
+	name := fmt.Sprintf("uid %d", os.Getuid())
+	if u, err := user.Current(); err == nil {
+		name = u.Username
+	}
+	if caller := os.Getenv("SUDO_USER"); caller != "" && caller != name {
+		return caller + " as " + name
+	}
+	return name
+}
+
+// change applies a change to users or virtual hosts, logged under the operator's name, and prints the result.
+func (g *globals) change(cmd *cobra.Command, c api.Change, format string, args ...any) error {
+	c.Operator = operatorName()
+	err := g.withSource(cmd, func(ctx context.Context, source api.Source, _ *bufio.Writer) error { return source.Apply(ctx, c) })
+	if err != nil {
+		return err
+	}
+	result := struct {
+		Type   replay.Type    `json:"type"`
+		Name   string         `json:"name,omitempty"`
+		VHost  string         `json:"vhost,omitempty"`
+		Rights *replay.Rights `json:"rights,omitempty"`
+	}{Type: c.Type, Name: c.User, VHost: c.VHost}
+	if c.Type == replay.Grant {
+		result.Rights = &c.Rights
+	}
+	return g.report(cmd, result, format, args...)
+}
+
+// listAccess returns the RunE of a command that lists users or virtual hosts.
+func (g *globals) listAccess(show func(out *bufio.Writer, access *replay.Access) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, _ []string) error {
+		return ignoreClosedPipe(g.withSource(cmd, func(ctx context.Context, source api.Source, out *bufio.Writer) error {
+			access, err := source.Access(ctx)
+			if err != nil {
+				return err
+			}
+			return show(out, access)
+		}))
+	}
+}
