@@ -181,7 +181,7 @@ func BenchmarkFanout(b *testing.B) {
 
 // BenchmarkScatteredDeadlines is one publish to 500 queues, with one of 1,000 TTLs, onto a state like that of verify.
 func BenchmarkScatteredDeadlines(b *testing.B) {
-	s, err := OpenTemporary(datadir.PartAt(b.TempDir()))
+	s, err := OpenTemporary()
 	check(b, err)
 	defer s.Close()
 	publish := fanout(b, s, 500)

@@ -8,29 +8,27 @@ import (
 	"os"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
-
-	"github.com/spoormq/spoor/internal/datadir"
 )
 
-// copyBatch is how much of a source enters Pebble at a time.
+// copyBatch is how many bytes copyFrom writes to Pebble at a time.
 const copyBatch = 1 << 20
 
-// OpenTemporary returns an empty state, whose index lies in a new directory under parent until it is closed.
-func OpenTemporary(parent datadir.Part) (*State, error) {
+// OpenTemporary returns an empty state, whose index is in a new directory under [os.TempDir] until it is closed.
+func OpenTemporary() (*State, error) {
 	st := newStore(readerSizes)
-	if err := st.openTemporary(parent.String()); err != nil {
+	if err := st.openTemporary(); err != nil {
 		return nil, err
 	}
 	return newState(st), nil
 }
 
-// Temporary reports whether the state has an index that goes when it is closed.
+// Temporary reports whether the state's index is deleted when the state is closed.
 func (s *State) Temporary() bool { return s.store.temporary != "" }
 
-func (st *store) openTemporary(parent string) error {
-	dir, err := os.MkdirTemp(parent, "spoor-index-")
+func (st *store) openTemporary() error {
+	dir, err := os.MkdirTemp("", "spoor-index-")
 	if err != nil {
-		return fmt.Errorf("make a temporary index (TMPDIR says where): %w", err)
+		return fmt.Errorf("create a temporary index (set TMPDIR to choose where): %w", err)
 	}
 	if err := st.open(vfs.Default, dir, false); err != nil {
 		return errors.Join(fmt.Errorf("%s: %w", dir, err), os.RemoveAll(dir))
@@ -39,16 +37,16 @@ func (st *store) openTemporary(parent string) error {
 	return nil
 }
 
-// moveToTemporary replaces a source that cannot be written with a copy that can.
+// moveToTemporary replaces a read-only source with a writable copy.
 func (st *store) moveToTemporary() error {
 	from := st.source
-	if err := st.openTemporary(os.TempDir()); err != nil {
+	if err := st.openTemporary(); err != nil {
 		return err
 	}
 	return errors.Join(st.copyFrom(from), from.Close())
 }
 
-// copyFrom fills an empty Pebble. The meta key comes last, so a copy that was interrupted is found damaged.
+// copyFrom fills an empty Pebble. The meta key is written last, so an interrupted copy is detected as damaged.
 func (st *store) copyFrom(from source) error {
 	var meta []byte
 	var writing error

@@ -17,58 +17,71 @@ import (
 const (
 	whyMissing = "the index is missing"
 	whyForeign = "the index belongs to another log"
-	whyChain   = "the index's checkpoint has another chain than the log"
+	whyChain   = "the index's checkpoint has a different chain hash than the log"
 	whyOld     = "the index is older than the history that is kept"
 )
 
-// indexDir is the path of an index.
-type indexDir string
+// indexDir is a data directory's index, and how to open it.
+type indexDir struct {
+	path string
+	// readOnly means that the directory must not change: a rebuild then goes to a temporary index.
+	readOnly bool
+	memory   *memory.Budget
+}
 
-// owner returns the id of the log that the index was made for, if it is known. A
-// checkpoint past the end of its own log proves that the log has lost blocks;
-// one of another log proves nothing. The file is not synced: without it, a
-// checkpoint is taken to be the log's own, which is the careful reading.
+func (d indexDir) open() (*index.State, error) {
+	if d.readOnly {
+		return index.OpenReadOnly(datadir.PartAt(d.path))
+	}
+	return index.OpenWithin(datadir.PartAt(d.path), d.memory)
+}
+
+// owner returns the id of the log that the index was built from, if it is known. A checkpoint past the end of its own log
+// proves that the log has lost blocks; another log's checkpoint proves nothing. The file is not synced: without it the
+// checkpoint is assumed to be this log's, which is the safe assumption.
 func (d indexDir) owner() (id [16]byte, known bool) {
-	data, err := os.ReadFile(filepath.Join(string(d), datadir.OwnerName))
+	data, err := os.ReadFile(filepath.Join(d.path, datadir.OwnerName))
 	if err != nil || len(data) != len(id) {
 		return id, false
 	}
 	return [16]byte(data), true
 }
 
-func (d indexDir) claim(id [16]byte) error {
+func (d indexDir) setOwner(id [16]byte) error {
 	if owner, known := d.owner(); known && owner == id {
 		return nil
 	}
-	return os.WriteFile(filepath.Join(string(d), datadir.OwnerName), id[:], 0o600)
+	return os.WriteFile(filepath.Join(d.path, datadir.OwnerName), id[:], 0o600)
 }
 
-// recreate replaces the index with an empty one. It keeps the directory, which
-// may be a mount or a link, and replaces the owner last, so that a crash cannot
-// make what is left of another log's index pass for this log's.
-func (d indexDir) recreate(id [16]byte, budget *memory.Budget) (*index.State, error) {
+// recreate returns an empty, writable index. It keeps the directory, which may be a mount or a link, and replaces
+// the owner file last, so that after a crash the rest of another log's index cannot be mistaken for this log's.
+func (d indexDir) recreate(id [16]byte) (*index.State, error) {
+	if d.readOnly {
+		return index.OpenTemporary()
+	}
 	if err := d.clear(); err != nil {
 		return nil, err
 	}
-	state, err := index.OpenWithin(datadir.PartAt(string(d)), budget)
+	state, err := d.open()
 	if err != nil {
 		return nil, err
 	}
-	if err := d.claim(id); err != nil {
+	if err := d.setOwner(id); err != nil {
 		return nil, errors.Join(err, state.Close())
 	}
 	return state, nil
 }
 
-// clear leaves an empty directory, but for the owner.
+// clear empties the directory, except for the owner file.
 func (d indexDir) clear() error {
-	entries, err := os.ReadDir(string(d))
+	entries, err := os.ReadDir(d.path)
 	if errors.Is(err, fs.ErrNotExist) {
-		err = os.Mkdir(string(d), 0o700)
+		err = os.Mkdir(d.path, 0o700)
 	}
 	for _, entry := range entries {
 		if entry.Name() != datadir.OwnerName {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(string(d), entry.Name())))
+			err = errors.Join(err, os.RemoveAll(filepath.Join(d.path, entry.Name())))
 		}
 	}
 	if err != nil {
@@ -77,18 +90,18 @@ func (d indexDir) clear() error {
 	return nil
 }
 
-// load opens the checkpoint and holds it against the log. It returns a state
-// that can be resumed from, or why there is none, or the reason to refuse the log.
-func (d indexDir) load(log *wal.Reader, open func() (*index.State, error)) (_ *index.State, why string, _ error) {
-	if _, err := os.Stat(string(d)); errors.Is(err, fs.ErrNotExist) {
+// load opens the checkpoint and checks it against the log. It returns a state to resume from,
+// or why the index must be rebuilt, or an error if the log must be refused.
+func (d indexDir) load(log *wal.Reader) (_ *index.State, why string, _ error) {
+	if _, err := os.Stat(d.path); errors.Is(err, fs.ErrNotExist) {
 		return nil, whyMissing, nil
 	}
 	owner, known := d.owner()
-	// A log without blocks has no id yet. Beside a checkpoint, it is a lost log.
+	// A log without blocks has no id yet. If there is a checkpoint beside it, the log has been lost.
 	if known && owner != log.ID() && log.End().Block > 0 {
 		return nil, whyForeign, nil
 	}
-	state, err := open()
+	state, err := d.open()
 	switch {
 	case errors.Is(err, index.ErrDamaged) && !known: // its creation never finished
 		return nil, whyMissing, nil
@@ -99,24 +112,24 @@ func (d indexDir) load(log *wal.Reader, open func() (*index.State, error)) (_ *i
 	case state.Record() == 0 && !known:
 		return nil, whyMissing, state.Close()
 	}
-	if why, err = vouch(log, state); why != "" || err != nil {
+	if why, err = checkAgainstLog(log, state); why != "" || err != nil {
 		return nil, why, errors.Join(err, state.Close())
 	}
 	return state, "", nil
 }
 
-// vouch checks that the log holds the block that a checkpoint was made under.
-func vouch(log *wal.Reader, state *index.State) (why string, _ error) {
+// checkAgainstLog checks that the log contains the committed block that a checkpoint or a snapshot names.
+func checkAgainstLog(log *wal.Reader, state *index.State) (why string, _ error) {
 	if uint64(state.Record()) < log.Kept().Base {
 		return whyOld, nil
 	}
-	witness := state.Witness()
-	log.Vouch(witness)
-	if err := log.Reaches(witness.Block, "the index's checkpoint"); err != nil {
-		return "", fmt.Errorf("%w (if the log was put back to an earlier state on purpose, delete the index directory)", err)
+	committed := state.Witness()
+	log.Vouch(committed)
+	if err := log.Reaches(committed.Block, "the index's checkpoint"); err != nil {
+		return "", fmt.Errorf("%w (if the log was rolled back on purpose, delete the index directory)", err)
 	}
-	at, err := log.PositionOf(witness.Block)
-	if err == nil && at != witness {
+	at, err := log.PositionOf(committed.Block)
+	if err == nil && at != committed {
 		why = whyChain
 	}
 	return why, err

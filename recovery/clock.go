@@ -11,8 +11,8 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// ClockPeriods returns what converts a log's times, without a fold: from
-// its latest snapshot that can be read, and the records after that.
+// ClockPeriods returns the conversion between a log's times and wall time, without a fold. It uses the latest readable
+// snapshot and the records after it.
 func ClockPeriods(ctx context.Context, log *wal.Reader) (record.ClockPeriods, error) {
 	all, err := log.Snapshots()
 	if err != nil {
@@ -31,8 +31,8 @@ func ClockPeriods(ctx context.Context, log *wal.Reader) (record.ClockPeriods, er
 	return ClockPeriodsAfter(ctx, log, nil, log.Kept().Base)
 }
 
-// ClockPeriodsAfter is ClockPeriods if those up to record n are known. A record that cannot
-// be read ends the search, and is left to be reported by the questions that concern it.
+// ClockPeriodsAfter is ClockPeriods when the periods up to record n are known. An unreadable record ends the scan without an
+// error; the queries that need that record report it.
 func ClockPeriodsAfter(ctx context.Context, log *wal.Reader, known record.ClockPeriods, n uint64) (record.ClockPeriods, error) {
 	if n >= log.End().Record {
 		return known, nil

@@ -30,7 +30,7 @@ type run struct {
 	dir   string
 	batch wal.Batch
 	stop  func() error
-	// The writer is held after each block until the next is appended, so that
+	// The writer is paused after each block until the next is appended, so that
 	// a slow test gets no empty block from an idle log.
 	held    bool
 	release chan struct{}
@@ -59,8 +59,8 @@ func (r *run) apply(rec record.Record, payload []byte) {
 	r.batch.Add(uint64(n), int64(n), record.Encode(rec), payload)
 }
 
-// smuggle logs a body without applying it.
-func (r *run) smuggle(body []byte) {
+// logWithoutApplying logs a body without applying it.
+func (r *run) logWithoutApplying(body []byte) {
 	n := r.State.Record() + 1
 	r.batch.Add(uint64(n), int64(n), body, nil)
 	r.Log.Append(&r.batch)

@@ -12,10 +12,10 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// A broker of the first release on another machine holds no lock that reaches this one but its index's.
+// A broker of the first release on another machine is visible here only through its lock on the index.
 func TestALockedIndexIsRefusedAndKept(t *testing.T) {
 	for _, ownerKnown := range []bool{true, false} {
-		s := newScene(t)
+		s := newScenario(t)
 		s.crash()
 		if !ownerKnown {
 			require.NoError(t, os.Remove(filepath.Join(s.index, datadir.OwnerName)))

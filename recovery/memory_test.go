@@ -56,7 +56,7 @@ func TestALargeBlockIsFoldedWithinMemory(t *testing.T) {
 	left, _ := filepath.Glob(filepath.Join(temporary, "spoor-*"))
 	require.Empty(t, left)
 
-	// Progress is told at the block's end, before any checkpoint there.
+	// Progress is reported at the block's end, before any checkpoint there.
 	budget := memory.New(16 << 20)
 	recovered := start(t, r.dir, Options{Memory: budget, Progress: func(done, total uint64) {
 		if done == total {

@@ -13,7 +13,7 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// takeSnapshot does what the broker's keeper does, and returns the file.
+// takeSnapshot does what retention does, and returns the file.
 func (r *run) takeSnapshot() string {
 	r.checkpoint()
 	var file bytes.Buffer
@@ -27,7 +27,7 @@ func (r *run) takeSnapshot() string {
 	return all[len(all)-1].Path
 }
 
-func TestStateAtIsTheStateThatWas(t *testing.T) {
+func TestStateAtMatchesThePastState(t *testing.T) {
 	seed := rand.Uint64()
 	t.Log("seed", seed)
 	rng := rand.New(rand.NewPCG(seed, 0))

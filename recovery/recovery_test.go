@@ -23,15 +23,15 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// A scene is a running directory: 10 records, a checkpoint, and 7 more records.
-type scene struct {
+// A scenario is a running directory: 10 records, a checkpoint, and 7 more records.
+type scenario struct {
 	*run
 	index, log, segment string
 }
 
-func newScene(t *testing.T) *scene {
+func newScenario(t *testing.T) *scenario {
 	dir := filepath.Join(t.TempDir(), "data")
-	s := &scene{run: start(t, dir, Options{}), index: filepath.Join(dir, "index"), log: filepath.Join(dir, "log")}
+	s := &scenario{run: start(t, dir, Options{}), index: filepath.Join(dir, "index"), log: filepath.Join(dir, "log")}
 	s.segment = filepath.Join(s.log, "00000000000000000001")
 	s.traffic(4)
 	s.checkpoint()
@@ -39,13 +39,13 @@ func newScene(t *testing.T) *scene {
 	return s
 }
 
-// spoil alters the byte of the segment at which a text last occurs.
-func (s *scene) spoil(text string) {
+// corrupt alters the byte of the segment at which a text last occurs.
+func (s *scenario) corrupt(text string) {
 	edit(s.t, s.segment, func(b []byte) []byte { b[bytes.LastIndex(b, []byte(text))]++; return b })
 }
 
-// spoilRecordsBefore alters the first record of the block in which a text last occurs.
-func (s *scene) spoilRecordsBefore(text string) {
+// corruptRecordsBefore alters the first record of the block in which a text last occurs.
+func (s *scenario) corruptRecordsBefore(text string) {
 	const headerSize = 160
 	edit(s.t, s.segment, func(b []byte) []byte {
 		b[bytes.LastIndex(b[:bytes.LastIndex(b, []byte(text))], []byte("SPLB"))+headerSize]++
@@ -54,7 +54,7 @@ func (s *scene) spoilRecordsBefore(text string) {
 }
 
 // cutAfter shortens the segment to end with a text.
-func (s *scene) cutAfter(text string) {
+func (s *scenario) cutAfter(text string) {
 	edit(s.t, s.segment, func(b []byte) []byte { return b[:bytes.Index(b, []byte(text))+len(text)] })
 }
 
@@ -62,7 +62,7 @@ func (s *scene) cutAfter(text string) {
 var cases = []struct {
 	found string
 	// arrange ends the run and returns the digest that recovery must reach.
-	arrange func(t *testing.T, s *scene) string
+	arrange func(t *testing.T, s *scenario) string
 
 	report  Report // with 1 for any TornBytes, and a part of Rebuilt
 	index   string // as Verify finds it
@@ -71,15 +71,15 @@ var cases = []struct {
 }{
 	{
 		found:   "a log that ends at its clean-stop mark",
-		arrange: func(_ *testing.T, s *scene) string { s.checkpoint(); return s.stopCleanly() },
+		arrange: func(_ *testing.T, s *scenario) string { s.checkpoint(); return s.stopCleanly() },
 		report:  Report{CleanStop: true}, index: indexAgrees,
 	}, {
 		found:   "a log without the mark, and a checkpoint behind it",
-		arrange: func(_ *testing.T, s *scene) string { return s.crash() },
+		arrange: func(_ *testing.T, s *scenario) string { return s.crash() },
 		report:  Report{Replayed: 7}, index: indexAgrees,
 	}, {
 		found: "a checkpoint from the middle of a block",
-		arrange: func(t *testing.T, s *scene) string {
+		arrange: func(t *testing.T, s *scenario) string {
 			s.apply(publication(nil), []byte{})
 			frozen := s.State.Freeze()
 			must(t, errors.Join(frozen.Commit(s.traffic(2)), s.State.Flush()))
@@ -88,7 +88,7 @@ var cases = []struct {
 		report: Report{Replayed: 5}, index: indexAgrees,
 	}, {
 		found: "a last block that was cut short",
-		arrange: func(_ *testing.T, s *scene) string {
+		arrange: func(_ *testing.T, s *scenario) string {
 			digest := s.State.Digest()
 			s.traffic(2)
 			s.crash()
@@ -98,50 +98,50 @@ var cases = []struct {
 		report: Report{TornBytes: 1, Replayed: 7}, index: indexAgrees,
 	}, {
 		found: "a fault in the last block's payloads",
-		arrange: func(_ *testing.T, s *scene) string {
+		arrange: func(_ *testing.T, s *scenario) string {
 			digest := s.State.Digest()
 			s.traffic(2)
 			s.crash()
-			s.spoil("message 19")
+			s.corrupt("message 19")
 			return digest
 		},
 		report: Report{TornBytes: 1, Replayed: 7}, index: indexAgrees,
 	}, {
 		found: "a fault before a later block",
-		arrange: func(_ *testing.T, s *scene) string {
+		arrange: func(_ *testing.T, s *scenario) string {
 			s.traffic(2)
 			s.crash()
-			s.spoilRecordsBefore("message 11")
+			s.corruptRecordsBefore("message 11")
 			return ""
 		},
 		refusal: wal.ErrDamaged, says: "00000000000000000001, byte ",
 	}, {
 		found: "a fault before a later segment",
-		arrange: func(t *testing.T, s *scene) string {
+		arrange: func(t *testing.T, s *scenario) string {
 			s.crash()
 			s.run = start(t, s.dir, Options{Log: wal.Options{SegmentSize: 1}})
 			s.traffic(2)
 			s.crash()
 			s.segment = filepath.Join(s.log, "00000000000000000003")
-			s.spoilRecordsBefore("message 19")
+			s.corruptRecordsBefore("message 19")
 			return ""
 		},
 		refusal: wal.ErrDamaged, says: "00000000000000000003, byte ",
 	}, {
 		found:   "a log that ends before the mark",
-		arrange: func(_ *testing.T, s *scene) string { s.stopCleanly(); s.cutAfter("message 7"); return "" },
+		arrange: func(_ *testing.T, s *scenario) string { s.stopCleanly(); s.cutAfter("message 7"); return "" },
 		refusal: wal.ErrDamaged, says: "the clean-stop mark shows",
 	}, {
 		found:   "a log that ends before its checkpoint",
-		arrange: func(_ *testing.T, s *scene) string { s.checkpoint(); s.crash(); s.cutAfter("message 7"); return "" },
+		arrange: func(_ *testing.T, s *scenario) string { s.checkpoint(); s.crash(); s.cutAfter("message 7"); return "" },
 		refusal: wal.ErrDamaged, says: "the index's checkpoint shows",
 	}, {
 		found:   "a fault in a last block that its checkpoint vouches for",
-		arrange: func(_ *testing.T, s *scene) string { s.checkpoint(); s.crash(); s.spoil("message 11"); return "" },
+		arrange: func(_ *testing.T, s *scenario) string { s.checkpoint(); s.crash(); s.corrupt("message 11"); return "" },
 		refusal: wal.ErrDamaged, says: "fails its checksum",
 	}, {
 		found: "a checkpoint and no segment",
-		arrange: func(t *testing.T, s *scene) string {
+		arrange: func(t *testing.T, s *scenario) string {
 			s.crash()
 			must(t, os.Remove(s.segment))
 			return ""
@@ -149,7 +149,7 @@ var cases = []struct {
 		refusal: wal.ErrDamaged, says: "delete the index directory",
 	}, {
 		found: "blocks in a newer format",
-		arrange: func(t *testing.T, s *scene) string {
+		arrange: func(t *testing.T, s *scenario) string {
 			s.crash()
 			edit(t, s.segment, func(b []byte) []byte {
 				h := b[bytes.LastIndex(b, []byte("SPLB")):]
@@ -162,15 +162,15 @@ var cases = []struct {
 		refusal: wal.ErrNewerFormat, says: "format version 2",
 	}, {
 		found:   "records in a newer format",
-		arrange: func(_ *testing.T, s *scene) string { s.smuggle([]byte{255}); return s.crash() },
+		arrange: func(_ *testing.T, s *scenario) string { s.logWithoutApplying([]byte{255}); return s.crash() },
 		refusal: record.ErrNewer, says: "record 18",
 	}, {
 		found:   "a log that another process has open",
-		arrange: func(t *testing.T, s *scene) string { must(t, s.stop()); t.Cleanup(func() { s.crash() }); return "" },
+		arrange: func(t *testing.T, s *scenario) string { must(t, s.stop()); t.Cleanup(func() { s.crash() }); return "" },
 		refusal: wal.ErrLocked, says: "broker is running",
 	}, {
 		found: "no index",
-		arrange: func(t *testing.T, s *scene) string {
+		arrange: func(t *testing.T, s *scenario) string {
 			digest := s.stopCleanly()
 			must(t, os.RemoveAll(s.index))
 			return digest
@@ -178,7 +178,7 @@ var cases = []struct {
 		report: Report{CleanStop: true, Rebuilt: whyMissing, Replayed: 17}, index: indexMissing,
 	}, {
 		found: "an emptied index",
-		arrange: func(t *testing.T, s *scene) string {
+		arrange: func(t *testing.T, s *scenario) string {
 			digest := s.crash()
 			replaceDir(t, s.index, t.TempDir())
 			return digest
@@ -186,7 +186,7 @@ var cases = []struct {
 		report: Report{Rebuilt: whyMissing, Replayed: 17}, index: indexMissing,
 	}, {
 		found: "an unreadable index",
-		arrange: func(t *testing.T, s *scene) string {
+		arrange: func(t *testing.T, s *scenario) string {
 			digest := s.crash()
 			tables, err := filepath.Glob(filepath.Join(s.index, "*.sst"))
 			must(t, err)
@@ -196,8 +196,8 @@ var cases = []struct {
 		report: Report{Rebuilt: "the index is damaged", Replayed: 17}, index: indexDamaged,
 	}, {
 		found: "another log's index, which is ahead",
-		arrange: func(t *testing.T, s *scene) string {
-			other := newScene(t)
+		arrange: func(t *testing.T, s *scenario) string {
+			other := newScenario(t)
 			other.traffic(9)
 			other.checkpoint()
 			other.crash()
@@ -208,7 +208,7 @@ var cases = []struct {
 		report: Report{Rebuilt: whyForeign, Replayed: 17}, index: indexDamaged,
 	}, {
 		found: "a checkpoint with another chain",
-		arrange: func(t *testing.T, s *scene) string {
+		arrange: func(t *testing.T, s *scenario) string {
 			s.crash()
 			fork := t.TempDir()
 			replaceDir(t, fork, s.dir)
@@ -225,7 +225,7 @@ var cases = []struct {
 		report: Report{Rebuilt: whyChain, Replayed: 22}, index: indexDamaged,
 	}, {
 		found: "a checkpoint that later records don't fit",
-		arrange: func(t *testing.T, s *scene) string {
+		arrange: func(t *testing.T, s *scenario) string {
 			s.traffic(2)
 			digest := s.crash()
 			falsify(t, s, func(p *record.Publish) { p.Route = record.Route{} })
@@ -234,16 +234,16 @@ var cases = []struct {
 		report: Report{Rebuilt: "does not fit", Replayed: 22}, index: indexDamaged,
 	}, {
 		found: "a record that fits no fold of the log",
-		arrange: func(_ *testing.T, s *scene) string {
-			s.smuggle(record.Encode(&record.Purge{Queue: 99}))
+		arrange: func(_ *testing.T, s *scenario) string {
+			s.logWithoutApplying(record.Encode(&record.Purge{Queue: 99}))
 			return s.crash()
 		},
 		refusal: wal.ErrDamaged, says: "record 18",
 	},
 }
 
-// falsify checkpoints the scene's 17th record with message 11 altered, under a true witness.
-func falsify(t *testing.T, s *scene, alter func(*record.Publish)) {
+// falsify checkpoints the scenario's 17th record with message 11 altered, under a valid commit position.
+func falsify(t *testing.T, s *scenario, alter func(*record.Publish)) {
 	log, err := wal.OpenReader(datadir.PartAt(s.log))
 	must(t, err)
 	defer log.Close()
@@ -262,10 +262,10 @@ func falsify(t *testing.T, s *scene, alter func(*record.Publish)) {
 	must(t, errors.Join(state.Checkpoint(log.End()), state.Close()))
 }
 
-func TestWhatIsFoundAndWhatIsDone(t *testing.T) {
+func TestEachCaseOfTheRecoveryTable(t *testing.T) {
 	for _, c := range cases {
 		t.Run(c.found, func(t *testing.T) {
-			s := newScene(t)
+			s := newScenario(t)
 			digest := c.arrange(t, s)
 			temporary := t.TempDir()
 			t.Setenv("TMPDIR", temporary)
@@ -321,13 +321,13 @@ func TestWhatIsFoundAndWhatIsDone(t *testing.T) {
 			if warned := logged.Len() > 0; warned != (report.TornBytes > 0 || report.Rebuilt != "") {
 				t.Errorf("%+v was logged as %q", report, &logged)
 			}
-			carriesOn(t, s.dir)
+			requireUsable(t, s.dir)
 		})
 	}
 }
 
-// carriesOn checks that a recovered directory needs no more mending, and takes more traffic.
-func carriesOn(t *testing.T, dir string) {
+// requireUsable checks that a recovered directory needs no more repair, and takes more traffic.
+func requireUsable(t *testing.T, dir string) {
 	r := start(t, dir, Options{})
 	if r.Report.Rebuilt != "" || r.Report.TornBytes != 0 {
 		t.Errorf("the next start found %+v", r.Report)
@@ -362,16 +362,16 @@ func TestFreshDirectory(t *testing.T) {
 			t.Errorf("%s has mode %v", info.Name(), info.Mode())
 		}
 	}
-	carriesOn(t, dir)
+	requireUsable(t, dir)
 }
 
 var seedFlag = flag.Uint64("seed", 0, "seed of the random tests; 0 picks one")
 
-func TestNoHarmToTheIndexChangesTheState(t *testing.T) {
+func TestNoDamageToTheIndexChangesTheState(t *testing.T) {
 	seed := cmp.Or(*seedFlag, rand.Uint64())
 	t.Logf("-seed %d", seed)
 	rng := rand.New(rand.NewPCG(seed, 0))
-	s := newScene(t)
+	s := newScenario(t)
 	s.checkpoint()
 	s.traffic(3)
 	digest := s.crash()
@@ -413,7 +413,7 @@ func backlog(t testing.TB, records record.Number) (dir, digest string) {
 	return r.dir, r.crash()
 }
 
-func TestAnInterruptedRebuildCarriesOn(t *testing.T) {
+func TestAnInterruptedRebuildResumes(t *testing.T) {
 	dir, digest := backlog(t, 260_000)
 	must(t, os.RemoveAll(filepath.Join(dir, "index")))
 	ctx, cancel := context.WithCancel(t.Context())

@@ -21,7 +21,7 @@ const maxProblems = 100
 
 // Verification is what Verify found.
 type Verification struct {
-	// OK says that there are no Problems, and that of any given heads at least one could be checked.
+	// OK says that there are no Problems and, if heads were given, that at least one could be checked.
 	OK bool `json:"ok"`
 	// Blocks, Records and Payloads count what was read, and Chain is the chain
 	// hash after those blocks, in hex. Damage to a block ends the reading.
@@ -29,22 +29,22 @@ type Verification struct {
 	Records  uint64 `json:"records"`
 	Payloads uint64 `json:"payloads"`
 	Chain    string `json:"chain"`
-	// Snapshots counts those that agree with the log.
+	// Snapshots counts the snapshots that agree with the log.
 	Snapshots int `json:"snapshots,omitempty"`
-	// Heads counts the given ones that the log agrees with.
+	// Heads counts the given signed heads that agree with the log.
 	Heads int `json:"heads,omitempty"`
-	// HeadsUnchecked counts those that are older than the history, the latest of which was signed at LastUnchecked.
+	// HeadsUnchecked counts the heads that are older than the retained history. The latest was signed at LastUnchecked.
 	HeadsUnchecked int       `json:"heads_unchecked,omitempty"`
 	LastUnchecked  time.Time `json:"last_unchecked,omitzero"`
-	// Base is the record after which history begins, if retention has shortened it.
+	// Base is the record after which history begins, if retention has removed any.
 	Base uint64 `json:"base,omitempty"`
-	// BaseReason is why, as the log has it: "age", "size", or that of a "restore" or a "salvage".
+	// BaseReason is the reason that the log gives for Base: "age", "size", "restore" or "salvage".
 	BaseReason string `json:"base_reason,omitempty"`
-	// PayloadsGone counts those that retention has dropped or that were erased.
+	// PayloadsGone counts the payloads that were erased, or dropped by retention.
 	PayloadsGone uint64 `json:"payloads_gone,omitempty"`
-	// Digest is that of the state after the last record, if it was reached.
+	// Digest is the digest of the state after the last record, if that record was reached.
 	Digest string `json:"digest,omitempty"`
-	// PayloadsDamaged counts those in chunks that are damaged. The reading goes on past them.
+	// PayloadsDamaged counts the payloads in damaged chunks. Reading continues past them.
 	PayloadsDamaged uint64 `json:"payloads_damaged,omitempty"`
 	// CleanStop and TornBytes are as in Report, for a directory that is not running.
 	CleanStop bool  `json:"clean_stop"`
@@ -81,20 +81,19 @@ type Problem struct {
 	File   string `json:"file,omitempty"`
 	Offset int64  `json:"offset,omitempty"`
 	Record uint64 `json:"record,omitempty"`
-	// Payloads counts those in a damaged chunk. They are of the records from Record to LastRecord.
+	// Payloads counts the payloads in a damaged chunk. They belong to the records from Record to LastRecord.
 	Payloads   int    `json:"payloads,omitempty"`
 	LastRecord uint64 `json:"last_record,omitempty"`
 	// Message is a whole sentence for people: where, what, and what to do.
 	Message string `json:"message"`
 }
 
-// Verify reads all of a data directory that no broker runs on, and changes no
-// byte of it. It checks every checksum, each payload's hash and the chain, and
-// that a fresh fold agrees with the index entry by entry. A missing or lagging
-// index is not damage, nor is a torn tail after a crash.
+// Verify reads all of a stopped broker's data directory, and changes nothing. It checks every checksum, each payload's hash
+// and the hash chain, and that a state rebuilt from the log agrees with the index entry by entry. A missing or lagging index
+// is not damage, nor is a torn tail after a crash.
 //
-// The log must also agree with each head that is not older than its history. That shows a head to be intact, but
-// not whose it is: ask [attest.Head.SignedBy].
+// The log must also agree with each signed head that is within its retained history. That shows that a head is intact, but
+// not who signed it: for that, call [attest.Head.SignedBy].
 //
 // Damage is in the result. An error means that the check could not be made.
 // progress may be nil.
@@ -107,15 +106,14 @@ func Verify(ctx context.Context, dataDir datadir.Dir, progress func(done, total 
 	defer log.Close()
 	v.CleanStop, v.TornBytes = log.Tail().CleanStop, log.Tail().TornBytes
 
-	dir := dataDir.Index()
-	stored, why, err := indexDir(dir.String()).load(log, func() (*index.State, error) { return index.OpenReadOnly(dir) })
+	stored, why, err := indexDir{path: dataDir.Index().String(), readOnly: true}.load(log)
 	if stored != nil {
 		defer stored.Close()
 	}
 	if err := v.noteCheckpoint(stored, why, err); err != nil {
 		return nil, err
 	}
-	return v.finish(v.read(ctx, log, progress))
+	return v.finish(v.verifyLog(ctx, log, progress))
 }
 
 // VerifyCopy is Verify for a data directory without an index, whose log was copied up to the committed block at end.
@@ -128,31 +126,31 @@ func VerifyCopy(ctx context.Context, dataDir datadir.Dir, end wal.Position, prog
 	defer log.Close()
 	log.Vouch(end)
 	v.Index = indexMissing
-	return v.finish(v.read(ctx, log, progress))
+	return v.finish(v.verifyLog(ctx, log, progress))
 }
 
-// VerifyRunning is Verify for the log of a running broker, and a view of its
-// index from [index.State.View], which the caller closes.
-func VerifyRunning(ctx context.Context, log *wal.Reader, view *index.State, progress func(done, total uint64), heads ...attest.Head) (*Verification, error) {
+// VerifyRunning is Verify for a running broker's log and a checkpoint from [index.State.ReadOnlyState], which the caller
+// closes.
+func VerifyRunning(ctx context.Context, log *wal.Reader, checkpoint *index.State, progress func(done, total uint64), heads ...attest.Head) (*Verification, error) {
 	v := newVerifier(heads)
 	v.running = true
-	why, err := vouch(log, view)
-	if err := v.noteCheckpoint(view, why, err); err != nil {
+	why, err := checkAgainstLog(log, checkpoint)
+	if err := v.noteCheckpoint(checkpoint, why, err); err != nil {
 		return nil, err
 	}
-	return v.finish(v.read(ctx, log, progress))
+	return v.finish(v.verifyLog(ctx, log, progress))
 }
 
 type verifier struct {
 	Verification
 	log *wal.Reader
-	// stored is the checkpoint to compare with, or nil.
+	// stored is the checkpoint to compare with, or nil, and fresh is the state that is being rebuilt from the log.
 	stored  *index.State
 	fresh   *index.State
 	decoder record.Decoder
 	heads   []attest.Head
 	running bool
-	// snapshots has the files that are yet to be held against their records.
+	// snapshots has the snapshot files in which no fault has been found, by record.
 	snapshots map[uint64]wal.Snapshot
 }
 
@@ -169,7 +167,7 @@ func (v *verifier) finish(err error) (*Verification, error) {
 	return &result, nil
 }
 
-// noteCheckpoint takes the outcome of holding the checkpoint against the log.
+// noteCheckpoint records the result of checking the checkpoint against the log.
 func (v *verifier) noteCheckpoint(stored *index.State, why string, err error) error {
 	switch {
 	case err != nil:
@@ -184,9 +182,9 @@ func (v *verifier) noteCheckpoint(stored *index.State, why string, err error) er
 	return nil
 }
 
-// read folds the whole log into a temporary index, checking it on the way.
-func (v *verifier) read(ctx context.Context, log *wal.Reader, progress func(done, total uint64)) (err error) {
-	if v.fresh, err = openTemporary(); err != nil {
+// verifyLog folds the whole log into a temporary index, and checks the log on the way.
+func (v *verifier) verifyLog(ctx context.Context, log *wal.Reader, progress func(done, total uint64)) (err error) {
+	if v.fresh, err = index.OpenTemporary(); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, v.fresh.Close()) }()
@@ -199,7 +197,7 @@ func (v *verifier) read(ctx context.Context, log *wal.Reader, progress func(done
 	}
 	kept := log.Kept()
 	if v.Base = kept.Base; v.Base > 0 {
-		if err := seed(log, v.fresh, v.Base); err != nil {
+		if err := restoreSnapshot(log, v.fresh, v.Base); err != nil {
 			return v.noteLog(err)
 		}
 		if err := v.checkState(nil); err != nil {
@@ -207,9 +205,9 @@ func (v *verifier) read(ctx context.Context, log *wal.Reader, progress func(done
 		}
 	}
 	var end wal.Position
-	meter := meter{report: progress, from: v.Base, to: log.End().Record}
+	meter := progressMeter{report: progress, from: v.Base, to: log.End().Record}
 	v.log = log
-	err = log.Verify(ctx, v.check, func(at wal.Position) error {
+	err = log.Verify(ctx, v.checkRecord, func(at wal.Position) error {
 		end = at
 		meter.reached(at.Record)
 		if at.Record > v.Base && v.fresh.Due() {
@@ -221,7 +219,7 @@ func (v *verifier) read(ctx context.Context, log *wal.Reader, progress func(done
 	if chunks, only := errors.AsType[wal.DamagedChunks](err); only {
 		v.noteChunks(chunks)
 	} else if err != nil {
-		return v.noteLog(explain(err))
+		return v.noteLog(withRemedy(err))
 	}
 	v.checkBase(log)
 	if err := v.noteSnapshotsAfter(end.Record); err != nil {
@@ -255,7 +253,7 @@ func (v *verifier) checkReferences(ctx context.Context, log *wal.Reader, kept wa
 		case err == nil, errors.Is(err, wal.ErrErased), v.PayloadsDamaged > 0 && log.Damaged().Contains(n):
 		case !errors.Is(err, wal.ErrNotKept):
 			return v.noteLog(err)
-		case log.Kept() == kept: // else a running broker has since moved on
+		case log.Kept() == kept: // else a running broker has run retention meanwhile
 			v.note(Problem{Part: logPart, Record: n,
 				Message: fmt.Sprintf("the state refers to record %d, but that or its payload is missing; restore the log's relics from a backup", n)})
 		}
@@ -263,7 +261,7 @@ func (v *verifier) checkReferences(ctx context.Context, log *wal.Reader, kept wa
 	return needs.Err()
 }
 
-func (v *verifier) check(r wal.Record, payload []byte) error {
+func (v *verifier) checkRecord(r wal.Record, payload []byte) error {
 	decoded, err := v.decoder.Decode(r.Body)
 	if err != nil {
 		return fmt.Errorf("record %d: %w", r.Number, err)
@@ -282,7 +280,7 @@ func (v *verifier) check(r wal.Record, payload []byte) error {
 	}
 	if got != want {
 		v.note(Problem{Part: logPart, Record: r.Number,
-			Message: fmt.Sprintf("the payload of record %d is not the one whose hash the record holds; restore the log from a backup", r.Number)})
+			Message: fmt.Sprintf("the payload of record %d does not match the hash in the record; restore the log from a backup", r.Number)})
 	}
 	if r.Number <= v.Base {
 		return nil
@@ -300,7 +298,7 @@ func (v *verifier) check(r wal.Record, payload []byte) error {
 	return v.checkState(decoded)
 }
 
-// checkState holds the fresh fold, whose last record is r, against what is stored of that state.
+// checkState compares the rebuilt state, whose last record is r, with any snapshot or checkpoint of that record.
 func (v *verifier) checkState(r record.Record) error {
 	if err := v.checkSnapshots(r); err != nil {
 		return err
@@ -310,7 +308,7 @@ func (v *verifier) checkState(r record.Record) error {
 		if err := index.Compare(v.fresh, v.stored); datadir.IsSystemError(err) {
 			return err
 		} else if err != nil {
-			v.noteIndex(fmt.Sprintf("the index disagrees with a fresh fold of the log at record %d: %v", v.IndexRecord, err))
+			v.noteIndex(fmt.Sprintf("the index disagrees with a replay of the log at record %d: %v", v.IndexRecord, err))
 		}
 	}
 	return nil
@@ -329,7 +327,7 @@ func (v *verifier) noteLog(err error) error {
 	return nil
 }
 
-// noteChunks leaves room in the list for other problems, which are graver.
+// noteChunks leaves room in the list for other problems, which are more serious.
 func (v *verifier) noteChunks(chunks wal.DamagedChunks) {
 	for _, c := range chunks[:min(len(chunks), maxProblems/2)] {
 		first, last := c.Records[0], c.Records[len(c.Records)-1]

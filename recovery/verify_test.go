@@ -22,7 +22,7 @@ func verify(t *testing.T, dir string) *Verification {
 }
 
 func TestVerificationAsJSON(t *testing.T) {
-	s := newScene(t)
+	s := newScenario(t)
 	end := s.Log.Reader().End()
 	digest := s.stopCleanly()
 	got, err := json.Marshal(verify(t, s.dir))
@@ -35,7 +35,7 @@ func TestVerificationAsJSON(t *testing.T) {
 }
 
 func TestVerifyFindsOneAlteredEntry(t *testing.T) {
-	s := newScene(t)
+	s := newScenario(t)
 	s.crash()
 	falsify(t, s, func(p *record.Publish) { p.Size++ })
 	if v := verify(t, s.dir); v.OK || v.Index != indexDamaged || !strings.Contains(v.Problems[0].Message, "message 11") {
@@ -44,7 +44,7 @@ func TestVerifyFindsOneAlteredEntry(t *testing.T) {
 }
 
 func TestVerifyChecksEachPayloadAgainstItsRecord(t *testing.T) {
-	s := newScene(t)
+	s := newScenario(t)
 	s.apply(publication([]byte("as published")), []byte("as rewritten"))
 	s.apply(publication([]byte("lost")), nil)
 	s.apply(&record.Stop{}, []byte("unvouched"))
@@ -85,7 +85,7 @@ func TestVerifyFindsDamageInOldHistory(t *testing.T) {
 }
 
 func TestVerifyFailsBytesAfterACleanStop(t *testing.T) {
-	s := newScene(t)
+	s := newScenario(t)
 	s.stopCleanly()
 	edit(t, s.segment, func(b []byte) []byte { return append(b, 0) })
 	if v := verify(t, s.dir); v.OK || v.Problems[0].File != s.segment {
@@ -94,7 +94,7 @@ func TestVerifyFailsBytesAfterACleanStop(t *testing.T) {
 }
 
 func TestVerifyRunning(t *testing.T) {
-	s := newScene(t)
+	s := newScenario(t)
 	defer s.crash()
 	check := func(ctx context.Context, progress func(done, total uint64)) (*Verification, error) {
 		view, err := s.State.View()

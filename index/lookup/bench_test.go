@@ -16,12 +16,12 @@ var messages = flag.Int("messages", 1_000_000, "the length of BenchmarkHistory's
 func BenchmarkHistory(b *testing.B) {
 	f := openFixture(b, b.TempDir(), wal.Options{})
 	f.traffic(*messages, *messages/10)
-	b.Run("summing-up", func(b *testing.B) {
+	b.Run("indexing", func(b *testing.B) {
 		var size int64
 		for b.Loop() {
 			x := Open(f.dir, f.log)
 			must(b, os.RemoveAll(x.dir))
-			must(b, x.CatchUp(b.Context()))
+			must(b, (&indexer{index: x, runWeight: runWeight, fileSize: fileSize}).catchUp(b.Context()))
 			size = 0
 			for _, r := range x.summaries() {
 				size += r.next() - r.offset

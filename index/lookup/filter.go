@@ -12,9 +12,8 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// A filter is a Bloom filter in lines that have a checksum each. A key sets one
-// bit in each word of one line, so a query reads one line of each run. About one
-// run in 10,000 is scanned in vain.
+// A filter is a blocked Bloom filter, made of lines that each have a checksum. A key sets one bit in each word of one line,
+// so a query reads one line per run. About one run in 10,000 is a false positive.
 const (
 	lineWords   = 8
 	lineBits    = lineWords * 8 // in bytes
@@ -27,7 +26,7 @@ const (
 	fewKeys = 8
 )
 
-// key is the hash of a topic. Stored filters depend on it: see formatVersion.
+// key is the hash of a term. Stored filters depend on it: see formatVersion.
 type key uint64
 
 func (t topic) key() key {
@@ -75,7 +74,7 @@ func (k key) isIn(line []byte) bool {
 
 func linesFor(keys int) uint32 { return uint32(keys/keysPerLine + 1) }
 
-// lineSum ties a line to its run and its place.
+// lineSum returns a line's checksum, which also covers its run and its index.
 func (r *run) lineSum(i int, line []byte) uint32 {
 	return crc32.Update(r.sum+uint32(i), crc32.IEEETable, line[:lineBits])
 }
@@ -132,7 +131,7 @@ func (f *filterReader) read(r *run, first, lines int) (err error) {
 		}
 	}
 	f.buf = slices.Grow(f.buf[:0], lines*lineSize)[:lines*lineSize]
-	if _, err := f.file.ReadAt(f.buf, r.offset+headSize+int64(first)*lineSize); err != nil {
+	if _, err := f.file.ReadAt(f.buf, r.offset+headerSize+int64(first)*lineSize); err != nil {
 		return err
 	}
 	for i := range lines {

@@ -206,8 +206,8 @@ func find(t testing.TB, x *Index, q Query) (found []record.Number) {
 	return found
 }
 
-// smallFollower makes many runs and files of a small log.
-func smallFollower(x *Index) *follower { return &follower{index: x, runWeight: 200, fileSize: 2000} }
+// smallIndexer makes many runs and files of a small log.
+func smallIndexer(x *Index) *indexer { return &indexer{index: x, runWeight: 200, fileSize: 2000} }
 
 func must(t testing.TB, err error) {
 	t.Helper()

@@ -1,12 +1,15 @@
 // Package lookup finds the records that concern a message without reading all
 // of history.
 //
-// A follower sums up the committed log in runs of a few thousand records, each
-// with a filter over what its records mention. A query scans the runs that may
-// match and whatever is not summed up.
+// A background indexer (indexer.go) summarizes the committed log in runs of a few
+// thousand records (run.go), each with a Bloom filter of what its records mention
+// (filter.go). A query scans the runs that may match, and all records that no run
+// covers. query.go says what a query can ask for and what each record mentions.
 //
-// Invariant: summaries only spare reading. Every answer comes from the log, and
-// is the same when they are missing, behind, damaged or another log's.
+// Invariant: summaries only save reading. Every result comes from the log, and
+// is the same when summaries are missing, behind, damaged or another log's.
+//
+// This package is not a promised API.
 package lookup
 
 import (
@@ -21,8 +24,7 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// Index answers queries about one log. It is safe for concurrent use, and holds
-// no file open between queries.
+// Index runs queries on one log. It is safe for concurrent use, and keeps no file open between queries.
 type Index struct {
 	dir string
 	log *wal.Reader
@@ -34,8 +36,7 @@ type Index struct {
 	unreadable *run
 }
 
-// Open returns the look-ups of a data directory's log. It reads nothing yet,
-// and only [Index.Follow] ever writes.
+// Open returns the history index of a data directory's log. It reads nothing yet, and only [Index.StartIndexing] writes.
 func Open(dataDir string, log *wal.Reader) *Index {
 	return &Index{dir: datadir.At(dataDir).Lookups(), log: log}
 }
@@ -50,14 +51,23 @@ func (x *Index) summaries() []*run {
 	return x.runs
 }
 
+// Behind returns how many retained records no summary covers. Every query has to read them.
+func (x *Index) Behind() uint64 {
+	covered := x.log.Kept().Base
+	if runs := x.summaries(); len(runs) > 0 {
+		covered = max(covered, runs[len(runs)-1].end.Record)
+	}
+	return x.log.End().Record - covered
+}
+
 // ErrStop ends a scan early when its visitor returns it. Scan then returns nil.
 var ErrStop = errors.New("stop the scan")
 
 // Scan visits the committed records that match q, each once and in order. Both
 // arguments of visit are valid only during the call, which may itself query.
 //
-// It begins where history does, after [wal.Kept].Base, even if the log still has
-// an older message's Publish. If retention overtakes it, it fails with [wal.ErrNotKept].
+// It begins at the start of retained history, after [wal.Kept].Base, even if the log still has an older message's Publish.
+// If retention removes records ahead of the scan, it fails with [wal.ErrNotKept].
 func (x *Index) Scan(ctx context.Context, q Query, visit func(wal.Record, record.Record) error) error {
 	s := search{index: x, matcher: newMatcher(q), visit: visit}
 	defer s.filters.close()
@@ -82,13 +92,13 @@ type search struct {
 	index   *Index
 	matcher *matcher
 	visit   func(wal.Record, record.Record) error
-	// reached, if set, is told of each progressStep'th record of the log that is read.
+	// reached, if set, is called for each record read whose number is a multiple of progressStep.
 	reached func(number uint64)
 	filters filterReader
 	decoder record.Decoder
 }
 
-// between reads all records from one number to another, but for the runs that cannot match.
+// between reads the records in a range, skipping the runs that cannot match.
 func (s *search) between(ctx context.Context, from, to uint64) error {
 	for _, r := range s.index.summaries() {
 		if r.first > to {
@@ -115,7 +125,7 @@ func (s *search) mayMatch(r *run) bool {
 	for _, keys := range [][]key{m.keys, m.messageKeys[low:high]} {
 		found, err := s.filters.hasAny(r, keys)
 		if err != nil {
-			s.index.distrust(r)
+			s.index.markUnreadable(r)
 		}
 		if found || err != nil {
 			return true
@@ -124,7 +134,7 @@ func (s *search) mayMatch(r *run) bool {
 	return false
 }
 
-func (x *Index) distrust(r *run) {
+func (x *Index) markUnreadable(r *run) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if slices.Contains(x.runs, r) && (x.unreadable == nil || r.first < x.unreadable.first) {

@@ -22,11 +22,11 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-func TestAnswersAreExactWhateverIsSummedUp(t *testing.T) {
+func TestResultsAreExactWhateverIsIndexed(t *testing.T) {
 	rng := seeded(t)
 	f := openFixture(t, t.TempDir(), wal.Options{SegmentSize: 4 << 10})
 	x := Open(f.dir, f.log)
-	follower := smallFollower(x)
+	follower := smallIndexer(x)
 	for range 4 {
 		f.grow(rng, 25)
 		f.ask(x, rng, 0)
@@ -34,14 +34,14 @@ func TestAnswersAreExactWhateverIsSummedUp(t *testing.T) {
 		f.ask(x, rng, 0)
 		if rng.IntN(2) == 0 {
 			x = Open(f.dir, f.log)
-			follower = smallFollower(x)
+			follower = smallIndexer(x)
 		}
 	}
-	requireSummedUp(t, f)
+	requireIndexed(t, f)
 }
 
-// requireSummedUp fails unless the stored runs are readable, and reach nearly to the end.
-func requireSummedUp(t *testing.T, f *fixture) {
+// requireIndexed fails unless the stored runs are readable, and reach nearly to the end.
+func requireIndexed(t *testing.T, f *fixture) {
 	t.Helper()
 	runs := Open(f.dir, f.log).summaries()
 	if len(runs) == 0 || runs[len(runs)-1].end.Record+100 < uint64(f.last) {
@@ -54,11 +54,11 @@ func requireSummedUp(t *testing.T, f *fixture) {
 	}
 }
 
-func TestDamagedSummariesChangeNoAnswerAndAreMadeAgain(t *testing.T) {
+func TestDamagedSummariesChangeNoResultAndAreRebuilt(t *testing.T) {
 	rng := seeded(t)
 	f := openFixture(t, t.TempDir(), wal.Options{})
 	f.grow(rng, 80)
-	must(t, smallFollower(Open(f.dir, f.log)).catchUp(t.Context()))
+	must(t, smallIndexer(Open(f.dir, f.log)).catchUp(t.Context()))
 	harms := []func(path string, data []byte) error{
 		func(path string, _ []byte) error { return os.Remove(path) },
 		func(path string, _ []byte) error { return os.RemoveAll(filepath.Dir(path)) },
@@ -74,7 +74,7 @@ func TestDamagedSummariesChangeNoAnswerAndAreMadeAgain(t *testing.T) {
 	}
 	for i := range 4 * len(harms) {
 		x := Open(f.dir, f.log)
-		follower := smallFollower(x)
+		follower := smallIndexer(x)
 		if i%2 == 0 {
 			must(t, follower.catchUp(t.Context()))
 		}
@@ -89,16 +89,16 @@ func TestDamagedSummariesChangeNoAnswerAndAreMadeAgain(t *testing.T) {
 		// So many keys read every filter whole. A head is read only at the start.
 		x = Open(f.dir, f.log)
 		find(t, x, Query{Definitions: []record.Number{101, 102, 103, 104, 105, 106, 107, 108, 109}})
-		must(t, smallFollower(x).catchUp(t.Context()))
-		requireSummedUp(t, f)
+		must(t, smallIndexer(x).catchUp(t.Context()))
+		requireIndexed(t, f)
 	}
 }
 
-func TestAFollowerMendsWhatIsRemovedUnderIt(t *testing.T) {
+func TestTheIndexerRebuildsDeletedSummaries(t *testing.T) {
 	rng := seeded(t)
 	f := openFixture(t, t.TempDir(), wal.Options{})
 	x := Open(f.dir, f.log)
-	follower := smallFollower(x)
+	follower := smallIndexer(x)
 	f.grow(rng, 30)
 	must(t, follower.catchUp(t.Context()))
 	must(t, os.RemoveAll(x.dir))
@@ -106,10 +106,10 @@ func TestAFollowerMendsWhatIsRemovedUnderIt(t *testing.T) {
 	must(t, follower.catchUp(t.Context()))
 	find(t, x, Query{MessageID: "any"})
 	must(t, follower.catchUp(t.Context()))
-	requireSummedUp(t, f)
+	requireIndexed(t, f)
 }
 
-func TestSummariesOfAnotherHistoryAreNotBelieved(t *testing.T) {
+func TestSummariesOfAnotherHistoryAreIgnored(t *testing.T) {
 	rng := seeded(t)
 	first := openFixture(t, t.TempDir(), wal.Options{})
 	first.grow(rng, 30)
@@ -120,7 +120,7 @@ func TestSummariesOfAnotherHistoryAreNotBelieved(t *testing.T) {
 
 	first = openFixture(t, first.dir, wal.Options{})
 	first.grow(rng, 30)
-	must(t, smallFollower(Open(first.dir, first.log)).catchUp(t.Context()))
+	must(t, smallIndexer(Open(first.dir, first.log)).catchUp(t.Context()))
 
 	fork, stranger := openFixture(t, forked, wal.Options{}), openFixture(t, t.TempDir(), wal.Options{})
 	fork.facts = shared
@@ -132,20 +132,20 @@ func TestSummariesOfAnotherHistoryAreNotBelieved(t *testing.T) {
 			t.Fatalf("%d runs were kept; only those before a fork should be", kept)
 		}
 		f.ask(x, rng, 0)
-		must(t, smallFollower(x).catchUp(t.Context()))
+		must(t, smallIndexer(x).catchUp(t.Context()))
 		f.ask(x, rng, 0)
-		requireSummedUp(t, f)
+		requireIndexed(t, f)
 	}
 }
 
-func TestSummariesGoWithTheHistoryThatTheySumUp(t *testing.T) {
+func TestRetentionRemovesSummaries(t *testing.T) {
 	rng := seeded(t)
 	f := openFixture(t, t.TempDir(), wal.Options{SegmentSize: 2 << 10})
 	x := Open(f.dir, f.log)
-	follower := smallFollower(x)
+	follower := smallIndexer(x)
 	for round := range 4 {
 		f.grow(rng, 60)
-		// Retention may also pass records that were never summed up.
+		// Retention may also pass records that were never indexed.
 		if round%2 == 0 {
 			must(t, follower.catchUp(t.Context()))
 		}
@@ -157,7 +157,7 @@ func TestSummariesGoWithTheHistoryThatTheySumUp(t *testing.T) {
 
 		must(t, follower.catchUp(t.Context()))
 		f.ask(x, rng, base)
-		requireSummedUp(t, f)
+		requireIndexed(t, f)
 		files, err := filepath.Glob(filepath.Join(x.dir, "*"))
 		if first := x.summaries()[0]; err != nil || files[0] != first.path || first.first > uint64(base)+1 || first.end.Record <= uint64(base) {
 			t.Fatalf("history begins after %d, and the summaries with %+v in %v", base, first, files)
@@ -177,7 +177,7 @@ func TestQueriesChangeNoByte(t *testing.T) {
 	rng := seeded(t)
 	f := openFixture(t, t.TempDir(), wal.Options{})
 	f.grow(rng, 30)
-	must(t, smallFollower(Open(f.dir, f.log)).catchUp(t.Context()))
+	must(t, smallIndexer(Open(f.dir, f.log)).catchUp(t.Context()))
 	f.grow(rng, 30)
 	f.close()
 	must(t, os.WriteFile(filepath.Join(f.dir, "index", "history", "stray"), []byte("junk"), 0o600))
@@ -259,13 +259,13 @@ func TestATraceReadsLittleOfTheLog(t *testing.T) {
 		return reads.Load() - before
 	}
 	without := count()
-	must(t, smallFollower(x).catchUp(t.Context()))
+	must(t, smallIndexer(x).catchUp(t.Context()))
 	if with := count(); with*10 > without {
 		t.Fatalf("a trace takes %d reads with summaries, and %d without", with, without)
 	}
 }
 
-func TestFollowKeepsUpWhileQueriesRun(t *testing.T) {
+func TestIndexingKeepsUpWhileQueriesRun(t *testing.T) {
 	f := openFixture(t, t.TempDir(), wal.Options{})
 	x := Open(f.dir, f.log)
 	defer x.Follow(slog.New(slog.NewTextHandler(t.Output(), nil)))()

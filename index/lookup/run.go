@@ -11,25 +11,24 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// A file holds consecutive runs, each a head and then its filter, and is named
-// for its first record. Files are appended to and never synced: whatever a crash
-// leaves fails a checksum, and is made again.
+// A file contains consecutive runs, each a header followed by its filter, and is named for its first record. Files are
+// appended to and never synced: whatever a crash leaves fails a checksum, and is rebuilt.
 const (
 	// formatVersion enters each checksum. Raise it when the layout, the keys or
 	// what a record mentions change, and old summaries are rebuilt.
 	formatVersion = 1
 
-	headSize = 4*8 + 2*32 + 4 + crc32.Size
+	headerSize = 4*8 + 2*32 + 4 + crc32.Size
 )
 
 // run is the summary of some whole blocks.
 type run struct {
 	first uint64
 	end   wal.Position
-	// follows is the chain hash before first. So the log, in vouching for a run's
-	// end, vouches for the runs before it as well.
-	follows [32]byte
-	// oldest is the lowest message that it mentions, or first.
+	// previousChain is the chain hash before record first. It links the runs, so checking the last run's end against the log
+	// also checks all earlier runs.
+	previousChain [32]byte
+	// oldest is the lowest message number that the run mentions, or first.
 	oldest uint64
 	lines  uint32
 	sum    uint32
@@ -41,36 +40,36 @@ type run struct {
 func fileName(first uint64) string { return fmt.Sprintf("%020d.runs", first) }
 
 // next returns the offset after the run.
-func (r *run) next() int64 { return r.offset + headSize + int64(r.lines)*lineSize }
+func (r *run) next() int64 { return r.offset + headerSize + int64(r.lines)*lineSize }
 
-func headSum(logID [16]byte, head []byte) uint32 {
-	return crc32.Update(crc32.ChecksumIEEE(logID[:])+formatVersion, crc32.IEEETable, head[:headSize-crc32.Size])
+func headerSum(logID [16]byte, head []byte) uint32 {
+	return crc32.Update(crc32.ChecksumIEEE(logID[:])+formatVersion, crc32.IEEETable, head[:headerSize-crc32.Size])
 }
 
-// seal sets the run's checksum and returns its head.
+// seal sets the run's checksum and returns its header.
 func (r *run) seal(logID [16]byte) []byte {
 	var head []byte
 	for _, n := range []uint64{r.first, r.oldest, r.end.Record, r.end.Block} {
 		head = binary.LittleEndian.AppendUint64(head, n)
 	}
-	head = append(append(head, r.follows[:]...), r.end.Chain[:]...)
+	head = append(append(head, r.previousChain[:]...), r.end.Chain[:]...)
 	head = binary.LittleEndian.AppendUint32(head, r.lines)
-	r.sum = headSum(logID, head)
+	r.sum = headerSum(logID, head)
 	return binary.LittleEndian.AppendUint32(head, r.sum)
 }
 
-func decodeHead(logID [16]byte, head []byte) (*run, bool) {
+func decodeHeader(logID [16]byte, head []byte) (*run, bool) {
 	le := binary.LittleEndian
 	r := &run{
-		first: le.Uint64(head), oldest: le.Uint64(head[8:]), follows: [32]byte(head[32:]),
+		first: le.Uint64(head), oldest: le.Uint64(head[8:]), previousChain: [32]byte(head[32:]),
 		end:   wal.Position{Record: le.Uint64(head[16:]), Block: le.Uint64(head[24:]), Chain: [32]byte(head[64:])},
 		lines: le.Uint32(head[96:]), sum: le.Uint32(head[100:]),
 	}
-	return r, r.sum == headSum(logID, head) && r.lines > 0 && r.oldest <= r.first && r.first <= r.end.Record
+	return r, r.sum == headerSum(logID, head) && r.lines > 0 && r.oldest <= r.first && r.first <= r.end.Record
 }
 
-// loadRuns returns the stored runs that retention has not passed, up to the
-// first that is unreadable, out of order or not this log's.
+// loadRuns returns the stored runs within retained history, up to the first that is unreadable, out of order or from another
+// log.
 func loadRuns(dir string, log *wal.Reader) (runs []*run) {
 	files, _ := os.ReadDir(dir)
 	for _, file := range files {
@@ -81,7 +80,7 @@ func loadRuns(dir string, log *wal.Reader) (runs []*run) {
 		return err != nil || end != runs[i].end
 	}
 	if len(runs) > 0 && isForeign(len(runs)-1) {
-		// Search has tried the run before the one that it returns.
+		// sort.Search has tested the run before the index that it returns, so that run is known to be this log's.
 		runs = runs[:sort.Search(len(runs), isForeign)]
 	}
 	return runs
@@ -97,12 +96,12 @@ func appendRuns(runs []*run, path string, logID [16]byte, base uint64) []*run {
 	if err != nil {
 		return runs
 	}
-	head := make([]byte, headSize)
+	head := make([]byte, headerSize)
 	for offset := int64(0); ; {
 		if _, err := file.ReadAt(head, offset); err != nil {
 			return runs
 		}
-		r, ok := decodeHead(logID, head)
+		r, ok := decodeHeader(logID, head)
 		r.path, r.offset = path, offset
 		if !ok || r.next() > info.Size() || len(runs) > 0 && !r.continues(runs[len(runs)-1]) {
 			return runs
@@ -114,5 +113,5 @@ func appendRuns(runs []*run, path string, logID [16]byte, base uint64) []*run {
 }
 
 func (r *run) continues(last *run) bool {
-	return r.first == last.end.Record+1 && r.follows == last.end.Chain
+	return r.first == last.end.Record+1 && r.previousChain == last.end.Chain
 }

@@ -13,17 +13,17 @@ import (
 )
 
 const (
-	// A shard has the numbers that agree in all but so many low bits. Its bitmap takes 2 MiB at most.
+	// A shard has the numbers that differ only in this many low bits. Its bitmap takes at most 2 MiB.
 	shardBits = 24
 	shardMask = 1<<shardBits - 1
-	// defaultSpillAt is the size of the bitmaps at which they move to the file. It is looked at each checkEvery additions.
+	// Bitmaps larger than defaultSpillAt in total are spilled to the file. Their size is checked every checkEvery additions.
 	defaultSpillAt = 2 << 20
 	checkEvery     = 1 << 14
 )
 
-// Numbers is a set of record numbers that takes a few MiB of memory however many it has, and keeps
-// the rest in a temporary file. It is quick when asked in ascending order, and is not safe for
-// concurrent use. After a failed read its answers are wrong, so ask Err before acting on them.
+// Numbers is a set of record numbers that takes a few MiB of memory however large it is, and keeps the rest in a temporary
+// file. It is fast when queried in ascending order, and is not safe for concurrent use. After a failed read its results are
+// wrong, so check [Set.Err] before acting on them.
 type Numbers struct {
 	dir     string
 	spillAt uint64
@@ -39,10 +39,10 @@ type Numbers struct {
 
 type shard struct {
 	first uint64
-	// Its numbers are those of recent and of the runs in the file.
+	// The shard's numbers are the union of recent and of the runs in the file.
 	recent roaring.Bitmap
 	runs   []run
-	// whole has all of them while the shard is loaded.
+	// whole is that union, while the shard is loaded.
 	whole *roaring.Bitmap
 	// count is valid if counted is set.
 	count   uint64
@@ -76,7 +76,7 @@ func (s *Numbers) inMemory() (size uint64) {
 	return size
 }
 
-// spill leaves in memory what it cannot write: on a full disk, retention is what makes room.
+// spill keeps in memory what it cannot write, because on a full disk retention must still run to make room.
 func (s *Numbers) spill() {
 	if err := s.writeRuns(); err != nil {
 		s.spillAt *= 2
@@ -138,7 +138,7 @@ func (s *Numbers) bitmap(sh *shard) *roaring.Bitmap {
 	return sh.whole
 }
 
-// find returns where the shard of a number is, or belongs.
+// find returns the index that a number's shard has, or would have.
 func (s *Numbers) find(n uint64) (int, bool) {
 	return slices.BinarySearchFunc(s.shards, n&^shardMask, func(sh *shard, first uint64) int { return cmp.Compare(sh.first, first) })
 }

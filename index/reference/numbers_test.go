@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestNumbersAnswerAsABitmapDoes(t *testing.T) {
+func TestNumbersAgreeWithABitmap(t *testing.T) {
 	for name, dir := range map[string]string{"with a file": t.TempDir(), "without room for one": filepath.Join(t.TempDir(), "missing")} {
 		t.Run(name, func(t *testing.T) {
 			rng, s, want := rand.New(rand.NewPCG(1, 2)), &Numbers{dir: dir, spillAt: 1 << 10}, roaring64.New()
@@ -43,7 +43,7 @@ func TestNumbersAnswerAsABitmapDoes(t *testing.T) {
 	}
 }
 
-func TestTheMemoryOfNumbersDoesNotFollowTheirCount(t *testing.T) {
+func TestTheMemoryOfNumbersIsBounded(t *testing.T) {
 	heap := func() int64 {
 		var m runtime.MemStats
 		runtime.GC()

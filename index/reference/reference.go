@@ -1,4 +1,5 @@
-// Package reference gathers what states refer to, which is what retention and repair must keep.
+// Package reference collects the records that states refer to, which retention and repair must keep. It is not a promised
+// API.
 package reference
 
 import (
@@ -14,10 +15,10 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// maxKnownNames bounds what a Names remembers.
-const maxKnownNames = 1 << 18
+// maxCachedNames bounds the size of a NameCache.
+const maxCachedNames = 1 << 18
 
-// A Set has the records that some states refer to, and those of them whose payloads they need.
+// A Set has the records that some states refer to, and the subset whose payloads they need.
 type Set struct {
 	Records, Payloads *Numbers
 	// replaying says that a state has a replay, which may refer to a record that no earlier state did.
@@ -32,7 +33,7 @@ func NewSetIn(dir string) *Set {
 	return &Set{Records: &Numbers{dir: dir, spillAt: defaultSpillAt}, Payloads: &Numbers{dir: dir, spillAt: defaultSpillAt}}
 }
 
-// Err reports whether any answer so far may have been wrong.
+// Err returns an error if a failed read may have made any earlier result wrong.
 func (r *Set) Err() error { return cmp.Or(r.Records.err, r.Payloads.err) }
 
 // Close frees the set's temporary files.
@@ -51,7 +52,7 @@ func (r *Set) AddRecord(n record.Number, payload bool) {
 // Add adds the references of a checkpoint or a snapshot.
 func (r *Set) Add(state *index.State) error { return r.add(state, r.AddRecord) }
 
-// AddWithoutPayloads is Add for a state whose payloads need not stay.
+// AddWithoutPayloads is Add for a state whose payloads need not be kept.
 func (r *Set) AddWithoutPayloads(state *index.State) error {
 	return r.add(state, func(n record.Number, _ bool) { r.Records.Add(uint64(n)) })
 }
@@ -61,16 +62,15 @@ func (r *Set) add(state *index.State, visit func(record.Number, bool)) error {
 	return state.References(visit)
 }
 
-// Names remembers what the needed records up to some point name, so that an idle backlog is read only once.
-// It does not forget the names of those that are needed no longer. The zero value knows nothing.
+// NameCache remembers which definitions the needed records up to some point refer to, so that an idle backlog is read only
+// once. It keeps entries for records that are no longer needed. The zero value is empty.
 type Names struct {
 	upTo  uint64
 	named roaring64.Bitmap
 }
 
-// AddNames adds the definitions, ended or not, that are named by those of the
-// records that lie at or before the given one. It brings known up to that record,
-// so the set must have the references of the state there.
+// AddNames adds the definitions, ended or not, that the set's records up to record upTo refer to. It also updates known up
+// to that record, so the set must contain the references of the state at upTo.
 func (r *Set) AddNames(ctx context.Context, log *wal.Reader, upTo uint64, known *Names) error {
 	before := *known
 	if *known = (Names{}); upTo < before.upTo || r.replaying {
@@ -89,14 +89,14 @@ func (r *Set) AddNames(ctx context.Context, log *wal.Reader, upTo uint64, known 
 				return err
 			}
 		}
-		// A record names only earlier ones, so this ends.
+		// A record refers only to earlier records, so this loop ends.
 		next := &Numbers{dir: unread.dir, spillAt: unread.spillAt}
 		defer next.close()
 		for n := range named.All() {
 			if all.Contains(n) {
 				continue
 			}
-			if complete = complete && all.GetCardinality() < maxKnownNames; complete {
+			if complete = complete && all.GetCardinality() < maxCachedNames; complete {
 				all.Add(n)
 			}
 			r.Records.Add(n)
@@ -115,7 +115,7 @@ func (r *Set) AddNames(ctx context.Context, log *wal.Reader, upTo uint64, known 
 
 func readNames(log *wal.Reader, decoder *record.Decoder, n uint64, named *Numbers) error {
 	stored, err := log.Record(n)
-	if errors.Is(err, wal.ErrNotKept) { // as when a replay has chosen it too late
+	if errors.Is(err, wal.ErrNotKept) { // for example, a replay selected it just as retention removed it
 		return nil
 	}
 	if err != nil {
@@ -131,4 +131,13 @@ func readNames(log *wal.Reader, decoder *record.Decoder, n uint64, named *Number
 		}
 	})
 	return nil
+}
+
+// IsPlainDefinition reports whether a record is a definition without a payload. Later records may refer to it, and a repair
+// can keep it without bringing back a secret.
+func GivesName(body []byte) bool {
+	r, _ := record.Decode(body)
+	_, defines := r.(record.Definition)
+	_, payload := record.PayloadHash(r)
+	return defines && !payload
 }

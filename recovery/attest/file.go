@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// MaxHeads is the most that one check takes, which is 22 years of one an hour.
+	// MaxHeads is the most heads that one check takes: 22 years of hourly heads.
 	MaxHeads = 200_000
 	// maxHeadSize is how many bytes are read for one head, at most.
 	maxHeadSize = 16 << 10

@@ -1,4 +1,4 @@
-// Package attest signs the end of a log. Package recovery holds a log against what was signed.
+// Package attest signs the end of a log. Package recovery verifies a log against what was signed. It is not a promised API.
 package attest
 
 import (
@@ -11,9 +11,8 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// Head is a signed statement of a log's chain hash at a block. Kept where the
-// broker's machine cannot change it, it shows later whether the records up to
-// that block are still the same. Bytes are in hex.
+// Head is a signed statement of a log's chain hash at a block. Stored where the broker's machine cannot change it, it later
+// proves whether the records up to that block are unchanged. Bytes are in hex.
 type Head struct {
 	Log       string    `json:"log"`
 	Block     uint64    `json:"block"`
@@ -44,7 +43,7 @@ func (h *Head) statement() []byte {
 	return fmt.Appendf(nil, "spoor head 1\n%s\n%d\n%d\n%s\n%s\n", h.Log, h.Block, h.Record, h.Chain, h.Signed.UTC().Format(time.RFC3339Nano))
 }
 
-// SignedBy reports whether the head, as it stands, was signed with this key.
+// SignedBy reports whether the head, with its current contents, was signed with this key.
 func (h *Head) SignedBy(key ed25519.PublicKey) bool {
 	signature, err := hex.DecodeString(h.Signature)
 	return err == nil && len(key) == ed25519.PublicKeySize && ed25519.Verify(key, h.statement(), signature)

@@ -59,25 +59,25 @@ func TestFilesMayBeReplacedDuringABackup(t *testing.T) {
 	r.declare("jobs", nil)
 	r.publish("jobs", numbered("m", 30)...)
 	c := copier(t, r.dir, s)
-	// Each takes files from the view that is about to be copied.
-	upkeep := []func(){
+	// Each takes files from the listing that is about to be copied.
+	changes := []func(){
 		func() { r.archive(); r.must(r.node.Log().RemovePinned()) },
 		func() { r.must(r.get("jobs").Ack(false)); r.erase("m0") },
-		func() { r.shorten(); r.must(r.node.Log().RemovePinned()) },
+		func() { r.dropHistory(); r.must(r.node.Log().RemovePinned()) },
 	}
 	round, err := c.Round(t.Context(), func(ctx context.Context, block uint64, use func(*View) error) error {
 		return r.source()(ctx, block, func(v *View) error {
-			if len(upkeep) > 0 {
-				upkeep[0]()
-				upkeep = upkeep[1:]
+			if len(changes) > 0 {
+				changes[0]()
+				changes = changes[1:]
 			}
 			return use(v)
 		})
 	})
 	r.must(err)
-	require.Empty(t, upkeep)
+	require.Empty(t, changes)
 	require.Equal(t, round.Record, checked(t, s))
-	require.False(t, holds(t, s.root, "m0"))
+	require.False(t, containsBody(t, s.root, "m0"))
 
 	dir, _ := restored(t, s, replay.When{Record: round.Earliest})
 	require.Equal(t, numbered("m", 30)[1:], startRig(t, dir).drainJobs())
@@ -85,28 +85,28 @@ func TestFilesMayBeReplacedDuringABackup(t *testing.T) {
 	require.ErrorContains(t, err, "no whole state that early")
 }
 
-func TestASlowStoreHoldsUpNoRetention(t *testing.T) {
+func TestASlowStoreDoesNotDelayRetention(t *testing.T) {
 	t.Parallel()
 	r, s := startRig(t, t.TempDir()), newStore(t)
 	r.declare("jobs", nil)
 	r.publish("jobs", numbered("m", 30)...)
-	end, views := r.node.Log().End().Record, 0
+	end, listings := r.node.Log().End().Record, 0
 	s.disk = func(_, path string) error {
 		if r.node.Log().Kept().Base == 0 && filepath.Base(path) == piecesFolder {
 			r.archive()
-			r.shorten()
+			r.dropHistory()
 			require.NotZero(t, r.node.Log().PinnedBytes())
 		}
 		return nil
 	}
 	round, err := copier(t, r.dir, s).Round(t.Context(), func(ctx context.Context, block uint64, use func(*View) error) error {
-		views++
+		listings++
 		return r.source()(ctx, block, use)
 	})
 	r.must(err)
 	require.NotZero(t, r.node.Log().Kept().Base)
 	require.Zero(t, r.node.Log().PinnedBytes())
-	require.True(t, views == 1 && round.Record == end, "the round has kept its view")
+	require.True(t, listings == 1 && round.Record == end, "the round has kept its listing")
 	dir, _ := restored(t, s, replay.When{})
 	require.Equal(t, numbered("m", 30), startRig(t, dir).drainJobs())
 }
@@ -157,7 +157,7 @@ func fetchAll(t *testing.T, m *manifest, s Store) (err error) {
 	return err
 }
 
-func TestOnePlaceHoldsOneHistory(t *testing.T) {
+func TestOneStoreHasOneHistory(t *testing.T) {
 	t.Parallel()
 	r, s := startRig(t, t.TempDir()), newStore(t)
 	r.declare("jobs", nil)
@@ -172,7 +172,7 @@ func TestOnePlaceHoldsOneHistory(t *testing.T) {
 	fork, _ := restored(t, s, replay.When{})
 
 	held := files(t, s.root)
-	for dir, why := range map[string]string{behind: "reaches further", twin.dir: "its own way", other.dir: "another log", fork: "new timeline"} {
+	for dir, why := range map[string]string{behind: "reaches further", twin.dir: "diverged", other.dir: "another log", fork: "new timeline"} {
 		_, err := backUpStopped(t.Context(), copier(t, dir, s))
 		require.ErrorIs(t, err, ErrOtherHistory)
 		require.ErrorContains(t, err, why)
@@ -250,11 +250,11 @@ func erasedLater(t *testing.T) (*directory, replay.When) {
 	r.declare("jobs", nil)
 	r.publish("jobs", "secret", "kept")
 	until := r.backUp(s).Record
-	require.True(t, holds(t, s.root, "secret"))
+	require.True(t, containsBody(t, s.root, "secret"))
 	r.must(r.get("jobs").Ack(false))
 	r.erase("secret")
 	r.backUp(s)
-	require.False(t, holds(t, s.root, "secret"))
+	require.False(t, containsBody(t, s.root, "secret"))
 	return s, replay.When{Record: until}
 }
 
@@ -299,10 +299,10 @@ func TestRestoreFinishesAnErasureThatTheBackupSawBegin(t *testing.T) {
 	r.must(r.get("jobs").Ack(false))
 	r.beginErasure("secret")
 	r.backUp(s)
-	require.True(t, holds(t, s.root, "secret"))
+	require.True(t, containsBody(t, s.root, "secret"))
 
 	dir, result := restored(t, s, replay.When{Record: until})
 	require.EqualValues(t, 1, result.Erased)
-	require.False(t, holds(t, dir, "secret"))
+	require.False(t, containsBody(t, dir, "secret"))
 	require.Equal(t, []string{"kept"}, startRig(t, dir).drainJobs())
 }

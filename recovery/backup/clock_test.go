@@ -12,7 +12,7 @@ import (
 	"github.com/spoormq/spoor/replay"
 )
 
-func TestABackupGoesByTheRightTimeAfterAWrongClock(t *testing.T) {
+func TestABackupUsesTheRightTimeAfterAWrongClock(t *testing.T) {
 	t.Parallel()
 	var wrongBy atomic.Int64
 	skew := func() time.Duration { return time.Duration(wrongBy.Load()) }

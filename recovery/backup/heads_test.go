@@ -39,7 +39,7 @@ func TestAHeadOlderThanTheHistoryIsNeitherDamageNorAPass(t *testing.T) {
 	t.Parallel()
 	r, s := startRig(t, t.TempDir()), newStore(t)
 	first, second := r.head(time.Unix(1000, 0)), r.head(time.Unix(2000, 0))
-	r.shorten()
+	r.dropHistory()
 	base, latest := r.node.Log().Kept().Base, r.head(time.Unix(3000, 0))
 	r.backUp(s)
 	r.stop()
@@ -64,7 +64,7 @@ func TestAHeadOlderThanTheHistoryIsNeitherDamageNorAPass(t *testing.T) {
 
 	dir, _ := restored(t, s, replay.When{Record: base})
 	v = verifiedWith(t, dir, first)
-	assert.Empty(t, v.Problems, "a restore may end the log before the record of its shortening")
+	assert.Empty(t, v.Problems, "a restore may end the log before retention's record")
 }
 
 func TestACutThatRetentionHasNotLoggedIsDamage(t *testing.T) {

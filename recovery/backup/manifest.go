@@ -24,29 +24,29 @@ const (
 	filesPerPage = 32
 )
 
-// Summary says what a backup holds.
+// Summary describes a backup's contents.
 type Summary struct {
-	// Log and Timeline name the one history that it may hold.
+	// Log and Timeline identify the one history that the backup may contain.
 	Log      string `json:"log"`
 	Timeline uint32 `json:"timeline"`
-	// Record is its last record, of that Time. Block is its last block, and Chain the hash after it.
+	// Record is the last record, and Time its time. Block is the last block, and Chain the chain hash after it.
 	Record uint64    `json:"record"`
 	Time   time.Time `json:"time"`
 	Block  uint64    `json:"block"`
 	Chain  string    `json:"chain"`
-	// Earliest is the first record that it can be restored to.
+	// Earliest is the first record that the backup can be restored to.
 	Earliest uint64 `json:"earliest"`
 	Files    int    `json:"files"`
 	Bytes    int64  `json:"bytes"`
 }
 
-// A manifest is the root of a backup. Until the first backup is whole it lists
-// nothing, and only claims the store for one history.
+// A manifest is the root of a backup. Until the first backup is complete it lists nothing, and only reserves the store for
+// one history.
 type manifest struct {
 	Summary
 	// Node is the id of the cluster's node whose files these are, or 0.
 	Node uint64 `json:"node,omitempty"`
-	// Pages hold the list of files, so that a round rewrites little of it.
+	// Pages contain the list of files, so that a round rewrites only a small part of the list.
 	Pages []piece `json:"pages"`
 
 	sum   string // of the stored form
@@ -60,13 +60,13 @@ type envelope struct {
 	Backup  json.RawMessage `json:"backup"`
 }
 
-// A file is one of the log's, as the pieces that make it up.
+// A file is one of the log's files, as the pieces that make it up.
 type file struct {
 	Name string `json:"name"`
 	// Modified is as in wal.File if the file is final, and else 0.
 	Modified int64   `json:"modified,omitempty"`
 	Pieces   []piece `json:"pieces"`
-	// Damage is set if the pieces are not the file as it is, since that has damaged payloads.
+	// Damage is set if the pieces differ from the local file because the local file has damaged payloads.
 	Damage fileDamage `json:"damage,omitzero"`
 }
 
@@ -97,7 +97,7 @@ func isHash(s string) bool {
 	return err == nil && len(sum) == sha256.Size
 }
 
-// errNoPiece is damage, unless a newer manifest has replaced the one that lists the piece.
+// errNoPiece means damage, unless a newer manifest has replaced the one that lists the piece.
 var errNoPiece = errors.New("is missing")
 
 func (p piece) get(ctx context.Context, s Store) ([]byte, error) {
@@ -142,7 +142,7 @@ func decodeManifest(data []byte) (*manifest, error) {
 		sound = sound && page.valid()
 	}
 	if !sound {
-		return nil, fmt.Errorf("%w: its manifest fails its checks; make a new backup in an empty place", ErrDamaged)
+		return nil, fmt.Errorf("%w: its manifest fails its checks; make a new backup in an empty destination", ErrDamaged)
 	}
 	return m, nil
 }
@@ -187,8 +187,8 @@ func decodePage(data []byte) (files []file, err error) {
 	return files, nil
 }
 
-// paginate cuts a sorted list where the names say, so that adding or removing
-// a file changes only its own page.
+// paginate splits a sorted list at boundaries that depend only on the names, so that adding or removing a file changes only
+// its own page.
 func paginate(files []file) (pages [][]file) {
 	start := 0
 	for i, f := range files {
@@ -199,8 +199,8 @@ func paginate(files []file) (pages [][]file) {
 	return pages
 }
 
-// withBackup calls use with the store's whole backup. A backup that goes on
-// meanwhile may remove pieces, and use is then called again with the new one.
+// withBackup calls use with the store's complete backup. A concurrent round may remove pieces, and use is then called again
+// with the new manifest.
 func withBackup(ctx context.Context, s Store, use func(*manifest) error) error {
 	var last *manifest
 	for missing := error(nil); ; {
@@ -232,10 +232,10 @@ func (m *manifest) end() (wal.Position, error) {
 	return wal.Position{Block: m.Block, Record: m.Record, Chain: [sha256.Size]byte(chain)}, nil
 }
 
-// fileDamage is what a round found of damaged payloads in one of the log's files.
+// fileDamage counts the damaged payloads that a round found in one of the log's files.
 type fileDamage struct {
-	// Size is that of the log's file. The backup has sound copies of the Healed payloads, and none of those Left.
-	Size   int64  `json:"size"`
-	Healed uint64 `json:"healed,omitempty"`
-	Left   uint64 `json:"left,omitempty"`
+	// Size is the local file's size. The backup has good copies of the Repaired payloads, and none of the Unrepaired.
+	Size       int64  `json:"size"`
+	Repaired   uint64 `json:"healed,omitempty"`
+	Unrepaired uint64 `json:"left,omitempty"`
 }

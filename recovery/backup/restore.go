@@ -32,7 +32,7 @@ type Restored struct {
 // Restore makes a new data directory from a backup, up to the last whole
 // command at or before until, or else the end. It can be run again after a crash.
 func Restore(ctx context.Context, s Store, dataDir string, until replay.When, o Options) (*Restored, error) {
-	// A mistyped place must not leave a directory behind.
+	// A mistyped source must not leave a directory behind.
 	if _, err := readManifest(ctx, s); err != nil {
 		return nil, err
 	}
@@ -40,11 +40,11 @@ func Restore(ctx context.Context, s Store, dataDir string, until replay.When, o 
 	if err := d.MakeDir(dataDir); err != nil {
 		return nil, err
 	}
-	turn, err := takeTurn(ctx, dataDir)
+	lock, err := lockDataDir(ctx, dataDir)
 	if err != nil {
 		return nil, err
 	}
-	defer turn.Close()
+	defer lock.Close()
 	if err := checkUnused(dataDir); err != nil {
 		return nil, err
 	}
@@ -60,16 +60,21 @@ func Restore(ctx context.Context, s Store, dataDir string, until replay.When, o 
 	if err != nil {
 		return nil, err
 	}
-	settled, err := settle(ctx, made, erased, record.Erased, &o, func(gap record.Number) record.Record {
+	settled, err := reconcile(ctx, made, erased, record.Erased, &o, func(gap record.Number) record.Record {
 		return &record.Restore{From: s.String(), Last: record.Number(result.Record), Gap: gap, By: o.actor()}
 	})
-	if result.Discarded, result.Notes = settled.Discarded, append(result.Notes, settled.Notes...); err == nil {
-		err = result.verify(ctx, made, &o)
-	}
 	if err != nil {
 		return nil, err
 	}
-	// What was fetched goes first, since it may hold erased payloads.
+	result.Discarded, result.Notes = settled.Discarded, append(result.Notes, settled.Notes...)
+	v, err := verifyStaged(ctx, made, &o, true)
+	if err != nil {
+		return nil, err
+	}
+	if result.Damaged = v.PayloadsDamaged; result.Damaged > 0 {
+		result.notef("%d payloads were damaged before they were backed up; the broker parks their messages, and spoor verify lists them", result.Damaged)
+	}
+	// The download is removed first, since it may contain erased payloads.
 	if err := errors.Join(d.Remove(fetched), d.Remove(filepath.Join(made, datadir.IndexName))); err != nil {
 		return nil, err
 	}
@@ -90,7 +95,7 @@ func checkUnused(dataDir string) error {
 	return err
 }
 
-// fork cuts the fetched log, and returns all that it knows to be erased before the cut.
+// fork copies the downloaded log up to the restore point, and returns the records up to there that any erasure covers.
 func fork(ctx context.Context, m *manifest, from, to string, until replay.When) (*Restored, []uint64, error) {
 	log, err := wal.OpenReader(datadir.PartAt(from))
 	if err != nil {
@@ -105,7 +110,7 @@ func fork(ctx context.Context, m *manifest, from, to string, until replay.When) 
 	if err != nil {
 		return nil, nil, err
 	}
-	last, err := cutFor(log, periods, m, until)
+	last, err := restorePoint(log, periods, m, until)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -113,7 +118,7 @@ func fork(ctx context.Context, m *manifest, from, to string, until replay.When) 
 	if err != nil {
 		return nil, nil, err
 	}
-	// An erasure is in the log before it has a file, and on a follower so is its end.
+	// Scan the records too: an erasure is logged before its file is written, and on a follower so is its end.
 	var decoder record.Decoder
 	later := undone{holds: map[record.Number]string{}}
 	err = log.Scan(ctx, log.Kept().Base+1, func(stored wal.Record) error {
@@ -126,20 +131,15 @@ func fork(ctx context.Context, m *manifest, from, to string, until replay.When) 
 	if err != nil {
 		return nil, nil, err
 	}
-	var erased []uint64
-	for _, n := range sortedSet(all) {
-		if n <= last.Number {
-			erased = append(erased, n)
-		}
-	}
+	erased := slices.DeleteFunc(sortedSet(all), func(n uint64) bool { return n > last.Number })
 	_, err = wal.Fork(ctx, log, datadir.PartAt(to), last.Number)
 	result := &Restored{Record: last.Number, Time: periods.Wall(record.Time(last.Time)), BackupRecord: m.Record, Erased: uint64(len(erased))}
-	later.tell(&result.Settled)
+	later.addNotes(&result.Settled)
 	return result, erased, err
 }
 
-// cutFor returns the last record at or before until that ends a command.
-func cutFor(log *wal.Reader, periods record.ClockPeriods, m *manifest, until replay.When) (_ wal.Record, err error) {
+// restorePoint returns the last record at or before until that ends a command.
+func restorePoint(log *wal.Reader, periods record.ClockPeriods, m *manifest, until replay.When) (_ wal.Record, err error) {
 	n := m.Record
 	switch {
 	case until.Record > n:
@@ -167,32 +167,17 @@ func cutFor(log *wal.Reader, periods record.ClockPeriods, m *manifest, until rep
 		m.Earliest, m.Record, m.Time.Format(time.RFC3339))
 }
 
-// verify is verifyMade for a restore, which takes the damaged payloads that its backup has.
-func (r *Restored) verify(ctx context.Context, dataDir string, o *Options) error {
+// verifyStaged verifies a data directory that is about to be installed. Any problem outside the index is an
+// error, except that a restore allows the damaged payloads that its backup has.
+func verifyStaged(ctx context.Context, dataDir string, o *Options, allowDamagedPayloads bool) (*recovery.Verification, error) {
 	v, err := recovery.Verify(ctx, datadir.At(dataDir), o.meter("verifying", "records"))
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if r.Damaged = v.PayloadsDamaged; r.Damaged > 0 {
-		r.notef("%d payloads were damaged before they were backed up; the broker parks their messages, and spoor verify lists them", r.Damaged)
-	}
-	return refuseProblems(slices.DeleteFunc(v.Problems, func(p recovery.Problem) bool { return p.Payloads > 0 }))
-}
-
-// verifyMade fails unless a log that is about to be put in place is whole. It says whether its index is.
-func verifyMade(ctx context.Context, dataDir string, o *Options) (indexSound bool, _ error) {
-	v, err := recovery.Verify(ctx, datadir.At(dataDir), o.meter("verifying", "records"))
-	if err != nil {
-		return false, err
-	}
-	return v.OK, refuseProblems(v.Problems)
-}
-
-func refuseProblems(problems []recovery.Problem) error {
-	for _, p := range problems {
-		if p.Part != datadir.IndexName {
-			return fmt.Errorf("the result fails its check, and has not been put in place: %s", p.Message)
+	for _, p := range v.Problems {
+		if p.Part != datadir.IndexName && (p.Payloads == 0 || !allowDamagedPayloads) {
+			return nil, fmt.Errorf("the result fails verification, and has not been installed: %s", p.Message)
 		}
 	}
-	return nil
+	return v, nil
 }

@@ -29,7 +29,7 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-var thorough = flag.Bool("thorough", false, "try every place for damage and for a crash, and not a sample")
+var thorough = flag.Bool("thorough", false, "try every point of damage and of a crash, instead of a sample")
 
 // sample returns about so many of the cases, evenly spread, unless the run is thorough.
 func sample[T any](cases []T, n int) (some []T) {
@@ -41,7 +41,7 @@ func sample[T any](cases []T, n int) (some []T) {
 	return some
 }
 
-// rig is a broker with small segments, a keeper that works when told to, and a client.
+// rig is a broker with small segments, retention that runs on demand, and a client.
 type rig struct {
 	t      *testing.T
 	dir    string
@@ -176,8 +176,8 @@ func (r *rig) erase(id string) {
 // archive takes a snapshot, and merges the closed segments.
 func (r *rig) archive() { r.must(r.keeper.Round(r.t.Context())) }
 
-// shorten drops all history up to a snapshot of this moment.
-func (r *rig) shorten() {
+// dropHistory drops all history up to a snapshot of this moment.
+func (r *rig) dropHistory() {
 	r.archive()
 	r.must(retention.New(r.node, retention.Options{MaxAge: 1, LowerAtOnce: true, NoArchive: true}).Round(r.t.Context()))
 	require.NotZero(r.t, r.node.Log().Kept().Base)
@@ -226,7 +226,7 @@ func clone(t *testing.T, dir string) string {
 	return to
 }
 
-// files returns all that a directory holds, but the space that a keeper holds back.
+// files returns the contents of a directory, except the disk reserve.
 func files(t *testing.T, dir string) map[string][]byte {
 	all := map[string][]byte{}
 	require.NoError(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
@@ -238,7 +238,7 @@ func files(t *testing.T, dir string) map[string][]byte {
 	return all
 }
 
-func holds(t *testing.T, dir, id string) bool {
+func containsBody(t *testing.T, dir, id string) bool {
 	for _, data := range files(t, dir) {
 		if bytes.Contains(data, body(id)[100:164]) {
 			return true

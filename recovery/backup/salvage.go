@@ -25,13 +25,13 @@ type Salvaged struct {
 	Damaged  bool     `json:"damaged"`
 	Executed bool     `json:"executed"`
 	Files    []string `json:"files,omitempty"`
-	// Records has the runs that cannot be read, and Payloads the readable records that have lost theirs.
+	// Records has the ranges that cannot be read, and Payloads the readable records that have lost their payloads.
 	Records  []LostRecords `json:"lost_records,omitempty"`
 	Payloads []LostPayload `json:"lost_payloads,omitempty"`
 	Settled
 }
 
-// LostRecords is a run of records, written between two times if those are known.
+// LostRecords is a range of records, written between two times if those are known.
 type LostRecords struct {
 	First  uint64    `json:"first"`
 	Last   uint64    `json:"last"`
@@ -39,25 +39,25 @@ type LostRecords struct {
 	Before time.Time `json:"before,omitzero"`
 }
 
-// LostPayload is that of a message, or else of a dead letter or a user.
+// LostPayload is the lost payload of a message, a dead letter or a user record.
 type LostPayload struct {
 	Record    uint64 `json:"record"`
 	MessageID string `json:"message_id,omitempty"`
 }
 
-// Salvage makes a stopped broker's directory whole by giving up what cannot be
-// read. Every record keeps its number. Unless execute is set, it only reports.
+// Salvage makes a stopped broker's directory usable by giving up what cannot be read. Every record keeps its number. Unless
+// execute is set, it only reports.
 func Salvage(ctx context.Context, dataDir string, execute bool, o Options) (*Salvaged, error) {
 	s := &salvage{
 		queues: map[record.Number]bool{}, delayed: map[record.Number]int{}, bindings: map[record.Number][2]record.Number{},
 		messageIDs: map[uint64]string{}, unknown: map[record.Number]bool{},
 	}
-	return &s.Salvaged, mend(ctx, dataDir, wal.Copy{}, &o, s.learn, func(m *mender) error {
-		s.mender = m
+	return &s.Salvaged, withRebuilder(ctx, dataDir, wal.Copy{}, &o, s.observe, func(m *rebuilder) error {
+		s.rebuilder = m
 		if err := s.build(ctx); err != nil {
 			return err
 		}
-		if _, err := verifyMade(ctx, m.stage, &o); err != nil || !execute {
+		if _, err := verifyStaged(ctx, m.stage, &o, false); err != nil || !execute {
 			return err
 		}
 		if err := o.disk().Remove(filepath.Join(dataDir, datadir.BackedUpName)); err != nil {
@@ -70,19 +70,19 @@ func Salvage(ctx context.Context, dataDir string, execute bool, o Options) (*Sal
 
 type salvage struct {
 	Salvaged
-	mender *mender
+	rebuilder *rebuilder
 
-	// What readable records say of others: which are queues, and whether streams;
-	// how many messages an exchange still delays; what each binding joins.
+	// What readable records reveal about others: which are queues (true for a stream), how many messages each exchange still
+	// delays, and the source and destination of each binding.
 	queues     map[record.Number]bool
 	delayed    map[record.Number]int
 	bindings   map[record.Number][2]record.Number
 	messageIDs map[uint64]string
-	// unknown has those among them that are lost without a stand-in.
+	// unknown has the lost records for which no substitute was found.
 	unknown map[record.Number]bool
 }
 
-func (s *salvage) learn(stored wal.Record, r record.Record, payloadLost bool) {
+func (s *salvage) observe(stored wal.Record, r record.Record, payloadLost bool) {
 	var route record.Route
 	switch r := r.(type) {
 	case *record.Publish:
@@ -110,23 +110,23 @@ func (s *salvage) learn(stored wal.Record, r record.Record, payloadLost bool) {
 }
 
 func (s *salvage) build(ctx context.Context) error {
-	m, base := s.mender, s.mender.Kept.Base
+	m, base := s.rebuilder, s.rebuilder.Kept.Base
 	if err := m.chooseSnapshots(); err != nil {
 		return err
 	}
 	if s.Damaged, s.Files = true, m.Damaged; base > 0 && m.Kept.Base > base {
 		s.notef("the snapshot that history began with is lost; it now begins after record %d", m.Kept.Base)
 	}
-	loss, err := m.rebuild(ctx, s.standIn)
+	loss, err := m.rebuild(ctx, s.substitute)
 	if err != nil {
 		return err
 	}
-	records, err := s.list(loss)
+	records, err := s.reportLoss(loss)
 	if m.closeStates(); err != nil || loss.None() {
 		return err
 	}
 	last := record.Number(m.End().Record)
-	settled, err := settle(ctx, m.stage, nil, record.Damaged, m.options, func(gap record.Number) record.Record {
+	settled, err := reconcile(ctx, m.stage, nil, record.Damaged, m.options, func(gap record.Number) record.Record {
 		return &record.Salvage{Gap: gap, Records: records, Payloads: uint64(len(loss.Payloads)), By: m.options.actor(), Last: last}
 	})
 	s.Notes = append(s.Notes, settled.Notes...)
@@ -138,11 +138,11 @@ func (s *salvage) build(ctx context.Context) error {
 	return err
 }
 
-// standIn returns a lost definition from the index or a snapshot. Failing that
-// it makes up a queue, so that the messages sent there have somewhere to be.
-func (s *salvage) standIn(number uint64) (body []byte, payload bool, _ error) {
+// substitute returns a lost definition from the index or a snapshot. Failing that, it invents a lost queue's declaration, so
+// that the queue's messages are kept.
+func (s *salvage) substitute(number uint64) (body []byte, payload bool, _ error) {
 	n := record.Number(number)
-	for _, state := range s.mender.states {
+	for _, state := range s.rebuilder.states {
 		if r, ok := state.Definition(n).(record.Definition); ok {
 			_, payload = record.PayloadHash(r)
 			return record.Encode(r), payload, nil
@@ -151,7 +151,7 @@ func (s *salvage) standIn(number uint64) (body []byte, payload bool, _ error) {
 	stream, isQueue := s.queues[n]
 	if !isQueue {
 		s.unknown[n] = true
-		return record.Encode(&record.Lost{Until: record.Number(s.mender.End().Record)}), false, nil
+		return record.Encode(&record.Lost{Until: record.Number(s.rebuilder.End().Record)}), false, nil
 	}
 	q := &record.QueueDeclare{VHost: salvagedVHost, Name: fmt.Sprintf("queue-%d", n), Durable: true}
 	if stream {
@@ -161,11 +161,11 @@ func (s *salvage) standIn(number uint64) (body []byte, payload bool, _ error) {
 	return record.Encode(q), false, nil
 }
 
-// list reports a loss, and returns how many records it has.
-func (s *salvage) list(loss *wal.Loss) (records uint64, _ error) {
-	// The latest state that can be read knows most of how the clock was set.
+// reportLoss adds a loss to the report, and returns the number of lost records.
+func (s *salvage) reportLoss(loss *wal.Loss) (records uint64, _ error) {
+	// The latest readable state has the most complete clock history.
 	var periods record.ClockPeriods
-	if states := s.mender.states; len(states) > 0 {
+	if states := s.rebuilder.states; len(states) > 0 {
 		periods = slices.MaxFunc(states, func(a, b *index.State) int { return cmp.Compare(a.Record(), b.Record()) }).ClockPeriods()
 	}
 	moment := func(micros int64) time.Time { return periods.Wall(record.Time(max(micros, 0))) }
@@ -177,10 +177,10 @@ func (s *salvage) list(loss *wal.Loss) (records uint64, _ error) {
 		s.Payloads = append(s.Payloads, LostPayload{Record: n, MessageID: s.messageIDs[n]})
 	}
 	if loss.Tail {
-		s.notef("whatever followed record %d is lost, and nothing says how much that was", s.mender.End().Record)
+		s.notef("whatever followed record %d is lost, and nothing says how much that was", s.rebuilder.End().Record)
 	}
 	if loss.Tail || len(loss.Gaps) > 0 {
-		s.notef("whatever the lost records changed about users and rights is undone: %s", checkUsers)
+		s.notef("whatever the lost records changed about users and permissions is undone: %s", checkUsers)
 	}
 	for _, n := range slices.Sorted(maps.Keys(s.bindings)) {
 		if ends := s.bindings[n]; s.unknown[ends[0]] || s.unknown[ends[1]] {
@@ -192,7 +192,7 @@ func (s *salvage) list(loss *wal.Loss) (records uint64, _ error) {
 			s.notef("the exchange of record %d is lost; %d messages that it delayed are now only in history", n, s.delayed[n])
 		}
 	}
-	c := s.mender.checkpoint
+	c := s.rebuilder.checkpoint
 	if c == nil {
 		return records, nil
 	}

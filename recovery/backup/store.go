@@ -12,7 +12,7 @@ const maxObject = 64 << 20
 
 const bucketScheme = "s3://"
 
-// A Store holds the objects of one backup, under names with slashes.
+// A Store contains the objects of one backup, under names with slashes.
 type Store interface {
 	// Put stores an object durably. If it fails, the name has its old content or all of the new.
 	Put(ctx context.Context, name string, data []byte) error
@@ -22,7 +22,7 @@ type Store interface {
 	List(ctx context.Context, folder string) (map[string]int64, error)
 	// Delete removes an object, if it is there.
 	Delete(ctx context.Context, name string) error
-	// String names the place for people. It holds no secret.
+	// String returns the location, for messages. It contains no secret.
 	String() string
 }
 
@@ -32,11 +32,11 @@ type Location struct {
 	URL string
 	// Endpoint is the S3 server, as https://HOST[:PORT] or http://HOST[:PORT]. It has no default.
 	Endpoint string
-	// Region is asked of the server if it is empty.
+	// Region is requested from the server if it is empty.
 	Region string
 }
 
-// IsBucket reports whether the place is in S3.
+// IsBucket reports whether the location is in S3.
 func (l Location) IsBucket() bool { return strings.HasPrefix(l.URL, bucketScheme) }
 
 // Open returns the store at a location. It neither creates nor contacts anything.
@@ -45,7 +45,7 @@ func Open(l Location) (Store, error) {
 		return openBucket(strings.TrimPrefix(l.URL, bucketScheme), l)
 	}
 	if l.URL == "" || strings.Contains(l.URL, "://") {
-		return nil, fmt.Errorf("%q is no place for a backup; give a directory, or s3://BUCKET/PREFIX", l.URL)
+		return nil, fmt.Errorf("%q is not a valid backup location; give a directory, or s3://BUCKET/PREFIX", l.URL)
 	}
 	if l.Endpoint != "" || l.Region != "" {
 		return nil, fmt.Errorf("%q is a directory, which takes no endpoint or region; write s3://BUCKET/PREFIX for a bucket", l.URL)

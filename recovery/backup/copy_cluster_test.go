@@ -26,7 +26,7 @@ func asNode(t *testing.T, dir string, id uint64) string {
 	return dir
 }
 
-func TestANameDoesNotStandForAFilesBytes(t *testing.T) {
+func TestAFileWithAKnownNameIsStillRead(t *testing.T) {
 	t.Parallel()
 	r := startRig(t, t.TempDir())
 	r.declare("jobs", nil)
@@ -51,7 +51,7 @@ func TestANameDoesNotStandForAFilesBytes(t *testing.T) {
 	}
 }
 
-func TestOneNodeAtATimeWritesToAPlace(t *testing.T) {
+func TestOneNodeAtATimeWritesToAStore(t *testing.T) {
 	t.Parallel()
 	r, s := startRig(t, t.TempDir()), newStore(t)
 	r.stop()
@@ -60,15 +60,15 @@ func TestOneNodeAtATimeWritesToAPlace(t *testing.T) {
 	r.stop()
 	ahead := copier(t, asNode(t, r.dir, 2), s)
 
-	slow := lock{store: s, node: 1}
-	require.NoError(t, slow.hold(t.Context()))
+	slow := storeLock{store: s, node: 1}
+	require.NoError(t, slow.acquire(t.Context()))
 	_, err := backUpStopped(t.Context(), ahead)
 	require.ErrorIs(t, err, ErrNotNow)
 	require.Len(t, files(t, s.root), 1)
 	_, err = backUpStopped(t.Context(), copier(t, behind, s))
 	require.NoError(t, err, "a node's own lock is left from a crash")
 
-	slow.since = slow.since.Add(-lockLapses)
+	slow.since = slow.since.Add(-lockExpiry)
 	slow.name = fmt.Sprintf(lockFormat, 1, slow.since.UnixMicro())
 	require.NoError(t, s.Put(t.Context(), locksFolder+"/"+slow.name, nil))
 	ahead.StandBy = time.Hour
@@ -79,7 +79,7 @@ func TestOneNodeAtATimeWritesToAPlace(t *testing.T) {
 	took, err := backUpStopped(t.Context(), ahead)
 	require.NoError(t, err)
 	require.Greater(t, took.Record, waited.Record)
-	require.ErrorIs(t, slow.hold(t.Context()), ErrNotNow, "it has lapsed, and another has written since")
+	require.ErrorIs(t, slow.acquire(t.Context()), ErrNotNow, "it has expired, and another has written since")
 
 	_, err = backUpStopped(t.Context(), copier(t, behind, s))
 	require.ErrorIs(t, err, ErrNotNow)
@@ -97,7 +97,7 @@ func TestRestoreDoesAnErasureThatAFollowerHadNotDone(t *testing.T) {
 		return nil
 	}))
 	r.backUp(s)
-	require.True(t, holds(t, s.root, "secret"))
+	require.True(t, containsBody(t, s.root, "secret"))
 	dir, _ := restored(t, s, replay.When{})
-	require.False(t, holds(t, dir, "secret"))
+	require.False(t, containsBody(t, dir, "secret"))
 }

@@ -71,7 +71,7 @@ func TestNoRequestGoesOutUnsigned(t *testing.T) {
 		{profile: "[default]\naws_secret_access_key hush\n", want: "delimiter not found"},
 		{profile: "[default]\nrole_arn = arn\n", want: "the profile has no keys"},
 		{profile: "[default]\ncredential_process = sh " + script + "\n", want: "the vault is sealed"},
-		{profile: "[default]\ncredential_process = sleep 3\n", want: "no answer has come"},
+		{profile: "[default]\ncredential_process = sleep 3\n", want: "the server has not responded"},
 	} {
 		useProfile(t, c.profile)
 		if c.variable != "" {
@@ -90,7 +90,7 @@ func TestNoRequestGoesOutUnsigned(t *testing.T) {
 	}
 }
 
-func TestEachCallOutlastsAFault(t *testing.T) {
+func TestEachCallSurvivesAFault(t *testing.T) {
 	useProfile(t, soundProfile)
 	half := func(w http.ResponseWriter, text string) {
 		w.Header().Set("Content-Length", strconv.Itoa(len(text)))
@@ -121,7 +121,7 @@ func TestEachCallOutlastsAFault(t *testing.T) {
 	done := make(chan struct{})
 	for _, fault := range faults {
 		for _, call := range calls {
-			// Faults hit the question for the region, the call itself, and a listing's second page.
+			// Faults hit the request for the region, the call itself, and a listing's second page.
 			b, _ := mockBucket(t, "", func(n int64, w http.ResponseWriter, r *http.Request) {
 				query, text := r.URL.Query(), content
 				switch {
@@ -153,7 +153,7 @@ func TestEachCallOutlastsAFault(t *testing.T) {
 	}
 }
 
-func TestARestoreOutlastsCutDownloads(t *testing.T) {
+func TestARestoreSurvivesTruncatedDownloads(t *testing.T) {
 	useProfile(t, soundProfile)
 	r, s := startRig(t, t.TempDir()), newStore(t)
 	r.declare("jobs", nil)
@@ -177,7 +177,7 @@ func TestACallThatCannotSucceedEnds(t *testing.T) {
 	})
 	stalled.retry.tries, stalled.retry.stall = 2, 100*time.Millisecond
 	_, err := stalled.List(t.Context(), "pieces")
-	assert.ErrorContains(t, err, "gave up after 2 tries: no answer has come")
+	assert.ErrorContains(t, err, "gave up after 2 tries: the server has not responded")
 
 	endless, _ := mockBucket(t, "here", func(_ int64, w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, listing("again", "a")) })
 	endless.retry.tries, endless.retry.transfer = 2, 100*time.Millisecond

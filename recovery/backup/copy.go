@@ -19,27 +19,27 @@ import (
 
 const (
 	pieceSize = 8 << 20
-	// maxPasses bounds how often a round goes on with a later view, because the broker has removed a file of the last.
+	// maxPasses bounds how often a round starts over with a new listing because the broker has removed a listed file.
 	maxPasses = 8
 )
 
 // A Copier keeps one backup of one data directory up to date.
 type Copier struct {
-	// StandBy, if set, has a node of a cluster leave a backup to the node that
-	// made it, until a record has waited for so long to be copied.
+	// StandBy, if set, makes a node of a cluster leave a backup to the node that made it, until a record has waited this
+	// long to be copied.
 	StandBy time.Duration
 
 	dataDir string
 	store   Store
 	options Options
 
-	// What the store holds, if current is not nil: its manifest, the sizes of its
-	// pieces, and the files that those pieces are known to make.
+	// If current is not nil, these describe the store: its manifest, the sizes of its pieces, and the files whose pieces are
+	// all present.
 	current *manifest
-	held    map[string]int64
+	pieces  map[string]int64
 	files   map[string]file
 
-	lock     lock
+	lock     storeLock
 	uploaded int64
 }
 
@@ -47,7 +47,7 @@ type Copier struct {
 type Round struct {
 	Summary
 	Uploaded int64 `json:"uploaded"`
-	// Of the log's damaged payloads, the backup has sound copies of the Healed ones, and none of the Damaged.
+	// Repaired counts the log's damaged payloads of which the backup has good copies, and Damaged the others.
 	Healed  uint64 `json:"healed,omitempty"`
 	Damaged uint64 `json:"damaged,omitempty"`
 }
@@ -55,7 +55,7 @@ type Round struct {
 // NewCopier returns a copier, which has touched nothing yet.
 func NewCopier(dataDir string, s Store, o Options) (*Copier, error) {
 	if d, ok := s.(*directory); ok && within(d.root, dataDir) {
-		return nil, fmt.Errorf("%s lies inside the data directory; name a place on another disk", s)
+		return nil, fmt.Errorf("%s is inside the data directory; choose a destination on another disk", s)
 	}
 	return &Copier{dataDir: dataDir, store: s, options: o}, nil
 }
@@ -67,13 +67,13 @@ func within(inner, outer string) bool {
 	return err == nil && filepath.IsLocal(relative)
 }
 
-// Round makes the backup that of the log as it is now.
+// Round brings the backup up to date with the log.
 func (c *Copier) Round(ctx context.Context, source Source) (_ *Round, err error) {
-	turn, err := takeTurn(ctx, c.dataDir)
+	lock, err := lockDataDir(ctx, c.dataDir)
 	if err != nil {
 		return nil, err
 	}
-	defer turn.Close()
+	defer lock.Close()
 	defer func() {
 		if err != nil {
 			c.current = nil
@@ -83,45 +83,45 @@ func (c *Copier) Round(ctx context.Context, source Source) (_ *Round, err error)
 	if err != nil {
 		return nil, err
 	}
-	c.uploaded, c.lock = 0, lock{store: c.store, node: vote.Node}
+	c.uploaded, c.lock = 0, storeLock{store: c.store, node: vote.Node}
 	if r, err := c.standBy(ctx, source); r != nil || err != nil {
 		return r, err
 	}
 	defer c.lock.release(ctx)
-	if err := c.lock.hold(ctx); err != nil {
+	if err := c.lock.acquire(ctx); err != nil {
 		return nil, err
 	}
 	if err := c.load(ctx); err != nil {
 		return nil, err
 	}
-	view, files, err := c.copyLog(ctx, source)
+	listing, files, err := c.copyLog(ctx, source)
 	if err != nil {
 		return nil, err
 	}
-	if err := c.commit(ctx, view.Summary, files); err != nil {
+	if err := c.commit(ctx, listing.Summary, files); err != nil {
 		return nil, err
 	}
-	if err := c.tell(view, view.Record); err != nil {
+	if err := c.updateLag(listing, listing.Record); err != nil {
 		return nil, err
 	}
-	round := &Round{Summary: view.Summary, Uploaded: c.uploaded}
+	round := &Round{Summary: listing.Summary, Uploaded: c.uploaded}
 	for _, f := range files {
-		round.Healed, round.Damaged = round.Healed+f.Damage.Healed, round.Damaged+f.Damage.Left
+		round.Healed, round.Damaged = round.Healed+f.Damage.Repaired, round.Damaged+f.Damage.Unrepaired
 	}
 	return round, c.sweep(ctx)
 }
 
-func (c *Copier) tell(v *View, backedUp uint64) error {
+func (c *Copier) updateLag(v *View, backedUp uint64) error {
 	if !v.Running {
 		return nil
 	}
-	if err := noteBackedUp(c.options.disk(), c.dataDir, backedUp); err != nil {
-		return fmt.Errorf("the backup is whole, but the broker's lag metric cannot be told: %w", err)
+	if err := saveBackedUp(c.options.disk(), c.dataDir, backedUp); err != nil {
+		return fmt.Errorf("the backup is complete, but the broker's lag metric cannot be updated: %w", err)
 	}
 	return nil
 }
 
-// load finds out what the store holds, unless that is as the last round left it.
+// load lists the store's contents, unless the store is as the last round left it.
 func (c *Copier) load(ctx context.Context) error {
 	m, err := readManifest(ctx, c.store)
 	if errors.Is(err, ErrNoBackup) {
@@ -130,24 +130,24 @@ func (c *Copier) load(ctx context.Context) error {
 	if err != nil || c.current != nil && c.current.sum == m.sum && m.Node == c.lock.node {
 		return err
 	}
-	if c.held, err = c.store.List(ctx, piecesFolder); err != nil {
+	if c.pieces, err = c.store.List(ctx, piecesFolder); err != nil {
 		return err
 	}
-	if m.Log == "" && len(c.held) > 0 {
-		return fmt.Errorf("%s has %s/ but no %s; back up to an empty place", c.store, piecesFolder, manifestName)
+	if m.Log == "" && len(c.pieces) > 0 {
+		return fmt.Errorf("%s has %s/ but no %s; back up to an empty destination", c.store, piecesFolder, manifestName)
 	}
 	if err := m.readPages(ctx, c.store); errors.Is(err, ErrDamaged) {
 		for _, page := range m.Pages {
-			delete(c.held, page.SHA256)
+			delete(c.pieces, page.SHA256)
 		}
 	} else if err != nil {
 		return err
 	}
 	c.current, c.files = m, map[string]file{}
 	for _, f := range m.files {
-		if !slices.ContainsFunc(f.Pieces, func(p piece) bool { return c.held[p.SHA256] != p.Size }) {
+		if !slices.ContainsFunc(f.Pieces, func(p piece) bool { return c.pieces[p.SHA256] != p.Size }) {
 			if m.Node != c.lock.node {
-				f.Modified = 0 // its pieces may still serve, once they are compared
+				f.Modified = 0 // another node's file: its pieces can be reused only after comparing them
 			}
 			c.files[f.Name] = f
 		}
@@ -155,18 +155,18 @@ func (c *Copier) load(ctx context.Context) error {
 	return nil
 }
 
-// copyLog puts the pieces of one whole view into the store.
-func (c *Copier) copyLog(ctx context.Context, source Source) (view *View, files []file, err error) {
+// copyLog uploads the pieces of all files in one listing of the log.
+func (c *Copier) copyLog(ctx context.Context, source Source) (listing *View, files []file, err error) {
 	for pass := 1; ; pass++ {
 		err = source(ctx, c.current.Block, func(v *View) error {
-			if view = v; !v.Running {
+			if listing = v; !v.Running {
 				return nil
 			}
-			return c.copyView(ctx, v)
+			return c.copyListing(ctx, v)
 		})
-		// A stopped broker cannot start while the source has its log open.
-		if err == nil && !view.Running {
-			err = c.copyView(ctx, view)
+		// Copy a stopped broker's files after the source has returned: the broker cannot start while its log is open.
+		if err == nil && !listing.Running {
+			err = c.copyListing(ctx, listing)
 		}
 		if err == nil {
 			break
@@ -178,10 +178,10 @@ func (c *Copier) copyLog(ctx context.Context, source Source) (view *View, files 
 			return nil, nil, fmt.Errorf("the log changes faster than %s takes it; try again, or raise --max-size: %w", c.store, err)
 		}
 	}
-	for _, f := range view.List {
+	for _, f := range listing.List {
 		files = append(files, c.files[f.Name])
 	}
-	return view, files, nil
+	return listing, files, nil
 }
 
 func sizeOf(files []wal.File) (size int64) {
@@ -196,7 +196,7 @@ func (c *Copier) has(f wal.File) bool {
 	return f.Final && known.Modified != 0 && known.Modified == f.Modified && cmp.Or(known.Damage.Size, known.size()) == f.Size
 }
 
-// claim sees to it that no piece enters a store that is not this history's.
+// claim reserves an empty store for this history, and refuses a store that has another.
 func (c *Copier) claim(ctx context.Context, v *View) error {
 	if v.Node != c.lock.node {
 		return fmt.Errorf("the log in %s has been replaced meanwhile; try again", c.dataDir)
@@ -207,16 +207,16 @@ func (c *Copier) claim(ctx context.Context, v *View) error {
 	return v.continues(c.current, c.store)
 }
 
-// copyView copies the newest files first, since retention takes the oldest.
-// It goes on past one that is gone, since the next view will have most of the others.
-func (c *Copier) copyView(ctx context.Context, v *View) (gone error) {
+// copyListing copies the newest files first, since retention removes the oldest. It continues past a file that is gone,
+// since the next listing will have most of the others.
+func (c *Copier) copyListing(ctx context.Context, v *View) (gone error) {
 	if err := c.claim(ctx, v); err != nil {
 		return err
 	}
 	files := slices.DeleteFunc(slices.Clone(v.List), c.has)
 	done, total := int64(0), sizeOf(files)
 	for _, f := range slices.Backward(files) {
-		if err := c.lock.hold(ctx); err != nil {
+		if err := c.lock.acquire(ctx); err != nil {
 			return err
 		}
 		local, err := c.open(ctx, f)
@@ -236,7 +236,7 @@ func (c *Copier) copyView(ctx context.Context, v *View) (gone error) {
 	return gone
 }
 
-// open checks a file first, so that damage never takes the place of a sound copy.
+// open checks a file first, so that a damaged file never replaces a good copy.
 func (c *Copier) open(ctx context.Context, f wal.File) (*wal.PinnedFile, error) {
 	local := wal.OpenFile(datadir.At(c.dataDir).Log(), f)
 	if path.Dir(f.Name) == snapshotsName {
@@ -247,11 +247,11 @@ func (c *Copier) open(ctx context.Context, f wal.File) (*wal.PinnedFile, error) 
 
 func (c *Copier) copyFile(ctx context.Context, f wal.File, local io.ReaderAt) error {
 	known := c.files[f.Name]
-	copied := file{Name: f.Name, Pieces: slices.Clone(known.leading(io.NewSectionReader(local, 0, f.Size)))}
+	copied := file{Name: f.Name, Pieces: slices.Clone(known.matchingPrefix(io.NewSectionReader(local, 0, f.Size)))}
 	if f.Final {
 		copied.Modified = f.Modified
 	}
-	// A small piece is taken into a successor of its own size, so that a file that grows keeps few.
+	// Merge small trailing pieces into the new data, so that a growing file consists of few pieces.
 	for n := len(copied.Pieces); n > 0 && copied.Pieces[n-1].Size < min(pieceSize, 2*(f.Size-copied.size())); n-- {
 		copied.Pieces = copied.Pieces[:n-1]
 	}
@@ -272,17 +272,17 @@ func (c *Copier) copyFile(ctx context.Context, f wal.File, local io.ReaderAt) er
 
 func (c *Copier) put(ctx context.Context, data []byte) (piece, error) {
 	p := pieceOf(data)
-	if err := ctx.Err(); err != nil || c.held[p.SHA256] == p.Size {
+	if err := ctx.Err(); err != nil || c.pieces[p.SHA256] == p.Size {
 		return p, err
 	}
 	if err := c.store.Put(ctx, p.name(), data); err != nil {
 		return p, err
 	}
-	c.held[p.SHA256], c.uploaded = p.Size, c.uploaded+p.Size
+	c.pieces[p.SHA256], c.uploaded = p.Size, c.uploaded+p.Size
 	return p, nil
 }
 
-// commit makes the files the backup.
+// commit writes the manifest that lists the files.
 func (c *Copier) commit(ctx context.Context, summary Summary, files []file) error {
 	slices.SortFunc(files, func(a, b file) int { return strings.Compare(a.Name, b.Name) })
 	m := &manifest{Summary: summary, Node: c.lock.node, files: files}
@@ -301,7 +301,7 @@ func (c *Copier) commit(ctx context.Context, summary Summary, files []file) erro
 }
 
 func (c *Copier) putManifest(ctx context.Context, m *manifest) error {
-	if err := c.lock.hold(ctx); err != nil {
+	if err := c.lock.acquire(ctx); err != nil {
 		return err
 	}
 	data, err := m.encode()
@@ -312,7 +312,7 @@ func (c *Copier) putManifest(ctx context.Context, m *manifest) error {
 	return err
 }
 
-// sweep removes the pieces that the manifest does not list, and with them what was erased.
+// sweep removes the pieces that the manifest does not list, and with them any erased payloads.
 func (c *Copier) sweep(ctx context.Context) error {
 	listed := map[string]bool{}
 	for _, page := range c.current.Pages {
@@ -325,17 +325,17 @@ func (c *Copier) sweep(ctx context.Context) error {
 			listed[p.SHA256] = true
 		}
 	}
-	for name := range c.held {
+	for name := range c.pieces {
 		if listed[name] || !isHash(strings.TrimSuffix(name, datadir.TemporarySuffix)) {
 			continue
 		}
-		if err := c.lock.hold(ctx); err != nil {
+		if err := c.lock.acquire(ctx); err != nil {
 			return err
 		}
 		if err := c.store.Delete(ctx, piecesFolder+"/"+name); err != nil {
 			return err
 		}
-		delete(c.held, name)
+		delete(c.pieces, name)
 	}
 	return nil
 }

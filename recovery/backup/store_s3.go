@@ -25,7 +25,7 @@ type bucket struct {
 func openBucket(bucketAndPrefix string, l Location) (*bucket, error) {
 	name, prefix, _ := strings.Cut(bucketAndPrefix, "/")
 	if err := s3utils.CheckValidBucketName(name); err != nil {
-		return nil, fmt.Errorf("write the place as s3://BUCKET/PREFIX: %w", err)
+		return nil, fmt.Errorf("write the location as s3://BUCKET/PREFIX: %w", err)
 	}
 	u, err := url.Parse(l.Endpoint)
 	if err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Host == "" || u.User != nil || strings.Trim(u.Path, "/") != "" {
@@ -37,7 +37,7 @@ func openBucket(bucketAndPrefix string, l Location) (*bucket, error) {
 	}
 	client, err := minio.New(u.Host, &minio.Options{
 		Creds: credentials.New(&awsCredentials{}), Transport: watchedTransport{transport}, Secure: u.Scheme == "https", Region: l.Region,
-		// The library needs a second request to follow an answer that names another region.
+		// The library needs a second request to follow a redirect to another region.
 		MaxRetries: 2,
 	})
 	if err != nil {
@@ -49,7 +49,7 @@ func openBucket(bucketAndPrefix string, l Location) (*bucket, error) {
 func (b *bucket) String() string { return bucketScheme + path.Join(b.name, b.prefix) }
 
 func (b *bucket) Put(ctx context.Context, name string, data []byte) error {
-	return b.explain("put", name, b.retry.write(ctx, func(ctx context.Context, _ func()) error {
+	return b.wrapError("put", name, b.retry.write(ctx, func(ctx context.Context, _ func()) error {
 		_, err := b.client.PutObject(ctx, b.name, path.Join(b.prefix, name), bytes.NewReader(data), int64(len(data)),
 			minio.PutObjectOptions{SendContentMd5: true, DisableMultipart: true})
 		return err
@@ -66,7 +66,7 @@ func (b *bucket) Get(ctx context.Context, name string) (data []byte, err error) 
 		data, err = readObject(name, body)
 		return err
 	})
-	return data, b.explain("get", name, err)
+	return data, b.wrapError("get", name, err)
 }
 
 func (b *bucket) List(ctx context.Context, folder string) (map[string]int64, error) {
@@ -82,27 +82,27 @@ func (b *bucket) List(ctx context.Context, folder string) (map[string]int64, err
 				advanced()
 			}
 		}
-		// A listing that is cancelled between two pages just ends.
+		// A listing that is cancelled between two pages ends without an error.
 		return ctx.Err()
 	})
 	if err != nil {
-		return nil, b.explain("list", folder, err)
+		return nil, b.wrapError("list", folder, err)
 	}
 	return sizes, nil
 }
 
 func (b *bucket) Delete(ctx context.Context, name string) error {
-	err := b.explain("delete", name, b.retry.write(ctx, func(ctx context.Context, _ func()) error {
+	err := b.wrapError("delete", name, b.retry.write(ctx, func(ctx context.Context, _ func()) error {
 		return b.client.RemoveObject(ctx, b.name, path.Join(b.prefix, name), minio.RemoveObjectOptions{})
 	}))
-	// An earlier try may have deleted it, and some servers then say so.
+	// An earlier attempt may have deleted it, and some servers then report it missing.
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	return err
 }
 
-func (b *bucket) explain(op, name string, err error) error {
+func (b *bucket) wrapError(op, name string, err error) error {
 	if err == nil {
 		return nil
 	}

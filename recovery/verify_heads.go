@@ -12,7 +12,7 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// checkHeads holds the heads against the block headers, which read checks against the records.
+// checkHeads compares the signed heads with the block headers, which verifyLog then checks against the records.
 func (v *verifier) checkHeads(ctx context.Context, log *wal.Reader) error {
 	for i := 0; i < len(v.heads) && ctx.Err() == nil; i++ {
 		h := &v.heads[i]
@@ -35,10 +35,10 @@ func (v *verifier) checkHeads(ctx context.Context, log *wal.Reader) error {
 	return ctx.Err()
 }
 
-// headFault finds none in a head whose block retention has removed.
+// headFault returns what is wrong with a head, or "". A head whose block retention has removed has no fault.
 func headFault(log *wal.Reader, h *attest.Head) (string, error) {
 	const remedy = "; unless it was restored to an earlier point, keep a copy as evidence and compare it with a backup"
-	const rewritten = "the log has another chain there, so records up to that one have been rewritten" + remedy
+	const rewritten = "the log has a different chain hash there, so records up to that one have been rewritten" + remedy
 	if chain, _ := hex.DecodeString(h.Chain); len(chain) == len(wal.Position{}.Chain) {
 		// Only what is committed gets signed.
 		log.Vouch(wal.Position{Block: h.Block, Record: h.Record, Chain: [32]byte(chain)})
@@ -47,9 +47,9 @@ func headFault(log *wal.Reader, h *attest.Head) (string, error) {
 	key, _ := hex.DecodeString(h.PublicKey)
 	switch {
 	case !h.SignedBy(key):
-		return "its signature does not fit, so it has been altered; use another copy of it", nil
+		return "its signature is invalid, so it has been altered; use another copy of it", nil
 	case h.Log != hex.EncodeToString(id[:]):
-		return "it is of another log: either it is the wrong head, or this log has replaced that one", nil
+		return "it belongs to another log: either it is the wrong head, or this log has replaced that one", nil
 	case h.Block > end.Block:
 		return fmt.Sprintf("the log has been cut short, and ends at record %d", end.Record) + remedy, nil
 	}
@@ -63,8 +63,8 @@ func headFault(log *wal.Reader, h *attest.Head) (string, error) {
 	}
 }
 
-// noteBaseReason looks for the record that accounts for where history begins. A restore may have
-// ended the log before that of retention, and a salvage may have lost it.
+// noteBaseReason looks for the record that explains where history begins. That is retention's record, unless a restore ended
+// the log before it or a salvage lost it.
 func (v *verifier) noteBaseReason(r record.Record) {
 	if v.Base == 0 || v.BaseReason != "" {
 		return
@@ -81,11 +81,11 @@ func (v *verifier) noteBaseReason(r record.Record) {
 	}
 }
 
-// checkBase keeps a cut at the log's front from passing for retention, which is logged before it
-// removes anything. A stopped node may not know that this record is committed.
+// checkBase detects a truncation of the log's front that retention did not do: retention logs a record before it removes
+// anything. A stopped node may not know that this record is committed, so it is not checked.
 func (v *verifier) checkBase(log *wal.Reader) {
 	if v.HeadsUnchecked > 0 && v.BaseReason == "" && (v.running || log.Last().Index == v.Blocks) {
-		v.note(Problem{Part: headPart, Record: v.Base, Message: fmt.Sprintf("history up to record %d is gone with the blocks that older heads vouch for, "+
+		v.note(Problem{Part: headPart, Record: v.Base, Message: fmt.Sprintf("history up to record %d is missing, including the blocks that older heads were signed for, "+
 			"and no record says that retention removed it; keep a copy as evidence and compare it with a backup", v.Base)})
 	}
 }

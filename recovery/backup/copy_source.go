@@ -12,24 +12,24 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// A View is a log at one moment, as a backup needs to know it.
+// A Listing describes a log and its files at one moment. It is sent as JSON over the admin socket.
 type View struct {
 	Summary
 	List []wal.File
-	// Earlier is the chain after the block that was asked about, if the log has that.
+	// Earlier is the chain hash after the requested block, if the log has that block.
 	Earlier string
 	// Unsaved is the time of the first record after that block, or zero.
 	Unsaved time.Time
 	// Node is the id of the cluster's node that has the log, or 0.
 	Node uint64
-	// Running says that a broker has the log.
+	// Running says that a broker is running on the log.
 	Running bool
 }
 
-// A Source calls use with a view of a log, whose files are pinned until use returns.
+// A Source calls use with a listing of a log, whose files are pinned until use returns. block is the backup's last block.
 type Source func(ctx context.Context, block uint64, use func(*View) error) error
 
-// SourceOf returns the source for a log that this process has open. clock is that of the broker that runs on it, or nil.
+// SourceOf returns the source for a log that this process has open. clock is the running broker's clock, or nil.
 func SourceOf(log *wal.Reader, clock func(context.Context) (record.ClockReading, error)) Source {
 	running := clock != nil
 	if !running {
@@ -63,11 +63,9 @@ func SourceOf(log *wal.Reader, clock func(context.Context) (record.ClockReading,
 		}
 		v := &View{List: pin.Files, Node: log.Vote().Node, Running: running, Summary: Summary{
 			Log: hex.EncodeToString(id[:]), Timeline: pin.Timeline, Record: pin.End.Record, Time: now.Wall(record.Time(micros)),
-			Block: pin.End.Block, Chain: hex.EncodeToString(pin.End.Chain[:]), Earliest: max(pin.Kept.Payloads, 1), Files: len(pin.Files),
+			Block: pin.End.Block, Chain: hex.EncodeToString(pin.End.Chain[:]), Earliest: max(pin.Kept.Payloads, 1),
+			Files: len(pin.Files), Bytes: sizeOf(pin.Files),
 		}}
-		for _, f := range pin.Files {
-			v.Bytes += f.Size
-		}
 		if at, err := log.PositionOf(block); err == nil {
 			v.Earlier = hex.EncodeToString(at.Chain[:])
 			if next, err := log.Record(at.Record + 1); err == nil {
@@ -80,7 +78,7 @@ func SourceOf(log *wal.Reader, clock func(context.Context) (record.ClockReading,
 	}
 }
 
-// continues checks that the view's log is the one in a backup, or has grown from it.
+// continues checks that the listed log is the one in a backup, or has grown from it.
 func (v *View) continues(m *manifest, s Store) error {
 	var why string
 	switch {
@@ -93,9 +91,9 @@ func (v *View) continues(m *manifest, s Store) error {
 	case m.Block > v.Block:
 		why = fmt.Sprintf("it reaches further than this log, to record %d", m.Record)
 	case m.Block > 0 && v.Earlier != "" && v.Earlier != m.Chain:
-		why = "it is the backup of a copy of this log, which has gone its own way"
+		why = "it is the backup of a copy of this log, which has since diverged"
 	default:
 		return nil
 	}
-	return fmt.Errorf("%s %w: %s; back up to an empty place", s, ErrOtherHistory, why)
+	return fmt.Errorf("%s %w: %s; back up to an empty destination", s, ErrOtherHistory, why)
 }

@@ -9,14 +9,14 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-func noteBackedUp(d datadir.FS, dataDir string, record uint64) error {
+func saveBackedUp(d datadir.FS, dataDir string, record uint64) error {
 	if record == datadir.At(dataDir).BackedUp() {
 		return nil
 	}
 	return d.Write(filepath.Join(dataDir, datadir.BackedUpName), datadir.Bytes(strconv.AppendUint(nil, record, 10)))
 }
 
-// Lag returns how many of a running broker's records are in no backup, and the time of the oldest that is kept.
+// Lag returns how many of a running broker's records are not backed up, and the time of the oldest that is retained.
 func Lag(log *wal.Reader) (records uint64, oldest record.Time, _ error) {
 	safe, end := datadir.OfLog(log.Dir()).BackedUp(), log.End().Record
 	if safe >= end {

@@ -14,22 +14,22 @@ import (
 	"github.com/spoormq/spoor/internal/notify"
 )
 
-// retryPolicy bounds how long a server that fails or hangs holds up a call. The client
-// library would neither notice a stall within an answer, nor ask again when one is cut.
+// retryPolicy bounds how long a failing or hanging server can delay a call. The client library would neither notice a stall
+// within a response, nor retry a truncated one.
 type retryPolicy struct {
 	tries int
 	// pause comes after the first try, and doubles.
 	pause time.Duration
 	// stall ends a try in which no byte has moved for so long.
 	stall time.Duration
-	// transfer ends a try at one object, or a listing that brings no new name. It also bounds
-	// all tries of a write together, which must end before the writer's lock lapses.
+	// transfer ends a try for one object, or a listing that returns no new name. It also bounds all tries of a write
+	// together, since a write must end before the writer's lock expires.
 	transfer time.Duration
 }
 
 var defaultRetryPolicy = retryPolicy{tries: 6, pause: 250 * time.Millisecond, stall: 30 * time.Second, transfer: 2 * time.Minute}
 
-// A request can be repeated without harm. It calls advanced to get the time for another transfer.
+// A request is safe to repeat. It calls advanced to restart the transfer timeout.
 type request func(ctx context.Context, advanced func()) error
 
 func (p retryPolicy) do(ctx context.Context, r request) error {
@@ -59,7 +59,7 @@ func (p retryPolicy) errSlow() error {
 func (p retryPolicy) try(ctx context.Context, r request) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	stalled := time.AfterFunc(p.stall, func() { cancel(fmt.Errorf("no answer has come for %v", p.stall)) })
+	stalled := time.AfterFunc(p.stall, func() { cancel(fmt.Errorf("the server has not responded for %v", p.stall)) })
 	defer stalled.Stop()
 	slow := time.AfterFunc(p.transfer, func() { cancel(p.errSlow()) })
 	defer slow.Stop()
@@ -70,21 +70,21 @@ func (p retryPolicy) try(ctx context.Context, r request) error {
 	return err
 }
 
-// isTransient reports whether another try may end otherwise.
+// isTransient reports whether another try may succeed.
 func isTransient(err error) bool {
-	if answer, ok := errors.AsType[minio.ErrorResponse](err); ok {
-		status := answer.StatusCode
+	if response, ok := errors.AsType[minio.ErrorResponse](err); ok {
+		status := response.StatusCode
 		return status >= http.StatusInternalServerError && status != http.StatusNotImplemented ||
-			status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || answer.Code == "RequestTimeout"
+			status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || response.Code == "RequestTimeout"
 	}
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	return !untrusted && !errors.Is(err, http.ErrSchemeMismatch) && !errors.Is(err, errCredentials) && !errors.Is(err, ErrDamaged)
 }
 
-// movedKey has, in a try's context, the function to call when bytes have moved.
+// movedKey is the context key of the function to call when bytes have been transferred.
 type movedKey struct{}
 
-// watchedTransport tells a request's try of the bytes that move in either direction.
+// watchedTransport reports bytes transferred in either direction, which resets the try's stall timer.
 type watchedTransport struct{ http.RoundTripper }
 
 func (t watchedTransport) RoundTrip(r *http.Request) (*http.Response, error) {

@@ -1,41 +1,3 @@
-// Package recovery turns a data directory into the state at its last record.
-//
-// It decides nothing and appends nothing: the state it returns is the one at
-// the crash, and the broker logs the consequences. What it finds, and what
-// [Open] does about it:
-//
-//	no directory, or a log without records     start fresh
-//	an unfinished restore, and no log          refuse
-//	a log that ends at its clean-stop mark     resume
-//	a log without the mark                     resume, and report a crash
-//	a fault in the last block only             cut it, keep it in torn/, report it
-//	the same, and no room for a copy           cut it, report it
-//	a fault before a later block or segment    refuse
-//	the same, but in a payload chunk only      resume, and leave it to the broker
-//	a log that ends before the mark            refuse
-//	a log that ends before its checkpoint      refuse
-//	a log in a newer format                    refuse
-//	another user's log, opened by root         refuse
-//	a cluster's log                            refuse
-//	a log that another process has open        refuse
-//	an index that another process has open     refuse
-//	a file that the system refuses to open     refuse
-//	a checkpoint behind the log                fold the records after it
-//	no index, or a damaged one                 rebuild it
-//	another log's index                        rebuild it
-//	a checkpoint with another chain            rebuild it
-//	a checkpoint from before the horizon       rebuild it
-//	a checkpoint that later records don't fit  rebuild it
-//	a rebuild, and a damaged snapshot          use an earlier one, or the first record
-//	a rebuild, a horizon and no sound snapshot refuse
-//	a full disk                                spend half of the reserve
-//	a record that fits no fold of the log      refuse
-//
-// A refusal changes no byte of the log. [Inspect] and [Verify] judge by the
-// same table and change nothing at all.
-//
-// This package is a part of the broker, and other modules cannot open a directory
-// with it: they use package replay. Nothing in it is promised to them.
 package recovery
 
 import (
@@ -58,14 +20,14 @@ import (
 // Options tune [Open]. The zero value gives the defaults.
 type Options struct {
 	Log wal.Options
-	// Memory is the budget that the index keeps to, from the first record that is folded. nil is no limit.
+	// Memory is the budget that the index stays within, also during recovery. nil is no limit.
 	Memory *memory.Budget
-	// Progress, if set, is told now and then how many records have been folded,
-	// and of how many. It starts again if a rebuild turns out to be needed.
+	// Progress, if set, is called now and then with the records folded so far and the total. The count restarts if a rebuild
+	// turns out to be needed.
 	Progress func(done, total uint64)
 	// Logger, if set, gets a warning for a rebuild and for a torn tail.
 	Logger *slog.Logger
-	// Copied says that the log has just come from another node, and so is expected to have no index.
+	// Copied says that the log was just copied from another node, so a missing index is expected.
 	Copied bool
 }
 
@@ -73,16 +35,16 @@ func (o *Options) logger() *slog.Logger { return cmp.Or(o.Logger, slog.New(slog.
 
 // Report says what recovery found.
 type Report struct {
-	// Fresh says that the log holds no record.
+	// Fresh says that the log has no record.
 	Fresh bool `json:"fresh"`
 	// CleanStop says that the log ends where the broker marked a clean stop.
 	CleanStop bool `json:"clean_stop"`
-	// TornBytes were found after the last whole block. They are what a crash
-	// leaves of an unfinished write, or else a last block that has decayed.
+	// TornBytes counts the bytes after the last whole block. They are an unfinished write from a crash, or a last block that
+	// the disk has damaged.
 	TornBytes int64 `json:"torn_bytes,omitempty"`
-	// TornFile is where Open has kept them, if the disk had room.
+	// TornFile is where Open has saved those bytes, if the disk had room.
 	TornFile string `json:"torn_file,omitempty"`
-	// Rebuilt says why the index was made anew, if it was.
+	// Rebuilt says why the index was rebuilt, if it was.
 	Rebuilt string `json:"rebuilt,omitempty"`
 	// Replayed counts the records that were folded.
 	Replayed uint64 `json:"replayed"`
@@ -147,7 +109,7 @@ func recoverLog(ctx context.Context, dataDir datadir.Dir, log lockedLog, options
 	if err != nil {
 		return nil, report, err
 	}
-	// The cut comes last, so that no refusal or interruption can lose its report.
+	// Truncation comes last, so that no refusal or interruption can lose the report of it.
 	if report.TornFile, err = log.CutTornTail(dataDir.Torn()); err != nil {
 		return nil, report, errors.Join(fmt.Errorf("recover %s: %w", dataDir, err), state.Close())
 	}
@@ -161,34 +123,8 @@ func recoverLog(ctx context.Context, dataDir datadir.Dir, log lockedLog, options
 	return state, report, nil
 }
 
-// Resume returns the state at the end of a data directory's log, which the caller
-// has locked. A node of a cluster calls it whenever it begins or ceases to lead.
-func Resume(ctx context.Context, dataDir datadir.Dir, log *wal.Reader, options Options) (*index.State, Report, error) {
-	dir := indexDir(dataDir.Index().String())
-	r := resumer{
-		log: log, dir: dir, progress: options.Progress,
-		load: func() (*index.State, error) { return index.OpenWithin(dataDir.Index(), options.Memory) },
-		restart: func(why string) (*index.State, error) {
-			if options.Copied {
-				options.logger().Info("building the index of the copied log", "records", log.End().Record)
-			} else if why != "" {
-				options.logger().Warn("rebuilding the index from the log", "why", why, "records", log.End().Record)
-			}
-			return dir.recreate(log.ID(), options.Memory)
-		},
-	}
-	state, report, err := r.resume(ctx)
-	if err != nil {
-		return nil, report, err
-	}
-	if err := dir.claim(log.ID()); err != nil {
-		return nil, report, errors.Join(fmt.Errorf("recover %s: %w", dataDir, err), state.Close())
-	}
-	return state, report, nil
-}
-
-// refuseRoot keeps root from adding files to another user's log, which that user's broker could not open.
-// Any other user is stopped by the files' modes.
+// refuseRoot keeps root from adding files to another user's log, since that user's broker could not open them. Any other
+// user is stopped by file permissions.
 func refuseRoot(dataDir datadir.Dir) error {
 	var log unix.Stat_t
 	if os.Geteuid() != 0 || unix.Stat(dataDir.Log().String(), &log) != nil || log.Uid == 0 {
@@ -197,7 +133,7 @@ func refuseRoot(dataDir datadir.Dir) error {
 	return fmt.Errorf("%s belongs to user %d, whose broker could not open what root adds to it; run this with sudo -u '#%[2]d'", dataDir.Log(), log.Uid)
 }
 
-// refuseUnfinishedRestore keeps an empty broker from passing for a restored one.
+// refuseUnfinishedRestore keeps an empty broker from being mistaken for a restored one.
 func refuseUnfinishedRestore(dataDir datadir.Dir) error {
 	stage := filepath.Join(dataDir.String(), datadir.RestoringName)
 	_, noStage := os.Stat(stage)
@@ -205,4 +141,13 @@ func refuseUnfinishedRestore(dataDir datadir.Dir) error {
 		return nil
 	}
 	return fmt.Errorf("a restore into %s has not finished; run spoor restore again, or remove %s to start empty", dataDir, stage)
+}
+
+// ReplaceLog replaces the log of a data directory that is not in use with the log in staged, which is inside that directory.
+// It first removes the index, and the saved torn tails, which may contain payloads that have since been erased.
+func ReplaceLog(dataDir datadir.Dir, staged datadir.Part) error {
+	if err := errors.Join(indexDir{path: dataDir.Index().String()}.clear(), os.RemoveAll(dataDir.Torn())); err != nil {
+		return err
+	}
+	return wal.Replace(dataDir.Log(), staged)
 }

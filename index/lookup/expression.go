@@ -9,7 +9,7 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// Expression returns that of the Search at record n, or else the reason why it is gone.
+// Expression returns the expression of the Search record n, or else the reason why it is gone.
 func Expression(log *wal.Reader, n record.Number) (expression string, gone record.Reason, _ error) {
 	switch payload, err := log.Payload(uint64(n)); {
 	case errors.Is(err, wal.ErrErased):
@@ -23,7 +23,7 @@ func Expression(log *wal.Reader, n record.Number) (expression string, gone recor
 	}
 }
 
-// Selection says how a replay's messages were chosen, with its expression for as long as that is kept.
+// Selection describes how a replay's messages were chosen, including its search expression while that is retained.
 func Selection(log *wal.Reader, r *record.ReplayStart) (string, error) {
 	if r.Search == 0 {
 		return r.Selection, nil
@@ -35,5 +35,5 @@ func Selection(log *wal.Reader, r *record.ReplayStart) (string, error) {
 	return fmt.Sprintf("%swhere=%q", strings.TrimSuffix(r.Selection, record.WhereNotKept), expression), nil
 }
 
-// Selection is the function of that name, for the log of the look-ups.
+// Selection is the function Selection for the index's log.
 func (x *Index) Selection(r *record.ReplayStart) (string, error) { return Selection(x.log, r) }

@@ -100,7 +100,7 @@ func (r *rig) live(tag string) {
 	r.publish(work, "last"+tag)
 }
 
-// histories returns stopped directories, each with a backup of its end and one from before its upkeep.
+// histories returns stopped directories, each with a backup of its end and one from before retention and archiving.
 func histories(t *testing.T, each func(t *testing.T, dir string, latest, earlier Store)) {
 	for _, name := range []string{"whole", "shortened"} {
 		t.Run(name, func(t *testing.T) {
@@ -109,7 +109,7 @@ func histories(t *testing.T, each func(t *testing.T, dir string, latest, earlier
 			r.backUp(earlier)
 			r.erase("unique01")
 			if r.archive(); name == "shortened" {
-				r.shorten()
+				r.dropHistory()
 			}
 			r.live("2")
 			r.stop()
@@ -120,7 +120,7 @@ func histories(t *testing.T, each func(t *testing.T, dir string, latest, earlier
 	}
 }
 
-func TestRepairMendsAnyDamageFromABackup(t *testing.T) {
+func TestRepairFixesAnyDamageFromABackup(t *testing.T) {
 	t.Parallel()
 	histories(t, func(t *testing.T, whole string, latest, _ Store) {
 		want := verified(t, whole)
@@ -143,7 +143,7 @@ func TestRepairMendsAnyDamageFromABackup(t *testing.T) {
 func TestRepairFromAnOlderBackupUndoesNoErasure(t *testing.T) {
 	t.Parallel()
 	histories(t, func(t *testing.T, whole string, _, earlier Store) {
-		require.True(t, holds(t, earlier.String(), "unique01"))
+		require.True(t, containsBody(t, earlier.String(), "unique01"))
 		dir, want := clone(t, whole), verified(t, whole)
 		for _, folder := range []string{"erasures", "relics", "archive"} {
 			paths, _ := filepath.Glob(filepath.Join(dir, datadir.LogName, folder, "*"))
@@ -155,7 +155,7 @@ func TestRepairFromAnOlderBackupUndoesNoErasure(t *testing.T) {
 		_, err := Repair(t.Context(), dir, earlier, Options{})
 		require.NoError(t, err)
 		require.Equal(t, want.Digest, verified(t, dir).Digest)
-		require.False(t, holds(t, dir, "unique01"))
+		require.False(t, containsBody(t, dir, "unique01"))
 	})
 }
 
@@ -184,7 +184,7 @@ func TestRepairChangesNothingIfItWouldLoseSomething(t *testing.T) {
 	require.Equal(t, before, files(t, r.dir))
 }
 
-func TestACrashAtEachStepOfMending(t *testing.T) {
+func TestACrashAtEachStepOfRepairAndSalvage(t *testing.T) {
 	t.Parallel()
 	r, s := startRig(t, t.TempDir()), newStore(t)
 	r.declare("jobs", nil)
@@ -239,7 +239,7 @@ func salvaged(t *testing.T, dir string, was contents) {
 	}
 	now := contentsOf(t, dir)
 	noted := func(text string) bool { return strings.Contains(fmt.Sprint(s.Notes), text) }
-	require.True(t, len(s.Records) == 0 || noted(checkUsers), "lost records may have revoked a right")
+	require.True(t, len(s.Records) == 0 || noted(checkUsers), "lost records may have revoked a permission")
 	for n, body := range was.bodies {
 		if now.bodies[n] != body && !listed(n) && !noted("now begins after") && !noted("whatever followed") {
 			t.Errorf("record %d has changed, and is not listed in %+v", n, s)
@@ -258,7 +258,7 @@ func dirExists(dir, name string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// serves checks that a broker starts on a directory, and that its history can be told.
+// serves checks that a broker starts on a directory, and that its history can be read.
 func serves(t *testing.T, dir string) {
 	n, err := engine.Open(t.Context(), engine.Config{DataDir: dir})
 	require.NoError(t, err)

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// A run ends with the block that brings it to runWeight, which stands for the
-	// work of scanning it: a few milliseconds.
+	// A run ends with the block that brings its weight to runWeight. Weight estimates the work of scanning the run, and this
+	// much takes a few milliseconds.
 	runWeight     = 1 << 16
 	recordWeight  = 3
 	mentionWeight = 1
@@ -24,26 +24,25 @@ const (
 
 	fileSize = 4 << 20
 
-	// pause lets records gather, so that a commit does not wake the follower.
-	pause = 250 * time.Millisecond
-	// After each run the follower rests this many times as long as it worked.
+	// pollInterval lets records accumulate, so that a commit does not wake the indexer.
+	pollInterval = 250 * time.Millisecond
+	// After each run the indexer sleeps this many times as long as it worked.
 	restFactor = 2
 	retryAfter = time.Minute
 )
 
-// Follow keeps the summaries up with a running broker's log, in the background,
-// and rebuilds those that are missing or damaged. Call it once recovery is over,
-// and call stop, which waits for it, before the log is closed.
+// StartIndexing keeps the summaries up to date with a running broker's log, in the background, and rebuilds missing or
+// damaged ones. Call it after recovery. Call stop, which waits for the goroutine, before closing the log.
 func (x *Index) Follow(logger *slog.Logger) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		f := follower{index: x, runWeight: runWeight, fileSize: fileSize, restFactor: restFactor}
-		for wait := pause; notify.Sleep(ctx, wait) == nil; {
-			wait = pause
+		f := indexer{index: x, runWeight: runWeight, fileSize: fileSize, restFactor: restFactor}
+		for wait := pollInterval; notify.Sleep(ctx, wait) == nil; {
+			wait = pollInterval
 			if err := f.catchUp(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, wal.ErrNotKept) {
-				logger.Warn("history is not being summed up, so traces get slower", "error", err)
+				logger.Warn("cannot update the history index, so traces will get slower", "error", err)
 				wait = retryAfter
 			}
 		}
@@ -54,29 +53,23 @@ func (x *Index) Follow(logger *slog.Logger) (stop func()) {
 	}
 }
 
-// CatchUp sums up what is committed, at full speed. It is for a log that nothing follows.
-func (x *Index) CatchUp(ctx context.Context) error {
-	f := follower{index: x, runWeight: runWeight, fileSize: fileSize}
-	return f.catchUp(ctx)
-}
-
-// follower writes summaries.
-type follower struct {
+// indexer writes summaries.
+type indexer struct {
 	index      *Index
 	runWeight  int
 	fileSize   int64
 	restFactor time.Duration
 
-	// open is the run being summed up. It is nil at first and after an error.
+	// open is the run being summarized. It is nil at first and after an error.
 	open    *run
 	weight  int
 	keys    []key
-	recent  [1024]key // spares the filter most repeats of a key
+	recent  [1024]key // keeps most repeated keys out of keys
 	decoder record.Decoder
 }
 
-func (f *follower) catchUp(ctx context.Context) error {
-	if err := f.tidy(); err != nil {
+func (f *indexer) catchUp(ctx context.Context) error {
+	if err := f.dropStaleRuns(); err != nil {
 		return err
 	}
 	began := time.Now()
@@ -98,7 +91,7 @@ func (f *follower) catchUp(ctx context.Context) error {
 	return err
 }
 
-func (f *follower) add(stored wal.Record) error {
+func (f *indexer) add(stored wal.Record) error {
 	r, err := decode(&f.decoder, stored)
 	if err == nil {
 		f.weight += recordWeight
@@ -107,8 +100,8 @@ func (f *follower) add(stored wal.Record) error {
 	return err
 }
 
-// message leaves out the run's own messages, for which a query reads it anyway.
-func (f *follower) message(n record.Number) {
+// message skips messages that were published in this run, since a query for them reads the run anyway.
+func (f *indexer) message(n record.Number) {
 	f.weight += mentionWeight
 	if uint64(n) < f.open.first {
 		f.open.oldest = min(f.open.oldest, uint64(n))
@@ -116,22 +109,22 @@ func (f *follower) message(n record.Number) {
 	}
 }
 
-func (f *follower) topic(t topic) { f.note(t.key()) }
+func (f *indexer) topic(t topic) { f.note(t.key()) }
 
-func (f *follower) note(k key) {
+func (f *indexer) note(k key) {
 	if slot := &f.recent[k%key(len(f.recent))]; *slot != k || k == 0 {
 		*slot, f.keys = k, append(f.keys, k)
 	}
 }
 
-func (f *follower) begin(after wal.Position) {
-	f.open = &run{first: after.Record + 1, oldest: after.Record + 1, follows: after.Chain, end: after}
+func (f *indexer) begin(after wal.Position) {
+	f.open = &run{first: after.Record + 1, oldest: after.Record + 1, previousChain: after.Chain, end: after}
 	f.weight, f.keys = 0, f.keys[:0]
 	clear(f.recent[:])
 }
 
-// store writes the open run, shows it to queries, and begins the next.
-func (f *follower) store() error {
+// store writes the open run, makes it visible to queries, and begins the next.
+func (f *indexer) store() error {
 	x, r := f.index, f.open
 	r.lines, r.path = linesFor(len(f.keys)), filepath.Join(x.dir, fileName(r.first))
 	if runs := x.summaries(); len(runs) > 0 && runs[len(runs)-1].next() < f.fileSize {
@@ -155,9 +148,8 @@ func (f *follower) store() error {
 	return nil
 }
 
-// tidy gives up the runs that must be made again or that retention has passed,
-// and removes what no run is in.
-func (f *follower) tidy() error {
+// dropStaleRuns drops the runs that must be rebuilt or whose records retention has removed, and deletes their data.
+func (f *indexer) dropStaleRuns() error {
 	x := f.index
 	runs, base := x.summaries(), x.log.Kept().Base
 	x.mu.Lock()

@@ -15,11 +15,11 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// Settled is what had to change so that a broker can run on a state.
+// Reconciled lists what a restore or a salvage had to change so that a broker can run on the result.
 type Settled struct {
 	// Discarded has the queued messages whose payloads are gone.
 	Discarded []Queued `json:"discarded,omitempty"`
-	// Notes tells of anything else, in sentences.
+	// Notes describes any other changes, in sentences.
 	Notes []string `json:"notes,omitempty"`
 }
 
@@ -35,8 +35,8 @@ func (s *Settled) notef(format string, args ...any) {
 	s.Notes = append(s.Notes, fmt.Sprintf(format, args...))
 }
 
-// A settler appends records to a log that no broker has yet. After an error it does nothing.
-type settler struct {
+// A reconciler appends records to a log that no broker has opened yet. After an error it does nothing.
+type reconciler struct {
 	Settled
 	ctx    context.Context
 	log    *wal.Writer
@@ -47,9 +47,9 @@ type settler struct {
 	err    error
 }
 
-// settle carries out erasures in a new data directory, takes out of its state
-// what has no payload, logs a last record, and stops cleanly.
-func settle(ctx context.Context, dataDir string, erased []uint64, reason record.Reason, o *Options, last func(gap record.Number) record.Record) (_ Settled, err error) {
+// reconcile prepares a staged data directory for a broker. It carries out erasures, removes entries and definitions whose
+// payloads are gone, logs the record that last returns, and marks a clean stop.
+func reconcile(ctx context.Context, dataDir string, erased []uint64, reason record.Reason, o *Options, last func(gap record.Number) record.Record) (_ Settled, err error) {
 	found, err := recovery.Open(ctx, datadir.At(dataDir), recovery.Options{Log: wal.Options{Intercept: o.Intercept}, Progress: o.meter("indexing", "records")})
 	if err != nil {
 		return Settled{}, err
@@ -59,10 +59,10 @@ func settle(ctx context.Context, dataDir string, erased []uint64, reason record.
 	stopped := make(chan error, 1)
 	go func() { stopped <- found.Log.Run(running, nil) }()
 
-	s := &settler{ctx: ctx, log: found.Log, state: found.State, reason: reason, by: o.actor()}
+	s := &reconciler{ctx: ctx, log: found.Log, state: found.State, reason: reason, by: o.actor()}
 	s.erase(erased)
 	s.fail(index.Guard(func() {
-		s.tidyDefinitions()
+		s.fixDefinitions()
 		s.discardGone()
 		s.endBrokenReplays()
 	}))
@@ -74,13 +74,13 @@ func settle(ctx context.Context, dataDir string, erased []uint64, reason record.
 	return s.Settled, s.log.MarkCleanStop()
 }
 
-func (s *settler) fail(err error) {
+func (s *reconciler) fail(err error) {
 	if s.err == nil {
 		s.err = err
 	}
 }
 
-func (s *settler) erase(numbers []uint64) {
+func (s *reconciler) erase(numbers []uint64) {
 	u, err := s.log.Upkeep(s.ctx)
 	if s.fail(err); err == nil {
 		s.fail(u.Erase(s.ctx, numbers))
@@ -88,13 +88,13 @@ func (s *settler) erase(numbers []uint64) {
 	}
 }
 
-func (s *settler) emit(r record.Record) {
+func (s *reconciler) emit(r record.Record) {
 	if s.fail(s.log.WaitForRoom(s.ctx)); s.err != nil {
 		return
 	}
 	records := []record.Record{r}
 	if s.now == 0 {
-		// All of them have one time, which is found as a broker's is at its start.
+		// All records get the same time, which is determined as at a broker's start.
 		clock, next := s.state.ClockPeriods().Resume(s.state.Time(), time.Now())
 		if s.now = clock.Now; next != nil && s.state.Format() >= record.Format2 {
 			records = []record.Record{s.state.NextClock(*next), r}
@@ -112,7 +112,7 @@ func (s *settler) emit(r record.Record) {
 	}
 }
 
-func (s *settler) gone(n record.Number) bool {
+func (s *reconciler) payloadGone(n record.Number) bool {
 	if s.fail(s.ctx.Err()); n == 0 || s.err != nil {
 		return false
 	}
@@ -124,12 +124,12 @@ func (s *settler) gone(n record.Number) bool {
 	return errors.Is(err, wal.ErrGone)
 }
 
-func (s *settler) discardGone() {
+func (s *reconciler) discardGone() {
 	var messages, overlays record.Items
 	for owner, e := range entries(s.state) {
-		if s.gone(e.Message) {
+		if s.payloadGone(e.Message) {
 			messages = append(messages, e.Item(owner))
-		} else if s.gone(e.Overlay) {
+		} else if s.payloadGone(e.Overlay) {
 			overlays = append(overlays, e.Item(owner))
 			s.notef("message %d has lost its x-death headers", e.Message)
 		}
@@ -140,7 +140,7 @@ func (s *settler) discardGone() {
 	}
 }
 
-func (s *settler) discard(items record.Items) {
+func (s *reconciler) discard(items record.Items) {
 	for _, it := range items {
 		if !it.Stream || it.Channel == 0 {
 			s.Discarded = append(s.Discarded, queued(s.state, it.Queue, it.Message))
@@ -151,8 +151,8 @@ func (s *settler) discard(items record.Items) {
 	}
 }
 
-// endBrokenReplays ends those that list a lost record. An erased message they pass over.
-func (s *settler) endBrokenReplays() {
+// endBrokenReplays ends the replays that list a lost record. A replay can skip an erased message, so that is no reason.
+func (s *reconciler) endBrokenReplays() {
 	for _, job := range s.state.Jobs() {
 		for e := range job.Pending() {
 			if r, err := s.log.Reader().Record(uint64(e.Message)); err == nil && !r.HasPayload {

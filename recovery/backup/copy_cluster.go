@@ -11,24 +11,24 @@ const (
 	locksFolder    = "locks"
 	lockFormat     = "%d-%d"
 	renewLockAfter = 30 * time.Second
-	// A lock lapses after maxLockAge, one transfer, and what clocks may differ by.
+	// A lock expires after maxLockAge, plus one transfer, plus an allowance for clock skew.
 	maxLockAge = time.Minute
-	lockLapses = 5 * time.Minute
+	lockExpiry = 5 * time.Minute
 )
 
-// A lock makes one node the only writer to a store, where another's sweep would
-// take its pieces. Each writer puts an object named for its node and the time, and
-// then lists them, so of two at least one sees the other. A single broker needs none.
-type lock struct {
+// A storeLock makes one node of a cluster the only writer to a store, since another node's cleanup would delete its pieces.
+// Each writer puts an object named for its node and the time, and then lists the locks, so of two writers at least one sees
+// the other. A single broker needs no lock.
+type storeLock struct {
 	store Store
 	node  uint64
-	// name is that of its object, which was put at the time since, by the wall clock.
+	// name is the lock's object, which was put at wall-clock time since.
 	name  string
 	since time.Time
 }
 
-// hold takes or renews the lock. It fails if another node has it, or has had it in between.
-func (l *lock) hold(ctx context.Context) error {
+// acquire takes or renews the lock. It fails if another node has the lock, or has had it since the last call.
+func (l *storeLock) acquire(ctx context.Context) error {
 	if l.node == 0 || l.name != "" && time.Since(l.since).Abs() < renewLockAfter {
 		return nil
 	}
@@ -52,30 +52,30 @@ func (l *lock) hold(ctx context.Context) error {
 		if _, err := fmt.Sscanf(name, lockFormat, &node, &micros); err != nil {
 			continue
 		}
-		// The rounds of one node take turns, so its own are left over.
-		if node != l.node && time.Since(time.UnixMicro(micros)).Abs() < lockLapses {
-			return fmt.Errorf("%s %w; try again, which if that backup has died may take %v", l.store, ErrNotNow, lockLapses)
+		// One node's rounds never overlap, so its own older locks are stale.
+		if node != l.node && time.Since(time.UnixMicro(micros)).Abs() < lockExpiry {
+			return fmt.Errorf("%s %w; try again; if that backup has died, its lock expires within %v", l.store, ErrNotNow, lockExpiry)
 		}
 		if err := l.store.Delete(ctx, locksFolder+"/"+name); err != nil {
 			return err
 		}
 	}
-	// What the caller writes next must end before the lock lapses.
+	// The caller's next write must end before the lock expires.
 	if took := time.Since(l.since); took > maxLockAge {
-		return fmt.Errorf("%s took %v to give a lock, which may lapse too soon; try again", l.store, took.Round(time.Second))
+		return fmt.Errorf("%s took %v to grant a lock, which may expire too soon; try again", l.store, took.Round(time.Second))
 	}
 	return nil
 }
 
-// release leaves a lock that it cannot delete to lapse.
-func (l *lock) release(ctx context.Context) {
+// release deletes the lock. If that fails, the lock is left to expire.
+func (l *storeLock) release(ctx context.Context) {
 	if l.name != "" {
 		_ = l.store.Delete(context.WithoutCancel(ctx), locksFolder+"/"+l.name)
 	}
 }
 
-// standBy returns a round that has copied nothing, if another node keeps the
-// backup up. Two that took turns would each replace all of the other's files.
+// standBy returns a round that has copied nothing, if another node is keeping the backup up to date. Two nodes that
+// alternated would each replace all of the other's files.
 func (c *Copier) standBy(ctx context.Context, source Source) (r *Round, _ error) {
 	if c.StandBy == 0 || c.lock.node == 0 {
 		return nil, nil
@@ -94,7 +94,7 @@ func (c *Copier) standBy(ctx context.Context, source Source) (r *Round, _ error)
 		if v.Record <= m.Record || time.Since(v.Unsaved) < c.StandBy {
 			r = &Round{Summary: m.Summary}
 		}
-		return c.tell(v, m.Record)
+		return c.updateLag(v, m.Record)
 	})
 	return r, err
 }

@@ -27,6 +27,6 @@ func TestARestoreNamesTheProtectionsThatItUndoes(t *testing.T) {
 	assert.Empty(t, whole.Notes)
 	_, earlier := restored(t, s, replay.When{Record: before})
 	require.Len(t, earlier.Notes, 2)
-	assert.Contains(t, earlier.Notes[0], "changes to users and rights are undone (1)")
+	assert.Contains(t, earlier.Notes[0], "changes to users and permissions are undone (1)")
 	assert.Contains(t, earlier.Notes[1], `"case-114"`)
 }

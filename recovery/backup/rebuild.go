@@ -25,32 +25,32 @@ import (
 
 const snapshotsName = "snapshots"
 
-// A mender builds a whole log beside a damaged one, for a repair or a salvage.
-type mender struct {
+// A rebuilder builds a complete log beside a damaged one, for a repair or a salvage.
+type rebuilder struct {
 	*wal.Remains
 	dataDir string
-	// stage lies among the torn tails, where an erasure reaches what a crash leaves of it.
+	// stage is inside the directory of torn tails, so that an erasure also removes what a crash leaves of it.
 	stage   string
 	backup  wal.Copy
 	options *Options
 
 	erased    []uint64
 	snapshots map[uint64]string
-	// checkpoint is the old index, if it opens. states has it, and each snapshot that is taken along.
+	// checkpoint is the old index, if it opens. states has the checkpoint and each snapshot that the new log keeps.
 	checkpoint *index.State
 	states     []*index.State
 	base       *index.State
 }
 
-// mend surveys a damaged log, visits each record that can be read, and then
-// calls work. It does nothing to a directory that passes verify.
-func mend(ctx context.Context, dataDir string, backup wal.Copy, o *Options, visit func(wal.Record, record.Record, bool), work func(*mender) error) (err error) {
-	turn, err := takeTurn(ctx, dataDir)
+// withRebuilder scans a damaged log, visits each readable record, and then calls work. It does nothing to a directory that
+// passes verification.
+func withRebuilder(ctx context.Context, dataDir string, backup wal.Copy, o *Options, visit func(wal.Record, record.Record, bool), work func(*rebuilder) error) (err error) {
+	lock, err := lockDataDir(ctx, dataDir)
 	if err != nil {
 		return err
 	}
-	defer turn.Close()
-	m := &mender{dataDir: dataDir, stage: filepath.Join(datadir.At(dataDir).Torn(), "mending"), backup: backup, options: o, snapshots: map[uint64]string{}}
+	defer lock.Close()
+	m := &rebuilder{dataDir: dataDir, stage: filepath.Join(datadir.At(dataDir).Torn(), "mending"), backup: backup, options: o, snapshots: map[uint64]string{}}
 	v, err := recovery.Verify(ctx, datadir.At(dataDir), o.meter("verifying", "records"))
 	if err == nil {
 		err = o.disk().Remove(m.stage)
@@ -70,7 +70,7 @@ func mend(ctx context.Context, dataDir string, backup wal.Copy, o *Options, visi
 		m.erased = appendErased(m.erased, r)
 		visit(stored, r, payloadLost)
 		return nil
-	}, o.meter("surveying", "files"))
+	}, o.meter("scanning", "files"))
 	if err != nil {
 		return err
 	}
@@ -81,7 +81,7 @@ func mend(ctx context.Context, dataDir string, backup wal.Copy, o *Options, visi
 	return work(m)
 }
 
-// refuseNode keeps a node from voting with a log that is not the one it has vouched for.
+// refuseNode keeps a cluster's node from voting with a log that differs from the one it has acknowledged.
 func refuseNode(dataDir string) error {
 	vote, err := wal.VoteIn(datadir.At(dataDir).Log())
 	if vote != (wal.Vote{}) || errors.Is(err, wal.ErrDamaged) {
@@ -92,8 +92,8 @@ func refuseNode(dataDir string) error {
 	return err
 }
 
-// openIndex takes the old index as a witness of how far the log went, if it is this log's.
-func (m *mender) openIndex() error {
+// openIndex uses the old index, if it is this log's, as evidence of how far the log reached.
+func (m *rebuilder) openIndex() error {
 	dir := datadir.At(m.dataDir).Index()
 	if owner, err := os.ReadFile(filepath.Join(dir.String(), datadir.OwnerName)); err == nil && !bytes.Equal(owner, m.ID[:]) {
 		return nil
@@ -109,7 +109,7 @@ func (m *mender) openIndex() error {
 	return nil
 }
 
-func (m *mender) closeStates() {
+func (m *rebuilder) closeStates() {
 	for _, state := range m.states {
 		_ = state.Close() // they were only read
 	}
@@ -135,8 +135,8 @@ func checkSnapshot(path string) error {
 	return state.Close()
 }
 
-// chooseSnapshots takes each from the directory or else from the backup, and finds the base among them.
-func (m *mender) chooseSnapshots() error {
+// chooseSnapshots takes each snapshot from the directory or else from the backup, and picks the base among them.
+func (m *rebuilder) chooseSnapshots() error {
 	dir := filepath.Join(m.dataDir, datadir.LogName, snapshotsName)
 	local, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -184,7 +184,7 @@ func (m *mender) chooseSnapshots() error {
 	return nil
 }
 
-func (m *mender) addSnapshot(n uint64, write func(io.Writer) error) error {
+func (m *rebuilder) addSnapshot(n uint64, write func(io.Writer) error) error {
 	to := filepath.Join(m.stage, snapshotsName, strconv.FormatUint(n, 10))
 	if err := m.options.disk().WriteWithDir(to, write); err != nil {
 		return err
@@ -192,8 +192,8 @@ func (m *mender) addSnapshot(n uint64, write func(io.Writer) error) error {
 	return m.takeSnapshot(n, to)
 }
 
-// takeSnapshot passes over one that is damaged.
-func (m *mender) takeSnapshot(n uint64, path string) error {
+// takeSnapshot keeps a snapshot for the new log, unless it is damaged.
+func (m *rebuilder) takeSnapshot(n uint64, path string) error {
 	switch state, err := openSnapshot(path); {
 	case datadir.IsSystemError(err):
 		return err
@@ -206,7 +206,7 @@ func (m *mender) takeSnapshot(n uint64, path string) error {
 	return nil
 }
 
-func (m *mender) rebuild(ctx context.Context, standIn func(uint64) ([]byte, bool, error)) (*wal.Loss, error) {
+func (m *rebuilder) rebuild(ctx context.Context, standIn func(uint64) ([]byte, bool, error)) (*wal.Loss, error) {
 	var relics []uint64
 	if m.base != nil {
 		needs := reference.NewSet()
@@ -222,8 +222,8 @@ func (m *mender) rebuild(ctx context.Context, standIn func(uint64) ([]byte, bool
 	})
 }
 
-// install swaps the new log in. The damaged files are kept, as torn tails are.
-func (m *mender) install(keepIndex bool) error {
+// install swaps the new log in. The damaged files are saved beside the torn tails.
+func (m *rebuilder) install(keepIndex bool) error {
 	d, old := m.options.disk(), filepath.Join(m.dataDir, datadir.LogName)
 	for _, name := range m.Damaged {
 		from, to := filepath.Join(old, filepath.FromSlash(name)), filepath.Join(datadir.At(m.dataDir).Torn(), "damaged-"+path.Base(name))
@@ -234,11 +234,11 @@ func (m *mender) install(keepIndex bool) error {
 			return err
 		}
 	}
-	swap := func() error { return exchange(filepath.Join(m.stage, datadir.LogName), old) }
+	swap := func() error { return swapDirs(filepath.Join(m.stage, datadir.LogName), old) }
 	if err := d.DoAndSyncDir("exchange", old, swap); err != nil || keepIndex {
 		return err
 	}
-	// By way of the stage, so that a crash leaves no half of it.
+	// Move the index into the staging directory, so that a crash cannot leave it half deleted.
 	err := d.Rename(filepath.Join(m.dataDir, datadir.IndexName), filepath.Join(m.stage, "old-index"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

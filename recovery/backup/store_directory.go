@@ -10,7 +10,7 @@ import (
 	"github.com/spoormq/spoor/internal/datadir"
 )
 
-// directory is a Store of files.
+// directory is a Store in the file system.
 type directory struct {
 	root string
 	disk datadir.FS

@@ -10,14 +10,14 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// An identity is what no two definitions in force may share.
+// An identity is what no two active definitions may share.
 type identity struct {
 	kind, vhost, name string
 	binding           record.Bind
 }
 
 // identify returns the zero identity for a definition that has none.
-func (s *settler) identify(d index.Definition) identity {
+func (s *reconciler) identify(d index.Definition) identity {
 	switch r := d.Record.(type) {
 	case *record.VHostAdd:
 		return identity{kind: "vhost", name: r.Name}
@@ -39,8 +39,8 @@ func (s *settler) identify(d index.Definition) identity {
 	return identity{}
 }
 
-// tidyDefinitions makes up for lost records, so that the definitions are as a broker would have left them.
-func (s *settler) tidyDefinitions() {
+// fixDefinitions compensates for lost records, so that the definitions are as a broker would have left them.
+func (s *reconciler) fixDefinitions() {
 	latest := map[identity]index.Definition{}
 	for _, d := range slices.Backward(s.state.Definitions()) {
 		if s.state.Definition(d.Number) == nil {
@@ -48,8 +48,8 @@ func (s *settler) tidyDefinitions() {
 		}
 		id := s.identify(d)
 		if _, taken := latest[id]; taken {
-			s.end(d, id, "a later one has its name")
-		} else if id.kind == "user" && s.gone(d.Number) {
+			s.end(d, id, "a later one has the same name")
+		} else if id.kind == "user" && s.payloadGone(d.Number) {
 			s.end(d, id, "the password is lost; add the user again")
 		} else if id.kind != "" {
 			latest[id] = d
@@ -81,12 +81,12 @@ func (s *settler) tidyDefinitions() {
 	}
 }
 
-func (s *settler) ownerIsLost(q *record.QueueDeclare) bool {
+func (s *reconciler) ownerIsLost(q *record.QueueDeclare) bool {
 	_, open := s.state.Definition(q.Owner).(*record.ConnectionOpen)
 	return q.Owner != 0 && !open
 }
 
-func (s *settler) end(d index.Definition, id identity, why string) {
+func (s *reconciler) end(d index.Definition, id identity, why string) {
 	s.notef("the %s %q of record %d has been removed: %s", id.kind, id.name, d.Number, why)
 	end := record.End{Of: d.Number, Reason: record.Damaged, By: s.by}
 	switch d.Record.(type) {
@@ -101,15 +101,15 @@ func (s *settler) end(d index.Definition, id identity, why string) {
 	case *record.ExchangeDeclare:
 		s.emit(&record.ExchangeDelete{End: end, Messages: s.state.Exchange(d.Number).Holds()})
 	case *record.QueueDeclare:
-		// It must not linger, beside a queue that has its name.
+		// Empty the queue first. Otherwise it would remain, deleted, beside the later queue of the same name.
 		q := s.state.Queue(d.Number)
-		var held record.Items
+		var items record.Items
 		for _, part := range []iter.Seq[index.Entry]{s.state.UnackedFrom(q), q.Dying(&index.Entry{})} {
 			for e := range part {
-				held = append(held, e.Item(q.Number))
+				items = append(items, e.Item(q.Number))
 			}
 		}
-		s.discard(held)
+		s.discard(items)
 		s.emit(&record.QueueDelete{End: end, Messages: q.Counts().Purgeable()})
 	}
 }

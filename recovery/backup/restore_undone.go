@@ -7,10 +7,10 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// checkUsers ends each note about changes to users and rights that are not in a restored or salvaged log.
-const checkUsers = "a deleted user, an old password or a revoked right may work again, so check spoor user list before you start the broker"
+// checkUsers ends each note about changes to users and permissions that a restored or salvaged log lacks.
+const checkUsers = "a deleted user, an old password or a revoked permission may work again, so check spoor user list before you start the broker"
 
-// undone gathers the protections that a restore to an earlier point takes back.
+// undone collects the access changes and legal holds that a restore to an earlier point undoes.
 type undone struct {
 	accessChanges int
 	holds         map[record.Number]string
@@ -27,9 +27,9 @@ func (u *undone) add(n record.Number, r record.Record) {
 	}
 }
 
-func (u *undone) tell(s *Settled) {
+func (u *undone) addNotes(s *Settled) {
 	if u.accessChanges > 0 {
-		s.notef("the later changes to users and rights are undone (%d): %s", u.accessChanges, checkUsers)
+		s.notef("the later changes to users and permissions are undone (%d): %s", u.accessChanges, checkUsers)
 	}
 	for _, n := range slices.Sorted(maps.Keys(u.holds)) {
 		s.notef("the legal hold %q was placed later, and is not in force; place it again before you start the broker", u.holds[n])
