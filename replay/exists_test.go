@@ -14,7 +14,6 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/retention"
 	"github.com/spoormq/spoor/replay"
-	"github.com/spoormq/spoor/replay/live"
 )
 
 // askForNothing asks a question with an empty answer.
@@ -60,7 +59,7 @@ func TestANameThatNeverExistedIsToldFromOneWithNoEvents(t *testing.T) {
 
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	h := replay.Of(live.Broker{Node: s.node}, replay.Options{Progress: func(p replay.Progress) {
+	h := replay.FromEngine(s.node, nil, replay.Options{Progress: func(p replay.Progress) {
 		assert.Contains(t, p.Note, `queue "later" does not exist`)
 		s.declare("later", nil)
 	}})

@@ -18,7 +18,6 @@ import (
 	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/server/metrics"
 	"github.com/spoormq/spoor/replay"
-	"github.com/spoormq/spoor/replay/live"
 )
 
 const patience = 30 * time.Second
@@ -50,7 +49,7 @@ func stageWith(t *testing.T, config engine.Config, m *metrics.Metrics) *stage {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	n.ServeAMQP(l, nil)
-	s := &stage{t: t, dir: config.DataDir, address: l.Addr().String(), node: n, history: replay.Of(live.Broker{Node: n}, replay.Options{}), metrics: m}
+	s := &stage{t: t, dir: config.DataDir, address: l.Addr().String(), node: n, history: replay.FromEngine(n, nil, replay.Options{}), metrics: m}
 	s.Channel = s.channel()
 	s.must(s.Confirm(false))
 	return s

@@ -4,7 +4,7 @@
 // Invariant: an answer depends on the log alone, so a running broker, its
 // stopped directory and a copy of that directory all give the same one.
 //
-// All that it exports is promised, except [Of], which other modules cannot call.
+// The promised API is [Open], [ParseWhen], [Types], and the types, constants and errors that go with them.
 package replay
 
 import (
@@ -18,7 +18,6 @@ import (
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery"
-	"github.com/spoormq/spoor/replay/live"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -67,7 +66,7 @@ type History struct {
 	lookups *lookup.Index
 	options Options
 	// A History has either a broker or the directory of one that does not run.
-	broker  live.Node
+	broker  Engine
 	dataDir string
 	// periods are those of a log that no broker runs on, once they have been read.
 	periods atomic.Pointer[record.ClockPeriods]
@@ -84,9 +83,22 @@ func Open(dataDir string, options Options) (*History, error) {
 	return &History{log: log, lookups: lookup.Open(dataDir, log), options: options, dataDir: dataDir}, nil
 }
 
-// Of is for the broker's own use. It returns the history of a running broker, which must outlast its questions.
-func Of(broker live.Broker, options Options) *History {
-	h := &History{log: broker.Log(), lookups: broker.Lookups, options: options, broker: broker.Node}
+// Engine is what a History needs of a broker that runs in this process. It is not a promised API.
+type Engine interface {
+	Log() *wal.Reader
+	// View returns the state at a committed record, for the caller to close.
+	View(context.Context) (*index.State, error)
+	// AdmitView waits for the memory to read the current state, and AdmitFold for the memory to rebuild an earlier one.
+	AdmitView(context.Context) (release func(), err error)
+	AdmitFold(context.Context) (_ context.Context, release func(), err error)
+	// Clock returns the current log time, and the periods that convert log times to wall-clock times.
+	Clock(context.Context) (record.ClockReading, error)
+}
+
+// FromEngine returns the history of a running broker, which must outlive its queries. If lookups is nil, the History
+// loads its own. It is not a promised API.
+func FromEngine(engine Engine, lookups *lookup.Index, options Options) *History {
+	h := &History{log: engine.Log(), lookups: lookups, options: options, broker: engine}
 	if h.lookups == nil {
 		h.lookups = lookup.Open(datadir.OfLog(h.log.Dir()).String(), h.log)
 	}

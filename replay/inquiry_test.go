@@ -16,14 +16,13 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/retention"
 	"github.com/spoormq/spoor/replay"
-	"github.com/spoormq/spoor/replay/live"
 	"github.com/spoormq/spoor/wal"
 )
 
 // noting makes the stage's history collect its notes.
 func (s *stage) noting() *strings.Builder {
 	notes := new(strings.Builder)
-	s.history = replay.Of(live.Broker{Node: s.node}, replay.Options{Progress: func(p replay.Progress) { notes.WriteString(p.Note) }})
+	s.history = replay.FromEngine(s.node, nil, replay.Options{Progress: func(p replay.Progress) { notes.WriteString(p.Note) }})
 	return notes
 }
 

@@ -17,7 +17,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spoormq/spoor/replay"
-	"github.com/spoormq/spoor/replay/live"
 )
 
 func packed(format string, body []byte) []byte {
@@ -175,7 +174,7 @@ func TestEveryQuestionReportsWhatItCouldNotRead(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	onNote := func() {}
-	h := replay.Of(live.Broker{Node: s.node}, replay.Options{Progress: func(p replay.Progress) {
+	h := replay.FromEngine(s.node, nil, replay.Options{Progress: func(p replay.Progress) {
 		if last = p; p.Note != "" {
 			onNote()
 		}

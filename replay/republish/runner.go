@@ -22,7 +22,6 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/resource/throttle"
 	"github.com/spoormq/spoor/replay"
-	"github.com/spoormq/spoor/replay/live"
 )
 
 // MaxJobs is the most replays that run at once.
@@ -180,7 +179,7 @@ func (r *Runner) withPlan(ctx context.Context, request Request, options replay.O
 		return nil, err
 	}
 	defer state.Close()
-	p := newPlanner(request, replay.Of(live.Broker{Node: r.node}, options), r.node.Log(), r.lookups, options)
+	p := newPlanner(request, replay.FromEngine(r.node, nil, options), r.node.Log(), r.lookups, options)
 	if err := p.choose(ctx, state); err != nil {
 		return nil, err
 	}

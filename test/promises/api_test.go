@@ -11,46 +11,71 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
+// promised lists the roots of the Go API, by package. The types that they lead to are promised with them, and so are
+// the constants of those types. No other exported name is.
+var promised = map[string][]string{
+	"replay": {
+		"Open", "ParseWhen", "Types", "DefaultExchange", "ErrNotFound",
+		"UnreadCorrupt", "UnreadDamaged", "UnreadExpressionFailed", "UnreadNotJSON", "UnreadTooLarge", "UnreadUnknownEncoding",
+	},
+	"bench": {"Run", "Workloads"},
+	"index": {"ErrDamaged", "ErrMisfit", "Guard"},
+	"wal": {
+		"DamageError", "ErrClosed", "ErrClustered", "ErrDamaged", "ErrErased", "ErrLocked", "ErrNewerFormat", "ErrNoPayload", "ErrNotFound", "ErrNotKept",
+	},
+}
+
 func TestBaselineOfTheGoAPI(t *testing.T) {
 	t.Parallel()
-	hold(t, "go.txt", loadAPI(t).facts)
+	a := loadAPI(t)
+	hold(t, "go.txt", a.facts)
+	// A new line in the baseline is easily accepted, so this is checked apart from it.
+	for _, named := range a.reached {
+		pkg, name, _ := strings.Cut(a.typeString(named), ".")
+		assert.True(t, pkg == "replay" || pkg == "bench" || slices.Contains(promised[pkg], name), "the promised API exposes %s.%s", pkg, name)
+	}
 }
 
 func loadAPI(t *testing.T) *goAPI {
 	var paths []string
-	const importable = `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}} {{.Dir}}{{end}}`
-	for line := range strings.Lines(goTool(t, "list", "-buildvcs=false", "-find", "-f", importable, "./...")) {
-		if path, dir, _ := strings.Cut(strings.TrimSpace(line), " "); !isInternal(path) {
-			_, err := os.ReadDir(dir) // so that a change in it ends a cached verdict
-			require.NoError(t, err)
-			paths = append(paths, path)
-		}
+	for dir := range promised {
+		paths = append(paths, module+"/"+dir)
 	}
-	a, from := &goAPI{facts: facts{}, names: map[*types.TypeName]string{}}, compiled(t, paths...)
-	var exported []types.Object
-	for _, path := range paths {
-		p, err := from.Import(path)
+	a, from := &goAPI{facts: facts{}, aliases: map[*types.TypeName]string{}}, compiled(t, paths...)
+	var roots, constants []types.Object
+	for dir, names := range promised {
+		p, err := from.Import(module + "/" + dir)
 		require.NoError(t, err)
+		for _, name := range names {
+			require.NotNil(t, p.Scope().Lookup(name), "%s.%s is promised, and is gone", dir, name)
+			roots = append(roots, p.Scope().Lookup(name))
+		}
 		for _, name := range slices.DeleteFunc(p.Scope().Names(), func(name string) bool { return !token.IsExported(name) }) {
-			if o := p.Scope().Lookup(name); isPromised(o) {
-				exported = append(exported, o)
-				a.adopt(o)
+			switch o := p.Scope().Lookup(name).(type) {
+			case *types.Const:
+				constants = append(constants, o)
+			case *types.TypeName:
+				a.noteAlias(o)
 			}
 		}
 	}
-	for _, o := range exported {
+	for _, o := range roots {
 		a.declare(o)
 	}
 	for i := 0; i < len(a.reached); i++ {
 		a.describe(a.reached[i])
 	}
+	for _, o := range constants {
+		if named, ok := types.Unalias(o.Type()).(*types.Named); ok && slices.Contains(a.reached, named) {
+			a.declare(o)
+		}
+	}
 	return a
 }
-
-func isInternal(path string) bool { return strings.Contains(path+"/", "/internal/") }
 
 // compiled returns an importer of packages and of all that they import.
 func compiled(t *testing.T, paths ...string) types.Importer {
@@ -62,20 +87,18 @@ func compiled(t *testing.T, paths ...string) types.Importer {
 	return importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(files[path]) })
 }
 
-// goAPI lists what another module can reach, which includes the internal types that exported names lead to.
+// goAPI lists the promised names, and the types that they lead to.
 type goAPI struct {
 	facts
-	// names has the public names of internal types.
-	names   map[*types.TypeName]string
+	// aliases has the promised names of types that are declared in other packages.
+	aliases map[*types.TypeName]string
 	reached []*types.Named
 }
 
-// adopt lets an internal type go by the name of its alias, so that it stays free to move.
-func (a *goAPI) adopt(o types.Object) {
-	if alias, ok := o.(*types.TypeName); ok && alias.IsAlias() {
-		if to, ok := types.Unalias(o.Type()).(*types.Named); ok && to.Obj().Pkg() != nil && isInternal(to.Obj().Pkg().Path()) {
-			a.names[to.Obj()] = nameOf(o)
-		}
+// noteAlias lists a type under the name of its alias, so that its declaration stays free to move.
+func (a *goAPI) noteAlias(o *types.TypeName) {
+	if to, ok := types.Unalias(o.Type()).(*types.Named); ok && to.Obj().Pkg() != o.Pkg() {
+		a.aliases[to.Obj()] = nameOf(o)
 	}
 }
 
@@ -87,24 +110,24 @@ func nameOf(o types.Object) string {
 }
 
 func (a *goAPI) declare(o types.Object) {
-	name, spelt := nameOf(o), a.spell(o.Type())
+	name, text := nameOf(o), a.typeString(o.Type())
 	switch o := o.(type) {
 	case *types.Const:
-		a.add("%s const %s = %s", name, spelt, o.Val().ExactString())
+		a.add("%s const %s = %s", name, text, o.Val().ExactString())
 	case *types.Var:
-		a.add("%s var %s", name, spelt)
+		a.add("%s var %s", name, text)
 	case *types.Func:
-		a.add("%s %s", name, spelt)
+		a.add("%s %s", name, text)
 	case *types.TypeName:
-		if o.IsAlias() && spelt != name {
-			a.add("%s type = %s", name, spelt)
+		if o.IsAlias() && text != name {
+			a.add("%s type = %s", name, text)
 		}
 	}
 }
 
 // describe gives each field and method a line. An interface has only one, since a new method breaks those who implement it.
 func (a *goAPI) describe(t *types.Named) {
-	name := a.spell(t)
+	name := a.typeString(t)
 	if types.Comparable(t) && !types.IsInterface(t) {
 		a.add("%s comparable", name)
 	}
@@ -112,7 +135,7 @@ func (a *goAPI) describe(t *types.Named) {
 		a.add("%s type%s struct", name, a.typeParameters(t.TypeParams()))
 		a.fields(name, s)
 	} else {
-		a.add("%s type%s %s", name, a.typeParameters(t.TypeParams()), a.spell(t.Underlying()))
+		a.add("%s type%s %s", name, a.typeParameters(t.TypeParams()), a.typeString(t.Underlying()))
 	}
 	for m := range types.NewMethodSet(types.NewPointer(t)).Methods() {
 		if !m.Obj().Exported() {
@@ -122,7 +145,7 @@ func (a *goAPI) describe(t *types.Named) {
 		if types.NewMethodSet(t).Lookup(m.Obj().Pkg(), m.Obj().Name()) == nil {
 			kind = "pointer method"
 		}
-		a.add("%s.%s %s %s", name, m.Obj().Name(), kind, a.spell(m.Type()))
+		a.add("%s.%s %s %s", name, m.Obj().Name(), kind, a.typeString(m.Type()))
 	}
 }
 
@@ -130,9 +153,9 @@ func (a *goAPI) fields(owner string, s *types.Struct) {
 	for i := range s.NumFields() {
 		switch f := s.Field(i); {
 		case f.Exported() && f.Embedded():
-			a.add("%s.%s embedded %s", owner, f.Name(), a.spell(f.Type()))
+			a.add("%s.%s embedded %s", owner, f.Name(), a.typeString(f.Type()))
 		case f.Exported():
-			a.add("%s.%s field %s", owner, f.Name(), strings.TrimSpace(a.spell(f.Type())+" "+s.Tag(i)))
+			a.add("%s.%s field %s", owner, f.Name(), strings.TrimSpace(a.typeString(f.Type())+" "+s.Tag(i)))
 		case f.Embedded():
 			if inner, ok := pointee(f.Type()).Underlying().(*types.Struct); ok {
 				a.fields(owner, inner)
@@ -148,34 +171,34 @@ func pointee(t types.Type) types.Type {
 	return t
 }
 
-// spell writes a type without the names of parameters, and notes this module's types in it.
-func (a *goAPI) spell(t types.Type) string {
+// typeString writes a type without the names of parameters, and notes this module's types in it.
+func (a *goAPI) typeString(t types.Type) string {
 	switch t := types.Unalias(t).(type) {
 	case *types.Named:
-		return a.spellNamed(t)
+		return a.namedString(t)
 	case *types.Pointer:
-		return "*" + a.spell(t.Elem())
+		return "*" + a.typeString(t.Elem())
 	case *types.Slice:
-		return "[]" + a.spell(t.Elem())
+		return "[]" + a.typeString(t.Elem())
 	case *types.Array:
-		return fmt.Sprintf("[%d]%s", t.Len(), a.spell(t.Elem()))
+		return fmt.Sprintf("[%d]%s", t.Len(), a.typeString(t.Elem()))
 	case *types.Map:
-		return "map[" + a.spell(t.Key()) + "]" + a.spell(t.Elem())
+		return "map[" + a.typeString(t.Key()) + "]" + a.typeString(t.Elem())
 	case *types.Chan:
-		return [...]string{types.SendRecv: "chan ", types.SendOnly: "chan<- ", types.RecvOnly: "<-chan "}[t.Dir()] + a.spell(t.Elem())
+		return [...]string{types.SendRecv: "chan ", types.SendOnly: "chan<- ", types.RecvOnly: "<-chan "}[t.Dir()] + a.typeString(t.Elem())
 	case *types.Signature:
 		return strings.TrimSuffix(fmt.Sprintf("func%s(%s) (%s)", a.typeParameters(t.TypeParams()), a.tuple(t.Params(), t.Variadic()), a.tuple(t.Results(), false)), " ()")
 	case *types.Interface:
 		if t.IsMethodSet() {
-			return a.spellInterface(t)
+			return a.interfaceString(t)
 		}
 	}
 	return types.TypeString(t, (*types.Package).Name)
 }
 
-func (a *goAPI) spellNamed(t *types.Named) string {
-	name, adopted := a.names[t.Obj()]
-	if !adopted {
+func (a *goAPI) namedString(t *types.Named) string {
+	name, aliased := a.aliases[t.Obj()]
+	if !aliased {
 		name = nameOf(t.Obj())
 	}
 	if p := t.Obj().Pkg(); p != nil && strings.HasPrefix(p.Path(), module+"/") && !slices.Contains(a.reached, t.Origin()) {
@@ -183,19 +206,19 @@ func (a *goAPI) spellNamed(t *types.Named) string {
 	}
 	var arguments []string
 	for argument := range t.TypeArgs().Types() {
-		arguments = append(arguments, a.spell(argument))
+		arguments = append(arguments, a.typeString(argument))
 	}
 	return name + bracketed(arguments)
 }
 
-func (a *goAPI) spellInterface(t *types.Interface) string {
+func (a *goAPI) interfaceString(t *types.Interface) string {
 	if t.Empty() {
 		return "any"
 	}
 	var methods []string
 	for m := range t.Methods() {
 		if m.Exported() {
-			methods = append(methods, m.Name()+strings.TrimPrefix(a.spell(m.Type()), "func"))
+			methods = append(methods, m.Name()+strings.TrimPrefix(a.typeString(m.Type()), "func"))
 		} else {
 			methods = append(methods, "unexported")
 		}
@@ -207,7 +230,7 @@ func (a *goAPI) spellInterface(t *types.Interface) string {
 func (a *goAPI) tuple(t *types.Tuple, variadic bool) string {
 	var all []string
 	for v := range t.Variables() {
-		all = append(all, a.spell(v.Type()))
+		all = append(all, a.typeString(v.Type()))
 	}
 	if variadic {
 		all[len(all)-1] = "..." + strings.TrimPrefix(all[len(all)-1], "[]")
@@ -218,7 +241,7 @@ func (a *goAPI) tuple(t *types.Tuple, variadic bool) string {
 func (a *goAPI) typeParameters(list *types.TypeParamList) string {
 	var all []string
 	for p := range list.TypeParams() {
-		all = append(all, p.Obj().Name()+" "+a.spell(p.Constraint()))
+		all = append(all, p.Obj().Name()+" "+a.typeString(p.Constraint()))
 	}
 	return bracketed(all)
 }

@@ -67,7 +67,7 @@ func TestTheFixturesHaveEveryRecordType(t *testing.T) {
 	}
 	for kind := byte(1); kind != 0; kind++ {
 		if r, err := record.Decode([]byte{kind}); !errors.Is(err, record.ErrNewer) {
-			assert.True(t, found[kind], "no fixture has a record of type %d (%T); see docs/architecture.md", kind, r)
+			assert.True(t, found[kind], "no fixture has a record of type %d (%T); see docs/contributing/releases.md", kind, r)
 		}
 	}
 }
