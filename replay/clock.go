@@ -48,13 +48,3 @@ func (l *listing) followClock(ctx context.Context, r record.Record) {
 		}
 	}
 }
-
-// describeClock reads the record itself, since a later one may have merged its period away.
-func describeClock(r *record.Clock) Event {
-	e := Event{Type: Clock}
-	if n := len(r.Periods); n > 0 {
-		e.ClockStep = r.Periods.Offset().UTC().Sub(r.Periods[:n-1].Offset().UTC())
-		e.Downtime = r.Periods[n-1].Gap.UTC().Sub(record.Time(0).UTC())
-	}
-	return e
-}

@@ -107,7 +107,7 @@ func (p *pairing) pair(ctx context.Context, r record.Record) {
 	case *record.Deliver:
 		for i, it := range r.Items {
 			p.current = deliveryKey{it.Channel, it.Tag}
-			p.readItems(r.Items[i:i+1], Deliver, describeDeliver)
+			p.readItems(r, r.Items[i:i+1], Deliver)
 			if it.AutoAck {
 				p.end(p.current, Ack, "")
 			}

@@ -11,161 +11,156 @@ import (
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-// describe returns the one event of a record that names no message.
-func (l *listing) describe(r record.Record) (e Event) {
-	switch r := r.(type) {
-	case record.Definition:
-		s := l.subjectOf(l.number, r)
-		l.subjects.Add(l.number, &s)
-		return l.describeDefinition(&s, r)
-	case record.Ending:
-		return l.describeEnding(r)
-	case *record.Start:
-		e = Event{Type: Start, Version: r.Version, Node: r.Node, Term: r.Term}
-	case *record.Stop:
-		e = Event{Type: Stop}
-	case *record.Recovery:
-		e = Event{Type: Recovery, LastRecord: uint64(r.Last), TornBytes: r.TornBytes, TornFile: r.TornFile, Rebuilt: r.Rebuilt}
-	case *record.Restore:
-		e = l.change(Restore, &subject{}, r.By)
-		e.Text, e.LastRecord = r.From, uint64(r.Last)
-	case *record.Salvage:
-		e = l.change(Salvage, &subject{}, r.By)
-		e.Count, e.LastRecord = &r.Records, uint64(r.Last)
-		e.Text = fmt.Sprintf("lost records: %d, lost payloads: %d", r.Records, r.Payloads)
-	case *record.Search:
-		e = l.change(Read, &subject{vhost: r.VHost}, r.By)
-		expression, gone, err := lookup.Expression(l.log, l.number)
-		e.Text, e.Reason, l.err = expression, gone.String(), cmp.Or(l.err, err)
-	case *record.Lost:
-		e = Event{Type: Lost}
-	case *record.Snapshot:
-		e = Event{Type: Snapshot, LastRecord: uint64(r.Of), Digest: r.Digest}
-	case *record.Shorten:
-		e = Event{Type: Shorten, LastRecord: uint64(r.Records), LastPayload: uint64(r.Payloads), Reason: r.Why}
-	case *record.LoginFailures:
-		e = Event{Type: LoginFailures, Count: &r.Count, Client: Client{User: r.User, Address: r.Address}, Text: r.Text}
-	case *record.ChannelMode:
-		e = l.onChannel(choose(r.Transactions, TxSelect, ConfirmSelect), r.Channel)
-	case *record.Qos:
-		e = l.onChannel(Qos, r.Channel)
-		e.Prefetch, e.Global = &r.Prefetch, r.Global
-	case *record.Transaction:
-		e = l.onChannel(choose(r.Committed, Commit, Rollback), r.Channel)
-		e.Reason = r.Reason.String()
-	case *record.Purge:
-		e = l.change(QueuePurge, l.subject(r.Queue), r.By)
-		e.Count = &r.Messages
-	case *record.DropTransient:
-		e = l.subject(r.Queue).event(DropTransient)
-		e.Count = &r.Messages
+// describe returns the event of a record that has no event for each message.
+func (l *listing) describe(r record.Record) Event {
+	s, end := &subject{}, record.EndOf(r)
+	if d, ok := r.(record.Definition); ok {
+		*s = l.subjectOf(l.number, d)
+		l.subjects.Add(l.number, s)
+	} else if end != nil {
+		s = l.subject(end.Of)
 	}
-	return e
-}
-
-func (l *listing) describeDefinition(s *subject, r record.Definition) (e Event) {
-	switch r := r.(type) {
-	case *record.VHostAdd:
-		e = l.change(VHostAdd, s, r.By)
-	case *record.UserSet:
-		e = l.change(choose(r.Replaces == 0, UserAdd, UserChange), s, r.By)
-		e.Tags = r.Tags
-	case *record.Grant:
-		e = l.change(Grant, s, r.By)
-		e.Rights, e.Powers = &Rights{r.Configure, r.Write, r.Read}, r.Powers.Names()
-	case *record.Parameter:
-		e = l.change(ParameterSet, s, r.By)
-		e.Text = r.Value
-	case *record.ExchangeDeclare:
-		e = l.change(ExchangeDeclare, s, r.By)
-		e.ExchangeType, e.Durable, e.AutoDelete, e.Internal, e.Arguments = r.Type, r.Durable, r.AutoDelete, r.Internal, l.arguments(r.Arguments)
-	case *record.QueueDeclare:
-		e = l.change(QueueDeclare, s, r.By)
-		e.Durable, e.AutoDelete, e.Exclusive, e.Arguments = r.Durable, r.AutoDelete, r.Owner != 0, l.arguments(r.Arguments)
-	case *record.Bind:
-		e = l.change(Bind, s, r.By)
-		e.Arguments = l.arguments(r.Arguments)
-	case *record.DeletionStart:
-		e = l.change(DeletionStart, s, r.By)
-		e.Reason = r.Reason.String()
-	case *record.ReplayStart:
-		e = l.change(ReplayStart, s, r.By)
-		e.Target, e.Queue, e.URL, e.Count, e.Rate = targetName(r.Target), r.Queue, r.URL, &r.Messages, r.Rate
-		selection, err := lookup.Selection(l.log, r)
-		e.Text, l.err = selection, cmp.Or(l.err, err)
-	case *record.EraseStart:
-		e = l.change(EraseStart, s, r.By)
-		e.Text = r.Selection
-	case *record.Members:
-		e = l.change(Members, s, r.By)
-		e.Node, e.Reason = r.Changed.Address, r.Standing()
-	case *record.Clock:
-		e = describeClock(r)
-	case *record.Format:
-		e = Event{Type: Format, Format: r.Version}
-	case *record.Retention:
-		e = l.change(Retention, &subject{}, r.By)
-		if e.Limits = new(Limits(r.InForce)); r.Configured != r.InForce {
-			e.WaitingLimits = new(Limits(r.Configured))
+	t, _ := eventsOf(r)
+	e := s.event(t)
+	by := l.describeFields(&e, r)
+	if end != nil {
+		by, e.Reason = &end.By, end.Reason.String()
+	}
+	// An event about a client keeps that client, whoever asked for the change.
+	if by != nil {
+		if e.Operator = by.Operator; e.Connection == 0 {
+			e.Client = l.subject(by.Channel).client
 		}
-	case *record.Hold:
-		e = l.change(Hold, s, r.By)
-		e.Text = r.Text
-	case *record.ConnectionOpen:
-		e = s.event(ConnectionOpen)
-		e.Product = r.Product
-	case *record.ChannelOpen:
-		e = s.event(ChannelOpen)
-	case *record.Consume:
-		e = s.event(Consume)
-		e.Auto, e.Exclusive, e.Prefetch, e.Arguments = r.AutoAck, r.Exclusive, &r.Prefetch, l.arguments(r.Arguments)
 	}
 	return e
 }
 
-func (l *listing) describeEnding(r record.Ending) (e Event) {
-	end := func(t Type, r *record.End) Event {
-		e := l.change(t, l.subject(r.Of), r.By)
-		e.Reason = r.Reason.String()
-		return e
-	}
+// describeFields copies a record's own fields into its event, and returns who asked for the change, if it says.
+// The names of a definition, and the fields of an End, are filled in by describe.
+func (l *listing) describeFields(e *Event, r record.Record) (by *record.Actor) {
 	switch r := r.(type) {
-	case *record.VHostDelete:
-		e = end(VHostDelete, &r.End)
-	case *record.UserDelete:
-		e = end(UserDelete, &r.End)
-	case *record.Revoke:
-		e = end(Revoke, &r.End)
-	case *record.ExchangeDelete:
-		e = end(ExchangeDelete, &r.End)
-		e.Count = &r.Messages
+	case *record.QueueDeclare:
+		by, e.Durable, e.AutoDelete, e.Exclusive, e.Arguments = &r.By, r.Durable, r.AutoDelete, r.Owner != 0, l.arguments(r.Arguments)
 	case *record.QueueDelete:
-		e = end(QueueDelete, &r.End)
 		e.Count = &r.Messages
-	case *record.Unbind:
-		e = end(Unbind, &r.End)
-	case *record.DeletionEnd:
-		e = end(DeletionEnd, &r.End)
+	case *record.Purge:
+		*e = l.subject(r.Queue).event(e.Type)
+		by, e.Count = &r.By, &r.Messages
+	case *record.DropTransient:
+		*e = l.subject(r.Queue).event(e.Type)
+		e.Count = &r.Messages
+	case *record.ExchangeDeclare:
+		by, e.ExchangeType, e.Arguments = &r.By, r.Type, l.arguments(r.Arguments)
+		e.Durable, e.AutoDelete, e.Internal = r.Durable, r.AutoDelete, r.Internal
+	case *record.ExchangeDelete:
+		e.Count = &r.Messages
+	case *record.Bind:
+		by, e.Arguments = &r.By, l.arguments(r.Arguments)
+	case *record.DeletionStart:
+		by, e.Reason = &r.By, r.Reason.String()
+
+	case *record.ConnectionOpen:
+		e.Product = r.Product
 	case *record.ConnectionClose:
-		e = end(ConnectionClose, &r.End)
 		e.Code, e.Text = r.Code, r.Text
 	case *record.ChannelClose:
-		e = end(ChannelClose, &r.End)
 		e.Code, e.Text = r.Code, r.Text
+	case *record.ChannelMode:
+		*e = l.subject(r.Channel).event(e.Type)
+	case *record.Qos:
+		*e = l.subject(r.Channel).event(e.Type)
+		e.Prefetch, e.Global = &r.Prefetch, r.Global
+	case *record.Transaction:
+		*e = l.subject(r.Channel).event(e.Type)
+		e.Reason = r.Reason.String()
+	case *record.Consume:
+		e.Auto, e.Exclusive, e.Prefetch, e.Arguments = r.AutoAck, r.Exclusive, &r.Prefetch, l.arguments(r.Arguments)
+
+	case *record.VHostAdd:
+		by = &r.By
+	case *record.UserSet:
+		by, e.Tags = &r.By, r.Tags
+	case *record.Grant:
+		by, e.Rights, e.Powers = &r.By, &Rights{r.Configure, r.Write, r.Read}, r.Powers.Names()
+	case *record.Parameter:
+		by, e.Text = &r.By, r.Value
+	case *record.LoginFailures:
+		e.Count, e.User, e.Address, e.Text = &r.Count, r.User, r.Address, r.Text
+	case *record.Read:
+		by, e.VHost, e.Text = &r.By, r.VHost, r.Selection
+	case *record.Search:
+		expression, gone, err := lookup.Expression(l.log, l.number)
+		by, e.VHost, e.Text, e.Reason, l.err = &r.By, r.VHost, expression, gone.String(), cmp.Or(l.err, err)
+
+	case *record.Start:
+		e.Version, e.Node, e.Term = r.Version, r.Node, r.Term
+	case *record.Recovery:
+		e.LastRecord, e.TornBytes, e.TornFile, e.Rebuilt = uint64(r.Last), r.TornBytes, r.TornFile, r.Rebuilt
+	case *record.Restore:
+		by, e.Text, e.LastRecord = &r.By, r.From, uint64(r.Last)
+	case *record.Salvage:
+		by, e.Count, e.LastRecord = &r.By, &r.Records, uint64(r.Last)
+		e.Text = fmt.Sprintf("lost records: %d, lost payloads: %d", r.Records, r.Payloads)
+	case *record.Members:
+		by, e.Node, e.Reason = &r.By, r.Changed.Address, r.Standing()
+	case *record.Format:
+		e.Format = r.Version
+	case *record.Clock:
+		// Read from the record itself, since a later Clock may have merged this period away.
+		if n := len(r.Periods); n > 0 {
+			e.ClockStep = r.Periods.Offset().UTC().Sub(r.Periods[:n-1].Offset().UTC())
+			e.Downtime = r.Periods[n-1].Gap.UTC().Sub(record.Time(0).UTC())
+		}
+
+	case *record.ReplayStart:
+		by, e.Target, e.Queue, e.URL, e.Count, e.Rate = &r.By, targetNames[r.Target], r.Queue, r.URL, &r.Messages, r.Rate
+		selection, err := lookup.Selection(l.log, r)
+		e.Text, l.err = selection, cmp.Or(l.err, err)
 	case *record.ReplayEnd:
-		e = end(ReplayEnd, &r.End)
 		e.Count, e.Text = &r.Left, r.Text
+	case *record.EraseStart:
+		by, e.Text = &r.By, r.Selection
 	case *record.EraseEnd:
-		e = end(EraseEnd, &r.End)
 		e.Count = &r.Payloads
-	case *record.ParameterClear:
-		e = end(ParameterClear, &r.End)
-	case *record.HoldRelease:
-		e = end(HoldRelease, &r.End)
-	case *record.Cancel:
-		e = end(Cancel, &r.End)
+	case *record.Hold:
+		by, e.Text = &r.By, r.Text
+	case *record.Snapshot:
+		e.LastRecord, e.Digest = uint64(r.Of), r.Digest
+	case *record.Shorten:
+		e.LastRecord, e.LastPayload, e.Reason = uint64(r.Records), uint64(r.Payloads), r.Why
+	case *record.Retention:
+		if by, e.Limits = &r.By, new(Limits(r.InForce)); r.Configured != r.InForce {
+			e.WaitingLimits = new(Limits(r.Configured))
+		}
 	}
-	return e
+	return by
+}
+
+var targetNames = map[record.ReplayTarget]string{
+	record.ToQueue: "queue", record.ToOriginalExchange: "exchange", record.BackToSource: "source", record.ToBroker: "broker",
+}
+
+// describeItem copies a record's own fields into the event of one of its items. Exchange is set only if the item is a
+// delayed message, whose Queue is then the exchange.
+func (l *listing) describeItem(e *Event, r record.Record, it *record.Item) {
+	switch r := r.(type) {
+	case *record.Deliver:
+		if e.Auto = e.Type == Ack; !e.Auto {
+			e.Redelivered, e.Attempts = new(it.Attempts > 0), it.Attempts
+		}
+	case *record.Nack:
+		e.Requeue = new(r.Requeue)
+	case *record.Requeue:
+		e.Reason, e.Until = r.Reason.String(), l.clock.WallAsOf(it.Due, l.time)
+	case *record.Remove:
+		e.Reason = r.Reason.String()
+	case *record.Park:
+		e.Exchange, e.Reason = l.subject(it.Queue).exchange, r.Reason.String()
+	case *record.Unpark:
+		e.Exchange, e.Operator, e.Reason = l.subject(it.Queue).exchange, r.By.Operator, choose(r.Repaired, reasonRepaired, "")
+	case *record.Discard:
+		e.Exchange, e.Reason = l.subject(it.Queue).exchange, r.Reason.String()
+	}
 }
 
 // event returns an event about s.
@@ -174,18 +169,6 @@ func (s *subject) event(t Type) Event {
 		Type: t, VHost: s.vhost, Queue: s.queue, Exchange: s.exchange, RoutingKey: s.routingKey,
 		Destination: s.destination, Name: s.name, Client: s.client, Job: s.job, Component: s.component,
 	}
-}
-
-func (l *listing) onChannel(t Type, channel record.Number) Event { return l.subject(channel).event(t) }
-
-// change returns an event about s that someone asked for. An event about a
-// client keeps that client, whoever asked.
-func (l *listing) change(t Type, s *subject, by record.Actor) Event {
-	e := s.event(t)
-	if e.Operator = by.Operator; e.Connection == 0 {
-		e.Client = l.subject(by.Channel).client
-	}
-	return e
 }
 
 // arguments returns a field table as a JSON object, or nil for an empty one.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/spoormq/spoor/internal/broker/routing"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/resource/throttle"
 	"github.com/spoormq/spoor/wal"
@@ -92,6 +93,7 @@ type listing struct {
 }
 
 func (h *History) newListing(ctx context.Context, f Filter, visit func(Event) error) (*listing, error) {
+	f.keyPattern = routing.NewPattern(f.RoutingKey)
 	l := &listing{names: newNames(h.log, f.Queue), past: past{history: h}, options: h.options, filter: f, visit: visit}
 	l.history, l.reader, l.task = h, l.read, "reading the log"
 	l.timings = throttle.NewTally(ctx)
@@ -220,21 +222,6 @@ func (l *listing) await(ctx context.Context) error {
 		return errEnough
 	}
 	return err
-}
-
-// read emits the events of one record.
-func (l *listing) read(ctx context.Context, r record.Record) {
-	if l.readMovement(r) || l.readJob(r) {
-		return
-	}
-	e := l.describe(r)
-	if e.Type == "" && l.err == nil {
-		l.err = fmt.Errorf("record %d (%T) has no event", l.number, r)
-	}
-	l.emit(&e, nil)
-	if w, ok := watermarkOf(r); ok {
-		l.readRemoved(ctx, w, &e)
-	}
 }
 
 // concerns reports whether the events of message n are worth making.

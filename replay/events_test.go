@@ -321,7 +321,7 @@ func TestARecordThatNamesTheWrongRecordIsDamage(t *testing.T) {
 }
 
 // A record type that this package does not know would end every listing that met it.
-func TestNoRecordTypeIsUnknown(t *testing.T) {
+func TestNoRecordTypeEndsAListing(t *testing.T) {
 	for kind := 1; kind < 256; kind++ {
 		r, err := record.Decode([]byte{byte(kind)})
 		if errors.Is(err, record.ErrNewer) {

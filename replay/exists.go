@@ -54,11 +54,12 @@ func (h *History) CheckNames(ctx context.Context, f Filter) error {
 	}
 	// see ends a search once there is nothing left to look for.
 	see := func(r record.Record) error {
-		e := l.describe(r)
-		if read, ok := r.(*record.Read); ok {
-			e = l.change(Read, &subject{vhost: read.VHost}, read.By)
+		// A record that moves messages shows no name that an earlier definition has not.
+		if refs := record.RefsOf(r); refs.Route != nil || len(refs.Items)+len(refs.Messages) > 0 {
+			return nil
 		}
-		if e.Record = uint64(l.number); e.Type != "" && f.shows(&e) {
+		e := l.describe(r)
+		if e.Record = uint64(l.number); f.shows(&e) {
 			missing = slices.DeleteFunc(missing, func(name soughtName) bool { return name.filter.matches(&e, nil) })
 		}
 		if len(missing) == 0 {

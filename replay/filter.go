@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/spoormq/spoor/internal/broker/routing"
 )
 
 // DefaultExchange names the exchange without a name in a [Filter].
@@ -46,6 +48,8 @@ type Filter struct {
 	firstMessage uint64
 	unread       *Unread
 	visible      func(Event) bool
+	// keyPattern is RoutingKey, compiled. Each query sets it in its own copy of the filter.
+	keyPattern *routing.Pattern
 }
 
 // SkipMessagesBefore leaves out all events of the messages that were published
@@ -87,7 +91,7 @@ func allows(wanted, value string) bool { return wanted == "" || wanted == value 
 
 func (f *Filter) matchesPlace(e *Event, m *origin) bool {
 	return allows(f.VHost, e.VHost) &&
-		(allows(f.Queue, e.Queue) || slices.Contains(e.Queues, f.Queue) || e.Type == Confirm && m.inQueue)
+		(allows(f.Queue, e.Queue) || slices.Contains(e.Queues, f.Queue) || e.Type == Confirm && m != nil && m.inQueue)
 }
 
 func (f *Filter) matchesUser(e *Event) bool {
@@ -105,32 +109,5 @@ func (f *Filter) matchesExchange(e *Event, m *origin) bool {
 
 func (f *Filter) matchesKey(e *Event, m *origin) bool {
 	hasKey := e.Type == DeadLetter || e.Type == Bind || e.Type == Unbind
-	return f.RoutingKey == "" || hasKey && matchesTopic(f.RoutingKey, e.RoutingKey) || m != nil && matchesTopic(f.RoutingKey, m.routingKey)
-}
-
-// matchesTopic reports whether a topic exchange would match a key to a
-// pattern. Only the latest # is ever tried anew, so no pattern costs more than
-// its words times the key's.
-func matchesTopic(pattern, key string) bool {
-	want := strings.Split(pattern, ".")
-	var words []string
-	if key != "" {
-		words = strings.Split(key, ".")
-	}
-	p, hash, taken := 0, -1, 0
-	for w := 0; w < len(words); {
-		switch {
-		case p < len(want) && want[p] == "#":
-			hash, taken = p, w
-			p++
-		case p < len(want) && (want[p] == "*" || want[p] == words[w]):
-			p, w = p+1, w+1
-		case hash >= 0:
-			taken++
-			p, w = hash+1, taken
-		default:
-			return false
-		}
-	}
-	return !slices.ContainsFunc(want[p:], func(word string) bool { return word != "#" })
+	return f.RoutingKey == "" || hasKey && f.keyPattern.Matches(e.RoutingKey) || m != nil && f.keyPattern.Matches(m.routingKey)
 }

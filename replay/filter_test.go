@@ -31,6 +31,7 @@ func TestARoutingKeyFilterMatchesAsATopicExchangeDoes(t *testing.T) {
 		require.NoError(t, err)
 		exchange.Add(&routing.Binding[bool]{Key: pattern})
 		routed := len(exchange.Match(nil, &message.Message{RoutingKey: key}, new(routing.Effort(1<<30)))) > 0
-		require.Equal(t, routed, matchesTopic(pattern, key), "pattern %q, key %q", pattern, key)
+		f := Filter{RoutingKey: pattern, keyPattern: routing.NewPattern(pattern)}
+		require.Equal(t, routed, f.matchesKey(&Event{}, &origin{routingKey: key}), "pattern %q, key %q", pattern, key)
 	}
 }

@@ -1,82 +1,93 @@
 package replay
 
 import (
+	"cmp"
+	"context"
+	"fmt"
+
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// The reasons of a drop that no record spells out.
-const (
-	reasonDuplicate = "duplicate"
-	reasonCycle     = "cycle"
-	reasonTransient = "transient"
-)
-
-// reasonRepaired is that of an unpark which no operator asked for.
-const reasonRepaired = "repaired"
-
-// readMovement emits the events of a record that names messages, and reports
-// whether r is one.
-func (l *listing) readMovement(r record.Record) bool {
+// read emits the events of one record.
+func (l *listing) read(ctx context.Context, r record.Record) {
+	t, n := eventsOf(r)
+	if t == "" {
+		l.err = cmp.Or(l.err, fmt.Errorf("record %d (%T) has no event", l.number, r))
+	}
+	if n == 0 {
+		return
+	}
 	switch r := r.(type) {
 	case *record.Publish:
 		l.readPublish(r)
-	case *record.Confirm:
-		l.readConfirm(r)
-	case *record.Return:
-		e, m := l.onChannel(Return, r.Channel), l.origin(r.Message)
-		e.Exchange, e.RoutingKey, e.Reason = m.exchange, m.routingKey, record.NoRoute.String()
-		l.emit(&e, m)
-	case *record.Deliver:
-		l.readDeliver(r)
-	case *record.Ack:
-		l.readItems(r.Items, Ack, func(*Event, *record.Item) {})
-	case *record.Abandon:
-		l.readItems(r.Items, Abandon, func(*Event, *record.Item) {})
-	case *record.Nack:
-		l.readItems(r.Items, choose(r.Reject, Reject, Nack), func(e *Event, _ *record.Item) { e.Requeue = new(r.Requeue) })
-	case *record.Requeue:
-		l.readItems(r.Items, Requeue, func(e *Event, it *record.Item) {
-			e.Reason, e.Until = r.Reason.String(), l.clock.WallAsOf(it.Due, l.time)
-		})
-	case *record.Retry:
-		l.readItems(r.Items, Retry, func(*Event, *record.Item) {})
-	case *record.Park:
-		l.readItems(r.Items, Park, func(e *Event, it *record.Item) {
-			e.Exchange, e.Reason = l.subject(it.Queue).exchange, r.Reason.String()
-		})
-	case *record.Unpark:
-		l.readItems(r.Items, Unpark, func(e *Event, it *record.Item) {
-			e.Exchange, e.Operator, e.Reason = l.subject(it.Queue).exchange, r.By.Operator, choose(r.Repaired, reasonRepaired, "")
-		})
-	case *record.Remove:
-		// A dying message is told of by the dead-letter, or the park, that follows.
-		if expired := r.Reason == record.Expired; expired || !r.Dying {
-			l.readItems(r.Items, choose(expired, Expire, Drop), func(e *Event, _ *record.Item) { e.Reason = r.Reason.String() })
-		}
-	case *record.Read:
-		e := l.change(Read, &subject{vhost: r.VHost}, r.By)
-		if e.Text = r.Selection; r.Message == 0 {
-			l.emit(&e, nil)
-		} else {
-			l.emit(&e, l.origin(r.Message))
-		}
-	case *record.Discard:
-		if !r.Overlays {
-			l.readItems(r.Items, Drop, func(e *Event, it *record.Item) {
-				e.Exchange, e.Reason = l.subject(it.Queue).exchange, r.Reason.String()
-			})
-		}
 	case *record.DeadLetter:
-		e := l.subject(r.Queue).event(DeadLetter)
+		e := l.subject(r.Queue).event(t)
 		e.Exchange, e.RoutingKey, e.Reason = r.Exchange, r.RoutingKey, r.Reason.String()
 		l.readRoute(&e, l.origin(r.Message), &r.Route)
 	case *record.Release:
-		e, m := l.subject(r.Exchange).event(Release), l.origin(r.Message)
-		l.readRoute(&e, m, &r.Route)
+		e := l.subject(r.Exchange).event(t)
+		l.readRoute(&e, l.origin(r.Message), &r.Route)
+	case *record.Return:
+		e, m := l.subject(r.Channel).event(t), l.origin(r.Message)
+		e.Exchange, e.RoutingKey, e.Reason = m.exchange, m.routingKey, record.NoRoute.String()
+		l.emit(&e, m)
+	case *record.Confirm:
+		l.readConfirm(r)
+	case *record.Deliver:
+		for i := range r.Items {
+			if l.readItems(r, r.Items[i:i+1], t); r.Items[i].AutoAck {
+				l.readItems(r, r.Items[i:i+1], Ack)
+			}
+		}
+	case *record.ReplaySelect:
+		e := l.subject(r.Job).event(t)
+		e.Count = new(uint64(len(r.Items)))
+		l.emit(&e, nil)
+	case *record.ReplayPass:
+		e := l.subject(r.Job).event(t)
+		e.Reason = r.Skipped.String()
+		for _, it := range r.Items {
+			l.emitAbout(&e, it.Message)
+		}
+	case *record.EraseSelect:
+		e := l.subject(r.Erasure).event(t)
+		if t != Erase {
+			e.Count = new(uint64(len(r.Records)))
+			l.emit(&e, nil)
+		}
+		for _, n := range record.RefsOf(r).Messages {
+			l.emitAbout(&e, n)
+		}
 	default:
-		return false
+		l.readByRefs(ctx, r, t)
 	}
-	return true
+}
+
+// readByRefs emits an event for each item of a record, or else the record's one event.
+func (l *listing) readByRefs(ctx context.Context, r record.Record, t Type) {
+	refs := record.RefsOf(r)
+	if refs.Items != nil {
+		l.readItems(r, refs.Items, t)
+		return
+	}
+	e := l.describe(r)
+	if refs.Message != 0 {
+		l.emit(&e, l.origin(refs.Message))
+		return
+	}
+	l.emit(&e, nil)
+	if removal, ok := bulkRemovalOf(r); ok {
+		l.readRemoved(ctx, removal, &e)
+	}
+}
+
+// emitAbout emits e for message n, in the virtual host that the message was published in.
+func (l *listing) emitAbout(e *Event, n record.Number) {
+	if l.filter.wants(e.Type) && l.concerns(n) {
+		m := l.origin(n)
+		e.VHost = l.vhostOf(m)
+		l.emit(e, m)
+	}
 }
 
 func (l *listing) readPublish(r *record.Publish) {
@@ -102,7 +113,7 @@ func (l *listing) readRoute(e *Event, m *origin, route *record.Route) {
 	}
 	l.emit(e, m)
 	stopped := func(at record.Number, outcome record.Outcome, due record.Time) {
-		if t, reason := readOutcome(outcome); t != "" {
+		if t, reason := outcomeEvent(outcome); t != "" {
 			stop := l.subject(at).event(t)
 			stop.Client, stop.Reason, stop.Until = e.Client, reason, l.clock.WallAsOf(due, l.time)
 			l.emit(&stop, m)
@@ -116,26 +127,11 @@ func (l *listing) readRoute(e *Event, m *origin, route *record.Route) {
 	}
 }
 
-// readOutcome returns the event that an outcome reads as, if any.
-func readOutcome(outcome record.Outcome) (t Type, reason string) {
-	switch outcome {
-	case record.Duplicate:
-		return Drop, reasonDuplicate
-	case record.Refused:
-		return Drop, record.MaxLength.String()
-	case record.Cycle:
-		return Drop, reasonCycle
-	case record.Delayed:
-		return Delay, ""
-	}
-	return "", ""
-}
-
 func (l *listing) readConfirm(r *record.Confirm) {
 	if !l.filter.wants(Confirm) {
 		return
 	}
-	e := l.onChannel(Confirm, r.Channel)
+	e := l.subject(r.Channel).event(Confirm)
 	for i, n := range r.Messages {
 		if l.concerns(n) {
 			e.Sequence, e.Refused = uint64(r.First)+uint64(i), r.Refused
@@ -144,21 +140,8 @@ func (l *listing) readConfirm(r *record.Confirm) {
 	}
 }
 
-func (l *listing) readDeliver(r *record.Deliver) {
-	for i := range r.Items {
-		l.readItems(r.Items[i:i+1], Deliver, describeDeliver)
-		if r.Items[i].AutoAck {
-			l.readItems(r.Items[i:i+1], Ack, func(e *Event, _ *record.Item) { e.Auto = true })
-		}
-	}
-}
-
-func describeDeliver(e *Event, it *record.Item) {
-	e.Redelivered, e.Attempts = new(it.Attempts > 0), it.Attempts
-}
-
-// readItems emits an event for each item, with what finish adds to it.
-func (l *listing) readItems(items record.Items, t Type, finish func(*Event, *record.Item)) {
+// readItems emits an event of type t for each of items, which are some or all of r's.
+func (l *listing) readItems(r record.Record, items record.Items, t Type) {
 	if !l.filter.wants(t) {
 		return
 	}
@@ -177,7 +160,7 @@ func (l *listing) readItems(items record.Items, t Type, finish func(*Event, *rec
 		if it.Stream {
 			l.item.Offset = new(uint64(it.Place))
 		}
-		finish(&l.item, it)
+		l.describeItem(&l.item, r, it)
 		if t != Deliver && it.Channel != 0 && !it.AutoAck {
 			l.ends = it
 		}

@@ -6,44 +6,22 @@ import (
 	"iter"
 
 	"github.com/spoormq/spoor/index"
-	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/resource/throttle"
 )
 
-// A watermark is a record that removes messages from a queue or an exchange, and only counts them.
-type watermark struct {
-	from   record.Number
-	as     Type
-	reason string
-}
-
-func watermarkOf(r record.Record) (watermark, bool) {
-	switch r := r.(type) {
-	case *record.Purge:
-		return watermark{r.Queue, Purge, ""}, true
-	case *record.DropTransient:
-		return watermark{r.Queue, Drop, reasonTransient}, true
-	case *record.QueueDelete:
-		return watermark{r.Of, Drop, record.QueueDeleted.String()}, true
-	case *record.ExchangeDelete:
-		return watermark{r.Of, Drop, record.ExchangeDeleted.String()}, true
-	}
-	return watermark{}, false
-}
-
 // event returns what each removed message reads as. own is the record's own event.
-func (w watermark) event(own *Event) Event {
-	return Event{Type: w.as, Reason: w.reason, VHost: own.VHost, Queue: own.Queue, Exchange: own.Exchange, Client: own.Client, Operator: own.Operator}
+func (w bulkRemoval) event(own *Event) Event {
+	return Event{Type: w.eventType, Reason: w.reason, VHost: own.VHost, Queue: own.Queue, Exchange: own.Exchange, Client: own.Client, Operator: own.Operator}
 }
 
 // covers reports whether it removes an entry that is Ready, waiting, parked or delayed.
-func (w watermark) covers(e *index.Entry) bool { return e.Transient || w.reason != reasonTransient }
+func (w bulkRemoval) covers(e *index.Entry) bool { return e.Transient || w.reason != reasonTransient }
 
-// readRemoved emits an event for each message that a watermark removed. The
+// readRemoved emits an event for each message that a bulk removal removed. The
 // state just before it names them.
-func (l *listing) readRemoved(ctx context.Context, w watermark, own *Event) {
+func (l *listing) readRemoved(ctx context.Context, w bulkRemoval, own *Event) {
 	e, f := w.event(own), &l.filter
-	if l.err != nil || *own.Count == 0 || !f.wants(e.Type) || !f.matchesPlace(&e, nil) || !f.matchesUser(&e) || f.Consumer != "" {
+	if l.err != nil || w.count == 0 || !f.wants(e.Type) || !f.matchesPlace(&e, nil) || !f.matchesUser(&e) || f.Consumer != "" {
 		return
 	}
 	state, err := l.past.at(ctx, l.number-1)
@@ -71,13 +49,13 @@ func (l *listing) readRemoved(ctx context.Context, w watermark, own *Event) {
 		l.err = err
 	case ctx.Err() != nil:
 		l.err = ctx.Err()
-	case found != *own.Count && state.Gap() == 0: // after lost records, counts may be off
-		l.err = fmt.Errorf("record %d %w: it removes %d messages where there are %d; run spoor verify", l.number, index.ErrMisfit, *own.Count, found)
+	case found != w.count && state.Gap() == 0: // after lost records, counts may be off
+		l.err = fmt.Errorf("record %d %w: it removes %d messages where there are %d; run spoor verify", l.number, index.ErrMisfit, w.count, found)
 	}
 }
 
 // removable returns what it can remove from its queue or exchange.
-func (w watermark) removable(state *index.State) []iter.Seq[index.Entry] {
+func (w bulkRemoval) removable(state *index.State) []iter.Seq[index.Entry] {
 	if q := state.Queue(w.from); q != nil && w.reason == reasonTransient {
 		return []iter.Seq[index.Entry]{q.Ready(0), q.Waiting()}
 	} else if q != nil {

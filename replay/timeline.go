@@ -70,7 +70,7 @@ func (l *listing) foldTimeline(ctx context.Context, c crash, t *Timeline) (*inde
 			return err
 		}
 		s.finishSteps(min(int(l.time.UTC().Sub(start.UTC())/t.Step), timelineSteps-1))
-		if s.count(r); isMilestone(r) {
+		if CountEvents(r, s.count); isMilestone(r) {
 			milestones = append(milestones[max(0, len(milestones)+1-timelineMilestones):], l.number)
 		}
 		return l.past.state.Apply(l.number, record.Time(stored.Time), r)
@@ -131,20 +131,16 @@ func (s *sampler) finishSteps(until int) {
 	}
 }
 
-func (s *sampler) count(r record.Record) {
-	switch r := r.(type) {
-	case *record.Publish:
-		s.Published[s.step]++
-	case *record.Deliver:
-		for i := range r.Items {
-			if s.Delivered[s.step]++; r.Items[i].AutoAck {
-				s.Acked[s.step]++
-			}
-		}
-	case *record.Ack:
-		s.Acked[s.step] += uint64(len(r.Items))
-	case *record.Requeue:
-		s.Requeued[s.step] += uint64(len(r.Items))
+func (s *sampler) count(t Type, n int) {
+	switch t {
+	case Publish:
+		s.Published[s.step] += uint64(n)
+	case Deliver:
+		s.Delivered[s.step] += uint64(n)
+	case Ack:
+		s.Acked[s.step] += uint64(n)
+	case Requeue:
+		s.Requeued[s.step] += uint64(n)
 	}
 }
 

@@ -166,7 +166,7 @@ func (t *tracer) step(ctx context.Context, stored wal.Record, r record.Record) e
 	if _, ok := r.(*record.Publish); ok && !t.only[t.number] {
 		t.err, t.changed = t.add(t.number), true
 	}
-	if w, ok := watermarkOf(r); ok {
+	if w, ok := bulkRemovalOf(r); ok {
 		t.sweep(r, w)
 	} else {
 		t.read(ctx, r)
@@ -178,8 +178,8 @@ func (t *tracer) step(ctx context.Context, stored wal.Record, r record.Record) e
 	return t.err
 }
 
-// sweep emits an event for each copy that a watermark removes.
-func (t *tracer) sweep(r record.Record, w watermark) {
+// sweep emits an event for each copy that a bulk removal removes.
+func (t *tracer) sweep(r record.Record, w bulkRemoval) {
 	copies, e := t.holders[w.from], w.event(new(t.describe(r)))
 	for _, place := range slices.Sorted(maps.Keys(copies)) {
 		if c := copies[place]; c.state != stateUnacked && c.state != stateDying && w.covers(&c.Entry) && (c.state != stateDamaged || w.reason != reasonTransient) {

@@ -38,7 +38,8 @@ type UserSet struct {
 // Ends implements Ending.
 func (r *UserSet) Ends() Number { return r.Replaces }
 
-func (*UserSet) kind() kind { return kindUserSet }
+func (*UserSet) kind() kind   { return kindUserSet }
+func (r *UserSet) refs() Refs { return Refs{Payload: &r.Hash} }
 func (r *UserSet) fields(c *codec) {
 	c.text(&r.Name)
 	list(c, &r.Tags)
@@ -154,7 +155,8 @@ type Read struct {
 	By        Actor
 }
 
-func (*Read) kind() kind { return kindRead }
+func (*Read) kind() kind   { return kindRead }
+func (r *Read) refs() Refs { return Refs{Message: r.Message} }
 func (r *Read) fields(c *codec) {
 	c.text(&r.VHost)
 	number(c, &r.Message)

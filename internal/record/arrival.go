@@ -20,6 +20,9 @@ type Publish struct {
 }
 
 func (*Publish) kind() kind { return kindPublish }
+func (r *Publish) refs() Refs {
+	return Refs{Message: r.CopyOf, Route: &r.Route, Context: [2]Number{r.Channel, r.Job}, Payload: &r.Hash}
+}
 func (r *Publish) fields(c *codec) {
 	number(c, &r.Channel)
 	c.text(&r.Exchange)
@@ -57,6 +60,9 @@ type DeadLetter struct {
 }
 
 func (*DeadLetter) kind() kind { return kindDeadLetter }
+func (r *DeadLetter) refs() Refs {
+	return Refs{Message: r.Message, Route: &r.Route, Context: [2]Number{r.Queue}, Payload: &r.Hash}
+}
 func (r *DeadLetter) fields(c *codec) {
 	number(c, &r.Queue)
 	number(c, &r.Message)
@@ -76,7 +82,8 @@ type Release struct {
 	Route    Route
 }
 
-func (*Release) kind() kind { return kindRelease }
+func (*Release) kind() kind   { return kindRelease }
+func (r *Release) refs() Refs { return Refs{Message: r.Message, Route: &r.Route} }
 func (r *Release) fields(c *codec) {
 	number(c, &r.Exchange)
 	number(c, &r.Message)

@@ -56,7 +56,8 @@ type Discard struct {
 	Items    Items
 }
 
-func (*Discard) kind() kind { return kindDiscard }
+func (*Discard) kind() kind   { return kindDiscard }
+func (r *Discard) refs() Refs { return Refs{Items: r.Items} }
 func (r *Discard) fields(c *codec) {
 	number(c, &r.Reason)
 	c.flags(&r.Overlays)

@@ -61,7 +61,8 @@ type ReplaySelect struct {
 	Items Items
 }
 
-func (*ReplaySelect) kind() kind { return kindReplaySelect }
+func (*ReplaySelect) kind() kind   { return kindReplaySelect }
+func (r *ReplaySelect) refs() Refs { return Refs{Items: r.Items} }
 func (r *ReplaySelect) fields(c *codec) {
 	number(c, &r.Job)
 	r.Items.fields(c)
@@ -75,7 +76,8 @@ type ReplayPass struct {
 	Items   Items
 }
 
-func (*ReplayPass) kind() kind { return kindReplayPass }
+func (*ReplayPass) kind() kind   { return kindReplayPass }
+func (r *ReplayPass) refs() Refs { return Refs{Items: r.Items} }
 func (r *ReplayPass) fields(c *codec) {
 	number(c, &r.Job)
 	number(c, &r.Skipped)

@@ -98,6 +98,16 @@ type End struct {
 // Ends implements Ending.
 func (e *End) Ends() Number { return e.Of }
 
+func (e *End) end() *End { return e }
+
+// EndOf returns the End in r. It is nil unless r is an Ending that puts nothing in the place of what it ends.
+func EndOf(r Record) *End {
+	if r, ok := r.(interface{ end() *End }); ok {
+		return r.end()
+	}
+	return nil
+}
+
 func (e *End) fields(c *codec) {
 	number(c, &e.Of)
 	number(c, &e.Reason)

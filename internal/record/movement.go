@@ -11,7 +11,8 @@ type Confirm struct {
 	Messages []Number
 }
 
-func (*Confirm) kind() kind { return kindConfirm }
+func (*Confirm) kind() kind   { return kindConfirm }
+func (r *Confirm) refs() Refs { return Refs{Messages: r.Messages} }
 func (r *Confirm) fields(c *codec) {
 	number(c, &r.Channel)
 	c.flags(&r.Refused)
@@ -25,7 +26,8 @@ type Return struct {
 	Message Number
 }
 
-func (*Return) kind() kind { return kindReturn }
+func (*Return) kind() kind   { return kindReturn }
+func (r *Return) refs() Refs { return Refs{Message: r.Message} }
 func (r *Return) fields(c *codec) {
 	number(c, &r.Channel)
 	number(c, &r.Message)
@@ -37,12 +39,14 @@ func (r *Return) fields(c *codec) {
 type Deliver struct{ Items Items }
 
 func (*Deliver) kind() kind        { return kindDeliver }
+func (r *Deliver) refs() Refs      { return Refs{Items: r.Items} }
 func (r *Deliver) fields(c *codec) { r.Items.fields(c) }
 
 // Ack removes Unacked entries.
 type Ack struct{ Items Items }
 
 func (*Ack) kind() kind        { return kindAck }
+func (r *Ack) refs() Refs      { return Refs{Items: r.Items} }
 func (r *Ack) fields(c *codec) { r.Items.fields(c) }
 
 // Abandon ends deliveries from streams that will not be acked. Their entries
@@ -50,6 +54,7 @@ func (r *Ack) fields(c *codec) { r.Items.fields(c) }
 type Abandon struct{ Items Items }
 
 func (*Abandon) kind() kind        { return kindAbandon }
+func (r *Abandon) refs() Refs      { return Refs{Items: r.Items} }
 func (r *Abandon) fields(c *codec) { r.Items.fields(c) }
 
 // Nack says what a consumer asked for. It changes nothing: the Requeue or
@@ -61,7 +66,8 @@ type Nack struct {
 	Items   Items
 }
 
-func (*Nack) kind() kind { return kindNack }
+func (*Nack) kind() kind   { return kindNack }
+func (r *Nack) refs() Refs { return Refs{Items: r.Items} }
 func (r *Nack) fields(c *codec) {
 	c.flags(&r.Reject, &r.Requeue)
 	r.Items.fields(c)
@@ -74,7 +80,8 @@ type Requeue struct {
 	Items  Items
 }
 
-func (*Requeue) kind() kind { return kindRequeue }
+func (*Requeue) kind() kind   { return kindRequeue }
+func (r *Requeue) refs() Refs { return Refs{Items: r.Items} }
 func (r *Requeue) fields(c *codec) {
 	number(c, &r.Reason)
 	r.Items.fields(c)
@@ -84,6 +91,7 @@ func (r *Requeue) fields(c *codec) {
 type Retry struct{ Items Items }
 
 func (*Retry) kind() kind        { return kindRetry }
+func (r *Retry) refs() Refs      { return Refs{Items: r.Items} }
 func (r *Retry) fields(c *codec) { r.Items.fields(c) }
 
 // Park sets entries aside until an Unpark, and counts the attempt. They have
@@ -109,7 +117,8 @@ type Unsent struct {
 	Transient, Delayed bool
 }
 
-func (*Park) kind() kind { return kindPark }
+func (*Park) kind() kind   { return kindPark }
+func (r *Park) refs() Refs { return Refs{Items: r.Items} }
 func (r *Park) fields(c *codec) {
 	number(c, &r.Reason)
 	number(c, &r.Doomed)
@@ -130,7 +139,8 @@ type Unpark struct {
 	Repaired bool
 }
 
-func (*Unpark) kind() kind { return kindUnpark }
+func (*Unpark) kind() kind   { return kindUnpark }
+func (r *Unpark) refs() Refs { return Refs{Items: r.Items} }
 func (r *Unpark) fields(c *codec) {
 	r.Items.fields(c)
 	r.By.fields(c)
@@ -149,7 +159,8 @@ type Remove struct {
 	Items Items
 }
 
-func (*Remove) kind() kind { return kindRemove }
+func (*Remove) kind() kind   { return kindRemove }
+func (r *Remove) refs() Refs { return Refs{Items: r.Items} }
 func (r *Remove) fields(c *codec) {
 	number(c, &r.Reason)
 	c.flags(&r.Dying)

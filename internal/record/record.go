@@ -1,13 +1,22 @@
-// Package record is Spoor's vocabulary: everything that can happen, and its
-// encoding in the log.
+// Package record declares every kind of record that the log can hold, and its encoding.
 //
-// Whatever lasts (a queue, a binding, a channel, a consumer) is known by the
-// number of the record that began it, and so is a message. Names get reused;
-// numbers never do.
+// A message, and anything that lasts (a queue, a binding, a channel, a consumer), is identified by the number of the
+// record that created it. Names can be reused; numbers never are.
 //
-// A body is one type byte and then the type's fields, in the order of its
-// fields method. A later version may append fields: a body that ends early
-// leaves the rest zero.
+// A record's body is one type byte and then the fields, in the order of the type's fields method. A later version may
+// append fields: if a body ends early, the remaining fields are zero.
+//
+// # Adding a record type
+//
+//  1. Declare it here, in the file for its subject: a struct with the methods kind and fields, and refs if it refers
+//     to messages or has a payload (see [Refs]). Append its kind and its constructor to the lists in record.go, and
+//     its row to docs/format.md.
+//  2. Apply it in package index, in apply and applyInGap. A plain [Definition] or [Ending] needs nothing there.
+//  3. Give it an event type in eventsOf, in replay/mapping.go. Events and metrics both follow from that. Fill in its
+//     details in replay/describe.go, and if it moves messages, follow them in replay/trace.go.
+//
+// Each of the three packages has a TestEveryRecordType… that fails, naming the file, until its step is done.
+// docs/contributing/releases.md says when a broker may begin to write the new type.
 package record
 
 import (
@@ -253,18 +262,3 @@ func (d *Decoder) Decode(body []byte) (Record, error) {
 
 // Decode returns the record in body, which shares memory with nothing.
 func Decode(body []byte) (Record, error) { return new(Decoder).Decode(body) }
-
-// PayloadHash returns the SHA-256 of r's whole payload, if r has one.
-func PayloadHash(r Record) (Hash, bool) {
-	switch r := r.(type) {
-	case *Publish:
-		return r.Hash, true
-	case *DeadLetter:
-		return r.Hash, true
-	case *UserSet:
-		return r.Hash, true
-	case *Search:
-		return r.Hash, true
-	}
-	return Hash{}, false
-}

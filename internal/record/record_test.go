@@ -115,3 +115,36 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func TestEveryRecordTypeDeclaresItsRefs(t *testing.T) {
+	for _, construct := range constructors[1:] {
+		r := construct()
+		var want Refs
+		for f, v := range reflect.ValueOf(r).Elem().Fields() {
+			if !f.IsExported() {
+				continue
+			}
+			switch p := v.Addr().Interface().(type) {
+			case *Items:
+				*p = Items{{Message: 1}}
+				want.Items = *p
+			case *[]Number:
+				*p = []Number{2}
+				want.Messages = *p
+			case *Route:
+				want.Route = p
+			case *Hash:
+				if f.Name == "Hash" {
+					want.Payload = p
+				}
+			case *Number:
+				if f.Name == "Message" || f.Name == "CopyOf" {
+					*p, want.Message = 3, 3
+				}
+			}
+		}
+		if got := RefsOf(r); !reflect.DeepEqual(got, want) {
+			t.Errorf("%T refers to %+v, but RefsOf gives %+v; write its refs method beside its declaration in internal/record", r, want, got)
+		}
+	}
+}

@@ -61,6 +61,13 @@ type EraseSelect struct {
 }
 
 func (*EraseSelect) kind() kind { return kindEraseSelect }
+func (r *EraseSelect) refs() Refs {
+	if r.Overlays || r.Searches {
+		return Refs{}
+	}
+	return Refs{Messages: r.Records}
+}
+
 func (r *EraseSelect) fields(c *codec) {
 	number(c, &r.Erasure)
 	c.flags(&r.Overlays, &r.Searches)

@@ -16,7 +16,8 @@ type ExchangeDeclare struct {
 	By                            Actor
 }
 
-func (*ExchangeDeclare) kind() kind { return kindExchangeDeclare }
+func (*ExchangeDeclare) kind() kind   { return kindExchangeDeclare }
+func (r *ExchangeDeclare) refs() Refs { return Refs{Context: [2]Number{r.By.Channel}} }
 func (r *ExchangeDeclare) fields(c *codec) {
 	c.text(&r.VHost)
 	c.text(&r.Name)
@@ -49,7 +50,8 @@ type QueueDeclare struct {
 	By        Actor
 }
 
-func (*QueueDeclare) kind() kind { return kindQueueDeclare }
+func (*QueueDeclare) kind() kind   { return kindQueueDeclare }
+func (r *QueueDeclare) refs() Refs { return Refs{Context: [2]Number{r.By.Channel}} }
 func (r *QueueDeclare) fields(c *codec) {
 	c.text(&r.VHost)
 	c.text(&r.Name)
@@ -66,7 +68,8 @@ type QueueDelete struct {
 	Messages uint64
 }
 
-func (*QueueDelete) kind() kind { return kindQueueDelete }
+func (*QueueDelete) kind() kind   { return kindQueueDelete }
+func (r *QueueDelete) refs() Refs { return Refs{Context: [2]Number{r.By.Channel}} }
 func (r *QueueDelete) fields(c *codec) {
 	r.End.fields(c)
 	number(c, &r.Messages)
@@ -83,7 +86,8 @@ type Bind struct {
 // Needs implements Definition.
 func (r *Bind) Needs() [2]Number { return [2]Number{r.Source, r.Destination} }
 
-func (*Bind) kind() kind { return kindBind }
+func (*Bind) kind() kind   { return kindBind }
+func (r *Bind) refs() Refs { return Refs{Context: [2]Number{r.By.Channel}} }
 func (r *Bind) fields(c *codec) {
 	number(c, &r.Source)
 	number(c, &r.Destination)

@@ -14,6 +14,7 @@ import (
 	"github.com/spoormq/spoor/index/lookup"
 	"github.com/spoormq/spoor/internal/cluster"
 	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/retention"
 	"github.com/spoormq/spoor/replay"
 	"github.com/spoormq/spoor/wal"
@@ -76,6 +77,14 @@ func (m *Metrics) Instrument(config *engine.Config) {
 	config.Log.Observe = func(c wal.CommitStats) {
 		m.sync.Observe(c.Sync.Seconds())
 		m.blockSize.Observe(float64(c.Bytes))
+	}
+}
+
+// count runs under the broker's lock for every record.
+func (m *Metrics) count(r record.Record) {
+	replay.CountEvents(r, func(t replay.Type, n int) { m.events[t].Add(uint64(n)) })
+	if publish, ok := r.(*record.Publish); ok {
+		m.routed.Add(uint64(len(publish.Route.Targets)))
 	}
 }
 

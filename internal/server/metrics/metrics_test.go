@@ -83,3 +83,25 @@ func TestConfirmLatencyCountsEachPublish(t *testing.T) {
 		assert.Contains(t, text, "spoor_confirm_latency_seconds_"+want+"\n")
 	}
 }
+
+// oneMessage is the records of a message that is published, confirmed, delivered and acked.
+var oneMessage = []record.Record{
+	&record.Publish{Route: record.Route{Targets: make([]record.Target, 1)}}, &record.Confirm{Messages: []record.Number{1}},
+	&record.Deliver{Items: make(record.Items, 1)}, &record.Ack{Items: make(record.Items, 1)},
+}
+
+func TestCountingARecordDoesNotAllocate(t *testing.T) {
+	m := New()
+	for _, r := range append(oneMessage, &record.Purge{Messages: 2}, &record.QueueDeclare{}) {
+		assert.Zero(t, testing.AllocsPerRun(100, func() { m.count(r) }), "%T", r)
+	}
+}
+
+func BenchmarkCount(b *testing.B) {
+	m := New()
+	for b.Loop() {
+		for _, r := range oneMessage {
+			m.count(r)
+		}
+	}
+}
