@@ -9,19 +9,19 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// Access is a broker's virtual hosts and users, in the order of their names.
+// Access is a broker's virtual hosts and users, sorted by name.
 type Access struct {
 	VHosts []string `json:"vhosts"`
 	Users  []User   `json:"users"`
 }
 
-// User is someone who may log in. No question returns a password's hash.
+// User is a user of the broker. No query returns a password hash.
 type User struct {
 	Name string   `json:"name"`
 	Tags []string `json:"tags"`
-	// Grants are the user's rights, by virtual host.
+	// Grants are the user's permissions, by virtual host.
 	Grants map[string]Rights `json:"grants"`
-	// Powers are the user's rights over history, by virtual host: history, payloads, replay and erase.
+	// Powers are the user's permissions over history, by virtual host: history, payloads, replay and erase.
 	Powers map[string][]string `json:"powers,omitempty"`
 }
 

@@ -9,9 +9,9 @@ import (
 	"github.com/spoormq/spoor/recovery"
 )
 
-// Records have log times, and questions and answers have those of the wall clock.
+// Records have log times. Queries and their results have wall-clock times.
 
-// clock returns what converts the two. Its Now is 0 unless a broker runs.
+// clock returns the periods that convert between the two. Its Now is 0 unless a broker is running.
 func (h *History) clock(ctx context.Context) (record.ClockReading, error) {
 	if h.broker != nil {
 		return h.broker.Clock(ctx)
@@ -37,8 +37,9 @@ func (l *listing) setClock(clock record.ClockReading) {
 	}
 }
 
-// followClock keeps up with what a running broker records after the question began. The Clock of a start comes after its Start.
-func (l *listing) followClock(ctx context.Context, r record.Record) {
+// refreshClock refreshes the clock if a running broker has changed it since the query began. It also does so at a Start, since a
+// start's Clock record comes after its Start record.
+func (l *listing) refreshClock(ctx context.Context, r record.Record) {
 	switch r.(type) {
 	case *record.Clock, *record.Start:
 		if l.history.broker != nil && l.number > l.clockKnownTo {

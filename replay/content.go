@@ -48,7 +48,7 @@ type Content struct {
 	// cannot be unpacked, Unread has the reason, such as [UnreadCorrupt].
 	Unpacked []byte `json:"unpacked_base64,omitzero"`
 	Unread   string `json:"unread,omitempty"`
-	// Gone is "erased" or "not_kept" if only what the record says is left.
+	// Gone is "erased" or "not_kept" if the payload is gone, and only the record's fields are left.
 	Gone string `json:"gone,omitempty"`
 }
 
@@ -67,16 +67,16 @@ func (h *History) Contents(ctx context.Context, s Selector, visit func(Content) 
 	return nil
 }
 
-// largeContent is the size from which only one question at a time keeps a message while its client reads.
+// largeContent is the size from which only one query at a time may keep a message in memory while its client reads.
 const largeContent = 1 << 20
 
-func (ns *names) visitContent(ctx context.Context, n record.Number, visit func(Content) error) error {
+func (ns *nameResolver) visitContent(ctx context.Context, n record.Number, visit func(Content) error) error {
 	c, err := ns.content(n)
 	if err != nil {
 		return err
 	}
 	if len(c.Body)+len(c.Unpacked) >= largeContent {
-		// It is read again, since those that wait must hold nothing.
+		// The message is read again afterwards, so that a waiting query keeps no large body in memory.
 		release, err := throttle.Alone(ctx)
 		if err != nil {
 			return err
@@ -89,18 +89,18 @@ func (ns *names) visitContent(ctx context.Context, n record.Number, visit func(C
 	return visit(*c)
 }
 
-func (ns *names) content(n record.Number) (*Content, error) {
+func (ns *nameResolver) content(n record.Number) (*Content, error) {
 	stored, err := ns.log.Record(uint64(n))
 	if err != nil {
 		return nil, err
 	}
 	r, ok := ns.read(n, record.Decode).(*record.Publish)
 	if !ok {
-		ns.misfit(n, "publish")
+		ns.failWrongType(n, "publish")
 		return nil, ns.err
 	}
 	c := &Content{
-		Message: uint64(n), Time: ns.clock.Wall(record.Time(stored.Time)), VHost: ns.vhostOf(ns.learn(n, r)),
+		Message: uint64(n), Time: ns.clock.Wall(record.Time(stored.Time)), VHost: ns.vhostOf(ns.cacheOrigin(n, r)),
 		Exchange: r.Exchange, RoutingKey: r.RoutingKey, MessageID: r.MessageID, CorrelationID: r.CorrelationID,
 		Persistent: r.Persistent, Priority: r.Priority, Expiration: r.Expiration, Size: r.Size,
 	}
@@ -128,7 +128,7 @@ func (ns *names) content(n record.Number) (*Content, error) {
 	return c, ns.err
 }
 
-// readPayload takes the number of a Publish, so it never meets a password's hash.
+// readPayload must be given the number of a Publish, so that it never reads a password hash.
 func readPayload(log *wal.Reader, n record.Number) (content message.Content, p field.Properties, err error) {
 	payload, err := log.Payload(uint64(n))
 	if err != nil {

@@ -15,7 +15,7 @@ import (
 // Unacked is the Outcome of a [Delivery] that has not ended.
 const Unacked Type = "unacked"
 
-// Delivery is one message's time with one consumer.
+// Delivery is one delivery of a message to a consumer, from when it was sent until it ended.
 type Delivery struct {
 	// Record and Time are those of the deliver event.
 	Record    uint64    `json:"record"`
@@ -46,8 +46,8 @@ type Delivery struct {
 }
 
 // Deliveries visits the deliveries whose deliver event matches f, as each ends.
-// Last come those that are Unacked at f.Until or at the end, held up to that
-// point: until now, if the broker runs. f may not have Types.
+// Last come the deliveries that are still Unacked at f.Until or at the end of the log, timed up to that point, or until now if the
+// broker is running. f may not have Types.
 func (h *History) Deliveries(ctx context.Context, f Filter, visit func(Delivery) error) (err error) {
 	if len(f.Types) > 0 {
 		return errors.New("deliveries cannot be filtered by type of event; leave that out")
@@ -57,10 +57,10 @@ func (h *History) Deliveries(ctx context.Context, f Filter, visit func(Delivery)
 		return err
 	}
 	p.reader = p.pair
-	if err := p.answer(ctx, p.scan); err != nil {
+	if err := p.runToEnd(ctx, p.scan); err != nil {
 		return err
 	}
-	// On a broker that runs, time goes on after the last record.
+	// On a running broker, time goes on after the last record.
 	if f.Until.Record == 0 {
 		p.time = max(p.time, min(p.clock.Now, p.until))
 	}
@@ -71,16 +71,16 @@ func (h *History) Deliveries(ctx context.Context, f Filter, visit func(Delivery)
 	return p.err
 }
 
-// deliveryBytes is about what a Delivery, a Rank or a Consumer takes in a map.
+// deliveryBytes is roughly the memory of a Delivery, a Rank or a Consumer in a map.
 const deliveryBytes = 400
 
-// A pairing matches deliveries with the records that end them. It holds no more than was Unacked.
+// A pairing matches deliveries with the records that end them. It stores only those that are still Unacked.
 type pairing struct {
 	*listing
 	open   map[deliveryKey]*Delivery
 	memory throttle.Tally
 	report func(Delivery) error
-	// current is the delivery whose event is being judged.
+	// current is the delivery whose event is being matched against the filter.
 	current deliveryKey
 }
 
@@ -103,7 +103,7 @@ func (p *pairing) pair(ctx context.Context, r record.Record) {
 	}
 	switch r := r.(type) {
 	case *record.Publish:
-		p.learn(p.number, r)
+		p.cacheOrigin(p.number, r)
 	case *record.Deliver:
 		for i, it := range r.Items {
 			p.current = deliveryKey{it.Channel, it.Tag}
@@ -119,7 +119,7 @@ func (p *pairing) pair(ctx context.Context, r record.Record) {
 	}
 }
 
-// endUnacked also stops the deliveries that do not match, as those that do may wait behind them.
+// endUnacked also stops timing the deliveries that do not match the filter, since matching ones may wait behind them.
 func (p *pairing) endUnacked() {
 	inOrder := func(a, b deliveryKey) int {
 		return cmp.Or(cmp.Compare(a.channel, b.channel), cmp.Compare(a.tag, b.tag))

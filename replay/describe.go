@@ -215,7 +215,7 @@ func plain(v any) any {
 	return v
 }
 
-// finite returns v if JSON has such a number, and else its name.
+// finite returns v if JSON can represent it, and otherwise its name, such as "NaN".
 func finite(f float64, v any) any {
 	if math.IsNaN(f) || math.IsInf(f, 0) {
 		return fmt.Sprint(f)

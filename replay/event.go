@@ -5,9 +5,8 @@ import (
 	"time"
 )
 
-// Event is one thing that happened. A record that covers several messages
-// reads as an event for each. Fields that do not apply are zero, and are left
-// out of the JSON.
+// Event is one thing that happened. A record that covers several messages produces an event for each. Fields that do not apply are
+// zero, and are left out of the JSON.
 type Event struct {
 	// Record is the number of the record that the event is read from.
 	Record uint64    `json:"record"`
@@ -25,30 +24,30 @@ type Event struct {
 	// Exchange is empty for the default exchange.
 	Exchange   string `json:"exchange,omitempty"`
 	RoutingKey string `json:"routing_key,omitempty"`
-	// Queues took the message in a publish, a dead-letter or a release. It is
-	// empty if none did, and nil for other types.
+	// Queues are the queues that accepted the message in a publish, a dead-letter or a release. It is empty if none did, and nil
+	// for other types.
 	Queues []string `json:"queues,omitzero"`
 	// Destination is the exchange that a binding leads to, if not to a Queue.
 	Destination string `json:"destination,omitempty"`
-	// Name is that of the user, the parameter, the replay or the legal hold that the event is about.
+	// Name is the name of the user, parameter, replay or legal hold that the event is about.
 	Name string `json:"name,omitempty"`
 
 	Client
-	// Operator is who asked for a change other than by AMQP.
+	// Operator is who made a change from the command line or the HTTP API.
 	Operator    string `json:"operator,omitempty"`
 	DeliveryTag uint64 `json:"delivery_tag,omitempty"`
-	// Offset is the message's place in a stream.
+	// Offset is the message's offset in a stream.
 	Offset *uint64 `json:"offset,omitempty"`
 	// Redelivered is set for a deliver. Attempts counts the deliveries before it.
 	Redelivered *bool  `json:"redelivered,omitempty"`
 	Attempts    uint32 `json:"attempts,omitempty"`
-	// Held is how long the consumer had the message. It is set in the event that ends a delivery.
+	// Held is how long the delivery was unacked. It is set in the event that ends a delivery.
 	Held time.Duration `json:"held_ns,omitempty"`
-	// Auto marks an automatic ack, and a consumer that asks for those.
+	// Auto marks an automatic ack, and a consumer in auto-ack mode.
 	Auto bool `json:"auto,omitempty"`
-	// Requeue says whether a nack or a reject asked for one.
+	// Requeue is the requeue flag of a nack or a reject.
 	Requeue *bool `json:"requeue,omitempty"`
-	// Sequence is the publisher's number for a confirm, and Refused means that it was a nack.
+	// Sequence is the publisher's sequence number in a confirm. Refused means that the confirm was a nack.
 	Sequence uint64 `json:"sequence,omitempty"`
 	Refused  bool   `json:"refused,omitempty"`
 
@@ -57,8 +56,8 @@ type Event struct {
 	Until time.Time `json:"until,omitzero"`
 	// Count is how many messages a record covers, or how many logins failed.
 	Count *uint64 `json:"count,omitempty"`
-	// Code and Text say how a connection or a channel was closed. Of other
-	// events, Text is what the operator or the broker had to say.
+	// Code and Text say how a connection or a channel was closed. In other events, Text is free text from the operator or the
+	// broker.
 	Code uint16 `json:"code,omitempty"`
 	Text string `json:"text,omitempty"`
 
@@ -81,11 +80,11 @@ type Event struct {
 	Global       bool            `json:"global,omitempty"`
 	Arguments    json.RawMessage `json:"arguments,omitempty"`
 
-	// Product is what a connecting client calls itself.
+	// Product is a connecting client's product property.
 	Product string `json:"product,omitempty"`
 	// Component is the kind of a parameter, whose value is in Text.
 	Component string `json:"component,omitempty"`
-	// Tags are a user's, and Rights and Powers a grant's.
+	// Tags are a user's tags. Rights and Powers are a grant's permissions.
 	Tags   []string `json:"tags,omitempty"`
 	Rights *Rights  `json:"rights,omitempty"`
 	Powers []string `json:"powers,omitempty"`
@@ -94,23 +93,23 @@ type Event struct {
 	// CopyOf the message that a replay's publish is a copy of.
 	Job    uint64 `json:"job,omitempty"`
 	CopyOf uint64 `json:"copy_of,omitempty"`
-	// Of a replay-start: where the copies go, and the most a second.
+	// Of a replay-start: where the copies go, and the maximum number a second.
 	Target string `json:"target,omitempty"`
 	URL    string `json:"url,omitempty"`
 	Rate   uint64 `json:"rate,omitempty"`
 
-	// Version is that of the broker that starts.
+	// Version is the broker's version, in a start event.
 	Version string `json:"version,omitempty"`
-	// Format is that which the log has from a format event on.
+	// Format is the log's format from a format event on.
 	Format uint32 `json:"format,omitempty"`
-	// Node is the one of a cluster that starts to lead in Term, or whose membership changes.
+	// Node is the cluster node that becomes leader in Term, or whose membership changes.
 	Node string `json:"node,omitempty"`
 	Term uint64 `json:"term,omitempty"`
-	// LastRecord is the last one before a recovery's crash, in a snapshot, or
-	// removed by a shorten. LastPayload is the last whose payload that may drop.
+	// LastRecord is the last record before a recovery's crash, in a snapshot, or removed by retention (a shorten event).
+	// LastPayload is the last record whose payload retention may remove.
 	LastRecord  uint64 `json:"last_record,omitempty"`
 	LastPayload uint64 `json:"last_payload,omitempty"`
-	// Digest is that of a snapshot's state.
+	// Digest is the digest of a snapshot's state.
 	Digest string `json:"digest,omitempty"`
 	// Of a recovery: what was cut from the log and where that is kept, and why
 	// the index was rebuilt.
@@ -122,7 +121,8 @@ type Event struct {
 	Handling time.Duration `json:"handling_ns,omitempty"`
 	Buffered time.Duration `json:"buffered_ns,omitempty"`
 
-	// Limits are in force from a retention event on. WaitingLimits are the broker's settings, if some of those have to be confirmed.
+	// Limits are in force from a retention event on. WaitingLimits are the broker's settings, if an operator has yet to confirm
+	// some of them.
 	Limits        *Limits `json:"limits,omitempty"`
 	WaitingLimits *Limits `json:"waiting_limits,omitempty"`
 
@@ -140,22 +140,21 @@ type Limits struct {
 	Strict         bool          `json:"strict,omitempty"`
 }
 
-// Client is the AMQP client that did something, or that holds a message.
+// Client is the AMQP client that caused an event, or that has a message unacked.
 type Client struct {
 	User string `json:"user,omitempty"`
 	// Address is the client's host and port.
 	Address string `json:"address,omitempty"`
-	// Connection is the number of the connection-open record, and
-	// ConnectionName what the client calls the connection.
+	// Connection is the number of the connection-open record, and ConnectionName is the client's name for the connection.
 	Connection     uint64 `json:"connection,omitempty"`
 	ConnectionName string `json:"connection_name,omitempty"`
-	// Channel is the number that the client knows it by.
+	// Channel is the client's channel number.
 	Channel uint16 `json:"channel,omitempty"`
 	// Consumer is the consumer tag. basic.get has none.
 	Consumer string `json:"consumer,omitempty"`
 }
 
-// Rights are regular expressions over the names of queues and exchanges.
+// Rights are a user's permissions: regular expressions over the names of queues and exchanges.
 type Rights struct {
 	Configure string `json:"configure"`
 	Write     string `json:"write"`

@@ -16,34 +16,33 @@ import (
 const (
 	// progressStep is the number of records between two reports of progress.
 	progressStep = 1 << 15
-	// commitGrace is how long after its time a record may be expected in the log.
+	// commitGrace is how long after its timestamp a record may still be committed.
 	commitGrace = 2 * time.Second
 )
 
-// errEnough ends a scan that has gone far enough.
-var errEnough = errors.New("enough")
+// errStopScan ends a scan early. It is not a failure.
+var errStopScan = errors.New("enough")
 
 // Events visits the events that match f, in the order in which they happened,
 // up to the last one committed when it is called. An error from visit ends it,
 // and is returned.
 //
-// Memory grows with what was Unacked at once, and not with the log. To name the messages that a purge or a
-// deletion removed, it may build an index under [os.TempDir]. With an id and
-// no Since in f, it reads only the parts of the log that [History.Trace] would.
+// Memory grows with the peak number of Unacked messages, not with the log. To list the messages that a purge or a deletion
+// removed, it may build an index under [os.TempDir]. With an id and no Since in f, it reads only the parts of the log that
+// [History.Trace] would.
 func (h *History) Events(ctx context.Context, f Filter, visit func(Event) error) error {
 	l, err := h.newListing(ctx, f, visit)
 	if err != nil {
 		return err
 	}
 	if f.Since.IsZero() && !f.Earlier && (f.MessageID != "" || f.CorrelationID != "") {
-		return l.answer(ctx, h.newTracer(l).list)
+		return l.runToEnd(ctx, h.newTracer(l).list)
 	}
-	return l.answer(ctx, l.scan)
+	return l.runToEnd(ctx, l.scan)
 }
 
-// Follow is Events, and then visits new events as they are committed, until
-// ctx ends or f.Until has passed. When no more can come, as no broker runs on
-// the log, the error matches [wal.ErrClosed].
+// Follow is Events, and then visits new events as they are committed, until ctx ends or f.Until has passed. If no more can come
+// because the broker has stopped, the error matches [wal.ErrClosed].
 func (h *History) Follow(ctx context.Context, f Filter, visit func(Event) error) error {
 	l, err := h.newListing(ctx, f, visit)
 	if err != nil {
@@ -52,15 +51,15 @@ func (h *History) Follow(ctx context.Context, f Filter, visit func(Event) error)
 	return l.run(ctx, l.follow)
 }
 
-// A listing is one run through the log. Its err ends it.
+// A listing is one query's pass through the log. Setting its err ends it.
 type listing struct {
-	*names
+	*nameResolver
 	history *History
-	past    past
+	past    pastState
 	options Options
 	filter  Filter
 	where   *condition
-	// only, unless it is nil, has the only messages to tell of.
+	// only, unless it is nil, restricts the events to these messages.
 	only  map[record.Number]bool
 	visit func(Event) error
 	// reader is given each record.
@@ -69,32 +68,32 @@ type listing struct {
 
 	// next is the first record that has not been read.
 	next uint64
-	// number and time are those of the record that is being read.
+	// number and time belong to the record that is being read.
 	number record.Number
 	time   record.Time
-	// since and until are the filter's times, or else the ends of time. The clock is known up to the record clockKnownTo.
+	// since and until are the filter's times as log times, or else unbounded. clock is up to date as of the record clockKnownTo.
 	since, until record.Time
 	clockKnownTo record.Number
 	// item is reused for each message of a record.
 	item Event
-	// ends is the item of that event, if it may end a delivery. stopwatch is nil until such a one is timed.
+	// ends is that event's item, if the event may end a delivery. stopwatch is nil until the first delivery is timed.
 	ends      *record.Item
 	stopwatch *stopwatch
-	// timings is the memory of each stopwatch in turn, and untimed says that one has run out of it.
+	// timings accounts for the memory of the current stopwatch. untimed means that it ran out, and timing has stopped.
 	timings throttle.Tally
 	untimed bool
-	// scannedFrom is where the first scan began, and task what its progress is called.
+	// scannedFrom is where the first scan began, and task is the label of its progress reports.
 	scannedFrom record.Number
 	task        string
-	// found says that the answer is not empty.
+	// found means that the result is not empty.
 	found bool
-	// ctx is that of the question, for what an event has to read.
+	// ctx is the query's context, for reads that an event needs.
 	ctx context.Context
 }
 
 func (h *History) newListing(ctx context.Context, f Filter, visit func(Event) error) (*listing, error) {
 	f.keyPattern = routing.NewPattern(f.RoutingKey)
-	l := &listing{names: newNames(h.log, f.Queue), past: past{history: h}, options: h.options, filter: f, visit: visit}
+	l := &listing{nameResolver: newNameResolver(h.log, f.Queue), past: pastState{history: h}, options: h.options, filter: f, visit: visit}
 	l.history, l.reader, l.task = h, l.read, "reading the log"
 	l.timings = throttle.NewTally(ctx)
 	l.clockKnownTo = record.Number(h.log.End().Record)
@@ -103,8 +102,8 @@ func (h *History) newListing(ctx context.Context, f Filter, visit func(Event) er
 	return l, err
 }
 
-// answer is run for a question that ends with the log.
-func (l *listing) answer(ctx context.Context, read func(context.Context) error) error {
+// runToEnd is run for a query that stops at the end of the log.
+func (l *listing) runToEnd(ctx context.Context, read func(context.Context) error) error {
 	if err := l.run(ctx, read); err != nil {
 		return err
 	}
@@ -126,10 +125,10 @@ func (l *listing) run(ctx context.Context, read func(context.Context) error) (er
 	defer func() { l.options.noteLoss(l.lost) }()
 	if l.filter.Earlier {
 		if err := l.scanEarlier(ctx); err != nil {
-			return unlessEnough(err)
+			return ignoreStopScan(err)
 		}
 	}
-	return unlessEnough(read(ctx))
+	return ignoreStopScan(read(ctx))
 }
 
 func (l *listing) follow(ctx context.Context) (err error) {
@@ -147,8 +146,8 @@ func (l *listing) follow(ctx context.Context) (err error) {
 	return err
 }
 
-func unlessEnough(err error) error {
-	if errors.Is(err, errEnough) {
+func ignoreStopScan(err error) error {
+	if errors.Is(err, errStopScan) {
 		return nil
 	}
 	return err
@@ -163,12 +162,12 @@ func (l *listing) scan(ctx context.Context) error {
 	}
 	return l.log.Scan(ctx, first, func(stored wal.Record) error {
 		if until.Record != 0 && stored.Number > until.Record {
-			return errEnough
+			return errStopScan
 		}
 		l.moveTo(stored)
 		if l.time > l.until {
 			l.time = l.until
-			return errEnough
+			return errStopScan
 		}
 		if done := l.next - first; done%progressStep == 0 {
 			l.options.report(l.task, done, max(done, last-first+1))
@@ -177,7 +176,7 @@ func (l *listing) scan(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if l.followClock(ctx, r); l.time < l.since {
+		if l.refreshClock(ctx, r); l.time < l.since {
 			return l.err
 		}
 		if _, ok := r.(*record.Lost); ok {
@@ -211,7 +210,7 @@ func (l *listing) await(ctx context.Context) error {
 	until, wait := l.filter.Until, ctx
 	switch {
 	case until.Record != 0 && l.next > until.Record:
-		return errEnough
+		return errStopScan
 	case until.Record == 0 && !until.Time.IsZero():
 		var cancel context.CancelFunc
 		wait, cancel = context.WithDeadline(ctx, until.Time.Add(commitGrace))
@@ -219,16 +218,15 @@ func (l *listing) await(ctx context.Context) error {
 	}
 	err := l.past.waitForRecord(wait, l.next)
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-		return errEnough
+		return errStopScan
 	}
 	return err
 }
 
-// concerns reports whether the events of message n are worth making.
-func (l *listing) concerns(n record.Number) bool { return l.only == nil || l.only[n] }
+// includes reports whether the query includes the events of message n.
+func (l *listing) includes(n record.Number) bool { return l.only == nil || l.only[n] }
 
-// emit hands over an event of the current record, if it matches. m is the
-// event's message, if it has one.
+// emit passes an event of the current record to visit, if it matches the filter. m is the event's message, or nil.
 func (l *listing) emit(e *Event, m *origin) {
 	if l.err != nil || !l.filter.wants(e.Type) || m == nil && (l.only != nil || l.where != nil) {
 		return
@@ -242,7 +240,7 @@ func (l *listing) emit(e *Event, m *origin) {
 	}
 	matches := l.err == nil && l.filter.matches(e, m)
 	if matches && l.where != nil {
-		if matches, l.err = l.where.holds(l.log, m); matches {
+		if matches, l.err = l.where.matches(l.log, m); matches {
 			l.where.reportCount(l.options)
 		}
 	}
@@ -250,7 +248,7 @@ func (l *listing) emit(e *Event, m *origin) {
 		l.err = l.timeDelivery(e, l.ends)
 	}
 	if matches && l.err == nil {
-		l.found = l.found || l.filter.shows(e)
+		l.found = l.found || l.filter.isVisible(e)
 		l.err = l.visit(*e)
 	}
 }

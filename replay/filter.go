@@ -10,7 +10,7 @@ import (
 	"github.com/spoormq/spoor/internal/broker/routing"
 )
 
-// DefaultExchange names the exchange without a name in a [Filter].
+// DefaultExchange stands for the nameless default exchange in a [Filter].
 const DefaultExchange = "amq.default"
 
 // maxPattern is the longest routing key that AMQP can carry.
@@ -35,14 +35,13 @@ type Filter struct {
 	// Since and Until are both inclusive.
 	Since, Until When
 	// Where matches every event of the messages for which this expression is
-	// true, such as body.total > 100. docs/commands.md lists its names.
-	// See [Unread] for the messages that it cannot judge.
+	// true, such as body.total > 100. docs/commands.md lists its variables. See [Unread] for the messages that it cannot evaluate.
 	Where string
-	// Earlier adds the publishes from before history begins that the log still
-	// holds, such as those of messages that were queued then.
+	// Earlier adds the publishes that retention has kept from before the start of history, such as those of messages that were
+	// still queued then.
 	Earlier bool
-	// CheckNames makes a question with an empty answer fail with [ErrNotFound] if the log has no record
-	// of its VHost, Queue, Exchange, User or Consumer. [History.Follow] only gives a note.
+	// CheckNames makes a query with an empty result fail with [ErrNotFound] if the log has no record of its VHost, Queue,
+	// Exchange, User or Consumer. [History.Follow] only adds a note.
 	CheckNames bool
 
 	firstMessage uint64
@@ -56,7 +55,7 @@ type Filter struct {
 // before a record, however late those events are. Where never sees such a message.
 func (f *Filter) SkipMessagesBefore(record uint64) { f.firstMessage = record }
 
-// Validate says why f can match nothing, if that is plain without the log.
+// Validate returns an error if f is invalid, as far as that can be known without the log.
 func (f *Filter) Validate() error {
 	for _, t := range f.Types {
 		if !slices.Contains(Types(), t) {
@@ -80,16 +79,16 @@ func (f *Filter) Validate() error {
 
 func (f *Filter) wants(t Type) bool { return len(f.Types) == 0 || slices.Contains(f.Types, t) }
 
-// matches judges all but the type, the time and Where. m is the event's message, if it has one.
+// matches tests everything but the type, the time and Where. m is the event's message, or nil.
 func (f *Filter) matches(e *Event, m *origin) bool {
-	return f.matchesPlace(e, m) && (m == nil || uint64(m.number) >= f.firstMessage) &&
+	return f.matchesQueue(e, m) && (m == nil || uint64(m.number) >= f.firstMessage) &&
 		allows(f.MessageID, e.MessageID) && allows(f.CorrelationID, e.CorrelationID) &&
 		allows(f.Consumer, e.Consumer) && f.matchesUser(e) && f.matchesExchange(e, m) && f.matchesKey(e, m)
 }
 
 func allows(wanted, value string) bool { return wanted == "" || wanted == value }
 
-func (f *Filter) matchesPlace(e *Event, m *origin) bool {
+func (f *Filter) matchesQueue(e *Event, m *origin) bool {
 	return allows(f.VHost, e.VHost) &&
 		(allows(f.Queue, e.Queue) || slices.Contains(e.Queues, f.Queue) || e.Type == Confirm && m != nil && m.inQueue)
 }

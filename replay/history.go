@@ -1,5 +1,13 @@
-// Package replay answers questions about a broker's past. Its events are the
-// public form of the log's records. Asking changes nothing.
+// Package replay queries a broker's history: its events, the path of a message, the state at any record, and crashes. Events are
+// the public form of the log's records. Queries change nothing.
+//
+// Invariant: a result depends on the log alone, so a running broker, its stopped directory and a copy of that directory all give
+// the same one.
+//
+// Each query is a method of [History], in a file for its subject. mapping.go gives each record its event type, read.go emits a
+// record's events, and describe.go fills in their fields. Package republish publishes past messages again.
+//
+// The promised API is [Open], [ParseWhen], [Types], and the types, constants and errors that go with them.
 //
 // Invariant: an answer depends on the log alone, so a running broker, its
 // stopped directory and a copy of that directory all give the same one.
@@ -18,24 +26,24 @@ import (
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery"
+	"github.com/spoormq/spoor/replay/live"
 	"github.com/spoormq/spoor/wal"
 )
 
 // Options tune a [History]. The zero value gives the defaults.
 type Options struct {
-	// Progress, if set, is told now and then how far a question has got. It is
-	// called from the goroutine that asks.
+	// Progress, if set, is called periodically with a query's progress, from the goroutine that runs the query.
 	Progress func(Progress)
 }
 
-// Progress says how many records of how many a task has been through, or else has a Note or Unread.
+// Progress reports how many of its records a task has read, or else carries a Note or an Unread count.
 type Progress struct {
 	Task  string `json:"task"`
 	Done  uint64 `json:"done"`
 	Total uint64 `json:"total"`
-	// Note tells people what the answer leaves out, such as the history that retention has removed.
+	// Note tells the user what the result leaves out, such as history that retention has removed.
 	Note string `json:"note,omitempty"`
-	// Unread is the count so far. It comes before the next item whenever it has grown, and last with a Note.
+	// Unread is the count so far. It is sent before the next item whenever it has grown, and finally with a Note.
 	Unread *Unread `json:"unread,omitempty"`
 }
 
@@ -53,7 +61,7 @@ func (o Options) note(format string, args ...any) {
 
 func (o Options) searching(done, total uint64) { o.report("searching the log", done, total) }
 
-// noteLoss tells of a record that a salvage could not read, unless n is 0.
+// noteLoss reports a record that a salvage could not read, unless n is 0.
 func (o Options) noteLoss(n record.Number) {
 	if n != 0 {
 		o.note("record %d was lost to damage, so events and names may be missing; spoor log --type lost,salvage lists all that were", n)
@@ -65,16 +73,15 @@ type History struct {
 	log     *wal.Reader
 	lookups *lookup.Index
 	options Options
-	// A History has either a broker or the directory of one that does not run.
+	// A History has either a running broker or the directory of a stopped one.
 	broker  Engine
 	dataDir string
-	// periods are those of a log that no broker runs on, once they have been read.
+	// periods caches the clock periods of a stopped broker's log.
 	periods atomic.Pointer[record.ClockPeriods]
 }
 
-// Open returns the history in a data directory that no broker runs on, which
-// may be read-only. No broker can start on it until Close. While one runs, the
-// error matches [wal.ErrLocked].
+// Open returns the history in a stopped broker's data directory, which may be read-only. No broker can start on the directory
+// until Close. If a broker is running on it, the error matches [wal.ErrLocked].
 func Open(dataDir string, options Options) (*History, error) {
 	log, err := recovery.ReadLog(datadir.At(dataDir))
 	if err != nil {
@@ -113,7 +120,7 @@ func (h *History) Close() error {
 	return h.log.Close()
 }
 
-// ending says how the log ends, if no broker runs on it.
+// ending reports how the log of a stopped broker ends.
 func (h *History) ending() Ending {
 	if h.broker != nil {
 		return Ending{}
@@ -122,7 +129,7 @@ func (h *History) ending() Ending {
 	return Ending{Crashed: !tail.CleanStop && h.log.End().Record > 0, TornBytes: tail.TornBytes}
 }
 
-// withState calls use with the state at a point, or at the last record for none.
+// withState calls use with the state at a point, or at the last record if at is zero.
 func (h *History) withState(ctx context.Context, at When, use func(*index.State) error) (err error) {
 	state, release, err := h.openState(ctx, at)
 	if err != nil {
@@ -142,7 +149,7 @@ func (h *History) openState(ctx context.Context, at When) (state *index.State, r
 		if err != nil {
 			return nil, nil, err
 		}
-		p := &past{history: h}
+		p := &pastState{history: h}
 		state, err = p.at(ctx, record.Number(n))
 		return state, p.close, err
 	}
@@ -162,4 +169,9 @@ func (h *History) openState(ctx context.Context, at When) (state *index.State, r
 		return nil, nil, err
 	}
 	return in.State, in.Close, nil
+}
+
+// Of is [FromEngine].
+func Of(broker live.Broker, options Options) *History {
+	return FromEngine(broker.Node, broker.Lookups, options)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// How many definitions and messages one question keeps in memory.
+// How many definitions and messages one query caches.
 const (
 	subjectCacheSize = 16384
 	originCacheSize  = 32768
@@ -20,51 +20,50 @@ const (
 // maxDepth is the longest chain of definitions: consumer, channel, connection.
 const maxDepth = 3
 
-// A subject is what a definition is known by.
+// A subject is the names that identify a definition in an event.
 type subject struct {
 	vhost, queue, exchange, routingKey, destination, name, component string
 	client                                                           Client
 	job                                                              uint64
 }
 
-// An origin is what a message is known by.
+// An origin is the fields of a Publish record that identify the message in later events.
 type origin struct {
 	number                   record.Number
 	messageID, correlationID string
 	exchange, routingKey     string
 	// publisher is the channel or the replay that published it.
 	publisher record.Number
-	// inQueue says that its publish put it into the queue in question.
+	// inQueue means that its publish put it into the filter's queue.
 	inQueue bool
-	// judged says that holds is the verdict of the question's condition.
-	judged, holds bool
+	// evaluated means that matches is the result of the filter's Where expression.
+	evaluated, matches bool
 }
 
-// names turns the numbers in records into names, by reading the records that
-// they are the numbers of. After a failure it answers with nothing, and err is set.
-type names struct {
+// nameResolver resolves record numbers to names, by reading those records. After a failure it sets err and returns empty names.
+type nameResolver struct {
 	log   *wal.Reader
 	clock record.ClockReading
-	// queue is the queue in question, if there is one.
+	// queue is the filter's queue, if any.
 	queue    string
 	subjects *simplelru.LRU[record.Number, *subject]
-	// origins has each message in the slot of its number, until another takes that.
+	// origins is a direct-mapped cache, indexed by message number.
 	origins []*origin
 	decoder record.Decoder
 	depth   int
-	// lost is the first record met that a salvage could not read.
+	// lost is the first Lost record that was met.
 	lost record.Number
 	err  error
 }
 
-func newNames(log *wal.Reader, queue string) *names {
+func newNameResolver(log *wal.Reader, queue string) *nameResolver {
 	// NewLRU fails only for a size below 1.
 	subjects, _ := simplelru.NewLRU[record.Number, *subject](subjectCacheSize, nil)
-	return &names{log: log, queue: queue, subjects: subjects, origins: make([]*origin, originCacheSize)}
+	return &nameResolver{log: log, queue: queue, subjects: subjects, origins: make([]*origin, originCacheSize)}
 }
 
-// subject returns what definition n is known by, which is nothing for 0.
-func (ns *names) subject(n record.Number) *subject {
+// subject returns the names of definition n, which are empty for 0.
+func (ns *nameResolver) subject(n record.Number) *subject {
 	s, ok := ns.subjects.Get(n)
 	if !ok {
 		s = &subject{}
@@ -76,7 +75,7 @@ func (ns *names) subject(n record.Number) *subject {
 	return s
 }
 
-func (ns *names) readSubject(n record.Number) subject {
+func (ns *nameResolver) readSubject(n record.Number) subject {
 	ns.depth++
 	defer func() { ns.depth-- }()
 	switch r := ns.read(n, record.Decode).(type) {
@@ -85,12 +84,12 @@ func (ns *names) readSubject(n record.Number) subject {
 	case *record.Lost:
 		ns.lost = cmp.Or(ns.lost, n)
 	default:
-		ns.misfit(n, "definition")
+		ns.failWrongType(n, "definition")
 	}
 	return subject{}
 }
 
-func (ns *names) subjectOf(n record.Number, r record.Definition) (s subject) {
+func (ns *nameResolver) subjectOf(n record.Number, r record.Definition) (s subject) {
 	switch r := r.(type) {
 	case *record.VHostAdd:
 		s.vhost = r.Name
@@ -128,30 +127,30 @@ func (ns *names) subjectOf(n record.Number, r record.Definition) (s subject) {
 	return s
 }
 
-// holder returns who a delivery went to, which is nobody if both numbers are 0.
-func (ns *names) holder(channel, consumer record.Number) *subject {
+// recipient returns the client that a delivery went to, which is empty if both numbers are 0.
+func (ns *nameResolver) recipient(channel, consumer record.Number) *subject {
 	return ns.subject(cmp.Or(consumer, channel))
 }
 
-// origin returns what message n is known by.
-func (ns *names) origin(n record.Number) *origin {
+// origin returns the identifying fields of message n.
+func (ns *nameResolver) origin(n record.Number) *origin {
 	if m := ns.origins[n%originCacheSize]; m != nil && m.number == n {
 		return m
 	}
 	switch r := ns.read(n, ns.decoder.Decode).(type) {
 	case *record.Publish:
-		return ns.learn(n, r)
+		return ns.cacheOrigin(n, r)
 	case *record.Lost:
 		ns.lost = cmp.Or(ns.lost, n)
 	default:
-		ns.misfit(n, "publish")
+		ns.failWrongType(n, "publish")
 	}
 	return &origin{number: n}
 }
 
-// vhostOf returns where a message was published. Once retention or damage has
-// taken its publisher's records, the queues that it went to may still tell.
-func (ns *names) vhostOf(m *origin) string {
+// vhostOf returns the virtual host that a message was published in. If retention or damage has removed its publisher's records, it
+// falls back on the queues and exchanges that the message was routed to.
+func (ns *nameResolver) vhostOf(m *origin) string {
 	vhost := ns.subject(m.publisher).vhost
 	if vhost != "" {
 		return vhost
@@ -167,8 +166,8 @@ func (ns *names) vhostOf(m *origin) string {
 	return vhost
 }
 
-// learn notes a message whose record is at hand.
-func (ns *names) learn(n record.Number, r *record.Publish) *origin {
+// cacheOrigin caches a message whose record has already been read.
+func (ns *nameResolver) cacheOrigin(n record.Number, r *record.Publish) *origin {
 	m := &origin{
 		number: n, messageID: r.MessageID, correlationID: r.CorrelationID,
 		exchange: r.Exchange, routingKey: r.RoutingKey, publisher: cmp.Or(r.Channel, r.Job),
@@ -181,7 +180,7 @@ func (ns *names) learn(n record.Number, r *record.Publish) *origin {
 }
 
 // read returns record n, or nil after a failure or if retention has removed it.
-func (ns *names) read(n record.Number, decode func([]byte) (record.Record, error)) record.Record {
+func (ns *nameResolver) read(n record.Number, decode func([]byte) (record.Record, error)) record.Record {
 	if ns.err != nil || ns.depth > maxDepth {
 		return nil
 	}
@@ -199,9 +198,9 @@ func (ns *names) read(n record.Number, decode func([]byte) (record.Record, error
 	return r
 }
 
-// misfit notes that record n could not be read as its kind, unless it is only too old to be named.
-func (ns *names) misfit(n record.Number, kind string) {
+// failWrongType sets err because record n is not of the expected kind, unless retention has removed the record.
+func (ns *nameResolver) failWrongType(n record.Number, kind string) {
 	if ns.err == nil && (n == 0 || uint64(n) > ns.log.Kept().Base) {
-		ns.err = fmt.Errorf("%w: record %d is not the %s that a later one takes it for; run spoor verify", wal.ErrDamaged, n, kind)
+		ns.err = fmt.Errorf("%w: record %d is not the %s that a later record refers to; run spoor verify", wal.ErrDamaged, n, kind)
 	}
 }

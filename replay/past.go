@@ -11,28 +11,26 @@ import (
 	"github.com/spoormq/spoor/recovery"
 )
 
-// maxAdvance is how many records are folded onto a state before another
-// is made from a snapshot.
+// maxAdvance is how many records are applied to a state before it is quicker to load another from a snapshot.
 const maxAdvance = 500_000
 
-// maxHold is how long a question that follows the log keeps a state, whose memory others may be waiting for.
-const maxHold = 30 * time.Second
+// maxStateAge is how long [History.Follow] keeps a state open. Other queries may be waiting for its memory.
+const maxStateAge = 30 * time.Second
 
-// past gives earlier states. It costs nothing until it is asked, and then only
-// moves forwards.
-type past struct {
+// pastState provides earlier states. It loads nothing until first used, and then only moves forwards.
+type pastState struct {
 	history *History
 	state   *recovery.Past
-	// release gives a running broker back the memory for state.
+	// release returns the state's memory to a running broker's budget.
 	release func()
-	// made is the record that state was made for, and madeAt when.
-	made   record.Number
-	madeAt time.Time
+	// loadedFor is the record that state was loaded for, and madeAt is when.
+	loadedFor record.Number
+	loadedAt  time.Time
 }
 
 // at returns the state after record n, which is valid until the next call.
-func (p *past) at(ctx context.Context, n record.Number) (_ *index.State, err error) {
-	if p.state == nil || n-p.made > maxAdvance {
+func (p *pastState) at(ctx context.Context, n record.Number) (_ *index.State, err error) {
+	if p.state == nil || n-p.loadedFor > maxAdvance {
 		if err := p.close(); err != nil {
 			return nil, err
 		}
@@ -46,19 +44,19 @@ func (p *past) at(ctx context.Context, n record.Number) (_ *index.State, err err
 		if p.state, err = recovery.StateAt(ctx, h.log, uint64(n), progress); err != nil {
 			return nil, errors.Join(err, p.close())
 		}
-		p.made, p.madeAt = n, time.Now()
+		p.loadedFor, p.loadedAt = n, time.Now()
 		return p.state.State, nil
 	}
 	return p.state.State, p.state.Advance(ctx, uint64(n))
 }
 
-// waitForRecord is the log's Wait, and closes the state once that has been held for long enough.
-func (p *past) waitForRecord(ctx context.Context, n uint64) error {
+// waitForRecord waits until record n is committed, and closes the state once it has been open for maxStateAge.
+func (p *pastState) waitForRecord(ctx context.Context, n uint64) error {
 	defer throttle.Pause(ctx)()
 	if p.state != nil {
-		holding, cancel := context.WithDeadline(ctx, p.madeAt.Add(maxHold))
+		bounded, cancel := context.WithDeadline(ctx, p.loadedAt.Add(maxStateAge))
 		defer cancel()
-		if holding.Err() == nil && p.history.log.Wait(holding, n) == nil {
+		if bounded.Err() == nil && p.history.log.Wait(bounded, n) == nil {
 			return nil
 		}
 		if err := p.close(); err != nil {
@@ -68,7 +66,7 @@ func (p *past) waitForRecord(ctx context.Context, n uint64) error {
 	return p.history.log.Wait(ctx, n)
 }
 
-func (p *past) close() (err error) {
+func (p *pastState) close() (err error) {
 	if p.state != nil {
 		err, p.state = p.state.Close(), nil
 	}

@@ -19,9 +19,9 @@ import (
 
 // How much a Postmortem lists.
 const (
-	lastEvents    = 20
-	heldExamples  = 5
-	listedCrashes = 100
+	lastEvents      = 20
+	unackedExamples = 5
+	listedCrashes   = 100
 )
 
 // Postmortem is what the log knows of a crash, or of the loss of a cluster's leader. It cannot know the cause.
@@ -37,10 +37,10 @@ type Postmortem struct {
 	Term      uint64 `json:"term,omitempty"`
 	// Failover says that the cluster went on, under the leader that Aftermath names.
 	Failover bool `json:"failover,omitempty"`
-	// Holders had Unacked messages.
+	// Holders are the consumers that had Unacked messages.
 	Holders []Holder `json:"holders"`
-	// Aftermath is nil until a broker has started again. It stays so if the log
-	// was salvaged first, which is then the record Salvage.
+	// Aftermath is nil until a broker has started again. It stays nil if the log was salvaged first, and Salvage is then the
+	// number of that record.
 	Aftermath *Aftermath `json:"recovery,omitempty"`
 	Salvage   uint64     `json:"salvage,omitempty"`
 	// LastEvents are the last 20 before the crash.
@@ -56,7 +56,7 @@ type Holder struct {
 	Queue string `json:"queue"`
 	Client
 	Unacked uint64 `json:"unacked"`
-	// Oldest are the five that it had held longest.
+	// Oldest are the five that had been unacked longest.
 	Oldest []Message `json:"oldest"`
 }
 
@@ -70,9 +70,9 @@ type Aftermath struct {
 	// Node took over in Term, unless a single broker started.
 	Node string `json:"node,omitempty"`
 	Term uint64 `json:"term,omitempty"`
-	// LastRecord is the last of its consequences.
+	// LastRecord is the last record that the recovery wrote.
 	LastRecord uint64 `json:"last_record"`
-	// Connections counts those that were lost.
+	// Connections counts the connections that were lost.
 	Connections uint64   `json:"connections"`
 	Effects     []Effect `json:"effects"`
 }
@@ -90,7 +90,8 @@ type Effect struct {
 // A crash is the end of a run without a clean stop.
 type crash struct {
 	last record.Number
-	// start began the run and next the one after it. recovery or salvage is the record that tells of the crash. Each may be 0.
+	// start is the Start of the crashed run, and next the Start after it. recovery or salvage is the record that reports the
+	// crash. Each may be 0.
 	start, next, recovery, salvage record.Number
 }
 
@@ -114,7 +115,7 @@ func (h *History) Postmortem(ctx context.Context, at When) (_ *Postmortem, err e
 	for _, c := range crashes[max(0, len(crashes)-listedCrashes):] {
 		p.Crashes = append(p.Crashes, uint64(c.last))
 	}
-	state, err := l.foldTimeline(ctx, c, &p.Timeline)
+	state, err := l.buildTimeline(ctx, c, &p.Timeline)
 	if err != nil {
 		return nil, err
 	}
@@ -133,7 +134,7 @@ func (h *History) Postmortem(ctx context.Context, at When) (_ *Postmortem, err e
 		start := l.eventOf(c.start)
 		p.Started, p.Version, p.Node, p.Term = wallIn(state)(l.time), start.Version, start.Node, start.Term
 	}
-	// A node that has been detached still has its members, so they count only if nothing else tells.
+	// A detached node still has a Members record, so that counts only if the Start record is gone.
 	p.Clustered = p.Node != "" || c.start == 0 && hasMembers(state)
 	if c.recovery != 0 {
 		e := l.eventOf(c.recovery)
@@ -168,7 +169,7 @@ func (h *History) crashes(ctx context.Context) (all []crash, err error) {
 		case *record.Recovery:
 			all = append(all, crash{last: r.Last, start: earlier, next: latest, recovery: n})
 		case *record.Salvage:
-			// A salvage leaves the log as if stopped cleanly, so no recovery tells of this crash.
+			// A salvage leaves the log as if it had stopped cleanly, so no Recovery record reports this crash.
 			if !ended && uint64(r.Last) > h.log.Kept().Base {
 				all = append(all, crash{last: r.Last, start: latest, salvage: n})
 			}
@@ -187,7 +188,7 @@ func (h *History) crashes(ctx context.Context) (all []crash, err error) {
 func (l *listing) chooseCrash(ctx context.Context, crashes []crash, at When) (crash, error) {
 	if len(crashes) == 0 {
 		if kept := l.log.Kept(); kept.Base > 0 {
-			return crash{}, fmt.Errorf("a crash %w in what is kept: %s", ErrNotFound, beginning(kept, l.clock))
+			return crash{}, fmt.Errorf("a crash %w in what is kept: %s", ErrNotFound, retentionNote(kept, l.clock))
 		}
 		return crash{}, fmt.Errorf("a crash %w in this log, as every run has stopped cleanly or still goes on; spoor state --at shows any other moment", ErrNotFound)
 	}
@@ -213,12 +214,12 @@ func (l *listing) eventOf(n record.Number) Event {
 		return Event{}
 	}
 	l.moveTo(stored)
-	e := l.describe(l.names.read(n, record.Decode))
+	e := l.describe(l.nameResolver.read(n, record.Decode))
 	e.Record, e.Time = uint64(n), l.clock.Wall(l.time)
 	return e
 }
 
-func (ns *names) holdersIn(state *index.State) []Holder {
+func (ns *nameResolver) holdersIn(state *index.State) []Holder {
 	holders, wall := []Holder{}, wallIn(state)
 	for _, d := range state.Definitions() {
 		if _, ok := d.Record.(*record.ChannelOpen); !ok {
@@ -230,9 +231,9 @@ func (ns *names) holdersIn(state *index.State) []Holder {
 			if !ok {
 				i, found[[2]record.Number{e.Queue, e.Consumer}] = len(holders), len(holders)
 				q := ns.subject(e.Queue)
-				holders = append(holders, Holder{VHost: q.vhost, Queue: q.queue, Client: ns.holder(e.Channel, e.Consumer).client})
+				holders = append(holders, Holder{VHost: q.vhost, Queue: q.queue, Client: ns.recipient(e.Channel, e.Consumer).client})
 			}
-			if holders[i].Unacked++; holders[i].Unacked <= heldExamples {
+			if holders[i].Unacked++; holders[i].Unacked <= unackedExamples {
 				holders[i].Oldest = append(holders[i].Oldest, ns.message(stateUnacked, &e, wall))
 			}
 		}
@@ -257,7 +258,7 @@ func unackedTransient(state *index.State) map[record.Number]uint64 {
 
 // readAftermath sums up the rest of the recovery's command.
 func (l *listing) readAftermath(ctx context.Context, a *Aftermath, transient map[record.Number]uint64) error {
-	// A bitmap takes a few bits for each of a backlog's places, where a map would take tens of bytes.
+	// A bitmap takes a few bits for each position in a backlog, where a map would take tens of bytes.
 	requeued := map[record.Number]*roaring64.Bitmap{}
 	effects := map[record.Number]*Effect{}
 	on := func(n record.Number) *Effect {
@@ -296,7 +297,7 @@ func (l *listing) readAftermath(ctx context.Context, a *Aftermath, transient map
 			on(r.Of).Dropped, on(r.Of).Deleted = r.Messages, true
 		}
 		if a.LastRecord = stored.Number; err == nil && stored.EndsCommand {
-			return errEnough
+			return errStopScan
 		}
 		return err
 	})
@@ -304,12 +305,12 @@ func (l *listing) readAftermath(ctx context.Context, a *Aftermath, transient map
 	for _, n := range slices.Sorted(maps.Keys(effects)) {
 		a.Effects = append(a.Effects, *effects[n])
 	}
-	return unlessEnough(err)
+	return ignoreStopScan(err)
 }
 
 func (h *History) eventsBefore(ctx context.Context, last record.Number) ([]Event, error) {
 	events := []Event{}
-	// Twice as many records as events are wanted, since a few have none.
+	// Read twice as many records as events are wanted, since some records have no event.
 	first := max(uint64(last)-min(uint64(last), 2*lastEvents), h.log.Kept().Base) + 1
 	if first > uint64(last) {
 		return events, nil

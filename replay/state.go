@@ -14,18 +14,17 @@ import (
 	"github.com/spoormq/spoor/internal/resource/throttle"
 )
 
-// ErrNotFound means that a question names a message, a queue, a crash or the like that is not there.
+// ErrNotFound means that a query names something that does not exist, such as a message, a queue or a crash.
 var ErrNotFound = errors.New("does not exist")
 
-// Scope narrows a question to a virtual host, or to the queues of one name.
-// The zero value is everything, at the last record.
+// Scope narrows a query to a virtual host, or to the queues of one name. The zero value is everything, at the last record.
 type Scope struct {
 	VHost, Queue string
-	// At is the point to ask about: that record, or the last one at or before that time.
+	// At is the point to query: that record, or the last one at or before that time.
 	At When
 }
 
-// State is what a broker held after one record.
+// State is a broker's queues after one record.
 type State struct {
 	Record uint64    `json:"record"`
 	Time   time.Time `json:"time,omitzero"`
@@ -33,12 +32,12 @@ type State struct {
 	Digest string `json:"digest"`
 	// Queues are in the order of virtual host and name.
 	Queues []Queue `json:"queues"`
-	// Delays are the exchanges that hold messages back.
+	// Delays are the exchanges that have delayed messages.
 	Delays []Delayed `json:"delays,omitempty"`
 	Ending
 }
 
-// Ending says how the log of a broker that does not run ends.
+// Ending says how a stopped broker's log ends.
 type Ending struct {
 	// Crashed means that the broker did not stop cleanly, so this is the state at the crash.
 	Crashed bool `json:"crashed,omitempty"`
@@ -52,26 +51,26 @@ type Queue struct {
 	Name    string `json:"name"`
 	Ready   uint64 `json:"ready"`
 	Unacked uint64 `json:"unacked"`
-	// Waiting messages wait to retry, and Dying ones to be dead-lettered.
+	// Waiting counts the messages that wait for a retry, and Dying the pending dead letters.
 	Waiting uint64 `json:"waiting,omitempty"`
 	Dying   uint64 `json:"dying,omitempty"`
-	// Parked ones have used up a quorum queue's default delivery limit, and wait for an
-	// operator. Or they are among the Damaged, whose payloads wait for a repair.
+	// Parked counts the messages that have reached a quorum queue's default delivery limit and wait for an operator. It includes
+	// the Damaged ones, whose payloads wait for a repair.
 	Parked  uint64 `json:"parked,omitempty"`
 	Damaged uint64 `json:"damaged,omitempty"`
 	// ReadyBytes sums the bodies of the Ready ones.
 	ReadyBytes uint64 `json:"ready_bytes"`
 	Consumers  int    `json:"consumers"`
-	// Deleted means that it only lingers until its last messages are settled.
+	// Deleted means that the queue is deleted, and remains only until its last messages are settled.
 	Deleted bool `json:"deleted,omitempty"`
 }
 
-// Delayed counts the messages that an exchange holds back.
+// Delayed counts the messages that an exchange is delaying.
 type Delayed struct {
 	VHost    string `json:"vhost"`
 	Exchange string `json:"exchange"`
 	Messages uint64 `json:"messages"`
-	// Damaged counts those that it has parked besides, because their payloads are damaged.
+	// Damaged counts further messages, which are parked because their payloads are damaged.
 	Damaged uint64 `json:"damaged,omitempty"`
 }
 
@@ -83,30 +82,30 @@ type Message struct {
 	Message       uint64 `json:"message"`
 	MessageID     string `json:"message_id,omitempty"`
 	CorrelationID string `json:"correlation_id,omitempty"`
-	// Attempts counts its deliveries that came back, and any makes it Redelivered.
+	// Attempts counts its earlier deliveries. Redelivered means that there was at least one.
 	Redelivered bool   `json:"redelivered"`
 	Attempts    uint32 `json:"attempts,omitempty"`
 	Size        uint32 `json:"size"`
-	// Priority is its level in this queue.
+	// Priority is its priority in this queue.
 	Priority uint8 `json:"priority,omitempty"`
-	// Offset is its place in a stream.
+	// Offset is its offset in a stream.
 	Offset *uint64 `json:"offset,omitempty"`
 	// Transient means that a restart drops it.
 	Transient bool      `json:"transient,omitempty"`
 	Expires   time.Time `json:"expires,omitzero"`
 
-	// Of an unacked one: who holds it, and since when.
+	// Of an unacked message: who it was delivered to, and when.
 	Client
 	DeliveryTag uint64    `json:"delivery_tag,omitempty"`
 	Since       time.Time `json:"since,omitzero"`
-	// Until is when a waiting one becomes Ready.
+	// Until is when a waiting message becomes Ready.
 	Until time.Time `json:"until,omitzero"`
-	// Reason is why a dying one is to be dead-lettered, or "damaged" if that is why it is parked.
+	// Reason is why a pending dead letter left its queue, or "damaged" for a message that is parked for that reason.
 	Reason string `json:"reason,omitempty"`
 }
 
 // State returns the state at scope.At, or else at the last record: now, or when
-// the broker stopped or crashed. A past one is folded from the nearest snapshot.
+// the broker stopped or crashed. An earlier state is rebuilt from the nearest snapshot.
 func (h *History) State(ctx context.Context, scope Scope) (*State, error) {
 	s := &State{}
 	if err := h.withState(ctx, scope.At, func(state *index.State) error { return s.read(state, scope) }); err != nil {
@@ -174,12 +173,12 @@ func (h *History) Messages(ctx context.Context, scope Scope, visit func(Message)
 		if err != nil {
 			return err
 		}
-		// A deleted queue that lingers may share its name with the newest.
+		// A deleted queue that still has Unacked messages may have the same name as a newer queue.
 		q := queues[len(queues)-1]
 		if first := queues[0].Declared.VHost; first != q.Declared.VHost {
 			return fmt.Errorf("there is a queue %q in vhost %q and in vhost %q; name the vhost too", scope.Queue, first, q.Declared.VHost)
 		}
-		ns, wall := newNames(h.log, ""), wallIn(state)
+		ns, wall := newNameResolver(h.log, ""), wallIn(state)
 		for _, part := range partsOf(state, q) {
 			for e := range part.entries {
 				m := ns.message(part.state, &e, wall)
@@ -220,13 +219,13 @@ func partsOf(state *index.State, q *index.Queue) []part {
 	}
 }
 
-// wallIn returns times by the wall clock as it was set in a state.
+// wallIn returns a function that converts log times by the wall clock as it was set at the time of state.
 func wallIn(state *index.State) func(record.Time) time.Time {
 	periods, now := state.ClockPeriods(), state.Time()
 	return func(t record.Time) time.Time { return periods.WallAsOf(t, now) }
 }
 
-func (ns *names) message(state string, e *index.Entry, wall func(record.Time) time.Time) Message {
+func (ns *nameResolver) message(state string, e *index.Entry, wall func(record.Time) time.Time) Message {
 	o := ns.origin(e.Message)
 	m := Message{
 		State: state, Message: uint64(e.Message), MessageID: o.messageID, CorrelationID: o.correlationID,
@@ -238,7 +237,7 @@ func (ns *names) message(state string, e *index.Entry, wall func(record.Time) ti
 	}
 	switch state {
 	case stateUnacked:
-		m.Client, m.DeliveryTag, m.Since = ns.holder(e.Channel, e.Consumer).client, uint64(e.Tag), wall(e.Since)
+		m.Client, m.DeliveryTag, m.Since = ns.recipient(e.Channel, e.Consumer).client, uint64(e.Tag), wall(e.Since)
 	case stateWaiting, stateDelayed:
 		m.Until = wall(e.Due)
 	case stateDying:

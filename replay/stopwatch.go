@@ -12,8 +12,8 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// To time a delivery that began before what it reads, a question goes back by firstRewind records,
-// and then four times as far each time, up to maxRewind.
+// To time a delivery that began before the records read so far, a query rewinds by firstRewind records, and then four times as far
+// each time, up to maxRewind.
 const (
 	firstRewind = 1 << 10
 	maxRewind   = 200_000
@@ -21,30 +21,31 @@ const (
 
 // A stopwatch times deliveries, and splits each time into a wait in the client's buffer and handling.
 //
-// The broker sees only deliveries and answers, so the split is inferred. A client is taken to work through
-// a channel's deliveries in order: it begins one when it has got it and has answered the one before. An answer
-// out of order shows that it had begun all earlier ones too. basic.get has no buffer.
+// The broker sees only deliveries and settlements, so the split is inferred. A client is assumed to work through a channel's
+// deliveries in order: it begins one once it has received it and has settled the one before. Settling out of order shows that it
+// had begun all earlier deliveries too. basic.get has no buffer.
 //
-// It holds no more than was Unacked at once.
+// It stores only the deliveries that are Unacked.
 type stopwatch struct {
 	// It has read the records from first up to next, which is not included.
 	first, next record.Number
 	timings     map[deliveryKey]*timing
 	buffers     map[record.Number]*clientBuffer
-	// ended are those that ended at now. They are kept until time moves on, since the records that
-	// follow a nack name its deliveries again.
+	// ended are the deliveries that ended at the time now. They are kept until time moves on, since the records that follow a nack
+	// name its deliveries again.
 	ended []deliveryKey
 	now   time.Time
 	// lowest has each channel's lowest tag that ended at now.
 	lowest map[record.Number]record.Tag
-	// unanswered means that a delivery ended at now while it was in a buffer, and stepRead that all records of that time have been read.
-	unanswered, stepRead bool
-	// memory may be nil. Once that has no room, err is set and the stopwatch reads no more.
+	// unsettled means that a delivery ended at now while it was still in a client's buffer. stepRead means that all records of
+	// that time have been read.
+	unsettled, stepRead bool
+	// memory may be nil. When it runs out, err is set and the stopwatch stops reading.
 	memory *throttle.Tally
 	err    error
 }
 
-// timingBytes is about what a stopwatch takes for one delivery.
+// timingBytes is roughly a stopwatch's memory for one delivery.
 const timingBytes = 160
 
 type deliveryKey struct {
@@ -75,7 +76,7 @@ func newStopwatch(first record.Number) *stopwatch {
 	}
 }
 
-// startStopwatch replaces the listing's.
+// startStopwatch replaces the listing's stopwatch with one that starts at first.
 func (l *listing) startStopwatch(first record.Number) {
 	l.stopwatch = newStopwatch(first)
 	l.stopwatch.memory = &l.timings
@@ -131,14 +132,14 @@ func (w *stopwatch) moveTo(now time.Time) {
 		delete(w.timings, key)
 	}
 	for channel := range w.lowest {
-		if b := w.buffers[channel]; b != nil && w.unanswered {
+		if b := w.buffers[channel]; b != nil && w.unsettled {
 			if b.waiting = slices.DeleteFunc(b.waiting, func(t *timing) bool { return t.endedBy != 0 }); len(b.waiting) == 0 {
 				delete(w.buffers, channel)
 			}
 		}
 	}
 	clear(w.lowest)
-	w.now, w.ended, w.unanswered, w.stepRead = now, w.ended[:0], false, false
+	w.now, w.ended, w.unsettled, w.stepRead = now, w.ended[:0], false, false
 }
 
 func (w *stopwatch) start(it *record.Item) {
@@ -156,9 +157,9 @@ func (w *stopwatch) start(it *record.Item) {
 	w.buffers[it.Channel].waiting = append(w.buffers[it.Channel].waiting, t)
 }
 
-// stop ends a delivery, which may be one from before first. Of those that end in one step without
-// an answer, only the one with the lowest tag can have been begun. That holds wherever reading began.
-func (w *stopwatch) stop(key deliveryKey, by record.Number, answered bool) {
+// stop ends a delivery, which may have begun before first. Of the deliveries that end in one step without being settled, only the
+// one with the lowest tag can have been begun. The result is the same wherever reading began.
+func (w *stopwatch) stop(key deliveryKey, by record.Number, settled bool) {
 	if lowest, ok := w.lowest[key.channel]; !ok || key.tag < lowest {
 		if later := w.timings[deliveryKey{key.channel, lowest}]; later != nil && later.begun.IsZero() {
 			later.handling = 0
@@ -169,9 +170,9 @@ func (w *stopwatch) stop(key deliveryKey, by record.Number, answered bool) {
 	if t != nil && t.endedBy != 0 {
 		return
 	}
-	if b != nil && answered {
+	if b != nil && settled {
 		for len(b.waiting) > 0 && b.waiting[0].tag <= key.tag {
-			b.waiting[0].begun, b.waiting = b.turnOf(b.waiting[0]), b.waiting[1:]
+			b.waiting[0].begun, b.waiting = b.earliestStart(b.waiting[0]), b.waiting[1:]
 		}
 		if b.free = w.now; len(b.waiting) == 0 {
 			delete(w.buffers, key.channel)
@@ -183,26 +184,26 @@ func (w *stopwatch) stop(key deliveryKey, by record.Number, answered bool) {
 	t.endedBy, t.held, w.ended = by, w.now.Sub(t.delivered), append(w.ended, key)
 	if !t.begun.IsZero() {
 		t.handling = w.now.Sub(t.begun)
-	} else if w.unanswered = true; key.tag == w.lowest[key.channel] {
-		t.handling = w.now.Sub(b.turnOf(t))
+	} else if w.unsettled = true; key.tag == w.lowest[key.channel] {
+		t.handling = w.now.Sub(b.earliestStart(t))
 	}
 }
 
-// turnOf returns when the client could begin a delivery.
-func (b *clientBuffer) turnOf(t *timing) time.Time {
+// earliestStart returns when the client could begin a delivery.
+func (b *clientBuffer) earliestStart(t *timing) time.Time {
 	return choose(b.free.After(t.delivered), b.free, t.delivered)
 }
 
-// readUpTo reads the log up to and with a record. If that leaves a time in doubt, it reads the rest of the step too.
+// readUpTo reads the log up to and including last. If a handling time is still uncertain, it reads the rest of that step too.
 func (w *stopwatch) readUpTo(ctx context.Context, log *wal.Reader, last record.Number) error {
-	if w.err != nil || w.next > last && (!w.unanswered || w.stepRead) {
+	if w.err != nil || w.next > last && (!w.unsettled || w.stepRead) {
 		return w.err
 	}
 	var decoder record.Decoder
 	err := log.Scan(ctx, uint64(w.next), func(stored wal.Record) error {
 		now := record.Time(stored.Time).UTC()
-		if stored.Number > uint64(last) && (!w.unanswered || !now.Equal(w.now)) {
-			return errEnough
+		if stored.Number > uint64(last) && (!w.unsettled || !now.Equal(w.now)) {
+			return errStopScan
 		}
 		r, err := decoder.Decode(stored.Body)
 		if err == nil {
@@ -210,17 +211,18 @@ func (w *stopwatch) readUpTo(ctx context.Context, log *wal.Reader, last record.N
 		}
 		return cmp.Or(err, w.err)
 	})
-	w.stepRead = w.unanswered
-	return unlessEnough(err)
+	w.stepRead = w.unsettled
+	return ignoreStopScan(err)
 }
 
 // timeDelivery sets the times of e, if the current record ends the delivery that it names.
-// The stopwatch starts with the first such event, so other questions pay nothing for it.
+// The stopwatch starts with the first such event, so other queries pay nothing for it.
 func (l *listing) timeDelivery(e *Event, it *record.Item) error {
 	if l.untimed {
 		return nil
 	}
-	// A trace jumps from one record to another. It is no use to read on over a gap that is longer than all before it.
+	// A trace jumps from one record to another. Restarting is cheaper than reading across a gap that is longer than all that was
+	// read before it.
 	if w := l.stopwatch; w == nil || l.number > w.next+min(max(firstRewind, w.next-w.first), maxRewind) {
 		l.startStopwatch(l.number)
 	}
@@ -229,7 +231,7 @@ func (l *listing) timeDelivery(e *Event, it *record.Item) error {
 	for {
 		w := l.stopwatch
 		if err := w.readUpTo(l.ctx, l.log, l.number); errors.Is(err, throttle.ErrMemory) {
-			// The events are worth more than their times.
+			// It is better to list the events without their times than to fail.
 			l.options.note("from record %d on, this leaves out how long deliveries were held, since too many were unacked at once: %v", l.number, err)
 			l.stopwatch, l.untimed = nil, true
 			return l.timings.Set(0)

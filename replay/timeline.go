@@ -35,7 +35,7 @@ type Timeline struct {
 	Unacked []uint64 `json:"unacked"`
 	// Depths are of the six queues that got deepest.
 	Depths []Depth `json:"depths"`
-	// Milestones are the last 40 comings and goings of connections, consumers, queues and bindings.
+	// Milestones are the last 40 events that opened, closed, created or deleted connections, consumers, queues and bindings.
 	Milestones []Event `json:"milestones"`
 }
 
@@ -46,9 +46,9 @@ type Depth struct {
 	Messages []uint64 `json:"messages"`
 }
 
-// foldTimeline fills t on the way to the state at a crash, which it returns.
-func (l *listing) foldTimeline(ctx context.Context, c crash, t *Timeline) (*index.State, error) {
-	before, start, err := l.frameTimeline(c, t)
+// buildTimeline applies the records before a crash, sampling them into t, and returns the state at the crash.
+func (l *listing) buildTimeline(ctx context.Context, c crash, t *Timeline) (*index.State, error) {
+	before, start, err := l.timelineRange(c, t)
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +63,7 @@ func (l *listing) foldTimeline(ctx context.Context, c crash, t *Timeline) (*inde
 	var milestones []record.Number
 	err = l.log.Scan(ctx, uint64(before)+1, func(stored wal.Record) error {
 		if l.moveTo(stored); l.number > c.last {
-			return errEnough
+			return errStopScan
 		}
 		r, err := l.decode(stored)
 		if err != nil {
@@ -82,12 +82,12 @@ func (l *listing) foldTimeline(ctx context.Context, c crash, t *Timeline) (*inde
 		e.Time = wallIn(state)(l.time)
 		t.Milestones = append(t.Milestones, e)
 	}
-	return state, unlessEnough(err)
+	return state, ignoreStopScan(err)
 }
 
-// frameTimeline sets the start and the step, and returns the record before the first and the start's log time.
-// All of a timeline goes by the wall clock as it was set at the crash.
-func (l *listing) frameTimeline(c crash, t *Timeline) (record.Number, record.Time, error) {
+// timelineRange sets t's Start and Step. It returns the record before the timeline's first, and the log time of its start. The
+// whole timeline uses the wall clock as it was set at the crash.
+func (l *listing) timelineRange(c crash, t *Timeline) (record.Number, record.Time, error) {
 	last, err := l.log.Record(uint64(c.last))
 	if err != nil {
 		return 0, 0, err

@@ -20,7 +20,7 @@ import (
 // Copy is where one copy of a message is.
 type Copy struct {
 	VHost string `json:"vhost"`
-	// It is in a Queue, or else "delayed" by an Exchange.
+	// The copy is in a Queue, or else its state is "delayed" and it waits in an Exchange.
 	Queue    string `json:"queue,omitempty"`
 	Exchange string `json:"exchange,omitempty"`
 	Message
@@ -40,31 +40,30 @@ func (h *History) Trace(ctx context.Context, s Selector, visit func(Event) error
 	if err := t.readOldPublishes(); err != nil {
 		return nil, err
 	}
-	if err := t.pursue(ctx); err != nil {
+	if err := t.emitEvents(ctx); err != nil {
 		return nil, err
 	}
-	// A lost record may have moved a copy, or been its holder's. Only the fold knows what came of that.
+	// A lost record may have moved a copy, or declared its queue. Only the full state shows where the copy is then.
 	if t.lost != 0 {
-		if err := t.locate(ctx, t.last, t.concerns); err != nil {
+		if err := t.locate(ctx, t.last, t.includes); err != nil {
 			return nil, err
 		}
 	}
-	copies := t.whereabouts()
+	copies := t.copies()
 	t.options.noteLoss(t.lost)
 	return copies, t.err
 }
 
-// A tracer follows a few messages through the log. The record of a purge or a
-// deletion names no message, so the tracer keeps track of where each copy is:
-// that spares it a fold of everything else.
+// A tracer tracks a few messages through the log. The record of a purge or a deletion names no message, so the tracer keeps track
+// of where each copy is. That saves rebuilding the whole state.
 type tracer struct {
 	*listing
 	lookups *lookup.Index
 	kept    wal.Kept
 	last    record.Number
-	// holders are the queues and exchanges to watch, with the copies in each.
-	holders map[record.Number]map[record.Place]*tracked
-	// changed says that there are other messages or holders to look for.
+	// containers are the queues and exchanges to watch, with the copies in each.
+	containers map[record.Number]map[record.Place]*tracked
+	// changed means that the set of messages or containers to look for has changed.
 	changed bool
 	// firstLoss is the log's first Lost record, after a search by id.
 	firstLoss record.Number
@@ -79,12 +78,12 @@ func (h *History) newTracer(l *listing) *tracer {
 	l.only = map[record.Number]bool{}
 	return &tracer{
 		listing: l, lookups: h.lookups, kept: h.log.Kept(), last: record.Number(h.log.End().Record),
-		holders: map[record.Number]map[record.Place]*tracked{},
+		containers: map[record.Number]map[record.Place]*tracked{},
 	}
 }
 
-// list emits what scan would, for a filter with an id and no Since. It leaves
-// to scan what a tracer cannot tell in full.
+// list emits the same events as scan, for a filter with an id and no Since. It falls back on scan if too many messages have the
+// id, or if records were lost.
 func (t *tracer) list(ctx context.Context) error {
 	if until := t.filter.Until; until.Record != 0 {
 		t.last = min(t.last, record.Number(until.Record))
@@ -102,22 +101,22 @@ func (t *tracer) list(ctx context.Context) error {
 	if s.MessageID == "" {
 		s.CorrelationID = t.filter.CorrelationID
 	}
-	switch err := t.choose(ctx, s); {
+	switch err := t.selectMessages(ctx, s); {
 	case errors.Is(err, errTooMany), err == nil && t.firstLoss != 0:
 		t.only, t.err = nil, nil
 		return t.scan(ctx)
 	case err != nil || len(t.only) == 0:
 		return err
 	}
-	return t.pursue(ctx)
+	return t.emitEvents(ctx)
 }
 
-// pursue emits the messages' events, as far as history has them.
-func (t *tracer) pursue(ctx context.Context) error {
+// emitEvents emits the messages' events, as far as history is kept.
+func (t *tracer) emitEvents(ctx context.Context) error {
 	for t.changed = true; t.changed; {
 		t.changed = false
 		q := lookup.Query{
-			To: t.last, Messages: t.messages(), Definitions: slices.Collect(maps.Keys(t.holders)), Losses: t.lost == 0, Progress: t.options.searching,
+			To: t.last, Messages: t.messages(), Definitions: slices.Collect(maps.Keys(t.containers)), Losses: t.lost == 0, Progress: t.options.searching,
 		}
 		q.From = max(t.number+1, q.Messages[0])
 		if err := t.lookups.Scan(ctx, q, func(stored wal.Record, r record.Record) error { return t.step(ctx, stored, r) }); err != nil {
@@ -129,7 +128,8 @@ func (t *tracer) pursue(ctx context.Context) error {
 
 func (t *tracer) messages() []record.Number { return slices.Sorted(maps.Keys(t.only)) }
 
-// noteRetention says what a trace cannot tell. Of a message that had left before history begins, an id finds nothing.
+// noteRetention notes what retention has removed from a trace. An id does not find a message that had left its queues before the
+// start of history.
 func (t *tracer) noteRetention(s Selector) {
 	var missing []string
 	if first := t.messages()[0]; uint64(first) <= t.kept.Base {
@@ -139,11 +139,11 @@ func (t *tracer) noteRetention(s Selector) {
 		missing = append(missing, "earlier messages with this id")
 	}
 	if missing != nil {
-		t.options.note("%s may be missing, as %s", strings.Join(missing, " and "), beginning(t.kept, t.clock))
+		t.options.note("%s may be missing, as %s", strings.Join(missing, " and "), retentionNote(t.kept, t.clock))
 	}
 }
 
-// readOldPublishes tells of the messages that have outlived the history around them.
+// readOldPublishes emits the publishes of messages that are older than the start of history.
 func (t *tracer) readOldPublishes() error {
 	for _, n := range t.messages() {
 		if uint64(n) > t.kept.Base {
@@ -154,7 +154,7 @@ func (t *tracer) readOldPublishes() error {
 			return err
 		}
 		t.moveTo(stored)
-		if r, ok := t.names.read(n, record.Decode).(*record.Publish); ok {
+		if r, ok := t.nameResolver.read(n, record.Decode).(*record.Publish); ok {
 			t.readPublish(r)
 		}
 	}
@@ -167,7 +167,7 @@ func (t *tracer) step(ctx context.Context, stored wal.Record, r record.Record) e
 		t.err, t.changed = t.add(t.number), true
 	}
 	if w, ok := bulkRemovalOf(r); ok {
-		t.sweep(r, w)
+		t.applyBulkRemoval(r, w)
 	} else {
 		t.read(ctx, r)
 		t.track(r)
@@ -178,9 +178,9 @@ func (t *tracer) step(ctx context.Context, stored wal.Record, r record.Record) e
 	return t.err
 }
 
-// sweep emits an event for each copy that a bulk removal removes.
-func (t *tracer) sweep(r record.Record, w bulkRemoval) {
-	copies, e := t.holders[w.from], w.event(new(t.describe(r)))
+// applyBulkRemoval emits an event for each copy that a bulk removal removes.
+func (t *tracer) applyBulkRemoval(r record.Record, w bulkRemoval) {
+	copies, e := t.containers[w.from], w.event(new(t.describe(r)))
 	for _, place := range slices.Sorted(maps.Keys(copies)) {
 		if c := copies[place]; c.state != stateUnacked && c.state != stateDying && w.covers(&c.Entry) && (c.state != stateDamaged || w.reason != reasonTransient) {
 			t.emit(&e, t.origin(c.Message))
@@ -189,16 +189,16 @@ func (t *tracer) sweep(r record.Record, w bulkRemoval) {
 	}
 	// A queue that is purged again and again would slow the search down.
 	if len(copies) == 0 {
-		delete(t.holders, w.from)
+		delete(t.containers, w.from)
 		t.changed = true
 	}
 }
 
-// track does to the copies what the fold does.
+// track mirrors what index's Apply does to the copies.
 func (t *tracer) track(r record.Record) {
 	switch r := r.(type) {
 	case *record.Lost:
-		for _, copies := range t.holders {
+		for _, copies := range t.containers {
 			if len(copies) > 0 {
 				t.lost, t.changed = t.number, true
 			}
@@ -206,9 +206,9 @@ func (t *tracer) track(r record.Record) {
 	case *record.Publish:
 		t.route(index.Entry{Message: t.number, Size: r.Size}, &r.Route)
 	case *record.DeadLetter:
-		t.moveOn(r.Queue, r.Place, &r.Route)
+		t.reroute(r.Queue, r.Place, &r.Route)
 	case *record.Release:
-		t.moveOn(r.Exchange, t.firstDue(r.Exchange, r.Message), &r.Route)
+		t.reroute(r.Exchange, t.firstDue(r.Exchange, r.Message), &r.Route)
 	case *record.Deliver:
 		t.each(r.Items, func(c *tracked, it *record.Item) bool {
 			c.state, c.Channel, c.Consumer, c.Tag, c.Since = stateUnacked, it.Channel, it.Consumer, it.Tag, t.time
@@ -248,8 +248,8 @@ func (t *tracer) track(r record.Record) {
 		})
 	case *record.Discard:
 		for _, it := range r.Items {
-			if c := t.holders[it.Queue][it.Place]; !r.Overlays {
-				delete(t.holders[it.Queue], it.Place)
+			if c := t.containers[it.Queue][it.Place]; !r.Overlays {
+				delete(t.containers[it.Queue], it.Place)
 			} else if c != nil && c.state == stateUnacked {
 				c.state, c.Attempts = stateReady, c.Attempts+1
 			}
@@ -257,10 +257,10 @@ func (t *tracer) track(r record.Record) {
 		t.unparkRepaired(r.Items)
 	case *record.Remove:
 		for _, it := range r.Items {
-			if c := t.holders[it.Queue][it.Place]; c != nil && r.Dying {
+			if c := t.containers[it.Queue][it.Place]; c != nil && r.Dying {
 				c.state, c.Reason = stateDying, r.Reason
 			} else if c != nil && (!it.Stream || it.Channel == 0) {
-				delete(t.holders[it.Queue], it.Place)
+				delete(t.containers[it.Queue], it.Place)
 			}
 		}
 	}
@@ -271,15 +271,15 @@ func (t *tracer) track(r record.Record) {
 func (t *tracer) each(items record.Items, change func(*tracked, *record.Item) (stays bool)) {
 	for i := range items {
 		it := &items[i]
-		if c := t.holders[it.Queue][it.Place]; c != nil && !it.Stream && !change(c, it) {
-			delete(t.holders[it.Queue], it.Place)
+		if c := t.containers[it.Queue][it.Place]; c != nil && !it.Stream && !change(c, it) {
+			delete(t.containers[it.Queue], it.Place)
 		}
 	}
 }
 
 func (t *tracer) firstDue(exchange, message record.Number) record.Place {
 	var first index.Entry
-	for _, c := range t.holders[exchange] {
+	for _, c := range t.containers[exchange] {
 		if c.Message == message && (first.Message == 0 || cmp.Or(cmp.Compare(c.Due, first.Due), cmp.Compare(c.Place, first.Place)) < 0) {
 			first = c.Entry
 		}
@@ -287,9 +287,9 @@ func (t *tracer) firstDue(exchange, message record.Number) record.Place {
 	return first.Place
 }
 
-func (t *tracer) moveOn(holder record.Number, place record.Place, route *record.Route) {
-	if c := t.holders[holder][place]; c != nil {
-		delete(t.holders[holder], place)
+func (t *tracer) reroute(holder record.Number, place record.Place, route *record.Route) {
+	if c := t.containers[holder][place]; c != nil {
+		delete(t.containers[holder], place)
 		t.route(index.Entry{Message: c.Message, Size: c.Size}, route)
 	}
 }
@@ -318,16 +318,16 @@ func (t *tracer) route(message index.Entry, route *record.Route) {
 }
 
 func (t *tracer) put(holder record.Number, state string, e index.Entry) {
-	if t.holders[holder] == nil {
-		t.holders[holder], t.changed = map[record.Place]*tracked{}, true
+	if t.containers[holder] == nil {
+		t.containers[holder], t.changed = map[record.Place]*tracked{}, true
 	}
-	t.holders[holder][e.Place] = &tracked{state, e}
+	t.containers[holder][e.Place] = &tracked{state, e}
 }
 
-func (t *tracer) whereabouts() (copies []Copy) {
+func (t *tracer) copies() (copies []Copy) {
 	wall := func(at record.Time) time.Time { return t.clock.WallAsOf(at, math.MaxInt64) }
-	for _, holder := range slices.Sorted(maps.Keys(t.holders)) {
-		s, held := t.subject(holder), t.holders[holder]
+	for _, holder := range slices.Sorted(maps.Keys(t.containers)) {
+		s, held := t.subject(holder), t.containers[holder]
 		for _, place := range slices.Sorted(maps.Keys(held)) {
 			copies = append(copies, Copy{s.vhost, s.queue, s.exchange, t.message(held[place].state, &held[place].Entry, wall)})
 		}

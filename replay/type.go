@@ -78,7 +78,7 @@ const (
 	Lost           Type = "lost"
 )
 
-// The events of replays, and of the keeping of the log.
+// The events of replays, retention, erasure and clusters.
 const (
 	ReplayStart   Type = "replay-start"
 	ReplaySelect  Type = "replay-select"

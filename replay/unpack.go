@@ -32,9 +32,9 @@ const (
 )
 
 var (
-	// compressions are named so once "application/" and "x-" are taken off.
+	// compressions are the known names, without the prefixes "application/" and "x-".
 	compressions = []string{"gzip", "deflate", "zlib", "zstd", "zstandard", "bz2", "bzip2"}
-	// identities leave the bytes as they are.
+	// identities are the encodings that leave the bytes unchanged.
 	identities = []string{"identity", "none", "binary", "7bit", "8bit", "utf8", "utf-8", "json", "text/plain", "octet-stream"}
 
 	gzipMagic  = []byte{0x1f, 0x8b, 8}
@@ -45,7 +45,7 @@ var (
 	errTooLarge = errors.New("the body unpacks to too much")
 )
 
-// packing is what a message's properties say has been done to its body.
+// packing is the compression and character set that a message's properties declare.
 type packing struct {
 	// layers counts the compressions. Their order and their names cannot be trusted: Spring lists the outermost
 	// first and HTTP last, Celery's gzip is zlib, and deflate is zlib to some and raw deflate to others.
@@ -103,7 +103,7 @@ func unpack(body []byte, p *field.Properties) (text []byte, reason string) {
 	case err != nil:
 		return body, UnreadCorrupt
 	}
-	// What is valid UTF-8 is hardly ever meant as anything else, unless it has the zeros of UTF-16.
+	// Valid UTF-8 is hardly ever meant as another character set, unless it has the zero bytes of UTF-16.
 	if k.charset != nil && k.charset != unicode.UTF8 && (!utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0) {
 		if text, _, err = transform.Bytes(unicode.BOMOverride(k.charset.NewDecoder()), text); err != nil {
 			return body, UnreadCorrupt
@@ -112,11 +112,11 @@ func unpack(body []byte, p *field.Properties) (text []byte, reason string) {
 	return text, ""
 }
 
-// decompressAll takes off the layers that the properties name, and any further ones of gzip, zstd or zlib.
-// A body that is JSON already has none, whatever the properties say.
+// decompressAll removes the compression layers that the properties declare, and any further gzip, zstd or zlib layers. A body that
+// is already JSON has none, whatever the properties say.
 func decompressAll(body []byte, layers int) ([]byte, error) {
 	for done := 0; len(body) > 0; done++ {
-		// No text begins as gzip or zstd does. zlib's first byte is an x, so only its checksum tells.
+		// No text begins like gzip or zstd. zlib begins with the letter x, so only its checksum can confirm it.
 		certain := bytes.HasPrefix(body, gzipMagic) || bytes.HasPrefix(body, zstdMagic) || done < layers && !json.Valid(body)
 		if !certain && !hasZlibHeader(body) {
 			break
@@ -137,7 +137,7 @@ func decompressAll(body []byte, layers int) ([]byte, error) {
 	return body, nil
 }
 
-// hasZlibHeader knows the header of the usual window size, whose two bytes are a multiple of 31.
+// hasZlibHeader recognises the header for the usual window size, whose two bytes are a multiple of 31.
 func hasZlibHeader(body []byte) bool {
 	return len(body) > 1 && body[0] == 0x78 && binary.BigEndian.Uint16(body)%31 == 0
 }
@@ -147,7 +147,7 @@ var zstdDecoder = sync.OnceValue(func() *zstd.Decoder {
 	return d
 })
 
-// decompress takes off one layer, in the format that its first bytes show.
+// decompress removes one layer, in the format that its first bytes show.
 func decompress(packed []byte) (body []byte, err error) {
 	var reader io.Reader
 	switch source := bytes.NewReader(packed); {

@@ -16,7 +16,7 @@ const (
 	UnreadCorrupt = "corrupt"
 	// UnreadDamaged means that its payload is damaged on the disk.
 	UnreadDamaged = "damaged"
-	// UnreadUnknownEncoding means that its content-encoding names something that Spoor cannot undo.
+	// UnreadUnknownEncoding means that Spoor cannot decode its content-encoding.
 	UnreadUnknownEncoding = "unknown_encoding"
 	// UnreadNotJSON means that the expression asked for body, and the body is not JSON.
 	UnreadNotJSON = "not_json"
@@ -27,8 +27,8 @@ const (
 // unreadListed is how many messages an Unread names.
 const unreadListed = 10
 
-// Unread counts the messages whose payloads are kept, and of which [Filter.Where] could not tell
-// whether they match. An answer leaves them out.
+// Unread counts the messages whose payloads are kept, but for which [Filter.Where] could not be evaluated. The result leaves them
+// out.
 type Unread struct {
 	Count uint64 `json:"count"`
 	// Reasons has the same count by reason, such as [UnreadCorrupt].
@@ -37,10 +37,10 @@ type Unread struct {
 	Messages []uint64 `json:"messages"`
 }
 
-// CountUnread has a question with this filter keep its count in u, which is whole when the question returns.
+// CountUnread makes a query with this filter store its count in u when it returns.
 func (f *Filter) CountUnread(u *Unread) { f.unread = u }
 
-// add leaves earlier copies of u as they are.
+// add copies Reasons, so that earlier copies of u do not change.
 func (u *Unread) add(message uint64, reason string) {
 	reasons := map[string]uint64{}
 	maps.Copy(reasons, u.Reasons)
@@ -62,7 +62,7 @@ func ExplainUnread(reason string) string {
 	}[reason], reason)
 }
 
-// String returns the likes of "3 bodies could not be read (2 not JSON, 1 in an unknown encoding): #17 #20 #24".
+// String returns a text such as "3 bodies could not be read (2 not JSON, 1 in an unknown encoding): #17 #20 #24".
 func (u Unread) String() string {
 	var reasons, numbers []string
 	for _, reason := range slices.Sorted(maps.Keys(u.Reasons)) {
@@ -75,7 +75,7 @@ func (u Unread) String() string {
 		numbers = append(numbers, "and more")
 	}
 	if u.Count > 0 && u.Reasons[UnreadExpressionFailed] == u.Count {
-		// Their bodies may be sound, or may not even have been looked at.
+		// Their bodies may be valid, or may not even have been read.
 		return fmt.Sprintf("the expression failed on %d %s: %s", u.Count, choose(u.Count == 1, "message", "messages"), strings.Join(numbers, " "))
 	}
 	return fmt.Sprintf("%d %s could not be read (%s): %s", u.Count, choose(u.Count == 1, "body", "bodies"), strings.Join(reasons, ", "), strings.Join(numbers, " "))

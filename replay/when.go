@@ -44,7 +44,7 @@ var (
 	numberForm = regexp.MustCompile(`^\d+$`)
 	// The groups are year, month, day, hour, minute, second, fraction and zone.
 	timeForm = regexp.MustCompile(`^(?:(\d{4})-(\d\d?)-(\d\d?)(?:[Tt ]|$))?(?:(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?)? ?([A-Za-z][\w/+-]*|[+-]\d\d(?::?\d\d)?)?$`)
-	// dayMonthForm is a date whose first number is a day to some and a month to others.
+	// dayMonthForm is a date that could be day/month or month/day.
 	dayMonthForm = regexp.MustCompile(`^\d\d?[/.-]\d\d?(?:[/.-]\d{2,4})?(?: |$)`)
 )
 
@@ -56,8 +56,8 @@ func ParseWhen(text string, now time.Time) (When, error) {
 	return p.first, err
 }
 
-// ParseUntil is [ParseWhen] for the end of a question, which covers the whole of the last unit that is
-// written: 14:03 ends with that minute, 14:03:07.120 with that millisecond, and a date with that day.
+// ParseUntil is [ParseWhen] for the end of a query's range, which includes the whole of the last unit written: 14:03 ends with
+// that minute, 14:03:07.120 with that millisecond, and a date with that day. It is not a promised API.
 func ParseUntil(text string, now time.Time) (When, error) {
 	p, err := parsePeriod(text, now)
 	if !p.last.IsZero() {
@@ -66,8 +66,8 @@ func ParseUntil(text string, now time.Time) (When, error) {
 	return p.first, err
 }
 
-// ParseCutoff is [ParseWhen] for the end of what is to be erased or sent again. It refuses a date
-// alone, which a question would take for the whole of that day.
+// ParseCutoff is [ParseWhen] for the end of a range to erase or replay. It rejects a date alone, which in a query would mean the
+// whole of that day. It is not a promised API.
 func ParseCutoff(text string, now time.Time) (When, error) {
 	p, err := parsePeriod(text, now)
 	if p.wholeDay {
@@ -76,7 +76,7 @@ func ParseCutoff(text string, now time.Time) (When, error) {
 	return p.first, err
 }
 
-// A period is all that a text names. last is zero for a record or an age.
+// A period is the range of time that a text names. last is zero for a record number or an age.
 type period struct {
 	first    When
 	last     time.Time
@@ -176,8 +176,8 @@ func parseZone(name string, local *time.Location) (*time.Location, error) {
 	return nil, errors.New("has an unknown or ambiguous zone; write UTC, an offset such as +01:00, or a name such as Europe/Berlin")
 }
 
-// moments returns those at which a zone's clocks show what clock shows in UTC, the earliest first.
-func moments(clock time.Time, zone *time.Location) (found []time.Time) {
+// instants returns the instants at which a zone's local time equals clock's UTC reading, the earliest first.
+func instants(clock time.Time, zone *time.Location) (found []time.Time) {
 	for _, days := range []int{-1, 0, 1} {
 		_, offset := clock.AddDate(0, 0, days).In(zone).Zone()
 		t := clock.Add(-time.Duration(offset) * time.Second).In(zone)
@@ -188,18 +188,18 @@ func moments(clock time.Time, zone *time.Location) (found []time.Time) {
 	return found
 }
 
-// startOfDay also knows of the days whose midnight the clocks skip or show twice.
+// startOfDay also handles days whose midnight is skipped or repeated by a clock change.
 func startOfDay(midnight time.Time, zone *time.Location) time.Time {
-	if found := moments(midnight, zone); len(found) > 0 {
+	if found := instants(midnight, zone); len(found) > 0 {
 		return found[0]
 	}
 	_, change := midnight.AddDate(0, 0, -1).In(zone).ZoneBounds()
 	return change
 }
 
-// inZone returns the one moment at which a zone's clocks show what clock shows in UTC.
+// inZone returns the one instant at which a zone's local time equals clock's UTC reading.
 func inZone(clock time.Time, zone *time.Location) (time.Time, error) {
-	found := moments(clock, zone)
+	found := instants(clock, zone)
 	if len(found) > 1 {
 		return time.Time{}, fmt.Errorf("is ambiguous, as the clocks were put back and showed it twice; add %s or %s", found[0].Format("-07:00"), found[1].Format("-07:00"))
 	}

@@ -24,7 +24,7 @@ import (
 // maxWhere is the longest expression, in bytes.
 const maxWhere = 4096
 
-// variables are what an expression knows of a message.
+// variables are the fields of a message that an expression can use.
 type variables struct {
 	Exchange        string         `expr:"exchange"`
 	RoutingKey      string         `expr:"routing_key"`
@@ -50,35 +50,35 @@ const whereHelp = `write a condition such as body.total > 100 && headers["x-tena
 	"body, text, size, headers, exchange, routing_key, message_id, correlation_id, content_type, content_encoding, " +
 	"persistent, priority, reply_to, expiration, timestamp, type, user_id and app_id"
 
-// A condition is a [Filter.Where], for one question.
+// A condition is a compiled [Filter.Where], for one query.
 type condition struct {
 	program *vm.Program
 	machine vm.VM
-	effort  effort
-	// wholeEnv says that it uses $env, and so may use any name.
+	budget  stepBudget
+	// wholeEnv means that the expression uses $env, and so may use any variable.
 	wholeEnv bool
-	// body is that of the message that is being judged.
+	// body belongs to the message that is being evaluated.
 	body lazyBody
 
-	// gone says that there were messages without a payload.
+	// gone means that some messages had no payload.
 	gone bool
-	// unread counts the messages in counted. reported and noted are the counts that the asker last got.
+	// unread counts the messages in counted. reported and noted are the counts last sent to the caller, as a number and in a note.
 	unread          Unread
 	counted         roaring64.Bitmap
 	reported, noted uint64
-	// failure is the expression's first error, and judged says that on some message it had none.
-	failure string
-	judged  bool
+	// failure is the expression's first error. succeeded means that it ran without an error on some message.
+	failure   string
+	succeeded bool
 }
 
-// These name the functions that stand for text and body. No expression can spell them.
+// The variables text and body are rewritten to calls of these functions. The space keeps users from calling them.
 const (
 	readText = "read text"
 	readJSON = "read body"
 )
 
-// A lazyBody is unpacked and parsed only when an expression gets to it. So a test that comes
-// first, as of content_type, saves that work and keeps a message from counting as unread.
+// A lazyBody is unpacked and parsed only when an expression uses it. So an earlier test, of content_type for example, saves that
+// work and keeps the message from counting as unread.
 type lazyBody struct {
 	raw        []byte
 	properties *field.Properties
@@ -86,8 +86,8 @@ type lazyBody struct {
 	unpacked, parsed, isJSON bool
 	text                     string
 	value                    any
-	// packed is why it could not be unpacked, and missed is why the expression's last look at it saw nothing.
-	packed, missed string
+	// unpackFailure is why it could not be unpacked, and readFailure is why the expression's last use of it got nothing.
+	unpackFailure, readFailure string
 }
 
 // compile returns a condition whose work is bounded, and ends with ctx.
@@ -95,10 +95,10 @@ func compile(ctx context.Context, where string) (c *condition, err error) {
 	if len(where) > maxWhere {
 		return nil, fmt.Errorf("the expression has %d bytes, and the limit is %d", len(where), maxWhere)
 	}
-	c = &condition{effort: effort{ctx: ctx, steps: maxSteps}}
+	c = &condition{budget: stepBudget{ctx: ctx, steps: maxSteps}}
 	if err = check(where); err == nil {
-		c.program, err = expr.Compile(where, expr.Env(variables{}), expr.AsBool(), expr.Patch(c), expr.Patch(&c.effort),
-			expr.Function(chargeRound, c.effort.round), expr.Function(chargeOperand, c.effort.operand),
+		c.program, err = expr.Compile(where, expr.Env(variables{}), expr.AsBool(), expr.Patch(c), expr.Patch(&c.budget),
+			expr.Function(chargeIteration, c.budget.iteration), expr.Function(chargeOperand, c.budget.operand),
 			expr.Function(readText, func(...any) (any, error) { return c.text(), nil }, new(func() string)),
 			expr.Function(readJSON, func(...any) (any, error) { return c.value(), nil }))
 	}
@@ -108,13 +108,13 @@ func compile(ctx context.Context, where string) (c *condition, err error) {
 	return c, nil
 }
 
-// check judges an expression as it was written, since counting its steps hides its types.
+// check type-checks the expression as written, since the instrumentation that counts its steps hides the types.
 func check(where string) error {
 	tree, err := parser.Parse(where)
 	if err != nil {
 		return err
 	}
-	var p patterns
+	var p patternChecker
 	if ast.Walk(&tree.Node, &p); p.err != nil {
 		return p.err
 	}
@@ -138,10 +138,10 @@ func (c *condition) text() string {
 	b := &c.body
 	if !b.unpacked {
 		text, reason := unpack(b.raw, b.properties)
-		b.unpacked, b.text, b.packed = true, string(text), reason
-		c.effort.earn(max(0, len(text)-len(b.raw)))
+		b.unpacked, b.text, b.unpackFailure = true, string(text), reason
+		c.budget.earn(max(0, len(text)-len(b.raw)))
 	}
-	b.missed = b.packed
+	b.readFailure = b.unpackFailure
 	return b.text
 }
 
@@ -152,17 +152,17 @@ func (c *condition) value() any {
 		b.parsed = true
 	}
 	if !b.isJSON && text != "" {
-		b.missed = cmp.Or(b.missed, UnreadNotJSON)
+		b.readFailure = cmp.Or(b.readFailure, UnreadNotJSON)
 	}
 	return b.value
 }
 
-// holds judges a message. One that it cannot judge does not match, and is counted.
-func (c *condition) holds(log *wal.Reader, m *origin) (bool, error) {
-	if m.judged {
-		return m.holds, nil
+// matches evaluates the condition for a message. A message that cannot be evaluated does not match, and counts as unread.
+func (c *condition) matches(log *wal.Reader, m *origin) (bool, error) {
+	if m.evaluated {
+		return m.matches, nil
 	}
-	m.judged = true
+	m.evaluated = true
 	content, p, err := readPayload(log, m.number)
 	if errors.Is(err, wal.ErrGone) {
 		c.gone = true
@@ -184,29 +184,29 @@ func (c *condition) holds(log *wal.Reader, m *origin) (bool, error) {
 		Type: p.Type, UserID: p.UserID, AppID: p.AppID, Size: len(content.Body),
 	}
 	v.Headers, _ = operand(plain(p.Headers)).(map[string]any)
-	c.effort.earn(v.Size)
+	c.budget.earn(v.Size)
 	if c.body = (lazyBody{raw: content.Body, properties: &p}); c.wholeEnv {
 		v.Text, v.Body = c.text(), c.value()
 	}
 	result, err := c.machine.Run(c.program, &v)
-	if err := c.effort.check(); err != nil {
+	if err := c.budget.check(); err != nil {
 		return false, fmt.Errorf("message %d: %w", m.number, err)
 	}
-	// What is said of bytes that are still packed is no verdict, even if it is true.
+	// A result computed from bytes that could not be unpacked does not count, even if it is true.
 	b := &c.body
-	m.holds = result == true && (b.packed == "" || b.packed == UnreadUnknownEncoding && utf8.Valid(b.raw))
-	reason := b.missed
-	if c.judged = c.judged || err == nil; err != nil && b.packed == "" {
+	m.matches = result == true && (b.unpackFailure == "" || b.unpackFailure == UnreadUnknownEncoding && utf8.Valid(b.raw))
+	reason := b.readFailure
+	if c.succeeded = c.succeeded || err == nil; err != nil && b.unpackFailure == "" {
 		cause, _, _ := strings.Cut(err.Error(), "\n")
 		reason, c.failure = cmp.Or(reason, UnreadExpressionFailed), cmp.Or(c.failure, fmt.Sprintf("message %d: %.200s", m.number, cause))
 	}
-	if !m.holds && reason != "" && c.counted.CheckedAdd(uint64(m.number)) {
+	if !m.matches && reason != "" && c.counted.CheckedAdd(uint64(m.number)) {
 		c.unread.add(uint64(m.number), reason)
 	}
-	return m.holds, nil
+	return m.matches, nil
 }
 
-// parseBody takes JSON, which may begin with the byte order mark that .NET writes.
+// parseBody parses JSON, which may begin with the byte order mark that .NET writes.
 func parseBody(text string) (v any, isJSON bool) {
 	body := bytes.TrimPrefix([]byte(text), utf8Mark)
 	if !json.Valid(body) {
@@ -219,7 +219,7 @@ func parseBody(text string) (v any, isJSON bool) {
 }
 
 // operand turns numbers into the types that expressions compute with, in place.
-// Whole ones stay exact, beyond 64 bits as their digits, or two long ids could pass for equal.
+// Integers stay exact, as strings if they exceed 64 bits. Otherwise two long ids could compare equal.
 func operand(v any) any {
 	switch v := v.(type) {
 	case map[string]any:
@@ -248,14 +248,14 @@ func operand(v any) any {
 	return v
 }
 
-// reportCount comes before an item, so that whoever stops reading there has the count up to it.
+// reportCount is called before each item, so that a caller who stops there has the count up to that item.
 func (c *condition) reportCount(o Options) {
 	if c.unread.Count > c.reported {
-		c.tell(o, "")
+		c.report(o, "")
 	}
 }
 
-// noteGrowth is for a question without an end. People get a note each time the count has doubled.
+// noteGrowth is for [History.Follow], which has no end. It adds a note each time the count has doubled.
 func (c *condition) noteGrowth(o Options) {
 	if c.unread.Count >= max(1, 2*c.noted) {
 		c.noteUnread(o)
@@ -269,22 +269,22 @@ func (c *condition) noteUnread(o Options) {
 		note += `; to search what is not JSON as text, write body == nil ? text contains "…" : …`
 	}
 	c.noted = c.unread.Count
-	c.tell(o, note)
+	c.report(o, note)
 }
 
-func (c *condition) tell(o Options, note string) {
+func (c *condition) report(o Options, note string) {
 	if c.reported = c.unread.Count; o.Progress != nil {
 		o.Progress(Progress{Note: note, Unread: new(c.unread)})
 	}
 }
 
-// finish tells of the messages that did not match for want of a verdict. total may be nil.
+// finish reports the messages that could not be evaluated. total may be nil.
 func (c *condition) finish(o Options, total *Unread) {
 	if total != nil {
 		*total = c.unread
 	}
 	if c.gone {
-		o.note("some messages were passed over, since their payloads are erased, lost or no longer kept")
+		o.note("some messages were skipped, since their payloads are erased, lost or no longer kept")
 	}
 	if c.unread.Count > c.noted {
 		c.noteUnread(o)
@@ -292,6 +292,6 @@ func (c *condition) finish(o Options, total *Unread) {
 	if c.failure != "" {
 		o.note("the expression could not be applied to %s, such as %s; write (body?.field ?? 0) for a field that may be missing, "+
 			`and begin with text contains "field" && to skip bodies of another shape`,
-			choose(c.judged, "some messages", "any message"), c.failure)
+			choose(c.succeeded, "some messages", "any message"), c.failure)
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// VHostAdd begins a virtual host.
+// VHostAdd creates a virtual host.
 type VHostAdd struct {
 	standalone
 	Name string
@@ -19,13 +19,12 @@ func (r *VHostAdd) fields(c *codec) {
 	r.By.fields(c)
 }
 
-// VHostDelete ends a virtual host, after everything in it has ended.
+// VHostDelete deletes a virtual host, after everything in it has been deleted or closed.
 type VHostDelete struct{ End }
 
 func (*VHostDelete) kind() kind { return kindVHostDelete }
 
-// UserSet begins a user, or replaces one. Its payload is the password hash,
-// which no query returns.
+// UserSet creates or replaces a user. Its payload is the password hash, which no query returns.
 type UserSet struct {
 	standalone
 	Name     string
@@ -51,7 +50,7 @@ func (r *UserSet) fields(c *codec) {
 	r.By.fields(c)
 }
 
-// UserDelete ends a user.
+// UserDelete deletes a user.
 type UserDelete struct{ End }
 
 func (*UserDelete) kind() kind { return kindUserDelete }
@@ -67,12 +66,12 @@ type Grant struct {
 	By                     Actor
 }
 
-// FullGrant returns the grant of all rights in a virtual host, those over its history too.
+// FullGrant returns a grant of every permission in a virtual host, including those over its history.
 func FullGrant(user, vhost string) Grant {
 	return Grant{User: user, VHost: vhost, Configure: ".*", Write: ".*", Read: ".*", Powers: AllPowers}
 }
 
-// Powers are what a user may do with a virtual host's past. None implies another.
+// Powers are a user's permissions over a virtual host's history. None implies another.
 type Powers uint8
 
 // Stored logs depend on these values.
@@ -86,7 +85,7 @@ const (
 
 var powerNames = []string{"history", "payloads", "replay", "erase"}
 
-// Names returns the powers as people name them, or nil for none.
+// Names returns the user-facing names of the powers, or nil for none.
 func (p Powers) Names() (names []string) {
 	for i, name := range powerNames {
 		if p&(1<<i) != 0 {
@@ -128,11 +127,11 @@ type Revoke struct{ End }
 
 func (*Revoke) kind() kind { return kindRevoke }
 
-// LoginFailures sums up the refused logins since the last such record, so that
-// a stranger cannot fill the disk. The other fields describe the latest.
+// LoginFailures summarises the failed logins since the previous such record, so that an unauthenticated client cannot fill the
+// disk. The fields other than Count describe the latest failure.
 type LoginFailures struct {
 	Count uint64
-	// User is empty unless it exists: an unknown name may be a mistyped password.
+	// User is empty unless that user exists: an unknown name may be a password typed in the wrong field.
 	User    string
 	Address string
 	Text    string
@@ -146,10 +145,10 @@ func (r *LoginFailures) fields(c *codec) {
 	c.text(&r.Text)
 }
 
-// Read says that someone was shown payloads, or searched them, without taking their messages.
+// Read is the audit record of someone viewing or searching payloads without consuming the messages.
 type Read struct {
 	VHost string
-	// Message is the one that was read. If it is 0, Selection says which were.
+	// Message is the message that was read. If it is 0, Selection describes the messages.
 	Message   Number
 	Selection string
 	By        Actor

@@ -1,10 +1,10 @@
 package record
 
-// Restore begins a timeline: the records up to Last came from a backup.
+// Restore starts a new timeline: the records up to Last came from a backup.
 type Restore struct {
 	From string
 	Last Number
-	// Gap is as in Salvage, if Last lies before the Salvage that would end it.
+	// Gap is the Lost record of the gap that is open at Last, if any. The Restore closes it, as a Salvage would.
 	Gap Number
 	By  Actor
 }
@@ -17,17 +17,17 @@ func (r *Restore) fields(c *codec) {
 	r.By.fields(c)
 }
 
-// Lost stands where a salvage could not read a record. The first opens a gap:
-// the records after it may not fit, and the fold makes the best of them.
+// Lost replaces a record that a salvage could not read. The first one opens a gap: later records may be inconsistent with the
+// state, and are applied leniently.
 type Lost struct {
-	// Until is the last record before that salvage, which tells it from an earlier one.
+	// Until is the last record before that salvage. It distinguishes this salvage from earlier ones.
 	Until Number
 }
 
 func (*Lost) kind() kind        { return kindLost }
 func (r *Lost) fields(c *codec) { number(c, &r.Until) }
 
-// Salvage ends the work of a salvage, and counts what was lost.
+// Salvage completes a salvage, and counts what was lost.
 type Salvage struct {
 	// Gap is the Lost record whose gap it closes, or 0.
 	Gap               Number
@@ -46,12 +46,12 @@ func (r *Salvage) fields(c *codec) {
 	number(c, &r.Last)
 }
 
-// Discard takes entries whose payloads are gone from wherever they are. An
-// item's Queue is an exchange if that delays the entry.
+// Discard removes entries whose payloads are gone, in whatever state they are. For a delayed message, the item's Queue is the
+// exchange.
 type Discard struct {
 	// Reason is Erased or Damaged.
 	Reason Reason
-	// Overlays means that only those are gone. The entries come back without them.
+	// Overlays means that only the dead-letter overlays are gone. The entries return to their queues without them.
 	Overlays bool
 	Items    Items
 }

@@ -1,12 +1,12 @@
 package record
 
-// ConnectionOpen begins a connection, once it has logged in.
+// ConnectionOpen opens a connection, after its login has succeeded.
 type ConnectionOpen struct {
 	standalone
 	VHost, User string
 	// Address is the client's host and port.
 	Address string
-	// Name and Product are what the client calls the connection and itself.
+	// Name and Product are the client's connection_name and product properties.
 	Name, Product string
 }
 
@@ -19,11 +19,11 @@ func (r *ConnectionOpen) fields(c *codec) {
 	c.text(&r.Product)
 }
 
-// Closing is how a connection or a channel ended.
+// Closing describes how a connection or a channel was closed.
 type Closing struct {
 	End
-	// Code and Text are those of the close method, whoever sent it. Without
-	// one, Text says how the socket was lost.
+	// Code and Text are the reply code and text of the close, whichever side sent it. If there was no close, Text says how the
+	// socket was lost.
 	Code uint16
 	Text string
 }
@@ -39,10 +39,10 @@ type ConnectionClose struct{ Closing }
 
 func (*ConnectionClose) kind() kind { return kindConnectionClose }
 
-// ChannelOpen begins a channel.
+// ChannelOpen opens a channel.
 type ChannelOpen struct {
 	Connection Number
-	// Channel is the number that the client knows it by.
+	// Channel is the client's channel number.
 	Channel uint16
 }
 
@@ -55,8 +55,7 @@ func (r *ChannelOpen) fields(c *codec) {
 	number(c, &r.Channel)
 }
 
-// ChannelClose ends a channel, after its consumers have ended and its Unacked
-// messages have gone elsewhere.
+// ChannelClose closes a channel, after its consumers have been cancelled and its Unacked messages requeued or removed.
 type ChannelClose struct{ Closing }
 
 func (*ChannelClose) kind() kind { return kindChannelClose }
@@ -87,7 +86,7 @@ func (r *Qos) fields(c *codec) {
 	c.flags(&r.Global)
 }
 
-// Consume begins a consumer.
+// Consume creates a consumer.
 type Consume struct {
 	Channel Number
 	// Queue is 0 for a consumer of direct replies.
@@ -111,7 +110,7 @@ func (r *Consume) fields(c *codec) {
 	r.Arguments.fields(c)
 }
 
-// Cancel ends a consumer. What it holds stays Unacked on its channel.
+// Cancel ends a consumer. Its Unacked deliveries stay Unacked on the channel.
 type Cancel struct{ End }
 
 func (*Cancel) kind() kind { return kindCancel }

@@ -8,20 +8,20 @@ import (
 )
 
 const (
-	// ClockTolerance is how far the wall clock may move unrecorded. Log time follows such a correction.
+	// ClockTolerance is the largest step of the wall clock that gets no record. Log time absorbs such a step.
 	ClockTolerance = 250 * time.Millisecond
-	// LeastGap is the least downtime that is recorded.
+	// LeastGap is the shortest downtime that is recorded.
 	LeastGap = time.Minute
 	// MaxClockPeriods bounds a Clock record.
 	MaxClockPeriods = 128
 	// RecentClockPeriods are never merged away.
 	RecentClockPeriods = 16
-	// setBackMemory is for how long after the clock was set back a start may find it put right again.
-	setBackMemory = 24 * time.Hour
+	// setBackWindow is how long after the clock was set back a forward step, seen at a start, is taken as its correction.
+	setBackWindow = 24 * time.Hour
 )
 
-// Clock says that the wall clock was set, or that the broker was down for long. It is new in
-// format 2. It repeats the earlier periods, so the one in force dates all of the log.
+// Clock records that the wall clock was set, or that the broker was down for a long time. It is new in format 2. It repeats the
+// earlier periods, so the latest Clock is enough to date the whole log.
 type Clock struct {
 	standalone
 	Periods  ClockPeriods
@@ -48,10 +48,10 @@ func (r *Clock) fields(c *codec) {
 // A ClockPeriod is a stretch of log time in which the wall clock was not set.
 type ClockPeriod struct {
 	From Time
-	// Offset is the wall clock's time less the log's.
+	// Offset is wall-clock time minus log time.
 	Offset Time
-	// Gap is the log time just before From in which no broker ran. It may be the
-	// mistake of a clock that was ahead at the start, which nothing can tell from downtime.
+	// Gap is the downtime just before From. It may really be a clock that was ahead when the broker started: the two cannot be
+	// told apart.
 	Gap Time
 }
 
@@ -71,13 +71,13 @@ func (ps ClockPeriods) at(i int) ClockPeriod {
 	return ps[i]
 }
 
-// Offset returns that of the latest period.
+// Offset returns the offset of the latest period.
 func (ps ClockPeriods) Offset() Time { return ps.at(len(ps) - 1).Offset }
 
 // Wall returns what the wall clock showed at t, or the zero time for none.
 func (ps ClockPeriods) Wall(t Time) time.Time { return ps.WallAsOf(t, t) }
 
-// WallAsOf returns t by the wall clock as it was set at asOf, so that the distance between the two stays true.
+// WallAsOf converts t with the offset that applied at asOf, so that the interval between the two is preserved.
 func (ps ClockPeriods) WallAsOf(t, asOf Time) time.Time {
 	if t == 0 {
 		return time.Time{}
@@ -88,18 +88,18 @@ func (ps ClockPeriods) WallAsOf(t, asOf Time) time.Time {
 
 // LogTime returns the log time at which the wall clock showed wall.
 //
-// The latest setting of the clock is taken to be right. So it has all times from its beginning on,
-// and a time that the clock showed twice before that goes to the period that is closest to it.
-// A time that the clock skipped is the last moment before it did.
+// The latest setting of the clock is assumed to be right, so the latest period gets every time from its start on. An earlier time
+// that the clock showed twice belongs to the period whose offset is closest to the latest. A time that the clock skipped maps to
+// the last moment before the skip.
 func (ps ClockPeriods) LogTime(wall time.Time) Time {
 	w, latest := At(wall), ps.at(len(ps)-1)
 	if w >= latest.From+latest.Offset {
 		return w - latest.Offset
 	}
-	if i, shown := ps.showing(w); shown {
+	if i, shown := ps.endedPeriodAt(w); shown {
 		return w - ps.at(i).Offset
 	}
-	// The first period has no beginning, so it has ended before w.
+	// The first period has no start, so it must have ended before w.
 	nearest := -1
 	for i := range len(ps) - 1 {
 		if end := ps.wallEnd(i); end <= w && end >= ps.wallEnd(nearest) {
@@ -109,7 +109,7 @@ func (ps ClockPeriods) LogTime(wall time.Time) Time {
 	return ps[nearest+1].From - 1
 }
 
-// FirstAt is LogTime for the beginning of a range, which is the first moment after a time that was skipped.
+// FirstAt is LogTime for the start of a range: a time that the clock skipped maps to the first moment after the skip.
 func (ps ClockPeriods) FirstAt(wall time.Time) Time {
 	before, latest := wall.Add(-time.Nanosecond), ps.at(len(ps)-1)
 	if At(before)+1 == latest.From+latest.Offset {
@@ -118,14 +118,14 @@ func (ps ClockPeriods) FirstAt(wall time.Time) Time {
 	return ps.LogTime(before) + 1
 }
 
-// ShowedEarlier reports whether the wall clock showed a time before its latest period.
+// ShowedEarlier reports whether the wall clock showed this time in any period before the latest.
 func (ps ClockPeriods) ShowedEarlier(wall time.Time) bool {
-	_, shown := ps.showing(At(wall))
+	_, shown := ps.endedPeriodAt(At(wall))
 	return shown
 }
 
-// showing looks among the periods that have ended.
-func (ps ClockPeriods) showing(wall Time) (found int, shown bool) {
+// endedPeriodAt returns the period, other than the latest, in which the clock showed wall.
+func (ps ClockPeriods) endedPeriodAt(wall Time) (found int, shown bool) {
 	for i := -1; i < len(ps)-1; i++ {
 		p := ps.at(i)
 		closer := !shown || abs(p.Offset-ps.Offset()) <= abs(ps.at(found).Offset-ps.Offset())
@@ -139,8 +139,8 @@ func (ps ClockPeriods) showing(wall Time) (found int, shown bool) {
 // wallEnd returns the first wall-clock time after period i, which is not the latest.
 func (ps ClockPeriods) wallEnd(i int) Time { return ps[i+1].From - ps[i+1].Gap + ps.at(i).Offset }
 
-// With returns the periods and one more. At the limit, the one goes whose loss
-// changes least for its age, and its records are then dated as those before it.
+// With returns the periods with next appended. At the limit it drops the period whose loss causes the least error relative to its
+// age. That period's records are then dated with the offset of the period before it.
 func (ps ClockPeriods) With(next ClockPeriod) ClockPeriods {
 	all := append(slices.Clone(ps), next)
 	if len(all) <= MaxClockPeriods {
@@ -154,14 +154,17 @@ func (ps ClockPeriods) With(next ClockPeriod) ClockPeriods {
 	return slices.Delete(all, least, least+1)
 }
 
-// Resume returns the clock of a broker that starts at wall, on a log whose last record is of the time last.
-// If that needs a new period, it is the last of the result's, and is returned too.
+// Resume returns the clock for a broker that starts at wall, on a log whose last record has the time last. If a new period is
+// needed, it is appended to the result and also returned as next.
+//
+// The time in between counts as downtime. But if the clock was recently set back, and has now moved forward by at least as much,
+// that amount is taken as a correction.
 //
 // The time in between counts as downtime. But if the clock was lately set back, and
 // has moved forward by at least as much, that much is taken for its correction.
 func (ps ClockPeriods) Resume(last Time, wall time.Time) (_ ClockReading, next *ClockPeriod) {
 	w, offset := At(wall), ps.Offset()
-	for i := len(ps) - 1; i >= 0 && last-ps[i].From < micros(setBackMemory); i-- {
+	for i := len(ps) - 1; i >= 0 && last-ps[i].From < micros(setBackWindow); i-- {
 		if earlier := ps.at(i - 1).Offset; earlier > offset && w-earlier >= last-micros(ClockTolerance) {
 			offset = earlier
 		}
@@ -179,14 +182,14 @@ func (ps ClockPeriods) Resume(last Time, wall time.Time) (_ ClockReading, next *
 	return ClockReading{p.From, ps.With(p)}, &p
 }
 
-// A ClockReading is the log time now, with the means to date it and all before it.
+// A ClockReading is the current log time, with the periods that convert it and all earlier times.
 type ClockReading struct {
 	Now Time
 	ClockPeriods
 }
 
-// Age returns how long ago t was. Log time overstates that after a start with a clock that
-// was ahead, and the wall clock does if it was behind at t, so it is the less of the two.
+// Age returns how long ago t was. Log time overstates the age after a start with a clock that was ahead, and the wall clock
+// overstates it if it was behind at t, so Age is the smaller of the two.
 func (r ClockReading) Age(t Time) time.Duration {
 	age := r.Now.UTC().Sub(t.UTC())
 	if byWall := r.Wall(r.Now).Sub(r.Wall(t)); byWall >= 0 {
@@ -195,12 +198,12 @@ func (r ClockReading) Age(t Time) time.Duration {
 	return max(age, 0)
 }
 
-// Ago returns the latest log time that is so long ago, both in log time and by the wall clock.
+// Ago returns the latest log time that is at least age ago, both in log time and by the wall clock.
 func (r ClockReading) Ago(age time.Duration) Time {
 	return min(r.Now-micros(age), r.LogTime(r.Wall(r.Now).Add(-age)))
 }
 
-// AgoWithoutGaps is Ago if the gaps that are longer than grace, and ended after since, do not count.
+// AgoWithoutGaps is Ago, not counting downtimes that are longer than grace and ended after since.
 func (r ClockReading) AgoWithoutGaps(age, grace time.Duration, since Time) Time {
 	t := r.Now - micros(age)
 	for _, p := range slices.Backward(r.ClockPeriods) {

@@ -2,11 +2,11 @@ package record
 
 import "slices"
 
-// Members says which nodes a cluster has. Each change of one node is a record, which replaces the last.
+// Members lists a cluster's nodes. Each change to one node writes a new record, which replaces the previous one.
 type Members struct {
 	standalone
 	Nodes []Member
-	// Changed is the node that this record is about. If its id is not among Nodes, that has gone.
+	// Changed is the node that this record is about. If its ID is not in Nodes, that ID has left the cluster.
 	Changed  Member
 	Replaces Number
 	By       Actor
@@ -14,12 +14,11 @@ type Members struct {
 	Removed []string
 }
 
-// A Member is one node of a cluster.
+// A Member is one node of a cluster. Nodes exchange it as JSON, so its field names must not change.
 type Member struct {
-	// Address is where other nodes reach it, and what operators call it.
+	// Address is where other nodes reach it, and its name for operators.
 	Address string
-	// ID is Raft's name for one copy of the log, and is never used again. It is 0
-	// while the node has only been invited.
+	// ID is the Raft ID of one copy of the log, and is never reused. It is 0 while the node has only been invited.
 	ID uint64
 	// Voter says that it counts towards a majority. Until then it is a learner.
 	Voter bool
@@ -54,7 +53,7 @@ func (m *Member) fields(c *codec) {
 // IsMembers reports whether a body is that of a Members record, without decoding it.
 func IsMembers(body []byte) bool { return len(body) > 0 && kind(body[0]) == kindMembers }
 
-// Standing says what has become of the Changed node.
+// Standing returns the status of the Changed node after this record.
 func (r *Members) Standing() string {
 	switch now := r.At(r.Changed.Address); {
 	case now.Address == "":

@@ -96,7 +96,7 @@ func (c *codec) text(s *string) {
 		c.buf = append(binary.AppendUvarint(c.buf, uint64(len(*s))), *s...)
 		return
 	}
-	// A reused record often holds the same name already.
+	// A reused record often has the same string already, which saves an allocation.
 	if b := c.take(c.readUvarint()); string(b) != *s {
 		*s = string(b)
 	}
@@ -114,8 +114,8 @@ func (c *codec) fixed(b []byte) {
 	}
 }
 
-// list is a count, which the caller follows with the elements. Each takes at
-// least a byte, so a false count cannot claim much memory.
+// list is a count, which the caller follows with the elements. Each element takes at least a byte, so a corrupt count cannot cause
+// a large allocation.
 func list[T any](c *codec, elements *[]T) {
 	n := uint64(len(*elements))
 	number(c, &n)

@@ -1,10 +1,10 @@
 package record
 
-// DeletionStart is in force while a queue, an exchange or a virtual host with much in it is
-// deleted over several commands. A broker that starts with one in force finishes the deletion.
+// DeletionStart is in force while a large queue, exchange or virtual host is deleted over several commands. A broker that finds
+// one in force at its start finishes the deletion.
 type DeletionStart struct {
 	standalone
-	// Of is the definition that is being deleted. The other fields are for the record that ends it.
+	// Of is the definition that is being deleted. Reason and By are copied into the record that finally deletes it.
 	Of     Number
 	Reason Reason
 	By     Actor

@@ -1,11 +1,11 @@
 package record
 
-// The formats of a log. Each adds to what the one before can hold, and docs/format.md says what.
+// The log formats. Each adds to the one before; docs/format.md lists the additions.
 const (
 	// Format1 is that of a log with no Format record.
 	Format1 = 1
 	Format2 = 2
-	// NewestFormat is the last that this version reads.
+	// NewestFormat is the highest format that this version reads.
 	NewestFormat = Format2
 )
 

@@ -3,15 +3,14 @@ package record
 // Tag is a delivery tag, or in a Confirm the publisher's sequence number.
 type Tag uint64
 
-// Place is an entry's position in its queue: the lowest is delivered first.
-// It is made of the priority and the number of the record that put the entry
-// there, so it is never reused and a requeue finds it again. In a stream it is
-// the offset instead.
+// Place orders the entries of a queue: the lowest is delivered first. It combines the priority and the number of the record that
+// enqueued the entry, so it is never reused, and a requeued entry gets its old position back. In a stream it is the offset
+// instead.
 type Place uint64
 
 const levelShift = 56
 
-// PlaceOf returns the place of the entry that record n adds at a priority level.
+// PlaceOf returns the position of the entry that record n enqueues at a priority level.
 func PlaceOf(level uint8, n Number) Place { return Place(^level)<<levelShift | Place(n) }
 
 // Level returns the entry's priority.
@@ -36,7 +35,7 @@ const MaxItems = 4096
 // apply are zero.
 type Item struct {
 	Message Number
-	// Queue and Place name the entry.
+	// Queue and Position name the entry.
 	Queue Number
 	Place Place
 	// Channel and Tag name the delivery, if the entry is or becomes Unacked.
@@ -48,9 +47,9 @@ type Item struct {
 	Attempts uint32
 	// AutoAck means that the delivery is also its ack.
 	AutoAck bool
-	// Stream means that the queue is a stream, and Place the entry's offset.
+	// Stream means that the queue is a stream, and Position the entry's offset.
 	Stream bool
-	// Due is the end of a wait to retry.
+	// Due is when a delayed retry is due.
 	Due Time
 }
 

@@ -41,9 +41,9 @@ func (r *Recovery) fields(c *codec) {
 	c.text(&r.Rebuilt)
 }
 
-// Snapshot vouches for a snapshot file, once that is durable.
+// Snapshot commits a snapshot file, once the file is durable.
 type Snapshot struct {
-	// Of is the record whose state it holds, and Digest that state's.
+	// Of is the record whose state the file contains, and Digest is that state's digest.
 	Of     Number
 	Digest string
 	// Size and FileHash are of the whole file.
@@ -59,11 +59,11 @@ func (r *Snapshot) fields(c *codec) {
 	c.fixed(r.FileHash[:])
 }
 
-// A Definition begins something that lasts until an Ending names its number.
-// The definitions in force are the whole topology.
+// A Definition creates something that lasts until an Ending names its number. Until then it is "in force". The definitions in
+// force are the whole topology.
 type Definition interface {
 	Record
-	// Needs returns the definitions that must outlast this one, or zeros.
+	// Needs returns the definitions that must stay in force while this one is, or zeros.
 	Needs() [2]Number
 }
 
@@ -78,7 +78,7 @@ type Ending interface {
 type Actor struct {
 	// Channel is the ChannelOpen of an AMQP client.
 	Channel Number
-	// Operator names someone who did not come by AMQP.
+	// Operator names a user of the command line or the HTTP API.
 	Operator string
 }
 
@@ -100,7 +100,7 @@ func (e *End) Ends() Number { return e.Of }
 
 func (e *End) end() *End { return e }
 
-// EndOf returns the End in r. It is nil unless r is an Ending that puts nothing in the place of what it ends.
+// EndOf returns the End that r embeds, or nil. A record that replaces a definition is an Ending with no End.
 func EndOf(r Record) *End {
 	if r, ok := r.(interface{ end() *End }); ok {
 		return r.end()

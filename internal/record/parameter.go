@@ -1,11 +1,9 @@
 package record
 
-// Parameter begins a setting that an operator has made, such as a policy or a
-// limit, or replaces one. The fold never looks inside.
+// Parameter sets or replaces a runtime parameter, such as a policy or a limit. The index does not interpret it.
 type Parameter struct {
 	standalone
-	// Component says what kind of setting it is. With VHost and Name, either
-	// of which may be empty, it says which.
+	// Component is the kind of parameter. Together with VHost and Name, either of which may be empty, it identifies the parameter.
 	Component, VHost, Name string
 	// Value is JSON.
 	Value    string

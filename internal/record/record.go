@@ -28,14 +28,14 @@ import (
 // Number is a record's position in the log, from 1. Zero means none.
 type Number uint64
 
-// Time is a moment of log time, in microseconds. Zero means none. That counts from 1970 UTC
-// until the wall clock is set, so convert it with [ClockPeriods] before anyone sees it.
+// Time is a log time in microseconds, or zero for none. It equals Unix time only until the wall clock is set, so convert it with
+// [ClockPeriods] before showing it.
 type Time int64
 
 // At returns t as a record's time.
 func At(t time.Time) Time { return Time(t.UnixMicro()) }
 
-// UTC returns t unconverted.
+// UTC returns t as a time.Time, without converting it to wall-clock time.
 func (t Time) UTC() time.Time { return time.UnixMicro(int64(t)).UTC() }
 
 // AddMillis returns the time ms milliseconds after t.
@@ -205,7 +205,7 @@ var (
 	ErrNewer = errors.New("record written by a newer version of Spoor; upgrade to read it")
 )
 
-// An Encoder turns records into bodies. The zero value is ready.
+// An Encoder turns records into bodies. The zero value is ready to use.
 type Encoder struct{ c codec }
 
 // Encode returns r's body, which is valid until the next call.
@@ -218,8 +218,7 @@ func (e *Encoder) Encode(r Record) []byte {
 // Encode returns r's body in a new slice.
 func Encode(r Record) []byte { return new(Encoder).Encode(r) }
 
-// A Decoder turns bodies into records, and reuses the memory of the frequent
-// ones. The zero value is ready.
+// A Decoder turns bodies into records, and reuses the memory of the most frequent types. The zero value is ready to use.
 type Decoder struct {
 	c       codec
 	publish Publish

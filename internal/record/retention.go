@@ -2,7 +2,7 @@ package record
 
 import "time"
 
-// Shorten says that retention is about to remove history.
+// Shorten records that retention is about to remove old history.
 type Shorten struct {
 	// History will begin after record Records, and payloads that no state needs
 	// will be dropped up to record Payloads.
@@ -18,7 +18,7 @@ func (r *Shorten) fields(c *codec) {
 	c.text(&r.Why)
 }
 
-// Hold begins a legal hold: while one is in force, nothing is dropped or erased.
+// Hold places a legal hold: while one is in force, nothing is dropped or erased.
 type Hold struct {
 	standalone
 	Name, Text string
@@ -37,8 +37,8 @@ type HoldRelease struct{ End }
 
 func (*HoldRelease) kind() kind { return kindHoldRelease }
 
-// EraseStart begins an erasure, whose payloads EraseSelect records then list.
-// It stays in force until they are gone, so that a crash cannot forget it.
+// EraseStart starts an erasure. EraseSelect records then list its payloads. It stays in force until they are gone, so that the
+// erasure resumes after a crash.
 type EraseStart struct {
 	standalone
 	// Selection says in words why or how the messages were chosen.
@@ -55,7 +55,7 @@ func (r *EraseStart) fields(c *codec) {
 // EraseSelect lists at most MaxItems records whose payloads an erasure destroys.
 type EraseSelect struct {
 	Erasure Number
-	// Overlays means that the records are DeadLetters, and Searches that they are those. Else they are messages.
+	// Overlays means that Records are DeadLetter records, and Searches that they are Search records. Otherwise they are messages.
 	Overlays, Searches bool
 	Records            []Number
 }
@@ -74,7 +74,7 @@ func (r *EraseSelect) fields(c *codec) {
 	numbers(c, &r.Records)
 }
 
-// EraseEnd says that an erasure's payloads are in no file any more.
+// EraseEnd records that an erasure's payloads have been removed from every file.
 type EraseEnd struct {
 	End
 	Payloads uint64
@@ -94,7 +94,7 @@ type Limits struct {
 	// A MaxSize of 0 is a share of the disk, and a PayloadMaxSize of 0 no limit.
 	MaxSize        int64 `json:"max_size_bytes,omitempty"`
 	PayloadMaxSize int64 `json:"payload_max_size_bytes,omitempty"`
-	// Strict blocks publishers rather than remove anything for the sake of a size.
+	// Strict blocks publishers instead of removing history to stay within a size limit.
 	Strict bool `json:"strict,omitempty"`
 }
 
@@ -109,14 +109,14 @@ func (l *Limits) fields(c *codec) {
 // Retention sets the limits on history. It is new in format 2.
 type Retention struct {
 	standalone
-	// Configured are the broker's settings. Those that differ from InForce wait for an operator.
+	// Configured are the broker's settings. Where they differ from InForce, an operator has yet to confirm them.
 	InForce, Configured Limits
-	// These tell a later start that the log has been restored, or moved to a smaller disk.
+	// These let a later start detect that the log has been restored, or moved to a smaller disk.
 	Timeline uint32
 	DiskSize int64
 	Replaces Number
 	By       Actor
-	// GapsCountUntil is when an operator last let the gaps between runs age history.
+	// GapsCountUntil is when an operator last confirmed that earlier downtime counts towards the age of history.
 	GapsCountUntil Time
 }
 

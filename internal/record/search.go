@@ -9,7 +9,7 @@ import (
 
 const searchSalt = 16
 
-// WhereNotKept ends the Selection of a replay that has an expression, and stands for it.
+// WhereNotKept replaces the expression at the end of a replay's Selection.
 const WhereNotKept = "where=(not kept)"
 
 // A Read's Selection is or begins with one of these, unless it is an expression.
@@ -20,7 +20,7 @@ const (
 	ReadOfHashes  = "password hashes"
 )
 
-// IsExpression reports whether the text of a read is a search's expression, as a Selection could be in format 1.
+// IsExpression reports whether a Read's Selection is a search expression, which format 1 stored there.
 func IsExpression(text string) bool {
 	return !slices.Contains([]string{"", ReadBySearch, ReadByErasure, ReadByBackup}, text) && !strings.HasPrefix(text, ReadOfHashes)
 }
@@ -31,10 +31,10 @@ func CutExpression(selection string) (before string, found bool) {
 	return before, found
 }
 
-// Search says that someone searched payloads. An expression holds what was
-// looked for, so it is this record's payload, which retention and erasure reach.
+// Search is the audit record of a search of payloads. An expression may contain personal data, so it is stored as this record's
+// payload, which retention and erasure can remove.
 type Search struct {
-	// VHost is empty for a search of all.
+	// VHost is empty for a search of all virtual hosts.
 	VHost string
 	Hash  Hash
 	By    Actor

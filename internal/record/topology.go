@@ -1,13 +1,12 @@
 package record
 
-// Arguments is an AMQP field table with its length prefix, or empty for none.
-// The fold never looks inside: the broker writes what follows from them into
-// the records about messages.
+// Arguments is an AMQP field table with its length prefix, or empty for none. The index does not interpret it: the broker writes
+// the consequences into the records about messages.
 type Arguments string
 
 func (a *Arguments) fields(c *codec) { c.text((*string)(a)) }
 
-// ExchangeDeclare begins an exchange.
+// ExchangeDeclare creates an exchange.
 type ExchangeDeclare struct {
 	standalone
 	VHost, Name, Type             string
@@ -27,7 +26,7 @@ func (r *ExchangeDeclare) fields(c *codec) {
 	r.By.fields(c)
 }
 
-// ExchangeDelete ends an exchange, and with it the messages that it delays.
+// ExchangeDelete deletes an exchange and its delayed messages.
 type ExchangeDelete struct {
 	End
 	Messages uint64
@@ -39,7 +38,7 @@ func (r *ExchangeDelete) fields(c *codec) {
 	number(c, &r.Messages)
 }
 
-// QueueDeclare begins a queue.
+// QueueDeclare creates a queue.
 type QueueDeclare struct {
 	standalone
 	VHost, Name         string
@@ -61,8 +60,8 @@ func (r *QueueDeclare) fields(c *codec) {
 	r.By.fields(c)
 }
 
-// QueueDelete ends a queue, and with it the messages that are Ready or wait to
-// retry. Unacked ones can still be settled, and dying ones still leave.
+// QueueDelete deletes a queue, with its messages that are Ready or waiting to retry. Unacked messages can still be settled, and
+// pending dead letters are still routed.
 type QueueDelete struct {
 	End
 	Messages uint64
@@ -75,7 +74,7 @@ func (r *QueueDelete) fields(c *codec) {
 	number(c, &r.Messages)
 }
 
-// Bind begins a binding from an exchange to a queue or another exchange.
+// Bind creates a binding from an exchange to a queue or another exchange.
 type Bind struct {
 	Source, Destination Number
 	RoutingKey          string

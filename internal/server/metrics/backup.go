@@ -11,7 +11,7 @@ import (
 func (m *Metrics) watchBackups(n *engine.Node) {
 	log := n.Log()
 	m.gauge("spoor_backup_lag_records", "Records since the end of the latest backup.", func() float64 {
-		// The count is right even if the oldest of them cannot be read.
+		// The count is right even if the oldest record cannot be read.
 		records, _, _ := backup.Lag(log)
 		return float64(records)
 	})

@@ -2,7 +2,7 @@ package metrics
 
 import "github.com/spoormq/spoor/internal/cluster"
 
-// writeCluster asks no other node, so that one that hangs cannot hold up a scrape.
+// writeCluster contacts no other node, so that a node that hangs cannot delay a scrape.
 func writeCluster(out samples, c *cluster.Spell) {
 	r := c.Report()
 	out.gauge("spoor_cluster_info", "1, with the node's address and the id of its cluster.", 1, "address", c.Address(), "cluster_id", r.Log)

@@ -7,14 +7,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 )
 
-// A weightedHistogram takes a thousand equal observations at the cost of one,
-// which the library's cannot. Publishes are confirmed in such runs.
+// A weightedHistogram records many equal observations in one call, which the library's histogram cannot. Publishes are confirmed
+// in such batches.
 type weightedHistogram struct {
 	desc   *prometheus.Desc
 	bounds []float64
 
 	mu sync.Mutex
-	// counts has one more than bounds, for what is above them all.
+	// counts has one element more than bounds, for the +Inf bucket.
 	counts []uint64
 	sum    float64
 }

@@ -1,4 +1,9 @@
-// Package metrics counts what a broker does, for Prometheus.
+// Package metrics exports a broker's metrics to Prometheus.
+//
+// To add a metric, put it in the file for its subject: queues.go, storage.go, cluster.go, or rabbitmq.go for the series of
+// RabbitMQ's dashboard. [Metrics.Watch] registers those that are read at each scrape, and [Metrics.Instrument] those that are
+// counted as the broker works. A new event type gets its counter automatically. Then describe it in docs/monitoring.md, and run
+// make baseline.
 package metrics
 
 import (
@@ -23,10 +28,10 @@ import (
 // maxScrapes is how many scrapes are answered at once.
 const maxScrapes = 4
 
-// Metrics are one broker's.
+// Metrics are the metrics of one process.
 type Metrics struct {
-	// lasting has what the process counts, and registry what is read from its present node.
-	lasting, registry *prometheus.Registry
+	// process has the metrics that last as long as the process, and registry those that are read from the current Sources.
+	process, registry *prometheus.Registry
 	events            map[replay.Type]*atomic.Uint64
 	routed            atomic.Uint64
 	sync              prometheus.Histogram
@@ -41,7 +46,7 @@ func New() *Metrics {
 	add := promauto.With(registry)
 	seconds := prometheus.ExponentialBuckets(50e-6, 2, 18)
 	m := &Metrics{
-		lasting: registry, registry: registry,
+		process: registry, registry: registry,
 		events: map[replay.Type]*atomic.Uint64{},
 		sync: add.NewHistogram(prometheus.HistogramOpts{
 			Name: "spoor_fsync_seconds", Help: "Time to write and sync one block of the log.", Buckets: seconds,
@@ -50,7 +55,7 @@ func New() *Metrics {
 			Name: "spoor_block_bytes", Help: "Size of a block of the log on disk.", Buckets: prometheus.ExponentialBuckets(256, 4, 10),
 		}),
 		confirmLatency: newWeightedHistogram("spoor_confirm_latency_seconds",
-			"Time from the broker's taking a publish to its releasing the confirm.", seconds),
+			"Time from when the broker receives a publish until it releases the confirm.", seconds),
 	}
 	for _, t := range replay.Types() {
 		m.events[t] = new(atomic.Uint64)
@@ -64,10 +69,10 @@ func New() *Metrics {
 	return m
 }
 
-// Events counts those of a type since the process started.
+// Events returns the number of events of a type since the process started.
 func (m *Metrics) Events(t replay.Type) uint64 { return m.events[t].Load() }
 
-// Instrument makes the node that config opens report to m.
+// Instrument sets the hooks in config, so that the engine reports to m.
 func (m *Metrics) Instrument(config *engine.Config) {
 	config.OnRecord = m.count
 	config.OnStep = func(from time.Time, took time.Duration) { m.steps.observe(from.Sub(m.steps.began)+took, took) }
@@ -88,41 +93,41 @@ func (m *Metrics) count(r record.Record) {
 	}
 }
 
-// Sources are what the figures of the moment are read from.
+// Sources are what the gauges are read from at each scrape.
 type Sources struct {
 	Node    *engine.Node
 	Keeper  *retention.Keeper
 	Lookups *lookup.Index
 	// Cluster is nil on a single node.
 	Cluster *cluster.Spell
-	// Identity gives the names and the version that the management API does.
+	// Identity returns the same names and version as the management API.
 	Identity       func() (node, cluster, rabbitVersion string)
 	Version        string
 	MaxConnections int
 }
 
-// Watch adds the figures that are read at each scrape. Call it once for each node.
+// Watch registers the metrics that are read at each scrape, replacing those of an earlier call.
 func (m *Metrics) Watch(from Sources) {
 	m.registry = prometheus.NewRegistry()
 	m.watchStorage(from.Node, from.Keeper, from.Lookups)
 	m.watchScrubber(from.Keeper)
 	m.watchBackups(from.Node)
-	m.watchAsRabbit(&from)
+	m.watchRabbitMQNode(&from)
 	m.registry.MustRegister(sampler(func(out samples) { writeMemory(out, from.Node.Memory()) }))
 	if from.Cluster != nil {
 		m.registry.MustRegister(sampler(func(out samples) { writeCluster(out, from.Cluster) }))
 	}
-	// What all nodes have in common comes from the leader alone, so that a sum over a cluster is right.
+	// Only the leader reports replicated state, so that a sum over a cluster's nodes is right.
 	if !from.Node.Follows() {
-		m.registry.MustRegister(censusCollector(func() (*census, error) { return takeCensus(from.Node) }))
-		m.watchDecisions(from.Node, from.Keeper)
-		m.countAsRabbit(&from)
+		m.registry.MustRegister(statsCollector(func() (*brokerStats, error) { return readBrokerStats(from.Node) }))
+		m.watchLeaderState(from.Node, from.Keeper)
+		m.watchRabbitMQCounters(&from)
 	}
 }
 
-// Handler serves the metrics, with those of the node that was watched last.
+// Handler serves the metrics, including those of the latest Watch.
 func (m *Metrics) Handler() http.Handler {
-	return promhttp.HandlerFor(prometheus.Gatherers{m.lasting, m.registry}, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
+	return promhttp.HandlerFor(prometheus.Gatherers{m.process, m.registry}, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
 }
 
 func (m *Metrics) gauge(name, help string, read func() float64) {

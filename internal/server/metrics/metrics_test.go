@@ -25,14 +25,14 @@ func scrape(m *Metrics) *httptest.ResponseRecorder {
 	return w
 }
 
-func scrapeCensus(c *census, err error) *httptest.ResponseRecorder {
+func scrapeStats(c *brokerStats, err error) *httptest.ResponseRecorder {
 	m := New()
-	m.registry.MustRegister(censusCollector(func() (*census, error) { return c, err }))
+	m.registry.MustRegister(statsCollector(func() (*brokerStats, error) { return c, err }))
 	return scrape(m)
 }
 
 func TestOnlyTheDeepestQueuesGetSeries(t *testing.T) {
-	var c census
+	var c brokerStats
 	add := func(name string, counts index.Counts) {
 		c.queues = append(c.queues, broker.QueueInfo{QueueDeclare: &record.QueueDeclare{VHost: "/", Name: name}, Counts: counts})
 	}
@@ -41,7 +41,7 @@ func TestOnlyTheDeepestQueuesGetSeries(t *testing.T) {
 	}
 	add("deep\xfe", index.Counts{Ready: 7})
 	add("deep\xff", index.Counts{Ready: 7})
-	w := scrapeCensus(&c, nil)
+	w := scrapeStats(&c, nil)
 	text := w.Body.String()
 	require.Equal(t, http.StatusOK, w.Code, text)
 	// The two deep ones share their labels.
@@ -52,7 +52,7 @@ func TestOnlyTheDeepestQueuesGetSeries(t *testing.T) {
 }
 
 func TestAQueueThatNeedsAnAlertGetsSeriesHoweverShallow(t *testing.T) {
-	c := census{held: map[record.Number]time.Duration{1: time.Hour}}
+	c := brokerStats{oldestUnacked: map[record.Number]time.Duration{1: time.Hour}}
 	add := func(number record.Number, name string, counts index.Counts) {
 		c.queues = append(c.queues, broker.QueueInfo{Number: number, QueueDeclare: &record.QueueDeclare{VHost: "/", Name: name}, Counts: counts})
 	}
@@ -61,13 +61,13 @@ func TestAQueueThatNeedsAnAlertGetsSeriesHoweverShallow(t *testing.T) {
 	}
 	add(1, "stuck", index.Counts{Unacked: 1})
 	add(2, "parked", index.Counts{Parked: 1})
-	text := scrapeCensus(&c, nil).Body.String()
+	text := scrapeStats(&c, nil).Body.String()
 	assert.Contains(t, text, `spoor_queue_held_seconds{queue="stuck",vhost="/"} 3600`)
 	assert.Contains(t, text, `spoor_queue_messages{queue="parked",state="parked",vhost="/"} 1`)
 }
 
 func TestADamagedIndexFailsTheScrape(t *testing.T) {
-	w := scrapeCensus(nil, index.ErrDamaged)
+	w := scrapeStats(nil, index.ErrDamaged)
 	assert.Equal(t, http.StatusInternalServerError, w.Code)
 	assert.Contains(t, w.Body.String(), index.ErrDamaged.Error())
 }

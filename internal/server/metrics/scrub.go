@@ -7,7 +7,7 @@ import (
 	"github.com/spoormq/spoor/internal/retention"
 )
 
-// watchScrubber adds the figures of the search for damage, and of its repair.
+// watchScrubber registers the metrics of scrubbing and repair.
 func (m *Metrics) watchScrubber(k *retention.Keeper) {
 	count := func(name, help string, read func() uint64) {
 		promauto.With(m.registry).NewCounterFunc(prometheus.CounterOpts{Name: name, Help: help}, func() float64 { return float64(read()) })
@@ -18,9 +18,9 @@ func (m *Metrics) watchScrubber(k *retention.Keeper) {
 		func() uint64 { return k.ScrubStats().Findings })
 	count("spoor_repairs_total", "Damaged files of the log that this node has repaired.",
 		func() uint64 { return k.ScrubStats().Repairs })
-	count("spoor_repair_failures_total", "Tries at repairing a file from one other copy that failed.",
+	count("spoor_repair_failures_total", "Failed attempts to repair a file from another copy.",
 		func() uint64 { return k.ScrubStats().Failures })
-	m.gauge("spoor_scrub_progress_ratio", "Part of the log's files that the present pass of the scrub has checked, or 0 between passes.",
+	m.gauge("spoor_scrub_progress_ratio", "Part of the log's files that the current pass of the scrub has checked, or 0 between passes.",
 		func() float64 { return k.ScrubStats().Progress })
 	m.gauge("spoor_scrub_finished_timestamp_seconds", "When the scrub last finished a pass, or 0 if it never has.",
 		func() float64 { return float64(max(k.ScrubStats().Finished.Unix(), 0)) })

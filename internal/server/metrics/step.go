@@ -8,14 +8,14 @@ import (
 // stepWindow is how many seconds a step is remembered for, so that a scrape each minute misses none.
 const stepWindow = 75
 
-// longestStep has the longest step of each recent second. Reading it changes nothing, so all
-// who scrape see the same. Steps are observed under the broker's lock, and so one at a time.
+// longestStep has the longest step of each recent second. Reading does not reset it, so every scraper sees the same value. Steps
+// are observed under the broker's lock, and so one at a time.
 type longestStep struct {
 	began   time.Time
 	seconds [stepWindow]struct{ second, longest atomic.Int64 }
 }
 
-// observe takes the time at which a step ended, since began.
+// observe records a step. ended is measured from began.
 func (l *longestStep) observe(ended, took time.Duration) {
 	second := int64(ended / time.Second)
 	if slot := &l.seconds[second%stepWindow]; slot.second.Load() != second || slot.longest.Load() < int64(took) {

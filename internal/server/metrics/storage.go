@@ -12,7 +12,7 @@ import (
 	"github.com/spoormq/spoor/internal/retention"
 )
 
-// watchStorage adds the figures of a node's storage.
+// watchStorage registers the metrics of the log, the index and the disk.
 func (m *Metrics) watchStorage(n *engine.Node, k *retention.Keeper, lookups *lookup.Index) {
 	m.gauge("spoor_log_records", "Number of the last committed record.",
 		func() float64 { return float64(n.Log().End().Record) })
@@ -20,11 +20,11 @@ func (m *Metrics) watchStorage(n *engine.Node, k *retention.Keeper, lookups *loo
 		n.PeekState(func(s *index.State) { behind = float64(s.Behind()) })
 		return behind
 	})
-	m.gauge("spoor_lookup_lag_records", "Records that the history look-ups have yet to sum up.",
+	m.gauge("spoor_lookup_lag_records", "Records that the history look-ups have yet to index.",
 		func() float64 { return float64(lookups.Behind()) })
 	m.gauge("spoor_storage_bytes", "Size of the data directory.",
 		func() float64 { return float64(k.Stats().Used) })
-	m.gauge("spoor_storage_limit_bytes", "The size that history is shortened to stay below.",
+	m.gauge("spoor_storage_limit_bytes", "The size limit that retention keeps the data directory below.",
 		func() float64 { return float64(k.Stats().Limit) })
 	m.gauge("spoor_disk_bytes", "Size of the data directory's disk.",
 		func() float64 { return float64(k.Stats().Total) })
@@ -49,8 +49,8 @@ func (m *Metrics) watchStorage(n *engine.Node, k *retention.Keeper, lookups *loo
 	})
 }
 
-// watchDecisions adds the figures of holds, blocking and replays.
-func (m *Metrics) watchDecisions(n *engine.Node, k *retention.Keeper) {
+// watchLeaderState registers the metrics of legal holds, blocked publishers and replays.
+func (m *Metrics) watchLeaderState(n *engine.Node, k *retention.Keeper) {
 	m.gauge("spoor_holds", "Legal holds in force.",
 		func() float64 { return float64(len(k.Holds())) })
 	m.gauge("spoor_publishers_blocked", "1 while publishers wait for disk space or memory.",

@@ -234,5 +234,5 @@ func TestAnswersSayWhatRetentionAndErasureHaveRemoved(t *testing.T) {
 	}))
 	assert.Equal(t, []any{"erased", "new", 0}, []any{contents[0].Gone, contents[0].MessageID, len(contents[0].Body)})
 	assert.Empty(t, s.events(replay.Filter{Where: `message_id == "new"`}))
-	assert.Contains(t, notes.String(), "passed over")
+	assert.Contains(t, notes.String(), "were skipped")
 }

@@ -12,19 +12,19 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// A census is a survey of the broker, taken once for each scrape.
-type census struct {
+// A brokerStats is the broker's queues and counts, read once for each scrape.
+type brokerStats struct {
 	connections, channels, publishers int
 	traffic                           broker.Traffic
 	queues                            []broker.QueueInfo
-	// held is, by queue, the age of the oldest delivery that is also its channel's
-	// oldest. To look at the others would take as long as there are deliveries.
-	held map[record.Number]time.Duration
+	// oldestUnacked is, by queue, the age of the oldest delivery that is also its channel's oldest. Looking at the other
+	// deliveries would take time in proportion to their number.
+	oldestUnacked map[record.Number]time.Duration
 }
 
-// takeCensus waits for no commit, since a slow disk is when the figures are wanted most.
-func takeCensus(n *engine.Node) (c *census, err error) {
-	c = &census{held: map[record.Number]time.Duration{}}
+// readBrokerStats does not wait for a commit, since metrics are needed most when the disk is slow.
+func readBrokerStats(n *engine.Node) (c *brokerStats, err error) {
+	c = &brokerStats{oldestUnacked: map[record.Number]time.Duration{}}
 	clock, err := n.Clock(context.Background())
 	if err != nil {
 		return nil, err
@@ -40,23 +40,23 @@ func takeCensus(n *engine.Node) (c *census, err error) {
 	return c, err
 }
 
-func (c *census) addChannel(ch broker.OpenChannel, clock record.ClockReading) {
+func (c *brokerStats) addChannel(ch broker.OpenChannel, clock record.ClockReading) {
 	c.channels++
 	if ch.HasPublished {
 		c.publishers++
 	}
 	if ch.Queue != 0 {
-		c.held[ch.Queue] = max(c.held[ch.Queue], clock.Age(ch.Since))
+		c.oldestUnacked[ch.Queue] = max(c.oldestUnacked[ch.Queue], clock.Age(ch.Since))
 	}
 }
 
-// A censusCollector takes a census, and gives all the series that come from it.
-type censusCollector func() (*census, error)
+// A statsCollector reads the broker's statistics once, and reports all the series that come from them.
+type statsCollector func() (*brokerStats, error)
 
-// Describe promises nothing, since the series come and go with the queues.
-func (censusCollector) Describe(chan<- *prometheus.Desc) {}
+// Describe sends nothing, which makes this an unchecked collector: its series come and go with the queues.
+func (statsCollector) Describe(chan<- *prometheus.Desc) {}
 
-func (take censusCollector) Collect(out chan<- prometheus.Metric) {
+func (take statsCollector) Collect(out chan<- prometheus.Metric) {
 	c, err := take()
 	if err != nil {
 		out <- prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
@@ -64,16 +64,16 @@ func (take censusCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	c.writeTotals(out)
 	c.writeQueues(out)
-	c.writeRabbit(out)
+	c.writeRabbitMQ(out)
 }
 
-// A sampler gives series whose labels may change.
+// A sampler is a collector of series whose labels may change.
 type sampler func(samples)
 
 func (sampler) Describe(chan<- *prometheus.Desc)           {}
 func (write sampler) Collect(out chan<- prometheus.Metric) { write(out) }
 
-// samples takes the samples of a scrape. Labels are given as a name, its value, and so on.
+// samples receives the samples of a scrape. Labels are given as alternating names and values.
 type samples chan<- prometheus.Metric
 
 func (out samples) gauge(name, help string, value float64, labels ...string) {
@@ -92,5 +92,5 @@ func (out samples) add(kind prometheus.ValueType, name, help string, value float
 	out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, labels), kind, value)
 }
 
-// asLabel mends a name, which unlike a label need not be UTF-8.
+// asLabel replaces invalid UTF-8, which a name may contain and a label may not.
 func asLabel(name string) string { return strings.ToValidUTF8(name, "\uFFFD") }

@@ -12,15 +12,15 @@ import (
 
 // The series here are those that RabbitMQ's overview dashboard reads.
 //
-// It subtracts and adds them label for label, so all that count messages have
-// the same labels, whether a census or the records give them.
+// The dashboard adds and subtracts series with matching labels, so all message counters have the same labels, whether they come
+// from the broker's statistics or from counting records.
 const (
 	messages                = "rabbitmq_global_messages_"
 	protocolLabel, protocol = "protocol", "amqp091"
 )
 
-func (c *census) writeRabbit(out samples) {
-	all := c.tally(c.queues...)
+func (c *brokerStats) writeRabbitMQ(out samples) {
+	all := c.sum(c.queues...)
 	out.gauge("rabbitmq_queue_messages_ready", "Messages that are ready, in all queues.", float64(all.ready))
 	out.gauge("rabbitmq_queue_messages_unacked", "Deliveries that wait for their ack.", float64(all.unacked))
 	out.gauge("rabbitmq_queues", "Queues.", float64(len(c.queues)))
@@ -46,11 +46,11 @@ func (c *census) writeRabbit(out samples) {
 	count("acknowledged_total", "Deliveries that a client has acked.", t.Acked)
 }
 
-// countAsRabbit adds the leader's series that need no census.
-func (m *Metrics) countAsRabbit(from *Sources) {
+// watchRabbitMQCounters registers the leader's series that come from counting records.
+func (m *Metrics) watchRabbitMQCounters(from *Sources) {
 	labels := prometheus.Labels{protocolLabel: protocol}
 	m.counter(messages+"routed_total", "Publishes, once for each queue that they were routed to.", labels, &m.routed)
-	// Each such publish is answered in the step that takes it.
+	// Each such publish is confirmed in the step that receives it, so the two counts are equal.
 	m.counter(messages+"received_confirm_total", "Publishes on channels in confirm mode.", labels, m.events[replay.Confirm])
 	m.counter("rabbitmq_queues_created_total", "Queues created.", nil, m.events[replay.QueueDeclare])
 	m.counter("rabbitmq_queues_deleted_total", "Queues deleted.", nil, m.events[replay.QueueDelete])
@@ -62,14 +62,14 @@ func (m *Metrics) countAsRabbit(from *Sources) {
 		func() float64 { return float64(cmp.Or(from.MaxConnections, engine.DefaultMaxConnections)) })
 }
 
-// watchAsRabbit adds the series that each node has.
-func (m *Metrics) watchAsRabbit(from *Sources) {
+// watchRabbitMQNode registers the series that every node has.
+func (m *Metrics) watchRabbitMQNode(from *Sources) {
 	m.registry.MustRegister(sampler(func(out samples) {
 		name, cluster, rabbitVersion := from.Identity()
 		// Each of the dashboard's queries is joined with this one series, which has to be 1.
 		out.gauge("rabbitmq_identity_info", "1, with the names of the node and its cluster.", 1,
 			"rabbitmq_node", name, "rabbitmq_cluster", cluster, "rabbitmq_endpoint", "aggregated")
-		out.gauge("rabbitmq_build_info", "1, with Spoor's version and that of the RabbitMQ that it stands in for.", 1,
+		out.gauge("rabbitmq_build_info", "1, with Spoor's version and the RabbitMQ version that it reports.", 1,
 			"rabbitmq_version", rabbitVersion, "product_name", "Spoor", "product_version", from.Version)
 	}))
 	m.registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "rabbitmq"}))

@@ -11,61 +11,60 @@ import (
 	"github.com/spoormq/spoor/internal/text/pattern"
 )
 
-// An expression's work is counted in steps, and not in time, so that a question
-// has the same answer on a busy machine. A question begins with maxSteps and
-// never has more in hand. Each message that it judges brings it more.
+// An expression's work is counted in steps, not in time, so that a query has the same result on a busy machine. A query starts
+// with maxSteps, and earns more for each message, up to maxSteps again.
 const (
 	maxSteps        = 20_000_000
 	stepsPerMessage = 2000
 	stepsPerByte    = 10
-	// bytesPerStep is how much text one step passes over.
+	// bytesPerStep is how many bytes of text cost one step.
 	bytesPerStep = 16
 	// maxTerms bounds the size of an expression's regular expressions together.
 	maxTerms = 10_000
 )
 
-// These name the functions that count steps. No expression can spell them.
+// These name the functions that count steps. The space keeps users from calling them.
 const (
-	chargeRound   = "charge round"
-	chargeOperand = "charge operand"
+	chargeIteration = "charge round"
+	chargeOperand   = "charge operand"
 )
 
-// squared, as an operand's factor, stands for its length.
+// squared, as an operand's cost factor, means that the factor is the operand's length.
 const squared = 0
 
-var errEffort = errors.New("the expression takes too much work; use fewer loops within loops or a shorter pattern, " +
+var errTooMuchWork = errors.New("the expression takes too much work; use fewer loops within loops or a shorter pattern, " +
 	"or put a cheap test first, as in size < 100000 && text matches \"a.*b\"")
 
-// effort is what one question's expression may still do.
+// stepBudget is the number of steps that one query's expression has left.
 //
 // Invariant: an operand is paid for before it is used, since one call of a
 // built-in function cannot be interrupted. Lists can share their parts, so a
 // value may be far larger than its memory.
-type effort struct {
+type stepBudget struct {
 	ctx   context.Context
 	steps int
-	// terms counts the expression's nodes, which is what a round of a loop costs.
+	// terms counts the expression's nodes, which is the cost of one loop iteration.
 	terms int
 }
 
-func (e *effort) earn(messageSize int) {
+func (e *stepBudget) earn(messageSize int) {
 	e.steps = min(e.steps+stepsPerMessage+stepsPerByte*messageSize, maxSteps)
 }
 
-func (e *effort) check() error {
+func (e *stepBudget) check() error {
 	if e.steps < 0 {
-		return errEffort
+		return errTooMuchWork
 	}
 	return e.ctx.Err()
 }
 
-func (e *effort) round(...any) (any, error) {
+func (e *stepBudget) iteration(...any) (any, error) {
 	e.steps -= e.terms
 	return true, e.check()
 }
 
 // operand is given a value and a factor for its cost, and returns the value.
-func (e *effort) operand(args ...any) (any, error) {
+func (e *stepBudget) operand(args ...any) (any, error) {
 	value := args[0]
 	factor, _ := args[1].(int)
 	if factor == squared {
@@ -78,7 +77,7 @@ func (e *effort) operand(args ...any) (any, error) {
 }
 
 // weigh spends factor steps on each part of a value, until none are left.
-func (e *effort) weigh(v reflect.Value, factor int) {
+func (e *stepBudget) weigh(v reflect.Value, factor int) {
 	switch v.Kind() {
 	case reflect.Interface, reflect.Pointer:
 		e.weigh(v.Elem(), factor)
@@ -102,14 +101,14 @@ func (e *effort) weigh(v reflect.Value, factor int) {
 	e.steps -= factor
 }
 
-// Visit implements ast.Visitor. It has the expression count its steps.
-func (e *effort) Visit(node *ast.Node) {
+// Visit implements ast.Visitor. It instruments the expression to count its steps.
+func (e *stepBudget) Visit(node *ast.Node) {
 	e.terms++
 	switch n := (*node).(type) {
 	case *ast.PredicateNode:
 		// Its results may be sorted or hashed.
 		charge(&n.Node, 1)
-		ast.Patch(&n.Node, &ast.SequenceNode{Nodes: []ast.Node{&ast.CallNode{Callee: &ast.IdentifierNode{Value: chargeRound}}, n.Node}})
+		ast.Patch(&n.Node, &ast.SequenceNode{Nodes: []ast.Node{&ast.CallNode{Callee: &ast.IdentifierNode{Value: chargeIteration}}, n.Node}})
 	case *ast.BinaryNode:
 		chargeOperator(n)
 	case *ast.BuiltinNode:
@@ -140,7 +139,7 @@ func chargeOperator(n *ast.BinaryNode) {
 	}
 }
 
-// testsRange finds the likes of size in 1..5000, for which no list is made.
+// testsRange recognises a test such as size in 1..5000, for which expr builds no list.
 func testsRange(n *ast.BinaryNode) bool {
 	r, ok := n.Right.(*ast.BinaryNode)
 	return ok && n.Operator == "in" && r.Operator == ".." && is[*ast.IntegerNode](r.Left) && is[*ast.IntegerNode](r.Right) &&
@@ -183,14 +182,14 @@ func charge(node *ast.Node, factor int) {
 	ast.Patch(node, &ast.CallNode{Callee: &ast.IdentifierNode{Value: chargeOperand}, Arguments: []ast.Node{*node, &ast.IntegerNode{Value: factor}}})
 }
 
-// patterns refuses those whose cost cannot be known, or is great even to compile.
-type patterns struct {
+// patternChecker rejects regular expressions whose cost cannot be known in advance, or that are too costly even to compile.
+type patternChecker struct {
 	terms int
 	err   error
 }
 
 // Visit implements ast.Visitor.
-func (p *patterns) Visit(node *ast.Node) {
+func (p *patternChecker) Visit(node *ast.Node) {
 	var operand ast.Node
 	switch n := (*node).(type) {
 	case *ast.BinaryNode:
@@ -208,7 +207,7 @@ func (p *patterns) Visit(node *ast.Node) {
 	}
 }
 
-// patternTerms is 0 for what is no regular expression, which the compiler explains.
+// patternTerms returns 0 for an invalid regular expression, which the compiler then reports.
 func patternTerms(node ast.Node) int {
 	if text, ok := node.(*ast.StringNode); ok {
 		return pattern.Terms(text.Value)

@@ -40,7 +40,7 @@ type Rank struct {
 	Queue     string `json:"queue,omitempty"`
 	// Redeliveries also counts those after a round through a dead-letter exchange.
 	Redeliveries uint64 `json:"redeliveries"`
-	// Held is the time unacked of them all.
+	// Held is the total time that these deliveries were unacked.
 	Held time.Duration `json:"held_ns"`
 	// Of the latest delivery, as in [Delivery].
 	Consumer string `json:"consumer,omitempty"`
@@ -93,7 +93,7 @@ func (h *History) Top(ctx context.Context, f Filter, by Ranking) ([]Rank, error)
 type leaderboard struct {
 	Ranking
 	ranks []Rank
-	// full says that the first Limit of ranks are in order.
+	// full means that ranks has at least Limit elements, of which the first Limit are sorted.
 	full bool
 }
 
@@ -131,7 +131,7 @@ type Consumer struct {
 	Refused    uint64 `json:"refused"`
 	Lost       uint64 `json:"lost"`
 	Unacked    uint64 `json:"unacked"`
-	// Longest is the most time that it held one message, and Last when it last got one.
+	// Longest is the longest time that it left one message unacked, and Last is the time of its last delivery.
 	Longest time.Duration `json:"longest_ns"`
 	Last    time.Time     `json:"last"`
 	// LongestHandling is Longest without the time in its buffer.

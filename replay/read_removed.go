@@ -9,19 +9,18 @@ import (
 	"github.com/spoormq/spoor/internal/resource/throttle"
 )
 
-// event returns what each removed message reads as. own is the record's own event.
+// event returns the event for each removed message. own is the record's own event.
 func (w bulkRemoval) event(own *Event) Event {
 	return Event{Type: w.eventType, Reason: w.reason, VHost: own.VHost, Queue: own.Queue, Exchange: own.Exchange, Client: own.Client, Operator: own.Operator}
 }
 
-// covers reports whether it removes an entry that is Ready, waiting, parked or delayed.
+// covers reports whether the record removes an entry that is Ready, waiting, parked or delayed.
 func (w bulkRemoval) covers(e *index.Entry) bool { return e.Transient || w.reason != reasonTransient }
 
-// readRemoved emits an event for each message that a bulk removal removed. The
-// state just before it names them.
+// readRemoved emits an event for each message of a bulk removal. It finds them in the state just before the record.
 func (l *listing) readRemoved(ctx context.Context, w bulkRemoval, own *Event) {
 	e, f := w.event(own), &l.filter
-	if l.err != nil || w.count == 0 || !f.wants(e.Type) || !f.matchesPlace(&e, nil) || !f.matchesUser(&e) || f.Consumer != "" {
+	if l.err != nil || w.count == 0 || !f.wants(e.Type) || !f.matchesQueue(&e, nil) || !f.matchesUser(&e) || f.Consumer != "" {
 		return
 	}
 	state, err := l.past.at(ctx, l.number-1)
@@ -54,7 +53,7 @@ func (l *listing) readRemoved(ctx context.Context, w bulkRemoval, own *Event) {
 	}
 }
 
-// removable returns what it can remove from its queue or exchange.
+// removable returns the entries that the record can remove from its queue or exchange.
 func (w bulkRemoval) removable(state *index.State) []iter.Seq[index.Entry] {
 	if q := state.Queue(w.from); q != nil && w.reason == reasonTransient {
 		return []iter.Seq[index.Entry]{q.Ready(0), q.Waiting()}

@@ -1,12 +1,11 @@
 package record
 
-// Confirm says that publishes were answered: the answer may have been sent.
+// Confirm records publisher confirms. They may or may not have reached the client.
 type Confirm struct {
 	Channel Number
 	// Refused means that the answer is a nack.
 	Refused bool
-	// First is the publisher's sequence number of the first message. The
-	// others count on from it.
+	// First is the publisher's sequence number of the first message. The others follow consecutively.
 	First    Tag
 	Messages []Number
 }
@@ -20,7 +19,7 @@ func (r *Confirm) fields(c *codec) {
 	numbers(c, &r.Messages)
 }
 
-// Return says that a mandatory message had no route and went back.
+// Return records that an unroutable mandatory message was returned to its publisher.
 type Return struct {
 	Channel Number
 	Message Number
@@ -57,8 +56,7 @@ func (*Abandon) kind() kind        { return kindAbandon }
 func (r *Abandon) refs() Refs      { return Refs{Items: r.Items} }
 func (r *Abandon) fields(c *codec) { r.Items.fields(c) }
 
-// Nack says what a consumer asked for. It changes nothing: the Requeue or
-// Remove that follows says what came of it.
+// Nack records a consumer's nack or reject. It changes no state: the Requeue or Remove that follows does.
 type Nack struct {
 	// Reject means that the method was basic.reject.
 	Reject  bool
@@ -73,8 +71,8 @@ func (r *Nack) fields(c *codec) {
 	r.Items.fields(c)
 }
 
-// Requeue moves Unacked entries back to their places, and counts the attempt.
-// An item that has a due time waits aside until a Retry.
+// Requeue moves Unacked entries back to their positions, and counts the attempt. An item with a Due time waits for a Retry
+// instead.
 type Requeue struct {
 	Reason Reason
 	Items  Items
@@ -87,29 +85,29 @@ func (r *Requeue) fields(c *codec) {
 	r.Items.fields(c)
 }
 
-// Retry moves entries whose wait is over back to their places.
+// Retry moves entries whose retry delay is over back to their positions.
 type Retry struct{ Items Items }
 
 func (*Retry) kind() kind        { return kindRetry }
 func (r *Retry) refs() Refs      { return Refs{Items: r.Items} }
 func (r *Retry) fields(c *codec) { r.Items.fields(c) }
 
-// Park sets entries aside until an Unpark, and counts the attempt. They have
-// reached a delivery limit that nobody set, and have nowhere else to go.
+// Park sets entries aside until an Unpark, and counts the attempt. They have reached the default delivery limit, and cannot be
+// dead-lettered.
 //
-// With the reason Damaged, their payloads cannot be read. They may then be in any
-// state, or be delayed by the exchange that is the item's Queue, and no attempt counts.
+// With the reason Damaged, their payloads cannot be read. They may then be in any state, or be delayed by the exchange that is the
+// item's Queue, and no attempt is counted.
 type Park struct {
 	// Reason is how their deliveries ended, or why a dead letter reached no queue.
 	Reason Reason
-	// Doomed is as in a DeadLetter if the entries are dying, and 0 if they are Unacked.
+	// Doomed is as in a DeadLetter if the entries are pending dead letters, and 0 if they are Unacked.
 	Doomed Number
 	Items  Items
-	// Unsent goes with an item that has AutoAck, and is left out while it is zero.
+	// Unsent belongs to an item that has AutoAck. It is not encoded while it is zero.
 	Unsent Unsent
 }
 
-// Unsent is the rest of an entry that left its queue with an auto-ack delivery, which then could not be sent.
+// Unsent has the remaining fields of an entry that an auto-ack delivery removed from its queue, but that could not be sent.
 type Unsent struct {
 	Overlay            Number
 	Deadline           Time
@@ -131,7 +129,7 @@ func (r *Park) fields(c *codec) {
 	}
 }
 
-// Unpark moves parked entries back to their places, with the items' Attempts as their own.
+// Unpark moves parked entries back to their positions, and sets their attempts to the items' Attempts.
 type Unpark struct {
 	Items Items
 	By    Actor
@@ -153,8 +151,8 @@ func (r *Unpark) fields(c *codec) {
 // channel, else Ready or parked ones.
 type Remove struct {
 	Reason Reason
-	// Dying means that a DeadLetter will follow for each. Until then the queue
-	// keeps them aside, so that a crash in between loses none.
+	// Dying means that a DeadLetter record will follow for each entry. Until then the queue keeps them as pending dead letters, so
+	// that a crash in between loses none.
 	Dying bool
 	Items Items
 }

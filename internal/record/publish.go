@@ -1,11 +1,11 @@
 package record
 
-// Publish begins a message. Its payload is the message as it was published.
+// Publish creates a message. Its payload is the message as it was published.
 type Publish struct {
 	Channel                  Number
 	Exchange, RoutingKey     string
 	MessageID, CorrelationID string
-	// Expiration is the property of that name.
+	// Expiration is the message's expiration property.
 	Expiration string
 	// Size is the body's length.
 	Size                  uint32
@@ -15,7 +15,7 @@ type Publish struct {
 	RolledBack bool
 	Hash       Hash
 	Route      Route
-	// Job is the ReplayStart that made this a copy of message CopyOf. It then has no channel.
+	// Job is the ReplayStart of the replay that made this message as a copy of CopyOf. A copy has no Channel.
 	Job, CopyOf Number
 }
 
@@ -44,13 +44,13 @@ func (r *Publish) fields(c *codec) {
 	}
 }
 
-// DeadLetter takes one of a queue's dying entries and routes it anew.
-// Its payload is the overlay: the new exchange and keys, and x-death.
+// DeadLetter takes one of a queue's pending dead letters and routes it again. Its payload is the overlay: the new exchange and
+// routing keys, and x-death.
 type DeadLetter struct {
 	Queue   Number
 	Message Number
 	Place   Place
-	// Doomed is the record that made the entry a dying one.
+	// DeadLetteredBy is the record that made the entry a pending dead letter.
 	Doomed Number
 	Reason Reason
 	// Exchange and RoutingKey are where it was sent.
@@ -90,8 +90,8 @@ func (r *Release) fields(c *codec) {
 	r.Route.fields(c)
 }
 
-// Route is where a message went: the result of routing, so that the fold
-// needs neither bindings nor arguments. An empty one means nowhere.
+// Route is the result of routing a message, stored so that applying the record needs neither bindings nor arguments. It is empty
+// for an unroutable message.
 type Route struct {
 	Targets []Target
 	Stops   []Waypoint
@@ -115,24 +115,24 @@ type Outcome uint8
 
 // Stored logs depend on these values.
 const (
-	// Accepted: a queue took it, or an exchange remembered its key and passed it on.
+	// Accepted: a queue enqueued the message, or an exchange stored its deduplication key and routed it on.
 	Accepted Outcome = iota
-	// Duplicate: its key was known, and it was dropped.
+	// Duplicate: its deduplication key had been seen, and it was dropped.
 	Duplicate
 	// Refused: the queue was full.
 	Refused
-	// RefusedAndDying: the queue was full, and will dead-letter it.
+	// RefusedToDeadLetter: the queue was full, and will dead-letter it.
 	RefusedAndDying
-	// Cycle: it has died in this queue before, with no rejection since.
+	// Cycle: it was dead-lettered from this queue before, and has not been rejected since.
 	Cycle
-	// Delayed: the exchange holds it for later.
+	// Delayed: the exchange will route it later.
 	Delayed
 )
 
-// Key identifies duplicates: the first half of a SHA-256. Zero means none.
+// Key is a deduplication key: the first half of a SHA-256. Zero means none.
 type Key [16]byte
 
-// Memo is a key that counts as seen until a time.
+// Memo is a deduplication key that counts as seen until a time.
 type Memo struct {
 	Key   Key
 	Until Time
@@ -147,7 +147,7 @@ func (m *Memo) fields(c *codec) {
 type Target struct {
 	Queue   Number
 	Outcome Outcome
-	// Level is its priority in this queue.
+	// Level is the message's priority in this queue.
 	Level uint8
 	// Transient means that this copy does not survive a restart.
 	Transient bool
@@ -156,10 +156,9 @@ type Target struct {
 	// Stream means that the queue is a stream, which took the copy at Offset.
 	Stream bool
 	Offset Place
-	// Key counts as seen for as long as this copy is in the queue. In a stream
-	// it is what consumers filter by.
+	// Key is a deduplication key that counts as seen while this copy is in the queue. In a stream it is the filter value.
 	Key Key
-	// Window counts as seen whatever becomes of the copy.
+	// Window is a deduplication key that counts as seen until it expires, whatever happens to the copy.
 	Window Memo
 }
 
@@ -188,14 +187,13 @@ func (t *Target) fields(c *codec, previous Number) {
 	}
 }
 
-// Waypoint is an exchange that did more with a message than pass it on.
+// Waypoint is an exchange that deduplicated or delayed a message, and what it did.
 type Waypoint struct {
 	Exchange Number
 	Outcome  Outcome
 	// Due is when a Delayed message is to be released.
 	Due Time
-	// Memo is what an exchange remembers of an Accepted message, among at most
-	// Capacity others.
+	// Memo is the key that the exchange stores for an Accepted message. It stores at most Capacity keys.
 	Memo     Memo
 	Capacity uint64
 }

@@ -5,7 +5,8 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// parkDamaged does to the copies what the fold does. Each keeps its Due or its Reason only if it will return to that state.
+// parkDamaged mirrors what index's Apply does to the copies. A copy keeps its Due or its Reason only if it will return to that
+// state.
 func (t *tracer) parkDamaged(r *record.Park) {
 	for _, it := range r.Items {
 		if u := &r.Unsent; it.AutoAck && t.only[it.Message] {
@@ -13,7 +14,7 @@ func (t *tracer) parkDamaged(r *record.Park) {
 				Place: it.Place, Message: it.Message, Attempts: it.Attempts, Deadline: u.Deadline, Size: u.Size, Transient: u.Transient,
 			})
 		}
-		if c := t.holders[it.Queue][it.Place]; c != nil {
+		if c := t.containers[it.Queue][it.Place]; c != nil {
 			if c.state != stateDying {
 				c.Reason = 0
 			}
@@ -24,7 +25,7 @@ func (t *tracer) parkDamaged(r *record.Park) {
 
 func (t *tracer) unparkRepaired(items record.Items) {
 	for _, it := range items {
-		switch c := t.holders[it.Queue][it.Place]; {
+		switch c := t.containers[it.Queue][it.Place]; {
 		case c == nil || c.state != stateDamaged:
 		case t.subject(it.Queue).queue == "":
 			c.state = stateDelayed

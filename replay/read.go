@@ -83,7 +83,7 @@ func (l *listing) readByRefs(ctx context.Context, r record.Record, t Type) {
 
 // emitAbout emits e for message n, in the virtual host that the message was published in.
 func (l *listing) emitAbout(e *Event, n record.Number) {
-	if l.filter.wants(e.Type) && l.concerns(n) {
+	if l.filter.wants(e.Type) && l.includes(n) {
 		m := l.origin(n)
 		e.VHost = l.vhostOf(m)
 		l.emit(e, m)
@@ -91,7 +91,7 @@ func (l *listing) emitAbout(e *Event, n record.Number) {
 }
 
 func (l *listing) readPublish(r *record.Publish) {
-	m := l.learn(l.number, r)
+	m := l.cacheOrigin(l.number, r)
 	if !l.filter.wants(Publish) && !l.filter.wants(Drop) && !l.filter.wants(Delay) {
 		return
 	}
@@ -102,8 +102,8 @@ func (l *listing) readPublish(r *record.Publish) {
 	l.readRoute(&e, m, &r.Route)
 }
 
-// readRoute emits e with the queues that took its message, and then an event
-// for each queue or exchange that did something else with it.
+// readRoute emits e with the queues that accepted its message, and then an event for each queue or exchange that dropped or
+// delayed the message.
 func (l *listing) readRoute(e *Event, m *origin, route *record.Route) {
 	e.Queues = []string{}
 	for _, t := range route.Targets {
@@ -133,7 +133,7 @@ func (l *listing) readConfirm(r *record.Confirm) {
 	}
 	e := l.subject(r.Channel).event(Confirm)
 	for i, n := range r.Messages {
-		if l.concerns(n) {
+		if l.includes(n) {
 			e.Sequence, e.Refused = uint64(r.First)+uint64(i), r.Refused
 			l.emit(&e, l.origin(n))
 		}
@@ -147,10 +147,10 @@ func (l *listing) readItems(r record.Record, items record.Items, t Type) {
 	}
 	for i := range items {
 		it := &items[i]
-		if !l.concerns(it.Message) {
+		if !l.includes(it.Message) {
 			continue
 		}
-		l.item = l.holder(it.Channel, it.Consumer).event(t)
+		l.item = l.recipient(it.Channel, it.Consumer).event(t)
 		// A direct reply was never in a queue.
 		if it.Queue != 0 {
 			q := l.subject(it.Queue)

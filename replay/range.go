@@ -11,16 +11,16 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// Where a question's points lie in the history that is kept.
+// This file locates a query's times and record numbers in the history that retention has kept.
 
-func beginning(kept wal.Kept, clock record.ClockReading) string {
+func retentionNote(kept wal.Kept, clock record.ClockReading) string {
 	return fmt.Sprintf("retention has removed the history up to record %d, at %s; ask a restored backup about that",
-		kept.Base, stamp(clock.Wall(record.Time(kept.Time))))
+		kept.Base, formatTime(clock.Wall(record.Time(kept.Time))))
 }
 
-func stamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000000Z") }
+func formatTime(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000000Z") }
 
-func future(w When) string {
+func futureNote(w When) string {
 	return fmt.Sprintf("%s is in the future; a time without a date is today's, so add the date for an earlier day", w)
 }
 
@@ -32,26 +32,26 @@ func (l *listing) removed(kept wal.Kept, w When) bool {
 	return kept.Base > 0 && l.clock.LogTime(w.Time) <= record.Time(kept.Time)
 }
 
-// firstRecord returns where a listing begins, and says so if that is later than asked.
+// firstRecord returns where a listing begins, and adds a note if that is later than requested.
 func (l *listing) firstRecord() (uint64, error) {
 	kept, since, until := l.log.Kept(), l.filter.Since, l.filter.Until
 	switch {
 	case !until.IsZero() && l.removed(kept, until) && !l.filter.Earlier:
-		return 0, fmt.Errorf("what happened until %s is %w: %s", until, wal.ErrNotKept, beginning(kept, l.clock))
+		return 0, fmt.Errorf("what happened until %s is %w: %s", until, wal.ErrNotKept, retentionNote(kept, l.clock))
 	case kept.Base > 0 && (since.IsZero() || l.removed(kept, since)):
-		l.options.note("%s", beginning(kept, l.clock))
+		l.options.note("%s", retentionNote(kept, l.clock))
 		return kept.Base + 1, nil
 	case since.Record != 0 || since.Time.IsZero():
 		return max(since.Record, 1), nil
 	}
 	before, err := l.log.RecordAt(int64(l.since) - 1)
 	if before == l.log.End().Record && since.Time.After(time.Now()) {
-		l.options.note("%s", future(since))
+		l.options.note("%s", futureNote(since))
 	}
 	return before + 1, err
 }
 
-// scanEarlier reads the publishes that lie before the listing's first record and before history.
+// scanEarlier reads the publishes that retention has kept from before the start of history.
 func (l *listing) scanEarlier(ctx context.Context) error {
 	first, since, until := l.next, l.filter.Since, l.filter.Until
 	defer func() { l.next = first }()
@@ -84,16 +84,16 @@ func (h *History) recordAt(ctx context.Context, w When) (n uint64, err error) {
 		return 0, err
 	}
 	if n, err = h.log.RecordAt(int64(clock.LogTime(w.Time))); errors.Is(err, wal.ErrNotKept) {
-		return 0, fmt.Errorf("that time is %w: %s", wal.ErrNotKept, beginning(h.log.Kept(), clock))
+		return 0, fmt.Errorf("that time is %w: %s", wal.ErrNotKept, retentionNote(h.log.Kept(), clock))
 	} else if err != nil {
 		return 0, err
 	}
 	if n == end && w.Time.After(time.Now()) {
-		return 0, errors.New(future(w))
+		return 0, errors.New(futureNote(w))
 	}
 	if n == 0 {
 		first, err := h.log.Record(1)
-		return 0, cmp.Or(err, fmt.Errorf("%s is before the log's first record, at %s; name a later time", w, stamp(clock.Wall(record.Time(first.Time)))))
+		return 0, cmp.Or(err, fmt.Errorf("%s is before the log's first record, at %s; name a later time", w, formatTime(clock.Wall(record.Time(first.Time)))))
 	}
 	return n, nil
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// maxSelected is the most messages that a Selector may stand for.
+// maxSelected is the most messages that a Selector may match.
 const maxSelected = 10_000
 
 var errTooMany = fmt.Errorf("more than %d messages have that id; list their events with spoor log, and name one by its number", maxSelected)
@@ -47,20 +47,20 @@ func (h *History) find(ctx context.Context, s Selector) (*tracer, error) {
 		return nil, err
 	}
 	t := h.newTracer(l)
-	if err := t.choose(ctx, s); err != nil || len(t.only) > 0 {
+	if err := t.selectMessages(ctx, s); err != nil || len(t.only) > 0 {
 		return t, err
 	}
 	if t.firstLoss != 0 {
 		return nil, fmt.Errorf("%s %w in what a salvage has kept; spoor log --type lost,salvage tells which records were lost to damage", s, ErrNotFound)
 	}
 	if t.kept.Base > 0 {
-		return nil, fmt.Errorf("%s %w in what is kept: %s", s, ErrNotFound, beginning(t.kept, t.clock))
+		return nil, fmt.Errorf("%s %w in what is kept: %s", s, ErrNotFound, retentionNote(t.kept, t.clock))
 	}
 	return nil, fmt.Errorf("%s %w: this broker never took one; the id must match exactly, and spoor log --type publish lists those that it took", s, ErrNotFound)
 }
 
-// choose makes the selected messages those to tell of.
-func (t *tracer) choose(ctx context.Context, s Selector) (err error) {
+// selectMessages restricts the tracer to the selected messages.
+func (t *tracer) selectMessages(ctx context.Context, s Selector) (err error) {
 	if s.Message != 0 {
 		err = t.findNumber(record.Number(s.Message))
 	} else {
@@ -119,15 +119,15 @@ func (t *tracer) findNumber(n record.Number) error {
 	return fmt.Errorf("message %d %w, as that record is no publish; %s", n, ErrNotFound, remedy)
 }
 
-// locate takes the selected messages, and where they are, from the state at a
-// record. It takes time in proportion to that backlog.
+// locate finds the selected messages, and their positions, in the state at a record. It takes time in proportion to that state's
+// backlog.
 func (t *tracer) locate(ctx context.Context, at record.Number, selected func(record.Number) bool) (err error) {
 	defer func() { err = errors.Join(err, t.past.close()) }()
 	state, err := t.past.at(ctx, at)
 	if err != nil {
 		return err
 	}
-	clear(t.holders)
+	clear(t.containers)
 	walk := func(holder record.Number, state string, entries iter.Seq[index.Entry]) {
 		for e := range entries {
 			if t.err = cmp.Or(t.err, throttle.Yield(ctx)); t.err != nil {

@@ -8,14 +8,14 @@ const (
 	ToQueue ReplayTarget = iota + 1
 	// ToOriginalExchange sends each by the exchange and keys that it was published with.
 	ToOriginalExchange
-	// BackToSource moves dead letters out of their queue, to the one that they died in.
+	// BackToSource moves dead letters back to the queues that they were dead-lettered from.
 	BackToSource
 	// ToBroker sends them to another AMQP broker.
 	ToBroker
 )
 
-// ReplayStart begins a job that publishes past messages again. ReplaySelect
-// records then list them, and only when all are listed does the job run.
+// ReplayStart starts a job that republishes past messages. ReplaySelect records then list the messages, and the job runs only once
+// the list is complete.
 type ReplayStart struct {
 	standalone
 	Name   string
@@ -25,15 +25,15 @@ type ReplayStart struct {
 	// Queue is the target of ToQueue. With ToBroker it is a queue there, or
 	// empty for each message's original exchange.
 	Queue string
-	// URL is the other broker's, without its password.
+	// URL is the other broker's URL, without the password.
 	URL string
 	// Selection says in words how the messages were chosen, and Messages how many.
 	Selection string
 	Messages  uint64
-	// Rate is the most copies a second, or 0 for no limit.
+	// Rate is the maximum number of copies a second, or 0 for no limit.
 	Rate uint64
 	By   Actor
-	// Search, if it is not 0, has the expression that Selection leaves out.
+	// Search, if it is not 0, is the Search record with the expression that Selection leaves out.
 	Search Number
 }
 
@@ -54,8 +54,8 @@ func (r *ReplayStart) fields(c *codec) {
 	}
 }
 
-// ReplaySelect adds messages to the end of a job's list. An item has only its
-// message and, for BackToSource, the queue and place of the dead letter.
+// ReplaySelect appends messages to a job's list. An item has only its Message and, for BackToSource, the dead letter's queue and
+// position.
 type ReplaySelect struct {
 	Job   Number
 	Items Items
@@ -68,7 +68,7 @@ func (r *ReplaySelect) fields(c *codec) {
 	r.Items.fields(c)
 }
 
-// ReplayPass takes messages off the front of a job's list with no Publish here.
+// ReplayPass takes messages off the front of a job's list without a Publish in this log.
 type ReplayPass struct {
 	Job Number
 	// Skipped says why they were not sent. If it is 0, the other broker has confirmed them.

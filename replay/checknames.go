@@ -11,19 +11,19 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// LimitNames has [Filter.CheckNames] go only by the events for which visible is true,
-// so that it tells the asker nothing of the rest. It leaves no event out of the answer.
+// LimitNames makes [Filter.CheckNames] consider only the events for which visible is true, so that its error reveals nothing about
+// the others. It removes no event from the result.
 func (f *Filter) LimitNames(visible func(Event) bool) { f.visible = visible }
 
-func (f *Filter) shows(e *Event) bool { return f.visible == nil || f.visible(*e) }
+func (f *Filter) isVisible(e *Event) bool { return f.visible == nil || f.visible(*e) }
 
-// A soughtName is one of a filter's, with the filter for the events that show that it has existed.
-type soughtName struct {
+// A nameCheck is a name in a filter, with a filter for the events that prove that the name has existed.
+type nameCheck struct {
 	label  string
 	filter Filter
 }
 
-func (f *Filter) soughtNames() (all []soughtName) {
+func (f *Filter) nameChecks() (all []nameCheck) {
 	add := func(kind, name string, filter Filter) {
 		if name == "" {
 			return
@@ -32,7 +32,7 @@ func (f *Filter) soughtNames() (all []soughtName) {
 		if filter.VHost != "" && kind != "vhost" {
 			label += fmt.Sprintf(" in vhost %q", filter.VHost)
 		}
-		all = append(all, soughtName{label, filter})
+		all = append(all, nameCheck{label, filter})
 	}
 	add("vhost", f.VHost, Filter{VHost: f.VHost})
 	add("queue", f.Queue, Filter{VHost: f.VHost, Queue: f.Queue})
@@ -45,25 +45,25 @@ func (f *Filter) soughtNames() (all []soughtName) {
 }
 
 // CheckNames returns an error that matches [ErrNotFound] if f names something of which the log has no record.
-// It reads the log only for what a running broker does not have now, and only until it has met each name.
+// It reads the log only for names that a running broker does not have now, and only until it has found them all.
 func (h *History) CheckNames(ctx context.Context, f Filter) error {
-	missing := f.soughtNames()
+	missing := f.nameChecks()
 	l, err := h.newListing(ctx, Filter{}, nil)
 	if err != nil {
 		return err
 	}
-	// see ends a search once there is nothing left to look for.
+	// see returns errEnough once all names are found.
 	see := func(r record.Record) error {
 		// A record that moves messages shows no name that an earlier definition has not.
 		if refs := record.RefsOf(r); refs.Route != nil || len(refs.Items)+len(refs.Messages) > 0 {
 			return nil
 		}
 		e := l.describe(r)
-		if e.Record = uint64(l.number); f.shows(&e) {
-			missing = slices.DeleteFunc(missing, func(name soughtName) bool { return name.filter.matches(&e, nil) })
+		if e.Record = uint64(l.number); f.isVisible(&e) {
+			missing = slices.DeleteFunc(missing, func(name nameCheck) bool { return name.filter.matches(&e, nil) })
 		}
 		if len(missing) == 0 {
-			return errEnough
+			return errStopScan
 		}
 		return l.err
 	}
@@ -89,7 +89,7 @@ func (h *History) CheckNames(ctx context.Context, f Filter) error {
 		err = l.scan(ctx)
 	}
 	if err != nil {
-		return unlessEnough(err)
+		return ignoreStopScan(err)
 	}
 	switch label := missing[0].label; {
 	case f.visible != nil:
@@ -97,13 +97,14 @@ func (h *History) CheckNames(ctx context.Context, f Filter) error {
 	case l.lost != 0:
 		return fmt.Errorf("%s %w in what a salvage has kept; spoor log --type lost,salvage tells which records were lost to damage", label, ErrNotFound)
 	case kept.Base > 0:
-		return fmt.Errorf("%s %w in what is kept: %s", label, ErrNotFound, beginning(kept, l.clock))
+		return fmt.Errorf("%s %w in what is kept: %s", label, ErrNotFound, retentionNote(kept, l.clock))
 	default:
 		return fmt.Errorf("%s %w, and never did; names must match exactly", label, ErrNotFound)
 	}
 }
 
-// scanEarlierRecords reads those from before history that the log still has, such as the definitions in force then.
+// scanEarlierRecords reads the records that retention has kept from before the start of history, such as the definitions that were
+// in force then.
 func (l *listing) scanEarlierRecords(ctx context.Context, see func(record.Record) error) error {
 	return l.log.ScanEarlier(ctx, func(stored wal.Record) error {
 		l.moveTo(stored)
@@ -115,7 +116,7 @@ func (l *listing) scanEarlierRecords(ctx context.Context, see func(record.Record
 	})
 }
 
-// noteUnknownNames is for a question that waits, since what it names may be yet to come.
+// noteUnknownNames is checkNames for [History.Follow]. An unknown name is only a note there, since it may yet be created.
 func (l *listing) noteUnknownNames(ctx context.Context) error {
 	err := l.checkNames(ctx)
 	if errors.Is(err, ErrNotFound) {
@@ -125,7 +126,7 @@ func (l *listing) noteUnknownNames(ctx context.Context) error {
 	return err
 }
 
-// checkNames explains an answer that is empty so far, if the filter asks for that.
+// checkNames looks for unknown names if the result is empty so far, and the filter has CheckNames.
 func (l *listing) checkNames(ctx context.Context) error {
 	if l.found || !l.filter.CheckNames {
 		return nil
