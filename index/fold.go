@@ -117,6 +117,10 @@ func (s *State) apply(r record.Record) error {
 			return err
 		}
 		return s.reap(s.queues[r.Of])
+	default:
+		if needsCase(r) {
+			return errNoCase
+		}
 	}
 	if r, ok := r.(record.Ending); ok && r.Ends() != 0 {
 		if err := s.end(r.Ends()); err != nil {
@@ -126,8 +130,20 @@ func (s *State) apply(r record.Record) error {
 	if r, ok := r.(record.Definition); ok {
 		return s.begin(s.record, s.time, r)
 	}
-	// The other records explain, and change nothing.
 	return nil
+}
+
+var errNoCase = errors.New("the index has no case for this record type")
+
+// needsCase is false for records that change no state, and for definitions and endings, which are all applied alike.
+func needsCase(r record.Record) bool {
+	switch r.(type) {
+	case *record.Confirm, *record.Return, *record.Nack, *record.Transaction, *record.ChannelMode, *record.Qos,
+		*record.Start, *record.Stop, *record.Recovery, *record.Snapshot, *record.Shorten, *record.EraseSelect,
+		*record.LoginFailures, *record.Read, *record.Search, record.Definition, record.Ending:
+		return false
+	}
+	return true
 }
 
 // each moves the entries that a record covers.

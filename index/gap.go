@@ -85,6 +85,10 @@ func (s *State) applyInGap(r record.Record) error {
 		return s.purgeInGap(r.Queue, false)
 	case *record.QueueDelete:
 		return s.deleteQueueInGap(r)
+	default:
+		if needsCase(r) {
+			return errNoCase
+		}
 	}
 	if r, ok := r.(record.Ending); ok {
 		if err := s.endInGap(r.Ends()); err != nil {

@@ -58,25 +58,19 @@ type listener interface {
 }
 
 func mentions(n record.Number, r record.Record, l listener) {
-	for _, item := range itemsOf(r) {
-		l.message(item.Message)
+	refs := record.RefsOf(r)
+	if refs.Message != 0 {
+		l.message(refs.Message)
 	}
-	for _, m := range numbersOf(r) {
+	for _, m := range refs.Messages {
 		l.message(m)
+	}
+	for i := range refs.Items {
+		l.message(refs.Items[i].Message)
 	}
 	switch r := r.(type) {
 	case *record.Publish:
 		publishMentions(n, r, l)
-	case *record.Return:
-		l.message(r.Message)
-	case *record.DeadLetter:
-		l.message(r.Message)
-	case *record.Read:
-		if r.Message != 0 {
-			l.message(r.Message)
-		}
-	case *record.Release:
-		l.message(r.Message)
 	case *record.Purge:
 		l.topic(topic{kind: ofDefinition, number: r.Queue})
 	case *record.DropTransient:
@@ -101,57 +95,12 @@ func mentions(n record.Number, r record.Record, l listener) {
 
 func publishMentions(n record.Number, r *record.Publish, l listener) {
 	l.message(n)
-	if r.CopyOf != 0 {
-		l.message(r.CopyOf)
-	}
 	if r.MessageID != "" {
 		l.topic(topic{kind: ofMessageID, text: r.MessageID})
 	}
 	if r.CorrelationID != "" {
 		l.topic(topic{kind: ofCorrelationID, text: r.CorrelationID})
 	}
-}
-
-func numbersOf(r record.Record) []record.Number {
-	switch r := r.(type) {
-	case *record.Confirm:
-		return r.Messages
-	case *record.EraseSelect:
-		if !r.Overlays && !r.Searches {
-			return r.Records
-		}
-	}
-	return nil
-}
-
-func itemsOf(r record.Record) record.Items {
-	switch r := r.(type) {
-	case *record.Deliver:
-		return r.Items
-	case *record.Ack:
-		return r.Items
-	case *record.Abandon:
-		return r.Items
-	case *record.Nack:
-		return r.Items
-	case *record.Requeue:
-		return r.Items
-	case *record.Retry:
-		return r.Items
-	case *record.Park:
-		return r.Items
-	case *record.Unpark:
-		return r.Items
-	case *record.Remove:
-		return r.Items
-	case *record.Discard:
-		return r.Items
-	case *record.ReplaySelect:
-		return r.Items
-	case *record.ReplayPass:
-		return r.Items
-	}
-	return nil
 }
 
 // matcher is a query, made ready to try on records and filters.

@@ -45,33 +45,16 @@ type schedule struct {
 	decoder       record.Decoder
 }
 
+// effort estimates the work of applying a record, by the number of entries that it moves.
 func effort(r record.Record) uint64 {
-	moved := 0
-	switch r := r.(type) {
-	case *record.Publish:
-		moved = len(r.Route.Targets)
-	case *record.DeadLetter:
-		moved = len(r.Route.Targets)
-	case *record.Release:
-		moved = len(r.Route.Targets)
-	case *record.Deliver:
-		moved = len(r.Items)
-	case *record.Ack:
-		moved = len(r.Items)
-	case *record.Abandon:
-		moved = len(r.Items)
-	case *record.Requeue:
-		moved = len(r.Items)
-	case *record.Retry:
-		moved = len(r.Items)
-	case *record.Park:
-		moved = len(r.Items)
-	case *record.Unpark:
-		moved = len(r.Items)
-	case *record.Remove:
-		moved = len(r.Items)
-	case *record.ReplaySelect:
-		moved = len(r.Items)
+	switch r.(type) {
+	case *record.Nack, *record.Discard, *record.ReplayPass:
+		return recordEffort // a Nack moves nothing, and the other two are rare
+	}
+	refs := record.RefsOf(r)
+	moved := len(refs.Items)
+	if refs.Route != nil {
+		moved += len(refs.Route.Targets)
 	}
 	return recordEffort + uint64(moved)
 }
