@@ -187,7 +187,7 @@ func TestAReplayOutlastsItsCommandUntilItIsCancelled(t *testing.T) {
 	requireFailure(t, b.Run("replay", "--all", "--to", "orders", "--name", "stuck", "--execute"), "choose another name")
 
 	b.Stop()
-	requireFailure(t, b.Run("replay", "wait", "stuck"), "goes on when it starts")
+	requireFailure(t, b.Run("replay", "wait", "stuck"), "resumes when it starts")
 	cancelled := replayJob{Name: "stuck", State: "cancelled", Selected: 3, Sent: 1, Left: 2}
 	require.Equal(t, cancelled, b.replayJob("cancel", "stuck"))
 	b.Start()

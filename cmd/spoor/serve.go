@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/spoormq/spoor/internal/api/rabbitmq"
+	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/cluster/replica"
 	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/retention"
@@ -88,7 +88,7 @@ func (s *serveSettings) flags() *pflag.FlagSet {
 	flags.StringVar(&s.TLS.ClientCA, "tls-client-ca", "", "a PEM `file` with the CAs whose client certificates are accepted for AMQP logins")
 	flags.BoolVar(&s.TLS.RequireClientCert, "tls-require-client-cert", false, "reject --amqps clients without a certificate from --tls-client-ca")
 	flags.Var(choose(&s.TLS.LoginFrom, server.LoginSources...), "tls-login-from", "the field of a client certificate that gives the user name: "+strings.Join(server.LoginSources, ", "))
-	flags.Var(choose(&s.MetricsAccess, rabbitmq.MetricsAccess...), "metrics-access", "who may read /metrics without a login: local (this machine), login (nobody) or open (anyone)")
+	flags.Var(choose(&s.MetricsAccess, httpport.MetricsAccess...), "metrics-access", "who may read /metrics without a login: local (this machine), login (nobody) or open (anyone)")
 
 	flags.Var((*nodeAddress)(&s.Cluster.Address), "cluster", "run as a node of a cluster, which the other nodes reach at this address")
 	flags.Var((*nodeAddresses)(&s.Cluster.Peers), "cluster-peers", "the addresses of the cluster's nodes, separated by commas")

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
 	"net/url"
 	"strconv"
 	"time"
@@ -17,62 +16,61 @@ import (
 )
 
 const (
-	pathPin = "/api/pin"
-	// pathNoteBackup is a GET, which a follower tries itself, so that one without a leader does not wait for it.
-	pathNoteBackup = "/api/note-backup"
-	// maxPin is how long a backup that hangs keeps files on disk that retention has removed.
-	maxPin = 24 * time.Hour
-	// pinTries outlasts a change of a node's role, which ends its requests and then its socket.
-	pinTries = 3
+	// maxPinDuration limits how long a hung backup keeps files on disk that retention has removed.
+	maxPinDuration = 24 * time.Hour
+	// pinAttempts is enough to survive a change of the node's role, which first ends its requests and then closes its socket.
+	pinAttempts = 3
 )
 
-var errPinUsed = errors.New("the pin has served")
+var errPinDone = errors.New("the pin is no longer needed")
 
-// routeBackup adds the request that lists the log's files, and pins them until
-// the client hangs up. The client reads them from the directory, so the broker
-// never sees a store or its credentials.
-func routeBackup(mux *http.ServeMux, n served) {
-	mux.Handle("GET "+pathNoteBackup, answer(n, decodeNothing, func(ctx context.Context, s Source, _ struct{}, _ *stream[struct{}]) error {
-		return s.(*audited).reads.note(ctx, record.Read{Selection: record.ReadByBackup})
-	}))
-	decode := func(values url.Values) (uint64, error) { return strconv.ParseUint(values.Get("block"), 10, 64) }
-	mux.Handle("GET "+pathPin, answer(n, decode, func(ctx context.Context, _ Source, block uint64, out *stream[backup.View]) error {
-		if err := n.Look(ctx, func(*broker.Broker) {}); err != nil {
-			return err
-		}
-		return backup.SourceOf(n.Log(), n.Clock)(ctx, block, func(v *backup.View) error {
-			ctx, cancel := context.WithTimeout(ctx, maxPin)
-			defer cancel()
-			if err := out.sendNow(frame[backup.View]{Item: v}); err != nil {
-				return err
-			}
-			<-ctx.Done()
-			return nil
-		})
-	}))
+func decodePin(values url.Values) (block uint64, _ error) {
+	return strconv.ParseUint(values.Get("block"), 10, 64)
 }
 
-// NoteBackup has the broker that runs on a data directory, if one does, log that its payloads and password hashes are copied.
+// servePin lists the log's files, and pins them until the client disconnects. The client reads them from the data
+// directory, so the broker never sees the backup's destination or its credentials.
+func servePin(r *request, block uint64, out *stream[backup.View]) error {
+	if err := r.engine.Look(r.Context(), func(*broker.Broker) {}); err != nil {
+		return err
+	}
+	return backup.SourceOf(r.engine.Log(), r.engine.Clock)(r.Context(), block, func(v *backup.View) error {
+		ctx, cancel := context.WithTimeout(r.Context(), maxPinDuration)
+		defer cancel()
+		if err := out.sendNow(*v); err != nil {
+			return err
+		}
+		<-ctx.Done()
+		return nil
+	})
+}
+
+func serveNoteBackup(r *request, _ struct{}, _ *stream[struct{}]) error {
+	return r.audit.logRead(r.Context(), record.Read{Selection: record.ReadByBackup})
+}
+
+// NoteBackup makes the broker that runs on a data directory, if any, log that its payloads and password hashes are
+// being copied.
 func NoteBackup(ctx context.Context, dataDir string, options Options) error {
 	return Use(ctx, dataDir, options, func(s Source) error {
 		if c, running := s.(*client); running {
-			return list(ctx, c, pathNoteBackup, nil, func(struct{}) error { return nil })
+			return list(ctx, c, pathNoteBackup, nil, discard)
 		}
 		return nil
 	})
 }
 
-// BackupSource returns the source for a data directory's log. If no broker runs
-// on it, the source reads the directory if it may, and else fails with ErrStopped.
+// BackupSource returns the source for backing up a data directory's log. If no broker runs on the directory, the
+// source reads it directly if evenIfStopped is set, and otherwise fails with ErrStopped.
 func BackupSource(dataDir string, options Options, evenIfStopped bool) backup.Source {
 	source := backupSource(dataDir, options, evenIfStopped)
 	return func(ctx context.Context, block uint64, use func(*backup.View) error) error {
 		for try, used := 1, false; ; try++ {
 			err := source(ctx, block, func(v *backup.View) error { used = true; return use(v) })
-			if err == nil || used || try == pinTries || ctx.Err() != nil {
+			if err == nil || used || try == pinAttempts || ctx.Err() != nil {
 				return err
 			}
-			time.Sleep(retryGap)
+			time.Sleep(retryInterval)
 		}
 	}
 }
@@ -97,9 +95,9 @@ func backupSource(dataDir string, options Options, evenIfStopped bool) backup.So
 
 func (c *client) pin(ctx context.Context, block uint64, use func(*backup.View) error) error {
 	err := list(ctx, c, pathPin, url.Values{"block": {strconv.FormatUint(block, 10)}}, func(v backup.View) error {
-		return cmp.Or(use(&v), errPinUsed)
+		return cmp.Or(use(&v), errPinDone)
 	})
-	if errors.Is(err, errPinUsed) {
+	if errors.Is(err, errPinDone) {
 		return nil
 	}
 	return cmp.Or(err, ErrStopped)

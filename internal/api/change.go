@@ -7,6 +7,7 @@ import (
 
 	"github.com/spoormq/spoor/internal/auth"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/replay"
 )
@@ -14,19 +15,13 @@ import (
 // MaxPassword is the longest password, in bytes.
 const MaxPassword = 1024
 
-// SetPowers is the Type of a Change to a user's rights over history. It is logged as a grant.
+// SetPowers is the Type of a Change to a user's history permissions. It is logged as a grant.
 const SetPowers replay.Type = "set-powers"
 
 // SetTags is the Type of a Change to a user's tags. It is logged as a user-change.
 const SetTags replay.Type = "set-tags"
 
-// A changer is a node that takes changes.
-type changer interface {
-	Do(context.Context, func(*broker.Broker) error) error
-	Payload(record.Number) ([]byte, error)
-}
-
-// Change is something that an operator asks of a broker.
+// Change is an operator's change to users, virtual hosts or permissions.
 type Change struct {
 	// Type is the event that the change is to be logged as.
 	Type        replay.Type
@@ -34,9 +29,9 @@ type Change struct {
 	Password    string
 	Tags        []string
 	Rights      replay.Rights
-	// Powers are the rights over history, for SetPowers.
+	// Powers are the history permissions, for SetPowers.
 	Powers []string
-	// Operator is who asks.
+	// Operator is who requests the change.
 	Operator string
 }
 
@@ -83,9 +78,9 @@ func (c *Change) apply(b *broker.Broker, hash []byte) error {
 	return fmt.Errorf("the type of change %q %w", c.Type, broker.ErrInvalid)
 }
 
-// setTags keeps the password. Its hash is on disk, which no step may wait for,
-// so it is read between two.
-func (c *Change) setTags(ctx context.Context, n changer) error {
+// setTags keeps the password. The hash is on disk, and a step must not wait for the disk, so it is read between two
+// steps.
+func (c *Change) setTags(ctx context.Context, n *engine.Node) error {
 	var credential record.Number
 	err := n.Do(ctx, func(b *broker.Broker) error {
 		if credential = b.Credential(c.User); credential == 0 {
@@ -102,7 +97,7 @@ func (c *Change) setTags(ctx context.Context, n changer) error {
 	}
 	return n.Do(ctx, func(b *broker.Broker) error {
 		if b.Credential(c.User) != credential {
-			return fmt.Errorf("user %q was changed meanwhile; try again", c.User)
+			return fmt.Errorf("user %q was changed by another request; try again", c.User)
 		}
 		return b.PutUser(c.User, c.Tags, hash, record.Actor{Operator: c.Operator})
 	})

@@ -13,138 +13,159 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/spoormq/spoor/internal/api/socket"
 	"github.com/spoormq/spoor/internal/cluster"
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/replay"
 )
 
-// These bound how much of a refusal is shown, in bytes: of a broker's, which may
-// list a file's problems, and of one in another form, such as a proxy's page.
+// These limit how much of an error response is shown, in bytes. A broker's reason may list all problems of a file. Any
+// other body, such as a proxy's error page, is cut short.
 const (
-	maxReason  = 1 << 20
-	maxRefusal = 4096
+	maxReasonSize    = 1 << 20
+	maxErrorPageSize = 4096
 )
 
-// client is the Source that asks a running broker.
+// client is the Source that sends requests to a running broker.
 type client struct {
 	http     *http.Client
 	base     string
 	progress func(replay.Progress)
-	// remote means that it asks the HTTP port, and not the socket.
+	// remote means that it uses the HTTP port, and not the admin socket.
 	remote bool
-	// operator is who asks on the socket.
+	// operator is sent with each request on the admin socket.
 	operator string
 }
 
-func newClient(dataDir string, progress func(replay.Progress)) *client {
+func newSocketClient(dataDir string, progress func(replay.Progress)) *client {
 	transport := &http.Transport{
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, dataDir) },
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return socket.Dial(ctx, dataDir) },
 	}
 	return &client{http: &http.Client{Transport: transport}, base: "http://" + datadir.SocketName, progress: progress}
 }
 
-func (c *client) Events(ctx context.Context, f replay.Filter, visit func(replay.Event) error) error {
-	if c.remote {
-		return list(ctx, c, pathEvents, encodeFilter(f), visit)
+// newRemoteClient returns the client for a broker's HTTP port. None of its errors contains the password.
+func newRemoteClient(server, password string, progress func(replay.Progress)) (*client, error) {
+	u, err := url.Parse(server)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.RawQuery != "" || u.Fragment != "" {
+		return nil, errors.New("the server's URL must be like https://USER@HOST:PORT, with its special characters escaped")
 	}
-	return list(ctx, c, pathEvents, encodeFilter(f), func(p packedEvent) error { return visit(p.unpack()) })
-}
-
-func (c *client) Follow(ctx context.Context, f replay.Filter, visit func(replay.Event) error) error {
-	return list(ctx, c, pathFollow, encodeFilter(f), visit)
-}
-
-func (c *client) State(ctx context.Context, scope replay.Scope) (*replay.State, error) {
-	return get[replay.State](ctx, c, pathState, encodeScope(scope))
-}
-
-func (c *client) Messages(ctx context.Context, scope replay.Scope, visit func(replay.Message) error) error {
-	return list(ctx, c, pathMessages, encodeScope(scope), visit)
-}
-
-func (c *client) Access(ctx context.Context) (*replay.Access, error) {
-	return get[replay.Access](ctx, c, pathAccess, nil)
-}
-
-func (c *client) Apply(ctx context.Context, change Change) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.base+pathChanges, strings.NewReader(encodeChange(change).Encode()))
-	if err != nil {
-		return err
+	if u.User == nil {
+		u.User = url.User("guest")
 	}
-	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
-	return exchange(c, request, func(struct{}) error { return nil })
+	if _, given := u.User.Password(); !given {
+		if password == "" && u.User.Username() == "guest" {
+			password = "guest"
+		}
+		if password == "" {
+			return nil, fmt.Errorf("give the password of %q in SPOOR_PASSWORD, or in the URL", u.User.Username())
+		}
+		u.User = url.UserPassword(u.User.Username(), password)
+	}
+	noRedirects := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return &client{http: &http.Client{CheckRedirect: noRedirects}, base: strings.TrimSuffix(u.String(), "/"), progress: progress, remote: true}, nil
 }
 
+// get returns the single item of a response.
 func get[T any](ctx context.Context, c *client, path string, query url.Values) (result *T, err error) {
-	err = list(ctx, c, path, query, func(item T) error {
-		result = &item
-		return nil
-	})
-	if err == nil && result == nil {
-		err = errors.New("the broker's answer is empty")
+	if err = list(ctx, c, path, query, storeIn(&result)); err == nil && result == nil {
+		err = errors.New("the broker's response is empty")
 	}
 	return result, err
 }
 
-func list[T any](ctx context.Context, c *client, path string, query url.Values, visit func(T) error) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.base+path+"?"+query.Encode(), nil)
-	if err != nil {
-		return err
-	}
-	return exchange(c, request, visit)
+// collect returns all items of a response.
+func collect[T any](ctx context.Context, c *client, path string, query url.Values) (all []T, err error) {
+	err = list(ctx, c, path, query, func(item T) error {
+		all = append(all, item)
+		return nil
+	})
+	return all, err
 }
 
-// send returns an answer whose body the caller must close. A refusal that is not in frames is an error.
-func (c *client) send(request *http.Request) (*http.Response, error) {
+// list visits the items of a GET's response.
+func list[T any](ctx context.Context, c *client, path string, query url.Values, visit func(T) error) error {
+	return call(ctx, c, http.MethodGet, path, query, nil, visit)
+}
+
+// post sends the parameters in the body, since they may include a password.
+func post[T any](ctx context.Context, c *client, path string, form url.Values, visit func(T) error) error {
+	return call(ctx, c, http.MethodPost, path, nil, formBody{strings.NewReader(form.Encode())}, visit)
+}
+
+// formBody marks a body as URL-encoded parameters.
+type formBody struct{ *strings.Reader }
+
+func storeIn[T any](result **T) func(T) error {
+	return func(item T) error { *result = &item; return nil }
+}
+
+func discard(struct{}) error { return nil }
+
+// send returns a response whose body the caller must close. An error response that has no frames becomes a
+// statusError.
+func (c *client) send(ctx context.Context, method, path string, query url.Values, body io.Reader) (*http.Response, error) {
+	form, isForm := body.(formBody)
+	if isForm {
+		// net/http sets Content-Length only for the readers that it knows.
+		body = form.Reader
+	}
+	request, err := http.NewRequestWithContext(ctx, method, c.base+path+"?"+query.Encode(), body)
+	if err != nil {
+		return nil, err
+	}
+	if isForm {
+		request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	}
 	if !c.remote {
 		request.Header.Set(headerOperator, url.QueryEscape(c.operator))
 	}
 	response, err := c.http.Do(request)
 	if errors.As(err, new(x509.UnknownAuthorityError)) {
-		return nil, fmt.Errorf("the certificate of %s is from an unknown authority; name that authority's PEM file in SSL_CERT_FILE", request.URL.Host)
+		return nil, fmt.Errorf("the certificate of %s is from an unknown CA; set SSL_CERT_FILE to that CA's PEM file", request.URL.Host)
 	}
-	if err != nil && c.remote && request.Context().Err() == nil {
+	if err != nil && c.remote && ctx.Err() == nil {
 		return nil, fmt.Errorf("no broker answers at %s: %s", request.URL.Host, errors.Unwrap(err).Error())
 	}
 	if err != nil {
-		return nil, brokenOff(request.Context(), errors.Unwrap(err))
+		return nil, interruptedError(ctx, errors.Unwrap(err))
 	}
 	if response.Header.Get(cluster.HeaderStale) != "" && c.progress != nil {
-		c.progress(replay.Progress{Note: "this node is cut off from its cluster's leader or behind it, so the answer may lack the latest events"})
+		c.progress(replay.Progress{Note: "this node is cut off from its cluster's leader or behind it, so the result may lack the latest events"})
 	}
-	if kind := response.Header.Get("Content-Type"); response.StatusCode == http.StatusOK || kind == typeGob || kind == typeLines {
+	if kind := response.Header.Get("Content-Type"); response.StatusCode == http.StatusOK || kind == typeGob || kind == typeNDJSON {
 		return response, nil
 	}
 	defer response.Body.Close()
-	return nil, refusalIn(response)
+	return nil, readStatusError(response)
 }
 
-// A refusal is an answer with an error's status, and no frames.
-type refusal struct {
+// A statusError is a response with an error status and no frames.
+type statusError struct {
 	status int
 	text   string
 }
 
-func (r refusal) Error() string { return r.text }
+func (r statusError) Error() string { return r.text }
 
-func refusalIn(response *http.Response) refusal {
-	text, _ := io.ReadAll(io.LimitReader(response.Body, maxReason))
+func readStatusError(response *http.Response) statusError {
+	text, _ := io.ReadAll(io.LimitReader(response.Body, maxReasonSize))
 	var body struct{ Reason string }
 	if _ = json.Unmarshal(text, &body); body.Reason == "" {
-		body.Reason = string(text[:min(len(text), maxRefusal)])
+		body.Reason = string(text[:min(len(text), maxErrorPageSize)])
 	} else if response.StatusCode == http.StatusBadRequest {
-		// A mistake reads as it does on the broker's own machine.
-		return refusal{response.StatusCode, body.Reason}
+		// A user's mistake gives the same message as it does on the admin socket.
+		return statusError{response.StatusCode, body.Reason}
 	}
 	if response.StatusCode == http.StatusUnauthorized {
 		body.Reason += "; check the URL's user, SPOOR_PASSWORD, and the user's tags (spoor user tag)"
 	}
-	return refusal{response.StatusCode, fmt.Sprintf("the broker answered %s: %s", response.Status, body.Reason)}
+	return statusError{response.StatusCode, fmt.Sprintf("the broker answered %s: %s", response.Status, body.Reason)}
 }
 
-// exchange sends a request, and visits the items of its answer as they come.
-func exchange[T any](c *client, request *http.Request, visit func(T) error) error {
-	response, err := c.send(request)
+// call sends a request, and visits the items of its response as they arrive.
+func call[T any](ctx context.Context, c *client, method, path string, query url.Values, body io.Reader, visit func(T) error) error {
+	response, err := c.send(ctx, method, path, query, body)
 	if err != nil {
 		return err
 	}
@@ -153,7 +174,7 @@ func exchange[T any](c *client, request *http.Request, visit func(T) error) erro
 		var f frame[T]
 		switch err := decode(&f); {
 		case err != nil:
-			return brokenOff(request.Context(), err)
+			return interruptedError(ctx, err)
 		case f.Item != nil:
 			if err := visit(*f.Item); err != nil {
 				return err
@@ -170,10 +191,10 @@ func exchange[T any](c *client, request *http.Request, visit func(T) error) erro
 	}
 }
 
-// brokenOff does not wrap its cause, which callers would take for an error of their own output.
-func brokenOff(ctx context.Context, cause error) error {
+// interruptedError does not wrap its cause, because callers would mistake it for an error in writing their own output.
+func interruptedError(ctx context.Context, cause error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	return errors.New("the broker's answer broke off, as it does when the broker dies; ask again: " + cause.Error())
+	return errors.New("the broker's response broke off, as happens when the broker dies; try again: " + cause.Error())
 }

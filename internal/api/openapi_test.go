@@ -42,7 +42,9 @@ func TestTheOpenAPIDescriptionFitsTheRoutes(t *testing.T) {
 	require.NoError(t, yaml.Unmarshal(text, &d))
 
 	names := func(p parameters, more ...string) []string { return slices.AppendSeq(more, maps.Keys(p)) }
-	filter, selector, scope := filterParameters(&replay.Filter{}, nil, nil), selectorParameters(&replay.Selector{}, nil), scopeParameters(&replay.Scope{}, nil)
+	filter, selector, scope := filterParameters(&replay.Filter{}, nil), selectorParameters(&replay.Selector{}), scopeParameters(&replay.Scope{})
+	// Only the lists of events document it.
+	delete(filter, "earlier")
 	want := map[string]struct {
 		parameters []string
 		frame      any
@@ -64,15 +66,19 @@ func TestTheOpenAPIDescriptionFitsTheRoutes(t *testing.T) {
 				parameters = append(parameters, p.Name)
 			}
 			assert.ElementsMatch(t, want[route].parameters, parameters, route)
-			require.Contains(t, operation.Responses["200"].Content, typeLines, route)
-			d.check(t, route, operation.Responses["200"].Content[typeLines].Schema, reflect.TypeOf(want[route].frame))
+			require.Contains(t, operation.Responses["200"].Content, typeNDJSON, route)
+			d.check(t, route, operation.Responses["200"].Content[typeNDJSON].Schema, reflect.TypeOf(want[route].frame))
 		}
 	}
-	assert.ElementsMatch(t, slices.Collect(maps.Keys(Routes(nil, Services{}))), described)
+	var routes []string
+	for _, r := range Routes(nil, Services{}) {
+		routes = append(routes, r.Method+" "+r.Path)
+	}
+	assert.ElementsMatch(t, routes, described)
 	// On the HTTP port, the operator is whoever has logged in.
-	assert.ElementsMatch(t, names(operationParameters(&Operation{}, &operationTexts{})),
+	assert.ElementsMatch(t, names(operationParameters(&Operation{}, nil)),
 		slices.AppendSeq([]string{"operator"}, maps.Keys(d.Components.Schemas["Operation"].Properties)))
-	assert.ElementsMatch(t, names(changeParameters(&Change{}), "tag", "power"),
+	assert.ElementsMatch(t, names(changeParameters(&Change{})),
 		slices.AppendSeq([]string{"operator"}, maps.Keys(d.Components.Schemas["Change"].Properties)))
 }
 

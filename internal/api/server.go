@@ -3,41 +3,40 @@ package api
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"sync"
 	"time"
 
+	"github.com/spoormq/spoor/index/lookup"
+	"github.com/spoormq/spoor/internal/api/socket"
 	"github.com/spoormq/spoor/internal/cluster"
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/internal/retention"
+	"github.com/spoormq/spoor/replay/republish"
 )
 
-// farewell is how long Close lets requests tell their clients that they end.
-const farewell = time.Second
+// shutdownGrace is how long Close gives requests to send their last frame.
+const shutdownGrace = time.Second
 
-// Server answers for a node on the socket in its data directory.
+// Server serves the admin socket in a broker's data directory.
 type Server struct {
 	http *http.Server
-	// remove takes the socket away.
+	// remove deletes the socket.
 	remove func() error
-	// interrupt ends every request's context.
-	interrupt context.CancelCauseFunc
-	serving   sync.WaitGroup
-	// connections counts those that may still run a request.
+	// cancelRequests cancels every request's context.
+	cancelRequests context.CancelCauseFunc
+	serving        sync.WaitGroup
+	// connections counts the connections that may still run a request.
 	connections sync.WaitGroup
 }
 
-// Serve starts a server. The node holds the directory's lock, so any socket that is already
-// there is stale, and is replaced. A broker that can make no socket at all goes on without.
+// Serve starts a server. If no socket can be created, it logs the error, and the broker runs without one.
 func Serve(n *engine.Node, dataDir string, services Services, logger *slog.Logger) *Server {
 	ctx, interrupt := context.WithCancelCause(context.Background())
-	s := &Server{interrupt: interrupt, remove: func() error { return nil }}
-	handler := withDefinitions(n, newHandler(n, services))
+	s := &Server{cancelRequests: interrupt, remove: func() error { return nil }}
+	handler := socketHandler(&backend{engine: n, services: services})
 	if services.Cluster != nil {
 		handler = services.Cluster.Route(cluster.Socket, handler, func(*http.Request) bool { return true })
 	}
@@ -45,42 +44,25 @@ func Serve(n *engine.Node, dataDir string, services Services, logger *slog.Logge
 		Handler:           handler,
 		ConnContext:       cluster.WithConn,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
-		ConnState:         s.count,
+		ConnState:         s.countConnections,
 		ReadHeaderTimeout: 10 * time.Second,
 		ErrorLog:          slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
 	}
-	l, err := s.listen(dataDir, logger)
+	l, remove, err := socket.Listen(dataDir, logger)
 	if err != nil {
-		logger.Error("cannot make the admin socket, so commands reach this broker only with --server", "error", err)
+		logger.Error("cannot create the admin socket, so commands reach this broker only with --server", "error", err)
 		return s
 	}
+	s.remove = remove
 	s.serving.Go(func() {
 		if err := s.http.Serve(l); !errors.Is(err, http.ErrServerClosed) {
-			logger.Error("the admin socket no longer answers", "error", err)
+			logger.Error("the admin socket has stopped accepting connections", "error", err)
 		}
 	})
 	return s
 }
 
-func (s *Server) listen(dataDir string, logger *slog.Logger) (net.Listener, error) {
-	if err := removeElsewhere(dataDir); err != nil {
-		return nil, err
-	}
-	l, err := listen(dataDir)
-	if err == nil {
-		s.remove = func() error { return os.RemoveAll(filepath.Join(dataDir, datadir.SocketName)) }
-		return l, nil
-	}
-	l, dir, errElsewhere := listenElsewhere(dataDir)
-	if errElsewhere != nil {
-		return nil, fmt.Errorf("in the data directory: %w; and outside it: %w", err, errElsewhere)
-	}
-	logger.Info("the data directory cannot hold the admin socket, which is elsewhere", "directory", dir, "why", err)
-	s.remove = func() error { return removeElsewhere(dataDir) }
-	return l, nil
-}
-
-func (s *Server) count(_ net.Conn, state http.ConnState) {
+func (s *Server) countConnections(_ net.Conn, state http.ConnState) {
 	switch state {
 	case http.StateNew:
 		s.connections.Add(1)
@@ -89,18 +71,27 @@ func (s *Server) count(_ net.Conn, state http.ConnState) {
 	}
 }
 
-// Close removes the socket and ends all requests. Once it returns, nothing of
-// the server's uses the node.
+// Close removes the socket and ends all requests. Once it returns, the server no longer uses the engine.
 func (s *Server) Close() error {
 	err := s.remove()
-	s.interrupt(ErrStopped)
-	ctx, cancel := context.WithTimeout(context.Background(), farewell)
+	s.cancelRequests(ErrStopped)
+	ctx, cancel := context.WithTimeout(context.Background(), shutdownGrace)
 	defer cancel()
 	if s.http.Shutdown(ctx) != nil {
-		// A client that does not read is cut off.
+		// Disconnect the clients that do not read.
 		_ = s.http.Close()
 	}
 	s.serving.Wait()
 	s.connections.Wait()
 	return err
+}
+
+// Services are the background services of a running engine.
+type Services struct {
+	// Lookups speeds up queries about single messages.
+	Lookups *lookup.Index
+	Keeper  *retention.Keeper
+	// Replays is nil on a follower, and Cluster is nil on a single broker.
+	Replays *republish.Runner
+	Cluster *cluster.Spell
 }

@@ -1,7 +1,3 @@
-// Package api carries an operator's questions and changes to a broker: over
-// HTTP while it runs, and straight to its data directory while it does not.
-//
-// Invariant: both ways end in the same code, so they give the same answers.
 package api
 
 import (
@@ -12,54 +8,61 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/spoormq/spoor/internal/api/socket"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/recovery/attest"
 	"github.com/spoormq/spoor/replay"
 	"github.com/spoormq/spoor/wal"
 )
 
-// A Source answers for one broker. The methods are those of [replay.History].
+// A Source runs queries and changes against one broker, running or stopped. The queries are those of [replay.History].
 type Source interface {
-	Inquirer
 	Events(ctx context.Context, f replay.Filter, visit func(replay.Event) error) error
 	// Follow ends with ErrStopped when no more events can come.
 	Follow(ctx context.Context, f replay.Filter, visit func(replay.Event) error) error
+	Trace(ctx context.Context, s replay.Selector, visit func(replay.Event) error) ([]replay.Copy, error)
+	Contents(ctx context.Context, s replay.Selector, visit func(replay.Content) error) error
+	Deliveries(ctx context.Context, f replay.Filter, visit func(replay.Delivery) error) error
+	Top(ctx context.Context, f replay.Filter, by replay.Ranking) ([]replay.Rank, error)
+	Consumers(ctx context.Context, f replay.Filter) ([]replay.Consumer, error)
 	State(ctx context.Context, scope replay.Scope) (*replay.State, error)
 	Messages(ctx context.Context, scope replay.Scope, visit func(replay.Message) error) error
+	Postmortem(ctx context.Context, at replay.When) (*replay.Postmortem, error)
 	Access(ctx context.Context) (*replay.Access, error)
+	// Head returns the committed end of the log. It is unsigned, because the broker never has the signing key.
+	Head(ctx context.Context) (*attest.Head, error)
 	Verify(ctx context.Context, heads ...attest.Head) (*recovery.Verification, error)
 	// Apply returns once the change is durable.
 	Apply(ctx context.Context, c Change) error
 }
 
-// ErrStopped means that an answer needs a broker that runs, and none does any more.
+// ErrStopped means that a request needs a running broker, and the broker has stopped.
 var ErrStopped = errors.New("the broker has stopped")
 
 // Options say how to use a data directory.
 type Options struct {
-	// Progress, if set, is told how far long work has got.
+	// Progress, if set, receives progress reports for long work.
 	Progress func(replay.Progress)
-	// Version and Logger are for the broker that a change starts where none runs.
+	// Version and Logger are for the engine that a change starts on a stopped directory.
 	Version string
 	Logger  *slog.Logger
-	// Patience is how long to wait for a directory that is in use and has no
-	// socket that answers, as while a broker starts or stops.
+	// Patience is how long to wait while a directory is locked and its socket does not respond, as when a broker
+	// starts or stops.
 	Patience time.Duration
-	// Server, if set, is the URL of a broker's HTTP port, to ask in place of the
-	// directory. Password is that of its user, unless the URL has one.
+	// Server, if set, is the URL of a broker's HTTP port, to use instead of the directory. Password is for the URL's
+	// user, unless the URL has one.
 	Server, Password string
-	// Operator is who asks, for a running broker to log with what reads payloads or password hashes.
+	// Operator is the name that a running broker logs with each read of payloads or password hashes.
 	Operator string
 
-	// noGuest is as in node.Config.
+	// noGuest is passed to [engine.Config].
 	noGuest bool
 }
 
-const retryGap = 50 * time.Millisecond
+const retryInterval = 50 * time.Millisecond
 
-// Use calls f with the source for a data directory: the broker that runs on
-// it, or else the directory. If the directory turns out to be in use, f has
-// been told nothing and is called again.
+// Use calls f with the source for a data directory: the broker that runs on it, or else the directory itself. If the
+// directory turns out to be locked, f has received no results yet, and is called again.
 func Use(ctx context.Context, dataDir string, options Options, f func(Source) error) error {
 	if options.Server != "" {
 		c, err := newRemoteClient(options.Server, options.Password, options.Progress)
@@ -69,29 +72,38 @@ func Use(ctx context.Context, dataDir string, options Options, f func(Source) er
 		return f(c)
 	}
 	for deadline := time.Now().Add(options.Patience); ; {
-		probe, dialErr := dial(ctx, dataDir)
+		probe, dialErr := socket.Dial(ctx, dataDir)
 		if dialErr == nil {
 			probe.Close()
-			c := newClient(dataDir, options.Progress)
+			c := newSocketClient(dataDir, options.Progress)
 			c.operator = options.Operator
 			defer c.http.CloseIdleConnections()
 			return f(c)
 		}
-		err := f(directory(dataDir, options))
+		err := f(directorySource(dataDir, options))
 		if !errors.Is(err, wal.ErrLocked) {
 			return err
 		}
 		if errors.Is(dialErr, fs.ErrPermission) {
-			return fmt.Errorf("a broker runs on %s, and only its own user may ask it; run this as that user: %w", dataDir, dialErr)
+			return fmt.Errorf("a broker runs on %s, and only its own user may connect to it; run this as that user: %w", dataDir, dialErr)
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("%s is in use, and no broker answers on its socket: one is still recovering, or another command is at work; try again later. "+
-				"If the broker runs on another machine or has no socket, ask it with --server", dataDir)
+			return fmt.Errorf("%s is in use, and no broker answers on its socket: one is still recovering, or another command is running; try again later. "+
+				"If the broker runs on another machine or has no socket, use --server", dataDir)
 		}
 		select {
-		case <-time.After(retryGap):
+		case <-time.After(retryInterval):
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
+}
+
+// IsStopped reports whether no broker listens on a data directory's socket. It is false if this user may not connect.
+func IsStopped(dataDir string) bool {
+	probe, err := socket.Dial(context.Background(), dataDir)
+	if err == nil {
+		probe.Close()
+	}
+	return err != nil && !errors.Is(err, fs.ErrPermission)
 }

@@ -1,4 +1,5 @@
-// Package auth hashes and checks passwords.
+// Package auth hashes and checks passwords. rabbitmq.go converts hashes from and to RabbitMQ's format, and checker.go
+// caches and rate-limits logins.
 //
 // A stored hash is the text "pbkdf2-sha256$ITERATIONS$SALT$KEY", with the salt
 // and the key in hexadecimal; or "ALGORITHM$BASE64", for one that RabbitMQ
@@ -23,20 +24,20 @@ const (
 	iterations = 600_000
 	// maxIterations bounds what an imported hash can make a login cost.
 	maxIterations = 10 * iterations
-	// maxPassword is the longest password, in bytes.
-	maxPassword = 1024
+	// MaxPassword is the longest password, in bytes.
+	MaxPassword = 1024
 )
 
 // Hash returns a slow, salted hash of a new password.
 func Hash(password string) ([]byte, error) {
-	if password == "" || len(password) > maxPassword || strings.Contains(password, "\x00") {
-		return nil, fmt.Errorf("a password must be 1 to %d bytes, none of them zero", maxPassword)
+	if password == "" || len(password) > MaxPassword || strings.Contains(password, "\x00") {
+		return nil, fmt.Errorf("a password must be 1 to %d bytes, none of them zero", MaxPassword)
 	}
 	return hash(password, iterations)
 }
 
-// GuestHash returns a hash of the password "guest". Everyone knows it, so
-// slowness would protect nothing.
+// GuestHash returns a fast hash of the password "guest". Everyone knows that password, so a slow hash would protect
+// nothing.
 func GuestHash() ([]byte, error) { return hash("guest", 1) }
 
 func hash(password string, iterations int) ([]byte, error) {
@@ -48,8 +49,7 @@ func hash(password string, iterations int) ([]byte, error) {
 
 var errUnknownHash = errors.New("the stored password hash has an unknown form")
 
-// Matches reports whether a stored hash is that of a password. A login goes
-// through a Checker instead.
+// Matches reports whether a password matches a stored hash. A login uses a Checker instead.
 func Matches(stored []byte, password string) (bool, error) {
 	switch name, rest, _ := strings.Cut(string(stored), "$"); {
 	case name == noPassword || password == "":
@@ -57,7 +57,7 @@ func Matches(stored []byte, password string) (bool, error) {
 	case rabbitHashes[name] != nil:
 		return matchesRabbit(rabbitHashes[name](), rest, password)
 	}
-	h, err := parseOwn(stored)
+	h, err := parsePBKDF2(stored)
 	if err != nil {
 		return false, err
 	}
@@ -65,21 +65,21 @@ func Matches(stored []byte, password string) (bool, error) {
 	return err == nil && hmac.Equal(key, h.key), err
 }
 
-type ownHash struct {
+type pbkdf2Hash struct {
 	iterations int
 	salt, key  []byte
 }
 
-func parseOwn(stored []byte) (ownHash, error) {
+func parsePBKDF2(stored []byte) (pbkdf2Hash, error) {
 	parts := strings.Split(string(stored), "$")
 	if len(parts) != 4 || parts[0] != scheme {
-		return ownHash{}, errUnknownHash
+		return pbkdf2Hash{}, errUnknownHash
 	}
 	count, countErr := strconv.Atoi(parts[1])
 	salt, saltErr := hex.DecodeString(parts[2])
 	key, keyErr := hex.DecodeString(parts[3])
 	if errors.Join(countErr, saltErr, keyErr) != nil || count < 1 || count > maxIterations || len(key) != sha256.Size {
-		return ownHash{}, errUnknownHash
+		return pbkdf2Hash{}, errUnknownHash
 	}
-	return ownHash{count, salt, key}, nil
+	return pbkdf2Hash{count, salt, key}, nil
 }

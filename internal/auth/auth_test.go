@@ -20,7 +20,7 @@ func TestHashesAreSaltedAndSlow(t *testing.T) {
 			t.Errorf("%q matches: %v, %v", password, got, err)
 		}
 	}
-	for _, password := range []string{"", "a\x00b", strings.Repeat("a", maxPassword+1)} {
+	for _, password := range []string{"", "a\x00b", strings.Repeat("a", MaxPassword+1)} {
 		if _, err := Hash(password); err == nil {
 			t.Errorf("%.10q was accepted", password)
 		}
@@ -41,8 +41,8 @@ func TestOnlyTheFirstLoginNeedsTheSlowHash(t *testing.T) {
 	expect(t.Context(), stored, "old", true, false)
 
 	// With every turn taken and no time to wait, only what is known can be answered.
-	for range cap(c.turns) {
-		c.turns <- struct{}{}
+	for range cap(c.hashSlots) {
+		c.hashSlots <- struct{}{}
 	}
 	over, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -50,7 +50,7 @@ func TestOnlyTheFirstLoginNeedsTheSlowHash(t *testing.T) {
 	expect(over, stored, "other", false, false)
 	expect(over, changed, "old", false, true)
 
-	<-c.turns
+	<-c.hashSlots
 	expect(t.Context(), changed, "old", false, false)
 	expect(t.Context(), changed, "new", true, false)
 }
@@ -62,15 +62,15 @@ func TestGuessingIsSlowedButOldPasswordsLockNobodyOut(t *testing.T) {
 		return c.Check(t.Context(), Attempt{User: "ann", Password: password, Host: host}, stored)
 	}
 	refused := 0
-	for i := range 5 * freeGuesses {
-		if _, err := try("stale", "old"+strconv.Itoa(i%(freeGuesses-1))); err != nil {
+	for i := range 5 * maxFailedAttempts {
+		if _, err := try("stale", "old"+strconv.Itoa(i%(maxFailedAttempts-1))); err != nil {
 			t.Fatal(err)
 		}
 		if _, err := try("guesser", strconv.Itoa(i)); errors.Is(err, ErrGuessing) {
 			refused++
 		}
 	}
-	if right, err := try("stale", "right"); !right || refused < 3*freeGuesses || refused > 4*freeGuesses {
+	if right, err := try("stale", "right"); !right || refused < 3*maxFailedAttempts || refused > 4*maxFailedAttempts {
 		t.Errorf("%d guesses were refused, and the right password gave %v, %v", refused, right, err)
 	}
 	stored, _ = hash("old0", 10)

@@ -49,7 +49,7 @@ func get(b *harness.Broker, path string, into any) error {
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
 		text, _ := io.ReadAll(response.Body)
-		if bytes.Contains(text, []byte("large answers")) {
+		if bytes.Contains(text, []byte("large responses")) {
 			// That 503 asks for another try.
 			time.Sleep(200 * time.Millisecond)
 			return get(b, path, into)

@@ -15,10 +15,10 @@ import (
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-// A view is what a survey of the broker has found.
-type view struct {
-	// only is the virtual host that was asked for, or "".
-	only       string
+// An exporter has the objects that one scan of the broker found.
+type exporter struct {
+	// onlyVHost is the virtual host to export, or "" for all.
+	onlyVHost  string
 	vhosts     []broker.VHostInfo
 	users      []broker.UserInfo
 	parameters []*record.Parameter
@@ -27,54 +27,55 @@ type view struct {
 	bindings   []broker.BindingInfo
 }
 
-// Source has a broker to export from. A node is one.
+// Source is a broker to export from, such as an engine.
 type Source interface {
 	Survey(context.Context, func(*broker.Survey)) error
 	Payload(record.Number) ([]byte, error)
 }
 
-// Export returns a broker's definitions, or those of one virtual host if vhost is not empty.
-// The broker goes on meanwhile, so the file has whatever existed all along, and refers to nothing that it lacks.
+// Export returns a broker's definitions, or those of one virtual host if vhost is not empty. The broker keeps running,
+// so the file has every object that existed throughout the export, and refers to no object that it lacks.
 func Export(ctx context.Context, host Source, vhost, version string) (*File, error) {
-	v := view{only: vhost}
-	err := host.Survey(ctx, v.read)
+	e := exporter{onlyVHost: vhost}
+	err := host.Survey(ctx, e.read)
 	if err != nil {
 		return nil, err
 	}
-	if vhost != "" && len(v.vhosts) == 0 {
+	if vhost != "" && len(e.vhosts) == 0 {
 		return nil, errNoVHost(vhost)
 	}
 	f := &File{SpoorVersion: version, Parameters: []parameter{}, Policies: []policy{}, Queues: []Queue{}, Exchanges: []exchange{}, Bindings: []binding{}}
-	v.addPolicies(f)
-	v.addTopology(f)
+	e.addPolicies(f)
+	e.addTopology(f)
 	if vhost == "" {
-		err = v.addAccess(f, host)
+		err = e.addAccess(f, host)
 	}
 	return f, err
 }
 
-// read takes each kind after those that it refers to. A survey leaves out new topology, but not new users, grants and parameters.
-func (v *view) read(s *broker.Survey) {
-	in := cmp.Or(v.only, broker.Any)
-	v.vhosts = broker.Sorted(s.VHosts(in))
+// read scans each kind of object after the kinds that it refers to. A scan skips topology that is created while it
+// runs, but not new users, permissions and parameters.
+func (e *exporter) read(s *broker.Survey) {
+	in := cmp.Or(e.onlyVHost, broker.Any)
+	e.vhosts = broker.Sorted(s.VHosts(in))
 	vhosts, users := map[string]bool{"": true}, map[string]bool{"": true}
-	for _, info := range v.vhosts {
+	for _, info := range e.vhosts {
 		vhosts[info.Name] = true
 	}
-	if v.only == "" {
-		v.users = broker.Sorted(s.Users(broker.Any))
+	if e.onlyVHost == "" {
+		e.users = broker.Sorted(s.Users(broker.Any))
 	}
-	for _, u := range v.users {
+	for _, u := range e.users {
 		users[u.Name] = true
 		maps.DeleteFunc(u.Grants, func(vhost string, _ *record.Grant) bool { return !vhosts[vhost] })
 	}
 	for _, p := range broker.Sorted(s.Parameters()) {
 		if vhosts[p.VHost] && users[broker.ParameterKey{Component: p.Component, Name: p.Name}.User()] {
-			v.parameters = append(v.parameters, p.Parameter)
+			e.parameters = append(e.parameters, p.Parameter)
 		}
 	}
-	v.queues, v.exchanges = broker.Sorted(s.Queues(in, broker.Any)), broker.Sorted(s.Exchanges(in, broker.Any))
-	v.bindings = broker.Sorted(s.BindingsFrom(in, broker.Any))
+	e.queues, e.exchanges = broker.Sorted(s.Queues(in, broker.Any)), broker.Sorted(s.Exchanges(in, broker.Any))
+	e.bindings = broker.Sorted(s.BindingsFrom(in, broker.Any))
 }
 
 func requireVHost(b *broker.Broker, name string) error {
@@ -86,67 +87,59 @@ func requireVHost(b *broker.Broker, name string) error {
 
 func errNoVHost(name string) error { return fmt.Errorf("vhost %q %w", name, broker.ErrNotFound) }
 
-// label returns a virtual host as the file has it.
-func (v *view) label(vhost string) string {
-	if v.only != "" {
+// vhostField returns the value for an object's "vhost", which the export of a single virtual host omits.
+func (e *exporter) vhostField(vhost string) string {
+	if e.onlyVHost != "" {
 		return ""
 	}
 	return vhost
 }
 
-// valueOf decodes a parameter, which the broker has checked, or returns zero for nil.
-func valueOf[T any](r *record.Parameter) (value T) {
-	if r != nil {
-		_ = json.Unmarshal([]byte(r.Value), &value)
-	}
-	return value
-}
-
-func (v *view) addPolicies(f *File) {
-	for _, r := range v.parameters {
-		if v.only != "" && r.VHost != v.only {
+func (e *exporter) addPolicies(f *File) {
+	for _, r := range e.parameters {
+		if e.onlyVHost != "" && r.VHost != e.onlyVHost {
 			continue
 		}
 		switch r.Component {
 		case broker.Policy:
-			p := valueOf[policy](r)
-			p.VHost, p.Name, p.ApplyTo = v.label(r.VHost), r.Name, cmp.Or(p.ApplyTo, "all")
+			p := ParameterValue[policy](r)
+			p.VHost, p.Name, p.ApplyTo = e.vhostField(r.VHost), r.Name, cmp.Or(p.ApplyTo, "all")
 			p.Pattern = cmp.Or(p.Pattern, new(""))
 			f.Policies = append(f.Policies, p)
 		case broker.OperatorPolicy, broker.VHostLimits:
-			f.Parameters = append(f.Parameters, parameter{v.label(r.VHost), r.Component, r.Name, json.RawMessage(r.Value)})
+			f.Parameters = append(f.Parameters, parameter{e.vhostField(r.VHost), r.Component, r.Name, json.RawMessage(r.Value)})
 		}
 	}
 }
 
 func argumentsOf(a record.Arguments) object {
 	t, _ := field.ParseTable([]byte(a))
-	return Object(t)
+	return t.ToJSON(field.MarkFloats)
 }
 
-// addTopology leaves out what every virtual host has, and what belongs to one client.
-func (v *view) addTopology(f *File) {
+// addTopology skips the standard exchanges, and the queues that are exclusive or server-named.
+func (e *exporter) addTopology(f *File) {
 	shared := map[[2]string]bool{}
-	for _, q := range v.queues {
+	for _, q := range e.queues {
 		if q.Owner == 0 && !isServerNamed(q.Name) {
 			shared[[2]string{q.VHost, q.Name}] = true
 			arguments := argumentsOf(q.Arguments)
-			// It must keep its type where the default is another.
+			// The queue must keep its type when it is imported where the default type differs.
 			arguments[queueType] = q.Type
-			f.Queues = append(f.Queues, Queue{Name: q.Name, VHost: v.label(q.VHost), Durable: new(q.Durable), AutoDelete: q.AutoDelete, Arguments: arguments})
+			f.Queues = append(f.Queues, Queue{Name: q.Name, VHost: e.vhostField(q.VHost), Durable: new(q.Durable), AutoDelete: q.AutoDelete, Arguments: arguments})
 		}
 	}
-	for _, x := range v.exchanges {
+	for _, x := range e.exchanges {
 		if x.Name != "" && !strings.HasPrefix(x.Name, "amq.") {
-			f.Exchanges = append(f.Exchanges, exchange{x.Name, v.label(x.VHost), x.Type, new(x.Durable), x.AutoDelete, x.Internal, argumentsOf(x.Arguments)})
+			f.Exchanges = append(f.Exchanges, exchange{x.Name, e.vhostField(x.VHost), x.Type, new(x.Durable), x.AutoDelete, x.Internal, argumentsOf(x.Arguments)})
 		}
 	}
-	bindings := make([]binding, 0, len(v.bindings))
-	for _, b := range v.bindings {
+	bindings := make([]binding, 0, len(e.bindings))
+	for _, b := range e.bindings {
 		if !b.ToQueue {
-			bindings = append(bindings, binding{b.Source, v.label(b.VHost), b.Destination, "exchange", b.RoutingKey, Object(b.Arguments)})
+			bindings = append(bindings, binding{b.Source, e.vhostField(b.VHost), b.Destination, "exchange", b.RoutingKey, b.Arguments.ToJSON(field.MarkFloats)})
 		} else if shared[[2]string{b.VHost, b.Destination}] {
-			bindings = append(bindings, binding{b.Source, v.label(b.VHost), b.Destination, "queue", b.RoutingKey, Object(b.Arguments)})
+			bindings = append(bindings, binding{b.Source, e.vhostField(b.VHost), b.Destination, "queue", b.RoutingKey, b.Arguments.ToJSON(field.MarkFloats)})
 		}
 	}
 	// The broker's order follows record numbers, which differ between brokers with the same definitions.
@@ -156,10 +149,10 @@ func (v *view) addTopology(f *File) {
 	f.Bindings = bindings
 }
 
-func (v *view) addAccess(f *File, host Source) error {
+func (e *exporter) addAccess(f *File, host Source) error {
 	f.Users, f.VHosts, f.Permissions, f.TopicPermissions, f.GlobalParameters = []user{}, []vhost{}, []permission{}, []topicPermission{}, []parameter{}
 	limits, described := map[string]*record.Parameter{}, map[string]*record.Parameter{}
-	for _, r := range v.parameters {
+	for _, r := range e.parameters {
 		switch r.Component {
 		case broker.UserLimits:
 			limits[r.Name] = r
@@ -168,25 +161,25 @@ func (v *view) addAccess(f *File, host Source) error {
 		case broker.Global:
 			f.GlobalParameters = append(f.GlobalParameters, parameter{Name: r.Name, Value: json.RawMessage(r.Value)})
 		case broker.TopicPermissions:
-			rights := valueOf[map[string]broker.TopicRights](r)
+			rights := ParameterValue[map[string]broker.TopicRights](r)
 			for _, exchange := range slices.Sorted(maps.Keys(rights)) {
 				f.TopicPermissions = append(f.TopicPermissions, topicPermission{r.Name, r.VHost, exchange, rights[exchange].Write, rights[exchange].Read})
 			}
 		}
 	}
-	for _, info := range v.vhosts {
-		m := valueOf[metadata](described[info.Name])
-		m.Tags = append(tags{}, m.Tags...)
+	for _, info := range e.vhosts {
+		m := ParameterValue[metadata](described[info.Name])
+		m.Tags = append(Tags{}, m.Tags...)
 		f.VHosts = append(f.VHosts, vhost{Name: info.Name, metadata: m, Metadata: m})
 	}
-	for _, info := range v.users {
+	for _, info := range e.users {
 		stored, err := host.Payload(info.Credential)
 		if err != nil {
 			return fmt.Errorf("read the password hash of user %q: %w", info.Name, err)
 		}
-		u := user{Name: info.Name, Tags: append(tags{}, info.Tags...), Limits: object{}}
+		u := user{Name: info.Name, Tags: append(Tags{}, info.Tags...), Limits: object{}}
 		u.PasswordHash, u.Algorithm = auth.Export(stored)
-		maps.Copy(u.Limits, valueOf[object](limits[u.Name]))
+		maps.Copy(u.Limits, ParameterValue[object](limits[u.Name]))
 		f.Users = append(f.Users, u)
 		for _, vhost := range slices.Sorted(maps.Keys(info.Grants)) {
 			g := info.Grants[vhost]

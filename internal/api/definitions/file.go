@@ -1,8 +1,8 @@
-// Package definitions reads and writes a broker's users, rights, policies and
-// topology in the JSON that RabbitMQ calls definitions.
+// Package definitions imports and exports a broker's users, permissions, policies and topology in RabbitMQ's
+// definitions format. An import goes through parse.go, translate.go and merge.go, which import.go calls. To add a
+// field, add it to file.go, translate.go and export.go.
 //
-// Invariant: an import makes all of its changes or none, and whatever it leaves
-// out of a file, it names.
+// Invariant: an import makes all of its changes or none, and reports everything that it skips.
 package definitions
 
 import (
@@ -11,12 +11,13 @@ import (
 	"strings"
 
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/record"
 )
 
 // MaxSize is the size of the largest file, in bytes.
 const MaxSize = 64 << 20
 
-// File is a set of definitions. That of one virtual host names none, and has no users.
+// File is a set of definitions. The file of a single virtual host has no "vhost" fields and no users.
 type File struct {
 	SpoorVersion     string            `json:"spoor_version"`
 	Users            []user            `json:"users,omitzero"`
@@ -35,31 +36,31 @@ type user struct {
 	Name         string `json:"name"`
 	PasswordHash string `json:"password_hash"`
 	Algorithm    string `json:"hashing_algorithm"`
-	// Password is only in files that people write.
+	// Password appears only in hand-written files.
 	Password string `json:"password,omitempty"`
-	Tags     tags   `json:"tags"`
-	// Administrator is what the oldest files have in place of tags.
+	Tags     Tags   `json:"tags"`
+	// Administrator is what the oldest files have instead of tags.
 	Administrator bool   `json:"administrator,omitempty"`
 	Limits        object `json:"limits"`
 }
 
-func (u user) effectiveTags() tags {
+func (u user) effectiveTags() Tags {
 	if u.Administrator && u.Tags == nil {
-		return tags{"administrator"}
+		return Tags{"administrator"}
 	}
 	return u.Tags
 }
 
 type vhost struct {
 	Name string `json:"name"`
-	// Versions of RabbitMQ have had these in either place, or in both.
+	// Depending on RabbitMQ's version, these fields are at the top level, under "metadata", or both.
 	metadata
 	Metadata metadata `json:"metadata"`
-	// Limits only repeats the parameter vhost-limits, which is what counts.
+	// Limits only repeats the parameter vhost-limits, which is what takes effect.
 	Limits json.RawMessage `json:"limits,omitempty"`
 }
 
-// effective returns what RabbitMQ takes from a vhost's fields.
+// effective returns the metadata that RabbitMQ would apply from a vhost's fields.
 func (v vhost) effective() broker.Metadata {
 	m := broker.Metadata{Description: cmp.Or(v.Metadata.Description, v.Description), Tags: v.Metadata.Tags, Protected: v.Metadata.Protected || v.Protected}
 	if len(m.Tags) == 0 {
@@ -73,7 +74,7 @@ func (v vhost) effective() broker.Metadata {
 
 type metadata struct {
 	Description      string `json:"description"`
-	Tags             tags   `json:"tags"`
+	Tags             Tags   `json:"tags"`
 	DefaultQueueType string `json:"default_queue_type,omitempty"`
 	Protected        bool   `json:"protected_from_deletion,omitempty"`
 }
@@ -84,7 +85,7 @@ type permission struct {
 	Configure string `json:"configure"`
 	Write     string `json:"write"`
 	Read      string `json:"read"`
-	// Powers is Spoor's own field. If it is absent, they stay as they are.
+	// Powers is Spoor's own field. If it is absent, the history permissions are unchanged.
 	Powers []string `json:"powers"`
 }
 
@@ -116,7 +117,7 @@ type policy struct {
 type Queue struct {
 	Name  string `json:"name"`
 	VHost string `json:"vhost,omitempty"`
-	// Type is what some versions of RabbitMQ export. No import goes by it.
+	// Type is exported by some versions of RabbitMQ. Imports ignore it.
 	Type string `json:"type,omitempty"`
 	// Durable is true if it is absent.
 	Durable    *bool  `json:"durable"`
@@ -155,15 +156,15 @@ type binding struct {
 	Arguments       object `json:"arguments"`
 }
 
-// tags are a list, or in older files one text with commas.
-type tags []string
+// Tags are a JSON list, or one comma-separated string as in older files.
+type Tags []string
 
-func (t *tags) UnmarshalJSON(data []byte) error {
+func (t *Tags) UnmarshalJSON(data []byte) error {
 	var text string
 	if json.Unmarshal(data, &text) != nil {
 		return json.Unmarshal(data, (*[]string)(t))
 	}
-	*t = tags{}
+	*t = Tags{}
 	for tag := range strings.SplitSeq(text, ",") {
 		if tag = strings.TrimSpace(tag); tag != "" {
 			*t = append(*t, tag)
@@ -183,4 +184,20 @@ func (o *object) UnmarshalJSON(data []byte) error {
 	d := json.NewDecoder(strings.NewReader(string(data)))
 	d.UseNumber()
 	return d.Decode((*map[string]any)(o))
+}
+
+// ParameterValue decodes a parameter's value, keeping its numbers exact. It returns zero for nil, and ignores errors,
+// since the broker validated the value when it was set.
+func ParameterValue[T any](r *record.Parameter) (value T) {
+	if r != nil {
+		d := json.NewDecoder(strings.NewReader(r.Value))
+		d.UseNumber()
+		_ = d.Decode(&value)
+	}
+	return value
+}
+
+// MetadataKey returns the key of the parameter that stores a virtual host's description, tags and defaults.
+func MetadataKey(vhost string) broker.ParameterKey {
+	return broker.ParameterKey{Component: broker.VHostMetadata, VHost: vhost, Name: "metadata"}
 }

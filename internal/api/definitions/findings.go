@@ -7,37 +7,37 @@ import (
 	"github.com/spoormq/spoor/internal/broker"
 )
 
-// maxProblems is how many problems a refusal spells out.
+// maxProblems is how many problems an error lists.
 const maxProblems = 100
 
-// findings are what there is to say about a file.
+// findings collects a file's problems, which prevent the import, and its notes, which do not.
 type findings struct {
 	skipUnsupported bool
 	problems        []string
 	// skippable counts the problems that skipUnsupported would turn into notes.
 	skippable int
-	// notes are in order, and places says what each is about.
-	notes  []string
-	places map[string][]string
+	// notes are in the order found, and locations lists where in the file each applies.
+	notes     []string
+	locations map[string][]string
 }
 
-// problem notes what keeps the file from being imported.
+// problem records a reason why the file cannot be imported.
 func (f *findings) problem(format string, args ...any) {
 	f.problems = append(f.problems, fmt.Sprintf(format, args...))
 }
 
-// note notes what is left out, and makes no difference to where messages go.
+// note records something that is ignored, and that does not affect where messages go.
 func (f *findings) note(text, where string) {
-	if f.places == nil {
-		f.places = map[string][]string{}
+	if f.locations == nil {
+		f.locations = map[string][]string{}
 	}
-	if f.places[text] == nil {
+	if f.locations[text] == nil {
 		f.notes = append(f.notes, text)
 	}
-	f.places[text] = append(f.places[text], where)
+	f.locations[text] = append(f.locations[text], where)
 }
 
-// unsupported notes what does make a difference, so is left out only by consent.
+// unsupported records something that does affect messages, so it is skipped only with skipUnsupported.
 func (f *findings) unsupported(why, where string) {
 	if f.skipUnsupported {
 		f.note(why+", so it is left out", where)
@@ -50,18 +50,18 @@ func (f *findings) unsupported(why, where string) {
 func (f *findings) lines() []string {
 	lines := []string{}
 	for _, text := range f.notes {
-		lines = append(lines, text+": "+strings.Join(f.places[text], "; "))
+		lines = append(lines, text+": "+strings.Join(f.locations[text], "; "))
 	}
 	return lines
 }
 
-// A refusal is a broker.ErrInvalid that lists problems.
-type refusal string
+// An invalidError is a broker.ErrInvalid that lists problems.
+type invalidError string
 
-func (r refusal) Error() string { return string(r) }
-func (refusal) Unwrap() error   { return broker.ErrInvalid }
+func (r invalidError) Error() string { return string(r) }
+func (invalidError) Unwrap() error   { return broker.ErrInvalid }
 
-func (f *findings) refusal() error {
+func (f *findings) err() error {
 	if len(f.problems) == 0 {
 		return nil
 	}
@@ -72,5 +72,5 @@ func (f *findings) refusal() error {
 	if f.skippable > 0 {
 		text += "\nTo import without what Spoor does not have, use spoor definitions import --skip-unsupported."
 	}
-	return refusal(text)
+	return invalidError(text)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// Host has a broker. A node is one.
+// Host is a broker to import into, such as an engine.
 type Host interface {
 	// Do runs a step of the broker, and waits until it is committed.
 	Do(context.Context, func(*broker.Broker) error) error
@@ -20,12 +20,13 @@ type Host interface {
 
 // Options say how to import.
 type Options struct {
-	// VHost, if set, takes all of the file's policies and topology. It must exist.
+	// VHost, if set, receives all of the file's policies and topology. It must exist.
 	VHost    string
 	Operator string
-	// Administrator, if set, is the user who imports, and who gets all rights in the virtual hosts that this adds.
+	// Administrator, if set, is the importing user, who gets all permissions in the virtual hosts that the import
+	// adds.
 	Administrator string
-	// SkipUnsupported leaves out shovels, federation and the like, which otherwise refuse the file.
+	// SkipUnsupported skips shovels, federation and the like, which otherwise make the import fail.
 	SkipUnsupported bool
 	// DryRun only checks.
 	DryRun bool
@@ -35,31 +36,32 @@ type Options struct {
 type Report struct {
 	// Changes counts what was added or changed, by kind.
 	Changes map[string]int `json:"changes"`
-	// Notes name what was left out or has no effect, and the queues that a policy passes over.
+	// Notes list what was skipped or has no effect, and the queues that a matching policy is not applied to.
 	Notes []string `json:"notes"`
 	// DefaultGuest means that the file has users and no guest, and that the broker has guest with the password guest.
 	DefaultGuest bool `json:"default_guest,omitempty"`
 	Executed     bool `json:"executed"`
 }
 
-// Import makes a file's definitions hold. If they cannot all, it changes
-// nothing, and lists the reasons in an error that is a broker.ErrInvalid.
+// Import applies a file's definitions. If any of them cannot be applied, it changes nothing, and lists the reasons in
+// an error that is a broker.ErrInvalid.
 func Import(ctx context.Context, host Host, data []byte, options Options) (*Report, error) {
 	for attempt := 1; ; attempt++ {
-		report, err := tryImport(ctx, host, data, options, attempt > slicedAttempts)
+		report, err := tryImport(ctx, host, data, options, attempt > incrementalAttempts)
 		if !errors.Is(err, broker.ErrOutdated) {
 			return report, err
 		}
 	}
 }
 
-// slicedAttempts is how often other clients may upset an import's checks, before they have to wait for them.
-const slicedAttempts = 2
+// incrementalAttempts is how many times an import validates in slices, which other clients' changes can invalidate.
+// After that it validates in one step, and the other clients wait.
+const incrementalAttempts = 2
 
 func tryImport(ctx context.Context, host Host, data []byte, options Options, whole bool) (*Report, error) {
 	found := &findings{skipUnsupported: options.SkipUnsupported}
 	f := parse(data, found)
-	if err := found.refusal(); err != nil {
+	if err := found.err(); err != nil {
 		return nil, err
 	}
 	t := translate(f, options.VHost, found)
@@ -76,7 +78,7 @@ func tryImport(ctx context.Context, host Host, data []byte, options Options, who
 			return err
 		}
 		plan, err = b.Import(&t.Definitions, broker.ImportOptions{
-			By: record.Actor{Operator: options.Operator}, DryRun: options.DryRun || found.refusal() != nil, Whole: whole,
+			By: record.Actor{Operator: options.Operator}, DryRun: options.DryRun || found.err() != nil, Whole: whole,
 			Complete: func(pause func()) { t.merge(b, options.Administrator, pause) },
 		})
 		return err
@@ -87,21 +89,21 @@ func tryImport(ctx context.Context, host Host, data []byte, options Options, who
 	for _, problem := range plan.Problems {
 		found.problem("%v", problem)
 	}
-	if err := found.refusal(); err != nil {
+	if err := found.err(); err != nil {
 		return nil, err
 	}
-	t.notePassedOver(plan)
+	t.noteUnappliedPolicies(plan)
 	return &Report{Changes: plan.Changes, Notes: found.lines(), DefaultGuest: defaultGuest, Executed: !options.DryRun}, nil
 }
 
-// users works out password hashes, which is too slow for a step.
+// users computes the password hashes, which is too slow for a step.
 func (t *translation) users(ctx context.Context, host Host, users []user) error {
 	for _, u := range users {
 		stored, problem := auth.Import(u.PasswordHash, u.Algorithm)
 		if u.Password != "" && u.PasswordHash != "" {
 			t.problem("user %q has both a password and a password_hash; remove one", u.Name)
 		} else if u.Password != "" {
-			// A new salt would make each import a change.
+			// Keep the stored hash if it matches, since a new salt would make every import a change.
 			var err error
 			if stored, err = storedHash(ctx, host, u.Name); err != nil {
 				return err
@@ -128,7 +130,7 @@ func storedHash(ctx context.Context, host Host, name string) ([]byte, error) {
 	return host.Payload(credential)
 }
 
-// keepsDefaultGuest reports whether users are imported beside a guest whose password everyone knows.
+// keepsDefaultGuest reports whether the file has users, and leaves guest with its well-known password.
 func keepsDefaultGuest(ctx context.Context, host Host, users []user) (bool, error) {
 	if len(users) == 0 || slices.ContainsFunc(users, func(u user) bool { return u.Name == "guest" }) {
 		return false, nil

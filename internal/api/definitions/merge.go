@@ -10,7 +10,7 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// merge completes a translation with what depends on the broker's present definitions.
+// merge completes a translation with the parts that depend on the broker's current definitions.
 func (t *translation) merge(b *broker.Broker, administrator string, pause func()) {
 	t.mergeTopics(b, pause)
 	t.mergeUserLimits(b, pause)
@@ -29,9 +29,9 @@ func (t *translation) mergeTopics(b *broker.Broker, pause func()) {
 	for _, key := range keys {
 		pause()
 		merged := map[string]broker.TopicRights{}
-		maps.Copy(merged, valueOf[map[string]broker.TopicRights](b.Parameter(key)))
+		maps.Copy(merged, ParameterValue[map[string]broker.TopicRights](b.Parameter(key)))
 		maps.Copy(merged, t.topics[key])
-		t.set(key.Component, key.VHost, key.Name, merged)
+		t.setParameter(key.Component, key.VHost, key.Name, merged)
 	}
 }
 
@@ -41,30 +41,26 @@ func (t *translation) mergeUserLimits(b *broker.Broker, pause func()) {
 		pause()
 		if len(u.Limits) > 0 {
 			merged := object{}
-			maps.Copy(merged, valueOf[object](b.Parameter(broker.ParameterKey{Component: broker.UserLimits, Name: u.Name})))
+			maps.Copy(merged, ParameterValue[object](b.Parameter(broker.ParameterKey{Component: broker.UserLimits, Name: u.Name})))
 			maps.Copy(merged, u.Limits)
-			t.set(broker.UserLimits, "", u.Name, merged)
+			t.setParameter(broker.UserLimits, "", u.Name, merged)
 		}
 	}
 }
 
-func metadataKey(vhost string) broker.ParameterKey {
-	return broker.ParameterKey{Component: broker.VHostMetadata, VHost: vhost, Name: "metadata"}
-}
-
-// replaceMetadata gives each virtual host of the file exactly the metadata that the file has for it.
-// But an import lifts no protection from deletion.
+// replaceMetadata gives each virtual host in the file exactly the file's metadata, except that an import never removes
+// deletion protection.
 func (t *translation) replaceMetadata(b *broker.Broker, pause func()) {
 	for _, v := range t.file.VHosts {
 		pause()
-		m, old := v.effective(), b.Parameter(metadataKey(v.Name))
-		if m.Protected = m.Protected || valueOf[broker.Metadata](old).Protected; !m.IsZero() || old != nil {
-			t.set(broker.VHostMetadata, v.Name, "metadata", m)
+		m, old := v.effective(), b.Parameter(MetadataKey(v.Name))
+		if m.Protected = m.Protected || ParameterValue[broker.Metadata](old).Protected; !m.IsZero() || old != nil {
+			t.setParameter(broker.VHostMetadata, v.Name, "metadata", m)
 		}
 	}
 }
 
-// noteIgnoredTypes names the queues that do not get the type in their field "type".
+// noteIgnoredTypes notes the queues whose actual type will differ from their field "type".
 func (t *translation) noteIgnoredTypes(b *broker.Broker, pause func()) {
 	defaults := map[string]string{}
 	for _, v := range t.file.VHosts {
@@ -72,9 +68,9 @@ func (t *translation) noteIgnoredTypes(b *broker.Broker, pause func()) {
 	}
 	for _, q := range t.file.Queues {
 		pause()
-		in := cmp.Or(t.into, q.VHost)
+		in := cmp.Or(t.targetVHost, q.VHost)
 		if _, known := defaults[in]; !known {
-			defaults[in] = valueOf[broker.Metadata](b.Parameter(metadataKey(in))).DefaultQueueType
+			defaults[in] = ParameterValue[broker.Metadata](b.Parameter(MetadataKey(in))).DefaultQueueType
 		}
 		kind, _ := q.Arguments[queueType].(string)
 		if kind == "" || kind == "undefined" {
@@ -87,7 +83,8 @@ func (t *translation) noteIgnoredTypes(b *broker.Broker, pause func()) {
 	}
 }
 
-// grantNewVHosts gives a user all rights in the virtual hosts that the import adds, unless the file says which rights.
+// grantNewVHosts gives a user all permissions in the virtual hosts that the import adds, unless the file sets that
+// user's permissions there.
 func (t *translation) grantNewVHosts(b *broker.Broker, user string) {
 	granted := map[string]bool{}
 	for _, g := range t.Grants {

@@ -15,8 +15,8 @@ import (
 	"github.com/spoormq/spoor/internal/text/textfile"
 )
 
-// remarks are the outermost fields that only say where a file came from.
-var remarks = []string{
+// provenanceFields are the top-level fields that only say where a file came from.
+var provenanceFields = []string{
 	"spoor_version", "rabbit_version", "rabbitmq_version", "product_name", "product_version", "rabbitmq_definition_format",
 	"original_cluster_name", "original_vhost_name", "explanation",
 }
@@ -25,7 +25,7 @@ var remarks = []string{
 func Queues(data []byte, vhost string) ([]Queue, error) {
 	var found findings
 	f := parse(data, &found)
-	return slices.DeleteFunc(f.Queues, func(q Queue) bool { return q.VHost != "" && q.VHost != vhost }), found.refusal()
+	return slices.DeleteFunc(f.Queues, func(q Queue) bool { return q.VHost != "" && q.VHost != vhost }), found.err()
 }
 
 // HasUsers reports whether a file defines any user.
@@ -33,7 +33,7 @@ func HasUsers(data []byte) bool { return len(parse(data, &findings{}).Users) > 0
 
 func parse(data []byte, found *findings) *File {
 	f := &File{}
-	sections, err := outline(data, found)
+	sections, err := parseSections(data, found)
 	if err != nil {
 		found.problem("%v", err)
 		return f
@@ -54,7 +54,7 @@ func parse(data []byte, found *findings) *File {
 	}
 	for _, name := range slices.Sorted(maps.Keys(sections)) {
 		switch {
-		case slices.Contains(remarks, name) || isEmpty(sections[name]):
+		case slices.Contains(provenanceFields, name) || isEmpty(sections[name]):
 		case name == "metadata":
 			found.note("the description, tags and default queue type of the vhost that was exported are left out", "the file")
 		default:
@@ -64,8 +64,8 @@ func parse(data []byte, found *findings) *File {
 	return f
 }
 
-// outline returns a file's outermost fields.
-func outline(data []byte, found *findings) (sections map[string]json.RawMessage, err error) {
+// parseSections returns a file's top-level fields.
+func parseSections(data []byte, found *findings) (sections map[string]json.RawMessage, err error) {
 	if len(data) > MaxSize {
 		return nil, fmt.Errorf("the file is larger than %s; import one vhost at a time", humanize.IBytes(MaxSize))
 	}
@@ -87,7 +87,7 @@ func outline(data []byte, found *findings) (sections map[string]json.RawMessage,
 	return sections, err
 }
 
-// section takes a list out of the sections, and decodes its items.
+// section removes a list from sections, and decodes its items.
 func section[T any](sections map[string]json.RawMessage, name string, found *findings) (items []T) {
 	var list []json.RawMessage
 	if raw, given := sections[name]; given && json.Unmarshal(raw, &list) != nil {
@@ -134,7 +134,7 @@ func decodeKnown[T any](raw json.RawMessage, item *T, where string, found *findi
 	return json.Unmarshal(knownFields(raw, reflect.TypeFor[T](), where, found), item)
 }
 
-// knownFields returns an object with only the fields that t has a place for, and notes the others that say something.
+// knownFields returns an object with only the fields that t has, and notes the other fields unless they are empty.
 func knownFields(raw json.RawMessage, t reflect.Type, where string, found *findings) json.RawMessage {
 	var fields map[string]json.RawMessage
 	if t.Kind() != reflect.Struct || json.Unmarshal(raw, &fields) != nil {
@@ -156,7 +156,7 @@ func knownFields(raw json.RawMessage, t reflect.Type, where string, found *findi
 			found.note(fmt.Sprintf("the field %q is unknown, and is ignored", name), where)
 		}
 	}
-	// All of it was JSON before.
+	// This cannot fail, since the values were parsed from JSON.
 	text, _ := json.Marshal(known)
 	return text
 }

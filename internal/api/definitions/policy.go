@@ -11,7 +11,7 @@ import (
 )
 
 func (t *translation) policy(component string, p policy) {
-	in, where, ok := t.place(component, p.Name, p.VHost)
+	in, where, ok := t.resolveVHost(component, p.Name, p.VHost)
 	if !ok {
 		return
 	}
@@ -43,15 +43,15 @@ func (t *translation) policy(component string, p policy) {
 		t.note(fmt.Sprintf("a policy with ha- keys gets %s, which has no effect, so that it still passes over quorum queues and streams", key), where)
 	}
 	if len(kept) == 0 && len(p.Definition) > 0 {
-		// Without this policy, one of a lower priority would begin to count.
+		// Without this policy, one with a lower priority would take effect.
 		kept["queue-version"] = 2
 		t.note("a policy that has no key left gets queue-version, which has no effect, so that it still outranks others", where)
 	}
-	t.set(component, in, p.Name, broker.PolicyValue{Pattern: *p.Pattern, ApplyTo: cmp.Or(p.ApplyTo, "all"), Definition: kept, Priority: p.Priority})
+	t.setParameter(component, in, p.Name, broker.PolicyValue{Pattern: *p.Pattern, ApplyTo: cmp.Or(p.ApplyTo, "all"), Definition: kept, Priority: p.Priority})
 }
 
-// notePassedOver names the queues that the file's policies match and are not applied to.
-func (t *translation) notePassedOver(plan *broker.Import) {
+// noteUnappliedPolicies notes the queues that a policy in the file matches but is not applied to.
+func (t *translation) noteUnappliedPolicies(plan *broker.Import) {
 	for _, r := range t.Parameters {
 		key := broker.ParameterKey{Component: r.Component, VHost: r.VHost, Name: r.Name}
 		for _, passed := range plan.PassedOver[key] {

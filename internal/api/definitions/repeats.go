@@ -15,12 +15,12 @@ func dropRepeatedFields(text []byte, found *findings) []byte {
 	return s.kept
 }
 
-// A repeatScanner reads valid JSON, so it meets no errors, and its depth is bounded.
+// A repeatScanner reads JSON that is known to be valid, so it meets no errors, and its depth is bounded.
 type repeatScanner struct {
 	*json.Decoder
 	kept  []byte
 	found *findings
-	// line is that of the byte at offset counted.
+	// line is the line number at the offset counted.
 	line    int
 	counted int64
 }

@@ -13,22 +13,22 @@ import (
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-// A translation turns a File into the broker's terms.
+// A translation converts a File to the broker's definitions.
 type translation struct {
 	broker.Definitions
 	*findings
 	file *File
-	// into is the one virtual host that takes everything, or "".
-	into string
-	// topics are by virtual host and user, and then by exchange.
+	// targetVHost is the virtual host that receives everything, or "".
+	targetVHost string
+	// topics has the topic permissions, by virtual host and user, and then by exchange.
 	topics map[broker.ParameterKey]map[string]broker.TopicRights
 }
 
 // translate leaves the users to the caller, since their passwords need the broker.
 func translate(f *File, into string, found *findings) *translation {
-	t := &translation{findings: found, file: f, into: into, topics: map[broker.ParameterKey]map[string]broker.TopicRights{}}
+	t := &translation{findings: found, file: f, targetVHost: into, topics: map[broker.ParameterKey]map[string]broker.TopicRights{}}
 	if into != "" {
-		t.confine(f)
+		t.dropGlobalDefinitions(f)
 	}
 	for _, v := range f.VHosts {
 		t.vhost(v)
@@ -48,7 +48,7 @@ func translate(f *File, into string, found *findings) *translation {
 		t.topics[key][p.Exchange] = rights
 	}
 	for _, p := range f.GlobalParameters {
-		t.set(broker.Global, "", p.Name, p.Value)
+		t.setParameter(broker.Global, "", p.Name, p.Value)
 	}
 	for _, p := range f.Parameters {
 		t.parameter(p)
@@ -68,17 +68,17 @@ func translate(f *File, into string, found *findings) *translation {
 	return t
 }
 
-// confine takes out of f all that reaches beyond one virtual host.
-func (t *translation) confine(f *File) {
+// dropGlobalDefinitions removes from f everything that does not belong to a single virtual host.
+func (t *translation) dropGlobalDefinitions(f *File) {
 	if len(f.Users)+len(f.VHosts)+len(f.Permissions)+len(f.TopicPermissions)+len(f.GlobalParameters) > 0 {
 		t.note("users, vhosts, permissions and global parameters are no part of one vhost, and are left out", "the file")
 	}
 	f.Users, f.VHosts, f.Permissions, f.TopicPermissions, f.GlobalParameters = nil, nil, nil, nil, nil
 }
 
-// place returns the virtual host of something, and its description.
-func (t *translation) place(kind, name, vhost string) (in, where string, ok bool) {
-	if in = cmp.Or(t.into, vhost); in == "" {
+// resolveVHost returns the virtual host of an object, and a description of the object for messages.
+func (t *translation) resolveVHost(kind, name, vhost string) (in, where string, ok bool) {
+	if in = cmp.Or(t.targetVHost, vhost); in == "" {
 		const text = "some definitions name no vhost, as in the export of a single one; say which it is to be, with --vhost"
 		if !slices.Contains(t.problems, text) {
 			t.problem("%s", text)
@@ -87,8 +87,8 @@ func (t *translation) place(kind, name, vhost string) (in, where string, ok bool
 	return in, fmt.Sprintf("%s %q in vhost %q", kind, name, in), in != ""
 }
 
-func (t *translation) set(component, vhost, name string, value any) {
-	// All that comes here was JSON before.
+func (t *translation) setParameter(component, vhost, name string, value any) {
+	// This cannot fail, since the values were parsed from JSON.
 	text, _ := json.Marshal(value)
 	t.Parameters = append(t.Parameters, record.Parameter{Component: component, VHost: vhost, Name: name, Value: string(text)})
 }
@@ -115,7 +115,7 @@ func (t *translation) permission(p permission) {
 }
 
 func (t *translation) parameter(p parameter) {
-	in, where, ok := t.place(p.Component, p.Name, p.VHost)
+	in, where, ok := t.resolveVHost(p.Component, p.Name, p.VHost)
 	switch {
 	case !ok:
 	case p.Component == broker.VHostLimits:
@@ -123,7 +123,7 @@ func (t *translation) parameter(p parameter) {
 		if json.Unmarshal(p.Value, &limits) != nil {
 			t.problem("%s: its value must be an object", where)
 		} else if len(limits) > 0 {
-			t.set(p.Component, in, p.Name, limits)
+			t.setParameter(p.Component, in, p.Name, limits)
 		}
 	case p.Component == broker.OperatorPolicy || p.Component == broker.Policy:
 		var inner policy
@@ -139,7 +139,7 @@ func (t *translation) parameter(p parameter) {
 }
 
 func (t *translation) arguments(o object, where string) field.Table {
-	table, err := Table(o)
+	table, err := field.TableFromJSON(o)
 	if err != nil {
 		t.problem("%s: its arguments: %v", where, err)
 	}
@@ -153,16 +153,16 @@ func (t *translation) durable(given *bool, where string) bool {
 	return given == nil || *given
 }
 
-// isForeign reports whether a name is that of an exchange that RabbitMQ or a plugin feeds.
-func isForeign(exchange string) bool {
+// isRabbitMQSystemExchange reports whether RabbitMQ or one of its plugins publishes to this exchange.
+func isRabbitMQSystemExchange(exchange string) bool {
 	return strings.HasPrefix(exchange, "amq.rabbitmq.") && exchange != "amq.rabbitmq.trace"
 }
 
 func (t *translation) exchange(x exchange) {
-	switch in, where, ok := t.place("exchange", x.Name, x.VHost); {
+	switch in, where, ok := t.resolveVHost("exchange", x.Name, x.VHost); {
 	case !ok:
 	case x.Name == "", slices.ContainsFunc(broker.StandardExchanges(in), func(r *record.ExchangeDeclare) bool { return r.Name == x.Name && r.Type == x.Type }):
-		// Every vhost has those.
+		// Every vhost already has these exchanges.
 	case strings.HasPrefix(x.Name, "amq."):
 		t.note("an exchange whose name begins with amq. is the broker's to declare, and is left out", where)
 	default:
@@ -176,7 +176,7 @@ func (t *translation) exchange(x exchange) {
 func isServerNamed(queue string) bool { return strings.HasPrefix(queue, "amq.") }
 
 func (t *translation) queue(q Queue) {
-	in, where, ok := t.place("queue", q.Name, q.VHost)
+	in, where, ok := t.resolveVHost("queue", q.Name, q.VHost)
 	if !ok {
 		return
 	}
@@ -197,15 +197,15 @@ func (t *translation) queue(q Queue) {
 
 func (t *translation) binding(b binding) {
 	toQueue := b.DestinationType == "queue"
-	switch in, where, ok := t.place(fmt.Sprintf("the binding from %q to", b.Source), b.Destination, b.VHost); {
+	switch in, where, ok := t.resolveVHost(fmt.Sprintf("the binding from %q to", b.Source), b.Destination, b.VHost); {
 	case !ok, toQueue && isServerNamed(b.Destination):
 	case toQueue && b.Source == "" && b.RoutingKey == b.Destination:
-		// Every queue has that one.
+		// Every queue already has this binding.
 	case b.Source == "" && toQueue:
 		t.note("a binding from the default exchange has no effect, and is left out", where)
 	case !toQueue && b.DestinationType != "exchange":
 		t.problem("%s: destination_type must be queue or exchange", where)
-	case isForeign(b.Source):
+	case isRabbitMQSystemExchange(b.Source):
 		t.unsupported(fmt.Sprintf("Spoor has no exchange %q", b.Source), where)
 	default:
 		t.Bindings = append(t.Bindings, broker.BindingInfo{

@@ -9,12 +9,13 @@ import (
 	"strings"
 
 	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-var listBindings, getBinding = handlersOf(func(c *call) (l listing[broker.BindingInfo], err error) {
+func findBindings(req *request) (l listing[broker.BindingInfo], err error) {
 	l.name = func(b broker.BindingInfo) string { return b.Destination }
 	l.show = func(b broker.BindingInfo) object {
 		return object{
@@ -22,32 +23,32 @@ var listBindings, getBinding = handlersOf(func(c *call) (l listing[broker.Bindin
 			"routing_key": b.RoutingKey, "arguments": table(b.Arguments), "properties_key": propertiesKey(b.RoutingKey, b.Arguments),
 		}
 	}
-	l.items, err = c.bindings()
+	l.items, err = req.bindings()
 	return l, err
-})
+}
 
-// bindings returns those that the path selects, with the one that each queue has from the default exchange.
-// A queue or an exchange that does not exist has none, as in RabbitMQ.
-func (c *call) bindings() (all []broker.BindingInfo, err error) {
-	key, keyed := c.names["key"]
+// bindings returns the bindings that the path selects, including each queue's binding from the default exchange. A
+// queue or an exchange that does not exist has none, as in RabbitMQ.
+func (req *request) bindings() (all []broker.BindingInfo, err error) {
+	key, keyed := req.Params["key"]
 	key = canonicalKey(key)
-	err = c.survey(func(s *broker.Survey) {
-		all = broker.Sorted(wanted(c, c.bindingsAtPath(s), func(bound *broker.BindingInfo) bool {
-			return c.sees(bound.VHost) && c.asksFor("source", bound.Source) && (!keyed || key == propertiesKey(bound.RoutingKey, bound.Arguments))
+	err = req.scan(func(s *broker.Survey) {
+		all = broker.Sorted(filterItems(req, req.bindingsAtPath(s), func(bound *broker.BindingInfo) bool {
+			return req.CanAccess(bound.VHost) && req.pathMatches("source", bound.Source) && (!keyed || key == propertiesKey(bound.RoutingKey, bound.Arguments))
 		}))
 	})
 	return all, err
 }
 
-func (c *call) bindingsAtPath(s *broker.Survey) iter.Seq[broker.BindingInfo] {
-	vhost, source, queue, exchange := c.named("vhost"), c.named("source"), c.named("queue"), c.named("exchange")
+func (req *request) bindingsAtPath(s *broker.Survey) iter.Seq[broker.BindingInfo] {
+	vhost, source, queue, exchange := req.param("vhost"), req.param("source"), req.param("queue"), req.param("exchange")
 	declared := s.BindingsFrom(vhost, source)
 	switch {
 	case exchange != broker.Any:
 		return s.BindingsTo(vhost, exchange, false)
 	case queue != broker.Any:
 		declared = s.BindingsTo(vhost, queue, true)
-	case !c.asksFor("source", ""):
+	case !req.pathMatches("source", ""):
 		return declared
 	}
 	return func(yield func(broker.BindingInfo) bool) {
@@ -60,8 +61,8 @@ func (c *call) bindingsAtPath(s *broker.Survey) iter.Seq[broker.BindingInfo] {
 	}
 }
 
-// propertiesKey tells apart the bindings between the same two ends. It is
-// RabbitMQ's, but for the hash of the arguments.
+// propertiesKey identifies a binding among those with the same source and destination. It is RabbitMQ's key, except
+// for the hash of the arguments.
 func propertiesKey(routingKey string, arguments field.Table) string {
 	key := escapeKey(routingKey)
 	if len(arguments) == 0 {
@@ -88,41 +89,41 @@ func canonicalKey(given string) string {
 	return key + "~" + hash
 }
 
-func bind(c *call) (any, error) {
+func bind(req *request) (any, error) {
 	var body struct {
-		RoutingKey short `json:"routing_key"`
+		RoutingKey shortString `json:"routing_key"`
 		Arguments  table
 	}
-	if err := c.decode(&body); err != nil {
+	if err := req.decode(&body); err != nil {
 		return nil, err
 	}
-	source, key, arguments := c.names["source"], string(body.RoutingKey), field.Table(body.Arguments)
-	var m wire.Method = &wire.ExchangeBind{Source: source, Destination: c.names["exchange"], RoutingKey: key, Arguments: arguments}
-	if queue, toQueue := c.names["queue"]; toQueue {
+	source, key, arguments := req.Params["source"], string(body.RoutingKey), field.Table(body.Arguments)
+	var m wire.Method = &wire.ExchangeBind{Source: source, Destination: req.Params["exchange"], RoutingKey: key, Arguments: arguments}
+	if queue, toQueue := req.Params["queue"]; toQueue {
 		m = &wire.QueueBind{Exchange: source, Queue: queue, RoutingKey: key, Arguments: arguments}
 	}
-	return c.put(func(b *broker.Broker) (bool, error) {
-		_, err := c.visit(b, m)
+	return req.put(func(b *broker.Broker) (bool, error) {
+		_, err := req.visit(b, m)
 		if err == nil {
 			// The Terraform provider takes the key from here.
-			c.w.Header().Set("Location", url.PathEscape(c.names["queue"]+c.names["exchange"])+"/"+url.QueryEscape(propertiesKey(key, arguments)))
+			req.Writer.Header().Set("Location", url.PathEscape(req.Params["queue"]+req.Params["exchange"])+"/"+url.QueryEscape(propertiesKey(key, arguments)))
 		}
 		return true, err
 	})
 }
 
-func unbind(c *call) (any, error) {
-	found, err := c.bindings()
+func unbind(req *request) (any, error) {
+	found, err := req.bindings()
 	if err != nil || len(found) == 0 {
-		return nil, cmp.Or(err, errNotFound)
+		return nil, cmp.Or(err, httpport.ErrNotFound)
 	}
 	bound := found[0]
 	var m wire.Method = &wire.ExchangeUnbind{Source: bound.Source, Destination: bound.Destination, RoutingKey: bound.RoutingKey, Arguments: bound.Arguments}
 	if bound.ToQueue {
 		m = &wire.QueueUnbind{Exchange: bound.Source, Queue: bound.Destination, RoutingKey: bound.RoutingKey, Arguments: bound.Arguments}
 	}
-	return nil, c.do(func(b *broker.Broker) error {
-		_, err := c.visit(b, m)
+	return nil, req.do(func(b *broker.Broker) error {
+		_, err := req.visit(b, m)
 		return err
 	})
 }

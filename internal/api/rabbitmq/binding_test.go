@@ -9,7 +9,7 @@ import (
 )
 
 func FuzzAPropertiesKeyNamesItsOwnBinding(f *testing.F) {
-	for _, key := range []string{"", "~", "x.*", "%2A", "a b+c", "a~b~", "%", "ü/#"} {
+	for _, key := range []string{"", "~", "x.*", "%2A", "a b+req", "a~b~", "%", "ü/#"} {
 		f.Add(key)
 	}
 	f.Fuzz(func(t *testing.T, routingKey string) {

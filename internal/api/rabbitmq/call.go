@@ -1,240 +1,144 @@
 package rabbitmq
 
 import (
-	"bufio"
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"maps"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// A call is one request under way.
-type call struct {
+// A request is one request to a route of this package.
+type request struct {
 	*API
-	w http.ResponseWriter
-	r *http.Request
-	// names are those in the path, by what the route calls them.
-	names map[string]string
-	body  []byte
-	user  broker.UserInfo
-
-	holding holding
+	*httpport.Request
+	slotUse slotUse
 }
 
-type object = map[string]any
+// A handler returns what an [httpport.Handler] does, but may return the broker's errors as they are.
+type handler func(*request) (any, error)
 
-// These are the answers that are no plain JSON value.
-type (
-	// created is 201 if it is true, and else 204, as nil is.
-	created bool
-	// reported is created with something to tell: 201 or 200, and a body.
-	reported struct {
-		isNew bool
-		body  any
+// adapt also applies the query's column selection to a response that is a single object.
+func (a *API) adapt(h handler) httpport.Handler {
+	return func(r *httpport.Request) (any, error) {
+		req := &request{API: a, Request: r}
+		result, err := h(req)
+		if o, ok := result.(object); ok && err == nil {
+			result = req.selection().apply(o)
+		}
+		return result, httpError(err)
 	}
-	// streamed writes JSON that may be too long to hold.
-	streamed func(io.Writer) error
-	// written is an answer that the handler has given itself.
-	written struct{}
-)
-
-// A refusal is an answer with an error's status.
-type refusal struct {
-	status int
-	body   object
 }
 
-func (r *refusal) Error() string { return fmt.Sprint(r.body["reason"]) }
-
-func refuse(status int, kind, format string, args ...any) error {
-	return &refusal{status, object{"error": kind, "reason": fmt.Sprintf(format, args...)}}
-}
-
-var errNotFound = refuse(http.StatusNotFound, "Object Not Found", "Not Found")
-
-func badRequest(format string, args ...any) error {
-	return refuse(http.StatusBadRequest, "bad_request", format, args...)
-}
-
-// unauthorised is 401 and not 403, as in RabbitMQ.
-func unauthorised(reason string) error {
-	return refuse(http.StatusUnauthorized, "not_authorised", "%s", reason)
-}
-
-// refusalFor gives the broker's errors their status.
-func refusalFor(err error) *refusal {
-	if r, ok := errors.AsType[*refusal](err); ok {
-		return r
+// param returns a parameter of the path, or [broker.Any] if the route does not have it.
+func (req *request) param(what string) string {
+	if name, ok := req.Params[what]; ok {
+		return name
 	}
+	return broker.Any
+}
+
+// pathMatches reports whether a parameter of the path is absent or equal to name.
+func (req *request) pathMatches(what, name string) bool {
+	return req.param(what) == broker.Any || req.param(what) == name
+}
+
+// httpError gives an error of the broker the status that RabbitMQ uses for it.
+func httpError(err error) error {
 	if e, ok := errors.AsType[*wire.Error](err); ok {
 		_, reason, _ := strings.Cut(e.Text, " - ")
 		switch e.Code {
 		case wire.AccessRefused, wire.NotAllowed:
-			return refusalFor(unauthorised(reason))
+			return httpport.Unauthorized(reason)
 		case wire.NotFound:
-			return refusalFor(refuse(http.StatusNotFound, "not_found", "%s", reason))
+			return httpport.Errorf(http.StatusNotFound, "not_found", "%s", reason)
 		}
-		return refusalFor(badRequest("%s", reason))
+		return httpport.BadRequest("%s", reason)
 	}
 	switch {
 	case errors.Is(err, broker.ErrInvalid), errors.Is(err, broker.ErrExists):
-		return refusalFor(badRequest("%v", err))
+		return httpport.BadRequest("%v", err)
 	case errors.Is(err, broker.ErrNotFound):
-		return refusalFor(refuse(http.StatusNotFound, "Object Not Found", "%v", err))
+		return httpport.Errorf(http.StatusNotFound, "Object Not Found", "%v", err)
 	}
-	return refusalFor(refuse(http.StatusServiceUnavailable, "unavailable", "%v", err))
+	return err
 }
 
-func (c *call) reply(answer any, err error) {
-	if _, done := answer.(written); done {
-		return
+// created is the response to a PUT.
+func created(isNew bool) httpport.Response {
+	if isNew {
+		return httpport.Response{Status: http.StatusCreated}
 	}
-	_ = http.NewResponseController(c.w).SetWriteDeadline(time.Now().Add(patience))
-	status := http.StatusOK
-	if err != nil {
-		r := refusalFor(err)
-		status, answer = r.status, r.body
-	} else if o, ok := answer.(object); ok {
-		answer = c.selection().apply(o)
-	} else if r, ok := answer.(reported); ok {
-		status, answer = map[bool]int{true: http.StatusCreated, false: http.StatusOK}[r.isNew], r.body
-	}
-	switch answer := answer.(type) {
-	case nil:
-		c.w.WriteHeader(http.StatusNoContent)
-	case created:
-		c.w.WriteHeader(map[created]int{true: http.StatusCreated, false: http.StatusNoContent}[answer])
-	case streamed:
-		c.w.Header().Set("Content-Type", "application/json")
-		out := bufio.NewWriter(c.w)
-		if answer(out) != nil || out.Flush() != nil {
-			// Half an answer must not pass for a whole one.
-			panic(http.ErrAbortHandler)
-		}
-	default:
-		c.w.Header().Set("Content-Type", "application/json")
-		c.w.WriteHeader(status)
-		// It fails only if the client has gone.
-		_ = json.NewEncoder(c.w).Encode(answer)
-	}
+	return httpport.Response{Status: http.StatusNoContent}
 }
 
-// decode reads the body, in which unknown fields are passed over as RabbitMQ does. No body is an empty object.
-func (c *call) decode(v any) error {
-	text := bytes.TrimSpace(bytes.TrimPrefix(c.body, []byte("\ufeff")))
+// decode parses the body. Unknown fields are ignored, as in RabbitMQ. An empty body counts as an empty object.
+func (req *request) decode(v any) error {
+	text := bytes.TrimSpace(bytes.TrimPrefix(req.BodyBytes, []byte("\ufeff")))
 	if len(text) == 0 {
 		return nil
 	}
 	if err := decodeJSON(text, v); err != nil {
-		return badRequest("the body is not the JSON that this route takes: %v", err)
+		return httpport.BadRequest("the body is not the JSON that this route takes: %v", err)
 	}
 	return nil
 }
 
-// decodeJSON keeps numbers exact.
-func decodeJSON(text []byte, v any) error {
-	d := json.NewDecoder(bytes.NewReader(text))
-	d.UseNumber()
-	if err := d.Decode(v); err != nil {
-		return err
-	}
-	if d.InputOffset() < int64(len(text)) {
-		return errors.New("more follows the value")
-	}
-	return nil
-}
-
-// safeguards reads the booleans in a query that hold a change back. Any other
-// parameter is refused, since a safeguard that is misspelt must not pass for an absent one.
-func (c *call) safeguards(known map[string]*bool) error {
-	query, err := url.ParseQuery(c.r.URL.RawQuery)
+// parseFlags reads the boolean query parameters that guard a change, such as if-empty. Any other parameter is
+// rejected, so that a misspelt guard is not silently ignored.
+func (req *request) parseFlags(known map[string]*bool) error {
+	query, err := url.ParseQuery(req.URL.RawQuery)
 	if err != nil {
-		return badRequest("the query: %v", err)
+		return httpport.BadRequest("the query: %v", err)
 	}
 	for name := range query {
 		if known[name] == nil {
-			return badRequest("this route has no parameter %q; it takes %s", name, strings.Join(slices.Sorted(maps.Keys(known)), " and "))
+			return httpport.BadRequest("this route has no parameter %q; it takes %s", name, strings.Join(slices.Sorted(maps.Keys(known)), " and "))
 		}
 		if *known[name], err = strconv.ParseBool(query.Get(name)); err != nil {
-			return badRequest("%s must be true or false", name)
+			return httpport.BadRequest("%s must be true or false", name)
 		}
 	}
 	return nil
 }
 
-// A flag is a boolean, which scripts also send as a string.
-type flag bool
+func (req *request) read(f func(*broker.Broker)) error { return req.engine.Look(req.Context(), f) }
 
-func (f *flag) UnmarshalJSON(text []byte) error {
-	return json.Unmarshal(bytes.Trim(text, `"`), (*bool)(f))
+// do runs a step, and waits for its commit even if the client has disconnected, since the step has happened anyway.
+func (req *request) do(f func(*broker.Broker) error) error {
+	return req.engine.Do(context.WithoutCancel(req.Context()), f)
 }
 
-// tags are a list, or a string with commas between them.
-type tags []string
-
-func (t *tags) UnmarshalJSON(text []byte) error {
-	var joined string
-	if json.Unmarshal(text, &joined) != nil {
-		return json.Unmarshal(text, (*[]string)(t))
-	}
-	*t = tags{}
-	for tag := range strings.SplitSeq(joined, ",") {
-		if tag = strings.TrimSpace(tag); tag != "" {
-			*t = append(*t, tag)
-		}
-	}
-	return nil
-}
-
-func (c *call) look(f func(*broker.Broker)) error { return c.node.Look(c.r.Context(), f) }
-
-// do waits for the step's commit even if the client has gone, since the step has happened anyway.
-func (c *call) do(f func(*broker.Broker) error) error {
-	return c.node.Do(context.WithoutCancel(c.r.Context()), f)
-}
-
-// put makes a change, which reports whether it has added something.
-func (c *call) put(f func(*broker.Broker) (isNew bool, err error)) (any, error) {
+// put runs a step that reports whether it has created an object.
+func (req *request) put(f func(*broker.Broker) (isNew bool, err error)) (any, error) {
 	var isNew bool
-	err := c.do(func(b *broker.Broker) (err error) {
+	err := req.do(func(b *broker.Broker) (err error) {
 		isNew, err = f(b)
 		return err
 	})
 	return created(isNew), err
 }
 
-func (c *call) by() record.Actor { return record.Actor{Operator: c.user.Name} }
+func (req *request) actor() record.Actor { return record.Actor{Operator: req.User.Name} }
 
 // visit carries out AMQP methods in the path's virtual host, with the user's rights.
-func (c *call) visit(b *broker.Broker, methods ...wire.Method) ([]broker.Effect, error) {
+func (req *request) visit(b *broker.Broker, methods ...wire.Method) ([]broker.Effect, error) {
 	commands := make([]broker.Command, len(methods))
 	for i, m := range methods {
 		commands[i].Method = m
 	}
-	return b.Visit(c.visitor(), commands...)
+	return b.Visit(req.visitor(), commands...)
 }
 
-func (c *call) visitor() record.ConnectionOpen {
-	return record.ConnectionOpen{VHost: c.names["vhost"], User: c.user.Name, Address: c.r.RemoteAddr, Name: "HTTP API"}
-}
-
-// orNull returns nil for a zero value.
-func orNull[T comparable](v T) any {
-	if v == *new(T) {
-		return nil
-	}
-	return v
+func (req *request) visitor() record.ConnectionOpen {
+	return record.ConnectionOpen{VHost: req.Params["vhost"], User: req.User.Name, Address: req.RemoteAddr, Name: "HTTP API"}
 }

@@ -6,30 +6,31 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/text/age"
 )
 
 // Certificates are those that a port uses, with the files that they came from.
 type Certificates struct {
 	File, CAFile string
-	// Chain is what the port shows, and CAs are what it verifies its peers by.
+	// Chain is what the port presents, and CAs are what it verifies its peers with.
 	Chain, CAs []*x509.Certificate
 }
 
 var expiryUnits = map[string]time.Duration{"days": age.Day, "weeks": 7 * age.Day, "months": age.Year / 12, "years": age.Year}
 
-// checkCertificates fails if a certificate of any port, or of an authority, is not valid for all of the time asked about.
-func checkCertificates(c *call) (any, error) {
-	within, err := strconv.ParseUint(c.names["within"], 10, 32)
-	unit := expiryUnits[strings.ToLower(c.names["unit"])]
+// checkCertificates fails if the certificate of any port or CA is not valid for the whole requested period.
+func checkCertificates(req *request) (any, error) {
+	within, err := strconv.ParseUint(req.Params["within"], 10, 32)
+	unit := expiryUnits[strings.ToLower(req.Params["unit"])]
 	if err != nil || unit == 0 {
-		return nil, badRequest("give a whole number, and then days, weeks, months or years")
+		return nil, httpport.BadRequest("give a whole number, and then days, weeks, months or years")
 	}
 	// A Duration would overflow at 292 years.
 	now := time.Now()
 	until := time.Unix(now.Unix()+int64(within)*int64(unit/time.Second), 0)
 	var expired []object
-	for _, l := range c.Listeners {
+	for _, l := range req.Listeners {
 		if l.Certificates == nil {
 			continue
 		}
@@ -38,7 +39,7 @@ func checkCertificates(c *call) (any, error) {
 		if len(own)+len(cas) > 0 {
 			host, port := splitAddress(l.Address)
 			expired = append(expired, object{
-				"node": c.name, "protocol": l.Protocol, "interface": host, "port": port,
+				"node": req.nodeName, "protocol": l.Protocol, "interface": host, "port": port,
 				"certfile": used.File, "certfile_expires_on": own, "cacertfile": used.CAFile, "cacertfile_expires_on": cas,
 			})
 		}
@@ -46,7 +47,7 @@ func checkCertificates(c *call) (any, error) {
 	if expired != nil {
 		return nil, failedCheck("Certificates expiring", object{"expired": expired})
 	}
-	return passed, nil
+	return checkPassed, nil
 }
 
 // invalidBetween returns a time, in UTC, for each certificate that does not cover the period.

@@ -3,21 +3,20 @@ package rabbitmq
 import (
 	"strings"
 
-	"github.com/spoormq/spoor/internal/api/definitions"
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-// A selection is the part of each object that a query asks for.
+// A selection is the part of each object that a query requests.
 type selection struct {
 	columns columns
 	noRates bool
 }
 
-// columns are the wanted fields, each with those that are wanted inside it. Nil wants all.
+// columns are the requested fields, each with the requested fields inside it. Nil selects all.
 type columns map[string]columns
 
-func (c *call) selection() (s selection) {
-	query := c.r.URL.Query()
+func (req *request) selection() (s selection) {
+	query := req.URL.Query()
 	s.noRates = query.Get("disable_stats") == "true"
 	for path := range strings.FieldsFuncSeq(query.Get("columns"), func(r rune) bool { return r == ',' }) {
 		s.columns = s.columns.with(path)
@@ -25,7 +24,8 @@ func (c *call) selection() (s selection) {
 	return s
 }
 
-// maxColumnDepth is deeper than any field lies, but for those in a client's tables. A longer path wants all that is there.
+// maxColumnDepth is deeper than any field, except inside a client's tables. A longer path selects everything at that
+// depth.
 const maxColumnDepth = 8
 
 // with adds a path, such as message_stats.publish_details.rate.
@@ -50,12 +50,12 @@ func (c columns) with(path string) columns {
 	return c
 }
 
-// apply does not change o. The counts of messages stay without the rates, as they cost nothing.
+// apply does not modify o. Message counts are kept even without rates, since they cost nothing.
 func (s selection) apply(o object) object {
 	if s.noRates {
 		o = withoutRates(o)
 	}
-	return s.columns.cut(o).(object)
+	return s.columns.project(o).(object)
 }
 
 func withoutRates(o object) object {
@@ -69,9 +69,9 @@ func withoutRates(o object) object {
 	return kept
 }
 
-// cut keeps the wanted fields of an object, or of each in a list. As in
-// RabbitMQ a table stays whole, since the names in it may have dots.
-func (c columns) cut(v any) any {
+// project keeps the requested fields of an object, or of each object in a list. As in RabbitMQ, a table is kept whole,
+// since its names may contain dots.
+func (c columns) project(v any) any {
 	if c == nil {
 		return v
 	}
@@ -80,14 +80,14 @@ func (c columns) cut(v any) any {
 		kept := object{}
 		for name, field := range v {
 			if inner, wanted := c[name]; wanted {
-				kept[name] = inner.cut(field)
+				kept[name] = inner.project(field)
 			}
 		}
 		return kept
 	case []object:
 		kept := make([]any, len(v))
 		for i := range v {
-			kept[i] = c.cut(v[i])
+			kept[i] = c.project(v[i])
 		}
 		return kept
 	}
@@ -101,7 +101,7 @@ func fieldAt(v any, path string) any {
 		case object:
 			v = o[name]
 		case table:
-			v = definitions.Object(field.Table(o))[name]
+			v = field.Table(o).ToJSON(field.MarkFloats)[name]
 		default:
 			return nil
 		}

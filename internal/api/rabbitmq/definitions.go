@@ -8,56 +8,57 @@ import (
 
 	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/internal/api/definitions"
+	"github.com/spoormq/spoor/internal/api/httpport"
 )
 
-func exportDefinitions(c *call) (any, error) {
-	if err := c.takeTurns(exportTurns); err != nil {
+func exportDefinitions(req *request) (any, error) {
+	if err := req.acquireSlots(exportSlots); err != nil {
 		return nil, err
 	}
-	if err := api.NoteExport(c.r.Context(), c.node, c.names["vhost"], c.user.Name); err != nil {
+	if err := api.NoteExport(req.Context(), req.engine, req.Params["vhost"], req.User.Name); err != nil {
 		return nil, err
 	}
-	if name := c.r.URL.Query().Get("download"); name != "" {
-		c.w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
+	if name := req.URL.Query().Get("download"); name != "" {
+		req.Writer.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
 	}
-	return definitions.Export(c.r.Context(), c.node, c.names["vhost"], c.Version)
+	return definitions.Export(req.Context(), req.engine, req.Params["vhost"], req.Version)
 }
 
-// importDefinitions answers 204 as RabbitMQ does, unless it has something to tell or is asked for its report.
-func importDefinitions(c *call) (any, error) {
-	options := definitions.Options{VHost: c.names["vhost"], Operator: c.user.Name, Administrator: c.user.Name}
+// importDefinitions responds with 204 as RabbitMQ does, unless there are notes or the client requests the report.
+func importDefinitions(req *request) (any, error) {
+	options := definitions.Options{VHost: req.Params["vhost"], Operator: req.User.Name, Administrator: req.User.Name}
 	var wanted bool
-	if err := c.safeguards(map[string]*bool{"dry_run": &options.DryRun, "skip_unsupported": &options.SkipUnsupported, "report": &wanted}); err != nil {
+	if err := req.parseFlags(map[string]*bool{"dry_run": &options.DryRun, "skip_unsupported": &options.SkipUnsupported, "report": &wanted}); err != nil {
 		return nil, err
 	}
-	file, err := c.uploadedFile()
+	file, err := req.uploadedFile()
 	if err != nil {
 		return nil, err
 	}
-	report, err := definitions.Import(c.r.Context(), c.node, file, options)
+	report, err := definitions.Import(req.Context(), req.engine, file, options)
 	if err != nil || !wanted && !options.DryRun && len(report.Notes) == 0 {
 		return nil, err
 	}
 	return report, nil
 }
 
-// uploadedFile returns the body, or of a form its field "file".
-func (c *call) uploadedFile() ([]byte, error) {
-	kind, parameters, _ := mime.ParseMediaType(c.r.Header.Get("Content-Type"))
+// uploadedFile returns the body, or the field "file" if the body is a form.
+func (req *request) uploadedFile() ([]byte, error) {
+	kind, parameters, _ := mime.ParseMediaType(req.Header.Get("Content-Type"))
 	if kind != "multipart/form-data" {
-		return c.body, nil
+		return req.BodyBytes, nil
 	}
-	for form := multipart.NewReader(bytes.NewReader(c.body), parameters["boundary"]); ; {
+	for form := multipart.NewReader(bytes.NewReader(req.BodyBytes), parameters["boundary"]); ; {
 		part, err := form.NextPart()
 		if err != nil {
-			return nil, badRequest(`the form has no field "file": %v`, err)
+			return nil, httpport.BadRequest(`the form has no field "file": %v`, err)
 		}
 		if part.FormName() != "file" {
 			continue
 		}
 		file, err := io.ReadAll(part)
 		if err != nil {
-			return nil, badRequest(`the form's field "file": %v`, err)
+			return nil, httpport.BadRequest(`the form's field "file": %v`, err)
 		}
 		return file, nil
 	}

@@ -3,9 +3,11 @@ package rabbitmq
 import (
 	"maps"
 	"slices"
+
+	"github.com/spoormq/spoor/internal/api/httpport"
 )
 
-// featureFlags describe those of RabbitMQ's features that clients ask about and Spoor has. All are always on.
+// featureFlags are the RabbitMQ features that clients check for and that Spoor has. All are always enabled.
 var featureFlags = map[string]string{
 	"detailed_queues_endpoint":  "The route queues/detailed",
 	"drop_unroutable_metric":    "A count of the messages that reached no queue",
@@ -17,18 +19,18 @@ var featureFlags = map[string]string{
 	"virtual_host_metadata":     "A virtual host's description and tags",
 }
 
-var listFeatureFlags, _ = handlersOf(func(*call) (listing[string], error) {
+func findFeatureFlags(*request) (listing[string], error) {
 	return listing[string]{slices.Sorted(maps.Keys(featureFlags)), func(name string) string { return name }, func(name string) object {
 		return object{"name": name, "desc": featureFlags[name], "state": "enabled", "stability": "required", "doc_url": "", "provided_by": "spoor"}
 	}}, nil
-})
+}
 
-func enableFeatureFlag(c *call) (any, error) {
-	if name := c.names["flag"]; featureFlags[name] == "" {
-		return nil, badRequest("there is no feature flag %q", name)
+func enableFeatureFlag(req *request) (any, error) {
+	if name := req.Params["flag"]; featureFlags[name] == "" {
+		return nil, httpport.BadRequest("there is no feature flag %q", name)
 	}
 	return nil, nil
 }
 
-// fixed answers with what is the same for every broker of this version.
-func fixed(answer any) handler { return func(*call) (any, error) { return answer, nil } }
+// constant returns a handler whose response never changes.
+func constant(result any) handler { return func(*request) (any, error) { return result, nil } }

@@ -8,30 +8,32 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/cluster"
 )
 
-var passed = object{"status": "ok"}
+var checkPassed = object{"status": "ok"}
 
-// checkServing has little more to find out: on a single broker, the login has shown that it takes steps and commits them.
-func checkServing(c *call) (any, error) {
-	if spell := c.services.Cluster; spell != nil {
+// checkServing checks only the cluster. On a single broker, the login has already shown that it runs and commits
+// steps.
+func checkServing(req *request) (any, error) {
+	if spell := req.services.Cluster; spell != nil {
 		if why := spell.Hindrance(); why != "" {
 			return nil, failedCheck(why, object{})
 		}
 	}
-	return passed, nil
+	return checkPassed, nil
 }
 
 func failedCheck(reason string, details object) error {
 	details["status"], details["reason"] = "failed", reason
-	return &refusal{http.StatusServiceUnavailable, details}
+	return &httpport.Error{Status: http.StatusServiceUnavailable, Body: details}
 }
 
-func checkAlarms(c *call) (any, error) { return alarmsOf(c.members()) }
+func checkAlarms(req *request) (any, error) { return alarmsOf(req.members()) }
 
-func checkLocalAlarms(c *call) (any, error) { return alarmsOf([]member{c.self()}) }
+func checkLocalAlarms(req *request) (any, error) { return alarmsOf([]member{req.self()}) }
 
 func alarmsOf(members []member) (any, error) {
 	var reasons []string
@@ -52,67 +54,68 @@ func alarmsOf(members []member) (any, error) {
 	if alarms != nil {
 		return nil, failedCheck(strings.Join(reasons, "; "), object{"alarms": alarms})
 	}
-	return passed, nil
+	return checkPassed, nil
 }
 
-// serves reports whether a member has its cluster's log and takes part. A single broker has no role.
-func (m member) serves() bool {
+// inService reports whether a member has the cluster's log and takes part in replication. A single broker has no role.
+func (m member) inService() bool {
 	return slices.Contains([]cluster.Role{"", cluster.Leader, cluster.Follower, cluster.Learner}, m.Role)
 }
 
-// checkNode may be about another node than this one.
-func checkNode(c *call) (any, error) {
-	switch named := c.namedMembers(); {
+// checkNode checks the node in the path, which need not be this one.
+func checkNode(req *request) (any, error) {
+	switch named := req.namedMembers(); {
 	case len(named) == 0:
-		return nil, errNotFound
-	case !named[0].serves():
+		return nil, httpport.ErrNotFound
+	case !named[0].inService():
 		return nil, failedCheck(fmt.Sprintf("%s is %s", named[0].name, named[0].Role), object{})
 	}
-	return checkServing(c)
+	return checkServing(req)
 }
 
-// checkQuorum fails if this node votes, and the other voters that are running are no majority.
-func checkQuorum(c *call) (any, error) {
+// checkQuorum fails if this node is a voter, and the other running voters are not a majority.
+func checkQuorum(req *request) (any, error) {
 	voters, others, votes := 0, 0, false
-	for _, m := range c.members() {
+	for _, m := range req.members() {
 		if !m.Voter {
 			continue
 		}
-		if voters++; m.name == c.name {
+		if voters++; m.name == req.nodeName {
 			votes = true
 		} else if m.Role == cluster.Leader || m.Role == cluster.Follower {
 			others++
 		}
 	}
 	if !votes || others > voters/2 {
-		return passed, nil
+		return checkPassed, nil
 	}
-	queues, _, err := c.queuesAtRisk(func(broker.QueueInfo) bool { return true })
+	queues, _, err := req.queuesAtRisk(func(broker.QueueInfo) bool { return true })
 	reason := fmt.Sprintf("without this node the cluster would have %d of its %d voters, which is no majority", others, voters)
 	return nil, cmp.Or(err, failedCheck(reason, object{"queues": queues}))
 }
 
-// checkLeaders fails for all the queues that it is asked about or for none, since they have the cluster's leader.
-// A queue that is hidden from the user counts whatever the pattern, which must not find out its name.
-func checkLeaders(c *call) (any, error) {
-	queues, hidden, err := c.queuesAtRisk(func(q broker.QueueInfo) bool { return q.Type == "quorum" })
-	l := objects(queues)
-	if err = cmp.Or(err, l.filter(c.names["pattern"], true)); err != nil {
+// checkLeaders fails for all selected queues or for none, since the cluster's leader leads them all. A queue that the
+// user may not see counts whatever the pattern is, so that patterns cannot reveal its name.
+func checkLeaders(req *request) (any, error) {
+	queues, hidden, err := req.queuesAtRisk(func(q broker.QueueInfo) bool { return q.Type == "quorum" })
+	l := listingOf(queues)
+	if err = cmp.Or(err, l.filter(req.Params["pattern"], true)); err != nil {
 		return nil, err
 	}
-	if _, err := checkServing(c); err != nil && (hidden || len(l.items) > 0) {
+	if _, err := checkServing(req); err != nil && (hidden || len(l.items) > 0) {
 		return nil, failedCheck(err.Error(), object{"queues": l.items})
 	}
-	return passed, nil
+	return checkPassed, nil
 }
 
-// queuesAtRisk returns those that the path selects and the user may see, as a failed check names them, and whether there are others.
-func (c *call) queuesAtRisk(atRisk func(broker.QueueInfo) bool) (seen []object, hidden bool, err error) {
+// queuesAtRisk returns the queues that the path selects and the user may see, in the form of a failed check, and
+// whether there are hidden ones.
+func (req *request) queuesAtRisk(atRisk func(broker.QueueInfo) bool) (seen []object, hidden bool, err error) {
 	var queues []broker.QueueInfo
-	err = c.survey(func(s *broker.Survey) {
-		queues = broker.Sorted(wanted(c, s.Queues(c.named("vhost"), broker.Any), func(q *broker.QueueInfo) bool {
-			hidden = hidden || atRisk(*q) && !c.sees(q.VHost)
-			return atRisk(*q) && c.sees(q.VHost)
+	err = req.scan(func(s *broker.Survey) {
+		queues = broker.Sorted(filterItems(req, s.Queues(req.param("vhost"), broker.Any), func(q *broker.QueueInfo) bool {
+			hidden = hidden || atRisk(*q) && !req.CanAccess(q.VHost)
+			return atRisk(*q) && req.CanAccess(q.VHost)
 		}))
 	})
 	seen = []object{}
@@ -125,50 +128,50 @@ func (c *call) queuesAtRisk(atRisk func(broker.QueueInfo) bool) (seen []object, 
 }
 
 // checkClusterSize fails while a member is down, or one of the configured peers has yet to join.
-func checkClusterSize(c *call) (any, error) {
-	members := c.members()
+func checkClusterSize(req *request) (any, error) {
+	members := req.members()
 	target := len(members)
-	if spell := c.services.Cluster; spell != nil {
+	if spell := req.services.Cluster; spell != nil {
 		target = max(target, len(spell.Report().Peers))
 	}
-	if online := len(slices.DeleteFunc(members, func(m member) bool { return !m.serves() })); online < target {
+	if online := len(slices.DeleteFunc(members, func(m member) bool { return !m.inService() })); online < target {
 		return nil, failedCheck(fmt.Sprintf("%d of %d nodes are online", online, target), object{"online": online, "target": target})
 	}
-	return passed, nil
+	return checkPassed, nil
 }
 
-// checkConnectionLimit counts the whole cluster's connections, since they all end at its leader.
-func checkConnectionLimit(c *call) (any, error) {
+// checkConnectionLimit counts the whole cluster's connections, since the leader serves them all.
+func checkConnectionLimit(req *request) (any, error) {
 	var open int
-	if err := c.look(func(b *broker.Broker) { open = b.ConnectionCount() }); err != nil {
+	if err := req.read(func(b *broker.Broker) { open = b.ConnectionCount() }); err != nil {
 		return nil, err
 	}
-	if open >= c.MaxConnections {
-		return nil, failedCheck(fmt.Sprintf("the limit of %d connections is reached", c.MaxConnections), object{"connections": open})
+	if open >= req.MaxConnections {
+		return nil, failedCheck(fmt.Sprintf("the limit of %d connections is reached", req.MaxConnections), object{"connections": open})
 	}
-	return passed, nil
+	return checkPassed, nil
 }
 
-func checkReady(c *call) (any, error) {
-	if _, err := checkServing(c); err != nil {
+func checkReady(req *request) (any, error) {
+	if _, err := checkServing(req); err != nil {
 		return nil, err
 	}
-	if why := c.services.Keeper.Stuck(); why != "" {
+	if why := req.services.Keeper.Stuck(); why != "" {
 		return nil, failedCheck(why, object{})
 	}
-	if !slices.ContainsFunc(c.Listeners, func(l Listener) bool { return strings.HasPrefix(l.Protocol, "amqp") }) {
+	if !slices.ContainsFunc(req.Listeners, func(l Listener) bool { return strings.HasPrefix(l.Protocol, "amqp") }) {
 		return nil, failedCheck("no port takes AMQP", object{})
 	}
-	return checkConnectionLimit(c)
+	return checkConnectionLimit(req)
 }
 
-func checkPort(c *call) (any, error) {
-	wanted, err := strconv.Atoi(c.names["port"])
+func checkPort(req *request) (any, error) {
+	wanted, err := strconv.Atoi(req.Params["port"])
 	if err != nil {
-		return nil, badRequest("the port must be a number")
+		return nil, httpport.BadRequest("the port must be a number")
 	}
 	var ports []int
-	for _, l := range c.Listeners {
+	for _, l := range req.Listeners {
 		_, port := splitAddress(l.Address)
 		ports = append(ports, port)
 	}
@@ -185,14 +188,14 @@ var protocolAliases = map[string]string{
 	"distribution": "clustering",
 }
 
-// checkProtocols takes several, with commas between them. What is missing is
-// one string and not a list as since RabbitMQ 4.1, for rabbit-hole takes nothing else.
-func checkProtocols(c *call) (any, error) {
+// checkProtocols takes a comma-separated list. "missing" is a string, although RabbitMQ has sent a list since 4.1,
+// because the client rabbit-hole accepts only a string.
+func checkProtocols(req *request) (any, error) {
 	var protocols, missing []string
-	for _, l := range c.Listeners {
+	for _, l := range req.Listeners {
 		protocols = append(protocols, l.Protocol)
 	}
-	for wanted := range strings.SplitSeq(strings.ToLower(c.names["protocol"]), ",") {
+	for wanted := range strings.SplitSeq(strings.ToLower(req.Params["protocol"]), ",") {
 		if !slices.Contains(protocols, cmp.Or(protocolAliases[wanted], wanted)) {
 			missing = append(missing, wanted)
 		}

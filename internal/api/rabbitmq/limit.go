@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/spoormq/spoor/internal/api/definitions"
+	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
 )
@@ -12,65 +14,65 @@ func userLimitsKey(user string) broker.ParameterKey {
 	return broker.ParameterKey{Component: broker.UserLimits, Name: user}
 }
 
-func (c *call) limitsKey() broker.ParameterKey {
-	if user, named := c.names["user"]; named {
+func (req *request) limitsKey() broker.ParameterKey {
+	if user, named := req.Params["user"]; named {
 		return userLimitsKey(user)
 	}
-	return broker.ParameterKey{Component: broker.VHostLimits, VHost: c.names["vhost"], Name: "limits"}
+	return broker.ParameterKey{Component: broker.VHostLimits, VHost: req.Params["vhost"], Name: "limits"}
 }
 
 // limitsOf never returns nil.
 func limitsOf(p *record.Parameter) broker.Limits {
 	limits := broker.Limits{}
-	maps.Copy(limits, valueOf[broker.Limits](p))
+	maps.Copy(limits, definitions.ParameterValue[broker.Limits](p))
 	return limits
 }
 
-var listVHostLimits, _ = handlersOf(func(c *call) (listing[*record.Parameter], error) {
-	return c.parameters(broker.VHostLimits, func(p *record.Parameter) object { return object{"vhost": p.VHost, "value": limitsOf(p)} })
-})
+func findVHostLimits(req *request) (listing[*record.Parameter], error) {
+	return req.parameters(broker.VHostLimits, func(p *record.Parameter) object { return object{"vhost": p.VHost, "value": limitsOf(p)} })
+}
 
-var listUserLimits, _ = handlersOf(func(c *call) (listing[*record.Parameter], error) {
-	// Only those who may see another's limits learn whether that user exists.
-	if c.is(monitoring) {
-		if err := c.requireUser(); err != nil {
+func findUserLimits(req *request) (listing[*record.Parameter], error) {
+	// Only users who may see another user's limits learn whether that user exists.
+	if req.HasRole(httpport.Monitoring) {
+		if err := req.requireUser(); err != nil {
 			return listing[*record.Parameter]{}, err
 		}
 	}
-	l, err := c.parameters(broker.UserLimits, func(p *record.Parameter) object { return object{"user": p.Name, "value": limitsOf(p)} })
+	l, err := req.parameters(broker.UserLimits, func(p *record.Parameter) object { return object{"user": p.Name, "value": limitsOf(p)} })
 	l.items = slices.DeleteFunc(l.items, func(p *record.Parameter) bool {
-		return !c.asksFor("user", p.Name) || p.Name != c.user.Name && !c.is(monitoring)
+		return !req.pathMatches("user", p.Name) || p.Name != req.User.Name && !req.HasRole(httpport.Monitoring)
 	})
 	return l, err
-})
+}
 
-func putLimit(c *call) (any, error) {
+func putLimit(req *request) (any, error) {
 	var body struct{ Value *int64 }
-	if err := c.decode(&body); err != nil {
+	if err := req.decode(&body); err != nil {
 		return nil, err
 	}
 	if body.Value == nil {
-		return nil, badRequest(`give the limit as a whole number, "value"`)
+		return nil, httpport.BadRequest(`give the limit as a whole number, "value"`)
 	}
-	return nil, c.do(func(b *broker.Broker) error {
-		limits := limitsOf(b.Parameter(c.limitsKey()))
-		limits[c.names["limit"]] = *body.Value
-		return c.setParameter(b, c.limitsKey(), limits)
+	return nil, req.do(func(b *broker.Broker) error {
+		limits := limitsOf(b.Parameter(req.limitsKey()))
+		limits[req.Params["limit"]] = *body.Value
+		return req.setParameter(b, req.limitsKey(), limits)
 	})
 }
 
 // deleteLimit succeeds for a limit that is not set, as in RabbitMQ.
-func deleteLimit(c *call) (any, error) {
-	return nil, c.do(func(b *broker.Broker) error {
-		key, name := c.limitsKey(), c.names["limit"]
+func deleteLimit(req *request) (any, error) {
+	return nil, req.do(func(b *broker.Broker) error {
+		key, name := req.limitsKey(), req.Params["limit"]
 		if _, isSet := limitsOf(b.Parameter(key))[name]; isSet {
-			return deleteEntry[int64](c, b, key, name)
+			return deleteEntry[int64](req, b, key, name)
 		}
 		if key.User() != "" && b.Credential(key.User()) == 0 {
-			return errNotFound
+			return httpport.ErrNotFound
 		}
-		// A name that is misspelt must not pass for a limit that is gone.
-		_, err := c.parameter(key, broker.Limits{name: 0})
+		// Validate the name, so that a misspelt one does not look like a successful delete.
+		_, err := req.parameterRecord(key, broker.Limits{name: 0})
 		return err
 	})
 }

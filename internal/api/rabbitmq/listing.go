@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/text/pattern"
 )
 
@@ -18,16 +19,16 @@ const (
 	maxPageSize     = 500
 )
 
-// A listing is a list that RabbitMQ's parameters can filter, sort, page and
-// cut down to columns. It holds one item's object at a time, since those are large.
+// A listing is a list that RabbitMQ's query parameters can filter, sort, page and reduce to columns. It builds one
+// item's JSON object at a time, since those are large.
 type listing[T any] struct {
 	items []T
 	name  func(T) string
 	show  func(T) object
 }
 
-func (l listing[T]) answer(c *call) (any, error) {
-	query, total := c.r.URL.Query(), len(l.items)
+func (l listing[T]) respond(req *request) (any, error) {
+	query, total := req.URL.Query(), len(l.items)
 	if err := l.filter(query.Get("name"), query.Get("use_regex") == "true"); err != nil {
 		return nil, err
 	}
@@ -38,30 +39,30 @@ func (l listing[T]) answer(c *call) (any, error) {
 		slices.Reverse(l.items)
 	}
 	if !query.Has("page") {
-		return streamed(func(w io.Writer) error { return l.write(c, w) }), nil
+		return httpport.Streamed(func(w io.Writer) error { return l.write(req, w) }), nil
 	}
 
 	page, _ := strconv.Atoi(query.Get("page"))
 	size, _ := strconv.Atoi(cmp.Or(query.Get("page_size"), strconv.Itoa(defaultPageSize)))
 	if page < 1 || size < 1 || size > maxPageSize {
-		return nil, refuse(http.StatusBadRequest, "invalid_pagination_parameters", "page must be 1 or more, and page_size from 1 to %d", maxPageSize)
+		return nil, httpport.Errorf(http.StatusBadRequest, "invalid_pagination_parameters", "page must be 1 or more, and page_size from 1 to %d", maxPageSize)
 	}
 	filtered := len(l.items)
 	pages := (filtered + size - 1) / size
 	if page > max(pages, 1) {
-		return nil, refuse(http.StatusBadRequest, "page_out_of_range", "there is no page %d: %d items make %d of size %d", page, filtered, pages, size)
+		return nil, httpport.Errorf(http.StatusBadRequest, "page_out_of_range", "there is no page %d: %d items make %d of size %d", page, filtered, pages, size)
 	}
 	l.items = l.items[(page-1)*size : min(page*size, filtered)]
-	return streamed(func(w io.Writer) error {
+	return httpport.Streamed(func(w io.Writer) error {
 		fmt.Fprintf(w, `{"total_count":%d,"filtered_count":%d,"item_count":%d,"page":%d,"page_count":%d,"page_size":%d,"items":`,
 			total, filtered, len(l.items), page, pages, size)
-		err := l.write(c, w)
+		err := l.write(req, w)
 		fmt.Fprint(w, "}")
 		return err
 	}), nil
 }
 
-// filter keeps the items whose names hold a text or match a pattern, in either case of letters.
+// filter keeps the items whose names contain a text or match a pattern, ignoring case.
 func (l *listing[T]) filter(text string, isPattern bool) error {
 	if text == "" {
 		return nil
@@ -79,7 +80,7 @@ func (l *listing[T]) filter(text string, isPattern bool) error {
 		return !matched
 	})
 	if err != nil {
-		return badRequest("name: %v", err)
+		return httpport.BadRequest("name: %v", err)
 	}
 	return nil
 }
@@ -109,12 +110,12 @@ func (l *listing[T]) sort(by string) {
 	}
 }
 
-func (l *listing[T]) write(c *call, w io.Writer) error {
-	wanted := c.selection()
+func (l *listing[T]) write(req *request, w io.Writer) error {
+	wanted := req.selection()
 	return writeArray(w, len(l.items), func(i int) error { return json.NewEncoder(w).Encode(wanted.apply(l.show(l.items[i]))) })
 }
 
-// writeArray needs a writer that keeps its first error, as a buffer does.
+// writeArray needs a writer that remembers its first error, as a bufio.Writer does.
 func writeArray(w io.Writer, n int, writeItem func(int) error) error {
 	fmt.Fprint(w, "[")
 	for i := range n {
@@ -129,31 +130,31 @@ func writeArray(w io.Writer, n int, writeItem func(int) error) error {
 	return err
 }
 
-// first answers with the first item, of which there must be one.
-func (l listing[T]) first(*call) (any, error) {
-	if len(l.items) == 0 {
-		return nil, errNotFound
-	}
-	return l.show(l.items[0]), nil
-}
-
-// objects lists what is small enough to be shown beforehand.
-func objects(all []object) listing[object] {
+// listingOf lists objects that are small enough to be built in advance.
+func listingOf(all []object) listing[object] {
 	return listing[object]{
 		all, func(o object) string { name, _ := o["name"].(string); return name }, func(o object) object { return o },
 	}
 }
 
-// handlersOf returns the handlers for all that a path selects, and for the one thing that it names.
-func handlersOf[T any](find func(*call) (listing[T], error)) (all, one handler) {
-	with := func(answer func(listing[T], *call) (any, error)) handler {
-		return func(c *call) (any, error) {
-			l, err := find(c)
-			if err != nil {
-				return nil, err
-			}
-			return answer(l, c)
+// list returns the handler that responds with all items that find returns.
+func list[T any](find func(*request) (listing[T], error)) handler {
+	return func(req *request) (any, error) {
+		l, err := find(req)
+		if err != nil {
+			return nil, err
 		}
+		return l.respond(req)
 	}
-	return with(listing[T].answer), with(listing[T].first)
+}
+
+// one returns the handler that responds with the first item that find returns, or with 404.
+func one[T any](find func(*request) (listing[T], error)) handler {
+	return func(req *request) (any, error) {
+		l, err := find(req)
+		if err != nil || len(l.items) == 0 {
+			return nil, cmp.Or(err, httpport.ErrNotFound)
+		}
+		return l.show(l.items[0]), nil
+	}
 }

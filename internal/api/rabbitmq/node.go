@@ -3,7 +3,6 @@ package rabbitmq
 import (
 	"cmp"
 	"math"
-	"net/http"
 	"os"
 	"slices"
 	"strconv"
@@ -12,10 +11,10 @@ import (
 	"github.com/spoormq/spoor/internal/cluster"
 )
 
-// nodeName takes a single broker's host, or a member's address, since several may share a host.
-func nodeName(place string) string { return "spoor@" + place }
+// nodeName takes a single broker's host name, or a cluster member's address, since several members may share a host.
+func nodeName(host string) string { return "spoor@" + host }
 
-func ownName(spell *cluster.Spell) string {
+func localNodeName(spell *cluster.Spell) string {
 	if spell != nil {
 		return nodeName(spell.Address())
 	}
@@ -23,25 +22,12 @@ func ownName(spell *cluster.Spell) string {
 	return nodeName(cmp.Or(host, "localhost"))
 }
 
-// asked returns the name of the node that the client has made its request to.
-func (c *call) asked() string {
-	if spell := c.services.Cluster; spell != nil {
-		return nodeName(spell.Asked(c.r))
+// requestedNode returns the name of the node that the client sent its request to.
+func (req *request) requestedNode() string {
+	if spell := req.services.Cluster; spell != nil {
+		return nodeName(spell.Asked(req.Request.Request))
 	}
-	return c.name
-}
-
-// A follower passes on a login that it refuses. Should the leader accept it, its own figures must not pass for the follower's.
-var errNotAsked = refuse(http.StatusServiceUnavailable, "unavailable", "this node has yet to learn of that user's login; try again")
-
-// ownAnswer is for what only the node that was asked can say.
-func ownAnswer(h handler) handler {
-	return func(c *call) (any, error) {
-		if c.asked() != c.name {
-			return nil, errNotAsked
-		}
-		return h(c)
-	}
+	return req.nodeName
 }
 
 // nodeOf returns the name of the node that a client has connected to.
@@ -49,29 +35,29 @@ func (a *API) nodeOf(client *broker.ConnectionInfo) string {
 	if spell := a.services.Cluster; spell != nil {
 		return nodeName(spell.NodeOf(client.Address, client.Local))
 	}
-	return a.name
+	return a.nodeName
 }
 
-// replicas are the names of the nodes that keep the log, and of those that are being sent it.
+// replicas has the names of the nodes that store the log, and of those that the leader is replicating to.
 type replicas struct{ members, online []string }
 
-// replicas is for the leader, and asks no other node.
+// replicas runs on the leader, and contacts no other node.
 func (a *API) replicas() (r replicas) {
 	spell := a.services.Cluster
 	if spell == nil {
-		return replicas{[]string{a.name}, []string{a.name}}
+		return replicas{[]string{a.nodeName}, []string{a.nodeName}}
 	}
 	lags := spell.Lags()
 	for _, m := range spell.Report().Members {
 		r.members = append(r.members, nodeName(m.Address))
-		if _, hears := lags[m.Address]; hears || m.Address == spell.Address() {
+		if _, connected := lags[m.Address]; connected || m.Address == spell.Address() {
 			r.online = append(r.online, nodeName(m.Address))
 		}
 	}
 	return r
 }
 
-// states says of each member whether it is running.
+// states reports whether each member is running.
 func (r replicas) states() object {
 	o := object{}
 	for _, name := range r.members {
@@ -80,45 +66,46 @@ func (r replicas) states() object {
 	return o
 }
 
-// A member is a node as the one that answers finds it. A single broker has no role and no vote.
+// A member is a node's status, as seen by this node. A single broker has no role and no vote.
 type member struct {
 	name string
 	cluster.NodeStatus
 }
 
-func (a *API) self() member { return member{a.name, cluster.NodeStatus{Vitals: new(a.Vitals())}} }
+func (a *API) self() member { return member{a.nodeName, cluster.NodeStatus{Vitals: new(a.Vitals())}} }
 
-// members asks each node of a cluster.
-func (c *call) members() (all []member) {
-	if c.services.Cluster == nil {
-		return []member{c.self()}
+// members queries each node of the cluster.
+func (req *request) members() (all []member) {
+	if req.services.Cluster == nil {
+		return []member{req.self()}
 	}
-	for _, n := range c.services.Cluster.Status(c.r.Context()).Nodes {
+	for _, n := range req.services.Cluster.Status(req.Context()).Nodes {
 		all = append(all, member{nodeName(n.Address), n})
 	}
 	return all
 }
 
-// namedMembers returns those that the path selects.
-func (c *call) namedMembers() []member {
-	return slices.DeleteFunc(c.members(), func(m member) bool { return !c.asksFor("node", m.name) })
+// namedMembers returns the members that the path selects.
+func (req *request) namedMembers() []member {
+	return slices.DeleteFunc(req.members(), func(m member) bool { return !req.pathMatches("node", m.name) })
 }
 
-var listNodes, getNode = handlersOf(func(c *call) (listing[member], error) {
-	withMemory := c.r.URL.Query().Get("memory") == "true"
-	return listing[member]{c.namedMembers(), func(m member) string { return m.name }, func(m member) object {
+func findNodes(req *request) (listing[member], error) {
+	withMemory := req.URL.Query().Get("memory") == "true"
+	return listing[member]{req.namedMembers(), func(m member) string { return m.name }, func(m member) object {
 		o := showNode(m)
 		if withMemory {
 			o["memory"] = showMemory(m.Vitals)
 		}
 		return o
 	}}, nil
-})
+}
 
-// noProcessLimit stands for the limit on goroutines, of which there is none. Clients divide by it, and keep it in 32 bits.
+// noProcessLimit is reported as the limit on goroutines, although there is none. Clients divide by it, and store it in
+// 32 bits.
 const noProcessLimit = math.MaxInt32
 
-// showNode names no partitions, since a node that is cut off cannot be told from one that is down.
+// showNode lists no partitions, since a partitioned node looks the same as one that is down.
 func showNode(m member) object {
 	running := m.Role != cluster.Unreachable
 	o := object{"name": m.name, "type": "disc", "running": running, "being_drained": false, "partitions": []string{}}

@@ -7,6 +7,8 @@ import (
 	"strconv"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/api/definitions"
+	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
 )
@@ -16,8 +18,8 @@ var (
 	clusterTagsKey = broker.ParameterKey{Component: broker.Global, Name: "cluster_tags"}
 )
 
-func overview(c *call) (any, error) {
-	s := c.rates.span()
+func overview(req *request) (any, error) {
+	s := req.rates.period()
 	var (
 		name         string
 		tagsSet      *record.Parameter
@@ -25,22 +27,22 @@ func overview(c *call) (any, error) {
 		now, then    broker.Traffic
 		vhostTraffic map[string]*broker.Traffic
 	)
-	err := c.survey(func(survey *broker.Survey) {
-		survey.Peek(func(b *broker.Broker) { name, tagsSet = c.ClusterName(b), b.Parameter(clusterTagsKey) })
-		counted = c.count(s, survey)
+	err := req.scan(func(survey *broker.Survey) {
+		survey.Peek(func(b *broker.Broker) { name, tagsSet = req.ClusterName(b), b.Parameter(clusterTagsKey) })
+		counted = req.countTotals(s, survey)
 		now, vhostTraffic = survey.Traffic()
 	})
-	churn := s.churnRates(c.churn(), now)
-	if then = s.then.All; !c.is(monitoring) {
+	churn := s.churnRates(req.churn(), now)
+	if then = s.start.All; !req.HasRole(httpport.Monitoring) {
 		now, then = broker.Traffic{}, broker.Traffic{}
 		for vhost, t := range vhostTraffic {
-			if c.sees(vhost) {
+			if req.CanAccess(vhost) {
 				now.Add(t)
 				then.Add(new(s.vhostTraffic(vhost)))
 			}
 		}
 	}
-	tags := valueOf[object](tagsSet)
+	tags := definitions.ParameterValue[object](tagsSet)
 	if tags == nil {
 		tags = object{}
 	}
@@ -48,40 +50,40 @@ func overview(c *call) (any, error) {
 		"erlang_version": "", "erlang_full_version": "", "statistics_db_event_queue": 0, "cluster_tags": tags, "node_tags": object{},
 		"default_queue_type": "classic", "is_op_policy_updating_enabled": true, "enable_queue_totals": false,
 		"sample_retention_policies": object{"global": []int{}, "basic": []int{}, "detailed": []int{}},
-		"product_name":              "Spoor", "product_version": c.Version, "rabbitmq_version": broker.RabbitMQVersion, "management_version": broker.RabbitMQVersion,
-		"cluster_name": name, "node": c.asked(), "rates_mode": "basic", "disable_stats": false, "exchange_types": exchangeTypes(),
-		"churn_rates": churn, "message_stats": s.messageStats(now, then), "queue_totals": s.depths(object{}, &counted.depth),
+		"product_name":              "Spoor", "product_version": req.Version, "rabbitmq_version": broker.RabbitMQVersion, "management_version": broker.RabbitMQVersion,
+		"cluster_name": name, "node": req.requestedNode(), "rates_mode": "basic", "disable_stats": false, "exchange_types": exchangeTypes(),
+		"churn_rates": churn, "message_stats": s.messageStats(now, then), "queue_totals": s.addDepths(object{}, &counted.depth),
 		"object_totals": object{
 			"connections": counted.connections, "channels": counted.channels, "consumers": counted.consumers,
 			"queues": counted.queues, "exchanges": counted.exchanges,
 		},
 	}
-	if c.is(monitoring) {
-		o["listeners"], o["contexts"] = c.showListeners()
+	if req.HasRole(httpport.Monitoring) {
+		o["listeners"], o["contexts"] = req.showListeners()
 	}
 	return o, err
 }
 
-// totals count what a user may know of.
+// totals count the objects that a user may see.
 type totals struct {
 	connections, channels, consumers, queues, exchanges int
 	depth                                               depth
 }
 
-func (c *call) count(s span, survey *broker.Survey) (t totals) {
+func (req *request) countTotals(s ratePeriod, survey *broker.Survey) (t totals) {
 	for q := range survey.Queues(broker.Any, broker.Any) {
-		if c.watches(q.VHost) {
+		if req.CanMonitor(q.VHost) {
 			t.queues, t.consumers = t.queues+1, t.consumers+q.Consumers
 			t.depth.add(s, &q)
 		}
 	}
 	for x := range survey.Exchanges(broker.Any, broker.Any) {
-		if c.watches(x.VHost) {
+		if req.CanMonitor(x.VHost) {
 			t.exchanges++
 		}
 	}
 	for client := range survey.Connections(broker.Any) {
-		if c.seesClient(&client) {
+		if req.canSeeConnection(&client) {
 			t.connections, t.channels = t.connections+1, t.channels+client.ChannelCount
 		}
 	}
@@ -108,10 +110,10 @@ func (a *API) showListeners() (all, contexts []object) {
 	for _, l := range a.Listeners {
 		host, port := splitAddress(l.Address)
 		all = append(all, object{
-			"node": a.name, "protocol": l.Protocol, "ip_address": host, "port": port, "tls": l.Certificates != nil, "socket_opts": []object{},
+			"node": a.nodeName, "protocol": l.Protocol, "ip_address": host, "port": port, "tls": l.Certificates != nil, "socket_opts": []object{},
 		})
 		if l.Protocol == "http" || l.Protocol == "https" {
-			contexts = append(contexts, object{"node": a.name, "description": "Spoor", "path": "/", "ip": host, "port": strconv.Itoa(port)})
+			contexts = append(contexts, object{"node": a.nodeName, "description": "Spoor", "path": "/", "ip": host, "port": strconv.Itoa(port)})
 		}
 	}
 	return all, contexts
@@ -123,52 +125,49 @@ func splitAddress(address string) (host string, port int) {
 	return host, port
 }
 
-func whoami(c *call) (any, error) {
+func whoami(req *request) (any, error) {
 	powers := object{}
-	for vhost, g := range c.user.Grants {
-		powers[vhost] = list(g.Powers.Names())
+	for vhost, g := range req.User.Grants {
+		powers[vhost] = orEmpty(g.Powers.Names())
 	}
-	o := object{"name": c.user.Name, "tags": list(c.user.Tags), "powers": powers, "is_internal_user": true}
-	if c.services.Cluster != nil {
-		o["node"] = c.asked()
+	o := object{"name": req.User.Name, "tags": orEmpty(req.User.Tags), "powers": powers, "is_internal_user": true}
+	if req.services.Cluster != nil {
+		o["node"] = req.requestedNode()
 	}
 	return o, nil
 }
 
-// list returns what JSON shows as an array even if it is empty.
-func list(all []string) []string { return append([]string{}, all...) }
-
-// ClusterName returns the name that was set. Without one, a cluster is named for its log, which outlasts any node.
+// ClusterName returns the configured name. By default a cluster is named after its log's ID, which outlives any node.
 func (a *API) ClusterName(b *broker.Broker) string {
-	name := a.name
-	if id := a.node.Log().ID(); a.services.Cluster != nil {
+	name := a.nodeName
+	if id := a.engine.Log().ID(); a.services.Cluster != nil {
 		name = fmt.Sprintf("spoor-%x", id[:4])
 	}
 	if p := b.Parameter(clusterNameKey); p != nil {
-		// A value that is no string names nothing.
+		// A value that is not a string is ignored.
 		_ = json.Unmarshal([]byte(p.Value), &name)
 	}
 	return name
 }
 
-// Identity returns the names of the node and its cluster, and the version of RabbitMQ that it stands in for.
+// Identity returns the names of the node and its cluster, and the RabbitMQ version that it reports.
 func (a *API) Identity() (node, cluster, version string) {
-	a.node.Peek(func(b *broker.Broker, _ *index.State) { cluster = a.ClusterName(b) })
-	return a.name, cluster, broker.RabbitMQVersion
+	a.engine.Peek(func(b *broker.Broker, _ *index.State) { cluster = a.ClusterName(b) })
+	return a.nodeName, cluster, broker.RabbitMQVersion
 }
 
-func clusterName(c *call) (any, error) {
+func clusterName(req *request) (any, error) {
 	o := object{}
-	return o, c.look(func(b *broker.Broker) { o["name"] = c.ClusterName(b) })
+	return o, req.read(func(b *broker.Broker) { o["name"] = req.ClusterName(b) })
 }
 
-func putClusterName(c *call) (any, error) {
+func putClusterName(req *request) (any, error) {
 	var body struct{ Name string }
-	if err := c.decode(&body); err != nil {
+	if err := req.decode(&body); err != nil {
 		return nil, err
 	}
 	if body.Name == "" {
-		return nil, badRequest(`give the cluster's "name"`)
+		return nil, httpport.BadRequest(`give the cluster's "name"`)
 	}
-	return nil, c.do(func(b *broker.Broker) error { return c.setParameter(b, clusterNameKey, body.Name) })
+	return nil, req.do(func(b *broker.Broker) error { return req.setParameter(b, clusterNameKey, body.Name) })
 }

@@ -3,114 +3,104 @@ package rabbitmq
 import (
 	"encoding/json"
 
+	"github.com/spoormq/spoor/internal/api/definitions"
+	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// valueOf reads a parameter, which was checked when it was set. It returns zero for nil.
-func valueOf[T any](p *record.Parameter) (v T) {
-	if p != nil {
-		_ = decodeJSON([]byte(p.Value), &v)
-	}
-	return v
-}
-
-// parameter returns the record that sets a value, if that is valid.
-func (c *call) parameter(key broker.ParameterKey, value any) (record.Parameter, error) {
+// parameterRecord returns the record that sets a parameter, or an error if the value is invalid.
+func (req *request) parameterRecord(key broker.ParameterKey, value any) (record.Parameter, error) {
 	text, err := json.Marshal(value)
-	p := record.Parameter{Component: key.Component, VHost: key.VHost, Name: key.Name, Value: string(text), By: c.by()}
+	p := record.Parameter{Component: key.Component, VHost: key.VHost, Name: key.Name, Value: string(text), By: req.actor()}
 	if err != nil {
 		return p, err
 	}
 	return p, broker.CheckParameter(&p)
 }
 
-func (c *call) setParameter(b *broker.Broker, key broker.ParameterKey, value any) error {
-	p, err := c.parameter(key, value)
+func (req *request) setParameter(b *broker.Broker, key broker.ParameterKey, value any) error {
+	p, err := req.parameterRecord(key, value)
 	if err != nil {
 		return err
 	}
 	return b.SetParameter(p)
 }
 
-func (c *call) putValue(key broker.ParameterKey, value any) (any, error) {
-	return c.put(func(b *broker.Broker) (bool, error) { return b.Parameter(key) == nil, c.setParameter(b, key, value) })
+func (req *request) putValue(key broker.ParameterKey, value any) (any, error) {
+	return req.put(func(b *broker.Broker) (bool, error) { return b.Parameter(key) == nil, req.setParameter(b, key, value) })
 }
 
-// deleteEntry takes one entry, or for [broker.Any] all, out of a parameter that is an object.
-func deleteEntry[T any](c *call, b *broker.Broker, key broker.ParameterKey, name string) error {
-	entries := valueOf[map[string]T](b.Parameter(key))
+// deleteEntry removes one entry, or all for [broker.Any], from a parameter whose value is an object.
+func deleteEntry[T any](req *request, b *broker.Broker, key broker.ParameterKey, name string) error {
+	entries := definitions.ParameterValue[map[string]T](b.Parameter(key))
 	if _, ok := entries[name]; !ok && name != broker.Any {
-		return errNotFound
+		return httpport.ErrNotFound
 	}
 	if delete(entries, name); len(entries) == 0 || name == broker.Any {
-		return b.ClearParameter(key, c.by())
+		return b.ClearParameter(key, req.actor())
 	}
-	return c.setParameter(b, key, entries)
+	return req.setParameter(b, key, entries)
 }
 
-// parameters returns those of a component that the path selects and the user may see.
-func (c *call) parameters(component string, show func(*record.Parameter) object) (listing[*record.Parameter], error) {
-	all, err := c.findParameters(func(p *record.Parameter) bool {
-		return p.Component == component && (p.VHost == "" || c.sees(p.VHost)) &&
-			c.asksFor("component", p.Component) && c.asksFor("vhost", p.VHost) && c.asksFor("name", p.Name)
+// parameters returns the component's parameters that the path selects and the user may see.
+func (req *request) parameters(component string, show func(*record.Parameter) object) (listing[*record.Parameter], error) {
+	all, err := req.scanParameters(func(p *record.Parameter) bool {
+		return p.Component == component && (p.VHost == "" || req.CanAccess(p.VHost)) &&
+			req.pathMatches("component", p.Component) && req.pathMatches("vhost", p.VHost) && req.pathMatches("name", p.Name)
 	})
 	return listing[*record.Parameter]{all, func(p *record.Parameter) string { return p.Name }, show}, err
 }
 
-func (c *call) findParameters(keep func(*record.Parameter) bool) (all []*record.Parameter, err error) {
-	err = c.survey(func(s *broker.Survey) {
-		for _, p := range broker.Sorted(wanted(c, s.Parameters(), func(p *broker.ParameterInfo) bool { return keep(p.Parameter) })) {
+func (req *request) scanParameters(keep func(*record.Parameter) bool) (all []*record.Parameter, err error) {
+	err = req.scan(func(s *broker.Survey) {
+		for _, p := range broker.Sorted(filterItems(req, s.Parameters(), func(p *broker.ParameterInfo) bool { return keep(p.Parameter) })) {
 			all = append(all, p.Parameter)
 		}
 	})
 	return all, err
 }
 
-// Of RabbitMQ's components, only the limits of a virtual host have a meaning here.
-var (
-	listParameters, getParameter = handlersOf(func(c *call) (listing[*record.Parameter], error) {
-		if c.named("component") == broker.Any && c.named("name") != broker.Any {
-			return c.globalParameters()
-		}
-		return c.parameters(broker.VHostLimits, func(p *record.Parameter) object {
-			return object{"component": p.Component, "vhost": p.VHost, "name": p.Name, "value": valueOf[any](p)}
-		})
+// findParameters lists only vhost-limits, since Spoor has none of RabbitMQ's other components.
+func findParameters(req *request) (listing[*record.Parameter], error) {
+	return req.parameters(broker.VHostLimits, func(p *record.Parameter) object {
+		return object{"component": p.Component, "vhost": p.VHost, "name": p.Name, "value": definitions.ParameterValue[any](p)}
 	})
-	listGlobalParameters, _ = handlersOf((*call).globalParameters)
-)
-
-func (c *call) globalParameters() (listing[*record.Parameter], error) {
-	return c.parameters(broker.Global, func(p *record.Parameter) object { return object{"name": p.Name, "value": valueOf[any](p)} })
 }
 
-// parameterKey reports whether the path names a parameter that there can be.
-func (c *call) parameterKey() (broker.ParameterKey, bool) {
-	component, named := c.names["component"]
+func findGlobalParameters(req *request) (listing[*record.Parameter], error) {
+	return req.parameters(broker.Global, func(p *record.Parameter) object {
+		return object{"name": p.Name, "value": definitions.ParameterValue[any](p)}
+	})
+}
+
+// parameterKey also reports whether Spoor has the path's component.
+func (req *request) parameterKey() (broker.ParameterKey, bool) {
+	component, named := req.Params["component"]
 	if !named {
-		return broker.ParameterKey{Component: broker.Global, Name: c.names["name"]}, true
+		return broker.ParameterKey{Component: broker.Global, Name: req.Params["name"]}, true
 	}
-	return broker.ParameterKey{Component: component, VHost: c.names["vhost"], Name: c.names["name"]}, component == broker.VHostLimits
+	return broker.ParameterKey{Component: component, VHost: req.Params["vhost"], Name: req.Params["name"]}, component == broker.VHostLimits
 }
 
-func putParameter(c *call) (any, error) {
+func putParameter(req *request) (any, error) {
 	var body struct{ Value any }
-	key, known := c.parameterKey()
-	switch err := c.decode(&body); {
+	key, known := req.parameterKey()
+	switch err := req.decode(&body); {
 	case err != nil:
 		return nil, err
 	case !known:
-		return nil, badRequest("there is no component %q: the only one is %s, as Spoor has neither shovels nor federation", key.Component, broker.VHostLimits)
+		return nil, httpport.BadRequest("there is no component %q: the only one is %s, as Spoor has neither shovels nor federation", key.Component, broker.VHostLimits)
 	case body.Value == nil:
-		return nil, badRequest(`give the parameter's "value"`)
+		return nil, httpport.BadRequest(`give the parameter's "value"`)
 	}
-	return c.putValue(key, body.Value)
+	return req.putValue(key, body.Value)
 }
 
-func deleteParameter(c *call) (any, error) {
-	key, known := c.parameterKey()
+func deleteParameter(req *request) (any, error) {
+	key, known := req.parameterKey()
 	if !known {
-		return nil, errNotFound
+		return nil, httpport.ErrNotFound
 	}
-	return nil, c.do(func(b *broker.Broker) error { return b.ClearParameter(key, c.by()) })
+	return nil, req.do(func(b *broker.Broker) error { return b.ClearParameter(key, req.actor()) })
 }

@@ -5,130 +5,129 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/spoormq/spoor/internal/api/definitions"
+	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
 )
 
-var listPermissions, getPermission = handlersOf(func(c *call) (l listing[*record.Grant], err error) {
+func findPermissions(req *request) (l listing[*record.Grant], err error) {
 	var users []broker.UserInfo
-	err = c.survey(func(s *broker.Survey) {
-		users = broker.Sorted(wanted(c, s.Users(c.named("user")), func(*broker.UserInfo) bool { return true }))
+	err = req.scan(func(s *broker.Survey) {
+		users = broker.Sorted(filterItems(req, s.Users(req.param("user")), func(*broker.UserInfo) bool { return true }))
 	})
-	if err == nil && len(users) == 0 && c.named("user") != broker.Any {
-		err = errNotFound
+	if err == nil && len(users) == 0 && req.param("user") != broker.Any {
+		err = httpport.ErrNotFound
 	}
 	for _, u := range users {
 		for _, vhost := range slices.Sorted(maps.Keys(u.Grants)) {
-			if c.asksFor("vhost", vhost) {
+			if req.pathMatches("vhost", vhost) {
 				l.items = append(l.items, u.Grants[vhost])
 			}
 		}
 	}
 	l.name = func(*record.Grant) string { return "" }
 	l.show = func(g *record.Grant) object {
-		return object{"user": g.User, "vhost": g.VHost, "configure": g.Configure, "write": g.Write, "read": g.Read, "powers": list(g.Powers.Names())}
+		return object{"user": g.User, "vhost": g.VHost, "configure": g.Configure, "write": g.Write, "read": g.Read, "powers": orEmpty(g.Powers.Names())}
 	}
 	return l, err
-})
+}
 
-// putPermission leaves the rights over history as they are unless the body
-// names them, so a tool that knows only RabbitMQ neither gives nor takes them.
-func putPermission(c *call) (any, error) {
+// putPermission keeps the history permissions unless the body has "powers", so a tool that knows only RabbitMQ neither
+// grants nor revokes them.
+func putPermission(req *request) (any, error) {
 	var body struct {
 		Configure, Write, Read *string
-		Powers                 *tags
+		Powers                 *definitions.Tags
 	}
-	if err := c.decode(&body); err != nil {
+	if err := req.decode(&body); err != nil {
 		return nil, err
 	}
 	if body.Configure == nil || body.Write == nil || body.Read == nil {
-		return nil, badRequest("give all of configure, write and read")
+		return nil, httpport.BadRequest("give all of configure, write and read")
 	}
-	g := record.Grant{User: c.names["user"], VHost: c.names["host"], Configure: *body.Configure, Write: *body.Write, Read: *body.Read, By: c.by()}
+	g := record.Grant{User: req.Params["user"], VHost: req.Params["host"], Configure: *body.Configure, Write: *body.Write, Read: *body.Read, By: req.actor()}
 	grant := (*broker.Broker).Grant
 	if body.Powers != nil {
 		var err error
 		if g.Powers, err = record.ParsePowers(*body.Powers); err != nil {
-			return nil, badRequest("%v", err)
+			return nil, httpport.BadRequest("%v", err)
 		}
 		grant = (*broker.Broker).GrantAll
 	}
-	return c.put(func(b *broker.Broker) (bool, error) {
+	return req.put(func(b *broker.Broker) (bool, error) {
 		users := b.Users(g.User)
-		return users != nil && users[0].Grants[g.VHost] == nil, notFoundIsBad(grant(b, g))
+		return users != nil && users[0].Grants[g.VHost] == nil, notFoundAsBadRequest(grant(b, g))
 	})
 }
 
-// notFoundIsBad makes a missing user or virtual host 400, as in RabbitMQ.
-func notFoundIsBad(err error) error {
+// notFoundAsBadRequest gives 400 for a missing user or virtual host, as RabbitMQ does.
+func notFoundAsBadRequest(err error) error {
 	if errors.Is(err, broker.ErrNotFound) {
-		return badRequest("vhost_or_user_not_found")
+		return httpport.BadRequest("vhost_or_user_not_found")
 	}
 	return err
 }
 
-func deletePermission(c *call) (any, error) {
-	return nil, c.do(func(b *broker.Broker) error { return b.Revoke(c.names["user"], c.names["vhost"], c.by()) })
+func deletePermission(req *request) (any, error) {
+	return nil, req.do(func(b *broker.Broker) error { return b.Revoke(req.Params["user"], req.Params["vhost"], req.actor()) })
 }
 
-type topicRights = map[string]broker.TopicRights
+type topicPermissions = map[string]broker.TopicRights
 
-func (c *call) topicKey(vhost string) broker.ParameterKey {
-	return broker.ParameterKey{Component: broker.TopicPermissions, VHost: vhost, Name: c.names["user"]}
+func (req *request) topicKey(vhost string) broker.ParameterKey {
+	return broker.ParameterKey{Component: broker.TopicPermissions, VHost: vhost, Name: req.Params["user"]}
 }
 
-func (c *call) topicPermissions() (listing[object], error) {
-	if err := c.requireUser(); err != nil {
+func findTopicPermissions(req *request) (listing[object], error) {
+	if err := req.requireUser(); err != nil {
 		return listing[object]{}, err
 	}
-	parameters, err := c.findParameters(func(p *record.Parameter) bool {
-		return p.Component == broker.TopicPermissions && c.asksFor("vhost", p.VHost) && c.asksFor("user", p.Name)
+	parameters, err := req.scanParameters(func(p *record.Parameter) bool {
+		return p.Component == broker.TopicPermissions && req.pathMatches("vhost", p.VHost) && req.pathMatches("user", p.Name)
 	})
 	var all []object
 	for _, p := range parameters {
-		rights := valueOf[topicRights](p)
+		rights := definitions.ParameterValue[topicPermissions](p)
 		for _, exchange := range slices.Sorted(maps.Keys(rights)) {
-			if r := rights[exchange]; c.asksFor("exchange", exchange) {
+			if r := rights[exchange]; req.pathMatches("exchange", exchange) {
 				all = append(all, object{"user": p.Name, "vhost": p.VHost, "exchange": exchange, "write": r.Write, "read": r.Read})
 			}
 		}
 	}
-	return objects(all), err
+	return listingOf(all), err
 }
 
-var (
-	listTopicPermissions, _ = handlersOf((*call).topicPermissions)
-	// Where there are none, the Terraform provider needs 404 and not an empty list.
-	getTopicPermissions, _ = handlersOf(func(c *call) (listing[object], error) {
-		l, err := c.topicPermissions()
-		if err == nil && len(l.items) == 0 {
-			err = errNotFound
-		}
-		return l, err
-	})
-)
+// requireTopicPermissions gives 404 where there are none, because the Terraform provider needs that and not an empty list.
+func requireTopicPermissions(req *request) (listing[object], error) {
+	l, err := findTopicPermissions(req)
+	if err == nil && len(l.items) == 0 {
+		err = httpport.ErrNotFound
+	}
+	return l, err
+}
 
-func putTopicPermission(c *call) (any, error) {
+func putTopicPermission(req *request) (any, error) {
 	var body struct{ Exchange, Write, Read *string }
-	if err := c.decode(&body); err != nil {
+	if err := req.decode(&body); err != nil {
 		return nil, err
 	}
 	if body.Exchange == nil || body.Write == nil || body.Read == nil {
-		return nil, badRequest("give all of exchange, write and read")
+		return nil, httpport.BadRequest("give all of exchange, write and read")
 	}
-	key := c.topicKey(c.names["host"])
-	return c.put(func(b *broker.Broker) (bool, error) {
-		rights := topicRights{}
-		maps.Copy(rights, valueOf[topicRights](b.Parameter(key)))
+	key := req.topicKey(req.Params["host"])
+	return req.put(func(b *broker.Broker) (bool, error) {
+		rights := topicPermissions{}
+		maps.Copy(rights, definitions.ParameterValue[topicPermissions](b.Parameter(key)))
 		// RabbitMQ answers 201 only for the user's first exchange.
 		isNew := len(rights) == 0
 		rights[*body.Exchange] = broker.TopicRights{Write: *body.Write, Read: *body.Read}
-		return isNew, notFoundIsBad(c.setParameter(b, key, rights))
+		return isNew, notFoundAsBadRequest(req.setParameter(b, key, rights))
 	})
 }
 
-func deleteTopicPermissions(c *call) (any, error) {
-	return nil, c.do(func(b *broker.Broker) error {
-		return deleteEntry[broker.TopicRights](c, b, c.topicKey(c.names["vhost"]), c.named("exchange"))
+func deleteTopicPermissions(req *request) (any, error) {
+	return nil, req.do(func(b *broker.Broker) error {
+		return deleteEntry[broker.TopicRights](req, b, req.topicKey(req.Params["vhost"]), req.param("exchange"))
 	})
 }

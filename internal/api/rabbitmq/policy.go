@@ -2,58 +2,62 @@ package rabbitmq
 
 import (
 	"cmp"
+	"net/http"
 
+	"github.com/spoormq/spoor/internal/api/definitions"
+	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// policies is the component of policies, or that of operator policies.
+// policies is a parameter component: broker.Policy or broker.OperatorPolicy.
 type policies string
 
-func (p policies) readers() (all, one handler) {
-	return handlersOf(func(c *call) (listing[*record.Parameter], error) {
-		return c.parameters(string(p), func(r *record.Parameter) object {
-			v := valueOf[broker.PolicyValue](r)
-			return object{
-				"vhost": r.VHost, "name": r.Name, "pattern": v.Pattern, "apply-to": cmp.Or(v.ApplyTo, "all"), "definition": v.Definition, "priority": v.Priority,
-			}
-		})
+func (p policies) find(req *request) (listing[*record.Parameter], error) {
+	return req.parameters(string(p), func(r *record.Parameter) object {
+		v := definitions.ParameterValue[broker.PolicyValue](r)
+		return object{
+			"vhost": r.VHost, "name": r.Name, "pattern": v.Pattern, "apply-to": cmp.Or(v.ApplyTo, "all"), "definition": v.Definition, "priority": v.Priority,
+		}
 	})
 }
 
-func (p policies) key(c *call) broker.ParameterKey {
-	return broker.ParameterKey{Component: string(p), VHost: c.names["vhost"], Name: c.names["name"]}
+func (p policies) key(req *request) broker.ParameterKey {
+	return broker.ParameterKey{Component: string(p), VHost: req.Params["vhost"], Name: req.Params["name"]}
 }
 
-func (p policies) put(c *call) (any, error) {
+func (p policies) put(req *request) (any, error) {
 	var body struct {
 		broker.PolicyValue
-		// A pattern that was forgotten must not match everything.
+		// Pattern is a pointer, so that a missing pattern is an error and does not match everything.
 		Pattern *string `json:"pattern"`
 	}
-	if err := c.decode(&body); err != nil {
+	if err := req.decode(&body); err != nil {
 		return nil, err
 	}
 	if body.Pattern == nil {
-		return nil, badRequest(`give the policy's "pattern"`)
+		return nil, httpport.BadRequest(`give the policy's "pattern"`)
 	}
 	v := body.PolicyValue
 	v.Pattern, v.ApplyTo = *body.Pattern, cmp.Or(v.ApplyTo, "all")
 	var isNew bool
 	var passed []broker.PassedOver
-	err := c.do(func(b *broker.Broker) error {
-		key := p.key(c)
+	err := req.do(func(b *broker.Broker) error {
+		key := p.key(req)
 		isNew = b.Parameter(key) == nil
-		err := c.setParameter(b, key, v)
+		err := req.setParameter(b, key, v)
 		passed = b.PassedOver(key)
 		return err
 	})
+	response := created(isNew)
 	if len(passed) > 0 {
-		return reported{isNew, object{"passed_over": passed}}, err
+		if response.Body = (object{"passed_over": passed}); !isNew {
+			response.Status = http.StatusOK
+		}
 	}
-	return created(isNew), err
+	return response, err
 }
 
-func (p policies) delete(c *call) (any, error) {
-	return nil, c.do(func(b *broker.Broker) error { return b.ClearParameter(p.key(c), c.by()) })
+func (p policies) delete(req *request) (any, error) {
+	return nil, req.do(func(b *broker.Broker) error { return b.ClearParameter(p.key(req), req.actor()) })
 }

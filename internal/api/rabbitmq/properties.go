@@ -4,10 +4,11 @@ import (
 	"encoding/json"
 	"fmt"
 
+	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-// properties are a message's, as a JSON object.
+// properties are a message's properties, as a JSON object.
 type properties field.Properties
 
 type property struct {
@@ -18,20 +19,20 @@ type property struct {
 // byName returns pointers to p's fields.
 func (p *properties) byName() map[string]property {
 	return map[string]property{
-		"content_type": {field.HasContentType, (*short)(&p.ContentType)}, "content_encoding": {field.HasContentEncoding, (*short)(&p.ContentEncoding)},
+		"content_type": {field.HasContentType, (*shortString)(&p.ContentType)}, "content_encoding": {field.HasContentEncoding, (*shortString)(&p.ContentEncoding)},
 		"headers": {field.HasHeaders, (*table)(&p.Headers)}, "delivery_mode": {field.HasDeliveryMode, &p.DeliveryMode},
-		"priority": {field.HasPriority, &p.Priority}, "correlation_id": {field.HasCorrelationID, (*short)(&p.CorrelationID)},
-		"reply_to": {field.HasReplyTo, (*short)(&p.ReplyTo)}, "expiration": {field.HasExpiration, (*short)(&p.Expiration)},
-		"message_id": {field.HasMessageID, (*short)(&p.MessageID)}, "timestamp": {field.HasTimestamp, &p.Timestamp},
-		"type": {field.HasType, (*short)(&p.Type)}, "user_id": {field.HasUserID, (*short)(&p.UserID)},
-		"app_id": {field.HasAppID, (*short)(&p.AppID)}, "cluster_id": {field.HasClusterID, (*short)(&p.ClusterID)},
+		"priority": {field.HasPriority, &p.Priority}, "correlation_id": {field.HasCorrelationID, (*shortString)(&p.CorrelationID)},
+		"reply_to": {field.HasReplyTo, (*shortString)(&p.ReplyTo)}, "expiration": {field.HasExpiration, (*shortString)(&p.Expiration)},
+		"message_id": {field.HasMessageID, (*shortString)(&p.MessageID)}, "timestamp": {field.HasTimestamp, &p.Timestamp},
+		"type": {field.HasType, (*shortString)(&p.Type)}, "user_id": {field.HasUserID, (*shortString)(&p.UserID)},
+		"app_id": {field.HasAppID, (*shortString)(&p.AppID)}, "cluster_id": {field.HasClusterID, (*shortString)(&p.ClusterID)},
 	}
 }
 
-// UnmarshalJSON refuses a property that does not exist, since it would be lost.
+// UnmarshalJSON rejects an unknown property, since it would be lost.
 func (p *properties) UnmarshalJSON(text []byte) error {
-	if len(text) > maxBody {
-		return fmt.Errorf("the properties take %d bytes as JSON, and the limit is %d", len(text), maxBody)
+	if len(text) > httpport.DefaultMaxBody {
+		return fmt.Errorf("the properties take %d bytes as JSON, and the limit is %d", len(text), httpport.DefaultMaxBody)
 	}
 	var given map[string]json.RawMessage
 	if err := json.Unmarshal(text, &given); err != nil && string(text) != "[]" {

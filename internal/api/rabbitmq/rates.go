@@ -1,6 +1,7 @@
 package rabbitmq
 
 import (
+	"context"
 	"math"
 	"sync"
 	"time"
@@ -9,9 +10,9 @@ import (
 	"github.com/spoormq/spoor/replay"
 )
 
-// sampleGap is the time between two samples. A rate is taken from the last
-// but one, so it is over the latest 5 to 10 seconds.
-const sampleGap = 5 * time.Second
+// sampleInterval is the time between two samples. A rate is computed from the second-latest sample, so it covers the
+// last 5 to 10 seconds.
+const sampleInterval = 5 * time.Second
 
 // A sample never changes once it has been added.
 type sample struct {
@@ -33,16 +34,16 @@ func (r *rates) add(s sample) {
 	}
 }
 
-// takeSamples returns when the API is closed or the node stops.
-func (a *API) takeSamples() {
-	for tick := time.Tick(sampleGap); ; {
+// takeSamples returns when the API is closed or the engine stops.
+func (a *API) takeSamples(ctx context.Context) {
+	for tick := time.Tick(sampleInterval); ; {
 		select {
 		case <-tick:
-		case <-a.open.Done():
+		case <-ctx.Done():
 			return
 		}
 		s := sample{churn: a.churn(), at: time.Now()}
-		if a.node.PeekSurvey(a.open, func(survey *broker.Survey) { s.Sample = survey.Sample() }) != nil {
+		if a.engine.PeekSurvey(ctx, func(survey *broker.Survey) { s.Sample = survey.Sample() }) != nil {
 			return
 		}
 		a.rates.add(s)
@@ -63,46 +64,46 @@ func (a *API) churn() map[string]uint64 {
 	return counts
 }
 
-// A span is the time since a sample.
-type span struct {
-	then    *sample
+// A ratePeriod is the time since a sample.
+type ratePeriod struct {
+	start   *sample
 	seconds float64
 }
 
-// span must be called before the present counts are read, so that they are the later ones.
-func (r *rates) span() span {
+// period must be called before the current counts are read, so that they are newer than the sample.
+func (r *rates) period() ratePeriod {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return span{r.older, max(time.Since(r.older.at).Seconds(), 1)}
+	return ratePeriod{r.older, max(time.Since(r.older.at).Seconds(), 1)}
 }
 
-// level adds a figure to o, with its change a second.
-func (s span) level(o object, name string, now, then uint64) {
+// addGauge adds a value to o, with its change per second.
+func (s ratePeriod) addGauge(o object, name string, now, then uint64) {
 	o[name], o[name+"_details"] = now, object{"rate": math.Round(100*(float64(now)-float64(then))/s.seconds) / 100}
 }
 
-// count is level for a counter. One that has fallen belongs to a new thing of an old name.
-func (s span) count(o object, name string, now, then uint64) {
+// addCounter is addGauge for a counter. A counter that has decreased belongs to a new object with an old name.
+func (s ratePeriod) addCounter(o object, name string, now, then uint64) {
 	if now < then {
 		then = 0
 	}
-	s.level(o, name, now, then)
+	s.addGauge(o, name, now, then)
 }
 
-func (s span) messageStats(now, then broker.Traffic) object {
+func (s ratePeriod) messageStats(now, then broker.Traffic) object {
 	stats, earlier := object{}, counters(&then)
 	for name, n := range counters(&now) {
-		s.count(stats, name, n, earlier[name])
+		s.addCounter(stats, name, n, earlier[name])
 	}
 	return stats
 }
 
-func (s span) churnRates(churn map[string]uint64, all broker.Traffic) object {
+func (s ratePeriod) churnRates(churn map[string]uint64, all broker.Traffic) object {
 	o := object{}
 	for name, n := range churn {
-		s.count(o, name, n, s.then.churn[name])
+		s.addCounter(o, name, n, s.start.churn[name])
 	}
-	s.count(o, "queue_declared", all.Declared, s.then.All.Declared)
+	s.addCounter(o, "queue_declared", all.Declared, s.start.All.Declared)
 	return o
 }
 
@@ -116,8 +117,8 @@ func counters(t *broker.Traffic) map[string]uint64 {
 }
 
 // vhostTraffic returns what the sample has for a virtual host.
-func (s span) vhostTraffic(name string) broker.Traffic {
-	if t := s.then.VHosts[name]; t != nil {
+func (s ratePeriod) vhostTraffic(name string) broker.Traffic {
+	if t := s.start.VHosts[name]; t != nil {
 		return *t
 	}
 	return broker.Traffic{}
@@ -126,20 +127,20 @@ func (s span) vhostTraffic(name string) broker.Traffic {
 // A depth sums the messages of queues, now and in a sample.
 type depth struct{ ready, unacked, waiting, parked, damaged, wasReady, wasUnacked, wasWaiting uint64 }
 
-func (d *depth) add(s span, q *broker.QueueInfo) *depth {
-	then := s.then.Queues[q.Number]
+func (d *depth) add(s ratePeriod, q *broker.QueueInfo) *depth {
+	then := s.start.Queues[q.Number]
 	d.ready, d.unacked, d.waiting, d.parked = d.ready+q.Ready, d.unacked+q.Unacked, d.waiting+q.Waiting, d.parked+q.Parked
 	d.damaged += q.Damaged
 	d.wasReady, d.wasUnacked, d.wasWaiting = d.wasReady+then.Ready, d.wasUnacked+then.Unacked, d.wasWaiting+then.Waiting
 	return d
 }
 
-// depths adds d to o. The total has the messages that wait to retry too,
-// or a scaler would take a queue with work to come for empty.
-func (s span) depths(o object, d *depth) object {
-	s.level(o, "messages", d.ready+d.unacked+d.waiting, d.wasReady+d.wasUnacked+d.wasWaiting)
-	s.level(o, "messages_ready", d.ready, d.wasReady)
-	s.level(o, "messages_unacknowledged", d.unacked, d.wasUnacked)
+// addDepths adds d to o. The total includes the messages that wait for a retry, or an autoscaler would consider a
+// queue with pending work to be empty.
+func (s ratePeriod) addDepths(o object, d *depth) object {
+	s.addGauge(o, "messages", d.ready+d.unacked+d.waiting, d.wasReady+d.wasUnacked+d.wasWaiting)
+	s.addGauge(o, "messages_ready", d.ready, d.wasReady)
+	s.addGauge(o, "messages_unacknowledged", d.unacked, d.wasUnacked)
 	o["messages_parked"], o["messages_damaged"] = d.parked, d.damaged
 	return o
 }

@@ -4,27 +4,29 @@ import (
 	"cmp"
 	"errors"
 
+	"github.com/spoormq/spoor/internal/api/definitions"
+	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/auth"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/wal"
 )
 
-// users logs that it gives out password hashes, unless the columns leave them out.
-func (c *call) users(keep func(*broker.UserInfo) bool) (listing[object], error) {
+// users logs a read of the password hashes, unless the selected columns leave them out.
+func (req *request) users(keep func(*broker.UserInfo) bool) (listing[object], error) {
 	var users []broker.UserInfo
-	err := c.survey(func(s *broker.Survey) { users = broker.Sorted(wanted(c, s.Users(c.named("user")), keep)) })
+	err := req.scan(func(s *broker.Survey) { users = broker.Sorted(filterItems(req, s.Users(req.param("user")), keep)) })
 	var all []object
 	for _, u := range users {
-		all = append(all, object{"name": u.Name, "tags": list(u.Tags), "limits": limitsOf(u.Limits)})
+		all = append(all, object{"name": u.Name, "tags": orEmpty(u.Tags), "limits": limitsOf(u.Limits)})
 	}
-	_, named := c.selection().columns["password_hash"]
-	withHashes := named || c.selection().columns == nil
+	_, named := req.selection().columns["password_hash"]
+	withHashes := named || req.selection().columns == nil
 	if err == nil && withHashes && len(users) > 0 {
-		err = c.do(func(b *broker.Broker) error { b.NoteHashRead(c.named("user"), c.by()); return nil })
+		err = req.do(func(b *broker.Broker) error { b.NoteHashRead(req.param("user"), req.actor()); return nil })
 	}
 	for i := 0; err == nil && i < len(users); i++ {
 		var stored []byte
-		if stored, err = c.node.Payload(users[i].Credential); errors.Is(err, wal.ErrDamaged) {
+		if stored, err = req.engine.Payload(users[i].Credential); errors.Is(err, wal.ErrDamaged) {
 			// One user's damaged hash must not hide the others.
 			err = nil
 			continue
@@ -34,34 +36,33 @@ func (c *call) users(keep func(*broker.UserInfo) bool) (listing[object], error) 
 			all[i]["password_hash"] = hash
 		}
 	}
-	return objects(all), err
+	return listingOf(all), err
 }
 
-var (
-	listUsers, getUser = handlersOf(func(c *call) (listing[object], error) {
-		return c.users(func(*broker.UserInfo) bool { return true })
-	})
-	listUsersWithoutPermissions, _ = handlersOf(func(c *call) (listing[object], error) {
-		return c.users(func(u *broker.UserInfo) bool { return len(u.Grants) == 0 })
-	})
-)
+func findUsers(req *request) (listing[object], error) {
+	return req.users(func(*broker.UserInfo) bool { return true })
+}
+
+func findUsersWithoutPermissions(req *request) (listing[object], error) {
+	return req.users(func(u *broker.UserInfo) bool { return len(u.Grants) == 0 })
+}
 
 type userBody struct {
 	Password     string
 	PasswordHash *string `json:"password_hash"`
 	Algorithm    string  `json:"hashing_algorithm"`
-	Tags         *tags
+	Tags         *definitions.Tags
 }
 
 // putUser leaves the password and the tags as they are if the body leaves them out.
-func putUser(c *call) (any, error) {
+func putUser(req *request) (any, error) {
 	var body userBody
-	if err := c.decode(&body); err != nil {
+	if err := req.decode(&body); err != nil {
 		return nil, err
 	}
-	name := c.names["user"]
+	name := req.Params["user"]
 	var was broker.UserInfo
-	err := c.look(func(b *broker.Broker) {
+	err := req.read(func(b *broker.Broker) {
 		if users := b.Users(name); users != nil {
 			was = users[0]
 		}
@@ -69,20 +70,20 @@ func putUser(c *call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	hash, err := c.hashFor(&body, was)
+	hash, err := req.hashFor(&body, was)
 	if err != nil {
 		return nil, err
 	}
-	return c.put(func(b *broker.Broker) (bool, error) {
-		// What is kept must not undo a change that came while the password was hashed.
+	return req.put(func(b *broker.Broker) (bool, error) {
+		// The fields that are kept must not undo a change that was made while the password was being hashed.
 		if b.Credential(name) != was.Credential {
-			return false, badRequest("user %q was changed meanwhile; try again", name)
+			return false, httpport.BadRequest("user %q was changed by another request; try again", name)
 		}
-		return was.Credential == 0, b.PutUser(name, *cmp.Or(body.Tags, new(tags(was.Tags))), hash, c.by())
+		return was.Credential == 0, b.PutUser(name, *cmp.Or(body.Tags, new(definitions.Tags(was.Tags))), hash, req.actor())
 	})
 }
 
-func (c *call) hashFor(body *userBody, was broker.UserInfo) (hash []byte, err error) {
+func (req *request) hashFor(body *userBody, was broker.UserInfo) (hash []byte, err error) {
 	switch {
 	case body.Password != "" && body.PasswordHash != nil && *body.PasswordHash != "":
 		err = errors.New("give either password or password_hash")
@@ -91,33 +92,33 @@ func (c *call) hashFor(body *userBody, was broker.UserInfo) (hash []byte, err er
 	case body.PasswordHash != nil:
 		hash, err = auth.Import(*body.PasswordHash, body.Algorithm)
 	case was.Credential != 0:
-		return c.node.Payload(was.Credential)
+		return req.engine.Payload(was.Credential)
 	default:
 		hash = auth.NoPassword()
 	}
 	if err != nil {
-		return nil, badRequest("%v", err)
+		return nil, httpport.BadRequest("%v", err)
 	}
 	return hash, nil
 }
 
-func deleteUser(c *call) (any, error) {
-	return nil, c.do(func(b *broker.Broker) error { return b.DeleteUser(c.names["user"], c.by()) })
+func deleteUser(req *request) (any, error) {
+	return nil, req.do(func(b *broker.Broker) error { return b.DeleteUser(req.Params["user"], req.actor()) })
 }
 
-// deleteUsers passes over those that do not exist.
-func deleteUsers(c *call) (any, error) {
+// deleteUsers skips the users that do not exist.
+func deleteUsers(req *request) (any, error) {
 	var body struct{ Users []string }
-	if err := c.decode(&body); err != nil {
+	if err := req.decode(&body); err != nil {
 		return nil, err
 	}
 	if body.Users == nil {
-		return nil, badRequest(`give the names as a list, "users"`)
+		return nil, httpport.BadRequest(`give the names as a list, "users"`)
 	}
-	return nil, c.do(func(b *broker.Broker) (err error) {
+	return nil, req.do(func(b *broker.Broker) (err error) {
 		for _, name := range body.Users {
 			if b.Credential(name) != 0 {
-				err = errors.Join(err, b.DeleteUser(name, c.by()))
+				err = errors.Join(err, b.DeleteUser(name, req.actor()))
 			}
 		}
 		return err
@@ -125,10 +126,10 @@ func deleteUsers(c *call) (any, error) {
 }
 
 // requireUser fails if the path names a user who does not exist.
-func (c *call) requireUser() error {
-	return c.do(func(b *broker.Broker) error {
-		if name, named := c.names["user"]; named && b.Credential(name) == 0 {
-			return errNotFound
+func (req *request) requireUser() error {
+	return req.do(func(b *broker.Broker) error {
+		if name, named := req.Params["user"]; named && b.Credential(name) == 0 {
+			return httpport.ErrNotFound
 		}
 		return nil
 	})

@@ -6,32 +6,30 @@ import (
 	"maps"
 	"net/http"
 
+	"github.com/spoormq/spoor/internal/api/definitions"
+	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
 )
 
-func metadataKey(vhost string) broker.ParameterKey {
-	return broker.ParameterKey{Component: broker.VHostMetadata, VHost: vhost, Name: "metadata"}
-}
-
-func (c *call) vhosts() (l listing[broker.VHostInfo], err error) {
-	s, states := c.rates.span(), c.replicas().states()
+func findVHosts(req *request) (l listing[broker.VHostInfo], err error) {
+	s, states := req.rates.period(), req.replicas().states()
 	depths := map[string]*depth{}
 	var traffic map[string]*broker.Traffic
 	l.name = func(v broker.VHostInfo) string { return v.Name }
 	l.show = func(v broker.VHostInfo) object {
 		m, now := v.Metadata, cmp.Or(traffic[v.Name], new(broker.Traffic))
 		metadata := object{
-			"description": m.Description, "tags": list(m.Tags), "default_queue_type": cmp.Or(m.DefaultQueueType, "classic"), "protected_from_deletion": m.Protected,
+			"description": m.Description, "tags": orEmpty(m.Tags), "default_queue_type": cmp.Or(m.DefaultQueueType, "classic"), "protected_from_deletion": m.Protected,
 		}
 		o := object{
 			"name": v.Name, "metadata": metadata, "tracing": false, "cluster_state": states, "message_stats": s.messageStats(*now, s.vhostTraffic(v.Name)),
 		}
 		maps.Copy(o, metadata)
-		return s.depths(o, depths[v.Name])
+		return s.addDepths(o, depths[v.Name])
 	}
-	err = c.survey(func(survey *broker.Survey) {
-		l.items = broker.Sorted(wanted(c, survey.VHosts(c.named("vhost")), func(v *broker.VHostInfo) bool { return c.watches(v.Name) }))
+	err = req.scan(func(survey *broker.Survey) {
+		l.items = broker.Sorted(filterItems(req, survey.VHosts(req.param("vhost")), func(v *broker.VHostInfo) bool { return req.CanMonitor(v.Name) }))
 		for _, v := range l.items {
 			depths[v.Name] = new(depth)
 			for q := range survey.Queues(v.Name, broker.Any) {
@@ -43,27 +41,25 @@ func (c *call) vhosts() (l listing[broker.VHostInfo], err error) {
 	return l, err
 }
 
-var listVHosts, getVHost = handlersOf((*call).vhosts)
-
-// putVHost gives whoever adds a virtual host all rights in it. What the body leaves out stays as it is.
-func putVHost(c *call) (any, error) {
+// putVHost gives the user who adds a virtual host all permissions in it. Fields that the body omits are unchanged.
+func putVHost(req *request) (any, error) {
 	var body struct {
 		Description      *string
-		Tags             *tags
+		Tags             *definitions.Tags
 		DefaultQueueType string `json:"default_queue_type"`
-		// OldQueueType is the name that RabbitMQ first gave it, which clients still send.
+		// OldQueueType is RabbitMQ's earlier name for the same field, which clients still send.
 		OldQueueType string `json:"defaultqueuetype"`
-		Tracing      flag
+		Tracing      lenientBool
 	}
-	if err := c.decode(&body); err != nil {
+	if err := req.decode(&body); err != nil {
 		return nil, err
 	}
 	if body.Tracing {
-		return nil, badRequest("there is no tracing to turn on, as the log has every message; see spoor log")
+		return nil, httpport.BadRequest("there is no tracing to turn on, as the log has every message; see spoor log")
 	}
-	name := c.names["host"]
-	return c.put(func(b *broker.Broker) (bool, error) {
-		m := valueOf[broker.Metadata](b.Parameter(metadataKey(name)))
+	name := req.Params["host"]
+	return req.put(func(b *broker.Broker) (bool, error) {
+		m := definitions.ParameterValue[broker.Metadata](b.Parameter(definitions.MetadataKey(name)))
 		if body.Description != nil {
 			m.Description = *body.Description
 		}
@@ -73,10 +69,10 @@ func putVHost(c *call) (any, error) {
 		if kind := cmp.Or(body.DefaultQueueType, body.OldQueueType); kind != "" && kind != "undefined" {
 			m.DefaultQueueType = kind
 		}
-		metadata, err := c.parameter(metadataKey(name), m)
+		metadata, err := req.parameterRecord(definitions.MetadataKey(name), m)
 		isNew := b.VHostBegan(name) == 0
 		if err == nil && isNew {
-			err = c.addVHost(b, name)
+			err = req.addVHost(b, name)
 		}
 		if err != nil || isNew && m.IsZero() {
 			return isNew, err
@@ -85,32 +81,32 @@ func putVHost(c *call) (any, error) {
 	})
 }
 
-func (c *call) addVHost(b *broker.Broker, name string) error {
-	if err := b.AddVHost(name, c.by()); err != nil {
+func (req *request) addVHost(b *broker.Broker, name string) error {
+	if err := b.AddVHost(name, req.actor()); err != nil {
 		return err
 	}
-	grant := record.FullGrant(c.user.Name, name)
-	grant.By = c.by()
+	grant := record.FullGrant(req.User.Name, name)
+	grant.By = req.actor()
 	return b.GrantAll(grant)
 }
 
-func deleteVHost(c *call) (any, error) {
-	err := c.do(func(b *broker.Broker) error { return b.DeleteVHost(c.names["vhost"], c.by()) })
+func deleteVHost(req *request) (any, error) {
+	err := req.do(func(b *broker.Broker) error { return b.DeleteVHost(req.Params["vhost"], req.actor()) })
 	if errors.Is(err, broker.ErrProtected) {
-		return nil, refuse(http.StatusPreconditionFailed, "precondition_failed", "%v", err)
+		return nil, httpport.Errorf(http.StatusPreconditionFailed, "precondition_failed", "%v", err)
 	}
 	return nil, err
 }
 
-// protectVHost protects a virtual host from deletion for a POST, and lifts that for a DELETE.
-func protectVHost(c *call) (any, error) {
-	key, wanted := metadataKey(c.names["vhost"]), c.r.Method == http.MethodPost
-	return nil, c.do(func(b *broker.Broker) error {
-		m := valueOf[broker.Metadata](b.Parameter(key))
+// protectVHost turns a virtual host's deletion protection on for a POST, and off for a DELETE.
+func protectVHost(req *request) (any, error) {
+	key, wanted := definitions.MetadataKey(req.Params["vhost"]), req.Method == http.MethodPost
+	return nil, req.do(func(b *broker.Broker) error {
+		m := definitions.ParameterValue[broker.Metadata](b.Parameter(key))
 		if m.Protected == wanted {
 			return nil
 		}
 		m.Protected = wanted
-		return c.setParameter(b, key, m)
+		return req.setParameter(b, key, m)
 	})
 }

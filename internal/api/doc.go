@@ -1,0 +1,23 @@
+// Package api is Spoor's own API: history queries, and operations such as replay, erasure, backup and repair. It has
+// both the server's routes and the command line's client, and does the same work directly on the data directory of a
+// stopped broker. It is not a promised Go API.
+//
+// Invariant: a running broker and a stopped directory are served by the same code, so they give the same results.
+//
+// A request takes one of three paths, which [Use] chooses:
+//
+//	stopped broker:  localSource on the data directory
+//	same machine:    client → admin socket → routes.go → localSource
+//	--server:        client → HTTP port → routes.go → authorizedSource → localSource
+//
+// To add a query, add a method to [Source] and to its three implementations (source_*.go), a row to routes.go, and its
+// description to docs/openapi.yaml. To add an operation, add a [Verb], and a case to each operation_*.go.
+//
+// The subpackages are:
+//
+//	rabbitmq     the routes of RabbitMQ's management API; a route that RabbitMQ has is added there
+//	httpport     the HTTP port's login, router and request limits, which serve both sets of routes
+//	socket       the admin socket's file
+//	definitions  import and export of RabbitMQ's definitions files
+//	console      the web console
+package api

@@ -1,0 +1,131 @@
+// Package httpport serves the paths under /api/ on the HTTP port. It logs the user in, finds the route, checks the
+// user's role, limits what a request may cost, and writes the response. Logins, roles and errors follow RabbitMQ's
+// management API.
+//
+// It defines no routes. RabbitMQ's are in api/rabbitmq/routes.go, and Spoor's own in api/routes.go.
+//
+// Invariant: a handler runs only after its route's role, and the virtual host in its path, have been checked against
+// the user's current tags and permissions.
+package httpport
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/spoormq/spoor/internal/cluster"
+	"github.com/spoormq/spoor/internal/engine"
+)
+
+// ClientTimeout is how long a client may take to send a body, and then to read the response.
+const ClientTimeout = time.Minute
+
+// Server is the handler of all paths under /api/.
+type Server struct {
+	engine *engine.Node
+	// cluster is nil on a single broker.
+	cluster   *cluster.Spell
+	routes    []Route
+	origins   *http.CrossOriginProtection
+	expensive userCounter
+	bodies    bodyPools
+
+	// open is cancelled by Close, which cancels every request's context.
+	open  context.Context
+	close context.CancelCauseFunc
+	// inUse is read-locked by whatever uses the engine.
+	inUse sync.RWMutex
+}
+
+// New returns a server that tries the routes in order. The cluster is nil on a single broker.
+func New(n *engine.Node, c *cluster.Spell, routes []Route) *Server {
+	for i := range routes {
+		routes[i].segments = splitPath(routes[i].Path)
+	}
+	s := &Server{engine: n, cluster: c, routes: routes, origins: http.NewCrossOriginProtection(), bodies: newBodyPools(n.Memory())}
+	s.open, s.close = context.WithCancelCause(context.Background())
+	return s
+}
+
+// Go runs f in a goroutine. Close cancels its context and waits for it.
+func (s *Server) Go(f func(context.Context)) {
+	s.inUse.RLock()
+	go func() {
+		defer s.inUse.RUnlock()
+		f(s.open)
+	}()
+}
+
+// Close ends all requests and rejects new ones, with cause as their error. Once it returns, the server no longer uses
+// the engine. Close the connections first, or a slow client delays it.
+func (s *Server) Close(cause error) {
+	s.close(cause)
+	s.inUse.Lock()
+	defer s.inUse.Unlock()
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) { s.serve(w, r, s.dispatch) }
+
+func (s *Server) serve(w http.ResponseWriter, r *http.Request, handler Handler) {
+	s.inUse.RLock()
+	defer s.inUse.RUnlock()
+	ctx, cancel := context.WithCancelCause(r.Context())
+	defer cancel(nil)
+	defer context.AfterFunc(s.open, func() { cancel(context.Cause(s.open)) })()
+
+	// Responses contain text from untrusted clients, so a browser must treat them as data.
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Content-Security-Policy", "default-src 'none'; frame-ancestors 'none'")
+	w.Header().Set("Cache-Control", "no-store")
+	req := &Request{Request: r.WithContext(ctx), Writer: w, Cleanup: func() {}}
+	defer func() { req.Cleanup() }()
+	err := context.Cause(s.open)
+	if err == nil {
+		err = s.logIn(req)
+	}
+	if err != nil {
+		req.Reply(nil, err)
+		return
+	}
+	req.Reply(handler(req))
+}
+
+func (s *Server) dispatch(req *Request) (any, error) {
+	route, err := s.findRoute(req)
+	if err == nil {
+		err = s.authorize(req, route.Role)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if route.NodeLocal && s.isForwarded(req.Request) {
+		return nil, errForwarded
+	}
+	if isExpensive(route, req) {
+		defer s.expensive.add(req.User.Name, -1)
+		if s.expensive.add(req.User.Name, 1) > maxExpensive {
+			return nil, errBusy
+		}
+	}
+	if req.Method != http.MethodPut && req.Method != http.MethodPost {
+		return route.Handler(req)
+	}
+	return s.withBody(req, cmp.Or(route.MaxBody, DefaultMaxBody), func() (any, error) {
+		// The user may have lost permissions while the body was arriving.
+		if err := s.authorize(req, route.Role); err != nil {
+			return nil, err
+		}
+		return route.Handler(req)
+	})
+}
+
+// A follower forwards a request whose login it rejects. If the leader accepts the login, the leader's figures must not
+// be mistaken for the follower's.
+var errForwarded = Unavailable("this node does not know that user's login yet; try again")
+
+// isForwarded reports whether the client sent the request to another node of the cluster.
+func (s *Server) isForwarded(r *http.Request) bool {
+	return s.cluster != nil && s.cluster.Asked(r) != s.cluster.Address()
+}

@@ -1,0 +1,187 @@
+package api
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"reflect"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spoormq/spoor/replay"
+)
+
+// parameters maps the names of a request's parameters to the fields that store them, so that one list serves both the
+// client and the server. A field is a *string, *[]string, *bool, *uint64 or *replay.When.
+//
+// Parameters are URL-encoded, which unlike JSON preserves every byte of a name.
+type parameters map[string]any
+
+// encode omits the fields that are zero.
+func (p parameters) encode() url.Values {
+	values := url.Values{}
+	for name, field := range p {
+		switch value := reflect.ValueOf(field).Elem(); {
+		case value.IsZero() || fmt.Sprint(value) == "":
+		case value.Kind() == reflect.Slice:
+			values[name] = *field.(*[]string)
+		default:
+			values.Set(name, fmt.Sprint(value))
+		}
+	}
+	return values
+}
+
+// decode rejects unknown parameters. If it ignored them, a newer command would get the result of a different query.
+func (p parameters) decode(values url.Values) (err error) {
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		text := values.Get(name)
+		switch field := p[name].(type) {
+		case nil:
+			return fmt.Errorf("this broker does not know the parameter %q; %s", name, useSameVersion)
+		case *[]string:
+			*field = values[name]
+			continue
+		case *string:
+			*field = text
+		case *bool:
+			*field, err = decodeFlag(name, text)
+		case *uint64:
+			*field, err = decodeNumber(name, text)
+		case *replay.When:
+			*field, err = replay.ParseWhen(text, time.Now())
+		}
+		// An empty value is most often an unset variable in a script, and must not select everything.
+		if text == "" {
+			return fmt.Errorf("the parameter %q is empty; give it a value, or leave it out", name)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func decodeNumber(name, text string) (uint64, error) {
+	n, err := strconv.ParseUint(text, 10, 63)
+	if err != nil {
+		return 0, fmt.Errorf("%s must be a whole number, and not %.40q", name, text)
+	}
+	return n, nil
+}
+
+func decodeFlag(name, text string) (bool, error) {
+	flag, err := strconv.ParseBool(text)
+	if err != nil {
+		return false, fmt.Errorf("%s must be true or false, and not %.40q", name, text)
+	}
+	return flag, nil
+}
+
+// decoder returns the function that decodes a Q from the parameters that describe it.
+func decoder[Q any](describe func(*Q) parameters) func(url.Values) (Q, error) {
+	return func(values url.Values) (q Q, err error) {
+		err = describe(&q).decode(values)
+		return q, err
+	}
+}
+
+var decodeNothing = decoder(func(*struct{}) parameters { return nil })
+
+func pointParameters(at *replay.When) parameters { return parameters{"at": at} }
+
+func scopeParameters(s *replay.Scope) parameters {
+	return parameters{"vhost": &s.VHost, "queue": &s.Queue, "at": &s.At}
+}
+
+func selectorParameters(s *replay.Selector) parameters {
+	return parameters{"message": &s.Message, "message_id": &s.MessageID, "correlation_id": &s.CorrelationID}
+}
+
+func changeParameters(c *Change) parameters {
+	return parameters{
+		"type": (*string)(&c.Type), "user": &c.User, "vhost": &c.VHost, "password": &c.Password, "operator": &c.Operator,
+		"configure": &c.Rights.Configure, "write": &c.Rights.Write, "read": &c.Rights.Read, "tag": &c.Tags, "power": &c.Powers,
+	}
+}
+
+// filterParameters leaves "type" and the parsing of "until" to its callers.
+func filterParameters(f *replay.Filter, until *string) parameters {
+	return parameters{
+		"vhost": &f.VHost, "queue": &f.Queue, "exchange": &f.Exchange, "routing_key": &f.RoutingKey,
+		"message_id": &f.MessageID, "correlation_id": &f.CorrelationID, "user": &f.User, "consumer": &f.Consumer,
+		"since": &f.Since, "until": until, "where": &f.Where, "earlier": &f.Earlier,
+	}
+}
+
+func encodeFilter(f replay.Filter) url.Values {
+	until := f.Until.String()
+	if f.Until.Record == 0 && until != "" {
+		// The server extends "until" to the end of its last unit, such as the second. Nine digits prevent that.
+		until = f.Until.Time.UTC().Format("2006-01-02T15:04:05.000000000Z")
+	}
+	values := filterParameters(&f, &until).encode()
+	for _, t := range f.Types {
+		values.Add("type", string(t))
+	}
+	return values
+}
+
+// decodeFilter decodes the filter of a query. An operation's filter parses "until" more strictly.
+func decodeFilter(values url.Values) (replay.Filter, error) {
+	return decodeFilterWith(values, replay.ParseUntil)
+}
+
+func decodeFilterWith(values url.Values, parseUntil func(string, time.Time) (replay.When, error)) (f replay.Filter, err error) {
+	for _, t := range values["type"] {
+		f.Types = append(f.Types, replay.Type(t))
+	}
+	values.Del("type")
+	var until string
+	if err = filterParameters(&f, &until).decode(values); err == nil && until != "" {
+		f.Until, err = parseUntil(until, time.Now())
+	}
+	return f, err
+}
+
+type topQuery struct {
+	filter replay.Filter
+	by     replay.Ranking
+}
+
+func decodeTop(values url.Values) (q topQuery, err error) {
+	limit, limitErr := decodeNumber("limit", cmp.Or(values.Get("limit"), "10"))
+	q.by = replay.Ranking{By: replay.Measure(values.Get("by")), Limit: int(limit)}
+	values.Del("limit")
+	values.Del("by")
+	q.filter, err = decodeFilter(values)
+	return q, errors.Join(err, limitErr)
+}
+
+// operationParameters has the operation's filter as one parameter, which is itself URL-encoded.
+func operationParameters(op *Operation, filter *string) parameters {
+	return parameters{
+		"verb": (*string)(&op.Verb), "name": &op.Name, "operator": &op.Operator, "reason": &op.Reason,
+		"to": &op.Queue, "back_from": &op.BackFrom, "to_url": &op.URL, "to_vhost": &op.VHost,
+		"filter": filter, "to_original_exchange": &op.OriginalExchange, "rate": &op.Rate, "all": &op.All, "again": &op.Again,
+	}
+}
+
+func encodeOperation(op Operation) url.Values {
+	return operationParameters(&op, new(encodeFilter(op.Filter).Encode())).encode()
+}
+
+func decodeOperation(values url.Values) (op Operation, err error) {
+	var encoded string
+	if err := operationParameters(&op, &encoded).decode(values); err != nil {
+		return op, err
+	}
+	filter, err := url.ParseQuery(encoded)
+	if err == nil {
+		op.Filter, err = decodeFilterWith(filter, replay.ParseCutoff)
+	}
+	return op, err
+}

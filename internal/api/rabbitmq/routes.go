@@ -1,0 +1,147 @@
+package rabbitmq
+
+import (
+	"net/http"
+
+	"github.com/spoormq/spoor/internal/api"
+	"github.com/spoormq/spoor/internal/api/definitions"
+	"github.com/spoormq/spoor/internal/api/httpport"
+	"github.com/spoormq/spoor/internal/broker"
+)
+
+// Routes returns the method and the path of every route on the HTTP port, in the order in which they are tried.
+func Routes() (all []string) {
+	for _, r := range new(API).routes() {
+		all = append(all, r.Method+" "+r.Path)
+	}
+	return all
+}
+
+// routes returns RabbitMQ's routes, followed by Spoor's own. The first match wins, so a literal segment goes before a
+// parameter in the same position.
+func (a *API) routes() (all []httpport.Route) {
+	const get, put, post, remove = http.MethodGet, http.MethodPut, http.MethodPost, http.MethodDelete
+	const management, monitoring, policymaker, administrator = httpport.Management, httpport.Monitoring, httpport.Policymaker, httpport.Administrator
+	addWith := func(route httpport.Route, h handler, paths ...string) {
+		for _, path := range paths {
+			route.Path, route.Handler = "/api/"+path, a.adapt(h)
+			all = append(all, route)
+		}
+	}
+	add := func(method string, role httpport.Role, h handler, paths ...string) {
+		addWith(httpport.Route{Method: method, Role: role}, h, paths...)
+	}
+	addLocalCheck := func(h handler, paths ...string) {
+		addWith(httpport.Route{Method: get, Role: management, NodeLocal: true}, h, paths...)
+	}
+
+	add(get, management, overview, "overview")
+	add(get, management, whoami, "whoami")
+	add(get, management, clusterName, "cluster-name")
+	add(put, administrator, putClusterName, "cluster-name")
+	add(get, management, constant(broker.RabbitMQVersion), "version")
+	add(get, management, constant(object{"oauth_enabled": false}), "auth")
+	add(get, management, constant([]object{}), "extensions", "deprecated-features", "deprecated-features/used")
+	add(get, management, list(findFeatureFlags), "feature-flags")
+	add(put, administrator, enableFeatureFlag, "feature-flags/{flag}/enable")
+	add(get, monitoring, list(findNodes), "nodes")
+	add(get, monitoring, one(findNodes), "nodes/{node}")
+	add(get, monitoring, nodeMemory(showMemory), "nodes/{node}/memory")
+	add(get, monitoring, nodeMemory(showMemoryShares), "nodes/{node}/memory/relative")
+	add(get, administrator, exportDefinitions, "definitions", "definitions/{vhost}", "all-configuration")
+	addWith(httpport.Route{Method: post, Role: administrator, MaxBody: definitions.MaxSize}, importDefinitions,
+		"definitions", "definitions/{vhost}", "all-configuration")
+
+	const leaderless = "health/checks/quorum-queues-without-elected-leaders/"
+	add(get, management, checkAlarms, "health/checks/alarms")
+	addLocalCheck(checkLocalAlarms, "health/checks/local-alarms")
+	addLocalCheck(checkQuorum, "health/checks/node-is-quorum-critical")
+	addLocalCheck(checkServing, "health/checks/virtual-hosts", "health/checks/is-in-service", "healthchecks/node",
+		"health/checks/metadata-store/initialized", "health/checks/metadata-store/initialized/with-data")
+	addLocalCheck(checkLeaders, leaderless+"all-vhosts", leaderless+"all-vhosts/pattern/{pattern}",
+		leaderless+"vhost/{vhost}", leaderless+"vhost/{vhost}/pattern/{pattern}")
+	addLocalCheck(checkClusterSize, "health/checks/reached-target-cluster-size")
+	addLocalCheck(checkPort, "health/checks/port-listener/{port}")
+	addLocalCheck(checkProtocols, "health/checks/protocol-listener/{protocol}")
+	addLocalCheck(checkCertificates, "health/checks/certificate-expiration/{within}/{unit}")
+	addLocalCheck(checkConnectionLimit, "health/checks/below-node-connection-limit")
+	addLocalCheck(checkReady, "health/checks/ready-to-serve-clients")
+	add(get, management, checkNode, "healthchecks/node/{node}")
+	add(get, management, checkServing, "aliveness-test/{vhost}")
+
+	add(get, management, list(findVHosts), "vhosts")
+	add(get, administrator, one(findVHosts), "vhosts/{vhost}")
+	add(put, administrator, putVHost, "vhosts/{host}")
+	add(remove, administrator, deleteVHost, "vhosts/{vhost}")
+	add(post, administrator, protectVHost, "vhosts/{vhost}/deletion/protection")
+	add(remove, administrator, protectVHost, "vhosts/{vhost}/deletion/protection")
+
+	add(get, administrator, list(findUsers), "users")
+	add(get, administrator, list(findUsersWithoutPermissions), "users/without-permissions")
+	add(post, administrator, deleteUsers, "users/bulk-delete")
+	add(get, administrator, one(findUsers), "users/{user}")
+	add(put, administrator, putUser, "users/{user}")
+	add(remove, administrator, deleteUser, "users/{user}")
+
+	add(get, administrator, list(findPermissions), "permissions", "users/{user}/permissions", "vhosts/{vhost}/permissions")
+	add(get, administrator, one(findPermissions), "permissions/{vhost}/{user}")
+	add(put, administrator, putPermission, "permissions/{host}/{user}")
+	add(remove, administrator, deletePermission, "permissions/{vhost}/{user}")
+	add(get, administrator, list(findTopicPermissions), "topic-permissions", "users/{user}/topic-permissions", "vhosts/{vhost}/topic-permissions")
+	add(get, administrator, list(requireTopicPermissions), "topic-permissions/{vhost}/{user}", "topic-permissions/{vhost}/{user}/{exchange}")
+	add(put, administrator, putTopicPermission, "topic-permissions/{host}/{user}")
+	add(remove, administrator, deleteTopicPermissions, "topic-permissions/{vhost}/{user}", "topic-permissions/{vhost}/{user}/{exchange}")
+
+	add(get, management, list(findVHostLimits), "vhost-limits", "vhost-limits/{vhost}")
+	add(get, management, list(findUserLimits), "user-limits", "user-limits/{user}")
+	add(put, administrator, putLimit, "vhost-limits/{vhost}/{limit}", "user-limits/{user}/{limit}")
+	add(remove, administrator, deleteLimit, "vhost-limits/{vhost}/{limit}", "user-limits/{user}/{limit}")
+
+	for _, p := range []struct {
+		path      string
+		component policies
+		writer    httpport.Role
+	}{{"policies", broker.Policy, policymaker}, {"operator-policies", broker.OperatorPolicy, administrator}} {
+		add(get, management, list(p.component.find), p.path, p.path+"/{vhost}")
+		add(get, policymaker, one(p.component.find), p.path+"/{vhost}/{name}")
+		add(put, p.writer, p.component.put, p.path+"/{vhost}/{name}")
+		add(remove, p.writer, p.component.delete, p.path+"/{vhost}/{name}")
+	}
+	add(get, policymaker, list(findParameters), "parameters", "parameters/{component}", "parameters/{component}/{vhost}")
+	add(get, policymaker, one(findParameters), "parameters/{component}/{vhost}/{name}")
+	add(get, policymaker, one(findGlobalParameters), "global-parameters/{name}")
+	add(get, policymaker, list(findGlobalParameters), "global-parameters")
+	add(put, administrator, putParameter, "parameters/{component}/{vhost}/{name}", "global-parameters/{name}")
+	add(remove, administrator, deleteParameter, "parameters/{component}/{vhost}/{name}", "global-parameters/{name}")
+
+	add(get, management, list(findExchanges), "exchanges", "exchanges/{vhost}")
+	add(get, management, one(findExchanges), "exchanges/{vhost}/{exchange}")
+	add(put, management, putExchange, "exchanges/{vhost}/{exchange}")
+	add(remove, management, deleteExchange, "exchanges/{vhost}/{exchange}")
+	// The body may have the largest message in base64.
+	maxPublish := int64(a.MaxMessageSize)/3*4 + httpport.DefaultMaxBody
+	addWith(httpport.Route{Method: post, Role: management, MaxBody: maxPublish}, publish, "exchanges/{vhost}/{exchange}/publish")
+
+	add(get, management, list(findQueues), "queues", "queues/detailed", "queues/{vhost}")
+	add(get, management, one(findQueues), "queues/{vhost}/{queue}")
+	add(put, management, putQueue, "queues/{vhost}/{queue}")
+	add(remove, management, deleteQueue, "queues/{vhost}/{queue}")
+	add(remove, management, purgeQueue, "queues/{vhost}/{queue}/contents")
+	addWith(httpport.Route{Method: post, Role: management, Expensive: true}, getMessages, "queues/{vhost}/{queue}/get")
+
+	const toQueue, toExchange = "bindings/{vhost}/e/{source}/q/{queue}", "bindings/{vhost}/e/{source}/e/{exchange}"
+	add(get, management, list(findBindings), "bindings", "bindings/{vhost}", toQueue, toExchange, "queues/{vhost}/{queue}/bindings",
+		"exchanges/{vhost}/{source}/bindings/source", "exchanges/{vhost}/{exchange}/bindings/destination")
+	add(post, management, bind, toQueue, toExchange)
+	add(get, management, one(findBindings), toQueue+"/{key}", toExchange+"/{key}")
+	add(remove, management, unbind, toQueue+"/{key}", toExchange+"/{key}")
+
+	add(get, management, list(findConnections), "connections", "vhosts/{vhost}/connections", "connections/username/{user}")
+	add(get, management, one(findConnections), "connections/{connection}")
+	add(remove, management, closeConnections, "connections/{connection}", "connections/username/{user}")
+	add(get, management, list(findChannels), "channels", "vhosts/{vhost}/channels", "connections/{connection}/channels")
+	add(get, management, one(findChannels), "channels/{channel}")
+	add(get, management, list(findConsumers), "consumers", "consumers/{vhost}")
+
+	return append(all, api.Routes(a.engine, a.services)...)
+}
