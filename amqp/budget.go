@@ -3,27 +3,14 @@ package amqp
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
+	"github.com/spoormq/spoor/internal/engine/outbox"
 	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
-// What a connection takes of the budget for as long as it is open, in bytes. That covers its
-// goroutines, what the broker knows of it and of one channel, and all that it may hold without
-// asking: freeIntake, wire.FreeBuffer, a narrow buffer, a few effects, and a small transaction.
-const (
-	PlainWeight = 24 << 10
-	// TLSWeight is added for each TLS connection that carries it.
-	TLSWeight = 40 << 10
-)
-
-const (
-	// transferGrace is how long a client has to go on while others wait for what it holds.
-	transferGrace = 5 * time.Second
-	// effectWeight is an effect with its method.
-	effectWeight = 160
-)
+// transferGrace is how long a client has to go on while others wait for what it holds.
+const transferGrace = 5 * time.Second
 
 // The lanes keep what comes in apart by size, so that a slow sender of large messages holds
 // up no small ones, and blocked publishers hold up no other command.
@@ -49,13 +36,9 @@ type budget struct {
 	outgoing *memory.Pool
 	// Large buffers only save system calls, so nobody waits for one.
 	readBuffers, writeBuffers memory.Quota
-
-	// unsent counts the effects in all outboxes, which are congested from maxUnsent on.
-	unsent    atomic.Int64
-	maxUnsent int64
 }
 
-func newBudget(o *Options) *budget {
+func newBudget(o *Options, outboxes *outbox.Set) *budget {
 	in, out := o.Memory.Size(memory.Incoming), o.Memory.Size(memory.Outgoing)
 	largest := o.MaxMessageSize + 2*frameMax
 	b := &budget{
@@ -63,7 +46,6 @@ func newBudget(o *Options) *budget {
 		outgoing:     memory.NewPool(out / 2),
 		readBuffers:  memory.Quota{Size: in / 4},
 		writeBuffers: memory.Quota{Size: out / 4},
-		maxUnsent:    int64(out / 4 / effectWeight),
 	}
 	sizes := [lanes]int{commandLane: in / 16, headerLane: in / 16, smallLane: in / 8, mediumLane: in / 4, largeLane: in / 4}
 	if o.Memory.Limit() == 0 {
@@ -73,47 +55,16 @@ func newBudget(o *Options) *budget {
 	for lane, size := range sizes {
 		b.incoming[lane] = memory.NewEvictingPool(size, transferGrace, stalled)
 	}
-	return b
-}
-
-// TrackMemory reports this server's use of the budget, in place of an earlier one's.
-func (s *Server) TrackMemory() {
-	b := s.budget
-	s.options.Memory.Track(memory.Incoming, func() int {
+	o.Memory.Track(memory.Incoming, func() int {
 		used := b.readBuffers.Used()
 		for _, pool := range b.incoming {
 			used += pool.Used()
 		}
 		return used
 	})
-	s.options.Memory.Track(memory.Outgoing, func() int {
-		return b.outgoing.Used() + b.writeBuffers.Used() + effectWeight*int(b.unsent.Load())
-	})
+	o.Memory.Track(memory.Outgoing, func() int { return b.outgoing.Used() + b.writeBuffers.Used() + outboxes.MemoryUsed() })
+	return b
 }
-
-// Congested reports whether so many effects wait for their sockets that each connection should have only a few.
-func (s *Server) Congested() bool { return s.budget.congested() }
-
-func (b *budget) congested() bool { return b.unsent.Load() > b.maxUnsent }
-
-// Admit takes a connection's weight from the budget, unless it does not fit. Leave gives it back.
-func (o *Options) Admit(weight int) bool {
-	o.Memory.Add(memory.Connections, weight)
-	if o.FitConnections && o.overfull() {
-		o.Leave(weight)
-		return false
-	}
-	return true
-}
-
-// overfull leaves out the channels' reserve, which they may have taken when the part was full already.
-func (o *Options) overfull() bool {
-	connections, all := o.Memory.Added(memory.Connections), o.Memory.Used(memory.Connections)
-	return max(connections, all-o.Memory.ChannelReserve()) > o.Memory.Size(memory.Connections)
-}
-
-// Leave undoes Admit.
-func (o *Options) Leave(weight int) { o.Memory.Add(memory.Connections, -weight) }
 
 // freeIntake is what a connection may have received, and not yet handed over, without
 // asking. So a client with small messages never waits for the memory that others hold.

@@ -24,11 +24,12 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 	"github.com/spoormq/spoor/internal/resource/memory"
+	"github.com/spoormq/spoor/internal/server/listener"
 )
 
 // A mirror is an engine that delivers each message back to its publisher.
 type mirror struct {
-	Engine
+	fakeEngine
 	outboxes sync.Map // by *broker.Connection
 	payloads sync.Map // by record.Number
 	last     atomic.Uint64
@@ -61,11 +62,11 @@ type mirrored struct {
 }
 
 func newMirrored(t *testing.T, limit int64) mirrored {
-	s := NewServer(&mirror{}, Options{MaxMessageSize: 4 << 20, Memory: memory.New(limit), Logger: slog.New(slog.DiscardHandler)})
-	s.TrackMemory()
+	budget := memory.New(limit)
+	s := NewServer(&mirror{fakeEngine: newFakeEngine(budget)}, Options{MaxMessageSize: 4 << 20, Memory: budget, Logger: slog.New(slog.DiscardHandler)})
 	t.Cleanup(func() {
-		s.stopServing()
-		s.Close(context.Background())
+		// The test's context has ended, so this drops the clients.
+		s.engine.Outboxes().Drain(t.Context())
 		require.Zero(t, s.options.Memory.Used(memory.Incoming))
 		require.Zero(t, s.options.Memory.Used(memory.Outgoing))
 	})
@@ -75,16 +76,15 @@ func newMirrored(t *testing.T, limit int64) mirrored {
 // dial returns the client's end of a connection that is past its handshake.
 func (s mirrored) dial() net.Conn {
 	ours, theirs := net.Pipe()
-	c := s.newConnection(ours, nil)
+	c := s.newConnection(listener.NewConn(ours), s.engine.Outboxes().New())
 	c.frameMax, c.peer, c.frames = frameMax, &broker.Connection{}, wire.NewReader(c)
 	c.frames.SetQuota(&s.budget.readBuffers)
-	s.engine.(*mirror).outboxes.Store(c.peer, &c.outbox)
-	c.startSending()
-	s.running.Go(func() {
+	s.engine.(*mirror).outboxes.Store(c.peer, c.outbox)
+	c.outbox.Start(c.send)
+	go func() {
 		c.drop(c.receive())
-		c.stopSending()
-		c.frames.Release()
-	})
+		c.cleanUp()
+	}()
 	return theirs
 }
 
@@ -168,20 +168,6 @@ func TestACrowdOnSlowLinksTakesTurnsAndOneThatOnlyDripsIsDropped(t *testing.T) {
 			require.EqualValues(t, c.arrive, s.engine.(*mirror).last.Load(), "%d bytes at %d a second", c.size, c.rate)
 		})
 	}
-}
-
-func TestChannelsWithinTheirReserveKeepNoConnectionOut(t *testing.T) {
-	o := Options{Memory: memory.New(512 << 20), FitConnections: true}
-	for o.Admit(PlainWeight) {
-	}
-	channels := o.Memory.ChannelReserve()
-	o.Memory.Track(memory.Connections, func() int { return channels })
-	o.Leave(PlainWeight)
-	require.True(t, o.Admit(PlainWeight), "it takes the place of one that has left")
-	require.False(t, o.Admit(PlainWeight))
-	o.Leave(PlainWeight)
-	channels += PlainWeight
-	require.False(t, o.Admit(PlainWeight))
 }
 
 func TestClientsThatAnnounceLargeMessagesAndLeaveMakeLittleGarbage(t *testing.T) {

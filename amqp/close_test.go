@@ -12,15 +12,16 @@ import (
 	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/resource/memory"
+	"github.com/spoormq/spoor/internal/server/listener"
 )
 
 // openAndClose is an engine for one client, which opens its connection and closes it.
 type openAndClose struct {
-	Engine
+	fakeEngine
 	outbox broker.Outbox
 }
 
-func (*openAndClose) ClusterName() string             { return "" }
 func (*openAndClose) Lose(*broker.Connection, string) {}
 
 func (*openAndClose) Authenticate(context.Context, string, string, net.Addr) (record.Number, error) {
@@ -45,20 +46,24 @@ func (leaked) Close() error { return nil }
 
 func TestShutdownDoesNotWaitForAClientThatHasItsCloseOk(t *testing.T) {
 	t.Parallel()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	port, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	server := NewServer(&openAndClose{}, Options{MaxMessageSize: 1, MaxConnections: 1, Logger: slog.New(slog.DiscardHandler)})
-	server.Serve(listener, nil)
-	socket, err := net.Dial("tcp", listener.Addr().String())
+	budget, logger := memory.New(1<<30), slog.New(slog.DiscardHandler)
+	engine := &openAndClose{fakeEngine: newFakeEngine(budget)}
+	server := NewServer(engine, Options{MaxMessageSize: 1, Limits: listener.NewLimits(1, budget), Logger: logger})
+	acceptor := listener.NewAcceptor(budget, logger)
+	defer acceptor.Close()
+	acceptor.Serve(port, nil, server.Serve)
+	socket, err := net.Dial("tcp", port.Addr().String())
 	require.NoError(t, err)
 	defer socket.Close()
 	client, err := amqp091.Open(leaked{socket}, amqp091.Config{SASL: []amqp091.Authentication{&amqp091.PlainAuth{}}})
 	require.NoError(t, err)
 	require.NoError(t, client.Close())
-	require.EqualValues(t, 1, server.connections.Load(), "the socket is the client's to close")
+	require.Positive(t, budget.Added(memory.Connections), "the socket is the client's to close")
 
 	ctx, cancel := context.WithTimeout(t.Context(), closeTimeout/2)
 	defer cancel()
-	server.Close(ctx)
+	engine.set.Drain(ctx)
 	require.NoError(t, ctx.Err(), "the shutdown waited until its time was up")
 }

@@ -2,49 +2,47 @@ package amqp
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/spoormq/spoor/amqp/wire"
-	"github.com/spoormq/spoor/internal/auth/clienttls"
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/resource/memory"
+	"github.com/spoormq/spoor/internal/engine/outbox"
+	"github.com/spoormq/spoor/internal/server/listener"
 )
 
-const (
-	// writeTimeout is how long a client may leave its socket unread while there is more to send.
-	writeTimeout = 30 * time.Second
-	// idleAfter is how long a read waits with a large buffer, and a write before it asks whether memory is short.
-	idleAfter = time.Second
-)
+// idleAfter is how long a read waits with a large buffer.
+const idleAfter = time.Second
 
 // A connection is what its receiving and sending goroutines share.
 type connection struct {
 	*Server
-	socket net.Conn
-	// secure is set if the socket is a *tls.Conn.
-	secure *clienttls.Settings
+	socket *listener.Conn
 	frames *wire.Reader
 	// ctx ends, with the reason, when the socket is to be closed.
 	ctx  context.Context
 	drop context.CancelCauseFunc
+	// accepting ends when the engine stops taking clients.
+	accepting context.Context
+	// running has the goroutine that times the close handshake.
+	running sync.WaitGroup
+	// rejection, if set, ends the handshake. Such a connection has no outbox, and never calls the engine.
+	rejection *wire.Error
 
 	// The handshake settles these.
 	frameMax  uint32
 	heartbeat time.Duration
 	peer      *broker.Connection
-	// counted means that it is among the server's connections, and weight is what it has of their memory.
-	counted bool
-	weight  int
+	// admitted, if set, releases its count among the open connections.
+	admitted func()
 	// lastWait is when the present wait for the client's bytes began, or zero.
 	lastWait time.Time
 
-	outbox outbox
+	outbox *outbox.Outbox
 	// owed is the credit for what senders have encoded, and not yet given back.
 	owed int
 	// nextBeat posts a heartbeat, and the sender that takes it sets it again.
@@ -53,48 +51,34 @@ type connection struct {
 	closing  closeHandshake
 }
 
-func (s *Server) newConnection(socket net.Conn, secure *clienttls.Settings) *connection {
-	c := &connection{Server: s, secure: secure, outbox: newOutbox(s.budget)}
-	c.socket = patient{socket, &c.outbox}
-	c.closing.answered = make(chan struct{})
-	c.ctx, c.drop = context.WithCancelCause(s.serving)
-	if secure != nil {
-		c.socket = tls.Server(c.socket, secure.Config)
-	}
-	context.AfterFunc(c.ctx, func() {
-		// Closing TLS writes, and the client may not be reading.
-		defer time.AfterFunc(shortCloseTimeout, func() { _ = socket.Close() }).Stop()
-		_ = c.socket.Close()
-	})
+func (s *Server) newConnection(socket *listener.Conn, o *outbox.Outbox) *connection {
+	c := &connection{Server: s, socket: socket, outbox: o, accepting: o.Draining}
+	socket.LimitWriteStalls(o.OverLimit)
+	c.closeWith(o.Serving)
 	return c
 }
 
-// serve runs the connection, which has a place among the handshakes, to its end.
-func (c *connection) serve(place *memory.Share) {
-	if c.connect(place) {
-		c.startSending()
+// closeWith has the socket closed when ctx ends or drop is called.
+func (c *connection) closeWith(ctx context.Context) {
+	c.closing.answered = make(chan struct{})
+	c.ctx, c.drop = context.WithCancelCause(ctx)
+	context.AfterFunc(c.ctx, func() { _ = c.socket.Close() })
+}
+
+// serve runs the connection to its end.
+func (c *connection) serve() {
+	if c.connect() {
+		c.startHeartbeats()
+		c.outbox.Start(c.send)
 		c.drop(c.receive())
 		c.engine.Lose(c.peer, context.Cause(c.ctx).Error())
-		c.stopSending()
 	}
-	if c.frames != nil {
-		c.frames.Release()
-	}
-	c.uncount()
-	c.drop(nil)
+	c.cleanUp()
 }
 
-func (c *connection) uncount() {
-	if c.counted {
-		c.counted = false
-		c.connections.Add(-1)
-		c.options.Leave(c.weight)
-	}
-}
-
-func (c *connection) connect(place *memory.Share) bool {
-	client, err := c.handshake(place)
-	place.Release()
+func (c *connection) connect() bool {
+	client, err := c.handshake()
+	c.socket.Handshake.Release()
 	if err == nil {
 		c.peer, err = c.engine.Connect(client)
 	}
@@ -105,21 +89,27 @@ func (c *connection) connect(place *memory.Share) bool {
 	return err == nil
 }
 
-func (c *connection) startSending() {
+func (c *connection) startHeartbeats() {
 	if c.heartbeat > 0 {
 		c.nextBeat = time.AfterFunc(c.heartbeat/2, func() { c.outbox.Post(heartbeat) })
 	}
-	c.outboxes.Store(&c.outbox, nil)
-	c.outbox.open(func() { c.running.Go(c.send) })
 }
 
-// stopSending must come before serve returns, or a sender could start after the server has waited.
-func (c *connection) stopSending() {
-	c.outbox.close()
-	c.outboxes.Delete(&c.outbox)
+// cleanUp closes the socket, frees what the connection has, and waits for its other goroutines.
+func (c *connection) cleanUp() {
+	if c.frames != nil {
+		c.frames.Release()
+	}
+	if c.admitted != nil {
+		c.admitted()
+	}
+	if c.drop(nil); c.outbox != nil {
+		c.outbox.Close()
+	}
 	if c.nextBeat != nil {
 		c.nextBeat.Stop()
 	}
+	c.running.Wait()
 }
 
 var errHungUp = errors.New("the client closed its socket without a connection.close")
@@ -163,32 +153,4 @@ func (c *connection) write(b []byte) error {
 	}
 	_, err := c.socket.Write(b)
 	return err
-}
-
-// A patient socket writes for as long as the client takes some of it. It lies
-// below TLS, which cannot go on after a write that has timed out.
-type patient struct {
-	net.Conn
-	outbox *outbox
-}
-
-func (p patient) Write(b []byte) (sent int, err error) {
-	for stalled := time.Duration(0); sent < len(b); {
-		_ = p.SetWriteDeadline(time.Now().Add(idleAfter))
-		n, err := p.Conn.Write(b[sent:])
-		sent += n
-		switch timedOut := errors.Is(err, os.ErrDeadlineExceeded); {
-		case err != nil && !timedOut:
-			return sent, err
-		case n > 0:
-			stalled = 0
-		case p.outbox.hoards():
-			return sent, errors.New("the client did not read from its socket while the memory for what waits to be sent ran out")
-		default:
-			if stalled += idleAfter; stalled >= writeTimeout {
-				return sent, fmt.Errorf("the client did not read from its socket for %v", writeTimeout)
-			}
-		}
-	}
-	return sent, nil
 }

@@ -11,11 +11,9 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/amqp/wire"
-	"github.com/spoormq/spoor/internal/auth/clienttls"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
-	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
 const (
@@ -37,7 +35,14 @@ const (
 // oldProtocolHeader is how some clients ask for the same protocol.
 const oldProtocolHeader = "AMQP\x01\x01\x00\x09"
 
-func (s *Server) properties() field.Table {
+// external is the mechanism by which a client logs in with its certificate.
+const external = "EXTERNAL"
+
+func (c *connection) properties() field.Table {
+	var clusterName string
+	if c.rejection == nil && c.options.ClusterName != nil {
+		clusterName = c.options.ClusterName()
+	}
 	var capabilities field.Table
 	for _, name := range []string{
 		"publisher_confirms", "exchange_exchange_bindings", "basic.nack", "consumer_cancel_notify", "connection.blocked",
@@ -47,30 +52,28 @@ func (s *Server) properties() field.Table {
 	}
 	return field.Table{
 		{Name: "capabilities", Value: capabilities},
-		{Name: "cluster_name", Value: s.engine.ClusterName()},
+		{Name: "cluster_name", Value: clusterName},
 		{Name: "copyright", Value: "Copyright the Spoor authors"},
 		{Name: "information", Value: "https://github.com/spoormq/spoor"},
 		{Name: "platform", Value: runtime.Version()},
 		{Name: "product", Value: "Spoor"},
-		{Name: "product_version", Value: s.options.Version},
+		{Name: "product_version", Value: c.options.Version},
 		{Name: "version", Value: broker.RabbitMQVersion},
 	}
 }
 
 // handshake takes a connection up to its connection.open, which the broker answers.
-func (c *connection) handshake(place *memory.Share) (broker.Client, error) {
+func (c *connection) handshake() (broker.Client, error) {
 	ctx, cancel := context.WithTimeout(c.accepting, handshakeTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { c.drop(ctx.Err()) })()
 
-	client := broker.Client{Outbox: &c.outbox}
+	client := broker.Client{Outbox: c.outbox}
 	client.Address, client.Local = c.socket.RemoteAddr().String(), c.socket.LocalAddr().String()
-	secured, err := c.agreeOnTLS()
-	if client.TLS = secured.Version; err == nil {
-		err = c.agreeOnProtocol()
-	}
+	client.TLS = c.socket.TLS.Version
+	err := c.agreeOnProtocol()
 	if err == nil {
-		err = c.logIn(ctx, &client, secured, place)
+		err = c.logIn(ctx, &client)
 	}
 	if err == nil {
 		err = c.tune(&client)
@@ -78,12 +81,7 @@ func (c *connection) handshake(place *memory.Share) (broker.Client, error) {
 	if err == nil {
 		err = c.open(&client)
 	}
-	if err == nil && c.options.Closed != nil {
-		err = c.options.Closed()
-	}
 	if refusal, ok := errors.AsType[*wire.Error](err); ok {
-		// Clients that are refused and try again would otherwise keep the broker at its limit.
-		c.uncount()
 		c.refuse(refusal)
 	}
 	return client, err
@@ -103,9 +101,9 @@ func (c *connection) agreeOnProtocol() error {
 	return nil
 }
 
-func (c *connection) logIn(ctx context.Context, client *broker.Client, secured clienttls.Secured, place *memory.Share) error {
+func (c *connection) logIn(ctx context.Context, client *broker.Client) error {
 	mechanisms := "PLAIN AMQPLAIN"
-	if secured.Certified {
+	if c.socket.TLS.Certified {
 		// It comes last, so that a client which takes the first still gives its password.
 		mechanisms += " " + external
 	}
@@ -127,20 +125,34 @@ func (c *connection) logIn(ctx context.Context, client *broker.Client, secured c
 	// Parsed, they may be far larger than their frame, and a stranger is kept waiting.
 	start.Properties = nil
 
-	err = place.Excused(func() (err error) {
-		if start.Mechanism == external {
-			return c.logInByCertificate(ctx, client, secured)
-		}
-		var password string
-		if client.User, password, err = credentials(start); err == nil {
-			client.Credential, err = c.engine.Authenticate(ctx, client.User, password, c.socket.RemoteAddr())
-		}
-		return err
-	})
+	err = c.socket.Handshake.Excused(func() error { return c.authenticate(ctx, client, start) })
 	if err != nil {
 		return wire.Errorf(wire.AccessRefused, "Login was refused using authentication mechanism %s. %v", start.Mechanism, err)
 	}
 	return nil
+}
+
+func (c *connection) authenticate(ctx context.Context, client *broker.Client, start *wire.ConnectionStartOk) (err error) {
+	var password string
+	// With EXTERNAL the client's response is ignored, as RabbitMQ does: only the certificate says who it is.
+	switch secured := c.socket.TLS; {
+	case start.Mechanism != external:
+		client.User, password, err = credentials(start)
+	case !secured.Certified:
+		err = errors.New("it needs TLS, and a client certificate from an authority that the broker trusts")
+	case secured.Problem != "":
+		err = errors.New(secured.Problem)
+	default:
+		client.User = secured.User
+	}
+	switch {
+	case err != nil || c.rejection != nil:
+	case start.Mechanism == external:
+		client.Credential, err = c.engine.Recognize(ctx, client.User, c.socket.RemoteAddr())
+	default:
+		client.Credential, err = c.engine.Authenticate(ctx, client.User, password, c.socket.RemoteAddr())
+	}
+	return err
 }
 
 func credentials(start *wire.ConnectionStartOk) (user, password string, err error) {
@@ -186,25 +198,13 @@ func (c *connection) open(client *broker.Client) error {
 	if err != nil {
 		return err
 	}
-	client.VHost, c.counted = open.VHost, true
-	if limit := c.options.MaxConnections; c.connections.Add(1) > int64(limit) {
-		return wire.Errorf(wire.NotAllowed, "connection refused: the broker's connection limit (%d) is reached", limit)
+	if client.VHost = open.VHost; c.rejection != nil {
+		return c.rejection
 	}
-	weight := PlainWeight
-	if c.usesTLS() {
-		weight += TLSWeight
+	if c.admitted, err = c.options.Limits.Admit(c.socket); err != nil {
+		return refusalFor(err)
 	}
-	if !c.options.Admit(weight) {
-		return c.options.NoRoom()
-	}
-	c.weight = weight
 	return nil
-}
-
-// NoRoom is the refusal of a connection that Admit has turned away.
-func (o *Options) NoRoom() *wire.Error {
-	return wire.Errorf(wire.NotAllowed, "connection refused: connections and channels have used up their %d MiB of memory; "+
-		"close some, or raise the broker's --memory-limit", o.Memory.Size(memory.Connections)>>20)
 }
 
 func (c *connection) say(m wire.Method) error { return c.write(wire.AppendMethod(nil, 0, m)) }

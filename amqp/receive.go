@@ -11,6 +11,7 @@ import (
 	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/engine/outbox"
 )
 
 const (
@@ -69,8 +70,8 @@ func (c *connection) receive() error {
 		// All that has arrived goes as one batch, so a busy client pays for few hand-overs.
 		// The waiting is done here, since a shallow stack is small and quick to collect.
 		err, limit := r.readFrame(r.frames.Peek()), maxBatch
-		if c.budget.congested() {
-			limit = fewEffects
+		if c.outbox.Congested() {
+			limit = outbox.FewEvents
 		}
 		for err == nil && !r.leaving && (r.batch == nil || len(r.batch.commands) < limit) && c.frames.Buffered() {
 			err = r.readFrame(r.frames.Peek())
@@ -143,7 +144,7 @@ func (r *receiver) submit() (err error) {
 
 func (r *receiver) submitBatch() error {
 	commands := r.batch.commands
-	err := r.outbox.waitForRoom(r.ctx)
+	err := r.outbox.WaitForRoom(r.ctx)
 	if err == nil {
 		err = r.memory.excused(func() error { return r.engine.Submit(r.ctx, r.peer, commands) })
 	}

@@ -79,14 +79,14 @@ func (s *sender) run() error {
 	var batches [][]broker.Effect
 	for busy := false; ; {
 		select {
-		case <-s.outbox.filled:
-			batches, busy = s.outbox.take(batches), true
+		case <-s.outbox.Filled():
+			batches, busy = s.outbox.Take(batches), true
 			err := s.sendAll(batches)
-			if s.outbox.sent(); err != nil {
+			if s.outbox.Release(); err != nil {
 				return err
 			}
 		case <-look.C:
-			if !busy && s.outbox.leave() {
+			if !busy && s.outbox.Idle() {
 				return nil
 			}
 			busy = false

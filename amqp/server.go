@@ -16,21 +16,19 @@ import (
 	"errors"
 	"log/slog"
 	"net"
-	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/spoormq/spoor/amqp/wire"
-	"github.com/spoormq/spoor/internal/auth/clienttls"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/engine/outbox"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/resource/memory"
+	"github.com/spoormq/spoor/internal/server/listener"
 )
 
 // Engine is the broker behind a server. Its methods are called concurrently.
 type Engine interface {
-	// ClusterName returns the name that the handshake gives.
-	ClusterName() string
+	// Outboxes gives each connection its outbox.
+	Outboxes() *outbox.Set
 	// Authenticate returns the user record that the password is good for.
 	Authenticate(ctx context.Context, user, password string, from net.Addr) (record.Number, error)
 	// Recognize is Authenticate for a user whom a verified certificate names.
@@ -50,77 +48,52 @@ type Engine interface {
 	ParkUnsent(c *broker.Connection, unsent *broker.Effect, cause error) (instead wire.Method, ok bool)
 }
 
-// Options are a server's settings. All but FitConnections, Memory and Closed must be given.
+// Options are a server's settings. All but ClusterName and Memory must be given.
 type Options struct {
 	Version string
+	// ClusterName returns the name that the handshake gives.
+	ClusterName func() string
 	// MaxMessageSize is the largest body, in bytes.
 	MaxMessageSize int
-	// MaxConnections is how many may be open at once.
-	MaxConnections int
-	// FitConnections also refuses one that does not fit into its part of Memory.
-	FitConnections bool
+	Limits         *listener.Limits
 	Memory         *memory.Budget
 	Logger         *slog.Logger
-	// Closed, if set, gives the refusal with which every handshake ends. Only logins reach the engine then.
-	Closed func() *wire.Error
 }
 
-// acceptPause is the wait after a failed accept, which usually means that the
-// process is out of file descriptors.
-const acceptPause = 100 * time.Millisecond
-
-// Server serves connections from any number of listeners.
+// Server is the AMQP 0-9-1 front end of one engine. It has no goroutine of its own, and needs no closing:
+// the engine ends the connections when it stops.
 type Server struct {
 	engine  Engine
 	options Options
-
-	budget      *budget
-	handshakes  Handshakes
-	connections atomic.Int64
-	outboxes    sync.Map // a set of *outbox
-
-	// accepting ends first, and serving when the connections' time is up.
-	accepting, serving         context.Context
-	stopAccepting, stopServing context.CancelFunc
-	running                    sync.WaitGroup
+	budget  *budget
 }
 
-// NewServer returns a server with no listeners yet.
+// NewServer returns a front end for the connections that a listener.Acceptor accepts.
 func NewServer(engine Engine, options Options) *Server {
-	s := &Server{engine: engine, options: options, budget: newBudget(&options), handshakes: NewHandshakes(options.Memory)}
-	s.serving, s.stopServing = context.WithCancel(context.Background())
-	s.accepting, s.stopAccepting = context.WithCancel(s.serving)
-	return s
+	return &Server{engine: engine, options: options, budget: newBudget(&options, engine.Outboxes())}
 }
 
-// Serve accepts connections from l in the background, and closes l at the end.
-// They speak TLS unless secure is nil.
-func (s *Server) Serve(l net.Listener, secure *clienttls.Settings) {
-	context.AfterFunc(s.accepting, func() { _ = l.Close() })
-	s.running.Go(func() {
-		for {
-			socket, err := l.Accept()
-			if errors.Is(err, net.ErrClosed) {
-				return
-			}
-			if err != nil {
-				s.options.Logger.Warn("cannot accept a connection", "error", err)
-				time.Sleep(acceptPause)
-				continue
-			}
-			// Waiting here leaves a flood in the kernel's queue, where it costs us nothing.
-			c := s.newConnection(socket, secure)
-			place := s.handshakes.Await(s.accepting, c.usesTLS(), c.drop)
-			s.running.Go(func() { c.serve(place) })
-		}
-	})
+// Serve runs a connection to its end. It closes the socket at once if the engine takes no clients.
+func (s *Server) Serve(socket *listener.Conn) {
+	if o := s.engine.Outboxes().New(); o != nil {
+		s.newConnection(socket, o).serve()
+	} else {
+		socket.Abort()
+	}
 }
 
-// Close stops accepting, gives the connections until ctx ends to finish their
-// closing handshakes, and then drops those that are left.
-func (s *Server) Close(ctx context.Context) {
-	s.stopAccepting()
-	defer context.AfterFunc(ctx, s.stopServing)()
-	s.running.Wait()
-	s.stopServing()
+// Reject closes a connection with a reason, and without calling the engine. It accepts any
+// login first, since a client takes an earlier refusal for a wrong password.
+func (s *Server) Reject(ctx context.Context, socket *listener.Conn, why error) {
+	c := &connection{Server: s, socket: socket, accepting: ctx, rejection: refusalFor(why)}
+	c.closeWith(ctx)
+	_, _ = c.handshake() // it ends with the rejection, unless the client fails first
+	c.cleanUp()
+}
+
+func refusalFor(why error) *wire.Error {
+	if _, isLimit := errors.AsType[listener.LimitError](why); isLimit {
+		return wire.Errorf(wire.NotAllowed, "%v", why)
+	}
+	return wire.Errorf(wire.ConnectionForced, "%v", why)
 }

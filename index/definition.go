@@ -51,6 +51,9 @@ func (s *State) Watch(f func(d Definition, inForce bool)) {
 	}
 }
 
+// Unwatch ends the calls that Watch asked for.
+func (s *State) Unwatch() { s.watcher = nil }
+
 // Definition returns record n if it is in force, else nil.
 func (s *State) Definition(n record.Number) record.Record {
 	if d := s.definitions[n]; d != nil {

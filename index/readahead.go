@@ -109,6 +109,9 @@ func (s *State) EnableReadAhead() {
 	s.store.ahead = readAhead{enabled: true, queued: map[wantedPage]bool{}}
 }
 
+// DisableReadAhead undoes EnableReadAhead, and forgets the pages that are wanted.
+func (s *State) DisableReadAhead() { s.store.ahead = readAhead{} }
+
 // WantsPages reports whether pages that are not in memory are about to be needed.
 func (s *State) WantsPages() bool { return len(s.store.ahead.queue) > 0 }
 

@@ -14,6 +14,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
+	"github.com/spoormq/spoor/amqp/amqptest"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/server/metrics"
@@ -48,7 +49,7 @@ func stageWith(t *testing.T, config engine.Config, m *metrics.Metrics) *stage {
 	t.Cleanup(func() { require.NoError(t, n.Close()) })
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	n.ServeAMQP(l, nil)
+	t.Cleanup(amqptest.Serve(n, l))
 	s := &stage{t: t, dir: config.DataDir, address: l.Addr().String(), node: n, history: replay.FromEngine(n, nil, replay.Options{}), metrics: m}
 	s.Channel = s.channel()
 	s.must(s.Confirm(false))
@@ -184,7 +185,7 @@ func exampleDirectory() (dir string, remove func()) {
 	must(err)
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	must(err)
-	n.ServeAMQP(l, nil)
+	defer amqptest.Serve(n, l)()
 	c, err := amqp.Dial("amqp://" + l.Addr().String())
 	must(err)
 	ch, err := c.Channel()

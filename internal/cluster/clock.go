@@ -57,8 +57,8 @@ type peerClock struct {
 
 // compareClocksBy sets how other nodes' clocks are read, and has this node's broker go by them if its own is far off.
 func (c *Cluster) compareClocksBy(ask func(context.Context, string) (ClockReport, error)) {
-	c.clocks = &clocks{own: c.config.Address, skew: c.config.Node.Skew, ask: ask}
-	c.config.Node.ClockError = c.clocks.ownError
+	c.clocks = &clocks{own: c.config.Address, skew: c.engine.Config().Skew, ask: ask}
+	c.engine.SetClockError(c.clocks.ownError)
 }
 
 func (c *clocks) wall(now time.Time) time.Time {

@@ -129,30 +129,30 @@ func (c *Cluster) handOver(m *member, to, term uint64) {
 }
 
 // watchClocks compares clocks until the spell ends, and ends that of a leader whose clock is far off.
-func (s *Spell) watchClocks() {
+func (c *Cluster) watchClocks(r *RoleRun) {
 	for told := false; ; {
-		s.noteLastEvent()
-		view, _ := s.member.View()
-		if s.clocks.compare(s.ctx, view.Members); s.ctx.Err() != nil {
+		c.noteLastEvent()
+		view, _ := c.membership().View()
+		if c.clocks.compare(r.ctx, view.Members); r.ctx.Err() != nil {
 			return
 		}
-		own := s.clocks.standings()[s.config.Address]
+		own := c.clocks.standings()[c.config.Address]
 		if own.farOff() && !told {
-			s.logger.Warn("this node leads only if no other can, as " + own.problem() + "; set its clock")
+			c.logger.Warn("this node leads only if no other can, as " + own.problem() + "; set its clock")
 		}
-		if told = own.farOff(); !s.Node.Follows() {
-			if heir := s.heirForClock(s.member); heir != 0 {
-				s.end(handOver{heir})
+		if told = own.farOff(); r.term != 0 {
+			if heir := c.heirForClock(c.membership()); heir != 0 {
+				r.cancel(handOver{heir})
 			}
 		}
-		if notify.Sleep(s.ctx, compareEvery) != nil {
+		if notify.Sleep(r.ctx, compareEvery) != nil {
 			return
 		}
 	}
 }
 
-func (s *Spell) noteLastEvent() {
+func (c *Cluster) noteLastEvent() {
 	var at time.Time
-	s.Node.PeekState(func(state *index.State) { at = state.ClockPeriods().Wall(state.Time()) })
-	s.clocks.noteLastEvent(at)
+	c.engine.PeekState(func(state *index.State) { at = state.ClockPeriods().Wall(state.Time()) })
+	c.clocks.noteLastEvent(at)
 }

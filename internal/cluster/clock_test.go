@@ -14,13 +14,14 @@ import (
 	"github.com/stretchr/testify/require"
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/record"
 )
 
 // withClocks returns node "0" of a cluster whose clocks are wrong by so much. A node that is not in the map does not answer.
 func withClocks(voters int, skews map[string]time.Duration) (*Cluster, *record.Members) {
-	c, members := &Cluster{config: Config{Address: "0"}}, &record.Members{}
-	c.config.Node.Skew = func() time.Duration { return skews["0"] }
+	e := engine.New(engine.Config{Skew: func() time.Duration { return skews["0"] }})
+	c, members := newCluster(Config{Address: "0", Engine: e}), &record.Members{}
 	c.compareClocksBy(func(_ context.Context, address string) (ClockReport, error) {
 		if skew, up := skews[address]; up {
 			return ClockReport{Time: time.Now().Add(skew).Round(0), unaware: true}, nil

@@ -1,9 +1,13 @@
-// Package cluster runs one node of a cluster: it finds or founds the cluster,
-// connects its replica to the others, and gives it a node.Node for each spell as
-// leader or as follower. Clients may come to any node, and are taken to the leader.
+// Package cluster runs one node of a cluster: it founds or joins the cluster, connects its replica to the others, and
+// makes the engine lead or follow as Raft decides. Clients may connect to any node, and are taken to the leader.
 //
-// Nodes speak to each other on one port, with mutual TLS. Whoever holds a
-// certificate of the cluster's authority for a member's host is trusted as that node.
+// The server drives it with [Cluster.NextRole] (role.go), and hands it clients (clients.go) and HTTP requests
+// (forward.go). The requests that nodes make of each other are listed in peer.go, and Raft's streams are in link.go.
+//
+// Nodes talk to each other on one port, with mutual TLS. A caller that has a certificate
+// from the cluster's CA for a member's host is trusted as that node.
+//
+// It is not a promised API.
 package cluster
 
 import (
@@ -20,7 +24,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/spoormq/spoor/index"
@@ -29,6 +32,7 @@ import (
 	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/server/listener"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
 )
@@ -50,20 +54,31 @@ type Config struct {
 	Timeout time.Duration
 	// Trust returns this node's certificate and the cluster's authorities, as they are now.
 	Trust func() (tls.Certificate, *x509.CertPool)
-	Node  engine.Config
+	// Engine must have no log yet.
+	Engine *engine.Engine
+	// FrontEnd gets the clients that this node does not relay. Acceptor and Limits are the ones that its ports use.
+	FrontEnd FrontEnd
+	Acceptor *listener.Acceptor
+	Limits   *listener.Limits
 }
 
 // Cluster is this node's part in one.
 type Cluster struct {
-	config   Config
-	logger   *slog.Logger
-	listener net.Listener
-	client   *http.Client
-	front    front
-	clocks   *clocks
-	yielding yielding
-	// copied says that the log is a copy that has yet to be opened. It belongs to the goroutine of Run.
+	config  Config
+	engine  *engine.Engine
+	dataDir string
+	logger  *slog.Logger
+	client  *http.Client
+	// stopPeers closes the port, and unlock releases the data directory.
+	stopPeers, unlock func()
+	clients           clients
+	leaders           leaderTracker
+	clocks            *clocks
+	yielding          yielding
+	// copied says that the log is a copy that has yet to be opened. It belongs to the caller of NextRole.
 	copied bool
+	// changing is full during a change of members.
+	changing chan struct{}
 	// guarded has the other nodes' connections that are in use, each with its check.
 	guarded sync.Map
 
@@ -75,7 +90,8 @@ type Cluster struct {
 	// Without one, applying is what it tells the others, and why is what it tells clients.
 	applying Report
 	why      string
-	spell    *Spell
+	// role is nil between two roles. Only the caller of NextRole changes it.
+	role *RoleRun
 	// changed is closed when any of these does, or the member's view.
 	changed chan struct{}
 }
@@ -94,60 +110,48 @@ type member struct {
 	// tornTail is what tornTailProblem has found since there was last a leader.
 	tornTail atomic.Pointer[string]
 	// ctx ends when the replica has stopped.
-	ctx context.Context
+	ctx     context.Context
+	stop    context.CancelCauseFunc
+	workers sync.WaitGroup
 }
 
-// Listen opens the cluster's port. Close it after Run.
-func Listen(config Config) (*Cluster, error) {
+func newCluster(config Config) *Cluster {
+	e := config.Engine
+	return &Cluster{
+		config: config, engine: e, dataDir: e.Config().DataDir, logger: e.Logger(), changing: make(chan struct{}, 1),
+		applying: Report{Role: Starting}, why: "is starting", lastMembers: &record.Members{}, changed: make(chan struct{}),
+	}
+}
+
+// Start opens the cluster's port and locks the data directory. Call Close once NextRole has returned no role.
+func Start(config Config) (*Cluster, error) {
 	config.Peers = slices.Compact(slices.Sorted(slices.Values(append([]string{config.Address}, config.Peers...))))
-	c := &Cluster{config: config, logger: config.Node.Logger, why: "is starting", changed: make(chan struct{})}
-	c.applying, c.lastMembers = Report{Role: Starting}, &record.Members{}
-	err := c.checkCertificate()
-	if err != nil {
+	c := newCluster(config)
+	if err := c.checkCertificate(); err != nil {
 		return nil, err
 	}
-	if c.listener, err = net.Listen("tcp", cmp.Or(config.Listen, config.Address)); err != nil {
+	port, err := net.Listen("tcp", cmp.Or(config.Listen, config.Address))
+	if err != nil {
 		return nil, fmt.Errorf("%w; choose another address with --cluster, or where to listen with --cluster-listen", err)
+	}
+	if c.unlock, err = claim(c.dataDir); err != nil {
+		return nil, errors.Join(err, port.Close())
 	}
 	c.client = c.newClient()
 	c.compareClocksBy(c.askClock)
-	c.front.start(c)
+	c.startClients()
+	c.stopPeers = c.servePeers(port)
 	return c, nil
 }
 
-// Close drops the clients that are still there, and closes the port.
+// Close closes the cluster's port and the clients' ports, and disconnects the clients that are left.
 func (c *Cluster) Close() {
-	_ = c.listener.Close()
-	c.front.close()
+	c.stopPeers()
+	c.unlock()
+	c.config.Acceptor.Stop()
+	c.closeRelayedClients()
+	c.clients.drop()
 	c.client.CloseIdleConnections()
-}
-
-// Serve runs beside a node until ctx ends or the node fails. Once it returns, nothing of it uses the node.
-type Serve func(ctx context.Context, spell *Spell) error
-
-// Run takes part until ctx ends or the node fails, and returns nil after a clean stop.
-func (c *Cluster) Run(ctx context.Context, serve Serve) error {
-	release, err := claim(c.config.Node.DataDir)
-	if err != nil {
-		return err
-	}
-	defer release()
-	defer c.servePeers()()
-	err = c.enter(ctx)
-	for err == nil {
-		if err = c.live(ctx, serve); !errors.Is(err, replica.ErrBehind) {
-			break
-		}
-		c.logger.Warn("this node has been away for longer than the leader's history, and will copy its log")
-		err = c.replaceLog(ctx)
-	}
-	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
-		return nil
-	}
-	if errors.Is(err, syscall.ENOSPC) {
-		return fmt.Errorf("%w; make room and start this node again, or give the cluster a max-size that fits its smallest disk", err)
-	}
-	return err
 }
 
 // update changes what the lock guards, and tells those who wait for that.
@@ -159,47 +163,61 @@ func (c *Cluster) update(change func()) {
 	c.changed = make(chan struct{})
 }
 
+// nextChange returns a channel that is closed at the next update.
+func (c *Cluster) nextChange() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.changed
+}
+
 func (c *Cluster) membership() *member {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.member
 }
 
-// live runs this node with the log that it has.
-func (c *Cluster) live(ctx context.Context, serve Serve) (err error) {
+// openMember gets this node a log of the cluster's if it has none, opens it, and gives it to a replica and to the engine.
+func (c *Cluster) openMember(ctx context.Context) error {
+	if err := c.enter(ctx); err != nil {
+		return err
+	}
 	c.apply(Report{Role: Starting}, "is recovering")
 	// A crash may have left a copy, or the log that it replaced, where no erasure reaches.
-	if err := os.RemoveAll(datadir.At(c.config.Node.DataDir).Copying().String()); err != nil {
+	if err := os.RemoveAll(datadir.At(c.dataDir).Copying().String()); err != nil {
 		return err
 	}
 	log, state, err := c.openLog(ctx)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, log.Close()) }()
-	m, stop, err := c.startMember(log, state)
-	if err != nil {
-		return errors.Join(err, state.Close())
+	if err := c.startMember(ctx, log, state); err != nil {
+		return errors.Join(err, state.Close(), log.Close())
 	}
-	var resigning sync.WaitGroup
-	defer resigning.Wait()
-	resigning.Go(func() { m.resignIfDeserted(ctx) })
-	err = c.takeTurns(ctx, m, state, serve)
-	if removed := stop(); removed != nil {
-		return errors.Join(removed, log.MarkCleanStop())
+	c.engine.Load(log.Store, state)
+	return nil
+}
+
+// closeMember stops the replica and closes the log, after the engine has closed with err.
+func (c *Cluster) closeMember(err error) error {
+	m := c.membership()
+	c.update(func() { c.member, c.applying, c.why = nil, Report{Role: Starting}, "is stopping" })
+	m.stop(nil)
+	m.workers.Wait()
+	m.links.running.Wait()
+	if cause := context.Cause(m.ctx); errors.Is(cause, ErrRemoved) {
+		err = errors.Join(cause, m.log.MarkCleanStop())
+	} else if err == nil {
+		err = m.log.MarkCleanStop()
 	}
-	if err != nil {
-		return err
-	}
-	return log.MarkCleanStop()
+	return errors.Join(err, m.log.Close())
 }
 
 // openLog waits for a command, such as a backup, that found the log closed while this node was getting one.
 func (c *Cluster) openLog(ctx context.Context) (log *wal.Replica, state *index.State, err error) {
-	options := c.config.Node.Recovery()
+	options := c.engine.Config().Recovery()
 	options.Copied, c.copied = c.copied, false
 	ended := c.retry(ctx, "waiting for the data directory", func() error {
-		if log, state, err = recovery.OpenReplica(ctx, datadir.At(c.config.Node.DataDir), options); errors.Is(err, wal.ErrLocked) {
+		if log, state, err = recovery.OpenReplica(ctx, datadir.At(c.dataDir), options); errors.Is(err, wal.ErrLocked) {
 			return err
 		}
 		return nil
@@ -210,37 +228,43 @@ func (c *Cluster) openLog(ctx context.Context) (log *wal.Replica, state *index.S
 	return log, state, err
 }
 
-// startMember starts the replica and all that carries its messages. stop returns ErrRemoved if that ended them.
-func (c *Cluster) startMember(log *wal.Replica, state *index.State) (_ *member, stop func() error, err error) {
+// startMember starts the replica and all that carries its messages. They outlast running, so that a leader can still commit its stop.
+func (c *Cluster) startMember(running context.Context, log *wal.Replica, state *index.State) (err error) {
 	members, _ := replica.MembersIn(state)
 	if was := members.WithID(log.Vote().Node).Address; was != "" && was != c.config.Address {
-		return nil, nil, fmt.Errorf("%s is the data directory of the node %s, not of %s; give this node its own",
-			c.config.Node.DataDir, was, c.config.Address)
+		return fmt.Errorf("%s is the data directory of the node %s, not of %s; give this node its own",
+			c.dataDir, was, c.config.Address)
 	}
-	ctx, end := context.WithCancelCause(context.Background())
-	m := &member{log: log, ctx: ctx}
+	m := &member{log: log}
+	m.ctx, m.stop = context.WithCancelCause(context.Background())
 	m.links = newLinks(c, m)
 	m.links.learn(members)
 	if m.Replica, err = replica.New(replica.Config{Log: log, Members: members, Send: m.links.send, Timeout: c.config.Timeout, Logger: c.logger}); err != nil {
-		end(nil)
-		return nil, nil, err
+		m.stop(nil)
+		return err
 	}
-	var running sync.WaitGroup
-	running.Go(func() { m.Run(ctx) })
-	running.Go(func() { c.watch(m) })
-	running.Go(func() { c.keepConfirming(m) })
-	running.Go(func() { end(c.awaitRemoval(m)) })
+	m.workers.Go(func() { m.Run(m.ctx) })
+	m.workers.Go(func() { c.watch(m) })
+	m.workers.Go(func() { c.keepConfirming(m) })
+	m.workers.Go(func() { m.stop(c.awaitRemoval(m)) })
+	m.workers.Go(func() { m.resignIfDeserted(running) })
 	c.update(func() { c.member = m })
-	return m, func() error {
-		c.update(func() { c.member, c.applying, c.why = nil, Report{Role: Starting}, "is stopping" })
-		end(nil)
-		running.Wait()
-		m.links.wait()
-		if cause := context.Cause(ctx); errors.Is(cause, ErrRemoved) {
-			return cause
+	return nil
+}
+
+// await returns once the view is as wanted, the replica has stopped, or ctx ends.
+func (m *member) await(ctx context.Context, wanted func(replica.View) bool) {
+	for {
+		view, changed := m.View()
+		if wanted(view) || view.Failure != nil {
+			return
 		}
-		return nil
-	}, nil
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 // resignIfDeserted keeps a leader that is being stopped from waiting out its timeout
@@ -270,7 +294,7 @@ func (c *Cluster) watch(m *member) {
 	for {
 		view, changed := m.View()
 		m.links.learn(view.Members)
-		c.front.follow(m, view)
+		c.leaders.observe(c.clients.ctx, m, view)
 		c.update(func() { c.lastMembers = view.Members })
 		if view.Members != last.Members {
 			c.dropRemoved()

@@ -76,7 +76,7 @@ func (c *Cluster) copyLog(ctx context.Context, from string, own holding) error {
 }
 
 func (c *Cluster) takeCopy(ctx context.Context, from string, own holding, download func(read func(io.Reader) error) error) (err error) {
-	dataDir := c.config.Node.DataDir
+	dataDir := c.dataDir
 	stage := datadir.At(dataDir).Copying()
 	defer func() {
 		if err = errors.Join(err, os.RemoveAll(stage.String())); errors.Is(err, syscall.ENOSPC) {

@@ -18,7 +18,6 @@ import (
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/cluster/replica"
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
@@ -95,7 +94,7 @@ func (c *Cluster) retry(ctx context.Context, what string, try func() error) erro
 // A cluster is founded only when every peer says that it is in none, so that a
 // node which has lost its disk cannot found a second one while the others are away.
 func (c *Cluster) enter(ctx context.Context) error {
-	own, err := inspect(c.config.Node.DataDir)
+	own, err := inspect(c.dataDir)
 	if err != nil || own.vote != (wal.Vote{}) {
 		return err
 	}
@@ -103,7 +102,7 @@ func (c *Cluster) enter(ctx context.Context) error {
 	return c.retry(ctx, "waiting to join a cluster", func() error {
 		// A command or a single broker may have made a log meanwhile.
 		if own.log == "" {
-			if own, err = inspect(c.config.Node.DataDir); err != nil {
+			if own, err = inspect(c.dataDir); err != nil {
 				c.apply(Report{Role: Starting}, "is waiting for its data directory")
 				return err
 			}
@@ -116,7 +115,7 @@ func (c *Cluster) enter(ctx context.Context) error {
 			case len(a.Members) == 0:
 			case own.log != "":
 				return hopeless{fmt.Errorf("%s has a log of its own, and %s is in a cluster already; if this log is the one to keep, "+
-					"as after a detach or a restore, stop that node and empty its data directory, and else empty this one", c.config.Node.DataDir, a.address)}
+					"as after a detach or a restore, stop that node and empty its data directory, and else empty this one", c.dataDir, a.address)}
 			case a.Leader != "":
 				return c.join(ctx, a.Leader, waiting.ID)
 			}
@@ -173,16 +172,15 @@ func (c *Cluster) found(ctx context.Context, id uint64) error {
 		}
 		members.Nodes = append(members.Nodes, m)
 	}
-	n, err := engine.Open(ctx, c.config.Node)
-	if err != nil {
+	if err := c.engine.Start(ctx); err != nil {
 		return err
 	}
 	// A log that was restored or detached still names its old cluster.
-	n.PeekState(func(state *index.State) { _, members.Replaces = replica.MembersIn(state) })
-	if err := errors.Join(n.Do(ctx, func(b *broker.Broker) error { b.Note(members); return nil }), n.Close()); err != nil {
+	c.engine.PeekState(func(state *index.State) { _, members.Replaces = replica.MembersIn(state) })
+	if err := errors.Join(c.engine.Do(ctx, func(b *broker.Broker) error { b.Note(members); return nil }), c.engine.Close()); err != nil {
 		return err
 	}
-	log, err := wal.OpenReader(datadir.At(c.config.Node.DataDir).Log())
+	log, err := wal.OpenReader(datadir.At(c.dataDir).Log())
 	if err != nil {
 		return err
 	}
@@ -203,13 +201,17 @@ func (c *Cluster) join(ctx context.Context, leader string, id uint64) error {
 
 // replaceLog takes a copy of the leader's log in place of one that is too far behind.
 func (c *Cluster) replaceLog(ctx context.Context) error {
-	own, err := inspect(c.config.Node.DataDir)
+	own, err := inspect(c.dataDir)
 	if err != nil {
 		return err
 	}
 	c.apply(Report{Role: Copying, ID: own.vote.Node}, "is copying its cluster's log")
 	// If this fails, the next round finds out anew whether the node is behind, and who leads.
-	if err := c.copyLog(ctx, c.front.lastLeader(), own); err != nil {
+	var leader string
+	if t, _ := c.leaders.last(); t != nil {
+		leader = t.leader
+	}
+	if err := c.copyLog(ctx, leader, own); err != nil {
 		if given, ok := errors.AsType[hopeless](err); ok {
 			return given.error
 		}

@@ -37,12 +37,10 @@ func (c *Cluster) Asked(r *http.Request) string {
 	return cmp.Or(address, c.config.Address)
 }
 
-// desks are a spell's handlers.
-type desks struct {
-	// byWay is for other nodes' requests, which come only once the spell is open. It does not change after that.
-	byWay map[Way]http.Handler
-	open  context.Context
-	shut  context.CancelFunc
+// A requestTracker lets a role end its HTTP requests, and wait for them.
+type requestTracker struct {
+	open      context.Context
+	interrupt context.CancelFunc
 	// inUse is read-locked by each request.
 	inUse sync.RWMutex
 }
@@ -55,21 +53,31 @@ func WithConn(ctx context.Context, conn net.Conn) context.Context {
 	return context.WithValue(ctx, connKey{}, conn)
 }
 
-func (d *desks) serve(w http.ResponseWriter, r *http.Request, h http.Handler) {
-	if !d.inUse.TryRLock() {
-		unavailable(w, "this node is changing its role")
-		return
+// do calls f, unless the role is ending.
+func (t *requestTracker) do(f func()) (called bool) {
+	if !t.inUse.TryRLock() {
+		return false
 	}
-	defer d.inUse.RUnlock()
-	if d.open.Err() != nil {
-		unavailable(w, "this node is changing its role")
-		return
+	defer t.inUse.RUnlock()
+	if called = t.open.Err() == nil; called {
+		f()
 	}
+	return called
+}
+
+func (t *requestTracker) serve(w http.ResponseWriter, r *http.Request, h http.Handler) {
+	if !t.do(func() { serveUntil(t.open, w, r, h) }) {
+		unavailable(w, "this node is changing its role")
+	}
+}
+
+// serveUntil cancels the request when open ends, and soon after closes the connection of a client that keeps it waiting.
+func serveUntil(open context.Context, w http.ResponseWriter, r *http.Request, h http.Handler) {
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	answered := make(chan struct{})
 	defer close(answered)
-	defer context.AfterFunc(d.open, func() {
+	defer context.AfterFunc(open, func() {
 		cancel()
 		select {
 		case <-answered:
@@ -82,10 +90,10 @@ func (d *desks) serve(w http.ResponseWriter, r *http.Request, h http.Handler) {
 	h.ServeHTTP(w, r.WithContext(ctx))
 }
 
-func (d *desks) close() {
-	d.shut()
-	d.inUse.Lock()
-	defer d.inUse.Unlock()
+func (t *requestTracker) drain() {
+	t.interrupt()
+	t.inUse.Lock()
+	defer t.inUse.Unlock()
 }
 
 // unavailable answers in a form that clients of the management API and of the history both read.
@@ -96,29 +104,27 @@ func unavailable(w http.ResponseWriter, why string) {
 	_ = json.NewEncoder(w).Encode(map[string]string{"error": why, "reason": why})
 }
 
-// Route returns the handler for one way in. The leader answers with own. A
+// Route returns the present role's handler for one way in. The leader answers with own. A
 // follower does so for the requests that it can answer, and passes on the rest,
 // and any to which own gives status 421 or 401: the leader logs failed logins.
-func (s *Spell) Route(way Way, own http.Handler, followerCan func(*http.Request) bool) http.Handler {
-	if s.desks.byWay == nil {
-		s.desks.byWay = map[Way]http.Handler{}
-	}
-	s.desks.byWay[way] = own
+func (c *Cluster) Route(way Way, own http.Handler, followerCan func(*http.Request) bool) http.Handler {
+	role, m := c.currentRole(), c.membership()
+	role.handlers[way] = own
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !s.Node.Follows() {
-			s.answer(way, own, w, r)
+		if role.term != 0 {
+			c.answer(role, way, w, r)
 			return
 		}
 		if onlyReads(r) && followerCan(r) {
-			first := &firstTry{ResponseWriter: w, header: http.Header{}, hasLeader: s.front.elsewhere() != nil}
-			if way == Socket && s.member.isStale() {
+			first := &firstTry{ResponseWriter: w, header: http.Header{}, hasLeader: c.remoteLeader() != nil}
+			if way == Socket && m.isStale() {
 				first.header.Set(HeaderStale, "true")
 			}
-			if s.desks.serve(first, r, own); !first.refused {
+			if role.requests.serve(first, r, own); !first.refused {
 				return
 			}
 		}
-		s.forward(way, w, r)
+		c.forward(way, w, r)
 	})
 }
 
@@ -127,12 +133,12 @@ func onlyReads(r *http.Request) bool {
 }
 
 // answer is for the leader. A message must not be confirmed over HTTP either while one node has all that there is.
-func (s *Spell) answer(way Way, own http.Handler, w http.ResponseWriter, r *http.Request) {
-	if why := s.Hindrance(); why != "" && way == Port && !onlyReads(r) {
+func (c *Cluster) answer(role *RoleRun, way Way, w http.ResponseWriter, r *http.Request) {
+	if why := c.Hindrance(); why != "" && way == Port && !onlyReads(r) {
 		unavailable(w, why)
 		return
 	}
-	s.desks.serve(w, r, own)
+	role.requests.serve(w, r, role.handlers[way])
 }
 
 func (c *Cluster) answerForwarded(w http.ResponseWriter, r *http.Request) {
@@ -146,13 +152,13 @@ func (c *Cluster) answerForwarded(w http.ResponseWriter, r *http.Request) {
 }
 
 func (c *Cluster) forward(way Way, w http.ResponseWriter, r *http.Request) {
-	here := func(s *Spell) bool { s.answer(way, s.desks.byWay[way], w, r); return true }
-	if !c.toLeader(r.Context(), here, func(to *reign) bool { c.proxy(way, to, w, r); return true }) {
-		unavailable(w, c.excuse())
+	here := func(role *RoleRun) bool { c.answer(role, way, w, r); return true }
+	if !c.toLeader(r.Context(), here, func(to *leaderTerm) bool { c.proxy(way, to, w, r); return true }) {
+		unavailable(w, c.whyUnavailable())
 	}
 }
 
-func (c *Cluster) proxy(way Way, to *reign, w http.ResponseWriter, r *http.Request) {
+func (c *Cluster) proxy(way Way, to *leaderTerm, w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	defer context.AfterFunc(to.ctx, cancel)()

@@ -22,39 +22,37 @@ const (
 	closeClientsPoll = 10 * time.Millisecond
 )
 
-// closeClients has the leader send connection.close to the clients of this node, which is
+// closeRelayedClients has the leader send connection.close to the clients of this node, which is
 // stopping, and waits for them to go. A relay copies bytes, and cannot send a frame of its own.
-func (f *front) closeClients() {
+func (c *Cluster) closeRelayedClients() {
 	// This node has left Raft by now, and hears no leader.
-	f.mu.Lock()
-	r := f.reign
-	f.mu.Unlock()
-	if r == nil || r.ctx.Err() != nil || !f.relays.any(r.leader) {
+	r, _ := c.leaders.last()
+	if r == nil || r.ctx.Err() != nil || !c.clients.relays.any(r.leader) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(r.ctx, closeClientsTime)
 	defer cancel()
-	if err := f.c.ask(ctx, r.leader, pathCloseClients, f.c.config.Address, func(io.Reader) error { return nil }); err != nil {
-		f.c.logger.Warn("this node's clients are disconnected without a connection.close", "leader", r.leader, "error", err)
+	if err := c.ask(ctx, r.leader, pathCloseClients, c.config.Address, func(io.Reader) error { return nil }); err != nil {
+		c.logger.Warn("this node's clients are disconnected without a connection.close", "leader", r.leader, "error", err)
 		return
 	}
-	for f.relays.any(r.leader) {
+	for c.clients.relays.any(r.leader) {
 		if notify.Sleep(ctx, closeClientsPoll) != nil {
 			return
 		}
 	}
 }
 
-func (s *Spell) answerCloseClients(_ http.ResponseWriter, r *http.Request) error {
+func (c *Cluster) answerCloseClients(_ http.ResponseWriter, r *http.Request) error {
 	var node string
 	if err := json.NewDecoder(io.LimitReader(r.Body, maxNote)).Decode(&node); err != nil {
 		return err
 	}
 	var clients []broker.ConnectionInfo
-	err := s.Node.PeekSurvey(r.Context(), func(survey *broker.Survey) { clients = broker.Sorted(survey.Connections(broker.Any)) })
+	err := c.engine.PeekSurvey(r.Context(), func(survey *broker.Survey) { clients = broker.Sorted(survey.Connections(broker.Any)) })
 	if err != nil {
 		return err
 	}
-	clients = slices.DeleteFunc(clients, func(client broker.ConnectionInfo) bool { return s.NodeOf(client.Address, client.Local) != node })
-	return s.Node.Disconnect(r.Context(), clients, "this node is shutting down", record.Actor{Operator: "node " + node})
+	clients = slices.DeleteFunc(clients, func(client broker.ConnectionInfo) bool { return c.NodeOf(client.Address, client.Local) != node })
+	return c.engine.Disconnect(r.Context(), clients, "this node is shutting down", record.Actor{Operator: "node " + node})
 }

@@ -103,8 +103,6 @@ func (l *links) mark(way lane, broken bool) {
 	l.broken[way] = broken
 }
 
-func (l *links) wait() { l.running.Wait() }
-
 func (l *links) send(m *pb.Message) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -165,7 +163,7 @@ func (l *links) carry(way lane, address string, queue chan *pb.Message) {
 			told, known, err = false, "", stream(ctx, conn, first, queue, max(answerTime, 2*l.c.config.Timeout))
 		}
 		if errors.Is(err, errSilent) && !way.bulk {
-			l.c.front.relays.cut(address)
+			l.c.clients.relays.cut(address)
 		}
 		if errors.Is(err, errIdle) || ctx.Err() != nil {
 			return

@@ -17,7 +17,7 @@ func (c *Cluster) answerLogin(w http.ResponseWriter, r *http.Request) {
 		http.NotFound(w, r)
 		return
 	}
-	http.ServeFile(w, r, republish.LoginPath(c.config.Node.DataDir, job))
+	http.ServeFile(w, r, republish.LoginPath(c.dataDir, job))
 }
 
 // FetchLogin is FetchSnapshot for the login of a replay to another broker, which is not in the log.

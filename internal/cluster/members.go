@@ -41,15 +41,15 @@ func CheckAddress(address string) error {
 
 // change logs a change of one node, which decide chooses, and returns once that is
 // committed. Raft allows one at a time, so it waits for that even if its caller has gone.
-func (s *Spell) change(by record.Actor, decide func(*record.Members) (m record.Member, stays bool, err error)) error {
-	if s.Node.Follows() {
+func (c *Cluster) change(by record.Actor, decide func(*record.Members) (m record.Member, stays bool, err error)) error {
+	if c.engine.Follows() {
 		return engine.ErrFollower
 	}
-	s.changing <- struct{}{}
-	defer func() { <-s.changing }()
+	c.changing <- struct{}{}
+	defer func() { <-c.changing }()
 	var now *record.Members
 	next := &record.Members{By: by}
-	s.Node.PeekState(func(state *index.State) { now, next.Replaces = replica.MembersIn(state) })
+	c.engine.PeekState(func(state *index.State) { now, next.Replaces = replica.MembersIn(state) })
 	changed, stays, err := decide(now)
 	if err != nil || stays && changed == now.At(changed.Address) {
 		return err
@@ -58,24 +58,24 @@ func (s *Spell) change(by record.Actor, decide func(*record.Members) (m record.M
 	if stays {
 		next.Nodes = append(next.Nodes, record.Member{Address: changed.Address, ID: changed.ID, Voter: changed.Voter})
 	}
-	return s.note(now, next)
+	return c.note(now, next)
 }
 
-func (s *Spell) note(now, next *record.Members) error {
-	if s.format() >= record.Format2 {
+func (c *Cluster) note(now, next *record.Members) error {
+	if c.format() >= record.Format2 {
 		next.Removed = slices.DeleteFunc(now.RemovedNodes(), func(address string) bool { return address == next.Changed.Address })
 	}
 	slices.SortFunc(next.Nodes, func(a, b record.Member) int { return cmp.Compare(a.Address, b.Address) })
-	err := s.Node.Do(context.Background(), func(b *broker.Broker) error { b.Note(next); return nil })
+	err := c.engine.Do(context.Background(), func(b *broker.Broker) error { b.Note(next); return nil })
 	if err == nil {
-		s.logger.Info("the cluster's members have changed", "node", next.Changed.Address, "is", next.Standing(), "voters", len(next.Voters()))
+		c.logger.Info("the cluster's members have changed", "node", next.Changed.Address, "is", next.Standing(), "voters", len(next.Voters()))
 	}
 	return err
 }
 
 // Add invites a node. Once that asks to join it is a learner, and once it has caught up a voter.
-func (s *Spell) Add(address, operator string) error {
-	return s.change(record.Actor{Operator: operator}, func(now *record.Members) (record.Member, bool, error) {
+func (c *Cluster) Add(address, operator string) error {
+	return c.change(record.Actor{Operator: operator}, func(now *record.Members) (record.Member, bool, error) {
 		if m := now.At(address); m.Address != "" {
 			return m, true, nil
 		}
@@ -88,9 +88,9 @@ func (s *Spell) Add(address, operator string) error {
 }
 
 // Remove takes a node out of the cluster, unless that would leave no working majority.
-func (s *Spell) Remove(address, operator string) error {
-	return s.change(record.Actor{Operator: operator}, func(now *record.Members) (m record.Member, _ bool, err error) {
-		synced, left, working := s.member.Synced(), 0, 0
+func (c *Cluster) Remove(address, operator string) error {
+	return c.change(record.Actor{Operator: operator}, func(now *record.Members) (m record.Member, _ bool, err error) {
+		synced, left, working := c.membership().Synced(), 0, 0
 		for _, v := range now.Voters() {
 			if _, works := synced[v.ID]; v.Address != address {
 				if left++; works {
@@ -101,7 +101,7 @@ func (s *Spell) Remove(address, operator string) error {
 		switch m = now.At(address); {
 		case m.Address == "":
 			err = errNoSuchNode(address, now)
-		case m.ID == s.member.ID():
+		case m.ID == c.membership().ID():
 			err = fmt.Errorf("%s is the leader; run spoor cluster handover first", address)
 		case m.Voter && left < leastVoters:
 			err = errors.New("a cluster needs two voters; to go back to a single broker, stop the nodes and run spoor cluster detach")
@@ -118,15 +118,15 @@ func errNoSuchNode(address string, members *record.Members) error {
 
 // HandOver has this leader stop cleanly, soon after it returns, and another take
 // over: the one named, or with "" the one that has most of the log.
-func (s *Spell) HandOver(address string) error {
-	if s.Node.Follows() {
+func (c *Cluster) HandOver(address string) error {
+	if c.engine.Follows() {
 		return engine.ErrFollower
 	}
-	view, _ := s.member.View()
-	synced, heir, clocks := s.member.Synced(), view.Members.At(address), s.clocks.standings()
+	view, _ := c.membership().View()
+	synced, heir, clocks := c.membership().Synced(), view.Members.At(address), c.clocks.standings()
 	if address == "" {
 		for _, m := range view.Members.Voters() {
-			if m.ID != s.member.ID() && synced[m.ID] > synced[heir.ID] && !clocks[m.Address].farOff() {
+			if m.ID != c.membership().ID() && synced[m.ID] > synced[heir.ID] && !clocks[m.Address].farOff() {
 				heir = m
 			}
 		}
@@ -134,7 +134,7 @@ func (s *Spell) HandOver(address string) error {
 	switch _, works := synced[heir.ID]; {
 	case address != "" && heir.Address == "":
 		return errNoSuchNode(address, view.Members)
-	case heir.ID == s.member.ID():
+	case heir.ID == c.membership().ID():
 		return nil
 	case clocks[heir.Address].farOff():
 		return fmt.Errorf("%s cannot lead, as %s; set its clock", address, clocks[address].problem())
@@ -142,12 +142,13 @@ func (s *Spell) HandOver(address string) error {
 		return fmt.Errorf("%s is not a voter that keeps up; see spoor cluster status", cmp.Or(address, "any other node"))
 	}
 	// The pause lets the caller answer its own client.
-	time.AfterFunc(retryEvery, func() { s.end(handOver{heir.ID}) })
+	role := c.currentRole()
+	time.AfterFunc(retryEvery, func() { role.cancel(handOver{heir.ID}) })
 	return nil
 }
 
 // answerJoin makes a learner of a node that was invited, or that has lost its log.
-func (s *Spell) answerJoin(_ http.ResponseWriter, r *http.Request) error {
+func (c *Cluster) answerJoin(_ http.ResponseWriter, r *http.Request) error {
 	var applicant record.Member
 	if err := json.NewDecoder(r.Body).Decode(&applicant); err != nil {
 		return err
@@ -155,28 +156,28 @@ func (s *Spell) answerJoin(_ http.ResponseWriter, r *http.Request) error {
 	if !certifiesAny(certificateOf(*r.TLS), applicant.Address) {
 		return errImpostor
 	}
-	view, _ := s.member.View()
+	view, _ := c.membership().View()
 	if view.Members.At(applicant.Address).Address == "" {
 		return fmt.Errorf("this node is not expected; on a node of the cluster, run spoor cluster add %s", applicant.Address)
 	}
 	// A node with another's address in its settings must not put that one out.
-	switch a := s.survey(r.Context(), []string{applicant.Address}, answerTime)[0]; {
+	switch a := c.survey(r.Context(), []string{applicant.Address}, answerTime)[0]; {
 	case a.err != nil:
 		return fmt.Errorf("the leader cannot reach this node at %s: %w", applicant.Address, a.err)
 	case a.ID != applicant.ID || a.ID == 0:
 		return fmt.Errorf("another node answers at %s", applicant.Address)
-	case a.newestFormat() < s.format():
-		return fmt.Errorf("this node's version cannot read the cluster's log, which has format %d; upgrade this node", s.format())
+	case a.newestFormat() < c.format():
+		return fmt.Errorf("this node's version cannot read the cluster's log, which has format %d; upgrade this node", c.format())
 	}
-	return s.Admit(applicant)
+	return c.Admit(applicant)
 }
 
 // Admit makes a learner of a node that has shown itself to be at its address.
-func (s *Spell) Admit(applicant record.Member) error {
-	if err := s.forget(applicant); err != nil {
+func (c *Cluster) Admit(applicant record.Member) error {
+	if err := c.forget(applicant); err != nil {
 		return err
 	}
-	return s.change(record.Actor{}, func(now *record.Members) (record.Member, bool, error) {
+	return c.change(record.Actor{}, func(now *record.Members) (record.Member, bool, error) {
 		if was := now.At(applicant.Address); was.Address == "" || was.ID != 0 && was.ID != applicant.ID {
 			return was, false, errors.New("the members have changed meanwhile")
 		}
@@ -186,38 +187,38 @@ func (s *Spell) Admit(applicant record.Member) error {
 
 // forget turns the node that an applicant replaces back into an invitation. What
 // that had synced and voted for is gone, so its id must never count again.
-func (s *Spell) forget(applicant record.Member) error {
-	s.changing <- struct{}{}
-	defer func() { <-s.changing }()
+func (c *Cluster) forget(applicant record.Member) error {
+	c.changing <- struct{}{}
+	defer func() { <-c.changing }()
 	var now *record.Members
 	next := &record.Members{}
-	s.Node.PeekState(func(state *index.State) { now, next.Replaces = replica.MembersIn(state) })
+	c.engine.PeekState(func(state *index.State) { now, next.Replaces = replica.MembersIn(state) })
 	next.Nodes, next.Changed = slices.Clone(now.Nodes), now.At(applicant.Address)
 	if id := next.Changed.ID; id == 0 || id == applicant.ID {
 		return nil
 	}
 	next.Nodes[slices.Index(next.Nodes, next.Changed)] = record.Member{Address: applicant.Address}
-	return s.note(now, next)
+	return c.note(now, next)
 }
 
 // promoteLearners makes voters of those that have all that was committed a moment ago.
-func (s *Spell) promoteLearners() {
+func (c *Cluster) promoteLearners(r *RoleRun) {
 	for {
-		s.member.await(s.ctx, func(v replica.View) bool {
+		c.membership().await(r.ctx, func(v replica.View) bool {
 			return slices.ContainsFunc(v.Members.Nodes, func(m record.Member) bool { return m.ID != 0 && !m.Voter })
 		})
-		end := s.Node.Log().End().Block
-		if notify.Sleep(s.ctx, retryEvery) != nil {
+		end := c.engine.Log().End().Block
+		if notify.Sleep(r.ctx, retryEvery) != nil {
 			return
 		}
-		view, _ := s.member.View()
-		synced := s.member.Synced()
+		view, _ := c.membership().View()
+		synced := c.membership().Synced()
 		for _, learner := range view.Members.Nodes {
 			if learner.Voter || synced[learner.ID] < end {
 				continue
 			}
 			// A node that fails ends the spell, and a learner that has gone needs nothing.
-			_ = s.change(record.Actor{}, func(now *record.Members) (m record.Member, _ bool, err error) {
+			_ = c.change(record.Actor{}, func(now *record.Members) (m record.Member, _ bool, err error) {
 				if m = now.WithID(learner.ID); m.ID == 0 {
 					err = ErrRemoved
 				}

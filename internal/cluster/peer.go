@@ -16,6 +16,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/spoormq/spoor/internal/server/listener"
 )
 
 // What a connection between nodes carries is agreed in its TLS handshake. A
@@ -73,12 +75,12 @@ func (c *Cluster) newClient() *http.Client {
 }
 
 // servePeers answers on the cluster's port until stop.
-func (c *Cluster) servePeers() (stop func()) {
+func (c *Cluster) servePeers(port net.Listener) (stop func()) {
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET "+pathReport, c.answerReport)
 	routes.HandleFunc("GET "+pathClock, c.answerClock)
-	routes.Handle("POST "+pathJoin, c.asLeader((*Spell).answerJoin))
-	routes.Handle("POST "+pathCloseClients, c.asLeader((*Spell).answerCloseClients))
+	routes.Handle("POST "+pathJoin, c.asLeader(c.answerJoin))
+	routes.Handle("POST "+pathCloseClients, c.asLeader(c.answerCloseClients))
 	routes.HandleFunc("GET "+pathCopy, c.answerCopy)
 	routes.HandleFunc("GET "+pathFiles, c.answerFiles)
 	routes.HandleFunc("GET "+pathFile, c.answerFiles)
@@ -104,7 +106,7 @@ func (c *Cluster) servePeers() (stop func()) {
 		// Any stranger can cause a line about a handshake. The node that is refused says why in its own log.
 		ErrorLog: c.debugLog(),
 	}
-	secured := tls.NewListener(c.listener, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+	secured := tls.NewListener(listener.BelowTLS(port), &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
 		own, authorities := c.config.Trust()
 		return &tls.Config{
 			Certificates: []tls.Certificate{own}, ClientCAs: authorities, ClientAuth: tls.RequireAndVerifyClientCert,
@@ -132,42 +134,24 @@ func (c *Cluster) answerReport(w http.ResponseWriter, r *http.Request) {
 	_ = json.NewEncoder(w).Encode(report)
 }
 
-func (c *Cluster) receiveClient(conn *tls.Conn) {
-	release, err := c.guardMember(conn)
-	defer release()
-	if err == nil {
-		c.front.takeRelayed(conn)
-	}
-}
-
 func (c *Cluster) debugLog() *log.Logger {
 	return slog.NewLogLogger(c.logger.Handler(), slog.LevelDebug)
 }
 
 // asLeader answers within a spell as leader.
-func (c *Cluster) asLeader(answer func(*Spell, http.ResponseWriter, *http.Request) error) http.HandlerFunc {
+func (c *Cluster) asLeader(answer func(http.ResponseWriter, *http.Request) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		s := c.leading()
-		if s == nil {
+		role := c.leading()
+		if role == nil {
 			http.Error(w, "it is not the leader", http.StatusServiceUnavailable)
 			return
 		}
-		s.desks.serve(w, r, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if err := answer(s, w, r); err != nil {
+		role.requests.serve(w, r, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if err := answer(w, r); err != nil {
 				http.Error(w, err.Error(), http.StatusConflict)
 			}
 		}))
 	}
-}
-
-// leading returns the present spell if that is as leader.
-func (c *Cluster) leading() *Spell {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.spell == nil || c.spell.Node.Follows() {
-		return nil
-	}
-	return c.spell
 }
 
 // ask makes a request of another node: a POST if there is a question. read gets the body of a good answer.

@@ -95,11 +95,11 @@ func (c *Cluster) Address() string { return c.config.Address }
 // Report says what this node knows, without asking another.
 func (c *Cluster) Report() Report {
 	c.mu.Lock()
-	r, m, s := c.applying, c.member, c.spell
+	r, m := c.applying, c.member
 	// The founder is chosen by this, and a command may have made a log since the node last looked.
 	// Under the lock, the look is over before the node stops waiting and opens the log itself.
 	if r.Role == Waiting && r.Log == "" {
-		own, err := inspect(c.config.Node.DataDir)
+		own, err := inspect(c.dataDir)
 		if r.Log = own.log; err != nil {
 			r = Report{Role: Starting}
 		}
@@ -112,19 +112,19 @@ func (c *Cluster) Report() Report {
 			ID: m.ID(), Term: view.Term, Leader: m.leaderOf(view), Members: view.Members.Nodes, TornBlock: view.TornBlock,
 		}
 	}
-	r.Version, r.NewestFormat, r.Peers = c.config.Node.Version, record.NewestFormat, c.config.Peers
-	if s != nil && s.Vitals != nil {
-		r.Vitals = new(s.Vitals())
+	r.Version, r.NewestFormat, r.Peers = c.engine.Config().Version, record.NewestFormat, c.config.Peers
+	if role := c.servingRole(); role != nil {
+		role.requests.do(func() { r.Vitals = new(role.vitals()) })
 	}
 	return r
 }
 
 // LeaderChanges counts the terms in which this process has known a leader, but for the first.
-func (c *Cluster) LeaderChanges() uint64 { return c.front.changes.Load() }
+func (c *Cluster) LeaderChanges() uint64 { return c.leaders.changes.Load() }
 
 // NodeOf returns, on the leader, the address of the node that a client has connected to. It takes the two ends of its socket.
 func (c *Cluster) NodeOf(remote, local string) string {
-	if from, ok := c.front.relayed.Load([2]string{remote, local}); ok {
+	if from, ok := c.clients.origins.Load([2]string{remote, local}); ok {
 		return from.(*origin).Node
 	}
 	return c.config.Address
@@ -248,11 +248,8 @@ type NodeStatus struct {
 func (c *Cluster) Status(ctx context.Context) Status {
 	own := c.Report()
 	status := Status{Node: c.config.Address, Leader: own.Leader, Term: own.Term, Nodes: []NodeStatus{}}
-	c.mu.Lock()
-	s := c.spell
-	c.mu.Unlock()
-	if s != nil {
-		status.Format = s.format()
+	if c.servingRole() != nil {
+		status.Format = c.format()
 	}
 	answers, furthest := c.survey(ctx, addressesOf(own.Members), time.Second), uint64(0)
 	for i := range answers {

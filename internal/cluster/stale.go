@@ -76,23 +76,24 @@ func (m *member) untilStale() time.Duration {
 func (m *member) isStale() bool { return m.untilStale() <= 0 }
 
 // UnlessStale guards a handler that goes by users and rights. A stale follower leaves the request to
-// the leader, as in [Spell.Route]. One that is under way is cancelled, with [ErrStale] as the cause.
-func (s *Spell) UnlessStale(h http.Handler) http.Handler {
+// the leader, as in [Cluster.Route]. One that is under way is cancelled, with [ErrStale] as the cause.
+func (c *Cluster) UnlessStale(h http.Handler) http.Handler {
+	m := c.membership()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if s.Node.Follows() && s.member.isStale() {
+		if c.engine.Follows() && m.isStale() {
 			w.WriteHeader(http.StatusMisdirectedRequest)
 			return
 		}
 		// A new leader's first confirmation may be on its way.
-		if !s.awaitConfirmation(r.Context()) {
+		if !c.awaitConfirmation(r.Context(), m) {
 			unavailable(w, ErrStale.Error())
 			return
 		}
 		ctx, cancel := context.WithCancelCause(r.Context())
 		defer cancel(nil)
 		go func() {
-			for ctx.Err() == nil && !s.member.isStale() {
-				_ = notify.Sleep(ctx, s.member.untilStale())
+			for ctx.Err() == nil && !m.isStale() {
+				_ = notify.Sleep(ctx, m.untilStale())
 			}
 			cancel(ErrStale)
 		}()
@@ -100,12 +101,10 @@ func (s *Spell) UnlessStale(h http.Handler) http.Handler {
 	})
 }
 
-func (s *Spell) awaitConfirmation(ctx context.Context) bool {
+func (c *Cluster) awaitConfirmation(ctx context.Context, m *member) bool {
 	for timeout := time.After(leaderTime); ; {
-		s.mu.Lock()
-		changed := s.changed
-		s.mu.Unlock()
-		if !s.member.isStale() {
+		changed := c.nextChange()
+		if !m.isStale() {
 			return true
 		}
 		select {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -14,26 +15,26 @@ import (
 func (r *Report) newestFormat() uint32 { return max(r.NewestFormat, record.Format1) }
 
 // format returns that of the log, as far as this node has applied it.
-func (s *Spell) format() (format uint32) {
-	s.Node.PeekState(func(state *index.State) { format = state.Format() })
+func (c *Cluster) format() (format uint32) {
+	c.engine.PeekState(func(state *index.State) { format = state.Format() })
 	return format
 }
 
 // upgradeFormat moves the log to the newest format, once all members say at the same time that they read it.
-func (s *Spell) upgradeFormat() {
-	if s.format() == record.NewestFormat {
+func (c *Cluster) upgradeFormat(r *RoleRun) {
+	if c.format() == record.NewestFormat {
 		return
 	}
-	if s.retry(s.ctx, "waiting to upgrade the log's format", s.tryUpgrade) == nil {
-		s.logger.Info("upgraded the log's format, which older versions cannot read", "format", record.NewestFormat)
+	if c.retry(r.ctx, "waiting to upgrade the log's format", func() error { return c.tryUpgrade(r.ctx) }) == nil {
+		c.logger.Info("upgraded the log's format, which older versions cannot read", "format", record.NewestFormat)
 	}
 }
 
-func (s *Spell) tryUpgrade() error {
+func (c *Cluster) tryUpgrade(ctx context.Context) error {
 	var members *record.Members
 	var asked record.Number
-	s.Node.PeekState(func(state *index.State) { members, asked = replica.MembersIn(state) })
-	for _, a := range s.survey(s.ctx, addressesOf(members.Nodes), answerTime) {
+	c.engine.PeekState(func(state *index.State) { members, asked = replica.MembersIn(state) })
+	for _, a := range c.survey(ctx, addressesOf(members.Nodes), answerTime) {
 		if a.err != nil {
 			return fmt.Errorf("%s does not answer; start it, or run spoor cluster remove", a.address)
 		}
@@ -41,7 +42,7 @@ func (s *Spell) tryUpgrade() error {
 			return fmt.Errorf("%s runs the older version %s", a.address, a.Version)
 		}
 	}
-	return s.Node.Do(s.ctx, func(b *broker.Broker) error {
+	return c.engine.Do(ctx, func(b *broker.Broker) error {
 		if !b.InForce(asked) {
 			return errors.New("the members have changed")
 		}

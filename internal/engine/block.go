@@ -29,17 +29,17 @@ type blockade struct {
 
 // Block holds up each connection at its next publish, until every cause has
 // been unblocked. Connections that only consume carry on, and make room.
-func (e *engine) Block(cause, reason string) {
+func (e *Engine) Block(cause, reason string) {
 	e.blocking.change(func(reasons map[string]string) { reasons[cause] = reason })
 }
 
 // Unblock ends one cause of blocking, if it holds.
-func (e *engine) Unblock(cause string) {
+func (e *Engine) Unblock(cause string) {
 	e.blocking.change(func(reasons map[string]string) { delete(reasons, cause) })
 }
 
 // Blocked returns why publishers are blocked, or "".
-func (e *engine) Blocked() string {
+func (e *Engine) Blocked() string {
 	if b := e.blocking.now.Load(); b != nil {
 		return b.reason
 	}
@@ -63,14 +63,14 @@ func (b *blocking) change(edit func(reasons map[string]string)) {
 }
 
 // WaitToPublish returns once publishers are not blocked and the disk is not behind.
-func (e *engine) WaitToPublish(ctx context.Context) error {
+func (e *Engine) WaitToPublish(ctx context.Context) error {
 	if err := e.waitForUnblock(ctx); err != nil {
 		return err
 	}
 	return e.waitForRoom(ctx)
 }
 
-func (e *engine) waitForUnblock(ctx context.Context) error {
+func (e *Engine) waitForUnblock(ctx context.Context) error {
 	for b := e.blocking.now.Load(); b != nil; b = e.blocking.now.Load() {
 		select {
 		case <-b.over:
@@ -82,7 +82,7 @@ func (e *engine) waitForUnblock(ctx context.Context) error {
 }
 
 // AwaitUnblocked implements amqp.Engine.
-func (e *engine) AwaitUnblocked(ctx context.Context, c *broker.Connection) error {
+func (e *Engine) AwaitUnblocked(ctx context.Context, c *broker.Connection) error {
 	reason := e.Blocked()
 	if reason == "" {
 		return nil
@@ -99,7 +99,7 @@ func (e *engine) AwaitUnblocked(ctx context.Context, c *broker.Connection) error
 
 // waitOutBlockade carries out the commands before the first publish, waits
 // until publishing is allowed again, and returns the rest.
-func (e *engine) waitOutBlockade(ctx context.Context, c *broker.Connection, commands []broker.Command) ([]broker.Command, error) {
+func (e *Engine) waitOutBlockade(ctx context.Context, c *broker.Connection, commands []broker.Command) ([]broker.Command, error) {
 	i := slices.IndexFunc(commands, func(command broker.Command) bool {
 		_, publishes := command.Method.(*wire.BasicPublish)
 		return publishes

@@ -15,7 +15,7 @@ import (
 // A busy one's checkpoints come when the index says that they are due.
 const checkpointEvery = 5 * time.Second
 
-func (e *engine) takeCheckpoints(ctx context.Context) error {
+func (e *Engine) takeCheckpoints(ctx context.Context) error {
 	ticker := time.NewTicker(checkpointEvery)
 	defer ticker.Stop()
 	for {
@@ -42,7 +42,7 @@ func (e *engine) takeCheckpoints(ctx context.Context) error {
 // checkpoint brings Pebble up to the present record. The broker holds still
 // only for a slice at a time, as the changes are copied out and their pages freed. One
 // that was begun must be finished, so only a failure interrupts it.
-func (e *engine) checkpoint(flush bool) error {
+func (e *Engine) checkpoint(flush bool) error {
 	e.checkpointing.Lock()
 	defer e.checkpointing.Unlock()
 
@@ -76,7 +76,7 @@ func (e *engine) checkpoint(flush bool) error {
 }
 
 // inSlices calls slice under the lock until it reports that there is no more to do.
-func (e *engine) inSlices(slice func() (more bool)) {
+func (e *Engine) inSlices(slice func() (more bool)) {
 	for more := true; more; runtime.Gosched() {
 		e.mu.Lock()
 		more = slice()
@@ -86,7 +86,7 @@ func (e *engine) inSlices(slice func() (more bool)) {
 }
 
 // witness waits for a committed block that ends at or after a record of the state's.
-func (e *engine) witness(n record.Number) (wal.Position, error) {
+func (e *Engine) witness(n record.Number) (wal.Position, error) {
 	if e.Follows() {
 		return e.store.Reader().End(), nil
 	}
@@ -95,7 +95,7 @@ func (e *engine) witness(n record.Number) (wal.Position, error) {
 
 // View returns the committed state of this moment, which the caller must close
 // before the node. Reading it does not hold up the broker.
-func (e *engine) View(ctx context.Context) (*index.State, error) {
+func (e *Engine) View(ctx context.Context) (*index.State, error) {
 	if e.Follows() {
 		// No later checkpoint may come first, since that could be in the middle of a command.
 		e.folding.Lock()

@@ -20,7 +20,7 @@ const (
 )
 
 // ringAlarms gives the broker a step whenever something has fallen due.
-func (e *engine) ringAlarms(ctx context.Context) error {
+func (e *Engine) ringAlarms(ctx context.Context) error {
 	for {
 		e.mu.Lock()
 		e.alarm = e.broker.NextAlarm()
@@ -50,7 +50,7 @@ func (e *engine) ringAlarms(ctx context.Context) error {
 }
 
 // supplyPayloads reads the payloads that the broker wants, so that it never waits for one.
-func (e *engine) supplyPayloads(ctx context.Context) error {
+func (e *Engine) supplyPayloads(ctx context.Context) error {
 	for {
 		select {
 		case <-e.payloadsWanted:
@@ -76,7 +76,7 @@ func (e *engine) supplyPayloads(ctx context.Context) error {
 
 // supplyOnce supplies one round of payloads. The first that it cannot read ends
 // the round, unless that is damaged: the broker then parks its message.
-func (e *engine) supplyOnce() (unread, err error) {
+func (e *Engine) supplyOnce() (unread, err error) {
 	e.mu.Lock()
 	wanted := e.broker.Wanted()
 	e.mu.Unlock()

@@ -28,9 +28,13 @@ type clock struct {
 	periods record.ClockPeriods
 	// started says that the run has its first records, which no Clock may come before.
 	started bool
-	// These are as in Config, and may be nil.
+	// skew is as in Config, and clockError as in SetClockError. Either may be nil.
 	skew, clockError func() time.Duration
 }
+
+// SetClockError has the engine keep a cluster's time: clockError returns how far the wall clock is ahead of that.
+// Call it before the first role.
+func (e *Engine) SetClockError(clockError func() time.Duration) { e.clockError = clockError }
 
 // resume sets the clock for a start on a state, and returns the period that must then be recorded, if any.
 func (c *clock) resume(now time.Time, state *index.State) *record.ClockPeriod {
@@ -83,13 +87,13 @@ func (c *clock) flaps(now record.Time) bool {
 }
 
 // readClock leaves a change of the wall clock for later while the log cannot take its record. The engine is locked.
-func (e *engine) readClock(now time.Time) (record.Time, *record.ClockPeriod) {
+func (e *Engine) readClock(now time.Time) (record.Time, *record.ClockPeriod) {
 	e.clock.periods = e.state.ClockPeriods()
 	return e.clock.read(now, func() bool { return e.clock.started && e.state.Format() >= record.Format2 })
 }
 
 // timeStep returns the time of the step f, and f with a record before it if the wall clock has been set. The engine is locked.
-func (e *engine) timeStep(now time.Time, f func()) (record.Time, func()) {
+func (e *Engine) timeStep(now time.Time, f func()) (record.Time, func()) {
 	t, next := e.readClock(now)
 	if next == nil {
 		return t, f
@@ -99,14 +103,14 @@ func (e *engine) timeStep(now time.Time, f func()) (record.Time, func()) {
 }
 
 // reportClock tells the operator of a new period, unless that is nil or only follows a gap.
-func (e *engine) reportClock(next *record.ClockPeriod) {
+func (e *Engine) reportClock(next *record.ClockPeriod) {
 	if was := e.state.ClockPeriods().Offset(); next != nil && next.Offset != was {
 		e.logger.Warn("the wall clock has been set, which moves no deadline", "by", next.Offset.UTC().Sub(was.UTC()))
 	}
 }
 
 // Clock returns the log's time now, and what converts the times of all committed records.
-func (e *engine) Clock(ctx context.Context) (record.ClockReading, error) {
+func (e *Engine) Clock(ctx context.Context) (record.ClockReading, error) {
 	e.mu.Lock()
 	periods, last, folded := e.state.ClockPeriods(), e.state.Time(), uint64(e.state.Record())
 	if !e.Follows() {

@@ -40,7 +40,7 @@ type damageWatch struct {
 }
 
 // Payload implements amqp.Engine. Damage that it meets is noted, and the messages that it touches are parked.
-func (e *engine) Payload(n record.Number) ([]byte, error) {
+func (e *Engine) Payload(n record.Number) ([]byte, error) {
 	log := e.store.Reader()
 	payload, err := log.Payload(uint64(n))
 	if errors.Is(err, wal.ErrDamaged) && !log.Damaged().Contains(uint64(n)) {
@@ -51,16 +51,16 @@ func (e *engine) Payload(n record.Number) ([]byte, error) {
 }
 
 // ParkUnsent implements amqp.Engine.
-func (e *engine) ParkUnsent(c *broker.Connection, unsent *broker.Effect, cause error) (instead wire.Method, ok bool) {
+func (e *Engine) ParkUnsent(c *broker.Connection, unsent *broker.Effect, cause error) (instead wire.Method, ok bool) {
 	ok = errors.Is(cause, wal.ErrDamaged) && e.park(func() { instead = e.broker.ParkUnsent(c, unsent) }) == nil
 	return instead, ok
 }
 
 // ParkAcked is the broker's ParkAcked.
-func (e *engine) ParkAcked(c *broker.Content) error { return e.park(func() { e.broker.ParkAcked(c) }) }
+func (e *Engine) ParkAcked(c *broker.Content) error { return e.park(func() { e.broker.ParkAcked(c) }) }
 
 // park has the state searched after f, since a repair may have come between the read and this step.
-func (e *engine) park(f func()) error {
+func (e *Engine) park(f func()) error {
 	_, err := e.stepWithDamage(f)
 	e.damage.stale.Store(true)
 	notify.Signal(e.damage.due)
@@ -68,7 +68,7 @@ func (e *engine) park(f func()) error {
 }
 
 // stepWithDamage is step for a broker that knows of all the damage found so far.
-func (e *engine) stepWithDamage(f func()) (record.Number, error) {
+func (e *Engine) stepWithDamage(f func()) (record.Number, error) {
 	return e.step(func() {
 		w, known := &e.damage, e.store.Reader().Damaged()
 		if known != w.told && (w.told == nil || !w.told.Equals(known)) {
@@ -84,7 +84,7 @@ func (e *engine) stepWithDamage(f func()) (record.Number, error) {
 	})
 }
 
-func (e *engine) watchDamage(ctx context.Context) error {
+func (e *Engine) watchDamage(ctx context.Context) error {
 	for log := e.store.Reader(); ctx.Err() == nil; {
 		changed, began := log.DamageChanged(), time.Now()
 		err := e.SettleDamage(ctx)
@@ -109,7 +109,7 @@ func (e *engine) watchDamage(ctx context.Context) error {
 
 // SettleDamage reads the known damage again, parks the messages that it touches,
 // and returns those whose payloads are sound. The node does so by itself too.
-func (e *engine) SettleDamage(ctx context.Context) error {
+func (e *Engine) SettleDamage(ctx context.Context) error {
 	w, log := &e.damage, e.store.Reader()
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -140,7 +140,7 @@ func (e *engine) SettleDamage(ctx context.Context) error {
 }
 
 // logDamage tells the operator what has changed. The watch is locked.
-func (e *engine) logDamage(known *roaring64.Bitmap) {
+func (e *Engine) logDamage(known *roaring64.Bitmap) {
 	before := e.damage.logged
 	if e.damage.logged = known; before == nil {
 		before = roaring64.New()
@@ -156,7 +156,7 @@ func (e *engine) logDamage(known *roaring64.Bitmap) {
 
 // EachDamaged visits, a step's worth at a time, the copies that are parked because of damage, and
 // those that need one of the given payloads. It reads a view, so they may have moved on since.
-func (e *engine) EachDamaged(ctx context.Context, payloads *roaring64.Bitmap, visit func([]index.Copy) error) error {
+func (e *Engine) EachDamaged(ctx context.Context, payloads *roaring64.Bitmap, visit func([]index.Copy) error) error {
 	view, err := e.View(ctx)
 	if err != nil {
 		return err
@@ -176,7 +176,7 @@ func (e *engine) EachDamaged(ctx context.Context, payloads *roaring64.Bitmap, vi
 }
 
 // settleCopies parks, returns or discards each copy, as its payloads are. sound has those that have been read.
-func (e *engine) settleCopies(ctx context.Context, copies []index.Copy, sound *roaring64.Bitmap) error {
+func (e *Engine) settleCopies(ctx context.Context, copies []index.Copy, sound *roaring64.Bitmap) error {
 	log := e.store.Reader()
 	check := func(n record.Number) error {
 		switch {
@@ -225,7 +225,7 @@ func (e *engine) settleCopies(ctx context.Context, copies []index.Copy, sound *r
 
 // ReadAhead reads the messages that so many basic.gets of a user's would take, so that the broker
 // knows of any damage first. It is for a visit, which settles its messages before it reads them.
-func (e *engine) ReadAhead(ctx context.Context, user, vhost, queue string, count int) error {
+func (e *Engine) ReadAhead(ctx context.Context, user, vhost, queue string, count int) error {
 	read := map[broker.Stored]bool{}
 	for again := true; again && ctx.Err() == nil; {
 		var next []broker.Stored
@@ -243,7 +243,7 @@ func (e *engine) ReadAhead(ctx context.Context, user, vhost, queue string, count
 }
 
 // IsDamaged reads a message and its overlay, and reports whether either is damaged.
-func (e *engine) IsDamaged(m broker.Stored) bool {
+func (e *Engine) IsDamaged(m broker.Stored) bool {
 	_, err := e.Payload(m.Message)
 	if err == nil && m.Overlay != 0 {
 		_, err = e.Payload(m.Overlay)

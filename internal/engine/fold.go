@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/resource/throttle"
 	"github.com/spoormq/spoor/wal"
 )
@@ -13,7 +14,7 @@ import (
 // foldEvery lets a follower's blocks gather, since each round begins with a search of the log.
 const foldEvery = 20 * time.Millisecond
 
-func (e *engine) keepUp(ctx context.Context) error {
+func (e *Engine) keepUp(ctx context.Context) error {
 	for log := e.store.Reader(); ; {
 		next := log.End().Record + 1
 		if err := e.catchUp(ctx); err != nil {
@@ -30,7 +31,7 @@ func (e *engine) keepUp(ctx context.Context) error {
 }
 
 // catchUp folds all that is committed now.
-func (e *engine) catchUp(ctx context.Context) error {
+func (e *Engine) catchUp(ctx context.Context) error {
 	e.folding.Lock()
 	defer e.folding.Unlock()
 	return e.fold(ctx)
@@ -40,7 +41,7 @@ var errInterrupted = errors.New("the fold was interrupted")
 
 // fold is catchUp for the holder of e.folding. It locks the engine for a block at a time, and not while it
 // reads the log. It ends only between blocks, but takes a checkpoint inside one that changes more than memory holds.
-func (e *engine) fold(ctx context.Context) error {
+func (e *Engine) fold(ctx context.Context) error {
 	ctx = throttle.Without(ctx)
 	e.mu.Lock()
 	from := uint64(e.state.Record()) + 1
@@ -80,4 +81,13 @@ func (e *engine) fold(ctx context.Context) error {
 	}
 	// After a record that failed the lock is still held, so no checkpoint takes that state.
 	return e.failState(err)
+}
+
+func (e *Engine) lookAsFollower(ctx context.Context, f func(*broker.Broker)) error {
+	if err := e.catchUp(ctx); err != nil {
+		return err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.failState(index.Guard(func() { f(e.broker) }))
 }

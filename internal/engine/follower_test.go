@@ -15,13 +15,20 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
+// follow returns a follower of the leader's log, which folds only when it gets a request.
+func follow(t *testing.T, leader *testNode, state *index.State) *Engine {
+	e := New(Config{Manual: true})
+	e.Load(leader.Storage(), state)
+	require.NoError(t, e.Follow(t.Context()))
+	return e
+}
+
 func TestAFollowerChecksLoginsAgainstAllThatIsCommitted(t *testing.T) {
 	leader := startNode(t, t.TempDir())
 	state, err := index.Open(datadir.At(t.TempDir()).Index())
 	require.NoError(t, err)
 	defer state.Close()
-	// It folds only when it is asked something.
-	follower := Follow(leader.Storage(), state, Config{Manual: true})
+	follower := follow(t, leader, state)
 	logIn := func() error {
 		_, err := follower.Authenticate(t.Context(), "ann", "guest", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 		return err
@@ -41,7 +48,7 @@ func TestAFollowersLoginCostsNothingForTheTopology(t *testing.T) {
 	state, err := index.Open(datadir.At(t.TempDir()).Index())
 	require.NoError(t, err)
 	defer state.Close()
-	follower := Follow(leader.Storage(), state, Config{Manual: true})
+	follower := follow(t, leader, state)
 	declared := 0
 	declareAndLogIn := func(more int) {
 		commands := make([]broker.Command, more)

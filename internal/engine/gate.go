@@ -23,8 +23,6 @@ type gate struct {
 	queue     []waiting
 	// effects counts those in the queue.
 	effects int
-	// sendings has those that their takers send themselves, by *Sending.
-	sendings sync.Map
 }
 
 // waiting is one step's effects.

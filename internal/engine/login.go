@@ -38,7 +38,7 @@ type logins struct {
 func newLogins() logins { return logins{checker: auth.NewChecker(), failed: make(chan struct{}, 1)} }
 
 // Authenticate implements amqp.Engine.
-func (e *engine) Authenticate(ctx context.Context, user, password string, from net.Addr) (record.Number, error) {
+func (e *Engine) Authenticate(ctx context.Context, user, password string, from net.Addr) (record.Number, error) {
 	credential, err := e.logIn(ctx, user, from, func(credential record.Number) error {
 		return e.checkPassword(ctx, credential, auth.Attempt{User: user, Password: password, Host: hostOf(from).String()})
 	})
@@ -49,7 +49,7 @@ func (e *engine) Authenticate(ctx context.Context, user, password string, from n
 }
 
 // Recognize implements amqp.Engine.
-func (e *engine) Recognize(ctx context.Context, user string, from net.Addr) (record.Number, error) {
+func (e *Engine) Recognize(ctx context.Context, user string, from net.Addr) (record.Number, error) {
 	return e.logIn(ctx, user, from, func(credential record.Number) error {
 		if credential == 0 {
 			return fmt.Errorf("the certificate names the user %.255q, who does not exist", user)
@@ -59,7 +59,7 @@ func (e *engine) Recognize(ctx context.Context, user string, from net.Addr) (rec
 }
 
 // logIn returns a user's record if check accepts it. Otherwise it counts a failure, and takes its time.
-func (e *engine) logIn(ctx context.Context, user string, from net.Addr, check func(credential record.Number) error) (record.Number, error) {
+func (e *Engine) logIn(ctx context.Context, user string, from net.Addr, check func(credential record.Number) error) (record.Number, error) {
 	began := time.Now()
 	// A follower's state trails its log, which may have a new user or password.
 	if e.Follows() {
@@ -100,7 +100,7 @@ func hostOf(address net.Addr) net.IP {
 	return nil
 }
 
-func (e *engine) checkPassword(ctx context.Context, credential record.Number, attempt auth.Attempt) error {
+func (e *Engine) checkPassword(ctx context.Context, credential record.Number, attempt auth.Attempt) error {
 	if credential == 0 {
 		return errWrongLogin
 	}
@@ -115,7 +115,7 @@ func (e *engine) checkPassword(ctx context.Context, credential record.Number, at
 }
 
 // logLoginFailures logs the first failure at once, and sums up those that follow it closely.
-func (e *engine) logLoginFailures(ctx context.Context) error {
+func (e *Engine) logLoginFailures(ctx context.Context) error {
 	for {
 		select {
 		case <-e.logins.failed:
@@ -132,7 +132,7 @@ func (e *engine) logLoginFailures(ctx context.Context) error {
 	}
 }
 
-func (e *engine) flushLoginFailures() error {
+func (e *Engine) flushLoginFailures() error {
 	l := &e.logins
 	l.mu.Lock()
 	failures := l.failures

@@ -9,30 +9,30 @@ import (
 // decides when they happen. It rings the alarms through Step.
 
 // Step takes one step, and waits for nothing.
-func (n *Node) Step(f func(*broker.Broker)) error {
-	_, err := n.step(func() { f(n.broker) })
+func (e *Engine) Step(f func(*broker.Broker)) error {
+	_, err := e.step(func() { f(e.broker) })
 	return err
 }
 
 // Supply gives the broker one round of the payloads that it wants.
-func (n *Node) Supply() (unread, err error) { return n.supplyOnce() }
+func (e *Engine) Supply() (unread, err error) { return e.supplyOnce() }
 
 // Hurry has the open block committed without lingering.
-func (n *Node) Hurry() { n.log.Hurry() }
+func (e *Engine) Hurry() { e.log.Hurry() }
 
 // Checkpoint takes and flushes a checkpoint now.
-func (n *Node) Checkpoint() error { return n.checkpoint(true) }
+func (e *Engine) Checkpoint() error { return e.checkpoint(true) }
 
 // Peek calls f between two steps. What it sees may not be committed yet.
-func (n *Node) Peek(f func(*broker.Broker, *index.State)) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	f(n.broker, n.state)
+func (e *Engine) Peek(f func(*broker.Broker, *index.State)) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	f(e.broker, e.state)
 }
 
 // PeekState is Peek without the broker.
-func (n *Node) PeekState(f func(*index.State)) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	f(n.state)
+func (e *Engine) PeekState(f func(*index.State)) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	f(e.state)
 }

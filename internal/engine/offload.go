@@ -7,7 +7,7 @@ import (
 )
 
 // doOffloaded does the work that the broker's tasks want done without the lock.
-func (e *engine) doOffloaded(ctx context.Context) error {
+func (e *Engine) doOffloaded(ctx context.Context) error {
 	for {
 		select {
 		case <-e.offloaded:

@@ -33,7 +33,7 @@ type backlog struct {
 }
 
 // notePages follows each change to the state's pages. The engine is locked.
-func (e *engine) notePages() {
+func (e *Engine) notePages() {
 	if e.state.Due() {
 		notify.Signal(e.checkpointDue)
 	}
@@ -54,9 +54,9 @@ func (e *engine) notePages() {
 }
 
 // waitForCheckpoint returns once the backlog is below a level.
-func (e *engine) waitForCheckpoint(ctx context.Context, level int) error {
+func (e *Engine) waitForCheckpoint(ctx context.Context, level int) error {
 	for b := e.paging.backlog.Load(); b != nil && b.level >= level; b = e.paging.backlog.Load() {
-		if e.manual {
+		if e.config.Manual {
 			return e.checkpoint(true)
 		}
 		select {
@@ -71,7 +71,7 @@ func (e *engine) waitForCheckpoint(ctx context.Context, level int) error {
 }
 
 // workOf calls f within a step, and returns the index's work for it.
-func (e *engine) workOf(f func()) uint64 {
+func (e *Engine) workOf(f func()) uint64 {
 	before := e.state.Work()
 	f()
 	return e.state.Work() - before
@@ -79,7 +79,7 @@ func (e *engine) workOf(f func()) uint64 {
 
 // charge calls f within a step, and reports whether c has now done heavy work during a backlog.
 // Those who have wait from BacklogHigh on, which leaves the rest of the pages' memory to the others.
-func (e *engine) charge(c *broker.Connection, f func()) (heavy bool) {
+func (e *Engine) charge(c *broker.Connection, f func()) (heavy bool) {
 	work := e.workOf(f)
 	if b := e.paging.backlog.Load(); b != nil {
 		work += b.work[c]
@@ -89,7 +89,7 @@ func (e *engine) charge(c *broker.Connection, f func()) (heavy bool) {
 }
 
 // ring takes one step of what has fallen due. After a slice of a large job, it gets the index ready for the next.
-func (e *engine) ring(ctx context.Context) error {
+func (e *Engine) ring(ctx context.Context) error {
 	var heavy bool
 	if _, err := e.step(func() { heavy = e.workOf(e.broker.Ring) >= heavyWork }); err != nil || !heavy {
 		return err
@@ -102,7 +102,7 @@ func (e *engine) ring(ctx context.Context) error {
 
 // readPages reads the pages that steps are about to need. It pauses
 // while the backlog is full, and so then do deliveries from the disk.
-func (e *engine) readPages(ctx context.Context) error {
+func (e *Engine) readPages(ctx context.Context) error {
 	e.mu.Lock()
 	e.state.EnableReadAhead()
 	e.mu.Unlock()
@@ -122,7 +122,7 @@ func (e *engine) readPages(ctx context.Context) error {
 }
 
 // catchUpOnPages returns once the pages that are wanted now have been read.
-func (e *engine) catchUpOnPages() (err error) {
+func (e *Engine) catchUpOnPages() (err error) {
 	e.mu.Lock()
 	rounds := max(e.state.ReadAheadRounds(), 1)
 	e.mu.Unlock()
@@ -132,7 +132,7 @@ func (e *engine) catchUpOnPages() (err error) {
 	return err
 }
 
-func (e *engine) readPagesOnce() error {
+func (e *Engine) readPagesOnce() error {
 	e.paging.reading.Lock()
 	defer e.paging.reading.Unlock()
 	var r *index.ReadAhead

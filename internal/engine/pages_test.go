@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/spoormq/spoor/amqp/amqptest"
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/resource/memory"
@@ -22,13 +23,13 @@ const smallBudget = 32 << 20
 func startNodeWithin(t *testing.T, dir string, budget *memory.Budget) *testNode {
 	n := &testNode{t: t, dir: dir}
 	var err error
-	n.Node, err = Open(t.Context(), Config{DataDir: dir, Memory: budget})
+	n.Engine, err = Open(t.Context(), Config{DataDir: dir, Memory: budget})
 	n.check(err)
 	t.Cleanup(func() { _ = n.Close() })
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	n.check(err)
 	n.address = l.Addr().String()
-	n.ServeAMQP(l, nil)
+	t.Cleanup(amqptest.Serve(n, l))
 	return n
 }
 
@@ -166,10 +167,12 @@ func TestAFollowerCheckpointsInsideABlock(t *testing.T) {
 	state, err := index.OpenWithin(datadir.At(t.TempDir()).Index(), budget)
 	require.NoError(t, err)
 	defer state.Close()
-	follower := Follow(leader.Storage(), state, Config{Manual: true, OnStep: func(time.Time, time.Duration) {
+	follower := New(Config{Manual: true, OnStep: func(time.Time, time.Duration) {
 		// A record may go past the limit, and a checkpoint's batch adds to it.
 		assert.Less(t, budget.Used(memory.Pages), budget.Size(memory.Pages)*3/2)
 	}})
+	follower.Load(leader.Storage(), state)
+	require.NoError(t, follower.Follow(t.Context()))
 	view, err := follower.View(t.Context())
 	require.NoError(t, err)
 	defer view.Close()

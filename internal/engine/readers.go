@@ -33,13 +33,13 @@ func newReaders(budget *memory.Budget) readers {
 }
 
 // Questions returns what all questions about history share.
-func (e *engine) Questions() *throttle.Limiter { return e.readers.questions }
+func (e *Engine) Questions() *throttle.Limiter { return e.readers.questions }
 
 // admitted marks the context of a fold that has its room.
 type admitted struct{}
 
 // AdmitView waits until there is room for one more View, which is the caller's until it calls release.
-func (e *engine) AdmitView(ctx context.Context) (release func(), err error) {
+func (e *Engine) AdmitView(ctx context.Context) (release func(), err error) {
 	e.mu.Lock()
 	size, _ := e.state.CopySizes()
 	e.mu.Unlock()
@@ -48,7 +48,7 @@ func (e *engine) AdmitView(ctx context.Context) (release func(), err error) {
 
 // AdmitFold is AdmitView for a View and a state that records are folded onto.
 // What the caller asks with the returned context is within that room.
-func (e *engine) AdmitFold(ctx context.Context) (_ context.Context, release func(), err error) {
+func (e *Engine) AdmitFold(ctx context.Context) (_ context.Context, release func(), err error) {
 	e.mu.Lock()
 	view, fold := e.state.CopySizes()
 	e.mu.Unlock()

@@ -28,7 +28,7 @@ func gateLimit(budget *memory.Budget) int {
 
 // reserve waits for room for the first of the commands, and returns how many that is. Those
 // that only settle deliveries do not wait, since they bound themselves and make room.
-func (e *engine) reserve(ctx context.Context, commands []broker.Command) (n int, release func(), err error) {
+func (e *Engine) reserve(ctx context.Context, commands []broker.Command) (n int, release func(), err error) {
 	if onlySettle(commands) {
 		return len(commands), func() {}, nil
 	}
@@ -60,7 +60,7 @@ func onlySettle(commands []broker.Command) bool {
 }
 
 // lockForStep takes the lock at a moment when there is room for a step, or when none will come.
-func (e *engine) lockForStep() {
+func (e *Engine) lockForStep() {
 	for e.mu.Lock(); !e.Follows(); {
 		if _, crowded := e.gate.crowded(); !crowded && !e.log.Overfull() {
 			return
@@ -74,14 +74,14 @@ func (e *engine) lockForStep() {
 }
 
 // waitForRoom is for those who add to the log and to the index without a reservation.
-func (e *engine) waitForRoom(ctx context.Context) error {
+func (e *Engine) waitForRoom(ctx context.Context) error {
 	if err := e.waitForCheckpoint(ctx, index.BacklogFull); err != nil {
 		return err
 	}
 	return e.waitForLog(ctx)
 }
 
-func (e *engine) waitForLog(ctx context.Context) error {
+func (e *Engine) waitForLog(ctx context.Context) error {
 	if last, crowded := e.gate.crowded(); crowded {
 		if _, err := e.log.Commit(ctx, uint64(last)); err != nil {
 			return err

@@ -33,7 +33,7 @@ func startSlowNode(t *testing.T) *slowNode {
 	t.Parallel()
 	n := &slowNode{testNode: testNode{t: t}, budget: memory.New(512 << 20)}
 	var err error
-	n.Node, err = Open(t.Context(), Config{
+	n.Engine, err = Open(t.Context(), Config{
 		DataDir: t.TempDir(), Memory: n.budget,
 		Log: wal.Options{Intercept: n.intercept, Observe: func(c wal.CommitStats) { n.fullest.Store(max(n.fullest.Load(), int64(c.Records))) }},
 		OnRecord: func(r record.Record) {

@@ -15,15 +15,16 @@ import (
 )
 
 // unstarted returns the node that Open would start, and its start.
-func unstarted(t *testing.T, config *Config) (n *Node, start func()) {
+func unstarted(t *testing.T, config *Config) (n *Engine, start func()) {
 	t.Helper()
 	found, err := recovery.Open(t.Context(), datadir.At(config.DataDir), config.Recovery())
 	require.NoError(t, err)
-	n = newNode(found.Log.Store, found.Log.Group, found.State, config)
-	n.own = found.Log
+	n = New(*config)
+	n.Load(found.Log.Store, found.State)
+	n.ownLog = found.Log
+	n.beginRole(found.Log.Group)
 	return n, func() {
-		_, err := n.start(t.Context(), broker.Beginning{}, found.Log.Run, config)
-		require.NoError(t, err)
+		require.True(t, n.startBroker(t.Context(), broker.Beginning{}, found.Log.Run))
 		t.Cleanup(func() { require.NoError(t, n.Close()) })
 	}
 }
@@ -36,7 +37,7 @@ func TestNoChoreBeginsBeforeTheClockIsSet(t *testing.T) {
 	// Setting the clock is the first thing to read the wall clock.
 	n.clock.skew = sync.OnceValue(func() time.Duration {
 		idle := make(chan struct{})
-		go func() { n.chores.Wait(); close(idle) }()
+		go func() { n.workers.Wait(); close(idle) }()
 		select {
 		case <-idle:
 		case <-time.After(patience):

@@ -12,7 +12,7 @@ import (
 )
 
 // Survey is Look for what grows with the topology or the clients. f is called without the lock.
-func (e *engine) Survey(ctx context.Context, f func(*broker.Survey)) error {
+func (e *Engine) Survey(ctx context.Context, f func(*broker.Survey)) error {
 	if e.Follows() {
 		if err := e.catchUp(ctx); err != nil {
 			return err
@@ -26,7 +26,7 @@ func (e *engine) Survey(ctx context.Context, f func(*broker.Survey)) error {
 }
 
 // PeekSurvey is Survey without the wait: what it sees may not be committed yet.
-func (e *engine) PeekSurvey(ctx context.Context, f func(*broker.Survey)) error {
+func (e *Engine) PeekSurvey(ctx context.Context, f func(*broker.Survey)) error {
 	s := e.broker.Survey(surveyLock{e, ctx})
 	damage := e.failState(index.Guard(func() { f(s) }))
 	return errors.Join(damage, s.Err())
@@ -36,7 +36,7 @@ func (e *engine) PeekSurvey(ctx context.Context, f func(*broker.Survey)) error {
 const disconnectSlice = 32
 
 // Disconnect closes those of a survey's connections that are still open.
-func (e *engine) Disconnect(ctx context.Context, clients []broker.ConnectionInfo, text string, by record.Actor) error {
+func (e *Engine) Disconnect(ctx context.Context, clients []broker.ConnectionInfo, text string, by record.Actor) error {
 	for some := range slices.Chunk(clients, disconnectSlice) {
 		err := e.Do(ctx, func(b *broker.Broker) error {
 			for i := range some {
@@ -55,7 +55,7 @@ func (e *engine) Disconnect(ctx context.Context, clients []broker.ConnectionInfo
 
 // A surveyLock has surveys wait among themselves, so that a step waits for one slice however many there are.
 type surveyLock struct {
-	e   *engine
+	e   *Engine
 	ctx context.Context
 }
 

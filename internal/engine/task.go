@@ -9,7 +9,7 @@ import (
 
 // run takes f as a task of the broker, which may take many steps, and returns the last record at its end.
 // It waits for that end even if ctx has ended, since f may still use the caller's variables.
-func (e *engine) run(f func()) (record.Number, error) {
+func (e *Engine) run(f func()) (record.Number, error) {
 	var done <-chan struct{}
 	last, err := e.step(func() { done = e.broker.Run(f) })
 	if err != nil || done == nil {
@@ -24,8 +24,8 @@ func (e *engine) run(f func()) (record.Number, error) {
 
 // awaitTask waits until done is closed. The slices of all tasks are taken by ringAlarms,
 // so however many there are, other clients compete with one goroutine for the lock.
-func (e *engine) awaitTask(ctx context.Context, done <-chan struct{}) error {
-	for e.manual && !isClosed(done) {
+func (e *Engine) awaitTask(ctx context.Context, done <-chan struct{}) error {
+	for e.config.Manual && !isClosed(done) {
 		// Another caller may have ended it meanwhile, and with it the run.
 		if err := e.ringByHand(ctx); err != nil && !isClosed(done) {
 			return err
@@ -42,7 +42,7 @@ func (e *engine) awaitTask(ctx context.Context, done <-chan struct{}) error {
 }
 
 // ringByHand stands in for ringAlarms in a simulation. Each slice gets a block of its own, so that a crash can fall between any two.
-func (e *engine) ringByHand(ctx context.Context) error {
+func (e *Engine) ringByHand(ctx context.Context) error {
 	last, err := e.step(func() {})
 	if err == nil {
 		_, err = e.log.Commit(ctx, uint64(last))

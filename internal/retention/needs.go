@@ -8,9 +8,7 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/index/reference"
-	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/datadir"
-	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
 )
@@ -29,17 +27,7 @@ func (k *Keeper) needsNow(ctx context.Context) (needs, error) {
 	}
 	n := needs{reference.NewSetIn(k.dir.Index().String()), uint64(view.Record())}
 	// These come second: what the state has let go of by then is among them, or has been sent.
-	var unsent []record.Number
-	k.node.Unsent(func(effects []broker.Effect) {
-		for i := range effects {
-			for _, stored := range [...]record.Number{effects[i].Message, effects[i].Overlay} {
-				if stored != 0 {
-					unsent = append(unsent, stored)
-				}
-			}
-		}
-	})
-	for _, stored := range unsent {
+	for _, stored := range k.node.LeasedPayloads() {
 		n.AddRecord(stored, true)
 	}
 	if err := errors.Join(n.Add(view), view.Close()); err != nil {

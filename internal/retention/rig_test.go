@@ -14,6 +14,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
+	"github.com/spoormq/spoor/amqp/amqptest"
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/recovery"
@@ -55,7 +56,7 @@ func openRigWith(t testing.TB, config engine.Config, keeper func(*engine.Node) *
 	require.NoError(t, err)
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	n.ServeAMQP(l, nil)
+	t.Cleanup(amqptest.Serve(n, l))
 	r := &rig{Keeper: keeper(n), t: t, dir: config.DataDir, address: l.Addr().String()}
 	t.Cleanup(func() { r.Close(); _ = n.Close() })
 	_, r.ch = r.dial("guest:guest")

@@ -14,7 +14,6 @@ import (
 
 	"github.com/spoormq/spoor/internal/api/rabbitmq"
 	"github.com/spoormq/spoor/internal/cluster"
-	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/retention"
 	"github.com/spoormq/spoor/wal"
 )
@@ -29,7 +28,7 @@ type Cluster struct {
 	Cert, Key, CA string
 }
 
-func (p *process) runInCluster(ctx context.Context, config engine.Config) error {
+func (p *process) runInCluster(ctx context.Context) error {
 	files, err := loadCertificates(TLS{Cert: p.Cluster.Cert, Key: p.Cluster.Key, ClientCA: p.Cluster.CA}, p.Logger)
 	if err != nil {
 		return err
@@ -38,8 +37,9 @@ func (p *process) runInCluster(ctx context.Context, config engine.Config) error 
 		return fmt.Errorf("%s and %s have an authority in common, so its clients would be trusted as nodes; "+
 			"give the cluster one of its own with spoor cluster certify", p.TLS.ClientCA, p.Cluster.CA)
 	}
-	c, err := cluster.Listen(cluster.Config{
-		Address: p.Cluster.Address, Listen: p.Cluster.Listen, Peers: p.Cluster.Peers, Timeout: p.Cluster.Timeout, Node: config,
+	c, err := cluster.Start(cluster.Config{
+		Address: p.Cluster.Address, Listen: p.Cluster.Listen, Peers: p.Cluster.Peers, Timeout: p.Cluster.Timeout,
+		Engine: p.engine, FrontEnd: p.amqp, Acceptor: p.acceptor, Limits: p.limits,
 		Trust: func() (tls.Certificate, *x509.CertPool) {
 			now := files.latest()
 			return now.own, now.clients
@@ -49,6 +49,7 @@ func (p *process) runInCluster(ctx context.Context, config engine.Config) error 
 		return err
 	}
 	defer c.Close()
+	p.cluster = c
 	p.Storage.FetchSnapshot, p.Storage.Barrier, p.Storage.Erased = c.FetchSnapshot, c.Barrier, c.NoteErased
 	p.Storage.Peers = func() (peers []retention.Source) {
 		for _, address := range c.OtherMembers() {
@@ -61,23 +62,37 @@ func (p *process) runInCluster(ctx context.Context, config engine.Config) error 
 		Certificates: func() rabbitmq.Certificates { return files.inUse(true) },
 	})
 	p.web.cluster.Store(c)
-	p.ports.serveAMQP(c.ServeAMQP)
+	p.ports.serveAMQP(p.acceptor, c.ServeClient)
 
 	var announcing sync.WaitGroup
 	defer announcing.Wait()
 	running, stop := context.WithCancel(ctx)
 	defer stop()
 	announcing.Go(func() { p.awaitReady(running, c) })
-	return c.Run(ctx, func(ctx context.Context, spell *cluster.Spell) error {
-		return p.serve(ctx, spell.Node, spell, func(routes http.Handler) (shut func()) {
-			p.web.open(spell.Route(cluster.Port, guardRights(spell, routes), followerAnswers))
-			spell.Open()
-			return func() {
-				p.web.recovering(0, 0)
-				spell.Shut()
-			}
-		})
-	})
+	for {
+		role, err := c.NextRole(ctx)
+		if role == nil {
+			return err
+		}
+		role.End(p.serveRole(role))
+	}
+}
+
+// serveRole runs the services for as long as the engine has one role.
+func (p *process) serveRole(role *cluster.RoleRun) error {
+	s, err := p.startServices(role.Context())
+	if err != nil {
+		return err
+	}
+	defer s.stop()
+	p.web.open(p.cluster.Route(cluster.Port, p.guardRights(s.routes), followerAnswers))
+	role.StartServing(p.api.Load().Vitals)
+	p.awaitEnd(role.Context())
+	// The admin socket's clients are told that the broker has stopped, before they could be cut off.
+	err = s.socket.Close()
+	p.web.recovering(0, 0)
+	role.StopServing()
+	return err
 }
 
 func shareCertificate(one, other []*x509.Certificate) bool {
@@ -90,10 +105,10 @@ func followerAnswers(r *http.Request) bool {
 }
 
 // guardRights lets a node whose users and rights may be stale speak only of itself. A leader's metrics name queues.
-func guardRights(spell *cluster.Spell, routes http.Handler) http.Handler {
-	guarded := spell.UnlessStale(routes)
+func (p *process) guardRights(routes http.Handler) http.Handler {
+	guarded := p.cluster.UnlessStale(routes)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if isAboutNode(r) && (r.URL.Path != "/metrics" || spell.Node.Follows()) {
+		if isAboutNode(r) && (r.URL.Path != "/metrics" || p.engine.Follows()) {
 			routes.ServeHTTP(w, r)
 		} else {
 			guarded.ServeHTTP(w, r)
@@ -116,5 +131,5 @@ func (p *process) awaitReady(ctx context.Context, c *cluster.Cluster) {
 			return
 		}
 	}
-	p.sayReady()
+	p.logReady()
 }

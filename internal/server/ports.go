@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/spoormq/spoor/internal/api/rabbitmq"
-	"github.com/spoormq/spoor/internal/auth/clienttls"
+	"github.com/spoormq/spoor/internal/server/listener"
 )
 
 // ports are the listeners, of which any may be nil.
@@ -48,12 +48,12 @@ func listen(config Config) (_ *ports, err error) {
 	return p, nil
 }
 
-func (p *ports) serveAMQP(serve func(net.Listener, *clienttls.Settings)) {
+func (p *ports) serveAMQP(acceptor *listener.Acceptor, handle func(*listener.Conn)) {
 	if p.amqp != nil {
-		serve(p.amqp, nil)
+		acceptor.Serve(p.amqp, nil, handle)
 	}
 	if p.amqps != nil {
-		serve(p.amqps, &clienttls.Settings{Config: p.certificates.config(true), User: p.certificates.user})
+		acceptor.Serve(p.amqps, &listener.TLS{Config: p.certificates.config(true), User: p.certificates.user}, handle)
 	}
 }
 

@@ -20,6 +20,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
+	"github.com/spoormq/spoor/amqp/amqptest"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/engine"
@@ -63,7 +64,7 @@ func startRigWith(t *testing.T, dir string, skew func() time.Duration) *rig {
 	require.NoError(t, err)
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	n.ServeAMQP(l, nil)
+	t.Cleanup(amqptest.Serve(n, l))
 	t.Cleanup(func() { _ = n.Close() })
 	r := &rig{t: t, dir: dir, node: n, url: "amqp://guest:guest@" + l.Addr().String()}
 	r.keeper = retention.New(n, retention.Options{ArchiveAfter: 1, SnapshotEvery: 1})

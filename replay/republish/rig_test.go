@@ -13,6 +13,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
+	"github.com/spoormq/spoor/amqp/amqptest"
 	"github.com/spoormq/spoor/index/lookup"
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/engine"
@@ -63,7 +64,7 @@ func (r *rig) start() error {
 	}
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	n.ServeAMQP(l, nil)
+	t.Cleanup(amqptest.Serve(n, l))
 	stop := sync.OnceValue(func() error {
 		runner.Close()
 		return n.Close()

@@ -18,6 +18,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
+	"github.com/spoormq/spoor/amqp/amqptest"
 	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/engine"
@@ -106,7 +107,7 @@ func earlyDays(t *testing.T, dir string) {
 	require.NoError(t, err)
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	go n.ServeAMQP(l, nil)
+	t.Cleanup(amqptest.Serve(n, l))
 	c := connect(t, l.Addr().String())
 	upkeep := func(o retention.Options) {
 		o.LowerAtOnce = true

@@ -56,11 +56,14 @@ type process struct {
 	outbox  []*pb.Message
 	writes  sync.WaitGroup
 	writing bool
-	spell   *cluster.Spell
-	// stopWork ends the spell's tasks.
+	engine  *engine.Engine
+	// role is nil between two roles, and seenRole is the one at the last look. deposed says how the last one ended.
+	role, seenRole *cluster.RoleRun
+	deposed        bool
+	// stopWork ends the role's tasks.
 	stopWork context.CancelFunc
 
-	// term is that in which it began its spell. dismissed are the clients of its earlier ones, who must hear no more.
+	// term is that in which it began its role. dismissed are the clients of its earlier ones, who must hear no more.
 	term      uint64
 	dismissed []*connection
 	// shown is the end of its committed log, and folded its state's last record, at the last look.
@@ -89,13 +92,14 @@ func (p *peer) elected() bool {
 	return view.Leader == p.id
 }
 
-func (p *peer) settings() (cluster.Manual, engine.Config) {
-	config := cluster.Config{Address: p.name, Node: p.configure()}
-	config.Node.Logger = slog.New(slog.DiscardHandler)
+func (p *peer) settings() (cluster.Manual, *engine.Engine) {
+	settings := p.configure()
+	settings.Logger = slog.New(slog.DiscardHandler)
+	config := cluster.Config{Address: p.name, Engine: engine.New(settings)}
 	for _, other := range p.site.peers {
 		config.Peers = append(config.Peers, other.name)
 	}
-	return cluster.NewManual(config, p.askClock), config.Node
+	return cluster.NewManual(config, p.askClock), config.Engine
 }
 
 func (p *peer) found() {
@@ -110,20 +114,20 @@ func (p *peer) found() {
 
 func (p *peer) start() {
 	p.report.trace("== %s starts as node %d", p.name, p.id)
-	var config engine.Config
-	p.manual, config = p.settings()
+	p.manual, p.engine = p.settings()
 	var ctx context.Context
 	ctx, p.end = context.WithCancel(context.Background())
 	p.disk.dead = false
 	go func() {
 		var err error
-		panicked := caught(func() { err = p.live(ctx, config) })
+		panicked := caught(func() { err = p.live(ctx) })
 		p.err, p.ended = errors.Join(p.err, panicked, err), true
 	}()
 	p.settle()
 }
 
-func (p *peer) live(ctx context.Context, config engine.Config) (err error) {
+func (p *peer) live(ctx context.Context) (err error) {
+	config := p.engine.Config()
 	log, state, err := recovery.OpenReplica(ctx, datadir.At(config.DataDir), config.Recovery())
 	if err != nil {
 		return err
@@ -141,7 +145,8 @@ func (p *peer) live(ctx context.Context, config engine.Config) (err error) {
 		return errors.Join(err, state.Close())
 	}
 	p.log = log
-	err = p.manual.TakeTurns(ctx, p.replica, log, state, p.serveSpell)
+	p.manual.Load(p.replica, log, state)
+	err = p.serveRoles(ctx)
 	p.replica.Stop()
 	p.writes.Wait()
 	if p.stopping && (err == nil || errors.Is(err, wal.ErrClosed)) {
@@ -168,22 +173,29 @@ func (p *peer) remember(log *wal.Replica) error {
 	return log.SaveVote(vote)
 }
 
-// serveSpell is a cluster.Serve.
-func (p *peer) serveSpell(ctx context.Context, spell *cluster.Spell) error {
-	p.working, p.stopWork = context.WithCancel(context.Background())
-	p.spell = spell
-	select {
-	case <-ctx.Done():
-	case <-spell.Node.Failed():
+// serveRoles is the server's loop over the node's roles.
+func (p *peer) serveRoles(ctx context.Context) error {
+	for {
+		role, err := p.manual.NextRole(ctx)
+		if role == nil {
+			return err
+		}
+		p.working, p.stopWork = context.WithCancel(context.Background())
+		p.role = role
+		select {
+		case <-role.Context().Done():
+		case <-p.engine.Failed():
+		}
+		p.role = nil
+		p.tasks.Wait()
+		role.End(nil)
+		p.deposed = errors.Is(p.engine.Err(), engine.ErrDeposed)
 	}
-	p.spell = nil
-	p.tasks.Wait()
-	return nil
 }
 
-// endTask interrupts a task whose spell is over. The site does that, since the process would race with the task.
+// endTask interrupts a task whose role is over. The site does that, since the process would race with the task.
 func (p *peer) endTask() {
-	if p.spell == nil && p.stopWork != nil && p.task != nil {
+	if p.role == nil && p.stopWork != nil && p.task != nil {
 		p.stopWork()
 		synctest.Wait()
 	}
@@ -264,11 +276,11 @@ func (p *peer) lookAtReplica() {
 	if view.Leader == p.id {
 		s.sawLeader(p.id, view.Term)
 	}
-	if p.spell == nil {
+	if p.role == nil {
 		return
 	}
-	if p.node != p.spell.Node {
-		p.beginSpell(view.Term)
+	if p.seenRole != p.role {
+		p.beginRole(view.Term)
 	}
 	p.node.PeekState(func(state *index.State) { s.sawState(p, state) })
 	switch {
@@ -290,12 +302,12 @@ func confirmUpTo(clients []*connection, n record.Number) {
 	}
 }
 
-func (p *peer) beginSpell(term uint64) {
-	if len(p.connections) > 0 && errors.Is(p.node.Close(), engine.ErrDeposed) {
+func (p *peer) beginRole(term uint64) {
+	if len(p.connections) > 0 && p.deposed {
 		p.report.event("leaders deposed")
 	}
 	p.dismissed, p.connections = append(p.dismissed, p.connections...), nil
-	p.node, p.keeper, p.term, p.folded = p.spell.Node, nil, term, 0
+	p.node, p.seenRole, p.keeper, p.term, p.folded = p.engine, p.role, nil, term, 0
 	if p.report.trace("== %s serves in term %d, leading=%v", p.name, term, p.leads()); p.leads() {
 		p.report.totals["terms served"]++
 	}

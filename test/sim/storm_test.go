@@ -102,13 +102,13 @@ func (s *site) fault() {
 		p.end()
 		s.settle()
 	case n < 66 && leader != nil:
-		if leader.spell.HandOver(pick(s.rng, "", p.name)) == nil {
+		if leader.manual.HandOver(pick(s.rng, "", p.name)) == nil {
 			s.report.event("handovers")
 		}
 	case n < 74 && s.spare > 0 && leader != nil && leader.task == nil:
 		s.spare--
-		spell, name := leader.spell, pick(s.rng, s.peers...).name
-		leader.changeMembers(func() error { return spell.Remove(name, "operator") })
+		manual, name := leader.manual, pick(s.rng, s.peers...).name
+		leader.changeMembers(func() error { return manual.Remove(name, "operator") })
 	case n < 78 && s.spare > 0 && p.runs():
 		s.spare--
 		s.crash(p)
@@ -248,13 +248,13 @@ func (s *site) tend(p *peer) {
 
 func (p *peer) join(leader *peer) {
 	view, _ := leader.replica.View()
-	switch spell, applicant := leader.spell, (record.Member{Address: p.name, ID: p.id}); {
+	switch manual, applicant := leader.manual, (record.Member{Address: p.name, ID: p.id}); {
 	case view.Members.WithID(p.id).ID != 0:
 		p.copyFrom(leader)
 	case view.Members.At(p.name).Address == "":
-		leader.changeMembers(func() error { return spell.Add(p.name, "operator") })
+		leader.changeMembers(func() error { return manual.Add(p.name, "operator") })
 	default:
-		leader.changeMembers(func() error { return spell.Admit(applicant) })
+		leader.changeMembers(func() error { return manual.Admit(applicant) })
 	}
 }
 

@@ -34,7 +34,7 @@ type world struct {
 	judge        *judge
 	report       *report
 
-	node   *engine.Node
+	node   *engine.Engine
 	keeper *retention.Keeper
 	task   *task
 	// tasks are interrupted when working ends.
@@ -157,7 +157,7 @@ func (w *world) lastRecord() (n record.Number) {
 }
 
 func (w *world) serving() bool {
-	if w.node == nil || w.peer != nil && w.peer.spell == nil {
+	if w.node == nil || w.peer != nil && w.peer.role == nil {
 		return false
 	}
 	select {

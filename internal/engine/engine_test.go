@@ -11,6 +11,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/spoormq/spoor/amqp/amqptest"
 	"github.com/spoormq/spoor/internal/auth"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/datadir"
@@ -23,7 +24,7 @@ const patience = 30 * time.Second
 // A testNode is a node on a disk whose syncs the test controls, and it counts
 // every byte that it writes to a socket.
 type testNode struct {
-	*Node
+	*Engine
 	t       *testing.T
 	dir     string
 	address string
@@ -40,13 +41,13 @@ func startNode(t *testing.T, dir string) *testNode {
 	t.Helper()
 	n := &testNode{t: t, dir: dir}
 	var err error
-	n.Node, err = Open(t.Context(), Config{DataDir: dir, Log: wal.Options{Intercept: n.intercept}})
+	n.Engine, err = Open(t.Context(), Config{DataDir: dir, Log: wal.Options{Intercept: n.intercept}})
 	n.check(err)
 	t.Cleanup(func() { _ = n.Close() })
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	n.check(err)
 	n.address = l.Addr().String()
-	n.ServeAMQP(watchedListener{l, n}, nil)
+	t.Cleanup(amqptest.Serve(n, watchedListener{l, n}))
 	return n
 }
 

@@ -1,11 +1,10 @@
 package amqp
 
 import (
-	"context"
-	"io"
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,28 +13,46 @@ import (
 
 	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/engine/outbox"
+	"github.com/spoormq/spoor/internal/resource/memory"
+	"github.com/spoormq/spoor/internal/server/listener"
 )
 
+// A watchedConnection counts its running senders.
+type watchedConnection struct {
+	*connection
+	senders atomic.Int64
+}
+
 // sending returns a connection past its handshake, and the frames that its client gets.
-func sending(t *testing.T, heartbeat time.Duration) (*connection, *wire.Reader) {
+func sending(t *testing.T, heartbeat time.Duration) (*watchedConnection, *wire.Reader) {
 	ours, theirs := net.Pipe()
-	s := NewServer(nil, Options{Logger: slog.New(slog.DiscardHandler)})
-	c := s.newConnection(ours, nil)
+	s := NewServer(newFakeEngine(nil), Options{Logger: slog.New(slog.DiscardHandler)})
+	c := &watchedConnection{connection: s.newConnection(listener.NewConn(ours), s.engine.Outboxes().New())}
 	c.heartbeat = heartbeat
-	c.startSending()
-	t.Cleanup(func() {
-		c.drop(io.EOF)
-		c.stopSending()
-		s.Close(context.Background())
+	c.startHeartbeats()
+	c.outbox.Start(func() {
+		c.senders.Add(1)
+		defer c.senders.Add(-1)
+		c.send()
 	})
+	t.Cleanup(c.cleanUp)
 	return c, wire.NewReader(theirs)
 }
 
-func (o *outbox) hasSender() bool {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.attended
+// A fakeEngine hands out outboxes. A test embeds it, and adds the methods that it needs.
+type fakeEngine struct {
+	Engine
+	set *outbox.Set
 }
+
+func newFakeEngine(budget *memory.Budget) fakeEngine {
+	e := fakeEngine{set: outbox.NewSet(budget)}
+	e.set.Accept()
+	return e
+}
+
+func (e fakeEngine) Outboxes() *outbox.Set { return e.set }
 
 func TestEffectsKeepTheirOrderWhileSendersComeAndGo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -64,20 +81,11 @@ func TestAnIdleConnectionHasNoSenderAndYetItsHeartbeats(t *testing.T) {
 		began := time.Now()
 		for beat := range time.Duration(3) {
 			time.Sleep(time.Second)
-			require.False(t, c.outbox.hasSender())
+			require.Zero(t, c.senders.Load())
 			frame, err := frames.Next()
 			require.NoError(t, err)
 			require.EqualValues(t, wire.FrameHeartbeat, frame.Type)
 			require.Equal(t, (beat+1)*time.Minute/2, time.Since(began))
 		}
 	})
-}
-
-func TestAClosedOutboxStartsNoSender(t *testing.T) {
-	o, started := newOutbox(&budget{}), 0
-	o.open(func() { started++ })
-	require.True(t, o.leave())
-	o.close()
-	o.Post(heartbeat)
-	require.Equal(t, 1, started)
 }

@@ -1,0 +1,118 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/record"
+)
+
+// Connect implements amqp.Engine.
+func (e *Engine) Connect(client broker.Client) (c *broker.Connection, err error) {
+	_, err = e.step(func() { c = e.broker.Connect(client) })
+	return c, err
+}
+
+// Submit implements amqp.Engine. It waits while the disk is behind.
+func (e *Engine) Submit(ctx context.Context, c *broker.Connection, commands []broker.Command) (err error) {
+	if e.Blocked() != "" {
+		commands, err = e.waitOutBlockade(ctx, c, commands)
+	}
+	if err == nil {
+		err = e.handle(ctx, c, commands)
+	}
+	return unlessDismissed(err)
+}
+
+// unlessDismissed drops an error that the connection is told of. It is to read on until the client answers.
+func unlessDismissed(err error) error {
+	if errors.Is(err, errStopped) || errors.Is(err, ErrDeposed) {
+		return nil
+	}
+	return err
+}
+
+// handle takes as many steps as the broker wants for the commands.
+func (e *Engine) handle(ctx context.Context, c *broker.Connection, commands []broker.Command) error {
+	for len(commands) > 0 {
+		n, release, err := e.reserve(ctx, commands)
+		if err != nil {
+			return err
+		}
+		var outruns, heavy, lacksPages bool
+		var busy <-chan struct{}
+		step := e.bulkStep
+		if isQuick(commands[:n]) {
+			step = e.step
+		}
+		last, err := step(func() {
+			heavy = e.charge(c, func() { commands = commands[n-len(e.broker.Handle(c, commands[:n])):] })
+			outruns, busy, lacksPages = c.Outruns(), c.Busy(), c.LacksPages()
+		})
+		if release(); err == nil && heavy {
+			err = e.waitForCheckpoint(ctx, index.BacklogHigh)
+		}
+		if err == nil && lacksPages && len(commands) > 0 {
+			err = e.catchUpOnPages()
+		}
+		if err != nil {
+			return err
+		}
+		if outruns {
+			e.yield(ctx, last)
+		}
+		if busy != nil && len(commands) > 0 {
+			if err := e.awaitTask(ctx, busy); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// longestYield bounds what yielding costs a publisher on a slow disk.
+const longestYield = 2 * time.Millisecond
+
+// yield holds back a publisher's next batch until this one is committed. A consumer
+// gets one prefetch of messages for every block or two, so a publisher that is
+// free to make blocks large leaves it behind, however quick it is.
+func (e *Engine) yield(ctx context.Context, last record.Number) {
+	ctx, cancel := context.WithTimeout(ctx, longestYield)
+	defer cancel()
+	// The next step meets any failure.
+	_, _ = e.log.Commit(ctx, uint64(last))
+}
+
+// Credit implements amqp.Engine.
+func (e *Engine) Credit(c *broker.Connection, cost int) {
+	// A broker that takes no more steps has nothing more to deliver.
+	_, _ = e.bulkStep(func() { e.broker.Credit(c, cost) })
+}
+
+// Lose implements amqp.Engine.
+func (e *Engine) Lose(c *broker.Connection, text string) {
+	// After a failure, the next run's recovery ends the connection.
+	_, _ = e.bulkStep(func() { e.broker.Lose(c, text) })
+}
+
+// bulkStep is step for work that thousands of clients may bring at once. They queue among
+// themselves, so a quick step waits for one of them and not for all.
+func (e *Engine) bulkStep(f func()) (record.Number, error) {
+	e.bulk.Lock()
+	defer e.bulk.Unlock()
+	return e.step(f)
+}
+
+// isQuick reports whether commands are a few acks and small publishes.
+func isQuick(commands []broker.Command) bool {
+	const few, small = 4, 4 << 10
+	return len(commands) <= few && !slices.ContainsFunc(commands, func(c broker.Command) bool {
+		_, acks := c.Method.(*wire.BasicAck)
+		return !acks && (c.Message == nil || len(c.Message.Payload) > small)
+	})
+}

@@ -1,0 +1,48 @@
+package engine
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/record"
+)
+
+// LeasedPayloads returns the records whose payloads a front end has yet to read. Retention must
+// keep them, although their messages may have left the state, as after a delivery with auto-ack.
+// An event is leased from its step on: at the gate, then in its outbox or in a [Sending].
+func (e *Engine) LeasedPayloads() (payloads []record.Number) {
+	add := func(events []broker.Effect) {
+		for i := range events {
+			for _, n := range [...]record.Number{events[i].Message, events[i].Overlay} {
+				if n != 0 {
+					payloads = append(payloads, n)
+				}
+			}
+		}
+	}
+	// The gate comes first, since events move on from there.
+	e.gate.mu.Lock()
+	queue := slices.Clone(e.gate.queue)
+	e.gate.mu.Unlock()
+	for _, w := range queue {
+		add(w.effects)
+	}
+	e.outboxes.EachLeased(add)
+	for _, events := range e.leases.Range {
+		add(events.([]broker.Effect))
+	}
+	return payloads
+}
+
+// A Sending is a lease on the payloads of events that pass through no outbox, such as an HTTP request's.
+type Sending struct{ leases *sync.Map }
+
+// NewSending returns a lease that covers nothing yet.
+func (e *Engine) NewSending() *Sending { return &Sending{&e.leases} }
+
+// Set is called within the step that made the events, which must not change until the lease is released.
+func (s *Sending) Set(events []broker.Effect) { s.leases.Store(s, events) }
+
+// Done ends the lease.
+func (s *Sending) Done() { s.leases.Delete(s) }

@@ -1,0 +1,150 @@
+package outbox
+
+import (
+	"context"
+	"sync"
+
+	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/notify"
+)
+
+// maxEvents is how many events may be queued before the client's own commands wait. Credit keeps
+// deliveries well below it, so it stops only a client that sends requests and does not read the responses.
+const maxEvents = 4 * broker.CreditWindow / 512
+
+// FewEvents replaces that limit, and a front end's limit on a batch of commands, during congestion.
+const FewEvents = 16
+
+// An Outbox queues one client's committed events until its front end has sent them. It is also a lease
+// on their payloads: retention keeps each from Post until Release, even if its message has left its queue.
+//
+// It runs at most one sender, and none while it is idle: the next Post starts another.
+type Outbox struct {
+	// Draining ends when the engine stops taking clients. Serving ends later, and the front end must then drop this client.
+	Draining, Serving context.Context
+
+	set *Set
+	// filled and emptied each buffer one signal.
+	filled, emptied chan struct{}
+	senders         sync.WaitGroup
+
+	mu sync.Mutex
+	// send is nil before Start and after Close.
+	send func()
+	// hasSender means that a sender is running, or that one has failed.
+	hasSender bool
+	closed    bool
+
+	batches [][]broker.Effect
+	count   int
+	// taken has the batches that the sender is working on.
+	taken [][]broker.Effect
+	// unsent counts the queued and the taken events, as a part of the set's count.
+	unsent int
+}
+
+// Start runs send in a goroutine, now and whenever an event finds no sender.
+// send returns when the connection ends, or after Idle has reported true.
+func (o *Outbox) Start(send func()) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.send, o.hasSender = send, true
+	o.senders.Go(send)
+}
+
+// Close waits for the sender, which the front end must have interrupted, and ends the lease.
+func (o *Outbox) Close() {
+	o.mu.Lock()
+	o.send, o.closed = nil, true
+	o.account(0)
+	o.mu.Unlock()
+	o.senders.Wait()
+
+	o.set.mu.Lock()
+	defer o.set.mu.Unlock()
+	delete(o.set.outboxes, o)
+	o.set.open.Done()
+}
+
+func (o *Outbox) account(unsent int) {
+	if o.closed {
+		unsent = 0
+	}
+	o.set.unsent.Add(int64(unsent - o.unsent))
+	o.unsent = unsent
+}
+
+// Post implements broker.Outbox.
+func (o *Outbox) Post(events []broker.Effect) {
+	o.mu.Lock()
+	o.batches = append(o.batches, events)
+	o.count += len(events)
+	o.account(o.unsent + len(events))
+	if !o.hasSender && o.send != nil {
+		o.hasSender = true
+		o.senders.Go(o.send)
+	}
+	o.mu.Unlock()
+	notify.Signal(o.filled)
+}
+
+// Filled receives after a Post.
+func (o *Outbox) Filled() <-chan struct{} { return o.filled }
+
+// Take returns all that has been posted, and reuses spare for later posts.
+func (o *Outbox) Take(spare [][]broker.Effect) [][]broker.Effect {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.count >= FewEvents {
+		notify.Signal(o.emptied)
+	}
+	o.taken, o.batches, o.count = o.batches, spare[:0], 0
+	return o.taken
+}
+
+// Release ends the lease on the events of the last Take, whose payloads have been read.
+func (o *Outbox) Release() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	clear(o.taken)
+	o.taken = nil
+	o.account(o.count)
+}
+
+// Idle reports whether nothing is queued. If so, the sender must return.
+func (o *Outbox) Idle() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.hasSender = o.count > 0; !o.hasSender {
+		o.batches = nil
+	}
+	return !o.hasSender
+}
+
+// Congested is the Set's Congested.
+func (o *Outbox) Congested() bool { return o.set.Congested() }
+
+// OverLimit reports whether this outbox has many events while the set has far too many. Congestion
+// pauses deliveries and commands, but not direct replies, which have no queue to wait in.
+func (o *Outbox) OverLimit() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.unsent > 4*FewEvents && o.set.unsent.Load() > 3*o.set.maxUnsent
+}
+
+// WaitForRoom returns once the client's next commands may be submitted.
+func (o *Outbox) WaitForRoom(ctx context.Context) error {
+	for {
+		o.mu.Lock()
+		full := o.count >= maxEvents || o.count >= FewEvents && o.Congested()
+		o.mu.Unlock()
+		if !full {
+			return nil
+		}
+		select {
+		case <-o.emptied:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}

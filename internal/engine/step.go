@@ -1,0 +1,98 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/notify"
+	"github.com/spoormq/spoor/internal/record"
+)
+
+var errStopped = errors.New("the broker is stopping")
+
+// fail stops the broker for good, unless err is nil.
+func (e *Engine) fail(err error) {
+	if err != nil {
+		e.abort(err)
+	}
+}
+
+// failState is fail for an error of the state's, and adds the remedy.
+func (e *Engine) failState(err error) error {
+	if errors.Is(err, index.ErrDamaged) || errors.Is(err, index.ErrMisfit) {
+		err = fmt.Errorf("%w; the log is whole: delete the index directory and start again", err)
+	}
+	e.fail(err)
+	return err
+}
+
+// step runs f as a step of the broker, and returns the last record so far.
+func (e *Engine) step(f func()) (record.Number, error) {
+	e.lockForStep()
+	defer e.mu.Unlock()
+	if e.working.Err() != nil {
+		return 0, context.Cause(e.working)
+	}
+	if e.stopped {
+		return 0, errStopped
+	}
+	if e.Follows() {
+		return 0, ErrFollower
+	}
+	now := time.Now()
+	e.broker.SetCongested(e.outboxes.Congested())
+	effects, err := e.broker.Step(e.timeStep(now, f))
+	if err != nil {
+		return 0, e.failState(err)
+	}
+	last := e.state.Record()
+	if confirms := e.staging.handOver(); len(effects) > 0 && e.gate.hold(waiting{last, effects, now, confirms}) {
+		e.log.Hurry()
+	}
+
+	if next := e.broker.NextAlarm(); next != 0 && (e.alarm == 0 || next < e.alarm) {
+		e.alarm = next
+		notify.Signal(e.alarmMoved)
+	}
+	if e.broker.HasOffloaded() {
+		notify.Signal(e.offloaded)
+	}
+	if len(e.broker.Wanted()) > 0 {
+		notify.Signal(e.payloadsWanted)
+	}
+	e.notePages()
+	return last, nil
+}
+
+// Do runs f in a step of the broker, or in as many as it asks for, and waits until its records are committed.
+func (e *Engine) Do(ctx context.Context, f func(*broker.Broker) error) error {
+	var outcome error
+	last, err := e.run(func() { outcome = f(e.broker) })
+	if err != nil {
+		return err
+	}
+	_, err = e.log.Commit(ctx, uint64(last))
+	return errors.Join(err, outcome)
+}
+
+// Look calls f between two steps, and waits until what it saw is committed.
+// Unlike Do, it also works on a follower.
+func (e *Engine) Look(ctx context.Context, f func(*broker.Broker)) error {
+	if e.Follows() {
+		return e.lookAsFollower(ctx, f)
+	}
+	return e.Do(ctx, func(b *broker.Broker) error { f(b); return nil })
+}
+
+// stop takes the last step of a clean run.
+func (e *Engine) stop() error {
+	return e.Do(e.working, func(b *broker.Broker) error {
+		b.Stop()
+		e.stopped = true
+		return nil
+	})
+}

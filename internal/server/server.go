@@ -1,0 +1,151 @@
+// Package server is the process that `spoor serve` runs. It makes the engine, the listeners and the
+// front ends, and wires them together. It calls the engine and the cluster, and neither calls it back.
+//
+// To add a protocol: give it a port in ports.go, and make its front end beside AMQP's in [Run]. A front end is a
+// function of a listener.Conn that takes an outbox from the engine and submits commands; package amqp is the model.
+// To add a background service or an HTTP handler, see services.go. cluster.go has the loop over a node's roles.
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/spoormq/spoor/amqp"
+	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/api/rabbitmq"
+	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/cluster"
+	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/internal/retention"
+	"github.com/spoormq/spoor/internal/server/listener"
+	"github.com/spoormq/spoor/internal/server/metrics"
+	"github.com/spoormq/spoor/wal"
+)
+
+// progressGap is the least time between two log lines about a long recovery.
+const progressGap = 2 * time.Second
+
+// Config has the settings of `spoor serve`.
+type Config struct {
+	DataDir, Version string
+	// These are the addresses to listen on. An empty one is not used.
+	AMQP, HTTP, AMQPS, HTTPS string
+	TLS                      TLS
+	MaxMessageSize           int
+	MaxConnections           int
+	// MemoryLimit is the memory that the process may use: by default its cgroup's limit, if it has one.
+	MemoryLimit   int64
+	MetricsAccess string
+	Cluster       Cluster
+	Storage       retention.Options
+	Log           wal.Options
+	Logger        *slog.Logger
+}
+
+// A process has what is made once, and outlives the engine's roles.
+type process struct {
+	Config
+	ports     *ports
+	listeners []rabbitmq.Listener
+	web       *web
+	metrics   *metrics.Metrics
+	engine    *engine.Engine
+	acceptor  *listener.Acceptor
+	limits    *listener.Limits
+	amqp      *amqp.Server
+	// cluster is nil on a single broker.
+	cluster *cluster.Cluster
+	// api is that of the present role. It is set before the first client is served.
+	api atomic.Pointer[rabbitmq.API]
+}
+
+// Run serves until ctx ends or the broker fails, and returns nil after a clean
+// stop. It logs "ready" with its addresses once it serves.
+func Run(ctx context.Context, config Config) (err error) {
+	config.MaxMessageSize = cmp.Or(config.MaxMessageSize, engine.DefaultMaxMessageSize)
+	config.Storage.Logger = config.Logger
+	p := &process{Config: config, metrics: metrics.New()}
+	// The certificates and the ports come first, so that a mistake in them leaves the data directory untouched.
+	if p.ports, err = listen(config); err != nil {
+		return err
+	}
+	defer p.ports.close()
+	budget, undo := limitMemory(config.MemoryLimit)
+	defer undo()
+	p.listeners, p.web = p.ports.listeners(), startWeb(p.ports, budget, p.Logger)
+	defer p.web.close()
+	p.Logger.Info("starting", p.ports.addresses()...)
+
+	engineConfig := engine.Config{
+		DataDir: p.DataDir, Version: p.Version, Log: p.Log, Memory: budget, Logger: p.Logger, Progress: p.reportProgress(), Skew: skew,
+	}
+	p.metrics.Instrument(&engineConfig)
+	p.engine = engine.New(engineConfig)
+	p.acceptor, p.limits = listener.NewAcceptor(budget, p.Logger), listener.NewLimits(p.MaxConnections, budget)
+	p.amqp = amqp.NewServer(p.engine, amqp.Options{
+		Version: p.Version, ClusterName: p.clusterName, MaxMessageSize: p.MaxMessageSize, Limits: p.limits, Memory: budget, Logger: p.Logger,
+	})
+
+	if config.Cluster.Address == "" {
+		err = p.runAlone(ctx)
+	} else {
+		err = p.runInCluster(ctx)
+	}
+	if p.acceptor.Close(); err == nil {
+		p.Logger.Info("stopped")
+	}
+	return err
+}
+
+func (p *process) runAlone(ctx context.Context) error {
+	if err := p.engine.Start(ctx); err != nil {
+		return err
+	}
+	s, err := p.startServices(ctx)
+	if err == nil {
+		p.ports.serveAMQP(p.acceptor, p.amqp.Serve)
+		p.web.open(s.routes)
+		p.logReady()
+		p.awaitEnd(ctx)
+		// The admin socket's clients are told that the broker has stopped, before they could be cut off.
+		err = s.socket.Close()
+		p.web.close()
+		s.stop()
+	}
+	p.acceptor.Stop()
+	return errors.Join(err, p.engine.Close())
+}
+
+// awaitEnd returns when ctx ends or the engine's role fails.
+func (p *process) awaitEnd(ctx context.Context) {
+	select {
+	case <-ctx.Done():
+	case <-p.engine.Failed():
+	}
+}
+
+func (p *process) clusterName() (name string) {
+	p.engine.Peek(func(b *broker.Broker, _ *index.State) { name = p.api.Load().ClusterName(b) })
+	return name
+}
+
+func (p *process) logReady() {
+	p.Logger.Info("ready", append(p.ports.addresses(), "data", p.DataDir, "version", p.Version)...)
+}
+
+// reportProgress logs the first report of a recovery that takes more than one,
+// and then one now and then. The readiness route has the latest.
+func (p *process) reportProgress() func(done, total uint64) {
+	var last time.Time
+	return func(done, total uint64) {
+		p.web.recovering(done, total)
+		if done < total && time.Since(last) >= progressGap {
+			last = time.Now()
+			p.Logger.Info("recovering", "records", done, "of", total)
+		}
+	}
+}
