@@ -10,39 +10,38 @@ import (
 )
 
 const (
-	// While the log grows by more than busyRate bytes a second, the archive
-	// rests busyRest times as long as it works.
+	// While the log grows by more than busyRate bytes per second, archiving pauses busyRest times as long as it works.
 	busyRate = 256 << 10
 	busyRest = 19
 	restStep = 20 * time.Millisecond
 )
 
-func (k *Keeper) archiveGently(ctx context.Context) error {
+func (k *Keeper) archivePaced(ctx context.Context) error {
 	return k.archive(ctx, &pacer{written: k.storage.Written})
 }
 
-// archive merges segments until too few are left. Without a pacer it does not rest.
+// archive merges segments until fewer than ArchiveAfter are left. Without a pacer it does not pause.
 func (k *Keeper) archive(ctx context.Context, p *pacer) error {
 	for !k.options.NoArchive && k.log.Unarchived() >= k.options.ArchiveAfter && ctx.Err() == nil {
-		if r := k.gauge.read(); r.Free < lowMark(r.Disk, k.limitsInForce().MaxSize)+r.fileSize() {
+		if r := k.monitor.read(); r.Free < diskFreeLimit(r.Disk, k.limitsInForce().MaxSize)+r.fileSize() {
 			return nil
 		}
-		err := k.upkeep(ctx, func(u *wal.Upkeep) error {
+		err := k.changeFiles(ctx, func(u *wal.Upkeep) error {
 			if p != nil {
 				p.begin()
 				u.Pause = func() error {
-					// Whoever waits for the files has work that cannot wait, so the rest is put off.
+					// A job that is waiting for the files is urgent, so the pause is postponed.
 					p.rest(ctx, u.Awaited)
 					if u.Awaited() && k.overSize() {
-						return errGaveWay
+						return errYielded
 					}
-					return k.checkRoom()
+					return k.checkFreeSpace()
 				}
 			}
 			_, err := u.Archive(ctx)
 			return err
 		})
-		if err != nil && !errors.Is(err, errGaveWay) {
+		if err != nil && !errors.Is(err, errYielded) {
 			return err
 		}
 		if p != nil {
@@ -55,7 +54,7 @@ func (k *Keeper) archive(ctx context.Context, p *pacer) error {
 // pacer makes work yield to live traffic.
 type pacer struct {
 	written func() int64
-	// The work began at since, when the log had written so much.
+	// since is when the work began, and before is how much the log had written then. owed is the pause not yet taken.
 	since  time.Time
 	before int64
 	owed   time.Duration

@@ -142,7 +142,7 @@ func (r *copyingRig) interrupt() (bases *[]uint64) {
 	return bases
 }
 
-func TestASweepGivesWayToAStepForSize(t *testing.T) {
+func TestASweepYieldsToATruncationForSize(t *testing.T) {
 	t.Parallel()
 	r := newCopyingRig(t, smallLimit)
 	r.fill(smallLimit / 4 >> 10)
@@ -155,7 +155,7 @@ func TestASweepGivesWayToAStepForSize(t *testing.T) {
 	r.stop()
 }
 
-func TestAnErasureGivesWayToAStepForSize(t *testing.T) {
+func TestAnErasureYieldsToATruncationForSize(t *testing.T) {
 	t.Parallel()
 	r := newCopyingRig(t, smallLimit)
 	r.pushPast()
@@ -175,11 +175,11 @@ func TestAnErasureGivesWayToAStepForSize(t *testing.T) {
 	require.True(t, report.Executed && report.Erased == 3)
 	require.Greater(t, (*bases)[1], (*bases)[0])
 	require.False(t, slices.ContainsFunc(secrets, func(secret []byte) bool { return onDisk(t, r.dir, secret) }))
-	require.Empty(t, inForce[*record.EraseStart](r.Keeper))
+	require.Empty(t, definitionsOf[*record.EraseStart](r.Keeper))
 	r.stop()
 }
 
-func TestSnapshotsForALowerAgeGiveWayToAStepForSize(t *testing.T) {
+func TestSnapshotsForALowerAgeYieldToATruncationForSize(t *testing.T) {
 	t.Parallel()
 	r := newCopyingRig(t, smallLimit)
 	r.churn(smallLimit / 2 >> 10)
@@ -197,7 +197,7 @@ func TestInFormat1ABacklogIsCopiedAndNotLinked(t *testing.T) {
 	r := newCopyingRig(t, smallLimit)
 	var replaces record.Number
 	r.node.PeekState(func(s *index.State) { replaces = s.FormatRecord() })
-	require.NoError(t, r.note(t.Context(), &record.Format{Version: record.Format1, Replaces: replaces}))
+	require.NoError(t, r.logRecord(t.Context(), &record.Format{Version: record.Format1, Replaces: replaces}))
 	bodies := r.fill(128)
 	r.pushPast()
 	linked, err := filepath.Glob(filepath.Join(r.log.Dir(), "relics", "*.*"))

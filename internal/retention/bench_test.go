@@ -94,7 +94,7 @@ func cpuTime(b *testing.B) time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-// BenchmarkCost runs the headline workload in turns: with no keeper at work,
+// BenchmarkCost runs the headline workload in turns: with no manager at work,
 // with the defaults, and at a size limit. CPU includes the load generator's.
 func BenchmarkCost(b *testing.B) {
 	keepers := []struct {

@@ -82,12 +82,12 @@ func TestACrashAtEachStepLosesNothingAndTheWorkResumes(t *testing.T) {
 		require.NoError(t, err)
 		k := New(n, Options{ArchiveAfter: 1})
 		require.NoError(t, k.measure())
-		begun := len(inForce[*record.EraseStart](k)) > 0
+		begun := len(definitionsOf[*record.EraseStart](k)) > 0
 		shortened := n.Log().Kept().Base > 0
 
 		// What had begun is finished without being asked for again.
-		require.NoError(t, errors.Join(k.tend(t.Context()), k.archive(t.Context(), nil)))
-		require.Empty(t, inForce[*record.EraseStart](k))
+		require.NoError(t, errors.Join(k.maintain(t.Context()), k.archive(t.Context(), nil)))
+		require.Empty(t, definitionsOf[*record.EraseStart](k))
 		require.Zero(t, n.Log().Unarchived())
 		require.False(t, begun && onDisk(t, crash.dir, secret), "the erasure was not finished")
 		require.Equal(t, !shortened, onDisk(t, crash.dir, acked))

@@ -8,26 +8,28 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/RoaringBitmap/roaring/v2/roaring64"
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/index/reference"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/replay"
 	"github.com/spoormq/spoor/wal"
 )
 
-// maxListed bounds the list in an Erasure.
+// maxListed limits the length of each list in an Erasure or a Salvage.
 const maxListed = 1000
 
 // EraseRequest asks for the payloads of messages to be destroyed.
 type EraseRequest struct {
 	Messages []uint64
-	// VHost, if set, is where the messages were looked for, and ByExpression says that payloads were searched for them.
-	// The expressions of past searches there are destroyed too: with ByExpression, even if there is no message.
+	// VHost, if set, is where the messages were searched for, and ByExpression says that a --where expression was used. The
+	// expressions of past searches in VHost are erased too: with ByExpression, even if no message matched.
 	VHost        string
 	ByExpression bool
-	// Selection goes into the log for good, so it should not hold what is being erased.
+	// Selection is logged permanently, so it should not contain what is being erased.
 	Selection string
 	By        record.Actor
 	// Execute carries the request out. Without it, only the plan is made.
@@ -40,33 +42,32 @@ type Erasure struct {
 	Selected uint64 `json:"selected"`
 	Copies   uint64 `json:"copies"`
 	Executed bool   `json:"executed"`
-	// Erased counts those of both kinds whose payloads are destroyed, and
-	// Overlays the dead-letter overlays that go with them.
+	// Erased counts the selected messages and copies whose payloads are erased, and Overlays their dead-letter overlays.
 	Erased   uint64 `json:"erased"`
 	Overlays uint64 `json:"overlays"`
-	// Searches counts the logged expressions that are destroyed, since they may quote the messages.
-	// SearchesLeft counts those that format 1 logged, which only retention removes.
+	// Searches counts the logged expressions that are erased, since they may quote the messages. SearchesLeft counts those logged in
+	// format 1, which only retention removes.
 	Searches     uint64 `json:"searches,omitempty"`
 	SearchesLeft uint64 `json:"searches_left,omitempty"`
-	// Queued counts those that are left alone because they are still in a queue,
-	// a stream, a delaying exchange or a replay. QueuedMessages has the first 1,000.
+	// Queued counts the messages that are not erased because they are still in a queue, a stream, a delaying exchange or a replay.
+	// QueuedMessages has the first 1,000.
 	Queued         uint64   `json:"queued"`
 	QueuedMessages []uint64 `json:"queued_messages,omitempty"`
-	// NotKept counts those that retention has removed already.
+	// NotKept counts the messages that retention has already removed.
 	NotKept uint64 `json:"not_kept,omitempty"`
-	// TornFiles counts the torn tails that were removed, since they may hold any payload.
+	// TornFiles counts the torn tails that were removed, since they may contain any payload.
 	TornFiles int `json:"torn_files,omitempty"`
-	// Pending names the nodes of a cluster that have not yet said that they have done the same.
+	// Pending names the nodes of a cluster that have not yet reported the erasure as done.
 	Pending []string `json:"pending,omitempty"`
-	// Unread counts the messages that the search for those to erase could not judge.
+	// Unread counts the messages for which the --where expression could not be evaluated.
 	Unread replay.Unread `json:"unread,omitzero"`
-	// An erasure does not reach these. BackedUp counts the erased messages that are no newer than the
-	// latest backup, and SentAway those that a replay has sent to another broker.
+	// An erasure cannot reach these copies. BackedUp counts the erased messages that are no newer than the latest backup, and
+	// SentAway those that a replay has sent to another broker.
 	BackedUp uint64 `json:"backed_up,omitempty"`
 	SentAway uint64 `json:"sent_away,omitempty"`
 }
 
-// Unfinished says what an erasure that was carried out has left undone, if anything.
+// Unfinished returns an error if an executed erasure has left something unerased.
 func (e *Erasure) Unfinished() (err error) {
 	if !e.Executed {
 		return nil
@@ -94,11 +95,11 @@ func (k *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, erro
 	if len(request.Selection) > maxText {
 		return Erasure{}, fmt.Errorf("the reason for an erasure may have up to %d bytes", maxText)
 	}
-	s := newSearch(&request)
+	s := newErasureSearch(&request)
 	if end := k.log.End().Record; !s.chosen.IsEmpty() && (s.chosen.Minimum() == 0 || s.chosen.Maximum() > end) {
 		return Erasure{}, fmt.Errorf("a message to erase is %w, which has records 1 to %d", wal.ErrNotFound, end)
 	}
-	// The long part of the search holds nothing up.
+	// The long part of the search runs without the lock, and so delays no other job.
 	if err := s.catchUp(ctx, k.log); err != nil && !errors.Is(err, wal.ErrNotKept) {
 		return Erasure{}, err
 	}
@@ -109,12 +110,12 @@ func (k *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, erro
 	}
 	var report Erasure
 	var begun bool
-	work := k.upkeep
+	work := k.changeFiles
 	if request.Execute {
-		work = k.remove
+		work = k.removeFromFiles
 	}
 	err := work(ctx, func(u *wal.Upkeep) error {
-		// The state comes first: whatever it has let go of can gain no more copies.
+		// Read the state before the rest of the log: a message that the state no longer refers to can gain no more copies.
 		needs, err := k.needsNow(ctx)
 		if err != nil {
 			return err
@@ -127,10 +128,10 @@ func (k *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, erro
 		if report, lists, err = s.result(k.log, needs, k.dir.BackedUp()); err != nil || !request.Execute {
 			return err
 		}
-		// A torn tail may hold a message that the log does not, and its removal is logged too.
-		// So may another node's leftovers.
+		// Even with no message to erase, the erasure is logged if there is a torn tail, which may contain a message that the log
+		// does not, or if another node may have leftovers.
 		torn, _ := os.ReadDir(k.dir.Torn())
-		if len(lists.messages)+len(lists.searches)+len(torn) > 0 || k.options.FetchSnapshot != nil && k.log.Kept().Payloads > 0 {
+		if len(lists.messages)+len(lists.searches)+len(torn) > 0 || k.inCluster() && k.log.Kept().Payloads > 0 {
 			k.erasuresDone = false
 			if err := k.logErasure(ctx, &request, lists); err != nil {
 				return err
@@ -146,26 +147,26 @@ func (k *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, erro
 		report.TornFiles += torn
 	}
 	if report.Executed = begun && err == nil; begun && errors.Is(err, ErrHeld) {
-		err = fmt.Errorf("the erasure has stopped halfway, and goes on once no hold is left: %w", err)
+		err = fmt.Errorf("the erasure has stopped halfway, and continues once all holds are released: %w", err)
 	}
 	return report, err
 }
 
-// completeErasures goes on from the outcome of finishErasures. They may rewrite all of
-// the log while publishers go on, so they take turns with retention.
+// completeErasures continues after finishErasures has returned err. An erasure may rewrite the whole log while publishers fill the
+// disk, so it takes turns with retention.
 func (k *Keeper) completeErasures(ctx context.Context, err error) (tornFiles int, _ error) {
 	for {
 		if err == nil {
 			err = k.removeLeftovers(ctx)
 		}
-		if !errors.Is(err, errGaveWay) {
+		if !errors.Is(err, errYielded) {
 			return tornFiles, err
 		}
 		if err = k.updateLimits(ctx); err == nil {
 			err = k.retainNow(ctx)
 		}
 		if err == nil {
-			err = k.remove(ctx, func(u *wal.Upkeep) error {
+			err = k.removeFromFiles(ctx, func(u *wal.Upkeep) error {
 				torn, err := k.finishErasures(ctx, u)
 				tornFiles += torn
 				return err
@@ -174,114 +175,9 @@ func (k *Keeper) completeErasures(ctx context.Context, err error) (tornFiles int
 	}
 }
 
-// search finds the payloads that hold the chosen messages' contents.
-type search struct {
-	chosen *roaring64.Bitmap
-	// found has the chosen messages that the log holds, and their copies.
-	found *roaring64.Bitmap
-	// sent has those of them that a replay has sent to another broker.
-	sent roaring64.Bitmap
-	// overlays has the message of each of their dead letters.
-	overlays map[record.Number]record.Number
-	// searches is nil if there is nothing to look for.
-	searches *pastSearches
-	// The records before next have been seen.
-	next    uint64
-	decoder record.Decoder
-}
-
-func newSearch(request *EraseRequest) *search {
-	s := &search{chosen: roaring64.BitmapOf(request.Messages...), found: roaring64.New(), overlays: map[record.Number]record.Number{}, next: 1}
-	if len(request.Messages) > 0 || request.ByExpression {
-		s.searches = newPastSearches(request.VHost)
-	}
-	return s
-}
-
-func (s *search) catchUp(ctx context.Context, log *wal.Reader) error {
-	if s.searches == nil {
-		return nil
-	}
-	if base := log.Kept().Base; s.next <= base {
-		if err := log.ScanEarlier(ctx, s.visit); err != nil {
-			return err
-		}
-		s.next = max(s.next, base+1)
-	}
-	return log.Scan(ctx, s.next, s.visit)
-}
-
-func (s *search) visit(stored wal.Record) error {
-	if stored.Number < s.next {
-		return nil
-	}
-	s.next = stored.Number + 1
-	chosen := s.chosen.Contains(stored.Number)
-	r, err := s.decoder.Decode(stored.Body)
-	if err != nil {
-		return fmt.Errorf("record %d: %w", stored.Number, err)
-	}
-	if p, ok := r.(*record.Publish); ok {
-		if chosen || s.chosen.Contains(uint64(p.CopyOf)) || s.found.Contains(uint64(p.CopyOf)) {
-			s.found.Add(stored.Number)
-			s.searches.reachCopies(p.Job)
-		}
-		return nil
-	}
-	if chosen {
-		return fmt.Errorf("record %d is not a publish, so it is no message to erase", stored.Number)
-	}
-	s.searches.visit(record.Number(stored.Number), r)
-	if d, ok := r.(*record.DeadLetter); ok && stored.HasPayload && s.found.Contains(uint64(d.Message)) {
-		s.overlays[record.Number(stored.Number)] = d.Message
-	}
-	if pass, ok := r.(*record.ReplayPass); ok && pass.Skipped == 0 {
-		for _, it := range pass.Items {
-			if s.found.Contains(uint64(it.Message)) {
-				s.sent.Add(uint64(it.Message))
-			}
-		}
-	}
-	return nil
-}
-
-// erasureLists have the records whose payloads an erasure destroys.
-type erasureLists struct{ messages, overlays, searches []record.Number }
-
-func (s *search) result(log *wal.Reader, needs needs, backedUp uint64) (report Erasure, _ erasureLists, err error) {
-	var messages, overlays, searches []record.Number
-	if s.searches != nil {
-		searches, err = s.searches.list(log)
-		report.Searches, report.SearchesLeft = uint64(len(searches)), s.searches.left()
-	}
-	queued := func(n uint64) bool { return n > needs.record || needs.Payloads.Contains(n) }
-	for all := s.found.Iterator(); all.HasNext(); {
-		if n := all.Next(); !queued(n) {
-			if messages = append(messages, record.Number(n)); n <= backedUp {
-				report.BackedUp++
-			}
-			if s.sent.Contains(n) {
-				report.SentAway++
-			}
-		} else if report.Queued++; report.Queued <= maxListed {
-			report.QueuedMessages = append(report.QueuedMessages, n)
-		}
-	}
-	for overlay, message := range s.overlays {
-		if !queued(uint64(message)) {
-			overlays = append(overlays, overlay)
-		}
-	}
-	slices.Sort(overlays)
-	held := s.found.AndCardinality(s.chosen)
-	report.Selected, report.Copies = s.chosen.GetCardinality(), s.found.GetCardinality()-held
-	report.Erased, report.Overlays, report.NotKept = uint64(len(messages)), uint64(len(overlays)), report.Selected-held
-	return report, erasureLists{messages, overlays, searches}, errors.Join(err, needs.Err())
-}
-
 // logErasure logs the whole list as one command.
 func (k *Keeper) logErasure(ctx context.Context, request *EraseRequest, lists erasureLists) error {
-	return k.unlessHeld(ctx, func(b *broker.Broker) {
+	return k.stepUnlessHeld(ctx, func(b *broker.Broker) {
 		start := b.Note(&record.EraseStart{Selection: request.Selection, By: request.By})
 		for some := range slices.Chunk(lists.messages, record.MaxItems) {
 			b.Note(&record.EraseSelect{Erasure: start, Records: some})
@@ -299,26 +195,23 @@ func (k *Keeper) resumeErasures(ctx context.Context) error {
 	if k.erasuresDone {
 		return nil
 	}
-	if k.erasuresDone = len(inForce[*record.EraseStart](k)) == 0; k.erasuresDone {
+	if k.erasuresDone = len(definitionsOf[*record.EraseStart](k)) == 0; k.erasuresDone {
 		return nil
 	}
 	if len(k.Holds()) > 0 {
 		return nil
 	}
-	err := k.remove(ctx, func(u *wal.Upkeep) error {
+	err := k.removeFromFiles(ctx, func(u *wal.Upkeep) error {
 		_, err := k.finishErasures(ctx, u)
 		return err
 	})
-	if errors.Is(err, errGaveWay) {
-		return nil
-	}
-	return ignoreHeld(err)
+	return ignore(err, errYielded, ErrHeld)
 }
 
-// finishErasures carries out those that the log has begun and not ended.
+// finishErasures carries out the erasures that have an EraseStart record and no EraseEnd.
 func (k *Keeper) finishErasures(ctx context.Context, u *wal.Upkeep) (tornFiles int, _ error) {
 	u.Yield = k.yieldToSize(false)
-	for _, start := range inForce[*record.EraseStart](k) {
+	for _, start := range definitionsOf[*record.EraseStart](k) {
 		numbers, err := k.erasureList(ctx, start.Number)
 		if err == nil {
 			err = u.Erase(ctx, numbers)
@@ -330,7 +223,7 @@ func (k *Keeper) finishErasures(ctx context.Context, u *wal.Upkeep) (tornFiles i
 		if tornFiles += removed; err == nil {
 			// Other nodes erase once they see this record, so it must not follow a hold.
 			end := &record.EraseEnd{End: record.End{Of: start.Number, Reason: record.Finished}, Payloads: uint64(len(numbers))}
-			err = k.unlessHeld(ctx, func(b *broker.Broker) { b.Note(end) })
+			err = k.stepUnlessHeld(ctx, func(b *broker.Broker) { b.Note(end) })
 		}
 		if err != nil {
 			return 0, err
@@ -341,28 +234,36 @@ func (k *Keeper) finishErasures(ctx context.Context, u *wal.Upkeep) (tornFiles i
 	return tornFiles, nil
 }
 
-var errListed = errors.New("the list has ended")
-
 func (k *Keeper) erasureList(ctx context.Context, start record.Number) (numbers []uint64, _ error) {
 	if err := k.node.Look(ctx, func(*broker.Broker) {}); err != nil {
 		return nil, err
 	}
-	err := k.log.Scan(ctx, uint64(start)+1, func(stored wal.Record) error {
-		r, err := record.Decode(stored.Body)
-		if err != nil {
-			return err
-		}
+	err := scan(ctx, k.log, uint64(start)+1, func(_ wal.Record, r record.Record) error {
 		listed, ok := r.(*record.EraseSelect)
 		if !ok {
-			return errListed
+			return errStopScan
 		}
 		for _, n := range listed.Records {
 			numbers = append(numbers, uint64(n))
 		}
 		return nil
 	})
-	if errors.Is(err, errListed) {
-		err = nil
-	}
 	return numbers, err
+}
+
+// PlanErasure is [Manager.Erase] without Execute for a stopped broker, given its final state.
+func PlanErasure(ctx context.Context, log *wal.Reader, state *index.State, request EraseRequest) (Erasure, error) {
+	if err := refuseIfHeld(HoldsIn(state)); err != nil {
+		return Erasure{}, err
+	}
+	s, n := newErasureSearch(&request), needs{reference.NewSet(), uint64(state.Record())}
+	defer n.Close()
+	if err := s.catchUp(ctx, log); err != nil {
+		return Erasure{}, err
+	}
+	if err := n.Add(state); err != nil {
+		return Erasure{}, err
+	}
+	report, _, err := s.result(log, n, datadir.OfLog(log.Dir()).BackedUp())
+	return report, err
 }

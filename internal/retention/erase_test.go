@@ -65,7 +65,7 @@ func TestOnlyMessagesCanBeErased(t *testing.T) {
 }
 
 // A torn tail can hold a message that the log never had, or has no longer.
-func TestTornTailsGoEvenIfNoMessageMatches(t *testing.T) {
+func TestTornTailsAreRemovedEvenIfNoMessageMatches(t *testing.T) {
 	r := manualRig(t, t.TempDir(), wal.Options{}, Options{})
 	body := noise(1, 2000)[0]
 	require.NoError(t, os.Mkdir(datadir.At(r.dir).Torn(), 0o700))

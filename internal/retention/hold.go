@@ -34,6 +34,16 @@ func (k *Keeper) Holds() (holds []Hold) {
 	return holds
 }
 
+// HoldsIn returns the holds in force in a state, the oldest first.
+func HoldsIn(state *index.State) []Hold {
+	holds := []Hold{}
+	for _, d := range index.DefinitionsOf[*record.Hold](state) {
+		r := d.Record.(*record.Hold)
+		holds = append(holds, Hold{Name: r.Name, Text: r.Text, Operator: r.By.Operator, Record: uint64(d.Number), Since: state.ClockPeriods().Wall(d.Time)})
+	}
+	return holds
+}
+
 func refuseIfHeld(holds []Hold) error {
 	if len(holds) > 0 {
 		return fmt.Errorf("%w: release %q first", ErrHeld, holds[0].Name)
@@ -41,17 +51,17 @@ func refuseIfHeld(holds []Hold) error {
 	return nil
 }
 
-// removals orders holds and the steps that remove something.
+// removals serializes legal holds with the steps that remove data.
 type removals struct {
-	// step is held for one such step, and while a hold is placed or released.
+	// step is acquired for one such step, and while a hold is placed or released.
 	step *semaphore.Weighted
-	// asked counts the holds that have been asked for, and may not be in the state yet.
-	asked atomic.Int32
+	// requested counts the holds that are being placed, and may not be in the state yet.
+	requested atomic.Int32
 }
 
 // permitRemoval fails with ErrHeld, or else keeps any hold from being placed until done is called.
 func (k *Keeper) permitRemoval(ctx context.Context) (done func(), _ error) {
-	if err := k.learnOfHolds(ctx); err != nil {
+	if err := k.syncHolds(ctx); err != nil {
 		return nil, err
 	}
 	step := k.removals.step
@@ -59,7 +69,7 @@ func (k *Keeper) permitRemoval(ctx context.Context) (done func(), _ error) {
 		return nil, err
 	}
 	err := refuseIfHeld(k.Holds())
-	if err == nil && k.removals.asked.Load() > 0 {
+	if err == nil && k.removals.requested.Load() > 0 {
 		err = ErrHeld
 	}
 	if err != nil {
@@ -69,10 +79,11 @@ func (k *Keeper) permitRemoval(ctx context.Context) (done func(), _ error) {
 	return func() { step.Release(1) }, nil
 }
 
-// learnOfHolds brings the state of a cluster's node up to the holds that a leader has placed.
-func (k *Keeper) learnOfHolds(ctx context.Context) error {
-	// A follower that is far behind needs room to catch up in. It removes only what its leader decided on long ago.
-	if disk := k.gauge.read(); k.options.Barrier != nil && (!k.node.Follows() || disk.used <= disk.percent(blockAt) && !k.gauge.cramped()) {
+// syncHolds makes sure that a cluster node's state has every hold that a leader has placed.
+func (k *Keeper) syncHolds(ctx context.Context) error {
+	// A follower that is short of space skips the barrier: if it is far behind, it needs that space to catch up. It removes only
+	// what its leader decided on long ago.
+	if disk := k.monitor.read(); k.options.Barrier != nil && (!k.node.Follows() || disk.used <= disk.percent(blockAt) && !k.monitor.diskAlarm()) {
 		if err := k.options.Barrier(ctx); err != nil {
 			return fmt.Errorf("nothing is removed until a leader confirms that there is no legal hold: %w", err)
 		}
@@ -83,8 +94,8 @@ func (k *Keeper) learnOfHolds(ctx context.Context) error {
 	return k.node.Look(ctx, func(*broker.Broker) {})
 }
 
-// unlessHeld takes a step of the broker that logs a removal, so that no such record follows a hold.
-func (k *Keeper) unlessHeld(ctx context.Context, step func(*broker.Broker)) error {
+// stepUnlessHeld runs a step of the broker that logs a removal, and makes sure that no such record follows a hold.
+func (k *Keeper) stepUnlessHeld(ctx context.Context, step func(*broker.Broker)) error {
 	done, err := k.permitRemoval(ctx)
 	if err != nil {
 		return err
@@ -93,14 +104,14 @@ func (k *Keeper) unlessHeld(ctx context.Context, step func(*broker.Broker)) erro
 	return k.node.Do(ctx, func(b *broker.Broker) error { step(b); return nil })
 }
 
-// PlaceHold places a hold. From the call on, no removal begins, whatever has been decided or
-// written for it. It waits only for a step that is already renaming and unlinking files.
+// PlaceHold places a hold. From the call on no removal begins, even one that is already decided or prepared. It waits only for a
+// step that is already renaming and unlinking files.
 func (k *Keeper) PlaceHold(ctx context.Context, name, text string, by record.Actor) error {
 	if name == "" || len(name) > maxHoldName || len(text) > maxText {
 		return fmt.Errorf("a hold needs a name of 1 to %d bytes, and may have a text of up to %d", maxHoldName, maxText)
 	}
-	k.removals.asked.Add(1)
-	defer k.removals.asked.Add(-1)
+	k.removals.requested.Add(1)
+	defer k.removals.requested.Add(-1)
 	if err := k.removals.step.Acquire(ctx, 1); err != nil {
 		return err
 	}
@@ -110,7 +121,7 @@ func (k *Keeper) PlaceHold(ctx context.Context, name, text string, by record.Act
 			return fmt.Errorf("the hold %q is in force already; choose another name", name)
 		}
 	}
-	return k.note(ctx, &record.Hold{Name: name, Text: text, By: by})
+	return k.logRecord(ctx, &record.Hold{Name: name, Text: text, By: by})
 }
 
 // ReleaseHold ends a hold.
@@ -121,16 +132,8 @@ func (k *Keeper) ReleaseHold(ctx context.Context, name string, by record.Actor) 
 	defer k.removals.step.Release(1)
 	for _, h := range k.Holds() {
 		if h.Name == name {
-			return k.note(ctx, &record.HoldRelease{End: record.End{Of: record.Number(h.Record), Reason: record.Requested, By: by}})
+			return k.logRecord(ctx, &record.HoldRelease{End: record.End{Of: record.Number(h.Record), Reason: record.Requested, By: by}})
 		}
 	}
 	return fmt.Errorf("there is no hold %q; list the holds to see their names", name)
-}
-
-// ignoreHeld is for background work, which a hold only puts off.
-func ignoreHeld(err error) error {
-	if errors.Is(err, ErrHeld) {
-		return nil
-	}
-	return err
 }

@@ -63,7 +63,7 @@ func TestAHoldStopsAnErasureThatIsUnderWay(t *testing.T) {
 	require.NoError(t, r.ReleaseHold(t.Context(), "case-7", clerk))
 	r.round()
 	require.False(t, onDisk(t, r.dir, secret))
-	require.Empty(t, inForce[*record.EraseStart](r.Keeper))
+	require.Empty(t, definitionsOf[*record.EraseStart](r.Keeper))
 	r.stop()
 }
 
@@ -71,7 +71,7 @@ func TestAHoldCountsBeforeItIsLogged(t *testing.T) {
 	t.Parallel()
 	r := manualRig(t, t.TempDir(), smallSegments, Options{MaxAge: instant})
 	r.churn(32)
-	r.removals.asked.Add(1)
+	r.removals.requested.Add(1)
 	r.round()
 	require.Zero(t, r.log.Kept())
 }
@@ -93,16 +93,16 @@ func TestAnErasureDoesNotEndUnderAHold(t *testing.T) {
 	}
 	_, err := r.Erase(t.Context(), EraseRequest{Messages: []uint64{r.numberOf(secret)}, Execute: true})
 	require.ErrorIs(t, err, ErrHeld)
-	require.Len(t, inForce[*record.EraseStart](r.Keeper), 1)
+	require.Len(t, definitionsOf[*record.EraseStart](r.Keeper), 1)
 
 	require.NoError(t, r.ReleaseHold(t.Context(), "case-7", clerk))
 	r.round()
-	require.Empty(t, inForce[*record.EraseStart](r.Keeper))
+	require.Empty(t, definitionsOf[*record.EraseStart](r.Keeper))
 }
 
 var errNoLeader = errors.New("no leader")
 
-// joinCluster gives the rig a keeper that has yet to do what the log says that a leader has done.
+// joinCluster gives the rig a cluster node's manager, which has not yet applied the leader's logged actions.
 func (r *rig) joinCluster(barrier func(context.Context) error) {
 	r.Keeper = New(r.node, Options{
 		FetchSnapshot: func(context.Context, uint64, func(io.Reader) error) error { return errNoLeader },
@@ -110,7 +110,7 @@ func (r *rig) joinCluster(barrier func(context.Context) error) {
 	})
 }
 
-func TestAHoldDoesNotPutOffAnErasureThatHasEnded(t *testing.T) {
+func TestAHoldDoesNotPostponeAnErasureThatHasEnded(t *testing.T) {
 	t.Parallel()
 	r, secret := manualRig(t, t.TempDir(), smallSegments, Options{}), noise(1, 600)[0]
 	r.publish("nowhere", secret)
@@ -127,21 +127,21 @@ func TestAHoldDoesNotPutOffAnErasureThatHasEnded(t *testing.T) {
 	require.False(t, onDisk(t, r.dir, secret))
 }
 
-func TestAHoldPutsOffAShorteningThatALeaderHasDecided(t *testing.T) {
+func TestAHoldPostponesATruncationThatALeaderHasDecided(t *testing.T) {
 	t.Parallel()
 	r, secret := manualRig(t, t.TempDir(), smallSegments, Options{}), noise(1, 600)[0]
 	r.publish("nowhere", secret)
 	require.NoError(t, r.Snapshot(t.Context()))
 	snapshot := record.Number(r.snapshots()[0].Record)
-	require.NoError(t, r.note(t.Context(), &record.Shorten{Records: snapshot, Payloads: snapshot, Why: forAge}))
+	require.NoError(t, r.logRecord(t.Context(), &record.Shorten{Records: snapshot, Payloads: snapshot, Why: forAge}))
 
 	barrier := func() error { return errNoLeader }
 	r.joinCluster(func(context.Context) error { return barrier() })
 	require.ErrorIs(t, r.Round(t.Context()), errNoLeader)
-	// The hold reaches this node only while it waits for the leader's word.
+	// The hold reaches this node only while it waits at the barrier.
 	barrier = func() error {
 		barrier = func() error { return nil }
-		return r.note(t.Context(), &record.Hold{Name: "case-7"})
+		return r.logRecord(t.Context(), &record.Hold{Name: "case-7"})
 	}
 	for range 2 {
 		r.round()

@@ -3,7 +3,6 @@ package retention
 import (
 	"cmp"
 	"context"
-	"errors"
 	"math"
 	"strings"
 	"sync/atomic"
@@ -19,7 +18,7 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// Limits are those in force, and those that the settings ask for if some of these have to wait.
+// Limits are the limits in force. Waiting is set to the configured ones if some of those wait for confirmation.
 type Limits struct {
 	InForce record.Limits
 	Waiting *record.Limits
@@ -32,10 +31,10 @@ func limitsOf(inForce, configured record.Limits) *Limits {
 	return &Limits{InForce: inForce, Waiting: &configured}
 }
 
-// Limits returns the limits that this node goes by. A follower's are those that it would have as the leader.
+// Limits returns the limits that this node uses. A follower returns those that it would use as the leader.
 func (k *Keeper) Limits() Limits { return *k.limits.Load() }
 
-// limitsInForce is for comparing: an age that has no limit is the longest there is.
+// limitsInForce is for comparisons: it gives an unlimited age as the longest duration.
 func (k *Keeper) limitsInForce() record.Limits {
 	l := k.limits.Load().InForce
 	l.MaxAge, l.PayloadMaxAge = orForever(l.MaxAge), orForever(l.PayloadMaxAge)
@@ -44,17 +43,17 @@ func (k *Keeper) limitsInForce() record.Limits {
 
 func orForever(limit time.Duration) time.Duration { return cmp.Or(limit, math.MaxInt64) }
 
-// limitState is what is known of the limits between rounds.
+// limitState is what the manager remembers of the limits between rounds.
 type limitState struct {
-	// recorded is the latest record of them, if there is one.
+	// recorded is the latest Retention record, or nil.
 	recorded *record.Retention
 	number   record.Number
-	// decided says that the settings have been held against that record, and saved that the log has the result.
+	// decided says that the settings have been compared with that record, and saved that the log has the result.
 	decided, saved bool
-	// reported is what the operator was last told, at reportedAt.
+	// reported is the description of the limits that was last logged, at reportedAt.
 	reported   string
 	reportedAt time.Time
-	// gapsCountUntil is that of the record, for any goroutine to read.
+	// gapsCountUntil is a copy of the record's field that any goroutine may read.
 	gapsCountUntil atomic.Int64
 	gapReportedAt  time.Time
 }
@@ -67,7 +66,7 @@ func retentionIn(state *index.State) (found *record.Retention, number record.Num
 	return found, number
 }
 
-// noteRetention follows what a leader records.
+// noteRetention takes in a Retention record that a leader has logged.
 func (k *Keeper) noteRetention(r *record.Retention, number record.Number) {
 	if s := &k.limitState; number > s.number {
 		s.recorded, s.number, s.decided = r, number, false
@@ -101,14 +100,14 @@ func (k *Keeper) decideLimits() error {
 	if err != nil {
 		return err
 	}
-	h, err := surveyHistory(k.log, clock)
+	h, err := measureHistory(k.log, clock)
 	if err != nil {
 		return err
 	}
 	configured := k.options.limits()
 	inForce := configured
 	if !k.options.LowerAtOnce {
-		inForce = decide(configured, s.recorded, h)
+		inForce = chooseLimits(configured, s.recorded, h)
 	}
 	k.limits.Store(limitsOf(inForce, configured))
 	r := s.recorded
@@ -118,7 +117,7 @@ func (k *Keeper) decideLimits() error {
 	return nil
 }
 
-// saveLimits puts limits in force. Format 1 has no record for them, so there they last as long as this keeper.
+// saveLimits puts limits in force. Format 1 has no record for them, so there they last as long as this manager.
 func (k *Keeper) saveLimits(ctx context.Context, inForce record.Limits, gapsCountUntil record.Time, by record.Actor) error {
 	var recordable bool
 	k.node.PeekState(func(state *index.State) { recordable = state.Format() >= record.Format2 })
@@ -142,7 +141,7 @@ func (k *Keeper) saveLimits(ctx context.Context, inForce record.Limits, gapsCoun
 	return nil
 }
 
-// reportLimits logs the limits at the start and when they change, and reminds of those that wait.
+// reportLimits logs the limits at the start and when they change, and warns every warnEvery while some are waiting.
 func (k *Keeper) reportLimits() {
 	s, limits := &k.limitState, k.Limits()
 	text := Describe(limits.InForce)
@@ -151,7 +150,7 @@ func (k *Keeper) reportLimits() {
 	}
 	first := s.reported == ""
 	if text != s.reported && k.node.Follows() {
-		k.logger.Info("retention limits, should this node lead", "limits", text)
+		k.logger.Info("retention limits if this node becomes the leader", "limits", text)
 	} else if text != s.reported {
 		k.logger.Info("retention limits in force", "limits", text)
 	}
@@ -165,7 +164,7 @@ func (k *Keeper) reportLimits() {
 	}
 }
 
-// A Setting is one limit, in words.
+// A Setting is one limit, as text.
 type Setting struct{ Name, Value string }
 
 // Settings returns each of the limits under the name of its setting.
@@ -202,21 +201,22 @@ func Describe(l record.Limits) string {
 	return strings.Join(parts, ", ")
 }
 
-// history is what lower limits could remove.
-type history struct {
-	// recordAge is the age of the oldest record of a client's doing, and payloadAge that of the oldest after the payloads' horizon.
+// historyStats describes the history that lower limits could remove.
+type historyStats struct {
+	// recordAge is the age of the oldest record that a client caused, and payloadAge that of the oldest such record after the
+	// payload horizon.
 	recordAge, payloadAge time.Duration
-	// payloadSize is that of the files that still have all their payloads.
+	// payloadSize is the size of the files that still have all their payloads.
 	payloadSize int64
-	// shortened says that retention has been at work.
-	shortened bool
-	disk      reading
+	// truncated says that retention has already removed something.
+	truncated bool
+	disk      diskUsage
 	timeline  uint32
 }
 
-func surveyHistory(log *wal.Reader, clock record.ClockReading) (h history, err error) {
+func measureHistory(log *wal.Reader, clock record.ClockReading) (h historyStats, err error) {
 	kept := log.Kept()
-	h.shortened, h.timeline = kept.Payloads > 0, log.Timeline()
+	h.truncated, h.timeline = kept.Payloads > 0, log.Timeline()
 	dir := datadir.OfLog(log.Dir())
 	if h.disk.Disk, err = dir.Disk(); err != nil {
 		return h, err
@@ -239,26 +239,19 @@ func surveyHistory(log *wal.Reader, clock record.ClockReading) (h history, err e
 // maxSetupRecords bounds the search for a client's first record.
 const maxSetupRecords = 10_000
 
-var errFound = errors.New("found the record")
-
-// ageAfter returns the age of the first record of a client's after a horizon, or 0. The broker's own
-// records can be of any age, as can those of the commands that set up a directory before its first start.
+// ageAfter returns the age of the first record after a horizon that a client caused, or 0. Other records say nothing of the
+// history's age: they come from the broker itself, or from commands that set up a directory before its first start.
 func ageAfter(log *wal.Reader, clock record.ClockReading, horizon uint64) (oldest time.Duration, _ error) {
-	var decoder record.Decoder
-	err := log.Scan(context.Background(), horizon+1, func(stored wal.Record) error {
-		r, err := decoder.Decode(stored.Body)
+	err := scan(context.Background(), log, horizon+1, func(stored wal.Record, r record.Record) error {
 		switch r.(type) {
 		case *record.ConnectionOpen, *record.Publish, *record.Deliver, *record.Ack:
 		default:
-			if err != nil || stored.Number < horizon+maxSetupRecords {
-				return err
+			if stored.Number < horizon+maxSetupRecords {
+				return nil
 			}
 		}
 		oldest = clock.Age(record.Time(stored.Time))
-		return errFound
+		return errStopScan
 	})
-	if errors.Is(err, errFound) {
-		err = nil
-	}
 	return oldest, err
 }

@@ -6,16 +6,16 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// Readers may use the room between trimAt and blockAt, and lose it before a publisher would be blocked.
+// Backups, copies and replays may use the space between trimAt and blockAt, and lose it before a publisher would be blocked.
 const (
-	// Up to leasedUpTo percent of the limit, and for leasePatience, retention waits for a lease.
-	leasedUpTo    = 80
-	leasePatience = 10 * time.Minute
-	// Up to pinnedUpTo percent, the files that it removes stay on disk for a pin.
+	// Up to leasedUpTo percent of the limit, and for at most maxLeaseWait, retention waits for a lease.
+	leasedUpTo   = 80
+	maxLeaseWait = 10 * time.Minute
+	// Up to pinnedUpTo percent, the files that retention removes stay on disk for a pin.
 	pinnedUpTo = 85
 )
 
-// waitsForLease reports whether retention is to be put off for a reader's sake.
+// waitsForLease reports whether retention must wait for a reader's lease.
 func (k *Keeper) waitsForLease() bool {
 	r := &k.retention
 	if !k.log.Leased() {
@@ -25,22 +25,22 @@ func (k *Keeper) waitsForLease() bool {
 	if r.leasedSince.IsZero() {
 		r.leasedSince = time.Now()
 	}
-	return !k.urgent() && time.Since(r.leasedSince) < leasePatience
+	return !k.urgent() && time.Since(r.leasedSince) < maxLeaseWait
 }
 
-// urgent reports whether publishers will soon be blocked unless history is shortened.
+// urgent reports whether publishers will soon be blocked unless history is removed.
 func (k *Keeper) urgent() bool {
-	disk := k.gauge.read()
-	return disk.used > disk.percent(leasedUpTo) || k.gauge.cramped()
+	disk := k.monitor.read()
+	return disk.used > disk.percent(leasedUpTo) || k.monitor.diskAlarm()
 }
 
-// watchPinned removes the files that are kept for pins, once their space is needed.
-func (k *Keeper) watchPinned() error {
-	if !k.pinsCrowd() {
+// checkPinned removes the files that are kept for pins, once their space is needed.
+func (k *Keeper) checkPinned() error {
+	if !k.pinsNeedSpace() {
 		return nil
 	}
 	// The last measurement may count a file that has been pinned since.
-	if err := k.measure(); err != nil || !k.pinsCrowd() {
+	if err := k.measure(); err != nil || !k.pinsNeedSpace() {
 		return err
 	}
 	k.logger.Warn("removing files that a backup or a copy to another node has not read yet, since their space is needed; that reader will begin again",
@@ -48,11 +48,11 @@ func (k *Keeper) watchPinned() error {
 	return k.log.RemovePinned()
 }
 
-func (k *Keeper) pinsCrowd() bool {
+func (k *Keeper) pinsNeedSpace() bool {
 	pinned := k.log.PinnedBytes()
 	if pinned == 0 {
 		return false
 	}
-	r, maxSize := k.gauge.read(), k.limitsInForce().MaxSize
-	return maxSize > 0 && r.used+pinned > maxSize/100*pinnedUpTo || r.Free < 2*lowMark(r.Disk, maxSize)
+	r, maxSize := k.monitor.read(), k.limitsInForce().MaxSize
+	return maxSize > 0 && r.used+pinned > maxSize/100*pinnedUpTo || r.Free < 2*diskFreeLimit(r.Disk, maxSize)
 }

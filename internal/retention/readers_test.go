@@ -91,7 +91,7 @@ func TestAgeWaitsForALeaseOnlyForAWhile(t *testing.T) {
 	r.churn(32)
 	r.round()
 	require.Zero(t, r.log.Kept())
-	r.retention.leasedSince = time.Now().Add(-leasePatience)
+	r.retention.leasedSince = time.Now().Add(-maxLeaseWait)
 	r.round()
 	require.True(t, r.log.Kept().Base > 0 && lease.Revoked())
 }

@@ -15,31 +15,30 @@ import (
 )
 
 const (
-	// defaultSnapshotEvery is an effort that folds in under a second.
+	// defaultSnapshotEvery is an effort that the index folds in under a second.
 	defaultSnapshotEvery = 3_000_000
 	recordEffort         = 4
-	// A snapshot takes about 5 bytes a row, and the log at least 20 for each
-	// unit of effort that adds rows. So a backlog stretches the interval once it
-	// has more rows than this many times the effort.
+	// A snapshot takes about 5 bytes a row, and the log at least 20 for each unit of effort that adds rows. So a backlog lengthens
+	// the interval between snapshots once it has more than rowsPerEffort times SnapshotEvery rows.
 	rowsPerEffort = 2
 
-	// Retention moves from snapshot to snapshot, so there are about this many within its age and within its size.
+	// Retention moves from snapshot to snapshot, so there are about this many within the age limit and within the size limit.
 	agedSnapshots  = 30
 	sizedSnapshots = 16
-	// A snapshot for the sake of size waits until the log has grown by this many times the last one.
+	// A snapshot for the size limit waits until the log has grown by this many times the last snapshot's size.
 	logPerSnapshot = 8
 )
 
-// schedule follows the log, to tell how long the fold from the latest snapshot would take.
-type schedule struct {
+// snapshotSchedule estimates how long it would take to fold the log from the latest snapshot.
+type snapshotSchedule struct {
 	begun bool
 	// latest is the record of the latest snapshot, and rows the size of its state.
 	latest, rows uint64
-	// effort sums the records after it, up to seen.
+	// effort is the sum over the records after latest, up to seen.
 	effort, seen uint64
-	// news says that one of them is not the keeper's own, and newsTime is the time of the first.
-	news     bool
-	newsTime record.Time
+	// changed says that one of those records is not the manager's own, and changedAt is the time of the first such record.
+	changed   bool
+	changedAt record.Time
 	// size is the latest snapshot's, and written what the log had written by then.
 	size, written int64
 	decoder       record.Decoder
@@ -60,55 +59,55 @@ func effort(r record.Record) uint64 {
 }
 
 func (k *Keeper) snapshotIfDue(ctx context.Context) error {
-	if err := k.follow(ctx); err != nil {
+	if err := k.scanNewRecords(ctx); err != nil {
 		return err
 	}
 	clock, err := k.node.Clock(ctx)
 	if err != nil {
 		return err
 	}
-	s, o, disk := &k.schedule, k.limitsInForce(), k.gauge.read()
+	s, o, disk := &k.schedule, k.limitsInForce(), k.monitor.read()
 	limit := min(disk.limit, cmp.Or(o.PayloadMaxSize, disk.limit))
 	switch {
-	case !s.news:
+	case !s.changed:
 		return nil
 	case s.effort >= max(k.options.SnapshotEvery, s.rows/rowsPerEffort):
 	case limit > 0 && k.storage.Written()-s.written >= max(limit/sizedSnapshots, logPerSnapshot*s.size):
-	case clock.Now.UTC().Sub(s.newsTime.UTC()) >= o.PayloadMaxAge/agedSnapshots:
+	case clock.Now.UTC().Sub(s.changedAt.UTC()) >= o.PayloadMaxAge/agedSnapshots:
 	default:
 		return nil
 	}
 	return k.snapshot(ctx)
 }
 
-// follow brings the schedule up to the end of the log. The first time, it also
-// drops a snapshot that a crash left without its record.
-func (k *Keeper) follow(ctx context.Context) error {
+// scanNewRecords brings the schedule and the leader's actions up to the end of the log. The first time, it also removes a snapshot
+// that a crash left without its Snapshot record.
+func (k *Keeper) scanNewRecords(ctx context.Context) error {
 	s := &k.schedule
-	vouched := s.begun
+	recorded := s.begun
 	if !s.begun {
 		all, err := k.log.Snapshots()
 		if err != nil {
 			return err
 		}
-		*s, k.duties = schedule{}, duties{shared: k.options.FetchSnapshot != nil || len(inForce[*record.Members](k)) > 0}
+		*s, k.leaderActions = snapshotSchedule{}, leaderActions{clustered: k.inCluster() || len(definitionsOf[*record.Members](k)) > 0}
 		if len(all) > 0 {
 			s.latest = all[len(all)-1].Record
 		}
 		s.latest = max(s.latest, k.log.Kept().Base)
-		s.seen, vouched = s.latest, s.latest == k.log.Kept().Base
+		s.seen, recorded = s.latest, s.latest == k.log.Kept().Base
 	}
 	err := k.log.Scan(ctx, s.seen+1, func(stored wal.Record) error {
 		r, err := s.decoder.Decode(stored.Body)
-		k.noteDuty(r)
+		k.noteLeaderAction(r)
 		switch r := r.(type) {
 		case *record.Snapshot:
-			vouched = vouched || uint64(r.Of) == s.latest
+			recorded = recorded || uint64(r.Of) == s.latest
 		case *record.Shorten:
 		case *record.Retention:
 			k.noteRetention(r, record.Number(stored.Number))
 		default:
-			s.news, s.newsTime = true, cmp.Or(s.newsTime, record.Time(stored.Time))
+			s.changed, s.changedAt = true, cmp.Or(s.changedAt, record.Time(stored.Time))
 		}
 		s.effort, s.seen = s.effort+effort(r), stored.Number
 		return err
@@ -116,20 +115,20 @@ func (k *Keeper) follow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.begun = vouched; vouched {
+	if s.begun = recorded; recorded {
 		return nil
 	}
-	if err := k.upkeep(ctx, func(u *wal.Upkeep) error { return u.RemoveSnapshot(s.latest) }); err != nil {
+	if err := k.changeFiles(ctx, func(u *wal.Upkeep) error { return u.RemoveSnapshot(s.latest) }); err != nil {
 		return err
 	}
-	return k.follow(ctx)
+	return k.scanNewRecords(ctx)
 }
 
 // Snapshot takes a snapshot now.
 func (k *Keeper) Snapshot(ctx context.Context) error {
 	k.work.Lock()
 	defer k.work.Unlock()
-	if err := k.follow(ctx); err != nil {
+	if err := k.scanNewRecords(ctx); err != nil {
 		return err
 	}
 	return k.snapshot(ctx)
@@ -147,27 +146,27 @@ func (k *Keeper) snapshot(ctx context.Context) error {
 	}
 	size, err := k.addSnapshot(ctx, view)
 	if err != nil {
-		// The file may be there without its record.
+		// The snapshot's file may exist without its Snapshot record.
 		k.schedule.begun = false
 		return err
 	}
-	// The records that no look has seen yet are this leader's own, and so hold no duty.
-	k.schedule = schedule{begun: true, latest: of, seen: of, rows: view.Rows(), size: size, written: k.storage.Written()}
+	// The records that are skipped here are this leader's own, and so contain no action to repeat.
+	k.schedule = snapshotSchedule{begun: true, latest: of, seen: of, rows: view.Rows(), size: size, written: k.storage.Written()}
 	return nil
 }
 
-// addSnapshot writes a checkpointed state to its file, and then logs the record that vouches for it.
+// addSnapshot writes a checkpointed state to its file, and then logs a Snapshot record with the file's hash.
 func (k *Keeper) addSnapshot(ctx context.Context, state *index.State) (size int64, _ error) {
-	file := &measured{check: func() error { return errors.Join(ctx.Err(), k.checkRoom()) }, hash: sha256.New()}
+	file := &hashingWriter{check: func() error { return errors.Join(ctx.Err(), k.checkFreeSpace()) }, hash: sha256.New()}
 	err := k.storage.AddSnapshot(uint64(state.Record()), func(w io.Writer) error { return state.WriteSnapshot(io.MultiWriter(file, w)) })
 	if err == nil {
-		err = k.note(ctx, &record.Snapshot{Of: state.Record(), Digest: state.Digest(), Size: file.size, FileHash: record.Hash(file.hash.Sum(nil))})
+		err = k.logRecord(ctx, &record.Snapshot{Of: state.Record(), Digest: state.Digest(), Size: file.size, FileHash: record.Hash(file.hash.Sum(nil))})
 	}
 	return int64(file.size), err
 }
 
-// thinSnapshots removes those that only the payloads' horizon needed, which has
-// moved on from the given record. Enough stay for short folds and for the records' horizon.
+// thinSnapshots removes the snapshots that only the payload horizon needed, now that it has moved on from the given record. Enough
+// stay to keep folds short, and for the base to move to.
 func (k *Keeper) thinSnapshots(u *wal.Upkeep, from uint64) error {
 	all, err := k.log.Snapshots()
 	kept := k.log.Kept()
@@ -186,14 +185,14 @@ func (k *Keeper) thinSnapshots(u *wal.Upkeep, from uint64) error {
 	return err
 }
 
-// measured takes the size and the hash of what is written, until its check fails.
-type measured struct {
+// hashingWriter computes the size and the hash of what is written. A write fails if check does.
+type hashingWriter struct {
 	check func() error
 	hash  hash.Hash
 	size  uint64
 }
 
-func (m *measured) Write(b []byte) (int, error) {
+func (m *hashingWriter) Write(b []byte) (int, error) {
 	m.size += uint64(len(b))
 	m.hash.Write(b)
 	return len(b), m.check()

@@ -33,7 +33,7 @@ func (c *client) publishNoise(key string, kib int) error {
 // requireNobodyBlocked demands that history has been shortened for size, and that no publisher has had to wait for that.
 func (r *rig) requireNobodyBlocked() {
 	r.t.Helper()
-	require.Contains(r.t, r.Stderr(), "history is being shortened")
+	require.Contains(r.t, r.Stderr(), "removing history before its age limit")
 	require.NotContains(r.t, r.Stderr(), "blocking publishers")
 }
 

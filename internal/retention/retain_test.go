@@ -87,7 +87,7 @@ func TestYoungHistoryStays(t *testing.T) {
 	require.Zero(t, r.log.Kept())
 }
 
-func TestAStoryOutlivesItsBody(t *testing.T) {
+func TestAMessagesHistoryOutlivesItsBody(t *testing.T) {
 	r := manualRig(t, t.TempDir(), smallSegments, Options{PayloadMaxAge: instant})
 	r.declare("jobs", nil)
 	bodies := noise(2, 2000)
@@ -125,7 +125,7 @@ func TestPayloadsStayWithinTheirSize(t *testing.T) {
 
 const smallLimit = 2 << 20
 
-func TestSizeShortensHistoryOnlyAsFarAsItMust(t *testing.T) {
+func TestSizeRemovesHistoryOnlyAsFarAsItMust(t *testing.T) {
 	r := manualRig(t, t.TempDir(), smallSegments, Options{MaxSize: smallLimit})
 	r.declare("jobs", nil)
 	old := noise(1, 2000)

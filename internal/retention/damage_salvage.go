@@ -14,15 +14,15 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// salvageSelection is the reason of the erasure that removes damaged payloads.
+// salvageSelection is the logged reason of the erasure that removes damaged payloads.
 const salvageSelection = "damaged payloads, given up"
 
-// Salvage says what giving up a running broker's damaged payloads loses. Each list has its first 1,000.
+// Salvage says what is lost by discarding a running broker's damaged payloads. Each list has the first 1,000 entries.
 type Salvage struct {
 	// Damaged is false if there was nothing to do.
 	Damaged  bool `json:"damaged"`
 	Executed bool `json:"executed"`
-	// PayloadCount counts the damaged Payloads, and DiscardedCount the queued messages that go with them.
+	// PayloadCount counts the damaged Payloads, and DiscardedCount the queued messages that are discarded with them.
 	PayloadCount   uint64        `json:"lost_payload_count"`
 	Payloads       []LostPayload `json:"lost_payloads,omitempty"`
 	DiscardedCount uint64        `json:"discarded_count"`
@@ -31,13 +31,13 @@ type Salvage struct {
 	Overlays uint64 `json:"overlays,omitempty"`
 	// Users have a damaged password hash, which stays until they get a new password.
 	Users []string `json:"users,omitempty"`
-	// Left counts the payloads that have stayed, since a user, a consumer or a replay still holds them.
+	// Left counts the payloads that were not erased, since a user, a consumer or a replay still refers to them.
 	Left uint64 `json:"left,omitempty"`
 	// Pending is as in an Erasure.
 	Pending []string `json:"pending,omitempty"`
 }
 
-// LostPayload is that of a message, or else of a dead letter, a user or a search.
+// LostPayload is the payload of a message, a dead letter, a user or a search.
 type LostPayload struct {
 	Record    uint64 `json:"record"`
 	MessageID string `json:"message_id,omitempty"`
@@ -51,16 +51,16 @@ type Discarded struct {
 	Exchange string `json:"exchange,omitempty"`
 }
 
-// Salvage reads the whole log, and gives up the damaged payloads that no other node can repair: their messages
+// Salvage reads the whole log, and discards the damaged payloads that no other node can repair: their messages
 // leave their queues, and an erasure removes them from every node. Unless execute is set, it only makes the plan.
 func (k *Keeper) Salvage(ctx context.Context, execute bool, by record.Actor) (*Salvage, error) {
 	err := k.log.Verify(ctx, func(wal.Record, []byte) error { return nil }, func(wal.Position) error { return nil })
 	if errors.Is(err, wal.ErrDamaged) && !errors.As(err, new(wal.DamagedChunks)) {
-		return nil, fmt.Errorf("more than payloads are damaged, which only a stopped broker can give up: %w", err)
+		return nil, fmt.Errorf("the damage is not only in payloads, so the broker must be stopped for a salvage: %w", err)
 	} else if err != nil && !errors.Is(err, wal.ErrDamaged) {
 		return nil, err
 	}
-	// This read may be the first to meet the damage, and the erasure would destroy the other nodes' sound copies.
+	// Repair first: this read may be the first to find the damage, and the erasure would destroy the other nodes' intact copies.
 	k.Repair(ctx)
 	if err := k.node.SettleDamage(ctx); err != nil {
 		return nil, err
@@ -142,7 +142,7 @@ func (k *Keeper) discardDamaged(ctx context.Context, s *Salvage, damaged *roarin
 	if !execute {
 		return nil
 	}
-	return k.unlessHeld(ctx, func(b *broker.Broker) {
+	return k.stepUnlessHeld(ctx, func(b *broker.Broker) {
 		b.DiscardDamaged(messages, false)
 		b.DiscardDamaged(overlays, true)
 	})
@@ -151,7 +151,7 @@ func (k *Keeper) discardDamaged(ctx context.Context, s *Salvage, damaged *roarin
 func (k *Keeper) eraseDamaged(ctx context.Context, s *Salvage, lists erasureLists, by record.Actor) error {
 	k.work.Lock()
 	defer k.work.Unlock()
-	err := k.remove(ctx, func(u *wal.Upkeep) error {
+	err := k.removeFromFiles(ctx, func(u *wal.Upkeep) error {
 		needs, err := k.needsNow(ctx)
 		if err != nil {
 			return err
@@ -172,7 +172,7 @@ func (k *Keeper) eraseDamaged(ctx context.Context, s *Salvage, lists erasureList
 		_, err = k.finishErasures(ctx, u)
 		return err
 	})
-	if errors.Is(err, errGaveWay) {
+	if errors.Is(err, errYielded) {
 		_, err = k.completeErasures(ctx, err)
 	}
 	s.Executed = err == nil

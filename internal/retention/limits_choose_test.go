@@ -19,10 +19,10 @@ const (
 )
 
 // aged is a history of some age and size, alone on its disk.
-func aged(oldest time.Duration, used int64) history {
-	return history{
+func aged(oldest time.Duration, used int64) historyStats {
+	return historyStats{
 		recordAge: oldest, payloadAge: oldest, payloadSize: used,
-		disk: reading{Disk: datadir.Disk{Total: diskSize, Free: diskSize - used}, used: used},
+		disk: diskUsage{Disk: datadir.Disk{Total: diskSize, Free: diskSize - used}, used: used},
 	}
 }
 
@@ -42,7 +42,7 @@ func TestWhichLimitsWait(t *testing.T) {
 	for name, c := range map[string]struct {
 		before  *record.Retention
 		now     Options
-		history history
+		history historyStats
 		outcome int
 		want    *record.Limits
 	}{
@@ -84,7 +84,7 @@ func TestWhichLimitsWait(t *testing.T) {
 		case asConfigured:
 			c.want = new(c.now.limits())
 		}
-		assert.Equal(t, *c.want, decide(c.now.limits(), c.before, c.history), name)
+		assert.Equal(t, *c.want, chooseLimits(c.now.limits(), c.before, c.history), name)
 	}
 }
 
@@ -98,7 +98,7 @@ func TestNoChangeOfSettingsRemovesWhatWasKept(t *testing.T) {
 		}
 		return o
 	}
-	removes := func(l record.Limits, h history) [4]bool {
+	removes := func(l record.Limits, h historyStats) [4]bool {
 		return [4]bool{
 			h.recordAge > orForever(l.MaxAge), h.payloadAge > orForever(l.PayloadMaxAge),
 			!l.Strict && h.disk.used > h.disk.limitFor(l.MaxSize)/100*trimAt, l.PayloadMaxSize > 0 && h.payloadSize > l.PayloadMaxSize,
@@ -107,11 +107,11 @@ func TestNoChangeOfSettingsRemovesWhatWasKept(t *testing.T) {
 	for range 20_000 {
 		before, now := ranWith(options()), new(options()).limits()
 		h := aged(time.Duration(rng.Int64N(int64(ages[rng.IntN(5)]))), rng.Int64N(sizes[2+rng.IntN(3)]))
-		inForce := decide(now, before, h)
+		inForce := chooseLimits(now, before, h)
 		for i, removed := range removes(inForce, h) {
 			require.False(t, removed && !removes(before.InForce, h)[i], "from %+v to %+v with %+v", before.InForce, now, h)
 		}
-		again := decide(now, &record.Retention{InForce: inForce, Configured: now, DiskSize: diskSize}, h)
+		again := chooseLimits(now, &record.Retention{InForce: inForce, Configured: now, DiskSize: diskSize}, h)
 		require.Equal(t, inForce, again, "a restart has changed what waits")
 	}
 }

@@ -8,7 +8,7 @@ import (
 )
 
 func TestMemoryThatStaysInUseBlocksPublishersOnlyForAWhile(t *testing.T) {
-	var w memoryWatch
+	var w memoryAlarm
 	began := time.Now()
 	for _, c := range []struct {
 		second, used int64
@@ -21,6 +21,6 @@ func TestMemoryThatStaysInUseBlocksPublishersOnlyForAWhile(t *testing.T) {
 		// Once it has fallen, the marks are as before.
 		{700, 600, false}, {701, 810, true},
 	} {
-		require.Equal(t, c.blocked, w.judge(began.Add(time.Duration(c.second)*time.Second), c.used, 1000), c)
+		require.Equal(t, c.blocked, w.shouldBlock(began.Add(time.Duration(c.second)*time.Second), c.used, 1000), c)
 	}
 }

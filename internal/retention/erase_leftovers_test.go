@@ -51,9 +51,9 @@ func TestAnErasureRemovesWhatRetentionHasLeftInABacklog(t *testing.T) {
 	r.stop()
 }
 
-// becomeNode leaves the keeper all that it knows, and returns the record up to which it reports erasures done.
+// becomeNode makes the running manager act as a cluster node's, and returns the record up to which it reports erasures done.
 func (r *rig) becomeNode() (erased *uint64) {
-	erased, r.duties.shared = new(uint64), true
+	erased, r.leaderActions.clustered = new(uint64), true
 	r.options.FetchSnapshot = func(context.Context, uint64, func(io.Reader) error) error { return errNoLeader }
 	r.options.Erased = func(record uint64) { *erased = record }
 	return erased
@@ -83,11 +83,11 @@ func TestALeaderLogsAnErasureOfWhichOnlyOthersMayHaveAnything(t *testing.T) {
 	r.becomeNode()
 	_, err := r.Erase(t.Context(), EraseRequest{Execute: true})
 	require.NoError(t, err)
-	require.NoError(t, r.follow(t.Context()))
-	require.Len(t, r.duties.erasures, 1)
+	require.NoError(t, r.scanNewRecords(t.Context()))
+	require.Len(t, r.leaderActions.erasures, 1)
 }
 
-func TestWhatARepairBringsBackPastRetentionGoesAgain(t *testing.T) {
+func TestRetentionRemovesAgainWhatARepairBringsBack(t *testing.T) {
 	t.Parallel()
 	dir, old := t.TempDir(), noise(1, 600)[0]
 	r := manualRig(t, dir, smallSegments, Options{})
@@ -98,7 +98,7 @@ func TestWhatARepairBringsBackPastRetentionGoesAgain(t *testing.T) {
 	unshortened := sourceOf(t, dir)
 
 	r = manualRig(t, dir, smallSegments, Options{})
-	require.NoError(t, r.shorten(t.Context(), wal.Kept{Payloads: r.snapshots()[0].Record}, forAge, false))
+	require.NoError(t, r.truncate(t.Context(), wal.Kept{Payloads: r.snapshots()[0].Record}, forAge, false))
 	require.False(t, onDisk(t, dir, old))
 	archive, err := filepath.Glob(filepath.Join(dir, "log", "archive", "0*"))
 	require.NoError(t, err)

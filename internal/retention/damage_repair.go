@@ -21,30 +21,30 @@ import (
 )
 
 const (
-	// The pause after a repair that has left damage doubles between these bounds. New damage ends it.
-	leastRepairPause = time.Second
-	mostRepairPause  = 5 * time.Minute
-	// saveScrubEvery is how much of a scrub a crash may cost.
+	// The pause after a repair that has left damage doubles between these bounds. New damage resets it.
+	minRepairPause = time.Second
+	maxRepairPause = 5 * time.Minute
+	// saveScrubEvery is how much of a scrub's progress a crash may lose.
 	saveScrubEvery = 5 * time.Second
 )
 
 // A Source is another copy of the log: a node of the cluster, or a backup.
 type Source struct {
-	// Name is for people.
+	// Name is for log lines and errors.
 	Name string
 	Open func(context.Context) (wal.Copy, error)
 }
 
 // Repairs says what a repair has done.
 type Repairs struct {
-	// Files names those under log/ that were replaced, and Left those that are still damaged.
+	// Files names the files under log/ that were replaced, and Left those that are still damaged.
 	Files, Left []string
-	// Why says why those are.
+	// Why explains why those could not be repaired.
 	Why string
 }
 
 // keepRepairing repairs the damage that any read finds, and saves the scrubber's progress.
-// It begins with a look at the files that the last keeper knew to be damaged.
+// It begins with a check of the files that the previous manager knew to be damaged.
 func (k *Keeper) keepRepairing(ctx context.Context, damaged []string) {
 	var saved string
 	defer func() { k.saveScrubProgress(saved, slices.Concat(damaged, k.DamagedFiles())) }()
@@ -53,16 +53,16 @@ func (k *Keeper) keepRepairing(ctx context.Context, damaged []string) {
 	}
 	var lastSave, nextTry time.Time
 	var payloads *roaring64.Bitmap
-	for pause, findings := leastRepairPause, uint64(0); ctx.Err() == nil; _ = notify.Sleep(ctx, roundEvery) {
+	for pause, findings := minRepairPause, uint64(0); ctx.Err() == nil; _ = notify.Sleep(ctx, roundEvery) {
 		k.scrubSuspects(ctx)
-		news := k.log.Damaged() != payloads || k.scrubber.findings.Load() != findings
+		newDamage := k.log.Damaged() != payloads || k.scrubber.findings.Load() != findings
 		payloads, findings = k.log.Damaged(), k.scrubber.findings.Load()
-		if news || time.Since(lastSave) >= saveScrubEvery {
+		if newDamage || time.Since(lastSave) >= saveScrubEvery {
 			damaged = k.DamagedFiles()
 			saved, lastSave = k.saveScrubProgress(saved, damaged), time.Now()
 		}
-		if news {
-			pause, nextTry = leastRepairPause, time.Time{}
+		if newDamage {
+			pause, nextTry = minRepairPause, time.Time{}
 		}
 		if len(damaged) == 0 || k.options.Peers == nil || time.Now().Before(nextTry) {
 			continue
@@ -71,11 +71,11 @@ func (k *Keeper) keepRepairing(ctx context.Context, damaged []string) {
 		if damaged = r.Left; len(damaged) > 0 && ctx.Err() == nil {
 			k.logger.Warn("cannot repair the log from another node; will try again", "files", r.Left, "why", r.Why, "in", pause)
 		}
-		nextTry, pause = time.Now().Add(pause), min(2*pause, mostRepairPause)
+		nextTry, pause = time.Now().Add(pause), min(2*pause, maxRepairPause)
 	}
 }
 
-// scrubSuspects checks the files in which some read has met damage that the scrubber does not know of.
+// scrubSuspects checks the files in which some read has found damage that the scrubber does not know of.
 func (k *Keeper) scrubSuspects(ctx context.Context) {
 	for _, name := range k.log.SuspectFiles() {
 		var known bool
@@ -86,7 +86,7 @@ func (k *Keeper) scrubSuspects(ctx context.Context) {
 }
 
 // Repair repairs the damage that is known, from the given sources and then from the cluster's other nodes.
-// No client waits for it. It may run beside another.
+// No client waits for it. Several may run at once.
 func (k *Keeper) Repair(ctx context.Context, sources ...Source) (r Repairs) {
 	if k.options.Peers != nil {
 		sources = append(slices.Clip(sources), k.options.Peers()...)
@@ -112,7 +112,7 @@ func (k *Keeper) repairFrom(ctx context.Context, source Source, r *Repairs) (fai
 	if err != nil {
 		return err
 	}
-	// The list is made anew each time, since the archive may carry damage over to another file.
+	// List the files again each time, since archiving may carry damage over to another file.
 	for tried := map[string]bool{}; ctx.Err() == nil; {
 		untried := slices.DeleteFunc(k.DamagedFiles(), func(name string) bool { return tried[name] })
 		if len(untried) == 0 {
@@ -147,10 +147,10 @@ func (k *Keeper) repairFile(ctx context.Context, name string, from wal.Copy) (wa
 	if of, ok := k.log.SnapshotNamed(name); ok {
 		return wal.Restored{Replaced: true}, k.repairSnapshot(ctx, of, from)
 	}
-	return k.storage.Repair(ctx, name, from, wal.RepairRules{Vouches: record.Vouches, Relics: k.neededRelics, Useful: reference.GivesName, Pause: k.checkRoom})
+	return k.storage.Repair(ctx, name, from, wal.RepairRules{Vouches: record.Vouches, Relics: k.neededRelics, Useful: reference.GivesName, Pause: k.checkFreeSpace})
 }
 
-// neededRelics returns the records between two that the base snapshot refers to.
+// neededRelics returns the records from first to last that the base snapshot refers to.
 func (k *Keeper) neededRelics(first, last uint64) (*roaring64.Bitmap, error) {
 	base, err := recovery.OpenSnapshot(k.log, k.log.SnapshotAt(k.log.Kept().Base))
 	if err != nil {
@@ -165,13 +165,13 @@ func (k *Keeper) neededRelics(first, last uint64) (*roaring64.Bitmap, error) {
 	return needed, errors.Join(err, base.Close())
 }
 
-// repairSnapshot needs the very same file. It is fetched before the keeper's other work is made to wait.
+// repairSnapshot needs a byte-identical copy. It fetches the copy before it locks out the manager's other work.
 func (k *Keeper) repairSnapshot(ctx context.Context, of uint64, from wal.Copy) error {
-	lacks := fmt.Errorf("%w of the snapshot of record %d", wal.ErrNoSoundCopy, of)
+	errNoCopy := fmt.Errorf("%w of the snapshot of record %d", wal.ErrNoSoundCopy, of)
 	if !slices.Contains(from.Names, k.log.SnapshotName(of)) {
-		return lacks
+		return errNoCopy
 	}
-	vouching, err := k.snapshotRecord(ctx, of)
+	logged, err := k.snapshotRecord(ctx, of)
 	if err != nil {
 		return err
 	}
@@ -180,12 +180,12 @@ func (k *Keeper) repairSnapshot(ctx context.Context, of uint64, from wal.Copy) e
 		return err
 	}
 	defer spool.Close()
-	file := &measured{check: k.checkRoom, hash: sha256.New()}
+	file := &hashingWriter{check: k.checkFreeSpace, hash: sha256.New()}
 	if err := from.WriteFile(io.MultiWriter(file, spool), k.log.SnapshotName(of)); err != nil {
 		return err
 	}
-	if record.Hash(file.hash.Sum(nil)) != vouching.FileHash {
-		return lacks
+	if record.Hash(file.hash.Sum(nil)) != logged.FileHash {
+		return errNoCopy
 	}
 	k.work.Lock()
 	defer k.work.Unlock()

@@ -40,14 +40,14 @@ func TestADetachedFollowerDoesItsErasuresOnce(t *testing.T) {
 	r.stop()
 }
 
-func TestAShorteningWaitsForItsSnapshot(t *testing.T) {
+func TestATruncationWaitsForItsSnapshot(t *testing.T) {
 	t.Parallel()
 	r := manualRig(t, t.TempDir(), smallSegments, Options{})
 	r.churn(64)
 	require.NoError(t, r.Snapshot(t.Context()))
 	s, elsewhere := r.snapshots()[0], filepath.Join(t.TempDir(), "snapshot")
 	require.NoError(t, os.Rename(s.Path, elsewhere))
-	require.NoError(t, r.note(t.Context(), &record.Shorten{Records: record.Number(s.Record), Payloads: record.Number(s.Record), Why: forAge}))
+	require.NoError(t, r.logRecord(t.Context(), &record.Shorten{Records: record.Number(s.Record), Payloads: record.Number(s.Record), Why: forAge}))
 
 	failure := errors.New("no node answers")
 	r.Keeper = New(r.node, Options{FetchSnapshot: func(_ context.Context, _ uint64, take func(io.Reader) error) error {
@@ -61,7 +61,7 @@ func TestAShorteningWaitsForItsSnapshot(t *testing.T) {
 	}})
 	r.round()
 	require.Zero(t, r.log.Kept().Base)
-	failure, r.duties.shortenAt = nil, time.Time{}
+	failure, r.leaderActions.retryTruncationAt = nil, time.Time{}
 	r.round()
 	require.Equal(t, s.Record, r.log.Kept().Base)
 	r.stop()

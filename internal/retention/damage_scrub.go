@@ -25,21 +25,21 @@ import (
 )
 
 const (
-	// DefaultScrubRate is how many bytes of the log are checked in a second.
+	// DefaultScrubRate is how many bytes of the log are checked per second.
 	DefaultScrubRate = 8 << 20
 	// scrubBurst is how many are read between two pauses.
 	scrubBurst = 256 << 10
 
-	// After a pass the scrubber rests scrubRest times as long as that took, within these bounds.
-	scrubRest      = 9
-	leastScrubRest = 10 * time.Second
-	mostScrubRest  = 24 * time.Hour
+	// After a pass the scrubber pauses scrubRest times as long as the pass took, within these bounds.
+	scrubRest    = 9
+	minScrubRest = 10 * time.Second
+	maxScrubRest = 24 * time.Hour
 
-	// scrubName is the file with a scrubProgress. It lies with the index, and so goes when the log is replaced.
+	// scrubName is the file with a scrubProgress. It is in the index's directory, and so is removed when the log is replaced.
 	scrubName = "scrub"
 )
 
-// scrubProgress outlasts a restart. Its loss costs only a pass from the beginning.
+// scrubProgress survives a restart. If it is lost, the pass starts again from the beginning.
 type scrubProgress struct {
 	// After is the scrubKey of the last file that this pass has checked, or "" between passes.
 	After string `json:"after,omitempty"`
@@ -56,7 +56,7 @@ type scrubber struct {
 
 	mu       sync.Mutex
 	progress scrubProgress
-	// done is the part of the pass's files that it has checked.
+	// done is the fraction of this pass's files that have been checked.
 	done float64
 	// damaged has the files with damage other than to payloads.
 	damaged map[string]bool
@@ -68,20 +68,20 @@ func (s *scrubber) locked(f func()) {
 	f()
 }
 
-// ScrubStats are the figures of scrubbing and repair. The counts are since the keeper began.
+// ScrubStats describe scrubbing and repair. The counts are since the manager was created.
 type ScrubStats struct {
-	// Bytes have been checked. Findings counts the files in which that found new damage.
+	// Bytes counts the bytes checked, and Findings the files in which new damage was found.
 	Bytes, Findings uint64
-	// Repairs counts the files that were repaired, and Failures the tries at one that failed.
+	// Repairs counts the files that were repaired, and Failures the failed attempts.
 	Repairs, Failures uint64
-	// Progress is the part of the present pass that is done, from 0 to 1. Finished is when the last ended, or zero.
+	// Progress is the fraction of the current pass that is done, from 0 to 1. Finished is when the last pass ended, or zero.
 	Progress float64
 	Finished time.Time
-	// DamagedFiles counts those with damage other than to payloads.
+	// DamagedFiles counts the files with damage other than to payloads.
 	DamagedFiles int
 }
 
-// ScrubStats returns the present figures.
+// ScrubStats returns the current values.
 func (k *Keeper) ScrubStats() ScrubStats {
 	s := &k.scrubber
 	s.mu.Lock()
@@ -94,7 +94,7 @@ func (k *Keeper) ScrubStats() ScrubStats {
 
 func (k *Keeper) scrubPath() string { return filepath.Join(k.dir.Index().String(), scrubName) }
 
-// startScrubbing goes on where the last keeper stopped.
+// startScrubbing continues where the previous manager stopped.
 func (k *Keeper) startScrubbing(ctx context.Context) {
 	var last scrubProgress
 	if text, err := os.ReadFile(k.scrubPath()); err != nil || json.Unmarshal(text, &last) != nil {
@@ -103,11 +103,11 @@ func (k *Keeper) startScrubbing(ctx context.Context) {
 	k.scrubber.progress = last
 	k.workers.Go(func() { k.keepRepairing(ctx, last.Damaged) })
 	if !k.options.NoScrub {
-		k.workers.Go(func() { k.repeat(ctx, nil, k.scrubGently) })
+		k.workers.Go(func() { k.repeat(ctx, nil, k.scrubPaced) })
 	}
 }
 
-// saveScrubProgress writes the file if it would differ from saved, and returns what it holds.
+// saveScrubProgress writes the file if it would differ from saved, and returns its contents.
 func (k *Keeper) saveScrubProgress(saved string, damaged []string) string {
 	var now scrubProgress
 	k.scrubber.locked(func() { now = k.scrubber.progress })
@@ -119,8 +119,8 @@ func (k *Keeper) saveScrubProgress(saved string, damaged []string) string {
 	return string(text)
 }
 
-// scrubKey orders the files of a pass: segments and the archive come last, by their first blocks. A file that takes
-// the place of others was checked as it was written, so it does not matter on which side of a pass's position it falls.
+// scrubKey orders the files of a pass: segments and archive files come last, by their first blocks. A file that replaces others was
+// checked as it was written, so it does not matter whether the pass has already gone past it.
 func scrubKey(name string) string {
 	if dir := path.Dir(name); dir != "." && dir != "archive" {
 		return name
@@ -131,7 +131,7 @@ func scrubKey(name string) string {
 // scrubList names the log's files in the order of a pass.
 func (k *Keeper) scrubList() ([]string, error) {
 	own, err := k.log.Copy()
-	// The base snapshot is the one whose absence is damage.
+	// The base snapshot is listed even if it is missing, since that is damage.
 	if base := k.log.Kept().Base; base > 0 {
 		own.Names = append(own.Names, k.log.SnapshotName(base))
 	}
@@ -139,13 +139,13 @@ func (k *Keeper) scrubList() ([]string, error) {
 	return slices.Compact(own.Names), err
 }
 
-// scrubGently waits until a pass is due, and makes it or the rest of it at the configured rate.
-func (k *Keeper) scrubGently(ctx context.Context) error {
+// scrubPaced waits until a pass is due, and runs or resumes it at the configured rate.
+func (k *Keeper) scrubPaced(ctx context.Context) error {
 	s := &k.scrubber
 	var from scrubProgress
 	s.locked(func() { from = s.progress })
-	// A wall clock that has been set back adds nothing to the rest.
-	if rest := min(from.Rest, mostScrubRest); from.After == "" {
+	// A wall clock that has been set back does not lengthen the pause.
+	if rest := min(from.Rest, maxScrubRest); from.After == "" {
 		if err := notify.Sleep(ctx, rest-min(max(time.Since(from.Finished), 0), rest)); err != nil {
 			return err
 		}
@@ -175,7 +175,7 @@ func (k *Keeper) scrubGently(ctx context.Context) error {
 		}
 		s.locked(func() { s.progress.After, s.done = key, float64(i+1)/float64(len(names)) })
 	}
-	rest := min(max(scrubRest*time.Since(began), leastScrubRest), mostScrubRest)
+	rest := min(max(scrubRest*time.Since(began), minScrubRest), maxScrubRest)
 	s.locked(func() { s.progress, s.done = scrubProgress{Finished: time.Now(), Rest: rest}, 0 })
 	return k.repairHorizon(ctx)
 }
@@ -198,7 +198,7 @@ func (k *Keeper) ScrubFile(ctx context.Context, name string) error {
 	return k.scrubFile(ctx, name, nil)
 }
 
-// scrubFile notes what it finds, and fails only if it cannot look. Without pace it does not pause.
+// scrubFile records any damage, and fails only if it cannot check the file. With a nil pace it does not pause.
 func (k *Keeper) scrubFile(ctx context.Context, name string, pace func(int) error) (err error) {
 	if pace == nil {
 		pace = func(int) error { return ctx.Err() }
@@ -224,9 +224,9 @@ func (k *Keeper) scrubFile(ctx context.Context, name string, pace func(int) erro
 	})
 	switch lost = slices.DeleteFunc(lost, before.Contains); {
 	case broken && !known:
-		k.logger.Error("found damage in the log; "+k.remedy(), "file", damage.Path, "offset", damage.Offset, "found", damage.Reason)
+		k.logger.Error("found damage in the log; "+k.repairAdvice(), "file", damage.Path, "offset", damage.Offset, "found", damage.Reason)
 	case len(lost) > 0:
-		k.logger.Error("found damaged payloads in the log; "+k.remedy(), "file", filepath.Join(k.log.Dir(), name), "payloads", len(lost))
+		k.logger.Error("found damaged payloads in the log; "+k.repairAdvice(), "file", filepath.Join(k.log.Dir(), name), "payloads", len(lost))
 	default:
 		return nil
 	}
@@ -234,7 +234,7 @@ func (k *Keeper) scrubFile(ctx context.Context, name string, pace func(int) erro
 	return nil
 }
 
-func (k *Keeper) remedy() string {
+func (k *Keeper) repairAdvice() string {
 	if k.options.Peers != nil {
 		return "will repair it from another node"
 	}
@@ -264,8 +264,8 @@ type pacedDiscard func(bytes int) error
 
 func (pace pacedDiscard) Write(p []byte) (int, error) { return len(p), pace(len(p)) }
 
-// DamagedFiles names the files under log/ with known damage: snapshots and lists of erasures first, since a repair
-// of blocks needs them, and then the latest first, since the block after a file's last vouches for that.
+// DamagedFiles names the files under log/ with known damage, in the order of repair. Snapshots and erasure lists come first, since
+// repairing blocks needs them. The rest are latest first, since a file's last block is verified by the next block's chain hash.
 func (k *Keeper) DamagedFiles() []string {
 	s, names := &k.scrubber, k.log.FilesWithDamagedPayloads()
 	var broken []string
@@ -280,14 +280,14 @@ func (k *Keeper) DamagedFiles() []string {
 			}
 		}
 	}
-	holdsBlocks := func(name string) int {
+	hasBlocks := func(name string) int {
 		if _, snapshot := k.log.SnapshotNamed(name); snapshot || path.Dir(name) == "erasures" {
 			return 0
 		}
 		return 1
 	}
 	slices.SortFunc(names, func(a, b string) int {
-		return cmp.Or(holdsBlocks(a)-holdsBlocks(b), strings.Compare(scrubKey(b), scrubKey(a)))
+		return cmp.Or(hasBlocks(a)-hasBlocks(b), strings.Compare(scrubKey(b), scrubKey(a)))
 	})
 	return slices.Compact(names)
 }

@@ -19,7 +19,7 @@ func TestTheLimitFollowsTheDisk(t *testing.T) {
 		"a size that fits":                   {10 * gib, 5 * gib, 60 * gib, 10 * gib},
 		"a size that the disk does not have": {500 * gib, 20 * gib, 11 * gib, 30 * gib},
 	} {
-		require.Equal(t, c.want, reading{Disk: datadir.Disk{Total: 200 * gib, Free: c.free}, used: c.used}.limitFor(c.maxSize), name)
+		require.Equal(t, c.want, diskUsage{Disk: datadir.Disk{Total: 200 * gib, Free: c.free}, used: c.used}.limitFor(c.maxSize), name)
 	}
 }
 

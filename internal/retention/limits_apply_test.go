@@ -81,7 +81,7 @@ func TestInFormat1LimitsWaitWithoutARecord(t *testing.T) {
 	setFormat := func(version uint32) {
 		var replaces record.Number
 		r.node.PeekState(func(s *index.State) { replaces = s.FormatRecord() })
-		require.NoError(t, r.note(t.Context(), &record.Format{Version: version, Replaces: replaces}))
+		require.NoError(t, r.logRecord(t.Context(), &record.Format{Version: version, Replaces: replaces}))
 	}
 	setFormat(record.Format1)
 	r.churn(32)
@@ -89,11 +89,11 @@ func TestInFormat1LimitsWaitWithoutARecord(t *testing.T) {
 	r.round()
 	require.NotNil(t, r.Limits().Waiting)
 	require.Zero(t, r.log.Kept())
-	require.Empty(t, inForce[*record.Retention](r.Keeper))
+	require.Empty(t, definitionsOf[*record.Retention](r.Keeper))
 
 	require.NoError(t, r.node.Do(t.Context(), func(b *broker.Broker) error { b.Upgrade(); return nil }))
 	r.round()
-	recorded := inForce[*record.Retention](r.Keeper)[0].Record.(*record.Retention)
+	recorded := definitionsOf[*record.Retention](r.Keeper)[0].Record.(*record.Retention)
 	require.Zero(t, recorded.InForce)
 	require.Equal(t, instant, recorded.Configured.MaxAge)
 }

@@ -31,7 +31,7 @@ func sourceOf(t *testing.T, dataDir string) Source {
 	return Source{Name: "the copy", Open: func(context.Context) (wal.Copy, error) { return log.Copy() }}
 }
 
-func TestTheScrubKeepsToItsRateAndGoesOnAfterARestart(t *testing.T) {
+func TestTheScrubKeepsToItsRateAndResumesAfterARestart(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	r := manualRig(t, dir, smallSegments, Options{})
@@ -75,7 +75,7 @@ func TestTheBaseSnapshotAndTheRelicsAreRepaired(t *testing.T) {
 	r = manualRig(t, dir, smallSegments, Options{})
 	r.work.Lock()
 	base := r.snapshots()[0]
-	require.NoError(t, r.shorten(t.Context(), wal.Kept{Base: base.Record, Payloads: base.Record, Time: 1}, "a test", false))
+	require.NoError(t, r.truncate(t.Context(), wal.Kept{Base: base.Record, Payloads: base.Record, Time: 1}, "a test", false))
 	r.work.Unlock()
 	relics, err := filepath.Glob(filepath.Join(dir, "log", "relics", "0*"))
 	require.NoError(t, err)

@@ -6,16 +6,16 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// ageMargin is how long a lower age must leave existing history alone, to take effect unconfirmed.
-// It is no less than the default age, which so never replaces a higher one unconfirmed.
+// ageMargin is how long a lower age limit must leave existing history alone, to take effect without confirmation. It is at least the
+// default age, so the default never replaces a higher limit without confirmation.
 const ageMargin = DefaultMaxAge
 
-// decide returns the limits that are in force, given the configured ones and the latest record of any, which may be nil.
+// chooseLimits returns the limits to put in force, given the configured ones and the latest recorded ones, which may be nil.
 //
-// A limit waits if it is lower than the recorded one and would soon remove what exists. Where the
-// record is missing or was made under other conditions, the history itself is the evidence: a limit
-// waits if there is more history than a broker with that limit would have left.
-func decide(configured record.Limits, recorded *record.Retention, h history) record.Limits {
+// A limit waits for confirmation if it is lower than the recorded one and would soon remove existing history. If the record is
+// missing, or was made before a restore or on a larger disk, the history itself is the evidence: a limit waits if there is more
+// history than a broker with that limit would have kept.
+func chooseLimits(configured record.Limits, recorded *record.Retention, h historyStats) record.Limits {
 	l := configured
 	if recorded != nil {
 		keepHigher(&l, configured, recorded.InForce, h)
@@ -28,14 +28,14 @@ func decide(configured record.Limits, recorded *record.Retention, h history) rec
 		if h.tooOld(h.payloadAge, l.PayloadMaxAge) {
 			l.PayloadMaxAge = 0
 		}
-		// Whole files count towards that size, so it is kept only roughly.
+		// Whole files count towards PayloadMaxSize, so retention meets it only roughly.
 		if h.payloadSize/2 > l.PayloadMaxSize {
 			l.PayloadMaxSize = 0
 		}
 	}
 	if (restored || muchSmaller(h.disk.Total, recorded.DiskSize)) && h.tooLarge(l) {
-		// Only the disk is a limit then. Should even that remove something, publishers are blocked
-		// instead, but only if a size is set: by default, history never holds them up.
+		// The disk is then the only limit. If even that would remove history, publishers are blocked instead, but only if MaxSize is
+		// set: by default, history never blocks them.
 		l.MaxSize = h.disk.Total
 		l.Strict = configured.MaxSize > 0 && h.disk.used > h.disk.limitFor(l.MaxSize)/100*trimAt
 	}
@@ -48,8 +48,8 @@ func decide(configured record.Limits, recorded *record.Retention, h history) rec
 	return l
 }
 
-// keepHigher puts back into l each limit from before that the configured one may not replace unconfirmed.
-func keepHigher(l *record.Limits, configured, before record.Limits, h history) {
+// keepHigher restores in l each previous limit that the configured one may not replace without confirmation.
+func keepHigher(l *record.Limits, configured, before record.Limits, h historyStats) {
 	if configured.MaxAge < orForever(before.MaxAge) && configured.MaxAge <= h.recordAge+ageMargin {
 		l.MaxAge = before.MaxAge
 	}
@@ -57,10 +57,10 @@ func keepHigher(l *record.Limits, configured, before record.Limits, h history) {
 		l.PayloadMaxAge = before.PayloadMaxAge
 	}
 	if configured.Strict {
-		return // no size removes anything
+		return // size limits remove nothing
 	}
 	l.Strict = l.Strict || before.Strict
-	// A size that is no longer set at all may have been lost by mistake, so it waits however much room there is.
+	// A MaxSize that is no longer set may have been dropped by mistake, so the change waits however much room there is.
 	if limit := h.disk.limitFor(configured.MaxSize); limit < h.disk.limitFor(before.MaxSize) &&
 		(configured.MaxSize == 0 || h.disk.used > limit/2 || wrongUnit(limit, before.MaxSize)) {
 		l.MaxSize = before.MaxSize
@@ -74,16 +74,16 @@ func keepHigher(l *record.Limits, configured, before record.Limits, h history) {
 // wrongUnit reports whether a size has fallen as far as it does when MiB is written for GiB.
 func wrongUnit(size, before int64) bool { return size <= before/100 }
 
-// tooOld allows for retention's lateness, and for the restart of a broker that was at work.
-func (h history) tooOld(oldest, limit time.Duration) bool {
-	if h.shortened {
+// tooOld leaves a margin, since retention runs late and stops while a broker restarts.
+func (h historyStats) tooOld(oldest, limit time.Duration) bool {
+	if h.truncated {
 		oldest -= time.Minute
 	}
 	return oldest-limit > limit/10
 }
 
-// tooLarge allows for a backlog, which can take a directory with a MaxSize up to where publishers are blocked.
-func (h history) tooLarge(l record.Limits) bool {
+// tooLarge leaves a margin for a backlog, which can grow a directory with a MaxSize to where publishers are blocked.
+func (h historyStats) tooLarge(l record.Limits) bool {
 	limit := h.disk.limitFor(l.MaxSize)
 	if limit != l.MaxSize {
 		limit = limit / 100 * (trimAt + 5)
@@ -91,5 +91,5 @@ func (h history) tooLarge(l record.Limits) bool {
 	return !l.Strict && h.disk.used > limit
 }
 
-// muchSmaller compares the sizes of disks, which on a shared pool change a little all the time.
+// muchSmaller compares disk sizes with a margin, since on a shared pool they change a little all the time.
 func muchSmaller(size, than int64) bool { return size < than/10*9 }

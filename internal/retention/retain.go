@@ -14,7 +14,7 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// Why history is shortened.
+// The reasons for a truncation, which Shorten records store.
 const (
 	forAge  = "age"
 	forSize = "size"
@@ -22,39 +22,38 @@ const (
 
 const warnEvery = time.Hour
 
-// retention is what is known between rounds.
-type retention struct {
+// retentionState is what retention remembers between rounds.
+type retentionState struct {
 	sweeps sweeps
 	names  reference.Names
-	// prepared says that prepareForSize has been done since the last step.
+	// prepared says that prepareForSize has been done since the last truncation.
 	prepared bool
-	// warnedAt is when the operator was last told that a size cuts history short.
+	// warnedAt is when the operator was last warned that a size limit removes history early.
 	warnedAt time.Time
 	// leasedSince is when retention began to wait for readers' leases, if it does.
 	leasedSince time.Time
-	// unsound has the snapshots that could not be read, and so cannot become the base.
+	// unreadable has the snapshots that could not be read, and so cannot become the base.
 	unsound []uint64
-	// The ages and the payloads' size are not looked at again before nextLook,
-	// unless the log has grown past lookAt.
-	nextLook time.Time
-	lookAt   int64
+	// The age limits and PayloadMaxSize are not checked again before nextCheck, unless the log has grown past checkAtSize.
+	nextLook    time.Time
+	checkAtSize int64
 	// The last snapshot that was forced to make room ended at forcedAt.
 	forcedAt   time.Time
 	forcedTook time.Duration
 }
 
-// retain shortens history as far as the ages and the sizes demand.
+// retain removes as much history as the age and size limits require.
 func (k *Keeper) retain(ctx context.Context) error {
 	if k.waitsForLease() {
 		return nil
 	}
 	if err := k.retainNow(ctx); err != nil {
-		return ignoreHeld(err)
+		return ignore(err, ErrHeld)
 	}
 	return k.prepareForSize(ctx)
 }
 
-// retainNow is retain that waits for no reader, and fails under a legal hold.
+// retainNow is like retain, but waits for no reader, and fails under a legal hold.
 func (k *Keeper) retainNow(ctx context.Context) error {
 	for r := &k.retention; ; {
 		if err := refuseIfHeld(k.Holds()); err != nil {
@@ -67,7 +66,7 @@ func (k *Keeper) retainNow(ctx context.Context) error {
 			return err
 		}
 		if to == kept {
-			// With no history left to remove, only the relic files can give room.
+			// With no history left to remove, only the relic files can free space.
 			if why = ""; k.urgent() && !k.node.Follows() {
 				r.sweeps.exactWithin(sweepAfter)
 			}
@@ -75,21 +74,21 @@ func (k *Keeper) retainNow(ctx context.Context) error {
 				return nil
 			}
 		}
-		err = k.shorten(ctx, to, why, false)
+		err = k.truncate(ctx, to, why, false)
 		if why == forSize && k.log.Kept().Base != kept.Base && time.Since(r.warnedAt) >= warnEvery {
 			r.warnedAt = time.Now()
 			clock, _ := k.node.Clock(ctx) // only a follower's can fail
-			k.logger.Warn("history is being shortened for want of space, before it has reached its age",
-				"begins", clock.Wall(record.Time(to.Time)), "limit", humanize.IBytes(uint64(k.gauge.read().limit)))
+			k.logger.Warn("removing history before its age limit, to stay within the size limit",
+				"begins", clock.Wall(record.Time(to.Time)), "limit", humanize.IBytes(uint64(k.monitor.read().limit)))
 		}
 		if errors.Is(err, ErrHeld) {
 			r.nextLook = time.Time{}
 		}
-		if errors.Is(err, errGaveWay) {
+		if errors.Is(err, errYielded) {
 			if k.node.Follows() {
 				return nil // the next round sees what the leader has done
 			}
-			// A sweep may outlast all the snapshots that there were.
+			// A sweep may take so long that no snapshot is left to truncate to.
 			if err = nil; k.erasuresDone {
 				err = k.snapshotIfDue(ctx)
 			}
@@ -100,15 +99,15 @@ func (k *Keeper) retainNow(ctx context.Context) error {
 	}
 }
 
-// plan says how far to shorten the log next. Horizons are always at snapshots.
+// plan says how far to truncate the log next. Horizons are always at snapshots.
 func (k *Keeper) plan(ctx context.Context, kept wal.Kept) (to wal.Kept, why string, err error) {
 	r, o, over := &k.retention, k.limitsInForce(), k.overSize()
-	if k.node.Follows() || !over && time.Now().Before(r.nextLook) && k.storage.Written() < r.lookAt {
+	if k.node.Follows() || !over && time.Now().Before(r.nextLook) && k.storage.Written() < r.checkAtSize {
 		return kept, "", nil
 	}
-	r.nextLook, r.lookAt = time.Now().Add(min(time.Minute, o.PayloadMaxAge/agedSnapshots)), math.MaxInt64
+	r.nextLook, r.checkAtSize = time.Now().Add(min(time.Minute, o.PayloadMaxAge/agedSnapshots)), math.MaxInt64
 	if o.PayloadMaxSize > 0 {
-		r.lookAt = k.storage.Written() + o.PayloadMaxSize/sizedSnapshots
+		r.checkAtSize = k.storage.Written() + o.PayloadMaxSize/sizedSnapshots
 	}
 	candidates, err := k.candidates(kept)
 	if err != nil {
@@ -144,10 +143,10 @@ func (k *Keeper) plan(ctx context.Context, kept wal.Kept) (to wal.Kept, why stri
 // candidates returns the records of the snapshots that a horizon may move to, in order.
 func (k *Keeper) candidates(kept wal.Kept) (records []uint64, _ error) {
 	all, err := k.log.Snapshots()
-	limit := k.schedule.latest // any later one has no record yet
+	limit := k.schedule.latest // a later snapshot has no Snapshot record yet
 	if !k.erasuresDone {
-		// An unfinished erasure's list is in the log.
-		for _, d := range inForce[*record.EraseStart](k) {
+		// An unfinished erasure's list of records is in the log, and must stay.
+		for _, d := range definitionsOf[*record.EraseStart](k) {
 			limit = min(limit, uint64(d.Number)-1)
 		}
 	}
@@ -176,7 +175,7 @@ func (k *Keeper) planForSize(ctx context.Context, kept wal.Kept, candidates []ui
 		}
 		whole, size := wholeExtents(extents, kept)
 		if size > limit {
-			kept.Payloads = max(kept.Payloads, freeing(size-limit, whole, candidates))
+			kept.Payloads = max(kept.Payloads, firstFreeing(size-limit, whole, candidates))
 		}
 	}
 	if !over {
@@ -186,9 +185,9 @@ func (k *Keeper) planForSize(ctx context.Context, kept wal.Kept, candidates []ui
 	if err != nil {
 		return kept, err
 	}
-	if r := &k.retention; !enough && k.schedule.news && k.erasuresDone && k.mayForce() {
+	if r := &k.retention; !enough && k.schedule.changed && k.erasuresDone && k.mayForceSnapshot() {
 		began := time.Now()
-		// On a full disk this may fail, and then the older ones must serve.
+		// On a full disk this may fail, and then an older snapshot is used.
 		if err = k.snapshot(ctx); err == nil {
 			last = k.schedule.latest
 		}
@@ -210,12 +209,12 @@ func (k *Keeper) baseForSize(ctx context.Context, candidates []uint64) (base uin
 		return 0, false, err
 	}
 	defer needs.Close()
-	// How much a step frees of the relics is known only afterwards, so steps are small.
-	disk := k.gauge.read()
+	// How much space a truncation frees in the relic files is known only afterwards, so each one is small.
+	disk := k.monitor.read()
 	return k.freeingBase(ctx, needs, min(disk.used-disk.percent(trimTo), disk.limit/8), candidates)
 }
 
-// wholeExtents returns those that still have all their payloads, and their size.
+// wholeExtents returns the extents that still have all their payloads, and their size.
 func wholeExtents(all []wal.Extent, kept wal.Kept) (whole []wal.Extent, size int64) {
 	for _, e := range all {
 		if e.Last > kept.Payloads {
@@ -225,18 +224,19 @@ func wholeExtents(all []wal.Extent, kept wal.Kept) (whole []wal.Extent, size int
 	return whole, size
 }
 
-// mayForce bounds the share of time that forced snapshots take. While publishers wait, there is more to spare.
-func (k *Keeper) mayForce() bool {
+// mayForceSnapshot limits the share of time spent on snapshots that are forced to free space. It allows more while publishers are
+// blocked.
+func (k *Keeper) mayForceSnapshot() bool {
 	r := &k.retention
 	rest := 100 * r.forcedTook
-	if k.gauge.cramped() {
+	if k.monitor.diskAlarm() {
 		rest = 10 * r.forcedTook
 	}
 	return time.Since(r.forcedAt) >= max(time.Second, rest)
 }
 
-// freeing returns the first candidate that has so many bytes of extents before it, or else the last.
-func freeing(bytes int64, extents []wal.Extent, candidates []uint64) (record uint64) {
+// firstFreeing returns the first candidate that has the given number of bytes of extents before it, or else the last.
+func firstFreeing(bytes int64, extents []wal.Extent, candidates []uint64) (record uint64) {
 	for _, record = range candidates {
 		for ; len(extents) > 0 && extents[0].Last <= record; extents = extents[1:] {
 			bytes -= extents[0].Size
@@ -246,4 +246,42 @@ func freeing(bytes int64, extents []wal.Extent, candidates []uint64) (record uin
 		}
 	}
 	return record
+}
+
+// prepareAt is the percentage of the limit from which the next truncation for size is prepared.
+const prepareAt = 65
+
+// largeBacklog returns how many messages take a noticeable time to read: 100,000 by default.
+func (k *Keeper) largeBacklog() uint64 { return k.options.SnapshotEvery / 30 }
+
+// prepareForSize reads the records of a large backlog that the next truncation for size will pass, while there is still space. The
+// truncation then finds what it needs in memory, and only has to link files.
+func (k *Keeper) prepareForSize(ctx context.Context) error {
+	r, kept, disk := &k.retention, k.log.Kept(), k.monitor.read()
+	if r.prepared || k.node.Follows() || k.limitsInForce().Strict || disk.used < disk.percent(prepareAt) || k.schedule.rows < k.largeBacklog() {
+		return nil
+	}
+	candidates, err := k.candidates(kept)
+	if err != nil || len(candidates) == 0 {
+		return err
+	}
+	r.prepared = true
+	needs, err := k.needsNow(ctx)
+	if err != nil {
+		return err
+	}
+	defer needs.Close()
+	base, _, err := k.freeingBase(ctx, needs, disk.percent(trimAt-trimTo), candidates)
+	if err != nil || needs.Records.Rank(base)-needs.Records.Rank(kept.Base) < k.largeBacklog() {
+		return err
+	}
+	return k.addHorizonNeeds(ctx, needs, wal.Kept{Base: base, Payloads: base})
+}
+
+// freeingBase returns the first candidate that frees the given number of bytes, or else the last. A backlog frees nothing, so one
+// truncation passes all of it.
+func (k *Keeper) freeingBase(ctx context.Context, n needs, bytes int64, candidates []uint64) (base uint64, enough bool, _ error) {
+	last, err := k.log.Freeing(ctx, bytes, n.Records, n.Payloads)
+	i, _ := slices.BinarySearch(candidates, last)
+	return candidates[min(i, len(candidates)-1)], i < len(candidates), errors.Join(err, n.Err())
 }

@@ -9,10 +9,10 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// ages tell how old history is, for retention.
+// ages measures how old history is, for retention.
 //
-// A long gap between two runs may be the mistake of a clock, and what is removed is gone for good.
-// So such a gap does not age the history before it, until an operator says that it is to count.
+// A long gap between two runs of the broker may come from a wrong clock, and removed history is gone for good. So such a gap does
+// not count towards the age of the history before it, until an operator confirms it.
 type ages struct {
 	log   *wal.Reader
 	clock record.ClockReading
@@ -31,7 +31,7 @@ func (a ages) older(limit time.Duration) (uint64, error) {
 	return lastBefore(a.log, a.clock.AgoWithoutGaps(limit, limit/agedSnapshots, a.gapsCountUntil))
 }
 
-// olderWithGaps is older if all gaps count.
+// olderWithGaps is like older, but counts all gaps.
 func (a ages) olderWithGaps(limit time.Duration) (uint64, error) {
 	return lastBefore(a.log, a.clock.Ago(limit))
 }
@@ -64,7 +64,7 @@ func (a ages) keptForGap(l record.Limits) (bool, error) {
 	return false, nil
 }
 
-// KeptForGap reports whether history beyond the limits waits for [Keeper.ApplyLimits], or for the broker to have run long enough.
+// KeptForGap reports whether history beyond the limits is kept until [Manager.ApplyLimits], or until the broker has run long enough.
 func (k *Keeper) KeptForGap(ctx context.Context) (bool, error) {
 	a, err := k.ages(ctx)
 	if err != nil {
@@ -73,10 +73,10 @@ func (k *Keeper) KeptForGap(ctx context.Context) (bool, error) {
 	return a.keptForGap(k.Limits().InForce)
 }
 
-// reportGap reminds the operator of history that a gap keeps.
+// reportGap warns the operator of history that is kept because of a gap.
 func (k *Keeper) reportGap(a ages) {
 	if s := &k.limitState; time.Since(s.gapReportedAt) >= warnEvery {
-		// Retention meets the same error.
+		// The caller gets the same error, and reports it.
 		if kept, _ := a.keptForGap(k.Limits().InForce); kept {
 			s.gapReportedAt = time.Now()
 			k.logger.Warn("history is kept beyond its age, as the broker was down for long or its clock was wrong; " +

@@ -12,24 +12,24 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// sweepAfter is how long after the last step for size the files are gone through.
+// sweepAfter is how long after the last truncation for size the files are swept.
 const sweepAfter = time.Minute
 
-var errGaveWay = errors.New("the work has given way to retention")
+var errYielded = errors.New("the work was interrupted to let retention free space")
 
-// sweeps says what the horizon has passed, and is still in some file. A step for size
-// leaves that to a later sweep, since it must free space faster than publishers take it.
-// The zero value has a whole sweep due, since an earlier keeper may have left anything.
+// sweeps tracks the data that is behind a horizon but still in some file. A truncation for size leaves that to a later sweep, since
+// it must free space faster than publishers use it. In the zero value an exact sweep is due, since a previous manager may have left
+// anything.
 type sweeps struct {
-	// swept says that no segment holds any, and no relic file much. Until then, sweepAt is when they are next gone through.
+	// swept says that no segment has such data, and no relic file has much. Otherwise sweepAt is when the next sweep is due.
 	swept   bool
 	sweepAt time.Time
-	// exact says that no relic file holds any at all. Until then, exactAt is when they are next rewritten for that.
+	// exact says that no relic file has any either. Otherwise exactAt is when the next exact sweep, which rewrites them, is due.
 	exact   bool
 	exactAt time.Time
 }
 
-// due reports whether a sweep is, and whether that must be exact.
+// due reports whether a sweep is due, and whether it must be exact.
 func (s *sweeps) due() (due, exact bool) {
 	now := time.Now()
 	exact = !s.exact && !now.Before(s.exactAt)
@@ -43,28 +43,28 @@ func (s *sweeps) exactWithin(wait time.Duration) {
 	}
 }
 
-// shorten moves the horizons, or with why empty leaves them for a sweep, and removes what they have
-// passed. Unless logged is set, it first logs that. Only a replay can come to need a record that no
-// state needs now, and it chooses under a lease.
-func (k *Keeper) shorten(ctx context.Context, to wal.Kept, why string, logged bool) error {
+// truncate moves the horizons and removes the data behind them. With why empty, the horizons stay and it is a sweep. Unless logged
+// is set, it first logs a Shorten record. Only a replay can come to need a record that no state refers to now, and a replay selects
+// its messages under a lease.
+func (k *Keeper) truncate(ctx context.Context, to wal.Kept, why string, logged bool) error {
 	s, kept := &k.retention.sweeps, k.log.Kept()
 	_, exact := s.due()
 	if why != "" {
 		exact = why == forAge
 	}
-	// The next step for size will remove the very file that this one would rewrite.
+	// Do not rewrite the file that the horizon falls in: the next truncation for size will remove it.
 	roughly := why == forSize && to.Base == to.Payloads
 	if s.swept, s.sweepAt = false, (time.Time{}); exact {
 		s.exactAt, k.retention.names = time.Time{}, reference.Names{}
 	} else if s.exact || kept.Payloads == 0 {
-		// What an age removes may be so late in any case.
+		// The age limit is enforced only this precisely anyway.
 		s.exactAt = time.Now().Add(k.limitsInForce().PayloadMaxAge / agedSnapshots)
 	}
 	s.exact, k.retention.prepared = false, false
-	err := k.remove(ctx, func(u *wal.Upkeep) error {
+	err := k.removeFromFiles(ctx, func(u *wal.Upkeep) error {
 		u.Roughly, u.Tolerant, u.Yield = roughly, !exact, k.yieldToSize(true)
 		k.node.PeekState(func(state *index.State) { u.Link = state.Format() >= record.Format2 })
-		return errors.Join(k.shortenFiles(ctx, u, to, why, logged || to == kept), k.thinSnapshots(u, kept.Payloads))
+		return errors.Join(k.truncateFiles(ctx, u, to, why, logged || to == kept), k.thinSnapshots(u, kept.Payloads))
 	})
 	if err != nil {
 		return err
@@ -75,7 +75,7 @@ func (k *Keeper) shorten(ctx context.Context, to wal.Kept, why string, logged bo
 	return nil
 }
 
-func (k *Keeper) shortenFiles(ctx context.Context, u *wal.Upkeep, to wal.Kept, why string, logged bool) error {
+func (k *Keeper) truncateFiles(ctx context.Context, u *wal.Upkeep, to wal.Kept, why string, logged bool) error {
 	needs, err := k.needsNow(ctx)
 	if err != nil {
 		return err
@@ -86,14 +86,14 @@ func (k *Keeper) shortenFiles(ctx context.Context, u *wal.Upkeep, to wal.Kept, w
 	}
 	if !logged {
 		decided := &record.Shorten{Records: record.Number(to.Base), Payloads: record.Number(to.Payloads), Why: why}
-		if err := k.unlessHeld(ctx, func(b *broker.Broker) { b.Note(decided) }); err != nil {
+		if err := k.stepUnlessHeld(ctx, func(b *broker.Broker) { b.Note(decided) }); err != nil {
 			return err
 		}
-		k.logger.Debug("shortening history", "why", why, "records", to.Base, "payloads", to.Payloads)
+		k.logger.Debug("removing history", "why", why, "records", to.Base, "payloads", to.Payloads)
 	}
 	permit := u.Permit
 	u.Permit = func() (func(), error) {
-		// A set that could not be read may have denied that it has a record.
+		// After a read error the set may have wrongly reported a record as unreferenced.
 		if err := needs.Err(); err != nil {
 			return nil, err
 		}
@@ -102,14 +102,14 @@ func (k *Keeper) shortenFiles(ctx context.Context, u *wal.Upkeep, to wal.Kept, w
 	return u.Shorten(ctx, to, needs.Records, needs.Payloads)
 }
 
-// overSize reports whether history is to be shortened for the sake of size.
+// overSize reports whether history must be removed to meet the size limit.
 func (k *Keeper) overSize() bool {
-	disk := k.gauge.read()
+	disk := k.monitor.read()
 	return !k.limitsInForce().Strict && disk.used > disk.percent(trimAt)
 }
 
-// yieldToSize returns the check that ends rewriting between two files, once space is short and a step for size
-// can free some. With growth, it also does so once the log has grown enough for a new snapshot to make one possible.
+// yieldToSize returns a check that interrupts a rewrite between two files, once space is short and a truncation can free some. With
+// growth set, it also interrupts once the log has grown enough that a new snapshot would allow a truncation.
 func (k *Keeper) yieldToSize(growth bool) func() error {
 	began := int64(-1)
 	return func() error {
@@ -120,12 +120,12 @@ func (k *Keeper) yieldToSize(growth bool) func() error {
 		if err := k.measure(); err != nil || !k.overSize() {
 			return err
 		}
-		if growth && written-began > k.gauge.read().limit/64 {
-			return errGaveWay
+		if growth && written-began > k.monitor.read().limit/64 {
+			return errYielded
 		}
 		candidates, err := k.candidates(k.log.Kept())
 		if err == nil && len(candidates) > 0 && !k.node.Follows() {
-			return errGaveWay
+			return errYielded
 		}
 		return err
 	}

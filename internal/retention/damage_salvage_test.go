@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// decayPayload flips a bit of an incompressible body in the segment that holds it.
+// decayPayload flips a bit of an incompressible body in the segment that contains it.
 func decayPayload(t *testing.T, dataDir string, body []byte) {
 	segments, err := filepath.Glob(filepath.Join(dataDir, "log", "0*"))
 	require.NoError(t, err)
@@ -25,7 +25,7 @@ func decayPayload(t *testing.T, dataDir string, body []byte) {
 	t.Fatal("no segment holds the body")
 }
 
-func TestASalvageGivesUpNothingThatAnotherNodeHas(t *testing.T) {
+func TestASalvageDiscardsNothingThatAnotherNodeHas(t *testing.T) {
 	t.Parallel()
 	dir, bodies := t.TempDir(), noise(3, 1<<10)
 	r := manualRig(t, dir, smallSegments, Options{})

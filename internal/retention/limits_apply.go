@@ -13,33 +13,34 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// Retention tells of the limits, and of what the waiting ones would remove.
+// Retention reports the limits, and what the waiting ones would remove.
 type Retention struct {
 	// InForce is nil for a stopped broker whose log has no record of any limits.
 	InForce *record.Limits `json:"in_force,omitempty"`
 	Waiting *record.Limits `json:"waiting,omitempty"`
-	// Gap says that history is kept beyond the limits in force, because a long gap between two runs does not count towards its age.
+	// Gap says that history is kept beyond the limits in force, because long downtime does not count towards its age.
 	Gap bool `json:"gap,omitempty"`
-	// Removal is set if limits or a gap wait, or have just been applied.
+	// Removal is set if limits or a gap are waiting for confirmation, or have just been applied.
 	Removal *Removal `json:"removal,omitempty"`
 	Applied bool     `json:"applied"`
 	// Held says that a legal hold keeps anything from being removed.
 	Held bool `json:"held,omitempty"`
 }
 
-// Removal says what is beyond some limits now. What is still needed stays all the same.
+// Removal describes the history that is now beyond some limits. Messages that are still queued are kept regardless.
 type Removal struct {
-	// Records are older than RecordsBefore. Among those older than PayloadsBefore, PayloadRecords still have any payloads that they had.
+	// Records counts the records older than RecordsBefore. PayloadRecords counts those older than PayloadsBefore that the payload
+	// horizon has not passed yet.
 	Records        uint64    `json:"records"`
 	RecordsBefore  time.Time `json:"records_before"`
 	PayloadRecords uint64    `json:"payload_records"`
 	PayloadsBefore time.Time `json:"payloads_before"`
-	// Bytes of history, and PayloadBytes of the files with payloads, go for the sake of a size.
+	// Bytes of history are removed to meet MaxSize, and PayloadBytes to meet PayloadMaxSize.
 	Bytes        int64 `json:"bytes"`
 	PayloadBytes int64 `json:"payload_bytes"`
 }
 
-// Retention returns the limits and the plan for those that wait.
+// Retention returns the limits, and the plan for the waiting ones.
 func (k *Keeper) Retention() (Retention, error) {
 	a, err := k.ages(context.Background())
 	if err != nil {
@@ -48,18 +49,18 @@ func (k *Keeper) Retention() (Retention, error) {
 	return planRetention(a, new(k.Limits()), k.Holds())
 }
 
-// RetentionIn is [Keeper.Retention] for the state at a stopped broker's end, given the settings of its last run.
+// RetentionIn is [Manager.Retention] for a stopped broker's final state, with the settings of its last run.
 func RetentionIn(log *wal.Reader, state *index.State) (Retention, error) {
 	r, _ := retentionIn(state)
 	if r == nil {
 		return Retention{}, nil
 	}
 	clock, _ := state.ClockPeriods().Resume(state.Time(), time.Now())
-	h, err := surveyHistory(log, clock)
+	h, err := measureHistory(log, clock)
 	if err != nil {
 		return Retention{}, err
 	}
-	return planRetention(ages{log, clock, r.GapsCountUntil}, limitsOf(decide(r.Configured, r, h), r.Configured), HoldsIn(state))
+	return planRetention(ages{log, clock, r.GapsCountUntil}, limitsOf(chooseLimits(r.Configured, r, h), r.Configured), HoldsIn(state))
 }
 
 // Wanted returns the limits that would be in force once applied.
@@ -71,7 +72,7 @@ func planRetention(a ages, limits *Limits, holds []Hold) (report Retention, err 
 		return report, err
 	}
 	l := report.Wanted()
-	h, err := surveyHistory(a.log, a.clock)
+	h, err := measureHistory(a.log, a.clock)
 	if err != nil {
 		return Retention{}, err
 	}
@@ -90,14 +91,15 @@ func planRetention(a ages, limits *Limits, holds []Hold) (report Retention, err 
 	return report, errors.Join(errRecords, errPayloads)
 }
 
-// ApplyLimits puts the waiting limits in force and lets all gaps so far count, and returns when what they do not allow has been removed.
+// ApplyLimits puts the waiting limits in force, and makes all past downtime count towards the age of history. It returns when the
+// history beyond the limits has been removed.
 func (k *Keeper) ApplyLimits(ctx context.Context, by record.Actor) (Retention, error) {
 	k.work.Lock()
 	defer k.work.Unlock()
-	if err := k.follow(ctx); err != nil {
+	if err := k.scanNewRecords(ctx); err != nil {
 		return Retention{}, err
 	}
-	if err := errors.Join(k.obey(ctx), k.decideLimits()); err != nil {
+	if err := errors.Join(k.applyLeaderActions(ctx), k.decideLimits()); err != nil {
 		return Retention{}, err
 	}
 	report, err := k.Retention()
@@ -120,14 +122,14 @@ func (k *Keeper) ApplyLimits(ctx context.Context, by record.Actor) (Retention, e
 	if limit := report.InForce.PayloadMaxAge; limit != before.PayloadMaxAge || report.Gap {
 		err = errors.Join(err, k.snapshotPast(ctx, clock, limit))
 	}
-	if err = errors.Join(err, k.measure(), ignoreHeld(k.retainNow(ctx))); err != nil {
-		err = errors.Join(errors.New("the limits are in force, but what is beyond them has yet to be removed, which a running broker keeps trying"), err)
+	if err = errors.Join(err, k.measure(), ignore(k.retainNow(ctx), ErrHeld)); err != nil {
+		err = errors.Join(errors.New("the limits are in force, but the history beyond them has not been removed yet; a running broker keeps trying"), err)
 	}
 	return report, err
 }
 
-// snapshotPast adds the snapshots that a broker would have if it had always had this age for a
-// limit. History is removed from snapshot to snapshot, and those of a higher limit are too far apart.
+// snapshotPast adds the snapshots that a broker would have if it had always had this age limit. History is removed from snapshot to
+// snapshot, and those taken under a higher limit are too far apart.
 func (k *Keeper) snapshotPast(ctx context.Context, clock record.ClockReading, limit time.Duration) error {
 	step := max(limit/agedSnapshots, 1)
 	before, err := lastBefore(k.log, clock.Ago(limit+step))
@@ -136,15 +138,15 @@ func (k *Keeper) snapshotPast(ctx context.Context, clock record.ClockReading, li
 		if last, err = lastBefore(k.log, clock.Ago(limit-i*step)); err == nil && last > k.log.Kept().Base {
 			err = k.snapshotWithin(ctx, before, last)
 		}
-		// Each of these folds the log, and publishers go on meanwhile.
+		// Each snapshot folds the log, which is slow, and publishers keep filling the disk meanwhile.
 		if before = last; err == nil && k.overSize() {
-			err = ignoreHeld(k.retainNow(ctx))
+			err = ignore(k.retainNow(ctx), ErrHeld)
 		}
 	}
 	return err
 }
 
-// snapshotWithin takes a snapshot of the record last, unless there is one of it, or of a record between after and it.
+// snapshotWithin takes a snapshot at record last, unless there already is one in (after, last] or at last.
 func (k *Keeper) snapshotWithin(ctx context.Context, after, last uint64) error {
 	all, err := k.log.Snapshots()
 	if err != nil || slices.ContainsFunc(all, func(s wal.Snapshot) bool { return s.Record >= min(after+1, last) && s.Record <= last }) {
@@ -156,8 +158,8 @@ func (k *Keeper) snapshotWithin(ctx context.Context, after, last uint64) error {
 	}
 	defer past.Close()
 	if _, err := k.addSnapshot(ctx, past.State); err != nil {
-		// The file may be there without its record.
-		return errors.Join(err, k.upkeep(context.WithoutCancel(ctx), func(u *wal.Upkeep) error { return u.RemoveSnapshot(last) }))
+		// The snapshot's file may exist without its Snapshot record.
+		return errors.Join(err, k.changeFiles(context.WithoutCancel(ctx), func(u *wal.Upkeep) error { return u.RemoveSnapshot(last) }))
 	}
 	k.schedule.latest = max(k.schedule.latest, last)
 	return nil

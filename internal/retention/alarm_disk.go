@@ -1,0 +1,244 @@
+package retention
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/internal/notify"
+)
+
+const (
+	// watchEvery is the minimum pause between two checks of a busy broker's disk and memory.
+	watchEvery = 5 * time.Millisecond
+	// The data directory is measured this often, and whenever the log has grown by a 64th of the limit.
+	measureEvery        = time.Minute
+	measureBlockedEvery = time.Second
+
+	maxReserve    = 32 << 20
+	maxFileSize   = 64 << 20
+	maxLimitFloor = 1 << 30
+
+	// Above trimAt percent of the limit, history is truncated down to trimTo, and above blockAt publishers are blocked. The space
+	// between is for files being rewritten, and for what is published meanwhile.
+	trimTo  = 70
+	trimAt  = 75
+	blockAt = 88
+)
+
+// The alarms for which publishers are blocked.
+const (
+	causeDisk   = "disk"
+	causeSize   = "size"
+	causeMemory = "memory"
+)
+
+// monitor tracks the use of disk and memory, and which alarms are on.
+type monitor struct {
+	mu   sync.Mutex
+	last diskUsage
+	// measured is the size of the data directory at measuredAt, and written is how much the log had written by then.
+	measured, written int64
+	measuredAt        time.Time
+	memory            memoryAlarm
+	blocked           map[string]bool
+}
+
+// diskUsage is the use of the disk at one moment.
+type diskUsage struct {
+	datadir.Disk
+	// used is the size of the data directory, and limit what it is kept below.
+	used, limit int64
+	// pinned is the size of the removed files that are kept for pins. They must not cost history or block publishers, so used
+	// excludes them.
+	pinned int64
+}
+
+func (g *monitor) read() diskUsage {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.last
+}
+
+func (r diskUsage) percent(p int64) int64 { return r.limit / 100 * p }
+
+func (r diskUsage) fileSize() int64 { return min(maxFileSize, r.limit/32) }
+
+func reserveSize(disk datadir.Disk, maxSize int64) int64 {
+	return min(maxReserve, disk.Total/8, cmp.Or(maxSize, disk.Total)/8)
+}
+
+// diskFreeLimit is the free space below which publishers are blocked.
+func diskFreeLimit(disk datadir.Disk, maxSize int64) int64 {
+	return max(2*reserveSize(disk, maxSize), min(disk.Total/100, 1<<30))
+}
+
+// watchWrites checks the alarms after each commit, and at least every roundEvery. A failed check does not delay the next, since the
+// disk keeps filling.
+func (k *Keeper) watchWrites(ctx context.Context) {
+	var loggedAt time.Time
+	for ctx.Err() == nil {
+		next := k.log.End().Record + 1
+		if err := k.checkAlarms(); err != nil && time.Since(loggedAt) >= retryAfter {
+			loggedAt = time.Now()
+			k.logger.Error("cannot check the disk's space", "error", err)
+		}
+		_ = notify.Sleep(ctx, watchEvery)
+		waiting, cancel := context.WithTimeout(ctx, roundEvery)
+		err := k.log.Wait(waiting, next)
+		if cancel(); err != nil && !errors.Is(err, context.DeadlineExceeded) {
+			return
+		}
+	}
+}
+
+// checkAlarms blocks and unblocks publishers.
+func (k *Keeper) checkAlarms() error {
+	k.checkMemory()
+	return errors.Join(k.checkSize(false), k.checkPinned(), k.checkDisk())
+}
+
+// measure measures the data directory now.
+func (k *Keeper) measure() error { return k.checkSize(true) }
+
+func (k *Keeper) checkSize(force bool) error {
+	g := &k.monitor
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	written, age := k.storage.Written(), time.Since(g.measuredAt)
+	if grown := written-g.written > g.last.limit/64; force || grown || age > measureEvery || g.blocked[causeSize] && age > measureBlockedEvery {
+		used, err := k.dir.Used()
+		if err != nil {
+			return err
+		}
+		if g.measured, g.written, g.measuredAt = used, written, time.Now(); grown {
+			notify.Signal(k.grown)
+		}
+	}
+	disk, err := k.dir.Disk()
+	if err != nil {
+		return err
+	}
+	r := diskUsage{Disk: disk, used: g.measured + written - g.written, pinned: k.log.PinnedBytes()}
+	l := k.limitsInForce()
+	r.limit = r.limitFor(l.MaxSize)
+	g.last = r
+	// A MaxSize that is no longer configured, and stays in force only until the default is confirmed, blocks no publisher.
+	limit, blocks := cmp.Or(l.MaxSize, r.limit), l.MaxSize > 0 && k.options.MaxSize > 0 || l.Strict
+	k.setAlarm(causeSize, blocks && r.used > limit/100*blockAt, !blocks || r.used < limit/100*(blockAt-3), func() string {
+		return fmt.Sprintf("the data directory is near its size limit of %s", humanize.IBytes(uint64(limit)))
+	})
+	return nil
+}
+
+// limitFor returns the size that retention keeps the data directory below. It depends on the disk even with a MaxSize, or history
+// could fill a smaller disk and block publishers for good.
+func (r diskUsage) limitFor(maxSize int64) int64 {
+	// The minimum keeps another program that fills the disk from costing all of the history.
+	room, least := r.used+r.pinned+r.Free, min(r.Total/20, maxLimitFloor)
+	if maxSize == 0 {
+		return max(room/2, least)
+	}
+	return min(maxSize, max(room-diskFreeLimit(r.Disk, maxSize), least))
+}
+
+// checkDisk also gives up part of the reserve file while the disk is full, and restores it before publishers are unblocked.
+func (k *Keeper) checkDisk() error {
+	k.monitor.mu.Lock()
+	defer k.monitor.mu.Unlock()
+	disk, err := k.dir.Disk()
+	if err != nil {
+		return err
+	}
+	maxSize := k.limitsInForce().MaxSize
+	low, reserve, reserved := diskFreeLimit(disk, maxSize), reserveSize(disk, maxSize), k.dir.Reserved()
+	spare := disk.Free - (reserve - reserved)
+	k.setAlarm(causeDisk, spare < low, spare > low+low/8, func() string {
+		return fmt.Sprintf("low on disk space: %s free", humanize.IBytes(uint64(disk.Free)))
+	})
+	switch {
+	case spare >= low && reserved != reserve:
+		return k.dir.Reserve(reserve)
+	case disk.Free < reserve/4 && reserved > reserve/2:
+		return k.dir.Reserve(max(reserved-reserve/4, reserve/2))
+	}
+	return nil
+}
+
+// setAlarm raises an alarm if begin is set, and clears it if end is set. With neither it stays as it is. The caller has locked the
+// monitor.
+func (k *Keeper) setAlarm(cause string, begin, end bool, reason func() string) {
+	g := &k.monitor
+	if g.blocked == nil {
+		g.blocked = map[string]bool{}
+	}
+	switch {
+	case begin && !g.blocked[cause]:
+		g.blocked[cause] = true
+		if k.node.Follows() {
+			k.logger.Warn("this follower is low on disk space or memory, which blocks no publisher; free some before it runs out and stops", "why", reason())
+		} else {
+			k.logger.Warn("blocking publishers", "why", reason())
+		}
+		k.node.Block(cause, reason())
+	case end && g.blocked[cause]:
+		g.blocked[cause] = false
+		if k.node.Follows() {
+			k.logger.Info("this follower's alarm has cleared", "for", cause)
+		} else {
+			k.logger.Info("no longer blocking publishers", "for", cause)
+		}
+		k.node.Unblock(cause)
+	}
+}
+
+// diskAlarm reports whether the disk is low on space or the data directory is near its limit.
+func (g *monitor) diskAlarm() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.blocked[causeDisk] || g.blocked[causeSize]
+}
+
+// checkFreeSpace fails if background work must leave the remaining disk space to the broker.
+func (k *Keeper) checkFreeSpace() error {
+	disk, err := k.dir.Disk()
+	if err == nil && disk.Free < reserveSize(disk, k.limitsInForce().MaxSize)/8 {
+		err = fmt.Errorf("the disk has only %s free, too little to rewrite a file of the log", humanize.IBytes(uint64(disk.Free)))
+	}
+	return err
+}
+
+// Stats describe the use of the disk.
+type Stats struct {
+	// Used is the size of the data directory, Limit what it is kept below, and Free what the disk has left of its Total.
+	Used, Limit, Free, Total int64
+	// Unarchived counts the closed segments that wait for the archive.
+	Unarchived int
+}
+
+// Stats returns the results of the last check of the disk.
+func (k *Keeper) Stats() Stats {
+	r := k.monitor.read()
+	return Stats{Used: r.used + r.pinned, Limit: r.limit, Free: r.Free, Total: r.Total, Unarchived: k.log.Unarchived()}
+}
+
+// Stuck returns why publishers may stay blocked indefinitely, or "": a disk alarm is on, and retention is failing. A disk that is
+// too full for retention to work does not count, since consumers can still free space.
+func (k *Keeper) Stuck() string {
+	failure := k.failure.Load()
+	if failure == nil || *failure == nil || k.node.Follows() || !k.monitor.diskAlarm() || k.checkFreeSpace() != nil {
+		return ""
+	}
+	return fmt.Sprintf("publishers are blocked, and retention is failing: %s; the broker's log has the error", k.node.Blocked())
+}
+
+// DiskFreeLimit returns the free space below which publishers are blocked.
+func (k *Keeper) DiskMark() int64 {
+	return diskFreeLimit(k.monitor.read().Disk, k.limitsInForce().MaxSize)
+}

@@ -1,0 +1,35 @@
+package retention
+
+import (
+	"context"
+)
+
+// Leftovers are payloads behind the horizon that are still on disk: between the messages of a backlog, or in a file that is kept for
+// a pin. They differ from node to node, and an erasure cannot list those that the leader's log no longer has. So each erasure ends
+// by removing all leftovers, on every node.
+
+// removeLeftovers may fail with errYielded or ErrHeld.
+func (k *Keeper) removeLeftovers(ctx context.Context) error {
+	kept := k.log.Kept()
+	if kept.Payloads == 0 {
+		return nil
+	}
+	if s := &k.retention.sweeps; !s.exact {
+		s.exactWithin(0)
+		if err := k.truncate(ctx, kept, "", true); err != nil {
+			return err
+		}
+	}
+	return k.log.RemovePinned()
+}
+
+// removePendingLeftovers removes them after a cluster's erasure, once this node has truncated its log as far as the leader.
+func (k *Keeper) removePendingLeftovers(ctx context.Context) error {
+	d := &k.leaderActions
+	if !d.leftovers || d.truncation != nil || len(k.Holds()) > 0 {
+		return nil
+	}
+	err := k.removeLeftovers(ctx)
+	d.leftovers = err != nil
+	return ignore(err, errYielded, ErrHeld)
+}
