@@ -16,13 +16,13 @@ import (
 	"github.com/spoormq/spoor/replay"
 )
 
-// askForNothing asks a question with an empty answer.
-func askForNothing(t *testing.T, h *replay.History, f replay.Filter) error {
+// emptyQuery runs a query whose result is empty.
+func emptyQuery(t *testing.T, h *replay.History, f replay.Filter) error {
 	f.CheckNames, f.Types = true, []replay.Type{replay.Salvage}
 	return h.Events(t.Context(), f, nil)
 }
 
-func TestANameThatNeverExistedIsToldFromOneWithNoEvents(t *testing.T) {
+func TestAnUnknownNameDiffersFromANameWithNoEvents(t *testing.T) {
 	t.Parallel()
 	s := newStage(t)
 	s.declare("idle", nil)
@@ -40,7 +40,7 @@ func TestANameThatNeverExistedIsToldFromOneWithNoEvents(t *testing.T) {
 			{}, {Queue: "idle", VHost: "/"}, {Queue: "deleted", Consumer: "worker"}, {Exchange: "amq.topic"}, {Exchange: replay.DefaultExchange},
 			{User: "guest"}, {User: "olga"}, {MessageID: "none"},
 		} {
-			assert.NoError(t, askForNothing(t, h, f), "%+v", f)
+			assert.NoError(t, emptyQuery(t, h, f), "%+v", f)
 		}
 		for want, f := range map[string]replay.Filter{
 			`queue "Idle"`:              {Queue: "Idle", User: "guest"},
@@ -49,7 +49,7 @@ func TestANameThatNeverExistedIsToldFromOneWithNoEvents(t *testing.T) {
 			`user "ann"`:                {Queue: "deleted", User: "ann"},
 			`consumer "w"`:              {Consumer: "w"},
 		} {
-			err := askForNothing(t, h, f)
+			err := emptyQuery(t, h, f)
 			assert.ErrorIs(t, err, replay.ErrNotFound)
 			assert.ErrorContains(t, err, want+" does not exist, and never did")
 			f.CheckNames = true
@@ -69,7 +69,7 @@ func TestANameThatNeverExistedIsToldFromOneWithNoEvents(t *testing.T) {
 	}), context.Canceled, "following goes on, as the queue may be yet to come")
 }
 
-func TestAShortenedHistoryDoesNotSayNever(t *testing.T) {
+func TestAfterRetentionAnUnknownNameMayHaveExisted(t *testing.T) {
 	t.Parallel()
 	s := newStage(t)
 	s.declare("older than history", nil)
@@ -82,7 +82,7 @@ func TestAShortenedHistoryDoesNotSayNever(t *testing.T) {
 	}
 	k.Close()
 	for _, h := range []*replay.History{s.history, open(t, s.crashImage())} {
-		require.NoError(t, askForNothing(t, h, replay.Filter{Queue: "older than history", User: "guest", VHost: "/"}))
-		assert.ErrorContains(t, askForNothing(t, h, replay.Filter{Queue: "q"}), `queue "q" does not exist in what is kept: retention has removed`)
+		require.NoError(t, emptyQuery(t, h, replay.Filter{Queue: "older than history", User: "guest", VHost: "/"}))
+		assert.ErrorContains(t, emptyQuery(t, h, replay.Filter{Queue: "q"}), `queue "q" does not exist in what is kept: retention has removed`)
 	}
 }

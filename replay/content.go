@@ -121,7 +121,7 @@ func (ns *nameResolver) content(n record.Number) (*Content, error) {
 		c.Unpacked = append([]byte{}, text...)
 	}
 	if len(p.Headers) > 0 {
-		if c.Headers, err = json.Marshal(plain(p.Headers)); err != nil {
+		if c.Headers, err = json.Marshal(p.Headers.ToJSON(field.ShortestNumbers)); err != nil {
 			return nil, fmt.Errorf("the headers of message %d: %w", n, err)
 		}
 	}

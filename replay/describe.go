@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"math"
 
 	"github.com/spoormq/spoor/index/lookup"
 	"github.com/spoormq/spoor/internal/record"
@@ -178,47 +177,10 @@ func (l *listing) arguments(stored record.Arguments) (object json.RawMessage) {
 	}
 	table, err := field.ParseTable([]byte(stored))
 	if err == nil && len(table) > 0 {
-		object, err = json.Marshal(plain(table))
+		object, err = json.Marshal(table.ToJSON(field.ShortestNumbers))
 	}
 	if err != nil && l.err == nil {
 		l.err = fmt.Errorf("the arguments in record %d: %w", l.number, err)
 	}
 	return object
-}
-
-// plain returns a field value in the types that JSON has.
-func plain(v any) any {
-	switch v := v.(type) {
-	case field.Table:
-		object := make(map[string]any, len(v))
-		for _, f := range v {
-			if _, repeated := object[f.Name]; !repeated {
-				object[f.Name] = plain(f.Value)
-			}
-		}
-		return object
-	case []any:
-		array := make([]any, len(v))
-		for i := range v {
-			array[i] = plain(v[i])
-		}
-		return array
-	case []byte:
-		return string(v)
-	case field.Decimal:
-		return json.Number(fmt.Sprintf("%de-%d", v.Value, v.Scale))
-	case float32:
-		return finite(float64(v), v)
-	case float64:
-		return finite(v, v)
-	}
-	return v
-}
-
-// finite returns v if JSON can represent it, and otherwise its name, such as "NaN".
-func finite(f float64, v any) any {
-	if math.IsNaN(f) || math.IsInf(f, 0) {
-		return fmt.Sprint(f)
-	}
-	return v
 }

@@ -28,7 +28,7 @@ func deadLettersTo(queue string) amqp.Table {
 	return amqp.Table{"x-dead-letter-exchange": "", "x-dead-letter-routing-key": queue}
 }
 
-// lives are the ways that a message can go. Each has a queue and a message-id of its name.
+// lives are the paths that a message can take. Each has a queue and a message-id of its name.
 var lives = []struct {
 	name      string
 	arguments amqp.Table
@@ -124,7 +124,7 @@ func (s *stage) delay(name string, ms int) {
 	s.send(name, "", amqp.Publishing{MessageId: name, Headers: amqp.Table{"x-delay": ms}})
 }
 
-// rareRecords are a log of what the lives do not bring about.
+// rareRecords are the records that none of the lives produces.
 var rareRecords = []record.Record{
 	&record.ConnectionOpen{VHost: "/"}, &record.ChannelOpen{Connection: 1}, &record.Publish{Channel: 2, MessageID: "m"},
 	&record.Abandon{Items: record.Items{{Message: 3, Channel: 2, Stream: true}}},
@@ -142,7 +142,7 @@ var rareRecords = []record.Record{
 	&record.Search{}, &record.EraseSelect{Erasure: 13, Searches: true}, &record.Retention{}, &record.Clock{},
 }
 
-func TestEveryRecordReadsAsItsEvents(t *testing.T) {
+func TestEveryRecordProducesItsEvents(t *testing.T) {
 	first := newStage(t)
 	for _, life := range lives {
 		first.declare(life.name, life.arguments)

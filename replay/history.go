@@ -26,7 +26,6 @@ import (
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery"
-	"github.com/spoormq/spoor/replay/live"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -164,14 +163,9 @@ func (h *History) openState(ctx context.Context, at When) (state *index.State, r
 		}
 		return state, func() error { defer leave(); return state.Close() }, nil
 	}
-	in, err := recovery.Inspect(ctx, datadir.At(h.dataDir), func(done, total uint64) { h.options.report("folding the log", done, total) })
+	in, err := recovery.Inspect(ctx, datadir.At(h.dataDir), func(done, total uint64) { h.options.report("rebuilding the state", done, total) })
 	if err != nil {
 		return nil, nil, err
 	}
 	return in.State, in.Close, nil
-}
-
-// Of is [FromEngine].
-func Of(broker live.Broker, options Options) *History {
-	return FromEngine(broker.Node, broker.Lookups, options)
 }

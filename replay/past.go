@@ -40,7 +40,7 @@ func (p *pastState) at(ctx context.Context, n record.Number) (_ *index.State, er
 				return nil, err
 			}
 		}
-		progress := func(done, total uint64) { h.options.report("folding the log", done, total) }
+		progress := func(done, total uint64) { h.options.report("rebuilding the state", done, total) }
 		if p.state, err = recovery.StateAt(ctx, h.log, uint64(n), progress); err != nil {
 			return nil, errors.Join(err, p.close())
 		}

@@ -35,7 +35,7 @@ func (s *stage) trace(selector replay.Selector) (all []replay.Event, copies []re
 	return all, copies, err
 }
 
-func TestATraceTellsEveryKindOfLife(t *testing.T) {
+func TestATraceShowsEveryPathOfAMessage(t *testing.T) {
 	first := newStage(t)
 	for _, life := range lives {
 		first.declare(life.name, life.arguments)
@@ -115,7 +115,7 @@ func TestAnExpressionsWorkIsBounded(t *testing.T) {
 	assert.Len(t, s.events(replay.Filter{Where: `text matches "^a+$" && upper(text) contains "AA"`, Types: []replay.Type{replay.Publish}}), 1)
 }
 
-func TestASearchEndsWithItsQuestion(t *testing.T) {
+func TestASearchEndsWithItsContext(t *testing.T) {
 	s := newStage(t)
 	s.declare("q", nil)
 	s.publish("q", "first", "second")
@@ -161,7 +161,7 @@ func TestARankingCountsRoundsThroughADeadLetterExchange(t *testing.T) {
 	assert.EqualError(t, err, `there is no measure "size"; choose redeliveries or unacked`)
 }
 
-func TestAnswersSayWhatRetentionAndErasureHaveRemoved(t *testing.T) {
+func TestResultsSayWhatRetentionAndErasureHaveRemoved(t *testing.T) {
 	s := newStage(t)
 	notes, ctx := s.noting(), t.Context()
 	s.declare("jobs", nil)

@@ -16,9 +16,9 @@ import (
 	"github.com/spoormq/spoor/replay/republish"
 )
 
-// Each block of a crashed log is lost in turn. Every question must still get an
-// answer, which agrees with the state and owns up to the loss.
-func TestQuestionsAboutASalvagedLog(t *testing.T) {
+// Each block of a crashed log is lost in turn. Every query must still return a result that agrees with the state, and must report
+// the loss.
+func TestQueriesOnASalvagedLog(t *testing.T) {
 	s := newStage(t)
 	s.declare("dead", nil)
 	s.declare("jobs", deadLettersTo("dead"))
@@ -51,13 +51,13 @@ func TestQuestionsAboutASalvagedLog(t *testing.T) {
 		// A broker that was idle for a while has written a block without records.
 		if len(salvaged.Records) > 0 {
 			losses++
-			questionSalvaged(t, dir, ids, s.node.Log().End().Record)
+			querySalvaged(t, dir, ids, s.node.Log().End().Record)
 		}
 	}
 	require.Greater(t, losses, 10)
 }
 
-func questionSalvaged(t *testing.T, dir string, ids []string, last uint64) {
+func querySalvaged(t *testing.T, dir string, ids []string, last uint64) {
 	var notes strings.Builder
 	ctx, options := t.Context(), replay.Options{Progress: func(p replay.Progress) { notes.WriteString(p.Note) }}
 	h, err := replay.Open(dir, options)

@@ -33,7 +33,7 @@ func (s *script) at(ms int64, r record.Record) {
 	}
 }
 
-func TestHandlingIsToldFromWaitingInTheBuffer(t *testing.T) {
+func TestHandlingTimeExcludesWaitingInTheBuffer(t *testing.T) {
 	ack := func(all ...record.Tag) record.Record { return &record.Ack{Items: tags(all...)} }
 	type steps []struct {
 		ms int64

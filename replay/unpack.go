@@ -65,11 +65,15 @@ func packingOf(p *field.Properties) (k packing) {
 		k.add(name)
 	}
 	// Celery names its compression in a header, as a media type.
-	for _, field := range p.Headers {
-		if field.Name != "compression" {
+	for _, f := range p.Headers {
+		if f.Name != "compression" {
 			continue
 		}
-		if name, _ := plain(field.Value).(string); strings.HasPrefix(name, "application/") || slices.Contains(compressions, name) {
+		name, _ := f.Value.(string)
+		if raw, ok := f.Value.([]byte); ok {
+			name = string(raw)
+		}
+		if strings.HasPrefix(name, "application/") || slices.Contains(compressions, name) {
 			k.add(name)
 		}
 	}

@@ -37,7 +37,7 @@ func packed(format string, body []byte) []byte {
 	return out.Bytes()
 }
 
-// search returns the ids that an expression finds, and what it could not judge.
+// search returns the ids that an expression finds, and what it could not evaluate.
 func (s *stage) search(where string) (ids []string, unread replay.Unread) {
 	f := replay.Filter{Where: where}
 	f.CountUnread(&unread)
@@ -161,7 +161,7 @@ func TestBodiesThatCannotBeReadAreCounted(t *testing.T) {
 	}
 }
 
-func TestEveryQuestionReportsWhatItCouldNotRead(t *testing.T) {
+func TestEveryQueryReportsWhatItCouldNotRead(t *testing.T) {
 	t.Parallel()
 	s := newStage(t)
 	s.declare("q", nil)

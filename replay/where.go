@@ -183,7 +183,7 @@ func (c *condition) matches(log *wal.Reader, m *origin) (bool, error) {
 		Priority: int(p.Priority), ReplyTo: p.ReplyTo, Expiration: p.Expiration, Timestamp: time.Unix(int64(p.Timestamp), 0),
 		Type: p.Type, UserID: p.UserID, AppID: p.AppID, Size: len(content.Body),
 	}
-	v.Headers, _ = operand(plain(p.Headers)).(map[string]any)
+	v.Headers, _ = operand(p.Headers.ToJSON(field.ShortestNumbers)).(map[string]any)
 	c.budget.earn(v.Size)
 	if c.body = (lazyBody{raw: content.Body, properties: &p}); c.wholeEnv {
 		v.Text, v.Body = c.text(), c.value()

@@ -11,7 +11,6 @@ import (
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/recovery/attest"
 	"github.com/spoormq/spoor/replay"
-	"github.com/spoormq/spoor/replay/live"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -53,7 +52,7 @@ func engineSource(b *backend, progress func(replay.Progress)) *localSource {
 	commit := func(ctx context.Context) error { return n.Look(ctx, func(*broker.Broker) {}) }
 	return &localSource{
 		open: func(ctx context.Context) (*replay.History, error) {
-			return replay.Of(live.Broker{Node: n, Lookups: b.services.Lookups}, replay.Options{Progress: progress}), commit(ctx)
+			return replay.FromEngine(n, b.services.Lookups, replay.Options{Progress: progress}), commit(ctx)
 		},
 		head: func(ctx context.Context) (attest.Head, error) {
 			if err := commit(ctx); err != nil {

@@ -14,15 +14,15 @@ import (
 )
 
 const (
-	// loginsEvery is the pause between two looks for a login that a node lacks.
-	loginsEvery = 500 * time.Millisecond
-	maxLogin    = 1 << 20
+	// loginRetryInterval is the interval between attempts to fetch a login that this node lacks.
+	loginRetryInterval = 500 * time.Millisecond
+	maxLogin           = 1 << 20
 )
 
-// Fetch offers take the other nodes' logins for a job until that accepts one.
+// Fetch passes each other node's copy of a job's login to take, until take accepts one.
 type Fetch func(ctx context.Context, job uint64, take func(io.Reader) error) error
 
-// obtain returns a job's login, which it first gets from another node if need be.
+// obtain returns a job's login, fetching it from another node if this one lacks it.
 func (l logins) obtain(ctx context.Context, fetch Fetch, job record.Number, public string) (string, error) {
 	if whole, err := l.read(job, public); err == nil {
 		return whole, nil
@@ -40,27 +40,28 @@ func (l logins) obtain(ctx context.Context, fetch Fetch, job record.Number, publ
 	return l.read(job, public)
 }
 
-// login waits in a cluster, where the node that has it may come back.
+// login returns the job's URL with its password. In a cluster it waits, since the node that has the login may come back.
 func (w *worker) login(ctx context.Context) (string, error) {
 	if w.fetch == nil {
 		return w.logins.read(w.number, w.job.URL)
 	}
-	defer w.hindered.Store(nil)
+	defer w.lastError.Store(nil)
 	for {
 		if whole, err := w.logins.obtain(ctx, w.fetch, w.number, w.job.URL); err == nil {
 			return whole, nil
 		}
-		w.hindered.Store(&hindrance{error: fmt.Errorf("no node that answers has the login for %s; start the node that began this replay, "+
+		w.lastError.Store(&retryableError{error: fmt.Errorf("no node that answers has the login for %s; start the node that began this replay, "+
 			"or write the URL with its password to %s on the leader", w.job.URL, w.logins.path(w.number))})
 		select {
-		case <-time.After(loginsEvery):
+		case <-time.After(loginRetryInterval):
 		case <-ctx.Done():
 			return "", ctx.Err()
 		}
 	}
 }
 
-// A Follower keeps the logins of the jobs that run, and of no others, so that its node can take them over.
+// A Follower runs on a Raft follower. It stores the logins of the running jobs, and no others, so that its node can take the jobs
+// over.
 type Follower struct {
 	stop context.CancelFunc
 	done chan struct{}
@@ -73,11 +74,11 @@ func Follow(n *engine.Node, config Config) *Follower {
 	go func() {
 		defer close(f.done)
 		for ctx.Err() == nil {
-			if err := r.mirrorLogins(ctx); err != nil {
-				r.logger.Debug("cannot keep the replays' logins; will try again", "error", err)
+			if err := r.syncLogins(ctx); err != nil {
+				r.logger.Debug("cannot sync the logins of replays; will try again", "error", err)
 			}
 			select {
-			case <-time.After(loginsEvery):
+			case <-time.After(loginRetryInterval):
 			case <-ctx.Done():
 			}
 		}
@@ -85,13 +86,13 @@ func Follow(n *engine.Node, config Config) *Follower {
 	return f
 }
 
-// Close waits for the work to end.
+// Close stops the Follower and waits for it.
 func (f *Follower) Close() {
 	f.stop()
 	<-f.done
 }
 
-func (r *Runner) mirrorLogins(ctx context.Context) error {
+func (r *Runner) syncLogins(ctx context.Context) error {
 	var jobs []broker.Replay
 	var last record.Number
 	r.node.PeekState(func(state *index.State) { jobs, last = broker.ReplaysIn(state), state.Record() })

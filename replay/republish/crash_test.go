@@ -25,7 +25,7 @@ func (r *rig) replayThroughCrashes(request Request) {
 	rng := rand.New(rand.NewPCG(seed, 0))
 	crashes := 0
 	for r.fuse.Store(1 + rng.Int64N(6)); ; crashes++ {
-		err := r.carryOn(request)
+		err := r.awaitOrRetry(request)
 		if r.fuse.Swap(0) > 0 {
 			require.NoError(t, err)
 			break
@@ -47,9 +47,9 @@ func (r *rig) replayThroughCrashes(request Request) {
 	}
 }
 
-// carryOn does what an operator would: waits for the job, and asks again if
+// awaitOrRetry does what an operator would: waits for the job, and asks again if
 // the broker stopped before it had begun.
-func (r *rig) carryOn(request Request) error {
+func (r *rig) awaitOrRetry(request Request) error {
 	ctx := r.t.Context()
 	jobs, err := r.Jobs(ctx)
 	if err != nil {

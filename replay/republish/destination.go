@@ -15,19 +15,19 @@ import (
 // Destination counts the messages of a plan that go to one queue.
 type Destination struct {
 	Queue string `json:"queue,omitempty"`
-	// Exchange stands for the queues of another broker, whose bindings AMQP does not show.
+	// Exchange is set instead of Queue for another broker, whose bindings AMQP does not show.
 	Exchange string `json:"exchange,omitempty"`
 	Messages uint64 `json:"messages"`
-	// Acked is how many of them a consumer has acked there before, as the first message or as
-	// a copy. It is nil for another broker.
+	// Acked is how many of them a consumer has already acked in that queue, as the original or as a copy. It is nil for another
+	// broker.
 	Acked *uint64 `json:"acked,omitempty"`
 }
 
 // A destination is a queue or an exchange in the virtual host that a plan sends to.
 type destination struct{ queue, exchange string }
 
-// destinations returns where a job sends message n. With a local exchange, that is the
-// exchange and then the queues that it leads to today.
+// destinations returns where a job sends message n. For a local exchange, that is the exchange and then the queues that it routes
+// to now.
 func (p *planner) destinations(job *record.ReplayStart, n record.Number, publish *record.Publish, diedIn string) ([]destination, error) {
 	switch {
 	case job.Target == record.BackToSource:
@@ -60,7 +60,7 @@ func (p *planner) destinations(job *record.ReplayStart, n record.Number, publish
 	return all, nil
 }
 
-// sharesVHost reports whether the job that record n began sends into the same virtual host as the plan.
+// sharesVHost reports whether the job that record n started sends into the same virtual host as the plan.
 func (p *planner) sharesVHost(n record.Number, job *record.ReplayStart) bool {
 	if job.Target != record.ToBroker || p.job.Target != record.ToBroker {
 		return job.Target != record.ToBroker && p.isLocalTarget(n, job.VHost)
@@ -70,13 +70,13 @@ func (p *planner) sharesVHost(n record.Number, job *record.ReplayStart) bool {
 	return strings.EqualFold(ours.Host, theirs.Host) && ours.Port == theirs.Port && ours.Vhost == theirs.Vhost
 }
 
-// isLocalTarget reports whether record n, in a virtual host of this broker, belongs to the one that
-// the plan sends to. An earlier one of the same name may have been another tenant's.
+// isLocalTarget reports whether record n, in a virtual host of this broker, belongs to the plan's target virtual host. An earlier
+// virtual host of the same name may have been another tenant's.
 func (p *planner) isLocalTarget(n record.Number, vhost string) bool {
-	return p.job.Target != record.ToBroker && vhost == p.job.VHost && n > p.here.began
+	return p.job.Target != record.ToBroker && vhost == p.job.VHost && n > p.local.createdBy
 }
 
-// count adds a message, which is a copy of original or that itself, to the counts by destination.
+// count adds one message, which is original or a copy of it, to the counts by destination.
 func (p *planner) count(original record.Number, to []destination) {
 	local, routed := p.job.Target != record.ToBroker, false
 	for _, d := range to {
@@ -91,7 +91,7 @@ func (p *planner) count(original record.Number, to []destination) {
 			}
 		}
 		counts.Messages++
-		if routed = true; p.past.acked.has(d, original) {
+		if routed = true; p.prior.acked.has(d, original) {
 			*counts.Acked++
 		}
 	}

@@ -23,12 +23,12 @@ const (
 	Failed    = "failed"
 )
 
-// progressGap is the time between two reports to whoever awaits a job.
-const progressGap = 250 * time.Millisecond
+// progressInterval is the interval between the progress reports of [Runner.Await].
+const progressInterval = 250 * time.Millisecond
 
-// Job is how a replay stands.
+// Job is the status of a replay.
 type Job struct {
-	// Job is the number of the record that began it.
+	// Job is the number of the record that started it.
 	Job       uint64    `json:"job"`
 	Name      string    `json:"name"`
 	State     string    `json:"state"`
@@ -45,22 +45,22 @@ type Job struct {
 	Sent     uint64            `json:"sent"`
 	Skipped  map[string]uint64 `json:"skipped,omitempty"`
 	Left     uint64            `json:"left"`
-	// Text says why it failed, or what a running one waits for.
+	// Text says why the job failed, or what a running job waits for.
 	Text string `json:"text,omitempty"`
 }
 
-// Jobs returns the replays that run and those that history tells of, the oldest first.
+// Jobs returns the running replays and those that are still in history, the oldest first.
 func (r *Runner) Jobs(ctx context.Context) ([]Job, error) {
-	l := newLedger(0)
+	l := newJobTracker(0)
 	if err := r.update(ctx, l); err != nil {
 		return nil, err
 	}
 	return l.all(), nil
 }
 
-// JobsIn is [Runner.Jobs] for the last state of a log that no broker runs on.
+// JobsIn is [Runner.Jobs] for the last state of a stopped broker.
 func JobsIn(ctx context.Context, state *index.State, lookups *lookup.Index) ([]Job, error) {
-	l := newLedger(0)
+	l := newJobTracker(0)
 	l.periods = state.ClockPeriods()
 	if err := l.update(ctx, lookups, broker.ReplaysIn(state), state.Record()); err != nil {
 		return nil, err
@@ -68,10 +68,9 @@ func JobsIn(ctx context.Context, state *index.State, lookups *lookup.Index) ([]J
 	return l.all(), nil
 }
 
-// Await returns a job once it has ended, in whatever way. Until then it tells
-// progress, which may be nil, how the job stands.
+// Await returns a job once it has ended, in whatever way. Until then it reports the job's status to progress, which may be nil.
 func (r *Runner) Await(ctx context.Context, job uint64, progress func(Job)) (Job, error) {
-	n, l := record.Number(job), newLedger(record.Number(job))
+	n, l := record.Number(job), newJobTracker(record.Number(job))
 	for {
 		// A job has no worker while it is being listed.
 		w := r.worker(n)
@@ -94,28 +93,28 @@ func (r *Runner) Await(ctx context.Context, job uint64, progress func(Job)) (Job
 		}
 		select {
 		case <-done:
-		case <-time.After(progressGap):
+		case <-time.After(progressInterval):
 		case <-ctx.Done():
 			return j, ctx.Err()
 		}
 	}
 }
 
-// ledger is what the log says of jobs, as far as it has been read.
-type ledger struct {
+// jobTracker is the status of jobs, as far as the log has been read.
+type jobTracker struct {
 	jobs    map[record.Number]*Job
 	next    record.Number
 	periods record.ClockPeriods
-	// searched has the jobs whose selections have yet to get their expressions.
+	// searched has the jobs whose search expressions have yet to be read into their Selection.
 	searched map[record.Number]record.ReplayStart
 }
 
-func newLedger(from record.Number) *ledger {
-	return &ledger{jobs: map[record.Number]*Job{}, next: from, searched: map[record.Number]record.ReplayStart{}}
+func newJobTracker(from record.Number) *jobTracker {
+	return &jobTracker{jobs: map[record.Number]*Job{}, next: from, searched: map[record.Number]record.ReplayStart{}}
 }
 
-// update brings a ledger to one record, so that its counts add up.
-func (r *Runner) update(ctx context.Context, l *ledger) error {
+// update reads the log and the running jobs as of one record, so that the counts add up.
+func (r *Runner) update(ctx context.Context, l *jobTracker) error {
 	var running []broker.Replay
 	var now record.Number
 	err := r.node.Do(ctx, func(b *broker.Broker) error {
@@ -134,7 +133,7 @@ func (r *Runner) update(ctx context.Context, l *ledger) error {
 	return l.update(ctx, r.lookups, running, now)
 }
 
-func (l *ledger) update(ctx context.Context, lookups *lookup.Index, running []broker.Replay, now record.Number) error {
+func (l *jobTracker) update(ctx context.Context, lookups *lookup.Index, running []broker.Replay, now record.Number) error {
 	for _, j := range running {
 		if job := l.open(j.Number, &j.ReplayStart); j.Listed {
 			job.Left = j.Left
@@ -151,7 +150,7 @@ func (l *ledger) update(ctx context.Context, lookups *lookup.Index, running []br
 	return err
 }
 
-func (l *ledger) open(n record.Number, r *record.ReplayStart) *Job {
+func (l *jobTracker) open(n record.Number, r *record.ReplayStart) *Job {
 	if l.jobs[n] == nil {
 		if r.Search != 0 {
 			l.searched[n] = *r
@@ -164,7 +163,7 @@ func (l *ledger) open(n record.Number, r *record.ReplayStart) *Job {
 	return l.jobs[n]
 }
 
-func (l *ledger) read(stored wal.Record, r record.Record) error {
+func (l *jobTracker) read(stored wal.Record, r record.Record) error {
 	switch r := r.(type) {
 	case *record.ReplayStart:
 		l.open(record.Number(stored.Number), r).Started = l.periods.Wall(record.Time(stored.Time))
@@ -181,7 +180,7 @@ func (l *ledger) read(stored wal.Record, r record.Record) error {
 	return nil
 }
 
-func (l *ledger) all() []Job {
+func (l *jobTracker) all() []Job {
 	all := []Job{}
 	for _, n := range slices.Sorted(maps.Keys(l.jobs)) {
 		all = append(all, l.job(n))
@@ -189,7 +188,7 @@ func (l *ledger) all() []Job {
 	return all
 }
 
-func (l *ledger) job(n record.Number) Job {
+func (l *jobTracker) job(n record.Number) Job {
 	j := *l.jobs[n]
 	j.Skipped, j.Sent = maps.Clone(j.Skipped), j.Selected-j.Left
 	for _, skipped := range j.Skipped {

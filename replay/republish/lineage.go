@@ -7,11 +7,11 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// lineage knows some messages, with their originals and the copies of those.
+// lineage tracks a set of messages, with their originals and all copies of those originals.
 type lineage struct {
 	log     *wal.Reader
 	decoder record.Decoder
-	// known has them all, and copies those that a replay made.
+	// known has all these messages, and copies the ones that a replay made.
 	known, copies *roaring64.Bitmap
 }
 
@@ -62,7 +62,7 @@ func (l *lineage) readParent(n record.Number) (record.Number, error) {
 	return 0, err
 }
 
-// original returns the first message that a known one descends from, as far as the log tells.
+// original returns the first message that a known message descends from, as far as the log is kept.
 func (l *lineage) original(n record.Number) (record.Number, error) {
 	for {
 		parent, err := l.parent(n)

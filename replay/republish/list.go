@@ -13,8 +13,8 @@ import (
 
 var errLeaseRevoked = errors.New("the lease on the log has been revoked")
 
-// A lister logs a job's list. Until the state refers to the messages, only a lease keeps them in the
-// log. It is taken before the plan is made. If it is revoked, each message is checked under a new one.
+// A lister logs a job's list. Until the state refers to the messages, only a lease keeps retention from removing them. The lease
+// is taken before the plan is made. If it is revoked, each message is checked again under a new lease.
 type lister struct {
 	node  *engine.Node
 	lease *wal.Lease
@@ -72,7 +72,7 @@ func (l *lister) listSome(ctx context.Context, job record.Number, items record.I
 		}
 	}
 	return l.node.Do(context.WithoutCancel(ctx), func(b *broker.Broker) error {
-		// Whoever revokes the lease looks at the state afterwards, and so sees the items of any step that passes this.
+		// Whoever revokes the lease reads the state afterwards, and so sees the items of any step that passed this check.
 		if l.lease.Revoked() {
 			return errLeaseRevoked
 		}

@@ -28,7 +28,7 @@ func TestAnErasureDoesNotWaitForAPlan(t *testing.T) {
 			report, err := retention.New(r.node, retention.Options{}).Erase(t.Context(), retention.EraseRequest{Messages: []uint64{victims.First[0].Message}, Execute: true})
 			require.NoError(t, err)
 			require.EqualValues(t, 0, report.Queued)
-			return r.begin(t.Context(), p, l)
+			return r.startJob(t.Context(), p, l)
 		})
 	}
 	plan, err := execute("others")

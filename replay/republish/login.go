@@ -22,7 +22,7 @@ import (
 var errURL = errors.New("the other broker's URL is not valid; write it as amqp://USER:PASSWORD@HOST:PORT/VHOST or with amqps, " +
 	"and percent-encode any @, /, ?, # or space within its parts")
 
-// publicURL returns what of a URL may be logged and shown.
+// publicURL returns the part of a URL that may be logged and shown.
 func publicURL(whole string) (string, error) {
 	if _, err := amqp.ParseURI(whole); err != nil {
 		return "", errURL
@@ -43,8 +43,8 @@ func publicURL(whole string) (string, error) {
 	return u.String(), nil
 }
 
-// logins is the directory with the whole URL of each running replay to another
-// broker. The log is kept for good and gets copied about, so no password enters it.
+// logins is the directory with the full URL, password included, of each running replay to another broker. The log is long-lived
+// and gets copied to backups, so no password may enter it.
 type logins string
 
 func loginsIn(dataDir string) logins { return logins(datadir.At(dataDir).Replays()) }
@@ -53,7 +53,7 @@ func (l logins) path(job record.Number) string {
 	return filepath.Join(string(l), fmt.Sprintf("%d.url", job))
 }
 
-// LoginPath returns the file with the whole URL of a job.
+// LoginPath returns the file with a job's full URL.
 func LoginPath(dataDir string, job uint64) string { return loginsIn(dataDir).path(record.Number(job)) }
 
 // write returns once the URL would survive a crash.
@@ -81,8 +81,8 @@ func (l logins) remove(job record.Number) error {
 	return nil
 }
 
-// keepOnly removes what a crash has left of jobs that have ended. It passes
-// over any that began after the record upTo, which a follower may not know of yet.
+// keepOnly removes the logins of jobs that have ended, which a crash may have left behind. It skips jobs that started after the
+// record upTo, which a follower may not know of yet.
 func (l logins) keepOnly(jobs []broker.Replay, upTo record.Number) error {
 	files, err := os.ReadDir(string(l))
 	if errors.Is(err, fs.ErrNotExist) {

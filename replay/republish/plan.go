@@ -23,18 +23,18 @@ import (
 )
 
 const (
-	firstFew = 10
+	previewSize = 10
 	// progressStep is the number of messages between two reports of progress.
 	progressStep = 1 << 15
 )
 
-// The reasons to leave a message out that only a plan has.
+// The reasons for leaving a message out of a plan, besides those that records store.
 const (
 	// AlreadySent means that a replay has sent it to one of its destinations.
 	AlreadySent = "already_sent"
 	// BeingSent means that a running replay has yet to send it to one of them.
 	BeingSent = "being_sent"
-	// Duplicate means that the plan deals with its original, or with another copy of that.
+	// Duplicate means that the plan already covers its original, or another copy of that original.
 	Duplicate = "duplicate"
 )
 
@@ -55,14 +55,14 @@ type Plan struct {
 	Copies uint64 `json:"copies,omitempty"`
 	// Transient is how many of them are not persistent.
 	Transient uint64 `json:"transient,omitempty"`
-	// First are the first few.
+	// First are the first ten.
 	First []Message `json:"first"`
-	// Destinations counts them by where they arrive, and Unroutable those that no queue takes.
+	// Destinations counts the messages by where they would arrive, and Unroutable those that would reach no queue.
 	Destinations []Destination `json:"destinations"`
 	Unroutable   uint64        `json:"unroutable,omitempty"`
 	// LeftOut counts the further messages that match and are not sent, by the reason.
 	LeftOut map[string]uint64 `json:"left_out,omitempty"`
-	// Unread counts those of which the filter's expression could not tell whether they match.
+	// Unread counts the messages for which the filter's expression could not be evaluated.
 	Unread replay.Unread `json:"unread,omitzero"`
 	// VHost is the virtual host that was searched.
 	VHost string `json:"vhost"`
@@ -89,7 +89,7 @@ type Message struct {
 	DiedIn string `json:"died_in,omitempty"`
 }
 
-// PlanStopped is [Runner.Plan] for a data directory that no broker runs on. It changes no byte of it.
+// PlanStopped is [Runner.Plan] for a stopped broker's data directory, which it does not change.
 func PlanStopped(ctx context.Context, dataDir string, request Request, options replay.Options) (*Plan, error) {
 	if err := request.Validate(); err != nil {
 		return nil, err
@@ -105,7 +105,7 @@ func PlanStopped(ctx context.Context, dataDir string, request Request, options r
 	}
 	defer log.Close()
 	p := newPlanner(request, history, log, lookup.Open(dataDir, log), options)
-	inspected, err := recovery.Inspect(ctx, datadir.At(dataDir), func(done, total uint64) { p.report("folding the log", done, total) })
+	inspected, err := recovery.Inspect(ctx, datadir.At(dataDir), func(done, total uint64) { p.report("rebuilding the state", done, total) })
 	if err != nil {
 		return nil, err
 	}
@@ -128,26 +128,26 @@ type planner struct {
 	periods record.ClockPeriods
 	decoder record.Decoder
 	kept    keptPayloads
-	// here is the target's virtual host in this broker.
-	here   *topology
+	// local is the target virtual host in this broker.
+	local  *topology
 	router func() broker.Router
-	past   *past
+	prior  *priorActivity
 
 	plan   Plan
 	counts map[destination]*Destination
-	// originals has the original of each message that the plan deals with.
+	// originals has the original of each message that the plan covers.
 	originals *roaring64.Bitmap
-	// chosen has messages or, with a source, places in that queue.
+	// chosen has message numbers or, with a source, positions in that queue.
 	chosen *roaring64.Bitmap
 	source *index.Queue
-	// The chosen messages need these to exist.
+	// The chosen messages need these queues and exchanges to exist.
 	queues, exchanges map[string]bool
 }
 
 func newPlanner(request Request, history *replay.History, log *wal.Reader, lookups *lookup.Index, options replay.Options) *planner {
 	job := request.job()
 	return &planner{
-		request: request, job: job, history: history, log: log, lookups: lookups, options: options, past: newPast(log),
+		request: request, job: job, history: history, log: log, lookups: lookups, options: options, prior: newPriorActivity(log),
 		plan: Plan{
 			First: []Message{}, LeftOut: map[string]uint64{}, VHost: cmp.Or(request.Filter.VHost, job.VHost),
 			Target: describeTarget(&job), AtLeastOnce: job.Target == record.ToBroker,
@@ -169,8 +169,8 @@ func (p *planner) choose(ctx context.Context, state *index.State) (err error) {
 	if p.kept, err = readKeptPayloads(p.log); err != nil {
 		return err
 	}
-	p.here, p.router = topologyOf(state, p.job.VHost), sync.OnceValue(func() broker.Router { return broker.NewRouter(state) })
-	// A mistyped target is told of before the log is read.
+	p.local, p.router = topologyOf(state, p.job.VHost), sync.OnceValue(func() broker.Router { return broker.NewRouter(state) })
+	// A mistyped target is reported before the log is read.
 	if p.job.Queue != "" {
 		p.queues[p.job.Queue] = true
 	}
@@ -179,8 +179,8 @@ func (p *planner) choose(ctx context.Context, state *index.State) (err error) {
 	}
 	clear(p.queues)
 	if p.job.Target == record.BackToSource {
-		if p.source = p.here.queues[p.request.BackFrom]; p.source == nil {
-			return missing("queue", p.request.BackFrom, p.here.String(), "spoor state lists the queues that do")
+		if p.source = p.local.queues[p.request.BackFrom]; p.source == nil {
+			return missing("queue", p.request.BackFrom, p.local.String(), "spoor state lists the queues that do")
 		}
 	}
 	if damage := index.Guard(func() { err = p.chooseCandidates(ctx, state) }); damage != nil {
@@ -197,7 +197,7 @@ func (p *planner) checkTargets(ctx context.Context) error {
 	if p.job.Target == record.ToBroker {
 		return checkRemote(ctx, p.request.URL, queues, exchanges)
 	}
-	return p.here.check(queues, exchanges)
+	return p.local.check(queues, exchanges)
 }
 
 // matching returns the messages that have an event which the filter matches.

@@ -15,7 +15,7 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-func TestAPlanTellsWhatWouldBeSentAndChangesNothing(t *testing.T) {
+func TestAPlanShowsWhatWouldBeSentAndChangesNothing(t *testing.T) {
 	r := newRig(t)
 	r.fill("other", 3, nil)
 	ids := r.fill("orders", 12, nil)
@@ -29,7 +29,7 @@ func TestAPlanTellsWhatWouldBeSentAndChangesNothing(t *testing.T) {
 	if plan.Selected != 12 || plan.Bytes != uint64(len(strings.Join(ids, ""))) || plan.Executed || plan.Target != `queue "other" in vhost "/"` {
 		t.Fatalf("%+v", plan)
 	}
-	if len(plan.First) != firstFew || plan.First[0].MessageID != ids[0] || plan.First[9].MessageID != ids[9] || plan.First[0].RoutingKey != "orders" {
+	if len(plan.First) != previewSize || plan.First[0].MessageID != ids[0] || plan.First[9].MessageID != ids[9] || plan.First[0].RoutingKey != "orders" {
 		t.Fatalf("%+v", plan.First)
 	}
 	if after := r.node.Log().End().Record; after != before {

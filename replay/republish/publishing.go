@@ -9,7 +9,7 @@ import (
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-// The headers that keep what a copy for another broker cannot show otherwise.
+// These headers carry the values that a copy for another broker would otherwise lose.
 const (
 	exchangeHeader   = "x-spoor-exchange"
 	routingKeyHeader = "x-spoor-routing-key"
@@ -17,13 +17,12 @@ const (
 	userIDHeader     = "x-spoor-user-id"
 )
 
-// forRemote returns how a user publishes a copy to another broker: to a queue,
-// or if that is empty as the message was published. The client library keeps
-// neither the order of headers, nor empty properties, nor a cluster-id.
+// forRemote returns the publish of a copy to another broker, as user: to queue, or if that is empty to the original exchange. The
+// client library loses the order of headers, empty properties and the cluster-id.
 func forRemote(m *message.Message, queue, user string) (exchange, key string, _ amqp.Publishing) {
 	p := &m.Properties
 	out := amqp.Publishing{
-		Headers: foreignTable(p.Headers), ContentType: p.ContentType, ContentEncoding: p.ContentEncoding,
+		Headers: libraryTable(p.Headers), ContentType: p.ContentType, ContentEncoding: p.ContentEncoding,
 		DeliveryMode: p.DeliveryMode, Priority: p.Priority, CorrelationId: p.CorrelationID, ReplyTo: p.ReplyTo,
 		Expiration: p.Expiration, MessageId: p.MessageID, Type: p.Type, UserId: p.UserID, AppId: p.AppID, Body: m.Body(),
 	}
@@ -38,7 +37,7 @@ func forRemote(m *message.Message, queue, user string) (exchange, key string, _ 
 		return m.Exchange, m.RoutingKey, out
 	}
 	out.Headers[exchangeHeader], out.Headers[routingKeyHeader] = m.Exchange, m.RoutingKey
-	// The default exchange would take these for the names of further queues.
+	// The default exchange would route to the queues that CC and BCC name.
 	if cc, ok := out.Headers["CC"]; ok {
 		out.Headers[ccHeader] = cc
 	}
@@ -47,24 +46,24 @@ func forRemote(m *message.Message, queue, user string) (exchange, key string, _ 
 	return "", queue, out
 }
 
-func foreignTable(t field.Table) amqp.Table {
+func libraryTable(t field.Table) amqp.Table {
 	out := make(amqp.Table, len(t))
 	for _, f := range t {
 		if _, seen := out[f.Name]; !seen {
-			out[f.Name] = foreignValue(f.Value)
+			out[f.Name] = libraryValue(f.Value)
 		}
 	}
 	return out
 }
 
-func foreignValue(v any) any {
+func libraryValue(v any) any {
 	switch v := v.(type) {
 	case field.Table:
-		return foreignTable(v)
+		return libraryTable(v)
 	case []any:
 		items := make([]any, len(v))
 		for i, item := range v {
-			items[i] = foreignValue(item)
+			items[i] = libraryValue(item)
 		}
 		return items
 	case field.Decimal:

@@ -18,16 +18,16 @@ import (
 
 const (
 	connectTimeout = 15 * time.Second
-	goodbyeTimeout = 2 * time.Second
+	closeTimeout   = 2 * time.Second
 )
 
-// A link is a connection to another broker, which is cut when its context ends.
-type link struct {
+// remoteConn is a connection to another broker. Its socket is closed when its context ends.
+type remoteConn struct {
 	*amqp.Connection
-	cut context.CancelFunc
+	abort context.CancelFunc
 }
 
-func dial(ctx context.Context, url, name string) (*link, error) {
+func dial(ctx context.Context, url, name string) (*remoteConn, error) {
 	ctx, cut := context.WithCancel(ctx)
 	properties := amqp.NewConnectionProperties()
 	properties.SetClientConnectionName(name)
@@ -45,13 +45,13 @@ func dial(ctx context.Context, url, name string) (*link, error) {
 		cut()
 		return nil, err
 	}
-	return &link{c, cut}, nil
+	return &remoteConn{c, cut}, nil
 }
 
-func (l *link) close() {
-	defer time.AfterFunc(goodbyeTimeout, l.cut).Stop()
+func (l *remoteConn) close() {
+	defer time.AfterFunc(closeTimeout, l.abort).Stop()
 	_ = l.Close()
-	l.cut()
+	l.abort()
 }
 
 // checkRemote logs in to another broker, and looks for queues and exchanges there.
@@ -75,7 +75,7 @@ func checkRemote(ctx context.Context, url string, queues, exchanges []string) er
 		} else {
 			kind, remedy, err = "exchange", declareExchange, ch.ExchangeDeclarePassive(name, "direct", false, false, false, false, nil)
 		}
-		// A user who may not look may still be allowed to publish.
+		// A user who may not declare passively may still be allowed to publish.
 		if refusal, ok := errors.AsType[*amqp.Error](err); ok && refusal.Code == amqp.NotFound {
 			return missing(kind, name, "at "+public, remedy)
 		}
@@ -84,91 +84,90 @@ func checkRemote(ctx context.Context, url string, queues, exchanges []string) er
 	return nil
 }
 
-// remote sends copies to another broker, and takes each off the list once that
-// has confirmed it. What was unconfirmed at a crash or a lost connection, one
-// batch at most, is sent again. A copy that is refused is sent again later, and
-// may so fall behind others of its batch.
-type remote struct {
+// remoteSender sends copies to another broker, and takes each off the job's list once that broker has confirmed it. After a crash or a
+// lost connection the unconfirmed copies, one batch at most, are sent again. A nacked copy is sent again later, and so may arrive
+// after others of its batch.
+type remoteSender struct {
 	node   *engine.Node
 	number record.Number
 	job    *record.ReplayStart
 	url    string
 
-	link     *link // nil while there is no connection
+	conn     *remoteConn // nil while there is no connection
 	user     string
 	channel  *amqp.Channel
 	returned chan amqp.Return
 	closed   chan *amqp.Error
 }
 
-func (r *remote) connect(ctx context.Context) error {
+func (r *remoteSender) connect(ctx context.Context) error {
 	uri, err := amqp.ParseURI(r.url)
 	if err != nil {
 		return errURL
 	}
-	if r.link, err = dial(ctx, r.url, "spoor replay "+r.job.Name); err != nil {
+	if r.conn, err = dial(ctx, r.url, "spoor replay "+r.job.Name); err != nil {
 		return err
 	}
-	if r.channel, err = r.link.Channel(); err != nil {
+	if r.channel, err = r.conn.Channel(); err != nil {
 		return err
 	}
 	r.user = uri.Username
-	// With room for a whole batch, a message's return is here before its confirm is.
+	// With room for a whole batch, a message's return arrives here before its confirm.
 	r.returned = r.channel.NotifyReturn(make(chan amqp.Return, batchMessages))
 	r.closed = r.channel.NotifyClose(make(chan *amqp.Error, 1))
 	return r.channel.Confirm(false)
 }
 
-func (r *remote) hangUp() {
-	if r.link != nil {
-		r.link.close()
-		r.link = nil
+func (r *remoteSender) disconnect() {
+	if r.conn != nil {
+		r.conn.close()
+		r.conn = nil
 	}
 }
 
-func (r *remote) send(ctx context.Context, batch []parcel) (sent int, err error) {
-	if r.link == nil {
+func (r *remoteSender) send(ctx context.Context, batch []outgoing) (sent int, err error) {
+	if r.conn == nil {
 		if err := r.connect(ctx); err != nil {
 			return 0, r.lost(err)
 		}
 	}
-	trouble := r.publish(ctx, batch)
+	failure := r.publish(ctx, batch)
 	for sent < len(batch) && (batch[sent].confirmed || batch[sent].skipped != 0) {
 		sent++
 	}
 	err = r.node.Do(ctx, func(b *broker.Broker) (err error) {
 		for passed, n := 0, 0; passed < sent && err == nil; passed += n {
-			n, err = passAlike(b, r.number, batch[passed:sent])
+			n, err = advanceJob(b, r.number, batch[passed:sent])
 		}
 		return err
 	})
 	if err != nil || sent == len(batch) {
 		return sent, err
 	}
-	if _, mayPass := errors.AsType[*hindrance](trouble); !mayPass {
-		trouble = targetGone(trouble, batch[sent].original)
+	if _, retryable := errors.AsType[*retryableError](failure); !retryable {
+		failure = targetGone(failure, batch[sent].original)
 	}
-	return sent, trouble
+	return sent, failure
 }
 
-func (r *remote) lost(cause error) error {
-	r.hangUp()
-	return &hindrance{fmt.Errorf("no connection to %s: %w", r.job.URL, cause), longestForBroker}
+func (r *remoteSender) lost(cause error) error {
+	r.disconnect()
+	return &retryableError{fmt.Errorf("no connection to %s: %w", r.job.URL, cause), maxBackoffDisconnected}
 }
 
-// publish sends the parcels that are not done with, and notes the answers in
-// them. It returns why any is still not done with, if one is not.
-func (r *remote) publish(ctx context.Context, batch []parcel) error {
-	var cutShort error
+// publish sends the messages that are neither confirmed nor skipped, and marks them with the results. Its error explains any that
+// remain, and means nothing if none do.
+func (r *remoteSender) publish(ctx context.Context, batch []outgoing) error {
+	var publishErr error
 	answers := make([]*amqp.DeferredConfirmation, len(batch))
-	for i := 0; i < len(batch) && cutShort == nil; i++ {
+	for i := 0; i < len(batch) && publishErr == nil; i++ {
 		if p := &batch[i]; !p.confirmed && p.skipped == 0 {
 			exchange, key, publishing := forRemote(p.copy, r.job.Queue, r.user)
-			answers[i], cutShort = r.channel.PublishWithDeferredConfirm(exchange, key, true, false, publishing)
+			answers[i], publishErr = r.channel.PublishWithDeferredConfirm(exchange, key, true, false, publishing)
 		}
 	}
 	for i, answer := range answers {
-		// A channel that closes answers all that it owes with a refusal.
+		// When a channel closes, the library reports all its outstanding confirms as nacks.
 		if answer != nil {
 			batch[i].confirmed, _ = answer.WaitContext(ctx)
 		}
@@ -179,13 +178,13 @@ func (r *remote) publish(ctx context.Context, batch []parcel) error {
 		return fmt.Errorf("queue %q at %s %w", r.job.Queue, r.job.URL, broker.ErrNotFound)
 	case r.channel.IsClosed():
 		return r.whyClosed()
-	case cutShort != nil:
-		return r.lost(cutShort)
+	case publishErr != nil:
+		return r.lost(publishErr)
 	}
-	return &hindrance{fmt.Errorf("%s refuses messages, as a full queue does", r.job.URL), longestForRoom}
+	return &retryableError{fmt.Errorf("%s refuses messages, as a full queue does", r.job.URL), maxBackoffQueueFull}
 }
 
-func (r *remote) noteReturns(batch []parcel) (unrouted bool) {
+func (r *remoteSender) noteReturns(batch []outgoing) (unrouted bool) {
 	for len(r.returned) > 0 {
 		original, _ := (<-r.returned).Headers[message.CopyOfHeader].(int64)
 		for i := range batch {
@@ -199,8 +198,8 @@ func (r *remote) noteReturns(batch []parcel) (unrouted bool) {
 	return unrouted
 }
 
-// whyClosed tells a broker's refusal, which would come again, from a lost connection.
-func (r *remote) whyClosed() error {
+// whyClosed distinguishes a channel error, which a retry would only repeat, from a lost connection.
+func (r *remoteSender) whyClosed() error {
 	cause := <-r.closed
 	switch {
 	case cause == nil:

@@ -61,7 +61,7 @@ func TestAnotherBrokerGetsCopiesWithTheirProperties(t *testing.T) {
 	r, other := newRig(t), newRig(t)
 	r.route("orders", "audit", "lonely")
 	other.route("orders", "audit", "inbox")
-	p := elaborate()
+	p := withEveryProperty()
 	p.Headers["CC"] = []any{"audit"}
 	r.publish("shop", "orders", p)
 	r.publish("shop", "lonely", amqp.Publishing{})
@@ -86,7 +86,7 @@ func TestAnotherBrokerGetsCopiesWithTheirProperties(t *testing.T) {
 func TestThePasswordIsInOnePrivateFileWhileTheJobLasts(t *testing.T) {
 	r, other := newRig(t), newRig(t)
 	r.fill("orders", 3, nil)
-	other.declare("small", holding(1))
+	other.declare("small", withMaxLength(1))
 	request := Request{All: true, Queue: "small", URL: other.addUser(), Name: "over"}
 	r.execute(request)
 	requireText(t, r.waits("refuses messages").Target, "amqp://mover@127.0.0.1")
@@ -120,7 +120,7 @@ func TestThePasswordIsInOnePrivateFileWhileTheJobLasts(t *testing.T) {
 func TestAJobWhoseLoginIsLostFails(t *testing.T) {
 	r, other := newRig(t), newRig(t)
 	r.fill("orders", 3, nil)
-	other.declare("small", holding(1))
+	other.declare("small", withMaxLength(1))
 	plan := r.execute(Request{All: true, Queue: "small", URL: other.url()})
 	require.NoError(t, r.stop())
 	require.NoError(t, os.RemoveAll(string(r.logins)))
@@ -128,7 +128,7 @@ func TestAJobWhoseLoginIsLostFails(t *testing.T) {
 	requireText(t, r.ends(plan, Failed).Text, "is lost", "replay what is left")
 }
 
-func TestAWrongPasswordIsToldOfAtOnce(t *testing.T) {
+func TestAWrongPasswordIsReportedAtOnce(t *testing.T) {
 	r := newRig(t)
 	_, err := r.Plan(t.Context(), Request{Queue: "q", URL: "amqp://guest:wrong@" + r.address}, replay.Options{})
 	requireText(t, err, "cannot log in to amqp://guest@127.0.0.1", "check")
@@ -154,7 +154,7 @@ func TestAReplayOutlastsTheOtherBrokersRestart(t *testing.T) {
 func TestRefusedCopiesAreSentAgainAndOthersAreNot(t *testing.T) {
 	r, other := newRig(t), newRig(t)
 	ids := r.fill("orders", 30, nil)
-	other.declare("small", holding(7))
+	other.declare("small", withMaxLength(7))
 	plan := r.execute(Request{All: true, Queue: "small", URL: other.url()})
 	r.waits("refuses messages")
 	var got []string

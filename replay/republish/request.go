@@ -1,4 +1,14 @@
-// Package republish publishes past messages again.
+// Package republish runs replays: jobs that publish past messages again. It is not a promised API.
+//
+// A job lives in the log: its list of messages is there, and each copy's record takes one message off that list. So within this
+// broker, a replay that resumes after any crash makes exactly one copy of each message, in order. To another broker it sends each
+// message at least once.
+//
+// A copy is the message as it was published, plus the headers that [message.Copy] adds. So it expires, is delayed by an exchange,
+// and is dropped at a restart if it is transient, just as the original was. Deduplication never drops it.
+//
+// [Runner.Execute] makes a plan (plan.go, select.go, earlier.go), logs the job's list (list.go), and starts a worker (worker.go),
+// which sends to this broker or to another (remote.go).
 //
 // A replay is a job in the log: its list of messages is there, and each copy's
 // record takes a message off that list. So within this broker a replay that is
@@ -24,7 +34,7 @@ import (
 // ErrTarget means that a request names no target, or several.
 var ErrTarget = errors.New("a replay needs exactly one target")
 
-// ErrNoFilter means that a request would send all of history, and does not say that it means to.
+// ErrNoFilter means that a request would send all of history, and does not set All.
 var ErrNoFilter = errors.New("with no filter this would replay every message in the virtual host's history; add a filter, or set all if you mean it")
 
 // Request says which messages to replay, and where to. It names one target:
@@ -37,30 +47,29 @@ type Request struct {
 	// Again includes the messages that a replay has sent to the same target, or is sending.
 	Again bool `json:"again,omitempty"`
 
-	// Queue gets the copies directly. They show their first exchange and key.
+	// Queue gets the copies directly. They keep their original exchange and routing key.
 	Queue string `json:"queue,omitempty"`
-	// OriginalExchange routes each copy as it was published, by today's bindings.
+	// OriginalExchange publishes each copy to its original exchange, to be routed by the current bindings.
 	OriginalExchange bool `json:"original_exchange,omitempty"`
-	// BackFrom is a queue whose Ready dead letters move back to the queues that
-	// they last died in, in its own order. Filter narrows them, and its Queue to
-	// those that died there.
+	// BackFrom is a queue whose Ready dead letters move back, in queue order, to the queues that they were last dead-lettered
+	// from. Filter narrows them; its Queue selects those that were dead-lettered from that queue.
 	BackFrom string `json:"back_from,omitempty"`
 	// URL is another broker's amqp or amqps URL, with its password.
 	URL string `json:"url,omitempty"`
 	// VHost is where the target is in this broker: by default the filter's, or "/".
 	VHost string `json:"vhost,omitempty"`
 
-	// Name names the job, and is made up if empty.
+	// Name names the job, and is generated if empty.
 	Name string `json:"name,omitempty"`
-	// Rate is the most copies a second, or 0 for no limit.
+	// Rate is the maximum number of copies a second, or 0 for no limit.
 	Rate uint64 `json:"rate,omitempty"`
-	// Operator is who asks, for the log.
+	// Operator is who made the request, for the log.
 	Operator string `json:"operator,omitempty"`
 	// Search, if it is not 0, is the record that has logged the filter's expression.
 	Search record.Number `json:"-"`
 }
 
-// Validate says what is wrong with a request, if that is plain without the log.
+// Validate returns an error if the request is invalid, as far as that can be known without the log.
 func (r *Request) Validate() error {
 	targets := 0
 	for _, named := range []bool{r.Queue != "", r.OriginalExchange, r.BackFrom != ""} {
@@ -85,7 +94,7 @@ func (r *Request) Validate() error {
 	return r.Filter.Validate()
 }
 
-// CheckScope returns ErrNoFilter if a job must not begin for that reason. A queue's dead letters need no filter.
+// CheckScope returns ErrNoFilter if the request selects every message and does not set All. BackFrom needs no filter.
 func (r *Request) CheckScope() error {
 	if r.All || r.BackFrom != "" || !SelectsAll(r.Filter) {
 		return nil
@@ -93,8 +102,8 @@ func (r *Request) CheckScope() error {
 	return ErrNoFilter
 }
 
-// SelectsAll reports whether a filter selects every message of a virtual host. Naming that
-// narrows nothing, since a replay never searches more than one.
+// SelectsAll reports whether a filter selects every message of a virtual host. Its VHost narrows nothing, since a replay never
+// searches more than one.
 func SelectsAll(f replay.Filter) bool {
 	if f.VHost, f.Earlier = "", false; len(f.Types) == 0 {
 		f.Types = nil
@@ -108,14 +117,14 @@ func SelectsAll(f replay.Filter) bool {
 }
 
 // Selects reports whether an event that matches a filter selects its message for a replay or an erasure.
-// Looking at a message must not bring it into a range of time, so a read counts only if it is asked for.
+// Viewing a message must not bring it into a time range, so a read event counts only if the filter names its type.
 func Selects(f *replay.Filter, e *replay.Event) bool {
 	return e.Message != 0 && (e.Type != replay.Read || len(f.Types) > 0)
 }
 
 func (r *Request) vhost() string { return cmp.Or(r.VHost, r.Filter.VHost, "/") }
 
-// job returns the record that begins a valid request's job, but for its count.
+// job returns the record that starts a valid request's job, without its message count.
 func (r *Request) job() record.ReplayStart {
 	job := record.ReplayStart{
 		Name: r.Name, Target: record.ToQueue, VHost: r.vhost(), Queue: r.Queue,
@@ -134,10 +143,10 @@ func (r *Request) job() record.ReplayStart {
 	return job
 }
 
-// conditionNames are the names of events' fields, where those are not a filter's in lower case.
+// conditionNames are the names to show for filter fields, where that is not just the field's name in lower case.
 var conditionNames = map[string]string{"RoutingKey": "routing_key", "MessageID": "message_id", "CorrelationID": "correlation_id", "Types": "type"}
 
-// conditionText writes a value as its flag takes it.
+// conditionText formats a value as its command-line flag takes it.
 func conditionText(value reflect.Value) string {
 	if value.Kind() == reflect.Slice {
 		return strings.ReplaceAll(strings.Trim(fmt.Sprint(value), "[]"), " ", ",")
@@ -145,8 +154,8 @@ func conditionText(value reflect.Value) string {
 	return fmt.Sprint(value)
 }
 
-// conditions lists the fields that a filter sets, whatever fields it has. The
-// expression is left out, since a job's record cannot be erased.
+// conditions lists the fields that a filter sets, by reflection so that a new field is never missed. The expression is left out,
+// since a job's record cannot be erased.
 func conditions(f replay.Filter) string {
 	var words []string
 	searches := f.Where != ""

@@ -30,17 +30,17 @@ const MaxJobs = 32
 // cancelGrace is how long a cancellation waits for another broker to confirm a batch.
 const cancelGrace = 2 * time.Second
 
-// Config is what a Runner needs besides its node.
+// Config is what a Runner needs besides its engine.
 type Config struct {
 	DataDir string
-	// Lookups are those of the node's log.
+	// Lookups is the look-up index of the engine's log.
 	Lookups *lookup.Index
 	Logger  *slog.Logger
 	// FetchLogin is set in a cluster.
 	FetchLogin Fetch
 }
 
-// Runner runs a node's replays, each in a goroutine. It is safe for concurrent use.
+// Runner runs a broker's replays, each in a goroutine. It is safe for concurrent use.
 type Runner struct {
 	node    *engine.Node
 	lookups *lookup.Index
@@ -48,20 +48,20 @@ type Runner struct {
 	logins  logins
 	fetch   Fetch
 	wg      sync.WaitGroup
-	// beginning is held while a job is logged and listed, and begun counts the times that it was.
-	beginning *semaphore.Weighted
-	begun     atomic.Uint64
+	// startLock is held while a job is logged and listed, and starts counts how often that has happened.
+	startLock *semaphore.Weighted
+	starts    atomic.Uint64
 
 	mu      sync.Mutex
 	closed  bool
 	workers map[record.Number]*worker
 }
 
-// New returns a runner that runs only the replays which it is given.
+// New returns a runner that resumes no earlier replays.
 func New(n *engine.Node, config Config) *Runner {
 	return &Runner{
 		node: n, lookups: config.Lookups, logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
-		logins: loginsIn(config.DataDir), fetch: config.FetchLogin, beginning: semaphore.NewWeighted(1), workers: map[record.Number]*worker{},
+		logins: loginsIn(config.DataDir), fetch: config.FetchLogin, startLock: semaphore.NewWeighted(1), workers: map[record.Number]*worker{},
 	}
 }
 
@@ -82,7 +82,7 @@ func Start(ctx context.Context, n *engine.Node, config Config) (*Runner, error) 
 	return r, nil
 }
 
-// Close stops the work, and leaves the jobs for the next run. Call it before the node is closed.
+// Close stops the workers, and leaves their jobs for the next run. Call it before the engine is closed.
 func (r *Runner) Close() {
 	r.mu.Lock()
 	r.closed = true
@@ -101,14 +101,14 @@ func (r *Runner) unfinished(ctx context.Context) (jobs []broker.Replay, err erro
 	return jobs, err
 }
 
-// Plan tells what Execute would send now, and changes nothing. It logs in to
-// another broker, to see that the target is there.
+// Plan returns what Execute would send now, and changes nothing. If the target is another broker, it logs in there to check that
+// the target exists.
 func (r *Runner) Plan(ctx context.Context, request Request, options replay.Options) (*Plan, error) {
 	return r.withPlan(ctx, request, options, func(*planner) error { return nil })
 }
 
-// Execute makes a plan and, unless that is empty, begins its job. It returns
-// once the job is durable, and the job goes on whatever becomes of ctx.
+// Execute makes a plan and, unless that is empty, starts its job. It returns once the job is durable. The job goes on even if ctx
+// ends.
 func (r *Runner) Execute(ctx context.Context, request Request, options replay.Options) (*Plan, error) {
 	if err := cmp.Or(request.Validate(), request.CheckScope()); err != nil {
 		return nil, err
@@ -121,42 +121,43 @@ func (r *Runner) Execute(ctx context.Context, request Request, options replay.Op
 		return nil, err
 	}
 	defer l.close()
-	// The room is for both plans. To wait for it while alone would wait for those who wait to be alone.
+	// This memory covers both plans. Waiting for it under startLock would deadlock with callers who have memory and wait for the
+	// lock.
 	ctx, release, err := r.node.AdmitFold(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer release()
-	// Plans are made side by side, so that a long search holds up no other.
-	begun, outdated := r.begun.Load(), false
+	// Plans are made concurrently, so that a long search delays no other replay.
+	begun, outdated := r.starts.Load(), false
 	plan, err := r.withPlan(ctx, request, options, func(p *planner) error {
-		return r.alone(ctx, func() error {
-			if outdated = r.begun.Load() != begun && !request.Again; outdated {
+		return r.withStartLock(ctx, func() error {
+			if outdated = r.starts.Load() != begun && !request.Again; outdated {
 				return nil
 			}
-			return r.begin(ctx, p, l)
+			return r.startJob(ctx, p, l)
 		})
 	})
 	if !outdated {
 		return plan, err
 	}
 	// A job that began meanwhile may have the same messages.
-	err = r.alone(ctx, func() (err error) {
-		plan, err = r.withPlan(ctx, request, options, func(p *planner) error { return r.begin(ctx, p, l) })
+	err = r.withStartLock(ctx, func() (err error) {
+		plan, err = r.withPlan(ctx, request, options, func(p *planner) error { return r.startJob(ctx, p, l) })
 		return err
 	})
 	return plan, err
 }
 
-// alone calls f while no other job can begin.
-func (r *Runner) alone(ctx context.Context, f func() error) error {
-	// The job that is beginning may need this question's processor.
+// withStartLock calls f while no other job can start.
+func (r *Runner) withStartLock(ctx context.Context, f func() error) error {
+	// The job that is starting may need the CPU slot that this query has.
 	resume := throttle.Pause(ctx)
-	err := r.beginning.Acquire(ctx, 1)
+	err := r.startLock.Acquire(ctx, 1)
 	if resume(); err != nil {
 		return err
 	}
-	defer r.beginning.Release(1)
+	defer r.startLock.Release(1)
 	return f()
 }
 
@@ -189,17 +190,17 @@ func (r *Runner) withPlan(ctx context.Context, request Request, options replay.O
 	return &p.plan, nil
 }
 
-// begin logs a job and its list, unless that is empty. A crash before the list is whole ends the job with nothing sent.
-func (r *Runner) begin(ctx context.Context, p *planner, l *lister) error {
+// startJob logs a job and its list, unless the plan is empty. A crash before the list is complete ends the job with nothing sent.
+func (r *Runner) startJob(ctx context.Context, p *planner, l *lister) error {
 	if p.plan.Selected == 0 {
 		return nil
 	}
-	defer r.begun.Add(1)
-	// A step takes effect even if ctx ends during its commit, so steps are always seen through.
-	steady := context.WithoutCancel(ctx)
+	defer r.starts.Add(1)
+	// A step takes effect even if ctx ends during its commit, so always wait for its result.
+	uncancelled := context.WithoutCancel(ctx)
 	var job record.Number
 	p.job.Messages = p.plan.Selected
-	err := r.node.Do(steady, func(b *broker.Broker) (err error) {
+	err := r.node.Do(uncancelled, func(b *broker.Broker) (err error) {
 		if len(b.Replays()) >= MaxJobs {
 			return fmt.Errorf("%d replays are running, which is the limit; wait for one, or cancel one", MaxJobs)
 		}
@@ -220,7 +221,7 @@ func (r *Runner) begin(ctx context.Context, p *planner, l *lister) error {
 		}
 	}
 	if err != nil {
-		r.fail(steady, job, fmt.Errorf("its messages could not be listed, and none was sent: %w", err))
+		r.fail(uncancelled, job, fmt.Errorf("its messages could not be listed, and none was sent: %w", err))
 		return err
 	}
 	p.plan.Executed, p.plan.Name, p.plan.Job = true, p.job.Name, uint64(job)
@@ -228,7 +229,7 @@ func (r *Runner) begin(ctx context.Context, p *planner, l *lister) error {
 	return nil
 }
 
-// fail ends a job, unless it has ended. If the node has stopped, the job stays for the next run.
+// fail ends a job as failed, unless it has already ended. If the engine has stopped, the job stays for the next run.
 func (r *Runner) fail(ctx context.Context, job record.Number, cause error) {
 	err := r.node.Do(ctx, func(b *broker.Broker) error { return b.EndReplay(job, cause.Error(), record.Actor{}) })
 	if err == nil {
@@ -288,7 +289,7 @@ func (r *Runner) Cancel(ctx context.Context, name, operator string) (Job, error)
 		return Job{}, fmt.Errorf("a running replay named %q %w; spoor replay list shows their names and how they ended", name, broker.ErrNotFound)
 	}
 	job := jobs[i].Number
-	// What another broker has taken must be logged before the end, or the next replay would send it again.
+	// Copies that another broker has confirmed must be logged before the end, or the next replay would send them again.
 	if w := r.worker(job); w != nil && w.job.Target == record.ToBroker {
 		grace, stop := context.WithTimeout(ctx, cancelGrace)
 		defer stop()

@@ -18,8 +18,8 @@ import (
 	"github.com/spoormq/spoor/test/harness"
 )
 
-// elaborate has every property that the client library can send, and a header of each type.
-func elaborate() amqp.Publishing {
+// withEveryProperty has every property that the client library can send, and a header of each type.
+func withEveryProperty() amqp.Publishing {
 	return amqp.Publishing{
 		ContentType: "text/plain", ContentEncoding: "identity", DeliveryMode: amqp.Persistent, Priority: 3, CorrelationId: "c", ReplyTo: "answers",
 		Expiration: "3600000", MessageId: "m", Timestamp: time.Unix(1_700_000_000, 0), Type: "order", UserId: "guest", AppId: "shop",
@@ -49,10 +49,10 @@ func requireCopy(t *testing.T, got, original amqp.Delivery, more amqp.Table) {
 	}
 }
 
-func TestACopyKeepsItsPropertiesAndTellsItsLineage(t *testing.T) {
+func TestACopyKeepsItsPropertiesAndNamesItsOriginal(t *testing.T) {
 	r := newRig(t)
 	r.route("orders", "second", "third", "fourth")
-	p := elaborate()
+	p := withEveryProperty()
 	p.Headers[message.CopyOfHeader] = "a publisher's claim"
 	r.publish("shop", "orders", p)
 	original := r.drain("orders")[0]
@@ -132,12 +132,14 @@ func TestAMessageWithNoRoomForMoreHeadersIsSkipped(t *testing.T) {
 	}
 }
 
-func holding(n int) amqp.Table { return amqp.Table{"x-max-length": n, "x-overflow": "reject-publish"} }
+func withMaxLength(n int) amqp.Table {
+	return amqp.Table{"x-max-length": n, "x-overflow": "reject-publish"}
+}
 
 func TestAReplayWaitsForRoom(t *testing.T) {
 	r := newRig(t)
 	ids := r.fill("orders", 40, nil)
-	r.declare("small", holding(7))
+	r.declare("small", withMaxLength(7))
 	r.node.Block("test", "the disk is full")
 	plan := r.execute(Request{Filter: publishedTo("orders"), Queue: "small"})
 	if job := r.waits("the disk is full"); job.Left != 40 {
@@ -159,7 +161,7 @@ func TestAReplayWaitsForRoom(t *testing.T) {
 func TestAReplayFailsWhenItsTargetGoes(t *testing.T) {
 	r := newRig(t)
 	r.fill("orders", 5, nil)
-	r.declare("small", holding(2))
+	r.declare("small", withMaxLength(2))
 	plan := r.execute(Request{Filter: publishedTo("orders"), Queue: "small"})
 	r.waits("is full")
 	_, err := r.ch.QueueDelete("small", false, false, false)
@@ -185,7 +187,7 @@ func TestAReplayDoesNotGoOnInALaterVirtualHostOfTheSameName(t *testing.T) {
 func TestCancelEndsAReplayAndFreesItsName(t *testing.T) {
 	r := newRig(t)
 	r.fill("orders", 5, nil)
-	r.declare("small", holding(2))
+	r.declare("small", withMaxLength(2))
 	request := Request{Filter: publishedTo("orders"), Queue: "small", Name: "again", Again: true}
 	r.execute(request)
 	r.waits("is full")
@@ -212,9 +214,9 @@ func TestCancelEndsAReplayAndFreesItsName(t *testing.T) {
 	}
 }
 
-func TestOnlySoManyReplaysRunAtOnce(t *testing.T) {
+func TestConcurrentReplaysAreLimited(t *testing.T) {
 	r := newRig(t)
-	r.fill("full", 1, holding(1))
+	r.fill("full", 1, withMaxLength(1))
 	for i := range MaxJobs {
 		r.execute(Request{All: true, Queue: "full", Again: true, Name: string(rune('A' + i))})
 	}
@@ -235,7 +237,7 @@ func TestAReplayKeepsToItsRate(t *testing.T) {
 	}
 }
 
-func TestDeadLettersMoveBackToWhereTheyDied(t *testing.T) {
+func TestDeadLettersMoveBackToTheirSourceQueues(t *testing.T) {
 	r := newRig(t)
 	orders, bills := r.kill("orders", 4), r.kill("bills", 3)
 	r.publish("", "dead", amqp.Publishing{Body: []byte("alive"), Headers: amqp.Table{"x-last-death-queue": "orders"}})

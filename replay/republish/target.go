@@ -18,11 +18,11 @@ func missing(kind, name, where, remedy string) error {
 	return fmt.Errorf("%s %q %s %w; %s", kind, name, where, broker.ErrNotFound, remedy)
 }
 
-// topology is what one virtual host has that copies can go to.
+// topology is the queues and exchanges of one virtual host.
 type topology struct {
 	vhost string
-	// began is the record that added it, or 0 if there is none.
-	began     record.Number
+	// createdBy is the record that created the virtual host, or 0 if it does not exist.
+	createdBy record.Number
 	queues    map[string]*index.Queue
 	exchanges map[string]bool
 }
@@ -33,7 +33,7 @@ func topologyOf(state *index.State, vhost string) *topology {
 		switch r := d.Record.(type) {
 		case *record.VHostAdd:
 			if r.Name == vhost {
-				t.began = d.Number
+				t.createdBy = d.Number
 			}
 		case *record.ExchangeDeclare:
 			if r.VHost == vhost {
@@ -52,7 +52,7 @@ func topologyOf(state *index.State, vhost string) *topology {
 func (t *topology) String() string { return fmt.Sprintf("in vhost %q", t.vhost) }
 
 func (t *topology) check(queues, exchanges []string) error {
-	if t.began == 0 {
+	if t.createdBy == 0 {
 		return fmt.Errorf("vhost %q %w; spoor vhost list shows those that do", t.vhost, broker.ErrNotFound)
 	}
 	for _, name := range queues {

@@ -19,40 +19,39 @@ import (
 )
 
 const (
-	// A batch is one step of the broker, so these bound how long a replay holds up
-	// live traffic. A message that is larger goes in a batch all the same.
+	// A batch is one step of the broker, so these bound how long a replay delays live traffic. A larger message is still sent.
 	batchMessages = 256
 	batchBytes    = 1 << 20
 	// batchesPerSecond spreads a limited rate over each second.
 	batchesPerSecond = 20
 
-	// The wait after a hindrance doubles, up to its own longest.
-	shortestWait     = 5 * time.Millisecond
-	longestForRoom   = 250 * time.Millisecond
-	longestForBroker = 15 * time.Second
+	// The backoff after a retryableError doubles, up to that error's maxBackoff.
+	minBackoff             = 5 * time.Millisecond
+	maxBackoffQueueFull    = 250 * time.Millisecond
+	maxBackoffDisconnected = 15 * time.Second
 )
 
-// A parcel is one of a job's messages on its way.
-type parcel struct {
-	original record.Number
-	copy     *message.Message
-	diedIn   string
+// outgoing is one of a job's messages, ready to send.
+type outgoing struct {
+	original         record.Number
+	copy             *message.Message
+	deadLetteredFrom string
 	// skipped says why it is not sent.
 	skipped record.Reason
-	// confirmed means that the other broker has taken it.
+	// confirmed means that the other broker has confirmed it.
 	confirmed bool
 }
 
-// A courier takes parcels to a job's target, and off the job's list.
-type courier interface {
-	// send returns how many of the first parcels are done with: all, unless there is an error.
-	send(ctx context.Context, batch []parcel) (int, error)
+// A sender sends messages to a job's target, and takes them off the job's list.
+type sender interface {
+	// send returns how many messages at the front of the batch are finished: all, unless there is an error.
+	send(ctx context.Context, batch []outgoing) (int, error)
 }
 
-// A hindrance is an error that may pass. Any other fails the job.
-type hindrance struct {
+// A retryableError is a temporary failure. Any other error fails the job.
+type retryableError struct {
 	error
-	longestWait time.Duration
+	maxBackoff time.Duration
 }
 
 // A worker runs one job.
@@ -64,10 +63,10 @@ type worker struct {
 	job     record.ReplayStart
 	decoder record.Decoder
 
-	cancel   context.CancelFunc
-	done     chan struct{}
-	hindered atomic.Pointer[hindrance]
-	// sending is held while a batch is on its way.
+	cancel    context.CancelFunc
+	done      chan struct{}
+	lastError atomic.Pointer[retryableError]
+	// sending is held while a batch is being sent.
 	sending *semaphore.Weighted
 }
 
@@ -75,7 +74,7 @@ func (w *worker) waitingFor() string {
 	if reason := w.node.Blocked(); reason != "" && w.job.Target != record.ToBroker {
 		return "waiting: publishers are blocked: " + reason
 	}
-	if h := w.hindered.Load(); h != nil {
+	if h := w.lastError.Load(); h != nil {
 		return "waiting: " + h.Error()
 	}
 	return ""
@@ -83,14 +82,14 @@ func (w *worker) waitingFor() string {
 
 // run returns nil once the job has ended.
 func (w *worker) run(ctx context.Context) error {
-	var c courier = local{w.node, w.number}
+	var c sender = localSender{w.node, w.number}
 	if w.job.Target == record.ToBroker {
 		url, err := w.login(ctx)
 		if err != nil {
 			return err
 		}
-		other := &remote{node: w.node, number: w.number, job: &w.job, url: url}
-		defer other.hangUp()
+		other := &remoteSender{node: w.node, number: w.number, job: &w.job, url: url}
+		defer other.disconnect()
 		c = other
 	}
 	size, limit := batchMessages, rate.Inf
@@ -107,15 +106,15 @@ func (w *worker) run(ctx context.Context) error {
 		if errors.Is(err, broker.ErrNotFound) {
 			return nil
 		}
-		var batch []parcel
+		var batch []outgoing
 		if err == nil {
-			batch, err = w.pack(next)
+			batch, err = w.readBatch(next)
 		}
 		if err == nil {
 			err = pace.WaitN(ctx, len(batch))
 		}
 		if err == nil {
-			err = w.deliver(ctx, c, batch)
+			err = w.sendWithRetries(ctx, c, batch)
 		}
 		if err != nil {
 			return err
@@ -123,10 +122,10 @@ func (w *worker) run(ctx context.Context) error {
 	}
 }
 
-// pack reads and copies messages, for as long as the batch has room.
-func (w *worker) pack(next []index.Entry) (batch []parcel, err error) {
+// readBatch reads and copies messages until the batch is full.
+func (w *worker) readBatch(next []index.Entry) (batch []outgoing, err error) {
 	for i, bytes := 0, 0; i < len(next) && bytes < batchBytes; i++ {
-		p := parcel{original: next[i].Message}
+		p := outgoing{original: next[i].Message}
 		if w.job.Target == record.BackToSource && next[i].Overlay == 0 {
 			p.skipped = record.NotReady
 		} else if err := w.fill(&p, next[i].Overlay); err == nil {
@@ -139,14 +138,14 @@ func (w *worker) pack(next []index.Entry) (batch []parcel, err error) {
 	return batch, nil
 }
 
-func (w *worker) fill(p *parcel, deadLetter record.Number) error {
+func (w *worker) fill(p *outgoing, deadLetter record.Number) error {
 	log := w.node.Log()
 	publish, _, err := readPublish(log, &w.decoder, p.original)
 	if err != nil {
 		return err
 	}
 	if deadLetter != 0 {
-		if p.diedIn, err = lastDiedIn(log, deadLetter); err != nil {
+		if p.deadLetteredFrom, err = lastDiedIn(log, deadLetter); err != nil {
 			return err
 		}
 	}
@@ -160,22 +159,22 @@ func (w *worker) fill(p *parcel, deadLetter record.Number) error {
 	return err
 }
 
-// deliver sends a whole batch, however long its hindrances last.
-func (w *worker) deliver(ctx context.Context, c courier, batch []parcel) error {
-	defer w.hindered.Store(nil)
-	for wait := shortestWait; ; wait *= 2 {
+// sendWithRetries sends a whole batch, and retries for as long as the errors are retryable.
+func (w *worker) sendWithRetries(ctx context.Context, c sender, batch []outgoing) error {
+	defer w.lastError.Store(nil)
+	for wait := minBackoff; ; wait *= 2 {
 		if err := w.sending.Acquire(ctx, 1); err != nil {
 			return err
 		}
 		sent, err := c.send(ctx, batch)
 		w.sending.Release(1)
-		h, mayPass := errors.AsType[*hindrance](err)
-		if !mayPass {
+		h, retryable := errors.AsType[*retryableError](err)
+		if !retryable {
 			return err
 		}
-		w.hindered.Store(h)
-		if batch, wait = batch[sent:], min(wait, h.longestWait); sent > 0 {
-			wait = shortestWait
+		w.lastError.Store(h)
+		if batch, wait = batch[sent:], min(wait, h.maxBackoff); sent > 0 {
+			wait = minBackoff
 		}
 		select {
 		case <-time.After(wait):
@@ -185,13 +184,13 @@ func (w *worker) deliver(ctx context.Context, c courier, batch []parcel) error {
 	}
 }
 
-// local sends copies within this broker.
-type local struct {
+// localSender sends copies within this broker.
+type localSender struct {
 	node   *engine.Node
 	number record.Number
 }
 
-func (l local) send(ctx context.Context, batch []parcel) (sent int, err error) {
+func (l localSender) send(ctx context.Context, batch []outgoing) (sent int, err error) {
 	if err := l.node.WaitToPublish(ctx); err != nil {
 		return 0, err
 	}
@@ -199,9 +198,9 @@ func (l local) send(ctx context.Context, batch []parcel) (sent int, err error) {
 		for err == nil && sent < len(batch) {
 			n := 1
 			if p := &batch[sent]; p.skipped == 0 {
-				err = b.ReplayCopy(l.number, p.original, p.copy, p.diedIn)
+				err = b.ReplayCopy(l.number, p.original, p.copy, p.deadLetteredFrom)
 			} else {
-				n, err = passAlike(b, l.number, batch[sent:])
+				n, err = advanceJob(b, l.number, batch[sent:])
 			}
 			if err == nil {
 				sent += n
@@ -211,7 +210,7 @@ func (l local) send(ctx context.Context, batch []parcel) (sent int, err error) {
 	})
 	switch {
 	case errors.Is(err, broker.ErrFull):
-		err = &hindrance{err, longestForRoom}
+		err = &retryableError{err, maxBackoffQueueFull}
 	case errors.Is(err, broker.ErrNotFound):
 		err = targetGone(err, batch[sent].original)
 	}
@@ -222,8 +221,8 @@ func targetGone(cause error, next record.Number) error {
 	return fmt.Errorf("%w, so it stopped before message %d; repair the target, and replay what is left", cause, next)
 }
 
-// passAlike takes the first parcel off the job's list, and those after it that fared the same.
-func passAlike(b *broker.Broker, job record.Number, batch []parcel) (int, error) {
+// advanceJob takes the first message off the job's list, and those after it that have the same result.
+func advanceJob(b *broker.Broker, job record.Number, batch []outgoing) (int, error) {
 	var messages []record.Number
 	for _, p := range batch {
 		if p.skipped != batch[0].skipped {

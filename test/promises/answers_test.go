@@ -22,15 +22,15 @@ const forever = "250y"
 // A file of answers has commands, each on a line after this prompt and followed by the JSON that it printed.
 const prompt = "$ spoor "
 
-// A sitting runs commands on a copy of stored data.
-type sitting struct {
+// fixtureRun runs commands on a copy of stored data.
+type fixtureRun struct {
 	*harness.Broker
 	backup string
 }
 
-// sit copies a data directory, or else a backup, which the commands must then restore.
-func sit(t *testing.T, stored string) *sitting {
-	s := &sitting{Broker: harness.New(t)}
+// openFixture copies a data directory, or else a backup, which the commands must then restore.
+func openFixture(t *testing.T, stored string) *fixtureRun {
+	s := &fixtureRun{Broker: harness.New(t)}
 	if isBackup(stored) {
 		s.backup = t.TempDir()
 		copyDir(t, s.backup, stored)
@@ -47,8 +47,8 @@ func copyDir(t *testing.T, to, from string) {
 	require.NoError(t, os.CopyFS(to, os.DirFS(from)))
 }
 
-// ask runs a command, which must succeed. It may name $BACKUP and, after serve, $AMQP.
-func (s *sitting) ask(command string) string {
+// run runs a command, which must succeed. It may name $BACKUP and, after serve, $AMQP.
+func (s *fixtureRun) run(command string) string {
 	if command == "serve" {
 		s.Start("--max-age", forever)
 		return ""
@@ -60,13 +60,13 @@ func (s *sitting) ask(command string) string {
 	return s.MustRun(append(args, "--json")...)
 }
 
-// agree asks all that a file of answers has.
-func (s *sitting) agree(t *testing.T, file string) {
+// checkAnswers runs every command in a file of answers, and compares the output.
+func (s *fixtureRun) checkAnswers(t *testing.T, file string) {
 	entries := strings.Split("\n"+string(readFile(t, file)), "\n"+prompt)[1:]
 	require.NotEmpty(t, entries)
 	for _, entry := range entries {
 		command, answer, _ := strings.Cut(entry, "\n")
-		if found := differences("answer", decodeAll(t, answer), decodeAll(t, s.ask(command))); len(found) > 0 {
+		if found := differences("answer", decodeAll(t, answer), decodeAll(t, s.run(command))); len(found) > 0 {
 			t.Errorf("%s: spoor %s no longer agrees:\n%s", file, command, strings.Join(found[:min(len(found), 20)], "\n"))
 		}
 	}

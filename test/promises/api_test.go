@@ -32,7 +32,7 @@ var promised = map[string][]string{
 func TestBaselineOfTheGoAPI(t *testing.T) {
 	t.Parallel()
 	a := loadAPI(t)
-	hold(t, "go.txt", a.facts)
+	checkBaseline(t, "go.txt", a.facts)
 	// A new line in the baseline is easily accepted, so this is checked apart from it.
 	for _, named := range a.reached {
 		pkg, name, _ := strings.Cut(a.typeString(named), ".")

@@ -23,8 +23,8 @@ func (f facts) without(others facts) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(f)), func(line string) bool { return others[line] })
 }
 
-// hold compares what this build has with a file of the baseline.
-func hold(t *testing.T, name string, now facts) {
+// checkBaseline compares this build's facts with a baseline file.
+func checkBaseline(t *testing.T, name string, now facts) {
 	t.Helper()
 	require.NotEmpty(t, now)
 	complaint, err := reconcile(filepath.Join("baseline", name), now, *update, len(released(t)) > 0)
@@ -34,7 +34,8 @@ func hold(t *testing.T, name string, now facts) {
 	}
 }
 
-// reconcile writes the file first if it is to be updated. After a release that only adds to it.
+// reconcile returns the differences between now and the file. With update it rewrites the file first, and after a release that
+// only adds lines.
 func reconcile(path string, now facts, update, released bool) (complaint string, _ error) {
 	text, err := os.ReadFile(path)
 	if err != nil && (released || !update) {

@@ -43,7 +43,7 @@ func (c *client) declare(ch *amqp.Channel, queue string) {
 	c.must(err)
 }
 
-// message returns a persistent one.
+// message returns a persistent message.
 func message(id string) amqp.Publishing {
 	return amqp.Publishing{MessageId: id, DeliveryMode: amqp.Persistent, Body: []byte("the body of " + id)}
 }
@@ -72,7 +72,7 @@ func (c *client) get(ch *amqp.Channel, queue string) amqp.Delivery {
 	return d
 }
 
-// park gives back a quorum queue's one message for all the deliveries that it has left.
+// park requeues a quorum queue's only message until it reaches its delivery limit.
 func (c *client) park(ch *amqp.Channel, queue string, deliveries int) {
 	c.t.Helper()
 	for range deliveries {

@@ -34,9 +34,9 @@ func TestBaselineOfTheCommands(t *testing.T) {
 		}
 	}
 	source.addVariables(settings)
-	hold(t, "commands.txt", commands)
-	hold(t, "settings.txt", settings)
-	hold(t, "output.txt", output)
+	checkBaseline(t, "commands.txt", commands)
+	checkBaseline(t, "settings.txt", settings)
+	checkBaseline(t, "output.txt", output)
 }
 
 func TestBaselineOfTheEvents(t *testing.T) {
@@ -47,7 +47,7 @@ func TestBaselineOfTheEvents(t *testing.T) {
 	for r := record.Reason(1); !strings.HasPrefix(r.String(), "reason_"); r++ {
 		events.add("reason %s", r)
 	}
-	hold(t, "events.txt", events)
+	checkBaseline(t, "events.txt", events)
 }
 
 // describeCommands runs cmd/spoor with testdata/describe.go as one of its files. It compiles faster unoptimised.

@@ -26,12 +26,12 @@ func TestGenerate(t *testing.T) {
 
 	made := t.TempDir()
 	b, n := brokerStory(t), nodeStory(t)
-	keep(t, filepath.Join(made, "broker"), b.Dir)
-	keep(t, filepath.Join(made, "node"), n.Dir)
+	copyStoredData(t, filepath.Join(made, "broker"), b.Dir)
+	copyStoredData(t, filepath.Join(made, "node"), n.Dir)
 	b.MustRun("backup", "--to", filepath.Join(made, "backup"))
 
 	base, last := openLog(t, filepath.Join(b.Dir, "log")).Kept().Base, b.State().Record
-	// A restore adds a record with the time of the day, so these end before that.
+	// A restore adds a record with the current time, so these commands stop before that record.
 	past := []string{fmt.Sprint("state --at ", last), "user list", "hold list", "replay list", "trace --message-id order-2"}
 	for _, queue := range []string{"orders", "dead", "events", "poisoned"} {
 		past = append(past, fmt.Sprint("state --messages --queue ", queue, " --at ", last))
@@ -54,8 +54,8 @@ func TestGenerate(t *testing.T) {
 	copyDir(t, place, made)
 }
 
-// keep copies what a later version reads of a data directory.
-func keep(t *testing.T, to, from string) {
+// copyStoredData copies the parts of a data directory that a later version reads.
+func copyStoredData(t *testing.T, to, from string) {
 	for _, part := range []string{"log", "index"} {
 		copyDir(t, filepath.Join(to, part), filepath.Join(from, part))
 	}
@@ -66,10 +66,10 @@ var aboutTheIndex = regexp.MustCompile(`,"index(_record)?":("[^"]*"|\d+)`)
 
 func writeAnswers(t *testing.T, dir, name string, lists ...[]string) {
 	var text strings.Builder
-	s := sit(t, filepath.Join(dir, name))
+	s := openFixture(t, filepath.Join(dir, name))
 	for _, commands := range lists {
 		for _, command := range commands {
-			text.WriteString(prompt + command + "\n" + aboutTheIndex.ReplaceAllString(s.ask(command), ""))
+			text.WriteString(prompt + command + "\n" + aboutTheIndex.ReplaceAllString(s.run(command), ""))
 		}
 	}
 	require.NoError(t, os.WriteFile(filepath.Join(dir, name+".answers"), []byte(text.String()), 0o644))
@@ -89,7 +89,7 @@ func requireAnonymous(t *testing.T, dir string) {
 	}
 	pattern := regexp.MustCompile(strings.Join(traces, "|"))
 	check := func(where string, data []byte) {
-		require.Empty(t, string(pattern.Find(data)), "%s tells of this machine", where)
+		require.Empty(t, string(pattern.Find(data)), "%s reveals this machine", where)
 	}
 	require.NoError(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {

@@ -70,7 +70,7 @@ func TestBaselineOfTheHTTPPort(t *testing.T) {
 			addAnswer(t, fields, label, request(t, b, method, target, body))
 		}
 		if slices.Contains([]string{"/api/cluster", "/api/nodes", "/api/whoami"}, pattern) {
-			addAnswer(t, fields, label, untroubled(t, leader.Broker, target))
+			addAnswer(t, fields, label, getWhenResponsive(t, leader.Broker, target))
 		}
 	}
 	_, refusal := try(t, b, http.MethodGet, "/api/queues/%2F/none", "")
@@ -81,9 +81,9 @@ func TestBaselineOfTheHTTPPort(t *testing.T) {
 	for fact := range fields {
 		require.NotRegexp(t, `@|127\.0\.0\.1`, fact, "this would hold on one machine only; add the field above it to freeKeys")
 	}
-	hold(t, "routes.txt", routes)
-	hold(t, "http.txt", fields)
-	hold(t, "metrics.txt", metrics)
+	checkBaseline(t, "routes.txt", routes)
+	checkBaseline(t, "http.txt", fields)
+	checkBaseline(t, "metrics.txt", metrics)
 }
 
 // namesIn connects a consumer, and returns something that exists for each placeholder.
@@ -142,8 +142,8 @@ func addParameters(t *testing.T, to facts) {
 	}
 }
 
-// untroubled asks again while a busy node is too late to be reported on.
-func untroubled(t *testing.T, b *harness.Broker, target string) (answer string) {
+// getWhenResponsive repeats a request while the response says that a busy node did not report in time.
+func getWhenResponsive(t *testing.T, b *harness.Broker, target string) (answer string) {
 	harness.Await(t, "all nodes to answer", func() bool {
 		answer = request(t, b, http.MethodGet, target, "")
 		return !trouble.MatchString(answer)
@@ -190,7 +190,7 @@ func addShape(to facts, at string, v any) {
 // addMetrics leaves out those of the Prometheus library, which differ between systems and versions of Go.
 func addMetrics(t *testing.T, to facts, b *harness.Broker) {
 	parser := expfmt.NewTextParser(model.UTF8Validation)
-	families, err := parser.TextToMetricFamilies(strings.NewReader(untroubled(t, b, "/metrics")))
+	families, err := parser.TextToMetricFamilies(strings.NewReader(getWhenResponsive(t, b, "/metrics")))
 	require.NoError(t, err)
 	library := prometheus.NewRegistry()
 	library.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),

@@ -1,5 +1,8 @@
-// Package promises holds each build to what releases have promised: that a
-// program keeps working, and that stored data opens whole.
+// Package promises tests each build against what releases have promised: that programs written for a release keep working, and
+// that stored data opens with nothing missing.
+//
+// baseline/ lists what programs may rely on, and testdata/ has stored data (fixtures) with the output that commands gave for it.
+// The file released names the fixtures of past releases.
 //
 // baseline/ lists what programs may rely on, and testdata/ has stored data with
 // the answers that it gave. The file released, once it exists, names the
@@ -38,7 +41,7 @@ func TestMain(m *testing.M) {
 			os.Unsetenv(name)
 		}
 	}
-	// Answers are checked in another zone than the one that they were given in.
+	// Output is checked in a different time zone from the one that it was recorded in.
 	if os.Setenv("TZ", "Pacific/Chatham"); *generate != "" {
 		os.Setenv("TZ", "UTC")
 	}
@@ -58,7 +61,7 @@ func released(t *testing.T) []string {
 // goTool runs the go command at the root of the module.
 func goTool(t *testing.T, args ...string) string {
 	t.Helper()
-	harness.Binary(t) // so that a change to the sources ends a cached verdict
+	harness.Binary(t) // so that a change to the sources invalidates go test's cached result
 	var stderr bytes.Buffer
 	cmd := exec.Command("go", args...)
 	cmd.Dir, cmd.Stderr = moduleRoot, &stderr

@@ -18,7 +18,7 @@ import (
 func (p *program) addOutput(t *testing.T, to facts, command string) {
 	start := p.scope.Lookup(command + "Command")
 	require.NotNil(t, start, "the function that makes spoor %s must be named %sCommand", command, command)
-	// A command that runs others does not answer for their output.
+	// A command that runs other commands is not credited with their output.
 	seen := map[types.Object]bool{p.scope.Lookup("rootCommand"): true}
 	var follow func(types.Object)
 	follow = func(f types.Object) {
@@ -63,7 +63,7 @@ func addListed(to facts, path string, t types.Type) {
 	}
 }
 
-// addReturned is for the functions that give a value its form for programs, which they return as any.
+// addReturned covers the functions that convert a value for JSON output, and return it as any.
 func (p *program) addReturned(to facts, path string, f *ast.FuncType, body *ast.BlockStmt) {
 	if f.Results == nil || types.ExprString(f.Results.List[0].Type) != "any" {
 		return

@@ -25,18 +25,18 @@ func TestStoredDataOpensWhole(t *testing.T) {
 		name := strings.TrimPrefix(stored, "testdata/")
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			sit(t, stored).agree(t, file)
+			openFixture(t, stored).checkAnswers(t, file)
 		})
 		if isBackup(stored) {
 			continue
 		}
 		t.Run(name+" without its index", func(t *testing.T) {
 			t.Parallel()
-			s := sit(t, stored)
+			s := openFixture(t, stored)
 			index := filepath.Join(s.Dir, "index")
 			require.DirExists(t, index)
 			require.NoError(t, os.RemoveAll(index))
-			s.agree(t, file)
+			s.checkAnswers(t, file)
 			assert.DirExists(t, index)
 		})
 	}

@@ -15,7 +15,7 @@ import (
 
 var errLost = errors.New("its publish was lost to damage")
 
-// unsendable returns why a message cannot be sent, if that is all that an error means.
+// unsendable returns the reason to skip a message, or 0 if err is a failure of some other kind.
 func unsendable(err error) record.Reason {
 	switch {
 	case errors.Is(err, wal.ErrNotKept):
@@ -30,12 +30,12 @@ func unsendable(err error) record.Reason {
 	return 0
 }
 
-// keptPayloads tells whether a payload is there, mostly without reading it.
+// keptPayloads checks whether a payload is still in the log, usually without reading it.
 type keptPayloads struct {
 	log      *wal.Reader
 	erasures []uint64
-	// everywhere is set in a cluster. It returns the payloads before the horizon that each
-	// node keeps. Any other that this node still has may be gone from the next leader.
+	// everywhere is set in a cluster. It returns the payloads before the retention horizon that every node keeps. This node may
+	// still have others, but the next leader may not.
 	everywhere func() (*reference.Set, error)
 }
 

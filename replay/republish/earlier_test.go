@@ -196,7 +196,7 @@ func TestAReplayGoesOnWhereACancelledOneStopped(t *testing.T) {
 			target = newRig(t)
 			request.URL = target.url()
 		}
-		target.declare("small", holding(3))
+		target.declare("small", withMaxLength(3))
 		r.execute(request)
 		r.waits("full")
 		request.Name = "second"

@@ -14,8 +14,8 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// chooseCandidates goes through the messages that the filter selects, once to find their
-// past and once to decide on each. Call it inside index.Guard.
+// chooseCandidates makes two passes over the messages that the filter selects: one to find their earlier replays and acks, and one
+// to decide on each. Call it inside index.Guard.
 func (p *planner) chooseCandidates(ctx context.Context, state *index.State) error {
 	candidates, total, err := p.candidates(ctx)
 	if err != nil {
@@ -33,10 +33,10 @@ func (p *planner) chooseCandidates(ctx context.Context, state *index.State) erro
 		}
 		return nil
 	}
-	if err := each("reading messages", func(e index.Entry) error { return p.past.add(e.Message) }); err != nil {
+	if err := each("reading messages", func(e index.Entry) error { return p.prior.add(e.Message) }); err != nil {
 		return err
 	}
-	if err := p.readPast(ctx, state); err != nil {
+	if err := p.readPriorActivity(ctx, state); err != nil {
 		return err
 	}
 	err = each("choosing messages", func(e index.Entry) error {
@@ -45,7 +45,7 @@ func (p *planner) chooseCandidates(ctx context.Context, state *index.State) erro
 		}
 		return p.consider(e.Message, uint64(e.Message), "")
 	})
-	// The queue that dead letters died in may be the only filter, and then no search has checked its name.
+	// If the only filter is the queue that the messages were dead-lettered from, no search has checked that name yet.
 	if f := p.request.Filter; err == nil && p.source != nil && p.plan.Selected == 0 && len(p.plan.LeftOut) == 0 {
 		f.VHost = p.plan.VHost
 		return p.history.CheckNames(ctx, f)
@@ -53,10 +53,10 @@ func (p *planner) chooseCandidates(ctx context.Context, state *index.State) erro
 	return err
 }
 
-// candidates returns the matching messages or, with a source, its Ready entries, and at most how many they are.
+// candidates returns the matching messages or, with a source queue, its matching Ready entries. total is an upper bound.
 func (p *planner) candidates(ctx context.Context) (_ iter.Seq[index.Entry], total uint64, err error) {
 	var found *roaring64.Bitmap
-	// Among dead letters, the filter's queue is the one that they died in.
+	// For dead letters, the filter's queue is the one that they were dead-lettered from.
 	f := p.request.Filter
 	if f.Queue = ""; p.source == nil || !SelectsAll(f) {
 		if found, err = p.matching(ctx); err != nil {
@@ -107,7 +107,7 @@ func lastDiedIn(log *wal.Reader, deadLetter record.Number) (string, error) {
 	return message.LastDiedIn(overlay)
 }
 
-// consider adds a message to the plan under a key, if it is to be sent.
+// consider adds a message to the plan, unless it must be left out. key is its number, or its position in the source queue.
 func (p *planner) consider(n record.Number, key uint64, diedIn string) error {
 	publish, at, err := readPublish(p.log, &p.decoder, n)
 	if err == nil {
@@ -124,7 +124,7 @@ func (p *planner) consider(n record.Number, key uint64, diedIn string) error {
 	if err != nil {
 		return p.leaveOut(err)
 	}
-	original, err := p.past.original(n)
+	original, err := p.prior.original(n)
 	if err != nil {
 		return err
 	}
@@ -147,14 +147,14 @@ func (p *planner) consider(n record.Number, key uint64, diedIn string) error {
 	if !publish.Persistent {
 		p.plan.Transient++
 	}
-	if len(p.plan.First) < firstFew {
+	if len(p.plan.First) < previewSize {
 		p.plan.First = append(p.plan.First, Message{uint64(n), p.periods.Wall(at), publish.MessageID, publish.Exchange, publish.RoutingKey, publish.Size, diedIn})
 	}
 	return nil
 }
 
-// repeats returns why sending message n would be a repeat, if it would. A message and its copies
-// count as one. But a copy that has died in its turn is a new dead letter, which may move back.
+// repeats returns why sending message n would be a repeat, or "". A message and its copies count as one message. But a copy that
+// has itself been dead-lettered is a new dead letter, which may move back.
 func (p *planner) repeats(n, original record.Number, to []destination) string {
 	if p.source == nil {
 		if n = original; !p.originals.CheckedAdd(uint64(original)) {
@@ -164,15 +164,15 @@ func (p *planner) repeats(n, original record.Number, to []destination) string {
 	switch {
 	case p.request.Again:
 		return ""
-	case p.past.sent.hasAny(to, n):
+	case p.prior.sent.hasAny(to, n):
 		return AlreadySent
-	case p.past.sending.hasAny(to, n):
+	case p.prior.sending.hasAny(to, n):
 		return BeingSent
 	}
 	return ""
 }
 
-// leaveOut counts an error that only means that a message cannot be sent, and returns any other.
+// leaveOut counts the message as left out if err only means that it cannot be sent. It returns any other error.
 func (p *planner) leaveOut(err error) error {
 	if reason := unsendable(err); reason != 0 {
 		p.plan.LeftOut[reason.String()]++

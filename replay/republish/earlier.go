@@ -18,7 +18,7 @@ import (
 // maxLookups is the most messages that are looked up. For more, one pass over the log is quicker.
 const maxLookups = 4096
 
-const taskPast = "looking for earlier replays and acks"
+const taskPriorActivity = "looking for earlier replays and acks"
 
 // messageSets has a set of messages for each destination.
 type messageSets map[destination]*roaring64.Bitmap
@@ -39,34 +39,34 @@ func (s messageSets) hasAny(to []destination, n record.Number) bool {
 	return slices.ContainsFunc(to, func(d destination) bool { return s.has(d, n) })
 }
 
-// past is what has become of a plan's candidates and their copies, in the virtual host that it sends to.
-// Destinations go by name, so a queue that was declared anew is still the same.
-type past struct {
+// priorActivity is the earlier replays and acks of a plan's candidates and their copies, in the target virtual host. Destinations
+// are identified by name, so a redeclared queue counts as the same queue.
+type priorActivity struct {
 	*lineage
-	// sent has each message of which a replay has sent a copy there, or a copy of a copy.
-	// sending has those that a running replay has yet to send.
+	// sent has each message of which a replay has sent a copy, or a copy of a copy, to a destination. sending has the messages
+	// that a running replay has yet to send there.
 	sent, sending messageSets
 	// acked has the originals of the messages that were acked there.
 	acked messageSets
 
-	// delayed has the copies that an exchange still holds.
+	// delayed has the copies that an exchange is still delaying.
 	delayed *roaring64.Bitmap
 	// definitions caches queues and jobs.
 	definitions map[record.Number]record.Record
 }
 
-func newPast(log *wal.Reader) *past {
-	return &past{
+func newPriorActivity(log *wal.Reader) *priorActivity {
+	return &priorActivity{
 		lineage: newLineage(log), sent: messageSets{}, sending: messageSets{}, acked: messageSets{},
 		delayed: roaring64.New(), definitions: map[record.Number]record.Record{},
 	}
 }
 
 // mark adds message n, and those that it descends from, to some destinations' sets.
-func (h *past) mark(sets messageSets, n record.Number, to ...destination) (err error) {
+func (a *priorActivity) mark(sets messageSets, n record.Number, to ...destination) (err error) {
 	for _, d := range to {
 		for m := n; m != 0 && sets.add(d, m); {
-			if m, err = h.parent(m); err != nil {
+			if m, err = a.parent(m); err != nil {
 				return err
 			}
 		}
@@ -74,25 +74,25 @@ func (h *past) mark(sets messageSets, n record.Number, to ...destination) (err e
 	return nil
 }
 
-// definition returns the record that began a queue or a job, or nil if the log no longer has it.
-func (h *past) definition(n record.Number) (record.Record, error) {
-	if r, ok := h.definitions[n]; ok {
+// definition returns the record that created a queue or a job, or nil if the log no longer has it.
+func (a *priorActivity) definition(n record.Number) (record.Record, error) {
+	if r, ok := a.definitions[n]; ok {
 		return r, nil
 	}
-	stored, err := h.log.Record(uint64(n))
+	stored, err := a.log.Record(uint64(n))
 	if err == nil {
-		h.definitions[n], err = record.Decode(stored.Body)
+		a.definitions[n], err = record.Decode(stored.Body)
 	}
 	if err != nil && !errors.Is(err, wal.ErrNotKept) {
 		return nil, fmt.Errorf("record %d: %w", n, err)
 	}
-	return h.definitions[n], nil
+	return a.definitions[n], nil
 }
 
-// readPast fills p.past, whose lineage has the candidates. The log is read up to a later record
-// than the state's, so a running job's message is in that job's list, or among the sent, or both.
-func (p *planner) readPast(ctx context.Context, state *index.State) error {
-	known := p.past.known
+// readPriorActivity fills p.prior, whose lineage has the candidates. The log is read beyond the state's record, so a running job's message
+// is found in that job's list, or among the sent, or both.
+func (p *planner) readPriorActivity(ctx context.Context, state *index.State) error {
+	known := p.prior.known
 	for unread := known.Clone(); !unread.IsEmpty(); {
 		if unread.GetCardinality() > maxLookups {
 			if err := p.scanFrom(ctx, unread.Minimum()); err != nil {
@@ -100,7 +100,7 @@ func (p *planner) readPast(ctx context.Context, state *index.State) error {
 			}
 			break
 		}
-		query := lookup.Query{Progress: func(done, total uint64) { p.report(taskPast, done, total) }}
+		query := lookup.Query{Progress: func(done, total uint64) { p.report(taskPriorActivity, done, total) }}
 		for n := range roaring64.Values(unread) {
 			query.Messages = append(query.Messages, record.Number(n))
 		}
@@ -108,13 +108,13 @@ func (p *planner) readPast(ctx context.Context, state *index.State) error {
 		if err := p.lookups.Scan(ctx, query, p.readRecord); err != nil {
 			return err
 		}
-		// The copies that this found have a past of their own.
+		// The copies that this pass found have replays and acks of their own.
 		unread = roaring64.AndNot(known, before)
 	}
 	byExchange := record.ReplayStart{Target: record.ToOriginalExchange, VHost: p.job.VHost}
-	for n := range roaring64.Values(p.past.delayed) {
-		copied, err := p.past.parent(record.Number(n))
-		if err = cmp.Or(err, ctx.Err(), p.markDestinations(p.past.sent, &byExchange, record.Number(n), copied, "")); err != nil {
+	for n := range roaring64.Values(p.prior.delayed) {
+		copied, err := p.prior.parent(record.Number(n))
+		if err = cmp.Or(err, ctx.Err(), p.markDestinations(p.prior.sent, &byExchange, record.Number(n), copied, "")); err != nil {
 			return err
 		}
 	}
@@ -126,7 +126,7 @@ func (p *planner) scanFrom(ctx context.Context, from uint64) error {
 	var decoder record.Decoder
 	return p.log.Scan(ctx, from, func(stored wal.Record) error {
 		if done := stored.Number - from + 1; done%progressStep == 0 {
-			p.report(taskPast, done, max(done, to-from+1))
+			p.report(taskPriorActivity, done, max(done, to-from+1))
 		}
 		r, err := decoder.Decode(stored.Body)
 		if err != nil {
@@ -140,16 +140,16 @@ func (p *planner) scanFrom(ctx context.Context, from uint64) error {
 func (p *planner) readRecord(stored wal.Record, r record.Record) error {
 	switch r := r.(type) {
 	case *record.Publish:
-		if n := record.Number(stored.Number); r.CopyOf != 0 && p.past.addCopy(n, r) {
+		if n := record.Number(stored.Number); r.CopyOf != 0 && p.prior.addCopy(n, r) {
 			return p.readCopy(n, r)
 		}
 	case *record.Release:
-		if p.past.delayed.CheckedRemove(uint64(r.Message)) {
-			copied, err := p.past.parent(r.Message)
+		if p.prior.delayed.CheckedRemove(uint64(r.Message)) {
+			copied, err := p.prior.parent(r.Message)
 			return cmp.Or(err, p.readRoute(copied, &r.Route))
 		}
 	case *record.ReplayPass:
-		return p.readPass(r)
+		return p.readRemoteConfirms(r)
 	case *record.Ack:
 		return p.readAcks(r.Items, false)
 	case *record.Deliver:
@@ -164,10 +164,10 @@ func (p *planner) readCopy(n record.Number, r *record.Publish) error {
 		return err
 	}
 	if slices.ContainsFunc(r.Route.Stops, func(w record.Waypoint) bool { return w.Outcome == record.Delayed }) {
-		p.past.delayed.Add(uint64(n))
+		p.prior.delayed.Add(uint64(n))
 	}
 	if job.Target == record.ToOriginalExchange && r.Exchange != "" {
-		err = p.past.mark(p.past.sent, r.CopyOf, destination{exchange: r.Exchange})
+		err = p.prior.mark(p.prior.sent, r.CopyOf, destination{exchange: r.Exchange})
 	}
 	return cmp.Or(err, p.readRoute(r.CopyOf, &r.Route))
 }
@@ -177,7 +177,7 @@ func (p *planner) readRoute(n record.Number, route *record.Route) error {
 	for _, t := range route.Targets {
 		d, ok, err := p.queueInVHost(t.Queue)
 		if ok && t.Outcome == record.Accepted {
-			err = p.past.mark(p.past.sent, n, d)
+			err = p.prior.mark(p.prior.sent, n, d)
 		}
 		if err != nil {
 			return err
@@ -186,15 +186,15 @@ func (p *planner) readRoute(n record.Number, route *record.Route) error {
 	return nil
 }
 
-// readPass notes what another broker has confirmed.
-func (p *planner) readPass(r *record.ReplayPass) error {
+// readRemoteConfirms notes what another broker has confirmed.
+func (p *planner) readRemoteConfirms(r *record.ReplayPass) error {
 	job, err := p.jobWithSameVHost(r.Job)
 	if job == nil || r.Skipped != 0 {
 		return err
 	}
 	for _, it := range r.Items {
-		if p.past.knows(it.Message) {
-			err = cmp.Or(err, p.markDestinations(p.past.sent, job, it.Message, it.Message, ""))
+		if p.prior.knows(it.Message) {
+			err = cmp.Or(err, p.markDestinations(p.prior.sent, job, it.Message, it.Message, ""))
 		}
 	}
 	return err
@@ -203,14 +203,14 @@ func (p *planner) readPass(r *record.ReplayPass) error {
 func (p *planner) readAcks(items record.Items, onlyAutomatic bool) error {
 	for i := range items {
 		it := &items[i]
-		if onlyAutomatic && !it.AutoAck || it.Queue == 0 || !p.past.knows(it.Message) {
+		if onlyAutomatic && !it.AutoAck || it.Queue == 0 || !p.prior.knows(it.Message) {
 			continue
 		}
 		d, ok, err := p.queueInVHost(it.Queue)
 		if ok {
 			var original record.Number
-			original, err = p.past.original(it.Message)
-			p.past.acked.add(d, original)
+			original, err = p.prior.original(it.Message)
+			p.prior.acked.add(d, original)
 		}
 		if err != nil {
 			return err
@@ -234,11 +234,11 @@ func (p *planner) readRunningJobs(ctx context.Context, state *index.State) error
 }
 
 func (p *planner) readPending(state *index.State, job *record.ReplayStart, e *index.Entry) error {
-	if !p.past.knows(e.Message) {
+	if !p.prior.knows(e.Message) {
 		return nil
 	}
 	if job.Target != record.BackToSource {
-		return p.markDestinations(p.past.sending, job, e.Message, e.Message, "")
+		return p.markDestinations(p.prior.sending, job, e.Message, e.Message, "")
 	}
 	// A dead letter that has left its queue is not sent.
 	if q := state.Queue(e.Queue); q != nil {
@@ -250,13 +250,13 @@ func (p *planner) readPending(state *index.State, job *record.ReplayStart, e *in
 			if err != nil {
 				return unlessUnsendable(err)
 			}
-			return p.markDestinations(p.past.sending, job, e.Message, e.Message, diedIn)
+			return p.markDestinations(p.prior.sending, job, e.Message, e.Message, diedIn)
 		}
 	}
 	return nil
 }
 
-// markDestinations marks a message for wherever a job sends the routed one.
+// markDestinations adds the message marked to the sets of the destinations that a job sends the message routed to.
 func (p *planner) markDestinations(sets messageSets, job *record.ReplayStart, routed, marked record.Number, diedIn string) error {
 	var decoder record.Decoder
 	publish, _, err := readPublish(p.log, &decoder, routed)
@@ -267,7 +267,7 @@ func (p *planner) markDestinations(sets messageSets, job *record.ReplayStart, ro
 	if err != nil {
 		return unlessUnsendable(err)
 	}
-	return p.past.mark(sets, marked, to...)
+	return p.prior.mark(sets, marked, to...)
 }
 
 func unlessUnsendable(err error) error {
@@ -277,9 +277,9 @@ func unlessUnsendable(err error) error {
 	return err
 }
 
-// jobWithSameVHost returns the job that record n began, or nil unless it sends into the plan's virtual host.
+// jobWithSameVHost returns the job that record n started, or nil unless it sends into the plan's virtual host.
 func (p *planner) jobWithSameVHost(n record.Number) (*record.ReplayStart, error) {
-	r, err := p.past.definition(n)
+	r, err := p.prior.definition(n)
 	if job, ok := r.(*record.ReplayStart); ok && p.sharesVHost(n, job) {
 		return job, nil
 	}
@@ -288,7 +288,7 @@ func (p *planner) jobWithSameVHost(n record.Number) (*record.ReplayStart, error)
 
 // queueInVHost returns the queue that record n declared, if that is in the plan's virtual host.
 func (p *planner) queueInVHost(n record.Number) (destination, bool, error) {
-	r, err := p.past.definition(n)
+	r, err := p.prior.definition(n)
 	if q, ok := r.(*record.QueueDeclare); ok && p.isLocalTarget(n, q.VHost) {
 		return destination{queue: q.Name}, true, nil
 	}
