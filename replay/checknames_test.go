@@ -24,7 +24,7 @@ func emptyQuery(t *testing.T, h *replay.History, f replay.Filter) error {
 
 func TestAnUnknownNameDiffersFromANameWithNoEvents(t *testing.T) {
 	t.Parallel()
-	s := newStage(t)
+	s := startBroker(t)
 	s.declare("idle", nil)
 	s.declare("deleted", nil)
 	_, err := s.Consume("deleted", "worker", false, false, false, false, nil)
@@ -71,7 +71,7 @@ func TestAnUnknownNameDiffersFromANameWithNoEvents(t *testing.T) {
 
 func TestAfterRetentionAnUnknownNameMayHaveExisted(t *testing.T) {
 	t.Parallel()
-	s := newStage(t)
+	s := startBroker(t)
 	s.declare("older than history", nil)
 	k := retention.Start(s.node, retention.Options{MaxAge: time.Nanosecond, LowerAtOnce: true})
 	for s.node.Log().Kept().Base == 0 {

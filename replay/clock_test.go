@@ -21,12 +21,12 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-func stageWithClock(t *testing.T, dir string, wrongBy *atomic.Int64) *stage {
-	return stageWith(t, engine.Config{DataDir: dir, Skew: func() time.Duration { return time.Duration(wrongBy.Load()) }}, metrics.New())
+func startWithClock(t *testing.T, dir string, wrongBy *atomic.Int64) *testBroker {
+	return startBrokerWith(t, engine.Config{DataDir: dir, Skew: func() time.Duration { return time.Duration(wrongBy.Load()) }}, metrics.New())
 }
 
 // requireRightTimes publishes, and requires all that tells of it to have the true time.
-func (s *stage) requireRightTimes() {
+func (s *testBroker) requireRightTimes() {
 	t, ctx, began := s.t, s.t.Context(), time.Now().Truncate(time.Microsecond)
 	isNow := func(at time.Time, what string) {
 		t.Helper()
@@ -39,7 +39,7 @@ func (s *stage) requireRightTimes() {
 
 	since := replay.Filter{Since: replay.When{Time: began.Add(-record.ClockTolerance)}, Until: replay.When{Time: time.Now().Add(time.Second)}, MessageID: "new"}
 	all := s.events(since)
-	require.Equal(t, "publish>brief confirm expire(expired) dead-letter(expired)>dead deliver", story(all))
+	require.Equal(t, "publish>brief confirm expire(expired) dead-letter(expired)>dead deliver", summarize(all))
 	require.GreaterOrEqual(t, all[2].Time.Sub(all[0].Time), 50*time.Millisecond)
 	_, err := s.history.Trace(ctx, replay.Selector{MessageID: "new"}, func(e replay.Event) error { isNow(e.Time, "trace"); return nil })
 	s.must(err)
@@ -63,7 +63,7 @@ func TestAWrongClockIsForgottenOnceItIsRight(t *testing.T) {
 			t.Run(map[bool]string{false: "while running ", true: "put right by a restart "}[restarts]+wrong.String(), func(t *testing.T) {
 				t.Parallel()
 				var wrongBy atomic.Int64
-				s := stageWithClock(t, t.TempDir(), &wrongBy)
+				s := startWithClock(t, t.TempDir(), &wrongBy)
 				s.declare("kept", amqp.Table{"x-message-ttl": 300_000})
 				s.publish("kept", "before")
 				between := time.Now()
@@ -73,12 +73,12 @@ func TestAWrongClockIsForgottenOnceItIsRight(t *testing.T) {
 					s.must(s.node.Close())
 				}
 				if wrongBy.Store(0); restarts {
-					s = stageWithClock(t, s.dir, &wrongBy)
+					s = startWithClock(t, s.dir, &wrongBy)
 				}
 				s.requireRightTimes()
 
 				publishes := s.events(replay.Filter{Queue: "kept", Types: []replay.Type{replay.Publish, replay.Drop}})
-				require.Equal(t, "publish>kept publish>kept", story(publishes), "nothing has expired")
+				require.Equal(t, "publish>kept publish>kept", summarize(publishes), "nothing has expired")
 				require.WithinDuration(t, time.Now().Add(wrong), publishes[1].Time, time.Minute)
 				require.Len(t, s.events(replay.Filter{Queue: "kept", Types: []replay.Type{replay.Publish}, Until: replay.When{Time: publishes[0].Time}}), 1)
 				require.Len(t, s.events(replay.Filter{Queue: "kept", Types: []replay.Type{replay.Publish}, Since: replay.When{Time: between.Add(-time.Minute)}}), 2)
@@ -108,7 +108,7 @@ func TestALogOfFormat1ThatIsDatedAYearAheadRecovers(t *testing.T) {
 	require.NoError(t, err)
 	addGuest(t, n)
 	require.NoError(t, n.Close())
-	s := stageOn(t, dir, metrics.New())
+	s := startBrokerOn(t, dir, metrics.New())
 	s.requireRightTimes()
 	require.WithinDuration(t, time.Now(), s.events(replay.Filter{Types: []replay.Type{replay.Start}})[1].Time, time.Minute)
 }
@@ -125,7 +125,7 @@ func TestDowntimeCountsAndAStreamIsFoundByTheRightTime(t *testing.T) {
 	t.Parallel()
 	var wrongBy atomic.Int64
 	wrongBy.Store(int64(-time.Hour))
-	s := stageWithClock(t, t.TempDir(), &wrongBy)
+	s := startWithClock(t, t.TempDir(), &wrongBy)
 	s.declare("half-hour", amqp.Table{"x-message-ttl": 1_800_000})
 	s.declare("stream", amqp.Table{"x-queue-type": "stream"})
 	s.publish("half-hour", "due")
@@ -134,12 +134,12 @@ func TestDowntimeCountsAndAStreamIsFoundByTheRightTime(t *testing.T) {
 
 	// The broker was down for an hour, and starts with its clock a year ahead.
 	wrongBy.Store(int64(age.Year))
-	s = stageWithClock(t, s.dir, &wrongBy)
+	s = startWithClock(t, s.dir, &wrongBy)
 	s.publish("stream", "wrong")
 	wrongBy.Store(0)
-	s.settle()
+	s.flush()
 	require.Eventually(t, func() bool {
-		return story(s.events(replay.Filter{MessageID: "due"})) == "publish>half-hour confirm expire(expired)"
+		return summarize(s.events(replay.Filter{MessageID: "due"})) == "publish>half-hour confirm expire(expired)"
 	}, patience, 10*time.Millisecond)
 	wrongBy.Store(int64(time.Minute))
 	s.publish("stream", "new")

@@ -11,7 +11,7 @@ import (
 	"github.com/spoormq/spoor/replay"
 )
 
-func (s *stage) deliveries(f replay.Filter) (all []replay.Delivery) {
+func (s *testBroker) deliveries(f replay.Filter) (all []replay.Delivery) {
 	s.must(s.history.Deliveries(s.t.Context(), f, func(d replay.Delivery) error {
 		all = append(all, d)
 		return nil
@@ -21,14 +21,14 @@ func (s *stage) deliveries(f replay.Filter) (all []replay.Delivery) {
 
 func TestTheSlowMessageRanksFirstAndNotThoseThatWaitedBehindIt(t *testing.T) {
 	t.Parallel()
-	s := newStage(t)
+	s := startBroker(t)
 	s.declare("jobs", nil)
 	s.publish("jobs", "slow", "a", "b", "c", "d", "e", "f", "g", "h", "last")
 	s.must(s.Qos(10, 0, false))
 	deliveries, err := s.Consume("jobs", "worker", false, false, false, false, nil)
 	s.must(err)
 	slow := <-deliveries
-	s.settle()
+	s.flush()
 	stuck, err := s.history.Top(t.Context(), replay.Filter{}, replay.Ranking{By: replay.ByUnacked, Limit: 10})
 	require.NoError(t, err)
 	assert.Equal(t, []any{"slow", stuck[0].Held, time.Duration(0)}, []any{stuck[0].MessageID, stuck[0].Handling, stuck[1].Handling})
@@ -43,10 +43,10 @@ func TestTheSlowMessageRanksFirstAndNotThoseThatWaitedBehindIt(t *testing.T) {
 	time.Sleep(time.Second)
 	s.must(slow.Ack(false))
 	for range 9 {
-		s.settle()
+		s.flush()
 		s.must((<-deliveries).Ack(false))
 	}
-	s.settle()
+	s.flush()
 
 	ranks, err := s.history.Top(t.Context(), replay.Filter{}, replay.Ranking{By: replay.ByUnacked, Limit: 10})
 	require.NoError(t, err)
@@ -71,7 +71,7 @@ func TestTheSlowMessageRanksFirstAndNotThoseThatWaitedBehindIt(t *testing.T) {
 
 func TestOnlyTheEventThatEndsADeliveryHasItsTime(t *testing.T) {
 	t.Parallel()
-	s := newStage(t)
+	s := startBroker(t)
 	s.declare("jobs", nil)
 	s.publish("jobs", "m")
 	s.must(s.get("jobs", false).Nack(false, true))

@@ -32,73 +32,73 @@ func deadLettersTo(queue string) amqp.Table {
 var lives = []struct {
 	name      string
 	arguments amqp.Table
-	act       func(s *stage, name string)
+	act       func(s *testBroker, name string)
 	want      string
 }{
-	{"plain", nil, func(s *stage, q string) {
+	{"plain", nil, func(s *testBroker, q string) {
 		s.publish(q, q)
 		s.must(s.get(q, false).Ack(false))
 	}, "publish>plain confirm deliver ack"},
-	{"auto", nil, func(s *stage, q string) {
+	{"auto", nil, func(s *testBroker, q string) {
 		s.publish(q, q)
 		s.get(q, true)
 	}, "publish>auto confirm deliver ack+auto"},
-	{"returned", nil, func(s *stage, id string) { s.publish("nowhere", id) }, "publish> return(no_route) confirm"},
-	{"nacked", nil, func(s *stage, q string) {
+	{"returned", nil, func(s *testBroker, id string) { s.publish("nowhere", id) }, "publish> return(no_route) confirm"},
+	{"nacked", nil, func(s *testBroker, q string) {
 		s.publish(q, q)
 		s.must(s.get(q, false).Nack(false, true))
 		s.must(s.get(q, false).Reject(false))
 	}, "publish>nacked confirm deliver nack requeue(nack) deliver+again reject drop(rejected)"},
-	{"dead", deadLettersTo("plain"), func(s *stage, q string) {
+	{"dead", deadLettersTo("plain"), func(s *testBroker, q string) {
 		s.publish(q, q)
 		s.must(s.get(q, false).Reject(false))
 		s.get("plain", true)
 	}, "publish>dead confirm deliver reject dead-letter(rejected)>plain deliver ack+auto"},
-	{"lost", deadLettersTo("nowhere"), func(s *stage, q string) {
+	{"lost", deadLettersTo("nowhere"), func(s *testBroker, q string) {
 		s.publish(q, q)
 		s.must(s.get(q, false).Reject(false))
 	}, "publish>lost confirm deliver reject dead-letter(rejected)>"},
-	{"expired", deadLettersTo("plain"), func(s *stage, q string) {
+	{"expired", deadLettersTo("plain"), func(s *testBroker, q string) {
 		s.send("", q, amqp.Publishing{MessageId: q, Expiration: "20"})
 		s.get("plain", true)
 	}, "publish>expired confirm expire(expired) dead-letter(expired)>plain deliver ack+auto"},
-	{"cycle", amqp.Table{"x-dead-letter-exchange": "", "x-max-length": 0}, func(s *stage, q string) {
+	{"cycle", amqp.Table{"x-dead-letter-exchange": "", "x-max-length": 0}, func(s *testBroker, q string) {
 		s.publish(q, q)
 	}, "publish>cycle confirm dead-letter(maxlen)> drop(cycle)"},
-	{"full", amqp.Table{"x-max-length": 0, "x-overflow": "reject-publish"}, func(s *stage, q string) {
+	{"full", amqp.Table{"x-max-length": 0, "x-overflow": "reject-publish"}, func(s *testBroker, q string) {
 		s.publish(q, q)
 	}, "publish> drop(maxlen) confirm+refused"},
-	{"twice", amqp.Table{"x-deduplication-window": 600_000}, func(s *stage, q string) {
+	{"twice", amqp.Table{"x-deduplication-window": 600_000}, func(s *testBroker, q string) {
 		s.publish(q, q, q)
 	}, "publish>twice confirm publish> drop(duplicate) confirm"},
-	{"retried", amqp.Table{"x-delayed-retry-type": "all", "x-delayed-retry-min": 5}, func(s *stage, q string) {
+	{"retried", amqp.Table{"x-delayed-retry-type": "all", "x-delayed-retry-min": 5}, func(s *testBroker, q string) {
 		s.publish(q, q)
 		s.must(s.get(q, false).Nack(false, true))
 		s.must(s.get(q, false).Ack(false))
 	}, "publish>retried confirm deliver nack requeue(nack)+until retry deliver+again ack"},
-	{"delayed", nil, func(s *stage, q string) {
+	{"delayed", nil, func(s *testBroker, q string) {
 		s.delay(q, 20)
 		s.get(q, true)
 	}, "publish> delay+until confirm release>delayed deliver ack+auto"},
-	{"undelayed", nil, func(s *stage, q string) {
+	{"undelayed", nil, func(s *testBroker, q string) {
 		s.delay(q, 600_000)
 		s.must(s.ExchangeDelete(q, false, false))
 	}, "publish> delay+until confirm drop(exchange_deleted)"},
-	{"purged", nil, func(s *stage, q string) {
+	{"purged", nil, func(s *testBroker, q string) {
 		s.publish(q, q, "other")
 		_, err := s.QueuePurge(q, false)
 		s.must(err)
 	}, "publish>purged confirm purge"},
-	{"deleted", nil, func(s *stage, q string) {
+	{"deleted", nil, func(s *testBroker, q string) {
 		s.publish(q, "other", q)
 		_, err := s.QueueDelete(q, false, false, false)
 		s.must(err)
 	}, "publish>deleted confirm drop(queue_deleted)"},
-	{"transacted", nil, func(s *stage, q string) {
+	{"transacted", nil, func(s *testBroker, q string) {
 		ch, m := s.channel(), amqp.Publishing{MessageId: q, DeliveryMode: amqp.Persistent}
 		s.must(errors.Join(ch.Tx(), ch.Publish("", q, false, false, m), ch.TxRollback(), ch.Publish("", q, false, false, m), ch.TxCommit()))
 	}, "publish>+rolledback publish>transacted"},
-	{"abandoned", nil, func(s *stage, q string) {
+	{"abandoned", nil, func(s *testBroker, q string) {
 		s.publish(q, q)
 		ch := s.channel()
 		s.must(ch.Qos(5, 0, false))
@@ -107,18 +107,18 @@ var lives = []struct {
 		<-deliveries
 		s.must(ch.Close())
 	}, "publish>abandoned confirm deliver requeue(channel_closed)"},
-	{"transient", nil, func(s *stage, q string) {
+	{"transient", nil, func(s *testBroker, q string) {
 		s.publish(q, "other")
 		s.send("", q, amqp.Publishing{MessageId: q, DeliveryMode: amqp.Transient})
 	}, "publish>transient confirm drop(transient)"},
-	{"held", nil, func(s *stage, q string) {
+	{"held", nil, func(s *testBroker, q string) {
 		s.publish(q, q)
 		s.get(q, false)
 	}, "publish>held confirm deliver requeue(crash)"},
 }
 
 // delay publishes through a delaying exchange that has the name of its queue.
-func (s *stage) delay(name string, ms int) {
+func (s *testBroker) delay(name string, ms int) {
 	s.must(s.ExchangeDeclare(name, "x-delayed-message", true, false, false, false, amqp.Table{"x-delayed-type": "fanout"}))
 	s.must(s.QueueBind(name, "", name, false, nil))
 	s.send(name, "", amqp.Publishing{MessageId: name, Headers: amqp.Table{"x-delay": ms}})
@@ -143,7 +143,7 @@ var rareRecords = []record.Record{
 }
 
 func TestEveryRecordProducesItsEvents(t *testing.T) {
-	first := newStage(t)
+	first := startBroker(t)
 	for _, life := range lives {
 		first.declare(life.name, life.arguments)
 		life.act(first, life.name)
@@ -153,13 +153,13 @@ func TestEveryRecordProducesItsEvents(t *testing.T) {
 		return errors.Join(b.AddVHost("v", by), b.AddUser("ann", nil, []byte("hash"), by), b.SetPassword("ann", []byte("hash"), by),
 			b.Grant(record.Grant{User: "ann", VHost: "v", By: by}), b.DeleteUser("ann", by), b.DeleteVHost("v", by))
 	})
-	second := stageOn(t, first.crashImage(), first.metrics)
+	second := startBrokerOn(t, first.crashImage(), first.metrics)
 	require.NoError(t, second.node.Close())
 	h := open(t, second.dir)
 
 	for _, life := range lives {
 		all := events(t, h, replay.Filter{MessageID: life.name})
-		assert.Equal(t, life.want, story(all), life.name)
+		assert.Equal(t, life.want, summarize(all), life.name)
 		// Without Since an id is looked up, and with it the log is scanned.
 		middle := all[len(all)/2]
 		for _, f := range []replay.Filter{
@@ -173,7 +173,7 @@ func TestEveryRecordProducesItsEvents(t *testing.T) {
 			}
 		}
 	}
-	assert.Equal(t, "user-add user-change grant revoke(access_revoked) user-delete(requested)", story(events(t, h, replay.Filter{User: "ann"})))
+	assert.Equal(t, "user-add user-change grant revoke(access_revoked) user-delete(requested)", summarize(events(t, h, replay.Filter{User: "ann"})))
 
 	var hooks engine.Config
 	first.metrics.Instrument(&hooks)
@@ -181,7 +181,7 @@ func TestEveryRecordProducesItsEvents(t *testing.T) {
 		hooks.OnRecord(r)
 	}
 	rare := open(t, writeLog(t, rareRecords...))
-	assert.Equal(t, "publish> abandon replay-send replay-skip(erased) erase park unpark", story(events(t, rare, replay.Filter{MessageID: "m", VHost: "/"})))
+	assert.Equal(t, "publish> abandon replay-send replay-skip(erased) erase park unpark", summarize(events(t, rare, replay.Filter{MessageID: "m", VHost: "/"})))
 	copied := events(t, rare, replay.Filter{MessageID: "copy"})[0]
 	assert.Equal(t, []any{"/", "again", uint64(5), uint64(3)}, []any{copied.VHost, copied.Name, copied.Job, copied.CopyOf})
 
@@ -202,7 +202,7 @@ func TestEveryRecordProducesItsEvents(t *testing.T) {
 }
 
 func TestEventsSayWhoAndWhere(t *testing.T) {
-	s := newStage(t)
+	s := startBroker(t)
 	s.declare("jobs", nil)
 	s.must(s.QueueBind("jobs", "a.#", "amq.topic", false, amqp.Table{"n": 1, "odd": math.NaN(), "list": []any{amqp.Decimal{Scale: 1, Value: 15}}}))
 	s.publish("jobs", "order-7", "order-8")
@@ -214,7 +214,7 @@ func TestEventsSayWhoAndWhere(t *testing.T) {
 	require.NoError(t, err)
 
 	all := s.events(replay.Filter{Types: []replay.Type{replay.ConnectionOpen, replay.Bind, replay.Publish, replay.Deliver, replay.Purge}})
-	require.Equal(t, "connection-open bind publish>jobs publish>jobs deliver purge", story(all))
+	require.Equal(t, "connection-open bind publish>jobs publish>jobs deliver purge", summarize(all))
 	who := fmt.Sprintf(`"vhost":"/","queue":"jobs","user":"guest","address":%q,"connection":%d,"connection_name":"tester","channel":1`, all[0].Address, all[0].Record)
 	for i, want := range map[int]string{
 		1: `"type":"bind","exchange":"amq.topic","routing_key":"a.#","arguments":{"n":1,"odd":"NaN","list":[1.5]}`,
@@ -228,7 +228,7 @@ func TestEventsSayWhoAndWhere(t *testing.T) {
 }
 
 func TestFilters(t *testing.T) {
-	s := newStage(t)
+	s := startBroker(t)
 	s.declare("a", nil)
 	s.declare("b", nil)
 	s.must(s.QueueBind("a", "order.#", "amq.topic", false, nil))
@@ -262,9 +262,9 @@ func TestFilters(t *testing.T) {
 		{replay.Filter{Types: publishes, Until: replay.When{Time: second.Time.Add(-time.Nanosecond)}}, "publish>a"},
 		{replay.Filter{Since: replay.When{Record: 1 << 40}}, ""},
 	} {
-		assert.Equal(t, c.want, story(s.events(c.filter)), "%+v", c.filter)
+		assert.Equal(t, c.want, summarize(s.events(c.filter)), "%+v", c.filter)
 	}
-	notes := s.noting()
+	notes := s.collectNotes()
 	assert.Empty(t, s.events(replay.Filter{Since: replay.When{Time: time.Now().Add(time.Hour)}}))
 	assert.Contains(t, notes.String(), "is in the future")
 	for want, f := range map[string]replay.Filter{
@@ -276,7 +276,7 @@ func TestFilters(t *testing.T) {
 }
 
 func TestFollowListsEachEventOnce(t *testing.T) {
-	s := newStage(t)
+	s := startBroker(t)
 	s.declare("jobs", nil)
 	s.publish("jobs", "0")
 	ctx, cancel := context.WithCancel(t.Context())

@@ -23,8 +23,8 @@ import (
 
 const patience = 30 * time.Second
 
-// A stage is a real broker, with a client on one confirming channel.
-type stage struct {
+// A testBroker is a real broker, with a client on one confirming channel.
+type testBroker struct {
 	*amqp.Channel
 	t       *testing.T
 	dir     string
@@ -34,14 +34,14 @@ type stage struct {
 	metrics *metrics.Metrics
 }
 
-func newStage(t *testing.T) *stage { return stageOn(t, t.TempDir(), metrics.New()) }
+func startBroker(t *testing.T) *testBroker { return startBrokerOn(t, t.TempDir(), metrics.New()) }
 
-func stageOn(t *testing.T, dir string, m *metrics.Metrics) *stage {
+func startBrokerOn(t *testing.T, dir string, m *metrics.Metrics) *testBroker {
 	t.Helper()
-	return stageWith(t, engine.Config{DataDir: dir, Version: "v-test"}, m)
+	return startBrokerWith(t, engine.Config{DataDir: dir, Version: "v-test"}, m)
 }
 
-func stageWith(t *testing.T, config engine.Config, m *metrics.Metrics) *stage {
+func startBrokerWith(t *testing.T, config engine.Config, m *metrics.Metrics) *testBroker {
 	t.Helper()
 	m.Instrument(&config)
 	n, err := engine.Open(t.Context(), config)
@@ -50,18 +50,18 @@ func stageWith(t *testing.T, config engine.Config, m *metrics.Metrics) *stage {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	t.Cleanup(amqptest.Serve(n, l))
-	s := &stage{t: t, dir: config.DataDir, address: l.Addr().String(), node: n, history: replay.FromEngine(n, nil, replay.Options{}), metrics: m}
+	s := &testBroker{t: t, dir: config.DataDir, address: l.Addr().String(), node: n, history: replay.FromEngine(n, nil, replay.Options{}), metrics: m}
 	s.Channel = s.channel()
 	s.must(s.Confirm(false))
 	return s
 }
 
-func (s *stage) must(err error) {
+func (s *testBroker) must(err error) {
 	s.t.Helper()
 	require.NoError(s.t, err)
 }
 
-func (s *stage) channel() *amqp.Channel {
+func (s *testBroker) channel() *amqp.Channel {
 	s.t.Helper()
 	c, err := amqp.DialConfig("amqp://"+s.address, amqp.Config{Properties: amqp.Table{"connection_name": "tester"}})
 	s.must(err)
@@ -70,13 +70,13 @@ func (s *stage) channel() *amqp.Channel {
 	return ch
 }
 
-func (s *stage) declare(queue string, arguments amqp.Table) {
+func (s *testBroker) declare(queue string, arguments amqp.Table) {
 	s.t.Helper()
 	_, err := s.QueueDeclare(queue, true, false, false, false, arguments)
 	s.must(err)
 }
 
-func (s *stage) send(exchange, key string, m amqp.Publishing) {
+func (s *testBroker) send(exchange, key string, m amqp.Publishing) {
 	s.t.Helper()
 	m.DeliveryMode = cmp.Or(m.DeliveryMode, amqp.Persistent)
 	confirm, err := s.PublishWithDeferredConfirm(exchange, key, true, false, m)
@@ -84,7 +84,7 @@ func (s *stage) send(exchange, key string, m amqp.Publishing) {
 	confirm.Wait()
 }
 
-func (s *stage) publish(queue string, ids ...string) {
+func (s *testBroker) publish(queue string, ids ...string) {
 	s.t.Helper()
 	for _, id := range ids {
 		s.send("", queue, amqp.Publishing{MessageId: id, Body: []byte(id)})
@@ -92,7 +92,7 @@ func (s *stage) publish(queue string, ids ...string) {
 }
 
 // get waits for a message.
-func (s *stage) get(queue string, auto bool) amqp.Delivery {
+func (s *testBroker) get(queue string, auto bool) amqp.Delivery {
 	s.t.Helper()
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		d, found, err := s.Get(queue, auto)
@@ -105,29 +105,29 @@ func (s *stage) get(queue string, auto bool) amqp.Delivery {
 	panic("unreachable")
 }
 
-// settle returns once all that the client has sent is committed.
-func (s *stage) settle() {
+// flush returns once all that the client has sent is committed.
+func (s *testBroker) flush() {
 	s.t.Helper()
 	s.must(s.ExchangeDeclarePassive("amq.direct", "direct", true, false, false, false, nil))
 }
 
-func (s *stage) do(step func(*broker.Broker) error) {
+func (s *testBroker) do(step func(*broker.Broker) error) {
 	s.t.Helper()
 	s.must(s.node.Do(s.t.Context(), step))
 }
 
 // crashImage returns a data directory as a crash at this moment would leave it.
-func (s *stage) crashImage() string {
+func (s *testBroker) crashImage() string {
 	s.t.Helper()
-	s.settle()
+	s.flush()
 	dir := s.t.TempDir()
 	s.must(os.CopyFS(filepath.Join(dir, "log"), os.DirFS(filepath.Join(s.dir, "log"))))
 	return dir
 }
 
-func (s *stage) events(f replay.Filter) []replay.Event {
+func (s *testBroker) events(f replay.Filter) []replay.Event {
 	s.t.Helper()
-	s.settle()
+	s.flush()
 	return events(s.t, s.history, f)
 }
 
@@ -148,8 +148,8 @@ func open(t *testing.T, dir string) *replay.History {
 	return h
 }
 
-// story writes events as type(reason)>queues, with a mark for each flag.
-func story(events []replay.Event) string {
+// summarize writes events as type(reason)>queues, with a mark for each flag.
+func summarize(events []replay.Event) string {
 	var words []string
 	for _, e := range events {
 		word := string(e.Type)

@@ -135,7 +135,7 @@ func (h *History) Postmortem(ctx context.Context, at When) (_ *Postmortem, err e
 		p.Started, p.Version, p.Node, p.Term = wallIn(state)(l.time), start.Version, start.Node, start.Term
 	}
 	// A detached node still has a Members record, so that counts only if the Start record is gone.
-	p.Clustered = p.Node != "" || c.start == 0 && hasMembers(state)
+	p.Clustered = p.Node != "" || c.start == 0 && len(index.DefinitionsOf[*record.Members](state)) > 0
 	if c.recovery != 0 {
 		e := l.eventOf(c.recovery)
 		p.TornBytes, p.Aftermath = int64(e.TornBytes), &Aftermath{Record: e.Record, Time: e.Time, TornFile: e.TornFile, Rebuilt: e.Rebuilt}
@@ -149,13 +149,6 @@ func (h *History) Postmortem(ctx context.Context, at When) (_ *Postmortem, err e
 		p.LastEvents, err = h.eventsBefore(ctx, c.last)
 	}
 	return p, err
-}
-
-func hasMembers(state *index.State) bool {
-	return slices.ContainsFunc(state.Definitions(), func(d index.Definition) bool {
-		_, ok := d.Record.(*record.Members)
-		return ok
-	})
 }
 
 func (h *History) crashes(ctx context.Context) (all []crash, err error) {
@@ -221,10 +214,7 @@ func (l *listing) eventOf(n record.Number) Event {
 
 func (ns *nameResolver) holdersIn(state *index.State) []Holder {
 	holders, wall := []Holder{}, wallIn(state)
-	for _, d := range state.Definitions() {
-		if _, ok := d.Record.(*record.ChannelOpen); !ok {
-			continue
-		}
+	for _, d := range index.DefinitionsOf[*record.ChannelOpen](state) {
 		found := map[[2]record.Number]int{}
 		for e := range state.Unacked(d.Number, 0) {
 			i, ok := found[[2]record.Number{e.Queue, e.Consumer}]
@@ -244,12 +234,10 @@ func (ns *nameResolver) holdersIn(state *index.State) []Holder {
 // unackedTransient counts, by queue, the Unacked messages that a restart drops.
 func unackedTransient(state *index.State) map[record.Number]uint64 {
 	counts := map[record.Number]uint64{}
-	for _, d := range state.Definitions() {
-		if _, ok := d.Record.(*record.ChannelOpen); ok {
-			for e := range state.Unacked(d.Number, 0) {
-				if e.Transient {
-					counts[e.Queue]++
-				}
+	for _, d := range index.DefinitionsOf[*record.ChannelOpen](state) {
+		for e := range state.Unacked(d.Number, 0) {
+			if e.Transient {
+				counts[e.Queue]++
 			}
 		}
 	}

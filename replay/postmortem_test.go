@@ -13,7 +13,7 @@ import (
 
 func TestAPostmortemCountsEachMessageOnce(t *testing.T) {
 	t.Parallel()
-	s := newStage(t)
+	s := startBroker(t)
 	s.declare("durable", nil)
 	for name, exclusive := range map[string]bool{"exclusive": true, "not durable": false} {
 		_, err := s.QueueDeclare(name, exclusive, false, exclusive, false, nil)
@@ -27,8 +27,8 @@ func TestAPostmortemCountsEachMessageOnce(t *testing.T) {
 			s.get(queue, false)
 		}
 	}
-	restarted := stageOn(t, s.crashImage(), metrics.New())
-	restarted.settle()
+	restarted := startBrokerOn(t, s.crashImage(), metrics.New())
+	restarted.flush()
 	p, err := restarted.history.Postmortem(t.Context(), replay.When{})
 	require.NoError(t, err)
 	assert.ElementsMatch(t, []replay.Effect{

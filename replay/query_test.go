@@ -19,15 +19,15 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// noting makes the stage's history collect its notes.
-func (s *stage) noting() *strings.Builder {
+// collectNotes makes the testBroker's history collect its notes.
+func (s *testBroker) collectNotes() *strings.Builder {
 	notes := new(strings.Builder)
 	s.history = replay.FromEngine(s.node, nil, replay.Options{Progress: func(p replay.Progress) { notes.WriteString(p.Note) }})
 	return notes
 }
 
-func (s *stage) trace(selector replay.Selector) (all []replay.Event, copies []replay.Copy, err error) {
-	s.settle()
+func (s *testBroker) trace(selector replay.Selector) (all []replay.Event, copies []replay.Copy, err error) {
+	s.flush()
 	copies, err = s.history.Trace(s.t.Context(), selector, func(e replay.Event) error {
 		all = append(all, e)
 		return nil
@@ -36,22 +36,22 @@ func (s *stage) trace(selector replay.Selector) (all []replay.Event, copies []re
 }
 
 func TestATraceShowsEveryPathOfAMessage(t *testing.T) {
-	first := newStage(t)
+	first := startBroker(t)
 	for _, life := range lives {
 		first.declare(life.name, life.arguments)
 		life.act(first, life.name)
 	}
-	s := stageOn(t, first.crashImage(), first.metrics)
+	s := startBrokerOn(t, first.crashImage(), first.metrics)
 	for _, life := range lives {
 		all, _, err := s.trace(replay.Selector{MessageID: life.name})
 		require.NoError(t, err)
-		assert.Equal(t, life.want, story(all), life.name)
+		assert.Equal(t, life.want, summarize(all), life.name)
 	}
 }
 
 func TestWhere(t *testing.T) {
-	s := newStage(t)
-	notes := s.noting()
+	s := startBroker(t)
+	notes := s.collectNotes()
 	s.declare("q", nil)
 	s.send("", "q", amqp.Publishing{
 		MessageId: "a", Type: "order", Priority: 3, Timestamp: time.Unix(1e9, 0), Body: []byte(`{"id":9007199254740993,"total":2.5,"tags":["x"]}`),
@@ -88,13 +88,13 @@ func TestWhere(t *testing.T) {
 }
 
 func TestAnExpressionsWorkIsBounded(t *testing.T) {
-	s := newStage(t)
+	s := startBroker(t)
 	s.declare("q", nil)
 	s.send("", "q", amqp.Publishing{Body: []byte(strings.Repeat("a", 1<<20))})
 	for range 20 {
 		s.send("", "q", amqp.Publishing{})
 	}
-	s.settle()
+	s.flush()
 	doubled := "reduce(1..60, [#acc, #acc], text)"
 	for where, want := range map[string]string{
 		"let r = 1..1000; all(r, all(r, all(r, all(r, # > -size))))": "too much work",
@@ -116,10 +116,10 @@ func TestAnExpressionsWorkIsBounded(t *testing.T) {
 }
 
 func TestASearchEndsWithItsContext(t *testing.T) {
-	s := newStage(t)
+	s := startBroker(t)
 	s.declare("q", nil)
 	s.publish("q", "first", "second")
-	s.settle()
+	s.flush()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	err := s.history.Events(ctx, replay.Filter{Where: "true"}, func(e replay.Event) error {
@@ -131,7 +131,7 @@ func TestASearchEndsWithItsContext(t *testing.T) {
 }
 
 func TestARankingCountsRoundsThroughADeadLetterExchange(t *testing.T) {
-	s := newStage(t)
+	s := startBroker(t)
 	s.declare("jobs", deadLettersTo("jobs"))
 	s.publish("jobs", "circling")
 	for range 3 {
@@ -144,7 +144,7 @@ func TestARankingCountsRoundsThroughADeadLetterExchange(t *testing.T) {
 	}
 	s.must(s.get("jobs", false).Nack(false, true))
 	s.get("jobs", false)
-	s.settle()
+	s.flush()
 	ranks, err := s.history.Top(t.Context(), replay.Filter{}, replay.Ranking{Limit: 5})
 	require.NoError(t, err)
 	require.Len(t, ranks, 2)
@@ -162,8 +162,8 @@ func TestARankingCountsRoundsThroughADeadLetterExchange(t *testing.T) {
 }
 
 func TestResultsSayWhatRetentionAndErasureHaveRemoved(t *testing.T) {
-	s := newStage(t)
-	notes, ctx := s.noting(), t.Context()
+	s := startBroker(t)
+	notes, ctx := s.collectNotes(), t.Context()
 	s.declare("jobs", nil)
 	s.publish("jobs", "gone")
 	passing, staying := s.channel(), s.Channel
@@ -187,13 +187,13 @@ func TestResultsSayWhatRetentionAndErasureHaveRemoved(t *testing.T) {
 	_, err := s.QueuePurge("jobs", false)
 	s.must(err)
 
-	assert.Equal(t, "purge", story(s.events(replay.Filter{MessageID: "old", Since: replay.When{Time: early.Time}})))
+	assert.Equal(t, "purge", summarize(s.events(replay.Filter{MessageID: "old", Since: replay.When{Time: early.Time}})))
 	assert.Contains(t, notes.String(), "retention has removed the history up to record")
-	assert.Equal(t, "purge", story(s.events(replay.Filter{MessageID: "old"})))
+	assert.Equal(t, "purge", summarize(s.events(replay.Filter{MessageID: "old"})))
 	notes.Reset()
 	all, copies, err := s.trace(replay.Selector{MessageID: "old"})
 	require.NoError(t, err)
-	assert.Equal(t, "publish>jobs purge", story(all))
+	assert.Equal(t, "publish>jobs purge", summarize(all))
 	assert.Equal(t, "/", all[0].VHost, "its channel is no longer kept, but its queue is")
 	assert.Empty(t, copies)
 	assert.Contains(t, notes.String(), fmt.Sprintf("the events that followed the publish of #%d and earlier messages with this id may be missing", all[0].Message))
@@ -226,7 +226,7 @@ func TestResultsSayWhatRetentionAndErasureHaveRemoved(t *testing.T) {
 	})
 	all, _, err = s.trace(replay.Selector{Message: doomed})
 	require.NoError(t, err)
-	assert.Equal(t, "publish>jobs confirm purge erase read", story(all))
+	assert.Equal(t, "publish>jobs confirm purge erase read", summarize(all))
 	var contents []replay.Content
 	s.must(s.history.Contents(ctx, replay.Selector{Message: doomed}, func(c replay.Content) error {
 		contents = append(contents, c)

@@ -19,7 +19,7 @@ import (
 // Each block of a crashed log is lost in turn. Every query must still return a result that agrees with the state, and must report
 // the loss.
 func TestQueriesOnASalvagedLog(t *testing.T) {
-	s := newStage(t)
+	s := startBroker(t)
 	s.declare("dead", nil)
 	s.declare("jobs", deadLettersTo("dead"))
 	ids := []string{"acked", "rejected", "held", "purged"}

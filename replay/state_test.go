@@ -15,7 +15,7 @@ import (
 )
 
 func TestTheStateAtACrashIsTheLiveOne(t *testing.T) {
-	s := newStage(t)
+	s := startBroker(t)
 	arguments := deadLettersTo("nowhere")
 	arguments["x-queue-type"], arguments["x-dead-letter-strategy"], arguments["x-overflow"] = "quorum", "at-least-once", "reject-publish"
 	arguments["x-delayed-retry-type"], arguments["x-delayed-retry-min"] = "all", 600_000
@@ -52,7 +52,7 @@ func TestTheStateAtACrashIsTheLiveOne(t *testing.T) {
 }
 
 func TestAScopeMustNameWhatIsThere(t *testing.T) {
-	s := newStage(t)
+	s := startBroker(t)
 	s.do(func(b *broker.Broker) error {
 		return errors.Join(b.AddVHost("v", record.Actor{}), b.Grant(record.Grant{User: "guest", VHost: "v", Configure: ".*"}))
 	})

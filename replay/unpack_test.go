@@ -38,7 +38,7 @@ func packed(format string, body []byte) []byte {
 }
 
 // search returns the ids that an expression finds, and what it could not evaluate.
-func (s *stage) search(where string) (ids []string, unread replay.Unread) {
+func (s *testBroker) search(where string) (ids []string, unread replay.Unread) {
 	f := replay.Filter{Where: where}
 	f.CountUnread(&unread)
 	for _, e := range s.events(f) {
@@ -49,7 +49,7 @@ func (s *stage) search(where string) (ids []string, unread replay.Unread) {
 	return ids, unread
 }
 
-func (s *stage) content(id string) (content replay.Content) {
+func (s *testBroker) content(id string) (content replay.Content) {
 	s.must(s.history.Contents(s.t.Context(), replay.Selector{MessageID: id}, func(c replay.Content) error {
 		content = c
 		return nil
@@ -59,7 +59,7 @@ func (s *stage) content(id string) (content replay.Content) {
 
 func TestBodiesAreUnpacked(t *testing.T) {
 	t.Parallel()
-	s := newStage(t)
+	s := startBroker(t)
 	s.declare("q", nil)
 	order := []byte(`{"customer":4707,"name":"Zoë"}`)
 	latin := []byte("{\"customer\":4707,\"name\":\"Zo\xeb\"}")
@@ -112,7 +112,7 @@ func TestBodiesAreUnpacked(t *testing.T) {
 
 func TestBodiesThatCannotBeReadAreCounted(t *testing.T) {
 	t.Parallel()
-	s := newStage(t)
+	s := startBroker(t)
 	s.declare("q", nil)
 	order := []byte(`{"customer":4707}`)
 	largest := append(bytes.Repeat([]byte(" "), 16<<20-len(order)), order...)
@@ -163,13 +163,13 @@ func TestBodiesThatCannotBeReadAreCounted(t *testing.T) {
 
 func TestEveryQueryReportsWhatItCouldNotRead(t *testing.T) {
 	t.Parallel()
-	s := newStage(t)
+	s := startBroker(t)
 	s.declare("q", nil)
 	for _, body := range []string{"x", "1", "y", "z"} {
 		s.send("", "q", amqp.Publishing{ContentEncoding: "gzip", Body: []byte(body)})
 		s.get("q", true)
 	}
-	s.settle()
+	s.flush()
 	var last replay.Progress
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
@@ -204,7 +204,7 @@ func TestEveryQueryReportsWhatItCouldNotRead(t *testing.T) {
 
 func TestNumbersBeyond64BitsStayApart(t *testing.T) {
 	t.Parallel()
-	s := newStage(t)
+	s := startBroker(t)
 	s.declare("q", nil)
 	for _, id := range []string{"9223372036854775807", "9223372036854775808", "9223372036854775809"} {
 		s.send("", "q", amqp.Publishing{MessageId: id, Body: []byte(`{"id":` + id + "}")})

@@ -89,7 +89,7 @@ func TestCrashesLeaveExactlyOneCopyOfEachInOrder(t *testing.T) {
 
 func TestCrashesMoveEachDeadLetterBackExactlyOnceInOrder(t *testing.T) {
 	r := newRig(t)
-	ids := r.kill("orders", crashMessages)
+	ids := r.deadLetterAll("orders", crashMessages)
 	r.replayThroughCrashes(Request{BackFrom: "dead"})
 	requireBodies(t, r.drain("orders"), ids...)
 	requireBodies(t, r.drain("dead"))

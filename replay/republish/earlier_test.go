@@ -165,7 +165,7 @@ func TestADelayedCopyCountsAsSent(t *testing.T) {
 func TestDeadLettersMoveBackOnceForEachDeath(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	ids := r.kill("orders", 3)
+	ids := r.deadLetterAll("orders", 3)
 	r.replay(Request{Filter: replay.Filter{MessageID: ids[0]}, Queue: "orders"})
 	plan := r.execute(Request{BackFrom: "dead"})
 	require.Equal(t, counts{AlreadySent: 1}, plan.LeftOut)

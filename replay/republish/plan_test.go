@@ -116,7 +116,7 @@ func TestAMissingTargetNamesTheCauseAndTheRemedy(t *testing.T) {
 	r.route("billing")
 	r.publish("shop", "billing", amqp.Publishing{})
 	require.NoError(t, r.ch.ExchangeDelete("shop", false, false))
-	r.kill("orders", 1)
+	r.deadLetterAll("orders", 1)
 	_, err := r.ch.QueueDelete("orders", false, false, false)
 	require.NoError(t, err)
 	for _, c := range []struct {

@@ -139,14 +139,14 @@ func TestAReplayOutlastsTheOtherBrokersRestart(t *testing.T) {
 	ids := r.fill("orders", 600, nil)
 	other.declare("inbox", nil)
 	// The port stays ours while the other broker is down.
-	door := openDoor(t, other.address)
+	door := startProxy(t, other.address)
 	other.node.Block("test", "not yet")
 	plan := r.execute(Request{All: true, Queue: "inbox", URL: "amqp://guest:guest@" + door.Addr().String()})
-	door.leadTo("")
+	door.forwardTo("")
 	require.NoError(t, other.stop())
 	r.waits("no connection to")
 	require.NoError(t, other.start())
-	door.leadTo(other.address)
+	door.forwardTo(other.address)
 	r.ends(plan, Finished)
 	requireBodies(t, withoutRepeats(other.drain("inbox")), ids...)
 }
@@ -201,18 +201,18 @@ func TestCancelDoesNotWaitForABrokerThatIsBlocked(t *testing.T) {
 	other.node.Unblock("test")
 }
 
-// door forwards connections to an address, or without one drops them.
-type door struct {
+// proxy forwards connections to an address, or without one drops them.
+type proxy struct {
 	net.Listener
 	to atomic.Pointer[string]
 }
 
-func openDoor(t *testing.T, address string) *door {
+func startProxy(t *testing.T, address string) *proxy {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = l.Close() })
-	d := &door{Listener: l}
-	d.leadTo(address)
+	d := &proxy{Listener: l}
+	d.forwardTo(address)
 	go func() {
 		for in, err := l.Accept(); err == nil; in, err = l.Accept() {
 			go d.forward(in)
@@ -221,9 +221,9 @@ func openDoor(t *testing.T, address string) *door {
 	return d
 }
 
-func (d *door) leadTo(address string) { d.to.Store(&address) }
+func (d *proxy) forwardTo(address string) { d.to.Store(&address) }
 
-func (d *door) forward(in net.Conn) {
+func (d *proxy) forward(in net.Conn) {
 	defer in.Close()
 	address := *d.to.Load()
 	if address == "" {

@@ -162,8 +162,8 @@ func (r *rig) drain(queue string) (all []amqp.Delivery) {
 	return all
 }
 
-// kill lets all of a queue's messages die into the queue "dead".
-func (r *rig) kill(queue string, n int) []string {
+// deadLetterAll lets all of a queue's messages die into the queue "dead".
+func (r *rig) deadLetterAll(queue string, n int) []string {
 	r.t.Helper()
 	r.declare("dead", nil)
 	before := r.depth("dead")

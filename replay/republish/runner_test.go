@@ -239,7 +239,7 @@ func TestAReplayKeepsToItsRate(t *testing.T) {
 
 func TestDeadLettersMoveBackToTheirSourceQueues(t *testing.T) {
 	r := newRig(t)
-	orders, bills := r.kill("orders", 4), r.kill("bills", 3)
+	orders, bills := r.deadLetterAll("orders", 4), r.deadLetterAll("bills", 3)
 	r.publish("", "dead", amqp.Publishing{Body: []byte("alive"), Headers: amqp.Table{"x-last-death-queue": "orders"}})
 
 	r.replay(Request{BackFrom: "dead", Filter: replay.Filter{MessageID: orders[2]}})

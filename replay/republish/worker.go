@@ -33,9 +33,9 @@ const (
 
 // outgoing is one of a job's messages, ready to send.
 type outgoing struct {
-	original         record.Number
-	copy             *message.Message
-	deadLetteredFrom string
+	original record.Number
+	copy     *message.Message
+	diedIn   string
 	// skipped says why it is not sent.
 	skipped record.Reason
 	// confirmed means that the other broker has confirmed it.
@@ -145,7 +145,7 @@ func (w *worker) fill(p *outgoing, deadLetter record.Number) error {
 		return err
 	}
 	if deadLetter != 0 {
-		if p.deadLetteredFrom, err = lastDiedIn(log, deadLetter); err != nil {
+		if p.diedIn, err = lastDiedIn(log, deadLetter); err != nil {
 			return err
 		}
 	}
@@ -198,7 +198,7 @@ func (l localSender) send(ctx context.Context, batch []outgoing) (sent int, err 
 		for err == nil && sent < len(batch) {
 			n := 1
 			if p := &batch[sent]; p.skipped == 0 {
-				err = b.ReplayCopy(l.number, p.original, p.copy, p.deadLetteredFrom)
+				err = b.ReplayCopy(l.number, p.original, p.copy, p.diedIn)
 			} else {
 				n, err = advanceJob(b, l.number, batch[sent:])
 			}

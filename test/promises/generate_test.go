@@ -110,8 +110,8 @@ func requireAnonymous(t *testing.T, dir string) {
 	}
 }
 
-// spoil changes the first byte of a text where it first lies in a segment.
-func spoil(t *testing.T, dataDir, text string) { changeByte(t, dataDir, text, 1) }
+// corrupt changes the first byte of a text where it first lies in a segment.
+func corrupt(t *testing.T, dataDir, text string) { changeByte(t, dataDir, text, 1) }
 
 // changeByte adds to the first byte of a text in the log.
 func changeByte(t *testing.T, dataDir, text string, by int8) {

@@ -38,9 +38,9 @@ const wait = 4000
 // brokerStory returns a single broker that has stopped cleanly.
 func brokerStory(t *testing.T) *harness.Broker {
 	b := harness.Start(t)
-	furnish(t, b)
+	createDefinitions(t, b)
 	b.Stop()
-	earlyDays(t, b.Dir)
+	writeEarlyHistory(t, b.Dir)
 	b = restored(t, b)
 	salvage(t, b)
 	damageAndRepair(t, b)
@@ -51,8 +51,8 @@ func brokerStory(t *testing.T) *harness.Broker {
 	return b
 }
 
-// furnish makes the definitions that will be relics, with something for each route to show.
-func furnish(t *testing.T, b *harness.Broker) {
+// createDefinitions makes the definitions that will be relics, with something for each route to show.
+func createDefinitions(t *testing.T, b *harness.Broker) {
 	const all = `{"configure":".*","write":".*","read":".*"}`
 	salt := []byte("salt")
 	sum := sha256.Sum256(slices.Concat(salt, []byte("imported")))
@@ -98,8 +98,8 @@ func change(t *testing.T, b *harness.Broker, requests ...string) {
 	}
 }
 
-// earlyDays runs the broker in this process, to have small segments and to say when its keeper works.
-func earlyDays(t *testing.T, dir string) {
+// writeEarlyHistory runs the broker in this process, to have small segments and to say when retention runs.
+func writeEarlyHistory(t *testing.T, dir string) {
 	var skew atomic.Int64
 	n, err := engine.Open(t.Context(), engine.Config{
 		DataDir: dir, Version: "devel", Log: wal.Options{SegmentSize: 2048}, Skew: func() time.Duration { return time.Duration(skew.Load()) },
@@ -228,13 +228,13 @@ func salvage(t *testing.T, b *harness.Broker) {
 	c.publish(ch, "", "scratch", amqp.Publishing{MessageId: "lost-payload", DeliveryMode: amqp.Persistent, Body: []byte("decays")})
 	c.must(c.Close())
 	b.Stop()
-	spoil(t, b.Dir, "lost-record")
-	spoil(t, b.Dir, "decays")
+	corrupt(t, b.Dir, "lost-record")
+	corrupt(t, b.Dir, "decays")
 	_, err := backup.Salvage(t.Context(), b.Dir, true, backup.Options{Operator: "ann"})
 	require.NoError(t, err)
 }
 
-// damageAndRepair has a message parked for its payload, and returned once that is sound again. It leaves the broker running.
+// damageAndRepair gets a message parked for its damaged payload, and unparked once that is repaired. It leaves the broker running.
 func damageAndRepair(t *testing.T, b *harness.Broker) {
 	b.Start()
 	c := connect(t, b.AMQP)
@@ -243,7 +243,7 @@ func damageAndRepair(t *testing.T, b *harness.Broker) {
 	c.publish(ch, "", "repaired", amqp.Publishing{MessageId: "repaired", DeliveryMode: amqp.Persistent, Body: []byte("a flipped bit")})
 	c.must(c.Close())
 	b.Stop()
-	spoil(t, b.Dir, "a flipped bit")
+	corrupt(t, b.Dir, "a flipped bit")
 
 	b.Start()
 	c = connect(t, b.AMQP)
