@@ -113,7 +113,7 @@ func TestALogOfFormat1ThatIsDatedAYearAheadRecovers(t *testing.T) {
 	require.WithinDuration(t, time.Now(), s.events(replay.Filter{Types: []replay.Type{replay.Start}})[1].Time, time.Minute)
 }
 
-func addGuest(t *testing.T, n *engine.Node) {
+func addGuest(t *testing.T, n *engine.Engine) {
 	hash, err := auth.GuestHash()
 	require.NoError(t, err)
 	require.NoError(t, n.Do(t.Context(), func(b *broker.Broker) error {

@@ -29,7 +29,7 @@ type testBroker struct {
 	t       *testing.T
 	dir     string
 	address string
-	node    *engine.Node
+	node    *engine.Engine
 	history *replay.History
 	metrics *metrics.Metrics
 }

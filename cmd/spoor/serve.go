@@ -19,6 +19,7 @@ import (
 	"github.com/spoormq/spoor/internal/retention"
 	"github.com/spoormq/spoor/internal/server"
 	"github.com/spoormq/spoor/internal/server/config"
+	"github.com/spoormq/spoor/internal/server/listener"
 )
 
 // serveSettings are all the settings of serve.
@@ -76,7 +77,7 @@ Retention never removes a message that is still in a queue.`,
 // flags defines each setting once. Its key in the file and its environment variable are derived from its name.
 func (s *serveSettings) flags() *pflag.FlagSet {
 	s.AMQP, s.HTTP = "127.0.0.1:5672", "127.0.0.1:15672"
-	s.MaxMessageSize, s.MaxConnections, s.Storage.MaxAge = engine.DefaultMaxMessageSize, engine.DefaultMaxConnections, retention.DefaultMaxAge
+	s.MaxMessageSize, s.MaxConnections, s.Storage.MaxAge = engine.DefaultMaxMessageSize, listener.DefaultMaxConnections, retention.DefaultMaxAge
 	flags, storage := pflag.NewFlagSet("serve", pflag.ContinueOnError), &s.Storage
 
 	flags.Var((*address)(&s.AMQP), "amqp", "the address to listen on for AMQP, or off")

@@ -24,7 +24,7 @@ import (
 	"github.com/spoormq/spoor/replay"
 )
 
-func openNode(t *testing.T, dir string) *engine.Node {
+func openNode(t *testing.T, dir string) *engine.Engine {
 	t.Helper()
 	n, err := engine.Open(t.Context(), engine.Config{DataDir: dir})
 	require.NoError(t, err)
@@ -33,7 +33,7 @@ func openNode(t *testing.T, dir string) *engine.Node {
 }
 
 // serve returns the function that stops the server.
-func serve(t *testing.T, n *engine.Node, dir string) func() {
+func serve(t *testing.T, n *engine.Engine, dir string) func() {
 	t.Helper()
 	s := Serve(n, dir, Services{}, slog.New(slog.DiscardHandler))
 	stop := sync.OnceFunc(func() { require.NoError(t, s.Close()) })

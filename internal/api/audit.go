@@ -25,7 +25,7 @@ func operatorOf(r *http.Request) string {
 // An auditLog records in the log which payloads one operator reads. Each record is committed before the payload is
 // shown.
 type auditLog struct {
-	engine   *engine.Node
+	engine   *engine.Engine
 	operator string
 	// onFollower, if set, is called for a read that this node cannot log. It returns nil to allow the read anyway.
 	onFollower func(record.Read) error

@@ -80,7 +80,7 @@ func (c *Change) apply(b *broker.Broker, hash []byte) error {
 
 // setTags keeps the password. The hash is on disk, and a step must not wait for the disk, so it is read between two
 // steps.
-func (c *Change) setTags(ctx context.Context, n *engine.Node) error {
+func (c *Change) setTags(ctx context.Context, n *engine.Engine) error {
 	var credential record.Number
 	err := n.Do(ctx, func(b *broker.Broker) error {
 		if credential = b.Credential(c.User); credential == 0 {

@@ -69,7 +69,7 @@ func (c *client) remoteDefinitions(ctx context.Context, method, vhost string, qu
 
 // NoteExport logs that the password hashes are being read. The export of a single virtual host has none, and is not
 // logged.
-func NoteExport(ctx context.Context, n *engine.Node, vhost, operator string) error {
+func NoteExport(ctx context.Context, n *engine.Engine, vhost, operator string) error {
 	if vhost != "" {
 		return nil
 	}
@@ -113,7 +113,7 @@ func (s stoppedDir) importDefinitions(ctx context.Context, data []byte, settings
 		return err
 	}
 	if isNew {
-		err = s.withScratchEngine(ctx, func(n *engine.Node) error { return run(n, dry) })
+		err = s.withScratchEngine(ctx, func(n *engine.Engine) error { return run(n, dry) })
 	} else {
 		err = s.inspect(ctx, func(in *recovery.Inspection) error { return run(readOnlyEngine{in}, dry) })
 	}
@@ -124,7 +124,7 @@ func (s stoppedDir) importDefinitions(ctx context.Context, data []byte, settings
 		report.Executed = true
 		return report, nil
 	}
-	err = s.withEngine(ctx, func(n *engine.Node) error { return run(n, settings) })
+	err = s.withEngine(ctx, func(n *engine.Engine) error { return run(n, settings) })
 	return report, err
 }
 

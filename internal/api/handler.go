@@ -19,7 +19,7 @@ import (
 
 // A backend is the running broker that the routes serve.
 type backend struct {
-	engine   *engine.Node
+	engine   *engine.Engine
 	services Services
 	// onHTTPPort limits each request to its user's permissions. The admin socket trusts whoever can connect.
 	onHTTPPort bool

@@ -217,7 +217,7 @@ var errLeftParked = errors.New("the queue is full, so some messages are still pa
 
 var errLeftDamaged = errors.New("messages with damaged payloads were skipped; they return by themselves after a repair, and spoor verify says how to repair or discard them")
 
-func (o operationRun) unpark(ctx context.Context, n *engine.Node) error {
+func (o operationRun) unpark(ctx context.Context, n *engine.Engine) error {
 	u := broker.Unparking{VHost: o.Filter.VHost, Queue: o.Filter.Queue, By: o.actor()}
 	if u.VHost == "" || u.Queue == "" || !reflect.DeepEqual(o.Filter, replay.Filter{VHost: u.VHost, Queue: u.Queue}) {
 		return errors.New("unpark takes a filter with a vhost and a queue, and nothing else")

@@ -69,7 +69,7 @@ func (s stoppedDir) erase(ctx context.Context, o operationRun) error {
 // settings, so it neither logs limits nor removes history, and replays are not resumed, since one that is about to be
 // cancelled would send more messages.
 func (s stoppedDir) withServices(ctx context.Context, f func(*backend) error) error {
-	return s.withEngine(ctx, func(n *engine.Node) error {
+	return s.withEngine(ctx, func(n *engine.Engine) error {
 		lookups := lookup.Open(s.dataDir, n.Log())
 		replays := republish.New(n, republish.Config{DataDir: s.dataDir, Lookups: lookups, Logger: s.options.Logger})
 		defer replays.Close()
@@ -88,7 +88,7 @@ func (s stoppedDir) retention(ctx context.Context, o operationRun) error {
 	if err != nil || o.Verb == ShowRetention || plan.Removal == nil {
 		return o.reportRetention(plan, err)
 	}
-	return s.withEngine(ctx, func(n *engine.Node) error {
+	return s.withEngine(ctx, func(n *engine.Engine) error {
 		options := retention.OptionsFor(*plan.Wanted())
 		options.Logger = s.options.Logger
 		return o.reportRetention(retention.New(n, options).ApplyLimits(ctx, o.actor()))

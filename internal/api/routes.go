@@ -107,7 +107,7 @@ func socketHandler(b *backend) http.Handler {
 }
 
 // Routes returns Spoor's own routes for the HTTP port. Each shows and does only what the user's permissions allow.
-func Routes(n *engine.Node, services Services) (all []httpport.Route) {
+func Routes(n *engine.Engine, services Services) (all []httpport.Route) {
 	for _, r := range sharedRoutes(&backend{engine: n, services: services, onHTTPPort: true}) {
 		all = append(all, httpport.Route{
 			Method: r.method, Path: r.path, Role: r.role, Handler: withLogin(r.handler),

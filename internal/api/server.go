@@ -33,7 +33,7 @@ type Server struct {
 }
 
 // Serve starts a server. If no socket can be created, it logs the error, and the broker runs without one.
-func Serve(n *engine.Node, dataDir string, services Services, logger *slog.Logger) *Server {
+func Serve(n *engine.Engine, dataDir string, services Services, logger *slog.Logger) *Server {
 	ctx, interrupt := context.WithCancelCause(context.Background())
 	s := &Server{cancelRequests: interrupt, remove: func() error { return nil }}
 	handler := socketHandler(&backend{engine: n, services: services})
@@ -93,5 +93,5 @@ type Services struct {
 	Keeper  *retention.Keeper
 	// Replays is nil on a follower, and Cluster is nil on a single broker.
 	Replays *republish.Runner
-	Cluster *cluster.Spell
+	Cluster *cluster.Cluster
 }

@@ -19,7 +19,7 @@ import (
 type authorizedSource struct {
 	// local is not embedded, so that a new method of Source does not compile until it checks permissions here.
 	local  *localSource
-	engine *engine.Node
+	engine *engine.Engine
 	login  login
 	audit  auditLog
 	// progress receives notes for the user.

@@ -19,7 +19,7 @@ type localSource struct {
 	open   func(context.Context) (*replay.History, error)
 	head   func(context.Context) (attest.Head, error)
 	verify func(context.Context, []attest.Head) (*recovery.Verification, error)
-	change func(context.Context, func(*engine.Node) error) error
+	change func(context.Context, func(*engine.Engine) error) error
 	// audit, if set, logs the queries that read payloads.
 	audit *auditLog
 }
@@ -80,7 +80,7 @@ func engineSource(b *backend, progress func(replay.Progress)) *localSource {
 				return recovery.VerifyRunning(ctx, n.Log(), view, taskProgress("verifying", progress), heads...)
 			})
 		},
-		change: func(_ context.Context, work func(*engine.Node) error) error { return work(n) },
+		change: func(_ context.Context, work func(*engine.Engine) error) error { return work(n) },
 	}
 }
 
@@ -216,11 +216,11 @@ func (l *localSource) Verify(ctx context.Context, heads ...attest.Head) (*recove
 
 func (l *localSource) Apply(ctx context.Context, c Change) error {
 	if c.Type == SetTags {
-		return l.change(ctx, func(n *engine.Node) error { return c.setTags(ctx, n) })
+		return l.change(ctx, func(n *engine.Engine) error { return c.setTags(ctx, n) })
 	}
 	step, err := c.step()
 	if err != nil {
 		return err
 	}
-	return l.change(ctx, func(n *engine.Node) error { return n.Do(ctx, step) })
+	return l.change(ctx, func(n *engine.Engine) error { return n.Do(ctx, step) })
 }

@@ -32,7 +32,7 @@ func (s stoppedDir) isNew() bool {
 }
 
 // withEngine runs an engine without ports while f runs. It creates a missing directory.
-func (s stoppedDir) withEngine(ctx context.Context, f func(*engine.Node) error) error {
+func (s stoppedDir) withEngine(ctx context.Context, f func(*engine.Engine) error) error {
 	n, err := engine.Open(ctx, engine.Config{
 		DataDir: s.dataDir, Version: s.options.Version, Logger: s.options.Logger, Progress: taskProgress("recovering", s.options.Progress),
 		NoGuest: s.options.noGuest,
@@ -45,7 +45,7 @@ func (s stoppedDir) withEngine(ctx context.Context, f func(*engine.Node) error) 
 
 // withScratchEngine is withEngine in a temporary directory. A change to a new directory is tried there first, so that
 // a failed change leaves no directory behind.
-func (s stoppedDir) withScratchEngine(ctx context.Context, f func(*engine.Node) error) (err error) {
+func (s stoppedDir) withScratchEngine(ctx context.Context, f func(*engine.Engine) error) (err error) {
 	if s.dataDir, err = os.MkdirTemp("", "spoor-scratch-"); err != nil {
 		return err
 	}
@@ -54,7 +54,7 @@ func (s stoppedDir) withScratchEngine(ctx context.Context, f func(*engine.Node) 
 }
 
 // change runs f on an engine that it starts for the purpose.
-func (s stoppedDir) change(ctx context.Context, f func(*engine.Node) error) error {
+func (s stoppedDir) change(ctx context.Context, f func(*engine.Engine) error) error {
 	if s.isNew() {
 		if err := s.withScratchEngine(ctx, f); err != nil {
 			return err

@@ -46,7 +46,7 @@ func sample[T any](cases []T, n int) (some []T) {
 type rig struct {
 	t      *testing.T
 	dir    string
-	node   *engine.Node
+	node   *engine.Engine
 	keeper *retention.Keeper
 	url    string
 	client *amqp.Connection

@@ -68,7 +68,7 @@ type Follower struct {
 }
 
 // Follow starts a Follower. Close it before its node.
-func Follow(n *engine.Node, config Config) *Follower {
+func Follow(n *engine.Engine, config Config) *Follower {
 	ctx, stop := context.WithCancel(context.Background())
 	f, r := &Follower{stop, make(chan struct{})}, New(n, config)
 	go func() {

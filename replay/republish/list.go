@@ -16,13 +16,13 @@ var errLeaseRevoked = errors.New("the lease on the log has been revoked")
 // A lister logs a job's list. Until the state refers to the messages, only a lease keeps retention from removing them. The lease
 // is taken before the plan is made. If it is revoked, each message is checked again under a new lease.
 type lister struct {
-	node  *engine.Node
+	node  *engine.Engine
 	lease *wal.Lease
 	// kept is set once a lease has been revoked.
 	kept *keptPayloads
 }
 
-func newLister(ctx context.Context, n *engine.Node) (*lister, error) {
+func newLister(ctx context.Context, n *engine.Engine) (*lister, error) {
 	lease, err := n.Log().Lease(ctx)
 	return &lister{node: n, lease: lease}, err
 }

@@ -42,7 +42,7 @@ type Config struct {
 
 // Runner runs a broker's replays, each in a goroutine. It is safe for concurrent use.
 type Runner struct {
-	node    *engine.Node
+	node    *engine.Engine
 	lookups *lookup.Index
 	logger  *slog.Logger
 	logins  logins
@@ -58,7 +58,7 @@ type Runner struct {
 }
 
 // New returns a runner that resumes no earlier replays.
-func New(n *engine.Node, config Config) *Runner {
+func New(n *engine.Engine, config Config) *Runner {
 	return &Runner{
 		node: n, lookups: config.Lookups, logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
 		logins: loginsIn(config.DataDir), fetch: config.FetchLogin, startLock: semaphore.NewWeighted(1), workers: map[record.Number]*worker{},
@@ -66,7 +66,7 @@ func New(n *engine.Node, config Config) *Runner {
 }
 
 // Start returns a runner that has resumed the replays which the last run did not finish.
-func Start(ctx context.Context, n *engine.Node, config Config) (*Runner, error) {
+func Start(ctx context.Context, n *engine.Engine, config Config) (*Runner, error) {
 	r := New(n, config)
 	jobs, err := r.unfinished(ctx)
 	if err == nil {

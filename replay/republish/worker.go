@@ -56,7 +56,7 @@ type retryableError struct {
 
 // A worker runs one job.
 type worker struct {
-	node    *engine.Node
+	node    *engine.Engine
 	logins  logins
 	fetch   Fetch
 	number  record.Number
@@ -186,7 +186,7 @@ func (w *worker) sendWithRetries(ctx context.Context, c sender, batch []outgoing
 
 // localSender sends copies within this broker.
 type localSender struct {
-	node   *engine.Node
+	node   *engine.Engine
 	number record.Number
 }
 

@@ -195,7 +195,7 @@ func useEachMethod(c *client, ch *amqp.Channel) {
 }
 
 // deleteInSlices leaves the broker with the shortest of steps.
-func deleteInSlices(c *client, ch *amqp.Channel, n *engine.Node) {
+func deleteInSlices(c *client, ch *amqp.Channel, n *engine.Engine) {
 	c.declare(ch, "sliced")
 	c.must(ch.QueueBind("sliced", "key", "shop", false, nil))
 	c.must(ch.QueueBind("sliced", "other", "shop", false, nil))

@@ -20,7 +20,7 @@ import (
 
 // A rig is a new broker that counts its records.
 type rig struct {
-	*engine.Node
+	*engine.Engine
 	t       testing.TB
 	records atomic.Int64
 }
@@ -28,7 +28,7 @@ type rig struct {
 func newRig(t testing.TB) *rig {
 	r := &rig{t: t}
 	var err error
-	r.Node, err = engine.Open(t.Context(), engine.Config{DataDir: t.TempDir(), Manual: true, OnRecord: func(record.Record) { r.records.Add(1) }})
+	r.Engine, err = engine.Open(t.Context(), engine.Config{DataDir: t.TempDir(), Manual: true, OnRecord: func(record.Record) { r.records.Add(1) }})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, r.Close()) })
 	return r

@@ -24,9 +24,9 @@ const ClientTimeout = time.Minute
 
 // Server is the handler of all paths under /api/.
 type Server struct {
-	engine *engine.Node
+	engine *engine.Engine
 	// cluster is nil on a single broker.
-	cluster   *cluster.Spell
+	cluster   *cluster.Cluster
 	routes    []Route
 	origins   *http.CrossOriginProtection
 	expensive userCounter
@@ -40,7 +40,7 @@ type Server struct {
 }
 
 // New returns a server that tries the routes in order. The cluster is nil on a single broker.
-func New(n *engine.Node, c *cluster.Spell, routes []Route) *Server {
+func New(n *engine.Engine, c *cluster.Cluster, routes []Route) *Server {
 	for i := range routes {
 		routes[i].segments = splitPath(routes[i].Path)
 	}

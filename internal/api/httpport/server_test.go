@@ -23,7 +23,7 @@ import (
 
 const loopback = "127.0.0.1:1234"
 
-func newAPI(t *testing.T) (*rabbitmq.API, *engine.Node) {
+func newAPI(t *testing.T) (*rabbitmq.API, *engine.Engine) {
 	t.Helper()
 	n, err := engine.Open(t.Context(), engine.Config{DataDir: t.TempDir()})
 	require.NoError(t, err)
@@ -84,7 +84,9 @@ func TestAQueryEndsWhenItsClientDisconnects(t *testing.T) {
 	request := httptest.NewRequest(http.MethodGet, "http://localhost/api/history/events/follow?where=false", nil)
 	request.SetBasicAuth("guest", "guest")
 	require.NoError(t, request.Write(client))
-	inProgress := func(n int) func() bool { return func() bool { return httpport.AddExpensive(a.Server, "guest", 0) == n } }
+	inProgress := func(n int) func() bool {
+		return func() bool { return httpport.AddExpensive(a.Server, "guest", 0) == n }
+	}
 	require.Eventually(t, inProgress(1), time.Minute, 10*time.Millisecond)
 	require.NoError(t, client.Close())
 	assert.Eventually(t, inProgress(0), time.Minute, 10*time.Millisecond)

@@ -15,6 +15,7 @@ import (
 	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/internal/server/listener"
 	"github.com/spoormq/spoor/replay"
 )
 
@@ -42,7 +43,7 @@ type Listener struct {
 type API struct {
 	*httpport.Server
 	Options
-	engine   *engine.Node
+	engine   *engine.Engine
 	services api.Services
 	nodeName string
 	rates    rates
@@ -51,9 +52,9 @@ type API struct {
 }
 
 // New returns the API of a running engine.
-func New(n *engine.Node, services api.Services, options Options) *API {
+func New(n *engine.Engine, services api.Services, options Options) *API {
 	options.MaxMessageSize = cmp.Or(options.MaxMessageSize, engine.DefaultMaxMessageSize)
-	options.MaxConnections = cmp.Or(options.MaxConnections, engine.DefaultMaxConnections)
+	options.MaxConnections = cmp.Or(options.MaxConnections, listener.DefaultMaxConnections)
 	a := &API{Options: options, engine: n, services: services, nodeName: localNodeName(services.Cluster), slots: newSlots()}
 	a.Server = httpport.New(n, services.Cluster, a.routes())
 	a.rates.add(sample{at: time.Now(), churn: a.churn()})

@@ -18,8 +18,8 @@ var checkPassed = object{"status": "ok"}
 // checkServing checks only the cluster. On a single broker, the login has already shown that it runs and commits
 // steps.
 func checkServing(req *request) (any, error) {
-	if spell := req.services.Cluster; spell != nil {
-		if why := spell.Hindrance(); why != "" {
+	if c := req.services.Cluster; c != nil {
+		if why := c.Hindrance(); why != "" {
 			return nil, failedCheck(why, object{})
 		}
 	}
@@ -131,8 +131,8 @@ func (req *request) queuesAtRisk(atRisk func(broker.QueueInfo) bool) (seen []obj
 func checkClusterSize(req *request) (any, error) {
 	members := req.members()
 	target := len(members)
-	if spell := req.services.Cluster; spell != nil {
-		target = max(target, len(spell.Report().Peers))
+	if c := req.services.Cluster; c != nil {
+		target = max(target, len(c.Report().Peers))
 	}
 	if online := len(slices.DeleteFunc(members, func(m member) bool { return !m.inService() })); online < target {
 		return nil, failedCheck(fmt.Sprintf("%d of %d nodes are online", online, target), object{"online": online, "target": target})

@@ -14,9 +14,9 @@ import (
 // nodeName takes a single broker's host name, or a cluster member's address, since several members may share a host.
 func nodeName(host string) string { return "spoor@" + host }
 
-func localNodeName(spell *cluster.Spell) string {
-	if spell != nil {
-		return nodeName(spell.Address())
+func localNodeName(c *cluster.Cluster) string {
+	if c != nil {
+		return nodeName(c.Address())
 	}
 	host, _ := os.Hostname()
 	return nodeName(cmp.Or(host, "localhost"))
@@ -24,16 +24,16 @@ func localNodeName(spell *cluster.Spell) string {
 
 // requestedNode returns the name of the node that the client sent its request to.
 func (req *request) requestedNode() string {
-	if spell := req.services.Cluster; spell != nil {
-		return nodeName(spell.Asked(req.Request.Request))
+	if c := req.services.Cluster; c != nil {
+		return nodeName(c.Asked(req.Request.Request))
 	}
 	return req.nodeName
 }
 
 // nodeOf returns the name of the node that a client has connected to.
 func (a *API) nodeOf(client *broker.ConnectionInfo) string {
-	if spell := a.services.Cluster; spell != nil {
-		return nodeName(spell.NodeOf(client.Address, client.Local))
+	if c := a.services.Cluster; c != nil {
+		return nodeName(c.NodeOf(client.Address, client.Local))
 	}
 	return a.nodeName
 }
@@ -43,14 +43,14 @@ type replicas struct{ members, online []string }
 
 // replicas runs on the leader, and contacts no other node.
 func (a *API) replicas() (r replicas) {
-	spell := a.services.Cluster
-	if spell == nil {
+	c := a.services.Cluster
+	if c == nil {
 		return replicas{[]string{a.nodeName}, []string{a.nodeName}}
 	}
-	lags := spell.Lags()
-	for _, m := range spell.Report().Members {
+	lags := c.Lags()
+	for _, m := range c.Report().Members {
 		r.members = append(r.members, nodeName(m.Address))
-		if _, connected := lags[m.Address]; connected || m.Address == spell.Address() {
+		if _, connected := lags[m.Address]; connected || m.Address == c.Address() {
 			r.online = append(r.online, nodeName(m.Address))
 		}
 	}

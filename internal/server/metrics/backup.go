@@ -8,7 +8,7 @@ import (
 	"github.com/spoormq/spoor/recovery/backup"
 )
 
-func (m *Metrics) watchBackups(n *engine.Node) {
+func (m *Metrics) watchBackups(n *engine.Engine) {
 	log := n.Log()
 	m.gauge("spoor_backup_lag_records", "Records since the end of the latest backup.", func() float64 {
 		// The count is right even if the oldest record cannot be read.

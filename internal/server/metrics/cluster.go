@@ -3,7 +3,7 @@ package metrics
 import "github.com/spoormq/spoor/internal/cluster"
 
 // writeCluster contacts no other node, so that a node that hangs cannot delay a scrape.
-func writeCluster(out samples, c *cluster.Spell) {
+func writeCluster(out samples, c *cluster.Cluster) {
 	r := c.Report()
 	out.gauge("spoor_cluster_info", "1, with the node's address and the id of its cluster.", 1, "address", c.Address(), "cluster_id", r.Log)
 	for _, role := range []cluster.Role{cluster.Leader, cluster.Follower, cluster.Learner} {

@@ -95,11 +95,11 @@ func (m *Metrics) count(r record.Record) {
 
 // Sources are what the gauges are read from at each scrape.
 type Sources struct {
-	Node    *engine.Node
+	Node    *engine.Engine
 	Keeper  *retention.Keeper
 	Lookups *lookup.Index
 	// Cluster is nil on a single node.
-	Cluster *cluster.Spell
+	Cluster *cluster.Cluster
 	// Identity returns the same names and version as the management API.
 	Identity       func() (node, cluster, rabbitVersion string)
 	Version        string

@@ -6,7 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
-	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/internal/server/listener"
 	"github.com/spoormq/spoor/replay"
 )
 
@@ -59,7 +59,7 @@ func (m *Metrics) watchRabbitMQCounters(from *Sources) {
 	m.counter("rabbitmq_connections_opened_total", "Connections opened.", nil, m.events[replay.ConnectionOpen])
 	m.counter("rabbitmq_connections_closed_total", "Connections closed.", nil, m.events[replay.ConnectionClose])
 	m.gauge("rabbitmq_process_max_tcp_sockets", "The most AMQP connections that may be open.",
-		func() float64 { return float64(cmp.Or(from.MaxConnections, engine.DefaultMaxConnections)) })
+		func() float64 { return float64(cmp.Or(from.MaxConnections, listener.DefaultMaxConnections)) })
 }
 
 // watchRabbitMQNode registers the series that every node has.

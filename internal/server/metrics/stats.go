@@ -23,7 +23,7 @@ type brokerStats struct {
 }
 
 // readBrokerStats does not wait for a commit, since metrics are needed most when the disk is slow.
-func readBrokerStats(n *engine.Node) (c *brokerStats, err error) {
+func readBrokerStats(n *engine.Engine) (c *brokerStats, err error) {
 	c = &brokerStats{oldestUnacked: map[record.Number]time.Duration{}}
 	clock, err := n.Clock(context.Background())
 	if err != nil {

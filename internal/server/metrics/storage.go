@@ -13,7 +13,7 @@ import (
 )
 
 // watchStorage registers the metrics of the log, the index and the disk.
-func (m *Metrics) watchStorage(n *engine.Node, k *retention.Keeper, lookups *lookup.Index) {
+func (m *Metrics) watchStorage(n *engine.Engine, k *retention.Keeper, lookups *lookup.Index) {
 	m.gauge("spoor_log_records", "Number of the last committed record.",
 		func() float64 { return float64(n.Log().End().Record) })
 	m.gauge("spoor_checkpoint_lag_records", "Records since the latest checkpoint began.", func() (behind float64) {
@@ -50,7 +50,7 @@ func (m *Metrics) watchStorage(n *engine.Node, k *retention.Keeper, lookups *loo
 }
 
 // watchLeaderState registers the metrics of legal holds, blocked publishers and replays.
-func (m *Metrics) watchLeaderState(n *engine.Node, k *retention.Keeper) {
+func (m *Metrics) watchLeaderState(n *engine.Engine, k *retention.Keeper) {
 	m.gauge("spoor_holds", "Legal holds in force.",
 		func() float64 { return float64(len(k.Holds())) })
 	m.gauge("spoor_publishers_blocked", "1 while publishers wait for disk space or memory.",
@@ -66,7 +66,7 @@ func (m *Metrics) watchLeaderState(n *engine.Node, k *retention.Keeper) {
 }
 
 // historyAge is NaN if the oldest record cannot be read.
-func historyAge(n *engine.Node) float64 {
+func historyAge(n *engine.Engine) float64 {
 	log := n.Log()
 	clock, errClock := n.Clock(context.Background())
 	oldest, err := log.Record(min(log.Kept().Base+1, log.End().Record))
@@ -76,7 +76,7 @@ func historyAge(n *engine.Node) float64 {
 	return clock.Age(record.Time(oldest.Time)).Seconds()
 }
 
-func replays(n *engine.Node) (running []broker.Replay) {
+func replays(n *engine.Engine) (running []broker.Replay) {
 	n.Peek(func(b *broker.Broker, _ *index.State) { running = b.Replays() })
 	return running
 }
