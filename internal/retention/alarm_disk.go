@@ -81,17 +81,17 @@ func diskFreeLimit(disk datadir.Disk, maxSize int64) int64 {
 
 // watchWrites checks the alarms after each commit, and at least every roundEvery. A failed check does not delay the next, since the
 // disk keeps filling.
-func (k *Keeper) watchWrites(ctx context.Context) {
+func (m *Keeper) watchWrites(ctx context.Context) {
 	var loggedAt time.Time
 	for ctx.Err() == nil {
-		next := k.log.End().Record + 1
-		if err := k.checkAlarms(); err != nil && time.Since(loggedAt) >= retryAfter {
+		next := m.log.End().Record + 1
+		if err := m.checkAlarms(); err != nil && time.Since(loggedAt) >= retryAfter {
 			loggedAt = time.Now()
-			k.logger.Error("cannot check the disk's space", "error", err)
+			m.logger.Error("cannot check the disk's space", "error", err)
 		}
 		_ = notify.Sleep(ctx, watchEvery)
 		waiting, cancel := context.WithTimeout(ctx, roundEvery)
-		err := k.log.Wait(waiting, next)
+		err := m.log.Wait(waiting, next)
 		if cancel(); err != nil && !errors.Is(err, context.DeadlineExceeded) {
 			return
 		}
@@ -99,39 +99,39 @@ func (k *Keeper) watchWrites(ctx context.Context) {
 }
 
 // checkAlarms blocks and unblocks publishers.
-func (k *Keeper) checkAlarms() error {
-	k.checkMemory()
-	return errors.Join(k.checkSize(false), k.checkPinned(), k.checkDisk())
+func (m *Keeper) checkAlarms() error {
+	m.checkMemory()
+	return errors.Join(m.checkSize(false), m.checkPinned(), m.checkDisk())
 }
 
 // measure measures the data directory now.
-func (k *Keeper) measure() error { return k.checkSize(true) }
+func (m *Keeper) measure() error { return m.checkSize(true) }
 
-func (k *Keeper) checkSize(force bool) error {
-	g := &k.monitor
+func (m *Keeper) checkSize(force bool) error {
+	g := &m.monitor
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	written, age := k.storage.Written(), time.Since(g.measuredAt)
+	written, age := m.storage.Written(), time.Since(g.measuredAt)
 	if grown := written-g.written > g.last.limit/64; force || grown || age > measureEvery || g.blocked[causeSize] && age > measureBlockedEvery {
-		used, err := k.dir.Used()
+		used, err := m.dir.Used()
 		if err != nil {
 			return err
 		}
 		if g.measured, g.written, g.measuredAt = used, written, time.Now(); grown {
-			notify.Signal(k.grown)
+			notify.Signal(m.grown)
 		}
 	}
-	disk, err := k.dir.Disk()
+	disk, err := m.dir.Disk()
 	if err != nil {
 		return err
 	}
-	r := diskUsage{Disk: disk, used: g.measured + written - g.written, pinned: k.log.PinnedBytes()}
-	l := k.limitsInForce()
+	r := diskUsage{Disk: disk, used: g.measured + written - g.written, pinned: m.log.PinnedBytes()}
+	l := m.limitsInForce()
 	r.limit = r.limitFor(l.MaxSize)
 	g.last = r
 	// A MaxSize that is no longer configured, and stays in force only until the default is confirmed, blocks no publisher.
-	limit, blocks := cmp.Or(l.MaxSize, r.limit), l.MaxSize > 0 && k.options.MaxSize > 0 || l.Strict
-	k.setAlarm(causeSize, blocks && r.used > limit/100*blockAt, !blocks || r.used < limit/100*(blockAt-3), func() string {
+	limit, blocks := cmp.Or(l.MaxSize, r.limit), l.MaxSize > 0 && m.options.MaxSize > 0 || l.Strict
+	m.setAlarm(causeSize, blocks && r.used > limit/100*blockAt, !blocks || r.used < limit/100*(blockAt-3), func() string {
 		return fmt.Sprintf("the data directory is near its size limit of %s", humanize.IBytes(uint64(limit)))
 	})
 	return nil
@@ -149,52 +149,52 @@ func (r diskUsage) limitFor(maxSize int64) int64 {
 }
 
 // checkDisk also gives up part of the reserve file while the disk is full, and restores it before publishers are unblocked.
-func (k *Keeper) checkDisk() error {
-	k.monitor.mu.Lock()
-	defer k.monitor.mu.Unlock()
-	disk, err := k.dir.Disk()
+func (m *Keeper) checkDisk() error {
+	m.monitor.mu.Lock()
+	defer m.monitor.mu.Unlock()
+	disk, err := m.dir.Disk()
 	if err != nil {
 		return err
 	}
-	maxSize := k.limitsInForce().MaxSize
-	low, reserve, reserved := diskFreeLimit(disk, maxSize), reserveSize(disk, maxSize), k.dir.Reserved()
+	maxSize := m.limitsInForce().MaxSize
+	low, reserve, reserved := diskFreeLimit(disk, maxSize), reserveSize(disk, maxSize), m.dir.Reserved()
 	spare := disk.Free - (reserve - reserved)
-	k.setAlarm(causeDisk, spare < low, spare > low+low/8, func() string {
+	m.setAlarm(causeDisk, spare < low, spare > low+low/8, func() string {
 		return fmt.Sprintf("low on disk space: %s free", humanize.IBytes(uint64(disk.Free)))
 	})
 	switch {
 	case spare >= low && reserved != reserve:
-		return k.dir.Reserve(reserve)
+		return m.dir.Reserve(reserve)
 	case disk.Free < reserve/4 && reserved > reserve/2:
-		return k.dir.Reserve(max(reserved-reserve/4, reserve/2))
+		return m.dir.Reserve(max(reserved-reserve/4, reserve/2))
 	}
 	return nil
 }
 
 // setAlarm raises an alarm if begin is set, and clears it if end is set. With neither it stays as it is. The caller has locked the
 // monitor.
-func (k *Keeper) setAlarm(cause string, begin, end bool, reason func() string) {
-	g := &k.monitor
+func (m *Keeper) setAlarm(cause string, begin, end bool, reason func() string) {
+	g := &m.monitor
 	if g.blocked == nil {
 		g.blocked = map[string]bool{}
 	}
 	switch {
 	case begin && !g.blocked[cause]:
 		g.blocked[cause] = true
-		if k.node.Follows() {
-			k.logger.Warn("this follower is low on disk space or memory, which blocks no publisher; free some before it runs out and stops", "why", reason())
+		if m.node.Follows() {
+			m.logger.Warn("this follower is low on disk space or memory, which blocks no publisher; free some before it runs out and stops", "why", reason())
 		} else {
-			k.logger.Warn("blocking publishers", "why", reason())
+			m.logger.Warn("blocking publishers", "why", reason())
 		}
-		k.node.Block(cause, reason())
+		m.node.Block(cause, reason())
 	case end && g.blocked[cause]:
 		g.blocked[cause] = false
-		if k.node.Follows() {
-			k.logger.Info("this follower's alarm has cleared", "for", cause)
+		if m.node.Follows() {
+			m.logger.Info("this follower's alarm has cleared", "for", cause)
 		} else {
-			k.logger.Info("no longer blocking publishers", "for", cause)
+			m.logger.Info("no longer blocking publishers", "for", cause)
 		}
-		k.node.Unblock(cause)
+		m.node.Unblock(cause)
 	}
 }
 
@@ -206,9 +206,9 @@ func (g *monitor) diskAlarm() bool {
 }
 
 // checkFreeSpace fails if background work must leave the remaining disk space to the broker.
-func (k *Keeper) checkFreeSpace() error {
-	disk, err := k.dir.Disk()
-	if err == nil && disk.Free < reserveSize(disk, k.limitsInForce().MaxSize)/8 {
+func (m *Keeper) checkFreeSpace() error {
+	disk, err := m.dir.Disk()
+	if err == nil && disk.Free < reserveSize(disk, m.limitsInForce().MaxSize)/8 {
 		err = fmt.Errorf("the disk has only %s free, too little to rewrite a file of the log", humanize.IBytes(uint64(disk.Free)))
 	}
 	return err
@@ -223,22 +223,22 @@ type Stats struct {
 }
 
 // Stats returns the results of the last check of the disk.
-func (k *Keeper) Stats() Stats {
-	r := k.monitor.read()
-	return Stats{Used: r.used + r.pinned, Limit: r.limit, Free: r.Free, Total: r.Total, Unarchived: k.log.Unarchived()}
+func (m *Keeper) Stats() Stats {
+	r := m.monitor.read()
+	return Stats{Used: r.used + r.pinned, Limit: r.limit, Free: r.Free, Total: r.Total, Unarchived: m.log.Unarchived()}
 }
 
 // Stuck returns why publishers may stay blocked indefinitely, or "": a disk alarm is on, and retention is failing. A disk that is
 // too full for retention to work does not count, since consumers can still free space.
-func (k *Keeper) Stuck() string {
-	failure := k.failure.Load()
-	if failure == nil || *failure == nil || k.node.Follows() || !k.monitor.diskAlarm() || k.checkFreeSpace() != nil {
+func (m *Keeper) Stuck() string {
+	failure := m.failure.Load()
+	if failure == nil || *failure == nil || m.node.Follows() || !m.monitor.diskAlarm() || m.checkFreeSpace() != nil {
 		return ""
 	}
-	return fmt.Sprintf("publishers are blocked, and retention is failing: %s; the broker's log has the error", k.node.Blocked())
+	return fmt.Sprintf("publishers are blocked, and retention is failing: %s; the broker's log has the error", m.node.Blocked())
 }
 
 // DiskFreeLimit returns the free space below which publishers are blocked.
-func (k *Keeper) DiskMark() int64 {
-	return diskFreeLimit(k.monitor.read().Disk, k.limitsInForce().MaxSize)
+func (m *Keeper) DiskMark() int64 {
+	return diskFreeLimit(m.monitor.read().Disk, m.limitsInForce().MaxSize)
 }

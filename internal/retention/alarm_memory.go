@@ -58,10 +58,10 @@ func memoryInUse() int64 {
 }
 
 // MemoryWatermark returns the use of memory above which publishers are blocked, or 0 if there is no limit.
-func (k *Keeper) MemoryMark() int64 { return k.memoryLimit / 100 * memoryHigh }
+func (m *Keeper) MemoryMark() int64 { return m.memoryLimit / 100 * memoryHigh }
 
-func (k *Keeper) checkMemory() {
-	g, limit := &k.monitor, k.memoryLimit
+func (m *Keeper) checkMemory() {
+	g, limit := &m.monitor, m.memoryLimit
 	if limit == 0 {
 		return
 	}
@@ -74,15 +74,15 @@ func (k *Keeper) checkMemory() {
 		used, w.collectedAt = memoryInUse(), time.Now()
 	}
 	short := w.shouldBlock(time.Now(), used, limit)
-	k.setAlarm(causeMemory, short, !short, func() string {
+	m.setAlarm(causeMemory, short, !short, func() string {
 		return fmt.Sprintf("low on memory: %s of %s in use", humanize.IBytes(uint64(used)), humanize.IBytes(uint64(limit)))
 	})
 }
 
 // Alarms reports which of this node's alarms are on.
-func (k *Keeper) Alarms() (disk, memory bool) {
-	disk = k.monitor.diskAlarm()
-	k.monitor.mu.Lock()
-	defer k.monitor.mu.Unlock()
-	return disk, k.monitor.blocked[causeMemory]
+func (m *Keeper) Alarms() (disk, memory bool) {
+	disk = m.monitor.diskAlarm()
+	m.monitor.mu.Lock()
+	defer m.monitor.mu.Unlock()
+	return disk, m.monitor.blocked[causeMemory]
 }

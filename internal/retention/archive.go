@@ -16,26 +16,26 @@ const (
 	restStep = 20 * time.Millisecond
 )
 
-func (k *Keeper) archivePaced(ctx context.Context) error {
-	return k.archive(ctx, &pacer{written: k.storage.Written})
+func (m *Keeper) archivePaced(ctx context.Context) error {
+	return m.archive(ctx, &pacer{written: m.storage.Written})
 }
 
 // archive merges segments until fewer than ArchiveAfter are left. Without a pacer it does not pause.
-func (k *Keeper) archive(ctx context.Context, p *pacer) error {
-	for !k.options.NoArchive && k.log.Unarchived() >= k.options.ArchiveAfter && ctx.Err() == nil {
-		if r := k.monitor.read(); r.Free < diskFreeLimit(r.Disk, k.limitsInForce().MaxSize)+r.fileSize() {
+func (m *Keeper) archive(ctx context.Context, p *pacer) error {
+	for !m.options.NoArchive && m.log.Unarchived() >= m.options.ArchiveAfter && ctx.Err() == nil {
+		if r := m.monitor.read(); r.Free < diskFreeLimit(r.Disk, m.limitsInForce().MaxSize)+r.fileSize() {
 			return nil
 		}
-		err := k.changeFiles(ctx, func(u *wal.Upkeep) error {
+		err := m.changeFiles(ctx, func(u *wal.Upkeep) error {
 			if p != nil {
 				p.begin()
 				u.Pause = func() error {
 					// A job that is waiting for the files is urgent, so the pause is postponed.
 					p.rest(ctx, u.Awaited)
-					if u.Awaited() && k.overSize() {
+					if u.Awaited() && m.overSize() {
 						return errYielded
 					}
-					return k.checkFreeSpace()
+					return m.checkFreeSpace()
 				}
 			}
 			_, err := u.Archive(ctx)

@@ -45,67 +45,67 @@ type Repairs struct {
 
 // keepRepairing repairs the damage that any read finds, and saves the scrubber's progress.
 // It begins with a check of the files that the previous manager knew to be damaged.
-func (k *Keeper) keepRepairing(ctx context.Context, damaged []string) {
+func (m *Keeper) keepRepairing(ctx context.Context, damaged []string) {
 	var saved string
-	defer func() { k.saveScrubProgress(saved, slices.Concat(damaged, k.DamagedFiles())) }()
+	defer func() { m.saveScrubProgress(saved, slices.Concat(damaged, m.DamagedFiles())) }()
 	for _, name := range damaged {
-		_ = k.scrubFile(ctx, name, nil) // the next pass reports a failure
+		_ = m.scrubFile(ctx, name, nil) // the next pass reports a failure
 	}
 	var lastSave, nextTry time.Time
 	var payloads *roaring64.Bitmap
 	for pause, findings := minRepairPause, uint64(0); ctx.Err() == nil; _ = notify.Sleep(ctx, roundEvery) {
-		k.scrubSuspects(ctx)
-		newDamage := k.log.Damaged() != payloads || k.scrubber.findings.Load() != findings
-		payloads, findings = k.log.Damaged(), k.scrubber.findings.Load()
+		m.scrubSuspects(ctx)
+		newDamage := m.log.Damaged() != payloads || m.scrubber.findings.Load() != findings
+		payloads, findings = m.log.Damaged(), m.scrubber.findings.Load()
 		if newDamage || time.Since(lastSave) >= saveScrubEvery {
-			damaged = k.DamagedFiles()
-			saved, lastSave = k.saveScrubProgress(saved, damaged), time.Now()
+			damaged = m.DamagedFiles()
+			saved, lastSave = m.saveScrubProgress(saved, damaged), time.Now()
 		}
 		if newDamage {
 			pause, nextTry = minRepairPause, time.Time{}
 		}
-		if len(damaged) == 0 || k.options.Peers == nil || time.Now().Before(nextTry) {
+		if len(damaged) == 0 || m.options.Peers == nil || time.Now().Before(nextTry) {
 			continue
 		}
-		r := k.Repair(ctx)
+		r := m.Repair(ctx)
 		if damaged = r.Left; len(damaged) > 0 && ctx.Err() == nil {
-			k.logger.Warn("cannot repair the log from another node; will try again", "files", r.Left, "why", r.Why, "in", pause)
+			m.logger.Warn("cannot repair the log from another node; will try again", "files", r.Left, "why", r.Why, "in", pause)
 		}
 		nextTry, pause = time.Now().Add(pause), min(2*pause, maxRepairPause)
 	}
 }
 
 // scrubSuspects checks the files in which some read has found damage that the scrubber does not know of.
-func (k *Keeper) scrubSuspects(ctx context.Context) {
-	for _, name := range k.log.SuspectFiles() {
+func (m *Keeper) scrubSuspects(ctx context.Context) {
+	for _, name := range m.log.SuspectFiles() {
 		var known bool
-		if k.scrubber.locked(func() { known = k.scrubber.damaged[name] }); !known {
-			_ = k.scrubFile(ctx, name, nil) // it stays suspect
+		if m.scrubber.locked(func() { known = m.scrubber.damaged[name] }); !known {
+			_ = m.scrubFile(ctx, name, nil) // it stays suspect
 		}
 	}
 }
 
 // Repair repairs the damage that is known, from the given sources and then from the cluster's other nodes.
 // No client waits for it. Several may run at once.
-func (k *Keeper) Repair(ctx context.Context, sources ...Source) (r Repairs) {
-	if k.options.Peers != nil {
-		sources = append(slices.Clip(sources), k.options.Peers()...)
+func (m *Keeper) Repair(ctx context.Context, sources ...Source) (r Repairs) {
+	if m.options.Peers != nil {
+		sources = append(slices.Clip(sources), m.options.Peers()...)
 	}
 	var failures []error
 	for _, source := range sources {
-		if err := k.repairFrom(ctx, source, &r); err != nil {
+		if err := m.repairFrom(ctx, source, &r); err != nil {
 			failures = append(failures, fmt.Errorf("%s: %w", source.Name, err))
 		}
 	}
-	if r.Left = k.DamagedFiles(); len(r.Left) > 0 {
+	if r.Left = m.DamagedFiles(); len(r.Left) > 0 {
 		r.Why = cmp.Or(errors.Join(failures...), errors.New("there is no other copy of the log to repair it from")).Error()
 	}
 	return r
 }
 
 // repairFrom tries each damaged file once, and returns the first failure.
-func (k *Keeper) repairFrom(ctx context.Context, source Source, r *Repairs) (failure error) {
-	if len(k.DamagedFiles()) == 0 {
+func (m *Keeper) repairFrom(ctx context.Context, source Source, r *Repairs) (failure error) {
+	if len(m.DamagedFiles()) == 0 {
 		return nil
 	}
 	from, err := source.Open(ctx)
@@ -114,45 +114,45 @@ func (k *Keeper) repairFrom(ctx context.Context, source Source, r *Repairs) (fai
 	}
 	// List the files again each time, since archiving may carry damage over to another file.
 	for tried := map[string]bool{}; ctx.Err() == nil; {
-		untried := slices.DeleteFunc(k.DamagedFiles(), func(name string) bool { return tried[name] })
+		untried := slices.DeleteFunc(m.DamagedFiles(), func(name string) bool { return tried[name] })
 		if len(untried) == 0 {
 			return failure
 		}
 		name := untried[0]
 		tried[name] = true
-		restored, err := k.repairFile(ctx, name, from)
+		restored, err := m.repairFile(ctx, name, from)
 		switch {
 		case err != nil:
-			k.scrubber.failures.Add(1)
+			m.scrubber.failures.Add(1)
 			failure = cmp.Or(failure, err)
 			continue
 		case restored.Replaced:
-			k.scrubber.repairs.Add(1)
+			m.scrubber.repairs.Add(1)
 			r.Files = append(r.Files, name)
-			k.logger.Warn("repaired a damaged file of the log; check the disk", "file", name, "from", source.Name,
+			m.logger.Warn("repaired a damaged file of the log; check the disk", "file", name, "from", source.Name,
 				"records", restored.Records, "payloads", restored.Payloads)
 		}
 		if restored.Records > 0 {
 			// The other copy may still have had payloads that retention has removed here.
-			k.work.Lock()
-			k.retention.sweeps = sweeps{}
-			k.work.Unlock()
+			m.work.Lock()
+			m.retention.sweeps = sweeps{}
+			m.work.Unlock()
 		}
-		failure = cmp.Or(failure, k.log.RecheckDamage(ctx), k.scrubFile(ctx, name, nil))
+		failure = cmp.Or(failure, m.log.RecheckDamage(ctx), m.scrubFile(ctx, name, nil))
 	}
 	return ctx.Err()
 }
 
-func (k *Keeper) repairFile(ctx context.Context, name string, from wal.Copy) (wal.Restored, error) {
-	if of, ok := k.log.SnapshotNamed(name); ok {
-		return wal.Restored{Replaced: true}, k.repairSnapshot(ctx, of, from)
+func (m *Keeper) repairFile(ctx context.Context, name string, from wal.Copy) (wal.Restored, error) {
+	if of, ok := m.log.SnapshotNamed(name); ok {
+		return wal.Restored{Replaced: true}, m.repairSnapshot(ctx, of, from)
 	}
-	return k.storage.Repair(ctx, name, from, wal.RepairRules{Vouches: record.Vouches, Relics: k.neededRelics, Useful: reference.GivesName, Pause: k.checkFreeSpace})
+	return m.storage.Repair(ctx, name, from, wal.RepairRules{Vouches: record.Vouches, Relics: m.neededRelics, Useful: reference.GivesName, Pause: m.checkFreeSpace})
 }
 
 // neededRelics returns the records from first to last that the base snapshot refers to.
-func (k *Keeper) neededRelics(first, last uint64) (*roaring64.Bitmap, error) {
-	base, err := recovery.OpenSnapshot(k.log, k.log.SnapshotAt(k.log.Kept().Base))
+func (m *Keeper) neededRelics(first, last uint64) (*roaring64.Bitmap, error) {
+	base, err := recovery.OpenSnapshot(m.log, m.log.SnapshotAt(m.log.Kept().Base))
 	if err != nil {
 		return nil, err
 	}
@@ -166,47 +166,47 @@ func (k *Keeper) neededRelics(first, last uint64) (*roaring64.Bitmap, error) {
 }
 
 // repairSnapshot needs a byte-identical copy. It fetches the copy before it locks out the manager's other work.
-func (k *Keeper) repairSnapshot(ctx context.Context, of uint64, from wal.Copy) error {
+func (m *Keeper) repairSnapshot(ctx context.Context, of uint64, from wal.Copy) error {
 	errNoCopy := fmt.Errorf("%w of the snapshot of record %d", wal.ErrNoSoundCopy, of)
-	if !slices.Contains(from.Names, k.log.SnapshotName(of)) {
+	if !slices.Contains(from.Names, m.log.SnapshotName(of)) {
 		return errNoCopy
 	}
-	logged, err := k.snapshotRecord(ctx, of)
+	logged, err := m.snapshotRecord(ctx, of)
 	if err != nil {
 		return err
 	}
-	spool, err := k.storage.Spool()
+	spool, err := m.storage.Spool()
 	if err != nil {
 		return err
 	}
 	defer spool.Close()
-	file := &hashingWriter{check: k.checkFreeSpace, hash: sha256.New()}
-	if err := from.WriteFile(io.MultiWriter(file, spool), k.log.SnapshotName(of)); err != nil {
+	file := &hashingWriter{check: m.checkFreeSpace, hash: sha256.New()}
+	if err := from.WriteFile(io.MultiWriter(file, spool), m.log.SnapshotName(of)); err != nil {
 		return err
 	}
 	if record.Hash(file.hash.Sum(nil)) != logged.FileHash {
 		return errNoCopy
 	}
-	k.work.Lock()
-	defer k.work.Unlock()
-	if _, err := os.Stat(k.log.SnapshotAt(of).Path); err != nil && of != k.log.Kept().Base {
+	m.work.Lock()
+	defer m.work.Unlock()
+	if _, err := os.Stat(m.log.SnapshotAt(of).Path); err != nil && of != m.log.Kept().Base {
 		return nil // retention has removed it meanwhile
 	}
-	k.retention.unsound = slices.DeleteFunc(k.retention.unsound, func(n uint64) bool { return n == of })
-	return k.storage.AddSnapshot(of, func(w io.Writer) error {
+	m.retention.unreadable = slices.DeleteFunc(m.retention.unreadable, func(n uint64) bool { return n == of })
+	return m.storage.AddSnapshot(of, func(w io.Writer) error {
 		_, err := io.Copy(w, io.NewSectionReader(spool, 0, int64(file.size)))
 		return err
 	})
 }
 
-func (k *Keeper) repairHorizon(ctx context.Context) error {
-	repaired, err := k.storage.RepairHorizon(ctx)
+func (m *Keeper) repairHorizon(ctx context.Context) error {
+	repaired, err := m.storage.RepairHorizon(ctx)
 	if repaired {
-		k.scrubber.findings.Add(1)
+		m.scrubber.findings.Add(1)
 	}
 	if repaired && err == nil {
-		k.scrubber.repairs.Add(1)
-		k.logger.Warn("repaired a damaged file of the log; check the disk", "file", "horizon", "from", "memory")
+		m.scrubber.repairs.Add(1)
+		m.logger.Warn("repaired a damaged file of the log; check the disk", "file", "horizon", "from", "memory")
 	}
 	return err
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-func decayMiddle(t *testing.T, path string) {
+func corruptMiddle(t *testing.T, path string) {
 	data, err := os.ReadFile(path)
 	require.NoError(t, err)
 	data[len(data)/2] ^= 1
@@ -40,8 +40,8 @@ func TestTheScrubKeepsToItsRateAndResumesAfterARestart(t *testing.T) {
 	segments, err := filepath.Glob(filepath.Join(dir, "log", "0*"))
 	require.NoError(t, err)
 	early, late := segments[2], segments[len(segments)-5]
-	decayMiddle(t, early)
-	decayMiddle(t, late)
+	corruptMiddle(t, early)
+	corruptMiddle(t, late)
 
 	// At a byte a second, it reads what it may without a pause, and as much again before its first.
 	r = startRig(t, dir, smallSegments, Options{ScrubRate: 1, NoArchive: true})
@@ -79,7 +79,7 @@ func TestTheBaseSnapshotAndTheRelicsAreRepaired(t *testing.T) {
 	r.work.Unlock()
 	relics, err := filepath.Glob(filepath.Join(dir, "log", "relics", "0*"))
 	require.NoError(t, err)
-	decayMiddle(t, base.Path)
+	corruptMiddle(t, base.Path)
 	require.NoError(t, os.Truncate(relics[0], 10))
 
 	require.NoError(t, r.Scrub(t.Context(), func(_, _ uint64) {}))

@@ -53,41 +53,41 @@ type Discarded struct {
 
 // Salvage reads the whole log, and discards the damaged payloads that no other node can repair: their messages
 // leave their queues, and an erasure removes them from every node. Unless execute is set, it only makes the plan.
-func (k *Keeper) Salvage(ctx context.Context, execute bool, by record.Actor) (*Salvage, error) {
-	err := k.log.Verify(ctx, func(wal.Record, []byte) error { return nil }, func(wal.Position) error { return nil })
+func (m *Keeper) Salvage(ctx context.Context, execute bool, by record.Actor) (*Salvage, error) {
+	err := m.log.Verify(ctx, func(wal.Record, []byte) error { return nil }, func(wal.Position) error { return nil })
 	if errors.Is(err, wal.ErrDamaged) && !errors.As(err, new(wal.DamagedChunks)) {
 		return nil, fmt.Errorf("the damage is not only in payloads, so the broker must be stopped for a salvage: %w", err)
 	} else if err != nil && !errors.Is(err, wal.ErrDamaged) {
 		return nil, err
 	}
 	// Repair first: this read may be the first to find the damage, and the erasure would destroy the other nodes' intact copies.
-	k.Repair(ctx)
-	if err := k.node.SettleDamage(ctx); err != nil {
+	m.Repair(ctx)
+	if err := m.node.SettleDamage(ctx); err != nil {
 		return nil, err
 	}
-	damaged := k.log.Damaged()
+	damaged := m.log.Damaged()
 	s := &Salvage{Damaged: !damaged.IsEmpty(), PayloadCount: damaged.GetCardinality()}
 	if !s.Damaged {
 		return s, nil
 	}
-	if err := refuseIfHeld(k.Holds()); err != nil && execute {
+	if err := refuseIfHeld(m.Holds()); err != nil && execute {
 		return nil, err
 	}
-	lists, err := k.listDamaged(s, damaged)
+	lists, err := m.listDamaged(s, damaged)
 	if err == nil {
-		err = k.node.EachDamaged(ctx, damaged, func(copies []index.Copy) error { return k.discardDamaged(ctx, s, damaged, copies, execute) })
+		err = m.node.EachDamaged(ctx, damaged, func(copies []index.Copy) error { return m.discardDamaged(ctx, s, damaged, copies, execute) })
 	}
 	if err != nil || !execute {
 		return s, err
 	}
-	return s, k.eraseDamaged(ctx, s, lists, by)
+	return s, m.eraseDamaged(ctx, s, lists, by)
 }
 
 // listDamaged fills in the payloads and the users, and sorts the records for an erasure.
-func (k *Keeper) listDamaged(s *Salvage, damaged *roaring64.Bitmap) (lists erasureLists, _ error) {
+func (m *Keeper) listDamaged(s *Salvage, damaged *roaring64.Bitmap) (lists erasureLists, _ error) {
 	var decoder record.Decoder
 	for n := range roaring64.Values(damaged) {
-		stored, err := k.log.Record(n)
+		stored, err := m.log.Record(n)
 		if err != nil {
 			return lists, err
 		}
@@ -102,7 +102,7 @@ func (k *Keeper) listDamaged(s *Salvage, damaged *roaring64.Bitmap) (lists erasu
 		case *record.Search:
 			list = &lists.searches
 		case *record.UserSet:
-			k.node.PeekState(func(state *index.State) {
+			m.node.PeekState(func(state *index.State) {
 				if state.Definition(record.Number(n)) != nil && len(s.Users) < maxListed {
 					s.Users = append(s.Users, r.Name)
 				}
@@ -115,7 +115,7 @@ func (k *Keeper) listDamaged(s *Salvage, damaged *roaring64.Bitmap) (lists erasu
 	return lists, nil
 }
 
-func (k *Keeper) discardDamaged(ctx context.Context, s *Salvage, damaged *roaring64.Bitmap, copies []index.Copy, execute bool) error {
+func (m *Keeper) discardDamaged(ctx context.Context, s *Salvage, damaged *roaring64.Bitmap, copies []index.Copy, execute bool) error {
 	var messages, overlays []index.Copy
 	for _, c := range copies {
 		switch {
@@ -127,7 +127,7 @@ func (k *Keeper) discardDamaged(ctx context.Context, s *Salvage, damaged *roarin
 		}
 	}
 	s.DiscardedCount, s.Overlays = s.DiscardedCount+uint64(len(messages)), s.Overlays+uint64(len(overlays))
-	k.node.PeekState(func(state *index.State) {
+	m.node.PeekState(func(state *index.State) {
 		for _, c := range messages[:min(len(messages), maxListed-len(s.Discarded))] {
 			d := Discarded{Message: uint64(c.Message)}
 			switch r := state.Definition(c.Owner).(type) {
@@ -142,39 +142,39 @@ func (k *Keeper) discardDamaged(ctx context.Context, s *Salvage, damaged *roarin
 	if !execute {
 		return nil
 	}
-	return k.stepUnlessHeld(ctx, func(b *broker.Broker) {
+	return m.stepUnlessHeld(ctx, func(b *broker.Broker) {
 		b.DiscardDamaged(messages, false)
 		b.DiscardDamaged(overlays, true)
 	})
 }
 
-func (k *Keeper) eraseDamaged(ctx context.Context, s *Salvage, lists erasureLists, by record.Actor) error {
-	k.work.Lock()
-	defer k.work.Unlock()
-	err := k.removeFromFiles(ctx, func(u *wal.Upkeep) error {
-		needs, err := k.needsNow(ctx)
+func (m *Keeper) eraseDamaged(ctx context.Context, s *Salvage, lists erasureLists, by record.Actor) error {
+	m.work.Lock()
+	defer m.work.Unlock()
+	err := m.removeFromFiles(ctx, func(u *wal.Upkeep) error {
+		refs, err := m.currentReferences(ctx)
 		if err != nil {
 			return err
 		}
-		defer needs.Close()
+		defer refs.Close()
 		s.Left = s.PayloadCount
 		for _, list := range []*[]record.Number{&lists.messages, &lists.overlays, &lists.searches} {
-			*list = slices.DeleteFunc(*list, func(n record.Number) bool { return needs.Payloads.Contains(uint64(n)) })
+			*list = slices.DeleteFunc(*list, func(n record.Number) bool { return refs.Payloads.Contains(uint64(n)) })
 			s.Left -= uint64(len(*list))
 		}
-		if err := needs.Err(); err != nil || s.Left == s.PayloadCount {
+		if err := refs.Err(); err != nil || s.Left == s.PayloadCount {
 			return err
 		}
-		k.erasuresDone = false
-		if err := k.logErasure(ctx, &EraseRequest{Selection: salvageSelection, By: by}, lists); err != nil {
+		m.erasuresDone = false
+		if err := m.logErasure(ctx, &EraseRequest{Selection: salvageSelection, By: by}, lists); err != nil {
 			return err
 		}
-		_, err = k.finishErasures(ctx, u)
+		_, err = m.finishErasures(ctx, u)
 		return err
 	})
 	if errors.Is(err, errYielded) {
-		_, err = k.completeErasures(ctx, err)
+		_, err = m.completeErasures(ctx, err)
 	}
 	s.Executed = err == nil
-	return errors.Join(err, k.log.RecheckDamage(ctx))
+	return errors.Join(err, m.log.RecheckDamage(ctx))
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// decayPayload flips a bit of an incompressible body in the segment that contains it.
-func decayPayload(t *testing.T, dataDir string, body []byte) {
+// corruptPayload flips a bit of an incompressible body in the segment that contains it.
+func corruptPayload(t *testing.T, dataDir string, body []byte) {
 	segments, err := filepath.Glob(filepath.Join(dataDir, "log", "0*"))
 	require.NoError(t, err)
 	for _, path := range segments {
@@ -36,7 +36,7 @@ func TestASalvageDiscardsNothingThatAnotherNodeHas(t *testing.T) {
 	peer := sourceOf(t, dir)
 
 	r = manualRig(t, dir, smallSegments, Options{Peers: func() []Source { return []Source{peer} }})
-	decayPayload(t, dir, bodies[1])
+	corruptPayload(t, dir, bodies[1])
 	report, err := r.Salvage(t.Context(), true, clerk)
 	require.NoError(t, err)
 	require.Equal(t, &Salvage{}, report)

@@ -82,8 +82,8 @@ type ScrubStats struct {
 }
 
 // ScrubStats returns the current values.
-func (k *Keeper) ScrubStats() ScrubStats {
-	s := &k.scrubber
+func (m *Keeper) ScrubStats() ScrubStats {
+	s := &m.scrubber
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return ScrubStats{
@@ -92,28 +92,28 @@ func (k *Keeper) ScrubStats() ScrubStats {
 	}
 }
 
-func (k *Keeper) scrubPath() string { return filepath.Join(k.dir.Index().String(), scrubName) }
+func (m *Keeper) scrubPath() string { return filepath.Join(m.dir.Index().String(), scrubName) }
 
 // startScrubbing continues where the previous manager stopped.
-func (k *Keeper) startScrubbing(ctx context.Context) {
+func (m *Keeper) startScrubbing(ctx context.Context) {
 	var last scrubProgress
-	if text, err := os.ReadFile(k.scrubPath()); err != nil || json.Unmarshal(text, &last) != nil {
+	if text, err := os.ReadFile(m.scrubPath()); err != nil || json.Unmarshal(text, &last) != nil {
 		last = scrubProgress{}
 	}
-	k.scrubber.progress = last
-	k.workers.Go(func() { k.keepRepairing(ctx, last.Damaged) })
-	if !k.options.NoScrub {
-		k.workers.Go(func() { k.repeat(ctx, nil, k.scrubPaced) })
+	m.scrubber.progress = last
+	m.workers.Go(func() { m.keepRepairing(ctx, last.Damaged) })
+	if !m.options.NoScrub {
+		m.workers.Go(func() { m.repeat(ctx, nil, m.scrubPaced) })
 	}
 }
 
 // saveScrubProgress writes the file if it would differ from saved, and returns its contents.
-func (k *Keeper) saveScrubProgress(saved string, damaged []string) string {
+func (m *Keeper) saveScrubProgress(saved string, damaged []string) string {
 	var now scrubProgress
-	k.scrubber.locked(func() { now = k.scrubber.progress })
+	m.scrubber.locked(func() { now = m.scrubber.progress })
 	now.Damaged = slices.Compact(slices.Sorted(slices.Values(damaged)))
 	text, _ := json.Marshal(now)
-	if string(text) == saved || os.WriteFile(k.scrubPath(), text, 0o600) != nil {
+	if string(text) == saved || os.WriteFile(m.scrubPath(), text, 0o600) != nil {
 		return saved
 	}
 	return string(text)
@@ -129,19 +129,19 @@ func scrubKey(name string) string {
 }
 
 // scrubList names the log's files in the order of a pass.
-func (k *Keeper) scrubList() ([]string, error) {
-	own, err := k.log.Copy()
+func (m *Keeper) scrubList() ([]string, error) {
+	own, err := m.log.Copy()
 	// The base snapshot is listed even if it is missing, since that is damage.
-	if base := k.log.Kept().Base; base > 0 {
-		own.Names = append(own.Names, k.log.SnapshotName(base))
+	if base := m.log.Kept().Base; base > 0 {
+		own.Names = append(own.Names, m.log.SnapshotName(base))
 	}
 	slices.SortFunc(own.Names, func(a, b string) int { return strings.Compare(scrubKey(a), scrubKey(b)) })
 	return slices.Compact(own.Names), err
 }
 
 // scrubPaced waits until a pass is due, and runs or resumes it at the configured rate.
-func (k *Keeper) scrubPaced(ctx context.Context) error {
-	s := &k.scrubber
+func (m *Keeper) scrubPaced(ctx context.Context) error {
+	s := &m.scrubber
 	var from scrubProgress
 	s.locked(func() { from = s.progress })
 	// A wall clock that has been set back does not lengthen the pause.
@@ -150,11 +150,11 @@ func (k *Keeper) scrubPaced(ctx context.Context) error {
 			return err
 		}
 	}
-	names, err := k.scrubList()
+	names, err := m.scrubList()
 	if err != nil {
 		return err
 	}
-	limiter, owed, began := rate.NewLimiter(rate.Limit(cmp.Or(k.options.ScrubRate, DefaultScrubRate)), scrubBurst), 0, time.Now()
+	limiter, owed, began := rate.NewLimiter(rate.Limit(cmp.Or(m.options.ScrubRate, DefaultScrubRate)), scrubBurst), 0, time.Now()
 	pace := func(bytes int) (err error) {
 		s.bytes.Add(uint64(bytes))
 		for owed += bytes; owed >= scrubBurst && err == nil; owed -= scrubBurst {
@@ -168,47 +168,47 @@ func (k *Keeper) scrubPaced(ctx context.Context) error {
 			continue
 		}
 		// A file that cannot be checked must not keep the pass from the others.
-		if err := k.scrubFile(ctx, name, pace); ctx.Err() != nil {
+		if err := m.scrubFile(ctx, name, pace); ctx.Err() != nil {
 			return ctx.Err()
 		} else if err != nil {
-			k.logger.Error("cannot scrub a file of the log", "file", name, "error", err)
+			m.logger.Error("cannot scrub a file of the log", "file", name, "error", err)
 		}
 		s.locked(func() { s.progress.After, s.done = key, float64(i+1)/float64(len(names)) })
 	}
 	rest := min(max(scrubRest*time.Since(began), minScrubRest), maxScrubRest)
 	s.locked(func() { s.progress, s.done = scrubProgress{Finished: time.Now(), Rest: rest}, 0 })
-	return k.repairHorizon(ctx)
+	return m.repairHorizon(ctx)
 }
 
 // Scrub checks the whole log now, at full speed, and notes the damage that it finds. progress counts files.
-func (k *Keeper) Scrub(ctx context.Context, progress func(done, total uint64)) error {
-	names, err := k.scrubList()
+func (m *Keeper) Scrub(ctx context.Context, progress func(done, total uint64)) error {
+	names, err := m.scrubList()
 	for i := 0; err == nil && i < len(names); i++ {
-		err = k.scrubFile(ctx, names[i], nil)
+		err = m.scrubFile(ctx, names[i], nil)
 		progress(uint64(i+1), uint64(len(names)))
 	}
-	return cmp.Or(err, k.repairHorizon(ctx))
+	return cmp.Or(err, m.repairHorizon(ctx))
 }
 
 // ScrubFile is Scrub for one file, unless that is known to be damaged.
-func (k *Keeper) ScrubFile(ctx context.Context, name string) error {
-	if slices.Contains(k.DamagedFiles(), name) {
+func (m *Keeper) ScrubFile(ctx context.Context, name string) error {
+	if slices.Contains(m.DamagedFiles(), name) {
 		return nil
 	}
-	return k.scrubFile(ctx, name, nil)
+	return m.scrubFile(ctx, name, nil)
 }
 
 // scrubFile records any damage, and fails only if it cannot check the file. With a nil pace it does not pause.
-func (k *Keeper) scrubFile(ctx context.Context, name string, pace func(int) error) (err error) {
+func (m *Keeper) scrubFile(ctx context.Context, name string, pace func(int) error) (err error) {
 	if pace == nil {
 		pace = func(int) error { return ctx.Err() }
 	}
-	s, before := &k.scrubber, k.log.Damaged()
+	s, before := &m.scrubber, m.log.Damaged()
 	var lost []uint64
-	if of, ok := k.log.SnapshotNamed(name); ok {
-		err = k.scrubSnapshot(ctx, of, pace)
+	if of, ok := m.log.SnapshotNamed(name); ok {
+		err = m.scrubSnapshot(ctx, of, pace)
 	} else {
-		lost, err = k.log.Scrub(ctx, name, pace)
+		lost, err = m.log.Scrub(ctx, name, pace)
 	}
 	damage, broken := errors.AsType[*wal.DamageError](err)
 	if err != nil && !broken {
@@ -224,9 +224,9 @@ func (k *Keeper) scrubFile(ctx context.Context, name string, pace func(int) erro
 	})
 	switch lost = slices.DeleteFunc(lost, before.Contains); {
 	case broken && !known:
-		k.logger.Error("found damage in the log; "+k.repairAdvice(), "file", damage.Path, "offset", damage.Offset, "found", damage.Reason)
+		m.logger.Error("found damage in the log; "+m.repairAdvice(), "file", damage.Path, "offset", damage.Offset, "found", damage.Reason)
 	case len(lost) > 0:
-		k.logger.Error("found damaged payloads in the log; "+k.repairAdvice(), "file", filepath.Join(k.log.Dir(), name), "payloads", len(lost))
+		m.logger.Error("found damaged payloads in the log; "+m.repairAdvice(), "file", filepath.Join(m.log.Dir(), name), "payloads", len(lost))
 	default:
 		return nil
 	}
@@ -234,15 +234,15 @@ func (k *Keeper) scrubFile(ctx context.Context, name string, pace func(int) erro
 	return nil
 }
 
-func (k *Keeper) repairAdvice() string {
-	if k.options.Peers != nil {
+func (m *Keeper) repairAdvice() string {
+	if m.options.Peers != nil {
 		return "will repair it from another node"
 	}
 	return "repair it with spoor verify --repair --from BACKUP"
 }
 
-func (k *Keeper) scrubSnapshot(ctx context.Context, of uint64, pace func(int) error) error {
-	file := k.log.SnapshotAt(of).Path
+func (m *Keeper) scrubSnapshot(ctx context.Context, of uint64, pace func(int) error) error {
+	file := m.log.SnapshotAt(of).Path
 	info, err := os.Stat(file)
 	if err == nil {
 		datadir.DropFromPageCache(file, info.Size())
@@ -252,7 +252,7 @@ func (k *Keeper) scrubSnapshot(ctx context.Context, of uint64, pace func(int) er
 		}
 	}
 	switch {
-	case err == nil, errors.Is(err, fs.ErrNotExist) && of != k.log.Kept().Base:
+	case err == nil, errors.Is(err, fs.ErrNotExist) && of != m.log.Kept().Base:
 		return nil
 	case ctx.Err() != nil, datadir.IsSystemError(err):
 		return err
@@ -266,12 +266,12 @@ func (pace pacedDiscard) Write(p []byte) (int, error) { return len(p), pace(len(
 
 // DamagedFiles names the files under log/ with known damage, in the order of repair. Snapshots and erasure lists come first, since
 // repairing blocks needs them. The rest are latest first, since a file's last block is verified by the next block's chain hash.
-func (k *Keeper) DamagedFiles() []string {
-	s, names := &k.scrubber, k.log.FilesWithDamagedPayloads()
+func (m *Keeper) DamagedFiles() []string {
+	s, names := &m.scrubber, m.log.FilesWithDamagedPayloads()
 	var broken []string
 	s.locked(func() { broken = slices.Collect(maps.Keys(s.damaged)) })
 	if len(broken) > 0 {
-		present, err := k.scrubList()
+		present, err := m.scrubList()
 		for _, name := range broken {
 			if err != nil || slices.Contains(present, name) {
 				names = append(names, name)
@@ -281,7 +281,7 @@ func (k *Keeper) DamagedFiles() []string {
 		}
 	}
 	hasBlocks := func(name string) int {
-		if _, snapshot := k.log.SnapshotNamed(name); snapshot || path.Dir(name) == "erasures" {
+		if _, snapshot := m.log.SnapshotNamed(name); snapshot || path.Dir(name) == "erasures" {
 			return 0
 		}
 		return 1

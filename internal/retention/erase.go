@@ -91,59 +91,59 @@ Or rule them out, by --queue or by a test that comes first, as in: text contains
 // Erase destroys payloads in every file of the data directory, and keeps their
 // records. Once the erasure is in the log it is finished, even if ctx ends or the broker crashes.
 // A legal hold puts off what is left of it.
-func (k *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, error) {
+func (m *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, error) {
 	if len(request.Selection) > maxText {
 		return Erasure{}, fmt.Errorf("the reason for an erasure may have up to %d bytes", maxText)
 	}
 	s := newErasureSearch(&request)
-	if end := k.log.End().Record; !s.chosen.IsEmpty() && (s.chosen.Minimum() == 0 || s.chosen.Maximum() > end) {
+	if end := m.log.End().Record; !s.chosen.IsEmpty() && (s.chosen.Minimum() == 0 || s.chosen.Maximum() > end) {
 		return Erasure{}, fmt.Errorf("a message to erase is %w, which has records 1 to %d", wal.ErrNotFound, end)
 	}
 	// The long part of the search runs without the lock, and so delays no other job.
-	if err := s.catchUp(ctx, k.log); err != nil && !errors.Is(err, wal.ErrNotKept) {
+	if err := s.catchUp(ctx, m.log); err != nil && !errors.Is(err, wal.ErrNotKept) {
 		return Erasure{}, err
 	}
-	k.work.Lock()
-	defer k.work.Unlock()
-	if err := refuseIfHeld(k.Holds()); err != nil {
+	m.work.Lock()
+	defer m.work.Unlock()
+	if err := refuseIfHeld(m.Holds()); err != nil {
 		return Erasure{}, err
 	}
 	var report Erasure
 	var begun bool
-	work := k.changeFiles
+	work := m.changeFiles
 	if request.Execute {
-		work = k.removeFromFiles
+		work = m.removeFromFiles
 	}
 	err := work(ctx, func(u *wal.Upkeep) error {
 		// Read the state before the rest of the log: a message that the state no longer refers to can gain no more copies.
-		needs, err := k.needsNow(ctx)
+		refs, err := m.currentReferences(ctx)
 		if err != nil {
 			return err
 		}
-		defer needs.Close()
-		if err := s.catchUp(ctx, k.log); err != nil {
+		defer refs.Close()
+		if err := s.catchUp(ctx, m.log); err != nil {
 			return err
 		}
 		var lists erasureLists
-		if report, lists, err = s.result(k.log, needs, k.dir.BackedUp()); err != nil || !request.Execute {
+		if report, lists, err = s.result(m.log, refs, m.dir.BackedUp()); err != nil || !request.Execute {
 			return err
 		}
 		// Even with no message to erase, the erasure is logged if there is a torn tail, which may contain a message that the log
 		// does not, or if another node may have leftovers.
-		torn, _ := os.ReadDir(k.dir.Torn())
-		if len(lists.messages)+len(lists.searches)+len(torn) > 0 || k.inCluster() && k.log.Kept().Payloads > 0 {
-			k.erasuresDone = false
-			if err := k.logErasure(ctx, &request, lists); err != nil {
+		torn, _ := os.ReadDir(m.dir.Torn())
+		if len(lists.messages)+len(lists.searches)+len(torn) > 0 || m.inCluster() && m.log.Kept().Payloads > 0 {
+			m.erasuresDone = false
+			if err := m.logErasure(ctx, &request, lists); err != nil {
 				return err
 			}
 		}
-		report.TornFiles, err = k.finishErasures(ctx, u)
+		report.TornFiles, err = m.finishErasures(ctx, u)
 		begun = true
 		return err
 	})
 	if begun {
 		var torn int
-		torn, err = k.completeErasures(ctx, err)
+		torn, err = m.completeErasures(ctx, err)
 		report.TornFiles += torn
 	}
 	if report.Executed = begun && err == nil; begun && errors.Is(err, ErrHeld) {
@@ -154,20 +154,20 @@ func (k *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, erro
 
 // completeErasures continues after finishErasures has returned err. An erasure may rewrite the whole log while publishers fill the
 // disk, so it takes turns with retention.
-func (k *Keeper) completeErasures(ctx context.Context, err error) (tornFiles int, _ error) {
+func (m *Keeper) completeErasures(ctx context.Context, err error) (tornFiles int, _ error) {
 	for {
 		if err == nil {
-			err = k.removeLeftovers(ctx)
+			err = m.removeLeftovers(ctx)
 		}
 		if !errors.Is(err, errYielded) {
 			return tornFiles, err
 		}
-		if err = k.updateLimits(ctx); err == nil {
-			err = k.retainNow(ctx)
+		if err = m.updateLimits(ctx); err == nil {
+			err = m.retainNow(ctx)
 		}
 		if err == nil {
-			err = k.removeFromFiles(ctx, func(u *wal.Upkeep) error {
-				torn, err := k.finishErasures(ctx, u)
+			err = m.removeFromFiles(ctx, func(u *wal.Upkeep) error {
+				torn, err := m.finishErasures(ctx, u)
 				tornFiles += torn
 				return err
 			})
@@ -176,8 +176,8 @@ func (k *Keeper) completeErasures(ctx context.Context, err error) (tornFiles int
 }
 
 // logErasure logs the whole list as one command.
-func (k *Keeper) logErasure(ctx context.Context, request *EraseRequest, lists erasureLists) error {
-	return k.stepUnlessHeld(ctx, func(b *broker.Broker) {
+func (m *Keeper) logErasure(ctx context.Context, request *EraseRequest, lists erasureLists) error {
+	return m.stepUnlessHeld(ctx, func(b *broker.Broker) {
 		start := b.Note(&record.EraseStart{Selection: request.Selection, By: request.By})
 		for some := range slices.Chunk(lists.messages, record.MaxItems) {
 			b.Note(&record.EraseSelect{Erasure: start, Records: some})
@@ -191,54 +191,54 @@ func (k *Keeper) logErasure(ctx context.Context, request *EraseRequest, lists er
 	})
 }
 
-func (k *Keeper) resumeErasures(ctx context.Context) error {
-	if k.erasuresDone {
+func (m *Keeper) resumeErasures(ctx context.Context) error {
+	if m.erasuresDone {
 		return nil
 	}
-	if k.erasuresDone = len(definitionsOf[*record.EraseStart](k)) == 0; k.erasuresDone {
+	if m.erasuresDone = len(definitionsOf[*record.EraseStart](m)) == 0; m.erasuresDone {
 		return nil
 	}
-	if len(k.Holds()) > 0 {
+	if len(m.Holds()) > 0 {
 		return nil
 	}
-	err := k.removeFromFiles(ctx, func(u *wal.Upkeep) error {
-		_, err := k.finishErasures(ctx, u)
+	err := m.removeFromFiles(ctx, func(u *wal.Upkeep) error {
+		_, err := m.finishErasures(ctx, u)
 		return err
 	})
 	return ignore(err, errYielded, ErrHeld)
 }
 
 // finishErasures carries out the erasures that have an EraseStart record and no EraseEnd.
-func (k *Keeper) finishErasures(ctx context.Context, u *wal.Upkeep) (tornFiles int, _ error) {
-	u.Yield = k.yieldToSize(false)
-	for _, start := range definitionsOf[*record.EraseStart](k) {
-		numbers, err := k.erasureList(ctx, start.Number)
+func (m *Keeper) finishErasures(ctx context.Context, u *wal.Upkeep) (tornFiles int, _ error) {
+	u.Yield = m.yieldToSize(false)
+	for _, start := range definitionsOf[*record.EraseStart](m) {
+		numbers, err := m.erasureList(ctx, start.Number)
 		if err == nil {
 			err = u.Erase(ctx, numbers)
 		}
 		if err != nil {
 			return 0, err
 		}
-		removed, err := u.RemoveTornTails(k.dir.Torn())
+		removed, err := u.RemoveTornTails(m.dir.Torn())
 		if tornFiles += removed; err == nil {
 			// Other nodes erase once they see this record, so it must not follow a hold.
 			end := &record.EraseEnd{End: record.End{Of: start.Number, Reason: record.Finished}, Payloads: uint64(len(numbers))}
-			err = k.stepUnlessHeld(ctx, func(b *broker.Broker) { b.Note(end) })
+			err = m.stepUnlessHeld(ctx, func(b *broker.Broker) { b.Note(end) })
 		}
 		if err != nil {
 			return 0, err
 		}
-		k.markErased(start.Number)
+		m.markErased(start.Number)
 	}
-	k.erasuresDone = true
+	m.erasuresDone = true
 	return tornFiles, nil
 }
 
-func (k *Keeper) erasureList(ctx context.Context, start record.Number) (numbers []uint64, _ error) {
-	if err := k.node.Look(ctx, func(*broker.Broker) {}); err != nil {
+func (m *Keeper) erasureList(ctx context.Context, start record.Number) (numbers []uint64, _ error) {
+	if err := m.node.Look(ctx, func(*broker.Broker) {}); err != nil {
 		return nil, err
 	}
-	err := scan(ctx, k.log, uint64(start)+1, func(_ wal.Record, r record.Record) error {
+	err := scan(ctx, m.log, uint64(start)+1, func(_ wal.Record, r record.Record) error {
 		listed, ok := r.(*record.EraseSelect)
 		if !ok {
 			return errStopScan
@@ -256,7 +256,7 @@ func PlanErasure(ctx context.Context, log *wal.Reader, state *index.State, reque
 	if err := refuseIfHeld(HoldsIn(state)); err != nil {
 		return Erasure{}, err
 	}
-	s, n := newErasureSearch(&request), needs{reference.NewSet(), uint64(state.Record())}
+	s, n := newErasureSearch(&request), references{reference.NewSet(), uint64(state.Record())}
 	defer n.Close()
 	if err := s.catchUp(ctx, log); err != nil {
 		return Erasure{}, err

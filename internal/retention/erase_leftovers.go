@@ -9,27 +9,27 @@ import (
 // by removing all leftovers, on every node.
 
 // removeLeftovers may fail with errYielded or ErrHeld.
-func (k *Keeper) removeLeftovers(ctx context.Context) error {
-	kept := k.log.Kept()
+func (m *Keeper) removeLeftovers(ctx context.Context) error {
+	kept := m.log.Kept()
 	if kept.Payloads == 0 {
 		return nil
 	}
-	if s := &k.retention.sweeps; !s.exact {
+	if s := &m.retention.sweeps; !s.exact {
 		s.exactWithin(0)
-		if err := k.truncate(ctx, kept, "", true); err != nil {
+		if err := m.truncate(ctx, kept, "", true); err != nil {
 			return err
 		}
 	}
-	return k.log.RemovePinned()
+	return m.log.RemovePinned()
 }
 
 // removePendingLeftovers removes them after a cluster's erasure, once this node has truncated its log as far as the leader.
-func (k *Keeper) removePendingLeftovers(ctx context.Context) error {
-	d := &k.leaderActions
-	if !d.leftovers || d.truncation != nil || len(k.Holds()) > 0 {
+func (m *Keeper) removePendingLeftovers(ctx context.Context) error {
+	d := &m.leaderActions
+	if !d.leftovers || d.truncation != nil || len(m.Holds()) > 0 {
 		return nil
 	}
-	err := k.removeLeftovers(ctx)
+	err := m.removeLeftovers(ctx)
 	d.leftovers = err != nil
 	return ignore(err, errYielded, ErrHeld)
 }

@@ -87,13 +87,13 @@ func (s *erasureSearch) visit(stored wal.Record) error {
 // erasureLists have the records whose payloads an erasure destroys.
 type erasureLists struct{ messages, overlays, searches []record.Number }
 
-func (s *erasureSearch) result(log *wal.Reader, needs needs, backedUp uint64) (report Erasure, _ erasureLists, err error) {
+func (s *erasureSearch) result(log *wal.Reader, refs references, backedUp uint64) (report Erasure, _ erasureLists, err error) {
 	var messages, overlays, searches []record.Number
 	if s.searches != nil {
 		searches, err = s.searches.list(log)
 		report.Searches, report.SearchesLeft = uint64(len(searches)), s.searches.left()
 	}
-	queued := func(n uint64) bool { return n > needs.record || needs.Payloads.Contains(n) }
+	queued := func(n uint64) bool { return n > refs.record || refs.Payloads.Contains(n) }
 	for all := s.found.Iterator(); all.HasNext(); {
 		if n := all.Next(); !queued(n) {
 			if messages = append(messages, record.Number(n)); n <= backedUp {
@@ -115,7 +115,7 @@ func (s *erasureSearch) result(log *wal.Reader, needs needs, backedUp uint64) (r
 	inLog := s.found.AndCardinality(s.chosen)
 	report.Selected, report.Copies = s.chosen.GetCardinality(), s.found.GetCardinality()-inLog
 	report.Erased, report.Overlays, report.NotKept = uint64(len(messages)), uint64(len(overlays)), report.Selected-inLog
-	return report, erasureLists{messages, overlays, searches}, errors.Join(err, needs.Err())
+	return report, erasureLists{messages, overlays, searches}, errors.Join(err, refs.Err())
 }
 
 // pastSearches finds the logged --where expressions that an erasure destroys. There is no telling which of them quote the erased

@@ -31,38 +31,38 @@ type leaderActions struct {
 	leftovers bool
 }
 
-func (k *Keeper) inCluster() bool { return k.options.FetchSnapshot != nil }
+func (m *Keeper) inCluster() bool { return m.options.FetchSnapshot != nil }
 
 // erasedName is the file that records the last erasure that this node has finished. It is in the index's directory, and so is
 // removed when the log is replaced. Without it, erasures are repeated, which costs only the torn tails kept since.
 const erasedName = "erased"
 
-func (k *Keeper) erasedPath() string {
-	return filepath.Join(k.dir.Index().String(), erasedName)
+func (m *Keeper) erasedPath() string {
+	return filepath.Join(m.dir.Index().String(), erasedName)
 }
 
-func (k *Keeper) hasErased(start record.Number) bool {
-	text, _ := os.ReadFile(k.erasedPath())
+func (m *Keeper) hasErased(start record.Number) bool {
+	text, _ := os.ReadFile(m.erasedPath())
 	last, _ := strconv.ParseUint(string(text), 10, 64)
 	return uint64(start) <= last
 }
 
 // markErased must not skip an earlier erasure that is still pending.
-func (k *Keeper) markErased(start record.Number) {
-	if d := &k.leaderActions; d.clustered && (len(d.erasures) == 0 || d.erasures[0] >= start) {
-		_ = os.WriteFile(k.erasedPath(), strconv.AppendUint(nil, uint64(start), 10), 0o600)
+func (m *Keeper) markErased(start record.Number) {
+	if d := &m.leaderActions; d.clustered && (len(d.erasures) == 0 || d.erasures[0] >= start) {
+		_ = os.WriteFile(m.erasedPath(), strconv.AppendUint(nil, uint64(start), 10), 0o600)
 	}
 }
 
-func (k *Keeper) noteLeaderAction(r record.Record) {
-	d := &k.leaderActions
+func (m *Keeper) noteLeaderAction(r record.Record) {
+	d := &m.leaderActions
 	if !d.clustered {
 		return
 	}
 	switch r := r.(type) {
 	case *record.EraseEnd:
 		d.erasures = append(d.erasures, r.Of)
-		d.leftovers = k.inCluster() && (k.log.Kept().Payloads > 0 || d.truncation != nil)
+		d.leftovers = m.inCluster() && (m.log.Kept().Payloads > 0 || d.truncation != nil)
 	case *record.Shorten:
 		d.truncation, d.retryTruncationAt = r, time.Time{}
 	case *record.Snapshot:
@@ -72,27 +72,27 @@ func (k *Keeper) noteLeaderAction(r record.Record) {
 
 // applyLeaderActions applies the pending actions. A leader may have some left from its time as a follower, and a broker that was
 // detached from its cluster may have erasures.
-func (k *Keeper) applyLeaderActions(ctx context.Context) error {
-	d := &k.leaderActions
+func (m *Keeper) applyLeaderActions(ctx context.Context) error {
+	d := &m.leaderActions
 	for ; len(d.erasures) > 0; d.erasures = d.erasures[1:] {
-		if err := k.applyErasure(ctx, d.erasures[0]); err != nil {
+		if err := m.applyErasure(ctx, d.erasures[0]); err != nil {
 			return err
 		}
 	}
-	if !k.inCluster() {
+	if !m.inCluster() {
 		d.snapshots = nil
 		return nil
 	}
-	if k.options.Erased != nil && !d.leftovers {
-		k.options.Erased(k.schedule.seen)
+	if m.options.Erased != nil && !d.leftovers {
+		m.options.Erased(m.schedule.seen)
 	}
-	if d.truncation != nil && time.Now().After(d.retryTruncationAt) && len(k.Holds()) == 0 && (d.leftovers || !k.waitsForLease()) {
-		switch err := k.applyTruncation(ctx, d.truncation); {
+	if d.truncation != nil && time.Now().After(d.retryTruncationAt) && len(m.Holds()) == 0 && (d.leftovers || !m.waitsForLease()) {
+		switch err := m.applyTruncation(ctx, d.truncation); {
 		case err == nil:
 			d.truncation = nil
 		case errors.Is(err, ErrHeld):
 		case errors.Is(err, errNoSnapshot) && ctx.Err() == nil:
-			k.logger.Warn("cannot remove the history that the leader has removed; will try again", "error", err)
+			m.logger.Warn("cannot remove the history that the leader has removed; will try again", "error", err)
 			d.retryTruncationAt = time.Now().Add(retryAfter)
 		default:
 			return err
@@ -100,45 +100,45 @@ func (k *Keeper) applyLeaderActions(ctx context.Context) error {
 	}
 	for ; len(d.snapshots) > 0; d.snapshots = d.snapshots[1:] {
 		// A missing snapshot is not fatal: retention can use a later one.
-		if err := k.fetch(ctx, d.snapshots[0]); ctx.Err() != nil {
+		if err := m.fetch(ctx, d.snapshots[0]); ctx.Err() != nil {
 			return ctx.Err()
 		} else if err != nil {
-			k.logger.Info("skipping a snapshot that cannot be fetched from the other nodes", "record", d.snapshots[0].Of, "error", err)
+			m.logger.Info("skipping a snapshot that cannot be fetched from the other nodes", "record", d.snapshots[0].Of, "error", err)
 		}
 	}
 	return nil
 }
 
 // applyErasure needs no permit. An erasure never ends under a legal hold, so any hold was placed after it.
-func (k *Keeper) applyErasure(ctx context.Context, start record.Number) error {
-	if k.hasErased(start) {
+func (m *Keeper) applyErasure(ctx context.Context, start record.Number) error {
+	if m.hasErased(start) {
 		return nil
 	}
-	numbers, err := k.erasureList(ctx, start)
+	numbers, err := m.erasureList(ctx, start)
 	if errors.Is(err, wal.ErrNotKept) {
 		return nil // retention has passed it, which happens only after the erasure is applied
 	}
 	if err != nil {
 		return err
 	}
-	return k.changeFiles(ctx, func(u *wal.Upkeep) error {
+	return m.changeFiles(ctx, func(u *wal.Upkeep) error {
 		u.RevokeLeases()
 		if err := u.Erase(ctx, numbers); err != nil {
 			return err
 		}
-		if _, err := u.RemoveTornTails(k.dir.Torn()); err != nil {
+		if _, err := u.RemoveTornTails(m.dir.Torn()); err != nil {
 			return err
 		}
-		k.markErased(start)
-		k.logger.Info("erased what the leader has erased", "erasure", start, "payloads", len(numbers))
+		m.markErased(start)
+		m.logger.Info("erased what the leader has erased", "erasure", start, "payloads", len(numbers))
 		return nil
 	})
 }
 
 var errNoSnapshot = errors.New("cannot get the snapshot")
 
-func (k *Keeper) applyTruncation(ctx context.Context, logged *record.Shorten) error {
-	kept := k.log.Kept()
+func (m *Keeper) applyTruncation(ctx context.Context, logged *record.Shorten) error {
+	kept := m.log.Kept()
 	to := wal.Kept{Base: max(kept.Base, uint64(logged.Records)), Time: kept.Time, Payloads: max(kept.Payloads, uint64(logged.Payloads))}
 	if to == kept {
 		return nil // if the truncation was interrupted, a sweep finishes it
@@ -147,34 +147,34 @@ func (k *Keeper) applyTruncation(ctx context.Context, logged *record.Shorten) er
 		if horizon[0] == horizon[1] {
 			continue
 		}
-		if err := k.fetchAt(ctx, horizon[1]); err != nil {
+		if err := m.fetchAt(ctx, horizon[1]); err != nil {
 			return fmt.Errorf("%w of record %d: %w", errNoSnapshot, horizon[1], err)
 		}
 	}
 	if to.Base != kept.Base {
-		base, err := k.log.Record(to.Base)
+		base, err := m.log.Record(to.Base)
 		if to.Time = base.Time; err != nil {
 			return err
 		}
 	}
-	return ignore(k.truncate(ctx, to, logged.Why, true), errYielded)
+	return ignore(m.truncate(ctx, to, logged.Why, true), errYielded)
 }
 
 // fetchAt fetches the snapshot taken at a record, unless this node has it.
-func (k *Keeper) fetchAt(ctx context.Context, of uint64) error {
-	if _, err := os.Stat(k.log.SnapshotAt(of).Path); err == nil {
+func (m *Keeper) fetchAt(ctx context.Context, of uint64) error {
+	if _, err := os.Stat(m.log.SnapshotAt(of).Path); err == nil {
 		return nil
 	}
-	logged, err := k.snapshotRecord(ctx, of)
+	logged, err := m.snapshotRecord(ctx, of)
 	if err != nil {
 		return err
 	}
-	return k.fetch(ctx, logged)
+	return m.fetch(ctx, logged)
 }
 
 // snapshotRecord returns the Snapshot record that has a snapshot's size and hash.
-func (k *Keeper) snapshotRecord(ctx context.Context, of uint64) (found *record.Snapshot, _ error) {
-	err := scan(ctx, k.log, of+1, func(_ wal.Record, r record.Record) error {
+func (m *Keeper) snapshotRecord(ctx context.Context, of uint64) (found *record.Snapshot, _ error) {
+	err := scan(ctx, m.log, of+1, func(_ wal.Record, r record.Record) error {
 		if s, ok := r.(*record.Snapshot); ok && uint64(s.Of) == of {
 			found = s
 			return errStopScan
@@ -188,14 +188,14 @@ func (k *Keeper) snapshotRecord(ctx context.Context, of uint64) (found *record.S
 }
 
 // fetch copies a snapshot from another node. One made here would have the same state but other bytes, and so not the logged hash.
-func (k *Keeper) fetch(ctx context.Context, s *record.Snapshot) error {
+func (m *Keeper) fetch(ctx context.Context, s *record.Snapshot) error {
 	of := uint64(s.Of)
-	if _, err := os.Stat(k.log.SnapshotAt(of).Path); err == nil || of < k.log.Kept().Base {
+	if _, err := os.Stat(m.log.SnapshotAt(of).Path); err == nil || of < m.log.Kept().Base {
 		return nil
 	}
-	err := k.options.FetchSnapshot(ctx, of, func(from io.Reader) error {
-		return k.storage.AddSnapshot(of, func(w io.Writer) error {
-			file := &hashingWriter{check: k.checkFreeSpace, hash: sha256.New()}
+	err := m.options.FetchSnapshot(ctx, of, func(from io.Reader) error {
+		return m.storage.AddSnapshot(of, func(w io.Writer) error {
+			file := &hashingWriter{check: m.checkFreeSpace, hash: sha256.New()}
 			if _, err := io.Copy(io.MultiWriter(file, w), io.LimitReader(from, int64(s.Size))); err != nil {
 				return err
 			}
@@ -205,8 +205,8 @@ func (k *Keeper) fetch(ctx context.Context, s *record.Snapshot) error {
 			return nil
 		})
 	})
-	if err == nil && of > k.schedule.latest {
-		k.schedule.latest = of
+	if err == nil && of > m.schedule.latest {
+		m.schedule.latest = of
 	}
 	return err
 }

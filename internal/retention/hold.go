@@ -29,8 +29,8 @@ type Hold struct {
 }
 
 // Holds returns the holds in force, the oldest first.
-func (k *Keeper) Holds() (holds []Hold) {
-	k.node.PeekState(func(state *index.State) { holds = HoldsIn(state) })
+func (m *Keeper) Holds() (holds []Hold) {
+	m.node.PeekState(func(state *index.State) { holds = HoldsIn(state) })
 	return holds
 }
 
@@ -60,16 +60,16 @@ type removals struct {
 }
 
 // permitRemoval fails with ErrHeld, or else keeps any hold from being placed until done is called.
-func (k *Keeper) permitRemoval(ctx context.Context) (done func(), _ error) {
-	if err := k.syncHolds(ctx); err != nil {
+func (m *Keeper) permitRemoval(ctx context.Context) (done func(), _ error) {
+	if err := m.syncHolds(ctx); err != nil {
 		return nil, err
 	}
-	step := k.removals.step
+	step := m.removals.step
 	if err := step.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	err := refuseIfHeld(k.Holds())
-	if err == nil && k.removals.requested.Load() > 0 {
+	err := refuseIfHeld(m.Holds())
+	if err == nil && m.removals.requested.Load() > 0 {
 		err = ErrHeld
 	}
 	if err != nil {
@@ -80,59 +80,59 @@ func (k *Keeper) permitRemoval(ctx context.Context) (done func(), _ error) {
 }
 
 // syncHolds makes sure that a cluster node's state has every hold that a leader has placed.
-func (k *Keeper) syncHolds(ctx context.Context) error {
+func (m *Keeper) syncHolds(ctx context.Context) error {
 	// A follower that is short of space skips the barrier: if it is far behind, it needs that space to catch up. It removes only
 	// what its leader decided on long ago.
-	if disk := k.monitor.read(); k.options.Barrier != nil && (!k.node.Follows() || disk.used <= disk.percent(blockAt) && !k.monitor.diskAlarm()) {
-		if err := k.options.Barrier(ctx); err != nil {
+	if disk := m.monitor.read(); m.options.Barrier != nil && (!m.node.Follows() || disk.used <= disk.percent(blockAt) && !m.monitor.diskAlarm()) {
+		if err := m.options.Barrier(ctx); err != nil {
 			return fmt.Errorf("nothing is removed until a leader confirms that there is no legal hold: %w", err)
 		}
 	}
-	if !k.node.Follows() {
+	if !m.node.Follows() {
 		return nil
 	}
-	return k.node.Look(ctx, func(*broker.Broker) {})
+	return m.node.Look(ctx, func(*broker.Broker) {})
 }
 
 // stepUnlessHeld runs a step of the broker that logs a removal, and makes sure that no such record follows a hold.
-func (k *Keeper) stepUnlessHeld(ctx context.Context, step func(*broker.Broker)) error {
-	done, err := k.permitRemoval(ctx)
+func (m *Keeper) stepUnlessHeld(ctx context.Context, step func(*broker.Broker)) error {
+	done, err := m.permitRemoval(ctx)
 	if err != nil {
 		return err
 	}
 	defer done()
-	return k.node.Do(ctx, func(b *broker.Broker) error { step(b); return nil })
+	return m.node.Do(ctx, func(b *broker.Broker) error { step(b); return nil })
 }
 
 // PlaceHold places a hold. From the call on no removal begins, even one that is already decided or prepared. It waits only for a
 // step that is already renaming and unlinking files.
-func (k *Keeper) PlaceHold(ctx context.Context, name, text string, by record.Actor) error {
+func (m *Keeper) PlaceHold(ctx context.Context, name, text string, by record.Actor) error {
 	if name == "" || len(name) > maxHoldName || len(text) > maxText {
 		return fmt.Errorf("a hold needs a name of 1 to %d bytes, and may have a text of up to %d", maxHoldName, maxText)
 	}
-	k.removals.requested.Add(1)
-	defer k.removals.requested.Add(-1)
-	if err := k.removals.step.Acquire(ctx, 1); err != nil {
+	m.removals.requested.Add(1)
+	defer m.removals.requested.Add(-1)
+	if err := m.removals.step.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer k.removals.step.Release(1)
-	for _, h := range k.Holds() {
+	defer m.removals.step.Release(1)
+	for _, h := range m.Holds() {
 		if h.Name == name {
 			return fmt.Errorf("the hold %q is in force already; choose another name", name)
 		}
 	}
-	return k.logRecord(ctx, &record.Hold{Name: name, Text: text, By: by})
+	return m.logRecord(ctx, &record.Hold{Name: name, Text: text, By: by})
 }
 
 // ReleaseHold ends a hold.
-func (k *Keeper) ReleaseHold(ctx context.Context, name string, by record.Actor) error {
-	if err := k.removals.step.Acquire(ctx, 1); err != nil {
+func (m *Keeper) ReleaseHold(ctx context.Context, name string, by record.Actor) error {
+	if err := m.removals.step.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer k.removals.step.Release(1)
-	for _, h := range k.Holds() {
+	defer m.removals.step.Release(1)
+	for _, h := range m.Holds() {
 		if h.Name == name {
-			return k.logRecord(ctx, &record.HoldRelease{End: record.End{Of: record.Number(h.Record), Reason: record.Requested, By: by}})
+			return m.logRecord(ctx, &record.HoldRelease{End: record.End{Of: record.Number(h.Record), Reason: record.Requested, By: by}})
 		}
 	}
 	return fmt.Errorf("there is no hold %q; list the holds to see their names", name)

@@ -32,11 +32,11 @@ func limitsOf(inForce, configured record.Limits) *Limits {
 }
 
 // Limits returns the limits that this node uses. A follower returns those that it would use as the leader.
-func (k *Keeper) Limits() Limits { return *k.limits.Load() }
+func (m *Keeper) Limits() Limits { return *m.limits.Load() }
 
 // limitsInForce is for comparisons: it gives an unlimited age as the longest duration.
-func (k *Keeper) limitsInForce() record.Limits {
-	l := k.limits.Load().InForce
+func (m *Keeper) limitsInForce() record.Limits {
+	l := m.limits.Load().InForce
 	l.MaxAge, l.PayloadMaxAge = orForever(l.MaxAge), orForever(l.PayloadMaxAge)
 	return l
 }
@@ -67,49 +67,49 @@ func retentionIn(state *index.State) (found *record.Retention, number record.Num
 }
 
 // noteRetention takes in a Retention record that a leader has logged.
-func (k *Keeper) noteRetention(r *record.Retention, number record.Number) {
-	if s := &k.limitState; number > s.number {
+func (m *Keeper) noteRetention(r *record.Retention, number record.Number) {
+	if s := &m.limitState; number > s.number {
 		s.recorded, s.number, s.decided = r, number, false
 	}
 }
 
 // updateLimits decides the limits, and records them as soon as the log's format allows.
 // Nothing may be removed until it has succeeded.
-func (k *Keeper) updateLimits(ctx context.Context) error {
-	if err := k.decideLimits(); err != nil {
+func (m *Keeper) updateLimits(ctx context.Context) error {
+	if err := m.decideLimits(); err != nil {
 		return err
 	}
-	if s := &k.limitState; !s.saved && !k.node.Follows() {
-		if err := k.saveLimits(ctx, k.limits.Load().InForce, record.Time(s.gapsCountUntil.Load()), record.Actor{}); err != nil {
+	if s := &m.limitState; !s.saved && !m.node.Follows() {
+		if err := m.saveLimits(ctx, m.limits.Load().InForce, record.Time(s.gapsCountUntil.Load()), record.Actor{}); err != nil {
 			return err
 		}
 	}
-	k.reportLimits()
+	m.reportLimits()
 	return nil
 }
 
-func (k *Keeper) decideLimits() error {
-	s := &k.limitState
+func (m *Keeper) decideLimits() error {
+	s := &m.limitState
 	if s.decided {
 		return nil
 	}
 	if s.recorded != nil {
 		s.gapsCountUntil.Store(int64(s.recorded.GapsCountUntil))
 	}
-	clock, err := k.node.Clock(context.Background())
+	clock, err := m.node.Clock(context.Background())
 	if err != nil {
 		return err
 	}
-	h, err := measureHistory(k.log, clock)
+	h, err := measureHistory(m.log, clock)
 	if err != nil {
 		return err
 	}
-	configured := k.options.limits()
+	configured := m.options.limits()
 	inForce := configured
-	if !k.options.LowerAtOnce {
+	if !m.options.LowerAtOnce {
 		inForce = chooseLimits(configured, s.recorded, h)
 	}
-	k.limits.Store(limitsOf(inForce, configured))
+	m.limits.Store(limitsOf(inForce, configured))
 	r := s.recorded
 	s.decided = true
 	s.saved = r != nil && r.InForce == inForce && r.Configured == configured && r.Timeline == h.timeline &&
@@ -118,49 +118,49 @@ func (k *Keeper) decideLimits() error {
 }
 
 // saveLimits puts limits in force. Format 1 has no record for them, so there they last as long as this manager.
-func (k *Keeper) saveLimits(ctx context.Context, inForce record.Limits, gapsCountUntil record.Time, by record.Actor) error {
+func (m *Keeper) saveLimits(ctx context.Context, inForce record.Limits, gapsCountUntil record.Time, by record.Actor) error {
 	var recordable bool
-	k.node.PeekState(func(state *index.State) { recordable = state.Format() >= record.Format2 })
-	if s := &k.limitState; recordable {
-		disk, err := k.dir.Disk()
+	m.node.PeekState(func(state *index.State) { recordable = state.Format() >= record.Format2 })
+	if s := &m.limitState; recordable {
+		disk, err := m.dir.Disk()
 		if err != nil {
 			return err
 		}
 		r := &record.Retention{
-			InForce: inForce, Configured: k.options.limits(), Timeline: k.log.Timeline(), DiskSize: disk.Total, By: by, GapsCountUntil: gapsCountUntil,
+			InForce: inForce, Configured: m.options.limits(), Timeline: m.log.Timeline(), DiskSize: disk.Total, By: by, GapsCountUntil: gapsCountUntil,
 		}
-		k.node.PeekState(func(state *index.State) { _, r.Replaces = retentionIn(state) })
+		m.node.PeekState(func(state *index.State) { _, r.Replaces = retentionIn(state) })
 		var number record.Number
-		if err := k.node.Do(ctx, func(b *broker.Broker) error { number = b.Note(r); return nil }); err != nil {
+		if err := m.node.Do(ctx, func(b *broker.Broker) error { number = b.Note(r); return nil }); err != nil {
 			return err
 		}
 		s.recorded, s.number, s.saved = r, number, true
 		s.gapsCountUntil.Store(int64(gapsCountUntil))
 	}
-	k.limits.Store(limitsOf(inForce, k.options.limits()))
+	m.limits.Store(limitsOf(inForce, m.options.limits()))
 	return nil
 }
 
 // reportLimits logs the limits at the start and when they change, and warns every warnEvery while some are waiting.
-func (k *Keeper) reportLimits() {
-	s, limits := &k.limitState, k.Limits()
+func (m *Keeper) reportLimits() {
+	s, limits := &m.limitState, m.Limits()
 	text := Describe(limits.InForce)
 	if text == s.reported && (limits.Waiting == nil || time.Since(s.reportedAt) < warnEvery) {
 		return
 	}
 	first := s.reported == ""
-	if text != s.reported && k.node.Follows() {
-		k.logger.Info("retention limits if this node becomes the leader", "limits", text)
+	if text != s.reported && m.node.Follows() {
+		m.logger.Info("retention limits if this node becomes the leader", "limits", text)
 	} else if text != s.reported {
-		k.logger.Info("retention limits in force", "limits", text)
+		m.logger.Info("retention limits in force", "limits", text)
 	}
 	s.reported, s.reportedAt = text, time.Now()
 	if limits.Waiting != nil {
-		k.logger.Warn("lower retention limits are waiting, as they would remove existing history; correct the settings, or confirm them with spoor retention apply",
+		m.logger.Warn("lower retention limits are waiting, as they would remove existing history; correct the settings, or confirm them with spoor retention apply",
 			"waiting", Describe(*limits.Waiting))
 	}
-	if shortest := k.options.limits().PayloadMaxAge; first && shortest < time.Hour && shortest%time.Minute == 0 {
-		k.logger.Warn("a retention age is set in minutes; for months, write it like 6mo", "age", age.Words(shortest))
+	if shortest := m.options.limits().PayloadMaxAge; first && shortest < time.Hour && shortest%time.Minute == 0 {
+		m.logger.Warn("a retention age is set in minutes; for months, write it like 6mo", "age", age.Words(shortest))
 	}
 }
 

@@ -41,12 +41,12 @@ type Removal struct {
 }
 
 // Retention returns the limits, and the plan for the waiting ones.
-func (k *Keeper) Retention() (Retention, error) {
-	a, err := k.ages(context.Background())
+func (m *Keeper) Retention() (Retention, error) {
+	a, err := m.ages(context.Background())
 	if err != nil {
 		return Retention{}, err
 	}
-	return planRetention(a, new(k.Limits()), k.Holds())
+	return planRetention(a, new(m.Limits()), m.Holds())
 }
 
 // RetentionIn is [Manager.Retention] for a stopped broker's final state, with the settings of its last run.
@@ -93,36 +93,36 @@ func planRetention(a ages, limits *Limits, holds []Hold) (report Retention, err 
 
 // ApplyLimits puts the waiting limits in force, and makes all past downtime count towards the age of history. It returns when the
 // history beyond the limits has been removed.
-func (k *Keeper) ApplyLimits(ctx context.Context, by record.Actor) (Retention, error) {
-	k.work.Lock()
-	defer k.work.Unlock()
-	if err := k.scanNewRecords(ctx); err != nil {
+func (m *Keeper) ApplyLimits(ctx context.Context, by record.Actor) (Retention, error) {
+	m.work.Lock()
+	defer m.work.Unlock()
+	if err := m.scanNewRecords(ctx); err != nil {
 		return Retention{}, err
 	}
-	if err := errors.Join(k.applyLeaderActions(ctx), k.decideLimits()); err != nil {
+	if err := errors.Join(m.applyLeaderActions(ctx), m.decideLimits()); err != nil {
 		return Retention{}, err
 	}
-	report, err := k.Retention()
+	report, err := m.Retention()
 	if err != nil || report.Removal == nil {
 		return report, err
 	}
-	clock, err := k.node.Clock(ctx)
+	clock, err := m.node.Clock(ctx)
 	if err == nil {
-		err = k.saveLimits(ctx, *report.Wanted(), clock.Now, by)
+		err = m.saveLimits(ctx, *report.Wanted(), clock.Now, by)
 	}
 	if err != nil {
 		return Retention{}, err
 	}
-	k.reportLimits()
+	m.reportLimits()
 	before := *report.InForce
-	report.InForce, report.Waiting, report.Applied, k.retention.nextLook = report.Wanted(), nil, true, time.Time{}
+	report.InForce, report.Waiting, report.Applied, m.retention.nextCheck = report.Wanted(), nil, true, time.Time{}
 	if limit := report.InForce.MaxAge; limit != before.MaxAge || report.Gap {
-		err = k.snapshotPast(ctx, clock, limit)
+		err = m.snapshotPast(ctx, clock, limit)
 	}
 	if limit := report.InForce.PayloadMaxAge; limit != before.PayloadMaxAge || report.Gap {
-		err = errors.Join(err, k.snapshotPast(ctx, clock, limit))
+		err = errors.Join(err, m.snapshotPast(ctx, clock, limit))
 	}
-	if err = errors.Join(err, k.measure(), ignore(k.retainNow(ctx), ErrHeld)); err != nil {
+	if err = errors.Join(err, m.measure(), ignore(m.retainNow(ctx), ErrHeld)); err != nil {
 		err = errors.Join(errors.New("the limits are in force, but the history beyond them has not been removed yet; a running broker keeps trying"), err)
 	}
 	return report, err
@@ -130,37 +130,37 @@ func (k *Keeper) ApplyLimits(ctx context.Context, by record.Actor) (Retention, e
 
 // snapshotPast adds the snapshots that a broker would have if it had always had this age limit. History is removed from snapshot to
 // snapshot, and those taken under a higher limit are too far apart.
-func (k *Keeper) snapshotPast(ctx context.Context, clock record.ClockReading, limit time.Duration) error {
+func (m *Keeper) snapshotPast(ctx context.Context, clock record.ClockReading, limit time.Duration) error {
 	step := max(limit/agedSnapshots, 1)
-	before, err := lastBefore(k.log, clock.Ago(limit+step))
+	before, err := lastBefore(m.log, clock.Ago(limit+step))
 	for i := time.Duration(0); i < agedSnapshots && err == nil; i++ {
 		var last uint64
-		if last, err = lastBefore(k.log, clock.Ago(limit-i*step)); err == nil && last > k.log.Kept().Base {
-			err = k.snapshotWithin(ctx, before, last)
+		if last, err = lastBefore(m.log, clock.Ago(limit-i*step)); err == nil && last > m.log.Kept().Base {
+			err = m.snapshotWithin(ctx, before, last)
 		}
 		// Each snapshot folds the log, which is slow, and publishers keep filling the disk meanwhile.
-		if before = last; err == nil && k.overSize() {
-			err = ignore(k.retainNow(ctx), ErrHeld)
+		if before = last; err == nil && m.overSize() {
+			err = ignore(m.retainNow(ctx), ErrHeld)
 		}
 	}
 	return err
 }
 
 // snapshotWithin takes a snapshot at record last, unless there already is one in (after, last] or at last.
-func (k *Keeper) snapshotWithin(ctx context.Context, after, last uint64) error {
-	all, err := k.log.Snapshots()
+func (m *Keeper) snapshotWithin(ctx context.Context, after, last uint64) error {
+	all, err := m.log.Snapshots()
 	if err != nil || slices.ContainsFunc(all, func(s wal.Snapshot) bool { return s.Record >= min(after+1, last) && s.Record <= last }) {
 		return err
 	}
-	past, err := recovery.CheckpointAt(ctx, k.log, last)
+	past, err := recovery.CheckpointAt(ctx, m.log, last)
 	if err != nil {
 		return err
 	}
 	defer past.Close()
-	if _, err := k.addSnapshot(ctx, past.State); err != nil {
+	if _, err := m.addSnapshot(ctx, past.State); err != nil {
 		// The snapshot's file may exist without its Snapshot record.
-		return errors.Join(err, k.changeFiles(context.WithoutCancel(ctx), func(u *wal.Upkeep) error { return u.RemoveSnapshot(last) }))
+		return errors.Join(err, m.changeFiles(context.WithoutCancel(ctx), func(u *wal.Upkeep) error { return u.RemoveSnapshot(last) }))
 	}
-	k.schedule.latest = max(k.schedule.latest, last)
+	m.schedule.latest = max(m.schedule.latest, last)
 	return nil
 }

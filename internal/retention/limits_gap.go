@@ -20,9 +20,9 @@ type ages struct {
 	gapsCountUntil record.Time
 }
 
-func (k *Keeper) ages(ctx context.Context) (ages, error) {
-	clock, err := k.node.Clock(ctx)
-	return ages{k.log, clock, record.Time(k.limitState.gapsCountUntil.Load())}, err
+func (m *Keeper) ages(ctx context.Context) (ages, error) {
+	clock, err := m.node.Clock(ctx)
+	return ages{m.log, clock, record.Time(m.limitState.gapsCountUntil.Load())}, err
 }
 
 // older returns the last record that has reached an age, or 0 if history begins later.
@@ -65,21 +65,21 @@ func (a ages) keptForGap(l record.Limits) (bool, error) {
 }
 
 // KeptForGap reports whether history beyond the limits is kept until [Manager.ApplyLimits], or until the broker has run long enough.
-func (k *Keeper) KeptForGap(ctx context.Context) (bool, error) {
-	a, err := k.ages(ctx)
+func (m *Keeper) KeptForGap(ctx context.Context) (bool, error) {
+	a, err := m.ages(ctx)
 	if err != nil {
 		return false, err
 	}
-	return a.keptForGap(k.Limits().InForce)
+	return a.keptForGap(m.Limits().InForce)
 }
 
 // reportGap warns the operator of history that is kept because of a gap.
-func (k *Keeper) reportGap(a ages) {
-	if s := &k.limitState; time.Since(s.gapReportedAt) >= warnEvery {
+func (m *Keeper) reportGap(a ages) {
+	if s := &m.limitState; time.Since(s.gapReportedAt) >= warnEvery {
 		// The caller gets the same error, and reports it.
-		if kept, _ := a.keptForGap(k.Limits().InForce); kept {
+		if kept, _ := a.keptForGap(m.Limits().InForce); kept {
 			s.gapReportedAt = time.Now()
-			k.logger.Warn("history is kept beyond its age, as the broker was down for long or its clock was wrong; " +
+			m.logger.Warn("history is kept beyond its age, as the broker was down for long or its clock was wrong; " +
 				"check the clock, and if it is right remove that history with spoor retention apply, or wait")
 		}
 	}

@@ -33,7 +33,7 @@ func (r *rig) leaveHistory() (body []byte) {
 
 func (r *rig) requireGap(want bool) {
 	r.t.Helper()
-	r.retention.nextLook = time.Time{}
+	r.retention.nextCheck = time.Time{}
 	r.round()
 	plan, err := r.Retention()
 	require.NoError(r.t, err)

@@ -160,62 +160,62 @@ type Keeper struct {
 func New(n *engine.Node, options Options) *Keeper {
 	options.SnapshotEvery = cmp.Or(options.SnapshotEvery, defaultSnapshotEvery)
 	options.ArchiveAfter = cmp.Or(options.ArchiveAfter, defaultArchiveAfter)
-	k := &Keeper{
+	m := &Keeper{
 		node: n, storage: n.Storage(), log: n.Log(), dir: datadir.OfLog(n.Log().Dir()), options: options,
 		logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		stop:   func() {}, grown: make(chan struct{}, 1), removals: removals{step: semaphore.NewWeighted(1)}, memoryLimit: n.Memory().Limit(),
 	}
-	k.scrubber.damaged = map[string]bool{}
-	n.PeekState(func(state *index.State) { k.limitState.recorded, k.limitState.number = retentionIn(state) })
+	m.scrubber.damaged = map[string]bool{}
+	n.PeekState(func(state *index.State) { m.limitState.recorded, m.limitState.number = retentionIn(state) })
 	// If decideLimits fails, the alarms use the configured limits until a round has decided.
-	k.limits.Store(&Limits{InForce: options.limits()})
-	_ = k.decideLimits()
-	return k
+	m.limits.Store(&Limits{InForce: options.limits()})
+	_ = m.decideLimits()
+	return m
 }
 
 // Start returns a manager that works in the background. Call it before clients are served, so that a full disk blocks the first
 // publisher, and close it before its engine.
 func Start(n *engine.Node, options Options) *Keeper {
-	k := New(n, options)
-	_ = k.checkAlarms() // watchWrites tries again, and logs a failure
+	m := New(n, options)
+	_ = m.checkAlarms() // watchWrites tries again, and logs a failure
 	// A standalone broker records its limits now, however briefly it runs. In a cluster a commit could take long, so that is left to
 	// the first round.
-	if !k.inCluster() {
-		_ = k.updateLimits(context.Background()) // the first round tries again, and logs a failure
+	if !m.inCluster() {
+		_ = m.updateLimits(context.Background()) // the first round tries again, and logs a failure
 	}
 	var ctx context.Context
-	ctx, k.stop = context.WithCancel(context.Background())
-	k.workers.Go(func() { k.watchWrites(ctx) })
-	k.workers.Go(func() { k.repeat(ctx, k.grown, k.maintain) })
-	k.workers.Go(func() { k.repeat(ctx, nil, k.archivePaced) })
-	k.startScrubbing(ctx)
-	return k
+	ctx, m.stop = context.WithCancel(context.Background())
+	m.workers.Go(func() { m.watchWrites(ctx) })
+	m.workers.Go(func() { m.repeat(ctx, m.grown, m.maintain) })
+	m.workers.Go(func() { m.repeat(ctx, nil, m.archivePaced) })
+	m.startScrubbing(ctx)
+	return m
 }
 
 // Close interrupts the work and waits for it.
-func (k *Keeper) Close() {
-	k.stop()
-	k.workers.Wait()
+func (m *Keeper) Close() {
+	m.stop()
+	m.workers.Wait()
 }
 
 // Round does all the work that is due, at full speed.
-func (k *Keeper) Round(ctx context.Context) error {
-	return errors.Join(k.measure(), k.maintain(ctx), k.archive(ctx, nil), k.checkAlarms())
+func (m *Keeper) Round(ctx context.Context) error {
+	return errors.Join(m.measure(), m.maintain(ctx), m.archive(ctx, nil), m.checkAlarms())
 }
 
 // repeat runs a job until the manager or its engine stops. A failed job has lost nothing, so it is retried.
-func (k *Keeper) repeat(ctx context.Context, wake <-chan struct{}, job func(context.Context) error) {
+func (m *Keeper) repeat(ctx context.Context, wake <-chan struct{}, job func(context.Context) error) {
 	for ctx.Err() == nil {
 		pause, wake := roundEvery, wake
 		if err := job(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, engine.ErrDeposed) {
-			k.logger.Error("maintenance of the log failed; will try again", "error", err)
+			m.logger.Error("maintenance of the log failed; will try again", "error", err)
 			pause, wake = retryAfter, nil
 		}
 		select {
 		case <-time.After(pause):
 		case <-wake:
 		case <-ctx.Done():
-		case <-k.node.Failed():
+		case <-m.node.Failed():
 			return
 		}
 	}
@@ -223,54 +223,54 @@ func (k *Keeper) repeat(ctx context.Context, wake <-chan struct{}, job func(cont
 
 // maintain does one round of the urgent jobs. A follower decides nothing, and repeats what its leader did. Once the leader's actions
 // and the limits are up to date, each job runs even if an earlier one fails.
-func (k *Keeper) maintain(ctx context.Context) (err error) {
-	defer func() { k.failure.Store(&err) }()
-	k.work.Lock()
-	defer k.work.Unlock()
-	scanErr := k.scanNewRecords(ctx)
-	if scanErr != nil && k.inCluster() {
+func (m *Keeper) maintain(ctx context.Context) (err error) {
+	defer func() { m.failure.Store(&err) }()
+	m.work.Lock()
+	defer m.work.Unlock()
+	scanErr := m.scanNewRecords(ctx)
+	if scanErr != nil && m.inCluster() {
 		return scanErr // the unread records may contain actions of the leader
 	}
-	if err := k.applyLeaderActions(ctx); err != nil {
+	if err := m.applyLeaderActions(ctx); err != nil {
 		return errors.Join(scanErr, err)
 	}
-	if err := k.updateLimits(ctx); err != nil {
+	if err := m.updateLimits(ctx); err != nil {
 		return errors.Join(scanErr, err)
 	}
-	if k.node.Follows() {
-		return errors.Join(k.retain(ctx), k.removePendingLeftovers(ctx))
+	if m.node.Follows() {
+		return errors.Join(m.retain(ctx), m.removePendingLeftovers(ctx))
 	}
-	return errors.Join(scanErr, k.resumeErasures(ctx), k.snapshotIfDue(ctx), k.retain(ctx), k.removePendingLeftovers(ctx))
+	return errors.Join(scanErr, m.resumeErasures(ctx), m.snapshotIfDue(ctx), m.retain(ctx), m.removePendingLeftovers(ctx))
 }
 
 // logRecord logs a record and waits until it is committed.
-func (k *Keeper) logRecord(ctx context.Context, r record.Record) error {
-	return k.node.Do(ctx, func(b *broker.Broker) error { b.Note(r); return nil })
+func (m *Keeper) logRecord(ctx context.Context, r record.Record) error {
+	return m.node.Do(ctx, func(b *broker.Broker) error { b.Note(r); return nil })
 }
 
 // definitionsOf returns the records of one type that are in force.
-func definitionsOf[R record.Record](k *Keeper) (found []index.Definition) {
-	k.node.PeekState(func(state *index.State) { found = index.DefinitionsOf[R](state) })
+func definitionsOf[R record.Record](m *Keeper) (found []index.Definition) {
+	m.node.PeekState(func(state *index.State) { found = index.DefinitionsOf[R](state) })
 	return found
 }
 
 // changeFiles runs f with the exclusive right to change the log's files. The work fails rather than take the disk's last free bytes
 // from the broker.
-func (k *Keeper) changeFiles(ctx context.Context, f func(*wal.Upkeep) error) error {
-	u, err := k.storage.Upkeep(ctx)
+func (m *Keeper) changeFiles(ctx context.Context, f func(*wal.Upkeep) error) error {
+	u, err := m.storage.Upkeep(ctx)
 	if err != nil {
 		return err
 	}
 	defer u.End()
-	u.FileSize, u.Pause = k.monitor.read().fileSize(), k.checkFreeSpace
-	return errors.Join(f(u), k.measure())
+	u.FileSize, u.Pause = m.monitor.read().fileSize(), m.checkFreeSpace
+	return errors.Join(f(u), m.measure())
 }
 
 // removeFromFiles is changeFiles for work that removes records or payloads. A legal hold ends it with ErrHeld.
-func (k *Keeper) removeFromFiles(ctx context.Context, f func(*wal.Upkeep) error) error {
-	return k.changeFiles(ctx, func(u *wal.Upkeep) error {
+func (m *Keeper) removeFromFiles(ctx context.Context, f func(*wal.Upkeep) error) error {
+	return m.changeFiles(ctx, func(u *wal.Upkeep) error {
 		u.RevokeLeases()
-		u.Permit = func() (func(), error) { return k.permitRemoval(ctx) }
+		u.Permit = func() (func(), error) { return m.permitRemoval(ctx) }
 		return f(u)
 	})
 }

@@ -16,43 +16,43 @@ const (
 )
 
 // waitsForLease reports whether retention must wait for a reader's lease.
-func (k *Keeper) waitsForLease() bool {
-	r := &k.retention
-	if !k.log.Leased() {
+func (m *Keeper) waitsForLease() bool {
+	r := &m.retention
+	if !m.log.Leased() {
 		r.leasedSince = time.Time{}
 		return false
 	}
 	if r.leasedSince.IsZero() {
 		r.leasedSince = time.Now()
 	}
-	return !k.urgent() && time.Since(r.leasedSince) < maxLeaseWait
+	return !m.urgent() && time.Since(r.leasedSince) < maxLeaseWait
 }
 
 // urgent reports whether publishers will soon be blocked unless history is removed.
-func (k *Keeper) urgent() bool {
-	disk := k.monitor.read()
-	return disk.used > disk.percent(leasedUpTo) || k.monitor.diskAlarm()
+func (m *Keeper) urgent() bool {
+	disk := m.monitor.read()
+	return disk.used > disk.percent(leasedUpTo) || m.monitor.diskAlarm()
 }
 
 // checkPinned removes the files that are kept for pins, once their space is needed.
-func (k *Keeper) checkPinned() error {
-	if !k.pinsNeedSpace() {
+func (m *Keeper) checkPinned() error {
+	if !m.pinsNeedSpace() {
 		return nil
 	}
 	// The last measurement may count a file that has been pinned since.
-	if err := k.measure(); err != nil || !k.pinsNeedSpace() {
+	if err := m.measure(); err != nil || !m.pinsNeedSpace() {
 		return err
 	}
-	k.logger.Warn("removing files that a backup or a copy to another node has not read yet, since their space is needed; that reader will begin again",
-		"size", humanize.IBytes(uint64(k.log.PinnedBytes())))
-	return k.log.RemovePinned()
+	m.logger.Warn("removing files that a backup or a copy to another node has not read yet, since their space is needed; that reader will begin again",
+		"size", humanize.IBytes(uint64(m.log.PinnedBytes())))
+	return m.log.RemovePinned()
 }
 
-func (k *Keeper) pinsNeedSpace() bool {
-	pinned := k.log.PinnedBytes()
+func (m *Keeper) pinsNeedSpace() bool {
+	pinned := m.log.PinnedBytes()
 	if pinned == 0 {
 		return false
 	}
-	r, maxSize := k.monitor.read(), k.limitsInForce().MaxSize
+	r, maxSize := m.monitor.read(), m.limitsInForce().MaxSize
 	return maxSize > 0 && r.used+pinned > maxSize/100*pinnedUpTo || r.Free < 2*diskFreeLimit(r.Disk, maxSize)
 }

@@ -33,9 +33,9 @@ type retentionState struct {
 	// leasedSince is when retention began to wait for readers' leases, if it does.
 	leasedSince time.Time
 	// unreadable has the snapshots that could not be read, and so cannot become the base.
-	unsound []uint64
+	unreadable []uint64
 	// The age limits and PayloadMaxSize are not checked again before nextCheck, unless the log has grown past checkAtSize.
-	nextLook    time.Time
+	nextCheck   time.Time
 	checkAtSize int64
 	// The last snapshot that was forced to make room ended at forcedAt.
 	forcedAt   time.Time
@@ -43,54 +43,54 @@ type retentionState struct {
 }
 
 // retain removes as much history as the age and size limits require.
-func (k *Keeper) retain(ctx context.Context) error {
-	if k.waitsForLease() {
+func (m *Keeper) retain(ctx context.Context) error {
+	if m.waitsForLease() {
 		return nil
 	}
-	if err := k.retainNow(ctx); err != nil {
+	if err := m.retainNow(ctx); err != nil {
 		return ignore(err, ErrHeld)
 	}
-	return k.prepareForSize(ctx)
+	return m.prepareForSize(ctx)
 }
 
 // retainNow is like retain, but waits for no reader, and fails under a legal hold.
-func (k *Keeper) retainNow(ctx context.Context) error {
-	for r := &k.retention; ; {
-		if err := refuseIfHeld(k.Holds()); err != nil {
-			r.nextLook = time.Time{}
+func (m *Keeper) retainNow(ctx context.Context) error {
+	for r := &m.retention; ; {
+		if err := refuseIfHeld(m.Holds()); err != nil {
+			r.nextCheck = time.Time{}
 			return err
 		}
-		kept := k.log.Kept()
-		to, why, err := k.plan(ctx, kept)
+		kept := m.log.Kept()
+		to, why, err := m.plan(ctx, kept)
 		if err != nil {
 			return err
 		}
 		if to == kept {
 			// With no history left to remove, only the relic files can free space.
-			if why = ""; k.urgent() && !k.node.Follows() {
+			if why = ""; m.urgent() && !m.node.Follows() {
 				r.sweeps.exactWithin(sweepAfter)
 			}
 			if due, _ := r.sweeps.due(); !due || kept.Payloads == 0 {
 				return nil
 			}
 		}
-		err = k.truncate(ctx, to, why, false)
-		if why == forSize && k.log.Kept().Base != kept.Base && time.Since(r.warnedAt) >= warnEvery {
+		err = m.truncate(ctx, to, why, false)
+		if why == forSize && m.log.Kept().Base != kept.Base && time.Since(r.warnedAt) >= warnEvery {
 			r.warnedAt = time.Now()
-			clock, _ := k.node.Clock(ctx) // only a follower's can fail
-			k.logger.Warn("removing history before its age limit, to stay within the size limit",
-				"begins", clock.Wall(record.Time(to.Time)), "limit", humanize.IBytes(uint64(k.monitor.read().limit)))
+			clock, _ := m.node.Clock(ctx) // only a follower's can fail
+			m.logger.Warn("removing history before its age limit, to stay within the size limit",
+				"begins", clock.Wall(record.Time(to.Time)), "limit", humanize.IBytes(uint64(m.monitor.read().limit)))
 		}
 		if errors.Is(err, ErrHeld) {
-			r.nextLook = time.Time{}
+			r.nextCheck = time.Time{}
 		}
 		if errors.Is(err, errYielded) {
-			if k.node.Follows() {
+			if m.node.Follows() {
 				return nil // the next round sees what the leader has done
 			}
 			// A sweep may take so long that no snapshot is left to truncate to.
-			if err = nil; k.erasuresDone {
-				err = k.snapshotIfDue(ctx)
+			if err = nil; m.erasuresDone {
+				err = m.snapshotIfDue(ctx)
 			}
 		}
 		if err != nil {
@@ -100,24 +100,24 @@ func (k *Keeper) retainNow(ctx context.Context) error {
 }
 
 // plan says how far to truncate the log next. Horizons are always at snapshots.
-func (k *Keeper) plan(ctx context.Context, kept wal.Kept) (to wal.Kept, why string, err error) {
-	r, o, over := &k.retention, k.limitsInForce(), k.overSize()
-	if k.node.Follows() || !over && time.Now().Before(r.nextLook) && k.storage.Written() < r.checkAtSize {
+func (m *Keeper) plan(ctx context.Context, kept wal.Kept) (to wal.Kept, why string, err error) {
+	r, o, over := &m.retention, m.limitsInForce(), m.overSize()
+	if m.node.Follows() || !over && time.Now().Before(r.nextCheck) && m.storage.Written() < r.checkAtSize {
 		return kept, "", nil
 	}
-	r.nextLook, r.checkAtSize = time.Now().Add(min(time.Minute, o.PayloadMaxAge/agedSnapshots)), math.MaxInt64
+	r.nextCheck, r.checkAtSize = time.Now().Add(min(time.Minute, o.PayloadMaxAge/agedSnapshots)), math.MaxInt64
 	if o.PayloadMaxSize > 0 {
-		r.checkAtSize = k.storage.Written() + o.PayloadMaxSize/sizedSnapshots
+		r.checkAtSize = m.storage.Written() + o.PayloadMaxSize/sizedSnapshots
 	}
-	candidates, err := k.candidates(kept)
+	candidates, err := m.candidates(kept)
 	if err != nil {
 		return kept, "", err
 	}
-	a, err := k.ages(ctx)
+	a, err := m.ages(ctx)
 	if err != nil {
 		return kept, "", err
 	}
-	k.reportGap(a)
+	m.reportGap(a)
 	to, why = kept, forAge
 	if to.Base, err = a.olderThan(o.MaxAge, candidates, kept.Base); err != nil {
 		return kept, "", err
@@ -127,12 +127,12 @@ func (k *Keeper) plan(ctx context.Context, kept wal.Kept) (to wal.Kept, why stri
 	}
 	if to == kept && (over || o.PayloadMaxSize > 0) {
 		why = forSize
-		if to, err = k.planForSize(ctx, kept, candidates, over); err != nil {
+		if to, err = m.planForSize(ctx, kept, candidates, over); err != nil {
 			return kept, "", err
 		}
 	}
 	if to.Payloads = max(to.Payloads, to.Base); to.Base != kept.Base {
-		base, err := k.log.Record(to.Base)
+		base, err := m.log.Record(to.Base)
 		if to.Time = base.Time; err != nil {
 			return kept, "", err
 		}
@@ -141,17 +141,17 @@ func (k *Keeper) plan(ctx context.Context, kept wal.Kept) (to wal.Kept, why stri
 }
 
 // candidates returns the records of the snapshots that a horizon may move to, in order.
-func (k *Keeper) candidates(kept wal.Kept) (records []uint64, _ error) {
-	all, err := k.log.Snapshots()
-	limit := k.schedule.latest // a later snapshot has no Snapshot record yet
-	if !k.erasuresDone {
+func (m *Keeper) candidates(kept wal.Kept) (records []uint64, _ error) {
+	all, err := m.log.Snapshots()
+	limit := m.schedule.latest // a later snapshot has no Snapshot record yet
+	if !m.erasuresDone {
 		// An unfinished erasure's list of records is in the log, and must stay.
-		for _, d := range definitionsOf[*record.EraseStart](k) {
+		for _, d := range definitionsOf[*record.EraseStart](m) {
 			limit = min(limit, uint64(d.Number)-1)
 		}
 	}
 	for _, s := range all {
-		if s.Record > kept.Base && s.Record <= limit && !slices.Contains(k.retention.unsound, s.Record) {
+		if s.Record > kept.Base && s.Record <= limit && !slices.Contains(m.retention.unreadable, s.Record) {
 			records = append(records, s.Record)
 		}
 	}
@@ -167,9 +167,9 @@ func (a ages) olderThan(age time.Duration, candidates []uint64, horizon uint64) 
 	return horizon, err
 }
 
-func (k *Keeper) planForSize(ctx context.Context, kept wal.Kept, candidates []uint64, over bool) (wal.Kept, error) {
-	if limit := k.limitsInForce().PayloadMaxSize; limit > 0 {
-		extents, err := k.log.Extents()
+func (m *Keeper) planForSize(ctx context.Context, kept wal.Kept, candidates []uint64, over bool) (wal.Kept, error) {
+	if limit := m.limitsInForce().PayloadMaxSize; limit > 0 {
+		extents, err := m.log.Extents()
 		if err != nil {
 			return kept, err
 		}
@@ -181,15 +181,15 @@ func (k *Keeper) planForSize(ctx context.Context, kept wal.Kept, candidates []ui
 	if !over {
 		return kept, nil
 	}
-	last, enough, err := k.baseForSize(ctx, candidates)
+	last, enough, err := m.baseForSize(ctx, candidates)
 	if err != nil {
 		return kept, err
 	}
-	if r := &k.retention; !enough && k.schedule.changed && k.erasuresDone && k.mayForceSnapshot() {
+	if r := &m.retention; !enough && m.schedule.changed && m.erasuresDone && m.mayForceSnapshot() {
 		began := time.Now()
 		// On a full disk this may fail, and then an older snapshot is used.
-		if err = k.snapshot(ctx); err == nil {
-			last = k.schedule.latest
+		if err = m.snapshot(ctx); err == nil {
+			last = m.schedule.latest
 		}
 		r.forcedAt, r.forcedTook = time.Now(), time.Since(began)
 	}
@@ -200,18 +200,18 @@ func (k *Keeper) planForSize(ctx context.Context, kept wal.Kept, candidates []ui
 }
 
 // baseForSize returns the first candidate that frees enough, or else the last.
-func (k *Keeper) baseForSize(ctx context.Context, candidates []uint64) (base uint64, enough bool, _ error) {
+func (m *Keeper) baseForSize(ctx context.Context, candidates []uint64) (base uint64, enough bool, _ error) {
 	if len(candidates) == 0 {
 		return 0, false, nil
 	}
-	needs, err := k.needsNow(ctx)
+	refs, err := m.currentReferences(ctx)
 	if err != nil {
 		return 0, false, err
 	}
-	defer needs.Close()
+	defer refs.Close()
 	// How much space a truncation frees in the relic files is known only afterwards, so each one is small.
-	disk := k.monitor.read()
-	return k.freeingBase(ctx, needs, min(disk.used-disk.percent(trimTo), disk.limit/8), candidates)
+	disk := m.monitor.read()
+	return m.freeingBase(ctx, refs, min(disk.used-disk.percent(trimTo), disk.limit/8), candidates)
 }
 
 // wholeExtents returns the extents that still have all their payloads, and their size.
@@ -226,10 +226,10 @@ func wholeExtents(all []wal.Extent, kept wal.Kept) (whole []wal.Extent, size int
 
 // mayForceSnapshot limits the share of time spent on snapshots that are forced to free space. It allows more while publishers are
 // blocked.
-func (k *Keeper) mayForceSnapshot() bool {
-	r := &k.retention
+func (m *Keeper) mayForceSnapshot() bool {
+	r := &m.retention
 	rest := 100 * r.forcedTook
-	if k.monitor.diskAlarm() {
+	if m.monitor.diskAlarm() {
 		rest = 10 * r.forcedTook
 	}
 	return time.Since(r.forcedAt) >= max(time.Second, rest)
@@ -252,36 +252,36 @@ func firstFreeing(bytes int64, extents []wal.Extent, candidates []uint64) (recor
 const prepareAt = 65
 
 // largeBacklog returns how many messages take a noticeable time to read: 100,000 by default.
-func (k *Keeper) largeBacklog() uint64 { return k.options.SnapshotEvery / 30 }
+func (m *Keeper) largeBacklog() uint64 { return m.options.SnapshotEvery / 30 }
 
 // prepareForSize reads the records of a large backlog that the next truncation for size will pass, while there is still space. The
 // truncation then finds what it needs in memory, and only has to link files.
-func (k *Keeper) prepareForSize(ctx context.Context) error {
-	r, kept, disk := &k.retention, k.log.Kept(), k.monitor.read()
-	if r.prepared || k.node.Follows() || k.limitsInForce().Strict || disk.used < disk.percent(prepareAt) || k.schedule.rows < k.largeBacklog() {
+func (m *Keeper) prepareForSize(ctx context.Context) error {
+	r, kept, disk := &m.retention, m.log.Kept(), m.monitor.read()
+	if r.prepared || m.node.Follows() || m.limitsInForce().Strict || disk.used < disk.percent(prepareAt) || m.schedule.rows < m.largeBacklog() {
 		return nil
 	}
-	candidates, err := k.candidates(kept)
+	candidates, err := m.candidates(kept)
 	if err != nil || len(candidates) == 0 {
 		return err
 	}
 	r.prepared = true
-	needs, err := k.needsNow(ctx)
+	refs, err := m.currentReferences(ctx)
 	if err != nil {
 		return err
 	}
-	defer needs.Close()
-	base, _, err := k.freeingBase(ctx, needs, disk.percent(trimAt-trimTo), candidates)
-	if err != nil || needs.Records.Rank(base)-needs.Records.Rank(kept.Base) < k.largeBacklog() {
+	defer refs.Close()
+	base, _, err := m.freeingBase(ctx, refs, disk.percent(trimAt-trimTo), candidates)
+	if err != nil || refs.Records.Rank(base)-refs.Records.Rank(kept.Base) < m.largeBacklog() {
 		return err
 	}
-	return k.addHorizonNeeds(ctx, needs, wal.Kept{Base: base, Payloads: base})
+	return m.addHorizonReferences(ctx, refs, wal.Kept{Base: base, Payloads: base})
 }
 
 // freeingBase returns the first candidate that frees the given number of bytes, or else the last. A backlog frees nothing, so one
 // truncation passes all of it.
-func (k *Keeper) freeingBase(ctx context.Context, n needs, bytes int64, candidates []uint64) (base uint64, enough bool, _ error) {
-	last, err := k.log.Freeing(ctx, bytes, n.Records, n.Payloads)
+func (m *Keeper) freeingBase(ctx context.Context, n references, bytes int64, candidates []uint64) (base uint64, enough bool, _ error) {
+	last, err := m.log.Freeing(ctx, bytes, n.Records, n.Payloads)
 	i, _ := slices.BinarySearch(candidates, last)
 	return candidates[min(i, len(candidates)-1)], i < len(candidates), errors.Join(err, n.Err())
 }

@@ -22,7 +22,7 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// rig is a node with a keeper and a client.
+// rig is an engine with a manager and an AMQP client.
 type rig struct {
 	*Keeper
 	t       testing.TB
@@ -39,25 +39,25 @@ func startRig(t testing.TB, dir string, log wal.Options, options Options) *rig {
 	return openRig(t, dir, log, func(n *engine.Node) *Keeper { return Start(n, options) })
 }
 
-// manualRig has a keeper that works only in a round.
+// manualRig has a manager that works only when the test runs a round.
 func manualRig(t testing.TB, dir string, log wal.Options, options Options) *rig {
 	t.Helper()
 	return openRig(t, dir, log, func(n *engine.Node) *Keeper { return New(n, options) })
 }
 
-func openRig(t testing.TB, dir string, log wal.Options, keeper func(*engine.Node) *Keeper) *rig {
+func openRig(t testing.TB, dir string, log wal.Options, newManager func(*engine.Node) *Keeper) *rig {
 	t.Helper()
-	return openRigWith(t, engine.Config{DataDir: dir, Log: log}, keeper)
+	return openRigWith(t, engine.Config{DataDir: dir, Log: log}, newManager)
 }
 
-func openRigWith(t testing.TB, config engine.Config, keeper func(*engine.Node) *Keeper) *rig {
+func openRigWith(t testing.TB, config engine.Config, newManager func(*engine.Node) *Keeper) *rig {
 	t.Helper()
 	n, err := engine.Open(t.Context(), config)
 	require.NoError(t, err)
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	t.Cleanup(amqptest.Serve(n, l))
-	r := &rig{Keeper: keeper(n), t: t, dir: config.DataDir, address: l.Addr().String()}
+	r := &rig{Keeper: newManager(n), t: t, dir: config.DataDir, address: l.Addr().String()}
 	t.Cleanup(func() { r.Close(); _ = n.Close() })
 	_, r.ch = r.dial("guest:guest")
 	return r
@@ -137,7 +137,7 @@ func (r *rig) round() {
 // lower puts other limits in force, with no record and no wait.
 func (r *rig) lower(to Options) {
 	r.limits.Store(&Limits{InForce: to.limits()})
-	r.retention.nextLook = time.Time{}
+	r.retention.nextCheck = time.Time{}
 }
 
 // numberOf returns the message that has a body.

@@ -58,54 +58,54 @@ func effort(r record.Record) uint64 {
 	return recordEffort + uint64(moved)
 }
 
-func (k *Keeper) snapshotIfDue(ctx context.Context) error {
-	if err := k.scanNewRecords(ctx); err != nil {
+func (m *Keeper) snapshotIfDue(ctx context.Context) error {
+	if err := m.scanNewRecords(ctx); err != nil {
 		return err
 	}
-	clock, err := k.node.Clock(ctx)
+	clock, err := m.node.Clock(ctx)
 	if err != nil {
 		return err
 	}
-	s, o, disk := &k.schedule, k.limitsInForce(), k.monitor.read()
+	s, o, disk := &m.schedule, m.limitsInForce(), m.monitor.read()
 	limit := min(disk.limit, cmp.Or(o.PayloadMaxSize, disk.limit))
 	switch {
 	case !s.changed:
 		return nil
-	case s.effort >= max(k.options.SnapshotEvery, s.rows/rowsPerEffort):
-	case limit > 0 && k.storage.Written()-s.written >= max(limit/sizedSnapshots, logPerSnapshot*s.size):
+	case s.effort >= max(m.options.SnapshotEvery, s.rows/rowsPerEffort):
+	case limit > 0 && m.storage.Written()-s.written >= max(limit/sizedSnapshots, logPerSnapshot*s.size):
 	case clock.Now.UTC().Sub(s.changedAt.UTC()) >= o.PayloadMaxAge/agedSnapshots:
 	default:
 		return nil
 	}
-	return k.snapshot(ctx)
+	return m.snapshot(ctx)
 }
 
 // scanNewRecords brings the schedule and the leader's actions up to the end of the log. The first time, it also removes a snapshot
 // that a crash left without its Snapshot record.
-func (k *Keeper) scanNewRecords(ctx context.Context) error {
-	s := &k.schedule
+func (m *Keeper) scanNewRecords(ctx context.Context) error {
+	s := &m.schedule
 	recorded := s.begun
 	if !s.begun {
-		all, err := k.log.Snapshots()
+		all, err := m.log.Snapshots()
 		if err != nil {
 			return err
 		}
-		*s, k.leaderActions = snapshotSchedule{}, leaderActions{clustered: k.inCluster() || len(definitionsOf[*record.Members](k)) > 0}
+		*s, m.leaderActions = snapshotSchedule{}, leaderActions{clustered: m.inCluster() || len(definitionsOf[*record.Members](m)) > 0}
 		if len(all) > 0 {
 			s.latest = all[len(all)-1].Record
 		}
-		s.latest = max(s.latest, k.log.Kept().Base)
-		s.seen, recorded = s.latest, s.latest == k.log.Kept().Base
+		s.latest = max(s.latest, m.log.Kept().Base)
+		s.seen, recorded = s.latest, s.latest == m.log.Kept().Base
 	}
-	err := k.log.Scan(ctx, s.seen+1, func(stored wal.Record) error {
+	err := m.log.Scan(ctx, s.seen+1, func(stored wal.Record) error {
 		r, err := s.decoder.Decode(stored.Body)
-		k.noteLeaderAction(r)
+		m.noteLeaderAction(r)
 		switch r := r.(type) {
 		case *record.Snapshot:
 			recorded = recorded || uint64(r.Of) == s.latest
 		case *record.Shorten:
 		case *record.Retention:
-			k.noteRetention(r, record.Number(stored.Number))
+			m.noteRetention(r, record.Number(stored.Number))
 		default:
 			s.changed, s.changedAt = true, cmp.Or(s.changedAt, record.Time(stored.Time))
 		}
@@ -118,66 +118,66 @@ func (k *Keeper) scanNewRecords(ctx context.Context) error {
 	if s.begun = recorded; recorded {
 		return nil
 	}
-	if err := k.changeFiles(ctx, func(u *wal.Upkeep) error { return u.RemoveSnapshot(s.latest) }); err != nil {
+	if err := m.changeFiles(ctx, func(u *wal.Upkeep) error { return u.RemoveSnapshot(s.latest) }); err != nil {
 		return err
 	}
-	return k.scanNewRecords(ctx)
+	return m.scanNewRecords(ctx)
 }
 
 // Snapshot takes a snapshot now.
-func (k *Keeper) Snapshot(ctx context.Context) error {
-	k.work.Lock()
-	defer k.work.Unlock()
-	if err := k.scanNewRecords(ctx); err != nil {
+func (m *Keeper) Snapshot(ctx context.Context) error {
+	m.work.Lock()
+	defer m.work.Unlock()
+	if err := m.scanNewRecords(ctx); err != nil {
 		return err
 	}
-	return k.snapshot(ctx)
+	return m.snapshot(ctx)
 }
 
-func (k *Keeper) snapshot(ctx context.Context) error {
-	view, err := k.node.View(ctx)
+func (m *Keeper) snapshot(ctx context.Context) error {
+	view, err := m.node.View(ctx)
 	if err != nil {
 		return err
 	}
 	defer view.Close()
 	of := uint64(view.Record())
-	if k.schedule.begun && of == k.schedule.latest {
+	if m.schedule.begun && of == m.schedule.latest {
 		return nil
 	}
-	size, err := k.addSnapshot(ctx, view)
+	size, err := m.addSnapshot(ctx, view)
 	if err != nil {
 		// The snapshot's file may exist without its Snapshot record.
-		k.schedule.begun = false
+		m.schedule.begun = false
 		return err
 	}
 	// The records that are skipped here are this leader's own, and so contain no action to repeat.
-	k.schedule = snapshotSchedule{begun: true, latest: of, seen: of, rows: view.Rows(), size: size, written: k.storage.Written()}
+	m.schedule = snapshotSchedule{begun: true, latest: of, seen: of, rows: view.Rows(), size: size, written: m.storage.Written()}
 	return nil
 }
 
 // addSnapshot writes a checkpointed state to its file, and then logs a Snapshot record with the file's hash.
-func (k *Keeper) addSnapshot(ctx context.Context, state *index.State) (size int64, _ error) {
-	file := &hashingWriter{check: func() error { return errors.Join(ctx.Err(), k.checkFreeSpace()) }, hash: sha256.New()}
-	err := k.storage.AddSnapshot(uint64(state.Record()), func(w io.Writer) error { return state.WriteSnapshot(io.MultiWriter(file, w)) })
+func (m *Keeper) addSnapshot(ctx context.Context, state *index.State) (size int64, _ error) {
+	file := &hashingWriter{check: func() error { return errors.Join(ctx.Err(), m.checkFreeSpace()) }, hash: sha256.New()}
+	err := m.storage.AddSnapshot(uint64(state.Record()), func(w io.Writer) error { return state.WriteSnapshot(io.MultiWriter(file, w)) })
 	if err == nil {
-		err = k.logRecord(ctx, &record.Snapshot{Of: state.Record(), Digest: state.Digest(), Size: file.size, FileHash: record.Hash(file.hash.Sum(nil))})
+		err = m.logRecord(ctx, &record.Snapshot{Of: state.Record(), Digest: state.Digest(), Size: file.size, FileHash: record.Hash(file.hash.Sum(nil))})
 	}
 	return int64(file.size), err
 }
 
 // thinSnapshots removes the snapshots that only the payload horizon needed, now that it has moved on from the given record. Enough
 // stay to keep folds short, and for the base to move to.
-func (k *Keeper) thinSnapshots(u *wal.Upkeep, from uint64) error {
-	all, err := k.log.Snapshots()
-	kept := k.log.Kept()
+func (m *Keeper) thinSnapshots(u *wal.Upkeep, from uint64) error {
+	all, err := m.log.Snapshots()
+	kept := m.log.Kept()
 	for i := 1; err == nil && i+1 < len(all) && all[i].Record < kept.Payloads; i++ {
 		before, after := all[i-1].Record, all[i+1].Record
-		if all[i].Record < from || before < kept.Base || after-before > k.options.SnapshotEvery/recordEffort/4 {
+		if all[i].Record < from || before < kept.Base || after-before > m.options.SnapshotEvery/recordEffort/4 {
 			continue
 		}
-		first, errFirst := k.log.Record(before)
-		last, errLast := k.log.Record(after)
-		if err = errors.Join(errFirst, errLast); err == nil && last.Time-first.Time <= (k.limitsInForce().MaxAge/agedSnapshots).Microseconds() {
+		first, errFirst := m.log.Record(before)
+		last, errLast := m.log.Record(after)
+		if err = errors.Join(errFirst, errLast); err == nil && last.Time-first.Time <= (m.limitsInForce().MaxAge/agedSnapshots).Microseconds() {
 			err = u.RemoveSnapshot(all[i].Record)
 			all, i = slices.Delete(all, i, i+1), i-1
 		}
@@ -192,8 +192,8 @@ type hashingWriter struct {
 	size  uint64
 }
 
-func (m *hashingWriter) Write(b []byte) (int, error) {
-	m.size += uint64(len(b))
-	m.hash.Write(b)
-	return len(b), m.check()
+func (w *hashingWriter) Write(b []byte) (int, error) {
+	w.size += uint64(len(b))
+	w.hash.Write(b)
+	return len(b), w.check()
 }

@@ -46,8 +46,8 @@ func (s *sweeps) exactWithin(wait time.Duration) {
 // truncate moves the horizons and removes the data behind them. With why empty, the horizons stay and it is a sweep. Unless logged
 // is set, it first logs a Shorten record. Only a replay can come to need a record that no state refers to now, and a replay selects
 // its messages under a lease.
-func (k *Keeper) truncate(ctx context.Context, to wal.Kept, why string, logged bool) error {
-	s, kept := &k.retention.sweeps, k.log.Kept()
+func (m *Keeper) truncate(ctx context.Context, to wal.Kept, why string, logged bool) error {
+	s, kept := &m.retention.sweeps, m.log.Kept()
 	_, exact := s.due()
 	if why != "" {
 		exact = why == forAge
@@ -55,16 +55,16 @@ func (k *Keeper) truncate(ctx context.Context, to wal.Kept, why string, logged b
 	// Do not rewrite the file that the horizon falls in: the next truncation for size will remove it.
 	roughly := why == forSize && to.Base == to.Payloads
 	if s.swept, s.sweepAt = false, (time.Time{}); exact {
-		s.exactAt, k.retention.names = time.Time{}, reference.Names{}
+		s.exactAt, m.retention.names = time.Time{}, reference.Names{}
 	} else if s.exact || kept.Payloads == 0 {
 		// The age limit is enforced only this precisely anyway.
-		s.exactAt = time.Now().Add(k.limitsInForce().PayloadMaxAge / agedSnapshots)
+		s.exactAt = time.Now().Add(m.limitsInForce().PayloadMaxAge / agedSnapshots)
 	}
-	s.exact, k.retention.prepared = false, false
-	err := k.removeFromFiles(ctx, func(u *wal.Upkeep) error {
-		u.Roughly, u.Tolerant, u.Yield = roughly, !exact, k.yieldToSize(true)
-		k.node.PeekState(func(state *index.State) { u.Link = state.Format() >= record.Format2 })
-		return errors.Join(k.truncateFiles(ctx, u, to, why, logged || to == kept), k.thinSnapshots(u, kept.Payloads))
+	s.exact, m.retention.prepared = false, false
+	err := m.removeFromFiles(ctx, func(u *wal.Upkeep) error {
+		u.Roughly, u.Tolerant, u.Yield = roughly, !exact, m.yieldToSize(true)
+		m.node.PeekState(func(state *index.State) { u.Link = state.Format() >= record.Format2 })
+		return errors.Join(m.truncateFiles(ctx, u, to, why, logged || to == kept), m.thinSnapshots(u, kept.Payloads))
 	})
 	if err != nil {
 		return err
@@ -75,56 +75,56 @@ func (k *Keeper) truncate(ctx context.Context, to wal.Kept, why string, logged b
 	return nil
 }
 
-func (k *Keeper) truncateFiles(ctx context.Context, u *wal.Upkeep, to wal.Kept, why string, logged bool) error {
-	needs, err := k.needsNow(ctx)
+func (m *Keeper) truncateFiles(ctx context.Context, u *wal.Upkeep, to wal.Kept, why string, logged bool) error {
+	refs, err := m.currentReferences(ctx)
 	if err != nil {
 		return err
 	}
-	defer needs.Close()
-	if err := k.addHorizonNeeds(ctx, needs, to); err != nil {
+	defer refs.Close()
+	if err := m.addHorizonReferences(ctx, refs, to); err != nil {
 		return err
 	}
 	if !logged {
 		decided := &record.Shorten{Records: record.Number(to.Base), Payloads: record.Number(to.Payloads), Why: why}
-		if err := k.stepUnlessHeld(ctx, func(b *broker.Broker) { b.Note(decided) }); err != nil {
+		if err := m.stepUnlessHeld(ctx, func(b *broker.Broker) { b.Note(decided) }); err != nil {
 			return err
 		}
-		k.logger.Debug("removing history", "why", why, "records", to.Base, "payloads", to.Payloads)
+		m.logger.Debug("removing history", "why", why, "records", to.Base, "payloads", to.Payloads)
 	}
 	permit := u.Permit
 	u.Permit = func() (func(), error) {
 		// After a read error the set may have wrongly reported a record as unreferenced.
-		if err := needs.Err(); err != nil {
+		if err := refs.Err(); err != nil {
 			return nil, err
 		}
 		return permit()
 	}
-	return u.Shorten(ctx, to, needs.Records, needs.Payloads)
+	return u.Shorten(ctx, to, refs.Records, refs.Payloads)
 }
 
 // overSize reports whether history must be removed to meet the size limit.
-func (k *Keeper) overSize() bool {
-	disk := k.monitor.read()
-	return !k.limitsInForce().Strict && disk.used > disk.percent(trimAt)
+func (m *Keeper) overSize() bool {
+	disk := m.monitor.read()
+	return !m.limitsInForce().Strict && disk.used > disk.percent(trimAt)
 }
 
 // yieldToSize returns a check that interrupts a rewrite between two files, once space is short and a truncation can free some. With
 // growth set, it also interrupts once the log has grown enough that a new snapshot would allow a truncation.
-func (k *Keeper) yieldToSize(growth bool) func() error {
+func (m *Keeper) yieldToSize(growth bool) func() error {
 	began := int64(-1)
 	return func() error {
-		written := k.storage.Written()
+		written := m.storage.Written()
 		if began < 0 {
 			began = written
 		}
-		if err := k.measure(); err != nil || !k.overSize() {
+		if err := m.measure(); err != nil || !m.overSize() {
 			return err
 		}
-		if growth && written-began > k.monitor.read().limit/64 {
+		if growth && written-began > m.monitor.read().limit/64 {
 			return errYielded
 		}
-		candidates, err := k.candidates(k.log.Kept())
-		if err == nil && len(candidates) > 0 && !k.node.Follows() {
+		candidates, err := m.candidates(m.log.Kept())
+		if err == nil && len(candidates) > 0 && !m.node.Follows() {
 			return errYielded
 		}
 		return err
