@@ -8,8 +8,8 @@ import (
 	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
-// A store's pages may take baseBytes, and setBytes for each set, since a set in use needs a page at each
-// end. So their memory follows the number of queues up to the budget, and never their depth.
+// A store's pages may take baseBytes, plus setBytes for each set, since a set in use needs a page at each end. So page
+// memory grows with the number of queues, up to the budget, and never with their depth.
 const (
 	baseBytes = 16 << 20
 	setBytes  = 2 << 10
@@ -17,52 +17,52 @@ const (
 
 // sizes are the most memory that a store may use, in bytes.
 type sizes struct {
-	// pages is for the loaded pages, and base is what they may take however few sets there are.
+	// pages is the most that loaded pages may take, and base is their allowance before any set is counted.
 	pages, base int
-	// pebble is for its blocks and its memtables together.
+	// pebble covers Pebble's block cache and its memtables together.
 	pebble int
 }
 
-// brokerSizes leaves a quarter of the pages' part for the batch of a checkpoint.
+// brokerSizes leaves a quarter of the page budget for a checkpoint's batch.
 func brokerSizes(budget *memory.Budget) sizes {
 	return sizes{pages: budget.Size(memory.Pages) / 4 * 3, base: baseBytes, pebble: budget.Size(memory.IndexCache)}
 }
 
-// readerSizes are for every state but the broker's own. There may be several of those at once.
+// readerSizes apply to every state except the broker's own. Several such states may be open at once.
 var readerSizes = sizes{pages: 24 << 20, base: 4 << 20, pebble: 4 << 20}
 
-// walkBytes is for the pages of a state that is only read.
-const walkBytes = 1 << 20
+// readOnlyPageBytes limits the cached pages of a state that is only read.
+const readOnlyPageBytes = 1 << 20
 
-// CopySizes returns about how much memory a View of this state takes, and one like it that records are folded onto.
-func (s *State) CopySizes() (view, fold int) {
+// CopySizes estimates the memory of a [State.ReadOnlyState], and of one that further records are applied to.
+func (s *State) CopySizes() (readOnly, folded int) {
 	const definitionSize, setSize = 400, 160
 	sets := len(s.store.sets)
 	fixed := definitionSize*len(s.definitions) + setSize*sets
-	return fixed + walkBytes, fixed + readerSizes.limit(sets)/2*3 + readerSizes.pebble
+	return fixed + readOnlyPageBytes, fixed + readerSizes.limit(sets)/2*3 + readerSizes.pebble
 }
 
-// A pageCache has a store's loaded pages, each in one list.
+// A pageCache tracks a store's loaded pages. Each page is in exactly one list.
 type pageCache struct {
-	// dirty pages have changed in this epoch. Those of the epoch before are frozen until
-	// its checkpoint has copied them, and then copied until it is committed.
+	// dirty pages have changed in this epoch. Pages that changed in the previous epoch are frozen until its checkpoint has
+	// copied them, and then stay in copied until the checkpoint is committed.
 	dirty, frozen, copied *pageList
-	// The others are as Pebble has them, and may be evicted. A set's first and last pages are apart,
-	// so that a walk through a backlog does not push out what the next message of each queue needs.
-	ends, middles *pageList
+	// Clean pages match Pebble and may be evicted. The first and last pages of each set have their own list, so that
+	// scanning a long queue does not evict the pages that the next message of every queue needs.
+	edgePages, innerPages *pageList
 
-	// dirtySets have changed in this epoch, and deletions has the pages that went in it.
+	// dirtySets have changed in this epoch, and deletions has the pages that were removed in it.
 	dirtySets []*set
 	deletions *pebble.Batch
-	// evictAt is the store's work at which changes may next have pushed out clean pages.
+	// evictAt is the value of store.work at which Apply next checks whether clean pages must be evicted.
 	evictAt uint64
-	// bytes is what all of that and the checkpoint took when it was last counted, for other goroutines.
+	// bytes is the memory of the pages and the checkpoint at the last count. Other goroutines read it.
 	bytes *atomic.Int64
 }
 
 func newPageCache() pageCache {
 	return pageCache{
-		dirty: new(pageList), frozen: new(pageList), copied: new(pageList), ends: new(pageList), middles: new(pageList),
+		dirty: new(pageList), frozen: new(pageList), copied: new(pageList), edgePages: new(pageList), innerPages: new(pageList),
 		deletions: new(pebble.Batch), bytes: new(atomic.Int64),
 	}
 }
@@ -78,48 +78,48 @@ func (c *pageCache) dirtyBytes() int {
 	return c.dirty.bytes + c.deletions.Len() + setSize*len(c.dirtySets)
 }
 
-// uncommittedBytes returns what only a checkpoint can free.
+// uncommittedBytes returns the memory that only a checkpoint can free.
 func (c *pageCache) uncommittedBytes() int { return c.dirtyBytes() + c.frozen.bytes + c.copied.bytes }
 
-// setsInUse counts those that have changed lately.
+// setsInUse counts the sets that have changed recently.
 func (st *store) setsInUse() int { return max(len(st.dirtySets), st.setsLastEpoch) }
 
-// fullPage returns the size at which a page is split. With many sets in use that is less, or
-// their last pages alone would make a checkpoint due, and a fanout would take one for each message.
-func (st *store) fullPage() int {
+// splitSize returns the size at which a page is split. It is smaller when many sets are in use. Otherwise their last pages
+// alone would make a checkpoint due, and a large fanout would cause one for each message.
+func (st *store) splitSize() int {
 	if st.setsInUse()*(pageOverhead+pageBytes) > st.limit()/2 {
 		return pageBytes / 2
 	}
 	return pageBytes
 }
 
-// cache makes p the most recently used of the pages that may be evicted.
+// cache marks clean page p as the most recently used.
 func (c *pageCache) cache(p *page) {
 	if p.lo == (key{}) || p.hi == maxKey {
-		c.ends.add(p)
+		c.edgePages.add(p)
 	} else {
-		c.middles.add(p)
+		c.innerPages.add(p)
 	}
 }
 
 func (c *pageCache) used(p *page) {
-	if p.list == c.ends || p.list == c.middles {
+	if p.list == c.edgePages || p.list == c.innerPages {
 		c.cache(p)
 	}
 }
 
-// evict drops the least recently used pages that are past the limit. Changes never take all the
-// room, or a page that was read ahead would go before it is used.
+// evict drops the least recently used clean pages that exceed the limit. Clean pages always get an eighth of the limit, or a
+// page that was read ahead would be evicted before its use.
 func (st *store) evict() {
 	limit, uncommitted := st.limit(), st.uncommittedBytes()
 	room := max(limit-uncommitted, limit/8)
 	if st.db == nil && len(st.dirtySets) == 0 {
-		room = min(room, walkBytes)
+		room = min(room, readOnlyPageBytes)
 	}
-	for st.ends.bytes+st.middles.bytes > room {
-		p := st.ends.oldest
-		if p == nil || st.middles.bytes > room/2 {
-			p = st.middles.oldest
+	for st.edgePages.bytes+st.innerPages.bytes > room {
+		p := st.edgePages.oldest
+		if p == nil || st.innerPages.bytes > room/2 {
+			p = st.innerPages.oldest
 		}
 		at, _ := p.set.search(p.hi)
 		p.set.unload(at)
@@ -128,16 +128,16 @@ func (st *store) evict() {
 	if st.checkpoint != nil {
 		uncommitted += st.checkpoint.size
 	}
-	st.bytes.Store(int64(uncommitted + st.ends.bytes + st.middles.bytes))
+	st.bytes.Store(int64(uncommitted + st.edgePages.bytes + st.innerPages.bytes))
 }
 
-// A pageList has pages in the order in which they were added.
+// A pageList is a doubly linked list of pages, in the order in which they were added.
 type pageList struct {
 	oldest, newest *page
 	bytes          int
 }
 
-// add takes p from the list that has it, if any.
+// add appends p, after removing it from its previous list.
 func (l *pageList) add(p *page) {
 	if p.list != nil {
 		p.list.remove(p)
@@ -166,7 +166,7 @@ func (l *pageList) remove(p *page) {
 	p.list, p.older, p.newer = nil, nil, nil
 }
 
-// resize has p's list count its present size.
+// resize updates the byte count of p's list after p has changed.
 func (p *page) resize() {
 	size := pageOverhead + cap(p.buffer)
 	p.list.bytes += size - p.size

@@ -11,33 +11,33 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// layoutVersion changes with the keys or the rows. An index with any other is
-// rebuilt, but snapshots have the same layout and must stay readable.
+// layoutVersion changes with the encoding of keys or rows. An index of another version is rebuilt, but snapshots have the
+// same layout and must stay readable.
 const layoutVersion = 1
 
 // A checkpoint is due after this many records, which bounds a restart's work.
 const dueRecords = 200_000
 
-// checkpointSlice is how many pages one call of Copy or Release deals with.
+// checkpointSlice is how many pages one call of Copy or Release handles.
 const checkpointSlice = 512
 
-// meta says which record a checkpoint is of.
+// meta says which record a checkpoint was taken at. It is stored field by field, in this order.
 type meta struct {
-	Version uint64
-	Record  record.Number
-	Time    record.Time
-	Witness wal.Position
+	Version        uint64
+	Record         record.Number
+	Time           record.Time
+	CommitPosition wal.Position
 }
 
-// A Checkpoint is the changes since the one before, on their way to Pebble: Freeze, Copy, Commit,
-// Release, Flush. Only Freeze, Copy and Release need the state to hold still. None of those does
-// any I/O, or takes longer for more changes. There is one at a time.
+// A Checkpoint carries the changes since the previous checkpoint to Pebble. Its phases are Freeze, Copy, Commit, Release and
+// Flush. Only Freeze, Copy and Release need exclusive access to the state; they do no I/O, and each call takes bounded time.
+// Only one checkpoint runs at a time.
 type Checkpoint struct {
 	store *store
-	// batch begins with the deletions, since a page may have been made again under the same key.
-	// Writes to it fail only at its commit.
+	// batch begins with the deletions, since a deleted page may have been created again under the same key. Writes to it can
+	// fail only at its commit.
 	batch *pebble.Batch
-	// size is the batch's, as far as it was written while the state held still.
+	// size is the batch's length after the last page was copied. Unlike batch, it can be read during Commit.
 	size  int
 	meta  meta
 	epoch uint64
@@ -55,24 +55,24 @@ func (s *State) Behind() uint64 { return uint64(s.record - s.frozen) }
 func (s *State) Due() bool {
 	st := s.store
 	if st.db == nil || s.Temporary() {
-		// It is never resumed from, and nothing changes during its checkpoints.
+		// Such a state is never resumed from, and does not change during its checkpoints: only memory matters.
 		return s.Backlog() == BacklogFull
 	}
 	return st.dirtyBytes() >= st.limit()/16*11 || s.Behind() >= dueRecords
 }
 
-// The levels of the backlog, which is how much of the pages' memory only a checkpoint can free.
-// Above BacklogLow, a checkpoint is either under way or due.
+// The levels of checkpoint lag, which is the share of page memory that only a checkpoint can free. Above CheckpointLagLow, a
+// checkpoint is either running or due.
 const (
-	// BacklogLow holds up nobody.
+	// CheckpointLagLow delays nobody.
 	BacklogLow = iota
-	// BacklogHigh means that those who change much should wait for the checkpoint.
+	// CheckpointLagHigh means that the clients that change the most should wait for the checkpoint.
 	BacklogHigh
-	// BacklogFull means that all should.
+	// CheckpointLagFull means that all clients should wait.
 	BacklogFull
 )
 
-// Backlog returns how far checkpoints lag.
+// CheckpointLag returns how far checkpoints are behind, as one of the levels above.
 func (s *State) Backlog() int {
 	switch bytes, limit := s.store.uncommittedBytes(), s.store.limit(); {
 	case bytes >= limit:
@@ -83,9 +83,9 @@ func (s *State) Backlog() int {
 	return BacklogLow
 }
 
-// Checkpoint stores and flushes the state in one go. The witness is a committed block that ends
-// at or after the state's record. A View must not be taken if that is in the middle of a command.
-func (s *State) Checkpoint(witness wal.Position) error {
+// Checkpoint runs all phases of a checkpoint at once. committed is a committed block that ends at or after the state's
+// record. If that record is in the middle of a command, [State.ReadOnlyState] must not be called.
+func (s *State) Checkpoint(committed wal.Position) error {
 	if s.store.db == nil {
 		if err := s.store.moveToTemporary(); err != nil {
 			return err
@@ -94,7 +94,7 @@ func (s *State) Checkpoint(witness wal.Position) error {
 	c := s.Freeze()
 	for c.Copy() {
 	}
-	if err := c.Commit(witness); err != nil {
+	if err := c.Commit(committed); err != nil {
 		return err
 	}
 	for c.Release() {
@@ -102,7 +102,7 @@ func (s *State) Checkpoint(witness wal.Position) error {
 	return s.Flush()
 }
 
-// Freeze begins a checkpoint of the state as it is now. Until it is copied, whatever changes is copied first.
+// Freeze begins a checkpoint of the current state. Until Copy has finished, pages are copied on write.
 func (s *State) Freeze() *Checkpoint {
 	st := s.store
 	st.checkpoint = &Checkpoint{
@@ -158,16 +158,16 @@ func (c *Checkpoint) copyTotals(s *set) {
 	s.stored, s.changed = s.count > 0, 0
 }
 
-// Record returns the record that the checkpoint is of.
+// Record returns the record at which the checkpoint was taken.
 func (c *Checkpoint) Record() record.Number { return c.meta.Record }
 
-// Commit hands the checkpoint to Pebble. The witness is a committed block that
-// ends at or after its record: that keeps the index from leading the log.
-func (c *Checkpoint) Commit(witness wal.Position) error {
-	if witness.Record < uint64(c.meta.Record) {
-		return fmt.Errorf("a checkpoint of record %d would lead the log, which is committed to %d", c.meta.Record, witness.Record)
+// Commit writes the checkpoint to Pebble. committed is a committed block that ends at or after the checkpoint's record,
+// which keeps the index from getting ahead of the log.
+func (c *Checkpoint) Commit(committed wal.Position) error {
+	if committed.Record < uint64(c.meta.Record) {
+		return fmt.Errorf("a checkpoint of record %d would be ahead of the log, which is committed to %d", c.meta.Record, committed.Record)
 	}
-	c.meta.Witness = witness
+	c.meta.CommitPosition = committed
 	value, err := binary.Append(nil, binary.BigEndian, &c.meta)
 	if err != nil {
 		return err
@@ -183,8 +183,8 @@ func (c *Checkpoint) Commit(witness wal.Position) error {
 	return c.store.commit(c.batch)
 }
 
-// Release frees a slice of the pages of a committed checkpoint, and reports whether there are more.
-// Those that will be needed soon stay for as long as there is room.
+// Release frees a slice of a committed checkpoint's pages, and reports whether there are more. Pages that will be needed
+// soon stay cached while there is room.
 func (c *Checkpoint) Release() (more bool) {
 	st := c.store
 	defer st.evict()
@@ -198,7 +198,7 @@ func (c *Checkpoint) Release() (more bool) {
 		}
 		s := p.set
 		at, _ := s.search(p.hi)
-		if s.count > 0 && (p.hi == maxKey || p.rows > 0 && (at <= ahead || s.name.role.hashed())) {
+		if s.count > 0 && (p.hi == maxKey || p.rows > 0 && (at <= ahead || s.name.kind.hashed())) {
 			st.cache(p)
 			continue
 		}
@@ -213,7 +213,7 @@ func (c *Checkpoint) Release() (more bool) {
 // Flush makes the committed checkpoints durable. It may be called from any goroutine.
 func (s *State) Flush() error { return s.store.flush() }
 
-// load reads the checkpoint, all but its pages.
+// load reads the checkpoint, except for its pages.
 func (s *State) load() {
 	st := s.store
 	st.scanPrefix(prefixMeta, 0, func(_, value []byte) error {
@@ -221,17 +221,17 @@ func (s *State) load() {
 		if _, err := binary.Decode(value, binary.BigEndian, &m); err != nil || m.Version != layoutVersion {
 			return errors.New("it has another version's layout")
 		}
-		s.record, s.frozen, s.time, s.witness = m.Record, m.Record, m.Time, m.Witness
+		s.record, s.frozen, s.time, s.commitPosition = m.Record, m.Record, m.Time, m.CommitPosition
 		return nil
 	})
-	if s.record == 0 && st.holdsDefinitions() {
+	if s.record == 0 && st.hasDefinitions() {
 		panic(damaged(errors.New("a restore from a snapshot did not finish")))
 	}
 	st.scanPrefix(prefixTotals, 9, func(name, value []byte) error {
 		var v [4]uint64
 		_, err := binary.Decode(value, binary.BigEndian, v[:])
 		parsed := parseSetName(name)
-		set := st.set(parsed.owner, parsed.role)
+		set := st.set(parsed.owner, parsed.kind)
 		set.totals, set.stored = totals{count: v[0], bytes: v[1], sum: [2]uint64(v[2:])}, true
 		return err
 	})

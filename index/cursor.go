@@ -1,11 +1,11 @@
 package index
 
-// A cursor walks a set that does not change meanwhile. Its page may be evicted under it.
+// A cursor iterates over a set, which must not change meanwhile. It stays valid if its page is evicted.
 type cursor struct {
 	set *set
-	// loadedOnly has it stop before a page that would take a read, and ask for that to be read ahead.
+	// loadedOnly makes the cursor stop at a page that is not in memory, and request that page from read-ahead.
 	loadedOnly bool
-	// state tells whether current is a row. rest has the deltas after it, in the page that ends at hi.
+	// state says whether current is valid. rest has the deltas after current, in the page that ends at hi.
 	state   cursorState
 	current row
 	rest    []byte
@@ -46,7 +46,7 @@ func (c *cursor) seek(k key) {
 			c.state, c.current, c.rest = atRow, p.first, p.deltas()
 			return
 		case p.rows > 0 && !p.last.key().less(k):
-			at := &s.store.position
+			at := &s.store.lastSeek
 			at.seek(p, k)
 			c.state, c.current, c.rest = atRow, at.found, p.deltas()[at.at+at.size:]
 			return

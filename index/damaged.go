@@ -10,15 +10,15 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// An entry whose payload is damaged is parked in a set of its own, where no deadline or limit
-// reaches it. It keeps its Due or Reason, which say where it returns once the payload is sound.
+// An entry whose payload is damaged is parked in a separate set, where no TTL or length limit applies. It keeps its Due or
+// Reason, which say where it returns once the payload is repaired.
 
-// Damaged returns the entries that are parked because of damage, from a place on.
+// Damaged returns the entries that are parked because of damage, starting at a position.
 func (q *Queue) Damaged(from record.Place) iter.Seq[Entry] {
 	return q.damaged.entries(key{a: uint64(from)})
 }
 
-// Damaged is as for a queue.
+// Damaged returns the delayed messages that are parked because of damage, starting at a position.
 func (x *Exchange) Damaged(from record.Place) iter.Seq[Entry] {
 	return x.damaged.entries(key{a: uint64(from)})
 }
@@ -26,32 +26,32 @@ func (x *Exchange) Damaged(from record.Place) iter.Seq[Entry] {
 // DamagedCount returns how many delayed messages are parked because of damage.
 func (x *Exchange) DamagedCount() uint64 { return x.damaged.count }
 
-// Holds returns how many messages the exchange has, delayed or parked.
+// MessageCount returns how many messages the exchange has, delayed or parked.
 func (x *Exchange) Holds() uint64 { return x.delayed.count + x.damaged.count }
 
 // HasDamaged reports whether any entry is parked because of damage. It reads no page.
 func (s *State) HasDamaged() bool {
 	for name, set := range s.store.sets {
-		if name.role == roleDamaged && set.count > 0 {
+		if name.kind == kindDamaged && set.count > 0 {
 			return true
 		}
 	}
 	return false
 }
 
-// A Copy is an entry, with its queue or the exchange that delays it.
+// An OwnedEntry is an entry together with its queue, or with the exchange that delays it.
 type Copy struct {
 	Entry
 	Owner record.Number
-	// Damaged means that it is parked because of damage.
+	// Damaged means that the entry is parked because of damage.
 	Damaged bool
 }
 
-// DamagedCopies visits the copies that are parked because of damage, and those whose message or
-// overlay damaged approves. It reads the whole state as [State.References] does, until visit fails.
+// DamagedEntries visits the entries that are parked because of damage, and those for whose message or overlay damaged
+// returns true. Like [State.References] it reads the whole checkpoint. It stops when visit fails.
 func (s *State) DamagedCopies(ctx context.Context, damaged func(record.Number) bool, visit func(Copy) error) (err error) {
 	if s.Behind() > 0 {
-		return errors.New("copies are read from a checkpoint, and this state has moved on")
+		return errors.New("entries are read from a checkpoint, but this state has changed since its checkpoint")
 	}
 	page := func(k, value []byte) (bool, error) {
 		if len(k) != 1+pageKeySize {
@@ -61,12 +61,12 @@ func (s *State) DamagedCopies(ctx context.Context, damaged func(record.Number) b
 			return false, nil
 		}
 		in := set{name: parseSetName(k[1:])}
-		switch in.name.role {
-		case roleUnacked, roleReady, roleReady + 1, roleWaiting, roleWaiting + 1, roleParked, roleDying, roleDelayed, roleDamaged:
+		switch in.name.kind {
+		case kindUnacked, kindReady, kindReady + 1, kindWaiting, kindWaiting + 1, kindParked, kindDeadLetter, kindDelayed, kindDamaged:
 		default:
 			return true, nil
 		}
-		parked := in.name.role == roleDamaged
+		parked := in.name.kind == kindDamaged
 		malformed := eachRow(value, func(r *row, _ []byte) {
 			if err == nil && (parked || damaged(record.Number(r[colMessage])) || damaged(record.Number(r[colOverlay]))) {
 				e := in.entry(r)
@@ -79,38 +79,33 @@ func (s *State) DamagedCopies(ctx context.Context, damaged func(record.Number) b
 	return errors.Join(err, failure)
 }
 
-// Holds reports whether a copy that an earlier state had is still where it was, and with no consumer.
+// Contains reports whether an entry from an earlier state is still in the same set, unchanged and not delivered.
 func (s *State) Holds(c *Copy) bool {
-	place, due := key{a: uint64(c.Place)}, key{uint64(c.Due), uint64(c.Place)}
+	position, due := key{a: uint64(c.Place)}, key{uint64(c.Due), uint64(c.Place)}
 	var in *set
 	q, x := s.queues[c.Owner], s.exchanges[c.Owner]
 	switch {
 	case q == nil && x == nil, c.Channel != 0:
 		return false
 	case c.Damaged:
-		in = *s.damagedIn(c.Owner)
+		in = *s.damagedSet(c.Owner)
 	case x != nil:
-		in, place = x.delayed, key{due.a, uint64(c.Place.Entered())}
+		in, position = x.delayed, delayedKey(c.Due, c.Place)
 	case c.Doomed != 0:
-		in, place = q.dying, key{uint64(c.Doomed), uint64(c.Place)}
+		in, position = q.deadLetters, key{uint64(c.Doomed), uint64(c.Place)}
 	case c.Due != 0:
-		in, place = q.side(&c.Entry).waiting, due
+		in, position = q.setsFor(&c.Entry).waiting, due
 	default:
-		if in = q.side(&c.Entry).ready; q.parked.has(place) {
+		if in = q.setsFor(&c.Entry).ready; q.parked.has(position) {
 			in = q.parked
 		}
 	}
-	r, ok := in.get(place)
+	r, ok := in.get(position)
 	return ok && in.entry(r) == c.Entry
 }
 
-func (s *set) has(k key) bool {
-	_, ok := s.get(k)
-	return ok
-}
-
-// damagedIn returns the lazy set of a queue or an exchange, or nil if there is neither.
-func (s *State) damagedIn(owner record.Number) **set {
+// damagedSet returns a queue's or an exchange's field with its damaged set, or nil if owner is neither.
+func (s *State) damagedSet(owner record.Number) **set {
 	if q := s.queues[owner]; q != nil {
 		return &q.damaged
 	}
@@ -120,15 +115,15 @@ func (s *State) damagedIn(owner record.Number) **set {
 	return nil
 }
 
-// eachOwned is each for items that may be an exchange's too. In a gap it passes over those that do not fit.
-func (s *State) eachOwned(items record.Items, move func(damaged *set, it *record.Item) bool) error {
+// eachDamagedItem is eachItem for items that may also belong to an exchange. In a gap it skips those that do not fit.
+func (s *State) eachDamagedItem(items record.Items, move func(damaged *set, it *record.Item) bool) error {
 	for i := range items {
 		it := &items[i]
-		if in := s.damagedIn(it.Queue); (in == nil || !move(ensure(in, it.Queue, roleDamaged), it)) && s.gap == 0 {
+		if in := s.damagedSet(it.Queue); (in == nil || !move(ensure(in, it.Queue, kindDamaged), it)) && s.gap == 0 {
 			return fmt.Errorf("message %d is not where the record says, in queue or exchange %d", it.Message, it.Queue)
 		}
 		if q := s.queues[it.Queue]; q != nil {
-			if err := s.reap(q); err != nil {
+			if err := s.removeIfDrained(q); err != nil {
 				return err
 			}
 		}
@@ -136,9 +131,10 @@ func (s *State) eachOwned(items record.Items, move func(damaged *set, it *record
 	return nil
 }
 
-// parkDamaged counts no attempt, since nothing was sent. It frees the deduplication key, so that a publisher can send the message again.
+// parkDamaged counts no delivery attempt, since nothing was sent. It frees the deduplication key, so that a publisher can
+// send the message again.
 func (s *State) parkDamaged(r *record.Park) error {
-	return s.eachOwned(r.Items, func(damaged *set, it *record.Item) bool {
+	return s.eachDamagedItem(r.Items, func(damaged *set, it *record.Item) bool {
 		e, ok := s.takeDamaged(r, it)
 		if !ok || e.Message != it.Message {
 			return false
@@ -151,20 +147,18 @@ func (s *State) parkDamaged(r *record.Park) error {
 func (s *State) takeDamaged(r *record.Park, it *record.Item) (e Entry, ok bool) {
 	q := s.queues[it.Queue]
 	if q == nil {
-		delayed := s.exchanges[it.Queue].delayed
-		row, ok := delayed.remove(key{uint64(it.Due), uint64(it.Place.Entered())})
-		return delayed.entry(&row), ok
+		return s.exchanges[it.Queue].takeDelayed(it.Due, it.Place)
 	}
 	if r.Doomed != 0 {
-		if row, ok := q.dying.remove(key{uint64(r.Doomed), uint64(it.Place)}); ok {
-			e = q.dying.entry(&row)
+		if row, ok := q.deadLetters.remove(key{uint64(r.Doomed), uint64(it.Place)}); ok {
+			e = q.deadLetters.entry(&row)
 			e.Doomed, e.Key = 0, record.Key{}
 			return e, true
 		}
 	}
 	if !it.AutoAck || s.gap != 0 {
-		if e, ok = s.seize(q, it); ok && !e.Stream {
-			q.forget(&e)
+		if e, ok = s.findAndTake(q, it); ok && !e.Stream {
+			q.releaseKey(&e)
 			e.Key, e.Due = record.Key{}, it.Due
 		}
 	}
@@ -179,7 +173,7 @@ func (s *State) takeDamaged(r *record.Park, it *record.Item) (e Entry, ok bool) 
 
 // unparkRepaired returns entries to where they were parked from.
 func (s *State) unparkRepaired(r *record.Unpark) error {
-	return s.eachOwned(r.Items, func(damaged *set, it *record.Item) bool {
+	return s.eachDamagedItem(r.Items, func(damaged *set, it *record.Item) bool {
 		row, ok := damaged.remove(key{a: uint64(it.Place)})
 		e := damaged.entry(&row)
 		return ok && e.Message == it.Message && s.reinstate(it.Queue, &e)
@@ -189,10 +183,9 @@ func (s *State) unparkRepaired(r *record.Unpark) error {
 func (s *State) reinstate(owner record.Number, e *Entry) bool {
 	switch q := s.queues[owner]; {
 	case q == nil:
-		r := e.row(key{uint64(e.Due), uint64(e.Place.Entered())})
-		return s.exchanges[owner].delayed.insert(&r)
+		return s.exchanges[owner].addDelayed(e)
 	case e.Reason != 0:
-		return q.doom(e, e.Reason, s.record)
+		return q.addDeadLetter(e, e.Reason, s.record)
 	case e.Due != 0:
 		return q.makeWait(e)
 	default:
@@ -200,14 +193,14 @@ func (s *State) reinstate(owner record.Number, e *Entry) bool {
 	}
 }
 
-// discardDamaged is discard for an item, if that is parked because of damage.
+// discardDamaged applies one item of a Discard record, if the item's entry is parked because of damage.
 func (s *State) discardDamaged(r *record.Discard, it *record.Item) (found bool, _ error) {
-	damaged, place := s.damagedIn(it.Queue), key{a: uint64(it.Place)}
-	if damaged == nil || it.Channel != 0 || !(*damaged).has(place) {
+	damaged, position := s.damagedSet(it.Queue), key{a: uint64(it.Place)}
+	if damaged == nil || it.Channel != 0 || !(*damaged).has(position) {
 		return false, nil
 	}
-	return true, s.eachOwned(record.Items{*it}, func(damaged *set, _ *record.Item) bool {
-		row, _ := damaged.remove(place)
+	return true, s.eachDamagedItem(record.Items{*it}, func(damaged *set, _ *record.Item) bool {
+		row, _ := damaged.remove(position)
 		e := damaged.entry(&row)
 		e.Overlay = 0
 		return !r.Overlays || s.reinstate(it.Queue, &e)

@@ -10,9 +10,8 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// Definition is a record that is still in force: a record.Definition that has
-// not ended, the QueueDelete of a queue that still has messages to settle, or
-// the Lost record of an open gap.
+// Definition is a record that is still active: a record.Definition that has not ended, the QueueDelete of a queue that still
+// has unacked messages or pending dead letters, or the Lost record of an open gap.
 type Definition struct {
 	Number record.Number
 	Time   record.Time
@@ -25,11 +24,10 @@ type definition struct {
 	uses int
 }
 
-// Definitions returns the definitions in force, oldest first, so each comes
-// after those that it needs.
+// Definitions returns the active definitions, oldest first, so each comes after the ones that it depends on.
 func (s *State) Definitions() []Definition { return oldestFirst(s.definitions) }
 
-// DefinitionsOf returns those of one type, oldest first. The others cost it nothing.
+// DefinitionsOf returns the active definitions of one type, oldest first, without visiting the other types.
 func DefinitionsOf[R record.Record](s *State) []Definition {
 	return oldestFirst(s.byType[reflect.TypeFor[R]()])
 }
@@ -42,9 +40,9 @@ func oldestFirst(definitions map[record.Number]*definition) []Definition {
 	return all
 }
 
-// Watch has f called for each definition in force, and from then on whenever one begins or ends.
-// One that is replaced ends first. It takes the place of any earlier f.
-func (s *State) Watch(f func(d Definition, inForce bool)) {
+// Watch calls f for each active definition, and afterwards whenever one begins or ends. A replaced definition ends before
+// its replacement begins. A state has one watcher: f replaces any earlier one.
+func (s *State) Watch(f func(d Definition, active bool)) {
 	s.watcher = f
 	for _, d := range s.Definitions() {
 		f(d, true)
@@ -54,7 +52,7 @@ func (s *State) Watch(f func(d Definition, inForce bool)) {
 // Unwatch ends the calls that Watch asked for.
 func (s *State) Unwatch() { s.watcher = nil }
 
-// Definition returns record n if it is in force, else nil.
+// Definition returns record n if it is an active definition, else nil.
 func (s *State) Definition(n record.Number) record.Record {
 	if d := s.definitions[n]; d != nil {
 		return d.Record
@@ -62,13 +60,13 @@ func (s *State) Definition(n record.Number) record.Record {
 	return nil
 }
 
-func (s *State) begin(n record.Number, t record.Time, r record.Record) error {
+func (s *State) addDefinition(n record.Number, t record.Time, r record.Record) error {
 	if r, ok := r.(record.Definition); ok {
 		for _, need := range r.Needs() {
 			if d := s.definitions[need]; d != nil {
 				d.uses++
 			} else if need != 0 {
-				return fmt.Errorf("it needs record %d, which is not in force", need)
+				return fmt.Errorf("it depends on record %d, which is not an active definition", need)
 			}
 		}
 	}
@@ -90,16 +88,17 @@ func (s *State) begin(n record.Number, t record.Time, r record.Record) error {
 	case *record.ExchangeDeclare:
 		s.exchanges[n] = newExchange(s.store, n)
 	case *record.ChannelOpen:
-		s.unacked[n] = &deliveries{set: s.store.set(n, roleUnacked)}
+		s.unacked[n] = &deliveries{set: s.store.set(n, kindUnacked)}
 	case *record.ReplayStart:
-		s.jobs[n] = &Job{Number: n, Started: r, pending: s.store.set(n, rolePending)}
+		s.jobs[n] = &Job{Number: n, Started: r, pending: s.store.set(n, kindPending)}
 	case *record.Lost:
 		s.gap = n
 	case *record.Clock:
 		s.clock, s.clockPeriods = n, r.Periods
 	case *record.Format:
-		s.format = n
-		return checkFormat(r)
+		if s.format = n; r.Version > record.NewestFormat {
+			return fmt.Errorf("format %d: %w", r.Version, record.ErrNewer)
+		}
 	case *record.QueueDelete:
 		q := s.queues[r.Of]
 		if q == nil || q.Deleted != 0 {
@@ -110,13 +109,13 @@ func (s *State) begin(n record.Number, t record.Time, r record.Record) error {
 	return nil
 }
 
-func (s *State) end(n record.Number) error {
+func (s *State) endDefinition(n record.Number) error {
 	d := s.definitions[n]
 	if d == nil {
-		return fmt.Errorf("it ends record %d, which is not in force", n)
+		return fmt.Errorf("it ends record %d, which is not an active definition", n)
 	}
 	if d.uses > 0 {
-		return fmt.Errorf("it ends record %d, which %d others need", n, d.uses)
+		return fmt.Errorf("it ends record %d, which %d other definitions depend on", n, d.uses)
 	}
 	switch d.Record.(type) {
 	case *record.Lost:
@@ -131,8 +130,8 @@ func (s *State) end(n record.Number) error {
 		s.jobs[n].pending.discard()
 		delete(s.jobs, n)
 	case *record.ChannelOpen:
-		if held := s.unacked[n].count; held > 0 {
-			return fmt.Errorf("it closes channel %d, which holds %d messages", n, held)
+		if unacked := s.unacked[n].count; unacked > 0 {
+			return fmt.Errorf("it closes channel %d, which holds %d messages", n, unacked)
 		}
 		s.unacked[n].discard()
 		delete(s.unacked, n)
@@ -175,7 +174,7 @@ func (s *State) loadDefinition(n record.Number, value []byte) error {
 	if err != nil {
 		return err
 	}
-	if err := s.begin(n, record.Time(binary.BigEndian.Uint64(value)), r); err != nil {
+	if err := s.addDefinition(n, record.Time(binary.BigEndian.Uint64(value)), r); err != nil {
 		return err
 	}
 	delete(s.changed, n)

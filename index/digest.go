@@ -11,15 +11,14 @@ import (
 	"slices"
 )
 
-// errDiffers means that two states that should be the same are not.
+// errDiffers means that two states that should be equal are not.
 var errDiffers = errors.New("the states differ")
 
-// Digest returns a fingerprint of the logical state: the definitions, and each
-// entry with its place, its flags and who holds it. It does not depend on the
-// page layout or on when checkpoints were taken, and it reads no page.
+// Digest returns a fingerprint of the logical state: the definitions, and each entry with its position, flags and consumer.
+// It does not depend on the page layout or on when checkpoints were taken, and it reads no page.
 func (s *State) Digest() string {
 	b := slices.Clone(s.definitionSum[:])
-	for _, set := range s.store.filled() {
+	for _, set := range s.store.nonEmptySets() {
 		b = append(b, set.name.key(prefixTotals)...)
 		for _, w := range [...]uint64{set.count, set.sum[0], set.sum[1]} {
 			b = binary.BigEndian.AppendUint64(b, w)
@@ -29,7 +28,7 @@ func (s *State) Digest() string {
 	return hex.EncodeToString(sum[:16])
 }
 
-// Rows returns how many rows the state has, which is what a snapshot's size follows.
+// Rows returns the number of rows in the state. A snapshot's size is roughly proportional to it.
 func (s *State) Rows() (rows uint64) {
 	for _, set := range s.store.sets {
 		rows += set.count
@@ -37,8 +36,8 @@ func (s *State) Rows() (rows uint64) {
 	return rows
 }
 
-// filled returns the sets that have rows, in the order of their names.
-func (st *store) filled() []*set {
+// nonEmptySets returns the sets that have rows, in the order of their names.
+func (st *store) nonEmptySets() []*set {
 	var sets []*set
 	for _, s := range st.sets {
 		if s.count > 0 {
@@ -46,7 +45,7 @@ func (st *store) filled() []*set {
 		}
 	}
 	slices.SortFunc(sets, func(a, b *set) int {
-		return cmp.Or(cmp.Compare(a.name.owner, b.name.owner), cmp.Compare(a.name.role, b.name.role))
+		return cmp.Or(cmp.Compare(a.name.owner, b.name.owner), cmp.Compare(a.name.kind, b.name.kind))
 	})
 	return sets
 }
@@ -65,7 +64,7 @@ func Compare(a, b *State) (err error) {
 			}
 		}
 	}
-	ours, theirs := a.store.filled(), b.store.filled()
+	ours, theirs := a.store.nonEmptySets(), b.store.nonEmptySets()
 	for i := range max(len(ours), len(theirs)) {
 		if i >= len(ours) || i >= len(theirs) || ours[i].name != theirs[i].name {
 			return fmt.Errorf("%w in which queues, channels or exchanges hold messages", errDiffers)
@@ -88,14 +87,14 @@ func compareSets(s, t *set) error {
 	if a.valid() || b.valid() || s.totals != t.totals {
 		return errors.New("their counts or sums are not the same")
 	}
-	if s.hidesRows() || t.hidesRows() {
+	if s.hasUncountedRows() || t.hasUncountedRows() {
 		return errors.New("one has stored more entries than it counts")
 	}
 	return nil
 }
 
-// hidesRows finds what a walk may miss, since it trusts the count to tell when all pages are loaded.
-func (s *set) hidesRows() bool {
+// hasUncountedRows finds stored rows that a cursor may miss, since a cursor trusts count to say when all pages are loaded.
+func (s *set) hasUncountedRows() bool {
 	if s.changed != 0 || s.store.checkpoint != nil {
 		return false
 	}

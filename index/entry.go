@@ -11,34 +11,34 @@ import (
 type Entry struct {
 	Place   record.Place
 	Message record.Number
-	// Overlay is the latest DeadLetter on this copy's way here, or 0.
+	// Overlay is the latest DeadLetter record of this copy, or 0. Its payload has the x-death headers.
 	Overlay  record.Number
 	Deadline record.Time
 	// Size is the body's length.
 	Size uint32
-	// Attempts counts the deliveries that came back. Above 0 means redelivered.
+	// Attempts counts the deliveries that were requeued. Above 0 means redelivered.
 	Attempts  uint32
 	Transient bool
-	// Delayed means that an exchange has held this copy back.
+	// Delayed means that an exchange has delayed this copy.
 	Delayed bool
-	// Stream means that it is of a stream: Place is its offset, and while it is
-	// not Unacked, Since is when it came.
+	// Stream means that the entry belongs to a stream. Position is then its offset, and unless it is Unacked, Since is when
+	// it arrived.
 	Stream bool
 	// Key is as in record.Target.
 	Key record.Key
 
-	// Of an Unacked entry: its delivery, and when that was.
+	// For an Unacked entry: its delivery, and the time of the delivery.
 	Queue, Channel, Consumer record.Number
 	Tag                      record.Tag
 	Since                    record.Time
-	// Of an entry that waits to retry or is delayed: until when.
+	// For an entry that waits to retry or is delayed: when the wait ends.
 	Due record.Time
-	// Of a dying entry: why, and the record that made it one.
+	// For a pending dead letter: why it left its queue, and the record that removed it.
 	Reason record.Reason
 	Doomed record.Number
 }
 
-// Item returns how a record names e, an entry of that queue.
+// Item returns the form in which records refer to e, an entry of the given queue.
 func (e *Entry) Item(queue record.Number) record.Item {
 	return record.Item{
 		Message: e.Message, Queue: queue, Place: e.Place, Attempts: e.Attempts,
@@ -46,10 +46,10 @@ func (e *Entry) Item(queue record.Number) record.Item {
 	}
 }
 
-// holdsKey reports whether e keeps others with its key out of its queue. A stream's key is only for filters.
-func (e *Entry) holdsKey() bool { return e.Key != record.Key{} && !e.Stream }
+// hasDedupKey reports whether e keeps duplicates out of its queue. In a stream, the key is only for filters.
+func (e *Entry) hasDedupKey() bool { return e.Key != record.Key{} && !e.Stream }
 
-// countAttempt saturates: wrapping to 0 would pass the message off as new.
+// countAttempt saturates, since wrapping to 0 would clear the redelivered flag.
 func (e *Entry) countAttempt() { e.Attempts = max(e.Attempts, e.Attempts+1) }
 
 // The columns of a row, after the two of its key.
@@ -112,15 +112,15 @@ func (s *set) entry(r *row) Entry {
 	}
 	binary.BigEndian.PutUint64(e.Key[:8], r[colKeyA])
 	binary.BigEndian.PutUint64(e.Key[8:], r[colKeyB])
-	switch s.name.role {
-	case roleUnacked:
+	switch s.name.kind {
+	case kindUnacked:
 		e.Queue, e.Consumer = record.Number(r[colQueue]), record.Number(r[colConsumer])
 		e.Channel, e.Tag, e.Since = s.name.owner, record.Tag(r[0]), record.Time(r[colTime])
-	case roleDying:
+	case kindDeadLetter:
 		e.Doomed = record.Number(r[0])
-	case rolePending:
+	case kindPending:
 		e.Queue = record.Number(r[colQueue])
-	case roleReady:
+	case kindReady:
 		e.Since = record.Time(r[colTime])
 	default:
 		if e.Stream {
@@ -155,7 +155,7 @@ func (s *set) takeFirst() (Entry, bool) {
 	return s.entry(&r), ok
 }
 
-// merged is entries for two sets with no key in common. loadedOnly is as in a cursor.
+// merged is entries for two sets with no key in common. For loadedOnly, see cursor.
 func merged(s, t *set, from key, loadedOnly bool) iter.Seq[Entry] {
 	return func(yield func(Entry) bool) {
 		if s.count == 0 && t.count == 0 {

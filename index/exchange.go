@@ -6,26 +6,40 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// Exchange is the view of what an exchange keeps: most keep nothing.
+// Exchange is the state of one exchange: delayed messages and deduplication keys. Most exchanges have neither.
 type Exchange struct {
 	delayed *set // by due time and the record that delayed them
-	damaged *set // by place
-	seen    keyMemory
+	damaged *set // by position
+	seen    dedupCache
 }
 
 func newExchange(st *store, n record.Number) *Exchange {
-	return &Exchange{delayed: st.set(n, roleDelayed), damaged: st.lazySet(n, roleDamaged), seen: newKeyMemory(st, n)}
+	return &Exchange{delayed: st.set(n, kindDelayed), damaged: st.lazySet(n, kindDamaged), seen: newDedupCache(st, n)}
 }
 
-// Delayed returns the messages that the exchange holds back, the first due
-// first. The sequence is valid until the next record is applied.
+// Delayed returns the exchange's delayed messages, earliest due first. The sequence is valid until the next record is
+// applied.
 func (x *Exchange) Delayed() iter.Seq[Entry] { return x.delayed.entries(key{}) }
 
-// DelayedCount returns how many messages the exchange holds back.
+// DelayedCount returns the number of delayed messages.
 func (x *Exchange) DelayedCount() uint64 { return x.delayed.count }
 
-// Remembers reports whether the exchange has seen this deduplication key.
+// InDedupCache reports whether the exchange has seen this deduplication key, and the key has not expired.
 func (x *Exchange) Remembers(k record.Key, now record.Time) bool { return x.seen.has(k, now) }
+
+func delayedKey(due record.Time, position record.Place) key {
+	return key{uint64(due), uint64(position.Entered())}
+}
+
+func (x *Exchange) addDelayed(e *Entry) bool {
+	r := e.row(delayedKey(e.Due, e.Place))
+	return x.delayed.insert(&r)
+}
+
+func (x *Exchange) takeDelayed(due record.Time, position record.Place) (Entry, bool) {
+	r, ok := x.delayed.remove(delayedKey(due, position))
+	return x.delayed.entry(&r), ok
+}
 
 func (x *Exchange) discard() {
 	x.delayed.discard()

@@ -11,17 +11,17 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// ErrDamaged reports an index whose files are missing or wrong. The remedy is always to delete
-// it and fold the log again. A lock, or a refusal by the operating system, is not damage.
+// ErrDamaged reports an index whose files are missing or corrupt. The remedy is always to delete the index and rebuild it
+// from the log. A lock, or a refusal by the operating system, is not damage.
 var ErrDamaged = errors.New("the index is damaged")
 
-// failure carries an error out of a view, to the nearest Guard.
+// failure is a panic value that carries a read error up to the nearest Guard.
 type failure struct{ err error }
 
 // Error makes the cause readable in a panic that no Guard catches.
 func (f failure) Error() string { return f.err.Error() }
 
-// damaged marks an error in reading as damage, unless it has another cause.
+// damaged wraps a read error in ErrDamaged, unless it has another known cause.
 func damaged(err error) failure {
 	if errors.Is(err, ErrDamaged) || errors.Is(err, wal.ErrLocked) || errors.Is(err, record.ErrNewer) || datadir.IsSystemError(err) {
 		return failure{err}
@@ -29,8 +29,8 @@ func damaged(err error) failure {
 	return failure{fmt.Errorf("%w: %w", ErrDamaged, err)}
 }
 
-// Guard calls f, and returns an error if a view in it met a page that cannot be read:
-// ErrDamaged, or else the operating system's. After that the state is of no further use.
+// Guard calls f, and returns an error if f needed a page of a state that cannot be read: ErrDamaged, or the operating
+// system's error. After an error the state must not be used.
 func Guard(f func()) (err error) {
 	defer catch(&err)
 	f()

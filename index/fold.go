@@ -8,9 +8,8 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// ErrMisfit means that a record does not fit the state that it was applied to.
-// Either that state is not of this log, or the record should never have been
-// written.
+// ErrMisfit means that a record is inconsistent with the state that it was applied to. Either the state belongs to another
+// log, or the record should never have been written.
 var ErrMisfit = errors.New("does not fit the records before it")
 
 // Fold decodes a record of the log and applies it.
@@ -22,8 +21,8 @@ func (s *State) Fold(r wal.Record) error {
 	return s.Apply(record.Number(r.Number), record.Time(r.Time), decoded)
 }
 
-// Apply is the only way in which a state changes. It keeps r if that is a
-// definition or a QueueDelete. After an error the state is of no further use.
+// Apply is the only way in which a state changes. It retains r if r is a definition or a QueueDelete. After an error the
+// state must not be used.
 func (s *State) Apply(n record.Number, t record.Time, r record.Record) (err error) {
 	defer catch(&err)
 	if n != s.record+1 {
@@ -70,31 +69,31 @@ func (s *State) apply(r record.Record) error {
 		}
 		return s.route(&Entry{Message: s.record, Size: r.Size}, &r.Route)
 	case *record.Deliver:
-		return s.each(r.Items, s.deliver)
+		return s.eachItem(r.Items, s.deliver)
 	case *record.Ack:
-		return s.each(r.Items, s.settle)
+		return s.eachItem(r.Items, s.settle)
 	case *record.Abandon:
-		return s.each(r.Items, func(q *Queue, it *record.Item) bool { return it.Stream && s.settle(q, it) })
+		return s.eachItem(r.Items, func(q *Queue, it *record.Item) bool { return it.Stream && s.settle(q, it) })
 	case *record.Requeue:
-		return s.each(r.Items, s.requeue)
+		return s.eachItem(r.Items, s.requeue)
 	case *record.Retry:
-		return s.each(r.Items, func(q *Queue, it *record.Item) bool {
+		return s.eachItem(r.Items, func(q *Queue, it *record.Item) bool {
 			e, ok := q.takeWaiting(it.Due, it.Place)
 			return ok && e.Message == it.Message && q.makeReady(&e)
 		})
 	case *record.Park:
-		return s.each(r.Items, func(q *Queue, it *record.Item) bool { return s.park(q, it, r.Doomed) })
+		return s.eachItem(r.Items, func(q *Queue, it *record.Item) bool { return s.park(q, it, r.Doomed) })
 	case *record.Unpark:
-		return s.each(r.Items, func(q *Queue, it *record.Item) bool {
+		return s.eachItem(r.Items, func(q *Queue, it *record.Item) bool {
 			e, ok := q.takeParked(it.Place)
 			e.Attempts = it.Attempts
 			return ok && e.Message == it.Message && q.makeReady(&e)
 		})
 	case *record.Remove:
-		return s.each(r.Items, func(q *Queue, it *record.Item) bool {
-			e, ok := s.takeAnywhere(q, it)
-			q.forget(&e)
-			return ok && e.Message == it.Message && (!r.Dying || q.doom(&e, r.Reason, s.record))
+		return s.eachItem(r.Items, func(q *Queue, it *record.Item) bool {
+			e, ok := s.takeForRemoval(q, it)
+			q.releaseKey(&e)
+			return ok && e.Message == it.Message && (!r.Dying || q.addDeadLetter(&e, r.Reason, s.record))
 		})
 	case *record.DeadLetter:
 		return s.deadLetter(r)
@@ -113,22 +112,22 @@ func (s *State) apply(r record.Record) error {
 	case *record.DropTransient:
 		return s.purge(r.Queue, r.Messages, false)
 	case *record.QueueDelete:
-		if err := errors.Join(s.purge(r.Of, r.Messages, true), s.begin(s.record, s.time, r)); err != nil {
+		if err := errors.Join(s.purge(r.Of, r.Messages, true), s.addDefinition(s.record, s.time, r)); err != nil {
 			return err
 		}
-		return s.reap(s.queues[r.Of])
+		return s.removeIfDrained(s.queues[r.Of])
 	default:
 		if needsCase(r) {
 			return errNoCase
 		}
 	}
 	if r, ok := r.(record.Ending); ok && r.Ends() != 0 {
-		if err := s.end(r.Ends()); err != nil {
+		if err := s.endDefinition(r.Ends()); err != nil {
 			return err
 		}
 	}
 	if r, ok := r.(record.Definition); ok {
-		return s.begin(s.record, s.time, r)
+		return s.addDefinition(s.record, s.time, r)
 	}
 	return nil
 }
@@ -146,8 +145,8 @@ func needsCase(r record.Record) bool {
 	return true
 }
 
-// each moves the entries that a record covers.
-func (s *State) each(items record.Items, move func(q *Queue, it *record.Item) bool) error {
+// eachItem calls move for each item of a record. move returns false if the item does not match the state.
+func (s *State) eachItem(items record.Items, move func(q *Queue, it *record.Item) bool) error {
 	var q *Queue
 	for i := range items {
 		it := &items[i]
@@ -160,7 +159,7 @@ func (s *State) each(items record.Items, move func(q *Queue, it *record.Item) bo
 		if q == nil || !move(q, it) {
 			return fmt.Errorf("message %d is not where the record says, in queue %d", it.Message, it.Queue)
 		}
-		if err := s.reap(q); err != nil {
+		if err := s.removeIfDrained(q); err != nil {
 			return err
 		}
 	}
@@ -177,7 +176,7 @@ func (s *State) deliver(q *Queue, it *record.Item) bool {
 		return false
 	}
 	if it.AutoAck {
-		q.forget(&e)
+		q.releaseKey(&e)
 		return true
 	}
 	return s.makeUnacked(q, &e, it)
@@ -185,7 +184,7 @@ func (s *State) deliver(q *Queue, it *record.Item) bool {
 
 func (s *State) settle(q *Queue, it *record.Item) bool {
 	e, ok := s.takeUnacked(q, it)
-	q.forget(&e)
+	q.releaseKey(&e)
 	return ok && e.Message == it.Message && e.Stream == it.Stream
 }
 
@@ -201,10 +200,10 @@ func (s *State) requeue(q *Queue, it *record.Item) bool {
 	return q.makeReady(&e)
 }
 
-func (s *State) park(q *Queue, it *record.Item, doomed record.Number) (ok bool) {
+func (s *State) park(q *Queue, it *record.Item, removedBy record.Number) (ok bool) {
 	var e Entry
-	if doomed != 0 {
-		e, ok = q.takeDying(doomed, it.Place)
+	if removedBy != 0 {
+		e, ok = q.takeDeadLetter(removedBy, it.Place)
 	} else {
 		e, ok = s.takeUnacked(q, it)
 	}
@@ -212,7 +211,7 @@ func (s *State) park(q *Queue, it *record.Item, doomed record.Number) (ok bool) 
 	return ok && e.Message == it.Message && q.Deleted == 0 && !e.Stream && q.park(&e)
 }
 
-func (s *State) takeAnywhere(q *Queue, it *record.Item) (Entry, bool) {
+func (s *State) takeForRemoval(q *Queue, it *record.Item) (Entry, bool) {
 	if it.Channel != 0 {
 		return s.takeUnacked(q, it)
 	}
@@ -227,12 +226,12 @@ func (s *State) deadLetter(r *record.DeadLetter) error {
 	if q == nil {
 		return fmt.Errorf("there is no queue %d", r.Queue)
 	}
-	e, ok := q.takeDying(r.Doomed, r.Place)
+	e, ok := q.takeDeadLetter(r.Doomed, r.Place)
 	if !ok || e.Message != r.Message {
-		return fmt.Errorf("message %d is not dying in queue %d", r.Message, r.Queue)
+		return fmt.Errorf("message %d is not a pending dead letter of queue %d", r.Message, r.Queue)
 	}
 	letter := Entry{Message: e.Message, Size: e.Size, Overlay: s.record, Delayed: e.Delayed}
-	return errors.Join(s.route(&letter, &r.Route), s.reap(q))
+	return errors.Join(s.route(&letter, &r.Route), s.removeIfDrained(q))
 }
 
 func (s *State) release(r *record.Release) error {
@@ -255,7 +254,7 @@ func (s *State) route(message *Entry, route *record.Route) error {
 		}
 	}
 	for i := range route.Stops {
-		if w := &route.Stops[i]; !s.stopAt(*message, w) {
+		if w := &route.Stops[i]; !s.applyWaypoint(*message, w) {
 			return fmt.Errorf("exchange %d cannot take message %d", w.Exchange, message.Message)
 		}
 	}
@@ -271,36 +270,35 @@ func (s *State) enqueue(e Entry, t *record.Target) bool {
 	switch t.Outcome {
 	case record.Accepted:
 		if t.Window != (record.Memo{}) {
-			q.window.remember(t.Window, 0, s.record, s.time)
+			q.window.add(t.Window, 0, s.record, s.time)
 		}
 		if e.Key = t.Key; t.Stream {
 			e.Stream, e.Place, e.Since = true, t.Offset, s.time
 		}
 		return q.add(&e)
 	case record.RefusedAndDying:
-		return q.doom(&e, record.MaxLength, s.record)
+		return q.addDeadLetter(&e, record.MaxLength, s.record)
 	}
 	return true
 }
 
-func (s *State) stopAt(e Entry, w *record.Waypoint) bool {
+func (s *State) applyWaypoint(e Entry, w *record.Waypoint) bool {
 	x := s.exchanges[w.Exchange]
 	if x == nil {
 		return false
 	}
 	switch w.Outcome {
 	case record.Accepted:
-		x.seen.remember(w.Memo, w.Capacity, s.record, s.time)
+		x.seen.add(w.Memo, w.Capacity, s.record, s.time)
 	case record.Delayed:
 		e.Place, e.Due = record.PlaceOf(0, s.record), w.Due
-		r := e.row(key{uint64(w.Due), uint64(s.record)})
-		return x.delayed.insert(&r)
+		return x.addDelayed(&e)
 	}
 	return true
 }
 
-// purge removes a queue's transient entries that are Ready or waiting, and
-// perhaps the persistent and the parked ones too.
+// purge removes a queue's Ready and waiting transient entries. If persistent is set, it also removes the persistent and the
+// parked ones. messages is how many the record says there are.
 func (s *State) purge(n record.Number, messages uint64, persistent bool) error {
 	q := s.queues[n]
 	if q == nil {
@@ -321,18 +319,18 @@ func (s *State) purge(n record.Number, messages uint64, persistent bool) error {
 	if hadKeys && q.unackedKeys > q.persistent.unackedKeys.count+q.transient.unackedKeys.count {
 		// Unacked entries stay, and so do the keys of those that were delivered in format 1.
 		for e := range s.UnackedFrom(q) {
-			if _, apart := q.side(&e).unackedKeys.get(keyOf(e.Key)); !apart {
-				q.holdKey(&e)
+			if !q.setsFor(&e).unackedKeys.has(keyOf(e.Key)) {
+				q.addKey(&e)
 			}
 		}
 	}
 	return nil
 }
 
-// reap ends a deleted queue once its last message has been settled.
-func (s *State) reap(q *Queue) error {
-	if q.Deleted == 0 || q.unacked > 0 || q.dying.count > 0 || q.damaged.count > 0 {
+// removeIfDrained ends a deleted queue once it has no unacked message, pending dead letter or damaged entry.
+func (s *State) removeIfDrained(q *Queue) error {
+	if q.Deleted == 0 || q.unacked > 0 || q.deadLetters.count > 0 || q.damaged.count > 0 {
 		return nil
 	}
-	return errors.Join(s.end(q.Deleted), s.end(q.Number))
+	return errors.Join(s.endDefinition(q.Deleted), s.endDefinition(q.Number))
 }

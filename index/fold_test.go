@@ -96,7 +96,7 @@ func TestARecordThatDoesNotFitIsRefused(t *testing.T) {
 	}
 }
 
-func TestAViewStaysAtItsCheckpoint(t *testing.T) {
+func TestAReadOnlyStateStaysAtItsCheckpoint(t *testing.T) {
 	s := backlog(t, t.TempDir(), 1000)
 	defer s.Close()
 	check(t, apply(s, &record.Deliver{Items: item(firstMessage, 1)}))
@@ -148,7 +148,7 @@ func TestADamagedTableIsFoundAtOpen(t *testing.T) {
 	}
 }
 
-func TestACheckpointCannotLeadTheLog(t *testing.T) {
+func TestACheckpointCannotBeAheadOfTheLog(t *testing.T) {
 	s := backlog(t, t.TempDir(), 1)
 	defer s.Close()
 	if err := s.Checkpoint(wal.Position{Record: uint64(s.Record()) - 1}); err == nil {

@@ -6,10 +6,11 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// Gap returns the Lost record since which the fold has been lenient, or 0.
+// Gap returns the Lost record that opened the current gap, or 0. A gap is the part of a salvaged log from a lost record to
+// the Salvage or Restore record. Records in it may refer to lost ones, so they are applied leniently.
 func (s *State) Gap() record.Number { return s.gap }
 
-// openGap keeps one Lost record in force: the first of the latest salvage.
+// openGap keeps one Lost record active: the first of the latest salvage.
 func (s *State) openGap(r *record.Lost) error {
 	if open, ok := s.Definition(s.gap).(*record.Lost); ok && open.Until >= r.Until {
 		return nil
@@ -17,18 +18,18 @@ func (s *State) openGap(r *record.Lost) error {
 	if err := s.closeGap(s.gap); err != nil {
 		return err
 	}
-	return s.begin(s.record, s.time, r)
+	return s.addDefinition(s.record, s.time, r)
 }
 
 func (s *State) closeGap(n record.Number) error {
 	if n == 0 || n != s.gap {
 		return nil
 	}
-	return s.end(n)
+	return s.endDefinition(n)
 }
 
-// applyInGap folds a record that may build on lost ones. It believes the
-// record over the state, and where in doubt it keeps a message.
+// applyInGap applies a record that may depend on lost ones. It trusts the record over the state, and in doubt it keeps a
+// message.
 func (s *State) applyInGap(r record.Record) error {
 	switch r := r.(type) {
 	case *record.Publish:
@@ -44,29 +45,29 @@ func (s *State) applyInGap(r record.Record) error {
 		return s.eachInGap(r.Items, s.requeueInGap)
 	case *record.Retry:
 		return s.eachInGap(r.Items, func(q *Queue, it *record.Item) {
-			if e, ok := s.seize(q, it); ok {
+			if e, ok := s.findAndTake(q, it); ok {
 				q.putBack(&e)
 			}
 		})
 	case *record.Park:
 		return s.eachInGap(r.Items, func(q *Queue, it *record.Item) {
-			e := s.seizeReturned(q, it)
+			e := s.takeReturned(q, it)
 			if e.Due = 0; q.Deleted != 0 || !q.park(&e) {
 				q.putBack(&e)
 			}
 		})
 	case *record.Unpark:
 		return s.eachInGap(r.Items, func(q *Queue, it *record.Item) {
-			if e, ok := s.seize(q, it); ok {
+			if e, ok := s.findAndTake(q, it); ok {
 				e.Attempts = it.Attempts
 				q.putBack(&e)
 			}
 		})
 	case *record.Remove:
 		return s.eachInGap(r.Items, func(q *Queue, it *record.Item) {
-			e, ok := s.seize(q, it)
-			if q.forget(&e); ok && r.Dying {
-				q.doom(&e, r.Reason, s.record)
+			e, ok := s.findAndTake(q, it)
+			if q.releaseKey(&e); ok && r.Dying {
+				q.addDeadLetter(&e, r.Reason, s.record)
 			}
 		})
 	case *record.DeadLetter:
@@ -97,23 +98,23 @@ func (s *State) applyInGap(r record.Record) error {
 	}
 	if r, ok := r.(record.Definition); ok {
 		for _, need := range r.Needs() {
-			if need != 0 && !s.inForce(need) {
+			if need != 0 && !s.isActive(need) {
 				return nil
 			}
 		}
-		return s.begin(s.record, s.time, r)
+		return s.addDefinition(s.record, s.time, r)
 	}
 	return nil
 }
 
-// inForce does not take the gap for the definition that was lost in its place.
-func (s *State) inForce(n record.Number) bool { return n != s.gap && s.definitions[n] != nil }
+// isActive reports whether n is an active definition. The gap's Lost record does not count as the one that it replaced.
+func (s *State) isActive(n record.Number) bool { return n != s.gap && s.definitions[n] != nil }
 
 func (s *State) eachInGap(items record.Items, move func(*Queue, *record.Item)) error {
 	for i := range items {
 		if q := s.queues[items[i].Queue]; q != nil {
 			move(q, &items[i])
-			if err := s.reap(q); err != nil {
+			if err := s.removeIfDrained(q); err != nil {
 				return err
 			}
 		}
@@ -121,8 +122,8 @@ func (s *State) eachInGap(items record.Items, move func(*Queue, *record.Item)) e
 	return nil
 }
 
-// seize takes the entry that an item names from wherever it is in its queue.
-func (s *State) seize(q *Queue, it *record.Item) (Entry, bool) {
+// findAndTake removes the entry that an item names from whichever of its queue's sets has it.
+func (s *State) findAndTake(q *Queue, it *record.Item) (Entry, bool) {
 	if s.unacked[it.Channel] != nil {
 		if e, ok := s.Delivery(it.Channel, it.Tag); ok && e.Queue == q.Number && e.Place == it.Place {
 			return s.takeUnacked(q, it)
@@ -147,7 +148,7 @@ func (s *State) seize(q *Queue, it *record.Item) (Entry, bool) {
 	}
 	for e := range q.Dying(&Entry{}) {
 		if e.Place == it.Place {
-			return q.takeDying(e.Doomed, e.Place)
+			return q.takeDeadLetter(e.Doomed, e.Place)
 		}
 	}
 	for e := range s.UnackedFrom(q) {
@@ -163,11 +164,11 @@ func (s *State) seize(q *Queue, it *record.Item) (Entry, bool) {
 	return Entry{}, false
 }
 
-// putBack returns a seized entry to its queue, unless that is deleted.
+// putBack returns an entry from findAndTake to its queue, unless the queue is deleted.
 func (q *Queue) putBack(e *Entry) {
 	switch {
 	case q.Deleted != 0:
-		q.forget(e)
+		q.releaseKey(e)
 	case e.Due != 0:
 		q.makeWait(e)
 	default:
@@ -187,11 +188,11 @@ func (s *State) deliverInGap(q *Queue, it *record.Item) {
 		}
 		return
 	}
-	e, ok := s.seize(q, it)
+	e, ok := s.findAndTake(q, it)
 	switch e.Attempts = it.Attempts; {
 	case !ok:
 	case it.AutoAck:
-		q.forget(&e)
+		q.releaseKey(&e)
 	case free:
 		s.makeUnacked(q, &e, it)
 	default:
@@ -201,20 +202,20 @@ func (s *State) deliverInGap(q *Queue, it *record.Item) {
 }
 
 func (s *State) settleInGap(q *Queue, it *record.Item) {
-	e, _ := s.seize(q, it)
-	q.forget(&e)
+	e, _ := s.findAndTake(q, it)
+	q.releaseKey(&e)
 }
 
 func (s *State) requeueInGap(q *Queue, it *record.Item) {
-	e := s.seizeReturned(q, it)
+	e := s.takeReturned(q, it)
 	q.putBack(&e)
 }
 
-// seizeReturned is seize for a delivery that has come back.
-func (s *State) seizeReturned(q *Queue, it *record.Item) Entry {
-	e, ok := s.seize(q, it)
+// takeReturned is findAndTake for a delivery that is being requeued or parked.
+func (s *State) takeReturned(q *Queue, it *record.Item) Entry {
+	e, ok := s.findAndTake(q, it)
 	if !ok {
-		// A purge may have taken it for Ready, because its delivery was lost.
+		// If its Deliver record was lost, the entry looked Ready, and a purge may have removed it.
 		e = Entry{Message: it.Message, Place: it.Place}
 	}
 	e.Attempts, e.Due = it.Attempts+1, it.Due
@@ -224,8 +225,8 @@ func (s *State) seizeReturned(q *Queue, it *record.Item) Entry {
 func (s *State) deadLetterInGap(r *record.DeadLetter) error {
 	letter := Entry{Message: r.Message, Overlay: s.record}
 	err := s.eachInGap(record.Items{{Queue: r.Queue, Place: r.Place}}, func(q *Queue, it *record.Item) {
-		e, _ := s.seize(q, it)
-		q.forget(&e)
+		e, _ := s.findAndTake(q, it)
+		q.releaseKey(&e)
 		letter.Size, letter.Delayed = e.Size, e.Delayed
 	})
 	s.routeInGap(&letter, &r.Route)
@@ -237,7 +238,7 @@ func (s *State) releaseInGap(r *record.Release) {
 	if x := s.exchanges[r.Exchange]; x != nil {
 		for e := range x.Delayed() {
 			if e.Message == r.Message {
-				x.delayed.remove(key{uint64(e.Due), uint64(e.Place.Entered())})
+				x.takeDelayed(e.Due, e.Place)
 				released.Size, released.Overlay = e.Size, e.Overlay
 				break
 			}
@@ -248,14 +249,14 @@ func (s *State) releaseInGap(r *record.Release) {
 
 func (s *State) routeInGap(message *Entry, route *record.Route) {
 	for _, t := range route.Targets {
-		// The entry that holds the key has left, by a record that is lost.
+		// The entry that has this key must have left the queue through a lost record.
 		if q := s.queues[t.Queue]; q != nil && q.Holds(t.Key) {
 			t.Key = record.Key{}
 		}
 		s.enqueue(*message, &t)
 	}
 	for i := range route.Stops {
-		s.stopAt(*message, &route.Stops[i])
+		s.applyWaypoint(*message, &route.Stops[i])
 	}
 }
 
@@ -281,26 +282,26 @@ func (s *State) deleteQueueInGap(r *record.QueueDelete) error {
 	if err := s.purgeInGap(r.Of, true); err != nil {
 		return err
 	}
-	if err := s.begin(s.record, s.time, r); err != nil {
+	if err := s.addDefinition(s.record, s.time, r); err != nil {
 		return err
 	}
-	return s.reap(q)
+	return s.removeIfDrained(q)
 }
 
-// endInGap first ends what needs a definition, and requeues what a channel holds.
+// endInGap ends a definition after ending its dependents and, for a channel, requeueing its unacked messages.
 func (s *State) endInGap(n record.Number) error {
-	if !s.inForce(n) {
+	if !s.isActive(n) {
 		return nil
 	}
 	if err := s.endDependents(n); err != nil {
 		return err
 	}
 	if s.unacked[n] != nil {
-		var held record.Items
+		var unacked record.Items
 		for e := range s.Unacked(n, 0) {
-			held = append(held, e.Item(e.Queue))
+			unacked = append(unacked, e.Item(e.Queue))
 		}
-		err := s.eachInGap(held, func(q *Queue, it *record.Item) {
+		err := s.eachInGap(unacked, func(q *Queue, it *record.Item) {
 			if it.Stream {
 				s.settleInGap(q, it)
 			} else {
@@ -311,7 +312,7 @@ func (s *State) endInGap(n record.Number) error {
 			return err
 		}
 	}
-	return s.end(n)
+	return s.endDefinition(n)
 }
 
 func (s *State) endDependents(n record.Number) error {
@@ -328,6 +329,7 @@ func (s *State) endDependents(n record.Number) error {
 	return nil
 }
 
+// discard removes entries whose payloads are gone, or with r.Overlays only strips their overlays.
 func (s *State) discard(r *record.Discard) error {
 	for i := range r.Items {
 		it := &r.Items[i]
@@ -338,17 +340,17 @@ func (s *State) discard(r *record.Discard) error {
 			continue
 		}
 		if x := s.exchanges[it.Queue]; x != nil {
-			var delayed row
-			if delayed, found = x.delayed.remove(key{uint64(it.Due), uint64(it.Place.Entered())}); found && r.Overlays {
-				delayed[colOverlay] = 0
-				x.delayed.insert(&delayed)
+			var e Entry
+			if e, found = x.takeDelayed(it.Due, it.Place); found && r.Overlays {
+				e.Overlay = 0
+				x.addDelayed(&e)
 			}
 		}
 		err = s.eachInGap(r.Items[i:i+1], func(q *Queue, it *record.Item) {
 			var e Entry
-			_, parked := q.parked.get(key{a: uint64(it.Place)})
-			if e, found = s.seize(q, it); !found || !r.Overlays || it.Stream && it.Channel != 0 {
-				q.forget(&e)
+			parked := q.parked.has(key{a: uint64(it.Place)})
+			if e, found = s.findAndTake(q, it); !found || !r.Overlays || it.Stream && it.Channel != 0 {
+				q.releaseKey(&e)
 				return
 			}
 			if e.Overlay = 0; it.Channel != 0 {

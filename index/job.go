@@ -7,7 +7,7 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// Job is the view of a replay that has not ended.
+// Job is the state of a running replay, which republishes a list of past messages.
 type Job struct {
 	Number  record.Number
 	Started *record.ReplayStart
@@ -25,15 +25,12 @@ func (s *State) Jobs() []*Job { return inOrder(s.jobs) }
 // until the next record is applied.
 func (j *Job) Pending() iter.Seq[Entry] { return j.pending.entries(key{}) }
 
-// Left returns how many messages are pending.
+// Remaining returns how many messages are pending.
 func (j *Job) Left() uint64 { return j.pending.count }
 
-// Listed reports whether the job's list is complete and has messages left. The
-// last of the list is the last to come and the last to go.
-func (j *Job) Listed() bool {
-	_, ok := j.pending.get(key{a: j.Started.Messages})
-	return ok
-}
+// ListComplete reports whether all of the job's messages have been selected, and some are still pending.
+// The last message of the list is both added and removed last.
+func (j *Job) Listed() bool { return j.pending.has(key{a: j.Started.Messages}) }
 
 func (s *State) selectForJob(r *record.ReplaySelect) error {
 	j := s.jobs[r.Job]
@@ -48,8 +45,8 @@ func (s *State) selectForJob(r *record.ReplaySelect) error {
 	return nil
 }
 
-// advanceJob takes a message off the front of a job's list. A copy's record
-// does that itself, so no crash can come between the two.
+// advanceJob removes the first message from a job's list. The Publish record of the copy does this itself, so no crash can
+// separate the two.
 func (s *State) advanceJob(job, message record.Number) error {
 	if j := s.jobs[job]; j != nil && j.Listed() {
 		if e, _ := j.pending.takeFirst(); e.Message == message {

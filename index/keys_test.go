@@ -30,7 +30,7 @@ func deliverFirst(t *testing.T, s *State, tag record.Tag) {
 }
 
 // The format is raised while messages are Unacked, as in a cluster.
-func TestAQueueHoldsTheKeysOfItsEntriesInEitherFormat(t *testing.T) {
+func TestAQueueKeepsTheKeysOfItsEntriesInEitherFormat(t *testing.T) {
 	t.Parallel()
 	const keys, steps = 12, 3000
 	seed := rand.Uint64()

@@ -24,13 +24,13 @@ func (k key) previous() key {
 	return key{k.a - borrow, b}
 }
 
-// A row is a key and then the columns of an Entry, or those that its set uses.
+// A row is a key followed by the columns of an Entry. Sets of other things use only some of the columns.
 type row [columns]uint64
 
 func (r *row) key() key { return key{r[0], r[1]} }
 
-// hash mixes the row into two words, to be summed over a set. It guards
-// against mistakes, not forgery: Compare reads the rows themselves.
+// hash mixes the row into two words, which are summed over a set. The sum detects bugs, not forgery: Compare reads the rows
+// themselves.
 func (r *row) hash() (a, b uint64) {
 	for _, w := range r {
 		hi, lo := bits.Mul64(a^w^0x243f6a8885a308d3, 0x9e3779b97f4a7c15)
@@ -57,7 +57,8 @@ func appendDelta(dst []byte, before, r *row) []byte {
 	return dst
 }
 
-// advance makes r the next row, by the delta at the front of b. It returns that delta's size, or 0 if it is malformed.
+// advance turns r into the next row by applying the delta at the front of b. It returns the delta's size, or 0 if it is
+// malformed.
 func (r *row) advance(b []byte) int {
 	mask, size := binary.Uvarint(b)
 	if size <= 0 || mask>>columns != 0 {
@@ -75,18 +76,18 @@ func (r *row) advance(b []byte) int {
 }
 
 const (
-	// A page's deltas are meant to fit in pageBytes, which is some 100 entries of a plain queue.
+	// pageBytes is the target size of a page's deltas, which is about 100 entries of a plain queue.
 	pageBytes = 512
-	// usualRow is the room below which a page counts as full.
-	usualRow = 32
-	// pageOverhead is the size of a page without its deltas, and of its set's pointer to it.
+	// A page with less free space than typicalRowBytes counts as full.
+	typicalRowBytes = 32
+	// pageOverhead is the size of a page without its deltas, plus the set's pointer to it.
 	pageOverhead = 328
 )
 
-// A page is a run of rows. It stays encoded as Pebble has it, where a row takes a few bytes and not 104.
-// Its first and last rows are kept decoded, so a queue is used at either end without decoding the others.
+// A page is a run of rows. It stays delta-encoded as in Pebble, where a row takes a few bytes instead of 104. Its first and
+// last rows are kept decoded, so a queue can be used at either end without decoding the rest.
 type page struct {
-	// The page takes all keys from lo to hi, and perhaps some below lo.
+	// The page covers all keys from lo to hi, and perhaps some below lo.
 	lo, hi key
 	// first and last mean nothing while rows is 0.
 	first, last row
@@ -97,7 +98,7 @@ type page struct {
 	stored bool
 
 	set *set
-	// A loaded page is in one of its store's lists, where it counts as size bytes.
+	// A loaded page is in one of its store's lists, which counts it as size bytes.
 	list         *pageList
 	older, newer *page
 	size         int
@@ -105,17 +106,17 @@ type page struct {
 
 func (p *page) deltas() []byte { return p.buffer[p.start:] }
 
-// A position is where the latest search inside a page ended. The next search goes on from there if
-// it can, so rows that are used in order are each decoded once.
-type position struct {
+// A seekCache remembers where the latest search inside a page ended. The next search continues from there if it can, so rows
+// that are used in order are each decoded once.
+type seekCache struct {
 	page *page
-	// at is the offset in the page's deltas of found, which takes size bytes and comes after before.
+	// found is the row whose delta starts at offset at and takes size bytes. before is the row that precedes it.
 	at, size      int
 	before, found row
 }
 
 // seek finds the first row of p whose key is at least k, which must be above the first key and at most the last.
-func (at *position) seek(p *page, k key) {
+func (at *seekCache) seek(p *page, k key) {
 	if at.page != p || !at.before.key().less(k) {
 		at.page, at.at, at.before = p, 0, p.first
 	}
@@ -127,15 +128,15 @@ func (at *position) seek(p *page, k key) {
 	}
 }
 
-// leave is for a change that moves the offsets in p.
-func (at *position) leave(p *page) {
+// invalidate must be called before a change that moves the offsets in p.
+func (at *seekCache) invalidate(p *page) {
 	if at.page == p {
 		at.page = nil
 	}
 }
 
 // get returns the row with key k, or nil. It is valid until the next use of p or at.
-func (p *page) get(k key, at *position) *row {
+func (p *page) get(k key, at *seekCache) *row {
 	switch {
 	case p.rows == 0 || p.last.key().less(k) || k.less(p.first.key()):
 		return nil
@@ -149,7 +150,7 @@ func (p *page) get(k key, at *position) *row {
 }
 
 // insert adds r, whose key p must not have.
-func (p *page) insert(r *row, at *position) {
+func (p *page) insert(r *row, at *seekCache) {
 	var scratch [2 * maxDelta]byte
 	switch k := r.key(); {
 	case p.rows == 0:
@@ -158,7 +159,7 @@ func (p *page) insert(r *row, at *position) {
 		p.splice(len(p.deltas()), 0, appendDelta(scratch[:0], &p.last, r))
 		p.last = *r
 	case k.less(p.first.key()):
-		at.leave(p)
+		at.invalidate(p)
 		p.splice(0, 0, appendDelta(scratch[:0], r, &p.first))
 		p.first = *r
 	default:
@@ -169,9 +170,9 @@ func (p *page) insert(r *row, at *position) {
 }
 
 // remove takes out the row with key k, which p must have.
-func (p *page) remove(k key, at *position) {
+func (p *page) remove(k key, at *seekCache) {
 	if p.rows--; k == p.first.key() {
-		at.leave(p)
+		at.invalidate(p)
 		p.start += int32(p.first.advance(p.deltas()))
 		return
 	}
@@ -186,7 +187,7 @@ func (p *page) remove(k key, at *position) {
 	p.splice(at.at, size, appendDelta(scratch[:0], &at.before, &after))
 }
 
-// splice puts b in place of so many bytes at an offset in the deltas.
+// splice replaces size bytes of the deltas, from offset at, with b.
 func (p *page) splice(at, size int, b []byte) {
 	deltas, growth := p.deltas(), len(b)-size
 	if len(p.buffer)+growth > cap(p.buffer) {
@@ -202,7 +203,7 @@ func (p *page) splice(at, size int, b []byte) {
 	copy(p.buffer[at:], b)
 }
 
-// split moves rows to a new page before p, which it returns: all of them, or about half.
+// split moves all rows, or about half of them, to a new page before p, and returns the new page.
 func (p *page) split(all bool) *page {
 	left := &page{lo: p.lo, first: p.first, last: p.last, buffer: p.buffer, start: p.start, rows: p.rows}
 	if deltas := p.deltas(); all {
@@ -221,7 +222,7 @@ func (p *page) split(all bool) *page {
 	return left
 }
 
-// encode appends the count of the rows, and each row's delta. The first follows a row of zeros.
+// encode appends the row count and each row's delta. The first delta is from a row of zeros.
 func (p *page) encode(dst []byte) []byte {
 	dst = binary.AppendUvarint(dst, uint64(p.rows))
 	return append(appendDelta(dst, &row{}, &p.first), p.deltas()...)
@@ -249,7 +250,7 @@ func eachRow(b []byte, visit func(r *row, rest []byte)) error {
 	return nil
 }
 
-// decodePage returns the page that Pebble has under hi, and that takes the keys from lo on at least.
+// decodePage decodes the page that is stored under hi, and is known to cover the keys from lo.
 func decodePage(lo, hi key, b []byte) (*page, error) {
 	p := &page{lo: lo, hi: hi, stored: true}
 	err := eachRow(b, func(r *row, rest []byte) {

@@ -16,7 +16,7 @@ func TestARowAtARandomTimeCostsOneSmallPage(t *testing.T) {
 	}
 	defer s.Close()
 	random := rand.New(rand.NewPCG(1, 2))
-	for _, r := range []role{roleDelayed, roleExpiring, roleWaiting} {
+	for _, r := range []setKind{kindDelayed, kindExpiring, kindWaiting} {
 		set := s.store.set(1, r)
 		for _, rows := range []int{5000, 1, 20} {
 			before := set.loaded

@@ -15,27 +15,27 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// neverStall is a count of memtables or of tables that is not reached.
+// neverStall is a number of memtables or tables that Pebble never reaches.
 const neverStall = 1000
 
 // open makes the Pebble in dir the store's source.
 func (st *store) open(files vfs.FS, dir string, readOnly bool) error {
-	// For a reader, the lock on the log keeps writers away.
+	// A reader needs no lock here: its lock on the log keeps writers out.
 	if !readOnly {
 		if err := st.lockDir(files, dir); err != nil {
 			return err
 		}
 	}
 	options := &pebble.Options{
-		// Our log is Pebble's too.
+		// Spoor's log serves as Pebble's write-ahead log.
 		DisableWAL:         true,
 		ReadOnly:           readOnly,
 		FormatMajorVersion: pebble.FormatValueSeparation,
 		// Memtables count against the cache. If they filled it, every read of a page would start from the file.
 		CacheSize:    int64(st.sizes.pebble),
 		MemTableSize: uint64(max(st.sizes.pebble/6, 256<<10)),
-		// A stalled write would wait for ever for a flush or a compaction that has failed.
-		// Writers are held back by State.Flush instead, which a failure ends.
+		// A stalled write would wait forever for a flush or a compaction that has failed. Instead, writers wait in
+		// State.Flush, which returns on failure.
 		MemTableStopWritesThreshold: neverStall,
 		L0StopWritesThreshold:       neverStall,
 		FS:                          pebbleFS{st.stopWritesOnFailure(files), st},
@@ -51,8 +51,8 @@ func (st *store) open(files vfs.FS, dir string, readOnly bool) error {
 	return nil
 }
 
-// openPebble does not wait for pebble.Open once the store has failed, since that waits for a
-// flush, and Pebble retries a flush for ever. Such a database cannot be closed, and is left behind.
+// openPebble stops waiting for pebble.Open once the store has failed, because Open waits for a flush and Pebble retries a
+// failed flush forever. Such a database cannot be closed, and is leaked.
 func (st *store) openPebble(dir string, options *pebble.Options) (*pebble.DB, error) {
 	var db *pebble.DB
 	opened := make(chan error, 1)
@@ -86,7 +86,7 @@ func (st *store) openPebble(dir string, options *pebble.Options) (*pebble.DB, er
 	return db, nil
 }
 
-// lockDir takes the lock that Pebble would, and says plainly when another process has it.
+// lockDir takes the lock that Pebble would take, with a clear error if another process has it.
 func (st *store) lockDir(files vfs.FS, dir string) (err error) {
 	if err := files.MkdirAll(dir, 0o700); err != nil {
 		return err
@@ -107,7 +107,7 @@ func (st *store) unlock() error {
 	return lock.Close()
 }
 
-// pebbleFS is the file system as Pebble gets it.
+// pebbleFS wraps the file system that Pebble uses.
 type pebbleFS struct {
 	vfs.FS
 	store *store
@@ -129,7 +129,7 @@ type pebbleDir struct {
 	store *store
 }
 
-// Sync gives its error to the store, since Pebble would panic with it on a goroutine of its own.
+// Sync reports its error to the store, since Pebble would panic with it on a background goroutine.
 func (d pebbleDir) Sync() error {
 	if err := d.File.Sync(); err != nil {
 		d.store.fail(err)
@@ -148,15 +148,15 @@ func (st *store) stopWritesOnFailure(files vfs.FS) vfs.FS {
 	}))
 }
 
-// pebbleLogger drops Pebble's chatter: what matters comes as errors and events.
+// pebbleLogger discards Pebble's log messages. Whatever matters also arrives as an error or an event.
 type pebbleLogger struct{ *store }
 
 func (pebbleLogger) Infof(string, ...any)  {}
 func (pebbleLogger) Errorf(string, ...any) {}
 
-// Fatalf is often called on a goroutine of Pebble's, where a panic would end the process. For an
-// operation that has failed with an error it therefore returns, and Pebble passes that error on.
-// Any other call is for a broken invariant, after which Pebble must not go on.
+// Fatalf is often called on one of Pebble's goroutines, where a panic would end the process. So if an operation has failed
+// with an error, Fatalf returns, and Pebble passes the error on. Any other call reports a broken invariant, after which
+// Pebble must not continue.
 func (l pebbleLogger) Fatalf(format string, args ...any) {
 	for _, arg := range args {
 		if cause, ok := arg.(error); ok {

@@ -5,18 +5,18 @@ import (
 )
 
 const (
-	// readWork is what a read counts as in State.Work, besides its rows. It may wait for a disk.
+	// readWork is what a page read adds to State.Work, besides its rows. It is high because a read may wait for the disk.
 	readWork = 256
 	// maxAhead is the most pages that are read ahead of a set's use. That covers a step's slice of a plain queue.
 	maxAhead = 256
-	// maxReads is the most places that one ReadAhead reads at.
+	// maxReads is the most page ranges that one ReadAhead reads.
 	maxReads = 64
 )
 
-// A pageRead gets the stored pages in a gap between a set's loaded ones.
+// A pageRead reads stored pages from a range of keys that none of the set's loaded pages covers.
 type pageRead struct {
 	set *set
-	// It reads at most limit pages, from that of the key from, and none that ends after to.
+	// It reads at most limit pages, starting with the page of key from, and no page that ends after to.
 	from, to key
 	limit    int
 	pages    []*page
@@ -24,10 +24,10 @@ type pageRead struct {
 
 func (s *set) newRead(k key, limit int) pageRead {
 	at, _ := s.search(k)
-	return pageRead{set: s, from: k, to: s.gapEnd(at), limit: limit}
+	return pageRead{set: s, from: k, to: s.keyBefore(at), limit: limit}
 }
 
-// run uses nothing of the state that changes.
+// run touches no mutable part of the state, so it needs no lock.
 func (r *pageRead) run(from source) error {
 	name, lo := r.set.name, r.from
 	return from.scan(name.pageKey(lo), append(name.pageKey(r.to), 0), func(pageKey, value []byte) (bool, error) {
@@ -41,12 +41,12 @@ func (r *pageRead) run(from source) error {
 	})
 }
 
-// install loads the pages, as far as the set has not loaded them since.
+// install adds the pages to the set, unless the set has loaded them in the meantime.
 func (r *pageRead) install() {
 	s, k := r.set, r.from
 	for _, p := range r.pages {
 		at, covered := s.search(k)
-		if covered || s.loaded == s.count || s.gapEnd(at).less(p.hi) {
+		if covered || s.loaded == s.count || s.keyBefore(at).less(p.hi) {
 			return
 		}
 		if s.add(at, p); p.hi == r.to {
@@ -54,12 +54,12 @@ func (r *pageRead) install() {
 		}
 		k = p.hi.next()
 	}
-	if at, covered := s.search(k); len(r.pages) < r.limit && !covered && s.loaded < s.count && s.gapEnd(at) == r.to {
+	if at, covered := s.search(k); len(r.pages) < r.limit && !covered && s.loaded < s.count && s.keyBefore(at) == r.to {
 		s.cover(at, k)
 	}
 }
 
-// readAhead has the pages that are about to be needed, in the order in which they were asked for.
+// readAhead queues the pages that will soon be needed, in the order of their requests.
 type readAhead struct {
 	enabled bool
 	queue   []wantedPage
@@ -79,15 +79,15 @@ func (a *readAhead) want(w wantedPage) {
 	}
 }
 
-// aheadPages returns how many pages a set may have ahead of its use. The sets in use share a part of the limit.
+// aheadPages returns how many pages a set may read ahead. The sets in use share an eighth of the limit.
 func (st *store) aheadPages() int {
 	inUse := max(st.setsInUse(), len(st.ahead.queue), 1)
 	return max(min(st.limit()/8/(pageOverhead+pageBytes)/inUse, maxAhead), 1)
 }
 
-// readAheadOf notes that the page at an index has been used to its end, and so those after it will be needed.
+// readAheadOf requests the pages after s.pages[at], which has been used to its end.
 func (s *set) readAheadOf(at int) {
-	if !s.store.ahead.enabled || s.loaded == s.count || s.name.role.hashed() {
+	if !s.store.ahead.enabled || s.loaded == s.count || s.name.kind.hashed() {
 		return
 	}
 	if s.skipAhead > 0 {
@@ -104,7 +104,7 @@ func (s *set) readAheadOf(at int) {
 	s.skipAhead = uint8(ahead / 16)
 }
 
-// EnableReadAhead promises that a ReadAhead follows whenever WantsPages reports true.
+// EnableReadAhead turns read-ahead on. The caller must then run a ReadAhead whenever WantsPages reports true.
 func (s *State) EnableReadAhead() {
 	s.store.ahead = readAhead{enabled: true, queued: map[wantedPage]bool{}}
 }
@@ -115,14 +115,14 @@ func (s *State) DisableReadAhead() { s.store.ahead = readAhead{} }
 // WantsPages reports whether pages that are not in memory are about to be needed.
 func (s *State) WantsPages() bool { return len(s.store.ahead.queue) > 0 }
 
-// ReadAheadRounds returns after how many of those all that is wanted now has been read.
+// ReadAheadRounds returns how many ReadAheads it takes to read all pages that are requested now.
 func (s *State) ReadAheadRounds() int { return (len(s.store.ahead.queue) + maxReads - 1) / maxReads }
 
-// Reads counts the pages that were needed before they had been read ahead, and so were waited for.
+// Reads counts the pages that had to be read synchronously, because they had not been read ahead.
 func (s *State) Reads() uint64 { return s.store.reads }
 
-// A ReadAhead gets some of the wanted pages: BeginReadAhead, Read, FinishReadAhead.
-// Read does the I/O, and the state may change meanwhile.
+// A ReadAhead loads some of the requested pages. Its phases are BeginReadAhead, Read and FinishReadAhead. Read does the I/O,
+// and the state may change meanwhile.
 type ReadAhead struct {
 	source source
 	epoch  uint64
@@ -130,7 +130,7 @@ type ReadAhead struct {
 	owners []record.Number
 }
 
-// BeginReadAhead takes the pages that have been wanted for longest.
+// BeginReadAhead takes the oldest requests.
 func (s *State) BeginReadAhead() *ReadAhead {
 	st := s.store
 	r, pages := &ReadAhead{source: st.source, epoch: st.epoch}, st.aheadPages()
@@ -151,7 +151,7 @@ func (s *State) BeginReadAhead() *ReadAhead {
 	return r
 }
 
-// Read may be called from any goroutine. After an error the state is of no further use.
+// Read may be called from any goroutine. After an error the state must not be used.
 func (r *ReadAhead) Read() error {
 	for i := range r.reads {
 		if err := r.reads[i].run(r.source); err != nil {
@@ -161,8 +161,8 @@ func (r *ReadAhead) Read() error {
 	return nil
 }
 
-// FinishReadAhead loads what was read. It returns the queues and other owners that had wanted
-// pages. Those that still lack them ask again when they are next used.
+// FinishReadAhead adds the pages that were read. It returns the queues and other owners that had requested pages. An owner
+// that still lacks pages requests them again at its next use.
 func (s *State) FinishReadAhead(r *ReadAhead) (owners []record.Number) {
 	st := s.store
 	st.evict()
@@ -175,12 +175,12 @@ func (s *State) FinishReadAhead(r *ReadAhead) (owners []record.Number) {
 	return r.owners
 }
 
-// checkPages has Pebble check the checksum of every block that holds a page. It keeps the first and last
-// page of each set as far as there is room, so that the first steps after a start need not read them.
+// checkPages reads every page, so that Pebble verifies the checksums of its blocks. While there is room it caches the first
+// and last page of each set, so that the first steps after a start need not read them.
 func (st *store) checkPages() {
 	var last *set
 	var lo key
-	room := func() bool { return st.db != nil && st.ends.bytes < st.limit()/8*7 }
+	room := func() bool { return st.db != nil && st.edgePages.bytes < st.limit()/8*7 }
 	endSet := func() {
 		if last != nil && lo != (key{}) && room() {
 			last.cover(len(last.pages), lo)

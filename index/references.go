@@ -6,12 +6,11 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// References visits the records that the state refers to, in no order and some
-// more than once, and says whether it needs the payload too. The state must
-// have had no record applied since its checkpoint. No page stays in memory.
+// References visits each record that the state refers to, in no order and possibly more than once, and says whether the
+// payload is needed too. No record may have been applied since the state's checkpoint. No page is cached.
 func (s *State) References(visit func(n record.Number, payload bool)) error {
 	if s.Behind() > 0 {
-		return errors.New("references are read from a checkpoint, and this state has moved on")
+		return errors.New("references are read from a checkpoint, but this state has changed since its checkpoint")
 	}
 	for n, d := range s.definitions {
 		_, payload := record.PayloadHash(d.Record)
@@ -19,8 +18,8 @@ func (s *State) References(visit func(n record.Number, payload bool)) error {
 	}
 	return Guard(func() {
 		s.store.scanPrefix(prefixPage, pageKeySize, func(pageKey, value []byte) error {
-			// These hold only keys, or repeat the Ready entries.
-			if r := parseSetName(pageKey).role; r.hashed() || r == roleSeenOrder || r&^1 == roleExpiring {
+			// These sets contain only keys, or repeat the Ready entries.
+			if r := parseSetName(pageKey).kind; r.hashed() || r == kindSeenOrder || r&^1 == kindExpiring {
 				return nil
 			}
 			return eachRow(value, func(r *row, _ []byte) {

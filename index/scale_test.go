@@ -37,7 +37,7 @@ func TestAFanoutKeepsToItsBudgetAndReadsNothing(t *testing.T) {
 			checkpoints++
 		}
 	}
-	require.Equal(t, pageMemory(t, s), s.store.ends.bytes+s.store.middles.bytes+s.store.dirty.bytes)
+	require.Equal(t, pageMemory(t, s), s.store.edgePages.bytes+s.store.innerPages.bytes+s.store.dirty.bytes)
 	require.Positive(t, checkpoints)
 	require.Less(t, checkpoints, depth/50)
 	require.Zero(t, s.Reads())
@@ -57,7 +57,7 @@ func TestAFanoutKeepsToItsBudgetAndReadsNothing(t *testing.T) {
 	require.Zero(t, s.Reads(), "a start loads both ends of each queue")
 }
 
-func TestACheckpointIsCopiedInSlicesAndIsOfItsFreeze(t *testing.T) {
+func TestACheckpointIsCopiedInSlicesAndHasTheStateAtItsFreeze(t *testing.T) {
 	t.Parallel()
 	const queues = 4 * checkpointSlice
 	s := openTestState(t, t.TempDir())

@@ -7,16 +7,14 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// A set holds rows in the order of their keys, in pages.
+// A set stores rows in key order, in pages.
 //
-// The pages divide the whole key space: each takes the keys above the previous
-// page's hi, up to its own, and the last one's hi is maxKey. Pebble has each page
-// that is not empty under its hi, so one seek finds the page of a key.
+// The pages divide the whole key space: each covers the keys above the previous page's hi, up to its own, and the last
+// page's hi is maxKey. Pebble stores each non-empty page under its hi, so one seek finds the page of a key.
 //
-// Pages are changed in memory and written at the next checkpoint. Invariant:
-// wherever Pebble is out of date, loaded pages cover that range of keys, and
-// they stay loaded until the checkpoint that has them is committed. While all
-// rows are loaded, Pebble is not asked.
+// Pages are changed in memory and written at the next checkpoint. Invariant: wherever Pebble is out of date, loaded pages
+// cover that range of keys, and they stay loaded until their checkpoint is committed. While all rows are loaded, Pebble is
+// not read.
 type set struct {
 	store *store
 	name  setName
@@ -25,11 +23,11 @@ type set struct {
 	// pages are the loaded ones, in order, and loaded counts their rows.
 	pages  []*page
 	loaded uint64
-	// changed is the epoch of the latest change, or 0 once a checkpoint has the totals.
+	// changed is the epoch of the latest change, or 0 once a checkpoint has copied the totals.
 	changed uint64
 	// stored means that Pebble has, or is about to have, rows of this set.
 	stored bool
-	// skipAhead is how many more pages may be used before it is worth looking at those ahead again.
+	// skipAhead is how many more pages may be used up before read-ahead is considered again.
 	skipAhead uint8
 }
 
@@ -39,37 +37,37 @@ type totals struct {
 	sum          [2]uint64
 }
 
-// setName says whose set it is, and what for.
+// setName identifies a set by its queue, exchange, channel or replay, and by what it contains.
 type setName struct {
 	owner record.Number
-	role  role
+	kind  setKind
 }
 
-// Snapshots depend on the values of a role.
-type role byte
+// The values of setKind are stored in snapshots, and must not change.
+type setKind byte
 
 const (
-	roleUnacked role = iota
-	roleDelayed
-	roleDying
-	roleSeen
-	roleSeenOrder
-	rolePending
-	roleParked
-	roleDamaged
+	kindUnacked setKind = iota
+	kindDelayed
+	kindDeadLetter
+	kindSeen
+	kindSeenOrder
+	kindPending
+	kindParked
+	kindDamaged
 )
 
-// Each of these is two roles: the second is for transient entries.
+// Each of these is a pair of kinds: the value plus one is for transient entries.
 const (
-	roleReady role = 32 + 2*iota
-	roleExpiring
-	roleWaiting
-	roleKeys
-	roleUnackedKeys
+	kindReady setKind = 32 + 2*iota
+	kindExpiring
+	kindWaiting
+	kindKeys
+	kindUnackedKeys
 )
 
-// hashed reports whether a set is ordered by a hash, and so is used at random.
-func (r role) hashed() bool { return r == roleSeen || r >= roleKeys }
+// hashed reports whether a set is ordered by a hash, and so is accessed at random.
+func (r setKind) hashed() bool { return r == kindSeen || r >= kindKeys }
 
 // get returns the row with key k, which is valid until the next use of the store.
 func (s *set) get(k key) (*row, bool) {
@@ -77,21 +75,26 @@ func (s *set) get(k key) (*row, bool) {
 		return nil, false
 	}
 	_, p := s.load(k)
-	r := p.get(k, &s.store.position)
+	r := p.get(k, &s.store.lastSeek)
 	return r, r != nil
+}
+
+func (s *set) has(k key) bool {
+	_, ok := s.get(k)
+	return ok
 }
 
 // insert adds r, and reports false if its key is taken.
 func (s *set) insert(r *row) bool {
 	st, k := s.store, r.key()
 	at, p := s.load(k)
-	if p.get(k, &st.position) != nil {
+	if p.get(k, &st.lastSeek) != nil {
 		return false
 	}
-	s.touch(p)
-	if size := len(p.deltas()) + usualRow; size >= pageBytes/2 && size >= st.fullPage() {
-		st.position.leave(p)
-		// Queues grow at the end, and a page that is left full there stays full.
+	s.markDirty(p)
+	if size := len(p.deltas()) + typicalRowBytes; size >= pageBytes/2 && size >= st.splitSize() {
+		st.lastSeek.invalidate(p)
+		// Queues grow at the end. An append moves all rows to the left page, so that pages stay full.
 		left := p.split(p.last.key().less(k))
 		left.set, s.pages = s, slices.Insert(s.pages, at, left)
 		st.dirty.add(left)
@@ -100,7 +103,7 @@ func (s *set) insert(r *row) bool {
 			p = left
 		}
 	}
-	p.insert(r, &st.position)
+	p.insert(r, &st.lastSeek)
 	p.resize()
 	st.work++
 	s.loaded++
@@ -119,13 +122,13 @@ func (s *set) remove(k key) (r row, ok bool) {
 	}
 	st := s.store
 	at, p := s.load(k)
-	found := p.get(k, &st.position)
+	found := p.get(k, &st.lastSeek)
 	if found == nil {
 		return r, false
 	}
 	r = *found
-	s.touch(p)
-	p.remove(k, &st.position)
+	s.markDirty(p)
+	p.remove(k, &st.lastSeek)
 	p.resize()
 	st.work++
 	s.loaded--
@@ -142,16 +145,16 @@ func (s *set) remove(k key) (r row, ok bool) {
 	return r, true
 }
 
-// mergeIfEmpty gives the keys of an empty page to the next one. If that is not
-// loaded, the empty page covers them until a checkpoint has deleted it.
+// mergeIfEmpty gives an empty page's key range to the next page. If the next page is not loaded, the empty page stays until
+// a checkpoint has deleted it.
 func (s *set) mergeIfEmpty(at int) {
 	if at < 0 || s.pages[at].rows > 0 || !s.nextIsLoaded(at) {
 		return
 	}
 	p, next := s.pages[at], s.pages[at+1]
-	s.touch(next)
+	s.markDirty(next)
 	next.lo = p.lo
-	s.erase(p)
+	s.deleteStored(p)
 	s.unload(at)
 }
 
@@ -159,9 +162,9 @@ func (s *set) nextIsLoaded(at int) bool {
 	return at+1 < len(s.pages) && s.pages[at+1].lo == s.pages[at].hi.next()
 }
 
-// erase has the next checkpoint delete p.
-func (s *set) erase(p *page) {
-	if s.touch(p); p.stored {
+// deleteStored makes the next checkpoint delete p from Pebble.
+func (s *set) deleteStored(p *page) {
+	if s.markDirty(p); p.stored {
 		_ = s.store.deletions.Delete(s.name.pageKey(p.hi), nil)
 	}
 }
@@ -171,14 +174,14 @@ func (s *set) clear() {
 	if s.count == 0 && len(s.pages) == 0 {
 		return
 	}
-	s.touchTotals()
-	// A range that is deleted slows Pebble's reads, so that is only for pages that are not known.
+	s.markTotalsDirty()
+	// Range deletions slow Pebble's reads, so they are used only when some pages are not loaded.
 	if s.loaded < s.count {
 		_ = s.store.deletions.DeleteRange(s.name.pageKey(key{}), append(s.name.pageKey(maxKey), 0), nil)
 	}
 	for _, p := range s.pages {
-		if s.touch(p); s.loaded == s.count {
-			s.erase(p)
+		if s.markDirty(p); s.loaded == s.count {
+			s.deleteStored(p)
 		}
 		p.list.remove(p)
 	}
@@ -186,15 +189,15 @@ func (s *set) clear() {
 	s.totals, s.pages, s.loaded = totals{}, nil, 0
 }
 
-// discard ends the set, with its owner.
+// discard removes the set, when its owner ends.
 func (s *set) discard() {
 	s.clear()
 	delete(s.store.sets, s.name)
 }
 
-// touch comes before each change to p. If a checkpoint has yet to copy it, that is done now.
-func (s *set) touch(p *page) {
-	s.touchTotals()
+// markDirty must precede each change to p. If a checkpoint has yet to copy p, it is copied now.
+func (s *set) markDirty(p *page) {
+	s.markTotalsDirty()
 	if st := s.store; p.list != st.dirty {
 		if p.list == st.frozen {
 			st.checkpoint.copyPage(p)
@@ -203,7 +206,7 @@ func (s *set) touch(p *page) {
 	}
 }
 
-func (s *set) touchTotals() {
+func (s *set) markTotalsDirty() {
 	if st := s.store; s.changed != st.epoch {
 		if s.changed != 0 {
 			st.checkpoint.copyTotals(s)
@@ -230,7 +233,7 @@ func (s *set) load(k key) (at int, p *page) {
 	return at, p
 }
 
-// find is load without reading: p is nil if that would take a read.
+// find is load without I/O: p is nil if the page would have to be read.
 func (s *set) find(k key) (at int, p *page) {
 	at, covered := s.search(k)
 	if !covered {
@@ -259,15 +262,15 @@ func (s *set) search(k key) (at int, loaded bool) {
 	return at, at < len(s.pages) && !k.less(s.pages[at].lo)
 }
 
-// gapEnd returns the last key before the loaded page at an index.
-func (s *set) gapEnd(at int) key {
+// keyBefore returns the last key before the loaded page s.pages[at].
+func (s *set) keyBefore(at int) key {
 	if at == len(s.pages) {
 		return maxKey
 	}
 	return s.pages[at].lo.previous()
 }
 
-// cover gives the keys from k on to the loaded page at an index, or to a new last page. No stored page may have them.
+// cover extends s.pages[at] down to key k, or adds an empty last page from k. No stored page may have those keys.
 func (s *set) cover(at int, k key) {
 	if at < len(s.pages) {
 		s.pages[at].lo = k
@@ -276,7 +279,7 @@ func (s *set) cover(at int, k key) {
 	}
 }
 
-// add makes p, which is as Pebble has it, a loaded page.
+// add inserts a clean page among the loaded ones.
 func (s *set) add(at int, p *page) {
 	p.set, s.pages = s, slices.Insert(s.pages, at, p)
 	s.loaded += uint64(p.rows)

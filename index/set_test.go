@@ -36,7 +36,7 @@ func TestSetAgreesWithAMapThroughCheckpointsAndRestarts(t *testing.T) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		dir := t.TempDir()
 		state := openTestState(t, dir)
-		role := []role{roleSeen, roleReady}[rng.IntN(2)]
+		role := []setKind{kindSeen, kindReady}[rng.IntN(2)]
 		var s *set
 		var reading *ReadAhead
 		var read bool
@@ -142,7 +142,7 @@ func TestSetAgreesWithAMapThroughCheckpointsAndRestarts(t *testing.T) {
 		for range 9 {
 			advance()
 		}
-		if bytes := pageMemory(t, state); bytes > state.store.limit() || state.store.dirty.bytes > 0 || s.hidesRows() {
+		if bytes := pageMemory(t, state); bytes > state.store.limit() || state.store.dirty.bytes > 0 || s.hasUncountedRows() {
 			t.Errorf("%d bytes stay in memory after idle checkpoints, or rows in Pebble", bytes)
 		}
 		check(t, state.Close())
@@ -162,7 +162,7 @@ func pageMemory(t testing.TB, s *State) (bytes int) {
 			t.Fatalf("%d rows are loaded, and %d are counted", rows, set.loaded)
 		}
 	}
-	if counted := st.dirty.bytes + st.frozen.bytes + st.copied.bytes + st.ends.bytes + st.middles.bytes; counted != bytes {
+	if counted := st.dirty.bytes + st.frozen.bytes + st.copied.bytes + st.edgePages.bytes + st.innerPages.bytes; counted != bytes {
 		t.Fatalf("pages take %d bytes, and %d are counted", bytes, counted)
 	}
 	return bytes
@@ -213,8 +213,8 @@ func compareWithModel(t *testing.T, s *set, model map[uint64]uint64, from uint64
 
 func FuzzDecodeRows(f *testing.F) {
 	seed := &page{}
-	seed.insert(&row{1, 2, 3}, &position{})
-	seed.insert(&row{2, 0, colTime: 1 << 60}, &position{})
+	seed.insert(&row{1, 2, 3}, &seekCache{})
+	seed.insert(&row{2, 0, colTime: 1 << 60}, &seekCache{})
 	f.Add(seed.encode(nil))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		p, err := decodePage(key{}, maxKey, b)

@@ -46,12 +46,12 @@ func cutSized(b []byte) (sized, rest []byte, err error) {
 	return b[n : n+int(size)], b[n+int(size):], nil
 }
 
-// WriteSnapshot writes the state, which must have had no record applied since
-// its checkpoint: a View, say. It copies pages without decoding them.
+// WriteSnapshot writes the state, to which no record may have been applied since its checkpoint; a [State.ReadOnlyState]
+// qualifies. It copies pages without decoding them.
 func (s *State) WriteSnapshot(w io.Writer) (err error) {
 	defer catch(&err)
 	if s.Behind() > 0 {
-		return errors.New("a snapshot is of a checkpoint, and this state has moved on")
+		return errors.New("a snapshot is written from a checkpoint, but this state has changed since its checkpoint")
 	}
 	// A bufio.Writer keeps its first error for Flush.
 	out := bufio.NewWriterSize(w, 1<<20)
@@ -88,15 +88,11 @@ func OpenSnapshot(path datadir.Part) (*State, error) {
 	}
 	st := newStore(readerSizes)
 	st.source = file
-	s := newState(st)
-	if err := Guard(s.load); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return s, nil
+	return loadState(st)
 }
 
-// Restore makes s, which must be new and empty, the state in a snapshot file.
-// If it is interrupted, the index is found damaged when it is next opened.
+// Restore loads a snapshot file into s, which must be new and empty. If it is interrupted, the next Open reports the index
+// as damaged.
 func (s *State) Restore(path string) (err error) {
 	defer catch(&err)
 	file, err := openSnapshotFile(path)
@@ -144,14 +140,14 @@ func (f *snapshotFile) readDirectory() error {
 	var foot [snapshotFoot]byte
 	room := info.Size() - int64(snapshotHead+snapshotFoot)
 	if room < 0 {
-		return damaged(errors.New("it is cut short")).err
+		return damaged(errors.New("the file is truncated")).err
 	}
 	if err := errors.Join(f.readAt(head[:], 0), f.readAt(foot[:], info.Size()-snapshotFoot)); err != nil {
 		return err
 	}
 	size := binary.BigEndian.Uint64(foot[:])
 	if string(head[:len(snapshotMagic)]) != snapshotMagic || size == 0 || size > uint64(room) {
-		return damaged(errors.New("it is cut short, or is no snapshot")).err
+		return damaged(errors.New("the file is truncated, or is not a snapshot")).err
 	}
 	if version := binary.BigEndian.Uint32(head[len(snapshotMagic):]); version != snapshotVersion {
 		// No checksum covers the version. A log with a newer snapshot is refused at its format record.

@@ -21,7 +21,7 @@ func snapshotOf(t testing.TB, messages int) (*State, []byte) {
 	return s, file.Bytes()
 }
 
-func TestASnapshotFoldsOnLikeTheStateItWasTakenOf(t *testing.T) {
+func TestASnapshotAppliesRecordsLikeItsOriginalState(t *testing.T) {
 	live, file := snapshotOf(t, 20_000)
 	path := filepath.Join(t.TempDir(), "snapshot")
 	check(t, os.WriteFile(path, file, 0o600))

@@ -1,22 +1,7 @@
-// Package index folds log records into queues.
-//
-// Invariant: the state at record n depends on records 1 to n and on nothing
-// else. Pebble may trail the log but never leads it, so losing it costs only
-// time.
-//
-// The state has two parts. The definitions in force (users, exchanges, queues,
-// bindings, connections, channels, consumers) are the records that began them,
-// and are all in memory. Everything that grows with traffic is in ordered sets
-// of rows, paged to Pebble, so that memory holds only the pages in use.
-//
-// A State belongs to one goroutine at a time. Its views may have to read a
-// page, so call them inside Guard.
-//
-// This package is a part of the broker, and other modules cannot open a state with
-// it: they use package replay. Only its errors and Guard are promised to them.
 package index
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"reflect"
@@ -30,14 +15,14 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// State is the fold of the log up to some record.
+// State is the result of applying the log up to some record.
 type State struct {
 	store   *store
 	decoder record.Decoder
 
-	record  record.Number
-	time    record.Time
-	witness wal.Position
+	record         record.Number
+	time           record.Time
+	commitPosition wal.Position
 	// frozen is the record of the latest checkpoint.
 	frozen record.Number
 
@@ -47,18 +32,18 @@ type State struct {
 	// changed has the definitions that began or ended since the latest checkpoint.
 	changed       map[record.Number]*definition
 	definitionSum record.Hash
-	// gap is the Lost record that is in force, or 0.
+	// gap is the active Lost record, or 0.
 	gap record.Number
-	// format is the Format record that is in force, or 0.
+	// format is the active Format record, or 0.
 	format record.Number
-	// clock is the Clock record that is in force, or 0, and clockPeriods are its own.
+	// clock is the active Clock record, or 0, and clockPeriods are that record's periods.
 	clock        record.Number
 	clockPeriods record.ClockPeriods
 
 	queues    map[record.Number]*Queue
 	exchanges map[record.Number]*Exchange
 	jobs      map[record.Number]*Job
-	// unacked is by open channel.
+	// unacked has an element for each open channel.
 	unacked map[record.Number]*deliveries
 }
 
@@ -66,21 +51,21 @@ type State struct {
 // there is none. It reads the whole index once, so that damage shows here.
 func Open(dir datadir.Part) (*State, error) { return OpenWithin(dir, nil) }
 
-// OpenWithin is Open for a state that keeps to the index's parts of a budget.
+// OpenWithin is Open for a state that stays within the index's shares of a memory budget.
 func OpenWithin(dir datadir.Part, budget *memory.Budget) (*State, error) {
 	s, err := open(vfs.Default, dir.String(), false, brokerSizes(budget))
 	if err != nil {
 		return nil, err
 	}
-	// These outlive the state, and must not keep it in memory.
+	// The callbacks outlive the state, so they must not refer to it.
 	pages, cache := s.store.bytes, s.store.sizes.pebble
 	budget.Track(memory.Pages, func() int { return int(pages.Load()) })
 	budget.Track(memory.IndexCache, func() int { return cache })
 	return s, nil
 }
 
-// OpenReadOnly is Open for a directory that must stay as it is. Records can be
-// applied to the state, and its first Checkpoint moves it to a temporary index.
+// OpenReadOnly is Open for a directory that must not change. Records can be applied to the state, and its first Checkpoint
+// moves it to a temporary index.
 func OpenReadOnly(dir datadir.Part) (*State, error) {
 	return open(vfs.Default, dir.String(), true, readerSizes)
 }
@@ -111,16 +96,21 @@ func newState(st *store) *State {
 	}
 }
 
-// View returns the state of the last committed checkpoint. Unlike other
-// methods it may be called from any goroutine, and the view is independent of
-// s, but must be closed before s is.
+// ReadOnlyState returns the state at the last committed checkpoint. Unlike other methods it may be called from any
+// goroutine. The result is independent of s, but must be closed before s is.
 func (s *State) View() (*State, error) {
-	view := newState(s.store.view())
-	if err := Guard(view.load); err != nil {
-		_ = view.Close()
-		return nil, err
+	st := newStore(readerSizes)
+	st.source = pebbleSource{s.store.db.NewSnapshot()}
+	return loadState(st)
+}
+
+// loadState loads the checkpoint in a store's source, and closes the source if that fails.
+func loadState(st *store) (*State, error) {
+	s := newState(st)
+	if err := Guard(s.load); err != nil {
+		return nil, errors.Join(err, st.source.Close())
 	}
-	return view, nil
+	return s, nil
 }
 
 // Close releases the state. Whatever came after the last Flush may be lost.
@@ -132,20 +122,39 @@ func (s *State) Record() record.Number { return s.record }
 // Time returns the time of the last record applied.
 func (s *State) Time() record.Time { return s.time }
 
-// Work returns a counter of the work done so far, by which a step can end a slice. It rises by one for
-// each row that is changed, and by some hundreds for each page that is read. It depends on what is in memory.
+// Work returns a counter that a step uses to limit its work. It rises by one for each changed row and by a few hundred for
+// each page that is read, so it depends on what is in memory.
 func (s *State) Work() uint64 { return s.store.work }
 
-// Witness returns the committed block that vouched for the checkpoint that
-// this state was loaded from. It ends at or after the checkpoint's record. If
-// the log has no such block, the checkpoint is not of this log.
-func (s *State) Witness() wal.Position { return s.witness }
+// CommitPosition returns the committed block that is named in the checkpoint this state was loaded from. The block ends at
+// or after the checkpoint's record. If the log has no such block, the checkpoint belongs to another log.
+func (s *State) Witness() wal.Position { return s.commitPosition }
+
+// ClockPeriods returns the conversion between log time and wall time, as of the last record applied.
+func (s *State) ClockPeriods() record.ClockPeriods { return s.clockPeriods }
+
+// NextClock returns the record that begins a new period.
+func (s *State) NextClock(p record.ClockPeriod) *record.Clock {
+	return &record.Clock{Periods: s.clockPeriods.With(p), Replaces: s.clock}
+}
+
+// Format returns the record format that the log currently allows. Check it before writing anything that format 1 lacks,
+// since an older node may have to read the record.
+func (s *State) Format() uint32 {
+	if r, ok := s.Definition(s.format).(*record.Format); ok {
+		return r.Version
+	}
+	return record.Format1
+}
+
+// FormatRecord returns the active Format record, or 0.
+func (s *State) FormatRecord() record.Number { return s.format }
 
 // Queue returns the queue that record n declared, or nil once it has gone.
 func (s *State) Queue(n record.Number) *Queue { return s.queues[n] }
 
-// Queues returns all queues in the order of their declaration, including
-// deleted ones that still have Unacked or dying messages.
+// Queues returns all queues in the order of their declaration, including deleted ones that still have Unacked messages or
+// pending dead letters.
 func (s *State) Queues() []*Queue { return inOrder(s.queues) }
 
 // Exchange returns the exchange that record n declared, or nil once it has gone.

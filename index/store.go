@@ -15,7 +15,7 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// The first byte of a Pebble key says what it holds. Numbers are big-endian.
+// The first byte of a Pebble key says what its value is. Numbers are big-endian.
 const (
 	prefixDefinition = 'd' // record number → time, body
 	prefixTotals     = 'h' // set name → totals
@@ -26,30 +26,30 @@ const (
 // pageKeySize is the size of a page's key after its prefix.
 const pageKeySize = 25
 
-// maxUnflushed is how much Pebble may have in memory of earlier batches when it gets another.
+// maxUnflushed is how many bytes of earlier batches Pebble may have in memory when it gets another.
 const maxUnflushed = 2 << 20
 
 // A store is the sets of one State, and the Pebble database behind them.
 type store struct {
 	source source
-	// db is nil unless the source can be written, and lock is its directory's.
+	// db is nil unless the source is writable. lock is the lock on db's directory.
 	db   *pebble.DB
 	lock io.Closer
-	// temporary is that directory, if it goes with the store.
+	// temporary is db's directory, if closing the store deletes it.
 	temporary string
 	// unflushed is the size of the batches since the latest flush.
 	unflushed atomic.Int64
 
-	// sets has those that have had rows. none stands in for each of the others, and stays empty.
+	// sets has every set that has had rows. none is an empty placeholder for all other sets.
 	sets map[setName]*set
 	none *set
 
 	sizes sizes
 	pageCache
-	position position
+	lastSeek seekCache
 	ahead    readAhead
 
-	// Each checkpoint ends an epoch. released is the latest whose pages may have been evicted.
+	// Each checkpoint ends an epoch. released is the latest epoch whose pages may have been evicted.
 	epoch, released uint64
 	// checkpoint is the one under way, if any.
 	checkpoint *Checkpoint
@@ -70,12 +70,6 @@ func newStore(sizes sizes) *store {
 	st := &store{sets: map[setName]*set{}, sizes: sizes, pageCache: newPageCache(), epoch: 1, failed: make(chan struct{})}
 	st.none = &set{store: st}
 	return st
-}
-
-func (st *store) view() *store {
-	view := newStore(readerSizes)
-	view.source = pebbleSource{st.db.NewSnapshot()}
-	return view
 }
 
 func (st *store) close() error {
@@ -112,14 +106,14 @@ func (st *store) flush() error {
 	return fmt.Errorf("writing the index: %w", err)
 }
 
-// lazySet returns the set of that name for reading. Most sets of most queues never get a row,
-// so one is made only by ensure.
-func (st *store) lazySet(owner record.Number, r role) *set {
+// lazySet returns the named set for reading, or st.none. Most sets of most queues never get a row, so a set is created only
+// by ensure.
+func (st *store) lazySet(owner record.Number, r setKind) *set {
 	return cmp.Or(st.sets[setName{owner, r}], st.none)
 }
 
-// ensure makes a result of lazySet a set that can take rows, and returns it.
-func ensure(s **set, owner record.Number, r role) *set {
+// ensure replaces a placeholder from lazySet with a real set that can take rows, and returns the set.
+func ensure(s **set, owner record.Number, r setKind) *set {
 	if st := (*s).store; *s == st.none {
 		*s = st.set(owner, r)
 	}
@@ -127,7 +121,7 @@ func ensure(s **set, owner record.Number, r role) *set {
 }
 
 // set returns the set of that name, which is empty if it is new.
-func (st *store) set(owner record.Number, r role) *set {
+func (st *store) set(owner record.Number, r setKind) *set {
 	name := setName{owner, r}
 	s := st.sets[name]
 	if s == nil {
@@ -139,7 +133,7 @@ func (st *store) set(owner record.Number, r role) *set {
 
 func (n setName) key(prefix byte) []byte {
 	k := append(make([]byte, 0, 27), prefix)
-	return append(binary.BigEndian.AppendUint64(k, uint64(n.owner)), byte(n.role))
+	return append(binary.BigEndian.AppendUint64(k, uint64(n.owner)), byte(n.kind))
 }
 
 func (n setName) pageKey(hi key) []byte {
@@ -148,12 +142,12 @@ func (n setName) pageKey(hi key) []byte {
 
 // parseSetName and parsePageKey take a key without its prefix.
 func parseSetName(k []byte) setName {
-	return setName{record.Number(binary.BigEndian.Uint64(k)), role(k[8])}
+	return setName{record.Number(binary.BigEndian.Uint64(k)), setKind(k[8])}
 }
 
 func parsePageKey(k []byte) (name setName, hi key) { return parseSetName(k), keyOf(record.Key(k[9:])) }
 
-// A source holds a checkpoint's keys and values.
+// A source provides a checkpoint's keys and values.
 type source interface {
 	// scan visits the keys from lower up to upper, in order.
 	scan(lower, upper []byte, visit visitor) error
@@ -202,7 +196,7 @@ func (s *set) scanPages(visit func(value []byte) error) {
 	})
 }
 
-func (st *store) holdsDefinitions() (found bool) {
+func (st *store) hasDefinitions() (found bool) {
 	st.scan([]byte{prefixDefinition}, []byte{prefixDefinition + 1}, func(_, _ []byte) (bool, error) {
 		found = true
 		return false, nil

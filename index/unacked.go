@@ -8,26 +8,26 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// Unacked returns what an open channel holds, in the order of the delivery
-// tags, from a tag on. The sequence is valid until the next record is applied.
+// Unacked returns an open channel's Unacked entries in the order of their delivery tags, starting at a tag. The sequence is
+// valid until the next record is applied.
 func (s *State) Unacked(channel record.Number, from record.Tag) iter.Seq[Entry] {
 	return s.unacked[channel].entries(key{a: uint64(from)})
 }
 
-// UnackedCount returns how many entries an open channel holds. It reads no page.
+// UnackedCount returns the number of an open channel's Unacked entries. It reads no page.
 func (s *State) UnackedCount(channel record.Number) uint64 { return s.unacked[channel].count }
 
-// Delivery returns the entry that an open channel holds under a tag.
+// Delivery returns an open channel's Unacked entry with the given tag.
 func (s *State) Delivery(channel record.Number, tag record.Tag) (Entry, bool) {
-	held := s.unacked[channel]
-	if r, ok := held.get(key{a: uint64(tag)}); ok {
-		return held.entry(r), true
+	unacked := s.unacked[channel]
+	if r, ok := unacked.get(key{a: uint64(tag)}); ok {
+		return unacked.entry(r), true
 	}
 	return Entry{}, false
 }
 
-// UnackedFrom returns a queue's Unacked entries, by channel and then by tag.
-// It reads what each channel holds, unless all of that is known to be of another queue.
+// UnackedFrom returns a queue's Unacked entries, by channel and then by tag. It reads every channel's entries, except where
+// they are all known to come from another queue.
 func (s *State) UnackedFrom(q *Queue) iter.Seq[Entry] {
 	return func(yield func(Entry) bool) {
 		left := q.unacked
@@ -35,19 +35,19 @@ func (s *State) UnackedFrom(q *Queue) iter.Seq[Entry] {
 			return
 		}
 		var channels []record.Number
-		for n, held := range s.unacked {
-			if held.count > 0 && (held.onlyFrom == q.Number || held.onlyFrom == 0) {
+		for n, unacked := range s.unacked {
+			if unacked.count > 0 && (unacked.onlyFrom == q.Number || unacked.onlyFrom == 0) {
 				channels = append(channels, n)
 			}
 		}
 		slices.Sort(channels)
 		for _, n := range channels {
-			held := s.unacked[n]
-			for c := held.seek(key{}); c.valid(); c.next() {
+			unacked := s.unacked[n]
+			for c := unacked.seek(key{}); c.valid(); c.next() {
 				if record.Number(c.row()[colQueue]) != q.Number {
 					continue
 				}
-				if left--; !yield(held.entry(c.row())) || left == 0 {
+				if left--; !yield(unacked.entry(c.row())) || left == 0 {
 					return
 				}
 			}
@@ -58,21 +58,21 @@ func (s *State) UnackedFrom(q *Queue) iter.Seq[Entry] {
 // deliveries are an open channel's Unacked entries, by tag.
 type deliveries struct {
 	*set
-	// onlyFrom is the queue that all of them are from, or 0 if there may be several.
+	// onlyFrom is the queue that all the entries come from, or 0 if there may be several.
 	onlyFrom record.Number
 }
 
-// countUnacked works out from a checkpoint's rows what it does not store. It keeps no page.
+// countUnacked recomputes from a checkpoint's rows the counters that it does not store. It caches no page.
 func (s *State) countUnacked() {
-	for n, held := range s.unacked {
-		if held.count == 0 {
+	for n, unacked := range s.unacked {
+		if unacked.count == 0 {
 			continue
 		}
 		var q *Queue
-		held.scanPages(func(value []byte) error {
+		unacked.scanPages(func(value []byte) error {
 			return eachRow(value, func(r *row, _ []byte) {
 				if from := record.Number(r[colQueue]); q == nil || q.Number != from {
-					held.noteQueue(from, q == nil)
+					unacked.noteQueue(from, q == nil)
 					if q = s.queues[from]; q == nil {
 						panic(damaged(fmt.Errorf("channel %d holds message %d from queue %d, which is missing", n, r[colMessage], from)))
 					}
@@ -94,34 +94,34 @@ func (d *deliveries) noteQueue(n record.Number, first bool) {
 }
 
 func (s *State) makeUnacked(q *Queue, e *Entry, it *record.Item) bool {
-	held := s.unacked[it.Channel]
-	if held == nil {
+	unacked := s.unacked[it.Channel]
+	if unacked == nil {
 		return false
 	}
-	held.noteQueue(q.Number, held.count == 0)
+	unacked.noteQueue(q.Number, unacked.count == 0)
 	e.Queue, e.Consumer, e.Since = q.Number, it.Consumer, s.time
-	if q.unacked++; e.holdsKey() {
+	if q.unacked++; e.hasDedupKey() {
 		q.unackedKeys++
 		if s.Format() >= record.Format2 {
-			q.setKeyApart(e)
+			q.moveKeyToUnacked(e)
 		}
 	}
 	r := e.row(key{a: uint64(it.Tag)})
-	return held.insert(&r)
+	return unacked.insert(&r)
 }
 
 func (s *State) takeUnacked(q *Queue, it *record.Item) (Entry, bool) {
-	held := s.unacked[it.Channel]
-	if held == nil {
+	unacked := s.unacked[it.Channel]
+	if unacked == nil {
 		return Entry{}, false
 	}
-	r, ok := held.remove(key{a: uint64(it.Tag)})
-	e := held.entry(&r)
+	r, ok := unacked.remove(key{a: uint64(it.Tag)})
+	e := unacked.entry(&r)
 	ok = ok && e.Queue == q.Number
 	e.Queue, e.Channel, e.Consumer, e.Tag, e.Since = 0, 0, 0, 0, 0
-	if q.unacked--; e.holdsKey() {
+	if q.unacked--; e.hasDedupKey() {
 		q.unackedKeys--
-		q.takeKeyBack(&e)
+		q.moveKeyFromUnacked(&e)
 	}
 	return e, ok
 }
