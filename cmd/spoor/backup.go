@@ -61,26 +61,20 @@ With --every, damage that the broker finds in its log is repaired from the backu
 			if err := api.NoteBackup(ctx, g.data, api.Options{Patience: brokerWait, Operator: o.Operator}); err != nil {
 				cmd.PrintErrln("Warning: the broker has not logged this backup:", printable(err.Error()))
 			}
-			logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-			repairer := api.Repairer{DataDir: g.data, Store: store, Options: api.Options{Patience: brokerWait}}
-			round := func(evenIfStopped bool) error {
-				source := api.BackupSource(g.data, api.Options{Patience: brokerWait}, evenIfStopped)
-				r, err := copier.Round(ctx, source)
-				if every > 0 && repairFromBackup(ctx, &repairer, err, logger) && err != nil {
-					r, err = copier.Round(ctx, source)
-				}
-				if err != nil || every > 0 && r.Uploaded == 0 {
-					return err
-				}
-				err = g.report(cmd, r, "Backed up to record %d, of %s: copied %s, and the backup has %s.",
-					r.Record, localTime(r.Time), humanize.IBytes(uint64(r.Uploaded)), humanize.IBytes(uint64(r.Bytes)))
-				return errors.Join(err, reportDamage(cmd, r, every > 0))
+			job := api.BackupJob{
+				DataDir: g.data, Store: store, Copier: copier, Options: api.Options{Patience: brokerWait}, Every: every,
+				Logger: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)),
+				Report: func(r *backup.Round) error {
+					err := g.report(cmd, r, "Backed up to record %d, of %s: copied %s, and the backup has %s.",
+						r.Record, localTime(r.Time), humanize.IBytes(uint64(r.Uploaded)), humanize.IBytes(uint64(r.Bytes)))
+					return errors.Join(err, reportDamage(cmd, r, every > 0))
+				},
 			}
-			if err := round(true); every == 0 || err != nil && !errors.Is(err, backup.ErrNotNow) {
+			if err := job.Round(ctx, true); every == 0 || err != nil && !errors.Is(err, backup.ErrNotNow) {
 				return err
 			}
 			g.reportDataDir()
-			return keepBackingUp(ctx, every, round, logger)
+			return job.Repeat(ctx)
 		})
 	}
 	return cmd
@@ -100,56 +94,6 @@ func reportDamage(cmd *cobra.Command, r *backup.Round, repeats bool) error {
 	}
 	cmd.PrintErrln("Warning:", err)
 	return nil
-}
-
-// repairFromBackup runs after each backup, and reports whether it has repaired anything.
-func repairFromBackup(ctx context.Context, repairer *api.Repairer, failure error, logger *slog.Logger) bool {
-	files, err := repairer.Repair(ctx, failure)
-	if len(files) > 0 {
-		logger.Warn("repaired the broker's log from the backup; check its disk", "files", files)
-	}
-	if err != nil && ctx.Err() == nil {
-		logger.Error("cannot repair the broker's log from the backup", "error", err)
-	}
-	return len(files) > 0
-}
-
-// keepBackingUp repeats the backup, and survives failures of the store and of the broker. Reading a stopped broker's directory keeps
-// that broker from starting, so it is read only once, and not during a quick restart.
-func keepBackingUp(ctx context.Context, every time.Duration, round func(evenIfStopped bool) error, logger *slog.Logger) error {
-	var stopped time.Time
-	var caughtUp bool
-	// failure is the latest round's error.
-	var failure error
-	for {
-		select {
-		case <-time.After(every):
-		case <-ctx.Done():
-			return failure
-		}
-		err, tried := round(false), true
-		if !errors.Is(err, api.ErrStopped) {
-			stopped, caughtUp = time.Time{}, false
-		} else if stopped, err = cmp.Or(stopped, time.Now()), nil; !caughtUp && time.Since(stopped) > brokerWait {
-			err = round(true)
-			caughtUp = err == nil
-		} else {
-			tried = false
-		}
-		if errors.Is(err, backup.ErrOtherHistory) {
-			return err
-		}
-		switch {
-		case errors.Is(err, backup.ErrNotNow):
-			failure = nil
-			logger.Info("the backup is postponed", "why", err)
-		case err == nil && tried:
-			failure = nil
-		case err != nil && ctx.Err() == nil:
-			failure = fmt.Errorf("the last attempt failed, so the backup is out of date: %w", err)
-			logger.Error("the backup failed; will try again", "error", err)
-		}
-	}
 }
 
 // storeFlags adds the S3 flags. The function that it returns opens the backup location given in the named flag.

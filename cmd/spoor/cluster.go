@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -109,25 +108,10 @@ func (g *globals) changeCluster(cmd *cobra.Command, verb api.ClusterVerb, addres
 	return g.report(cmd, clusterChanged{verb, address}, format, quote(address))
 }
 
-// handOver returns once the new leader is known. Errors from the status are ignored meanwhile, since the local node may be changing
-// role.
 func (g *globals) handOver(cmd *cobra.Command, to string) error {
 	var leader string
-	err := withOutput(cmd, func(ctx context.Context, options api.Options, _ *bufio.Writer) error {
-		before, err := api.ClusterStatus(ctx, g.data, options)
-		if err == nil {
-			err = api.ChangeCluster(ctx, g.data, options, api.ClusterChange{Verb: api.HandOver, Node: to})
-		}
-		for deadline := time.Now().Add(brokerWait); err == nil; time.Sleep(50 * time.Millisecond) {
-			now, _ := api.ClusterStatus(ctx, g.data, options)
-			if now != nil && now.Leader != "" && (now.Leader == to || to == "" && now.Leader != before.Leader) {
-				leader = now.Leader
-				return nil
-			}
-			if err = ctx.Err(); time.Now().After(deadline) {
-				err = errors.New("leadership was not transferred in time; see spoor cluster status")
-			}
-		}
+	err := withOutput(cmd, func(ctx context.Context, options api.Options, _ *bufio.Writer) (err error) {
+		leader, err = api.TransferLeadership(ctx, g.data, options, to)
 		return err
 	})
 	if err != nil {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
 	"net/url"
 	"strconv"
 	"time"
@@ -101,4 +103,72 @@ func (c *client) pin(ctx context.Context, block uint64, use func(*backup.View) e
 		return nil
 	}
 	return cmp.Or(err, ErrStopped)
+}
+
+// A BackupJob backs up a data directory, once or repeatedly.
+type BackupJob struct {
+	DataDir string
+	Options Options
+	Store   backup.Store
+	Copier  *backup.Copier
+	// Every is the pause between rounds, or 0 for a single backup. A repeated backup also repairs the broker's log.
+	Every  time.Duration
+	Logger *slog.Logger
+	// Report is called after a successful round, unless a repeated backup had nothing to copy.
+	Report func(*backup.Round) error
+
+	// left lists the files that the last repair, made at the time tried, could not repair.
+	left  []string
+	tried time.Time
+}
+
+// Round brings the backup up to date. evenIfStopped is as in [BackupSource].
+func (j *BackupJob) Round(ctx context.Context, evenIfStopped bool) error {
+	source := BackupSource(j.DataDir, j.Options, evenIfStopped)
+	r, err := j.Copier.Round(ctx, source)
+	if j.Every > 0 && j.repair(ctx, err) && err != nil {
+		r, err = j.Copier.Round(ctx, source)
+	}
+	if err != nil || j.Every > 0 && r.Uploaded == 0 {
+		return err
+	}
+	return j.Report(r)
+}
+
+// Repeat runs rounds until ctx ends, and survives failures of the store and of the broker. Reading a stopped broker's
+// directory keeps that broker from starting, so it is read only once, and not during a quick restart.
+func (j *BackupJob) Repeat(ctx context.Context) error {
+	var stopped time.Time
+	var caughtUp bool
+	// failure is the latest round's error.
+	var failure error
+	for {
+		select {
+		case <-time.After(j.Every):
+		case <-ctx.Done():
+			return failure
+		}
+		err, tried := j.Round(ctx, false), true
+		if !errors.Is(err, ErrStopped) {
+			stopped, caughtUp = time.Time{}, false
+		} else if stopped, err = cmp.Or(stopped, time.Now()), nil; !caughtUp && time.Since(stopped) > j.Options.Patience {
+			err = j.Round(ctx, true)
+			caughtUp = err == nil
+		} else {
+			tried = false
+		}
+		if errors.Is(err, backup.ErrOtherHistory) {
+			return err
+		}
+		switch {
+		case errors.Is(err, backup.ErrNotNow):
+			failure = nil
+			j.Logger.Info("the backup is postponed", "why", err)
+		case err == nil && tried:
+			failure = nil
+		case err != nil && ctx.Err() == nil:
+			failure = fmt.Errorf("the last attempt failed, so the backup is out of date: %w", err)
+			j.Logger.Error("the backup failed; will try again", "error", err)
+		}
+	}
 }

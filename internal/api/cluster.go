@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spoormq/spoor/internal/cluster"
 	"github.com/spoormq/spoor/internal/datadir"
@@ -70,6 +71,25 @@ func ChangeCluster(ctx context.Context, dataDir string, options Options, change 
 	return useRunningNode(ctx, dataDir, options, func(c *client) error {
 		return post(ctx, c, pathCluster, clusterChangeParameters(&change).encode(), discard)
 	})
+}
+
+// TransferLeadership hands over to the node named, or with "" to any other, and returns the new leader once it is known.
+func TransferLeadership(ctx context.Context, dataDir string, options Options, to string) (leader string, _ error) {
+	before, err := ClusterStatus(ctx, dataDir, options)
+	if err == nil {
+		err = ChangeCluster(ctx, dataDir, options, ClusterChange{Verb: HandOver, Node: to})
+	}
+	for deadline := time.Now().Add(options.Patience); err == nil; time.Sleep(retryInterval) {
+		// The status may fail meanwhile, since the local node may be changing its role.
+		now, _ := ClusterStatus(ctx, dataDir, options)
+		if now != nil && now.Leader != "" && (now.Leader == to || to == "" && now.Leader != before.Leader) {
+			return now.Leader, nil
+		}
+		if err = ctx.Err(); time.Now().After(deadline) {
+			err = errors.New("leadership was not transferred in time; see spoor cluster status")
+		}
+	}
+	return "", err
 }
 
 // useRunningNode is Use for requests that a stopped directory cannot serve.

@@ -28,7 +28,7 @@ import (
 // location or credentials. The response to pathRepair requests parts of files, and the command uploads each part to
 // pathRepairPart.
 const (
-	// repairRetryInterval is how long a Repairer waits before it tries the same files again.
+	// repairRetryInterval is how long a BackupJob waits before it tries the same files again.
 	repairRetryInterval = 5 * time.Minute
 	// maxRepairBody limits the size of a backup's file list and of one part of a file, in bytes.
 	maxRepairBody = 64 << 20
@@ -152,41 +152,38 @@ func Repair(ctx context.Context, dataDir string, store backup.Store, o backup.Op
 	return result, err
 }
 
-// A Repairer repairs a running broker from its continuous backup, whenever the broker reports damage.
-type Repairer struct {
-	DataDir string
-	Store   backup.Store
-	Options Options
-
-	// left lists the files that the last attempt, made at the time tried, could not repair.
-	left  []string
-	tried time.Time
-}
-
-// Repair returns the files that were repaired. Files that it could not repair are not retried for a while. failure is
-// the error of the backup's last round, which may have found damage that the broker does not know of.
-func (r *Repairer) Repair(ctx context.Context, failure error) (files []string, _ error) {
+// repair repairs the damage that a running broker knows of from the backup, and reports whether it has repaired any
+// file. Files that it could not repair are not retried for a while. failure is the error of the backup's last round,
+// which may have found damage that the broker does not know of.
+func (j *BackupJob) repair(ctx context.Context, failure error) bool {
+	var files []string
 	var suspect string
 	if damage, ok := errors.AsType[*wal.DamageError](failure); ok {
-		suspect, _ = filepath.Rel(datadir.At(r.DataDir).Log().String(), damage.Path)
+		suspect, _ = filepath.Rel(datadir.At(j.DataDir).Log().String(), damage.Path)
 	}
-	err := Use(ctx, r.DataDir, r.Options, func(s Source) error {
+	err := Use(ctx, j.DataDir, j.Options, func(s Source) error {
 		c, running := s.(*client)
 		if !running {
 			return nil
 		}
 		// The error is ignored, so that an older broker without this route is still backed up.
 		known, _ := get[[]string](ctx, c, pathDamagedFiles, url.Values{"suspect": {filepath.ToSlash(suspect)}})
-		if known == nil || len(*known) == 0 || slices.Equal(*known, r.left) && time.Since(r.tried) < repairRetryInterval {
+		if known == nil || len(*known) == 0 || slices.Equal(*known, j.left) && time.Since(j.tried) < repairRetryInterval {
 			return nil
 		}
-		result, err := c.repair(ctx, r.Store, false)
-		if files, r.left, r.tried = result.Files, *known, time.Now(); errors.Is(err, backup.ErrDamageLeft) {
-			r.left = result.Left
+		result, err := c.repair(ctx, j.Store, false)
+		if files, j.left, j.tried = result.Files, *known, time.Now(); errors.Is(err, backup.ErrDamageLeft) {
+			j.left = result.Left
 		}
 		return err
 	})
-	return files, err
+	if len(files) > 0 {
+		j.Logger.Warn("repaired the broker's log from the backup; check its disk", "files", files)
+	}
+	if err != nil && ctx.Err() == nil {
+		j.Logger.Error("cannot repair the broker's log from the backup", "error", err)
+	}
+	return len(files) > 0
 }
 
 func (c *client) repair(ctx context.Context, store backup.Store, scrub bool) (*backup.Repaired, error) {
