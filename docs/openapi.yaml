@@ -3,16 +3,16 @@ info:
   title: Spoor's history API
   version: "1"
   description: |
-    Questions about a broker's past, replays, erasures, its users and its cluster. docs/http.md explains the stream of frames that
-    every answer is, and docs/access.md the rights. A parameter that is unknown or empty is refused. The schemas name an item's main
-    fields; docs/commands.md has the rest, which are those of the commands' JSON.
+    History queries, replays, erasures, users and cluster status. Every response is a stream of frames, which docs/http.md
+    explains. docs/access.md explains the permissions. An unknown or empty parameter is rejected. The schemas list an item's main
+    fields; the others are as in the commands' JSON output, in docs/commands.md.
 security:
   - basic: []
 paths:
   /api/history/events:
     get:
       summary: List events, as spoor log does
-      description: Needs the right history.
+      description: Needs the history permission.
       parameters: &filter
         - &vhost {name: vhost, in: query, schema: {type: string}, description: Only this virtual host.}
         - &queue {name: queue, in: query, schema: {type: string}, description: Only the queue of this name.}
@@ -28,9 +28,9 @@ paths:
           name: where
           in: query
           schema: {type: string}
-          description: An expression over properties, headers and body. It needs the right payloads too, and is logged for those with that right.
+          description: An expression over properties, headers and body. It also needs the payloads permission. It is logged, and only users with that permission can read it in the log.
         - {name: type, in: query, schema: {type: array, items: {type: string}}, description: A type of event. Repeat it for several.}
-        - {name: earlier, in: query, schema: {type: boolean}, description: Add the publishes from before history begins that the log still holds.}
+        - {name: earlier, in: query, schema: {type: boolean}, description: Also list the publishes that are older than the retained history and still in the log.}
       responses: &events
         "200":
           description: Frames.
@@ -41,13 +41,13 @@ paths:
   /api/history/events/follow:
     get:
       summary: List events, and then new ones as they happen
-      description: Needs the right history, and ends with an error frame when that is taken away.
+      description: Needs the history permission, and ends with an error frame if that is revoked.
       parameters: *filter
       responses: *events
   /api/history/trace:
     get:
-      summary: Tell a message's events, and then where its copies are
-      description: Needs the right history. Give exactly one parameter.
+      summary: List a message's events, and then where its copies are
+      description: Needs the history permission. Give exactly one parameter.
       parameters: &selector
         - {name: message, in: query, schema: {type: integer}, description: The number of its publish record.}
         - *message_id
@@ -62,7 +62,7 @@ paths:
   /api/history/contents:
     get:
       summary: Show messages as they were published, as spoor show does
-      description: Needs the right payloads. Each message is logged as read. Give exactly one parameter.
+      description: Needs the payloads permission. Each message is logged as read. Give exactly one parameter.
       parameters: *selector
       responses:
         "200":
@@ -73,8 +73,8 @@ paths:
         default: *refusal
   /api/history/state:
     get:
-      summary: Count what the queues hold, or held
-      description: Needs the right history.
+      summary: Count the messages in each queue, now or at a past point
+      description: Needs the history permission.
       parameters: &scope
         - *vhost
         - *queue
@@ -89,7 +89,7 @@ paths:
   /api/history/messages:
     get:
       summary: List one queue's messages, without their payloads
-      description: Needs the right history, and the parameter queue.
+      description: Needs the history permission, and the parameter queue.
       parameters: *scope
       responses:
         "200":
@@ -101,7 +101,7 @@ paths:
   /api/history/deliveries:
     get:
       summary: List deliveries, and how each ended
-      description: Needs the right history.
+      description: Needs the history permission.
       parameters: &deliveries [*vhost, *queue, *exchange, *routing_key, *message_id, *correlation_id, *user, *consumer, *since, *until, *where]
       responses:
         "200":
@@ -113,11 +113,11 @@ paths:
   /api/history/top:
     get:
       summary: Rank messages by their redeliveries, the worst first
-      description: Needs the right history.
+      description: Needs the history permission.
       parameters: [
         *vhost, *queue, *exchange, *routing_key, *message_id, *correlation_id, *user, *consumer, *since, *until, *where,
         {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 10000, default: 10}, description: How many to list.},
-        {name: by, in: query, schema: {enum: [redeliveries, unacked], default: redeliveries}, description: "The measure: unacked is the time that consumers held it."}]
+        {name: by, in: query, schema: {enum: [redeliveries, unacked], default: redeliveries}, description: "The measure: unacked is the time that the message spent unacked."}]
       responses:
         "200":
           description: Frames.
@@ -127,8 +127,8 @@ paths:
         default: *refusal
   /api/history/consumers:
     get:
-      summary: Sum up each consumer's deliveries
-      description: Needs the right history.
+      summary: Summarise each consumer's deliveries
+      description: Needs the history permission.
       parameters: *deliveries
       responses:
         "200":
@@ -140,7 +140,7 @@ paths:
   /api/history/postmortem:
     get:
       summary: Examine the latest crash at or before a point
-      description: Needs the right history.
+      description: Needs the history permission.
       parameters: [*at]
       responses:
         "200":
@@ -152,7 +152,7 @@ paths:
   /api/history/operations:
     post:
       summary: Plan or carry out a replay, an erasure or a salvage of damaged payloads, return parked messages, or manage legal holds and retention limits
-      description: Needs the right erase to erase, and replay for a replay or to unpark. Holds and retention limits are for administrators, and a salvage for one who may erase in every vhost.
+      description: An erasure needs the erase permission. A replay or an unpark needs the replay permission. Legal holds and retention limits are for administrators. A salvage is for an administrator who may erase in every vhost.
       requestBody:
         required: true
         content:
@@ -168,7 +168,7 @@ paths:
   /api/cluster:
     get:
       summary: Show each node's role and lag, as spoor cluster status does
-      description: Needs the tag monitoring. The node that is asked answers, also without a majority.
+      description: Needs the tag monitoring. The node that receives the request responds itself, even without a majority.
       responses:
         "200":
           description: Frames, with one item.
@@ -210,8 +210,8 @@ components:
     Refusal:
       description: |
         A refused login (401), another site's request (403), too long a body (413) and too many requests (429) are JSON.
-        A mistake (400), a missing right (403), something that does not exist (404) and a broker that has stopped, is
-        damaged or has too many questions under way (503) are one frame.
+        A bad request (400), a missing permission (403), something that does not exist (404) and a broker that has stopped, is
+        damaged or has too many queries in progress (503) are one frame.
       content:
         application/json:
           schema: {type: object, properties: {error: {type: string}, reason: {type: string}}}
@@ -227,36 +227,36 @@ components:
       properties:
         verb:
           enum: [plan-replay, start-replay, run-replay, list-replays, show-replay, await-replay, cancel-replay, plan-erasure, erase, unpark, plan-salvage, salvage, list-holds, place-hold, release-hold, show-retention, apply-retention]
-          description: A plan changes nothing. start-replay answers at once, and run-replay when the replay has ended.
+          description: A plan changes nothing. start-replay responds at once, and run-replay when the replay has ended.
         filter: {type: string, description: "The query string of /api/history/events that selects the messages. Here until is an exact moment, and a date alone is refused. For unpark it has just vhost and queue."}
-        name: {type: string, description: That of the replay or the hold.}
+        name: {type: string, description: The name of the replay or the legal hold.}
         reason: {type: string, description: Goes into the log with an erasure or a hold.}
         to: {type: string, description: Replay to this queue.}
         to_original_exchange: {type: boolean, description: Replay each message to the exchange that it was published to.}
-        back_from: {type: string, description: Move this queue's dead letters back to where they died.}
+        back_from: {type: string, description: Move this queue's dead letters back to the queues that dead-lettered them.}
         to_vhost: {type: string, description: "Where the replay's target is, if not in the filter's virtual host."}
         to_url: {type: string, description: Replay to the broker at this AMQP URL.}
         all: {type: boolean, description: "Allows a replay to start with no filter but the virtual host."}
         again: {type: boolean, description: Includes the messages that a replay has sent to this target already.}
-        rate: {type: integer, description: The most copies a second.}
+        rate: {type: integer, description: The maximum number of messages per second.}
     Change:
       type: object
       required: [type]
       properties:
         type:
           enum: [vhost-add, vhost-delete, user-add, user-change, set-tags, user-delete, grant, set-powers, revoke]
-          description: user-change sets a password, and set-powers the rights over history.
+          description: user-change sets a password, and set-powers the history permissions.
         user: {type: string}
         vhost: {type: string}
         password: {type: string}
         tag: {type: array, items: {type: string}, description: Repeat it for several.}
         power: {type: array, items: {enum: [history, payloads, replay, erase]}, description: Repeat it for several.}
-        configure: &pattern {type: string, description: A grant's pattern. One that is left out grants nothing.}
+        configure: &pattern {type: string, description: A permission's pattern. An omitted pattern allows nothing.}
         write: *pattern
         read: *pattern
     Frame:
       type: object
-      description: One line of an answer, with one field. The last has done, error or stopped.
+      description: One line of a response, with one field. The last has done, error or stopped.
       properties:
         item: {}
         progress:
@@ -272,7 +272,7 @@ components:
         stopped: *flag
     Unread:
       type: object
-      description: The kept messages that where could not judge, by reason, and the numbers of the first ten.
+      description: Counts, by reason, of the retained messages that the where expression could not be evaluated on, and the numbers of the first ten.
       properties: {count: *number, reasons: {type: object, additionalProperties: *number}, messages: {type: array, items: *number}}
     Event:
       type: object
@@ -340,7 +340,7 @@ components:
       type: object
       properties:
         state: {enum: [unacked, ready, waiting, dying, parked, delayed]}
-        reason: {type: string, description: "Why a dying one is to be dead-lettered, or damaged if that is why it is parked."}
+        reason: {type: string, description: "For the state dying, why the message is being dead-lettered. For a message that is parked because its payload is damaged, damaged."}
         message: *number
         message_id: *text
         redelivered: *flag
@@ -393,12 +393,12 @@ components:
         crashes: {type: array, items: *number}
     Cluster:
       type: object
-      description: node is the one that was asked, and leader is missing if that knows of none. A single broker has no nodes.
+      description: node is the node that received the request. leader is missing if that node knows of no leader. A single broker has no nodes.
       properties:
         node: *text
         leader: *text
         term: *number
-        problem: {type: string, description: The cause and the remedy if a majority is there and cannot elect a leader.}
+        problem: {type: string, description: The cause and the remedy if a majority is reachable but cannot elect a leader.}
         nodes:
           type: array
           items:
@@ -492,11 +492,11 @@ components:
             gap: *flag
             removal:
               type: object
-              description: What is beyond the limits that wait, or that have just been applied.
+              description: What the waiting limits would remove, or what the limits that were just applied have removed.
               properties: {records: *number, records_before: *text, payload_records: *number, payloads_before: *text, bytes: *number, payload_bytes: *number}
             applied: *flag
             held: *flag
     Limits:
       type: object
-      description: A limit that is left out is none, or for max_size_bytes half of the available space.
+      description: An omitted limit means no limit, except that max_size_bytes defaults to half of the available space.
       properties: {max_age_ns: *number, payload_max_age_ns: *number, max_size_bytes: *number, payload_max_size_bytes: *number, strict: *flag}

@@ -257,7 +257,7 @@ void describe("the console", () => {
     await tab.press("Publish");
     await tab.sees("The broker has confirmed it.");
     await tab.photograph("publish");
-    await tab.follow("Follow it.");
+    await tab.follow("Trace it.");
     await tab.sees(/→ no queue .* → orders/);
     await tab.press(/^Peek at/);
     await tab.sees(/id: 9007199254740993 .* grüße/, tab.page.getByRole("dialog"));
@@ -392,17 +392,17 @@ void describe("the console", () => {
     assert.match(await tab.page.getByRole("alert").innerText(), /\| size >\n \| \.+\^\n/);
   }, /status of 40[04]/);
 
-  test("a user is told what rights are missing, and is logged out by a new password", async () => {
+  test("a user is told which permissions are missing, and is logged out by a new password", async () => {
     await broker.api("PUT", "users/zo%C3%AB", { password: "sécret", tags: "management" });
     await broker.api("PUT", "permissions/%2F/zo%C3%AB", { configure: "", write: "", read: ".*" });
     await tab.follow("Users");
     await tab.press("Log out");
     assert.equal(await tab.page.evaluate(() => sessionStorage.length), 0);
     await tab.logIn("zoë", "sécret");
-    await tab.sees("You do not have the right");
+    await tab.sees("You do not have permission");
     for (const page of ["users", "past", "postmortem", "replay", "queue"]) {
       await tab.visit(page, { name: "orders" });
-      await tab.sees("You do not have the right to this");
+      await tab.sees("You do not have permission for this");
     }
     await tab.sees("x-delivery-limit=2");
     await tab.photograph("forbidden");

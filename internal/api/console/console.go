@@ -1,5 +1,5 @@
-// Package console serves the web console. Its files are the same for everyone
-// and need no login: all that it shows comes from the HTTP API.
+// Package console serves the web console. Its files are the same for everyone and need no login: all that it shows
+// comes from the HTTP API. To add a page, add a module to static/js/pages, and list it in main.js and frame.js.
 //
 // Invariant: the browser runs only these files, and talks only to this broker.
 package console
@@ -14,7 +14,8 @@ import (
 //go:embed static
 var static embed.FS
 
-// policy also has the browser refuse to turn any string into markup or code.
+// policy is the Content-Security-Policy. Its Trusted Types rules make the browser refuse to turn any string into
+// markup or code.
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
@@ -36,7 +37,7 @@ func file(name string) http.HandlerFunc {
 		w.Header().Set("Content-Security-Policy", policy)
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Referrer-Policy", "same-origin")
-		// After an upgrade, old modules must not meet new ones.
+		// After an upgrade, the browser must not mix cached modules with new ones.
 		w.Header().Set("Cache-Control", "no-cache")
 		http.ServeFileFS(w, r, static, name)
 	}

@@ -1,7 +1,7 @@
 // JSDoc cannot declare a type that refers to itself.
 type Nested<T> = T | Nested<T>[];
 
-// The fields of the HTTP API's answers that the console reads.
+// The fields of the HTTP API's responses that the console reads.
 declare namespace Api {
   type Table = Record<string, unknown>;
   type Rate = { rate: number };

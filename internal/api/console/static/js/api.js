@@ -3,10 +3,10 @@ import { encode } from "./links.js";
 import { authorization, logOut } from "./session.js";
 
 /** @import { Query } from "./links.js" */
-/** @typedef {{ signal: AbortSignal, tell?: (progress: Api.Progress) => void }} Task */
+/** @typedef {{ signal: AbortSignal, onProgress?: (progress: Api.Progress) => void }} Task */
 
-/** An answer with an error. The status is 0 if there was no answer. */
-export class Refusal extends Error {
+/** An error response. The status is 0 if there was no response. */
+export class ApiError extends Error {
   /** @param {number} status @param {string} message */
   constructor(status, message) {
     super(message);
@@ -15,14 +15,14 @@ export class Refusal extends Error {
 }
 
 /** @param {unknown} error */
-export const isMissing = (error) => error instanceof Refusal && error.status === 404;
+export const isNotFound = (error) => error instanceof ApiError && error.status === 404;
 
 /** @param {unknown} error */
-export const isForbidden = (error) => error instanceof Refusal && [401, 403].includes(error.status);
+export const isForbidden = (error) => error instanceof ApiError && [401, 403].includes(error.status);
 
 /** @param {Task} task @param {string[]} path @param {Query} query @param {string | URLSearchParams} [body] */
 async function request(task, path, query, body) {
-  // A browser resolves these even when they are escaped, and would ask about something else.
+  // A browser resolves these segments even when they are escaped, and would request another path.
   const unreachable = path.find((name) => ["", ".", ".."].includes(name));
   if (unreachable !== undefined) throw new Error(`A browser cannot ask for the name "${unreachable}". Use the spoor command.`);
   const response = await fetch(`api/${path.map(encodeURIComponent).join("/")}?${encode(query).toString()}`, {
@@ -33,13 +33,13 @@ async function request(task, path, query, body) {
     signal: task.signal,
     body,
   }).catch(() => {
-    throw new Refusal(0, "Check that it runs, and that you can reach it.");
+    throw new ApiError(0, "Check that it runs, and that you can reach it.");
   });
   if (response.ok) return response;
-  const refusal = new Refusal(response.status, await reasonOf(response));
-  // A 401 without a challenge is a right that the user lacks.
-  if (response.headers.has("WWW-Authenticate") && !task.signal.aborted) logOut(refusal.message);
-  throw refusal;
+  const apiError = new ApiError(response.status, await reasonOf(response));
+  // A 401 without a challenge means that the user lacks a permission.
+  if (response.headers.has("WWW-Authenticate") && !task.signal.aborted) logOut(apiError.message);
+  throw apiError;
 }
 
 /** @param {Response} response */
@@ -48,7 +48,7 @@ async function reasonOf(response) {
   const body = await response.json().catch(() => ({}));
   const { reason, error, status } = /** @type {Record<string, string | undefined>} */ (body);
   if (status === "recovering") return "The broker is recovering. Try again in a moment.";
-  return reason ?? error ?? `The answer was ${response.status} ${response.statusText}.`;
+  return reason ?? error ?? `The response was ${response.status} ${response.statusText}.`;
 }
 
 /**
@@ -69,37 +69,37 @@ export const get = async (task, path, query = {}) => parse(await (await request(
 export const post = async (task, path, json) => parse(await (await request(task, path, {}, json)).text());
 
 /**
- * Asks about history. Once it has more items than the limit it stops, which ends the broker's work too.
+ * Runs a history query. It disconnects once it has more items than the limit, which cancels the broker's work too.
  * @template {keyof Api.History} K
  * @param {Task} task @param {K} route @param {Query} query @param {number} limit
  * @returns {Promise<Api.History[K][]>} Up to limit + 1 items.
  */
-export async function ask(task, route, query, limit = Infinity) {
+export async function queryHistory(task, route, query, limit = Infinity) {
   const path = ["history", route];
   const response = await (route === "operations" ? request(task, path, {}, encode(query)) : request(task, path, query));
   /** @type {Api.History[K][]} */
   const items = [];
   for await (const line of lines(response)) {
     const frame = /** @type {Api.Frame<Api.History[K]>} */ (parse(line));
-    if (frame.error) throw new Refusal(400, frame.error);
-    if (frame.progress) task.tell?.(frame.progress);
+    if (frame.error) throw new ApiError(400, frame.error);
+    if (frame.progress) task.onProgress?.(frame.progress);
     if (frame.item) items.push(frame.item);
     if (frame.done || items.length > limit) return items;
   }
-  throw new Refusal(0, "It stopped before its answer was whole.");
+  throw new ApiError(0, "It stopped before its response was complete.");
 }
 
 /** @param {Response} response */
 async function* lines(response) {
   if (!response.body) return;
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  // An answer that breaks off lacks its last frame, which is how the caller tells.
+  // Errors are ignored here: the caller detects a truncated response by its missing last frame.
   const next = async () => (await reader.read().catch(() => undefined))?.value;
   try {
-    for (let begun = "", text = await next(); text !== undefined; text = await next()) {
+    for (let partial = "", text = await next(); text !== undefined; text = await next()) {
       const parts = text.split("\n");
-      parts[0] = begun + parts[0];
-      begun = parts.pop() ?? "";
+      parts[0] = partial + parts[0];
+      partial = parts.pop() ?? "";
       yield* parts;
     }
   } finally {

@@ -34,19 +34,19 @@ function fill(element, attributes, content) {
 export function nodes(content) {
   if (Array.isArray(content)) return content.flatMap(nodes);
   if (!content) return [];
-  return [typeof content === "string" ? document.createTextNode(visible(content)) : content];
+  return [typeof content === "string" ? document.createTextNode(escapeControls(content)) : content];
 }
 
 /**
- * Spells out the characters that would hide, or reorder the text around them.
+ * Escapes the control characters that could hide or reorder the text around them.
  * @param {string} text
  */
-function visible(text) {
+function escapeControls(text) {
   return text.replace(/(?![\t\n\r])[\p{Cc}\p{Bidi_Control}]/gu, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }
 
 /**
- * Gives an element new children, but keeps the nodes that are the same, and so the focus, a selection and scrolling.
+ * Gives an element new children, but keeps unchanged nodes, and with them the focus, the selection and the scroll position.
  * A node that is kept keeps its listeners, so what a listener acts on must show in its node's attributes.
  * @param {Node} parent
  * @param {Node[]} children

@@ -4,7 +4,7 @@
 export const number = (n) => n.toLocaleString("en", { maximumFractionDigits: 1 });
 
 /** @param {number} n @param {string} noun */
-export const counted = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
+export const pluralize = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 
 /** @param {Api.Rate} details */
 export const rate = (details) => `${number(details.rate)}/s`;
@@ -16,7 +16,7 @@ export function bytes(n) {
 }
 
 /** @param {number} ms */
-export function span(ms) {
+export function duration(ms) {
   /** @type {[number, string][]} */
   const units = [[86_400_000, "d"], [3_600_000, "h"], [60_000, "min"], [1000, "s"]];
   const [size, unit] = units.find(([size]) => ms >= size) ?? [1, "ms"];
@@ -24,16 +24,16 @@ export function span(ms) {
 }
 
 /** @param {string | number} time */
-export function moment(time) {
+export function dateTime(time) {
   const date = new Date(time);
   return new Date(date.getTime() - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 23).replace("T", " ");
 }
 
 /** @param {string | number} time */
-export const clock = (time) => moment(time).slice(11, 19);
+export const timeOfDay = (time) => dateTime(time).slice(11, 19);
 
 /**
- * Names the browser's zone in a time that was typed without one. The broker would take it for its own.
+ * Adds the browser's zone to a time that was typed without one. The broker would otherwise assume its own zone.
  * @param {string} when
  */
 export function withZone(when) {

@@ -1,8 +1,8 @@
-// What surrounds every page: the menu, the box that finds a message, and the user.
+// The frame around every page: the menu, the message search box, and the logged-in user.
 import { button, h } from "./dom.js";
-import { go, href } from "./links.js";
+import { href, navigate } from "./links.js";
 import { form } from "./parts/form.js";
-import { logOut, me, seesNodes } from "./session.js";
+import { canSeeNodes, logOut, me } from "./session.js";
 
 const menu = {
   Now: {
@@ -12,20 +12,20 @@ const menu = {
   History: { search: "Search", past: "Time travel", postmortem: "Post-mortem", replay: "Replay" },
 };
 
-const listedUnder = new Map([["queue", "queues"], ["exchange", "exchanges"], ["message", "search"]]);
+const menuEntryOf = new Map([["queue", "queues"], ["exchange", "exchanges"], ["message", "search"]]);
 
 export const brand = () => h("div", { class: "brand" }, h("img", { src: "icon.svg", alt: "", width: 26, height: 26 }), "Spoor");
 
 /** @param {string} id */
-const findMessage = (id) => go("message", /^#\d+$/.test(id) ? { message: id.slice(1) } : { message_id: id });
+const findMessage = (id) => navigate("message", /^#\d+$/.test(id) ? { message: id.slice(1) } : { message_id: id });
 
 /** @param {string} page @param {HTMLElement} main */
 export function frame(page, main) {
-  const current = listedUnder.get(page) ?? page;
-  const offered = (/** @type {string} */ name) => name !== "nodes" || (me.node !== undefined && seesNodes());
+  const current = menuEntryOf.get(page) ?? page;
+  const isAvailable = (/** @type {string} */ name) => name !== "nodes" || (me.node !== undefined && canSeeNodes());
   const entries = Object.entries(menu).map(([group, titles]) => [
     h("span", {}, group),
-    Object.entries(titles).map(([name, title]) => offered(name) && h("a", { href: href(name), "aria-current": name === current && "page" }, title)),
+    Object.entries(titles).map(([name, title]) => isAvailable(name) && h("a", { href: href(name), "aria-current": name === current && "page" }, title)),
   ]);
   const find = form({ role: "search" }, ({ id = "" }) => findMessage(id.trim()),
     h("input", { id: "find", name: "id", required: true, placeholder: "Message id or #number", "aria-label": "Find a message", "aria-keyshortcuts": "/" }));

@@ -1,4 +1,4 @@
-// All that a page shows follows from its address, #/PAGE?PARAMETERS, and opening one changes nothing.
+// A page's address, #/PAGE?PARAMETERS, determines all that it shows. Opening a page changes nothing on the broker.
 import { h } from "./dom.js";
 
 /** @import { Content } from "./dom.js" */
@@ -7,7 +7,7 @@ import { h } from "./dom.js";
 /** @typedef {(params: Params, signal: AbortSignal) => Content} Page The signal ends when the page is left. */
 
 /**
- * Leaves out what is empty, which the API would refuse.
+ * Omits empty values, which the API would reject.
  * @param {Query} query
  */
 export function encode(query) {
@@ -26,16 +26,16 @@ export function href(page, query = {}) {
   return `#/${page}${encoded && "?"}${encoded}`;
 }
 
-export function here() {
+export function currentRoute() {
   const [page, ...query] = location.hash.replace(/^#\/?/, "").split("?");
   return { page: page || "overview", params: Object.fromEntries(new URLSearchParams(query.join("?"))) };
 }
 
 /**
- * Opens a page, afresh if it is open already.
+ * Opens a page, or reloads it if it is already open.
  * @param {string} page @param {Query} query
  */
-export function go(page, query) {
+export function navigate(page, query) {
   if (location.hash === href(page, query)) dispatchEvent(new Event("hashchange"));
   else location.hash = href(page, query);
 }
@@ -44,7 +44,7 @@ export function go(page, query) {
  * Brings the address up to date with what the open page shows.
  * @param {string} page @param {Query} query
  */
-export function remember(page, query) {
+export function replaceAddress(page, query) {
   history.replaceState(null, "", href(page, query));
 }
 

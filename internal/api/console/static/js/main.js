@@ -2,7 +2,7 @@
 import { get, isForbidden } from "./api.js";
 import { h, nodes } from "./dom.js";
 import { frame } from "./frame.js";
-import { here } from "./links.js";
+import { currentRoute } from "./links.js";
 import { connections, consumers } from "./pages/clients.js";
 import { bindings, exchange, exchanges } from "./pages/exchanges.js";
 import { login } from "./pages/login.js";
@@ -34,7 +34,7 @@ let shown = "";
 async function open(reason = "") {
   leave.abort();
   const { signal } = (leave = new AbortController());
-  const { page, params } = here();
+  const { page, params } = currentRoute();
   if (!authorization()) return show("login", login(reason));
   /** @type {Content} */
   let content;
@@ -66,7 +66,7 @@ function show(page, content) {
 }
 
 /**
- * An element may have to wait for the broker's answer. If the focus has moved by then, it stays there.
+ * The element may appear only after the broker has responded. If the user has moved the focus by then, it stays there.
  * @param {string} id
  */
 function focusOnceShown(id) {

@@ -2,7 +2,7 @@
 
 const key = "spoor.authorization";
 
-/** The user, as of the latest page's opening. @type {Api.Me} */
+/** The user, as of the last time that a page was opened. @type {Api.Me} */
 export const me = { name: "", tags: [], powers: {} };
 
 export const authorization = () => sessionStorage.getItem(key);
@@ -19,9 +19,9 @@ export function logOut(reason = "") {
   dispatchEvent(new CustomEvent("session", { detail: reason }));
 }
 
-export const seesNodes = () => me.tags.some((tag) => tag === "administrator" || tag === "monitoring");
+export const canSeeNodes = () => me.tags.some((tag) => tag === "administrator" || tag === "monitoring");
 
 /** The virtual hosts that the user has a grant for. */
 export const vhosts = () => Object.keys(me.powers).sort();
 
-export const homeVHost = () => (vhosts().includes("/") ? "/" : (vhosts()[0] ?? "/"));
+export const defaultVHost = () => (vhosts().includes("/") ? "/" : (vhosts()[0] ?? "/"));

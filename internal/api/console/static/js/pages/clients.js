@@ -1,4 +1,4 @@
-import { span } from "../format.js";
+import { duration } from "../format.js";
 import { link, queueLink } from "../links.js";
 import { badge, heading } from "../parts/blocks.js";
 import { listFilter, listing } from "../parts/listing.js";
@@ -18,7 +18,7 @@ const connectionColumns = [
   { title: "State", sort: "state", cell: (c) => badge(c.state === "running" ? "good" : "bad", c.state) },
   { title: "TLS", cell: (c) => c.ssl_protocol ?? "none" },
   { title: "Channels", numeric: true, sort: "channels", cell: (c) => c.channels },
-  { title: "Open for", numeric: true, cell: (c) => span(Math.max(0, Date.now() - c.connected_at)) },
+  { title: "Open for", numeric: true, cell: (c) => duration(Math.max(0, Date.now() - c.connected_at)) },
 ];
 
 /** @type {Column<Api.Consumer>[]} */

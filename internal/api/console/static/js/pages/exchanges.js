@@ -4,7 +4,7 @@ import { action, exchangeLink, queueLink } from "../links.js";
 import { card, facts, heading } from "../parts/blocks.js";
 import { listFilter, listing } from "../parts/listing.js";
 import { live } from "../parts/region.js";
-import { homeVHost } from "../session.js";
+import { defaultVHost } from "../session.js";
 
 /** @import { Page } from "../links.js" */
 /** @import { Column } from "../parts/table.js" */
@@ -38,7 +38,7 @@ export const exchanges = (_, signal) => [
 ];
 
 /** @type {Page} */
-export const exchange = ({ vhost = homeVHost(), name = "amq.default" }, signal) => [
+export const exchange = ({ vhost = defaultVHost(), name = "amq.default" }, signal) => [
   heading(name, `An exchange in the virtual host ${vhost}`,
     action("Events", "search", { vhost, exchange: name, since: "1h" }),
     action("Publish", "publish", { vhost, exchange: name })),

@@ -1,5 +1,5 @@
 import { get } from "../api.js";
-import { bytes, span } from "../format.js";
+import { bytes, duration } from "../format.js";
 import { aside, badge, card, empty, heading, notice } from "../parts/blocks.js";
 import { live, noMajority } from "../parts/region.js";
 import { table } from "../parts/table.js";
@@ -20,19 +20,19 @@ const columns = [
   { title: "Version", cell: (n) => n.product_version },
   { title: "Record", numeric: true, cell: (n) => n.record },
   { title: "Lag", numeric: true, cell: (n) => n.lag },
-  { title: "Up for", numeric: true, cell: (n) => n.uptime !== undefined && span(n.uptime) },
+  { title: "Up for", numeric: true, cell: (n) => n.uptime !== undefined && duration(n.uptime) },
   { title: "Memory", numeric: true, cell: (n) => n.mem_used !== undefined && bytes(n.mem_used) },
   { title: "Free on disk", numeric: true, cell: (n) => n.disk_free !== undefined && bytes(n.disk_free) },
 ];
 
 /**
- * Says what is wrong with a cluster's nodes.
+ * Returns the warnings about a cluster's nodes.
  * @param {Api.Node[]} all
  */
-export const troubles = (all) => all.map((n) => [
+export const nodeWarnings = (all) => all.map((n) => [
   !n.running && notice("warn", `${n.name} cannot be reached`, n.problem),
   n.disk_free_alarm && (n.role === undefined || n.role === "leader"
-    ? notice("bad", "Publishers are blocked", "The broker is short of disk space or memory. Consumers go on.")
+    ? notice("bad", "Publishers are blocked", "The broker is short of disk space or memory. Consumers are not affected.")
     : notice("warn", `${n.name} is short of disk space or memory`)),
   n.clock_problem !== undefined && notice("warn", `The clock of ${n.name} is wrong`, `It leads only if no other node can, as ${n.clock_problem}.`),
   n.retention_gap === true && notice("warn", `History is kept beyond its age on ${n.name}`,
@@ -43,14 +43,14 @@ export const troubles = (all) => all.map((n) => [
 
 /** @type {Page} */
 export const nodes = (_, signal) => [
-  heading("Nodes", "The cluster, as this node finds it."),
+  heading("Nodes", "The cluster, as this node sees it."),
   me.node === undefined ? empty("This broker is not a node of a cluster.") : live(signal, async (task) => {
     const all = /** @type {Api.Node[]} */ (await get(task, ["nodes"]));
     return [
       !all.some((n) => n.role === "leader") && noMajority(),
-      troubles(all),
+      nodeWarnings(all),
       card("", table(columns, all, "")),
-      aside("Record is the last that a node knows to be committed, and Lag is how many records that is behind the furthest node."),
+      aside("Record is the last record that a node knows to be committed, and Lag is how many records that is behind the furthest node."),
     ];
   }),
 ];

@@ -1,19 +1,19 @@
 import { get } from "../api.js";
-import { bytes, number, span } from "../format.js";
+import { bytes, duration, number } from "../format.js";
 import { link } from "../links.js";
 import { aside, card, figures, heading, pair } from "../parts/blocks.js";
 import { plot } from "../parts/plot.js";
-import { live, refreshGap } from "../parts/region.js";
+import { live, refreshInterval } from "../parts/region.js";
 import { table } from "../parts/table.js";
-import { seesNodes } from "../session.js";
-import { troubles } from "./nodes.js";
+import { canSeeNodes } from "../session.js";
+import { nodeWarnings } from "./nodes.js";
 import { parkedNotice, queueColumns } from "./queues.js";
 
 /** @import { Page } from "../links.js" */
 
-const plottedTime = 10 * 60_000;
+const plotWindow = 10 * 60_000;
 
-/** The broker keeps no series, so the plots have what this tab has seen. @type {(Api.Overview & { at: number })[]} */
+/** The broker keeps no time series, so the plots show the samples that this tab has fetched. @type {(Api.Overview & { at: number })[]} */
 let samples = [];
 addEventListener("session", () => (samples = []));
 
@@ -23,11 +23,11 @@ export const overview = (_, signal) => [
   live(signal, async (task) => {
     const now = /** @type {Api.Overview} */ (await get(task, ["overview"]));
     const deepest = /** @type {Api.Paged<Api.Queue>} */ (await get(task, ["queues"], { page: 1, page_size: 8, sort: "messages", sort_reverse: "true" }));
-    const nodes = seesNodes() ? /** @type {Api.Node[]} */ (await get(task, ["nodes"])) : [];
+    const nodes = canSeeNodes() ? /** @type {Api.Node[]} */ (await get(task, ["nodes"])) : [];
     const { uptime, mem_used: memory = 0, disk_free: free = 0 } = nodes.length === 1 ? nodes[0] : {};
-    samples = [...samples.filter((s) => s.at > Date.now() - plottedTime), { ...now, at: Date.now() }];
+    samples = [...samples.filter((s) => s.at > Date.now() - plotWindow), { ...now, at: Date.now() }];
     return [
-      troubles(nodes),
+      nodeWarnings(nodes),
       parkedNotice(now.queue_totals, link("Show the queues.", "queues", { sort: "messages_parked", reverse: "true" })),
       figures({
         Ready: number(now.queue_totals.messages_ready), Unacked: number(now.queue_totals.messages_unacknowledged),
@@ -37,7 +37,7 @@ export const overview = (_, signal) => [
       card("Deepest queues", table(queueColumns, deepest.items, "There are no queues yet. They appear here once a client declares them.")),
       aside(`${now.cluster_name} · version ${now.product_version}`,
         nodes.length > 1 && ` · ${nodes.filter((n) => n.running).length} of ${nodes.length} nodes running`,
-        uptime !== undefined && ` · up ${span(uptime)} · ${bytes(memory)} of memory · ${bytes(free)} free on disk`),
+        uptime !== undefined && ` · up ${duration(uptime)} · ${bytes(memory)} of memory · ${bytes(free)} free on disk`),
     ];
   }),
 ];
@@ -50,11 +50,11 @@ function plots() {
     plot("Messages in queues", times, [
       series("Ready", (s) => s.queue_totals.messages_ready),
       series("Unacked", (s) => s.queue_totals.messages_unacknowledged),
-    ], 5 * refreshGap),
+    ], 5 * refreshInterval),
     plot("Messages a second", times, [
       series("Published", (s) => s.message_stats.publish_details.rate),
       series("Delivered", (s) => s.message_stats.deliver_get_details.rate),
       series("Acked", (s) => s.message_stats.ack_details.rate),
       series("Redelivered", (s) => s.message_stats.redeliver_details.rate),
-    ], 5 * refreshGap));
+    ], 5 * refreshInterval));
 }

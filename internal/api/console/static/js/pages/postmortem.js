@@ -1,6 +1,6 @@
-import { ask, isMissing } from "../api.js";
+import { isNotFound, queryHistory } from "../api.js";
 import { h } from "../dom.js";
-import { bytes, counted, number, span } from "../format.js";
+import { bytes, duration, number, pluralize } from "../format.js";
 import { action, link, messageLink, queueLink } from "../links.js";
 import { card, empty, facts, heading, pair, time } from "../parts/blocks.js";
 import { eventTable } from "../parts/events.js";
@@ -17,9 +17,9 @@ export const postmortem = ({ at }, signal) => [
   heading("Post-mortem", "What was in flight at a crash or a failover, and what recovery did about it."),
   load(signal, async (task) => {
     try {
-      return report((await ask(task, "postmortem", { at }))[0]);
+      return report((await queryHistory(task, "postmortem", { at }))[0]);
     } catch (error) {
-      if (at || !isMissing(error)) throw error;
+      if (at || !isNotFound(error)) throw error;
       return card("", empty("There is no crash in the history that is kept."));
     }
   }),
@@ -28,25 +28,25 @@ export const postmortem = ({ at }, signal) => [
 /** @param {Api.Postmortem} p */
 function report(p) {
   const [earlier, later] = [p.crashes.findLast((n) => n < p.record), p.crashes.find((n) => n > p.record)];
-  const mishap = p.failover ? "failover" : "crash";
+  const incident = p.failover ? "failover" : "crash";
   return [
     card("",
-      h("div", { class: "row apart" }, h("h2", {}, link(`The ${mishap} after record ${p.record}`, "postmortem", { at: p.record })),
+      h("div", { class: "row apart" }, h("h2", {}, link(`The ${incident} after record ${p.record}`, "postmortem", { at: p.record })),
         h("div", { class: "row" },
           earlier !== undefined && action(p.clustered ? "Earlier" : "Earlier crash", "postmortem", { at: earlier }),
           later !== undefined && action(p.clustered ? "Later" : "Later crash", "postmortem", { at: later }))),
       facts({
         "Lost leader": p.node && `${p.node}, in term ${p.term}`,
         [p.clustered ? "Term began" : "Run began"]: p.started && [time(p.started), p.version && `, version ${p.version}`],
-        "Last record": [time(p.time), `. An idle broker writes nothing, so the ${mishap} may have come later.`],
+        "Last record": [time(p.time), `. An idle broker writes nothing, so the ${incident} may have come later.`],
         "Took over": p.failover && p.recovery
-          && `${p.recovery.node}, in term ${p.recovery.term}, ${span(Date.parse(p.recovery.time) - Date.parse(p.time))} after that record`,
-        Recovered: p.recovery && [time(p.recovery.time), `, with ${counted(p.recovery.connections, "connection")} lost`],
+          && `${p.recovery.node}, in term ${p.recovery.term}, ${duration(Date.parse(p.recovery.time) - Date.parse(p.time))} after that record`,
+        Recovered: p.recovery && [time(p.recovery.time), `, with ${pluralize(p.recovery.connections, "connection")} lost`],
         Salvaged: p.salvage !== undefined && `At record ${p.salvage}`,
         "Torn tail": p.torn_bytes !== undefined && [bytes(p.torn_bytes), p.recovery?.torn_file && `, kept in ${p.recovery.torn_file}`],
       })),
     plots(p.timeline),
-    card(`Unacked at the ${mishap}`, table([
+    card(`Unacked at the ${incident}`, table([
       { title: "Consumer", cell: (c) => c.consumer ?? "basic.get" },
       { title: "Client", cell: who },
       { title: "Queue", cell: (c) => queueLink(c.vhost, c.queue) },
@@ -54,7 +54,7 @@ function report(p) {
       { title: "Unacked", numeric: true, cell: (c) => c.unacked },
     ], p.holders ?? [], "No consumer held a message.")),
     pair(
-      card(`Queues at the ${mishap}`, stateTable(p)),
+      card(`Queues at the ${incident}`, stateTable(p)),
       card("What recovery did", table([
         { title: "Where", cell: (e) => [e.queue ? queueLink(e.vhost, e.queue) : `exchange ${e.exchange}`, e.deleted && ", now deleted"] },
         { title: "Requeued", numeric: true, cell: (e) => number(e.requeued) },

@@ -10,7 +10,7 @@ import { Region } from "../parts/region.js";
 /** @type {Page} */
 export function publish(params, signal) {
   const outcome = new Region(signal);
-  // A second press must not send a second message before the first is answered.
+  // A second press must not send a second message before the first is confirmed.
   const sendOnce = (/** @type {Params} */ values) => outcome.node.hasAttribute("aria-busy") || outcome.show((task) => send(task, values));
   return [
     heading("Publish", "Send one message, and wait for its confirm."),
@@ -40,7 +40,7 @@ async function send(task, { vhost = "", exchange, routing_key: key, body, header
   if (headers.trim()) properties.push(`"headers":${checkedObject(headers)}`);
   const json = `{"routing_key":${JSON.stringify(key)},"payload":${JSON.stringify(body)},"payload_encoding":"string","properties":{${properties.join()}}}`;
   const { routed } = /** @type {{ routed: boolean }} */ (await post(task, ["exchanges", vhost, exchange || "amq.default", "publish"], json));
-  const trace = texts.message_id && link("Follow it.", "message", { message_id: texts.message_id });
+  const trace = texts.message_id && link("Trace it.", "message", { message_id: texts.message_id });
   if (!routed) return notice("warn", "No queue took it", "Check the routing key and the exchange's bindings. ", trace);
   return notice("good", "Published", "The broker has confirmed it. ", trace);
 }

@@ -6,7 +6,7 @@ import { listFilter, listing } from "../parts/listing.js";
 import { messageTable } from "../parts/messages.js";
 import { live } from "../parts/region.js";
 import { table } from "../parts/table.js";
-import { homeVHost } from "../session.js";
+import { defaultVHost } from "../session.js";
 import { consumerColumns } from "./clients.js";
 import { bindingColumns } from "./exchanges.js";
 
@@ -29,7 +29,7 @@ export const queueColumns = [
 /** @param {Api.Depths} depths @param {Node} where A link that finds them. */
 export const parkedNotice = ({ messages_parked: parked, messages_damaged: damaged }, where) => parked > 0 && notice("warn", `${number(parked)} ${parked === 1 ? "message is" : "messages are"} parked`,
   parked > damaged && "A parked message was delivered too often, and no consumer gets it. spoor queue unpark returns it to its queue, and a purge removes it. ",
-  damaged > 0 && `${number(damaged)} ${damaged === 1 ? "has" : "have"} a damaged payload. spoor verify tells how to repair that, or to give it up. `, where);
+  damaged > 0 && `${number(damaged)} ${damaged === 1 ? "has" : "have"} a damaged payload. spoor verify says how to repair or discard it. `, where);
 
 /** @type {Page} */
 export const queues = (_, signal) => [
@@ -38,7 +38,7 @@ export const queues = (_, signal) => [
 ];
 
 /** @type {Page} */
-export const queue = ({ vhost = homeVHost(), name = "" }, signal) => [
+export const queue = ({ vhost = defaultVHost(), name = "" }, signal) => [
   heading(name, `A queue in the virtual host ${vhost}`,
     action("Events", "search", { vhost, queue: name, since: "1h" }),
     action("Time travel", "past", { vhost, queue: name }),

@@ -1,12 +1,12 @@
-// Invariant: a replay starts only from its preview's button, with the very request that was previewed.
-import { ask } from "../api.js";
+// Invariant: a replay starts only from its preview's button, with exactly the request that was previewed.
+import { queryHistory } from "../api.js";
 import { button, h } from "../dom.js";
-import { bytes, counted, number } from "../format.js";
-import { encode, messageLink, remember } from "../links.js";
+import { bytes, number, pluralize } from "../format.js";
+import { encode, messageLink, replaceAddress } from "../links.js";
 import { aside, card, heading, notice, time } from "../parts/blocks.js";
 import { filterFields, filterOf } from "../parts/events.js";
 import { fields, form, input, select, submit } from "../parts/form.js";
-import { jobList, unsent } from "../parts/jobs.js";
+import { jobList, skipReasons } from "../parts/jobs.js";
 import { Region } from "../parts/region.js";
 import { table } from "../parts/table.js";
 import { me } from "../session.js";
@@ -28,19 +28,19 @@ export function replay(params, signal) {
   async function start(request) {
     outcome.clear();
     await outcome.show(async (task) => {
-      // It may have begun even if no answer comes.
-      const [{ plan }] = await ask(task, "operations", { ...request, verb: "start-replay" }).finally(jobs.refresh);
+      // The replay may have started even if no response arrives.
+      const [{ plan }] = await queryHistory(task, "operations", { ...request, verb: "start-replay" }).finally(jobs.refresh);
       if (!plan?.executed) return notice("warn", "Nothing was replayed", "No message is left to send.");
-      return notice("good", `Replay ${plan.name} has begun`, `It sends ${counted(plan.selected, "message")}, and goes on if you leave this page.`);
+      return notice("good", `Replay ${plan.name} has begun`, `It sends ${pluralize(plan.selected, "message")}, and continues if you leave this page.`);
     });
   }
 
   /** @param {Params} values */
   function preview(values) {
-    remember("replay", values);
+    replaceAddress("replay", values);
     return outcome.show(async (task) => {
       const request = await requestOf(task, values);
-      const [{ plan }] = await ask(task, "operations", { ...request, verb: "plan-replay" });
+      const [{ plan }] = await queryHistory(task, "operations", { ...request, verb: "plan-replay" });
       return plan && showPlan(plan, values.target === "back_from", needsAll(values) ? undefined : () => start(request));
     });
   }
@@ -57,17 +57,17 @@ export function replay(params, signal) {
       input("Messages a second", "rate", params, { type: "number", min: 1, placeholder: "No limit" })),
     submit("Preview"));
   const [target, to] = ["target", "to"].map((name) => /** @type {HTMLInputElement} */ (choice.elements.namedItem(name)));
-  const fit = () => (to.disabled = target.value === "original_exchange");
-  fit();
+  const updateTargetField = () => (to.disabled = target.value === "original_exchange");
+  updateTargetField();
   choice.addEventListener("input", () => {
-    fit();
+    updateTargetField();
     outcome.clear();
   });
   return [heading("Replay", "Send past messages again. Nothing is sent until you have seen the preview."), choice, outcome.node, card("Replays", jobs.node)];
 }
 
 /**
- * The broker cannot tell that there was no filter, since the request always has an end.
+ * The broker cannot detect a missing filter, since the request always has an "until".
  * @param {Params} values
  */
 function needsAll(values) {
@@ -76,15 +76,15 @@ function needsAll(values) {
 }
 
 /**
- * Fixes both ends of the selection, so that the replay finds what the preview found.
+ * Turns "since" and "until" into absolute points, so that the replay finds what the preview found.
  * @param {Task} task @param {Params} values
  * @returns {Promise<Query>}
  */
 async function requestOf(task, values) {
   const { vhost = "", target, to, name, rate, all, again } = values;
-  const fixed = { ...values, since: withoutAge(values.since), until: withoutAge(values.until) };
+  const fixed = { ...values, since: resolveAge(values.since), until: resolveAge(values.until) };
   if (!fixed.until && target !== "back_from") {
-    fixed.until = me.powers[vhost]?.includes("history") ? String((await ask(task, "state", { vhost }))[0].record) : new Date().toISOString();
+    fixed.until = me.powers[vhost]?.includes("history") ? String((await queryHistory(task, "state", { vhost }))[0].record) : new Date().toISOString();
   }
   const where = target === "back_from" ? { back_from: to } : target === "original_exchange" ? { to_original_exchange: "true" } : { to };
   return { filter: encode(filterOf(fixed)).toString(), name, rate, all, again, ...where };
@@ -94,7 +94,7 @@ async function requestOf(task, values) {
  * Turns an age such as 1h30m into the time that it means now.
  * @param {string} when
  */
-function withoutAge(when = "") {
+function resolveAge(when = "") {
   const parts = [...when.matchAll(/(\d+(?:\.\d+)?)(ms|mo|[smhdwy])/g)];
   if (parts.length === 0 || parts.map(([part]) => part).join("") !== when.trim()) return when;
   return new Date(parts.reduce((at, [, n, unit]) => at - Number(n) * milliseconds[unit], Date.now())).toISOString();
@@ -102,13 +102,13 @@ function withoutAge(when = "") {
 
 /** @param {Api.Plan} plan @param {boolean} moves @param {(() => unknown) | undefined} start */
 function showPlan(plan, moves, start) {
-  const messages = counted(plan.selected, "message");
+  const messages = pluralize(plan.selected, "message");
   return card("Preview",
     h("p", { role: "status" }, h("strong", {}, messages), ` (${bytes(plan.bytes)}) would go to ${plan.target}.`),
     plan.copies !== undefined && notice("warn", "", `Copies that earlier replays made are among them: ${number(plan.copies)}.`),
-    plan.transient !== undefined && notice("warn", "", `Transient ones, which a restart drops, are among them: ${number(plan.transient)}.`),
-    plan.unroutable !== undefined && notice("warn", "", `No queue takes ${counted(plan.unroutable, "message")}.`),
-    unsent("left out", plan.left_out).map((text) => notice("warn", "", text)),
+    plan.transient !== undefined && notice("warn", "", `Transient messages, which a restart drops, are among them: ${number(plan.transient)}.`),
+    plan.unroutable !== undefined && notice("warn", "", `No queue takes ${pluralize(plan.unroutable, "message")}.`),
+    skipReasons("left out", plan.left_out).map((text) => notice("warn", "", text)),
     plan.destinations.length > 0 && table([
       { title: "To queue", cell: (d) => d.queue },
       { title: "Messages", numeric: true, cell: (d) => number(d.messages) },

@@ -28,8 +28,8 @@ export const users = (_, signal) => [
         { title: "Configure", cell: (g) => pattern(g.configure) },
         { title: "Write", cell: (g) => pattern(g.write) },
         { title: "Read", cell: (g) => pattern(g.read) },
-        { title: "Rights over history", cell: (g) => g.powers.join(", ") || "none" },
-      ], grants, "Nobody may enter a virtual host.")),
+        { title: "History permissions", cell: (g) => g.powers.join(", ") || "none" },
+      ], grants, "No user has access to a virtual host.")),
     ];
   }),
 ];

@@ -1,6 +1,6 @@
-// The plain pieces of a page.
+// The basic building blocks of a page.
 import { h } from "../dom.js";
-import { moment } from "../format.js";
+import { dateTime } from "../format.js";
 
 /** @import { Content } from "../dom.js" */
 /** @typedef {"good" | "warn" | "bad" | "info" | "other" | "accent" | "plain"} Tone */
@@ -33,7 +33,7 @@ export function notice(tone, title, ...content) {
 }
 
 /** @param {string | number} at */
-export const time = (at) => h("time", { datetime: new Date(at).toISOString() }, moment(at));
+export const time = (at) => h("time", { datetime: new Date(at).toISOString() }, dateTime(at));
 
 /** @param {Record<string, string>} all */
 export function figures(all) {
@@ -41,7 +41,7 @@ export function figures(all) {
 }
 
 /**
- * Leaves out those without a value.
+ * Omits the entries without a value.
  * @param {Record<string, Content>} all
  */
 export function facts(all) {

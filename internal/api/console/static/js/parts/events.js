@@ -12,7 +12,7 @@ import { table } from "./table.js";
  * Links to the event's queue as it was just after the event.
  * @param {Api.Event} e
  */
-export function momentLink(e) {
+export function timeTravelLink(e) {
   const anchor = link(time(e.time), "past", { vhost: e.vhost, queue: e.queue ?? e.queues?.[0], at: e.record });
   anchor.title = `Travel to record ${e.record}`;
   return anchor;
@@ -21,7 +21,7 @@ export function momentLink(e) {
 /** @type {Column<Api.Event>[]} */
 const columns = [
   { title: "Record", numeric: true, cell: (e) => String(e.record) },
-  { title: "Time", cell: momentLink },
+  { title: "Time", cell: timeTravelLink },
   { title: "Event", cell: (e) => badge(toneOf(e), e.type) },
   { title: "Message", cell: (e) => e.message !== undefined && messageLink(e) },
   { title: "What happened", cell: narrate },
@@ -52,7 +52,7 @@ export function filterFields(params, vhosts) {
 }
 
 /**
- * Returns the API's parameters for a page's.
+ * Converts a page's parameters to the API's filter.
  * @param {Params} params
  * @returns {Query}
  */

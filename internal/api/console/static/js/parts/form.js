@@ -1,7 +1,7 @@
-// Forms and their fields. A field takes its first value from the parameter of its name.
+// Forms and their fields. A field takes its initial value from the page's parameter of the same name.
 import { h } from "../dom.js";
 import { withZone } from "../format.js";
-import { homeVHost, vhosts } from "../session.js";
+import { defaultVHost, vhosts } from "../session.js";
 
 /** @import { Attributes, Content } from "../dom.js" */
 /** @import { Params } from "../links.js" */
@@ -42,7 +42,7 @@ export const textarea = (title, name, attributes) => labelled(title, h("textarea
 /** @param {string} title @param {string} name @param {Params} params @param {string[][]} options Each is a value and its text. */
 export function select(title, name, params, options) {
   const chosen = params[name];
-  // A link's value must not silently become another.
+  // Keep a value from a link even if it is not among the options, so that it is not silently replaced.
   const all = chosen && !options.some(([value]) => value === chosen) ? [...options, [chosen, chosen]] : options;
   return labelled(title, h("select", { id: `field-${name}`, name }, all.map(([value, text]) => h("option", { value, selected: value === chosen }, text))));
 }
@@ -51,5 +51,5 @@ export function select(title, name, params, options) {
 export function vhostSelect(params, how) {
   const options = vhosts().map((name) => [name, name]);
   if (how === "any") return select("Virtual host", "vhost", params, [["", "All"], ...options]);
-  return select("Virtual host", "vhost", { vhost: params.vhost || homeVHost() }, options);
+  return select("Virtual host", "vhost", { vhost: params.vhost || defaultVHost() }, options);
 }

@@ -1,5 +1,5 @@
 // The list of replays, which is kept up to date while any runs.
-import { ask } from "../api.js";
+import { queryHistory } from "../api.js";
 import { button, h } from "../dom.js";
 import { number } from "../format.js";
 import { aside, badge, time } from "./blocks.js";
@@ -13,7 +13,7 @@ const limit = 50;
 /** @type {Record<string, Tone>} */
 const tones = { running: "info", finished: "good", cancelled: "plain", failed: "bad" };
 
-const whyUnsent = new Map([
+const skipReasonTexts = new Map([
   ["erased", "its payload has been erased"],
   ["not_kept", "its payload is no longer kept"],
   ["damaged", "it is damaged, or was lost to damage"],
@@ -31,8 +31,8 @@ const whyUnsent = new Map([
  * A sentence for each reason why a replay does not send some messages.
  * @param {string} how @param {Record<string, number>} [counts]
  */
-export const unsent = (how, counts = {}) =>
-  Object.entries(counts).map(([reason, n]) => `${number(n)} ${how}: ${whyUnsent.get(reason) ?? reason}.`);
+export const skipReasons = (how, counts = {}) =>
+  Object.entries(counts).map(([reason, n]) => `${number(n)} ${how}: ${skipReasonTexts.get(reason) ?? reason}.`);
 
 /** @param {AbortSignal} signal */
 export function jobList(signal) {
@@ -41,21 +41,21 @@ export function jobList(signal) {
 
   /** @param {Api.Job} job */
   const cancel = (job) => cancelling.show(async (task) => {
-    await ask(task, "operations", { verb: "cancel-replay", name: job.name });
+    await queryHistory(task, "operations", { verb: "cancel-replay", name: job.name });
     return aside(`Replay ${job.name} is cancelled. What was sent stays sent.`);
   });
 
   const list = live(signal, async (task) => {
     stale = false;
-    const jobs = (await ask(task, "operations", { verb: "list-replays" })).flatMap((report) => report.job ?? []);
+    const jobs = (await queryHistory(task, "operations", { verb: "list-replays" })).flatMap((report) => report.job ?? []);
     running = jobs.some((job) => job.state === "running");
     const shown = jobs.reverse().filter((job, i) => i < limit || job.state === "running");
     return [
       table([
         { title: "Name", cell: (j) => [j.name, aside(j.operator)] },
         { title: "State", cell: (j) => [badge(tones[j.state], j.state), j.text && aside(j.text)] },
-        { title: "Began", cell: (j) => j.started && time(j.started) },
-        { title: "What", cell: (j) => [`To ${j.target}`, aside(j.selection), unsent("skipped", j.skipped).map((text) => aside(text))] },
+        { title: "Started", cell: (j) => j.started && time(j.started) },
+        { title: "What", cell: (j) => [`To ${j.target}`, aside(j.selection), skipReasons("skipped", j.skipped).map((text) => aside(text))] },
         { title: "Sent", numeric: true, cell: (j) => [
           `${number(j.sent)} of ${number(j.selected)} `,
           j.state === "running" && button("Cancel", () => cancel(j), { "aria-label": `Cancel ${j.name}` }),

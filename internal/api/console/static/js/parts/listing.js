@@ -1,8 +1,8 @@
 // A live list from the management API, which the broker filters, sorts and pages.
-import { Refusal, get } from "../api.js";
+import { ApiError, get } from "../api.js";
 import { h } from "../dom.js";
 import { number } from "../format.js";
-import { action, go, here, href } from "../links.js";
+import { action, currentRoute, href, navigate } from "../links.js";
 import { aside, card } from "./blocks.js";
 import { form, input } from "./form.js";
 import { live } from "./region.js";
@@ -18,14 +18,14 @@ const pageSize = 50;
  * @param {AbortSignal} signal @param {string[]} path @param {Column<T>[]} columns @param {string} ifEmpty
  */
 export function listing(signal, path, columns, ifEmpty) {
-  const { page, params } = here();
+  const { page, params } = currentRoute();
   const { filter, sort, reverse } = params;
   return live(signal, async (task) => {
     const query = { page_size: pageSize, name: filter, sort, sort_reverse: reverse };
     const fetchPage = async (/** @type {string | number} */ n) => /** @type {Api.Paged<T>} */ (await get(task, path, { ...query, page: n }));
     const list = await fetchPage(params.page ?? 1).catch(async (/** @type {unknown} */ error) => {
-      if (!params.page || !(error instanceof Refusal) || error.status !== 400) throw error;
-      // The list has shrunk since the link was made, so its last page stands in.
+      if (!params.page || !(error instanceof ApiError) || error.status !== 400) throw error;
+      // The list has shrunk since the link was made, so show its last page.
       const first = await fetchPage(1);
       return first.page_count > 1 ? fetchPage(first.page_count) : first;
     });
@@ -46,7 +46,7 @@ export function listing(signal, path, columns, ifEmpty) {
 
 /** @param {string} title What the API's filter looks at. */
 export function listFilter(title) {
-  const { page, params } = here();
-  return form({ class: "row" }, (values) => go(page, { ...params, ...values, page: undefined }),
+  const { page, params } = currentRoute();
+  return form({ class: "row" }, (values) => navigate(page, { ...params, ...values, page: undefined }),
     input(title, "filter", params, { type: "search" }), h("button", { id: "submit" }, "Filter"));
 }

@@ -1,6 +1,6 @@
-// What queues hold or held. All of it is read from the log, so no message is touched.
-import { ask } from "../api.js";
-import { bytes, moment } from "../format.js";
+// The current or past contents of queues. They are read from the log, so no message is delivered or changed.
+import { queryHistory } from "../api.js";
+import { bytes, dateTime } from "../format.js";
 import { link, messageLink } from "../links.js";
 import { aside, badge } from "./blocks.js";
 import { peekButton } from "./peek.js";
@@ -19,7 +19,7 @@ export const stateBadge = (m) => badge(m.state === "ready" ? "accent" : m.state 
 /** @type {Column<Api.Message>[]} */
 const columns = [
   { title: "Message", cell: messageLink },
-  { title: "State", cell: (m) => [stateBadge(m), m.consumer && ` held by ${m.consumer}`, m.until && ` until ${moment(m.until)}`] },
+  { title: "State", cell: (m) => [stateBadge(m), m.consumer && ` held by ${m.consumer}`, m.until && ` until ${dateTime(m.until)}`] },
   { title: "Earlier deliveries", numeric: true, cell: (m) => m.attempts ?? 0 },
   { title: "Size", numeric: true, cell: (m) => bytes(m.size) },
   { title: "Contents", numeric: true, cell: peekButton },
@@ -27,7 +27,7 @@ const columns = [
 
 /** @param {Task} task @param {Query} scope @param {string} ifEmpty */
 export async function messageTable(task, scope, ifEmpty) {
-  const messages = await ask(task, "messages", scope, limit);
+  const messages = await queryHistory(task, "messages", scope, limit);
   return [table(columns, messages.slice(0, limit), ifEmpty), messages.length > limit && aside(`These are the first ${limit}.`)];
 }
 

@@ -1,5 +1,5 @@
-// Puts events into words.
-import { bytes, moment, pairs, span } from "../format.js";
+// Describes events in sentences.
+import { bytes, dateTime, duration, pairs } from "../format.js";
 import { link, queueLink } from "../links.js";
 
 /** @import { Content } from "../dom.js" */
@@ -18,15 +18,15 @@ const reasons = new Map([
   ["maxlen", "the queue was full"],
   ["delivery_limit", "delivered too often"],
   ["duplicate", "it was a duplicate"],
-  ["cycle", "dead-lettered in a circle"],
+  ["cycle", "dead-letter cycle"],
   ["transient", "it was transient, and the broker restarted"],
   ["crash", "the broker crashed"],
   ["shutdown", "the broker stopped"],
   ["replayed", "a replay moved it back"],
 ]);
 
-/** These have a place of their own wherever an event is shown, or say little to people. */
-const unsaid = ["record", "time", "type", "message", "message_id", "vhost", "queue", "user", "address", "connection", "connection_name", "channel", "operator"];
+/** These fields are shown separately wherever an event is, or mean little to a reader. */
+const omittedFields = ["record", "time", "type", "message", "message_id", "vhost", "queue", "user", "address", "connection", "connection_name", "channel", "operator"];
 
 /** @param {Api.Event} e @returns {Tone} */
 export const toneOf = (e) => (e.refused ? "bad" : (tones.find(([, types]) => types.includes(e.type))?.[0] ?? "plain"));
@@ -34,7 +34,7 @@ export const toneOf = (e) => (e.refused ? "bad" : (tones.find(([, types]) => typ
 /** @param {Api.Client & { operator?: string }} c */
 export function who(c) {
   if (c.operator) return `operator ${c.operator}`;
-  if (!c.user) return "a client that history no longer names";
+  if (!c.user) return "a client whose connection is no longer in history";
   return `${c.user} at ${c.address}${c.connection_name ? ` as ${c.connection_name}` : ""}`;
 }
 
@@ -44,8 +44,8 @@ export function narrate(e) {
   const exchange = e.exchange ? `exchange ${e.exchange}` : "the default exchange";
   const route = `${exchange}${e.routing_key ? ` with key ${e.routing_key}` : ""}`;
   const routed = e.queues?.length ? e.queues.flatMap((name, i) => [i ? ", " : " → ", queueLink(e.vhost, name)]) : " → no queue";
-  const buffered = e.buffered_ns ? ` (${span(e.buffered_ns / 1e6)} in its buffer, ${span((e.handling_ns ?? 0) / 1e6)} handling)` : "";
-  const holder = (e.consumer ?? "basic.get") + (e.held_ns ? ` after ${span(e.held_ns / 1e6)}${buffered}` : "");
+  const buffered = e.buffered_ns ? ` (${duration(e.buffered_ns / 1e6)} in its buffer, ${duration((e.handling_ns ?? 0) / 1e6)} handling)` : "";
+  const consumer = (e.consumer ?? "basic.get") + (e.held_ns ? ` after ${duration(e.held_ns / 1e6)}${buffered}` : "");
   const why = reasons.get(e.reason ?? "") ?? e.reason?.replaceAll("_", " ");
   switch (e.type) {
     case "publish":
@@ -58,24 +58,24 @@ export function narrate(e) {
     case "return":
       return "Returned to the publisher, as it was mandatory and had no route";
     case "deliver":
-      return [queue ? ["From ", queue] : "As a direct reply", ` to ${holder} (${who(e)})`, e.attempts ? `, attempt ${e.attempts + 1}` : ""];
+      return [queue ? ["From ", queue] : "As a direct reply", ` to ${consumer} (${who(e)})`, e.attempts ? `, attempt ${e.attempts + 1}` : ""];
     case "ack":
-      return e.auto ? "Automatically, on delivery" : `By ${holder}`;
+      return e.auto ? "Automatically, on delivery" : `By ${consumer}`;
     case "nack":
     case "reject":
-      return `By ${holder}, ${e.requeue ? "" : "not "}to be requeued`;
+      return `By ${consumer}, ${e.requeue ? "" : "not "}to be requeued`;
     case "requeue":
-      return ["Back in ", queue, e.until && `, to be retried at ${moment(e.until)}`, e.reason !== "nack" && e.reason !== "reject" && `, from ${holder}: ${why}`];
+      return ["Back in ", queue, e.until && `, to be retried at ${dateTime(e.until)}`, e.reason !== "nack" && e.reason !== "reject" && `, from ${consumer}: ${why}`];
     case "retry":
       return ["Ready again in ", queue];
     case "park":
       if (e.reason === "damaged") return ["In ", queue || exchange, ": its payload is damaged, and was not sent"];
       return ["In ", queue, ": delivered too often", ["no_route", "maxlen"].includes(e.reason ?? "") && `, and no dead-letter queue took it (${why})`];
     case "unpark":
-      if (e.reason === "repaired") return ["Back in ", queue || exchange, ": its payload is sound again"];
+      if (e.reason === "repaired") return ["Back in ", queue || exchange, ": its payload has been repaired"];
       return ["Ready again in ", queue, `, by ${who(e)}`];
     case "delay":
-      return `Held back by ${exchange} until ${moment(e.until ?? e.time)}`;
+      return `Delayed by ${exchange} until ${dateTime(e.until ?? e.time)}`;
     case "release":
       return [`By ${exchange}`, routed];
     case "expire":
@@ -91,6 +91,6 @@ export function narrate(e) {
     case "read":
       if (e.message) return `Shown to ${who(e)}`;
   }
-  const rest = pairs(Object.fromEntries(Object.entries(e).filter(([name]) => !unsaid.includes(name))));
+  const rest = pairs(Object.fromEntries(Object.entries(e).filter(([name]) => !omittedFields.includes(name))));
   return [queue, (e.user ?? e.operator) && `${queue ? ", by" : "By"} ${who(e)}`, rest && (queue || e.user || e.operator) && ": ", rest];
 }

@@ -1,5 +1,5 @@
 import { h, svg } from "../dom.js";
-import { clock, number } from "../format.js";
+import { number, timeOfDay } from "../format.js";
 import { card } from "./blocks.js";
 
 /** @import { Tone } from "./blocks.js" */
@@ -31,11 +31,11 @@ export function plot(title, times, series, maxGap = Infinity) {
       h("div", { class: "scale" }, [top, top / 2, 0].map((value) => h("span", {}, number(value)))),
       svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": `Plot: ${title}` },
         svg("path", { class: "grid", d: "M0 0H100M0 50H100M0 100H100" }), lines.reverse()),
-      h("div", { class: "row apart" }, h("span", {}, clock(from)), h("span", {}, clock(to)))));
+      h("div", { class: "row apart" }, h("span", {}, timeOfDay(from)), h("span", {}, timeOfDay(to)))));
 }
 
 /**
- * Returns a top for the scale whose half is a round number too.
+ * Returns the scale's maximum: a round number whose half is round too.
  * @param {number} highest
  */
 function roundUp(highest) {

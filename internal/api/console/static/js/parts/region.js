@@ -1,5 +1,5 @@
-// A region is a part of a page that waits for the broker, and then shows its answer or what went wrong.
-import { Refusal, isForbidden, isMissing } from "../api.js";
+// A region is a part of a page that waits for the broker, and then shows the result or the error.
+import { ApiError, isForbidden, isNotFound } from "../api.js";
 import { h, nodes, patch } from "../dom.js";
 import { number } from "../format.js";
 import { notice } from "./blocks.js";
@@ -8,8 +8,8 @@ import { notice } from "./blocks.js";
 /** @import { Content } from "../dom.js" */
 /** @typedef {(task: Task) => Promise<Content>} Work */
 
-/** The milliseconds between a live region's answer and its next question. */
-export const refreshGap = 2000;
+/** The milliseconds between a live region's response and its next request. */
+export const refreshInterval = 2000;
 
 export class Region {
   node = h("div", { class: "stack" });
@@ -21,7 +21,7 @@ export class Region {
     this.#page = page;
   }
 
-  /** Empties it, and gives up any work under way. */
+  /** Empties the region, and aborts any work in progress. */
   clear() {
     this.#latest.abort();
     this.node.removeAttribute("aria-busy");
@@ -31,35 +31,35 @@ export class Region {
   /**
    * Shows the result of the work, unless newer work has begun by then.
    * @param {Work} work
-   * @param {boolean} quietly Whether to leave the old content as it is meanwhile, and then to keep what is the same.
+   * @param {boolean} inBackground Whether to show no loading state, and then to update only what has changed.
    * @returns {Promise<unknown>} The work's error, if any.
    */
-  async show(work, quietly = false) {
+  async show(work, inBackground = false) {
     this.#latest.abort();
     this.#latest = new AbortController();
     const signal = AbortSignal.any([this.#page, this.#latest.signal]);
     const status = h("p", { class: "faint", role: "status" }, "Loading…");
-    if (!quietly) this.node.setAttribute("aria-busy", "true");
+    if (!inBackground) this.node.setAttribute("aria-busy", "true");
     if (!this.node.hasChildNodes()) this.node.append(status);
     /** @type {Set<string>} */
     const notes = new Set();
-    // A page that stops reading an answer gets only the running count.
+    // A page that stops reading a response early gets only the running count, and not the final note.
     let unread = "";
     /** @param {Api.Progress} p */
-    const tell = (p) => {
+    const onProgress = (p) => {
       if (p.unread) unread = p.note ?? `bodies that could not be read so far, and may match: ${number(p.unread.count)}`;
       else if (p.note) notes.add(p.note);
-      else if (p.done > 0 && !quietly && !signal.aborted) {
+      else if (p.done > 0 && !inBackground && !signal.aborted) {
         status.textContent = `The broker is ${p.task}: ${Math.floor((100 * p.done) / p.total)}%`;
         this.node.prepend(status);
       }
     };
-    const { content, error } = await work({ signal, tell }).then(
+    const { content, error } = await work({ signal, onProgress }).then(
       (content) => ({ content, error: undefined }),
       (/** @type {unknown} */ error) => ({ content: failure(error), error }));
     if (signal.aborted) return error;
     const children = [...nodes(unread !== "" && notice("warn", "", sentence(unread))), ...nodes(content), ...[...notes].map((note) => notice("info", "", sentence(note)))];
-    if (quietly) patch(this.node, children);
+    if (inBackground) patch(this.node, children);
     else this.node.replaceChildren(...children);
     this.node.removeAttribute("aria-busy");
     return error;
@@ -74,7 +74,7 @@ export function load(page, work) {
 }
 
 /**
- * Does the work again and again while the page can be seen, until the user turns out to lack the right.
+ * Repeats the work while the page is visible, until it fails for lack of a permission.
  * @param {AbortSignal} page @param {Work} work @param {() => boolean} isDue
  */
 export function live(page, work, isDue = () => true) {
@@ -82,7 +82,7 @@ export function live(page, work, isDue = () => true) {
   void (async () => {
     let error = await region.show(work);
     while (!page.aborted && !isForbidden(error)) {
-      await new Promise((resolve) => setTimeout(resolve, refreshGap));
+      await new Promise((resolve) => setTimeout(resolve, refreshInterval));
       if (!document.hidden && !page.aborted && isDue()) error = await region.show(work, true);
     }
   })();
@@ -95,12 +95,12 @@ export const noMajority = () => notice("bad", "This node cannot reach a majority
 /** @param {unknown} error */
 export function failure(error) {
   const text = sentence(error instanceof Error ? error.message : String(error));
-  if (error instanceof Refusal && error.status === 503 && text.includes("majority")) return noMajority();
-  if (isForbidden(error)) return notice("warn", "You do not have the right to this", text);
-  if (isMissing(error)) return notice("plain", "Not found", text === "Not Found." ? "It does not exist, or no longer does." : text);
-  // One of several lines may point at a place in the line above it.
+  if (error instanceof ApiError && error.status === 503 && text.includes("majority")) return noMajority();
+  if (isForbidden(error)) return notice("warn", "You do not have permission for this", text);
+  if (isNotFound(error)) return notice("plain", "Not found", text === "Not Found." ? "It does not exist, or no longer does." : text);
+  // Use a fixed-width font, since a line may point at a column in the line above it.
   const shown = text.includes("\n") ? h("code", {}, text) : text;
-  return notice("bad", error instanceof Refusal && error.status === 0 ? "The broker does not answer" : "That did not work", shown);
+  return notice("bad", error instanceof ApiError && error.status === 0 ? "The broker does not answer" : "That did not work", shown);
 }
 
 /** @param {string} text */
