@@ -19,8 +19,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/spoormq/spoor/amqp/session"
 	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/command"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 	"github.com/spoormq/spoor/internal/resource/memory"
@@ -38,15 +41,18 @@ type mirror struct {
 func (*mirror) AwaitUnblocked(context.Context, *broker.Connection) error { return nil }
 func (*mirror) Credit(*broker.Connection, int)                           {}
 
-func (m *mirror) Submit(_ context.Context, c *broker.Connection, commands []broker.Command) error {
+func (m *mirror) Submit(_ context.Context, c *broker.Connection, commands []command.Command) error {
 	outbox, _ := m.outboxes.Load(c)
-	for _, command := range commands {
-		if command.Err != nil {
-			return command.Err
+	for _, c := range commands {
+		if abort, ok := c.Op.(*command.Abort); ok {
+			return &wire.Error{Code: abort.Code, Text: abort.Text}
 		}
-		n := record.Number(m.last.Add(1))
-		m.payloads.Store(n, command.Message.Payload)
-		outbox.(broker.Outbox).Post([]broker.Effect{{Channel: command.Channel, Content: broker.Content{Message: n, Size: uint32(command.Message.Size)}}})
+		if published := c.Message(); published != nil {
+			n := record.Number(m.last.Add(1))
+			m.payloads.Store(n, published.Payload)
+			content := event.Content{Message: n, Size: uint32(published.Size)}
+			outbox.(event.Outbox).Post([]event.Event{{Channel: c.Channel, Body: event.Delivery{}, Content: content}})
+		}
 	}
 	return nil
 }
@@ -79,6 +85,10 @@ func (s mirrored) dial() net.Conn {
 	c := s.newConnection(listener.NewConn(ours), s.engine.Outboxes().New())
 	c.frameMax, c.peer, c.frames = frameMax, &broker.Connection{}, wire.NewReader(c)
 	c.frames.SetQuota(&s.budget.readBuffers)
+	c.session.ChannelMax = channelMax
+	for number := range uint16(4) {
+		c.session.Translate(nil, session.Request{Channel: number + 1, Method: &wire.ChannelOpen{}})
+	}
 	s.engine.(*mirror).outboxes.Store(c.peer, c.outbox)
 	c.outbox.Start(c.send)
 	go func() {

@@ -9,8 +9,9 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/command"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/resource/memory"
 	"github.com/spoormq/spoor/internal/server/listener"
@@ -19,7 +20,7 @@ import (
 // openAndClose is an engine for one client, which opens its connection and closes it.
 type openAndClose struct {
 	fakeEngine
-	outbox broker.Outbox
+	outbox event.Outbox
 }
 
 func (*openAndClose) Lose(*broker.Connection, string) {}
@@ -30,12 +31,12 @@ func (*openAndClose) Authenticate(context.Context, string, string, net.Addr) (re
 
 func (e *openAndClose) Connect(client broker.Client) (*broker.Connection, error) {
 	e.outbox = client.Outbox
-	e.outbox.Post([]broker.Effect{{Method: &wire.ConnectionOpenOk{}}})
+	e.outbox.Post([]event.Event{{Body: event.Connected{}}})
 	return &broker.Connection{}, nil
 }
 
-func (e *openAndClose) Submit(context.Context, *broker.Connection, []broker.Command) error {
-	e.outbox.Post([]broker.Effect{{Method: &wire.ConnectionCloseOk{}}})
+func (e *openAndClose) Submit(_ context.Context, _ *broker.Connection, commands []command.Command) error {
+	e.outbox.Post([]event.Event{{Ref: commands[0].Ref, Body: event.Done{}}})
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/spoormq/spoor/amqp/session"
 	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/engine/outbox"
@@ -47,7 +48,7 @@ type connection struct {
 	owed int
 	// nextBeat posts a heartbeat, and the sender that takes it sets it again.
 	nextBeat *time.Timer
-	celery   celeryWatch
+	session  session.Session
 	closing  closeHandshake
 }
 

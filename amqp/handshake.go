@@ -115,13 +115,13 @@ func (c *connection) logIn(ctx context.Context, client *broker.Client) error {
 		return err
 	}
 	client.Name, client.Product = clientText(start.Properties, "connection_name"), clientText(start.Properties, "product")
-	capabilities := tableValue[field.Table](start.Properties, "capabilities")
-	client.CancelNotify, client.BlockNotify = tableValue[bool](capabilities, "consumer_cancel_notify"), tableValue[bool](capabilities, "connection.blocked")
+	capabilities := field.Lookup[field.Table](start.Properties, "capabilities")
+	c.session.CancelNotify, c.session.BlockNotify = field.Lookup[bool](capabilities, "consumer_cancel_notify"), field.Lookup[bool](capabilities, "connection.blocked")
 	client.Mechanism = start.Mechanism
 	if properties := field.AppendTable(nil, start.Properties); len(properties) <= maxClientProperties {
 		client.Properties = record.Arguments(properties)
 	}
-	c.celery.possible = client.Product == celeryProduct
+	c.session.Product = client.Product
 	// Parsed, they may be far larger than their frame, and a stranger is kept waiting.
 	start.Properties = nil
 
@@ -163,7 +163,7 @@ func credentials(start *wire.ConnectionStartOk) (user, password string, err erro
 		}
 	case "AMQPLAIN":
 		if t, err := field.ParseFields([]byte(start.Response)); err == nil {
-			return tableValue[string](t, "LOGIN"), tableValue[string](t, "PASSWORD"), nil
+			return field.Lookup[string](t, "LOGIN"), field.Lookup[string](t, "PASSWORD"), nil
 		}
 	default:
 		return "", "", errors.New("use PLAIN or AMQPLAIN")
@@ -188,6 +188,7 @@ func (c *connection) tune(client *broker.Client) error {
 		return wire.Errorf(wire.NotAllowed, "negotiated frame_max = %d must be from %d to %d", c.frameMax, frameMin, frameMax)
 	}
 	c.frames.SetFrameMax(c.frameMax)
+	c.session.ChannelMax = client.ChannelMax
 	c.heartbeat = time.Duration(tuned.Heartbeat) * time.Second
 	client.Heartbeat, client.FrameMax = int(tuned.Heartbeat), int(c.frameMax)
 	return nil
@@ -235,14 +236,7 @@ func expect[M wire.Method](c *connection) (want M, err error) {
 	return want, wire.Errorf(wire.CommandInvalid, "expected %s, not %s", wire.MethodName(want), wire.MethodName(m))
 }
 
-// tableValue returns a table's field if it has type T, else zero.
-func tableValue[T any](t field.Table, name string) T {
-	v, _ := t.Get(name)
-	typed, _ := v.(T)
-	return typed
-}
-
 func clientText(properties field.Table, name string) string {
-	text := tableValue[string](properties, name)
+	text := field.Lookup[string](properties, name)
 	return text[:min(len(text), maxClientText)]
 }

@@ -6,10 +6,10 @@ import (
 	"errors"
 	"math/rand/v2"
 	"sync"
-	"unicode/utf8"
 
+	"github.com/spoormq/spoor/amqp/session"
 	"github.com/spoormq/spoor/amqp/wire"
-	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/engine/outbox"
 )
@@ -28,7 +28,7 @@ const (
 // A receiver turns a connection's frames into commands.
 type receiver struct {
 	*connection
-	// in belongs to the channel of the latest frame. others has the other channels that have anything to remember.
+	// in belongs to the channel of the latest frame. others has the other channels that are in the middle of a message.
 	in     inbound
 	others map[uint16]inbound
 	// partial is the memory that half-sent messages hold, whole that of the batch, and
@@ -42,7 +42,7 @@ type receiver struct {
 	leaving bool
 }
 
-type batch struct{ commands []broker.Command }
+type batch struct{ commands []command.Command }
 
 // spareBatches are shared, so that an idle connection holds none.
 var spareBatches = sync.Pool{New: func() any { return new(batch) }}
@@ -58,8 +58,6 @@ type inbound struct {
 	message *message.Message
 	// weight is its part of the receiver's partial.
 	weight int
-	// replyAddress is that of the channel's latest consumer of direct replies.
-	replyAddress string
 }
 
 // receive hands commands to the broker until the connection ends, and returns why.
@@ -82,7 +80,8 @@ func (c *connection) receive() error {
 		}
 		problem, isProblem := errors.AsType[*wire.Error](err)
 		if isProblem {
-			r.add(broker.Command{Err: problem})
+			commands := r.commands()
+			*commands = append(*commands, command.Command{Op: session.Abort(problem)})
 		}
 		if err := r.submit(); err != nil {
 			return err
@@ -117,7 +116,7 @@ func (r *receiver) finish() error {
 	r.abandon()
 	err := r.drain(func(m *wire.ConnectionClose) error {
 		r.leaving = true
-		r.add(broker.Command{Method: m})
+		r.add(session.Request{Method: m})
 		return r.submit()
 	})
 	if r.leaving {
@@ -126,11 +125,17 @@ func (r *receiver) finish() error {
 	return err
 }
 
-func (r *receiver) add(command broker.Command) {
+// add translates a request, and adds its command to the batch.
+func (r *receiver) add(request session.Request) {
+	commands := r.commands()
+	*commands = r.session.Translate(*commands, request)
+}
+
+func (r *receiver) commands() *[]command.Command {
 	if r.batch == nil {
 		r.batch = spareBatches.Get().(*batch)
 	}
-	r.batch.commands = append(r.batch.commands, command)
+	return &r.batch.commands
 }
 
 // submit hands over the batch, and gives back the memory that is no longer needed.
@@ -149,7 +154,7 @@ func (r *receiver) submitBatch() error {
 		err = r.memory.excused(func() error { return r.engine.Submit(r.ctx, r.peer, commands) })
 	}
 	for i := range commands {
-		if m := commands[i].Message; m != nil {
+		if m := commands[i].Message(); m != nil {
 			m.Release()
 		}
 	}
@@ -255,7 +260,7 @@ func (r *receiver) check(frame wire.Frame, size int) *wire.Error {
 func (r *receiver) turnTo(channel uint16) {
 	next := r.others[channel]
 	delete(r.others, channel)
-	if r.in.publish != nil || r.in.replyAddress != "" {
+	if r.in.publish != nil {
 		if r.others == nil {
 			r.others = map[uint16]inbound{}
 		}
@@ -308,25 +313,11 @@ func (r *receiver) readMethod(payload []byte) error {
 	if problem != nil {
 		return problem
 	}
-	command := broker.Command{Channel: in.channel, Method: method}
 	switch m := method.(type) {
 	case *wire.BasicPublish:
 		in.publish, in.weight = m, weight
 		r.partial += weight
 		return nil
-	case *wire.BasicConsume:
-		if m.Queue == message.DirectReplyTo {
-			in.replyAddress = message.DirectReplyTo + "." + cryptorand.Text()
-			command.ReplyAddress = in.replyAddress
-		}
-	case *wire.ChannelClose, *wire.ChannelCloseOk:
-		in.replyAddress = ""
-	case *wire.BasicQos:
-		command.ReachConsumers = r.celery.seen.Load()
-	case *wire.QueueDeclare:
-		command.Err = checkUTF8(m.Queue)
-	case *wire.ExchangeDeclare:
-		command.Err = checkUTF8(m.Exchange)
 	case *wire.ConnectionClose:
 		r.leaving = in.channel == 0
 	case *wire.ConnectionCloseOk:
@@ -335,15 +326,8 @@ func (r *receiver) readMethod(payload []byte) error {
 		}
 	}
 	r.whole += weight
-	r.add(command)
+	r.add(session.Request{Channel: in.channel, Method: method})
 	return nil
-}
-
-func checkUTF8(name string) *wire.Error {
-	if utf8.ValidString(name) {
-		return nil
-	}
-	return wire.Errorf(wire.FrameError, "the name %q is not UTF-8", name)
 }
 
 func (r *receiver) readHeader(payload []byte) error {
@@ -358,7 +342,7 @@ func (r *receiver) readHeader(payload []byte) error {
 		return err
 	}
 	if problem != nil {
-		r.add(broker.Command{Channel: r.in.channel, Method: r.in.publish, Err: problem})
+		r.add(session.Request{Channel: r.in.channel, Method: r.in.publish, Err: problem})
 	}
 	if r.in.missing = size; size == 0 {
 		r.endMessage()
@@ -380,12 +364,13 @@ func (r *receiver) beginMessage(properties []byte, size int) (problem *wire.Erro
 		if allocate {
 			body = size
 		}
-		m, problem := message.Begin(in.publish, properties, body, r.salt(), in.replyAddress)
-		if problem == nil {
-			problem = m.CheckHeaders()
+		to := message.Envelope{Exchange: in.publish.Exchange, RoutingKey: in.publish.RoutingKey, Mandatory: in.publish.Mandatory}
+		m, err := message.Begin(to, properties, body, r.salt(), r.session.ReplyAddress(in.channel))
+		if err == nil {
+			err = m.CheckHeaders()
 		}
-		if problem != nil {
-			return problem, nil
+		if err != nil {
+			return session.MessageError(err), nil
 		}
 		weight := unparsed + m.Parsed
 		if r.partial+weight > r.budget.maxPartial {
@@ -432,7 +417,7 @@ func (r *receiver) endMessage() {
 	if in.message != nil {
 		in.message.Seal()
 		r.whole += in.weight
-		r.add(broker.Command{Channel: in.channel, Method: in.publish, Message: in.message})
+		r.add(session.Request{Channel: in.channel, Method: in.publish, Message: in.message})
 	}
 	r.partial -= in.weight
 	in.publish, in.message, in.weight = nil, nil, 0

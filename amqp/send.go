@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/amqp/wire"
-	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/resource/memory"
@@ -31,8 +31,8 @@ const longestHold = 250 * time.Millisecond
 // senderLinger is the least time that a sender waits for more, before it gives up its goroutine.
 const senderLinger = 100 * time.Millisecond
 
-// heartbeat is posted like the broker's effects, but has neither method nor message.
-var heartbeat = []broker.Effect{{}}
+// heartbeat is posted like the broker's events, but has no body.
+var heartbeat = []event.Event{{}}
 
 // The buffers are shared, so that an idle connection holds none.
 var (
@@ -49,7 +49,6 @@ type sender struct {
 	memory  *memory.Share
 	weight  int
 	content message.Content
-	deliver wire.BasicDeliver
 	// holdUntil is when to let go of the content.
 	holdUntil time.Time
 }
@@ -76,7 +75,7 @@ func (c *connection) send() {
 func (s *sender) run() error {
 	look := time.NewTicker(senderLinger)
 	defer look.Stop()
-	var batches [][]broker.Effect
+	var batches [][]event.Event
 	for busy := false; ; {
 		select {
 		case <-s.outbox.Filled():
@@ -96,7 +95,7 @@ func (s *sender) run() error {
 	}
 }
 
-func (s *sender) sendAll(batches [][]broker.Effect) error {
+func (s *sender) sendAll(batches [][]event.Event) error {
 	if quota := &s.budget.writeBuffers; quota.Take(wideBuffer) {
 		pooled := wideBuffers.Get().(*[wideBuffer]byte)
 		defer quota.Give(wideBuffer)
@@ -118,7 +117,7 @@ func (s *sender) sendAll(batches [][]broker.Effect) error {
 	return s.flush()
 }
 
-func (s *sender) sendOne(e *broker.Effect) error {
+func (s *sender) sendOne(e *event.Event) error {
 	if e.Message != 0 {
 		err := s.sendMessage(e)
 		if s.dropContent(); err != nil {
@@ -126,13 +125,17 @@ func (s *sender) sendOne(e *broker.Effect) error {
 		}
 		return s.flushIfFull()
 	}
-	if e.Method == nil {
+	if e.Body == nil {
 		s.buffer = wire.AppendHeartbeat(s.buffer)
 		s.nextBeat.Reset(s.heartbeat / 2)
 		return s.flushIfFull()
 	}
-	s.buffer = wire.AppendMethod(s.buffer, e.Channel, e.Method)
-	switch e.Method.(type) {
+	channel, method := s.session.Reply(e, nil)
+	if method == nil {
+		return nil
+	}
+	s.buffer = wire.AppendMethod(s.buffer, channel, method)
+	switch method.(type) {
 	case *wire.ConnectionClose:
 		s.beginClosing()
 	case *wire.ConnectionCloseOk:
@@ -144,7 +147,7 @@ func (s *sender) sendOne(e *broker.Effect) error {
 }
 
 // openContent reads e's message, and takes memory for it unless it fits into the buffer at once.
-func (s *sender) openContent(e *broker.Effect) error {
+func (s *sender) openContent(e *event.Event) error {
 	for size := int(e.Size); ; {
 		if size+methodRoom > s.room() {
 			if err := s.flush(); err != nil {
@@ -181,35 +184,28 @@ func (u unreadable) Error() string {
 
 // skip reports whether an effect whose content cannot be read may be left out, since the broker has taken it back.
 // Without its return, a publisher would take the confirm that follows to mean that a queue has the message.
-func (s *sender) skip(e *broker.Effect, err error) bool {
+func (s *sender) skip(e *event.Event, err error) bool {
 	u, isUnreadable := errors.AsType[unreadable](err)
-	if _, isReturn := e.Method.(*wire.BasicReturn); !isUnreadable || isReturn {
+	if !isUnreadable || event.Is[event.Returned](e) {
 		return false
 	}
-	instead, ok := s.engine.ParkUnsent(s.peer, e, u.cause)
-	if instead != nil {
-		s.buffer = wire.AppendMethod(s.buffer, e.Channel, instead)
-	} else if e.Method == nil {
+	empty, ok := s.engine.ParkUnsent(s.peer, e, u.cause)
+	if empty {
+		channel, method := s.session.Reply(&event.Event{Channel: e.Channel, Body: event.Empty{}}, nil)
+		s.buffer = wire.AppendMethod(s.buffer, channel, method)
+	} else if event.Is[event.Delivery](e) {
 		s.owed += e.Cost()
 	}
 	return ok
 }
 
-func (s *sender) readContent(e *broker.Effect) error {
+func (s *sender) readContent(e *event.Event) error {
 	if s.weight > 0 {
 		if err := s.memory.Set(s.ctx, s.weight); err != nil {
 			return err
 		}
 	}
-	changes := message.Changes{Delayed: e.Delayed, DeliveryCount: e.DeliveryCount, Stream: e.Stream, Offset: e.Offset}
-	payload, err := s.engine.Payload(e.Message)
-	if err == nil && e.Overlay != 0 {
-		changes.Overlay, err = s.engine.Payload(e.Overlay)
-	}
-	if err == nil {
-		err = s.content.Render(payload, changes)
-	}
-	if err != nil {
+	if err := e.Load(&s.content, s.engine.Payload); err != nil {
 		return unreadable{e.Message, err}
 	}
 	if s.weight > 0 {
@@ -223,7 +219,7 @@ func (s *sender) dropContent() {
 	s.memory.Release()
 }
 
-func (s *sender) sendMessage(e *broker.Effect) error {
+func (s *sender) sendMessage(e *event.Event) error {
 	c := &s.content
 	if err := s.openContent(e); err != nil {
 		if s.skip(e, err) {
@@ -231,35 +227,22 @@ func (s *sender) sendMessage(e *broker.Effect) error {
 		}
 		return err
 	}
-	method := e.Method
-	switch m := method.(type) {
-	case nil:
-		s.deliver = wire.BasicDeliver{
-			ConsumerTag: e.Consumer, DeliveryTag: uint64(e.Tag), Redelivered: e.Redelivered,
-			Exchange: c.Exchange, RoutingKey: c.RoutingKey,
-		}
-		method = &s.deliver
-		s.celery.look(c.Properties)
-	case *wire.BasicGetOk:
-		m.Exchange, m.RoutingKey = c.Exchange, c.RoutingKey
-	case *wire.BasicReturn:
-		m.Exchange, m.RoutingKey = c.Exchange, c.RoutingKey
-	}
+	channel, method := s.session.Reply(e, c)
 	size, part := len(c.Body), int(s.frameMax)-wire.FrameOverhead
-	s.buffer = wire.BeginContentHeader(wire.AppendMethod(s.buffer, e.Channel, method), e.Channel, size, len(c.Properties))
+	s.buffer = wire.BeginContentHeader(wire.AppendMethod(s.buffer, channel, method), channel, size, len(c.Properties))
 	err := s.finishFrame(e, &c.Properties, 0, len(c.Properties))
 	for sent := 0; sent < size && err == nil; sent += part {
-		s.buffer = wire.BeginBody(s.buffer, e.Channel, min(part, size-sent))
+		s.buffer = wire.BeginBody(s.buffer, channel, min(part, size-sent))
 		err = s.finishFrame(e, &c.Body, sent, min(sent+part, size))
 	}
-	if e.Method == nil {
+	if event.Is[event.Delivery](e) {
 		s.owed += e.Cost()
 	}
 	return err
 }
 
 // finishFrame copies a range of the content's body or properties, and ends the frame. It leaves room to begin the next.
-func (s *sender) finishFrame(e *broker.Effect, source *[]byte, from, to int) error {
+func (s *sender) finishFrame(e *event.Event, source *[]byte, from, to int) error {
 	const margin = 2 * wire.FrameOverhead
 	for to-from > s.room()-margin {
 		n := max(s.room()-margin, 0)
@@ -275,7 +258,7 @@ func (s *sender) finishFrame(e *broker.Effect, source *[]byte, from, to int) err
 // flushWithin is flush in the middle of e's message. Many clients do not read
 // while they work. Such a one waits without the memory that others need, and its
 // message is read from the log again when it is ready for more.
-func (s *sender) flushWithin(e *broker.Effect) error {
+func (s *sender) flushWithin(e *event.Event) error {
 	// The flush uses neither the content nor its share, so the timer may have both.
 	dropped := make(chan struct{})
 	timer := time.AfterFunc(time.Until(s.holdUntil), func() {
@@ -304,7 +287,7 @@ func (s *sender) flush() error {
 		return err
 	}
 	s.buffer = s.buffer[:0]
-	if s.owed >= broker.CreditWindow/4 {
+	if s.owed >= event.CreditWindow/4 {
 		s.engine.Credit(s.peer, s.owed)
 		s.owed = 0
 	}

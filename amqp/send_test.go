@@ -12,7 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spoormq/spoor/amqp/wire"
-	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/command"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/engine/outbox"
 	"github.com/spoormq/spoor/internal/resource/memory"
 	"github.com/spoormq/spoor/internal/server/listener"
@@ -63,7 +64,7 @@ func TestEffectsKeepTheirOrderWhileSendersComeAndGo(t *testing.T) {
 			for i := range uint16(posts) {
 				// Some of these pauses end at the very moment at which the sender leaves.
 				time.Sleep(time.Duration(i%7) * senderLinger / 2)
-				c.outbox.Post([]broker.Effect{{Channel: i, Method: &wire.BasicQosOk{}}})
+				c.outbox.Post([]event.Event{{Channel: command.ChannelID(i) << 16, Body: event.Empty{}}})
 			}
 		})
 		for i := range uint16(posts) {

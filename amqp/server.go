@@ -19,6 +19,8 @@ import (
 
 	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/command"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/engine/outbox"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/resource/memory"
@@ -36,7 +38,7 @@ type Engine interface {
 	// Connect, Submit, Credit and Lose call the broker's Connect, Handle, Credit
 	// and Lose. Submit may wait for the disk to catch up, and keeps no command.
 	Connect(broker.Client) (*broker.Connection, error)
-	Submit(ctx context.Context, c *broker.Connection, commands []broker.Command) error
+	Submit(ctx context.Context, c *broker.Connection, commands []command.Command) error
 	Credit(c *broker.Connection, cost int)
 	Lose(c *broker.Connection, text string)
 	// AwaitUnblocked returns once publishers are not blocked, and tells the client if they are.
@@ -45,7 +47,7 @@ type Engine interface {
 	Payload(record.Number) ([]byte, error)
 	// ParkUnsent is given a delivery that Payload has failed for. If the cause is
 	// damage, it calls the broker's ParkUnsent, and reports true with that one's result.
-	ParkUnsent(c *broker.Connection, unsent *broker.Effect, cause error) (instead wire.Method, ok bool)
+	ParkUnsent(c *broker.Connection, unsent *event.Event, cause error) (empty, ok bool)
 }
 
 // Options are a server's settings. All but ClusterName and Memory must be given.

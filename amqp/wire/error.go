@@ -2,7 +2,6 @@ package wire
 
 import (
 	"fmt"
-	"unicode/utf8"
 
 	"github.com/spoormq/spoor/internal/record/field"
 )
@@ -36,19 +35,9 @@ type Error struct {
 	Method uint16
 }
 
-// Errorf returns an Error whose text is "SYMBOL - detail". A text too long for the
-// wire is cut between characters and ends in "...".
+// Errorf returns an Error whose text is "SYMBOL - detail", abbreviated to fit the wire.
 func Errorf(code uint16, format string, args ...any) *Error {
-	const ellipsis = "..."
-	text := symbol(code) + " - " + fmt.Sprintf(format, args...)
-	if len(text) > field.MaxShortString {
-		cut := field.MaxShortString - len(ellipsis)
-		for i := 1; i < utf8.UTFMax && !utf8.RuneStart(text[cut]); i++ {
-			cut--
-		}
-		text = text[:cut] + ellipsis
-	}
-	return &Error{Code: code, Text: text}
+	return &Error{Code: code, Text: field.Abbreviate(symbol(code) + " - " + fmt.Sprintf(format, args...))}
 }
 
 func (e *Error) Error() string { return fmt.Sprintf("%d %s", e.Code, e.Text) }

@@ -11,7 +11,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/text/pattern"
 )
@@ -57,7 +57,7 @@ func (all rightPatterns) backtrack() bool {
 }
 
 // errRefused gives the reason if a match ran out of time, which grants nothing, or errAgain if it is to get more.
-func errRefused(r right, what, user string, matchErr error) *wire.Error {
+func errRefused(r right, what, user string, matchErr error) *status.Error {
 	if errors.Is(matchErr, pattern.ErrSlow) {
 		return errAgain
 	}
@@ -65,11 +65,11 @@ func errRefused(r right, what, user string, matchErr error) *wire.Error {
 	if matchErr != nil {
 		reason = ": " + matchErr.Error()
 	}
-	return wire.Errorf(wire.AccessRefused, "%s access to %s refused for user '%s'%s", r, what, user, reason)
+	return status.Errorf(status.AccessRefused, "%s access to %s refused for user '%s'%s", r, what, user, reason)
 }
 
 // permit checks that the channel's user has a right to a queue or an exchange.
-func (ch *channel) permit(r right, kind, name string) *wire.Error {
+func (ch *channel) permit(r right, kind, name string) *status.Error {
 	c := ch.connection
 	if kind == "exchange" && name == "" {
 		name = "amq.default"
@@ -327,6 +327,6 @@ func (b *Broker) revoke(u *user, vhost string, reason record.Reason, by record.A
 	}
 }
 
-func errForced(format string, args ...any) *wire.Error {
-	return wire.Errorf(wire.ConnectionForced, format, args...)
+func errForced(format string, args ...any) *status.Error {
+	return status.Errorf(status.Forced, format, args...)
 }

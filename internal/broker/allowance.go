@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/resource/memory"
 )
@@ -57,12 +57,12 @@ func (b *Broker) MemoryUsed(p memory.Part) int {
 	return 0
 }
 
-func (a *allowance) admit(weight int) *wire.Error {
+func (a *allowance) admit(weight int) *status.Error {
 	size := a.budget.Size(memory.Topology)
 	if a.topology+weight <= size {
 		return nil
 	}
-	return wire.Errorf(wire.PreconditionFailed,
+	return status.Errorf(status.Invalid,
 		"queues, exchanges and bindings have used up their %d MiB of memory; delete some, or raise the broker's --memory-limit", size>>20)
 }
 
@@ -74,13 +74,13 @@ func (a *allowance) admitParameters(growth int) error {
 	return nil
 }
 
-func (a *allowance) admitConsumer(c *Connection, weight int) *wire.Error {
+func (a *allowance) admitConsumer(c *Connection, weight int) *status.Error {
 	switch size := a.budget.Size(memory.Consumers); {
 	case c.consumerWeight+weight > connectionAllowance:
-		return wire.Errorf(wire.PreconditionFailed,
+		return status.Errorf(status.Invalid,
 			"this connection's consumers have used up their %d MiB of memory; cancel some, or use another connection", connectionAllowance>>20)
 	case a.consumers+weight > size:
-		return wire.Errorf(wire.PreconditionFailed,
+		return status.Errorf(status.Invalid,
 			"consumers have used up their %d MiB of memory; cancel some, or raise the broker's --memory-limit", size>>20)
 	}
 	return nil
@@ -94,14 +94,14 @@ func (b *Broker) channelsWeight() int { return channelWeight * max(b.channels-le
 
 // admitChannel lets channels have an eighth of the connections' part, and more while that leaves
 // an eighth for new connections. A connection's first channel is never refused for the sake of others.
-func (b *Broker) admitChannel(c *Connection) *wire.Error {
+func (b *Broker) admitChannel(c *Connection) *status.Error {
 	budget := b.allowance.budget
 	switch size, weight := budget.Size(memory.Connections), b.channelsWeight(); {
 	case len(c.channels) == 0:
 	case b.channels >= maxChannels:
-		return wire.Errorf(wire.NotAllowed, "the broker's channel limit (%d) is reached", maxChannels)
+		return status.Errorf(status.NotAllowed, "the broker's channel limit (%d) is reached", maxChannels)
 	case weight >= budget.ChannelReserve() && weight+budget.Added(memory.Connections) >= size-size/8:
-		return wire.Errorf(wire.NotAllowed,
+		return status.Errorf(status.NotAllowed,
 			"connections and channels have used up their %d MiB of memory; close some, or raise the broker's --memory-limit", size>>20)
 	}
 	return nil

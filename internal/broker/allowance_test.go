@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/resource/memory"
 )
@@ -18,7 +19,7 @@ func TestIdleTransactionsMakeWayOnlyWhenTheirMemoryRunsOut(t *testing.T) {
 	r := newRig(t)
 	r.broker.LimitMemory(memory.New(25 << 20)) // 1 MiB for transactions
 	stage := func(name string, size int) {
-		r.client(name).send(1, Command{Method: &wire.TxSelect{}}, publishWithHeader(t, "", "padding", make([]byte, size)))
+		r.client(name).send(1, request{Method: &wire.TxSelect{}}, publishWithHeader(t, "", "padding", make([]byte, size)))
 	}
 	for _, name := range strings.Split("abcd", "") {
 		stage(name, 100<<10)
@@ -43,10 +44,10 @@ func TestChannelsLeaveRoomForNewConnections(t *testing.T) {
 	budget := memory.New(1 << 20)
 	r.broker.LimitMemory(budget)
 	for i := 0; i < 300 && r.saw("have used up") == 0; i++ {
-		r.client(strconv.Itoa(i/10)).send(uint16(i%10+1), Command{Method: &wire.BasicQos{}})
+		r.client(strconv.Itoa(i/10)).send(uint16(i%10+1), request{Method: &wire.BasicQos{}})
 	}
 	require.InDelta(t, budget.Size(memory.Connections)/8*7, r.broker.MemoryUsed(memory.Connections), 10*channelWeight)
-	r.client("newcomer").send(1, Command{Method: &wire.BasicQos{}})
+	r.client("newcomer").send(1, request{Method: &wire.BasicQos{}})
 	require.Equal(t, 1, r.saw("connections and channels have used up"))
 }
 
@@ -58,7 +59,7 @@ func TestCongestionRationsDeliveries(t *testing.T) {
 	}
 	r.broker.SetCongested(true)
 	r.run("consume q")
-	require.EqualValues(t, rationedDeliveries, r.broker.Queues("/", "q")[0].Unacked)
+	require.EqualValues(t, event.ThrottledDeliveries, r.broker.Queues("/", "q")[0].Unacked)
 }
 
 func TestParametersAndVirtualHostsKeepToTheirAllowances(t *testing.T) {

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
@@ -22,7 +22,7 @@ type argumentReader struct {
 	of string
 	// inPolicy means that they are a policy's keys, for some of which RabbitMQ has other ranges.
 	inPolicy bool
-	problem  *wire.Error
+	problem  *status.Error
 	// asked has the names that were read.
 	asked []string
 }
@@ -34,7 +34,7 @@ func (a *argumentReader) get(name string) (any, bool) {
 
 func (a *argumentReader) refuse(name, format string, args ...any) {
 	if a.problem == nil {
-		a.problem = wire.Errorf(wire.PreconditionFailed, "invalid arg '%s' for %s: %s", name, a.of, fmt.Sprintf(format, args...))
+		a.problem = status.Errorf(status.Invalid, "invalid arg '%s' for %s: %s", name, a.of, fmt.Sprintf(format, args...))
 	}
 }
 
@@ -144,12 +144,12 @@ func withPlainNumbers(t field.Table) field.Table {
 	return t
 }
 
-func errInequivalent(of, name, received, current string) *wire.Error {
-	return wire.Errorf(wire.PreconditionFailed, "inequivalent arg '%s' for %s: received %s but current is %s", name, of, received, current)
+func errInequivalent(of, name, received, current string) *status.Error {
+	return status.Errorf(status.Invalid, "inequivalent arg '%s' for %s: received %s but current is %s", name, of, received, current)
 }
 
 // sameSetting checks one setting of a redeclaration.
-func sameSetting[T comparable](of, name string, received, current T) *wire.Error {
+func sameSetting[T comparable](of, name string, received, current T) *status.Error {
 	if received == current {
 		return nil
 	}
@@ -157,7 +157,7 @@ func sameSetting[T comparable](of, name string, received, current T) *wire.Error
 }
 
 // sameArguments checks the named arguments of a redeclaration.
-func sameArguments(of string, names []string, received, current field.Table) *wire.Error {
+func sameArguments(of string, names []string, received, current field.Table) *status.Error {
 	for _, name := range names {
 		r, isReceived := received.Get(name)
 		c, isCurrent := current.Get(name)

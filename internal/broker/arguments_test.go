@@ -17,7 +17,7 @@ func TestNumbersThatRabbitMQDoesNotCheckMayHaveAnyType(t *testing.T) {
 	r := newRig(t)
 	declare := func(name, argument string, value any) *queue {
 		arguments := field.Table{{Name: "x-queue-type", Value: "quorum"}, {Name: argument, Value: value}}
-		r.client("").send(1, Command{Method: &wire.QueueDeclare{Queue: name, Durable: true, Arguments: arguments}})
+		r.client("").send(1, request{Method: &wire.QueueDeclare{Queue: name, Durable: true, Arguments: arguments}})
 		require.Empty(t, r.play(), "%s %#v", argument, value)
 		return r.broker.vhosts["/"].queues[name]
 	}

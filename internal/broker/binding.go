@@ -3,9 +3,10 @@ package broker
 import (
 	"cmp"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/broker/routing"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 )
@@ -50,75 +51,62 @@ func identifyBinding(to destination, key string, arguments field.Table) bindingI
 	return bindingIdentity{n, key, message.Canonical(arguments)}
 }
 
-// bindingChange is any of the four methods that bind or unbind.
-type bindingChange struct {
-	add, toQueue        bool
-	source, destination string
-	key                 string
-	arguments           field.Table
-}
-
-func (b *Broker) changeBinding(ch *channel, change bindingChange, noWait bool, ok wire.Method) *wire.Error {
-	source, to, err := ch.findEnds(&change)
+func (b *Broker) changeBinding(ch *channel, change *command.Bind) *status.Error {
+	source, to, err := ch.findEnds(change)
 	if err == nil {
-		err = b.permitKey(ch, read, source, change.key)
+		err = b.permitKey(ch, read, source, change.RoutingKey)
 	}
 	switch {
-	case err != nil && (change.add || err.Code != wire.NotFound || change.destination == ""):
+	case err != nil && (!change.Remove || err.Kind != status.NotFound || change.Destination == ""):
 		return err
 	case err != nil:
 		// What does not exist is not bound, so unbinding it succeeds.
-	case change.add:
-		if err := b.bind(source, to, &change, ch.actor()); err != nil {
+	case !change.Remove:
+		if err := b.bind(source, to, change, ch.actor()); err != nil {
 			return err
 		}
 	default:
-		if bound := source.outgoing[identifyBinding(to, change.key, change.arguments)]; bound != nil {
+		if bound := source.outgoing[identifyBinding(to, change.RoutingKey, change.Arguments)]; bound != nil {
 			b.unbind(bound, record.Requested, ch.actor())
 		}
 	}
-	b.reply(ch, noWait, ok)
 	return nil
 }
 
 // findEnds resolves the names in a change, and checks the user's rights.
-func (ch *channel) findEnds(change *bindingChange) (source *exchange, to destination, err *wire.Error) {
-	change.source, change.destination = cleanName(change.source), cleanName(change.destination)
+func (ch *channel) findEnds(change *command.Bind) (source *exchange, to destination, err *status.Error) {
+	change.Source, change.Destination = command.CleanName(change.Source), command.CleanName(change.Destination)
 	kind := "exchange"
-	if change.toQueue {
+	if change.ToQueue {
 		kind = "queue"
-		unnamed := change.destination == ""
-		if change.destination, err = ch.queueName(change.destination); err != nil {
+		if change.Destination, err = queueName(change.Destination); err != nil {
 			return nil, to, err
 		}
-		if unnamed && change.key == "" {
-			change.key = change.destination
-		}
 	}
-	if change.source == "" || change.destination == "" {
+	if change.Source == "" || change.Destination == "" {
 		return nil, to, errDefaultExchange()
 	}
-	if err := cmp.Or(ch.permit(write, kind, change.destination), ch.permit(read, "exchange", change.source)); err != nil {
+	if err := cmp.Or(ch.permit(write, kind, change.Destination), ch.permit(read, "exchange", change.Source)); err != nil {
 		return nil, to, err
 	}
-	if source, err = ch.findExchange(change.source); err != nil {
+	if source, err = ch.findExchange(change.Source); err != nil {
 		return nil, to, err
 	}
-	if change.toQueue {
-		to.queue, err = ch.findQueue(change.destination)
+	if change.ToQueue {
+		to.queue, err = ch.findQueue(change.Destination)
 	} else {
-		to.exchange, err = ch.findExchange(change.destination)
+		to.exchange, err = ch.findExchange(change.Destination)
 	}
 	return source, to, err
 }
 
-func (b *Broker) bind(source *exchange, to destination, change *bindingChange, by record.Actor) *wire.Error {
-	if err := source.table.Check(change.key, change.arguments); err != nil {
-		return err
+func (b *Broker) bind(source *exchange, to destination, change *command.Bind, by record.Actor) *status.Error {
+	if err := source.table.Check(change.RoutingKey, change.Arguments); err != nil {
+		return status.Errorf(status.Invalid, "%v", err)
 	}
-	if source.outgoing[identifyBinding(to, change.key, change.arguments)] == nil {
+	if source.outgoing[identifyBinding(to, change.RoutingKey, change.Arguments)] == nil {
 		n, _, _ := to.identify()
-		r := &record.Bind{Source: source.number, Destination: n, RoutingKey: change.key, Arguments: encodeArguments(change.arguments), By: by}
+		r := &record.Bind{Source: source.number, Destination: n, RoutingKey: change.RoutingKey, Arguments: encodeArguments(change.Arguments), By: by}
 		if err := b.allowance.admit(weighBinding(source, r)); err != nil {
 			return err
 		}

@@ -12,15 +12,15 @@ import (
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-func publishWithHeader(t *testing.T, exchange, name string, value any) Command {
+func publishWithHeader(t *testing.T, exchange, name string, value any) request {
 	method := &wire.BasicPublish{Exchange: exchange}
 	p := field.Properties{Present: field.HasHeaders, Headers: field.Table{{Name: name, Value: value}}}
-	m, err := message.Begin(method, field.AppendProperties(nil, &p), 0, message.Salt{}, "")
+	m, err := message.Begin(message.Envelope{Exchange: exchange}, field.AppendProperties(nil, &p), 0, message.Salt{}, "")
 	if err != nil {
 		t.Fatal(err)
 	}
 	m.Seal()
-	return Command{Method: method, Message: m}
+	return request{Method: method, Message: m}
 }
 
 // A step that outgrew a block would stop the broker.
@@ -51,7 +51,7 @@ func TestATransactionCountsWhatItsHeadersTakeInMemory(t *testing.T) {
 	r := newRig(t)
 	r.run("transactions")
 	// Each of these is 120 kB on the wire, and 2 MB or more once it is parsed.
-	r.client("").send(1, slices.Repeat([]Command{publishWithHeader(t, "", "voids", make([]any, 120_000))}, 40)...)
+	r.client("").send(1, slices.Repeat([]request{publishWithHeader(t, "", "voids", make([]any, 120_000))}, 40)...)
 	if seen := strings.Join(r.seen, ""); !strings.Contains(seen, "transaction too large") {
 		t.Errorf("the client saw %q", seen)
 	}

@@ -1,5 +1,5 @@
 // Package broker takes the decisions: commands and views in, records and
-// effects out.
+// events out.
 //
 // It has no socket, file or clock, and nothing in it runs concurrently. All that lasts is changed by
 // emitting a record, which the index applies at once. What the broker keeps
@@ -15,6 +15,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/broker/routing"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
@@ -75,7 +76,7 @@ type Broker struct {
 	effort, effortLeft routing.Effort
 	// matching is the time that its patterns may still take.
 	matching pattern.Brief
-	effects  []Effect
+	events   []event.Event
 	// confirming has the channels that owe confirms, and touched the queues
 	// that may have work to do. Both are put off so that records cover runs.
 	confirming []*channel
@@ -121,14 +122,14 @@ func New(state *index.State, log Log, seed [32]byte) *Broker {
 //
 // After an error the step's records must be thrown away, and the broker and
 // its state are of no further use.
-func (b *Broker) Step(now record.Time, f func()) (effects []Effect, err error) {
+func (b *Broker) Step(now record.Time, f func()) (events []event.Event, err error) {
 	// Each step has a time of its own, so a TTL of 0 lasts for exactly one.
 	b.now, b.stepBegan, b.effort, b.matching = max(now, b.now+1), b.work(), 0, pattern.Brief{}
 	defer func() {
 		switch p := recover().(type) {
 		case nil:
 		case unapplied:
-			effects, err = nil, p.err
+			events, err = nil, p.err
 		default:
 			panic(p)
 		}
@@ -140,10 +141,10 @@ func (b *Broker) Step(now record.Time, f func()) (effects []Effect, err error) {
 			b.log.EndCommand()
 		}
 	})
-	effects, b.fetch.supplied = append([]Effect(nil), b.effects...), nil
-	clear(b.effects)
-	b.effects = b.effects[:0]
-	return effects, err
+	events, b.fetch.supplied = append([]event.Event(nil), b.events...), nil
+	clear(b.events)
+	b.events = b.events[:0]
+	return events, err
 }
 
 // unapplied carries the index's refusal of a record out to Step.

@@ -1,12 +1,15 @@
 package broker
 
 import (
+	"fmt"
 	"iter"
 	"maps"
 	"math"
 	"slices"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/command"
+	"github.com/spoormq/spoor/internal/broker/event"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -18,14 +21,25 @@ func (b *Broker) Lose(c *Connection, text string) {
 	b.Run(func() { b.closeConnection(c, closing(record.ConnectionLost, 0, text)) })
 }
 
-// refuse closes a connection from the broker's side.
-func (b *Broker) refuse(c *Connection, reason record.Reason, err *wire.Error) {
-	b.closeConnection(c, closing(reason, err.Code, err.Text))
-	b.send(c, 0, (*wire.ConnectionClose)(err))
+// Disconnect closes a connection at an operator's request. The client is sent the text.
+func (b *Broker) Disconnect(connection record.Number, text string, by record.Actor) error {
+	c := b.connections[connection]
+	if c == nil || c.closed {
+		return fmt.Errorf("connection %d %w", connection, ErrNotFound)
+	}
+	if len(text) > 200 {
+		return fmt.Errorf("the reason %w: it may have up to 200 bytes", ErrInvalid)
+	}
+	err := errForced("%s", text)
+	how := closingFor(record.Requested, err)
+	how.By = by
+	b.closeConnection(c, how)
+	b.send(c, event.Event{Body: event.Failed{Err: err}})
+	return nil
 }
 
-// refuseAll is refuse for the chosen connections, which all stop at once.
-func (b *Broker) refuseAll(chosen func(*Connection) bool, reason record.Reason, err *wire.Error) {
+// refuseAll closes the chosen connections, which all stop at once.
+func (b *Broker) refuseAll(chosen func(*Connection) bool, reason record.Reason, err *status.Error) {
 	open := map[record.Number]*Connection{}
 	var others []*Connection
 	for n, c := range b.connections {
@@ -38,8 +52,8 @@ func (b *Broker) refuseAll(chosen func(*Connection) bool, reason record.Reason, 
 		}
 	}
 	for c := range inSlices(b, open) {
-		b.endConnection(c, closing(reason, err.Code, err.Text))
-		b.send(c, 0, (*wire.ConnectionClose)(err))
+		b.endConnection(c, closingFor(reason, err))
+		b.send(c, event.Event{Body: event.Failed{Err: err}})
 	}
 	b.await(func() bool {
 		return !slices.ContainsFunc(others, func(c *Connection) bool { return b.connections[c.number] != nil })
@@ -47,7 +61,12 @@ func (b *Broker) refuseAll(chosen func(*Connection) bool, reason record.Reason, 
 }
 
 func closing(reason record.Reason, code uint16, text string) record.Closing {
-	return record.Closing{End: record.End{Reason: reason}, Code: code, Text: wire.RedactReply(text)}
+	return record.Closing{End: record.End{Reason: reason}, Code: code, Text: status.Redact(text)}
+}
+
+func closingFor(reason record.Reason, err *status.Error) record.Closing {
+	code, text := err.Logged()
+	return closing(reason, code, text)
 }
 
 // isRestart reports whether something ends only because the broker does. That
@@ -66,9 +85,7 @@ func (b *Broker) endConnection(c *Connection, how record.Closing) {
 	release := b.suspendQueues(c.queues())
 	b.await(func() bool { return c.task == nil || c.task == b.tasks.running })
 	for ch := range inSlices(b, c.channels) {
-		if !ch.closing {
-			b.endChannel(ch, closing(how.Reason, 0, ""))
-		}
+		b.endChannel(ch, closing(how.Reason, 0, ""))
 	}
 	for q := range inSlices(b, c.owned) {
 		b.deleteQueue(q, record.OwnerGone, record.Actor{})
@@ -83,9 +100,9 @@ func (b *Broker) endConnection(c *Connection, how record.Closing) {
 }
 
 // failChannel closes a channel from the broker's side.
-func (b *Broker) failChannel(ch *channel, reason record.Reason, err *wire.Error) {
-	b.closeChannel(ch, closing(reason, err.Code, err.Text))
-	b.reply(ch, false, (*wire.ChannelClose)(err))
+func (b *Broker) failChannel(ch *channel, reason record.Reason, err *status.Error) {
+	b.closeChannel(ch, closingFor(reason, err))
+	b.notify(ch, event.Failed{Err: err})
 }
 
 func (b *Broker) closeChannel(ch *channel, how record.Closing) {
@@ -105,6 +122,7 @@ func (b *Broker) endChannel(ch *channel, how record.Closing) {
 	b.clearAlarm(&ch.overdue)
 	how.Of = ch.number
 	b.emit(&record.ChannelClose{Closing: how})
+	delete(ch.connection.channels, ch.id)
 	b.channels--
 	ch.connection.user.channels--
 	b.reportTraffic(ch)
@@ -164,38 +182,41 @@ func (c *Connection) queues() iter.Seq[*queue] {
 
 // awaitTurn holds a command back while a task is at work on what it names.
 // It reports false if the channel's connection has been closed meanwhile.
-func (b *Broker) awaitTurn(ch *channel, m wire.Method) bool {
+func (b *Broker) awaitTurn(ch *channel, op command.Op) bool {
 	if len(b.tasks.suspended) > 0 {
-		b.await(func() bool { return ch.connection.closed || !ch.mustWait(m) })
+		b.await(func() bool { return ch.connection.closed || !ch.mustWait(op) })
 	}
 	return !ch.connection.closed
 }
 
-func (ch *channel) mustWait(m wire.Method) bool {
+func (ch *channel) mustWait(op command.Op) bool {
 	v := ch.connection.vhost
 	var name string
-	switch m := m.(type) {
-	case *wire.ExchangeDeclare:
-		return v.deleting[resource{"exchange", cleanName(m.Exchange)}]
-	case *wire.ExchangeDelete:
+	switch op := op.(type) {
+	case *command.DeclareExchange:
+		return v.deleting[resource{"exchange", command.CleanName(op.Exchange)}]
+	case *command.DeleteExchange:
 		// Its last binding may be one that is going with its destination.
-		return m.IfUnused && len(v.deleting) > 0
-	case *wire.QueueDeclare:
-		name = m.Queue
-	case *wire.QueueBind:
-		name = m.Queue
-	case *wire.QueuePurge:
-		name = m.Queue
-	case *wire.QueueDelete:
-		name = m.Queue
-	case *wire.BasicConsume:
-		name = m.Queue
-	case *wire.BasicGet:
-		name = m.Queue
+		return op.IfUnused && len(v.deleting) > 0
+	case *command.Bind:
+		if !op.ToQueue || op.Remove {
+			return false
+		}
+		name = op.Destination
+	case *command.DeclareQueue:
+		name = op.Queue
+	case *command.PurgeQueue:
+		name = op.Queue
+	case *command.DeleteQueue:
+		name = op.Queue
+	case *command.Consume:
+		name = op.Queue
+	case *command.Get:
+		name = op.Queue
 	default:
 		return false
 	}
-	name, _ = ch.queueName(name)
+	name = command.CleanName(name)
 	q := v.queues[name]
 	return q != nil && q.suspensions > 0 || v.deleting[resource{"queue", name}]
 }

@@ -1,19 +1,19 @@
 package broker
 
 import (
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/event"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 )
 
-func (b *Broker) selectConfirms(ch *channel, m *wire.ConfirmSelect) *wire.Error {
+func (b *Broker) enableConfirms(ch *channel) *status.Error {
 	if ch.transaction != nil {
-		return wire.Errorf(wire.PreconditionFailed, "cannot switch from tx to confirm mode")
+		return status.Errorf(status.Invalid, "cannot switch from tx to confirm mode")
 	}
 	if !ch.confirms {
 		ch.confirms = true
 		b.emit(&record.ChannelMode{Channel: ch.number, Confirms: true})
 	}
-	b.reply(ch, m.NoWait, &wire.ConfirmSelectOk{})
 	return nil
 }
 
@@ -26,7 +26,7 @@ func (b *Broker) confirm(ch *channel, n record.Number, refused bool) {
 	ch.published++
 	if refused {
 		b.emit(&record.Confirm{Channel: ch.number, Refused: true, First: ch.published, Messages: []record.Number{n}})
-		b.reply(ch, false, &wire.BasicNack{DeliveryTag: uint64(ch.published)})
+		b.notify(ch, event.Refused{Number: uint64(ch.published)})
 		return
 	}
 	if len(ch.unconfirmed) == 0 {
@@ -40,7 +40,7 @@ func (b *Broker) flushConfirms() {
 	for _, ch := range b.confirming {
 		count := record.Tag(len(ch.unconfirmed))
 		b.emit(&record.Confirm{Channel: ch.number, First: ch.published - count + 1, Messages: ch.unconfirmed})
-		b.reply(ch, false, &wire.BasicAck{DeliveryTag: uint64(ch.published), Multiple: count > 1})
+		b.notify(ch, event.Accepted{Number: uint64(ch.published), Multiple: count > 1})
 		ch.traffic.Confirmed += uint64(count)
 		ch.unconfirmed = ch.unconfirmed[:0]
 	}

@@ -4,8 +4,10 @@ import (
 	"container/list"
 	"math"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/command"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 )
@@ -49,7 +51,7 @@ type consumerSettings struct {
 	reading
 }
 
-func (b *Broker) parseConsumer(q *queue, arguments field.Table) (consumerSettings, *wire.Error) {
+func (b *Broker) parseConsumer(q *queue, arguments field.Table) (consumerSettings, *status.Error) {
 	a := argumentReader{table: withPlainNumbers(arguments), of: q.String()}
 	s := consumerSettings{
 		priority:   a.integer("x-priority", math.MinInt64, math.MaxInt64, 0),
@@ -67,16 +69,16 @@ func (b *Broker) parseConsumer(q *queue, arguments field.Table) (consumerSetting
 	return s, a.problem
 }
 
-func (b *Broker) consume(ch *channel, m *wire.BasicConsume, replyAddress string) *wire.Error {
-	if ch.consumers[m.ConsumerTag] != nil {
-		return wire.Errorf(wire.NotAllowed, "attempt to reuse consumer tag '%s'", m.ConsumerTag)
+func (b *Broker) consume(ch *channel, m *command.Consume) (event.Body, *status.Error) {
+	if ch.consumers[m.Tag] != nil {
+		return nil, status.Errorf(status.NotAllowed, "attempt to reuse consumer tag '%s'", m.Tag)
 	}
 	r := &record.Consume{
-		Channel: ch.number, Tag: m.ConsumerTag, AutoAck: m.NoAck, Exclusive: m.Exclusive,
+		Channel: ch.number, Tag: m.Tag, AutoAck: m.AutoAck, Exclusive: m.Exclusive,
 		Prefetch: uint16(ch.prefetch), Arguments: encodeArguments(m.Arguments),
 	}
-	var err *wire.Error
-	if m.Queue == message.DirectReplyTo {
+	var err *status.Error
+	if m.ReplyAddress != "" {
 		err = ch.checkReplyConsumer(m)
 	} else {
 		r.Queue, err = b.checkConsumer(ch, m)
@@ -85,21 +87,20 @@ func (b *Broker) consume(ch *channel, m *wire.BasicConsume, replyAddress string)
 		err = b.allowance.admitConsumer(ch.connection, weigh(consumerWeight, r.Arguments))
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 	ch.progress = progress{}
 	if r.Tag == "" {
 		r.Tag = b.generateName("amq.ctag-")
 	}
 	if c := b.installConsumer(b.emit(r), r, ch); c.queue == nil {
-		c.address = replyAddress
-		ch.replyTo, b.replies[replyAddress] = c, c
+		c.address = m.ReplyAddress
+		ch.replyTo, b.replies[c.address] = c, c
 	}
-	b.reply(ch, m.NoWait, &wire.BasicConsumeOk{ConsumerTag: r.Tag})
-	return nil
+	return event.ConsumerStarted{Tag: r.Tag}, nil
 }
 
-func (b *Broker) checkConsumer(ch *channel, m *wire.BasicConsume) (record.Number, *wire.Error) {
+func (b *Broker) checkConsumer(ch *channel, m *command.Consume) (record.Number, *status.Error) {
 	q, err := ch.useQueue(m.Queue, read)
 	if err != nil {
 		return 0, err
@@ -111,7 +112,7 @@ func (b *Broker) checkConsumer(ch *channel, m *wire.BasicConsume) (record.Number
 		return 0, err
 	}
 	if len(q.consumers) > 0 && (m.Exclusive || q.consumers[0].exclusive) || m.Exclusive && q.singleActive {
-		return 0, wire.Errorf(wire.AccessRefused, "%s in exclusive use", q)
+		return 0, status.Errorf(status.AccessRefused, "%s in exclusive use", q)
 	}
 	return q.number, nil
 }
@@ -157,7 +158,8 @@ func (b *Broker) cancel(c *consumer, reason record.Reason) {
 
 // cancelAndNotify ends a consumer whose client did not ask for that.
 func (b *Broker) cancelAndNotify(c *consumer, reason record.Reason) {
-	ch := c.channel
-	b.reply(ch, !ch.connection.cancelNotify || ch.closing || ch.connection.closed, &wire.BasicCancel{ConsumerTag: c.tag, NoWait: true})
+	if ch := c.channel; !ch.closing && !ch.connection.closed {
+		b.notify(ch, event.ConsumerCancelled{Tag: c.tag})
+	}
 	b.cancel(c, reason)
 }

@@ -4,8 +4,8 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -162,34 +162,34 @@ func itemsOf(copies []index.Copy) (items record.Items) {
 	return items
 }
 
-// ParkUnsent takes back a delivery that could not be sent, since its payload is damaged. The
-// consumer gets its room again, and never sees the tag. A basic.get is carried out again, unless
-// later requests have been taken up already: the result must then be sent in its place.
-func (b *Broker) ParkUnsent(c *Connection, e *Effect) (instead wire.Method) {
+// ParkUnsent takes back an event.Delivery or event.Got that could not be sent, since its payload is damaged. The
+// consumer gets its prefetch back, and never sees the tag. A Get is carried out again, unless later commands
+// have been carried out already: then empty is true, and the front end sends event.Empty instead.
+func (b *Broker) ParkUnsent(c *Connection, e *event.Event) (empty bool) {
 	ch := c.channels[e.Channel]
 	if e.AutoAck {
 		b.ParkAcked(&e.Content)
 	} else if ch != nil && !c.closed && !ch.closing {
 		b.parkUnacked(ch, &e.Content)
 	}
-	if e.Method == nil {
-		return nil
+	if !event.Is[event.Got](e) {
+		return false
 	}
 	q := b.queues[e.Queue]
 	if ch == nil || ch.closing || ch.lastGot != e.Tag || q == nil || q.deleted {
-		return &wire.BasicGetEmpty{}
+		return true
 	}
 	// As a held get, it is answered before whatever the channel asks next.
 	if !b.holdGet(ch, q, e.AutoAck) {
 		ch.queueGet(q, e.AutoAck)
 	}
 	b.touch(q)
-	return nil
+	return false
 }
 
 // ParkAcked puts back, parked, a message that has left its queue though it could not be sent.
 // Under format 1 it is lost to the queue, as after any failure of an auto-ack delivery, and stays in history.
-func (b *Broker) ParkAcked(c *Content) {
+func (b *Broker) ParkAcked(c *event.Content) {
 	if q := b.queues[c.Queue]; q != nil && !q.deleted && !b.awaitsUpgrade() {
 		b.emit(&record.Park{
 			Reason: record.Damaged,
@@ -199,7 +199,7 @@ func (b *Broker) ParkAcked(c *Content) {
 	}
 }
 
-func (b *Broker) parkUnacked(ch *channel, c *Content) {
+func (b *Broker) parkUnacked(ch *channel, c *event.Content) {
 	e, held := b.state.Delivery(ch.number, c.Tag)
 	if !held || e.Message != c.Message || ch.awaitsCommit(e.Tag) {
 		return

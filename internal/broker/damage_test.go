@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -57,27 +58,27 @@ func TestFormat1PassesOverADamagedMessageUntilItCanParkIt(t *testing.T) {
 func TestADamagedGetIsAnsweredInOrderWhileADeletionIsUnderWay(t *testing.T) {
 	t.Parallel()
 	for deleteOn, want := range map[uint16]struct {
-		instead wire.Method
-		seen    []string
-	}{1: {instead: &wire.BasicGetEmpty{}}, 2: {seen: []string{"get a tag=2"}}} {
+		empty bool
+		seen  []string
+	}{1: {empty: true}, 2: {seen: []string{"get a tag=2"}}} {
 		r := slicedRig(t, "queue jobs", "publish bad,a key=jobs")
 		c := r.client("getter")
-		c.send(1, Command{Method: &wire.QueueDeclare{Queue: "wide", Durable: true}})
+		c.send(1, request{Method: &wire.QueueDeclare{Queue: "wide", Durable: true}})
 		for i := range 20 {
-			c.send(1, Command{Method: &wire.QueueBind{Queue: "wide", Exchange: "amq.direct", RoutingKey: strconv.Itoa(i)}})
+			c.send(1, request{Method: &wire.QueueBind{Queue: "wide", Exchange: "amq.direct", RoutingKey: strconv.Itoa(i)}})
 		}
 		q := r.broker.vhosts["/"].queues["jobs"]
 		bad, _ := first(q.view.Ready(0))
-		unsent := Effect{Channel: 1, Method: &wire.BasicGetOk{}, Content: q.content(&bad, false)}
+		unsent := event.Event{Channel: inOrder(c.connection.channels)[0].id, Body: event.Got{}, Content: q.content(&bad, false)}
 		unsent.Tag = 1
-		c.send(1, Command{Method: &wire.BasicGet{Queue: "jobs"}})
-		c.send(deleteOn, Command{Method: &wire.QueueDelete{Queue: "wide"}})
+		c.send(1, request{Method: &wire.BasicGet{Queue: "jobs"}})
+		c.send(deleteOn, request{Method: &wire.QueueDelete{Queue: "wide"}})
 		r.requireUnfinished()
 
 		r.damage("bad")
 		r.seen = nil
-		r.step(func() { assert.Equal(t, want.instead, r.broker.ParkUnsent(c.connection, &unsent)) })
-		c.send(1, Command{Method: &wire.ChannelClose{}})
+		r.step(func() { assert.Equal(t, want.empty, r.broker.ParkUnsent(c.connection, &unsent)) })
+		c.send(1, request{Method: &wire.ChannelClose{}})
 		r.wait(10)
 		assert.Equal(t, want.seen, r.seen, "with the deletion on channel %d", deleteOn)
 	}

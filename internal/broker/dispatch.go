@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -74,9 +75,9 @@ func (b *Broker) deliver(c *consumer, e *entry) record.Item {
 	c.served = b.serial
 
 	content := c.queue.content(e, c.autoAck)
-	content.Consumer, content.Tag, content.Rationed = c.tag, it.Tag, b.allowance.congested
+	content.Consumer, content.Tag, content.Throttled = c.tag, it.Tag, b.allowance.congested
 	ch.connection.credit -= content.Cost()
-	b.sendContent(ch.connection, ch.id, nil, content)
+	b.sendMessage(ch, event.Delivery{}, content)
 	return it
 }
 
@@ -90,3 +91,20 @@ func (b *Broker) handOver(ch *channel, q *queue, e *entry, autoAck bool, ackTime
 	}
 	return it
 }
+
+func (q *queue) content(e *entry, autoAck bool) event.Content {
+	c := event.Content{
+		Message: e.Message, Overlay: e.Overlay, Offset: e.Place, Size: e.Size, Delayed: e.Delayed, Redelivered: e.Attempts > 0,
+		Attempts: e.Attempts, Queue: q.number, Deadline: e.Deadline, AutoAck: autoAck, Transient: e.Transient,
+	}
+	switch q.kind {
+	case quorum:
+		c.DeliveryCount = e.Attempts
+	case stream:
+		c.Stream = true
+	}
+	return c
+}
+
+// SetCongested says whether too many events are waiting for their sockets. It may be called outside a step.
+func (b *Broker) SetCongested(congested bool) { b.allowance.congested = congested }

@@ -4,10 +4,11 @@ import (
 	"cmp"
 	"strings"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/broker/routing"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 )
@@ -55,7 +56,7 @@ type exchangeSettings struct {
 	cacheSize, cacheTTL int64
 }
 
-func parseExchange(v *vhost, name, exchangeType string, arguments field.Table) (s exchangeSettings, problem *wire.Error) {
+func parseExchange(v *vhost, name, exchangeType string, arguments field.Table) (s exchangeSettings, problem *status.Error) {
 	a := argumentReader{table: arguments, of: v.describe("exchange", name)}
 	s.alternate, s.hasAlternate = a.name(alternateExchange)
 	s.matching, s.noDrop = exchangeType, a.boolean("x-spoor-no-drop")
@@ -76,35 +77,29 @@ func parseExchange(v *vhost, name, exchangeType string, arguments field.Table) (
 	var err error
 	switch s.table, err = routing.New[destination](s.matching, arguments); {
 	case err != nil:
-		return s, wire.Errorf(wire.PreconditionFailed, "invalid arg for %s: %v", a.of, err)
+		return s, status.Errorf(status.Invalid, "invalid arg for %s: %v", a.of, err)
 	case s.table == nil && s.delays:
 		a.refuse("x-delayed-type", "it must be direct, fanout, topic, headers or x-consistent-hash")
 	case s.table == nil:
-		return s, wire.Errorf(wire.PreconditionFailed, "unknown exchange type '%s'", exchangeType)
+		return s, status.Errorf(status.Invalid, "unknown exchange type '%s'", exchangeType)
 	}
 	return s, a.problem
 }
 
-func errDefaultExchange() *wire.Error {
-	return wire.Errorf(wire.AccessRefused, "operation not permitted on the default exchange")
+func errDefaultExchange() *status.Error {
+	return status.Errorf(status.AccessRefused, "operation not permitted on the default exchange")
 }
 
-func (ch *channel) findExchange(name string) (*exchange, *wire.Error) {
+func (ch *channel) findExchange(name string) (*exchange, *status.Error) {
 	v := ch.connection.vhost
 	if x := v.exchanges[name]; x != nil {
 		return x, nil
 	}
-	return nil, wire.Errorf(wire.NotFound, "no %s", v.describe("exchange", name))
+	return nil, status.Errorf(status.NotFound, "no %s", v.describe("exchange", name))
 }
 
-var lineBreaks = strings.NewReplacer("\r", "", "\n", "")
-
-// cleanName drops line breaks from the name of a queue or an exchange, as
-// RabbitMQ does in all methods but basic.publish.
-func cleanName(name string) string { return lineBreaks.Replace(name) }
-
-func (b *Broker) declareExchange(ch *channel, m *wire.ExchangeDeclare) *wire.Error {
-	name := cleanName(m.Exchange)
+func (b *Broker) declareExchange(ch *channel, m *command.DeclareExchange) *status.Error {
+	name := command.CleanName(m.Exchange)
 	if name == "" {
 		return errDefaultExchange()
 	}
@@ -112,19 +107,16 @@ func (b *Broker) declareExchange(ch *channel, m *wire.ExchangeDeclare) *wire.Err
 	if !m.Passive {
 		err = b.ensureExchange(ch, x, name, m)
 	}
-	if err == nil {
-		b.reply(ch, m.NoWait, &wire.ExchangeDeclareOk{})
-	}
 	return err
 }
 
-func (b *Broker) ensureExchange(ch *channel, existing *exchange, name string, m *wire.ExchangeDeclare) *wire.Error {
+func (b *Broker) ensureExchange(ch *channel, existing *exchange, name string, m *command.DeclareExchange) *status.Error {
 	v := ch.connection.vhost
 	if err := ch.permit(configure, "exchange", name); err != nil {
 		return err
 	}
 	if existing == nil && strings.HasPrefix(name, "amq.") {
-		return wire.Errorf(wire.AccessRefused, "exchange name '%s' contains reserved prefix 'amq.*'", name)
+		return status.Errorf(status.AccessRefused, "exchange name '%s' contains reserved prefix 'amq.*'", name)
 	}
 	s, err := parseExchange(v, name, m.Type, m.Arguments)
 	if err != nil {
@@ -156,7 +148,7 @@ func (b *Broker) ensureExchange(ch *channel, existing *exchange, name string, m 
 	return nil
 }
 
-func (x *exchange) checkEquivalent(m *wire.ExchangeDeclare) *wire.Error {
+func (x *exchange) checkEquivalent(m *command.DeclareExchange) *status.Error {
 	of, d := x.String(), x.declared
 	compared := []string{alternateExchange}
 	if x.delays {
@@ -199,24 +191,23 @@ func (b *Broker) addExchange(n record.Number, v *vhost, x *exchange) {
 	b.allowance.topology += weigh(exchangeWeight, x.declared.Arguments)
 }
 
-func (b *Broker) handleExchangeDelete(ch *channel, m *wire.ExchangeDelete) *wire.Error {
-	name, v := cleanName(m.Exchange), ch.connection.vhost
+func (b *Broker) handleExchangeDelete(ch *channel, m *command.DeleteExchange) *status.Error {
+	name, v := command.CleanName(m.Exchange), ch.connection.vhost
 	if name == "" {
 		return errDefaultExchange()
 	}
 	if strings.HasPrefix(name, "amq.") {
-		return wire.Errorf(wire.AccessRefused, "deletion of system %s not allowed", v.describe("exchange", name))
+		return status.Errorf(status.AccessRefused, "deletion of system %s not allowed", v.describe("exchange", name))
 	}
 	if err := ch.permit(configure, "exchange", name); err != nil {
 		return err
 	}
 	if x := v.exchanges[name]; x != nil {
 		if m.IfUnused && len(x.outgoing) > 0 {
-			return wire.Errorf(wire.PreconditionFailed, "%s in use", v.describe("exchange", name))
+			return status.Errorf(status.Invalid, "%s in use", v.describe("exchange", name))
 		}
 		b.deleteExchange(x, record.Requested, ch.actor())
 	}
-	b.reply(ch, m.NoWait, &wire.ExchangeDeleteOk{})
 	return nil
 }
 

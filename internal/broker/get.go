@@ -3,11 +3,13 @@ package broker
 import (
 	"slices"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/command"
+	"github.com/spoormq/spoor/internal/broker/event"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 )
 
-func (b *Broker) get(ch *channel, m *wire.BasicGet) *wire.Error {
+func (b *Broker) get(ch *channel, m *command.Get) *status.Error {
 	q, err := ch.useQueue(m.Queue, read)
 	if err != nil {
 		return err
@@ -16,12 +18,12 @@ func (b *Broker) get(ch *channel, m *wire.BasicGet) *wire.Error {
 		return errNotForStreams("basic.get", q)
 	}
 	if q.kind == quorum && q.singleActive {
-		return wire.Errorf(wire.ResourceLocked, "cannot obtain access to locked %s. basic.get would bypass its single active consumer", q)
+		return status.Errorf(status.Locked, "cannot obtain access to locked %s. basic.get would bypass its single active consumer", q)
 	}
 	q.used = b.now
 	b.tend(q)
 	b.touch(q)
-	if !b.holdGet(ch, q, m.NoAck) && !b.answerGet(ch, q, m.NoAck) {
+	if !b.holdGet(ch, q, m.AutoAck) && !b.answerGet(ch, q, m.AutoAck) {
 		return errAgain
 	}
 	return nil
@@ -33,7 +35,7 @@ func (b *Broker) answerGet(ch *channel, q *queue, noAck bool) bool {
 	if !found || q.deleted {
 		ch.traffic.GotNothing++
 		q.traffic.GotNothing++
-		b.reply(ch, false, &wire.BasicGetEmpty{})
+		b.notify(ch, event.Empty{})
 		return true
 	}
 	if b.isStale(&e) {
@@ -50,7 +52,7 @@ func (b *Broker) answerGet(ch *channel, q *queue, noAck bool) bool {
 	it, content := b.handOver(ch, q, &e, noAck, q.ackTimeout), q.content(&e, noAck)
 	ch.lastGot, content.Tag = it.Tag, it.Tag
 	b.emit(&record.Deliver{Items: record.Items{it}})
-	b.sendContent(ch.connection, ch.id, &wire.BasicGetOk{DeliveryTag: uint64(it.Tag), Redelivered: content.Redelivered, Messages: q.ready()}, content)
+	b.sendMessage(ch, event.Got{Remaining: q.ready()}, content)
 	return true
 }
 
@@ -68,7 +70,7 @@ func (b *Broker) holdGet(ch *channel, q *queue, noAck bool) bool {
 		return false
 	}
 	// A visit cannot wait, and a client that has other work must not.
-	if ch.connection.isVisit() || ch.gotFresh > q.slowed.delivered {
+	if ch.connection.isRequest() || ch.gotFresh > q.slowed.delivered {
 		b.cutSlowdownShort(q)
 		return false
 	}
@@ -109,26 +111,21 @@ func (b *Broker) answerHeldGets(q *queue) {
 	}
 }
 
-// mayOvertakeGet reports whether m has no answer, and means the same before and after that to a basic.get.
-func (ch *channel) mayOvertakeGet(m wire.Method) bool {
-	var tag uint64
-	switch m := m.(type) {
-	case *wire.BasicPublish:
+// mayOvertakeGet reports whether op has no reply, and means the same before and after the reply to a Get.
+func (ch *channel) mayOvertakeGet(op command.Op) bool {
+	switch op := op.(type) {
+	case command.Publish:
 		return true
-	case *wire.BasicAck:
-		tag = m.DeliveryTag
-	case *wire.BasicNack:
-		tag = m.DeliveryTag
-	case *wire.BasicReject:
-		tag = m.DeliveryTag
+	case *command.Settle:
+		return op.Tag != 0 && op.Tag <= ch.lastTag
 	}
-	return tag != 0 && tag <= uint64(ch.lastTag)
+	return false
 }
 
 // answerGetBefore has ch's held basic.get answered now, if the answer to a later
 // method or its meaning depends on that. It reports whether the method can go on.
-func (b *Broker) answerGetBefore(ch *channel, m wire.Method) bool {
-	if ch.mayOvertakeGet(m) {
+func (b *Broker) answerGetBefore(ch *channel, op command.Op) bool {
+	if ch.mayOvertakeGet(op) {
 		return true
 	}
 	q := ch.get.queue

@@ -7,21 +7,22 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 )
 
 // ExchangeDefinition is an exchange as a client would declare it.
 type ExchangeDefinition struct {
 	VHost string
-	wire.ExchangeDeclare
+	command.DeclareExchange
 }
 
 // QueueDefinition is a queue as a client would declare it.
 type QueueDefinition struct {
 	VHost string
-	wire.QueueDeclare
+	command.DeclareQueue
 }
 
 // Idle reports whether a queue's argument looks as if it were for the broker, and has no effect here.
@@ -36,13 +37,12 @@ func Idle(argument string) bool {
 // IdlePolicyKey is Idle for a policy's key.
 func IdlePolicyKey(key string) bool { return Idle(argumentFor(key)) }
 
-// plain returns a refusal without the symbol of its reply code.
-func plain(err *wire.Error) error {
+// plain converts a *status.Error that may be nil.
+func plain(err *status.Error) error {
 	if err == nil {
 		return nil
 	}
-	_, text, _ := strings.Cut(err.Text, " - ")
-	return errors.New(cmp.Or(text, err.Text))
+	return errors.New(err.Message)
 }
 
 // findVHost returns a virtual host as it is, which may be empty, and what is to be added to it.
@@ -56,7 +56,7 @@ func (p *Import) findVHost(what, name string) (present, added *vhost, err error)
 // checkNewName refuses a name that no client could declare.
 func checkNewName(what, name string) error {
 	switch {
-	case name == "" || len(name) > 255 || cleanName(name) != name:
+	case name == "" || len(name) > 255 || command.CleanName(name) != name:
 		return fmt.Errorf("%s: a name has 1 to 255 bytes and no line break", what)
 	case strings.HasPrefix(name, "amq."):
 		return fmt.Errorf("%s: names that begin with amq. are the broker's own", what)
@@ -88,7 +88,7 @@ func (p *Import) planExchange(d ExchangeDefinition) error {
 		return err
 	}
 	if x := lookUp(p, present.exchanges, added.exchanges, d.Exchange); x != nil {
-		return plain(x.checkEquivalent(&d.ExchangeDeclare))
+		return plain(x.checkEquivalent(&d.DeclareExchange))
 	}
 	r := &record.ExchangeDeclare{
 		VHost: d.VHost, Name: d.Exchange, Type: d.Type, Durable: d.Durable, AutoDelete: d.AutoDelete, Internal: d.Internal,
@@ -110,7 +110,7 @@ func (p *Import) planQueue(d QueueDefinition) error {
 	if err != nil {
 		return err
 	}
-	key, m := ParameterKey{VHostMetadata, d.VHost, "metadata"}, &d.QueueDeclare
+	key, m := ParameterKey{VHostMetadata, d.VHost, "metadata"}, &d.DeclareQueue
 	m.Arguments = meaningOf[Metadata](cmp.Or(p.parameters[key], p.b.parameters[key])).argumentsToStore(present, d.Queue, m)
 	of := added.describe("queue", d.Queue)
 	settings, compared, problem := parseQueue(of, m.Arguments)
@@ -160,7 +160,7 @@ func (p *Import) planBinding(d BindingInfo) error {
 		return nil
 	}
 	if err := source.table.Check(d.RoutingKey, d.Arguments); err != nil {
-		return fmt.Errorf("%s: %w", what, plain(err))
+		return fmt.Errorf("%s: %w", what, err)
 	}
 	// What has no number yet has no bindings.
 	if identity := identifyBinding(to, d.RoutingKey, d.Arguments); source.number != 0 && identity.to != 0 {

@@ -155,12 +155,12 @@ func (b *Broker) ConnectionCount() int { return len(b.connections) }
 
 func (b *Broker) connectionInfo(c *Connection) ConnectionInfo {
 	return ConnectionInfo{
-		Number: c.number, ConnectionOpen: c.opened, Link: c.link, Since: b.state.ClockPeriods().Wall(c.since), ChannelMax: c.channelMax, Blocked: c.blocked,
+		Number: c.number, ConnectionOpen: c.opened, Link: c.link, Since: b.state.ClockPeriods().Wall(c.since), Blocked: c.blocked,
 	}
 }
 
 func (b *Broker) channelInfo(ch *channel) ChannelInfo {
-	info := ChannelInfo{Number: ch.number, ID: ch.id, Confirms: ch.confirms, Prefetch: ch.prefetch, SharedPrefetch: ch.shared, Traffic: ch.traffic}
+	info := ChannelInfo{Number: ch.number, ID: ch.label, Confirms: ch.confirms, Prefetch: ch.prefetch, SharedPrefetch: ch.shared, Traffic: ch.traffic}
 	info.Unacked = b.state.UnackedCount(ch.number)
 	if tx := ch.transaction; tx != nil {
 		info.Transactions, info.Uncommitted, info.UncommittedAcks = true, len(tx.publishes), len(tx.settled)

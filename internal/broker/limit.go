@@ -3,7 +3,7 @@ package broker
 import (
 	"fmt"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -45,26 +45,26 @@ func (b *Broker) userLimits(u *user) Limits {
 	return meaningOf[Limits](b.parameters[ParameterKey{UserLimits, "", u.name}])
 }
 
-func (b *Broker) checkConnectionLimits(u *user, v *vhost) *wire.Error {
+func (b *Broker) checkConnectionLimits(u *user, v *vhost) *status.Error {
 	if limit, reached := b.vhostLimits(v).reached(limitConnections, v.connections); reached {
-		return wire.Errorf(wire.NotAllowed, "access to vhost '%s' refused for user '%s': connection limit (%d) is reached", v.name, u.name, limit)
+		return status.Errorf(status.NotAllowed, "access to vhost '%s' refused for user '%s': connection limit (%d) is reached", v.name, u.name, limit)
 	}
 	if limit, reached := b.userLimits(u).reached(limitConnections, u.connections); reached {
-		return wire.Errorf(wire.NotAllowed, "connection refused for user '%s': user connection limit (%d) is reached", u.name, limit)
+		return status.Errorf(status.NotAllowed, "connection refused for user '%s': user connection limit (%d) is reached", u.name, limit)
 	}
 	return nil
 }
 
-func (b *Broker) checkChannelLimit(u *user) *wire.Error {
+func (b *Broker) checkChannelLimit(u *user) *status.Error {
 	if limit, reached := b.userLimits(u).reached(limitChannels, u.channels); reached {
-		return wire.Errorf(wire.NotAllowed, "number of channels opened for user '%s' has reached the maximum allowed user limit of (%d)", u.name, limit)
+		return status.Errorf(status.NotAllowed, "number of channels opened for user '%s' has reached the maximum allowed user limit of (%d)", u.name, limit)
 	}
 	return nil
 }
 
-func (b *Broker) checkQueueLimit(v *vhost, name string) *wire.Error {
+func (b *Broker) checkQueueLimit(v *vhost, name string) *status.Error {
 	if limit, reached := b.vhostLimits(v).reached(limitQueues, len(v.queues)); reached {
-		return wire.Errorf(wire.PreconditionFailed, "cannot declare queue '%s': queue limit in vhost '%s' (%d) is reached", name, v.name, limit)
+		return status.Errorf(status.Invalid, "cannot declare queue '%s': queue limit in vhost '%s' (%d) is reached", name, v.name, limit)
 	}
 	return nil
 }

@@ -20,8 +20,6 @@ type slowMatches struct {
 	budget  pattern.Budget
 	pending []func()
 	results map[matchKey]any
-	// generatedName is the one that it has made up for a queue.
-	generatedName string
 }
 
 // A matchKey is the same for the matches of one command that have the same result.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
@@ -48,8 +48,8 @@ func TestAMirrorKeepsUpWithItsLeader(t *testing.T) {
 	for i := range 2000 {
 		b, by := r.broker, record.Actor{}
 		user, vhost, queue := fmt.Sprint("u", random.IntN(2)), fmt.Sprint("v", random.IntN(2)), fmt.Sprint("q", random.IntN(3))
-		visit := func(m wire.Method) error {
-			_, err := b.Visit(record.ConnectionOpen{VHost: vhost, User: user}, Command{Method: m})
+		visit := func(op command.Op) error {
+			_, err := b.Request(record.ConnectionOpen{VHost: vhost, User: user}, op)
 			return err
 		}
 		adding := []func() error{
@@ -60,7 +60,7 @@ func TestAMirrorKeepsUpWithItsLeader(t *testing.T) {
 				return b.SetParameter(record.Parameter{Component: Global, Name: queue, Value: fmt.Sprint(i)})
 			},
 			func() error {
-				return visit(&wire.QueueDeclare{Queue: queue, Durable: true, Arguments: field.Table{{Name: "x-queue-type", Value: queueKinds[i%2]}}})
+				return visit(&command.DeclareQueue{Queue: queue, Durable: true, Arguments: field.Table{{Name: "x-queue-type", Value: queueKinds[i%2]}}})
 			},
 		}
 		removing := []func() error{
@@ -68,7 +68,7 @@ func TestAMirrorKeepsUpWithItsLeader(t *testing.T) {
 			func() error { return b.DeleteUser(user, by) },
 			func() error { return b.Revoke(user, vhost, by) },
 			func() error { return b.ClearParameter(ParameterKey{Component: Global, Name: queue}, by) },
-			func() error { return visit(&wire.QueueDelete{Queue: queue}) },
+			func() error { return visit(&command.DeleteQueue{Queue: queue}) },
 		}
 		changes := map[bool][]func() error{true: removing, false: adding}[random.IntN(5) == 0]
 		// Many are refused, and change nothing.

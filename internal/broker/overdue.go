@@ -3,7 +3,7 @@ package broker
 import (
 	"math"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -30,8 +30,8 @@ func (b *Broker) checkOverdue(ch *channel) {
 		return
 	}
 	b.runFor(c, func() {
-		b.failChannel(ch, record.AckTimeout, wire.Errorf(wire.PreconditionFailed,
-			"delivery acknowledgement on channel %d timed out. Timeout value used: %d ms. The queue argument x-consumer-timeout sets it.", ch.id, timeout))
+		b.failChannel(ch, record.AckTimeout, status.Errorf(status.Invalid,
+			"delivery acknowledgement on channel %d timed out. Timeout value used: %d ms. The queue argument x-consumer-timeout sets it.", ch.label, timeout))
 	})
 }
 

@@ -1,8 +1,8 @@
 package broker
 
 import (
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -17,7 +17,7 @@ func (b *Broker) PagesLoaded(owners []record.Number) {
 }
 
 // errLacksPages means that a publish has changed nothing, and is to be handled again once its pages have been read.
-var errLacksPages = &wire.Error{}
+var errLacksPages = &status.Error{}
 
 // LacksPages reports whether Handle stopped at a publish for which pages of the index are to be read ahead first.
 func (c *Connection) LacksPages() bool { return c.lacksPages }

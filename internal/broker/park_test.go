@@ -10,7 +10,7 @@ import (
 func (r *rig) failDeliveries(queue string, times int64) {
 	seen := r.seen
 	for range times {
-		r.client("").send(1, Command{Method: &wire.BasicGet{Queue: queue}}, Command{Method: &wire.BasicNack{Multiple: true, Requeue: true}})
+		r.client("").send(1, request{Method: &wire.BasicGet{Queue: queue}}, request{Method: &wire.BasicNack{Multiple: true, Requeue: true}})
 	}
 	r.seen = seen
 }

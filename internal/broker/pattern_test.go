@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -44,7 +44,7 @@ func TestAMatchThatRunsOutOfTimeRefusesThePolicyOrTheDeclaration(t *testing.T) {
 
 	r := newRig(t)
 	policies := []record.Parameter{{Component: Policy, VHost: "/", Name: "p", Value: value}}
-	queues := []QueueDefinition{{"/", wire.QueueDeclare{Queue: slowName, Durable: true}}}
+	queues := []QueueDefinition{{"/", command.DeclareQueue{Queue: slowName, Durable: true}}}
 	refuses := func(d Definitions) {
 		plan, err := r.broker.Import(&d, ImportOptions{DryRun: true})
 		require.NoError(t, err)

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/text/pattern"
 )
@@ -228,7 +228,7 @@ func (b *Broker) changePolicy(v *vhost, old, next *policy, log func() error) (er
 type policyChoice struct{ present, next governance }
 
 // choosePolicies upholds the invariant of policy for a name that is being declared.
-func (c *Connection) choosePolicies(target, name string) (choice policyChoice, refusal *wire.Error) {
+func (c *Connection) choosePolicies(target, name string) (choice policyChoice, refusal *status.Error) {
 	v := c.vhost
 	present, next := v.policies, []*policy(nil)
 	if v.change != nil && v.change.since == 0 {
@@ -247,7 +247,7 @@ func (c *Connection) choosePolicies(target, name string) (choice policyChoice, r
 	case errors.Is(err, pattern.ErrSlow):
 		return choice, errAgain
 	case err != nil:
-		return choice, wire.Errorf(wire.PreconditionFailed, "%v", err)
+		return choice, status.Errorf(status.Invalid, "%v", err)
 	}
 	return choice, nil
 }

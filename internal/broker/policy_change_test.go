@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -173,7 +174,7 @@ func TestACommandGoesOnOnceItsMatchesHaveBeenOffloaded(t *testing.T) {
 		})
 	}
 	r.play(`set policy z {"pattern":"^amq.gen","definition":{"max-length":7}}`)
-	r.client("").send(1, Command{Method: &wire.QueueDeclare{}})
+	r.client("").send(1, request{Method: &wire.QueueDeclare{}})
 	require.True(t, r.broker.HasOffloaded())
 	for r.clients[""].connection.Busy() != nil {
 		r.turn()
@@ -200,7 +201,7 @@ func manyDefinitions(queues int) *Definitions {
 	for i := range queues {
 		for _, vhost := range []string{"/", "new"} {
 			name := fmt.Sprint("q", i)
-			d.Queues = append(d.Queues, QueueDefinition{vhost, wire.QueueDeclare{Queue: name, Durable: true}})
+			d.Queues = append(d.Queues, QueueDefinition{vhost, command.DeclareQueue{Queue: name, Durable: true}})
 			d.Bindings = append(d.Bindings, BindingInfo{VHost: vhost, Source: "amq.direct", Destination: name, ToQueue: true, RoutingKey: name})
 		}
 	}

@@ -131,7 +131,7 @@ func (p *policy) checkValues() error {
 	a.oneOf("x-queue-master-locator", locators...)
 	a.integer("x-quorum-target-group-size", 1, math.MaxInt64, none)
 	if a.problem != nil {
-		return errors.New(a.problem.Text[strings.Index(a.problem.Text, "invalid arg"):])
+		return a.problem
 	}
 	return nil
 }

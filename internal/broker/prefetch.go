@@ -4,30 +4,25 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/record"
 )
 
-func (b *Broker) qos(ch *channel, m *wire.BasicQos, reachConsumers bool) *wire.Error {
-	if m.PrefetchSize != 0 {
-		return wire.Errorf(wire.NotImplemented, "prefetch_size!=0 (%d)", m.PrefetchSize)
-	}
-	b.emit(&record.Qos{Channel: ch.number, Prefetch: m.PrefetchCount, Global: m.Global})
-	if limit := int(m.PrefetchCount); m.Global {
+func (b *Broker) setPrefetch(ch *channel, op *command.SetPrefetch) {
+	b.emit(&record.Qos{Channel: ch.number, Prefetch: op.Limit, Global: op.Shared})
+	if limit := int(op.Limit); op.Shared {
 		ch.shared = limit
 	} else {
 		// As in RabbitMQ, this ends a shared limit.
 		ch.prefetch, ch.shared = limit, 0
 	}
-	if reachConsumers && !m.Global {
+	if op.Running && !op.Shared {
 		for _, c := range inOrder(ch.consumers) {
 			c.prefetch = ch.prefetch
 			b.resume(c)
 		}
 	}
 	b.resumeAll(&ch.stalled)
-	b.reply(ch, false, &wire.BasicQosOk{})
-	return nil
 }
 
 // takeTurn reports whether c has room, and sends it to the back of its rank.

@@ -9,19 +9,25 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/spoormq/spoor/amqp/session"
 	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/command"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-// This file is the transcripts' AMQP 0-9-1 client. It turns script lines into
-// methods, and prints replies and records.
+// This file is the transcripts' AMQP 0-9-1 client. It turns script lines into methods,
+// passes them to the broker through the real session, and prints replies and records.
+
+type request = session.Request
 
 type client struct {
 	rig        *rig
 	name       string
 	connection *Connection
+	session    session.Session
 	// open has the channels that are open, and closing those that the broker has
 	// closed and for which it awaits a close-ok.
 	open, closing map[uint16]bool
@@ -38,37 +44,46 @@ func (r *rig) client(name string) *client {
 // connect runs "connect NAME [user=] [vhost=] [channel-max=] [no-cancel-notify] [block-notify]".
 func (r *rig) connect(name string, l line) {
 	c := &client{rig: r, name: name, open: map[uint16]bool{}, closing: map[uint16]bool{}}
+	c.session.Options = session.Options{
+		ChannelMax: int(cmp.Or(l.number("channel-max"), 10)), CancelNotify: !l.has("no-cancel-notify"), BlockNotify: l.has("block-notify"),
+	}
 	r.clients[name] = c
 	user := cmp.Or(l.text("user"), "guest")
 	r.step(func() {
 		c.connection = r.broker.Connect(Client{
 			ConnectionOpen: record.ConnectionOpen{VHost: cmp.Or(l.text("vhost"), "/"), User: user, Name: name},
-			Credential:     r.broker.Credential(user), ChannelMax: int(cmp.Or(l.number("channel-max"), 10)),
-			CancelNotify: !l.has("no-cancel-notify"), BlockNotify: l.has("block-notify"), Outbox: c,
+			Credential:     r.broker.Credential(user), Outbox: c,
 		})
 	})
 }
 
 // opening returns the commands that open a channel, if it is not open.
-func (c *client) opening(id uint16) (commands []Command) {
+func (c *client) opening(id uint16) (commands []request) {
 	if c.closing[id] {
-		commands = append(commands, Command{Channel: id, Method: &wire.ChannelCloseOk{}})
+		commands = append(commands, request{Channel: id, Method: &wire.ChannelCloseOk{}})
 	}
 	if !c.open[id] {
-		commands = append(commands, Command{Channel: id, Method: &wire.ChannelOpen{}})
+		commands = append(commands, request{Channel: id, Method: &wire.ChannelOpen{}})
 	}
 	return commands
 }
 
 // send hands over commands as one batch, on a channel that it opens if need be.
-func (c *client) send(id uint16, commands ...Command) {
+func (c *client) send(id uint16, commands ...request) {
 	for i := range commands {
 		commands[i].Channel = id
 	}
-	c.submit(append(c.opening(id), commands...))
+	c.submit(c.translate(append(c.opening(id), commands...)...))
 }
 
-func (c *client) submit(commands []Command) {
+func (c *client) translate(requests ...request) (commands []command.Command) {
+	for _, r := range requests {
+		commands = c.session.Translate(commands, r)
+	}
+	return commands
+}
+
+func (c *client) submit(commands []command.Command) {
 	for len(commands) > 0 {
 		for c.connection.Busy() != nil {
 			c.rig.step(c.rig.broker.Ring)
@@ -84,7 +99,7 @@ func (r *rig) sendMethods(text string) {
 	for i, name := range r.generated {
 		text = strings.ReplaceAll(text, generatedAlias(i), name)
 	}
-	var commands []Command
+	var commands []command.Command
 	name, id := "a", uint16(1)
 	for part := range strings.SplitSeq(text, " ; ") {
 		if address, rest, _ := strings.Cut(part, " "); strings.Contains(address, "/") {
@@ -93,18 +108,27 @@ func (r *rig) sendMethods(text string) {
 			part = rest
 		}
 		if c := r.client(name); !r.manual && id != 0 {
-			r.quietly(func() { c.submit(c.opening(id)) })
+			r.quietly(func() { c.submit(c.translate(c.opening(id)...)) })
 		}
-		command := r.buildCommand(part, fmt.Sprintf("%s.%s%d", message.DirectReplyTo, name, id))
-		command.Channel = id
-		commands = append(commands, command)
+		replyAddress := fmt.Sprintf("%s.%s%d", message.DirectReplyTo, name, id)
+		request := r.buildRequest(part, replyAddress)
+		request.Channel = id
+		for _, cmd := range r.client(name).translate(request) {
+			// A script cannot know a random address, and is no Celery worker.
+			if op, ok := cmd.Op.(*command.Consume); ok && op.ReplyAddress != "" {
+				op.ReplyAddress = replyAddress
+			} else if op, ok := cmd.Op.(*command.SetPrefetch); ok {
+				op.Running = strings.Contains(part, "reach-consumers")
+			}
+			commands = append(commands, cmd)
+		}
 	}
 	r.client(name).submit(commands)
 }
 
-// buildCommand builds any method. A setting names a field, such as no-wait for NoWait,
+// buildRequest builds any method. A setting names a field, such as no-wait for NoWait,
 // or is an argument. A basic.publish takes a message id and the settings of publishCommand.
-func (r *rig) buildCommand(text, replyAddress string) Command {
+func (r *rig) buildRequest(text, replyAddress string) request {
 	verb, l := parseLine(text)
 	if verb == "basic.publish" {
 		l.settings = append(l.settings, field.Field{Name: "reply-address", Value: replyAddress})
@@ -114,14 +138,12 @@ func (r *rig) buildCommand(text, replyAddress string) Command {
 		r.t.Fatalf("unknown method %q", verb)
 	}
 	method := reflect.New(methodTypes[verb])
-	command := Command{Method: method.Interface().(wire.Method), ReplyAddress: replyAddress}
 	for _, setting := range l.settings {
 		field := method.Elem().FieldByNameFunc(func(name string) bool { return hyphenate(name) == setting.Name })
 		switch _, isArgument := l.arguments().Get(setting.Name); {
 		case isArgument:
 			method.Elem().FieldByName("Arguments").Set(reflect.ValueOf(l.arguments()))
 		case setting.Name == "reach-consumers":
-			command.ReachConsumers = true
 		case !field.IsValid():
 			r.t.Fatalf("%s has no field %q", verb, setting.Name)
 		case field.Kind() == reflect.String:
@@ -130,7 +152,7 @@ func (r *rig) buildCommand(text, replyAddress string) Command {
 			field.Set(reflect.ValueOf(setting.Value).Convert(field.Type()))
 		}
 	}
-	return command
+	return request{Method: method.Interface().(wire.Method)}
 }
 
 // methodTypes has the methods that a script can send, by their names in the specification.
@@ -151,7 +173,7 @@ var methodTypes = func() map[string]reflect.Type {
 }()
 
 // commands builds the commands for one of the short verbs, which make durable things by default.
-func (r *rig) commands(verb string, l line) (commands []Command) {
+func (r *rig) commands(verb string, l line) (commands []request) {
 	if verb == "publish" {
 		for id := range strings.SplitSeq(l.name, ",") {
 			commands = append(commands, r.publishCommand(id, l))
@@ -189,10 +211,10 @@ func (r *rig) commands(verb string, l line) (commands []Command) {
 	if method == nil {
 		r.t.Fatalf("unknown verb %q", verb)
 	}
-	return []Command{{Method: method}}
+	return []request{{Method: method}}
 }
 
-func (r *rig) publishCommand(id string, l line) Command {
+func (r *rig) publishCommand(id string, l line) request {
 	priority, _ := strconv.Atoi(l.text("priority"))
 	size, _ := strconv.Atoi(l.text("size"))
 	p := field.Properties{
@@ -212,18 +234,30 @@ func (r *rig) publishCommand(id string, l line) Command {
 		p.Present |= field.HasReplyTo
 	}
 	method := &wire.BasicPublish{Exchange: l.text("exchange"), RoutingKey: l.text("key"), Mandatory: l.has("mandatory"), Immediate: l.has("immediate")}
-	m, err := message.Begin(method, field.AppendProperties(nil, &p), size, message.Salt{}, l.text("reply-address"))
-	if err == nil {
-		m.Append(make([]byte, size))
-		m.Seal()
+	to := message.Envelope{Exchange: method.Exchange, RoutingKey: method.RoutingKey, Mandatory: method.Mandatory}
+	m, err := message.Begin(to, field.AppendProperties(nil, &p), size, message.Salt{}, l.text("reply-address"))
+	if err != nil {
+		return request{Method: method, Err: session.MessageError(err)}
 	}
-	return Command{Method: method, Message: m, Err: err}
+	m.Append(make([]byte, size))
+	m.Seal()
+	return request{Method: method, Message: m}
+}
+
+// A reply is an event with its method.
+type reply struct {
+	Channel uint16
+	Method  wire.Method
+	event.Content
 }
 
 // Post tracks the client's channels, and adds its replies to the transcript.
-func (c *client) Post(effects []Effect) {
-	for _, e := range effects {
-		switch e.Method.(type) {
+func (c *client) Post(events []event.Event) {
+	for i := range events {
+		e := reply{Content: events[i].Content}
+		switch e.Channel, e.Method = c.session.Reply(&events[i], &message.Content{}); e.Method.(type) {
+		case nil:
+			continue
 		case *wire.ChannelOpenOk:
 			c.open[e.Channel], c.closing[e.Channel] = true, false
 		case *wire.ChannelCloseOk:
@@ -240,10 +274,10 @@ func (c *client) Post(effects []Effect) {
 }
 
 // printBriefly adds a reply to the transcript, unless the reply says nothing.
-func (c *client) printBriefly(e Effect) {
+func (c *client) printBriefly(e reply) {
 	var line string
 	switch m := e.Method.(type) {
-	case nil:
+	case *wire.BasicDeliver:
 		line = fmt.Sprintf("deliver %s to=%s tag=%d", c.rig.describe(e.Content), e.Consumer, e.Tag)
 	case *wire.BasicGetOk:
 		line = fmt.Sprintf("get %s tag=%d", c.rig.describe(e.Content), m.DeliveryTag)
@@ -268,11 +302,8 @@ func (c *client) printBriefly(e Effect) {
 }
 
 // printExactly adds a reply to the transcript with all its fields, and then its message if it has one.
-func (c *client) printExactly(e Effect) {
+func (c *client) printExactly(e reply) {
 	r, method, content := c.rig, e.Method, ""
-	if method == nil {
-		method = &wire.BasicDeliver{ConsumerTag: e.Consumer, DeliveryTag: uint64(e.Tag), Redelivered: e.Redelivered}
-	}
 	if e.Message != 0 {
 		m, err := message.Restore(r.payloads[e.Message], message.Changes{})
 		r.check(err)

@@ -3,16 +3,14 @@ package broker
 import (
 	"slices"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-func (b *Broker) publish(ch *channel, method *wire.BasicPublish, m *message.Message) *wire.Error {
-	if method.Immediate {
-		return wire.Errorf(wire.NotImplemented, "immediate=true")
-	}
+func (b *Broker) publish(ch *channel, m *message.Message) *status.Error {
 	x, err := ch.checkPublish(m)
 	if err == nil {
 		err = b.permitKeys(ch, x, m)
@@ -22,7 +20,7 @@ func (b *Broker) publish(ch *channel, method *wire.BasicPublish, m *message.Mess
 	}
 	p, whole := b.findPathWithin(maxEffort, x, m, stopDuplicates)
 	if !whole {
-		return wire.Errorf(wire.PreconditionFailed, "routing this message through %s takes too long; use shorter or fewer keys and headers, or simpler bindings", x)
+		return status.Errorf(status.Invalid, "routing this message through %s takes too long; use shorter or fewer keys and headers, or simpler bindings", x)
 	}
 	if ch.transaction != nil {
 		return b.stagePublish(ch, x, p, m)
@@ -34,7 +32,7 @@ func (b *Broker) publish(ch *channel, method *wire.BasicPublish, m *message.Mess
 	return nil
 }
 
-func (ch *channel) checkPublish(m *message.Message) (*exchange, *wire.Error) {
+func (ch *channel) checkPublish(m *message.Message) (*exchange, *status.Error) {
 	c := ch.connection
 	if g := c.user.grants[c.vhost.name]; ch.writable.by != g || ch.writable.exchange != m.Exchange {
 		if err := ch.permit(write, "exchange", m.Exchange); err != nil {
@@ -47,11 +45,11 @@ func (ch *channel) checkPublish(m *message.Message) (*exchange, *wire.Error) {
 	case err != nil:
 		return nil, err
 	case x.declared.Internal:
-		return nil, wire.Errorf(wire.AccessRefused, "cannot publish to internal %s", x)
+		return nil, status.Errorf(status.AccessRefused, "cannot publish to internal %s", x)
 	case p.Present&field.HasUserID != 0 && p.UserID != c.user.name && !slices.Contains(c.user.tags, "impersonator"):
-		return nil, wire.Errorf(wire.PreconditionFailed, "user_id property set to '%s' but authenticated user was '%s'", p.UserID, c.user.name)
+		return nil, status.Errorf(status.Invalid, "user_id property set to '%s' but authenticated user was '%s'", p.UserID, c.user.name)
 	case p.ReplyTo == message.DirectReplyTo && ch.replyTo == nil:
-		return nil, wire.Errorf(wire.PreconditionFailed, "fast reply consumer does not exist")
+		return nil, status.Errorf(status.Invalid, "fast reply consumer does not exist")
 	}
 	return x, nil
 }
@@ -74,7 +72,7 @@ func (b *Broker) accept(ch *channel, p *path, m *message.Message) {
 		ch.traffic.Returned++
 		b.flushConfirms()
 		b.emit(&record.Return{Channel: ch.number, Message: n})
-		b.sendContent(ch.connection, ch.id, &wire.BasicReturn{Code: wire.NoRoute, Text: "NO_ROUTE"}, Content{Message: n, Size: r.Size})
+		b.sendMessage(ch, event.Returned{}, event.Content{Message: n, Size: r.Size})
 	}
 	if ch.confirms {
 		b.confirm(ch, n, refused)

@@ -6,9 +6,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/broker/command"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -68,20 +70,20 @@ func (q *queue) ready() uint32 {
 	return uint32(min(q.view.Counts().Ready+uint64(q.slowedButReady()), math.MaxUint32))
 }
 
-// queueName resolves the name in a method other than queue.declare.
-func (ch *channel) queueName(name string) (string, *wire.Error) {
-	if name = cmp.Or(cleanName(name), ch.lastQueue); name == "" {
-		return "", wire.Errorf(wire.NotFound, "no previously declared queue")
+// queueName cleans the name of a queue that a command refers to. The error is RabbitMQ's, where an empty name means the queue that was declared last.
+func queueName(name string) (string, *status.Error) {
+	if name = command.CleanName(name); name == "" {
+		return "", status.Errorf(status.NotFound, "no previously declared queue")
 	}
 	return name, nil
 }
 
 // findQueue returns a queue that exists and is not another connection's.
-func (ch *channel) findQueue(name string) (*queue, *wire.Error) {
+func (ch *channel) findQueue(name string) (*queue, *status.Error) {
 	c := ch.connection
 	switch q := c.vhost.queues[name]; {
 	case q == nil:
-		return nil, wire.Errorf(wire.NotFound, "no %s", c.vhost.describe("queue", name))
+		return nil, status.Errorf(status.NotFound, "no %s", c.vhost.describe("queue", name))
 	case q.declared.Owner != 0 && q.declared.Owner != c.number:
 		return nil, errLocked(q)
 	default:
@@ -90,14 +92,14 @@ func (ch *channel) findQueue(name string) (*queue, *wire.Error) {
 	}
 }
 
-func errLocked(q *queue) *wire.Error {
-	return wire.Errorf(wire.ResourceLocked, "cannot obtain exclusive access to locked %s. "+
+func errLocked(q *queue) *status.Error {
+	return status.Errorf(status.Locked, "cannot obtain exclusive access to locked %s. "+
 		"It belongs to another connection, or was declared with another value of exclusive.", q)
 }
 
 // useQueue is findQueue for a name as a client gives it, with a right to check.
-func (ch *channel) useQueue(name string, r right) (*queue, *wire.Error) {
-	name, err := ch.queueName(name)
+func (ch *channel) useQueue(name string, r right) (*queue, *status.Error) {
+	name, err := queueName(name)
 	if err == nil {
 		err = ch.permit(r, "queue", name)
 	}
@@ -107,42 +109,33 @@ func (ch *channel) useQueue(name string, r right) (*queue, *wire.Error) {
 	return ch.findQueue(name)
 }
 
-func (b *Broker) declareQueue(ch *channel, m *wire.QueueDeclare) *wire.Error {
-	name := cleanName(m.Queue)
+func (b *Broker) declareQueue(ch *channel, m *command.DeclareQueue) (event.Body, *status.Error) {
+	name := command.CleanName(m.Queue)
 	if isReplyName(name) {
-		return b.declareReplyQueue(ch, name, m.NoWait)
+		return b.declareReplyQueue(ch, name)
 	}
 	q, err := ch.findQueue(name)
 	if !m.Passive {
 		q, err = b.ensureQueue(ch, name, m)
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if !m.Passive {
 		ch.traffic.Declared++
 	}
-	ch.lastQueue, q.used = q.name, b.now
+	q.used = b.now
 	b.tend(q)
-	b.reply(ch, m.NoWait, &wire.QueueDeclareOk{Queue: q.name, Messages: q.ready(), Consumers: q.consumerCount()})
-	return nil
+	return event.QueueDeclared{Queue: q.name, Messages: q.ready(), Consumers: q.consumerCount()}, nil
 }
 
-func (b *Broker) ensureQueue(ch *channel, name string, m *wire.QueueDeclare) (*queue, *wire.Error) {
+func (b *Broker) ensureQueue(ch *channel, name string, m *command.DeclareQueue) (*queue, *status.Error) {
 	c := ch.connection
-	if strings.HasPrefix(name, "amq.") {
-		return nil, wire.Errorf(wire.AccessRefused, "queue name '%s' contains reserved prefix 'amq.*'", name)
-	}
-	if name == "" && c.slow != nil {
-		name = c.slow.generatedName
-	}
 	if name == "" {
-		name = b.generateName("amq.gen-")
-		defer func() {
-			if c.slow != nil {
-				c.slow.generatedName = name
-			}
-		}()
+		return nil, status.Errorf(status.Invalid, "a queue needs a name")
+	}
+	if strings.HasPrefix(name, "amq.") && !m.Generated {
+		return nil, status.Errorf(status.AccessRefused, "queue name '%s' contains reserved prefix 'amq.*'", name)
 	}
 	if err := ch.permit(configure, "queue", name); err != nil {
 		return nil, err
@@ -187,7 +180,7 @@ func (b *Broker) ensureQueue(ch *channel, name string, m *wire.QueueDeclare) (*q
 }
 
 // checkFlags refuses what would undo the promise that a quorum queue or a stream makes.
-func checkFlags(of string, kind queueKind, m *wire.QueueDeclare) *wire.Error {
+func checkFlags(of string, kind queueKind, m *command.DeclareQueue) *status.Error {
 	var property string
 	switch {
 	case kind == classic:
@@ -201,11 +194,11 @@ func checkFlags(of string, kind queueKind, m *wire.QueueDeclare) *wire.Error {
 	default:
 		return nil
 	}
-	return wire.Errorf(wire.PreconditionFailed, "invalid property '%s' for %s", property, of)
+	return status.Errorf(status.Invalid, "invalid property '%s' for %s", property, of)
 }
 
 // checkRedeclaration takes what parseQueue made of m's arguments.
-func (q *queue) checkRedeclaration(m *wire.QueueDeclare, kind queueKind, compared []string, problem *wire.Error) *wire.Error {
+func (q *queue) checkRedeclaration(m *command.DeclareQueue, kind queueKind, compared []string, problem *status.Error) *status.Error {
 	of, d := q.String(), q.declared
 	if m.Exclusive != (d.Owner != 0) {
 		return errLocked(q)
@@ -258,42 +251,40 @@ func (b *Broker) addQueue(n record.Number, v *vhost, q *queue) {
 	}
 }
 
-func (b *Broker) purge(ch *channel, m *wire.QueuePurge) *wire.Error {
+func (b *Broker) purge(ch *channel, m *command.PurgeQueue) (event.Body, *status.Error) {
 	q, err := ch.useQueue(m.Queue, read)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if q.kind == stream {
-		return errNotForStreams("queue.purge", q)
+		return nil, errNotForStreams("queue.purge", q)
 	}
 	ready := q.ready()
 	b.emit(&record.Purge{Queue: q.number, Messages: q.view.Counts().Purgeable(), By: ch.actor()})
 	// Parked messages may have held off x-expires.
 	b.touch(q)
-	b.reply(ch, m.NoWait, &wire.QueuePurgeOk{Messages: ready})
-	return nil
+	return event.Removed{Messages: ready}, nil
 }
 
-func (b *Broker) handleQueueDelete(ch *channel, m *wire.QueueDelete) *wire.Error {
-	name, err := ch.queueName(m.Queue)
+func (b *Broker) handleQueueDelete(ch *channel, m *command.DeleteQueue) (event.Body, *status.Error) {
+	name, err := queueName(m.Queue)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var ready uint32
 	switch q, err := ch.useQueue(name, configure); {
-	case err != nil && err.Code == wire.NotFound:
+	case err != nil && err.Kind == status.NotFound:
 	case err != nil:
-		return err
+		return nil, err
 	case m.IfEmpty && q.view.Counts().Parked > 0:
-		return wire.Errorf(wire.PreconditionFailed, "%s not empty: it has parked messages", q)
+		return nil, status.Errorf(status.Invalid, "%s not empty: it has parked messages", q)
 	case m.IfEmpty && (q.view.Counts().Purgeable() > 0 || q.keepsDeadLetters && q.view.Counts().Dying > 0):
-		return wire.Errorf(wire.PreconditionFailed, "%s not empty", q)
+		return nil, status.Errorf(status.Invalid, "%s not empty", q)
 	case m.IfUnused && len(q.consumers) > 0:
-		return wire.Errorf(wire.PreconditionFailed, "%s in use", q)
+		return nil, status.Errorf(status.Invalid, "%s in use", q)
 	default:
 		ready = q.ready()
 		b.deleteQueue(q, record.Requested, ch.actor())
 	}
-	b.reply(ch, m.NoWait, &wire.QueueDeleteOk{Messages: ready})
-	return nil
+	return event.Removed{Messages: ready}, nil
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -18,26 +18,20 @@ func operatorTasks(b *Broker, rng *rand.Rand) []func() {
 	name := string(rune('a' + rng.IntN(3)))
 	policy := record.Parameter{Component: Policy, VHost: "/", Name: name, Value: fmt.Sprintf(`{"pattern":"%s","definition":{%s}}`, name,
 		[]string{`"max-length":1`, `"message-ttl":5`, `"expires":100`, `"dead-letter-exchange":"x"`, `"alternate-exchange":"y"`}[rng.IntN(5)])}
-	visit := func(methods ...wire.Method) func() {
-		return func() {
-			var commands []Command
-			for _, m := range methods {
-				commands = append(commands, Command{Method: m})
-			}
-			_, _ = b.Visit(record.ConnectionOpen{VHost: "/", User: "guest"}, commands...)
-		}
+	visit := func(ops ...command.Op) func() {
+		return func() { _, _ = b.Request(record.ConnectionOpen{VHost: "/", User: "guest"}, ops...) }
 	}
 	return []func(){
 		func() { _ = b.SetParameter(policy) },
 		func() { _ = b.ClearParameter(keyOf(&policy), by) },
 		func() {
 			_, _ = b.Import(&Definitions{
-				VHosts: []string{"/"}, Parameters: []record.Parameter{policy}, Queues: []QueueDefinition{{VHost: "/", QueueDeclare: wire.QueueDeclare{Queue: name, Durable: true}}},
+				VHosts: []string{"/"}, Parameters: []record.Parameter{policy}, Queues: []QueueDefinition{{VHost: "/", DeclareQueue: command.DeclareQueue{Queue: name, Durable: true}}},
 			}, ImportOptions{Whole: rng.IntN(3) == 0})
 		},
-		visit(&wire.QueueDelete{Queue: name}),
-		visit(&wire.BasicGet{Queue: name}, &wire.BasicGet{Queue: name}),
-		visit(&wire.ExchangeDelete{Exchange: "x", IfUnused: rng.IntN(2) == 0}),
+		visit(&command.DeleteQueue{Queue: name}),
+		visit(&command.Get{Queue: name}, &command.Get{Queue: name}),
+		visit(&command.DeleteExchange{Exchange: "x", IfUnused: rng.IntN(2) == 0}),
 		func() {
 			_ = b.Grant(record.Grant{User: "guest", VHost: "/", Configure: ".*", Write: ".*", Read: "[^" + name + "]"})
 		},

@@ -3,8 +3,10 @@ package broker
 import (
 	"strings"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/command"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -17,12 +19,12 @@ func isReplyName(name string) bool {
 	return ok && (rest == "" || rest[0] == '.')
 }
 
-func (ch *channel) checkReplyConsumer(m *wire.BasicConsume) *wire.Error {
+func (ch *channel) checkReplyConsumer(m *command.Consume) *status.Error {
 	switch {
 	case ch.replyTo != nil:
-		return wire.Errorf(wire.PreconditionFailed, "reply consumer already set")
-	case !m.NoAck:
-		return wire.Errorf(wire.PreconditionFailed, "reply consumer cannot acknowledge")
+		return status.Errorf(status.Invalid, "reply consumer already set")
+	case !m.AutoAck:
+		return status.Errorf(status.Invalid, "reply consumer cannot acknowledge")
 	}
 	return nil
 }
@@ -36,13 +38,11 @@ func (b *Broker) findRequester(v *vhost, address string) *consumer {
 }
 
 // declareReplyQueue lets a responder ask whether the requester is still there.
-func (b *Broker) declareReplyQueue(ch *channel, name string, noWait bool) *wire.Error {
+func (b *Broker) declareReplyQueue(ch *channel, name string) (event.Body, *status.Error) {
 	if v := ch.connection.vhost; name != message.DirectReplyTo && b.findRequester(v, name) == nil {
-		return wire.Errorf(wire.NotFound, "no %s", v.describe("queue", name))
+		return nil, status.Errorf(status.NotFound, "no %s", v.describe("queue", name))
 	}
-	ch.lastQueue = name
-	b.reply(ch, noWait, &wire.QueueDeclareOk{Queue: name, Consumers: 1})
-	return nil
+	return event.QueueDeclared{Queue: name, Consumers: 1}, nil
 }
 
 func (b *Broker) deliverReply(c *consumer, n record.Number, size uint32) {
@@ -51,7 +51,7 @@ func (b *Broker) deliverReply(c *consumer, n record.Number, size uint32) {
 	ch.lastTag++
 	b.emit(&record.Deliver{Items: record.Items{{Message: n, Channel: ch.number, Consumer: c.number, Tag: ch.lastTag, AutoAck: true}}})
 	// A reply cannot wait for credit, since there is no queue to wait in.
-	content := Content{Message: n, Size: size, Consumer: c.tag, Tag: ch.lastTag}
+	content := event.Content{Message: n, Size: size, Consumer: c.tag, Tag: ch.lastTag}
 	ch.connection.credit -= content.Cost()
-	b.sendContent(ch.connection, ch.id, nil, content)
+	b.sendMessage(ch, event.Delivery{}, content)
 }

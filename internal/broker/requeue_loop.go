@@ -62,7 +62,7 @@ func (b *Broker) slowLoop(ch *channel, q *queue, e *entry, reason record.Reason)
 	if ch.progress.firstReturn == 0 {
 		ch.progress.firstReturn = b.now
 	}
-	if e.Attempts < freeRetries || q.deliveryLimit != none && q.deliveryLimit <= boundedLoop/cost || ch.connection.isVisit() {
+	if e.Attempts < freeRetries || q.deliveryLimit != none && q.deliveryLimit <= boundedLoop/cost || ch.connection.isRequest() {
 		return 0
 	}
 	// Progress excuses the channel's first round and its last, so one that stays cannot loop on the strength of it.

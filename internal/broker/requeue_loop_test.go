@@ -8,7 +8,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/spoormq/spoor/amqp/session"
 	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -17,16 +19,14 @@ type looper struct {
 	rig        *rig
 	queue, way string
 	connection *Connection
+	session    *session.Session
 	// due has the loopers with a delivery to answer, and tags this one's deliveries.
 	due  *[]*looper
 	tags []uint64
 }
 
-func (l *looper) Post(effects []Effect) {
-	for _, e := range effects {
-		if got, ok := e.Method.(*wire.BasicGetOk); ok {
-			e.Tag = record.Tag(got.DeliveryTag)
-		}
+func (l *looper) Post(events []event.Event) {
+	for _, e := range events {
 		if e.Tag != 0 {
 			if l.tags = append(l.tags, uint64(e.Tag)); len(l.tags) == 1 {
 				*l.due = append(*l.due, l)
@@ -40,17 +40,18 @@ func (l *looper) send(methods ...wire.Method) {
 	for _, m := range methods {
 		l.rig.now += 100
 		l.rig.step(func() {
-			l.rig.broker.Credit(l.connection, CreditWindow-l.connection.credit)
-			l.rig.broker.Handle(l.connection, []Command{{Channel: 1, Method: m}})
+			l.rig.broker.Credit(l.connection, event.CreditWindow-l.connection.credit)
+			l.rig.broker.Handle(l.connection, l.session.Translate(nil, request{Channel: 1, Method: m}))
 		})
 	}
 }
 
 func (l *looper) connect() {
 	b := l.rig.broker
+	l.session = &session.Session{Options: session.Options{ChannelMax: 1}}
 	l.rig.step(func() {
 		l.connection = b.Connect(Client{
-			ConnectionOpen: record.ConnectionOpen{VHost: "/", User: "guest"}, Credential: b.Credential("guest"), ChannelMax: 1, Outbox: l,
+			ConnectionOpen: record.ConnectionOpen{VHost: "/", User: "guest"}, Credential: b.Credential("guest"), Outbox: l,
 		})
 	})
 	l.open()
@@ -150,7 +151,7 @@ func TestAHundredPoisonMessagesWriteLittleInTenMinutes(t *testing.T) {
 // loop has the consumer of channel 1 give back its latest delivery so many times, each as soon as it has come.
 // It is left holding the message.
 func (r *rig) loop(l line) {
-	ch, seen := r.client(l.text("client")).connection.channels[1], r.seen
+	ch, seen := inOrder(r.client(l.text("client")).connection.channels)[0], r.seen
 	for range l.number("times") {
 		tag := ch.lastTag
 		r.run(fmt.Sprintf("%s %d client=%s %s", l.name, tag, l.text("client"), map[bool]string{true: "requeue"}[l.name == "nack"]))
@@ -178,7 +179,7 @@ func TestAWorkerThatTakesOneMessageInEachRunIsNotSlowed(t *testing.T) {
 			r.runAll("queue q", "publish "+strings.Repeat("m,", messages-1)+"m key=q")
 			for left := messages; left > 0; left-- {
 				require.Len(t, r.runAll("credit", "consume q"), left)
-				r.run(fmt.Sprint("ack ", int(r.client("").connection.channels[1].lastTag)-left+1))
+				r.run(fmt.Sprint("ack ", int(inOrder(r.client("").connection.channels)[0].lastTag)-left+1))
 				r.runAll(leave...)
 			}
 			require.Equal(t, "q\n", r.show())
@@ -193,7 +194,7 @@ func TestALoopIsSlowedThoughSomeOfItsMessagesGetThrough(t *testing.T) {
 		r.run("recover")
 	}
 	for _, ahead := range []int{2, 1} {
-		r.run(fmt.Sprint("ack ", int(r.client("").connection.channels[1].lastTag)-ahead))
+		r.run(fmt.Sprint("ack ", int(inOrder(r.client("").connection.channels)[0].lastTag)-ahead))
 		require.Empty(t, r.runAll("recover"))
 		for len(r.seen) == 0 {
 			r.wait(1)

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
@@ -142,7 +143,7 @@ func (r *rig) supply() {
 }
 
 // describe gives a message's id, and in brackets what has happened to this copy.
-func (r *rig) describe(c Content) string {
+func (r *rig) describe(c event.Content) string {
 	changes := message.Changes{Overlay: r.payloads[c.Overlay], Delayed: c.Delayed, DeliveryCount: c.DeliveryCount, Stream: c.Stream, Offset: c.Offset}
 	m, err := message.Restore(r.payloads[c.Message], changes)
 	r.check(err)
@@ -184,7 +185,7 @@ func (r *rig) show() string {
 		} {
 			var ids []string
 			for e := range part.entries {
-				ids = append(ids, r.describe(Content{Message: e.Message, Overlay: e.Overlay, Delayed: e.Delayed, Redelivered: e.Attempts > 0}))
+				ids = append(ids, r.describe(event.Content{Message: e.Message, Overlay: e.Overlay, Delayed: e.Delayed, Redelivered: e.Attempts > 0}))
 			}
 			if len(ids) > 0 {
 				fmt.Fprintf(&out, " %s=%v", part.name, ids)

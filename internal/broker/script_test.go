@@ -9,6 +9,7 @@ import (
 
 	"github.com/cockroachdb/datadriven"
 
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 )
@@ -164,7 +165,7 @@ func (r *rig) run(text string) {
 		r.step(func() { r.broker.Lose(c.connection, "gone") })
 	case "credit":
 		c := r.client(l.text("client"))
-		r.step(func() { r.broker.Credit(c.connection, CreditWindow-c.connection.credit) })
+		r.step(func() { r.broker.Credit(c.connection, event.CreditWindow-c.connection.credit) })
 	default:
 		id, _ := strconv.Atoi(cmp.Or(l.text("channel"), "1"))
 		r.client(l.text("client")).send(uint16(id), r.commands(verb, l)...)

@@ -4,8 +4,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
@@ -78,7 +78,7 @@ type queueSettings struct {
 }
 
 // parseQueue also returns the arguments that a redeclaration must repeat.
-func parseQueue(of string, arguments field.Table) (s queueSettings, compared []string, problem *wire.Error) {
+func parseQueue(of string, arguments field.Table) (s queueSettings, compared []string, problem *status.Error) {
 	a := &argumentReader{table: arguments, of: of}
 	s.kind = queueKind(a.oneOf("x-queue-type", queueKinds...))
 	s.read(a)

@@ -3,17 +3,16 @@ package broker
 import (
 	"cmp"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/command"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// A verdict is what a consumer says of a delivery: ack, nack or reject.
-type verdict struct{ ack, reject, requeue bool }
-
-func (b *Broker) settle(ch *channel, tag record.Tag, multiple bool, v verdict) (err *wire.Error) {
+func (b *Broker) settle(ch *channel, op *command.Settle) (err *status.Error) {
+	tag, multiple, v := op.Tag, op.Multiple, op.Outcome
 	e, held := b.state.Delivery(ch.number, tag)
 	if all := tag == 0 && multiple; !all && (!held || ch.awaitsCommit(tag)) {
-		return wire.Errorf(wire.PreconditionFailed, "unknown delivery tag %d", tag)
+		return status.Errorf(status.Invalid, "unknown delivery tag %d", tag)
 	}
 	act := func(entries []entry) bool {
 		if ch.transaction != nil {
@@ -29,7 +28,7 @@ func (b *Broker) settle(ch *channel, tag record.Tag, multiple bool, v verdict) (
 		return err
 	}
 	release := func() {}
-	if v.requeue && ch.transaction == nil {
+	if v.Requeue && ch.transaction == nil {
 		release = b.suspendQueues(ch.queues())
 	}
 	// What is delivered during a pause is not among all that the client meant.
@@ -44,19 +43,19 @@ func (b *Broker) settle(ch *channel, tag record.Tag, multiple bool, v verdict) (
 
 // ackRun settles with one record the first commands, for as long as they are
 // one channel's sound acks of one delivery each, and returns how many those are.
-func (b *Broker) ackRun(c *Connection, commands []Command) int {
+func (b *Broker) ackRun(c *Connection, commands []command.Command) int {
 	ch := c.channels[commands[0].Channel]
-	if ch == nil || ch.closing || c.closed || ch.transaction != nil {
+	if ch == nil || c.closed || ch.transaction != nil {
 		return 0
 	}
 	entries, last := b.scratch.entries[:0], record.Tag(0)
 	for i := range commands[:min(len(commands), record.MaxItems)] {
 		// Rising tags cannot name a delivery twice.
-		ack, ok := commands[i].Method.(*wire.BasicAck)
-		if !ok || ack.Multiple || record.Tag(ack.DeliveryTag) <= last || commands[i].Channel != ch.id || commands[i].Err != nil {
+		op, ok := commands[i].Op.(*command.Settle)
+		if !ok || !op.Ack || op.Multiple || op.Tag <= last || commands[i].Channel != ch.id {
 			break
 		}
-		last = record.Tag(ack.DeliveryTag)
+		last = op.Tag
 		e, held := b.state.Delivery(ch.number, last)
 		if !held {
 			break
@@ -64,7 +63,7 @@ func (b *Broker) ackRun(c *Connection, commands []Command) int {
 		entries = append(entries, e)
 	}
 	if b.scratch.entries = entries; len(entries) > 0 {
-		b.carryOut(ch, entries, verdict{ack: true})
+		b.carryOut(ch, entries, command.Outcome{Ack: true})
 	}
 	return len(entries)
 }
@@ -114,8 +113,8 @@ func appendItems(items record.Items, entries []entry) record.Items {
 	return items
 }
 
-func (b *Broker) carryOut(ch *channel, entries []entry, v verdict) {
-	if v.ack {
+func (b *Broker) carryOut(ch *channel, entries []entry, v command.Outcome) {
+	if v.Ack {
 		r := &b.scratch.ack
 		r.Items = appendItems(r.Items[:0], entries)
 		ch.traffic.Acked += uint64(len(entries))
@@ -127,16 +126,16 @@ func (b *Broker) carryOut(ch *channel, entries []entry, v verdict) {
 		b.makeRoom(ch, entries)
 		return
 	}
-	b.emit(&record.Nack{Reject: v.reject, Requeue: v.requeue, Items: appendItems(nil, entries)})
+	b.emit(&record.Nack{Reject: v.Reject, Requeue: v.Requeue, Items: appendItems(nil, entries)})
 	switch {
-	case !v.requeue:
+	case !v.Requeue:
 		for i := range entries {
 			ch.progress.finish(&entries[i])
 		}
 		entries = b.abandonStreamed(ch, entries)
 		b.removeHeld(record.Rejected, appendItems(nil, entries))
 		b.makeRoom(ch, entries)
-	case v.reject:
+	case v.Reject:
 		b.giveBack(ch, entries, record.RejectedWithRequeue)
 	default:
 		b.giveBack(ch, entries, record.Nacked)
@@ -157,15 +156,10 @@ func (b *Broker) removeHeld(reason record.Reason, items record.Items) {
 	}
 }
 
-func (b *Broker) recover(ch *channel, requeue, noWait bool) *wire.Error {
-	if !requeue {
-		return wire.Errorf(wire.NotImplemented, "requeue=false")
-	}
+func (b *Broker) requeueAll(ch *channel) {
 	release := b.suspendQueues(ch.queues())
 	b.eachHeld(ch, ch.lastTag, func(entries []entry) bool { b.giveBack(ch, entries, record.Recovered); return true })
 	release()
-	b.reply(ch, noWait, &wire.BasicRecoverOk{})
-	return nil
 }
 
 // giveBack returns Unacked entries to their queues: at once or after a wait,

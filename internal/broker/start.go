@@ -5,7 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/command"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -102,7 +103,7 @@ func (b *Broker) restore() (unfinished []record.Number) {
 		case *record.ConnectionOpen:
 			b.installConnection(d.Number, r)
 		case *record.ChannelOpen:
-			channels[d.Number] = b.installChannel(d.Number, b.connections[r.Connection], r.Channel)
+			channels[d.Number] = b.installChannel(d.Number, b.connections[r.Connection], command.ChannelID(r.Channel), r.Channel)
 		case *record.Consume:
 			b.installConsumer(d.Number, r, channels[r.Channel])
 		case *record.DeletionStart:
@@ -125,7 +126,7 @@ func (b *Broker) Stop() {
 	}
 }
 
-func errShutdown() *wire.Error {
+func errShutdown() *status.Error {
 	return errForced("broker forced connection closure with reason 'shutdown'")
 }
 

@@ -5,8 +5,9 @@ import (
 	"sort"
 	"strconv"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 )
@@ -59,18 +60,18 @@ func (s *queueSettings) readStream(a *argumentReader) {
 	}
 }
 
-func (ch *channel) checkStreamConsumer(q *queue, m *wire.BasicConsume) *wire.Error {
+func (ch *channel) checkStreamConsumer(q *queue, m *command.Consume) *status.Error {
 	switch {
 	case ch.prefetch == 0:
-		return wire.Errorf(wire.PreconditionFailed, "consumer prefetch count is not set for stream %s", q)
-	case m.NoAck:
-		return wire.Errorf(wire.NotImplemented, "automatic acknowledgement not supported by stream %s", q)
+		return status.Errorf(status.Invalid, "consumer prefetch count is not set for stream %s", q)
+	case m.AutoAck:
+		return status.Errorf(status.Unsupported, "automatic acknowledgement not supported by stream %s", q)
 	}
 	return nil
 }
 
-func errNotForStreams(method string, q *queue) *wire.Error {
-	return wire.Errorf(wire.NotImplemented, "%s not supported by stream %s", method, q)
+func errNotForStreams(method string, q *queue) *status.Error {
+	return status.Errorf(status.Unsupported, "%s not supported by stream %s", method, q)
 }
 
 // bounds returns the offsets of a stream's first entry and of the next to come.

@@ -6,9 +6,9 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/broker/routing"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/text/pattern"
 )
@@ -49,7 +49,7 @@ func (b *Broker) keyPattern(ch *channel, r right, x *exchange) *pattern.Pattern 
 }
 
 // permitKey checks that the channel's user may write or read with a key on x.
-func (b *Broker) permitKey(ch *channel, r right, x *exchange, key string) *wire.Error {
+func (b *Broker) permitKey(ch *channel, r right, x *exchange, key string) *status.Error {
 	p := b.keyPattern(ch, r, x)
 	if p == nil {
 		return nil
@@ -62,7 +62,7 @@ func (b *Broker) permitKey(ch *channel, r right, x *exchange, key string) *wire.
 }
 
 // permitKeys checks all of a message's keys, so that CC is no way round. The slow ones are offloaded together.
-func (b *Broker) permitKeys(ch *channel, x *exchange, m *message.Message) (err *wire.Error) {
+func (b *Broker) permitKeys(ch *channel, x *exchange, m *message.Message) (err *status.Error) {
 	if b.keyPattern(ch, write, x) == nil {
 		return nil
 	}

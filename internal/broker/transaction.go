@@ -5,8 +5,9 @@ import (
 	"math"
 	"slices"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -32,39 +33,38 @@ type stagedPublish struct {
 }
 
 type stagedVerdict struct {
-	verdict
-	tags []record.Tag
+	outcome command.Outcome
+	tags    []record.Tag
 }
 
-func errNotTransactional() *wire.Error {
-	return wire.Errorf(wire.PreconditionFailed, "channel is not transactional")
+func errNotTransactional() *status.Error {
+	return status.Errorf(status.Invalid, "channel is not transactional")
 }
 
-func (b *Broker) selectTransactions(ch *channel) *wire.Error {
+func (b *Broker) enableTransactions(ch *channel) *status.Error {
 	if ch.confirms {
-		return wire.Errorf(wire.PreconditionFailed, "cannot switch from confirm to tx mode")
+		return status.Errorf(status.Invalid, "cannot switch from confirm to tx mode")
 	}
 	if ch.transaction == nil {
 		ch.transaction = &transaction{}
 		b.emit(&record.ChannelMode{Channel: ch.number, Transactions: true})
 	}
-	b.reply(ch, false, &wire.TxSelectOk{})
 	return nil
 }
 
-func (b *Broker) stagePublish(ch *channel, x *exchange, p *path, m *message.Message) *wire.Error {
+func (b *Broker) stagePublish(ch *channel, x *exchange, p *path, m *message.Message) *status.Error {
 	staged := stagedPublish{x, path{slices.Clone(p.queues), slices.Clone(p.stops), slices.Clone(p.addresses), slices.Clone(p.hops), p.noDrop}, new(*m)}
 	ch.transaction.publishes = append(ch.transaction.publishes, staged)
 	return b.stage(ch, len(m.Payload)+m.Parsed+stagedPublishCost+stagedCost*(len(p.queues)+len(p.hops)-1))
 }
 
-func (b *Broker) stageVerdict(ch *channel, entries []entry, v verdict) *wire.Error {
+func (b *Broker) stageVerdict(ch *channel, entries []entry, v command.Outcome) *status.Error {
 	tx := ch.transaction
 	if tx.settled == nil {
 		tx.settled = map[record.Tag]struct{}{}
 	}
-	if last := len(tx.verdicts) - 1; last < 0 || tx.verdicts[last].verdict != v {
-		tx.verdicts = append(tx.verdicts, stagedVerdict{verdict: v})
+	if last := len(tx.verdicts) - 1; last < 0 || tx.verdicts[last].outcome != v {
+		tx.verdicts = append(tx.verdicts, stagedVerdict{outcome: v})
 	}
 	staged := &tx.verdicts[len(tx.verdicts)-1]
 	for i := range entries {
@@ -83,14 +83,14 @@ func (ch *channel) awaitsCommit(tag record.Tag) bool {
 	return settled
 }
 
-func (b *Broker) commit(ch *channel) *wire.Error {
+func (b *Broker) commit(ch *channel) *status.Error {
 	tx := ch.transaction
 	if tx == nil {
 		return errNotTransactional()
 	}
 	if full := b.firstToRefuse(tx); full != nil {
 		b.rollBack(ch, record.MaxLength)
-		return wire.Errorf(wire.PreconditionFailed, "%s is full, so none of the transaction was committed", full)
+		return status.Errorf(status.Invalid, "%s is full, so none of the transaction was committed", full)
 	}
 	for i := range tx.publishes {
 		staged := &tx.publishes[i]
@@ -104,11 +104,10 @@ func (b *Broker) commit(ch *channel) *wire.Error {
 				entries = append(entries, e)
 			}
 			b.scratch.entries = entries
-			b.carryOut(ch, entries, staged.verdict)
+			b.carryOut(ch, entries, staged.outcome)
 		}
 	}
 	b.endTransaction(ch, &record.Transaction{Committed: true})
-	b.reply(ch, false, &wire.TxCommitOk{})
 	return nil
 }
 
@@ -150,12 +149,11 @@ func (b *Broker) firstToRefuse(tx *transaction) *queue {
 	return nil
 }
 
-func (b *Broker) handleRollback(ch *channel) *wire.Error {
+func (b *Broker) handleRollback(ch *channel) *status.Error {
 	if ch.transaction == nil {
 		return errNotTransactional()
 	}
 	b.rollBack(ch, record.Requested)
-	b.reply(ch, false, &wire.TxRollbackOk{})
 	return nil
 }
 

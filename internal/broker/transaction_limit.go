@@ -3,7 +3,7 @@ package broker
 import (
 	"container/list"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/resource/memory"
 )
@@ -32,7 +32,7 @@ type openTransactions struct {
 }
 
 // stage adds to a channel's transaction, and says if that has made it too large.
-func (b *Broker) stage(ch *channel, size int) *wire.Error {
+func (b *Broker) stage(ch *channel, size int) *status.Error {
 	c, tx, open := ch.connection, ch.transaction, &b.allowance.transactions
 	part := b.allowance.budget.Size(memory.Transactions)
 	large := part / 5 * 4
@@ -55,9 +55,9 @@ func (b *Broker) stage(ch *channel, size int) *wire.Error {
 	switch own := min(maxStaged, large); {
 	case alone || c.staged <= tinyStaged:
 	case c.staged > own:
-		return wire.Errorf(wire.PreconditionFailed, "transaction too large: a connection may have %d MiB uncommitted; commit more often", own>>20)
+		return status.Errorf(status.Invalid, "transaction too large: a connection may have %d MiB uncommitted; commit more often", own>>20)
 	case b.staged > limit:
-		return wire.Errorf(wire.PreconditionFailed, "transaction too large: all connections together may have %d MiB uncommitted; try again", limit>>20)
+		return status.Errorf(status.Invalid, "transaction too large: all connections together may have %d MiB uncommitted; try again", limit>>20)
 	}
 	return nil
 }
@@ -91,7 +91,7 @@ func (b *Broker) evictTransaction() {
 		open.channels.MoveToBack(ch.transaction.place)
 	default:
 		b.runFor(c, func() {
-			b.failChannel(ch, record.ChannelFailed, wire.Errorf(wire.PreconditionFailed,
+			b.failChannel(ch, record.ChannelFailed, status.Errorf(status.Invalid,
 				"the transaction was rolled back: it was idle for %d s while the memory for transactions ran out; commit sooner", transactionGrace/1000))
 		})
 		// A rollback may take several steps, and must end before the next is judged.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 )
@@ -61,11 +61,11 @@ func parseMetadata(r *record.Parameter) (any, error) {
 
 // argumentsToStore returns a declaration's arguments in their plain form, with
 // v's default queue type if that applies. A queue that exists keeps its type.
-func (b *Broker) argumentsToStore(v *vhost, name string, m *wire.QueueDeclare) field.Table {
+func (b *Broker) argumentsToStore(v *vhost, name string, m *command.DeclareQueue) field.Table {
 	return b.metadata(v.name).argumentsToStore(v, name, m)
 }
 
-func (d Metadata) argumentsToStore(v *vhost, name string, m *wire.QueueDeclare) field.Table {
+func (d Metadata) argumentsToStore(v *vhost, name string, m *command.DeclareQueue) field.Table {
 	arguments, kind := withPlainNumbers(m.Arguments), d.DefaultQueueType
 	asked, given := arguments.Get("x-queue-type")
 	// RabbitMQ reads this as no type, and some of its versions export it.

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/command"
 )
 
 // blocking has the reasons why publishers have to wait.
@@ -99,11 +99,8 @@ func (e *Engine) AwaitUnblocked(ctx context.Context, c *broker.Connection) error
 
 // waitOutBlockade carries out the commands before the first publish, waits
 // until publishing is allowed again, and returns the rest.
-func (e *Engine) waitOutBlockade(ctx context.Context, c *broker.Connection, commands []broker.Command) ([]broker.Command, error) {
-	i := slices.IndexFunc(commands, func(command broker.Command) bool {
-		_, publishes := command.Method.(*wire.BasicPublish)
-		return publishes
-	})
+func (e *Engine) waitOutBlockade(ctx context.Context, c *broker.Connection, commands []command.Command) ([]command.Command, error) {
+	i := slices.IndexFunc(commands, func(c command.Command) bool { return c.Message() != nil })
 	if i < 0 {
 		return commands, nil
 	}

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -19,7 +19,7 @@ func (e *Engine) Connect(client broker.Client) (c *broker.Connection, err error)
 }
 
 // Submit implements amqp.Engine. It waits while the disk is behind.
-func (e *Engine) Submit(ctx context.Context, c *broker.Connection, commands []broker.Command) (err error) {
+func (e *Engine) Submit(ctx context.Context, c *broker.Connection, commands []command.Command) (err error) {
 	if e.Blocked() != "" {
 		commands, err = e.waitOutBlockade(ctx, c, commands)
 	}
@@ -38,7 +38,7 @@ func unlessDismissed(err error) error {
 }
 
 // handle takes as many steps as the broker wants for the commands.
-func (e *Engine) handle(ctx context.Context, c *broker.Connection, commands []broker.Command) error {
+func (e *Engine) handle(ctx context.Context, c *broker.Connection, commands []command.Command) error {
 	for len(commands) > 0 {
 		n, release, err := e.reserve(ctx, commands)
 		if err != nil {
@@ -109,10 +109,13 @@ func (e *Engine) bulkStep(f func()) (record.Number, error) {
 }
 
 // isQuick reports whether commands are a few acks and small publishes.
-func isQuick(commands []broker.Command) bool {
+func isQuick(commands []command.Command) bool {
 	const few, small = 4, 4 << 10
-	return len(commands) <= few && !slices.ContainsFunc(commands, func(c broker.Command) bool {
-		_, acks := c.Method.(*wire.BasicAck)
-		return !acks && (c.Message == nil || len(c.Message.Payload) > small)
+	return len(commands) <= few && !slices.ContainsFunc(commands, func(c command.Command) bool {
+		if m := c.Message(); m != nil {
+			return len(m.Payload) > small
+		}
+		settle, ok := c.Op.(*command.Settle)
+		return !ok || !settle.Ack
 	})
 }

@@ -9,9 +9,9 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
@@ -51,13 +51,13 @@ func (e *Engine) Payload(n record.Number) ([]byte, error) {
 }
 
 // ParkUnsent implements amqp.Engine.
-func (e *Engine) ParkUnsent(c *broker.Connection, unsent *broker.Effect, cause error) (instead wire.Method, ok bool) {
-	ok = errors.Is(cause, wal.ErrDamaged) && e.park(func() { instead = e.broker.ParkUnsent(c, unsent) }) == nil
-	return instead, ok
+func (e *Engine) ParkUnsent(c *broker.Connection, unsent *event.Event, cause error) (empty, ok bool) {
+	ok = errors.Is(cause, wal.ErrDamaged) && e.park(func() { empty = e.broker.ParkUnsent(c, unsent) }) == nil
+	return empty, ok
 }
 
 // ParkAcked is the broker's ParkAcked.
-func (e *Engine) ParkAcked(c *broker.Content) error { return e.park(func() { e.broker.ParkAcked(c) }) }
+func (e *Engine) ParkAcked(c *event.Content) error { return e.park(func() { e.broker.ParkAcked(c) }) }
 
 // park has the state searched after f, since a repair may have come between the read and this step.
 func (e *Engine) park(f func()) error {

@@ -7,10 +7,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/auth"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 )
@@ -51,13 +51,13 @@ func TestAFollowersLoginCostsNothingForTheTopology(t *testing.T) {
 	follower := follow(t, leader, state)
 	declared := 0
 	declareAndLogIn := func(more int) {
-		commands := make([]broker.Command, more)
+		commands := make([]command.Op, more)
 		for i := range commands {
 			declared++
-			commands[i].Method = &wire.QueueDeclare{Queue: strconv.Itoa(declared)}
+			commands[i] = &command.DeclareQueue{Queue: strconv.Itoa(declared)}
 		}
 		require.NoError(t, leader.Do(t.Context(), func(b *broker.Broker) error {
-			_, err := b.Visit(record.ConnectionOpen{VHost: "/", User: "guest"}, commands...)
+			_, err := b.Request(record.ConnectionOpen{VHost: "/", User: "guest"}, commands...)
 			return err
 		}))
 		_, err := follower.Recognize(t.Context(), "guest", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
@@ -28,7 +28,7 @@ type gate struct {
 // waiting is one step's effects.
 type waiting struct {
 	last     record.Number
-	effects  []broker.Effect
+	effects  []event.Event
 	since    time.Time
 	confirms int
 }

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -12,7 +12,7 @@ import (
 // keep them, although their messages may have left the state, as after a delivery with auto-ack.
 // An event is leased from its step on: at the gate, then in its outbox or in a [Sending].
 func (e *Engine) LeasedPayloads() (payloads []record.Number) {
-	add := func(events []broker.Effect) {
+	add := func(events []event.Event) {
 		for i := range events {
 			for _, n := range [...]record.Number{events[i].Message, events[i].Overlay} {
 				if n != 0 {
@@ -30,7 +30,7 @@ func (e *Engine) LeasedPayloads() (payloads []record.Number) {
 	}
 	e.outboxes.EachLeased(add)
 	for _, events := range e.leases.Range {
-		add(events.([]broker.Effect))
+		add(events.([]event.Event))
 	}
 	return payloads
 }
@@ -42,7 +42,7 @@ type Sending struct{ leases *sync.Map }
 func (e *Engine) NewSending() *Sending { return &Sending{&e.leases} }
 
 // Set is called within the step that made the events, which must not change until the lease is released.
-func (s *Sending) Set(events []broker.Effect) { s.leases.Store(s, events) }
+func (s *Sending) Set(events []event.Event) { s.leases.Store(s, events) }
 
 // Done ends the lease.
 func (s *Sending) Done() { s.leases.Delete(s) }

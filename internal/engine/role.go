@@ -9,6 +9,8 @@ import (
 
 	"github.com/spoormq/spoor/internal/auth"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/event"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery"
@@ -249,10 +251,11 @@ func (e *Engine) StepDown() error {
 // disconnectClients returns once no front end has a client. A clean stop has sent each a close, and gives it time
 // to respond. After a failure clients get no time, but a deposed leader can still say why it drops them.
 func (e *Engine) disconnectClients() {
-	ctx, grace, last := e.working, shutdownGrace, []broker.Effect(nil)
+	ctx, grace, last := e.working, shutdownGrace, []event.Event(nil)
 	if errors.Is(e.Err(), ErrDeposed) {
 		// This event bypasses the gate, so it must say nothing about the state.
-		last = append(last, broker.Dismissal(ErrDeposed.Error()+"; what is not confirmed may be lost"))
+		err := status.Errorf(status.Forced, "%v; what is not confirmed may be lost", ErrDeposed)
+		last = append(last, event.Event{Body: event.Failed{Err: err}})
 		ctx, grace = context.Background(), deposedGrace
 	}
 	ctx, cancel := context.WithTimeout(ctx, grace)

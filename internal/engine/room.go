@@ -3,9 +3,8 @@ package engine
 import (
 	"context"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/index"
-	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
@@ -28,7 +27,7 @@ func gateLimit(budget *memory.Budget) int {
 
 // reserve waits for room for the first of the commands, and returns how many that is. Those
 // that only settle deliveries do not wait, since they bound themselves and make room.
-func (e *Engine) reserve(ctx context.Context, commands []broker.Command) (n int, release func(), err error) {
+func (e *Engine) reserve(ctx context.Context, commands []command.Command) (n int, release func(), err error) {
 	if onlySettle(commands) {
 		return len(commands), func() {}, nil
 	}
@@ -37,8 +36,8 @@ func (e *Engine) reserve(ctx context.Context, commands []broker.Command) (n int,
 	}
 	size := 0
 	for ; n < len(commands) && size <= e.log.Room()/2; n++ {
-		if size += commandSize; commands[n].Message != nil {
-			size += len(commands[n].Message.Payload)
+		if size += commandSize; commands[n].Message() != nil {
+			size += len(commands[n].Message().Payload)
 		}
 	}
 	reserved, err := e.log.Reserve(ctx, size)
@@ -48,11 +47,9 @@ func (e *Engine) reserve(ctx context.Context, commands []broker.Command) (n int,
 	return n, reserved.Release, nil
 }
 
-func onlySettle(commands []broker.Command) bool {
+func onlySettle(commands []command.Command) bool {
 	for i := range commands {
-		switch commands[i].Method.(type) {
-		case *wire.BasicAck, *wire.BasicNack, *wire.BasicReject:
-		default:
+		if _, settles := commands[i].Op.(*command.Settle); !settles {
 			return false
 		}
 	}

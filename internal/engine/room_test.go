@@ -10,9 +10,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/command"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/resource/memory"
@@ -49,32 +50,31 @@ func startSlowNode(t *testing.T) *slowNode {
 
 type discard struct{}
 
-func (discard) Post([]broker.Effect) {}
+func (discard) Post([]event.Event) {}
 
-func (n *slowNode) connect(methods ...wire.Method) *broker.Connection {
-	client := broker.Client{ConnectionOpen: record.ConnectionOpen{VHost: "/", User: "guest"}, ChannelMax: 1, Outbox: discard{}}
+func (n *slowNode) connect(ops ...command.Op) *broker.Connection {
+	client := broker.Client{ConnectionOpen: record.ConnectionOpen{VHost: "/", User: "guest"}, Outbox: discard{}}
 	n.Peek(func(b *broker.Broker, _ *index.State) { client.Credential = b.Credential("guest") })
 	c, err := n.Connect(client)
 	require.NoError(n.t, err)
-	commands := []broker.Command{{Channel: 1, Method: &wire.ChannelOpen{}}}
-	for _, m := range methods {
-		commands = append(commands, broker.Command{Channel: 1, Method: m})
+	commands := []command.Command{{Channel: 1, Op: &command.OpenChannel{Number: 1}}}
+	for _, op := range ops {
+		commands = append(commands, command.Command{Channel: 1, Op: op})
 	}
 	require.NoError(n.t, n.Submit(n.t.Context(), c, commands))
 	return c
 }
 
-func publishOf(t *testing.T, size int) []broker.Command {
-	method := &wire.BasicPublish{}
-	m, problem := message.Begin(method, []byte{0, 0}, size, message.Salt{}, "")
-	require.Nil(t, problem)
+func publishOf(t *testing.T, size int) []command.Command {
+	m, problem := message.Begin(message.Envelope{}, []byte{0, 0}, size, message.Salt{}, "")
+	require.NoError(t, problem)
 	m.Extend(size)
 	m.Seal()
-	return []broker.Command{{Channel: 1, Method: method, Message: m}}
+	return []command.Command{{Channel: 1, Op: command.Publish{Message: m}}}
 }
 
 // submitAtOnce has all clients submit while the lock is busy and the disk stalls, and calls meanwhile before the disk goes on.
-func (n *slowNode) submitAtOnce(clients []*broker.Connection, commands []broker.Command, meanwhile func()) {
+func (n *slowNode) submitAtOnce(clients []*broker.Connection, commands []command.Command, meanwhile func()) {
 	require.NoError(n.t, n.Look(n.t.Context(), func(*broker.Broker) {}))
 	n.fullest.Store(0)
 	n.disk.Lock()
@@ -123,10 +123,10 @@ func TestNoStepBeginsWhileTheLogIsOverfull(t *testing.T) {
 	n := startSlowNode(t)
 	clients, publish := make([]*broker.Connection, publishers), publishOf(t, size)
 	for i := range clients {
-		clients[i] = n.connect(&wire.TxSelect{})
+		clients[i] = n.connect(&command.EnableTransactions{})
 		require.NoError(t, n.Submit(t.Context(), clients[i], publish))
 	}
-	n.submitAtOnce(clients, []broker.Command{{Channel: 1, Method: &wire.TxCommit{}}}, func() {
+	n.submitAtOnce(clients, []command.Command{{Channel: 1, Op: &command.Commit{}}}, func() {
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		assert.LessOrEqual(t, len(n.published), 2*n.log.Room()/size+1)

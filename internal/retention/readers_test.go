@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
@@ -101,7 +101,7 @@ func TestWhatARequestHasTakenStaysUntilItIsSent(t *testing.T) {
 	r, body := manualRig(t, t.TempDir(), smallSegments, Options{MaxAge: instant}), noise(1, 600)[0]
 	r.publish("nowhere", body)
 	sending := r.node.NewSending()
-	sending.Set([]broker.Effect{{Content: broker.Content{Message: record.Number(r.numberOf(body))}}})
+	sending.Set([]event.Event{{Content: event.Content{Message: record.Number(r.numberOf(body))}}})
 	r.round()
 	require.True(t, r.log.Kept().Base > 0 && onDisk(t, r.dir, body))
 	sending.Done()

@@ -9,9 +9,9 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/record"
 )
@@ -205,7 +205,7 @@ func (r *remoteSender) whyClosed() error {
 	case cause == nil:
 		return r.lost(amqp.ErrClosed)
 	case cause.Server && cause.Recover:
-		return fmt.Errorf("%s answered %d %q", r.job.URL, cause.Code, wire.RedactReply(cause.Reason))
+		return fmt.Errorf("%s answered %d %q", r.job.URL, cause.Code, status.Redact(cause.Reason))
 	}
 	return r.lost(cause)
 }

@@ -7,8 +7,11 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/spoormq/spoor/amqp/session"
 	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/command"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/record"
@@ -17,17 +20,18 @@ import (
 
 // A connection is a client. It notes what it sends and what it sees, for the judge.
 type connection struct {
-	world *world
-	name  string
-	node  *engine.Node
-	peer  *broker.Connection
+	world   *world
+	name    string
+	node    *engine.Node
+	peer    *broker.Connection
+	session session.Session
 	// channels has all that it ever opened. No id is used twice.
 	channels []*channel
 	owed     int
 	closed   bool
 
 	mu    sync.Mutex
-	inbox []broker.Effect
+	inbox []event.Event
 }
 
 type mode int
@@ -46,7 +50,7 @@ type channel struct {
 	closing, closed bool
 
 	// batch has not been sent yet, and requests have not been answered.
-	batch    []broker.Command
+	batch    []command.Command
 	requests []*request
 	// asked has the purges and deletes that it has sent.
 	asked map[string]bool
@@ -140,13 +144,14 @@ func (p *publish) persistent() bool { return p.properties.DeliveryMode == 2 }
 
 func (w *world) connect() *connection {
 	c := &connection{world: w, node: w.node, name: fmt.Sprint("c", len(w.judge.clients)+1)}
+	c.session.Options = session.Options{ChannelMax: 2047, CancelNotify: true}
 	w.judge.clients[c.name] = c
 	w.connections = append(w.connections, c)
 	w.report.trace("%s connects", c.name)
 	w.step(func(b *broker.Broker) {
 		c.peer = b.Connect(broker.Client{
 			ConnectionOpen: record.ConnectionOpen{VHost: "/", User: "guest", Name: c.name},
-			Credential:     b.Credential("guest"), ChannelMax: 2047, CancelNotify: true, Outbox: c,
+			Credential:     b.Credential("guest"), Outbox: c,
 		})
 	})
 	return c
@@ -172,7 +177,7 @@ func (c *connection) openChannel(m mode) *channel {
 // say adds a method that has no answer to the batch, and ask one that has.
 func (ch *channel) say(m wire.Method) {
 	ch.connection.world.report.trace("%v -> %T %+[2]v", ch, m)
-	ch.batch = append(ch.batch, broker.Command{Channel: ch.id, Method: m})
+	ch.batch = ch.connection.session.Translate(ch.batch, session.Request{Channel: ch.id, Method: m})
 }
 
 func (ch *channel) ask(m wire.Method) *request {
@@ -202,7 +207,7 @@ func (ch *channel) publish(p *publish) {
 	w := ch.connection.world
 	p.channel, p.after, p.acks = ch, w.lastRecord(), len(ch.acks)
 	w.report.trace("%v -> publish %v to %q key %q, %d bytes", ch, p, p.method.Exchange, p.method.RoutingKey, len(p.body))
-	ch.batch = append(ch.batch, broker.Command{Channel: ch.id, Method: &p.method, Message: p.encode()})
+	ch.batch = ch.connection.session.Translate(ch.batch, session.Request{Channel: ch.id, Method: &p.method, Message: p.encode()})
 	switch ch.mode {
 	case confirming:
 		ch.unconfirmed = append(ch.unconfirmed, p)
@@ -213,7 +218,8 @@ func (ch *channel) publish(p *publish) {
 }
 
 func (p *publish) encode() *message.Message {
-	m, err := message.Begin(&p.method, field.AppendProperties(nil, &p.properties), len(p.body), message.Salt{byte(p.id), byte(p.id >> 8)}, "")
+	to := message.Envelope{Exchange: p.method.Exchange, RoutingKey: p.method.RoutingKey, Mandatory: p.method.Mandatory}
+	m, err := message.Begin(to, field.AppendProperties(nil, &p.properties), len(p.body), message.Salt{byte(p.id), byte(p.id >> 8)}, "")
 	if err != nil {
 		panic(err)
 	}
@@ -269,8 +275,8 @@ func (ch *channel) consume(queue string, autoAck bool, arguments field.Table) {
 	ch.ask(&wire.BasicConsume{Queue: queue, ConsumerTag: tag, NoAck: autoAck, Arguments: arguments})
 }
 
-// Post implements broker.Outbox.
-func (c *connection) Post(effects []broker.Effect) {
+// Post implements event.Outbox.
+func (c *connection) Post(effects []event.Event) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.inbox = append(c.inbox, effects...)
@@ -281,27 +287,27 @@ func (c *connection) read() {
 	inbox := c.inbox
 	c.inbox = nil
 	for i := 0; i < len(inbox) && !c.closed; i++ {
-		switch e := &inbox[i]; e.Method.(type) {
-		case *wire.ConnectionOpenOk:
+		switch number, method := c.session.Reply(&inbox[i], &message.Content{}); method.(type) {
+		case nil, *wire.ConnectionOpenOk:
 		case *wire.ConnectionClose, *wire.ConnectionCloseOk:
-			c.world.report.trace("%s <- %T %+[2]v", c.name, e.Method)
+			c.world.report.trace("%s <- %T %+[2]v", c.name, method)
 			c.closed = true
 		default:
-			c.channels[e.Channel-1].hear(e)
+			c.channels[number-1].hear(&inbox[i], method)
 		}
 	}
 }
 
-func (ch *channel) hear(e *broker.Effect) {
+func (ch *channel) hear(e *event.Event, method wire.Method) {
 	w := ch.connection.world
 	if ch.closed || e.Message != 0 && ch.takeBack(e) {
 		return
 	}
-	if e.Method != nil {
-		w.report.trace("%v <- %T %+[2]v", ch, e.Method)
+	if !event.Is[event.Delivery](e) {
+		w.report.trace("%v <- %T %+[2]v", ch, method)
 	}
-	switch m := e.Method.(type) {
-	case nil:
+	switch m := method.(type) {
+	case *wire.BasicDeliver:
 		ch.connection.owed += e.Cost()
 		ch.receive(e, uint64(e.Tag), ch.autoAck[e.Consumer])
 	case *wire.BasicGetOk:
@@ -358,7 +364,7 @@ func (ch *channel) confirm(upTo uint64, accepted bool) {
 	}
 }
 
-func (ch *channel) receive(e *broker.Effect, tag uint64, autoAck bool) {
+func (ch *channel) receive(e *event.Event, tag uint64, autoAck bool) {
 	w := ch.connection.world
 	d := &delivery{channel: ch, tag: tag, message: ch.unpack(e), redelivered: e.Redelivered, autoAck: autoAck}
 	if d.message == nil {
@@ -377,7 +383,7 @@ func (ch *channel) receive(e *broker.Effect, tag uint64, autoAck bool) {
 
 // unpack does a sender's work, and holds the content against what was
 // published. It returns nil, and ends the connection, if the broker cannot read it.
-func (ch *channel) unpack(e *broker.Effect) *publish {
+func (ch *channel) unpack(e *event.Event) *publish {
 	w := ch.connection.world
 	changes := message.Changes{Delayed: e.Delayed, DeliveryCount: e.DeliveryCount, Stream: e.Stream, Offset: e.Offset}
 	payload, err := w.node.Payload(e.Message)

@@ -14,8 +14,7 @@ import (
 	"strings"
 	"testing/synctest"
 
-	"github.com/spoormq/spoor/amqp/wire"
-	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
@@ -222,29 +221,29 @@ func (w *world) checkParked() {
 }
 
 // takeBack does what a sender does with an effect whose payload is damaged, and reports whether it is.
-func (ch *channel) takeBack(e *broker.Effect) bool {
+func (ch *channel) takeBack(e *event.Event) bool {
 	c := ch.connection
 	_, err := c.node.Payload(e.Message)
 	if err == nil && e.Overlay != 0 {
 		_, err = c.node.Payload(e.Overlay)
 	}
-	if _, isReturn := e.Method.(*wire.BasicReturn); !errors.Is(err, wal.ErrDamaged) {
+	if !errors.Is(err, wal.ErrDamaged) {
 		return false
-	} else if isReturn {
+	} else if event.Is[event.Returned](e) {
 		c.closed = true
 		c.node.Lose(c.peer, "a return cannot be read")
 		synctest.Wait()
 		return true
 	}
 	c.world.report.trace("%v <- nothing, for the damaged message %d", ch, e.Message)
-	instead, ok := c.node.ParkUnsent(c.peer, e, err)
+	empty, ok := c.node.ParkUnsent(c.peer, e, err)
 	synctest.Wait()
 	switch c.world.report.totals["damaged deliveries taken back"]++; {
 	case !ok:
 		c.closed = true
-	case instead != nil:
+	case empty:
 		ch.answer()
-	case e.Method == nil:
+	case event.Is[event.Delivery](e):
 		c.owed += e.Cost()
 	}
 	return true

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -25,7 +26,7 @@ func (w *world) chooseStepBudget() int {
 
 // submit has the broker take a client's commands, and leaves the last one's further slices for later.
 // It tells handled how many have been taken after each step.
-func (c *connection) submit(commands []broker.Command, handled func(int)) {
+func (c *connection) submit(commands []command.Command, handled func(int)) {
 	w, all := c.world, len(commands)
 	for len(commands) > 0 && w.serving() {
 		check(w.node.Step(func(b *broker.Broker) {

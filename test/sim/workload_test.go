@@ -8,8 +8,10 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/spoormq/spoor/amqp/session"
 	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 )
@@ -77,7 +79,7 @@ func (w *world) act() {
 
 func (w *world) returnCredit() {
 	for _, c := range w.connections {
-		if c.owed >= broker.CreditWindow/4 && !c.closed {
+		if c.owed >= event.CreditWindow/4 && !c.closed {
 			w.node.Credit(c.peer, c.owed)
 			c.owed = 0
 			w.settle()
@@ -103,7 +105,7 @@ func (w *world) disconnect(c *connection) {
 		for _, ch := range c.channels {
 			ch.closing = true
 		}
-		c.submit([]broker.Command{{Method: &wire.ConnectionClose{}}}, func(int) {})
+		c.submit(c.session.Translate(nil, session.Request{Method: &wire.ConnectionClose{}}), func(int) {})
 	} else {
 		w.report.event("connections lost")
 		c.closed = true

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 )
@@ -166,7 +166,7 @@ func (t *translation) exchange(x exchange) {
 	case strings.HasPrefix(x.Name, "amq."):
 		t.note("an exchange whose name begins with amq. is the broker's to declare, and is left out", where)
 	default:
-		t.Exchanges = append(t.Exchanges, broker.ExchangeDefinition{VHost: in, ExchangeDeclare: wire.ExchangeDeclare{
+		t.Exchanges = append(t.Exchanges, broker.ExchangeDefinition{VHost: in, DeclareExchange: command.DeclareExchange{
 			Exchange: x.Name, Type: x.Type, Durable: t.durable(x.Durable, where), AutoDelete: x.AutoDelete, Internal: x.Internal,
 			Arguments: t.arguments(x.Arguments, where),
 		}})
@@ -190,7 +190,7 @@ func (t *translation) queue(q Queue) {
 			t.note(fmt.Sprintf("the argument %q is kept, and has no effect", f.Name), where)
 		}
 	}
-	t.Queues = append(t.Queues, broker.QueueDefinition{VHost: in, QueueDeclare: wire.QueueDeclare{
+	t.Queues = append(t.Queues, broker.QueueDefinition{VHost: in, DeclareQueue: command.DeclareQueue{
 		Queue: q.Name, Durable: t.durable(q.Durable, where), AutoDelete: q.AutoDelete, Arguments: arguments,
 	}})
 }

@@ -8,9 +8,9 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record/field"
 )
@@ -97,16 +97,16 @@ func bind(req *request) (any, error) {
 	if err := req.decode(&body); err != nil {
 		return nil, err
 	}
-	source, key, arguments := req.Params["source"], string(body.RoutingKey), field.Table(body.Arguments)
-	var m wire.Method = &wire.ExchangeBind{Source: source, Destination: req.Params["exchange"], RoutingKey: key, Arguments: arguments}
-	if queue, toQueue := req.Params["queue"]; toQueue {
-		m = &wire.QueueBind{Exchange: source, Queue: queue, RoutingKey: key, Arguments: arguments}
+	queue, toQueue := req.Params["queue"]
+	m := &command.Bind{
+		Source: req.Params["source"], Destination: cmp.Or(queue, req.Params["exchange"]), ToQueue: toQueue,
+		RoutingKey: string(body.RoutingKey), Arguments: field.Table(body.Arguments),
 	}
 	return req.put(func(b *broker.Broker) (bool, error) {
-		_, err := req.visit(b, m)
+		_, err := req.execute(b, m)
 		if err == nil {
 			// The Terraform provider takes the key from here.
-			req.Writer.Header().Set("Location", url.PathEscape(req.Params["queue"]+req.Params["exchange"])+"/"+url.QueryEscape(propertiesKey(key, arguments)))
+			req.Writer.Header().Set("Location", url.PathEscape(m.Destination)+"/"+url.QueryEscape(propertiesKey(m.RoutingKey, m.Arguments)))
 		}
 		return true, err
 	})
@@ -118,12 +118,11 @@ func unbind(req *request) (any, error) {
 		return nil, cmp.Or(err, httpport.ErrNotFound)
 	}
 	bound := found[0]
-	var m wire.Method = &wire.ExchangeUnbind{Source: bound.Source, Destination: bound.Destination, RoutingKey: bound.RoutingKey, Arguments: bound.Arguments}
-	if bound.ToQueue {
-		m = &wire.QueueUnbind{Exchange: bound.Source, Queue: bound.Destination, RoutingKey: bound.RoutingKey, Arguments: bound.Arguments}
+	m := &command.Bind{
+		Source: bound.Source, Destination: bound.Destination, ToQueue: bound.ToQueue, RoutingKey: bound.RoutingKey, Arguments: bound.Arguments, Remove: true,
 	}
 	return nil, req.do(func(b *broker.Broker) error {
-		_, err := req.visit(b, m)
+		_, err := req.execute(b, m)
 		return err
 	})
 }

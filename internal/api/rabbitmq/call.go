@@ -11,9 +11,11 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/command"
+	"github.com/spoormq/spoor/internal/broker/event"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -54,15 +56,14 @@ func (req *request) pathMatches(what, name string) bool {
 
 // httpError gives an error of the broker the status that RabbitMQ uses for it.
 func httpError(err error) error {
-	if e, ok := errors.AsType[*wire.Error](err); ok {
-		_, reason, _ := strings.Cut(e.Text, " - ")
-		switch e.Code {
-		case wire.AccessRefused, wire.NotAllowed:
-			return httpport.Unauthorized(reason)
-		case wire.NotFound:
-			return httpport.Errorf(http.StatusNotFound, "not_found", "%s", reason)
+	if e, ok := errors.AsType[*status.Error](err); ok {
+		switch e.Kind {
+		case status.AccessRefused, status.NotAllowed:
+			return httpport.Unauthorized(e.Message)
+		case status.NotFound:
+			return httpport.Errorf(http.StatusNotFound, "not_found", "%s", e.Message)
 		}
-		return httpport.BadRequest("%s", reason)
+		return httpport.BadRequest("%s", e.Message)
 	}
 	switch {
 	case errors.Is(err, broker.ErrInvalid), errors.Is(err, broker.ErrExists):
@@ -130,15 +131,7 @@ func (req *request) put(f func(*broker.Broker) (isNew bool, err error)) (any, er
 
 func (req *request) actor() record.Actor { return record.Actor{Operator: req.User.Name} }
 
-// visit carries out AMQP methods in the path's virtual host, with the user's rights.
-func (req *request) visit(b *broker.Broker, methods ...wire.Method) ([]broker.Effect, error) {
-	commands := make([]broker.Command, len(methods))
-	for i, m := range methods {
-		commands[i].Method = m
-	}
-	return b.Visit(req.visitor(), commands...)
-}
-
-func (req *request) visitor() record.ConnectionOpen {
-	return record.ConnectionOpen{VHost: req.Params["vhost"], User: req.User.Name, Address: req.RemoteAddr, Name: "HTTP API"}
+// execute carries out operations in the path's virtual host, with the user's permissions.
+func (req *request) execute(b *broker.Broker, ops ...command.Op) ([]event.Event, error) {
+	return b.Request(record.ConnectionOpen{VHost: req.Params["vhost"], User: req.User.Name, Address: req.RemoteAddr, Name: "HTTP API"}, ops...)
 }

@@ -3,9 +3,9 @@ package rabbitmq
 import (
 	"cmp"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
@@ -43,19 +43,19 @@ func putExchange(req *request) (any, error) {
 	if err := req.decode(&body); err != nil {
 		return nil, err
 	}
-	m := &wire.ExchangeDeclare{
+	m := &command.DeclareExchange{
 		Exchange: req.Params["exchange"], Type: cmp.Or(body.Type, "direct"),
 		Durable: bool(body.Durable), AutoDelete: bool(body.AutoDelete), Internal: bool(body.Internal), Arguments: field.Table(body.Arguments),
 	}
 	return req.put(func(b *broker.Broker) (bool, error) {
 		isNew := b.Exchanges(req.Params["vhost"], m.Exchange) == nil
-		_, err := req.visit(b, m)
+		_, err := req.execute(b, m)
 		return isNew, err
 	})
 }
 
 func deleteExchange(req *request) (any, error) {
-	m := &wire.ExchangeDelete{Exchange: req.Params["exchange"]}
+	m := &command.DeleteExchange{Exchange: req.Params["exchange"]}
 	if err := req.parseFlags(map[string]*bool{"if-unused": &m.IfUnused}); err != nil {
 		return nil, err
 	}
@@ -63,7 +63,7 @@ func deleteExchange(req *request) (any, error) {
 		if b.Exchanges(req.Params["vhost"], m.Exchange) == nil {
 			return httpport.ErrNotFound
 		}
-		_, err := req.visit(b, m)
+		_, err := req.execute(b, m)
 		return err
 	})
 }

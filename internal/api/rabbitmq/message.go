@@ -10,9 +10,10 @@ import (
 	"slices"
 	"unicode/utf8"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/command"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/record/field"
@@ -43,16 +44,16 @@ func publish(req *request) (any, error) {
 	if len(encoded) > message.MaxProperties {
 		return nil, httpport.BadRequest("the properties take %d bytes, and a frame has room for %d", len(encoded), message.MaxProperties)
 	}
-	method := &wire.BasicPublish{Exchange: req.Params["exchange"], RoutingKey: string(*body.RoutingKey), Mandatory: true}
+	to := message.Envelope{Exchange: req.Params["exchange"], RoutingKey: string(*body.RoutingKey), Mandatory: true}
 	var salt message.Salt
 	_, _ = rand.Read(salt[:])
-	m, problem := message.Begin(method, encoded, len(payload), salt, "")
-	if problem != nil {
-		return nil, problem
+	m, err := message.Begin(to, encoded, len(payload), salt, "")
+	if err != nil {
+		return nil, httpport.BadRequest("%v", err)
 	}
 	m.Append(payload)
 	m.Seal()
-	return req.send(broker.Command{Method: method, Message: m})
+	return req.send(m)
 }
 
 func (a *API) decodePayload(text, encoding string) (payload []byte, err error) {
@@ -73,35 +74,32 @@ func (a *API) decodePayload(text, encoding string) (payload []byte, err error) {
 }
 
 // send responds once the publish is confirmed, and therefore durable.
-func (req *request) send(command broker.Command) (any, error) {
+func (req *request) send(m *message.Message) (any, error) {
 	if reason := req.engine.Blocked(); reason != "" {
 		return nil, httpport.Errorf(http.StatusServiceUnavailable, "blocked", "publishers are blocked: %s", reason)
 	}
 	if err := req.engine.WaitToPublish(req.Context()); err != nil {
 		return nil, err
 	}
-	var answers []broker.Effect
+	var answers []event.Event
 	err := req.do(func(b *broker.Broker) (err error) {
-		answers, err = b.Visit(req.visitor(), broker.Command{Method: &wire.ConfirmSelect{}}, command)
+		answers, err = req.execute(b, &command.EnableConfirms{}, command.Publish{Message: m})
 		return err
 	})
-	if slices.ContainsFunc(answers, is[*wire.BasicNack]) {
+	if slices.ContainsFunc(answers, is[event.Refused]) {
 		return nil, httpport.BadRequest("a queue is full, and has rejected the message")
 	}
-	return object{"routed": !slices.ContainsFunc(answers, is[*wire.BasicReturn])}, err
+	return object{"routed": !slices.ContainsFunc(answers, is[event.Returned])}, err
 }
 
-func is[M wire.Method](e broker.Effect) bool {
-	_, ok := e.Method.(M)
-	return ok
-}
+func is[B event.Body](e event.Event) bool { return event.Is[B](&e) }
 
-// settlements map each ackmode to the way that the messages are settled.
-var settlements = map[string]wire.Method{
-	"ack_requeue_false":    &wire.BasicAck{Multiple: true},
-	"ack_requeue_true":     &wire.BasicNack{Multiple: true, Requeue: true},
-	"reject_requeue_true":  &wire.BasicNack{Multiple: true, Requeue: true},
-	"reject_requeue_false": &wire.BasicNack{Multiple: true},
+// outcomes map each ackmode to the way that the messages are settled.
+var outcomes = map[string]*command.Outcome{
+	"ack_requeue_false":    {Ack: true},
+	"ack_requeue_true":     {Requeue: true},
+	"reject_requeue_true":  {Requeue: true},
+	"reject_requeue_false": {},
 }
 
 // getMessages is basic.get, and is logged as such.
@@ -118,7 +116,7 @@ func getMessages(req *request) (any, error) {
 	switch {
 	case countErr != nil || count < 0 || count > maxGetCount:
 		return nil, httpport.BadRequest("count must be from 0 to %d", maxGetCount)
-	case settlements[body.AckMode] == nil:
+	case outcomes[body.AckMode] == nil:
 		return nil, httpport.BadRequest("ackmode must be ack_requeue_true, ack_requeue_false, reject_requeue_true or reject_requeue_false")
 	case body.Encoding != "auto" && body.Encoding != "base64":
 		return nil, httpport.BadRequest("encoding must be auto or base64")
@@ -133,11 +131,11 @@ func getMessages(req *request) (any, error) {
 	// Once the messages are acked, nothing else keeps retention from removing their payloads.
 	sending := req.engine.NewSending()
 	defer sending.Done()
-	taken, err := req.getFromQueue(uint64(count), settlements[body.AckMode], sending)
+	taken, err := req.getFromQueue(uint64(count), outcomes[body.AckMode], sending)
 	// Another client may have taken some of those that were read ahead.
-	taken = slices.DeleteFunc(slices.Clone(taken), func(e broker.Effect) bool {
+	taken = slices.DeleteFunc(slices.Clone(taken), func(e event.Event) bool {
 		damaged := req.engine.IsDamaged(broker.Stored{Message: e.Message, Overlay: e.Overlay})
-		if damaged && err == nil && is[*wire.BasicAck](broker.Effect{Method: settlements[body.AckMode]}) {
+		if damaged && err == nil && outcomes[body.AckMode].Ack {
 			err = req.engine.ParkAcked(&e.Content)
 		}
 		return damaged
@@ -148,7 +146,7 @@ func getMessages(req *request) (any, error) {
 	return httpport.Written{}, nil
 }
 
-func (req *request) getFromQueue(count uint64, settlement wire.Method, sending *engine.Sending) (taken []broker.Effect, err error) {
+func (req *request) getFromQueue(count uint64, outcome *command.Outcome, sending *engine.Sending) (taken []event.Event, err error) {
 	err = req.do(func(b *broker.Broker) (err error) {
 		queues := b.Queues(req.Params["vhost"], req.Params["queue"])
 		if queues == nil {
@@ -157,9 +155,9 @@ func (req *request) getFromQueue(count uint64, settlement wire.Method, sending *
 		if count == 0 {
 			return nil
 		}
-		gets := slices.Repeat([]wire.Method{&wire.BasicGet{Queue: req.Params["queue"]}}, int(max(1, min(count, queues[0].Ready))))
-		taken, err = req.visit(b, append(gets, settlement)...)
-		taken = slices.DeleteFunc(taken, func(e broker.Effect) bool { return !is[*wire.BasicGetOk](e) })
+		gets := slices.Repeat([]command.Op{&command.Get{Queue: req.Params["queue"]}}, int(max(1, min(count, queues[0].Ready))))
+		taken, err = req.execute(b, append(gets, &command.Settle{Multiple: true, Outcome: *outcome})...)
+		taken = slices.DeleteFunc(taken, func(e event.Event) bool { return !is[event.Got](e) })
 		sending.Set(taken)
 		return err
 	})
@@ -167,22 +165,14 @@ func (req *request) getFromQueue(count uint64, settlement wire.Method, sending *
 }
 
 // writeMessage truncates the body to limit bytes, unless limit is negative.
-func (req *request) writeMessage(w io.Writer, e *broker.Effect, limit int64, inBase64 bool) error {
+func (req *request) writeMessage(w io.Writer, e *event.Event, limit int64, inBase64 bool) error {
 	release, err := req.ReserveMessage(req.Request, int(e.Size))
 	defer release()
 	if err != nil {
 		return err
 	}
-	changes := message.Changes{Delayed: e.Delayed, DeliveryCount: e.DeliveryCount}
-	payload, err := req.engine.Payload(e.Message)
-	if err == nil && e.Overlay != 0 {
-		changes.Overlay, err = req.engine.Payload(e.Overlay)
-	}
 	var content message.Content
-	if err == nil {
-		err = content.Render(payload, changes)
-	}
-	if err != nil {
+	if err := e.Load(&content, req.engine.Payload); err != nil {
 		return err
 	}
 	p, err := field.ParseProperties(content.Properties)
@@ -195,7 +185,7 @@ func (req *request) writeMessage(w io.Writer, e *broker.Effect, limit int64, inB
 	}
 	o := object{
 		"message": e.Message, "exchange": content.Exchange, "routing_key": content.RoutingKey, "redelivered": e.Redelivered,
-		"message_count": e.Method.(*wire.BasicGetOk).Messages, "properties": (*properties)(&p).show(), "payload_bytes": len(content.Body),
+		"message_count": e.Body.(event.Got).Remaining, "properties": (*properties)(&p).show(), "payload_bytes": len(content.Body),
 		"payload_encoding": "base64",
 	}
 	if inBase64 = inBase64 || !utf8.Valid(body); !inBase64 {

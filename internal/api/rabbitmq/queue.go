@@ -3,9 +3,9 @@ package rabbitmq
 import (
 	"slices"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 )
@@ -97,16 +97,16 @@ func putQueue(req *request) (any, error) {
 	if body.Exclusive {
 		return nil, httpport.BadRequest("an exclusive queue would end with this request; declare it over AMQP")
 	}
-	m := &wire.QueueDeclare{Queue: req.Params["queue"], Durable: bool(body.Durable), AutoDelete: bool(body.AutoDelete), Arguments: field.Table(body.Arguments)}
+	m := &command.DeclareQueue{Queue: req.Params["queue"], Durable: bool(body.Durable), AutoDelete: bool(body.AutoDelete), Arguments: field.Table(body.Arguments)}
 	return req.put(func(b *broker.Broker) (bool, error) {
 		isNew := b.Queues(req.Params["vhost"], m.Queue) == nil
-		_, err := req.visit(b, m)
+		_, err := req.execute(b, m)
 		return isNew, err
 	})
 }
 
 func deleteQueue(req *request) (any, error) {
-	m := &wire.QueueDelete{Queue: req.Params["queue"]}
+	m := &command.DeleteQueue{Queue: req.Params["queue"]}
 	if err := req.parseFlags(map[string]*bool{"if-empty": &m.IfEmpty, "if-unused": &m.IfUnused}); err != nil {
 		return nil, err
 	}
@@ -114,15 +114,15 @@ func deleteQueue(req *request) (any, error) {
 }
 
 func purgeQueue(req *request) (any, error) {
-	return req.onQueue(&wire.QueuePurge{Queue: req.Params["queue"]})
+	return req.onQueue(&command.PurgeQueue{Queue: req.Params["queue"]})
 }
 
-func (req *request) onQueue(m wire.Method) (any, error) {
+func (req *request) onQueue(m command.Op) (any, error) {
 	return nil, req.do(func(b *broker.Broker) error {
 		if b.Queues(req.Params["vhost"], req.Params["queue"]) == nil {
 			return httpport.ErrNotFound
 		}
-		_, err := req.visit(b, m)
+		_, err := req.execute(b, m)
 		return err
 	})
 }

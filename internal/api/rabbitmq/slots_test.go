@@ -10,19 +10,19 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/record"
 )
 
 func TestOnlyLargeResponsesWaitForASlot(t *testing.T) {
 	a := newAPI(t)
-	commands := make([]broker.Command, maxSmallResponse+1)
+	commands := make([]command.Op, maxSmallResponse+1)
 	for i := range commands {
-		commands[i].Method = &wire.QueueDeclare{Queue: strconv.Itoa(i)}
+		commands[i] = &command.DeclareQueue{Queue: strconv.Itoa(i)}
 	}
 	require.NoError(t, a.engine.Do(t.Context(), func(b *broker.Broker) error {
-		_, err := b.Visit(record.ConnectionOpen{VHost: "/", User: "guest"}, commands...)
+		_, err := b.Request(record.ConnectionOpen{VHost: "/", User: "guest"}, commands...)
 		return err
 	}))
 	getWithTimeout := func(path string) int {

@@ -107,7 +107,7 @@ func Head(payload []byte) ([]byte, error) {
 }
 
 func (c *Content) restore(changes Changes) (*Message, error) {
-	m := &Message{Exchange: c.Exchange, RoutingKey: c.RoutingKey, IsCopy: c.flags&flagCopy != 0}
+	m := &Message{Envelope: Envelope{Exchange: c.Exchange, RoutingKey: c.RoutingKey}, IsCopy: c.flags&flagCopy != 0}
 	if err := m.readProperties(c.Properties); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrMalformed, err)
 	}

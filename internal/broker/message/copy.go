@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 )
@@ -23,7 +22,7 @@ const (
 const flagCopy = flagReply << 1
 
 // MaxProperties is what the content header in a frame of 128 KiB has room for.
-const MaxProperties = 128<<10 - wire.FrameOverhead - 12
+const MaxProperties = 128<<10 - 8 - 12
 
 // ErrNoRoom means that a copy's properties would fit no frame.
 var ErrNoRoom = errors.New("its properties leave no room for a copy's headers")
@@ -63,7 +62,7 @@ func Copy(payload []byte, lineage Lineage, salt Salt) (*Message, error) {
 	if len(properties) > MaxProperties {
 		return nil, ErrNoRoom
 	}
-	m, problem := Begin(&wire.BasicPublish{Exchange: c.Exchange, RoutingKey: c.RoutingKey}, properties, len(c.Body), salt, c.replyAddress)
+	m, problem := Begin(Envelope{Exchange: c.Exchange, RoutingKey: c.RoutingKey}, properties, len(c.Body), salt, c.replyAddress)
 	if problem != nil {
 		return nil, fmt.Errorf("%w: %w", ErrMalformed, problem)
 	}

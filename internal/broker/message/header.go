@@ -2,11 +2,11 @@ package message
 
 import (
 	"crypto/sha256"
+	"fmt"
 	"math"
 	"slices"
 	"strconv"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 )
@@ -102,9 +102,9 @@ func widen(v any) any {
 
 // CheckHeaders refuses NaN and the infinities, at any depth, as RabbitMQ does. Clients
 // count on that: pika 1.3 loses its connection to such a message each time it is delivered.
-func (m *Message) CheckHeaders() *wire.Error {
+func (m *Message) CheckHeaders() error {
 	if i := slices.IndexFunc(m.Properties.Headers, fieldNotFinite); i >= 0 {
-		return wire.Errorf(wire.PreconditionFailed, "invalid message: header '%s' holds NaN or an infinity", m.Properties.Headers[i].Name)
+		return fmt.Errorf("invalid message: header '%s' holds NaN or an infinity", m.Properties.Headers[i].Name)
 	}
 	return nil
 }

@@ -18,10 +18,10 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"strconv"
 	"sync"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 )
@@ -43,15 +43,24 @@ const (
 // Salt is the random beginning of a payload.
 type Salt [16]byte
 
+// ErrBadProperties means that a publisher's properties cannot be decoded.
+var ErrBadProperties = errors.New("cannot read the message's properties")
+
+// Envelope says where a message is published to.
+type Envelope struct {
+	Exchange, RoutingKey string
+	// Mandatory asks for the message back if no queue takes it.
+	Mandatory bool
+}
+
 // Message is a message as routing sees it.
 type Message struct {
-	Exchange, RoutingKey string
+	Envelope
 	// CC and BCC are further routing keys.
 	CC, BCC    []string
 	Properties field.Properties
 	// TTL is the expiration property in milliseconds, or NoTTL.
-	TTL       int64
-	Mandatory bool
+	TTL int64
 	// Size is the body's length.
 	Size int
 	// Parsed is roughly the memory that its headers take besides the payload.
@@ -102,9 +111,9 @@ func allocate(size int) []byte {
 
 // Begin starts a message whose body of size bytes is to follow through Append or Extend, and allocates all of it.
 // replyAddress is that of the channel's direct reply consumer, if it has one.
-func Begin(publish *wire.BasicPublish, rawProperties []byte, size int, salt Salt, replyAddress string) (*Message, *wire.Error) {
+func Begin(to Envelope, rawProperties []byte, size int, salt Salt, replyAddress string) (*Message, error) {
 	m := spare.Get().(*Message)
-	m.Exchange, m.RoutingKey, m.Mandatory, m.Size = publish.Exchange, publish.RoutingKey, publish.Mandatory, size
+	m.Envelope, m.Size = to, size
 	if err := m.readProperties(rawProperties); err != nil {
 		return nil, err
 	}
@@ -145,32 +154,31 @@ func (m *Message) Seal() { m.Hash = sha256.Sum256(m.Payload) }
 // Persistent reports whether the publisher asked for the message to survive a restart.
 func (m *Message) Persistent() bool { return m.Properties.DeliveryMode == 2 }
 
-func (m *Message) readProperties(raw []byte) *wire.Error {
+func (m *Message) readProperties(raw []byte) error {
 	var err error
 	if m.Properties, err = field.ParseProperties(raw); err != nil {
-		return wire.Errorf(wire.FrameError, "cannot read the message's properties: %v", err)
+		return fmt.Errorf("%w: %w", ErrBadProperties, err)
 	}
 	m.TTL, m.Parsed = NoTTL, tableSize(m.Properties.Headers)
 	if p := &m.Properties; p.Present&field.HasExpiration != 0 {
 		m.TTL, err = strconv.ParseInt(p.Expiration, 10, 64)
 		if errors.Is(err, strconv.ErrSyntax) {
-			return wire.Errorf(wire.PreconditionFailed, "invalid expiration '%s': no_integer", p.Expiration)
+			return fmt.Errorf("invalid expiration '%s': no_integer", p.Expiration)
 		}
 		if m.TTL < 0 || m.TTL > MaxTTL {
-			return wire.Errorf(wire.PreconditionFailed, "invalid expiration '%s': must be from 0 to %d ms", p.Expiration, int64(MaxTTL))
+			return fmt.Errorf("invalid expiration '%s': must be from 0 to %d ms", p.Expiration, int64(MaxTTL))
 		}
 	}
-	var problem *wire.Error
-	if m.CC, problem = m.extraKeys("CC"); problem == nil {
-		m.BCC, problem = m.extraKeys("BCC")
+	if m.CC, err = m.extraKeys("CC"); err == nil {
+		m.BCC, err = m.extraKeys("BCC")
 	}
-	return problem
+	return err
 }
 
-func (m *Message) extraKeys(header string) ([]string, *wire.Error) {
+func (m *Message) extraKeys(header string) ([]string, error) {
 	v, ok := m.Properties.Headers.Get(header)
 	if _, isArray := v.([]any); ok && !isArray {
-		return nil, wire.Errorf(wire.PreconditionFailed, "invalid message: header %s must be an array, not of type '%s'", header, field.TypeName(v))
+		return nil, fmt.Errorf("invalid message: header %s must be an array, not of type '%s'", header, field.TypeName(v))
 	}
 	return strings(v), nil
 }

@@ -7,14 +7,13 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
 func build(t testing.TB, p field.Properties, body []byte) *Message {
 	t.Helper()
-	m, err := Begin(&wire.BasicPublish{Exchange: "orders", RoutingKey: "eu"}, field.AppendProperties(nil, &p), len(body), Salt{1}, DirectReplyTo+".abc")
+	m, err := Begin(Envelope{Exchange: "orders", RoutingKey: "eu"}, field.AppendProperties(nil, &p), len(body), Salt{1}, DirectReplyTo+".abc")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -101,7 +100,7 @@ func TestDeathsAddUpAndRevealCycles(t *testing.T) {
 	if len(history) != 2 || !reflect.DeepEqual(history[0], wantLatest) {
 		t.Errorf("x-death is %v", history)
 	}
-	first, last := tableValue[string](p.Headers, "x-first-death-exchange"), tableValue[string](p.Headers, "x-last-death-exchange")
+	first, last := tableValue[string](p.Headers, "x-first-death-exchange"), field.Lookup[string](p.Headers, "x-last-death-exchange")
 	if c.Exchange != "dlx" || c.RoutingKey != "a" || p.Present&field.HasExpiration != 0 || first != "orders" || last != "" {
 		t.Errorf("delivered from %q by %q with %+v", c.Exchange, c.RoutingKey, p)
 	}

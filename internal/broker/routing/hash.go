@@ -2,13 +2,13 @@ package routing
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"strconv"
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
@@ -56,9 +56,9 @@ func newConsistentHash[D any](arguments field.Table) (Table[D], error) {
 	return t, nil
 }
 
-func (*consistentHash[D]) Check(key string, _ field.Table) *wire.Error {
+func (*consistentHash[D]) Check(key string, _ field.Table) error {
 	if weight, err := strconv.Atoi(key); err != nil || weight < 1 {
-		return wire.Errorf(wire.PreconditionFailed, "the binding key of a consistent-hash exchange is a weight, and must be a whole number above 0, not '%s'", key)
+		return fmt.Errorf("the binding key of a consistent-hash exchange is a weight, and must be a whole number above 0, not '%s'", key)
 	}
 	return nil
 }

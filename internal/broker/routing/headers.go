@@ -1,9 +1,9 @@
 package routing
 
 import (
+	"fmt"
 	"strings"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
@@ -31,10 +31,10 @@ func matchMode(arguments field.Table) (anyOf, withX, valid bool) {
 	return mode == "any", withX, !given || mode == "any" || mode == "all"
 }
 
-func (*headers[D]) Check(_ string, arguments field.Table) *wire.Error {
+func (*headers[D]) Check(_ string, arguments field.Table) error {
 	if _, _, valid := matchMode(arguments); !valid {
 		v, _ := arguments.Get("x-match")
-		return wire.Errorf(wire.PreconditionFailed, "invalid x-match field value '%v'; expected all, any, all-with-x or any-with-x", v)
+		return fmt.Errorf("invalid x-match field value '%v'; expected all, any, all-with-x or any-with-x", v)
 	}
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
@@ -30,7 +29,7 @@ func (b *Binding[D]) isLive() bool { return b.Deleted == nil || !*b.Deleted }
 // A Table is one exchange's bindings.
 type Table[D any] interface {
 	// Check returns why a binding with this key and these arguments cannot be added.
-	Check(key string, arguments field.Table) *wire.Error
+	Check(key string, arguments field.Table) error
 	Add(*Binding[D])
 	Remove(*Binding[D])
 	// Match appends the destination of each binding that takes m, once for each binding.
@@ -76,7 +75,7 @@ func Keys(m *message.Message, visit func(key string)) {
 // anyBinding is embedded by tables that refuse no binding.
 type anyBinding struct{}
 
-func (anyBinding) Check(string, field.Table) *wire.Error { return nil }
+func (anyBinding) Check(string, field.Table) error { return nil }
 
 // bindings are in the order of their numbers.
 type bindings[D any] []*Binding[D]

@@ -53,7 +53,7 @@ func TestTopicAgreesWithItsDefinition(t *testing.T) {
 				want = append(want, b.Number)
 			}
 		}
-		got := table.Match(nil, &message.Message{RoutingKey: key}, plenty())
+		got := table.Match(nil, &message.Message{Envelope: message.Envelope{RoutingKey: key}}, plenty())
 		if slices.Sort(got); !slices.Equal(got, want) {
 			t.Fatalf("key %q matched %v, want %v", key, got, want)
 		}
@@ -108,7 +108,7 @@ func TestConsistentHashFollowsWeightsAndMovesLittle(t *testing.T) {
 		table.Add(&Binding[string]{Number: number, Key: weight, Name: name, Destination: name})
 	}
 	route := func(i int) string {
-		return table.Match(nil, &message.Message{RoutingKey: strconv.Itoa(i)}, plenty())[0]
+		return table.Match(nil, &message.Message{Envelope: message.Envelope{RoutingKey: strconv.Itoa(i)}}, plenty())[0]
 	}
 	bind("a", "1")
 	bind("b", "3")
@@ -134,7 +134,7 @@ func TestManyKeysDoNotMultiplyBindings(t *testing.T) {
 		table, _ := New[int](exchangeType, nil)
 		table.Add(&Binding[int]{Key: key})
 		for range 2 {
-			if got := table.Match(nil, &message.Message{RoutingKey: "a", CC: []string{"a", "b"}, BCC: []string{"a"}}, plenty()); len(got) != 1 {
+			if got := table.Match(nil, &message.Message{Envelope: message.Envelope{RoutingKey: "a"}, CC: []string{"a", "b"}, BCC: []string{"a"}}, plenty()); len(got) != 1 {
 				t.Errorf("%s matched %d times", exchangeType, len(got))
 			}
 		}

@@ -4,13 +4,13 @@ import (
 	"context"
 	"sync"
 
-	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/notify"
 )
 
 // maxEvents is how many events may be queued before the client's own commands wait. Credit keeps
 // deliveries well below it, so it stops only a client that sends requests and does not read the responses.
-const maxEvents = 4 * broker.CreditWindow / 512
+const maxEvents = 4 * event.CreditWindow / 512
 
 // FewEvents replaces that limit, and a front end's limit on a batch of commands, during congestion.
 const FewEvents = 16
@@ -35,10 +35,10 @@ type Outbox struct {
 	hasSender bool
 	closed    bool
 
-	batches [][]broker.Effect
+	batches [][]event.Event
 	count   int
 	// taken has the batches that the sender is working on.
-	taken [][]broker.Effect
+	taken [][]event.Event
 	// unsent counts the queued and the taken events, as a part of the set's count.
 	unsent int
 }
@@ -74,8 +74,8 @@ func (o *Outbox) account(unsent int) {
 	o.unsent = unsent
 }
 
-// Post implements broker.Outbox.
-func (o *Outbox) Post(events []broker.Effect) {
+// Post implements event.Outbox.
+func (o *Outbox) Post(events []event.Event) {
 	o.mu.Lock()
 	o.batches = append(o.batches, events)
 	o.count += len(events)
@@ -92,7 +92,7 @@ func (o *Outbox) Post(events []broker.Effect) {
 func (o *Outbox) Filled() <-chan struct{} { return o.filled }
 
 // Take returns all that has been posted, and reuses spare for later posts.
-func (o *Outbox) Take(spare [][]broker.Effect) [][]broker.Effect {
+func (o *Outbox) Take(spare [][]event.Event) [][]event.Event {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.count >= FewEvents {

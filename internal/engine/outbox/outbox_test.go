@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -26,7 +26,7 @@ func TestAClosedOutboxStartsNoSender(t *testing.T) {
 		o.Start(func() { started.Add(1) })
 		require.True(t, o.Idle())
 		o.Close()
-		o.Post(make([]broker.Effect, 1))
+		o.Post(make([]event.Event, 1))
 		synctest.Wait()
 		require.EqualValues(t, 1, started.Load())
 	})
@@ -35,13 +35,13 @@ func TestAClosedOutboxStartsNoSender(t *testing.T) {
 func TestAnEventIsLeasedFromPostUntilRelease(t *testing.T) {
 	s := accepting()
 	leased := func() (messages []record.Number) {
-		s.EachLeased(func(events []broker.Effect) { messages = append(messages, events[0].Message) })
+		s.EachLeased(func(events []event.Event) { messages = append(messages, events[0].Message) })
 		return messages
 	}
 	o := s.New()
-	o.Post([]broker.Effect{{Content: broker.Content{Message: 1}}})
+	o.Post([]event.Event{{Content: event.Content{Message: 1}}})
 	o.Take(nil)
-	o.Post([]broker.Effect{{Content: broker.Content{Message: 2}}})
+	o.Post([]event.Event{{Content: event.Content{Message: 2}}})
 	require.Equal(t, []record.Number{1, 2}, leased())
 	o.Release()
 	require.Equal(t, []record.Number{2}, leased())
@@ -62,7 +62,7 @@ func TestDrainWaitsForEveryClientOfTheTerm(t *testing.T) {
 		}()
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		s.Drain(ctx, broker.Effect{})
+		s.Drain(ctx, event.Event{})
 		require.Equal(t, time.Second+time.Minute, time.Since(began))
 		require.Len(t, o.Take(nil), 1)
 		require.Nil(t, s.New())

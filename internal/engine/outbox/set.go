@@ -13,7 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
@@ -64,7 +64,7 @@ func (s *Set) New() *Outbox {
 
 // Drain hands out no more outboxes, and returns once all are closed. It posts any last
 // events to each, and when ctx ends it has the front ends drop the clients that are left.
-func (s *Set) Drain(ctx context.Context, last ...broker.Effect) {
+func (s *Set) Drain(ctx context.Context, last ...event.Event) {
 	s.mu.Lock()
 	s.drain()
 	drop := s.drop
@@ -86,7 +86,7 @@ func (s *Set) all() []*Outbox {
 }
 
 // EachLeased visits the events that have been posted and not yet released. It locks one outbox at a time.
-func (s *Set) EachLeased(visit func([]broker.Effect)) {
+func (s *Set) EachLeased(visit func([]event.Event)) {
 	for _, o := range s.all() {
 		o.mu.Lock()
 		for _, events := range slices.Concat(o.taken, o.batches) {

@@ -11,6 +11,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"unicode/utf8"
 )
 
 // MaxShortString is the longest name, key, tag or text property, in bytes.
@@ -170,4 +171,17 @@ func appendShortString(dst []byte, s string) []byte {
 
 func appendLongString[S string | []byte](dst []byte, s S) []byte {
 	return append(binary.BigEndian.AppendUint32(dst, uint32(len(s))), s...)
+}
+
+// Abbreviate makes a text fit into a short string. One that is too long is cut between characters and ends in "...".
+func Abbreviate(text string) string {
+	const ellipsis = "..."
+	if len(text) <= MaxShortString {
+		return text
+	}
+	cut := MaxShortString - len(ellipsis)
+	for i := 1; i < utf8.UTFMax && !utf8.RuneStart(text[cut]); i++ {
+		cut--
+	}
+	return text[:cut] + ellipsis
 }

@@ -33,6 +33,13 @@ func (t Table) Get(name string) (any, bool) {
 	return nil, false
 }
 
+// Lookup returns the value of a field if it has type T, else zero.
+func Lookup[T any](t Table, name string) T {
+	v, _ := t.Get(name)
+	typed, _ := v.(T)
+	return typed
+}
+
 // With returns a shallow copy with exactly one field of this name, holding v. It
 // takes the place of the first such field, or goes last.
 func (t Table) With(name string, v any) Table {

@@ -5,11 +5,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/broker/command"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/record"
 )
 
-func TestAVisitHasItsUsersRightsAndLeavesNothingOpen(t *testing.T) {
+func TestARequestHasItsUsersPermissionsAndLeavesNothingOpen(t *testing.T) {
 	r := newRig(t)
 	r.run("queue jobs")
 	r.run("queue secret")
@@ -19,10 +20,10 @@ func TestAVisitHasItsUsersRightsAndLeavesNothingOpen(t *testing.T) {
 	r.step(func() {
 		r.check(b.AddUser("ann", nil, []byte("hash"), record.Actor{}))
 		r.check(b.Grant(record.Grant{User: "ann", VHost: "/", Read: "^jobs$"}))
-		answers, err := b.Visit(record.ConnectionOpen{User: "ann", VHost: "/"},
-			Command{Method: &wire.BasicGet{Queue: "jobs"}}, Command{Method: &wire.QueuePurge{Queue: "secret"}})
+		answers, err := b.Request(record.ConnectionOpen{User: "ann", VHost: "/"},
+			&command.Get{Queue: "jobs"}, &command.PurgeQueue{Queue: "secret"})
 		require.Len(t, answers, 1)
-		require.IsType(t, &wire.BasicGetOk{}, answers[0].Method)
+		require.IsType(t, event.Got{}, answers[0].Body)
 		require.ErrorContains(t, err, "read access to queue 'secret'")
 
 		refused := b.Connect(Client{ConnectionOpen: record.ConnectionOpen{User: "ann", VHost: "/"}, Credential: b.Credential("ann")})
