@@ -361,6 +361,6 @@ func (p *repair) mend(it *item, foreign bool) error {
 
 // lostPayload returns a chunk that fails its checksum, to stand for a payload of which there is no sound copy at hand.
 func lostPayload(number uint64) *damagedChunk {
-	stored := []byte{0}
-	return &damagedChunk{&ChunkError{Records: []uint64{number}}, chunk{codec: codecNone, sum: ^checksum(stored)}, stored}
+	entry, stored := lostChunk(1)
+	return &damagedChunk{&ChunkError{Records: []uint64{number}}, entry, stored}
 }

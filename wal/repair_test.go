@@ -266,3 +266,21 @@ func TestOnlyTheLogsOwnFilesAreGivenOut(t *testing.T) {
 		wantError(t, err, fs.ErrNotExist)
 	}
 }
+
+func TestRecordsAreRepairedFromACopyWhosePayloadIsDamaged(t *testing.T) {
+	t.Parallel()
+	rng, dir := seeded(t), t.TempDir()
+	l := startLog(t, dir, Options{}, &history{})
+	payload := noise(rng, 100)
+	l.commit(payload)
+	l.commit(nil)
+	m, intact := newModel(l.history), copyOf(t, dir, rng)
+	flipPayload(t, dir, payload)
+	withoutPayload := copyOf(t, dir, rng)
+	flipAt(t, segmentPaths(t, dir)[0], func([]byte) int { return 30 })
+
+	must(t, m.repairAll(l, withoutPayload))
+	l.wantDamaged(1)
+	must(t, m.repairAll(l, intact))
+	m.check(t, l.Reader(), true)
+}
