@@ -15,6 +15,7 @@ import (
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/resource/memory"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // Options tune [Open]. The zero value gives the defaults.
@@ -149,5 +150,5 @@ func ReplaceLog(dataDir datadir.Dir, staged datadir.Part) error {
 	if err := errors.Join(indexDir{path: dataDir.Index().String()}.clear(), os.RemoveAll(dataDir.Torn())); err != nil {
 		return err
 	}
-	return wal.Replace(dataDir.Log(), staged)
+	return logdir.ReplaceLog(dataDir.Log(), staged)
 }

@@ -11,11 +11,12 @@ import (
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // OpenSnapshot returns the state in one of a log's snapshots, after checking all its checksums. Pages are read lazily, so
 // without that first pass damage would show only when it is too late to try another snapshot.
-func OpenSnapshot(log *wal.Reader, s wal.Snapshot) (*index.State, error) {
+func OpenSnapshot(log *wal.Reader, s logdir.Snapshot) (*index.State, error) {
 	state, err := index.OpenSnapshot(datadir.PartAt(s.Path))
 	if err != nil {
 		return nil, err
@@ -39,10 +40,10 @@ func OpenSnapshot(log *wal.Reader, s wal.Snapshot) (*index.State, error) {
 
 // nearestSnapshot opens the latest undamaged snapshot at or before record n. It returns nil if the fold has to begin with
 // the first record.
-func nearestSnapshot(log *wal.Reader, n uint64) (*index.State, wal.Snapshot, error) {
+func nearestSnapshot(log *wal.Reader, n uint64) (*index.State, logdir.Snapshot, error) {
 	all, err := log.Snapshots()
 	if err != nil {
-		return nil, wal.Snapshot{}, err
+		return nil, logdir.Snapshot{}, err
 	}
 	err = fs.ErrNotExist
 	for _, s := range slices.Backward(all) {
@@ -53,7 +54,7 @@ func nearestSnapshot(log *wal.Reader, n uint64) (*index.State, wal.Snapshot, err
 		if state, err = OpenSnapshot(log, s); err == nil {
 			return state, s, nil
 		} else if datadir.IsSystemError(err) {
-			return nil, wal.Snapshot{}, err
+			return nil, logdir.Snapshot{}, err
 		}
 	}
 	switch base := log.Kept().Base; {
@@ -64,7 +65,7 @@ func nearestSnapshot(log *wal.Reader, n uint64) (*index.State, wal.Snapshot, err
 	case !errors.Is(err, record.ErrNewer):
 		err = &wal.DamageError{Path: log.SnapshotAt(base).Path, Reason: fmt.Sprintf("history begins with this snapshot, which cannot be read (%v)", err)}
 	}
-	return nil, wal.Snapshot{}, err
+	return nil, logdir.Snapshot{}, err
 }
 
 // restoreSnapshot loads the latest undamaged snapshot at or before record n, if there is one, into an empty index.

@@ -14,6 +14,7 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery/attest"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // maxProblems bounds the list in a Verification.
@@ -151,7 +152,7 @@ type verifier struct {
 	heads   []attest.Head
 	running bool
 	// snapshots has the snapshot files in which no fault has been found, by record.
-	snapshots map[uint64]wal.Snapshot
+	snapshots map[uint64]logdir.Snapshot
 }
 
 func newVerifier(heads []attest.Head) *verifier {
@@ -216,7 +217,7 @@ func (v *verifier) verifyLog(ctx context.Context, log *wal.Reader, progress func
 		return nil
 	})
 	v.Blocks, v.Records, v.Chain = end.Block, end.Record, hex.EncodeToString(end.Chain[:])
-	if chunks, only := errors.AsType[wal.DamagedChunks](err); only {
+	if chunks, only := errors.AsType[logdir.DamagedChunks](err); only {
 		v.noteChunks(chunks)
 	} else if err != nil {
 		return v.noteLog(withRemedy(err))
@@ -328,7 +329,7 @@ func (v *verifier) noteLog(err error) error {
 }
 
 // noteChunks leaves room in the list for other problems, which are more serious.
-func (v *verifier) noteChunks(chunks wal.DamagedChunks) {
+func (v *verifier) noteChunks(chunks logdir.DamagedChunks) {
 	for _, c := range chunks[:min(len(chunks), maxProblems/2)] {
 		first, last := c.Records[0], c.Records[len(c.Records)-1]
 		v.note(Problem{

@@ -14,11 +14,12 @@ import (
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 func (v *verifier) listSnapshots(log *wal.Reader) error {
 	all, err := log.Snapshots()
-	v.snapshots = map[uint64]wal.Snapshot{}
+	v.snapshots = map[uint64]logdir.Snapshot{}
 	for _, s := range all {
 		v.snapshots[s.Record] = s
 	}
@@ -54,7 +55,7 @@ func (v *verifier) noteSnapshotsAfter(last uint64) (err error) {
 	return err
 }
 
-func compareSnapshot(s wal.Snapshot, fresh *index.State) error {
+func compareSnapshot(s logdir.Snapshot, fresh *index.State) error {
 	state, err := index.OpenSnapshot(datadir.PartAt(s.Path))
 	if err != nil {
 		return err
@@ -62,7 +63,7 @@ func compareSnapshot(s wal.Snapshot, fresh *index.State) error {
 	return errors.Join(index.Compare(fresh, state), state.Close())
 }
 
-func matchSnapshot(s wal.Snapshot, r *record.Snapshot) error {
+func matchSnapshot(s logdir.Snapshot, r *record.Snapshot) error {
 	f, err := os.Open(s.Path)
 	if err != nil {
 		return err
@@ -88,7 +89,7 @@ func matchSnapshot(s wal.Snapshot, r *record.Snapshot) error {
 }
 
 // noteSnapshot turns a fault into a Problem, unless the file is gone or the operating system refused to read it.
-func (v *verifier) noteSnapshot(s wal.Snapshot, fault error) error {
+func (v *verifier) noteSnapshot(s logdir.Snapshot, fault error) error {
 	if fault == nil {
 		return nil
 	}

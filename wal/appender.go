@@ -1,13 +1,14 @@
 package wal
 
 import (
-	"encoding/binary"
 	"os"
 	"path/filepath"
 
 	tidwall "github.com/tidwall/wal"
 
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/wal/format"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 const maxRotations = 256
@@ -19,12 +20,12 @@ type appender struct {
 	dir         string
 	segmentSize int64
 
-	log     *tidwall.Log // nil until the first block
-	segment *segment     // where the next block goes
-	size    int64        // of that segment
-	marked  bool         // a clean-stop mark is still in the directory
-	bloated bool         // log has been given a block larger than a segment
-	rotated int          // segments that log has closed
+	log       *tidwall.Log    // nil until the first block
+	segment   *logdir.Segment // where the next block goes
+	size      int64           // of that segment
+	marked    bool            // a clean-stop mark is still in the directory
+	oversized bool            // log has been given a block larger than a segment
+	rotated   int             // segments that log has closed
 }
 
 // open is put off until the first block, so that a Writer that writes none
@@ -36,8 +37,8 @@ func (a *appender) open(index uint64) error {
 	// A crash just before a rotation, or a smaller SegmentSize, leaves a full
 	// last segment. Starting the next one here leaves append one case to follow.
 	if a.size >= a.segmentSize {
-		a.segment, a.size = newSegment(a.dir, index), 0
-		if err := a.disk.Do("create", a.segment.path, func() error { return os.WriteFile(a.segment.path, nil, datadir.FileMode) }); err != nil {
+		a.segment, a.size = logdir.NewSegment(a.dir, index), 0
+		if err := a.disk.Do("create", a.segment.Path, func() error { return os.WriteFile(a.segment.Path, nil, datadir.FileMode) }); err != nil {
 			return err
 		}
 	}
@@ -56,35 +57,33 @@ func (a *appender) unmark() error {
 	if !a.marked {
 		return nil
 	}
-	if err := a.disk.RemoveUnsynced(filepath.Join(a.dir, cleanStopName)); err != nil {
+	if err := a.disk.RemoveUnsynced(filepath.Join(a.dir, logdir.CleanStopName)); err != nil {
 		return err
 	}
 	a.marked = false
 	return a.disk.SyncDir(a.dir)
 }
 
-// place says where a block comes to lie, if it is the next.
-func (a *appender) place(b *block) {
-	var length [binary.MaxVarintLen64]byte
-	b.segment, b.offset = a.segment, a.size
-	b.headerAt = a.size + int64(binary.PutUvarint(length[:], uint64(b.size())))
+// locate says where a block comes to lie, if it is the next.
+func (a *appender) locate(b *logdir.Block) {
+	b.Segment, b.Offset, b.HeaderAt = a.segment, a.size, a.size+format.FramedSize(b.Size())-b.Size()
 }
 
 // append writes and syncs a block, and gives b its place.
-func (a *appender) append(b *block, data []byte) error {
+func (a *appender) append(b *logdir.Block, data []byte) error {
 	// tidwall/wal remembers every segment that it has seen.
 	if a.rotated >= maxRotations {
-		if err := a.forget(); err != nil {
+		if err := a.reset(); err != nil {
 			return err
 		}
 	}
 	if a.log == nil {
-		if err := a.open(b.index); err != nil {
+		if err := a.open(b.Index); err != nil {
 			return err
 		}
 	}
 	seg := a.segment
-	a.bloated = a.bloated || int64(len(data)) > a.segmentSize
+	a.oversized = a.oversized || int64(len(data)) > a.segmentSize
 	if a.size == 0 {
 		// The file's name is synced before its first block is written, so no
 		// later segment can outlive it in a power cut.
@@ -92,37 +91,37 @@ func (a *appender) append(b *block, data []byte) error {
 			return err
 		}
 	}
-	if err := a.disk.Do("write", seg.path, func() error { return a.log.Write(b.index, data) }); err != nil {
+	if err := a.disk.Do("write", seg.Path, func() error { return a.log.Write(b.Index, data) }); err != nil {
 		return err
 	}
-	a.place(b)
-	if err := a.disk.Intercept("sync", seg.path); err != nil {
+	a.locate(b)
+	if err := a.disk.Intercept("sync", seg.Path); err != nil {
 		return err
 	}
-	if b.end() >= a.segmentSize {
+	if b.EndOffset() >= a.segmentSize {
 		// Write has synced and closed the full segment, and created the next.
-		a.segment, a.size = newSegment(a.dir, b.index+1), 0
-		if a.rotated++; len(data) > outsizeBlock {
-			return a.forget()
+		a.segment, a.size = logdir.NewSegment(a.dir, b.Index+1), 0
+		if a.rotated++; len(data) > oversizeBlock {
+			return a.reset()
 		}
 		return nil
 	}
-	a.size = b.end()
+	a.size = b.EndOffset()
 	return a.log.Sync()
 }
 
-// shrink closes tidwall/wal after an outsize block, of which it would keep two
+// releaseBuffers closes tidwall/wal after an outsize block, of which it would keep two
 // copies in memory. The next block opens it again.
-func (a *appender) shrink() error {
-	if !a.bloated {
+func (a *appender) releaseBuffers() error {
+	if !a.oversized {
 		return nil
 	}
-	return a.forget()
+	return a.reset()
 }
 
-func (a *appender) forget() error {
+func (a *appender) reset() error {
 	err := a.close()
-	a.log, a.bloated, a.rotated = nil, false, 0
+	a.log, a.oversized, a.rotated = nil, false, 0
 	return err
 }
 
@@ -131,7 +130,7 @@ func (a *appender) closeSegment() error {
 	if a.size > 0 {
 		a.size = a.segmentSize
 	}
-	return a.forget()
+	return a.reset()
 }
 
 func (a *appender) close() error {

@@ -15,11 +15,11 @@ type cache[K comparable, V any] struct {
 	limit int
 
 	mu     sync.Mutex
-	lru    *simplelru.LRU[K, weighed[V]]
+	lru    *simplelru.LRU[K, cacheEntry[V]]
 	weight int
 }
 
-type weighed[V any] struct {
+type cacheEntry[V any] struct {
 	value  V
 	weight int
 }
@@ -27,7 +27,7 @@ type weighed[V any] struct {
 func newCache[K comparable, V any](limit int) *cache[K, V] {
 	c := &cache[K, V]{limit: limit}
 	// NewLRU fails only for a size below 1.
-	c.lru, _ = simplelru.NewLRU(math.MaxInt, func(_ K, w weighed[V]) { c.weight -= w.weight })
+	c.lru, _ = simplelru.NewLRU(math.MaxInt, func(_ K, w cacheEntry[V]) { c.weight -= w.weight })
 	return c
 }
 
@@ -48,7 +48,7 @@ func (c *cache[K, V]) put(key K, value V, weight int) {
 	for c.weight+weight > c.limit && c.lru.Len() > 0 {
 		c.lru.RemoveOldest()
 	}
-	c.lru.Add(key, weighed[V]{value, weight})
+	c.lru.Add(key, cacheEntry[V]{value, weight})
 	c.weight += weight
 }
 

@@ -7,17 +7,20 @@ import (
 	"testing"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"github.com/spoormq/spoor/wal/logdir"
+	"github.com/spoormq/spoor/wal/salvage"
 )
 
 // flipChunk flips a bit in the chunk of a record's payload, and returns the chunk's records.
 func flipChunk(t *testing.T, r *Reader, number uint64) []uint64 {
 	t.Helper()
-	c, i, err := r.contentsFor(r.view(), number)
+	c, i, err := r.contentsFor(r.Current(), number)
 	must(t, err)
-	k, data := c.chunks[c.slots[i].chunk], readFile(t, c.segment.path)
-	data[k.offset+int64(k.stored/2)] ^= 4
-	writeFile(t, c.segment.path, data)
-	return c.recordsIn(c.slots[i].chunk)
+	k, data := c.Chunks[c.Slots[i].Chunk], readFile(t, c.Segment.Path)
+	data[k.Offset+int64(k.StoredSize/2)] ^= 4
+	writeFile(t, c.Segment.Path, data)
+	return c.RecordsIn(c.Slots[i].Chunk)
 }
 
 // wantDamaged checks that verification finds just these payloads damaged, and that none of them is served.
@@ -32,7 +35,7 @@ func (l *testLog) wantDamaged(want ...uint64) {
 		return nil
 	}, func(Position) error { return nil })
 	var listed []uint64
-	chunks, _ := errors.AsType[DamagedChunks](err)
+	chunks, _ := errors.AsType[logdir.DamagedChunks](err)
 	for _, chunk := range chunks {
 		listed = append(listed, chunk.Records...)
 	}
@@ -106,13 +109,13 @@ func TestHealPutsSoundPayloadsInPlace(t *testing.T) {
 		if l.grow(seeded(t), 9); archived {
 			must(t, l.archiveAll())
 		}
-		damaged, path := flipChunk(t, l.Reader(), 6), l.Reader().view().segments[0].path
-		sound := SoundPayloads{}
+		damaged, path := flipChunk(t, l.Reader(), 6), l.Reader().Current().Segments[0].Path
+		sound := map[uint64][]byte{}
 		for _, n := range damaged[1:] {
 			sound[n] = l.entries[n-1].payload
 		}
 		var healed bytes.Buffer
-		left, err := sound.Heal(&healed, bytes.NewReader(readFile(t, path)))
+		left, err := salvage.PatchPayloads(&healed, bytes.NewReader(readFile(t, path)), sound)
 		if err != nil || !slices.Equal(left, damaged[:1]) {
 			t.Fatalf("of %v, %v are left: %v", damaged, left, err)
 		}

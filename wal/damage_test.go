@@ -12,12 +12,13 @@ import (
 	"testing"
 
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // blockEnds returns the offset after each block of an intact log.
 func blockEnds(t *testing.T, r *Reader) (ends []int) {
-	must(t, r.walk(t.Context(), r.view(), place{blockStart: blockStart{index: 1}}, anyBlock, func(_ *cursor, b *block) error {
-		ends = append(ends, int(b.end()))
+	must(t, r.Walk(t.Context(), r.Current(), logdir.FirstBlockOf(1, 0), logdir.MaxBlock, func(_ *logdir.Cursor, b *logdir.Block) error {
+		ends = append(ends, int(b.EndOffset()))
 		return nil
 	}))
 	return ends
@@ -225,7 +226,7 @@ func TestMisplacedFilesAreDamage(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			l, dir := smallLog(t)
 			l.stopCleanly()
-			c.harm(segmentPaths(t, dir), filepath.Join(dir, cleanStopName))
+			c.harm(segmentPaths(t, dir), filepath.Join(dir, logdir.CleanStopName))
 			r, err := OpenReader(datadir.PartAt(dir))
 			if err == nil {
 				defer r.Close()

@@ -272,3 +272,5 @@ func wantError(t testing.TB, err, want error) {
 		t.Fatalf("got error %v, want %v", err, want)
 	}
 }
+
+func numberName(n uint64) string { return fmt.Sprintf("%020d", n) }

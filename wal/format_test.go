@@ -12,17 +12,21 @@ import (
 	"testing"
 
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/wal/format"
 )
+
+var le = binary.LittleEndian
+
+func checksum(b []byte) uint32 { return crc32.Checksum(b, crc32.MakeTable(crc32.Castagnoli)) }
 
 // handmadeBlock builds a first block from docs/format.md alone. edit may change
 // its header before the checksum is added.
 func handmadeBlock(count uint32, records, table, chunks []byte, edit func(header []byte)) []byte {
-	sum := func(b []byte) uint32 { return crc32.Checksum(b, crc32.MakeTable(crc32.Castagnoli)) }
 	h := make([]byte, 160)
 	copy(h, "SPLB\x01\x00\x01\x00sixteen byte id.")
 	for at, v := range map[int]uint32{
 		24: 1, 28: count, 32: 1, 56: 1, 64: 1000,
-		72: uint32(len(records)), 76: uint32(len(table) / 13), 80: uint32(len(chunks)), 84: sum(records), 88: sum(table),
+		72: uint32(len(records)), 76: uint32(len(table) / 13), 80: uint32(len(chunks)), 84: checksum(records), 88: checksum(table),
 	} {
 		binary.LittleEndian.PutUint32(h[at:], v)
 	}
@@ -33,7 +37,7 @@ func handmadeBlock(count uint32, records, table, chunks []byte, edit func(header
 	if edit != nil {
 		edit(h)
 	}
-	binary.LittleEndian.PutUint32(h[156:], sum(h[:156]))
+	binary.LittleEndian.PutUint32(h[156:], checksum(h[:156]))
 	block := slices.Concat(h, records, table, chunks)
 	return append(binary.AppendUvarint(nil, uint64(len(block))), block...)
 }
@@ -52,7 +56,7 @@ func firstSegment(dir string) string { return filepath.Join(dir, "00000000000000
 func TestBytesOnDiskAreAsDocumented(t *testing.T) {
 	dir := t.TempDir()
 	l := openLog(t, dir, Options{}, &history{})
-	l.reader.id = [16]byte([]byte("sixteen byte id."))
+	l.reader.LogID = [16]byte([]byte("sixteen byte id."))
 	var b Batch
 	b.Add(1, 1000, []byte("ab"), []byte("xyz"))
 	b.Add(2, 1007, []byte("c"), nil)
@@ -128,21 +132,21 @@ func FuzzSegment(f *testing.F) {
 // FuzzBlock puts right checksums around its input, to reach the decoders behind them.
 func FuzzBlock(f *testing.F) {
 	f.Add(uint32(2), sampleRecords, byte(0), uint32(1), sampleChunk, uint8(0), byte(0))
-	f.Add(uint32(2), sampleRecords, byte(codecErased), uint32(1), []byte{}, uint8(0), byte(0))
+	f.Add(uint32(2), sampleRecords, byte(format.CodecErased), uint32(1), []byte{}, uint8(0), byte(0))
 	f.Add(uint32(2), sampleRecords, byte(1), uint32(1), []byte("\x03\x08xyz"), uint8(0), byte(0))
 	dir := f.TempDir()
 	f.Fuzz(func(t *testing.T, count uint32, records []byte, codec byte, payloads uint32, chunk []byte, at uint8, flip byte) {
 		writeFile(t, firstSegment(dir), handmadeBlock(count, records, handmadeTable(codec, payloads, chunk), chunk,
-			func(h []byte) { h[at%headerSize] ^= flip }))
+			func(h []byte) { h[at%format.HeaderSize] ^= flip }))
 		readEverything(t, dir)
 	})
 }
 
 func FuzzCleanStop(f *testing.F) {
-	f.Add((&cleanStop{end: Position{Block: 3, Record: 9}}).encode()[:70])
+	f.Add((&format.CleanStop{End: Position{Block: 3, Record: 9}}).Encode()[:70])
 	f.Fuzz(func(t *testing.T, data []byte) {
 		data = le.AppendUint32(slices.Clip(data), checksum(data))
-		if mark, err := decodeCleanStop(data); err == nil && !bytes.Equal(mark.encode(), data) {
+		if mark, err := format.DecodeCleanStop(data); err == nil && !bytes.Equal(mark.Encode(), data) {
 			t.Errorf("%x decodes to %+v", data, mark)
 		}
 	})

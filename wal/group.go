@@ -9,6 +9,7 @@ import (
 
 	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/resource/memory"
+	"github.com/spoormq/spoor/wal/format"
 )
 
 const (
@@ -51,17 +52,17 @@ type Group struct {
 	commits   notify.Broadcast
 
 	// The goroutine that seals owns these.
-	last   header // of the last block
+	last   format.Header // of the last block
 	spare  *openBlock
 	sealed []byte
 
 	// packing is taken before mu, and keeps the open block from being swapped.
 	packing sync.Mutex
-	packer  packer
+	packer  format.Packer
 
 	mu           sync.Mutex
 	open         *openBlock
-	flying       []int  // what each sealed block adds to unsynced, until it is committed
+	inFlight     []int  // what each sealed block adds to unsynced, until it is committed
 	appended     uint64 // the number of the last record
 	appendedTime int64
 	awaited      uint64 // the highest record that someone waits for
@@ -79,12 +80,12 @@ type openBlock struct {
 }
 
 // newGroup returns a group that goes on after a committed block.
-func (s *Store) newGroup(after *written) *Group {
-	end := after.position()
+func (s *Store) newGroup(after *syncedBlock) *Group {
+	end := after.End()
 	g := &Group{
 		log: s.reader, recentSize: s.memory.Size(memory.Recent), linger: defaultLinger, idle: defaultIdle,
 		work: make(chan struct{}, 1), packable: make(chan struct{}, 1),
-		last: after.header, spare: &openBlock{}, packer: packer{compress: s.compress},
+		last: after.Header, spare: &openBlock{}, packer: format.Packer{Compress: s.compress},
 		open: &openBlock{}, appended: end.Record, appendedTime: after.lastTime,
 	}
 	g.room.limit(s.memory)
@@ -109,7 +110,7 @@ func (g *Group) Append(b *Batch) {
 	if g.failure != nil {
 		return
 	}
-	size, err := g.admit(b)
+	size, err := g.validate(b)
 	if err != nil {
 		g.failLocked(fmt.Errorf("append to the log: %w", err))
 		return
@@ -122,7 +123,7 @@ func (g *Group) Append(b *Batch) {
 	for i := range b.entries {
 		e := &b.entries[i]
 		r := Record{EndsCommand: e.endsCommand, Body: b.bodies[bodyStart:e.bodyEnd], HasPayload: e.payload != nil}
-		open.records = appendRecord(open.records, &r, e.time-g.appendedTime, len(e.payload))
+		open.records = format.AppendRecord(open.records, &r, e.time-g.appendedTime, len(e.payload))
 		bodyStart, g.appendedTime = e.bodyEnd, e.time
 		if e.payload != nil {
 			open.payloads = append(open.payloads, e.payload)
@@ -137,15 +138,15 @@ func (g *Group) Append(b *Batch) {
 		notify.Signal(g.work)
 	}
 	open.count += uint32(b.Len())
-	if open.unpacked > chunkSize {
+	if open.unpacked > format.ChunkSize {
 		open.unpacked = 0
 		notify.Signal(g.packable)
 	}
 }
 
-// admit checks a batch and returns an upper bound of its size in a block.
-func (g *Group) admit(b *Batch) (int, error) {
-	const recordOverhead = 20 + chunkEntrySize
+// validate checks a batch and returns an upper bound of its size in a block.
+func (g *Group) validate(b *Batch) (int, error) {
+	const recordOverhead = 20 + format.ChunkEntrySize
 	number, micros := g.appended, g.appendedTime
 	size := len(b.bodies)
 	for i := range b.entries {
@@ -159,8 +160,8 @@ func (g *Group) admit(b *Batch) (int, error) {
 		number, micros = e.number, e.time
 		size += recordOverhead + len(e.payload)
 	}
-	if size > maxBlockSize-headerSize-g.open.size {
-		return 0, fmt.Errorf("a block cannot hold more than %d bytes", maxBlockSize)
+	if size > format.MaxBlockSize-format.HeaderSize-g.open.size {
+		return 0, fmt.Errorf("a block cannot hold more than %d bytes", format.MaxBlockSize)
 	}
 	return size, nil
 }
@@ -205,8 +206,8 @@ func (g *Group) Recent(number uint64) ([]byte, bool) { return g.recent.get(numbe
 // Committed is told of each block that the Group has sealed, in order, once readers see it.
 func (g *Group) Committed(end Position) {
 	g.mu.Lock()
-	size := g.flying[0]
-	g.flying = append(g.flying[:0], g.flying[1:]...)
+	size := g.inFlight[0]
+	g.inFlight = append(g.inFlight[:0], g.inFlight[1:]...)
 	g.mu.Unlock()
 	g.recent.trim(g.recentSize, end.Record)
 	g.committed.Store(&end)
@@ -227,7 +228,7 @@ func (g *Group) Fail(err error) {
 func (g *Group) failLocked(err error) {
 	if g.failure == nil {
 		g.failure = err
-		g.room.add(maxBlockSize) // there will never be room again
+		g.room.add(format.MaxBlockSize) // there will never be room again
 		g.room.reservations.Close(err)
 		g.log.recent.CompareAndSwap(&g.recent, nil)
 		g.commits.Close(err)

@@ -13,6 +13,9 @@ import (
 	"testing"
 
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/wal/archive"
+	"github.com/spoormq/spoor/wal/logdir"
+	"github.com/spoormq/spoor/wal/salvage"
 )
 
 // denseLog returns a log of archive files and segments, and a model that needs most of it, but for a stretch in the middle.
@@ -34,7 +37,7 @@ func denseLog(t *testing.T, options Options) (*testLog, *model) {
 }
 
 func (m *model) applyByLinking(l *testLog) error {
-	return l.upkeep(func(u *Upkeep) error {
+	return l.upkeep(func(u *archive.Maintenance) error {
 		u.Link, u.Roughly, u.Tolerant = true, true, true
 		return u.Shorten(l.t.Context(), m.kept, m.records, m.payloads)
 	})
@@ -49,8 +52,8 @@ func linkedNames(t *testing.T, dir string) []string {
 func TestFilesThatAreMostlyNeededBecomeRelicsAsTheyAre(t *testing.T) {
 	t.Parallel()
 	l, m := denseLog(t, Options{})
-	dir := l.reader.dir
-	first, err := os.Stat(l.reader.view().segments[0].path)
+	dir := l.reader.Path
+	first, err := os.Stat(l.reader.Current().Segments[0].Path)
 	must(t, err)
 	last, err := l.reader.Freeing(t.Context(), 1, m.records, m.payloads)
 	if err != nil || last < 50 || last >= 75 {
@@ -87,7 +90,7 @@ func TestWithoutHardLinksRelicsAreCopied(t *testing.T) {
 	}})
 	must(t, m.applyByLinking(l))
 	m.check(t, l.Reader(), false)
-	if names := linkedNames(t, l.reader.dir); len(names) > 0 || len(l.reader.view().relics) == 0 {
+	if names := linkedNames(t, l.reader.Path); len(names) > 0 || len(l.reader.Current().Relics) == 0 {
 		t.Errorf("the linked files are %v", names)
 	}
 }
@@ -107,7 +110,7 @@ func TestACrashAtEachStepOfLinkingLosesNothing(t *testing.T) {
 		return os.CopyFS(crashes[len(crashes)-1], os.DirFS(watched))
 	}})
 	mu.Lock()
-	watched = l.reader.dir
+	watched = l.reader.Path
 	mu.Unlock()
 	must(t, m.applyByLinking(l))
 	for _, dir := range crashes {
@@ -126,13 +129,13 @@ func TestDamageToALinkedRelicFileIsFoundAndRepaired(t *testing.T) {
 	t.Parallel()
 	rng := seeded(t)
 	l, m := denseLog(t, Options{})
-	dir := l.reader.dir
-	copies := []Copy{copyOf(t, dir, rng)}
+	dir := l.reader.Path
+	copies := []logdir.Copy{copyOf(t, dir, rng)}
 	must(t, m.applyByLinking(l))
 	copies = append(copies, copyOf(t, dir, rng))
 	for i, name := range linkedNames(t, dir) {
 		spoil(t, rng, filepath.Join(dir, name))
-		l.Reader().files.open.Purge()
+		l.Reader().CloseDescriptors()
 		if found := scrubAll(t, l.Reader()); !slices.Contains(found, name) {
 			t.Fatalf("the scrub found %v, and not %s", found, name)
 		}
@@ -144,22 +147,22 @@ func TestDamageToALinkedRelicFileIsFoundAndRepaired(t *testing.T) {
 func TestALinkedRelicFileThatLacksItsLastBlockIsDamaged(t *testing.T) {
 	t.Parallel()
 	l, m := denseLog(t, Options{})
-	sound := copyOf(t, l.reader.dir, seeded(t))
+	sound := copyOf(t, l.reader.Path, seeded(t))
 	must(t, m.applyByLinking(l))
-	relics := l.reader.view().relics
+	relics := l.reader.Current().Relics
 	seg, lastAt := relics[len(relics)-1], int64(0)
-	must(t, l.reader.walkFile(t.Context(), seg, func(_ *cursor, b *block) error { lastAt = b.offset; return nil }))
-	must(t, os.Truncate(seg.path, lastAt))
+	must(t, l.reader.WalkFile(t.Context(), seg, func(_ *logdir.Cursor, b *logdir.Block) error { lastAt = b.Offset; return nil }))
+	must(t, os.Truncate(seg.Path, lastAt))
 	wantError(t, l.reader.Verify(t.Context(), func(Record, []byte) error { return nil }, func(Position) error { return nil }), ErrDamaged)
 	l.stopCleanly()
 
-	remains, err := Survey(t.Context(), datadir.PartAt(l.reader.dir), sound, func(Record, bool) error { return nil }, func(_, _ uint64) {})
+	remains, err := salvage.Inspect(t.Context(), datadir.PartAt(l.reader.Path), sound, func(Record, bool) error { return nil }, func(_, _ uint64) {})
 	must(t, err)
-	if !slices.Equal(remains.Damaged, []string{l.reader.nameOf(seg.path)}) {
+	if !slices.Equal(remains.Damaged, []string{l.reader.NameOf(seg.Path)}) {
 		t.Fatalf("the survey found %v", remains.Damaged)
 	}
 	mended := filepath.Join(t.TempDir(), "log")
-	loss, err := remains.Rebuild(t.Context(), mended, Mending{Relics: m.records.ToArray()[:m.records.Rank(remains.Gone)], Useful: func([]byte) bool { return false }})
+	loss, err := remains.Rebuild(t.Context(), mended, salvage.RebuildOptions{Relics: m.records.ToArray()[:m.records.Rank(remains.Gone)], Useful: func([]byte) bool { return false }})
 	if must(t, errors.Join(err, remains.Close())); !loss.None() {
 		t.Fatalf("%+v is lost", loss)
 	}

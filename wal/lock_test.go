@@ -10,6 +10,8 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/wal/logdir"
+	"github.com/spoormq/spoor/wal/salvage"
 )
 
 // secondMount returns another directory with the same files, as another machine sees one on NFS:
@@ -33,7 +35,7 @@ func TestALockReachesAnotherMount(t *testing.T) {
 	wantError(t, err, ErrLocked)
 	_, err = OpenReader(other)
 	wantError(t, err, ErrLocked)
-	_, err = Survey(t.Context(), other, Copy{}, func(Record, bool) error { return nil }, func(_, _ uint64) {})
+	_, err = salvage.Inspect(t.Context(), other, logdir.Copy{}, func(Record, bool) error { return nil }, func(_, _ uint64) {})
 	wantError(t, err, ErrLocked)
 	l.crash()
 
@@ -53,13 +55,13 @@ func TestALockOnTheDirectoryAloneCounts(t *testing.T) {
 		t.Fatalf("the directory of an open log could be locked: %v, %v", locked, err)
 	}
 	l.crash()
-	must(t, errors.Join(os.Remove(filepath.Join(dir, lockName)), earlier.Lock()))
+	must(t, errors.Join(os.Remove(filepath.Join(dir, "lock")), earlier.Lock()))
 	_, err := Open(datadir.PartAt(dir), Options{})
 	wantError(t, err, ErrLocked)
 	must(t, earlier.Close())
 
 	l.checkDir(t, dir)
-	_, err = os.Stat(filepath.Join(dir, lockName))
+	_, err = os.Stat(filepath.Join(dir, "lock"))
 	wantError(t, err, os.ErrNotExist)
 }
 
@@ -68,7 +70,7 @@ func TestCopiesOfALogLeaveOutItsLock(t *testing.T) {
 	pin, err := l.Reader().Pin()
 	must(t, err)
 	defer pin.Release()
-	if len(pin.Files) == 0 || slices.ContainsFunc(pin.Files, func(f File) bool { return f.Name == lockName }) {
+	if len(pin.Files) == 0 || slices.ContainsFunc(pin.Files, func(f logdir.File) bool { return f.Name == "lock" }) {
 		t.Errorf("a backup or another node would get %v", pin.Files)
 	}
 }

@@ -12,14 +12,16 @@ import (
 	"testing"
 
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/wal/archive"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // copyPinned copies a pin's files into a new directory.
-func copyPinned(t *testing.T, r *Reader, pin *Pin) (string, error) {
+func copyPinned(t *testing.T, r *Reader, pin *logdir.Pin) (string, error) {
 	dir := t.TempDir()
 	for _, f := range pin.Files {
 		var data bytes.Buffer
-		file := OpenFile(datadir.PartAt(r.Dir()), f)
+		file := logdir.OpenFile(datadir.PartAt(r.Dir()), f)
 		if _, err := file.WriteTo(&data); err != nil {
 			return "", err
 		}
@@ -31,11 +33,11 @@ func copyPinned(t *testing.T, r *Reader, pin *Pin) (string, error) {
 }
 
 func pinnedNames(t *testing.T, dir string) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(files(t, dir))), func(name string) bool { return !strings.HasSuffix(name, pinnedSuffix) })
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(files(t, dir))), func(name string) bool { return !strings.HasSuffix(name, datadir.PinnedSuffix) })
 }
 
 // outgrownPin returns a pin, with a model of its log, after upkeep has replaced each kind of file in it.
-func outgrownPin(t *testing.T) (l *testLog, now *model, pin *Pin, then *model) {
+func outgrownPin(t *testing.T) (l *testLog, now *model, pin *logdir.Pin, then *model) {
 	l, now = afterSomeUpkeep(t, Options{})
 	now.erased = []uint64{26}
 	pin, err := l.Reader().Pin()
@@ -44,7 +46,7 @@ func outgrownPin(t *testing.T) (l *testLog, now *model, pin *Pin, then *model) {
 	then.kept, then.records, then.payloads, then.erased = pin.Kept, now.records, now.payloads, now.erased
 	l.grow(seeded(t), 5)
 	must(t, l.AddSnapshot(now.kept.Base, func(io.Writer) error { return nil }))
-	must(t, l.upkeep(func(u *Upkeep) error { return u.Shorten(t.Context(), now.kept, now.records, now.payloads) }))
+	must(t, l.upkeep(func(u *archive.Maintenance) error { return u.Shorten(t.Context(), now.kept, now.records, now.payloads) }))
 	must(t, l.archiveAll())
 	return l, now, pin, then
 }
@@ -59,7 +61,7 @@ func TestAPinKeepsItsViewWhileUpkeepGoesOn(t *testing.T) {
 	dir, err := copyPinned(t, r, pin)
 	must(t, err)
 	then.checkDir(t, dir, false)
-	if _, err := os.Stat(filepath.Join(dir, snapshotsName, numberName(then.kept.Base))); err != nil {
+	if _, err := os.Stat(filepath.Join(dir, logdir.SnapshotsName, numberName(then.kept.Base))); err != nil {
 		t.Errorf("the copy lacks its base: %v", err)
 	}
 
@@ -67,7 +69,7 @@ func TestAPinKeepsItsViewWhileUpkeepGoesOn(t *testing.T) {
 	must(t, err)
 	pin.Release()
 	pin.Release()
-	if left := pinnedNames(t, r.dir); len(left) > 0 || r.PinnedBytes() != 0 {
+	if left := pinnedNames(t, r.Path); len(left) > 0 || r.PinnedBytes() != 0 {
 		t.Errorf("%v are left for a pin that does not have them", left)
 	}
 	now.check(t, r, true)
@@ -80,27 +82,27 @@ func TestAnErasureTakesThePinnedFilesToo(t *testing.T) {
 	t.Parallel()
 	l, now, pin, _ := outgrownPin(t)
 	now.erased = []uint64{4, 26, 58}
-	must(t, l.upkeep(func(u *Upkeep) error { return u.Erase(t.Context(), now.erased) }))
+	must(t, l.upkeep(func(u *archive.Maintenance) error { return u.Erase(t.Context(), now.erased) }))
 	now.check(t, l.Reader(), true)
 	_, err := copyPinned(t, l.Reader(), pin)
-	wantError(t, err, ErrFileGone)
+	wantError(t, err, logdir.ErrFileGone)
 }
 
 func TestPinnedFilesDoNotOutliveTheProcess(t *testing.T) {
 	t.Parallel()
 	l, now, _, _ := outgrownPin(t)
 	l.crash()
-	dir := l.reader.dir
+	dir := l.reader.Path
 	now.checkDir(t, dir, false)
 	l = startLog(t, dir, Options{}, l.history)
-	must(t, l.upkeep(func(*Upkeep) error { return nil }))
+	must(t, l.upkeep(func(*archive.Maintenance) error { return nil }))
 	if left := pinnedNames(t, dir); len(left) > 0 {
 		t.Errorf("%v are left after a crash", left)
 	}
 
 	l, _, _, _ = outgrownPin(t)
 	l.stopCleanly()
-	if left := pinnedNames(t, l.reader.dir); len(left) > 0 {
+	if left := pinnedNames(t, l.reader.Path); len(left) > 0 {
 		t.Errorf("%v are left after a clean stop", left)
 	}
 }
@@ -108,9 +110,9 @@ func TestPinnedFilesDoNotOutliveTheProcess(t *testing.T) {
 func TestAPinAtEachStepOfUpkeepIsALog(t *testing.T) {
 	t.Parallel()
 	var l *testLog
-	var pins []*Pin
+	var pins []*logdir.Pin
 	l, m := afterSomeUpkeep(t, Options{Intercept: func(op, path string) error {
-		if l == nil || op != "rename" && op != "remove" || strings.HasSuffix(path, pinnedSuffix) && op == "remove" {
+		if l == nil || op != "rename" && op != "remove" || strings.HasSuffix(path, datadir.PinnedSuffix) && op == "remove" {
 			return nil
 		}
 		pin, err := l.Reader().Pin()
@@ -118,7 +120,7 @@ func TestAPinAtEachStepOfUpkeepIsALog(t *testing.T) {
 		return err
 	}})
 	must(t, l.AddSnapshot(m.kept.Base, func(io.Writer) error { return nil }))
-	must(t, l.upkeep(func(u *Upkeep) error { return u.Shorten(t.Context(), m.kept, m.records, m.payloads) }))
+	must(t, l.upkeep(func(u *archive.Maintenance) error { return u.Shorten(t.Context(), m.kept, m.records, m.payloads) }))
 	must(t, l.archiveAll())
 	if len(pins) < 10 {
 		t.Fatalf("only %d steps", len(pins))
@@ -140,23 +142,23 @@ func TestNothingIsRemovedWithoutAPermit(t *testing.T) {
 	must(t, l.closeSegment(t.Context()))
 	// Each try gets one step further.
 	for allowed := 0; ; allowed++ {
-		left, before := allowed, files(t, l.reader.dir)
-		err := l.upkeep(func(u *Upkeep) error {
+		left, before := allowed, files(t, l.reader.Path)
+		err := l.upkeep(func(u *archive.Maintenance) error {
 			u.Permit = func() (func(), error) {
-				if !maps.Equal(before, withoutDrafts(files(t, l.reader.dir))) {
+				if !maps.Equal(before, withoutDrafts(files(t, l.reader.Path))) {
 					t.Fatal("the files have changed between two permits")
 				}
 				if left--; left < 0 {
 					return nil, refused
 				}
-				return func() { before = files(t, l.reader.dir) }, nil
+				return func() { before = files(t, l.reader.Path) }, nil
 			}
 			if err := u.Erase(t.Context(), m.erased); err != nil {
 				return err
 			}
 			return u.Shorten(t.Context(), m.kept, m.records, m.payloads)
 		})
-		if !maps.Equal(before, files(t, l.reader.dir)) {
+		if !maps.Equal(before, files(t, l.reader.Path)) {
 			t.Fatal("the files have changed after the last permit")
 		}
 		if m.check(t, l.Reader(), err == nil); err == nil {

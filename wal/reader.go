@@ -2,100 +2,55 @@ package wal
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sort"
 	"sync"
 	"sync/atomic"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/resource/memory"
+	"github.com/spoormq/spoor/wal/format"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // How a Reader divides its part of the memory budget.
 const (
-	directoryCacheShare = 1
-	contentsCacheShare  = 4
-	chunkCacheShare     = 8
+	blockIndexCacheShare = 1
+	contentsCacheShare   = 4
+	chunkCacheShare      = 8
 )
 
 // Reader reads the committed part of a log. It is safe for concurrent use, and
 // reads segment files by itself, so it never holds up the [Writer].
 type Reader struct {
-	dir    string
-	id     [16]byte
+	*logdir.Files
+
 	tail   Tail
 	recent atomic.Pointer[recent] // nil without a Group
-	lock   *dirLock               // nil with a Writer, which holds the lock
+	lock   *logdir.Lock           // nil with a Writer, which holds the lock
 	// vote is what the log had when it was opened.
 	vote Vote
 	// strayBytes is the damage that Verify reports for bytes after a clean stop.
 	strayBytes error
 
-	files       *segmentFiles
-	directories *cache[*segment, *directory]
-	blocks      *cache[spot, *contents]
-	chunks      *cache[spot, []byte]
-	lastBlock   atomic.Pointer[contents]
+	blockIndexes *cache[*logdir.Segment, *blockIndex]
+	blocks       *cache[cacheKey, *logdir.DecodedBlock]
+	chunks       *cache[cacheKey, []byte]
+	lastBlock    atomic.Pointer[logdir.DecodedBlock]
 
-	// changing is held from loading a view to storing the next.
-	changing sync.Mutex
-	current  atomic.Pointer[view]
-	// changing also guards these: the last block of the view and, in a cluster,
-	// those after it that are synced here and not known to be committed.
-	last written
-	held []written
-
-	// An Upkeep has the turn, and a Lease takes it to begin. waiting counts those who want it.
-	turn    *semaphore.Weighted
-	waiting atomic.Int32
-	pins    pinCounts
-	leases  leases
+	// mu guards the last committed block and, in a cluster, the blocks after it
+	// that are synced here but not known to be committed.
+	mu          sync.Mutex
+	last        syncedBlock
+	uncommitted []syncedBlock
 
 	commits notify.Broadcast
 }
 
-// view is the log as it was at one moment. It is immutable.
-type view struct {
-	horizon   horizon
-	relics    []*segment
-	segments  []*segment // each holds a block
-	end       Position
-	endOffset int64 // in the last segment
-	timeline  uint32
-}
-
-func (r *Reader) changeView(change func(*view)) {
-	r.changing.Lock()
-	defer r.changing.Unlock()
-	v := *r.view()
-	change(&v)
-	r.current.Store(&v)
-}
-
-// viewing reads from the latest view, again if a file is replaced meanwhile.
-func viewing[T any](r *Reader, read func(*view) (T, error)) (T, error) {
-	for {
-		if result, err := read(r.view()); !errors.Is(err, errMoved) {
-			return result, err
-		}
-	}
-}
-
-// limit returns where the committed blocks of a segment end.
-func (v *view) limit(i int) (int64, error) {
-	if i == len(v.segments)-1 {
-		return v.endOffset, nil
-	}
-	return v.segments[i].size()
-}
-
-// spot is a place in a file.
-type spot struct {
-	segment *segment
+// cacheKey is a place in a file.
+type cacheKey struct {
+	segment *logdir.Segment
 	offset  int64
 }
 
@@ -104,7 +59,7 @@ type spot struct {
 // what the Reader sees, and is reported by [Reader.Tail]. Readers share the
 // directory's lock, so it fails with [ErrLocked] while a Writer has the log.
 func OpenReader(dir datadir.Part) (*Reader, error) {
-	lock, err := lockDir(dir.String(), lockToRead)
+	lock, err := logdir.LockDir(dir.String(), logdir.LockToRead)
 	if err != nil {
 		return nil, err
 	}
@@ -118,53 +73,39 @@ func OpenReader(dir datadir.Part) (*Reader, error) {
 	return r, nil
 }
 
-func openReader(dir string, d datadir.FS, budget *memory.Budget) (*Reader, *ending, error) {
-	share := budget.Size(memory.LogCache) / (directoryCacheShare + contentsCacheShare + chunkCacheShare)
+func openReader(dir string, d datadir.FS, budget *memory.Budget) (*Reader, *tailState, error) {
+	share := budget.Size(memory.LogCache) / (blockIndexCacheShare + contentsCacheShare + chunkCacheShare)
 	r := &Reader{
-		dir:         dir,
-		files:       newSegmentFiles(d),
-		directories: newCache[*segment, *directory](directoryCacheShare * share),
-		blocks:      newCache[spot, *contents](contentsCacheShare * share),
-		chunks:      newCache[spot, []byte](chunkCacheShare * share),
-		turn:        semaphore.NewWeighted(1),
-		pins:        pinCounts{counts: map[string]int{}, obsolete: map[string]int64{}},
-		leases:      leases{granted: map[*Lease]bool{}},
+		Files:        logdir.New(dir, [16]byte{}, d),
+		blockIndexes: newCache[*logdir.Segment, *blockIndex](blockIndexCacheShare * share),
+		blocks:       newCache[cacheKey, *logdir.DecodedBlock](contentsCacheShare * share),
+		chunks:       newCache[cacheKey, []byte](chunkCacheShare * share),
 	}
-	e, err := r.findEnd(d)
+	e, err := r.findEnd()
 	if err != nil {
-		r.files.close()
+		r.Files.Close()
 		return nil, nil, err
 	}
 	return r, e, nil
 }
 
-func (r *Reader) view() *view { return r.current.Load() }
-
-func (r *Reader) newCursor() *cursor { return &cursor{files: r.files, logID: r.id} }
-
 // ID returns the random name that tells this log from any other. A log gets it
 // for good with its first block.
-func (r *Reader) ID() [16]byte { return r.id }
-
-// Timeline tells this history of the log from those that a restore or a detachment began.
-func (r *Reader) Timeline() uint32 { return r.view().timeline }
+func (r *Reader) ID() [16]byte { return r.LogID }
 
 // Dir returns the log's directory.
-func (r *Reader) Dir() string { return r.dir }
-
-// End returns the end of the last committed block.
-func (r *Reader) End() Position { return r.view().end }
+func (r *Reader) Dir() string { return r.Path }
 
 // Record returns one committed record. Its Body is immutable and stays valid.
 // Of those that [Reader.Kept] leaves out it finds the ones that are still
 // needed, and fails with [ErrNotKept] for any that are gone.
 func (r *Reader) Record(number uint64) (Record, error) {
-	return viewing(r, func(v *view) (Record, error) {
+	return logdir.WithVersion(r.Files, func(v *logdir.Version) (Record, error) {
 		c, i, err := r.contentsFor(v, number)
 		if err != nil {
 			return Record{}, err
 		}
-		return c.record(i), nil
+		return c.Record(i), nil
 	})
 }
 
@@ -178,93 +119,85 @@ func (r *Reader) Payload(number uint64) ([]byte, error) {
 			return payload, nil
 		}
 	}
-	return viewing(r, func(v *view) ([]byte, error) { return r.payload(v, number) })
+	return logdir.WithVersion(r.Files, func(v *logdir.Version) ([]byte, error) { return r.payload(v, number) })
 }
 
-func (r *Reader) payload(v *view, number uint64) ([]byte, error) {
+func (r *Reader) payload(v *logdir.Version, number uint64) ([]byte, error) {
 	c, i, err := r.contentsFor(v, number)
 	if err != nil {
 		return nil, err
 	}
-	s := &c.slots[i]
-	if !s.hasPayload {
+	s := &c.Slots[i]
+	if !s.HasPayload {
 		return nil, fmt.Errorf("record %d: %w", number, ErrNoPayload)
 	}
-	k := &c.chunks[s.chunk]
-	switch k.codec {
-	case codecDropped:
+	k := &c.Chunks[s.Chunk]
+	switch k.Codec {
+	case format.CodecDropped:
 		return nil, fmt.Errorf("the payload of record %d is %w", number, ErrNotKept)
-	case codecErased:
+	case format.CodecErased:
 		return nil, fmt.Errorf("the payload of record %d has been %w", number, ErrErased)
 	}
-	key := spot{c.segment, k.offset}
+	key := cacheKey{c.Segment, k.Offset}
 	plain, ok := r.chunks.get(key)
-	if !ok || k.stored == 0 { // a chunk without bytes shares its offset with the next
-		stored := make([]byte, k.stored)
-		if err := r.files.readAt(c.segment, stored, k.offset); err != nil {
+	if !ok || k.StoredSize == 0 { // a chunk without bytes shares its offset with the next
+		if plain, err = r.ReadChunk(c, s.Chunk); err != nil {
 			return nil, err
 		}
-		if plain, err = k.inflate(&r.files.unzipper, stored, nil); err != nil {
-			return nil, r.files.chunkFault(c, s.chunk, err)
-		}
-		if k.stored > 0 {
+		if k.StoredSize > 0 {
 			r.chunks.put(key, plain, len(plain))
 		}
 	}
-	return s.payload(plain), nil
+	return s.Payload(plain), nil
 }
 
 // PositionOf returns the end of a committed block. Block 0 is the start of the log.
 func (r *Reader) PositionOf(block uint64) (Position, error) {
-	return viewing(r, func(v *view) (Position, error) { return r.positionOf(v, block) })
+	return logdir.WithVersion(r.Files, func(v *logdir.Version) (Position, error) { return r.positionOf(v, block) })
 }
 
-func (r *Reader) positionOf(v *view, block uint64) (at Position, _ error) {
+func (r *Reader) positionOf(v *logdir.Version, block uint64) (at Position, _ error) {
 	switch {
 	case block == 0:
 		return Position{}, nil
-	case block == v.end.Block:
-		return v.end, nil
-	case block > v.end.Block:
-		return Position{}, fmt.Errorf("block %d is %w, which ends at block %d", block, ErrNotFound, v.end.Block)
-	case block == v.horizon.gone.Block:
-		return v.horizon.gone, nil
+	case block == v.End.Block:
+		return v.End, nil
+	case block > v.End.Block:
+		return Position{}, fmt.Errorf("block %d is %w, which ends at block %d", block, ErrNotFound, v.End.Block)
+	case block == v.Start.Removed.Block:
+		return v.Start.Removed, nil
 	}
 	p, err := r.findBlock(v, block)
 	if err != nil {
 		return at, err
 	}
-	b, err := r.blockAt(v, p)
+	b, err := r.BlockAt(v, p)
 	if err != nil {
 		return at, err
 	}
-	if at = b.position(); at.Block == block {
+	if at = b.End(); at.Block == block {
 		return at, nil
 	}
 	c, err := r.contentsAt(v, p)
 	if err != nil {
 		return at, err
 	}
-	return at, c.eachPart(c.records, func(h *header, _, _ int) error {
-		if h.index == block {
-			at = h.position()
-		}
-		return nil
-	})
+	h, err := c.PartHeader(block)
+	return h.End(), err
 }
 
 // RecordAt returns the number of the last record at or before a time, or 0 if
 // there is none. Before the time of [Reader.Kept], it fails with [ErrNotKept].
 func (r *Reader) RecordAt(micros int64) (uint64, error) {
-	return viewing(r, func(v *view) (uint64, error) {
-		if v.horizon.Base > 0 && micros < v.horizon.Time {
-			return 0, fmt.Errorf("that time is %w: %s", ErrNotKept, v.horizon.beginning())
+	return logdir.WithVersion(r.Files, func(v *logdir.Version) (uint64, error) {
+		if v.Start.Base > 0 && micros < v.Start.Time {
+			return 0, fmt.Errorf("that time is %w: %s", ErrNotKept, v.DescribeStart())
 		}
-		if v.end.Record == 0 {
+		if v.End.Record == 0 {
 			return 0, nil
 		}
 		p, err := r.search(v,
-			func(b *blockStart) bool { return b.time <= micros },
+			func(b *logdir.BlockSummary) bool { return b.Time <= micros },
 			func(Position) bool { return false })
 		if err != nil {
 			return 0, err
@@ -273,22 +206,22 @@ func (r *Reader) RecordAt(micros int64) (uint64, error) {
 		if err != nil {
 			return 0, err
 		}
-		n := sort.Search(len(c.slots), func(i int) bool { return c.slots[i].time > micros })
-		return c.first + uint64(n) - 1, nil
+		n := sort.Search(len(c.Slots), func(i int) bool { return c.Slots[i].Time > micros })
+		return c.First + uint64(n) - 1, nil
 	})
 }
 
 // contentsFor returns the block that holds a record, and the record's index in it.
-func (r *Reader) contentsFor(v *view, number uint64) (*contents, int, error) {
-	if c := r.lastBlock.Load(); c != nil && !c.segment.retired.Load() {
-		if i, ok := c.find(number); ok {
+func (r *Reader) contentsFor(v *logdir.Version, number uint64) (*logdir.DecodedBlock, int, error) {
+	if c := r.lastBlock.Load(); c != nil && !c.Segment.Retired.Load() {
+		if i, ok := c.Find(number); ok {
 			return c, i, nil
 		}
 	}
-	if number == 0 || number > v.end.Record {
-		return nil, 0, fmt.Errorf("record %d is %w, which ends at record %d", number, ErrNotFound, v.end.Record)
+	if number == 0 || number > v.End.Record {
+		return nil, 0, fmt.Errorf("record %d is %w, which ends at record %d", number, ErrNotFound, v.End.Record)
 	}
-	within, err := v.around(number)
+	within, err := v.ForRecord(number)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -300,35 +233,31 @@ func (r *Reader) contentsFor(v *view, number uint64) (*contents, int, error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	i, ok := c.find(number)
+	i, ok := c.Find(number)
 	switch {
 	case ok:
 		r.lastBlock.Store(c)
 		return c, i, nil
-	case c.kind == kindRelics:
-		return nil, 0, v.notKept("record", number)
+	case c.Kind == format.KindRelics:
+		return nil, 0, v.NotKept("record", number)
 	}
-	return nil, 0, damaged(c.segment.path, c.offset, "record %d is in neither block %d nor the next", number, c.index)
+	return nil, 0, format.DamageAt(c.Segment.Path, c.Offset, "record %d is in neither block %d nor the next", number, c.Index)
 }
 
-func (r *Reader) contentsAt(v *view, p place) (*contents, error) {
-	key := spot{v.segments[p.segment], p.offset}
+func (r *Reader) contentsAt(v *logdir.Version, p logdir.Location) (*logdir.DecodedBlock, error) {
+	key := cacheKey{v.Segments[p.SegmentIndex], p.Offset}
 	if c, ok := r.blocks.get(key); ok {
 		return c, nil
 	}
-	b, err := r.blockAt(v, p)
+	b, err := r.BlockAt(v, p)
 	if err != nil {
 		return nil, err
 	}
-	data := make([]byte, int64(b.recordsSize)+b.tableSize())
-	if err := r.files.readAt(b.segment, data, b.recordsAt()); err != nil {
+	c, err := r.ReadContents(b)
+	if err != nil {
 		return nil, err
 	}
-	c, err := decodeContents(&r.files.unzipper, b, data)
-	if err != nil {
-		return nil, b.fault(err)
-	}
-	r.blocks.put(key, c, c.weight())
+	r.blocks.put(key, c, c.Weight())
 	return c, nil
 }
 
@@ -341,7 +270,7 @@ func (r *Reader) Wait(ctx context.Context, record uint64) error {
 
 func (r *Reader) dropCaches() {
 	r.lastBlock.Store(nil)
-	r.directories.purge()
+	r.blockIndexes.purge()
 	r.blocks.purge()
 	r.chunks.purge()
 }
@@ -358,6 +287,13 @@ func (r *Reader) Close() error {
 
 func (r *Reader) release() {
 	r.commits.Close(ErrClosed)
-	r.files.close()
+	r.Files.Close()
+	r.dropCaches()
+}
+
+func (r *Reader) forgetPayloads(upTo uint64) {
+	if recent := r.recent.Load(); recent != nil {
+		recent.trim(0, upTo)
+	}
 	r.dropCaches()
 }

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/wal/format"
 )
 
 func randomBlock(rng *rand.Rand) [][]byte {
@@ -102,12 +103,13 @@ func TestChainCoversRecordsAndNotPayloadBytes(t *testing.T) {
 func TestCompressionWhereItPays(t *testing.T) {
 	var stored atomic.Int64
 	l := startLog(t, t.TempDir(), Options{Observe: func(s CommitStats) { stored.Add(int64(s.Bytes)) }}, &history{})
-	l.commit(slices.Repeat([][]byte{noise(seeded(t), chunkSize)}, 40)...)
-	l.commit(slices.Repeat([][]byte{text(chunkSize)}, 100)...)
+	l.commit(slices.Repeat([][]byte{noise(seeded(t), format.ChunkSize)}, 40)...)
+	l.commit(slices.Repeat([][]byte{text(format.ChunkSize)}, 100)...)
 	l.crash()
+	const maxSkippedChunks = 16
 	// Compression resumes at most maxSkippedChunks after the noise has ended.
-	if got, most := stored.Load(), int64((40+maxSkippedChunks+1)*chunkSize); got < 40*chunkSize || got > most {
-		t.Errorf("stored %d bytes, want from %d to %d", got, 40*chunkSize, most)
+	if got, most := stored.Load(), int64((40+maxSkippedChunks+1)*format.ChunkSize); got < 40*format.ChunkSize || got > most {
+		t.Errorf("stored %d bytes, want from %d to %d", got, 40*format.ChunkSize, most)
 	}
 }
 
@@ -199,12 +201,12 @@ func TestReadersFollowAWriter(t *testing.T) {
 func TestAnOlderViewStaysAsItWas(t *testing.T) {
 	l := startLog(t, t.TempDir(), Options{}, &history{})
 	l.commit(nil)
-	old := l.Reader().view()
+	old := l.Reader().Current()
 	l.commit(nil)
 	must(t, l.check(t, l.Reader()))
-	dir, err := l.Reader().directory(old, 0)
+	dir, err := l.Reader().blockIndex(old, 0)
 	must(t, err)
-	if len(dir.blocks) != 1 || dir.passed != old.end {
+	if len(dir.blocks) != 1 || dir.passed != old.End {
 		t.Errorf("a view of one block lists %+v", dir.blocks)
 	}
 }

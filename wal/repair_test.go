@@ -14,11 +14,14 @@ import (
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/wal/format"
+	"github.com/spoormq/spoor/wal/logdir"
+	"github.com/spoormq/spoor/wal/salvage"
 )
 
 // rules vouch for the payloads that were written. The tests' bodies hold no hash.
-func (m *model) rules() RepairRules {
-	return RepairRules{
+func (m *model) rules() salvage.RepairRules {
+	return salvage.RepairRules{
 		Vouches: func(_, payload []byte) bool {
 			return slices.ContainsFunc(m.entries, func(e entry) bool { return bytes.Equal(e.payload, payload) })
 		},
@@ -45,7 +48,7 @@ func scrubAll(t testing.TB, r *Reader) []string {
 	return names
 }
 
-func (m *model) repairAll(l *testLog, from Copy) error {
+func (m *model) repairAll(l *testLog, from logdir.Copy) error {
 	for _, name := range scrubAll(l.t, l.Reader()) {
 		if _, err := l.Repair(l.t.Context(), name, from, m.rules()); err != nil {
 			return err
@@ -81,7 +84,7 @@ func TestAnyDamageIsFoundAndRepairedFromACopyWithOtherFiles(t *testing.T) {
 		m := newModel(l.history)
 		l.grow(rng, 40)
 		// The copies are from before the erasure and the retention, unarchived or archived, and from after.
-		copies := []Copy{copyOf(t, dir, rng)}
+		copies := []logdir.Copy{copyOf(t, dir, rng)}
 		must(t, l.archiveAll())
 		copies = append(copies, copyOf(t, dir, rng))
 		m.plan(rng)
@@ -92,13 +95,13 @@ func TestAnyDamageIsFoundAndRepairedFromACopyWithOtherFiles(t *testing.T) {
 			own, err := l.Reader().Copy()
 			must(t, err)
 			// The last segment has nothing that the copies have.
-			names := slices.DeleteFunc(own.Names[:len(own.Names)-1], func(name string) bool { return parseRemnant(name) == nil })
+			names := slices.DeleteFunc(own.Names[:len(own.Names)-1], func(name string) bool { _, _, ok := logdir.ParseFileName(name); return !ok })
 			name := names[rng.IntN(len(names))]
-			if name == numberName(41) || strings.Contains(name, numberName(41)) && !strings.HasPrefix(name, relicsName) {
+			if name == numberName(41) || strings.Contains(name, numberName(41)) && !strings.HasPrefix(name, logdir.RelicsName) {
 				continue
 			}
 			spoil(t, rng, filepath.Join(dir, name))
-			l.Reader().files.open.Purge()
+			l.Reader().CloseDescriptors()
 			if found := scrubAll(t, l.Reader()); !slices.Contains(found, name) {
 				t.Fatalf("the scrub found %v, and not %s", found, name)
 			}
@@ -125,7 +128,7 @@ func spoil(t testing.TB, rng *rand.Rand, path string) {
 	case 0:
 		must(t, os.Remove(path))
 	case 1:
-		writeFile(t, path, data[:1+rng.IntN(headerSize)])
+		writeFile(t, path, data[:1+rng.IntN(format.HeaderSize)])
 	case 2:
 		at := rng.IntN(len(data) - 100)
 		copy(data[at:], noise(rng, 512))
@@ -150,9 +153,9 @@ func TestARepairTakesOnlyWhatTheLogVouchesFor(t *testing.T) {
 	m, sound, other := newModel(l.history), copyOf(t, dir, rng), copyOf(t, twinDir, rng)
 
 	flipPayload(t, dir, payload)
-	wantError(t, m.repairAll(l, other), ErrNoSoundCopy)
-	flipAt(t, segmentPaths(t, dir)[0], func(data []byte) int { return bytes.LastIndex(data, []byte(blockMagic)) + 30 })
-	wantError(t, m.repairAll(l, other), ErrNoSoundCopy)
+	wantError(t, m.repairAll(l, other), salvage.ErrNoIntactCopy)
+	flipAt(t, segmentPaths(t, dir)[0], func(data []byte) int { return bytes.LastIndex(data, []byte(format.BlockMagic)) + 30 })
+	wantError(t, m.repairAll(l, other), salvage.ErrNoIntactCopy)
 
 	must(t, m.repairAll(l, sound))
 	m.check(t, l.Reader(), true)
@@ -187,7 +190,7 @@ func TestAnErasureDuringARepairWaitsForNothingAndStands(t *testing.T) {
 	m, sound := newModel(l.history), copyOf(t, dir, rng)
 	// The erasure cannot rewrite this file, and gets no further than its list.
 	flipAt(t, segmentPaths(t, dir)[0], func([]byte) int { return 30 })
-	slow := Copy{Names: sound.Names, ReadAt: func(name string, offset int64) ([]byte, error) {
+	slow := logdir.Copy{Names: sound.Names, ReadAt: func(name string, offset int64) ([]byte, error) {
 		if m.erased == nil {
 			m.erased = []uint64{1}
 			wantError(t, m.apply(l), ErrDamaged)
@@ -241,18 +244,18 @@ func TestAListOfErasuresAndTheHorizonAreRepaired(t *testing.T) {
 	own, err := l.Reader().Copy()
 	must(t, err)
 	list := own.Names[0]
-	for _, name := range []string{list, horizonName} {
+	for _, name := range []string{list, logdir.LogStartName} {
 		flipAt(t, filepath.Join(dir, name), func([]byte) int { return 23 })
 	}
 	_, err = l.Reader().Scrub(t.Context(), list, nil)
 	wantError(t, err, ErrDamaged)
 	_, err = l.Repair(t.Context(), list, own, m.rules())
-	wantError(t, err, ErrNoSoundCopy)
+	wantError(t, err, salvage.ErrNoIntactCopy)
 	own.ReadAt = func(name string, offset int64) ([]byte, error) { return []byte(want[name][offset:]), nil }
 	_, err = l.Repair(t.Context(), list, own, m.rules())
 	repaired, failure := l.RepairHorizon(t.Context())
 	must(t, errors.Join(err, failure))
-	if got := files(t, dir); !repaired || got[list] != want[list] || got[horizonName] != want[horizonName] {
+	if got := files(t, dir); !repaired || got[list] != want[list] || got[logdir.LogStartName] != want[logdir.LogStartName] {
 		t.Error("the files are not as they were")
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/wal/format"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // testReplica is a Replica, and what it should hold if all that it has written were committed.
@@ -47,7 +49,7 @@ func (r *testReplica) reopen(options Options) *testReplica {
 func (r *testReplica) twin(options Options) *testReplica {
 	var stream bytes.Buffer
 	dir := filepath.Join(r.t.TempDir(), "log")
-	must(r.t, errors.Join(r.Reader().Send(r.t.Context(), &stream), Receive(&stream, datadir.PartAt(dir))))
+	must(r.t, errors.Join(r.Reader().Send(r.t.Context(), &stream), logdir.Receive(&stream, datadir.PartAt(dir))))
 	return openReplica(r.t, dir, options, r.upTo(int(r.Reader().End().Block)))
 }
 
@@ -55,7 +57,7 @@ func (r *testReplica) twin(options Options) *testReplica {
 func (r *testReplica) seal(rng *rand.Rand, term, after uint64, blocks int) (entries []Entry) {
 	from := r.reader.last
 	if i := int(after - r.Reader().End().Block); i > 0 {
-		from = r.reader.held[i-1]
+		from = r.reader.uncommitted[i-1]
 	}
 	r.history = r.upTo(int(after))
 	l := &testLog{Writer: &Writer{Group: r.newGroup(&from)}, history: r.history, t: r.t}
@@ -64,8 +66,8 @@ func (r *testReplica) seal(rng *rand.Rand, term, after uint64, blocks int) (entr
 	for range blocks {
 		l.add(nil, noise(rng, 40+rng.IntN(100)), text(rng.IntN(400)))
 		data := slices.Clone(l.Seal(term))
-		entries = append(entries, Entry{Index: l.last.index, Term: term, Data: data})
-		r.ends = append(r.ends, l.last.position())
+		entries = append(entries, Entry{Index: l.last.Index, Term: term, Data: data})
+		r.ends = append(r.ends, l.last.End())
 	}
 	l.Fail(ErrClosed)
 	return entries
@@ -119,7 +121,7 @@ func TestRandomWritesCutsAndRunsKeepWhatIsCommitted(t *testing.T) {
 	r := newReplica(t, options())
 	for term := uint64(1); term <= 20; term++ {
 		end, last := r.Reader().End().Block, r.Reader().Last().Index
-		r.grow(rng, term, end+rng.Uint64N(last-end+1), []int{1, 2, 4, runLength}[rng.IntN(4)])
+		r.grow(rng, term, end+rng.Uint64N(last-end+1), []int{1, 2, 4, bulkWriteBlocks}[rng.IntN(4)])
 		if rng.IntN(2) == 0 {
 			r = r.reopen(options())
 		}
@@ -143,7 +145,7 @@ func TestACrashAtEachStepOfACutAndARunLeavesOneLogOrTheOther(t *testing.T) {
 		}})
 		r.grow(rng, 1, 1, 6)
 		old := r.history
-		entries := r.seal(rng, 2, 2, runLength)
+		entries := r.seal(rng, 2, 2, bulkWriteBlocks)
 		left = steps
 		done = r.Write(entries) == nil
 		r = r.reopen(Options{})
@@ -151,7 +153,7 @@ func TestACrashAtEachStepOfACutAndARunLeavesOneLogOrTheOther(t *testing.T) {
 		if last.Term < 2 {
 			r.history = old
 		}
-		if last.Index < 2 || (done || last.Term == 2) && last != (Stamp{2, 2 + runLength}) {
+		if last.Index < 2 || (done || last.Term == 2) && last != (Stamp{2, 2 + bulkWriteBlocks}) {
 			t.Fatalf("after %d steps the log ends at %v", steps, last)
 		}
 		r.Commit(last.Index)
@@ -165,7 +167,7 @@ func TestABlockThatDoesNotFitIsRefused(t *testing.T) {
 		"in a committed one's place": func(committed, _ []Entry) Entry { return committed[0] },
 		"after a gap":                func(_, next []Entry) Entry { return next[1] },
 		"of another term":            func(_, next []Entry) Entry { return Entry{3, 9, next[0].Data} },
-		"cut short":                  func(_, next []Entry) Entry { return Entry{3, 1, next[0].Data[:headerSize+1]} },
+		"cut short":                  func(_, next []Entry) Entry { return Entry{3, 1, next[0].Data[:format.HeaderSize+1]} },
 		"of another log":             func(_, _ []Entry) Entry { return newReplica(t, Options{}).seal(rng, 1, 1, 2)[1] },
 	} {
 		r := newReplica(t, Options{})
@@ -216,7 +218,7 @@ func TestEntriesFromTheArchiveMakeTheSameLogWithoutWhatIsErased(t *testing.T) {
 func TestUpkeepLeavesAVoteThatIsBeingSaved(t *testing.T) {
 	var r *testReplica
 	r = newReplica(t, Options{SegmentSize: 300, Intercept: func(op, path string) error {
-		if op == "rename" && filepath.Base(path) == voteName {
+		if op == "rename" && filepath.Base(path) == logdir.VoteName {
 			return (&testLog{Writer: &Writer{Store: r.Store}, t: t}).archiveAll()
 		}
 		return nil
@@ -244,13 +246,13 @@ func TestATornTailIsInDoubtBeforeItIsCut(t *testing.T) {
 		"it reads as zeros":          {func(b []byte) []byte { clear(b); return b }, Stamp{4, 3}},
 		"more was written after it":  {func(b []byte) []byte { return append(flip(170)(b), make([]byte, 200)...) }, Stamp{4, 3}},
 		"it lacks its last byte":     {func(b []byte) []byte { return b[:len(b)-1] }, Stamp{}},
-		"it is shorter than a block": {func(b []byte) []byte { return b[:headerSize+1] }, Stamp{}},
+		"it is shorter than a block": {func(b []byte) []byte { return b[:format.HeaderSize+1] }, Stamp{}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newReplica(t, Options{})
 			must(t, r.SaveVote(Vote{Node: 1, Term: 4}))
 			r.grow(seeded(t), 3, 1, 2)
-			path, last := segmentPaths(t, r.dir)[0], r.reader.lastWritten().offset
+			path, last := segmentPaths(t, r.dir)[0], r.reader.lastWritten().Offset
 			data := readFile(t, path)
 			writeFile(t, path, append(data[:last], c.tear(data[last:])...))
 			r = r.reopen(Options{Intercept: func(op, _ string) error {
@@ -299,7 +301,7 @@ func TestATransferThatIsCutShortIsRefused(t *testing.T) {
 	must(t, r.Reader().Send(t.Context(), &stream))
 	// Files begin at multiples of 512, and two empty blocks of that size follow the last name.
 	for size := 0; size < stream.Len()-1024; size += 256 {
-		if Receive(bytes.NewReader(stream.Bytes()[:size]), datadir.PartAt(t.TempDir())) == nil {
+		if logdir.Receive(bytes.NewReader(stream.Bytes()[:size]), datadir.PartAt(t.TempDir())) == nil {
 			t.Errorf("%d bytes of %d pass for a log", size, stream.Len())
 		}
 	}
@@ -307,6 +309,7 @@ func TestATransferThatIsCutShortIsRefused(t *testing.T) {
 
 // FuzzReplica covers what a node takes from another, and its vote. It puts right checksums around its input.
 func FuzzReplica(f *testing.F) {
+	const voteSize = 40
 	r := newReplica(f, Options{})
 	var stream bytes.Buffer
 	must(f, r.Reader().Send(f.Context(), &stream))
@@ -321,17 +324,18 @@ func FuzzReplica(f *testing.F) {
 		switch kind % 3 {
 		case 0:
 			e, bodies := Entry{2, 1, resealed(data)}, uint32(0)
-			b, data, err := r.admit(&last, e)
+			b, data, err := r.validate(&last, e)
 			if err == nil {
-				if erased, _ := erasedIn(&b.block, data); len(erased) > int(b.count) {
-					t.Errorf("%d records have %d erased payloads", b.count, len(erased))
+				if erased, _ := format.ErasedRecords(&b.Header, data); len(erased) > int(b.Count) {
+					t.Errorf("%d records have %d erased payloads", b.Count, len(erased))
 				}
 			}
-			if err == nil && (e.EachBody(func([]byte) { bodies++ }) != nil || bodies != b.count || b.index != 2 || b.first != 2) {
-				t.Errorf("%+v is admitted, with %d records", b.header, bodies)
+			if err == nil && (e.EachBody(func([]byte) { bodies++ }) != nil || bodies != b.Count || b.Index != 2 || b.First != 2) {
+				t.Errorf("%+v is admitted, with %d records", b.Header, bodies)
 			}
 		case 1:
-			writeFile(t, filepath.Join(r.dir, voteName), wrap(voteMagic, r.reader.id, data))
+			file := slices.Concat([]byte("SPVT\x01\x00"), r.reader.LogID[:], data)
+			writeFile(t, filepath.Join(r.dir, logdir.VoteName), le.AppendUint32(file, checksum(file)))
 			var vote Vote
 			log, err := OpenReader(datadir.PartAt(r.dir))
 			if err == nil {
@@ -342,7 +346,7 @@ func FuzzReplica(f *testing.F) {
 			}
 		case 2:
 			parent := t.TempDir()
-			_ = Receive(bytes.NewReader(data), datadir.At(parent).Log())
+			_ = logdir.Receive(bytes.NewReader(data), datadir.At(parent).Log())
 			size := 0
 			for name, content := range files(t, parent) {
 				if size += len(content); filepath.Dir(name) == "." && name != "log" || size > len(data) {
@@ -355,10 +359,12 @@ func FuzzReplica(f *testing.F) {
 
 // resealed gives a block whose header is whole the checksum of the records that it has now.
 func resealed(block []byte) []byte {
-	h, err := decodeHeader(block)
-	if err != nil || h.size() != int64(len(block)) {
+	h, err := format.DecodeHeader(block)
+	if err != nil || h.Size() != int64(len(block)) {
 		return block
 	}
-	h.recordsSum = checksum(block[headerSize:][:h.recordsSize])
-	return append(h.appendTo(nil), block[headerSize:]...)
+	block = slices.Clone(block)
+	le.PutUint32(block[84:], checksum(block[format.HeaderSize:][:h.RecordsSize]))
+	le.PutUint32(block[format.HeaderSize-4:], checksum(block[:format.HeaderSize-4]))
+	return block
 }

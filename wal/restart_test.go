@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/wal/archive"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // journal notes file operations, with paths that are relative to a root.
@@ -70,17 +72,17 @@ func TestNamesAreSyncedAgainBeforeWhatTheyReplaceIsRemoved(t *testing.T) {
 	l, m := afterSomeUpkeep(t, Options{})
 	must(t, m.apply(l))
 	l.grow(seeded(t), 6)
-	replaced := segmentPaths(t, l.reader.dir)[0]
+	replaced := segmentPaths(t, l.reader.Path)[0]
 	data := readFile(t, replaced)
 	must(t, l.archiveAll())
 	l.crash()
 	// As a kill between the archive file's rename and the sync of its directory leaves it.
 	writeFile(t, replaced, data)
 
-	j := &journal{root: l.reader.dir}
+	j := &journal{root: l.reader.Path}
 	l = startLog(t, j.root, Options{Intercept: j.note}, l.history)
-	must(t, l.upkeep(func(*Upkeep) error { return nil }))
-	for _, dir := range []string{".", archiveName, relicsName, erasuresName, snapshotsName} {
+	must(t, l.upkeep(func(*archive.Maintenance) error { return nil }))
+	for _, dir := range []string{".", logdir.ArchiveName, logdir.RelicsName, logdir.ErasuresName, logdir.SnapshotsName} {
 		j.want(t, "syncdir "+dir, "remove "+filepath.Base(replaced))
 	}
 }

@@ -14,7 +14,7 @@ const (
 	// payloads, packed, sealed, and twice in tidwall/wal.
 	blockCopies = 5
 	// A block above outsizeBlock has a large message or transaction, and no buffer of its size is kept for the next.
-	outsizeBlock = maxRoom * 3 / 2
+	oversizeBlock = maxRoom * 3 / 2
 	// overfull is how many times the room may be unsynced before nothing more is to be appended.
 	overfull = 2
 )

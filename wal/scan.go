@@ -4,7 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/spoormq/spoor/internal/resource/throttle"
+	"github.com/spoormq/spoor/wal/format"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // Scan visits the committed records from the given number to the end that the
@@ -20,14 +21,14 @@ func (r *Reader) Scan(ctx context.Context, from uint64, visit func(Record) error
 
 // ScanBlocks is Scan, and also calls blockEnd after the records of each block.
 func (r *Reader) ScanBlocks(ctx context.Context, from uint64, visit func(Record) error, blockEnd func(Position) error) error {
-	v := r.view()
+	v := r.Current()
 	if from == 0 {
-		from = v.horizon.Base + 1
+		from = v.Start.Base + 1
 	}
-	if from <= v.horizon.Base {
-		return v.notKept("record", from)
+	if from <= v.Start.Base {
+		return v.NotKept("record", from)
 	}
-	return r.scan(ctx, from, v.end, visit, blockEnd)
+	return r.scan(ctx, from, v.End, visit, blockEnd)
 }
 
 func (r *Reader) scan(ctx context.Context, from uint64, end Position, visit func(Record) error, blockEnd func(Position) error) error {
@@ -36,12 +37,12 @@ func (r *Reader) scan(ctx context.Context, from uint64, end Position, visit func
 	}
 	var done uint64 // the last block visited
 	var inflated []byte
-	_, err := viewing(r, func(v *view) (start place, err error) {
+	_, err := logdir.WithVersion(r.Files, func(v *logdir.Version) (start logdir.Location, err error) {
 		switch {
 		case done > 0:
 			start, err = r.findBlock(v, done+1)
-		case from <= v.horizon.gone.Record:
-			err = v.notKept("record", from)
+		case from <= v.Start.Removed.Record:
+			err = v.NotKept("record", from)
 		default:
 			start, err = r.findRecord(v, from)
 		}
@@ -49,114 +50,68 @@ func (r *Reader) scan(ctx context.Context, from uint64, end Position, visit func
 			return start, err
 		}
 		var lastTime int64
-		return start, r.walk(ctx, v, start, end.Block, func(c *cursor, b *block) error {
-			records, err := c.read(b.recordsAt(), int64(b.recordsSize))
+		return start, r.Walk(ctx, v, start, end.Block, func(c *logdir.Cursor, b *logdir.Block) error {
+			records, err := c.Read(b.RecordsAt(), int64(b.RecordsSize))
 			if err != nil {
 				return err
 			}
-			if records, err = b.openRecords(&r.files.unzipper, records, inflated); err != nil {
-				return b.fault(err)
+			if records, err = b.DecodeRecords(&r.Decompressor, records, inflated); err != nil {
+				return b.MarkDamaged(err)
 			}
-			if b.kind != kindWritten {
+			if b.Kind != format.KindWritten {
 				inflated = records
 			}
-			if b.time < lastTime {
-				return b.fault(errTimeRunsBackwards)
+			if b.Time < lastTime {
+				return b.MarkDamaged(format.ErrTimeRunsBackwards)
 			}
-			return b.faultIfMalformed(b.eachPart(records, func(h *header, at, size int) error {
-				if h.index <= done || h.index > end.Block || h.position().Record < from {
+			return b.MarkIfMalformed(b.EachPart(records, func(h *format.Header, at, size int) error {
+				if h.Index <= done || h.Index > end.Block || h.End().Record < from {
 					return nil
 				}
-				d := newRecordDecoder(h, records[at:at+size])
-				for d.next() {
-					if d.record.Number < from {
+				d := format.NewRecordDecoder(h, records[at:at+size])
+				for d.Next() {
+					if d.Record.Number < from {
 						continue
 					}
-					if err := visit(d.record); err != nil {
+					if err := visit(d.Record); err != nil {
 						return err
 					}
 				}
-				if d.err != nil {
-					return d.err
+				if d.Err != nil {
+					return d.Err
 				}
-				done, lastTime = h.index, d.record.Time
-				return blockEnd(h.position())
+				done, lastTime = h.Index, d.Record.Time
+				return blockEnd(h.End())
 			}))
 		})
 	})
 	return err
 }
 
-// faultIfMalformed places the decoder's own errors, and leaves a visitor's as they are.
-func (b *block) faultIfMalformed(err error) error {
-	if errors.Is(err, errMalformedRecord) || errors.Is(err, errOffChain) {
-		return b.fault(err)
+// ScanEarlier visits the records up to [Kept.Base] that are still in some
+// file, in order. It fails with [ErrNotKept] if retention overtakes it.
+func (r *Reader) ScanEarlier(ctx context.Context, visit func(Record) error) error {
+	var visited uint64
+	v, err := logdir.WithVersion(r.Files, func(v *logdir.Version) (*logdir.Version, error) {
+		return v, r.eachRelic(ctx, v, func(_ *logdir.Block, it *format.Item) error {
+			if it.Number <= visited {
+				return nil
+			}
+			visited = it.Number
+			return visit(it.Record)
+		})
+	})
+	if err != nil || v.Start.Base == v.Start.Removed.Record {
+		return err
+	}
+	err = r.scan(ctx, v.Start.Removed.Record+1, v.End, func(record Record) error {
+		if record.Number > v.Start.Base {
+			return logdir.ErrStop
+		}
+		return visit(record)
+	}, func(Position) error { return nil })
+	if errors.Is(err, logdir.ErrStop) {
+		return nil
 	}
 	return err
-}
-
-// walk visits the blocks of the view from start on, up to the one that holds the block last.
-func (r *Reader) walk(ctx context.Context, v *view, start place, last uint64, visit func(*cursor, *block) error) error {
-	c := r.newCursor()
-	if gone := v.horizon.gone; start.index == gone.Block+1 {
-		c.passed, c.linked = gone, true
-	}
-	for i := start.segment; i < len(v.segments) && c.passed.Block < last; i++ {
-		limit, err := v.limit(i)
-		if err != nil {
-			return err
-		}
-		if i == start.segment {
-			c.seek(v.segments[i], start.index, start.offset, limit)
-		} else {
-			if err := c.leadsTo(v.segments[i]); err != nil {
-				return err
-			}
-			c.seek(v.segments[i], v.segments[i].first, 0, limit)
-		}
-		if err := c.visitUpTo(ctx, last, visit); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// walkFile visits each block of a closed file.
-func (r *Reader) walkFile(ctx context.Context, seg *segment, visit func(*cursor, *block) error) error {
-	size, err := seg.size()
-	if err != nil {
-		return err
-	}
-	c := r.newCursor()
-	c.seek(seg, seg.first, 0, size)
-	if err := c.visitUpTo(ctx, anyBlock, visit); err != nil {
-		return err
-	}
-	return seg.checkEnd(c)
-}
-
-const anyBlock = 1<<64 - 1
-
-func (c *cursor) visitUpTo(ctx context.Context, last uint64, visit func(*cursor, *block) error) error {
-	var b block
-	for c.more() && c.passed.Block < last {
-		if err := throttle.Yield(ctx); err != nil {
-			return err
-		}
-		if err := c.next(&b); err != nil {
-			return err
-		}
-		if err := visit(c, &b); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// checkEnd checks, at the end of a file, that it has all the blocks that its name promises.
-func (s *segment) checkEnd(c *cursor) error {
-	if c.offset == 0 || s.kind == kindMerged && c.passed.Block != s.name.last || s.name.origin.kind != 0 && c.passed.Record != s.name.last {
-		return damaged(s.path, c.offset, "the segment has been cut short")
-	}
-	return nil
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/spoormq/spoor/wal/format"
 )
 
 // Pump calls take whenever the open block is due, until take or the Group fails.
@@ -30,7 +32,7 @@ func (g *Group) Pump(ctx context.Context, take func() error) error {
 		if err := take(); err != nil || stopping {
 			return err
 		}
-		if busy = g.last.count > 0; !busy {
+		if busy = g.last.Count > 0; !busy {
 			g.releaseMemory()
 		}
 	}
@@ -84,7 +86,7 @@ func (g *Group) packAhead(stop <-chan struct{}) {
 		g.mu.Lock()
 		payloads := g.open.payloads
 		g.mu.Unlock()
-		g.packer.pack(payloads, false)
+		g.packer.Pack(payloads, false)
 		g.packing.Unlock()
 	}
 }
@@ -97,21 +99,22 @@ func (g *Group) Seal(term uint64) []byte {
 	defer g.packing.Unlock()
 	g.mu.Lock()
 	b, lastTime := g.open, g.appendedTime
-	g.open, g.flying = g.spare, append(g.flying, b.size)
+	g.open, g.inFlight = g.spare, append(g.inFlight, b.size)
 	g.blockWanted.Store(false)
 	g.mu.Unlock()
 
-	h := g.last.next(g.log.id, lastTime)
-	if h.count = b.count; b.count > 0 {
-		h.time = b.time
+	h := g.last.Next(g.log.LogID, lastTime)
+	if h.Count = b.count; b.count > 0 {
+		h.Time = b.time
 	}
 	if term != 0 {
-		h.term, h.commit = term, g.committed.Load().Block
+		h.Term, h.Commit = term, g.committed.Load().Block
 	}
-	g.packer.pack(b.payloads, true)
-	sealed := g.packer.seal(g.sealed[:0], &h, b.records)
-	if g.sealed, g.last = sealed, h; len(sealed) > outsizeBlock {
-		g.sealed, g.packer.chunks = nil, nil
+	g.packer.Pack(b.payloads, true)
+	sealed := g.packer.Seal(g.sealed[:0], &h, b.records)
+	if g.sealed, g.last = sealed, h; len(sealed) > oversizeBlock {
+		g.sealed = nil
+		g.packer.ReleaseChunks()
 	}
 
 	clear(b.payloads)
@@ -131,6 +134,6 @@ func (g *Group) releaseMemory() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.open.count == 0 {
-		g.open, g.packer = &openBlock{}, packer{compress: g.packer.compress}
+		g.open, g.packer = &openBlock{}, format.Packer{Compress: g.packer.Compress}
 	}
 }

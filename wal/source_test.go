@@ -6,12 +6,15 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+
+	"github.com/spoormq/spoor/wal/logdir"
+	"github.com/spoormq/spoor/wal/salvage"
 )
 
 // copyOf returns the files that are in dir now, to be read in pieces of any size.
-func copyOf(t testing.TB, dir string, rng *rand.Rand) (c Copy) {
+func copyOf(t testing.TB, dir string, rng *rand.Rand) (c logdir.Copy) {
 	stored := map[string][]byte{}
-	for _, folder := range []string{".", archiveName, relicsName} {
+	for _, folder := range []string{".", logdir.ArchiveName, logdir.RelicsName} {
 		paths, err := filepath.Glob(filepath.Join(dir, folder, "0*"))
 		must(t, err)
 		for _, path := range paths {
@@ -47,7 +50,7 @@ func TestACopyGivesThePayloadsThatItsLogDoes(t *testing.T) {
 				}
 			}
 		}
-		must(t, copyOf(t, dir, rng).Payloads(l.Reader().ID(), asked, func(r Record, payload []byte) error {
+		must(t, salvage.ReadPayloads(copyOf(t, dir, rng), l.Reader().ID(), asked, func(r Record, payload []byte) error {
 			if e := l.entries[r.Number-1]; !e.is(r) || !bytes.Equal(payload, e.payload) {
 				t.Errorf("record %d is wrong", r.Number)
 			}

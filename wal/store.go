@@ -10,21 +10,26 @@ import (
 
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/resource/memory"
+	"github.com/spoormq/spoor/wal/archive"
+	"github.com/spoormq/spoor/wal/logdir"
+	"github.com/spoormq/spoor/wal/salvage"
 )
 
-// commitPatience is how long an Upkeep waits for a cluster to commit a block.
-const commitPatience = 10 * time.Second
+// commitTimeout is how long an Upkeep waits for a cluster to commit a block.
+const commitTimeout = 10 * time.Second
 
 var errTornTail = errors.New("the log has a torn tail that has not been cut")
 
 // Store is a log's files, locked for writing. Blocks reach it through a [Writer]
 // or, in a cluster, a [Replica].
 type Store struct {
+	*archive.Manager
+
 	disk     datadir.FS
 	observe  func(CommitStats)
 	compress bool
 	memory   *memory.Budget
-	lock     *dirLock
+	lock     *logdir.Lock
 	reader   *Reader
 	torn     bool // set by open, cleared by CutTornTail
 
@@ -33,18 +38,13 @@ type Store struct {
 	closeAfter atomic.Uint64
 	wantBlock  func()
 
-	// The holder of an Upkeep owns these. tidy says that the directory has no
-	// file that the view lacks.
-	tidy       bool
-	generation uint64
-
 	// Whoever writes blocks owns this.
 	appender appender
 }
 
-// written is a block that is synced.
-type written struct {
-	block
+// syncedBlock is a block that is synced.
+type syncedBlock struct {
+	logdir.Block
 	lastTime int64 // of the last record in or before it
 }
 
@@ -55,7 +55,7 @@ func openStore(dir string, options Options) (*Store, error) {
 	if err := d.MakeDir(dir); err != nil {
 		return nil, fmt.Errorf("create the log: %w", err)
 	}
-	lock, err := lockDir(dir, lockToWrite)
+	lock, err := logdir.LockDir(dir, logdir.LockToWrite)
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func openStore(dir string, options Options) (*Store, error) {
 		return nil, err
 	}
 	if r.End().Block == 0 {
-		rand.Read(r.id[:])
+		rand.Read(r.LogID[:])
 	}
 	if options.SegmentSize <= 0 {
 		options.SegmentSize = defaultSegmentSize
@@ -75,35 +75,36 @@ func openStore(dir string, options Options) (*Store, error) {
 		wantBlock: func() {},
 		appender:  appender{disk: d, dir: dir, segmentSize: int64(options.SegmentSize), segment: e.last, size: r.tail.Offset, marked: e.mark != nil},
 	}
-	s.memory.Track(memory.LogCache, func() int { return r.directories.size() + r.blocks.size() + r.chunks.size() })
-	if err := s.settle(e); err != nil {
+	s.Manager = archive.NewManager(r.Files, s.closeSegment, r.forgetPayloads)
+	s.memory.Track(memory.LogCache, func() int { return r.blockIndexes.size() + r.blocks.size() + r.chunks.size() })
+	if err := s.resyncTail(e); err != nil {
 		return nil, errors.Join(err, s.close())
 	}
 	return s, nil
 }
 
 // write makes a block durable, and gives b its place. Readers do not see it yet.
-func (s *Store) write(b *written, data []byte) error {
+func (s *Store) write(b *syncedBlock, data []byte) error {
 	a := &s.appender
-	if a.segment.first <= s.closeAfter.Load() {
+	if a.segment.FirstIndex <= s.closeAfter.Load() {
 		if err := a.closeSegment(); err != nil {
 			return fmt.Errorf("close the log's last segment: %w", err)
 		}
 	}
 	began := time.Now()
-	if err := a.append(&b.block, data); err != nil {
-		return fmt.Errorf("commit block %d to the log: %w", b.index, err)
+	if err := a.append(&b.Block, data); err != nil {
+		return fmt.Errorf("commit block %d to the log: %w", b.Index, err)
 	}
-	s.wrote(CommitStats{Records: int(b.count), Bytes: len(data), Sync: time.Since(began)})
-	if b.count == 0 { // the log has fallen idle
-		if err := a.shrink(); err != nil {
+	s.recordStats(CommitStats{Records: int(b.Count), Bytes: len(data), Sync: time.Since(began)})
+	if b.Count == 0 { // the log has fallen idle
+		if err := a.releaseBuffers(); err != nil {
 			return fmt.Errorf("close the log's last segment: %w", err)
 		}
 	}
 	return nil
 }
 
-func (s *Store) wrote(stats CommitStats) {
+func (s *Store) recordStats(stats CommitStats) {
 	if s.written.Add(int64(stats.Bytes)); s.observe != nil {
 		s.observe(stats)
 	}
@@ -117,7 +118,7 @@ func (s *Store) closeSegment(ctx context.Context) error {
 	s.wantBlock()
 	if s.reader.vote != (Vote{}) {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, commitPatience)
+		ctx, cancel = context.WithTimeout(ctx, commitTimeout)
 		defer cancel()
 	}
 	if err := s.reader.commits.WaitUntil(ctx, func() bool { return !s.WantsBlock() }); err != nil {
@@ -128,8 +129,8 @@ func (s *Store) closeSegment(ctx context.Context) error {
 
 // WantsBlock reports whether an [Upkeep] needs one more block to be committed, be it empty.
 func (s *Store) WantsBlock() bool {
-	v := s.reader.view()
-	return len(v.segments) > 0 && v.segments[len(v.segments)-1].first <= s.closeAfter.Load()
+	v := s.reader.Current()
+	return len(v.Segments) > 0 && v.Segments[len(v.Segments)-1].FirstIndex <= s.closeAfter.Load()
 }
 
 // Written returns the bytes of all blocks written since it was opened.
@@ -141,4 +142,29 @@ func (s *Store) Reader() *Reader { return s.reader }
 func (s *Store) close() error {
 	s.reader.release()
 	return errors.Join(s.appender.close(), s.lock.Close())
+}
+
+// Repair replaces what is damaged in one of the files of [Reader.Copy] with what another copy of the log has,
+// in whichever files. It is not for snapshots. Call [Reader.RecheckDamage] afterwards.
+//
+// Records must fit the chain, and payloads the hashes in their records. Nothing that is listed as erased comes
+// back. Payloads that the copy lacks stay damaged, and if it can mend nothing the error is [ErrNoSoundCopy].
+//
+// The new file is made without an [Upkeep], so a slow copy holds nothing up. It then takes the place
+// of the old one as an archive file does, and a crash leaves one or the other.
+func (s *Store) Repair(ctx context.Context, name string, from logdir.Copy, rules salvage.RepairRules) (salvage.RepairResult, error) {
+	return salvage.Repair(ctx, s.reader, s.reader.Files, s.Manager, name, from, rules)
+}
+
+// markCleanStop notes beside the segments how far the log is committed. It first removes
+// what interrupted work has left, so that verification reads every file that stays.
+func (s *Store) markCleanStop() error {
+	if s.torn {
+		return errTornTail
+	}
+	if err := s.RemoveLeftovers(); err != nil {
+		return err
+	}
+	s.appender.marked = true
+	return s.reader.WriteCleanStop(s.reader.End())
 }

@@ -1,7 +1,6 @@
 package wal
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -11,6 +10,8 @@ import (
 	"syscall"
 
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/wal/format"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // Tail says how the log ended when it was opened.
@@ -31,128 +32,119 @@ type Tail struct {
 // Tail says how the log ended when it was opened.
 func (r *Reader) Tail() Tail { return r.tail }
 
-// ending is what a Writer needs, beyond the view, to continue the log.
-type ending struct {
-	last  *segment // may hold no block, or not exist yet
-	block int64    // where the last block begins, if it is in last
+// tailState is what a Writer needs, beyond the view, to continue the log.
+type tailState struct {
+	last  *logdir.Segment // may hold no block, or not exist yet
+	block int64           // where the last block begins, if it is in last
 	// mark is the clean-stop mark, if there is one.
-	mark *cleanStop
+	mark *format.CleanStop
 }
 
 // findEnd checks the last two segments whole, or of an archive file only the
 // last block, and gives the Reader its first view.
-func (r *Reader) findEnd(d datadir.FS) (*ending, error) {
-	v, err := listFiles(d, r.dir)
+func (r *Reader) findEnd() (*tailState, error) {
+	v, err := r.List()
 	if err != nil {
 		return nil, err
 	}
-	segments := v.segments
-	v.segments, v.timeline = nil, firstTimeline
-	e := &ending{last: newSegment(r.dir, 1)}
-	r.last.header = header{timeline: firstTimeline, first: 1, span: 1}
-	r.tail.Path = e.last.path
-	c := r.newCursor()
-	var check blockCheck
-	_, noMark := os.Stat(filepath.Join(r.dir, cleanStopName))
+	segments := v.Segments
+	v.Segments, v.Timeline = nil, format.FirstTimeline
+	e := &tailState{last: logdir.NewSegment(r.Path, 1)}
+	r.last.Header = format.Header{Timeline: format.FirstTimeline, First: 1, Span: 1}
+	r.tail.Path = e.last.Path
+	c := r.NewCursor()
+	var check logdir.Checker
+	_, noMark := os.Stat(filepath.Join(r.Path, logdir.CleanStopName))
 	marked := noMark == nil
 	for i := max(0, len(segments)-2); i < len(segments); i++ {
 		seg := segments[i]
-		size, err := seg.size()
+		size, err := seg.Size()
 		if err != nil {
 			return nil, err
 		}
-		if c.segment != nil {
-			if err := c.leadsTo(seg); err != nil {
+		if c.Segment != nil {
+			if err := c.CheckNext(seg); err != nil {
 				return nil, err
 			}
 		}
-		c.seek(seg, seg.first, 0, size)
-		e.last, e.block, r.tail.Path, r.tail.Offset = seg, 0, seg.path, 0
-		for c.more() {
-			var b block
-			err := c.next(&b)
-			if err == nil && (seg.kind == kindWritten || !c.more()) {
+		c.MoveTo(seg, seg.FirstIndex, 0, size)
+		e.last, e.block, r.tail.Path, r.tail.Offset = seg, 0, seg.Path, 0
+		for c.More() {
+			var b logdir.Block
+			err := c.Next(&b)
+			if err == nil && (seg.Kind == format.KindWritten || !c.More()) {
 				// Only the log's last block can be torn, and none after a clean stop.
-				check.pastDamage = i < len(segments)-1 || seg.kind != kindWritten || marked || c.more() && c.headerFollows()
-				err = check.whole(c, &b, nil, nil)
+				check.SkipDamagedChunks = i < len(segments)-1 || seg.Kind != format.KindWritten || marked || c.More() && headerFollows(c)
+				err = check.Check(c, &b, nil, nil)
 			}
 			if err != nil && i < len(segments)-1 {
 				return nil, err // a segment is synced before the next is created
 			}
 			if err != nil {
-				if err := r.noteTorn(c, r.last.position().Block+1, err); err != nil {
+				if err := r.noteTorn(c, r.last.End().Block+1, err); err != nil {
 					return nil, err
 				}
 				break
 			}
-			r.last, e.block, r.id, r.tail.Offset = written{b, check.lastTime}, b.offset, b.logID, b.end()
-			v.segments, v.end, v.endOffset, v.timeline = segments[:i+1:i+1], b.position(), b.end(), b.timeline
+			r.last, e.block, r.LogID, r.tail.Offset = syncedBlock{b, check.LastTime}, b.Offset, b.LogID, b.EndOffset()
+			v.Segments, v.End, v.EndOffset, v.Timeline = segments[:i+1:i+1], b.End(), b.EndOffset(), b.Timeline
 		}
 	}
-	if err := v.horizon.fits(r.dir, r.id); err != nil {
+	if err := logdir.CheckLogStart(v.Start, r.Path, r.LogID); err != nil {
 		return nil, err
 	}
-	r.current.Store(v)
-	if e.mark, err = r.checkCleanStop(d); err != nil {
+	r.Update(func(first *logdir.Version) { *first = *v })
+	if e.mark, err = r.checkCleanStop(); err != nil {
 		return nil, err
 	}
-	if r.vote, err = readVote(r.dir, &r.id); err != nil {
+	if r.vote, err = logdir.ReadVote(r.Path, &r.LogID); err != nil {
 		return nil, err
 	}
-	err = r.holdBack(e.mark)
-	r.files.damage.forgetAfter(r.End().Record)
+	err = r.hideUncommitted(e.mark)
+	r.ForgetDamageAfter(r.End().Record)
 	return e, err
 }
 
 // headerFollows says whether the block before the cursor has a successor, however torn, and so was synced.
-func (c *cursor) headerFollows() bool {
-	data, err := c.read(c.offset, min(binary.MaxVarintLen32+headerSize, c.limit-c.offset))
-	return err == nil && holdsLaterHeader(data, c.logID, c.passed.Block)
+func headerFollows(c *logdir.Cursor) bool {
+	data, err := c.Read(c.Offset, min(binary.MaxVarintLen32+format.HeaderSize, c.Limit-c.Offset))
+	return err == nil && containsLaterHeader(data, c.LogID, c.Passed.Block)
 }
 
 // noteTorn records the fault in the last segment as a torn tail, or returns it
 // if no crash explains it. index is the block that should have come next.
-func (r *Reader) noteTorn(c *cursor, index uint64, fault error) error {
+func (r *Reader) noteTorn(c *logdir.Cursor, index uint64, fault error) error {
 	var damage *DamageError
-	if !errors.As(fault, &damage) || errors.As(fault, &misplaced{}) {
+	if !errors.As(fault, &damage) || errors.As(fault, &logdir.MisplacedError{}) {
 		return fault
 	}
-	rest, err := c.read(r.tail.Offset, c.limit-r.tail.Offset)
+	rest, err := c.Read(r.tail.Offset, c.Limit-r.tail.Offset)
 	if err != nil {
 		return err
 	}
-	if holdsLaterHeader(rest, c.logID, index) {
+	if containsLaterHeader(rest, c.LogID, index) {
 		return fault
 	}
 	r.tail.TornBytes, r.tail.TornReason = int64(len(rest)), damage.Reason
 	return nil
 }
 
-// holdsLaterHeader says whether a block after the given one was begun, which
+// containsLaterHeader says whether a block after the given one was begun, which
 // proves that the given one had been synced. The log's id and the index keep a
 // payload that quotes a log from counting.
-func holdsLaterHeader(data []byte, logID [16]byte, index uint64) bool {
-	for {
-		at := bytes.Index(data, []byte(blockMagic))
-		if at < 0 {
-			return false
-		}
-		h, err := decodeHeader(data[at:])
-		if err == nil && h.index > index && (h.logID == logID || logID == [16]byte{}) {
-			return true
-		}
-		data = data[at+1:]
-	}
+func containsLaterHeader(data []byte, logID [16]byte, index uint64) bool {
+	_, found := format.FindHeader(data, func(h *format.Header) bool { return h.Index > index && (h.LogID == logID || logID == [16]byte{}) })
+	return found
 }
 
-// settle makes the last block durable. A killed process leaves it in the page
+// resyncTail makes the last block durable. A killed process leaves it in the page
 // cache, and after a failed sync the kernel even takes those pages for clean,
 // so it is written again first. It counts as committed from here on.
-func (s *Store) settle(e *ending) error {
-	tail, path := s.reader.tail, e.last.path
+func (s *Store) resyncTail(e *tailState) error {
+	tail, path := s.reader.tail, e.last.Path
 	if !tail.CleanStop && tail.Offset > 0 {
 		data := make([]byte, tail.Offset-e.block)
-		if err := s.reader.files.readAt(e.last, data, e.block); err != nil {
+		if err := s.reader.ReadAt(e.last, data, e.block); err != nil {
 			return err
 		}
 		err := s.disk.Do("rewrite", path, func() error {
@@ -170,7 +162,7 @@ func (s *Store) settle(e *ending) error {
 	if err := s.disk.SyncFile(path); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
-	return s.disk.SyncDir(s.reader.dir)
+	return s.disk.SyncDir(s.reader.Path)
 }
 
 // CutTornTail moves a torn tail into a new file under keepDir and returns that
@@ -183,22 +175,61 @@ func (s *Store) CutTornTail(keepDir string) (string, error) {
 	}
 	tail, seg := s.reader.tail, s.appender.segment
 	torn := make([]byte, tail.TornBytes)
-	if err := s.reader.files.readAt(seg, torn, tail.Offset); err != nil {
+	if err := s.reader.ReadAt(seg, torn, tail.Offset); err != nil {
 		return "", err
 	}
 	// The name depends on the bytes: a second crash at the same place gets a
 	// file of its own, and a repair that is repeated does not.
 	sum := sha256.Sum256(torn)
-	kept := filepath.Join(keepDir, fmt.Sprintf("%s-at-%d-%x", filepath.Base(seg.path), tail.Offset, sum[:4]))
+	kept := filepath.Join(keepDir, fmt.Sprintf("%s-at-%d-%x", filepath.Base(seg.Path), tail.Offset, sum[:4]))
 	err := s.disk.WriteWithDir(kept, datadir.Bytes(torn))
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
 		kept = ""
 	} else if err != nil {
 		return "", err
 	}
-	if err := s.disk.Truncate(seg.path, tail.Offset); err != nil {
+	if err := s.disk.Truncate(seg.Path, tail.Offset); err != nil {
 		return "", err
 	}
 	s.torn = false
 	return kept, nil
+}
+
+// checkCleanStop holds the log against its mark, and returns that if there is one.
+func (r *Reader) checkCleanStop() (*format.CleanStop, error) {
+	mark, err := r.ReadCleanStop()
+	if mark == nil {
+		return nil, err
+	}
+	if err := r.Reaches(mark.End.Block, "the clean-stop mark"); err != nil {
+		return nil, err
+	}
+	at, err := r.PositionOf(mark.End.Block)
+	if err != nil {
+		return nil, err
+	}
+	if at != mark.End || (at.Block > 0 && mark.LogID != r.LogID) {
+		return nil, format.DamageAt(r.PathOf(logdir.CleanStopName), 0, "the clean-stop mark does not match block %d: it or the segments come from another log", at.Block)
+	}
+	if at == r.End() {
+		r.tail.CleanStop = r.tail.TornBytes == 0
+		if !r.tail.CleanStop {
+			r.strayBytes = format.DamageAt(r.tail.Path, r.tail.Offset, "%d bytes follow the block at which the broker stopped cleanly", r.tail.TornBytes)
+		}
+	}
+	return mark, nil
+}
+
+// Reaches returns a [DamageError] if the log ends before a block that the
+// named witness shows to have been committed.
+func (r *Reader) Reaches(block uint64, witness string) error {
+	end := r.End().Block
+	if block <= end {
+		return nil
+	}
+	why := "the log ends here"
+	if r.tail.TornBytes > 0 {
+		why = r.tail.TornReason
+	}
+	return format.DamageAt(r.tail.Path, r.tail.Offset, "%s, so its last whole block is %d, but %s shows that block %d was committed", why, end, witness, block)
 }

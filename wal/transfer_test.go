@@ -21,7 +21,7 @@ func TestACopyIsNotKeptWaitingForACommit(t *testing.T) {
 		}()
 		synctest.Wait()
 		must(t, r.Reader().Send(t.Context(), io.Discard))
-		if time.Sleep(commitPatience - time.Second); len(erased) > 0 {
+		if time.Sleep(commitTimeout - time.Second); len(erased) > 0 {
 			t.Fatalf("the erasure has not waited for a commit: %v", <-erased)
 		}
 		if err := <-erased; !errors.Is(err, context.DeadlineExceeded) {

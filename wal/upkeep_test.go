@@ -17,6 +17,9 @@ import (
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/wal/archive"
+	"github.com/spoormq/spoor/wal/format"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // model is what a log should hold after its upkeep.
@@ -31,7 +34,7 @@ func newModel(h *history) *model {
 	return &model{history: h, records: roaring64.New(), payloads: roaring64.New()}
 }
 
-func (l *testLog) upkeep(f func(u *Upkeep) error) error {
+func (l *testLog) upkeep(f func(u *archive.Maintenance) error) error {
 	u, err := l.Upkeep(l.t.Context())
 	if err != nil {
 		return err
@@ -42,7 +45,7 @@ func (l *testLog) upkeep(f func(u *Upkeep) error) error {
 }
 
 func (l *testLog) archiveAll() error {
-	return l.upkeep(func(u *Upkeep) error {
+	return l.upkeep(func(u *archive.Maintenance) error {
 		for {
 			if size, err := u.Archive(l.t.Context()); size == 0 {
 				return err
@@ -81,7 +84,7 @@ func (m *model) apply(l *testLog) error {
 			return err
 		}
 	}
-	return l.upkeep(func(u *Upkeep) error {
+	return l.upkeep(func(u *archive.Maintenance) error {
 		if err := u.Erase(l.t.Context(), m.erased); err != nil {
 			return err
 		}
@@ -94,7 +97,7 @@ func (m *model) check(t testing.TB, r *Reader, done bool) {
 	t.Helper()
 	var disk []byte
 	if done {
-		for _, data := range files(t, r.dir) {
+		for _, data := range files(t, r.Path) {
 			disk = append(disk, data...)
 		}
 	}
@@ -160,12 +163,12 @@ func TestTheArchiveReadsAsTheSegmentsDid(t *testing.T) {
 	for range 60 {
 		l.commit(randomBlock(rng)...)
 	}
-	// Enough for several merged blocks in one file.
+	// Enough for several merged blocks, of 4 MiB each, in one file.
 	for range 3 {
-		l.commit(text(mergedPayloads / 2))
+		l.commit(text(2 << 20))
 	}
 	must(t, l.closeSegment(t.Context()))
-	must(t, l.upkeep(func(u *Upkeep) error { u.FileSize = 0; _, err := u.Archive(t.Context()); return err }))
+	must(t, l.upkeep(func(u *archive.Maintenance) error { u.FileSize = 0; _, err := u.Archive(t.Context()); return err }))
 	if n := len(segmentPaths(t, dir)); n != 1 || l.Reader().Unarchived() != 0 {
 		t.Errorf("%d segments are left", n)
 	}
@@ -229,7 +232,7 @@ func TestACrashAtEachStepOfUpkeepLosesNothing(t *testing.T) {
 		}
 		return nil
 	}})
-	watched.Store(&l.reader.dir)
+	watched.Store(&l.reader.Path)
 	must(t, errors.Join(m.apply(l), l.archiveAll()))
 	if len(crashes) < 30 {
 		t.Fatalf("only %d steps", len(crashes))
@@ -247,8 +250,8 @@ func TestUpkeepCarriesOnAfterAFailureAtEachStep(t *testing.T) {
 	var allowed atomic.Int64
 	allowed.Store(1 << 40)
 	l, m := afterSomeUpkeep(t, Options{Intercept: func(op, path string) error {
-		_, ofTheWriter := parseNumberName(filepath.Base(path))
-		ofTheWriter = ofTheWriter && op != "remove" || op == "open" || op == "syncdir" && !strings.HasSuffix(path, archiveName) && !strings.HasSuffix(path, relicsName)
+		_, ofTheWriter := logdir.ParseNumberName(filepath.Base(path))
+		ofTheWriter = ofTheWriter && op != "remove" || op == "open" || op == "syncdir" && !strings.HasSuffix(path, logdir.ArchiveName) && !strings.HasSuffix(path, logdir.RelicsName)
 		if op != "read" && !ofTheWriter && allowed.Add(-1) == 0 {
 			return errors.New("planted")
 		}
@@ -262,7 +265,7 @@ func TestUpkeepCarriesOnAfterAFailureAtEachStep(t *testing.T) {
 			break
 		}
 		image := t.TempDir()
-		must(t, os.CopyFS(image, os.DirFS(l.reader.dir)))
+		must(t, os.CopyFS(image, os.DirFS(l.reader.Path)))
 		m.checkDir(t, image, false)
 	}
 }
@@ -272,13 +275,13 @@ func TestEveryWrongByteOfAShortenedLogIsFound(t *testing.T) {
 	must(t, errors.Join(m.apply(l), l.archiveAll()))
 	l.stopCleanly()
 	rng := seeded(t)
-	for name, sound := range files(t, l.reader.dir) {
-		path := filepath.Join(l.reader.dir, name)
+	for name, sound := range files(t, l.reader.Path) {
+		path := filepath.Join(l.reader.Path, name)
 		for i := rng.IntN(5); i < len(sound); i += 5 {
 			wrong := []byte(sound)
 			wrong[i] ^= 1 << rng.IntN(8)
 			writeFile(t, path, wrong)
-			r, err := OpenReader(datadir.PartAt(l.reader.dir))
+			r, err := OpenReader(datadir.PartAt(l.reader.Path))
 			if err == nil {
 				err = errors.Join(r.Verify(t.Context(), func(Record, []byte) error { return nil }, func(Position) error { return nil }), r.Close())
 			}
@@ -291,10 +294,15 @@ func TestEveryWrongByteOfAShortenedLogIsFound(t *testing.T) {
 }
 
 func TestAPayloadCannotVanishUnaccounted(t *testing.T) {
-	for _, codec := range []byte{codecDropped, codecErased} {
+	for _, codec := range []byte{format.CodecDropped, format.CodecErased} {
 		l, _ := smallLog(t)
-		must(t, l.upkeep(func(u *Upkeep) error {
-			return u.rewrite(t.Context(), l.reader.view().segments[:1], func(it *item) { it.gone = codec })
+		must(t, l.upkeep(func(u *archive.Maintenance) error {
+			segments := l.reader.Current().Segments
+			return u.ReplaceFile(t.Context(), segments[0], 1, segments[1].FirstIndex-1, func(m *format.Merger) error {
+				return l.reader.WalkFile(t.Context(), segments[0], func(c *logdir.Cursor, b *logdir.Block) error {
+					return archive.CopyBlocks(m, &logdir.Checker{}, c, b, logdir.MaxBlock, func(it *format.Item) { it.Gone = codec })
+				})
+			})
 		}))
 		wantError(t, l.reader.Verify(t.Context(), func(Record, []byte) error { return nil }, func(Position) error { return nil }), ErrDamaged)
 	}
@@ -355,7 +363,7 @@ func TestForkEndsAtAnyCommand(t *testing.T) {
 	l.commit([]byte("its end"))
 	for _, e := range l.entries {
 		dir := filepath.Join(t.TempDir(), "log")
-		end, err := Fork(t.Context(), l.Reader(), datadir.PartAt(dir), e.Number)
+		end, err := Branch(t.Context(), l.Reader(), datadir.PartAt(dir), e.Number)
 		if (err == nil) != (e.EndsCommand && e.Number >= m.kept.Payloads) {
 			t.Fatalf("at record %d: %v", e.Number, err)
 		}
@@ -371,10 +379,10 @@ func TestForkEndsAtAnyCommand(t *testing.T) {
 		must(t, forked.archiveAll())
 		want.check(t, forked.Reader(), true)
 		erased, err := forked.Reader().Erasures()
-		if err != nil || !slices.Equal(erased, want.erased) || forked.reader.view().timeline == firstTimeline {
+		if err != nil || !slices.Equal(erased, want.erased) || forked.reader.Current().Timeline == format.FirstTimeline {
 			t.Fatalf("at record %d: erasures %v, %v", e.Number, erased, err)
 		}
-		_, err = Fork(t.Context(), l.Reader(), datadir.PartAt(dir), e.Number)
+		_, err = Branch(t.Context(), l.Reader(), datadir.PartAt(dir), e.Number)
 		wantError(t, err, os.ErrExist)
 	}
 }
@@ -386,13 +394,13 @@ func TestDroppingPayloadsStepByStepLeavesFewFiles(t *testing.T) {
 	for range 10 {
 		l.grow(rng, 1)
 		m.kept.Payloads = l.reader.End().Record
-		must(t, l.upkeep(func(u *Upkeep) error {
+		must(t, l.upkeep(func(u *archive.Maintenance) error {
 			u.FileSize = 0
 			return u.Shorten(t.Context(), m.kept, m.records, m.payloads)
 		}))
 	}
 	m.check(t, l.Reader(), true)
-	if n := len(l.reader.view().segments); n != 2 {
+	if n := len(l.reader.Current().Segments); n != 2 {
 		t.Errorf("the log has %d files", n)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // Writer is the log of a single node: a [Group] whose blocks are committed once
@@ -33,7 +34,7 @@ func Open(dir datadir.Part, options Options) (*Writer, error) {
 		return nil, err
 	}
 	last := s.reader.lastWritten()
-	if last.term != 0 || s.reader.vote != (Vote{}) {
+	if last.Term != 0 || s.reader.vote != (Vote{}) {
 		return nil, errors.Join(fmt.Errorf("%s: %w", dir, ErrClustered), s.close())
 	}
 	w := &Writer{Store: s, Group: s.newGroup(&last)}
@@ -100,14 +101,14 @@ func (w *Writer) stop(err error) {
 // commit seals the open block, makes it durable, and only then tells anyone.
 func (w *Writer) commit(committed func(Position)) error {
 	data := w.Seal(0)
-	b := written{block: block{header: w.last}}
+	b := syncedBlock{Block: logdir.Block{Header: w.last}}
 	if err := w.write(&b, data); err != nil {
 		return err
 	}
-	w.Reader().show(b)
-	w.Committed(b.position())
+	w.Reader().publish(b)
+	w.Committed(b.End())
 	if committed != nil {
-		committed(b.position())
+		committed(b.End())
 	}
 	return nil
 }

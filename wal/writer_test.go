@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/wal/format"
 )
 
 func TestBatch(t *testing.T) {
@@ -214,7 +215,7 @@ func TestAppendRefusesABrokenSequence(t *testing.T) {
 		"cannot follow": func(b *Batch, next uint64, now int64) { b.Add(next, now, nil, nil); b.Add(next+2, now, nil, nil) },
 		"is before":     func(b *Batch, next uint64, now int64) { b.Add(next, now-1, nil, nil) },
 		"cannot hold": func(b *Batch, next uint64, now int64) {
-			for i := range uint64(maxBlockSize / len(huge)) {
+			for i := range uint64(format.MaxBlockSize / len(huge)) {
 				b.Add(next+i, now, nil, huge)
 			}
 		},

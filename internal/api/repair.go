@@ -22,6 +22,7 @@ import (
 	"github.com/spoormq/spoor/recovery/backup"
 	"github.com/spoormq/spoor/replay"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // A running broker repairs itself, but the command reads the backup for it, so the broker never sees the backup's
@@ -82,8 +83,8 @@ func (h *repairHandler) serveRepair(r *request, _ struct{}, out *stream[repairSt
 		if err := backup.CheckHistory(q.Backup, backup.Summary{Log: q.Log, Timeline: q.Timeline}, hex.EncodeToString(id[:]), log.Timeline()); err != nil {
 			return err
 		}
-		sources = append(sources, retention.Source{Name: q.Backup, Open: func(ctx context.Context) (wal.Copy, error) {
-			return wal.Copy{Names: q.Files, ReadAt: func(name string, offset int64) ([]byte, error) { return h.awaitPart(ctx, out, name, offset) }}, nil
+		sources = append(sources, retention.Source{Name: q.Backup, Open: func(ctx context.Context) (logdir.Copy, error) {
+			return logdir.Copy{Names: q.Files, ReadAt: func(name string, offset int64) ([]byte, error) { return h.awaitPart(ctx, out, name, offset) }}, nil
 		}})
 	}
 	if q.Scrub {
@@ -189,7 +190,7 @@ func (j *BackupJob) repair(ctx context.Context, failure error) bool {
 func (c *client) repair(ctx context.Context, store backup.Store, scrub bool) (*backup.Repaired, error) {
 	var done retention.Repairs
 	q := repairRequest{Scrub: scrub}
-	send := func(from wal.Copy) error {
+	send := func(from logdir.Copy) error {
 		body, _ := json.Marshal(q)
 		return call(ctx, c, http.MethodGet, pathRepair, nil, bytes.NewReader(body), func(step repairStep) error {
 			if step.Result != nil {
@@ -203,9 +204,9 @@ func (c *client) repair(ctx context.Context, store backup.Store, scrub bool) (*b
 	}
 	var err error
 	if store == nil {
-		err = send(wal.Copy{})
+		err = send(logdir.Copy{})
 	} else {
-		err = backup.Read(ctx, store, func(s backup.Summary, from wal.Copy) error {
+		err = backup.Read(ctx, store, func(s backup.Summary, from logdir.Copy) error {
 			q.Backup, q.Log, q.Timeline, q.Files = store.String(), s.Log, s.Timeline, from.Names
 			return send(from)
 		})
@@ -219,7 +220,7 @@ func (c *client) repair(ctx context.Context, store backup.Store, scrub bool) (*b
 	return &backup.Repaired{Repaired: len(done.Files) > 0, Files: done.Files, Left: done.Left}, err
 }
 
-func (c *client) uploadPart(ctx context.Context, from wal.Copy, step repairStep) error {
+func (c *client) uploadPart(ctx context.Context, from logdir.Copy, step repairStep) error {
 	data, err := from.ReadAt(step.File, step.Offset)
 	if err != nil {
 		return err

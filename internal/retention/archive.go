@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/internal/notify"
-	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/archive"
 )
 
 const (
@@ -26,7 +26,7 @@ func (m *Keeper) archive(ctx context.Context, p *pacer) error {
 		if r := m.monitor.read(); r.Free < diskFreeLimit(r.Disk, m.limitsInForce().MaxSize)+r.fileSize() {
 			return nil
 		}
-		err := m.changeFiles(ctx, func(u *wal.Upkeep) error {
+		err := m.changeFiles(ctx, func(u *archive.Maintenance) error {
 			if p != nil {
 				p.begin()
 				u.Pause = func() error {

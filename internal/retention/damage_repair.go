@@ -17,7 +17,8 @@ import (
 	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery"
-	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
+	"github.com/spoormq/spoor/wal/salvage"
 )
 
 const (
@@ -32,7 +33,7 @@ const (
 type Source struct {
 	// Name is for log lines and errors.
 	Name string
-	Open func(context.Context) (wal.Copy, error)
+	Open func(context.Context) (logdir.Copy, error)
 }
 
 // Repairs says what a repair has done.
@@ -143,11 +144,11 @@ func (m *Keeper) repairFrom(ctx context.Context, source Source, r *Repairs) (fai
 	return ctx.Err()
 }
 
-func (m *Keeper) repairFile(ctx context.Context, name string, from wal.Copy) (wal.Restored, error) {
-	if of, ok := m.log.SnapshotNamed(name); ok {
-		return wal.Restored{Replaced: true}, m.repairSnapshot(ctx, of, from)
+func (m *Keeper) repairFile(ctx context.Context, name string, from logdir.Copy) (salvage.RepairResult, error) {
+	if of, ok := logdir.ParseSnapshotName(name); ok {
+		return salvage.RepairResult{Replaced: true}, m.repairSnapshot(ctx, of, from)
 	}
-	return m.storage.Repair(ctx, name, from, wal.RepairRules{Vouches: record.Vouches, Relics: m.neededRelics, Useful: reference.GivesName, Pause: m.checkFreeSpace})
+	return m.storage.Repair(ctx, name, from, salvage.RepairRules{Vouches: record.Vouches, Relics: m.neededRelics, Useful: reference.GivesName, Pause: m.checkFreeSpace})
 }
 
 // neededRelics returns the records from first to last that the base snapshot refers to.
@@ -166,9 +167,9 @@ func (m *Keeper) neededRelics(first, last uint64) (*roaring64.Bitmap, error) {
 }
 
 // repairSnapshot needs a byte-identical copy. It fetches the copy before it locks out the manager's other work.
-func (m *Keeper) repairSnapshot(ctx context.Context, of uint64, from wal.Copy) error {
-	errNoCopy := fmt.Errorf("%w of the snapshot of record %d", wal.ErrNoSoundCopy, of)
-	if !slices.Contains(from.Names, m.log.SnapshotName(of)) {
+func (m *Keeper) repairSnapshot(ctx context.Context, of uint64, from logdir.Copy) error {
+	errNoCopy := fmt.Errorf("%w of the snapshot of record %d", salvage.ErrNoIntactCopy, of)
+	if !slices.Contains(from.Names, logdir.SnapshotName(of)) {
 		return errNoCopy
 	}
 	logged, err := m.snapshotRecord(ctx, of)
@@ -181,7 +182,7 @@ func (m *Keeper) repairSnapshot(ctx context.Context, of uint64, from wal.Copy) e
 	}
 	defer spool.Close()
 	file := &hashingWriter{check: m.checkFreeSpace, hash: sha256.New()}
-	if err := from.WriteFile(io.MultiWriter(file, spool), m.log.SnapshotName(of)); err != nil {
+	if err := from.WriteFile(io.MultiWriter(file, spool), logdir.SnapshotName(of)); err != nil {
 		return err
 	}
 	if record.Hash(file.hash.Sum(nil)) != logged.FileHash {

@@ -12,6 +12,7 @@ import (
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/test/harness"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 func corruptMiddle(t *testing.T, path string) {
@@ -28,7 +29,7 @@ func sourceOf(t *testing.T, dataDir string) Source {
 	log, err := wal.OpenReader(datadir.PartAt(dir))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = log.Close() })
-	return Source{Name: "the copy", Open: func(context.Context) (wal.Copy, error) { return log.Copy() }}
+	return Source{Name: "the copy", Open: func(context.Context) (logdir.Copy, error) { return log.Copy() }}
 }
 
 func TestTheScrubKeepsToItsRateAndResumesAfterARestart(t *testing.T) {
@@ -85,7 +86,7 @@ func TestTheBaseSnapshotAndTheRelicsAreRepaired(t *testing.T) {
 	require.NoError(t, r.Scrub(t.Context(), func(_, _ uint64) {}))
 	require.Equal(t, 2, r.ScrubStats().DamagedFiles)
 	require.Len(t, r.Repair(t.Context()).Left, 2)
-	require.Equal(t, Repairs{Files: []string{r.log.SnapshotName(base.Record), "relics/" + filepath.Base(relics[0])}}, r.Repair(t.Context(), unshortened))
+	require.Equal(t, Repairs{Files: []string{logdir.SnapshotName(base.Record), "relics/" + filepath.Base(relics[0])}}, r.Repair(t.Context(), unshortened))
 	r.drain("jobs", bodies...)
 	r.stop()
 }

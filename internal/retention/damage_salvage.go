@@ -12,6 +12,8 @@ import (
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/archive"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // salvageSelection is the logged reason of the erasure that removes damaged payloads.
@@ -55,7 +57,7 @@ type Discarded struct {
 // leave their queues, and an erasure removes them from every node. Unless execute is set, it only makes the plan.
 func (m *Keeper) Salvage(ctx context.Context, execute bool, by record.Actor) (*Salvage, error) {
 	err := m.log.Verify(ctx, func(wal.Record, []byte) error { return nil }, func(wal.Position) error { return nil })
-	if errors.Is(err, wal.ErrDamaged) && !errors.As(err, new(wal.DamagedChunks)) {
+	if errors.Is(err, wal.ErrDamaged) && !errors.As(err, new(logdir.DamagedChunks)) {
 		return nil, fmt.Errorf("the damage is not only in payloads, so the broker must be stopped for a salvage: %w", err)
 	} else if err != nil && !errors.Is(err, wal.ErrDamaged) {
 		return nil, err
@@ -151,7 +153,7 @@ func (m *Keeper) discardDamaged(ctx context.Context, s *Salvage, damaged *roarin
 func (m *Keeper) eraseDamaged(ctx context.Context, s *Salvage, lists erasureLists, by record.Actor) error {
 	m.work.Lock()
 	defer m.work.Unlock()
-	err := m.removeFromFiles(ctx, func(u *wal.Upkeep) error {
+	err := m.removeFromFiles(ctx, func(u *archive.Maintenance) error {
 		refs, err := m.currentReferences(ctx)
 		if err != nil {
 			return err

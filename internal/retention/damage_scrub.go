@@ -22,6 +22,7 @@ import (
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 const (
@@ -133,7 +134,7 @@ func (m *Keeper) scrubList() ([]string, error) {
 	own, err := m.log.Copy()
 	// The base snapshot is listed even if it is missing, since that is damage.
 	if base := m.log.Kept().Base; base > 0 {
-		own.Names = append(own.Names, m.log.SnapshotName(base))
+		own.Names = append(own.Names, logdir.SnapshotName(base))
 	}
 	slices.SortFunc(own.Names, func(a, b string) int { return strings.Compare(scrubKey(a), scrubKey(b)) })
 	return slices.Compact(own.Names), err
@@ -205,7 +206,7 @@ func (m *Keeper) scrubFile(ctx context.Context, name string, pace func(int) erro
 	}
 	s, before := &m.scrubber, m.log.Damaged()
 	var lost []uint64
-	if of, ok := m.log.SnapshotNamed(name); ok {
+	if of, ok := logdir.ParseSnapshotName(name); ok {
 		err = m.scrubSnapshot(ctx, of, pace)
 	} else {
 		lost, err = m.log.Scrub(ctx, name, pace)
@@ -281,7 +282,7 @@ func (m *Keeper) DamagedFiles() []string {
 		}
 	}
 	hasBlocks := func(name string) int {
-		if _, snapshot := m.log.SnapshotNamed(name); snapshot || path.Dir(name) == "erasures" {
+		if _, snapshot := logdir.ParseSnapshotName(name); snapshot || path.Dir(name) == "erasures" {
 			return 0
 		}
 		return 1

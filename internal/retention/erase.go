@@ -17,6 +17,7 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/replay"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/archive"
 )
 
 // maxListed limits the length of each list in an Erasure or a Salvage.
@@ -114,7 +115,7 @@ func (m *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, erro
 	if request.Execute {
 		work = m.removeFromFiles
 	}
-	err := work(ctx, func(u *wal.Upkeep) error {
+	err := work(ctx, func(u *archive.Maintenance) error {
 		// Read the state before the rest of the log: a message that the state no longer refers to can gain no more copies.
 		refs, err := m.currentReferences(ctx)
 		if err != nil {
@@ -166,7 +167,7 @@ func (m *Keeper) completeErasures(ctx context.Context, err error) (tornFiles int
 			err = m.retainNow(ctx)
 		}
 		if err == nil {
-			err = m.removeFromFiles(ctx, func(u *wal.Upkeep) error {
+			err = m.removeFromFiles(ctx, func(u *archive.Maintenance) error {
 				torn, err := m.finishErasures(ctx, u)
 				tornFiles += torn
 				return err
@@ -201,7 +202,7 @@ func (m *Keeper) resumeErasures(ctx context.Context) error {
 	if len(m.Holds()) > 0 {
 		return nil
 	}
-	err := m.removeFromFiles(ctx, func(u *wal.Upkeep) error {
+	err := m.removeFromFiles(ctx, func(u *archive.Maintenance) error {
 		_, err := m.finishErasures(ctx, u)
 		return err
 	})
@@ -209,7 +210,7 @@ func (m *Keeper) resumeErasures(ctx context.Context) error {
 }
 
 // finishErasures carries out the erasures that have an EraseStart record and no EraseEnd.
-func (m *Keeper) finishErasures(ctx context.Context, u *wal.Upkeep) (tornFiles int, _ error) {
+func (m *Keeper) finishErasures(ctx context.Context, u *archive.Maintenance) (tornFiles int, _ error) {
 	u.Yield = m.yieldToSize(false)
 	for _, start := range definitionsOf[*record.EraseStart](m) {
 		numbers, err := m.erasureList(ctx, start.Number)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/archive"
 )
 
 // leaderActions are the changes that leaders have made to their own files and logged, and that this node has not made yet.
@@ -121,7 +122,7 @@ func (m *Keeper) applyErasure(ctx context.Context, start record.Number) error {
 	if err != nil {
 		return err
 	}
-	return m.changeFiles(ctx, func(u *wal.Upkeep) error {
+	return m.changeFiles(ctx, func(u *archive.Maintenance) error {
 		u.RevokeLeases()
 		if err := u.Erase(ctx, numbers); err != nil {
 			return err

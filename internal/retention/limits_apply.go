@@ -11,6 +11,8 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/archive"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // Retention reports the limits, and what the waiting ones would remove.
@@ -149,7 +151,7 @@ func (m *Keeper) snapshotPast(ctx context.Context, clock record.ClockReading, li
 // snapshotWithin takes a snapshot at record last, unless there already is one in (after, last] or at last.
 func (m *Keeper) snapshotWithin(ctx context.Context, after, last uint64) error {
 	all, err := m.log.Snapshots()
-	if err != nil || slices.ContainsFunc(all, func(s wal.Snapshot) bool { return s.Record >= min(after+1, last) && s.Record <= last }) {
+	if err != nil || slices.ContainsFunc(all, func(s logdir.Snapshot) bool { return s.Record >= min(after+1, last) && s.Record <= last }) {
 		return err
 	}
 	past, err := recovery.CheckpointAt(ctx, m.log, last)
@@ -159,7 +161,7 @@ func (m *Keeper) snapshotWithin(ctx context.Context, after, last uint64) error {
 	defer past.Close()
 	if _, err := m.addSnapshot(ctx, past.State); err != nil {
 		// The snapshot's file may exist without its Snapshot record.
-		return errors.Join(err, m.changeFiles(context.WithoutCancel(ctx), func(u *wal.Upkeep) error { return u.RemoveSnapshot(last) }))
+		return errors.Join(err, m.changeFiles(context.WithoutCancel(ctx), func(u *archive.Maintenance) error { return u.RemoveSnapshot(last) }))
 	}
 	m.schedule.latest = max(m.schedule.latest, last)
 	return nil

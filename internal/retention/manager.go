@@ -36,6 +36,7 @@ import (
 	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/archive"
 )
 
 const (
@@ -256,7 +257,7 @@ func definitionsOf[R record.Record](m *Keeper) (found []index.Definition) {
 
 // changeFiles runs f with the exclusive right to change the log's files. The work fails rather than take the disk's last free bytes
 // from the broker.
-func (m *Keeper) changeFiles(ctx context.Context, f func(*wal.Upkeep) error) error {
+func (m *Keeper) changeFiles(ctx context.Context, f func(*archive.Maintenance) error) error {
 	u, err := m.storage.Upkeep(ctx)
 	if err != nil {
 		return err
@@ -267,8 +268,8 @@ func (m *Keeper) changeFiles(ctx context.Context, f func(*wal.Upkeep) error) err
 }
 
 // removeFromFiles is changeFiles for work that removes records or payloads. A legal hold ends it with ErrHeld.
-func (m *Keeper) removeFromFiles(ctx context.Context, f func(*wal.Upkeep) error) error {
-	return m.changeFiles(ctx, func(u *wal.Upkeep) error {
+func (m *Keeper) removeFromFiles(ctx context.Context, f func(*archive.Maintenance) error) error {
+	return m.changeFiles(ctx, func(u *archive.Maintenance) error {
 		u.RevokeLeases()
 		u.Permit = func() (func(), error) { return m.permitRemoval(ctx) }
 		return f(u)

@@ -9,19 +9,19 @@ import (
 
 	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
-func (r *rig) pin() *wal.Pin {
+func (r *rig) pin() *logdir.Pin {
 	pin, err := r.log.Pin()
 	require.NoError(r.t, err)
 	r.t.Cleanup(pin.Release)
 	return pin
 }
 
-func (r *rig) readPinned(pin *wal.Pin) error {
+func (r *rig) readPinned(pin *logdir.Pin) error {
 	for _, f := range pin.Files {
-		if _, err := wal.OpenFile(r.Keeper.dir.Log(), f).WriteTo(io.Discard); err != nil {
+		if _, err := logdir.OpenFile(r.Keeper.dir.Log(), f).WriteTo(io.Discard); err != nil {
 			return err
 		}
 	}
@@ -45,7 +45,7 @@ func TestAStuckPinCostsNoHistoryAndFailsBeforeItBlocks(t *testing.T) {
 		require.Greater(t, r.Stats().Used-r.log.PinnedBytes(), int64(smallLimit*55/100))
 	}
 	require.True(t, outlivedRetention)
-	require.ErrorIs(t, r.readPinned(pin), wal.ErrFileGone)
+	require.ErrorIs(t, r.readPinned(pin), logdir.ErrFileGone)
 	r.stop()
 }
 
@@ -63,7 +63,7 @@ func TestAnErasureLeavesNothingForAPin(t *testing.T) {
 	require.NoError(t, err)
 	require.True(t, report.Executed)
 	require.False(t, onDisk(t, r.dir, secret))
-	require.ErrorIs(t, r.readPinned(pin), wal.ErrFileGone)
+	require.ErrorIs(t, r.readPinned(pin), logdir.ErrFileGone)
 }
 
 func TestRetentionWaitsForALeaseOnlyWhileThereIsRoom(t *testing.T) {

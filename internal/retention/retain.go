@@ -12,6 +12,7 @@ import (
 	"github.com/spoormq/spoor/index/reference"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // The reasons for a truncation, which Shorten records store.
@@ -215,7 +216,7 @@ func (m *Keeper) baseForSize(ctx context.Context, candidates []uint64) (base uin
 }
 
 // wholeExtents returns the extents that still have all their payloads, and their size.
-func wholeExtents(all []wal.Extent, kept wal.Kept) (whole []wal.Extent, size int64) {
+func wholeExtents(all []logdir.Extent, kept wal.Kept) (whole []logdir.Extent, size int64) {
 	for _, e := range all {
 		if e.Last > kept.Payloads {
 			whole, size = append(whole, e), size+e.Size
@@ -236,7 +237,7 @@ func (m *Keeper) mayForceSnapshot() bool {
 }
 
 // firstFreeing returns the first candidate that has the given number of bytes of extents before it, or else the last.
-func firstFreeing(bytes int64, extents []wal.Extent, candidates []uint64) (record uint64) {
+func firstFreeing(bytes int64, extents []logdir.Extent, candidates []uint64) (record uint64) {
 	for _, record = range candidates {
 		for ; len(extents) > 0 && extents[0].Last <= record; extents = extents[1:] {
 			bytes -= extents[0].Size

@@ -20,6 +20,7 @@ import (
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/test/harness"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // rig is an engine with a manager and an AMQP client.
@@ -197,7 +198,7 @@ func verified(t testing.TB, dir string) *recovery.Verification {
 	return v
 }
 
-func (r *rig) snapshots() []wal.Snapshot {
+func (r *rig) snapshots() []logdir.Snapshot {
 	all, err := r.log.Snapshots()
 	require.NoError(r.t, err)
 	return all

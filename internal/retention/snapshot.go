@@ -12,6 +12,7 @@ import (
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/archive"
 )
 
 const (
@@ -118,7 +119,7 @@ func (m *Keeper) scanNewRecords(ctx context.Context) error {
 	if s.begun = recorded; recorded {
 		return nil
 	}
-	if err := m.changeFiles(ctx, func(u *wal.Upkeep) error { return u.RemoveSnapshot(s.latest) }); err != nil {
+	if err := m.changeFiles(ctx, func(u *archive.Maintenance) error { return u.RemoveSnapshot(s.latest) }); err != nil {
 		return err
 	}
 	return m.scanNewRecords(ctx)
@@ -167,7 +168,7 @@ func (m *Keeper) addSnapshot(ctx context.Context, state *index.State) (size int6
 
 // thinSnapshots removes the snapshots that only the payload horizon needed, now that it has moved on from the given record. Enough
 // stay to keep folds short, and for the base to move to.
-func (m *Keeper) thinSnapshots(u *wal.Upkeep, from uint64) error {
+func (m *Keeper) thinSnapshots(u *archive.Maintenance, from uint64) error {
 	all, err := m.log.Snapshots()
 	kept := m.log.Kept()
 	for i := 1; err == nil && i+1 < len(all) && all[i].Record < kept.Payloads; i++ {

@@ -10,6 +10,7 @@ import (
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/archive"
 )
 
 // sweepAfter is how long after the last truncation for size the files are swept.
@@ -61,7 +62,7 @@ func (m *Keeper) truncate(ctx context.Context, to wal.Kept, why string, logged b
 		s.exactAt = time.Now().Add(m.limitsInForce().PayloadMaxAge / agedSnapshots)
 	}
 	s.exact, m.retention.prepared = false, false
-	err := m.removeFromFiles(ctx, func(u *wal.Upkeep) error {
+	err := m.removeFromFiles(ctx, func(u *archive.Maintenance) error {
 		u.Roughly, u.Tolerant, u.Yield = roughly, !exact, m.yieldToSize(true)
 		m.node.PeekState(func(state *index.State) { u.Link = state.Format() >= record.Format2 })
 		return errors.Join(m.truncateFiles(ctx, u, to, why, logged || to == kept), m.thinSnapshots(u, kept.Payloads))
@@ -75,7 +76,7 @@ func (m *Keeper) truncate(ctx context.Context, to wal.Kept, why string, logged b
 	return nil
 }
 
-func (m *Keeper) truncateFiles(ctx context.Context, u *wal.Upkeep, to wal.Kept, why string, logged bool) error {
+func (m *Keeper) truncateFiles(ctx context.Context, u *archive.Maintenance, to wal.Kept, why string, logged bool) error {
 	refs, err := m.currentReferences(ctx)
 	if err != nil {
 		return err

@@ -15,6 +15,7 @@ import (
 
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 const (
@@ -171,7 +172,7 @@ func (c *Copier) copyLog(ctx context.Context, source Source) (listing *View, fil
 		if err == nil {
 			break
 		}
-		if !errors.Is(err, wal.ErrFileGone) {
+		if !errors.Is(err, logdir.ErrFileGone) {
 			return nil, nil, err
 		}
 		if pass == maxPasses {
@@ -184,14 +185,14 @@ func (c *Copier) copyLog(ctx context.Context, source Source) (listing *View, fil
 	return listing, files, nil
 }
 
-func sizeOf(files []wal.File) (size int64) {
+func sizeOf(files []logdir.File) (size int64) {
 	for _, f := range files {
 		size += f.Size
 	}
 	return size
 }
 
-func (c *Copier) has(f wal.File) bool {
+func (c *Copier) has(f logdir.File) bool {
 	known := c.files[f.Name]
 	return f.Final && known.Modified != 0 && known.Modified == f.Modified && cmp.Or(known.Damage.Size, known.size()) == f.Size
 }
@@ -222,10 +223,10 @@ func (c *Copier) copyListing(ctx context.Context, v *View) (gone error) {
 		local, err := c.open(ctx, f)
 		if err == nil {
 			err = c.copyFile(ctx, f, local)
-		} else if errors.As(err, new(wal.DamagedChunks)) {
+		} else if errors.As(err, new(logdir.DamagedChunks)) {
 			err = c.copyDamaged(ctx, f, local)
 		}
-		if errors.Is(err, wal.ErrFileGone) {
+		if errors.Is(err, logdir.ErrFileGone) {
 			gone = err
 		} else if err != nil {
 			return err
@@ -237,15 +238,15 @@ func (c *Copier) copyListing(ctx context.Context, v *View) (gone error) {
 }
 
 // open checks a file first, so that a damaged file never replaces a good copy.
-func (c *Copier) open(ctx context.Context, f wal.File) (*wal.PinnedFile, error) {
-	local := wal.OpenFile(datadir.At(c.dataDir).Log(), f)
+func (c *Copier) open(ctx context.Context, f logdir.File) (*logdir.PinnedFile, error) {
+	local := logdir.OpenFile(datadir.At(c.dataDir).Log(), f)
 	if path.Dir(f.Name) == snapshotsName {
 		return local, local.WithPath(checkSnapshot)
 	}
 	return local, local.Check(ctx)
 }
 
-func (c *Copier) copyFile(ctx context.Context, f wal.File, local io.ReaderAt) error {
+func (c *Copier) copyFile(ctx context.Context, f logdir.File, local io.ReaderAt) error {
 	known := c.files[f.Name]
 	copied := file{Name: f.Name, Pieces: slices.Clone(known.matchingPrefix(io.NewSectionReader(local, 0, f.Size)))}
 	if f.Final {

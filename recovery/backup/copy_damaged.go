@@ -8,17 +8,18 @@ import (
 	"io"
 	"os"
 
-	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
+	"github.com/spoormq/spoor/wal/salvage"
 )
 
 // copyDamaged copies a file that has damaged payloads, and replaces them with the good copies that the backup has. The file
 // may have been merged from others since the last round, and the pieces of those are about to be deleted.
-func (c *Copier) copyDamaged(ctx context.Context, f wal.File, local io.ReaderAt) (err error) {
-	damaged, err := wal.SoundPayloads{}.Heal(io.Discard, io.NewSectionReader(local, 0, f.Size))
+func (c *Copier) copyDamaged(ctx context.Context, f logdir.File, local io.ReaderAt) (err error) {
+	damaged, err := salvage.PatchPayloads(io.Discard, io.NewSectionReader(local, 0, f.Size), nil)
 	if err != nil {
 		return fmt.Errorf("read %s: %w", f.Name, err)
 	}
-	sound := wal.SoundPayloads{}
+	sound := map[uint64][]byte{}
 	err = c.current.payloads(ctx, c.store, damaged, func(n uint64, payload []byte) error {
 		sound[n] = bytes.Clone(payload)
 		return nil
@@ -34,7 +35,7 @@ func (c *Copier) copyDamaged(ctx context.Context, f wal.File, local io.ReaderAt)
 	if err := os.Remove(repaired.Name()); err != nil {
 		return err
 	}
-	left, err := sound.Heal(repaired, io.NewSectionReader(local, 0, f.Size))
+	left, err := salvage.PatchPayloads(repaired, io.NewSectionReader(local, 0, f.Size), sound)
 	if err != nil {
 		return fmt.Errorf("make a repaired copy of %s: %w", f.Name, err)
 	}

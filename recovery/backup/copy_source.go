@@ -10,12 +10,13 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // A Listing describes a log and its files at one moment. It is sent as JSON over the admin socket.
 type View struct {
 	Summary
-	List []wal.File
+	List []logdir.File
 	// Earlier is the chain hash after the requested block, if the log has that block.
 	Earlier string
 	// Unsaved is the time of the first record after that block, or zero.

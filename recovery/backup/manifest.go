@@ -63,7 +63,7 @@ type envelope struct {
 // A file is one of the log's files, as the pieces that make it up.
 type file struct {
 	Name string `json:"name"`
-	// Modified is as in wal.File if the file is final, and else 0.
+	// Modified is as in logdir.File if the file is final, and else 0.
 	Modified int64   `json:"modified,omitempty"`
 	Pieces   []piece `json:"pieces"`
 	// Damage is set if the pieces differ from the local file because the local file has damaged payloads.

@@ -15,6 +15,8 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
+	"github.com/spoormq/spoor/wal/salvage"
 )
 
 // fetch downloads the backup's log into dir. It keeps the files that an interrupted fetch left there, if their hashes match.
@@ -103,12 +105,12 @@ func Check(ctx context.Context, s Store, o Options) (_ *recovery.Verification, e
 }
 
 // Read calls use with the files of the backup in a store, and again if a later round removes a piece that it needs.
-func Read(ctx context.Context, s Store, use func(Summary, wal.Copy) error) error {
+func Read(ctx context.Context, s Store, use func(Summary, logdir.Copy) error) error {
 	return withBackup(ctx, s, func(m *manifest) error { return use(m.Summary, m.copy(ctx, s)) })
 }
 
 // copy returns the backup's files, which are downloaded piece by piece as they are read.
-func (m *manifest) copy(ctx context.Context, s Store) (c wal.Copy) {
+func (m *manifest) copy(ctx context.Context, s Store) (c logdir.Copy) {
 	byName := map[string]file{}
 	for _, f := range m.files {
 		c.Names, byName[f.Name] = append(c.Names, f.Name), f
@@ -142,7 +144,7 @@ func (m *manifest) payloads(ctx context.Context, s Store, numbers []uint64, visi
 	if err != nil || len(id) != 16 {
 		return fmt.Errorf("%w: its manifest names no log", ErrDamaged)
 	}
-	return m.copy(ctx, s).Payloads([16]byte(id), numbers, func(stored wal.Record, payload []byte) error {
+	return salvage.ReadPayloads(m.copy(ctx, s), [16]byte(id), numbers, func(stored wal.Record, payload []byte) error {
 		if !record.Vouches(stored.Body, payload) {
 			return nil
 		}

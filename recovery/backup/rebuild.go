@@ -21,17 +21,19 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
+	"github.com/spoormq/spoor/wal/salvage"
 )
 
 const snapshotsName = "snapshots"
 
 // A rebuilder builds a complete log beside a damaged one, for a repair or a salvage.
 type rebuilder struct {
-	*wal.Remains
+	*salvage.DamagedLog
 	dataDir string
 	// stage is inside the directory of torn tails, so that an erasure also removes what a crash leaves of it.
 	stage   string
-	backup  wal.Copy
+	backup  logdir.Copy
 	options *Options
 
 	erased    []uint64
@@ -44,7 +46,7 @@ type rebuilder struct {
 
 // withRebuilder scans a damaged log, visits each readable record, and then calls work. It does nothing to a directory that
 // passes verification.
-func withRebuilder(ctx context.Context, dataDir string, backup wal.Copy, o *Options, visit func(wal.Record, record.Record, bool), work func(*rebuilder) error) (err error) {
+func withRebuilder(ctx context.Context, dataDir string, backup logdir.Copy, o *Options, visit func(wal.Record, record.Record, bool), work func(*rebuilder) error) (err error) {
 	lock, err := lockDataDir(ctx, dataDir)
 	if err != nil {
 		return err
@@ -62,7 +64,7 @@ func withRebuilder(ctx context.Context, dataDir string, backup wal.Copy, o *Opti
 		return err
 	}
 	var decoder record.Decoder
-	m.Remains, err = wal.Survey(ctx, datadir.At(dataDir).Log(), backup, func(stored wal.Record, payloadLost bool) error {
+	m.DamagedLog, err = salvage.Inspect(ctx, datadir.At(dataDir).Log(), backup, func(stored wal.Record, payloadLost bool) error {
 		r, err := decoder.Decode(stored.Body)
 		if err != nil {
 			return fmt.Errorf("record %d: %w", stored.Number, err)
@@ -206,7 +208,7 @@ func (m *rebuilder) takeSnapshot(n uint64, path string) error {
 	return nil
 }
 
-func (m *rebuilder) rebuild(ctx context.Context, standIn func(uint64) ([]byte, bool, error)) (*wal.Loss, error) {
+func (m *rebuilder) rebuild(ctx context.Context, standIn func(uint64) ([]byte, bool, error)) (*salvage.Loss, error) {
 	var relics []uint64
 	if m.base != nil {
 		needs := reference.NewSet()
@@ -216,7 +218,7 @@ func (m *rebuilder) rebuild(ctx context.Context, standIn func(uint64) ([]byte, b
 			return nil, errors.Join(err, needs.Err())
 		}
 	}
-	return m.Rebuild(ctx, filepath.Join(m.stage, datadir.LogName), wal.Mending{
+	return m.Rebuild(ctx, filepath.Join(m.stage, datadir.LogName), salvage.RebuildOptions{
 		Erased: sortedSet(m.erased), Relics: relics, StandIn: standIn, Snapshots: m.snapshots, Intercept: m.options.Intercept,
 		Useful: reference.GivesName,
 	})

@@ -13,6 +13,7 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/format"
 )
 
 // Reconciled lists what a restore or a salvage had to change so that a broker can run on the result.
@@ -118,7 +119,7 @@ func (s *reconciler) payloadGone(n record.Number) bool {
 	}
 	_, err := s.log.Reader().Payload(uint64(n))
 	// A damaged payload may yet be repaired.
-	if !errors.Is(err, wal.ErrGone) && !errors.As(err, new(*wal.ChunkError)) {
+	if !errors.Is(err, wal.ErrGone) && !errors.As(err, new(*format.ChunkError)) {
 		s.fail(err)
 	}
 	return errors.Is(err, wal.ErrGone)

@@ -11,6 +11,7 @@ import (
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // ErrBeyondRepair means that a repair would lose something.
@@ -34,7 +35,7 @@ type Repaired struct {
 // needs. Without a store it repairs only what is redundant in the directory, such as the index.
 func Repair(ctx context.Context, dataDir string, s Store, o Options) (result *Repaired, err error) {
 	if s == nil {
-		return repair(ctx, dataDir, wal.Copy{}, func(*rebuilder) error { return nil }, &o)
+		return repair(ctx, dataDir, logdir.Copy{}, func(*rebuilder) error { return nil }, &o)
 	}
 	err = withBackup(ctx, s, func(from *manifest) (err error) {
 		result, err = repair(ctx, dataDir, from.copy(ctx, s), func(m *rebuilder) error {
@@ -58,7 +59,7 @@ func CheckHistory(location string, from Summary, log string, timeline uint32) er
 	return nil
 }
 
-func repair(ctx context.Context, dataDir string, backup wal.Copy, admit func(*rebuilder) error, o *Options) (*Repaired, error) {
+func repair(ctx context.Context, dataDir string, backup logdir.Copy, admit func(*rebuilder) error, o *Options) (*Repaired, error) {
 	result := &Repaired{}
 	return result, withRebuilder(ctx, dataDir, backup, o, func(wal.Record, record.Record, bool) {}, func(m *rebuilder) error {
 		base := m.Kept.Base

@@ -132,7 +132,7 @@ func fork(ctx context.Context, m *manifest, from, to string, until replay.When) 
 		return nil, nil, err
 	}
 	erased := slices.DeleteFunc(sortedSet(all), func(n uint64) bool { return n > last.Number })
-	_, err = wal.Fork(ctx, log, datadir.PartAt(to), last.Number)
+	_, err = wal.Branch(ctx, log, datadir.PartAt(to), last.Number)
 	result := &Restored{Record: last.Number, Time: periods.Wall(record.Time(last.Time)), BackupRecord: m.Record, Erased: uint64(len(erased))}
 	later.addNotes(&result.Settled)
 	return result, erased, err

@@ -14,6 +14,8 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
+	"github.com/spoormq/spoor/wal/salvage"
 )
 
 // salvagedVHost takes the queues whose declarations are lost. Nobody has access to it at first.
@@ -48,11 +50,11 @@ type LostPayload struct {
 // Salvage makes a stopped broker's directory usable by giving up what cannot be read. Every record keeps its number. Unless
 // execute is set, it only reports.
 func Salvage(ctx context.Context, dataDir string, execute bool, o Options) (*Salvaged, error) {
-	s := &salvage{
+	s := &salvageRun{
 		queues: map[record.Number]bool{}, delayed: map[record.Number]int{}, bindings: map[record.Number][2]record.Number{},
 		messageIDs: map[uint64]string{}, unknown: map[record.Number]bool{},
 	}
-	return &s.Salvaged, withRebuilder(ctx, dataDir, wal.Copy{}, &o, s.observe, func(m *rebuilder) error {
+	return &s.Salvaged, withRebuilder(ctx, dataDir, logdir.Copy{}, &o, s.observe, func(m *rebuilder) error {
 		s.rebuilder = m
 		if err := s.build(ctx); err != nil {
 			return err
@@ -68,7 +70,7 @@ func Salvage(ctx context.Context, dataDir string, execute bool, o Options) (*Sal
 	})
 }
 
-type salvage struct {
+type salvageRun struct {
 	Salvaged
 	rebuilder *rebuilder
 
@@ -82,7 +84,7 @@ type salvage struct {
 	unknown map[record.Number]bool
 }
 
-func (s *salvage) observe(stored wal.Record, r record.Record, payloadLost bool) {
+func (s *salvageRun) observe(stored wal.Record, r record.Record, payloadLost bool) {
 	var route record.Route
 	switch r := r.(type) {
 	case *record.Publish:
@@ -109,7 +111,7 @@ func (s *salvage) observe(stored wal.Record, r record.Record, payloadLost bool) 
 	}
 }
 
-func (s *salvage) build(ctx context.Context) error {
+func (s *salvageRun) build(ctx context.Context) error {
 	m, base := s.rebuilder, s.rebuilder.Kept.Base
 	if err := m.chooseSnapshots(); err != nil {
 		return err
@@ -140,7 +142,7 @@ func (s *salvage) build(ctx context.Context) error {
 
 // substitute returns a lost definition from the index or a snapshot. Failing that, it invents a lost queue's declaration, so
 // that the queue's messages are kept.
-func (s *salvage) substitute(number uint64) (body []byte, payload bool, _ error) {
+func (s *salvageRun) substitute(number uint64) (body []byte, payload bool, _ error) {
 	n := record.Number(number)
 	for _, state := range s.rebuilder.states {
 		if r, ok := state.Definition(n).(record.Definition); ok {
@@ -162,7 +164,7 @@ func (s *salvage) substitute(number uint64) (body []byte, payload bool, _ error)
 }
 
 // reportLoss adds a loss to the report, and returns the number of lost records.
-func (s *salvage) reportLoss(loss *wal.Loss) (records uint64, _ error) {
+func (s *salvageRun) reportLoss(loss *salvage.Loss) (records uint64, _ error) {
 	// The latest readable state has the most complete clock history.
 	var periods record.ClockPeriods
 	if states := s.rebuilder.states; len(states) > 0 {

@@ -8,7 +8,7 @@ import (
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 var errLeaseRevoked = errors.New("the lease on the log has been revoked")
@@ -17,7 +17,7 @@ var errLeaseRevoked = errors.New("the lease on the log has been revoked")
 // is taken before the plan is made. If it is revoked, each message is checked again under a new lease.
 type lister struct {
 	node  *engine.Engine
-	lease *wal.Lease
+	lease *logdir.Lease
 	// kept is set once a lease has been revoked.
 	kept *keptPayloads
 }

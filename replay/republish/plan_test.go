@@ -13,6 +13,7 @@ import (
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/replay"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/archive"
 )
 
 func TestAPlanShowsWhatWouldBeSentAndChangesNothing(t *testing.T) {
@@ -81,19 +82,19 @@ func TestPayloadsThatAreGoneAreLeftOutOrSkipped(t *testing.T) {
 	request := Request{Filter: publishedTo("orders"), Queue: "again"}
 	all, err := r.Plan(t.Context(), request, replay.Options{})
 	require.NoError(t, err)
-	upkeep := func(work func(*wal.Upkeep) error) {
+	upkeep := func(work func(*archive.Maintenance) error) {
 		u, err := r.node.Storage().Upkeep(t.Context())
 		require.NoError(t, err)
 		defer u.End()
 		require.NoError(t, work(u))
 	}
 	erase := func(i int) {
-		upkeep(func(u *wal.Upkeep) error { return u.Erase(t.Context(), []uint64{all.First[i].Message}) })
+		upkeep(func(u *archive.Maintenance) error { return u.Erase(t.Context(), []uint64{all.First[i].Message}) })
 	}
 	erase(2)
 	needed := roaring64.BitmapOf(all.First[0].Message)
 	needed.AddRange(1, all.First[0].Message)
-	upkeep(func(u *wal.Upkeep) error {
+	upkeep(func(u *archive.Maintenance) error {
 		return u.Shorten(t.Context(), wal.Kept{Payloads: all.First[1].Message}, needed, needed)
 	})
 

@@ -11,6 +11,7 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/format"
 )
 
 var errLost = errors.New("its publish was lost to damage")
@@ -24,7 +25,7 @@ func unsendable(err error) record.Reason {
 		return record.Erased
 	case errors.Is(err, message.ErrNoRoom):
 		return record.NoRoom
-	case errors.Is(err, errLost), errors.As(err, new(*wal.ChunkError)):
+	case errors.Is(err, errLost), errors.As(err, new(*format.ChunkError)):
 		return record.Damaged
 	}
 	return 0

@@ -17,6 +17,8 @@ import (
 	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
+	"github.com/spoormq/spoor/wal/salvage"
 )
 
 // Now and then a bit flips in a chunk of payloads while the broker runs. The damage outlasts crashes,
@@ -121,17 +123,17 @@ func (w *world) flipPayload() {
 	}
 	// The latest messages are the likeliest to be queued.
 	chunk := chunks[max(w.rng.IntN(len(chunks)), w.rng.IntN(len(chunks)))]
-	before := must(wal.SoundPayloads{}.Heal(io.Discard, bytes.NewReader(data)))
+	before := must(salvage.PatchPayloads(io.Discard, bytes.NewReader(data), nil))
 	at := chunk.at + w.rng.IntN(chunk.size)
 	data[at] ^= 1 << w.rng.IntN(8)
-	hit := slices.DeleteFunc(must(wal.SoundPayloads{}.Heal(io.Discard, bytes.NewReader(data))), func(n uint64) bool { return slices.Contains(before, n) })
+	hit := slices.DeleteFunc(must(salvage.PatchPayloads(io.Discard, bytes.NewReader(data), nil)), func(n uint64) bool { return slices.Contains(before, n) })
 	if len(hit) == 0 {
 		return
 	}
 	if len(hit) != chunk.payloads {
 		breach(6, "a flip in a chunk of %d payloads damages those of %v", chunk.payloads, hit)
 	}
-	check(must(log.Copy()).Payloads(log.ID(), hit, func(r wal.Record, sound []byte) error {
+	check(salvage.ReadPayloads(must(log.Copy()), log.ID(), hit, func(r wal.Record, sound []byte) error {
 		w.judge.flipped[record.Number(r.Number)] = bytes.Clone(sound)
 		return nil
 	}))
@@ -148,7 +150,7 @@ func (w *world) flipPayload() {
 // findDamage reads the whole log, as a scrub does.
 func findDamage(ctx context.Context, log *wal.Reader) error {
 	err := log.Verify(ctx, func(wal.Record, []byte) error { return nil }, func(wal.Position) error { return nil })
-	if errors.As(err, new(wal.DamagedChunks)) {
+	if errors.As(err, new(logdir.DamagedChunks)) {
 		return nil
 	}
 	return err
@@ -166,20 +168,20 @@ func (w *world) beginScrub() {
 
 // beginRepair repairs this machine's files from a copy of them that has no flips.
 func (w *world) beginRepair() {
-	n, ctx, sound := w.node, w.working, wal.SoundPayloads{}
+	n, ctx, sound := w.node, w.working, map[uint64][]byte{}
 	for number, payload := range w.judge.flipped {
 		sound[uint64(number)] = payload
 	}
 	healed, damaged := files{}, []string{}
 	for name, data := range committedFiles(n.Log()) {
 		var file bytes.Buffer
-		must(sound.Heal(&file, bytes.NewReader(data)))
+		must(salvage.PatchPayloads(&file, bytes.NewReader(data), sound))
 		if healed[name] = file.Bytes(); !bytes.Equal(healed[name], data) {
 			damaged = append(damaged, name)
 		}
 	}
-	from := wal.Copy{Names: slices.Sorted(maps.Keys(healed)), ReadAt: func(name string, offset int64) ([]byte, error) { return healed[name][offset:], nil }}
-	rules := wal.RepairRules{Pause: ctx.Err, Vouches: func(body, payload []byte) bool {
+	from := logdir.Copy{Names: slices.Sorted(maps.Keys(healed)), ReadAt: func(name string, offset int64) ([]byte, error) { return healed[name][offset:], nil }}
+	rules := salvage.RepairRules{Pause: ctx.Err, Vouches: func(body, payload []byte) bool {
 		hash, _ := record.PayloadHash(must(record.Decode(body)))
 		return hash == sha256.Sum256(payload)
 	}}

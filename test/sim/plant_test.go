@@ -61,7 +61,7 @@ var plants = []struct {
 	}},
 	{"a confirm after the leader's own sync only", ownSyncOnly, 2, "no node has committed it", []edit{
 		{"internal/cluster/replica/write.go", "r.term.wake()", "r.term.wake(); r.term.onCommit(r.log.Reader().Synced())"},
-		{"wal/held.go", "// lastWritten returns", "func (r *Reader) Synced() Position { b := r.lastWritten(); return b.position() }\n//"},
+		{"wal/uncommitted.go", "// lastWritten returns", "func (r *Reader) Synced() Position { b := r.lastWritten(); return b.End() }\n//"},
 	}},
 	{"a vote that is not saved", unsavedVote, 2, "has forgotten its vote", []edit{
 		{"internal/cluster/replica/write.go", "vote.Term, vote.For = m.GetTerm(), m.GetVote()", "vote.Term = m.GetTerm()"},

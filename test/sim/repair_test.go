@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"github.com/spoormq/spoor/internal/retention"
-	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 const selfRepairs = "files repaired from another node"
@@ -13,9 +13,9 @@ const selfRepairs = "files repaired from another node"
 // others is the keeper's Peers. A node may crash, or replace its files, while another reads them.
 func (p *peer) others() (sources []retention.Source) {
 	for _, other := range p.site.those(func(o *peer) bool { return o != p }) {
-		sources = append(sources, retention.Source{Name: other.name, Open: func(context.Context) (wal.Copy, error) {
+		sources = append(sources, retention.Source{Name: other.name, Open: func(context.Context) (logdir.Copy, error) {
 			if other.log == nil || p.site.severed[[2]*peer{other, p}] {
-				return wal.Copy{}, errors.New("it does not answer")
+				return logdir.Copy{}, errors.New("it does not answer")
 			}
 			return other.log.Reader().Copy()
 		}})

@@ -1,0 +1,78 @@
+package archive
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spoormq/spoor/wal/format"
+	"github.com/spoormq/spoor/wal/logdir"
+)
+
+// Erase destroys the payloads of the given committed records, in every file of
+// the log, in those that are kept for a [Pin], and in what the Writer keeps in
+// memory. The records stay. Once it has begun,
+// [Reader.Erasures] lists them for good.
+func (mt *Maintenance) Erase(ctx context.Context, numbers []uint64) error {
+	if len(numbers) == 0 {
+		return nil
+	}
+	numbers = slices.Compact(slices.Sorted(slices.Values(numbers)))
+	first, last := numbers[0], numbers[len(numbers)-1]
+	if end := mt.files.End().Record; first == 0 || last > end {
+		return fmt.Errorf("records %d to %d are %w, which ends at record %d", first, last, logdir.ErrNotFound, end)
+	}
+	if err := mt.removeWithPermit(func() error { return mt.files.WriteErasure(numbers) }); err != nil {
+		return err
+	}
+	if err := mt.closeUpTo(ctx, last); err != nil {
+		return err
+	}
+	between := func(first, last uint64) bool {
+		i, _ := slices.BinarySearch(numbers, first)
+		return i < len(numbers) && numbers[i] <= last
+	}
+	holdsAny := func(seg *logdir.Segment) (bool, error) {
+		if seg.Kind == format.KindRelics && !between(seg.Name.First, seg.Name.Last) {
+			return false, nil
+		}
+		return mt.containsRecord(ctx, seg,
+			func(b *logdir.Block) bool { return b.Kind == format.KindRelics || between(b.First, b.End().Record) },
+			func(number uint64, payloadStored bool) bool { return payloadStored && between(number, number) })
+	}
+	erase := func(it *format.Item) {
+		if it.HasPayload && between(it.Number, it.Number) {
+			it.Gone = format.CodecErased
+		}
+	}
+	err := mt.eachRun(mt.files.Current().Relics, holdsAny, func(run []*logdir.Segment) error {
+		if err := mt.yield(); err != nil {
+			return err
+		}
+		return mt.rewriteRelics(ctx, run, func(it *format.Item) bool { erase(it); return true })
+	})
+	if err != nil {
+		return err
+	}
+	files, err := mt.closedBetween(first, last)
+	if err == nil {
+		err = mt.eachRun(files, holdsAny, func(run []*logdir.Segment) error {
+			if err := mt.yield(); err != nil {
+				return err
+			}
+			return mt.rewrite(ctx, run, erase)
+		})
+	}
+	if mt.manager.forgetPayloads(last); err != nil {
+		return err
+	}
+	// Any file that has been replaced may hold them too.
+	return mt.removeWithPermit(mt.files.RemovePinned)
+}
+
+// RemoveTornTails removes what [Store.CutTornTail] has kept in a directory,
+// where any payload may lie, and returns how many files that was.
+func (mt *Maintenance) RemoveTornTails(keepDir string) (files int, _ error) {
+	err := mt.removeWithPermit(func() error { return mt.files.FS.RemoveMatching(keepDir, func(string) bool { files++; return true }) })
+	return files, err
+}

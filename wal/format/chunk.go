@@ -1,0 +1,198 @@
+package format
+
+import (
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/zstd"
+)
+
+const (
+	// ChunkSize bounds a chunk of several payloads. A larger payload is a
+	// chunk of its own: no payload is ever split.
+	ChunkSize = 64 << 10
+	// ChunkEntrySize is one row of the chunk table: codec, number of payloads,
+	// stored size, checksum.
+	ChunkEntrySize = 13
+
+	codecNone = 0
+	CodecS2   = 1
+	CodecZstd = 2
+	// These two stand for payloads that are gone, and store nothing.
+	CodecDropped = 3
+	CodecErased  = 4
+
+	minCompressedChunk = 256
+	maxSkippedChunks   = 16
+)
+
+// Packer turns payloads into the chunks and the chunk table of one block.
+type Packer struct {
+	Compress bool
+
+	packed int // payloads of this block that are in chunks
+	table  []byte
+	chunks []byte
+
+	gathered []byte
+	// Each chunk that does not shrink doubles the run of chunks that are then
+	// stored without trying.
+	skip, nextSkip int
+}
+
+// Pack adds chunks for the payloads that it has not packed yet. Unless all is
+// set, it leaves a last chunk that more payloads could still join.
+func (p *Packer) Pack(payloads [][]byte, all bool) {
+	for p.packed < len(payloads) {
+		rest := payloads[p.packed:]
+		n, size := 1, len(rest[0])
+		for n < len(rest) && size+len(rest[n]) <= ChunkSize {
+			size += len(rest[n])
+			n++
+		}
+		if !all && n == len(rest) && size < ChunkSize {
+			return
+		}
+		start := len(p.chunks)
+		codec := p.store(rest[:n], size)
+		p.table = appendChunkEntry(p.table, codec, n, p.chunks[start:])
+		p.packed += n
+	}
+}
+
+// store appends one chunk, compressed if that saves an eighth, and returns its codec.
+func (p *Packer) store(payloads [][]byte, size int) byte {
+	if !p.worthTrying(size) {
+		p.chunks = appendAll(p.chunks, payloads)
+		return codecNone
+	}
+	plain := payloads[0]
+	if len(payloads) > 1 {
+		p.gathered = appendAll(p.gathered[:0], payloads)
+		plain = p.gathered
+	}
+	start := len(p.chunks)
+	p.chunks = slices.Grow(p.chunks, s2.MaxEncodedLen(size))
+	if n := len(s2.Encode(p.chunks[start:], plain)); n <= size-size/8 {
+		p.chunks = p.chunks[:start+n]
+		p.nextSkip = 0
+		return CodecS2
+	}
+	p.skip = p.nextSkip
+	p.nextSkip = min(max(1, 2*p.nextSkip), maxSkippedChunks)
+	p.chunks = append(p.chunks, plain...)
+	return codecNone
+}
+
+func (p *Packer) worthTrying(size int) bool {
+	if !p.Compress || size < minCompressedChunk {
+		return false
+	}
+	if p.skip > 0 {
+		p.skip--
+		return false
+	}
+	return true
+}
+
+// Seal completes h, appends its block to dst with the chunks so far, and starts the next block.
+func (p *Packer) Seal(dst []byte, h *Header, records []byte) []byte {
+	h.chain = h.chainAfter(records)
+	dst = h.appendBlock(dst, records, p.table, p.chunks)
+	p.packed, p.table, p.chunks = 0, p.table[:0], p.chunks[:0]
+	return dst
+}
+
+func appendAll(dst []byte, parts [][]byte) []byte {
+	for _, part := range parts {
+		dst = append(dst, part...)
+	}
+	return dst
+}
+
+// chunk is a row of the chunk table, with what the records add to it.
+type chunk struct {
+	Codec      byte
+	payloads   uint32
+	StoredSize uint32
+	Checksum   uint32
+
+	Offset int64 // in the segment
+	size   int   // once inflated
+}
+
+func isGone(codec byte) bool { return codec == CodecDropped || codec == CodecErased }
+
+func appendChunkEntry(table []byte, codec byte, payloads int, stored []byte) []byte {
+	return chunk{Codec: codec, payloads: uint32(payloads), StoredSize: uint32(len(stored)), Checksum: checksum(stored)}.appendTo(table)
+}
+
+func (c chunk) appendTo(table []byte) []byte {
+	return le.AppendUint32(le.AppendUint32(le.AppendUint32(append(table, c.Codec), c.payloads), c.StoredSize), c.Checksum)
+}
+
+func decodeChunkEntry(b []byte) chunk {
+	return chunk{Codec: b[0], payloads: le.Uint32(b[1:]), StoredSize: le.Uint32(b[5:]), Checksum: le.Uint32(b[9:])}
+}
+
+// Decompress checks a chunk's stored bytes and returns its payloads, end to end.
+// The result is stored itself, or lies in buffer if that is large enough.
+// It is nil for payloads that are gone.
+func (c *chunk) Decompress(z *Decompressor, stored, buffer []byte) ([]byte, error) {
+	if checksum(stored) != c.Checksum {
+		return nil, errors.New("a payload chunk fails its checksum")
+	}
+	switch c.Codec {
+	case codecNone:
+		if len(stored) == c.size {
+			return stored, nil
+		}
+	case CodecS2:
+		if n, err := s2.DecodedLen(stored); err == nil && n == c.size {
+			if plain, err := s2.Decode(buffer, stored); err == nil {
+				return plain, nil
+			}
+		}
+	case CodecZstd:
+		if plain, ok := z.decompress(stored, buffer, c.size); ok {
+			return plain, nil
+		}
+	case CodecDropped, CodecErased:
+		if len(stored) == 0 {
+			return nil, nil
+		}
+	default:
+		return nil, newerFormat("payload codec", int(c.Codec))
+	}
+	return nil, errors.New("a payload chunk does not hold what its records say")
+}
+
+// Decompressor inflates zstd frames. The zero value is ready, and takes no memory until it is used.
+type Decompressor struct {
+	once    sync.Once
+	decoder *zstd.Decoder
+}
+
+// decompress returns a frame's contents if they have the given size, in buffer if that is large enough.
+func (z *Decompressor) decompress(frame, buffer []byte, size int) ([]byte, bool) {
+	// NewReader fails only for a bad option.
+	z.once.Do(func() { z.decoder, _ = zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true)) })
+	var h zstd.Header
+	if h.Decode(frame) != nil || h.HasFCS && h.FrameContentSize != uint64(size) {
+		return nil, false
+	}
+	// With a little room to spare, the decoder takes its faster path.
+	plain, err := z.decoder.DecodeAll(frame, slices.Grow(buffer[:0], size+16))
+	return plain, err == nil && len(plain) == size
+}
+
+// ReleaseChunks frees the buffer that a very large block has grown. Call it between blocks.
+func (p *Packer) ReleaseChunks() { p.chunks = nil }
+
+// placeholderChunk returns one byte that fails its checksum, to stand for damaged payloads.
+func placeholderChunk(payloads int) (chunk, []byte) {
+	stored := []byte{0}
+	return chunk{Codec: codecNone, payloads: uint32(payloads), StoredSize: 1, Checksum: ^checksum(stored)}, stored
+}

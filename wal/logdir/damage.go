@@ -1,0 +1,100 @@
+package logdir
+
+import (
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"github.com/spoormq/spoor/internal/notify"
+	"github.com/spoormq/spoor/wal/format"
+)
+
+// knownDamage has the records whose payloads a read has found damaged. The zero value is ready.
+type knownDamage struct {
+	mu      sync.Mutex
+	records roaring64.Bitmap
+	// shared is an immutable copy of records, or nil.
+	shared  *roaring64.Bitmap
+	changed notify.Broadcast
+}
+
+// change takes a function that only adds, or only removes.
+func (k *knownDamage) change(f func()) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	before := k.records.GetCardinality()
+	if f(); k.records.GetCardinality() == before {
+		return
+	}
+	k.shared = nil
+	k.changed.Notify()
+}
+
+// NoteDamage adds to [Files.Damaged].
+func (f *Files) NoteDamage(records ...uint64) {
+	f.damage.change(func() { f.damage.records.AddMany(records) })
+}
+
+// ForgetDamage removes records from [Files.Damaged].
+func (f *Files) ForgetDamage(records *roaring64.Bitmap) {
+	f.damage.change(func() { f.damage.records.AndNot(records) })
+}
+
+// ForgetDamageAfter removes all later records from [Files.Damaged].
+func (f *Files) ForgetDamageAfter(record uint64) {
+	f.damage.change(func() { f.damage.records.RemoveRange(record+1, 1<<63) })
+}
+
+// chunkError turns a chunk's failure to inflate into a [ChunkError], and notes the damage.
+func (f *Files) chunkError(c *DecodedBlock, chunk uint32, err error) error {
+	err = format.ErrorAt(c.Segment.Path, c.Chunks[chunk].Offset, err)
+	damage, ok := errors.AsType[*format.DamageError](err)
+	if !ok {
+		return err
+	}
+	fault := &format.ChunkError{DamageError: *damage, Records: c.RecordsIn(chunk)}
+	f.NoteDamage(fault.Records...)
+	return fault
+}
+
+// Damaged returns the records whose payloads are known to be damaged in this copy of the log.
+// Any read that meets such a payload adds to them. The set is immutable.
+func (f *Files) Damaged() *roaring64.Bitmap {
+	k := &f.damage
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.shared == nil {
+		k.shared = k.records.Clone()
+	}
+	return k.shared
+}
+
+// DamageChanged returns a channel that is closed when [Reader.Damaged] next changes.
+func (f *Files) DamageChanged() <-chan struct{} { return f.damage.changed.Next() }
+
+// SuspectFiles names the files in which a read has met damage other than to a payload,
+// unless a [Reader.Scrub] has found them sound since.
+func (f *Files) SuspectFiles() (names []string) {
+	v := f.Current()
+	for _, seg := range slices.Concat(v.Relics, v.Segments) {
+		if seg.suspect.Load() {
+			names = append(names, f.NameOf(seg.Path))
+		}
+	}
+	return names
+}
+
+// FilesWithDamagedPayloads names the files that hold the records of [Reader.Damaged].
+func (f *Files) FilesWithDamagedPayloads() (names []string) {
+	v := f.Current()
+	for all := f.Damaged().Iterator(); all.HasNext(); {
+		n := all.Next()
+		if within, err := v.ForRecord(n); err == nil && len(within.Segments) > 0 {
+			i := f.SearchSegments(within, func(b *BlockSummary) bool { return b.First <= n })
+			names = slices.Compact(append(names, f.NameOf(within.Segments[i].Path)))
+		}
+	}
+	return names
+}

@@ -1,0 +1,139 @@
+package logdir
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/wal/format"
+)
+
+const maxOpenSegments = 32
+
+// Files is an open log directory. It knows which files make up the log, reads them through a bounded
+// set of descriptors, and decides when a replaced file can be deleted. It is safe for concurrent use.
+type Files struct {
+	Path string
+	// LogID is set while the log is opened, and never changes afterwards.
+	LogID [16]byte
+	FS    datadir.FS
+
+	Decompressor format.Decompressor
+	damage       knownDamage
+
+	// versionMu is held from loading a version to storing the next.
+	versionMu sync.Mutex
+	current   atomic.Pointer[Version]
+
+	// maintenance is the maintenance lock, and waiting counts the goroutines that wait for it.
+	maintenance *semaphore.Weighted
+	waiting     atomic.Int32
+	pins        pinCounts
+	leases      leases
+
+	mu     sync.Mutex
+	open   *simplelru.LRU[*Segment, *os.File]
+	closed bool
+}
+
+// New returns the Files of a directory, with an empty version. It reads nothing: see [Files.List].
+// With a zero logID, a cursor accepts the blocks of any one log.
+func New(dir string, logID [16]byte, disk datadir.FS) *Files {
+	s := &Files{
+		Path: dir, LogID: logID, FS: disk, maintenance: semaphore.NewWeighted(1),
+		pins:   pinCounts{counts: map[string]int{}, obsolete: map[string]int64{}},
+		leases: leases{granted: map[*Lease]bool{}},
+	}
+	// NewLRU fails only for a size below 1.
+	s.open, _ = simplelru.NewLRU(maxOpenSegments, func(_ *Segment, f *os.File) { f.Close() })
+	s.current.Store(&Version{})
+	return s
+}
+
+func (f *Files) ReadAt(seg *Segment, into []byte, offset int64) error {
+	if err := f.FS.Intercept("read", seg.Path); err != nil {
+		return err
+	}
+	for {
+		file, err := f.file(seg)
+		if err != nil {
+			return err
+		}
+		n, err := file.ReadAt(into, offset)
+		switch {
+		case errors.Is(err, os.ErrClosed): // another reader's open evicted it
+		case errors.Is(err, io.EOF):
+			seg.suspect.Store(true)
+			return format.DamageAt(seg.Path, offset+int64(n), "the segment has been cut short")
+		case err != nil:
+			seg.suspect.Store(true)
+			return err
+		default:
+			return nil
+		}
+	}
+}
+
+func (f *Files) file(seg *Segment) (*os.File, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.closed {
+		return nil, ErrClosed
+	}
+	if seg.Retired.Load() {
+		return nil, ErrReplaced
+	}
+	if file, ok := f.open.Get(seg); ok {
+		return file, nil
+	}
+	file, err := os.Open(seg.Path)
+	if err != nil {
+		return nil, seg.explainOpenError(err)
+	}
+	f.open.Add(seg, file)
+	return file, nil
+}
+
+// Retire closes a segment for good, so that its space is freed when it is removed.
+func (f *Files) Retire(seg *Segment) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	seg.Retired.Store(true)
+	f.open.Remove(seg)
+}
+
+// CloseDescriptors closes the cached descriptors. Later reads open their files again.
+func (f *Files) CloseDescriptors() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.open.Purge()
+}
+
+func (f *Files) Close() {
+	f.mu.Lock()
+	f.closed = true
+	f.mu.Unlock()
+	f.CloseDescriptors()
+}
+
+func (f *Files) LockMaintenance(ctx context.Context) error {
+	f.waiting.Add(1)
+	defer f.waiting.Add(-1)
+	return f.maintenance.Acquire(ctx, 1)
+}
+
+// TryLockMaintenance takes the maintenance lock if it is free.
+func (f *Files) TryLockMaintenance() bool { return f.maintenance.TryAcquire(1) }
+
+// UnlockMaintenance releases the maintenance lock.
+func (f *Files) UnlockMaintenance() { f.maintenance.Release(1) }
+
+// MaintenanceAwaited reports whether a goroutine is waiting for the maintenance lock.
+func (f *Files) MaintenanceAwaited() bool { return f.waiting.Load() > 0 }

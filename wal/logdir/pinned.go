@@ -1,0 +1,128 @@
+package logdir
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+
+	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/wal/format"
+)
+
+// PinnedFile reads one of a [Pin]'s files, in any process. It has the file open only
+// during a read, so a reader that is stuck keeps no removed file's bytes on the disk.
+type PinnedFile struct {
+	File
+	path string
+	// found is the file that the first read found.
+	found fs.FileInfo
+}
+
+// OpenFile returns a reader for one of a [Pin]'s files under dir. It needs no closing.
+func OpenFile(dir datadir.Part, file File) *PinnedFile { return openPinned(dir.String(), file) }
+
+func openPinned(dir string, file File) *PinnedFile {
+	return &PinnedFile{File: file, path: filepath.Join(dir, filepath.FromSlash(file.Name))}
+}
+
+// open tries the names in the order in which the file gets them.
+func (p *PinnedFile) open() (*os.File, error) {
+	for _, path := range []string{p.path, p.path + datadir.PinnedSuffix} {
+		f, err := os.Open(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		info, err := f.Stat()
+		if err == nil && (p.found == nil || os.SameFile(info, p.found)) && (p.Modified == 0 || info.ModTime().UnixNano() == p.Modified) {
+			p.found = info
+			return f, nil
+		}
+		if err = errors.Join(err, f.Close()); err != nil {
+			return nil, err
+		}
+	}
+	return nil, fmt.Errorf("%s: %w", p.path, ErrFileGone)
+}
+
+// ReadAt implements io.ReaderAt, but is not safe for concurrent use.
+func (p *PinnedFile) ReadAt(into []byte, offset int64) (int, error) {
+	if p.Contents != nil {
+		return bytes.NewReader(p.Contents).ReadAt(into, offset)
+	}
+	f, err := p.open()
+	if err != nil {
+		return 0, err
+	}
+	defer f.Close()
+	return f.ReadAt(into, offset)
+}
+
+// copyBuffer makes the cost of opening a file for each read negligible.
+const copyBuffer = 1 << 20
+
+// WriteTo writes the file's Size bytes.
+func (p *PinnedFile) WriteTo(w io.Writer) (int64, error) {
+	// The wrapper hides a ReadFrom, which would choose its own buffer.
+	n, err := io.CopyBuffer(struct{ io.Writer }{w}, io.NewSectionReader(p, 0, p.Size), make([]byte, min(p.Size+1, copyBuffer)))
+	if err == nil && n < p.Size {
+		err = format.DamageAt(p.path, n, "the file has been cut short")
+	}
+	return n, err
+}
+
+// WithPath calls use with the file's path, and again if it fails and the file has moved meanwhile.
+func (p *PinnedFile) WithPath(use func(path string) error) error {
+	var tried string
+	var failure error
+	for {
+		f, err := p.open()
+		if err != nil {
+			return err
+		}
+		if err := f.Close(); err != nil || f.Name() == tried {
+			return errors.Join(failure, err)
+		}
+		if tried, failure = f.Name(), use(f.Name()); failure == nil {
+			return nil
+		}
+	}
+}
+
+// Check reads the file, and checks each checksum in it. It passes a snapshot unread.
+// If only payloads are damaged, the error is a [DamagedChunks].
+func (p *PinnedFile) Check(ctx context.Context) error {
+	if path.Dir(p.Name) == ErasuresName {
+		return p.WithPath(checkErasureFile)
+	}
+	kind, name, ok := ParseFileName(p.Name)
+	if !ok {
+		return nil
+	}
+	return p.WithPath(func(at string) error {
+		seg := &Segment{Kind: kind, Name: name, FirstIndex: name.FirstBlock(kind).Block, Path: at}
+		c := New("", [16]byte{}, nil).NewCursor()
+		defer c.files.Close()
+		c.MoveTo(seg, seg.FirstIndex, 0, p.Size)
+		var chunks DamagedChunks
+		check := Checker{SkipDamagedChunks: true}
+		err := c.visitUpTo(ctx, MaxBlock, func(c *Cursor, b *Block) error {
+			return check.Check(c, b, func(it *format.Item) error { chunks.Add(it); return nil }, nil)
+		})
+		if err == nil {
+			err = seg.checkEnd(c)
+		}
+		if err == nil && len(chunks) > 0 {
+			return chunks
+		}
+		return err
+	})
+}

@@ -1,0 +1,161 @@
+package logdir
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spoormq/spoor/wal/format"
+)
+
+// RecordSet is a set of record numbers.
+type RecordSet interface {
+	Contains(n uint64) bool
+	// Rank counts those up to and including n.
+	Rank(n uint64) uint64
+}
+
+func countBetween(set RecordSet, first, last uint64) uint64 {
+	return set.Rank(last) - set.Rank(first-1)
+}
+
+func AnyBetween(set RecordSet, first, last uint64) bool { return countBetween(set, first, last) > 0 }
+
+// Extent is a stretch of the log that can only be removed whole.
+type Extent struct {
+	// Last is its last record, and Size its bytes on disk.
+	Last uint64
+	Size int64
+}
+
+// ExtentFiles is mostly one file. One whose successor cannot be read goes with that.
+type ExtentFiles struct {
+	Extent
+	First uint64
+	Files []*Segment
+	// Next is the segment after it, or nil for the last.
+	Next *Segment
+}
+
+// Extents divides the log, without its relics, into its files. The last one still grows.
+func (f *Files) Extents() ([]Extent, error) {
+	return WithVersion(f, func(v *Version) (all []Extent, _ error) {
+		extents, err := f.ExtentsUpTo(v, MaxBlock)
+		for _, e := range extents {
+			all = append(all, e.Extent)
+		}
+		return all, err
+	})
+}
+
+// ExtentsUpTo returns those that begin at or before a record.
+func (f *Files) ExtentsUpTo(v *Version, upTo uint64) (all []ExtentFiles, _ error) {
+	e := ExtentFiles{First: v.Start.Removed.Record + 1}
+	for i := 0; i < len(v.Segments) && e.First-1 <= upTo; i++ {
+		size, err := v.CommittedSize(i)
+		if err != nil {
+			return nil, err
+		}
+		e.Files, e.Size, e.Last = append(e.Files, v.Segments[i]), e.Size+size, v.End.Record
+		if i+1 < len(v.Segments) {
+			start, err := f.FirstBlock(v, i+1)
+			if err != nil {
+				continue
+			}
+			e.Last, e.Next = start.First-1, v.Segments[i+1]
+		}
+		all = append(all, e)
+		e = ExtentFiles{First: e.Last + 1}
+	}
+	return all, nil
+}
+
+// A file that is mostly needed is not copied into a relic file. It gets a hard link among them, and so becomes one.
+
+// usage estimates how much of a file is needed.
+type usage struct {
+	size, reclaimable int64
+	// It holds while the file has so many needed records and payloads.
+	records, payloads uint64
+}
+
+// MostlyNeeded says that copying the file would free less than it writes.
+func (u usage) MostlyNeeded() bool { return u.reclaimable < u.size/2 }
+
+// WorthRewriting says that a relic file is worth rewriting for the sake of space.
+func (u usage) WorthRewriting() bool { return u.reclaimable >= u.size/8 }
+
+// FileUsage reads the records of a closed file that covers first to last, unless it has done so for as many needed ones.
+func (f *Files) FileUsage(ctx context.Context, seg *Segment, first, last uint64, records, payloads RecordSet) (usage, error) {
+	u := usage{records: countBetween(records, first, last), payloads: countBetween(payloads, first, last)}
+	if known := seg.Usage.Load(); known != nil && known.records == u.records && known.payloads == u.payloads {
+		return *known, nil
+	}
+	var err error
+	u.size, err = seg.Size()
+	if u.reclaimable = u.size; err != nil || u.records == 0 {
+		return u, err
+	}
+	mayHave := func(b *Block) bool {
+		return b.Kind == format.KindRelics || AnyBetween(records, b.First, b.End().Record)
+	}
+	err = f.EachContents(ctx, seg, mayHave, func(c *DecodedBlock) error {
+		var all, needed float64
+		for i := range c.Slots {
+			it := c.Item(i)
+			body := float64(1 + len(it.Body))
+			if all += body; records.Contains(it.Number) {
+				needed += body
+			}
+			if it.HasStoredPayload() {
+				if all += float64(it.PayloadSize); payloads.Contains(it.Number) {
+					needed += float64(it.PayloadSize)
+				}
+			}
+		}
+		if needed > 0 {
+			u.reclaimable -= int64(float64(format.FramedSize(c.Size())) * needed / all)
+		}
+		return nil
+	})
+	if err == nil {
+		seg.Usage.Store(&u)
+	}
+	return u, err
+}
+
+// ExtentUsage takes one that is damaged for needless, so that it is never linked.
+func (f *Files) ExtentUsage(ctx context.Context, e *ExtentFiles, records, payloads RecordSet) (usage, error) {
+	if len(e.Files) == 1 {
+		if u, err := f.FileUsage(ctx, e.Files[0], e.First, e.Last, records, payloads); !errors.Is(err, format.ErrDamaged) {
+			return u, err
+		}
+	}
+	return usage{size: e.Size, reclaimable: e.Size, records: countBetween(records, e.First, e.Last)}, nil
+}
+
+// Freeing returns the record up to which the log must be shortened to free so many bytes, if the given
+// records and payloads are to stay. It returns the log's last record if no closed file is far enough.
+func (f *Files) Freeing(ctx context.Context, bytes int64, records, payloads RecordSet) (uint64, error) {
+	return WithVersion(f, func(v *Version) (uint64, error) {
+		extents, err := f.ExtentsUpTo(v, MaxBlock)
+		if err != nil {
+			return 0, err
+		}
+		for _, e := range extents {
+			if e.Next == nil {
+				break
+			}
+			u, err := f.ExtentUsage(ctx, &e, records, payloads)
+			if err != nil {
+				return 0, err
+			}
+			if !u.MostlyNeeded() {
+				bytes -= u.reclaimable
+			}
+			if bytes <= 0 {
+				return e.Last, nil
+			}
+		}
+		return v.End.Record, nil
+	})
+}

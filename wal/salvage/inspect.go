@@ -1,0 +1,264 @@
+package salvage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/wal/format"
+	"github.com/spoormq/spoor/wal/logdir"
+)
+
+// DamagedLog is what can be read of a log that may be damaged. No broker can start on it until Close.
+type DamagedLog struct {
+	ID       [16]byte
+	Timeline uint32
+	// Gone is the last record that retention has removed.
+	Gone uint64
+	// Kept is what [Remains.Rebuild] writes into the horizon. Its Base must not
+	// be before Gone. If the horizon is lost, it is zero and the caller must find the base.
+	Kept format.Kept
+	// Damaged names the files that were found so, without the snapshots.
+	Damaged []string
+
+	dir              string
+	lock             *logdir.Lock
+	local, backup    logdir.Copy
+	z                format.Decompressor
+	segments, relics []*blockFile
+	removed          format.Position
+	start            format.LogStart // zero if its file is missing or damaged
+	mark             format.Position // of a clean stop
+	// end is the last position known to be committed. File names may show that there were blocks up to lastBlock.
+	end       format.Position
+	lastBlock uint64
+	// erasures has the sound lists, which hold erased. Payloads that are marked so and are in none are unlisted.
+	erasures         [][]byte
+	erased, unlisted []uint64
+	dropped          uint64 // the last payload that is marked so
+}
+
+// Inspect locks the log in dir and reads all of it, changing nothing. It visits
+// each record that can be read, in order, and says whether its payload is lost.
+// The backup must be of the same history, if it has any files.
+func Inspect(ctx context.Context, dir datadir.Part, backup logdir.Copy, visit func(r format.Record, payloadLost bool) error, progress func(done, total uint64)) (*DamagedLog, error) {
+	lock, err := logdir.LockDir(dir.String(), logdir.LockToSalvage)
+	if err != nil {
+		return nil, err
+	}
+	r := &DamagedLog{dir: dir.String(), lock: lock, backup: backup}
+	if err := r.inspect(ctx, visit, progress); err != nil {
+		return nil, errors.Join(err, r.Close())
+	}
+	return r, nil
+}
+
+// Close releases the directory.
+func (l *DamagedLog) Close() error { return l.lock.Close() }
+
+// Witness notes that a block is known to have been committed.
+func (l *DamagedLog) Witness(p format.Position) {
+	if p.Block > l.end.Block {
+		l.end, l.lastBlock = p, max(l.lastBlock, p.Block)
+	}
+}
+
+// End returns the last position that is known to have been committed.
+func (l *DamagedLog) End() format.Position { return l.end }
+
+func (l *DamagedLog) inspect(ctx context.Context, visit func(format.Record, bool) error, progress func(done, total uint64)) error {
+	for _, step := range []func() error{l.list, l.identify, l.findLogStart, l.readMark, l.readErasures} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	l.segments = blockFiles(l.local.Names, func(f *blockFile) bool { return f.kind != format.KindRelics && f.First > l.removed.Block })
+	l.relics = blockFiles(l.local.Names, func(f *blockFile) bool { return f.kind == format.KindRelics && f.Last <= l.removed.Record })
+	l.Witness(l.removed)
+	if n := len(l.segments); n > 0 && l.segments[n-1].kind == format.KindMerged {
+		l.lastBlock = max(l.lastBlock, l.segments[n-1].Last+1) // the last block is never archived
+	} else if n > 0 {
+		l.lastBlock = max(l.lastBlock, l.segments[n-1].First-1)
+	}
+	files := slices.Concat(l.relics, l.segments)
+	for i, f := range files {
+		if err := errors.Join(ctx.Err(), l.inspectFile(f, visit)); err != nil {
+			return err
+		}
+		progress(uint64(i+1), uint64(len(files)))
+	}
+	return nil
+}
+
+func (l *DamagedLog) list() error {
+	l.local.ReadAt = func(name string, offset int64) ([]byte, error) {
+		return logdir.ReadPastBadSectors(filepath.Join(l.dir, filepath.FromSlash(name)), offset, math.MaxInt64)
+	}
+	for _, folder := range []string{".", logdir.ArchiveName, logdir.RelicsName, logdir.ErasuresName} {
+		names, err := datadir.Names(filepath.Join(l.dir, folder))
+		if err != nil {
+			return err
+		}
+		for _, name := range names {
+			l.local.Names = append(l.local.Names, path.Join(folder, name))
+		}
+	}
+	return nil
+}
+
+// firstHeader returns the first intact header in a file, if there is one.
+func (l *DamagedLog) firstHeader(f *blockFile) (format.Header, bool, error) {
+	data, err := l.local.Read(f.name)
+	h, found := format.FindHeader(data, func(h *format.Header) bool { return h.Kind == f.kind && h.Index >= f.First && h.Index <= f.Last })
+	if found {
+		return h, true, nil
+	}
+	return h, false, err
+}
+
+// identify takes the first id that two files agree on, so that a stray one cannot decide.
+func (l *DamagedLog) identify() error {
+	seen := map[[16]byte]bool{}
+	for _, f := range segmentsOf(l.local) {
+		h, ok, err := l.firstHeader(f)
+		if err != nil {
+			return err
+		}
+		if !ok {
+			continue
+		}
+		if l.ID = h.LogID; seen[l.ID] {
+			break
+		}
+		seen[l.ID] = true
+	}
+	if len(seen) == 0 {
+		return fmt.Errorf("%w: no block in %s can be read, so there is nothing to mend; restore a backup into a new directory", format.ErrDamaged, l.dir)
+	}
+	return nil
+}
+
+// findLogStart works out a lost horizon's block from the first file.
+func (l *DamagedLog) findLogStart() error {
+	h, err := logdir.ReadLogStart(l.dir)
+	if err == nil {
+		err = logdir.CheckLogStart(h, l.dir, l.ID)
+	}
+	// Only retention makes that folder.
+	missing := err == nil && h == format.LogStart{} && slices.Contains(l.local.Names, logdir.RelicsName)
+	if !missing && !errors.Is(err, format.ErrDamaged) {
+		l.Kept, l.removed, l.Gone, l.start = h.Kept, h.Removed, h.Removed.Record, h
+		return err
+	}
+	l.Damaged = append(l.Damaged, logdir.LogStartName)
+	for _, f := range segmentsOf(l.local) {
+		first, ok, err := l.firstHeader(f)
+		if err != nil || ok && first.Index == f.First {
+			l.removed, l.Gone = first.Start(), first.First-1
+			return err
+		}
+	}
+	return fmt.Errorf("%w: neither the horizon nor a segment in %s says where the log begins; restore a backup into a new directory", format.ErrDamaged, l.dir)
+}
+
+func (l *DamagedLog) readMark() error {
+	data, err := l.local.Read(logdir.CleanStopName)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if mark, fault := format.DecodeCleanStop(data); fault == nil && mark.LogID == l.ID {
+		l.mark = mark.End
+		l.Witness(mark.End)
+	} else {
+		l.Damaged = append(l.Damaged, logdir.CleanStopName)
+	}
+	return err
+}
+
+func (l *DamagedLog) readErasures() error {
+	for i, from := range []logdir.Copy{l.local, l.backup} {
+		for _, name := range from.Names {
+			if path.Dir(name) != logdir.ErasuresName || strings.HasSuffix(name, datadir.TemporarySuffix) {
+				continue
+			}
+			file, err := from.Read(name)
+			if err != nil {
+				return err
+			}
+			if numbers, err := format.DecodeErasure(file, l.ID); err == nil {
+				l.erasures, l.erased = append(l.erasures, file), append(l.erased, numbers...)
+			} else if i == 0 {
+				l.Damaged = append(l.Damaged, name)
+			}
+		}
+	}
+	slices.Sort(l.erased)
+	return nil
+}
+
+func (l *DamagedLog) isErased(number uint64) bool {
+	_, found := slices.BinarySearch(l.erased, number)
+	return found
+}
+
+// inspectFile finds out whether a file can stay as it is.
+func (l *DamagedLog) inspectFile(f *blockFile, visit func(format.Record, bool) error) error {
+	s := scanner{file: f, from: l.local, id: l.ID, z: &l.z}
+	last, stale := f.Last == logdir.MaxBlock, false
+	for {
+		b, err := s.next()
+		if err != nil {
+			return err
+		}
+		if b == nil {
+			break
+		}
+		if f.end.Block == 0 {
+			f.before = b.Start()
+		} else if b.Index != f.end.Block+1 || b.CheckContinues(f.end) != nil {
+			s.flawed = true
+		}
+		if f.end = b.End(); f.kind != format.KindRelics {
+			// The very last block may be a torn write.
+			if l.Timeline = b.Timeline; last && !b.intact {
+				l.Witness(b.Start())
+			} else {
+				l.Witness(f.end)
+			}
+		}
+		for _, p := range b.parts {
+			f.lastTime = max(f.lastTime, p.Time)
+			for _, it := range p.Items {
+				l.noteMissingPayload(&it)
+				f.lastTime, stale = it.Time, stale || it.Payload != nil && l.isErased(it.Number)
+				if err := visit(it.Record, it.Gone == format.CodecLost); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	if s.flawed || s.offset == 0 && !last || f.kind == format.KindMerged && f.end.Block != f.Last ||
+		f.kind == format.KindRelics && f.before.Block+1 != f.FirstBlock(format.KindRelics).Block || f.Origin.Kind != 0 && f.end.Record != f.Last {
+		l.Damaged = append(l.Damaged, f.name)
+	} else {
+		f.intact = !stale && s.offset > 0
+	}
+	return nil
+}
+
+// noteMissingPayload notes why a payload is gone, in case the file that said so is lost.
+func (l *DamagedLog) noteMissingPayload(it *format.Item) {
+	switch {
+	case it.Gone == format.CodecDropped:
+		l.dropped = max(l.dropped, it.Number)
+	case it.Gone == format.CodecErased && !l.isErased(it.Number):
+		l.unlisted = append(l.unlisted, it.Number)
+	}
+}

@@ -1,0 +1,309 @@
+package salvage
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"os"
+	"path"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/wal/archive"
+	"github.com/spoormq/spoor/wal/format"
+	"github.com/spoormq/spoor/wal/logdir"
+)
+
+// ErrNoIntactCopy reports that the other copy of a log lacks what a repair needs.
+var ErrNoIntactCopy = errors.New("it has no sound copy")
+
+// errOutdated says that an Upkeep has changed what a repair was made from.
+var errOutdated = errors.New("the log has changed during the repair")
+
+// RepairRules are what a repair must be told of the records' meaning.
+type RepairRules struct {
+	// Vouches reports whether a payload has the hash that its record's body holds.
+	Vouches func(body, payload []byte) bool
+	// Relics returns the records between two from before the horizon that the log cannot do without. Useful is as in [Mending].
+	Relics func(first, last uint64) (*roaring64.Bitmap, error)
+	Useful func(body []byte) bool
+	// Pause is as in an [Upkeep].
+	Pause func() error
+}
+
+// RepairResult says what a repair has done.
+type RepairResult struct {
+	// Replaced is false if the file turned out to be sound, or gone.
+	Replaced bool
+	// Records and Payloads count what was taken from the other copy.
+	Records, Payloads int
+}
+
+// A recordReader reads the records of the log that is being repaired.
+type recordReader interface {
+	Record(number uint64) (format.Record, error)
+}
+
+// Repair is described at the Repair method of package wal's Store.
+func Repair(ctx context.Context, records recordReader, files *logdir.Files, manager *archive.Manager, name string, from logdir.Copy, rules RepairRules) (RepairResult, error) {
+	if path.Dir(name) == logdir.ErasuresName {
+		return RepairResult{Replaced: true}, repairErasure(ctx, files, manager, name, from)
+	}
+	for {
+		switch f, ok := files.Lookup(name); {
+		case !ok:
+			return RepairResult{}, nil
+		case f.Open:
+			if err := manager.WithMaintenance(ctx, func(mt *archive.Maintenance) error { return mt.CloseLastSegment(ctx) }); err != nil {
+				return RepairResult{}, err
+			}
+		default:
+			p := &repair{RepairRules: rules, VersionFile: f, files: files, records: records, from: from}
+			if err := p.run(ctx, manager); !errors.Is(err, errOutdated) && !errors.Is(err, logdir.ErrReplaced) {
+				return p.restored, err
+			}
+		}
+	}
+}
+
+// repairErasure needs the very same file, which its name vouches for.
+func repairErasure(ctx context.Context, files *logdir.Files, manager *archive.Manager, name string, from logdir.Copy) error {
+	if !slices.Contains(from.Names, name) {
+		return ErrNoIntactCopy
+	}
+	file, err := from.Read(name)
+	if err != nil {
+		return err
+	}
+	if logdir.ErasureName(file) != path.Base(name) {
+		return ErrNoIntactCopy
+	}
+	return manager.WithMaintenance(ctx, func(*archive.Maintenance) error { return files.FS.Write(files.PathOf(name), datadir.Bytes(file)) })
+}
+
+// A repair is one try at one closed file.
+type repair struct {
+	RepairRules
+	logdir.VersionFile
+	files   *logdir.Files
+	records recordReader
+	from    logdir.Copy
+
+	erased   []uint64
+	payloads *recordFinder
+	restored RepairResult
+}
+
+func (p *repair) run(ctx context.Context, manager *archive.Manager) (err error) {
+	pause := func() error { return errors.Join(ctx.Err(), p.Pause()) }
+	lost, fault := p.files.ScrubFile(ctx, p.VersionFile, func(int) error { return nil })
+	if !errors.Is(fault, format.ErrDamaged) {
+		if fault != nil || len(lost) == 0 {
+			return fault
+		}
+		if err := p.checkCopyHasAny(lost); err != nil {
+			return err
+		}
+	}
+	if p.erased, err = p.files.Erasures(); err != nil {
+		return err
+	}
+	spool, err := manager.Spool()
+	if err != nil {
+		return err
+	}
+	defer spool.Close()
+	out, kind, fill := bufio.NewWriter(spool), byte(format.KindMerged), p.fillBlocks
+	if p.Next == nil {
+		kind, fill = format.KindRelics, func(m *format.Merger) error { return p.fillRelics(m, fault != nil) }
+	}
+	made := format.NewMerger(kind, out, pause)
+	p.payloads = newRecordFinder(p.from, p.files.LogID, &p.files.Decompressor)
+	if err := fill(made); err != nil {
+		return err
+	}
+	if err := errors.Join(made.Flush(), out.Flush()); err != nil {
+		return err
+	}
+	p.restored.Replaced = true
+	return manager.WithMaintenance(ctx, func(mt *archive.Maintenance) error {
+		mt.Pause = pause
+		return p.install(ctx, mt, made, spool)
+	})
+}
+
+// checkCopyHasAny saves writing a file that would be no better.
+func (p *repair) checkCopyHasAny(lost []uint64) error {
+	err := ReadPayloads(p.from, p.files.LogID, lost, func(r format.Record, payload []byte) error {
+		if own, err := p.records.Record(r.Number); err != nil || !p.Vouches(own.Body, payload) {
+			return err
+		}
+		return logdir.ErrStop
+	})
+	switch {
+	case errors.Is(err, logdir.ErrStop):
+		return nil
+	case err == nil:
+		return fmt.Errorf("%w of the payload of record %d", ErrNoIntactCopy, lost[0])
+	}
+	return err
+}
+
+func (p *repair) install(ctx context.Context, mt *archive.Maintenance, made *format.Merger, spool *os.File) error {
+	erased, err := p.files.Erasures()
+	if err != nil {
+		return err
+	}
+	if now, _ := p.files.Lookup(p.files.NameOf(p.Path)); now.Segment != p.Segment || !slices.Equal(erased, p.erased) {
+		return errOutdated
+	}
+	name := p.Name
+	if p.Next != nil {
+		name.First, name.Last = p.FirstIndex, p.Next.FirstIndex-1
+	}
+	return mt.ReplaceFile(ctx, p.Segment, name.First, name.Last, func(m *format.Merger) error {
+		return m.AppendMerged(made, io.NewSectionReader(spool, 0, math.MaxInt64))
+	})
+}
+
+// localReader returns what can be read of the damaged file, which may be missing.
+func (p *repair) localReader() *partReader {
+	name := p.files.NameOf(p.Path)
+	file := parseBlockFile(name)
+	if p.Next != nil {
+		file.Last = p.Next.FirstIndex - 1
+	}
+	return &partReader{id: p.files.LogID, z: &p.files.Decompressor, files: []*blockFile{file}, Copy: logdir.Copy{ReadAt: func(_ string, offset int64) ([]byte, error) {
+		data, err := logdir.ReadPastBadSectors(p.Path, offset, math.MaxInt64)
+		switch {
+		case p.Retired.Load():
+			return nil, errOutdated
+		case errors.Is(err, fs.ErrNotExist):
+			return nil, nil
+		}
+		return data, err
+	}}}
+}
+
+// fillBlocks takes each block from this log if its records can be read, and else from the other copy.
+// Each block's chain hash covers all before it, so a block of this log's vouches for those that it follows.
+func (p *repair) fillBlocks(m *format.Merger) error {
+	own, other := p.localReader(), &partReader{Copy: p.from, id: p.files.LogID, z: &p.files.Decompressor, files: segmentsOf(p.from)}
+	foreign := false
+	for index := p.FirstIndex; index < p.Next.FirstIndex; index++ {
+		b, err := own.seek(index)
+		if foreign = b == nil || b.Index != index; foreign && err == nil {
+			b, err = other.seek(index)
+		}
+		if err != nil {
+			return err
+		}
+		if b == nil || b.Index != index || index > p.FirstIndex && b.Start() != m.End {
+			return fmt.Errorf("%w of block %d", ErrNoIntactCopy, index)
+		}
+		if err := m.BeginPart(b.Timeline); err != nil {
+			return err
+		}
+		for i := range b.Items {
+			if err := p.resolvePayload(&b.Items[i], foreign); err != nil {
+				return err
+			}
+			m.Add(&b.Items[i])
+		}
+		if err := m.EndPart(b.Header); err != nil {
+			return err
+		}
+	}
+	if !foreign {
+		return nil
+	}
+	after, err := p.files.BlockAt(p.Version, logdir.FirstBlockOf(p.Next.FirstIndex, slices.Index(p.Version.Segments, p.Next)))
+	if err == nil && after.Start() != m.End {
+		err = fmt.Errorf("%w of block %d", ErrNoIntactCopy, m.End.Block)
+	}
+	return err
+}
+
+// fillRelics keeps the relics that can be read, and fills the gaps between them. broken says that there may be one at the end.
+func (p *repair) fillRelics(m *format.Merger, broken bool) error {
+	add := func(it *format.Item, foreign bool) error {
+		if err := p.resolvePayload(it, foreign); err != nil {
+			return err
+		}
+		return m.AddRelic(p.files.LogID, p.Version.Timeline, it)
+	}
+	own, next := p.localReader(), p.Name.First
+	for index := p.FirstIndex; ; {
+		b, err := own.seek(index)
+		switch {
+		case err != nil:
+			return err
+		case b == nil && broken:
+			return p.fillGap(next, p.Name.Last, add)
+		case b == nil:
+			return nil
+		case b.Index != index:
+			err = p.fillGap(next, b.First-1, add)
+		}
+		for i := 0; i < len(b.Items) && err == nil; i++ {
+			err = add(&b.Items[i], false)
+		}
+		if err != nil {
+			return err
+		}
+		index, next = b.Index+1, b.First+uint64(len(b.Items))
+	}
+}
+
+// fillGap takes the other copy's relics between two records or, if that still has the history, those that are worth keeping.
+func (p *repair) fillGap(first, last uint64, add func(it *format.Item, foreign bool) error) error {
+	if first > last {
+		return nil
+	}
+	missing, err := p.Relics(first, last)
+	if err != nil {
+		return err
+	}
+	err = newRecordFinder(p.from, p.files.LogID, &p.files.Decompressor).each(first, last, func(it *format.Item, relic bool) error {
+		if missing.CheckedRemove(it.Number) || relic || p.Useful(it.Body) {
+			return add(it, true)
+		}
+		return nil
+	})
+	if err == nil && !missing.IsEmpty() {
+		err = fmt.Errorf("%w of record %d", ErrNoIntactCopy, missing.Minimum())
+	}
+	return err
+}
+
+// resolvePayload decides what becomes of an item's payload. This log alone says what is gone: the other may be ahead of it, or behind.
+func (p *repair) resolvePayload(it *format.Item, foreign bool) error {
+	if foreign {
+		p.restored.Records++
+	}
+	switch _, erased := slices.BinarySearch(p.erased, it.Number); {
+	case !it.HasPayload:
+	case erased:
+		it.Gone = format.CodecErased
+	case !foreign && it.Gone == format.CodecLost:
+		it.Gone = 0
+		spare, err := p.payloads.find(it.Number)
+		if spare != nil && spare.Payload != nil && p.Vouches(it.Body, spare.Payload) {
+			it.Payload, it.Damage = spare.Payload, nil
+			p.restored.Payloads++
+		}
+		return err
+	case !foreign, it.Gone == format.CodecDropped && it.Number <= p.Version.Start.Payloads:
+	case it.Gone == 0 && p.Vouches(it.Body, it.Payload):
+		p.restored.Payloads++
+	default:
+		it.Gone, it.Payload, it.Damage = 0, nil, format.PlaceholderDamage(it.Number)
+	}
+	return nil
+}

@@ -1,0 +1,187 @@
+package salvage
+
+import (
+	"cmp"
+	"slices"
+	"sort"
+
+	"github.com/spoormq/spoor/wal/format"
+	"github.com/spoormq/spoor/wal/logdir"
+)
+
+// A partReader gives the readable parts of some files in order, and reads no file that it can pass over.
+type partReader struct {
+	logdir.Copy
+	id    [16]byte
+	z     *format.Decompressor
+	files []*blockFile
+	open  *scanner
+	parts []format.Part
+}
+
+// seek returns the first part of at least that index, or nil. The index must never go down.
+func (s *partReader) seek(index uint64) (*format.Part, error) {
+	for {
+		for ; len(s.parts) > 0; s.parts = s.parts[1:] {
+			if s.parts[0].Index >= index {
+				return &s.parts[0], nil
+			}
+		}
+		if s.open != nil && s.open.file.Last >= index {
+			s.open.skip = func(h *format.Header) bool { return h.End().Block < index }
+			f, err := s.open.next()
+			if err != nil {
+				return nil, err
+			}
+			if f != nil {
+				s.parts = f.parts
+				continue
+			}
+		}
+		for len(s.files) > 0 && s.files[0].Last < index {
+			s.files = s.files[1:]
+		}
+		if s.open = nil; len(s.files) == 0 {
+			return nil, nil
+		}
+		s.open, s.files = &scanner{file: s.files[0], from: s.Copy, id: s.id, z: s.z}, s.files[1:]
+	}
+}
+
+// each visits the items up to a record.
+func (s *partReader) each(last uint64, visit func(*format.Item)) error {
+	for {
+		p, err := s.seek(0)
+		if p == nil || p.First > last {
+			return err
+		}
+		for i := range p.Items {
+			if p.Items[i].Number <= last {
+				visit(&p.Items[i])
+			}
+		}
+		s.parts = s.parts[1:]
+	}
+}
+
+// ReadPayloads visits those of the given records, in ascending order, whose payloads the copy has with the right
+// checksum, however its files are archived or shortened. Record and payload are valid only during the call.
+func ReadPayloads(c logdir.Copy, logID [16]byte, numbers []uint64, visit func(r format.Record, payload []byte) error) error {
+	records := newRecordFinder(c, logID, &format.Decompressor{})
+	for _, n := range numbers {
+		it, err := records.find(n)
+		if err == nil && it != nil && it.Payload != nil {
+			err = visit(it.Record, it.Payload)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A recordFinder looks records up in a Copy, in ascending order. Beyond one file
+// for each record, it reads only the beginnings of a few others.
+type recordFinder struct {
+	from             logdir.Copy
+	id               [16]byte
+	z                *format.Decompressor
+	relics, segments []*blockFile
+	// starts has the first record of each segment that a search has looked at.
+	starts map[*blockFile]uint64
+
+	open  *scanner
+	parts []format.Part
+}
+
+func newRecordFinder(from logdir.Copy, logID [16]byte, z *format.Decompressor) *recordFinder {
+	relics := blockFiles(from.Names, func(f *blockFile) bool { return f.kind == format.KindRelics })
+	return &recordFinder{from: from, id: logID, z: z, relics: relics, segments: segmentsOf(from), starts: map[*blockFile]uint64{}}
+}
+
+// find returns nil if the copy has no such record that can be read.
+func (f *recordFinder) find(number uint64) (*format.Item, error) {
+	file, err := f.fileOf(number)
+	if file == nil {
+		return nil, err
+	}
+	if f.open == nil || f.open.file != file {
+		f.open, f.parts = &scanner{file: file, from: f.from, id: f.id, z: f.z}, nil
+	}
+	f.open.skip = func(h *format.Header) bool { return h.Kind != format.KindRelics && h.End().Record < number }
+	for {
+		for ; len(f.parts) > 0; f.parts = f.parts[1:] {
+			if p := &f.parts[0]; number < p.First {
+				return nil, nil
+			} else if number-p.First < uint64(len(p.Items)) {
+				return &p.Items[number-p.First], nil
+			}
+		}
+		block, err := f.open.next()
+		if block == nil {
+			return nil, err
+		}
+		f.parts = block.parts
+	}
+}
+
+// each visits the records between two numbers that can be read, in order, and says which are relics.
+func (f *recordFinder) each(first, last uint64, visit func(it *format.Item, relic bool) error) error {
+	start, err := f.segmentsUpTo(first)
+	if err != nil {
+		return err
+	}
+	relics := slices.DeleteFunc(slices.Clone(f.relics), func(file *blockFile) bool { return file.Last < first || file.First > last })
+	for i, files := range [][]*blockFile{relics, f.segments[max(start, 1)-1:]} {
+		unread := (&partReader{Copy: f.from, id: f.id, z: f.z, files: files}).each(last, func(it *format.Item) {
+			if it.Number >= first && err == nil {
+				first, err = it.Number+1, visit(it, i == 0)
+			}
+		})
+		if err = cmp.Or(err, unread); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fileOf returns the one file that may have a record, or nil.
+func (f *recordFinder) fileOf(number uint64) (*blockFile, error) {
+	if i := sort.Search(len(f.relics), func(i int) bool { return f.relics[i].Last >= number }); i < len(f.relics) && f.relics[i].First <= number {
+		return f.relics[i], nil
+	}
+	n, err := f.segmentsUpTo(number)
+	if n == 0 || err != nil {
+		return nil, err
+	}
+	return f.segments[n-1], nil
+}
+
+// segmentsUpTo counts the segments that begin at or before a record.
+func (f *recordFinder) segmentsUpTo(number uint64) (n int, err error) {
+	n = sort.Search(len(f.segments), func(i int) bool {
+		start, failure := f.startOf(i)
+		err = cmp.Or(err, failure)
+		return start > number
+	})
+	return n, err
+}
+
+// startOf returns the first record that can be found in a segment, or in those after it.
+func (f *recordFinder) startOf(i int) (uint64, error) {
+	for _, file := range f.segments[i:] {
+		if f.starts[file] == 0 {
+			s := scanner{file: file, from: f.from, id: f.id, skip: func(*format.Header) bool { return true }}
+			first, err := s.next()
+			if err != nil {
+				return 0, err
+			}
+			if first == nil {
+				continue
+			}
+			f.starts[file] = first.First
+		}
+		return f.starts[file], nil
+	}
+	return logdir.MaxBlock, nil
+}

@@ -1,0 +1,120 @@
+package wal
+
+import (
+	"context"
+	"slices"
+
+	"github.com/spoormq/spoor/wal/format"
+	"github.com/spoormq/spoor/wal/logdir"
+)
+
+// In a cluster a block is synced first and committed later, or never. In between
+// it is held: it lies in a segment, after the end of every view.
+
+// publish adds the next block to the view.
+func (r *Reader) publish(b syncedBlock) {
+	r.mu.Lock()
+	r.extendVersion(b)
+	r.mu.Unlock()
+	r.commits.Notify()
+}
+
+func (r *Reader) extendVersion(blocks ...syncedBlock) {
+	r.last = blocks[len(blocks)-1]
+	r.Update(func(v *logdir.Version) {
+		for i := range blocks {
+			if b := &blocks[i]; b.Offset == 0 {
+				// Versions share the slice's array: each sees only its own length of it.
+				v.Segments = append(v.Segments, b.Segment)
+			}
+		}
+		v.End, v.EndOffset, v.Timeline = r.last.End(), r.last.EndOffset(), r.last.Timeline
+	})
+}
+
+// publishUpTo adds the held blocks up to an index to the view.
+func (r *Reader) publishUpTo(index uint64) {
+	r.mu.Lock()
+	if end := r.End().Block; index > end {
+		r.extendVersion(r.uncommitted[:index-end]...)
+		r.uncommitted = slices.Delete(r.uncommitted, 0, int(index-end))
+	}
+	r.mu.Unlock()
+	r.commits.Notify()
+}
+
+// Vouch tells the Reader that a block was committed, as a checkpoint or a backup
+// shows. It matters only in a cluster's log, whose last blocks cannot show that themselves.
+func (r *Reader) Vouch(at Position) {
+	r.mu.Lock()
+	held := slices.ContainsFunc(r.uncommitted, func(b syncedBlock) bool { return b.End() == at })
+	r.mu.Unlock()
+	if held {
+		r.publishUpTo(at.Block)
+	}
+}
+
+// Last returns the last block that has been written, committed or not.
+func (r *Reader) Last() Stamp {
+	last := r.lastWritten()
+	return Stamp{Term: last.Term, Index: last.End().Block}
+}
+
+// lastWritten returns the last block, committed or not.
+func (r *Reader) lastWritten() syncedBlock {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if n := len(r.uncommitted); n > 0 {
+		return r.uncommitted[n-1]
+	}
+	return r.last
+}
+
+// hideUncommitted takes the blocks out of a first view that nothing in the directory
+// shows to be committed. Each file that is made from committed blocks counts as
+// evidence, so none of them is ever ahead of the view.
+func (r *Reader) hideUncommitted(mark *format.CleanStop) error {
+	if r.last.Term == 0 {
+		return nil
+	}
+	v := r.Current()
+	index, record := max(r.last.Commit, v.Start.Removed.Block+1), v.Start.Payloads
+	if mark != nil {
+		index = max(index, mark.End.Block)
+	}
+	for _, seg := range v.Segments {
+		// A segment is archived only once a block after it is committed.
+		index = max(index, seg.Name.Last+1)
+	}
+	snapshots, err := r.Snapshots()
+	if err != nil {
+		return err
+	}
+	for _, s := range snapshots {
+		record = max(record, s.Record)
+	}
+	start, err := r.findBlock(v, index)
+	if err != nil {
+		return err
+	}
+	var tail []syncedBlock
+	check := logdir.Checker{SkipDamagedChunks: true}
+	err = r.Walk(context.Background(), v, start, v.End.Block, func(c *logdir.Cursor, b *logdir.Block) error {
+		err := check.Check(c, b, nil, nil)
+		if len(tail) == 1 && tail[0].End().Record < record {
+			tail = tail[:0]
+		}
+		tail = append(tail, syncedBlock{*b, check.LastTime})
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	r.last, r.uncommitted = tail[0], tail[1:]
+	r.Update(func(v *logdir.Version) {
+		v.Segments = slices.Clip(v.Segments[:slices.Index(v.Segments, r.last.Segment)+1])
+		v.End, v.EndOffset = r.last.End(), r.last.EndOffset()
+	})
+	r.dropCaches()
+	return nil
+}
