@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spoormq/spoor/internal/api"
+	"github.com/spoormq/spoor/internal/auth"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/replay"
 )
@@ -74,7 +75,7 @@ func (g *globals) changeWithPassword(cmd *cobra.Command, c *api.Change, format s
 			return usagef("give the password on standard input, with --password-stdin")
 		}
 		// The limit leaves room for a line break, and for one more byte so that a password that is too long is reported.
-		text, err := io.ReadAll(io.LimitReader(cmd.InOrStdin(), api.MaxPassword+3))
+		text, err := io.ReadAll(io.LimitReader(cmd.InOrStdin(), auth.MaxPassword+3))
 		if err != nil {
 			return fmt.Errorf("read the password: %w", err)
 		}

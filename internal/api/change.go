@@ -3,7 +3,6 @@ package api
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/spoormq/spoor/internal/auth"
 	"github.com/spoormq/spoor/internal/broker"
@@ -11,9 +10,6 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/replay"
 )
-
-// MaxPassword is the longest password, in bytes.
-const MaxPassword = 1024
 
 // SetPowers is the Type of a Change to a user's history permissions. It is logged as a grant.
 const SetPowers replay.Type = "set-powers"
@@ -40,10 +36,6 @@ type Change struct {
 func (c *Change) step() (_ func(*broker.Broker) error, err error) {
 	var hash []byte
 	if c.Type == replay.UserAdd || c.Type == replay.UserChange {
-		// SASL PLAIN cannot carry a NUL.
-		if c.Password == "" || len(c.Password) > MaxPassword || strings.ContainsRune(c.Password, 0) {
-			return nil, fmt.Errorf("the password %w: use 1 to %d bytes, none of them NUL", broker.ErrInvalid, MaxPassword)
-		}
 		if hash, err = auth.Hash(c.Password); err != nil {
 			return nil, err
 		}

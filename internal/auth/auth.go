@@ -30,6 +30,7 @@ const (
 
 // Hash returns a slow, salted hash of a new password.
 func Hash(password string) ([]byte, error) {
+	// SASL PLAIN cannot carry a zero byte.
 	if password == "" || len(password) > MaxPassword || strings.Contains(password, "\x00") {
 		return nil, fmt.Errorf("a password must be 1 to %d bytes, none of them zero", MaxPassword)
 	}

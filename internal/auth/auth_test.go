@@ -40,7 +40,7 @@ func TestOnlyTheFirstLoginNeedsTheSlowHash(t *testing.T) {
 	expect(t.Context(), stored, "wrong", false, false)
 	expect(t.Context(), stored, "old", true, false)
 
-	// With every turn taken and no time to wait, only what is known can be answered.
+	// With every hash slot taken and no time to wait, only cached results are available.
 	for range cap(c.hashSlots) {
 		c.hashSlots <- struct{}{}
 	}
@@ -55,7 +55,7 @@ func TestOnlyTheFirstLoginNeedsTheSlowHash(t *testing.T) {
 	expect(t.Context(), changed, "new", true, false)
 }
 
-func TestGuessingIsSlowedButOldPasswordsLockNobodyOut(t *testing.T) {
+func TestWrongPasswordsAreRateLimitedButRepeatsAreNot(t *testing.T) {
 	c := NewChecker()
 	stored, _ := hash("right", 10)
 	try := func(host, password string) (bool, error) {

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestHashesComeAndGoInRabbitMQsForm(t *testing.T) {
+func TestHashesRoundTripInRabbitMQsFormat(t *testing.T) {
 	own, _ := hash("pässword", 10)
 	for algorithm, encoded := range map[string]string{
 		"rabbit_password_hashing_sha256": "kI0BCshkArWwResRFL6YxWMZDZMJAyikaNUd0p00K2ytFaGC",

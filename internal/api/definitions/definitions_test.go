@@ -18,15 +18,15 @@ import (
 	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
-// A rig is a new broker that counts its records.
-type rig struct {
+// A fixture is a new broker that counts its records.
+type fixture struct {
 	*engine.Engine
 	t       testing.TB
 	records atomic.Int64
 }
 
-func newRig(t testing.TB) *rig {
-	r := &rig{t: t}
+func newFixture(t testing.TB) *fixture {
+	r := &fixture{t: t}
 	var err error
 	r.Engine, err = engine.Open(t.Context(), engine.Config{DataDir: t.TempDir(), Manual: true, OnRecord: func(record.Record) { r.records.Add(1) }})
 	require.NoError(t, err)
@@ -34,7 +34,7 @@ func newRig(t testing.TB) *rig {
 	return r
 }
 
-func (r *rig) load(text string, options Options) *Report {
+func (r *fixture) load(text string, options Options) *Report {
 	r.t.Helper()
 	report, err := Import(r.t.Context(), r, []byte(text), options)
 	require.NoError(r.t, err)
@@ -42,7 +42,7 @@ func (r *rig) load(text string, options Options) *Report {
 }
 
 // reload requires that a file changes nothing.
-func (r *rig) reload(text string) *Report {
+func (r *fixture) reload(text string) *Report {
 	r.t.Helper()
 	before := r.records.Load()
 	report := r.load(text, Options{})
@@ -51,7 +51,7 @@ func (r *rig) reload(text string) *Report {
 	return report
 }
 
-func (r *rig) export(vhost string) string {
+func (r *fixture) export(vhost string) string {
 	f, err := Export(r.t.Context(), r, vhost, "test")
 	require.NoError(r.t, err)
 	text, err := json.Marshal(f)
@@ -65,7 +65,7 @@ func shop(t testing.TB) string {
 	return string(text)
 }
 
-// edited replaces the first of each pair of texts, which must be there, with the second.
+// edited takes pairs of texts, and replaces the first of each, which must be present, with the second.
 func edited(t *testing.T, text string, pairs ...string) string {
 	t.Helper()
 	for i := 0; i < len(pairs); i += 2 {
@@ -76,7 +76,7 @@ func edited(t *testing.T, text string, pairs ...string) string {
 }
 
 func TestAnImportCanBeRepeatedAndAnExportImported(t *testing.T) {
-	first, second := newRig(t), newRig(t)
+	first, second := newFixture(t), newFixture(t)
 	want := map[string]int{"vhosts": 1, "users": 2, "permissions": 2, "policies": 2, "parameters": 5, "exchanges": 2, "queues": 3, "bindings": 4}
 	before := first.records.Load()
 	assert.Equal(t, &Report{Changes: want, Notes: []string{}, DefaultGuest: true}, first.load(shop(t), Options{DryRun: true}))
@@ -97,8 +97,8 @@ func TestAnImportCanBeRepeatedAndAnExportImported(t *testing.T) {
 	assert.Equal(t, exported, second.export(""))
 }
 
-func TestOneVirtualHostGoesIntoAnother(t *testing.T) {
-	r := newRig(t)
+func TestOneVirtualHostCanBeImportedIntoAnother(t *testing.T) {
+	r := newFixture(t)
 	r.load(shop(t), Options{})
 	one := r.export("shop")
 	assert.NotContains(t, one, `"vhost":`)
@@ -116,8 +116,8 @@ func TestOneVirtualHostGoesIntoAnother(t *testing.T) {
 	assert.NotContains(t, r.export("shop"), `"q"`)
 }
 
-func TestFilesAsPeopleSaveThemMeanTheSame(t *testing.T) {
-	r, clean := newRig(t), shop(t)
+func TestEncodingAndFormattingVariantsAreEquivalent(t *testing.T) {
+	r, clean := newFixture(t), shop(t)
 	r.load(clean, Options{})
 	windows := strings.ReplaceAll(clean, "\n", "\r\n")
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(windows)
@@ -143,7 +143,7 @@ func TestFilesAsPeopleSaveThemMeanTheSame(t *testing.T) {
 }
 
 func TestABadFileChangesNothingAndSaysWhy(t *testing.T) {
-	r, clean := newRig(t), shop(t)
+	r, clean := newFixture(t), shop(t)
 	refuse := func(text string, wants ...string) {
 		t.Helper()
 		before := r.records.Load()
@@ -194,8 +194,8 @@ func TestABadFileChangesNothingAndSaysWhy(t *testing.T) {
 	r.reload(clean)
 }
 
-func TestWhatIsLeftOutIsNamed(t *testing.T) {
-	r := newRig(t)
+func TestSkippedDefinitionsAreReported(t *testing.T) {
+	r := newFixture(t)
 	report := r.load(edited(t, shop(t), `"vhost-limits"`, `"shovel"`, `"max-length": 2`, `"federation-upstream": "far"`,
 		`"x-queue-type": "classic"`, `"x-queue-type": "classic", "x-queue-mode": "lazy"`), Options{SkipUnsupported: true})
 	require.Len(t, report.Notes, 4)
@@ -206,7 +206,7 @@ func TestWhatIsLeftOutIsNamed(t *testing.T) {
 }
 
 func TestAnImportKeepsWhatItDoesNotMention(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.load(shop(t), Options{})
 	const more = `{"users":[{"name":"bob","password":"plain"}],
 		"permissions":[{"user":"ann","vhost":"shop","configure":"","write":"","read":"^a"}],
@@ -220,11 +220,11 @@ func TestAnImportKeepsWhatItDoesNotMention(t *testing.T) {
 	assert.NotContains(t, exported, "plain")
 }
 
-// FuzzImport holds that whatever passes the checks can be applied, and then is no change.
+// FuzzImport checks that a file that passes validation can be applied, and that a second import changes nothing.
 func FuzzImport(f *testing.F) {
 	f.Add(shop(f))
 	f.Fuzz(func(t *testing.T, text string) {
-		r := newRig(t)
+		r := newFixture(t)
 		before := r.records.Load()
 		if _, err := Import(t.Context(), r, []byte(text), Options{SkipUnsupported: true}); err != nil {
 			require.ErrorIs(t, err, broker.ErrInvalid)

@@ -40,7 +40,7 @@ func TestAnImportGivesWhatRabbitMQGives(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t)
+			r := newFixture(t)
 			if c.before != "" {
 				r.load(c.before, Options{})
 			}
@@ -53,9 +53,9 @@ func TestAnImportGivesWhatRabbitMQGives(t *testing.T) {
 	}
 }
 
-func TestAnAdministratorGetsRightsInTheVirtualHostsThatAnImportAdds(t *testing.T) {
+func TestAnAdministratorGetsPermissionsInTheVirtualHostsThatAnImportAdds(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	r := newFixture(t)
 	r.load(`{"vhosts":[{"name":"old"}]}`, Options{})
 	r.load(`{"vhosts":[{"name":"old"},{"name":"new"},{"name":"narrow"}],
 		"permissions":[{"user":"guest","vhost":"narrow","configure":"","write":"","read":"^a"}]}`, Options{Administrator: "guest"})

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// FuzzRepeatedFields holds that JSON stays JSON, changes only with a note, and has no repeats afterwards.
+// FuzzRepeatedFields checks that JSON stays JSON, changes only with a note, and has no repeats afterwards.
 func FuzzRepeatedFields(f *testing.F) {
 	f.Add([]byte(`{"a":[{"b":1e999,"c":"{", "\u0062" : {"d":1,"d":2}},"["],"a":null}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
