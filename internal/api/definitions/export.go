@@ -161,9 +161,9 @@ func (e *exporter) addAccess(f *File, host Source) error {
 		case broker.Global:
 			f.GlobalParameters = append(f.GlobalParameters, parameter{Name: r.Name, Value: json.RawMessage(r.Value)})
 		case broker.TopicPermissions:
-			rights := ParameterValue[map[string]broker.TopicRights](r)
-			for _, exchange := range slices.Sorted(maps.Keys(rights)) {
-				f.TopicPermissions = append(f.TopicPermissions, topicPermission{r.Name, r.VHost, exchange, rights[exchange].Write, rights[exchange].Read})
+			allowed := ParameterValue[map[string]broker.TopicRights](r)
+			for _, exchange := range slices.Sorted(maps.Keys(allowed)) {
+				f.TopicPermissions = append(f.TopicPermissions, topicPermission{r.Name, r.VHost, exchange, allowed[exchange].Write, allowed[exchange].Read})
 			}
 		}
 	}

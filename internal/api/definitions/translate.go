@@ -41,11 +41,11 @@ func translate(f *File, into string, found *findings) *translation {
 		if t.topics[key] == nil {
 			t.topics[key] = map[string]broker.TopicRights{}
 		}
-		rights := broker.TopicRights{Write: p.Write, Read: p.Read}
-		if before, repeated := t.topics[key][p.Exchange]; repeated && before != rights {
+		allowed := broker.TopicRights{Write: p.Write, Read: p.Read}
+		if before, repeated := t.topics[key][p.Exchange]; repeated && before != allowed {
 			t.problem("the topic permission of user %q on exchange %q in vhost %q is defined twice, in different ways", p.User, p.Exchange, p.VHost)
 		}
-		t.topics[key][p.Exchange] = rights
+		t.topics[key][p.Exchange] = allowed
 	}
 	for _, p := range f.GlobalParameters {
 		t.setParameter(broker.Global, "", p.Name, p.Value)

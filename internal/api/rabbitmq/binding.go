@@ -98,15 +98,15 @@ func bind(req *request) (any, error) {
 		return nil, err
 	}
 	queue, toQueue := req.Params["queue"]
-	m := &command.Bind{
+	op := &command.Bind{
 		Source: req.Params["source"], Destination: cmp.Or(queue, req.Params["exchange"]), ToQueue: toQueue,
 		RoutingKey: string(body.RoutingKey), Arguments: field.Table(body.Arguments),
 	}
 	return req.put(func(b *broker.Broker) (bool, error) {
-		_, err := req.execute(b, m)
+		_, err := req.execute(b, op)
 		if err == nil {
 			// The Terraform provider takes the key from here.
-			req.Writer.Header().Set("Location", url.PathEscape(m.Destination)+"/"+url.QueryEscape(propertiesKey(m.RoutingKey, m.Arguments)))
+			req.Writer.Header().Set("Location", url.PathEscape(op.Destination)+"/"+url.QueryEscape(propertiesKey(op.RoutingKey, op.Arguments)))
 		}
 		return true, err
 	})
@@ -118,11 +118,11 @@ func unbind(req *request) (any, error) {
 		return nil, cmp.Or(err, httpport.ErrNotFound)
 	}
 	bound := found[0]
-	m := &command.Bind{
+	op := &command.Bind{
 		Source: bound.Source, Destination: bound.Destination, ToQueue: bound.ToQueue, RoutingKey: bound.RoutingKey, Arguments: bound.Arguments, Remove: true,
 	}
 	return nil, req.do(func(b *broker.Broker) error {
-		_, err := req.execute(b, m)
+		_, err := req.execute(b, op)
 		return err
 	})
 }

@@ -3,7 +3,6 @@ package rabbitmq
 import (
 	"cmp"
 
-	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/record/field"
@@ -43,27 +42,21 @@ func putExchange(req *request) (any, error) {
 	if err := req.decode(&body); err != nil {
 		return nil, err
 	}
-	m := &command.DeclareExchange{
+	op := &command.DeclareExchange{
 		Exchange: req.Params["exchange"], Type: cmp.Or(body.Type, "direct"),
 		Durable: bool(body.Durable), AutoDelete: bool(body.AutoDelete), Internal: bool(body.Internal), Arguments: field.Table(body.Arguments),
 	}
-	return req.put(func(b *broker.Broker) (bool, error) {
-		isNew := b.Exchanges(req.Params["vhost"], m.Exchange) == nil
-		_, err := req.execute(b, m)
-		return isNew, err
-	})
+	return req.declare(op, req.exchangeExists)
 }
 
 func deleteExchange(req *request) (any, error) {
-	m := &command.DeleteExchange{Exchange: req.Params["exchange"]}
-	if err := req.parseFlags(map[string]*bool{"if-unused": &m.IfUnused}); err != nil {
+	op := &command.DeleteExchange{Exchange: req.Params["exchange"]}
+	if err := req.parseFlags(map[string]*bool{"if-unused": &op.IfUnused}); err != nil {
 		return nil, err
 	}
-	return nil, req.do(func(b *broker.Broker) error {
-		if b.Exchanges(req.Params["vhost"], m.Exchange) == nil {
-			return httpport.ErrNotFound
-		}
-		_, err := req.execute(b, m)
-		return err
-	})
+	return req.executeIfExists(op, req.exchangeExists)
+}
+
+func (req *request) exchangeExists(b *broker.Broker) bool {
+	return b.Exchanges(req.Params["vhost"], req.Params["exchange"]) != nil
 }

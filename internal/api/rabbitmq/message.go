@@ -81,15 +81,15 @@ func (req *request) send(m *message.Message) (any, error) {
 	if err := req.engine.WaitToPublish(req.Context()); err != nil {
 		return nil, err
 	}
-	var answers []event.Event
+	var events []event.Event
 	err := req.do(func(b *broker.Broker) (err error) {
-		answers, err = req.execute(b, &command.EnableConfirms{}, command.Publish{Message: m})
+		events, err = req.execute(b, &command.EnableConfirms{}, command.Publish{Message: m})
 		return err
 	})
-	if slices.ContainsFunc(answers, is[event.Refused]) {
+	if slices.ContainsFunc(events, is[event.Refused]) {
 		return nil, httpport.BadRequest("a queue is full, and has rejected the message")
 	}
-	return object{"routed": !slices.ContainsFunc(answers, is[event.Returned])}, err
+	return object{"routed": !slices.ContainsFunc(events, is[event.Returned])}, err
 }
 
 func is[B event.Body](e event.Event) bool { return event.Is[B](&e) }
@@ -132,7 +132,7 @@ func getMessages(req *request) (any, error) {
 	sending := req.engine.NewSending()
 	defer sending.Done()
 	taken, err := req.getFromQueue(uint64(count), outcomes[body.AckMode], sending)
-	// Another client may have taken some of those that were read ahead.
+	// Another client may have taken some of the messages that were read ahead, so these may include damaged ones.
 	taken = slices.DeleteFunc(slices.Clone(taken), func(e event.Event) bool {
 		damaged := req.engine.IsDamaged(broker.Stored{Message: e.Message, Overlay: e.Overlay})
 		if damaged && err == nil && outcomes[body.AckMode].Ack {

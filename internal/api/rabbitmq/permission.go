@@ -88,9 +88,9 @@ func findTopicPermissions(req *request) (listing[object], error) {
 	})
 	var all []object
 	for _, p := range parameters {
-		rights := definitions.ParameterValue[topicPermissions](p)
-		for _, exchange := range slices.Sorted(maps.Keys(rights)) {
-			if r := rights[exchange]; req.pathMatches("exchange", exchange) {
+		allowed := definitions.ParameterValue[topicPermissions](p)
+		for _, exchange := range slices.Sorted(maps.Keys(allowed)) {
+			if r := allowed[exchange]; req.pathMatches("exchange", exchange) {
 				all = append(all, object{"user": p.Name, "vhost": p.VHost, "exchange": exchange, "write": r.Write, "read": r.Read})
 			}
 		}
@@ -117,12 +117,12 @@ func putTopicPermission(req *request) (any, error) {
 	}
 	key := req.topicKey(req.Params["host"])
 	return req.put(func(b *broker.Broker) (bool, error) {
-		rights := topicPermissions{}
-		maps.Copy(rights, definitions.ParameterValue[topicPermissions](b.Parameter(key)))
+		allowed := topicPermissions{}
+		maps.Copy(allowed, definitions.ParameterValue[topicPermissions](b.Parameter(key)))
 		// RabbitMQ answers 201 only for the user's first exchange.
-		isNew := len(rights) == 0
-		rights[*body.Exchange] = broker.TopicRights{Write: *body.Write, Read: *body.Read}
-		return isNew, notFoundAsBadRequest(req.setParameter(b, key, rights))
+		isNew := len(allowed) == 0
+		allowed[*body.Exchange] = broker.TopicRights{Write: *body.Write, Read: *body.Read}
+		return isNew, notFoundAsBadRequest(req.setParameter(b, key, allowed))
 	})
 }
 

@@ -97,32 +97,22 @@ func putQueue(req *request) (any, error) {
 	if body.Exclusive {
 		return nil, httpport.BadRequest("an exclusive queue would end with this request; declare it over AMQP")
 	}
-	m := &command.DeclareQueue{Queue: req.Params["queue"], Durable: bool(body.Durable), AutoDelete: bool(body.AutoDelete), Arguments: field.Table(body.Arguments)}
-	return req.put(func(b *broker.Broker) (bool, error) {
-		isNew := b.Queues(req.Params["vhost"], m.Queue) == nil
-		_, err := req.execute(b, m)
-		return isNew, err
-	})
+	op := &command.DeclareQueue{Queue: req.Params["queue"], Durable: bool(body.Durable), AutoDelete: bool(body.AutoDelete), Arguments: field.Table(body.Arguments)}
+	return req.declare(op, req.queueExists)
 }
 
 func deleteQueue(req *request) (any, error) {
-	m := &command.DeleteQueue{Queue: req.Params["queue"]}
-	if err := req.parseFlags(map[string]*bool{"if-empty": &m.IfEmpty, "if-unused": &m.IfUnused}); err != nil {
+	op := &command.DeleteQueue{Queue: req.Params["queue"]}
+	if err := req.parseFlags(map[string]*bool{"if-empty": &op.IfEmpty, "if-unused": &op.IfUnused}); err != nil {
 		return nil, err
 	}
-	return req.onQueue(m)
+	return req.executeIfExists(op, req.queueExists)
 }
 
 func purgeQueue(req *request) (any, error) {
-	return req.onQueue(&command.PurgeQueue{Queue: req.Params["queue"]})
+	return req.executeIfExists(&command.PurgeQueue{Queue: req.Params["queue"]}, req.queueExists)
 }
 
-func (req *request) onQueue(m command.Op) (any, error) {
-	return nil, req.do(func(b *broker.Broker) error {
-		if b.Queues(req.Params["vhost"], req.Params["queue"]) == nil {
-			return httpport.ErrNotFound
-		}
-		_, err := req.execute(b, m)
-		return err
-	})
+func (req *request) queueExists(b *broker.Broker) bool {
+	return b.Queues(req.Params["vhost"], req.Params["queue"]) != nil
 }

@@ -135,3 +135,23 @@ func (req *request) actor() record.Actor { return record.Actor{Operator: req.Use
 func (req *request) execute(b *broker.Broker, ops ...command.Op) ([]event.Event, error) {
 	return b.Request(record.ConnectionOpen{VHost: req.Params["vhost"], User: req.User.Name, Address: req.RemoteAddr, Name: "HTTP API"}, ops...)
 }
+
+// declare executes a declaration, and responds with 201 if the object did not exist before.
+func (req *request) declare(op command.Op, exists func(*broker.Broker) bool) (any, error) {
+	return req.put(func(b *broker.Broker) (bool, error) {
+		isNew := !exists(b)
+		_, err := req.execute(b, op)
+		return isNew, err
+	})
+}
+
+// executeIfExists responds with 404 for a missing object, even where AMQP would succeed, as it does for a delete.
+func (req *request) executeIfExists(op command.Op, exists func(*broker.Broker) bool) (any, error) {
+	return nil, req.do(func(b *broker.Broker) error {
+		if !exists(b) {
+			return httpport.ErrNotFound
+		}
+		_, err := req.execute(b, op)
+		return err
+	})
+}
