@@ -15,26 +15,26 @@ import (
 // none stands for a number that was not given.
 const none = -1
 
-// An argumentReader reads a method's arguments, and keeps the first problem.
+// An argumentReader reads the arguments of a declaration, a consumer or a policy, and keeps the first error.
 type argumentReader struct {
 	table field.Table
-	// of describes what they belong to.
+	// of names their owner, for error texts.
 	of string
-	// inPolicy means that they are a policy's keys, for some of which RabbitMQ has other ranges.
+	// inPolicy means that the arguments are a policy's keys. RabbitMQ allows other ranges for some of those.
 	inPolicy bool
-	problem  *status.Error
-	// asked has the names that were read.
-	asked []string
+	err      *status.Error
+	// requested has the names that were read.
+	requested []string
 }
 
 func (a *argumentReader) get(name string) (any, bool) {
-	a.asked = append(a.asked, name)
+	a.requested = append(a.requested, name)
 	return a.table.Get(name)
 }
 
 func (a *argumentReader) refuse(name, format string, args ...any) {
-	if a.problem == nil {
-		a.problem = status.Errorf(status.Invalid, "invalid arg '%s' for %s: %s", name, a.of, fmt.Sprintf(format, args...))
+	if a.err == nil {
+		a.err = status.Errorf(status.Invalid, "invalid arg '%s' for %s: %s", name, a.of, fmt.Sprintf(format, args...))
 	}
 }
 
@@ -61,9 +61,9 @@ func (a *argumentReader) inRange(name string, n, lowest, highest int64) int64 {
 	return n
 }
 
-// numeral is integer for the deduplication plugin's arguments, which may also
+// integerOrText is integer for the deduplication plugin's arguments, which may also
 // be text. It returns 0 if the argument is absent.
-func (a *argumentReader) numeral(name string, lowest, highest int64) int64 {
+func (a *argumentReader) integerOrText(name string, lowest, highest int64) int64 {
 	v, _ := a.table.Get(name)
 	if text, ok := v.(string); ok {
 		if n, err := strconv.ParseInt(text, 10, 64); err == nil {
@@ -104,7 +104,7 @@ func (a *argumentReader) boolean(name string) bool {
 	return b
 }
 
-// wholeNumber returns the integer that a value of any type plainly stands for.
+// wholeNumber converts a value of any type to an integer, if it unambiguously is one.
 func wholeNumber(v any) (int64, bool) {
 	var f float64
 	switch v := v.(type) {
@@ -125,10 +125,9 @@ func wholeNumber(v any) (int64, bool) {
 	return int64(f), f == math.Trunc(f) && math.Abs(f) < math.MaxInt64
 }
 
-// withPlainNumbers rewrites the numbers that RabbitMQ takes in any field type.
-// A void one goes, and one that has a plain meaning becomes an integer. That is
-// how they are stored, so whatever reads the log finds one form.
-func withPlainNumbers(t field.Table) field.Table {
+// normalizeNumbers rewrites the numeric arguments that RabbitMQ accepts in any field type. It drops a void value, and
+// converts a whole number to an integer. They are stored so, and readers of the log find one form.
+func normalizeNumbers(t field.Table) field.Table {
 	for _, unchecked := range []struct {
 		name    string
 		highest int64

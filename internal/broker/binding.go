@@ -73,7 +73,7 @@ func (b *Broker) changeBinding(ch *channel, change *command.Bind) *status.Error 
 	return nil
 }
 
-// findEnds resolves the names in a change, and checks the user's rights.
+// findEnds resolves the source and the destination of a binding, and checks the user's permissions.
 func (ch *channel) findEnds(change *command.Bind) (source *exchange, to destination, err *status.Error) {
 	change.Source, change.Destination = command.CleanName(change.Source), command.CleanName(change.Destination)
 	kind := "exchange"
@@ -107,7 +107,7 @@ func (b *Broker) bind(source *exchange, to destination, change *command.Bind, by
 	if source.outgoing[identifyBinding(to, change.RoutingKey, change.Arguments)] == nil {
 		n, _, _ := to.identify()
 		r := &record.Bind{Source: source.number, Destination: n, RoutingKey: change.RoutingKey, Arguments: encodeArguments(change.Arguments), By: by}
-		if err := b.allowance.admit(weighBinding(source, r)); err != nil {
+		if err := b.memory.admit(weighBinding(source, r)); err != nil {
 			return err
 		}
 		b.installBinding(b.emit(r), r, source, to)
@@ -119,7 +119,7 @@ func (b *Broker) installBinding(n record.Number, r *record.Bind, source *exchang
 	b.addBinding(n, newBinding(r, source, to))
 }
 
-// newBinding returns one that has yet to be added.
+// newBinding returns a binding for addBinding.
 func newBinding(r *record.Bind, source *exchange, to destination) *binding {
 	_, name, _ := to.identify()
 	return &binding{
@@ -131,14 +131,14 @@ func newBinding(r *record.Bind, source *exchange, to destination) *binding {
 func (b *Broker) addBinding(n record.Number, bound *binding) {
 	_, _, incoming := bound.Destination.identify()
 	bound.Number = n
-	b.allowance.topology += bound.weight
+	b.memory.topology += bound.weight
 	bound.source.table.Add(&bound.Binding)
 	bound.source.outgoing[identifyBinding(bound.Destination, bound.Key, bound.Arguments)], incoming[n] = bound, bound
 }
 
-// unbind removes a binding, and its source if that was only there for it.
+// unbind removes a binding, and auto-deletes its source if that was its last.
 func (b *Broker) unbind(bound *binding, reason record.Reason, by record.Actor) {
-	if b.removeBinding(bound, reason, by); bound.source.isSpent() {
+	if b.removeBinding(bound, reason, by); bound.source.shouldAutoDelete() {
 		b.deleteExchange(bound.source, record.AutoDeleted, by)
 	}
 }
@@ -153,5 +153,5 @@ func (b *Broker) removeBinding(bound *binding, reason record.Reason, by record.A
 	}
 	delete(bound.source.outgoing, identifyBinding(bound.Destination, bound.Key, bound.Arguments))
 	delete(incoming, bound.Number)
-	b.allowance.topology -= bound.weight
+	b.memory.topology -= bound.weight
 }

@@ -1,13 +1,22 @@
-// Package broker takes the decisions: commands and views in, records and
-// events out.
+// Package broker makes the messaging decisions: commands in, records and events out.
 //
-// It has no socket, file or clock, and nothing in it runs concurrently. All that lasts is changed by
-// emitting a record, which the index applies at once. What the broker keeps
-// itself is either worked out from the definitions in force (names, routing
-// tables, parsed arguments) or dies with its connection (prefetch, turns,
-// open transactions).
+// It has no socket, file, clock or protocol, and nothing in it runs concurrently. It changes durable
+// state only by emitting a record, which the index applies at once. What the broker keeps itself is either
+// derived from the current definitions (names, routing tables, parsed arguments) or ends with its
+// connection (prefetch, round-robin order, open transactions).
 //
-// Every exported method that changes something must be called inside Step.
+// Every exported method that changes something must be called inside Step. Work that may take more
+// than one step runs as a task (task.go).
+//
+// Where to look:
+//
+//	a client's command      handle.go, then publish.go, settle.go, consumer.go, queue.go, ...
+//	routing and delivery    route.go, queue_service.go, dispatch.go
+//	a queue argument        queue_arguments.go: read it in queueSettings.read, and use the setting where it
+//	                        applies. Validation, redeclaration, policies and imports then know it.
+//	an exchange type        package routing, and parseExchange in exchange.go
+//	what monitoring shows   info.go, scan.go
+//	start and shutdown      start.go
 package broker
 
 import (
@@ -32,7 +41,7 @@ type Log interface {
 	Payload(n record.Number) ([]byte, bool)
 }
 
-// Broker is one broker's decisions. It is not safe for concurrent use.
+// Broker is the decision state of one log. It is not safe for concurrent use.
 type Broker struct {
 	state  *index.State
 	log    Log
@@ -46,29 +55,29 @@ type Broker struct {
 	parameters  map[ParameterKey]*parameter
 	// replies has the consumers of direct replies, by address.
 	replies map[string]*consumer
-	alarms  alarms
-	fetch   fetching
+	timers  indexedHeap[*timer]
+	fetch   payloadFetch
 	damage  damage
 	tasks   tasks
 	// deletions counts the queues, exchanges and virtual hosts that are half deleted.
 	deletions int
-	// postponed has the queues whose work did not fit in a step, and postponedDue rings for them.
+	// postponed has the queues whose work did not fit in a step, and postponedDue fires for them.
 	postponed    []*queue
-	postponedDue alarm
+	postponedDue timer
 	// channels counts the open ones, and staged is the size of all open transactions.
 	channels, staged int
-	allowance        allowance
-	// starting holds back the queues' work, and stopping turns new connections away.
+	memory           memoryUse
+	// starting suspends the queues' work, and stopping refuses new connections.
 	starting, stopping bool
 	// pastTraffic is what channels have reported.
 	pastTraffic Traffic
 
-	// budget is the work that a step may do, and charged a part of all work so far.
+	// budget is the work that a step may do. charged is the total work so far, except the index's.
 	budget, charged int
-	// retriesPerDoubling is the constant, but for transcripts, which would be long with it.
+	// retriesPerDoubling is the constant of that name. Transcripts lower it, to stay short.
 	retriesPerDoubling uint32
 
-	// What belongs to the step under way.
+	// The state of the present step.
 	now record.Time
 	// stepBegan is the work done before it.
 	stepBegan int
@@ -77,10 +86,10 @@ type Broker struct {
 	// matching is the time that its patterns may still take.
 	matching pattern.Brief
 	events   []event.Event
-	// confirming has the channels that owe confirms, and touched the queues
-	// that may have work to do. Both are put off so that records cover runs.
+	// confirming has the channels that owe confirms, and dirty the queues that may have work to do. Both are deferred to
+	// flush, so that one record covers a run of messages.
 	confirming []*channel
-	touched    []*queue
+	dirty      []*queue
 
 	// topology rises with each change of the definitions that routing depends on,
 	// and settings with each of a virtual host, a user, a grant or a parameter.
@@ -89,7 +98,7 @@ type Broker struct {
 	policyChanges int
 	// serial numbers deliveries and routings, to tell which came later.
 	serial uint64
-	// scratch is the memory of the frequent records.
+	// scratch is reused for the frequent records, to avoid allocations.
 	scratch struct {
 		publish  record.Publish
 		deliver  record.Deliver
@@ -113,12 +122,12 @@ func New(state *index.State, log Log, seed [32]byte) *Broker {
 		parameters:  map[ParameterKey]*parameter{},
 		replies:     map[string]*consumer{},
 	}
-	b.tasks.due.ring, b.postponedDue.ring = b.resumeTasks, b.tendPostponed
+	b.tasks.due.fire, b.postponedDue.fire = b.resumeTasks, b.servicePostponed
 	return b
 }
 
-// Step calls f, finishes the work that f put off, and returns what is to be
-// sent once the step's records, and all before them, are committed.
+// Step calls f, finishes the work that f deferred, and returns the events to send once the step's records, and all
+// before them, are committed.
 //
 // After an error the step's records must be thrown away, and the broker and
 // its state are of no further use.
@@ -128,7 +137,7 @@ func (b *Broker) Step(now record.Time, f func()) (events []event.Event, err erro
 	defer func() {
 		switch p := recover().(type) {
 		case nil:
-		case unapplied:
+		case applyFailure:
 			events, err = nil, p.err
 		default:
 			panic(p)
@@ -147,11 +156,10 @@ func (b *Broker) Step(now record.Time, f func()) (events []event.Event, err erro
 	return events, err
 }
 
-// unapplied carries the index's refusal of a record out to Step.
-type unapplied struct{ err error }
+// applyFailure is the panic that carries the index's rejection of a record out to Step.
+type applyFailure struct{ err error }
 
-// Note logs a record that the broker has no part in, such as a snapshot's, and
-// returns its number.
+// Note logs a record that needs no decision of the broker's, such as a snapshot's, and returns its number.
 func (b *Broker) Note(r record.Record) record.Number { return b.emit(r) }
 
 // emit logs and applies a record, and returns its number.
@@ -160,7 +168,7 @@ func (b *Broker) emit(r record.Record) record.Number { return b.emitWithPayload(
 func (b *Broker) emitWithPayload(r record.Record, payload []byte) record.Number {
 	n := b.state.Record() + 1
 	if err := b.state.Apply(n, b.now, r); err != nil {
-		panic(unapplied{err})
+		panic(applyFailure{err})
 	}
 	b.log.Add(n, b.now, r, payload)
 	b.countChange(r)

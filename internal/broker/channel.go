@@ -17,38 +17,39 @@ type channel struct {
 	connection *Connection
 	// closing means that it has begun to end, which may take several steps.
 	closing bool
-	// writable is the exchange that it last published to, and the grant that allowed it.
+	// writable caches the exchange that the channel last published to, and the grant that allowed it.
 	writable struct {
 		exchange string
 		by       *grant
 	}
 
 	confirms bool
-	// published counts its publishes in confirm mode, and unconfirmed has the
-	// latest of them, whose confirm is put off.
+	// published counts its publishes in confirm mode. unconfirmed has the latest of them, whose confirms are deferred to
+	// the next flush.
 	published   record.Tag
 	unconfirmed []record.Number
 	transaction *transaction
 
 	consumers map[string]*consumer
 	replyTo   *consumer
-	// lastGot is the tag of the latest basic.get-ok, until a later request is taken up or answered.
+	// lastGot is the tag of the latest Got, until a later command is carried out or answered.
 	lastGot record.Tag
 	lastTag record.Tag
-	// prefetch is the limit for each later consumer, and shared the limit for
-	// all together, of which they use held. 0 is no limit.
-	prefetch, shared, held int
-	// stalled has the consumers that wait for room under the shared limit.
-	stalled []*consumer
-	// overdue rings when a delivery may have gone too long without its ack.
-	overdue         alarm
-	checkingOverdue bool
-	// unowned counts, by queue, the deliveries that it holds for no consumer: from basic.get, or after a cancel.
+	// prefetch is the limit for each later consumer, and shared the limit for all consumers together. 0 is no limit.
+	// unacked counts the deliveries to its consumers.
+	prefetch, shared, unacked int
+	// awaitingPrefetch has the consumers that wait for room under the shared limit.
+	awaitingPrefetch []*consumer
+	// ackTimer fires when a delivery may have exceeded its ack timeout.
+	ackTimer           timer
+	checkingAckTimeout bool
+	// unowned counts, by queue, its unacked deliveries that belong to no consumer: from a Get, or after a cancel.
 	unowned map[*queue]int
-	// reported is the part of its traffic that the totals have.
+	// reported is the part of its traffic that has been added to the totals.
 	traffic, reported Traffic
-	// get is a basic.get that has yet to be answered, and gotFresh when one last got a message that is in no loop.
-	get      heldGet
+	// get is a Get that has not been answered yet. gotFresh is when a Get last returned a message that is not in a
+	// requeue loop.
+	get      pendingGet
 	gotFresh record.Time
 	progress progress
 }
@@ -79,7 +80,7 @@ func (b *Broker) openChannel(c *Connection, id command.ChannelID, label uint16) 
 
 func (b *Broker) installChannel(n record.Number, c *Connection, id command.ChannelID, label uint16) *channel {
 	ch := &channel{number: n, id: id, label: label, connection: c, consumers: map[string]*consumer{}}
-	ch.overdue.ring = func() { b.Run(func() { b.checkOverdue(ch) }) }
+	ch.ackTimer.fire = func() { b.Run(func() { b.checkAckTimeout(ch) }) }
 	c.channels[id] = ch
 	b.channels++
 	c.user.channels++

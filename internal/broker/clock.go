@@ -8,8 +8,8 @@ import (
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-// SetClock logs that a new period of the wall clock begins with this step. Format 1
-// has no record for that, so there the log's times are shown as they are.
+// SetClock logs that a new period of the wall clock begins with this step. Format 1 has no record for that, so there log
+// time is shown unconverted.
 func (b *Broker) SetClock(p record.ClockPeriod) {
 	if !b.awaitsUpgrade() {
 		p.From = b.now

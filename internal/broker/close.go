@@ -13,10 +13,10 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// Closing takes as many steps as there is to give back. From its first step
-// the connection or channel takes no commands and gets no deliveries.
+// Closing takes as many steps as requeueing the unacked deliveries needs. From its first step the connection or channel
+// takes no commands and gets no deliveries.
 
-// Lose ends a connection whose socket has gone. The text says how.
+// Disconnected ends a connection whose socket has closed. The text says how.
 func (b *Broker) Lose(c *Connection, text string) {
 	b.Run(func() { b.closeConnection(c, closing(record.ConnectionLost, 0, text)) })
 }
@@ -38,8 +38,8 @@ func (b *Broker) Disconnect(connection record.Number, text string, by record.Act
 	return nil
 }
 
-// refuseAll closes the chosen connections, which all stop at once.
-func (b *Broker) refuseAll(chosen func(*Connection) bool, reason record.Reason, err *status.Error) {
+// closeConnections closes the chosen connections with an error. They all stop at once.
+func (b *Broker) closeConnections(chosen func(*Connection) bool, reason record.Reason, err *status.Error) {
 	open := map[record.Number]*Connection{}
 	var others []*Connection
 	for n, c := range b.connections {
@@ -51,7 +51,7 @@ func (b *Broker) refuseAll(chosen func(*Connection) bool, reason record.Reason, 
 			open[n], c.closed = c, true
 		}
 	}
-	for c := range inSlices(b, open) {
+	for c := range pausing(b, open) {
 		b.endConnection(c, closingFor(reason, err))
 		b.send(c, event.Event{Body: event.Failed{Err: err}})
 	}
@@ -69,8 +69,8 @@ func closingFor(reason record.Reason, err *status.Error) record.Closing {
 	return closing(reason, code, text)
 }
 
-// isRestart reports whether something ends only because the broker does. That
-// is no fault of a message or a queue, and costs neither anything.
+// isRestart reports whether something ends only because the broker stops. That is not the fault of a message or a queue,
+// so it causes no dead-lettering, delay or auto-delete.
 func isRestart(reason record.Reason) bool { return reason == record.Crash || reason == record.Shutdown }
 
 // closeConnection does nothing if another task has begun that.
@@ -84,15 +84,15 @@ func (b *Broker) closeConnection(c *Connection, how record.Closing) {
 func (b *Broker) endConnection(c *Connection, how record.Closing) {
 	release := b.suspendQueues(c.queues())
 	b.await(func() bool { return c.task == nil || c.task == b.tasks.running })
-	for ch := range inSlices(b, c.channels) {
+	for ch := range pausing(b, c.channels) {
 		b.endChannel(ch, closing(how.Reason, 0, ""))
 	}
-	for q := range inSlices(b, c.owned) {
+	for q := range pausing(b, c.owned) {
 		b.deleteQueue(q, record.OwnerGone, record.Actor{})
 	}
 	how.Of = c.number
 	b.emit(&record.ConnectionClose{Closing: how})
-	c.channels, c.starved = nil, nil
+	c.channels, c.awaitingCredit = nil, nil
 	delete(b.connections, c.number)
 	c.vhost.connections--
 	c.user.connections--
@@ -115,11 +115,11 @@ func (b *Broker) endChannel(ch *channel, how record.Closing) {
 	ch.closing = true
 	ch.dropGet()
 	b.rollBack(ch, how.Reason)
-	b.eachHeld(ch, math.MaxUint64, func(entries []entry) bool { b.giveBack(ch, entries, how.Reason); return true })
-	for c := range inSlices(b, ch.consumers) {
+	b.eachUnacked(ch, math.MaxUint64, func(entries []entry) bool { b.requeue(ch, entries, how.Reason); return true })
+	for c := range pausing(b, ch.consumers) {
 		b.cancel(c, how.Reason)
 	}
-	b.clearAlarm(&ch.overdue)
+	b.stopTimer(&ch.ackTimer)
 	how.Of = ch.number
 	b.emit(&record.ChannelClose{Closing: how})
 	delete(ch.connection.channels, ch.id)
@@ -128,9 +128,9 @@ func (b *Broker) endChannel(ch *channel, how record.Closing) {
 	b.reportTraffic(ch)
 }
 
-// suspendQueues hides a task's work on some queues until it calls release. From its first pause they deliver
-// nothing, and commands that name them wait. So no message overtakes one that is still to be given back.
-// Publishes go on.
+// suspendQueues hides a task's unfinished work on some queues until it calls release. From the task's first pause they
+// deliver nothing, and commands that name them wait. So no message overtakes one that has yet to be requeued. Publishes
+// go on.
 func (b *Broker) suspendQueues(queues iter.Seq[*queue]) (release func()) {
 	var suspended []*queue
 	var released bool
@@ -145,16 +145,16 @@ func (b *Broker) suspendQueues(queues iter.Seq[*queue]) (release func()) {
 	})
 	return func() {
 		released = true
-		// Their order is a map's, which must not show in the records.
+		// They come from a map, whose order must not affect the records.
 		slices.SortFunc(suspended, compareQueues)
 		for _, q := range suspended {
 			q.suspensions--
-			b.touch(q)
+			b.markDirty(q)
 		}
 	}
 }
 
-// queues returns those that ch consumes from or holds messages of, some more than once.
+// queues returns the queues that ch consumes from or has unacked deliveries of. It may repeat one.
 func (ch *channel) queues() iter.Seq[*queue] {
 	return func(yield func(*queue) bool) {
 		for _, c := range ch.consumers {
@@ -166,7 +166,7 @@ func (ch *channel) queues() iter.Seq[*queue] {
 	}
 }
 
-// queues returns those of c's channels, and those that it owns.
+// queues returns the queues of c's channels, and c's exclusive queues.
 func (c *Connection) queues() iter.Seq[*queue] {
 	return func(yield func(*queue) bool) {
 		for _, ch := range c.channels {
@@ -180,9 +180,9 @@ func (c *Connection) queues() iter.Seq[*queue] {
 	}
 }
 
-// awaitTurn holds a command back while a task is at work on what it names.
-// It reports false if the channel's connection has been closed meanwhile.
-func (b *Broker) awaitTurn(ch *channel, op command.Op) bool {
+// awaitSuspended makes a command wait while a task is working on an object that it names. It reports false if the
+// channel's connection has been closed meanwhile.
+func (b *Broker) awaitSuspended(ch *channel, op command.Op) bool {
 	if len(b.tasks.suspended) > 0 {
 		b.await(func() bool { return ch.connection.closed || !ch.mustWait(op) })
 	}
@@ -219,4 +219,8 @@ func (ch *channel) mustWait(op command.Op) bool {
 	name = command.CleanName(name)
 	q := v.queues[name]
 	return q != nil && q.suspensions > 0 || v.deleting[resource{"queue", name}]
+}
+
+func errForced(format string, args ...any) *status.Error {
+	return status.Errorf(status.Forced, format, args...)
 }

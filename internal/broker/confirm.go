@@ -17,8 +17,8 @@ func (b *Broker) enableConfirms(ch *channel) *status.Error {
 	return nil
 }
 
-// confirm answers the publish of message n. Answers go in order, so an ack
-// with multiple never covers a publish that is owed a nack.
+// confirm answers the publish of message n. Answers go in order, so an Accepted with Multiple never covers a publish
+// that is to be refused.
 func (b *Broker) confirm(ch *channel, n record.Number, refused bool) {
 	if refused || len(ch.unconfirmed) == record.MaxItems {
 		b.flushConfirms()
@@ -35,7 +35,7 @@ func (b *Broker) confirm(ch *channel, n record.Number, refused bool) {
 	ch.unconfirmed = append(ch.unconfirmed, n)
 }
 
-// flushConfirms acks each channel's run of publishes with one record and one frame.
+// flushConfirms confirms each channel's run of publishes with one record and one event.
 func (b *Broker) flushConfirms() {
 	for _, ch := range b.confirming {
 		count := record.Tag(len(ch.unconfirmed))

@@ -10,7 +10,7 @@ import (
 	"github.com/spoormq/spoor/internal/text/pattern"
 )
 
-// Client is a client that has logged in.
+// Client is a client that has logged in. Its Outbox gets the connection's events.
 type Client struct {
 	record.ConnectionOpen
 	// Credential is the user record whose password it gave.
@@ -19,7 +19,7 @@ type Client struct {
 	Link
 }
 
-// Link is what monitoring shows of a connection besides its record.
+// Transport is what monitoring shows of a connection besides its record. The front end fills in what applies.
 type Link struct {
 	// Local is the address that the client reached.
 	Local, Mechanism string
@@ -32,22 +32,22 @@ type Link struct {
 
 // Connection is the broker's side of a client's connection.
 type Connection struct {
-	number  record.Number
-	vhost   *vhost
-	user    *user
-	outbox  event.Outbox
-	closed  bool
-	opened  *record.ConnectionOpen
-	since   record.Time
-	link    Link
-	blocked bool
-	// outruns means that it has published to a lagging queue.
+	number    record.Number
+	vhost     *vhost
+	user      *user
+	outbox    event.Outbox
+	closed    bool
+	opened    *record.ConnectionOpen
+	since     record.Time
+	transport Link
+	blocked   bool
+	// outruns means that it has published to a queue whose consumers are falling behind.
 	outruns bool
-	// lacksPages says that its next command has asked for pages of the index.
+	// lacksPages means that its next command is waiting for pages of the index to be read.
 	lacksPages bool
-	// task is the one that carries out its latest command, until that is done.
+	// task carries out its latest command, and is nil once that is done.
 	task *task
-	// matching is the broker's, and slow is nil unless that has not been enough for the command under way.
+	// matching is the step's time budget for patterns. slow is nil unless the present command has exceeded that.
 	matching *pattern.Brief
 	slow     *slowMatches
 	// replies takes the events of a Request, which has no outbox.
@@ -57,8 +57,8 @@ type Connection struct {
 	// owned has its exclusive queues.
 	owned  map[record.Number]*queue
 	credit int
-	// starved has the consumers that wait for credit.
-	starved []*consumer
+	// awaitingCredit has the consumers that wait for the connection's credit.
+	awaitingCredit []*consumer
 	// staged is the size of its open transactions, and consumerWeight that of its consumers.
 	staged, consumerWeight int
 }
@@ -76,7 +76,7 @@ func (b *Broker) Connect(client Client) *Connection {
 	}
 	opened := client.ConnectionOpen
 	c := b.installConnection(b.emit(&opened), &opened)
-	c.outbox, c.link = client.Outbox, client.Link
+	c.outbox, c.transport = client.Outbox, client.Link
 	b.send(c, event.Event{Body: event.Connected{}})
 	return c
 }
@@ -120,11 +120,11 @@ func (b *Broker) send(c *Connection, e event.Event) {
 // Credit gives back the cost of deliveries that have been written.
 func (b *Broker) Credit(c *Connection, cost int) {
 	if c.credit += cost; c.credit > 0 {
-		b.resumeAll(&c.starved)
+		b.resumeAll(&c.awaitingCredit)
 	}
 }
 
-// SetBlocked tells a client why its publish has to wait, or with "" that it no longer does.
+// SetBlocked tells a client why its publishes have to wait, or with "" that they no longer do.
 func (b *Broker) SetBlocked(c *Connection, reason string) {
 	if c.blocked = reason != ""; !c.closed {
 		b.send(c, event.Event{Body: event.Blocked{Reason: reason}})

@@ -23,50 +23,50 @@ type consumer struct {
 	exclusive bool
 	consumerSettings
 
-	// prefetch is how many deliveries it may hold, or 0 for any number.
-	prefetch, held int
-	// turn is its place among the consumers of its rank, or nil while it has no room.
-	rank *rank
-	turn *list.Element
+	// prefetch is how many unacked deliveries it may have, or 0 for any number.
+	prefetch, unacked int
+	// turn is its element in its priority group's round-robin list, or nil while it has no room.
+	group *priorityGroup
+	turn  *list.Element
 	// served is the serial of its latest delivery.
 	served uint64
-	// stalled and starved say whether it is in its channel's and its connection's list of that name.
-	stalled, starved bool
+	// These say whether it is in its channel's and its connection's list of the same name.
+	awaitingPrefetch, awaitingCredit bool
 	// revoked means that its user may no longer read its queue.
 	revoked, cancelled bool
-	// doubts counts the grants of which that is not known yet.
-	doubts int
-	weight int
+	// pendingChecks counts the new grants that have not been matched against its queue yet.
+	pendingChecks int
+	weight        int
 }
 
-// isEnding reports whether c is only waiting for a task to cancel it, or to decide on that.
+// isEnding reports whether a task is about to cancel c, or is deciding whether to.
 func (c *consumer) isEnding() bool {
-	return c.revoked || c.doubts > 0 || c.channel.closing || c.channel.connection.closed
+	return c.revoked || c.pendingChecks > 0 || c.channel.closing || c.channel.connection.closed
 }
 
 type consumerSettings struct {
 	priority int64
 	// ackTimeout is in milliseconds.
 	ackTimeout int64
-	reading
+	streamCursor
 }
 
 func (b *Broker) parseConsumer(q *queue, arguments field.Table) (consumerSettings, *status.Error) {
-	a := argumentReader{table: withPlainNumbers(arguments), of: q.String()}
+	a := argumentReader{table: normalizeNumbers(arguments), of: q.String()}
 	s := consumerSettings{
 		priority:   a.integer("x-priority", math.MinInt64, math.MaxInt64, 0),
 		ackTimeout: a.integer("x-consumer-timeout", 1, message.MaxTTL, q.ackTimeout),
 	}
 	foreign := []string{"x-stream-offset", "x-stream-filter", "x-stream-match-unfiltered"}
 	if q.kind == stream {
-		s.reading, foreign = b.parseReading(q, &a), []string{"x-priority"}
+		s.streamCursor, foreign = b.parseStreamCursor(q, &a), []string{"x-priority"}
 	}
 	for _, name := range foreign {
 		if _, given := a.get(name); given {
 			a.refuse(name, "it is for another type of queue")
 		}
 	}
-	return s, a.problem
+	return s, a.err
 }
 
 func (b *Broker) consume(ch *channel, m *command.Consume) (event.Body, *status.Error) {
@@ -84,7 +84,7 @@ func (b *Broker) consume(ch *channel, m *command.Consume) (event.Body, *status.E
 		r.Queue, err = b.checkConsumer(ch, m)
 	}
 	if err == nil {
-		err = b.allowance.admitConsumer(ch.connection, weigh(consumerWeight, r.Arguments))
+		err = b.memory.admitConsumer(ch.connection, weigh(consumerWeight, r.Arguments))
 	}
 	if err != nil {
 		return nil, err
@@ -122,22 +122,22 @@ func (b *Broker) installConsumer(n record.Number, r *record.Consume, ch *channel
 		number: n, tag: r.Tag, channel: ch, queue: b.queues[r.Queue],
 		autoAck: r.AutoAck, exclusive: r.Exclusive, prefetch: int(r.Prefetch), weight: weigh(consumerWeight, r.Arguments),
 	}
-	b.allowance.consumers += c.weight
+	b.memory.consumers += c.weight
 	ch.connection.consumerWeight += c.weight
 	b.consumers[n], ch.consumers[r.Tag] = c, c
 	if q := c.queue; q != nil {
 		c.consumerSettings, _ = b.parseConsumer(q, decodeArguments(r.Arguments))
-		q.join(c)
-		b.touch(q)
+		q.add(c)
+		b.markDirty(q)
 	}
 	return c
 }
 
-// cancel ends a consumer. What it holds stays with its channel.
+// cancel ends a consumer. Its unacked deliveries stay with its channel.
 func (b *Broker) cancel(c *consumer, reason record.Reason) {
 	b.emit(&record.Cancel{End: record.End{Of: c.number, Reason: reason}})
 	c.cancelled = true
-	b.allowance.consumers -= c.weight
+	b.memory.consumers -= c.weight
 	c.channel.connection.consumerWeight -= c.weight
 	delete(b.consumers, c.number)
 	delete(c.channel.consumers, c.tag)
@@ -147,10 +147,10 @@ func (b *Broker) cancel(c *consumer, reason record.Reason) {
 		delete(b.replies, c.address)
 		return
 	}
-	q.leave(c)
-	c.channel.countUnowned(q, c.held)
+	q.remove(c)
+	c.channel.countUnowned(q, c.unacked)
 	q.used = b.now
-	b.touch(q)
+	b.markDirty(q)
 	if len(q.consumers) == 0 && q.declared.AutoDelete && !q.deleted && !isRestart(reason) {
 		b.deleteQueue(q, record.AutoDeleted, c.channel.actor())
 	}

@@ -9,9 +9,9 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// A message whose payload is damaged is parked: by the node, which searches the state for it outside
-// the lock, or before that by whatever reaches it first. Format 1 cannot hold that record, so until a
-// cluster is upgraded such a message stays where it is, and consumers are given the ones behind it.
+// A message whose payload is damaged is parked: by the engine, which searches the state for it outside the lock, or
+// earlier by whatever reaches it first. Format 1 has no Park record, so until a cluster is upgraded such a message stays
+// where it is, and consumers get the ones behind it.
 
 // damageRetry is how long work that format 1 cannot park waits for a repair, in milliseconds.
 const damageRetry = 1000
@@ -22,8 +22,8 @@ type Numbers interface{ Contains(n uint64) bool }
 type damage struct {
 	// known has the records whose payloads this node cannot read. It is nil while there are none.
 	known Numbers
-	// passed has the copies that the loop under way has passed over.
-	passed []index.Copy
+	// skipped has the damaged copies that the present loop has skipped.
+	skipped []index.Copy
 }
 
 // SetDamaged tells the broker which payloads are damaged, or with nil that none is. The set must not change.
@@ -37,47 +37,47 @@ func (d *damage) touches(e *entry) bool {
 	return d.known.Contains(uint64(e.Message)) || d.known.Contains(uint64(e.Overlay))
 }
 
-// passOver notes a damaged entry for parkPassed, and reports whether the caller's loop may go on.
-func (b *Broker) passOver(owner record.Number, e *entry) bool {
-	b.damage.passed = append(b.damage.passed, index.Copy{Entry: *e, Owner: owner})
-	return len(b.damage.passed) < record.MaxItems
+// skipDamaged notes a damaged entry for parkSkipped, and reports whether the caller's loop may go on.
+func (b *Broker) skipDamaged(owner record.Number, e *entry) bool {
+	b.damage.skipped = append(b.damage.skipped, index.Copy{Entry: *e, Owner: owner})
+	return len(b.damage.skipped) < record.MaxItems
 }
 
-// parkPassed parks what a loop has passed over, and has resume ring for whatever that leaves to do.
-func (b *Broker) parkPassed(resume *alarm) {
-	passed := b.damage.passed
+// parkSkipped parks the entries that a loop has skipped, and sets resume for the work that is left.
+func (b *Broker) parkSkipped(resume *timer) {
+	passed := b.damage.skipped
 	if passed == nil {
 		return
 	}
-	if b.damage.passed = nil; b.awaitsUpgrade() {
-		b.setAlarm(resume, b.now.AddMillis(damageRetry))
+	if b.damage.skipped = nil; b.awaitsUpgrade() {
+		b.setTimer(resume, b.now.AddMillis(damageRetry))
 		return
 	}
 	b.park(passed)
-	b.setAlarm(resume, b.now)
+	b.setTimer(resume, b.now)
 }
 
-// firstSound returns the first of q's Ready entries that is not known to be damaged.
-func (b *Broker) firstSound(q *queue) (entry, bool) {
-	defer b.parkPassed(&q.due)
+// firstUndamaged returns the first of q's Ready entries that is not known to be damaged.
+func (b *Broker) firstUndamaged(q *queue) (entry, bool) {
+	defer b.parkSkipped(&q.due)
 	room := true
-	for e := range q.view.Ready(0) {
+	for e := range q.indexed.Ready(0) {
 		if !b.isDamaged(&e) {
 			return e, true
 		}
-		room = room && b.passOver(q.number, &e)
+		room = room && b.skipDamaged(q.number, &e)
 	}
 	return entry{}, false
 }
 
 // parkLeading parks the damaged entries that ahead begins with.
-func (b *Broker) parkLeading(owner record.Number, ahead iter.Seq[entry], resume *alarm) {
+func (b *Broker) parkLeading(owner record.Number, ahead iter.Seq[entry], resume *timer) {
 	for e := range ahead {
-		if !b.isDamaged(&e) || !b.passOver(owner, &e) {
+		if !b.isDamaged(&e) || !b.skipDamaged(owner, &e) {
 			break
 		}
 	}
-	b.parkPassed(resume)
+	b.parkSkipped(resume)
 }
 
 // parkInsteadOfDropping parks the damaged ones among items that a TTL or a limit would drop, and returns the others.
@@ -110,11 +110,11 @@ func (b *Broker) park(copies []index.Copy) {
 	}
 }
 
-// ParkDamaged parks those of at most [record.MaxItems] copies that are still damaged, and reports whether that
-// was all of them. It cannot park one that has moved, or that a consumer holds. The log must have format 2.
+// ParkDamaged parks those of at most [record.MaxItems] copies that are still damaged, and reports whether that was all
+// of them. It cannot park one that has moved or is unacked. The log must have format 2.
 func (b *Broker) ParkDamaged(copies []index.Copy) (all bool) {
 	copies = slices.DeleteFunc(slices.Clone(copies), func(c index.Copy) bool { return c.Damaged || !b.isDamaged(&c.Entry) })
-	held := b.claim(copies)
+	held := b.unmoved(copies)
 	b.park(held)
 	return len(held) == len(copies)
 }
@@ -122,20 +122,20 @@ func (b *Broker) ParkDamaged(copies []index.Copy) (all bool) {
 // UnparkRepaired returns parked copies, whose payloads have been read, to where they were.
 func (b *Broker) UnparkRepaired(copies []index.Copy) {
 	copies = slices.DeleteFunc(slices.Clone(copies), func(c index.Copy) bool { return b.isDamaged(&c.Entry) })
-	if copies = b.claim(copies); len(copies) > 0 {
+	if copies = b.unmoved(copies); len(copies) > 0 {
 		b.emit(&record.Unpark{Items: itemsOf(copies), Repaired: true})
 	}
 }
 
 // DiscardDamaged removes copies for good. With overlays, they lose only their x-death headers, and go back.
 func (b *Broker) DiscardDamaged(copies []index.Copy, overlays bool) {
-	if copies = b.claim(copies); len(copies) > 0 {
+	if copies = b.unmoved(copies); len(copies) > 0 {
 		b.emit(&record.Discard{Reason: record.Damaged, Overlays: overlays, Items: itemsOf(copies)})
 	}
 }
 
-// claim returns the copies that have not moved, and has their queues and exchanges looked at again.
-func (b *Broker) claim(copies []index.Copy) (held []index.Copy) {
+// unmoved returns the copies that have not moved, and schedules their queues and exchanges.
+func (b *Broker) unmoved(copies []index.Copy) (held []index.Copy) {
 	for i := range copies {
 		c := &copies[i]
 		if !b.state.Holds(c) {
@@ -145,10 +145,10 @@ func (b *Broker) claim(copies []index.Copy) (held []index.Copy) {
 		if q := b.queues[c.Owner]; q != nil {
 			// Without this, x-expires could take the queue before a consumer comes.
 			q.used = b.now
-			b.touch(q)
+			b.markDirty(q)
 		} else if r, ok := b.state.Definition(c.Owner).(*record.ExchangeDeclare); ok {
 			if v := b.vhosts[r.VHost]; v != nil && v.exchanges[r.Name] != nil {
-				b.setAlarm(&v.exchanges[r.Name].due, b.now)
+				b.setTimer(&v.exchanges[r.Name].due, b.now)
 			}
 		}
 	}
@@ -179,11 +179,11 @@ func (b *Broker) ParkUnsent(c *Connection, e *event.Event) (empty bool) {
 	if ch == nil || ch.closing || ch.lastGot != e.Tag || q == nil || q.deleted {
 		return true
 	}
-	// As a held get, it is answered before whatever the channel asks next.
-	if !b.holdGet(ch, q, e.AutoAck) {
+	// As a pending Get, it is answered before the channel's next command.
+	if !b.deferGet(ch, q, e.AutoAck) {
 		ch.queueGet(q, e.AutoAck)
 	}
-	b.touch(q)
+	b.markDirty(q)
 	return false
 }
 
@@ -207,7 +207,7 @@ func (b *Broker) parkUnacked(ch *channel, c *event.Content) {
 	items := record.Items{e.Item(e.Queue)}
 	switch q := b.queues[e.Queue]; {
 	case e.Stream:
-		// The stream's own entry is parked by the node's search.
+		// The engine's search parks the stream's own entry.
 		b.emit(&record.Abandon{Items: items})
 	case q.deleted:
 		b.remove(q, record.QueueDeleted, items)
@@ -216,10 +216,10 @@ func (b *Broker) parkUnacked(ch *channel, c *event.Content) {
 	default:
 		b.emit(&record.Park{Reason: record.Damaged, Items: items})
 	}
-	b.makeRoom(ch, []entry{e})
+	b.releasePrefetch(ch, []entry{e})
 }
 
-// NextToGet returns the payloads of the messages that so many basic.gets of a user's would take now.
+// NextToGet returns the payloads of the messages that a user's next count Gets would take.
 func (b *Broker) NextToGet(user, vhost, queue string, count int) (next []Stored) {
 	u, v := b.users[user], b.vhosts[vhost]
 	if u == nil || v == nil || v.queues[queue] == nil || u.grants[vhost] == nil {
@@ -228,7 +228,7 @@ func (b *Broker) NextToGet(user, vhost, queue string, count int) (next []Stored)
 	if ch := (channel{connection: &Connection{user: u, vhost: v}}); ch.permit(read, "queue", queue) != nil {
 		return nil
 	}
-	for e := range v.queues[queue].view.Ready(0) {
+	for e := range v.queues[queue].indexed.Ready(0) {
 		if len(next) == count {
 			break
 		}

@@ -68,7 +68,7 @@ func TestADamagedGetIsAnsweredInOrderWhileADeletionIsUnderWay(t *testing.T) {
 			c.send(1, request{Method: &wire.QueueBind{Queue: "wide", Exchange: "amq.direct", RoutingKey: strconv.Itoa(i)}})
 		}
 		q := r.broker.vhosts["/"].queues["jobs"]
-		bad, _ := first(q.view.Ready(0))
+		bad, _ := first(q.indexed.Ready(0))
 		unsent := event.Event{Channel: inOrder(c.connection.channels)[0].id, Body: event.Got{}, Content: q.content(&bad, false)}
 		unsent.Tag = 1
 		c.send(1, request{Method: &wire.BasicGet{Queue: "jobs"}})

@@ -8,42 +8,43 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// A letter is a dying entry whose route has been planned. It is valid until the next message is routed.
+// A letter is a pending dead letter whose route has been planned. It is valid until the next message is routed.
 type letter struct {
 	entry   *entry
 	message *message.Message
 	path    *path
 	record  record.DeadLetter
-	// mustArrive means that it stays in its queue for as long as its route would lose it, and lost that it would now.
+	// mustArrive means that it stays in its queue for as long as its route would drop it. lost means that the route
+	// would drop it now.
 	mustArrive, lost bool
 	// cycling means that consumers keep rejecting it, and its route leads straight back to them.
 	cycling bool
 }
 
-// deadLetter routes q's dying entries, in order, as far as their payloads are at
-// hand, and offers q's own room to the dead letters that wait for it.
+// deadLetter routes q's pending dead letters, in order, as far as their payloads are in memory. It then offers q's free
+// capacity to other queues' dead letters that wait for it.
 func (b *Broker) deadLetter(q *queue) {
-	if q.view.Counts().Dying > 0 {
+	if q.indexed.Counts().Dying > 0 {
 		if b.advanceLanes(q) {
 			b.routeNewLetters(q)
 		}
 		b.scheduleLanes(q)
 	}
-	if len(q.kept.lanes) > 0 && q.view.Counts().Dying == 0 {
+	if len(q.lanes.all) > 0 && q.indexed.Counts().Dying == 0 {
 		b.dropLanes(q)
 	}
 	b.offerRoom(q)
 }
 
-// routeNewLetters sends the dying entries that are in no lane yet, or puts them into one.
+// routeNewLetters sends the pending dead letters that are in no lane yet, or puts them into one.
 func (b *Broker) routeNewLetters(q *queue) {
-	k := &q.kept
-	for len(k.lanes) < maxLanes {
-		e, found := first(q.view.Dying(&k.sorted))
+	k := &q.lanes
+	for len(k.all) < maxLanes {
+		e, found := first(q.indexed.Dying(&k.sorted))
 		if !found {
 			return
 		}
-		l := b.planLetter(q, &e, &q.due, q.view.Dying(&k.sorted))
+		l := b.planLetter(q, &e, &q.due, q.indexed.Dying(&k.sorted))
 		if l == nil {
 			return
 		}
@@ -60,8 +61,8 @@ func (b *Broker) routeNewLetters(q *queue) {
 	}
 }
 
-// planLetter returns nil if e's payload is damaged or not at hand, and resume then rings.
-func (b *Broker) planLetter(q *queue, e *entry, resume *alarm, ahead iter.Seq[entry]) *letter {
+// planLetter returns nil if e's payload is damaged or not in memory. resume then fires when it is worth trying again.
+func (b *Broker) planLetter(q *queue, e *entry, resume *timer, ahead iter.Seq[entry]) *letter {
 	if b.isDamaged(e) {
 		b.parkLeading(q.number, ahead, resume)
 		return nil
@@ -75,7 +76,7 @@ func (b *Broker) planLetter(q *queue, e *entry, resume *alarm, ahead iter.Seq[en
 		Exchange: q.deadLetterExchange, RoutingKey: q.deadLetterKey, NewKey: q.hasDeadLetterKey,
 	}, b.salt())
 	var x *exchange
-	// The policy that named one may have gone since e was doomed.
+	// The policy that named a dead-letter exchange may have been removed since e left the queue.
 	if q.deadLetters {
 		x = q.vhost.exchanges[m.Exchange]
 	}
@@ -83,26 +84,26 @@ func (b *Broker) planLetter(q *queue, e *entry, resume *alarm, ahead iter.Seq[en
 		Queue: q.number, Message: e.Message, Place: e.Place, Doomed: e.Doomed, Reason: e.Reason,
 		Exchange: m.Exchange, RoutingKey: m.RoutingKey, Hash: m.Hash,
 	}}
-	b.spend(m, l.path)
+	b.chargeRouting(m, l.path)
 	refused := b.planRoute(&l.record.Route, l.path, m, e.Size)
 	switch {
-	case q.keepsDeadLetters:
-		l.mustArrive, l.lost = true, refused || l.path.leadsNowhere()
+	case q.atLeastOnce:
+		l.mustArrive, l.lost = true, refused || l.path.unroutable()
 	case q.parks(e) && b.awaitsUpgrade():
-		// Until all nodes of a cluster can read of parking, it stays among the dying.
+		// Until all nodes of a cluster can read Park records, it stays a pending dead letter.
 		l.mustArrive, l.lost = true, whyLost(l.path, &l.record.Route) != 0
 	}
 	l.cycling = b.isCycling(q, l)
 	return l
 }
 
-// parks reports whether a dying entry is parked if its route would lose it.
+// parks reports whether a pending dead letter is parked if its route would drop it.
 func (q *queue) parks(e *entry) bool {
 	return e.Reason == record.DeliveryLimit && q.defaultLimit && !q.deleted
 }
 
-// trySend moves a letter on with one record, so that it is never in both places
-// or in neither. It reports false if the letter has to wait. from is its lane, or nil.
+// trySend moves a letter with one record, so that it is never in both queues or in neither. It reports false if the
+// letter has to wait. from is its lane, or nil.
 func (b *Broker) trySend(q *queue, l *letter, from *lane) bool {
 	if l.mustArrive && (l.lost || l.queueWithOlder(from) != nil) {
 		return false
@@ -114,21 +115,22 @@ func (b *Broker) trySend(q *queue, l *letter, from *lane) bool {
 		}
 	}
 	b.emitWithPayload(&l.record, l.message.Payload)
-	b.followRoute(l.path)
+	b.afterRoute(l.path)
 	return true
 }
 
-// queueWithOlder returns a queue on l's path whose room is owed to an older letter of another lane, or nil.
+// queueWithOlder returns a queue on l's path for which an older letter of another lane is waiting, or nil.
 func (l *letter) queueWithOlder(from *lane) *queue {
 	for _, q := range l.path.queues {
-		if len(q.awaited) > 0 && q.awaited[0] != from && q.awaited[0].next.before(positionOf(l.entry)) {
+		if len(q.awaited) > 0 && q.awaited[0] != from && q.awaited[0].next.before(orderOf(l.entry)) {
 			return q
 		}
 	}
 	return nil
 }
 
-// refusedBy returns the first queue on l's path that is full, or nil. A queue that l is too large for even when it is empty comes first.
+// refusedBy returns the first queue on l's path that is full, or nil. It prefers a queue that could not take l even when
+// empty, and then sets forGood.
 func (l *letter) refusedBy() (full *queue, forGood bool) {
 	for i, t := range l.record.Route.Targets {
 		if t.Outcome == record.Refused || t.Outcome == record.RefusedAndDying {
@@ -145,7 +147,7 @@ func (l *letter) refusedBy() (full *queue, forGood bool) {
 // routeSeed makes the hashes of routes. They are only compared, so no record depends on it.
 var routeSeed = maphash.MakeSeed()
 
-// hashRoute returns what is the same for the letters that go to the same queues.
+// hashRoute returns a hash of the queues that the letter goes to.
 func (l *letter) hashRoute() (sum uint64) {
 	for _, q := range l.path.queues {
 		sum += maphash.Comparable(routeSeed, q.number)

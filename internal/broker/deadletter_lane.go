@@ -10,24 +10,24 @@ import (
 const (
 	// maxLanes is how many lanes one queue may have. Beyond it, all its later dead letters wait.
 	maxLanes = 64
-	// maxKeyLanes is how many a queue may have before unroutable letters share one, whatever their keys.
+	// maxKeyLanes is how many lanes a queue may have before unroutable letters share one, whatever their routing keys.
 	maxKeyLanes = 16
 	// recheckAfter is how often lanes look for a change of the topology, in milliseconds.
 	recheckAfter = 1000
 )
 
-// keptLetters sorts the dying entries of a queue that cannot leave yet into
-// lanes, one for each route. A lane is served in order, and holds up no other.
+// laneSet sorts a queue's dead letters that cannot leave yet into lanes, one for each route. A lane is served in order,
+// and does not delay other lanes.
 //
-// The entries stay in the index, and a lane is only a cursor over them, so
-// memory does not follow their number. Each lane reads each entry once.
+// The entries stay in the index, and a lane is only a cursor over them, so memory does not grow with their number. Each
+// lane reads each entry once.
 //
-// Invariant: each dying entry up to sorted lies after the cursor of the lane that its route gave it.
-type keptLetters struct {
-	lanes  []*lane
+// Invariant: each pending dead letter up to sorted lies after the cursor of the lane for its route.
+type laneSet struct {
+	all    []*lane
 	sorted entry
-	// sortedAt is when the sorting began. sortedUnder is the broker's topology
-	// version of then, and checkedUnder that of the latest look at each lane's first letter.
+	// sortedAt is when the sorting began, and sortedUnder the broker's topology version at that time. checkedUnder is
+	// the version at which each lane's first letter was last routed.
 	sortedAt                  record.Time
 	sortedUnder, checkedUnder uint64
 	recheckAt                 record.Time
@@ -38,8 +38,8 @@ type laneKey struct {
 	mustArrive, cycling bool
 	// route is a hash of their queues.
 	route uint64
-	// stranded means that only a change of the topology can help them. Then routingKey
-	// may tell them apart, since a new binding is often for one key.
+	// stranded means that the letters can leave only after a change of the topology. routingKey may then separate them,
+	// since a new binding is often for one key.
 	stranded, hasRoutingKey bool
 	routingKey              string
 }
@@ -50,60 +50,41 @@ type lane struct {
 	key    laneKey
 	// cursor lies before all of its letters.
 	cursor entry
-	// awake means that it is to try its next letter, and checking that the route of that may have changed.
+	// awake means that the lane is to try its next letter. checking means that this letter's route may have changed.
 	awake, checking bool
-	// resume rings when payloads have come, and read counts the entries that it has used since it last asked.
-	resume alarm
+	// resume fires when payloads have been read. read counts the entries that the lane has used since it last requested
+	// payloads.
+	resume timer
 	read   int
 
-	// target has it in its heap, at slot. next is the position of its first letter,
-	// and size the body's length, or else a position before it and 0.
+	// target is the full queue that the lane waits for, and slot the lane's index in that queue's heap. next is the
+	// position of its first letter and size that letter's length, or else an earlier position and 0.
 	target *queue
 	slot   int
-	next   position
+	next   letterOrder
 	size   uint32
 	noDrop bool
 
 	until record.Time
 }
 
-// A position orders the dying entries of all queues by when they died.
-type position struct {
-	doomed record.Number
-	place  record.Place
+// A letterOrder orders the pending dead letters of all queues by when they left their queues.
+type letterOrder struct {
+	removed  record.Number
+	position record.Place
 }
 
-func positionOf(e *entry) position { return position{e.Doomed, e.Place} }
+func orderOf(e *entry) letterOrder { return letterOrder{e.Doomed, e.Place} }
 
-func (p position) before(o position) bool {
-	return p.doomed < o.doomed || p.doomed == o.doomed && p.place < o.place
+func (p letterOrder) before(o letterOrder) bool {
+	return p.removed < o.removed || p.removed == o.removed && p.position < o.position
 }
 
-// laneHeap has the lanes that wait for room in one queue, the oldest letter first.
-type laneHeap []*lane
+func (n *lane) before(other *lane) bool { return n.next.before(other.next) }
+func (n *lane) heapIndex() *int         { return &n.slot }
 
-func (h laneHeap) Len() int           { return len(h) }
-func (h laneHeap) Less(i, j int) bool { return h[i].next.before(h[j].next) }
-
-func (h laneHeap) Swap(i, j int) {
-	h[i], h[j] = h[j], h[i]
-	h[i].slot, h[j].slot = i, j
-}
-
-func (h *laneHeap) Push(n any) {
-	n.(*lane).slot = len(*h)
-	*h = append(*h, n.(*lane))
-}
-
-func (h *laneHeap) Pop() any {
-	last := len(*h) - 1
-	n := (*h)[last]
-	(*h)[last], *h = nil, (*h)[:last]
-	return n
-}
-
-func (k *keptLetters) lane(key laneKey) *lane {
-	for _, n := range k.lanes {
+func (k *laneSet) lane(key laneKey) *lane {
+	for _, n := range k.all {
 		if n.key == key {
 			return n
 		}
@@ -111,16 +92,16 @@ func (k *keptLetters) lane(key laneKey) *lane {
 	return nil
 }
 
-func (k *keptLetters) keyFor(l *letter) laneKey {
+func (k *laneSet) keyFor(l *letter) laneKey {
 	if !l.mustArrive && !l.cycling {
 		return laneKey{}
 	}
 	_, tooLarge := l.refusedBy()
-	key := laneKey{mustArrive: l.mustArrive, cycling: l.cycling, route: l.hashRoute(), stranded: tooLarge || l.path.leadsNowhere()}
+	key := laneKey{mustArrive: l.mustArrive, cycling: l.cycling, route: l.hashRoute(), stranded: tooLarge || l.path.unroutable()}
 	if key.stranded {
 		own := key
 		own.hasRoutingKey, own.routingKey = true, l.message.RoutingKey
-		if k.lane(own) != nil || k.lane(key) == nil && len(k.lanes) < maxKeyLanes {
+		if k.lane(own) != nil || k.lane(key) == nil && len(k.all) < maxKeyLanes {
 			return own
 		}
 	}
@@ -129,17 +110,17 @@ func (k *keptLetters) keyFor(l *letter) laneKey {
 
 // openLane begins a lane with the first entry that has not been sorted.
 func (b *Broker) openLane(q *queue, key laneKey) *lane {
-	k := &q.kept
-	if len(k.lanes) == 0 {
+	k := &q.lanes
+	if len(k.all) == 0 {
 		k.sortedAt, k.sortedUnder, k.checkedUnder = b.now, b.topology, b.topology
 	}
 	n := &lane{source: q, key: key, cursor: k.sorted}
-	n.resume.ring = func() { b.touch(q) }
-	k.lanes = append(k.lanes, n)
+	n.resume.fire = func() { b.markDirty(q) }
+	k.all = append(k.all, n)
 	return n
 }
 
-// block makes a lane wait for what its first letter, which cannot be sent, needs.
+// block makes a lane wait for whatever keeps its first letter from being sent.
 func (b *Broker) block(n *lane, l *letter) {
 	target, _ := l.refusedBy()
 	if target == nil {
@@ -149,25 +130,25 @@ func (b *Broker) block(n *lane, l *letter) {
 		target = nil
 	}
 	n.awake, n.noDrop = false, l.path.noDrop
-	b.lineUp(n, target, l.entry, l.entry.Size)
+	b.waitFor(n, target, l.entry, l.entry.Size)
 }
 
-// lineUp gives a lane its place among those that wait for a target, which may be nil.
-func (b *Broker) lineUp(n *lane, target *queue, next *entry, size uint32) {
+// waitFor moves a lane into the heap of a target queue, which may be nil.
+func (b *Broker) waitFor(n *lane, target *queue, next *entry, size uint32) {
 	if old := n.target; old != nil {
 		heap.Remove(&old.awaited, n.slot)
-		b.touch(old)
+		b.markDirty(old)
 	}
 	if n.target = target; target != nil {
-		n.next, n.size = positionOf(next), size
+		n.next, n.size = orderOf(next), size
 		heap.Push(&target.awaited, n)
 	}
 }
 
-// hasTurn reports whether a lane is the first that waits for its target, and that has room.
+// hasTurn reports whether a lane is the first that waits for its target, and the target has room.
 func (b *Broker) hasTurn(n *lane) bool {
 	t := n.target
-	t.followPlan()
+	t.refreshPolicies()
 	return t.awaited[0] == n && (t.deleted || t.overflow == dropHead && !n.noDrop || b.hasRoom(t, 1, uint64(n.size)))
 }
 
@@ -178,25 +159,25 @@ func (b *Broker) offerRoom(q *queue) {
 	}
 	if n := q.awaited[0]; !n.awake && b.hasTurn(n) {
 		n.awake = true
-		b.touch(n.source)
+		b.markDirty(n.source)
 	}
 }
 
-// advanceLanes sends what q's lanes can, and reports whether newer letters may be sorted now.
-// They may not while a lane has yet to learn its route: they could overtake it.
+// advanceLanes sends the letters that can leave q's lanes, and reports whether newer letters may be sorted now. They may
+// not while a lane's route is being checked, since they could overtake that lane.
 func (b *Broker) advanceLanes(q *queue) (checked bool) {
-	k := &q.kept
-	if len(k.lanes) == 0 {
+	k := &q.lanes
+	if len(k.all) == 0 {
 		return true
 	}
-	_, hasNew := first(q.view.Dying(&k.sorted))
+	_, hasNew := first(q.indexed.Dying(&k.sorted))
 	if k.checkedUnder != b.topology && (hasNew || q.deleted || k.recheckAt <= b.now) {
 		k.checkedUnder = b.topology
-		for _, n := range k.lanes {
+		for _, n := range k.all {
 			n.awake, n.checking = true, true
 		}
 	}
-	for _, n := range slices.Clone(k.lanes) {
+	for _, n := range slices.Clone(k.all) {
 		if n.until != 0 && n.until <= b.now {
 			n.awake, n.until = true, 0
 		}
@@ -205,17 +186,18 @@ func (b *Broker) advanceLanes(q *queue) (checked bool) {
 			return true
 		}
 	}
-	if slices.ContainsFunc(k.lanes, func(n *lane) bool { return n.checking }) {
-		// With their payloads in the same step as the lanes', not even constant changes starve them.
+	if slices.ContainsFunc(k.all, func(n *lane) bool { return n.checking }) {
+		// Request their payloads together with the lanes', so that constant topology changes cannot starve them.
 		if hasNew {
-			b.want(&q.due, q.view.Dying(&k.sorted))
+			b.requestPayloads(&q.due, q.indexed.Dying(&k.sorted))
 		}
 		return false
 	}
-	// A change may be for letters that are not the first of their lane. Each adds a millisecond, to bound
-	// the cost of looking. A cycle is let finish its wait, which would begin again.
-	if k.sortedUnder != b.topology && k.sortedAt.AddMillis(recheckAfter+int64(q.view.Counts().Dying)) <= b.now &&
-		!slices.ContainsFunc(k.lanes, func(n *lane) bool { return n.until != 0 }) {
+	// A topology change may affect letters that are not the first of their lane, so sort them all again. Each letter
+	// adds a millisecond to the interval, which bounds the cost. A cycle first finishes its wait, which would otherwise
+	// restart.
+	if k.sortedUnder != b.topology && k.sortedAt.AddMillis(recheckAfter+int64(q.indexed.Counts().Dying)) <= b.now &&
+		!slices.ContainsFunc(k.all, func(n *lane) bool { return n.until != 0 }) {
 		b.dropLanes(q)
 	}
 	return true
@@ -223,17 +205,17 @@ func (b *Broker) advanceLanes(q *queue) (checked bool) {
 
 // advance sends a lane's letters until it has to wait. It reports false if it meets one whose route has changed.
 func (b *Broker) advance(n *lane) bool {
-	q, k := n.source, &n.source.kept
+	q, k := n.source, &n.source.lanes
 	for n.awake {
-		e, found := first(q.view.Dying(&n.cursor))
-		if !found || positionOf(&k.sorted).before(positionOf(&e)) {
+		e, found := first(q.indexed.Dying(&n.cursor))
+		if !found || orderOf(&k.sorted).before(orderOf(&e)) {
 			b.closeLane(n)
-			k.lanes = slices.DeleteFunc(k.lanes, func(o *lane) bool { return o == n })
+			k.all = slices.DeleteFunc(k.all, func(o *lane) bool { return o == n })
 			break
 		}
 		if n.target != nil && !n.checking {
-			if n.next != positionOf(&e) {
-				b.lineUp(n, n.target, &e, 0)
+			if n.next != orderOf(&e) {
+				b.waitFor(n, n.target, &e, 0)
 			}
 			if n.awake = b.hasTurn(n); !n.awake {
 				break
@@ -245,7 +227,7 @@ func (b *Broker) advance(n *lane) bool {
 		}
 		n.read++
 		if owner := k.lane(k.keyFor(l)); owner != n {
-			if owner == nil || !positionOf(&owner.cursor).before(positionOf(&e)) {
+			if owner == nil || !orderOf(&owner.cursor).before(orderOf(&e)) {
 				return false
 			}
 			n.cursor = e
@@ -270,7 +252,7 @@ func (b *Broker) advance(n *lane) bool {
 func (n *lane) readAhead(yield func(entry) bool) {
 	left := 2*n.read + 1
 	n.read = 0
-	for e := range n.source.view.Dying(&n.cursor) {
+	for e := range n.source.indexed.Dying(&n.cursor) {
 		if left--; !yield(e) || left == 0 {
 			return
 		}
@@ -278,31 +260,31 @@ func (n *lane) readAhead(yield func(entry) bool) {
 }
 
 func (b *Broker) closeLane(n *lane) {
-	b.lineUp(n, nil, nil, 0)
-	b.clearAlarm(&n.resume)
+	b.waitFor(n, nil, nil, 0)
+	b.stopTimer(&n.resume)
 }
 
-// dropLanes has all of q's dying entries sorted anew.
+// dropLanes makes all of q's pending dead letters be sorted again.
 func (b *Broker) dropLanes(q *queue) {
-	for _, n := range q.kept.lanes {
+	for _, n := range q.lanes.all {
 		b.closeLane(n)
 	}
-	q.kept = keptLetters{}
+	q.lanes = laneSet{}
 }
 
-// scheduleLanes sets q's alarm for what its lanes are not told of.
+// scheduleLanes sets q's timer for the changes that its lanes are not notified of.
 func (b *Broker) scheduleLanes(q *queue) {
-	k := &q.kept
-	if len(k.lanes) == 0 {
+	k := &q.lanes
+	if len(k.all) == 0 {
 		return
 	}
 	if k.recheckAt <= b.now {
 		k.recheckAt = b.now.AddMillis(recheckAfter)
 	}
-	b.setAlarm(&q.due, k.recheckAt)
-	for _, n := range k.lanes {
+	b.setTimer(&q.due, k.recheckAt)
+	for _, n := range k.all {
 		if n.until != 0 {
-			b.setAlarm(&q.due, n.until)
+			b.setTimer(&q.due, n.until)
 		}
 	}
 }

@@ -121,12 +121,12 @@ func TestKeptDeadLettersDrainInOrderAndInLinearTime(t *testing.T) {
 // A step cannot use the payloads of so many queues, and must not have them read in vain.
 func TestDeadLettersOfVeryManyQueuesAreReadInTurn(t *testing.T) {
 	t.Parallel()
-	const sources = 4 * maxHungry
+	const sources = 4 * maxWaiters
 	d := newDrain(t, sources)
 	d.target("t", 2*sources, "k")
 	for i := range 2 * sources {
 		d.publish(i%sources, "k")
-		require.LessOrEqual(t, len(d.broker.Wanted()), maxHungry)
+		require.LessOrEqual(t, len(d.broker.Wanted()), maxWaiters)
 	}
 	d.takeAll("t")
 	require.Equal(t, d.sent, d.got)

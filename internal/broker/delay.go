@@ -2,23 +2,23 @@ package broker
 
 import "github.com/spoormq/spoor/internal/record"
 
-// releaseDue routes the messages that x has delayed for long enough, by the
-// bindings of now, as far as their payloads are at hand.
+// releaseDue routes the messages whose delay in x is over, by the current bindings, as far as their payloads are in
+// memory.
 func (b *Broker) releaseDue(x *exchange) {
 	due := func(yield func(entry) bool) {
-		for e := range x.view.Delayed() {
+		for e := range x.indexed.Delayed() {
 			if e.Due > b.now || !yield(e) {
 				return
 			}
 		}
 	}
 	for !x.deleted {
-		e, found := first(x.view.Delayed())
+		e, found := first(x.indexed.Delayed())
 		if !found {
 			return
 		}
 		if e.Due > b.now {
-			b.setAlarm(&x.due, e.Due)
+			b.setTimer(&x.due, e.Due)
 			return
 		}
 		if b.isDamaged(&e) {
@@ -30,11 +30,11 @@ func (b *Broker) releaseDue(x *exchange) {
 			return
 		}
 		r, p := &record.Release{Exchange: x.number, Message: e.Message}, b.findPath(x, m)
-		// It came in to x before its delay.
+		// x counted the message as incoming when its delay began.
 		p.hops[0].in = false
-		b.spend(m, p)
+		b.chargeRouting(m, p)
 		b.planRoute(&r.Route, p, m, e.Size)
 		b.emit(r)
-		b.followRoute(p)
+		b.afterRoute(p)
 	}
 }

@@ -8,15 +8,15 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// A queue, an exchange or a virtual host is gone for clients from the first step of its deletion:
-// its name finds nothing, and no binding leads to it. Ending all that belongs to it may take more
-// steps. Only a declaration of the same name waits for those.
+// A queue, an exchange or a virtual host is gone for clients from the first step of its deletion: its name is not found,
+// and no binding leads to it. Removing what belongs to it may take more steps. Only a declaration of the same name waits
+// for those.
 
 // A resource is a queue or an exchange, by name.
 type resource struct{ kind, name string }
 
-// beginDeletion makes the running task's deletion of a definition all or nothing. If it takes more than one
-// step, a DeletionStart is in force until the task calls finish, and a restart carries on with it.
+// beginDeletion makes the running task's deletion of a definition atomic. If it takes more than one step, a
+// DeletionStart record marks it as unfinished until the task calls finish, and a restart completes it.
 func (b *Broker) beginDeletion(end record.End) (finish func()) {
 	if t := b.tasks.running; t != nil && b.awaitsUpgrade() {
 		// Format 1 has no such record, so it takes one step.
@@ -37,7 +37,7 @@ func (b *Broker) beginDeletion(end record.End) (finish func()) {
 	}
 }
 
-// finishDeletions carries on with those that the last run left unfinished.
+// finishDeletions completes the deletions that the last run left unfinished.
 func (b *Broker) finishDeletions(started []record.Number) {
 	for _, n := range started {
 		r := b.state.Definition(n).(*record.DeletionStart)
@@ -66,18 +66,18 @@ func (b *Broker) deleteQueue(q *queue, reason record.Reason, by record.Actor) {
 		b.charged += definitionCost
 		b.cancelAndNotify(q.consumers[0], record.QueueDeleted)
 	}
-	for bound := range inSlices(b, q.incoming) {
+	for bound := range pausing(b, q.incoming) {
 		b.unbind(bound, record.QueueDeleted, by)
 	}
-	b.emit(&record.QueueDelete{End: end, Messages: q.view.Counts().Purgeable()})
+	b.emit(&record.QueueDelete{End: end, Messages: q.indexed.Counts().Purgeable()})
 	finish()
-	b.touch(q)
+	b.markDirty(q)
 }
 
 // retireQueue frees a deleted queue's name.
 func (b *Broker) retireQueue(q *queue) {
-	q.followPlan()
-	q.deleted, q.keepsDeadLetters, q.plan = true, false, nil
+	q.refreshPolicies()
+	q.deleted, q.atLeastOnce, q.plan = true, false, nil
 	delete(q.vhost.queues, q.name)
 	if owner := b.connections[q.declared.Owner]; owner != nil {
 		delete(owner.owned, q.number)
@@ -105,7 +105,7 @@ func (b *Broker) deleteExchange(x *exchange, reason record.Reason, by record.Act
 	}
 	begin := func(x *exchange, reason record.Reason) deletion {
 		x.deleted = true
-		b.clearAlarm(&x.due)
+		b.stopTimer(&x.due)
 		delete(x.vhost.exchanges, x.name)
 		end := record.End{Of: x.number, Reason: reason, By: by}
 		return deletion{x, end, b.beginDeletionIn(x.vhost, resource{"exchange", x.name}, end)}
@@ -114,21 +114,21 @@ func (b *Broker) deleteExchange(x *exchange, reason record.Reason, by record.Act
 	for pending := []deletion{begin(x, reason)}; len(pending) > 0; pending = pending[1:] {
 		x := pending[0]
 		outgoing := slices.AppendSeq(make([]*binding, 0, len(x.outgoing)), maps.Values(x.outgoing))
-		sortInSlices(b, outgoing, func(p, q *binding) int { return cmp.Compare(p.Number, q.Number) })
+		sortPausing(b, outgoing, func(p, q *binding) int { return cmp.Compare(p.Number, q.Number) })
 		for _, bound := range outgoing {
 			b.charged += definitionCost
 			if b.pause(); b.InForce(bound.Number) {
 				b.removeBinding(bound, record.ExchangeDeleted, by)
 			}
 		}
-		for bound := range inSlices(b, x.incoming) {
-			if b.removeBinding(bound, record.ExchangeDeleted, by); bound.source.isSpent() {
+		for bound := range pausing(b, x.incoming) {
+			if b.removeBinding(bound, record.ExchangeDeleted, by); bound.source.shouldAutoDelete() {
 				pending = append(pending, begin(bound.source, record.AutoDeleted))
 			}
 		}
-		b.emit(&record.ExchangeDelete{End: x.end, Messages: x.view.Holds()})
+		b.emit(&record.ExchangeDelete{End: x.end, Messages: x.indexed.Holds()})
 		x.finish()
-		b.allowance.topology -= weigh(exchangeWeight, x.declared.Arguments)
+		b.memory.topology -= weigh(exchangeWeight, x.declared.Arguments)
 	}
 }
 
@@ -140,11 +140,11 @@ func (b *Broker) deleteVHost(v *vhost, by record.Actor) {
 	for _, u := range inOrder(b.users) {
 		b.revoke(u, v.name, record.VHostDeleted, by)
 	}
-	b.refuseAll(func(c *Connection) bool { return c.vhost == v }, record.VHostDeleted, errForced("vhost '%s' is deleted", v.name))
-	for q := range inSlices(b, v.queues) {
+	b.closeConnections(func(c *Connection) bool { return c.vhost == v }, record.VHostDeleted, errForced("vhost '%s' is deleted", v.name))
+	for q := range pausing(b, v.queues) {
 		b.deleteQueue(q, record.VHostDeleted, by)
 	}
-	for x := range inSlices(b, v.exchanges) {
+	for x := range pausing(b, v.exchanges) {
 		if x.name != "" {
 			b.deleteExchange(x, record.VHostDeleted, by)
 		}

@@ -5,8 +5,8 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// dispatch delivers Ready messages for as long as a consumer has room. It
-// reports false if that is more than a slice, and the rest is postponed.
+// dispatch delivers Ready messages for as long as a consumer has room. It reports false if that exceeded the budget, and
+// the rest is postponed.
 func (b *Broker) dispatch(q *queue) bool {
 	began := b.work()
 	for more := len(q.consumers) > 0 && q.suspensions == 0; more; {
@@ -16,12 +16,12 @@ func (b *Broker) dispatch(q *queue) bool {
 		}
 		r := &b.scratch.deliver
 		r.Items = r.Items[:0]
-		for e := range q.view.ReadyInMemory(0) {
-			if len(r.Items) == record.MaxItems || b.isStale(&e) {
+		for e := range q.indexed.ReadyInMemory(0) {
+			if len(r.Items) == record.MaxItems || b.isExpired(&e) {
 				break
 			}
 			if b.isDamaged(&e) {
-				if b.passOver(q.number, &e) {
+				if b.skipDamaged(q.number, &e) {
 					continue
 				}
 				break
@@ -36,14 +36,14 @@ func (b *Broker) dispatch(q *queue) bool {
 			b.emit(r)
 			q.served = b.now
 		}
-		b.parkPassed(&q.due)
+		b.parkSkipped(&q.due)
 		more = len(r.Items) == record.MaxItems
 	}
-	q.lagging = b.now < q.served.AddMillis(lagWindow) && q.view.Counts().Ready > lagDepth
+	q.lagging = b.now < q.served.AddMillis(lagWindow) && q.indexed.Counts().Ready > lagDepth
 	return true
 }
 
-// A queue lags if it holds more than lagDepth, though it has served a consumer within lagWindow milliseconds.
+// A queue lags if it has more than lagDepth Ready messages, though it has delivered one within lagWindow milliseconds.
 const (
 	lagDepth  = 256
 	lagWindow = 10
@@ -57,37 +57,37 @@ func (c *Connection) Outruns() bool {
 	return outruns
 }
 
-// isStale reports whether e expired before this step, and only waits for its slice of expiry.
-func (b *Broker) isStale(e *entry) bool { return e.Deadline != 0 && e.Deadline < b.now }
+// isExpired reports whether e expired before this step, and has yet to be removed.
+func (b *Broker) isExpired(e *entry) bool { return e.Deadline != 0 && e.Deadline < b.now }
 
 func (b *Broker) deliver(c *consumer, e *entry) record.Item {
 	ch := c.channel
-	it := b.handOver(ch, c.queue, e, c.autoAck, c.ackTimeout)
+	it := b.assignTag(ch, c.queue, e, c.autoAck, c.ackTimeout)
 	it.Consumer = c.number
 	ch.traffic.countDelivery(e, false, c.autoAck)
 	c.queue.traffic.countDelivery(e, false, c.autoAck)
 	if !c.autoAck {
-		c.held++
-		ch.held++
+		c.unacked++
+		ch.unacked++
 	}
 	b.charged++
 	b.serial++
 	c.served = b.serial
 
 	content := c.queue.content(e, c.autoAck)
-	content.Consumer, content.Tag, content.Throttled = c.tag, it.Tag, b.allowance.congested
+	content.Consumer, content.Tag, content.Throttled = c.tag, it.Tag, b.memory.congested
 	ch.connection.credit -= content.Cost()
 	b.sendMessage(ch, event.Delivery{}, content)
 	return it
 }
 
-// handOver gives e the channel's next delivery tag.
-func (b *Broker) handOver(ch *channel, q *queue, e *entry, autoAck bool, ackTimeout int64) record.Item {
+// assignTag gives e the channel's next delivery tag, and starts its ack timeout.
+func (b *Broker) assignTag(ch *channel, q *queue, e *entry, autoAck bool, ackTimeout int64) record.Item {
 	ch.lastTag++
 	it := e.Item(q.number)
 	it.Channel, it.Tag, it.AutoAck = ch.number, ch.lastTag, autoAck
 	if !autoAck {
-		b.setAlarm(&ch.overdue, b.now.AddMillis(ackTimeout))
+		b.setTimer(&ch.ackTimer, b.now.AddMillis(ackTimeout))
 	}
 	return it
 }
@@ -107,4 +107,4 @@ func (q *queue) content(e *entry, autoAck bool) event.Content {
 }
 
 // SetCongested says whether too many events are waiting for their sockets. It may be called outside a step.
-func (b *Broker) SetCongested(congested bool) { b.allowance.congested = congested }
+func (b *Broker) SetCongested(congested bool) { b.memory.congested = congested }

@@ -13,7 +13,7 @@ import (
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-// The exchange types that do more than match.
+// The exchange types that do more than match bindings.
 const (
 	delayingType      = "x-delayed-message"
 	deduplicatingType = "x-message-deduplication"
@@ -24,9 +24,9 @@ type exchange struct {
 	name     string
 	vhost    *vhost
 	declared *record.ExchangeDeclare
-	view     *index.Exchange
+	indexed  *index.Exchange
 	exchangeSettings
-	governance
+	appliedPolicies
 	// plan is nil unless a change of policy is under way that affects it.
 	plan    *policyPlan
 	deleted bool
@@ -38,8 +38,8 @@ type exchange struct {
 	incoming map[record.Number]*binding
 	// visited is the serial of the last routing that reached it.
 	visited uint64
-	// due rings when a delayed message may be due.
-	due alarm
+	// due fires when a delayed message may be due.
+	due timer
 }
 
 type exchangeSettings struct {
@@ -66,8 +66,8 @@ func parseExchange(v *vhost, name, exchangeType string, arguments field.Table) (
 		s.matching, _ = a.name("x-delayed-type")
 	case deduplicatingType:
 		s.matching = "fanout"
-		s.cacheSize = a.numeral("x-cache-size", 1, 1<<40)
-		s.cacheTTL = a.numeral("x-cache-ttl", 1, message.MaxTTL)
+		s.cacheSize = a.integerOrText("x-cache-size", 1, 1<<40)
+		s.cacheTTL = a.integerOrText("x-cache-ttl", 1, message.MaxTTL)
 		// The cache is always on disk, which serves those who ask for memory too.
 		a.oneOf("x-cache-persistence", "disk", "memory")
 		if s.cacheSize == 0 {
@@ -83,7 +83,7 @@ func parseExchange(v *vhost, name, exchangeType string, arguments field.Table) (
 	case s.table == nil:
 		return s, status.Errorf(status.Invalid, "unknown exchange type '%s'", exchangeType)
 	}
-	return s, a.problem
+	return s, a.err
 }
 
 func errDefaultExchange() *status.Error {
@@ -138,11 +138,11 @@ func (b *Broker) ensureExchange(ch *channel, existing *exchange, name string, m 
 		VHost: v.name, Name: name, Type: m.Type, Durable: m.Durable, AutoDelete: m.AutoDelete, Internal: m.Internal,
 		Arguments: encodeArguments(m.Arguments), By: ch.actor(),
 	}
-	if err := b.allowance.admit(weigh(exchangeWeight, r.Arguments)); err != nil {
+	if err := b.memory.admit(weigh(exchangeWeight, r.Arguments)); err != nil {
 		return err
 	}
 	x := newExchange(r, s)
-	x.govern(policies.present)
+	x.applyPolicies(policies.present)
 	b.addExchange(b.emit(r), v, x)
 	v.planFor(destination{exchange: x}, policies)
 	return nil
@@ -168,12 +168,12 @@ func (b *Broker) installExchange(n record.Number, r *record.ExchangeDeclare) *ex
 	v := b.vhosts[r.VHost]
 	settings, _ := parseExchange(v, r.Name, r.Type, decodeArguments(r.Arguments))
 	x := newExchange(r, settings)
-	x.govern(governanceOf(v.policies, exchangeTarget, x.name))
+	x.applyPolicies(policiesFor(v.policies, exchangeTarget, x.name))
 	b.addExchange(n, v, x)
 	return x
 }
 
-// newExchange returns one that has yet to be governed and added.
+// newExchange returns an exchange for applyPolicies and addExchange.
 func newExchange(r *record.ExchangeDeclare, settings exchangeSettings) *exchange {
 	return &exchange{
 		name: r.Name, declared: r, exchangeSettings: settings,
@@ -182,13 +182,13 @@ func newExchange(r *record.ExchangeDeclare, settings exchangeSettings) *exchange
 }
 
 func (b *Broker) addExchange(n record.Number, v *vhost, x *exchange) {
-	x.number, x.vhost, x.view = n, v, b.state.Exchange(n)
-	x.due.ring = func() { b.releaseDue(x) }
+	x.number, x.vhost, x.indexed = n, v, b.state.Exchange(n)
+	x.due.fire = func() { b.releaseDue(x) }
 	if x.delays {
-		b.setAlarm(&x.due, b.now)
+		b.setTimer(&x.due, b.now)
 	}
 	v.exchanges[x.name] = x
-	b.allowance.topology += weigh(exchangeWeight, x.declared.Arguments)
+	b.memory.topology += weigh(exchangeWeight, x.declared.Arguments)
 }
 
 func (b *Broker) handleExchangeDelete(ch *channel, m *command.DeleteExchange) *status.Error {
@@ -211,8 +211,8 @@ func (b *Broker) handleExchangeDelete(ch *channel, m *command.DeleteExchange) *s
 	return nil
 }
 
-// isSpent reports whether x, having lost a binding, is to be deleted.
-func (x *exchange) isSpent() bool {
+// shouldAutoDelete reports whether x, having lost a binding, is to be deleted.
+func (x *exchange) shouldAutoDelete() bool {
 	return x.declared.AutoDelete && len(x.outgoing) == 0 && !x.deleted
 }
 

@@ -21,24 +21,24 @@ func (b *Broker) get(ch *channel, m *command.Get) *status.Error {
 		return status.Errorf(status.Locked, "cannot obtain access to locked %s. basic.get would bypass its single active consumer", q)
 	}
 	q.used = b.now
-	b.tend(q)
-	b.touch(q)
-	if !b.holdGet(ch, q, m.AutoAck) && !b.answerGet(ch, q, m.AutoAck) {
+	b.serviceQueue(q)
+	b.markDirty(q)
+	if !b.deferGet(ch, q, m.AutoAck) && !b.answerGet(ch, q, m.AutoAck) {
 		return errAgain
 	}
 	return nil
 }
 
-// answerGet reports false if the answer has to wait for further slices of expiry, since "empty" would be untrue.
+// answerGet reports false if expired messages have to be removed first, since an answer of Empty would be wrong.
 func (b *Broker) answerGet(ch *channel, q *queue, noAck bool) bool {
-	e, found := b.firstSound(q)
+	e, found := b.firstUndamaged(q)
 	if !found || q.deleted {
 		ch.traffic.GotNothing++
 		q.traffic.GotNothing++
 		b.notify(ch, event.Empty{})
 		return true
 	}
-	if b.isStale(&e) {
+	if b.isExpired(&e) {
 		return false
 	}
 	if e.Attempts < freeRetries {
@@ -49,27 +49,27 @@ func (b *Broker) answerGet(ch *channel, q *queue, noAck bool) bool {
 	if !noAck {
 		ch.countUnowned(q, 1)
 	}
-	it, content := b.handOver(ch, q, &e, noAck, q.ackTimeout), q.content(&e, noAck)
+	it, content := b.assignTag(ch, q, &e, noAck, q.ackTimeout), q.content(&e, noAck)
 	ch.lastGot, content.Tag = it.Tag, it.Tag
 	b.emit(&record.Deliver{Items: record.Items{it}})
 	b.sendMessage(ch, event.Got{Remaining: q.ready()}, content)
 	return true
 }
 
-// A heldGet is a basic.get whose answer waits for a slowed message. Any
-// other answer would be untrue: a later message, or that there is none.
-// One whose first answer was damaged is held too, until its queue is tended.
-type heldGet struct {
+// A pendingGet is a Get whose answer waits for a message that is slowed in a requeue loop. Any other answer would be
+// wrong: a later message, or that there is none. A Get whose first answer was damaged is pending too, until its queue is
+// serviced.
+type pendingGet struct {
 	queue *queue
 	noAck bool
 }
 
-// holdGet puts off the answer to a basic.get if its message is slowed, and reports whether it did.
-func (b *Broker) holdGet(ch *channel, q *queue, noAck bool) bool {
-	if q.getsToHold() <= len(q.gets) {
+// deferGet defers the answer to a Get if its message is slowed, and reports whether it did.
+func (b *Broker) deferGet(ch *channel, q *queue, noAck bool) bool {
+	if q.getsToDefer() <= len(q.gets) {
 		return false
 	}
-	// A visit cannot wait, and a client that has other work must not.
+	// A Request cannot wait, and a client that also gets other messages must not.
 	if ch.connection.isRequest() || ch.gotFresh > q.slowed.delivered {
 		b.cutSlowdownShort(q)
 		return false
@@ -79,26 +79,26 @@ func (b *Broker) holdGet(ch *channel, q *queue, noAck bool) bool {
 }
 
 func (ch *channel) queueGet(q *queue, noAck bool) {
-	ch.get, q.gets = heldGet{q, noAck}, append(q.gets, ch)
+	ch.get, q.gets = pendingGet{q, noAck}, append(q.gets, ch)
 }
 
-// getsToHold returns how many basic.gets would each be given a slowed message.
-func (q *queue) getsToHold() int {
+// getsToDefer returns how many Gets would each be given a slowed message.
+func (q *queue) getsToDefer() int {
 	if q.slowed == nil || q.deleted {
 		return 0
 	}
-	e, found := first(q.view.Ready(0))
+	e, found := first(q.indexed.Ready(0))
 	if !found {
 		return q.slowedButReady()
 	}
-	_, unplaced := q.rankPast(q.slowedAhead(e.Place.Level()))
-	return unplaced
+	_, withoutSlot := q.reserveSlots(q.slowedAhead(e.Place.Level()))
+	return withoutSlot
 }
 
-// answerHeldGets answers those of q's that need wait no longer.
-func (b *Broker) answerHeldGets(q *queue) {
+// answerPendingGets answers q's pending Gets that need not wait any longer.
+func (b *Broker) answerPendingGets(q *queue) {
 	for len(q.gets) > 0 {
-		held := q.getsToHold()
+		held := q.getsToDefer()
 		if held >= len(q.gets) {
 			return
 		}
@@ -122,8 +122,8 @@ func (ch *channel) mayOvertakeGet(op command.Op) bool {
 	return false
 }
 
-// answerGetBefore has ch's held basic.get answered now, if the answer to a later
-// method or its meaning depends on that. It reports whether the method can go on.
+// answerGetBefore answers ch's pending Get now, if a later operation's reply or meaning depends on that. It reports
+// whether the operation can go on.
 func (b *Broker) answerGetBefore(ch *channel, op command.Op) bool {
 	if ch.mayOvertakeGet(op) {
 		return true
@@ -136,14 +136,14 @@ func (b *Broker) answerGetBefore(ch *channel, op command.Op) bool {
 	if q.slowed != nil && !q.deleted {
 		b.cutSlowdownShort(q)
 	}
-	b.tend(q)
+	b.serviceQueue(q)
 	return ch.get.queue == nil
 }
 
-// dropGet forgets ch's held basic.get, if it has one.
+// dropGet forgets ch's pending Get, if it has one.
 func (ch *channel) dropGet() {
 	if q := ch.get.queue; q != nil {
 		q.gets = slices.DeleteFunc(q.gets, func(other *channel) bool { return other == ch })
-		ch.get = heldGet{}
+		ch.get = pendingGet{}
 	}
 }

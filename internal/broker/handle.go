@@ -13,7 +13,7 @@ import (
 // rest for a later step, so that other clients get their turn. While c is Busy it returns all of them.
 func (b *Broker) Handle(c *Connection, commands []command.Command) (rest []command.Command) {
 	for i := 0; i < len(commands); i++ {
-		if c.task != nil || i > 0 && b.spent() {
+		if c.task != nil || i > 0 && b.budgetSpent() {
 			return commands[i:]
 		}
 		// Confirms and deliveries are flushed once after a run of publishes and acks, so that one record covers the run.
@@ -128,7 +128,7 @@ func (b *Broker) applyWhenReady(ch *channel, op command.Op) (event.Body, *status
 	if ch.lastGot != 0 && !ch.mayOvertakeGet(op) {
 		ch.lastGot = 0
 	}
-	for b.awaitTurn(ch, op) {
+	for b.awaitSuspended(ch, op) {
 		if ch.get.queue == nil || b.answerGetBefore(ch, op) {
 			if reply, err := b.applyOp(ch, op); err != errAgain {
 				c.slow = nil

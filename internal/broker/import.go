@@ -32,7 +32,7 @@ type UserDefinition struct {
 	PasswordHash []byte
 }
 
-// GrantDefinition is a grant. Without SetsPowers the powers stay as they are.
+// GrantDefinition is a grant. Without SetsPowers the history permissions stay as they are.
 type GrantDefinition struct {
 	record.Grant
 	SetsPowers bool
@@ -43,9 +43,10 @@ type ImportOptions struct {
 	By record.Actor
 	// DryRun only checks.
 	DryRun bool
-	// Whole does the checks in the same step as the changes, so that no other client can upset them.
+	// Whole does the checks in the same step as the changes, so that no other client can invalidate them.
 	Whole bool
-	// Complete, if set, first adds to the definitions what depends on the broker's. It is to call pause for each that it looks at.
+	// Complete, if set, first fills in the parts of the definitions that depend on the broker's state. It must call
+	// pause for each definition that it visits.
 	Complete func(pause func())
 }
 
@@ -54,25 +55,26 @@ var ErrOutdated = errors.New("the definitions changed during the import")
 
 // An Import is a list of changes that have all been checked against the broker, and against each other.
 type Import struct {
-	// Problems has all that stands in its way. Changes counts the rest, by kind.
+	// Problems has the errors that prevent the import. Changes counts its changes, by kind.
 	Problems []error
 	Changes  map[string]int
-	// PassedOver has the queues, old and new, that each of its policies will pass over.
+	// PassedOver has, for each of its policies, the existing and new queues that the policy matches but will not apply
+	// to.
 	PassedOver map[ParameterKey][]PassedOver
 
 	b       *Broker
 	by      record.Actor
 	changes []func()
-	// What there will be besides what the broker has. Each of vhosts stands for
-	// a virtual host, old or new, and has only what is to be added to it.
+	// What is to be added. Each of vhosts stands for an existing or new virtual host, and has only the objects to add to
+	// it.
 	vhosts     map[string]*vhost
 	parameters map[ParameterKey]*parameter
 	weight     int
-	// named has what the definitions have said so far, by its description.
+	// named has the definitions seen so far, by description, to find repeats.
 	named map[string]any
 
-	// settings and topology are the broker's versions of when the checks began. Clients change the
-	// topology all the time, so assumptions say whether what the checks saw of that is still so.
+	// settings and topology are the broker's versions when the checks began. Clients change the topology all the time,
+	// so assumptions test whether the parts that the checks relied on are unchanged.
 	settings, topology uint64
 	assumptions        []func() bool
 	policyChanges      []*policyChange
@@ -81,16 +83,16 @@ type Import struct {
 // planCost is for checking one definition.
 const planCost = 8
 
-// Inspect returns a broker that only describes a state, and plans imports into it. It must take no step.
+// Inspect returns a read-only broker that describes a state, and plans imports into it. Step must not be called on it.
 func Inspect(state *index.State) *Broker {
 	b := New(state, nil, [32]byte{})
 	b.restore()
 	return b
 }
 
-// Import makes the definitions hold, unless it finds problems. The checks take as many steps as they
-// need, and all that can be is built meanwhile. The changes are one step and one command, so
-// clients and a crash see all of them or none. Its only error is ErrOutdated.
+// Import applies the definitions, unless it finds problems. The checks take as many steps as they need, and build the
+// new objects meanwhile. The changes are one step and one command, so clients and a crash see all of them or none. Its
+// only error is ErrOutdated.
 func (b *Broker) Import(d *Definitions, how ImportOptions) (p *Import, err error) {
 	p = &Import{
 		Changes: map[string]int{}, PassedOver: map[ParameterKey][]PassedOver{}, b: b, by: how.By,
@@ -161,7 +163,7 @@ func (p *Import) apply() {
 		change()
 	}
 	for _, c := range p.policyChanges {
-		p.b.enforce(c)
+		p.b.activate(c)
 	}
 }
 
@@ -170,7 +172,8 @@ func (p *Import) add(kind string, change func()) {
 	p.changes = append(p.changes, change)
 }
 
-// repeats reports whether the definitions have named something before. It is an error if they then said otherwise.
+// repeats reports whether the definitions have named an object before. It is an error if they then defined it
+// differently.
 func (p *Import) repeats(what string, value any) (bool, error) {
 	before, repeated := p.named[what]
 	if p.named[what] = value; repeated && !reflect.DeepEqual(before, value) {
@@ -200,10 +203,10 @@ func (p *Import) planVHost(name string) error {
 	for _, r := range standard {
 		r.By = p.by
 		settings, _ := parseExchange(v, r.Name, r.Type, nil)
-		p.foresee(v, r, settings)
+		p.planNewExchange(v, r, settings)
 	}
 	p.b.charged += len(standard) * planCost
-	// It becomes the broker's, with all that has been built in it.
+	// The broker takes over v, with all that has been built in it.
 	p.add("vhosts", func() {
 		v.number, p.b.vhosts[name] = p.b.emit(&record.VHostAdd{Name: name, By: p.by}), v
 		for _, r := range standard {
@@ -263,17 +266,17 @@ func (p *Import) planParameter(r record.Parameter) error {
 		return err
 	}
 	p.b.charged += len(r.Value) / 8
-	meaning, err := parseParameter(&r)
+	parsed, err := parseParameter(&r)
 	if err := cmp.Or(err, p.requireOwners(key.String(), cmp.Or(key.User(), Any), cmp.Or(r.VHost, Any))); err != nil {
 		return err
 	}
 	if old := p.b.parameters[key]; old != nil && sameJSON(old.set.Value, r.Value) {
 		return nil
 	}
-	if err := p.b.admitParameter(key, meaning); err != nil {
+	if err := p.b.admitParameter(key, parsed); err != nil {
 		return err
 	}
-	planned := newParameter(&r, meaning)
+	planned := newParameter(&r, parsed)
 	p.parameters[key] = planned
 	r.By = p.by
 	kind := "parameters"
@@ -284,15 +287,16 @@ func (p *Import) planParameter(r record.Parameter) error {
 	return nil
 }
 
-// matchPolicies begins a change in each virtual host that gains a policy, a queue or an exchange, which
-// keeps other changes out. It governs what is new, and finds the queues that the given policies pass over.
+// matchPolicies begins a policy change in each virtual host that gains a policy, a queue or an exchange, which excludes
+// other changes. It chooses the policies of new objects, and finds the queues that the given policies match but do not
+// apply to.
 func (p *Import) matchPolicies(given []record.Parameter) {
 	b := p.b
 	named, added, removed := map[string][]*policy{}, map[string][]*policy{}, map[string][]*policy{}
 	seen := map[ParameterKey]bool{}
 	for i := range given {
 		key := keyOf(&given[i])
-		old, next := meaningOf[*policy](b.parameters[key]), meaningOf[*policy](p.parameters[key])
+		old, next := parsedAs[*policy](b.parameters[key]), parsedAs[*policy](p.parameters[key])
 		if seen[key] {
 			continue
 		}
@@ -313,43 +317,44 @@ func (p *Import) matchPolicies(given []record.Parameter) {
 	}
 	for _, c := range p.policyChanges {
 		v, fresh := c.vhost, p.vhosts[c.vhost.name]
-		var subjects []subject
+		var targets []policyTarget
 		if v != fresh && len(named[v.name])+len(added[v.name]) > 0 {
-			subjects = b.subjects(v)
+			targets = b.targetsIn(v)
 		}
-		b.offload(func() { subjects = p.governNew(c, fresh, subjects, named[v.name]) })
-		b.planPolicies(c, subjects)
+		b.offload(func() { targets = p.matchNew(c, fresh, targets, named[v.name]) })
+		b.planPolicies(c, targets)
 	}
 }
 
-// governNew matches a change against the subjects and all that is in fresh, and returns them together. It may be offloaded.
-func (p *Import) governNew(c *policyChange, fresh *vhost, subjects []subject, named []*policy) []subject {
-	existing := len(subjects)
+// matchNew matches a change against the existing objects and those in fresh, and returns the existing ones. It may be
+// offloaded.
+func (p *Import) matchNew(c *policyChange, fresh *vhost, targets []policyTarget, named []*policy) []policyTarget {
+	existing := len(targets)
 	for _, q := range inOrder(fresh.queues) {
-		subjects = append(subjects, queueSubject(q))
+		targets = append(targets, targetOfQueue(q))
 	}
 	for _, x := range inOrder(fresh.exchanges) {
 		if x.name != "" {
-			subjects = append(subjects, exchangeSubject(x))
+			targets = append(targets, targetOfExchange(x))
 		}
 	}
-	for i := existing; i < len(subjects); i++ {
-		subjects[i].isNew = true
+	for i := existing; i < len(targets); i++ {
+		targets[i].isNew = true
 	}
-	if p.Problems = append(p.Problems, c.match(subjects)...); len(p.Problems) > 0 {
+	if p.Problems = append(p.Problems, c.match(targets)...); len(p.Problems) > 0 {
 		return nil
 	}
-	for _, s := range subjects[existing:] {
+	for _, s := range targets[existing:] {
 		if s.queue != nil {
-			s.queue.govern(s.next)
+			s.queue.applyPolicies(s.next)
 		} else {
-			s.exchange.govern(s.next)
+			s.exchange.applyPolicies(s.next)
 		}
 	}
 	for _, policy := range named {
-		p.PassedOver[policy.key(fresh.name)] = policy.passedOver(subjects)
+		p.PassedOver[policy.key(fresh.name)] = policy.skippedQueues(targets)
 	}
-	return subjects[:existing]
+	return targets[:existing]
 }
 
 // sameJSON ignores spaces, the order of fields, and empty fields of the outermost object.
@@ -370,10 +375,10 @@ func sameJSON(a, b string) bool {
 	return reflect.DeepEqual(values[0], values[1])
 }
 
-// checkRoom checks the limits that only all the changes together can pass.
+// checkRoom checks the limits that only all the changes together can exceed.
 func (p *Import) checkRoom() {
-	if err := p.b.allowance.admit(p.weight); p.weight > 0 && err != nil {
-		p.Problems = append(p.Problems, plain(err))
+	if err := p.b.memory.admit(p.weight); p.weight > 0 && err != nil {
+		p.Problems = append(p.Problems, asError(err))
 	}
 	parameters, growth := len(p.b.parameters), 0
 	for key, planned := range p.parameters {
@@ -381,7 +386,7 @@ func (p *Import) checkRoom() {
 			parameters++
 		}
 	}
-	if err := p.b.allowance.admitParameters(growth); err != nil {
+	if err := p.b.memory.admitParameters(growth); err != nil {
 		p.Problems = append(p.Problems, err)
 	}
 	if parameters > maxParameters {

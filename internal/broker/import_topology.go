@@ -25,20 +25,20 @@ type QueueDefinition struct {
 	command.DeclareQueue
 }
 
-// Idle reports whether a queue's argument looks as if it were for the broker, and has no effect here.
+// IsIgnoredArgument reports whether a queue argument looks as if it were for the broker, but has no effect in Spoor.
 func Idle(argument string) bool {
 	a := &argumentReader{}
 	for kind := range queueKinds {
 		(&queueSettings{kind: queueKind(kind)}).checkTuning(a)
 	}
-	return slices.Contains(a.asked, argument) || strings.HasPrefix(argument, "x-") && argument != "x-queue-type" && !isQueueArgument(argument)
+	return slices.Contains(a.requested, argument) || strings.HasPrefix(argument, "x-") && argument != "x-queue-type" && !isQueueArgument(argument)
 }
 
-// IdlePolicyKey is Idle for a policy's key.
+// IsIgnoredPolicyKey is IsIgnoredArgument for a policy's key.
 func IdlePolicyKey(key string) bool { return Idle(argumentFor(key)) }
 
-// plain converts a *status.Error that may be nil.
-func plain(err *status.Error) error {
+// asError converts a *status.Error that may be nil.
+func asError(err *status.Error) error {
 	if err == nil {
 		return nil
 	}
@@ -64,14 +64,15 @@ func checkNewName(what, name string) error {
 	return nil
 }
 
-func (p *Import) foresee(added *vhost, r *record.ExchangeDeclare, settings exchangeSettings) *exchange {
+func (p *Import) planNewExchange(added *vhost, r *record.ExchangeDeclare, settings exchangeSettings) *exchange {
 	x := newExchange(r, settings)
 	x.vhost, added.exchanges[r.Name] = added, x
 	p.weight += weigh(exchangeWeight, r.Arguments)
 	return x
 }
 
-// lookUp returns what is to be added under a name, or else what is present, and assumes that this stays so.
+// lookUp returns the object that is to be added under a name, or else the existing one. In that case the import assumes
+// that it does not change.
 func lookUp[T any](p *Import, present, added map[string]*T, name string) *T {
 	if found := added[name]; found != nil {
 		return found
@@ -88,17 +89,17 @@ func (p *Import) planExchange(d ExchangeDefinition) error {
 		return err
 	}
 	if x := lookUp(p, present.exchanges, added.exchanges, d.Exchange); x != nil {
-		return plain(x.checkEquivalent(&d.DeclareExchange))
+		return asError(x.checkEquivalent(&d.DeclareExchange))
 	}
 	r := &record.ExchangeDeclare{
 		VHost: d.VHost, Name: d.Exchange, Type: d.Type, Durable: d.Durable, AutoDelete: d.AutoDelete, Internal: d.Internal,
 		Arguments: encodeArguments(d.Arguments), By: p.by,
 	}
 	settings, problem := parseExchange(added, d.Exchange, d.Type, d.Arguments)
-	// One with a problem is foreseen too, so that its bindings are not reported as well.
-	x := p.foresee(added, r, settings)
+	// An invalid exchange is planned too, so that its bindings are not reported as further errors.
+	x := p.planNewExchange(added, r, settings)
 	if problem != nil {
-		return fmt.Errorf("%s: %w", what, plain(problem))
+		return fmt.Errorf("%s: %w", what, asError(problem))
 	}
 	p.add("exchanges", func() { p.b.addExchange(p.b.emit(r), p.b.vhosts[r.VHost], x) })
 	return checkNewName(what, d.Exchange)
@@ -111,11 +112,11 @@ func (p *Import) planQueue(d QueueDefinition) error {
 		return err
 	}
 	key, m := ParameterKey{VHostMetadata, d.VHost, "metadata"}, &d.DeclareQueue
-	m.Arguments = meaningOf[Metadata](cmp.Or(p.parameters[key], p.b.parameters[key])).argumentsToStore(present, d.Queue, m)
+	m.Arguments = parsedAs[Metadata](cmp.Or(p.parameters[key], p.b.parameters[key])).argumentsToStore(present, d.Queue, m)
 	of := added.describe("queue", d.Queue)
 	settings, compared, problem := parseQueue(of, m.Arguments)
 	if q := lookUp(p, present.queues, added.queues, d.Queue); q != nil {
-		return plain(q.checkRedeclaration(m, settings.kind, compared, problem))
+		return asError(q.checkRedeclaration(m, settings.kind, compared, problem))
 	}
 	r := &record.QueueDeclare{
 		VHost: d.VHost, Name: d.Queue, Durable: d.Durable, AutoDelete: d.AutoDelete, Arguments: encodeArguments(m.Arguments), By: p.by,
@@ -125,10 +126,10 @@ func (p *Import) planQueue(d QueueDefinition) error {
 	p.weight += weigh(queueWeight, r.Arguments)
 	p.add("queues", func() {
 		if p.b.addQueue(p.b.emit(r), p.b.vhosts[r.VHost], q); q.expires != none {
-			p.b.setAlarm(&q.due, q.used.AddMillis(q.expires))
+			p.b.setTimer(&q.due, q.used.AddMillis(q.expires))
 		}
 	})
-	return cmp.Or(checkNewName(what, d.Queue), plain(cmp.Or(problem, checkFlags(of, settings.kind, m))))
+	return cmp.Or(checkNewName(what, d.Queue), asError(cmp.Or(problem, checkFlags(of, settings.kind, m))))
 }
 
 func (p *Import) planBinding(d BindingInfo) error {
@@ -162,7 +163,7 @@ func (p *Import) planBinding(d BindingInfo) error {
 	if err := source.table.Check(d.RoutingKey, d.Arguments); err != nil {
 		return fmt.Errorf("%s: %w", what, err)
 	}
-	// What has no number yet has no bindings.
+	// An object that has no number is new, and has no bindings.
 	if identity := identifyBinding(to, d.RoutingKey, d.Arguments); source.number != 0 && identity.to != 0 {
 		exists := source.outgoing[identity] != nil
 		if p.assumptions = append(p.assumptions, func() bool { return (source.outgoing[identity] != nil) == exists }); exists {

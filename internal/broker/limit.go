@@ -7,8 +7,8 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// Limits are by name. One that is absent or negative is no limit. A lower one
-// closes nothing: it refuses what is new.
+// Limits maps a limit's name to its value. One that is absent or negative is no limit. Lowering a limit closes nothing:
+// it only refuses new objects.
 type Limits map[string]int64
 
 const (
@@ -38,11 +38,11 @@ func (l Limits) reached(name string, used int) (int64, bool) {
 }
 
 func (b *Broker) vhostLimits(v *vhost) Limits {
-	return meaningOf[Limits](b.parameters[ParameterKey{VHostLimits, v.name, "limits"}])
+	return parsedAs[Limits](b.parameters[ParameterKey{VHostLimits, v.name, "limits"}])
 }
 
 func (b *Broker) userLimits(u *user) Limits {
-	return meaningOf[Limits](b.parameters[ParameterKey{UserLimits, "", u.name}])
+	return parsedAs[Limits](b.parameters[ParameterKey{UserLimits, "", u.name}])
 }
 
 func (b *Broker) checkConnectionLimits(u *user, v *vhost) *status.Error {

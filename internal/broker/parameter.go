@@ -26,7 +26,7 @@ const (
 	VHostMetadata = "vhost-metadata"
 	// TopicPermissions has a virtual host and is named for its user. Its value is a TopicRights by exchange.
 	TopicPermissions = "topic-permissions"
-	// Global has no virtual host, and any name and value. It is only kept.
+	// Global has no virtual host, and any name and value. It is stored and has no effect.
 	Global = "global"
 )
 
@@ -55,17 +55,17 @@ func (k ParameterKey) String() string {
 	return fmt.Sprintf("%s %q in vhost %q", k.Component, k.Name, k.VHost)
 }
 
-// A parameter never changes: a new one takes its place.
+// A parameter is immutable: a change replaces it.
 type parameter struct {
 	number record.Number
 	set    *record.Parameter
-	// meaning is what its component's parse made of it.
-	meaning any
-	weight  int
+	// parsed is the result of its component's parse.
+	parsed any
+	weight int
 }
 
-func newParameter(r *record.Parameter, meaning any) *parameter {
-	return &parameter{set: r, meaning: meaning, weight: weighParameter(r)}
+func newParameter(r *record.Parameter, parsed any) *parameter {
+	return &parameter{set: r, parsed: parsed, weight: weighParameter(r)}
 }
 
 // growth returns by how much p would add to the weight of the parameters.
@@ -77,7 +77,7 @@ func (b *Broker) growth(p *parameter) int {
 }
 
 func (b *Broker) installParameter(n record.Number, p *parameter) {
-	b.allowance.parameters += b.growth(p)
+	b.memory.parameters += b.growth(p)
 	p.number, b.parameters[keyOf(p.set)] = n, p
 }
 
@@ -98,13 +98,13 @@ var components = map[string]component{
 	Global:           {parse: func(*record.Parameter) (any, error) { return nil, nil }},
 }
 
-// CheckParameter says what is wrong with a parameter in itself, whatever exists.
+// CheckParameter validates a parameter, without regard to the broker's state.
 func CheckParameter(r *record.Parameter) error {
 	_, err := parseParameter(r)
 	return err
 }
 
-func parseParameter(r *record.Parameter) (meaning any, err error) {
+func parseParameter(r *record.Parameter) (parsed any, err error) {
 	c, known := components[r.Component]
 	switch {
 	case !known:
@@ -120,22 +120,22 @@ func parseParameter(r *record.Parameter) (meaning any, err error) {
 	case (r.Component == Policy || r.Component == OperatorPolicy) && patternTerms(r) > maxPolicyTerms:
 		err = fmt.Errorf("its pattern has more than %d terms, with a{9} as about 9", maxPolicyTerms)
 	default:
-		meaning, err = c.parse(r)
+		parsed, err = c.parse(r)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s %w: %w", keyOf(r), ErrInvalid, err)
 	}
-	return meaning, checkName(r.Component+" name", r.Name)
+	return parsed, checkName(r.Component+" name", r.Name)
 }
 
-// SetParameter sets or replaces a parameter, which holds at once. If it is so already, nothing is logged.
+// SetParameter sets or replaces a parameter, which applies at once. If it has that value already, nothing is logged.
 func (b *Broker) SetParameter(r record.Parameter) error {
-	meaning, err := parseParameter(&r)
+	parsed, err := parseParameter(&r)
 	if err != nil {
 		return err
 	}
 	key := keyOf(&r)
-	next, isPolicy := meaning.(*policy)
+	next, isPolicy := parsed.(*policy)
 	if isPolicy {
 		b.awaitPolicies(r.VHost)
 	}
@@ -149,41 +149,42 @@ func (b *Broker) SetParameter(r record.Parameter) error {
 	if old != nil && old.set.Value == r.Value {
 		return nil
 	}
-	if err := b.admitParameter(key, meaning); err != nil {
+	if err := b.admitParameter(key, parsed); err != nil {
 		return err
 	}
 	log := func() error {
 		if old == nil && len(b.parameters) >= maxParameters {
 			return fmt.Errorf("%s %w: the broker has %d parameters, which is the limit", key, ErrInvalid, maxParameters)
 		}
-		p := newParameter(&r, meaning)
-		if err := b.allowance.admitParameters(b.growth(p)); err != nil {
+		p := newParameter(&r, parsed)
+		if err := b.memory.admitParameters(b.growth(p)); err != nil {
 			return fmt.Errorf("%s %w: %w", key, ErrInvalid, err)
 		}
 		b.logParameter(p)
 		return nil
 	}
 	if isPolicy {
-		return b.changePolicy(b.vhosts[r.VHost], meaningOf[*policy](old), next, log)
+		return b.changePolicy(b.vhosts[r.VHost], parsedAs[*policy](old), next, log)
 	}
 	return log()
 }
 
-// admitParameter says why the log's format cannot take a valid parameter, or else gives it the meaning that it has there.
-func (b *Broker) admitParameter(key ParameterKey, meaning any) error {
+// admitParameter refuses a valid parameter that the log's present format cannot store. It marks a policy that is to have
+// format 1's meaning.
+func (b *Broker) admitParameter(key ParameterKey, parsed any) error {
 	if !b.awaitsUpgrade() {
 		return nil
 	}
-	if err := checkFormat1(meaning); err != nil {
+	if err := checkFormat1(parsed); err != nil {
 		return fmt.Errorf("%s %w: %w", key, ErrInvalid, err)
 	}
-	if p, ok := meaning.(*policy); ok {
+	if p, ok := parsed.(*policy); ok {
 		p.format1 = true
 	}
 	return nil
 }
 
-// logParameter leaves it to the caller to put a policy in force.
+// logParameter logs a parameter. If it is a policy, the caller must then activate it.
 func (b *Broker) logParameter(p *parameter) {
 	r := p.set
 	r.Replaces = 0
@@ -193,26 +194,27 @@ func (b *Broker) logParameter(p *parameter) {
 	b.installParameter(b.emit(r), p)
 }
 
-// storedMeaning returns what a parameter means that has been taken once, perhaps by a version that checked less.
-func (b *Broker) storedMeaning(r *record.Parameter) (meaning any) {
+// parseStored parses a parameter from the log. It ignores errors, since a version that checked less may have accepted
+// it.
+func (b *Broker) parseStored(r *record.Parameter) (parsed any) {
 	if c, known := components[r.Component]; known {
-		meaning, _ = c.parse(r)
+		parsed, _ = c.parse(r)
 	}
-	if p, ok := meaning.(*policy); ok {
+	if p, ok := parsed.(*policy); ok {
 		p.format1 = b.state.Format() < record.Format2
 	}
-	return meaning
+	return parsed
 }
 
 // restoreParameters must be called before any queue or exchange is installed.
 func (b *Broker) restoreParameters(definitions []index.Definition) {
 	for _, d := range definitions {
 		if r, ok := d.Record.(*record.Parameter); ok {
-			b.installParameter(d.Number, newParameter(r, b.storedMeaning(r)))
+			b.installParameter(d.Number, newParameter(r, b.parseStored(r)))
 		}
 	}
 	for key, stored := range b.parameters {
-		if p, v := meaningOf[*policy](stored), b.vhosts[key.VHost]; p != nil && v != nil {
+		if p, v := parsedAs[*policy](stored), b.vhosts[key.VHost]; p != nil && v != nil {
 			v.policies = append(v.policies, p)
 		}
 	}
@@ -223,7 +225,7 @@ func (b *Broker) restoreParameters(definitions []index.Definition) {
 
 // ClearParameter removes a parameter.
 func (b *Broker) ClearParameter(key ParameterKey, by record.Actor) error {
-	if meaningOf[*policy](b.parameters[key]) != nil {
+	if parsedAs[*policy](b.parameters[key]) != nil {
 		b.awaitPolicies(key.VHost)
 	}
 	p, v := b.parameters[key], b.vhosts[key.VHost]
@@ -231,17 +233,17 @@ func (b *Broker) ClearParameter(key ParameterKey, by record.Actor) error {
 		return fmt.Errorf("%s %w", key, ErrNotFound)
 	}
 	log := func() error { b.clearParameter(p, record.Requested, by); return nil }
-	if old := meaningOf[*policy](p); old != nil && v != nil {
+	if old := parsedAs[*policy](p); old != nil && v != nil {
 		return b.changePolicy(v, old, nil, log)
 	}
 	return log()
 }
 
-// clearParameter leaves it to the caller to take a policy out of force.
+// clearParameter removes a parameter. If it is a policy, the caller must then deactivate it.
 func (b *Broker) clearParameter(p *parameter, reason record.Reason, by record.Actor) {
 	b.emit(&record.ParameterClear{End: record.End{Of: p.number, Reason: reason, By: by}})
 	delete(b.parameters, keyOf(p.set))
-	b.allowance.parameters -= p.weight
+	b.memory.parameters -= p.weight
 }
 
 // clearParameters removes the parameters of a user or a virtual host that is going.
@@ -252,7 +254,7 @@ func (b *Broker) clearParameters(chosen func(ParameterKey) bool, reason record.R
 			going[p.number] = p
 		}
 	}
-	for p := range inSlices(b, going) {
+	for p := range pausing(b, going) {
 		if b.InForce(p.number) {
 			b.clearParameter(p, reason, by)
 		}
@@ -279,12 +281,12 @@ func (b *Broker) Parameters() []*record.Parameter {
 	return all
 }
 
-// meaningOf returns what p means, or zero if p is nil or of another kind.
-func meaningOf[T any](p *parameter) (meaning T) {
+// parsedAs returns p's parsed value, or zero if p is nil or of another kind.
+func parsedAs[T any](p *parameter) (parsed T) {
 	if p != nil {
-		meaning, _ = p.meaning.(T)
+		parsed, _ = p.parsed.(T)
 	}
-	return meaning
+	return parsed
 }
 
 // decodeValue refuses fields that v lacks, and keeps numbers exact.

@@ -6,12 +6,12 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// isSpent reports whether a delivery that has come back was the entry's last.
-func (q *queue) isSpent(e *entry) bool {
+// atDeliveryLimit reports whether a returned delivery was the last that the entry is allowed.
+func (q *queue) atDeliveryLimit(e *entry) bool {
 	return q.deliveryLimit != none && int64(e.Attempts) >= q.deliveryLimit
 }
 
-// whyLost returns the reason for which a dead letter's route would lose it, or 0 if it would not.
+// whyLost returns why a dead letter's route would drop it, or 0 if it would not.
 func whyLost(p *path, route *record.Route) record.Reason {
 	reason := record.NoRoute
 	for _, t := range route.Targets {
@@ -29,17 +29,18 @@ func whyLost(p *path, route *record.Route) record.Reason {
 	return reason
 }
 
-// An Unparking returns a queue's parked messages to their places, a slice in each step.
+// An Unparking returns a queue's parked messages to their old positions, a part in each step.
 type Unparking struct {
 	VHost, Queue string
 	By           record.Actor
 
-	// Returned counts them. Left is set at the end: so many found the queue full.
+	// Returned counts the messages so far. Left is set at the end, to the number that stay parked because the queue is
+	// full.
 	Returned, Left uint64
-	// Damaged is set at the end too. Those wait for a repair, and are never returned here.
+	// Damaged is set at the end too. Damaged messages wait for a repair, and are not returned here.
 	Damaged uint64
 	Done    bool
-	// from lies past those that were returned, which a consumer may have got parked again.
+	// from is the position after the last returned message, so one that is parked again meanwhile is not returned twice.
 	from record.Place
 }
 
@@ -53,9 +54,9 @@ func (b *Broker) Unpark(u *Unparking) error {
 	if q == nil {
 		return fmt.Errorf("queue %q in vhost %q %w", u.Queue, u.VHost, ErrNotFound)
 	}
-	q.followPlan()
-	counts, full := q.view.Counts(), false
-	items := q.slice(q.view.Parked(u.from), func(e *entry) bool {
+	q.refreshPolicies()
+	counts, full := q.indexed.Counts(), false
+	items := q.takeWhile(q.indexed.Parked(u.from), func(e *entry) bool {
 		counts.Ready, counts.ReadyBytes = counts.Ready+1, counts.ReadyBytes+uint64(e.Size)
 		full = q.exceeds(counts.Ready, counts.ReadyBytes)
 		return !full
@@ -67,11 +68,11 @@ func (b *Broker) Unpark(u *Unparking) error {
 		b.emit(&record.Unpark{Items: items, By: u.By})
 		// Without this, x-expires could take the queue before a consumer comes.
 		q.used = b.now
-		b.touch(q)
+		b.markDirty(q)
 	}
 	u.Returned += uint64(len(items))
 	if u.Done, u.Damaged = len(items) < record.MaxItems, counts.Damaged; full {
-		u.Left = q.view.Counts().Parked - u.Damaged
+		u.Left = q.indexed.Counts().Parked - u.Damaged
 	}
 	return nil
 }

@@ -15,9 +15,9 @@ import (
 // Of the policies that match, only the one of the highest priority counts, and
 // likewise of the operator policies.
 //
-// Invariant: each policy's pattern has been matched in time against each name
-// that it targets, before the later of the two was logged. So working out who
-// has which policy cannot fail, and gives the same on every node and at every start.
+// Invariant: each policy's pattern has been matched within the time limit against each name that it targets, before the
+// later of the two was logged. So choosing an object's policies cannot fail, and gives the same result on every node and
+// at every start.
 type policy struct {
 	PolicyValue
 	name     string
@@ -27,8 +27,8 @@ type policy struct {
 	arguments field.Table
 	// capped means that one of its numbers was too large, and counts as the largest.
 	capped bool
-	// format1 means that the log has yet to be upgraded, so it has its meaning
-	// of then: it passes over no queue, and a stream's limits are exact.
+	// format1 means that the log has not been upgraded, so the policy has its old meaning: it skips no queue for its
+	// type, and a stream's limits are exact.
 	format1 bool
 }
 
@@ -37,13 +37,13 @@ func comparePolicies(p, q *policy) int {
 	return cmp.Or(cmp.Compare(q.Priority, p.Priority), cmp.Compare(p.name, q.name))
 }
 
-// targets reports whether p's apply-to takes in a target, which is one of the last four policyTargets.
+// targets reports whether p's apply-to includes a target, which is one of the last four policyTargets.
 func (p *policy) targets(target string) bool {
 	return p.ApplyTo == "all" || p.ApplyTo == target || p.ApplyTo == "queues" && target != exchangeTarget
 }
 
-// foreignKeys returns p's keys that are for another type of queue than the
-// target. As in RabbitMQ, one such key makes the whole policy pass over it.
+// foreignKeys returns p's keys that are for another type of queue than the target. As in RabbitMQ, one such key makes
+// the whole policy skip the queue.
 func (p *policy) foreignKeys(target string) (keys []string) {
 	if target == exchangeTarget {
 		return nil
@@ -52,7 +52,7 @@ func (p *policy) foreignKeys(target string) (keys []string) {
 	for key := range p.Definition {
 		switch name := argumentFor(key); {
 		case name == alternateExchange, name == "x-queue-version", name == "x-stream-filter-size-bytes":
-			// RabbitMQ holds these against no type.
+			// RabbitMQ allows these for every type.
 		case !slices.Contains(queueArguments[kind], name),
 			// RabbitMQ's classic queues have no delivery limit, so only a policy that names them means them.
 			name == "x-delivery-limit" && kind == classic && p.ApplyTo != target:
@@ -70,7 +70,7 @@ func (p *policy) key(vhost string) ParameterKey {
 	return ParameterKey{Policy, vhost, p.name}
 }
 
-// PassedOver has the queues of one type that a policy matches and is not applied to.
+// SkippedQueues has the queues of one type that a policy matches but does not apply to.
 type PassedOver struct {
 	Type string `json:"type"`
 	// Keys are those of the policy that are not for this type.
@@ -78,30 +78,30 @@ type PassedOver struct {
 	Queues []string `json:"queues"`
 }
 
-// PassedOver returns the queues that a policy passes over.
+// SkippedQueues returns the queues that a policy matches but does not apply to.
 func (b *Broker) PassedOver(key ParameterKey) (all []PassedOver) {
-	p := meaningOf[*policy](b.parameters[key])
-	if p == nil || p.format1 || !p.passesOverAny() || b.vhosts[key.VHost] == nil {
+	p := parsedAs[*policy](b.parameters[key])
+	if p == nil || p.format1 || !p.skipsAnyType() || b.vhosts[key.VHost] == nil {
 		return nil
 	}
-	subjects := b.subjects(b.vhosts[key.VHost])
-	b.offload(func() { all = p.passedOver(subjects) })
+	targets := b.targetsIn(b.vhosts[key.VHost])
+	b.offload(func() { all = p.skippedQueues(targets) })
 	return all
 }
 
-func (p *policy) passesOverAny() bool {
+func (p *policy) skipsAnyType() bool {
 	return slices.ContainsFunc(queueTargets, func(target string) bool { return p.targets(target) && len(p.foreignKeys(target)) > 0 })
 }
 
-// passedOver may be offloaded.
-func (p *policy) passedOver(subjects []subject) (all []PassedOver) {
+// skippedQueues may be offloaded.
+func (p *policy) skippedQueues(targets []policyTarget) (all []PassedOver) {
 	for kind, target := range queueTargets {
 		passed := PassedOver{Type: queueKinds[kind], Keys: p.foreignKeys(target)}
 		if len(passed.Keys) == 0 || !p.targets(target) {
 			continue
 		}
-		for i := range subjects {
-			if s := &subjects[i]; s.target == target && !s.deleted && p.pattern.Rematch(s.name) {
+		for i := range targets {
+			if s := &targets[i]; s.target == target && !s.deleted && p.pattern.Rematch(s.name) {
 				passed.Queues = append(passed.Queues, s.name)
 			}
 		}
@@ -112,12 +112,12 @@ func (p *policy) passedOver(subjects []subject) (all []PassedOver) {
 	return all
 }
 
-// governance has the policies that count for a queue or an exchange. Either may be nil.
-type governance struct{ policy, operatorPolicy *policy }
+// appliedPolicies are the policy and the operator policy of a queue or an exchange. Either may be nil.
+type appliedPolicies struct{ policy, operatorPolicy *policy }
 
-// choose returns which of some policies count for a name. It matches each
-// that backtracks, even if another outranks it, since that one may go.
-func choose(policies []*policy, target, name string, m matcher) (g governance, err error) {
+// choose returns which of the policies apply to a name. It matches every backtracking pattern, even of a policy that
+// another outranks, since that other one may be removed.
+func choose(policies []*policy, target, name string, m matcher) (g appliedPolicies, err error) {
 	for _, p := range policies {
 		chosen := &g.policy
 		if p.operator {
@@ -137,8 +137,8 @@ func choose(policies []*policy, target, name string, m matcher) (g governance, e
 	return g, nil
 }
 
-// governanceOf is choose for a name that all the policies have been matched against before.
-func governanceOf(policies []*policy, target, name string) governance {
+// policiesFor is choose for a name that all the policies have been matched against before.
+func policiesFor(policies []*policy, target, name string) appliedPolicies {
 	g, _ := choose(policies, target, name, rematcher{})
 	return g
 }
@@ -147,8 +147,9 @@ type rematcher struct{}
 
 func (rematcher) Match(p *pattern.Pattern, name string) (bool, error) { return p.Rematch(name), nil }
 
-// given joins the arguments of the two: the lower of two numbers counts, and otherwise the operator's word.
-func (g governance) given() (joined field.Table) {
+// arguments merges the two policies' arguments: the lower of two numbers applies, and otherwise the operator policy's
+// value.
+func (g appliedPolicies) arguments() (joined field.Table) {
 	if g.policy != nil {
 		joined = g.policy.arguments
 	}
@@ -171,13 +172,13 @@ func lowerOr(preferred, other any) any {
 	return preferred
 }
 
-// govern works out q's settings from its own arguments and its policies. As in
-// RabbitMQ, the lower of two numbers counts and otherwise the queue's own
-// argument, but a policy decides a quorum queue's overflow and a stream's retention.
-func (q *queue) govern(g governance) {
+// applyPolicies computes q's settings from its own arguments and its policies. As in RabbitMQ, the lower of two numbers
+// applies and otherwise the queue's own argument, but a policy decides a quorum queue's overflow and a stream's
+// retention.
+func (q *queue) applyPolicies(g appliedPolicies) {
 	arguments, kind := decodeArguments(q.declared.Arguments), q.kind
-	q.governance = g
-	for _, f := range q.given() {
+	q.appliedPolicies = g
+	for _, f := range q.arguments() {
 		own, declared := arguments.Get(f.Name)
 		if declared && kind != stream && (kind != quorum || f.Name != "x-overflow") {
 			f.Value = lowerOr(own, f.Value)
@@ -214,23 +215,23 @@ func (q *queue) allowForSegment() {
 	}
 }
 
-func (x *exchange) govern(g governance) {
-	x.governance = g
+func (x *exchange) applyPolicies(g appliedPolicies) {
+	x.appliedPolicies = g
 	a := argumentReader{table: decodeArguments(x.declared.Arguments)}
 	if x.alternate, x.hasAlternate = a.name(alternateExchange); !x.hasAlternate {
-		a.table = x.given()
+		a.table = x.arguments()
 		x.alternate, x.hasAlternate = a.name(alternateExchange)
 	}
 }
 
-// Governance says which policies count for a queue or an exchange.
+// PolicyInfo says which policies apply to a queue or an exchange.
 type Governance struct {
 	Policy, OperatorPolicy string
 	// Effective has the keys that the two give it together.
 	Effective map[string]any
 }
 
-func (g governance) describe(arguments []string) Governance {
+func (g appliedPolicies) describe(arguments []string) Governance {
 	d := Governance{Effective: map[string]any{}}
 	if g.policy != nil {
 		d.Policy = g.policy.name
@@ -238,7 +239,7 @@ func (g governance) describe(arguments []string) Governance {
 	if g.operatorPolicy != nil {
 		d.OperatorPolicy = g.operatorPolicy.name
 	}
-	for _, f := range g.given() {
+	for _, f := range g.arguments() {
 		if slices.Contains(arguments, f.Name) {
 			d.Effective[strings.TrimPrefix(strings.TrimPrefix(f.Name, "x-"), "quorum-")] = f.Value
 		}

@@ -10,50 +10,50 @@ import (
 	"github.com/spoormq/spoor/internal/text/pattern"
 )
 
-// governCost is for working out one queue's settings.
-const governCost = 8
+// applyCost is the work of computing one queue's settings.
+const applyCost = 8
 
-// A policyChange replaces policies of one virtual host, which has one change at a time. No
-// step of it takes time in proportion to the queues, and yet it holds for all from one moment:
+// A policyChange replaces policies of one virtual host, which has one change at a time. No step of it takes time in
+// proportion to the number of queues, and yet it applies to all of them from one moment:
 //
-//  1. The names are gathered in slices, and matched outside any step.
-//  2. Each queue or exchange that is affected gets a plan, in slices. So does one that is declared meanwhile.
-//  3. One step logs the change, and puts it in force.
-//  4. From then on, whatever uses a queue or an exchange first has it follow its plan. A sweep in slices does the rest.
+//  1. A task gathers the names, and matches them outside any step.
+//  2. It gives each affected queue or exchange a plan. One that is declared meanwhile gets a plan too.
+//  3. One step logs the change, and activates it.
+//  4. From then on, whatever uses a queue or an exchange first calls refreshPolicies. The task does so for the rest.
 //
-// Before step 3 a crash leaves nothing, and after it a start works all out from the records.
+// A crash before step 3 leaves no change. After it, the next start computes all settings from the records.
 type policyChange struct {
 	vhost *vhost
 	// next are all the policies that there will be, and added and removed the difference.
 	next           []*policy
 	added, removed map[*policy]bool
-	// planned has those with a plan.
+	// planned has the queues and exchanges that have a plan.
 	planned []destination
-	// since is when it came into force, or 0.
+	// since is when the change was activated, or 0.
 	since record.Time
 }
 
-// A policyPlan has the policies that count for a queue or an exchange once a change is in force.
+// A policyPlan has the policies that apply to a queue or an exchange once a change is active.
 type policyPlan struct {
 	change *policyChange
-	governance
+	appliedPolicies
 }
 
-// A subject is a queue or an exchange, as work outside a step sees it.
-type subject struct {
+// A policyTarget is a copy of what offloaded work needs to know of a queue or an exchange.
+type policyTarget struct {
 	destination
 	target, name string
 	// isNew means that it does not exist yet, so that no policy has been matched against it.
 	isNew, deleted bool
-	present, next  governance
+	present, next  appliedPolicies
 }
 
-func queueSubject(q *queue) subject {
-	return subject{destination: destination{queue: q}, target: queueTargets[q.kind], name: q.name, deleted: q.deleted, present: q.governance}
+func targetOfQueue(q *queue) policyTarget {
+	return policyTarget{destination: destination{queue: q}, target: queueTargets[q.kind], name: q.name, deleted: q.deleted, present: q.appliedPolicies}
 }
 
-func exchangeSubject(x *exchange) subject {
-	return subject{destination: destination{exchange: x}, target: exchangeTarget, name: x.name, present: x.governance}
+func targetOfExchange(x *exchange) policyTarget {
+	return policyTarget{destination: destination{exchange: x}, target: exchangeTarget, name: x.name, present: x.appliedPolicies}
 }
 
 // awaitPolicies suspends the running task until a virtual host has no change under way.
@@ -84,34 +84,35 @@ func withPolicies(present, added []*policy, removed map[*policy]bool) []*policy 
 	return next
 }
 
-// subjects returns all that is in a virtual host. A deleted queue that lingers is among them, since a restart matches it again.
-func (b *Broker) subjects(v *vhost) (all []subject) {
-	for q := range inSlices(b, b.queues) {
+// targetsIn returns the queues and exchanges of a virtual host. A deleted queue that still has messages is among them,
+// since a restart matches it again.
+func (b *Broker) targetsIn(v *vhost) (all []policyTarget) {
+	for q := range pausing(b, b.queues) {
 		if q.vhost.name == v.name {
-			all = append(all, queueSubject(q))
+			all = append(all, targetOfQueue(q))
 		}
 	}
-	for x := range inSlices(b, v.exchanges) {
+	for x := range pausing(b, v.exchanges) {
 		if x.name != "" {
-			all = append(all, exchangeSubject(x))
+			all = append(all, targetOfExchange(x))
 		}
 	}
 	return all
 }
 
-// match upholds the invariant of policy for the subjects, and gives each its next governance.
-// It returns the policies that cannot be matched in time. It may be offloaded.
-func (c *policyChange) match(subjects []subject) (problems []error) {
-	affected := make([]bool, len(subjects))
-	hasNew := slices.ContainsFunc(subjects, func(s subject) bool { return s.isNew })
+// match maintains the invariant of policy for the targets, and chooses each one's next policies. It returns an error for
+// each policy that cannot be matched in time. It may be offloaded.
+func (c *policyChange) match(targets []policyTarget) (problems []error) {
+	affected := make([]bool, len(targets))
+	hasNew := slices.ContainsFunc(targets, func(s policyTarget) bool { return s.isNew })
 	for _, p := range c.next {
 		added := c.added[p]
 		if !added && (!hasNew || !p.pattern.Backtracks()) {
 			continue
 		}
 		var budget pattern.Budget
-		for i := range subjects {
-			if s := &subjects[i]; p.targets(s.target) && (added || s.isNew) {
+		for i := range targets {
+			if s := &targets[i]; p.targets(s.target) && (added || s.isNew) {
 				matched, err := budget.Match(p.pattern, s.name)
 				if err != nil {
 					problems = append(problems, fmt.Errorf("%s %w: %w", p.key(c.vhost.name), ErrInvalid, err))
@@ -124,30 +125,30 @@ func (c *policyChange) match(subjects []subject) (problems []error) {
 	if len(problems) > 0 {
 		return problems
 	}
-	for i := range subjects {
-		s := &subjects[i]
+	for i := range targets {
+		s := &targets[i]
 		if s.next = s.present; affected[i] || s.isNew || c.removed[s.present.policy] || c.removed[s.present.operatorPolicy] {
-			s.next = governanceOf(c.next, s.target, s.name)
+			s.next = policiesFor(c.next, s.target, s.name)
 		}
 	}
 	return nil
 }
 
-// planPolicies gives plans to the existing subjects that have been matched.
-func (b *Broker) planPolicies(c *policyChange, subjects []subject) {
-	for i := range subjects {
+// planPolicies gives plans to the existing targets that have been matched.
+func (b *Broker) planPolicies(c *policyChange, targets []policyTarget) {
+	for i := range targets {
 		b.charged++
-		if b.pause(); !subjects[i].isNew {
-			c.plan(subjects[i].destination, subjects[i].next)
+		if b.pause(); !targets[i].isNew {
+			c.plan(targets[i].destination, targets[i].next)
 		}
 	}
 }
 
-func (c *policyChange) plan(d destination, next governance) {
+func (c *policyChange) plan(d destination, next appliedPolicies) {
 	switch {
-	case d.queue != nil && !d.queue.deleted && d.queue.governance != next:
+	case d.queue != nil && !d.queue.deleted && d.queue.appliedPolicies != next:
 		d.queue.plan = &policyPlan{c, next}
-	case d.exchange != nil && d.exchange.governance != next:
+	case d.exchange != nil && d.exchange.appliedPolicies != next:
 		d.exchange.plan = &policyPlan{c, next}
 	default:
 		return
@@ -155,28 +156,28 @@ func (c *policyChange) plan(d destination, next governance) {
 	c.planned = append(c.planned, d)
 }
 
-// enforce puts a change in force. It belongs in the step that logs it.
-func (b *Broker) enforce(c *policyChange) {
+// activate makes a change take effect. It must be called in the step that logs the change.
+func (b *Broker) activate(c *policyChange) {
 	c.since, c.vhost.policies = b.now, c.next
 	c.vhost.policyVersion++
 }
 
-// endPolicyChange has the plans followed, or drops them if the change has not come into force.
+// endPolicyChange applies the remaining plans, or drops them if the change was not activated.
 func (b *Broker) endPolicyChange(c *policyChange) {
 	if c.since == 0 {
 		// What is declared from now on need not be matched against it.
 		c.next, c.vhost.policyVersion = nil, c.vhost.policyVersion+1
 	}
 	for i := 0; i < len(c.planned); i++ {
-		b.charged += governCost
+		b.charged += applyCost
 		b.pause()
 		if q, x := c.planned[i].queue, c.planned[i].exchange; x != nil {
-			x.followPlan()
+			x.refreshPolicies()
 			x.plan = nil
 		} else {
-			q.followPlan()
+			q.refreshPolicies()
 			q.plan = nil
-			b.touch(q)
+			b.markDirty(q)
 		}
 	}
 	c.vhost.change = nil
@@ -184,50 +185,51 @@ func (b *Broker) endPolicyChange(c *policyChange) {
 	b.policyChanges--
 }
 
-// followPlan must be called before q's settings are used.
-func (q *queue) followPlan() {
+// refreshPolicies applies an active change of policy. It must be called before q's settings are used.
+func (q *queue) refreshPolicies() {
 	if q.plan != nil && q.plan.change.since != 0 {
-		q.adoptPlan()
+		q.applyPlan()
 	}
 }
 
-func (q *queue) adoptPlan() {
-	q.govern(q.plan.governance)
+func (q *queue) applyPlan() {
+	q.applyPolicies(q.plan.appliedPolicies)
 	// As in RabbitMQ, a new x-expires counts from the change.
 	q.grew, q.newLimits, q.used, q.plan = true, true, max(q.used, q.plan.change.since), nil
 }
 
-// followPlan must be called before x's alternate exchange is used.
-func (x *exchange) followPlan() {
+// refreshPolicies applies an active change of policy. It must be called before x's alternate exchange is used.
+func (x *exchange) refreshPolicies() {
 	if x.plan != nil && x.plan.change.since != 0 {
-		x.govern(x.plan.governance)
+		x.applyPolicies(x.plan.appliedPolicies)
 		x.plan = nil
 	}
 }
 
-// changePolicy puts next in the place of old, either of which may be nil. log logs that, or says why it no longer can.
+// changePolicy replaces old with next, either of which may be nil. log logs the change, or returns why it no longer can.
 func (b *Broker) changePolicy(v *vhost, old, next *policy, log func() error) (err error) {
 	list := func(p *policy) []*policy {
 		return slices.DeleteFunc([]*policy{p}, func(p *policy) bool { return p == nil })
 	}
 	c := b.beginPolicyChange(v, list(next), list(old))
-	subjects := b.subjects(v)
+	targets := b.targetsIn(v)
 	var problems []error
-	if b.offload(func() { problems = c.match(subjects) }); len(problems) > 0 {
+	if b.offload(func() { problems = c.match(targets) }); len(problems) > 0 {
 		err = problems[0]
-	} else if b.planPolicies(c, subjects); b.vhosts[v.name] != v {
+	} else if b.planPolicies(c, targets); b.vhosts[v.name] != v {
 		err = fmt.Errorf("vhost %q %w", v.name, ErrNotFound)
 	} else if err = log(); err == nil {
-		b.enforce(c)
+		b.activate(c)
 	}
 	b.endPolicyChange(c)
 	return err
 }
 
-// A policyChoice has the policies for a name that is being declared: those in force, and those of a change that is not yet.
-type policyChoice struct{ present, next governance }
+// A policyChoice has the policies for a name that is being declared: the present ones, and those of a change that is not
+// yet active.
+type policyChoice struct{ present, next appliedPolicies }
 
-// choosePolicies upholds the invariant of policy for a name that is being declared.
+// choosePolicies maintains the invariant of policy for a name that is being declared.
 func (c *Connection) choosePolicies(target, name string) (choice policyChoice, refusal *status.Error) {
 	v := c.vhost
 	present, next := v.policies, []*policy(nil)
@@ -252,7 +254,7 @@ func (c *Connection) choosePolicies(target, name string) (choice policyChoice, r
 	return choice, nil
 }
 
-// planFor gives a queue or an exchange that has just been declared its part in a change that is not yet in force.
+// planFor includes a newly declared queue or exchange in a change that is not yet active.
 func (v *vhost) planFor(d destination, choice policyChoice) {
 	if v.change != nil && v.change.since == 0 {
 		v.change.plan(d, choice.next)

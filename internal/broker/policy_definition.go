@@ -40,14 +40,14 @@ var (
 		"x-expires", "x-message-ttl", "x-max-length", "x-max-length-bytes", "x-delivery-limit", "x-overflow",
 		"x-max-in-memory-length", "x-max-in-memory-bytes", "x-queue-version", "x-quorum-target-group-size", "x-queue-master-locator",
 	}
-	// oddArguments are those that are not their key with x- before it.
-	oddArguments = map[string]string{alternateExchange: alternateExchange, "target-group-size": "x-quorum-target-group-size"}
+	// irregularArguments has the policy keys whose argument is not "x-" and the key.
+	irregularArguments = map[string]string{alternateExchange: alternateExchange, "target-group-size": "x-quorum-target-group-size"}
 	// durationArguments may be of any size in RabbitMQ's policies, and count here as ten years at most.
 	durationArguments = []string{"x-expires", "x-message-ttl", "x-consumer-timeout"}
 )
 
 // argumentFor returns the name that a policy's key has as an argument.
-func argumentFor(key string) string { return cmp.Or(oddArguments[key], "x-"+key) }
+func argumentFor(key string) string { return cmp.Or(irregularArguments[key], "x-"+key) }
 
 // CheckPolicyKey says why a component's definition cannot have a key.
 func CheckPolicyKey(component, key string) error {
@@ -130,8 +130,8 @@ func (p *policy) checkValues() error {
 	// RabbitMQ checks these in a policy, and not in a declaration.
 	a.oneOf("x-queue-master-locator", locators...)
 	a.integer("x-quorum-target-group-size", 1, math.MaxInt64, none)
-	if a.problem != nil {
-		return a.problem
+	if a.err != nil {
+		return a.err
 	}
 	return nil
 }

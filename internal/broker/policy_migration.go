@@ -12,10 +12,9 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// In format 1 a policy passed over no queue: each took the keys that it knew.
-// And a stream's limits were exact, whatever the policy's apply-to. To keep that
-// effect, the upgrade gives a policy a copy for each type of queue that it would
-// now treat otherwise. The copy names that type, and has the keys that counted for it.
+// In format 1 a policy applied to queues of every type, and each took the keys that it knew. A stream's limits were
+// exact, whatever the policy's apply-to. To keep that effect, the upgrade copies a policy for each type of queue that it
+// would now treat differently. The copy names that type, and has the keys that applied to it.
 
 // migratePolicies must run in the step that logs format 2.
 func (b *Broker) migratePolicies() {
@@ -27,11 +26,11 @@ func (b *Broker) migratePolicies() {
 			b.copyPolicies(v, component)
 		}
 		for _, q := range inOrder(v.queues) {
-			q.govern(governanceOf(v.policies, queueTargets[q.kind], q.name))
+			q.applyPolicies(policiesFor(v.policies, queueTargets[q.kind], q.name))
 		}
 		for _, x := range v.exchanges {
 			if x.name != "" {
-				x.govern(governanceOf(v.policies, exchangeTarget, x.name))
+				x.applyPolicies(policiesFor(v.policies, exchangeTarget, x.name))
 			}
 		}
 	}
@@ -41,7 +40,7 @@ func (b *Broker) migratePolicies() {
 // order would otherwise change, as it can at a tie, which the names decide.
 func (b *Broker) copyPolicies(v *vhost, component string) {
 	originals := slices.DeleteFunc(slices.Clone(v.policies), func(p *policy) bool { return p.operator != (component == OperatorPolicy) })
-	// below is the highest so far. affected says which types those give a setting to.
+	// below is the highest policy so far. affected says which queue types the policies so far give a setting to.
 	var below *policy
 	var affected [3]bool
 	for _, stored := range slices.Backward(originals) {
@@ -112,11 +111,11 @@ func (b *Broker) storePolicy(v *vhost, component string, p *policy) {
 	b.replacePolicy(&record.Parameter{Component: component, VHost: v.name, Name: p.name, Value: string(value)})
 }
 
-// replacePolicy logs a policy, and leaves it to the caller to govern the queues and exchanges anew.
+// replacePolicy logs a policy. The caller must then apply the policies to the queues and exchanges again.
 func (b *Broker) replacePolicy(r *record.Parameter) {
-	v, old := b.vhosts[r.VHost], meaningOf[*policy](b.parameters[keyOf(r)])
-	b.logParameter(newParameter(r, b.storedMeaning(r)))
-	v.policies = withPolicies(v.policies, []*policy{meaningOf[*policy](b.parameters[keyOf(r)])}, map[*policy]bool{old: true})
+	v, old := b.vhosts[r.VHost], parsedAs[*policy](b.parameters[keyOf(r)])
+	b.logParameter(newParameter(r, b.parseStored(r)))
+	v.policies = withPolicies(v.policies, []*policy{parsedAs[*policy](b.parameters[keyOf(r)])}, map[*policy]bool{old: true})
 	v.policyVersion++
 }
 
@@ -124,15 +123,15 @@ const untilUpgraded = "until every node of the cluster runs this version"
 
 var errBacktracksTooEarly = errors.New("a pattern must be in Go's syntax " + untilUpgraded)
 
-// checkFormat1 refuses the meaning of a parameter that a node of format 1 would ignore, or apply otherwise.
+// checkFormat1 refuses a parsed parameter that a node of format 1 would ignore, or apply differently.
 func checkFormat1(meaning any) error {
 	switch m := meaning.(type) {
 	case Metadata:
 		if m.Protected {
 			return errors.New("a vhost cannot be protected from deletion " + untilUpgraded)
 		}
-	case topicPatterns:
-		if slices.ContainsFunc(inOrder(m), rightPatterns.backtrack) {
+	case topicPermissions:
+		if slices.ContainsFunc(inOrder(m), permissionPatterns.backtrack) {
 			return errBacktracksTooEarly
 		}
 	case *policy:

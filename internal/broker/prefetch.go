@@ -22,24 +22,24 @@ func (b *Broker) setPrefetch(ch *channel, op *command.SetPrefetch) {
 			b.resume(c)
 		}
 	}
-	b.resumeAll(&ch.stalled)
+	b.resumeAll(&ch.awaitingPrefetch)
 }
 
-// takeTurn reports whether c has room, and sends it to the back of its rank.
-// Without room it leaves the turns, and is noted where room will next come from.
+// takeTurn reports whether c can take a delivery, and if so moves it to the back of the round-robin. Otherwise it
+// removes c from the round-robin, and lists it with the channel or connection whose limit stopped it.
 func (c *consumer) takeTurn() bool {
 	switch ch := c.channel; {
 	case c.isEnding():
-	case !c.autoAck && c.prefetch > 0 && c.held >= c.prefetch:
-	case !c.autoAck && ch.shared > 0 && ch.held >= ch.shared:
-		c.waitIn(&ch.stalled)
+	case !c.autoAck && c.prefetch > 0 && c.unacked >= c.prefetch:
+	case !c.autoAck && ch.shared > 0 && ch.unacked >= ch.shared:
+		c.waitIn(&ch.awaitingPrefetch)
 	case ch.connection.credit <= 0:
-		c.waitIn(&ch.connection.starved)
+		c.waitIn(&ch.connection.awaitingCredit)
 	default:
-		c.rank.turns.MoveToBack(c.turn)
+		c.group.turns.MoveToBack(c.turn)
 		return true
 	}
-	c.rank.turns.Remove(c.turn)
+	c.group.turns.Remove(c.turn)
 	c.turn = nil
 	return false
 }
@@ -52,33 +52,32 @@ func (c *consumer) waitIn(waiting *[]*consumer) {
 
 // listedIn returns c's flag for one of the two lists that it may wait in.
 func (c *consumer) listedIn(waiting *[]*consumer) *bool {
-	if waiting == &c.channel.stalled {
-		return &c.stalled
+	if waiting == &c.channel.awaitingPrefetch {
+		return &c.awaitingPrefetch
 	}
-	return &c.starved
+	return &c.awaitingCredit
 }
 
-// resume gives c its turns again, since it may have room.
+// resume puts c back into the round-robin, since it may have room.
 func (b *Broker) resume(c *consumer) {
 	if c.rejoin() {
-		b.touch(c.queue)
+		b.markDirty(c.queue)
 	}
 }
 
-// rejoin puts c back among the turns, and reports whether it still has a queue to read.
+// rejoin puts c back into the round-robin, and reports whether it still has a queue to read.
 func (c *consumer) rejoin() bool {
 	if c.cancelled || c.queue == nil {
 		return false
 	}
 	if c.turn == nil {
-		c.turn = c.rank.turns.PushBack(c)
+		c.turn = c.group.turns.PushBack(c)
 	}
 	return true
 }
 
-// resumeAll resumes the consumers that wait for the same room. Those of one
-// queue keep the order of their turns. The queue of the one that has waited
-// longest for a message is served first, so no queue starves another.
+// resumeAll resumes the consumers that wait for the same limit. Consumers of one queue keep their round-robin order. The
+// queue of the consumer that has waited longest is serviced first, so no queue starves another.
 func (b *Broker) resumeAll(waiting *[]*consumer) {
 	for _, c := range *waiting {
 		c.rejoin()
@@ -91,21 +90,21 @@ func (b *Broker) resumeAll(waiting *[]*consumer) {
 	*waiting = nil
 }
 
-// makeRoom notes that deliveries are no longer held.
-func (b *Broker) makeRoom(ch *channel, entries []entry) {
-	b.resumeAll(&ch.stalled)
+// releasePrefetch frees the prefetch slots of deliveries that are no longer unacked.
+func (b *Broker) releasePrefetch(ch *channel, entries []entry) {
+	b.resumeAll(&ch.awaitingPrefetch)
 	for i := range entries {
 		e := &entries[i]
 		if e.Consumer != 0 {
-			ch.held--
+			ch.unacked--
 		}
 		if c := b.consumers[e.Consumer]; c != nil {
-			c.held--
+			c.unacked--
 			b.resume(c)
 		} else {
 			q := b.queues[e.Queue]
 			ch.countUnowned(q, -1)
-			b.touch(q)
+			b.markDirty(q)
 		}
 	}
 }

@@ -59,13 +59,13 @@ func (b *Broker) accept(ch *channel, p *path, m *message.Message) {
 	r := b.describePublish(ch.number, m)
 	refused := b.planRoute(&r.Route, p, m, r.Size)
 	n := b.emitWithPayload(r, m.Payload)
-	b.followRoute(p)
+	b.afterRoute(p)
 	for _, q := range p.queues {
 		ch.connection.outruns = ch.connection.outruns || q.lagging
 	}
 	ch.traffic.Published++
 	switch {
-	case !p.leadsNowhere():
+	case !p.unroutable():
 	case !m.Mandatory:
 		ch.traffic.Unroutable++
 	default:

@@ -17,29 +17,29 @@ import (
 type entry = index.Entry
 
 type queue struct {
-	// nextOffset is the least that a stream's next entry may have.
+	// nextOffset is the lowest offset that a stream's next entry may have.
 	nextOffset record.Place
 
 	number   record.Number
 	name     string
 	vhost    *vhost
 	declared *record.QueueDeclare
-	view     *index.Queue
+	indexed  *index.Queue
 	queueSettings
-	governance
+	appliedPolicies
 	// plan is nil unless a change of policy is under way that affects it.
 	plan    *policyPlan
 	traffic Traffic
-	// deleted means that it only lingers until its last messages are settled.
+	// deleted means that it exists only until its last deliveries are settled.
 	deleted bool
 
 	incoming map[record.Number]*binding
 	// visited is the serial of the last routing that reached it.
 	visited uint64
-	audience
+	consumerSet
 
-	touched, postponed bool
-	// suspensions counts the tasks that it waits for.
+	dirty, postponed bool
+	// suspensions counts the tasks that have suspended its deliveries.
 	suspensions int
 	// expiresAt is the time of the latest step that brought it a message with a TTL of 0.
 	expiresAt record.Time
@@ -47,19 +47,20 @@ type queue struct {
 	grew bool
 	// newLimits means that it has not been trimmed since a change of policy.
 	newLimits bool
-	// served is the time of its latest delivery to a consumer, and lagging
-	// means that they are being served and yet messages pile up.
+	// served is the time of its latest delivery to a consumer. lagging means that messages pile up although it is
+	// delivering.
 	served  record.Time
 	lagging bool
 	// used is what x-expires counts from.
 	used record.Time
-	// kept has its dead letters that cannot leave yet, and awaited the lanes that wait for room in it.
-	kept    keptLetters
-	awaited laneHeap
-	// slowed is nil unless messages wait for being in a loop. gets has the channels whose basic.get waits for them.
+	// lanes has its dead letters that cannot leave yet, and awaited other queues' lanes that wait for room in it.
+	lanes   laneSet
+	awaited indexedHeap[*lane]
+	// slowed is nil unless messages are delayed for being in a requeue loop. gets has the channels whose Get waits for
+	// them.
 	slowed *slowdown
 	gets   []*channel
-	due    alarm
+	due    timer
 }
 
 func (q *queue) String() string { return q.vhost.describe("queue", q.name) }
@@ -67,7 +68,7 @@ func (q *queue) String() string { return q.vhost.describe("queue", q.name) }
 func compareQueues(p, q *queue) int { return cmp.Compare(p.number, q.number) }
 
 func (q *queue) ready() uint32 {
-	return uint32(min(q.view.Counts().Ready+uint64(q.slowedButReady()), math.MaxUint32))
+	return uint32(min(q.indexed.Counts().Ready+uint64(q.slowedButReady()), math.MaxUint32))
 }
 
 // queueName cleans the name of a queue that a command refers to. The error is RabbitMQ's, where an empty name means the queue that was declared last.
@@ -87,7 +88,7 @@ func (ch *channel) findQueue(name string) (*queue, *status.Error) {
 	case q.declared.Owner != 0 && q.declared.Owner != c.number:
 		return nil, errLocked(q)
 	default:
-		q.followPlan()
+		q.refreshPolicies()
 		return q, nil
 	}
 }
@@ -97,8 +98,8 @@ func errLocked(q *queue) *status.Error {
 		"It belongs to another connection, or was declared with another value of exclusive.", q)
 }
 
-// useQueue is findQueue for a name as a client gives it, with a right to check.
-func (ch *channel) useQueue(name string, r right) (*queue, *status.Error) {
+// useQueue is findQueue for a name as a client gives it, and checks a permission.
+func (ch *channel) useQueue(name string, r permission) (*queue, *status.Error) {
 	name, err := queueName(name)
 	if err == nil {
 		err = ch.permit(r, "queue", name)
@@ -125,7 +126,7 @@ func (b *Broker) declareQueue(ch *channel, m *command.DeclareQueue) (event.Body,
 		ch.traffic.Declared++
 	}
 	q.used = b.now
-	b.tend(q)
+	b.serviceQueue(q)
 	return event.QueueDeclared{Queue: q.name, Messages: q.ready(), Consumers: q.consumerCount()}, nil
 }
 
@@ -169,17 +170,17 @@ func (b *Broker) ensureQueue(ch *channel, name string, m *command.DeclareQueue) 
 	if m.Exclusive {
 		r.Owner = c.number
 	}
-	if err := b.allowance.admit(weigh(queueWeight, r.Arguments)); err != nil {
+	if err := b.memory.admit(weigh(queueWeight, r.Arguments)); err != nil {
 		return nil, err
 	}
 	q := newQueue(r, s.kind)
-	q.govern(policies.present)
+	q.applyPolicies(policies.present)
 	b.addQueue(b.emit(r), c.vhost, q)
 	c.vhost.planFor(destination{queue: q}, policies)
 	return q, nil
 }
 
-// checkFlags refuses what would undo the promise that a quorum queue or a stream makes.
+// checkFlags refuses the flags that contradict the durability of a quorum queue or a stream.
 func checkFlags(of string, kind queueKind, m *command.DeclareQueue) *status.Error {
 	var property string
 	switch {
@@ -205,7 +206,7 @@ func (q *queue) checkRedeclaration(m *command.DeclareQueue, kind queueKind, comp
 	}
 	current := decodeArguments(d.Arguments)
 	if message.Canonical(m.Arguments) == message.Canonical(current) {
-		// They were taken once, perhaps by a version that checked less.
+		// These arguments were accepted once, perhaps by a version that checked less.
 		problem = nil
 	}
 	if kind != q.kind {
@@ -227,7 +228,7 @@ func (b *Broker) installQueue(n record.Number, r *record.QueueDeclare) {
 		v = newVHost(0, r.VHost)
 	}
 	q := newQueue(r, declaredKind(r))
-	q.govern(governanceOf(v.policies, queueTargets[q.kind], q.name))
+	q.applyPolicies(policiesFor(v.policies, queueTargets[q.kind], q.name))
 	b.addQueue(n, v, q)
 	b.restoreSlowdown(q)
 }
@@ -236,16 +237,16 @@ func declaredKind(r *record.QueueDeclare) queueKind {
 	return queueKind((&argumentReader{table: decodeArguments(r.Arguments)}).oneOf("x-queue-type", queueKinds...))
 }
 
-// newQueue returns one that has yet to be governed and added.
+// newQueue returns a queue for applyPolicies and addQueue.
 func newQueue(r *record.QueueDeclare, kind queueKind) *queue {
 	return &queue{name: r.Name, declared: r, incoming: map[record.Number]*binding{}, queueSettings: queueSettings{kind: kind}}
 }
 
 func (b *Broker) addQueue(n record.Number, v *vhost, q *queue) {
-	q.number, q.vhost, q.view, q.used = n, v, b.state.Queue(n), b.now
-	q.due.ring = func() { b.touch(q) }
+	q.number, q.vhost, q.indexed, q.used = n, v, b.state.Queue(n), b.now
+	q.due.fire = func() { b.markDirty(q) }
 	b.queues[n], v.queues[q.name] = q, q
-	b.allowance.topology += weigh(queueWeight, q.declared.Arguments)
+	b.memory.topology += weigh(queueWeight, q.declared.Arguments)
 	if owner := b.connections[q.declared.Owner]; owner != nil {
 		owner.owned[n] = q
 	}
@@ -260,9 +261,9 @@ func (b *Broker) purge(ch *channel, m *command.PurgeQueue) (event.Body, *status.
 		return nil, errNotForStreams("queue.purge", q)
 	}
 	ready := q.ready()
-	b.emit(&record.Purge{Queue: q.number, Messages: q.view.Counts().Purgeable(), By: ch.actor()})
-	// Parked messages may have held off x-expires.
-	b.touch(q)
+	b.emit(&record.Purge{Queue: q.number, Messages: q.indexed.Counts().Purgeable(), By: ch.actor()})
+	// Parked messages may have kept x-expires from deleting it.
+	b.markDirty(q)
 	return event.Removed{Messages: ready}, nil
 }
 
@@ -276,9 +277,9 @@ func (b *Broker) handleQueueDelete(ch *channel, m *command.DeleteQueue) (event.B
 	case err != nil && err.Kind == status.NotFound:
 	case err != nil:
 		return nil, err
-	case m.IfEmpty && q.view.Counts().Parked > 0:
+	case m.IfEmpty && q.indexed.Counts().Parked > 0:
 		return nil, status.Errorf(status.Invalid, "%s not empty: it has parked messages", q)
-	case m.IfEmpty && (q.view.Counts().Purgeable() > 0 || q.keepsDeadLetters && q.view.Counts().Dying > 0):
+	case m.IfEmpty && (q.indexed.Counts().Purgeable() > 0 || q.atLeastOnce && q.indexed.Counts().Dying > 0):
 		return nil, status.Errorf(status.Invalid, "%s not empty", q)
 	case m.IfUnused && len(q.consumers) > 0:
 		return nil, status.Errorf(status.Invalid, "%s in use", q)

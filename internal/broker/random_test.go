@@ -80,21 +80,21 @@ func (r *rig) brokenInvariant() string {
 				held++
 			}
 		}
-		if held != c.held {
-			return fmt.Sprintf("consumer %s counts %d deliveries and holds %d", c.tag, c.held, held)
+		if held != c.unacked {
+			return fmt.Sprintf("consumer %s counts %d deliveries and holds %d", c.tag, c.unacked, held)
 		}
 		ch, q := c.channel, c.queue
-		room := ch.connection.credit > 0 && (c.autoAck || (c.prefetch == 0 || held < c.prefetch) && (ch.shared == 0 || ch.held < ch.shared))
-		if _, unread := first(q.view.Ready(c.next)); room && !q.singleActive && unread {
+		room := ch.connection.credit > 0 && (c.autoAck || (c.prefetch == 0 || held < c.prefetch) && (ch.shared == 0 || ch.unacked < ch.shared))
+		if _, unread := first(q.indexed.Ready(c.next)); room && !q.singleActive && unread {
 			return fmt.Sprintf("consumer %s has room while %s has messages", c.tag, q)
 		}
 	}
 	for _, q := range b.queues {
-		counts := q.view.Counts()
+		counts := q.indexed.Counts()
 		if counts.Dying > 0 && len(b.Wanted()) == 0 && q.due.at == 0 {
 			return fmt.Sprintf("nothing will move the dead letters of %s", q)
 		}
-		if e, ok := first(q.view.Expiring()); ok && (q.due.at == 0 || q.due.at > max(e.Deadline, b.now+1)) {
+		if e, ok := first(q.indexed.Expiring()); ok && (q.due.at == 0 || q.due.at > max(e.Deadline, b.now+1)) {
 			return fmt.Sprintf("nothing will expire the messages of %s on time", q)
 		}
 	}

@@ -6,43 +6,44 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// A message that keeps coming back would fill the log with its deliveries. So it is made to wait
-// aside, as for a retry. To others it looks as if its consumer were slow: while it waits, it takes
-// up one place of the consumers' prefetch. So exactly those messages pass it that would otherwise.
+// A message that is requeued again and again would fill the log with its deliveries. So it is delayed, as for a retry.
+// To other messages this looks like a slow consumer: while it waits, it uses one slot of the consumers' prefetch, so
+// exactly the same messages overtake it as would without the delay.
 //
 // Times are in milliseconds.
 const (
-	// freeRetries is how often a message comes back at once. Then it waits 1 ms, which doubles with each closed channel
-	// or retriesPerDoubling nacks. So a few hundred retries, as frameworks make through a short outage, take seconds.
+	// freeRetries is how often a message is requeued without delay. After that it waits 1 ms, which doubles with each
+	// closed channel or retriesPerDoubling nacks. So the few hundred retries that frameworks make during a short outage
+	// take seconds.
 	freeRetries, retriesPerDoubling = 20, 48
-	// loopWait is the longest time from one delivery to the next, for a round of the lowest cost.
+	// loopWait is the longest time from one delivery to the next, for a loop of nacks.
 	loopWait = 1000
-	// closingCost is how many times as much a round writes if it closes a channel, and opens another.
+	// closingCost is how many times as much a round of the loop logs if it closes and opens a channel.
 	closingCost = 3
-	// boundedLoop is the cost of all the rounds of a loop that may be left to its delivery limit.
+	// boundedLoop is the total cost up to which a loop is not slowed, since its delivery limit will end it.
 	boundedLoop = 1000
 	// cycleWait is how long a dead letter waits that is in a cycle of rejections.
 	cycleWait = 2000
-	// pacingTTL is the shortest TTL on such a cycle that counts as its owner's choice of pace.
+	// pacingTTL is the shortest TTL in such a cycle that counts as a deliberate retry delay.
 	pacingTTL = 100
 )
 
-// A slowdown is the messages of a queue that wait for being in a loop. All
-// return together, so they keep their order and share their blocks.
+// A slowdown tracks the messages of a queue that are delayed for being in a requeue loop. They all return together, so
+// they keep their order and share blocks.
 type slowdown struct {
 	// delivered is when the first of them was last delivered.
 	delivered, until record.Time
-	// messages counts them, and ahead counts by priority level those that later ones do not simply pass.
+	// messages counts them. ahead counts, by priority level, those that stay ahead of later messages.
 	messages int
 	ahead    map[uint8]int
 }
 
-// progress is what a channel has done since its latest basic.consume. A worker that takes a few messages in each
-// run gives back the rest of its prefetch each time. Those come back often, but the queue moves, so that is no loop.
+// progress is what a channel has done since it last started a consumer. A worker that handles a few messages in each run
+// requeues the rest of its prefetch each time. Those are requeued often, but the queue advances, so it is not a loop.
 type progress struct {
-	// finished means that it has disposed of a message that had come back often.
+	// finished means that the channel has acked or dropped a message that had been requeued often.
 	finished bool
-	// firstReturn is when it first gave a message back, or 0.
+	// firstReturn is when the channel first requeued a message, or 0.
 	firstReturn record.Time
 }
 
@@ -52,7 +53,7 @@ func (p *progress) finish(e *entry) {
 	}
 }
 
-// slowLoop returns until when e, which ch has given back, waits for being in a loop, or 0 if it does not.
+// slowLoop returns until when e, which ch has requeued, is delayed for being in a loop, or 0 if it is not.
 func (b *Broker) slowLoop(ch *channel, q *queue, e *entry, reason record.Reason) record.Time {
 	answered := reason == record.Nacked || reason == record.RejectedWithRequeue || reason == record.Recovered
 	cost := int64(closingCost)
@@ -65,7 +66,8 @@ func (b *Broker) slowLoop(ch *channel, q *queue, e *entry, reason record.Reason)
 	if e.Attempts < freeRetries || q.deliveryLimit != none && q.deliveryLimit <= boundedLoop/cost || ch.connection.isRequest() {
 		return 0
 	}
-	// Progress excuses the channel's first round and its last, so one that stays cannot loop on the strength of it.
+	// Progress exempts only the channel's first and last round, so a channel that stays open cannot use it to loop for
+	// ever.
 	leaving := !answered || e.Consumer != 0 && b.consumers[e.Consumer] == nil
 	if ch.progress.finished && (leaving || e.Since <= ch.progress.firstReturn) {
 		return 0
@@ -76,7 +78,7 @@ func (b *Broker) slowLoop(ch *channel, q *queue, e *entry, reason record.Reason)
 		doublings /= b.retriesPerDoubling
 	}
 	due := e.Since.AddMillis(min(1<<min(doublings, 32), cost*loopWait))
-	// Nor is one that gets new messages along with this one, and could not while a basic.get waited.
+	// Nor is a client that also gets new messages, which it could not do while its Get waited.
 	if due <= b.now || e.Consumer == 0 && ch.gotFresh > e.Since {
 		return 0
 	}
@@ -98,14 +100,14 @@ func (s *slowdown) add(e *entry, staysAhead bool) {
 	}
 }
 
-// restoreSlowdown keeps the messages that an earlier run slowed ahead of the others.
-// They cannot be told from those that soon end a long series of retries, which are then kept ahead too.
+// restoreSlowdown keeps the messages that an earlier run slowed ahead of the others. They cannot be told from messages
+// near the end of a long series of retries, so those are kept ahead too.
 func (b *Broker) restoreSlowdown(q *queue) {
-	if q.retry == retryAll || q.view.Counts().Waiting == 0 {
+	if q.retry == retryAll || q.indexed.Counts().Waiting == 0 {
 		return
 	}
 	seen := 0
-	for e := range q.view.Waiting() {
+	for e := range q.indexed.Waiting() {
 		if seen++; seen > record.MaxItems || e.Due > b.now.AddMillis(closingCost*loopWait) {
 			return
 		}
@@ -123,17 +125,17 @@ func (b *Broker) restoreSlowdown(q *queue) {
 func (b *Broker) endSlowdown(q *queue) {
 	switch s := q.slowed; {
 	case s == nil:
-	case s.until <= b.now || q.view.Counts().Waiting == 0:
+	case s.until <= b.now || q.indexed.Counts().Waiting == 0:
 		q.slowed = nil
 	default:
-		b.setAlarm(&q.due, s.until)
+		b.setTimer(&q.due, s.until)
 	}
 }
 
 // cutSlowdownShort brings back the first of q's slowed messages now.
 func (b *Broker) cutSlowdownShort(q *queue) {
 	var items record.Items
-	for e := range q.view.Waiting() {
+	for e := range q.indexed.Waiting() {
 		if e.Due > q.slowed.until || len(items) == record.MaxItems {
 			break
 		}
@@ -159,50 +161,50 @@ func (q *queue) slowedAhead(level uint8) (n int) {
 		}
 	}
 	// Some may have expired.
-	return min(n, int(q.view.Counts().Waiting))
+	return min(n, int(q.indexed.Counts().Waiting))
 }
 
-// freePlaces returns how many more deliveries c may hold.
-func (c *consumer) freePlaces() int {
+// freeSlots returns how many more unacked deliveries c may have.
+func (c *consumer) freeSlots() int {
 	if c.isEnding() {
 		return 0
 	}
 	free := math.MaxInt32
 	if c.prefetch > 0 && !c.autoAck {
-		free = c.prefetch - c.held
+		free = c.prefetch - c.unacked
 	}
 	if ch := c.channel; ch.shared > 0 && !c.autoAck {
-		free = min(free, ch.shared-ch.held)
+		free = min(free, ch.shared-ch.unacked)
 	}
 	return max(free, 0)
 }
 
-// rankPast gives so many messages the free places of q's consumers, the highest rank's first. It returns
-// the first rank that has a place left, or else the number of ranks, and how many of the messages found none.
-func (q *queue) rankPast(messages int) (rank, unplaced int) {
+// reserveSlots assigns that many messages to the free prefetch slots of q's consumers, by priority. It returns the first
+// priority group that has a slot left, or else the number of groups, and how many messages found no slot.
+func (q *queue) reserveSlots(messages int) (rank, withoutSlot int) {
 	if q.singleActive {
 		if len(q.consumers) > 0 && q.activeConsumer() != nil {
-			if messages -= q.active.freePlaces(); messages < 0 {
+			if messages -= q.active.freeSlots(); messages < 0 {
 				return 0, 0
 			}
 		}
-		return len(q.ranks), messages
+		return len(q.groups), messages
 	}
-	for i, r := range q.ranks {
+	for i, r := range q.groups {
 		for turn := r.turns.Front(); turn != nil; turn = turn.Next() {
-			if messages -= turn.Value.(*consumer).freePlaces(); messages < 0 {
+			if messages -= turn.Value.(*consumer).freeSlots(); messages < 0 {
 				return i, 0
 			}
 		}
 	}
-	return len(q.ranks), messages
+	return len(q.groups), messages
 }
 
 // consumerFor returns the consumer that gets the first Ready entry, or nil if none has room for it.
 func (q *queue) consumerFor(e *entry) *consumer {
 	rank := 0
 	if ahead := q.slowedAhead(e.Place.Level()); ahead > 0 {
-		if rank, _ = q.rankPast(ahead); rank == len(q.ranks) {
+		if rank, _ = q.reserveSlots(ahead); rank == len(q.groups) {
 			return nil
 		}
 	}
@@ -214,12 +216,12 @@ func (q *queue) slowedButReady() int {
 	if q.slowed == nil {
 		return 0
 	}
-	_, unplaced := q.rankPast(min(q.slowed.messages, int(q.view.Counts().Waiting)))
-	return unplaced
+	_, withoutSlot := q.reserveSlots(min(q.slowed.messages, int(q.indexed.Counts().Waiting)))
+	return withoutSlot
 }
 
-// isCycling reports whether consumers have often rejected a dead letter, and
-// its route leads to a queue that it has died in before, with no TTL to pace it.
+// isCycling reports whether consumers have often rejected a dead letter, and its route leads to a queue that has
+// dead-lettered it before, with no TTL to slow it down.
 func (b *Broker) isCycling(q *queue, l *letter) bool {
 	if l.entry.Reason != record.Rejected || q.deleted || l.message.Deaths() <= freeRetries {
 		return false

@@ -9,16 +9,15 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// A step takes no further message after stepEffort, which is about a millisecond. A publish
-// that would take more than maxEffort alone is refused. Each queue or exchange that a
-// message reaches counts as reachEffort.
+// A step routes no further message after stepEffort, which is about a millisecond. A publish that alone would take more
+// than maxEffort is refused. Each queue or exchange that a message reaches costs reachEffort.
 const (
 	stepEffort  = 1 << 16
 	maxEffort   = 1 << 22
 	reachEffort = 8
 )
 
-// A path is where the bindings lead a message, before any queue has had its say.
+// A path is where the bindings lead a message, before each queue decides whether to take it.
 type path struct {
 	queues []*queue
 	stops  []stop
@@ -42,17 +41,17 @@ type stop struct {
 	exchange *exchange
 }
 
-// duplicates says what routing does with a message that an exchange remembers.
+// duplicates says what routing does with a message whose key a deduplicating exchange has cached.
 type duplicates bool
 
 const (
 	stopDuplicates duplicates = false
-	// passDuplicates finds all that a message may reach, whatever the exchanges forget meanwhile.
+	// passDuplicates finds every queue that a message may reach, whatever the caches evict meanwhile.
 	passDuplicates duplicates = true
 )
 
-// leadsNowhere reports whether a mandatory message on this path goes back.
-func (p *path) leadsNowhere() bool { return len(p.queues) == 0 && !p.endsOutsideQueues() }
+// unroutable reports whether a mandatory message on this path is returned.
+func (p *path) unroutable() bool { return len(p.queues) == 0 && !p.endsOutsideQueues() }
 
 // endsOutsideQueues reports whether a message on this path goes to an address, or stops at an exchange.
 func (p *path) endsOutsideQueues() bool {
@@ -67,16 +66,15 @@ func (p *path) overflowOf(q *queue) overflow {
 	return q.overflow
 }
 
-// findPath follows the bindings from x, which may be nil. It changes nothing,
-// and its result is valid until the next call. A message that has been delayed
-// carries a negative x-delay, so it is not delayed twice.
+// findPath traverses the bindings from x, which may be nil. It changes nothing, and its result is valid until the next
+// call. A message that has been delayed has a negative x-delay, so it is not delayed twice.
 func (b *Broker) findPath(x *exchange, m *message.Message) *path {
 	p, _ := b.findPathWithin(math.MaxInt64, x, m, stopDuplicates)
 	return p
 }
 
-// findPathWithin is findPath for a message that can still be refused. If it takes more than
-// the given effort, the path is not whole.
+// findPathWithin is findPath for a message that can still be refused. If that takes more than the given effort, the path
+// is incomplete.
 func (b *Broker) findPathWithin(effort routing.Effort, x *exchange, m *message.Message, seen duplicates) (p *path, whole bool) {
 	p, b.effortLeft = &b.scratch.path, effort
 	p.queues, p.stops, p.addresses, p.hops = p.queues[:0], p.stops[:0], p.addresses[:0], p.hops[:0]
@@ -87,11 +85,11 @@ func (b *Broker) findPathWithin(effort routing.Effort, x *exchange, m *message.M
 		switch d := frontier[i]; {
 		case d.queue != nil && d.queue.visited != b.serial:
 			d.queue.visited = b.serial
-			d.queue.followPlan()
+			d.queue.refreshPolicies()
 			p.queues = append(p.queues, d.queue)
 		case d.exchange != nil && d.exchange.visited != b.serial:
 			d.exchange.visited = b.serial
-			d.exchange.followPlan()
+			d.exchange.refreshPolicies()
 			before := len(frontier)
 			frontier = b.passThrough(d.exchange, m, seen, p, frontier)
 			p.hops = append(p.hops, hop{exchange: d.exchange, in: true, out: len(frontier) > before})
@@ -139,7 +137,7 @@ func (b *Broker) waypoint(x *exchange, m *message.Message, seen duplicates) (rec
 		return w, false
 	}
 	key := m.HeaderKey(message.DeduplicationHeader)
-	if seen == stopDuplicates && x.view.Remembers(key, b.now) {
+	if seen == stopDuplicates && x.indexed.Remembers(key, b.now) {
 		w.Outcome = record.Duplicate
 		return w, true
 	}
@@ -152,8 +150,8 @@ func (b *Broker) waypoint(x *exchange, m *message.Message, seen duplicates) (rec
 	return w, key != record.Key{}
 }
 
-// planRoute lets each queue on the path have its say, and writes the result
-// into route. It reports whether any of them refused the message.
+// planRoute decides for each queue on the path whether it takes the message, and writes the results into route. It
+// reports whether any queue refused it.
 func (b *Broker) planRoute(route *record.Route, p *path, m *message.Message, size uint32) (refused bool) {
 	route.Targets, route.Stops = route.Targets[:0], route.Stops[:0]
 	for _, q := range p.queues {
@@ -163,7 +161,7 @@ func (b *Broker) planRoute(route *record.Route, p *path, m *message.Message, siz
 	}
 	// The publisher of a refused or returned message may send it again, and
 	// that must not be taken for a duplicate.
-	remember := !refused && !p.leadsNowhere()
+	remember := !refused && !p.unroutable()
 	for _, s := range p.stops {
 		if remember || s.Outcome != record.Accepted {
 			route.Stops = append(route.Stops, s.Waypoint)
@@ -172,8 +170,8 @@ func (b *Broker) planRoute(route *record.Route, p *path, m *message.Message, siz
 	return refused
 }
 
-// followRoute sets off what a route that has been logged leads to.
-func (b *Broker) followRoute(p *path) {
+// afterRoute updates counters, and schedules the queues and exchanges of a route that has been logged.
+func (b *Broker) afterRoute(p *path) {
 	for _, h := range p.hops {
 		if h.in {
 			h.exchange.in++
@@ -185,22 +183,22 @@ func (b *Broker) followRoute(p *path) {
 	for _, q := range p.queues {
 		q.grew = true
 		q.traffic.Published++
-		b.touch(q)
+		b.markDirty(q)
 	}
 	for _, s := range p.stops {
 		if s.Outcome == record.Delayed {
-			b.setAlarm(&s.exchange.due, s.Due)
+			b.setTimer(&s.exchange.due, s.Due)
 		}
 	}
 }
 
 // offer decides what q does with m.
 func (b *Broker) offer(q *queue, whenFull overflow, m *message.Message, size uint32) record.Target {
-	t := b.identify(q, m)
+	t := b.deduplicationKeys(q, m)
 	switch {
 	case m.Cycles(q.name):
 		return record.Target{Queue: q.number, Outcome: record.Cycle}
-	case q.deduplicates && q.view.Holds(t.Key), q.window != none && q.view.Remembers(t.Window.Key, b.now):
+	case q.deduplicates && q.indexed.Holds(t.Key), q.window != none && q.indexed.Remembers(t.Window.Key, b.now):
 		return record.Target{Queue: q.number, Outcome: record.Duplicate}
 	case q.kind == stream:
 		_, t.Offset = q.bounds()
@@ -212,15 +210,15 @@ func (b *Broker) offer(q *queue, whenFull overflow, m *message.Message, size uin
 		}
 		return record.Target{Queue: q.number, Outcome: record.Refused}
 	}
-	b.place(&t, q, m)
+	b.setLevelAndDeadline(&t, q, m)
 	if t.Deadline == b.now {
 		q.expiresAt = b.now
 	}
 	return t
 }
 
-// identify returns a target with the keys by which q finds m a duplicate.
-func (b *Broker) identify(q *queue, m *message.Message) record.Target {
+// deduplicationKeys returns a target with the keys by which q recognises m as a duplicate.
+func (b *Broker) deduplicationKeys(q *queue, m *message.Message) record.Target {
 	t := record.Target{Queue: q.number}
 	if q.deduplicates && !m.IsCopy {
 		t.Key = m.HeaderKey(message.DeduplicationHeader)
@@ -233,8 +231,8 @@ func (b *Broker) identify(q *queue, m *message.Message) record.Target {
 	return t
 }
 
-// place sets where in q m goes, and until when.
-func (b *Broker) place(t *record.Target, q *queue, m *message.Message) {
+// setLevelAndDeadline sets m's priority level and expiry in q, and whether it is transient there.
+func (b *Broker) setLevelAndDeadline(t *record.Target, q *queue, m *message.Message) {
 	// A quorum queue keeps all of its messages, as RabbitMQ's does.
 	t.Level, t.Transient = q.level(m.Properties.Priority), !m.Persistent() && q.kind == classic
 	if ttl := m.TTL; ttl != message.NoTTL && (q.ttl == none || ttl < q.ttl) {
@@ -247,8 +245,8 @@ func (b *Broker) place(t *record.Target, q *queue, m *message.Message) {
 // hasRoom reports whether so many more messages and bytes are within q's limits.
 func (b *Broker) hasRoom(q *queue, messages, bytes uint64) bool {
 	fits := func() bool {
-		counts := q.view.Counts()
-		if q.keepsDeadLetters {
+		counts := q.indexed.Counts()
+		if q.atLeastOnce {
 			counts.Ready += counts.Dying
 		}
 		return !q.exceeds(counts.Ready+messages, counts.ReadyBytes+bytes)
@@ -256,7 +254,7 @@ func (b *Broker) hasRoom(q *queue, messages, bytes uint64) bool {
 	if fits() {
 		return true
 	}
-	// Deliveries that were put off may make room.
+	// Deferred deliveries may make room.
 	if len(q.consumers) > 0 {
 		b.flushConfirms()
 		b.dispatch(q)

@@ -5,8 +5,7 @@ import (
 	"github.com/spoormq/spoor/internal/broker/message"
 )
 
-// A Router tells where the bindings of one state lead. It needs no running
-// broker, so it holds none up. It is not safe for concurrent use.
+// A Router routes messages by the bindings of one state, without a running broker. It is not safe for concurrent use.
 type Router struct{ b *Broker }
 
 // NewRouter returns the router of a state, which must not change meanwhile. Call it inside index.Guard.

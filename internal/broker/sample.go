@@ -2,8 +2,8 @@ package broker
 
 import "github.com/spoormq/spoor/internal/record"
 
-// reportTraffic adds what has passed ch since its last report to the totals. They are never a sum
-// over open and closed channels, which would count twice, or miss, one that closes during a survey.
+// reportTraffic adds ch's traffic since its last report to the totals. A sum over open and closed channels would not do:
+// it could miss a channel that closes during a scan, or count it twice.
 func (b *Broker) reportTraffic(ch *channel) {
 	news := ch.traffic
 	news.subtract(&ch.reported)
@@ -12,14 +12,14 @@ func (b *Broker) reportTraffic(ch *channel) {
 	ch.reported = ch.traffic
 }
 
-// Traffic returns the whole broker's, and each virtual host's. No count ever falls.
+// Traffic returns the counters of the whole broker and of each virtual host. They never decrease.
 func (s *Survey) Traffic() (all Traffic, byVHost map[string]*Traffic) {
 	type ofVHost struct {
 		name string
 		Traffic
 	}
 	byVHost = map[string]*Traffic{}
-	for v := range sliced(s, func(w *walk, found func(ofVHost)) {
+	for v := range inBatches(s, func(w *walk, found func(ofVHost)) {
 		for ch := range w.channels() {
 			s.b.reportTraffic(ch)
 		}
@@ -36,7 +36,7 @@ func (s *Survey) Traffic() (all Traffic, byVHost map[string]*Traffic) {
 	return all, byVHost
 }
 
-// A Sample has counts to work out rates from. What it leaves out is zero.
+// A Sample has the counters from which rates are computed. Objects whose counters are all zero are left out.
 type Sample struct {
 	All      Traffic
 	VHosts   map[string]*Traffic
@@ -66,7 +66,7 @@ func (s *Survey) Sample() Sample {
 			sample.Exchanges[[2]string{x.VHost, x.Name}] = [2]uint64{x.In, x.Out}
 		}
 	}
-	for ch := range sliced(s, func(w *walk, found func(ChannelInfo)) {
+	for ch := range inBatches(s, func(w *walk, found func(ChannelInfo)) {
 		for ch := range w.channels() {
 			found(ChannelInfo{Number: ch.number, Traffic: ch.traffic})
 		}

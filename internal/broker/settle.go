@@ -16,9 +16,9 @@ func (b *Broker) settle(ch *channel, op *command.Settle) (err *status.Error) {
 	}
 	act := func(entries []entry) bool {
 		if ch.transaction != nil {
-			err = b.stageVerdict(ch, entries, v)
+			err = b.stageSettlement(ch, entries, v)
 		} else {
-			b.carryOut(ch, entries, v)
+			b.applyOutcome(ch, entries, v)
 		}
 		return err == nil
 	}
@@ -31,9 +31,9 @@ func (b *Broker) settle(ch *channel, op *command.Settle) (err *status.Error) {
 	if v.Requeue && ch.transaction == nil {
 		release = b.suspendQueues(ch.queues())
 	}
-	// What is delivered during a pause is not among all that the client meant.
+	// The client cannot have meant a delivery that is made while this task is paused.
 	tag = cmp.Or(tag, ch.lastTag)
-	b.eachHeld(ch, tag, act)
+	b.eachUnacked(ch, tag, act)
 	release()
 	if ch.transaction != nil {
 		ch.transaction.settledBelow = tag + 1
@@ -41,8 +41,8 @@ func (b *Broker) settle(ch *channel, op *command.Settle) (err *status.Error) {
 	return err
 }
 
-// ackRun settles with one record the first commands, for as long as they are
-// one channel's sound acks of one delivery each, and returns how many those are.
+// ackRun settles the leading commands with one record, for as long as they are valid single acks on one channel. It
+// returns their number.
 func (b *Broker) ackRun(c *Connection, commands []command.Command) int {
 	ch := c.channels[commands[0].Channel]
 	if ch == nil || c.closed || ch.transaction != nil {
@@ -63,7 +63,7 @@ func (b *Broker) ackRun(c *Connection, commands []command.Command) int {
 		entries = append(entries, e)
 	}
 	if b.scratch.entries = entries; len(entries) > 0 {
-		b.carryOut(ch, entries, command.Outcome{Ack: true})
+		b.applyOutcome(ch, entries, command.Outcome{Ack: true})
 	}
 	return len(entries)
 }
@@ -71,9 +71,9 @@ func (b *Broker) ackRun(c *Connection, commands []command.Command) int {
 // maxQueuesInRun bounds the queues among the entries of one record, since each may have a page to read.
 const maxQueuesInRun = 128
 
-// eachHeld calls act with what a channel holds up to a tag, as many at a time as one record
-// covers, until act returns false. It pauses in between. Those that await a commit are left out.
-func (b *Broker) eachHeld(ch *channel, upTo record.Tag, act func([]entry) bool) {
+// eachUnacked calls act with a channel's unacked deliveries up to a tag, as many at a time as one record covers, until
+// act returns false. It may pause in between. It leaves out those that the open transaction has settled.
+func (b *Broker) eachUnacked(ch *channel, upTo record.Tag, act func([]entry) bool) {
 	var from record.Tag
 	if ch.transaction != nil {
 		from = ch.transaction.settledBelow
@@ -113,7 +113,7 @@ func appendItems(items record.Items, entries []entry) record.Items {
 	return items
 }
 
-func (b *Broker) carryOut(ch *channel, entries []entry, v command.Outcome) {
+func (b *Broker) applyOutcome(ch *channel, entries []entry, v command.Outcome) {
 	if v.Ack {
 		r := &b.scratch.ack
 		r.Items = appendItems(r.Items[:0], entries)
@@ -123,7 +123,7 @@ func (b *Broker) carryOut(ch *channel, entries []entry, v command.Outcome) {
 			ch.progress.finish(&entries[i])
 		}
 		b.emit(r)
-		b.makeRoom(ch, entries)
+		b.releasePrefetch(ch, entries)
 		return
 	}
 	b.emit(&record.Nack{Reject: v.Reject, Requeue: v.Requeue, Items: appendItems(nil, entries)})
@@ -133,24 +133,24 @@ func (b *Broker) carryOut(ch *channel, entries []entry, v command.Outcome) {
 			ch.progress.finish(&entries[i])
 		}
 		entries = b.abandonStreamed(ch, entries)
-		b.removeHeld(record.Rejected, appendItems(nil, entries))
-		b.makeRoom(ch, entries)
+		b.removeUnacked(record.Rejected, appendItems(nil, entries))
+		b.releasePrefetch(ch, entries)
 	case v.Reject:
-		b.giveBack(ch, entries, record.RejectedWithRequeue)
+		b.requeue(ch, entries, record.RejectedWithRequeue)
 	default:
-		b.giveBack(ch, entries, record.Nacked)
+		b.requeue(ch, entries, record.Nacked)
 	}
 }
 
-// removeHeld is remove for Unacked entries, which may be of several queues.
-func (b *Broker) removeHeld(reason record.Reason, items record.Items) {
+// removeUnacked is remove for Unacked entries, which may be of several queues.
+func (b *Broker) removeUnacked(reason record.Reason, items record.Items) {
 	for len(items) > 0 {
 		n := 1
 		for n < len(items) && items[n].Queue == items[0].Queue {
 			n++
 		}
 		q := b.queues[items[0].Queue]
-		q.followPlan()
+		q.refreshPolicies()
 		b.remove(q, reason, items[:n])
 		items = items[n:]
 	}
@@ -158,26 +158,26 @@ func (b *Broker) removeHeld(reason record.Reason, items record.Items) {
 
 func (b *Broker) requeueAll(ch *channel) {
 	release := b.suspendQueues(ch.queues())
-	b.eachHeld(ch, ch.lastTag, func(entries []entry) bool { b.giveBack(ch, entries, record.Recovered); return true })
+	b.eachUnacked(ch, ch.lastTag, func(entries []entry) bool { b.requeue(ch, entries, record.Recovered); return true })
 	release()
 }
 
-// giveBack returns Unacked entries to their queues: at once or after a wait,
-// unless they have had all their attempts or their queue has gone.
-func (b *Broker) giveBack(ch *channel, entries []entry, reason record.Reason) {
+// requeue returns Unacked entries to their queues, at once or after a delay. Entries that have reached their delivery
+// limit, or whose queue is deleted, are removed or parked instead.
+func (b *Broker) requeue(ch *channel, entries []entry, reason record.Reason) {
 	entries = b.abandonStreamed(ch, entries)
-	var requeued, parked, spent, homeless record.Items
+	var requeued, parked, exhausted, orphaned record.Items
 	for i := range entries {
 		e := &entries[i]
 		q, it := b.queues[e.Queue], e.Item(e.Queue)
-		switch q.followPlan(); {
+		switch q.refreshPolicies(); {
 		case q.deleted:
-			homeless = append(homeless, it)
+			orphaned = append(orphaned, it)
 		case isRestart(reason):
 			requeued = append(requeued, it)
-		case q.isSpent(e) && (q.deadLetters || !q.defaultLimit):
-			spent = append(spent, it)
-		case q.isSpent(e) && !b.awaitsUpgrade(): // Until then it stays in its queue.
+		case q.atDeliveryLimit(e) && (q.deadLetters || !q.defaultLimit):
+			exhausted = append(exhausted, it)
+		case q.atDeliveryLimit(e) && !b.awaitsUpgrade(): // Until then it stays in its queue.
 			parked = append(parked, it)
 		default:
 			if it.Due, q.grew = b.retryAt(q, e, reason), true; it.Due == 0 {
@@ -192,13 +192,13 @@ func (b *Broker) giveBack(ch *channel, entries []entry, reason record.Reason) {
 	if len(parked) > 0 {
 		b.emit(&record.Park{Reason: reason, Items: parked})
 	}
-	b.removeHeld(record.DeliveryLimit, spent)
-	b.removeHeld(record.QueueDeleted, homeless)
-	b.makeRoom(ch, entries)
+	b.removeUnacked(record.DeliveryLimit, exhausted)
+	b.removeUnacked(record.QueueDeleted, orphaned)
+	b.releasePrefetch(ch, entries)
 }
 
-// retryAt returns until when e waits aside, or 0 if it does not. The wait
-// grows by the minimum with each attempt, and ends when the message expires.
+// retryAt returns until when e's requeue is delayed, or 0 if it is not. The delay grows by the minimum with each
+// attempt, and ends when the message expires.
 func (b *Broker) retryAt(q *queue, e *entry, reason record.Reason) record.Time {
 	returned := reason == record.Nacked || reason == record.Recovered
 	failed := reason != record.Recovered

@@ -10,7 +10,7 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// Beginning is what the broker is told of the run that it starts.
+// StartOptions describes the run that Start begins.
 type Beginning struct {
 	record.Start
 	// Recovery is set if the last run did not end cleanly.
@@ -21,8 +21,8 @@ type Beginning struct {
 	GuestPassword []byte
 }
 
-// Start begins a run. The state is that of the last run's end, exactly, and
-// Start logs what follows from the restart. No queue does any work until that is done.
+// Start begins a run. The state is exactly that at the end of the last run, and Start logs the consequences of the
+// restart. No queue does any work until that is done.
 func (b *Broker) Start(run Beginning) {
 	fresh := b.state.Record() == 0
 	b.starting = true
@@ -47,21 +47,21 @@ func (b *Broker) Start(run Beginning) {
 	if run.Recovery != nil {
 		b.emit(run.Recovery)
 	}
-	for c := range inSlices(b, b.connections) {
+	for c := range pausing(b, b.connections) {
 		b.closeConnection(c, closing(record.Crash, 0, ""))
 	}
 	b.finishDeletions(unfinished)
 	b.endUnlistedReplays()
-	for q := range inSlices(b, b.queues) {
+	for q := range pausing(b, b.queues) {
 		if !q.declared.Durable && !q.deleted {
 			b.deleteQueue(q, record.NotDurable, record.Actor{})
-		} else if transient := q.view.Counts().Transient; transient > 0 {
+		} else if transient := q.indexed.Counts().Transient; transient > 0 {
 			b.emit(&record.DropTransient{Queue: q.number, Messages: transient})
 		}
-		b.touch(q)
+		b.markDirty(q)
 	}
 	for _, v := range inOrder(b.vhosts) {
-		for x := range inSlices(b, v.exchanges) {
+		for x := range pausing(b, v.exchanges) {
 			if !x.declared.Durable {
 				b.deleteExchange(x, record.NotDurable, record.Actor{})
 			}
@@ -73,12 +73,12 @@ func (b *Broker) Start(run Beginning) {
 	}
 }
 
-// restore works out the broker's own structures from the definitions in force.
-// It returns the DeletionStart records among them.
+// restore rebuilds the broker's own structures from the current definitions. It returns the DeletionStart records among
+// them.
 func (b *Broker) restore() (unfinished []record.Number) {
 	channels, exchanges := map[record.Number]*channel{}, map[record.Number]*exchange{}
 	definitions := b.state.Definitions()
-	// These may be newer than what is theirs: after a salvage, or a change of password.
+	// A virtual host or a user may be newer than what belongs to it, after a salvage or a change of password.
 	for _, d := range definitions {
 		switch r := d.Record.(type) {
 		case *record.VHostAdd:
@@ -113,16 +113,16 @@ func (b *Broker) restore() (unfinished []record.Number) {
 	return unfinished
 }
 
-// Stop ends a run cleanly. Clients are told, and what they held goes back.
+// Stop ends a run cleanly. It closes the connections, which requeues their unacked deliveries.
 func (b *Broker) Stop() {
 	b.stopping = true
-	b.refuseAll(func(*Connection) bool { return true }, record.Shutdown, errShutdown())
+	b.closeConnections(func(*Connection) bool { return true }, record.Shutdown, errShutdown())
 	b.await(func() bool { return len(b.tasks.suspended) == 0 })
 	b.flush()
 	b.emit(&record.Stop{})
-	// This step may be a Ring, which would go on to log what else is due.
-	for len(b.alarms) > 0 {
-		b.clearAlarm(b.alarms[0])
+	// This step may be in RunTimers, which would go on to log other work that is due.
+	for len(b.timers) > 0 {
+		b.stopTimer(b.timers[0])
 	}
 }
 

@@ -12,9 +12,8 @@ import (
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-// A stream is a queue whose entries stay Ready when they are delivered. An
-// entry's place is its offset, and each consumer reads on from an offset of its
-// own. The latest entry always stays, so that offsets are never reused.
+// A stream is a queue whose entries stay Ready when they are delivered. An entry's position is its offset, and each
+// consumer reads from an offset of its own. The latest entry always stays, so that offsets are never reused.
 
 // maxScan is how many entries one consumer may pass in one step.
 const maxScan = 1 << 16
@@ -25,8 +24,8 @@ const (
 	maxSegmentBytes     = 3_000_000_000
 )
 
-// reading is where in a stream a consumer is, and what it wants.
-type reading struct {
+// streamCursor is a consumer's position in a stream, and its filters.
+type streamCursor struct {
 	next record.Place
 	// filters, if any, are the keys of the values that it wants. The zero key
 	// stands for messages with no value.
@@ -76,20 +75,20 @@ func errNotForStreams(method string, q *queue) *status.Error {
 
 // bounds returns the offsets of a stream's first entry and of the next to come.
 func (q *queue) bounds() (oldest, next record.Place) {
-	e, _ := first(q.view.Ready(0))
-	// Entries that are parked or were given up leave gaps.
-	next = max(q.nextOffset, e.Place+record.Place(q.view.Counts().Ready))
-	for later := range q.view.Ready(next) {
+	e, _ := first(q.indexed.Ready(0))
+	// Entries that are parked or were discarded leave gaps.
+	next = max(q.nextOffset, e.Place+record.Place(q.indexed.Counts().Ready))
+	for later := range q.indexed.Ready(next) {
 		next = later.Place + 1
 	}
-	for later := range q.view.Damaged(next) {
+	for later := range q.indexed.Damaged(next) {
 		next = later.Place + 1
 	}
 	q.nextOffset = next
 	return e.Place, next
 }
 
-func (b *Broker) parseReading(q *queue, a *argumentReader) (r reading) {
+func (b *Broker) parseStreamCursor(q *queue, a *argumentReader) (r streamCursor) {
 	oldest, next := q.bounds()
 	v, given := a.get("x-stream-offset")
 	text, _ := v.(string)
@@ -140,13 +139,13 @@ func (b *Broker) parseReading(q *queue, a *argumentReader) (r reading) {
 func (q *queue) offsetAt(t record.Time) record.Place {
 	oldest, next := q.bounds()
 	return oldest + record.Place(sort.Search(int(next-oldest), func(i int) bool {
-		e, found := first(q.view.Ready(oldest + record.Place(i)))
+		e, found := first(q.indexed.Ready(oldest + record.Place(i)))
 		return !found || e.Since >= t
 	}))
 }
 
-// dispatchStream moves each consumer on, for as long as it has room. If they
-// are more than a slice's work, the next slice begins with those left out.
+// dispatchStream delivers to each consumer for as long as it has room. If that exceeds the step's budget, the next step
+// begins with the consumers that were left out.
 func (b *Broker) dispatchStream(q *queue) {
 	began, from := b.work(), q.nextReader
 	q.nextReader = 0
@@ -163,9 +162,9 @@ func (b *Broker) dispatchStream(q *queue) {
 		}
 		r, passed := &b.scratch.deliver, 0
 		r.Items = r.Items[:0]
-		for e := range q.view.ReadyInMemory(c.next) {
+		for e := range q.indexed.ReadyInMemory(c.next) {
 			if passed++; passed > maxScan || len(r.Items) == record.MaxItems {
-				b.setAlarm(&q.due, b.now)
+				b.setTimer(&q.due, b.now)
 				break
 			}
 			if len(c.filters) == 0 || slices.Contains(c.filters, e.Key) {
@@ -189,28 +188,28 @@ func (b *Broker) trimStream(q *queue) {
 		return
 	}
 	for _, reason := range []record.Reason{record.Expired, record.MaxLength} {
-		counts := q.view.Counts()
-		items := q.slice(q.view.Ready(0), func(e *entry) bool {
+		counts := q.indexed.Counts()
+		items := q.takeWhile(q.indexed.Ready(0), func(e *entry) bool {
 			over := q.exceeds(0, counts.ReadyBytes)
 			if reason == record.Expired {
-				over = q.maxAge != none && e.Since.AddMillis(q.maxAge) <= b.now && q.outgrows(counts.ReadyBytes)
+				over = q.maxAge != none && e.Since.AddMillis(q.maxAge) <= b.now && q.expiresByAge(counts.ReadyBytes)
 			}
 			counts.Ready--
 			counts.ReadyBytes -= uint64(e.Size)
 			return over && counts.Ready > 0
 		})
 		if b.remove(q, reason, items); len(items) == record.MaxItems {
-			b.setAlarm(&q.due, b.now)
+			b.setTimer(&q.due, b.now)
 		}
 	}
-	if counts := q.view.Counts(); q.maxAge != none && counts.Ready > 1 && q.outgrows(counts.ReadyBytes) {
-		e, _ := first(q.view.Ready(0))
-		b.setAlarm(&q.due, e.Since.AddMillis(q.maxAge))
+	if counts := q.indexed.Counts(); q.maxAge != none && counts.Ready > 1 && q.expiresByAge(counts.ReadyBytes) {
+		e, _ := first(q.indexed.Ready(0))
+		b.setTimer(&q.due, e.Since.AddMillis(q.maxAge))
 	}
 }
 
-// outgrows reports whether a stream of so many bytes loses what is too old.
-func (s *queueSettings) outgrows(bytes uint64) bool {
+// expiresByAge reports whether a stream of that many bytes is large enough for x-max-age to remove entries.
+func (s *queueSettings) expiresByAge(bytes uint64) bool {
 	return s.keptDespiteAge == 0 || bytes > s.keptDespiteAge
 }
 
@@ -223,6 +222,6 @@ func (b *Broker) abandonStreamed(ch *channel, entries []entry) []entry {
 	}
 	streamed := slices.DeleteFunc(slices.Clone(entries), func(e entry) bool { return !e.Stream })
 	b.emit(&record.Abandon{Items: appendItems(nil, streamed)})
-	b.makeRoom(ch, streamed)
+	b.releasePrefetch(ch, streamed)
 	return slices.DeleteFunc(entries, isStreamed)
 }

@@ -10,8 +10,8 @@ import (
 	"slices"
 )
 
-// A step's work is counted in units of about a microsecond. Each record is one, and so
-// are rowsPerUnit rows that the index changes or reads.
+// A step's work is counted in units of about a microsecond. A record is one unit, and so are rowsPerUnit rows that the
+// index changes or reads.
 const (
 	defaultStepBudget = 4096
 	rowsPerUnit       = 4
@@ -25,16 +25,15 @@ func (b *Broker) SetStepBudget(units int) { b.budget = units }
 // work returns a counter of all the work done so far.
 func (b *Broker) work() int { return b.charged + int(b.state.Work()/rowsPerUnit) }
 
-// spent reports whether the step has done its share, and is to leave the rest for later ones.
-func (b *Broker) spent() bool { return b.work()-b.stepBegan >= b.budget || b.effort > stepEffort }
+// budgetSpent reports whether the step has used its budget, and must leave further work to later steps.
+func (b *Broker) budgetSpent() bool { return b.work()-b.stepBegan >= b.budget || b.effort > stepEffort }
 
-// A task is work that may take more than one step. It runs as a coroutine: only
-// within a step, and never beside anything else. It gives up the step only in
-// pause and await, after which anything may have changed that it has not reserved.
-// A task that needs neither is just a function call.
+// A task is work that may take more than one step. It runs as a coroutine: only within a step, and never concurrently
+// with other broker code. It yields only in pause and await, after which anything that it has not reserved may have
+// changed. A task that needs neither is just a function call.
 //
-// A task may wait only for what is below it: a virtual host for connections, a
-// connection for its commands, and those for queues and exchanges.
+// To avoid deadlock, tasks wait in one direction only: a virtual host for connections, a connection for its commands,
+// and commands for queues and exchanges.
 type task struct {
 	run  func()
 	next func() (finished, alive bool)
@@ -54,12 +53,12 @@ type task struct {
 
 type tasks struct {
 	running *task
-	// suspended take turns.
+	// suspended tasks are resumed round-robin.
 	suspended []*task
-	due       alarm
+	due       timer
 	// idle has a coroutine for the next task, which spares most of them a new stack.
 	idle *task
-	// offloaded counts the tasks whose work is not back, and untaken has the work that has yet to begin.
+	// offloaded counts the tasks whose offloaded work is not finished, and untaken has the work that has not begun.
 	offloads  bool
 	offloaded int
 	untaken   []*Offloaded
@@ -90,8 +89,8 @@ func newTask() *task {
 	return t
 }
 
-// Run runs f as a task. If that does not end within this step, Ring carries on
-// with it, and the result is closed at its end. Otherwise the result is nil.
+// Run runs f as a task. If f finishes within this step, the result is nil. Otherwise RunTimers continues it, and the
+// result is closed when it has finished.
 func (b *Broker) Run(f func()) (done <-chan struct{}) {
 	t := b.tasks.idle
 	if b.tasks.idle = nil; t == nil {
@@ -113,7 +112,7 @@ func (b *Broker) resumeTask(t *task) {
 			t.done = make(chan struct{})
 		}
 		all.suspended = append(all.suspended, t)
-		b.setAlarm(&all.due, b.now)
+		b.setTimer(&all.due, b.now)
 		return
 	}
 	if t.done != nil {
@@ -141,18 +140,18 @@ func (b *Broker) resumeTasks() {
 			continue
 		}
 		next = b.now
-		if b.resumeTask(t); b.spent() {
+		if b.resumeTask(t); b.budgetSpent() {
 			break
 		}
 	}
 	if len(all.suspended) > 0 {
-		b.setAlarm(&all.due, next)
+		b.setTimer(&all.due, next)
 	}
 }
 
-// pause ends the running task's slice if the step is spent. A crash may keep just the records so far.
+// pause suspends the running task if the step's budget is spent. A crash may then keep only the records so far.
 func (b *Broker) pause() {
-	if t := b.tasks.running; t != nil && t.atomic == 0 && b.spent() {
+	if t := b.tasks.running; t != nil && t.atomic == 0 && b.budgetSpent() {
 		b.suspend(t)
 	}
 }
@@ -176,8 +175,8 @@ func (b *Broker) suspend(t *task) {
 	}
 }
 
-// beforePause has f called if the running task gives up its step. So what keeps
-// others from seeing half of the work costs nothing where the work is small.
+// beforePause has f called if the running task is ever suspended. So hiding unfinished work from other clients costs
+// nothing when the work is small.
 func (b *Broker) beforePause(f func()) {
 	if t := b.tasks.running; t != nil {
 		t.beforePause = append(t.beforePause, f)
@@ -203,11 +202,11 @@ func (b *Broker) Close() {
 	b.tasks.suspended, b.tasks.idle = nil, nil
 }
 
-// inSlices is inOrder for a task, and pauses between the values. It leaves out those that have gone meanwhile.
-func inSlices[K cmp.Ordered, V any](b *Broker, m map[K]V) iter.Seq[V] {
+// pausing is inOrder for a task, and may pause between the values. It skips those that were deleted meanwhile.
+func pausing[K cmp.Ordered, V any](b *Broker, m map[K]V) iter.Seq[V] {
 	return func(yield func(V) bool) {
 		keys := slices.AppendSeq(make([]K, 0, len(m)), maps.Keys(m))
-		sortInSlices(b, keys, cmp.Compare)
+		sortPausing(b, keys, cmp.Compare)
 		for _, k := range keys {
 			b.pause()
 			b.charged += definitionCost
@@ -218,8 +217,8 @@ func inSlices[K cmp.Ordered, V any](b *Broker, m map[K]V) iter.Seq[V] {
 	}
 }
 
-// sortInSlices sorts what only the running task can reach.
-func sortInSlices[E any](b *Broker, s []E, compare func(E, E) int) {
+// sortPausing sorts s, and may pause meanwhile. Only the running task may have access to s.
+func sortPausing[E any](b *Broker, s []E, compare func(E, E) int) {
 	const comparisonsPerUnit = 32
 	if len(s) < defaultStepBudget {
 		slices.SortFunc(s, compare)

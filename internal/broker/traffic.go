@@ -1,11 +1,11 @@
 package broker
 
-// Traffic counts what has passed a queue, a channel, a virtual host or the
-// broker since this run began. It is for monitoring: the log has the truth.
+// Traffic counts the messages of a queue, a channel, a virtual host or the broker since this run began. It is for
+// monitoring, and is not stored.
 type Traffic struct {
 	// Published counts publishes, or at a queue the messages routed to it.
 	Published, Confirmed uint64
-	// Of the publishes that went nowhere, Returned went back and Unroutable did not.
+	// Returned counts the unroutable publishes that were returned, and Unroutable those that were dropped.
 	Returned, Unroutable uint64
 	// Each delivery is in one of these four, and perhaps in Redelivered too.
 	Delivered, DeliveredAutoAck, Got, GotAutoAck uint64

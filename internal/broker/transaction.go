@@ -14,15 +14,15 @@ import (
 // A transaction is what a channel has asked for since its last commit. None of
 // it is in the log or the index yet.
 type transaction struct {
-	publishes []stagedPublish
-	verdicts  []stagedVerdict
-	// settled has the tags in verdicts.
+	publishes   []stagedPublish
+	settlements []stagedSettlement
+	// settled has the tags in settlements.
 	settled map[record.Tag]struct{}
-	// settledBelow spares each ack with multiple a walk over those before it.
+	// settledBelow saves each ack with Multiple from walking over the earlier ones.
 	settledBelow record.Tag
 	size         int
-	// place is among the open transactions while it has a size, and touched is when that last grew.
-	place   *list.Element
+	// element is its entry in the list of open transactions, while it is not empty. touched is when it last grew.
+	element *list.Element
 	touched record.Time
 }
 
@@ -32,7 +32,7 @@ type stagedPublish struct {
 	message  *message.Message
 }
 
-type stagedVerdict struct {
+type stagedSettlement struct {
 	outcome command.Outcome
 	tags    []record.Tag
 }
@@ -58,15 +58,15 @@ func (b *Broker) stagePublish(ch *channel, x *exchange, p *path, m *message.Mess
 	return b.stage(ch, len(m.Payload)+m.Parsed+stagedPublishCost+stagedCost*(len(p.queues)+len(p.hops)-1))
 }
 
-func (b *Broker) stageVerdict(ch *channel, entries []entry, v command.Outcome) *status.Error {
+func (b *Broker) stageSettlement(ch *channel, entries []entry, v command.Outcome) *status.Error {
 	tx := ch.transaction
 	if tx.settled == nil {
 		tx.settled = map[record.Tag]struct{}{}
 	}
-	if last := len(tx.verdicts) - 1; last < 0 || tx.verdicts[last].outcome != v {
-		tx.verdicts = append(tx.verdicts, stagedVerdict{outcome: v})
+	if last := len(tx.settlements) - 1; last < 0 || tx.settlements[last].outcome != v {
+		tx.settlements = append(tx.settlements, stagedSettlement{outcome: v})
 	}
-	staged := &tx.verdicts[len(tx.verdicts)-1]
+	staged := &tx.settlements[len(tx.settlements)-1]
 	for i := range entries {
 		staged.tags = append(staged.tags, entries[i].Tag)
 		tx.settled[entries[i].Tag] = struct{}{}
@@ -96,7 +96,7 @@ func (b *Broker) commit(ch *channel) *status.Error {
 		staged := &tx.publishes[i]
 		b.accept(ch, b.pathAtCommit(staged, stopDuplicates), staged.message)
 	}
-	for _, staged := range tx.verdicts {
+	for _, staged := range tx.settlements {
 		for tags := range slices.Chunk(staged.tags, record.MaxItems) {
 			entries := b.scratch.entries[:0]
 			for _, tag := range tags {
@@ -104,16 +104,15 @@ func (b *Broker) commit(ch *channel) *status.Error {
 				entries = append(entries, e)
 			}
 			b.scratch.entries = entries
-			b.carryOut(ch, entries, staged.outcome)
+			b.applyOutcome(ch, entries, staged.outcome)
 		}
 	}
 	b.endTransaction(ch, &record.Transaction{Committed: true})
 	return nil
 }
 
-// pathAtCommit returns the path that a message was given when it was
-// published, less what has been deleted since. Only a delay or a check for
-// duplicates has to be decided now.
+// pathAtCommit returns the path that a message was given when it was published, without the queues that have been
+// deleted since. Only a delay or a check for duplicates is decided now.
 func (b *Broker) pathAtCommit(staged *stagedPublish, seen duplicates) *path {
 	p := &staged.path
 	if len(p.stops) > 0 && !staged.exchange.deleted {
@@ -122,14 +121,14 @@ func (b *Broker) pathAtCommit(staged *stagedPublish, seen duplicates) *path {
 	}
 	p.queues, p.stops = slices.DeleteFunc(p.queues, func(q *queue) bool { return q.deleted }), nil
 	for _, q := range p.queues {
-		q.followPlan()
+		q.refreshPolicies()
 	}
 	return p
 }
 
-// firstToRefuse returns a queue that has no room for all that tx may send it, or nil.
-// A duplicate counts too, since the commit itself may make it none: an earlier publish can
-// push its key out of an exchange's cache, or have its twin delivered. Only a window holds.
+// firstToRefuse returns a queue that has no room for all that tx may send it, or nil. Duplicates count too, since during
+// the commit an earlier publish can evict a key from an exchange's cache, or cause the original to be delivered. Only a
+// deduplication window cannot change meanwhile.
 func (b *Broker) firstToRefuse(tx *transaction) *queue {
 	type load struct{ messages, bytes uint64 }
 	loads := map[*queue]load{}
@@ -137,7 +136,7 @@ func (b *Broker) firstToRefuse(tx *transaction) *queue {
 		staged := &tx.publishes[i]
 		p := b.pathAtCommit(staged, passDuplicates)
 		for _, q := range p.queues {
-			if p.overflowOf(q) == dropHead || q.window != none && q.view.Remembers(staged.message.IDKey(), b.now) {
+			if p.overflowOf(q) == dropHead || q.window != none && q.indexed.Remembers(staged.message.IDKey(), b.now) {
 				continue
 			}
 			l := load{loads[q].messages + 1, loads[q].bytes + uint64(staged.message.Size)}
@@ -174,7 +173,7 @@ func (b *Broker) rollBack(ch *channel, reason record.Reason) {
 }
 
 func (b *Broker) endTransaction(ch *channel, r *record.Transaction) {
-	// Frameworks commit after every poll. With nothing in it, nothing happened.
+	// Frameworks commit after every poll, so an empty transaction is not logged.
 	if ch.transaction.size > 0 {
 		r.Channel = ch.number
 		b.emit(r)

@@ -8,7 +8,7 @@ import (
 	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
-// Open transactions are in memory, and a commit is one command and so lies in one block.
+// Open transactions are in memory, and a commit is one command, so it lies in one block.
 //
 // Large ones may have four fifths of their part of the budget, so that they leave room for
 // small ones, and a tiny one is covered by its connection's weight. Sizes are those of one
@@ -22,30 +22,31 @@ const (
 	stagedPublishCost = 512
 	stagedCost        = 64
 
-	// transactionGrace is how long, in milliseconds, one may be left idle while their part is nearly used up.
+	// transactionGrace is how long, in milliseconds, a transaction may be idle while the memory for transactions is
+	// nearly used up.
 	transactionGrace = 5000
 )
 
 type openTransactions struct {
 	channels list.List // of *channel, the longest idle first
-	stalled  alarm
+	stalled  timer
 }
 
 // stage adds to a channel's transaction, and says if that has made it too large.
 func (b *Broker) stage(ch *channel, size int) *status.Error {
-	c, tx, open := ch.connection, ch.transaction, &b.allowance.transactions
-	part := b.allowance.budget.Size(memory.Transactions)
+	c, tx, open := ch.connection, ch.transaction, &b.memory.transactions
+	part := b.memory.budget.Size(memory.Transactions)
 	large := part / 5 * 4
-	// While there are few others, a first publish is taken whatever its size.
+	// While the other transactions are small, a first publish is accepted whatever its size.
 	alone := c.staged == 0 && b.staged <= part-large
 	tx.size, c.staged, b.staged = tx.size+size, c.staged+size, b.staged+size
-	if tx.touched = b.now; tx.place == nil {
-		tx.place = open.channels.PushBack(ch)
+	if tx.touched = b.now; tx.element == nil {
+		tx.element = open.channels.PushBack(ch)
 	}
-	open.channels.MoveToBack(tx.place)
+	open.channels.MoveToBack(tx.element)
 	if b.shortOfStagingRoom() {
-		open.stalled.ring = b.evictTransaction
-		b.setAlarm(&open.stalled, open.channels.Front().Value.(*channel).transaction.touched.AddMillis(transactionGrace))
+		open.stalled.fire = b.evictTransaction
+		b.setTimer(&open.stalled, open.channels.Front().Value.(*channel).transaction.touched.AddMillis(transactionGrace))
 	}
 
 	limit := large
@@ -66,18 +67,18 @@ func (b *Broker) unstage(ch *channel) {
 	tx := ch.transaction
 	ch.connection.staged -= tx.size
 	b.staged -= tx.size
-	if tx.place != nil {
-		b.allowance.transactions.channels.Remove(tx.place)
+	if tx.element != nil {
+		b.memory.transactions.channels.Remove(tx.element)
 	}
 }
 
 func (b *Broker) shortOfStagingRoom() bool {
-	return b.staged > b.allowance.budget.Size(memory.Transactions)/10*9
+	return b.staged > b.memory.budget.Size(memory.Transactions)/10*9
 }
 
 // evictTransaction closes the channel whose transaction has been idle for longest, if its room is needed.
 func (b *Broker) evictTransaction() {
-	open := &b.allowance.transactions
+	open := &b.memory.transactions
 	if !b.shortOfStagingRoom() {
 		return
 	}
@@ -86,18 +87,18 @@ func (b *Broker) evictTransaction() {
 	switch {
 	case due > b.now:
 	case ch.closing || c.closed || c.task != nil || c.staged <= tinyStaged:
-		// It is ending already, its client is waiting for the broker, or it costs nobody anything.
+		// It is ending already, its client is waiting for the broker, or it is too small to matter.
 		ch.transaction.touched = b.now
-		open.channels.MoveToBack(ch.transaction.place)
+		open.channels.MoveToBack(ch.transaction.element)
 	default:
 		b.runFor(c, func() {
 			b.failChannel(ch, record.ChannelFailed, status.Errorf(status.Invalid,
 				"the transaction was rolled back: it was idle for %d s while the memory for transactions ran out; commit sooner", transactionGrace/1000))
 		})
-		// A rollback may take several steps, and must end before the next is judged.
+		// A rollback may take several steps, and must finish before the next transaction is considered.
 		if ch.transaction.size > 0 {
-			due = b.now.AddMillis(overdueCheckGap)
+			due = b.now.AddMillis(ackCheckInterval)
 		}
 	}
-	b.setAlarm(&open.stalled, due)
+	b.setTimer(&open.stalled, due)
 }

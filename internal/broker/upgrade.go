@@ -2,7 +2,7 @@ package broker
 
 import "github.com/spoormq/spoor/internal/record"
 
-// InForce reports whether the definition that record n began has yet to end.
+// InForce reports whether the definition that record n created still exists.
 func (b *Broker) InForce(n record.Number) bool { return b.state.Definition(n) != nil }
 
 // Upgrade moves the log to the newest format, if it has an older one. From then
@@ -20,6 +20,6 @@ func (b *Broker) Upgrade() {
 	}
 }
 
-// awaitsUpgrade reports whether what is logged must still suit format 1. A broker
-// that only inspects logs nothing, and the one that carries out its plan upgrades first.
+// awaitsUpgrade reports whether records must still be readable as format 1. A read-only broker logs nothing, and the
+// broker that later carries out its import upgrades first.
 func (b *Broker) awaitsUpgrade() bool { return b.log != nil && b.state.Format() < record.Format2 }

@@ -47,7 +47,7 @@ func (d Metadata) IsZero() bool {
 var ErrProtected = errors.New("is protected from deletion")
 
 func (b *Broker) metadata(vhost string) Metadata {
-	return meaningOf[Metadata](b.parameters[ParameterKey{VHostMetadata, vhost, "metadata"}])
+	return parsedAs[Metadata](b.parameters[ParameterKey{VHostMetadata, vhost, "metadata"}])
 }
 
 func parseMetadata(r *record.Parameter) (any, error) {
@@ -59,14 +59,14 @@ func parseMetadata(r *record.Parameter) (any, error) {
 	return m, err
 }
 
-// argumentsToStore returns a declaration's arguments in their plain form, with
-// v's default queue type if that applies. A queue that exists keeps its type.
+// argumentsToStore returns a declaration's arguments normalized, and with v's default queue type if that applies. A
+// queue that exists keeps its type.
 func (b *Broker) argumentsToStore(v *vhost, name string, m *command.DeclareQueue) field.Table {
 	return b.metadata(v.name).argumentsToStore(v, name, m)
 }
 
 func (d Metadata) argumentsToStore(v *vhost, name string, m *command.DeclareQueue) field.Table {
-	arguments, kind := withPlainNumbers(m.Arguments), d.DefaultQueueType
+	arguments, kind := normalizeNumbers(m.Arguments), d.DefaultQueueType
 	asked, given := arguments.Get("x-queue-type")
 	// RabbitMQ reads this as no type, and some of its versions export it.
 	if asked == "undefined" {
@@ -81,7 +81,7 @@ func (d Metadata) argumentsToStore(v *vhost, name string, m *command.DeclareQueu
 
 func newVHost(n record.Number, name string) *vhost {
 	v := &vhost{number: n, name: name, queues: map[string]*queue{}, deleting: map[resource]bool{}}
-	// The default exchange is no record: it is a way to name a queue.
+	// The default exchange has no record: it is only a way to address a queue by name.
 	v.exchanges = map[string]*exchange{"": {vhost: v, declared: &record.ExchangeDeclare{VHost: name, Type: "direct", Durable: true}}}
 	return v
 }
@@ -107,7 +107,7 @@ func (b *Broker) AddVHost(name string, by record.Actor) error {
 	if b.AwaitDeletions(); b.vhosts[name] != nil {
 		return fmt.Errorf("vhost %q %w", name, ErrExists)
 	}
-	if err := plain(b.allowance.admit(len(StandardExchanges(name)) * exchangeWeight)); err != nil {
+	if err := asError(b.memory.admit(len(StandardExchanges(name)) * exchangeWeight)); err != nil {
 		return fmt.Errorf("vhost %q %w: %w", name, ErrInvalid, err)
 	}
 	b.addVHost(name, by)

@@ -6,75 +6,74 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// touch notes that q may have something to deliver, expire or dead-letter.
-func (b *Broker) touch(q *queue) {
-	if !q.touched {
-		q.touched = true
-		b.touched = append(b.touched, q)
+// markDirty notes that q may have something to deliver, expire or dead-letter.
+func (b *Broker) markDirty(q *queue) {
+	if !q.dirty {
+		q.dirty = true
+		b.dirty = append(b.dirty, q)
 	}
 }
 
-// flush does the work that was put off. Confirms come first, so that a
-// message reads publish, confirm, deliver. It has a step's budget of its own,
-// and the queues beyond that are postponed.
+// flush sends the deferred confirms, and then services the dirty queues, so a message's records are in the order
+// publish, confirm, deliver. It has a step's budget of its own, and postpones the queues beyond that.
 func (b *Broker) flush() {
 	b.flushConfirms()
-	if b.starting || len(b.touched) == 0 {
+	if b.starting || len(b.dirty) == 0 {
 		return
 	}
-	// Tending one queue may touch others, or the same one again.
-	for i, began := 0, b.work(); i < len(b.touched); i++ {
-		q := b.touched[i]
-		q.touched, b.touched[i] = false, nil
-		// What has a TTL of 0 gets its one chance in this step.
+	// Servicing one queue may make others dirty, or the same one again.
+	for i, began := 0, b.work(); i < len(b.dirty); i++ {
+		q := b.dirty[i]
+		q.dirty, b.dirty[i] = false, nil
+		// A message with a TTL of 0 gets its only chance of delivery in this step.
 		if b.work()-began < b.budget || q.expiresAt == b.now {
-			b.tend(q)
+			b.serviceQueue(q)
 		} else {
 			b.postpone(q)
 		}
 	}
-	b.touched = b.touched[:0]
+	b.dirty = b.dirty[:0]
 }
 
-// postpone has q tended in a later step, after the queues that were postponed before it.
+// postpone has q serviced in a later step, after the queues that were postponed before it.
 func (b *Broker) postpone(q *queue) {
 	if !q.postponed {
 		q.postponed = true
 		b.postponed = append(b.postponed, q)
-		b.setAlarm(&b.postponedDue, b.now)
+		b.setTimer(&b.postponedDue, b.now)
 	}
 }
 
-func (b *Broker) tendPostponed() {
+func (b *Broker) servicePostponed() {
 	for range len(b.postponed) {
 		q := b.postponed[0]
 		q.postponed, b.postponed[0], b.postponed = false, nil, b.postponed[1:]
 		b.charged++
-		if b.tend(q); b.spent() {
+		if b.serviceQueue(q); b.budgetSpent() {
 			break
 		}
 	}
 	if len(b.postponed) > 0 {
-		b.setAlarm(&b.postponedDue, b.now)
+		b.setTimer(&b.postponedDue, b.now)
 	}
 }
 
-// tend does what a queue has to do now, and sets its alarm for the rest. Each
-// kind of work is done in a slice, so that no backlog holds up the broker.
-func (b *Broker) tend(q *queue) {
-	q.followPlan()
+// serviceQueue does the work that is due in a queue, and sets its timer for the rest. Each kind of work is bounded, so
+// that no backlog delays the broker.
+func (b *Broker) serviceQueue(q *queue) {
+	q.refreshPolicies()
 	switch {
 	case q.suspensions > 0:
-		// It is touched when that ends.
+		// It is marked dirty when the suspension ends.
 		return
 	case q.deleted:
-		b.answerHeldGets(q)
+		b.answerPendingGets(q)
 	case q.kind == stream:
 		b.dispatchStream(q)
 		b.trimStream(q)
 	default:
 		if q.newLimits {
-			// They hold from before whatever has made room for a delivery since.
+			// New limits apply first, before any delivery that has become possible since the change.
 			b.trim(q)
 			q.grew, q.newLimits = true, false
 		}
@@ -82,8 +81,8 @@ func (b *Broker) tend(q *queue) {
 		b.endSlowdown(q)
 		b.expire(q, b.now-1)
 		if b.dispatch(q) {
-			b.answerHeldGets(q)
-			// What has a TTL of 0 has now had its one chance.
+			b.answerPendingGets(q)
+			// Messages with a TTL of 0 have now had their chance.
 			b.expire(q, b.now)
 			b.trim(q)
 		}
@@ -92,26 +91,26 @@ func (b *Broker) tend(q *queue) {
 
 	switch unusedAt := q.used.AddMillis(q.expires); {
 	case b.state.Queue(q.number) == nil:
-		b.clearAlarm(&q.due)
+		b.stopTimer(&q.due)
 		if b.queues[q.number] != nil {
-			b.allowance.topology -= weigh(queueWeight, q.declared.Arguments)
+			b.memory.topology -= weigh(queueWeight, q.declared.Arguments)
 		}
 		delete(b.queues, q.number)
 		return
 	case q.deleted:
 		return
-	case q.expires == none || b.stopping || len(q.consumers)+len(q.gets) > 0 || q.view.Counts().Parked > 0:
+	case q.expires == none || b.stopping || len(q.consumers)+len(q.gets) > 0 || q.indexed.Counts().Parked > 0:
 	case unusedAt <= b.now:
 		b.Run(func() { b.deleteQueue(q, record.Unused, record.Actor{}) })
 		return
 	default:
-		b.setAlarm(&q.due, unusedAt)
+		b.setTimer(&q.due, unusedAt)
 	}
-	if e, ok := first(q.view.Expiring()); ok {
-		b.setAlarm(&q.due, e.Deadline)
+	if e, ok := first(q.indexed.Expiring()); ok {
+		b.setTimer(&q.due, e.Deadline)
 	}
-	if e, ok := first(q.view.Waiting()); ok {
-		b.setAlarm(&q.due, e.Due)
+	if e, ok := first(q.indexed.Waiting()); ok {
+		b.setTimer(&q.due, e.Due)
 	}
 }
 
@@ -122,9 +121,8 @@ func first(entries iter.Seq[entry]) (entry, bool) {
 	return entry{}, false
 }
 
-// slice returns the first of q's entries, for as long as they are wanted and
-// one record can cover them.
-func (q *queue) slice(entries iter.Seq[entry], wanted func(*entry) bool) (items record.Items) {
+// takeWhile returns the first of q's entries for which wanted is true, as many as one record can cover.
+func (q *queue) takeWhile(entries iter.Seq[entry], wanted func(*entry) bool) (items record.Items) {
 	for e := range entries {
 		if len(items) == record.MaxItems || !wanted(&e) {
 			break
@@ -135,10 +133,10 @@ func (q *queue) slice(entries iter.Seq[entry], wanted func(*entry) bool) (items 
 }
 
 func (b *Broker) retryDue(q *queue) {
-	if q.view.Counts().Waiting == 0 {
+	if q.indexed.Counts().Waiting == 0 {
 		return
 	}
-	if items := q.slice(q.view.Waiting(), func(e *entry) bool { return e.Due <= b.now }); len(items) > 0 {
+	if items := q.takeWhile(q.indexed.Waiting(), func(e *entry) bool { return e.Due <= b.now }); len(items) > 0 {
 		b.emit(&record.Retry{Items: items})
 		q.grew = true
 	}
@@ -146,7 +144,7 @@ func (b *Broker) retryDue(q *queue) {
 
 // expire removes messages whose deadline is at or before a time, wherever in the queue they are.
 func (b *Broker) expire(q *queue, by record.Time) {
-	b.remove(q, record.Expired, q.slice(q.view.Expiring(), func(e *entry) bool { return e.Deadline <= by }))
+	b.remove(q, record.Expired, q.takeWhile(q.indexed.Expiring(), func(e *entry) bool { return e.Deadline <= by }))
 }
 
 // trim brings a drop-head queue back to its limits. The oldest of the lowest
@@ -154,12 +152,12 @@ func (b *Broker) expire(q *queue, by record.Time) {
 func (b *Broker) trim(q *queue) {
 	grew := q.grew
 	q.grew = false
-	counts := q.view.Counts()
+	counts := q.indexed.Counts()
 	if !grew || q.overflow != dropHead || !q.exceeds(counts.Ready, counts.ReadyBytes) {
 		return
 	}
 	for level := range int(q.topLevel()) + 1 {
-		items := q.slice(q.view.Ready(record.PlaceOf(uint8(level), 0)), func(e *entry) bool {
+		items := q.takeWhile(q.indexed.Ready(record.PlaceOf(uint8(level), 0)), func(e *entry) bool {
 			if int(e.Place.Level()) != level || !q.exceeds(counts.Ready, counts.ReadyBytes) {
 				return false
 			}
@@ -169,7 +167,7 @@ func (b *Broker) trim(q *queue) {
 		})
 		if b.remove(q, record.MaxLength, items); len(items) == record.MaxItems {
 			q.grew = true
-			b.setAlarm(&q.due, b.now)
+			b.setTimer(&q.due, b.now)
 			return
 		}
 	}

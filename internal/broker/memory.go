@@ -9,9 +9,8 @@ import (
 	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
-// Definitions are all in memory, and durable ones come back at each start, so blocking
-// publishers would be no cure for too many. Each has a weight, which is roughly the
-// bytes that it takes here and in the index.
+// Definitions are all in memory, and durable ones come back at each start, so blocking publishers would not help if
+// there were too many. Each has a weight, which is roughly the bytes that it takes here and in the index.
 const (
 	queueWeight     = 4096
 	parameterWeight = 512
@@ -27,28 +26,29 @@ const (
 	valueWeight = 4
 	termWeight  = 64
 
-	// connectionAllowance is for one connection's consumers.
-	connectionAllowance = 16 << 20
+	// consumerMemoryPerConnection limits the weight of one connection's consumers.
+	consumerMemoryPerConnection = 16 << 20
 )
 
-// An allowance holds what the broker keeps in memory to its parts of the budget.
-type allowance struct {
+// memoryUse keeps the broker's own structures within their parts of the memory budget.
+type memoryUse struct {
 	budget                          *memory.Budget
 	topology, consumers, parameters int
 	congested                       bool
 	transactions                    openTransactions
 }
 
-// LimitMemory gives the broker its budget. What has been declared stays, even if it is more. It may be called outside a step.
-func (b *Broker) LimitMemory(budget *memory.Budget) { b.allowance.budget = budget }
+// LimitMemory gives the broker its budget. Existing definitions stay, even if they exceed it. It may be called outside a
+// step.
+func (b *Broker) LimitMemory(budget *memory.Budget) { b.memory.budget = budget }
 
-// MemoryUsed returns what the broker holds of a part of the budget. It may be called outside a step.
+// MemoryUsed returns how much of a part of the budget the broker uses. It may be called outside a step.
 func (b *Broker) MemoryUsed(p memory.Part) int {
 	switch p {
 	case memory.Topology:
-		return b.allowance.topology + b.allowance.parameters
+		return b.memory.topology + b.memory.parameters
 	case memory.Consumers:
-		return b.allowance.consumers
+		return b.memory.consumers
 	case memory.Connections:
 		return b.channelsWeight()
 	case memory.Transactions:
@@ -57,7 +57,7 @@ func (b *Broker) MemoryUsed(p memory.Part) int {
 	return 0
 }
 
-func (a *allowance) admit(weight int) *status.Error {
+func (a *memoryUse) admit(weight int) *status.Error {
 	size := a.budget.Size(memory.Topology)
 	if a.topology+weight <= size {
 		return nil
@@ -66,19 +66,20 @@ func (a *allowance) admit(weight int) *status.Error {
 		"queues, exchanges and bindings have used up their %d MiB of memory; delete some, or raise the broker's --memory-limit", size>>20)
 }
 
-// admitParameters gives them an eighth as much again as the topology, so that a full one leaves an operator the policies.
-func (a *allowance) admitParameters(growth int) error {
+// admitParameters allows parameters an eighth of the topology's budget in addition, so that an operator can still set
+// policies when the topology is full.
+func (a *memoryUse) admitParameters(growth int) error {
 	if size := a.budget.Size(memory.Topology) / 8; growth > 0 && a.parameters+growth > size {
 		return fmt.Errorf("policies and other parameters have used up their %d MiB of memory; delete some, or raise the broker's --memory-limit", size>>20)
 	}
 	return nil
 }
 
-func (a *allowance) admitConsumer(c *Connection, weight int) *status.Error {
+func (a *memoryUse) admitConsumer(c *Connection, weight int) *status.Error {
 	switch size := a.budget.Size(memory.Consumers); {
-	case c.consumerWeight+weight > connectionAllowance:
+	case c.consumerWeight+weight > consumerMemoryPerConnection:
 		return status.Errorf(status.Invalid,
-			"this connection's consumers have used up their %d MiB of memory; cancel some, or use another connection", connectionAllowance>>20)
+			"this connection's consumers have used up their %d MiB of memory; cancel some, or use another connection", consumerMemoryPerConnection>>20)
 	case a.consumers+weight > size:
 		return status.Errorf(status.Invalid,
 			"consumers have used up their %d MiB of memory; cancel some, or raise the broker's --memory-limit", size>>20)
@@ -95,7 +96,7 @@ func (b *Broker) channelsWeight() int { return channelWeight * max(b.channels-le
 // admitChannel lets channels have an eighth of the connections' part, and more while that leaves
 // an eighth for new connections. A connection's first channel is never refused for the sake of others.
 func (b *Broker) admitChannel(c *Connection) *status.Error {
-	budget := b.allowance.budget
+	budget := b.memory.budget
 	switch size, weight := budget.Size(memory.Connections), b.channelsWeight(); {
 	case len(c.channels) == 0:
 	case b.channels >= maxChannels:

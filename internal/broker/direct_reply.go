@@ -29,7 +29,7 @@ func (ch *channel) checkReplyConsumer(m *command.Consume) *status.Error {
 	return nil
 }
 
-// findRequester returns the consumer at a reply address, or nil.
+// findRequester returns the consumer at a reply address, or nil if there is none.
 func (b *Broker) findRequester(v *vhost, address string) *consumer {
 	if c := b.replies[address]; c != nil && c.channel.connection.vhost == v && !c.isEnding() {
 		return c

@@ -8,11 +8,11 @@ import (
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-// The methods here describe the present, and may be called outside a step. What they return
-// stays as it is. Where they take a virtual host or a name, Any stands for all. That takes
-// time in proportion to their number, so on a broker that serves it is left to a Survey.
+// The methods here describe the current state, and may be called outside a step. Their results are not changed later.
+// Where they take a virtual host or a name, Any selects all. That takes time in proportion to their number, so use a
+// Scan for it on a running broker.
 
-// Any is no name, since a name has no line break.
+// Any selects all names. It cannot be a name itself, since names have no line breaks.
 const Any = "\n"
 
 // VHostBegan returns the record that added a virtual host, or 0 if there is none of that name.
@@ -63,7 +63,7 @@ func (b *Broker) Queues(vhost, name string) []QueueInfo {
 
 func (q *queue) info() QueueInfo {
 	info := QueueInfo{
-		Number: q.number, QueueDeclare: q.declared, Type: queueKinds[q.kind], Counts: q.view.Counts(),
+		Number: q.number, QueueDeclare: q.declared, Type: queueKinds[q.kind], Counts: q.indexed.Counts(),
 		Governance: q.describe(queueArguments[q.kind]), Traffic: q.traffic, Consumers: len(q.consumers), DeliveryLimit: q.deliveryLimit,
 	}
 	if q.singleActive && q.active != nil {
@@ -81,7 +81,7 @@ type ExchangeInfo struct {
 	Governance
 	// In counts the messages that came to it, and Out those that it passed on.
 	In, Out uint64
-	// Delayed is how many it holds back.
+	// Delayed is how many messages wait in it for their delay to end.
 	Delayed uint64
 }
 
@@ -93,7 +93,7 @@ func (b *Broker) Exchanges(vhost, name string) []ExchangeInfo {
 func (x *exchange) info() ExchangeInfo {
 	info := ExchangeInfo{ExchangeDeclare: x.declared, Governance: x.describe([]string{alternateExchange}), In: x.in, Out: x.out}
 	if x.delays {
-		info.Delayed = x.view.DelayedCount()
+		info.Delayed = x.indexed.DelayedCount()
 	}
 	return info
 }
@@ -117,12 +117,11 @@ type ConnectionInfo struct {
 	Number record.Number
 	*record.ConnectionOpen
 	Link
-	Since      time.Time
-	ChannelMax int
-	// Blocked means that a publish of its waits.
+	Since time.Time
+	// Blocked means that one of its publishes is waiting for an alarm to clear.
 	Blocked      bool
 	ChannelCount int
-	// Channels are only filled in by Survey.Clients.
+	// Channels is set only by Scan.Clients.
 	Channels []ChannelInfo
 }
 
@@ -146,7 +145,7 @@ type ConsumerInfo struct {
 	Limit, Unacked int
 	// AckTimeout is in milliseconds.
 	AckTimeout int64
-	// Waiting means that another is its queue's single active consumer.
+	// Waiting means that another consumer is its queue's single active consumer.
 	Waiting bool
 }
 
@@ -155,7 +154,7 @@ func (b *Broker) ConnectionCount() int { return len(b.connections) }
 
 func (b *Broker) connectionInfo(c *Connection) ConnectionInfo {
 	return ConnectionInfo{
-		Number: c.number, ConnectionOpen: c.opened, Link: c.link, Since: b.state.ClockPeriods().Wall(c.since), Blocked: c.blocked,
+		Number: c.number, ConnectionOpen: c.opened, Link: c.transport, Since: b.state.ClockPeriods().Wall(c.since), Blocked: c.blocked,
 	}
 }
 
@@ -171,6 +170,6 @@ func (b *Broker) channelInfo(ch *channel) ChannelInfo {
 func (b *Broker) consumerInfo(c *consumer) ConsumerInfo {
 	return ConsumerInfo{
 		Consume: b.state.Definition(c.number).(*record.Consume), QueueName: c.queue.name,
-		Limit: c.prefetch, Unacked: c.held, AckTimeout: c.ackTimeout, Waiting: c.queue.singleActive && c.queue.active != c,
+		Limit: c.prefetch, Unacked: c.unacked, AckTimeout: c.ackTimeout, Waiting: c.queue.singleActive && c.queue.active != c,
 	}
 }

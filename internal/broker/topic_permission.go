@@ -13,16 +13,15 @@ import (
 	"github.com/spoormq/spoor/internal/text/pattern"
 )
 
-// TopicRights are patterns for the keys that a user may publish and bind with
-// on one topic exchange. {username} and {vhost} in them stand for those names.
-// On an exchange that has none, any key is allowed.
+// TopicPatterns are patterns for the routing keys that a user may publish and bind with on one topic exchange.
+// {username} and {vhost} in them stand for those names. On an exchange that has none, any key is allowed.
 type TopicRights struct {
 	Write string `json:"write"`
 	Read  string `json:"read"`
 }
 
-// topicPatterns are by exchange. Nothing is configured with a key.
-type topicPatterns map[string]rightPatterns
+// topicPermissions is indexed by exchange. Its configure pattern is unused.
+type topicPermissions map[string]permissionPatterns
 
 func parseTopicPermissions(r *record.Parameter) (any, error) {
 	var byExchange map[string]TopicRights
@@ -30,7 +29,7 @@ func parseTopicPermissions(r *record.Parameter) (any, error) {
 		return nil, err
 	}
 	expand := strings.NewReplacer("{username}", regexp.QuoteMeta(r.Name), "{vhost}", regexp.QuoteMeta(r.VHost)).Replace
-	patterns := topicPatterns{}
+	patterns := topicPermissions{}
 	for exchange, rights := range byExchange {
 		var err error
 		if patterns[exchange], err = compilePatterns(&record.Grant{Write: expand(rights.Write), Read: expand(rights.Read)}); err != nil {
@@ -41,15 +40,15 @@ func parseTopicPermissions(r *record.Parameter) (any, error) {
 }
 
 // keyPattern returns what the keys that the channel's user writes or reads with on x must match, or nil.
-func (b *Broker) keyPattern(ch *channel, r right, x *exchange) *pattern.Pattern {
+func (b *Broker) keyPattern(ch *channel, r permission, x *exchange) *pattern.Pattern {
 	if x.declared.Type != "topic" {
 		return nil
 	}
-	return meaningOf[topicPatterns](b.parameters[ParameterKey{TopicPermissions, x.vhost.name, ch.connection.user.name}])[x.name][r]
+	return parsedAs[topicPermissions](b.parameters[ParameterKey{TopicPermissions, x.vhost.name, ch.connection.user.name}])[x.name][r]
 }
 
 // permitKey checks that the channel's user may write or read with a key on x.
-func (b *Broker) permitKey(ch *channel, r right, x *exchange, key string) *status.Error {
+func (b *Broker) permitKey(ch *channel, r permission, x *exchange, key string) *status.Error {
 	p := b.keyPattern(ch, r, x)
 	if p == nil {
 		return nil
@@ -61,7 +60,8 @@ func (b *Broker) permitKey(ch *channel, r right, x *exchange, key string) *statu
 	return errRefused(r, fmt.Sprintf("topic '%s' in %s", key, x), ch.connection.user.name, err)
 }
 
-// permitKeys checks all of a message's keys, so that CC is no way round. The slow ones are offloaded together.
+// permitKeys checks all of a message's routing keys, so that CC cannot bypass the check. Slow matches are offloaded
+// together.
 func (b *Broker) permitKeys(ch *channel, x *exchange, m *message.Message) (err *status.Error) {
 	if b.keyPattern(ch, write, x) == nil {
 		return nil

@@ -29,7 +29,7 @@ func (l *watchedLock) Unlock() {
 }
 
 func TestASurveyTakesTheLockForASliceAtATime(t *testing.T) {
-	const n = 5 * surveySlice
+	const n = 5 * scanBatch
 	r := newRig(t)
 	r.runAll(slices.Concat(repeatLine(n, "queue q#"), repeatLine(n, "exchange x# type=direct"), repeatLine(n, "bind q0 exchange=x0 key=#"),
 		repeatLine(n, "consume q0 as=c#"), repeatLine(n, "set global p# 1"))...)
@@ -43,13 +43,13 @@ func TestASurveyTakesTheLockForASliceAtATime(t *testing.T) {
 	} {
 		var lock watchedLock
 		require.Equal(t, n, count(r.broker.Survey(&lock)), name)
-		require.Greater(t, lock.slices, n/surveySlice, name)
+		require.Greater(t, lock.slices, n/scanBatch, name)
 		require.False(t, lock.held, name)
 	}
 }
 
 func TestASurveyHasWhatLastsAndNothingNew(t *testing.T) {
-	const n = 3 * surveySlice
+	const n = 3 * scanBatch
 	r := newRig(t)
 	r.runAll(slices.Concat(repeatLine(n, "queue lasting#"), repeatLine(n, "queue passing#"))...)
 	var lock watchedLock
@@ -63,13 +63,13 @@ func TestASurveyHasWhatLastsAndNothingNew(t *testing.T) {
 		seen[strings.TrimRight(q.Name, "0123456789")]++
 	}
 	require.Equal(t, n, seen["lasting"])
-	require.Less(t, seen["passing"], surveySlice)
+	require.Less(t, seen["passing"], scanBatch)
 	require.Zero(t, seen["new"])
 }
 
 func TestASurveyEndsWithItsLockOrItsCaller(t *testing.T) {
 	r := newRig(t)
-	r.runAll(repeatLine(3*surveySlice, "queue q#")...)
+	r.runAll(repeatLine(3*scanBatch, "queue q#")...)
 	var lock watchedLock
 	s := r.broker.Survey(&lock)
 	for range s.Queues(Any, Any) {
@@ -79,12 +79,12 @@ func TestASurveyEndsWithItsLockOrItsCaller(t *testing.T) {
 	require.NoError(t, s.Err())
 
 	lock.between = func() { lock.err = context.Canceled }
-	require.Len(t, Sorted(s.Queues(Any, Any)), surveySlice)
+	require.Len(t, Sorted(s.Queues(Any, Any)), scanBatch)
 	require.ErrorIs(t, s.Err(), context.Canceled)
 }
 
 func TestTrafficCountsAChannelOnceIfItClosesDuringASurvey(t *testing.T) {
-	const n = 2 * surveySlice
+	const n = 2 * scanBatch
 	r := newRig(t)
 	r.runAll(repeatLine(n, "publish m client=#")...)
 	var lock watchedLock

@@ -9,17 +9,17 @@ import (
 )
 
 const (
-	// surveySlice is how many things a survey visits each time that it holds the lock.
-	surveySlice = 128
+	// scanBatch is how many objects a scan visits each time that it takes the lock.
+	scanBatch = 128
 	// pageWork is what a visit counts if it may read a page of the index.
 	pageWork = 16
 )
 
-// A Survey describes any number of things while the broker goes on. It takes the lock for one
-// slice at a time, and gives its items to the caller between two, in no order.
+// A Scan lists any number of objects while the broker keeps running. It takes the lock for one batch at a time, and
+// yields the items between batches, in no order.
 //
-// So it shows no single moment. It has all that exists from its beginning to its end, and perhaps
-// what ends meanwhile. It has no virtual host, queue, exchange, binding or client that began after it.
+// So it is not a snapshot. It has every object that exists throughout the scan, and perhaps some that end meanwhile. It
+// has no virtual host, queue, exchange, binding or client that was created after it began.
 type Survey struct {
 	b    *Broker
 	lock SurveyLock
@@ -28,7 +28,7 @@ type Survey struct {
 	err  error
 }
 
-// SurveyLock keeps steps away. Once Lock has failed, which leaves it unlocked, a survey finds nothing more.
+// ScanLock excludes steps. If Lock fails it must leave it unlocked, and the scan finds nothing more.
 type SurveyLock interface {
 	Lock() error
 	Unlock()
@@ -39,7 +39,7 @@ type noLock struct{}
 func (noLock) Lock() error { return nil }
 func (noLock) Unlock()     {}
 
-// Survey begins one. It is called without the lock, or with nil for it where no step can come between.
+// Scan begins a scan. Call it without the lock, or pass nil where no step can run meanwhile.
 func (b *Broker) Survey(lock SurveyLock) *Survey {
 	s := &Survey{b: b, lock: cmp.Or[SurveyLock](lock, noLock{})}
 	s.Peek(func(b *Broker) { s.asOf = b.LastRecord() })
@@ -52,7 +52,7 @@ func (s *Survey) Err() error { return s.err }
 // AsOf returns the last record at the survey's beginning.
 func (s *Survey) AsOf() record.Number { return s.asOf }
 
-// Peek calls f under the lock, for what takes a moment only.
+// Peek calls f under the lock. f must be quick.
 func (s *Survey) Peek(f func(*Broker)) {
 	if s.take() {
 		defer s.lock.Unlock()
@@ -67,21 +67,21 @@ func (s *Survey) take() bool {
 	return s.err == nil
 }
 
-// A walk is one pass over the broker's maps. Go lets a map change between two rounds of a loop over it.
+// A walk is one pass over the broker's maps. Go allows a map to change between two iterations of a loop over it.
 type walk struct {
 	*Survey
 	work   int
 	locked bool
-	// handOver gives the caller what has been found, and reports whether it wants more.
-	handOver func() bool
+	// yieldBatch gives the caller what has been found, and reports whether it wants more.
+	yieldBatch func() bool
 }
 
-// sliced returns the items that visit finds.
-func sliced[T any](s *Survey, visit func(w *walk, found func(T))) iter.Seq[T] {
+// inBatches returns the items that visit finds.
+func inBatches[T any](s *Survey, visit func(w *walk, found func(T))) iter.Seq[T] {
 	return func(yield func(T) bool) {
 		var items []T
 		w := &walk{Survey: s, locked: s.take()}
-		w.handOver = func() bool {
+		w.yieldBatch = func() bool {
 			w.unlock()
 			more := !slices.ContainsFunc(items, func(item T) bool { return !yield(item) })
 			items = items[:0]
@@ -93,7 +93,7 @@ func sliced[T any](s *Survey, visit func(w *walk, found func(T))) iter.Seq[T] {
 			visit(w, func(item T) { items = append(items, item) })
 		}
 		if w.locked {
-			w.handOver()
+			w.yieldBatch()
 		}
 	}
 }
@@ -105,10 +105,10 @@ func (w *walk) unlock() {
 	}
 }
 
-// goOn counts a visit, lets others have the lock if a slice is full, and reports whether the walk still has it.
-func (w *walk) goOn() bool {
-	if w.work++; w.locked && w.work >= surveySlice {
-		w.work, w.locked = 0, w.handOver() && w.take()
+// next counts a visit, releases the lock for a moment if a batch is full, and reports whether the walk has the lock.
+func (w *walk) next() bool {
+	if w.work++; w.locked && w.work >= scanBatch {
+		w.work, w.locked = 0, w.yieldBatch() && w.take()
 	}
 	return w.locked
 }
@@ -117,7 +117,7 @@ func (w *walk) goOn() bool {
 func within[K comparable, V any](w *walk, m map[K]V) iter.Seq[V] {
 	return func(yield func(V) bool) {
 		for _, v := range m {
-			if !yield(v) || !w.goOn() {
+			if !yield(v) || !w.next() {
 				return
 			}
 		}
@@ -131,12 +131,12 @@ func named[V any](w *walk, m map[string]V, name string) iter.Seq[V] {
 	}
 	return func(yield func(V) bool) {
 		if v, ok := m[name]; ok && yield(v) {
-			w.goOn()
+			w.next()
 		}
 	}
 }
 
-// Sorted puts a survey's items in their order. A name that was deleted and added again is there once.
+// Sorted sorts a scan's items. A name that was deleted and added again during the scan appears once.
 func Sorted[T interface{ Compare(T) int }](items iter.Seq[T]) []T {
 	return slices.CompactFunc(slices.SortedFunc(items, T.Compare), func(a, b T) bool { return a.Compare(b) == 0 })
 }
@@ -154,7 +154,7 @@ func (v VHostInfo) Compare(other VHostInfo) int { return cmp.Compare(v.Name, oth
 
 // VHosts describes virtual hosts.
 func (s *Survey) VHosts(name string) iter.Seq[VHostInfo] {
-	return sliced(s, func(w *walk, found func(VHostInfo)) {
+	return inBatches(s, func(w *walk, found func(VHostInfo)) {
 		for v := range named(w, s.b.vhosts, name) {
 			if v.number <= s.asOf {
 				found(VHostInfo{v.name, v.number, s.b.metadata(v.name)})
@@ -168,7 +168,7 @@ func (u UserInfo) Compare(other UserInfo) int { return cmp.Compare(u.Name, other
 
 // Users describes users.
 func (s *Survey) Users(name string) iter.Seq[UserInfo] {
-	return sliced(s, func(w *walk, found func(UserInfo)) {
+	return inBatches(s, func(w *walk, found func(UserInfo)) {
 		for u := range named(w, s.b.users, name) {
 			info := UserInfo{
 				Name: u.name, Tags: u.tags, Credential: u.number, Grants: map[string]*record.Grant{},
@@ -192,7 +192,7 @@ func (p ParameterInfo) Compare(other ParameterInfo) int {
 
 // Parameters returns all of them.
 func (s *Survey) Parameters() iter.Seq[ParameterInfo] {
-	return sliced(s, func(w *walk, found func(ParameterInfo)) {
+	return inBatches(s, func(w *walk, found func(ParameterInfo)) {
 		for p := range within(w, s.b.parameters) {
 			if key := keyOf(p.set); (key.VHost == "" || s.b.vhosts[key.VHost] != nil) && (key.User() == "" || s.b.users[key.User()] != nil) {
 				found(ParameterInfo{p.set})
@@ -208,11 +208,11 @@ func (q QueueInfo) Compare(other QueueInfo) int {
 
 // Queues describes queues.
 func (s *Survey) Queues(vhost, name string) iter.Seq[QueueInfo] {
-	return sliced(s, func(w *walk, found func(QueueInfo)) {
+	return inBatches(s, func(w *walk, found func(QueueInfo)) {
 		for v := range named(w, s.b.vhosts, vhost) {
 			for q := range named(w, v.queues, name) {
 				if q.number <= s.asOf {
-					q.followPlan()
+					q.refreshPolicies()
 					found(q.info())
 				}
 			}
@@ -227,11 +227,11 @@ func (x ExchangeInfo) Compare(other ExchangeInfo) int {
 
 // Exchanges describes exchanges, the default ones too.
 func (s *Survey) Exchanges(vhost, name string) iter.Seq[ExchangeInfo] {
-	return sliced(s, func(w *walk, found func(ExchangeInfo)) {
+	return inBatches(s, func(w *walk, found func(ExchangeInfo)) {
 		for v := range named(w, s.b.vhosts, vhost) {
 			for x := range named(w, v.exchanges, name) {
 				if max(v.number, x.number) <= s.asOf {
-					x.followPlan()
+					x.refreshPolicies()
 					found(x.info())
 				}
 			}
@@ -257,7 +257,7 @@ func describeBindings[K comparable](w *walk, m map[K]*binding, found func(Bindin
 
 // BindingsFrom describes the bindings from exchanges. The default exchange has none.
 func (s *Survey) BindingsFrom(vhost, exchange string) iter.Seq[BindingInfo] {
-	return sliced(s, func(w *walk, found func(BindingInfo)) {
+	return inBatches(s, func(w *walk, found func(BindingInfo)) {
 		for v := range named(w, s.b.vhosts, vhost) {
 			for x := range named(w, v.exchanges, exchange) {
 				describeBindings(w, x.outgoing, found)
@@ -268,7 +268,7 @@ func (s *Survey) BindingsFrom(vhost, exchange string) iter.Seq[BindingInfo] {
 
 // BindingsTo describes the bindings to one queue or exchange.
 func (s *Survey) BindingsTo(vhost, name string, toQueue bool) iter.Seq[BindingInfo] {
-	return sliced(s, func(w *walk, found func(BindingInfo)) {
+	return inBatches(s, func(w *walk, found func(BindingInfo)) {
 		switch v := s.b.vhosts[vhost]; {
 		case v == nil:
 		case toQueue && v.queues[name] != nil:
@@ -294,7 +294,7 @@ func (w *walk) connections(vhost string) iter.Seq[*Connection] {
 
 // Connections describes the connections to a virtual host, without their channels.
 func (s *Survey) Connections(vhost string) iter.Seq[ConnectionInfo] {
-	return sliced(s, func(w *walk, found func(ConnectionInfo)) {
+	return inBatches(s, func(w *walk, found func(ConnectionInfo)) {
 		for c := range w.connections(vhost) {
 			info := s.b.connectionInfo(c)
 			for ch := range within(w, c.channels) {
@@ -309,7 +309,7 @@ func (s *Survey) Connections(vhost string) iter.Seq[ConnectionInfo] {
 
 // Clients is Connections with the channels and their consumers. wanted, unless it is nil, is asked before those are described, under the lock.
 func (s *Survey) Clients(vhost string, wanted func(*ConnectionInfo) bool) iter.Seq[ConnectionInfo] {
-	unordered := sliced(s, func(w *walk, found func(ConnectionInfo)) {
+	unordered := inBatches(s, func(w *walk, found func(ConnectionInfo)) {
 		for c := range w.connections(vhost) {
 			info := s.b.connectionInfo(c)
 			if wanted != nil && !wanted(&info) {
@@ -347,17 +347,17 @@ func (w *walk) describeChannel(ch *channel) ChannelInfo {
 	return info
 }
 
-// OpenChannel is what a scrape wants to know of a channel.
+// OpenChannel is what the metrics need to know of a channel.
 type OpenChannel struct {
 	HasPublished bool
-	// Queue and Since are those of the delivery that it has held longest, or 0.
+	// Queue and Since are those of its oldest unacked delivery, or 0.
 	Queue record.Number
 	Since record.Time
 }
 
 // Channels describes the open channels.
 func (s *Survey) Channels() iter.Seq[OpenChannel] {
-	return sliced(s, func(w *walk, found func(OpenChannel)) {
+	return inBatches(s, func(w *walk, found func(OpenChannel)) {
 		for ch := range w.channels() {
 			info := OpenChannel{HasPublished: ch.traffic.Published > 0}
 			for e := range s.b.state.Unacked(ch.number, 0) {

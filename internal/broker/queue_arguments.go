@@ -27,7 +27,7 @@ const (
 	rejectPublishDLX
 )
 
-// retryKind says which ways of giving a message back make it wait.
+// retryKind says which kinds of requeue are delayed.
 type retryKind int
 
 const (
@@ -43,8 +43,7 @@ const (
 	defaultAckTimeout = 30 * 60 * 1000
 )
 
-// queueSettings are what a queue's arguments mean. Times are in milliseconds,
-// and a number that was not given is none.
+// queueSettings are a queue's parsed arguments. Times are in milliseconds, and a number that was not given is none.
 type queueSettings struct {
 	kind                queueKind
 	ttl, expires        int64
@@ -64,10 +63,10 @@ type queueSettings struct {
 	deadLetterExchange string
 	hasDeadLetterKey   bool
 	deadLetterKey      string
-	// keepsDeadLetters means that one with nowhere to go stays until it has.
-	keepsDeadLetters bool
-	deliveryLimit    int64
-	// defaultLimit means that nobody asked for that limit, so it must drop nothing.
+	// atLeastOnce means that a dead letter stays in the queue until its route can take it.
+	atLeastOnce   bool
+	deliveryLimit int64
+	// defaultLimit means that the delivery limit is the default, so it must drop no message.
 	defaultLimit bool
 
 	retry              retryKind
@@ -83,14 +82,14 @@ func parseQueue(of string, arguments field.Table) (s queueSettings, compared []s
 	s.kind = queueKind(a.oneOf("x-queue-type", queueKinds...))
 	s.read(a)
 
-	// An argument that no kind of queue knows is the application's own.
+	// An argument that no queue type knows is the application's own, and is accepted.
 	a.of += " of queue type " + queueKinds[s.kind]
 	for _, f := range arguments {
 		if isQueueArgument(f.Name) && !isUnchecked(f.Name) && !slices.Contains(queueArguments[s.kind], f.Name) {
 			a.refuse(f.Name, "it is for another type of queue")
 		}
 	}
-	return s, slices.DeleteFunc(slices.Clone(queueArguments[s.kind]), isUnchecked), a.problem
+	return s, slices.DeleteFunc(slices.Clone(queueArguments[s.kind]), isUnchecked), a.err
 }
 
 // isUnchecked reports whether RabbitMQ takes an argument for any type of queue, and lets a redeclaration differ in it.
@@ -103,7 +102,7 @@ var queueArguments = func() (names [3][]string) {
 	for kind := range names {
 		a := &argumentReader{}
 		(&queueSettings{kind: queueKind(kind)}).read(a)
-		names[kind] = slices.Clip(a.asked)
+		names[kind] = slices.Clip(a.requested)
 	}
 	return names
 }()
@@ -138,7 +137,7 @@ func (s *queueSettings) read(a *argumentReader) {
 		_, given := a.table.Get("x-delivery-limit")
 		s.deliveryLimit, s.defaultLimit = quorumDeliveryLimit, !given
 		// As in RabbitMQ, it takes reject-publish to bound what is kept.
-		s.keepsDeadLetters = a.oneOf("x-dead-letter-strategy", "at-most-once", "at-least-once") == 1 && s.overflow == rejectPublish && s.deadLetters
+		s.atLeastOnce = a.oneOf("x-dead-letter-strategy", "at-most-once", "at-least-once") == 1 && s.overflow == rejectPublish && s.deadLetters
 	}
 	s.deliveryLimit = max(a.integer("x-delivery-limit", math.MinInt64, math.MaxInt64, s.deliveryLimit), none)
 }
@@ -159,8 +158,8 @@ func (s *queueSettings) readRetry(a *argumentReader) {
 	}
 }
 
-// checkTuning checks the arguments that tune RabbitMQ's storage and place its
-// replicas. They have nothing to tune here: every queue is in the one log.
+// checkTuning validates the arguments that tune RabbitMQ's storage and the location of its replicas. They have no effect
+// here, since every queue is in the one log.
 func (s *queueSettings) checkTuning(a *argumentReader) {
 	a.oneOf("x-queue-leader-locator", locators...)
 	switch s.kind {

@@ -33,10 +33,10 @@ func ReplaysIn(state *index.State) (all []Replay) {
 	return all
 }
 
-// LastRecord returns the record that the broker's answers hold at.
+// LastRecord returns the last record that the broker's state includes.
 func (b *Broker) LastRecord() record.Number { return b.state.Record() }
 
-// StartReplay begins a job. Its messages are to follow through SelectForReplay.
+// StartReplay begins a job. SelectForReplay then adds its messages.
 func (b *Broker) StartReplay(r record.ReplayStart) (record.Number, error) {
 	if err := checkName("replay name", r.Name); err != nil {
 		return 0, err
@@ -61,7 +61,7 @@ func (b *Broker) StartReplay(r record.ReplayStart) (record.Number, error) {
 
 func (v *vhost) replayQueue(name string) (*queue, error) {
 	if q := v.queues[name]; q != nil {
-		q.followPlan()
+		q.refreshPolicies()
 		return q, nil
 	}
 	return nil, fmt.Errorf("queue %q in vhost %q %w", name, v.name, ErrNotFound)
@@ -113,15 +113,15 @@ func (b *Broker) findReady(pending *entry) (*queue, entry, bool) {
 	if q == nil {
 		return nil, entry{}, false
 	}
-	e, found := first(q.view.Ready(pending.Place))
+	e, found := first(q.indexed.Ready(pending.Place))
 	return q, e, found && e.Place == pending.Place && q.kind != stream
 }
 
 // ReplayCopy publishes m as the copy of a job's next message, which must be
 // original. diedIn names the queue for a dead letter to move back to.
 //
-// The copy, the job's progress and a dead letter's leaving its queue are one
-// command, so each happens exactly once. An error changes nothing.
+// The copy, the job's progress and the dead letter's removal from its queue are one command, so each happens exactly
+// once. An error changes nothing.
 func (b *Broker) ReplayCopy(job, original record.Number, m *message.Message, diedIn string) error {
 	j, pending, err := b.nextOfJob(job, original)
 	if err != nil {
@@ -138,7 +138,7 @@ func (b *Broker) ReplayCopy(job, original record.Number, m *message.Message, die
 	// A copy waits for room: a past message must not push out a live one.
 	p.noDrop = true
 	// A direct reply is not sent again: it answered a request that is over.
-	if p.addresses = p.addresses[:0]; p.leadsNowhere() {
+	if p.addresses = p.addresses[:0]; p.unroutable() {
 		return b.PassInReplay(job, []record.Number{original}, record.NoRoute)
 	}
 	r := b.describePublish(0, m)
@@ -154,7 +154,7 @@ func (b *Broker) ReplayCopy(job, original record.Number, m *message.Message, die
 		b.emit(&record.Remove{Reason: record.Replayed, Items: record.Items{letter.Item(source.number)}})
 	}
 	b.emitWithPayload(r, m.Payload)
-	b.followRoute(p)
+	b.afterRoute(p)
 	b.endIfDone(j)
 	b.log.EndCommand()
 	return nil
@@ -192,8 +192,8 @@ func (b *Broker) replayPath(began record.Number, job *record.ReplayStart, m *mes
 	return &path{queues: []*queue{q}}, err
 }
 
-// PassInReplay takes a job's next messages off its list with no copy here:
-// skipped says why, or is 0 if the other broker has confirmed them.
+// PassInReplay removes a job's next messages from its list without publishing a copy here. skipped says why, or is 0 if
+// the other broker has confirmed them.
 func (b *Broker) PassInReplay(job record.Number, messages []record.Number, skipped record.Reason) error {
 	next, err := b.NextToReplay(job, min(len(messages), record.MaxItems))
 	if err != nil {

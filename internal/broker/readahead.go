@@ -11,7 +11,7 @@ import (
 func (b *Broker) PagesLoaded(owners []record.Number) {
 	for _, n := range owners {
 		if q := b.queues[n]; q != nil {
-			b.touch(q)
+			b.markDirty(q)
 		}
 	}
 }
@@ -22,19 +22,21 @@ var errLacksPages = &status.Error{}
 // LacksPages reports whether Handle stopped at a publish for which pages of the index are to be read ahead first.
 func (c *Connection) LacksPages() bool { return c.lacksPages }
 
-// lacksPages asks for the pages that m needs on its path. A publish waits for them only once, and so cannot starve.
+// lacksPages requests the index pages that m needs on its path, and reports whether any is missing. A publish waits for
+// them only once, and so cannot starve.
 func (b *Broker) lacksPages(c *Connection, p *path, m *message.Message) bool {
 	waited := c.lacksPages
 	if c.lacksPages = false; waited || b.tasks.running != nil {
 		return false
 	}
-	// A plain message goes to the last page of its queues, which is seldom worth asking about.
+	// A message without a TTL or a deduplication key goes to the last page of its queues, which is nearly always in
+	// memory.
 	all := m.TTL != message.NoTTL || b.state.MissesPages()
 	for _, q := range p.queues {
-		if q.kind != stream && (all || q.deduplicates || q.window != none) && q.view.Paged() {
-			t := b.identify(q, m)
-			b.place(&t, q, m)
-			c.lacksPages = b.state.LacksPagesFor(q.view, &t) || c.lacksPages
+		if q.kind != stream && (all || q.deduplicates || q.window != none) && q.indexed.Paged() {
+			t := b.deduplicationKeys(q, m)
+			b.setLevelAndDeadline(&t, q, m)
+			c.lacksPages = b.state.LacksPagesFor(q.indexed, &t) || c.lacksPages
 		}
 	}
 	return c.lacksPages

@@ -5,11 +5,11 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// Mirror returns the broker of a follower, which keeps up with a state at a fixed cost for each definition.
-// It describes users with their grants, the names of virtual hosts, parameters as they were set, queues
-// without their policies, and the number of connections. The rest is the leader's to answer. It must take no step.
+// NewFollower returns a read-only broker that tracks a follower's state, at a fixed cost for each definition. It
+// describes users with their grants, the names of virtual hosts, parameters as they were set, queues without their
+// policies, and the number of connections. Only the leader can describe the rest. Step must not be called on it.
 func Mirror(state *index.State) *Broker {
-	m := mirror{New(state, nil, [32]byte{}), map[string]*user{}, map[string]*vhost{}}
+	m := follower{New(state, nil, [32]byte{}), map[string]*user{}, map[string]*vhost{}}
 	state.Watch(func(d index.Definition, inForce bool) {
 		if inForce {
 			m.begin(d)
@@ -20,29 +20,29 @@ func Mirror(state *index.State) *Broker {
 	return m.b
 }
 
-type mirror struct {
+type follower struct {
 	b *Broker
-	// users and vhosts also have those that are not in force while something of theirs is:
-	// in the middle of a change of password, or after a salvage.
+	// users and vhosts also have deleted ones that still own a grant or a queue, as happens during a change of password
+	// or after a salvage.
 	users  map[string]*user
 	vhosts map[string]*vhost
 }
 
-func (m mirror) user(name string) *user {
+func (m follower) user(name string) *user {
 	if m.users[name] == nil {
 		m.users[name] = &user{name: name, grants: map[string]*grant{}}
 	}
 	return m.users[name]
 }
 
-func (m mirror) vhost(name string) *vhost {
+func (m follower) vhost(name string) *vhost {
 	if m.vhosts[name] == nil {
 		m.vhosts[name] = newVHost(0, name)
 	}
 	return m.vhosts[name]
 }
 
-func (m mirror) begin(d index.Definition) {
+func (m follower) begin(d index.Definition) {
 	switch b, n := m.b, d.Number; r := d.Record.(type) {
 	case *record.VHostAdd:
 		b.vhosts[r.Name] = m.vhost(r.Name)
@@ -56,8 +56,8 @@ func (m mirror) begin(d index.Definition) {
 		b.parameters[keyOf(r)] = &parameter{number: n, set: r}
 	case *record.QueueDeclare:
 		q := newQueue(r, declaredKind(r))
-		q.number, q.vhost, q.view = n, m.vhost(r.VHost), b.state.Queue(n)
-		q.govern(governance{})
+		q.number, q.vhost, q.indexed = n, m.vhost(r.VHost), b.state.Queue(n)
+		q.applyPolicies(appliedPolicies{})
 		b.queues[n], q.vhost.queues[r.Name] = q, q
 	case *record.QueueDelete:
 		m.removeQueue(r.Of)
@@ -66,8 +66,8 @@ func (m mirror) begin(d index.Definition) {
 	}
 }
 
-// end leaves alone what a later definition has taken the name of.
-func (m mirror) end(d index.Definition) {
+// end removes a definition, unless a later one has taken its name.
+func (m follower) end(d index.Definition) {
 	switch b, n := m.b, d.Number; r := d.Record.(type) {
 	case *record.VHostAdd:
 		if b.VHostBegan(r.Name) == n {
@@ -95,7 +95,7 @@ func (m mirror) end(d index.Definition) {
 	}
 }
 
-func (m mirror) removeQueue(n record.Number) {
+func (m follower) removeQueue(n record.Number) {
 	if q := m.b.queues[n]; q != nil {
 		if delete(m.b.queues, n); q.vhost.queues[q.name] == q {
 			delete(q.vhost.queues, q.name)
@@ -104,13 +104,13 @@ func (m mirror) removeQueue(n record.Number) {
 	}
 }
 
-func (m mirror) pruneUser(name string) {
+func (m follower) pruneUser(name string) {
 	if m.b.users[name] == nil && len(m.user(name).grants) == 0 {
 		delete(m.users, name)
 	}
 }
 
-func (m mirror) pruneVHost(name string) {
+func (m follower) pruneVHost(name string) {
 	if m.b.vhosts[name] == nil && len(m.vhost(name).queues) == 0 {
 		delete(m.vhosts, name)
 	}

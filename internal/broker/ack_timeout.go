@@ -7,26 +7,25 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// overdueCheckGap is the least time between two looks at what a channel holds, in milliseconds.
-const overdueCheckGap = 250
+// ackCheckInterval is the least time between two checks of a channel's ack timeouts, in milliseconds.
+const ackCheckInterval = 250
 
-// checkOverdue closes a channel that has held a delivery for too long, which
-// frees all that it holds.
-func (b *Broker) checkOverdue(ch *channel) {
-	if ch.checkingOverdue {
-		b.setAlarm(&ch.overdue, b.now.AddMillis(overdueCheckGap))
+// checkAckTimeout closes a channel if one of its deliveries has been unacked for too long, which requeues them all.
+func (b *Broker) checkAckTimeout(ch *channel) {
+	if ch.checkingAckTimeout {
+		b.setTimer(&ch.ackTimer, b.now.AddMillis(ackCheckInterval))
 		return
 	}
-	ch.checkingOverdue = true
-	defer func() { ch.checkingOverdue = false }()
-	tag, due, timeout := b.firstOverdue(ch)
+	ch.checkingAckTimeout = true
+	defer func() { ch.checkingAckTimeout = false }()
+	tag, due, timeout := b.firstToTimeOut(ch)
 	c := ch.connection
 	if tag == 0 || ch.closing || c.closed {
 		return
 	}
 	// The command under way may be settling it, and so may one that came during the search.
 	if _, held := b.state.Delivery(ch.number, tag); !held || due > b.now || c.task != nil {
-		b.setAlarm(&ch.overdue, max(due, b.now.AddMillis(overdueCheckGap)))
+		b.setTimer(&ch.ackTimer, max(due, b.now.AddMillis(ackCheckInterval)))
 		return
 	}
 	b.runFor(c, func() {
@@ -35,17 +34,17 @@ func (b *Broker) checkOverdue(ch *channel) {
 	})
 }
 
-// firstOverdue returns the delivery whose time runs out first, or a tag of 0.
-// Deliveries are in the order of their times, so with one timeout for all it looks at two.
-func (b *Broker) firstOverdue(ch *channel) (tag record.Tag, due record.Time, timeout int64) {
+// firstToTimeOut returns the delivery whose ack timeout comes first, or a tag of 0. Deliveries are in the order of their
+// times, so if all have the same timeout it looks at only two.
+func (b *Broker) firstToTimeOut(ch *channel) (tag record.Tag, due record.Time, timeout int64) {
 	shortest := int64(math.MaxInt64)
 	for _, c := range ch.consumers {
-		if c.held > 0 {
+		if c.unacked > 0 {
 			shortest = min(shortest, c.ackTimeout)
 		}
 	}
 	for q := range ch.unowned {
-		q.followPlan()
+		q.refreshPolicies()
 		shortest = min(shortest, q.ackTimeout)
 	}
 	for from, more := record.Tag(0), true; more && !ch.closing; b.pause() {
@@ -61,7 +60,7 @@ func (b *Broker) firstOverdue(ch *channel) (tag record.Tag, due record.Time, tim
 			if at := e.Since.AddMillis(limit); tag == 0 || at < due {
 				tag, due, timeout = e.Tag, at, limit
 			}
-			if b.charged++; b.spent() {
+			if b.charged++; b.budgetSpent() {
 				from, more = e.Tag+1, true
 				break
 			}

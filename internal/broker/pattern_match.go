@@ -6,16 +6,16 @@ import (
 	"github.com/spoormq/spoor/internal/text/pattern"
 )
 
-// Nearly every match of a pattern is quick, so it is first tried within the step, very briefly. If
-// that does not do, the command returns errAgain before it has changed anything. The match is
-// then offloaded, with the full time of a request, and the command begins anew and finds the result.
+// Nearly every match of a pattern is quick, so it is first tried within the step, with a short time limit. If it exceeds
+// that, the command returns errAgain before it has changed anything. The match is then offloaded with a request's full
+// time limit, and the command starts again and finds the result.
 
 // A matcher is a pattern.Brief or a pattern.Budget.
 type matcher interface {
 	Match(p *pattern.Pattern, name string) (bool, error)
 }
 
-// slowMatches belong to one command.
+// slowMatches has one command's offloaded matches and their results.
 type slowMatches struct {
 	budget  pattern.Budget
 	pending []func()
@@ -24,7 +24,7 @@ type slowMatches struct {
 
 // A matchKey is the same for the matches of one command that have the same result.
 type matchKey struct {
-	// patterns is comparable, and stands for one or more that never change.
+	// patterns is comparable, and identifies one or more immutable patterns.
 	patterns any
 	name     string
 }

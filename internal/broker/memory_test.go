@@ -72,9 +72,9 @@ func TestParametersAndVirtualHostsKeepToTheirAllowances(t *testing.T) {
 	require.Contains(t, refusal[0], "parameters have used up their")
 	require.Empty(t, r.runAll("clear global b", "set global c "+large))
 
-	weight := r.broker.allowance.parameters
+	weight := r.broker.memory.parameters
 	r.crash()
-	require.Equal(t, weight, r.broker.allowance.parameters)
+	require.Equal(t, weight, r.broker.memory.parameters)
 
 	r.broker.LimitMemory(memory.New(8 << 20))
 	var err error
