@@ -216,7 +216,7 @@ func TestStrangersAreRefused(t *testing.T) {
 	// It has a certificate of another authority.
 	impostor := harness.New(t).Serve(append(stranger.Flags(), "--cluster", absent.Address, "--cluster-peers", "")...)
 	harness.Await(t, "the leader's complaint", func() bool {
-		const complaint = "not from an authority in this node's cluster-ca"
+		const complaint = "not from a CA in this node's cluster-ca"
 		leader := c.Settle()
 		return strings.Contains(leader.Run("cluster", "status").Stdout, complaint) && strings.Contains(leader.Stderr(), complaint)
 	})

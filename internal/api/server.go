@@ -14,6 +14,7 @@ import (
 	"github.com/spoormq/spoor/internal/cluster"
 	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/retention"
+	"github.com/spoormq/spoor/internal/server/listener"
 	"github.com/spoormq/spoor/replay/republish"
 )
 
@@ -42,7 +43,7 @@ func Serve(n *engine.Engine, dataDir string, services Services, logger *slog.Log
 	}
 	s.http = &http.Server{
 		Handler:           handler,
-		ConnContext:       cluster.WithConn,
+		ConnContext:       listener.WithConn,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ConnState:         s.countConnections,
 		ReadHeaderTimeout: 10 * time.Second,

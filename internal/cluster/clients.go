@@ -45,7 +45,7 @@ func (c *Cluster) startClients() {
 	f.ctx, f.drop = context.WithCancel(context.Background())
 	f.sockets = semaphore.NewWeighted(int64(c.config.Limits.MaxConnections + spareSockets))
 	f.buffers.Size = c.engine.Memory().Size(memory.Incoming) / 2
-	f.relays.with = map[net.Conn]string{}
+	f.relays.nodes = map[net.Conn]string{}
 }
 
 // origin is the preamble of a relayed connection: where the client has connected, and what TLS has shown of it there.
@@ -65,7 +65,7 @@ func (c *Cluster) receiveClient(conn *tls.Conn) {
 	release, err := c.guardMember(conn)
 	defer release()
 	var from origin
-	if err != nil || readNote(conn, &from) != nil {
+	if err != nil || readPreamble(conn, &from) != nil {
 		return
 	}
 	client := listener.NewConn(conn)
@@ -111,36 +111,36 @@ func (c *Cluster) relay(client *listener.Conn, node string, to *leaderTerm) (don
 		return true, err
 	}
 	defer release()
-	leader, err := c.dial(to.ctx, to.leader, speaksClient)
+	leader, err := c.dial(to.ctx, to.leader, protocolClient)
 	if err != nil {
 		return false, nil
 	}
-	defer hangUp(leader)
+	defer listener.Abort(leader)
 	defer c.clients.relays.add(to.leader, leader)()
 	from := origin{Node: node, TLS: client.TLS, Via: c.config.Address}
 	// These are the addresses of a TCP socket.
 	from.Remote, _ = netip.ParseAddrPort(client.Remote.String())
 	from.Local, _ = netip.ParseAddrPort(client.Local.String())
-	if writeNote(leader, from) != nil {
+	if writePreamble(leader, from) != nil {
 		return false, nil
 	}
 	client.Handshake.Release()
 
-	abort := func() { hangUp(leader); client.Abort() }
+	abort := func() { listener.Abort(leader); client.Abort() }
 	// The old leader's last bytes may still be on their way.
 	defer context.AfterFunc(to.ctx, func() { time.AfterFunc(retryEvery, abort) })()
 	var sending sync.WaitGroup
 	defer sending.Wait()
 	sending.Go(func() {
 		// The leader must read the client's last acks before the end of the stream.
-		_ = copyWithin(&c.clients.buffers, leader, client)
-		time.AfterFunc(answerTime, abort)
+		_ = relayCopy(&c.clients.buffers, leader, client)
+		time.AfterFunc(peerTimeout, abort)
 		_ = leader.(*tls.Conn).CloseWrite()
 	})
-	if copyWithin(&c.clients.buffers, client, leader) == nil {
+	if relayCopy(&c.clients.buffers, client, leader) == nil {
 		_ = client.Close()
 	}
-	time.AfterFunc(answerTime, abort)
+	time.AfterFunc(peerTimeout, abort)
 	_, _ = io.Copy(io.Discard, leader)
 	_ = client.Close()
 	return true, nil

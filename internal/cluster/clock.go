@@ -15,32 +15,32 @@ import (
 
 const (
 	pathClock = "/clock"
-	// MaxClockOffset is how far a node's clock may be from its cluster's, for it to lead.
+	// MaxClockOffset is how far a node's clock may be from the cluster's time before the node avoids leading.
 	MaxClockOffset = 5 * time.Second
-	// compareEvery is the pause between two comparisons, and how long a node has to answer.
+	// compareEvery is the pause between two clock comparisons, and the timeout of each.
 	compareEvery = time.Second
 )
 
-// A ClockReport is what a node says of its clock.
+// A ClockReport is a node's response to GET /clock.
 type ClockReport struct {
 	Time time.Time `json:"time"`
-	// FarOff says that it has found its clock to be, and so would not lead.
+	// FarOff says that the node has found its own clock to be off by more than MaxClockOffset, and so would not lead.
 	FarOff bool `json:"far_off,omitempty"`
-	// unaware marks a version that does not compare clocks.
-	unaware bool
+	// legacy marks a node whose version does not compare clocks.
+	legacy bool
 }
 
-// clocks compares this node's wall clock with the others'.
+// clocks compares this node's wall clock with the other nodes'.
 //
-// Each reading is kept with the time of this machine's monotonic clock. So a node that has
-// died still counts, and a jump of this node's own clock shows at once, without asking anyone.
+// Each reading is stored with the time of this machine's monotonic clock. So a node that has died
+// still counts, and a jump of this node's own clock shows at once, without a request.
 type clocks struct {
 	own string
-	// skew is as in node.Config.
-	skew func() time.Duration
-	ask  func(ctx context.Context, address string) (ClockReport, error)
+	// skew is as in engine.Config.
+	skew  func() time.Duration
+	fetch func(ctx context.Context, address string) (ClockReport, error)
 
-	// mu is taken under the broker's lock, so nothing waits under it.
+	// mu is taken under the engine's lock, so nothing may wait while holding it.
 	mu       sync.Mutex
 	voters   []string
 	readings map[string]peerClock
@@ -51,13 +51,13 @@ type clocks struct {
 type peerClock struct {
 	ClockReport
 	at time.Time
-	// answers says that the reading is from the latest comparison.
-	answers bool
+	// fresh says that the reading is from the latest comparison.
+	fresh bool
 }
 
-// compareClocksBy sets how other nodes' clocks are read, and has this node's broker go by them if its own is far off.
+// compareClocksBy sets how other nodes' clocks are read, and has the engine use the cluster's time if this node's clock is far off.
 func (c *Cluster) compareClocksBy(ask func(context.Context, string) (ClockReport, error)) {
-	c.clocks = &clocks{own: c.config.Address, skew: c.engine.Config().Skew, ask: ask}
+	c.clocks = &clocks{own: c.config.Address, skew: c.engine.Config().Skew, fetch: ask}
 	c.engine.SetClockError(c.clocks.ownError)
 }
 
@@ -68,25 +68,25 @@ func (c *clocks) wall(now time.Time) time.Time {
 	return now.Round(0)
 }
 
-// compare reads the other members' clocks, all at once.
+// compare reads the other members' clocks concurrently.
 func (c *clocks) compare(interrupted context.Context, members *record.Members) {
 	ctx, cancel := context.WithTimeout(interrupted, compareEvery)
 	defer cancel()
 	addresses := addressesOf(members.Nodes)
 	found := make([]peerClock, len(addresses))
-	var asking sync.WaitGroup
+	var requests sync.WaitGroup
 	for i, address := range addresses {
 		if address != c.own {
-			asking.Go(func() {
+			requests.Go(func() {
 				asked := time.Now()
-				report, err := c.ask(ctx, address)
+				report, err := c.fetch(ctx, address)
 				took := time.Since(asked)
-				// A process that was paused may find an answer that is long out of date.
+				// A process that was paused may read a response that is long out of date.
 				found[i] = peerClock{report, asked.Add(took / 2), err == nil && took <= compareEvery}
 			})
 		}
 	}
-	if asking.Wait(); interrupted.Err() != nil {
+	if requests.Wait(); interrupted.Err() != nil {
 		return
 	}
 
@@ -94,31 +94,31 @@ func (c *clocks) compare(interrupted context.Context, members *record.Members) {
 	defer c.mu.Unlock()
 	readings := map[string]peerClock{}
 	for i, address := range addresses {
-		if earlier, known := c.readings[address]; found[i].answers {
+		if earlier, known := c.readings[address]; found[i].fresh {
 			readings[address] = found[i]
-		} else if earlier.answers = false; known {
+		} else if earlier.fresh = false; known {
 			readings[address] = earlier
 		}
 	}
 	c.voters, c.readings = addressesOf(members.Voters()), readings
 }
 
-func (c *clocks) noteLastEvent(at time.Time) {
+func (c *clocks) setLastEvent(at time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.lastEvent = at
 }
 
-// A clockStanding says how one node's clock compares with its cluster's.
-type clockStanding struct {
+// A clockStatus says how one node's clock compares with its cluster's.
+type clockStatus struct {
 	peerClock
 	offset time.Duration
 }
 
-func (s clockStanding) farOff() bool { return s.offset.Abs() > MaxClockOffset }
+func (s clockStatus) farOff() bool { return s.offset.Abs() > MaxClockOffset }
 
 // problem is "" unless the clock is far off.
-func (s clockStanding) problem() string {
+func (s clockStatus) problem() string {
 	switch by := s.offset.Abs().Round(time.Second); {
 	case !s.farOff():
 		return ""
@@ -129,28 +129,28 @@ func (s clockStanding) problem() string {
 	}
 }
 
-// standings has this node, and each other whose clock it has ever read.
-func (c *clocks) standings() map[string]clockStanding {
+// statuses has an entry for this node, and for each other node whose clock has ever been read.
+func (c *clocks) statuses() map[string]clockStatus {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
-	shown := map[string]time.Time{c.own: c.wall(now)}
+	readings := map[string]time.Time{c.own: c.wall(now)}
 	for address, r := range c.readings {
-		shown[address] = r.Time.Add(now.Sub(r.at))
+		readings[address] = r.Time.Add(now.Sub(r.at))
 	}
-	right, all := c.clusterTime(shown), map[string]clockStanding{}
-	for address, t := range shown {
-		all[address] = clockStanding{c.readings[address], t.Sub(right)}
+	right, all := c.clusterTime(readings), map[string]clockStatus{}
+	for address, t := range readings {
+		all[address] = clockStatus{c.readings[address], t.Sub(right)}
 	}
 	return all
 }
 
-// clusterTime returns the time on which a majority of the voters agree. Without one it is the earliest that
-// is not before the log's end, since a clock that is behind expires nothing. Failing that it is this node's.
-func (c *clocks) clusterTime(shown map[string]time.Time) time.Time {
+// clusterTime returns the time on which a majority of the voters agree. Without a majority it returns the earliest clock that
+// is not before the log's last record, since a clock that is behind expires nothing. Failing that, it returns this node's.
+func (c *clocks) clusterTime(readings map[string]time.Time) time.Time {
 	var times []time.Time
 	for _, address := range c.voters {
-		if t, known := shown[address]; known {
+		if t, known := readings[address]; known {
 			times = append(times, t)
 		}
 	}
@@ -166,12 +166,12 @@ func (c *clocks) clusterTime(shown map[string]time.Time) time.Time {
 			return t
 		}
 	}
-	return shown[c.own]
+	return readings[c.own]
 }
 
-// ownError is the ClockError of node.Config. So even a leader whose clock is far off keeps the cluster's time.
+// ownError is for engine.SetClockError, so that even a leader whose clock is far off keeps the cluster's time.
 func (c *clocks) ownError() time.Duration {
-	if own := c.standings()[c.own]; own.farOff() {
+	if own := c.statuses()[c.own]; own.farOff() {
 		return own.offset
 	}
 	return 0
@@ -179,7 +179,7 @@ func (c *clocks) ownError() time.Duration {
 
 // knowsAll reports whether each voter's clock has been read at some time.
 func (c *clocks) knowsAll(members *record.Members) bool {
-	all := c.standings()
+	all := c.statuses()
 	return !slices.ContainsFunc(members.Voters(), func(m record.Member) bool {
 		_, known := all[m.Address]
 		return !known
@@ -187,14 +187,14 @@ func (c *clocks) knowsAll(members *record.Members) bool {
 }
 
 // ClockOffset returns how far this node's clock is ahead of its cluster's.
-func (c *Cluster) ClockOffset() time.Duration { return c.clocks.standings()[c.config.Address].offset }
+func (c *Cluster) ClockOffset() time.Duration { return c.clocks.statuses()[c.config.Address].offset }
 
-func (c *Cluster) answerClock(w http.ResponseWriter, _ *http.Request) {
+func (c *Cluster) handleClock(w http.ResponseWriter, _ *http.Request) {
 	_ = json.NewEncoder(w).Encode(ClockReport{FarOff: c.clocks.ownError() != 0, Time: c.clocks.wall(time.Now())})
 }
 
-// askClock goes by the Date of the refusal from a version that does not know the question.
-func (c *Cluster) askClock(ctx context.Context, address string) (report ClockReport, _ error) {
+// fetchClock reads another node's clock. An older version responds with 404, and its Date header is used instead.
+func (c *Cluster) fetchClock(ctx context.Context, address string) (report ClockReport, _ error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+address+pathClock, nil)
 	if err != nil {
 		return report, err
@@ -204,8 +204,8 @@ func (c *Cluster) askClock(ctx context.Context, address string) (report ClockRep
 		return report, err
 	}
 	defer response.Body.Close()
-	// A connection is used again only if all has been read.
-	body, err := io.ReadAll(io.LimitReader(response.Body, maxNote))
+	// The connection is reused only if the whole body has been read.
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxSmallMessage))
 	switch {
 	case err != nil:
 		return report, err
@@ -216,5 +216,5 @@ func (c *Cluster) askClock(ctx context.Context, address string) (report ClockRep
 		return report, fmt.Errorf("%s answers %s", address, response.Status)
 	}
 	date, err := http.ParseTime(response.Header.Get("Date"))
-	return ClockReport{Time: date.Add(time.Second / 2), unaware: true}, err
+	return ClockReport{Time: date.Add(time.Second / 2), legacy: true}, err
 }

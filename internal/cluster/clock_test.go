@@ -24,14 +24,14 @@ func withClocks(voters int, skews map[string]time.Duration) (*Cluster, *record.M
 	c, members := newCluster(Config{Address: "0", Engine: e}), &record.Members{}
 	c.compareClocksBy(func(_ context.Context, address string) (ClockReport, error) {
 		if skew, up := skews[address]; up {
-			return ClockReport{Time: time.Now().Add(skew).Round(0), unaware: true}, nil
+			return ClockReport{Time: time.Now().Add(skew).Round(0), legacy: true}, nil
 		}
 		return ClockReport{}, errors.New("it is down")
 	})
 	for i := range voters {
 		members.Nodes = append(members.Nodes, record.Member{Address: fmt.Sprint(i), ID: uint64(i + 1), Voter: true})
 	}
-	c.clocks.noteLastEvent(time.Now().Round(0))
+	c.clocks.setLastEvent(time.Now().Round(0))
 	c.clocks.compare(context.Background(), members)
 	return c, members
 }
@@ -70,7 +70,7 @@ func TestADeadNodesClockStillCountsAndAJumpShowsAtOnce(t *testing.T) {
 		c.clocks.compare(t.Context(), members)
 		skews["0"] = -time.Minute
 		require.Equal(t, -time.Minute, c.clocks.ownError())
-		require.Equal(t, "its clock is 1m0s behind the cluster's", c.clocks.standings()["0"].problem())
+		require.Equal(t, "its clock is 1m0s behind the cluster's", c.clocks.statuses()["0"].problem())
 	})
 }
 
@@ -91,13 +91,13 @@ func TestAnOlderVersionWithAWrongClockGetsVotesOnlyIfNoOtherWins(t *testing.T) {
 	})
 }
 
-func TestAnOlderVersionsClockIsReadFromItsRefusal(t *testing.T) {
+func TestAnOlderVersionsClockIsReadFromItsDateHeader(t *testing.T) {
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Date", "Sat, 01 Jun 2030 12:00:00 GMT")
 		http.NotFound(w, r)
 	}))
 	defer server.Close()
-	report, err := (&Cluster{client: server.Client()}).askClock(t.Context(), strings.TrimPrefix(server.URL, "https://"))
+	report, err := (&Cluster{client: server.Client()}).fetchClock(t.Context(), strings.TrimPrefix(server.URL, "https://"))
 	require.NoError(t, err)
-	require.Equal(t, ClockReport{Time: time.Date(2030, 6, 1, 12, 0, 0, 5e8, time.UTC), unaware: true}, report)
+	require.Equal(t, ClockReport{Time: time.Date(2030, 6, 1, 12, 0, 0, 5e8, time.UTC), legacy: true}, report)
 }

@@ -38,21 +38,23 @@ import (
 )
 
 const (
-	// MaxNodes bounds the members, with learners and those that are only invited.
+	// MaxNodes limits the members, including learners and invited nodes.
 	MaxNodes = 9
-	// leastVoters is how many must have each block before clients are served.
-	leastVoters = 2
+	// minVoters is how many voters a cluster needs before it serves clients.
+	minVoters = 2
 )
+
+var errNoLog = errors.New("this node has no log open")
 
 // Config says how to take part in a cluster.
 type Config struct {
-	// Address is this node's name, and where the others reach it. Listen, if set, is where it listens instead.
+	// Address is this node's name, and where other nodes reach it. Listen, if set, is where it listens instead.
 	Address, Listen string
-	// Peers are the nodes that found the cluster together. Later, any one that is a member will do.
+	// Peers are the nodes that found the cluster together. To join later, any one member is enough.
 	Peers []string
 	// Timeout is as in replica.Config.
 	Timeout time.Duration
-	// Trust returns this node's certificate and the cluster's authorities, as they are now.
+	// Trust returns this node's current certificate and the cluster's CAs.
 	Trust func() (tls.Certificate, *x509.CertPool)
 	// Engine must have no log yet.
 	Engine *engine.Engine
@@ -62,7 +64,7 @@ type Config struct {
 	Limits   *listener.Limits
 }
 
-// Cluster is this node's part in one.
+// Cluster is this node's connection to its cluster.
 type Cluster struct {
 	config  Config
 	engine  *engine.Engine
@@ -74,26 +76,26 @@ type Cluster struct {
 	clients           clients
 	leaders           leaderTracker
 	clocks            *clocks
-	yielding          yielding
+	clockBackoff      clockBackoff
 	// copied says that the log is a copy that has yet to be opened. It belongs to the caller of NextRole.
 	copied bool
-	// changing is full during a change of members.
+	// changing is a lock, held during a change of members.
 	changing chan struct{}
-	// guarded has the other nodes' connections that are in use, each with its check.
+	// guarded maps each open connection from another node to its access check.
 	guarded sync.Map
 
 	mu sync.Mutex
 	// member is nil until this node has a log of the cluster's, and while it copies one.
 	member *member
-	// lastMembers are those of its latest view.
+	// lastMembers are the members that the replica reported last.
 	lastMembers *record.Members
-	// Without one, applying is what it tells the others, and why is what it tells clients.
-	applying Report
-	why      string
+	// While member is nil, offlineReport is what other nodes are told, and offlineReason what clients are told.
+	offlineReport Report
+	offlineReason string
 	// role is nil between two roles. Only the caller of NextRole changes it.
 	role *RoleRun
-	// changed is closed when any of these does, or the member's view.
-	changed chan struct{}
+	// changed is notified when any of these fields changes, or the replica's status.
+	changed notify.Broadcast
 }
 
 // A member is a node with its log open.
@@ -103,10 +105,10 @@ type member struct {
 	links *links
 	// erased is as in a Report.
 	erased atomic.Uint64
-	// confirmed, if set, is a time at which nothing was committed that this node still lacks.
+	// confirmed, if set, is a time at which this node had every record that was committed.
 	confirmed atomic.Pointer[time.Time]
-	// hearsay is nil after a confirmation.
-	hearsay atomic.Pointer[hearsay]
+	// opinion is nil once a leader has confirmed this node's log.
+	opinion atomic.Pointer[peerOpinion]
 	// tornTail is what tornTailProblem has found since there was last a leader.
 	tornTail atomic.Pointer[string]
 	// ctx ends when the replica has stopped.
@@ -119,7 +121,7 @@ func newCluster(config Config) *Cluster {
 	e := config.Engine
 	return &Cluster{
 		config: config, engine: e, dataDir: e.Config().DataDir, logger: e.Logger(), changing: make(chan struct{}, 1),
-		applying: Report{Role: Starting}, why: "is starting", lastMembers: &record.Members{}, changed: make(chan struct{}),
+		offlineReport: Report{Role: Starting}, offlineReason: "is starting", lastMembers: &record.Members{},
 	}
 }
 
@@ -134,11 +136,11 @@ func Start(config Config) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; choose another address with --cluster, or where to listen with --cluster-listen", err)
 	}
-	if c.unlock, err = claim(c.dataDir); err != nil {
+	if c.unlock, err = lockDataDir(c.dataDir); err != nil {
 		return nil, errors.Join(err, port.Close())
 	}
 	c.client = c.newClient()
-	c.compareClocksBy(c.askClock)
+	c.compareClocksBy(c.fetchClock)
 	c.startClients()
 	c.stopPeers = c.servePeers(port)
 	return c, nil
@@ -154,23 +156,15 @@ func (c *Cluster) Close() {
 	c.client.CloseIdleConnections()
 }
 
-// update changes what the lock guards, and tells those who wait for that.
+// update changes what the lock guards, and wakes the waiters.
 func (c *Cluster) update(change func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	change()
-	close(c.changed)
-	c.changed = make(chan struct{})
+	c.changed.Notify()
 }
 
-// nextChange returns a channel that is closed at the next update.
-func (c *Cluster) nextChange() <-chan struct{} {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.changed
-}
-
-func (c *Cluster) membership() *member {
+func (c *Cluster) currentMember() *member {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.member
@@ -178,11 +172,11 @@ func (c *Cluster) membership() *member {
 
 // openMember gets this node a log of the cluster's if it has none, opens it, and gives it to a replica and to the engine.
 func (c *Cluster) openMember(ctx context.Context) error {
-	if err := c.enter(ctx); err != nil {
+	if err := c.joinOrFound(ctx); err != nil {
 		return err
 	}
-	c.apply(Report{Role: Starting}, "is recovering")
-	// A crash may have left a copy, or the log that it replaced, where no erasure reaches.
+	c.setOffline(Report{Role: Starting}, "is recovering")
+	// A crash may have left a staged copy, or the log that it replaced, where no erasure would find them.
 	if err := os.RemoveAll(datadir.At(c.dataDir).Copying().String()); err != nil {
 		return err
 	}
@@ -199,8 +193,8 @@ func (c *Cluster) openMember(ctx context.Context) error {
 
 // closeMember stops the replica and closes the log, after the engine has closed with err.
 func (c *Cluster) closeMember(err error) error {
-	m := c.membership()
-	c.update(func() { c.member, c.applying, c.why = nil, Report{Role: Starting}, "is stopping" })
+	m := c.currentMember()
+	c.update(func() { c.member, c.offlineReport, c.offlineReason = nil, Report{Role: Starting}, "is stopping" })
 	m.stop(nil)
 	m.workers.Wait()
 	m.links.running.Wait()
@@ -212,7 +206,7 @@ func (c *Cluster) closeMember(err error) error {
 	return errors.Join(err, m.log.Close())
 }
 
-// openLog waits for a command, such as a backup, that found the log closed while this node was getting one.
+// openLog waits for any command, such as a backup, that locked the log while this node had it closed.
 func (c *Cluster) openLog(ctx context.Context) (log *wal.Replica, state *index.State, err error) {
 	options := c.engine.Config().Recovery()
 	options.Copied, c.copied = c.copied, false
@@ -228,7 +222,7 @@ func (c *Cluster) openLog(ctx context.Context) (log *wal.Replica, state *index.S
 	return log, state, err
 }
 
-// startMember starts the replica and all that carries its messages. They outlast running, so that a leader can still commit its stop.
+// startMember starts the replica and its transport. They outlast the running context, so that a leader can still commit its stop.
 func (c *Cluster) startMember(running context.Context, log *wal.Replica, state *index.State) (err error) {
 	members, _ := replica.MembersIn(state)
 	if was := members.WithID(log.Vote().Node).Address; was != "" && was != c.config.Address {
@@ -238,25 +232,25 @@ func (c *Cluster) startMember(running context.Context, log *wal.Replica, state *
 	m := &member{log: log}
 	m.ctx, m.stop = context.WithCancelCause(context.Background())
 	m.links = newLinks(c, m)
-	m.links.learn(members)
+	m.links.setAddresses(members)
 	if m.Replica, err = replica.New(replica.Config{Log: log, Members: members, Send: m.links.send, Timeout: c.config.Timeout, Logger: c.logger}); err != nil {
 		m.stop(nil)
 		return err
 	}
 	m.workers.Go(func() { m.Run(m.ctx) })
-	m.workers.Go(func() { c.watch(m) })
+	m.workers.Go(func() { c.watchReplica(m) })
 	m.workers.Go(func() { c.keepConfirming(m) })
 	m.workers.Go(func() { m.stop(c.awaitRemoval(m)) })
-	m.workers.Go(func() { m.resignIfDeserted(running) })
+	m.workers.Go(func() { m.resignIfIsolated(running) })
 	c.update(func() { c.member = m })
 	return nil
 }
 
-// await returns once the view is as wanted, the replica has stopped, or ctx ends.
-func (m *member) await(ctx context.Context, wanted func(replica.View) bool) {
+// await returns once the replica's status is as wanted, the replica has stopped, or ctx ends.
+func (m *member) await(ctx context.Context, wanted func(replica.Status) bool) {
 	for {
-		view, changed := m.View()
-		if wanted(view) || view.Failure != nil {
+		status, changed := m.Status()
+		if wanted(status) || status.Failure != nil {
 			return
 		}
 		select {
@@ -267,16 +261,16 @@ func (m *member) await(ctx context.Context, wanted func(replica.View) bool) {
 	}
 }
 
-// resignIfDeserted keeps a leader that is being stopped from waiting out its timeout
+// resignIfIsolated keeps a leader that is being stopped from waiting out its timeout
 // for a majority that it cannot reach. The first pause lets it write its last block.
-func (m *member) resignIfDeserted(running context.Context) {
+func (m *member) resignIfIsolated(running context.Context) {
 	select {
 	case <-running.Done():
 	case <-m.ctx.Done():
 	}
 	for notify.Sleep(m.ctx, retryEvery) == nil {
-		view, _ := m.View()
-		voters, reached := view.Members.Voters(), 0
+		status, _ := m.Status()
+		voters, reached := status.Members.Voters(), 0
 		for _, v := range voters {
 			if v.ID == m.ID() || m.links.reaches(v.ID) {
 				reached++
@@ -288,29 +282,29 @@ func (m *member) resignIfDeserted(running context.Context) {
 	}
 }
 
-// watch passes on each change of the replica's view, and logs those of the leader.
-func (c *Cluster) watch(m *member) {
-	var last replica.View
+// watchReplica passes on each change of the replica's status, and logs changes of leader.
+func (c *Cluster) watchReplica(m *member) {
+	var last replica.Status
 	for {
-		view, changed := m.View()
-		m.links.learn(view.Members)
-		c.leaders.observe(c.clients.ctx, m, view)
-		c.update(func() { c.lastMembers = view.Members })
-		if view.Members != last.Members {
+		status, changed := m.Status()
+		m.links.setAddresses(status.Members)
+		c.leaders.observe(c.clients.ctx, m, status)
+		c.update(func() { c.lastMembers = status.Members })
+		if status.Members != last.Members {
 			c.dropRemoved()
 		}
 		switch {
-		case view.Failure != nil:
+		case status.Failure != nil:
 			return
-		case view.Leader != 0 && (view.Leader != last.Leader || view.Term != last.Term):
+		case status.Leader != 0 && (status.Leader != last.Leader || status.Term != last.Term):
 			m.tornTail.Store(nil)
-			c.logger.Info("the cluster has a leader", "leader", m.leaderOf(view), "term", view.Term)
-		case view.Leader == 0 && last.Leader != 0 && view.Term > last.Term:
+			c.logger.Info("the cluster has a leader", "leader", m.leaderOf(status), "term", status.Term)
+		case status.Leader == 0 && last.Leader != 0 && status.Term > last.Term:
 			c.logger.Info("the cluster is electing a leader", "was", m.leaderOf(last))
-		case view.Leader == 0 && last.Leader != 0:
+		case status.Leader == 0 && last.Leader != 0:
 			c.logger.Warn("the cluster has no leader that this node can reach", "was", m.leaderOf(last))
 		}
-		last = view
+		last = status
 		<-changed
 	}
 }

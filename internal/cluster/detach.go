@@ -11,17 +11,17 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// Detachment names the last block that a node has from its cluster.
+// Detachment names the last block that a detached node has from its cluster.
 type Detachment struct {
 	Term     uint64 `json:"term"`
 	Block    uint64 `json:"block"`
 	Executed bool   `json:"executed"`
 }
 
-// Detach makes a stopped node's data directory a single broker's, with all that it
-// has of the log. That may lack confirmed messages, and have unconfirmed ones.
+// Detach turns a stopped node's data directory into a single broker's, keeping its whole log. That log
+// may lack confirmed messages, and may contain unconfirmed ones.
 func Detach(ctx context.Context, config engine.Config, execute bool) (Detachment, error) {
-	own, err := inspect(config.DataDir)
+	own, err := inspectLog(config.DataDir)
 	if err == nil && own.vote == (wal.Vote{}) && own.last.Term == 0 {
 		err = fmt.Errorf("%s is not the data directory of a node of a cluster", config.DataDir)
 	}

@@ -9,12 +9,12 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// erasePatience is how long a node that answers is given to erase.
-const erasePatience = 30 * time.Second
+// eraseTimeout is how long a reachable node is given to erase.
+const eraseTimeout = 30 * time.Second
 
-// NoteErased sets what this node tells the others as [Report.Erased].
-func (c *Cluster) NoteErased(record uint64) {
-	if m := c.membership(); m != nil {
+// SetErased sets what this node reports as [Report.Erased].
+func (c *Cluster) SetErased(record uint64) {
+	if m := c.currentMember(); m != nil {
 		m.erased.Store(record)
 	}
 }
@@ -24,10 +24,10 @@ func (c *Cluster) NoteErased(record uint64) {
 func (c *Cluster) AwaitErasures(ctx context.Context) []string {
 	own := c.Report()
 	pending := addressesOf(slices.DeleteFunc(slices.Clone(own.Members), func(m record.Member) bool { return m.ID == 0 }))
-	for deadline := time.Now().Add(erasePatience); ; {
-		answers, working := c.survey(ctx, pending, answerTime), false
+	for deadline := time.Now().Add(eraseTimeout); ; {
+		reports, working := c.pollNodes(ctx, pending, peerTimeout), false
 		pending = nil
-		for _, a := range answers {
+		for _, a := range reports {
 			if a.err != nil || a.Log != own.Log || a.Erased < own.Record {
 				pending, working = append(pending, a.address), working || a.err == nil
 			}

@@ -6,34 +6,35 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
-	"net"
 	"net/http"
 	"net/http/httputil"
 	"sync"
 	"time"
+
+	"github.com/spoormq/spoor/internal/server/listener"
 )
 
-// A Way is how a request has reached a node.
-type Way string
+// An Ingress is the listener through which an HTTP request has reached a node.
+type Ingress string
 
-// The Socket in the data directory trusts its clients, and the HTTP Port asks for a login.
+// The admin Socket in the data directory trusts its clients, and the HTTP Port requires a login.
 const (
-	Socket Way = "socket"
-	Port   Way = "port"
+	Socket Ingress = "socket"
+	Port   Ingress = "port"
 )
 
-// A forwarded request has these, in place of any that its client has sent.
+// A forwarded request has these headers, which replace any that its client has sent.
 const (
-	headerWay    = "Spoor-Way"
-	headerClient = "Spoor-Client"
-	headerNode   = "Spoor-Node"
+	headerIngress = "Spoor-Way"
+	headerClient  = "Spoor-Client"
+	headerNode    = "Spoor-Node"
 )
 
-type askedKey struct{}
+type receivedByKey struct{}
 
-// Asked returns the address of the node to which a client has made a request.
+// ReceivedBy returns the address of the node to which the client sent a request.
 func (c *Cluster) Asked(r *http.Request) string {
-	address, _ := r.Context().Value(askedKey{}).(string)
+	address, _ := r.Context().Value(receivedByKey{}).(string)
 	return cmp.Or(address, c.config.Address)
 }
 
@@ -43,14 +44,6 @@ type requestTracker struct {
 	interrupt context.CancelFunc
 	// inUse is read-locked by each request.
 	inUse sync.RWMutex
-}
-
-type connKey struct{}
-
-// WithConn is the ConnContext for a server of what Route returns. It lets a
-// spell end without waiting for a slow client.
-func WithConn(ctx context.Context, conn net.Conn) context.Context {
-	return context.WithValue(ctx, connKey{}, conn)
 }
 
 // do calls f, unless the role is ending.
@@ -75,15 +68,15 @@ func (t *requestTracker) serve(w http.ResponseWriter, r *http.Request, h http.Ha
 func serveUntil(open context.Context, w http.ResponseWriter, r *http.Request, h http.Handler) {
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
-	answered := make(chan struct{})
-	defer close(answered)
+	responded := make(chan struct{})
+	defer close(responded)
 	defer context.AfterFunc(open, func() {
 		cancel()
 		select {
-		case <-answered:
+		case <-responded:
 		case <-time.After(retryEvery):
-			if conn, ok := ctx.Value(connKey{}).(net.Conn); ok {
-				hangUp(conn)
+			if conn := listener.ConnOf(ctx); conn != nil {
+				listener.Abort(conn)
 			}
 		}
 	})()
@@ -96,7 +89,7 @@ func (t *requestTracker) drain() {
 	defer t.inUse.Unlock()
 }
 
-// unavailable answers in a form that clients of the management API and of the history both read.
+// unavailable sends a 503 in a form that clients of both the management API and the history API can read.
 func unavailable(w http.ResponseWriter, why string) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Retry-After", "1")
@@ -104,27 +97,27 @@ func unavailable(w http.ResponseWriter, why string) {
 	_ = json.NewEncoder(w).Encode(map[string]string{"error": why, "reason": why})
 }
 
-// Route returns the present role's handler for one way in. The leader answers with own. A
-// follower does so for the requests that it can answer, and passes on the rest,
-// and any to which own gives status 421 or 401: the leader logs failed logins.
-func (c *Cluster) Route(way Way, own http.Handler, followerCan func(*http.Request) bool) http.Handler {
-	role, m := c.currentRole(), c.membership()
-	role.handlers[way] = own
+// Route returns the present role's handler for one ingress. The leader serves every request with own. A
+// follower uses own for the reads that followerCan accepts, and forwards the rest to the leader. It also
+// forwards a request to which own responds with 421, or with 401, since the leader logs failed logins.
+func (c *Cluster) Route(ingress Ingress, own http.Handler, followerCan func(*http.Request) bool) http.Handler {
+	role, m := c.currentRole(), c.currentMember()
+	role.handlers[ingress] = own
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if role.term != 0 {
-			c.answer(role, way, w, r)
+			c.serveAsLeader(role, ingress, w, r)
 			return
 		}
 		if onlyReads(r) && followerCan(r) {
-			first := &firstTry{ResponseWriter: w, header: http.Header{}, hasLeader: c.remoteLeader() != nil}
-			if way == Socket && m.isStale() {
+			first := &localResponse{ResponseWriter: w, header: http.Header{}, hasLeader: c.remoteLeader() != nil}
+			if ingress == Socket && m.isStale() {
 				first.header.Set(HeaderStale, "true")
 			}
-			if role.requests.serve(first, r, own); !first.refused {
+			if role.requests.serve(first, r, own); !first.forward {
 				return
 			}
 		}
-		c.forward(way, w, r)
+		c.forward(ingress, w, r)
 	})
 }
 
@@ -132,37 +125,38 @@ func onlyReads(r *http.Request) bool {
 	return r.Method == http.MethodGet || r.Method == http.MethodHead
 }
 
-// answer is for the leader. A message must not be confirmed over HTTP either while one node has all that there is.
-func (c *Cluster) answer(role *RoleRun, way Way, w http.ResponseWriter, r *http.Request) {
-	if why := c.Hindrance(); why != "" && way == Port && !onlyReads(r) {
+// serveAsLeader rejects writes on the HTTP port while AMQP clients would be rejected: a message must
+// not be confirmed while only one node has it.
+func (c *Cluster) serveAsLeader(role *RoleRun, ingress Ingress, w http.ResponseWriter, r *http.Request) {
+	if why := c.Hindrance(); why != "" && ingress == Port && !onlyReads(r) {
 		unavailable(w, why)
 		return
 	}
-	role.requests.serve(w, r, role.handlers[way])
+	role.requests.serve(w, r, role.handlers[ingress])
 }
 
-func (c *Cluster) answerForwarded(w http.ResponseWriter, r *http.Request) {
-	way := Way(r.Header.Get(headerWay))
-	if way != Socket && way != Port {
+func (c *Cluster) handleForwarded(w http.ResponseWriter, r *http.Request) {
+	ingress := Ingress(r.Header.Get(headerIngress))
+	if ingress != Socket && ingress != Port {
 		http.NotFound(w, r)
 		return
 	}
 	r.RemoteAddr = r.Header.Get(headerClient)
-	c.forward(way, w, r.WithContext(context.WithValue(r.Context(), askedKey{}, r.Header.Get(headerNode))))
+	c.forward(ingress, w, r.WithContext(context.WithValue(r.Context(), receivedByKey{}, r.Header.Get(headerNode))))
 }
 
-func (c *Cluster) forward(way Way, w http.ResponseWriter, r *http.Request) {
-	here := func(role *RoleRun) bool { c.answer(role, way, w, r); return true }
-	if !c.toLeader(r.Context(), here, func(to *leaderTerm) bool { c.proxy(way, to, w, r); return true }) {
+func (c *Cluster) forward(ingress Ingress, w http.ResponseWriter, r *http.Request) {
+	here := func(role *RoleRun) bool { c.serveAsLeader(role, ingress, w, r); return true }
+	if !c.toLeader(r.Context(), here, func(to *leaderTerm) bool { c.proxy(ingress, to, w, r); return true }) {
 		unavailable(w, c.whyUnavailable())
 	}
 }
 
-func (c *Cluster) proxy(way Way, to *leaderTerm, w http.ResponseWriter, r *http.Request) {
+func (c *Cluster) proxy(ingress Ingress, to *leaderTerm, w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	defer context.AfterFunc(to.ctx, cancel)()
-	// The leader keeps the time, as it does for its own clients.
+	// The leader enforces the timeouts, as it does for its own clients.
 	response := http.NewResponseController(w)
 	_ = errors.Join(response.SetReadDeadline(time.Time{}), response.SetWriteDeadline(time.Time{}))
 	proxy := httputil.ReverseProxy{
@@ -171,11 +165,11 @@ func (c *Cluster) proxy(way Way, to *leaderTerm, w http.ResponseWriter, r *http.
 			p.Out.URL.Scheme, p.Out.URL.Host = "https", to.leader
 			// The proxy has dropped the parameters that it cannot parse, and one may be a safeguard.
 			p.Out.URL.RawQuery = p.In.URL.RawQuery
-			// The leader goes by these to tell whether a client is on the machine that it has connected to.
+			// The leader uses these headers to decide whether a client is on the machine that it has connected to.
 			for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Real-Ip", "Via"} {
 				p.Out.Header[name] = p.In.Header[name]
 			}
-			p.Out.Header.Set(headerWay, string(way))
+			p.Out.Header.Set(headerIngress, string(ingress))
 			p.Out.Header.Set(headerClient, r.RemoteAddr)
 			p.Out.Header.Set(headerNode, c.Asked(r))
 		},
@@ -186,38 +180,38 @@ func (c *Cluster) proxy(way Way, to *leaderTerm, w http.ResponseWriter, r *http.
 	proxy.ServeHTTP(w, r.WithContext(ctx))
 }
 
-// firstTry keeps back an answer that says that the leader must be asked.
-type firstTry struct {
+// localResponse is a follower's own response to a request. It is discarded if its status says to forward the request.
+type localResponse struct {
 	http.ResponseWriter
 	header         http.Header
 	hasLeader      bool
-	begun, refused bool
+	begun, forward bool
 }
 
-func (w *firstTry) Header() http.Header         { return w.header }
-func (w *firstTry) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func (w *localResponse) Header() http.Header         { return w.header }
+func (w *localResponse) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
-func (w *firstTry) WriteHeader(status int) {
+func (w *localResponse) WriteHeader(status int) {
 	if w.begun {
 		return
 	}
-	w.begun, w.refused = true, status == http.StatusMisdirectedRequest || status == http.StatusUnauthorized && w.hasLeader
-	if !w.refused {
+	w.begun, w.forward = true, status == http.StatusMisdirectedRequest || status == http.StatusUnauthorized && w.hasLeader
+	if !w.forward {
 		maps.Copy(w.ResponseWriter.Header(), w.header)
 		w.ResponseWriter.WriteHeader(status)
 	}
 }
 
-func (w *firstTry) Write(p []byte) (int, error) {
-	if w.WriteHeader(http.StatusOK); w.refused {
+func (w *localResponse) Write(p []byte) (int, error) {
+	if w.WriteHeader(http.StatusOK); w.forward {
 		return len(p), nil
 	}
 	return w.ResponseWriter.Write(p)
 }
 
 // FlushError is what an http.ResponseController calls.
-func (w *firstTry) FlushError() error {
-	if w.WriteHeader(http.StatusOK); w.refused {
+func (w *localResponse) FlushError() error {
+	if w.WriteHeader(http.StatusOK); w.forward {
 		return nil
 	}
 	return http.NewResponseController(w.ResponseWriter).Flush()

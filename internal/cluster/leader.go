@@ -10,8 +10,8 @@ import (
 	"github.com/spoormq/spoor/internal/cluster/replica"
 )
 
-// leaderTime is how long a client waits for a leader before it is told that there is none.
-const leaderTime = 4 * time.Second
+// leaderWait is how long a client waits for a leader before it is told that there is none.
+const leaderWait = 4 * time.Second
 
 // A leaderTerm is one leader's term, as this node sees it.
 type leaderTerm struct {
@@ -33,24 +33,24 @@ type leaderTracker struct {
 }
 
 // observe takes each change of the replica's status. A term's context ends with ctx at the latest.
-func (t *leaderTracker) observe(ctx context.Context, m *member, view replica.View) {
+func (t *leaderTracker) observe(ctx context.Context, m *member, status replica.Status) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch last := t.latest; {
-	case view.Leader == 0:
+	case status.Leader == 0:
 		if last != nil && last.silent == nil {
-			last.silent = time.AfterFunc(answerTime, last.end)
+			last.silent = time.AfterFunc(peerTimeout, last.end)
 		}
-	case last != nil && last.term == view.Term && (last.silent == nil || last.silent.Stop()):
+	case last != nil && last.term == status.Term && (last.silent == nil || last.silent.Stop()):
 		last.silent = nil
 	default:
 		if last != nil {
 			last.end()
 		}
-		if last != nil && last.term != view.Term {
+		if last != nil && last.term != status.Term {
 			t.changes.Add(1)
 		}
-		t.latest = &leaderTerm{leader: m.leaderOf(view), term: view.Term}
+		t.latest = &leaderTerm{leader: m.leaderOf(status), term: status.Term}
 		t.latest.ctx, t.latest.end = context.WithCancel(ctx)
 	}
 }
@@ -72,10 +72,10 @@ func (c *Cluster) remoteLeader() *leaderTerm {
 
 // toLeader calls here if this node leads, or there if another does, until one reports true. It fails if that takes too long.
 func (c *Cluster) toLeader(ctx context.Context, here func(*RoleRun) bool, there func(*leaderTerm) bool) bool {
-	ctx, cancel := context.WithTimeout(ctx, leaderTime)
+	ctx, cancel := context.WithTimeout(ctx, leaderWait)
 	defer cancel()
 	for ctx.Err() == nil {
-		changed := c.nextChange()
+		changed := c.changed.Next()
 		if r := c.leading(); r != nil && here(r) {
 			return true
 		}

@@ -18,23 +18,24 @@ import (
 	"github.com/spoormq/spoor/internal/cluster/replica"
 	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/server/listener"
 	"github.com/spoormq/spoor/wal"
 )
 
 const (
-	// linkQueue is above what Raft lets be in flight. A message that finds it full is lost.
+	// linkQueue is more than Raft allows in flight. A message that finds the queue full is dropped.
 	linkQueue  = 4096
 	linkBuffer = 64 << 10
 	// maxMessage leaves room for the largest block.
 	maxMessage = 1<<30 + 16<<20
-	// The receiver of a stream sends a byte this often. After a partition TCP
-	// would wait ever longer to try again, so a silent stream is replaced.
-	pulseEvery = 500 * time.Millisecond
-	// linkIdle is how long a link outlasts its last message.
+	// The receiver of a stream sends a byte this often. After a partition TCP would back off ever longer,
+	// so a silent stream is replaced.
+	keepaliveEvery = 500 * time.Millisecond
+	// linkIdle is how long a stream stays open after its last message.
 	linkIdle = time.Minute
 )
 
-// A hello opens a stream of Raft's messages, which flows one way.
+// A hello is the preamble of a one-way stream of Raft messages.
 type hello struct {
 	Log      string
 	From, To uint64
@@ -42,43 +43,42 @@ type hello struct {
 	Bulk     bool
 }
 
-// logName tells a cluster's log from any other, and from a restored copy of itself.
+// logName distinguishes a cluster's log from any other, and from a restored copy of itself.
 func logName(log *wal.Reader) string { return fmt.Sprintf("%x-%d", log.ID(), log.Timeline()) }
 
-// A lane is one of the two streams to a node. Blocks have their own, so that a
-// large one holds up no heartbeat.
-type lane struct {
+// A streamKey names one of the two streams to a node. Blocks have the bulk stream, so that a large block delays no heartbeat.
+type streamKey struct {
 	to   uint64
 	bulk bool
 }
 
-// links carry a member's messages to the others.
+// links is the transport that carries a member's Raft messages to the other nodes.
 type links struct {
 	c       *Cluster
 	m       *member
 	running sync.WaitGroup
-	// inbound has, by a node's id, the latest stream to have brought its heartbeats and votes.
+	// inbound has, by node id, the latest stream that has brought that node's heartbeats and votes.
 	inbound sync.Map
 
 	mu        sync.Mutex
 	addresses map[uint64]string
-	queues    map[lane]chan *pb.Message
-	// broken has the lanes that have messages and no stream.
-	broken map[lane]bool
+	queues    map[streamKey]chan *pb.Message
+	// broken has the streams that have messages and no connection.
+	broken map[streamKey]bool
 }
 
 func newLinks(c *Cluster, m *member) *links {
-	return &links{c: c, m: m, addresses: map[uint64]string{}, queues: map[lane]chan *pb.Message{}, broken: map[lane]bool{}}
+	return &links{c: c, m: m, addresses: map[uint64]string{}, queues: map[streamKey]chan *pb.Message{}, broken: map[streamKey]bool{}}
 }
 
-func (l *links) learn(members *record.Members) {
+func (l *links) setAddresses(members *record.Members) {
 	for _, m := range members.Nodes {
-		l.meet(m.ID, m.Address)
+		l.setAddress(m.ID, m.Address)
 	}
 }
 
-// meet is for a node that may be newer than the members that this one knows.
-func (l *links) meet(id uint64, address string) {
+// setAddress is also called for a node that is newer than the members that this node knows.
+func (l *links) setAddress(id uint64, address string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.addresses[id] = address
@@ -90,31 +90,31 @@ func (l *links) addressOf(id uint64) string {
 	return l.addresses[id]
 }
 
-// reaches is false while this node's calls to another fail, even if it hears that one.
+// reaches is false while this node cannot connect to another, even if it receives that node's messages.
 func (l *links) reaches(id uint64) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return !l.broken[lane{to: id}]
+	return !l.broken[streamKey{to: id}]
 }
 
-func (l *links) mark(way lane, broken bool) {
+func (l *links) setBroken(key streamKey, broken bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.broken[way] = broken
+	l.broken[key] = broken
 }
 
 func (l *links) send(m *pb.Message) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	way := lane{m.GetTo(), m.GetType() == pb.MsgApp}
-	queue, address := l.queues[way], l.addresses[way.to]
+	key := streamKey{m.GetTo(), m.GetType() == pb.MsgApp}
+	queue, address := l.queues[key], l.addresses[key.to]
 	if address == "" {
 		return
 	}
 	if queue == nil {
 		queue = make(chan *pb.Message, linkQueue)
-		l.queues[way] = queue
-		l.running.Go(func() { l.carry(way, address, queue) })
+		l.queues[key] = queue
+		l.running.Go(func() { l.maintainStream(key, address, queue) })
 	}
 	select {
 	case queue <- m:
@@ -125,19 +125,19 @@ func (l *links) send(m *pb.Message) {
 var (
 	errIdle   = errors.New("there is nothing to send")
 	errSilent = errors.New("it has fallen silent")
-	errHungUp = errors.New("it has hung up")
+	errHungUp = errors.New("it has closed the connection")
 )
 
-// carry keeps one stream up for as long as it has messages.
-func (l *links) carry(way lane, address string, queue chan *pb.Message) {
+// maintainStream keeps one stream up for as long as it has messages.
+func (l *links) maintainStream(key streamKey, address string, queue chan *pb.Message) {
 	defer func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		delete(l.queues, way)
-		delete(l.broken, way)
+		delete(l.queues, key)
+		delete(l.broken, key)
 	}()
-	var known mistake
-	for ctx, told := l.m.ctx, false; ; {
+	var known configError
+	for ctx, warned := l.m.ctx, false; ; {
 		var first *pb.Message
 		select {
 		case first = <-queue:
@@ -146,41 +146,42 @@ func (l *links) carry(way lane, address string, queue chan *pb.Message) {
 		case <-ctx.Done():
 			return
 		}
-		// A heartbeat that waits while a node is away may say less than that node was last told.
-		if told && first.GetType() == pb.MsgHeartbeat {
+		// A heartbeat that was queued while a node was unreachable may have an older commit index than that node has been sent.
+		if warned && first.GetType() == pb.MsgHeartbeat {
 			first = nil
 		}
-		conn, err := l.connect(way, address)
+		conn, err := l.connect(key, address)
 		if err == nil {
-			if told && !way.bulk {
+			if warned && !key.bulk {
 				l.c.logger.Info("reached a node", "node", address)
 			}
-			for told && len(queue) > 0 {
+			for warned && len(queue) > 0 {
 				<-queue
 			}
-			l.mark(way, false)
-			// A stream that ends makes its receiver give up on a leader, so it outlasts the timeout.
-			told, known, err = false, "", stream(ctx, conn, first, queue, max(answerTime, 2*l.c.config.Timeout))
+			l.setBroken(key, false)
+			// The end of a stream makes its receiver give up on a leader, so the stream tolerates more silence
+			// than an election timeout.
+			warned, known, err = false, "", stream(ctx, conn, first, queue, max(peerTimeout, 2*l.c.config.Timeout))
 		}
-		if errors.Is(err, errSilent) && !way.bulk {
-			l.c.clients.relays.cut(address)
+		if errors.Is(err, errSilent) && !key.bulk {
+			l.c.clients.relays.abort(address)
 		}
 		if errors.Is(err, errIdle) || ctx.Err() != nil {
 			return
 		}
-		// A node that was stopped may come back with a mistake, which is news.
-		err = explain(err)
-		switch now, mistaken := errors.AsType[mistake](err); {
-		case way.bulk || told && (!mistaken || now == known):
+		// A node that was stopped may come back misconfigured, which is worth another log line.
+		err = describePeerError(err)
+		switch now, misconfigured := errors.AsType[configError](err); {
+		case key.bulk || warned && (!misconfigured || now == known):
 		case err.Error() == noLogOpen:
 			l.c.logger.Info("waiting for a node", "node", address, "why", noLogOpen)
 		default:
 			known = now
 			l.c.logger.Warn("cannot reach a node", "node", address, "error", err)
 		}
-		told = true
-		l.mark(way, true)
-		l.m.Unreachable(way.to)
+		warned = true
+		l.setBroken(key, true)
+		l.m.Unreachable(key.to)
 		_ = notify.Sleep(ctx, replica.TickEvery/2)
 		for len(queue) > 1 {
 			<-queue
@@ -188,40 +189,40 @@ func (l *links) carry(way lane, address string, queue chan *pb.Message) {
 	}
 }
 
-func (l *links) connect(way lane, address string) (net.Conn, error) {
-	conn, err := l.c.dial(l.m.ctx, address, speaksRaft)
+func (l *links) connect(key streamKey, address string) (net.Conn, error) {
+	conn, err := l.c.dial(l.m.ctx, address, protocolRaft)
 	if err != nil {
 		return nil, err
 	}
-	defer context.AfterFunc(l.m.ctx, func() { hangUp(conn) })()
+	defer context.AfterFunc(l.m.ctx, func() { listener.Abort(conn) })()
 	var refusal string
-	if err = writeNote(conn, hello{logName(l.m.log.Reader()), l.m.ID(), way.to, l.c.config.Address, way.bulk}); err == nil {
-		err = readNote(conn, &refusal)
+	if err = writePreamble(conn, hello{logName(l.m.log.Reader()), l.m.ID(), key.to, l.c.config.Address, key.bulk}); err == nil {
+		err = readPreamble(conn, &refusal)
 	}
 	switch {
 	case err != nil || refusal == "":
 	case refusal == otherLog, refusal == errNotMember.Error(), refusal == errImpostor.Error():
-		err = mistake(refusal)
+		err = configError(refusal)
 	default:
 		err = errors.New(refusal)
 	}
 	if err != nil {
-		hangUp(conn)
+		listener.Abort(conn)
 		return nil, err
 	}
 	return conn, nil
 }
 
-// stream writes first, unless that is nil, and then what comes. It closes conn.
-func stream(ctx context.Context, conn net.Conn, first *pb.Message, queue chan *pb.Message, patience time.Duration) error {
+// stream writes first, unless that is nil, and then the queue's messages. It closes conn.
+func stream(ctx context.Context, conn net.Conn, first *pb.Message, queue chan *pb.Message, timeout time.Duration) error {
 	ctx, fail := context.WithCancelCause(ctx)
-	context.AfterFunc(ctx, func() { hangUp(conn) })
+	context.AfterFunc(ctx, func() { listener.Abort(conn) })
 	var listening sync.WaitGroup
 	defer listening.Wait()
 	listening.Go(func() {
 		var err error
-		for pulse := make([]byte, 16); err == nil; _, err = conn.Read(pulse) {
-			_ = conn.SetReadDeadline(time.Now().Add(patience))
+		for keepalive := make([]byte, 16); err == nil; _, err = conn.Read(keepalive) {
+			_ = conn.SetReadDeadline(time.Now().Add(timeout))
 		}
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			err = errSilent
@@ -255,33 +256,33 @@ func stream(ctx context.Context, conn net.Conn, first *pb.Message, queue chan *p
 	return context.Cause(ctx)
 }
 
-// receive gives the replica a stream's messages.
+// receive passes an incoming stream's messages to the replica.
 func (c *Cluster) receive(conn *tls.Conn) {
 	var h hello
-	if readNote(conn, &h) != nil {
+	if readPreamble(conn, &h) != nil {
 		return
 	}
-	m := c.membership()
-	refusal, caller := m.refuse(h), certificateOf(conn.ConnectionState())
-	release, err := c.guard(conn, func(t trust) error { return t.checkStream(caller, h) })
+	m := c.currentMember()
+	refusal, caller := m.checkHello(h), certificateOf(conn.ConnectionState())
+	release, err := c.guard(conn, func(t peerPolicy) error { return t.checkStream(caller, h) })
 	defer release()
 	if refusal == "" && err != nil {
 		refusal = err.Error()
 	}
-	if writeNote(conn, refusal) != nil || refusal != "" {
+	if writePreamble(conn, refusal) != nil || refusal != "" {
 		return
 	}
-	if m.links.meet(h.From, h.Address); !h.Bulk {
-		m.Met()
+	if m.links.setAddress(h.From, h.Address); !h.Bulk {
+		m.Connected()
 	}
 	ctx, cancel := context.WithCancel(m.ctx)
-	var pulsing sync.WaitGroup
-	defer pulsing.Wait()
+	var keepalives sync.WaitGroup
+	defer keepalives.Wait()
 	defer cancel()
-	context.AfterFunc(ctx, func() { hangUp(conn) })
-	pulsing.Go(func() {
+	context.AfterFunc(ctx, func() { listener.Abort(conn) })
+	keepalives.Go(func() {
 		defer cancel()
-		for err := error(nil); err == nil && notify.Sleep(ctx, pulseEvery) == nil; {
+		for err := error(nil); err == nil && notify.Sleep(ctx, keepaliveEvery) == nil; {
 			_, err = conn.Write([]byte{0})
 		}
 	})
@@ -300,7 +301,7 @@ func (c *Cluster) receive(conn *tls.Conn) {
 	}
 	// The end of a stream that was replaced during a partition may arrive long after, and means nothing.
 	if m.links.inbound.CompareAndDelete(h.From, conn) {
-		m.Lost(h.From)
+		m.Disconnected(h.From)
 	}
 }
 
@@ -309,7 +310,7 @@ const (
 	otherLog  = "it has another cluster's log; check its data directory, or empty that for it to join this cluster"
 )
 
-func (m *member) refuse(h hello) string {
+func (m *member) checkHello(h hello) string {
 	switch {
 	case m == nil:
 		return noLogOpen

@@ -10,28 +10,27 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// Manual is a node without a port, for a simulation. That carries its messages
-// and its copies, and gives its replica the ticks and the disk.
+// Manual is a node without a port, for the simulation, which carries its messages and copies, and drives its replica.
 type Manual struct{ *Cluster }
 
-// NewManual takes Peers in order, with the node among them. askClock reads another node's clock.
-func NewManual(config Config, askClock func(ctx context.Context, address string) (ClockReport, error)) Manual {
+// NewManual needs config.Peers sorted, with this node among them. fetchClock reads another node's clock.
+func NewManual(config Config, fetchClock func(ctx context.Context, address string) (ClockReport, error)) Manual {
 	c := newCluster(config)
-	c.compareClocksBy(askClock)
+	c.compareClocksBy(fetchClock)
 	return Manual{c}
 }
 
 // Found makes this node the only voter of a new cluster.
-func (m Manual) Found(ctx context.Context, id uint64) error { return m.found(ctx, id) }
+func (m Manual) Found(ctx context.Context, id uint64) error { return m.foundCluster(ctx, id) }
 
-// SendCopy answers a node that asks for a copy.
+// SendCopy writes a copy of this node's log.
 func (m Manual) SendCopy(ctx context.Context, stream io.Writer) error {
 	return m.sendCopy(ctx, stream)
 }
 
-// TakeCopy puts what SendCopy has sent in the place of this node's log. Without one, the node gets that id.
+// TakeCopy replaces this node's log with what SendCopy wrote. A node that had no log gets the given id.
 func (m Manual) TakeCopy(ctx context.Context, id uint64, from string, stream io.Reader) error {
-	own, err := inspect(m.dataDir)
+	own, err := inspectLog(m.dataDir)
 	if err != nil {
 		return err
 	}

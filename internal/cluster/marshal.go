@@ -29,7 +29,7 @@ func writeMessage(out *bufio.Writer, m *pb.Message) error {
 	if err != nil {
 		return err
 	}
-	// Fields may come in any order, so the entries come last, and in each its data.
+	// Protobuf fields may come in any order, so the entries come last, and the data last in each entry.
 	parts, size := [][]byte{nil, head}, len(head)
 	for _, e := range m.GetEntries() {
 		fields, err := proto.Marshal(&pb.Entry{Term: e.Term, Index: e.Index, Type: e.Type})

@@ -20,47 +20,47 @@ import (
 	"github.com/spoormq/spoor/internal/server/listener"
 )
 
-// What a connection between nodes carries is agreed in its TLS handshake. A
-// later version adds a name, and keeps these for a rolling upgrade.
+// The protocol of a connection between nodes is negotiated by ALPN. A later version adds a name, and
+// keeps these for a rolling upgrade.
 const (
-	speaksRaft   = "spoor-raft/1"
-	speaksClient = "spoor-client/1"
-	speaksHTTP   = "http/1.1"
+	protocolRaft   = "spoor-raft/1"
+	protocolClient = "spoor-client/1"
+	protocolHTTP   = "http/1.1"
 )
 
 const (
-	// answerTime is how long another node may take to connect, or to give a short answer.
-	answerTime = 3 * time.Second
-	maxNote    = 64 << 10
+	// peerTimeout is how long another node may take to connect, or to send a short response.
+	peerTimeout     = 3 * time.Second
+	maxSmallMessage = 64 << 10
 )
 
 // checkCertificate finds the mistakes that would otherwise show only in other nodes' logs.
 func (c *Cluster) checkCertificate() error {
-	own, authorities := c.config.Trust()
-	between := x509.NewCertPool()
+	own, cas := c.config.Trust()
+	intermediates := x509.NewCertPool()
 	for _, der := range own.Certificate[1:] {
 		if certificate, err := x509.ParseCertificate(der); err == nil {
-			between.AddCert(certificate)
+			intermediates.AddCert(certificate)
 		}
 	}
 	host, _, err := net.SplitHostPort(c.config.Address)
 	for _, use := range []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth} {
 		if err == nil {
-			_, err = own.Leaf.Verify(x509.VerifyOptions{DNSName: host, Roots: authorities, Intermediates: between, KeyUsages: []x509.ExtKeyUsage{use}})
+			_, err = own.Leaf.Verify(x509.VerifyOptions{DNSName: host, Roots: cas, Intermediates: intermediates, KeyUsages: []x509.ExtKeyUsage{use}})
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("the cluster-cert must be for %s, as a server and as a client, from an authority in cluster-ca: %w", host, err)
+		return fmt.Errorf("the cluster-cert must be for %s, as a server and as a client, from a CA in cluster-ca: %w", host, err)
 	}
 	return nil
 }
 
 func (c *Cluster) dial(ctx context.Context, address, protocol string) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, answerTime)
+	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 	defer cancel()
-	own, authorities := c.config.Trust()
+	own, cas := c.config.Trust()
 	dialer := tls.Dialer{Config: &tls.Config{
-		Certificates: []tls.Certificate{own}, RootCAs: authorities, NextProtos: []string{protocol}, MinVersion: tls.VersionTLS13,
+		Certificates: []tls.Certificate{own}, RootCAs: cas, NextProtos: []string{protocol}, MinVersion: tls.VersionTLS13,
 	}}
 	return dialer.DialContext(ctx, "tcp", address)
 }
@@ -68,56 +68,56 @@ func (c *Cluster) dial(ctx context.Context, address, protocol string) (net.Conn,
 func (c *Cluster) newClient() *http.Client {
 	return &http.Client{Transport: &http.Transport{
 		DialTLSContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-			return c.dial(ctx, address, speaksHTTP)
+			return c.dial(ctx, address, protocolHTTP)
 		},
 		DisableCompression: true, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16,
 	}}
 }
 
-// servePeers answers on the cluster's port until stop.
+// servePeers serves the cluster's port until stop is called.
 func (c *Cluster) servePeers(port net.Listener) (stop func()) {
 	routes := http.NewServeMux()
-	routes.HandleFunc("GET "+pathReport, c.answerReport)
-	routes.HandleFunc("GET "+pathClock, c.answerClock)
-	routes.Handle("POST "+pathJoin, c.asLeader(c.answerJoin))
-	routes.Handle("POST "+pathCloseClients, c.asLeader(c.answerCloseClients))
-	routes.HandleFunc("GET "+pathCopy, c.answerCopy)
-	routes.HandleFunc("GET "+pathFiles, c.answerFiles)
-	routes.HandleFunc("GET "+pathFile, c.answerFiles)
-	routes.HandleFunc("GET "+pathSnapshot+"{record}", c.answerSnapshot)
-	routes.HandleFunc("GET "+pathLogin+"{job}", c.answerLogin)
+	routes.HandleFunc("GET "+pathReport, c.handleReport)
+	routes.HandleFunc("GET "+pathClock, c.handleClock)
+	routes.Handle("POST "+pathJoin, c.asLeader(c.handleJoin))
+	routes.Handle("POST "+pathCloseClients, c.asLeader(c.handleCloseClients))
+	routes.HandleFunc("GET "+pathCopy, c.handleCopy)
+	routes.HandleFunc("GET "+pathFiles, c.handleFiles)
+	routes.HandleFunc("GET "+pathFile, c.handleFiles)
+	routes.HandleFunc("GET "+pathSnapshot+"{record}", c.handleSnapshot)
+	routes.HandleFunc("GET "+pathLogin+"{job}", c.handleLogin)
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			switch {
-			case r.Header.Get(headerWay) != "":
-				c.forMembers(c.answerForwarded)(w, r)
+			case r.Header.Get(headerIngress) != "":
+				c.forMembers(c.handleForwarded)(w, r)
 			case r.URL.Path == pathReport, r.URL.Path == pathJoin:
-				// By these a node joins, or learns that it has been removed.
+				// Non-members need these two: to join, and to learn that they have been removed.
 				routes.ServeHTTP(w, r)
 			default:
 				c.forMembers(routes.ServeHTTP)(w, r)
 			}
 		}),
 		TLSNextProto: map[string]func(*http.Server, *tls.Conn, http.Handler){
-			speaksRaft:   func(_ *http.Server, conn *tls.Conn, _ http.Handler) { c.receive(conn) },
-			speaksClient: func(_ *http.Server, conn *tls.Conn, _ http.Handler) { c.receiveClient(conn) },
+			protocolRaft:   func(_ *http.Server, conn *tls.Conn, _ http.Handler) { c.receive(conn) },
+			protocolClient: func(_ *http.Server, conn *tls.Conn, _ http.Handler) { c.receiveClient(conn) },
 		},
-		ConnContext: WithConn, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute,
-		// Any stranger can cause a line about a handshake. The node that is refused says why in its own log.
+		ConnContext: listener.WithConn, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute,
+		// Anyone can cause a log line about a handshake. A node that is rejected logs the reason itself.
 		ErrorLog: c.debugLog(),
 	}
 	secured := tls.NewListener(listener.BelowTLS(port), &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
-		own, authorities := c.config.Trust()
+		own, cas := c.config.Trust()
 		return &tls.Config{
-			Certificates: []tls.Certificate{own}, ClientCAs: authorities, ClientAuth: tls.RequireAndVerifyClientCert,
-			NextProtos: []string{speaksRaft, speaksClient, speaksHTTP}, MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true,
+			Certificates: []tls.Certificate{own}, ClientCAs: cas, ClientAuth: tls.RequireAndVerifyClientCert,
+			NextProtos: []string{protocolRaft, protocolClient, protocolHTTP}, MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true,
 		}, nil
 	}})
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		if err := server.Serve(secured); !errors.Is(err, http.ErrServerClosed) {
-			c.logger.Error("the cluster's port no longer answers", "error", err)
+			c.logger.Error("the cluster's port has stopped accepting connections", "error", err)
 		}
 	}()
 	return func() {
@@ -126,9 +126,9 @@ func (c *Cluster) servePeers(port net.Listener) (stop func()) {
 	}
 }
 
-func (c *Cluster) answerReport(w http.ResponseWriter, r *http.Request) {
+func (c *Cluster) handleReport(w http.ResponseWriter, r *http.Request) {
 	report := c.Report()
-	if c.trust().checkMember(certificateOf(*r.TLS)) != nil {
+	if c.policy().checkMember(certificateOf(*r.TLS)) != nil {
 		report.Vitals = nil
 	}
 	_ = json.NewEncoder(w).Encode(report)
@@ -138,8 +138,8 @@ func (c *Cluster) debugLog() *log.Logger {
 	return slog.NewLogLogger(c.logger.Handler(), slog.LevelDebug)
 }
 
-// asLeader answers within a spell as leader.
-func (c *Cluster) asLeader(answer func(http.ResponseWriter, *http.Request) error) http.HandlerFunc {
+// asLeader wraps a handler that only a serving leader may run.
+func (c *Cluster) asLeader(handle func(http.ResponseWriter, *http.Request) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		role := c.leading()
 		if role == nil {
@@ -147,19 +147,19 @@ func (c *Cluster) asLeader(answer func(http.ResponseWriter, *http.Request) error
 			return
 		}
 		role.requests.serve(w, r, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if err := answer(w, r); err != nil {
+			if err := handle(w, r); err != nil {
 				http.Error(w, err.Error(), http.StatusConflict)
 			}
 		}))
 	}
 }
 
-// ask makes a request of another node: a POST if there is a question. read gets the body of a good answer.
-func (c *Cluster) ask(ctx context.Context, address, path string, question any, read func(io.Reader) error) error {
+// request sends a GET to another node, or a POST if there is a payload. read, if set, gets the body of a successful response.
+func (c *Cluster) request(ctx context.Context, address, path string, payload any, read func(io.Reader) error) error {
 	method, body := http.MethodGet, []byte(nil)
-	if question != nil {
+	if payload != nil {
 		method = http.MethodPost
-		body, _ = json.Marshal(question) // it is one of our own structs
+		body, _ = json.Marshal(payload) // it is one of our own structs
 	}
 	request, err := http.NewRequestWithContext(ctx, method, "https://"+address+path, bytes.NewReader(body))
 	if err != nil {
@@ -167,43 +167,38 @@ func (c *Cluster) ask(ctx context.Context, address, path string, question any, r
 	}
 	response, err := c.client.Do(request)
 	if err != nil {
-		return explain(errors.Unwrap(err)) // without the URL
+		return describePeerError(errors.Unwrap(err)) // without the URL
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		text, _ := io.ReadAll(io.LimitReader(response.Body, maxNote))
+		text, _ := io.ReadAll(io.LimitReader(response.Body, maxSmallMessage))
 		return errors.New(strings.TrimSpace(string(text)))
+	}
+	if read == nil {
+		return nil
 	}
 	return read(response.Body)
 }
 
-// A note is a short JSON text at the start of a stream, read without reading past it.
-func writeNote(conn net.Conn, note any) error {
-	text, err := json.Marshal(note)
+// writePreamble sends the short JSON message that starts a stream. Its length comes first, so that readPreamble reads nothing past it.
+func writePreamble(conn net.Conn, preamble any) error {
+	text, err := json.Marshal(preamble)
 	if err == nil {
 		_, err = conn.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(text))), text...))
 	}
 	return err
 }
 
-func readNote(conn net.Conn, note any) error {
-	_ = conn.SetReadDeadline(time.Now().Add(answerTime))
+func readPreamble(conn net.Conn, preamble any) error {
+	_ = conn.SetReadDeadline(time.Now().Add(peerTimeout))
 	defer func() { _ = conn.SetReadDeadline(time.Time{}) }()
 	var size uint32
 	if err := binary.Read(conn, binary.BigEndian, &size); err != nil {
 		return err
 	}
-	text, err := io.ReadAll(io.LimitReader(conn, int64(min(size, maxNote))))
+	text, err := io.ReadAll(io.LimitReader(conn, int64(min(size, maxSmallMessage))))
 	if err != nil {
 		return err
 	}
-	return json.Unmarshal(text, note)
-}
-
-// hangUp closes a connection at once. Closing TLS first writes, and the other end may not be reading.
-func hangUp(conn net.Conn) {
-	if secured, ok := conn.(*tls.Conn); ok {
-		conn = secured.NetConn()
-	}
-	_ = conn.Close()
+	return json.Unmarshal(text, preamble)
 }

@@ -15,10 +15,10 @@ import (
 
 const pathReport = "/report"
 
-// A Role is what a node is to its cluster.
+// A Role is a node's part in its cluster.
 type Role string
 
-// A node that is Waiting has no log of a cluster's, and one that is Copying is getting one.
+// A Waiting node has no cluster log yet, and a Copying node is downloading one.
 const (
 	Starting    Role = "starting"
 	Waiting     Role = "waiting"
@@ -29,42 +29,42 @@ const (
 	Unreachable Role = "unreachable"
 )
 
-// A Report is what a node says of itself. Nodes of different versions read each other's.
+// A Report is a node's description of itself. Nodes of different versions read each other's reports.
 type Report struct {
 	Role    Role   `json:"role"`
 	Version string `json:"version"`
-	// NewestFormat is the last format of the log that it reads.
+	// NewestFormat is the newest log format that the node can read.
 	NewestFormat uint32 `json:"newest_format,omitempty"`
-	// Peers are those that it would found a cluster with.
+	// Peers are the nodes that it would found a cluster with.
 	Peers []string `json:"peers"`
-	// Log names its log, if it has one, and Record is the last that it knows to be committed.
+	// Log names its log, if it has one, and Record is the last record that it knows to be committed.
 	Log    string `json:"log,omitempty"`
 	Record uint64 `json:"record"`
 	// Erased is the record up to which it has carried out every erasure.
 	Erased uint64 `json:"erased,omitempty"`
-	// ID is what it is known by, or has asked to be.
+	// ID is its Raft id, or the one that it has asked to join with.
 	ID      uint64          `json:"id,omitempty"`
 	Term    uint64          `json:"term,omitempty"`
 	Leader  string          `json:"leader,omitempty"`
 	Members []record.Member `json:"members,omitempty"`
-	// TornBlock is as in replica.View.
+	// TornBlock is as in replica.Status.
 	TornBlock uint64 `json:"torn_block,omitempty"`
-	// Vitals is nil between two spells.
+	// Vitals is nil while the node changes its role.
 	Vitals *Vitals `json:"vitals,omitempty"`
 }
 
-// Vitals are the figures of a node's process.
+// Vitals are the statistics of a node's process.
 type Vitals struct {
 	PID        int           `json:"pid"`
 	Processors int           `json:"processors"`
 	Uptime     time.Duration `json:"uptime_ns"`
 	Memory     uint64        `json:"memory_bytes"`
 	DiskFree   int64         `json:"disk_free_bytes"`
-	// Alarm says what it is short of, if anything.
+	// Alarm says why publishers are blocked, if they are.
 	Alarm string `json:"alarm,omitempty"`
 	// WaitingLimits describes its retention settings, if some of them wait to be confirmed.
 	WaitingLimits string `json:"waiting_limits,omitempty"`
-	// RetentionGap says that it keeps history beyond its age, after long downtime or a wrong clock.
+	// RetentionGap says that it keeps history beyond the maximum age, after long downtime or a wrong clock.
 	RetentionGap bool `json:"retention_gap,omitempty"`
 	// Resources is nil from an older version.
 	Resources *Resources `json:"resources,omitempty"`
@@ -78,7 +78,7 @@ type Resources struct {
 	DiskLimit int64 `json:"disk_free_limit_bytes"`
 	// MemoryLimit is the use above which publishers are blocked, or if there is none the machine's memory.
 	MemoryLimit uint64 `json:"memory_limit_bytes"`
-	// Resident is 0 where the system does not tell.
+	// Resident is 0 where the operating system does not report it.
 	Resident uint64 `json:"resident_bytes"`
 	// MemoryUnused is the part of Vitals.Memory that is free for the heap to use again.
 	MemoryUnused  uint64 `json:"memory_unused_bytes"`
@@ -89,27 +89,27 @@ type Resources struct {
 	Runnable uint64 `json:"runnable_goroutines"`
 }
 
-// Address returns this node's.
+// Address returns this node's address.
 func (c *Cluster) Address() string { return c.config.Address }
 
-// Report says what this node knows, without asking another.
+// Report describes this node, without contacting another.
 func (c *Cluster) Report() Report {
 	c.mu.Lock()
-	r, m := c.applying, c.member
-	// The founder is chosen by this, and a command may have made a log since the node last looked.
-	// Under the lock, the look is over before the node stops waiting and opens the log itself.
+	r, m := c.offlineReport, c.member
+	// The founder is chosen by this report, and a command may have created a log since the node last
+	// checked. The lock makes this check finish before the node stops waiting and opens the log itself.
 	if r.Role == Waiting && r.Log == "" {
-		own, err := inspect(c.dataDir)
+		own, err := inspectLog(c.dataDir)
 		if r.Log = own.log; err != nil {
 			r = Report{Role: Starting}
 		}
 	}
 	c.mu.Unlock()
 	if m != nil {
-		view, _ := m.View()
+		status, _ := m.Status()
 		r = Report{
-			Role: m.role(view), Log: logName(m.log.Reader()), Record: m.log.Reader().End().Record, Erased: m.erased.Load(),
-			ID: m.ID(), Term: view.Term, Leader: m.leaderOf(view), Members: view.Members.Nodes, TornBlock: view.TornBlock,
+			Role: m.role(status), Log: logName(m.log.Reader()), Record: m.log.Reader().End().Record, Erased: m.erased.Load(),
+			ID: m.ID(), Term: status.Term, Leader: m.leaderOf(status), Members: status.Members.Nodes, TornBlock: status.TornBlock,
 		}
 	}
 	r.Version, r.NewestFormat, r.Peers = c.engine.Config().Version, record.NewestFormat, c.config.Peers
@@ -119,10 +119,11 @@ func (c *Cluster) Report() Report {
 	return r
 }
 
-// LeaderChanges counts the terms in which this process has known a leader, but for the first.
+// LeaderChanges counts the terms in which this process has known a leader, except the first.
 func (c *Cluster) LeaderChanges() uint64 { return c.leaders.changes.Load() }
 
-// NodeOf returns, on the leader, the address of the node that a client has connected to. It takes the two ends of its socket.
+// NodeOf returns, on the leader, the address of the node that a client has connected to. It takes the
+// two addresses of the client's socket.
 func (c *Cluster) NodeOf(remote, local string) string {
 	if from, ok := c.clients.origins.Load([2]string{remote, local}); ok {
 		return from.(*origin).Node
@@ -130,70 +131,72 @@ func (c *Cluster) NodeOf(remote, local string) string {
 	return c.config.Address
 }
 
-func (m *member) role(view replica.View) Role {
+func (m *member) role(status replica.Status) Role {
 	switch {
-	case view.Leader == m.ID():
+	case status.Leader == m.ID():
 		return Leader
-	case view.Members.WithID(m.ID()).Voter:
+	case status.Members.WithID(m.ID()).Voter:
 		return Follower
 	}
 	return Learner
 }
 
-func (m *member) leaderOf(view replica.View) string {
-	if view.Leader == 0 {
+func (m *member) leaderOf(status replica.Status) string {
+	if status.Leader == 0 {
 		return ""
 	}
-	return m.links.addressOf(view.Leader)
+	return m.links.addressOf(status.Leader)
 }
 
-// apply sets what this node says while it is no member. why follows the words "this node".
-func (c *Cluster) apply(r Report, why string) { c.update(func() { c.applying, c.why = r, why }) }
+// setOffline sets what this node reports while it has no log open. why follows the words "this node".
+func (c *Cluster) setOffline(r Report, why string) {
+	c.update(func() { c.offlineReport, c.offlineReason = r, why })
+}
 
-// Hindrance says why a client of this node would not be served, or is "".
+// UnavailableReason says why a client of this node would not be served, or is "".
 func (c *Cluster) Hindrance() string {
 	c.mu.Lock()
-	m, why := c.member, c.why
+	m, why := c.member, c.offlineReason
 	c.mu.Unlock()
 	if m == nil {
 		return "this node " + why
 	}
-	switch view, _ := m.View(); {
-	case view.Leader == 0:
+	switch status, _ := m.Status(); {
+	case status.Leader == 0:
 		return m.whyNoLeader()
-	case !m.links.reaches(view.Leader):
-		return "this node hears its cluster's leader, but cannot connect to it at " + m.leaderOf(view)
-	case len(view.Members.Voters()) < leastVoters:
+	case !m.links.reaches(status.Leader):
+		return "this node hears its cluster's leader, but cannot connect to it at " + m.leaderOf(status)
+	case len(status.Members.Voters()) < minVoters:
 		return "the cluster is forming, and has only one node so far"
 	}
 	return ""
 }
 
-// An answer is another node's Report, or why there is none.
-type answer struct {
+// A peerReport is another node's Report, or why there is none.
+type peerReport struct {
 	Report
 	address string
 	err     error
 }
 
-// survey asks nodes for their reports, all at once.
-func (c *Cluster) survey(ctx context.Context, addresses []string, patience time.Duration) []answer {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// pollNodes requests the nodes' reports concurrently.
+func (c *Cluster) pollNodes(ctx context.Context, addresses []string, timeout time.Duration) []peerReport {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	answers := make([]answer, len(addresses))
-	var asking sync.WaitGroup
+	reports := make([]peerReport, len(addresses))
+	var requests sync.WaitGroup
 	for i, address := range addresses {
-		a := &answers[i]
+		a := &reports[i]
 		if a.address = address; address == c.config.Address {
 			a.Report = c.Report()
 			continue
 		}
-		asking.Go(func() {
-			a.err = c.ask(ctx, address, pathReport, nil, func(body io.Reader) error { return json.NewDecoder(body).Decode(&a.Report) })
+		requests.Go(func() {
+			a.err = c.request(ctx, address, pathReport, nil, func(body io.Reader) error { return json.NewDecoder(body).Decode(&a.Report) })
 		})
 	}
-	asking.Wait()
-	return answers
+	requests.Wait()
+	return reports
 }
 
 // withPeers returns the members' addresses, and those of the configured peers.
@@ -209,16 +212,16 @@ func addressesOf(members []record.Member) (addresses []string) {
 	return addresses
 }
 
-// Status is a cluster as one node finds it.
+// Status is a cluster as one node sees it.
 type Status struct {
-	// Node is the one that was asked. Leader is "" if that knows of none.
+	// Node is the node that reports. Leader is "" if that node knows no leader.
 	Node   string       `json:"node"`
 	Leader string       `json:"leader,omitempty"`
 	Term   uint64       `json:"term"`
 	Nodes  []NodeStatus `json:"nodes"`
-	// Format is that of the log. It is 0 while the node has none open.
+	// Format is the log's format, or 0 while the node has no log open.
 	Format uint32 `json:"format,omitempty"`
-	// Problem gives the cause and the remedy if a majority is there and cannot elect a leader.
+	// Problem gives the cause and the remedy if a majority is up and cannot elect a leader.
 	Problem string `json:"problem,omitempty"`
 }
 
@@ -229,12 +232,13 @@ type NodeStatus struct {
 	// Voter says that it counts towards a majority.
 	Voter   bool   `json:"voter"`
 	Version string `json:"version,omitempty"`
-	// NewestFormat is the last format of the log that it reads.
+	// NewestFormat is the newest log format that it can read.
 	NewestFormat uint32 `json:"newest_format,omitempty"`
-	// Record is the last that it knows to be committed, and Lag how far that is behind the furthest node's.
+	// Record is the last record that it knows to be committed, and Lag how far that is behind the most advanced node.
 	Record uint64 `json:"record"`
 	Lag    uint64 `json:"lag"`
-	// TornBlock is a block that it has cut from its log, and that may be committed. It votes for no node without that.
+	// TornBlock is a block that it has truncated from its log, and that may be committed. It votes only
+	// for nodes that have that block.
 	TornBlock uint64 `json:"torn_block,omitempty"`
 	// Problem says why it is unreachable, or withholds its vote.
 	Problem string  `json:"problem,omitempty"`
@@ -244,24 +248,24 @@ type NodeStatus struct {
 	ClockProblem string        `json:"clock_problem,omitempty"`
 }
 
-// Status asks each member, and takes a second at most. It needs no majority.
+// Status polls each member, and takes a second at most. It needs no majority.
 func (c *Cluster) Status(ctx context.Context) Status {
 	own := c.Report()
 	status := Status{Node: c.config.Address, Leader: own.Leader, Term: own.Term, Nodes: []NodeStatus{}}
 	if c.servingRole() != nil {
 		status.Format = c.format()
 	}
-	answers, furthest := c.survey(ctx, addressesOf(own.Members), time.Second), uint64(0)
-	for i := range answers {
-		if a := &answers[i]; a.Log == own.Log {
+	reports, furthest := c.pollNodes(ctx, addressesOf(own.Members), time.Second), uint64(0)
+	for i := range reports {
+		if a := &reports[i]; a.Log == own.Log {
 			furthest = max(furthest, a.Record)
 		} else if a.Record = 0; a.Log != "" {
-			a.err = mistake(otherLog)
+			a.err = configError(otherLog)
 		}
 	}
-	status.Problem = tornTailProblem(own, answers)
-	clocks := c.clocks.standings()
-	for i, a := range answers {
+	status.Problem = tornTailProblem(own, reports)
+	clocks := c.clocks.statuses()
+	for i, a := range reports {
 		n := NodeStatus{
 			Address: a.address, Role: a.Role, Voter: own.Members[i].Voter, Version: a.Version, NewestFormat: a.newestFormat(),
 			Record: a.Record, Lag: furthest - a.Record, Vitals: a.Vitals, TornBlock: a.TornBlock,
@@ -278,11 +282,11 @@ func (c *Cluster) Status(ctx context.Context) Status {
 	return status
 }
 
-// Lags returns, on the leader, how many committed records each other node has yet to sync.
-// One that is not being sent blocks as they come is left out. It asks no other node.
+// Lags returns, on the leader, how many committed records each other node has yet to sync. It leaves
+// out nodes that are not being streamed new blocks, and contacts no other node.
 func (c *Cluster) Lags() map[string]uint64 {
 	lags := map[string]uint64{}
-	m := c.membership()
+	m := c.currentMember()
 	if m == nil {
 		return lags
 	}

@@ -12,9 +12,6 @@ import (
 	"github.com/spoormq/spoor/internal/engine"
 )
 
-// Spell is the former name of what the API uses of a Cluster.
-type Spell = Cluster
-
 // A RoleRun is one term as leader, or the time as follower between two. The engine keeps that role until the next
 // call of [Cluster.NextRole]. The server starts its services, calls StartServing, waits for Context or for the
 // engine to fail, calls StopServing, stops its services, and calls End.
@@ -30,7 +27,7 @@ type RoleRun struct {
 	err error
 
 	// handlers are for the requests that other nodes forward. They and vitals do not change once it is serving.
-	handlers map[Way]http.Handler
+	handlers map[Ingress]http.Handler
 	vitals   func() Vitals
 	requests requestTracker
 	// serving is guarded by the Cluster's lock.
@@ -47,7 +44,7 @@ func (handOver) Error() string { return "leadership is being handed over" }
 // It returns no role once ctx has ended or the node has failed, and then no error after a clean stop. It has then closed the engine.
 func (c *Cluster) NextRole(ctx context.Context) (role *RoleRun, err error) {
 	for err == nil {
-		if c.membership() == nil {
+		if c.currentMember() == nil {
 			if err = c.openMember(ctx); err != nil {
 				break
 			}
@@ -72,7 +69,7 @@ func (c *Cluster) NextRole(ctx context.Context) (role *RoleRun, err error) {
 
 // switchRole is NextRole for a node that has its log open. If it returns no role, it has closed the engine.
 func (c *Cluster) switchRole(ctx context.Context) (*RoleRun, error) {
-	m, last := c.membership(), c.role
+	m, last := c.currentMember(), c.role
 	c.update(func() { c.role = nil })
 	var err error
 	switch {
@@ -85,7 +82,7 @@ func (c *Cluster) switchRole(ctx context.Context) (*RoleRun, error) {
 		err = c.unlessDeposed(err, last.term)
 	case last.err != nil || c.engine.Err() != nil || ctx.Err() != nil:
 		err = errors.Join(last.err, c.engine.StepDown())
-	case !c.passOnLead(ctx, m):
+	case !c.declineLeadership(ctx, m):
 		if term := m.Lead(); term != nil {
 			if err = c.engine.Lead(ctx, engine.Term{Node: c.config.Address, Number: term.Number, Group: term.Group, Run: term.Run}); err == nil {
 				return c.beginRole(ctx, term.Number, c.promoteLearners, c.upgradeFormat, c.watchClocks), nil
@@ -93,14 +90,14 @@ func (c *Cluster) switchRole(ctx context.Context) (*RoleRun, error) {
 			err = c.unlessDeposed(err, term.Number)
 		}
 	}
-	view, _ := m.View()
-	if err == nil && view.Failure == nil && (last == nil || ctx.Err() == nil) {
+	status, _ := m.Status()
+	if err == nil && status.Failure == nil && (last == nil || ctx.Err() == nil) {
 		if err = c.engine.Follow(ctx); err == nil {
 			return c.beginRole(ctx, 0, c.awaitElection, c.watchClocks), nil
 		}
 	}
-	if err = errors.Join(err, c.engine.Close()); view.Failure != nil {
-		return nil, view.Failure
+	if err = errors.Join(err, c.engine.Close()); status.Failure != nil {
+		return nil, status.Failure
 	}
 	return nil, err
 }
@@ -110,12 +107,12 @@ func (c *Cluster) unlessDeposed(err error, term uint64) error {
 	if !errors.Is(err, engine.ErrDeposed) {
 		return err
 	}
-	c.logger.Warn("this node has lost the lead, and has dropped its clients and what was not committed", "term", term)
+	c.logger.Warn("this node has lost leadership, and has dropped its clients and what was not committed", "term", term)
 	return nil
 }
 
 func (c *Cluster) beginRole(ctx context.Context, term uint64, workers ...func(*RoleRun)) *RoleRun {
-	r := &RoleRun{cluster: c, term: term, handlers: map[Way]http.Handler{}}
+	r := &RoleRun{cluster: c, term: term, handlers: map[Ingress]http.Handler{}}
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
 	r.requests.open, r.requests.interrupt = context.WithCancel(context.Background())
 	c.update(func() { c.role = r })
@@ -127,7 +124,7 @@ func (c *Cluster) beginRole(ctx context.Context, term uint64, workers ...func(*R
 
 // awaitElection ends a follower's role once this node can lead.
 func (c *Cluster) awaitElection(r *RoleRun) {
-	c.membership().await(r.ctx, func(v replica.View) bool { return v.CanLead })
+	c.currentMember().await(r.ctx, func(v replica.Status) bool { return v.CanLead })
 	r.cancel(nil)
 }
 

@@ -3,7 +3,6 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -12,27 +11,27 @@ import (
 )
 
 const (
-	// staleAfter is for how long a node goes by users and rights that no leader has confirmed.
+	// staleAfter is how long a node trusts its users and permissions without a leader's confirmation.
 	staleAfter = 10 * time.Second
 	// confirmEvery is the pause between two confirmations.
 	confirmEvery = time.Second
 )
 
-// HeaderStale is on the answers that a stale node gives on its socket.
+// HeaderStale is set on the responses that a stale node sends on its admin socket.
 const HeaderStale = "Spoor-Stale"
 
 // ErrStale reports that this node may have missed changes, such as a revocation.
-var ErrStale = fmt.Errorf("no leader has confirmed this node's log in the last %v, so its users and rights may be out of date; ask another node", staleAfter)
+var ErrStale = fmt.Errorf("no leader has confirmed this node's log in the last %v, so its users and permissions may be out of date; ask another node", staleAfter)
 
-// keepConfirming passes one barrier after another. To hear heartbeats would not be enough: the
-// node may be far behind, and a process that was paused reads old ones.
+// keepConfirming passes one barrier after another. Receiving heartbeats would not be enough: the node
+// may be far behind, and a process that was paused reads old heartbeats.
 func (c *Cluster) keepConfirming(m *member) {
 	for m.ctx.Err() == nil {
 		asked := time.Now()
 		if m.passBarrier(m.ctx) != nil {
 			return
 		}
-		m.hearsay.Store(nil)
+		m.opinion.Store(nil)
 		c.update(func() { m.confirmed.Store(&asked) })
 		_ = notify.Sleep(m.ctx, confirmEvery-time.Since(asked))
 	}
@@ -40,7 +39,7 @@ func (c *Cluster) keepConfirming(m *member) {
 
 func (m *member) passBarrier(ctx context.Context) error {
 	for {
-		_, changed := m.View()
+		_, changed := m.Status()
 		select {
 		case <-m.Barrier():
 			return nil
@@ -54,17 +53,17 @@ func (m *member) passBarrier(ctx context.Context) error {
 
 // Barrier returns once this node's log has all that was committed when it was called.
 func (c *Cluster) Barrier(ctx context.Context) error {
-	m := c.membership()
+	m := c.currentMember()
 	if m == nil {
-		return errors.New("this node has no log open")
+		return errNoLog
 	}
 	ctx, cancel := context.WithTimeout(ctx, staleAfter)
 	defer cancel()
-	// The first may be one that was already under way.
+	// The first barrier may have begun before this call.
 	return cmp.Or(m.passBarrier(ctx), m.passBarrier(ctx))
 }
 
-// untilStale returns the time that is left of the latest confirmation. After a start there is none.
+// untilStale returns how long the latest confirmation remains valid. A node that has just started has none.
 func (m *member) untilStale() time.Duration {
 	at := m.confirmed.Load()
 	if at == nil {
@@ -75,10 +74,10 @@ func (m *member) untilStale() time.Duration {
 
 func (m *member) isStale() bool { return m.untilStale() <= 0 }
 
-// UnlessStale guards a handler that goes by users and rights. A stale follower leaves the request to
-// the leader, as in [Cluster.Route]. One that is under way is cancelled, with [ErrStale] as the cause.
+// UnlessStale guards a handler that checks users and permissions. A stale follower leaves the request to the leader, as
+// in [Cluster.Route]. A request that is under way when the node goes stale is cancelled, with [ErrStale] as the cause.
 func (c *Cluster) UnlessStale(h http.Handler) http.Handler {
-	m := c.membership()
+	m := c.currentMember()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if c.engine.Follows() && m.isStale() {
 			w.WriteHeader(http.StatusMisdirectedRequest)
@@ -102,17 +101,7 @@ func (c *Cluster) UnlessStale(h http.Handler) http.Handler {
 }
 
 func (c *Cluster) awaitConfirmation(ctx context.Context, m *member) bool {
-	for timeout := time.After(leaderTime); ; {
-		changed := c.nextChange()
-		if !m.isStale() {
-			return true
-		}
-		select {
-		case <-changed:
-		case <-timeout:
-			return false
-		case <-ctx.Done():
-			return false
-		}
-	}
+	ctx, cancel := context.WithTimeout(ctx, leaderWait)
+	defer cancel()
+	return c.changed.WaitUntil(ctx, func() bool { return !m.isStale() }) == nil
 }

@@ -10,27 +10,28 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/server/listener"
 )
 
-// farewellTime lets a node that is removed at its own request get the answer.
-const farewellTime = time.Second
+// removalGrace lets a node that has requested its own removal receive the response.
+const removalGrace = time.Second
 
 var (
 	errNotMember = errors.New("the caller's certificate is not that of a member of this cluster; see spoor cluster status, and spoor cluster add")
 	errImpostor  = errors.New("the caller's certificate is not that of the node that it claims to be; check its cluster and cluster-cert settings")
 )
 
-// hearsay is what the other members have told a node that has no leader, and so may have missed changes.
-type hearsay struct {
-	// addresses are the members according to those with a longer log.
+// peerOpinion is what the other members have reported to a node that has no leader, and so may have missed changes.
+type peerOpinion struct {
+	// addresses are the members according to the nodes that have a longer log.
 	addresses []string
-	// noLeader says that none of them knows a leader, or that none answers.
+	// noLeader says that no other member knows a leader, or that none responds.
 	noLeader bool
 }
 
-func hearsayOf(own Report, answers []answer) *hearsay {
-	h := &hearsay{noLeader: own.Leader == ""}
-	for _, a := range answers {
+func opinionOf(own Report, reports []peerReport) *peerOpinion {
+	h := &peerOpinion{noLeader: own.Leader == ""}
+	for _, a := range reports {
 		if a.Log != own.Log || !slices.Contains(addressesOf(own.Members), a.address) {
 			continue
 		}
@@ -41,28 +42,28 @@ func hearsayOf(own Report, answers []answer) *hearsay {
 	return h
 }
 
-// trust says whom a node lets in. A certificate proves a host and no port, so nodes on one host count as one.
-type trust struct {
+// peerPolicy decides which nodes may connect. A certificate proves a host and no port, so nodes on one host count as one.
+type peerPolicy struct {
 	members *record.Members
-	hearsay
+	peerOpinion
 }
 
-func (c *Cluster) trust() trust {
+func (c *Cluster) policy() peerPolicy {
 	c.mu.Lock()
-	m, t := c.member, trust{members: c.lastMembers}
+	m, t := c.member, peerPolicy{members: c.lastMembers}
 	c.mu.Unlock()
 	if m == nil {
 		return t
 	}
-	view, _ := m.View()
-	t.members = view.Members
-	if h := m.hearsay.Load(); h != nil {
-		t.hearsay = hearsay{h.addresses, h.noLeader && m.isStale()}
+	status, _ := m.Status()
+	t.members = status.Members
+	if h := m.opinion.Load(); h != nil {
+		t.peerOpinion = peerOpinion{h.addresses, h.noLeader && m.isStale()}
 	}
 	return t
 }
 
-func (t trust) allowed() []string { return append(addressesOf(t.members.Nodes), t.addresses...) }
+func (t peerPolicy) allowed() []string { return append(addressesOf(t.members.Nodes), t.addresses...) }
 
 func certifiesAny(certificate *x509.Certificate, addresses ...string) bool {
 	return slices.ContainsFunc(addresses, func(address string) bool {
@@ -71,17 +72,17 @@ func certifiesAny(certificate *x509.Certificate, addresses ...string) bool {
 	})
 }
 
-// checkMember is for all but Raft's streams.
-func (t trust) checkMember(caller *x509.Certificate) error {
+// checkMember is the check for everything except Raft's streams.
+func (t peerPolicy) checkMember(caller *x509.Certificate) error {
 	if !certifiesAny(caller, t.allowed()...) {
 		return errNotMember
 	}
 	return nil
 }
 
-// checkStream also lets in a node that may have been added while this one was away, if no member can
-// tell: the two may be all that is left of the majority.
-func (t trust) checkStream(caller *x509.Certificate, h hello) error {
+// checkStream also accepts a node that may have been added while this node was down, if no member can
+// say otherwise: the two may be all that is left of the majority.
+func (t peerPolicy) checkStream(caller *x509.Certificate, h hello) error {
 	switch owner := t.members.WithID(h.From).Address; {
 	case !certifiesAny(caller, h.Address), owner != "" && owner != h.Address:
 		return errImpostor
@@ -95,35 +96,35 @@ func (t trust) checkStream(caller *x509.Certificate, h hello) error {
 	return nil
 }
 
-// certificateOf is for the cluster's port, whose handshake demands and verifies one.
+// certificateOf is for the cluster's port, whose handshake requires and verifies a client certificate.
 func certificateOf(state tls.ConnectionState) *x509.Certificate { return state.PeerCertificates[0] }
 
 // guard runs check now and at each change of the members, and closes the connection if it fails later.
 // Call release in any case.
-func (c *Cluster) guard(conn net.Conn, check func(trust) error) (release func(), _ error) {
+func (c *Cluster) guard(conn net.Conn, check func(peerPolicy) error) (release func(), _ error) {
 	c.guarded.Store(conn, check)
-	return func() { c.guarded.Delete(conn) }, check(c.trust())
+	return func() { c.guarded.Delete(conn) }, check(c.policy())
 }
 
 func (c *Cluster) guardMember(conn *tls.Conn) (release func(), _ error) {
 	caller := certificateOf(conn.ConnectionState())
-	return c.guard(conn, func(t trust) error { return t.checkMember(caller) })
+	return c.guard(conn, func(t peerPolicy) error { return t.checkMember(caller) })
 }
 
-// dropRemoved closes the connections of those who would no longer be let in.
+// dropRemoved closes the connections that would no longer pass their checks.
 func (c *Cluster) dropRemoved() {
-	t := c.trust()
+	t := c.policy()
 	for conn, check := range c.guarded.Range {
-		if check.(func(trust) error)(t) != nil {
-			time.AfterFunc(farewellTime, func() { hangUp(conn.(net.Conn)) })
+		if check.(func(peerPolicy) error)(t) != nil {
+			time.AfterFunc(removalGrace, func() { listener.Abort(conn.(net.Conn)) })
 		}
 	}
 }
 
-// forMembers refuses the requests of others.
+// forMembers rejects requests from non-members.
 func (c *Cluster) forMembers(h http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		release, err := c.guardMember(r.Context().Value(connKey{}).(*tls.Conn))
+		release, err := c.guardMember(listener.ConnOf(r.Context()).(*tls.Conn))
 		defer release()
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusForbidden)

@@ -11,16 +11,16 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// newestFormat returns the last format that a node reads. One that reads only the first does not say so.
+// newestFormat returns the newest format that a node can read. A node that reads only the first leaves the field out.
 func (r *Report) newestFormat() uint32 { return max(r.NewestFormat, record.Format1) }
 
-// format returns that of the log, as far as this node has applied it.
+// format returns the log's format, as far as this node has applied the log.
 func (c *Cluster) format() (format uint32) {
 	c.engine.PeekState(func(state *index.State) { format = state.Format() })
 	return format
 }
 
-// upgradeFormat moves the log to the newest format, once all members say at the same time that they read it.
+// upgradeFormat moves the log to the newest format, once all members report in one poll that they can read it.
 func (c *Cluster) upgradeFormat(r *RoleRun) {
 	if c.format() == record.NewestFormat {
 		return
@@ -34,7 +34,7 @@ func (c *Cluster) tryUpgrade(ctx context.Context) error {
 	var members *record.Members
 	var asked record.Number
 	c.engine.PeekState(func(state *index.State) { members, asked = replica.MembersIn(state) })
-	for _, a := range c.survey(ctx, addressesOf(members.Nodes), answerTime) {
+	for _, a := range c.pollNodes(ctx, addressesOf(members.Nodes), peerTimeout) {
 		if a.err != nil {
 			return fmt.Errorf("%s does not answer; start it, or run spoor cluster remove", a.address)
 		}

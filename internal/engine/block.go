@@ -10,38 +10,34 @@ import (
 
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/broker/command"
+	"github.com/spoormq/spoor/internal/notify"
 )
 
 // blocking has the reasons why publishers have to wait.
 type blocking struct {
-	// now is nil while there are none.
-	now atomic.Pointer[blockade]
+	// reason joins them, and is nil while there are none.
+	reason  atomic.Pointer[string]
+	changed notify.Broadcast
 
 	mu      sync.Mutex
 	reasons map[string]string // by cause
 }
 
-// A blockade lasts until the reasons change.
-type blockade struct {
-	reason string
-	over   chan struct{}
-}
-
-// Block holds up each connection at its next publish, until every cause has
-// been unblocked. Connections that only consume carry on, and make room.
+// Block pauses each connection at its next publish, until every cause has been unblocked. Connections
+// that only consume carry on, and so make room.
 func (e *Engine) Block(cause, reason string) {
 	e.blocking.change(func(reasons map[string]string) { reasons[cause] = reason })
 }
 
-// Unblock ends one cause of blocking, if it holds.
+// Unblock ends one cause of blocking, if it is in force.
 func (e *Engine) Unblock(cause string) {
 	e.blocking.change(func(reasons map[string]string) { delete(reasons, cause) })
 }
 
 // Blocked returns why publishers are blocked, or "".
 func (e *Engine) Blocked() string {
-	if b := e.blocking.now.Load(); b != nil {
-		return b.reason
+	if reason := e.blocking.reason.Load(); reason != nil {
+		return *reason
 	}
 	return ""
 }
@@ -53,13 +49,12 @@ func (b *blocking) change(edit func(reasons map[string]string)) {
 		b.reasons = map[string]string{}
 	}
 	edit(b.reasons)
-	var next *blockade
+	var reason *string
 	if len(b.reasons) > 0 {
-		next = &blockade{strings.Join(slices.Sorted(maps.Values(b.reasons)), "; "), make(chan struct{})}
+		reason = new(strings.Join(slices.Sorted(maps.Values(b.reasons)), "; "))
 	}
-	if last := b.now.Swap(next); last != nil {
-		close(last.over)
-	}
+	b.reason.Store(reason)
+	b.changed.Notify()
 }
 
 // WaitToPublish returns once publishers are not blocked and the disk is not behind.
@@ -71,17 +66,13 @@ func (e *Engine) WaitToPublish(ctx context.Context) error {
 }
 
 func (e *Engine) waitForUnblock(ctx context.Context) error {
-	for b := e.blocking.now.Load(); b != nil; b = e.blocking.now.Load() {
-		select {
-		case <-b.over:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
+	if e.blocking.changed.WaitUntil(ctx, func() bool { return e.Blocked() == "" }) != nil {
+		return context.Cause(ctx)
 	}
 	return nil
 }
 
-// AwaitUnblocked implements amqp.Engine.
+// AwaitUnblocked returns once publishers are not blocked. If they are, it notifies the client before and after.
 func (e *Engine) AwaitUnblocked(ctx context.Context, c *broker.Connection) error {
 	reason := e.Blocked()
 	if reason == "" {
@@ -94,12 +85,11 @@ func (e *Engine) AwaitUnblocked(ctx context.Context, c *broker.Connection) error
 	if err == nil {
 		_, err = e.step(func() { e.broker.SetBlocked(c, "") })
 	}
-	return unlessDismissed(err)
+	return unlessClosing(err)
 }
 
-// waitOutBlockade carries out the commands before the first publish, waits
-// until publishing is allowed again, and returns the rest.
-func (e *Engine) waitOutBlockade(ctx context.Context, c *broker.Connection, commands []command.Command) ([]command.Command, error) {
+// handleUntilBlocked handles the commands before the first publish, waits until publishing is allowed again, and returns the rest.
+func (e *Engine) handleUntilBlocked(ctx context.Context, c *broker.Connection, commands []command.Command) ([]command.Command, error) {
 	i := slices.IndexFunc(commands, func(c command.Command) bool { return c.Message() != nil })
 	if i < 0 {
 		return commands, nil

@@ -11,8 +11,8 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// checkpointEvery is how long a quiet broker's index may stay behind the log.
-// A busy one's checkpoints come when the index says that they are due.
+// checkpointEvery is how long a quiet broker's index may stay behind the log. A busy broker takes a
+// checkpoint whenever the index says that one is due.
 const checkpointEvery = 5 * time.Second
 
 func (e *Engine) takeCheckpoints(ctx context.Context) error {
@@ -39,9 +39,8 @@ func (e *Engine) takeCheckpoints(ctx context.Context) error {
 	}
 }
 
-// checkpoint brings Pebble up to the present record. The broker holds still
-// only for a slice at a time, as the changes are copied out and their pages freed. One
-// that was begun must be finished, so only a failure interrupts it.
+// checkpoint brings Pebble up to the present record. The engine is locked only for a slice at a time, as the changes
+// are copied out and their pages freed. A checkpoint that has begun must finish, so only a failure interrupts it.
 func (e *Engine) checkpoint(flush bool) error {
 	e.checkpointing.Lock()
 	defer e.checkpointing.Unlock()
@@ -49,7 +48,7 @@ func (e *Engine) checkpoint(flush bool) error {
 	var c *index.Checkpoint
 	e.mu.Lock()
 	// After a failed step, the state may have records that the log never got.
-	failure := context.Cause(e.working)
+	failure := e.Err()
 	if failure == nil && (e.state.Behind() > 0 || e.state.Due()) {
 		c = e.state.Freeze()
 	}
@@ -80,12 +79,12 @@ func (e *Engine) inSlices(slice func() (more bool)) {
 	for more := true; more; runtime.Gosched() {
 		e.mu.Lock()
 		more = slice()
-		e.notePages()
+		e.pagesChanged()
 		e.mu.Unlock()
 	}
 }
 
-// witness waits for a committed block that ends at or after a record of the state's.
+// witness waits for a committed block that ends at or after record n.
 func (e *Engine) witness(n record.Number) (wal.Position, error) {
 	if e.Follows() {
 		return e.store.Reader().End(), nil
@@ -93,11 +92,11 @@ func (e *Engine) witness(n record.Number) (wal.Position, error) {
 	return e.log.Commit(e.working, uint64(n))
 }
 
-// View returns the committed state of this moment, which the caller must close
-// before the node. Reading it does not hold up the broker.
+// ReadOnlyState returns the committed state at this moment, which the caller must close before the
+// engine's role ends. Reading it does not delay the broker.
 func (e *Engine) View(ctx context.Context) (*index.State, error) {
 	if e.Follows() {
-		// No later checkpoint may come first, since that could be in the middle of a command.
+		// No other checkpoint may come between the fold and this one, since it could be in the middle of a command.
 		e.folding.Lock()
 		defer e.folding.Unlock()
 		if err := e.fold(ctx); err != nil {

@@ -12,32 +12,32 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// Connect implements amqp.Engine.
+// Connect opens a client's connection in the broker. The client's events go to its outbox.
 func (e *Engine) Connect(client broker.Client) (c *broker.Connection, err error) {
 	_, err = e.step(func() { c = e.broker.Connect(client) })
 	return c, err
 }
 
-// Submit implements amqp.Engine. It waits while the disk is behind.
+// Submit handles a client's commands, and keeps none of them. It waits while publishers are blocked or the disk is behind.
 func (e *Engine) Submit(ctx context.Context, c *broker.Connection, commands []command.Command) (err error) {
 	if e.Blocked() != "" {
-		commands, err = e.waitOutBlockade(ctx, c, commands)
+		commands, err = e.handleUntilBlocked(ctx, c, commands)
 	}
 	if err == nil {
 		err = e.handle(ctx, c, commands)
 	}
-	return unlessDismissed(err)
+	return unlessClosing(err)
 }
 
-// unlessDismissed drops an error that the connection is told of. It is to read on until the client answers.
-func unlessDismissed(err error) error {
+// unlessClosing drops an error that the client is sent as an event. The front end must keep reading until the client responds to that.
+func unlessClosing(err error) error {
 	if errors.Is(err, errStopped) || errors.Is(err, ErrDeposed) {
 		return nil
 	}
 	return err
 }
 
-// handle takes as many steps as the broker wants for the commands.
+// handle takes as many steps as the broker needs for the commands.
 func (e *Engine) handle(ctx context.Context, c *broker.Connection, commands []command.Command) error {
 	for len(commands) > 0 {
 		n, release, err := e.reserve(ctx, commands)
@@ -75,32 +75,31 @@ func (e *Engine) handle(ctx context.Context, c *broker.Connection, commands []co
 	return nil
 }
 
-// longestYield bounds what yielding costs a publisher on a slow disk.
-const longestYield = 2 * time.Millisecond
+// maxYield bounds what yielding costs a publisher on a slow disk.
+const maxYield = 2 * time.Millisecond
 
-// yield holds back a publisher's next batch until this one is committed. A consumer
-// gets one prefetch of messages for every block or two, so a publisher that is
-// free to make blocks large leaves it behind, however quick it is.
+// yield delays a publisher's next batch until this one is committed. A consumer gets one prefetch of messages for
+// every block or two, so a publisher that is free to make blocks large would leave even the fastest consumer behind.
 func (e *Engine) yield(ctx context.Context, last record.Number) {
-	ctx, cancel := context.WithTimeout(ctx, longestYield)
+	ctx, cancel := context.WithTimeout(ctx, maxYield)
 	defer cancel()
-	// The next step meets any failure.
+	// The next step reports any failure.
 	_, _ = e.log.Commit(ctx, uint64(last))
 }
 
-// Credit implements amqp.Engine.
+// Credit returns the cost of deliveries that the front end has written, so that the broker sends more.
 func (e *Engine) Credit(c *broker.Connection, cost int) {
 	// A broker that takes no more steps has nothing more to deliver.
 	_, _ = e.bulkStep(func() { e.broker.Credit(c, cost) })
 }
 
-// Lose implements amqp.Engine.
+// Lose tells the broker that a client's socket has closed, and why.
 func (e *Engine) Lose(c *broker.Connection, text string) {
 	// After a failure, the next run's recovery ends the connection.
 	_, _ = e.bulkStep(func() { e.broker.Lose(c, text) })
 }
 
-// bulkStep is step for work that thousands of clients may bring at once. They queue among
+// bulkStep is step for work that thousands of clients may bring at once. Bulk steps queue among
 // themselves, so a quick step waits for one of them and not for all.
 func (e *Engine) bulkStep(f func()) (record.Number, error) {
 	e.bulk.Lock()

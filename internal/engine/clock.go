@@ -15,18 +15,18 @@ const (
 	clockBurstTime = record.Time(160 * time.Second / time.Microsecond)
 )
 
-// A clock gives the log's time, by which all deadlines go. While the broker runs, that moves with the
-// machine's monotonic clock, whatever is done to its wall clock. The log records the offset between the two.
+// A clock gives log time, which all deadlines use. While the broker runs, log time moves with the machine's
+// monotonic clock, whatever happens to the wall clock. The log records the offset between the two.
 //
-// A small correction needs no record. Log time follows one forward at once, and
-// after one back it runs a tenth slow until the wall clock has caught up.
+// A small correction of the wall clock needs no record. After a forward correction log time jumps with
+// it, and after a backward one log time runs a tenth slow until the wall clock has caught up.
 type clock struct {
 	// last is the time that it gave at readAt.
 	last   record.Time
 	readAt time.Time
-	// periods are those that the log has.
+	// periods are the clock periods in the log.
 	periods record.ClockPeriods
-	// started says that the run has its first records, which no Clock may come before.
+	// started says that the role has logged its first records, which no Clock record may precede.
 	started bool
 	// skew is as in Config, and clockError as in SetClockError. Either may be nil.
 	skew, clockError func() time.Duration
@@ -50,7 +50,7 @@ func (c *clock) wall(now time.Time) record.Time {
 	return record.At(now)
 }
 
-// corrected is too slow for each step, and is needed only when the wall clock has left log time.
+// corrected applies clockError. That is too slow for every step, and is needed only when the wall clock has diverged from log time.
 func (c *clock) corrected(wall record.Time) record.Time {
 	if c.clockError != nil {
 		wall -= record.Time(c.clockError().Microseconds())
@@ -58,7 +58,7 @@ func (c *clock) corrected(wall record.Time) record.Time {
 	return wall
 }
 
-// read returns the log's time. If the wall clock has been set and the log can say so now, it also returns the new period.
+// read returns log time. If the wall clock has been set and that can be recorded now, it also returns the new period.
 func (c *clock) read(now time.Time, recordable func() bool) (record.Time, *record.ClockPeriod) {
 	// Sub uses the monotonic readings, which no setting of the clock affects.
 	elapsed := record.Time(now.Sub(c.readAt).Microseconds())
@@ -86,7 +86,7 @@ func (c *clock) flaps(now record.Time) bool {
 	return n >= 0 && now-c.periods[n].From < clockBurstTime
 }
 
-// readClock leaves a change of the wall clock for later while the log cannot take its record. The engine is locked.
+// readClock defers a change of the wall clock while the log cannot take its record. The engine is locked.
 func (e *Engine) readClock(now time.Time) (record.Time, *record.ClockPeriod) {
 	e.clock.periods = e.state.ClockPeriods()
 	return e.clock.read(now, func() bool { return e.clock.started && e.state.Format() >= record.Format2 })
@@ -102,14 +102,14 @@ func (e *Engine) timeStep(now time.Time, f func()) (record.Time, func()) {
 	return t, func() { e.broker.SetClock(*next); f() }
 }
 
-// reportClock tells the operator of a new period, unless that is nil or only follows a gap.
+// reportClock logs a new period, unless it is nil or only marks downtime.
 func (e *Engine) reportClock(next *record.ClockPeriod) {
 	if was := e.state.ClockPeriods().Offset(); next != nil && next.Offset != was {
 		e.logger.Warn("the wall clock has been set, which moves no deadline", "by", next.Offset.UTC().Sub(was.UTC()))
 	}
 }
 
-// Clock returns the log's time now, and what converts the times of all committed records.
+// Clock returns the present log time, and the periods that convert the times of all committed records.
 func (e *Engine) Clock(ctx context.Context) (record.ClockReading, error) {
 	e.mu.Lock()
 	periods, last, folded := e.state.ClockPeriods(), e.state.Time(), uint64(e.state.Record())

@@ -9,22 +9,22 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// A dial is a clock whose wall clock a test sets.
-type dial struct {
+// A testClock is a clock whose wall clock a test sets.
+type testClock struct {
 	clock
 	began      time.Time
 	skewed     time.Duration
 	unrecorded bool
 }
 
-func newDial() *dial {
-	d := &dial{began: time.Now()}
+func newDial() *testClock {
+	d := &testClock{began: time.Now()}
 	d.clock = clock{last: record.At(d.began), readAt: d.began, skew: func() time.Duration { return d.skewed }}
 	return d
 }
 
 // at returns how much log time has passed after so much real time.
-func (d *dial) at(elapsed time.Duration) time.Duration {
+func (d *testClock) at(elapsed time.Duration) time.Duration {
 	t, next := d.read(d.began.Add(elapsed), func() bool { return !d.unrecorded })
 	if next != nil {
 		d.periods = d.periods.With(*next)
@@ -32,7 +32,7 @@ func (d *dial) at(elapsed time.Duration) time.Duration {
 	return t.UTC().Sub(record.At(d.began).UTC())
 }
 
-func TestASmallCorrectionIsFollowedWithoutARecord(t *testing.T) {
+func TestASmallClockCorrectionNeedsNoRecord(t *testing.T) {
 	d := newDial()
 	d.skewed = -200 * time.Millisecond
 	require.Equal(t, 900*time.Millisecond, d.at(time.Second), "it neither goes back nor stands still")
@@ -74,7 +74,7 @@ func TestAJumpThatCannotBeRecordedExpiresNothing(t *testing.T) {
 	require.Len(t, d.periods, 1)
 }
 
-func TestAClockThatIsFarFromItsClustersIsNotFollowed(t *testing.T) {
+func TestAClockFarFromTheClustersTimeIsIgnored(t *testing.T) {
 	d := newDial()
 	d.skewed, d.clockError = 720*time.Hour, func() time.Duration { return 720 * time.Hour }
 	require.Equal(t, time.Minute, d.at(time.Minute))

@@ -16,12 +16,6 @@ const (
 	HighestMaxMessageSize = 128 << 20
 )
 
-// DefaultMaxConnections is listener.DefaultMaxConnections.
-const DefaultMaxConnections = 16384
-
-// Node is the former name of Engine.
-type Node = Engine
-
 // Config says how to run an engine. Only DataDir must be given.
 type Config struct {
 	DataDir string

@@ -21,36 +21,36 @@ const (
 	// Known damage is read again this often, in case it has gone, but for at most a twentieth of the time.
 	recheckEvery = 5 * time.Second
 	recheckRest  = 20
-	// copiesPerStep is few, since each may be in another queue.
+	// copiesPerStep is small, since each copy may be in a different queue.
 	copiesPerStep = 256
 )
 
-// damageWatch keeps the state in step with the damage that the log's reader knows of. That
-// is this node's own, while what is parked is the log's: another leader may have a sound copy.
+// damageWatch keeps the state consistent with the damage that the log's reader knows of. Damage is
+// local to this node, while parking is in the log: another leader may have a sound copy.
 type damageWatch struct {
-	// due holds at most one signal, and stale says that the next round must search the state though the damage is the same.
+	// due buffers one signal. stale says that the next round must search the state even if the damage is unchanged.
 	due   chan struct{}
 	stale atomic.Bool
-	// told is the damage that the broker knows of. Only steps use it.
-	told *roaring64.Bitmap
+	// given is the damage that the broker has been given. Only steps use it.
+	given *roaring64.Bitmap
 
 	mu sync.Mutex
-	// searched is the damage that the state was last searched for, and logged that which the operator was told of.
+	// searched is the damage that the state was last searched for, and logged the damage that was last logged.
 	searched, logged *roaring64.Bitmap
 }
 
-// Payload implements amqp.Engine. Damage that it meets is noted, and the messages that it touches are parked.
+// Payload reads a record's payload from the log. Any damage that it finds is recorded, and the affected messages are parked.
 func (e *Engine) Payload(n record.Number) ([]byte, error) {
 	log := e.store.Reader()
 	payload, err := log.Payload(uint64(n))
 	if errors.Is(err, wal.ErrDamaged) && !log.Damaged().Contains(uint64(n)) {
-		// The damage is to the block around the chunk, which only this notes.
+		// The damage is to the block around the chunk, which only CheckPayload records.
 		_ = log.CheckPayload(uint64(n))
 	}
 	return payload, err
 }
 
-// ParkUnsent implements amqp.Engine.
+// ParkUnsent takes a delivery for which Payload has failed. If the cause is damage, it calls the broker's ParkUnsent and reports true.
 func (e *Engine) ParkUnsent(c *broker.Connection, unsent *event.Event, cause error) (empty, ok bool) {
 	ok = errors.Is(cause, wal.ErrDamaged) && e.park(func() { empty = e.broker.ParkUnsent(c, unsent) }) == nil
 	return empty, ok
@@ -67,15 +67,15 @@ func (e *Engine) park(f func()) error {
 	return err
 }
 
-// stepWithDamage is step for a broker that knows of all the damage found so far.
+// stepWithDamage is step, but first gives the broker all the damage found so far.
 func (e *Engine) stepWithDamage(f func()) (record.Number, error) {
 	return e.step(func() {
 		w, known := &e.damage, e.store.Reader().Damaged()
-		if known != w.told && (w.told == nil || !w.told.Equals(known)) {
-			// The broker parks by this, and a repair may undo the change before a round has seen it.
+		if known != w.given && (w.given == nil || !w.given.Equals(known)) {
+			// The broker parks messages by this set, and a repair may undo the change before a round has seen it.
 			w.stale.Store(true)
 		}
-		if w.told = known; known.IsEmpty() {
+		if w.given = known; known.IsEmpty() {
 			e.broker.SetDamaged(nil)
 		} else {
 			e.broker.SetDamaged(known)
@@ -107,8 +107,8 @@ func (e *Engine) watchDamage(ctx context.Context) error {
 	return nil
 }
 
-// SettleDamage reads the known damage again, parks the messages that it touches,
-// and returns those whose payloads are sound. The node does so by itself too.
+// ReconcileDamage rereads the known damage, parks the messages that it affects, and unparks the
+// messages whose payloads are sound again. A background worker calls it too.
 func (e *Engine) SettleDamage(ctx context.Context) error {
 	w, log := &e.damage, e.store.Reader()
 	w.mu.Lock()
@@ -131,7 +131,7 @@ func (e *Engine) SettleDamage(ctx context.Context) error {
 		return err
 	}
 	sound := roaring64.BitmapOf(0)
-	if err := e.EachDamaged(ctx, known, func(copies []index.Copy) error { return e.settleCopies(ctx, copies, sound) }); err != nil {
+	if err := e.EachDamaged(ctx, known, func(copies []index.Copy) error { return e.reconcileCopies(ctx, copies, sound) }); err != nil {
 		return err
 	}
 	w.searched = known
@@ -139,7 +139,7 @@ func (e *Engine) SettleDamage(ctx context.Context) error {
 	return e.Do(ctx, func(*broker.Broker) error { return nil })
 }
 
-// logDamage tells the operator what has changed. The watch is locked.
+// logDamage logs what has changed. The damageWatch is locked.
 func (e *Engine) logDamage(known *roaring64.Bitmap) {
 	before := e.damage.logged
 	if e.damage.logged = known; before == nil {
@@ -154,8 +154,8 @@ func (e *Engine) logDamage(known *roaring64.Bitmap) {
 	}
 }
 
-// EachDamaged visits, a step's worth at a time, the copies that are parked because of damage, and
-// those that need one of the given payloads. It reads a view, so they may have moved on since.
+// EachDamaged visits, a step's worth at a time, the copies that are parked as damaged or that need one
+// of the given payloads. It reads a read-only state, so they may have moved since.
 func (e *Engine) EachDamaged(ctx context.Context, payloads *roaring64.Bitmap, visit func([]index.Copy) error) error {
 	view, err := e.View(ctx)
 	if err != nil {
@@ -175,8 +175,9 @@ func (e *Engine) EachDamaged(ctx context.Context, payloads *roaring64.Bitmap, vi
 	return visit(copies)
 }
 
-// settleCopies parks, returns or discards each copy, as its payloads are. sound has those that have been read.
-func (e *Engine) settleCopies(ctx context.Context, copies []index.Copy, sound *roaring64.Bitmap) error {
+// reconcileCopies parks, unparks or discards each copy, according to its payloads. sound caches the
+// payloads that have been read without error.
+func (e *Engine) reconcileCopies(ctx context.Context, copies []index.Copy, sound *roaring64.Bitmap) error {
 	log := e.store.Reader()
 	check := func(n record.Number) error {
 		switch {
@@ -196,7 +197,7 @@ func (e *Engine) settleCopies(ctx context.Context, copies []index.Copy, sound *r
 		if !c.Damaged {
 			continue
 		}
-		// One that an auto-ack delivery took out of the state may have been erased before it was parked.
+		// A message that an auto-ack delivery took out of the state may have been erased before it was parked.
 		switch message, overlay := check(c.Message), check(c.Overlay); {
 		case errors.Is(message, wal.ErrGone):
 			gone = append(gone, c)
@@ -223,8 +224,8 @@ func (e *Engine) settleCopies(ctx context.Context, copies []index.Copy, sound *r
 	return err
 }
 
-// ReadAhead reads the messages that so many basic.gets of a user's would take, so that the broker
-// knows of any damage first. It is for a visit, which settles its messages before it reads them.
+// ReadAhead reads the messages that count gets by a user would take, so that the broker knows of any
+// damage first. It is for an HTTP request, which settles its messages before it reads them.
 func (e *Engine) ReadAhead(ctx context.Context, user, vhost, queue string, count int) error {
 	read := map[broker.Stored]bool{}
 	for again := true; again && ctx.Err() == nil; {

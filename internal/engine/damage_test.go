@@ -14,9 +14,9 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-func TestWhatIsParkedAndRepairedBetweenTwoRoundsComesBack(t *testing.T) {
+func TestAMessageParkedAndRepairedBetweenTwoRoundsIsUnparked(t *testing.T) {
 	t.Parallel()
-	n, ctx := startNode(t, t.TempDir()), t.Context()
+	n, ctx := startEngine(t, t.TempDir()), t.Context()
 	ch, body := n.channel(), make([]byte, 4096)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(body)
 	n.check(ch.Confirm(false))

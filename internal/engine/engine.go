@@ -3,7 +3,7 @@
 //
 // A front end takes an outbox from [Engine.Outboxes], logs its client in (login.go), and calls Connect, Submit,
 // Credit and Lose (client.go). Each call runs steps (step.go), whose events wait at the gate (gate.go) and are then
-// posted to outboxes. Other code reads and changes the broker through Do, Look and Survey.
+// posted to outboxes. Other code reads and changes the broker through Do, Read and Survey.
 //
 // A process has one Engine. role.go has what changes when it starts or stops leading, and lists its background workers.
 //
@@ -43,7 +43,7 @@ type Engine struct {
 	config   Config
 	logger   *slog.Logger
 	outboxes *outbox.Set
-	// leases has the events of each *Sending.
+	// leases has the events of each *Lease.
 	leases   sync.Map
 	blocking blocking
 	readers  readers

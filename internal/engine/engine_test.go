@@ -21,9 +21,9 @@ import (
 
 const patience = 30 * time.Second
 
-// A testNode is a node on a disk whose syncs the test controls, and it counts
+// A testEngine is an engine on a disk whose syncs the test controls, and it counts
 // every byte that it writes to a socket.
-type testNode struct {
+type testEngine struct {
 	*Engine
 	t       *testing.T
 	dir     string
@@ -37,9 +37,9 @@ type testNode struct {
 	fault atomic.Pointer[error]
 }
 
-func startNode(t *testing.T, dir string) *testNode {
+func startEngine(t *testing.T, dir string) *testEngine {
 	t.Helper()
-	n := &testNode{t: t, dir: dir}
+	n := &testEngine{t: t, dir: dir}
 	var err error
 	n.Engine, err = Open(t.Context(), Config{DataDir: dir, Log: wal.Options{Intercept: n.intercept}})
 	n.check(err)
@@ -51,7 +51,7 @@ func startNode(t *testing.T, dir string) *testNode {
 	return n
 }
 
-func (n *testNode) intercept(op, _ string) error {
+func (n *testEngine) intercept(op, _ string) error {
 	if op != "sync" {
 		return nil
 	}
@@ -63,7 +63,7 @@ func (n *testNode) intercept(op, _ string) error {
 	return nil
 }
 
-func (n *testNode) check(err error) {
+func (n *testEngine) check(err error) {
 	n.t.Helper()
 	if err != nil {
 		n.t.Fatal(err)
@@ -72,7 +72,7 @@ func (n *testNode) check(err error) {
 
 type watchedListener struct {
 	net.Listener
-	node *testNode
+	node *testEngine
 }
 
 func (l watchedListener) Accept() (net.Conn, error) {
@@ -82,7 +82,7 @@ func (l watchedListener) Accept() (net.Conn, error) {
 
 type watchedSocket struct {
 	net.Conn
-	node *testNode
+	node *testEngine
 }
 
 func (s watchedSocket) Write(b []byte) (int, error) {
@@ -97,12 +97,12 @@ func (s watchedSocket) RemoteAddr() net.Addr {
 	return s.Conn.RemoteAddr()
 }
 
-func (n *testNode) dial(login string) (*amqp.Connection, error) {
+func (n *testEngine) dial(login string) (*amqp.Connection, error) {
 	// With the longest heartbeat, nothing is sent that was not asked for.
 	return amqp.DialConfig("amqp://"+login+"@"+n.address, amqp.Config{Heartbeat: time.Hour})
 }
 
-func (n *testNode) channel() *amqp.Channel {
+func (n *testEngine) channel() *amqp.Channel {
 	n.t.Helper()
 	c, err := n.dial("guest:guest")
 	n.check(err)
@@ -113,18 +113,18 @@ func (n *testNode) channel() *amqp.Channel {
 	return ch
 }
 
-// waitAtGate returns once so many effects have been decided and are held back.
-func (n *testNode) waitAtGate(effects int) {
+// waitAtGate returns once so many events have been decided and are held back.
+func (n *testEngine) waitAtGate(events int) {
 	n.t.Helper()
 	for deadline := time.Now().Add(patience); ; time.Sleep(time.Millisecond) {
 		n.gate.mu.Lock()
-		held := n.gate.effects
+		held := n.gate.events
 		n.gate.mu.Unlock()
-		if held == effects {
+		if held == events {
 			return
 		}
 		if time.Now().After(deadline) {
-			n.t.Fatalf("%d effects wait at the gate, want %d", held, effects)
+			n.t.Fatalf("%d events wait at the gate, want %d", held, events)
 		}
 	}
 }
@@ -143,7 +143,7 @@ func receive[T any](t *testing.T, c <-chan T) T {
 var persistent = amqp.Publishing{DeliveryMode: amqp.Persistent, Body: []byte("body")}
 
 func TestNothingLeavesWhileItsSyncIsStalled(t *testing.T) {
-	n := startNode(t, t.TempDir())
+	n := startEngine(t, t.TempDir())
 	publisher, consumer, declarer, asker, committer, closer := n.channel(), n.channel(), n.channel(), n.channel(), n.channel(), n.channel()
 	n.check(errors.Join(publisher.Confirm(false), committer.Tx()))
 	confirms, returns := publisher.NotifyPublish(make(chan amqp.Confirmation, 2)), publisher.NotifyReturn(make(chan amqp.Return, 1))
@@ -186,7 +186,7 @@ func TestNothingLeavesWhileItsSyncIsStalled(t *testing.T) {
 }
 
 func TestAFailedSyncStopsTheBrokerAndConfirmsNothing(t *testing.T) {
-	n := startNode(t, t.TempDir())
+	n := startEngine(t, t.TempDir())
 	ch := n.channel()
 	n.check(ch.Confirm(false))
 	confirms := ch.NotifyPublish(make(chan amqp.Confirmation, 2))
@@ -207,13 +207,13 @@ func TestAFailedSyncStopsTheBrokerAndConfirmsNothing(t *testing.T) {
 	if confirm := receive(t, confirms); confirm.Ack || n.written.Load() != before {
 		t.Errorf("the publisher was told %+v, in %d bytes", confirm, n.written.Load()-before)
 	}
-	if _, found, err := startNode(t, n.dir).channel().Get("jobs", true); !found {
+	if _, found, err := startEngine(t, n.dir).channel().Get("jobs", true); !found {
 		t.Errorf("the confirmed message is gone: %v", err)
 	}
 }
 
 func TestBlockedPublishersWaitWhileConsumersDrain(t *testing.T) {
-	n := startNode(t, t.TempDir())
+	n := startEngine(t, t.TempDir())
 	consumer := n.channel()
 	connection, err := n.dial("guest:guest")
 	n.check(err)
@@ -243,7 +243,7 @@ func TestBlockedPublishersWaitWhileConsumersDrain(t *testing.T) {
 }
 
 func TestGuestLogsInFromLoopbackOnly(t *testing.T) {
-	n := startNode(t, t.TempDir())
+	n := startEngine(t, t.TempDir())
 	hash, err := auth.Hash("secret")
 	n.check(err)
 	n.check(n.Do(t.Context(), func(b *broker.Broker) error {

@@ -11,10 +11,10 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// foldEvery lets a follower's blocks gather, since each round begins with a search of the log.
+// foldEvery lets a follower's blocks accumulate, since each round begins with a search of the log.
 const foldEvery = 20 * time.Millisecond
 
-func (e *Engine) keepUp(ctx context.Context) error {
+func (e *Engine) tailLog(ctx context.Context) error {
 	for log := e.store.Reader(); ; {
 		next := log.End().Record + 1
 		if err := e.catchUp(ctx); err != nil {
@@ -39,15 +39,15 @@ func (e *Engine) catchUp(ctx context.Context) error {
 
 var errInterrupted = errors.New("the fold was interrupted")
 
-// fold is catchUp for the holder of e.folding. It locks the engine for a block at a time, and not while it
-// reads the log. It ends only between blocks, but takes a checkpoint inside one that changes more than memory holds.
+// fold is catchUp for a caller that holds e.folding. It locks the engine for a block at a time, and not while it reads
+// the log. It returns only between blocks, but takes a checkpoint inside a block that changes more than fits into memory.
 func (e *Engine) fold(ctx context.Context) error {
 	ctx = throttle.Without(ctx)
 	e.mu.Lock()
 	from := uint64(e.state.Record()) + 1
 	e.mu.Unlock()
 	if e.working.Err() != nil {
-		return context.Cause(e.working)
+		return e.Err()
 	}
 	locked := false
 	unlock := func() {
@@ -79,11 +79,11 @@ func (e *Engine) fold(ctx context.Context) error {
 	if errors.Is(err, errInterrupted) {
 		return ctx.Err()
 	}
-	// After a record that failed the lock is still held, so no checkpoint takes that state.
+	// If a record failed to apply, the lock is still held, so no checkpoint can store that state.
 	return e.failState(err)
 }
 
-func (e *Engine) lookAsFollower(ctx context.Context, f func(*broker.Broker)) error {
+func (e *Engine) readAsFollower(ctx context.Context, f func(*broker.Broker)) error {
 	if err := e.catchUp(ctx); err != nil {
 		return err
 	}

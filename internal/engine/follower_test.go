@@ -16,7 +16,7 @@ import (
 )
 
 // follow returns a follower of the leader's log, which folds only when it gets a request.
-func follow(t *testing.T, leader *testNode, state *index.State) *Engine {
+func follow(t *testing.T, leader *testEngine, state *index.State) *Engine {
 	e := New(Config{Manual: true})
 	e.Load(leader.Storage(), state)
 	require.NoError(t, e.Follow(t.Context()))
@@ -24,7 +24,7 @@ func follow(t *testing.T, leader *testNode, state *index.State) *Engine {
 }
 
 func TestAFollowerChecksLoginsAgainstAllThatIsCommitted(t *testing.T) {
-	leader := startNode(t, t.TempDir())
+	leader := startEngine(t, t.TempDir())
 	state, err := index.Open(datadir.At(t.TempDir()).Index())
 	require.NoError(t, err)
 	defer state.Close()
@@ -44,7 +44,7 @@ func TestAFollowerChecksLoginsAgainstAllThatIsCommitted(t *testing.T) {
 
 func TestAFollowersLoginCostsNothingForTheTopology(t *testing.T) {
 	const queues = 2000
-	leader := startNode(t, t.TempDir())
+	leader := startEngine(t, t.TempDir())
 	state, err := index.Open(datadir.At(t.TempDir()).Index())
 	require.NoError(t, err)
 	defer state.Close()

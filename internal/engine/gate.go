@@ -10,79 +10,79 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// The gate is the only way from the broker to a socket. Effects pass it in
-// order, each step's once all records up to that step's last are committed.
+// The gate is the only way from the broker to an outbox. Events pass it in order: each step's, once
+// all records up to that step's last are committed.
 type gate struct {
 	onConfirm func(time.Duration, int)
-	// limit is how many effects may wait before steps do. Questions such as a
-	// passive declare add effects and no records, so the log's own bound misses them.
+	// limit is how many events may wait before steps do. Requests such as a passive declare add events and
+	// no records, so the log's own limit misses them.
 	limit int
 
 	mu        sync.Mutex
 	committed record.Number
-	queue     []waiting
-	// effects counts those in the queue.
-	effects int
+	queue     []stepEvents
+	// events counts the events in the queue.
+	events int
 }
 
-// waiting is one step's effects.
-type waiting struct {
+// stepEvents is one step's events.
+type stepEvents struct {
 	last     record.Number
-	effects  []event.Event
+	events   []event.Event
 	since    time.Time
 	confirms int
 }
 
-// hold takes a step's effects, and reports whether they have to wait.
-func (g *gate) hold(w waiting) bool {
+// add takes a step's events, and reports whether they have to wait.
+func (g *gate) add(w stepEvents) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if w.last <= g.committed {
-		g.pass(&w)
+		g.post(&w)
 		return false
 	}
 	g.queue = append(g.queue, w)
-	g.effects += len(w.effects)
+	g.events += len(w.events)
 	return true
 }
 
-// release lets through what a newly committed block was holding up.
+// release posts the events that were waiting for a newly committed block.
 func (g *gate) release(at wal.Position) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.committed = record.Number(at.Record)
 	n := 0
 	for ; n < len(g.queue) && g.queue[n].last <= g.committed; n++ {
-		g.effects -= len(g.queue[n].effects)
-		g.pass(&g.queue[n])
+		g.events -= len(g.queue[n].events)
+		g.post(&g.queue[n])
 	}
 	g.queue = slices.Delete(g.queue, 0, n)
 }
 
-func (g *gate) pass(w *waiting) {
-	for effects := w.effects; len(effects) > 0; {
+func (g *gate) post(w *stepEvents) {
+	for events := w.events; len(events) > 0; {
 		n := 1
-		for n < len(effects) && effects[n].To == effects[0].To {
+		for n < len(events) && events[n].To == events[0].To {
 			n++
 		}
-		own := effects[:n]
-		if len(w.effects) > max(2*n, 4) {
-			// A client that does not read must not keep all the others' effects in memory.
+		own := events[:n]
+		if len(w.events) > max(2*n, 4) {
+			// A client that does not read must not keep all the other clients' events in memory.
 			own = slices.Clone(own)
 		}
 		own[0].To.Post(own)
-		effects = effects[n:]
+		events = events[n:]
 	}
 	if w.confirms > 0 && g.onConfirm != nil {
 		g.onConfirm(time.Since(w.since), w.confirms)
 	}
 }
 
-// crowded reports whether too much is waiting, and for which record.
-func (g *gate) crowded() (record.Number, bool) {
+// full reports whether too many events are waiting, and the last record that they wait for.
+func (g *gate) full() (record.Number, bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.effects < g.limit {
+	if g.events < g.limit {
 		return 0, false
 	}
 	return g.queue[len(g.queue)-1].last, true

@@ -10,7 +10,7 @@ import (
 
 // LeasedPayloads returns the records whose payloads a front end has yet to read. Retention must
 // keep them, although their messages may have left the state, as after a delivery with auto-ack.
-// An event is leased from its step on: at the gate, then in its outbox or in a [Sending].
+// An event is leased from its step on: at the gate, then in its outbox or in a [Lease].
 func (e *Engine) LeasedPayloads() (payloads []record.Number) {
 	add := func(events []event.Event) {
 		for i := range events {
@@ -26,7 +26,7 @@ func (e *Engine) LeasedPayloads() (payloads []record.Number) {
 	queue := slices.Clone(e.gate.queue)
 	e.gate.mu.Unlock()
 	for _, w := range queue {
-		add(w.effects)
+		add(w.events)
 	}
 	e.outboxes.EachLeased(add)
 	for _, events := range e.leases.Range {
@@ -35,14 +35,14 @@ func (e *Engine) LeasedPayloads() (payloads []record.Number) {
 	return payloads
 }
 
-// A Sending is a lease on the payloads of events that pass through no outbox, such as an HTTP request's.
+// A Lease covers the payloads of events that pass through no outbox, such as an HTTP request's.
 type Sending struct{ leases *sync.Map }
 
-// NewSending returns a lease that covers nothing yet.
+// NewLease returns a lease that covers nothing yet.
 func (e *Engine) NewSending() *Sending { return &Sending{&e.leases} }
 
-// Set is called within the step that made the events, which must not change until the lease is released.
+// Cover is called within the step that made the events, which must not change until the lease is released.
 func (s *Sending) Set(events []event.Event) { s.leases.Store(s, events) }
 
-// Done ends the lease.
+// Release ends the lease.
 func (s *Sending) Done() { s.leases.Delete(s) }

@@ -5,16 +5,16 @@ import (
 	"time"
 )
 
-// A timedLock is a mutex that tells how long each holder has kept it.
+// A timedLock is a mutex that reports how long it was held each time.
 type timedLock struct {
-	// onHeld, if set, is called before the lock is given up.
+	// onHeld, if set, is called just before the lock is released.
 	onHeld func(from time.Time, took time.Duration)
 
 	mu    sync.Mutex
 	since time.Duration // from lockEpoch
 }
 
-// lockEpoch makes a reading cost one look at the clock, where time.Now takes two.
+// lockEpoch makes a reading cost one clock call, where time.Now makes two.
 var lockEpoch = time.Now()
 
 func (l *timedLock) Lock() {

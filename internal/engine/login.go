@@ -28,7 +28,7 @@ var (
 
 type logins struct {
 	checker *auth.Checker
-	// failed holds at most one signal.
+	// failed buffers one signal.
 	failed chan struct{}
 
 	mu       sync.Mutex
@@ -37,7 +37,7 @@ type logins struct {
 
 func newLogins() logins { return logins{checker: auth.NewChecker(), failed: make(chan struct{}, 1)} }
 
-// Authenticate implements amqp.Engine.
+// Authenticate returns the record of the user whom a password is valid for.
 func (e *Engine) Authenticate(ctx context.Context, user, password string, from net.Addr) (record.Number, error) {
 	credential, err := e.logIn(ctx, user, from, func(credential record.Number) error {
 		return e.checkPassword(ctx, credential, auth.Attempt{User: user, Password: password, Host: hostOf(from).String()})
@@ -48,7 +48,7 @@ func (e *Engine) Authenticate(ctx context.Context, user, password string, from n
 	return credential, err
 }
 
-// Recognize implements amqp.Engine.
+// AuthenticateCertificate is Authenticate for a user whom a verified certificate names.
 func (e *Engine) Recognize(ctx context.Context, user string, from net.Addr) (record.Number, error) {
 	return e.logIn(ctx, user, from, func(credential record.Number) error {
 		if credential == 0 {
@@ -58,7 +58,7 @@ func (e *Engine) Recognize(ctx context.Context, user string, from net.Addr) (rec
 	})
 }
 
-// logIn returns a user's record if check accepts it. Otherwise it counts a failure, and takes its time.
+// logIn returns a user's record if check accepts it. Otherwise it counts a failure, and returns after refusalDelay.
 func (e *Engine) logIn(ctx context.Context, user string, from net.Addr, check func(credential record.Number) error) (record.Number, error) {
 	began := time.Now()
 	// A follower's state trails its log, which may have a new user or password.
@@ -138,7 +138,7 @@ func (e *Engine) flushLoginFailures() error {
 	failures := l.failures
 	l.failures = record.LoginFailures{}
 	l.mu.Unlock()
-	// A follower passes a refused request on to the leader, which counts it.
+	// A follower forwards a rejected request to the leader, which counts it.
 	if failures.Count == 0 || e.Follows() {
 		return nil
 	}

@@ -1,12 +1,11 @@
 package engine
 
 import (
-	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
 )
 
-// With Config.Manual, a simulation does the chores itself, so that its seed
-// decides when they happen. It rings the alarms through Step.
+// With Config.Manual, a simulation does the background workers' jobs itself, so that its seed decides
+// when they happen. It runs the broker's timers through Step.
 
 // Step takes one step, and waits for nothing.
 func (e *Engine) Step(f func(*broker.Broker)) error {
@@ -22,17 +21,3 @@ func (e *Engine) Hurry() { e.log.Hurry() }
 
 // Checkpoint takes and flushes a checkpoint now.
 func (e *Engine) Checkpoint() error { return e.checkpoint(true) }
-
-// Peek calls f between two steps. What it sees may not be committed yet.
-func (e *Engine) Peek(f func(*broker.Broker, *index.State)) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	f(e.broker, e.state)
-}
-
-// PeekState is Peek without the broker.
-func (e *Engine) PeekState(f func(*index.State)) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	f(e.state)
-}

@@ -6,7 +6,7 @@ import (
 	"github.com/spoormq/spoor/internal/notify"
 )
 
-// doOffloaded does the work that the broker's tasks want done without the lock.
+// doOffloaded does the work that the broker's tasks need done outside the lock.
 func (e *Engine) doOffloaded(ctx context.Context) error {
 	for {
 		select {

@@ -10,30 +10,30 @@ import (
 	"github.com/spoormq/spoor/internal/notify"
 )
 
-// heavyWork is the index's work from which a step or a connection counts as one of those that make checkpoints lag.
+// heavyWork is the amount of index work from which a step or a connection counts as a cause of checkpoint lag.
 const heavyWork = 1024
 
-// paging keeps the index's disk out of the steps: pages are read ahead of
-// them, and their callers wait outside the lock while a checkpoint lags.
+// paging keeps the index's disk I/O out of the steps: pages are read ahead of the steps, and callers
+// wait outside the lock while a checkpoint lags.
 type paging struct {
-	// wanted holds at most one signal for readPages.
+	// wanted buffers one signal for readPages.
 	wanted chan struct{}
 	// reading is held for a round of reads.
 	reading sync.Mutex
 	// backlog is nil while it is low.
-	backlog atomic.Pointer[backlog]
+	backlog        atomic.Pointer[backlog]
+	backlogChanged notify.Broadcast
 }
 
 // A backlog lasts until its level changes.
 type backlog struct {
 	level int
-	over  chan struct{}
-	// work is what each connection has caused since it began. The engine's lock guards it.
+	// work is the index work that each connection has caused during this backlog. The engine's lock guards it.
 	work map[*broker.Connection]uint64
 }
 
-// notePages follows each change to the state's pages. The engine is locked.
-func (e *Engine) notePages() {
+// pagesChanged is called after each change to the state's pages. The engine is locked.
+func (e *Engine) pagesChanged() {
 	if e.state.Due() {
 		notify.Signal(e.checkpointDue)
 	}
@@ -46,25 +46,23 @@ func (e *Engine) notePages() {
 	}
 	var next *backlog
 	if level > index.BacklogLow {
-		next = &backlog{level, make(chan struct{}), map[*broker.Connection]uint64{}}
+		next = &backlog{level, map[*broker.Connection]uint64{}}
 	}
-	if e.paging.backlog.Store(next); last != nil {
-		close(last.over)
-	}
+	e.paging.backlog.Store(next)
+	e.paging.backlogChanged.Notify()
 }
 
 // waitForCheckpoint returns once the backlog is below a level.
 func (e *Engine) waitForCheckpoint(ctx context.Context, level int) error {
-	for b := e.paging.backlog.Load(); b != nil && b.level >= level; b = e.paging.backlog.Load() {
+	lags := func() bool { b := e.paging.backlog.Load(); return b != nil && b.level >= level }
+	for lags() {
 		if e.config.Manual {
 			return e.checkpoint(true)
 		}
-		select {
-		case <-b.over:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-e.working.Done():
-			return context.Cause(e.working)
+		if changed := e.paging.backlogChanged.Next(); lags() {
+			if err := e.await(ctx, changed); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -77,8 +75,8 @@ func (e *Engine) workOf(f func()) uint64 {
 	return e.state.Work() - before
 }
 
-// charge calls f within a step, and reports whether c has now done heavy work during a backlog.
-// Those who have wait from BacklogHigh on, which leaves the rest of the pages' memory to the others.
+// charge calls f within a step, and reports whether c has now done heavy work during a backlog. Heavy
+// connections wait from BacklogHigh on, which leaves the rest of the pages' memory to the others.
 func (e *Engine) charge(c *broker.Connection, f func()) (heavy bool) {
 	work := e.workOf(f)
 	if b := e.paging.backlog.Load(); b != nil {
@@ -88,8 +86,8 @@ func (e *Engine) charge(c *broker.Connection, f func()) (heavy bool) {
 	return work >= heavyWork
 }
 
-// ring takes one step of what has fallen due. After a slice of a large job, it gets the index ready for the next.
-func (e *Engine) ring(ctx context.Context) error {
+// runDue takes one step of what has fallen due. After a slice of a large job, it prepares the index for the next slice.
+func (e *Engine) runDue(ctx context.Context) error {
 	var heavy bool
 	if _, err := e.step(func() { heavy = e.workOf(e.broker.Ring) >= heavyWork }); err != nil || !heavy {
 		return err
@@ -100,8 +98,8 @@ func (e *Engine) ring(ctx context.Context) error {
 	return e.readPagesOnce()
 }
 
-// readPages reads the pages that steps are about to need. It pauses
-// while the backlog is full, and so then do deliveries from the disk.
+// readPages reads the pages that steps are about to need. It pauses while the backlog is full, which
+// also pauses deliveries that need those pages.
 func (e *Engine) readPages(ctx context.Context) error {
 	e.mu.Lock()
 	e.state.EnableReadAhead()

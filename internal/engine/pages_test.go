@@ -20,8 +20,8 @@ import (
 // smallBudget leaves some 2 MiB for pages.
 const smallBudget = 32 << 20
 
-func startNodeWithin(t *testing.T, dir string, budget *memory.Budget) *testNode {
-	n := &testNode{t: t, dir: dir}
+func startEngineWithin(t *testing.T, dir string, budget *memory.Budget) *testEngine {
+	n := &testEngine{t: t, dir: dir}
 	var err error
 	n.Engine, err = Open(t.Context(), Config{DataDir: dir, Memory: budget})
 	n.check(err)
@@ -34,7 +34,7 @@ func startNodeWithin(t *testing.T, dir string, budget *memory.Budget) *testNode 
 }
 
 // fanOut binds queues to amq.fanout, and publishes numbered messages to it in the background.
-func (n *testNode) fanOut(ch *amqp.Channel, queues, messages int) (done <-chan error) {
+func (n *testEngine) fanOut(ch *amqp.Channel, queues, messages int) (done <-chan error) {
 	for i := range queues {
 		_, err := ch.QueueDeclare(strconv.Itoa(i), true, false, false, true, nil)
 		n.check(err)
@@ -51,7 +51,7 @@ func (n *testNode) fanOut(ch *amqp.Channel, queues, messages int) (done <-chan e
 	return result
 }
 
-func (n *testNode) requireBystanderServed() {
+func (n *testEngine) requireBystanderServed() {
 	ch := n.channel()
 	deliveries, err := ch.Consume("jobs", "bystander", true, false, false, false, nil)
 	n.check(err)
@@ -60,7 +60,7 @@ func (n *testNode) requireBystanderServed() {
 	n.check(ch.Close())
 }
 
-func (n *testNode) awaitState(done func(*index.State) bool) {
+func (n *testEngine) awaitState(done func(*index.State) bool) {
 	n.t.Helper()
 	require.Eventually(n.t, func() (ok bool) {
 		n.PeekState(func(s *index.State) { ok = done(s) })
@@ -68,11 +68,11 @@ func (n *testNode) awaitState(done func(*index.State) bool) {
 	}, patience, time.Millisecond)
 }
 
-func TestAStalledCheckpointHoldsUpOnlyThoseWhoChangeMuch(t *testing.T) {
+func TestAStalledCheckpointDelaysOnlyHeavyConnections(t *testing.T) {
 	t.Parallel()
 	const queues, messages = 300, 2500
 	budget := memory.New(smallBudget)
-	n := startNodeWithin(t, t.TempDir(), budget)
+	n := startEngineWithin(t, t.TempDir(), budget)
 	done := func() <-chan error {
 		n.checkpointing.Lock()
 		defer n.checkpointing.Unlock()
@@ -92,15 +92,15 @@ func TestAStalledCheckpointHoldsUpOnlyThoseWhoChangeMuch(t *testing.T) {
 	n.PeekState(func(s *index.State) { require.EqualValues(t, queues*messages, s.Rows()) })
 }
 
-func TestStalledReadsOfTheIndexHoldUpOnlyTheirQueue(t *testing.T) {
+func TestStalledIndexReadsDelayOnlyTheirQueue(t *testing.T) {
 	t.Parallel()
 	const messages = 5000
 	dir := t.TempDir()
-	n := startNodeWithin(t, dir, nil)
+	n := startEngineWithin(t, dir, nil)
 	n.check(receive(t, n.fanOut(n.channel(), 1, messages)))
 	n.check(n.Close())
 
-	n = startNodeWithin(t, dir, nil)
+	n = startEngineWithin(t, dir, nil)
 	n.requireBystanderServed()
 	deliveries := func() <-chan amqp.Delivery {
 		n.paging.reading.Lock()
@@ -122,7 +122,7 @@ func TestKeysAndDeadlinesAreReadOutsideTheLock(t *testing.T) {
 	t.Parallel()
 	const messages = 3000
 	dir := t.TempDir()
-	publish := func(n *testNode, from, to int) {
+	publish := func(n *testEngine, from, to int) {
 		ch := n.channel()
 		_, err := ch.QueueDeclare("keyed", true, false, false, false, amqp.Table{"x-message-deduplication": true})
 		n.check(err)
@@ -134,11 +134,11 @@ func TestKeysAndDeadlinesAreReadOutsideTheLock(t *testing.T) {
 		}
 		n.check(ch.Flow(true))
 	}
-	n := startNodeWithin(t, dir, nil)
+	n := startEngineWithin(t, dir, nil)
 	publish(n, 0, messages)
 	n.check(n.Close())
 
-	n = startNodeWithin(t, dir, nil)
+	n = startEngineWithin(t, dir, nil)
 	publish(n, messages-50, messages+50)
 	ch := n.channel()
 	deliveries, err := ch.Consume("keyed", "", true, false, false, false, nil)
@@ -154,7 +154,7 @@ func TestKeysAndDeadlinesAreReadOutsideTheLock(t *testing.T) {
 
 func TestAFollowerCheckpointsInsideABlock(t *testing.T) {
 	t.Parallel()
-	leader := startNode(t, t.TempDir())
+	leader := startEngine(t, t.TempDir())
 	ch := leader.channel()
 	// While the disk is stalled, all of this gathers in a block or two.
 	leader.disk.Lock()
@@ -181,7 +181,7 @@ func TestAFollowerCheckpointsInsideABlock(t *testing.T) {
 
 func TestAReaderWaitsForRoomForItsCopyOfTheState(t *testing.T) {
 	t.Parallel()
-	n := startNodeWithin(t, t.TempDir(), memory.New(smallBudget))
+	n := startEngineWithin(t, t.TempDir(), memory.New(smallBudget))
 	within, release, err := n.AdmitFold(t.Context())
 	n.check(err)
 

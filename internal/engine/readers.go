@@ -10,14 +10,14 @@ import (
 	"github.com/spoormq/spoor/internal/resource/throttle"
 )
 
-// readers bounds the copies of the state that questions, replays and verification hold at once. Each has
-// all definitions, so they share the topology's part of the budget, whose weights allow for them.
+// readers limits the copies of the state that queries, replays and verification have at once. Each copy
+// has all definitions, so they share the topology's part of the budget, whose weights allow for them.
 //
-// Views are apart from folds, which may take as long as the log is. Whoever holds a fold may
-// wait for a view, and not the other way round. The keeper works on one copy at a time, and does not ask.
+// Read-only states have a pool apart from folds, which may take as long as the log is. A caller that has a fold may
+// wait for a read-only state, and not the other way round. Retention uses one copy at a time, and reserves nothing.
 type readers struct {
-	views, folds readerPool
-	questions    *throttle.Limiter
+	states, folds readerPool
+	queries       *throttle.Limiter
 }
 
 type readerPool struct {
@@ -29,25 +29,25 @@ func newReaders(budget *memory.Budget) readers {
 	pool := func(size int) readerPool { return readerPool{semaphore.NewWeighted(int64(size)), size} }
 	size := budget.Size(memory.Topology)
 	// One processor is left to clients.
-	return readers{views: pool(size / 4), folds: pool(size / 2), questions: throttle.New(max(1, runtime.GOMAXPROCS(0)-1), size/4)}
+	return readers{states: pool(size / 4), folds: pool(size / 2), queries: throttle.New(max(1, runtime.GOMAXPROCS(0)-1), size/4)}
 }
 
-// Questions returns what all questions about history share.
-func (e *Engine) Questions() *throttle.Limiter { return e.readers.questions }
+// QueryLimiter returns the limiter that all history queries share.
+func (e *Engine) Questions() *throttle.Limiter { return e.readers.queries }
 
-// admitted marks the context of a fold that has its room.
+// admitted marks the context of a fold that has reserved its memory.
 type admitted struct{}
 
-// AdmitView waits until there is room for one more View, which is the caller's until it calls release.
+// AdmitReadOnlyState reserves memory for one read-only state, until release is called.
 func (e *Engine) AdmitView(ctx context.Context) (release func(), err error) {
 	e.mu.Lock()
 	size, _ := e.state.CopySizes()
 	e.mu.Unlock()
-	return e.readers.views.admit(ctx, size)
+	return e.readers.states.admit(ctx, size)
 }
 
-// AdmitFold is AdmitView for a View and a state that records are folded onto.
-// What the caller asks with the returned context is within that room.
+// AdmitFold reserves memory for a read-only state and a state that records are folded onto. Calls with
+// the returned context reserve nothing more.
 func (e *Engine) AdmitFold(ctx context.Context) (_ context.Context, release func(), err error) {
 	e.mu.Lock()
 	view, fold := e.state.CopySizes()
@@ -56,7 +56,7 @@ func (e *Engine) AdmitFold(ctx context.Context) (_ context.Context, release func
 	return context.WithValue(ctx, admitted{}, true), release, err
 }
 
-// admit lets one that is larger than the pool in alone.
+// admit lets a copy that is larger than the pool in alone.
 func (p readerPool) admit(ctx context.Context, size int) (release func(), err error) {
 	if ctx.Value(admitted{}) != nil {
 		return func() {}, nil

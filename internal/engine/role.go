@@ -43,8 +43,8 @@ type role struct {
 	logins  logins
 	damage  damageWatch
 	paging  paging
-	// alarm is the time that ringAlarms is waiting for, or 0.
-	alarm record.Time
+	// nextTimer is the time that runTimers is waiting for, or 0.
+	nextTimer record.Time
 	// stopped says that the broker has taken its last step, and ended that StepDown is done.
 	stopped, ended bool
 
@@ -53,13 +53,13 @@ type role struct {
 	abort   context.CancelCauseFunc
 
 	// Each of these buffers one signal for a background worker.
-	alarmMoved, payloadsWanted, checkpointDue, offloaded chan struct{}
+	timerMoved, payloadsWanted, checkpointDue, offloaded chan struct{}
 	// The log is the last to stop, so it has a context of its own.
 	stopWorkers, stopLog context.CancelFunc
 	workers, writer      sync.WaitGroup
 }
 
-// A Term is a node's time as the leader of a cluster.
+// A Term is the engine's time as the leader of a cluster.
 type Term struct {
 	// Node is the leader's address, and Number is Raft's term.
 	Node   string
@@ -80,7 +80,7 @@ func (e *Engine) beginRole(log *wal.Group) {
 		gate:       gate{committed: e.state.Record(), onConfirm: e.config.OnConfirm, limit: gateLimit(e.config.Memory)},
 		staging:    staging{log: log, onRecord: e.config.OnRecord},
 		clock:      clock{last: e.state.Time(), readAt: time.Now(), skew: e.config.Skew, clockError: e.clockError},
-		alarmMoved: signal(), payloadsWanted: signal(), checkpointDue: signal(), offloaded: signal(),
+		timerMoved: signal(), payloadsWanted: signal(), checkpointDue: signal(), offloaded: signal(),
 		stopWorkers: func() {}, stopLog: func() {},
 	}
 	r.working, r.abort = context.WithCancelCause(context.Background())
@@ -120,7 +120,7 @@ func (e *Engine) Follow(ctx context.Context) error {
 		e.Load(e.store, state)
 	}
 	e.beginRole(nil)
-	e.startWorkers(e.keepUp, e.watchDamage, e.takeCheckpoints)
+	e.startWorkers(e.tailLog, e.watchDamage, e.takeCheckpoints)
 	return nil
 }
 
@@ -189,7 +189,7 @@ func (e *Engine) startBroker(ctx context.Context, run broker.Beginning, commit f
 				b.EnableOffloading()
 			}
 			// With two workers for offloaded work, one long job delays no other.
-			e.startWorkers(e.doOffloaded, e.doOffloaded, e.ringAlarms, e.supplyPayloads, e.watchDamage, e.takeCheckpoints, e.readPages, e.logLoginFailures)
+			e.startWorkers(e.doOffloaded, e.doOffloaded, e.runTimers, e.supplyPayloads, e.watchDamage, e.takeCheckpoints, e.readPages, e.logLoginFailures)
 			b.Start(run)
 			return nil
 		})

@@ -8,25 +8,24 @@ import (
 	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
-// Two things bound what is unsynced. A client's commands reserve room before they queue for
-// the lock, which is what makes the waiting fair. That is only an estimate, since a commit, an ack
-// or a close can add far more than its frame. So no step at all begins while the log is overfull or
-// the gate is crowded, and a block never holds more than twice the room and one step.
+// Two things bound what is unsynced. A client's commands reserve room before they queue for the lock, which makes the waiting
+// fair. That is only an estimate, since a commit, an ack or a close can add far more than its own size. So no step at all
+// begins while the log is overfull or the gate is full, and a block never contains more than twice the room plus one step.
 
 const (
-	// commandSize is what a command reserves besides its payload, for its records and its effects.
+	// commandSize is what a command reserves besides its payload, for its records and its events.
 	commandSize = 256
-	// maxGate bounds the effects at the gate, which may take a quarter of what is for unsynced blocks at effectSize each.
-	maxGate    = 1 << 17
-	effectSize = 256
+	// maxGate limits the events at the gate. At eventSize each, they may take a quarter of the memory for unsynced blocks.
+	maxGate   = 1 << 17
+	eventSize = 256
 )
 
 func gateLimit(budget *memory.Budget) int {
-	return max(1, min(maxGate, budget.Size(memory.Unsynced)/4/effectSize))
+	return max(1, min(maxGate, budget.Size(memory.Unsynced)/4/eventSize))
 }
 
-// reserve waits for room for the first of the commands, and returns how many that is. Those
-// that only settle deliveries do not wait, since they bound themselves and make room.
+// reserve waits for room for the first n commands. Commands that only settle deliveries do not wait,
+// since deliveries bound their number, and they make room.
 func (e *Engine) reserve(ctx context.Context, commands []command.Command) (n int, release func(), err error) {
 	if onlySettle(commands) {
 		return len(commands), func() {}, nil
@@ -59,7 +58,7 @@ func onlySettle(commands []command.Command) bool {
 // lockForStep takes the lock at a moment when there is room for a step, or when none will come.
 func (e *Engine) lockForStep() {
 	for e.mu.Lock(); !e.Follows(); {
-		if _, crowded := e.gate.crowded(); !crowded && !e.log.Overfull() {
+		if _, full := e.gate.full(); !full && !e.log.Overfull() {
 			return
 		}
 		e.mu.Unlock()
@@ -70,7 +69,7 @@ func (e *Engine) lockForStep() {
 	}
 }
 
-// waitForRoom is for those who add to the log and to the index without a reservation.
+// waitForRoom is for callers that add to the log and the index without a reservation.
 func (e *Engine) waitForRoom(ctx context.Context) error {
 	if err := e.waitForCheckpoint(ctx, index.BacklogFull); err != nil {
 		return err
@@ -79,7 +78,7 @@ func (e *Engine) waitForRoom(ctx context.Context) error {
 }
 
 func (e *Engine) waitForLog(ctx context.Context) error {
-	if last, crowded := e.gate.crowded(); crowded {
+	if last, full := e.gate.full(); full {
 		if _, err := e.log.Commit(ctx, uint64(last)); err != nil {
 			return err
 		}

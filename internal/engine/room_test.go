@@ -20,19 +20,19 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// A slowNode has 512 MiB, a disk that a test can stall, and clients without sockets.
-type slowNode struct {
-	testNode
+// A slowEngine has 512 MiB, a disk that a test can stall, and clients without sockets.
+type slowEngine struct {
+	testEngine
 	budget *memory.Budget
-	// published has the sizes of the publishes, in the log's order. The node's lock guards it.
+	// published has the sizes of the publishes, in the log's order. The engine's lock guards it.
 	published []int
 	// fullest is the most records that a block has had.
 	fullest atomic.Int64
 }
 
-func startSlowNode(t *testing.T) *slowNode {
+func startSlowEngine(t *testing.T) *slowEngine {
 	t.Parallel()
-	n := &slowNode{testNode: testNode{t: t}, budget: memory.New(512 << 20)}
+	n := &slowEngine{testEngine: testEngine{t: t}, budget: memory.New(512 << 20)}
 	var err error
 	n.Engine, err = Open(t.Context(), Config{
 		DataDir: t.TempDir(), Memory: n.budget,
@@ -52,7 +52,7 @@ type discard struct{}
 
 func (discard) Post([]event.Event) {}
 
-func (n *slowNode) connect(ops ...command.Op) *broker.Connection {
+func (n *slowEngine) connect(ops ...command.Op) *broker.Connection {
 	client := broker.Client{ConnectionOpen: record.ConnectionOpen{VHost: "/", User: "guest"}, Outbox: discard{}}
 	n.Peek(func(b *broker.Broker, _ *index.State) { client.Credential = b.Credential("guest") })
 	c, err := n.Connect(client)
@@ -74,7 +74,7 @@ func publishOf(t *testing.T, size int) []command.Command {
 }
 
 // submitAtOnce has all clients submit while the lock is busy and the disk stalls, and calls meanwhile before the disk goes on.
-func (n *slowNode) submitAtOnce(clients []*broker.Connection, commands []command.Command, meanwhile func()) {
+func (n *slowEngine) submitAtOnce(clients []*broker.Connection, commands []command.Command, meanwhile func()) {
 	require.NoError(n.t, n.Look(n.t.Context(), func(*broker.Broker) {}))
 	n.fullest.Store(0)
 	n.disk.Lock()
@@ -99,7 +99,7 @@ func (n *slowNode) submitAtOnce(clients []*broker.Connection, commands []command
 
 func TestRoomInTheLogIsReservedFairly(t *testing.T) {
 	const publishers, size = 2500, 500 << 10
-	n := startSlowNode(t)
+	n := startSlowEngine(t)
 	clients, bystander := make([]*broker.Connection, publishers), n.connect()
 	for i := range clients {
 		clients[i] = n.connect()
@@ -120,7 +120,7 @@ func TestRoomInTheLogIsReservedFairly(t *testing.T) {
 // A commit reserves room for its frame, and not for its transaction.
 func TestNoStepBeginsWhileTheLogIsOverfull(t *testing.T) {
 	const publishers, size = 64, 250 << 10
-	n := startSlowNode(t)
+	n := startSlowEngine(t)
 	clients, publish := make([]*broker.Connection, publishers), publishOf(t, size)
 	for i := range clients {
 		clients[i] = n.connect(&command.EnableTransactions{})
@@ -135,7 +135,7 @@ func TestNoStepBeginsWhileTheLogIsOverfull(t *testing.T) {
 }
 
 func TestOneClientsLargeMessagesAreSpreadOverBlocks(t *testing.T) {
-	n := startSlowNode(t)
+	n := startSlowEngine(t)
 	n.submitAtOnce([]*broker.Connection{n.connect()}, slices.Repeat(publishOf(t, 8<<20), 8), func() {})
 	require.Len(t, n.published, 8)
 	require.EqualValues(t, 1, n.fullest.Load())

@@ -39,9 +39,8 @@ func (s *staging) Payload(n record.Number) ([]byte, bool) {
 	return s.log.Recent(uint64(n))
 }
 
-// handOver appends the step's records to the log, and returns how many
-// publishes they confirm.
-func (s *staging) handOver() (confirms int) {
+// flush appends the step's records to the log, and returns how many publishes they confirm.
+func (s *staging) flush() (confirms int) {
 	if s.batch.Len() > 0 {
 		s.log.Append(&s.batch)
 		s.batch.Reset()

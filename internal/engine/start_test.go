@@ -14,7 +14,7 @@ import (
 	"github.com/spoormq/spoor/recovery"
 )
 
-// unstarted returns the node that Open would start, and its start.
+// unstarted returns the engine that Open would start, and its start.
 func unstarted(t *testing.T, config *Config) (n *Engine, start func()) {
 	t.Helper()
 	found, err := recovery.Open(t.Context(), datadir.At(config.DataDir), config.Recovery())
@@ -30,7 +30,7 @@ func unstarted(t *testing.T, config *Config) (n *Engine, start func()) {
 }
 
 // The broker's time never goes back, so one step with a clock that is not set would misdate all later records.
-func TestNoChoreBeginsBeforeTheClockIsSet(t *testing.T) {
+func TestNoWorkerStartsBeforeTheClockIsSet(t *testing.T) {
 	t.Parallel()
 	began := time.Now()
 	n, start := unstarted(t, &Config{DataDir: t.TempDir(), NoGuest: true})
@@ -41,7 +41,7 @@ func TestNoChoreBeginsBeforeTheClockIsSet(t *testing.T) {
 		select {
 		case <-idle:
 		case <-time.After(patience):
-			assert.Fail(t, "chores are running, and the clock is not set")
+			assert.Fail(t, "workers are running, and the clock is not set")
 		}
 		return 0
 	})

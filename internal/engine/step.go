@@ -14,14 +14,14 @@ import (
 
 var errStopped = errors.New("the broker is stopping")
 
-// fail stops the broker for good, unless err is nil.
+// fail ends the role with a failure, unless err is nil.
 func (e *Engine) fail(err error) {
 	if err != nil {
 		e.abort(err)
 	}
 }
 
-// failState is fail for an error of the state's, and adds the remedy.
+// failState is fail for an error from the state, and adds the remedy.
 func (e *Engine) failState(err error) error {
 	if errors.Is(err, index.ErrDamaged) || errors.Is(err, index.ErrMisfit) {
 		err = fmt.Errorf("%w; the log is whole: delete the index directory and start again", err)
@@ -35,7 +35,7 @@ func (e *Engine) step(f func()) (record.Number, error) {
 	e.lockForStep()
 	defer e.mu.Unlock()
 	if e.working.Err() != nil {
-		return 0, context.Cause(e.working)
+		return 0, e.Err()
 	}
 	if e.stopped {
 		return 0, errStopped
@@ -45,18 +45,18 @@ func (e *Engine) step(f func()) (record.Number, error) {
 	}
 	now := time.Now()
 	e.broker.SetCongested(e.outboxes.Congested())
-	effects, err := e.broker.Step(e.timeStep(now, f))
+	events, err := e.broker.Step(e.timeStep(now, f))
 	if err != nil {
 		return 0, e.failState(err)
 	}
 	last := e.state.Record()
-	if confirms := e.staging.handOver(); len(effects) > 0 && e.gate.hold(waiting{last, effects, now, confirms}) {
+	if confirms := e.staging.flush(); len(events) > 0 && e.gate.add(stepEvents{last, events, now, confirms}) {
 		e.log.Hurry()
 	}
 
-	if next := e.broker.NextAlarm(); next != 0 && (e.alarm == 0 || next < e.alarm) {
-		e.alarm = next
-		notify.Signal(e.alarmMoved)
+	if next := e.broker.NextAlarm(); next != 0 && (e.nextTimer == 0 || next < e.nextTimer) {
+		e.nextTimer = next
+		notify.Signal(e.timerMoved)
 	}
 	if e.broker.HasOffloaded() {
 		notify.Signal(e.offloaded)
@@ -64,7 +64,7 @@ func (e *Engine) step(f func()) (record.Number, error) {
 	if len(e.broker.Wanted()) > 0 {
 		notify.Signal(e.payloadsWanted)
 	}
-	e.notePages()
+	e.pagesChanged()
 	return last, nil
 }
 
@@ -79,11 +79,10 @@ func (e *Engine) Do(ctx context.Context, f func(*broker.Broker) error) error {
 	return errors.Join(err, outcome)
 }
 
-// Look calls f between two steps, and waits until what it saw is committed.
-// Unlike Do, it also works on a follower.
+// Read calls f between two steps, and waits until what it saw is committed. Unlike Do, it also works on a follower.
 func (e *Engine) Look(ctx context.Context, f func(*broker.Broker)) error {
 	if e.Follows() {
-		return e.lookAsFollower(ctx, f)
+		return e.readAsFollower(ctx, f)
 	}
 	return e.Do(ctx, func(b *broker.Broker) error { f(b); return nil })
 }
@@ -95,4 +94,18 @@ func (e *Engine) stop() error {
 		e.stopped = true
 		return nil
 	})
+}
+
+// Peek calls f between two steps. What it sees may not be committed yet.
+func (e *Engine) Peek(f func(*broker.Broker, *index.State)) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	f(e.broker, e.state)
+}
+
+// PeekState is Peek without the broker.
+func (e *Engine) PeekState(f func(*index.State)) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	f(e.state)
 }

@@ -11,7 +11,8 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// Survey is Look for what grows with the topology or the clients. f is called without the lock.
+// Survey is Read for lists that grow with the topology or the clients. f is called without the lock,
+// which the survey takes for a slice at a time.
 func (e *Engine) Survey(ctx context.Context, f func(*broker.Survey)) error {
 	if e.Follows() {
 		if err := e.catchUp(ctx); err != nil {
@@ -35,7 +36,7 @@ func (e *Engine) PeekSurvey(ctx context.Context, f func(*broker.Survey)) error {
 // disconnectSlice is how many connections one step closes.
 const disconnectSlice = 32
 
-// Disconnect closes those of a survey's connections that are still open.
+// Disconnect closes the given connections, if they are still open.
 func (e *Engine) Disconnect(ctx context.Context, clients []broker.ConnectionInfo, text string, by record.Actor) error {
 	for some := range slices.Chunk(clients, disconnectSlice) {
 		err := e.Do(ctx, func(b *broker.Broker) error {
@@ -53,7 +54,7 @@ func (e *Engine) Disconnect(ctx context.Context, clients []broker.ConnectionInfo
 	return nil
 }
 
-// A surveyLock has surveys wait among themselves, so that a step waits for one slice however many there are.
+// A surveyLock makes surveys queue among themselves, so that a step waits for one slice however many there are.
 type surveyLock struct {
 	e   *Engine
 	ctx context.Context

@@ -99,11 +99,11 @@ func cpuTime(b *testing.B) time.Duration {
 func BenchmarkCost(b *testing.B) {
 	keepers := []struct {
 		name  string
-		start func(*engine.Node) *Keeper
+		start func(*engine.Engine) *Keeper
 	}{
-		{"alone", func(n *engine.Node) *Keeper { return New(n, Options{}) }},
-		{"default", func(n *engine.Node) *Keeper { return Start(n, Options{}) }},
-		{"limited", func(n *engine.Node) *Keeper { return Start(n, Options{MaxSize: LeastMaxSize}) }},
+		{"alone", func(n *engine.Engine) *Keeper { return New(n, Options{}) }},
+		{"default", func(n *engine.Engine) *Keeper { return Start(n, Options{}) }},
+		{"limited", func(n *engine.Engine) *Keeper { return Start(n, Options{MaxSize: LeastMaxSize}) }},
 	}
 	rates, costs := make([][]float64, len(keepers)), make([][]float64, len(keepers))
 	for b.Loop() {

@@ -20,7 +20,7 @@ func TestALowerAgeWaitsAndThenRemovesExactlyWhatIsOlder(t *testing.T) {
 	dir, bodies := t.TempDir(), noise(2, 2000)
 	for i, ago := range []time.Duration{3 * age.Day, age.Day} {
 		r := openRigWith(t, engine.Config{DataDir: dir, Log: smallSegments, Skew: func() time.Duration { return -ago }},
-			func(n *engine.Node) *Keeper { return New(n, Options{MaxAge: 7 * age.Year}) })
+			func(n *engine.Engine) *Keeper { return New(n, Options{MaxAge: 7 * age.Year}) })
 		r.publish("nowhere", bodies[i])
 		r.churn(64)
 		r.round()

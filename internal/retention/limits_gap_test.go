@@ -18,7 +18,7 @@ func rigAt(t *testing.T, dir string, ahead time.Duration, options Options) (*rig
 	skew := new(atomic.Int64)
 	skew.Store(int64(ahead))
 	config := engine.Config{DataDir: dir, Log: smallSegments, Skew: func() time.Duration { return time.Duration(skew.Load()) }}
-	return openRigWith(t, config, func(n *engine.Node) *Keeper { return New(n, options) }), skew
+	return openRigWith(t, config, func(n *engine.Engine) *Keeper { return New(n, options) }), skew
 }
 
 // leaveHistory writes a message that nothing needs, and a snapshot that it could be removed up to.

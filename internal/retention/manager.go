@@ -124,7 +124,7 @@ func (o *Options) limits() record.Limits {
 
 // Manager maintains the storage of one engine.
 type Keeper struct {
-	node    *engine.Node
+	node    *engine.Engine
 	storage *wal.Store
 	log     *wal.Reader
 	dir     datadir.Dir
@@ -158,7 +158,7 @@ type Keeper struct {
 }
 
 // New returns a manager with no background goroutines. It works only when its methods are called.
-func New(n *engine.Node, options Options) *Keeper {
+func New(n *engine.Engine, options Options) *Keeper {
 	options.SnapshotEvery = cmp.Or(options.SnapshotEvery, defaultSnapshotEvery)
 	options.ArchiveAfter = cmp.Or(options.ArchiveAfter, defaultArchiveAfter)
 	m := &Keeper{
@@ -176,7 +176,7 @@ func New(n *engine.Node, options Options) *Keeper {
 
 // Start returns a manager that works in the background. Call it before clients are served, so that a full disk blocks the first
 // publisher, and close it before its engine.
-func Start(n *engine.Node, options Options) *Keeper {
+func Start(n *engine.Engine, options Options) *Keeper {
 	m := New(n, options)
 	_ = m.checkAlarms() // watchWrites tries again, and logs a failure
 	// A standalone broker records its limits now, however briefly it runs. In a cluster a commit could take long, so that is left to

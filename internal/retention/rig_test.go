@@ -37,21 +37,21 @@ var smallSegments = wal.Options{SegmentSize: 16 << 10}
 
 func startRig(t testing.TB, dir string, log wal.Options, options Options) *rig {
 	t.Helper()
-	return openRig(t, dir, log, func(n *engine.Node) *Keeper { return Start(n, options) })
+	return openRig(t, dir, log, func(n *engine.Engine) *Keeper { return Start(n, options) })
 }
 
 // manualRig has a manager that works only when the test runs a round.
 func manualRig(t testing.TB, dir string, log wal.Options, options Options) *rig {
 	t.Helper()
-	return openRig(t, dir, log, func(n *engine.Node) *Keeper { return New(n, options) })
+	return openRig(t, dir, log, func(n *engine.Engine) *Keeper { return New(n, options) })
 }
 
-func openRig(t testing.TB, dir string, log wal.Options, newManager func(*engine.Node) *Keeper) *rig {
+func openRig(t testing.TB, dir string, log wal.Options, newManager func(*engine.Engine) *Keeper) *rig {
 	t.Helper()
 	return openRigWith(t, engine.Config{DataDir: dir, Log: log}, newManager)
 }
 
-func openRigWith(t testing.TB, config engine.Config, newManager func(*engine.Node) *Keeper) *rig {
+func openRigWith(t testing.TB, config engine.Config, newManager func(*engine.Engine) *Keeper) *rig {
 	t.Helper()
 	n, err := engine.Open(t.Context(), config)
 	require.NoError(t, err)

@@ -15,16 +15,16 @@ import (
 	"github.com/spoormq/spoor/internal/api/rabbitmq"
 	"github.com/spoormq/spoor/internal/cluster"
 	"github.com/spoormq/spoor/internal/retention"
-	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
-// Cluster is a node's settings for one. Without an Address, the broker runs alone.
+// Cluster has the cluster settings. Without an Address, the broker runs alone.
 type Cluster struct {
 	// These are as in cluster.Config.
 	Address, Listen string
 	Peers           []string
 	Timeout         time.Duration
-	// These are PEM files, which may be replaced while it runs.
+	// These are PEM files, which may be replaced while the node runs.
 	Cert, Key, CA string
 }
 
@@ -33,8 +33,8 @@ func (p *process) runInCluster(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if clients := p.ports.certificates; clients != nil && shareCertificate(clients.latest().authorities, files.latest().authorities) {
-		return fmt.Errorf("%s and %s have an authority in common, so its clients would be trusted as nodes; "+
+	if clients := p.ports.certificates; clients != nil && shareCertificate(clients.latest().cas, files.latest().cas) {
+		return fmt.Errorf("%s and %s have a CA in common, so its clients would be trusted as nodes; "+
 			"give the cluster one of its own with spoor cluster certify", p.TLS.ClientCA, p.Cluster.CA)
 	}
 	c, err := cluster.Start(cluster.Config{
@@ -42,7 +42,7 @@ func (p *process) runInCluster(ctx context.Context) error {
 		Engine: p.engine, FrontEnd: p.amqp, Acceptor: p.acceptor, Limits: p.limits,
 		Trust: func() (tls.Certificate, *x509.CertPool) {
 			now := files.latest()
-			return now.own, now.clients
+			return now.own, now.clientCAs
 		},
 	})
 	if err != nil {
@@ -50,10 +50,10 @@ func (p *process) runInCluster(ctx context.Context) error {
 	}
 	defer c.Close()
 	p.cluster = c
-	p.Storage.FetchSnapshot, p.Storage.Barrier, p.Storage.Erased = c.FetchSnapshot, c.Barrier, c.NoteErased
+	p.Storage.FetchSnapshot, p.Storage.Barrier, p.Storage.Erased = c.FetchSnapshot, c.Barrier, c.SetErased
 	p.Storage.Peers = func() (peers []retention.Source) {
 		for _, address := range c.OtherMembers() {
-			peers = append(peers, retention.Source{Name: address, Open: func(ctx context.Context) (wal.Copy, error) { return c.LogOf(ctx, address) }})
+			peers = append(peers, retention.Source{Name: address, Open: func(ctx context.Context) (logdir.Copy, error) { return c.LogOf(ctx, address) }})
 		}
 		return peers
 	}
@@ -61,7 +61,7 @@ func (p *process) runInCluster(ctx context.Context) error {
 		Protocol: "clustering", Address: cmp.Or(p.Cluster.Listen, p.Cluster.Address),
 		Certificates: func() rabbitmq.Certificates { return files.inUse(true) },
 	})
-	p.web.cluster.Store(c)
+	p.http.cluster.Store(c)
 	p.ports.serveAMQP(p.acceptor, c.ServeClient)
 
 	var announcing sync.WaitGroup
@@ -85,12 +85,12 @@ func (p *process) serveRole(role *cluster.RoleRun) error {
 		return err
 	}
 	defer s.stop()
-	p.web.open(p.cluster.Route(cluster.Port, p.guardRights(s.routes), followerAnswers))
+	p.http.open(p.cluster.Route(cluster.Port, p.guardPermissions(s.routes), servedByFollower))
 	role.StartServing(p.api.Load().Vitals)
 	p.awaitEnd(role.Context())
 	// The admin socket's clients are told that the broker has stopped, before they could be cut off.
 	err = s.socket.Close()
-	p.web.recovering(0, 0)
+	p.http.recovering(0, 0)
 	role.StopServing()
 	return err
 }
@@ -99,13 +99,14 @@ func shareCertificate(one, other []*x509.Certificate) bool {
 	return slices.ContainsFunc(one, func(c *x509.Certificate) bool { return slices.ContainsFunc(other, c.Equal) })
 }
 
-// followerAnswers reports whether a GET is about the node or its log. The rest of the API is about the leader's clients.
-func followerAnswers(r *http.Request) bool {
+// servedByFollower reports whether a GET is about the node or its log. The rest of the API is about the leader's clients.
+func servedByFollower(r *http.Request) bool {
 	return isAboutNode(r) || strings.HasPrefix(r.URL.Path, "/api/history/")
 }
 
-// guardRights lets a node whose users and rights may be stale speak only of itself. A leader's metrics name queues.
-func (p *process) guardRights(routes http.Handler) http.Handler {
+// guardPermissions lets a node whose users and permissions may be stale respond only about itself. A
+// leader's metrics name queues, so they are guarded too.
+func (p *process) guardPermissions(routes http.Handler) http.Handler {
 	guarded := p.cluster.UnlessStale(routes)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if isAboutNode(r) && (r.URL.Path != "/metrics" || p.engine.Follows()) {
@@ -116,7 +117,7 @@ func (p *process) guardRights(routes http.Handler) http.Handler {
 	})
 }
 
-// isAboutNode reports whether a request is for the console's files, or for what it takes to find out why a node is cut off.
+// isAboutNode reports whether a request is for the console's files, or for the routes that show why a node is cut off.
 func isAboutNode(r *http.Request) bool {
 	path, inAPI := strings.CutPrefix(r.URL.Path, "/api/")
 	subject, _, _ := strings.Cut(path, "/")
@@ -124,7 +125,7 @@ func isAboutNode(r *http.Request) bool {
 }
 
 func (p *process) awaitReady(ctx context.Context, c *cluster.Cluster) {
-	for c.Hindrance() != "" || p.web.phase.Load().routes == nil {
+	for c.Hindrance() != "" || p.http.health.Load().routes == nil {
 		select {
 		case <-time.After(10 * time.Millisecond):
 		case <-ctx.Done():

@@ -51,7 +51,7 @@ type process struct {
 	Config
 	ports     *ports
 	listeners []rabbitmq.Listener
-	web       *web
+	http      *httpServer
 	metrics   *metrics.Metrics
 	engine    *engine.Engine
 	acceptor  *listener.Acceptor
@@ -76,8 +76,8 @@ func Run(ctx context.Context, config Config) (err error) {
 	defer p.ports.close()
 	budget, undo := limitMemory(config.MemoryLimit)
 	defer undo()
-	p.listeners, p.web = p.ports.listeners(), startWeb(p.ports, budget, p.Logger)
-	defer p.web.close()
+	p.listeners, p.http = p.ports.listeners(), startHTTP(p.ports, budget, p.Logger)
+	defer p.http.close()
 	p.Logger.Info("starting", p.ports.addresses()...)
 
 	engineConfig := engine.Config{
@@ -108,12 +108,12 @@ func (p *process) runAlone(ctx context.Context) error {
 	s, err := p.startServices(ctx)
 	if err == nil {
 		p.ports.serveAMQP(p.acceptor, p.amqp.Serve)
-		p.web.open(s.routes)
+		p.http.open(s.routes)
 		p.logReady()
 		p.awaitEnd(ctx)
 		// The admin socket's clients are told that the broker has stopped, before they could be cut off.
 		err = s.socket.Close()
-		p.web.close()
+		p.http.close()
 		s.stop()
 	}
 	p.acceptor.Stop()
@@ -142,7 +142,7 @@ func (p *process) logReady() {
 func (p *process) reportProgress() func(done, total uint64) {
 	var last time.Time
 	return func(done, total uint64) {
-		p.web.recovering(done, total)
+		p.http.recovering(done, total)
 		if done < total && time.Since(last) >= progressGap {
 			last = time.Now()
 			p.Logger.Info("recovering", "records", done, "of", total)

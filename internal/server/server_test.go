@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// The tests of cmd/spoor run a whole service.
+// The tests of cmd/spoor run a whole server.
 
 func TestATakenPortChangesNothing(t *testing.T) {
 	taken, err := net.Listen("tcp", "127.0.0.1:0")

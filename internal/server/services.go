@@ -31,7 +31,7 @@ func (p *process) startServices(ctx context.Context) (_ *services, err error) {
 	// Retention starts before the replays, so that a full disk blocks their first message.
 	shared.Keeper = retention.Start(e, p.Storage)
 	s.closers = append(s.closers, shared.Keeper.Close)
-	p.web.keeper.Store(shared.Keeper)
+	p.http.retention.Store(shared.Keeper)
 
 	replays := republish.Config{DataDir: p.DataDir, Lookups: shared.Lookups, Logger: p.Logger}
 	if p.cluster != nil {

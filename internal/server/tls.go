@@ -21,7 +21,7 @@ import (
 // TLS names the PEM files for the ports that use it.
 type TLS struct {
 	Cert, Key string
-	// ClientCA, if set, has the authorities for the certificates of AMQP clients.
+	// ClientCA, if set, has the CAs for the certificates of AMQP clients.
 	ClientCA          string
 	RequireClientCert bool
 	// LoginFrom is one of LoginSources.
@@ -31,26 +31,26 @@ type TLS struct {
 // LoginSources are the parts of a certificate that can name a user. The first is the default.
 var LoginSources = []string{"common-name", "distinguished-name", "dns", "email", "uri"}
 
-// certificates follow their files. Each handshake reads them, which costs far
+// certificates are reloaded when their files change. Each handshake reads the files, which costs far
 // less than its signature, and works however they are replaced.
 type certificates struct {
 	TLS
 	logger *slog.Logger
 
 	mu sync.Mutex
-	// seen is what the files held when they were last parsed, whether or not that was any good.
-	seen    contents
-	current *trust
+	// seen is what the files contained when they were last parsed, whether or not that succeeded.
+	seen    fileContents
+	current *tlsFiles
 }
 
-// contents are those of the files, or why they could not be read.
-type contents struct{ cert, key, clientCA, failure string }
+// fileContents has the files' contents, or why they could not be read.
+type fileContents struct{ cert, key, clientCA, failure string }
 
-type trust struct {
-	own     tls.Certificate
-	clients *x509.CertPool
-	// chain has the certificates of own, and authorities those of clients.
-	chain, authorities []*x509.Certificate
+type tlsFiles struct {
+	own       tls.Certificate
+	clientCAs *x509.CertPool
+	// chain has the parsed certificates of own, and cas those of clientCAs.
+	chain, cas []*x509.Certificate
 }
 
 func loadCertificates(files TLS, logger *slog.Logger) (_ *certificates, err error) {
@@ -65,7 +65,7 @@ func loadCertificates(files TLS, logger *slog.Logger) (_ *certificates, err erro
 	return c, nil
 }
 
-func (c *certificates) read() (found contents) {
+func (c *certificates) read() (found fileContents) {
 	text := func(path string) string {
 		if path == "" {
 			return ""
@@ -79,34 +79,34 @@ func (c *certificates) read() (found contents) {
 		return string(data)
 	}
 	cert, key, clientCA := text(c.Cert), text(c.Key), text(c.ClientCA)
-	return contents{cert, key, clientCA, found.failure}
+	return fileContents{cert, key, clientCA, found.failure}
 }
 
-func (c *certificates) parse(found contents) (_ *trust, err error) {
+func (c *certificates) parse(found fileContents) (_ *tlsFiles, err error) {
 	if found.failure != "" {
 		return nil, errors.New(found.failure)
 	}
 	if strings.Contains(found.key, "ENCRYPTED PRIVATE KEY") || strings.Contains(found.key, "4,ENCRYPTED") {
 		return nil, fmt.Errorf("the key in %s has a passphrase; remove it with openssl pkey", c.Key)
 	}
-	t := &trust{}
+	t := &tlsFiles{}
 	if t.own, err = tls.X509KeyPair([]byte(found.cert), []byte(found.key)); err != nil {
 		return nil, fmt.Errorf("the certificate %s with the key %s: %w", c.Cert, c.Key, err)
 	}
 	t.chain = parseCertificates(found.cert)
 	if c.ClientCA != "" {
-		if t.authorities = parseCertificates(found.clientCA); t.authorities == nil {
+		if t.cas = parseCertificates(found.clientCA); t.cas == nil {
 			return nil, fmt.Errorf("%s has no certificate in PEM form", c.ClientCA)
 		}
-		t.clients = x509.NewCertPool()
-		for _, authority := range t.authorities {
-			t.clients.AddCert(authority)
+		t.clientCAs = x509.NewCertPool()
+		for _, ca := range t.cas {
+			t.clientCAs.AddCert(ca)
 		}
 	}
 	return t, nil
 }
 
-// parseCertificates passes over whatever else a PEM text has.
+// parseCertificates ignores anything else in a PEM text.
 func parseCertificates(text string) (all []*x509.Certificate) {
 	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
 		if certificate, err := x509.ParseCertificate(block.Bytes); err == nil && block.Type == "CERTIFICATE" {
@@ -121,20 +121,19 @@ func (c *certificates) inUse(askClients bool) rabbitmq.Certificates {
 	t := c.latest()
 	used := rabbitmq.Certificates{File: c.Cert, Chain: t.chain}
 	if askClients {
-		used.CAFile, used.CAs = c.ClientCA, t.authorities
+		used.CAFile, used.CAs = c.ClientCA, t.cas
 	}
 	return used
 }
 
-// latest keeps to the last good files while the present ones are not, as
-// between the replacing of a certificate and that of its key.
-func (c *certificates) latest() *trust {
+// latest returns the last valid files while the present ones are invalid, as when a certificate has been replaced and its key not yet.
+func (c *certificates) latest() *tlsFiles {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if found := c.read(); found != c.seen {
 		c.seen = found
 		if next, err := c.parse(found); err != nil {
-			c.logger.Warn("the TLS files have changed and cannot be used, so the ones before stay in use", "error", err)
+			c.logger.Warn("the TLS files have changed and cannot be used, so the previous ones stay in use", "error", err)
 		} else {
 			c.current = next
 			c.logger.Info("reloaded the TLS files", "expires", next.own.Leaf.NotAfter)
@@ -143,13 +142,13 @@ func (c *certificates) latest() *trust {
 	return c.current
 }
 
-// config resumes no sessions, so that none outlasts the authority that it was verified by.
+// config resumes no sessions, so that no session outlasts the CA that verified it.
 func (c *certificates) config(askClients bool) *tls.Config {
 	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
 		t := c.latest()
 		config := &tls.Config{Certificates: []tls.Certificate{t.own}, MinVersion: tls.VersionTLS12, SessionTicketsDisabled: true}
-		if askClients && t.clients != nil {
-			config.ClientCAs, config.ClientAuth = t.clients, tls.VerifyClientCertIfGiven
+		if askClients && t.clientCAs != nil {
+			config.ClientCAs, config.ClientAuth = t.clientCAs, tls.VerifyClientCertIfGiven
 			if c.RequireClientCert {
 				config.ClientAuth = tls.RequireAndVerifyClientCert
 			}
@@ -158,7 +157,7 @@ func (c *certificates) config(askClients bool) *tls.Config {
 	}}
 }
 
-// user returns the name in a client's certificate: of several of one kind, the first.
+// user returns the user name in a client's certificate. Of several names of one kind, it takes the first.
 func (c *certificates) user(certificate *x509.Certificate) (string, error) {
 	var names []string
 	switch c.LoginFrom {

@@ -88,7 +88,7 @@ func checkRemote(ctx context.Context, url string, queues, exchanges []string) er
 // lost connection the unconfirmed copies, one batch at most, are sent again. A nacked copy is sent again later, and so may arrive
 // after others of its batch.
 type remoteSender struct {
-	node   *engine.Node
+	node   *engine.Engine
 	number record.Number
 	job    *record.ReplayStart
 	url    string

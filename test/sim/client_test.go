@@ -22,7 +22,7 @@ import (
 type connection struct {
 	world   *world
 	name    string
-	node    *engine.Node
+	node    *engine.Engine
 	peer    *broker.Connection
 	session session.Session
 	// channels has all that it ever opened. No id is used twice.

@@ -75,7 +75,7 @@ func (p *peer) String() string {
 	if p.replica == nil {
 		return fmt.Sprintf("\n%s (id %d) is down", p.name, p.id)
 	}
-	view, _ := p.replica.View()
+	view, _ := p.replica.Status()
 	return fmt.Sprintf("\n%s has %+v, blocks to %+v and %d committed, the task %v and %+v %v", p.name, p.log.Vote(), p.log.Reader().Last(), p.shown.Block, p.task, view, view.Members.Nodes)
 }
 
@@ -88,7 +88,7 @@ func (p *peer) elected() bool {
 	if p.replica == nil {
 		return false
 	}
-	view, _ := p.replica.View()
+	view, _ := p.replica.Status()
 	return view.Leader == p.id
 }
 
@@ -205,7 +205,7 @@ func (p *peer) endTask() {
 func (p *peer) write() {
 	p.read()
 	if r := p.replica; r != nil && !p.writing && !p.stalled {
-		if view, _ := r.View(); view.Failure != nil {
+		if view, _ := r.Status(); view.Failure != nil {
 			return
 		}
 		p.writing = true
@@ -272,7 +272,7 @@ func (p *peer) look() {
 func (p *peer) lookAtReplica() {
 	s := p.site
 	s.sawLog(p)
-	view, _ := p.replica.View()
+	view, _ := p.replica.Status()
 	if view.Leader == p.id {
 		s.sawLeader(p.id, view.Term)
 	}

@@ -57,7 +57,7 @@ var plants = []struct {
 			"b.accept(ch, b.pathAtCommit(staged, stopDuplicates), staged.message); b.log.(interface{ Split() }).Split()"},
 		{"internal/engine/staging.go", "import (", `import ("runtime";`},
 		{"internal/engine/staging.go", "// EndCommand implements",
-			"func (s *staging) Split() { s.EndCommand(); s.handOver(); s.log.Hurry(); runtime.Gosched() }\n//"},
+			"func (s *staging) Split() { s.EndCommand(); s.flush(); s.log.Hurry(); runtime.Gosched() }\n//"},
 	}},
 	{"a confirm after the leader's own sync only", ownSyncOnly, 2, "no node has committed it", []edit{
 		{"internal/cluster/replica/write.go", "r.term.wake()", "r.term.wake(); r.term.onCommit(r.log.Reader().Synced())"},
@@ -67,7 +67,7 @@ var plants = []struct {
 		{"internal/cluster/replica/write.go", "vote.Term, vote.For = m.GetTerm(), m.GetVote()", "vote.Term = m.GetTerm()"},
 	}},
 	{"a deposed leader's waiters told of the successor's blocks", deposedWaitersTold, 1, "was confirmed, but is not in the log", []edit{
-		{"internal/cluster/replica/replica.go", "view    View", "view View; tell func(wal.Position)"},
+		{"internal/cluster/replica/replica.go", "changed notify.Broadcast", "changed notify.Broadcast; tell func(wal.Position)"},
 		{"internal/cluster/replica/replica.go", "r.storage.forget(", "if r.term == nil && r.tell != nil { r.tell(r.log.Reader().End()) }; r.storage.forget("},
 		{"internal/cluster/replica/term.go", "r.term = nil", "r.term, r.tell = nil, t.onCommit"},
 	}},

@@ -155,7 +155,7 @@ func (s *site) crash(p *peer) {
 func (s *site) hangUp(p *peer) {
 	for _, other := range s.peers {
 		if other != p && other.replica != nil {
-			other.replica.Lost(p.id)
+			other.replica.Disconnected(p.id)
 			s.settle()
 		}
 	}
@@ -247,7 +247,7 @@ func (s *site) tend(p *peer) {
 }
 
 func (p *peer) join(leader *peer) {
-	view, _ := leader.replica.View()
+	view, _ := leader.replica.Status()
 	switch manual, applicant := leader.manual, (record.Member{Address: p.name, ID: p.id}); {
 	case view.Members.WithID(p.id).ID != 0:
 		p.copyFrom(leader)

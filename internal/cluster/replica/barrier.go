@@ -8,16 +8,15 @@ import (
 
 // A barrier is one round of Raft's ReadIndex.
 type barrier struct {
-	// token is random, since an answer may arrive after a restart.
+	// token is random, since a response may arrive after a restart.
 	token string
-	// index is the leader's commit index, or 0 until that has answered.
+	// index is the leader's commit index, or 0 until the leader has responded.
 	index  uint64
 	passed chan struct{}
 }
 
-// Barrier returns a channel that is closed once a leader, with a majority behind it, has said what is
-// committed, and this node's readers see all of that. Until then further calls return the same
-// channel and ask again, since the question may be lost.
+// Barrier returns a channel that is closed once a leader, confirmed by a majority, has reported its commit index, and this node's
+// readers see the log up to there. Until then, further calls return the same channel and repeat the request, which may have been lost.
 func (r *Replica) Barrier() (passed <-chan struct{}) {
 	r.do(func() {
 		if r.barrier == nil {

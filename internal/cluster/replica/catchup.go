@@ -9,7 +9,9 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
 
+	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/format"
 )
 
 const (
@@ -19,13 +21,13 @@ const (
 	retryTicks = 10
 )
 
-// A catchUp is a follower that lacks blocks which the leader has only on its disk.
-// Raft asks for them under the lock, and is told to wait until Read has them in memory.
+// A catchUp is for a follower that lacks blocks which the leader has only on disk. Raft requests them
+// under the lock, and is told to wait until Read has loaded them.
 type catchUp struct {
 	batch
-	// age counts the ticks since the batch was read, and stuck those for which damage has held the follower up.
+	// age counts the ticks since the batch was read, and stuck the ticks for which damage has delayed the follower.
 	age, stuck int
-	// warned says that the operator knows of the batch's error.
+	// warned says that the batch's error has been logged.
 	warned bool
 }
 
@@ -36,7 +38,7 @@ type batch struct {
 	err     error
 }
 
-// from returns the term of the entry before an index, and the entries from there on. ok says that the batch answers for that index.
+// from returns the term of the entry before an index, and the entries from the index on. ok says that the batch covers that index.
 func (b *batch) from(index uint64) (term uint64, entries []*pb.Entry, ok bool) {
 	switch skip := index - 1 - b.before.Index; {
 	case skip == 0:
@@ -47,10 +49,10 @@ func (b *batch) from(index uint64) (term uint64, entries []*pb.Entry, ok bool) {
 	return 0, nil, false
 }
 
-// fromDisk is batch.from for whichever batch has the index. Its error is that which Raft expects.
+// fromDisk is batch.from for whichever batch has the index. Otherwise it returns the error that Raft expects.
 func (s *storage) fromDisk(index uint64) (term uint64, entries []*pb.Entry, _ error) {
 	s.pending = true
-	signal(s.r.reads)
+	notify.Signal(s.r.readsDue)
 	for _, c := range s.catchUps {
 		switch term, entries, ok := c.from(index); {
 		case ok && c.err == nil:
@@ -101,9 +103,9 @@ func (r *Replica) readFor(id uint64, p tracker.Progress) bool {
 	c.warned = failed
 	r.do(func() {
 		r.storage.catchUps[id] = c
-		// The answer to a heartbeat makes Raft send, and tells it nothing new of a follower that is active and not paused.
+		// A heartbeat response makes Raft send, and changes nothing else for a follower that is active and not paused.
 		if now := r.lagging()[id]; now.RecentActive && !now.IsPaused() {
-			_ = r.raft.Step(&pb.Message{Type: pb.MsgHeartbeatResp.Enum(), From: new(id), To: new(r.id), Term: new(r.view.Term)})
+			_ = r.raft.Step(&pb.Message{Type: pb.MsgHeartbeatResp.Enum(), From: new(id), To: new(r.id), Term: new(r.status.Term)})
 		}
 	})
 	return true
@@ -126,21 +128,21 @@ func (r *Replica) readBatch(from, to uint64, pastDamage bool) (b batch) {
 	return b
 }
 
-// tickCatchUps lets go of the batches that nobody waits for, and of errors that are due for another try.
+// tickCatchUps frees the batches that no follower waits for, and clears errors that are due for a retry.
 func (r *Replica) tickCatchUps() {
 	if len(r.storage.catchUps) == 0 {
 		return
 	}
 	lagging := r.lagging()
 	for id, c := range r.storage.catchUps {
-		if _, damaged := errors.AsType[*wal.ChunkError](c.err); damaged {
+		if _, damaged := errors.AsType[*format.ChunkError](c.err); damaged {
 			c.stuck++
 		}
 		if c.age++; c.err != nil && c.age >= retryTicks {
 			c.batch = batch{}
 		}
 		r.storage.catchUps[id] = c
-		if p, lags := lagging[id]; !lags || !p.RecentActive && c.age > 2*r.patience {
+		if p, lags := lagging[id]; !lags || !p.RecentActive && c.age > 2*r.timeoutTicks {
 			delete(r.storage.catchUps, id)
 		}
 	}

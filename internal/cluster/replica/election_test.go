@@ -14,7 +14,7 @@ import (
 )
 
 // A candidate connects to ask for a vote, and a new connection makes a node stand early.
-func TestAVoterDoesNotStandAgainstItsCandidate(t *testing.T) {
+func TestAVoterDoesNotCampaignAgainstItsCandidate(t *testing.T) {
 	dir, logger := t.TempDir(), slog.New(slog.DiscardHandler)
 	n, err := engine.Open(t.Context(), engine.Config{DataDir: dir, Logger: logger})
 	require.NoError(t, err)
@@ -29,10 +29,10 @@ func TestAVoterDoesNotStandAgainstItsCandidate(t *testing.T) {
 		Nodes: []record.Member{{Address: "a:1", ID: 1, Voter: true}, {Address: "b:1", ID: 2, Voter: true}, {Address: "c:1", ID: 3, Voter: true}},
 	}})
 	require.NoError(t, err)
-	r.Met()
+	r.Connected()
 	r.Step(&pb.Message{Type: pb.MsgVote.Enum(), From: new(uint64(2)), To: new(uint64(1)), Term: new(uint64(2)), LogTerm: new(uint64(1)), Index: new(uint64(100))})
 	r.Write()
-	for range r.patience - 1 {
+	for range r.timeoutTicks - 1 {
 		r.Tick()
 	}
 	require.Equal(t, []pb.MessageType{pb.MsgVoteResp}, sent)
@@ -40,7 +40,7 @@ func TestAVoterDoesNotStandAgainstItsCandidate(t *testing.T) {
 
 func TestADiskGetsMoreTimeForALargeBlock(t *testing.T) {
 	for mebibytes, ticks := range map[int]int{0: 30, 16: 46} {
-		r := &Replica{patience: 10, stalled: ticks - 1, writes: []*pb.Message{{Entries: []*pb.Entry{{Data: make([]byte, mebibytes<<20)}}}}}
+		r := &Replica{timeoutTicks: 10, stalled: ticks - 1, writes: []*pb.Message{{Entries: []*pb.Entry{{Data: make([]byte, mebibytes<<20)}}}}}
 		require.False(t, r.diskStalls())
 		r.stalled++
 		require.True(t, r.diskStalls())

@@ -139,7 +139,7 @@ func (c *testCluster) run() {
 func (n *testNode) canWrite() bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return !n.slowDisk && len(n.writes) > 0 && n.view.Failure == nil
+	return !n.slowDisk && len(n.writes) > 0 && n.Replica.status.Failure == nil
 }
 
 // tick lets heartbeat intervals pass on this node only.
@@ -150,8 +150,8 @@ func (n *testNode) tick(count int) {
 	}
 }
 
-func (n *testNode) status() View {
-	view, _ := n.View()
+func (n *testNode) status() Status {
+	view, _ := n.Status()
 	return view
 }
 

@@ -11,10 +11,10 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// A change of members is a record like any other. To Raft, the block that has
-// it is a change of configuration, with the block as its context.
+// A change of members is a record like any other. To Raft, the block that contains it is a
+// configuration change, with the block as its context.
 
-// MembersIn returns the record of a state's members and its number, or none and 0.
+// MembersIn returns a state's Members record and its number, or an empty record and 0.
 func MembersIn(state *index.State) (*record.Members, record.Number) {
 	if all := index.DefinitionsOf[*record.Members](state); len(all) > 0 {
 		newest := all[len(all)-1]
@@ -35,7 +35,7 @@ func confStateOf(members *record.Members) *pb.ConfState {
 	return pb.EnsureConfState(state)
 }
 
-// changeOf makes one of node 0, which Raft passes over, for a node that is only invited.
+// changeOf returns the configuration change for a record. For a node that is only invited it has node id 0, which Raft ignores.
 func changeOf(members *record.Members) *pb.ConfChange {
 	change := pb.ConfChangeAddLearnerNode
 	switch now := members.WithID(members.Changed.ID); {

@@ -1,12 +1,12 @@
-// Package replica keeps one node's log in step with its cluster's, with etcd's
-// Raft. A block is an entry, and there is no other log.
+// Package replica replicates one node's log with etcd's Raft. A block is a Raft entry, and there is no other log.
 //
-// It has no socket: messages come in through Step and leave through Config.Send.
-// Only Run has goroutines and a clock, so a simulation can do without them.
+// It has no socket: messages come in through Step and leave through Config.Send. Only Run has
+// goroutines and a clock, so a simulation can do without them.
 //
-// Invariant: readers see a block only once it is synced here and on a majority.
-// A leader decides only after it has applied its whole log, and hears only of
-// blocks that it has sealed itself.
+// Invariant: readers see a block only once it is synced here and on a majority. A leader decides only after
+// it has applied its whole log, and is notified only of the commits of blocks that it has sealed itself.
+//
+// It is not a promised API.
 package replica
 
 import (
@@ -21,6 +21,7 @@ import (
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
@@ -28,11 +29,11 @@ import (
 const (
 	// TickEvery is the time between two heartbeats.
 	TickEvery = 100 * time.Millisecond
-	// DefaultTimeout is the default and the least of Config.Timeout.
+	// DefaultTimeout is the default and the minimum of Config.Timeout.
 	DefaultTimeout = time.Second
 
 	maxMessageSize = 1 << 20
-	// A follower may have this much on its way to it.
+	// These limit what may be in flight to one follower.
 	maxMessagesInFlight = 1024
 	maxBytesInFlight    = 16 << 20
 )
@@ -44,9 +45,9 @@ var ErrBehind = errors.New("this node's log ends before the leader's history beg
 // Config says how to run a replica.
 type Config struct {
 	Log *wal.Replica
-	// Members is the record in force at the end of what the log shows as committed.
+	// Members is the record in force at the end of the committed log.
 	Members *record.Members
-	// Send must not wait. It may lose a message, and may keep it.
+	// Send must not block. It may drop a message, and may retain it.
 	Send func(*pb.Message)
 	// After one to two times Timeout, a follower gives up on a silent leader, and a leader on its majority.
 	Timeout time.Duration
@@ -63,10 +64,10 @@ type Replica struct {
 	logger *slog.Logger
 	// beforeSeal may be nil.
 	beforeSeal func()
-	// patience is the timeout in ticks.
-	patience int
-	// work holds at most one signal for the goroutine that writes, and reads for the one that reads.
-	work, reads chan struct{}
+	// timeoutTicks is the timeout in ticks.
+	timeoutTicks int
+	// Each of these buffers one signal: for the goroutine that writes, and for the goroutine that reads.
+	writesDue, readsDue chan struct{}
 
 	mu      sync.Mutex
 	raft    *raft.RawNode
@@ -78,23 +79,23 @@ type Replica struct {
 	// writes wait for the disk, or are being written.
 	writes []*pb.Message
 	doubt  doubt
-	// campaignIn counts down the ticks to an early election, and stalled counts those of one write.
+	// campaignIn counts down the ticks to an early election, and stalled counts the ticks that the present write has taken.
 	campaignIn, stalled int
 	term                *Term
 	barrier             *barrier
 
-	view    View
-	changed chan struct{}
+	status  Status
+	changed notify.Broadcast
 }
 
-// View is what a node knows of its cluster.
-type View struct {
+// Status is what a node knows of its cluster.
+type Status struct {
 	// Leader is the id of the leader of Term, or 0 if none is known.
 	Leader, Term uint64
 	// CanLead says that Lead would return a Term.
 	CanLead bool
 	Members *record.Members
-	// TornBlock is the block that this node has cut from its log and that may be committed, or 0. See doubt.
+	// TornBlock is a block that this node has truncated from its log and that may be committed, or 0. See doubt.
 	TornBlock uint64
 	// Failure is why the replica has stopped for good.
 	Failure error
@@ -104,18 +105,18 @@ type View struct {
 func New(config Config) (*Replica, error) {
 	log, vote := config.Log, config.Log.Vote()
 	r := &Replica{
-		id: vote.Node, log: log, send: config.Send, logger: config.Logger, work: make(chan struct{}, 1), members: config.Members,
-		last: log.Reader().Last(), applied: log.Reader().End().Block, doubt: doubt{Stamp: vote.Doubt}, changed: make(chan struct{}),
-		beforeSeal: config.BeforeSeal, reads: make(chan struct{}, 1),
+		id: vote.Node, log: log, send: config.Send, logger: config.Logger, writesDue: make(chan struct{}, 1), members: config.Members,
+		last: log.Reader().Last(), applied: log.Reader().End().Block, doubt: doubt{Stamp: vote.Doubt},
+		beforeSeal: config.BeforeSeal, readsDue: make(chan struct{}, 1),
 	}
-	r.patience = int(max(config.Timeout, DefaultTimeout) / TickEvery)
+	r.timeoutTicks = int(max(config.Timeout, DefaultTimeout) / TickEvery)
 	if err := r.storage.load(r); err != nil {
 		return nil, err
 	}
 	var err error
 	r.raft, err = raft.NewRawNode(&raft.Config{
-		ID: r.id, Storage: &r.storage, Applied: r.applied, Logger: quiet{logger: r.logger},
-		ElectionTick: r.patience, HeartbeatTick: 1, PreVote: true, CheckQuorum: true,
+		ID: r.id, Storage: &r.storage, Applied: r.applied, Logger: raftLogger{logger: r.logger},
+		ElectionTick: r.timeoutTicks, HeartbeatTick: 1, PreVote: true, CheckQuorum: true,
 		// A deposed leader's decisions must not be committed by its successor.
 		DisableProposalForwarding: true,
 		// The leader's own sync overlaps its followers'.
@@ -126,7 +127,7 @@ func New(config Config) (*Replica, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.do(func() { r.standSoon(raft.None) })
+	r.do(func() { r.campaignSoon(raft.None) })
 	return r, nil
 }
 
@@ -137,7 +138,7 @@ func (r *Replica) ID() uint64 { return r.id }
 func (r *Replica) Run(ctx context.Context) {
 	var workers sync.WaitGroup
 	defer workers.Wait()
-	for due, work := range map[chan struct{}]func() bool{r.work: r.Write, r.reads: r.Read} {
+	for due, work := range map[chan struct{}]func() bool{r.writesDue: r.Write, r.readsDue: r.Read} {
 		workers.Go(func() {
 			for {
 				select {
@@ -165,11 +166,11 @@ func (r *Replica) Run(ctx context.Context) {
 // Stop stops the replica for good. A Write that is under way goes on.
 func (r *Replica) Stop() { r.do(func() { r.fail(wal.ErrClosed) }) }
 
-// View returns the present view, and a channel that is closed when it changes.
-func (r *Replica) View() (View, <-chan struct{}) {
+// Status returns the present status, and a channel that is closed when it changes.
+func (r *Replica) Status() (Status, <-chan struct{}) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.view, r.changed
+	return r.status, r.changed.Next()
 }
 
 // Step takes a message from another node.
@@ -177,19 +178,19 @@ func (r *Replica) Step(m *pb.Message) {
 	r.do(func() {
 		switch m.GetType() {
 		case pb.MsgProp:
-			// No node forwards proposals. This one is a follower's wish for an empty block.
+			// No node forwards proposals. This message is a follower's request for an empty block.
 			r.wantBlock()
 			return
 		case pb.MsgReadIndex:
-			// Raft would pass it on in the asker's name, and a stream carries only its own node's messages.
-			if r.view.Leader != r.id {
+			// Raft would forward it under the sender's id, and a stream carries only its own node's messages.
+			if r.status.Leader != r.id {
 				return
 			}
 		case pb.MsgSnap:
 			r.checkBehind(m)
 			return
 		case pb.MsgHeartbeat:
-			if !r.hearLeader(m) {
+			if !r.checkHeartbeat(m) {
 				return
 			}
 		case pb.MsgAppResp:
@@ -201,16 +202,16 @@ func (r *Replica) Step(m *pb.Message) {
 				return
 			}
 		}
-		// Raft refuses only what a node that has been removed may still send.
+		// Raft rejects only messages from a node that has been removed.
 		_ = r.raft.Step(m)
-		// To stand early against the node that has its vote would depose that as soon as it had won.
+		// Campaigning early against the node that has this node's vote would depose it as soon as it had won.
 		if m.GetType() == pb.MsgVote && r.raft.BasicStatus().GetVote() == m.GetFrom() {
 			r.campaignIn = 0
 		}
 	})
 }
 
-// checkBehind stands in for Raft's snapshots, which are too large for a message.
+// checkBehind replaces Raft's snapshots, which would be too large for a message.
 func (r *Replica) checkBehind(m *pb.Message) {
 	status, at := r.raft.BasicStatus(), m.GetSnapshot().GetMetadata()
 	if m.GetTerm() < status.GetTerm() || at.GetIndex() <= status.GetCommit() {
@@ -221,41 +222,40 @@ func (r *Replica) checkBehind(m *pb.Message) {
 	}
 }
 
-// Unreachable is told that a message to a node may have been lost.
+// Unreachable reports that a message to a node may have been lost.
 func (r *Replica) Unreachable(id uint64) { r.do(func() { r.raft.ReportUnreachable(id) }) }
 
 // do runs f, and then all the work that Raft has for us that needs no disk.
 func (r *Replica) do(f func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.view.Failure != nil {
+	if r.status.Failure != nil {
 		return
 	}
-	for f(); r.view.Failure == nil && r.raft.HasReady(); {
+	for f(); r.status.Failure == nil && r.raft.HasReady(); {
 		r.handle(r.raft.Ready())
 	}
-	if r.view.Failure != nil {
+	if r.status.Failure != nil {
 		return
 	}
 	status := r.raft.BasicStatus()
-	r.show(View{
+	r.setStatus(Status{
 		Leader: status.Lead, Term: status.GetTerm(), Members: r.members, TornBlock: r.doubt.Index,
 		CanLead: status.RaftState == raft.StateLeader && status.LeadTransferee == raft.None && r.applied == r.last.Index && r.term == nil,
 	})
 }
 
-func (r *Replica) show(v View) {
-	if v != r.view {
-		r.view = v
-		close(r.changed)
-		r.changed = make(chan struct{})
+func (r *Replica) setStatus(v Status) {
+	if v != r.status {
+		r.status = v
+		r.changed.Notify()
 	}
 }
 
 func (r *Replica) fail(err error) {
-	if r.view.Failure == nil {
+	if r.status.Failure == nil {
 		r.endTerm(err)
-		r.show(View{Term: r.view.Term, Members: r.members, Failure: err})
+		r.setStatus(Status{Term: r.status.Term, Members: r.members, Failure: err})
 	}
 }
 
@@ -298,13 +298,13 @@ func (r *Replica) transmit(m *pb.Message) {
 		// Raft leaves these two fields unused. They tell a node in doubt how much there is to catch up with.
 		m.LogTerm, m.Index = new(r.last.Term), new(r.last.Index)
 	case pb.MsgSnap:
-		// The node takes its copy by itself, and is probed until it is back.
+		// The follower downloads a copy by itself, and is probed until it is back.
 		defer r.raft.ReportSnapshot(m.GetTo(), raft.SnapshotFinish)
 	}
 	r.send(m)
 }
 
-// respond delivers the messages that had to wait for a piece of work.
+// respond delivers the messages that had to wait for a write or an apply.
 func (r *Replica) respond(work *pb.Message) {
 	for _, m := range work.GetResponses() {
 		ownVote := m.GetType() == pb.MsgVoteResp || m.GetType() == pb.MsgPreVoteResp
@@ -312,13 +312,13 @@ func (r *Replica) respond(work *pb.Message) {
 		case m.GetTo() != r.id:
 			r.send(m)
 		case !ownVote || r.mayVoteFor(r.id, r.last):
-			// A leader that has been removed refuses its own.
+			// A leader that has been removed rejects its own messages.
 			_ = r.raft.Step(m)
 		}
 	}
 }
 
-// apply shows committed blocks to readers. The fold is a node's work, and comes later.
+// apply makes committed blocks visible to readers. The engine folds them later.
 func (r *Replica) apply(entries []*pb.Entry) error {
 	for _, e := range entries {
 		if e.GetType() == pb.EntryConfChange {

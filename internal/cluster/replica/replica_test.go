@@ -9,7 +9,7 @@ import (
 func TestAnElectionGivesOneLeader(t *testing.T) {
 	withCluster(t, func(t *testing.T, c *testCluster, n1, n2, n3 *testNode) {
 		require.Nil(t, n1.Lead())
-		n1.tick(2 * n1.patience)
+		n1.tick(2 * n1.timeoutTicks)
 		for _, n := range []*testNode{n1, n2, n3} {
 			require.Equal(t, n1.ID(), n.status().Leader)
 			require.Equal(t, n1.status().Term, n.status().Term)
@@ -28,7 +28,7 @@ func TestAnElectionGivesOneLeader(t *testing.T) {
 func TestAMinorityElectsNoLeader(t *testing.T) {
 	withCluster(t, func(t *testing.T, _ *testCluster, n1, _, _ *testNode) {
 		n1.isolated = true
-		n1.tick(4 * n1.patience)
+		n1.tick(4 * n1.timeoutTicks)
 		require.Zero(t, n1.status().Leader)
 		require.Nil(t, n1.Lead())
 	})
@@ -41,8 +41,8 @@ func TestANodeThatLacksACommittedBlockIsNotElected(t *testing.T) {
 		require.NoError(t, resultOf(t, leader.append("a")))
 
 		n1.isolated, n3.isolated = true, false
-		n2.Lost(n1.ID())
-		n3.Lost(n1.ID())
+		n2.Disconnected(n1.ID())
+		n3.Disconnected(n1.ID())
 		n3.Campaign()
 		c.run()
 		require.Zero(t, n3.status().Leader)
@@ -93,8 +93,8 @@ func TestADeposedLeaderDropsUncommittedBlocksAndFailsTheirWaiters(t *testing.T) 
 		commit := old.append("dropped")
 		require.Equal(t, 1, n1.uncommittedBlocks())
 
-		n2.Lost(n1.ID())
-		n3.Lost(n1.ID())
+		n2.Disconnected(n1.ID())
+		n3.Disconnected(n1.ID())
 		next := n2.elect()
 		require.NoError(t, resultOf(t, next.append("replacement")))
 		require.Equal(t, old.last, next.last, "the new leader commits the record number that the old one waits for")
@@ -114,7 +114,7 @@ func TestALeaderWithoutAMajorityStepsDown(t *testing.T) {
 		leader := n1.elect()
 		n1.isolated = true
 		commit := leader.append("a")
-		n1.tick(2 * n1.patience)
+		n1.tick(2 * n1.timeoutTicks)
 		require.ErrorIs(t, resultOf(t, commit), errDeposed)
 		require.Zero(t, n1.status().Leader)
 		require.Empty(t, n1.committed())
@@ -172,7 +172,7 @@ func TestALeaderLeadsAgainAfterAFailedHandOver(t *testing.T) {
 		require.NoError(t, resultOf(t, leader.ended))
 		n3.isolated = true
 		require.True(t, n1.HandOver(n3.ID()))
-		n1.tick(n1.patience)
+		n1.tick(n1.timeoutTicks)
 		require.NoError(t, resultOf(t, n1.lead().append("a")))
 		require.Equal(t, []string{"a"}, n2.committed())
 	})

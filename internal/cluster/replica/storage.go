@@ -9,19 +9,19 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// leaderMemory is how many bytes of committed blocks a leader keeps at hand for followers that lag a little.
+// leaderMemory is how many bytes of committed blocks a leader keeps in memory for followers that lag a little.
 const leaderMemory = 16 << 20
 
 // storage is the log as Raft sees it. The Replica's lock guards it, so it never reads the disk.
 type storage struct {
 	r *Replica
-	// entries are the last that are synced: all that are not committed, and some before.
+	// entries are the last synced entries: all that are uncommitted, and some before.
 	entries []*pb.Entry
 	// before is the entry before those.
 	before wal.Stamp
 	// catchUps has earlier entries, by the follower that they were read for.
 	catchUps map[uint64]catchUp
-	// pending says that what Raft has just been refused is not gone, but has yet to be read.
+	// pending says that the entries which Raft has just been refused still exist, but have yet to be read from disk.
 	pending bool
 }
 
@@ -37,11 +37,11 @@ func (s *storage) load(r *Replica) (err error) {
 	return err
 }
 
-// forget lets go of committed entries.
+// forget drops committed entries from memory.
 func (s *storage) forget(committed uint64, leading bool) {
 	n, size := int(committed-s.before.Index), 0
 	for ; leading && n > 0; n-- {
-		// Each counts a little, so that small ones are bounded too.
+		// Each entry has a minimum weight, so that the number of small ones is bounded too.
 		if size += len(s.entries[n-1].GetData()) + leaderMemory/512; size > leaderMemory {
 			break
 		}

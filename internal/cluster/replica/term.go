@@ -7,20 +7,21 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/wal"
 )
 
-// window is how many blocks may wait for a majority. With more they would only be smaller.
-const window = 2
+// maxBlocksInFlight is how many blocks may wait for a majority. With more they would only be smaller.
+const maxBlocksInFlight = 2
 
-// A Term takes a leader's records to its cluster.
+// A Term proposes a leader's blocks to its cluster.
 type Term struct {
 	Number uint64
 	Group  *wal.Group
 
 	r *Replica
-	// moved holds at most one signal, that there may be room or that the term is over.
-	moved chan struct{}
+	// progress buffers one signal: there may be room for another block, or the term is over.
+	progress chan struct{}
 	// The Replica's lock guards this.
 	onCommit func(wal.Position)
 }
@@ -28,22 +29,22 @@ type Term struct {
 // Lead returns a Term, which must be Run, or nil unless this node leads and has applied its whole log.
 func (r *Replica) Lead() (t *Term) {
 	r.do(func() {
-		if r.view.CanLead {
-			t = &Term{Number: r.view.Term, Group: r.log.Lead(), r: r, moved: make(chan struct{}, 1)}
+		if r.status.CanLead {
+			t = &Term{Number: r.status.Term, Group: r.log.Lead(), r: r, progress: make(chan struct{}, 1)}
 			r.term = t
 		}
 	})
 	return t
 }
 
-// Run proposes blocks until ctx ends, or fails with node.ErrDeposed. It calls
-// committed for each, in order, and that must not wait.
+// Run proposes blocks until ctx ends, or fails with engine.ErrDeposed. It calls committed for each
+// block, in order. committed must not block.
 func (t *Term) Run(ctx context.Context, committed func(wal.Position)) error {
 	t.r.do(func() { t.onCommit = committed })
 	err := t.Group.Pump(ctx, func() error {
 		err := t.propose()
 		for err == nil && !t.hasRoom() {
-			<-t.moved
+			<-t.progress
 		}
 		return err
 	})
@@ -70,7 +71,7 @@ func (t *Term) propose() error {
 			return // the Group has failed, which ends its Pump
 		}
 		m := &pb.Message{Type: pb.MsgProp.Enum(), From: new(r.id), Entries: []*pb.Entry{e}}
-		// Raft would put an empty entry in the place of a change that comes too soon.
+		// Raft would replace a configuration change that comes too soon with an empty entry.
 		if r.raft.Step(m) != nil || m.GetEntries()[0] != e {
 			r.fail(errors.New("the leader's block was refused by Raft"))
 		}
@@ -78,16 +79,16 @@ func (t *Term) propose() error {
 	return nil
 }
 
-// hasRoom says that the disk is free, and the followers not far behind.
+// hasRoom reports whether the disk is idle, and the followers are not far behind.
 func (t *Term) hasRoom() bool {
 	r := t.r
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	synced, _ := r.storage.LastIndex()
-	return r.term != t || synced == r.last.Index && r.last.Index-r.applied < window
+	return r.term != t || synced == r.last.Index && r.last.Index-r.applied < maxBlocksInFlight
 }
 
-func (t *Term) wake() { signal(t.moved) }
+func (t *Term) wake() { notify.Signal(t.progress) }
 
 func (t *Term) committed(end wal.Position) {
 	t.Group.Committed(end)

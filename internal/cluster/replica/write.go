@@ -5,24 +5,17 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/wal"
 )
 
-func (r *Replica) wakeWriter() { signal(r.work) }
+func (r *Replica) wakeWriter() { notify.Signal(r.writesDue) }
 
-// signal wakes whoever waits on c, which has room for one, now or next.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-// Write syncs all that waits for the disk, and then tells those who wait for
-// that. It reports whether anything did. Only one goroutine may call it.
+// Write syncs all pending votes and entries, and then sends the responses that waited for them. It
+// reports whether any were pending. Only one goroutine may call it.
 func (r *Replica) Write() bool {
 	r.mu.Lock()
-	writes, vote, failure := slices.Clone(r.writes), r.log.Vote(), r.view.Failure
+	writes, vote, failure := slices.Clone(r.writes), r.log.Vote(), r.status.Failure
 	vote.Doubt = r.doubt.Stamp
 	r.mu.Unlock()
 	if failure != nil {
@@ -36,7 +29,7 @@ func (r *Replica) Write() bool {
 		}
 		entries = overwrite(entries, m.GetEntries())
 	}
-	// The vote comes first, so that no block is of a term that it does not know.
+	// The vote is saved first, so that no block on disk has a later term than the vote.
 	err := r.log.SaveVote(vote)
 	if err == nil && len(entries) > 0 {
 		err = r.writeBlocks(entries)
@@ -49,7 +42,7 @@ func (r *Replica) Write() bool {
 		}
 		r.storage.entries = overwrite(r.storage.entries, entries)
 		r.writes, r.stalled = slices.Delete(r.writes, 0, len(writes)), 0
-		r.settleDoubt()
+		r.clearDoubtIfCaughtUp()
 		for _, m := range writes {
 			r.respond(m)
 		}
@@ -70,7 +63,7 @@ func (r *Replica) writeBlocks(entries []*pb.Entry) (err error) {
 	return r.log.Write(blocks)
 }
 
-// overwrite appends later entries to a run, in place of any from their first index on.
+// overwrite appends later entries to a run, replacing any from their first index on.
 func overwrite(run, later []*pb.Entry) []*pb.Entry {
 	if len(run) > 0 && len(later) > 0 {
 		first := run[0].GetIndex()

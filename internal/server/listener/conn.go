@@ -64,7 +64,15 @@ func (c *Conn) Close() error {
 }
 
 // Abort closes the connection at once.
-func (c *Conn) Abort() { _ = c.socket.Close() }
+func (c *Conn) Abort() { Abort(c.Conn) }
+
+// Abort closes any connection at once, without the write that closing TLS begins with.
+func Abort(conn net.Conn) {
+	if secured, ok := conn.(*tls.Conn); ok {
+		conn = secured.NetConn()
+	}
+	_ = conn.Close()
+}
 
 // LimitWriteStalls makes a write fail once the client has read nothing for writeTimeout,
 // or for a moment while overLimit reports true. Call it before the first write.

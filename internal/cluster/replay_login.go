@@ -11,7 +11,7 @@ import (
 
 const pathLogin = "/logins/"
 
-func (c *Cluster) answerLogin(w http.ResponseWriter, r *http.Request) {
+func (c *Cluster) handleLogin(w http.ResponseWriter, r *http.Request) {
 	job, err := strconv.ParseUint(r.PathValue("job"), 10, 64)
 	if err != nil {
 		http.NotFound(w, r)
@@ -20,7 +20,7 @@ func (c *Cluster) answerLogin(w http.ResponseWriter, r *http.Request) {
 	http.ServeFile(w, r, republish.LoginPath(c.dataDir, job))
 }
 
-// FetchLogin is FetchSnapshot for the login of a replay to another broker, which is not in the log.
+// FetchLogin is like FetchSnapshot, for the credentials of a replay to another broker, which are not in the log.
 func (c *Cluster) FetchLogin(ctx context.Context, job uint64, take func(io.Reader) error) error {
-	return c.fetch(ctx, pathLogin+strconv.FormatUint(job, 10), take)
+	return c.fetchFromAny(ctx, pathLogin+strconv.FormatUint(job, 10), take)
 }

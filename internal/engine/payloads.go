@@ -11,43 +11,11 @@ import (
 )
 
 const (
-	// longestSleep bounds how long an idle broker takes to notice that the wall clock has been set.
-	longestSleep = time.Second
 	// maxSupply bounds the bytes of one round of payloads.
 	maxSupply = 16 << 20
 	// readRetry is the wait after a read that failed without showing damage.
 	readRetry = time.Second
 )
-
-// ringAlarms gives the broker a step whenever something has fallen due.
-func (e *Engine) ringAlarms(ctx context.Context) error {
-	for {
-		e.mu.Lock()
-		e.alarm = e.broker.NextAlarm()
-		now, wasSet := e.readClock(time.Now())
-		wait := longestSleep
-		if e.alarm != 0 {
-			wait = min(wait, e.alarm.UTC().Sub(now.UTC()))
-		}
-		e.mu.Unlock()
-
-		if wait <= 0 || wasSet != nil {
-			if err := e.waitForRoom(ctx); err != nil {
-				return err
-			}
-			if err := e.ring(ctx); err != nil {
-				return err
-			}
-			continue
-		}
-		select {
-		case <-time.After(wait):
-		case <-e.alarmMoved:
-		case <-ctx.Done():
-			return nil
-		}
-	}
-}
 
 // supplyPayloads reads the payloads that the broker wants, so that it never waits for one.
 func (e *Engine) supplyPayloads(ctx context.Context) error {
@@ -74,8 +42,8 @@ func (e *Engine) supplyPayloads(ctx context.Context) error {
 	}
 }
 
-// supplyOnce supplies one round of payloads. The first that it cannot read ends
-// the round, unless that is damaged: the broker then parks its message.
+// supplyOnce supplies one round of payloads. The first unreadable payload ends the round, unless it is
+// damaged: the broker then parks its message.
 func (e *Engine) supplyOnce() (unread, err error) {
 	e.mu.Lock()
 	wanted := e.broker.Wanted()

@@ -17,9 +17,9 @@ import (
 const pathCloseClients = "/close-clients"
 
 const (
-	// closeClientsTime bounds how long a node's clients can delay its stop.
-	closeClientsTime = 2 * time.Second
-	closeClientsPoll = 10 * time.Millisecond
+	// closeClientsTimeout bounds how long a node's clients can delay its stop.
+	closeClientsTimeout = 2 * time.Second
+	closeClientsPoll    = 10 * time.Millisecond
 )
 
 // closeRelayedClients has the leader send connection.close to the clients of this node, which is
@@ -30,9 +30,9 @@ func (c *Cluster) closeRelayedClients() {
 	if r == nil || r.ctx.Err() != nil || !c.clients.relays.any(r.leader) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(r.ctx, closeClientsTime)
+	ctx, cancel := context.WithTimeout(r.ctx, closeClientsTimeout)
 	defer cancel()
-	if err := c.ask(ctx, r.leader, pathCloseClients, c.config.Address, func(io.Reader) error { return nil }); err != nil {
+	if err := c.request(ctx, r.leader, pathCloseClients, c.config.Address, nil); err != nil {
 		c.logger.Warn("this node's clients are disconnected without a connection.close", "leader", r.leader, "error", err)
 		return
 	}
@@ -43,9 +43,9 @@ func (c *Cluster) closeRelayedClients() {
 	}
 }
 
-func (c *Cluster) answerCloseClients(_ http.ResponseWriter, r *http.Request) error {
+func (c *Cluster) handleCloseClients(_ http.ResponseWriter, r *http.Request) error {
 	var node string
-	if err := json.NewDecoder(io.LimitReader(r.Body, maxNote)).Decode(&node); err != nil {
+	if err := json.NewDecoder(io.LimitReader(r.Body, maxSmallMessage)).Decode(&node); err != nil {
 		return err
 	}
 	var clients []broker.ConnectionInfo

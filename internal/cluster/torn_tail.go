@@ -7,7 +7,7 @@ import (
 
 // tornTailProblem explains a cluster that has a majority and no leader because a voter
 // withholds its vote after a torn tail, and gives the remedy. In any other case it is "".
-func tornTailProblem(own Report, answers []answer) string {
+func tornTailProblem(own Report, reports []peerReport) string {
 	var torn, away []string
 	voters := 0
 	for _, m := range own.Members {
@@ -15,7 +15,7 @@ func tornTailProblem(own Report, answers []answer) string {
 			continue
 		}
 		voters++
-		for _, a := range answers {
+		for _, a := range reports {
 			switch {
 			case a.address != m.Address:
 			case a.err != nil || a.ID != m.ID:
@@ -34,9 +34,9 @@ func tornTailProblem(own Report, answers []answer) string {
 		"start %s with its data or, if that is lost for good, use spoor cluster detach", strings.Join(torn, " and "), strings.Join(away, " and "))
 }
 
-// noteTornTail keeps what a survey without a leader has found for [Cluster.Hindrance], and logs each new finding.
-func (c *Cluster) noteTornTail(m *member, own Report, answers []answer) {
-	problem := tornTailProblem(own, answers)
+// recordTornTail stores what a poll without a leader has found, for whyNoLeader, and logs each new finding.
+func (c *Cluster) recordTornTail(m *member, own Report, reports []peerReport) {
+	problem := tornTailProblem(own, reports)
 	if before := m.tornTail.Swap(&problem); problem != "" && (before == nil || *before != problem) {
 		c.logger.Error(problem)
 	}

@@ -9,17 +9,18 @@ import (
 	"testing"
 	"time"
 
+	"github.com/spoormq/spoor/internal/server/listener"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
-func TestSilentConnectionsMakeWayAndBusyOnesDoNot(t *testing.T) {
+func TestIdleConnectionsAreEvictedAndBusyOnesAreNot(t *testing.T) {
 	begun, finish := make(chan struct{}), make(chan struct{})
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
 		begun <- struct{}{}
 		<-finish
 	}))
-	server.Config.ConnState = newCrowd(2, nil).follow
+	server.Config.ConnState = newConnLimiter(2, nil).onConnState
 	server.Start()
 	defer server.Close()
 	dial := func() net.Conn {
@@ -56,13 +57,13 @@ func TestSilentConnectionsMakeWayAndBusyOnesDoNot(t *testing.T) {
 	}
 }
 
-func TestAConnectionThatStallsInItsBodyMakesWay(t *testing.T) {
-	crowd, begun := newCrowd(1, nil), make(chan struct{}, 2)
-	server := httptest.NewUnstartedServer(crowd.awaitingBodies(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+func TestAConnectionThatStallsInItsBodyIsEvicted(t *testing.T) {
+	crowd, begun := newConnLimiter(1, nil), make(chan struct{}, 2)
+	server := httptest.NewUnstartedServer(crowd.trackBodies(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		begun <- struct{}{}
 		_, _ = io.Copy(io.Discard, r.Body)
 	})))
-	server.Config.ConnState, server.Config.ConnContext = crowd.follow, withConn
+	server.Config.ConnState, server.Config.ConnContext = crowd.onConnState, listener.WithConn
 	server.Start()
 	defer server.Close()
 	stalled, err := net.Dial("tcp", server.Listener.Addr().String())

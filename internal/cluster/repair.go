@@ -10,31 +10,31 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
-// By these a node repairs its log from another's. The first lists the files, and the second gives a part of one.
+// A node repairs its log from another node's with these requests. The first lists the files, and the second reads a part of one.
 const (
 	pathFiles = "/files"
 	pathFile  = "/file"
-	// maxFileAnswer bounds the answer to either, in bytes.
-	maxFileAnswer = 32 << 20
+	// maxFileResponse limits the response to either, in bytes.
+	maxFileResponse = 32 << 20
 )
 
-// answerFiles keeps no file for the node that asks. That begins anew if one goes.
-func (c *Cluster) answerFiles(w http.ResponseWriter, r *http.Request) {
-	answer, err := c.readFiles(r.URL)
+// handleFiles pins no file for the requesting node, which starts again if a file disappears.
+func (c *Cluster) handleFiles(w http.ResponseWriter, r *http.Request) {
+	response, err := c.readFiles(r.URL)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		return
 	}
-	w.Header().Set("Content-Length", strconv.Itoa(len(answer)))
+	w.Header().Set("Content-Length", strconv.Itoa(len(response)))
 	w.Header().Set("Content-Type", "application/octet-stream")
-	_, _ = unstalled{w}.Write(answer)
+	_, _ = deadlineWriter{w}.Write(response)
 }
 
 func (c *Cluster) readFiles(asked *url.URL) ([]byte, error) {
-	m := c.membership()
+	m := c.currentMember()
 	if m == nil {
 		return nil, errors.New(noLogOpen)
 	}
@@ -63,13 +63,13 @@ func (c *Cluster) OtherMembers() []string {
 }
 
 // LogOf returns the committed log of another node, which is downloaded as it is read.
-func (c *Cluster) LogOf(ctx context.Context, address string) (log wal.Copy, _ error) {
-	get := func(path string) (answer []byte, err error) {
+func (c *Cluster) LogOf(ctx context.Context, address string) (log logdir.Copy, _ error) {
+	get := func(path string) (response []byte, err error) {
 		err = c.download(ctx, address, path, func(body io.Reader) (err error) {
-			answer, err = io.ReadAll(io.LimitReader(body, maxFileAnswer))
+			response, err = io.ReadAll(io.LimitReader(body, maxFileResponse))
 			return err
 		})
-		return answer, err
+		return response, err
 	}
 	log.ReadAt = func(name string, offset int64) ([]byte, error) {
 		return get(pathFile + "?" + url.Values{"name": {name}, "offset": {strconv.FormatInt(offset, 10)}}.Encode())

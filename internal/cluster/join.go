@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"math/rand/v2"
 	"os"
@@ -23,59 +22,59 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// retryEvery is the pause between two tries at what needs another node.
+// retryEvery is the pause between two attempts at something that needs another node.
 const retryEvery = 200 * time.Millisecond
 
-// claim keeps other nodes out of a data directory. The log's own lock cannot,
-// since a node that is joining has no log, and a copy takes the place of any.
-func claim(dataDir string) (release func(), _ error) {
+// lockDataDir keeps other nodes out of a data directory. The log's own lock is not enough, since a
+// joining node has no log, and a copy replaces the log with its lock.
+func lockDataDir(dataDir string) (release func(), _ error) {
 	if err := os.MkdirAll(dataDir, 0o700); err != nil {
 		return nil, err
 	}
-	// Should root leave the file, the directory's owner can still lock it.
+	// If root leaves the file behind, the directory's owner can still lock it.
 	lock := flock.New(filepath.Join(dataDir, datadir.NodeLockName), flock.SetPermissions(0o644))
 	locked, err := lock.TryLock()
 	if err == nil && !locked {
 		err = fmt.Errorf("another node is running on %s; stop that one, or give this node its own data directory", dataDir)
 	}
-	// A directory that is otherwise empty must stay fit for a restore.
+	// The file is removed, since a restore needs an empty directory.
 	return func() { _ = errors.Join(os.Remove(lock.Path()), lock.Close()) }, err
 }
 
-// A holding is what a data directory has.
-type holding struct {
-	// log is "" unless there is one with records.
+// A logInfo describes the log in a data directory.
+type logInfo struct {
+	// log is its logName, or "" if there is no log with records.
 	log  string
 	vote wal.Vote
 	last wal.Stamp
 }
 
-func inspect(dataDir string) (holding, error) {
+func inspectLog(dataDir string) (logInfo, error) {
 	log, err := wal.OpenReader(datadir.At(dataDir).Log())
 	if errors.Is(err, fs.ErrNotExist) {
-		return holding{}, nil
+		return logInfo{}, nil
 	}
 	if err != nil {
-		return holding{}, err
+		return logInfo{}, err
 	}
 	defer log.Close()
 	if log.End().Record == 0 {
-		return holding{}, nil
+		return logInfo{}, nil
 	}
-	return holding{logName(log), log.Vote(), log.Last()}, nil
+	return logInfo{logName(log), log.Vote(), log.Last()}, nil
 }
 
 // newID is below 2^53, so that it survives any reader of JSON.
 func newID() uint64 { return 1 + rand.Uint64N(1<<53-1) }
 
-// A hopeless error is one that waiting will not mend.
-type hopeless struct{ error }
+// A permanentError is one that retrying will not fix.
+type permanentError struct{ error }
 
-// retry calls try until that succeeds or is hopeless, and logs each new reason for waiting.
+// retry calls try until it succeeds or returns a permanentError, and logs each new reason for waiting.
 func (c *Cluster) retry(ctx context.Context, what string, try func() error) error {
 	for last := ""; ; {
 		err := try()
-		if given, ok := errors.AsType[hopeless](err); ok {
+		if given, ok := errors.AsType[permanentError](err); ok {
 			return given.error
 		}
 		if err == nil || ctx.Err() != nil {
@@ -89,12 +88,12 @@ func (c *Cluster) retry(ctx context.Context, what string, try func() error) erro
 	}
 }
 
-// enter returns once the data directory has a log of the cluster's.
+// joinOrFound returns once the data directory has a log of the cluster's.
 //
 // A cluster is founded only when every peer says that it is in none, so that a
 // node which has lost its disk cannot found a second one while the others are away.
-func (c *Cluster) enter(ctx context.Context) error {
-	own, err := inspect(c.dataDir)
+func (c *Cluster) joinOrFound(ctx context.Context) error {
+	own, err := inspectLog(c.dataDir)
 	if err != nil || own.vote != (wal.Vote{}) {
 		return err
 	}
@@ -102,45 +101,45 @@ func (c *Cluster) enter(ctx context.Context) error {
 	return c.retry(ctx, "waiting to join a cluster", func() error {
 		// A command or a single broker may have made a log meanwhile.
 		if own.log == "" {
-			if own, err = inspect(c.dataDir); err != nil {
-				c.apply(Report{Role: Starting}, "is waiting for its data directory")
+			if own, err = inspectLog(c.dataDir); err != nil {
+				c.setOffline(Report{Role: Starting}, "is waiting for its data directory")
 				return err
 			}
 		}
 		waiting.Log = own.log
-		c.apply(waiting, "is waiting to join its cluster")
-		answers := c.survey(ctx, c.config.Peers, answerTime)
-		for _, a := range answers {
+		c.setOffline(waiting, "is waiting to join its cluster")
+		reports := c.pollNodes(ctx, c.config.Peers, peerTimeout)
+		for _, a := range reports {
 			switch {
 			case len(a.Members) == 0:
 			case own.log != "":
-				return hopeless{fmt.Errorf("%s has a log of its own, and %s is in a cluster already; if this log is the one to keep, "+
+				return permanentError{fmt.Errorf("%s has a log of its own, and %s is in a cluster already; if this log is the one to keep, "+
 					"as after a detach or a restore, stop that node and empty its data directory, and else empty this one", c.dataDir, a.address)}
 			case a.Leader != "":
 				return c.join(ctx, a.Leader, waiting.ID)
 			}
 		}
-		founder, err := founderOf(answers)
+		founder, err := founderOf(reports)
 		if err != nil {
 			return err
 		}
 		if founder != c.config.Address {
-			return fmt.Errorf("%s is to found it", founder)
+			return fmt.Errorf("waiting for %s to found the cluster", founder)
 		}
-		if err := c.found(ctx, waiting.ID); err != nil {
-			return hopeless{err}
+		if err := c.foundCluster(ctx, waiting.ID); err != nil {
+			return permanentError{err}
 		}
 		return nil
 	})
 }
 
-// founderOf returns the one peer that has a log, or else the first. Each of them comes to the same answer.
-func founderOf(answers []answer) (string, error) {
+// founderOf returns the one peer that has a log, or else the first peer. Every peer gets the same result.
+func founderOf(reports []peerReport) (string, error) {
 	var withLogs, all []string
-	for _, a := range answers {
+	for _, a := range reports {
 		all = append(all, a.address)
 	}
-	for _, a := range answers {
+	for _, a := range reports {
 		switch {
 		case a.err != nil:
 			return "", fmt.Errorf("%s does not answer: %w", a.address, a.err)
@@ -160,9 +159,9 @@ func founderOf(answers []answer) (string, error) {
 	return append(withLogs, all[0])[0], nil
 }
 
-// found makes this node the only voter of a new cluster, to which its peers are invited.
-func (c *Cluster) found(ctx context.Context, id uint64) error {
-	c.apply(Report{Role: Starting}, "is founding its cluster")
+// foundCluster makes this node the only voter of a new cluster, to which its peers are invited.
+func (c *Cluster) foundCluster(ctx context.Context, id uint64) error {
+	c.setOffline(Report{Role: Starting}, "is founding its cluster")
 	self := record.Member{Address: c.config.Address, ID: id, Voter: true}
 	members := &record.Members{Changed: self}
 	for _, address := range c.config.Peers {
@@ -188,31 +187,31 @@ func (c *Cluster) found(ctx context.Context, id uint64) error {
 	return errors.Join(wal.Enrol(log, wal.Vote{Node: id}), log.Close())
 }
 
-// join becomes a learner, and then copies a log that says so.
+// join has the leader add this node as a learner, and then copies a log that has that change.
 func (c *Cluster) join(ctx context.Context, leader string, id uint64) error {
-	c.apply(Report{Role: Copying, ID: id}, "is copying its cluster's log")
-	asking, cancel := context.WithTimeout(ctx, 3*answerTime)
+	c.setOffline(Report{Role: Copying, ID: id}, "is copying its cluster's log")
+	joining, cancel := context.WithTimeout(ctx, 3*peerTimeout)
 	defer cancel()
-	if err := c.ask(asking, leader, pathJoin, record.Member{Address: c.config.Address, ID: id}, func(io.Reader) error { return nil }); err != nil {
+	if err := c.request(joining, leader, pathJoin, record.Member{Address: c.config.Address, ID: id}, nil); err != nil {
 		return fmt.Errorf("%s: %w", leader, err)
 	}
-	return c.copyLog(ctx, leader, holding{vote: wal.Vote{Node: id}})
+	return c.copyLog(ctx, leader, logInfo{vote: wal.Vote{Node: id}})
 }
 
-// replaceLog takes a copy of the leader's log in place of one that is too far behind.
+// replaceLog replaces a log that is too far behind with a copy of the leader's.
 func (c *Cluster) replaceLog(ctx context.Context) error {
-	own, err := inspect(c.dataDir)
+	own, err := inspectLog(c.dataDir)
 	if err != nil {
 		return err
 	}
-	c.apply(Report{Role: Copying, ID: own.vote.Node}, "is copying its cluster's log")
-	// If this fails, the next round finds out anew whether the node is behind, and who leads.
+	c.setOffline(Report{Role: Copying, ID: own.vote.Node}, "is copying its cluster's log")
+	// If the copy fails, the next attempt finds out again whether the node is behind, and who leads.
 	var leader string
 	if t, _ := c.leaders.last(); t != nil {
 		leader = t.leader
 	}
 	if err := c.copyLog(ctx, leader, own); err != nil {
-		if given, ok := errors.AsType[hopeless](err); ok {
+		if given, ok := errors.AsType[permanentError](err); ok {
 			return given.error
 		}
 		c.logger.Warn("cannot copy the leader's log; will try again", "error", err)

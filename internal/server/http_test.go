@@ -33,7 +33,7 @@ func (l lines) await(t *testing.T, message string) (line string) {
 	return ""
 }
 
-func TestHealthTellsRecoveryFromServing(t *testing.T) {
+func TestHealthDistinguishesRecoveryFromServing(t *testing.T) {
 	logged, resume := make(lines, 100), make(chan struct{})
 	config := Config{DataDir: filepath.Join(t.TempDir(), "data"), AMQP: "127.0.0.1:0", HTTP: "127.0.0.1:0", Logger: slog.New(slog.NewTextHandler(logged, nil))}
 	// The broker cannot finish starting while its log cannot be written.

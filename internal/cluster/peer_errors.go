@@ -1,0 +1,44 @@
+package cluster
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+)
+
+// A configError is a reason for not reaching a node that lasts until an operator corrects it.
+type configError string
+
+func (m configError) Error() string { return string(m) }
+
+// describePeerError explains a failed call to another node to an operator. The text leaves out what
+// changes between attempts, such as the local port, so that each cause is logged once.
+func describePeerError(err error) error {
+	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
+		return configError("its certificate is not from a CA in this node's cluster-ca; give all nodes the same ca.pem, and certificates from it")
+	}
+	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
+		return configError("its certificate has expired or is not valid yet; check both clocks, or replace its cluster-cert")
+	}
+	if wrong, ok := errors.AsType[x509.HostnameError](err); ok {
+		return configError(fmt.Sprintf("%v; check the address, and that node's cluster-cert", wrong))
+	}
+	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok || errors.Is(err, http.ErrSchemeMismatch) {
+		return configError("that address is not a node's cluster port; check the address")
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return errors.New("it timed out; check the network, and that this is the node's cluster port")
+	}
+	switch failed, ok := errors.AsType[*net.OpError](err); {
+	case !ok:
+		return err
+	case failed.Op == "remote error":
+		return configError(fmt.Sprintf("it refuses this node (%v); check its cluster-ca, and this node's cluster-cert", failed.Err))
+	default:
+		return failed.Err
+	}
+}

@@ -1,0 +1,117 @@
+package server
+
+import (
+	"encoding/json"
+	"errors"
+	"log"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/spoormq/spoor/internal/cluster"
+	"github.com/spoormq/spoor/internal/resource/memory"
+	"github.com/spoormq/spoor/internal/retention"
+	"github.com/spoormq/spoor/internal/server/listener"
+)
+
+// httpServer serves the HTTP ports. It starts before the engine does, so that a long recovery does not look like a dead process.
+type httpServer struct {
+	server  *http.Server
+	serving sync.WaitGroup
+	health  atomic.Pointer[health]
+	// cluster, if set, may have reasons of its own not to be ready.
+	cluster atomic.Pointer[cluster.Cluster]
+	// retention is that of the present role, or of the last.
+	retention atomic.Pointer[retention.Keeper]
+}
+
+// health is the response of the health routes.
+type health struct {
+	Status string `json:"status"`
+	// Records counts the records that a recovery has folded, out of Of.
+	Records uint64 `json:"records,omitempty"`
+	Of      uint64 `json:"of,omitempty"`
+	// Reason says why a node of a cluster is unavailable, or why a broker is stuck.
+	Reason string `json:"reason,omitempty"`
+	// routes is nil until the broker serves.
+	routes http.Handler
+}
+
+func startHTTP(p *ports, budget *memory.Budget, logger *slog.Logger) *httpServer {
+	w, limiter := &httpServer{}, newConnLimiter(httpConnectionLimit(budget), budget)
+	w.recovering(0, 0)
+	w.server = &http.Server{
+		Handler:     limiter.trackBodies(w),
+		ConnContext: listener.WithConn,
+		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: maxHeaderBytes(budget),
+		ConnState: limiter.onConnState, ErrorLog: log.New(serverLog{logger}, "", 0),
+	}
+	for _, l := range []net.Listener{p.http, p.https} {
+		if l == nil {
+			continue
+		}
+		w.serving.Go(func() {
+			if err := w.server.Serve(l); !errors.Is(err, http.ErrServerClosed) {
+				logger.Error("an HTTP port has stopped accepting connections", "address", l.Addr().String(), "error", err)
+			}
+		})
+	}
+	return w
+}
+
+func (w *httpServer) recovering(done, total uint64) {
+	w.health.Store(&health{Status: "recovering", Records: done, Of: total})
+}
+
+func (w *httpServer) open(routes http.Handler) {
+	w.health.Store(&health{Status: "serving", routes: routes})
+}
+
+// close may be called more than once.
+func (w *httpServer) close() {
+	_ = w.server.Close()
+	w.serving.Wait()
+}
+
+func (w *httpServer) ServeHTTP(out http.ResponseWriter, r *http.Request) {
+	state, status := w.health.Load(), http.StatusOK
+	if c := w.cluster.Load(); c != nil && state.Of == 0 && (state.routes == nil || strings.HasPrefix(r.URL.Path, "/health/")) {
+		if why := c.Hindrance(); why != "" {
+			state = &health{Status: "unavailable", Reason: why}
+		}
+	}
+	switch {
+	case r.URL.Path == "/health/live":
+	case state.routes == nil:
+		status = http.StatusServiceUnavailable
+		out.Header().Set("Retry-After", "1")
+	case r.URL.Path != "/health/ready":
+		state.routes.ServeHTTP(out, r)
+		return
+	default:
+		if k := w.retention.Load(); k != nil && k.Stuck() != "" {
+			state, status = &health{Status: "blocked", Reason: k.Stuck()}, http.StatusServiceUnavailable
+		}
+	}
+	out.Header().Set("Content-Type", "application/json")
+	out.Header().Set("Cache-Control", "no-store")
+	out.WriteHeader(status)
+	_ = json.NewEncoder(out).Encode(state)
+}
+
+// serverLog takes an http.Server's log lines. Anyone can cause a line about a TLS handshake, so those
+// are logged at the debug level, as on the AMQP port.
+type serverLog struct{ logger *slog.Logger }
+
+func (l serverLog) Write(line []byte) (int, error) {
+	if text := strings.TrimSpace(string(line)); strings.HasPrefix(text, "http: TLS handshake error") {
+		l.logger.Debug(text)
+	} else {
+		l.logger.Warn(text)
+	}
+	return len(line), nil
+}
