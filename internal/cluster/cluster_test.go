@@ -1,10 +1,14 @@
 package cluster_test
 
 import (
+	"net"
 	"os"
 	"slices"
+	"strings"
+	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
@@ -166,4 +170,42 @@ func TestARemovedNodeStops(t *testing.T) {
 	require.ElementsMatch(t, []string{leader.address, follower.address}, leader.members())
 	require.ErrorContains(t, leader.change("remove", follower), "two voters")
 	follower.connect().publish("a")
+}
+
+// A pausedSocket reads nothing while its lock is held.
+type pausedSocket struct {
+	net.Conn
+	paused *sync.Mutex
+}
+
+func (s pausedSocket) Read(b []byte) (int, error) {
+	s.paused.Lock()
+	defer s.paused.Unlock()
+	return s.Conn.Read(b)
+}
+
+// A relayed client reaches the leader over TLS, which cannot continue after a write has timed out.
+func TestARelayedConsumerMayPauseForSeconds(t *testing.T) {
+	const messages = 40
+	leader, follower, _ := startCluster(t).roles()
+	publisher := leader.connect()
+	publisher.publish(slices.Repeat([]string{strings.Repeat("x", 1<<20)}, messages)...)
+
+	var paused sync.Mutex
+	conn, err := amqp091.DialConfig("amqp://guest:guest@"+follower.amqpAddress, amqp091.Config{Dial: func(network, address string) (net.Conn, error) {
+		socket, err := net.Dial(network, address)
+		return &pausedSocket{Conn: socket, paused: &paused}, err
+	}})
+	require.NoError(t, err)
+	defer conn.Close()
+	channel, err := conn.Channel()
+	require.NoError(t, err)
+	deliveries, err := channel.Consume(queueName, "", true, false, false, false, nil)
+	require.NoError(t, err)
+	paused.Lock()
+	time.Sleep(4 * time.Second)
+	paused.Unlock()
+	for range messages {
+		require.Len(t, receive(t, deliveries).Body, 1<<20)
+	}
 }
