@@ -25,11 +25,11 @@ type Content struct {
 	replyAddress string
 }
 
-// Changes are what has happened to one copy of a message since it was published.
+// Changes are what has happened to one copy of a message since it was published. They are applied on delivery.
 type Changes struct {
 	// Overlay is the payload of its latest dead-letter record, if any.
 	Overlay []byte
-	// Delayed means that an exchange has held it back.
+	// Delayed means that an exchange has delayed it.
 	Delayed bool
 	// DeliveryCount, if above 0, is shown as x-delivery-count.
 	DeliveryCount uint32
@@ -56,8 +56,8 @@ func (c *Content) Read(payload []byte) error {
 	return nil
 }
 
-// readShort reads a short string into s, which in a reused Content often has
-// it already. It returns the rest, or nil if b is too short.
+// readShort reads a short string into s, without allocating if a reused Content has the same string already. It returns the rest
+// of b, or nil if b is too short.
 func readShort(b []byte, s *string) []byte {
 	if len(b) == 0 || int(b[0]) >= len(b) {
 		return nil
@@ -69,8 +69,8 @@ func readShort(b []byte, s *string) []byte {
 	return b[end:]
 }
 
-// Render sets c to a copy of the message as its consumer gets it. Properties that
-// some clients could not read are encoded anew, as RabbitMQ does with all.
+// Render sets c to the message as its consumer gets it. Properties that some clients could not read are re-encoded, as RabbitMQ
+// does with all properties.
 func (c *Content) Render(payload []byte, changes Changes) error {
 	if err := c.Read(payload); err != nil {
 		return err
@@ -87,8 +87,7 @@ func (c *Content) Render(payload []byte, changes Changes) error {
 	return nil
 }
 
-// Restore returns a copy of a message for routing it again. The payload may
-// have been cut by Head.
+// Restore returns a stored message, with its changes, for routing it again. The payload may have been cut by [Head].
 func Restore(payload []byte, changes Changes) (*Message, error) {
 	var c Content
 	if err := c.Read(payload); err != nil {
@@ -123,7 +122,7 @@ func (c *Content) restore(changes Changes) (*Message, error) {
 		}
 	}
 	if delay := m.Delay(); changes.Delayed && delay > 0 {
-		// As with RabbitMQ's plugin, the sign tells that the delay is over.
+		// As with RabbitMQ's plugin, a negative value shows that the delay is over.
 		m.setHeader(delayHeader, -delay)
 	}
 	if changes.DeliveryCount > 0 {

@@ -8,7 +8,7 @@ import (
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-// The headers that tell what a replay's copy is a copy of.
+// The headers that identify the source of a replay's copy.
 const (
 	// CopyOfHeader is the number of the message that was copied.
 	CopyOfHeader = "x-spoor-copy-of"
@@ -18,7 +18,7 @@ const (
 	OriginalHeader = "x-spoor-original"
 )
 
-// flagCopy marks the payload of a copy, which stays one through a delay or a death.
+// flagCopy marks the payload of a replay's copy, so that it is still known as one after a delay or dead-lettering.
 const flagCopy = flagReply << 1
 
 // MaxProperties is what the content header in a frame of 128 KiB has room for.
@@ -31,14 +31,12 @@ var ErrNoRoom = errors.New("its properties leave no room for a copy's headers")
 type Lineage struct {
 	Replay string
 	Of     record.Number
-	// OfCopy means that a replay made that message too. Only then are the
-	// headers that it has believed.
+	// OfCopy means that a replay made that message too. Only then are its own x-spoor headers trusted.
 	OfCopy bool
 }
 
-// Copy returns a new message that is a publish record's payload as it was
-// published, with headers that tell its lineage. A direct reply-to is the
-// address that the first message's consumers saw.
+// Copy returns a new message with the content of a Publish record's payload, plus the lineage headers. A direct reply-to becomes
+// the address that the original's consumers saw.
 func Copy(payload []byte, lineage Lineage, salt Salt) (*Message, error) {
 	var c Content
 	if err := c.Read(payload); err != nil {
@@ -73,10 +71,10 @@ func Copy(payload []byte, lineage Lineage, salt Salt) (*Message, error) {
 	return m, nil
 }
 
-// Body returns the body of a message whose Payload is whole.
+// Body returns the body of a message whose Payload is complete.
 func (m *Message) Body() []byte { return m.Payload[len(m.Payload)-m.Size:] }
 
-// LastDiedIn returns the queue that a dead-letter record's payload tells of leaving.
+// LastDiedIn returns the x-last-death-queue in a DeadLetter record's payload.
 func LastDiedIn(overlay []byte) (string, error) {
 	var m Message
 	if err := m.readOverlay(overlay); err != nil {

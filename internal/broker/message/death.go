@@ -8,20 +8,21 @@ import (
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-// Death is a message's leaving a queue for its dead-letter exchange.
+// Death describes one dead-lettering of a message, as in an x-death entry.
 type Death struct {
 	Queue  string
 	Reason record.Reason
 	Time   record.Time
-	// Exchange is where it goes, with RoutingKey if NewKey is set and else with
-	// the keys that it came by.
+	// Exchange is the dead-letter exchange. The message gets RoutingKey if NewKey is set, and otherwise keeps its routing keys.
 	Exchange, RoutingKey string
 	NewKey               bool
 }
 
-// Die turns a restored message into its dead letter, whose Payload is the
-// overlay: a salt, then an AMQP field table with the dead letter's exchange,
-// key, cc, bcc and the headers that tell of its deaths.
+// Die turns a restored message into its dead letter, whose Payload is the overlay: a salt, then an AMQP field table with the dead
+// letter's exchange, key, cc, bcc and x-death headers.
+//
+// Only this broker's own x-death entries count. An x-death header from a client is replaced, or a client that retries by
+// republishing would look like a cycle.
 //
 // Only the deaths that the broker saw count. An x-death that came from a
 // client is replaced, or a retry that republishes it would look like a cycle.
@@ -52,7 +53,7 @@ func (m *Message) Die(d Death, salt Salt) {
 	m.setDeaths(deaths)
 	m.Payload = field.AppendTable(salt[:], field.Table{
 		{Name: "exchange", Value: m.Exchange}, {Name: "key", Value: m.RoutingKey},
-		{Name: "cc", Value: array(m.CC)}, {Name: "bcc", Value: array(m.BCC)}, {Name: "headers", Value: deaths},
+		{Name: "cc", Value: arrayOf(m.CC)}, {Name: "bcc", Value: arrayOf(m.BCC)}, {Name: "headers", Value: deaths},
 	})
 	m.Seal()
 }
@@ -64,7 +65,7 @@ func (m *Message) firstEntry(d Death) field.Table {
 		{Name: "queue", Value: d.Queue},
 		{Name: "time", Value: field.Timestamp(d.Time.UTC().Unix())},
 		{Name: "exchange", Value: m.Exchange},
-		{Name: "routing-keys", Value: array(append([]string{m.RoutingKey}, m.CC...))},
+		{Name: "routing-keys", Value: arrayOf(append([]string{m.RoutingKey}, m.CC...))},
 	}
 	if m.Properties.Present&field.HasExpiration != 0 {
 		entry = entry.With("original-expiration", m.Properties.Expiration)
@@ -72,8 +73,8 @@ func (m *Message) firstEntry(d Death) field.Table {
 	return entry
 }
 
-// Cycles reports whether entering this queue would close a circle that no
-// consumer takes part in: it died there before, and has not been rejected since.
+// Cycles reports whether entering this queue would complete a dead-letter cycle that involves no consumer: the message was
+// dead-lettered from it before, and has not been rejected since.
 func (m *Message) Cycles(queue string) bool {
 	for _, entry := range m.history() {
 		if tableValue[string](entry, "reason") == record.Rejected.String() {
@@ -94,7 +95,7 @@ func (m *Message) DiedIn(queue string) bool {
 	return slices.ContainsFunc(m.history(), func(entry any) bool { return tableValue[string](entry, "queue") == queue })
 }
 
-// Deaths returns how often this copy has left a queue in the way that it last did, or 0.
+// Deaths returns the count of the latest x-death entry, or 0.
 func (m *Message) Deaths() int64 {
 	if history := m.history(); len(history) > 0 {
 		return tableValue[int64](history[0], "count")
@@ -116,13 +117,12 @@ func (m *Message) readOverlay(payload []byte) error {
 		return fmt.Errorf("%w: %w", ErrMalformed, err)
 	}
 	m.Exchange, m.RoutingKey = tableValue[string](overlay, "exchange"), tableValue[string](overlay, "key")
-	m.CC, m.BCC = strings(tableValue[any](overlay, "cc")), strings(tableValue[any](overlay, "bcc"))
+	m.CC, m.BCC = stringsOf(tableValue[any](overlay, "cc")), stringsOf(tableValue[any](overlay, "bcc"))
 	m.setDeaths(tableValue[field.Table](overlay, "headers"))
 	return nil
 }
 
-// setDeaths shows the deaths in the headers. A dead letter's own expiration is
-// removed, or it would expire again wherever it went.
+// setDeaths sets the x-death headers. It removes the expiration property, or the dead letter would expire again in its next queue.
 func (m *Message) setDeaths(deaths field.Table) {
 	m.deaths = deaths
 	for _, f := range deaths {

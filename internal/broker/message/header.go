@@ -19,8 +19,8 @@ func (m *Message) Delay() int64 {
 	return ms
 }
 
-// Millis returns a header that holds a positive duration in milliseconds, at
-// most MaxTTL. Clients in untyped languages send such numbers as floats or text.
+// Millis returns a header's value as a positive duration in milliseconds, at most MaxTTL. Clients in untyped languages send such
+// numbers as floats or text.
 func (m *Message) Millis(header string) (int64, bool) {
 	v, _ := m.Properties.Headers.Get(header)
 	var ms float64
@@ -41,7 +41,7 @@ func (m *Message) Millis(header string) (int64, bool) {
 	return 0, false
 }
 
-// The headers that have keys.
+// The headers whose values are hashed into a record.Key.
 const (
 	DeduplicationHeader = "x-deduplication-header"
 	StreamFilterHeader  = "x-stream-filter-value"
@@ -69,8 +69,8 @@ func KeyOf(v any) record.Key {
 	return record.Key(sum[:len(record.Key{})])
 }
 
-// Canonical returns a text that is the same for field values that mean the
-// same: integers of any width, a string and its bytes, tables in any order.
+// Canonical returns a string that is equal for equivalent field values: integers of any width, a string and its bytes, tables in
+// any order.
 func Canonical(v any) string {
 	return string(field.AppendTable(nil, field.Table{{Value: widen(v)}}))
 }
@@ -125,7 +125,7 @@ func notFinite(v any) bool {
 	return false
 }
 
-// valueSize is what a parsed value takes, though its encoding may be a single byte.
+// valueSize is the memory of a parsed value, though its encoding may be a single byte.
 const valueSize = 48
 
 func tableSize(t field.Table) (size int) {

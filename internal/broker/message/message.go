@@ -1,8 +1,8 @@
-// Package message knows what is inside a payload.
+// Package message builds and reads payloads: the stored form of a message. It is not a promised API.
 //
 // A publish record's payload is the message byte for byte as it was published:
 //
-//	salt        16 random bytes, so that its hash tells nothing once it is erased
+//	salt        16 random bytes, so that its hash reveals nothing once it is erased
 //	flags       1 byte: 1 it has a BCC header, 2 a reply address follows the key, 4 a replay made it
 //	exchange    1 byte of length, then the name
 //	routing key likewise
@@ -10,8 +10,8 @@
 //	properties  4 bytes of length, big-endian, then as in an AMQP content header
 //	body        the rest
 //
-// It is never rewritten. What happens to a copy on its way (dead-lettering, a
-// delay, redeliveries) is laid over it when it is delivered.
+// A payload is never rewritten. What happens to a copy later (dead-lettering, a delay, redeliveries) is applied on delivery: see
+// [Changes].
 package message
 
 import (
@@ -63,46 +63,46 @@ type Message struct {
 	TTL int64
 	// Size is the body's length.
 	Size int
-	// Parsed is roughly the memory that its headers take besides the payload.
+	// Parsed is roughly the memory of its parsed headers, in addition to the payload.
 	Parsed int
 	// Payload is what the log is to store with the record, and Hash its SHA-256.
 	Payload []byte
 	Hash    record.Hash
 
-	// IsCopy means that a replay sends it. That is on purpose, so it is no duplicate.
+	// IsCopy means that a replay sends it. The repeat is deliberate, so deduplication ignores it.
 	IsCopy bool
 
 	// deaths are the headers that the broker itself wrote when dead-lettering it.
 	deaths field.Table
 }
 
-// spare has empty messages.
-var spare = sync.Pool{New: func() any { return new(Message) }}
+// messagePool is a pool of empty messages.
+var messagePool = sync.Pool{New: func() any { return new(Message) }}
 
 // Release lets Begin use m again. Its payload and its other slices stay as they are.
 func (m *Message) Release() {
 	*m = Message{}
-	spare.Put(m)
+	messagePool.Put(m)
 }
 
-// abandoned has the large payloads of messages that were never finished. A client takes
-// no time to announce one and leave, so a crowd could make garbage faster than it is collected.
-var abandoned sync.Pool
+// abandonedPayloads is a pool of the large payloads of unfinished messages. A client can announce a large message and disconnect at no
+// cost, so many clients could otherwise make garbage faster than it is collected.
+var abandonedPayloads sync.Pool
 
 const largePayload = 1 << 20
 
 // Abandon is Release for a message whose payload nobody else has seen.
 func (m *Message) Abandon() {
 	if cap(m.Payload) >= largePayload {
-		abandoned.Put(new(m.Payload[:0]))
+		abandonedPayloads.Put(new(m.Payload[:0]))
 	}
 	m.Release()
 }
 
-// allocate returns an empty payload with room for size bytes, and for at most an eighth more.
+// allocate returns an empty payload with a capacity of size. A reused buffer is at most an eighth larger.
 func allocate(size int) []byte {
 	if size >= largePayload {
-		if b, _ := abandoned.Get().(*[]byte); b != nil && size <= cap(*b) && cap(*b) <= size+size/8 {
+		if b, _ := abandonedPayloads.Get().(*[]byte); b != nil && size <= cap(*b) && cap(*b) <= size+size/8 {
 			return (*b)[:0:size]
 		}
 	}
@@ -112,7 +112,7 @@ func allocate(size int) []byte {
 // Begin starts a message whose body of size bytes is to follow through Append or Extend, and allocates all of it.
 // replyAddress is that of the channel's direct reply consumer, if it has one.
 func Begin(to Envelope, rawProperties []byte, size int, salt Salt, replyAddress string) (*Message, error) {
-	m := spare.Get().(*Message)
+	m := messagePool.Get().(*Message)
 	m.Envelope, m.Size = to, size
 	if err := m.readProperties(rawProperties); err != nil {
 		return nil, err
@@ -141,7 +141,7 @@ func appendShort(dst []byte, s string) []byte { return append(append(dst, byte(l
 // Append adds a part of the body, which must not be more than is missing.
 func (m *Message) Append(part []byte) { copy(m.Extend(len(part)), part) }
 
-// Extend is Append for bytes that the caller has yet to put into the result.
+// Extend grows the body by size bytes, and returns them for the caller to fill.
 func (m *Message) Extend(size int) []byte {
 	have := len(m.Payload)
 	m.Payload = m.Payload[:have+size]
@@ -180,11 +180,11 @@ func (m *Message) extraKeys(header string) ([]string, error) {
 	if _, isArray := v.([]any); ok && !isArray {
 		return nil, fmt.Errorf("invalid message: header %s must be an array, not of type '%s'", header, field.TypeName(v))
 	}
-	return strings(v), nil
+	return stringsOf(v), nil
 }
 
-// strings returns the strings in a field value that is an array.
-func strings(v any) []string {
+// stringsOf returns the strings in a field value that is an array.
+func stringsOf(v any) []string {
 	items, _ := v.([]any)
 	var all []string
 	for _, item := range items {
@@ -195,7 +195,7 @@ func strings(v any) []string {
 	return all
 }
 
-func array(all []string) []any {
+func arrayOf(all []string) []any {
 	items := make([]any, len(all))
 	for i, s := range all {
 		items[i] = s

@@ -50,7 +50,7 @@ func TestAPlainMessageComesBackByteForByte(t *testing.T) {
 	}
 }
 
-func TestChangesAreLaidOverTheStoredMessage(t *testing.T) {
+func TestChangesAreAppliedToTheStoredMessage(t *testing.T) {
 	m := build(t, field.Properties{
 		Present: field.HasHeaders | field.HasReplyTo, ReplyTo: DirectReplyTo,
 		Headers: field.Table{{Name: "BCC", Value: []any{"secret"}}, {Name: "x-delay", Value: "250"}},

@@ -60,7 +60,7 @@ func (t *headers[D]) Remove(b *Binding[D]) {
 }
 
 func (t *headers[D]) Match(dst []D, m *message.Message, left *Effort) []D {
-	// Each header that some rule asks for is looked up once, however many ask.
+	// Each header is looked up once, however many rules test it.
 	values := map[string]string{}
 	passes := func(test headerTest) bool {
 		value, known := values[test.name]

@@ -1,5 +1,6 @@
-// Package routing matches messages against one exchange's bindings. It knows
-// nothing of what a binding leads to.
+// Package routing matches messages against one exchange's bindings. It knows nothing about their destinations.
+//
+// To add an exchange type, implement [Table] in a file of its own, and add it to [New].
 package routing
 
 import (
@@ -20,7 +21,7 @@ type Binding[D any] struct {
 	// Name is the destination's name.
 	Name        string
 	Destination D
-	// Deleted, if set, turns true when the destination is deleted. The binding then takes nothing.
+	// Deleted, if set, becomes true when the destination is deleted. The binding then matches nothing.
 	Deleted *bool
 }
 
@@ -32,8 +33,8 @@ type Table[D any] interface {
 	Check(key string, arguments field.Table) error
 	Add(*Binding[D])
 	Remove(*Binding[D])
-	// Match appends the destination of each binding that takes m, once for each binding.
-	// It takes its work from left, and may give up once that is below zero.
+	// Match appends the destination of each binding that matches m, once for each binding. It subtracts its work from left, and
+	// may stop early once that is below zero.
 	Match(dst []D, m *message.Message, left *Effort) []D
 }
 
@@ -58,7 +59,7 @@ func New[D any](exchangeType string, arguments field.Table) (Table[D], error) {
 	return nil, nil
 }
 
-// Keys calls visit with each of m's routing keys, once however often it is named.
+// Keys calls visit with each distinct routing key of m, including CC and BCC.
 func Keys(m *message.Message, visit func(key string)) {
 	if visit(m.RoutingKey); len(m.CC)+len(m.BCC) == 0 {
 		return
@@ -72,7 +73,7 @@ func Keys(m *message.Message, visit func(key string)) {
 	}
 }
 
-// anyBinding is embedded by tables that refuse no binding.
+// anyBinding is embedded by tables that accept every binding.
 type anyBinding struct{}
 
 func (anyBinding) Check(string, field.Table) error { return nil }
@@ -93,7 +94,7 @@ func (all bindings[D]) appendTo(dst []D) []D {
 	return dst
 }
 
-// Remove deletes the element with number n from a slice that is ordered by number. The first costs no copying.
+// Remove deletes the element with number n from a slice that is ordered by number. Removing the first copies nothing.
 func Remove[S ~[]E, E any](s S, n record.Number, number func(E) record.Number) S {
 	switch i, found := slices.BinarySearchFunc(s, n, func(e E, n record.Number) int { return cmp.Compare(number(e), n) }); {
 	case !found:

@@ -14,15 +14,15 @@ import (
 
 func plenty() *Effort { return new(Effort(1 << 40)) }
 
-// plainMatch is the definition of a topic match, at any cost.
-func plainMatch(pattern, key []string) bool {
+// referenceMatch is the definition of a topic match, at any cost.
+func referenceMatch(pattern, key []string) bool {
 	switch {
 	case len(pattern) == 0:
 		return len(key) == 0
 	case pattern[0] == "#":
-		return plainMatch(pattern[1:], key) || len(key) > 0 && plainMatch(pattern, key[1:])
+		return referenceMatch(pattern[1:], key) || len(key) > 0 && referenceMatch(pattern, key[1:])
 	}
-	return len(key) > 0 && (pattern[0] == "*" || pattern[0] == key[0]) && plainMatch(pattern[1:], key[1:])
+	return len(key) > 0 && (pattern[0] == "*" || pattern[0] == key[0]) && referenceMatch(pattern[1:], key[1:])
 }
 
 func TestTopicAgreesWithItsDefinition(t *testing.T) {
@@ -49,7 +49,7 @@ func TestTopicAgreesWithItsDefinition(t *testing.T) {
 		key := randomKey()
 		var want []record.Number
 		for _, b := range live {
-			if plainMatch(words(b.Key), words(key)) {
+			if referenceMatch(words(b.Key), words(key)) {
 				want = append(want, b.Number)
 			}
 		}

@@ -7,30 +7,29 @@ import (
 	"github.com/spoormq/spoor/internal/broker/message"
 )
 
-// topic keeps the patterns in a trie of words. A key is matched by carrying
-// the set of all nodes that it can have reached along, word by word, so the
-// cost follows the patterns that still match and no pattern can make it backtrack.
+// topic keeps the patterns in a trie of words, and runs it as an NFA: for each word of a key it computes the set of all nodes that
+// the key can have reached. So the cost depends on the patterns that still match, and no pattern can cause backtracking.
 type topic[D any] struct {
 	anyBinding
 	root node[D]
-	// step counts the sets made so far, and the two slices are their memory.
+	// step numbers the sets. reached is the previous set, and next the one being built.
 	step          uint64
 	reached, next []*node[D]
-	// began is the last set before the present message.
-	began uint64
+	// messageStart is the last step before the current message.
+	messageStart uint64
 }
 
 type node[D any] struct {
-	// Most nodes are followed by one word at most, which needs no map.
+	// Most nodes have at most one literal child, which needs no map.
 	word       string
 	afterWord  *node[D]
 	moreWords  map[string]*node[D]
 	star, hash *node[D]
-	// loops means that this node follows a #, and so takes any further word.
+	// loops means that this node follows a #, and so matches any further word.
 	loops    bool
 	bindings bindings[D]
-	// step is the last set that it joined, and matched the last in which its bindings
-	// were taken. Many keys of one message must not multiply them.
+	// step is the last set that the node joined, and matched is the last in which its bindings were appended. A message with many
+	// keys must not append them again for each key.
 	step, matched uint64
 }
 
@@ -92,7 +91,7 @@ func (t *topic[D]) Add(b *Binding[D]) {
 
 func (t *topic[D]) Remove(b *Binding[D]) { t.root.remove(words(b.Key), b) }
 
-// remove takes b out from below n, and reports whether n is now of no use.
+// remove deletes b from the subtree of n, and reports whether n is now empty.
 func (n *node[D]) remove(path []string, b *Binding[D]) bool {
 	if len(path) == 0 {
 		n.bindings = n.bindings.without(b)
@@ -103,7 +102,7 @@ func (n *node[D]) remove(path []string, b *Binding[D]) bool {
 }
 
 func (t *topic[D]) Match(dst []D, m *message.Message, left *Effort) []D {
-	t.began = t.step
+	t.messageStart = t.step
 	Keys(m, func(key string) { dst = t.matchKey(dst, key, left) })
 	return dst
 }
@@ -131,7 +130,7 @@ func (t *topic[D]) matchKey(dst []D, key string, left *Effort) []D {
 	}
 	*left -= Effort(len(t.next))
 	for _, n := range t.next {
-		if n.matched <= t.began {
+		if n.matched <= t.messageStart {
 			n.matched, dst = t.step, n.bindings.appendTo(dst)
 		}
 	}
@@ -143,7 +142,7 @@ func (t *topic[D]) advance() {
 	t.reached, t.next = t.next, t.reached[:0]
 }
 
-// reach adds n to the next set, and whatever follows it by a # that takes no word.
+// reach adds n to the next set, and the nodes that follow it by a # that matches no word.
 func (t *topic[D]) reach(n *node[D]) {
 	for ; n != nil && n.step != t.step; n = n.hash {
 		n.step = t.step
@@ -164,6 +163,6 @@ func NewPattern(key string) *Pattern {
 
 // Matches reports whether a routing key matches the pattern.
 func (p *Pattern) Matches(key string) bool {
-	p.table.began = p.table.step
+	p.table.messageStart = p.table.step
 	return len(p.table.matchKey(nil, key, new(Effort(math.MaxInt64)))) > 0
 }
