@@ -58,6 +58,8 @@ func TestBaselineOfTheHTTPPort(t *testing.T) {
 		"trace": "?message_id=order-1", "contents": "?message_id=order-1", "messages": "?queue=orders",
 		"events": fmt.Sprint("?until=", last), "follow": fmt.Sprint("?until=", last),
 	}
+	// This logs a read, which gives the trace an event with an operator whatever the order of the routes.
+	request(t, b, http.MethodGet, "/api/history/contents"+queries["contents"], "")
 	for _, route := range append(rabbitmq.Routes(), serviceRoutes(t)...) {
 		label := placeholder.ReplaceAllString(route, "*")
 		routes.add("%s", label)
