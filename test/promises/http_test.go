@@ -75,6 +75,8 @@ func TestBaselineOfTheHTTPPort(t *testing.T) {
 			addAnswer(t, fields, label, getWhenResponsive(t, leader.Broker, target))
 		}
 	}
+	// This field is left out while it is zero, which depends on timing. output.txt has it, for spoor cluster.
+	delete(fields, "GET /api/cluster .item.nodes[].clock_offset_ns number")
 	_, refusal := try(t, b, http.MethodGet, "/api/queues/%2F/none", "")
 	addAnswer(t, fields, "refusal", refusal)
 	addParameters(t, routes)
