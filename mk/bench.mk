@@ -59,7 +59,7 @@ bench-endure: bench-tools
 	@bin/spoor bench endure $(BENCH_COMMON)
 
 bench-generator:
-	@CGO_ENABLED=0 go test -run '^$$' -bench Generator ./internal/bench $(BENCH_FLAGS)
+	@CGO_ENABLED=0 go test -run '^$$' -bench Generator ./bench $(BENCH_FLAGS)
 
 # The plotter is a module of its own, which ./... does not reach.
 lint: lint-plot

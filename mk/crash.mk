@@ -10,7 +10,7 @@ FUZZTIME ?= 10m
 
 # It needs Linux, root, e2fsprogs and xfsprogs.
 soak-power: build
-	CGO_ENABLED=0 go test ./internal/bench -run '^TestPower' -count 1 -power
+	CGO_ENABLED=0 go test ./bench ./bench/crash -run '^TestPower' -count 1 -power
 	bin/spoor bench crash --dir '$(POWER_DIR)' --filesystem ext4,xfs --cuts $(CUTS) --load 500ms
 	bin/spoor bench crash --dir '$(POWER_DIR)' --filesystem ext4,xfs --cuts $(LONG_CUTS) --load 12s
 

@@ -1,20 +1,23 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/bench"
+	"github.com/spoormq/spoor/bench"
+	"github.com/spoormq/spoor/bench/report"
 )
 
-const benchWorkloadHelp = `Start from a --workload and change what you like with the other flags. Their
-defaults are those of headline; any other workload brings its own.`
+const benchWorkloadHelp = `--workload chooses the settings, and the other flags override them. The defaults
+shown here are those of the headline workload.`
 
 func benchCommand() *cobra.Command {
 	var (
+		out      benchOutput
 		target   bench.Target
 		name     string
 		workload bench.Workload
@@ -22,7 +25,7 @@ func benchCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "bench --url URL",
 		Short: "Load an AMQP broker, check every message, and report rate and latency",
-		Long: `Load any AMQP 0-9-1 broker with persistent messages, on queues that the run
+		Long: `Send persistent messages through any AMQP 0-9-1 broker, on queues that the run
 declares and removes. It fails unless every confirmed message arrives intact,
 once and in order.
 
@@ -34,7 +37,7 @@ once and in order.
 	flags := cmd.Flags()
 	flags.StringVar(&target.URL, "url", "", "the broker to load, as amqp[s]://user:password@host:port/vhost")
 	flags.IntVar(&target.PID, "pid", 0, "the broker's process id, to measure its CPU and its children's (Linux)")
-	flags.DurationVar(&target.Patience, "patience", 0, "how long the broker may make no progress (default 30s)")
+	flags.DurationVar(&target.Patience, "patience", 0, "how long to wait for a broker that makes no progress (default 30s)")
 	flags.StringVar(&name, "workload", "headline", "one of "+benchWorkloadNames())
 	queueType := flags.String("queue-type", "", "the queues' x-queue-type, such as quorum or classic")
 	resolve := benchWorkloadFlags(cmd)
@@ -49,26 +52,15 @@ once and in order.
 		workload.QueueType = *queueType
 		return target.Validate()
 	}
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		ctx, stop := interruptible(cmd)
-		defer stop()
+	cmd.RunE = out.runE(func(ctx context.Context) error {
 		result, err := bench.Run(ctx, target, workload)
 		if err != nil {
 			return err
 		}
-		if benchWantsJSON(cmd) {
-			err = newJSONLines(cmd.OutOrStdout()).write(result)
-		} else {
-			err = benchPrintResult(cmd.OutOrStdout(), result)
-		}
-		return errors.Join(err, result.Verdict.Err())
-	}
+		return errors.Join(out.write(result, report.Result(result)), result.Verdict.Err())
+	})
 	cmd.AddCommand(benchCompareCommand(), benchScaleCommand(), benchEndureCommand(), benchSlowServeCommand(), benchCrashCommand(), benchClusterCommand())
 	return cmd
-}
-
-func benchWantsJSON(cmd *cobra.Command) bool {
-	return cmd.Flag("json").Value.String() == "true"
 }
 
 // benchWorkloadFlags adds a flag for each setting of a workload. The function that it
@@ -83,9 +75,9 @@ func benchWorkloadFlags(cmd *cobra.Command) func(name string) (bench.Workload, e
 	flags.BoolVar(&given.Transactions, "transactions", false, "commit after every --outstanding messages, instead of using confirms")
 	flags.IntVar(&given.Rate, "rate", 0, "pace the load to this many messages a second")
 	flags.IntVar(&given.Depth, "depth", 0, "make the publishers wait while this many messages are undelivered")
-	flags.IntVar(&given.Queues, "queues", given.Queues, "queues")
+	flags.IntVar(&given.Queues, "queues", given.Queues, "number of queues")
 	flags.BoolVar(&given.FanOut, "fan-out", false, "send each message to every queue")
-	flags.IntVar(&given.Consumers, "consumers", given.Consumers, "consuming connections, which share out the queues")
+	flags.IntVar(&given.Consumers, "consumers", given.Consumers, "consuming connections, among which the queues are divided")
 	flags.IntVar(&given.Prefetch, "prefetch", given.Prefetch, "unacknowledged deliveries for each queue")
 	flags.IntVar(&given.Messages, "messages", given.Messages, "stop publishing after this many messages")
 	flags.DurationVar(&given.Duration, "duration", given.Duration, "stop publishing after this long")

@@ -4,18 +4,18 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"slices"
-	"strconv"
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/bench"
+	"github.com/spoormq/spoor/bench"
+	"github.com/spoormq/spoor/bench/compare"
+	"github.com/spoormq/spoor/bench/process"
 )
 
-const benchPeerHelp = `PROGRAM, for --peer, is a script of your own that starts the other broker. It is
-called as PROGRAM DIR PORT 0, and must exec that broker in the foreground, with its
-data in DIR and guest's login on 127.0.0.1:PORT. The 0 asks for no management port.`
+const benchPeerHelp = `The peer is the broker to compare with. --peer names a program that starts it, such
+as bench/rabbitmq.sh in Spoor's source. It is called as PROGRAM DIR PORT 0, and must
+exec the broker in the foreground, with its data in DIR and the guest login on
+127.0.0.1:PORT. The 0 asks for no management port.`
 
 // benchBrokers is the flags that say which brokers to measure, and where.
 type benchBrokers struct {
@@ -34,7 +34,7 @@ type benchBrokers struct {
 func (b *benchBrokers) addFlags(cmd *cobra.Command, peerTypes ...string) {
 	b.cmd = cmd
 	flags := cmd.Flags()
-	flags.StringVar(&b.dir, "dir", ".", "where the brokers keep their data until the end: on the disk to measure")
+	flags.StringVar(&b.dir, "dir", ".", "a directory on the disk to measure, for the brokers' temporary data")
 	flags.IntVar(&b.port, "port", 5682, "the loopback port for the Spoor that is started")
 	if b.peerPort = 5683; peerTypes == nil {
 		return
@@ -51,7 +51,7 @@ func (b *benchBrokers) addPeerFlags(peerTypes ...string) {
 }
 
 // contenders returns Spoor first, and then the peer's queue types if there is a peer.
-func (b *benchBrokers) contenders() ([]bench.Contender, error) {
+func (b *benchBrokers) contenders() ([]compare.Contender, error) {
 	if min(b.port, b.peerPort) < 1 || max(b.port, b.peerPort) > 65535 {
 		return nil, errors.New("--port and --peer-port must be from 1 to 65535")
 	}
@@ -61,22 +61,16 @@ func (b *benchBrokers) contenders() ([]bench.Contender, error) {
 	if info, err := os.Stat(b.dir); err != nil || !info.IsDir() {
 		return nil, fmt.Errorf("--dir %q is not a directory; name one on the disk to measure", b.dir)
 	}
-	self, err := os.Executable()
+	if b.serve == nil {
+		b.serve = []string{"serve"}
+	}
+	spoor, err := process.Spoor(b.dir, b.port, b.serve...)
 	if err != nil {
 		return nil, err
 	}
-	serve := b.serve
-	if serve == nil {
-		serve = []string{"serve"}
-	}
-	contenders := []bench.Contender{{Name: "Spoor", QueueType: "quorum", Launcher: &bench.Launcher{
-		Dir: b.dir, Port: b.port, Spoor: true,
-		Command: func(dir string, port int) []string {
-			return slices.Concat([]string{self}, serve, []string{"--data", dir, "--amqp", "127.0.0.1:" + strconv.Itoa(port), "--http", "127.0.0.1:0"})
-		},
-	}}}
+	contenders := []compare.Contender{{Name: "Spoor", QueueType: "quorum", Launcher: spoor}}
 
-	peer := bench.Contender{Target: b.peer}
+	peer := compare.Contender{Target: b.peer}
 	switch {
 	case b.peer.URL != "" && b.peerCommand != "":
 		return nil, errors.New("give --peer or --peer-url, not both")
@@ -87,12 +81,9 @@ func (b *benchBrokers) contenders() ([]bench.Contender, error) {
 			return nil, err
 		}
 	case b.peerCommand != "":
-		if _, err := exec.LookPath(b.peerCommand); err != nil {
+		if peer.Launcher, err = process.Peer(b.dir, b.peerPort, b.peerCommand); err != nil {
 			return nil, fmt.Errorf("--peer takes a program that runs the peer: %w", err)
 		}
-		peer.Launcher = &bench.Launcher{Dir: b.dir, Port: b.peerPort, Command: func(dir string, port int) []string {
-			return []string{b.peerCommand, dir, strconv.Itoa(port), "0"}
-		}}
 	default:
 		return contenders, nil
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,24 +11,19 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/bench"
+	"github.com/spoormq/spoor/bench"
+	"github.com/spoormq/spoor/bench/compare"
+	"github.com/spoormq/spoor/bench/report"
 )
 
-// benchCompared is one workload's outcome. In a sweep, Value is that of the swept setting.
-type benchCompared struct {
-	Workload  bench.Workload   `json:"workload"`
-	Value     int              `json:"value,omitzero"`
-	Standings []bench.Standing `json:"standings"`
-}
-
-// benchComparison is what `bench compare` is told.
+// benchComparison is the settings of `bench compare`.
 type benchComparison struct {
-	bench.Comparison
+	compare.Comparison
 	benchOutput
 	brokers  benchBrokers
 	slowSync time.Duration
 	swept    string
-	plan     []benchCompared
+	plan     []compare.Step
 }
 
 func benchCompareCommand() *cobra.Command {
@@ -40,10 +34,10 @@ func benchCompareCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "compare",
-		Short: "Run workloads against a fresh Spoor and a peer in turn, and print medians, ratios and goals",
-		Long: `Start a Spoor on empty data, and a peer if one is given. After a warm-up they take
-turns for some rounds. It needs Linux, and fails if a broker fails the check of
-its messages. A goal that is missed is shown, and is no failure.
+		Short: "Run workloads against a fresh Spoor and a peer in turn, and print medians and ratios",
+		Long: `Start a Spoor on empty data, and a peer if one is given. After a warm-up they run
+each workload in turn, --rounds times. It needs Linux, and fails if a broker loses,
+duplicates, alters or reorders a message.
 
 ` + benchWorkloadHelp,
 		Example: `  spoor bench compare --workload all
@@ -62,7 +56,7 @@ its messages. A goal that is missed is shown, and is no failure.
 	flags.IntVar(&c.Rounds, "rounds", 3, "measured runs for each broker")
 	flags.StringVar(&sweep, "sweep", "", "run one workload at each value of a setting, as `FLAG=1,10,100`")
 	flags.DurationVar(&c.slowSync, "slow-sync", 0, "add this to each fsync of Spoor's log, as a slower disk would")
-	flags.StringVar(&c.PerfTest, "perftest", "", "make the load with RabbitMQ's PerfTest, from this Java `classpath`")
+	flags.StringVar(&c.PerfTest, "perftest", "", "generate the load with RabbitMQ's PerfTest, from this Java `classpath`")
 	resolve := benchWorkloadFlags(cmd)
 
 	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
@@ -88,11 +82,14 @@ its messages. A goal that is missed is shown, and is no failure.
 		}
 		return err
 	}
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		ctx, stop := interruptible(cmd)
-		defer stop()
-		return c.during(cmd, func() error { return errors.Join(c.run(ctx, cmd.ErrOrStderr()), c.Close()) })
+	c.Progress = func(contender string, round int, r bench.Result) {
+		stage := "warm-up"
+		if round > 0 {
+			stage = fmt.Sprintf("round %d of %d", round, c.Rounds)
+		}
+		cmd.PrintErrf("%s, %s: %s, %s/s\n", r.Workload.Name, stage, contender, report.Count(r.Rate))
 	}
+	cmd.RunE = c.runE(func(ctx context.Context) error { return errors.Join(c.run(ctx), c.Close()) })
 	return cmd
 }
 
@@ -102,7 +99,7 @@ func (c *benchComparison) planWorkloads(names []string, resolve func(string) (be
 		if err != nil {
 			return err
 		}
-		c.plan = append(c.plan, benchCompared{Workload: w})
+		c.plan = append(c.plan, compare.Step{Workload: w})
 	}
 	return nil
 }
@@ -123,24 +120,16 @@ func (c *benchComparison) planSweep(cmd *cobra.Command, sweep string, names []st
 		if err != nil {
 			return err
 		}
-		c.plan = append(c.plan, benchCompared{Workload: w, Value: value})
+		c.plan = append(c.plan, compare.Step{Workload: w, Value: value})
 	}
 	return nil
 }
 
-// run sums up the workloads that were completed, even if a later one fails.
-func (c *benchComparison) run(ctx context.Context, progress io.Writer) (err error) {
-	c.Progress = func(contender string, round int, r bench.Result) {
-		stage := "warm-up"
-		if round > 0 {
-			stage = fmt.Sprintf("round %d of %d", round, c.Rounds)
-		}
-		fmt.Fprintf(progress, "%s, %s: %s, %s/s\n", r.Workload.Name, stage, contender, benchCount(r.Rate))
-	}
-	var disk bench.DiskSpeeds
-	judged := c.swept == "" && c.slowSync == 0 && c.PerfTest == ""
-	if judged {
-		if disk, err = bench.MeasureDisk(ctx, c.brokers.dir, c.plan[0].Workload.Duration/3); err != nil {
+// run summarizes the workloads that were completed, even if a later one fails.
+func (c *benchComparison) run(ctx context.Context) (err error) {
+	var disk compare.DiskSpeeds
+	if c.swept == "" && c.slowSync == 0 && c.PerfTest == "" {
+		if disk, err = compare.MeasureDisk(ctx, c.brokers.dir, c.plan[0].Workload.Duration/3); err != nil {
 			return err
 		}
 	}
@@ -148,26 +137,24 @@ func (c *benchComparison) run(ctx context.Context, progress io.Writer) (err erro
 	switch {
 	case len(done) == 0:
 	case c.swept != "":
-		fmt.Fprintf(c.text, "\n%s\nEach row changes only its %s.\n", benchDescribe(done[0].Workload), c.swept)
-		err = errors.Join(err, benchPrintSweep(c.text, c.swept, done))
-	case judged:
-		goals := benchRateGoals(done, disk)
-		err = errors.Join(err, c.json.write(map[string]any{"disk": disk, "goals": goals}),
-			benchPrintLimits(c.text, done, disk), benchPrintGoals(c.text, "Rates", c.Contenders, goals))
+		err = errors.Join(err, c.print(report.Sweep(c.swept, done)))
+	case disk != nil:
+		err = errors.Join(err, c.write(map[string]any{"disk": disk}, report.Limits(done, disk)+report.Rates(done)))
 	}
 	return err
 }
 
-func (c *benchComparison) compareAll(ctx context.Context) (done []benchCompared, err error) {
+func (c *benchComparison) compareAll(ctx context.Context) (done []compare.Step, err error) {
 	for _, step := range c.plan {
-		if step.Standings, err = c.Compare(ctx, step.Workload); err != nil {
+		if step.Summaries, err = c.Compare(ctx, step.Workload); err != nil {
 			return done, err
 		}
 		done = append(done, step)
-		if err = c.json.write(step); err == nil && c.swept == "" {
-			err = benchPrintStandings(c.text, step.Workload, step.Standings)
+		text := ""
+		if c.swept == "" {
+			text = report.Summaries(step.Workload, step.Summaries)
 		}
-		if err != nil {
+		if err := c.write(step, text); err != nil {
 			return done, err
 		}
 	}

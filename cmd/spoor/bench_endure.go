@@ -1,13 +1,16 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/bench"
+	"github.com/spoormq/spoor/bench"
+	"github.com/spoormq/spoor/bench/compare"
+	"github.com/spoormq/spoor/bench/report"
 	"github.com/spoormq/spoor/internal/retention"
 )
 
@@ -16,12 +19,12 @@ func benchEndureCommand() *cobra.Command {
 		brokers  benchBrokers
 		out      benchOutput
 		interval time.Duration
-		spoor    bench.Contender
+		spoor    compare.Contender
 	)
 	limit, w := sizeLimit(8<<30), bench.Workloads()[0]
 	cmd := &cobra.Command{
 		Use:     "endure",
-		Short:   "Run the headline workload for long on a Spoor with a size limit, and show whether it keeps up",
+		Short:   "Run a long load on a Spoor with a size limit, and show whether retention keeps up",
 		Example: `  spoor bench endure --duration 1h --interval 5m --max-size 20GiB`,
 		Args:    cobra.NoArgs,
 	}
@@ -29,7 +32,7 @@ func benchEndureCommand() *cobra.Command {
 	out.addFlags(cmd)
 	flags := cmd.Flags()
 	flags.DurationVar(&w.Duration, "duration", 10*time.Minute, "how long to publish")
-	flags.DurationVar(&interval, "interval", 30*time.Second, "the time between two lines")
+	flags.DurationVar(&interval, "interval", 30*time.Second, "the time between two lines of output")
 	flags.IntVar(&w.Depth, "depth", 0, "make the publisher wait while this many messages are undelivered")
 	flags.Var(&limit, "max-size", "the limit on the broker's data directory")
 
@@ -46,26 +49,13 @@ func benchEndureCommand() *cobra.Command {
 		w.QueueType = spoor.QueueType
 		return errors.Join(w.Validate(), (&retention.Options{MaxSize: int64(limit)}).Check())
 	}
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		ctx, stop := interruptible(cmd)
-		defer stop()
-		return out.during(cmd, func() error {
-			// The lines come one by one, so their columns have fixed widths.
-			const line = "%8s %13s %12s %10s %11s %15s %12s %8s %11s %8s %10s\n"
-			fmt.Fprintf(out.text, "The limit is %s. Lags are in records.\n\n"+line, &limit, "at", "deliveries/s", "undelivered",
-				"resident", "directory", "checkpoint lag", "look-up lag", "history", "unarchived", "blocked", "generator")
-			r, err := bench.Endure(ctx, spoor.Launcher, w, interval, func(s bench.Sample) error {
-				_, err := fmt.Fprintf(out.text, line, benchTime(s.At), benchCount(s.Rate), benchCount(s.Undelivered), benchMiB(s.Memory),
-					benchMiB(s.Stored), benchCount(s.CheckpointLag), benchCount(s.LookupLag), s.History.Round(time.Second),
-					benchCount(s.Unarchived), fmt.Sprint(s.Blocked), benchMiB(s.GeneratorMemory))
-				return errors.Join(err, out.json.write(s))
-			})
-			if err != nil {
-				return err
-			}
-			fmt.Fprintln(out.text)
-			return errors.Join(out.json.write(r), benchPrintResult(out.text, r), r.Verdict.Err())
-		})
-	}
+	cmd.RunE = out.runE(func(ctx context.Context) error {
+		fmt.Fprintf(out.text, "The limit is %s. Lags are in records.\n\n%s", &limit, report.SampleHeader())
+		r, err := compare.Endure(ctx, spoor.Launcher, w, interval, func(s compare.Sample) error { return out.write(s, report.Sample(s)) })
+		if err != nil {
+			return err
+		}
+		return errors.Join(out.write(r, "\n"+report.Result(r)), r.Verdict.Err())
+	})
 	return cmd
 }

@@ -4,31 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/spoormq/spoor/internal/bench"
+	"github.com/spoormq/spoor/bench/compare"
+	"github.com/spoormq/spoor/bench/report"
 )
-
-type benchBacklog struct {
-	Contender string `json:"contender"`
-	bench.BacklogResult
-}
-
-// benchScale is what `bench scale` is told.
-type benchScale struct {
-	benchOutput
-	contenders             []bench.Contender
-	messages, peerMessages int
-	crowd                  int
-	duration               time.Duration
-}
 
 func benchScaleCommand() *cobra.Command {
 	var (
-		s       benchScale
+		s       compare.Scale
+		out     benchOutput
 		brokers benchBrokers
 	)
 	cmd := &cobra.Command{
@@ -36,68 +23,40 @@ func benchScaleCommand() *cobra.Command {
 		Short: "Measure memory and times when idle, with a deep queue, and with many queues and connections",
 		Long: `Start a fresh broker, queue persistent messages of 1 KiB, kill the broker with
 SIGKILL, start it again, and consume and check them all. Spoor then rebuilds its
-index, and is given a crowd of queues, idle connections and topic bindings.
-It needs Linux, and up to 1 KiB of disk a message.`,
+index. Last, routing is measured on a Spoor with many queues, idle connections and
+topic bindings (the crowd). It needs Linux, and up to 1 KiB of disk per message.`,
 		Example: `  spoor bench scale --peer PROGRAM
   spoor bench scale --messages 200000 --crowd 0`,
 		Args: cobra.NoArgs,
 	}
 	brokers.addFlags(cmd, "quorum", "classic")
-	s.addFlags(cmd)
+	out.addFlags(cmd)
 	flags := cmd.Flags()
-	flags.IntVar(&s.messages, "messages", bench.MaxBacklog, "Spoor's backlog")
-	flags.IntVar(&s.peerMessages, "peer-messages", 500_000, "the peer's backlog")
-	flags.IntVar(&s.crowd, "crowd", 10_000, "queues and idle connections, with ten bindings a queue; 0 leaves them out")
-	flags.DurationVar(&s.duration, "duration", benchRoutingRun, "the length of each run that measures routing")
+	flags.IntVar(&s.Messages, "messages", compare.MaxBacklog, "Spoor's backlog")
+	flags.IntVar(&s.PeerMessages, "peer-messages", 500_000, "the peer's backlog")
+	flags.IntVar(&s.Crowd, "crowd", 10_000, "queues and idle connections, with ten bindings a queue; 0 leaves them out")
+	// The default is long enough to include the garbage collector's work on a crowd.
+	flags.DurationVar(&s.Duration, "duration", 2*time.Second, "the length of each run that measures routing")
 
 	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
-		if min(s.messages, s.peerMessages) < 1 || max(s.messages, s.peerMessages) > bench.MaxBacklog {
-			return fmt.Errorf("--messages and --peer-messages take depths from 1 to %d", bench.MaxBacklog)
+		if min(s.Messages, s.PeerMessages) < 1 || max(s.Messages, s.PeerMessages) > compare.MaxBacklog {
+			return fmt.Errorf("--messages and --peer-messages take depths from 1 to %d", compare.MaxBacklog)
 		}
-		if s.crowd < 0 || s.crowd > bench.MaxCrowd || s.duration <= 0 {
-			return fmt.Errorf("--crowd takes 0 to %d, and --duration a time above zero", bench.MaxCrowd)
+		if s.Crowd < 0 || s.Crowd > compare.MaxCrowd || s.Duration <= 0 {
+			return fmt.Errorf("--crowd takes 0 to %d, and --duration a time above zero", compare.MaxCrowd)
 		}
-		s.contenders, err = brokers.contenders()
+		s.Contenders, err = brokers.contenders()
 		return err
 	}
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		ctx, stop := interruptible(cmd)
-		defer stop()
-		return s.during(cmd, func() error { return s.run(ctx, cmd.ErrOrStderr()) })
+	s.Progress = func(contender, measurement string, size int) {
+		cmd.PrintErrf("%s: a %s of %s\n", contender, measurement, report.Count(size))
 	}
+	cmd.RunE = out.runE(func(ctx context.Context) error {
+		result, err := s.Run(ctx)
+		if result == nil {
+			return err
+		}
+		return errors.Join(err, out.write(result, report.Scale(result)))
+	})
 	return cmd
-}
-
-// run goes on after a failed case, unless it is Spoor's backlog, and reports the failure at the end.
-func (s *benchScale) run(ctx context.Context, progress io.Writer) (failures error) {
-	var backlogs []benchBacklog
-	for i, c := range s.contenders {
-		depth := s.peerMessages
-		if i == 0 {
-			depth = s.messages
-		}
-		fmt.Fprintf(progress, "%s: a backlog of %s\n", c.Name, benchCount(depth))
-		r, err := bench.Backlog(ctx, c.Launcher, c.QueueType, depth)
-		if failure := errors.Join(err, r.Verdict.Err()); failure != nil {
-			failures = errors.Join(failures, fmt.Errorf("%s with %s messages: %w", c.Name, benchCount(depth), failure))
-		}
-		if err != nil && i == 0 || ctx.Err() != nil {
-			return failures
-		}
-		if err != nil {
-			r = bench.BacklogResult{}
-		}
-		backlogs = append(backlogs, benchBacklog{c.Name, r})
-	}
-	var crowd bench.CrowdResult
-	if spoor := s.contenders[0]; s.crowd > 0 {
-		fmt.Fprintf(progress, "%s: a crowd of %s\n", spoor.Name, benchCount(s.crowd))
-		r, err := bench.Crowd(ctx, spoor.Launcher, spoor.QueueType, s.crowd, s.duration)
-		if failures = errors.Join(failures, err); err == nil {
-			crowd = r
-		}
-	}
-	goals := benchScaleGoals(backlogs, crowd)
-	return errors.Join(failures, s.json.write(map[string]any{"backlogs": backlogs, "crowd": crowd, "goals": goals}),
-		benchPrintGoals(s.text, "Scale", s.contenders, goals))
 }

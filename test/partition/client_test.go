@@ -8,7 +8,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/spoormq/spoor/internal/bench"
+	"github.com/spoormq/spoor/bench/crash"
 )
 
 // The first two queues are bound to the exchange. The last two are emptied only
@@ -59,7 +59,7 @@ func declare(ch *amqp.Channel) error {
 	return err
 }
 
-func (c *client) publish(exchange, key string, e bench.Entry) error {
+func (c *client) publish(exchange, key string, e crash.Entry) error {
 	return c.ch.Publish(exchange, key, false, false, amqp.Publishing{DeliveryMode: amqp.Persistent, Body: c.Body(e)})
 }
 
@@ -83,7 +83,7 @@ func (c *client) fanOut() error {
 		case <-beats:
 			for range min(batch, window-len(open)) {
 				e := next(ackedQueue)
-				open = append(open, c.ask([]bench.Entry{e, e.In(txQueue)}, nil))
+				open = append(open, c.ask([]crash.Entry{e, e.In(txQueue)}, nil))
 				// After a failure the confirms that have come are still to be read.
 				_ = c.publish(exchange, "", e)
 			}
@@ -94,7 +94,7 @@ func (c *client) fanOut() error {
 func (c *client) publishInTransactions() error {
 	next, err := c.Publisher(), c.ch.Tx()
 	for ; err == nil; time.Sleep(beat) {
-		var adds []bench.Entry
+		var adds []crash.Entry
 		for i := range batch {
 			adds = append(adds, next(i%2))
 		}
@@ -117,8 +117,8 @@ func (c *client) commit(r request) error {
 
 // ackAndReject follows each batch with a basic.qos that changes nothing, for its reply.
 func (c *client) ackAndReject() error {
-	return c.consume(ackedQueue, func(entries []bench.Entry, deliveries []amqp.Delivery) error {
-		sent := []request{c.ask([]bench.Entry{entries[0].In(deadQueue)}, entries[:1])}
+	return c.consume(ackedQueue, func(entries []crash.Entry, deliveries []amqp.Delivery) error {
+		sent := []request{c.ask([]crash.Entry{entries[0].In(deadQueue)}, entries[:1])}
 		err := deliveries[0].Reject(false)
 		for i := 1; i < len(entries); i++ {
 			sent = append(sent, c.ask(nil, entries[i:i+1]))
@@ -137,8 +137,8 @@ func (c *client) moveInTransactions() error {
 	if err := c.ch.Tx(); err != nil {
 		return err
 	}
-	return c.consume(txQueue, func(entries []bench.Entry, deliveries []amqp.Delivery) (err error) {
-		var moved []bench.Entry
+	return c.consume(txQueue, func(entries []crash.Entry, deliveries []amqp.Delivery) (err error) {
+		var moved []crash.Entry
 		for _, e := range entries {
 			moved = append(moved, e.In(movedQueue))
 		}
@@ -152,12 +152,12 @@ func (c *client) moveInTransactions() error {
 
 // consume always holds a batch beyond the one that it settles, so that each fault finds messages unacked.
 // It is exclusive, and so waits until the broker has given up its earlier connection.
-func (c *client) consume(queue int, settle func([]bench.Entry, []amqp.Delivery) error) error {
+func (c *client) consume(queue int, settle func([]crash.Entry, []amqp.Delivery) error) error {
 	deliveries, err := subscribe(c.ch, queue, prefetch)
 	if err != nil {
 		return err
 	}
-	var entries []bench.Entry
+	var entries []crash.Entry
 	var held []amqp.Delivery
 	for d := range deliveries {
 		entries, held = append(entries, c.Receive(queue, d.Body, d.Redelivered)), append(held, d)

@@ -18,7 +18,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/bench"
+	"github.com/spoormq/spoor/bench/crash"
 	"github.com/spoormq/spoor/test/harness"
 )
 
@@ -130,7 +130,7 @@ func (c *cluster) awaitWhole() (status harness.ClusterStatus) {
 
 // A verdict is a pass if it is zero.
 type verdict struct {
-	bench.CrashVerdict
+	crash.Verdict
 	// Unbacked counts confirms from a side without a majority.
 	Unbacked int
 }
@@ -148,13 +148,13 @@ func (c *cluster) judge(through *harness.Node) (v verdict, confirmed int) {
 			return connect(ctx, through.AMQP, func(ch *amqp.Channel) error {
 				all, err := readAll(ch, queue)
 				for _, d := range all {
-					c.load.Find(queue, d.Body, d.Redelivered)
+					c.load.Remaining(queue, d.Body, d.Redelivered)
 				}
 				return err
 			})
 		})
 	}
-	v.CrashVerdict, confirmed = c.load.Judge()
+	v.Verdict, confirmed = c.load.Verdict()
 	v.Unbacked = c.load.unbacked
 	return v, confirmed
 }

@@ -16,7 +16,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/bench"
+	"github.com/spoormq/spoor/bench/crash"
 )
 
 const (
@@ -29,7 +29,7 @@ const (
 
 // A load is the clients of one cluster. They connect again after any error, and send nothing twice.
 type load struct {
-	*bench.Ledger
+	*crash.Ledger
 	addresses map[int]string
 	stop      func()
 
@@ -54,7 +54,7 @@ type phase struct {
 func newLoad(t *testing.T, nodes []string) *load {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	l := &load{Ledger: bench.NewLedger(), addresses: maps.Collect(slices.All(nodes)), failures: map[string]error{}}
+	l := &load{Ledger: crash.NewLedger(), addresses: maps.Collect(slices.All(nodes)), failures: map[string]error{}}
 	l.addresses[balancer] = listener.Addr().String()
 	l.begin(nil)
 
@@ -144,21 +144,21 @@ func (l *load) unserved() map[string]error {
 
 // A request is a change that waits for the broker's word.
 type request struct {
-	bench.Change
+	*crash.Change
 	phase *phase
 }
 
-func (c *client) ask(adds, removes []bench.Entry) request {
+func (c *client) ask(adds, removes []crash.Entry) request {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if slices.Contains(c.phase.outcasts, c.node) {
 		c.dared++
 	}
-	return request{c.Ask(adds, removes), c.phase}
+	return request{c.Request(adds, removes), c.phase}
 }
 
 func (c *client) granted(r request) {
-	c.Vouch(r.Change)
+	c.Confirm(r.Change)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if r.phase != c.phase {

@@ -14,7 +14,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/bench"
+	"github.com/spoormq/spoor/bench/crash"
 	"github.com/spoormq/spoor/test/harness"
 )
 
@@ -25,7 +25,7 @@ var errClosed = errors.New("the channel has closed")
 
 // A load has a publisher at each node and one consumer. They connect again after any error, and send nothing twice.
 type load struct {
-	*bench.Ledger
+	*crash.Ledger
 	t    *testing.T
 	stop func()
 	// progress counts each publisher's confirms, and last the consumer's deliveries.
@@ -33,7 +33,7 @@ type load struct {
 }
 
 func startLoad(t *testing.T, addresses []string) *load {
-	l := &load{Ledger: bench.NewLedger(), t: t, progress: make([]atomic.Int64, len(addresses)+1)}
+	l := &load{Ledger: crash.NewLedger(), t: t, progress: make([]atomic.Int64, len(addresses)+1)}
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	l.stop = func() { cancel(); running.Wait() }
@@ -74,12 +74,12 @@ func (l *load) publish(ch *amqp.Channel, confirmed *atomic.Int64) error {
 	for next, sent := l.Publisher(), 0; ; sent++ {
 		queue := sent % len(queues)
 		e := next(queue)
-		change := l.Ask([]bench.Entry{e}, nil)
+		change := l.Request([]crash.Entry{e}, nil)
 		confirm, err := ch.PublishWithDeferredConfirm("", queues[queue], false, false, amqp.Publishing{DeliveryMode: amqp.Persistent, Body: l.Body(e)})
 		if err != nil || !confirm.Wait() {
 			return errors.Join(errClosed, err)
 		}
-		l.Vouch(change)
+		l.Confirm(change)
 		confirmed.Add(1)
 		time.Sleep(5 * time.Millisecond)
 	}
@@ -94,7 +94,7 @@ func (l *load) consume(ch *amqp.Channel, received *atomic.Int64) error {
 		return err
 	}
 	for d := range deliveries {
-		l.Ask(nil, []bench.Entry{l.Receive(0, d.Body, d.Redelivered)})
+		l.Request(nil, []crash.Entry{l.Receive(0, d.Body, d.Redelivered)})
 		if err := d.Ack(false); err != nil {
 			return err
 		}
@@ -126,12 +126,12 @@ func (l *load) requireNothingLost(b *harness.Broker) {
 			}
 			for range ready {
 				d := harness.Receive(l.t, "a queued message", deliveries)
-				l.Find(queue, d.Body, d.Redelivered)
+				l.Remaining(queue, d.Body, d.Redelivered)
 			}
 		}
 		return nil
 	}))
-	verdict, confirmed := l.Judge()
+	verdict, confirmed := l.Verdict()
 	require.NoError(l.t, verdict.Err())
 	require.Positive(l.t, confirmed)
 	l.t.Logf("none of %d confirmed messages was lost", confirmed)

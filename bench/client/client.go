@@ -1,0 +1,238 @@
+// Package client is a minimal AMQP 0-9-1 client for generating load. Callers encode and batch their own
+// frames, so that a message costs little CPU and a benchmark measures the broker and not the client.
+//
+// It is not a promised API.
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
+)
+
+// DefaultTimeout is how long a broker may take to reply, unless the caller chooses another limit.
+const DefaultTimeout = 30 * time.Second
+
+const (
+	// Channel is the number of a connection's only channel.
+	Channel = 1
+	// Persistent is the delivery mode of every message that is published.
+	Persistent = 2
+
+	frameMax = 128 << 10
+	// maxBody is twice the largest body that a workload may send.
+	maxBody = 32 << 20
+)
+
+// Conn is a connection with one channel and no heartbeats. One goroutine may read while others write,
+// provided that each write contains whole frames.
+type Conn struct {
+	Socket       net.Conn
+	source       *timedReader
+	Frames       *wire.Reader
+	FrameMax     uint32
+	Timeout      time.Duration
+	stopWatching func() bool
+}
+
+// timedReader reads the clock once for all the messages that come in one read.
+type timedReader struct {
+	socket   net.Conn
+	lastRead time.Time
+}
+
+func (r *timedReader) Read(b []byte) (int, error) {
+	n, err := r.socket.Read(b)
+	r.lastRead = time.Now()
+	return n, err
+}
+
+// LastRead returns when the latest read from the socket returned.
+func (c *Conn) LastRead() time.Time { return c.source.lastRead }
+
+// ParseURL checks a broker's URL. Its error omits the URL, which may contain a password.
+func ParseURL(brokerURL string) (*url.URL, error) {
+	u, err := url.Parse(brokerURL)
+	if err != nil || (u.Scheme != "amqp" && u.Scheme != "amqps") || u.Hostname() == "" || u.RawQuery != "" {
+		return nil, errors.New("the broker's URL must look like amqp[s]://user:password@host:port/vhost")
+	}
+	return u, nil
+}
+
+// Dial connects, logs in and opens the channel. The connection is closed when ctx ends.
+func Dial(ctx context.Context, brokerURL string, timeout time.Duration) (*Conn, error) {
+	u, err := ParseURL(brokerURL)
+	if err != nil {
+		return nil, err
+	}
+	tcp := &net.Dialer{Timeout: timeout}
+	connect, port := tcp.DialContext, "5672"
+	if u.Scheme == "amqps" {
+		connect, port = (&tls.Dialer{NetDialer: tcp}).DialContext, "5671"
+	}
+	socket, err := connect(ctx, "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port)))
+	if err != nil {
+		return nil, fmt.Errorf("cannot reach the broker: %w; check that it runs, and that this is its AMQP port", err)
+	}
+	source := &timedReader{socket: socket}
+	c := &Conn{Socket: socket, source: source, Frames: wire.NewReader(source), Timeout: timeout}
+	c.stopWatching = context.AfterFunc(ctx, func() { socket.Close() })
+	if err := c.handshake(u); err != nil {
+		c.Abort()
+		return nil, fmt.Errorf("logging in to %s: %w", u.Host, err)
+	}
+	return c, nil
+}
+
+func (c *Conn) handshake(u *url.URL) error {
+	user, password := "guest", "guest"
+	if u.User != nil {
+		user = u.User.Username()
+		password, _ = u.User.Password()
+	}
+	if _, err := RoundTrip[*wire.ConnectionStart](c, []byte(wire.ProtocolHeader)); err != nil {
+		return err
+	}
+	tune, err := RoundTrip[*wire.ConnectionTune](c, wire.AppendMethod(nil, 0, &wire.ConnectionStartOk{
+		Properties: field.Table{
+			{Name: "product", Value: "spoor bench"},
+			{Name: "capabilities", Value: field.Table{
+				{Name: "authentication_failure_close", Value: true},
+				{Name: "consumer_cancel_notify", Value: true},
+			}},
+		},
+		Mechanism: "PLAIN", Response: "\x00" + user + "\x00" + password, Locale: "en_US",
+	}))
+	if err != nil {
+		return err
+	}
+	c.FrameMax = min(cmp.Or(tune.FrameMax, frameMax), frameMax)
+	open := wire.AppendMethod(nil, 0, &wire.ConnectionTuneOk{ChannelMax: Channel, FrameMax: c.FrameMax})
+	open = wire.AppendMethod(open, 0, &wire.ConnectionOpen{VHost: cmp.Or(strings.TrimPrefix(u.Path, "/"), "/")})
+	if _, err := RoundTrip[*wire.ConnectionOpenOk](c, open); err != nil {
+		return err
+	}
+	_, err = Call[*wire.ChannelOpenOk](c, &wire.ChannelOpen{})
+	return err
+}
+
+// Call sends a method on the channel and returns its reply.
+func Call[Reply wire.Method](c *Conn, request wire.Method) (Reply, error) {
+	reply, err := RoundTrip[Reply](c, wire.AppendMethod(nil, Channel, request))
+	if err != nil {
+		err = fmt.Errorf("%s: %w", wire.MethodName(request), err)
+	}
+	return reply, err
+}
+
+// RoundTrip writes frames and returns the next method, which must be a Reply.
+func RoundTrip[Reply wire.Method](c *Conn, frames []byte) (reply Reply, err error) {
+	if err := c.Socket.SetDeadline(time.Now().Add(c.Timeout)); err != nil {
+		return reply, err
+	}
+	if err := c.Write(frames); err != nil {
+		return reply, err
+	}
+	m, err := c.ReadMethod()
+	if err != nil {
+		return reply, err
+	}
+	reply, ok := m.(Reply)
+	if !ok {
+		return reply, Unexpected(m)
+	}
+	return reply, c.Socket.SetDeadline(time.Time{})
+}
+
+// Write sends encoded frames.
+func (c *Conn) Write(frames []byte) error {
+	_, err := c.Socket.Write(frames)
+	return err
+}
+
+// ReadFrame returns the payload of the next frame, which must be of the given type.
+func (c *Conn) ReadFrame(frameType byte) ([]byte, error) {
+	for {
+		f, err := c.Frames.Next()
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("reading from the broker: %w", err)
+		case f.Type == frameType:
+			return f.Payload, nil
+		case f.Type != wire.FrameHeartbeat:
+			return nil, fmt.Errorf("the broker sent a frame of type %d where type %d belongs", f.Type, frameType)
+		}
+	}
+}
+
+// ReadMethod returns the next frame, which must be a method.
+func (c *Conn) ReadMethod() (wire.Method, error) {
+	payload, err := c.ReadFrame(wire.FrameMethod)
+	if err != nil {
+		return nil, err
+	}
+	return wire.ParseMethod(payload)
+}
+
+// ReadContentHeader reads the frame after a basic.deliver. The properties are valid until the next read.
+func (c *Conn) ReadContentHeader() (size int, properties []byte, err error) {
+	header, err := c.ReadFrame(wire.FrameHeader)
+	if err != nil {
+		return 0, nil, err
+	}
+	length, properties, err := wire.ParseContentHeader(header)
+	if length > maxBody {
+		return 0, nil, fmt.Errorf("the broker delivered a body of %d bytes, which is larger than any that was sent", length)
+	}
+	return int(length), properties, err
+}
+
+// QueueArguments returns the arguments that declare a queue of the given type, which may be empty.
+func QueueArguments(queueType string) field.Table {
+	if queueType == "" {
+		return nil
+	}
+	return field.Table{{Name: "x-queue-type", Value: queueType}}
+}
+
+// Unexpected returns the error for a method that the broker should not have sent.
+func Unexpected(m wire.Method) error {
+	switch m := m.(type) {
+	case *wire.ConnectionClose:
+		return fmt.Errorf("the broker closed the connection: %d %q", m.Code, m.Text)
+	case *wire.ChannelClose:
+		return fmt.Errorf("the broker closed the channel: %d %q", m.Code, m.Text)
+	}
+	return fmt.Errorf("the broker sent an unexpected %s", wire.MethodName(m))
+}
+
+// SendClose begins a clean close. The goroutine that is reading gets the close-ok.
+func (c *Conn) SendClose() error {
+	return c.Write(closeFrame())
+}
+
+func closeFrame() []byte {
+	return wire.AppendMethod(nil, 0, &wire.ConnectionClose{Code: wire.ReplySuccess, Text: "done"})
+}
+
+// Close closes cleanly, and ignores the broker's reply. No other goroutine may be reading.
+func (c *Conn) Close() {
+	c.Timeout = min(c.Timeout, time.Second)
+	_, _ = RoundTrip[*wire.ConnectionCloseOk](c, closeFrame())
+	c.Abort()
+}
+
+// Abort closes the socket without the AMQP close handshake.
+func (c *Conn) Abort() {
+	c.stopWatching()
+	c.Socket.Close()
+}

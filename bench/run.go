@@ -1,0 +1,129 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spoormq/spoor/bench/process"
+)
+
+// Result is what one run measured. Its figures mean little unless the Verdict is a pass.
+type Result struct {
+	Workload Workload `json:"workload"`
+	Verdict  Verdict  `json:"verdict"`
+
+	Confirmed  int `json:"confirmed"` // or committed
+	Refused    int `json:"refused"`
+	Deliveries int `json:"deliveries"`
+
+	// Elapsed runs from the first publish until the last confirm and the last delivery.
+	Elapsed time.Duration `json:"elapsed_ns"`
+	Rate    float64       `json:"deliveries_per_second"`
+
+	ToConfirm  Latency `json:"to_confirm"`
+	ToDelivery Latency `json:"to_delivery"`
+	// SendLag is how late the messages of a paced load were sent. ToConfirm and ToDelivery include it.
+	SendLag Latency `json:"send_lag,omitzero"`
+
+	// User and system time per delivery, or 0 where it was not measured.
+	BrokerCPU    time.Duration `json:"broker_cpu_ns,omitzero"`
+	GeneratorCPU time.Duration `json:"generator_cpu_ns,omitzero"`
+
+	// Log is known only for a Spoor that was launched.
+	Log LogWork `json:"log,omitzero"`
+}
+
+// LogWork is the disk activity of a Spoor's log during a run, excluding the setup of queues and
+// connections.
+type LogWork struct {
+	Syncs          float64 `json:"syncs_per_second"`
+	Bytes          float64 `json:"bytes_per_second"`
+	RecordsPerSync float64 `json:"records_per_sync"`
+}
+
+func logWork(before, after process.Metrics) LogWork {
+	syncs, elapsed := after.Syncs-before.Syncs, after.At.Sub(before.At)
+	if syncs == 0 {
+		return LogWork{}
+	}
+	return LogWork{syncs / elapsed.Seconds(), (after.Written - before.Written) / elapsed.Seconds(), (after.Records - before.Records) / syncs}
+}
+
+// Run sends load to the target, on queues that it declares and then removes. An error means that the run
+// could not be completed. Lost or damaged messages are reported in the Verdict instead.
+func Run(ctx context.Context, target Target, w Workload) (Result, error) {
+	if err := errors.Join(target.Validate(), w.Validate()); err != nil {
+		return Result{}, err
+	}
+	ctx, l := NewLoad(ctx, target, w)
+	return l.Run(ctx)
+}
+
+// Run publishes and consumes at the same time, and then calls Finish.
+func (l *Load) Run(ctx context.Context) (Result, error) {
+	var log LogWork
+	cpu, err := l.drive(ctx, &log)
+	verdict, err := l.Finish(ctx, err)
+	if err != nil {
+		return Result{}, err
+	}
+
+	r := Result{Workload: l.Workload, Verdict: verdict, Log: log}
+	toConfirm, toDelivery, lag := NewHistogram(), NewHistogram(), NewHistogram()
+	for _, p := range l.publishers {
+		r.Confirmed += p.log.confirmed()
+		r.Refused += len(p.log.refused)
+		r.Elapsed = max(r.Elapsed, p.last)
+		toConfirm.add(p.latency)
+		lag.add(p.lag)
+	}
+	for _, c := range l.consumers {
+		r.Deliveries += c.deliveries
+		r.Elapsed = max(r.Elapsed, c.last)
+		toDelivery.add(c.latency)
+	}
+	r.ToConfirm, r.ToDelivery, r.SendLag = toConfirm.Latency(), toDelivery.Latency(), lag.Latency()
+	if r.Deliveries > 0 {
+		r.Rate = float64(r.Deliveries) / r.Elapsed.Seconds()
+		r.BrokerCPU = cpu.Broker / time.Duration(r.Deliveries)
+		r.GeneratorCPU = cpu.Generator / time.Duration(r.Deliveries)
+	}
+	return r, nil
+}
+
+// drive publishes and consumes at once, and returns the CPU time that this took.
+func (l *Load) drive(ctx context.Context, log *LogWork) (process.CPUTimes, error) {
+	if err := l.Topology.Declare(ctx, l.target, l.QueueType); err != nil {
+		return process.CPUTimes{}, err
+	}
+	if err := l.ConnectConsumers(ctx); err != nil {
+		return process.CPUTimes{}, err
+	}
+	if err := l.connectPublishers(ctx); err != nil {
+		return process.CPUTimes{}, err
+	}
+	logBefore, err := l.target.Launched.Scrape(ctx)
+	if err != nil {
+		return process.CPUTimes{}, err
+	}
+	before, err := process.ReadCPU(l.target.PID, l.target.OtherPIDs...)
+	if err != nil {
+		return process.CPUTimes{}, err
+	}
+	l.start = time.Now()
+	l.startConsumers()
+	if err := l.publish(ctx); err != nil {
+		return process.CPUTimes{}, err
+	}
+	if err := l.awaitDeliveries(ctx); err != nil {
+		return process.CPUTimes{}, err
+	}
+	after, err := process.ReadCPU(l.target.PID, l.target.OtherPIDs...)
+	if err != nil {
+		return process.CPUTimes{}, err
+	}
+	logAfter, err := l.target.Launched.Scrape(ctx)
+	*log = logWork(logBefore, logAfter)
+	return process.CPUTimes{Broker: after.Broker - before.Broker, Generator: after.Generator - before.Generator}, err
+}

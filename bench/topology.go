@@ -1,0 +1,116 @@
+package bench
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/bench/client"
+)
+
+// A Topology is the queues and exchange of one run. Their random names keep the run away from anything
+// else on the broker.
+type Topology struct {
+	prefix   string
+	exchange string // the default exchange, unless the workload fans out
+	external bool   // the exchange is the workload's TopicExchange, which the run neither declares nor deletes
+	Queues   []string
+	// publishes are the encoded basic.publish frames, used round-robin.
+	publishes [][]byte
+	declared  int // how many queues may exist on the broker; -1 if the exchange cannot exist either
+}
+
+// Messages to a topic exchange have many routing keys, so that a routing cache cannot hide the cost of
+// matching. everyTopicKey matches them all.
+const everyTopicKey = "*.*.reading"
+
+func topicKeys() []string {
+	keys := make([]string, 1<<16)
+	for i := range keys {
+		keys[i] = fmt.Sprintf("site%d.device%d.reading", i%100, i)
+	}
+	return keys
+}
+
+// NewTopology chooses the names for a workload.
+func NewTopology(w *Workload) *Topology {
+	t := &Topology{prefix: "spoor-bench-" + strings.ToLower(rand.Text()[:10]), declared: -1}
+	for i := range w.Queues {
+		t.Queues = append(t.Queues, t.prefix+"-"+strconv.Itoa(i))
+	}
+	keys := t.Queues
+	switch {
+	case w.TopicExchange != "":
+		t.exchange, t.external, keys = w.TopicExchange, true, topicKeys()
+	case w.FanOut:
+		t.exchange, keys = t.prefix, []string{""}
+	}
+	for _, key := range keys {
+		t.publishes = append(t.publishes, wire.AppendMethod(nil, client.Channel, &wire.BasicPublish{Exchange: t.exchange, RoutingKey: key}))
+	}
+	return t
+}
+
+// Declare creates the exchange, the queues and their bindings.
+func (t *Topology) Declare(ctx context.Context, target Target, queueType string) error {
+	c, err := target.dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+
+	t.declared = 0
+	if t.exchange != "" && !t.external {
+		if _, err := client.Call[*wire.ExchangeDeclareOk](c, &wire.ExchangeDeclare{Exchange: t.exchange, Type: "fanout", Durable: true}); err != nil {
+			return err
+		}
+	}
+	for _, queue := range t.Queues {
+		t.declared++
+		if _, err := client.Call[*wire.QueueDeclareOk](c, &wire.QueueDeclare{Queue: queue, Durable: true, Arguments: client.QueueArguments(queueType)}); err != nil {
+			return err
+		}
+		if t.exchange != "" {
+			if _, err := client.Call[*wire.QueueBindOk](c, &wire.QueueBind{Queue: queue, Exchange: t.exchange, RoutingKey: everyTopicKey}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Remove deletes what Declare created, even after ctx has ended. It returns how many messages each queue
+// still contained.
+func (t *Topology) Remove(ctx context.Context, target Target) (left []int, err error) {
+	if t.declared < 0 {
+		return nil, nil
+	}
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("removing %s*, which is left to delete by hand: %w", t.prefix, err)
+		}
+	}()
+	c, err := target.dial(context.WithoutCancel(ctx))
+	if err != nil {
+		return left, err
+	}
+	defer c.Close()
+
+	for _, queue := range t.Queues[:t.declared] {
+		deleted, err := client.Call[*wire.QueueDeleteOk](c, &wire.QueueDelete{Queue: queue})
+		if err != nil {
+			return left, err
+		}
+		left = append(left, int(deleted.Messages))
+	}
+	if t.exchange != "" && !t.external {
+		_, err = client.Call[*wire.ExchangeDeleteOk](c, &wire.ExchangeDelete{Exchange: t.exchange})
+	}
+	return left, err
+}
+
+// Abandon makes Remove do nothing, for a broker whose data is about to be deleted.
+func (t *Topology) Abandon() { t.declared = -1 }
