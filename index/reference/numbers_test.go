@@ -46,6 +46,8 @@ func TestNumbersAgreeWithABitmap(t *testing.T) {
 func TestTheMemoryOfNumbersIsBounded(t *testing.T) {
 	heap := func() int64 {
 		var m runtime.MemStats
+		// The second collection frees the buffers that roaring keeps in a sync.Pool.
+		runtime.GC()
 		runtime.GC()
 		runtime.ReadMemStats(&m)
 		return int64(m.HeapAlloc)
