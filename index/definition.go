@@ -49,7 +49,7 @@ func (s *State) Watch(f func(d Definition, active bool)) {
 	}
 }
 
-// Unwatch ends the calls that Watch asked for.
+// Unwatch removes the function that Watch has set.
 func (s *State) Unwatch() { s.watcher = nil }
 
 // Definition returns record n if it is an active definition, else nil.
@@ -131,7 +131,7 @@ func (s *State) endDefinition(n record.Number) error {
 		delete(s.jobs, n)
 	case *record.ChannelOpen:
 		if unacked := s.unacked[n].count; unacked > 0 {
-			return fmt.Errorf("it closes channel %d, which holds %d messages", n, unacked)
+			return fmt.Errorf("it closes channel %d, which has %d unacked messages", n, unacked)
 		}
 		s.unacked[n].discard()
 		delete(s.unacked, n)

@@ -67,7 +67,7 @@ func Compare(a, b *State) (err error) {
 	ours, theirs := a.store.nonEmptySets(), b.store.nonEmptySets()
 	for i := range max(len(ours), len(theirs)) {
 		if i >= len(ours) || i >= len(theirs) || ours[i].name != theirs[i].name {
-			return fmt.Errorf("%w in which queues, channels or exchanges hold messages", errDiffers)
+			return fmt.Errorf("%w in which queues, channels or exchanges have messages", errDiffers)
 		}
 		if err := compareSets(ours[i], theirs[i]); err != nil {
 			return fmt.Errorf("%w in the entries that belong to record %d: %w", errDiffers, ours[i].name.owner, err)

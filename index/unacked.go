@@ -74,7 +74,7 @@ func (s *State) countUnacked() {
 				if from := record.Number(r[colQueue]); q == nil || q.Number != from {
 					unacked.noteQueue(from, q == nil)
 					if q = s.queues[from]; q == nil {
-						panic(damaged(fmt.Errorf("channel %d holds message %d from queue %d, which is missing", n, r[colMessage], from)))
+						panic(damaged(fmt.Errorf("channel %d has the unacked message %d from queue %d, which is missing", n, r[colMessage], from)))
 					}
 				}
 				if q.unacked++; r[colKeyA]|r[colKeyB] != 0 && r[colBits]&bitStream == 0 {

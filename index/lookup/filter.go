@@ -26,7 +26,7 @@ const (
 	fewKeys = 8
 )
 
-// key is the hash of a term. Stored filters depend on it: see formatVersion.
+// key is the hash of a topic. Stored filters depend on it: see formatVersion.
 type key uint64
 
 func (t topic) key() key {

@@ -27,7 +27,7 @@ type Query struct {
 	// Losses matches Lost records.
 	Losses bool
 
-	// Progress, if set, is told now and then how many records of how many are behind.
+	// Progress, if set, is called now and then with the records scanned so far and the total.
 	Progress func(done, total uint64)
 }
 
@@ -50,7 +50,7 @@ const (
 	ofLosses
 )
 
-// A listener is told what a record mentions. Summaries and queries both learn
+// A listener receives what a record mentions. Summaries and queries both get
 // it from [mentions], so they cannot disagree.
 type listener interface {
 	message(record.Number)
@@ -103,7 +103,7 @@ func publishMentions(n record.Number, r *record.Publish, l listener) {
 	}
 }
 
-// matcher is a query, made ready to try on records and filters.
+// matcher is a query, compiled for matching records and filters.
 type matcher struct {
 	messages    []record.Number // sorted
 	messageKeys []key           // one for each of messages

@@ -46,7 +46,7 @@ func SourceOf(log *wal.Reader, clock func(context.Context) (record.ClockReading,
 		}
 		defer pin.Release()
 		if pin.End.Record == 0 {
-			return fmt.Errorf("%s holds no record yet", log.Dir())
+			return fmt.Errorf("%s has no record yet", log.Dir())
 		}
 		id, micros := log.ID(), pin.Kept.Time
 		if pin.End.Record > pin.Kept.Base {

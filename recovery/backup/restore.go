@@ -89,7 +89,7 @@ func checkUnused(dataDir string) error {
 	entries, err := os.ReadDir(dataDir)
 	for _, entry := range entries {
 		if name := entry.Name(); name != datadir.RestoringName && name != "lost+found" {
-			return fmt.Errorf("%s holds %s already, and a restore overwrites nothing; name a new directory with --data", dataDir, name)
+			return fmt.Errorf("%s already contains %s, and a restore overwrites nothing; name a new directory with --data", dataDir, name)
 		}
 	}
 	return err
