@@ -159,6 +159,7 @@ type binding struct {
 // Tags are a JSON list, or one comma-separated string as in older files.
 type Tags []string
 
+// UnmarshalJSON accepts both forms.
 func (t *Tags) UnmarshalJSON(data []byte) error {
 	var text string
 	if json.Unmarshal(data, &text) != nil {
