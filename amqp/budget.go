@@ -9,32 +9,33 @@ import (
 	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
-// transferGrace is how long a client has to go on while others wait for what it holds.
+// transferGrace is how long a client may stall in a message while other clients wait for the memory that it has
+// reserved.
 const transferGrace = 5 * time.Second
 
-// The lanes keep what comes in apart by size, so that a slow sender of large messages holds
-// up no small ones, and blocked publishers hold up no other command.
+// Incoming memory is divided into pools by size, so that a slow sender of large messages does not delay small ones, and
+// blocked publishers do not delay other commands.
 const (
-	commandLane = iota
-	// headerLane is for a large content header, which is held while its message waits in a later lane.
-	headerLane
-	smallLane
-	mediumLane
-	largeLane
-	lanes
+	commandPool = iota
+	// headerPool is for a large content header, which stays reserved while its message waits for a later pool.
+	headerPool
+	smallPool
+	mediumPool
+	largePool
+	poolCount
 
-	smallIntake  = 64 << 10
-	mediumIntake = 1 << 20
+	smallReservation  = 64 << 10
+	mediumReservation = 1 << 20
 )
 
 // A budget is the memory that a server's connections share.
 type budget struct {
-	incoming [lanes]*memory.Pool
+	incoming [poolCount]*memory.Pool
 	// maxPartial bounds one connection's half-sent messages.
 	maxPartial int
 	// outgoing is for the messages that do not fit into a sender's buffer.
 	outgoing *memory.Pool
-	// Large buffers only save system calls, so nobody waits for one.
+	// Large buffers only save system calls, so a connection that gets none carries on with a small one.
 	readBuffers, writeBuffers memory.Quota
 }
 
@@ -47,13 +48,13 @@ func newBudget(o *Options, outboxes *outbox.Set) *budget {
 		readBuffers:  memory.Quota{Size: in / 4},
 		writeBuffers: memory.Quota{Size: out / 4},
 	}
-	sizes := [lanes]int{commandLane: in / 16, headerLane: in / 16, smallLane: in / 8, mediumLane: in / 4, largeLane: in / 4}
+	sizes := [poolCount]int{commandPool: in / 16, headerPool: in / 16, smallPool: in / 8, mediumPool: in / 4, largePool: in / 4}
 	if o.Memory.Limit() == 0 {
-		sizes[largeLane] = max(sizes[largeLane], 4*largest)
+		sizes[largePool] = max(sizes[largePool], 4*largest)
 	}
 	stalled := errors.New("the client left a frame or a message half sent while others waited for the memory")
-	for lane, size := range sizes {
-		b.incoming[lane] = memory.NewEvictingPool(size, transferGrace, stalled)
+	for pool, size := range sizes {
+		b.incoming[pool] = memory.NewEvictingPool(size, transferGrace, stalled)
 	}
 	o.Memory.Track(memory.Incoming, func() int {
 		used := b.readBuffers.Used()
@@ -66,91 +67,91 @@ func newBudget(o *Options, outboxes *outbox.Set) *budget {
 	return b
 }
 
-// freeIntake is what a connection may have received, and not yet handed over, without
-// asking. So a client with small messages never waits for the memory that others hold.
-const freeIntake = 4 << 10
+// unreservedBytes is how much a connection may have received, and not yet submitted, without reserving it. So a client
+// with small messages never waits for memory that others use.
+const unreservedBytes = 4 << 10
 
-// An intake is what one connection holds of the incoming lanes. It is in one at a time, and
-// until it is empty moves only to a later one, so no two connections wait for each other.
-type intake struct {
-	pools *[lanes]*memory.Pool
+// A reservation is one connection's incoming memory. It is in one pool at a time, and until it is empty it moves only to
+// a later pool, so two connections cannot deadlock.
+type reservation struct {
+	pools *[poolCount]*memory.Pool
 	drop  func(error)
-	// share is nil while it holds nothing.
+	// share is nil while nothing is reserved.
 	share *memory.Share
-	lane  int
+	pool  int
 }
 
-func (in *intake) covers(bytes int) bool {
-	return bytes <= freeIntake || in.share != nil && bytes <= freeIntake+in.share.Amount()
+func (in *reservation) covers(bytes int) bool {
+	return bytes <= unreservedBytes || in.share != nil && bytes <= unreservedBytes+in.share.Amount()
 }
 
-// try grows it to so many bytes and some to spare, unless it would have to wait.
-func (in *intake) try(bytes, least int) bool {
-	bytes -= freeIntake
-	lane, share := in.choose(bytes, least)
-	if !share.TrySet(bytes + min(bytes, smallIntake)) {
+// try grows the reservation to that many bytes and some to spare, unless it would have to wait.
+func (in *reservation) try(bytes, least int) bool {
+	bytes -= unreservedBytes
+	pool, share := in.choose(bytes, least)
+	if !share.TrySet(bytes + min(bytes, smallReservation)) {
 		return false
 	}
-	in.move(lane, share)
+	in.move(pool, share)
 	return true
 }
 
-// wait grows it to so many bytes.
-func (in *intake) wait(ctx context.Context, bytes, least int) error {
-	bytes -= freeIntake
-	lane, share := in.choose(bytes, least)
+// wait grows the reservation to that many bytes.
+func (in *reservation) wait(ctx context.Context, bytes, least int) error {
+	bytes -= unreservedBytes
+	pool, share := in.choose(bytes, least)
 	if share == in.share {
 		return share.Set(ctx, bytes)
 	}
 	share.Moved = in.share != nil
 	err := in.excused(func() error { return share.Set(ctx, bytes) })
-	in.move(lane, share)
+	in.move(pool, share)
 	return err
 }
 
-// choose returns the lane for so many bytes, which is not before least, and the share there.
-func (in *intake) choose(bytes, least int) (lane int, _ *memory.Share) {
+// choose returns the pool for that many bytes, which is not before least, and the share in it.
+func (in *reservation) choose(bytes, least int) (pool int, _ *memory.Share) {
 	switch {
-	case least < smallLane && in.lane < smallLane:
-		lane = least
-	case bytes <= smallIntake:
-		lane = smallLane
-	case bytes <= mediumIntake:
-		lane = mediumLane
+	case least < smallPool && in.pool < smallPool:
+		pool = least
+	case bytes <= smallReservation:
+		pool = smallPool
+	case bytes <= mediumReservation:
+		pool = mediumPool
 	default:
-		lane = largeLane
+		pool = largePool
 	}
-	if in.share != nil && lane <= in.lane {
-		return in.lane, in.share
+	if in.share != nil && pool <= in.pool {
+		return in.pool, in.share
 	}
-	return lane, in.pools[lane].Share(in.drop)
+	return pool, in.pools[pool].Share(in.drop)
 }
 
-func (in *intake) move(lane int, share *memory.Share) {
+func (in *reservation) move(pool int, share *memory.Share) {
 	if in.share != nil && in.share != share {
 		in.share.Release()
 	}
-	in.lane, in.share = lane, share
+	in.pool, in.share = pool, share
 }
 
-// shrink gives back all but so many bytes.
-func (in *intake) shrink(bytes int) {
+// shrink releases all but that many bytes.
+func (in *reservation) shrink(bytes int) {
 	switch {
 	case in.share == nil:
-	case bytes <= freeIntake:
-		in.move(commandLane, nil)
+	case bytes <= unreservedBytes:
+		in.move(commandPool, nil)
 	case in.covers(bytes):
-		in.share.TrySet(bytes - freeIntake)
+		in.share.TrySet(bytes - unreservedBytes)
 	}
 }
 
-func (in *intake) advance(bytes, of int) {
+func (in *reservation) advance(bytes, of int) {
 	if in.share != nil {
 		in.share.Advance(bytes, of)
 	}
 }
 
-func (in *intake) excused(f func() error) error {
+func (in *reservation) excused(f func() error) error {
 	if in.share == nil {
 		return f()
 	}

@@ -83,13 +83,13 @@ func newMirrored(t *testing.T, limit int64) mirrored {
 func (s mirrored) dial() net.Conn {
 	ours, theirs := net.Pipe()
 	c := s.newConnection(listener.NewConn(ours), s.engine.Outboxes().New())
-	c.frameMax, c.peer, c.frames = frameMax, &broker.Connection{}, wire.NewReader(c)
+	c.frameMax, c.client, c.frames = frameMax, &broker.Connection{}, wire.NewReader(c)
 	c.frames.SetQuota(&s.budget.readBuffers)
 	c.session.ChannelMax = channelMax
 	for number := range uint16(4) {
 		c.session.Translate(nil, session.Request{Channel: number + 1, Method: &wire.ChannelOpen{}})
 	}
-	s.engine.(*mirror).outboxes.Store(c.peer, c.outbox)
+	s.engine.(*mirror).outboxes.Store(c.client, c.outbox)
 	c.outbox.Start(c.send)
 	go func() {
 		c.drop(c.receive())

@@ -44,7 +44,7 @@ func (c *connection) beginClosing() {
 		return
 	}
 	timeout := closeTimeout
-	if c.peer == nil || c.closing.badFrame.Load() {
+	if c.client == nil || c.closing.badFrame.Load() {
 		timeout = shortCloseTimeout
 	} else if c.heartbeat > 0 {
 		timeout = min(timeout, c.heartbeat)
@@ -56,7 +56,7 @@ func (c *connection) beginClosing() {
 		select {
 		case <-ctx.Done():
 		case <-c.closing.answered:
-			// The client has all that it is owed, so a shutdown does not wait for it.
+			// The client has been sent everything, so a shutdown does not wait for it.
 			select {
 			case <-ctx.Done():
 			case <-c.accepting.Done():
@@ -103,10 +103,10 @@ func (c *connection) drain(answer func(*wire.ConnectionClose) error) error {
 
 // refuse ends a handshake with a connection.close.
 func (c *connection) refuse(why *wire.Error) {
-	if c.say((*wire.ConnectionClose)(why)) == nil {
+	if c.writeMethod((*wire.ConnectionClose)(why)) == nil {
 		c.beginClosing()
 		// The handshake has failed already, and how the client leaves adds nothing.
-		_ = c.drain(func(*wire.ConnectionClose) error { return c.say(&wire.ConnectionCloseOk{}) })
+		_ = c.drain(func(*wire.ConnectionClose) error { return c.writeMethod(&wire.ConnectionCloseOk{}) })
 	}
 }
 

@@ -16,7 +16,7 @@ import (
 	"github.com/spoormq/spoor/internal/server/listener"
 )
 
-// idleAfter is how long a read waits with a large buffer.
+// idleAfter is how long a read may wait before a large read buffer is released.
 const idleAfter = time.Second
 
 // A connection is what its receiving and sending goroutines share.
@@ -34,18 +34,18 @@ type connection struct {
 	// rejection, if set, ends the handshake. Such a connection has no outbox, and never calls the engine.
 	rejection *wire.Error
 
-	// The handshake settles these.
+	// The handshake sets these.
 	frameMax  uint32
 	heartbeat time.Duration
-	peer      *broker.Connection
+	client    *broker.Connection
 	// admitted, if set, releases its count among the open connections.
 	admitted func()
 	// lastWait is when the present wait for the client's bytes began, or zero.
 	lastWait time.Time
 
 	outbox *outbox.Outbox
-	// owed is the credit for what senders have encoded, and not yet given back.
-	owed int
+	// owedCredit is the credit for the deliveries that have been encoded, and that has not been returned to the broker.
+	owedCredit int
 	// nextBeat posts a heartbeat, and the sender that takes it sets it again.
 	nextBeat *time.Timer
 	session  session.Session
@@ -72,7 +72,7 @@ func (c *connection) serve() {
 		c.startHeartbeats()
 		c.outbox.Start(c.send)
 		c.drop(c.receive())
-		c.engine.Lose(c.peer, context.Cause(c.ctx).Error())
+		c.engine.Lose(c.client, context.Cause(c.ctx).Error())
 	}
 	c.cleanUp()
 }
@@ -81,10 +81,11 @@ func (c *connection) connect() bool {
 	client, err := c.handshake()
 	c.socket.Handshake.Release()
 	if err == nil {
-		c.peer, err = c.engine.Connect(client)
+		c.client, err = c.engine.Connect(client)
 	}
 	if err != nil {
-		// Health checks connect and leave, and strangers could fill a log.
+		// This is only a debug message, since health checks connect and leave, and unauthenticated clients could fill a
+		// log.
 		c.options.Logger.Debug("handshake failed", "client", client.Address, "error", err)
 	}
 	return err == nil

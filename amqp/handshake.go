@@ -24,11 +24,11 @@ const (
 	heartbeatSeconds = 60
 	// frameMin is the least frame-max that the protocol allows.
 	frameMin = 4096
-	// loginFrameMax is the largest frame that a stranger may send.
+	// loginFrameMax is the largest frame that a client may send before it has logged in.
 	loginFrameMax = 16 << 10
-	// maxClientText cuts what a client says about itself, which goes into the log.
+	// maxClientText limits the client's name and product, which are logged.
 	maxClientText = 255
-	// maxClientProperties is the most of it that is kept for monitoring.
+	// maxClientProperties is the largest table of client properties that is kept for monitoring.
 	maxClientProperties = 2048
 )
 
@@ -107,7 +107,7 @@ func (c *connection) logIn(ctx context.Context, client *broker.Client) error {
 		// It comes last, so that a client which takes the first still gives its password.
 		mechanisms += " " + external
 	}
-	if err := c.say(&wire.ConnectionStart{Minor: 9, Properties: c.properties(), Mechanisms: mechanisms, Locales: "en_US"}); err != nil {
+	if err := c.writeMethod(&wire.ConnectionStart{Minor: 9, Properties: c.properties(), Mechanisms: mechanisms, Locales: "en_US"}); err != nil {
 		return err
 	}
 	start, err := expect[*wire.ConnectionStartOk](c)
@@ -122,7 +122,7 @@ func (c *connection) logIn(ctx context.Context, client *broker.Client) error {
 		client.Properties = record.Arguments(properties)
 	}
 	c.session.Product = client.Product
-	// Parsed, they may be far larger than their frame, and a stranger is kept waiting.
+	// The parsed properties may be far larger than their frame, and a login can take a while.
 	start.Properties = nil
 
 	err = c.socket.Handshake.Excused(func() error { return c.authenticate(ctx, client, start) })
@@ -139,7 +139,7 @@ func (c *connection) authenticate(ctx context.Context, client *broker.Client, st
 	case start.Mechanism != external:
 		client.User, password, err = credentials(start)
 	case !secured.Certified:
-		err = errors.New("it needs TLS, and a client certificate from an authority that the broker trusts")
+		err = errors.New("it needs TLS, and a client certificate from a CA that the broker trusts")
 	case secured.Problem != "":
 		err = errors.New(secured.Problem)
 	default:
@@ -172,7 +172,7 @@ func credentials(start *wire.ConnectionStartOk) (user, password string, err erro
 }
 
 func (c *connection) tune(client *broker.Client) error {
-	if err := c.say(&wire.ConnectionTune{ChannelMax: channelMax, FrameMax: frameMax, Heartbeat: heartbeatSeconds}); err != nil {
+	if err := c.writeMethod(&wire.ConnectionTune{ChannelMax: channelMax, FrameMax: frameMax, Heartbeat: heartbeatSeconds}); err != nil {
 		return err
 	}
 	tuned, err := expect[*wire.ConnectionTuneOk](c)
@@ -208,7 +208,7 @@ func (c *connection) open(client *broker.Client) error {
 	return nil
 }
 
-func (c *connection) say(m wire.Method) error { return c.write(wire.AppendMethod(nil, 0, m)) }
+func (c *connection) writeMethod(m wire.Method) error { return c.write(wire.AppendMethod(nil, 0, m)) }
 
 // expect reads the next method of the handshake, which must be an M.
 func expect[M wire.Method](c *connection) (want M, err error) {
@@ -231,7 +231,7 @@ func expect[M wire.Method](c *connection) (want M, err error) {
 	case M:
 		return m, nil
 	case *wire.ConnectionClose:
-		return want, errors.Join(errors.New("the client gave up"), c.say(&wire.ConnectionCloseOk{}))
+		return want, errors.Join(errors.New("the client gave up"), c.writeMethod(&wire.ConnectionCloseOk{}))
 	}
 	return want, wire.Errorf(wire.CommandInvalid, "expected %s, not %s", wire.MethodName(want), wire.MethodName(m))
 }

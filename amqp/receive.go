@@ -15,12 +15,11 @@ import (
 )
 
 const (
-	// maxBatch is the most commands that one connection hands over at a time,
-	// which bounds how long it keeps the others waiting.
+	// maxBatch is the most commands that one connection submits at a time, which bounds how long other connections wait.
 	maxBatch = 512
-	// A table may grow by parseGrowth when it is parsed.
+	// parseGrowth is the factor by which a table may grow when it is parsed.
 	parseGrowth = 32
-	// What a command and a message take besides their bytes.
+	// The memory that a command and a message take besides their bytes.
 	commandWeight = 192
 	messageWeight = 512
 )
@@ -31,23 +30,23 @@ type receiver struct {
 	// in belongs to the channel of the latest frame. others has the other channels that are in the middle of a message.
 	in     inbound
 	others map[uint16]inbound
-	// partial is the memory that half-sent messages hold, whole that of the batch, and
-	// frame that of the frame that is being read. memory covers the three.
+	// partial is the memory of incomplete messages, whole that of the batch, and frame that of the frame being read.
+	// memory is the reservation for all three.
 	partial, whole, frame int
-	memory                intake
-	// batch is nil while there is no command to hand over.
+	memory                reservation
+	// batch is nil while there is no command to submit.
 	batch *batch
 	salts *rand.ChaCha8
-	// leaving means that the client has sent connection.close.
-	leaving bool
+	// clientClosing means that the client has sent connection.close.
+	clientClosing bool
 }
 
 type batch struct{ commands []command.Command }
 
-// spareBatches are shared, so that an idle connection holds none.
+// spareBatches are pooled, so that an idle connection keeps none.
 var spareBatches = sync.Pool{New: func() any { return new(batch) }}
 
-// inbound is what one channel is in the middle of.
+// inbound is the message that one channel is in the middle of receiving.
 type inbound struct {
 	channel uint16
 	// publish is set from a basic.publish to the end of its content.
@@ -60,18 +59,18 @@ type inbound struct {
 	weight int
 }
 
-// receive hands commands to the broker until the connection ends, and returns why.
+// receive submits the client's commands until the connection ends, and returns why it ended.
 func (c *connection) receive() error {
-	r := &receiver{connection: c, memory: intake{pools: &c.budget.incoming, drop: c.drop}}
+	r := &receiver{connection: c, memory: reservation{pools: &c.budget.incoming, drop: c.drop}}
 	defer r.abandon()
 	for {
-		// All that has arrived goes as one batch, so a busy client pays for few hand-overs.
-		// The waiting is done here, since a shallow stack is small and quick to collect.
+		// All that has arrived is submitted as one batch, so a busy client takes the engine's lock less often. The wait
+		// for the socket is here, where the stack is shallow and so cheap to keep and to scan.
 		err, limit := r.readFrame(r.frames.Peek()), maxBatch
 		if c.outbox.Congested() {
 			limit = outbox.FewEvents
 		}
-		for err == nil && !r.leaving && (r.batch == nil || len(r.batch.commands) < limit) && c.frames.Buffered() {
+		for err == nil && !r.clientClosing && (r.batch == nil || len(r.batch.commands) < limit) && c.frames.Buffered() {
 			err = r.readFrame(r.frames.Peek())
 		}
 		if errors.Is(err, wire.ErrFrame) {
@@ -86,7 +85,7 @@ func (c *connection) receive() error {
 		if err := r.submit(); err != nil {
 			return err
 		}
-		if isProblem || r.leaving {
+		if isProblem || r.clientClosing {
 			return r.finish()
 		}
 		if err != nil {
@@ -95,7 +94,7 @@ func (c *connection) receive() error {
 	}
 }
 
-// abandon gives up the messages that are half sent, and all of its memory.
+// abandon discards the incomplete messages, and releases all of the receiver's memory.
 func (r *receiver) abandon() {
 	r.in.abandon()
 	for _, in := range r.others {
@@ -115,11 +114,11 @@ func (in *inbound) abandon() {
 func (r *receiver) finish() error {
 	r.abandon()
 	err := r.drain(func(m *wire.ConnectionClose) error {
-		r.leaving = true
+		r.clientClosing = true
 		r.add(session.Request{Method: m})
 		return r.submit()
 	})
-	if r.leaving {
+	if r.clientClosing {
 		r.awaitAnswer()
 	}
 	return err
@@ -138,7 +137,7 @@ func (r *receiver) commands() *[]command.Command {
 	return &r.batch.commands
 }
 
-// submit hands over the batch, and gives back the memory that is no longer needed.
+// submit submits the batch, and releases the memory that is no longer needed.
 func (r *receiver) submit() (err error) {
 	if r.batch != nil {
 		err = r.submitBatch()
@@ -151,7 +150,7 @@ func (r *receiver) submitBatch() error {
 	commands := r.batch.commands
 	err := r.outbox.WaitForRoom(r.ctx)
 	if err == nil {
-		err = r.memory.excused(func() error { return r.engine.Submit(r.ctx, r.peer, commands) })
+		err = r.memory.excused(func() error { return r.engine.Submit(r.ctx, r.client, commands) })
 	}
 	for i := range commands {
 		if m := commands[i].Message(); m != nil {
@@ -165,27 +164,27 @@ func (r *receiver) submitBatch() error {
 	return err
 }
 
-// tryReserve makes room for so many more bytes, in that lane or a later one, unless that would take waiting.
-func (r *receiver) tryReserve(more, lane int) bool {
+// tryReserve reserves that many more bytes, in that pool or a later one, unless it would have to wait.
+func (r *receiver) tryReserve(more, pool int) bool {
 	all := r.partial + r.whole + r.frame + more
-	return r.memory.covers(all) || r.memory.try(all, lane)
+	return r.memory.covers(all) || r.memory.try(all, pool)
 }
 
-// reserve waits for that room. It hands over the batch first, so as to wait with as little as it can.
-func (r *receiver) reserve(more, lane int) error {
-	if r.tryReserve(more, lane) {
+// reserve is tryReserve, but waits. It submits the batch first, so as to keep as little as possible while it waits.
+func (r *receiver) reserve(more, pool int) error {
+	if r.tryReserve(more, pool) {
 		return nil
 	}
-	if err := r.submit(); err != nil || r.tryReserve(more, lane) {
+	if err := r.submit(); err != nil || r.tryReserve(more, pool) {
 		return err
 	}
-	if lane != commandLane {
-		// Blocked publishers may be holding the memory, and this one is to hear of that too.
-		if err := r.memory.excused(func() error { return r.engine.AwaitUnblocked(r.ctx, r.peer) }); err != nil {
+	if pool != commandPool {
+		// Blocked publishers may have the memory, and this client must get connection.blocked too.
+		if err := r.memory.excused(func() error { return r.engine.AwaitUnblocked(r.ctx, r.client) }); err != nil {
 			return err
 		}
 	}
-	return r.memory.wait(r.ctx, r.partial+r.frame+more, lane)
+	return r.memory.wait(r.ctx, r.partial+r.frame+more, pool)
 }
 
 // readFrame reads the frame that Peek has found. It returns a *wire.Error or a wire.ErrFrame for one that ends the connection.
@@ -200,11 +199,11 @@ func (r *receiver) readFrame(frame wire.Frame, size int, err error) error {
 		return r.readBody(size)
 	}
 	if size+wire.FrameOverhead > wire.FreeBuffer {
-		lane := commandLane
+		pool := commandPool
 		if frame.Type == wire.FrameHeader {
-			lane = headerLane
+			pool = headerPool
 		}
-		if err := r.reserve(size, lane); err != nil {
+		if err := r.reserve(size, pool); err != nil {
 			return err
 		}
 		r.frame = size
@@ -220,10 +219,10 @@ func (r *receiver) readFrame(frame wire.Frame, size int, err error) error {
 	return err
 }
 
-// skip throws a frame away, and returns what was wrong with it.
+// skip discards a frame, and returns the problem with it.
 func (r *receiver) skip(size int, problem *wire.Error) (err error) {
 	if size == 0 {
-		// By this the reader sees a heartbeat.
+		// Next is how the reader notices a heartbeat.
 		_, err = r.frames.Next()
 	} else {
 		err = r.frames.Stream(nil, nil)
@@ -234,7 +233,7 @@ func (r *receiver) skip(size int, problem *wire.Error) (err error) {
 	return err
 }
 
-// check turns to a frame's channel, and says if the frame is out of place there.
+// check switches to a frame's channel, and returns an error if the channel does not expect that frame.
 func (r *receiver) check(frame wire.Frame, size int) *wire.Error {
 	if frame.Type == wire.FrameHeartbeat {
 		if frame.Channel != 0 {
@@ -243,7 +242,7 @@ func (r *receiver) check(frame wire.Frame, size int) *wire.Error {
 		return nil
 	}
 	if frame.Channel != r.in.channel {
-		r.turnTo(frame.Channel)
+		r.switchTo(frame.Channel)
 	}
 	switch expected := r.in.expects(); {
 	case len(r.others) >= 2*channelMax:
@@ -257,7 +256,7 @@ func (r *receiver) check(frame wire.Frame, size int) *wire.Error {
 	return nil
 }
 
-func (r *receiver) turnTo(channel uint16) {
+func (r *receiver) switchTo(channel uint16) {
 	next := r.others[channel]
 	delete(r.others, channel)
 	if r.in.publish != nil {
@@ -300,13 +299,13 @@ var publishID = []byte{0, 60, 0, 40}
 const shortMethod = 16
 
 func (r *receiver) readMethod(payload []byte) error {
-	in, weight, lane := &r.in, commandWeight+len(payload), commandLane
+	in, weight, pool := &r.in, commandWeight+len(payload), commandPool
 	if bytes.HasPrefix(payload, publishID) {
-		lane = smallLane
+		pool = smallPool
 	} else if len(payload) > shortMethod {
 		weight += parseGrowth * len(payload)
 	}
-	if err := r.reserve(weight, lane); err != nil {
+	if err := r.reserve(weight, pool); err != nil {
 		return err
 	}
 	method, problem := parseMethod(payload)
@@ -319,7 +318,7 @@ func (r *receiver) readMethod(payload []byte) error {
 		r.partial += weight
 		return nil
 	case *wire.ConnectionClose:
-		r.leaving = in.channel == 0
+		r.clientClosing = in.channel == 0
 	case *wire.ConnectionCloseOk:
 		if r.closing.begun.Load() {
 			return errClosed
@@ -350,15 +349,15 @@ func (r *receiver) readHeader(payload []byte) error {
 	return nil
 }
 
-// beginMessage reserves all of a message's memory at once, so that it never waits half read.
-// The problem is the channel's, and the error the connection's.
+// beginMessage reserves all of a message's memory at once, so that it never waits with a message half read. problem is
+// an error in the message, and the other error ends the connection.
 func (r *receiver) beginMessage(properties []byte, size int) (problem *wire.Error, _ error) {
 	in := &r.in
 	// The properties are there as bytes and as strings.
 	unparsed := messageWeight + size + 2*len(properties)
-	// Only parsing tells what the headers take. Unless there is room for the rest at once, that
-	// is done without the body, and the wait is for the whole weight and with nothing parsed.
-	allocate := r.partial+unparsed <= r.budget.maxPartial && r.tryReserve(unparsed, smallLane)
+	// The size of the parsed headers is known only after parsing. If the rest cannot be reserved at once, parse without
+	// allocating the body, drop the result, and wait for the whole weight.
+	allocate := r.partial+unparsed <= r.budget.maxPartial && r.tryReserve(unparsed, smallPool)
 	for ; ; allocate = true {
 		body := 0
 		if allocate {
@@ -376,12 +375,12 @@ func (r *receiver) beginMessage(properties []byte, size int) (problem *wire.Erro
 		if r.partial+weight > r.budget.maxPartial {
 			return nil, wire.Errorf(wire.ResourceError, "too many half-sent messages at once, of %d bytes together", r.partial+weight)
 		}
-		if allocate && r.tryReserve(weight, smallLane) {
+		if allocate && r.tryReserve(weight, smallPool) {
 			in.message, in.weight, r.partial = m, in.weight+weight, r.partial+weight
 			return nil, nil
 		}
 		m.Abandon()
-		if err := r.reserve(weight, smallLane); err != nil {
+		if err := r.reserve(weight, smallPool); err != nil {
 			return nil, err
 		}
 	}

@@ -15,45 +15,44 @@ import (
 )
 
 const (
-	// A sender gathers its writes in a wide buffer, or in a narrow one if the budget has no other.
-	wideBuffer   = 128 << 10
-	narrowBuffer = 4 << 10
-	// methodRoom is more than any method that the broker sends, or the beginning and the end of a frame.
+	// A sender buffers its writes in a large buffer, or in a small one if the budget has no large one left.
+	largeBuffer = 128 << 10
+	smallBuffer = 4 << 10
+	// methodRoom is larger than any method that the broker sends, and than a frame's header and end.
 	methodRoom = 1 << 10
-	// leastContent is what a message keeps in memory however small it is: its chunk of the log.
-	leastContent = 64 << 10
+	// minContentWeight is the memory that even a small message keeps alive: its chunk of the log.
+	minContentWeight = 64 << 10
 )
 
-// longestHold is how long a message stays in memory for a client that is
-// slow to take it.
-const longestHold = 250 * time.Millisecond
+// maxContentStall is how long a message stays in memory for a client that is slow to read it.
+const maxContentStall = 250 * time.Millisecond
 
-// senderLinger is the least time that a sender waits for more, before it gives up its goroutine.
+// senderLinger is the least time that an idle sender waits for more events before its goroutine ends.
 const senderLinger = 100 * time.Millisecond
 
 // heartbeat is posted like the broker's events, but has no body.
 var heartbeat = []event.Event{{}}
 
-// The buffers are shared, so that an idle connection holds none.
+// The buffers are pooled, so that an idle connection keeps none.
 var (
-	wideBuffers   = sync.Pool{New: func() any { return new([wideBuffer]byte) }}
-	narrowBuffers = sync.Pool{New: func() any { return new([narrowBuffer]byte) }}
+	largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
+	smallBuffers = sync.Pool{New: func() any { return new([smallBuffer]byte) }}
 )
 
-// A sender turns a connection's effects into frames.
+// A sender turns a connection's events into frames.
 type sender struct {
 	*connection
-	// buffer never grows, and has methodRoom left between two effects.
+	// buffer never grows, and has at least methodRoom free between two events.
 	buffer []byte
 	// memory covers a content that does not fit into it.
 	memory  *memory.Share
 	weight  int
 	content message.Content
-	// holdUntil is when to let go of the content.
-	holdUntil time.Time
+	// dropContentAt is when to release the content if the client has not read it.
+	dropContentAt time.Time
 }
 
-// send writes effects until the connection ends, or falls idle.
+// send writes events until the connection ends or is idle.
 func (c *connection) send() {
 	err := (&sender{connection: c, memory: c.budget.outgoing.Share(nil)}).run()
 	if errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
@@ -63,8 +62,8 @@ func (c *connection) send() {
 		case <-time.After(shortCloseTimeout):
 		}
 	}
-	if u, ok := errors.AsType[unreadable](err); ok {
-		// What follows may depend on this one, so nothing more can be sent.
+	if u, ok := errors.AsType[unreadableError](err); ok {
+		// Later events may depend on this one, so nothing more can be sent.
 		c.options.Logger.Error("cannot read a message from the log", "message", u.message, "error", u.cause)
 	}
 	if err != nil {
@@ -96,14 +95,14 @@ func (s *sender) run() error {
 }
 
 func (s *sender) sendAll(batches [][]event.Event) error {
-	if quota := &s.budget.writeBuffers; quota.Take(wideBuffer) {
-		pooled := wideBuffers.Get().(*[wideBuffer]byte)
-		defer quota.Give(wideBuffer)
-		defer wideBuffers.Put(pooled)
+	if quota := &s.budget.writeBuffers; quota.Take(largeBuffer) {
+		pooled := largeBuffers.Get().(*[largeBuffer]byte)
+		defer quota.Give(largeBuffer)
+		defer largeBuffers.Put(pooled)
 		s.buffer = pooled[:0]
 	} else {
-		pooled := narrowBuffers.Get().(*[narrowBuffer]byte)
-		defer narrowBuffers.Put(pooled)
+		pooled := smallBuffers.Get().(*[smallBuffer]byte)
+		defer smallBuffers.Put(pooled)
 		s.buffer = pooled[:0]
 	}
 	defer func() { s.buffer = nil }()
@@ -155,7 +154,7 @@ func (s *sender) openContent(e *event.Event) error {
 			}
 		}
 		if s.weight = 0; size+methodRoom > s.room() {
-			s.weight = max(size+methodRoom, leastContent)
+			s.weight = max(size+methodRoom, minContentWeight)
 		}
 		if err := s.readContent(e); err != nil {
 			return err
@@ -172,29 +171,29 @@ func (s *sender) openContent(e *event.Event) error {
 
 func (s *sender) room() int { return cap(s.buffer) - len(s.buffer) }
 
-// unreadable keeps its cause, which names the broker's files, out of its text.
-type unreadable struct {
+// unreadableError leaves its cause out of its text, since that names the broker's files.
+type unreadableError struct {
 	message record.Number
 	cause   error
 }
 
-func (u unreadable) Error() string {
+func (u unreadableError) Error() string {
 	return fmt.Sprintf("message %d could not be read from the log", u.message)
 }
 
-// skip reports whether an effect whose content cannot be read may be left out, since the broker has taken it back.
-// Without its return, a publisher would take the confirm that follows to mean that a queue has the message.
+// skip reports whether an event whose message cannot be read may be left out, since the broker has taken it back. A
+// return may not: the publisher would take the confirm after it to mean that a queue has the message.
 func (s *sender) skip(e *event.Event, err error) bool {
-	u, isUnreadable := errors.AsType[unreadable](err)
+	u, isUnreadable := errors.AsType[unreadableError](err)
 	if !isUnreadable || event.Is[event.Returned](e) {
 		return false
 	}
-	empty, ok := s.engine.ParkUnsent(s.peer, e, u.cause)
+	empty, ok := s.engine.ParkUnsent(s.client, e, u.cause)
 	if empty {
 		channel, method := s.session.Reply(&event.Event{Channel: e.Channel, Body: event.Empty{}}, nil)
 		s.buffer = wire.AppendMethod(s.buffer, channel, method)
 	} else if event.Is[event.Delivery](e) {
-		s.owed += e.Cost()
+		s.owedCredit += e.Cost()
 	}
 	return ok
 }
@@ -206,10 +205,10 @@ func (s *sender) readContent(e *event.Event) error {
 		}
 	}
 	if err := e.Load(&s.content, s.engine.Payload); err != nil {
-		return unreadable{e.Message, err}
+		return unreadableError{e.Message, err}
 	}
 	if s.weight > 0 {
-		s.holdUntil = time.Now().Add(longestHold)
+		s.dropContentAt = time.Now().Add(maxContentStall)
 	}
 	return nil
 }
@@ -236,7 +235,7 @@ func (s *sender) sendMessage(e *event.Event) error {
 		err = s.finishFrame(e, &c.Body, sent, min(sent+part, size))
 	}
 	if event.Is[event.Delivery](e) {
-		s.owed += e.Cost()
+		s.owedCredit += e.Cost()
 	}
 	return err
 }
@@ -255,13 +254,12 @@ func (s *sender) finishFrame(e *event.Event, source *[]byte, from, to int) error
 	return nil
 }
 
-// flushWithin is flush in the middle of e's message. Many clients do not read
-// while they work. Such a one waits without the memory that others need, and its
-// message is read from the log again when it is ready for more.
+// flushWithin is flush in the middle of e's message. Many clients do not read while they work. If the write stalls, the
+// message's memory is released for other connections, and it is read from the log again afterwards.
 func (s *sender) flushWithin(e *event.Event) error {
-	// The flush uses neither the content nor its share, so the timer may have both.
+	// The flush uses neither the content nor its reservation, so the timer may release both.
 	dropped := make(chan struct{})
-	timer := time.AfterFunc(time.Until(s.holdUntil), func() {
+	timer := time.AfterFunc(time.Until(s.dropContentAt), func() {
 		s.dropContent()
 		close(dropped)
 	})
@@ -287,9 +285,9 @@ func (s *sender) flush() error {
 		return err
 	}
 	s.buffer = s.buffer[:0]
-	if s.owed >= event.CreditWindow/4 {
-		s.engine.Credit(s.peer, s.owed)
-		s.owed = 0
+	if s.owedCredit >= event.CreditWindow/4 {
+		s.engine.Credit(s.client, s.owedCredit)
+		s.owedCredit = 0
 	}
 	return nil
 }

@@ -55,7 +55,7 @@ func newFakeEngine(budget *memory.Budget) fakeEngine {
 
 func (e fakeEngine) Outboxes() *outbox.Set { return e.set }
 
-func TestEffectsKeepTheirOrderWhileSendersComeAndGo(t *testing.T) {
+func TestEventsKeepTheirOrderWhileSendersComeAndGo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const posts = 500
 		c, frames := sending(t, 0)

@@ -1,14 +1,13 @@
-// Package amqp serves AMQP 0-9-1 connections: frames in, commands to the
-// broker; effects from the broker, frames out.
+// Package amqp is the front end for AMQP 0-9-1: frames in and commands to the engine,
+// events from the engine and frames out. It is not a promised API.
 //
-// Each connection has a goroutine that receives and, unless it is idle, one that
-// sends. They do all the work that needs no shared state (parsing, hashing,
-// reading payloads, encoding) and own the only buffers that a client can fill.
-// Beyond a few KiB those come from a budget, and are asked for before they are
-// allocated, so a client that misbehaves costs only its own connection.
+// After handshake.go, a connection has a goroutine that receives (receive.go) and, unless it is
+// idle, one that sends (send.go). They do all the work that needs no shared state: parsing, hashing,
+// reading payloads and encoding. Package session translates between methods and the broker's
+// commands and events, and package wire is the codec.
 //
-// This package is a part of the broker, and other modules have no [Engine] to serve.
-// Nothing in it is promised to them; all of package wire is.
+// These goroutines own the only buffers that a client can fill. Beyond a few KiB those are reserved
+// from a budget (budget.go) before they are allocated, so a client that misbehaves harms only itself.
 package amqp
 
 import (
@@ -35,8 +34,8 @@ type Engine interface {
 	Authenticate(ctx context.Context, user, password string, from net.Addr) (record.Number, error)
 	// Recognize is Authenticate for a user whom a verified certificate names.
 	Recognize(ctx context.Context, user string, from net.Addr) (record.Number, error)
-	// Connect, Submit, Credit and Lose call the broker's Connect, Handle, Credit
-	// and Lose. Submit may wait for the disk to catch up, and keeps no command.
+	// Connect, Submit, Credit and Disconnected call the broker's Connect, Handle, Credit and Disconnected. Submit may
+	// wait for the disk to catch up, and does not keep the slice.
 	Connect(broker.Client) (*broker.Connection, error)
 	Submit(ctx context.Context, c *broker.Connection, commands []command.Command) error
 	Credit(c *broker.Connection, cost int)
@@ -45,8 +44,8 @@ type Engine interface {
 	AwaitUnblocked(context.Context, *broker.Connection) error
 	// Payload reads a record's payload from the log.
 	Payload(record.Number) ([]byte, error)
-	// ParkUnsent is given a delivery that Payload has failed for. If the cause is
-	// damage, it calls the broker's ParkUnsent, and reports true with that one's result.
+	// ParkUnsent takes a delivery for which Payload has failed. If the cause is damage, it calls the broker's
+	// ParkUnsent, and ok is true.
 	ParkUnsent(c *broker.Connection, unsent *event.Event, cause error) (empty, ok bool)
 }
 

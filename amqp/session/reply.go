@@ -58,7 +58,7 @@ func (s *Session) Reply(e *event.Event, content *message.Content) (uint16, wire.
 		s.connected = true
 		return 0, &wire.ConnectionOpenOk{}
 	case event.Failed:
-		return number, s.close(e, Error(body.Err))
+		return number, s.close(e, replyError(body.Err))
 	case event.Aborted:
 		return number, s.close(e, &wire.Error{Code: body.Code, Text: body.Text})
 	}
@@ -97,8 +97,8 @@ var replyCodes = map[status.Kind]uint16{
 	status.Forced:        wire.ConnectionForced,
 }
 
-// Error gives an error of the broker's its reply code.
-func Error(err *status.Error) *wire.Error {
+// replyError gives an error of the broker's its reply code.
+func replyError(err *status.Error) *wire.Error {
 	return wire.Errorf(replyCodes[err.Kind], "%s", err.Message)
 }
 

@@ -12,8 +12,8 @@ import (
 // frames. Nothing further can be read from such a stream.
 var ErrFrame = errors.New("bad frame")
 
-// ErrIdle is for a Reader's source to return when it has waited a while for bytes. The
-// Reader gives up the buffer that it does not need, and reads again.
+// ErrIdle is for a Reader's source to return when it has waited a while for bytes. The Reader then shrinks its buffer,
+// and reads again.
 var ErrIdle = errors.New("idle")
 
 // FreeBuffer is the size that a Reader's buffer may have without asking its Quota.
@@ -39,7 +39,7 @@ const (
 // Reader cuts a stream into frames without copying them.
 //
 // Its buffer starts at 512 bytes and doubles whenever a read fills it: up to 256 KiB,
-// or further if a single frame needs that. So memory follows the bytes that a peer has
+// or further if a single frame needs that. So memory grows with the bytes that a peer has
 // sent, never a size that it claims. A run of small reads halves the buffer, and a
 // heartbeat with nothing after it, the sign of an idle peer, resets it.
 type Reader struct {
@@ -69,11 +69,11 @@ func (r *Reader) SetFrameMax(frameMax uint32) {
 	r.payloadMax = min(frameMax, largestPayload)
 }
 
-// SetQuota has the buffer grow past FreeBuffer only if the quota has room, or for as long as
-// one frame needs it. The caller learns of such a frame from Peek, and must call Release in the end.
+// SetQuota lets the buffer grow past FreeBuffer only if the quota has room, or for as long as one frame needs it. Peek
+// shows the caller such a frame first. The caller must call Release when it is done.
 func (r *Reader) SetQuota(q Quota) { r.quota = q }
 
-// Release returns what it has of its quota. It must not be used again.
+// Release returns the Reader's buffer to its quota. The Reader must not be used again.
 func (r *Reader) Release() {
 	if r.quota != nil {
 		r.quota.Give(r.taken)
@@ -81,7 +81,7 @@ func (r *Reader) Release() {
 	r.buf, r.taken = nil, 0
 }
 
-// Size returns that of its buffer.
+// Size returns the size of the buffer.
 func (r *Reader) Size() int { return len(r.buf) }
 
 // Peek returns the next frame without its payload, and the payload's size.

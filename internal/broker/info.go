@@ -52,7 +52,7 @@ type QueueInfo struct {
 	ActiveConsumer string
 	// ExclusiveConsumer is the tag of its exclusive consumer, if it has one.
 	ExclusiveConsumer string
-	// DeliveryLimit is the one in force, or -1.
+	// DeliveryLimit is the limit that applies, or -1.
 	DeliveryLimit int64
 }
 

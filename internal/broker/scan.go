@@ -46,10 +46,10 @@ func (b *Broker) Survey(lock SurveyLock) *Survey {
 	return s
 }
 
-// Err returns why the survey is incomplete, if it is.
+// Err returns why the scan is incomplete, if it is.
 func (s *Survey) Err() error { return s.err }
 
-// AsOf returns the last record at the survey's beginning.
+// AsOf returns the last record at the scan's beginning.
 func (s *Survey) AsOf() record.Number { return s.asOf }
 
 // Peek calls f under the lock. f must be quick.
@@ -182,7 +182,7 @@ func (s *Survey) Users(name string) iter.Seq[UserInfo] {
 	})
 }
 
-// ParameterInfo is a parameter in force.
+// ParameterInfo is a parameter that is set.
 type ParameterInfo struct{ *record.Parameter }
 
 // Compare gives the order of a listing.

@@ -182,7 +182,7 @@ func (b *Broker) dispatchStream(q *queue) {
 	}
 }
 
-// trimStream removes a slice of the entries that are too old, or too many bytes.
+// trimStream removes the entries that exceed its age or size limit, as many as one record covers.
 func (b *Broker) trimStream(q *queue) {
 	if q.maxAge == none && q.maxBytes == none {
 		return
