@@ -14,8 +14,8 @@ import (
 	"github.com/spoormq/spoor/recovery"
 )
 
-// These are sequences that once broke a statement. They are scripts and not
-// seeds, since any change to the simulation gives a seed another meaning.
+// These sequences once violated an invariant. They are scripts and not seeds, since any change to the simulation gives a
+// seed another meaning.
 func TestFixedCases(t *testing.T) {
 	enterScratch(t)
 	for name, script := range map[string]func(*world){
@@ -55,13 +55,13 @@ func TestFixedCases(t *testing.T) {
 			w.finish()
 		},
 		"a relic file with a queued message is missing": func(w *world) {
-			w.forgetful = true
+			w.shortRetention = true
 			w.open()
 			w.audit()
 			for len(relics()) == 0 {
 				w.publishOne()
 				w.audit()
-				w.begin(keeping, func() error { return w.newKeeper(time.Second).Round(context.Background()) })
+				w.begin(retaining, func() error { return w.newKeeper(time.Second).Round(context.Background()) })
 				w.drain()
 			}
 			w.halt()
@@ -69,7 +69,7 @@ func TestFixedCases(t *testing.T) {
 			w.damage = &damage{}
 			w.open()
 			if w.drain(); w.node != nil {
-				breach(6, "the broker takes a lost file for history that it no longer keeps")
+				violate(6, "the broker takes a lost file for history that it no longer keeps")
 			}
 		},
 		"all but one segment are archived, and a torn tail takes all of that": func(w *world) {
@@ -84,7 +84,7 @@ func TestFixedCases(t *testing.T) {
 			check(os.Truncate(segments()[0], 10))
 			w.open()
 			if w.drain(); !w.serving() || !w.cutTail {
-				breach(6, "the broker does not cut the tail and start")
+				violate(6, "the broker does not cut the tail and start")
 			}
 		},
 		"a clean stop follows a crash that left an archive file beside its segments": func(w *world) {
@@ -100,12 +100,12 @@ func TestFixedCases(t *testing.T) {
 			requireDamageShows()
 		},
 		"a clean stop follows a crash that left a snapshot from before the base": func(w *world) {
-			w.forgetful = true
+			w.shortRetention = true
 			w.open()
 			for w.audit(); w.node != nil; {
 				w.publishOne()
 				w.audit()
-				w.begin(keeping, func() error { return w.newKeeper(time.Second).Round(context.Background()) })
+				w.begin(retaining, func() error { return w.newKeeper(time.Second).Round(context.Background()) })
 				w.haltBefore("remove", logDir+"/snapshots/")
 			}
 			w.restartAndStop()
@@ -115,7 +115,7 @@ func TestFixedCases(t *testing.T) {
 		"a clean stop follows a crash that left a snapshot without its name": func(w *world) {
 			w.open()
 			w.audit()
-			w.begin(keeping, func() error { return w.newKeeper(0).Snapshot(context.Background()) })
+			w.begin(retaining, func() error { return w.newKeeper(0).Snapshot(context.Background()) })
 			w.haltBefore("rename", logDir+"/snapshots/")
 			w.disk.syncAll(diskRoot)
 			w.restartAndStop()
@@ -124,12 +124,12 @@ func TestFixedCases(t *testing.T) {
 		"a snapshot that a crash left without its record cannot be removed at first": func(w *world) {
 			w.open()
 			w.audit()
-			w.begin(keeping, func() error { return w.newKeeper(0).Snapshot(context.Background()) })
+			w.begin(retaining, func() error { return w.newKeeper(0).Snapshot(context.Background()) })
 			w.haltBefore("write", logDir+"/0")
 			w.disk.syncAll(diskRoot)
 			w.open()
 			w.audit()
-			w.begin(keeping, func() error { return w.newKeeper(time.Hour).Round(context.Background()) })
+			w.begin(retaining, func() error { return w.newKeeper(time.Hour).Round(context.Background()) })
 			for w.disk.waiting[0].name != "remove" {
 				w.advance()
 			}
@@ -154,12 +154,12 @@ func TestFixedCases(t *testing.T) {
 			}
 			w.injected = syscall.ENOSPC
 			w.disk.fail(w.disk.take(), w.injected)
-			w.settle()
+			w.quiesce()
 			if w.drain(); !w.serving() || !w.cutTail || !w.reported {
-				breach(6, "the broker does not start, or does not say that it has kept no copy")
+				violate(6, "the broker does not start, or does not say that it has kept no copy")
 			}
 		},
-		// The bubble does not end while a goroutine is left.
+		// A synctest bubble does not end while a goroutine is left.
 		"an index that cannot be opened leaves nothing running": func(w *world) {
 			w.open()
 			w.audit()
@@ -182,20 +182,20 @@ func TestFixedCases(t *testing.T) {
 
 func TestFixedCasesOfACluster(t *testing.T) {
 	enterScratch(t)
-	for name, script := range map[string]func(s *site, leader, one, other *peer){
-		"a new leader's first commit needs a node that is behind its history": func(s *site, leader, one, other *peer) {
+	for name, script := range map[string]func(s *clusterSim, leader, one, other *peer){
+		"a new leader's first commit needs a node that is behind its history": func(s *clusterSim, leader, one, other *peer) {
 			away := one.shown.Block
 			for one.crash(false); leader.log.First() <= away+1; s.drain() {
 				leader.publishOne()
 				leader.sleep(time.Second)
 				s.drain()
-				leader.begin(keeping, func() error { return leader.newKeeper(time.Second).Round(leader.working) })
+				leader.begin(retaining, func() error { return leader.newKeeper(time.Second).Round(leader.working) })
 			}
 			other.crash(false)
 			other.wipe()
 			leader.crash(false)
 		},
-		"a leader probes a node for a block that it has had, and lost": func(s *site, leader, one, _ *peer) {
+		"a leader probes a node for a block that it has had, and lost": func(s *clusterSim, leader, one, _ *peer) {
 			if !s.decay(one) {
 				panic("no block has decayed")
 			}
@@ -207,13 +207,13 @@ func TestFixedCasesOfACluster(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := simulate(t, scenario{seed: 1, siteScript: func(s *site) {
+			r := simulate(t, scenario{seed: 1, clusterScript: func(s *clusterSim) {
 				s.chooseTopology()
 				s.segmentSizes = []int{16 << 10}
 				s.build(3, true)
-				s.calm()
-				if script(s, s.peers[0], s.peers[1], s.peers[2]); !s.calm() {
-					breach(2, "the cluster has not mended")
+				s.quietPhase()
+				if script(s, s.peers[0], s.peers[1], s.peers[2]); !s.quietPhase() {
+					violate(2, "the cluster has not recovered")
 				}
 				s.finish()
 			}})
@@ -226,7 +226,7 @@ func TestFixedCasesOfACluster(t *testing.T) {
 
 func relics() []string { return must(filepath.Glob(logDir + "/relics/*")) }
 
-// publishOne has a new client send a message, which the disk has yet to take.
+// publishOne makes a new client send a message, which is not yet written to disk.
 func (w *world) publishOne() {
 	ch := w.connect().openChannel(confirming)
 	w.declareAll(ch)
@@ -245,7 +245,7 @@ func (w *world) beginArchiving() {
 	})
 }
 
-// haltBefore ends the process if its task comes to such an operation.
+// haltBefore kills the process if its task reaches a matching file operation.
 func (w *world) haltBefore(operation, pathPrefix string) {
 	for ; w.task != nil; w.advance() {
 		if op := w.disk.waiting[0]; op.name == operation && strings.HasPrefix(op.path, pathPrefix) {
@@ -255,7 +255,7 @@ func (w *world) haltBefore(operation, pathPrefix string) {
 	}
 }
 
-// restartAndStop is a life with no background work, and a clean stop.
+// restartAndStop starts the broker, runs no background work, and stops it cleanly.
 func (w *world) restartAndStop() {
 	w.open()
 	w.audit()
@@ -273,6 +273,6 @@ func flipLastBit(path string) {
 
 func requireDamageShows() {
 	if v := must(recovery.Verify(context.Background(), datadir.At(dataDir), nil)); v.OK {
-		breach(6, "after damage, verification gives %+v", v)
+		violate(6, "after damage, verification gives %+v", v)
 	}
 }

@@ -18,14 +18,14 @@ import (
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-// A connection is a client. It notes what it sends and what it sees, for the judge.
+// A connection is a client. It records what it sends and receives, for the checker.
 type connection struct {
 	world   *world
 	name    string
 	node    *engine.Engine
 	peer    *broker.Connection
 	session session.Session
-	// channels has all that it ever opened. No id is used twice.
+	// channels has every channel that it ever opened. No id is used twice.
 	channels []*channel
 	owed     int
 	closed   bool
@@ -46,30 +46,30 @@ type channel struct {
 	connection *connection
 	id         uint16
 	mode       mode
-	// closing means that the client has no more to say, and closed that it has no more to hear.
+	// closing means that the client will send no more, and closed that it will receive no more.
 	closing, closed bool
 
 	// batch has not been sent yet, and requests have not been answered.
 	batch    []command.Command
 	requests []*request
-	// asked has the purges and deletes that it has sent.
+	// asked has the purges and deletes that the client has sent.
 	asked map[string]bool
 
 	unconfirmed []*publish
 	confirmed   uint64
 	transaction *transaction
 
-	// autoAck has its consumers, and consumers those that it has not cancelled.
+	// autoAck has all its consumers by tag, and consumers the tags that it has not cancelled.
 	autoAck    map[string]bool
 	consumers  []string
 	deliveries map[uint64]*delivery
-	held       []*delivery
+	unacked    []*delivery
 	// acks are those sent outside transactions.
 	acks []*delivery
-	// recovering counts the basic.recovers under way, which take back what arrives meanwhile.
+	// recovering counts the unanswered basic.recovers, which requeue whatever arrives meanwhile.
 	recovering int
 
-	// lastLogged is for the judge: the latest of its publishes in the log.
+	// lastLogged is for the checker: the id of the channel's latest publish in the log.
 	lastLogged int
 }
 
@@ -79,7 +79,7 @@ type request struct {
 	at int
 	// handled is the broker's last record when it had handled the request.
 	handled record.Number
-	// acks counts those that went before.
+	// acks counts the acks that were sent before it.
 	acks        int
 	transaction *transaction
 }
@@ -99,17 +99,17 @@ type publish struct {
 	after     record.Number
 	acks      int
 	confirmed bool
-	// toErase means that an operator has asked for that.
+	// toErase means that an operator has asked for its erasure.
 	toErase bool
 
-	// What the judge has found in the log.
+	// What the checker has found in the log.
 	logged, rolledBack, refused bool
 }
 
-type verdict int
+type outcome int
 
 const (
-	undecided verdict = iota
+	undecided outcome = iota
 	acked
 	requeued
 	discarded
@@ -121,19 +121,19 @@ type delivery struct {
 	message              *publish
 	redelivered, autoAck bool
 
-	verdict     verdict
+	outcome     outcome
 	transaction *transaction
 	// answered means that a reply has come after its ack.
 	answered bool
 
-	// What the judge has found in the log.
-	logged, verdictLogged bool
+	// What the checker has found in the log.
+	logged, outcomeLogged bool
 }
 
 type transaction struct {
 	channel               *channel
 	publishes             []*publish
-	verdicts              []*delivery
+	settlements           []*delivery
 	commitSent, committed bool
 }
 
@@ -143,9 +143,9 @@ func (d *delivery) String() string  { return fmt.Sprintf("%v (%v tag %d)", d.mes
 func (p *publish) persistent() bool { return p.properties.DeliveryMode == 2 }
 
 func (w *world) connect() *connection {
-	c := &connection{world: w, node: w.node, name: fmt.Sprint("c", len(w.judge.clients)+1)}
+	c := &connection{world: w, node: w.node, name: fmt.Sprint("c", len(w.checker.clients)+1)}
 	c.session.Options = session.Options{ChannelMax: 2047, CancelNotify: true}
-	w.judge.clients[c.name] = c
+	w.checker.clients[c.name] = c
 	w.connections = append(w.connections, c)
 	w.report.trace("%s connects", c.name)
 	w.step(func(b *broker.Broker) {
@@ -163,25 +163,25 @@ func (c *connection) openChannel(m mode) *channel {
 		asked: map[string]bool{}, autoAck: map[string]bool{}, deliveries: map[uint64]*delivery{},
 	}
 	c.channels = append(c.channels, ch)
-	ch.ask(&wire.ChannelOpen{})
+	ch.addRequest(&wire.ChannelOpen{})
 	switch m {
 	case confirming:
-		ch.ask(&wire.ConfirmSelect{})
+		ch.addRequest(&wire.ConfirmSelect{})
 	case transactional:
-		ch.ask(&wire.TxSelect{})
+		ch.addRequest(&wire.TxSelect{})
 		ch.transaction = &transaction{channel: ch}
 	}
 	return ch
 }
 
-// say adds a method that has no answer to the batch, and ask one that has.
-func (ch *channel) say(m wire.Method) {
+// addMethod adds a method that has no reply to the batch. addRequest adds one that has a reply.
+func (ch *channel) addMethod(m wire.Method) {
 	ch.connection.world.report.trace("%v -> %T %+[2]v", ch, m)
 	ch.batch = ch.connection.session.Translate(ch.batch, session.Request{Channel: ch.id, Method: m})
 }
 
-func (ch *channel) ask(m wire.Method) *request {
-	ch.say(m)
+func (ch *channel) addRequest(m wire.Method) *request {
+	ch.addMethod(m)
 	r := &request{method: m, at: len(ch.batch) - 1, acks: len(ch.acks)}
 	ch.requests = append(ch.requests, r)
 	return r
@@ -228,51 +228,51 @@ func (p *publish) encode() *message.Message {
 	return m
 }
 
-// settle gives a verdict on the held delivery i and, if multiple, on those before it.
-func (ch *channel) settle(i int, multiple bool, v verdict) {
-	tag, from := ch.held[i].tag, i
+// settle acks, nacks or rejects ch.unacked[i] and, if multiple, the deliveries before it.
+func (ch *channel) settle(i int, multiple bool, v outcome) {
+	tag, from := ch.unacked[i].tag, i
 	if multiple {
 		from = 0
 	}
-	for _, d := range ch.held[from : i+1] {
-		if d.verdict, d.transaction = v, ch.transaction; ch.mode == transactional {
-			ch.transaction.verdicts = append(ch.transaction.verdicts, d)
+	for _, d := range ch.unacked[from : i+1] {
+		if d.outcome, d.transaction = v, ch.transaction; ch.mode == transactional {
+			ch.transaction.settlements = append(ch.transaction.settlements, d)
 		} else if v == acked {
 			ch.acks = append(ch.acks, d)
 		}
 	}
-	ch.held = slices.Delete(ch.held, from, i+1)
+	ch.unacked = slices.Delete(ch.unacked, from, i+1)
 	switch {
 	case v == acked:
-		ch.say(&wire.BasicAck{DeliveryTag: tag, Multiple: multiple})
+		ch.addMethod(&wire.BasicAck{DeliveryTag: tag, Multiple: multiple})
 	case multiple || tag%2 == 0:
-		ch.say(&wire.BasicNack{DeliveryTag: tag, Multiple: multiple, Requeue: v == requeued})
+		ch.addMethod(&wire.BasicNack{DeliveryTag: tag, Multiple: multiple, Requeue: v == requeued})
 	default:
-		ch.say(&wire.BasicReject{DeliveryTag: tag, Requeue: v == requeued})
+		ch.addMethod(&wire.BasicReject{DeliveryTag: tag, Requeue: v == requeued})
 	}
 }
 
 func (ch *channel) commit() {
-	tx, j := ch.transaction, ch.connection.world.judge
+	tx, j := ch.transaction, ch.connection.world.checker
 	tx.commitSent, ch.transaction = true, &transaction{channel: ch}
-	ch.ask(&wire.TxCommit{}).transaction = tx
+	ch.addRequest(&wire.TxCommit{}).transaction = tx
 	j.transactions = append(j.transactions, tx)
 }
 
 func (ch *channel) rollBack() {
-	for _, d := range ch.transaction.verdicts {
-		d.verdict, d.transaction = undecided, nil
+	for _, d := range ch.transaction.settlements {
+		d.outcome, d.transaction = undecided, nil
 	}
-	ch.held = append(ch.held, ch.transaction.verdicts...)
-	slices.SortFunc(ch.held, func(a, b *delivery) int { return cmp.Compare(a.tag, b.tag) })
+	ch.unacked = append(ch.unacked, ch.transaction.settlements...)
+	slices.SortFunc(ch.unacked, func(a, b *delivery) int { return cmp.Compare(a.tag, b.tag) })
 	ch.transaction = &transaction{channel: ch}
-	ch.ask(&wire.TxRollback{})
+	ch.addRequest(&wire.TxRollback{})
 }
 
 func (ch *channel) consume(queue string, autoAck bool, arguments field.Table) {
 	tag := fmt.Sprint(queue, "-", len(ch.autoAck))
 	ch.autoAck[tag], ch.consumers = autoAck, append(ch.consumers, tag)
-	ch.ask(&wire.BasicConsume{Queue: queue, ConsumerTag: tag, NoAck: autoAck, Arguments: arguments})
+	ch.addRequest(&wire.BasicConsume{Queue: queue, ConsumerTag: tag, NoAck: autoAck, Arguments: arguments})
 }
 
 // Post implements event.Outbox.
@@ -282,7 +282,7 @@ func (c *connection) Post(effects []event.Event) {
 	c.inbox = append(c.inbox, effects...)
 }
 
-// read takes in what the gate has let through.
+// read processes what the gate has released to the client.
 func (c *connection) read() {
 	inbox := c.inbox
 	c.inbox = nil
@@ -293,14 +293,14 @@ func (c *connection) read() {
 			c.world.report.trace("%s <- %T %+[2]v", c.name, method)
 			c.closed = true
 		default:
-			c.channels[number-1].hear(&inbox[i], method)
+			c.channels[number-1].handleEvent(&inbox[i], method)
 		}
 	}
 }
 
-func (ch *channel) hear(e *event.Event, method wire.Method) {
+func (ch *channel) handleEvent(e *event.Event, method wire.Method) {
 	w := ch.connection.world
-	if ch.closed || e.Message != 0 && ch.takeBack(e) {
+	if ch.closed || e.Message != 0 && ch.parkIfDamaged(e) {
 		return
 	}
 	if !event.Is[event.Delivery](e) {
@@ -311,10 +311,10 @@ func (ch *channel) hear(e *event.Event, method wire.Method) {
 		ch.connection.owed += e.Cost()
 		ch.receive(e, uint64(e.Tag), ch.autoAck[e.Consumer])
 	case *wire.BasicGetOk:
-		ch.receive(e, m.DeliveryTag, ch.answer().method.(*wire.BasicGet).NoAck)
+		ch.receive(e, m.DeliveryTag, ch.takeReply().method.(*wire.BasicGet).NoAck)
 	case *wire.BasicReturn:
 		w.report.totals["messages returned"]++
-		ch.unpack(e)
+		ch.readContent(e)
 	case *wire.BasicAck:
 		ch.confirm(m.DeliveryTag, true)
 	case *wire.BasicNack:
@@ -323,29 +323,29 @@ func (ch *channel) hear(e *event.Event, method wire.Method) {
 	case *wire.ChannelClose:
 		ch.closing, ch.closed = true, true
 	case *wire.TxCommitOk:
-		if tx := ch.answer().transaction; tx != nil {
+		if tx := ch.takeReply().transaction; tx != nil {
 			tx.committed = true
 			w.report.totals["transactions committed"]++
 		}
 	case *wire.BasicRecoverOk:
 		ch.recovering--
-		ch.answer()
+		ch.takeReply()
 	default:
-		ch.answer()
+		ch.takeReply()
 	}
 }
 
-// answer takes the reply to the oldest request.
-func (ch *channel) answer() *request {
-	r, j := ch.requests[0], ch.connection.world.judge
+// takeReply matches a reply with the oldest request, and returns that request.
+func (ch *channel) takeReply() *request {
+	r, j := ch.requests[0], ch.connection.world.checker
 	ch.requests = ch.requests[1:]
 	j.seen = max(j.seen, r.handled)
-	ch.outlast(r.acks)
+	ch.noteReplyAfter(r.acks)
 	return r
 }
 
-// outlast notes that a reply has come to something sent after so many acks.
-func (ch *channel) outlast(acks int) {
+// noteReplyAfter notes a reply to something that was sent after the given number of acks.
+func (ch *channel) noteReplyAfter(acks int) {
 	for i := acks - 1; i >= 0 && !ch.acks[i].answered; i-- {
 		ch.acks[i].answered = true
 	}
@@ -355,10 +355,10 @@ func (ch *channel) confirm(upTo uint64, accepted bool) {
 	for ; ch.confirmed < upTo; ch.confirmed++ {
 		p := ch.unconfirmed[0]
 		ch.unconfirmed, p.confirmed = ch.unconfirmed[1:], accepted
-		ch.outlast(p.acks)
+		ch.noteReplyAfter(p.acks)
 		if accepted {
 			w := ch.connection.world
-			w.judge.seen = max(w.judge.seen, p.after+1)
+			w.checker.seen = max(w.checker.seen, p.after+1)
 			w.report.totals["messages confirmed"]++
 		}
 	}
@@ -366,24 +366,24 @@ func (ch *channel) confirm(upTo uint64, accepted bool) {
 
 func (ch *channel) receive(e *event.Event, tag uint64, autoAck bool) {
 	w := ch.connection.world
-	d := &delivery{channel: ch, tag: tag, message: ch.unpack(e), redelivered: e.Redelivered, autoAck: autoAck}
+	d := &delivery{channel: ch, tag: tag, message: ch.readContent(e), redelivered: e.Redelivered, autoAck: autoAck}
 	if d.message == nil {
 		return
 	}
-	if w.plant == lostRedeliveredFlag && d.message.id <= w.judge.audited {
+	if w.plant == lostRedeliveredFlag && d.message.id <= w.checker.audited {
 		d.redelivered = false
 	}
 	w.report.trace("%v <- deliver %v tag %d, redelivered=%v", ch, d.message, tag, d.redelivered)
 	w.report.totals["messages received"]++
-	ch.deliveries[tag], w.judge.deliveries = d, append(w.judge.deliveries, d)
+	ch.deliveries[tag], w.checker.deliveries = d, append(w.checker.deliveries, d)
 	if !autoAck && ch.recovering == 0 {
-		ch.held = append(ch.held, d)
+		ch.unacked = append(ch.unacked, d)
 	}
 }
 
-// unpack does a sender's work, and holds the content against what was
-// published. It returns nil, and ends the connection, if the broker cannot read it.
-func (ch *channel) unpack(e *event.Event) *publish {
+// readContent reads a message as a front end would, and compares it with what was published. If the broker cannot read it,
+// readContent ends the connection and returns nil.
+func (ch *channel) readContent(e *event.Event) *publish {
 	w := ch.connection.world
 	changes := message.Changes{Delayed: e.Delayed, DeliveryCount: e.DeliveryCount, Stream: e.Stream, Offset: e.Offset}
 	payload, err := w.node.Payload(e.Message)
@@ -392,7 +392,7 @@ func (ch *channel) unpack(e *event.Event) *publish {
 	}
 	if err != nil {
 		if w.serving() && w.task == nil {
-			breach(6, "the broker cannot read message %d, and carries on: %v", e.Message, err)
+			violate(6, "the broker cannot read message %d, and carries on: %v", e.Message, err)
 		}
 		ch.connection.closed = true
 		return nil
@@ -400,7 +400,7 @@ func (ch *channel) unpack(e *event.Event) *publish {
 	var content message.Content
 	check(content.Render(payload, changes))
 	got := must(field.ParseProperties(content.Properties))
-	p := w.judge.published(got.CorrelationID)
+	p := w.checker.published(got.CorrelationID)
 
 	// The broker adds headers that begin with x-, and sends a dead letter on with no expiration.
 	want := p.properties
@@ -411,7 +411,7 @@ func (ch *channel) unpack(e *event.Event) *publish {
 	got.Headers, want.Headers = got.Headers[:2], want.Headers[:2]
 	if !bytes.Equal(content.Body, p.body) || !bytes.Equal(field.AppendProperties(nil, &got), field.AppendProperties(nil, &want)) ||
 		!died && (content.Exchange != p.method.Exchange || content.RoutingKey != p.method.RoutingKey) {
-		breach(1, "%v has been altered: it arrives by %q key %q with %+v and %d bytes", p, content.Exchange, content.RoutingKey, got, len(content.Body))
+		violate(1, "%v has been altered: it arrives by %q key %q with %+v and %d bytes", p, content.Exchange, content.RoutingKey, got, len(content.Body))
 	}
 	return p
 }

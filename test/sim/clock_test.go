@@ -13,26 +13,26 @@ import (
 
 const (
 	year = 365 * 24 * time.Hour
-	// maxJumps keeps a run below the rate at which a broker puts off recording them.
+	// maxJumps keeps a run below the rate of clock jumps at which a broker delays recording them.
 	maxJumps = 7
-	// clockSlack allows for the small corrections that log time follows.
+	// clockSlack allows for the small corrections that log time makes without a record.
 	clockSlack = 600 * time.Millisecond
 )
 
-// timekeeper is the judge of statement 7. The bubble's clock is the true time.
-type timekeeper struct {
-	// setting is how far the machine's clock has been set, or in a cluster those of the majority.
+// clockChecker checks invariant 7. The synctest bubble's clock is the true time.
+type clockChecker struct {
+	// setting is the offset of the machine's clock from the true time, or in a cluster that of the majority's clocks.
 	setting time.Duration
 	// forward and back sum its jumps, and jumps counts them.
 	forward, back time.Duration
 	jumps         int
-	// Until settled, the nodes of a cluster may not know that all their clocks have jumped.
-	settled time.Time
+	// Before agreedAt, the nodes of a cluster may not know that all their clocks have jumped.
+	agreedAt time.Time
 
-	// moments has one for the last record of each step that was seen.
+	// moments has the true time of the last record of each observed step.
 	moments map[stamp]moment
 
-	// These are from the log. lead is that of log time over the true time, at first in the present run.
+	// These come from the log. lead is how far log time was ahead of the true time when the broker last started.
 	term       uint64
 	offset     record.Time
 	maxAge     time.Duration
@@ -41,8 +41,9 @@ type timekeeper struct {
 	lastMoment moment
 }
 
-// A stamp tells a record from one of the same number that was lost. Its time alone does not, as a new leader may go on
-// from the end of the log. A single broker's term is 0, and the moments of what it loses are dropped when it recovers.
+// A stamp distinguishes a record from a lost one of the same number. Its time alone does not, since a new leader may
+// continue from the end of the log. A single broker's term is 0, and the moments of its lost records are dropped when it
+// recovers.
 type stamp struct {
 	term   uint64
 	record record.Number
@@ -54,16 +55,16 @@ type moment struct {
 	setting, forward, back time.Duration
 }
 
-func (k *timekeeper) sawStep(term uint64, state *index.State) {
+func (k *clockChecker) sawStep(term uint64, state *index.State) {
 	at := stamp{term, state.Record(), state.Time()}
-	if _, known := k.moments[at]; !known && !time.Now().Before(k.settled) {
+	if _, known := k.moments[at]; !known && !time.Now().Before(k.agreedAt) {
 		k.moments[at] = moment{time.Now(), k.setting, k.forward, k.back}
 	}
 }
 
-// readTime holds log time to the true time. The ledger holds all deadlines to log time.
-func (j *judge) readTime(r record.Record) {
-	k := &j.timekeeper
+// readTime checks log time against the true time. The model checks all deadlines against log time.
+func (j *checker) readTime(r record.Record) {
+	k := &j.clockChecker
 	switch r := r.(type) {
 	case *record.Start:
 		k.term, k.restarted = r.Term, true
@@ -85,7 +86,7 @@ func (j *judge) readTime(r record.Record) {
 	lead, last := time.UnixMicro(int64(j.time)).Sub(m.now), k.lastMoment
 	most, least := k.lead+clockSlack, k.lead-clockSlack
 	if k.restarted {
-		// Nothing can tell a jump from downtime. After one back, some of that may not count.
+		// A jump cannot be distinguished from downtime. After a jump back, some downtime may not count.
 		most += m.forward - last.forward
 		if m.back > 0 {
 			least -= m.now.Sub(last.now)
@@ -102,9 +103,9 @@ func (j *judge) readTime(r record.Record) {
 	j.totals["times checked"]++
 }
 
-// jump sets the right clocks by one of the given amounts in either direction, or puts them right again.
+// jump moves the correct clocks by one of the given amounts in either direction, or resets them.
 func (w *world) jump(when string, sizes ...time.Duration) (by time.Duration) {
-	k := &w.judge.timekeeper
+	k := &w.checker.clockChecker
 	if k.jumps >= maxJumps {
 		return 0
 	}
@@ -117,21 +118,21 @@ func (w *world) jump(when string, sizes ...time.Duration) (by time.Duration) {
 	return by
 }
 
-// setClock sets that of a single broker, or of one node.
+// setClock changes the clock of a single broker, or of one node.
 func (w *world) setClock(when string) {
 	if w.peer != nil {
-		w.peer.site.spoilClock(w.peer)
+		w.peer.clusterSim.skewClock(w.peer)
 		return
 	}
 	w.skew += w.jump(when, 50*time.Millisecond, 3*time.Second, 10*time.Minute, 24*time.Hour, year)
 }
 
-func (p *peer) hasWrongClock() bool { return p.skew != p.judge.setting }
+func (p *peer) hasWrongClock() bool { return p.skew != p.checker.setting }
 
-// askClock is how a node reads another's clock. One that has won an election reaches all, as it has
-// just heard from a majority. So the judge can require that no wrong clock ever has any effect.
+// askClock is how a node reads another's clock. A node that has won an election reaches all others, since it has just heard
+// from a majority. So the checker can require that a wrong clock never has any effect.
 func (p *peer) askClock(_ context.Context, address string) (cluster.ClockReport, error) {
-	s := p.site
+	s := p.clusterSim
 	for _, other := range s.peers {
 		if other.name == address && (p.elected() || other.runs() && !s.severed[[2]*peer{p, other}] && !s.severed[[2]*peer{other, p}]) {
 			return cluster.ClockReport{Time: time.Now().Add(other.skew).Round(0), FarOff: other.hasWrongClock()}, nil
@@ -140,47 +141,48 @@ func (p *peer) askClock(_ context.Context, address string) (cluster.ClockReport,
 	return cluster.ClockReport{}, errors.New("it does not answer")
 }
 
-// spoilClock gives a node a wrong clock until the next calm, if the others are still a majority.
-func (s *site) spoilClock(p *peer) {
+// skewClock gives a node a wrong clock until the next quiet phase, if the other nodes are still a majority.
+func (s *clusterSim) skewClock(p *peer) {
 	// Nodes learn of a new voter's clock at their next comparison.
 	steady := len(s.members.Voters()) == len(s.peers) && time.Since(s.membersSince) > time.Second &&
 		(s.spare == len(s.peers)/2 || slices.ContainsFunc(s.peers, (*peer).hasWrongClock))
-	if !steady || len(s.those(func(o *peer) bool { return o == p || o.hasWrongClock() })) > len(s.peers)/2 {
+	if !steady || len(s.peersWhere(func(o *peer) bool { return o == p || o.hasWrongClock() })) > len(s.peers)/2 {
 		return
 	}
 	// The voters must stay as they are.
 	s.spare = 0
-	p.skew = s.judge.setting + pick(s.rng, time.Minute, 30*24*time.Hour, year)*pick[time.Duration](s.rng, 1, -1)
+	p.skew = s.checker.setting + pick(s.rng, time.Minute, 30*24*time.Hour, year)*pick[time.Duration](s.rng, 1, -1)
 	s.report.event("nodes with a wrong clock")
-	s.report.trace("it is %s, by %v", p.name, p.skew-s.judge.setting)
+	s.report.trace("it is %s, by %v", p.name, p.skew-s.checker.setting)
 }
 
-// mendClocks requires a node with a right clock to lead. Then all are put right, and now and then all jump together.
-func (s *site) mendClocks() bool {
-	for wait := time.Second; s.some((*peer).leads).hasWrongClock(); wait *= 2 {
+// fixClocks requires a node with a correct clock to lead. Then it corrects all clocks, and now and then makes all jump
+// together.
+func (s *clusterSim) fixClocks() bool {
+	for wait := time.Second; s.anyPeer((*peer).leads).hasWrongClock(); wait *= 2 {
 		if wait > time.Hour {
-			breach(7, "a node with a wrong clock goes on leading: %v", s.peers)
+			violate(7, "a node with a wrong clock goes on leading: %v", s.peers)
 		}
 		s.report.event("leaders with a wrong clock")
 		time.Sleep(wait)
-		if s.settle(); !s.mend() {
+		if s.quiesce(); !s.awaitHealthy() {
 			return false
 		}
 	}
-	changed := len(s.those((*peer).hasWrongClock)) > 0
+	changed := len(s.peersWhere((*peer).hasWrongClock)) > 0
 	if !changed && s.chance(20) {
-		s.judge.settled = time.Now().Add(time.Second + time.Millisecond)
+		s.checker.agreedAt = time.Now().Add(time.Second + time.Millisecond)
 		changed = s.jump("on all nodes", time.Minute, year) != 0
 	}
 	if !changed {
 		return true
 	}
 	for _, p := range s.peers {
-		p.skew = s.judge.setting
+		p.skew = s.checker.setting
 	}
 	for range 11 {
 		s.tick()
 		s.drain()
 	}
-	return s.mend()
+	return s.awaitHealthy()
 }

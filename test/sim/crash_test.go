@@ -13,24 +13,24 @@ import (
 	"github.com/spoormq/spoor/recovery"
 )
 
-// faults is what has been done to the machine, and what the broker has said of it.
+// faults tracks the injected faults, and what the broker has reported of them.
 type faults struct {
 	// injected is the error that a file operation has just been given.
 	injected error
 	damage   *damage
-	// reported says that the broker has named the one or the other.
+	// reported says that the broker has reported the injected error or the damage.
 	reported bool
 	// cutTail says that the latest recovery has reported a torn tail.
 	cutTail bool
-	// oldIndex is a copy of the index from an earlier life.
+	// oldIndex is a copy of the index from an earlier lifetime.
 	oldIndex files
 }
 
-// run takes the broker through its lives.
+// run takes the broker through its lifetimes.
 func (w *world) run() {
-	w.forgetful = w.chance(50)
-	for range w.lives {
-		if !w.life() {
+	w.shortRetention = w.chance(50)
+	for range w.lifetimes {
+		if !w.runLifetime() {
 			w.report.event("runs ended by a reported loss")
 			return
 		}
@@ -46,19 +46,19 @@ func (w *world) finish() {
 	w.repairFlips()
 	w.emptyQueues()
 	w.audit()
-	w.judge.checkEmpty()
+	w.checker.checkEmpty()
 	w.begin("clean stop", w.node.Close)
 	w.drain()
 	w.halt()
 	checkNoLeftovers()
-	if v := must(recovery.Verify(context.Background(), datadir.At(dataDir), nil)); !v.OK || !v.CleanStop || v.Digest != w.judge.digests[w.judge.live] {
-		breach(2, "at the end, verification gives %+v", v)
+	if v := must(recovery.Verify(context.Background(), datadir.At(dataDir), nil)); !v.OK || !v.CleanStop || v.Digest != w.checker.digests[w.checker.live] {
+		violate(2, "at the end, verification gives %+v", v)
 	}
 }
 
-// life starts the broker and ends it. It reports false if damage has cost
-// something that clients saw, after which nothing more can be judged.
-func (w *world) life() bool {
+// runLifetime starts the broker and ends it. It reports false if damage has lost something that clients saw, after which
+// nothing more can be checked.
+func (w *world) runLifetime() bool {
 	w.cutTail, w.reported = false, false
 	w.open()
 	if w.damage == nil && !w.lockstep && w.chance(25) && w.interrupt(14) {
@@ -74,8 +74,8 @@ func (w *world) life() bool {
 		return !excused
 	}
 	if w.audit() {
-		w.scrubAndJudge()
-		// Most lives are short, since it is their ends that matter, and the queues outlast them.
+		w.scrubAndCheck()
+		// Most lifetimes are short, since it is their ends that matter, and the queues outlast them.
 		w.serve(3 + w.rng.IntN(pick(w.rng, 8, 8, 25, 25, 90)))
 	}
 	switch n := w.rng.IntN(100); {
@@ -87,9 +87,9 @@ func (w *world) life() bool {
 		w.repair()
 	case !w.serving():
 		w.halt()
-		breach(2, "the broker stopped of its own accord")
+		violate(2, "the broker stopped of its own accord")
 	case w.lockstep:
-		w.report.digests = append(w.report.digests, w.judge.digests[w.judge.live])
+		w.report.digests = append(w.report.digests, w.checker.digests[w.checker.live])
 		w.crash()
 	case n < 10:
 		w.drain()
@@ -112,35 +112,35 @@ func (w *world) life() bool {
 	default:
 		// Most of what can go wrong needs a block on its way to the disk.
 		w.advanceWhile(w.rng.IntN(4), func() bool { return w.disk.writing == "" })
-		w.strike()
+		w.injectFault()
 	}
 	return true
 }
 
-// interrupt strikes within so many file operations, unless the task is over by then.
+// interrupt injects a fault within the given number of file operations, unless the task has ended by then.
 func (w *world) interrupt(operations int) bool {
 	w.advanceWhile(w.rng.IntN(operations), func() bool { return w.task != nil })
 	if w.task == nil {
 		return false
 	}
-	w.strike()
+	w.injectFault()
 	return true
 }
 
-func (w *world) strike() {
+func (w *world) injectFault() {
 	if w.plant == nothingPlanted && w.chance(20) {
 		w.failOperation()
 	}
 	w.crash()
 }
 
-// failOperation fails the next file operation. The broker must stop with that
-// error, unless it was background work's, which must then return it.
+// failOperation fails the next file operation. The broker must stop with that error, unless the operation was background
+// work's, which must then return the error.
 func (w *world) failOperation() {
 	op := w.disk.take()
 	for ; op != nil && op.name == opCommitted; op = w.disk.take() {
 		w.disk.allow(op)
-		w.settle()
+		w.quiesce()
 	}
 	if op == nil {
 		return
@@ -148,13 +148,13 @@ func (w *world) failOperation() {
 	w.injected, w.reported = pick(w.rng, syscall.EIO, syscall.ENOSPC), false
 	w.report.trace("disk: %s %s: %v", op.name, op.path, w.injected)
 	w.report.event("fault: " + w.disk.fail(op, w.injected))
-	w.settle()
+	w.quiesce()
 	w.drain()
 	if !w.serving() {
 		w.halt()
 	}
 	if !w.reported {
-		breach(6, "%s %s failed, and the broker did not say so", op.name, op.path)
+		violate(6, "%s %s failed, and the broker did not say so", op.name, op.path)
 	}
 	w.injected = nil
 }
@@ -178,7 +178,7 @@ func (w *world) crash() {
 		w.report.event("crash: power cut " + during)
 		w.cutPower()
 	}
-	w.spoilIndex()
+	w.disturbIndex()
 	if w.chance(10) {
 		w.setClock("while down")
 	}
@@ -195,8 +195,8 @@ func (w *world) cutPower() {
 	w.report.totals["unsynced directory entries undone"] += entries
 }
 
-// spoilIndex leaves the index at its last flush, or anything from there to missing.
-func (w *world) spoilIndex() {
+// disturbIndex leaves the index at its last flush, or makes it stale, incomplete or missing.
+func (w *world) disturbIndex() {
 	indexDir := w.disk.indexDir
 	if _, err := os.Stat(indexDir); err != nil {
 		return
@@ -227,17 +227,17 @@ func (w *world) spoilIndex() {
 	case n < 26:
 		w.report.event("index: log-id unsynced")
 		check(os.WriteFile(indexDir+"/log-id", nil, 0o600))
-	case n < 28 && !w.lockstep && w.judge.record > 0:
+	case n < 28 && !w.lockstep && w.checker.record > 0:
 		w.report.event("index: another log's")
 		check(os.RemoveAll(indexDir))
-		anotherBrokers("index").write(indexDir)
+		foreignFiles("index").write(indexDir)
 	case n < 50:
 		w.oldIndex = readFiles(indexDir)
 	}
 }
 
-// anotherBrokers returns a part of a data directory that has nothing to do with ours.
-func anotherBrokers(part string) files {
+// foreignFiles returns a part of an unrelated broker's data directory.
+func foreignFiles(part string) files {
 	const dir = "another"
 	check(must(engine.Open(context.Background(), engine.Config{DataDir: dir, Manual: true})).Close())
 	defer func() { check(os.RemoveAll(dir)) }()

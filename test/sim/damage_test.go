@@ -18,11 +18,11 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// damage is done to the files of a stopped broker, and lasts for one life.
+// damage is done to the files of a stopped broker, and lasts for one lifetime.
 type damage struct {
-	// backup has what the damaged files held, by path, and log the log as it was left.
+	// backup has the original contents of the damaged files, by path, and log the log's files after the damage.
 	backup, log files
-	// sizes has those of the damaged files, past which a broker may write on.
+	// sizes has the sizes of the damaged files. A broker may append to them.
 	sizes map[string]int
 	// harmless means that no message needs those files, so the broker must start.
 	harmless bool
@@ -30,9 +30,9 @@ type damage struct {
 	mayPassForTorn bool
 }
 
-// inflictDamage damages one or two files. Verification must say so.
+// inflictDamage damages one or two files. Verification must report it.
 func (w *world) inflictDamage(cleanStop bool) {
-	if w.plant != nothingPlanted || w.judge.outstanding {
+	if w.plant != nothingPlanted || w.checker.outstanding {
 		return
 	}
 	if w.cutPower(); cleanStop {
@@ -44,7 +44,7 @@ func (w *world) inflictDamage(cleanStop bool) {
 	}
 	all := under("0")
 	// After a crash, a log that has lost its very end is just a shorter log.
-	vouched := slices.DeleteFunc(slices.Clone(all), func(path string) bool { return path == last && !cleanStop })
+	provenCommitted := slices.DeleteFunc(slices.Clone(all), func(path string) bool { return path == last && !cleanStop })
 
 	d := &damage{backup: files{}, sizes: map[string]int{}}
 	change := func(paths []string, f func(data []byte) []byte) bool {
@@ -80,17 +80,17 @@ func (w *world) inflictDamage(cleanStop bool) {
 	case "bit of a segment":
 		done = change(all, flip)
 	case "missing segment":
-		done = change(vouched, remove)
+		done = change(provenCommitted, remove)
 	case "truncated segment":
-		done = change(vouched, func(data []byte) []byte { return data[:w.rng.IntN(len(data))] })
+		done = change(provenCommitted, func(data []byte) []byte { return data[:w.rng.IntN(len(data))] })
 	case "swapped segments":
-		done = len(vouched) > 1 && change(vouched, func(one []byte) (other []byte) {
-			change(vouched, func(data []byte) []byte { other = data; return one })
+		done = len(provenCommitted) > 1 && change(provenCommitted, func(one []byte) (other []byte) {
+			change(provenCommitted, func(data []byte) []byte { other = data; return one })
 			return other
 		})
 	case "another log's segment":
 		// A crashed log's only segment has nothing beside it to disagree with.
-		done = len(all) > 1 && change(vouched, func([]byte) []byte { return anotherBrokers("log")["00000000000000000001"] })
+		done = len(all) > 1 && change(provenCommitted, func([]byte) []byte { return foreignFiles("log")["00000000000000000001"] })
 	case "bit of the clean-stop mark":
 		done = change(glob(logDir+"/clean-stop"), flip)
 	case "bit of a snapshot":
@@ -127,7 +127,7 @@ func (w *world) inflictDamage(cleanStop bool) {
 	w.damage, d.log = d, readFiles(logDir)
 	v, err := recovery.Verify(context.Background(), datadir.At(dataDir), nil)
 	if err != nil || mustShow && v.OK && (v.TornBytes == 0 || !d.mayPassForTorn) {
-		breach(6, "after damage (%s), verification gives %+v, %v", kind, v, err)
+		violate(6, "after damage (%s), verification gives %+v, %v", kind, v, err)
 	}
 }
 
@@ -147,7 +147,7 @@ func allButLastBlock(segment []byte) []byte {
 func filesInUse() (paths []string) {
 	log, err := wal.OpenReader(datadir.PartAt(logDir))
 	if err != nil {
-		breach(2, "the log cannot be read, with no fault to account for it: %v", err)
+		violate(2, "the log cannot be read, with no fault to account for it: %v", err)
 	}
 	pin := must(log.Pin())
 	for _, f := range pin.Files {
@@ -158,7 +158,7 @@ func filesInUse() (paths []string) {
 	return paths
 }
 
-// leftovers lists the files under the log that hold bytes, and are no part of it.
+// leftovers lists the non-empty files in the log's directory that are not part of the log.
 func leftovers() (paths []string) {
 	inUse := append(filesInUse(), logDir+"/clean-stop")
 	check(filepath.WalkDir(logDir, func(path string, entry fs.DirEntry, err error) error {
@@ -173,25 +173,25 @@ func leftovers() (paths []string) {
 // checkNoLeftovers follows a clean stop, after which no byte may escape verification.
 func checkNoLeftovers() {
 	if paths := leftovers(); len(paths) > 0 {
-		breach(6, "a clean stop has left %v, which verification does not read", paths)
+		violate(6, "a clean stop has left %v, which verification does not read", paths)
 	}
 }
 
-// startedDespiteDamage judges a start on damaged files. It may refuse them and
-// change nothing, cut what it cannot tell from a torn tail, or serve what the damage has left.
+// startedDespiteDamage checks a start on damaged files. The broker may refuse them and change nothing, truncate what it
+// cannot distinguish from a torn tail, or serve what is undamaged.
 func (w *world) startedDespiteDamage() bool {
 	switch {
 	case w.node == nil && w.damage.harmless:
-		breach(6, "the broker refuses to start for a file that it can do without")
+		violate(6, "the broker refuses to start for a file that it can do without")
 	case w.cutTail && !w.damage.mayPassForTorn:
-		breach(6, "the broker has cut a committed block as if it were torn")
+		violate(6, "the broker has cut a committed block as if it were torn")
 	case w.node == nil:
 		w.report.event("damage refused at the start")
-		// Meeting damage in a payload comes after the first write.
+		// Damage in a payload is found only after the first write.
 		now := readFiles(logDir)
 		for _, name := range slices.Sorted(maps.Keys(w.damage.log)) {
 			if !bytes.HasPrefix(now[name], w.damage.log[name]) && name != "clean-stop" {
-				breach(6, "the broker has changed %s, in a log that it refuses", name)
+				violate(6, "the broker has changed %s, in a log that it refuses", name)
 			}
 		}
 	}
@@ -222,6 +222,6 @@ func (w *world) startSecondBroker() {
 		err = second.Close()
 	}
 	if !errors.Is(err, wal.ErrLocked) {
-		breach(6, "a second broker on the directory gives %v", err)
+		violate(6, "a second broker on the directory gives %v", err)
 	}
 }

@@ -24,7 +24,8 @@ const (
 	indexDir = dataDir + "/index"
 )
 
-// These touch no file. The log's writer waits at the one between two blocks, and a cluster's leader at the other before it seals one.
+// These operations touch no file. The log's writer waits at opCommitted between two blocks, and a cluster's leader at opSeal
+// before it seals a block.
 const (
 	opCommitted = "committed"
 	opSeal      = "seal"
@@ -32,13 +33,12 @@ const (
 
 var errCrashed = errors.New("the machine has crashed")
 
-// A disk holds up each change to a file until the simulation lets it happen,
-// and knows what of the real files has been synced. The real files play the
-// page cache.
+// A disk blocks each change to a file until the simulation allows it, and tracks which parts of the real files have been
+// synced. The real files act as the page cache.
 type disk struct {
 	rng   *rand.Rand
 	plant plant
-	// Those of a single broker's disk are the constants.
+	// For a single broker, these paths are the constants above.
 	root, dataDir, logDir, indexDir string
 
 	// inodes stay open, so that no number is used twice.
@@ -100,12 +100,12 @@ func (d *disk) intercept(name, path string) error {
 
 func (d *disk) observe(wal.CommitStats) { _ = d.intercept(opCommitted, d.logDir) }
 
-// holdsUp reports whether an operation waits whose name and path have those parts.
-func (d *disk) holdsUp(name, path string) bool {
+// isWaiting reports whether an operation is waiting whose name and path contain the given strings.
+func (d *disk) isWaiting(name, path string) bool {
 	return slices.ContainsFunc(d.waiting, func(op *operation) bool { return strings.Contains(op.name, name) && strings.Contains(op.path, path) })
 }
 
-// take removes one of the waiting operations, whatever the order in which they came.
+// take removes a random waiting operation. The order in which they arrived has no effect.
 func (d *disk) take() *operation {
 	if len(d.waiting) == 0 {
 		return nil
@@ -157,7 +157,7 @@ func (d *disk) fail(op *operation, err error) string {
 		}
 		if writing && errors.Is(err, syscall.ENOSPC) {
 			// The block's write and its sync fail alike, so this is where a write can come up short.
-			d.shortenWrite()
+			d.truncateWrite()
 			kind = "short write"
 		} else if size := fileSize(op.path); size > len(n.synced) {
 			n.lostFrom, n.lostTo = len(n.synced), size
@@ -180,14 +180,14 @@ func (d *disk) kill() {
 	d.waiting = nil
 }
 
-// interruptWrite chooses how far the write that a crash met had got.
+// interruptWrite chooses how far the write in progress had got at a crash.
 func (d *disk) interruptWrite() {
 	switch {
 	case d.writing == "":
 	case d.rng.IntN(3) > 0:
 		d.undoRotation()
 		if d.rng.IntN(3) == 0 {
-			d.shortenWrite()
+			d.truncateWrite()
 		}
 	case slices.Max(d.segments()) != d.writing:
 		d.sync(d.writing)
@@ -205,13 +205,12 @@ func (d *disk) undoRotation() {
 	}
 }
 
-func (d *disk) shortenWrite() {
+func (d *disk) truncateWrite() {
 	from := len(d.inode(d.writing).synced)
 	check(os.Truncate(d.writing, int64(from+d.rng.IntN(fileSize(d.writing)-from+1))))
 }
 
-// cutPower leaves of each unsynced write and directory entry what it likes. It
-// reports how many of each it spoiled.
+// cutPower keeps a random part of each unsynced write and directory entry. It returns how many of each it changed.
 func (d *disk) cutPower(dir string) (writes, entries int) {
 	was, is := d.inode(dir).entries, d.list(dir)
 	names := slices.AppendSeq(slices.Collect(maps.Keys(was)), maps.Keys(is))
@@ -238,8 +237,8 @@ func (d *disk) cutPower(dir string) (writes, entries int) {
 	return writes, entries
 }
 
-// tear returns what a file holds after a power cut. Its size and each of its
-// sectors reach the disk on their own, and a new sector may hold anything.
+// tear returns what a file contains after a power cut. Its size and each of its
+// sectors reach the disk on their own, and a new sector may contain anything.
 func (d *disk) tear(synced, cached []byte) []byte {
 	switch d.rng.IntN(5) {
 	case 0:
@@ -304,7 +303,7 @@ func (d *disk) sync(path string) {
 	}
 }
 
-// syncAll takes the files as they are to be on the disk, as after a reboot.
+// syncAll treats the files as synced in their current state, as after a reboot.
 func (d *disk) syncAll(dir string) {
 	entries := d.list(dir)
 	d.inode(dir).entries = entries
@@ -317,8 +316,8 @@ func (d *disk) syncAll(dir string) {
 	}
 }
 
-// list leaves out what is written past the seam: the reserve, whose bytes mean
-// nothing, and the index, for which spoilIndex stands in.
+// list leaves out what is written without going through intercept: the reserve, whose bytes mean nothing, and the index,
+// whose faults disturbIndex simulates.
 func (d *disk) list(dir string) map[string]*inode {
 	entries := map[string]*inode{}
 	for _, e := range must(os.ReadDir(dir)) {

@@ -1,8 +1,8 @@
 // Package sim is Spoor's deterministic simulation. It has only tests.
 //
-// The real node, broker, log, index, recovery and keeper run on a simulated
-// clock and disk, under random clients, crashes and disk faults. A judge that
-// shares no code with them holds them to seven statements:
+// The real engine, broker, log, index, recovery and retention run on a simulated
+// clock and disk, under random clients, crashes and disk faults. A checker that
+// shares no code with them checks seven invariants:
 //
 //  1. A confirmed or committed persistent message in a durable queue stays until
 //     it is acked, or a record says why it left. It is never altered.
@@ -14,7 +14,7 @@
 //  4. A crash never splits a transaction, a fan-out or a dead-lettering.
 //  5. An ack is never undone once a later reply has come on its channel or, in a
 //     transaction, once commit-ok has.
-//  6. Damage is reported, and never served. Only reported damage excuses a breach
+//  6. Damage is reported, and never served. Only reported damage excuses a violation
 //     of the other five. A flipped payload parks the messages of its chunk and no
 //     others, and a repair returns them.
 //  7. However clocks are set, a record is dated by the right one, and no deadline and no
@@ -30,9 +30,9 @@
 //
 // TestClusterSimulation does the same to three or five nodes, with the real
 // replica and a network that loses, delays, repeats and reorders. There a block
-// that any node has shown as committed must also be the same on all, for good.
+// that any node has shown as committed must also be the same on all, forever.
 //
-// Sockets and frames are left out: clients hand the node commands. Pebble
+// Sockets and frames are left out: clients pass commands to the engine. Pebble
 // writes its files itself, so a crash leaves the index at its last flush, at an
 // earlier one, half deleted or missing, and none of its writes fails.
 package sim

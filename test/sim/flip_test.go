@@ -21,22 +21,22 @@ import (
 	"github.com/spoormq/spoor/wal/salvage"
 )
 
-// Now and then a bit flips in a chunk of payloads while the broker runs. The damage outlasts crashes,
-// the archive and retention, until it is repaired or given up. It may cost only the messages in that chunk.
+// Now and then a bit flips in a chunk of payloads while the broker runs. The damage survives crashes, archiving and
+// retention, until it is repaired or salvaged. It may affect only the messages in that chunk.
 
 const (
-	damagedEntry standing = "damaged"
+	damagedEntry status = "damaged"
 
-	flipsMade     = "payload chunks flipped"
-	parkedEntries = "parked as damaged"
-	returnedSound = "returned after a repair"
+	flipsMade       = "payload chunks flipped"
+	parkedEntries   = "parked as damaged"
+	unparkedEntries = "returned after a repair"
 )
 
-// flips is what the judge knows of damaged payloads.
+// flips is what the checker knows of damaged payloads.
 type flips struct {
-	// flipped has each record whose payload has ever been damaged on some node, with the sound one if a flip did that.
+	// flipped has each record whose payload has ever been damaged on some node, with the original payload if a flip did it.
 	flipped map[record.Number][]byte
-	// outstanding says that some may still be.
+	// outstanding says that some payloads may still be damaged.
 	outstanding bool
 }
 
@@ -52,7 +52,7 @@ func (w *world) actOnDamage() {
 		return
 	}
 	switch n := w.rng.IntN(10); {
-	case n < 5 || !w.judge.outstanding:
+	case n < 5 || !w.checker.outstanding:
 		w.flipPayload()
 	case n < 7 && w.peer != nil:
 		w.peer.beginSelfRepair()
@@ -69,11 +69,11 @@ func (w *world) actOnDamage() {
 	}
 }
 
-// A chunkPlace is where the stored bytes of a chunk lie in their file.
-type chunkPlace struct{ at, size, payloads int }
+// A chunkLocation is where the stored bytes of a chunk are in their file.
+type chunkLocation struct{ at, size, payloads int }
 
 // chunksIn reads a file as docs/format.md describes it.
-func chunksIn(file []byte) (chunks []chunkPlace) {
+func chunksIn(file []byte) (chunks []chunkLocation) {
 	u32 := func(at int) int { return int(binary.LittleEndian.Uint32(file[at:])) }
 	for at := 0; at < len(file); {
 		size, n := binary.Uvarint(file[at:])
@@ -82,7 +82,7 @@ func chunksIn(file []byte) (chunks []chunkPlace) {
 		stored := table + 13*u32(header+76)
 		for row := table; row < table+13*u32(header+76); row += 13 {
 			if u32(row+5) > 0 {
-				chunks = append(chunks, chunkPlace{stored, u32(row + 5), u32(row + 1)})
+				chunks = append(chunks, chunkLocation{stored, u32(row + 5), u32(row + 1)})
 			}
 			stored += u32(row + 5)
 		}
@@ -114,7 +114,7 @@ func (w *world) flipPayload() {
 	name := pick(w.rng, names...)
 	data := all[name]
 	if !strings.Contains(name, "/") {
-		// A crash could make damage to the last block pass for a torn write.
+		// After a crash, damage to the last block could be mistaken for a torn write.
 		data = allButLastBlock(data)
 	}
 	chunks := chunksIn(data)
@@ -131,10 +131,10 @@ func (w *world) flipPayload() {
 		return
 	}
 	if len(hit) != chunk.payloads {
-		breach(6, "a flip in a chunk of %d payloads damages those of %v", chunk.payloads, hit)
+		violate(6, "a flip in a chunk of %d payloads damages those of %v", chunk.payloads, hit)
 	}
 	check(salvage.ReadPayloads(must(log.Copy()), log.ID(), hit, func(r wal.Record, sound []byte) error {
-		w.judge.flipped[record.Number(r.Number)] = bytes.Clone(sound)
+		w.checker.flipped[record.Number(r.Number)] = bytes.Clone(sound)
 		return nil
 	}))
 	path := filepath.Join(w.disk.logDir, name)
@@ -142,7 +142,7 @@ func (w *world) flipPayload() {
 	must(f.WriteAt(data[at:at+1], int64(at)))
 	check(f.Close())
 	w.disk.sync(path)
-	w.judge.outstanding = true
+	w.checker.outstanding = true
 	w.report.event(flipsMade)
 	w.report.trace("it is in %s, and holds %v", path, hit)
 }
@@ -169,18 +169,18 @@ func (w *world) beginScrub() {
 // beginRepair repairs this machine's files from a copy of them that has no flips.
 func (w *world) beginRepair() {
 	n, ctx, sound := w.node, w.working, map[uint64][]byte{}
-	for number, payload := range w.judge.flipped {
+	for number, payload := range w.checker.flipped {
 		sound[uint64(number)] = payload
 	}
-	healed, damaged := files{}, []string{}
+	repaired, damaged := files{}, []string{}
 	for name, data := range committedFiles(n.Log()) {
 		var file bytes.Buffer
 		must(salvage.PatchPayloads(&file, bytes.NewReader(data), sound))
-		if healed[name] = file.Bytes(); !bytes.Equal(healed[name], data) {
+		if repaired[name] = file.Bytes(); !bytes.Equal(repaired[name], data) {
 			damaged = append(damaged, name)
 		}
 	}
-	from := logdir.Copy{Names: slices.Sorted(maps.Keys(healed)), ReadAt: func(name string, offset int64) ([]byte, error) { return healed[name][offset:], nil }}
+	from := logdir.Copy{Names: slices.Sorted(maps.Keys(repaired)), ReadAt: func(name string, offset int64) ([]byte, error) { return repaired[name][offset:], nil }}
 	rules := salvage.RepairRules{Pause: ctx.Err, Vouches: func(body, payload []byte) bool {
 		hash, _ := record.PayloadHash(must(record.Decode(body)))
 		return hash == sha256.Sum256(payload)
@@ -195,35 +195,35 @@ func (w *world) beginRepair() {
 	})
 }
 
-// noteDamage lets the broker park what it finds damaged while worse than a flip has been done to its files.
+// noteDamage allows the broker to park what it finds damaged while its files have worse damage than a flip.
 func (w *world) noteDamage() {
 	if w.damage != nil {
 		for _, n := range w.node.Log().Damaged().ToArray() {
-			w.judge.flipped[record.Number(n)] = w.judge.flipped[record.Number(n)]
+			w.checker.flipped[record.Number(n)] = w.checker.flipped[record.Number(n)]
 		}
 	}
 }
 
-// checkParked requires, after a scrub, that just those entries are parked whose payloads this node cannot read.
+// checkParked requires, after a scrub, that exactly those entries are parked whose payloads this node cannot read.
 func (w *world) checkParked() {
 	known := w.node.Log().Damaged()
 	for _, n := range known.ToArray() {
-		if _, flipped := w.judge.flipped[record.Number(n)]; !flipped {
-			breach(6, "the payload of record %d is taken for damaged, and no flip was in its chunk", n)
+		if _, flipped := w.checker.flipped[record.Number(n)]; !flipped {
+			violate(6, "the payload of record %d is taken for damaged, and no flip was in its chunk", n)
 		}
 	}
-	for _, n := range slices.Sorted(maps.Keys(w.judge.queues)) {
-		for _, e := range w.judge.queues[n].entries {
-			if damaged := known.Contains(uint64(e.number)) || known.Contains(uint64(e.overlay)); e.standing != held && damaged != (e.standing == damagedEntry) {
-				breach(6, "%v is %s in %s, and damaged=%v", e.message, e.standing, w.judge.queues[n].name, damaged)
+	for _, n := range slices.Sorted(maps.Keys(w.checker.queues)) {
+		for _, e := range w.checker.queues[n].entries {
+			if damaged := known.Contains(uint64(e.number)) || known.Contains(uint64(e.overlay)); e.status != unacked && damaged != (e.status == damagedEntry) {
+				violate(6, "%v is %s in %s, and damaged=%v", e.message, e.status, w.checker.queues[n].name, damaged)
 			}
 		}
 	}
 	w.report.totals["parking checked after a scrub"]++
 }
 
-// takeBack does what a sender does with an effect whose payload is damaged, and reports whether it is.
-func (ch *channel) takeBack(e *event.Event) bool {
+// parkIfDamaged does what a front end does with a delivery whose payload is damaged, and reports whether it is damaged.
+func (ch *channel) parkIfDamaged(e *event.Event) bool {
 	c := ch.connection
 	_, err := c.node.Payload(e.Message)
 	if err == nil && e.Overlay != 0 {
@@ -244,15 +244,15 @@ func (ch *channel) takeBack(e *event.Event) bool {
 	case !ok:
 		c.closed = true
 	case empty:
-		ch.answer()
+		ch.takeReply()
 	case event.Is[event.Delivery](e):
 		c.owed += e.Cost()
 	}
 	return true
 }
 
-// readDamage follows the records that park damaged messages, return them and give them up.
-func (l *ledger) readDamage(r record.Record) {
+// readDamage applies the records that park, unpark and discard damaged messages.
+func (l *model) readDamage(r record.Record) {
 	switch r := r.(type) {
 	case *record.Park:
 		if r.Reason != record.Damaged {
@@ -261,8 +261,8 @@ func (l *ledger) readDamage(r record.Record) {
 		for i := range r.Items {
 			e := l.entryToPark(&r.Items[i])
 			l.require(l.mayBeDamaged(e), 6, "it parks %v, which no flip has touched", e.message)
-			l.require(e.standing != damagedEntry, 6, "it parks %v twice", e.message)
-			if e.was, e.standing = e.standing, damagedEntry; e.was == held {
+			l.require(e.status != damagedEntry, 6, "it parks %v twice", e.message)
+			if e.was, e.status = e.status, damagedEntry; e.was == unacked {
 				e.was = ready
 			}
 			l.totals[parkedEntries]++
@@ -270,7 +270,7 @@ func (l *ledger) readDamage(r record.Record) {
 	case *record.Unpark:
 		for i := 0; r.Repaired && i < len(r.Items); i++ {
 			l.reinstate(&r.Items[i])
-			l.totals[returnedSound]++
+			l.totals[unparkedEntries]++
 		}
 	case *record.Discard:
 		for i := range r.Items {
@@ -291,11 +291,11 @@ func (l *ledger) readDamage(r record.Record) {
 }
 
 // entryToPark finds an entry in any state. It takes one out of an exchange's delayed messages, and puts back one that an auto-ack has removed.
-func (l *ledger) entryToPark(it *record.Item) *entry {
+func (l *model) entryToPark(it *record.Item) *entry {
 	if x := l.exchanges[it.Queue]; x != nil {
 		if due, delayed := x.delayed[it.Message]; delayed {
 			delete(x.delayed, it.Message)
-			x.parked[it.Message] = &entry{message: l.messages[it.Message], number: it.Message, deadline: due, standing: waiting}
+			x.parked[it.Message] = &entry{message: l.messages[it.Message], number: it.Message, deadline: due, status: waiting}
 		}
 		l.require(x.parked[it.Message] != nil, 6, "exchange %s does not hold %v", x.name, l.messages[it.Message])
 		return x.parked[it.Message]
@@ -315,13 +315,13 @@ func (l *ledger) entryToPark(it *record.Item) *entry {
 	return q.entries[i]
 }
 
-func (l *ledger) reinstate(it *record.Item) {
+func (l *model) reinstate(it *record.Item) {
 	e := l.entryToPark(it)
-	if e.standing == damagedEntry {
-		e.standing = e.was
+	if e.status == damagedEntry {
+		e.status = e.was
 	} else {
-		// One that was given up before it was parked comes back Ready.
-		e.standing = ready
+		// An entry that was discarded before it was parked comes back Ready.
+		e.status = ready
 	}
 	if x := l.exchanges[it.Queue]; x != nil {
 		x.delayed[it.Message] = e.deadline
@@ -331,16 +331,16 @@ func (l *ledger) reinstate(it *record.Item) {
 
 // repairFlips leaves a single broker without damage, and with nothing parked.
 func (w *world) repairFlips() {
-	if len(w.judge.flipped) > 0 {
+	if len(w.checker.flipped) > 0 {
 		w.beginRepair()
 		w.drain()
-		w.judge.outstanding = false
+		w.checker.outstanding = false
 	}
 }
 
-// scrubAndJudge is for a single broker that has just started.
-func (w *world) scrubAndJudge() {
-	if w.judge.outstanding && w.damage == nil && w.chance(40) {
+// scrubAndCheck is for a single broker that has just started.
+func (w *world) scrubAndCheck() {
+	if w.checker.outstanding && w.damage == nil && w.chance(40) {
 		if w.beginScrub(); w.audit() {
 			w.checkParked()
 		}
@@ -350,21 +350,21 @@ func (w *world) scrubAndJudge() {
 	}
 }
 
-// repairFlips repairs each node. A leader must then have returned all that any has parked.
-func (s *site) repairFlips() {
-	if !s.judge.outstanding {
+// repairFlips repairs each node. The leader must then have unparked everything that any leader had parked.
+func (s *clusterSim) repairFlips() {
+	if !s.checker.outstanding {
 		return
 	}
-	leader := s.some((*peer).leads)
+	leader := s.anyPeer((*peer).leads)
 	leader.beginScrub()
-	s.judgeAll()
+	s.auditAll()
 	leader.checkParked()
 	s.repairEachOther()
 	for _, p := range s.peers {
 		p.beginRepair()
-		s.mend()
+		s.awaitHealthy()
 	}
-	s.judge.outstanding = false
-	s.judgeAll()
-	s.some((*peer).leads).checkParked()
+	s.checker.outstanding = false
+	s.auditAll()
+	s.anyPeer((*peer).leads).checkParked()
 }

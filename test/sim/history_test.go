@@ -15,13 +15,13 @@ import (
 type history struct {
 	blocks  []committedBlock
 	records []wal.Record
-	// terms has each record's.
+	// terms has each record's term.
 	terms        []uint64
 	members      *record.Members
 	membersSince time.Time
-	// lookedAt is when the site last looked at its nodes.
+	// lookedAt is when the simulation last polled its nodes.
 	lookedAt time.Time
-	// leaders has each term's id, and digests the leaders' after each step, committed or not.
+	// leaders has each term's leader, and digests the leaders' digests after each step, committed or not.
 	leaders map[uint64]uint64
 	digests map[decision]string
 }
@@ -40,7 +40,7 @@ func newHistory() history {
 	return history{members: &record.Members{}, leaders: map[uint64]uint64{}, digests: map[decision]string{}}
 }
 
-// sawLog holds a node's committed log against the others'. A block's chain hash stands for all before it.
+// sawLog compares a node's committed log with the others'. A block's chain hash covers all blocks before it.
 func (h *history) sawLog(p *peer) {
 	log := p.log.Reader()
 	if log.End() == p.shown {
@@ -55,7 +55,7 @@ func (h *history) sawLog(p *peer) {
 			h.terms = append(h.terms, slices.Repeat([]uint64{b.stamp.Term}, int(b.end.Record)-len(h.terms))...)
 			p.report.totals["blocks"]++
 		} else if was := h.blocks[i-1]; was != b {
-			breach(2, "two different blocks are committed at %d: of term %d, and on %s of term %d", i, was.stamp.Term, p.name, b.stamp.Term)
+			violate(2, "two different blocks are committed at %d: of term %d, and on %s of term %d", i, was.stamp.Term, p.name, b.stamp.Term)
 		}
 	}
 	if len(h.records) < len(h.terms) {
@@ -73,43 +73,44 @@ func (h *history) keep(r wal.Record) error {
 
 func (h *history) sawLeader(id, term uint64) {
 	if other := h.leaders[term]; other != 0 && other != id {
-		breach(2, "term %d has the leaders %d and %d", term, other, id)
+		violate(2, "term %d has the leaders %d and %d", term, other, id)
 	}
 	h.leaders[term] = id
 }
 
-// sawState notes a leader's digest, and requires of a follower that of the leader who wrote its last record.
+// sawState records a leader's digest, and requires a follower's to equal that of the leader that wrote its last record.
 func (h *history) sawState(p *peer, state *index.State) {
 	n := state.Record()
 	if n == p.folded {
 		return
 	}
-	// A step may be long ago if it is a leader's start, which is seen once committed, or was taken while the site slept.
+	// A step may be long ago if it is a leader's start, which is seen once committed, or if it ran while the simulation
+	// slept.
 	if p.leads() && p.folded != 0 && time.Since(h.lookedAt) <= replica.TickEvery {
-		p.judge.sawStep(p.term, state)
+		p.checker.sawStep(p.term, state)
 	}
 	if p.folded = n; p.leads() {
 		h.digests[decision{p.term, n}] = state.Digest()
 	} else if want := h.digestAt(n); want != "" {
 		if p.report.totals["followers' digests compared"]++; state.Digest() != want {
-			breach(2, "the digest at record %d was %s, and is %s on %s", n, want, state.Digest(), p.name)
+			violate(2, "the digest at record %d was %s, and is %s on %s", n, want, state.Digest(), p.name)
 		}
 	}
 }
 
 func (h *history) digestAt(n record.Number) string { return h.digests[decision{h.terms[n-1], n}] }
 
-// follow has the judge read on, and returns its last record. It stops where a
-// leader's clients have yet to hear, since it judges a delivery by what they saw.
-func (s *site) follow() uint64 {
+// readLog feeds new records to the checker, and returns its last record. It stops at records that a leader's clients have
+// not heard of yet, since it checks a delivery against what they saw.
+func (s *clusterSim) readLog() uint64 {
 	end := uint64(len(s.records))
 	for _, p := range s.peers {
 		if len(p.connections) > 0 {
 			end = min(end, p.shown.Record)
 		}
 	}
-	for uint64(s.judge.record) < end {
-		check(s.judge.read(s.records[s.judge.record]))
+	for uint64(s.checker.record) < end {
+		check(s.checker.read(s.records[s.checker.record]))
 	}
-	return uint64(s.judge.record)
+	return uint64(s.checker.record)
 }

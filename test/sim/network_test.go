@@ -9,21 +9,21 @@ import (
 
 // A network has the messages between a cluster's nodes.
 type network struct {
-	// flying are in the order of sending. The late ones stay behind until they are let go.
-	flying, late []parcel
-	// severed has the ways, from one machine to another, that lose everything.
+	// inFlight is in the order of sending. The late messages wait until they are released.
+	inFlight, late []packet
+	// severed has the one-way links between machines that lose everything.
 	severed map[[2]*peer]bool
-	// mishaps is the percentage of messages that are lost, and likewise late, repeated and reordered.
-	mishaps int
+	// faultPercent is the percentage of messages that are lost, and likewise late, repeated and reordered.
+	faultPercent int
 }
 
-type parcel struct {
+type packet struct {
 	from *peer
 	*pb.Message
 }
 
 // withID returns the machine that has an id now, or nil.
-func (s *site) withID(id uint64) *peer {
+func (s *clusterSim) withID(id uint64) *peer {
 	if i := slices.IndexFunc(s.peers, func(p *peer) bool { return p.id == id }); i >= 0 {
 		return s.peers[i]
 	}
@@ -31,31 +31,31 @@ func (s *site) withID(id uint64) *peer {
 }
 
 // post takes a message that a node has sent.
-func (s *site) post(from *peer, m *pb.Message) {
-	s.flying = append(s.flying, parcel{from, m})
+func (s *clusterSim) post(from *peer, m *pb.Message) {
+	s.inFlight = append(s.inFlight, packet{from, m})
 	if m.GetType() == pb.MsgVoteResp && !m.GetReject() {
 		from.promised.Term, from.promised.For = m.GetTerm(), m.GetTo()
 	}
 }
 
-// carry takes one message to its node, or does something else to it.
-func (s *site) carry() {
+// deliverOne delivers, loses, delays or repeats one message.
+func (s *clusterSim) deliverOne() {
 	i := 0
-	if len(s.flying) > 1 && s.chance(s.mishaps) {
+	if len(s.inFlight) > 1 && s.chance(s.faultPercent) {
 		s.report.totals["network: reordered"]++
-		i = 1 + s.rng.IntN(len(s.flying)-1)
+		i = 1 + s.rng.IntN(len(s.inFlight)-1)
 	}
-	m := s.flying[i]
-	s.flying = slices.Delete(s.flying, i, i+1)
+	m := s.inFlight[i]
+	s.inFlight = slices.Delete(s.inFlight, i, i+1)
 	to, fate := s.withID(m.GetTo()), "carried"
 	switch {
 	case to == nil || to.replica == nil || s.severed[[2]*peer{m.from, to}]:
 		fate = "undeliverable"
-	case s.chance(s.mishaps):
+	case s.chance(s.faultPercent):
 		fate = "lost"
-	case s.chance(s.mishaps):
+	case s.chance(s.faultPercent):
 		fate, s.late = "late", append(s.late, m)
-	case s.chance(s.mishaps):
+	case s.chance(s.faultPercent):
 		fate, s.late = "repeated", append(s.late, m)
 	}
 	s.report.totals["network: "+fate]++
@@ -69,28 +69,28 @@ func (s *site) carry() {
 	default:
 		return
 	}
-	s.settle()
+	s.quiesce()
 }
 
 // release lets some of the late messages go on.
-func (s *site) release(percent int) {
-	s.late = slices.DeleteFunc(s.late, func(m parcel) bool {
+func (s *clusterSim) release(percent int) {
+	s.late = slices.DeleteFunc(s.late, func(m packet) bool {
 		goes := s.chance(percent)
 		if goes {
-			s.flying = append(s.flying, m)
+			s.inFlight = append(s.inFlight, m)
 		}
 		return goes
 	})
 }
 
 // dropAllFor loses the messages that are on their way to a node.
-func (s *site) dropAllFor(p *peer) {
-	isFor := func(m parcel) bool { return m.GetTo() == p.id }
-	s.flying, s.late = slices.DeleteFunc(s.flying, isFor), slices.DeleteFunc(s.late, isFor)
+func (s *clusterSim) dropAllFor(p *peer) {
+	isFor := func(m packet) bool { return m.GetTo() == p.id }
+	s.inFlight, s.late = slices.DeleteFunc(s.inFlight, isFor), slices.DeleteFunc(s.late, isFor)
 }
 
-// partition sets a node apart, and in a large cluster perhaps another with it.
-func (s *site) partition(p *peer) {
+// partition isolates a node, and in a large cluster perhaps another with it.
+func (s *clusterSim) partition(p *peer) {
 	apart := []*peer{p}
 	if len(s.peers) > 3 && s.chance(50) {
 		apart = append(apart, pick(s.rng, s.peers...))
@@ -98,8 +98,8 @@ func (s *site) partition(p *peer) {
 	s.sever(pick(s.rng, "both ways", "both ways", "inwards", "outwards", "at random"), apart...)
 }
 
-// sever replaces the partition that there is.
-func (s *site) sever(kind string, apart ...*peer) {
+// sever replaces the current partition.
+func (s *clusterSim) sever(kind string, apart ...*peer) {
 	s.report.event("partition: " + kind)
 	s.report.trace("it is around %s, with %d more", apart[0].name, len(apart)-1)
 	s.severed = map[[2]*peer]bool{}
@@ -113,9 +113,9 @@ func (s *site) sever(kind string, apart ...*peer) {
 	}
 }
 
-func (s *site) heal() {
-	s.report.trace("the network and the disks are well")
-	s.severed, s.mishaps = nil, 0
+func (s *clusterSim) clearFaults() {
+	s.report.trace("the network and the disks work again")
+	s.severed, s.faultPercent = nil, 0
 	s.release(100)
 	for _, p := range s.peers {
 		p.stalled = false

@@ -25,17 +25,17 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// A peer is a machine of a cluster. Its process takes turns as package cluster
-// has it do, in goroutines that stop at each file operation and before each seal.
+// A peer is a machine of a cluster. Its process changes roles through package cluster, in goroutines that stop at each file
+// operation and before each seal.
 type peer struct {
 	*world
-	site *site
+	clusterSim *clusterSim
 	// name is its address too. id is Raft's, and changes when the disk is wiped.
 	name string
 	id   uint64
-	// hasLog is false until it has joined, and behind says that it needs a copy all the same.
+	// hasLog is false until the node has joined, and behind says that it needs a copy of the log anyway.
 	hasLog, behind bool
-	// stalled says that its disk does not answer, and decayed that it has spoiled a synced block.
+	// stalled says that its disk does not respond, and decayed that the disk has corrupted a synced block.
 	stalled, decayed bool
 	// promised is the last vote that it has given to another.
 	promised wal.Vote
@@ -43,7 +43,7 @@ type peer struct {
 	process
 }
 
-// A process is one life of a node. The site reads what its goroutines set only once they have stopped moving.
+// A process is one lifetime of a node. The simulation reads what its goroutines set only while they are all blocked.
 type process struct {
 	// end is nil unless it runs. stopping says that it is to stop cleanly.
 	end             context.CancelFunc
@@ -66,7 +66,7 @@ type process struct {
 	// term is that in which it began its role. dismissed are the clients of its earlier ones, who must hear no more.
 	term      uint64
 	dismissed []*connection
-	// shown is the end of its committed log, and folded its state's last record, at the last look.
+	// shown is the end of its committed log, and folded its state's last record, at the last poll.
 	shown  wal.Position
 	folded record.Number
 }
@@ -83,7 +83,7 @@ func (p *peer) leads() bool   { return p.serving() && !p.node.Follows() }
 func (p *peer) runs() bool    { return p.end != nil }
 func (p *peer) inDoubt() bool { return p.replica != nil && p.log.Vote().Doubt != wal.Stamp{} }
 
-// elected says that it takes itself for Raft's leader, though it may have committed nothing yet.
+// elected says that the node considers itself Raft's leader, though it may have committed nothing yet.
 func (p *peer) elected() bool {
 	if p.replica == nil {
 		return false
@@ -96,7 +96,7 @@ func (p *peer) settings() (cluster.Manual, *engine.Engine) {
 	settings := p.configure()
 	settings.Logger = slog.New(slog.DiscardHandler)
 	config := cluster.Config{Address: p.name, Engine: engine.New(settings)}
-	for _, other := range p.site.peers {
+	for _, other := range p.clusterSim.peers {
 		config.Peers = append(config.Peers, other.name)
 	}
 	return cluster.NewManual(config, p.askClock), config.Engine
@@ -106,7 +106,7 @@ func (p *peer) found() {
 	manual, _ := p.settings()
 	p.begin("founding", func() error { return manual.Found(context.Background(), p.id) })
 	p.drain()
-	// The first vote is written past the seam, as a copy is.
+	// The first vote is written without going through intercept, as a copied log is.
 	p.disk.syncAll(p.disk.root)
 	p.hasLog = true
 	p.start()
@@ -123,7 +123,7 @@ func (p *peer) start() {
 		panicked := caught(func() { err = p.live(ctx) })
 		p.err, p.ended = errors.Join(p.err, panicked, err), true
 	}()
-	p.settle()
+	p.quiesce()
 }
 
 func (p *peer) live(ctx context.Context) (err error) {
@@ -134,7 +134,7 @@ func (p *peer) live(ctx context.Context) (err error) {
 	}
 	defer func() { err = errors.Join(err, log.Close()) }()
 	members, _ := replica.MembersIn(state)
-	if err = p.remember(log); err == nil {
+	if err = p.checkVote(log); err == nil {
 		p.replica, err = replica.New(replica.Config{
 			Log: log, Members: members, Logger: config.Logger,
 			Send:       func(m *pb.Message) { p.outbox = append(p.outbox, proto.CloneOf(m)) },
@@ -155,8 +155,8 @@ func (p *peer) live(ctx context.Context) (err error) {
 	return err
 }
 
-// remember requires a node that has started to know the last vote that it gave.
-func (p *peer) remember(log *wal.Replica) error {
+// checkVote requires a node that has started to remember its last vote.
+func (p *peer) checkVote(log *wal.Replica) error {
 	vote := log.Vote()
 	switch p.plant {
 	case unsavedVote:
@@ -193,7 +193,7 @@ func (p *peer) serveRoles(ctx context.Context) error {
 	}
 }
 
-// endTask interrupts a task whose role is over. The site does that, since the process would race with the task.
+// endTask interrupts a task whose role is over. The simulation does that, since the process would race with the task.
 func (p *peer) endTask() {
 	if p.role == nil && p.stopWork != nil && p.task != nil {
 		p.stopWork()
@@ -201,7 +201,7 @@ func (p *peer) endTask() {
 	}
 }
 
-// write has the replica read and write what it has to, unless it is at that.
+// write makes the replica do its pending reads and writes, unless it is already writing.
 func (p *peer) write() {
 	p.read()
 	if r := p.replica; r != nil && !p.writing && !p.stalled {
@@ -215,24 +215,24 @@ func (p *peer) write() {
 			p.writing = false
 		})
 		if synctest.Wait(); wrote || p.err != nil {
-			p.settle()
+			p.quiesce()
 			p.write()
 		}
 	}
 }
 
-// read has a leader read the blocks that its followers lack. In a storm its disk is slow at that.
+// read makes a leader read the blocks that its followers lack. In a fault phase these reads are slow.
 func (p *peer) read() {
-	for p.replica != nil && !p.stalled && (!p.site.stormy || p.chance(50)) && p.replica.Read() {
+	for p.replica != nil && !p.stalled && (!p.clusterSim.injectingFaults || p.chance(50)) && p.replica.Read() {
 		p.report.totals["reads for followers that lag"]++
-		p.settle()
+		p.quiesce()
 	}
 }
 
 func (p *peer) tick() {
 	if p.replica != nil {
 		p.replica.Tick()
-		p.settle()
+		p.quiesce()
 	}
 }
 
@@ -240,12 +240,12 @@ func (p *peer) tick() {
 func (p *peer) catchUp() {
 	if p.serving() && p.node.Follows() {
 		check(p.node.Look(context.Background(), func(*broker.Broker) {}))
-		p.settle()
+		p.quiesce()
 	}
 }
 
-// look takes in what the process has done since the last look.
-func (p *peer) look() {
+// poll takes in what the process has done since the last poll.
+func (p *peer) poll() {
 	p.endTask()
 	if t := p.task; t != nil && t.done {
 		// A task may hear that its leader is deposed before the node does, or give up on a commit.
@@ -258,19 +258,19 @@ func (p *peer) look() {
 		c.read()
 	}
 	for _, m := range p.outbox {
-		p.site.post(p, m)
+		p.clusterSim.post(p, m)
 	}
 	p.outbox = nil
 	switch {
 	case p.ended || p.err != nil:
-		p.bury()
+		p.processEnded()
 	case p.replica != nil:
-		p.lookAtReplica()
+		p.pollReplica()
 	}
 }
 
-func (p *peer) lookAtReplica() {
-	s := p.site
+func (p *peer) pollReplica() {
+	s := p.clusterSim
 	s.sawLog(p)
 	view, _ := p.replica.Status()
 	if view.Leader == p.id {
@@ -291,7 +291,7 @@ func (p *peer) lookAtReplica() {
 	}
 }
 
-// confirmUpTo imitates a leader that takes a record for committed.
+// confirmUpTo imitates a leader that wrongly considers a record committed.
 func confirmUpTo(clients []*connection, n record.Number) {
 	for _, c := range clients {
 		for _, ch := range c.channels {
@@ -313,8 +313,8 @@ func (p *peer) beginRole(term uint64) {
 	}
 }
 
-// bury takes the end of a process, for which there must be a cause.
-func (p *peer) bury() {
+// processEnded handles the end of a process, which must have a cause.
+func (p *peer) processEnded() {
 	err := p.err
 	p.report.trace("== %s has ended: %v", p.name, err)
 	switch v, violated := errors.AsType[violation](err); {
@@ -331,7 +331,7 @@ func (p *peer) bury() {
 	case p.stopping && (err == nil || errors.Is(err, context.Canceled)):
 		p.report.event("clean stops")
 	default:
-		breach(2, "%s has stopped with no fault to account for it: %v", p.name, err)
+		violate(2, "%s has stopped with no fault to account for it: %v", p.name, err)
 	}
 	p.forgetProcess()
 }
@@ -341,7 +341,7 @@ func (p *peer) forgetProcess() {
 	p.connections, p.keeper, p.task, p.injected, p.process = nil, nil, nil, nil, process{}
 }
 
-// pullPlug ends the process, wherever it is. Its index stays as it is now, and nobody hears more of it.
+// pullPlug ends the process, wherever it is. Its index stays as it is now, and its clients hear nothing more.
 func (p *peer) pullPlug() {
 	if !p.runs() {
 		p.disk.kill()
@@ -369,7 +369,7 @@ func (p *peer) pullPlug() {
 
 // doing says what a crash would interrupt.
 func (p *peer) doing() string {
-	switch waits := p.disk.holdsUp; {
+	switch waits := p.disk.isWaiting; {
 	case p.replica == nil:
 		return "recovery"
 	case waits("", "/vote"):
@@ -388,9 +388,9 @@ func (p *peer) doing() string {
 	return "anything else"
 }
 
-// fetchSnapshot is the keeper's FetchSnapshot.
+// fetchSnapshot is retention's FetchSnapshot.
 func (p *peer) fetchSnapshot(_ context.Context, of uint64, take func(io.Reader) error) error {
-	for _, other := range p.site.those(func(o *peer) bool { return o != p && o.log != nil && !p.site.severed[[2]*peer{o, p}] }) {
+	for _, other := range p.clusterSim.peersWhere(func(o *peer) bool { return o != p && o.log != nil && !p.clusterSim.severed[[2]*peer{o, p}] }) {
 		if file, err := os.Open(other.log.Reader().SnapshotAt(of).Path); err == nil {
 			return errors.Join(take(file), file.Close())
 		}

@@ -16,8 +16,8 @@ var (
 	builtFaulty = flag.Bool("built-faulty", false, "this is such a build, so the simulation plants nothing itself")
 )
 
-// A plant is a fault that the judge must find. The product has no switch for
-// any: the simulation imitates it, or else builds from edited copies of the source.
+// A plant is a planted fault that the checker must find. The product has no switch for any: the simulation imitates the
+// fault, or else builds from edited copies of the source.
 type plant int
 
 const (
@@ -39,7 +39,7 @@ type edit struct{ file, old, new string }
 var plants = []struct {
 	name      string
 	plant     plant
-	statement int
+	invariant int
 	text      string
 	edits     []edit
 }{
@@ -80,17 +80,17 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 	enterScratch(t)
 	for _, c := range plants {
 		t.Run(c.name, func(t *testing.T) {
-			s := scenario{lives: usualLives, plant: c.plant}
+			s := scenario{lifetimes: usualLifetimes, plant: c.plant}
 			if c.plant >= ownSyncOnly {
-				s.storms = usualStorms
+				s.faultPhases = usualFaultPhases
 			}
 			if *builtFaulty {
 				s.plant = nothingPlanted
 			}
-			// A fault may break another statement first.
+			// A fault may violate another invariant first.
 			for s.seed = 1; s.seed <= 200; s.seed++ {
 				v, ok := errors.AsType[violation](simulate(t, s).err)
-				if ok && v.statement == c.statement && strings.Contains(v.text, c.text) {
+				if ok && v.invariant == c.invariant && strings.Contains(v.text, c.text) {
 					t.Logf("seed %d: %v", s.seed, v)
 					return
 				}
@@ -115,7 +115,7 @@ func TestFaultsInTheSourceAreCaught(t *testing.T) {
 	}
 }
 
-// overlay returns a file that has go build take edited copies for the source.
+// overlay returns a file for go build -overlay, which replaces source files with edited copies.
 func overlay(t *testing.T, edits []edit) string {
 	copies := map[string]string{}
 	for _, e := range edits {
@@ -126,7 +126,7 @@ func overlay(t *testing.T, edits []edit) string {
 		}
 		text := string(must(os.ReadFile(copies[original])))
 		if strings.Count(text, e.old) != 1 {
-			t.Fatalf("%s no longer has %q just once: say anew where this fault goes", e.file, e.old)
+			t.Fatalf("%s no longer has %q just once: update where this fault goes", e.file, e.old)
 		}
 		check(os.WriteFile(copies[original], []byte(strings.Replace(text, e.old, e.new, 1)), 0o600))
 	}

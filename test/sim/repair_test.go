@@ -10,11 +10,11 @@ import (
 
 const selfRepairs = "files repaired from another node"
 
-// others is the keeper's Peers. A node may crash, or replace its files, while another reads them.
+// others is retention's Peers. A node may crash, or replace its files, while another reads them.
 func (p *peer) others() (sources []retention.Source) {
-	for _, other := range p.site.those(func(o *peer) bool { return o != p }) {
+	for _, other := range p.clusterSim.peersWhere(func(o *peer) bool { return o != p }) {
 		sources = append(sources, retention.Source{Name: other.name, Open: func(context.Context) (logdir.Copy, error) {
-			if other.log == nil || p.site.severed[[2]*peer{other, p}] {
+			if other.log == nil || p.clusterSim.severed[[2]*peer{other, p}] {
 				return logdir.Copy{}, errors.New("it does not answer")
 			}
 			return other.log.Reader().Copy()
@@ -23,7 +23,7 @@ func (p *peer) others() (sources []retention.Source) {
 	return sources
 }
 
-// beginSelfRepair has a node scrub its log and repair it from the others, as its keeper does in the background.
+// beginSelfRepair makes a node scrub its log and repair it from the others, as it does in the background.
 func (p *peer) beginSelfRepair() {
 	if p.keeper == nil {
 		p.keeper = p.newKeeper(0)
@@ -38,15 +38,15 @@ func (p *peer) beginSelfRepair() {
 	})
 }
 
-// repairEachOther requires that, with no operator, a payload stays damaged only if no node has it sound.
-func (s *site) repairEachOther() {
+// repairEachOther requires that, with no operator, a payload stays damaged only if no node has a good copy.
+func (s *clusterSim) repairEachOther() {
 	for _, p := range s.peers {
 		p.beginSelfRepair()
-		s.mend()
+		s.awaitHealthy()
 		for _, n := range p.node.Log().Damaged().ToArray() {
 			for _, other := range s.peers {
 				if other.node.Log().CheckPayload(n) == nil {
-					breach(6, "%s has not repaired the payload of record %d, which %s has", p.name, n, other.name)
+					violate(6, "%s has not repaired the payload of record %d, which %s has", p.name, n, other.name)
 				}
 			}
 		}

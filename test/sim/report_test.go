@@ -16,7 +16,7 @@ type report struct {
 	totals  map[string]int
 	// lines are formatted only if someone reads them, so their values must not change.
 	lines []line
-	// digests has the state's at the end of each life, in lockstep.
+	// digests has the state's digest at the end of each lifetime, in lockstep mode.
 	digests []string
 	err     error
 }

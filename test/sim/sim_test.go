@@ -22,26 +22,26 @@ var (
 
 // A scenario is all that a run depends on.
 type scenario struct {
-	seed  uint64
-	lives int
-	// With storms, the run is a cluster's.
-	storms int
-	plant  plant
+	seed      uint64
+	lifetimes int
+	// If faultPhases is above 0, the run simulates a cluster.
+	faultPhases int
+	plant       plant
 	// In lockstep the disk keeps up and loses nothing, so that only tuned can
 	// make a difference. It chooses the storage options and the checkpoints.
 	lockstep bool
 	tuned    uint64
-	// script, if set, takes the place of the random lives, and siteScript of the storms.
-	script     func(*world)
-	siteScript func(*site)
+	// script, if set, replaces the random lifetimes, and clusterScript the fault phases.
+	script        func(*world)
+	clusterScript func(*clusterSim)
 }
 
 const (
-	usualLives    = 20
-	quickCrashes  = 200
-	progressEvery = 5000
+	usualLifetimes = 20
+	quickCrashes   = 200
+	progressEvery  = 5000
 
-	usualStorms         = 4
+	usualFaultPhases    = 4
 	quickClusterCrashes = 150
 )
 
@@ -61,20 +61,20 @@ func seeds(quick int) (first uint64, crashes int) {
 }
 
 func TestSimulation(t *testing.T) {
-	soak(t, scenario{lives: usualLives}, quickCrashes,
+	soak(t, scenario{lifetimes: usualLifetimes}, quickCrashes,
 		"messages confirmed", "recovered digests compared", "messages received again", "transactions committed", "fan-outs",
 		"dead letters", "left by ack", "crashes that lost records", "unsynced writes spoiled", "unsynced directory entries undone", "torn tails cut",
-		"times checked", "clock set forward while running", "clock set back while running", "clock records", flipsMade, parkedEntries, returnedSound, slicedCrashes)
+		"times checked", "clock set forward while running", "clock set back while running", "clock records", flipsMade, parkedEntries, unparkedEntries, slicedCrashes)
 }
 
 func TestClusterSimulation(t *testing.T) {
-	soak(t, scenario{storms: usualStorms}, quickClusterCrashes,
+	soak(t, scenario{faultPhases: usualFaultPhases}, quickClusterCrashes,
 		"messages confirmed", "messages received again", "transactions committed", "followers' digests compared", "unsynced writes spoiled",
-		"torn tails cut", "leaders deposed", "network: lost", "network: late", "network: repeated", "network: reordered", "disks wiped", "copies taken", flipsMade, parkedEntries, returnedSound,
+		"torn tails cut", "leaders deposed", "network: lost", "network: late", "network: repeated", "network: reordered", "disks wiped", "copies taken", flipsMade, parkedEntries, unparkedEntries,
 		"times checked", "nodes with a wrong clock", selfRepairs)
 }
 
-// soak runs seed after seed. A check that never has anything to look at would pass any broker, so it names what must have happened.
+// soak runs seed after seed. A check with nothing to look at would pass any broker, so needed names what must have happened.
 func soak(t *testing.T, s scenario, quick int, needed ...string) {
 	enterScratch(t)
 	first, want := seeds(quick)
@@ -112,9 +112,11 @@ func passes(t *testing.T, seed uint64, r *report) bool {
 	return r.err == nil
 }
 
-func TestASeedReplaysExactly(t *testing.T) { replayTwice(t, scenario{lives: usualLives}, 30) }
+func TestASeedReplaysExactly(t *testing.T) { replayTwice(t, scenario{lifetimes: usualLifetimes}, 30) }
 
-func TestAClustersSeedReplays(t *testing.T) { replayTwice(t, scenario{storms: usualStorms}, 1) }
+func TestAClustersSeedReplays(t *testing.T) {
+	replayTwice(t, scenario{faultPhases: usualFaultPhases}, 1)
+}
 
 func replayTwice(t *testing.T, s scenario, quick int) {
 	enterScratch(t)
@@ -135,14 +137,14 @@ func replayTwice(t *testing.T, s scenario, quick int) {
 func TestStorageOptionsChangeNoDigest(t *testing.T) {
 	enterScratch(t)
 	first, left := seeds(1)
-	for s := (scenario{seed: first, lives: 10, lockstep: true}); s.seed == first || left > 0; s.seed++ {
+	for s := (scenario{seed: first, lifetimes: 10, lockstep: true}); s.seed == first || left > 0; s.seed++ {
 		var want []string
 		for s.tuned = range 3 {
 			r := simulate(t, s)
 			if left -= r.totals[crashes]; want == nil {
 				want = r.digests
 			}
-			if r.err != nil || len(r.digests) != s.lives || !slices.Equal(r.digests, want) {
+			if r.err != nil || len(r.digests) != s.lifetimes || !slices.Equal(r.digests, want) {
 				t.Fatalf("seed %d, tuning %d: the digests are %v, not %v; error: %v", s.seed, s.tuned, r.digests, want, r.err)
 			}
 		}
@@ -161,8 +163,8 @@ func simulate(t *testing.T, s scenario) (r *report) {
 	cryptotest.SetGlobalRandom(t, s.seed)
 	synctest.Test(t, func(*testing.T) {
 		w := newWorld(s, r)
-		if s.storms > 0 || s.siteScript != nil {
-			simulateSite(w)
+		if s.faultPhases > 0 || s.clusterScript != nil {
+			simulateCluster(w)
 			return
 		}
 		w.disk = newDisk(diskRoot, rand.New(rand.NewPCG(s.seed, 1)), s.plant)
@@ -198,8 +200,7 @@ func caught(f func()) (err error) {
 	return nil
 }
 
-// enterScratch moves the test into a directory of its own: in memory where
-// there is such a place, since no real sync matters here.
+// enterScratch moves the test into its own directory, in memory if possible, since no real sync matters here.
 func enterScratch(t *testing.T) {
 	dir, err := os.MkdirTemp("/dev/shm", "spoor-sim-")
 	if err != nil {

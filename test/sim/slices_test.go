@@ -9,8 +9,8 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// In some lives a step has a tiny budget. Closing, requeueing, deleting, starting and stopping
-// then take several steps, between which other clients act and crashes fall.
+// In some lifetimes a step has a tiny budget. Closing, requeueing, deleting, starting and stopping then take several steps,
+// between which other clients act and crashes happen.
 
 const slicedCrashes = "crashes within sliced work"
 
@@ -18,14 +18,14 @@ const slicedCrashes = "crashes within sliced work"
 const wholeSteps = 1 << 20
 
 func (w *world) chooseStepBudget() int {
-	if w.lockstep || w.script != nil || w.siteScript != nil || w.plant != nothingPlanted {
+	if w.lockstep || w.script != nil || w.clusterScript != nil || w.plant != nothingPlanted {
 		return 0
 	}
 	return pick(w.tuning, 0, 0, 0, 1, 4, 12)
 }
 
-// submit has the broker take a client's commands, and leaves the last one's further slices for later.
-// It tells handled how many have been taken after each step.
+// submit passes a client's commands to the broker, and leaves the last command's further slices for later. After each step
+// it calls handled with the number taken.
 func (c *connection) submit(commands []command.Command, handled func(int)) {
 	w, all := c.world, len(commands)
 	for len(commands) > 0 && w.serving() {
@@ -37,21 +37,21 @@ func (c *connection) submit(commands []command.Command, handled func(int)) {
 			}
 		}))
 		handled(all - len(commands))
-		w.settle()
+		w.quiesce()
 	}
 }
 
 // unfinished is the sliced work that the log has begun and not ended.
 type unfinished struct {
-	// closing has the channels that have given back some messages because they close.
+	// closing has the channels that have requeued some messages because they are closing.
 	closing map[record.Number]bool
 	// deleting has the queues and exchanges that have lost something to their deletion.
 	deleting map[record.Number]bool
-	// inherited has those of both that a start has found, until its first client comes.
+	// inherited has the members of both that were unfinished at a start, until the first client connects.
 	inherited []record.Number
 }
 
-func (j *judge) readSlices(r record.Record) {
+func (j *checker) readSlices(r record.Record) {
 	switch r := r.(type) {
 	case *record.Recovery:
 		if len(j.closing)+len(j.deleting) > 0 {
@@ -71,7 +71,7 @@ func (j *judge) readSlices(r record.Record) {
 	case *record.ChannelClose:
 		delete(j.closing, r.Of)
 	case *record.DeletionStart:
-		j.deleting[r.Of], j.rewired = true, j.record
+		j.deleting[r.Of], j.routingChanged = true, j.record
 		j.totals["deletions in slices"]++
 		if q := j.queues[r.Of]; q != nil {
 			q.deleted = true
@@ -89,9 +89,9 @@ func (j *judge) readSlices(r record.Record) {
 	}
 }
 
-// checkNoOvertaking requires that q has got back all that closing channels hold of it.
-func (l *ledger) checkNoOvertaking(q *queue, next *entry) {
+// checkNoOvertaking requires that closing channels have requeued all their messages from q.
+func (l *model) checkNoOvertaking(q *queue, next *entry) {
 	for _, e := range q.entries {
-		l.require(e.standing != held || !l.closing[e.holder], 3, "%s delivers %v while %v is on its way back", q.name, next.message, e.message)
+		l.require(e.status != unacked || !l.closing[e.holder], 3, "%s delivers %v while %v is on its way back", q.name, next.message, e.message)
 	}
 }

@@ -17,10 +17,10 @@ type kind struct {
 	ttl, expires                     int64
 	// refuses means that it refuses publishes when it is full.
 	refuses, retries bool
-	// deadLetters go to the exchange "dead", or with a key to that queue and never astray.
+	// deadLetters go to the exchange "dead" or, with deadLetterKey, to that queue at least once.
 	deadLetters   bool
 	deadLetterKey string
-	// unique is by header while the first copy is there, and window by message id.
+	// unique deduplicates by header while the first copy is queued, and window by message id.
 	unique, window bool
 	more           field.Table
 }
@@ -49,7 +49,7 @@ var kinds = []kind{
 	{name: "fleeting", autoDelete: true, expires: 2000, deadLetters: true},
 }
 
-// Those that selects names go by the key, "a" or "b". The others send a message to all that is bound.
+// The exchanges for which routesByKey is true route by the key, "a" or "b". The others route to all bindings.
 var exchanges = []wire.ExchangeDeclare{
 	{Exchange: "dead", Type: "fanout", Durable: true},
 	{Exchange: "fan", Type: "fanout", Durable: true},
@@ -60,7 +60,7 @@ var exchanges = []wire.ExchangeDeclare{
 	{Exchange: "once", Type: "x-message-deduplication", Durable: true, Arguments: field.Table{{Name: "x-cache-size", Value: int64(3)}}},
 }
 
-func selects(exchange string) bool {
+func routesByKey(exchange string) bool {
 	return exchange == "direct" || exchange == "topic" || exchange == "headers"
 }
 
@@ -125,7 +125,7 @@ func (w *world) chooseTopology() {
 		}
 		w.queues = append(w.queues, k)
 		for _, x := range exchanges {
-			// Only the queues of letters take dead letters, so none goes round in a circle.
+			// Only the two "letters" queues take dead letters, so there is no dead-letter cycle.
 			if forLetters := i == 1 || i == 2; forLetters == (x.Exchange == "dead") && (forLetters || w.chance(45)) {
 				w.bindings = append(w.bindings, binding(k.name, x.Exchange, pick(w.rng, "a", "b")))
 			}
@@ -135,9 +135,9 @@ func (w *world) chooseTopology() {
 
 func (w *world) declareAll(ch *channel) {
 	for i := range exchanges {
-		ch.ask(&exchanges[i])
+		ch.addRequest(&exchanges[i])
 	}
-	ch.ask(&wire.ExchangeBind{Source: "headers", Destination: "direct", RoutingKey: "a", Arguments: field.Table{{Name: "key", Value: "a"}}})
+	ch.addRequest(&wire.ExchangeBind{Source: "headers", Destination: "direct", RoutingKey: "a", Arguments: field.Table{{Name: "key", Value: "a"}}})
 	for _, k := range w.queues {
 		if !k.exclusive {
 			w.declare(ch, k)
@@ -146,10 +146,10 @@ func (w *world) declareAll(ch *channel) {
 }
 
 func (w *world) declare(ch *channel, k *kind) {
-	ch.ask(k.declaration())
+	ch.addRequest(k.declaration())
 	for i := range w.bindings {
 		if w.bindings[i].Queue == k.name {
-			ch.ask(&w.bindings[i])
+			ch.addRequest(&w.bindings[i])
 		}
 	}
 }

@@ -16,14 +16,14 @@ import (
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-// workload is the topology of a run, and the clients of the present life.
+// workload is the topology of a run, and the clients of the current lifetime.
 type workload struct {
 	queues      []*kind
 	bindings    []wire.QueueBind
 	connections []*connection
 }
 
-// serve lets so many things happen, with a disk that is quick in one life and slow in another.
+// serve runs the given number of actions, with a disk whose speed varies from lifetime to lifetime.
 func (w *world) serve(actions int) {
 	ch := w.connect().openChannel(confirming)
 	w.declareAll(ch)
@@ -57,7 +57,7 @@ func (w *world) act() {
 	case n < 168:
 		w.sleep(pick[time.Duration](w.rng, 1, 7, 30, 120) * time.Millisecond)
 	case n < 171:
-		// An idle log lets go of its payloads.
+		// An idle log drops its cached payloads.
 		w.drain()
 		w.sleep(1100 * time.Millisecond)
 		w.drain()
@@ -82,7 +82,7 @@ func (w *world) returnCredit() {
 		if c.owed >= event.CreditWindow/4 && !c.closed {
 			w.node.Credit(c.peer, c.owed)
 			c.owed = 0
-			w.settle()
+			w.quiesce()
 		}
 	}
 }
@@ -111,14 +111,14 @@ func (w *world) disconnect(c *connection) {
 		c.closed = true
 		w.node.Lose(c.peer, "the simulation has cut it")
 	}
-	w.settle()
+	w.quiesce()
 }
 
 func (w *world) command(ch *channel) {
 	k := pick(w.rng, w.queues...)
 	switch n := w.rng.IntN(200); {
-	case n < 60 && len(ch.held) > 0:
-		ch.settle(w.rng.IntN(len(ch.held)), w.chance(35), pick(w.rng, acked, acked, acked, requeued, requeued, discarded))
+	case n < 60 && len(ch.unacked) > 0:
+		ch.settle(w.rng.IntN(len(ch.unacked)), w.chance(35), pick(w.rng, acked, acked, acked, requeued, requeued, discarded))
 	case n < 100 && ch.mode == transactional && w.chance(45):
 		w.endTransaction(ch)
 	case n < 130:
@@ -131,39 +131,39 @@ func (w *world) command(ch *channel) {
 			ch.publish(w.newMessage())
 		}
 	case n < 155 && !k.stream:
-		ch.ask(&wire.BasicGet{Queue: k.name, NoAck: w.chance(15)})
+		ch.addRequest(&wire.BasicGet{Queue: k.name, NoAck: w.chance(15)})
 	case n < 175 && k.stream:
-		ch.ask(&wire.BasicQos{PrefetchCount: 4})
+		ch.addRequest(&wire.BasicQos{PrefetchCount: 4})
 		ch.consume(k.name, false, field.Table{{Name: "x-stream-offset", Value: pick(w.rng, "first", "last", "next")}})
 	case n < 172:
-		ch.ask(&wire.BasicQos{PrefetchCount: pick[uint16](w.rng, 0, 1, 3, 3), Global: w.chance(20)})
+		ch.addRequest(&wire.BasicQos{PrefetchCount: pick[uint16](w.rng, 0, 1, 3, 3), Global: w.chance(20)})
 		ch.consume(k.name, w.chance(10), nil)
 	case n < 178 && len(ch.consumers) > 0:
-		ch.ask(&wire.BasicCancel{ConsumerTag: ch.consumers[0]})
+		ch.addRequest(&wire.BasicCancel{ConsumerTag: ch.consumers[0]})
 		ch.consumers = ch.consumers[1:]
 	case n < 181 && ch.mode != transactional:
-		ch.held = nil
+		ch.unacked = nil
 		ch.recovering++
-		ch.ask(&wire.BasicRecover{Requeue: true})
+		ch.addRequest(&wire.BasicRecover{Requeue: true})
 	case n < 191:
 		w.declare(ch, k)
 	case n < 194:
 		ch.closing = true
-		ch.ask(&wire.ChannelClose{})
+		ch.addRequest(&wire.ChannelClose{})
 	case n < 196 && !k.stream:
 		ch.asked["purge "+k.name] = true
-		ch.ask(&wire.QueuePurge{Queue: k.name})
+		ch.addRequest(&wire.QueuePurge{Queue: k.name})
 	case n < 198:
 		ch.asked["delete "+k.name] = true
-		ch.ask(&wire.QueueDelete{Queue: k.name})
+		ch.addRequest(&wire.QueueDelete{Queue: k.name})
 	case n < 199:
 		b := pick(w.rng, w.bindings...)
-		ch.ask(&wire.QueueUnbind{Queue: b.Queue, Exchange: b.Exchange, RoutingKey: b.RoutingKey, Arguments: b.Arguments})
+		ch.addRequest(&wire.QueueUnbind{Queue: b.Queue, Exchange: b.Exchange, RoutingKey: b.RoutingKey, Arguments: b.Arguments})
 	case w.chance(50):
 		x := pick(w.rng, exchanges...)
 		ch.asked["delete "+x.Exchange] = true
-		ch.ask(&wire.ExchangeDelete{Exchange: x.Exchange})
-		ch.ask(&x)
+		ch.addRequest(&wire.ExchangeDelete{Exchange: x.Exchange})
+		ch.addRequest(&x)
 	}
 }
 
@@ -174,7 +174,7 @@ func (w *world) endTransaction(ch *channel) {
 	}
 	if w.plant == splitTransaction {
 		// The client asks for one commit, and the broker is made to take two blocks for it.
-		ch.ask(&wire.TxCommit{})
+		ch.addRequest(&wire.TxCommit{})
 		ch.send()
 		w.drain()
 	}
@@ -183,8 +183,8 @@ func (w *world) endTransaction(ch *channel) {
 }
 
 func (w *world) newMessage() *publish {
-	p := &publish{id: len(w.judge.publishes) + 1}
-	w.judge.publishes = append(w.judge.publishes, p)
+	p := &publish{id: len(w.checker.publishes) + 1}
+	w.checker.publishes = append(w.checker.publishes, p)
 	w.report.totals["messages published"]++
 
 	p.method = wire.BasicPublish{Exchange: pick(w.rng, "", "", "", "", "fan", "direct", "topic", "headers", "later", "once"), Mandatory: w.chance(20)}
@@ -229,10 +229,10 @@ func (w *world) newMessage() *publish {
 // replayTarget is the queue that replays send to, unless by the original exchange.
 const replayTarget = "plain"
 
-// replay is an operator's replay job: it takes one a step further, or starts one.
+// replay acts as an operator's replay job: it advances a running one, or starts one.
 func (w *world) replay() {
 	// An operator chooses from the committed log, while none of it is being removed.
-	mayChoose := w.task == nil && w.follow()
+	mayChoose := w.task == nil && w.readLog()
 	w.step(func(b *broker.Broker) {
 		jobs := b.Replays()
 		if len(jobs) == 0 {
@@ -243,7 +243,7 @@ func (w *world) replay() {
 		}
 		job := jobs[0]
 		for _, next := range must(b.NextToReplay(job.Number, 2)) {
-			m := w.judge.messages[next.Message].encode()
+			m := w.checker.messages[next.Message].encode()
 			m.IsCopy = true
 			err := b.ReplayCopy(job.Number, next.Message, m, replayTarget)
 			w.report.trace("replay %d copies record %d: %v", job.Number, next.Message, err)
@@ -263,9 +263,9 @@ func (w *world) startReplay(b *broker.Broker) {
 		Target: pick(w.rng, record.ToQueue, record.ToOriginalExchange, record.BackToSource),
 	}
 	var items record.Items
-	source := w.judge.named[pick(w.rng, w.queues...).name]
+	source := w.checker.named[pick(w.rng, w.queues...).name]
 	if start.Target == record.BackToSource {
-		source = w.judge.named["letters"]
+		source = w.checker.named["letters"]
 	}
 	if source == nil {
 		return

@@ -19,7 +19,7 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// A world is one run: a machine, the lives of a broker on it, and its clients.
+// A world is one run: a machine, the lifetimes of a broker on it, and its clients.
 //
 // It runs in a synctest bubble, where time moves only when the world sleeps.
 // The node's goroutines are the log's writer and at most one task. Both stop at
@@ -31,7 +31,7 @@ type world struct {
 	rng, tuning  *rand.Rand
 	segmentSizes []int
 	disk         *disk
-	judge        *judge
+	checker      *checker
 	report       *report
 
 	node   *engine.Engine
@@ -44,8 +44,8 @@ type world struct {
 	peer *peer
 	// skew is how far the wall clock has been set.
 	skew time.Duration
-	// forgetful makes all history old enough for a keeper that has a limit on its age.
-	forgetful bool
+	// shortRetention makes all history old enough for retention that has an age limit.
+	shortRetention bool
 
 	workload
 	faults
@@ -53,7 +53,7 @@ type world struct {
 
 func newWorld(s scenario, r *report) *world {
 	return &world{
-		scenario: s, report: r, judge: newJudge(r.totals), working: context.Background(),
+		scenario: s, report: r, checker: newChecker(r.totals), working: context.Background(),
 		rng: rand.New(rand.NewPCG(s.seed, 0)), tuning: rand.New(rand.NewPCG(s.seed, 2+s.tuned)),
 		segmentSizes: []int{2 << 10, 16 << 10, 64 << 10, 0},
 	}
@@ -78,13 +78,13 @@ func (w *world) begin(name string, f func() error) {
 		t.err = f()
 		t.done = true
 	})
-	w.settle()
+	w.quiesce()
 }
 
-// settle waits until the node has stopped moving, and lets the clients read.
-func (w *world) settle() {
+// quiesce waits until the engine's goroutines are blocked, and lets the clients read.
+func (w *world) quiesce() {
 	if w.peer != nil {
-		w.peer.site.settle()
+		w.peer.clusterSim.quiesce()
 		return
 	}
 	synctest.Wait()
@@ -102,7 +102,7 @@ func (w *world) settle() {
 		c.read()
 	}
 	w.noteDamage()
-	w.node.Peek(func(_ *broker.Broker, state *index.State) { w.judge.sawState(state) })
+	w.node.Peek(func(_ *broker.Broker, state *index.State) { w.checker.sawState(state) })
 }
 
 // advance lets one file operation happen, and reports false if none waits.
@@ -110,18 +110,18 @@ func (w *world) advance() bool {
 	if len(w.disk.waiting) == 0 {
 		return false
 	}
-	if w.task != nil && (w.task.name == keeping || w.task.name == erasing) {
-		// Retention may be about to remove records that the judge has not read.
-		w.follow()
+	if w.task != nil && (w.task.name == retaining || w.task.name == erasing) {
+		// Retention may be about to remove records that the checker has not read.
+		w.readLog()
 	}
 	op := w.disk.take()
 	w.report.trace("disk: %s %s", op.name, op.path)
 	w.disk.allow(op)
-	w.settle()
+	w.quiesce()
 	return true
 }
 
-// advanceWhile lets up to so many operations happen.
+// advanceWhile lets up to the given number of operations happen.
 func (w *world) advanceWhile(operations int, wanted func() bool) {
 	for operations > 0 && wanted() && w.advance() {
 		operations--
@@ -131,14 +131,14 @@ func (w *world) advanceWhile(operations int, wanted func() bool) {
 // drain lets the disk catch up, also with records that nobody waits for.
 func (w *world) drain() {
 	if w.peer != nil {
-		w.peer.site.drain()
+		w.peer.clusterSim.drain()
 		return
 	}
 	for w.advance() {
 	}
 	if w.serving() {
 		w.node.Hurry()
-		w.settle()
+		w.quiesce()
 		for w.advance() {
 		}
 	}
@@ -148,7 +148,7 @@ func (w *world) drain() {
 func (w *world) step(f func(*broker.Broker)) {
 	// The error is a failure that serving shows.
 	_ = w.node.Step(f)
-	w.settle()
+	w.quiesce()
 }
 
 func (w *world) lastRecord() (n record.Number) {
@@ -168,11 +168,11 @@ func (w *world) serving() bool {
 	}
 }
 
-// sleep lets time pass, and then rings the alarms that have fallen due.
+// sleep lets time pass, and then fires the timers that are due.
 func (w *world) sleep(d time.Duration) {
 	w.report.trace("%v pass", d)
 	time.Sleep(d)
-	w.settle()
+	w.quiesce()
 	w.step((*broker.Broker).Ring)
 }
 
@@ -193,16 +193,16 @@ func (w *world) supply() {
 	switch {
 	case w.disk.failReads && unread != nil:
 		w.report.event("fault: failed read")
-	case errors.Is(unread, wal.ErrNotFound) && w.disk.holdsUp(opSeal, ""):
-		// A deposed leader has let go of what is not committed, and stops once it gets on.
+	case errors.Is(unread, wal.ErrNotFound) && w.disk.isWaiting(opSeal, ""):
+		// A deposed leader has dropped what is not committed, and stops once it runs again.
 	default:
 		w.failedWith("reading a payload", unread)
 	}
 	w.disk.failReads = false
-	w.settle()
+	w.quiesce()
 }
 
-// open begins a life of the broker, with storage options of its own.
+// open begins a lifetime of the broker, with its own storage options.
 func (w *world) open() {
 	w.disk.dead = false
 	config := w.configure()
@@ -214,7 +214,7 @@ func (w *world) open() {
 
 func (w *world) configure() engine.Config {
 	config := engine.Config{
-		DataDir: w.disk.dataDir, Manual: true, StepBudget: w.chooseStepBudget(), Logger: slog.New(listener{w}),
+		DataDir: w.disk.dataDir, Manual: true, StepBudget: w.chooseStepBudget(), Logger: slog.New(logHandler{w}),
 		Skew: func() time.Duration { return w.skew },
 		Log: wal.Options{
 			SegmentSize: pick(w.tuning, w.segmentSizes...), NoCompression: w.tuning.IntN(2) == 0,
@@ -231,52 +231,52 @@ func (w *world) configure() engine.Config {
 func (w *world) halt() {
 	w.connections, w.keeper = nil, nil
 	w.disk.kill()
-	w.settle()
+	w.quiesce()
 	if n := w.node; n != nil {
 		w.node = nil
 		w.failedWith("the broker", n.Close())
 	}
 }
 
-// follow has the judge read the records that have been committed since it last did.
-func (w *world) follow() bool {
+// readLog feeds the checker the records that have been committed since the last call.
+func (w *world) readLog() bool {
 	if w.peer != nil {
-		return w.peer.site.follow() == w.node.Log().End().Record
+		return w.peer.clusterSim.readLog() == w.node.Log().End().Record
 	}
-	err := w.node.Log().Scan(context.Background(), uint64(w.judge.record)+1, w.judge.read)
+	err := w.node.Log().Scan(context.Background(), uint64(w.checker.record)+1, w.checker.read)
 	w.failedWith("reading the log", err)
 	return err == nil
 }
 
-// audit judges all that has happened. No client may be waiting for anything.
+// audit checks all that has happened. No client may be waiting for anything.
 func (w *world) audit() bool {
 	w.drain()
-	if !w.serving() || !w.follow() {
+	if !w.serving() || !w.readLog() {
 		return false
 	}
-	w.judge.checkClients()
+	w.checker.checkClients()
 	w.checkErased()
-	w.judge.erased = nil
+	w.checker.erased = nil
 	var err error
-	w.node.Peek(func(_ *broker.Broker, state *index.State) { err = index.Guard(func() { w.judge.checkState(state) }) })
+	w.node.Peek(func(_ *broker.Broker, state *index.State) { err = index.Guard(func() { w.checker.checkState(state) }) })
 	check(err)
 	return true
 }
 
-// A listener is the operator, who reads what the broker logs.
-type listener struct{ *world }
+// A logHandler acts as the operator, who reads what the broker logs.
+type logHandler struct{ *world }
 
-func (listener) Enabled(context.Context, slog.Level) bool { return true }
-func (l listener) WithAttrs([]slog.Attr) slog.Handler     { return l }
-func (l listener) WithGroup(string) slog.Handler          { return l }
+func (logHandler) Enabled(context.Context, slog.Level) bool { return true }
+func (l logHandler) WithAttrs([]slog.Attr) slog.Handler     { return l }
+func (l logHandler) WithGroup(string) slog.Handler          { return l }
 
-func (l listener) Handle(_ context.Context, r slog.Record) error {
+func (l logHandler) Handle(_ context.Context, r slog.Record) error {
 	values := map[string]any{}
 	r.Attrs(func(a slog.Attr) bool { values[a.Key] = a.Value.Any(); return true })
 	switch {
 	case values["digest"] != nil:
 		l.report.trace("recovered record %v with digest %v", values["record"], values["digest"])
-		l.judge.recovered(values["record"].(record.Number), values["digest"].(string))
+		l.checker.recovered(values["record"].(record.Number), values["digest"].(string))
 	case values["kept"] != nil:
 		l.report.event("torn tails cut")
 		l.cutTail = true
@@ -291,13 +291,13 @@ func (l listener) Handle(_ context.Context, r slog.Record) error {
 	return nil
 }
 
-// failedWith takes an error of the broker's, for which a fault must account.
+// failedWith takes an error from the broker, which an injected fault must explain.
 func (w *world) failedWith(what string, err error) {
 	switch {
 	case err == nil:
 	case w.injected != nil && errors.Is(err, w.injected), w.damage != nil && errors.Is(err, wal.ErrDamaged):
 		w.reported = true
 	case !errors.Is(err, errCrashed):
-		breach(2, "%s failed with no fault to account for it: %v", what, err)
+		violate(2, "%s failed with no fault to account for it: %v", what, err)
 	}
 }

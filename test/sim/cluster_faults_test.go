@@ -12,16 +12,16 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// delicate has how many in a thousand file operations a crash comes before. What is rare gets more.
-var delicate = map[string]int{
+// crashOdds is the chance, per thousand, of a crash before a file operation, by activity. Rare activities get more.
+var crashOdds = map[string]int{
 	"a cut": 200, "a run of blocks": 150, "a vote's save": 10, "recovery": 15, "a clean stop": 15, "a block's write": 4,
-	keeping: 2, erasing: 4, "a change of members": 4,
+	retaining: 2, erasing: 4, "a change of members": 4,
 }
 
-// storm lets so many things happen, with a network and disks that are better in one storm than in another.
-func (s *site) storm(actions int) {
-	s.stormy, s.mishaps = true, pick(s.rng, 0, 1, 3, 10)
-	speed, faults, upkeep := pick(s.rng, 85, 95, 98), pick(s.rng, 2, 4, 7), pick(s.rng, 3, 12)
+// faultPhase runs the given number of actions, with a network and disks whose quality varies from phase to phase.
+func (s *clusterSim) faultPhase(actions int) {
+	s.injectingFaults, s.faultPercent = true, pick(s.rng, 0, 1, 3, 10)
+	speed, faults, background := pick(s.rng, 85, 95, 98), pick(s.rng, 2, 4, 7), pick(s.rng, 3, 12)
 	// A node that stays away falls far behind.
 	var away *peer
 	if s.chance(40) {
@@ -33,16 +33,16 @@ func (s *site) storm(actions int) {
 		if left < actions/4 {
 			away = nil
 		}
-		leader := s.some((*peer).leads)
+		leader := s.anyPeer((*peer).leads)
 		switch n := s.rng.IntN(100); {
 		case n < faults:
 			s.fault()
 		case n < 22:
-			if p := s.some(func(p *peer) bool { return p != away && (!p.runs() || s.removed(p)) }); p != nil {
-				s.tend(p)
+			if p := s.anyPeer(func(p *peer) bool { return p != away && (!p.runs() || s.removed(p)) }); p != nil {
+				s.advanceMembership(p)
 			}
 			s.release(30)
-		case n < 22+upkeep:
+		case n < 22+background:
 			p := pick(s.rng, s.peers...)
 			if p.catchUp(); s.chance(15) {
 				p.actOnDamage()
@@ -65,20 +65,20 @@ func (s *site) storm(actions int) {
 	}
 }
 
-func (s *site) proceed(speed int) {
+func (s *clusterSim) proceed(speed int) {
 	for moved := true; moved; {
 		moved = s.chance(speed) && s.move()
 	}
 }
 
-func (s *site) fault() {
+func (s *clusterSim) fault() {
 	// A leader gets more than its share.
-	p, leader := pick(s.rng, s.peers...), s.some((*peer).leads)
+	p, leader := pick(s.rng, s.peers...), s.anyPeer((*peer).leads)
 	if leader != nil && s.chance(40) {
 		p = leader
 	}
 	if s.chance(8) {
-		s.spoilClock(p)
+		s.skewClock(p)
 	}
 	switch n := s.rng.IntN(100); {
 	case n < 30:
@@ -86,21 +86,21 @@ func (s *site) fault() {
 			s.hangUp(p)
 		}
 	case n < 45:
-		mishaps := s.mishaps
-		s.heal()
-		s.mishaps = mishaps
+		faultPercent := s.faultPercent
+		s.clearFaults()
+		s.faultPercent = faultPercent
 	case n < 49:
 		s.report.event("disks stalled")
 		p.stalled = true
 	case n < 56 && p.replica != nil:
 		s.report.event("elections called")
 		p.replica.Campaign()
-		s.settle()
+		s.quiesce()
 	case n < 61 && p.runs():
 		s.report.trace("== %s is told to stop", p.name)
 		p.stopping = true
 		p.end()
-		s.settle()
+		s.quiesce()
 	case n < 66 && leader != nil:
 		if leader.manual.HandOver(pick(s.rng, "", p.name)) == nil {
 			s.report.event("handovers")
@@ -118,33 +118,33 @@ func (s *site) fault() {
 			p.start()
 		}
 	case n < 92 && s.spare == len(s.peers)/2 && leader != nil:
-		s.ambush(leader)
+		s.endangerBlock(leader)
 	case p.runs():
-		s.strikeAt(p)
+		s.injectFaultAt(p)
 	}
 }
 
-// strikeAt crashes a node, or now and then all at once, or fails what its replica is writing.
-func (s *site) strikeAt(p *peer) {
+// injectFaultAt crashes a node, or now and then all at once, or fails what its replica is writing.
+func (s *clusterSim) injectFaultAt(p *peer) {
 	switch n := s.rng.IntN(100); {
 	case n < 12:
 		s.report.event("crashes of all nodes at once")
-		for _, p := range s.those((*peer).runs) {
+		for _, p := range s.peersWhere((*peer).runs) {
 			p.crash(true)
 		}
-	case n < 35 && p.writing && p.task == nil && p.injected == nil && len(p.disk.waiting) == 1 && !p.disk.holdsUp(opCommitted, ""):
+	case n < 35 && p.writing && p.task == nil && p.injected == nil && len(p.disk.waiting) == 1 && !p.disk.isWaiting(opCommitted, ""):
 		op := p.disk.take()
 		p.injected = pick(s.rng, syscall.EIO, syscall.ENOSPC)
 		s.report.trace("disk: %s %s: %v", op.name, op.path, p.injected)
 		s.report.event("fault: " + p.disk.fail(op, p.injected))
-		s.settle()
+		s.quiesce()
 	default:
 		s.crash(p)
 	}
 }
 
 // crash is a power cut, or a kill that the others notice.
-func (s *site) crash(p *peer) {
+func (s *clusterSim) crash(p *peer) {
 	power := s.chance(75)
 	if p.crash(power); !power {
 		s.hangUp(p)
@@ -152,11 +152,11 @@ func (s *site) crash(p *peer) {
 }
 
 // hangUp tells the others that their connections to a node have ended.
-func (s *site) hangUp(p *peer) {
+func (s *clusterSim) hangUp(p *peer) {
 	for _, other := range s.peers {
 		if other != p && other.replica != nil {
 			other.replica.Disconnected(p.id)
-			s.settle()
+			s.quiesce()
 		}
 	}
 }
@@ -169,16 +169,16 @@ func (p *peer) crash(power bool) {
 	if p.disk.interruptWrite(); power {
 		p.cutPower()
 	}
-	p.spoilIndex()
+	p.disturbIndex()
 }
 
-// decay cuts a node's power and spoils its last block, which it may have told a leader that it has.
-func (s *site) decay(p *peer) bool {
+// decay cuts a node's power and corrupts its last block, which it may have acknowledged to a leader.
+func (s *clusterSim) decay(p *peer) bool {
 	p.crash(true)
 	log := must(wal.OpenReader(datadir.PartAt(p.disk.logDir)))
 	tail := log.Tail()
 	// A mark shows the block to be whole, and with a flip before it, the next start would cut that block too.
-	if check(log.Close()); tail.TornBytes > 0 || tail.Offset == 0 || tail.CleanStop || s.judge.outstanding {
+	if check(log.Close()); tail.TornBytes > 0 || tail.Offset == 0 || tail.CleanStop || s.checker.outstanding {
 		return false
 	}
 	s.report.event("synced blocks decayed")
@@ -190,20 +190,20 @@ func (s *site) decay(p *peer) bool {
 	return true
 }
 
-// ambush puts a block in the greatest danger. A bare majority commits it, and then
-// one of those loses it and is left with the nodes that have never had it.
-func (s *site) ambush(leader *peer) {
-	others := s.those(func(p *peer) bool { return p != leader })
+// endangerBlock sets up the worst case for a block. A bare majority commits it, and then one of those nodes loses it and is
+// partitioned with the nodes that never had it.
+func (s *clusterSim) endangerBlock(leader *peer) {
+	others := s.peersWhere(func(p *peer) bool { return p != leader })
 	s.rng.Shuffle(len(others), func(i, j int) { others[i], others[j] = others[j], others[i] })
-	witnesses := append([]*peer{leader}, others[:len(others)/2]...)
-	s.sever("both ways", witnesses...)
+	majority := append([]*peer{leader}, others[:len(others)/2]...)
+	s.sever("both ways", majority...)
 	leader.serve(0)
 	s.drain()
-	victim := witnesses[len(witnesses)-1]
+	victim := majority[len(majority)-1]
 	if !victim.runs() || !s.decay(victim) {
 		return
 	}
-	s.sever("both ways", witnesses[:len(witnesses)-1]...)
+	s.sever("both ways", majority[:len(majority)-1]...)
 	victim.start()
 	for range 25 {
 		s.tick()
@@ -216,26 +216,26 @@ func (p *peer) wipe() {
 	p.report.event("disks wiped")
 	check(os.RemoveAll(p.disk.dataDir))
 	p.disk.syncAll(p.disk.root)
-	p.id, p.promised, p.oldIndex = p.site.newID(), wal.Vote{}, nil
+	p.id, p.promised, p.oldIndex = p.clusterSim.newID(), wal.Vote{}, nil
 	p.hasLog, p.behind, p.decayed = false, false, false
 }
 
-func (s *site) removed(p *peer) bool {
+func (s *clusterSim) removed(p *peer) bool {
 	return p.hasLog && len(s.blocks) > 0 && s.members.WithID(p.id).ID == 0
 }
 
-// tend takes a machine one step towards being a member, as its process and its operator would.
-func (s *site) tend(p *peer) {
-	switch leader := s.some(func(l *peer) bool { return l.leads() && l.task == nil }); {
+// advanceMembership takes a machine one step towards being a member, as its process and its operator would.
+func (s *clusterSim) advanceMembership(p *peer) {
+	switch leader := s.anyPeer(func(l *peer) bool { return l.leads() && l.task == nil }); {
 	case s.removed(p):
 		s.report.event("nodes removed")
 		p.pullPlug()
 		p.disk.interruptWrite()
 		p.wipe()
 	case p.runs():
-	case p.behind && s.some((*peer).elected) != nil:
+	case p.behind && s.anyPeer((*peer).elected) != nil:
 		// A copy waits for the leader's work on its files, and the node that has asked answers nothing meanwhile.
-		if from := s.some((*peer).elected); from.task == nil {
+		if from := s.anyPeer((*peer).elected); from.task == nil {
 			p.copyFrom(from)
 		}
 	case p.hasLog:
@@ -271,7 +271,7 @@ func (p *peer) changeMembers(change func() error) {
 func (p *peer) copyFrom(leader *peer) {
 	var stream bytes.Buffer
 	check(leader.manual.SendCopy(context.Background(), &stream))
-	short := p.site.stormy && p.chance(20)
+	short := p.clusterSim.injectingFaults && p.chance(20)
 	if short {
 		// A stream ends with two empty blocks of tar's, which nothing needs.
 		stream.Truncate(p.rng.IntN(stream.Len() - 1024))
@@ -280,13 +280,13 @@ func (p *peer) copyFrom(leader *peer) {
 	err := manual.TakeCopy(context.Background(), p.id, leader.name, &stream)
 	switch p.report.trace("== %s copies from %s: %v", p.name, leader.name, err); {
 	case err == nil && short:
-		breach(6, "%s has taken a copy that was cut short", p.name)
+		violate(6, "%s has taken a copy that was cut short", p.name)
 	case err == nil:
 		p.report.event("copies taken")
 		p.hasLog, p.oldIndex = true, nil
 		p.disk.syncAll(p.disk.root)
 	case !short && !strings.Contains(err.Error(), "it ends before"):
-		breach(2, "%s cannot copy the log of %s: %v", p.name, leader.name, err)
+		violate(2, "%s cannot copy the log of %s: %v", p.name, leader.name, err)
 	}
 	if p.behind = false; p.hasLog {
 		p.start()

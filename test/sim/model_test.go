@@ -9,9 +9,9 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// The ledger is the model: where each message is, up to a record. It shares no
-// code with the broker or the index, and knows a queue by how clients declare it.
-type ledger struct {
+// The model knows where each message is, up to a record. It shares no code with the broker or the index, and knows a queue
+// by how clients declare it.
+type model struct {
 	totals map[string]int
 	record record.Number
 	time   record.Time
@@ -24,11 +24,11 @@ type ledger struct {
 	bindings    map[record.Number]*record.Bind
 	jobs        map[record.Number]*job
 	messages    map[record.Number]*publish
-	// erasures has each one's records, and erased those of the ones that have ended since the last audit.
+	// erasures has each erasure's records, and erased the records of the erasures that have ended since the last audit.
 	erasures map[record.Number][]record.Number
 	erased   []record.Number
 	// rewired is the latest record that changed where messages go.
-	rewired record.Number
+	routingChanged record.Number
 	// moving has been taken out of its queue by a replay, whose copy must come next.
 	moving *publish
 	unfinished
@@ -47,13 +47,13 @@ type queue struct {
 	unsent map[record.Place]*entry
 }
 
-type standing string
+type status string
 
 const (
-	ready   standing = "ready"
-	held    standing = "unacked"
-	waiting standing = "waiting"
-	dying   standing = "dying"
+	ready             status = "ready"
+	unacked           status = "unacked"
+	waiting           status = "waiting"
+	pendingDeadLetter status = "pending dead letter"
 )
 
 type entry struct {
@@ -62,11 +62,11 @@ type entry struct {
 	place    record.Place
 	level    uint8
 	deadline record.Time
-	standing standing
-	// overlay is its latest dead letter's record, and was its standing before it was parked as damaged.
+	status   status
+	// overlay is its latest dead letter record, and was is its state before it was parked as damaged.
 	overlay record.Number
-	was     standing
-	// deliveries counts them, and received says that a client has seen one.
+	was     status
+	// deliveries counts its deliveries, and received says that a client has seen one.
 	deliveries int
 	received   bool
 	// holder is the channel of its latest delivery.
@@ -86,8 +86,8 @@ type job struct {
 	pending []record.Number
 }
 
-func newLedger(totals map[string]int) ledger {
-	return ledger{
+func newModel(totals map[string]int) model {
+	return model{
 		totals: totals, connections: map[record.Number]*connection{}, channels: map[record.Number]*channel{},
 		queues: map[record.Number]*queue{}, named: map[string]*queue{}, exchanges: map[record.Number]*exchange{},
 		bindings: map[record.Number]*record.Bind{}, jobs: map[record.Number]*job{}, messages: map[record.Number]*publish{},
@@ -97,13 +97,13 @@ func newLedger(totals map[string]int) ledger {
 	}
 }
 
-func (l *ledger) require(ok bool, statement int, format string, args ...any) {
+func (l *model) require(ok bool, invariant int, format string, args ...any) {
 	if !ok {
-		breach(statement, "record %d: "+format, append([]any{l.record}, args...)...)
+		violate(invariant, "record %d: "+format, append([]any{l.record}, args...)...)
 	}
 }
 
-func (j *judge) read(stored wal.Record) error {
+func (j *checker) read(stored wal.Record) error {
 	j.require(stored.Number == uint64(j.record)+1 && record.Time(stored.Time) >= j.time, 2, "it is followed by record %d, or an earlier time", stored.Number)
 	j.record, j.time = record.Number(stored.Number), record.Time(stored.Time)
 	j.totals["records"]++
@@ -112,13 +112,13 @@ func (j *judge) read(stored wal.Record) error {
 	j.readDamage(r)
 	j.readTopology(r)
 	j.readMovement(r)
-	j.readUpkeep(r)
+	j.readRetention(r)
 	j.readTime(r)
 	switch r := r.(type) {
 	case *record.Publish:
 		j.publish(r)
 	case *record.DeadLetter:
-		q, e := j.find(&record.Item{Queue: r.Queue, Place: r.Place, Message: r.Message}, dying)
+		q, e := j.find(&record.Item{Queue: r.Queue, Place: r.Place, Message: r.Message}, pendingDeadLetter)
 		q.remove(e)
 		j.totals["dead letters"]++
 		j.checkRoute(e.message, &r.Route, j.expected(q.deadLetterExchange(), q.deadLetterKey))
@@ -130,7 +130,7 @@ func (j *judge) read(stored wal.Record) error {
 				}
 			}
 		}
-		j.require(q.deadLetterKey == "" || q.deleted || !refused && len(r.Route.Targets) > 0, 1, "%s lets the dead letter %v go astray", q.name, e.message)
+		j.require(q.deadLetterKey == "" || q.deleted || !refused && len(r.Route.Targets) > 0, 1, "%s lets the dead letter %v get lost", q.name, e.message)
 	case *record.Release:
 		x, p := j.exchanges[r.Exchange], j.messages[r.Message]
 		due, ok := x.delayed[r.Message]
@@ -153,7 +153,7 @@ func (j *judge) read(stored wal.Record) error {
 	return nil
 }
 
-func (j *judge) readTopology(r record.Record) {
+func (j *checker) readTopology(r record.Record) {
 	asked := func(by record.Actor, what string) bool { return by.Channel != 0 && j.channels[by.Channel].asked[what] }
 	switch r := r.(type) {
 	case *record.ConnectionOpen:
@@ -170,7 +170,7 @@ func (j *judge) readTopology(r record.Record) {
 	case *record.DropTransient:
 		q := j.queues[r.Queue]
 		j.clear(q, "restart", func(e *entry) bool {
-			return e.standing != damagedEntry && !e.message.persistent() && !q.quorum && !q.stream
+			return e.status != damagedEntry && !e.message.persistent() && !q.quorum && !q.stream
 		})
 		return
 	case *record.QueueDeclare:
@@ -198,18 +198,18 @@ func (j *judge) readTopology(r record.Record) {
 	default:
 		return
 	}
-	j.rewired = j.record
+	j.routingChanged = j.record
 }
 
-func (l *ledger) clear(q *queue, why string, goes func(*entry) bool) {
+func (l *model) clear(q *queue, why string, goes func(*entry) bool) {
 	before := len(q.entries)
 	q.entries = slices.DeleteFunc(q.entries, func(e *entry) bool {
-		return (e.standing == ready || e.standing == waiting || e.standing == damagedEntry) && goes(e)
+		return (e.status == ready || e.status == waiting || e.status == damagedEntry) && goes(e)
 	})
 	l.totals["left by "+why] += before - len(q.entries)
 }
 
-func (j *judge) publish(r *record.Publish) {
+func (j *checker) publish(r *record.Publish) {
 	p := j.published(r.CorrelationID)
 	j.messages[j.record] = p
 	expected := j.expected(p.method.Exchange, p.method.RoutingKey)
@@ -245,7 +245,7 @@ func (j *judge) publish(r *record.Publish) {
 		}
 	}
 	// A transaction's message is routed when it is sent, which may be long before its record.
-	if r.Job != 0 || p.transaction == nil || j.rewired <= p.after {
+	if r.Job != 0 || p.transaction == nil || j.routingChanged <= p.after {
 		j.checkRoute(p, &r.Route, expected)
 	}
 	if refused := j.enter(j.record, &r.Route, p.ttl); r.Job == 0 {
@@ -254,13 +254,13 @@ func (j *judge) publish(r *record.Publish) {
 }
 
 // expected returns the queues that a message should reach.
-func (l *ledger) expected(exchange, key string) []record.Number {
+func (l *model) expected(exchange, key string) []record.Number {
 	reached := map[record.Number]bool{}
 	if q := l.named[key]; exchange == "" && q != nil && !q.deleted {
 		reached[q.number] = true
 	}
 	for _, b := range l.bindings {
-		if l.deleting[b.Source] || l.deleting[b.Destination] || l.exchanges[b.Source].name != exchange || selects(exchange) && strings.TrimSuffix(b.RoutingKey, ".#") != key {
+		if l.deleting[b.Source] || l.deleting[b.Destination] || l.exchanges[b.Source].name != exchange || routesByKey(exchange) && strings.TrimSuffix(b.RoutingKey, ".#") != key {
 			continue
 		}
 		onward := []record.Number{b.Destination}
@@ -277,7 +277,7 @@ func (l *ledger) expected(exchange, key string) []record.Number {
 	return slices.Sorted(maps.Keys(reached))
 }
 
-func (l *ledger) checkRoute(p *publish, route *record.Route, expected []record.Number) {
+func (l *model) checkRoute(p *publish, route *record.Route, expected []record.Number) {
 	var reached []record.Number
 	for _, t := range route.Targets {
 		reached = append(reached, t.Queue)
@@ -290,11 +290,11 @@ func (l *ledger) checkRoute(p *publish, route *record.Route, expected []record.N
 }
 
 // enter puts a message into its queues, and reports whether one refused it.
-func (l *ledger) enter(message record.Number, route *record.Route, ttl int64) (refused bool) {
+func (l *model) enter(message record.Number, route *record.Route, ttl int64) (refused bool) {
 	p := l.messages[message]
 	for _, t := range route.Targets {
 		q := l.queues[t.Queue]
-		e := &entry{message: p, number: message, level: q.level(p.properties.Priority), standing: ready}
+		e := &entry{message: p, number: message, level: q.level(p.properties.Priority), status: ready}
 		e.place = record.PlaceOf(e.level, l.record)
 		for _, ms := range []int64{ttl, q.ttl} {
 			if at := l.time.AddMillis(ms); ms > 0 && (e.deadline == 0 || at < e.deadline) {
@@ -322,7 +322,7 @@ func (l *ledger) enter(message record.Number, route *record.Route, ttl int64) (r
 			l.require(q.refuses && q.count(ready) >= q.length, 4, "%s refuses %v, and is not full", q.name, p)
 			l.totals["copies refused"]++
 			if refused = true; q.deadLetters {
-				e.standing, e.level, e.place = dying, 0, record.PlaceOf(0, l.record)
+				e.status, e.level, e.place = pendingDeadLetter, 0, record.PlaceOf(0, l.record)
 				q.entries = append(q.entries, e)
 			}
 		}
@@ -330,9 +330,9 @@ func (l *ledger) enter(message record.Number, route *record.Route, ttl int64) (r
 	return refused
 }
 
-func (q *queue) count(s standing) (n int) {
+func (q *queue) count(s status) (n int) {
 	for _, e := range q.entries {
-		if e.standing == s {
+		if e.status == s {
 			n++
 		}
 	}

@@ -10,27 +10,27 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// A violation is a breach of one of the seven statements in the package comment.
+// A violation is a failure of one of the seven invariants in the package comment.
 type violation struct {
-	statement int
+	invariant int
 	text      string
 }
 
-func (v violation) Error() string { return fmt.Sprintf("statement %d: %s", v.statement, v.text) }
+func (v violation) Error() string { return fmt.Sprintf("invariant %d: %s", v.invariant, v.text) }
 
-func breach(statement int, format string, args ...any) {
-	panic(violation{statement, fmt.Sprintf(format, args...)})
+func violate(invariant int, format string, args ...any) {
+	panic(violation{invariant, fmt.Sprintf(format, args...)})
 }
 
-// The judge knows what the clients sent and saw. It reads the log as recovery
-// has left it, and believes a record only if those give it a reason.
-type judge struct {
-	ledger
-	timekeeper
+// The checker knows what the clients sent and saw. It reads the log as recovery has left it, and accepts a record only if
+// the clients' actions explain it.
+type checker struct {
+	model
+	clockChecker
 
 	clients   map[string]*connection
 	publishes []*publish
-	// These have happened since the last audit, as have the publishes after the first so many.
+	// audited counts the publishes at the last audit. The deliveries and transactions are those since then.
 	audited      int
 	deliveries   []*delivery
 	transactions []*transaction
@@ -44,28 +44,28 @@ type judge struct {
 	misrecovered string
 }
 
-func newJudge(totals map[string]int) *judge {
-	return &judge{ledger: newLedger(totals), timekeeper: timekeeper{moments: map[stamp]moment{}}, clients: map[string]*connection{}, digests: map[record.Number]string{}}
+func newChecker(totals map[string]int) *checker {
+	return &checker{model: newModel(totals), clockChecker: clockChecker{moments: map[stamp]moment{}}, clients: map[string]*connection{}, digests: map[record.Number]string{}}
 }
 
-func (j *judge) published(correlationID string) *publish {
+func (j *checker) published(correlationID string) *publish {
 	id, _ := strconv.Atoi(correlationID)
 	if id < 1 || id > len(j.publishes) {
-		breach(1, "no client has published a message %q", correlationID)
+		violate(1, "no client has published a message %q", correlationID)
 	}
 	return j.publishes[id-1]
 }
 
-func (j *judge) sawState(state *index.State) {
+func (j *checker) sawState(state *index.State) {
 	j.sawStep(0, state)
 	if j.live = state.Record(); j.digests[j.live] == "" {
 		j.digests[j.live] = state.Digest()
 	}
 }
 
-// recovered takes the state at a crash, as the broker reports it. Its first
-// steps come before anyone can look at it, so their digests are not known.
-func (j *judge) recovered(last record.Number, digest string) {
+// recovered takes the state at a crash, as the broker reports it. The broker's first steps run before the simulation can
+// observe it, so their digests are not known.
+func (j *checker) recovered(last record.Number, digest string) {
 	if live, known := j.digests[last]; known && live != digest {
 		j.misrecovered = fmt.Sprintf("the digest at record %d was %s, and is %s after recovery", last, live, digest)
 	} else if known {
@@ -82,26 +82,26 @@ func (j *judge) recovered(last record.Number, digest string) {
 	j.live = last
 }
 
-// checkClients requires the log to hold all that clients have been told.
-func (j *judge) checkClients() {
+// checkClients requires the log to contain everything that clients have been told.
+func (j *checker) checkClients() {
 	for _, p := range j.publishes[j.audited:] {
 		if p.confirmed && (!p.logged || p.refused) {
-			breach(1, "%v was confirmed, but is not in the log or was refused", p)
+			violate(1, "%v was confirmed, but is not in the log or was refused", p)
 		}
 	}
 	for _, tx := range j.transactions {
 		tx.check()
 	}
 	for _, d := range j.deliveries {
-		if d.answered && !d.verdictLogged {
-			breach(5, "the ack of %v is undone, though a later reply had come", d)
+		if d.answered && !d.outcomeLogged {
+			violate(5, "the ack of %v is undone, though a later reply had come", d)
 		}
 		if !d.logged {
-			breach(2, "the log does not know of the delivery of %v", d)
+			violate(2, "the log does not know of the delivery of %v", d)
 		}
 	}
 	if j.misrecovered != "" {
-		breach(2, "%s", j.misrecovered)
+		violate(2, "%s", j.misrecovered)
 	}
 	j.audited, j.deliveries, j.transactions = len(j.publishes), nil, nil
 }
@@ -118,32 +118,32 @@ func (tx *transaction) check() {
 	for _, p := range tx.publishes {
 		sort(p, p.logged && !p.rolledBack && !p.refused)
 	}
-	for _, d := range tx.verdicts {
-		sort(d, d.verdictLogged)
+	for _, d := range tx.settlements {
+		sort(d, d.outcomeLogged)
 	}
 	switch {
 	case len(lost) == 0:
 	case len(kept) > 0 && tx.channel.closed:
-		breach(4, "a failed transaction on %v has kept %v", tx.channel, kept)
+		violate(4, "a failed transaction on %v has kept %v", tx.channel, kept)
 	case len(kept) > 0:
-		breach(4, "a crash has split a transaction on %v: it kept %v and lost %v", tx.channel, kept, lost)
+		violate(4, "a crash has split a transaction on %v: it kept %v and lost %v", tx.channel, kept, lost)
 	case tx.committed && len(tx.publishes) > 0:
-		breach(1, "a committed transaction on %v has lost %v", tx.channel, lost)
+		violate(1, "a committed transaction on %v has lost %v", tx.channel, lost)
 	case tx.committed:
-		breach(5, "a committed transaction on %v has lost its verdicts on %v", tx.channel, lost)
+		violate(5, "a committed transaction on %v has lost its settlements of %v", tx.channel, lost)
 	}
 }
 
-// checkState requires the broker's queues to be the ledger's, entry by entry.
-func (j *judge) checkState(state *index.State) {
+// checkState requires the broker's queues to be the model's, entry by entry.
+func (j *checker) checkState(state *index.State) {
 	if state.Record() != j.record {
-		breach(2, "the state is at record %d, and the log ends at %d", state.Record(), j.record)
+		violate(2, "the state is at record %d, and the log ends at %d", state.Record(), j.record)
 	}
 	if j.moving != nil {
-		breach(4, "a replay has taken %v out of its queue, and made no copy", j.moving)
+		violate(4, "a replay has taken %v out of its queue, and made no copy", j.moving)
 	}
 	got, want := map[string][]record.Number{}, map[string][]record.Number{}
-	add := func(to map[string][]record.Number, queue record.Number, s standing, message record.Number) {
+	add := func(to map[string][]record.Number, queue record.Number, s status, message record.Number) {
 		list := fmt.Sprintf("%s in %d", s, queue)
 		// Only Ready entries have an order.
 		if to[list] = append(to[list], message); s != ready {
@@ -151,11 +151,11 @@ func (j *judge) checkState(state *index.State) {
 		}
 	}
 	for _, q := range state.Queues() {
-		for s, entries := range map[standing]func(func(index.Entry) bool){
-			ready: q.Ready(0), held: state.UnackedFrom(q), waiting: q.Waiting(), dying: q.Dying(&index.Entry{}), damagedEntry: q.Damaged(0),
+		for s, entries := range map[status]func(func(index.Entry) bool){
+			ready: q.Ready(0), unacked: state.UnackedFrom(q), waiting: q.Waiting(), pendingDeadLetter: q.Dying(&index.Entry{}), damagedEntry: q.Damaged(0),
 		} {
-			// What a stream's consumer holds stays in the stream, where the ledger has it.
-			if s == held && j.queues[q.Number].stream {
+			// A stream's unacked entries also stay in the stream, where the model has them.
+			if s == unacked && j.queues[q.Number].stream {
 				continue
 			}
 			for e := range entries {
@@ -165,7 +165,7 @@ func (j *judge) checkState(state *index.State) {
 	}
 	for _, q := range j.queues {
 		for _, e := range q.entries {
-			add(want, q.number, e.standing, e.number)
+			add(want, q.number, e.status, e.number)
 		}
 	}
 	for n, x := range j.exchanges {
@@ -191,23 +191,23 @@ func (j *judge) checkState(state *index.State) {
 		}
 	}
 	if !maps.EqualFunc(got, want, slices.Equal) {
-		breach(1, "the broker holds\n%v\nand should hold\n%v", got, want)
+		violate(1, "the broker holds\n%v\nand should hold\n%v", got, want)
 	}
 }
 
-// checkEmpty requires that a client who asks for everything has got it.
-func (j *judge) checkEmpty() {
+// checkEmpty requires that a client that consumes everything has received everything.
+func (j *checker) checkEmpty() {
 	for _, n := range slices.Sorted(maps.Keys(j.queues)) {
 		q := j.queues[n]
 		for _, e := range q.entries {
-			if keptForItsTarget := e.standing == dying && q.deadLetterKey != "" && j.named[q.deadLetterKey] == nil; (!q.stream || e.standing == damagedEntry) && !keptForItsTarget {
-				breach(1, "%v stays %s in %s, and no consumer can get it", e.message, e.standing, q.name)
+			if keptForItsTarget := e.status == pendingDeadLetter && q.deadLetterKey != "" && j.named[q.deadLetterKey] == nil; (!q.stream || e.status == damagedEntry) && !keptForItsTarget {
+				violate(1, "%v stays %s in %s, and no consumer can get it", e.message, e.status, q.name)
 			}
 		}
 	}
 	for _, x := range j.exchanges {
 		if len(x.delayed)+len(x.parked) > 0 {
-			breach(1, "exchange %s never releases %d messages", x.name, len(x.delayed)+len(x.parked))
+			violate(1, "exchange %s never releases %d messages", x.name, len(x.delayed)+len(x.parked))
 		}
 	}
 }

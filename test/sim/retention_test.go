@@ -13,8 +13,8 @@ import (
 
 // The names of the tasks that remove records or payloads.
 const (
-	keeping = "the keeper's round"
-	erasing = "an erasure"
+	retaining = "a round of retention"
+	erasing   = "an erasure"
 )
 
 // startBackgroundWork begins a task, which goes on while clients are served.
@@ -30,15 +30,15 @@ func (w *world) startBackgroundWork() {
 		w.keeper = w.newKeeper(pick(w.rng, 200*time.Millisecond, 3*time.Second, 0))
 	}
 	k, ctx := w.keeper, w.working
-	known := slices.Sorted(maps.Keys(w.judge.messages))
-	if w.chance(75) || len(known) == 0 || w.node.Follows() || uint64(w.judge.record) > w.node.Log().End().Record {
-		w.begin(keeping, func() error { return k.Round(ctx) })
+	known := slices.Sorted(maps.Keys(w.checker.messages))
+	if w.chance(75) || len(known) == 0 || w.node.Follows() || uint64(w.checker.record) > w.node.Log().End().Record {
+		w.begin(retaining, func() error { return k.Round(ctx) })
 		return
 	}
 	request := retention.EraseRequest{Execute: true}
 	for range 5 {
 		n := pick(w.rng, known...)
-		w.judge.messages[n].toErase = true
+		w.checker.messages[n].toErase = true
 		request.Messages = append(request.Messages, uint64(n))
 	}
 	w.begin(erasing, func() error {
@@ -48,7 +48,7 @@ func (w *world) startBackgroundWork() {
 }
 
 func (w *world) newKeeper(maxAge time.Duration) *retention.Keeper {
-	if w.forgetful && maxAge != 0 {
+	if w.shortRetention && maxAge != 0 {
 		maxAge = time.Microsecond
 	}
 	options := retention.Options{
@@ -62,13 +62,13 @@ func (w *world) newKeeper(maxAge time.Duration) *retention.Keeper {
 	return retention.New(w.node, options)
 }
 
-// readUpkeep follows the keeper's records.
-func (l *ledger) readUpkeep(r record.Record) {
+// readRetention applies the records of retention and erasure.
+func (l *model) readRetention(r record.Record) {
 	switch r := r.(type) {
 	case *record.Snapshot:
 		l.totals["snapshots"]++
 	case *record.Shorten:
-		l.totals["history shortened"]++
+		l.totals["history removed by retention"]++
 	case *record.EraseSelect:
 		for _, n := range r.Records {
 			_, givenUp := l.flipped[n]
@@ -83,10 +83,10 @@ func (l *ledger) readUpkeep(r record.Record) {
 
 // checkErased requires that no crash has brought back a payload whose erasure had ended.
 func (w *world) checkErased() {
-	for _, n := range w.judge.erased {
+	for _, n := range w.checker.erased {
 		switch _, err := w.node.Log().Payload(uint64(n)); {
 		case err == nil:
-			breach(2, "the payload of record %d has been erased, and can still be read", n)
+			violate(2, "the payload of record %d has been erased, and can still be read", n)
 		case !errors.Is(err, wal.ErrErased) && !errors.Is(err, wal.ErrNotKept):
 			w.failedWith("reading an erased payload", err)
 		}
