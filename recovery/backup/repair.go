@@ -96,5 +96,5 @@ func repair(ctx context.Context, dataDir string, backup logdir.Copy, admit func(
 }
 
 func noCopy(format string, args ...any) error {
-	return fmt.Errorf("there is no undamaged copy of %s, so %w", fmt.Sprintf(format, args...), ErrBeyondRepair)
+	return fmt.Errorf("there is no intact copy of %s, so %w", fmt.Sprintf(format, args...), ErrBeyondRepair)
 }
