@@ -147,7 +147,7 @@ func (l *Load) awaitDeliveries(ctx context.Context) error {
 	for _, p := range l.publishLogs {
 		sent += p.sent
 	}
-	if l.missing.Add(int64(sent*l.Copies())) <= 0 {
+	if l.missing.Add(int64(sent*l.copies())) <= 0 {
 		return nil
 	}
 	if err := l.await(ctx, l.arrived); !errors.Is(err, errStalled) {
@@ -161,7 +161,7 @@ func (l *Load) Delivered() int64 { return l.delivered.Load() }
 
 // Undelivered is how many messages have been sent and have not arrived.
 func (l *Load) Undelivered() int {
-	delivered := int(l.delivered.Load()) / l.Copies()
+	delivered := int(l.delivered.Load()) / l.copies()
 	return int(l.published.Load()) - delivered
 }
 

@@ -103,11 +103,11 @@ func (l *Load) drive(ctx context.Context, log *LogWork) (process.CPUTimes, error
 	if err := l.connectPublishers(ctx); err != nil {
 		return process.CPUTimes{}, err
 	}
-	logBefore, err := l.target.Launched.Scrape(ctx)
+	logBefore, err := l.target.launched.Scrape(ctx)
 	if err != nil {
 		return process.CPUTimes{}, err
 	}
-	before, err := process.ReadCPU(l.target.PID, l.target.OtherPIDs...)
+	before, err := process.ReadCPU(l.target.PID, l.target.otherPIDs...)
 	if err != nil {
 		return process.CPUTimes{}, err
 	}
@@ -119,11 +119,11 @@ func (l *Load) drive(ctx context.Context, log *LogWork) (process.CPUTimes, error
 	if err := l.awaitDeliveries(ctx); err != nil {
 		return process.CPUTimes{}, err
 	}
-	after, err := process.ReadCPU(l.target.PID, l.target.OtherPIDs...)
+	after, err := process.ReadCPU(l.target.PID, l.target.otherPIDs...)
 	if err != nil {
 		return process.CPUTimes{}, err
 	}
-	logAfter, err := l.target.Launched.Scrape(ctx)
+	logAfter, err := l.target.launched.Scrape(ctx)
 	*log = logWork(logBefore, logAfter)
 	return process.CPUTimes{Broker: after.Broker - before.Broker, Generator: after.Generator - before.Generator}, err
 }

@@ -39,7 +39,7 @@ func TestEveryWorkloadPassesOnACorrectBroker(t *testing.T) {
 			require.NoError(t, err)
 			require.Zero(t, r.Verdict)
 			require.Equal(t, 1030, r.Confirmed)
-			require.Equal(t, 1030*w.Copies(), r.Deliveries)
+			require.Equal(t, 1030*w.copies(), r.Deliveries)
 			require.Positive(t, r.Rate)
 			require.Positive(t, r.ToConfirm.Max)
 			require.Positive(t, r.ToDelivery.Max)

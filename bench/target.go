@@ -20,12 +20,19 @@ type Target struct {
 	// Patience is how long the broker may go without making progress; 0 means 30 s.
 	Patience time.Duration
 
-	// The remaining fields are for bench/compare, and are not promised.
+	launched  *process.Broker // if it is a Spoor, a run reads its metrics
+	otherPIDs []int           // the cluster's other nodes
+}
 
-	// Launched is set for a broker that we started. If it is a Spoor, a run reads its metrics.
-	Launched *process.Broker
-	// OtherPIDs are the cluster's other nodes, whose CPU time is added to that of PID.
-	OtherPIDs []int
+// LaunchedTarget returns the target for a broker that this process started. The CPU time of a
+// cluster's other nodes is added to the broker's, and its metrics are not read, since they would
+// cover only part of the work.
+func LaunchedTarget(p *process.Broker, otherNodes ...*process.Broker) Target {
+	t := Target{URL: p.URL(), PID: p.PID(), launched: p}
+	for _, node := range otherNodes {
+		t.launched, t.otherPIDs = nil, append(t.otherPIDs, node.PID())
+	}
+	return t
 }
 
 // Validate reports a Target that cannot be used, without connecting to it.

@@ -16,7 +16,7 @@ import (
 type Topology struct {
 	prefix   string
 	exchange string // the default exchange, unless the workload fans out
-	external bool   // the exchange is the workload's TopicExchange, which the run neither declares nor deletes
+	external bool   // the exchange is the workload's topicExchange, which the run neither declares nor deletes
 	Queues   []string
 	// publishes are the encoded basic.publish frames, used round-robin.
 	publishes [][]byte
@@ -43,8 +43,8 @@ func NewTopology(w *Workload) *Topology {
 	}
 	keys := t.Queues
 	switch {
-	case w.TopicExchange != "":
-		t.exchange, t.external, keys = w.TopicExchange, true, topicKeys()
+	case w.topicExchange != "":
+		t.exchange, t.external, keys = w.topicExchange, true, topicKeys()
 	case w.FanOut:
 		t.exchange, keys = t.prefix, []string{""}
 	}

@@ -19,7 +19,7 @@ type Verdict struct {
 }
 
 // Err describes the faults, or is nil for a pass.
-func (v Verdict) Err() error { return v.ErrWith(nil) }
+func (v Verdict) Err() error { return FaultError(v, nil) }
 
 // A Fault is a count of one kind of fault.
 type Fault struct {
@@ -27,8 +27,8 @@ type Fault struct {
 	Name  string
 }
 
-// ErrWith is Err for a verdict that has further kinds of fault. It is not promised.
-func (v Verdict) ErrWith(more []Fault) error {
+// FaultError describes the faults of v and those of further kinds, or is nil if there are none.
+func FaultError(v Verdict, more []Fault) error {
 	counts := []Fault{{v.Lost, "lost"}, {v.Doubled, "doubled"}, {v.Altered, "altered"}, {v.Reordered, "reordered"}, {v.Stray, "stray"}}
 	var faults []string
 	for _, f := range append(counts, more...) {
@@ -84,7 +84,7 @@ func (q *queueLog) add(st payload.Stamp, stride int) (ahead bool) {
 
 func verdictOf(w *Workload, publishers []publishLog, queues []queueLog) (v Verdict) {
 	for _, p := range publishers {
-		v.Lost += p.confirmed() * w.Copies() // until seen below
+		v.Lost += p.confirmed() * w.copies() // until seen below
 	}
 	stride, left := w.stride(), 0
 	for queue, q := range queues {

@@ -42,8 +42,13 @@ type Workload struct {
 	Messages int           `json:"messages"`
 	Duration time.Duration `json:"duration_ns"`
 
-	// TopicExchange names an existing topic exchange to fan out through. It is not promised.
-	TopicExchange string `json:"-"`
+	topicExchange string
+}
+
+// ThroughTopicExchange returns w with its messages fanned out through an existing topic exchange.
+func ThroughTopicExchange(w Workload, exchange string) Workload {
+	w.FanOut, w.topicExchange = true, exchange
+	return w
 }
 
 // Body is a kind of message body.
@@ -150,8 +155,11 @@ func (w *Workload) stride() int {
 	return w.Queues / gcd
 }
 
-// Copies is how many deliveries each message makes.
-func (w *Workload) Copies() int {
+// PacedDeliveries returns the deliveries a second that a paced workload asks for, or 0 if it is not paced.
+func PacedDeliveries(w Workload) float64 { return float64(w.Rate * w.copies()) }
+
+// copies is how many deliveries each message makes.
+func (w *Workload) copies() int {
 	if w.FanOut {
 		return w.Queues
 	}

@@ -64,7 +64,7 @@ func Backlog(ctx context.Context, launcher *process.Launcher, queueType string, 
 
 	w := bench.Workloads()[0]
 	w.QueueType, w.Messages, w.Duration = queueType, messages, fillLimit
-	target := targetOf(p)
+	target := bench.LaunchedTarget(p)
 	target.Patience = backlogPatience
 	loadCtx, l := bench.NewLoad(ctx, target, w)
 

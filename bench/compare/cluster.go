@@ -134,14 +134,8 @@ func (c *launchedCluster) discard() error {
 
 // run loads one node, and counts the CPU of all.
 func (c *launchedCluster) run(ctx context.Context, node int, w bench.Workload) (bench.Result, error) {
-	// Launched stays nil, since one node's metrics would cover only part of the work.
-	target := bench.Target{URL: c.nodes[node].URL(), PID: c.nodes[node].PID()}
-	for i, p := range c.nodes {
-		if i != node {
-			target.OtherPIDs = append(target.OtherPIDs, p.PID())
-		}
-	}
-	return runChecked(ctx, target, w)
+	others := slices.Delete(slices.Clone(c.nodes), node, node+1)
+	return runChecked(ctx, bench.LaunchedTarget(c.nodes[node], others...), w)
 }
 
 func (c *launchedCluster) warmUp(ctx context.Context, node int, w bench.Workload) error {

@@ -102,7 +102,7 @@ func (c *Comparison) Compare(ctx context.Context, w bench.Workload) ([]Summary, 
 	summaries := make([]Summary, len(c.Contenders))
 	for i, contender := range c.Contenders {
 		summaries[i] = summarize(contender.Name, runs[i])
-		if runs[i] != nil && summaries[i].Rate < minRateShare*float64(w.Rate*w.Copies()) {
+		if runs[i] != nil && summaries[i].Rate < minRateShare*bench.PacedDeliveries(w) {
 			c.fellBehind[contender.Name] = w
 		}
 	}
@@ -134,11 +134,7 @@ func (c *Comparison) runContender(ctx context.Context, contender Contender, w be
 		return r, err
 	}
 	defer func() { err = errors.Join(err, p.Suspend()) }()
-	return run(ctx, targetOf(p), w)
-}
-
-func targetOf(p *process.Broker) bench.Target {
-	return bench.Target{URL: p.URL(), PID: p.PID(), Launched: p}
+	return run(ctx, bench.LaunchedTarget(p), w)
 }
 
 // runChecked is bench.Run with a failed verdict as an error.

@@ -53,8 +53,8 @@ func Crowd(ctx context.Context, launcher *process.Launcher, queueType string, si
 	if size < 1 || size > MaxCrowd {
 		return r, fmt.Errorf("a crowd of %d is out of range; use 1 to %d", size, MaxCrowd)
 	}
-	w := bench.Workloads()[0]
-	w.QueueType, w.Duration, w.FanOut, w.TopicExchange = queueType, duration, true, crowdExchange
+	w := bench.ThroughTopicExchange(bench.Workloads()[0], crowdExchange)
+	w.QueueType, w.Duration = queueType, duration
 	// Each measurement has a fresh broker, so that it does not pay for archiving what the other wrote.
 	err = withTopicExchange(ctx, launcher, func(ctx context.Context, p *process.Broker) (err error) {
 		r.Alone, err = measureRouting(ctx, p, w, 1)
@@ -149,7 +149,7 @@ func measureRouting(ctx context.Context, p *process.Broker, w bench.Workload, ma
 	w.Queues, w.Consumers = matches, matches
 	var runs []bench.Result
 	for range routingRounds {
-		// Launched stays nil: scraping the metrics of so many queues makes garbage, whose collection would be measured.
+		// Not a LaunchedTarget: scraping the metrics of so many queues makes garbage, whose collection would be measured.
 		r, err := runChecked(ctx, bench.Target{URL: p.URL(), PID: p.PID()}, w)
 		if err != nil {
 			return Summary{}, err

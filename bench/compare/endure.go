@@ -46,7 +46,7 @@ func Endure(ctx context.Context, launcher *process.Launcher, w bench.Workload, i
 	}
 	defer func() { err = errors.Join(err, p.Discard()) }()
 
-	ctx, l := bench.NewLoad(ctx, targetOf(p), w)
+	ctx, l := bench.NewLoad(ctx, bench.LaunchedTarget(p), w)
 	watched := make(chan struct{})
 	go func() {
 		defer close(watched)

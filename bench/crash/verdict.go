@@ -15,7 +15,7 @@ type Verdict struct {
 
 // Err describes the faults, or is nil for a pass.
 func (v Verdict) Err() error {
-	return v.ErrWith([]bench.Fault{
+	return bench.FaultError(v.Verdict, []bench.Fault{
 		{Count: v.Forgotten, Name: "forgotten"}, {Count: v.Unflagged, Name: "not flagged redelivered"}, {Count: v.Split, Name: "split"},
 		{Count: v.Reappeared, Name: "reappeared"}, {Count: v.Unstartable, Name: "failures to start"},
 	})
