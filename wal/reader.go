@@ -28,7 +28,9 @@ type Reader struct {
 
 	tail   Tail
 	recent atomic.Pointer[recent] // nil without a Group
-	lock   *logdir.Lock           // nil with a Writer, which holds the lock
+	lock   *logdir.Lock
+	// ownsLock is false for a Store's Reader, which closes with the Store.
+	ownsLock bool
 	// vote is what the log had when it was opened.
 	vote Vote
 	// strayBytes is the damage that Verify reports for bytes after a clean stop.
@@ -59,31 +61,31 @@ type cacheKey struct {
 // what the Reader sees, and is reported by [Reader.Tail]. Readers share the
 // directory's lock, so it fails with [ErrLocked] while a Writer has the log.
 func OpenReader(dir datadir.Part) (*Reader, error) {
-	lock, err := logdir.LockDir(dir.String(), logdir.LockToRead)
+	r, _, err := openReader(dir.String(), logdir.LockToRead, nil, nil)
 	if err != nil {
 		return nil, err
 	}
-	r, _, err := openReader(dir.String(), nil, nil)
-	if err != nil {
-		lock.Close()
-		return nil, err
-	}
-	r.lock = lock
+	r.ownsLock = true
 	r.commits.Close(ErrClosed)
 	return r, nil
 }
 
-func openReader(dir string, d datadir.FS, budget *memory.Budget) (*Reader, *tailState, error) {
+func openReader(dir string, mode logdir.LockMode, d datadir.FS, budget *memory.Budget) (*Reader, *tailState, error) {
+	lock, err := logdir.LockDir(dir, mode)
+	if err != nil {
+		return nil, nil, err
+	}
 	share := budget.Size(memory.LogCache) / (blockIndexCacheShare + contentsCacheShare + chunkCacheShare)
 	r := &Reader{
 		Files:        logdir.New(dir, [16]byte{}, d),
+		lock:         lock,
 		blockIndexes: newCache[*logdir.Segment, *blockIndex](blockIndexCacheShare * share),
 		blocks:       newCache[cacheKey, *logdir.DecodedBlock](contentsCacheShare * share),
 		chunks:       newCache[cacheKey, []byte](chunkCacheShare * share),
 	}
 	e, err := r.findEnd()
 	if err != nil {
-		r.Files.Close()
+		_ = r.release() // the first error says more
 		return nil, nil, err
 	}
 	return r, e, nil
@@ -278,17 +280,17 @@ func (r *Reader) dropCaches() {
 // Close releases the Reader's files and its lock. A Writer's Reader closes
 // with its Writer, and this does nothing to it.
 func (r *Reader) Close() error {
-	if r.lock == nil {
+	if !r.ownsLock {
 		return nil
 	}
-	r.release()
-	return r.lock.Close()
+	return r.release()
 }
 
-func (r *Reader) release() {
+func (r *Reader) release() error {
 	r.commits.Close(ErrClosed)
 	r.Files.Close()
 	r.dropCaches()
+	return r.lock.Close()
 }
 
 func (r *Reader) forgetPayloads(upTo uint64) {

@@ -93,7 +93,7 @@ func (r *Reader) scan(ctx context.Context, from uint64, end Position, visit func
 func (r *Reader) ScanEarlier(ctx context.Context, visit func(Record) error) error {
 	var visited uint64
 	v, err := logdir.WithVersion(r.Files, func(v *logdir.Version) (*logdir.Version, error) {
-		return v, r.eachRelic(ctx, v, func(_ *logdir.Block, it *format.Item) error {
+		return v, r.EachItem(ctx, v.Relics, logdir.AllBlocks, func(_ *logdir.Block, it *format.Item) error {
 			if it.Number <= visited {
 				return nil
 			}

@@ -15,6 +15,38 @@ import (
 	"github.com/spoormq/spoor/wal/salvage"
 )
 
+// defaultSegmentSize is small because tidwall/wal keeps the last segment in one
+// growing slice, and because Open checks the last two segments whole.
+const defaultSegmentSize = 4 << 20
+
+// Options tune a [Writer]. The zero value gives the defaults. No option changes
+// a record or the chain.
+type Options struct {
+	// SegmentSize is the size at which a segment is closed: 4 MiB by default.
+	// A block is never split, so a segment ends a little past it.
+	SegmentSize int
+	// NoCompression stores payloads as they are.
+	NoCompression bool
+	// Memory is the budget that sizes the caches and the unsynced blocks. nil is no limit.
+	Memory *memory.Budget
+	// Intercept, if set, is called before each file operation, possibly from
+	// several goroutines. It may block, and its error counts as the
+	// operation's. op is one of mkdir, list, open, read, create, write, rewrite, sync,
+	// syncdir, truncate, link, rename and remove.
+	Intercept func(op, path string) error
+	// Observe, if set, is called by Run after each commit.
+	Observe func(CommitStats)
+}
+
+// CommitStats describes one committed block.
+type CommitStats struct {
+	Records int
+	// Bytes is the block's size on disk.
+	Bytes int
+	// Sync is the time that writing and syncing it took.
+	Sync time.Duration
+}
+
 // commitTimeout is how long an Upkeep waits for a cluster to commit a block.
 const commitTimeout = 10 * time.Second
 
@@ -29,7 +61,6 @@ type Store struct {
 	observe  func(CommitStats)
 	compress bool
 	memory   *memory.Budget
-	lock     *logdir.Lock
 	reader   *Reader
 	torn     bool // set by open, cleared by CutTornTail
 
@@ -55,13 +86,8 @@ func openStore(dir string, options Options) (*Store, error) {
 	if err := d.MakeDir(dir); err != nil {
 		return nil, fmt.Errorf("create the log: %w", err)
 	}
-	lock, err := logdir.LockDir(dir, logdir.LockToWrite)
+	r, e, err := openReader(dir, logdir.LockToWrite, d, options.Memory)
 	if err != nil {
-		return nil, err
-	}
-	r, e, err := openReader(dir, d, options.Memory)
-	if err != nil {
-		lock.Close()
 		return nil, err
 	}
 	if r.End().Block == 0 {
@@ -71,14 +97,14 @@ func openStore(dir string, options Options) (*Store, error) {
 		options.SegmentSize = defaultSegmentSize
 	}
 	s := &Store{
-		disk: d, observe: options.Observe, compress: !options.NoCompression, memory: options.Memory, lock: lock, reader: r, torn: r.tail.TornBytes > 0,
+		disk: d, observe: options.Observe, compress: !options.NoCompression, memory: options.Memory, reader: r, torn: r.tail.TornBytes > 0,
 		wantBlock: func() {},
 		appender:  appender{disk: d, dir: dir, segmentSize: int64(options.SegmentSize), segment: e.last, size: r.tail.Offset, marked: e.mark != nil},
 	}
 	s.Manager = archive.NewManager(r.Files, s.closeSegment, r.forgetPayloads)
 	s.memory.Track(memory.LogCache, func() int { return r.blockIndexes.size() + r.blocks.size() + r.chunks.size() })
 	if err := s.resyncTail(e); err != nil {
-		return nil, errors.Join(err, s.close())
+		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
@@ -139,10 +165,8 @@ func (s *Store) Written() int64 { return s.written.Load() }
 // Reader returns the reader of this log, which sees each block once it is committed.
 func (s *Store) Reader() *Reader { return s.reader }
 
-func (s *Store) close() error {
-	s.reader.release()
-	return errors.Join(s.appender.close(), s.lock.Close())
-}
+// Close releases the files and the lock.
+func (s *Store) Close() error { return errors.Join(s.appender.close(), s.reader.release()) }
 
 // Repair replaces what is damaged in one of the files of [Reader.Copy] with what another copy of the log has,
 // in whichever files. It is not for snapshots. Call [Reader.RecheckDamage] afterwards.
@@ -156,9 +180,9 @@ func (s *Store) Repair(ctx context.Context, name string, from logdir.Copy, rules
 	return salvage.Repair(ctx, s.reader, s.reader.Files, s.Manager, name, from, rules)
 }
 
-// markCleanStop notes beside the segments how far the log is committed. It first removes
+// MarkCleanStop notes beside the segments how far the log is committed. It first removes
 // what interrupted work has left, so that verification reads every file that stays.
-func (s *Store) markCleanStop() error {
+func (s *Store) MarkCleanStop() error {
 	if s.torn {
 		return errTornTail
 	}

@@ -35,7 +35,7 @@ func Open(dir datadir.Part, options Options) (*Writer, error) {
 	}
 	last := s.reader.lastWritten()
 	if last.Term != 0 || s.reader.vote != (Vote{}) {
-		return nil, errors.Join(fmt.Errorf("%s: %w", dir, ErrClustered), s.close())
+		return nil, errors.Join(fmt.Errorf("%s: %w", dir, ErrClustered), s.Close())
 	}
 	w := &Writer{Store: s, Group: s.newGroup(&last)}
 	w.closing, w.close = context.WithCancel(context.Background())
@@ -129,7 +129,7 @@ func (w *Writer) MarkCleanStop() error {
 	}
 	w.mu.Unlock()
 	if err == nil {
-		err = w.markCleanStop()
+		err = w.Store.MarkCleanStop()
 	}
 	if err != nil {
 		return fmt.Errorf("mark a clean stop: %w", err)
@@ -150,5 +150,5 @@ func (w *Writer) Close() error {
 	w.close()
 	w.runs.Wait()
 	w.commits.Close(ErrClosed)
-	return w.Store.close()
+	return w.Store.Close()
 }

@@ -46,7 +46,7 @@ func (mt *Maintenance) Erase(ctx context.Context, numbers []uint64) error {
 		}
 	}
 	err := mt.eachRun(mt.files.Current().Relics, holdsAny, func(run []*logdir.Segment) error {
-		if err := mt.yield(); err != nil {
+		if err := callIfSet(mt.Yield); err != nil {
 			return err
 		}
 		return mt.rewriteRelics(ctx, run, func(it *format.Item) bool { erase(it); return true })
@@ -57,7 +57,7 @@ func (mt *Maintenance) Erase(ctx context.Context, numbers []uint64) error {
 	files, err := mt.closedBetween(first, last)
 	if err == nil {
 		err = mt.eachRun(files, holdsAny, func(run []*logdir.Segment) error {
-			if err := mt.yield(); err != nil {
+			if err := callIfSet(mt.Yield); err != nil {
 				return err
 			}
 			return mt.rewrite(ctx, run, erase)

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
+	"path/filepath"
 	"slices"
 
 	"github.com/spoormq/spoor/wal/format"
@@ -25,22 +27,17 @@ func (mt *Maintenance) Archive(ctx context.Context) (bytes int64, err error) {
 	return 0, err
 }
 
-// rewrite replaces closed neighbours with one archive file. edit sees each record first.
-func (mt *Maintenance) rewrite(ctx context.Context, old []*logdir.Segment, edit func(*format.Item)) error {
+// Replace replaces adjacent closed files with one new file that fill writes, or with none if fill adds nothing.
+func (mt *Maintenance) Replace(ctx context.Context, old []*logdir.Segment, fill func(*format.Merger) error) error {
 	return mt.change(func() error {
-		segments := mt.files.Current().Segments
-		next := segments[slices.Index(segments, old[0])+len(old)]
-		seg, err := mt.write(ctx, format.KindMerged, old[0].FirstIndex, next.FirstIndex-1, func(m *format.Merger) error {
-			check := logdir.Checker{SkipDamagedChunks: true}
-			v := &logdir.Version{Segments: append(slices.Clip(old), next)}
-			err := mt.files.Walk(ctx, v, logdir.FirstBlockOf(old[0].FirstIndex, 0), next.FirstIndex-1, func(c *logdir.Cursor, b *logdir.Block) error {
-				return CopyBlocks(m, &check, c, b, logdir.MaxBlock, edit)
-			})
-			if err == nil && m.End.Block != next.FirstIndex-1 {
-				err = format.DamageAt(next.Path, 0, "the segment before this one already holds block %d", next.FirstIndex)
+		if old[0].Kind == format.KindRelics {
+			seg, err := mt.write(ctx, format.KindRelics, old[0].Name.First, old[len(old)-1].Name.Last, fill)
+			if err != nil {
+				return err
 			}
-			return err
-		})
+			return mt.replaceRelics(old, seg)
+		}
+		seg, err := mt.write(ctx, format.KindMerged, old[0].FirstIndex, mt.segmentAfter(old).FirstIndex-1, fill)
 		if err != nil {
 			return err
 		}
@@ -48,15 +45,29 @@ func (mt *Maintenance) rewrite(ctx context.Context, old []*logdir.Segment, edit 
 	})
 }
 
-// rewriteRelics replaces neighbours among the relic files with one, which has the records that keep approves and has edited.
-func (mt *Maintenance) rewriteRelics(ctx context.Context, old []*logdir.Segment, keep func(*format.Item) bool) error {
-	return mt.change(func() error {
-		seg, err := mt.collectRelics(ctx, old, old[0].Name.First, old[len(old)-1].Name.Last, func(*logdir.Block) bool { return true }, keep)
-		if err != nil {
-			return err
+func (mt *Maintenance) segmentAfter(run []*logdir.Segment) *logdir.Segment {
+	segments := mt.files.Current().Segments
+	return segments[slices.Index(segments, run[0])+len(run)]
+}
+
+// rewrite replaces adjacent closed segments with one archive file. edit may change each record before it is written.
+func (mt *Maintenance) rewrite(ctx context.Context, old []*logdir.Segment, edit func(*format.Item)) error {
+	return mt.Replace(ctx, old, func(m *format.Merger) error {
+		next, check := mt.segmentAfter(old), logdir.Checker{SkipDamagedChunks: true}
+		v := &logdir.Version{Segments: append(slices.Clip(old), next)}
+		err := mt.files.Walk(ctx, v, logdir.FirstBlockOf(old[0].FirstIndex, 0), next.FirstIndex-1, func(c *logdir.Cursor, b *logdir.Block) error {
+			return CopyBlocks(m, &check, c, b, logdir.MaxBlock, edit)
+		})
+		if err == nil && m.End.Block != next.FirstIndex-1 {
+			err = format.DamageAt(next.Path, 0, "the segment before this one already holds block %d", next.FirstIndex)
 		}
-		return mt.replaceRelics(old, seg)
+		return err
 	})
+}
+
+// rewriteRelics replaces adjacent relic files with one. keep selects its records, and may change them.
+func (mt *Maintenance) rewriteRelics(ctx context.Context, old []*logdir.Segment, keep func(*format.Item) bool) error {
+	return mt.Replace(ctx, old, mt.relicsFrom(ctx, old, logdir.AllBlocks, keep))
 }
 
 // replaceRelics puts a file, if that is not nil, in the place of old ones. The horizon lets go of those first.
@@ -77,28 +88,16 @@ func (mt *Maintenance) installLogStart(h format.LogStart, old []*logdir.Segment,
 	return mt.files.Install(old, func(v *logdir.Version) { v.Start = h; change(v) })
 }
 
-// collectRelics writes a relic file of the records that keep approves, from the blocks that may have some.
-func (mt *Maintenance) collectRelics(ctx context.Context, from []*logdir.Segment, first, last uint64, mayHave func(*logdir.Block) bool, keep func(*format.Item) bool) (*logdir.Segment, error) {
-	return mt.write(ctx, format.KindRelics, first, last, func(m *format.Merger) error {
-		check := logdir.Checker{SkipDamagedChunks: true}
-		for _, seg := range from {
-			err := mt.files.WalkFile(ctx, seg, func(c *logdir.Cursor, b *logdir.Block) error {
-				if !mayHave(b) {
-					return nil
-				}
-				return check.Check(c, b, func(it *format.Item) error {
-					if !keep(it) {
-						return nil
-					}
-					return m.AddRelic(b.LogID, b.Timeline, it)
-				}, nil)
-			})
-			if err != nil {
-				return err
+// relicsFrom returns a fill function that adds as relics the records that keep selects. It reads only the blocks that mayHave selects.
+func (mt *Maintenance) relicsFrom(ctx context.Context, from []*logdir.Segment, mayHave func(*logdir.Block) bool, keep func(*format.Item) bool) func(*format.Merger) error {
+	return func(m *format.Merger) error {
+		return mt.files.EachItem(ctx, from, mayHave, func(b *logdir.Block, it *format.Item) error {
+			if !keep(it) {
+				return nil
 			}
-		}
-		return nil
-	})
+			return m.AddRelic(b.LogID, b.Timeline, it)
+		})
+	}
 }
 
 // replaceRun returns a copy of all in which a run has given way to its successor, if that is not nil.
@@ -163,25 +162,6 @@ func (mt *Maintenance) containsRecord(ctx context.Context, seg *logdir.Segment, 
 	return false, err
 }
 
-// ReplaceFile replaces one closed file with a new one that fill writes. first and last
-// are the records that a relic file covers, and for any other file the blocks.
-func (mt *Maintenance) ReplaceFile(ctx context.Context, file *logdir.Segment, first, last uint64, fill func(*format.Merger) error) error {
-	return mt.change(func() error {
-		old, kind := []*logdir.Segment{file}, byte(format.KindMerged)
-		if file.Kind == format.KindRelics {
-			kind = format.KindRelics
-		}
-		seg, err := mt.write(ctx, kind, first, last, fill)
-		switch {
-		case err != nil:
-			return err
-		case kind == format.KindRelics:
-			return mt.replaceRelics(old, seg)
-		}
-		return mt.files.Install(old, func(v *logdir.Version) { v.Segments = replaceRun(v.Segments, old, seg) })
-	})
-}
-
 // closedBetween returns the closed segments that hold the records from first to last.
 func (mt *Maintenance) closedBetween(first, last uint64) (files []*logdir.Segment, _ error) {
 	v := mt.files.Current()
@@ -192,4 +172,88 @@ func (mt *Maintenance) closedBetween(first, last uint64) (files []*logdir.Segmen
 		}
 	}
 	return files, err
+}
+
+// WriteFile durably writes an archive or relic file with what fill adds. If fill adds nothing, it writes no file.
+func WriteFile(ctx context.Context, files *logdir.Files, kind byte, name logdir.RangeName, pause func() error, fill func(*format.Merger) error) error {
+	_, err := writeFile(ctx, files, kind, name, pause, fill, func() error { return nil })
+	return err
+}
+
+// writeFile writes a temporary file, reads it back, calls beforeRename, and only then gives the file its name.
+func writeFile(ctx context.Context, files *logdir.Files, kind byte, name logdir.RangeName, pause func() error, fill func(*format.Merger) error, beforeRename func() error) (*logdir.Segment, error) {
+	d, dir := files.FS, files.Path
+	draft := logdir.NewMergedSegment(dir, kind, name)
+	draft.Path = filepath.Join(logdir.MergedDir(dir, kind), draftName)
+	if err := d.MakeDir(logdir.MergedDir(dir, kind)); err != nil {
+		return nil, err
+	}
+	var end format.Position
+	var carried int
+	err := d.WriteTemporary(draft.Path, func(w io.Writer) error {
+		m := format.NewMerger(kind, w, pause)
+		if err := fill(m); err != nil {
+			return err
+		}
+		err := m.Flush()
+		end, carried = m.End, m.DamagedPayloads
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if end.Block == 0 {
+		return nil, d.RemoveUnsynced(draft.Path)
+	}
+	if kind == format.KindMerged {
+		draft.Name.Last = end.Block
+	}
+	check := logdir.Checker{SkipDamagedChunks: true}
+	err = files.WalkFile(ctx, draft, func(c *logdir.Cursor, b *logdir.Block) error {
+		return errors.Join(check.Check(c, b, nil, nil), pause())
+	})
+	files.Retire(draft)
+	if err == nil && check.DamagedPayloads != carried {
+		err = format.DamageAt(draft.Path, 0, "a payload chunk is not as it was written")
+	}
+	if err == nil {
+		err = beforeRename()
+	}
+	if err != nil {
+		return nil, errors.Join(err, d.RemoveUnsynced(draft.Path))
+	}
+	seg := logdir.NewMergedSegment(dir, kind, draft.Name)
+	if err := d.Rename(draft.Path, seg.Path); err != nil {
+		return nil, err
+	}
+	return seg, nil
+}
+
+// write writes the next generation of a file. Once named, it supersedes the files that it covers, so naming needs a permit.
+func (mt *Maintenance) write(ctx context.Context, kind byte, first, last uint64, fill func(*format.Merger) error) (*logdir.Segment, error) {
+	mt.manager.generation++
+	name := logdir.RangeName{First: first, Last: last, Generation: mt.manager.generation}
+	return writeFile(ctx, mt.files, kind, name, func() error { return callIfSet(mt.Pause) }, fill, mt.acquirePermit)
+}
+
+// CopyBlocks adds the written blocks that b stands for, up to a record. edit sees each record first.
+func CopyBlocks(m *format.Merger, check *logdir.Checker, c *logdir.Cursor, b *logdir.Block, until uint64, edit func(*format.Item)) error {
+	if err := m.BeginPart(b.Timeline); err != nil {
+		return err
+	}
+	return check.Check(c, b, func(it *format.Item) error {
+		if it.Number <= until {
+			edit(it)
+			m.Add(it)
+		}
+		return nil
+	}, func(h *format.Header) error {
+		if h.First > until {
+			return nil
+		}
+		if err := m.EndPart(*h); err != nil || h.End().Record > until || m.End == h.End() {
+			return err
+		}
+		return b.MarkDamaged(format.ErrChainMismatch)
+	})
 }

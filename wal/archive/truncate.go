@@ -91,7 +91,7 @@ func (t *truncation) dropRelics(context.Context) error {
 // dropSegments removes the files that end at or before the base, a file's worth at a time.
 func (t *truncation) dropSegments(ctx context.Context) error {
 	extents, err := t.files.ExtentsUpTo(t.files.Current(), t.Base)
-	extents = slices.DeleteFunc(extents, func(e logdir.ExtentFiles) bool { return e.Next == nil || e.Last > t.Base || t.Base == 0 })
+	extents = slices.DeleteFunc(extents, func(e logdir.Extent) bool { return e.Next == nil || e.Last > t.Base || t.Base == 0 })
 	for err == nil && len(extents) > 0 {
 		var d dropStep
 		if d, err = t.nextDropStep(ctx, extents); err == nil {
@@ -111,11 +111,11 @@ const linksPerStep = 256
 
 // A dropStep is one step of dropSegments. Those of its extents that hold anything needed are all linked, or all copied from.
 type dropStep struct {
-	extents, needed []logdir.ExtentFiles
+	extents, needed []logdir.Extent
 	link            bool
 }
 
-func (t *truncation) nextDropStep(ctx context.Context, extents []logdir.ExtentFiles) (d dropStep, _ error) {
+func (t *truncation) nextDropStep(ctx context.Context, extents []logdir.Extent) (d dropStep, _ error) {
 	var size int64
 	for _, e := range extents {
 		cost := e.Size
@@ -166,15 +166,15 @@ func (t *truncation) preserveRelics(ctx context.Context, d dropStep) ([]*logdir.
 	if d.link {
 		return t.link(d.needed)
 	}
-	seg, err := t.collectRelics(ctx, filesOf(d.needed), d.extents[0].First, d.extents[len(d.extents)-1].Last,
-		func(b *logdir.Block) bool { return logdir.AnyBetween(t.records, b.First, b.End().Record) }, t.keep)
+	mayHave := func(b *logdir.Block) bool { return logdir.AnyBetween(t.records, b.First, b.End().Record) }
+	seg, err := t.write(ctx, format.KindRelics, d.extents[0].First, d.extents[len(d.extents)-1].Last, t.relicsFrom(ctx, filesOf(d.needed), mayHave, t.keep))
 	if seg == nil {
 		return nil, err
 	}
 	return []*logdir.Segment{seg}, err
 }
 
-func filesOf(extents []logdir.ExtentFiles) (files []*logdir.Segment) {
+func filesOf(extents []logdir.Extent) (files []*logdir.Segment) {
 	for _, e := range extents {
 		files = append(files, e.Files...)
 	}
@@ -188,7 +188,7 @@ func (t *truncation) compactRelics(ctx context.Context) error {
 			u, err := t.files.FileUsage(ctx, seg, seg.Name.First, seg.Name.Last, t.records, t.payloads)
 			return u.WorthRewriting(), err
 		}
-		return t.containsRecord(ctx, seg, func(*logdir.Block) bool { return true }, func(number uint64, payloadStored bool) bool {
+		return t.containsRecord(ctx, seg, logdir.AllBlocks, func(number uint64, payloadStored bool) bool {
 			return !t.records.Contains(number) || t.isDroppable(number, payloadStored)
 		})
 	}, func(run []*logdir.Segment) error { return t.rewriteRelics(ctx, run, t.keep) })
@@ -229,7 +229,7 @@ func (t *truncation) compact(files []*logdir.Segment, isStale func(*logdir.Segme
 		if len(run) == 1 && !stale[run[0]] {
 			return nil
 		}
-		if err := t.yield(); err != nil {
+		if err := callIfSet(t.Yield); err != nil {
 			return err
 		}
 		return rewrite(run)
@@ -237,7 +237,7 @@ func (t *truncation) compact(files []*logdir.Segment, isStale func(*logdir.Segme
 }
 
 // link durably makes relic files of the extents' files. They count once the horizon has passed them.
-func (mt *Maintenance) link(extents []logdir.ExtentFiles) (relics []*logdir.Segment, _ error) {
+func (mt *Maintenance) link(extents []logdir.Extent) (relics []*logdir.Segment, _ error) {
 	dir := logdir.MergedDir(mt.files.Path, format.KindRelics)
 	if err := mt.files.FS.MakeDir(dir); err != nil {
 		return nil, err

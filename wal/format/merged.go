@@ -23,7 +23,7 @@ func (b *Header) EachPart(section []byte, visit func(h *Header, at, size int) er
 		return visit(b, 0, len(section))
 	}
 	h := Header{Kind: KindWritten, Span: 1, LogID: b.LogID, Timeline: b.Timeline, Index: b.Index - 1, First: b.First, Time: b.Time, chain: b.PreviousChain}
-	d := recordDecoder{rest: section}
+	d := RecordDecoder{rest: section}
 	left := uint64(b.Count)
 	for range b.Span {
 		skipped, count, elapsed := d.uvarint(), d.uvarint(), d.uvarint()

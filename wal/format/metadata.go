@@ -1,8 +1,11 @@
 package format
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
+	"iter"
+	"slices"
 )
 
 const positionSize = 48
@@ -81,7 +84,7 @@ func DecodeErasure(file []byte, logID [16]byte) (numbers []uint64, _ error) {
 	if err == nil && id != logID {
 		err = errors.New("this list of erasures belongs to another log")
 	}
-	d := recordDecoder{rest: body, Err: err}
+	d := RecordDecoder{rest: body, Err: err}
 	for n := uint64(0); d.Err == nil && len(d.rest) > 0; {
 		n += d.uvarint()
 		numbers = append(numbers, n)
@@ -93,4 +96,114 @@ func DecodeErasure(file []byte, logID [16]byte) (numbers []uint64, _ error) {
 func CheckErasureList(file []byte) error {
 	_, _, err := decodeMetadata(erasureMagic, file)
 	return err
+}
+
+const (
+	logStartMagic = "SPHZ"
+	logStartSize  = positionSize + 24
+	rangeSize     = 16
+)
+
+// Kept says how much of its history a log still has. The zero value is all of it.
+type Kept struct {
+	// Base is the record after which history begins. Its snapshot is kept, and
+	// Time is its time.
+	Base uint64
+	Time int64
+	// Payloads is the last record whose payload may have been dropped. It is at least Base.
+	Payloads uint64
+}
+
+// LogStart is the file that says where a shortened log begins.
+type LogStart struct {
+	Kept
+	LogID [16]byte
+	// Removed is the end of the last block that has been removed. It is at or before Base.
+	Removed Position
+	// Relics has, encoded, each range of records that a relic file must cover.
+	// Without it, a lost file would pass for history that is no longer kept.
+	Relics string
+}
+
+// AppendRelicRange appends one range of records in the form of [LogStart.Relics].
+func AppendRelicRange(dst []byte, first, last uint64) []byte {
+	return le.AppendUint64(le.AppendUint64(dst, first), last)
+}
+
+// RelicRanges yields the first and last record of each range that a relic file must cover.
+func (h *LogStart) RelicRanges() iter.Seq2[uint64, uint64] {
+	return func(yield func(first, last uint64) bool) {
+		for r := range slices.Chunk([]byte(h.Relics), rangeSize) {
+			if !yield(le.Uint64(r), le.Uint64(r[8:])) {
+				return
+			}
+		}
+	}
+}
+
+func (h *LogStart) Encode() []byte {
+	b := le.AppendUint64(h.Removed.appendTo(nil), h.Base)
+	b = le.AppendUint64(le.AppendUint64(b, uint64(h.Time)), h.Payloads)
+	return encodeMetadata(logStartMagic, h.LogID, append(b, h.Relics...))
+}
+
+func DecodeLogStart(data []byte) (LogStart, error) {
+	id, b, err := decodeMetadata(logStartMagic, data)
+	if err != nil {
+		return LogStart{}, err
+	}
+	if len(b) < logStartSize || (len(b)-logStartSize)%rangeSize != 0 {
+		return LogStart{}, errors.New("the horizon has the wrong size")
+	}
+	h := LogStart{LogID: id, Removed: decodePosition(b), Relics: string(b[logStartSize:])}
+	b = b[positionSize:]
+	h.Base, h.Time, h.Payloads = le.Uint64(b), int64(le.Uint64(b[8:])), le.Uint64(b[16:])
+	if h.Removed.Record > h.Base || h.Base > h.Payloads {
+		return LogStart{}, errors.New("the horizon holds impossible numbers")
+	}
+	return h, nil
+}
+
+const (
+	voteMagic = "SPVT"
+	voteSize  = 40
+)
+
+// Stamp names a block of a cluster's log. Of two logs, that with the greater
+// last stamp has all that is committed of the other.
+type Stamp struct{ Term, Index uint64 }
+
+// Compare orders stamps.
+func (s Stamp) Compare(t Stamp) int {
+	return cmp.Or(cmp.Compare(s.Term, t.Term), cmp.Compare(s.Index, t.Index))
+}
+
+// Vote is what a node of a cluster must remember beside its blocks. It lies among
+// them so that neither outlives the other: a node that has lost its log is a new node.
+type Vote struct {
+	// Node is this node's id. In Term, the latest that it knows of, it has voted For that one, or for none.
+	Node, Term, For uint64
+	// Doubt is how far the log may have reached before a torn tail was cut, or zero.
+	Doubt Stamp
+}
+
+// Encode returns the bytes of the vote file.
+func (v Vote) Encode(logID [16]byte) []byte {
+	var body []byte
+	for _, n := range [...]uint64{v.Node, v.Term, v.For, v.Doubt.Term, v.Doubt.Index} {
+		body = le.AppendUint64(body, n)
+	}
+	return encodeMetadata(voteMagic, logID, body)
+}
+
+// DecodeVote decodes a vote file, which must belong to the given log unless logID is nil.
+func DecodeVote(data []byte, logID *[16]byte) (Vote, error) {
+	id, b, err := decodeMetadata(voteMagic, data)
+	if err == nil && (logID != nil && id != *logID || len(b) != voteSize) {
+		err = errors.New("this vote is not of the log that lies beside it")
+	}
+	if err != nil {
+		return Vote{}, err
+	}
+	return Vote{le.Uint64(b), le.Uint64(b[8:]), le.Uint64(b[16:]), Stamp{le.Uint64(b[24:]), le.Uint64(b[32:])}}, nil
 }

@@ -46,8 +46,8 @@ func AppendRecord(dst []byte, r *Record, elapsed int64, payloadSize int) []byte 
 	return append(dst, r.Body...)
 }
 
-// recordDecoder steps through the records of one block.
-type recordDecoder struct {
+// RecordDecoder steps through the records of one block.
+type RecordDecoder struct {
 	Record      Record
 	payloadSize int
 	Err         error
@@ -56,13 +56,13 @@ type recordDecoder struct {
 	left uint32
 }
 
-func NewRecordDecoder(h *Header, records []byte) recordDecoder {
-	return recordDecoder{Record: Record{Number: h.First - 1, Time: h.Time}, rest: records, left: h.Count}
+func NewRecordDecoder(h *Header, records []byte) RecordDecoder {
+	return RecordDecoder{Record: Record{Number: h.First - 1, Time: h.Time}, rest: records, left: h.Count}
 }
 
 // Next decodes a record. Once it returns false, err says whether the records
 // filled their section exactly.
-func (d *recordDecoder) Next() bool {
+func (d *RecordDecoder) Next() bool {
 	if d.left == 0 {
 		if len(d.rest) > 0 {
 			d.Err = ErrMalformedRecord
@@ -89,7 +89,7 @@ func (d *recordDecoder) Next() bool {
 	return true
 }
 
-func (d *recordDecoder) uvarint() uint64 {
+func (d *RecordDecoder) uvarint() uint64 {
 	v, n := binary.Uvarint(d.rest)
 	if n <= 0 {
 		d.Err = ErrMalformedRecord

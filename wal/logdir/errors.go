@@ -36,7 +36,7 @@ func (goneError) Is(target error) bool { return target == ErrGone }
 var ErrFileGone = errors.New("the broker has removed it meanwhile, to free space or for an erasure")
 
 // ErrStop ends a walk that has found what it was for.
-var ErrStop = errors.New("enough")
+var ErrStop = errors.New("stop the walk")
 
 // maxListedChunks bounds the list in a [DamagedChunks].
 const maxListedChunks = 100

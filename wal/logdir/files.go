@@ -1,7 +1,6 @@
 package logdir
 
 import (
-	"context"
 	"errors"
 	"io"
 	"os"
@@ -122,18 +121,3 @@ func (f *Files) Close() {
 	f.mu.Unlock()
 	f.CloseDescriptors()
 }
-
-func (f *Files) LockMaintenance(ctx context.Context) error {
-	f.waiting.Add(1)
-	defer f.waiting.Add(-1)
-	return f.maintenance.Acquire(ctx, 1)
-}
-
-// TryLockMaintenance takes the maintenance lock if it is free.
-func (f *Files) TryLockMaintenance() bool { return f.maintenance.TryAcquire(1) }
-
-// UnlockMaintenance releases the maintenance lock.
-func (f *Files) UnlockMaintenance() { f.maintenance.Release(1) }
-
-// MaintenanceAwaited reports whether a goroutine is waiting for the maintenance lock.
-func (f *Files) MaintenanceAwaited() bool { return f.waiting.Load() > 0 }

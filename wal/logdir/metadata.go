@@ -1,10 +1,16 @@
 package logdir
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
 
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/wal/format"
@@ -86,4 +92,105 @@ func ReadVote(dir string, logID *[16]byte) (format.Vote, error) {
 // WriteVote durably replaces the vote file.
 func (f *Files) WriteVote(disk datadir.FS, v format.Vote) error {
 	return disk.Write(f.PathOf(VoteName), datadir.Bytes(v.Encode(f.LogID)))
+}
+
+// ErasureName returns the name of an erasure list, which is the hash of its bytes.
+func ErasureName(file []byte) string {
+	sum := sha256.Sum256(file)
+	return hex.EncodeToString(sum[:16])
+}
+
+// ErasurePath returns the path for an encoded erasure list.
+func (f *Files) ErasurePath(file []byte) string {
+	return filepath.Join(f.Path, ErasuresName, ErasureName(file))
+}
+
+// WriteErasure durably lists records, in ascending order, as erased.
+func (f *Files) WriteErasure(numbers []uint64) error {
+	file := format.EncodeErasure(f.LogID, numbers)
+	return f.FS.WriteWithDir(f.ErasurePath(file), datadir.Bytes(file))
+}
+
+func (f *Files) erasurePaths() (paths []string, _ error) {
+	names, err := datadir.Names(filepath.Join(f.Path, ErasuresName))
+	for _, name := range names {
+		if !strings.HasSuffix(name, datadir.TemporarySuffix) {
+			paths = append(paths, filepath.Join(f.Path, ErasuresName, name))
+		}
+	}
+	return paths, err
+}
+
+// Erasures returns, in order, every record whose payload has ever been erased or is being erased.
+func (f *Files) Erasures() (all []uint64, _ error) {
+	paths, err := f.erasurePaths()
+	for _, path := range paths {
+		file, err := os.ReadFile(path)
+		if err != nil {
+			return nil, err
+		}
+		numbers, err := format.DecodeErasure(file, f.LogID)
+		if err != nil {
+			return nil, format.ErrorAt(path, 0, err)
+		}
+		all = append(all, numbers...)
+	}
+	slices.Sort(all)
+	return slices.Compact(all), err
+}
+
+func (f *Files) checkErasure(name string) error {
+	file, err := os.ReadFile(f.PathOf(name))
+	if errors.Is(err, syscall.EIO) || err == nil && ErasureName(file) != path.Base(name) {
+		return format.DamageAt(f.PathOf(name), 0, "this list of erasures does not have the hash that its name gives")
+	}
+	return err
+}
+
+func checkErasureFile(at string) error {
+	data, err := os.ReadFile(at)
+	if err != nil {
+		return err
+	}
+	if err := format.CheckErasureList(data); err != nil {
+		return format.ErrorAt(at, 0, err)
+	}
+	return nil
+}
+
+// Snapshot is a file that holds the state after a record. The log keeps these
+// files and does not know what is in them.
+type Snapshot struct {
+	Record uint64
+	Path   string
+}
+
+func (f *Files) SnapshotDir() string { return filepath.Join(f.Path, SnapshotsName) }
+
+// SnapshotAt returns where the snapshot of a record is, if there is one.
+func (f *Files) SnapshotAt(record uint64) Snapshot {
+	return Snapshot{Record: record, Path: filepath.Join(f.SnapshotDir(), numberName(record))}
+}
+
+// Snapshots lists the log's snapshots, the oldest first.
+func (f *Files) Snapshots() ([]Snapshot, error) {
+	names, err := datadir.Names(f.SnapshotDir())
+	var all []Snapshot
+	for _, name := range names {
+		if record, ok := ParseNumberName(name); ok {
+			all = append(all, f.SnapshotAt(record))
+		}
+	}
+	return all, err
+}
+
+// SnapshotName returns the name, as in [File], of the snapshot of a record.
+func SnapshotName(record uint64) string {
+	return path.Join(SnapshotsName, numberName(record))
+}
+
+// ParseSnapshotName returns the record of the snapshot that has a name as in [File], if it is a snapshot's.
+func ParseSnapshotName(name string) (record uint64, ok bool) {
+	record, ok = ParseNumberName(path.Base(name))
+	return record, ok && path.Dir(name) == SnapshotsName
 }

@@ -20,36 +20,26 @@ func countBetween(set RecordSet, first, last uint64) uint64 {
 
 func AnyBetween(set RecordSet, first, last uint64) bool { return countBetween(set, first, last) > 0 }
 
-// Extent is a stretch of the log that can only be removed whole.
+// An Extent is a range of the log that can only be removed whole. It is one file,
+// unless the next file's first block is unreadable: then it includes that file too.
 type Extent struct {
-	// Last is its last record, and Size its bytes on disk.
-	Last uint64
-	Size int64
-}
-
-// ExtentFiles is mostly one file. One whose successor cannot be read goes with that.
-type ExtentFiles struct {
-	Extent
-	First uint64
+	// First and Last are record numbers.
+	First, Last uint64
+	// Size is its bytes on disk.
+	Size  int64
 	Files []*Segment
-	// Next is the segment after it, or nil for the last.
+	// Next is the segment after it, or nil for the last extent.
 	Next *Segment
 }
 
-// Extents divides the log, without its relics, into its files. The last one still grows.
+// Extents divides the log, without its relics, into extents. The last one still grows.
 func (f *Files) Extents() ([]Extent, error) {
-	return WithVersion(f, func(v *Version) (all []Extent, _ error) {
-		extents, err := f.ExtentsUpTo(v, MaxBlock)
-		for _, e := range extents {
-			all = append(all, e.Extent)
-		}
-		return all, err
-	})
+	return WithVersion(f, func(v *Version) ([]Extent, error) { return f.ExtentsUpTo(v, MaxBlock) })
 }
 
 // ExtentsUpTo returns those that begin at or before a record.
-func (f *Files) ExtentsUpTo(v *Version, upTo uint64) (all []ExtentFiles, _ error) {
-	e := ExtentFiles{First: v.Start.Removed.Record + 1}
+func (f *Files) ExtentsUpTo(v *Version, upTo uint64) (all []Extent, _ error) {
+	e := Extent{First: v.Start.Removed.Record + 1}
 	for i := 0; i < len(v.Segments) && e.First-1 <= upTo; i++ {
 		size, err := v.CommittedSize(i)
 		if err != nil {
@@ -64,7 +54,7 @@ func (f *Files) ExtentsUpTo(v *Version, upTo uint64) (all []ExtentFiles, _ error
 			e.Last, e.Next = start.First-1, v.Segments[i+1]
 		}
 		all = append(all, e)
-		e = ExtentFiles{First: e.Last + 1}
+		e = Extent{First: e.Last + 1}
 	}
 	return all, nil
 }
@@ -124,7 +114,7 @@ func (f *Files) FileUsage(ctx context.Context, seg *Segment, first, last uint64,
 }
 
 // ExtentUsage takes one that is damaged for needless, so that it is never linked.
-func (f *Files) ExtentUsage(ctx context.Context, e *ExtentFiles, records, payloads RecordSet) (usage, error) {
+func (f *Files) ExtentUsage(ctx context.Context, e *Extent, records, payloads RecordSet) (usage, error) {
 	if len(e.Files) == 1 {
 		if u, err := f.FileUsage(ctx, e.Files[0], e.First, e.Last, records, payloads); !errors.Is(err, format.ErrDamaged) {
 			return u, err

@@ -163,11 +163,7 @@ func (p *repair) install(ctx context.Context, mt *archive.Maintenance, made *for
 	if now, _ := p.files.Lookup(p.files.NameOf(p.Path)); now.Segment != p.Segment || !slices.Equal(erased, p.erased) {
 		return errOutdated
 	}
-	name := p.Name
-	if p.Next != nil {
-		name.First, name.Last = p.FirstIndex, p.Next.FirstIndex-1
-	}
-	return mt.ReplaceFile(ctx, p.Segment, name.First, name.Last, func(m *format.Merger) error {
+	return mt.Replace(ctx, []*logdir.Segment{p.Segment}, func(m *format.Merger) error {
 		return m.AppendMerged(made, io.NewSectionReader(spool, 0, math.MaxInt64))
 	})
 }

@@ -298,7 +298,7 @@ func TestAPayloadCannotVanishUnaccounted(t *testing.T) {
 		l, _ := smallLog(t)
 		must(t, l.upkeep(func(u *archive.Maintenance) error {
 			segments := l.reader.Current().Segments
-			return u.ReplaceFile(t.Context(), segments[0], 1, segments[1].FirstIndex-1, func(m *format.Merger) error {
+			return u.Replace(t.Context(), segments[:1], func(m *format.Merger) error {
 				return l.reader.WalkFile(t.Context(), segments[0], func(c *logdir.Cursor, b *logdir.Block) error {
 					return archive.CopyBlocks(m, &logdir.Checker{}, c, b, logdir.MaxBlock, func(it *format.Item) { it.Gone = codec })
 				})
