@@ -32,7 +32,7 @@ func TestARunningBrokerIsRepairedFromItsBackup(t *testing.T) {
 	b.MustRun("erase", "--message-id", "secret", "--execute")
 
 	b.FlipBit(big.Body[:32])
-	for text, from := range map[string][]string{"--from names a backup": nil, "no sound copy of the payload": {"--from", empty}} {
+	for text, from := range map[string][]string{"--from names a backup": nil, "no intact copy of the payload": {"--from", empty}} {
 		r := b.Run(append([]string{"verify", "--repair"}, from...)...)
 		require.Equal(t, 1, r.Status)
 		require.Contains(t, r.Stderr, text)

@@ -13,8 +13,8 @@ import (
 
 const maxRotations = 256
 
-// appender puts sealed blocks into segments through tidwall/wal, and does what
-// that library leaves out: it follows the rotation, and syncs the directory.
+// appender writes sealed blocks to segments through tidwall/wal, and does what that library leaves out: it tracks which segment is
+// current, and syncs the directory.
 type appender struct {
 	disk        datadir.FS
 	dir         string
@@ -28,14 +28,13 @@ type appender struct {
 	rotated   int             // segments that log has closed
 }
 
-// open is put off until the first block, so that a Writer that writes none
-// changes no file.
+// open is deferred until the first block, so that a Writer that writes nothing changes no file.
 func (a *appender) open(index uint64) error {
 	if err := a.unmark(); err != nil {
 		return err
 	}
-	// A crash just before a rotation, or a smaller SegmentSize, leaves a full
-	// last segment. Starting the next one here leaves append one case to follow.
+	// A crash just before a rotation, or a smaller SegmentSize, leaves a full last segment. Starting the next segment here spares
+	// append that case.
 	if a.size >= a.segmentSize {
 		a.segment, a.size = logdir.NewSegment(a.dir, index), 0
 		if err := a.disk.Do("create", a.segment.Path, func() error { return os.WriteFile(a.segment.Path, nil, datadir.FileMode) }); err != nil {
@@ -45,14 +44,14 @@ func (a *appender) open(index uint64) error {
 	return a.disk.Do("open", a.dir, func() (err error) {
 		a.log, err = tidwall.Open(a.dir, &tidwall.Options{
 			NoSync: true, SegmentSize: int(a.segmentSize), SegmentCacheSize: 1, DirPerms: datadir.DirMode, FilePerms: datadir.FileMode,
-			// With the rest in the archive, the cut of a torn tail may leave it only an empty segment.
+			// If the other segments are archived, cutting a torn tail may leave only an empty one.
 			AllowEmpty: true,
 		})
 		return err
 	})
 }
 
-// unmark removes the clean-stop mark, which must not outlast a change of the tail.
+// unmark removes the clean-stop mark, which must be gone before the log's tail changes.
 func (a *appender) unmark() error {
 	if !a.marked {
 		return nil
@@ -64,14 +63,14 @@ func (a *appender) unmark() error {
 	return a.disk.SyncDir(a.dir)
 }
 
-// locate says where a block comes to lie, if it is the next.
+// locate gives b the location that the next block will have.
 func (a *appender) locate(b *logdir.Block) {
 	b.Segment, b.Offset, b.HeaderAt = a.segment, a.size, a.size+format.FramedSize(b.Size())-b.Size()
 }
 
-// append writes and syncs a block, and gives b its place.
+// append writes and syncs a block, and sets b's location.
 func (a *appender) append(b *logdir.Block, data []byte) error {
-	// tidwall/wal remembers every segment that it has seen.
+	// tidwall/wal keeps an entry for every segment that it has seen, so it is reopened now and then.
 	if a.rotated >= maxRotations {
 		if err := a.reset(); err != nil {
 			return err
@@ -85,8 +84,8 @@ func (a *appender) append(b *logdir.Block, data []byte) error {
 	seg := a.segment
 	a.oversized = a.oversized || int64(len(data)) > a.segmentSize
 	if a.size == 0 {
-		// The file's name is synced before its first block is written, so no
-		// later segment can outlive it in a power cut.
+		// Sync the file's name before its first block is written, so that a power cut cannot keep a later segment and lose this
+		// one.
 		if err := a.disk.SyncDir(a.dir); err != nil {
 			return err
 		}
@@ -110,8 +109,8 @@ func (a *appender) append(b *logdir.Block, data []byte) error {
 	return a.log.Sync()
 }
 
-// releaseBuffers closes tidwall/wal after an outsize block, of which it would keep two
-// copies in memory. The next block opens it again.
+// releaseBuffers closes tidwall/wal after an oversized block, of which it would keep two copies in memory. The next block reopens
+// it.
 func (a *appender) releaseBuffers() error {
 	if !a.oversized {
 		return nil
@@ -125,7 +124,7 @@ func (a *appender) reset() error {
 	return err
 }
 
-// closeSegment has the next block begin a segment.
+// closeSegment makes the next block start a new segment.
 func (a *appender) closeSegment() error {
 	if a.size > 0 {
 		a.size = a.segmentSize

@@ -16,8 +16,8 @@ type batchEntry struct {
 	endsCommand bool
 }
 
-// Add adds a record. It copies body and keeps payload, which must never change
-// again. A nil payload is none; an empty one is a payload.
+// Add adds a record. It copies body but retains payload, which must never change again. A nil payload means that there is none; an
+// empty one counts.
 func (b *Batch) Add(number uint64, micros int64, body, payload []byte) {
 	b.bodies = append(b.bodies, body...)
 	b.entries = append(b.entries, batchEntry{number: number, time: micros, bodyEnd: len(b.bodies), payload: payload})

@@ -14,10 +14,9 @@ import (
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
-// Branch writes a new log in dir, which must not exist, and returns its end. It
-// has r's records up to until, which must end a command, and goes on from there
-// on a timeline of its own. It has r's snapshots and erasures as far as they
-// concern those records. After an error, dir holds no usable log: remove it.
+// Branch copies r up to the record until into a new log in dir, and returns the new log's end. dir must not exist, and until must
+// end a command. The new log continues on a new timeline, and has the snapshots and erasures that concern its records. After an
+// error, dir holds no usable log: remove it.
 func Branch(ctx context.Context, r *Reader, dir datadir.Part, until uint64) (Position, error) {
 	if err := r.LockMaintenance(ctx); err != nil {
 		return Position{}, err
@@ -29,7 +28,7 @@ func Branch(ctx context.Context, r *Reader, dir datadir.Part, until uint64) (Pos
 	v := r.Current()
 	f := branch{from: r, to: logdir.New(dir.String(), r.LogID, nil), until: until, end: v.Start.Removed, lastTime: v.Start.Time}
 	defer f.to.Close()
-	whole := 0 // the segments before the one with that record
+	whole := 0 // how many segments precede the one with that record
 	if until == 0 || until > v.Start.Removed.Record {
 		record, err := r.Record(until)
 		if err == nil && !record.EndsCommand {
@@ -45,7 +44,7 @@ func Branch(ctx context.Context, r *Reader, dir datadir.Part, until uint64) (Pos
 		whole, f.lastTime = p.SegmentIndex, record.Time
 	}
 	if _, err := os.Lstat(dir.String()); !errors.Is(err, os.ErrNotExist) {
-		return Position{}, errors.Join(fmt.Errorf("fork the log into %s: %w", dir, os.ErrExist), err)
+		return Position{}, errors.Join(fmt.Errorf("copy the log to %s: %w", dir, os.ErrExist), err)
 	}
 	if err := f.copyFiles(ctx, v, whole); err != nil {
 		return Position{}, err
@@ -93,7 +92,7 @@ func (f *branch) copyFiles(ctx context.Context, v *logdir.Version, whole int) er
 			return err
 		}
 	}
-	// The numbers after the cut will be given to other records.
+	// The new log will give the later numbers to other records.
 	erased, err := f.from.Erasures()
 	if erased = slices.DeleteFunc(erased, func(n uint64) bool { return n > f.until }); err != nil || len(erased) == 0 {
 		return err
@@ -110,7 +109,7 @@ func (f *branch) copyFile(path string) error {
 	return f.to.FS.WriteWithDir(f.to.PathOf(f.from.NameOf(path)), datadir.From(from))
 }
 
-// copyLastSegment writes the beginning of the segment with the last record as an archive file.
+// copyLastSegment writes the part of a segment up to the last copied record as an archive file.
 func (f *branch) copyLastSegment(ctx context.Context, v *logdir.Version, i int) error {
 	seg := v.Segments[i]
 	name := logdir.RangeName{First: seg.FirstIndex, Last: seg.FirstIndex, Generation: seg.Name.Generation + 1}

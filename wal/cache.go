@@ -7,7 +7,7 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 )
 
-// cacheEntryWeight stands for the cache's own memory for one value.
+// cacheEntryWeight estimates the cache's own overhead for one value.
 const cacheEntryWeight = 512
 
 // cache keeps the most recently used values, up to a number of bytes.
@@ -38,8 +38,8 @@ func (c *cache[K, V]) get(key K) (V, bool) {
 	return w.value, ok
 }
 
-// put keeps the newest value even if it alone is over the limit: its user
-// would otherwise load it again for each record in it.
+// put keeps the newest value even if it alone exceeds the limit. Otherwise a large block would be loaded again for each of its
+// records.
 func (c *cache[K, V]) put(key K, value V, weight int) {
 	weight += cacheEntryWeight
 	c.mu.Lock()

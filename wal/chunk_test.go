@@ -57,7 +57,7 @@ func TestALogOpensPastADamagedChunk(t *testing.T) {
 		l.stopCleanly()
 		l = startLog(t, dir, Options{}, l.history)
 		l.wantDamaged(want...)
-		// It is now in the open segment, or before it, with no clean stop to vouch for it.
+		// It is now in the open segment, or before it, with no clean stop to prove it committed.
 		l.commit(text(9))
 		l.crash()
 		l = startLog(t, dir, Options{}, l.history)
@@ -79,7 +79,7 @@ func TestRewritesCarryADamagedChunkOver(t *testing.T) {
 	must(t, l.archiveAll())
 	l.wantDamaged(chunk...)
 
-	// The archive has the same bytes, so undoing the flip makes them sound.
+	// The archive has the same bytes, so undoing the flip makes them intact.
 	changed := l.Reader().DamageChanged()
 	flipChunk(t, l.Reader(), 6)
 	l.wantDamaged()
@@ -102,7 +102,7 @@ func TestRewritesCarryADamagedChunkOver(t *testing.T) {
 	l.wantDamaged()
 }
 
-func TestHealPutsSoundPayloadsInPlace(t *testing.T) {
+func TestPatchPayloadsReplacesDamagedOnes(t *testing.T) {
 	t.Parallel()
 	for _, archived := range []bool{false, true} {
 		l := startLog(t, t.TempDir(), Options{SegmentSize: 1000}, &history{})
@@ -110,17 +110,17 @@ func TestHealPutsSoundPayloadsInPlace(t *testing.T) {
 			must(t, l.archiveAll())
 		}
 		damaged, path := flipChunk(t, l.Reader(), 6), l.Reader().Current().Segments[0].Path
-		sound := map[uint64][]byte{}
+		intact := map[uint64][]byte{}
 		for _, n := range damaged[1:] {
-			sound[n] = l.entries[n-1].payload
+			intact[n] = l.entries[n-1].payload
 		}
-		var healed bytes.Buffer
-		left, err := salvage.PatchPayloads(&healed, bytes.NewReader(readFile(t, path)), sound)
+		var patched bytes.Buffer
+		left, err := salvage.PatchPayloads(&patched, bytes.NewReader(readFile(t, path)), intact)
 		if err != nil || !slices.Equal(left, damaged[:1]) {
 			t.Fatalf("of %v, %v are left: %v", damaged, left, err)
 		}
 		l.stopCleanly()
-		writeFile(t, path, healed.Bytes())
+		writeFile(t, path, patched.Bytes())
 		startLog(t, l.Reader().Dir(), Options{}, l.history).wantDamaged(left...)
 	}
 }

@@ -209,7 +209,7 @@ func TestMisplacedFilesAreDamage(t *testing.T) {
 		{"last segment removed", "block 7 was committed", func(s []string, _ string) { remove(s[3]) }},
 		{"all segments removed", "block 7 was committed", func(s []string, _ string) { remove(s...) }},
 		{"first segment emptied", "blocks 1 to 2 are missing", func(s []string, _ string) { writeFile(t, s[0], nil) }},
-		{"segments swapped", "block 3 lies where block 1 belongs", func(s []string, _ string) {
+		{"segments swapped", "found block 3, expected block 1", func(s []string, _ string) {
 			a, b := readFile(t, s[0]), readFile(t, s[1])
 			writeFile(t, s[0], b)
 			writeFile(t, s[1], a)

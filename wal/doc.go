@@ -12,16 +12,20 @@
 // records alone: compressing, moving or erasing payloads leaves it intact.
 // docs/format.md gives the bytes.
 //
-// An [Upkeep] merges closed segments into the archive, shortens the log and
-// erases payloads. It never changes a file: it writes a successor, syncs it,
-// gives readers a view that has it, and only then removes the old one. A read
-// that finds its file gone begins again with the latest view. A [Pin] counts
-// references to files, so that a copy keeps its view and only the unlink waits.
-//
 // Invariant: a block is written only once the block before it is synced. So
 // only the last block can be torn by a crash, and a fault anywhere else is
 // damage, which is reported as [ErrDamaged] and never served.
 //
-// This package is a part of the broker, and other modules cannot open a log with
-// it: they use package replay. Only its errors are promised to them.
+// This package commits and reads the log. A [Batch] goes to the group commit (group.go), whose sealed blocks a [Writer]
+// or, in a cluster, a [Replica] hands to the [Store] and its appender. A [Reader] looks up records (reader.go, search.go),
+// scans them (scan.go) and verifies them (verify.go). tail.go finds the log's end after a crash.
+//
+// Each package below it imports only those after it in this list:
+//
+//	salvage  repairs a damaged log from a copy, or rebuilds it from what is readable
+//	archive  merges, truncates and erases closed files
+//	logdir   tracks which files make up the log, and reads their blocks
+//	format   encodes and decodes the bytes
+//
+// Only this package's errors are a promised API. Other programs read a log with package replay.
 package wal

@@ -10,13 +10,13 @@ import (
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
-// Held returns the blocks that are written and not known to be committed. Call it while none is being written.
+// Uncommitted returns the blocks that are written but not known to be committed. It must not overlap with Write.
 func (r *Replica) Held() ([]Entry, error) {
 	r.reader.mu.Lock()
-	held := slices.Clone(r.reader.uncommitted)
+	uncommitted := slices.Clone(r.reader.uncommitted)
 	r.reader.mu.Unlock()
-	entries := make([]Entry, len(held))
-	for i, b := range held {
+	entries := make([]Entry, len(uncommitted))
+	for i, b := range uncommitted {
 		entries[i] = Entry{Index: b.Index, Term: b.Term, Data: make([]byte, b.Size())}
 		if err := r.reader.ReadAt(b.Segment, entries[i].Data, b.HeaderAt); err != nil {
 			return nil, err
@@ -44,15 +44,14 @@ func (r *Replica) Term(index uint64) (uint64, error) {
 	})
 }
 
-// Entries returns committed blocks from one index up to another, checked whole,
-// until they come to about so many bytes. Those in the archive are made anew, and
-// an erased payload stays erased. One that retention has dropped gives [ErrNotKept].
-// With an error, it may return some of the blocks before the fault.
+// Entries returns the committed blocks with indexes from from to to, fully checked, and stops after about the given number of
+// bytes. Archived blocks are rebuilt in their written form, and erased payloads stay erased. A block that retention has removed,
+// or stripped of a payload, gives [ErrNotKept]. With an error, it may return some of the earlier blocks.
 func (r *Replica) Entries(from, to uint64, bytes int) ([]Entry, error) {
 	return r.entries(from, to, bytes, logdir.Checker{})
 }
 
-// EntriesPastDamage is Entries, but gives a damaged chunk as one that fails its checksum in the other node's log too.
+// EntriesPastDamage is Entries, but includes a damaged chunk, which will fail its checksum on the receiving node too.
 func (r *Replica) EntriesPastDamage(from, to uint64, bytes int) ([]Entry, error) {
 	return r.entries(from, to, bytes, logdir.Checker{SkipDamagedChunks: true})
 }
@@ -77,7 +76,7 @@ func (r *Replica) entries(from, to uint64, bytes int, check logdir.Checker) ([]E
 	})
 }
 
-// An entryCollector gives the blocks between two indexes the form in which they were written.
+// An entryCollector collects the blocks between two indexes, in the form in which they were first written.
 type entryCollector struct {
 	from, to uint64
 	entries  []Entry

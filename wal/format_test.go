@@ -112,7 +112,7 @@ func readEverything(t *testing.T, dir string) {
 		return nil
 	}, func(end Position) error { h.ends = append(h.ends, end); return nil })
 	if errors.Is(err, ErrDamaged) && strings.Contains(err.Error(), "is marked as") {
-		return // a payload is gone, and no horizon or erasure accounts for it
+		return // a payload is gone, and neither retention nor an erasure explains it
 	}
 	must(t, err)
 	must(t, h.check(t, r))
@@ -129,7 +129,7 @@ func FuzzSegment(f *testing.F) {
 	})
 }
 
-// FuzzBlock puts right checksums around its input, to reach the decoders behind them.
+// FuzzBlock puts correct checksums around its input, to reach the decoders behind them.
 func FuzzBlock(f *testing.F) {
 	f.Add(uint32(2), sampleRecords, byte(0), uint32(1), sampleChunk, uint8(0), byte(0))
 	f.Add(uint32(2), sampleRecords, byte(format.CodecErased), uint32(1), []byte{}, uint8(0), byte(0))

@@ -20,30 +20,26 @@ const (
 	defaultIdle   = time.Second
 )
 
-// Group gathers records into blocks: it is the group commit. It is safe for
-// concurrent use, but only one goroutine may seal.
+// Group is the group commit: it gathers records into blocks. It is safe for concurrent use, but only one goroutine may seal.
 //
-// Append adds records to the open block, in memory. That block is sealed and
-// made durable, and meanwhile the next one fills: the longer a sync takes, the
-// more records share the next. A block that someone waits for (Hurry, Commit)
-// is taken the moment the disk is free. Any other lingers a few milliseconds,
-// so that it does not cost the next waiter a second sync. A second goroutine
-// compresses the open block's payloads as they fill chunks, which leaves little
-// to do between two syncs.
+// Append adds records to the open block, in memory. While one block is sealed and made durable, the next one fills: the longer a
+// sync takes, the more records share the next. A block that someone waits for (RequestCommit, Commit) is sealed as soon as the
+// disk is free. Any other block lingers a few milliseconds, so that it does not cost the next waiter a second sync. A second
+// goroutine compresses the open block's payloads as they fill chunks, which leaves little to do between two syncs.
 //
-// Its waiters hear only of its own blocks. In a cluster, the same record
-// numbers may be committed with another leader's records in them.
+// Its waiters are notified only of its own blocks. In a cluster, another leader may commit different records under the same
+// numbers.
 type Group struct {
 	log    *Reader
 	recent recent
-	// recentSize is how much of it stays once it is committed.
+	// recentSize is how many bytes of committed payloads stay in recent.
 	recentSize int
 
 	room room
 
 	linger, idle time.Duration
 
-	// Each holds at most one signal, and a sender never waits.
+	// work wakes RunSealLoop, and packable wakes packAhead.
 	work, packable chan struct{}
 	blockWanted    atomic.Bool
 
@@ -79,7 +75,7 @@ type openBlock struct {
 	unpacked int // payload bytes since the packer was last signalled
 }
 
-// newGroup returns a group that goes on after a committed block.
+// newGroup returns a group that continues after a committed block.
 func (s *Store) newGroup(after *syncedBlock) *Group {
 	end := after.End()
 	g := &Group{
@@ -95,12 +91,10 @@ func (s *Store) newGroup(after *syncedBlock) *Group {
 	return g
 }
 
-// Append adds a batch to the open block, whole. It never waits for the disk.
-// The batch may then be Reset and used again.
+// Append adds a whole batch to the open block. It never waits for the disk. The batch may then be Reset and reused.
 //
-// Numbers must continue the log, times must not run backwards, and a block must
-// stay under 1 GiB. A batch that breaks this is not written, and fails the
-// Group as a failed write does.
+// Numbers must continue the log, times must not run backwards, and a block must stay under 1 GiB. A batch that breaks these rules
+// is not written, and fails the Group as a failed write does.
 func (g *Group) Append(b *Batch) {
 	if b.Len() == 0 {
 		return
@@ -166,8 +160,7 @@ func (g *Group) validate(b *Batch) (int, error) {
 	return size, nil
 }
 
-// Hurry says that someone waits for the records appended so far. Their block
-// is sealed as soon as the disk is free.
+// RequestCommit has the records appended so far sealed as soon as the disk is free. It does not wait.
 func (g *Group) Hurry() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -187,8 +180,7 @@ func (g *Group) WantBlock() {
 	notify.Signal(g.work)
 }
 
-// Commit hurries a record and waits until it is committed. It returns the end of
-// a committed block at or after that record.
+// Commit requests a record's commit and waits for it. It returns the end of a committed block at or after that record.
 func (g *Group) Commit(ctx context.Context, record uint64) (Position, error) {
 	g.mu.Lock()
 	g.await(record)
@@ -199,11 +191,11 @@ func (g *Group) Commit(ctx context.Context, record uint64) (Position, error) {
 	return *g.committed.Load(), nil
 }
 
-// Recent returns a payload from memory: any that is unsynced, and those among
-// the last ones written until the log falls idle. It is immutable and stays valid.
+// Recent returns a payload from memory. Unsynced payloads are always there, and the latest committed ones until the log falls
+// idle. The result is immutable and stays valid.
 func (g *Group) Recent(number uint64) ([]byte, bool) { return g.recent.get(number) }
 
-// Committed is told of each block that the Group has sealed, in order, once readers see it.
+// Committed must be called for each sealed block, in order, once readers see it.
 func (g *Group) Committed(end Position) {
 	g.mu.Lock()
 	size := g.inFlight[0]
@@ -215,16 +207,16 @@ func (g *Group) Committed(end Position) {
 	g.commits.Notify()
 }
 
-// Fail ends the Group, and gives its waiters the reason. Readers no longer find
-// the payloads that it has in memory, since their numbers may be given to others.
+// Fail stops the Group, and its waiters get err. Readers no longer find its in-memory payloads, since other records may get their
+// numbers.
 func (g *Group) Fail(err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.failLocked(err)
 }
 
-// failLocked stops the Group for good. Nothing is retried: after a failed
-// sync the kernel may have dropped the pages, and would report success.
+// failLocked stops the Group permanently. Nothing is retried: after a failed sync the kernel may have dropped the pages, and a
+// second sync would report success.
 func (g *Group) failLocked(err error) {
 	if g.failure == nil {
 		g.failure = err
@@ -236,12 +228,11 @@ func (g *Group) failLocked(err error) {
 	}
 }
 
-// Pump calls take whenever the open block is due, until take or the Group fails.
-// take calls Seal, and returns once there is room for the next block. When ctx
-// ends, it takes what has been appended and returns nil.
+// RunSealLoop calls take whenever the open block is due, until take or the Group fails. take must call Seal, and return once the
+// next block can be accepted. When ctx ends, the loop takes what has been appended and returns nil.
 //
-// A log that falls idle gets one empty block, so that no record stays in the
-// last block, where decay would pass for a torn write.
+// A log that falls idle gets one empty block, so that no record stays in the last block, where later corruption would look like a
+// torn write.
 func (g *Group) Pump(ctx context.Context, take func() error) error {
 	stopPacking := make(chan struct{})
 	var packer sync.WaitGroup
@@ -266,8 +257,7 @@ func (g *Group) Pump(ctx context.Context, take func() error) error {
 	}
 }
 
-// pending returns the number of records in the open block, whether they should
-// go at once, and the Group's failure.
+// pending returns the number of records in the open block, whether it should be sealed at once, and the Group's failure.
 func (g *Group) pending() (records uint32, urgent bool, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -276,8 +266,8 @@ func (g *Group) pending() (records uint32, urgent bool, err error) {
 	return open.count, open.count > 0 && (awaited || open.size >= fullBlock) || g.blockWanted.Load(), g.failure
 }
 
-// waitForWork returns when the open block is due: it is urgent, it has
-// lingered, or it is the empty block that ends a busy time.
+// waitForWork returns when the open block is due: it is urgent, it has lingered, or it is the empty block of a log that has fallen
+// idle.
 func (g *Group) waitForWork(ctx context.Context, timer *time.Timer, busy bool) (stopping bool) {
 	var due <-chan time.Time
 	for lingering := false; ; {
@@ -302,7 +292,7 @@ func (g *Group) waitForWork(ctx context.Context, timer *time.Timer, busy bool) (
 	}
 }
 
-// packAhead compresses the open block's full chunks while Pump waits for the disk.
+// packAhead compresses the open block's full chunks while RunSealLoop waits for the disk.
 func (g *Group) packAhead(stop <-chan struct{}) {
 	for {
 		select {
@@ -351,7 +341,7 @@ func (g *Group) Seal(term uint64) []byte {
 	return sealed
 }
 
-// releaseMemory lets go of what only a busy log needs.
+// releaseMemory frees the buffers and caches that only a busy log needs.
 func (g *Group) releaseMemory() {
 	g.recent.trim(0, g.committed.Load().Record)
 	g.log.dropCaches()

@@ -37,7 +37,7 @@ func denseLog(t *testing.T, options Options) (*testLog, *model) {
 }
 
 func (m *model) applyByLinking(l *testLog) error {
-	return l.upkeep(func(u *archive.Maintenance) error {
+	return l.maintain(func(u *archive.Maintenance) error {
 		u.Link, u.Roughly, u.Tolerant = true, true, true
 		return u.Shorten(l.t.Context(), m.kept, m.records, m.payloads)
 	})
@@ -134,7 +134,7 @@ func TestDamageToALinkedRelicFileIsFoundAndRepaired(t *testing.T) {
 	must(t, m.applyByLinking(l))
 	copies = append(copies, copyOf(t, dir, rng))
 	for i, name := range linkedNames(t, dir) {
-		spoil(t, rng, filepath.Join(dir, name))
+		damageFile(t, rng, filepath.Join(dir, name))
 		l.Reader().CloseDescriptors()
 		if found := scrubAll(t, l.Reader()); !slices.Contains(found, name) {
 			t.Fatalf("the scrub found %v, and not %s", found, name)
@@ -147,7 +147,7 @@ func TestDamageToALinkedRelicFileIsFoundAndRepaired(t *testing.T) {
 func TestALinkedRelicFileThatLacksItsLastBlockIsDamaged(t *testing.T) {
 	t.Parallel()
 	l, m := denseLog(t, Options{})
-	sound := copyOf(t, l.reader.Path, seeded(t))
+	intact := copyOf(t, l.reader.Path, seeded(t))
 	must(t, m.applyByLinking(l))
 	relics := l.reader.Current().Relics
 	seg, lastAt := relics[len(relics)-1], int64(0)
@@ -156,15 +156,15 @@ func TestALinkedRelicFileThatLacksItsLastBlockIsDamaged(t *testing.T) {
 	wantError(t, l.reader.Verify(t.Context(), func(Record, []byte) error { return nil }, func(Position) error { return nil }), ErrDamaged)
 	l.stopCleanly()
 
-	remains, err := salvage.Inspect(t.Context(), datadir.PartAt(l.reader.Path), sound, func(Record, bool) error { return nil }, func(_, _ uint64) {})
+	inspected, err := salvage.Inspect(t.Context(), datadir.PartAt(l.reader.Path), intact, func(Record, bool) error { return nil }, func(_, _ uint64) {})
 	must(t, err)
-	if !slices.Equal(remains.Damaged, []string{l.reader.NameOf(seg.Path)}) {
-		t.Fatalf("the survey found %v", remains.Damaged)
+	if !slices.Equal(inspected.Damaged, []string{l.reader.NameOf(seg.Path)}) {
+		t.Fatalf("Inspect found %v", inspected.Damaged)
 	}
-	mended := filepath.Join(t.TempDir(), "log")
-	loss, err := remains.Rebuild(t.Context(), mended, salvage.RebuildOptions{Relics: m.records.ToArray()[:m.records.Rank(remains.Gone)], Useful: func([]byte) bool { return false }})
-	if must(t, errors.Join(err, remains.Close())); !loss.None() {
+	rebuilt := filepath.Join(t.TempDir(), "log")
+	loss, err := inspected.Rebuild(t.Context(), rebuilt, salvage.RebuildOptions{Relics: m.records.ToArray()[:m.records.Rank(inspected.Gone)], Useful: func([]byte) bool { return false }})
+	if must(t, errors.Join(err, inspected.Close())); !loss.None() {
 		t.Fatalf("%+v is lost", loss)
 	}
-	m.checkDir(t, mended, false)
+	m.checkDir(t, rebuilt, false)
 }

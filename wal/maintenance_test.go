@@ -22,7 +22,7 @@ import (
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
-// model is what a log should hold after its upkeep.
+// model is what a log should hold after its maintenance.
 type model struct {
 	*history
 	kept              Kept
@@ -34,7 +34,7 @@ func newModel(h *history) *model {
 	return &model{history: h, records: roaring64.New(), payloads: roaring64.New()}
 }
 
-func (l *testLog) upkeep(f func(u *archive.Maintenance) error) error {
+func (l *testLog) maintain(f func(u *archive.Maintenance) error) error {
 	u, err := l.Upkeep(l.t.Context())
 	if err != nil {
 		return err
@@ -45,7 +45,7 @@ func (l *testLog) upkeep(f func(u *archive.Maintenance) error) error {
 }
 
 func (l *testLog) archiveAll() error {
-	return l.upkeep(func(u *archive.Maintenance) error {
+	return l.maintain(func(u *archive.Maintenance) error {
 		for {
 			if size, err := u.Archive(l.t.Context()); size == 0 {
 				return err
@@ -60,7 +60,7 @@ func (l *testLog) grow(rng *rand.Rand, blocks int) {
 	}
 }
 
-// plan moves the model's horizons ahead, and lets go of some of what it keeps.
+// plan moves the model's log start ahead, and releases some of its records and payloads.
 func (m *model) plan(rng *rand.Rand) {
 	end := uint64(len(m.entries))
 	before := m.kept
@@ -84,7 +84,7 @@ func (m *model) apply(l *testLog) error {
 			return err
 		}
 	}
-	return l.upkeep(func(u *archive.Maintenance) error {
+	return l.maintain(func(u *archive.Maintenance) error {
 		if err := u.Erase(l.t.Context(), m.erased); err != nil {
 			return err
 		}
@@ -92,7 +92,7 @@ func (m *model) apply(l *testLog) error {
 	})
 }
 
-// check holds a log against the model. Unless done is set, what is to go may still be there.
+// check compares a log with the model. Unless done is set, data that is due for removal may still be there.
 func (m *model) check(t testing.TB, r *Reader, done bool) {
 	t.Helper()
 	var disk []byte
@@ -168,7 +168,7 @@ func TestTheArchiveReadsAsTheSegmentsDid(t *testing.T) {
 		l.commit(text(2 << 20))
 	}
 	must(t, l.closeSegment(t.Context()))
-	must(t, l.upkeep(func(u *archive.Maintenance) error { u.FileSize = 0; _, err := u.Archive(t.Context()); return err }))
+	must(t, l.maintain(func(u *archive.Maintenance) error { u.FileSize = 0; _, err := u.Archive(t.Context()); return err }))
 	if n := len(segmentPaths(t, dir)); n != 1 || l.Reader().Unarchived() != 0 {
 		t.Errorf("%d segments are left", n)
 	}
@@ -180,7 +180,7 @@ func TestTheArchiveReadsAsTheSegmentsDid(t *testing.T) {
 	l.checkDir(t, dir)
 }
 
-func TestRandomUpkeepKeepsWhatItMust(t *testing.T) {
+func TestRandomMaintenanceKeepsWhatItMust(t *testing.T) {
 	rng, dir := seeded(t), t.TempDir()
 	m := newModel(&history{})
 	for range 3 {
@@ -203,8 +203,8 @@ func TestRandomUpkeepKeepsWhatItMust(t *testing.T) {
 	}
 }
 
-// afterSomeUpkeep returns a log with files of every kind, and a model that asks for more of each step.
-func afterSomeUpkeep(t *testing.T, options Options) (*testLog, *model) {
+// afterSomeMaintenance returns a log with files of every kind, and a model that asks for more of each step.
+func afterSomeMaintenance(t *testing.T, options Options) (*testLog, *model) {
 	rng := seeded(t)
 	options.SegmentSize = 1000
 	l := startLog(t, t.TempDir(), options, &history{})
@@ -219,11 +219,11 @@ func afterSomeUpkeep(t *testing.T, options Options) (*testLog, *model) {
 	return l, m
 }
 
-func TestACrashAtEachStepOfUpkeepLosesNothing(t *testing.T) {
+func TestACrashAtEachStepOfMaintenanceLosesNothing(t *testing.T) {
 	var watched atomic.Pointer[string]
 	var crashes []string
 	var mu sync.Mutex
-	l, m := afterSomeUpkeep(t, Options{Intercept: func(op, _ string) error {
+	l, m := afterSomeMaintenance(t, Options{Intercept: func(op, _ string) error {
 		if dir := watched.Load(); dir != nil && (op == "rename" || op == "remove" || op == "syncdir" || op == "create") {
 			mu.Lock()
 			defer mu.Unlock()
@@ -246,10 +246,10 @@ func TestACrashAtEachStepOfUpkeepLosesNothing(t *testing.T) {
 	}
 }
 
-func TestUpkeepCarriesOnAfterAFailureAtEachStep(t *testing.T) {
+func TestMaintenanceCarriesOnAfterAFailureAtEachStep(t *testing.T) {
 	var allowed atomic.Int64
 	allowed.Store(1 << 40)
-	l, m := afterSomeUpkeep(t, Options{Intercept: func(op, path string) error {
+	l, m := afterSomeMaintenance(t, Options{Intercept: func(op, path string) error {
 		_, ofTheWriter := logdir.ParseNumberName(filepath.Base(path))
 		ofTheWriter = ofTheWriter && op != "remove" || op == "open" || op == "syncdir" && !strings.HasSuffix(path, logdir.ArchiveName) && !strings.HasSuffix(path, logdir.RelicsName)
 		if op != "read" && !ofTheWriter && allowed.Add(-1) == 0 {
@@ -270,15 +270,15 @@ func TestUpkeepCarriesOnAfterAFailureAtEachStep(t *testing.T) {
 	}
 }
 
-func TestEveryWrongByteOfAShortenedLogIsFound(t *testing.T) {
-	l, m := afterSomeUpkeep(t, Options{})
+func TestEveryWrongByteOfATruncatedLogIsFound(t *testing.T) {
+	l, m := afterSomeMaintenance(t, Options{})
 	must(t, errors.Join(m.apply(l), l.archiveAll()))
 	l.stopCleanly()
 	rng := seeded(t)
-	for name, sound := range files(t, l.reader.Path) {
+	for name, intact := range files(t, l.reader.Path) {
 		path := filepath.Join(l.reader.Path, name)
-		for i := rng.IntN(5); i < len(sound); i += 5 {
-			wrong := []byte(sound)
+		for i := rng.IntN(5); i < len(intact); i += 5 {
+			wrong := []byte(intact)
 			wrong[i] ^= 1 << rng.IntN(8)
 			writeFile(t, path, wrong)
 			r, err := OpenReader(datadir.PartAt(l.reader.Path))
@@ -289,14 +289,14 @@ func TestEveryWrongByteOfAShortenedLogIsFound(t *testing.T) {
 				t.Fatalf("a wrong byte %d in %s gave: %v", i, path, err)
 			}
 		}
-		writeFile(t, path, []byte(sound))
+		writeFile(t, path, []byte(intact))
 	}
 }
 
 func TestAPayloadCannotVanishUnaccounted(t *testing.T) {
 	for _, codec := range []byte{format.CodecDropped, format.CodecErased} {
 		l, _ := smallLog(t)
-		must(t, l.upkeep(func(u *archive.Maintenance) error {
+		must(t, l.maintain(func(u *archive.Maintenance) error {
 			segments := l.reader.Current().Segments
 			return u.Replace(t.Context(), segments[:1], func(m *format.Merger) error {
 				return l.reader.WalkFile(t.Context(), segments[0], func(c *logdir.Cursor, b *logdir.Block) error {
@@ -341,7 +341,7 @@ func TestReadersCarryOnWhileFilesAreReplaced(t *testing.T) {
 }
 
 func TestWhatIsNotKeptSaysSo(t *testing.T) {
-	l, m := afterSomeUpkeep(t, Options{})
+	l, m := afterSomeMaintenance(t, Options{})
 	must(t, m.apply(l))
 	r := l.Reader()
 	wantError(t, r.Scan(t.Context(), m.kept.Base, nil), ErrNotKept)
@@ -356,8 +356,8 @@ func TestWhatIsNotKeptSaysSo(t *testing.T) {
 	}
 }
 
-func TestForkEndsAtAnyCommand(t *testing.T) {
-	l, m := afterSomeUpkeep(t, Options{})
+func TestBranchEndsAtAnyCommand(t *testing.T) {
+	l, m := afterSomeMaintenance(t, Options{})
 	must(t, m.apply(l))
 	l.add([]byte("in the middle of a block"))
 	l.commit([]byte("its end"))
@@ -394,7 +394,7 @@ func TestDroppingPayloadsStepByStepLeavesFewFiles(t *testing.T) {
 	for range 10 {
 		l.grow(rng, 1)
 		m.kept.Payloads = l.reader.End().Record
-		must(t, l.upkeep(func(u *archive.Maintenance) error {
+		must(t, l.maintain(func(u *archive.Maintenance) error {
 			u.FileSize = 0
 			return u.Shorten(t.Context(), m.kept, m.records, m.payloads)
 		}))

@@ -36,9 +36,9 @@ func pinnedNames(t *testing.T, dir string) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(files(t, dir))), func(name string) bool { return !strings.HasSuffix(name, datadir.PinnedSuffix) })
 }
 
-// outgrownPin returns a pin, with a model of its log, after upkeep has replaced each kind of file in it.
+// outgrownPin returns a pin, with a model of its log, after maintenance has replaced each kind of file in it.
 func outgrownPin(t *testing.T) (l *testLog, now *model, pin *logdir.Pin, then *model) {
-	l, now = afterSomeUpkeep(t, Options{})
+	l, now = afterSomeMaintenance(t, Options{})
 	now.erased = []uint64{26}
 	pin, err := l.Reader().Pin()
 	must(t, err)
@@ -46,12 +46,12 @@ func outgrownPin(t *testing.T) (l *testLog, now *model, pin *logdir.Pin, then *m
 	then.kept, then.records, then.payloads, then.erased = pin.Kept, now.records, now.payloads, now.erased
 	l.grow(seeded(t), 5)
 	must(t, l.AddSnapshot(now.kept.Base, func(io.Writer) error { return nil }))
-	must(t, l.upkeep(func(u *archive.Maintenance) error { return u.Shorten(t.Context(), now.kept, now.records, now.payloads) }))
+	must(t, l.maintain(func(u *archive.Maintenance) error { return u.Shorten(t.Context(), now.kept, now.records, now.payloads) }))
 	must(t, l.archiveAll())
 	return l, now, pin, then
 }
 
-func TestAPinKeepsItsViewWhileUpkeepGoesOn(t *testing.T) {
+func TestAPinKeepsItsFilesWhileMaintenanceGoesOn(t *testing.T) {
 	t.Parallel()
 	l, now, pin, then := outgrownPin(t)
 	r := l.Reader()
@@ -82,7 +82,7 @@ func TestAnErasureTakesThePinnedFilesToo(t *testing.T) {
 	t.Parallel()
 	l, now, pin, _ := outgrownPin(t)
 	now.erased = []uint64{4, 26, 58}
-	must(t, l.upkeep(func(u *archive.Maintenance) error { return u.Erase(t.Context(), now.erased) }))
+	must(t, l.maintain(func(u *archive.Maintenance) error { return u.Erase(t.Context(), now.erased) }))
 	now.check(t, l.Reader(), true)
 	_, err := copyPinned(t, l.Reader(), pin)
 	wantError(t, err, logdir.ErrFileGone)
@@ -95,7 +95,7 @@ func TestPinnedFilesDoNotOutliveTheProcess(t *testing.T) {
 	dir := l.reader.Path
 	now.checkDir(t, dir, false)
 	l = startLog(t, dir, Options{}, l.history)
-	must(t, l.upkeep(func(*archive.Maintenance) error { return nil }))
+	must(t, l.maintain(func(*archive.Maintenance) error { return nil }))
 	if left := pinnedNames(t, dir); len(left) > 0 {
 		t.Errorf("%v are left after a crash", left)
 	}
@@ -107,11 +107,11 @@ func TestPinnedFilesDoNotOutliveTheProcess(t *testing.T) {
 	}
 }
 
-func TestAPinAtEachStepOfUpkeepIsALog(t *testing.T) {
+func TestAPinAtEachStepOfMaintenanceIsALog(t *testing.T) {
 	t.Parallel()
 	var l *testLog
 	var pins []*logdir.Pin
-	l, m := afterSomeUpkeep(t, Options{Intercept: func(op, path string) error {
+	l, m := afterSomeMaintenance(t, Options{Intercept: func(op, path string) error {
 		if l == nil || op != "rename" && op != "remove" || strings.HasSuffix(path, datadir.PinnedSuffix) && op == "remove" {
 			return nil
 		}
@@ -120,7 +120,7 @@ func TestAPinAtEachStepOfUpkeepIsALog(t *testing.T) {
 		return err
 	}})
 	must(t, l.AddSnapshot(m.kept.Base, func(io.Writer) error { return nil }))
-	must(t, l.upkeep(func(u *archive.Maintenance) error { return u.Shorten(t.Context(), m.kept, m.records, m.payloads) }))
+	must(t, l.maintain(func(u *archive.Maintenance) error { return u.Shorten(t.Context(), m.kept, m.records, m.payloads) }))
 	must(t, l.archiveAll())
 	if len(pins) < 10 {
 		t.Fatalf("only %d steps", len(pins))
@@ -137,13 +137,13 @@ func TestAPinAtEachStepOfUpkeepIsALog(t *testing.T) {
 func TestNothingIsRemovedWithoutAPermit(t *testing.T) {
 	t.Parallel()
 	refused := errors.New("refused")
-	l, m := afterSomeUpkeep(t, Options{})
+	l, m := afterSomeMaintenance(t, Options{})
 	must(t, l.AddSnapshot(m.kept.Base, func(io.Writer) error { return nil }))
 	must(t, l.closeSegment(t.Context()))
 	// Each try gets one step further.
 	for allowed := 0; ; allowed++ {
 		left, before := allowed, files(t, l.reader.Path)
-		err := l.upkeep(func(u *archive.Maintenance) error {
+		err := l.maintain(func(u *archive.Maintenance) error {
 			u.Permit = func() (func(), error) {
 				if !maps.Equal(before, withoutDrafts(files(t, l.reader.Path))) {
 					t.Fatal("the files have changed between two permits")

@@ -21,8 +21,8 @@ const (
 	chunkCacheShare      = 8
 )
 
-// Reader reads the committed part of a log. It is safe for concurrent use, and
-// reads segment files by itself, so it never holds up the [Writer].
+// Reader reads the committed part of a log. It is safe for concurrent use. It reads the files itself and not through tidwall/wal,
+// so it never blocks the [Writer].
 type Reader struct {
 	*logdir.Files
 
@@ -50,16 +50,15 @@ type Reader struct {
 	commits notify.Broadcast
 }
 
-// cacheKey is a place in a file.
+// cacheKey is an offset in a file.
 type cacheKey struct {
 	segment *logdir.Segment
 	offset  int64
 }
 
-// OpenReader opens the log of a stopped or crashed broker, or a read-only copy
-// of one. It changes nothing: a torn tail stays where it is, is left out of
-// what the Reader sees, and is reported by [Reader.Tail]. Readers share the
-// directory's lock, so it fails with [ErrLocked] while a Writer has the log.
+// OpenReader opens the log of a stopped or crashed broker, or a read-only copy of one. It changes nothing: a torn tail stays on
+// disk, hidden from the Reader and reported by [Reader.Tail]. It takes a shared lock, so it fails with [ErrLocked] while a Writer
+// has the log.
 func OpenReader(dir datadir.Part) (*Reader, error) {
 	r, _, err := openReader(dir.String(), logdir.LockToRead, nil, nil)
 	if err != nil {
@@ -91,16 +90,14 @@ func openReader(dir string, mode logdir.LockMode, d datadir.FS, budget *memory.B
 	return r, e, nil
 }
 
-// ID returns the random name that tells this log from any other. A log gets it
-// for good with its first block.
+// ID returns the log's random id, which becomes permanent with its first block.
 func (r *Reader) ID() [16]byte { return r.LogID }
 
 // Dir returns the log's directory.
 func (r *Reader) Dir() string { return r.Path }
 
-// Record returns one committed record. Its Body is immutable and stays valid.
-// Of those that [Reader.Kept] leaves out it finds the ones that are still
-// needed, and fails with [ErrNotKept] for any that are gone.
+// Record returns one committed record. Its Body is immutable and stays valid. Before the log start it finds the relics, and fails
+// with [ErrNotKept] for records that are gone.
 func (r *Reader) Record(number uint64) (Record, error) {
 	return logdir.WithVersion(r.Files, func(v *logdir.Version) (Record, error) {
 		c, i, err := r.contentsFor(v, number)
@@ -111,10 +108,9 @@ func (r *Reader) Record(number uint64) (Record, error) {
 	})
 }
 
-// Payload returns a record's payload, which is immutable and stays valid. It
-// may share 64 KiB with its neighbours, so copy it to keep it for long. Like
-// [Group.Recent], which it tries first, it also finds an unsynced payload.
-// One that is gone gives [ErrNotKept] or [ErrErased].
+// Payload returns a record's payload, which is immutable and stays valid. It may share a 64 KiB buffer with other payloads, so
+// copy it to keep it for long. It tries [Group.Recent] first, so it also finds unsynced payloads. A payload that is gone gives
+// [ErrNotKept] or [ErrErased].
 func (r *Reader) Payload(number uint64) ([]byte, error) {
 	if recent := r.recent.Load(); recent != nil {
 		if payload, ok := recent.get(number); ok {
@@ -188,8 +184,8 @@ func (r *Reader) positionOf(v *logdir.Version, block uint64) (at Position, _ err
 	return h.End(), err
 }
 
-// RecordAt returns the number of the last record at or before a time, or 0 if
-// there is none. Before the time of [Reader.Kept], it fails with [ErrNotKept].
+// RecordAt returns the number of the last record at or before a time, or 0 if there is none. For a time before the log start, it
+// fails with [ErrNotKept].
 func (r *Reader) RecordAt(micros int64) (uint64, error) {
 	return logdir.WithVersion(r.Files, func(v *logdir.Version) (uint64, error) {
 		if v.Start.Base > 0 && micros < v.Start.Time {
@@ -277,8 +273,7 @@ func (r *Reader) dropCaches() {
 	r.chunks.purge()
 }
 
-// Close releases the Reader's files and its lock. A Writer's Reader closes
-// with its Writer, and this does nothing to it.
+// Close releases the Reader's files and its lock. It does nothing to the Reader of a [Store], which closes with the Store.
 func (r *Reader) Close() error {
 	if !r.ownsLock {
 		return nil

@@ -198,7 +198,7 @@ func TestReadersFollowAWriter(t *testing.T) {
 	wantError(t, r.Wait(t.Context(), records+1), ErrClosed)
 }
 
-func TestAnOlderViewStaysAsItWas(t *testing.T) {
+func TestAnOlderVersionStaysAsItWas(t *testing.T) {
 	l := startLog(t, t.TempDir(), Options{}, &history{})
 	l.commit(nil)
 	old := l.Reader().Current()

@@ -8,8 +8,7 @@ import (
 // recentOverhead is charged for each payload, so that tiny ones are bounded too.
 const recentOverhead = 64
 
-// recent holds every unsynced payload, and the latest synced ones: a consumer
-// that keeps up never causes a read.
+// recent keeps every unsynced payload, and the latest synced ones, so that a consumer that keeps up never causes a disk read.
 type recent struct {
 	mu       sync.RWMutex
 	payloads []numberedPayload // in order

@@ -19,7 +19,7 @@ import (
 	"github.com/spoormq/spoor/wal/salvage"
 )
 
-// rules vouch for the payloads that were written. The tests' bodies hold no hash.
+// rules accept the payloads that were written. The tests' bodies hold no hash.
 func (m *model) rules() salvage.RepairRules {
 	return salvage.RepairRules{
 		Vouches: func(_, payload []byte) bool {
@@ -100,7 +100,7 @@ func TestAnyDamageIsFoundAndRepairedFromACopyWithOtherFiles(t *testing.T) {
 			if name == numberName(41) || strings.Contains(name, numberName(41)) && !strings.HasPrefix(name, logdir.RelicsName) {
 				continue
 			}
-			spoil(t, rng, filepath.Join(dir, name))
+			damageFile(t, rng, filepath.Join(dir, name))
 			l.Reader().CloseDescriptors()
 			if found := scrubAll(t, l.Reader()); !slices.Contains(found, name) {
 				t.Fatalf("the scrub found %v, and not %s", found, name)
@@ -123,7 +123,7 @@ func TestAnyDamageIsFoundAndRepairedFromACopyWithOtherFiles(t *testing.T) {
 	}
 }
 
-func spoil(t testing.TB, rng *rand.Rand, path string) {
+func damageFile(t testing.TB, rng *rand.Rand, path string) {
 	switch data := readFile(t, path); rng.IntN(8) {
 	case 0:
 		must(t, os.Remove(path))
@@ -138,7 +138,7 @@ func spoil(t testing.TB, rng *rand.Rand, path string) {
 	}
 }
 
-func TestARepairTakesOnlyWhatTheLogVouchesFor(t *testing.T) {
+func TestARepairTakesOnlyWhatMatchesTheLogsHashes(t *testing.T) {
 	t.Parallel()
 	rng, dir, twinDir := seeded(t), t.TempDir(), t.TempDir()
 	l := startLog(t, dir, Options{}, &history{})
@@ -150,14 +150,14 @@ func TestARepairTakesOnlyWhatTheLogVouchesFor(t *testing.T) {
 	l.commit(nil)
 	twin.commit(noise(rng, 100))
 	twin.commit(nil, nil)
-	m, sound, other := newModel(l.history), copyOf(t, dir, rng), copyOf(t, twinDir, rng)
+	m, intact, other := newModel(l.history), copyOf(t, dir, rng), copyOf(t, twinDir, rng)
 
 	flipPayload(t, dir, payload)
 	wantError(t, m.repairAll(l, other), salvage.ErrNoIntactCopy)
 	flipAt(t, segmentPaths(t, dir)[0], func(data []byte) int { return bytes.LastIndex(data, []byte(format.BlockMagic)) + 30 })
 	wantError(t, m.repairAll(l, other), salvage.ErrNoIntactCopy)
 
-	must(t, m.repairAll(l, sound))
+	must(t, m.repairAll(l, intact))
 	m.check(t, l.Reader(), true)
 }
 
@@ -187,15 +187,15 @@ func TestAnErasureDuringARepairWaitsForNothingAndStands(t *testing.T) {
 	l := startLog(t, dir, Options{}, &history{})
 	l.commit(noise(rng, 100))
 	l.commit(noise(rng, 100))
-	m, sound := newModel(l.history), copyOf(t, dir, rng)
+	m, intact := newModel(l.history), copyOf(t, dir, rng)
 	// The erasure cannot rewrite this file, and gets no further than its list.
 	flipAt(t, segmentPaths(t, dir)[0], func([]byte) int { return 30 })
-	slow := logdir.Copy{Names: sound.Names, ReadAt: func(name string, offset int64) ([]byte, error) {
+	slow := logdir.Copy{Names: intact.Names, ReadAt: func(name string, offset int64) ([]byte, error) {
 		if m.erased == nil {
 			m.erased = []uint64{1}
 			wantError(t, m.apply(l), ErrDamaged)
 		}
-		return sound.ReadAt(name, offset)
+		return intact.ReadAt(name, offset)
 	}}
 	must(t, m.repairAll(l, slow))
 	m.check(t, l.Reader(), true)
@@ -207,7 +207,7 @@ func TestACrashAtEachStepOfARepairLeavesTheOldFileOrTheNew(t *testing.T) {
 	l := startLog(t, made, Options{SegmentSize: 500}, &history{})
 	l.grow(rng, 8)
 	l.stopCleanly()
-	m, sound := newModel(l.history), copyOf(t, made, rng)
+	m, intact := newModel(l.history), copyOf(t, made, rng)
 	flipPayload(t, made, l.entries[1].payload)
 	for steps, err := 0, fs.ErrClosed; err != nil; steps++ {
 		dir, left := t.TempDir(), -1
@@ -223,15 +223,15 @@ func TestACrashAtEachStepOfARepairLeavesTheOldFileOrTheNew(t *testing.T) {
 		}}, m.history)
 		name := scrubAll(t, l.Reader())[0]
 		left = steps
-		_, err = l.Repair(t.Context(), name, sound, m.rules())
+		_, err = l.Repair(t.Context(), name, intact, m.rules())
 		l.crash()
 		l = startLog(t, dir, Options{}, m.history)
-		must(t, m.repairAll(l, sound))
+		must(t, m.repairAll(l, intact))
 		m.check(t, l.Reader(), true)
 	}
 }
 
-func TestAListOfErasuresAndTheHorizonAreRepaired(t *testing.T) {
+func TestAListOfErasuresAndTheLogStartAreRepaired(t *testing.T) {
 	t.Parallel()
 	rng, dir := seeded(t), t.TempDir()
 	l := startLog(t, dir, Options{SegmentSize: 500}, &history{})

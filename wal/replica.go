@@ -15,21 +15,20 @@ import (
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
-// bulkWriteBlocks is the number of blocks that are worth a segment of their own.
+// bulkWriteBlocks is the number of blocks from which Write uses writeSegment.
 const bulkWriteBlocks = 16
 
-// Replica is one node's copy of a cluster's log. Blocks are written as they come
-// from a leader, and stay hidden from readers until they are committed. Until then
-// they may be replaced. Only one goroutine may write at a time.
+// Replica is one node's copy of a cluster's log. Blocks are written as they arrive from the leader, and stay hidden from readers
+// until they are committed. Until then they may be replaced. Only one goroutine may write at a time.
 type Replica struct {
 	*Store
 	vote Vote
 }
 
-// Entry is a block on its way between nodes.
+// Entry is a block as it is sent between nodes.
 type Entry struct {
 	Index, Term uint64
-	// Data is the block. Without it, the entry stands for a block without records.
+	// Data is the encoded block. If it is empty, the entry stands for a block without records.
 	Data []byte
 }
 
@@ -50,8 +49,8 @@ func OpenReplica(dir datadir.Part, options Options) (*Replica, error) {
 	return &Replica{Store: s, vote: s.reader.vote}, nil
 }
 
-// Write syncs consecutive blocks. They replace any from the first one's index on.
-// After an error the Replica is of no further use.
+// Write writes and syncs consecutive blocks, replacing any blocks from the first one's index on. After an error the Replica must
+// not be used.
 func (r *Replica) Write(entries []Entry) error {
 	if r.torn {
 		return errTornTail
@@ -69,7 +68,7 @@ func (r *Replica) Write(entries []Entry) error {
 		last = blocks[i]
 	}
 	if err := r.listErased(blocks, data); err != nil {
-		return fmt.Errorf("list what is erased of blocks %d to %d: %w", blocks[0].Index, last.Index, err)
+		return fmt.Errorf("list the erased payloads of blocks %d to %d: %w", blocks[0].Index, last.Index, err)
 	}
 	if len(blocks) >= bulkWriteBlocks {
 		if err := r.writeSegment(blocks, data); err != nil {
@@ -103,7 +102,7 @@ func (r *Replica) validate(last *syncedBlock, e Entry) (b syncedBlock, data []by
 	case b.LogID != want.LogID || b.Timeline != want.Timeline:
 		err = errors.New("it belongs to another log")
 	case b.Index != want.Index || b.Index != e.Index || b.Term != e.Term || b.Commit >= b.Index:
-		err = fmt.Errorf("it calls itself block %d of term %d, and block %d is next", b.Index, b.Term, want.Index)
+		err = fmt.Errorf("its header says block %d of term %d, but block %d is next", b.Index, b.Term, want.Index)
 	case b.Time < last.lastTime:
 		err = format.ErrTimeRunsBackwards
 	default:
@@ -120,8 +119,8 @@ func (e Entry) EachBody(visit func([]byte)) (err error) {
 	return err
 }
 
-// listErased accounts for the payloads that a leader has erased before it sent their blocks.
-// This node may hear of that erasure much later, and its log must pass verification meanwhile.
+// listErased writes an erasure list for the payloads that the leader had erased before it sent their blocks. This node may learn
+// of that erasure much later, and its log must pass verification meanwhile.
 func (r *Replica) listErased(blocks []syncedBlock, data [][]byte) error {
 	var numbers []uint64
 	for i := range blocks {
@@ -141,13 +140,13 @@ func (r *Replica) listErased(blocks []syncedBlock, data [][]byte) error {
 	return r.disk.WriteVia(r.temporaryPath(), r.reader.ErasurePath(file), datadir.Bytes(file))
 }
 
-// temporaryPath is the temporary file for a Replica's atomic writes. An Upkeep leaves it alone.
+// temporaryPath is the temporary file for a Replica's atomic writes. Maintenance leaves it alone.
 func (r *Replica) temporaryPath() string {
 	return filepath.Join(r.reader.Path, logdir.ReplicaTemporaryName)
 }
 
-// writeSegment writes blocks as a segment that appears whole or not at all. So a node
-// that is behind pays one sync for them, and still only a last block can be torn.
+// writeSegment atomically writes blocks as a new segment. A node that is catching up thus pays one sync for all of them, and still
+// only the log's last block can be torn.
 func (r *Replica) writeSegment(blocks []syncedBlock, data [][]byte) error {
 	a, began := &r.appender, time.Now()
 	if err := errors.Join(a.reset(), a.unmark()); err != nil {
@@ -160,7 +159,7 @@ func (r *Replica) writeSegment(blocks []syncedBlock, data [][]byte) error {
 		for i := range blocks {
 			a.locate(&blocks[i].Block)
 			a.size, stats.Records, stats.Bytes = blocks[i].EndOffset(), stats.Records+int(blocks[i].Count), stats.Bytes+len(data[i])
-			// Flush reports a failure of either.
+			// Flush reports a failure of either write.
 			_, _ = w.Write(binary.AppendUvarint(w.AvailableBuffer(), uint64(len(data[i]))))
 			_, _ = w.Write(data[i])
 		}
@@ -171,7 +170,7 @@ func (r *Replica) writeSegment(blocks []syncedBlock, data [][]byte) error {
 	return err
 }
 
-// truncateFrom removes the blocks from an index on. A crash leaves some of them, and no gap.
+// truncateFrom removes the blocks from an index on. It works backwards, so a crash may leave some of them, but no gap.
 func (r *Replica) truncateFrom(index uint64) error {
 	reader, a := r.reader, &r.appender
 	reader.mu.Lock()
@@ -208,20 +207,20 @@ func (r *Replica) truncateFrom(index uint64) error {
 	return r.disk.Truncate(path, a.size)
 }
 
-// Commit shows readers the written blocks up to an index, and returns the end of the log.
+// Commit makes the written blocks up to an index visible to readers, and returns the end of the log.
 func (r *Replica) Commit(index uint64) Position {
 	r.reader.publishUpTo(index)
 	return r.reader.End()
 }
 
-// Lead returns the Group for a term as leader. Every written block must be committed.
+// StartTerm returns the Group for a term as leader. Every written block must be committed.
 func (r *Replica) Lead() *Group {
 	last := r.reader.lastWritten()
 	return r.newGroup(&last)
 }
 
-// Detach makes the log a single node's, with all blocks that it has, on a
-// timeline of its own so that no node of the cluster takes it for theirs.
+// Detach turns the log into that of a single node, and commits all its blocks. It starts a new timeline, so that no node of the
+// cluster mistakes the log for its own.
 func (r *Replica) Detach() error {
 	if r.torn {
 		return errTornTail
@@ -237,13 +236,13 @@ func (r *Replica) Detach() error {
 	return r.disk.RemoveMatching(r.reader.Path, func(name string) bool { return name == logdir.VoteName })
 }
 
-// VoteIn returns the vote of the log in dir, even if that is in use or damaged. It is zero for a single node's.
+// ReadVote returns the vote of the log in dir, even if the log is in use or damaged. It is zero outside a cluster.
 func VoteIn(dir datadir.Part) (Vote, error) { return logdir.ReadVote(dir.String(), nil) }
 
-// Vote returns the vote that the log had when it was opened. It is zero for a single node's.
+// Vote returns the vote that the log had when it was opened. It is zero outside a cluster.
 func (r *Reader) Vote() Vote { return r.vote }
 
-// Enrol makes a log that was opened with [OpenReader] a node's of a cluster.
+// WriteVote turns a log that was opened with [OpenReader] into the log of a cluster's node.
 func Enrol(r *Reader, v Vote) error { return r.WriteVote(nil, v) }
 
 // Vote returns the vote that was saved last. Like SaveVote, it is for the goroutine that writes.
@@ -258,8 +257,8 @@ func (r *Replica) SaveVote(v Vote) error {
 	return r.reader.WriteVote(r.disk, v)
 }
 
-// CutTornTail is the Store's, but first puts the block in doubt if it may have been
-// synced and counted towards a majority, and have decayed since.
+// CutTornTail is [Store.CutTornTail], but first notes in the vote that the block may be lost, if it may have been synced, counted
+// towards a majority, and corrupted later.
 func (r *Replica) CutTornTail(keepDir string) (string, error) {
 	lost, err := r.tornBlock()
 	if err != nil {
@@ -275,10 +274,11 @@ func (r *Replica) CutTornTail(keepDir string) (string, error) {
 	return r.Store.CutTornTail(keepDir)
 }
 
-// tornBlock returns the latest stamp that the torn block may have, or zero if there is none or it was never synced.
+// tornBlock returns the greatest term and index that the torn block may have. It returns zero if there is no torn block, or it was
+// never synced.
 //
-// A sync makes a file's length durable, and decay changes bytes and not lengths. So a block that the file
-// has no room for was still being written, as when a process is killed or a disk fills, and nobody was told of it.
+// A sync makes a file's length durable, and corruption changes bytes, not lengths. So if the file is too short for the block, the
+// block was still being written, as when a process is killed or a disk fills, and was never acknowledged.
 func (r *Replica) tornBlock() (Stamp, error) {
 	tail, index := r.reader.tail, r.reader.Last().Index+1
 	if !r.torn || tail.TornBytes < format.FramedSize(format.HeaderSize) {
@@ -288,7 +288,7 @@ func (r *Replica) tornBlock() (Stamp, error) {
 	if err := r.reader.ReadAt(r.appender.segment, start, tail.Offset); err != nil {
 		return Stamp{}, err
 	}
-	// The length before the header has no checksum, so it is not asked where the header begins.
+	// The length before the header has no checksum, so each possible offset of the header is tried.
 	for at := range binary.MaxVarintLen32 + 1 {
 		switch h, err := format.DecodeHeader(start[at:]); {
 		case err != nil || h.LogID != r.reader.LogID || h.Index != index:

@@ -22,7 +22,7 @@ type testReplica struct {
 	dir string
 }
 
-// newReplica enrols a single node's log of one block.
+// newReplica turns a single node's log of one block into a replica.
 func newReplica(t testing.TB, options Options) *testReplica {
 	dir := t.TempDir()
 	l := startLog(t, dir, options, &history{})
@@ -80,7 +80,7 @@ func (r *testReplica) grow(rng *rand.Rand, term, after uint64, blocks int) []Ent
 	return entries
 }
 
-// shows requires readers to see just so many blocks.
+// shows requires readers to see exactly the given number of blocks.
 func (r *testReplica) shows(blocks uint64) {
 	r.t.Helper()
 	if got := r.Reader().End().Block; got != blocks {
@@ -93,7 +93,7 @@ func sameEntries(a, b []Entry) bool {
 	return slices.EqualFunc(a, b, func(a, b Entry) bool { return a.Index == b.Index && a.Term == b.Term && bytes.Equal(a.Data, b.Data) })
 }
 
-func TestBlocksAreHeldBackUntilSomethingShowsThemCommitted(t *testing.T) {
+func TestBlocksAreHiddenUntilSomethingShowsThemCommitted(t *testing.T) {
 	rng, r := seeded(t), newReplica(t, Options{SegmentSize: 700})
 	entries := r.grow(rng, 1, 1, 4)
 	r.shows(1)
@@ -104,8 +104,8 @@ func TestBlocksAreHeldBackUntilSomethingShowsThemCommitted(t *testing.T) {
 
 	r = r.reopen(Options{})
 	r.shows(3) // as the last header says
-	if held, err := r.Held(); err != nil || !sameEntries(held, entries[2:]) || r.Reader().Last() != (Stamp{1, 6}) {
-		t.Fatalf("it holds %d blocks up to %v: %v", len(held), r.Reader().Last(), err)
+	if uncommitted, err := r.Held(); err != nil || !sameEntries(uncommitted, entries[2:]) || r.Reader().Last() != (Stamp{1, 6}) {
+		t.Fatalf("it holds %d blocks up to %v: %v", len(uncommitted), r.Reader().Last(), err)
 	}
 	r.Reader().Vouch(Position{Block: 5, Record: r.ends[4].Record})
 	r.shows(3)
@@ -115,7 +115,7 @@ func TestBlocksAreHeldBackUntilSomethingShowsThemCommitted(t *testing.T) {
 	r.reopen(Options{}).shows(4)
 }
 
-func TestRandomWritesCutsAndRunsKeepWhatIsCommitted(t *testing.T) {
+func TestRandomWritesTruncationsAndBulkWritesKeepWhatIsCommitted(t *testing.T) {
 	rng := seeded(t)
 	options := func() Options { return Options{SegmentSize: []int{300, 1500, 0}[rng.IntN(3)]} }
 	r := newReplica(t, options())
@@ -134,7 +134,7 @@ func TestRandomWritesCutsAndRunsKeepWhatIsCommitted(t *testing.T) {
 	r.shows(uint64(len(r.ends)))
 }
 
-func TestACrashAtEachStepOfACutAndARunLeavesOneLogOrTheOther(t *testing.T) {
+func TestACrashAtEachStepOfATruncationAndABulkWriteLeavesOneLogOrTheOther(t *testing.T) {
 	for steps, done := 0, false; !done; steps++ {
 		rng, left := rand.New(rand.NewPCG(1, 1)), 1<<30
 		r := newReplica(t, Options{SegmentSize: 700, Intercept: func(_, _ string) error {
@@ -163,7 +163,7 @@ func TestACrashAtEachStepOfACutAndARunLeavesOneLogOrTheOther(t *testing.T) {
 
 func TestABlockThatDoesNotFitIsRefused(t *testing.T) {
 	rng := seeded(t)
-	for name, spoil := range map[string]func(committed, next []Entry) Entry{
+	for name, change := range map[string]func(committed, next []Entry) Entry{
 		"in a committed one's place": func(committed, _ []Entry) Entry { return committed[0] },
 		"after a gap":                func(_, next []Entry) Entry { return next[1] },
 		"of another term":            func(_, next []Entry) Entry { return Entry{3, 9, next[0].Data} },
@@ -173,7 +173,7 @@ func TestABlockThatDoesNotFitIsRefused(t *testing.T) {
 		r := newReplica(t, Options{})
 		committed := r.grow(rng, 1, 1, 1)
 		r.Commit(2)
-		if err := r.Write([]Entry{spoil(committed, r.seal(rng, 1, 2, 2))}); err == nil || r.Reader().Last() != (Stamp{1, 2}) {
+		if err := r.Write([]Entry{change(committed, r.seal(rng, 1, 2, 2))}); err == nil || r.Reader().Last() != (Stamp{1, 2}) {
 			t.Errorf("a block %s gives %v, and the log ends at %v", name, err, r.Reader().Last())
 		}
 	}
@@ -215,7 +215,7 @@ func TestEntriesFromTheArchiveMakeTheSameLogWithoutWhatIsErased(t *testing.T) {
 	}
 }
 
-func TestUpkeepLeavesAVoteThatIsBeingSaved(t *testing.T) {
+func TestMaintenanceLeavesAVoteThatIsBeingSaved(t *testing.T) {
 	var r *testReplica
 	r = newReplica(t, Options{SegmentSize: 300, Intercept: func(op, path string) error {
 		if op == "rename" && filepath.Base(path) == logdir.VoteName {
@@ -232,7 +232,7 @@ func TestUpkeepLeavesAVoteThatIsBeingSaved(t *testing.T) {
 	}
 }
 
-func TestATornTailIsInDoubtBeforeItIsCut(t *testing.T) {
+func TestATornTailIsNotedAsMaybeLostBeforeItIsCut(t *testing.T) {
 	flip := func(at int) func([]byte) []byte {
 		return func(block []byte) []byte { block[(at+len(block))%len(block)] ^= 0x80; return block }
 	}
@@ -270,7 +270,7 @@ func TestATornTailIsInDoubtBeforeItIsCut(t *testing.T) {
 	}
 }
 
-func TestADetachedLogIsASingleNodesWithAllThatItHeld(t *testing.T) {
+func TestADetachedLogIsASingleNodesWithAllItsBlocks(t *testing.T) {
 	rng, r := seeded(t), newReplica(t, Options{})
 	other := r.twin(Options{})
 	must(t, other.Write(r.grow(rng, 1, 1, 3)))
@@ -307,7 +307,7 @@ func TestATransferThatIsCutShortIsRefused(t *testing.T) {
 	}
 }
 
-// FuzzReplica covers what a node takes from another, and its vote. It puts right checksums around its input.
+// FuzzReplica covers what a node takes from another, and its vote. It puts correct checksums around its input.
 func FuzzReplica(f *testing.F) {
 	const voteSize = 40
 	r := newReplica(f, Options{})

@@ -69,7 +69,7 @@ func TestADirectoryThatIsThereGetsItsNameSynced(t *testing.T) {
 }
 
 func TestNamesAreSyncedAgainBeforeWhatTheyReplaceIsRemoved(t *testing.T) {
-	l, m := afterSomeUpkeep(t, Options{})
+	l, m := afterSomeMaintenance(t, Options{})
 	must(t, m.apply(l))
 	l.grow(seeded(t), 6)
 	replaced := segmentPaths(t, l.reader.Path)[0]
@@ -81,7 +81,7 @@ func TestNamesAreSyncedAgainBeforeWhatTheyReplaceIsRemoved(t *testing.T) {
 
 	j := &journal{root: l.reader.Path}
 	l = startLog(t, j.root, Options{Intercept: j.note}, l.history)
-	must(t, l.upkeep(func(*archive.Maintenance) error { return nil }))
+	must(t, l.maintain(func(*archive.Maintenance) error { return nil }))
 	for _, dir := range []string{".", logdir.ArchiveName, logdir.RelicsName, logdir.ErasuresName, logdir.SnapshotsName} {
 		j.want(t, "syncdir "+dir, "remove "+filepath.Base(replaced))
 	}

@@ -8,19 +8,19 @@ import (
 )
 
 const (
-	// maxRoom is the most that is worth having unsynced.
+	// maxRoom is the limit beyond which more unsynced bytes gain nothing.
 	maxRoom = 8 << 20
-	// blockCopies is how often a block is in memory on its way to the disk: as
-	// payloads, packed, sealed, and twice in tidwall/wal.
+	// blockCopies is how many copies of a block are in memory on its way to the disk: as payloads, packed, sealed, and twice in
+	// tidwall/wal.
 	blockCopies = 5
-	// A block above outsizeBlock has a large message or transaction, and no buffer of its size is kept for the next.
+	// A block above oversizeBlock has a large message or transaction. Its buffers are not kept for the next block.
 	oversizeBlock = maxRoom * 3 / 2
-	// overfull is how many times the room may be unsynced before nothing more is to be appended.
+	// Appending must stop while more than overfull times the room is unsynced.
 	overfull = 2
 )
 
-// room bounds what is appended and not yet committed. Append never blocks, so its callers
-// do: those that know how much they will add reserve that first, and all stop while it is overfull.
+// room limits the bytes that are appended but not yet committed. Append never blocks, so its callers provide the backpressure:
+// those that know their size reserve it first, and all stop while the room is overfull.
 type room struct {
 	size         int
 	unsynced     atomic.Int64
@@ -41,8 +41,8 @@ func (r *room) add(bytes int) {
 // Room returns how many bytes may be reserved, or appended and not yet committed.
 func (g *Group) Room() int { return g.room.size }
 
-// Reserve waits until there is room for about so many bytes, where small requests pass large
-// ones. One that is larger than the room gets its turn too. Release it after the Append.
+// Reserve waits until there is room for about the given bytes. Small requests overtake large ones, but even one that exceeds the
+// room is served eventually. Release the share after the Append.
 func (g *Group) Reserve(ctx context.Context, bytes int) (*memory.Share, error) {
 	reserved := g.room.reservations.Share(nil)
 	if err := reserved.Set(ctx, bytes); err != nil {

@@ -8,13 +8,12 @@ import (
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
-// Scan visits the committed records from the given number to the end that the
-// log had when Scan was called. It checks their checksums and reads no payload
-// chunks. A record's Body is valid only during the call. An error from visit
-// ends the scan and is returned as it is.
+// Scan visits the committed records from the given number to the end that the log had when Scan was called. It checks their
+// checksums and reads no payload chunks. A record's Body is valid only during the call. An error from visit ends the scan and is
+// returned unchanged.
 //
-// From 0 means from the first record that is kept. The scan fails with
-// [ErrNotKept] if it is to begin before that one, or if retention overtakes it.
+// A from of 0 means the first record that is kept. The scan fails with [ErrNotKept] if from is before that record, or if retention
+// overtakes the scan.
 func (r *Reader) Scan(ctx context.Context, from uint64, visit func(Record) error) error {
 	return r.ScanBlocks(ctx, from, visit, func(Position) error { return nil })
 }
@@ -36,7 +35,7 @@ func (r *Reader) scan(ctx context.Context, from uint64, end Position, visit func
 		return nil
 	}
 	var done uint64 // the last block visited
-	var inflated []byte
+	var decompressed []byte
 	_, err := logdir.WithVersion(r.Files, func(v *logdir.Version) (start logdir.Location, err error) {
 		switch {
 		case done > 0:
@@ -55,11 +54,11 @@ func (r *Reader) scan(ctx context.Context, from uint64, end Position, visit func
 			if err != nil {
 				return err
 			}
-			if records, err = b.DecodeRecords(&r.Decompressor, records, inflated); err != nil {
+			if records, err = b.DecodeRecords(&r.Decompressor, records, decompressed); err != nil {
 				return b.MarkDamaged(err)
 			}
 			if b.Kind != format.KindWritten {
-				inflated = records
+				decompressed = records
 			}
 			if b.Time < lastTime {
 				return b.MarkDamaged(format.ErrTimeRunsBackwards)
@@ -88,8 +87,8 @@ func (r *Reader) scan(ctx context.Context, from uint64, end Position, visit func
 	return err
 }
 
-// ScanEarlier visits the records up to [Kept.Base] that are still in some
-// file, in order. It fails with [ErrNotKept] if retention overtakes it.
+// ScanBeforeBase visits, in order, the records up to the base of [Kept] that are still in some file. It fails with [ErrNotKept] if
+// retention overtakes it.
 func (r *Reader) ScanEarlier(ctx context.Context, visit func(Record) error) error {
 	var visited uint64
 	v, err := logdir.WithVersion(r.Files, func(v *logdir.Version) (*logdir.Version, error) {

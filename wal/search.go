@@ -15,18 +15,18 @@ type blockIndex struct {
 	blocks []logdir.BlockSummary
 	size   int64
 	passed Position
-	// extended says that a longer directory has taken the spare room in blocks.
+	// extended says that a longer index has taken the spare capacity of blocks.
 	extended atomic.Bool
 }
 
-// findRecord returns the block that holds a record of the view.
+// findRecord returns the block that holds a record of the version.
 func (r *Reader) findRecord(v *logdir.Version, number uint64) (logdir.Location, error) {
 	return r.search(v,
 		func(b *logdir.BlockSummary) bool { return b.First <= number },
 		func(end Position) bool { return number <= end.Record })
 }
 
-// findBlock returns the block, perhaps a merged one, that holds a block of the view.
+// findBlock returns the block, perhaps a merged one, that holds a block of the version.
 func (r *Reader) findBlock(v *logdir.Version, index uint64) (logdir.Location, error) {
 	if index <= v.Start.Removed.Block {
 		return logdir.Location{}, v.NotKept("block", index)
@@ -36,11 +36,11 @@ func (r *Reader) findBlock(v *logdir.Version, index uint64) (logdir.Location, er
 		func(end Position) bool { return index <= end.Block })
 }
 
-// search returns the last block for which reached is true, or else the first
-// block. reached must be true up to some block and false from there on.
+// search returns the last block for which reached is true, or else the first block. reached must be true up to some block and
+// false from there on.
 //
-// Damage hides blocks. It fails a search only if the answer could lie among
-// them, that is unless within says that it lies at or before the given end.
+// Damage hides the blocks after it in a segment. That fails a search only if the result could be among them, so not if within says
+// that the result is at or before the last readable block's end.
 func (r *Reader) search(v *logdir.Version, reached func(*logdir.BlockSummary) bool, within func(end Position) bool) (logdir.Location, error) {
 	i := r.SearchSegments(v, reached)
 	dir, hidden := r.blockIndex(v, i)
@@ -69,7 +69,7 @@ func (r *Reader) blockIndex(v *logdir.Version, i int) (*blockIndex, error) {
 		known = &blockIndex{passed: Position{Block: seg.FirstIndex - 1}}
 	case last && known.size == v.EndOffset, !last && known.passed.Block+1 == v.Segments[i+1].FirstIndex:
 		return known, nil
-	case last && known.size > v.EndOffset: // a later view has extended it
+	case last && known.size > v.EndOffset: // a later version has extended it
 		return &blockIndex{blocks: known.blocks[:v.End.Block+1-seg.FirstIndex], size: v.EndOffset, passed: v.End}, nil
 	}
 	limit, err := v.CommittedSize(i)

@@ -29,9 +29,7 @@ type Options struct {
 	NoCompression bool
 	// Memory is the budget that sizes the caches and the unsynced blocks. nil is no limit.
 	Memory *memory.Budget
-	// Intercept, if set, is called before each file operation, possibly from
-	// several goroutines. It may block, and its error counts as the
-	// operation's. op is one of mkdir, list, open, read, create, write, rewrite, sync,
+	// Intercept, if set, is the hook of a [datadir.FS]. op is one of mkdir, list, open, read, create, write, rewrite, sync,
 	// syncdir, truncate, link, rename and remove.
 	Intercept func(op, path string) error
 	// Observe, if set, is called by Run after each commit.
@@ -47,13 +45,13 @@ type CommitStats struct {
 	Sync time.Duration
 }
 
-// commitTimeout is how long an Upkeep waits for a cluster to commit a block.
+// commitTimeout is how long maintenance waits for a cluster to commit a block.
 const commitTimeout = 10 * time.Second
 
 var errTornTail = errors.New("the log has a torn tail that has not been cut")
 
-// Store is a log's files, locked for writing. Blocks reach it through a [Writer]
-// or, in a cluster, a [Replica].
+// Store is a log's files, locked for writing. Blocks reach it through a [Writer] or, in a cluster, a [Replica]. Its Manager
+// archives, truncates and erases.
 type Store struct {
 	*archive.Manager
 
@@ -65,15 +63,15 @@ type Store struct {
 	torn     bool // set by open, cleared by CutTornTail
 
 	written atomic.Int64
-	// No segment that has the block closeAfter gets another. wantBlock asks for one.
+	// The segment that contains the block closeAfter must take no more blocks. wantBlock requests a block, so that it gets closed.
 	closeAfter atomic.Uint64
 	wantBlock  func()
 
-	// Whoever writes blocks owns this.
+	// The goroutine that writes blocks owns this.
 	appender appender
 }
 
-// syncedBlock is a block that is synced.
+// syncedBlock is a block that has been written and synced.
 type syncedBlock struct {
 	logdir.Block
 	lastTime int64 // of the last record in or before it
@@ -109,7 +107,7 @@ func openStore(dir string, options Options) (*Store, error) {
 	return s, nil
 }
 
-// write makes a block durable, and gives b its place. Readers do not see it yet.
+// write makes a block durable, and sets b's location. Readers do not see it yet.
 func (s *Store) write(b *syncedBlock, data []byte) error {
 	a := &s.appender
 	if a.segment.FirstIndex <= s.closeAfter.Load() {
@@ -136,9 +134,8 @@ func (s *Store) recordStats(stats CommitStats) {
 	}
 }
 
-// closeSegment has the next block begin a segment, and waits until all that is
-// committed now lies in closed ones. In a cluster it gives up in the end, since
-// there may be no majority to commit that block.
+// closeSegment makes the next block start a new segment, and waits until all blocks committed so far are in closed segments. In a
+// cluster it times out, since there may be no majority to commit the next block.
 func (s *Store) closeSegment(ctx context.Context) error {
 	s.closeAfter.Store(s.reader.End().Block)
 	s.wantBlock()
@@ -153,7 +150,7 @@ func (s *Store) closeSegment(ctx context.Context) error {
 	return nil
 }
 
-// WantsBlock reports whether an [Upkeep] needs one more block to be committed, be it empty.
+// WantsBlock reports whether maintenance is waiting for one more block to be committed. An empty block will do.
 func (s *Store) WantsBlock() bool {
 	v := s.reader.Current()
 	return len(v.Segments) > 0 && v.Segments[len(v.Segments)-1].FirstIndex <= s.closeAfter.Load()
@@ -168,20 +165,13 @@ func (s *Store) Reader() *Reader { return s.reader }
 // Close releases the files and the lock.
 func (s *Store) Close() error { return errors.Join(s.appender.close(), s.reader.release()) }
 
-// Repair replaces what is damaged in one of the files of [Reader.Copy] with what another copy of the log has,
-// in whichever files. It is not for snapshots. Call [Reader.RecheckDamage] afterwards.
-//
-// Records must fit the chain, and payloads the hashes in their records. Nothing that is listed as erased comes
-// back. Payloads that the copy lacks stay damaged, and if it can mend nothing the error is [ErrNoSoundCopy].
-//
-// The new file is made without an [Upkeep], so a slow copy holds nothing up. It then takes the place
-// of the old one as an archive file does, and a crash leaves one or the other.
+// Repair runs [salvage.Repair] on one of the files of [logdir.Files.Copy]. Call [Reader.RecheckDamage] afterwards.
 func (s *Store) Repair(ctx context.Context, name string, from logdir.Copy, rules salvage.RepairRules) (salvage.RepairResult, error) {
 	return salvage.Repair(ctx, s.reader, s.reader.Files, s.Manager, name, from, rules)
 }
 
-// MarkCleanStop notes beside the segments how far the log is committed. It first removes
-// what interrupted work has left, so that verification reads every file that stays.
+// MarkCleanStop durably records how far the log is committed. Nothing may be written afterwards. It first removes the leftovers of
+// interrupted work, so that verification reads every file that stays.
 func (s *Store) MarkCleanStop() error {
 	if s.torn {
 		return errTornTail

@@ -16,15 +16,14 @@ import (
 
 // Tail says how the log ended when it was opened.
 type Tail struct {
-	// CleanStop says that it ended exactly where its last Writer marked a clean stop.
+	// CleanStop says that the log ended exactly at its clean-stop mark.
 	CleanStop bool
 	// Path and Offset are where its last whole block ended, or where the next
 	// segment had begun.
 	Path   string
 	Offset int64
-	// TornBytes counts the bytes after that, and TornReason says why they are
-	// no block. A crash during a write leaves such bytes, but so would the
-	// decay of a last block that had been committed.
+	// TornBytes counts the bytes after that, and TornReason says why they are not a valid block. A crash during a write leaves
+	// such bytes, but so would later corruption of a committed last block.
 	TornBytes  int64
 	TornReason string
 }
@@ -32,7 +31,7 @@ type Tail struct {
 // Tail says how the log ended when it was opened.
 func (r *Reader) Tail() Tail { return r.tail }
 
-// tailState is what a Writer needs, beyond the view, to continue the log.
+// tailState is what a Writer needs, beyond the version, to continue the log.
 type tailState struct {
 	last  *logdir.Segment // may hold no block, or not exist yet
 	block int64           // where the last block begins, if it is in last
@@ -40,8 +39,8 @@ type tailState struct {
 	mark *format.CleanStop
 }
 
-// findEnd checks the last two segments whole, or of an archive file only the
-// last block, and gives the Reader its first view.
+// findEnd finds the end of the log, and publishes the Reader's first version. It fully checks the last two files, except that of
+// an archive file it checks only the last block.
 func (r *Reader) findEnd() (*tailState, error) {
 	v, err := r.List()
 	if err != nil {
@@ -105,14 +104,15 @@ func (r *Reader) findEnd() (*tailState, error) {
 	return e, err
 }
 
-// headerFollows says whether the block before the cursor has a successor, however torn, and so was synced.
+// headerFollows reports whether a later block's header is at the cursor. Even if that block is torn, it proves that the previous
+// one was synced.
 func headerFollows(c *logdir.Cursor) bool {
 	data, err := c.Read(c.Offset, min(binary.MaxVarintLen32+format.HeaderSize, c.Limit-c.Offset))
 	return err == nil && containsLaterHeader(data, c.LogID, c.Passed.Block)
 }
 
-// noteTorn records the fault in the last segment as a torn tail, or returns it
-// if no crash explains it. index is the block that should have come next.
+// noteTorn records a fault in the last segment as a torn tail, or returns the fault if a crash cannot have caused it. index is the
+// block that should have come next.
 func (r *Reader) noteTorn(c *logdir.Cursor, index uint64, fault error) error {
 	var damage *DamageError
 	if !errors.As(fault, &damage) || errors.As(fault, &logdir.MisplacedError{}) {
@@ -129,17 +129,15 @@ func (r *Reader) noteTorn(c *logdir.Cursor, index uint64, fault error) error {
 	return nil
 }
 
-// containsLaterHeader says whether a block after the given one was begun, which
-// proves that the given one had been synced. The log's id and the index keep a
-// payload that quotes a log from counting.
+// containsLaterHeader reports whether a block after the given one was started, which proves that the given one had been synced.
+// Checking the log's id and the index rules out headers inside a payload.
 func containsLaterHeader(data []byte, logID [16]byte, index uint64) bool {
 	_, found := format.FindHeader(data, func(h *format.Header) bool { return h.Index > index && (h.LogID == logID || logID == [16]byte{}) })
 	return found
 }
 
-// resyncTail makes the last block durable. A killed process leaves it in the page
-// cache, and after a failed sync the kernel even takes those pages for clean,
-// so it is written again first. It counts as committed from here on.
+// resyncTail makes the last block durable, since it counts as committed from now on. A killed process may have left it only in the
+// page cache. It is rewritten first, because after a failed sync the kernel considers those pages clean.
 func (s *Store) resyncTail(e *tailState) error {
 	tail, path := s.reader.tail, e.last.Path
 	if !tail.CleanStop && tail.Offset > 0 {
@@ -165,10 +163,9 @@ func (s *Store) resyncTail(e *tailState) error {
 	return s.disk.SyncDir(s.reader.Path)
 }
 
-// CutTornTail moves a torn tail into a new file under keepDir and returns that
-// file's path. That is "" if the log has no torn tail, or the disk no room for
-// a copy: a full disk is what tears most tails, and must not prevent a start.
-// Call it before Run, and only once nothing shows that the torn block had been committed.
+// CutTornTail moves a torn tail into a new file under keepDir, and returns that file's path. The path is "" if there is no torn
+// tail, or no room for the copy: a full disk causes most torn tails, and must not prevent a start. Call it before Run, and only if
+// nothing shows that the torn block was committed.
 func (s *Store) CutTornTail(keepDir string) (string, error) {
 	if !s.torn {
 		return "", nil
@@ -178,8 +175,8 @@ func (s *Store) CutTornTail(keepDir string) (string, error) {
 	if err := s.reader.ReadAt(seg, torn, tail.Offset); err != nil {
 		return "", err
 	}
-	// The name depends on the bytes: a second crash at the same place gets a
-	// file of its own, and a repair that is repeated does not.
+	// The name depends on the bytes: a second crash at the same offset gets its own file, and a repeated cut of the same tail does
+	// not.
 	sum := sha256.Sum256(torn)
 	kept := filepath.Join(keepDir, fmt.Sprintf("%s-at-%d-%x", filepath.Base(seg.Path), tail.Offset, sum[:4]))
 	err := s.disk.WriteWithDir(kept, datadir.Bytes(torn))
@@ -195,7 +192,7 @@ func (s *Store) CutTornTail(keepDir string) (string, error) {
 	return kept, nil
 }
 
-// checkCleanStop holds the log against its mark, and returns that if there is one.
+// checkCleanStop checks the log against its clean-stop mark, and returns the mark if there is one.
 func (r *Reader) checkCleanStop() (*format.CleanStop, error) {
 	mark, err := r.ReadCleanStop()
 	if mark == nil {
@@ -220,9 +217,9 @@ func (r *Reader) checkCleanStop() (*format.CleanStop, error) {
 	return mark, nil
 }
 
-// Reaches returns a [DamageError] if the log ends before a block that the
-// named witness shows to have been committed.
-func (r *Reader) Reaches(block uint64, witness string) error {
+// CheckReaches returns a [DamageError] if the log ends before a block that is known to have been committed. evidence names the
+// source of that knowledge.
+func (r *Reader) Reaches(block uint64, evidence string) error {
 	end := r.End().Block
 	if block <= end {
 		return nil
@@ -231,5 +228,5 @@ func (r *Reader) Reaches(block uint64, witness string) error {
 	if r.tail.TornBytes > 0 {
 		why = r.tail.TornReason
 	}
-	return format.DamageAt(r.tail.Path, r.tail.Offset, "%s, so its last whole block is %d, but %s shows that block %d was committed", why, end, witness, block)
+	return format.DamageAt(r.tail.Path, r.tail.Offset, "%s, so its last whole block is %d, but %s shows that block %d was committed", why, end, evidence, block)
 }

@@ -15,7 +15,7 @@ type (
 	Position = format.Position
 	// Kept says how much of its history a log still has.
 	Kept = format.Kept
-	// Stamp identifies a block of a cluster's log by Raft term and index.
+	// BlockID identifies a block of a cluster's log by Raft term and index.
 	Stamp = format.Stamp
 	// Vote is the Raft state that a node stores beside its blocks.
 	Vote = format.Vote

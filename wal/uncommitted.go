@@ -8,10 +8,10 @@ import (
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
-// In a cluster a block is synced first and committed later, or never. In between
-// it is held: it lies in a segment, after the end of every view.
+// In a cluster a block is synced first and committed later, or never. Until it is committed, it lies in a segment beyond the end
+// of every version, where readers cannot see it.
 
-// publish adds the next block to the view.
+// publish makes the next block visible to readers.
 func (r *Reader) publish(b syncedBlock) {
 	r.mu.Lock()
 	r.extendVersion(b)
@@ -32,7 +32,7 @@ func (r *Reader) extendVersion(blocks ...syncedBlock) {
 	})
 }
 
-// publishUpTo adds the held blocks up to an index to the view.
+// publishUpTo makes the uncommitted blocks up to an index visible to readers.
 func (r *Reader) publishUpTo(index uint64) {
 	r.mu.Lock()
 	if end := r.End().Block; index > end {
@@ -43,13 +43,13 @@ func (r *Reader) publishUpTo(index uint64) {
 	r.commits.Notify()
 }
 
-// Vouch tells the Reader that a block was committed, as a checkpoint or a backup
-// shows. It matters only in a cluster's log, whose last blocks cannot show that themselves.
+// MarkCommitted makes a block visible that a checkpoint or a backup shows to be committed. It matters only for a cluster's log,
+// whose last blocks carry no such proof themselves.
 func (r *Reader) Vouch(at Position) {
 	r.mu.Lock()
-	held := slices.ContainsFunc(r.uncommitted, func(b syncedBlock) bool { return b.End() == at })
+	uncommitted := slices.ContainsFunc(r.uncommitted, func(b syncedBlock) bool { return b.End() == at })
 	r.mu.Unlock()
-	if held {
+	if uncommitted {
 		r.publishUpTo(at.Block)
 	}
 }
@@ -70,9 +70,8 @@ func (r *Reader) lastWritten() syncedBlock {
 	return r.last
 }
 
-// hideUncommitted takes the blocks out of a first view that nothing in the directory
-// shows to be committed. Each file that is made from committed blocks counts as
-// evidence, so none of them is ever ahead of the view.
+// hideUncommitted removes from the first version the blocks that nothing in the directory proves to be committed. Every file that
+// is derived from committed blocks counts as proof, so no such file is ever ahead of the version.
 func (r *Reader) hideUncommitted(mark *format.CleanStop) error {
 	if r.last.Term == 0 {
 		return nil

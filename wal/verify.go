@@ -12,14 +12,12 @@ import (
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
-// Verify reads every committed byte of the log but its snapshots, and checks
-// each checksum and the chain. It calls visit with each record that a file
-// holds, in order, so also with some from before [Kept.Base], and blockEnd
-// after each block. Record and payload are valid only during the call. The
-// payload is nil if it is gone, for which retention or an erasure must account.
+// Verify reads every committed byte of the log except its snapshots, and checks each checksum and the chain. It calls visit with
+// each stored record in order, including some from before the log start, and blockEnd after each block. Record and payload are
+// valid only during the call. A payload that is gone is nil, and is damage unless retention or an erasure explains it.
 //
-// It goes on past a damaged chunk, whose payloads are nil too, and are in
-// [Reader.Damaged]. If nothing else is wrong, the error is then a [DamagedChunks].
+// It continues past a damaged chunk, whose payloads are nil too, and are added to [logdir.Files.Damaged]. If nothing else is
+// wrong, the error is then a [logdir.DamagedChunks].
 func (r *Reader) Verify(ctx context.Context, visit func(record Record, payload []byte) error, blockEnd func(Position) error) error {
 	end := r.End()
 	account := missingPayloadCheck{r: r}
@@ -66,7 +64,7 @@ func (r *Reader) Verify(ctx context.Context, visit func(record Record, payload [
 	return err
 }
 
-// missingPayloadCheck checks that a payload is gone for a reason.
+// missingPayloadCheck checks that retention or an erasure explains each payload that is gone.
 type missingPayloadCheck struct {
 	r      *Reader
 	erased []uint64
@@ -92,13 +90,13 @@ func (a *missingPayloadCheck) check(b *logdir.Block, it *format.Item) error {
 	return nil
 }
 
-// CheckPayload reads a committed record's payload from its file, whatever is in memory, and fails as [Reader.Payload] does.
+// CheckPayload reads a committed record's payload from its file, bypassing the caches, and fails as [Reader.Payload] does.
 func (r *Reader) CheckPayload(number uint64) error {
 	_, err := r.checkChunk(number)
 	return err
 }
 
-// checkChunk is CheckPayload, and also returns the records for which the outcome holds.
+// checkChunk is CheckPayload, and also returns all records in the same chunk, which share the result.
 func (r *Reader) checkChunk(number uint64) ([]uint64, error) {
 	records, err := logdir.WithVersion(r.Files, func(v *logdir.Version) (records []uint64, _ error) {
 		c, i, err := r.contentsFor(v, number)
@@ -124,11 +122,11 @@ func (r *Reader) checkChunk(number uint64) ([]uint64, error) {
 	return records, err
 }
 
-// RecheckDamage reads the payloads in [Reader.Damaged] again, and takes out those that are
-// sound now, or gone. Call it after a repair.
+// RecheckDamage rereads the payloads in [logdir.Files.Damaged], and removes from that set the ones that are now intact or gone.
+// Call it after a repair.
 func (r *Reader) RecheckDamage(ctx context.Context) error {
-	sound := roaring64.New()
-	defer r.ForgetDamage(sound)
+	intact := roaring64.New()
+	defer r.ForgetDamage(intact)
 	var checked []uint64
 	for all := r.Damaged().Iterator(); all.HasNext() && ctx.Err() == nil; {
 		n := all.Next()
@@ -138,7 +136,7 @@ func (r *Reader) RecheckDamage(ctx context.Context) error {
 		var err error
 		switch checked, err = r.checkChunk(n); {
 		case err == nil, errors.Is(err, ErrGone), errors.Is(err, ErrNotFound):
-			sound.AddMany(checked)
+			intact.AddMany(checked)
 		case !errors.Is(err, ErrDamaged):
 			return err
 		}

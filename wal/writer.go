@@ -86,7 +86,7 @@ func (w *Writer) finish(err error) {
 	w.runs.Done()
 }
 
-// stop tells all waiters that no block will come, after a failure if err is not nil.
+// stop notifies all waiters that no more blocks will come. A non-nil err is a failure.
 func (w *Writer) stop(err error) {
 	if err != nil {
 		w.failLocked(err)
@@ -98,7 +98,7 @@ func (w *Writer) stop(err error) {
 	w.Reader().commits.Close(err)
 }
 
-// commit seals the open block, makes it durable, and only then tells anyone.
+// commit seals the open block and makes it durable. Only then does it notify readers and waiters.
 func (w *Writer) commit(committed func(Position)) error {
 	data := w.Seal(0)
 	b := syncedBlock{Block: logdir.Block{Header: w.last}}
@@ -113,8 +113,7 @@ func (w *Writer) commit(committed func(Position)) error {
 	return nil
 }
 
-// MarkCleanStop notes beside the segments that the log is complete. Call it
-// after Run has returned nil, and any Upkeep has ended.
+// MarkCleanStop durably records that the log is complete. Call it after Run has returned nil, and any maintenance has ended.
 func (w *Writer) MarkCleanStop() error {
 	w.mu.Lock()
 	err := w.failure

@@ -142,7 +142,7 @@ func TestWaitForRoomAndRecentAreBounded(t *testing.T) {
 	}
 }
 
-func TestUnhurriedBlockLingersAndIdleLogAppendsOneEmptyBlock(t *testing.T) {
+func TestUnawaitedBlockLingersAndIdleLogAppendsOneEmptyBlock(t *testing.T) {
 	dir, told := t.TempDir(), make(chan Position, 100)
 	l := openLog(t, dir, Options{SegmentSize: 500, NoCompression: true}, &history{})
 	l.linger, l.idle = time.Millisecond, time.Millisecond

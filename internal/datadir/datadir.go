@@ -1,8 +1,5 @@
-// Package datadir knows what lies where in a data directory, and how much room it has.
-//
-// Packages wal, index and recovery open nothing without a [Dir] or a [Part], which
-// only this module can make. That is what keeps them free to change, so both must
-// remain structs with an unexported field.
+// Package datadir defines the layout of a data directory (datadir.go), measures and reserves its disk space (space.go), and writes
+// files durably (fs.go). A new file or folder in a data directory gets its name in datadir.go.
 package datadir
 
 import (
@@ -14,15 +11,15 @@ import (
 const (
 	LogName   = "log"
 	IndexName = "index"
-	// SocketName is where a running broker answers commands.
+	// SocketName is the Unix socket on which a running broker takes commands.
 	SocketName = "admin.sock"
-	// SocketPathName is a file that names another directory for that socket, where this one cannot hold it.
+	// SocketPathName is a file that names another directory for that socket, if the data directory cannot contain it.
 	SocketPathName = "admin.path"
-	// RestoringName is where a restore works, inside the new data directory.
+	// RestoringName is a restore's staging directory, inside the new data directory.
 	RestoringName = "restoring"
 	// NodeLockName is a file that a cluster's node locks for as long as it runs.
 	NodeLockName = "node-lock"
-	// BackedUpName is a file with the last record of the latest backup. It serves only to tell the lag.
+	// BackedUpName is a file with the last record of the latest backup. It is only used to report the backup lag.
 	BackedUpName = "backed-up"
 
 	tornName    = "torn"
@@ -47,7 +44,7 @@ func (d Dir) String() string { return d.path }
 
 func (d Dir) join(name string) string { return filepath.Join(d.path, name) }
 
-// Log returns where the log is.
+// Log returns the log's directory.
 func (d Dir) Log() Part { return Part{d.join(LogName)} }
 
 // ErrNoLog returns the error for a directory without a log, which is an [fs.ErrNotExist].
@@ -56,24 +53,24 @@ func (d Dir) ErrNoLog() error { return noLog(d) }
 type noLog Dir
 
 func (e noLog) Error() string {
-	return e.path + " is not a data directory, since it has no log; give the broker's own with --data or SPOOR_DATA"
+	return e.path + " is not a data directory, since it has no log; name the broker's data directory with --data or SPOOR_DATA"
 }
 
 func (noLog) Unwrap() error { return fs.ErrNotExist }
 
-// Index returns where the index is. All that is in there can be made again from the log.
+// Index returns the index's directory. Everything in it can be rebuilt from the log.
 func (d Dir) Index() Part { return Part{d.join(IndexName)} }
 
-// Lookups returns where the summaries are that make questions about history quick.
+// Lookups returns the directory of the summaries that speed up history queries.
 func (d Dir) Lookups() string { return filepath.Join(d.Index().path, "history") }
 
-// Torn returns where the torn tails are kept that were cut from the log.
+// Torn returns the directory that keeps the torn tails that were cut from the log.
 func (d Dir) Torn() string { return d.join(tornName) }
 
-// Copying returns where a node gathers a copy of its cluster's log.
+// Copying returns the staging directory in which a node receives a copy of its cluster's log.
 func (d Dir) Copying() Dir { return Dir{d.join(copyingName)} }
 
-// Replays returns where the logins of running replays are.
+// Replays returns the directory with the credentials of running replays.
 func (d Dir) Replays() string { return d.join(replaysName) }
 
 // Part is the place of a log, an index or a snapshot.

@@ -5,9 +5,9 @@ import (
 	"syscall"
 )
 
-// IsSystemError reports whether the system refused an operation for a cause that says nothing
-// of a file's bytes: a lock, permissions, too many open files, a full disk, a lost mount.
-// Such an error must never pass for damage, since whatever repairs damage discards something.
+// IsSystemError reports whether an operation failed for a reason that says nothing about a file's contents: a lock, permissions,
+// too many open files, a full disk, a lost mount. Such an error must never be treated as damage, since every repair discards
+// something.
 func IsSystemError(err error) bool {
 	errno, ok := errors.AsType[syscall.Errno](err)
 	switch errno {

@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// DropFromPageCache has the next read of a file's first bytes go to the disk. It is advice, and cannot fail.
-// It spares a last page that is partly filled, which the next append would have to read again.
+// DropFromPageCache advises the kernel to read a file's first size bytes from the disk next time. It cannot fail. It leaves a
+// partly filled last page cached, since the next append would have to read that page again.
 func DropFromPageCache(path string, size int64) {
 	f, err := os.Open(path)
 	if err != nil {

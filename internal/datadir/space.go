@@ -30,9 +30,9 @@ func diskOf(s *unix.Statfs_t) Disk {
 // PinnedSuffix marks a file that has left the log, and stays on disk for a reader.
 const PinnedSuffix = ".pinned"
 
-// Used sums the sizes of the directory's files. Those that go meanwhile do not count, nor do pinned ones.
+// Used sums the sizes of the directory's files, except pinned files and any that are removed meanwhile.
 func (d Dir) Used() (total int64, _ error) {
-	// Unlike filepath's, this walk follows the directory if that is a link.
+	// Unlike filepath.WalkDir, this works if the directory itself is a symbolic link.
 	err := fs.WalkDir(os.DirFS(d.path), ".", func(_ string, entry fs.DirEntry, err error) error {
 		var info fs.FileInfo
 		if err == nil && !entry.IsDir() && !strings.HasSuffix(entry.Name(), PinnedSuffix) {
@@ -40,7 +40,7 @@ func (d Dir) Used() (total int64, _ error) {
 				total += info.Size()
 			}
 		}
-		// What the broker may not read, such as lost+found, is not its own.
+		// A directory that the broker may not read, such as lost+found, is not its own.
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
 			return nil
 		}
@@ -60,9 +60,8 @@ func (d Dir) Reserved() int64 {
 	return info.Size()
 }
 
-// Reserve grows or shrinks the reserve, which is a file, since others use the disk too.
-// A running broker spends no more than half of it, so that one which has stopped on a
-// full disk always has something to start with.
+// Reserve grows or shrinks the reserve: disk space set aside in a file, since other programs use the disk too. A running broker
+// uses at most half of it, so a broker that has stopped on a full disk always has space to start again.
 func (d Dir) Reserve(size int64) error {
 	if size <= d.Reserved() {
 		return os.Truncate(d.reserve(), size)
@@ -80,19 +79,19 @@ func fill(f *os.File, size int64) error {
 	return err
 }
 
-// MakeRoomToStart spends half of what is left of the reserve, and so many bytes
-// more, if the disk has less than that free. More than there is, it does not try to find.
+// MakeRoomToStart releases half of the remaining reserve plus more bytes, if the disk has less than that free. It ignores more if
+// even the whole reserve would not provide it.
 func (d Dir) MakeRoomToStart(more int64) error {
-	held := d.Reserved()
-	if held == 0 {
+	reserved := d.Reserved()
+	if reserved == 0 {
 		return nil
 	}
 	disk, err := d.Disk()
-	if more > disk.Free+held {
+	if more > disk.Free+reserved {
 		more = 0
 	}
-	if err != nil || disk.Free >= held/2+more {
+	if err != nil || disk.Free >= reserved/2+more {
 		return err
 	}
-	return d.Reserve(max(held/2-more, 0))
+	return d.Reserve(max(reserved/2-more, 0))
 }

@@ -57,7 +57,7 @@ var _ = define("QuestionsAboutAHoarder", func(r *rig, s scale) {
 
 	refused := r.Run("top", "--queue", "hoard")
 	require.NotZero(r.t, refused.Status)
-	require.Contains(r.t, refused.Stderr, "needs more memory than the broker has for questions")
+	require.Contains(r.t, refused.Stderr, "needs more memory than the broker has for queries")
 
 	first := r.Log("--type", "publish", "--queue", "hoard", "--until", "20000")[0]
 	traced := r.Run("trace", fmt.Sprint(first.Message))

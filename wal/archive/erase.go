@@ -9,10 +9,8 @@ import (
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
-// Erase destroys the payloads of the given committed records, in every file of
-// the log, in those that are kept for a [Pin], and in what the Writer keeps in
-// memory. The records stay. Once it has begun,
-// [Reader.Erasures] lists them for good.
+// Erase destroys the payloads of the given committed records: in every file of the log, in files kept for a [logdir.Pin], and in
+// memory. The records stay. It first lists them permanently in [logdir.Files.Erasures].
 func (mt *Maintenance) Erase(ctx context.Context, numbers []uint64) error {
 	if len(numbers) == 0 {
 		return nil
@@ -32,7 +30,7 @@ func (mt *Maintenance) Erase(ctx context.Context, numbers []uint64) error {
 		i, _ := slices.BinarySearch(numbers, first)
 		return i < len(numbers) && numbers[i] <= last
 	}
-	holdsAny := func(seg *logdir.Segment) (bool, error) {
+	containsAny := func(seg *logdir.Segment) (bool, error) {
 		if seg.Kind == format.KindRelics && !between(seg.Name.First, seg.Name.Last) {
 			return false, nil
 		}
@@ -45,7 +43,7 @@ func (mt *Maintenance) Erase(ctx context.Context, numbers []uint64) error {
 			it.Gone = format.CodecErased
 		}
 	}
-	err := mt.eachRun(mt.files.Current().Relics, holdsAny, func(run []*logdir.Segment) error {
+	err := mt.eachRun(mt.files.Current().Relics, containsAny, func(run []*logdir.Segment) error {
 		if err := callIfSet(mt.Yield); err != nil {
 			return err
 		}
@@ -56,7 +54,7 @@ func (mt *Maintenance) Erase(ctx context.Context, numbers []uint64) error {
 	}
 	files, err := mt.closedBetween(first, last)
 	if err == nil {
-		err = mt.eachRun(files, holdsAny, func(run []*logdir.Segment) error {
+		err = mt.eachRun(files, containsAny, func(run []*logdir.Segment) error {
 			if err := callIfSet(mt.Yield); err != nil {
 				return err
 			}
@@ -66,12 +64,12 @@ func (mt *Maintenance) Erase(ctx context.Context, numbers []uint64) error {
 	if mt.manager.forgetPayloads(last); err != nil {
 		return err
 	}
-	// Any file that has been replaced may hold them too.
+	// A replaced file that is still pinned may contain the payloads too.
 	return mt.removeWithPermit(mt.files.RemovePinned)
 }
 
-// RemoveTornTails removes what [Store.CutTornTail] has kept in a directory,
-// where any payload may lie, and returns how many files that was.
+// RemoveTornTails removes the torn tails that were saved in keepDir, since they may contain any payload, and returns how many
+// there were.
 func (mt *Maintenance) RemoveTornTails(keepDir string) (files int, _ error) {
 	err := mt.removeWithPermit(func() error { return mt.files.FS.RemoveMatching(keepDir, func(string) bool { files++; return true }) })
 	return files, err

@@ -1,3 +1,8 @@
+// Package archive maintains a log's closed files: it merges segments into archive files (rewrite.go), truncates the log for
+// retention (truncate.go), and erases payloads (erase.go). It is not a promised API.
+//
+// It never changes a file. It writes a successor, syncs it, reads it back, publishes it to readers, and only then removes the old
+// file, so a crash at any step leaves a complete log.
 package archive
 
 import (
@@ -38,7 +43,7 @@ func NewManager(files *logdir.Files, closeSegment func(context.Context) error, f
 	return &Manager{files: files, closeSegment: closeSegment, forgetPayloads: forgetPayloads}
 }
 
-// Upkeep waits until there is no other. It removes what a crash has left behind.
+// StartMaintenance waits for the maintenance lock, and then removes any files that a crash has left behind.
 func (m *Manager) Upkeep(ctx context.Context) (*Maintenance, error) {
 	if err := m.files.LockMaintenance(ctx); err != nil {
 		return nil, err
@@ -51,6 +56,7 @@ func (m *Manager) Upkeep(ctx context.Context) (*Maintenance, error) {
 	return u, nil
 }
 
+// WithMaintenance runs f between StartMaintenance and End.
 func (m *Manager) WithMaintenance(ctx context.Context, f func(*Maintenance) error) error {
 	u, err := m.Upkeep(ctx)
 	if err != nil {
@@ -60,9 +66,8 @@ func (m *Manager) WithMaintenance(ctx context.Context, f func(*Maintenance) erro
 	return f(u)
 }
 
-// AddSnapshot durably stores what write writes, as the snapshot of a committed
-// record. After an error or a crash there is no such snapshot, or a whole one.
-// Only one may be under way at a time.
+// AddSnapshot durably stores write's output as the snapshot of a committed record. After an error or a crash, the snapshot is
+// either complete or absent. Calls must not overlap.
 func (m *Manager) AddSnapshot(record uint64, write func(io.Writer) error) error {
 	path := m.files.SnapshotAt(record).Path
 	if err := m.files.FS.MakeDir(filepath.Dir(path)); err != nil {
@@ -74,7 +79,8 @@ func (m *Manager) AddSnapshot(record uint64, write func(io.Writer) error) error 
 	return m.files.FS.Write(path, write)
 }
 
-// Spool returns a file on the log's disk that has no name, so that neither a crash nor an erasure can leave its bytes behind.
+// Spool returns an unlinked temporary file on the log's disk. Having no name, its bytes cannot survive a crash or escape an
+// erasure.
 func (m *Manager) Spool() (*os.File, error) {
 	f, err := os.CreateTemp(m.files.Path, "spool-*"+datadir.TemporarySuffix)
 	if err != nil {
@@ -86,14 +92,14 @@ func (m *Manager) Spool() (*os.File, error) {
 	return f, nil
 }
 
-// RepairHorizon writes the horizon again from memory if its file has decayed, and reports whether it had.
+// RepairLogStart rewrites the log start file from memory if the file is damaged, and reports whether it was.
 func (m *Manager) RepairHorizon(ctx context.Context) (repaired bool, _ error) {
 	differs := func() bool { return m.files.LogStartDiffers(m.files.Current().Start) }
 	if !differs() {
 		return false, nil
 	}
 	err := m.WithMaintenance(ctx, func(mt *Maintenance) error {
-		// An Upkeep may have been between the file and the view.
+		// Other maintenance may have written the file and not yet updated the version.
 		if repaired = differs(); !repaired {
 			return nil
 		}
@@ -102,7 +108,7 @@ func (m *Manager) RepairHorizon(ctx context.Context) (repaired bool, _ error) {
 	return repaired, err
 }
 
-// RemoveLeftovers durably removes the files that are no part of the log.
+// RemoveLeftovers durably removes the files that are not part of the log.
 func (m *Manager) RemoveLeftovers() error {
 	r := m.files
 	if !r.TryLockMaintenance() {
@@ -112,7 +118,7 @@ func (m *Manager) RemoveLeftovers() error {
 	if err := r.RemovePinned(); err != nil {
 		return err
 	}
-	// Even a tidy directory may have removals that are not synced.
+	// Even a clean directory may have removals that are not synced.
 	m.clean = false
 	if err := (&Maintenance{manager: m, files: r}).cleanUp(); err != nil {
 		return err
@@ -123,37 +129,38 @@ func (m *Manager) RemoveLeftovers() error {
 	})
 }
 
-// Maintenance is the sole right to replace and remove a log's files, until End. An
-// error or a crash in any of its methods loses nothing, and the method may be
-// called again. Those that touch the last segment need the Writer to be running.
+// Maintenance is the exclusive right to replace and remove a log's files, until End. An error or a crash in any method loses
+// nothing, and the method may be called again. A method that has to close the last segment waits for the next commit, so the log's
+// writer must be running.
 type Maintenance struct {
 	// FileSize is how many bytes of files are merged into one: 64 MiB by default.
 	FileSize int64
-	// Pause, if set, is called after each few MiB of work. It may wait, and its error ends the work.
+	// Pause, if set, is called after every few MiB of work. It may block, and its error aborts the work.
 	Pause func() error
-	// Roughly has Shorten only remove files and thin out relics. A segment that
-	// reaches past the base keeps its payloads, which saves rewriting it.
+	// WholeFilesOnly makes Truncate only remove files and compact relics. A segment that extends past the base keeps its payloads,
+	// which saves rewriting it.
 	Roughly bool
-	// Tolerant has Shorten thin out only the relic files of which an eighth is needless.
+	// CompactLazily makes Truncate compact a relic file only if at least an eighth of it can be freed.
 	Tolerant bool
-	// Link lets Shorten keep a file that is mostly needed as a relic file, without copying it. Readers of format 1 refuse such a log.
+	// Link lets Truncate turn a mostly needed file into a relic file by a hard link instead of a copy. Readers of format 1 refuse
+	// such a log.
 	Link bool
-	// Yield, if set, is called before each file that is rewritten to thin it out or to erase. Its error ends the work.
+	// Yield, if set, is called before each file that is rewritten for compaction or erasure. Its error aborts the work.
 	Yield func() error
-	// Permit, if set, is asked before each step that removes something for good, and its error ends
-	// the work. The step is short, since what it needs is written by then. done is called after it.
+	// Permit, if set, is called before each step that removes data permanently, and its error aborts the work. done is called
+	// after the step, which is short, since its new file has already been written.
 	Permit func() (done func(), err error)
 
 	manager *Manager
 	files   *logdir.Files
-	// releasePermit is the done of the step that is under way.
+	// releasePermit is Permit's done function for the current step.
 	releasePermit func()
 }
 
-// End lets the next Upkeep or Lease begin.
+// End releases the maintenance lock.
 func (mt *Maintenance) End() { mt.files.UnlockMaintenance() }
 
-// Awaited reports whether another Upkeep or a Lease is waiting for this one to end.
+// Awaited reports whether another Maintenance or a lease is waiting for End.
 func (mt *Maintenance) Awaited() bool { return mt.files.MaintenanceAwaited() }
 
 // RevokeLeases must be called before the caller decides what to remove. No new lease is granted until End.
@@ -164,7 +171,7 @@ func (mt *Maintenance) CloseLastSegment(ctx context.Context) error {
 	return mt.manager.closeSegment(ctx)
 }
 
-// closeUpTo sees to it that the records up to the given one lie in closed segments.
+// closeUpTo ensures that the records up to the given one are in closed segments.
 func (mt *Maintenance) closeUpTo(ctx context.Context, record uint64) error {
 	v := mt.files.Current()
 	if len(v.Segments) == 0 {
@@ -186,9 +193,8 @@ func callIfSet(hook func() error) error {
 	return hook()
 }
 
-// cleanUp makes the directory what the view says. A killed process may have
-// renamed files without syncing their names, so those are synced before
-// anything that they replace is removed.
+// cleanUp makes the directory match the current version. A killed process may have renamed files without syncing their names, so
+// the names are synced before any file that they supersede is removed.
 func (mt *Maintenance) cleanUp() error {
 	s, v, dir := mt.manager, mt.files.Current(), mt.files.Path
 	if s.clean || len(v.Segments) == 0 {
@@ -228,7 +234,7 @@ func (mt *Maintenance) cleanUp() error {
 	return nil
 }
 
-// change runs one change of the files. If it fails halfway, the next one tidies up first.
+// change runs one change to the files. If it fails halfway, the next change cleans up first.
 func (mt *Maintenance) change(f func() error) error {
 	if err := mt.cleanUp(); err != nil {
 		return err
@@ -241,7 +247,7 @@ func (mt *Maintenance) change(f func() error) error {
 	return err
 }
 
-// acquirePermit comes within a change, before the first operation that a restart would not take back.
+// acquirePermit is called within a change, before the first operation that a restart would not undo.
 func (mt *Maintenance) acquirePermit() (err error) {
 	if mt.Permit != nil && mt.releasePermit == nil {
 		mt.releasePermit, err = mt.Permit()
@@ -249,7 +255,7 @@ func (mt *Maintenance) acquirePermit() (err error) {
 	return err
 }
 
-// removeWithPermit is a change that is all one step.
+// removeWithPermit runs a change that needs the permit from its start.
 func (mt *Maintenance) removeWithPermit(f func() error) error {
 	return mt.change(func() error {
 		if err := mt.acquirePermit(); err != nil {
@@ -259,10 +265,10 @@ func (mt *Maintenance) removeWithPermit(f func() error) error {
 	})
 }
 
-// RemoveSnapshot removes a snapshot other than the base. Whoever has it open can read on.
+// RemoveSnapshot removes a snapshot other than the base. A reader that has it open is not affected.
 func (mt *Maintenance) RemoveSnapshot(record uint64) error {
 	if record == mt.files.Kept().Base {
-		return errors.New("the log cannot do without its base snapshot")
+		return errors.New("the log's base snapshot cannot be removed")
 	}
 	return mt.removeSnapshots(func(n uint64) bool { return n == record })
 }

@@ -12,8 +12,7 @@ import (
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
-// Archive merges the oldest closed segments into one archive file, and returns
-// how many bytes they had: 0 if there are none.
+// Archive merges the oldest closed segments into one archive file, and returns their former size: 0 if there were none.
 func (mt *Maintenance) Archive(ctx context.Context) (bytes int64, err error) {
 	err = mt.eachRun(mt.files.Current().ClosedSegments(), func(seg *logdir.Segment) (bool, error) { return seg.Kind == format.KindWritten, nil }, func(run []*logdir.Segment) error {
 		if bytes, err = sizeOf(run); err == nil {
@@ -70,14 +69,14 @@ func (mt *Maintenance) rewriteRelics(ctx context.Context, old []*logdir.Segment,
 	return mt.Replace(ctx, old, mt.relicsFrom(ctx, old, logdir.AllBlocks, keep))
 }
 
-// replaceRelics puts a file, if that is not nil, in the place of old ones. The horizon lets go of those first.
+// replaceRelics replaces relic files with a successor, or with none if it is nil. The log start stops requiring them first.
 func (mt *Maintenance) replaceRelics(old []*logdir.Segment, successor *logdir.Segment) error {
 	v := mt.files.Current()
 	relics := replaceRun(v.Relics, old, successor)
 	return mt.installLogStart(logdir.WithRelics(v.Start, relics), old, func(v *logdir.Version) { v.Relics = relics })
 }
 
-// installLogStart is install with a new horizon, which is written first.
+// installLogStart durably writes a new log start, and then installs a version that has it.
 func (mt *Maintenance) installLogStart(h format.LogStart, old []*logdir.Segment, change func(*logdir.Version)) error {
 	if err := mt.acquirePermit(); err != nil {
 		return err
@@ -100,7 +99,7 @@ func (mt *Maintenance) relicsFrom(ctx context.Context, from []*logdir.Segment, m
 	}
 }
 
-// replaceRun returns a copy of all in which a run has given way to its successor, if that is not nil.
+// replaceRun returns a copy of all with a run replaced by its successor, or removed if that is nil.
 func replaceRun(all, run []*logdir.Segment, successor *logdir.Segment) []*logdir.Segment {
 	i := slices.Index(all, run[0])
 	if successor == nil {
@@ -109,7 +108,7 @@ func replaceRun(all, run []*logdir.Segment, successor *logdir.Segment) []*logdir
 	return slices.Concat(all[:i], []*logdir.Segment{successor}, all[i+len(run):])
 }
 
-// eachRun divides the chosen files into runs of neighbours, each ended by the file that takes it to the file size.
+// eachRun groups the chosen files into runs of adjacent files. A run ends once it reaches the target file size.
 func (mt *Maintenance) eachRun(files []*logdir.Segment, chosen func(*logdir.Segment) (bool, error), visit func(run []*logdir.Segment) error) error {
 	var run []*logdir.Segment
 	var total int64
@@ -146,11 +145,11 @@ func sizeOf(files []*logdir.Segment) (total int64, _ error) {
 	return total, nil
 }
 
-// containsRecord reports whether a file has a record that test approves, in the blocks that may have one.
+// containsRecord reports whether test is true for any record in a file. It reads only the blocks that mayHave selects.
 func (mt *Maintenance) containsRecord(ctx context.Context, seg *logdir.Segment, mayHave func(*logdir.Block) bool, test func(number uint64, payloadStored bool) bool) (bool, error) {
-	err := mt.files.EachContents(ctx, seg, mayHave, func(held *logdir.DecodedBlock) error {
-		for i := range held.Slots {
-			if it := held.Item(i); test(it.Number, it.HasStoredPayload()) {
+	err := mt.files.EachContents(ctx, seg, mayHave, func(contents *logdir.DecodedBlock) error {
+		for i := range contents.Slots {
+			if it := contents.Item(i); test(it.Number, it.HasStoredPayload()) {
 				return logdir.ErrStop
 			}
 		}
@@ -236,7 +235,7 @@ func (mt *Maintenance) write(ctx context.Context, kind byte, first, last uint64,
 	return writeFile(ctx, mt.files, kind, name, func() error { return callIfSet(mt.Pause) }, fill, mt.acquirePermit)
 }
 
-// CopyBlocks adds the written blocks that b stands for, up to a record. edit sees each record first.
+// CopyBlocks adds to m the written blocks that b contains, up to the record until. edit may change each record first.
 func CopyBlocks(m *format.Merger, check *logdir.Checker, c *logdir.Cursor, b *logdir.Block, until uint64, edit func(*format.Item)) error {
 	if err := m.BeginPart(b.Timeline); err != nil {
 		return err

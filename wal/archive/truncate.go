@@ -12,10 +12,9 @@ import (
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
-// Shorten removes what the log no longer has to keep: the records up to
-// kept.Base but for the given records, and the payloads up to kept.Payloads but
-// for the given payloads, which must be among those records. The snapshot of
-// kept.Base must exist, and earlier ones are removed.
+// Truncate removes what retention no longer keeps: the records up to kept.Base, except the given records, and the payloads up to
+// kept.Payloads, except the given payloads, which must be a subset of those records. The snapshot of kept.Base must exist. Earlier
+// snapshots are removed.
 func (mt *Maintenance) Shorten(ctx context.Context, kept format.Kept, records, payloads logdir.RecordSet) error {
 	if err := mt.advanceLogStart(kept); err != nil {
 		return err
@@ -24,7 +23,7 @@ func (mt *Maintenance) Shorten(ctx context.Context, kept format.Kept, records, p
 		return err
 	}
 	s := truncation{Maintenance: mt, Kept: kept, records: records, payloads: payloads}
-	// What frees space without taking any comes first.
+	// The steps that free space without needing any come first.
 	steps := []func(context.Context) error{s.dropRelics, s.closeLast, s.dropSegments, s.compactRelics, s.compactSegments}
 	if mt.Roughly {
 		steps = []func(context.Context) error{s.dropRelics, s.dropSegments, s.compactRelics}
@@ -45,7 +44,7 @@ func (mt *Maintenance) advanceLogStart(kept format.Kept) error {
 	case kept == h.Kept:
 		return nil
 	case kept.Base < h.Base || kept.Payloads < max(h.Payloads, kept.Base) || kept.Payloads > v.End.Record:
-		return fmt.Errorf("a log that keeps %+v and ends at record %d cannot be shortened to %+v", h.Kept, v.End.Record, kept)
+		return fmt.Errorf("a log that keeps %+v and ends at record %d cannot be truncated to %+v", h.Kept, v.End.Record, kept)
 	case kept.Base > 0:
 		if _, err := os.Stat(mt.files.SnapshotAt(kept.Base).Path); err != nil {
 			return err
@@ -88,7 +87,7 @@ func (t *truncation) dropRelics(context.Context) error {
 		func(run []*logdir.Segment) error { return t.change(func() error { return t.replaceRelics(run, nil) }) })
 }
 
-// dropSegments removes the files that end at or before the base, a file's worth at a time.
+// dropSegments removes the files that end at or before the base, about FileSize bytes at a time.
 func (t *truncation) dropSegments(ctx context.Context) error {
 	extents, err := t.files.ExtentsUpTo(t.files.Current(), t.Base)
 	extents = slices.DeleteFunc(extents, func(e logdir.Extent) bool { return e.Next == nil || e.Last > t.Base || t.Base == 0 })
@@ -109,7 +108,8 @@ func (t *truncation) dropSegments(ctx context.Context) error {
 // linksPerStep lets many files share the syncs of one step.
 const linksPerStep = 256
 
-// A dropStep is one step of dropSegments. Those of its extents that hold anything needed are all linked, or all copied from.
+// A dropStep is one step of dropSegments. needed are its extents that contain needed records: either all are linked, or all are
+// copied from.
 type dropStep struct {
 	extents, needed []logdir.Extent
 	link            bool
@@ -141,8 +141,8 @@ func (t *truncation) nextDropStep(ctx context.Context, extents []logdir.Extent) 
 	return d, nil
 }
 
-// drop carries what is needed of the first extents into relic files, which
-// count from the moment that the horizon has passed them.
+// drop moves the needed records of the first extents into relic files, and removes the extents. The new files become part of the
+// log when the log start passes them.
 func (t *truncation) drop(ctx context.Context, d dropStep) error {
 	old, v := filesOf(d.extents), t.files.Current()
 	next, err := t.files.BlockAt(v, logdir.FirstBlockOf(d.extents[len(d.extents)-1].Next.FirstIndex, len(old)))
@@ -181,7 +181,7 @@ func filesOf(extents []logdir.Extent) (files []*logdir.Segment) {
 	return files
 }
 
-// compactRelics rewrites the relic files that hold anything needless or, if tolerant, much.
+// compactRelics rewrites the relic files that contain anything droppable, or with CompactLazily, enough of it.
 func (t *truncation) compactRelics(ctx context.Context) error {
 	return t.compact(t.files.Current().Relics, func(seg *logdir.Segment) (bool, error) {
 		if t.Tolerant {
@@ -194,7 +194,7 @@ func (t *truncation) compactRelics(ctx context.Context) error {
 	}, func(run []*logdir.Segment) error { return t.rewriteRelics(ctx, run, t.keep) })
 }
 
-// compactSegments rewrites the files that hold needless payloads.
+// compactSegments rewrites the files that contain droppable payloads.
 func (t *truncation) compactSegments(ctx context.Context) error {
 	files, err := t.closedBetween(1, t.Payloads)
 	if err != nil {
@@ -204,18 +204,18 @@ func (t *truncation) compactSegments(ctx context.Context) error {
 		if seg.NoPayloads {
 			return false, nil
 		}
-		bare := true
+		noPayloads := true
 		stale, err := t.containsRecord(ctx, seg, func(b *logdir.Block) bool {
-			bare = bare && b.ChunksSize == 0
+			noPayloads = noPayloads && b.ChunksSize == 0
 			return b.ChunksSize > 0 && b.First <= t.Payloads
 		}, t.isDroppable)
-		seg.NoPayloads = bare && err == nil
+		seg.NoPayloads = noPayloads && err == nil
 		return stale, err
 	}, func(run []*logdir.Segment) error { return t.rewrite(ctx, run, t.dropPayload) })
 }
 
-// compact rewrites the stale files, and merges small ones with their neighbours:
-// else a quiet log would gain a file at each step.
+// compact rewrites the stale files, and merges small files with their neighbours. Otherwise a quiet log would gain a file at each
+// truncation.
 func (t *truncation) compact(files []*logdir.Segment, isStale func(*logdir.Segment) (bool, error), rewrite func(run []*logdir.Segment) error) error {
 	stale := map[*logdir.Segment]bool{}
 	return t.eachRun(files, func(seg *logdir.Segment) (bool, error) {
@@ -236,7 +236,7 @@ func (t *truncation) compact(files []*logdir.Segment, isStale func(*logdir.Segme
 	})
 }
 
-// link durably makes relic files of the extents' files. They count once the horizon has passed them.
+// link durably hard-links the extents' files as relic files. They become part of the log when the log start passes them.
 func (mt *Maintenance) link(extents []logdir.Extent) (relics []*logdir.Segment, _ error) {
 	dir := logdir.MergedDir(mt.files.Path, format.KindRelics)
 	if err := mt.files.FS.MakeDir(dir); err != nil {

@@ -20,7 +20,7 @@ const (
 	codecNone = 0
 	CodecS2   = 1
 	CodecZstd = 2
-	// These two stand for payloads that are gone, and store nothing.
+	// These two codecs mark payloads that are gone. Their chunks store no bytes.
 	CodecDropped = 3
 	CodecErased  = 4
 
@@ -37,13 +37,11 @@ type Packer struct {
 	chunks []byte
 
 	gathered []byte
-	// Each chunk that does not shrink doubles the run of chunks that are then
-	// stored without trying.
+	// Each chunk that does not compress doubles the number of following chunks that are stored without trying.
 	skip, nextSkip int
 }
 
-// Pack adds chunks for the payloads that it has not packed yet. Unless all is
-// set, it leaves a last chunk that more payloads could still join.
+// Pack adds chunks for the payloads that are not packed yet. Unless all is set, it leaves out a last chunk that is not full.
 func (p *Packer) Pack(payloads [][]byte, all bool) {
 	for p.packed < len(payloads) {
 		rest := payloads[p.packed:]
@@ -112,7 +110,7 @@ func appendAll(dst []byte, parts [][]byte) []byte {
 	return dst
 }
 
-// chunk is a row of the chunk table, with what the records add to it.
+// chunk is a row of the chunk table, with the offset and size that follow from the block's records.
 type chunk struct {
 	Codec      byte
 	payloads   uint32
@@ -120,7 +118,7 @@ type chunk struct {
 	Checksum   uint32
 
 	Offset int64 // in the segment
-	size   int   // once inflated
+	size   int   // once decompressed
 }
 
 func isGone(codec byte) bool { return codec == CodecDropped || codec == CodecErased }
@@ -137,9 +135,8 @@ func decodeChunkEntry(b []byte) chunk {
 	return chunk{Codec: b[0], payloads: le.Uint32(b[1:]), StoredSize: le.Uint32(b[5:]), Checksum: le.Uint32(b[9:])}
 }
 
-// Decompress checks a chunk's stored bytes and returns its payloads, end to end.
-// The result is stored itself, or lies in buffer if that is large enough.
-// It is nil for payloads that are gone.
+// Decompress checks a chunk's stored bytes and returns its payloads, end to end. The result is stored itself, or uses buffer if
+// that is large enough. It is nil if the payloads are gone.
 func (c *chunk) Decompress(z *Decompressor, stored, buffer []byte) ([]byte, error) {
 	if checksum(stored) != c.Checksum {
 		return nil, errors.New("a payload chunk fails its checksum")
@@ -169,7 +166,7 @@ func (c *chunk) Decompress(z *Decompressor, stored, buffer []byte) ([]byte, erro
 	return nil, errors.New("a payload chunk does not hold what its records say")
 }
 
-// Decompressor inflates zstd frames. The zero value is ready, and takes no memory until it is used.
+// Decompressor decompresses zstd frames. The zero value is ready, and takes no memory until it is used.
 type Decompressor struct {
 	once    sync.Once
 	decoder *zstd.Decoder
@@ -191,7 +188,7 @@ func (z *Decompressor) decompress(frame, buffer []byte, size int) ([]byte, bool)
 // ReleaseChunks frees the buffer that a very large block has grown. Call it between blocks.
 func (p *Packer) ReleaseChunks() { p.chunks = nil }
 
-// placeholderChunk returns one byte that fails its checksum, to stand for damaged payloads.
+// placeholderChunk returns a one-byte chunk that fails its checksum, to stand in for damaged payloads.
 func placeholderChunk(payloads int) (chunk, []byte) {
 	stored := []byte{0}
 	return chunk{Codec: codecNone, payloads: uint32(payloads), StoredSize: 1, Checksum: ^checksum(stored)}, stored

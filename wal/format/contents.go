@@ -21,7 +21,7 @@ type slot struct {
 	Time                  int64
 	bodyStart, bodyEnd    uint32
 	Chunk                 uint32
-	payloadAt, payloadEnd uint32 // in the inflated chunk
+	payloadAt, payloadEnd uint32 // in the decompressed chunk
 	endsCommand           bool
 	HasPayload            bool
 }
@@ -52,7 +52,7 @@ func (c *Contents) Decode(z *Decompressor, h *Header, headerAt int64, data []byt
 	return c.fillSlots()
 }
 
-// MatchesChain reports whether the records give the header's chain hash. For a merged block, decode has checked that.
+// MatchesChain reports whether the records give the header's chain hash. For a merged block, Decode has checked that.
 func (c *Contents) MatchesChain() bool {
 	return c.Kind != KindWritten || c.chainAfter(c.Records) == c.chain
 }
@@ -67,7 +67,7 @@ func (c *Contents) Item(i int) Item {
 	return it
 }
 
-// PartHeader returns the header of one of the written blocks that c stands for.
+// PartHeader returns the header of one of the written blocks that c contains.
 func (c *Contents) PartHeader(index uint64) (part Header, _ error) {
 	err := c.EachPart(c.Records, func(h *Header, _, _ int) error {
 		if h.Index == index {
@@ -78,7 +78,7 @@ func (c *Contents) PartHeader(index uint64) (part Header, _ error) {
 	return part, err
 }
 
-// fillSlots deals the payloads out to the chunks, in order.
+// fillSlots decodes the records, and assigns their payloads to the chunks in order.
 func (c *Contents) fillSlots() error {
 	var current, taken uint32
 	total := 0
@@ -121,6 +121,7 @@ func (c *Contents) Find(number uint64) (int, bool) {
 	return int(number - c.First), number-c.First < uint64(len(c.Slots))
 }
 
+// Record returns the record in a slot.
 func (c *Contents) Record(i int) Record {
 	s, number := &c.Slots[i], c.First+uint64(i)
 	if c.Kind == KindRelics {
@@ -137,12 +138,12 @@ func (c *Contents) LastTime() int64 {
 	return c.Slots[len(c.Slots)-1].Time
 }
 
-// Weight is about the memory that c holds.
+// Weight estimates the memory that c uses.
 func (c *Contents) Weight() int {
 	return len(c.Records) + 8*len(c.numbers) + len(c.Slots)*int(unsafe.Sizeof(slot{})) + len(c.Chunks)*int(unsafe.Sizeof(chunk{}))
 }
 
-// Payload cuts the record's payload out of its inflated chunk.
+// Payload cuts the record's payload out of its decompressed chunk.
 func (s *slot) Payload(plain []byte) []byte {
 	if s.payloadAt == s.payloadEnd {
 		return []byte{}
@@ -160,7 +161,7 @@ func (c *Contents) RecordsIn(chunk uint32) (records []uint64) {
 	return records
 }
 
-// DecodeRecords checks the records section and inflates it, in buffer if need be and that is large enough.
+// DecodeRecords checks the records section and returns it. A compressed one is decompressed, into buffer if that is large enough.
 func (h *Header) DecodeRecords(z *Decompressor, stored, buffer []byte) ([]byte, error) {
 	if checksum(stored) != h.recordsSum {
 		return nil, errors.New("a block's records fail their checksum")
@@ -174,6 +175,7 @@ func (h *Header) DecodeRecords(z *Decompressor, stored, buffer []byte) ([]byte, 
 	return nil, ErrMalformedRecord
 }
 
+// EachBody checks the header and records of a written block, and visits each record's body. lastTime is as in [Contents.LastTime].
 func EachBody(data []byte, visit func([]byte)) (h Header, lastTime int64, err error) {
 	if h, err = DecodeHeader(data); err != nil {
 		return h, 0, err
@@ -192,7 +194,7 @@ func EachBody(data []byte, visit func([]byte)) (h Header, lastTime int64, err er
 	return h, d.Record.Time, d.Err
 }
 
-// ErasedRecords returns the records of an admitted block whose payloads are erased.
+// ErasedRecords returns the records whose payloads are erased, in a written block that [EachBody] has accepted.
 func ErasedRecords(b *Header, data []byte) (numbers []uint64, _ error) {
 	described, some := data[HeaderSize:][:b.ContentsSize()], false
 	for entry := range slices.Chunk(described[b.RecordsSize:], ChunkEntrySize) {

@@ -12,6 +12,7 @@ var (
 	ErrNewerFormat = errors.New("the log has a newer format")
 )
 
+// Reasons for a [DamageError].
 var (
 	ErrTimeRunsBackwards = errors.New("a block is older than the record before it")
 	ErrChainMismatch     = errors.New("a block's records do not give its chain hash")
@@ -25,7 +26,7 @@ type DamageError struct {
 }
 
 func (e *DamageError) Error() string {
-	return fmt.Sprintf("%v: %s, byte %d: %s; mend it from a backup with spoor verify --repair, or see what spoor verify --salvage would keep"+
+	return fmt.Sprintf("%v: %s, byte %d: %s; repair it from a backup with spoor verify --repair, or see what spoor verify --salvage would keep"+
 		" (a node of a cluster repairs itself; if it cannot start and the others have a majority, empty the data directory instead)",
 		ErrDamaged, e.Path, e.Offset, e.Reason)
 }
@@ -43,6 +44,7 @@ type ChunkError struct {
 // Unwrap returns the [DamageError].
 func (e *ChunkError) Unwrap() error { return &e.DamageError }
 
+// DamageAt returns a [DamageError] with a formatted reason.
 func DamageAt(path string, offset int64, format string, args ...any) error {
 	return &DamageError{Path: path, Offset: offset, Reason: fmt.Sprintf(format, args...)}
 }
@@ -51,7 +53,7 @@ func newerFormat(what string, value int) error {
 	return fmt.Errorf("%w: this Spoor does not know %s %d; use the Spoor that wrote it, or a later one", ErrNewerFormat, what, value)
 }
 
-// ErrorAt turns a decoder's complaint into an error that names file and offset.
+// ErrorAt adds file and offset to a decoder's error. The result is a [DamageError], unless the cause is a newer format.
 func ErrorAt(path string, offset int64, err error) error {
 	if errors.Is(err, ErrNewerFormat) {
 		return fmt.Errorf("%s, byte %d: %w", path, offset, err)

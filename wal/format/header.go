@@ -1,3 +1,9 @@
+// Package format encodes and decodes everything that a log stores. It opens no file. docs/format.md specifies the bytes.
+//
+// A written block is one group commit: a header (header.go), records (record.go), and payloads in chunks (chunk.go). A merged
+// block (merged.go) holds many written blocks, recompressed, each as a part. A block of relics is a merged block whose parts are
+// single records: those from before the log start that are still needed. The small files beside the blocks are in metadata.go. A
+// new codec belongs in chunk.go, and a new block kind in header.go. It is not a promised API.
 package format
 
 import (
@@ -10,6 +16,7 @@ import (
 	"hash/crc32"
 )
 
+// The constants of a block's header.
 const (
 	BlockMagic = "SPLB"
 	version    = 1
@@ -24,7 +31,7 @@ const (
 	// MaxBlockSize bounds a block before compression, and with it what a
 	// reader can be made to allocate.
 	MaxBlockSize = 1 << 30
-	// A merged block is closed by the block that fills it, which may be of any size.
+	// MaxMergedSize is larger, since the last block that is added to a merged block may have any size.
 	MaxMergedSize = MaxBlockSize + 64<<20
 )
 
@@ -55,8 +62,8 @@ type Position struct {
 	Chain [32]byte
 }
 
-// Header opens a block. Every later version keeps the magic, the version and
-// the header's checksum where they are, so that it can be told from damage.
+// Header starts a block. Every later version keeps the magic, the version and the header's checksum at the same offsets, so that a
+// newer format can be told from damage.
 type Header struct {
 	Kind     byte
 	LogID    [16]byte
@@ -68,9 +75,9 @@ type Header struct {
 	First    uint64 // the number of the first record, or of the next one if there is none
 	Time     int64  // the time of the first record, or of the last earlier one if there is none
 
-	// Unless the kind is kindWritten, these two take the place of Raft's.
-	Span      uint64 // the blocks that it stands for
-	plainSize uint64 // of the records section, once inflated
+	// Unless the kind is KindWritten, these two are stored instead of Term and Commit.
+	Span      uint64 // the written blocks that it contains
+	plainSize uint64 // of the records section, once decompressed
 
 	RecordsSize uint32
 	chunks      uint32
@@ -82,6 +89,7 @@ type Header struct {
 	chain         [32]byte
 }
 
+// AppendTo appends the encoded header.
 func (h *Header) AppendTo(dst []byte) []byte {
 	start := len(dst)
 	dst = append(dst, BlockMagic...)
@@ -105,6 +113,7 @@ func (h *Header) AppendTo(dst []byte) []byte {
 	return le.AppendUint32(dst, checksum(dst[start:]))
 }
 
+// DecodeHeader decodes and checks the header at the start of b.
 func DecodeHeader(b []byte) (Header, error) {
 	switch {
 	case len(b) < HeaderSize:
@@ -157,6 +166,7 @@ func (h *Header) Size() int64 {
 	return HeaderSize + h.ContentsSize() + int64(h.ChunksSize)
 }
 
+// End is the end of this block.
 func (h *Header) End() Position {
 	return Position{Block: h.Index + h.Span - 1, Record: h.First + uint64(h.Count) - 1, Chain: h.chain}
 }
@@ -166,12 +176,12 @@ func (h *Header) Start() Position {
 	return Position{Block: h.Index - 1, Record: h.First - 1, Chain: h.PreviousChain}
 }
 
-// Next returns the header of an empty block after this one, whose last record has the given time.
+// Next returns the header of an empty block after this one. lastTime is the time of the log's last record.
 func (h *Header) Next(logID [16]byte, lastTime int64) Header {
 	return EmptyBlock(logID, h.Timeline, h.End(), lastTime)
 }
 
-// EmptyBlock returns the header of a block without records after end, where the last record has the given time.
+// EmptyBlock returns the header of an empty block after end. lastTime is the time of the log's last record.
 func EmptyBlock(logID [16]byte, timeline uint32, end Position, lastTime int64) Header {
 	return Header{
 		Kind: KindWritten, Span: 1, LogID: logID, Timeline: timeline, Index: end.Block + 1,

@@ -5,13 +5,13 @@ import (
 	"slices"
 )
 
-// Item is a record with what has become of its payload.
+// Item is a record together with its payload, or with the reason why the payload is missing.
 type Item struct {
 	Record
 	Payload     []byte
 	PayloadSize int
-	Gone        byte // codecDropped, codecErased or 0
-	// Damage is set in place of the payload if its chunk is damaged.
+	Gone        byte // CodecDropped, CodecErased, CodecLost or 0
+	// Damage is set instead of Payload if the payload's chunk is damaged.
 	Damage *DamagedChunk
 }
 
@@ -21,20 +21,20 @@ func (it *Item) HasStoredPayload() bool { return it.HasPayload && it.Gone == 0 }
 // CodecLost marks, in memory only, a payload whose chunk cannot be read.
 const CodecLost = 0xff
 
-// A DamagedChunk keeps the bytes as they were found, so that a rewrite can carry them over.
+// A DamagedChunk keeps a damaged chunk's bytes as they were found, so that a rewrite can preserve them.
 type DamagedChunk struct {
 	*ChunkError
 	Entry  chunk
 	Stored []byte
 }
 
-// PlaceholderDamage returns a chunk that fails its checksum, to stand for a payload of which there is no sound copy at hand.
+// PlaceholderDamage returns a chunk that fails its checksum, to stand in for a payload of which no intact copy is available.
 func PlaceholderDamage(number uint64) *DamagedChunk {
 	entry, stored := placeholderChunk(1)
 	return &DamagedChunk{&ChunkError{Records: []uint64{number}}, entry, stored}
 }
 
-// A Part is a written block whose records can be read, or one relic.
+// A Part is one decoded written block, or one relic.
 type Part struct {
 	Header
 	Items []Item
@@ -43,28 +43,28 @@ type Part struct {
 // DecodeDamaged decodes what it can of the block that data begins with, which may be cut short. It returns no parts
 // if the records are damaged, and reports whether the payloads are intact too. It fails only for a newer format.
 func DecodeDamaged(z *Decompressor, h *Header, data []byte) (parts []Part, whole bool, _ error) {
-	var held Contents
+	var contents Contents
 	size := int64(len(data))
-	if HeaderSize+h.ContentsSize() > size || held.Decode(z, h, 0, data[HeaderSize:][:h.ContentsSize()]) != nil || !held.MatchesChain() {
+	if HeaderSize+h.ContentsSize() > size || contents.Decode(z, h, 0, data[HeaderSize:][:h.ContentsSize()]) != nil || !contents.MatchesChain() {
 		return nil, false, nil
 	}
 	whole = true
-	plain, damage := make([][]byte, len(held.Chunks)), make([]*DamagedChunk, len(held.Chunks))
-	for i, c := range held.Chunks {
+	plain, damage := make([][]byte, len(contents.Chunks)), make([]*DamagedChunk, len(contents.Chunks))
+	for i, c := range contents.Chunks {
 		stored := data[min(c.Offset, size):min(c.Offset+int64(c.StoredSize), size)]
 		var err error
 		if plain[i], err = c.Decompress(z, stored, nil); errors.Is(err, ErrNewerFormat) {
 			return nil, false, err
 		} else if err != nil {
-			damage[i], whole = &DamagedChunk{&ChunkError{Records: held.RecordsIn(uint32(i))}, c, stored}, false
+			damage[i], whole = &DamagedChunk{&ChunkError{Records: contents.RecordsIn(uint32(i))}, c, stored}, false
 		}
 	}
 	next := 0
-	err := held.EachPart(held.Records, func(h *Header, _, _ int) error {
+	err := contents.EachPart(contents.Records, func(h *Header, _, _ int) error {
 		p := Part{Header: *h, Items: make([]Item, h.Count)}
 		for i := range p.Items {
-			slot, it := &held.Slots[next], &p.Items[i]
-			*it = held.Item(next)
+			slot, it := &contents.Slots[next], &p.Items[i]
+			*it = contents.Item(next)
 			if next++; slot.HasPayload && damage[slot.Chunk] != nil {
 				it.Gone, it.Damage = CodecLost, damage[slot.Chunk]
 			} else if it.HasStoredPayload() {
@@ -126,9 +126,12 @@ func (b *BlockBuilder) Reset() {
 	b.records, b.payloads, b.packer.table, b.packer.chunks = b.records[:0], b.payloads[:0], b.packer.table[:0], b.packer.chunks[:0]
 }
 
+// ErrFileChanged reports other damage in a file that was found to have only damaged payloads.
 var ErrFileChanged = errors.New("the file has changed since it was checked")
 
-func PatchBlock(z *Decompressor, data []byte, sound map[uint64][]byte) (healed []byte, left []uint64, _ error) {
+// PatchBlock returns a block with its damaged payloads replaced by those in intact, and the records whose payloads are still
+// damaged.
+func PatchBlock(z *Decompressor, data []byte, intact map[uint64][]byte) (patched []byte, left []uint64, _ error) {
 	h, err := DecodeHeader(data)
 	if err != nil || h.Size() != int64(len(data)) {
 		return nil, nil, ErrFileChanged
@@ -144,13 +147,13 @@ func PatchBlock(z *Decompressor, data []byte, sound map[uint64][]byte) (healed [
 		if _, err := k.Decompress(z, stored, nil); err != nil {
 			records = c.RecordsIn(uint32(i))
 		}
-		if !slices.ContainsFunc(records, func(n uint64) bool { return sound[n] != nil }) {
+		if !slices.ContainsFunc(records, func(n uint64) bool { return intact[n] != nil }) {
 			table, chunks, left = k.appendTo(table), append(chunks, stored...), append(left, records...)
 			continue
 		}
-		// The sound copy may end inside the chunk, so each payload gets one of its own.
+		// The intact copy may have only some of the chunk's payloads, so each payload gets a chunk of its own.
 		for _, n := range records {
-			payload := sound[n]
+			payload := intact[n]
 			entry := chunk{payloads: 1, StoredSize: uint32(len(payload)), Checksum: checksum(payload)}
 			if payload == nil {
 				entry, payload = placeholderChunk(1)

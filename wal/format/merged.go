@@ -9,15 +9,15 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// A merged block is closed once it has this much of records or of payloads. To
-// read one record, all of its block's must be inflated.
+// A merged block is closed once it has this many bytes of records or of payloads. Reading one record means decompressing all
+// records of its block.
 const (
 	mergedRecords  = 128 << 10
 	mergedPayloads = 4 << 20
 )
 
-// EachPart visits the written blocks that a block stands for, each with the
-// place of its records in the inflated section. Their headers have no sizes.
+// EachPart visits the written blocks that a block contains, each with the offset and size of its records in the decompressed
+// section. Their headers have no sizes. A written block contains only itself.
 func (b *Header) EachPart(section []byte, visit func(h *Header, at, size int) error) error {
 	if b.Kind == KindWritten {
 		return visit(b, 0, len(section))
@@ -51,16 +51,16 @@ func (b *Header) EachPart(section []byte, visit func(h *Header, at, size int) er
 	return nil
 }
 
-// Merger writes merged blocks, or blocks of relics. Add the records of a
-// written block, then end it as a part.
+// Merger writes merged blocks, or blocks of relics. For each written block, call BeginPart, Add for each record, and EndPart. Call
+// Flush at the end.
 type Merger struct {
 	kind    byte
 	out     io.Writer
 	encoder *zstd.Encoder
-	// pause is called after each block is written, and may end the work.
+	// pause is called after each block is written. Its error aborts the work.
 	pause func() error
 
-	// End is that of the last part. Among relics, Block counts the parts of the file.
+	// End is the end of the last part. In a relic file, its Block counts the file's parts.
 	End Position
 
 	// The merged block so far.
@@ -81,19 +81,20 @@ type Merger struct {
 	gone     byte
 	damage   *DamagedChunk
 
-	// DamagedPayloads counts those that it has carried over.
+	// DamagedPayloads counts the damaged payloads that it has copied.
 	DamagedPayloads int
 
 	packed, sealed []byte
 }
 
+// NewMerger returns a Merger that writes blocks of KindMerged or KindRelics to out.
 func NewMerger(kind byte, out io.Writer, pause func() error) *Merger {
 	// NewWriter fails only for a bad option.
 	encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false), zstd.WithWindowSize(1<<20))
 	return &Merger{kind: kind, out: out, encoder: encoder, pause: pause}
 }
 
-// BeginPart comes before the records of a part. One merged block holds parts of one timeline only.
+// BeginPart starts a part. It starts a new merged block if the timeline changes.
 func (m *Merger) BeginPart(timeline uint32) error {
 	if timeline == m.head.Timeline {
 		return nil
@@ -151,8 +152,8 @@ func (m *Merger) endChunk() {
 	m.gathered, m.payloads = m.gathered[:0], 0
 }
 
-// EndPart makes the records added since the last part into the written block
-// that h begins. They may be fewer than it had.
+// EndPart completes a part from the header of its written block and the records added since the last part. These may be fewer than
+// the block had.
 func (m *Merger) EndPart(h Header) error {
 	if h.Count, h.Span = m.count, 1; m.kind == KindMerged {
 		h.chain = h.chainAfter(m.records)
@@ -198,8 +199,8 @@ func (m *Merger) Flush() error {
 	return m.pause()
 }
 
-// appendDamaged adds a chunk that stands for some payloads of a damaged one, and fails its checksum too.
-// It keeps the bytes only if all of the payloads stay, since they may hold one that has been erased.
+// appendDamaged adds a chunk that stands in for some payloads of a damaged chunk, and also fails its checksum. The original bytes
+// are kept only if all their payloads stay, since they may contain one that has been erased.
 func (m *Merger) appendDamaged() {
 	entry, stored := m.damage.Entry, m.damage.Stored
 	if m.payloads != len(m.damage.Records) {

@@ -12,7 +12,7 @@ const positionSize = 48
 
 var errMetadataChecksum = errors.New("the file fails its checksum")
 
-// encodeMetadata makes a small file of a body: magic, version, log id, body, checksum.
+// encodeMetadata returns the bytes of a metadata file: magic, version, log id, body, checksum.
 func encodeMetadata(magic string, logID [16]byte, body []byte) []byte {
 	b := le.AppendUint16([]byte(magic), version)
 	b = append(append(b, logID[:]...), body...)
@@ -42,18 +42,19 @@ func decodePosition(b []byte) Position {
 
 const cleanStopMagic = "SPCS"
 
-// CleanStop is the mark that a Writer leaves beside the segments. It proves
-// that the last block was committed, so a fault in that block is damage and
-// not a torn tail. The next Writer removes it before its first write.
+// CleanStop is the mark that a writer leaves beside the segments when it stops. It proves that the last block was committed, so a
+// fault in that block is damage and not a torn tail. The next writer removes it before its first write.
 type CleanStop struct {
 	LogID [16]byte
 	End   Position
 }
 
+// Encode returns the bytes of the mark's file.
 func (m *CleanStop) Encode() []byte {
 	return encodeMetadata(cleanStopMagic, m.LogID, m.End.appendTo(nil))
 }
 
+// DecodeCleanStop decodes and checks a clean-stop mark.
 func DecodeCleanStop(b []byte) (*CleanStop, error) {
 	id, body, err := decodeMetadata(cleanStopMagic, b)
 	switch {
@@ -79,10 +80,11 @@ func EncodeErasure(logID [16]byte, numbers []uint64) []byte {
 	return encodeMetadata(erasureMagic, logID, body)
 }
 
+// DecodeErasure decodes and checks an erasure list of the given log.
 func DecodeErasure(file []byte, logID [16]byte) (numbers []uint64, _ error) {
 	id, body, err := decodeMetadata(erasureMagic, file)
 	if err == nil && id != logID {
-		err = errors.New("this list of erasures belongs to another log")
+		err = errors.New("this erasure list belongs to another log")
 	}
 	d := RecordDecoder{rest: body, Err: err}
 	for n := uint64(0); d.Err == nil && len(d.rest) > 0; {
@@ -106,22 +108,21 @@ const (
 
 // Kept says how much of its history a log still has. The zero value is all of it.
 type Kept struct {
-	// Base is the record after which history begins. Its snapshot is kept, and
-	// Time is its time.
+	// Base is the record after which history begins. Its snapshot is kept. Time is that record's time.
 	Base uint64
 	Time int64
 	// Payloads is the last record whose payload may have been dropped. It is at least Base.
 	Payloads uint64
 }
 
-// LogStart is the file that says where a shortened log begins.
+// LogStart says where a truncated log begins. It is stored in the file named "horizon".
 type LogStart struct {
 	Kept
 	LogID [16]byte
 	// Removed is the end of the last block that has been removed. It is at or before Base.
 	Removed Position
-	// Relics has, encoded, each range of records that a relic file must cover.
-	// Without it, a lost file would pass for history that is no longer kept.
+	// Relics encodes each range of records that a relic file must cover. Without it, a lost relic file would look like history
+	// that retention had removed.
 	Relics string
 }
 
@@ -141,25 +142,27 @@ func (h *LogStart) RelicRanges() iter.Seq2[uint64, uint64] {
 	}
 }
 
+// Encode returns the bytes of the log start file.
 func (h *LogStart) Encode() []byte {
 	b := le.AppendUint64(h.Removed.appendTo(nil), h.Base)
 	b = le.AppendUint64(le.AppendUint64(b, uint64(h.Time)), h.Payloads)
 	return encodeMetadata(logStartMagic, h.LogID, append(b, h.Relics...))
 }
 
+// DecodeLogStart decodes and checks a log start file.
 func DecodeLogStart(data []byte) (LogStart, error) {
 	id, b, err := decodeMetadata(logStartMagic, data)
 	if err != nil {
 		return LogStart{}, err
 	}
 	if len(b) < logStartSize || (len(b)-logStartSize)%rangeSize != 0 {
-		return LogStart{}, errors.New("the horizon has the wrong size")
+		return LogStart{}, errors.New("the horizon file has the wrong size")
 	}
 	h := LogStart{LogID: id, Removed: decodePosition(b), Relics: string(b[logStartSize:])}
 	b = b[positionSize:]
 	h.Base, h.Time, h.Payloads = le.Uint64(b), int64(le.Uint64(b[8:])), le.Uint64(b[16:])
 	if h.Removed.Record > h.Base || h.Base > h.Payloads {
-		return LogStart{}, errors.New("the horizon holds impossible numbers")
+		return LogStart{}, errors.New("the horizon file holds impossible numbers")
 	}
 	return h, nil
 }
@@ -169,21 +172,21 @@ const (
 	voteSize  = 40
 )
 
-// Stamp names a block of a cluster's log. Of two logs, that with the greater
-// last stamp has all that is committed of the other.
+// BlockID identifies a block of a cluster's log by Raft term and index. Of two logs, the one whose last BlockID is greater has all
+// of the other's committed blocks.
 type Stamp struct{ Term, Index uint64 }
 
-// Compare orders stamps.
+// Compare orders by term, and then by index.
 func (s Stamp) Compare(t Stamp) int {
 	return cmp.Or(cmp.Compare(s.Term, t.Term), cmp.Compare(s.Index, t.Index))
 }
 
-// Vote is what a node of a cluster must remember beside its blocks. It lies among
-// them so that neither outlives the other: a node that has lost its log is a new node.
+// Vote is the Raft state that a node must remember. It is stored in the log's directory, so that the two are only lost together: a
+// node that has lost its log is a new node.
 type Vote struct {
-	// Node is this node's id. In Term, the latest that it knows of, it has voted For that one, or for none.
+	// Node is this node's id, Term the latest term that it knows of, and For the node that it voted for in that term, or 0.
 	Node, Term, For uint64
-	// Doubt is how far the log may have reached before a torn tail was cut, or zero.
+	// MaybeLost is the last block that the log may have had before a torn tail was cut, or zero.
 	Doubt Stamp
 }
 
@@ -200,7 +203,7 @@ func (v Vote) Encode(logID [16]byte) []byte {
 func DecodeVote(data []byte, logID *[16]byte) (Vote, error) {
 	id, b, err := decodeMetadata(voteMagic, data)
 	if err == nil && (logID != nil && id != *logID || len(b) != voteSize) {
-		err = errors.New("this vote is not of the log that lies beside it")
+		err = errors.New("this vote file does not belong to the log in its directory")
 	}
 	if err != nil {
 		return Vote{}, err

@@ -28,8 +28,10 @@ const (
 	minRecordSize = 2
 )
 
+// ErrMalformedRecord reports a records section that has the right checksum but cannot be decoded.
 var ErrMalformedRecord = errors.New("a block's records are malformed")
 
+// AppendRecord appends an encoded record. elapsed is the time since the block's previous record.
 func AppendRecord(dst []byte, r *Record, elapsed int64, payloadSize int) []byte {
 	lead := uint64(len(r.Body)) << flagBits
 	if r.EndsCommand {
@@ -56,12 +58,12 @@ type RecordDecoder struct {
 	left uint32
 }
 
+// NewRecordDecoder returns a decoder for the records section of a written block.
 func NewRecordDecoder(h *Header, records []byte) RecordDecoder {
 	return RecordDecoder{Record: Record{Number: h.First - 1, Time: h.Time}, rest: records, left: h.Count}
 }
 
-// Next decodes a record. Once it returns false, err says whether the records
-// filled their section exactly.
+// Next decodes a record. Once it returns false, Err is nil if the records filled their section exactly.
 func (d *RecordDecoder) Next() bool {
 	if d.left == 0 {
 		if len(d.rest) > 0 {

@@ -7,7 +7,7 @@ import (
 	"github.com/spoormq/spoor/wal/format"
 )
 
-// Block is a header and the place where it was found.
+// Block is a block's header and its location in a file.
 type Block struct {
 	format.Header
 	Segment  *Segment
@@ -15,16 +15,19 @@ type Block struct {
 	HeaderAt int64
 }
 
+// RecordsAt is the offset of the block's records in its file.
 func (b *Block) RecordsAt() int64 { return b.HeaderAt + format.HeaderSize }
 
+// EndOffset is the offset after the block.
 func (b *Block) EndOffset() int64 { return b.HeaderAt + b.Size() }
 
+// MarkDamaged marks the block's file as suspect, and returns err with the block's location.
 func (b *Block) MarkDamaged(err error) error {
 	b.Segment.suspect.Store(true)
 	return format.ErrorAt(b.Segment.Path, b.Offset, err)
 }
 
-// MarkIfMalformed places the decoder's own errors, and leaves a visitor's as they are.
+// MarkIfMalformed is MarkDamaged for a decoder's error. It returns any other error, such as a visitor's, unchanged.
 func (b *Block) MarkIfMalformed(err error) error {
 	if errors.Is(err, format.ErrMalformedRecord) || errors.Is(err, format.ErrChainMismatch) {
 		return b.MarkDamaged(err)
@@ -71,9 +74,9 @@ func (f *Files) ReadChunk(b *DecodedBlock, i uint32) ([]byte, error) {
 	return plain, nil
 }
 
-// Checker checks consecutive blocks down to the last byte.
+// Checker checks every byte of consecutive blocks.
 type Checker struct {
-	// SkipDamagedChunks has it go on past a damaged chunk. damagedPayloads counts what those held.
+	// SkipDamagedChunks makes it continue past a damaged chunk. DamagedPayloads counts the payloads in such chunks.
 	SkipDamagedChunks bool
 	DamagedPayloads   int
 
@@ -81,19 +84,18 @@ type Checker struct {
 	decompressed []byte
 }
 
-// Check calls visit with each record of a block, and partEnd after each of the
-// written blocks that it stands for. Either may be nil.
+// Check checks a block. It calls visit with each record, and partEnd after each written block that it contains. Either may be nil.
 func (k *Checker) Check(c *Cursor, b *Block, visit func(*format.Item) error, partEnd func(*format.Header) error) error {
 	base := b.RecordsAt()
 	data, err := c.Read(base, b.EndOffset()-base)
 	if err != nil {
 		return err
 	}
-	held, err := c.files.decodeBlock(b, data[:b.ContentsSize()])
+	contents, err := c.files.decodeBlock(b, data[:b.ContentsSize()])
 	switch {
 	case err != nil:
 		return err
-	case !held.MatchesChain():
+	case !contents.MatchesChain():
 		return MisplacedError{b.MarkDamaged(format.ErrChainMismatch)}
 	case b.Time < k.LastTime:
 		return MisplacedError{b.MarkDamaged(format.ErrTimeRunsBackwards)}
@@ -103,14 +105,14 @@ func (k *Checker) Check(c *Cursor, b *Block, visit func(*format.Item) error, par
 	var nextChunk uint32
 	var it format.Item
 	next := 0
-	err = held.EachPart(held.Records, func(h *format.Header, _, _ int) error {
+	err = contents.EachPart(contents.Records, func(h *format.Header, _, _ int) error {
 		for range h.Count {
-			s := &held.Slots[next]
-			it = held.Item(next)
+			s := &contents.Slots[next]
+			it = contents.Item(next)
 			if next++; s.HasPayload {
-				chunk := &held.Chunks[s.Chunk]
+				chunk := &contents.Chunks[s.Chunk]
 				if s.Chunk == nextChunk {
-					if plain, damage, err = k.decompress(c.files, held, s.Chunk, data[chunk.Offset-base:][:chunk.StoredSize]); err != nil {
+					if plain, damage, err = k.decompress(c.files, contents, s.Chunk, data[chunk.Offset-base:][:chunk.StoredSize]); err != nil {
 						return err
 					}
 					nextChunk++
@@ -133,14 +135,14 @@ func (k *Checker) Check(c *Cursor, b *Block, visit func(*format.Item) error, par
 		return partEnd(h)
 	})
 	if err == nil {
-		k.LastTime = held.LastTime()
+		k.LastTime = contents.LastTime()
 	}
 	return err
 }
 
 // decompress returns a chunk's payloads, which are valid until the next call, or else its damage.
-func (k *Checker) decompress(files *Files, held *DecodedBlock, i uint32, stored []byte) ([]byte, *format.DamagedChunk, error) {
-	chunk := &held.Chunks[i]
+func (k *Checker) decompress(files *Files, contents *DecodedBlock, i uint32, stored []byte) ([]byte, *format.DamagedChunk, error) {
+	chunk := &contents.Chunks[i]
 	plain, err := chunk.Decompress(&files.Decompressor, stored, k.decompressed)
 	if err == nil {
 		if chunk.Codec == format.CodecS2 || chunk.Codec == format.CodecZstd {
@@ -148,7 +150,7 @@ func (k *Checker) decompress(files *Files, held *DecodedBlock, i uint32, stored 
 		}
 		return plain, nil, nil
 	}
-	err = files.chunkError(held, i, err)
+	err = files.chunkError(contents, i, err)
 	fault, ok := errors.AsType[*format.ChunkError](err)
 	if !ok || !k.SkipDamagedChunks {
 		return nil, nil, err

@@ -14,17 +14,17 @@ import (
 )
 
 const (
-	// sectorSize is how much is given up for one read error.
+	// sectorSize is how many bytes one read error costs.
 	sectorSize = 4096
-	// readSize is how much of a local file a Copy gives at once.
+	// readSize is how many bytes of a local file are read at once.
 	readSize = 1 << 20
 )
 
-// A Copy is the files of a log, wherever they are. The zero value has none.
+// A Copy gives raw access to the files of a log, which may be local, on another node or in a backup. The zero value has no files.
 type Copy struct {
 	// Names are as in [File].
 	Names []string
-	// ReadAt returns some of a file's bytes from an offset on, and none at its end. The caller does not change them.
+	// ReadAt returns some of a file's bytes from an offset, and no bytes at the file's end. The caller must not change them.
 	ReadAt func(name string, offset int64) ([]byte, error)
 }
 
@@ -49,8 +49,8 @@ func (c Copy) Read(name string) ([]byte, error) {
 	return data.Bytes(), err
 }
 
-// Copy returns the committed log's files as they are now, but for the horizon. It keeps
-// none of them: one that an [Upkeep] has replaced since then gives [fs.ErrNotExist].
+// Copy lists the committed log's current files, except the log start. It does not pin them: reading one that maintenance has since
+// replaced gives [fs.ErrNotExist].
 func (f *Files) Copy() (Copy, error) {
 	paths, err := f.erasurePaths()
 	snapshots, unlisted := f.Snapshots()
@@ -68,7 +68,7 @@ func (f *Files) Copy() (Copy, error) {
 	return c, errors.Join(err, unlisted)
 }
 
-// ReadFileAt is the ReadAt of [Reader.Copy]. It checks none of the bytes.
+// ReadFileAt is the ReadAt of [Files.Copy]. It checks none of the bytes.
 func (f *Files) ReadFileAt(name string, offset int64) ([]byte, error) {
 	limit := int64(math.MaxInt64)
 	switch file, ok := f.Lookup(name); {
@@ -80,7 +80,7 @@ func (f *Files) ReadFileAt(name string, offset int64) ([]byte, error) {
 	return ReadPastBadSectors(f.PathOf(name), offset, limit)
 }
 
-// ReadPastBadSectors reads up to readSize bytes between two offsets, with zeros for the sectors that the disk cannot give.
+// ReadPastBadSectors reads up to 1 MiB between two offsets, with zeros for the sectors that the disk cannot read.
 func ReadPastBadSectors(path string, offset, limit int64) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {

@@ -27,8 +27,7 @@ type Cursor struct {
 
 	Segment       *Segment
 	Offset, Limit int64
-	// Passed is the end of the block before offset. Only its Block is known
-	// until linked is set.
+	// Passed is the end of the block before Offset. Only its Block is known until linked is set.
 	Passed format.Position
 	linked bool
 
@@ -37,6 +36,7 @@ type Cursor struct {
 	ahead    int64
 }
 
+// NewCursor returns a cursor that is not in any segment yet.
 func (f *Files) NewCursor() *Cursor { return &Cursor{files: f, LogID: f.LogID} }
 
 // MoveTo moves to the block with the given index, at offset in seg. limit is
@@ -49,7 +49,7 @@ func (c *Cursor) MoveTo(seg *Segment, index uint64, offset, limit int64) {
 	c.linked = c.linked || index == 1
 }
 
-// ContinueFrom makes the cursor check that its next block continues the chain from end. Call it before Seek.
+// ContinueFrom makes the cursor check that its next block continues the chain from end. Call it before MoveTo.
 func (c *Cursor) ContinueFrom(end format.Position) { c.Passed, c.linked = end, true }
 
 // More reports whether the segment has bytes after the cursor.
@@ -96,10 +96,10 @@ func (c *Cursor) checkSequence(b *Block) error {
 		return MisplacedError{format.DamageAt(b.Segment.Path, b.Offset, "block %d belongs to log %x, not to log %x", b.Index, b.LogID, c.LogID)}
 	}
 	if kind := b.Segment.blockKind(); b.Kind != kind {
-		return MisplacedError{format.DamageAt(b.Segment.Path, b.Offset, "a block of kind %d lies where kind %d belongs", b.Kind, kind)}
+		return MisplacedError{format.DamageAt(b.Segment.Path, b.Offset, "found a block of kind %d, expected kind %d", b.Kind, kind)}
 	}
 	if b.Index != c.Passed.Block+1 {
-		return MisplacedError{format.DamageAt(b.Segment.Path, b.Offset, "block %d lies where block %d belongs", b.Index, c.Passed.Block+1)}
+		return MisplacedError{format.DamageAt(b.Segment.Path, b.Offset, "found block %d, expected block %d", b.Index, c.Passed.Block+1)}
 	}
 	if c.linked {
 		if err := b.CheckContinues(c.Passed); err != nil {
@@ -109,7 +109,7 @@ func (c *Cursor) checkSequence(b *Block) error {
 	return nil
 }
 
-// MisplacedError is damage that no crash explains: intact bytes in the wrong place.
+// MisplacedError is damage that a crash cannot cause: intact bytes that do not belong where they are.
 type MisplacedError struct{ error }
 
 func (m MisplacedError) Unwrap() error { return m.error }
@@ -141,6 +141,7 @@ func (c *Cursor) Read(offset, size int64) ([]byte, error) {
 	return c.window[:size], nil
 }
 
+// MaxBlock, as an upper limit, means no limit.
 const MaxBlock = 1<<64 - 1
 
 // BlockSummary is what a search needs to know of a block.
@@ -151,14 +152,15 @@ type BlockSummary struct {
 	Offset int64
 }
 
+// Summary returns the block's summary.
 func (b *Block) Summary() BlockSummary {
 	return BlockSummary{Index: b.Index, First: b.First, Time: b.Time, Offset: b.Offset}
 }
 
-// Location is a block in a view.
+// Location is a block in a version.
 type Location struct {
 	BlockSummary
-	SegmentIndex int // in view.segments
+	SegmentIndex int // in Version.Segments
 }
 
 // FirstBlockOf returns the location of the first block of a version's segment, given that block's index.
@@ -166,7 +168,7 @@ func FirstBlockOf(index uint64, segment int) Location {
 	return Location{BlockSummary: BlockSummary{Index: index}, SegmentIndex: segment}
 }
 
-// Walk visits the blocks of the view from start on, up to the one that holds the block last.
+// Walk visits the version's blocks from start, up to the one that contains the block last.
 func (f *Files) Walk(ctx context.Context, v *Version, start Location, last uint64, visit func(*Cursor, *Block) error) error {
 	c := f.NewCursor()
 	if gone := v.Start.Removed; start.Index == gone.Block+1 {
@@ -242,11 +244,11 @@ func (f *Files) EachContents(ctx context.Context, seg *Segment, chosen func(*Blo
 		if err != nil {
 			return err
 		}
-		held, err := f.decodeBlock(b, data)
+		contents, err := f.decodeBlock(b, data)
 		if err != nil {
 			return err
 		}
-		return visit(held)
+		return visit(contents)
 	})
 }
 
@@ -281,6 +283,7 @@ func (f *Files) BlockAt(v *Version, p Location) (*Block, error) {
 	return &b, c.Next(&b)
 }
 
+// FirstBlock returns the summary of the first block in a version's segment.
 func (f *Files) FirstBlock(v *Version, i int) (*BlockSummary, error) {
 	seg := v.Segments[i]
 	if start := seg.firstBlock.Load(); start != nil {
@@ -295,8 +298,8 @@ func (f *Files) FirstBlock(v *Version, i int) (*BlockSummary, error) {
 	return &start, nil
 }
 
-// SearchSegments is a binary search that steps over unreadable segments, so
-// that damage in old history does not hide the rest.
+// SearchSegments returns the last segment for whose first block reached is true, or else 0. It is a binary search that skips
+// unreadable segments, so that damage in old history does not hide the rest.
 func (f *Files) SearchSegments(v *Version, reached func(*BlockSummary) bool) int {
 	low, high := 0, len(v.Segments)
 	for high-low > 1 {

@@ -24,7 +24,7 @@ type knownDamage struct {
 	changed notify.Broadcast
 }
 
-// change takes a function that only adds, or only removes.
+// change applies f, which must either only add or only remove records.
 func (k *knownDamage) change(f func()) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -51,7 +51,7 @@ func (f *Files) ForgetDamageAfter(record uint64) {
 	f.damage.change(func() { f.damage.records.RemoveRange(record+1, 1<<63) })
 }
 
-// chunkError turns a chunk's failure to inflate into a [ChunkError], and notes the damage.
+// chunkError turns a chunk's failure to decompress into a [format.ChunkError], and notes the damage.
 func (f *Files) chunkError(c *DecodedBlock, chunk uint32, err error) error {
 	err = format.ErrorAt(c.Segment.Path, c.Chunks[chunk].Offset, err)
 	damage, ok := errors.AsType[*format.DamageError](err)
@@ -63,8 +63,8 @@ func (f *Files) chunkError(c *DecodedBlock, chunk uint32, err error) error {
 	return fault
 }
 
-// Damaged returns the records whose payloads are known to be damaged in this copy of the log.
-// Any read that meets such a payload adds to them. The set is immutable.
+// Damaged returns the records whose payloads are known to be damaged in this copy of the log. Any read that finds a damaged
+// payload adds to later results. The returned set is immutable.
 func (f *Files) Damaged() *roaring64.Bitmap {
 	k := &f.damage
 	k.mu.Lock()
@@ -75,11 +75,11 @@ func (f *Files) Damaged() *roaring64.Bitmap {
 	return k.shared
 }
 
-// DamageChanged returns a channel that is closed when [Reader.Damaged] next changes.
+// DamageChanged returns a channel that is closed when [Files.Damaged] next changes.
 func (f *Files) DamageChanged() <-chan struct{} { return f.damage.changed.Next() }
 
-// SuspectFiles names the files in which a read has met damage other than to a payload,
-// unless a [Reader.Scrub] has found them sound since.
+// SuspectFiles names the files in which a read has found damage outside the payloads, unless [Files.Scrub] has since found them
+// intact.
 func (f *Files) SuspectFiles() (names []string) {
 	v := f.Current()
 	for _, seg := range slices.Concat(v.Relics, v.Segments) {
@@ -90,7 +90,7 @@ func (f *Files) SuspectFiles() (names []string) {
 	return names
 }
 
-// FilesWithDamagedPayloads names the files that hold the records of [Reader.Damaged].
+// FilesWithDamagedPayloads names the files that hold the records of [Files.Damaged].
 func (f *Files) FilesWithDamagedPayloads() (names []string) {
 	v := f.Current()
 	for all := f.Damaged().Iterator(); all.HasNext(); {
@@ -103,11 +103,11 @@ func (f *Files) FilesWithDamagedPayloads() (names []string) {
 	return names
 }
 
-// Scrub reads one of the files of [Reader.Copy] from the disk, past all caches, and checks each checksum and
-// the chain. It is not for snapshots. pace is told of the bytes as they are read, and may wait or end the work.
+// Scrub reads one of the files of [Files.Copy] from the disk, bypassing all caches, and checks each checksum and the chain. It is
+// not for snapshots. pace is called with the number of bytes after each read, and may block or abort the work.
 //
-// It returns the records with damaged payloads, which it adds to [Reader.Damaged]. Other damage is an error,
-// and ends the check of that file. A file that has been replaced meanwhile was read for that, and counts as sound.
+// It returns the records with damaged payloads, and adds them to [Files.Damaged]. Other damage is an error, and ends the check of
+// that file. A file that has been replaced meanwhile counts as intact, since replacing it read it.
 func (f *Files) Scrub(ctx context.Context, name string, pace func(bytes int) error) (lost []uint64, err error) {
 	if path.Dir(name) == ErasuresName {
 		return nil, f.checkErasure(name)
@@ -122,7 +122,7 @@ func (f *Files) Scrub(ctx context.Context, name string, pace func(bytes int) err
 	return lost, err
 }
 
-// ScrubFile returns the records whose payloads it has found damaged.
+// ScrubFile is Scrub for a file of blocks. It returns [ErrReplaced] if the file is replaced meanwhile.
 func (f *Files) ScrubFile(ctx context.Context, file VersionFile, pace func(int) error) (lost []uint64, err error) {
 	c, size := f.NewCursor(), file.Version.EndOffset
 	defer func() {
@@ -150,20 +150,20 @@ func (f *Files) ScrubFile(ctx context.Context, file VersionFile, pace func(int) 
 	return lost, err
 }
 
-// scrubBlock inflates no payload: decay shows in the checksum of what is stored.
+// scrubBlock decompresses no payload: corruption shows in the checksum of the stored bytes.
 func scrubBlock(c *Cursor, b *Block, pace func(int) error) (lost []uint64, _ error) {
 	data, err := c.Read(b.RecordsAt(), b.ContentsSize())
 	if err != nil {
 		return nil, err
 	}
-	held, err := c.files.decodeBlock(b, slices.Clone(data))
+	contents, err := c.files.decodeBlock(b, slices.Clone(data))
 	if err != nil {
 		return nil, err
 	}
-	if !held.MatchesChain() {
+	if !contents.MatchesChain() {
 		return nil, b.MarkDamaged(format.ErrChainMismatch)
 	}
-	for i, k := range held.Chunks {
+	for i, k := range contents.Chunks {
 		var sum uint32
 		for at, end := k.Offset, k.Offset+int64(k.StoredSize); at < end; at += readSize {
 			data, err := c.Read(at, min(readSize, end-at))
@@ -176,8 +176,8 @@ func scrubBlock(c *Cursor, b *Block, pace func(int) error) (lost []uint64, _ err
 			sum = format.ExtendChecksum(sum, data)
 		}
 		if sum != k.Checksum {
-			_ = c.files.chunkError(held, uint32(i), errors.New("a payload chunk fails its checksum"))
-			lost = append(lost, held.RecordsIn(uint32(i))...)
+			_ = c.files.chunkError(contents, uint32(i), errors.New("a payload chunk fails its checksum"))
+			lost = append(lost, contents.RecordsIn(uint32(i))...)
 		}
 	}
 	return lost, pace(int(b.EndOffset()-b.Offset) - int(b.ChunksSize))

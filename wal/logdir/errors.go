@@ -6,25 +6,19 @@ import (
 	"github.com/spoormq/spoor/wal/format"
 )
 
+// Package wal exports and documents these errors.
 var (
-	// ErrLocked reports that another process or Writer has the log open.
-	ErrLocked = errors.New("the log is in use")
-	// ErrClosed reports that the log was closed or its Writer has stopped.
-	ErrClosed = errors.New("the log is closed")
-	// ErrNotFound reports a record or block that the log does not hold.
+	ErrLocked   = errors.New("the log is in use")
+	ErrClosed   = errors.New("the log is closed")
 	ErrNotFound = errors.New("not in the log")
-	// ErrGone matches each of the next three.
-	ErrGone = errors.New("gone")
-	// ErrNotKept reports a record or a payload that retention has removed.
-	ErrNotKept error = goneError("no longer kept")
-	// ErrErased reports a payload that has been erased.
-	ErrErased error = goneError("erased")
-	// ErrNoPayload reports a record that has no payload.
+	ErrGone     = errors.New("gone")
+
+	ErrNotKept   error = goneError("no longer kept")
+	ErrErased    error = goneError("erased")
 	ErrNoPayload error = goneError("no payload")
 )
 
-// ErrReplaced says that a file has been replaced since the view was taken. The
-// latest view has its successor.
+// ErrReplaced reports that a file has been replaced since the reader got its version. [WithVersion] then retries.
 var ErrReplaced = errors.New("the file has been replaced")
 
 type goneError string
@@ -32,16 +26,16 @@ type goneError string
 func (e goneError) Error() string      { return string(e) }
 func (goneError) Is(target error) bool { return target == ErrGone }
 
-// ErrFileGone reports that one of a [Pin]'s files can no longer be read. A new Pin has what took its place.
+// ErrFileGone reports that one of a [Pin]'s files can no longer be read. A new Pin has its successor.
 var ErrFileGone = errors.New("the broker has removed it meanwhile, to free space or for an erasure")
 
-// ErrStop ends a walk that has found what it was for.
+// ErrStop is what a visitor returns to end a walk early.
 var ErrStop = errors.New("stop the walk")
 
 // maxListedChunks bounds the list in a [DamagedChunks].
 const maxListedChunks = 100
 
-// DamagedChunks is the error of a check that found damaged chunks and went on. It lists the first 100.
+// DamagedChunks is the error of a check that found only damaged chunks. It lists the first 100.
 type DamagedChunks []*format.ChunkError
 
 func (d DamagedChunks) Error() string { return errors.Join(d.Unwrap()...).Error() }
@@ -54,6 +48,7 @@ func (d DamagedChunks) Unwrap() (all []error) {
 	return all
 }
 
+// Add lists the item's chunk, if that is damaged and the item is its first.
 func (d *DamagedChunks) Add(it *format.Item) {
 	if it.Damage != nil && it.Damage.Records[0] == it.Number && len(*d) < maxListedChunks {
 		*d = append(*d, it.Damage.ChunkError)

@@ -1,3 +1,10 @@
+// Package logdir tracks which files make up a log, and reads their blocks. A new kind of file gets its name in names.go. It is not
+// a promised API.
+//
+// Only the last segment grows, and no other file of blocks ever changes. A reader works on an immutable [Version], through a
+// [Cursor]. Maintenance writes a successor to a file, and [Files.Install] publishes a version with it before the old file is
+// removed. A read that finds its file gone retries with the current version. A [Pin] counts references to files, so that a backup
+// keeps its version and only the unlink waits.
 package logdir
 
 import (
@@ -56,6 +63,7 @@ func New(dir string, logID [16]byte, disk datadir.FS) *Files {
 	return s
 }
 
+// ReadAt fills into from a file. A file that is missing or too short is damage, unless it is [ErrReplaced].
 func (f *Files) ReadAt(seg *Segment, into []byte, offset int64) error {
 	if err := f.FS.Intercept("read", seg.Path); err != nil {
 		return err
@@ -100,7 +108,7 @@ func (f *Files) file(seg *Segment) (*os.File, error) {
 	return file, nil
 }
 
-// Retire closes a segment for good, so that its space is freed when it is removed.
+// Retire closes a file permanently, so that removing it frees its space. Later reads get [ErrReplaced].
 func (f *Files) Retire(seg *Segment) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -115,6 +123,7 @@ func (f *Files) CloseDescriptors() {
 	f.open.Purge()
 }
 
+// Close closes the files. Later reads get [ErrClosed].
 func (f *Files) Close() {
 	f.mu.Lock()
 	f.closed = true

@@ -19,25 +19,25 @@ import (
 // two processes could then hold locks on two files of that name.
 const lockName = "lock"
 
-// A LockMode says what the holder of a log's lock does.
+// A LockMode says what a log is locked for.
 type LockMode struct {
 	exclusive bool
 	// flag opens the lock file. NFS gives an exclusive lock only on a file that is open for writing.
 	flag int
 }
 
-// Only a writer creates the lock file, so that the others work on a read-only copy, or change nothing.
+// Only a writer creates the lock file, so that reading works on a read-only copy and salvage changes nothing.
 var (
 	LockToRead    = LockMode{false, os.O_RDONLY}
 	LockToSalvage = LockMode{true, os.O_RDWR}
 	LockToWrite   = LockMode{true, os.O_RDWR | os.O_CREATE}
 )
 
-// A Lock is an flock on a log's directory, and one on its lock file. The first needs no
-// file, but NFS, SMB and FUSE keep it to one mount. The second they pass to the server.
-// The kernel lets go of both when the process dies.
+// A Lock is two flocks: on a log's directory, and on its lock file. The first needs no file, but on NFS, SMB and FUSE it only
+// covers one mount. The second reaches the server. The kernel releases both when the process dies.
 type Lock struct{ dir, file *flock.Flock }
 
+// LockDir locks a log's directory against other processes, or fails with [ErrLocked].
 func LockDir(dir string, mode LockMode) (*Lock, error) {
 	l := &Lock{
 		dir:  flock.New(dir, flock.SetFlag(os.O_RDONLY)),
@@ -69,6 +69,7 @@ func (m LockMode) take(lock *flock.Flock, dir string) error {
 	return nil
 }
 
+// Close releases the lock.
 func (l *Lock) Close() error { return errors.Join(l.file.Close(), l.dir.Close()) }
 
 // LockMaintenance takes the maintenance lock, which gives the sole right to replace and remove files.
@@ -87,8 +88,8 @@ func (f *Files) UnlockMaintenance() { f.maintenance.Release(1) }
 // MaintenanceAwaited reports whether a goroutine is waiting for the maintenance lock.
 func (f *Files) MaintenanceAwaited() bool { return f.waiting.Load() > 0 }
 
-// A Lease asks that no record or payload be removed for now. It is for a reader that needs them to
-// stay in the log itself, where a [Pin] keeps only files. Whoever cannot wait revokes it.
+// A Lease asks retention to remove no record or payload for now. It is for a reader that needs them to stay in the log itself,
+// whereas a [Pin] only keeps files on disk. Maintenance that cannot wait revokes it.
 type Lease struct {
 	leases  *leases
 	revoked atomic.Bool
@@ -99,7 +100,7 @@ type leases struct {
 	granted map[*Lease]bool
 }
 
-// Lease waits until no [Upkeep] is under way, and returns a lease.
+// Lease waits for any running maintenance to end, and returns a lease.
 func (f *Files) Lease(ctx context.Context) (*Lease, error) {
 	if err := f.LockMaintenance(ctx); err != nil {
 		return nil, err
@@ -112,7 +113,7 @@ func (f *Files) Lease(ctx context.Context) (*Lease, error) {
 	return l, nil
 }
 
-// Revoked reports whether anything may have been removed since the lease began, or may be being removed.
+// Revoked reports whether a removal may have started since the lease was granted.
 func (l *Lease) Revoked() bool { return l.revoked.Load() }
 
 // Release ends the lease.

@@ -38,7 +38,7 @@ func ReadLogStart(dir string) (format.LogStart, error) {
 	return readMetadata(dir, LogStartName, format.DecodeLogStart)
 }
 
-// WriteLogStart durably replaces the horizon file, or removes it for the zero value.
+// WriteLogStart durably replaces the log start file, or removes it if h is zero.
 func (f *Files) WriteLogStart(h format.LogStart) error {
 	if h == (format.LogStart{}) {
 		return errors.Join(f.FS.RemoveUnsynced(f.PathOf(LogStartName)), f.FS.SyncDir(f.Path))
@@ -46,16 +46,16 @@ func (f *Files) WriteLogStart(h format.LogStart) error {
 	return f.FS.Write(f.PathOf(LogStartName), datadir.Bytes(h.Encode()))
 }
 
-// LogStartDiffers reports whether the horizon file is unreadable, or holds anything but h.
+// LogStartDiffers reports whether the log start file is unreadable, or holds anything but h.
 func (f *Files) LogStartDiffers(h format.LogStart) bool {
 	stored, err := ReadLogStart(f.Path)
 	return err != nil || stored != h
 }
 
-// CheckLogStart checks that the horizon, if there is one, is that of the given log.
+// CheckLogStart checks that a log start, unless it is zero, belongs to the given log.
 func CheckLogStart(h format.LogStart, dir string, logID [16]byte) error {
 	if h != (format.LogStart{}) && h.LogID != logID {
-		return format.DamageAt(filepath.Join(dir, LogStartName), 0, "the segments that follow this horizon are missing, or of another log")
+		return format.DamageAt(filepath.Join(dir, LogStartName), 0, "the segments that this horizon file refers to are missing, or belong to another log")
 	}
 	return nil
 }
@@ -84,7 +84,7 @@ func (f *Files) WriteCleanStop(end format.Position) error {
 	return f.FS.Write(f.PathOf(CleanStopName), datadir.Bytes(mark.Encode()))
 }
 
-// ReadVote takes the vote of any log if logID is nil.
+// ReadVote returns the stored vote, or zero if there is none. If logID is nil, it accepts the vote of any log.
 func ReadVote(dir string, logID *[16]byte) (format.Vote, error) {
 	return readMetadata(dir, VoteName, func(data []byte) (format.Vote, error) { return format.DecodeVote(data, logID) })
 }
@@ -121,7 +121,7 @@ func (f *Files) erasurePaths() (paths []string, _ error) {
 	return paths, err
 }
 
-// Erasures returns, in order, every record whose payload has ever been erased or is being erased.
+// Erasures returns, in order, every record whose payload has been erased or is being erased.
 func (f *Files) Erasures() (all []uint64, _ error) {
 	paths, err := f.erasurePaths()
 	for _, path := range paths {
@@ -142,7 +142,7 @@ func (f *Files) Erasures() (all []uint64, _ error) {
 func (f *Files) checkErasure(name string) error {
 	file, err := os.ReadFile(f.PathOf(name))
 	if errors.Is(err, syscall.EIO) || err == nil && ErasureName(file) != path.Base(name) {
-		return format.DamageAt(f.PathOf(name), 0, "this list of erasures does not have the hash that its name gives")
+		return format.DamageAt(f.PathOf(name), 0, "this erasure list does not match the hash in its name")
 	}
 	return err
 }
@@ -158,16 +158,16 @@ func checkErasureFile(at string) error {
 	return nil
 }
 
-// Snapshot is a file that holds the state after a record. The log keeps these
-// files and does not know what is in them.
+// Snapshot is a file with the state after a record. The log stores these files without knowing their contents.
 type Snapshot struct {
 	Record uint64
 	Path   string
 }
 
+// SnapshotDir returns the directory of the snapshots.
 func (f *Files) SnapshotDir() string { return filepath.Join(f.Path, SnapshotsName) }
 
-// SnapshotAt returns where the snapshot of a record is, if there is one.
+// SnapshotAt describes the snapshot of a record, which need not exist.
 func (f *Files) SnapshotAt(record uint64) Snapshot {
 	return Snapshot{Record: record, Path: filepath.Join(f.SnapshotDir(), numberName(record))}
 }
@@ -189,7 +189,7 @@ func SnapshotName(record uint64) string {
 	return path.Join(SnapshotsName, numberName(record))
 }
 
-// ParseSnapshotName returns the record of the snapshot that has a name as in [File], if it is a snapshot's.
+// ParseSnapshotName is the inverse of SnapshotName.
 func ParseSnapshotName(name string) (record uint64, ok bool) {
 	record, ok = ParseNumberName(path.Base(name))
 	return record, ok && path.Dir(name) == SnapshotsName

@@ -33,6 +33,7 @@ const segmentNameLength = 20
 
 func numberName(n uint64) string { return fmt.Sprintf("%0*d", segmentNameLength, n) }
 
+// ParseNumberName parses the name of a segment or a snapshot.
 func ParseNumberName(name string) (uint64, bool) {
 	n, err := strconv.ParseUint(name, 10, 64)
 	return n, err == nil && n > 0 && len(name) == segmentNameLength
@@ -45,7 +46,8 @@ type RangeName struct {
 	Origin                  Origin
 }
 
-// Origin is set for a relic file that is a link to a segment or an archive file: the kind of its blocks, and the index of the first.
+// Origin is set for a relic file that is a hard link to a segment or an archive file. It has the kind of that file's blocks, and
+// the index of the first.
 type Origin struct {
 	Kind  byte
 	Block uint64
@@ -61,6 +63,7 @@ func (n RangeName) String() string {
 	return name
 }
 
+// ParseRangeName is the inverse of [RangeName.String].
 func ParseRangeName(name string) (n RangeName, ok bool) {
 	fields := []*uint64{&n.First, &n.Last, &n.Generation}
 	for kind, suffix := range originSuffixes {
@@ -102,7 +105,7 @@ func (n RangeName) FirstBlock(kind byte) Origin {
 	return Origin{format.KindRelics, 1}
 }
 
-// MergedDir is where the files of a kind other than kindWritten are.
+// MergedDir returns the directory of the archive files, or of the relic files.
 func MergedDir(dir string, kind byte) string {
 	if kind == format.KindRelics {
 		return filepath.Join(dir, RelicsName)
@@ -110,10 +113,12 @@ func MergedDir(dir string, kind byte) string {
 	return filepath.Join(dir, ArchiveName)
 }
 
+// NameOf returns the name, as in [File], of one of the log's paths.
 func (f *Files) NameOf(path string) string {
-	// Every path is made from dir.
+	// Every path is derived from f.Path, so Rel cannot fail.
 	name, _ := filepath.Rel(f.Path, path)
 	return filepath.ToSlash(name)
 }
 
+// PathOf is the inverse of NameOf.
 func (f *Files) PathOf(name string) string { return filepath.Join(f.Path, filepath.FromSlash(name)) }

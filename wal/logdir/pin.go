@@ -12,49 +12,50 @@ import (
 	"github.com/spoormq/spoor/wal/format"
 )
 
-// Pin is a log as it was at one moment. It makes nothing wait: an [Upkeep] goes on,
-// and a file that it removes stays on disk under another name until Release, or
-// until [Reader.RemovePinned]. Read the files with [OpenFile].
+// Pin keeps a log's files as they were at one moment. It blocks nothing: maintenance continues, and a file that it removes stays
+// on disk under another name until Release or [Files.RemovePinned]. Read the files with [OpenFile].
 type Pin struct {
-	// Files, copied into a directory, are that log.
+	// Files, copied into a directory, form a complete log.
 	Files []File
 	End   format.Position
 	Kept  format.Kept
-	// Timeline tells this history of the log from those that a [Fork] began.
+	// Timeline is as in [Files.Timeline].
 	Timeline uint32
 
 	files *Files
-	// released counts the first Files, which it no longer keeps.
+	// released is how many of the first Files have been released.
 	released int
 }
 
 // File is the first Size bytes of a file of the log.
 type File struct {
-	// Name is its path under [Reader.Dir], with slashes.
+	// Name is its path within the log's directory, with slashes.
 	Name string
 	Size int64
-	// Final says that the file will not change. The last segment grows, and the horizon is replaced.
+	// Final says that the file will not change. It is false for the last segment, which grows, and the log start, which is
+	// replaced.
 	Final bool
-	// Modified, in nanoseconds, tells it from a file that gets its name later, as in
-	// a copy of another node's log. It is 0 for the last segment.
+	// Modified, in nanoseconds, distinguishes it from a later file of the same name, as after copying another node's log. It is 0
+	// for the last segment.
 	Modified int64
-	// Contents is set for the horizon, whose successor takes its name.
+	// Contents is set for the log start, since a new one overwrites the file.
 	Contents []byte `json:",omitempty"`
 }
 
 // pinCounts are the reference counts of a log's files, by name.
 type pinCounts struct {
-	// mu is never held across a change to the disk. An Upkeep takes it after a
-	// file has left the view and before it goes, so what a Pin lists under it exists.
+	// mu is never held across a change to the disk. Maintenance takes it after a file has left the version and before it removes
+	// the file, so every file that a Pin lists under it exists.
 	mu     sync.Mutex
 	counts map[string]int
-	// discarding is the file that is being discarded. If that is a snapshot, no view says so.
+	// discarding is the file that is being discarded. A Pin needs it to skip such a snapshot, since versions do not list
+	// snapshots.
 	discarding string
-	// obsolete has the sizes of the files that have the datadir.PinnedSuffix.
+	// obsolete has the sizes of the files that are on disk only for a Pin, under the PinnedSuffix.
 	obsolete map[string]int64
 }
 
-// Pin pins the log's files. It does not wait for an [Upkeep]: at each step of one they are a whole log.
+// Pin pins the log's files. It does not wait for maintenance, since the files form a complete log after each of its steps.
 func (f *Files) Pin() (*Pin, error) {
 	f.pins.mu.Lock()
 	defer f.pins.mu.Unlock()
@@ -70,7 +71,7 @@ func (f *Files) Pin() (*Pin, error) {
 
 func (p *Pin) list() error {
 	r := p.files
-	// The view comes after the snapshots and erasures, so that it reaches each of them.
+	// The version is read after the snapshots and erasures, so that it includes the records that they refer to.
 	snapshots, err := r.Snapshots()
 	if err != nil {
 		return err
@@ -82,7 +83,7 @@ func (p *Pin) list() error {
 	v := r.Current()
 	p.End, p.Kept, p.Timeline = v.End, v.Start.Kept, v.Timeline
 	for _, s := range snapshots {
-		// One before the base is about to be removed, or a crash has left it.
+		// A snapshot before the base is about to be removed, or is left from a crash.
 		if s.Record >= p.Kept.Base && r.NameOf(s.Path) != r.pins.discarding {
 			paths = append(paths, s.Path)
 		}
@@ -107,7 +108,8 @@ func (p *Pin) list() error {
 	return nil
 }
 
-// logStartModified returns -1, which no file matches, if a successor has taken the horizon's name.
+// logStartModified returns the log start file's modification time. If the file no longer holds h, it returns -1, which no file
+// matches.
 func (f *Files) logStartModified(h format.LogStart) int64 {
 	info, err := os.Stat(f.PathOf(LogStartName))
 	if err != nil || f.LogStartDiffers(h) {
@@ -116,10 +118,10 @@ func (f *Files) logStartModified(h format.LogStart) int64 {
 	return info.ModTime().UnixNano()
 }
 
-// Release lets go of the files.
+// Release unpins the files.
 func (p *Pin) Release() { p.releaseFirst(len(p.Files)) }
 
-// releaseFirst lets go of the first n files.
+// releaseFirst unpins the first n files.
 func (p *Pin) releaseFirst(n int) {
 	pins := &p.files.pins
 	pins.mu.Lock()
@@ -130,7 +132,7 @@ func (p *Pin) releaseFirst(n int) {
 		}
 	}
 	pins.mu.Unlock()
-	// A file that cannot be removed stays listed, and the next Upkeep that discards one reports it.
+	// A file that cannot be removed stays listed, and the next Discard reports the error.
 	_ = p.files.removeObsolete(false)
 }
 
@@ -148,7 +150,7 @@ func (f *Files) Install(old []*Segment, change func(*Version)) error {
 	return f.Discard(paths...)
 }
 
-// Discard durably takes files out of the log's directories. No view may have them.
+// Discard durably removes files, or renames them if they are pinned. The current version must not include them.
 func (f *Files) Discard(paths ...string) error {
 	var dirs []string
 	for _, path := range paths {
@@ -232,7 +234,7 @@ func (f *Files) removeObsolete(evenIfPinned bool) (err error) {
 	if err != nil {
 		return err
 	}
-	// They stay listed until now, so that a second caller cannot return before they are gone.
+	// The files stay listed until now, so that a concurrent caller cannot return before they are gone.
 	f.pins.mu.Lock()
 	defer f.pins.mu.Unlock()
 	for _, name := range names {

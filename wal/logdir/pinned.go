@@ -16,8 +16,8 @@ import (
 	"github.com/spoormq/spoor/wal/format"
 )
 
-// PinnedFile reads one of a [Pin]'s files, in any process. It has the file open only
-// during a read, so a reader that is stuck keeps no removed file's bytes on the disk.
+// PinnedFile reads one of a [Pin]'s files, from any process. It has the file open only during each read, so a stuck reader cannot
+// keep a removed file's bytes on the disk.
 type PinnedFile struct {
 	File
 	path string
@@ -32,7 +32,7 @@ func openPinned(dir string, file File) *PinnedFile {
 	return &PinnedFile{File: file, path: filepath.Join(dir, filepath.FromSlash(file.Name))}
 }
 
-// open tries the names in the order in which the file gets them.
+// open tries the file's own name and then its pinned name, which is the order in which it gets them.
 func (p *PinnedFile) open() (*os.File, error) {
 	for _, path := range []string{p.path, p.path + datadir.PinnedSuffix} {
 		f, err := os.Open(path)
@@ -80,7 +80,7 @@ func (p *PinnedFile) WriteTo(w io.Writer) (int64, error) {
 	return n, err
 }
 
-// WithPath calls use with the file's path, and again if it fails and the file has moved meanwhile.
+// WithPath calls use with the file's path. It retries if use fails and the file has been renamed meanwhile.
 func (p *PinnedFile) WithPath(use func(path string) error) error {
 	var tried string
 	var failure error
@@ -98,8 +98,8 @@ func (p *PinnedFile) WithPath(use func(path string) error) error {
 	}
 }
 
-// Check reads the file, and checks each checksum in it. It passes a snapshot unread.
-// If only payloads are damaged, the error is a [DamagedChunks].
+// Check reads the file and checks each checksum in it. It skips snapshots. If only payloads are damaged, the error is a
+// [DamagedChunks].
 func (p *PinnedFile) Check(ctx context.Context) error {
 	if path.Dir(p.Name) == ErasuresName {
 		return p.WithPath(checkErasureFile)
@@ -124,10 +124,10 @@ func (p *PinnedFile) Check(ctx context.Context) error {
 	})
 }
 
-// endName is the last entry of a transfer, since tar takes one that is cut between two files for whole.
+// endName is the last entry of a transfer, since tar cannot detect a stream that is cut between two files.
 const endName = "end"
 
-// Send writes the committed log as a stream for [Receive]. It pins each file until that is sent.
+// Send writes the committed log as a tar stream for [Receive]. Each file stays pinned until it is sent.
 func (f *Files) Send(ctx context.Context, w io.Writer) error {
 	pin, err := f.Pin()
 	if err != nil {
@@ -147,18 +147,18 @@ func (f *Files) Send(ctx context.Context, w io.Writer) error {
 	return errors.Join(out.WriteHeader(&tar.Header{Name: endName}), out.Close())
 }
 
-// Receive durably writes what [Reader.Send] has sent into a new directory. It checks none of the bytes.
+// Receive durably writes what [Files.Send] has sent into a new directory. It checks none of the bytes.
 func Receive(stream io.Reader, dir datadir.Part) error {
 	var d datadir.FS
 	for in := tar.NewReader(stream); ; {
 		file, err := in.Next()
 		switch {
 		case err != nil:
-			return fmt.Errorf("the log has not arrived whole: %w", err)
+			return fmt.Errorf("the log was not received completely: %w", err)
 		case file.Name == endName:
 			return nil
 		case !filepath.IsLocal(file.Name):
-			return fmt.Errorf("%q is no name for a file of a log", file.Name)
+			return fmt.Errorf("%q is not a valid name for a log file", file.Name)
 		}
 		if err := d.WriteWithDir(filepath.Join(dir.String(), file.Name), datadir.From(in)); err != nil {
 			return err
@@ -166,8 +166,8 @@ func Receive(stream io.Reader, dir datadir.Part) error {
 	}
 }
 
-// ReplaceLog durably moves a successor to the place of a log, and any log that is there to the
-// successor's side. A crash in between leaves no log in that place.
+// ReplaceLog durably renames successor to log, after moving any existing log beside successor. A crash between the two renames
+// leaves nothing at log.
 func ReplaceLog(log, successor datadir.Part) error {
 	dir, staged := log.String(), successor.String()
 	if err := os.Rename(dir, staged+".replaced"); err != nil && !errors.Is(err, os.ErrNotExist) {

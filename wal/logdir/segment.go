@@ -13,36 +13,39 @@ import (
 	"github.com/spoormq/spoor/wal/format"
 )
 
-// Segment is one file of blocks: as it was written, in the archive, or of relics.
+// Segment is one file of blocks: a segment as it was written, an archive file or a relic file.
 type Segment struct {
 	Kind       byte
 	FirstIndex uint64 // the index of its first block
 	Path       string
 	// Name is zero for a segment as it was written.
 	Name RangeName
-	// firstBlock is where its first block begins, once a search has read that.
+	// firstBlock caches the result of [Files.FirstBlock].
 	firstBlock atomic.Pointer[BlockSummary]
-	// Retired is set once the latest view is without it, and before it is removed.
+	// Retired is set after the file has left the current version, and before it is removed.
 	Retired atomic.Bool
-	// suspect is set by a read that meets damage other than to a payload. A scrub settles it.
+	// suspect is set by a read that finds damage outside the payloads. A scrub confirms or clears it.
 	suspect atomic.Bool
-	// NoPayloads says that it is known to store no payload. The holder of an Upkeep owns it.
+	// NoPayloads says that the file is known to store no payload. The maintenance lock guards it.
 	NoPayloads bool
-	// Usage is what was last worked out of it, if anything.
+	// Usage caches the result of [Files.FileUsage].
 	Usage atomic.Pointer[usage]
 }
 
+// NewSegment describes the segment that starts with the given block.
 func NewSegment(dir string, first uint64) *Segment {
 	return &Segment{Kind: format.KindWritten, FirstIndex: first, Path: filepath.Join(dir, numberName(first))}
 }
 
+// NewMergedSegment describes an archive or relic file.
 func NewMergedSegment(dir string, kind byte, n RangeName) *Segment {
 	return &Segment{Kind: kind, FirstIndex: n.FirstBlock(kind).Block, Name: n, Path: filepath.Join(MergedDir(dir, kind), n.String())}
 }
 
-// blockKind differs from the file's own kind in a relic file that is a link.
+// blockKind is the kind of the file's blocks. It differs from Kind in a relic file that is a hard link.
 func (s *Segment) blockKind() byte { return s.Name.FirstBlock(s.Kind).Kind }
 
+// Size returns the file's size on disk.
 func (s *Segment) Size() (int64, error) {
 	info, err := os.Stat(s.Path)
 	if err != nil {
@@ -69,8 +72,8 @@ func (f *Files) WriteEmptySegment(timeline uint32, end format.Position, lastTime
 	return h.End(), f.FS.Write(NewSegment(f.Path, h.Index).Path, datadir.Bytes(format.AppendFramed(nil, h.AppendTo(nil))))
 }
 
-// List returns a view of the files that count, without its end. It leaves
-// out what a crash has left of files that were replaced or dropped.
+// List reads the directory and returns a version of the log's files, without its end. It ignores superseded files that a crash has
+// left behind.
 func (f *Files) List() (_ *Version, err error) {
 	v, dir := &Version{}, f.Path
 	if v.Start, err = ReadLogStart(dir); err != nil {
@@ -111,7 +114,7 @@ func (f *Files) List() (_ *Version, err error) {
 	return v, nil
 }
 
-// ListMerged returns the wanted files of a kind in order, and of those that overlap the latest.
+// ListMerged returns the wanted archive or relic files in order. Of overlapping files, it returns the newest.
 func ListMerged(dir string, kind byte, wanted func(RangeName) bool) ([]*Segment, error) {
 	names, err := datadir.Names(MergedDir(dir, kind))
 	var found []RangeName
@@ -120,7 +123,7 @@ func ListMerged(dir string, kind byte, wanted func(RangeName) bool) ([]*Segment,
 			found = append(found, n)
 		}
 	}
-	// A file comes before those that it has replaced, since it covers them whole.
+	// A file covers the whole of the files that it supersedes, so it sorts before them.
 	slices.SortFunc(found, func(a, b RangeName) int {
 		return cmp.Or(cmp.Compare(a.First, b.First), cmp.Compare(b.Generation, a.Generation))
 	})

@@ -10,7 +10,7 @@ import (
 // RecordSet is a set of record numbers.
 type RecordSet interface {
 	Contains(n uint64) bool
-	// Rank counts those up to and including n.
+	// Rank counts the members up to and including n.
 	Rank(n uint64) uint64
 }
 
@@ -18,6 +18,7 @@ func countBetween(set RecordSet, first, last uint64) uint64 {
 	return set.Rank(last) - set.Rank(first-1)
 }
 
+// AnyBetween reports whether the set has a member from first to last.
 func AnyBetween(set RecordSet, first, last uint64) bool { return countBetween(set, first, last) > 0 }
 
 // An Extent is a range of the log that can only be removed whole. It is one file,
@@ -37,7 +38,7 @@ func (f *Files) Extents() ([]Extent, error) {
 	return WithVersion(f, func(v *Version) ([]Extent, error) { return f.ExtentsUpTo(v, MaxBlock) })
 }
 
-// ExtentsUpTo returns those that begin at or before a record.
+// ExtentsUpTo returns the extents up to the one with the given record, or just after it.
 func (f *Files) ExtentsUpTo(v *Version, upTo uint64) (all []Extent, _ error) {
 	e := Extent{First: v.Start.Removed.Record + 1}
 	for i := 0; i < len(v.Segments) && e.First-1 <= upTo; i++ {
@@ -59,22 +60,21 @@ func (f *Files) ExtentsUpTo(v *Version, upTo uint64) (all []Extent, _ error) {
 	return all, nil
 }
 
-// A file that is mostly needed is not copied into a relic file. It gets a hard link among them, and so becomes one.
-
 // usage estimates how much of a file is needed.
 type usage struct {
 	size, reclaimable int64
-	// It holds while the file has so many needed records and payloads.
+	// The estimate is valid while the file has this many needed records and payloads.
 	records, payloads uint64
 }
 
-// MostlyNeeded says that copying the file would free less than it writes.
+// MostlyNeeded reports whether copying the file would free less than it writes. Such a file becomes a relic file by a hard link.
 func (u usage) MostlyNeeded() bool { return u.reclaimable < u.size/2 }
 
-// WorthRewriting says that a relic file is worth rewriting for the sake of space.
+// WorthRewriting reports whether rewriting a relic file would free enough space.
 func (u usage) WorthRewriting() bool { return u.reclaimable >= u.size/8 }
 
-// FileUsage reads the records of a closed file that covers first to last, unless it has done so for as many needed ones.
+// FileUsage estimates the usage of a closed file with the records from first to last. It reads the file's records, unless the
+// cached estimate is still valid.
 func (f *Files) FileUsage(ctx context.Context, seg *Segment, first, last uint64, records, payloads RecordSet) (usage, error) {
 	u := usage{records: countBetween(records, first, last), payloads: countBetween(payloads, first, last)}
 	if known := seg.Usage.Load(); known != nil && known.records == u.records && known.payloads == u.payloads {
@@ -113,7 +113,7 @@ func (f *Files) FileUsage(ctx context.Context, seg *Segment, first, last uint64,
 	return u, err
 }
 
-// ExtentUsage takes one that is damaged for needless, so that it is never linked.
+// ExtentUsage is FileUsage for an extent. A damaged extent counts as fully reclaimable, so that it is never linked.
 func (f *Files) ExtentUsage(ctx context.Context, e *Extent, records, payloads RecordSet) (usage, error) {
 	if len(e.Files) == 1 {
 		if u, err := f.FileUsage(ctx, e.Files[0], e.First, e.Last, records, payloads); !errors.Is(err, format.ErrDamaged) {
@@ -123,8 +123,8 @@ func (f *Files) ExtentUsage(ctx context.Context, e *Extent, records, payloads Re
 	return usage{size: e.Size, reclaimable: e.Size, records: countBetween(records, e.First, e.Last)}, nil
 }
 
-// Freeing returns the record up to which the log must be shortened to free so many bytes, if the given
-// records and payloads are to stay. It returns the log's last record if no closed file is far enough.
+// TruncationPoint returns the record up to which the log must be truncated to free the given bytes, if the given records and
+// payloads are to stay. It returns the log's last record if the closed files are not enough.
 func (f *Files) Freeing(ctx context.Context, bytes int64, records, payloads RecordSet) (uint64, error) {
 	return WithVersion(f, func(v *Version) (uint64, error) {
 		extents, err := f.ExtentsUpTo(v, MaxBlock)

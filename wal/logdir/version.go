@@ -9,7 +9,7 @@ import (
 	"github.com/spoormq/spoor/wal/format"
 )
 
-// Version is the log as it was at one moment. It is immutable.
+// Version is the log's files and its end, at one moment. It is immutable.
 type Version struct {
 	Start     format.LogStart
 	Relics    []*Segment
@@ -19,8 +19,10 @@ type Version struct {
 	Timeline  uint32
 }
 
+// Current returns the latest version.
 func (f *Files) Current() *Version { return f.current.Load() }
 
+// Update publishes a changed copy of the current version. To remove files, use [Files.Install].
 func (f *Files) Update(change func(*Version)) {
 	f.versionMu.Lock()
 	defer f.versionMu.Unlock()
@@ -29,7 +31,7 @@ func (f *Files) Update(change func(*Version)) {
 	f.current.Store(&v)
 }
 
-// WithVersion reads from the latest view, again if a file is replaced meanwhile.
+// WithVersion calls read with the current version, and retries if a file is replaced meanwhile.
 func WithVersion[T any](files *Files, read func(*Version) (T, error)) (T, error) {
 	for {
 		if result, err := read(files.Current()); !errors.Is(err, ErrReplaced) {
@@ -41,7 +43,7 @@ func WithVersion[T any](files *Files, read func(*Version) (T, error)) (T, error)
 // End returns the end of the last committed block.
 func (f *Files) End() format.Position { return f.Current().End }
 
-// Timeline tells this history of the log from those that a restore or a detachment began.
+// Timeline distinguishes histories of one log that have diverged. A restore, a salvage and detaching a node each start a new one.
 func (f *Files) Timeline() uint32 { return f.Current().Timeline }
 
 // Kept says how much of its history the log still has.
@@ -58,7 +60,7 @@ func (v *Version) CommittedSize(i int) (int64, error) {
 // ClosedSegments returns the segments that no longer grow.
 func (v *Version) ClosedSegments() []*Segment { return v.Segments[:max(len(v.Segments)-1, 0)] }
 
-// ForRecord returns the view in which to look for a record: v, or one of the relic file that may have it.
+// ForRecord returns the version in which to look for a record: v itself, or one with only the relic file that may have it.
 func (v *Version) ForRecord(number uint64) (*Version, error) {
 	if number > v.Start.Removed.Record {
 		return v, nil
@@ -80,15 +82,17 @@ func (v *Version) relicIndex(first, last uint64) int {
 	return i
 }
 
+// NotKept returns the [ErrNotKept] for a record or a block.
 func (v *Version) NotKept(what string, n uint64) error {
 	return fmt.Errorf("%s %d is %w: %s", what, n, ErrNotKept, v.DescribeStart())
 }
 
+// DescribeStart tells a user where history begins.
 func (v *Version) DescribeStart() string {
 	return fmt.Sprintf("history begins after record %d; what came before is only in backups", v.Start.Base)
 }
 
-// Unarchived returns how many closed segments wait for the archive.
+// Unarchived returns how many closed segments have yet to be archived.
 func (f *Files) Unarchived() (segments int) {
 	for _, seg := range f.Current().ClosedSegments() {
 		if seg.Kind == format.KindWritten {
@@ -98,15 +102,16 @@ func (f *Files) Unarchived() (segments int) {
 	return segments
 }
 
-// VersionFile is a file of blocks in a view.
+// VersionFile is a file of blocks in a version.
 type VersionFile struct {
 	*Segment
 	Version *Version
-	// Next is the segment after it. It is nil among relics, and if the file is open: the last, which still grows.
+	// Next is the following segment. It is nil for a relic file, and for the last segment, which is Open and still grows.
 	Next *Segment
 	Open bool
 }
 
+// Lookup finds a file of blocks in the current version, by its name as in [File].
 func (f *Files) Lookup(name string) (file VersionFile, ok bool) {
 	v, at := f.Current(), f.PathOf(name)
 	named := func(seg *Segment) bool { return seg.Path == at }

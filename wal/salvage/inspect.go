@@ -20,12 +20,12 @@ import (
 type DamagedLog struct {
 	ID       [16]byte
 	Timeline uint32
-	// Gone is the last record that retention has removed.
+	// RemovedUpTo is the last record that retention has removed.
 	Gone uint64
-	// Kept is what [Remains.Rebuild] writes into the horizon. Its Base must not
-	// be before Gone. If the horizon is lost, it is zero and the caller must find the base.
+	// Kept is what [DamagedLog.Rebuild] writes into the log start. Its Base must not be before RemovedUpTo. If the log start is
+	// lost, Kept is zero and the caller must find the base.
 	Kept format.Kept
-	// Damaged names the files that were found so, without the snapshots.
+	// Damaged names the damaged files. Snapshots are not checked.
 	Damaged []string
 
 	dir              string
@@ -39,15 +39,15 @@ type DamagedLog struct {
 	// end is the last position known to be committed. File names may show that there were blocks up to lastBlock.
 	end       format.Position
 	lastBlock uint64
-	// erasures has the sound lists, which hold erased. Payloads that are marked so and are in none are unlisted.
+	// erasures are the intact erasure lists, and erased is the records in them. unlisted is the records whose payloads are marked
+	// as erased but are in no list.
 	erasures         [][]byte
 	erased, unlisted []uint64
-	dropped          uint64 // the last payload that is marked so
+	dropped          uint64 // the last payload that is marked as dropped
 }
 
-// Inspect locks the log in dir and reads all of it, changing nothing. It visits
-// each record that can be read, in order, and says whether its payload is lost.
-// The backup must be of the same history, if it has any files.
+// Inspect locks the log in dir and reads all of it, changing nothing. It visits each readable record in order, and says whether
+// its payload is lost. The backup, if it has any files, must be of the same history.
 func Inspect(ctx context.Context, dir datadir.Part, backup logdir.Copy, visit func(r format.Record, payloadLost bool) error, progress func(done, total uint64)) (*DamagedLog, error) {
 	lock, err := logdir.LockDir(dir.String(), logdir.LockToSalvage)
 	if err != nil {
@@ -63,7 +63,7 @@ func Inspect(ctx context.Context, dir datadir.Part, backup logdir.Copy, visit fu
 // Close releases the directory.
 func (l *DamagedLog) Close() error { return l.lock.Close() }
 
-// Witness notes that a block is known to have been committed.
+// MarkCommitted notes that a block is known to have been committed.
 func (l *DamagedLog) Witness(p format.Position) {
 	if p.Block > l.end.Block {
 		l.end, l.lastBlock = p, max(l.lastBlock, p.Block)
@@ -123,7 +123,7 @@ func (l *DamagedLog) firstHeader(f *blockFile) (format.Header, bool, error) {
 	return h, false, err
 }
 
-// identify takes the first id that two files agree on, so that a stray one cannot decide.
+// identify finds the log's id. It takes the first id that two files share, so that one stray file cannot decide it.
 func (l *DamagedLog) identify() error {
 	seen := map[[16]byte]bool{}
 	for _, f := range segmentsOf(l.local) {
@@ -140,18 +140,18 @@ func (l *DamagedLog) identify() error {
 		seen[l.ID] = true
 	}
 	if len(seen) == 0 {
-		return fmt.Errorf("%w: no block in %s can be read, so there is nothing to mend; restore a backup into a new directory", format.ErrDamaged, l.dir)
+		return fmt.Errorf("%w: no block in %s can be read, so there is nothing to repair; restore a backup into a new directory", format.ErrDamaged, l.dir)
 	}
 	return nil
 }
 
-// findLogStart works out a lost horizon's block from the first file.
+// findLogStart reads the log start. If that is lost, the first file shows which blocks retention had removed.
 func (l *DamagedLog) findLogStart() error {
 	h, err := logdir.ReadLogStart(l.dir)
 	if err == nil {
 		err = logdir.CheckLogStart(h, l.dir, l.ID)
 	}
-	// Only retention makes that folder.
+	// Only retention creates the relics directory.
 	missing := err == nil && h == format.LogStart{} && slices.Contains(l.local.Names, logdir.RelicsName)
 	if !missing && !errors.Is(err, format.ErrDamaged) {
 		l.Kept, l.removed, l.Gone, l.start = h.Kept, h.Removed, h.Removed.Record, h
@@ -165,7 +165,7 @@ func (l *DamagedLog) findLogStart() error {
 			return err
 		}
 	}
-	return fmt.Errorf("%w: neither the horizon nor a segment in %s says where the log begins; restore a backup into a new directory", format.ErrDamaged, l.dir)
+	return fmt.Errorf("%w: neither the horizon file nor a segment in %s says where the log begins; restore a backup into a new directory", format.ErrDamaged, l.dir)
 }
 
 func (l *DamagedLog) readMark() error {
@@ -208,7 +208,7 @@ func (l *DamagedLog) isErased(number uint64) bool {
 	return found
 }
 
-// inspectFile finds out whether a file can stay as it is.
+// inspectFile reads a file, and decides whether a rebuild can keep it unchanged.
 func (l *DamagedLog) inspectFile(f *blockFile, visit func(format.Record, bool) error) error {
 	s := scanner{file: f, from: l.local, id: l.ID, z: &l.z}
 	last, stale := f.Last == logdir.MaxBlock, false

@@ -15,26 +15,26 @@ import (
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
-// RebuildOptions is what a rebuild must be told of the records' meaning.
+// RebuildOptions give a rebuild what it needs to know about the records' meaning.
 type RebuildOptions struct {
-	// Erased has more records whose payloads must not come back, in order.
+	// Erased lists, in order, additional records whose payloads must not be restored.
 	Erased []uint64
-	// Relics has the records up to [Remains.Gone] that must be there, in order.
-	// Useful says which others are worth taking from a backup that has them all.
+	// Relics lists, in order, the required records from before the log start. Useful selects which other such records to take from
+	// a backup that still has them all.
 	Relics []uint64
 	Useful func(body []byte) bool
-	// StandIn returns the body for a record that no copy has, and whether it had a payload.
+	// Placeholder returns a body for a record that no copy has, and whether that record had a payload.
 	StandIn func(number uint64) (body []byte, payload bool, err error)
-	// Snapshots has the path of each file to take along, by its record.
+	// Snapshots has the path of each snapshot to keep, by its record.
 	Snapshots map[uint64]string
-	// Intercept is as in Options.
+	// Intercept, if set, is the hook of a [datadir.FS].
 	Intercept func(op, path string) error
 }
 
-// Loss is what no copy had.
+// Loss describes what neither the log nor the backup had.
 type Loss struct {
 	Gaps []Gap
-	// Payloads has the records that are there without theirs. They read as erased.
+	// Payloads lists the surviving records whose payloads are lost. Those payloads read as erased.
 	Payloads []uint64
 	// Tail says that blocks are lost from the end, with an unknown number of records.
 	Tail bool
@@ -49,9 +49,8 @@ type Gap struct {
 // None reports whether nothing is lost.
 func (l *Loss) None() bool { return len(l.Gaps) == 0 && len(l.Payloads) == 0 && !l.Tail }
 
-// Rebuild makes a whole log in dir, which must be new and on the same file
-// system. It links the sound files, and writes the others anew from what they
-// and the backup have. After any loss, the new log goes on on a timeline of its own.
+// Rebuild writes a complete log in dir, which must be new and on the same file system. It hard-links the intact files, and
+// rewrites the others from their readable parts and the backup. After any loss, the new log continues on a new timeline.
 func (l *DamagedLog) Rebuild(ctx context.Context, dir string, m RebuildOptions) (*Loss, error) {
 	b := &rebuild{DamagedLog: l, RebuildOptions: m, out: logdir.New(dir, l.ID, m.Intercept)}
 	defer b.out.Close()
@@ -78,7 +77,7 @@ type rebuild struct {
 	generation uint64
 	loss       Loss
 
-	// The new log so far. Once rechained, it no longer has the old one's chain.
+	// The end of the new log so far. rechained says that placeholders have made its chain differ from the old log's.
 	at        format.Position
 	time      int64
 	timeline  uint32
@@ -110,7 +109,7 @@ func (b *rebuild) write(ctx context.Context, kind byte, first, last uint64, fill
 	return archive.WriteFile(ctx, b.out, kind, logdir.RangeName{First: first, Last: last, Generation: b.generation + 1}, ctx.Err, fill)
 }
 
-// resolvePayload decides what becomes of an item's payload.
+// resolvePayload marks an item's payload as erased if it is listed as erased, or is lost.
 func (b *rebuild) resolvePayload(it *format.Item) {
 	_, erased := slices.BinarySearch(b.Erased, it.Number)
 	if erased = erased || b.isErased(it.Number); !erased && it.Gone == format.CodecLost {
@@ -123,7 +122,7 @@ func (b *rebuild) resolvePayload(it *format.Item) {
 	b.time = it.Time
 }
 
-// placeholder returns the item for a lost record. before is the next one's time, if that is known.
+// placeholder returns the item for a lost record, and notes the gap. before is the next record's time, or 0 if that is unknown.
 func (b *rebuild) placeholder(number uint64, before int64) (*format.Item, error) {
 	if n := len(b.loss.Gaps); n > 0 && b.loss.Gaps[n-1].Last == number-1 {
 		b.loss.Gaps[n-1].Last, b.loss.Gaps[n-1].Before = number, before
@@ -169,7 +168,7 @@ func (b *rebuild) requiresRelicFile(first, last uint64) bool {
 	return false
 }
 
-// writeRelics writes the relic file between two records, if there was or should be one.
+// writeRelics writes the relic file for a range of records, if one existed or is required.
 func (b *rebuild) writeRelics(ctx context.Context, first, last uint64, local []*blockFile) error {
 	needed := b.relicsIn(first, last)
 	if len(local) == 0 && len(needed) == 0 && !b.requiresRelicFile(first, last) {
@@ -177,7 +176,7 @@ func (b *rebuild) writeRelics(ctx context.Context, first, last uint64, local []*
 	}
 	items := map[uint64]*format.Item{}
 	take := func(it *format.Item) {
-		if held := items[it.Number]; it.Number >= first && (held == nil || held.Gone == format.CodecLost) {
+		if found := items[it.Number]; it.Number >= first && (found == nil || found.Gone == format.CodecLost) {
 			own := *it
 			own.Body, own.Payload = slices.Clone(it.Body), slices.Clone(it.Payload)
 			items[it.Number] = &own
@@ -245,7 +244,7 @@ func (b *rebuild) rebuildSegments(ctx context.Context) error {
 	return writeUpTo(logdir.MaxBlock)
 }
 
-// rebuildBlock adds the next block, from whichever source has it.
+// rebuildBlock adds the next block: from the log, from the backup, or made of placeholders.
 func (b *rebuild) rebuildBlock(m *format.Merger, local, backup *partReader) error {
 	index := b.at.Block + 1
 	p, err := local.seek(index)
@@ -282,10 +281,10 @@ func (b *rebuild) rebuildBlock(m *format.Merger, local, backup *partReader) erro
 }
 
 func (b *rebuild) historyMismatch() error {
-	return fmt.Errorf("%w: the blocks around block %d are intact, but of two histories; restore a backup into a new directory", format.ErrDamaged, b.at.Block)
+	return fmt.Errorf("%w: the blocks around block %d are intact, but belong to two different histories; restore a backup into a new directory", format.ErrDamaged, b.at.Block)
 }
 
-// betterPart returns the earlier of two, with any payloads that only the other has.
+// betterPart returns the earlier of two parts. If they are the same block, spare supplies the payloads that p has lost.
 func betterPart(p, spare *format.Part) *format.Part {
 	switch {
 	case spare == nil:
@@ -301,7 +300,7 @@ func betterPart(p, spare *format.Part) *format.Part {
 	return p
 }
 
-// lostBlock returns a block with stand-ins for all the records before the next readable one.
+// lostBlock returns a block with placeholders for all records before the next readable block.
 func (b *rebuild) lostBlock(next *format.Part) (*format.Part, error) {
 	last, before := b.end.Record, int64(0)
 	if next != nil {
@@ -320,10 +319,10 @@ func (b *rebuild) lostBlock(next *format.Part) (*format.Part, error) {
 	return p, nil
 }
 
-// finish writes all that is not blocks, and an empty block to go on from.
+// finish writes the snapshots and metadata files, and an empty block for the log to continue from.
 func (b *rebuild) finish(context.Context) error {
 	for record, from := range b.Snapshots {
-		// Any other would name a block of the old chain.
+		// Any other snapshot would refer to a block of the old chain.
 		if record == b.Kept.Base || !b.rechained {
 			if err := b.link(from, logdir.SnapshotName(record)); err != nil {
 				return err

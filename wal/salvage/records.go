@@ -13,7 +13,7 @@ import (
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
-// A partReader gives the readable parts of some files in order, and reads no file that it can pass over.
+// A partReader returns the readable parts of some files in order. It does not read files that it can skip.
 type partReader struct {
 	logdir.Copy
 	id    [16]byte
@@ -23,7 +23,7 @@ type partReader struct {
 	parts []format.Part
 }
 
-// seek returns the first part of at least that index, or nil. The index must never go down.
+// seek returns the first part with at least the given index, or nil. The index must never decrease.
 func (s *partReader) seek(index uint64) (*format.Part, error) {
 	for {
 		for ; len(s.parts) > 0; s.parts = s.parts[1:] {
@@ -68,8 +68,8 @@ func (s *partReader) each(last uint64, visit func(*format.Item)) error {
 	}
 }
 
-// ReadPayloads visits those of the given records, in ascending order, whose payloads the copy has with the right
-// checksum, however its files are archived or shortened. Record and payload are valid only during the call.
+// ReadPayloads visits each of the given records, which must be in ascending order, whose payload the copy has with a correct
+// checksum. It does not matter how the copy is archived or truncated. Record and payload are valid only during the call.
 func ReadPayloads(c logdir.Copy, logID [16]byte, numbers []uint64, visit func(r format.Record, payload []byte) error) error {
 	records := newRecordFinder(c, logID, &format.Decompressor{})
 	for _, n := range numbers {
@@ -84,8 +84,8 @@ func ReadPayloads(c logdir.Copy, logID [16]byte, numbers []uint64, visit func(r 
 	return nil
 }
 
-// A recordFinder looks records up in a Copy, in ascending order. Beyond one file
-// for each record, it reads only the beginnings of a few others.
+// A recordFinder looks up records in a Copy, in ascending order. Besides the file with each record, it reads only the first blocks
+// of a few others.
 type recordFinder struct {
 	from             logdir.Copy
 	id               [16]byte
@@ -103,7 +103,7 @@ func newRecordFinder(from logdir.Copy, logID [16]byte, z *format.Decompressor) *
 	return &recordFinder{from: from, id: logID, z: z, relics: relics, segments: segmentsOf(from), starts: map[*blockFile]uint64{}}
 }
 
-// find returns nil if the copy has no such record that can be read.
+// find returns nil if the copy does not have the record, or it is unreadable.
 func (f *recordFinder) find(number uint64) (*format.Item, error) {
 	file, err := f.fileOf(number)
 	if file == nil {
@@ -190,9 +190,9 @@ func (f *recordFinder) startOf(i int) (uint64, error) {
 	return logdir.MaxBlock, nil
 }
 
-// PatchPayloads copies a file of blocks to w, with the payloads that sound has in the place of damaged ones, and returns the
-// records whose payloads are still damaged. The file must have no other damage. With no sound payload, only that list is of use.
-func PatchPayloads(w io.Writer, file io.Reader, sound map[uint64][]byte) (left []uint64, _ error) {
+// PatchPayloads copies a file of blocks to w, replacing damaged payloads with those in intact, and returns the records whose
+// payloads are still damaged. The file must have no other damage. With a nil map, it serves to list the damaged payloads.
+func PatchPayloads(w io.Writer, file io.Reader, intact map[uint64][]byte) (left []uint64, _ error) {
 	var z format.Decompressor
 	var data []byte
 	for in := bufio.NewReader(file); ; {
@@ -209,9 +209,9 @@ func PatchPayloads(w io.Writer, file io.Reader, sound map[uint64][]byte) (left [
 		if _, err := io.ReadFull(in, data); err != nil {
 			return nil, err
 		}
-		healed, damaged, err := format.PatchBlock(&z, data, sound)
+		patched, damaged, err := format.PatchBlock(&z, data, intact)
 		if err == nil {
-			_, err = w.Write(format.AppendFramed(nil, healed))
+			_, err = w.Write(format.AppendFramed(nil, patched))
 		}
 		if left = append(left, damaged...); err != nil {
 			return nil, err

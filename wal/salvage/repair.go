@@ -1,3 +1,8 @@
+// Package salvage reads damaged files of a log, and restores them from another copy of it. It is not a promised API.
+//
+// [Repair] replaces one file of a log that is open, and never gives up a record. [Inspect] and [DamagedLog.Rebuild] write a new
+// log from a stopped one, with placeholders for whatever no copy has. Both find blocks with the scanner in scanner.go, and look up
+// another copy's records in records.go.
 package salvage
 
 import (
@@ -21,25 +26,25 @@ import (
 )
 
 // ErrNoIntactCopy reports that the other copy of a log lacks what a repair needs.
-var ErrNoIntactCopy = errors.New("it has no sound copy")
+var ErrNoIntactCopy = errors.New("it has no intact copy")
 
-// errOutdated says that an Upkeep has changed what a repair was made from.
+// errOutdated reports that maintenance has replaced the file, or erased payloads, since the repair read them.
 var errOutdated = errors.New("the log has changed during the repair")
 
-// RepairRules are what a repair must be told of the records' meaning.
+// RepairRules give a repair what it needs to know about the records' meaning.
 type RepairRules struct {
-	// Vouches reports whether a payload has the hash that its record's body holds.
+	// MatchesHash reports whether a payload has the hash that is stored in its record's body.
 	Vouches func(body, payload []byte) bool
-	// Relics returns the records between two from before the horizon that the log cannot do without. Useful is as in [Mending].
+	// Relics returns the required records in a range from before the log start. Useful is as in [RebuildOptions].
 	Relics func(first, last uint64) (*roaring64.Bitmap, error)
 	Useful func(body []byte) bool
-	// Pause is as in an [Upkeep].
+	// Pause is as in [archive.Maintenance].
 	Pause func() error
 }
 
 // RepairResult says what a repair has done.
 type RepairResult struct {
-	// Replaced is false if the file turned out to be sound, or gone.
+	// Replaced is false if the file turned out to be intact, or no longer part of the log.
 	Replaced bool
 	// Records and Payloads count what was taken from the other copy.
 	Records, Payloads int
@@ -50,7 +55,14 @@ type recordReader interface {
 	Record(number uint64) (format.Record, error)
 }
 
-// Repair is described at the Repair method of package wal's Store.
+// Repair replaces the damaged parts of one file of an open log with data from another copy of the log, whose files may be arranged
+// differently. It is not for snapshots.
+//
+// Records must match the chain, and payloads the hashes in their records. Payloads that are listed as erased are never restored.
+// Payloads that the copy lacks stay damaged, and if it can repair nothing the error is [ErrNoIntactCopy].
+//
+// The new file is prepared without the maintenance lock, so a slow copy blocks nothing. It then replaces the old file as an
+// archive file does, and a crash leaves one or the other.
 func Repair(ctx context.Context, records recordReader, files *logdir.Files, manager *archive.Manager, name string, from logdir.Copy, rules RepairRules) (RepairResult, error) {
 	if path.Dir(name) == logdir.ErasuresName {
 		return RepairResult{Replaced: true}, repairErasure(ctx, files, manager, name, from)
@@ -72,7 +84,7 @@ func Repair(ctx context.Context, records recordReader, files *logdir.Files, mana
 	}
 }
 
-// repairErasure needs the very same file, which its name vouches for.
+// repairErasure copies an erasure list. Its name is its hash, which proves the copy intact.
 func repairErasure(ctx context.Context, files *logdir.Files, manager *archive.Manager, name string, from logdir.Copy) error {
 	if !slices.Contains(from.Names, name) {
 		return ErrNoIntactCopy
@@ -87,7 +99,7 @@ func repairErasure(ctx context.Context, files *logdir.Files, manager *archive.Ma
 	return manager.WithMaintenance(ctx, func(*archive.Maintenance) error { return files.FS.Write(files.PathOf(name), datadir.Bytes(file)) })
 }
 
-// A repair is one try at one closed file.
+// A repair is one attempt to repair one closed file.
 type repair struct {
 	RepairRules
 	logdir.VersionFile
@@ -138,7 +150,7 @@ func (p *repair) run(ctx context.Context, manager *archive.Manager) (err error) 
 	})
 }
 
-// checkCopyHasAny saves writing a file that would be no better.
+// checkCopyHasAny fails if the other copy has none of the lost payloads, which saves writing a file that would be no better.
 func (p *repair) checkCopyHasAny(lost []uint64) error {
 	err := ReadPayloads(p.from, p.files.LogID, lost, func(r format.Record, payload []byte) error {
 		if own, err := p.records.Record(r.Number); err != nil || !p.Vouches(own.Body, payload) {
@@ -168,7 +180,7 @@ func (p *repair) install(ctx context.Context, mt *archive.Maintenance, made *for
 	})
 }
 
-// localReader returns what can be read of the damaged file, which may be missing.
+// localReader reads what it can of the damaged file, which may be missing.
 func (p *repair) localReader() *partReader {
 	name := p.files.NameOf(p.Path)
 	file := parseBlockFile(name)
@@ -187,8 +199,8 @@ func (p *repair) localReader() *partReader {
 	}}}
 }
 
-// fillBlocks takes each block from this log if its records can be read, and else from the other copy.
-// Each block's chain hash covers all before it, so a block of this log's vouches for those that it follows.
+// fillBlocks takes each block from this log if its records are readable, and otherwise from the other copy. A block's chain hash
+// covers all earlier blocks, so each local block authenticates the foreign ones before it.
 func (p *repair) fillBlocks(m *format.Merger) error {
 	own, other := p.localReader(), &partReader{Copy: p.from, id: p.files.LogID, z: &p.files.Decompressor, files: segmentsOf(p.from)}
 	foreign := false
@@ -226,7 +238,7 @@ func (p *repair) fillBlocks(m *format.Merger) error {
 	return err
 }
 
-// fillRelics keeps the relics that can be read, and fills the gaps between them. broken says that there may be one at the end.
+// fillRelics keeps the readable relics, and fills the gaps between them. broken says that there may also be a gap at the end.
 func (p *repair) fillRelics(m *format.Merger, broken bool) error {
 	add := func(it *format.Item, foreign bool) error {
 		if err := p.resolvePayload(it, foreign); err != nil {
@@ -257,7 +269,8 @@ func (p *repair) fillRelics(m *format.Merger, broken bool) error {
 	}
 }
 
-// fillGap takes the other copy's relics between two records or, if that still has the history, those that are worth keeping.
+// fillGap adds the other copy's relics in a range of records. If that copy still has the full history there, it adds the required
+// and the useful records.
 func (p *repair) fillGap(first, last uint64, add func(it *format.Item, foreign bool) error) error {
 	if first > last {
 		return nil
@@ -278,7 +291,8 @@ func (p *repair) fillGap(first, last uint64, add func(it *format.Item, foreign b
 	return err
 }
 
-// resolvePayload decides what becomes of an item's payload. This log alone says what is gone: the other may be ahead of it, or behind.
+// resolvePayload restores an item's payload, or marks it as erased or damaged. Only this log decides which payloads are gone,
+// since the other copy's retention may be ahead or behind.
 func (p *repair) resolvePayload(it *format.Item, foreign bool) error {
 	if foreign {
 		p.restored.Records++

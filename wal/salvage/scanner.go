@@ -15,16 +15,16 @@ import (
 type blockFile struct {
 	name string
 	kind byte
-	// A segment as it was written reaches to the next file.
+	// A segment's name has no end, so its range extends to the next file.
 	logdir.RangeName
 
-	// What a survey has found. The rest counts only if it is sound.
+	// Inspect sets these. The others are valid only if intact is set.
 	intact      bool
 	before, end format.Position
 	lastTime    int64
 }
 
-// parseBlockFile returns nil for a name that is not that of a file of blocks.
+// parseBlockFile returns nil unless the name is that of a file of blocks.
 func parseBlockFile(name string) *blockFile {
 	if kind, n, ok := logdir.ParseFileName(name); ok {
 		return &blockFile{name: name, kind: kind, RangeName: n}
@@ -32,7 +32,7 @@ func parseBlockFile(name string) *blockFile {
 	return nil
 }
 
-// blockFiles returns the wanted files in order, and of those that overlap the latest.
+// blockFiles returns the wanted files in order. Of overlapping files, it returns the newest.
 func blockFiles(names []string, wanted func(*blockFile) bool) (files []*blockFile) {
 	var all []*blockFile
 	for _, name := range names {
@@ -54,21 +54,21 @@ func blockFiles(names []string, wanted func(*blockFile) bool) (files []*blockFil
 	return files
 }
 
-// A scanner finds the blocks in a file, whatever lies between them. A payload
-// cannot pass for one: it can quote only blocks that came before its own.
+// A scanner finds the blocks in a file, skipping any garbage between them. A header inside a payload is not mistaken for a block,
+// since a payload can only contain blocks with a lower index than its own.
 type scanner struct {
 	file *blockFile
 	from logdir.Copy
 	id   [16]byte
 	z    *format.Decompressor
-	// skip, if set, picks the blocks that need not be decoded. They are found without parts.
+	// skip, if set, selects the blocks that need not be decoded. They are returned without parts.
 	skip func(*format.Header) bool
 
 	// data is what has been read from offset on. Parts refer to it, so it is never overwritten.
 	data   []byte
 	offset int64
 	ended  bool
-	// passed is the last block found. flawed says that not all before offset was whole blocks.
+	// passed is the index of the last block found. flawed says that some bytes before offset were not intact blocks.
 	passed uint64
 	flawed bool
 }
@@ -96,7 +96,7 @@ func (s *scanner) discard(size int) { s.data, s.offset = s.data[size:], s.offset
 
 // nextMagic returns where in data a header may begin, at from or later, or -1 at the end of the file.
 func (s *scanner) nextMagic(from int) (int, error) {
-	// So much stays of what is passed over: more than a block's length and a magic that is cut in two.
+	// This much of the skipped data is kept: enough for a block's length, and a magic that is split across two reads.
 	const kept = 2 * binary.MaxVarintLen64
 	for {
 		if i := bytes.Index(s.data[from:], []byte(format.BlockMagic)); i >= 0 {
@@ -144,10 +144,10 @@ func (s *scanner) next() (*foundBlock, error) {
 				return nil, format.ErrorAt(s.file.name, s.offset+int64(headerAt), err)
 			}
 		}
-		// What is left of the block before is no flaw of this one, which would then pass for torn.
-		remains, framed := bytes.CutSuffix(s.data[:headerAt], binary.AppendUvarint(nil, uint64(h.Size())))
+		// Garbage from the previous block does not make this block damaged. If it did, a last block would be mistaken for torn.
+		garbage, framed := bytes.CutSuffix(s.data[:headerAt], binary.AppendUvarint(nil, uint64(h.Size())))
 		f.intact = f.intact && framed
-		if s.passed, s.flawed = h.End().Block, s.flawed || !f.intact || len(remains) > 0; f.intact {
+		if s.passed, s.flawed = h.End().Block, s.flawed || !f.intact || len(garbage) > 0; f.intact {
 			s.discard(headerAt + int(h.Size()))
 		} else {
 			s.discard(headerAt + format.HeaderSize)

@@ -1,8 +1,8 @@
-// Package memory divides one budget, in bytes, among all that a broker keeps in memory.
+// Package memory divides one budget, in bytes, among everything that a broker keeps in memory.
 //
-// The division is fixed when the process starts, so each part can keep to its size
-// by itself, with no lock shared between them, and no part can crowd out another.
-// What the parts leave is for the program, the runtime and garbage.
+// The division is fixed when the process starts, so each part enforces its own size, with no shared lock, and no part can crowd
+// out another. The remainder is for the program, the runtime and garbage. A new use of memory gets a [Part] and a row in shares.
+// Within a part, a [Pool] makes clients wait for room, and a [Quota] rejects them.
 package memory
 
 import (
@@ -20,7 +20,7 @@ type Part int
 const (
 	// Topology is queues, exchanges and bindings.
 	Topology Part = iota
-	// Consumers are apart from it, so that a full topology does not keep them away.
+	// Consumers is separate from Topology, so that consumers can still subscribe when that is full.
 	Consumers
 	// Pages is the index's loaded pages, changed or not, and a checkpoint on its way to Pebble.
 	Pages
@@ -30,13 +30,13 @@ const (
 	LogCache
 	// Recent is the payloads that were written last.
 	Recent
-	// Unsynced is the blocks that are not yet committed, in all their copies, and the effects that wait for them.
+	// Unsynced is the blocks that are not yet committed, in all their copies, and the events that wait for them.
 	Unsynced
-	// Connections is open AMQP connections and their channels, with all that each may hold without asking.
+	// Connections is open AMQP connections and their channels, including the buffers that each may use without a reservation.
 	Connections
 	// Incoming is frames and messages on their way from a socket to the log.
 	Incoming
-	// Outgoing is effects and messages on their way to a socket.
+	// Outgoing is events and messages on their way to a socket.
 	Outgoing
 	// Transactions is work that is not yet committed or rolled back.
 	Transactions
@@ -46,10 +46,10 @@ const (
 	partCount
 )
 
-// shares has each part's thousandths of the budget, and the size beyond which more is of no use.
+// shares has each part's thousandths of the budget, and its largest useful size, or 0.
 var shares = [partCount]struct {
-	name              string
-	thousandths, most int64
+	name                 string
+	thousandths, maxSize int64
 }{
 	Topology:     {"topology", 200, 0},
 	Consumers:    {"consumers", 50, 0},
@@ -65,7 +65,7 @@ var shares = [partCount]struct {
 	HTTP:         {"http", 25, 0},
 }
 
-// Parts returns them all.
+// Parts returns every part.
 func Parts() []Part {
 	all := make([]Part, partCount)
 	for i := range all {
@@ -83,10 +83,10 @@ type Budget struct {
 	added [partCount]atomic.Int64
 }
 
-// New returns the budget of a process that may use so many bytes, or with 0 any number.
+// New returns the budget for a memory limit in bytes. 0 means no limit.
 func New(limit int64) *Budget { return &Budget{limit: limit} }
 
-// Limit returns 0 if there is none.
+// Limit returns the memory limit, or 0 if there is none.
 func (b *Budget) Limit() int64 {
 	if b == nil {
 		return 0
@@ -98,21 +98,22 @@ func (b *Budget) Limit() int64 {
 func (b *Budget) Size(p Part) int {
 	share, whole := shares[p], cmp.Or(b.Limit(), DefaultSize)
 	size := whole/1000*share.thousandths + whole%1000*share.thousandths/1000
-	return int(min(size, cmp.Or(share.most, math.MaxInt)))
+	return int(min(size, cmp.Or(share.maxSize, math.MaxInt)))
 }
 
-// ChannelReserve returns what channels may take beside the part Connections, so that neither keeps the other out.
+// ChannelReserve returns the bytes that channels may use beyond the Connections part, so that connections and channels cannot
+// exclude each other.
 func (b *Budget) ChannelReserve() int { return b.Size(Connections) / 8 }
 
-// Track says how to find the bytes that a part uses, in place of any earlier way.
-// use may be called from any goroutine, also after its owner has been closed.
+// Track sets the function that measures a part's use, replacing any earlier one. use may be called from any goroutine, even after
+// its owner has been closed.
 func (b *Budget) Track(p Part, use func() int) {
 	if b != nil {
 		b.use[p].Store(&use)
 	}
 }
 
-// Add counts bytes for a part that has several owners, or with a negative number gives them back.
+// Add counts bytes for a part that has several owners. A negative number releases them.
 func (b *Budget) Add(p Part, bytes int) {
 	if b != nil {
 		b.added[p].Add(int64(bytes))

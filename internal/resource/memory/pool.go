@@ -9,27 +9,25 @@ import (
 	"time"
 )
 
-// A holder earns a new grace with one of renewParts parts of what it is sending, or with renewAfter bytes if that is less.
-// Were it harder, clients on slow links would take each other's places in turn, and none would finish.
+// A holder's grace period restarts each time that it sends 1/renewParts of its message, or renewAfter bytes if that is less. With
+// a stricter rule, clients on slow links would evict each other in turn, and none would finish.
 const (
 	renewParts = 16
 	renewAfter = 256 << 10
 )
 
-// A Pool shares bytes among clients, which ask before they allocate and wait when there is no room.
+// A Pool shares bytes among clients, which reserve before they allocate and wait when there is no room.
 //
-// Waiters are served by fair queueing: as if all were given bytes at the same rate,
-// so a small request passes large ones, and a large one is not passed for ever.
+// Waiters are served by fair queueing, as if all received bytes at the same rate. So a small request overtakes large ones, but a
+// large one never starves.
 //
-// Two rules keep it from locking up, and each lets one share go past the size. Any
-// request fits while the pool is at most half full. And the oldest holder may always
-// grow, so holders that all want more do not wait for each other.
+// Two rules prevent deadlock, and each lets one share exceed the pool's size. Any request fits while the pool is at most half
+// full. And the oldest holder may always grow, so holders that all want more do not wait for each other.
 //
-// While others wait, a holder whose client has stalled is evicted. While there is
-// enough for all, nobody is hurried.
+// A holder whose client has stalled is evicted, but only while others are waiting.
 type Pool struct {
 	size int
-	// grace is how long a holder may stall, and stalled is what it is then evicted with.
+	// grace is how long a holder may stall, and stalled is the cause that it is then evicted with.
 	grace   time.Duration
 	stalled error
 
@@ -39,20 +37,20 @@ type Pool struct {
 	waiters waiters
 	// wanted is what the waiters ask for, together.
 	wanted int
-	// served is the bytes that each waiter would have had by now.
+	// served is the virtual time of fair queueing: the bytes that each waiter would have received by now.
 	served   int
 	arrivals int
 	// promoted says that the latest evictions made room for the newest waiters.
 	promoted bool
-	// patrol is set while the next search for stalled holders is pending.
-	patrol *time.Timer
-	closed error
+	// stallCheck is set while the next search for stalled holders is scheduled.
+	stallCheck *time.Timer
+	closed     error
 }
 
 // NewPool returns a pool that evicts nobody.
 func NewPool(size int) *Pool { return &Pool{size: size} }
 
-// NewEvictingPool returns a pool that evicts a holder, with the cause stalled, once it has held for grace without advancing.
+// NewEvictingPool returns a pool that evicts a holder, with the cause stalled, once it has not advanced for the grace period.
 func NewEvictingPool(size int, grace time.Duration, stalled error) *Pool {
 	return &Pool{size: size, grace: grace, stalled: stalled}
 }
@@ -64,7 +62,7 @@ func (p *Pool) Used() int {
 	return p.used
 }
 
-// Add counts bytes that belong to no share and cannot wait, or with a negative number gives them back.
+// Add counts bytes that belong to no share and cannot wait. A negative number releases them.
 func (p *Pool) Add(bytes int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -72,7 +70,7 @@ func (p *Pool) Add(bytes int) {
 	p.serve()
 }
 
-// Close ends all waiting, now and later, with an error.
+// Close makes all current and future waits fail with err.
 func (p *Pool) Close(err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -86,16 +84,16 @@ func (p *Pool) Close(err error) {
 
 // A Share is what one client holds of a pool. Its owner makes one call at a time.
 type Share struct {
-	// Moved says that its client comes from another pool, where it may have waited for long, and so is no newcomer.
+	// Moved says that the client comes from another pool, where it may already have waited, so it gets no newcomer's priority.
 	Moved bool
 
 	pool  *Pool
 	evict func(cause error)
 
 	amount, advanced int
-	place            *list.Element
+	element          *list.Element
 	waiter           *waiter
-	// since is when its grace began, or zero while it waits for the broker and not the broker for its client.
+	// since is when its grace period began. It is zero while the client is waiting for the broker.
 	since   time.Time
 	evicted bool
 }
@@ -127,7 +125,7 @@ func (s *Share) trySet(amount int) bool {
 	return true
 }
 
-// Set changes the share, and waits for its turn if there is no room. After an error it may or may not have changed.
+// Set changes the share, and waits if there is no room. After an error the share may or may not have changed.
 func (s *Share) Set(ctx context.Context, amount int) error {
 	if amount == s.amount {
 		return nil
@@ -163,22 +161,22 @@ func (s *Share) Set(ctx context.Context, amount int) error {
 // Release gives the whole share back.
 func (s *Share) Release() { s.TrySet(0) }
 
-// Advance notes that the client has sent so many more bytes, of so many in all. One
-// that keeps going is slow and not stalled, so its grace begins again.
-func (s *Share) Advance(bytes, of int) {
+// Advance notes that the client has sent more bytes, out of a total. A client that makes progress is slow and not stalled, so its
+// grace period restarts.
+func (s *Share) Advance(bytes, total int) {
 	if s.amount == 0 || bytes == 0 {
 		return
 	}
-	if s.advanced += bytes; s.advanced >= min(of/renewParts, renewAfter) {
+	if s.advanced += bytes; s.advanced >= min(total/renewParts, renewAfter) {
 		s.pool.mu.Lock()
 		s.advanced, s.since = 0, time.Now()
 		s.pool.mu.Unlock()
 	}
 }
 
-// Excused runs f, which waits for the broker and leaves the share as it is, without that counting as a stall.
+// WithoutStalling runs f, which waits for the broker, and does not count that time as a stall. f must not change the share.
 func (s *Share) Excused(f func() error) error {
-	if s.place == nil {
+	if s.element == nil {
 		return f()
 	}
 	s.pool.mu.Lock()
@@ -197,11 +195,11 @@ func (s *Share) resize(amount int) {
 	p := s.pool
 	p.used += amount - s.amount
 	switch s.amount = amount; {
-	case amount == 0 && s.place != nil:
-		p.holders.Remove(s.place)
-		s.place, s.advanced = nil, 0
-	case amount > 0 && s.place == nil && s.evict != nil:
-		s.place, s.since = p.holders.PushBack(s), time.Now()
+	case amount == 0 && s.element != nil:
+		p.holders.Remove(s.element)
+		s.element, s.advanced = nil, 0
+	case amount > 0 && s.element == nil && s.evict != nil:
+		s.element, s.since = p.holders.PushBack(s), time.Now()
 	}
 }
 
@@ -211,8 +209,8 @@ func (p *Pool) fits(more int) bool { return p.used+more <= p.size || p.used <= p
 type waiter struct {
 	share *Share
 	more  int
-	// turn is the pool's served at which it would have had all of that, or negative if it goes ahead of that order.
-	turn    int
+	// finish is the pool's virtual time at which the request is complete. It is negative for a waiter with priority.
+	finish  int
 	arrival int
 	since   time.Time
 	index   int
@@ -221,10 +219,10 @@ type waiter struct {
 
 func (p *Pool) enqueue(s *Share, more int) *waiter {
 	p.arrivals++
-	s.waiter = &waiter{share: s, more: more, turn: p.served + more, arrival: p.arrivals, since: time.Now(), done: make(chan error, 1)}
+	s.waiter = &waiter{share: s, more: more, finish: p.served + more, arrival: p.arrivals, since: time.Now(), done: make(chan error, 1)}
 	if s.amount > 0 {
-		// What it holds is of use to nobody until it can go on.
-		s.waiter.turn = math.MinInt
+		// A holder goes first, since the bytes that it has are wasted until it can continue.
+		s.waiter.finish = math.MinInt
 	}
 	p.wanted += more
 	heap.Push(&p.waiters, s.waiter)
@@ -241,7 +239,7 @@ func (p *Pool) dequeue(w *waiter) *waiter {
 	return w
 }
 
-// serve gives waiters what they can have now.
+// serve grants the requests that fit now.
 func (p *Pool) serve() {
 	for len(p.waiters) > 0 {
 		w := p.waiters[0]
@@ -261,7 +259,7 @@ func (p *Pool) evictStalled() {
 	if len(p.waiters) == 0 || p.stalled == nil {
 		return
 	}
-	// Every other round keeps to the fair order, which a stream of newcomers would otherwise pass for ever.
+	// Every second round keeps the fair order, so that a stream of newcomers cannot starve older waiters.
 	next, lacking, promote := p.grace, p.used+p.wanted-p.size, !p.promoted
 	for e := p.holders.Front(); e != nil && lacking > 0; e = e.Next() {
 		s := e.Value.(*Share)
@@ -279,27 +277,27 @@ func (p *Pool) evictStalled() {
 			}
 		}
 	}
-	if p.patrol == nil {
-		p.patrol = time.AfterFunc(max(next, p.grace/10), func() {
+	if p.stallCheck == nil {
+		p.stallCheck = time.AfterFunc(max(next, p.grace/10), func() {
 			p.mu.Lock()
 			defer p.mu.Unlock()
-			p.patrol = nil
+			p.stallCheck = nil
 			p.evictStalled()
 		})
 	}
 }
 
-// promoteNewest gives an evicted holder's place to the newest waiter. Behind a crowd
-// of stalled clients, it would otherwise wait while each of them used up its grace.
+// promoteNewest gives an evicted holder's room to the newest waiter. Behind many stalled clients, it would otherwise wait while
+// each of them used up its grace period.
 func (p *Pool) promoteNewest() {
 	var newest *waiter
 	for _, w := range p.waiters {
-		if w.turn > 0 && !w.share.Moved && (newest == nil || w.arrival > newest.arrival) {
+		if w.finish > 0 && !w.share.Moved && (newest == nil || w.arrival > newest.arrival) {
 			newest = w
 		}
 	}
 	if newest != nil {
-		newest.turn = -newest.arrival
+		newest.finish = -newest.arrival
 		heap.Fix(&p.waiters, newest.index)
 	}
 }
@@ -310,7 +308,7 @@ type waiters []*waiter
 func (h waiters) Len() int { return len(h) }
 
 func (h waiters) Less(i, j int) bool {
-	return h[i].turn < h[j].turn || h[i].turn == h[j].turn && h[i].arrival < h[j].arrival
+	return h[i].finish < h[j].finish || h[i].finish == h[j].finish && h[i].arrival < h[j].arrival
 }
 
 func (h waiters) Swap(i, j int) {

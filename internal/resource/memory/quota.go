@@ -2,13 +2,13 @@ package memory
 
 import "sync/atomic"
 
-// A Quota is bytes that nobody waits for: whoever is refused does without. It is safe for concurrent use.
+// A Quota is a limit in bytes that nobody waits for: a request that does not fit is rejected. It is safe for concurrent use.
 type Quota struct {
 	Size int
 	used atomic.Int64
 }
 
-// Take reports whether there was room.
+// Take takes the bytes if there is room, and reports whether there was.
 func (q *Quota) Take(bytes int) bool {
 	if q.used.Add(int64(bytes)) <= int64(q.Size) {
 		return true

@@ -1,7 +1,7 @@
-// Package throttle keeps questions about history from taking a running broker's processors and memory.
+// Package throttle limits the processors and memory that history queries take from a running broker.
 //
-// A request's context carries its question, which belongs to the goroutine that answers it.
-// With any other context, as on a stopped broker's directory, the functions here limit nothing.
+// A request's context carries its query, which belongs to the goroutine that runs it. With any other context, as on a stopped
+// broker's directory, these functions limit nothing.
 package throttle
 
 import (
@@ -15,64 +15,65 @@ import (
 )
 
 const (
-	// timeSlice is how long a question runs before those that wait have their turn.
+	// timeSlice is how long a query runs before waiting queries get a turn.
 	timeSlice = 10 * time.Millisecond
-	// A user's question is taken to need questionBytes for its buffers, and at least minQuestions may be under way.
-	questionBytes = 2 << 20
-	minQuestions  = 12
-	// grain is the step in which a Tally is counted. Its first is free, so a small question never fails for a large one.
-	grain = 256 << 10
+	// A user's query is assumed to need queryBytes for its buffers. At least minQueries may run at once.
+	queryBytes = 2 << 20
+	minQueries = 12
+	// granularity is the unit in which a Tally is counted. The first unit is free, so a small query never fails because of a large
+	// one.
+	granularity = 256 << 10
 )
 
 var (
-	// ErrBusy refuses a question while too many are under way.
-	ErrBusy = errors.New("too many questions about history are under way")
-	// ErrMemory ends a question that would keep too much.
-	ErrMemory = errors.New("the question needs more memory than the broker has for questions")
+	// ErrBusy rejects a query while too many are running.
+	ErrBusy = errors.New("too many history queries are running")
+	// ErrMemory ends a query that would use too much memory.
+	ErrMemory = errors.New("the query needs more memory than the broker has for queries")
 )
 
-// A Limiter is shared by all questions to one broker.
+// A Limiter is shared by all queries to one broker.
 type Limiter struct {
 	processors, large *semaphore.Weighted
-	maxQuestions      int64
+	maxQueries        int64
 	maxBytes          int64
-	questions, bytes  atomic.Int64
+	queries, bytes    atomic.Int64
 }
 
-// New returns a limiter that lets so many questions run at once, and keep so many bytes together.
+// New returns a limiter under which all queries share the given processors and bytes.
 func New(processors, bytes int) *Limiter {
 	return &Limiter{
 		processors: semaphore.NewWeighted(int64(processors)), large: semaphore.NewWeighted(1),
-		maxQuestions: int64(max(minQuestions, bytes/questionBytes)), maxBytes: int64(bytes),
+		maxQueries: int64(max(minQueries, bytes/queryBytes)), maxBytes: int64(bytes),
 	}
 }
 
-type question struct {
+type query struct {
 	*Limiter
 	counted bool
 	// depth counts the calls of Begin that have not ended.
 	depth int
 	// since is when it got its processor, or zero while it has none.
 	since time.Time
-	kept  int64
+	used  int64
 }
 
-type questionKey struct{}
+type queryKey struct{}
 
-// Attach returns the context of a request, which is not limited until it calls Begin.
-// One that is not counted is never refused, so that users cannot keep an operator out.
+// Attach returns the context for a request, which is not limited until it calls Begin. A request that is not counted is never
+// rejected, so that users cannot lock an operator out.
 func (l *Limiter) Attach(ctx context.Context, counted bool) context.Context {
-	return context.WithValue(ctx, questionKey{}, &question{Limiter: l, counted: counted})
+	return context.WithValue(ctx, queryKey{}, &query{Limiter: l, counted: counted})
 }
 
-// Without returns a context for work that others wait for, and that must not wait for a question's turn.
+// Without returns an unlimited context, for work that others wait for and that must not queue behind queries.
 func Without(ctx context.Context) context.Context {
-	return context.WithValue(ctx, questionKey{}, (*question)(nil))
+	return context.WithValue(ctx, queryKey{}, (*query)(nil))
 }
 
-// begun returns nil outside Begin.
-func begun(ctx context.Context) *question {
-	if q, _ := ctx.Value(questionKey{}).(*question); q != nil && q.depth > 0 {
+// running returns the context's query, or nil outside Begin.
+func running(ctx context.Context) *query {
+	if q, _ := ctx.Value(queryKey{}).(*query); q != nil && q.depth > 0 {
 		return q
 	}
 	return nil
@@ -80,12 +81,12 @@ func begun(ctx context.Context) *question {
 
 // Begin waits for a processor. Until the caller calls end, it must call Yield often, and Pause before a long wait.
 func Begin(ctx context.Context) (end func(), err error) {
-	q, _ := ctx.Value(questionKey{}).(*question)
+	q, _ := ctx.Value(queryKey{}).(*query)
 	if q == nil {
 		return func() {}, nil
 	}
-	if q.depth++; q.depth == 1 && q.counted && q.questions.Add(1) > q.maxQuestions {
-		err = fmt.Errorf("%w: this broker takes %d, follows included; wait for one to end", ErrBusy, q.maxQuestions)
+	if q.depth++; q.depth == 1 && q.counted && q.queries.Add(1) > q.maxQueries {
+		err = fmt.Errorf("%w: this broker allows %d, including those with --follow; wait for one to end", ErrBusy, q.maxQueries)
 	} else {
 		err = Yield(ctx)
 	}
@@ -96,28 +97,28 @@ func Begin(ctx context.Context) (end func(), err error) {
 	return q.end, nil
 }
 
-func (q *question) end() {
+func (q *query) end() {
 	if q.depth--; q.depth > 0 {
 		return
 	}
-	q.rest()
-	q.bytes.Add(-q.kept)
-	if q.kept = 0; q.counted {
-		q.questions.Add(-1)
+	q.releaseProcessor()
+	q.bytes.Add(-q.used)
+	if q.used = 0; q.counted {
+		q.queries.Add(-1)
 	}
 }
 
-func (q *question) rest() {
+func (q *query) releaseProcessor() {
 	if !q.since.IsZero() {
 		q.since = time.Time{}
 		q.processors.Release(1)
 	}
 }
 
-// Yield is ctx.Err, and first lets other questions run if this one's slice is over.
+// Yield lets other queries run if this one's time slice is over, and returns ctx.Err.
 func Yield(ctx context.Context) error {
-	if q := begun(ctx); q != nil && (q.since.IsZero() || time.Since(q.since) >= timeSlice) {
-		if q.rest(); q.processors.Acquire(ctx, 1) == nil {
+	if q := running(ctx); q != nil && (q.since.IsZero() || time.Since(q.since) >= timeSlice) {
+		if q.releaseProcessor(); q.processors.Acquire(ctx, 1) == nil {
 			q.since = time.Now()
 		}
 	}
@@ -126,16 +127,16 @@ func Yield(ctx context.Context) error {
 
 // Pause gives up the processor until resume is called.
 func Pause(ctx context.Context) (resume func()) {
-	if q := begun(ctx); q != nil {
-		q.rest()
+	if q := running(ctx); q != nil {
+		q.releaseProcessor()
 	}
-	// The question meets the end of ctx at its next Yield.
+	// If ctx has ended, the query finds out at its next Yield.
 	return func() { _ = Yield(ctx) }
 }
 
-// Alone waits until no other question holds something large, such as a message of many megabytes.
+// Exclusive waits until no other query has something large in memory, such as a message of many megabytes.
 func Alone(ctx context.Context) (release func(), err error) {
-	q := begun(ctx)
+	q := running(ctx)
 	if q == nil {
 		return func() {}, nil
 	}
@@ -146,26 +147,25 @@ func Alone(ctx context.Context) (release func(), err error) {
 	return func() { q.large.Release(1) }, nil
 }
 
-// A Tally counts the memory of something that grows with what a question reads, until the question ends.
-// The zero Tally has no limit.
+// A Tally counts the memory of a structure that grows with what a query reads, until the query ends. The zero Tally has no limit.
 type Tally struct {
-	q    *question
-	kept int64
+	q    *query
+	used int64
 }
 
-// NewTally returns an empty one.
-func NewTally(ctx context.Context) Tally { return Tally{q: begun(ctx)} }
+// NewTally returns an empty Tally for the context's query.
+func NewTally(ctx context.Context) Tally { return Tally{q: running(ctx)} }
 
 // Set changes the size, unless there is no room for it.
 func (t *Tally) Set(bytes int) error {
-	more := int64(bytes/grain*grain) - t.kept
+	more := int64(bytes/granularity*granularity) - t.used
 	if t.q == nil || more == 0 {
 		return nil
 	}
 	if t.q.bytes.Add(more) > t.q.maxBytes && more > 0 {
 		t.q.bytes.Add(-more)
-		return fmt.Errorf("%w, which is %d MiB for all of them; ask about a shorter time, or ask a stopped broker or a restored backup", ErrMemory, t.q.maxBytes>>20)
+		return fmt.Errorf("%w, which is %d MiB for all of them; query a shorter period, or query a stopped broker or a restored backup", ErrMemory, t.q.maxBytes>>20)
 	}
-	t.kept, t.q.kept = t.kept+more, t.q.kept+more
+	t.used, t.q.used = t.used+more, t.q.used+more
 	return nil
 }

@@ -19,17 +19,17 @@ func begin(t *testing.T, l *Limiter, counted bool) (context.Context, func()) {
 	return ctx, end
 }
 
-func TestQuestionsTakeTurnsOnTheirProcessors(t *testing.T) {
+func TestQueriesTakeTurnsOnTheirProcessors(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const processors, questions, work = 2, 8, 100
+		const processors, queries, work = 2, 8, 100
 		l, began := New(processors, 0), time.Now()
 		var running atomic.Int64
 		var all sync.WaitGroup
-		for range questions {
+		for range queries {
 			all.Go(func() {
 				ctx, end := begin(t, l, true)
 				defer end()
-				assert.LessOrEqual(t, time.Since(began), questions/processors*timeSlice, "its wait for a first turn")
+				assert.LessOrEqual(t, time.Since(began), queries/processors*timeSlice, "its wait for a first turn")
 				for range work {
 					assert.LessOrEqual(t, running.Add(1), int64(processors))
 					time.Sleep(time.Millisecond)
@@ -39,14 +39,14 @@ func TestQuestionsTakeTurnsOnTheirProcessors(t *testing.T) {
 			})
 		}
 		all.Wait()
-		require.Equal(t, questions/processors*work*time.Millisecond, time.Since(began))
+		require.Equal(t, queries/processors*work*time.Millisecond, time.Since(began))
 	})
 }
 
 func TestTooManyAreRefusedButNotAnOperator(t *testing.T) {
 	l := New(1, 0)
 	var end func()
-	for range minQuestions {
+	for range minQueries {
 		var ctx context.Context
 		ctx, end = begin(t, l, true)
 		Pause(ctx)
@@ -59,26 +59,26 @@ func TestTooManyAreRefusedButNotAnOperator(t *testing.T) {
 	begin(t, l, true)
 }
 
-func TestAQuestionThatWaitsEndsWithItsClient(t *testing.T) {
+func TestAQueryThatWaitsEndsWithItsClient(t *testing.T) {
 	l := New(1, 0)
 	begin(t, l, true)
 	ctx, cancel := context.WithTimeout(l.Attach(t.Context(), true), time.Millisecond)
 	defer cancel()
 	_, err := Begin(ctx)
 	require.ErrorIs(t, err, context.DeadlineExceeded)
-	require.EqualValues(t, 1, l.questions.Load())
+	require.EqualValues(t, 1, l.queries.Load())
 }
 
 func TestTalliesShareTheMemory(t *testing.T) {
-	l := New(2, 4*grain)
+	l := New(2, 4*granularity)
 	first, endFirst := begin(t, l, true)
 	second, _ := begin(t, l, true)
 	large, small, free := NewTally(first), NewTally(second), NewTally(Without(first))
-	require.NoError(t, large.Set(4*grain))
-	require.ErrorIs(t, large.Set(5*grain), ErrMemory)
-	require.NoError(t, small.Set(grain-1))
-	require.ErrorIs(t, small.Set(grain), ErrMemory)
-	require.NoError(t, free.Set(100*grain))
+	require.NoError(t, large.Set(4*granularity))
+	require.ErrorIs(t, large.Set(5*granularity), ErrMemory)
+	require.NoError(t, small.Set(granularity-1))
+	require.ErrorIs(t, small.Set(granularity), ErrMemory)
+	require.NoError(t, free.Set(100*granularity))
 	endFirst()
-	require.NoError(t, small.Set(4*grain))
+	require.NoError(t, small.Set(4*granularity))
 }
