@@ -105,7 +105,7 @@ func (c *Cluster) Route(ingress Ingress, own http.Handler, followerCan func(*htt
 	role.handlers[ingress] = own
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if role.term != 0 {
-			c.serveAsLeader(role, ingress, w, r)
+			c.serveAsLeader(role, ingress, own, w, r)
 			return
 		}
 		if onlyReads(r) && followerCan(r) {
@@ -127,12 +127,12 @@ func onlyReads(r *http.Request) bool {
 
 // serveAsLeader rejects writes on the HTTP port while AMQP clients would be rejected: a message must
 // not be confirmed while only one node has it.
-func (c *Cluster) serveAsLeader(role *RoleRun, ingress Ingress, w http.ResponseWriter, r *http.Request) {
+func (c *Cluster) serveAsLeader(role *RoleRun, ingress Ingress, h http.Handler, w http.ResponseWriter, r *http.Request) {
 	if why := c.Hindrance(); why != "" && ingress == Port && !onlyReads(r) {
 		unavailable(w, why)
 		return
 	}
-	role.requests.serve(w, r, role.handlers[ingress])
+	role.requests.serve(w, r, h)
 }
 
 func (c *Cluster) handleForwarded(w http.ResponseWriter, r *http.Request) {
@@ -146,7 +146,7 @@ func (c *Cluster) handleForwarded(w http.ResponseWriter, r *http.Request) {
 }
 
 func (c *Cluster) forward(ingress Ingress, w http.ResponseWriter, r *http.Request) {
-	here := func(role *RoleRun) bool { c.serveAsLeader(role, ingress, w, r); return true }
+	here := func(role *RoleRun) bool { c.serveAsLeader(role, ingress, role.handlers[ingress], w, r); return true }
 	if !c.toLeader(r.Context(), here, func(to *leaderTerm) bool { c.proxy(ingress, to, w, r); return true }) {
 		unavailable(w, c.whyUnavailable())
 	}

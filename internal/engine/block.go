@@ -34,6 +34,9 @@ func (e *Engine) Unblock(cause string) {
 	e.blocking.change(func(reasons map[string]string) { delete(reasons, cause) })
 }
 
+// unblockAll is for a change of role, before which the caller of Block has been stopped.
+func (e *Engine) unblockAll() { e.blocking.change(func(reasons map[string]string) { clear(reasons) }) }
+
 // Blocked returns why publishers are blocked, or "".
 func (e *Engine) Blocked() string {
 	if reason := e.blocking.reason.Load(); reason != nil {

@@ -84,8 +84,6 @@ func (e *Engine) beginRole(log *wal.Group) {
 		stopWorkers: func() {}, stopLog: func() {},
 	}
 	r.working, r.abort = context.WithCancelCause(context.Background())
-	// Whoever has blocked publishers has stopped with the last role.
-	e.blocking.change(func(reasons map[string]string) { clear(reasons) })
 
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -109,7 +107,7 @@ func (e *Engine) beginRole(log *wal.Group) {
 // Follow makes the engine a follower, unless it is one: it folds what the leader commits, and answers queries.
 // It keeps its state, unless its last role failed. Then it recovers the state from the checkpoint and the committed log.
 func (e *Engine) Follow(ctx context.Context) error {
-	if !e.ended {
+	if e.unblockAll(); !e.ended {
 		return nil
 	}
 	if !e.loaded {
@@ -127,6 +125,7 @@ func (e *Engine) Follow(ctx context.Context) error {
 // Lead promotes a follower, in place. Unless the last leader stopped cleanly, it logs the
 // same consequences as crash recovery does. If it fails, it has ended the term and stepped down.
 func (e *Engine) Lead(ctx context.Context, term Term) error {
+	e.unblockAll()
 	e.stopWorkers()
 	e.workers.Wait()
 	behind := e.Log().End().Record - uint64(e.state.Record())

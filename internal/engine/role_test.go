@@ -20,7 +20,7 @@ import (
 func promoted(t *testing.T) (*testEngine, *index.State) {
 	t.Parallel()
 	n := &testEngine{t: t, dir: t.TempDir()}
-	n.Engine = New(Config{DataDir: n.dir, Log: wal.Options{Intercept: n.intercept}})
+	n.Engine = New(Config{DataDir: n.dir, Manual: true, Log: wal.Options{Intercept: n.intercept}})
 	found, err := recovery.Open(t.Context(), datadir.At(n.dir), n.config.Recovery())
 	n.check(err)
 	t.Cleanup(func() { require.NoError(t, n.Close()); _ = found.Log.Close() })
@@ -47,6 +47,11 @@ func TestAnEngineKeepsItsStateThroughPromotionAndACleanStepDown(t *testing.T) {
 	require.Same(t, state, n.state)
 	require.Len(t, n.state.Queues(), 1)
 	require.ErrorIs(t, n.Do(t.Context(), func(*broker.Broker) error { return nil }), ErrFollower)
+
+	// A follower that wins an election may decline to lead, and its services start again.
+	n.Block("disk", "low on disk")
+	n.check(n.Follow(t.Context()))
+	require.Empty(t, n.Blocked())
 }
 
 func TestADeposedLeaderDropsItsClientsAndItsUncommittedState(t *testing.T) {
