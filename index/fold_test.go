@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
@@ -57,7 +56,7 @@ func TestMemoryDoesNotGrowWithABacklog(t *testing.T) {
 	checkpoint(t, s)
 	check(t, s.Close())
 
-	s, err := OpenReadOnly(datadir.PartAt(dir))
+	s, err := OpenReadOnly(dir)
 	check(t, err)
 	defer s.Close()
 	s.store.sizes.pages = 64 << 10
@@ -143,7 +142,7 @@ func TestADamagedTableIsFoundAtOpen(t *testing.T) {
 	check(t, err)
 	b[len(b)/3] ^= 1
 	check(t, os.WriteFile(tables[0], b, 0o600))
-	if _, err := Open(datadir.PartAt(dir)); !errors.Is(err, ErrDamaged) {
+	if _, err := Open(dir); !errors.Is(err, ErrDamaged) {
 		t.Errorf("got %v", err)
 	}
 }

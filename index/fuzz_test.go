@@ -9,7 +9,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -27,7 +26,7 @@ func FuzzSnapshot(f *testing.F) {
 		foot := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(nil, uint64(len(directory))), checksum(directory))
 		check(t, os.WriteFile(path, slices.Concat(file[:snapshotHead], section, directory, foot), 0o600))
 
-		s, err := OpenSnapshot(datadir.PartAt(path))
+		s, err := OpenSnapshot(path)
 		if err == nil {
 			defer s.Close()
 			s.Digest()

@@ -4,13 +4,12 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/wal"
 )
 
 // Delays and TTLs that differ from message to message land all over a backlog.
 func TestARowAtARandomTimeCostsOneSmallPage(t *testing.T) {
-	s, err := Open(datadir.PartAt(t.TempDir()))
+	s, err := Open(t.TempDir())
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -5,7 +5,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/resource/memory"
 	"github.com/spoormq/spoor/wal"
@@ -25,7 +24,7 @@ func fanout(t testing.TB, s *State, queues int) *record.Publish {
 func TestAFanoutKeepsToItsBudgetAndReadsNothing(t *testing.T) {
 	t.Parallel()
 	const queues, depth = 750, 600
-	budget, dir := memory.New(512<<20/20), datadir.PartAt(t.TempDir())
+	budget, dir := memory.New(512<<20/20), t.TempDir()
 	s, err := OpenWithin(dir, budget)
 	check(t, err)
 	publish, checkpoints := fanout(t, s, queues), 0
@@ -160,7 +159,7 @@ func BenchmarkMessage(b *testing.B) {
 func BenchmarkFanout(b *testing.B) {
 	for name, ttl := range map[string]record.Time{"plain": 0, "ttl": 86_400e6} {
 		b.Run(name, func(b *testing.B) {
-			s, err := OpenWithin(datadir.PartAt(b.TempDir()), memory.New(512<<20))
+			s, err := OpenWithin(b.TempDir(), memory.New(512<<20))
 			check(b, err)
 			defer s.Close()
 			publish, checkpoints := fanout(b, s, 15_000), 0

@@ -7,13 +7,12 @@ import (
 	"testing"
 	"unsafe"
 
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/wal"
 )
 
 func openTestState(t testing.TB, dir string) *State {
 	t.Helper()
-	s, err := Open(datadir.PartAt(dir))
+	s, err := Open(dir)
 	if err != nil {
 		t.Fatal(err)
 	}

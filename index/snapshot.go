@@ -10,8 +10,6 @@ import (
 	"io"
 	"os"
 	"sort"
-
-	"github.com/spoormq/spoor/internal/datadir"
 )
 
 // A snapshot is a checkpoint's keys and values, in a file that needs no Pebble:
@@ -81,8 +79,8 @@ func (s *State) WriteSnapshot(w io.Writer) (err error) {
 // OpenSnapshot returns the state in a snapshot file, and reads its pages only
 // as they are needed. Records can be applied to the state, and its first
 // Checkpoint moves it to a temporary index.
-func OpenSnapshot(path datadir.Part) (*State, error) {
-	file, err := openSnapshotFile(path.String())
+func OpenSnapshot(path string) (*State, error) {
+	file, err := openSnapshotFile(path)
 	if err != nil {
 		return nil, err
 	}

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -25,7 +24,7 @@ func TestASnapshotAppliesRecordsLikeItsOriginalState(t *testing.T) {
 	live, file := snapshotOf(t, 20_000)
 	path := filepath.Join(t.TempDir(), "snapshot")
 	check(t, os.WriteFile(path, file, 0o600))
-	opened, err := OpenSnapshot(datadir.PartAt(path))
+	opened, err := OpenSnapshot(path)
 	check(t, err)
 	defer opened.Close()
 	restored := openTestState(t, t.TempDir())
@@ -52,7 +51,7 @@ func TestASnapshotAppliesRecordsLikeItsOriginalState(t *testing.T) {
 // readWhole reports how reading all of a snapshot ends.
 func readWhole(t *testing.T, path string, file []byte, like *State) error {
 	check(t, os.WriteFile(path, file, 0o600))
-	s, err := OpenSnapshot(datadir.PartAt(path))
+	s, err := OpenSnapshot(path)
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/resource/memory"
 	"github.com/spoormq/spoor/wal"
@@ -49,11 +48,11 @@ type State struct {
 
 // Open returns the state of the last checkpoint in dir, or an empty one if
 // there is none. It reads the whole index once, so that damage shows here.
-func Open(dir datadir.Part) (*State, error) { return OpenWithin(dir, nil) }
+func Open(dir string) (*State, error) { return OpenWithin(dir, nil) }
 
 // OpenWithin is Open for a state that stays within the index's shares of a memory budget.
-func OpenWithin(dir datadir.Part, budget *memory.Budget) (*State, error) {
-	s, err := open(vfs.Default, dir.String(), false, brokerSizes(budget))
+func OpenWithin(dir string, budget *memory.Budget) (*State, error) {
+	s, err := open(vfs.Default, dir, false, brokerSizes(budget))
 	if err != nil {
 		return nil, err
 	}
@@ -66,8 +65,8 @@ func OpenWithin(dir datadir.Part, budget *memory.Budget) (*State, error) {
 
 // OpenReadOnly is Open for a directory that must not change. Records can be applied to the state, and its first Checkpoint
 // moves it to a temporary index.
-func OpenReadOnly(dir datadir.Part) (*State, error) {
-	return open(vfs.Default, dir.String(), true, readerSizes)
+func OpenReadOnly(dir string) (*State, error) {
+	return open(vfs.Default, dir, true, readerSizes)
 }
 
 func open(files vfs.FS, dir string, readOnly bool, sizes sizes) (*State, error) {

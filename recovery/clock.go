@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/spoormq/spoor/index"
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
@@ -22,7 +21,7 @@ func ClockPeriods(ctx context.Context, log *wal.Reader) (record.ClockPeriods, er
 		if s.Record < log.Kept().Base || s.Record > log.End().Record {
 			continue
 		}
-		if state, err := index.OpenSnapshot(datadir.PartAt(s.Path)); err == nil {
+		if state, err := index.OpenSnapshot(s.Path); err == nil {
 			known := state.ClockPeriods()
 			_ = state.Close() // it was only read
 			return ClockPeriodsAfter(ctx, log, known, s.Record)

@@ -38,7 +38,7 @@ type run struct {
 
 func start(t testing.TB, dir string, options Options) *run {
 	t.Helper()
-	recovered, err := Open(t.Context(), datadir.At(dir), options)
+	recovered, err := Open(t.Context(), datadir.Dir(dir), options)
 	must(t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	done, release := make(chan error, 1), make(chan struct{})

@@ -25,7 +25,7 @@ func Inspect(ctx context.Context, dataDir datadir.Dir, progress func(done, total
 	if err != nil {
 		return nil, err
 	}
-	state, report, err := loadState(ctx, log, indexDir{path: dataDir.Index().String(), readOnly: true}, Options{Progress: progress})
+	state, report, err := loadState(ctx, log, indexDir{path: dataDir.Index(), readOnly: true}, Options{Progress: progress})
 	if err != nil {
 		return nil, errors.Join(err, log.Close())
 	}

@@ -20,13 +20,13 @@ func TestALockedIndexIsRefusedAndKept(t *testing.T) {
 		if !ownerKnown {
 			require.NoError(t, os.Remove(filepath.Join(s.index, datadir.OwnerName)))
 		}
-		live, err := index.Open(datadir.PartAt(s.index))
+		live, err := index.Open(s.index)
 		require.NoError(t, err)
 		tables, err := filepath.Glob(filepath.Join(s.index, "*.sst"))
 		require.NoError(t, err)
 		require.NotEmpty(t, tables)
 
-		_, err = Open(t.Context(), datadir.At(s.dir), Options{})
+		_, err = Open(t.Context(), datadir.Dir(s.dir), Options{})
 		require.ErrorIs(t, err, wal.ErrLocked)
 		require.NotErrorIs(t, err, index.ErrDamaged)
 		require.FileExists(t, tables[0])

@@ -40,7 +40,7 @@ func TestALargeBlockIsFoldedWithinMemory(t *testing.T) {
 	digest := r.crash()
 	files := snapshot(t, r.dir)
 
-	in, err := Inspect(t.Context(), datadir.At(r.dir), nil)
+	in, err := Inspect(t.Context(), datadir.Dir(r.dir), nil)
 	must(t, err)
 	past, err := StateAt(t.Context(), in.Log, uint64(last), nil)
 	must(t, err)

@@ -128,7 +128,7 @@ func recoverLog(ctx context.Context, dataDir datadir.Dir, log lockedLog, options
 // user is stopped by file permissions.
 func refuseRoot(dataDir datadir.Dir) error {
 	var log unix.Stat_t
-	if os.Geteuid() != 0 || unix.Stat(dataDir.Log().String(), &log) != nil || log.Uid == 0 {
+	if os.Geteuid() != 0 || unix.Stat(dataDir.Log(), &log) != nil || log.Uid == 0 {
 		return nil
 	}
 	return fmt.Errorf("%s belongs to user %d, whose broker could not open what root adds to it; run this with sudo -u '#%[2]d'", dataDir.Log(), log.Uid)
@@ -138,7 +138,7 @@ func refuseRoot(dataDir datadir.Dir) error {
 func refuseUnfinishedRestore(dataDir datadir.Dir) error {
 	stage := filepath.Join(dataDir.String(), datadir.RestoringName)
 	_, noStage := os.Stat(stage)
-	if _, noLog := os.Stat(dataDir.Log().String()); noStage != nil || noLog == nil {
+	if _, noLog := os.Stat(dataDir.Log()); noStage != nil || noLog == nil {
 		return nil
 	}
 	return fmt.Errorf("a restore into %s has not finished; run spoor restore again, or remove %s to start empty", dataDir, stage)
@@ -146,8 +146,8 @@ func refuseUnfinishedRestore(dataDir datadir.Dir) error {
 
 // ReplaceLog replaces the log of a data directory that is not in use with the log in staged, which is inside that directory.
 // It first removes the index, and the saved torn tails, which may contain payloads that have since been erased.
-func ReplaceLog(dataDir datadir.Dir, staged datadir.Part) error {
-	if err := errors.Join(indexDir{path: dataDir.Index().String()}.clear(), os.RemoveAll(dataDir.Torn())); err != nil {
+func ReplaceLog(dataDir datadir.Dir, staged string) error {
+	if err := errors.Join(indexDir{path: dataDir.Index()}.clear(), os.RemoveAll(dataDir.Torn())); err != nil {
 		return err
 	}
 	return logdir.ReplaceLog(dataDir.Log(), staged)

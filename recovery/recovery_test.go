@@ -244,10 +244,10 @@ var cases = []struct {
 
 // falsify checkpoints the scenario's 17th record with message 11 altered, under a valid commit position.
 func falsify(t *testing.T, s *scenario, alter func(*record.Publish)) {
-	log, err := wal.OpenReader(datadir.PartAt(s.log))
+	log, err := wal.OpenReader(s.log)
 	must(t, err)
 	defer log.Close()
-	state, err := index.Open(datadir.PartAt(s.index))
+	state, err := index.Open(s.index)
 	must(t, err)
 	must(t, log.Scan(t.Context(), uint64(state.Record())+1, func(r wal.Record) error {
 		decoded, err := record.Decode(r.Body)
@@ -287,11 +287,11 @@ func TestEachCaseOfTheRecoveryTable(t *testing.T) {
 				}
 			}
 
-			if in, err := Inspect(t.Context(), datadir.At(s.dir), nil); !refused(err) {
+			if in, err := Inspect(t.Context(), datadir.Dir(s.dir), nil); !refused(err) {
 				found(in.State, in.Report)
 				must(t, in.Close())
 			}
-			switch v, err := Verify(t.Context(), datadir.At(s.dir), nil); {
+			switch v, err := Verify(t.Context(), datadir.Dir(s.dir), nil); {
 			case errors.Is(c.refusal, wal.ErrDamaged):
 				if must(t, err); v.OK || v.Problems[0].Part != "log" || !strings.Contains(v.Problems[0].Message, c.says) {
 					t.Errorf("Verify gave %+v", v)
@@ -304,7 +304,7 @@ func TestEachCaseOfTheRecoveryTable(t *testing.T) {
 			}
 
 			var logged bytes.Buffer
-			recovered, err := Open(t.Context(), datadir.At(s.dir), Options{Logger: slog.New(slog.NewTextHandler(&logged, nil))})
+			recovered, err := Open(t.Context(), datadir.Dir(s.dir), Options{Logger: slog.New(slog.NewTextHandler(&logged, nil))})
 			if refused(err) {
 				if !maps.Equal(snapshot(t, s.log), logBefore) {
 					t.Error("a refusal changed the log")
@@ -335,7 +335,7 @@ func requireUsable(t *testing.T, dir string) {
 	r.traffic(3)
 	r.checkpoint()
 	digest := r.stopCleanly()
-	v, err := Verify(t.Context(), datadir.At(dir), nil)
+	v, err := Verify(t.Context(), datadir.Dir(dir), nil)
 	must(t, err)
 	if !v.OK || !v.CleanStop || v.Index != indexAgrees || v.Digest != digest {
 		t.Errorf("afterwards Verify gave %+v", v)
@@ -344,11 +344,11 @@ func requireUsable(t *testing.T, dir string) {
 
 func TestFreshDirectory(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "a", "data")
-	if _, err := Inspect(t.Context(), datadir.At(dir), nil); !errors.Is(err, os.ErrNotExist) || !strings.Contains(err.Error(), "is not a data directory, since it has no log;") {
+	if _, err := Inspect(t.Context(), datadir.Dir(dir), nil); !errors.Is(err, os.ErrNotExist) || !strings.Contains(err.Error(), "is not a data directory, since it has no log;") {
 		t.Errorf("Inspect gave %v", err)
 	}
 	for range 2 { // the second time, the log exists and has no record
-		r, err := Open(t.Context(), datadir.At(dir), Options{})
+		r, err := Open(t.Context(), datadir.Dir(dir), Options{})
 		must(t, err)
 		if r.Report != (Report{Fresh: true}) {
 			t.Errorf("the report is %+v", r.Report)
@@ -393,7 +393,7 @@ func TestNoDamageToTheIndexChangesTheState(t *testing.T) {
 			} else {
 				edit(t, path, harm)
 			}
-			in, err := Inspect(t.Context(), datadir.At(s.dir), nil)
+			in, err := Inspect(t.Context(), datadir.Dir(s.dir), nil)
 			must(t, err)
 			inspected := in.State.Digest()
 			must(t, in.Close())
@@ -417,7 +417,7 @@ func TestAnInterruptedRebuildResumes(t *testing.T) {
 	dir, digest := backlog(t, 260_000)
 	must(t, os.RemoveAll(filepath.Join(dir, "index")))
 	ctx, cancel := context.WithCancel(t.Context())
-	_, err := Open(ctx, datadir.At(dir), Options{Progress: func(done, _ uint64) {
+	_, err := Open(ctx, datadir.Dir(dir), Options{Progress: func(done, _ uint64) {
 		if done > 250_000 {
 			cancel()
 		}

@@ -13,7 +13,7 @@ import (
 // Resume returns the state at the end of a data directory's log, which the caller
 // has locked. A node of a cluster calls it when it has to reload its state.
 func Resume(ctx context.Context, dataDir datadir.Dir, log *wal.Reader, options Options) (*index.State, Report, error) {
-	dir := indexDir{path: dataDir.Index().String(), memory: options.Memory}
+	dir := indexDir{path: dataDir.Index(), memory: options.Memory}
 	state, report, err := loadState(ctx, log, dir, options)
 	if err != nil {
 		return nil, report, err

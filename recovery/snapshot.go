@@ -17,7 +17,7 @@ import (
 // OpenSnapshot returns the state in one of a log's snapshots, after checking all its checksums. Pages are read lazily, so
 // without that first pass damage would show only when it is too late to try another snapshot.
 func OpenSnapshot(log *wal.Reader, s logdir.Snapshot) (*index.State, error) {
-	state, err := index.OpenSnapshot(datadir.PartAt(s.Path))
+	state, err := index.OpenSnapshot(s.Path)
 	if err != nil {
 		return nil, err
 	}

@@ -107,7 +107,7 @@ func Verify(ctx context.Context, dataDir datadir.Dir, progress func(done, total 
 	defer log.Close()
 	v.CleanStop, v.TornBytes = log.Tail().CleanStop, log.Tail().TornBytes
 
-	stored, why, err := indexDir{path: dataDir.Index().String(), readOnly: true}.load(log)
+	stored, why, err := indexDir{path: dataDir.Index(), readOnly: true}.load(log)
 	if stored != nil {
 		defer stored.Close()
 	}

@@ -75,7 +75,7 @@ func TestAHeadCatchesWhatChecksumsCannot(t *testing.T) {
 		if c.alter != nil {
 			c.alter(&given, own)
 		}
-		v, err := Verify(t.Context(), datadir.At(dir), nil, given)
+		v, err := Verify(t.Context(), datadir.Dir(dir), nil, given)
 		must(t, err)
 		if v.OK != (c.want == "") || v.OK != (v.Heads == 1) || !v.OK && !strings.Contains(v.Problems[0].Message, c.want) {
 			t.Errorf("%s: got %+v", c.name, v)
@@ -86,7 +86,7 @@ func TestAHeadCatchesWhatChecksumsCannot(t *testing.T) {
 	other := start(t, stem.dir, Options{})
 	other.commit()
 	other.stopCleanly()
-	if v, err := Verify(t.Context(), datadir.At(stem.dir), nil, head); err != nil || v.OK || !strings.Contains(v.Problems[0].Message, "another log") {
+	if v, err := Verify(t.Context(), datadir.Dir(stem.dir), nil, head); err != nil || v.OK || !strings.Contains(v.Problems[0].Message, "another log") {
 		t.Errorf("replaced: got %+v, %v", v, err)
 	}
 }

@@ -56,7 +56,7 @@ func (v *verifier) noteSnapshotsAfter(last uint64) (err error) {
 }
 
 func compareSnapshot(s logdir.Snapshot, fresh *index.State) error {
-	state, err := index.OpenSnapshot(datadir.PartAt(s.Path))
+	state, err := index.OpenSnapshot(s.Path)
 	if err != nil {
 		return err
 	}
@@ -77,7 +77,7 @@ func matchSnapshot(s logdir.Snapshot, r *record.Snapshot) error {
 	if uint64(size) != r.Size || record.Hash(hash.Sum(nil)) != r.FileHash {
 		return errors.New("its size or hash differs from what the log recorded")
 	}
-	state, err := index.OpenSnapshot(datadir.PartAt(s.Path))
+	state, err := index.OpenSnapshot(s.Path)
 	if err != nil {
 		return err
 	}

@@ -16,7 +16,7 @@ import (
 
 func verify(t *testing.T, dir string) *Verification {
 	t.Helper()
-	v, err := Verify(t.Context(), datadir.At(dir), nil)
+	v, err := Verify(t.Context(), datadir.Dir(dir), nil)
 	must(t, err)
 	return v
 }

@@ -94,7 +94,7 @@ func TestAWrongClockIsForgottenOnceItIsRight(t *testing.T) {
 func TestALogOfFormat1ThatIsDatedAYearAheadRecovers(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	w, err := wal.Open(datadir.At(dir).Log(), wal.Options{})
+	w, err := wal.Open(datadir.Dir(dir).Log(), wal.Options{})
 	require.NoError(t, err)
 	var batch wal.Batch
 	batch.Add(1, time.Now().Add(age.Year).UnixMicro(), record.Encode(&record.Start{}), nil)

@@ -336,7 +336,7 @@ func TestNoRecordTypeEndsAListing(t *testing.T) {
 // writeLog returns a data directory whose log has just these records.
 func writeLog(t *testing.T, records ...record.Record) string {
 	dir := t.TempDir()
-	w, err := wal.Open(datadir.At(dir).Log(), wal.Options{})
+	w, err := wal.Open(datadir.Dir(dir).Log(), wal.Options{})
 	require.NoError(t, err)
 	var batch wal.Batch
 	for i, r := range records {

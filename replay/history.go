@@ -82,7 +82,7 @@ type History struct {
 // Open returns the history in a stopped broker's data directory, which may be read-only. No broker can start on the directory
 // until Close. If a broker is running on it, the error matches [wal.ErrLocked].
 func Open(dataDir string, options Options) (*History, error) {
-	log, err := recovery.ReadLog(datadir.At(dataDir))
+	log, err := recovery.ReadLog(datadir.Dir(dataDir))
 	if err != nil {
 		return nil, err
 	}
@@ -163,7 +163,7 @@ func (h *History) openState(ctx context.Context, at When) (state *index.State, r
 		}
 		return state, func() error { defer leave(); return state.Close() }, nil
 	}
-	in, err := recovery.Inspect(ctx, datadir.At(h.dataDir), func(done, total uint64) { h.options.report("rebuilding the state", done, total) })
+	in, err := recovery.Inspect(ctx, datadir.Dir(h.dataDir), func(done, total uint64) { h.options.report("rebuilding the state", done, total) })
 	if err != nil {
 		return nil, nil, err
 	}

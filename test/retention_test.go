@@ -94,7 +94,7 @@ func TestRetentionSoak(t *testing.T) {
 		var used, memory, files []float64
 		var blocked float64
 		for ; len(done) == 0; time.Sleep(20 * time.Millisecond) {
-			size, err := datadir.At(b.Dir).Used()
+			size, err := datadir.Dir(b.Dir).Used()
 			require.NoError(t, err)
 			if used = append(used, float64(size)); len(used)%10 == 0 {
 				m := b.metrics()

@@ -6,8 +6,6 @@ import (
 	"syscall"
 	"testing"
 	"time"
-
-	"github.com/spoormq/spoor/internal/datadir"
 )
 
 // orders returns JSON payloads of 1 KiB, each with 16 random bytes as a salt has.
@@ -65,7 +63,7 @@ func filledReader(b *testing.B, records int) *Reader {
 	l := startLog(b, dir, Options{}, &history{})
 	fill(b, l, orders(), records)
 	l.crash()
-	r, err := OpenReader(datadir.PartAt(dir))
+	r, err := OpenReader(dir)
 	must(b, err)
 	b.Cleanup(func() { r.Close() })
 	return r

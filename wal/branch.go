@@ -17,7 +17,7 @@ import (
 // Branch copies r up to the record until into a new log in dir, and returns the new log's end. dir must not exist, and until must
 // end a command. The new log continues on a new timeline, and has the snapshots and erasures that concern its records. After an
 // error, dir holds no usable log: remove it.
-func Branch(ctx context.Context, r *Reader, dir datadir.Part, until uint64) (Position, error) {
+func Branch(ctx context.Context, r *Reader, dir string, until uint64) (Position, error) {
 	if err := r.LockMaintenance(ctx); err != nil {
 		return Position{}, err
 	}
@@ -26,7 +26,7 @@ func Branch(ctx context.Context, r *Reader, dir datadir.Part, until uint64) (Pos
 		return Position{}, fmt.Errorf("the messages queued at record %d are %w: the earliest whole state is at record %d", until, ErrNotKept, kept.Payloads)
 	}
 	v := r.Current()
-	f := branch{from: r, to: logdir.New(dir.String(), r.LogID, nil), until: until, end: v.Start.Removed, lastTime: v.Start.Time}
+	f := branch{from: r, to: logdir.New(dir, r.LogID, nil), until: until, end: v.Start.Removed, lastTime: v.Start.Time}
 	defer f.to.Close()
 	whole := 0 // how many segments precede the one with that record
 	if until == 0 || until > v.Start.Removed.Record {
@@ -43,7 +43,7 @@ func Branch(ctx context.Context, r *Reader, dir datadir.Part, until uint64) (Pos
 		}
 		whole, f.lastTime = p.SegmentIndex, record.Time
 	}
-	if _, err := os.Lstat(dir.String()); !errors.Is(err, os.ErrNotExist) {
+	if _, err := os.Lstat(dir); !errors.Is(err, os.ErrNotExist) {
 		return Position{}, errors.Join(fmt.Errorf("copy the log to %s: %w", dir, os.ErrExist), err)
 	}
 	if err := f.copyFiles(ctx, v, whole); err != nil {

@@ -11,7 +11,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
@@ -156,7 +155,7 @@ func TestEveryWrongByteAfterACleanStopIsNamed(t *testing.T) {
 	l, dir := smallLog(t)
 	l.stopCleanly()
 	flipEachByte(t, dir, func(path string, offset int) {
-		r, err := OpenReader(datadir.PartAt(dir))
+		r, err := OpenReader(dir)
 		if err == nil {
 			defer r.Close()
 			_ = l.check(t, r) // no wrong answer
@@ -181,7 +180,7 @@ func TestOnlyTheLastBlockCanBeTorn(t *testing.T) {
 			}
 			return
 		}
-		r, err := OpenReader(datadir.PartAt(dir))
+		r, err := OpenReader(dir)
 		if err == nil {
 			defer r.Close()
 			err = l.verify(t, r)
@@ -227,7 +226,7 @@ func TestMisplacedFilesAreDamage(t *testing.T) {
 			l, dir := smallLog(t)
 			l.stopCleanly()
 			c.harm(segmentPaths(t, dir), filepath.Join(dir, logdir.CleanStopName))
-			r, err := OpenReader(datadir.PartAt(dir))
+			r, err := OpenReader(dir)
 			if err == nil {
 				defer r.Close()
 				_ = l.check(t, r) // no wrong answer
@@ -250,7 +249,7 @@ func TestOldDamageHidesOnlyItsOwnSegment(t *testing.T) {
 	for i, path := range segmentPaths(t, dir)[:10] {
 		whole := readFile(t, path)
 		writeFile(t, path, make([]byte, len(whole)))
-		r, err := OpenReader(datadir.PartAt(dir))
+		r, err := OpenReader(dir)
 		must(t, err)
 		for _, e := range l.entries {
 			if _, err := r.Payload(e.Number); e.Number == uint64(i+1) {
@@ -272,7 +271,7 @@ func TestScanNeedsNoPayloads(t *testing.T) {
 	data := readFile(t, path)
 	data[end-1]++
 	writeFile(t, path, data)
-	r, err := OpenReader(datadir.PartAt(dir))
+	r, err := OpenReader(dir)
 	must(t, err)
 	defer r.Close()
 	must(t, r.Scan(t.Context(), 1, func(Record) error { return nil }))

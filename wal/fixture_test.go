@@ -41,7 +41,7 @@ type testLog struct {
 
 func openLog(t testing.TB, dir string, options Options, h *history) *testLog {
 	t.Helper()
-	w, err := Open(datadir.PartAt(dir), options)
+	w, err := Open(dir, options)
 	must(t, err)
 	w.linger, w.idle = time.Hour, time.Hour
 	t.Cleanup(func() { w.Close() })
@@ -183,7 +183,7 @@ func (h *history) verify(t testing.TB, r *Reader) error {
 
 func (h *history) checkDir(t testing.TB, dir string) Tail {
 	t.Helper()
-	r, err := OpenReader(datadir.PartAt(dir))
+	r, err := OpenReader(dir)
 	must(t, err)
 	defer r.Close()
 	must(t, h.check(t, r))

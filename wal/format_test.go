@@ -11,7 +11,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/wal/format"
 )
 
@@ -91,7 +90,7 @@ func TestIntactBlocksAreNeverTakenForTorn(t *testing.T) {
 	} {
 		dir := t.TempDir()
 		writeFile(t, firstSegment(dir), handmadeBlock(2, sampleRecords, handmadeTable(c.codec, 1, sampleChunk), sampleChunk, c.edit))
-		if _, err := Open(datadir.PartAt(dir), Options{}); !errors.Is(err, c.want) || !strings.Contains(err.Error(), c.text) {
+		if _, err := Open(dir, Options{}); !errors.Is(err, c.want) || !strings.Contains(err.Error(), c.text) {
 			t.Errorf("got %v, want %v with %q", err, c.want, c.text)
 		}
 	}
@@ -99,7 +98,7 @@ func TestIntactBlocksAreNeverTakenForTorn(t *testing.T) {
 
 // readEverything demands that a log which opens also reads without an error, but for one that only Verify looks for.
 func readEverything(t *testing.T, dir string) {
-	r, err := OpenReader(datadir.PartAt(dir))
+	r, err := OpenReader(dir)
 	if errors.Is(err, ErrDamaged) || errors.Is(err, ErrNewerFormat) {
 		return
 	}

@@ -12,7 +12,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/wal/archive"
 	"github.com/spoormq/spoor/wal/logdir"
 	"github.com/spoormq/spoor/wal/salvage"
@@ -156,7 +155,7 @@ func TestALinkedRelicFileThatLacksItsLastBlockIsDamaged(t *testing.T) {
 	wantError(t, l.reader.Verify(t.Context(), func(Record, []byte) error { return nil }, func(Position) error { return nil }), ErrDamaged)
 	l.stopCleanly()
 
-	inspected, err := salvage.Inspect(t.Context(), datadir.PartAt(l.reader.Path), intact, func(Record, bool) error { return nil }, func(_, _ uint64) {})
+	inspected, err := salvage.Inspect(t.Context(), l.reader.Path, intact, func(Record, bool) error { return nil }, func(_, _ uint64) {})
 	must(t, err)
 	if !slices.Equal(inspected.Damaged, []string{l.reader.NameOf(seg.Path)}) {
 		t.Fatalf("Inspect found %v", inspected.Damaged)

@@ -28,7 +28,7 @@ func secondMount(t *testing.T, dir string) string {
 
 func TestALockReachesAnotherMount(t *testing.T) {
 	l, dir := smallLog(t)
-	other := datadir.PartAt(secondMount(t, dir))
+	other := secondMount(t, dir)
 	_, err := Open(other, Options{})
 	wantError(t, err, ErrLocked)
 	_, err = OpenReplica(other, Options{})
@@ -41,7 +41,7 @@ func TestALockReachesAnotherMount(t *testing.T) {
 
 	reader, err := OpenReader(other)
 	must(t, err)
-	_, err = Open(datadir.PartAt(dir), Options{})
+	_, err = Open(dir, Options{})
 	wantError(t, err, ErrLocked)
 	must(t, reader.Close())
 	must(t, openLog(t, dir, Options{}, l.history).Close())
@@ -56,7 +56,7 @@ func TestALockOnTheDirectoryAloneCounts(t *testing.T) {
 	}
 	l.crash()
 	must(t, errors.Join(os.Remove(filepath.Join(dir, "lock")), earlier.Lock()))
-	_, err := Open(datadir.PartAt(dir), Options{})
+	_, err := Open(dir, Options{})
 	wantError(t, err, ErrLocked)
 	must(t, earlier.Close())
 

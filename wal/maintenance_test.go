@@ -16,7 +16,6 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/wal/archive"
 	"github.com/spoormq/spoor/wal/format"
 	"github.com/spoormq/spoor/wal/logdir"
@@ -151,7 +150,7 @@ func (m *model) check(t testing.TB, r *Reader, done bool) {
 
 func (m *model) checkDir(t testing.TB, dir string, done bool) {
 	t.Helper()
-	r, err := OpenReader(datadir.PartAt(dir))
+	r, err := OpenReader(dir)
 	must(t, err)
 	defer r.Close()
 	m.check(t, r, done)
@@ -281,7 +280,7 @@ func TestEveryWrongByteOfATruncatedLogIsFound(t *testing.T) {
 			wrong := []byte(intact)
 			wrong[i] ^= 1 << rng.IntN(8)
 			writeFile(t, path, wrong)
-			r, err := OpenReader(datadir.PartAt(l.reader.Path))
+			r, err := OpenReader(l.reader.Path)
 			if err == nil {
 				err = errors.Join(r.Verify(t.Context(), func(Record, []byte) error { return nil }, func(Position) error { return nil }), r.Close())
 			}
@@ -363,7 +362,7 @@ func TestBranchEndsAtAnyCommand(t *testing.T) {
 	l.commit([]byte("its end"))
 	for _, e := range l.entries {
 		dir := filepath.Join(t.TempDir(), "log")
-		end, err := Branch(t.Context(), l.Reader(), datadir.PartAt(dir), e.Number)
+		end, err := Branch(t.Context(), l.Reader(), dir, e.Number)
 		if (err == nil) != (e.EndsCommand && e.Number >= m.kept.Payloads) {
 			t.Fatalf("at record %d: %v", e.Number, err)
 		}
@@ -382,7 +381,7 @@ func TestBranchEndsAtAnyCommand(t *testing.T) {
 		if err != nil || !slices.Equal(erased, want.erased) || forked.reader.Current().Timeline == format.FirstTimeline {
 			t.Fatalf("at record %d: erasures %v, %v", e.Number, erased, err)
 		}
-		_, err = Branch(t.Context(), l.Reader(), datadir.PartAt(dir), e.Number)
+		_, err = Branch(t.Context(), l.Reader(), dir, e.Number)
 		wantError(t, err, os.ErrExist)
 	}
 }

@@ -21,7 +21,7 @@ func copyPinned(t *testing.T, r *Reader, pin *logdir.Pin) (string, error) {
 	dir := t.TempDir()
 	for _, f := range pin.Files {
 		var data bytes.Buffer
-		file := logdir.OpenFile(datadir.PartAt(r.Dir()), f)
+		file := logdir.OpenFile(r.Dir(), f)
 		if _, err := file.WriteTo(&data); err != nil {
 			return "", err
 		}

@@ -59,8 +59,8 @@ type cacheKey struct {
 // OpenReader opens the log of a stopped or crashed broker, or a read-only copy of one. It changes nothing: a torn tail stays on
 // disk, hidden from the Reader and reported by [Reader.Tail]. It takes a shared lock, so it fails with [ErrLocked] while a Writer
 // has the log.
-func OpenReader(dir datadir.Part) (*Reader, error) {
-	r, _, err := openReader(dir.String(), logdir.LockToRead, nil, nil)
+func OpenReader(dir string) (*Reader, error) {
+	r, _, err := openReader(dir, logdir.LockToRead, nil, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -214,7 +214,7 @@ func TestAnOlderVersionStaysAsItWas(t *testing.T) {
 func TestReaderRefusesWhatIsNotThere(t *testing.T) {
 	l, dir := smallLog(t)
 	l.crash()
-	r, err := OpenReader(datadir.PartAt(dir))
+	r, err := OpenReader(dir)
 	must(t, err)
 	end := r.End()
 	for _, n := range []uint64{0, end.Record + 1} {
@@ -238,18 +238,18 @@ func TestReaderRefusesWhatIsNotThere(t *testing.T) {
 
 func TestLocks(t *testing.T) {
 	l, dir := smallLog(t)
-	_, err := Open(datadir.PartAt(dir), Options{})
+	_, err := Open(dir, Options{})
 	wantError(t, err, ErrLocked)
-	_, err = OpenReader(datadir.PartAt(dir))
+	_, err = OpenReader(dir)
 	wantError(t, err, ErrLocked)
 	l.crash()
 
 	before := files(t, dir)
 	must(t, os.Chmod(dir, 0o500))
-	first, err := OpenReader(datadir.PartAt(dir))
+	first, err := OpenReader(dir)
 	must(t, err)
 	l.checkDir(t, dir)
-	_, err = Open(datadir.PartAt(dir), Options{})
+	_, err = Open(dir, Options{})
 	wantError(t, err, ErrLocked)
 	must(t, errors.Join(first.Close(), os.Chmod(dir, datadir.DirMode)))
 	if !maps.Equal(files(t, dir), before) {
@@ -257,7 +257,7 @@ func TestLocks(t *testing.T) {
 	}
 	must(t, openLog(t, dir, Options{}, l.history).Close())
 
-	_, err = OpenReader(datadir.PartAt(filepath.Join(dir, "absent")))
+	_, err = OpenReader(filepath.Join(dir, "absent"))
 	wantError(t, err, os.ErrNotExist)
 }
 

@@ -13,7 +13,6 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/wal/format"
 	"github.com/spoormq/spoor/wal/logdir"
 	"github.com/spoormq/spoor/wal/salvage"
@@ -117,7 +116,7 @@ func TestAnyDamageIsFoundAndRepairedFromACopyWithOtherFiles(t *testing.T) {
 			}
 		}
 		l.crash()
-		r, err := OpenReader(datadir.PartAt(dir))
+		r, err := OpenReader(dir)
 		must(t, err)
 		must(t, errors.Join(r.Verify(t.Context(), func(Record, []byte) error { return nil }, func(Position) error { return nil }), r.Close()))
 	}

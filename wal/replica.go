@@ -33,15 +33,15 @@ type Entry struct {
 }
 
 // OpenReplica is [Open] for a node of a cluster. The log must have a block.
-func OpenReplica(dir datadir.Part, options Options) (*Replica, error) {
-	s, err := openStore(dir.String(), options)
+func OpenReplica(dir string, options Options) (*Replica, error) {
+	s, err := openStore(dir, options)
 	if err != nil {
 		return nil, err
 	}
 	if s.reader.End().Block == 0 {
-		err = format.DamageAt(logdir.NewSegment(dir.String(), 1).Path, 0, "the first segment is missing")
+		err = format.DamageAt(logdir.NewSegment(dir, 1).Path, 0, "the first segment is missing")
 	} else {
-		err = s.disk.RemoveMatching(dir.String(), logdir.IsReplicaTemporary)
+		err = s.disk.RemoveMatching(dir, logdir.IsReplicaTemporary)
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -237,7 +237,7 @@ func (r *Replica) Detach() error {
 }
 
 // ReadVote returns the vote of the log in dir, even if the log is in use or damaged. It is zero outside a cluster.
-func VoteIn(dir datadir.Part) (Vote, error) { return logdir.ReadVote(dir.String(), nil) }
+func VoteIn(dir string) (Vote, error) { return logdir.ReadVote(dir, nil) }
 
 // Vote returns the vote that the log had when it was opened. It is zero outside a cluster.
 func (r *Reader) Vote() Vote { return r.vote }

@@ -34,7 +34,7 @@ func newReplica(t testing.TB, options Options) *testReplica {
 
 func openReplica(t testing.TB, dir string, options Options, h *history) *testReplica {
 	t.Helper()
-	r, err := OpenReplica(datadir.PartAt(dir), options)
+	r, err := OpenReplica(dir, options)
 	must(t, err)
 	t.Cleanup(func() { r.Close() })
 	return &testReplica{r, h, t, dir}
@@ -49,7 +49,7 @@ func (r *testReplica) reopen(options Options) *testReplica {
 func (r *testReplica) twin(options Options) *testReplica {
 	var stream bytes.Buffer
 	dir := filepath.Join(r.t.TempDir(), "log")
-	must(r.t, errors.Join(r.Reader().Send(r.t.Context(), &stream), logdir.Receive(&stream, datadir.PartAt(dir))))
+	must(r.t, errors.Join(r.Reader().Send(r.t.Context(), &stream), logdir.Receive(&stream, dir)))
 	return openReplica(r.t, dir, options, r.upTo(int(r.Reader().End().Block)))
 }
 
@@ -104,7 +104,7 @@ func TestBlocksAreHiddenUntilSomethingShowsThemCommitted(t *testing.T) {
 
 	r = r.reopen(Options{})
 	r.shows(3) // as the last header says
-	if uncommitted, err := r.Held(); err != nil || !sameEntries(uncommitted, entries[2:]) || r.Reader().Last() != (Stamp{1, 6}) {
+	if uncommitted, err := r.Held(); err != nil || !sameEntries(uncommitted, entries[2:]) || r.Reader().Last() != (Stamp{Term: 1, Index: 6}) {
 		t.Fatalf("it holds %d blocks up to %v: %v", len(uncommitted), r.Reader().Last(), err)
 	}
 	r.Reader().Vouch(Position{Block: 5, Record: r.ends[4].Record})
@@ -125,7 +125,7 @@ func TestRandomWritesTruncationsAndBulkWritesKeepWhatIsCommitted(t *testing.T) {
 		if rng.IntN(2) == 0 {
 			r = r.reopen(options())
 		}
-		if got := r.Reader().Last(); got != (Stamp{term, uint64(len(r.ends))}) || r.Reader().End().Block != end {
+		if got := r.Reader().Last(); got != (Stamp{Term: term, Index: uint64(len(r.ends))}) || r.Reader().End().Block != end {
 			t.Fatalf("in term %d the log ends at %v, and shows %d blocks in place of %d", term, got, r.Reader().End().Block, end)
 		}
 		r.Commit(end + rng.Uint64N(uint64(len(r.ends))-end+1))
@@ -153,7 +153,7 @@ func TestACrashAtEachStepOfATruncationAndABulkWriteLeavesOneLogOrTheOther(t *tes
 		if last.Term < 2 {
 			r.history = old
 		}
-		if last.Index < 2 || (done || last.Term == 2) && last != (Stamp{2, 2 + bulkWriteBlocks}) {
+		if last.Index < 2 || (done || last.Term == 2) && last != (Stamp{Term: 2, Index: 2 + bulkWriteBlocks}) {
 			t.Fatalf("after %d steps the log ends at %v", steps, last)
 		}
 		r.Commit(last.Index)
@@ -173,7 +173,7 @@ func TestABlockThatDoesNotFitIsRefused(t *testing.T) {
 		r := newReplica(t, Options{})
 		committed := r.grow(rng, 1, 1, 1)
 		r.Commit(2)
-		if err := r.Write([]Entry{change(committed, r.seal(rng, 1, 2, 2))}); err == nil || r.Reader().Last() != (Stamp{1, 2}) {
+		if err := r.Write([]Entry{change(committed, r.seal(rng, 1, 2, 2))}); err == nil || r.Reader().Last() != (Stamp{Term: 1, Index: 2}) {
 			t.Errorf("a block %s gives %v, and the log ends at %v", name, err, r.Reader().Last())
 		}
 	}
@@ -240,11 +240,11 @@ func TestATornTailIsNotedAsMaybeLostBeforeItIsCut(t *testing.T) {
 		tear func(block []byte) []byte
 		want Stamp
 	}{
-		"its payload has decayed":    {flip(-1), Stamp{3, 3}},
-		"its length has decayed":     {flip(1), Stamp{3, 3}},
-		"its header has decayed":     {flip(80), Stamp{4, 3}},
-		"it reads as zeros":          {func(b []byte) []byte { clear(b); return b }, Stamp{4, 3}},
-		"more was written after it":  {func(b []byte) []byte { return append(flip(170)(b), make([]byte, 200)...) }, Stamp{4, 3}},
+		"its payload has decayed":    {flip(-1), Stamp{Term: 3, Index: 3}},
+		"its length has decayed":     {flip(1), Stamp{Term: 3, Index: 3}},
+		"its header has decayed":     {flip(80), Stamp{Term: 4, Index: 3}},
+		"it reads as zeros":          {func(b []byte) []byte { clear(b); return b }, Stamp{Term: 4, Index: 3}},
+		"more was written after it":  {func(b []byte) []byte { return append(flip(170)(b), make([]byte, 200)...) }, Stamp{Term: 4, Index: 3}},
 		"it lacks its last byte":     {func(b []byte) []byte { return b[:len(b)-1] }, Stamp{}},
 		"it is shorter than a block": {func(b []byte) []byte { return b[:format.HeaderSize+1] }, Stamp{}},
 	} {
@@ -275,7 +275,7 @@ func TestADetachedLogIsASingleNodesWithAllItsBlocks(t *testing.T) {
 	other := r.twin(Options{})
 	must(t, other.Write(r.grow(rng, 1, 1, 3)))
 	must(t, r.Close())
-	_, err := Open(datadir.PartAt(r.dir), Options{})
+	_, err := Open(r.dir, Options{})
 	wantError(t, err, ErrClustered)
 
 	r = openReplica(t, r.dir, Options{}, r.history)
@@ -301,7 +301,7 @@ func TestATransferThatIsCutShortIsRefused(t *testing.T) {
 	must(t, r.Reader().Send(t.Context(), &stream))
 	// Files begin at multiples of 512, and two empty blocks of that size follow the last name.
 	for size := 0; size < stream.Len()-1024; size += 256 {
-		if logdir.Receive(bytes.NewReader(stream.Bytes()[:size]), datadir.PartAt(t.TempDir())) == nil {
+		if logdir.Receive(bytes.NewReader(stream.Bytes()[:size]), t.TempDir()) == nil {
 			t.Errorf("%d bytes of %d pass for a log", size, stream.Len())
 		}
 	}
@@ -337,7 +337,7 @@ func FuzzReplica(f *testing.F) {
 			file := slices.Concat([]byte("SPVT\x01\x00"), r.reader.LogID[:], data)
 			writeFile(t, filepath.Join(r.dir, logdir.VoteName), le.AppendUint32(file, checksum(file)))
 			var vote Vote
-			log, err := OpenReader(datadir.PartAt(r.dir))
+			log, err := OpenReader(r.dir)
 			if err == nil {
 				vote, err = log.Vote(), log.Close()
 			}
@@ -346,7 +346,7 @@ func FuzzReplica(f *testing.F) {
 			}
 		case 2:
 			parent := t.TempDir()
-			_ = logdir.Receive(bytes.NewReader(data), datadir.At(parent).Log())
+			_ = logdir.Receive(bytes.NewReader(data), datadir.Dir(parent).Log())
 			size := 0
 			for name, content := range files(t, parent) {
 				if size += len(content); filepath.Dir(name) == "." && name != "log" || size > len(data) {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
@@ -28,8 +27,8 @@ type Writer struct {
 // Open locks the log in dir for writing, creating the directory if need be. It
 // checks the end of the log and syncs it, and changes no byte in it. If
 // [Reader.Tail] reports torn bytes, call CutTornTail before Run.
-func Open(dir datadir.Part, options Options) (*Writer, error) {
-	s, err := openStore(dir.String(), options)
+func Open(dir string, options Options) (*Writer, error) {
+	s, err := openStore(dir, options)
 	if err != nil {
 		return nil, err
 	}

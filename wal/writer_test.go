@@ -150,7 +150,7 @@ func TestUnawaitedBlockLingersAndIdleLogAppendsOneEmptyBlock(t *testing.T) {
 	for round := range uint64(2) {
 		n := l.add(text(1000))
 		full, empty := <-told, <-told
-		if full.Block != 2*round+1 || full.Record != n || empty != (Position{full.Block + 1, n, full.Chain}) {
+		if full.Block != 2*round+1 || full.Record != n || empty != (Position{Block: full.Block + 1, Record: n, Chain: full.Chain}) {
 			t.Fatalf("committed %+v and then %+v", full, empty)
 		}
 		l.ends = append(l.ends, full, empty)

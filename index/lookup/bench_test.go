@@ -39,7 +39,7 @@ func BenchmarkHistory(b *testing.B) {
 	f.close()
 	b.Run("trace-stopped", func(b *testing.B) {
 		for b.Loop() {
-			log, err := wal.OpenReader(datadir.At(f.dir).Log())
+			log, err := wal.OpenReader(datadir.Dir(f.dir).Log())
 			must(b, err)
 			trace(b, Open(f.dir, log), rand.IntN(*messages))
 			must(b, log.Close())

@@ -30,7 +30,7 @@ type fixture struct {
 
 func openFixture(t testing.TB, dir string, options wal.Options) *fixture {
 	t.Helper()
-	w, err := wal.Open(datadir.At(dir).Log(), options)
+	w, err := wal.Open(datadir.Dir(dir).Log(), options)
 	must(t, err)
 	f := &fixture{t: t, dir: dir, writer: w, log: w.Reader(), last: record.Number(w.Reader().End().Record), facts: map[record.Number][]string{}}
 	ctx, stop := context.WithCancel(context.Background())

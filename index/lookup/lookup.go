@@ -38,7 +38,7 @@ type Index struct {
 
 // Open returns the history index of a data directory's log. It reads nothing yet, and only [Index.StartIndexing] writes.
 func Open(dataDir string, log *wal.Reader) *Index {
-	return &Index{dir: datadir.At(dataDir).Lookups(), log: log}
+	return &Index{dir: datadir.Dir(dataDir).Lookups(), log: log}
 }
 
 // summaries returns the runs that are known to belong to the log.

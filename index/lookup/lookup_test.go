@@ -191,7 +191,7 @@ func TestQueriesChangeNoByte(t *testing.T) {
 		return all
 	}
 	before := contents()
-	log, err := wal.OpenReader(datadir.At(f.dir).Log())
+	log, err := wal.OpenReader(datadir.Dir(f.dir).Log())
 	must(t, err)
 	defer log.Close()
 	f.ask(Open(f.dir, log), rng, 0)

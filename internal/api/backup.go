@@ -86,7 +86,7 @@ func backupSource(dataDir string, options Options, evenIfStopped bool) backup.So
 			if !evenIfStopped {
 				return ErrStopped
 			}
-			log, err := recovery.ReadLog(datadir.At(dataDir))
+			log, err := recovery.ReadLog(datadir.Dir(dataDir))
 			if err != nil {
 				return err
 			}

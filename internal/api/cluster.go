@@ -98,7 +98,7 @@ func useRunningNode(ctx context.Context, dataDir string, options Options, f func
 		if c, running := source.(*client); running {
 			return f(c)
 		}
-		log, err := wal.OpenReader(datadir.At(dataDir).Log())
+		log, err := wal.OpenReader(datadir.Dir(dataDir).Log())
 		if errors.Is(err, wal.ErrLocked) {
 			return err
 		}

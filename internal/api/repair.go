@@ -160,7 +160,7 @@ func (j *BackupJob) repair(ctx context.Context, failure error) bool {
 	var files []string
 	var suspect string
 	if damage, ok := errors.AsType[*wal.DamageError](failure); ok {
-		suspect, _ = filepath.Rel(datadir.At(j.DataDir).Log().String(), damage.Path)
+		suspect, _ = filepath.Rel(datadir.Dir(j.DataDir).Log(), damage.Path)
 	}
 	err := Use(ctx, j.DataDir, j.Options, func(s Source) error {
 		c, running := s.(*client)

@@ -31,7 +31,7 @@ func directorySource(dataDir string, options Options) *localSource {
 			return replay.Open(dataDir, replay.Options{Progress: options.Progress})
 		},
 		head: func(context.Context) (attest.Head, error) {
-			log, err := recovery.ReadLog(datadir.At(dataDir))
+			log, err := recovery.ReadLog(datadir.Dir(dataDir))
 			if err != nil {
 				return attest.Head{}, err
 			}
@@ -39,7 +39,7 @@ func directorySource(dataDir string, options Options) *localSource {
 			return attest.HeadOf(log)
 		},
 		verify: func(ctx context.Context, heads []attest.Head) (*recovery.Verification, error) {
-			return recovery.Verify(ctx, datadir.At(dataDir), taskProgress("verifying", options.Progress), heads...)
+			return recovery.Verify(ctx, datadir.Dir(dataDir), taskProgress("verifying", options.Progress), heads...)
 		},
 		change: stoppedDir{dataDir, options}.change,
 	}

@@ -18,7 +18,7 @@ type stoppedDir struct {
 }
 
 func (s stoppedDir) inspect(ctx context.Context, f func(*recovery.Inspection) error) error {
-	in, err := recovery.Inspect(ctx, datadir.At(s.dataDir), taskProgress("replaying the log", s.options.Progress))
+	in, err := recovery.Inspect(ctx, datadir.Dir(s.dataDir), taskProgress("replaying the log", s.options.Progress))
 	if err != nil {
 		return err
 	}
@@ -27,7 +27,7 @@ func (s stoppedDir) inspect(ctx context.Context, f func(*recovery.Inspection) er
 
 // isNew reports whether the directory has no log yet.
 func (s stoppedDir) isNew() bool {
-	_, err := os.Stat(datadir.At(s.dataDir).Log().String())
+	_, err := os.Stat(datadir.Dir(s.dataDir).Log())
 	return errors.Is(err, fs.ErrNotExist)
 }
 

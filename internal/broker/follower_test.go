@@ -9,7 +9,6 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker/command"
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 )
@@ -38,7 +37,7 @@ func mirrored(b *Broker) (all []string) {
 
 func TestAMirrorKeepsUpWithItsLeader(t *testing.T) {
 	r, random := newRig(t), rand.New(rand.NewPCG(1, 2))
-	state, err := index.Open(datadir.PartAt(t.TempDir()))
+	state, err := index.Open(t.TempDir())
 	require.NoError(t, err)
 	defer state.Close()
 	mirror := Mirror(state)

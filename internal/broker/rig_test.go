@@ -11,7 +11,6 @@ import (
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/broker/message"
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 	"github.com/spoormq/spoor/wal"
@@ -74,7 +73,7 @@ func (r *rig) Payload(n record.Number) ([]byte, bool) { return r.payloads[n], !r
 
 // fold returns the checkpoint in dir, with the rest of the log applied.
 func (r *rig) fold(dir string) *index.State {
-	state, err := index.Open(datadir.PartAt(dir))
+	state, err := index.Open(dir)
 	r.check(err)
 	for _, rec := range r.records[state.Record():] {
 		r.check(state.Fold(rec))

@@ -177,7 +177,7 @@ func (c *Cluster) openMember(ctx context.Context) error {
 	}
 	c.setOffline(Report{Role: Starting}, "is recovering")
 	// A crash may have left a staged copy, or the log that it replaced, where no erasure would find them.
-	if err := os.RemoveAll(datadir.At(c.dataDir).Copying().String()); err != nil {
+	if err := os.RemoveAll(datadir.Dir(c.dataDir).Copying().String()); err != nil {
 		return err
 	}
 	log, state, err := c.openLog(ctx)
@@ -211,7 +211,7 @@ func (c *Cluster) openLog(ctx context.Context) (log *wal.Replica, state *index.S
 	options := c.engine.Config().Recovery()
 	options.Copied, c.copied = c.copied, false
 	ended := c.retry(ctx, "waiting for the data directory", func() error {
-		if log, state, err = recovery.OpenReplica(ctx, datadir.At(c.dataDir), options); errors.Is(err, wal.ErrLocked) {
+		if log, state, err = recovery.OpenReplica(ctx, datadir.Dir(c.dataDir), options); errors.Is(err, wal.ErrLocked) {
 			return err
 		}
 		return nil

@@ -78,7 +78,7 @@ func (c *Cluster) copyLog(ctx context.Context, from string, own logInfo) error {
 
 func (c *Cluster) takeCopy(ctx context.Context, from string, own logInfo, download func(read func(io.Reader) error) error) (err error) {
 	dataDir := c.dataDir
-	stage := datadir.At(dataDir).Copying()
+	stage := datadir.Dir(dataDir).Copying()
 	defer func() {
 		if err = errors.Join(err, os.RemoveAll(stage.String())); errors.Is(err, syscall.ENOSPC) {
 			err = permanentError{fmt.Errorf("%s has no room for a copy of the cluster's log beside what it has; "+
@@ -99,7 +99,7 @@ func (c *Cluster) takeCopy(ctx context.Context, from string, own logInfo, downlo
 	if now, err := inspectLog(dataDir); err != nil || now.log != own.log {
 		return errors.Join(fmt.Errorf("another process has used %s during the copy", dataDir), err)
 	}
-	if err := recovery.ReplaceLog(datadir.At(dataDir), staged); err != nil {
+	if err := recovery.ReplaceLog(datadir.Dir(dataDir), staged); err != nil {
 		return permanentError{err}
 	}
 	c.copied = true
@@ -108,7 +108,7 @@ func (c *Cluster) takeCopy(ctx context.Context, from string, own logInfo, downlo
 
 // verifyAndEnroll checks every byte of a copy, and stores this node's vote in it. Raft relies on what
 // this node has synced, so the copy must contain all of that.
-func verifyAndEnroll(ctx context.Context, dir datadir.Part, own logInfo) error {
+func verifyAndEnroll(ctx context.Context, dir string, own logInfo) error {
 	log, err := wal.OpenReader(dir)
 	if err != nil {
 		return err

@@ -29,7 +29,7 @@ func Detach(ctx context.Context, config engine.Config, execute bool) (Detachment
 	if err != nil || !execute {
 		return d, err
 	}
-	log, state, err := recovery.OpenReplica(ctx, datadir.At(config.DataDir), config.Recovery())
+	log, state, err := recovery.OpenReplica(ctx, datadir.Dir(config.DataDir), config.Recovery())
 	if err != nil {
 		return d, err
 	}

@@ -50,7 +50,7 @@ type logInfo struct {
 }
 
 func inspectLog(dataDir string) (logInfo, error) {
-	log, err := wal.OpenReader(datadir.At(dataDir).Log())
+	log, err := wal.OpenReader(datadir.Dir(dataDir).Log())
 	if errors.Is(err, fs.ErrNotExist) {
 		return logInfo{}, nil
 	}
@@ -179,7 +179,7 @@ func (c *Cluster) foundCluster(ctx context.Context, id uint64) error {
 	if err := errors.Join(c.engine.Do(ctx, func(b *broker.Broker) error { b.Note(members); return nil }), c.engine.Close()); err != nil {
 		return err
 	}
-	log, err := wal.OpenReader(datadir.At(c.dataDir).Log())
+	log, err := wal.OpenReader(datadir.Dir(c.dataDir).Log())
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,9 @@ package datadir
 
 import (
 	"io/fs"
+	"os"
 	"path/filepath"
+	"strconv"
 )
 
 // The names in a data directory.
@@ -32,20 +34,17 @@ const (
 const OwnerName = "log-id"
 
 // Dir is a data directory, which need not exist yet.
-type Dir struct{ path string }
-
-// At returns the data directory at a path.
-func At(path string) Dir { return Dir{path} }
+type Dir string
 
 // OfLog returns the data directory whose log is at a path.
-func OfLog(path string) Dir { return Dir{filepath.Dir(path)} }
+func OfLog(path string) Dir { return Dir(filepath.Dir(path)) }
 
-func (d Dir) String() string { return d.path }
+func (d Dir) String() string { return string(d) }
 
-func (d Dir) join(name string) string { return filepath.Join(d.path, name) }
+func (d Dir) join(name string) string { return filepath.Join(string(d), name) }
 
 // Log returns the log's directory.
-func (d Dir) Log() Part { return Part{d.join(LogName)} }
+func (d Dir) Log() string { return d.join(LogName) }
 
 // ErrNoLog returns the error for a directory without a log, which is an [fs.ErrNotExist].
 func (d Dir) ErrNoLog() error { return noLog(d) }
@@ -53,30 +52,29 @@ func (d Dir) ErrNoLog() error { return noLog(d) }
 type noLog Dir
 
 func (e noLog) Error() string {
-	return e.path + " is not a data directory, since it has no log; name the broker's data directory with --data or SPOOR_DATA"
+	return string(e) + " is not a data directory, since it has no log; name the broker's data directory with --data or SPOOR_DATA"
 }
 
 func (noLog) Unwrap() error { return fs.ErrNotExist }
 
 // Index returns the index's directory. Everything in it can be rebuilt from the log.
-func (d Dir) Index() Part { return Part{d.join(IndexName)} }
+func (d Dir) Index() string { return d.join(IndexName) }
 
 // Lookups returns the directory of the summaries that speed up history queries.
-func (d Dir) Lookups() string { return filepath.Join(d.Index().path, "history") }
+func (d Dir) Lookups() string { return filepath.Join(d.Index(), "history") }
 
 // Torn returns the directory that keeps the torn tails that were cut from the log.
 func (d Dir) Torn() string { return d.join(tornName) }
 
 // Copying returns the staging directory in which a node receives a copy of its cluster's log.
-func (d Dir) Copying() Dir { return Dir{d.join(copyingName)} }
+func (d Dir) Copying() Dir { return Dir(d.join(copyingName)) }
 
 // Replays returns the directory with the credentials of running replays.
 func (d Dir) Replays() string { return d.join(replaysName) }
 
-// Part is the place of a log, an index or a snapshot.
-type Part struct{ path string }
-
-// PartAt returns the part at a path, for one that lies elsewhere than [Dir] has it.
-func PartAt(path string) Part { return Part{path} }
-
-func (p Part) String() string { return p.path }
+// BackedUp returns the last record of the latest backup, or 0 if none is known.
+func (d Dir) BackedUp() uint64 {
+	text, _ := os.ReadFile(d.join(BackedUpName))
+	record, _ := strconv.ParseUint(string(text), 10, 64)
+	return record
+}

@@ -10,14 +10,14 @@ import (
 	"syscall"
 )
 
+// The modes keep a broker's data private to its user.
 const (
-	// DirMode and FileMode keep a broker's data private to its user.
 	DirMode  = 0o700
 	FileMode = 0o600
-
-	// TemporarySuffix marks a file that is still being written.
-	TemporarySuffix = ".tmp"
 )
+
+// TemporarySuffix marks a file that is still being written.
+const TemporarySuffix = ".tmp"
 
 // FS performs file operations and makes them durable. The zero value is the plain file system.
 //

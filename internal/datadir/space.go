@@ -17,8 +17,8 @@ type Disk struct{ Total, Free int64 }
 // Disk measures the file system that the directory is on.
 func (d Dir) Disk() (Disk, error) {
 	var s unix.Statfs_t
-	if err := unix.Statfs(d.path, &s); err != nil {
-		return Disk{}, &fs.PathError{Op: "statfs", Path: d.path, Err: err}
+	if err := unix.Statfs(string(d), &s); err != nil {
+		return Disk{}, &fs.PathError{Op: "statfs", Path: string(d), Err: err}
 	}
 	return diskOf(&s), nil
 }
@@ -33,7 +33,7 @@ const PinnedSuffix = ".pinned"
 // Used sums the sizes of the directory's files, except pinned files and any that are removed meanwhile.
 func (d Dir) Used() (total int64, _ error) {
 	// Unlike filepath.WalkDir, this works if the directory itself is a symbolic link.
-	err := fs.WalkDir(os.DirFS(d.path), ".", func(_ string, entry fs.DirEntry, err error) error {
+	err := fs.WalkDir(os.DirFS(string(d)), ".", func(_ string, entry fs.DirEntry, err error) error {
 		var info fs.FileInfo
 		if err == nil && !entry.IsDir() && !strings.HasSuffix(entry.Name(), PinnedSuffix) {
 			if info, err = entry.Info(); err == nil {

@@ -103,7 +103,7 @@ func Open(ctx context.Context, config Config) (*Engine, error) {
 
 // Start recovers the data directory, and runs a single broker on it until Close.
 func (e *Engine) Start(ctx context.Context) error {
-	found, err := recovery.Open(ctx, datadir.At(e.config.DataDir), e.config.Recovery())
+	found, err := recovery.Open(ctx, datadir.Dir(e.config.DataDir), e.config.Recovery())
 	if err != nil {
 		return err
 	}

@@ -258,7 +258,7 @@ func TestGuestLogsInFromLoopbackOnly(t *testing.T) {
 	}
 	n.check(n.Close())
 
-	log, err := wal.OpenReader(datadir.At(n.dir).Log())
+	log, err := wal.OpenReader(datadir.Dir(n.dir).Log())
 	n.check(err)
 	defer log.Close()
 	var refused uint64

@@ -111,7 +111,7 @@ func (e *Engine) Follow(ctx context.Context) error {
 		return nil
 	}
 	if !e.loaded {
-		state, _, err := recovery.Resume(ctx, datadir.At(e.config.DataDir), e.Log(), e.config.Recovery())
+		state, _, err := recovery.Resume(ctx, datadir.Dir(e.config.DataDir), e.Log(), e.config.Recovery())
 		if err != nil {
 			return err
 		}

@@ -21,7 +21,7 @@ func promoted(t *testing.T) (*testEngine, *index.State) {
 	t.Parallel()
 	n := &testEngine{t: t, dir: t.TempDir()}
 	n.Engine = New(Config{DataDir: n.dir, Manual: true, Log: wal.Options{Intercept: n.intercept}})
-	found, err := recovery.Open(t.Context(), datadir.At(n.dir), n.config.Recovery())
+	found, err := recovery.Open(t.Context(), datadir.Dir(n.dir), n.config.Recovery())
 	n.check(err)
 	t.Cleanup(func() { require.NoError(t, n.Close()); _ = found.Log.Close() })
 	l, err := net.Listen("tcp", "127.0.0.1:0")

@@ -17,7 +17,7 @@ import (
 // unstarted returns the engine that Open would start, and its start.
 func unstarted(t *testing.T, config *Config) (n *Engine, start func()) {
 	t.Helper()
-	found, err := recovery.Open(t.Context(), datadir.At(config.DataDir), config.Recovery())
+	found, err := recovery.Open(t.Context(), datadir.Dir(config.DataDir), config.Recovery())
 	require.NoError(t, err)
 	n = New(*config)
 	n.Load(found.Log.Store, found.State)

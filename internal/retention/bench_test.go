@@ -66,7 +66,7 @@ func BenchmarkArchive(b *testing.B) {
 		}
 		require.NoError(b, consumer.Close())
 		size := func() float64 {
-			used, err := datadir.At(r.log.Dir()).Used()
+			used, err := datadir.Dir(r.log.Dir()).Used()
 			require.NoError(b, err)
 			return float64(used) / messages
 		}

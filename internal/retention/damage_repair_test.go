@@ -25,8 +25,8 @@ func corruptMiddle(t *testing.T, path string) {
 // sourceOf copies a stopped broker's log.
 func sourceOf(t *testing.T, dataDir string) Source {
 	dir := t.TempDir()
-	require.NoError(t, os.CopyFS(dir, os.DirFS(datadir.At(dataDir).Log().String())))
-	log, err := wal.OpenReader(datadir.PartAt(dir))
+	require.NoError(t, os.CopyFS(dir, os.DirFS(datadir.Dir(dataDir).Log())))
+	log, err := wal.OpenReader(dir)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = log.Close() })
 	return Source{Name: "the copy", Open: func(context.Context) (logdir.Copy, error) { return log.Copy() }}

@@ -93,7 +93,7 @@ func (m *Keeper) ScrubStats() ScrubStats {
 	}
 }
 
-func (m *Keeper) scrubPath() string { return filepath.Join(m.dir.Index().String(), scrubName) }
+func (m *Keeper) scrubPath() string { return filepath.Join(m.dir.Index(), scrubName) }
 
 // startScrubbing continues where the previous manager stopped.
 func (m *Keeper) startScrubbing(ctx context.Context) {
@@ -248,7 +248,7 @@ func (m *Keeper) scrubSnapshot(ctx context.Context, of uint64, pace func(int) er
 	if err == nil {
 		datadir.DropFromPageCache(file, info.Size())
 		var state *index.State
-		if state, err = index.OpenSnapshot(datadir.PartAt(file)); err == nil {
+		if state, err = index.OpenSnapshot(file); err == nil {
 			err = errors.Join(state.WriteSnapshot(pacedDiscard(pace)), state.Close())
 		}
 	}

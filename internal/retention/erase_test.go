@@ -27,8 +27,8 @@ func TestEraseReachesEveryKindOfFile(t *testing.T) {
 	r.drain("jobs", relic, archived, bystander)
 	require.NoError(t, r.take("jobs").Reject(false))
 	r.drain("dead", last)
-	require.NoError(t, os.Mkdir(datadir.At(r.dir).Torn(), 0o700))
-	require.NoError(t, os.WriteFile(filepath.Join(datadir.At(r.dir).Torn(), "tail"), last, 0o600))
+	require.NoError(t, os.Mkdir(datadir.Dir(r.dir).Torn(), 0o700))
+	require.NoError(t, os.WriteFile(filepath.Join(datadir.Dir(r.dir).Torn(), "tail"), last, 0o600))
 
 	chosen := []uint64{r.numberOf(relic), r.numberOf(archived), r.numberOf(last), r.numberOf(queued)}
 	request := EraseRequest{Messages: chosen, By: clerk}
@@ -68,8 +68,8 @@ func TestOnlyMessagesCanBeErased(t *testing.T) {
 func TestTornTailsAreRemovedEvenIfNoMessageMatches(t *testing.T) {
 	r := manualRig(t, t.TempDir(), wal.Options{}, Options{})
 	body := noise(1, 2000)[0]
-	require.NoError(t, os.Mkdir(datadir.At(r.dir).Torn(), 0o700))
-	require.NoError(t, os.WriteFile(filepath.Join(datadir.At(r.dir).Torn(), "tail"), body, 0o600))
+	require.NoError(t, os.Mkdir(datadir.Dir(r.dir).Torn(), 0o700))
+	require.NoError(t, os.WriteFile(filepath.Join(datadir.Dir(r.dir).Torn(), "tail"), body, 0o600))
 	report, err := r.Erase(t.Context(), EraseRequest{By: clerk, Execute: true})
 	require.NoError(t, err)
 	require.Equal(t, Erasure{Executed: true, TornFiles: 1}, report)

@@ -39,7 +39,7 @@ func (m *Keeper) inCluster() bool { return m.options.FetchSnapshot != nil }
 const erasedName = "erased"
 
 func (m *Keeper) erasedPath() string {
-	return filepath.Join(m.dir.Index().String(), erasedName)
+	return filepath.Join(m.dir.Index(), erasedName)
 }
 
 func (m *Keeper) hasErased(start record.Number) bool {

@@ -32,7 +32,7 @@ func TestADetachedFollowerDoesItsErasuresOnce(t *testing.T) {
 	r.round()
 	require.False(t, onDisk(t, r.dir, secret))
 
-	torn := filepath.Join(datadir.At(r.dir).Torn(), "later")
+	torn := filepath.Join(datadir.Dir(r.dir).Torn(), "later")
 	require.NoError(t, os.MkdirAll(filepath.Dir(torn), 0o700))
 	require.NoError(t, os.WriteFile(torn, nil, 0o600))
 	require.NoError(t, New(r.node, Options{}).Round(t.Context()))

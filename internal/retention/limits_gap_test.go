@@ -66,7 +66,7 @@ func TestAGapCountsOnceItIsApplied(t *testing.T) {
 	body := r.leaveHistory()
 	r.stop()
 
-	in, err := recovery.Inspect(t.Context(), datadir.At(r.dir), nil)
+	in, err := recovery.Inspect(t.Context(), datadir.Dir(r.dir), nil)
 	require.NoError(t, err)
 	plan, err := RetentionIn(in.Log, in.State)
 	require.NoError(t, err)

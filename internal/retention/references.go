@@ -25,7 +25,7 @@ func (m *Keeper) currentReferences(ctx context.Context) (references, error) {
 	if err != nil {
 		return references{}, err
 	}
-	n := references{reference.NewSetIn(m.dir.Index().String()), uint64(view.Record())}
+	n := references{reference.NewSetIn(m.dir.Index()), uint64(view.Record())}
 	// Read the leases after the state: a payload that the state has dropped by then is either leased or already sent.
 	for _, stored := range m.node.LeasedPayloads() {
 		n.AddRecord(stored, true)

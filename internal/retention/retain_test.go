@@ -56,7 +56,7 @@ func TestAgeRemovesAllThatTheStateDoesNotNeed(t *testing.T) {
 
 	digest := r.stop().Digest
 	require.NoError(t, os.RemoveAll(filepath.Join(r.dir, "index")))
-	rebuilt, err := recovery.Inspect(t.Context(), datadir.At(r.dir), nil)
+	rebuilt, err := recovery.Inspect(t.Context(), datadir.Dir(r.dir), nil)
 	require.NoError(t, err)
 	require.Equal(t, digest, rebuilt.State.Digest())
 	require.NoError(t, rebuilt.Close())

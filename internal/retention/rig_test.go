@@ -190,7 +190,7 @@ func (r *rig) stop() *recovery.Verification {
 
 func verified(t testing.TB, dir string) *recovery.Verification {
 	t.Helper()
-	v, err := recovery.Verify(t.Context(), datadir.At(dir), nil)
+	v, err := recovery.Verify(t.Context(), datadir.Dir(dir), nil)
 	require.NoError(t, err)
 	if !v.OK {
 		t.Fatalf("verify found %+v", v.Problems)

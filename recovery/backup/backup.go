@@ -74,7 +74,7 @@ func lockDataDir(ctx context.Context, dataDir string) (*flock.Flock, error) {
 	lock := flock.New(dataDir, flock.SetFlag(os.O_RDONLY))
 	_, err := lock.TryLockContext(ctx, lockRetry)
 	if errors.Is(err, fs.ErrNotExist) {
-		err = datadir.At(dataDir).ErrNoLog()
+		err = datadir.Dir(dataDir).ErrNoLog()
 	}
 	return lock, err
 }

@@ -264,7 +264,7 @@ func TestNoBrokerStartsOnAnUnfinishedRestore(t *testing.T) {
 	dir := t.TempDir()
 	_, err := Restore(t.Context(), s, dir, replay.When{Record: 1 << 40}, Options{})
 	require.ErrorContains(t, err, "the backup ends at")
-	_, err = recovery.Open(t.Context(), datadir.At(dir), recovery.Options{})
+	_, err = recovery.Open(t.Context(), datadir.Dir(dir), recovery.Options{})
 	require.ErrorContains(t, err, "has not finished")
 	_, err = Restore(t.Context(), s, dir, until, Options{})
 	require.NoError(t, err)

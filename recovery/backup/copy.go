@@ -80,7 +80,7 @@ func (c *Copier) Round(ctx context.Context, source Source) (_ *Round, err error)
 			c.current = nil
 		}
 	}()
-	vote, err := wal.VoteIn(datadir.At(c.dataDir).Log())
+	vote, err := wal.VoteIn(datadir.Dir(c.dataDir).Log())
 	if err != nil {
 		return nil, err
 	}
@@ -239,7 +239,7 @@ func (c *Copier) copyListing(ctx context.Context, v *View) (gone error) {
 
 // open checks a file first, so that a damaged file never replaces a good copy.
 func (c *Copier) open(ctx context.Context, f logdir.File) (*logdir.PinnedFile, error) {
-	local := logdir.OpenFile(datadir.At(c.dataDir).Log(), f)
+	local := logdir.OpenFile(datadir.Dir(c.dataDir).Log(), f)
 	if path.Dir(f.Name) == snapshotsName {
 		return local, local.WithPath(checkSnapshot)
 	}

@@ -19,7 +19,7 @@ import (
 // asNode returns a copy of a stopped broker's directory that has a vote.
 func asNode(t *testing.T, dir string, id uint64) string {
 	dir = clone(t, dir)
-	log, err := wal.OpenReader(datadir.At(dir).Log())
+	log, err := wal.OpenReader(datadir.Dir(dir).Log())
 	require.NoError(t, err)
 	defer log.Close()
 	require.NoError(t, wal.Enrol(log, wal.Vote{Node: id}))

@@ -10,7 +10,7 @@ import (
 )
 
 func saveBackedUp(d datadir.FS, dataDir string, record uint64) error {
-	if record == datadir.At(dataDir).BackedUp() {
+	if record == datadir.Dir(dataDir).BackedUp() {
 		return nil
 	}
 	return d.Write(filepath.Join(dataDir, datadir.BackedUpName), datadir.Bytes(strconv.AppendUint(nil, record, 10)))

@@ -30,7 +30,7 @@ func (r *rig) head(at time.Time) attest.Head {
 
 func verifiedWith(t *testing.T, dir string, heads ...attest.Head) *recovery.Verification {
 	t.Helper()
-	v, err := recovery.Verify(t.Context(), datadir.At(dir), nil, heads...)
+	v, err := recovery.Verify(t.Context(), datadir.Dir(dir), nil, heads...)
 	require.NoError(t, err)
 	return v
 }

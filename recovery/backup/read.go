@@ -97,7 +97,7 @@ func Check(ctx context.Context, s Store, o Options) (_ *recovery.Verification, e
 	if err != nil {
 		return nil, err
 	}
-	v, err := recovery.VerifyCopy(ctx, datadir.At(dir), end, o.meter("verifying", "records"))
+	v, err := recovery.VerifyCopy(ctx, datadir.Dir(dir), end, o.meter("verifying", "records"))
 	if err == nil && v.OK && (v.Blocks != m.Block || v.Chain != m.Chain) {
 		return nil, fmt.Errorf("%w: its files do not end where its manifest says; make a new backup in an empty destination", ErrDamaged)
 	}

@@ -52,8 +52,8 @@ func withRebuilder(ctx context.Context, dataDir string, backup logdir.Copy, o *O
 		return err
 	}
 	defer lock.Close()
-	m := &rebuilder{dataDir: dataDir, stage: filepath.Join(datadir.At(dataDir).Torn(), "mending"), backup: backup, options: o, snapshots: map[uint64]string{}}
-	v, err := recovery.Verify(ctx, datadir.At(dataDir), o.meter("verifying", "records"))
+	m := &rebuilder{dataDir: dataDir, stage: filepath.Join(datadir.Dir(dataDir).Torn(), "mending"), backup: backup, options: o, snapshots: map[uint64]string{}}
+	v, err := recovery.Verify(ctx, datadir.Dir(dataDir), o.meter("verifying", "records"))
 	if err == nil {
 		err = o.disk().Remove(m.stage)
 	}
@@ -64,7 +64,7 @@ func withRebuilder(ctx context.Context, dataDir string, backup logdir.Copy, o *O
 		return err
 	}
 	var decoder record.Decoder
-	m.DamagedLog, err = salvage.Inspect(ctx, datadir.At(dataDir).Log(), backup, func(stored wal.Record, payloadLost bool) error {
+	m.DamagedLog, err = salvage.Inspect(ctx, datadir.Dir(dataDir).Log(), backup, func(stored wal.Record, payloadLost bool) error {
 		r, err := decoder.Decode(stored.Body)
 		if err != nil {
 			return fmt.Errorf("record %d: %w", stored.Number, err)
@@ -85,7 +85,7 @@ func withRebuilder(ctx context.Context, dataDir string, backup logdir.Copy, o *O
 
 // refuseNode keeps a cluster's node from voting with a log that differs from the one it has acknowledged.
 func refuseNode(dataDir string) error {
-	vote, err := wal.VoteIn(datadir.At(dataDir).Log())
+	vote, err := wal.VoteIn(datadir.Dir(dataDir).Log())
 	if vote != (wal.Vote{}) || errors.Is(err, wal.ErrDamaged) {
 		return fmt.Errorf("%s is damaged, and belongs to a node of a cluster; start the node, which then repairs itself. "+
 			"If it cannot start, empty it and start the node, which then copies the cluster's log. "+
@@ -96,8 +96,8 @@ func refuseNode(dataDir string) error {
 
 // openIndex uses the old index, if it is this log's, as evidence of how far the log reached.
 func (m *rebuilder) openIndex() error {
-	dir := datadir.At(m.dataDir).Index()
-	if owner, err := os.ReadFile(filepath.Join(dir.String(), datadir.OwnerName)); err == nil && !bytes.Equal(owner, m.ID[:]) {
+	dir := datadir.Dir(m.dataDir).Index()
+	if owner, err := os.ReadFile(filepath.Join(dir, datadir.OwnerName)); err == nil && !bytes.Equal(owner, m.ID[:]) {
 		return nil
 	}
 	state, err := index.OpenReadOnly(dir)
@@ -119,7 +119,7 @@ func (m *rebuilder) closeStates() {
 }
 
 func openSnapshot(path string) (*index.State, error) {
-	state, err := index.OpenSnapshot(datadir.PartAt(path))
+	state, err := index.OpenSnapshot(path)
 	if err != nil {
 		return nil, err
 	}
@@ -228,7 +228,7 @@ func (m *rebuilder) rebuild(ctx context.Context, standIn func(uint64) ([]byte, b
 func (m *rebuilder) install(keepIndex bool) error {
 	d, old := m.options.disk(), filepath.Join(m.dataDir, datadir.LogName)
 	for _, name := range m.Damaged {
-		from, to := filepath.Join(old, filepath.FromSlash(name)), filepath.Join(datadir.At(m.dataDir).Torn(), "damaged-"+path.Base(name))
+		from, to := filepath.Join(old, filepath.FromSlash(name)), filepath.Join(datadir.Dir(m.dataDir).Torn(), "damaged-"+path.Base(name))
 		if err := errors.Join(d.MakeDir(filepath.Dir(to)), d.Remove(to)); err != nil {
 			return err
 		}

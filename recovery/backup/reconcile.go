@@ -51,7 +51,7 @@ type reconciler struct {
 // reconcile prepares a staged data directory for a broker. It carries out erasures, removes entries and definitions whose
 // payloads are gone, logs the record that last returns, and marks a clean stop.
 func reconcile(ctx context.Context, dataDir string, erased []uint64, reason record.Reason, o *Options, last func(gap record.Number) record.Record) (_ Settled, err error) {
-	found, err := recovery.Open(ctx, datadir.At(dataDir), recovery.Options{Log: wal.Options{Intercept: o.Intercept}, Progress: o.meter("indexing", "records")})
+	found, err := recovery.Open(ctx, datadir.Dir(dataDir), recovery.Options{Log: wal.Options{Intercept: o.Intercept}, Progress: o.meter("indexing", "records")})
 	if err != nil {
 		return Settled{}, err
 	}

@@ -213,7 +213,7 @@ type contents struct {
 }
 
 func contentsOf(t *testing.T, dir string) contents {
-	in, err := recovery.Inspect(t.Context(), datadir.At(dir), nil)
+	in, err := recovery.Inspect(t.Context(), datadir.Dir(dir), nil)
 	require.NoError(t, err)
 	defer in.Close()
 	c := contents{map[uint64]string{}, map[record.Number]bool{}}

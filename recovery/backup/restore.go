@@ -97,7 +97,7 @@ func checkUnused(dataDir string) error {
 
 // fork copies the downloaded log up to the restore point, and returns the records up to there that any erasure covers.
 func fork(ctx context.Context, m *manifest, from, to string, until replay.When) (*Restored, []uint64, error) {
-	log, err := wal.OpenReader(datadir.PartAt(from))
+	log, err := wal.OpenReader(from)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -132,7 +132,7 @@ func fork(ctx context.Context, m *manifest, from, to string, until replay.When) 
 		return nil, nil, err
 	}
 	erased := slices.DeleteFunc(sortedSet(all), func(n uint64) bool { return n > last.Number })
-	_, err = wal.Branch(ctx, log, datadir.PartAt(to), last.Number)
+	_, err = wal.Branch(ctx, log, to, last.Number)
 	result := &Restored{Record: last.Number, Time: periods.Wall(record.Time(last.Time)), BackupRecord: m.Record, Erased: uint64(len(erased))}
 	later.addNotes(&result.Settled)
 	return result, erased, err
@@ -170,7 +170,7 @@ func restorePoint(log *wal.Reader, periods record.ClockPeriods, m *manifest, unt
 // verifyStaged verifies a data directory that is about to be installed. Any problem outside the index is an
 // error, except that a restore allows the damaged payloads that its backup has.
 func verifyStaged(ctx context.Context, dataDir string, o *Options, allowDamagedPayloads bool) (*recovery.Verification, error) {
-	v, err := recovery.Verify(ctx, datadir.At(dataDir), o.meter("verifying", "records"))
+	v, err := recovery.Verify(ctx, datadir.Dir(dataDir), o.meter("verifying", "records"))
 	if err != nil {
 		return nil, err
 	}

@@ -201,7 +201,7 @@ func copier(t *testing.T, dir string, s Store) *Copier {
 }
 
 func backUpStopped(ctx context.Context, c *Copier) (*Round, error) {
-	log, err := wal.OpenReader(datadir.At(c.dataDir).Log())
+	log, err := wal.OpenReader(datadir.Dir(c.dataDir).Log())
 	if err != nil {
 		return nil, err
 	}
@@ -250,7 +250,7 @@ func containsBody(t *testing.T, dir, id string) bool {
 
 func verified(t *testing.T, dir string) *recovery.Verification {
 	t.Helper()
-	v, err := recovery.Verify(t.Context(), datadir.At(dir), nil)
+	v, err := recovery.Verify(t.Context(), datadir.Dir(dir), nil)
 	require.NoError(t, err)
 	require.Empty(t, v.Problems)
 	return v

@@ -36,7 +36,7 @@ func TestAClusterReplaysOnlyWhatEveryNodeKeeps(t *testing.T) {
 	require.NoError(t, err)
 	require.EqualValues(t, 2, plan.Selected)
 
-	log, err := recovery.ReadLog(datadir.At(r.dir))
+	log, err := recovery.ReadLog(datadir.Dir(r.dir))
 	require.NoError(t, err)
 	defer log.Close()
 	require.NoError(t, wal.Enrol(log, wal.Vote{Node: 1}))

@@ -47,7 +47,7 @@ func publicURL(whole string) (string, error) {
 // and gets copied to backups, so no password may enter it.
 type logins string
 
-func loginsIn(dataDir string) logins { return logins(datadir.At(dataDir).Replays()) }
+func loginsIn(dataDir string) logins { return logins(datadir.Dir(dataDir).Replays()) }
 
 func (l logins) path(job record.Number) string {
 	return filepath.Join(string(l), fmt.Sprintf("%d.url", job))

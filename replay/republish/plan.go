@@ -99,13 +99,13 @@ func PlanStopped(ctx context.Context, dataDir string, request Request, options r
 		return nil, err
 	}
 	defer history.Close()
-	log, err := recovery.ReadLog(datadir.At(dataDir))
+	log, err := recovery.ReadLog(datadir.Dir(dataDir))
 	if err != nil {
 		return nil, err
 	}
 	defer log.Close()
 	p := newPlanner(request, history, log, lookup.Open(dataDir, log), options)
-	inspected, err := recovery.Inspect(ctx, datadir.At(dataDir), func(done, total uint64) { p.report("rebuilding the state", done, total) })
+	inspected, err := recovery.Inspect(ctx, datadir.Dir(dataDir), func(done, total uint64) { p.report("rebuilding the state", done, total) })
 	if err != nil {
 		return nil, err
 	}

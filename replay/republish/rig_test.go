@@ -220,7 +220,7 @@ func (r *rig) waits(what string) (job Job) {
 func (r *rig) verify() {
 	r.t.Helper()
 	require.NoError(r.t, r.stop())
-	v, err := recovery.Verify(r.t.Context(), datadir.At(r.dir), nil)
+	v, err := recovery.Verify(r.t.Context(), datadir.Dir(r.dir), nil)
 	require.NoError(r.t, err)
 	if !v.OK {
 		r.t.Fatalf("verify found %+v", v.Problems)

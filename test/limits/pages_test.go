@@ -70,7 +70,7 @@ var _ = define("OneBlockRequeuesMillions", func(r *rig, s scale) {
 
 // appendLargeBlocks logs three blocks: so many messages to each of fanOut's queues, the delivery of all, and their requeue.
 func (r *rig) appendLargeBlocks(depth int) {
-	found, err := recovery.Open(r.t.Context(), datadir.At(r.Dir), recovery.Options{})
+	found, err := recovery.Open(r.t.Context(), datadir.Dir(r.Dir), recovery.Options{})
 	require.NoError(r.t, err)
 	ctx, stop := context.WithCancel(r.t.Context())
 	stopped := make(chan error)

@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/test/harness"
 	"github.com/spoormq/spoor/wal"
@@ -88,7 +87,7 @@ func openLog(t *testing.T, stored string) *wal.Reader {
 	t.Helper()
 	dir := t.TempDir()
 	copyDir(t, dir, stored)
-	log, err := wal.OpenReader(datadir.PartAt(dir))
+	log, err := wal.OpenReader(dir)
 	require.NoError(t, err)
 	t.Cleanup(func() { log.Close() })
 	return log

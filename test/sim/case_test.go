@@ -272,7 +272,7 @@ func flipLastBit(path string) {
 }
 
 func requireDamageShows() {
-	if v := must(recovery.Verify(context.Background(), datadir.At(dataDir), nil)); v.OK {
+	if v := must(recovery.Verify(context.Background(), datadir.Dir(dataDir), nil)); v.OK {
 		violate(6, "after damage, verification gives %+v", v)
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
@@ -175,7 +174,7 @@ func (p *peer) crash(power bool) {
 // decay cuts a node's power and corrupts its last block, which it may have acknowledged to a leader.
 func (s *clusterSim) decay(p *peer) bool {
 	p.crash(true)
-	log := must(wal.OpenReader(datadir.PartAt(p.disk.logDir)))
+	log := must(wal.OpenReader(p.disk.logDir))
 	tail := log.Tail()
 	// A mark shows the block to be whole, and with a flip before it, the next start would cut that block too.
 	if check(log.Close()); tail.TornBytes > 0 || tail.Offset == 0 || tail.CleanStop || s.checker.outstanding {

@@ -262,7 +262,7 @@ func (s *clusterSim) finish() {
 	s.drain()
 	chain := fmt.Sprintf("%x", s.blocks[len(s.blocks)-1].end.Chain)
 	for _, p := range s.peers {
-		if v := must(recovery.Verify(context.Background(), datadir.At(p.disk.dataDir), nil)); !v.OK || !v.CleanStop || v.Chain != chain || v.Digest != s.digestAt(s.checker.record) {
+		if v := must(recovery.Verify(context.Background(), datadir.Dir(p.disk.dataDir), nil)); !v.OK || !v.CleanStop || v.Chain != chain || v.Digest != s.digestAt(s.checker.record) {
 			violate(2, "at the end, verification of %s gives %+v", p.name, v)
 		}
 		s.report.totals["nodes verified"]++

@@ -51,7 +51,7 @@ func (w *world) finish() {
 	w.drain()
 	w.halt()
 	checkNoLeftovers()
-	if v := must(recovery.Verify(context.Background(), datadir.At(dataDir), nil)); !v.OK || !v.CleanStop || v.Digest != w.checker.digests[w.checker.live] {
+	if v := must(recovery.Verify(context.Background(), datadir.Dir(dataDir), nil)); !v.OK || !v.CleanStop || v.Digest != w.checker.digests[w.checker.live] {
 		violate(2, "at the end, verification gives %+v", v)
 	}
 }

@@ -125,7 +125,7 @@ func (w *world) inflictDamage(cleanStop bool) {
 	}
 	w.report.event("damage: " + kind)
 	w.damage, d.log = d, readFiles(logDir)
-	v, err := recovery.Verify(context.Background(), datadir.At(dataDir), nil)
+	v, err := recovery.Verify(context.Background(), datadir.Dir(dataDir), nil)
 	if err != nil || mustShow && v.OK && (v.TornBytes == 0 || !d.mayPassForTorn) {
 		violate(6, "after damage (%s), verification gives %+v, %v", kind, v, err)
 	}
@@ -145,7 +145,7 @@ func allButLastBlock(segment []byte) []byte {
 
 // filesInUse lists the log's files, without those that a crash has left of replaced ones.
 func filesInUse() (paths []string) {
-	log, err := wal.OpenReader(datadir.PartAt(logDir))
+	log, err := wal.OpenReader(logDir)
 	if err != nil {
 		violate(2, "the log cannot be read, with no fault to account for it: %v", err)
 	}

@@ -128,7 +128,7 @@ func (p *peer) start() {
 
 func (p *peer) live(ctx context.Context) (err error) {
 	config := p.engine.Config()
-	log, state, err := recovery.OpenReplica(ctx, datadir.At(config.DataDir), config.Recovery())
+	log, state, err := recovery.OpenReplica(ctx, datadir.Dir(config.DataDir), config.Recovery())
 	if err != nil {
 		return err
 	}

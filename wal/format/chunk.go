@@ -15,17 +15,18 @@ const (
 	ChunkSize = 64 << 10
 	// ChunkEntrySize is one row of the chunk table: codec, number of payloads,
 	// stored size, checksum.
-	ChunkEntrySize = 13
-
-	codecNone = 0
-	CodecS2   = 1
-	CodecZstd = 2
-	// These two codecs mark payloads that are gone. Their chunks store no bytes.
-	CodecDropped = 3
-	CodecErased  = 4
-
+	ChunkEntrySize     = 13
 	minCompressedChunk = 256
 	maxSkippedChunks   = 16
+)
+
+// How a chunk is stored. CodecDropped and CodecErased mark payloads that are gone, and store no bytes.
+const (
+	codecNone    = 0
+	CodecS2      = 1
+	CodecZstd    = 2
+	CodecDropped = 3
+	CodecErased  = 4
 )
 
 // Packer turns payloads into the chunks and the chunk table of one block.

@@ -141,7 +141,7 @@ func (c *Cursor) Read(offset, size int64) ([]byte, error) {
 	return c.window[:size], nil
 }
 
-// MaxBlock, as an upper limit, means no limit.
+// MaxBlock is the upper limit that includes every block.
 const MaxBlock = 1<<64 - 1
 
 // BlockSummary is what a search needs to know of a block.

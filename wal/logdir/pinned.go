@@ -26,9 +26,7 @@ type PinnedFile struct {
 }
 
 // OpenFile returns a reader for one of a [Pin]'s files under dir. It needs no closing.
-func OpenFile(dir datadir.Part, file File) *PinnedFile { return openPinned(dir.String(), file) }
-
-func openPinned(dir string, file File) *PinnedFile {
+func OpenFile(dir string, file File) *PinnedFile {
 	return &PinnedFile{File: file, path: filepath.Join(dir, filepath.FromSlash(file.Name))}
 }
 
@@ -139,7 +137,7 @@ func (f *Files) Send(ctx context.Context, w io.Writer) error {
 		if err := errors.Join(ctx.Err(), out.WriteHeader(&tar.Header{Name: file.Name, Size: file.Size, Mode: datadir.FileMode})); err != nil {
 			return err
 		}
-		if _, err := openPinned(f.Path, file).WriteTo(out); err != nil {
+		if _, err := OpenFile(f.Path, file).WriteTo(out); err != nil {
 			return err
 		}
 		pin.releaseFirst(i + 1)
@@ -148,7 +146,7 @@ func (f *Files) Send(ctx context.Context, w io.Writer) error {
 }
 
 // Receive durably writes what [Files.Send] has sent into a new directory. It checks none of the bytes.
-func Receive(stream io.Reader, dir datadir.Part) error {
+func Receive(stream io.Reader, dir string) error {
 	var d datadir.FS
 	for in := tar.NewReader(stream); ; {
 		file, err := in.Next()
@@ -160,16 +158,15 @@ func Receive(stream io.Reader, dir datadir.Part) error {
 		case !filepath.IsLocal(file.Name):
 			return fmt.Errorf("%q is not a valid name for a log file", file.Name)
 		}
-		if err := d.WriteWithDir(filepath.Join(dir.String(), file.Name), datadir.From(in)); err != nil {
+		if err := d.WriteWithDir(filepath.Join(dir, file.Name), datadir.From(in)); err != nil {
 			return err
 		}
 	}
 }
 
-// ReplaceLog durably renames successor to log, after moving any existing log beside successor. A crash between the two renames
-// leaves nothing at log.
-func ReplaceLog(log, successor datadir.Part) error {
-	dir, staged := log.String(), successor.String()
+// ReplaceLog durably renames the log in staged to dir, after moving any existing log beside staged.
+// A crash between the two renames leaves nothing at dir.
+func ReplaceLog(dir, staged string) error {
 	if err := os.Rename(dir, staged+".replaced"); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}

@@ -29,7 +29,7 @@ type Segment struct {
 	// NoPayloads says that the file is known to store no payload. The maintenance lock guards it.
 	NoPayloads bool
 	// Usage caches the result of [Files.FileUsage].
-	Usage atomic.Pointer[usage]
+	Usage atomic.Pointer[Usage]
 }
 
 // NewSegment describes the segment that starts with the given block.

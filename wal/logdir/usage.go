@@ -60,23 +60,23 @@ func (f *Files) ExtentsUpTo(v *Version, upTo uint64) (all []Extent, _ error) {
 	return all, nil
 }
 
-// usage estimates how much of a file is needed.
-type usage struct {
+// Usage estimates how much of a file is needed.
+type Usage struct {
 	size, reclaimable int64
 	// The estimate is valid while the file has this many needed records and payloads.
 	records, payloads uint64
 }
 
 // MostlyNeeded reports whether copying the file would free less than it writes. Such a file becomes a relic file by a hard link.
-func (u usage) MostlyNeeded() bool { return u.reclaimable < u.size/2 }
+func (u Usage) MostlyNeeded() bool { return u.reclaimable < u.size/2 }
 
 // WorthRewriting reports whether rewriting a relic file would free enough space.
-func (u usage) WorthRewriting() bool { return u.reclaimable >= u.size/8 }
+func (u Usage) WorthRewriting() bool { return u.reclaimable >= u.size/8 }
 
 // FileUsage estimates the usage of a closed file with the records from first to last. It reads the file's records, unless the
 // cached estimate is still valid.
-func (f *Files) FileUsage(ctx context.Context, seg *Segment, first, last uint64, records, payloads RecordSet) (usage, error) {
-	u := usage{records: countBetween(records, first, last), payloads: countBetween(payloads, first, last)}
+func (f *Files) FileUsage(ctx context.Context, seg *Segment, first, last uint64, records, payloads RecordSet) (Usage, error) {
+	u := Usage{records: countBetween(records, first, last), payloads: countBetween(payloads, first, last)}
 	if known := seg.Usage.Load(); known != nil && known.records == u.records && known.payloads == u.payloads {
 		return *known, nil
 	}
@@ -114,13 +114,13 @@ func (f *Files) FileUsage(ctx context.Context, seg *Segment, first, last uint64,
 }
 
 // ExtentUsage is FileUsage for an extent. A damaged extent counts as fully reclaimable, so that it is never linked.
-func (f *Files) ExtentUsage(ctx context.Context, e *Extent, records, payloads RecordSet) (usage, error) {
+func (f *Files) ExtentUsage(ctx context.Context, e *Extent, records, payloads RecordSet) (Usage, error) {
 	if len(e.Files) == 1 {
 		if u, err := f.FileUsage(ctx, e.Files[0], e.First, e.Last, records, payloads); !errors.Is(err, format.ErrDamaged) {
 			return u, err
 		}
 	}
-	return usage{size: e.Size, reclaimable: e.Size, records: countBetween(records, e.First, e.Last)}, nil
+	return Usage{size: e.Size, reclaimable: e.Size, records: countBetween(records, e.First, e.Last)}, nil
 }
 
 // TruncationPoint returns the record up to which the log must be truncated to free the given bytes, if the given records and

@@ -48,12 +48,12 @@ type DamagedLog struct {
 
 // Inspect locks the log in dir and reads all of it, changing nothing. It visits each readable record in order, and says whether
 // its payload is lost. The backup, if it has any files, must be of the same history.
-func Inspect(ctx context.Context, dir datadir.Part, backup logdir.Copy, visit func(r format.Record, payloadLost bool) error, progress func(done, total uint64)) (*DamagedLog, error) {
-	lock, err := logdir.LockDir(dir.String(), logdir.LockToSalvage)
+func Inspect(ctx context.Context, dir string, backup logdir.Copy, visit func(r format.Record, payloadLost bool) error, progress func(done, total uint64)) (*DamagedLog, error) {
+	lock, err := logdir.LockDir(dir, logdir.LockToSalvage)
 	if err != nil {
 		return nil, err
 	}
-	r := &DamagedLog{dir: dir.String(), lock: lock, backup: backup}
+	r := &DamagedLog{dir: dir, lock: lock, backup: backup}
 	if err := r.inspect(ctx, visit, progress); err != nil {
 		return nil, errors.Join(err, r.Close())
 	}

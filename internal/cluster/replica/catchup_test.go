@@ -42,8 +42,8 @@ func startTrio(t *testing.T) *trio {
 	var inboxes [3]chan *pb.Message
 	for i := range c.replicas {
 		dir := t.TempDir()
-		require.NoError(t, os.CopyFS(dir, os.DirFS(datadir.At(first).Log().String())))
-		log, err := wal.OpenReplica(datadir.PartAt(dir), wal.Options{Intercept: func(op, _ string) error {
+		require.NoError(t, os.CopyFS(dir, os.DirFS(datadir.Dir(first).Log())))
+		log, err := wal.OpenReplica(dir, wal.Options{Intercept: func(op, _ string) error {
 			if disk := c.disk.Load(); disk != nil && op == "read" && i == 0 {
 				(*disk)()
 			}

@@ -19,7 +19,7 @@ func TestAVoterDoesNotCampaignAgainstItsCandidate(t *testing.T) {
 	n, err := engine.Open(t.Context(), engine.Config{DataDir: dir, Logger: logger})
 	require.NoError(t, err)
 	require.NoError(t, n.Close())
-	log, err := wal.OpenReplica(datadir.At(dir).Log(), wal.Options{})
+	log, err := wal.OpenReplica(datadir.Dir(dir).Log(), wal.Options{})
 	require.NoError(t, err)
 	defer log.Close()
 	require.NoError(t, log.SaveVote(wal.Vote{Node: 1}))

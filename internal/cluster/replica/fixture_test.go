@@ -76,7 +76,7 @@ func newLogDir(t *testing.T) string {
 	n, err := engine.Open(t.Context(), engine.Config{DataDir: dir, Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
 	require.NoError(t, n.Close())
-	return datadir.At(dir).Log().String()
+	return datadir.Dir(dir).Log()
 }
 
 func member(id uint64, voter bool) record.Member {
@@ -89,7 +89,7 @@ func threeVoters() []record.Member {
 
 func (n *testNode) open(id uint64) {
 	c := n.c
-	log, err := wal.OpenReplica(datadir.PartAt(n.dir), wal.Options{})
+	log, err := wal.OpenReplica(n.dir, wal.Options{})
 	require.NoError(c.t, err)
 	if log.Vote().Node == 0 {
 		require.NoError(c.t, log.SaveVote(wal.Vote{Node: id}))
