@@ -3,15 +3,21 @@ package cluster
 import (
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/notify"
+	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/resource/memory"
 	"github.com/spoormq/spoor/internal/server/listener"
 )
@@ -45,7 +51,6 @@ func (c *Cluster) startClients() {
 	f.ctx, f.drop = context.WithCancel(context.Background())
 	f.sockets = semaphore.NewWeighted(int64(c.config.Limits.MaxConnections + spareSockets))
 	f.buffers.Size = c.engine.Memory().Size(memory.Incoming) / 2
-	f.relays.nodes = map[net.Conn]string{}
 }
 
 // origin is the preamble of a relayed connection: where the client has connected, and what TLS has shown of it there.
@@ -103,45 +108,44 @@ func (c *Cluster) routeClient(client *listener.Conn, node string) {
 	}
 }
 
-// relay copies bytes between a client and the leader until the client has gone. It reports
-// false if it cannot reach the leader, and returns an error if the client is to be rejected.
-func (c *Cluster) relay(client *listener.Conn, node string, to *leaderTerm) (done bool, _ error) {
-	release, err := c.config.Limits.AdmitRelay(client)
-	if err != nil {
-		return true, err
-	}
-	defer release()
-	leader, err := c.dial(to.ctx, to.leader, protocolClient)
-	if err != nil {
-		return false, nil
-	}
-	defer listener.Abort(leader)
-	defer c.clients.relays.add(to.leader, leader)()
-	from := origin{Node: node, TLS: client.TLS, Via: c.config.Address}
-	// These are the addresses of a TCP socket.
-	from.Remote, _ = netip.ParseAddrPort(client.Remote.String())
-	from.Local, _ = netip.ParseAddrPort(client.Local.String())
-	if writePreamble(leader, from) != nil {
-		return false, nil
-	}
-	client.Handshake.Release()
+// pathCloseClients takes the address of a node that is stopping.
+const pathCloseClients = "/close-clients"
 
-	abort := func() { listener.Abort(leader); client.Abort() }
-	// The old leader's last bytes may still be on their way.
-	defer context.AfterFunc(to.ctx, func() { time.AfterFunc(retryEvery, abort) })()
-	var sending sync.WaitGroup
-	defer sending.Wait()
-	sending.Go(func() {
-		// The leader must read the client's last acks before the end of the stream.
-		_ = relayCopy(&c.clients.buffers, leader, client)
-		time.AfterFunc(peerTimeout, abort)
-		_ = leader.(*tls.Conn).CloseWrite()
-	})
-	if relayCopy(&c.clients.buffers, client, leader) == nil {
-		_ = client.Close()
+const (
+	// closeClientsTimeout bounds how long a node's clients can delay its stop.
+	closeClientsTimeout = 2 * time.Second
+	closeClientsPoll    = 10 * time.Millisecond
+)
+
+// closeRelayedClients has the leader send connection.close to the clients of this node, which is
+// stopping, and waits for them to go. A relay copies bytes, and cannot send a frame of its own.
+func (c *Cluster) closeRelayedClients() {
+	// This node has left Raft by now, and hears no leader.
+	r, _ := c.leaders.last()
+	if r == nil || r.ctx.Err() != nil || c.clients.relays.with(r.leader) == nil {
+		return
 	}
-	time.AfterFunc(peerTimeout, abort)
-	_, _ = io.Copy(io.Discard, leader)
-	_ = client.Close()
-	return true, nil
+	ctx, cancel := context.WithTimeout(r.ctx, closeClientsTimeout)
+	defer cancel()
+	if err := c.request(ctx, r.leader, pathCloseClients, c.config.Address, nil); err != nil {
+		c.logger.Warn("this node's clients are disconnected without a connection.close", "leader", r.leader, "error", err)
+		return
+	}
+	for ctx.Err() == nil && c.clients.relays.with(r.leader) != nil {
+		_ = notify.Sleep(ctx, closeClientsPoll)
+	}
+}
+
+func (c *Cluster) handleCloseClients(_ http.ResponseWriter, r *http.Request) error {
+	var node string
+	if err := json.NewDecoder(io.LimitReader(r.Body, maxSmallMessage)).Decode(&node); err != nil {
+		return err
+	}
+	var clients []broker.ConnectionInfo
+	err := c.engine.PeekSurvey(r.Context(), func(survey *broker.Survey) { clients = broker.Sorted(survey.Connections(broker.Any)) })
+	if err != nil {
+		return err
+	}
+	clients = slices.DeleteFunc(clients, func(client broker.ConnectionInfo) bool { return c.NodeOf(client.Address, client.Local) != node })
+	return c.engine.Disconnect(r.Context(), clients, "this node is shutting down", record.Actor{Operator: "node " + node})
 }

@@ -213,7 +213,7 @@ func (c *Cluster) fetchClock(ctx context.Context, address string) (report ClockR
 		err = json.Unmarshal(body, &report)
 		return report, err
 	case response.StatusCode != http.StatusNotFound:
-		return report, fmt.Errorf("%s answers %s", address, response.Status)
+		return report, fmt.Errorf("%s responds with %s", address, response.Status)
 	}
 	date, err := http.ParseTime(response.Header.Get("Date"))
 	return ClockReport{Time: date.Add(time.Second / 2), legacy: true}, err

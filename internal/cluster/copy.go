@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"strconv"
 	"syscall"
 	"time"
 
@@ -18,23 +17,22 @@ import (
 )
 
 const (
-	pathCopy     = "/copy"
-	pathSnapshot = "/snapshots/"
+	pathCopy = "/copy"
 	// stallTimeout is how long a transfer may make no progress.
 	stallTimeout = 30 * time.Second
 )
 
 func (c *Cluster) handleCopy(w http.ResponseWriter, r *http.Request) {
-	if err := c.sendCopy(r.Context(), deadlineWriter{w}); err != nil {
+	if err := c.SendCopy(r.Context(), deadlineWriter{w}); err != nil {
 		// Part of the response may have been sent, so only a broken connection can report the failure.
 		c.logger.Warn("a copy of the log for another node has failed", "error", err)
 		panic(http.ErrAbortHandler)
 	}
 }
 
-// sendCopy sends the log's files. It does not wait for the engine to lead, since leading begins with a
+// SendCopy sends the log's files. It does not wait for the engine to lead, since leading begins with a
 // commit, which may need the node that wants the copy.
-func (c *Cluster) sendCopy(ctx context.Context, w io.Writer) error {
+func (c *Cluster) SendCopy(ctx context.Context, w io.Writer) error {
 	m := c.currentMember()
 	if m == nil {
 		return errNoLog
@@ -129,36 +127,4 @@ func verifyAndEnroll(ctx context.Context, dir string, own logInfo) error {
 		own.vote.Term, own.vote.For = last.Term, 0
 	}
 	return wal.Enrol(log, own.vote)
-}
-
-func (c *Cluster) handleSnapshot(w http.ResponseWriter, r *http.Request) {
-	number, err := strconv.ParseUint(r.PathValue("record"), 10, 64)
-	m := c.currentMember()
-	if m == nil || err != nil {
-		http.NotFound(w, r)
-		return
-	}
-	http.ServeFile(deadlineWriter{w}, r, m.log.Reader().SnapshotAt(number).Path)
-}
-
-// FetchSnapshot calls take with each other node's snapshot at a record, the leader's first, until take succeeds.
-func (c *Cluster) FetchSnapshot(ctx context.Context, record uint64, take func(io.Reader) error) error {
-	return c.fetchFromAny(ctx, pathSnapshot+strconv.FormatUint(record, 10), take)
-}
-
-func (c *Cluster) fetchFromAny(ctx context.Context, path string, take func(io.Reader) error) error {
-	own, tried := c.Report(), map[string]bool{"": true, c.config.Address: true}
-	failures := errors.New("no other node has it")
-	for _, address := range append([]string{own.Leader}, addressesOf(own.Members)...) {
-		if tried[address] {
-			continue
-		}
-		tried[address] = true
-		err := c.download(ctx, address, path, take)
-		if err == nil {
-			return nil
-		}
-		failures = fmt.Errorf("%w; %s: %w", failures, address, err)
-	}
-	return failures
 }

@@ -174,7 +174,7 @@ func (c *Cluster) proxy(ingress Ingress, to *leaderTerm, w http.ResponseWriter, 
 			p.Out.Header.Set(headerNode, c.Asked(r))
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			unavailable(w, "the cluster's leader did not answer, and may or may not have acted: "+err.Error())
+			unavailable(w, "the cluster's leader did not respond, and may or may not have acted: "+err.Error())
 		},
 	}
 	proxy.ServeHTTP(w, r.WithContext(ctx))

@@ -126,7 +126,7 @@ func (c *Cluster) joinOrFound(ctx context.Context) error {
 		if founder != c.config.Address {
 			return fmt.Errorf("waiting for %s to found the cluster", founder)
 		}
-		if err := c.foundCluster(ctx, waiting.ID); err != nil {
+		if err := c.Found(ctx, waiting.ID); err != nil {
 			return permanentError{err}
 		}
 		return nil
@@ -159,8 +159,8 @@ func founderOf(reports []peerReport) (string, error) {
 	return append(withLogs, all[0])[0], nil
 }
 
-// foundCluster makes this node the only voter of a new cluster, to which its peers are invited.
-func (c *Cluster) foundCluster(ctx context.Context, id uint64) error {
+// Found makes this node the only voter of a new cluster, to which its peers are invited.
+func (c *Cluster) Found(ctx context.Context, id uint64) error {
 	c.setOffline(Report{Role: Starting}, "is founding its cluster")
 	self := record.Member{Address: c.config.Address, ID: id, Voter: true}
 	members := &record.Members{Changed: self}

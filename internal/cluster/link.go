@@ -164,7 +164,9 @@ func (l *links) maintainStream(key streamKey, address string, queue chan *pb.Mes
 			warned, known, err = false, "", stream(ctx, conn, first, queue, max(peerTimeout, 2*l.c.config.Timeout))
 		}
 		if errors.Is(err, errSilent) && !key.bulk {
-			l.c.clients.relays.abort(address)
+			for _, relay := range l.c.clients.relays.with(address) {
+				listener.Abort(relay)
+			}
 		}
 		if errors.Is(err, errIdle) || ctx.Err() != nil {
 			return

@@ -20,14 +20,6 @@ func NewManual(config Config, fetchClock func(ctx context.Context, address strin
 	return Manual{c}
 }
 
-// Found makes this node the only voter of a new cluster.
-func (m Manual) Found(ctx context.Context, id uint64) error { return m.foundCluster(ctx, id) }
-
-// SendCopy writes a copy of this node's log.
-func (m Manual) SendCopy(ctx context.Context, stream io.Writer) error {
-	return m.sendCopy(ctx, stream)
-}
-
 // TakeCopy replaces this node's log with what SendCopy wrote. A node that had no log gets the given id.
 func (m Manual) TakeCopy(ctx context.Context, id uint64, from string, stream io.Reader) error {
 	own, err := inspectLog(m.dataDir)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/resource/throttle"
 	"github.com/spoormq/spoor/wal"
 )
@@ -23,10 +24,7 @@ func (e *Engine) tailLog(ctx context.Context) error {
 		if err := log.Wait(ctx, next); err != nil {
 			return err
 		}
-		select {
-		case <-time.After(foldEvery):
-		case <-ctx.Done():
-		}
+		_ = notify.Sleep(ctx, foldEvery)
 	}
 }
 

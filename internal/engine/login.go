@@ -86,10 +86,7 @@ func (e *Engine) logIn(ctx context.Context, user string, from net.Addr, check fu
 	l.failures = record.LoginFailures{Count: l.failures.Count + 1, User: user, Address: from.String(), Text: err.Error()}
 	l.mu.Unlock()
 	notify.Signal(l.failed)
-	select {
-	case <-time.After(refusalDelay - time.Since(began)):
-	case <-ctx.Done():
-	}
+	_ = notify.Sleep(ctx, refusalDelay-time.Since(began))
 	return 0, err
 }
 
@@ -116,20 +113,10 @@ func (e *Engine) checkPassword(ctx context.Context, credential record.Number, at
 
 // logLoginFailures logs the first failure at once, and sums up those that follow it closely.
 func (e *Engine) logLoginFailures(ctx context.Context) error {
-	for {
-		select {
-		case <-e.logins.failed:
-		case <-ctx.Done():
-			return nil
-		}
-		if err := e.flushLoginFailures(); err != nil {
-			return err
-		}
-		select {
-		case <-time.After(failureGap):
-		case <-ctx.Done():
-		}
+	if err := e.flushLoginFailures(); err != nil {
+		return err
 	}
+	return notify.Sleep(ctx, failureGap)
 }
 
 func (e *Engine) flushLoginFailures() error {

@@ -101,22 +101,13 @@ func (e *Engine) runDue(ctx context.Context) error {
 // readPages reads the pages that steps are about to need. It pauses while the backlog is full, which
 // also pauses deliveries that need those pages.
 func (e *Engine) readPages(ctx context.Context) error {
-	e.mu.Lock()
-	e.state.EnableReadAhead()
-	e.mu.Unlock()
-	for {
-		select {
-		case <-e.paging.wanted:
-		case <-ctx.Done():
-			return nil
-		}
+	e.PeekState((*index.State).EnableReadAhead)
+	return onSignal(e.paging.wanted, func(ctx context.Context) error {
 		if err := e.waitForCheckpoint(ctx, index.BacklogFull); err != nil {
 			return err
 		}
-		if err := e.readPagesOnce(); err != nil {
-			return err
-		}
-	}
+		return e.readPagesOnce()
+	})(ctx)
 }
 
 // catchUpOnPages returns once the pages that are wanted now have been read.

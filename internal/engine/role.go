@@ -188,7 +188,9 @@ func (e *Engine) startBroker(ctx context.Context, run broker.Beginning, commit f
 				b.EnableOffloading()
 			}
 			// With two workers for offloaded work, one long job delays no other.
-			e.startWorkers(e.doOffloaded, e.doOffloaded, e.runTimers, e.supplyPayloads, e.watchDamage, e.takeCheckpoints, e.readPages, e.logLoginFailures)
+			offloaded := onSignal(e.offloaded, e.doOffloaded)
+			e.startWorkers(offloaded, offloaded, e.runTimers, e.watchDamage, e.takeCheckpoints, onSignal(e.payloadsWanted, e.supplyPayloads),
+				e.readPages, onSignal(e.logins.failed, e.logLoginFailures))
 			b.Start(run)
 			return nil
 		})
@@ -200,22 +202,6 @@ func (e *Engine) startBroker(ctx context.Context, run broker.Beginning, commit f
 	}
 	e.fail(err)
 	return err == nil
-}
-
-// startWorkers runs the role's background workers, unless a simulation does their work. An error from one fails the role.
-func (e *Engine) startWorkers(workers ...func(context.Context) error) {
-	if e.config.Manual {
-		return
-	}
-	var ctx context.Context
-	ctx, e.stopWorkers = context.WithCancel(e.working)
-	for _, work := range workers {
-		e.workers.Go(func() {
-			if err := work(ctx); ctx.Err() == nil && !errors.Is(err, errStopped) {
-				e.fail(err)
-			}
-		})
-	}
 }
 
 // StepDown ends the engine's role, if it has one: cleanly, or else it returns why the role has failed, such as ErrDeposed.

@@ -105,7 +105,5 @@ func (e *Engine) Peek(f func(*broker.Broker, *index.State)) {
 
 // PeekState is Peek without the broker.
 func (e *Engine) PeekState(f func(*index.State)) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	f(e.state)
+	e.Peek(func(_ *broker.Broker, state *index.State) { f(state) })
 }

@@ -62,7 +62,7 @@ func (p *process) runInCluster(ctx context.Context) error {
 		Certificates: func() rabbitmq.Certificates { return files.inUse(true) },
 	})
 	p.http.cluster.Store(c)
-	p.ports.serveAMQP(p.acceptor, c.ServeClient)
+	p.ports.serve("amqp", p.acceptor, c.ServeClient)
 
 	var announcing sync.WaitGroup
 	defer announcing.Wait()

@@ -1,11 +1,11 @@
 package server
 
 import (
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"log"
 	"log/slog"
-	"net"
 	"net/http"
 	"strings"
 	"sync"
@@ -50,8 +50,11 @@ func startHTTP(p *ports, budget *memory.Budget, logger *slog.Logger) *httpServer
 		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: maxHeaderBytes(budget),
 		ConnState: limiter.onConnState, ErrorLog: log.New(serverLog{logger}, "", 0),
 	}
-	for _, l := range []net.Listener{p.http, p.https} {
-		if l == nil {
+	for _, port := range p.open {
+		l := port.listener
+		if port.name == "https" {
+			l = tls.NewListener(l, p.certificates.config(false))
+		} else if port.name != "http" {
 			continue
 		}
 		w.serving.Go(func() {

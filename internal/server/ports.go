@@ -1,28 +1,27 @@
 package server
 
 import (
-	"crypto/tls"
 	"fmt"
 	"net"
-	"strings"
 
 	"github.com/spoormq/spoor/internal/api/rabbitmq"
 	"github.com/spoormq/spoor/internal/server/listener"
 )
 
-// ports are the listeners, of which any may be nil.
+// A port is a listener for clients. Its name is also that of its flag.
+type port struct {
+	name, address string
+	// protocol is its name in RabbitMQ's API.
+	protocol string
+	usesTLS  bool
+	listener net.Listener
+}
+
+// ports are the ones that have an address.
 type ports struct {
-	amqp, http, amqps, https net.Listener
-	certificates             *certificates
-}
-
-type namedPort struct {
-	name     string
-	listener *net.Listener
-}
-
-func (p *ports) all() []namedPort {
-	return []namedPort{{"amqp", &p.amqp}, {"http", &p.http}, {"amqps", &p.amqps}, {"https", &p.https}}
+	open []port
+	// certificates is nil unless a port uses TLS.
+	certificates *certificates
 }
 
 func listen(config Config) (_ *ports, err error) {
@@ -32,49 +31,49 @@ func listen(config Config) (_ *ports, err error) {
 			return nil, err
 		}
 	}
-	addresses := map[string]string{"amqp": config.AMQP, "http": config.HTTP, "amqps": config.AMQPS, "https": config.HTTPS}
-	for _, port := range p.all() {
-		if addresses[port.name] == "" {
+	for _, next := range []port{
+		{name: "amqp", address: config.AMQP, protocol: "amqp"},
+		{name: "http", address: config.HTTP, protocol: "http"},
+		{name: "amqps", address: config.AMQPS, protocol: "amqp/ssl", usesTLS: true},
+		{name: "https", address: config.HTTPS, protocol: "https", usesTLS: true},
+	} {
+		if next.address == "" {
 			continue
 		}
-		if *port.listener, err = net.Listen("tcp", addresses[port.name]); err != nil {
+		if next.listener, err = net.Listen("tcp", next.address); err != nil {
 			p.close()
-			return nil, fmt.Errorf("%w; choose another address with --%s", err, port.name)
+			return nil, fmt.Errorf("%w; choose another address with --%s", err, next.name)
 		}
-	}
-	if p.https != nil {
-		p.https = tls.NewListener(p.https, p.certificates.config(false))
+		p.open = append(p.open, next)
 	}
 	return p, nil
 }
 
-func (p *ports) serveAMQP(acceptor *listener.Acceptor, handle func(*listener.Conn)) {
-	if p.amqp != nil {
-		acceptor.Serve(p.amqp, nil, handle)
-	}
-	if p.amqps != nil {
-		acceptor.Serve(p.amqps, &listener.TLS{Config: p.certificates.config(true), User: p.certificates.user}, handle)
+// serve gives a front end the connections of the port with the given name, and of its TLS twin.
+func (p *ports) serve(name string, acceptor *listener.Acceptor, frontEnd func(*listener.Conn)) {
+	for _, port := range p.open {
+		switch port.name {
+		case name:
+			acceptor.Serve(port.listener, nil, frontEnd)
+		case name + "s":
+			acceptor.Serve(port.listener, &listener.TLS{Config: p.certificates.config(true), User: p.certificates.user}, frontEnd)
+		}
 	}
 }
 
 // addresses returns each port's name and address in turn, for a log line.
 func (p *ports) addresses() (pairs []any) {
-	for _, port := range p.all() {
-		if l := *port.listener; l != nil {
-			pairs = append(pairs, port.name, l.Addr().String())
-		}
+	for _, port := range p.open {
+		pairs = append(pairs, port.name, port.listener.Addr().String())
 	}
 	return pairs
 }
 
 func (p *ports) listeners() (all []rabbitmq.Listener) {
-	for _, port := range p.all() {
-		if *port.listener == nil {
-			continue
-		}
-		l := rabbitmq.Listener{Protocol: strings.Replace(port.name, "amqps", "amqp/ssl", 1), Address: (*port.listener).Addr().String()}
-		if port.name == "amqps" || port.name == "https" {
-			l.Certificates = func() rabbitmq.Certificates { return p.certificates.inUse(port.name == "amqps") }
+	for _, port := range p.open {
+		l := rabbitmq.Listener{Protocol: port.protocol, Address: port.listener.Addr().String()}
+		if port.usesTLS {
+			l.Certificates = func() rabbitmq.Certificates { return p.certificates.inUse(port.name != "https") }
 		}
 		all = append(all, l)
 	}
@@ -82,9 +81,7 @@ func (p *ports) listeners() (all []rabbitmq.Listener) {
 }
 
 func (p *ports) close() {
-	for _, port := range p.all() {
-		if l := *port.listener; l != nil {
-			_ = l.Close()
-		}
+	for _, port := range p.open {
+		_ = port.listener.Close()
 	}
 }

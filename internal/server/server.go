@@ -1,8 +1,10 @@
 // Package server is the process that `spoor serve` runs. It makes the engine, the listeners and the
-// front ends, and wires them together. It calls the engine and the cluster, and neither calls it back.
+// front ends, and wires them together. It drives the engine and the cluster, and neither drives it.
 //
-// To add a protocol: give it a port in ports.go, and make its front end beside AMQP's in [Run]. A front end is a
-// function of a listener.Conn that takes an outbox from the engine and submits commands; package amqp is the model.
+// To add a protocol: give it a port in ports.go, make its front end beside AMQP's in [Run], and serve the port in
+// runAlone and runInCluster. A front end is a function of a listener.Conn that takes an outbox from the engine and
+// submits commands; package amqp is the model. A cluster relays only AMQP to its leader (see cluster.FrontEnd).
+//
 // To add a background service or an HTTP handler, see services.go. cluster.go has the loop over a node's roles.
 package server
 
@@ -28,6 +30,9 @@ import (
 
 // progressGap is the least time between two log lines about a long recovery.
 const progressGap = 2 * time.Second
+
+// skew is added to the wall clock. Only a build with the tag fakeclock sets it.
+var skew func() time.Duration
 
 // Config has the settings of `spoor serve`.
 type Config struct {
@@ -107,7 +112,7 @@ func (p *process) runAlone(ctx context.Context) error {
 	}
 	s, err := p.startServices(ctx)
 	if err == nil {
-		p.ports.serveAMQP(p.acceptor, p.amqp.Serve)
+		p.ports.serve("amqp", p.acceptor, p.amqp.Serve)
 		p.http.open(s.routes)
 		p.logReady()
 		p.awaitEnd(ctx)

@@ -29,14 +29,14 @@ func (r *Replica) Barrier() (passed <-chan struct{}) {
 	return passed
 }
 
-func (r *Replica) advanceBarrier(answers []raft.ReadState) {
+func (r *Replica) advanceBarrier(responses []raft.ReadState) {
 	b := r.barrier
 	if b == nil {
 		return
 	}
-	for _, answer := range answers {
-		if string(answer.RequestCtx) == b.token {
-			b.index = answer.Index
+	for _, response := range responses {
+		if string(response.RequestCtx) == b.token {
+			b.index = response.Index
 		}
 	}
 	if b.index != 0 && b.index <= r.applied {

@@ -4,12 +4,14 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
 
+	"github.com/spoormq/spoor/replay/republish"
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
@@ -19,6 +21,9 @@ const (
 	pathFile  = "/file"
 	// maxFileResponse limits the response to either, in bytes.
 	maxFileResponse = 32 << 20
+
+	pathSnapshot = "/snapshots/"
+	pathLogin    = "/logins/"
 )
 
 // handleFiles pins no file for the requesting node, which starts again if a file disappears.
@@ -79,4 +84,50 @@ func (c *Cluster) LogOf(ctx context.Context, address string) (log logdir.Copy, _
 		err = json.Unmarshal(list, &log.Names)
 	}
 	return log, err
+}
+
+func (c *Cluster) handleLogin(w http.ResponseWriter, r *http.Request) {
+	job, err := strconv.ParseUint(r.PathValue("job"), 10, 64)
+	if err != nil {
+		http.NotFound(w, r)
+		return
+	}
+	http.ServeFile(w, r, republish.LoginPath(c.dataDir, job))
+}
+
+// FetchLogin is like FetchSnapshot, for the credentials of a replay to another broker, which are not in the log.
+func (c *Cluster) FetchLogin(ctx context.Context, job uint64, take func(io.Reader) error) error {
+	return c.fetchFromAny(ctx, pathLogin+strconv.FormatUint(job, 10), take)
+}
+
+func (c *Cluster) handleSnapshot(w http.ResponseWriter, r *http.Request) {
+	number, err := strconv.ParseUint(r.PathValue("record"), 10, 64)
+	m := c.currentMember()
+	if m == nil || err != nil {
+		http.NotFound(w, r)
+		return
+	}
+	http.ServeFile(deadlineWriter{w}, r, m.log.Reader().SnapshotAt(number).Path)
+}
+
+// FetchSnapshot calls take with each other node's snapshot at a record, the leader's first, until take succeeds.
+func (c *Cluster) FetchSnapshot(ctx context.Context, record uint64, take func(io.Reader) error) error {
+	return c.fetchFromAny(ctx, pathSnapshot+strconv.FormatUint(record, 10), take)
+}
+
+func (c *Cluster) fetchFromAny(ctx context.Context, path string, take func(io.Reader) error) error {
+	own, tried := c.Report(), map[string]bool{"": true, c.config.Address: true}
+	failures := errors.New("no other node has it")
+	for _, address := range append([]string{own.Leader}, addressesOf(own.Members)...) {
+		if tried[address] {
+			continue
+		}
+		tried[address] = true
+		err := c.download(ctx, address, path, take)
+		if err == nil {
+			return nil
+		}
+		failures = fmt.Errorf("%w; %s: %w", failures, address, err)
+	}
+	return failures
 }

@@ -1,0 +1,143 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/notify"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/wal"
+)
+
+const (
+	// maxSleep bounds how long an idle broker takes to notice that the wall clock has been set.
+	maxSleep = time.Second
+	// maxSupply bounds the bytes of one round of payloads.
+	maxSupply = 16 << 20
+	// readRetry is the wait after a read that failed without showing damage.
+	readRetry = time.Second
+)
+
+// startWorkers runs the role's background workers, unless a simulation does their work. An error from one fails the role.
+func (e *Engine) startWorkers(workers ...func(context.Context) error) {
+	if e.config.Manual {
+		return
+	}
+	var ctx context.Context
+	ctx, e.stopWorkers = context.WithCancel(e.working)
+	for _, work := range workers {
+		e.workers.Go(func() {
+			if err := work(ctx); ctx.Err() == nil && !errors.Is(err, errStopped) {
+				e.fail(err)
+			}
+		})
+	}
+}
+
+// onSignal returns a worker that calls work after each signal, until that fails.
+func onSignal(signal <-chan struct{}, work func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) (err error) {
+		for err == nil {
+			select {
+			case <-signal:
+				err = work(ctx)
+			case <-ctx.Done():
+				return nil
+			}
+		}
+		return err
+	}
+}
+
+// runTimers gives the broker a step whenever something has fallen due.
+func (e *Engine) runTimers(ctx context.Context) error {
+	for {
+		e.mu.Lock()
+		e.nextTimer = e.broker.NextAlarm()
+		now, wasSet := e.readClock(time.Now())
+		wait := maxSleep
+		if e.nextTimer != 0 {
+			wait = min(wait, e.nextTimer.UTC().Sub(now.UTC()))
+		}
+		e.mu.Unlock()
+
+		if wait <= 0 || wasSet != nil {
+			if err := e.waitForRoom(ctx); err != nil {
+				return err
+			}
+			if err := e.runDue(ctx); err != nil {
+				return err
+			}
+			continue
+		}
+		select {
+		case <-time.After(wait):
+		case <-e.timerMoved:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// supplyPayloads reads the payloads that the broker wants, so that it never waits for one.
+func (e *Engine) supplyPayloads(ctx context.Context) error {
+	if err := e.waitForRoom(ctx); err != nil {
+		return err
+	}
+	unread, err := e.supplyOnce()
+	if err != nil || unread == nil {
+		return err
+	}
+	e.logger.Error("cannot read a message from the log; will try again", "error", unread)
+	return notify.Sleep(ctx, readRetry)
+}
+
+// supplyOnce supplies one round of payloads. The first unreadable payload ends the round, unless it is
+// damaged: the broker then parks its message.
+func (e *Engine) supplyOnce() (unread, err error) {
+	e.mu.Lock()
+	wanted := e.broker.Wanted()
+	e.mu.Unlock()
+
+	payloads, size := map[record.Number][]byte{}, 0
+	for _, w := range wanted {
+		var head []byte
+		if head, unread = e.Payload(w.Message); unread == nil {
+			head, unread = message.Head(head)
+		}
+		if unread == nil && w.Overlay != 0 {
+			payloads[w.Overlay], unread = e.Payload(w.Overlay)
+		}
+		if unread != nil {
+			if delete(payloads, w.Overlay); !errors.Is(unread, wal.ErrDamaged) {
+				break
+			}
+			unread = nil
+			continue
+		}
+		payloads[w.Message] = head
+		if size += len(head) + len(payloads[w.Overlay]); size > maxSupply {
+			break
+		}
+	}
+	_, err = e.stepWithDamage(func() { e.broker.Supply(payloads) })
+	return unread, err
+}
+
+// doOffloaded does the work that the broker's tasks need done outside the lock.
+func (e *Engine) doOffloaded(context.Context) error {
+	e.mu.Lock()
+	work := e.broker.TakeOffloaded()
+	if e.broker.HasOffloaded() {
+		notify.Signal(e.offloaded)
+	}
+	e.mu.Unlock()
+	if work == nil {
+		return nil
+	}
+	work.Work()
+	_, err := e.step(func() { e.broker.FinishOffloaded(work) })
+	return err
+}
