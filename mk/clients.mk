@@ -1,5 +1,5 @@
 # Suites that need more than Go: real clients (Python 3.11, Node 20, Java 17 with Maven), and a RabbitMQ.
-# docs/compatibility.md describes them.
+# docs/contributing/compatibility-testing.md describes them.
 
 CLIENTS := test/clients
 CLIENTS_VENV := $(CLIENTS)/python/.venv

@@ -1,4 +1,4 @@
-# The console's checks. Both need Node 20, and the tests need chromium on PATH. docs/testing.md describes them.
+# The console's checks. Both need Node 20, and the tests need chromium on PATH. docs/contributing/testing.md describes them.
 
 CONSOLE_NODE := test/console/node_modules/.package-lock.json
 

@@ -1,4 +1,4 @@
-# What many delayed messages cost. docs/retries.md has the figures. It needs Linux.
+# What many delayed messages cost. docs/contributing/measurements.md has the figures. It needs Linux.
 
 DELAYED ?= 2000000
 

@@ -1,5 +1,5 @@
 # The release: archives, Debian packages and their checksums, in dist/. It needs Linux, git and GNU tar.
-# docs/install.md describes them.
+# docs/contributing/releases.md describes them.
 
 NFPM_VERSION := v2.48.0
 NFPM := bin/nfpm-$(NFPM_VERSION)

@@ -1,4 +1,4 @@
-# How quick questions about a long history are. docs/investigating.md has the method.
+# The speed of queries on a long history. docs/contributing/measurements.md has the method.
 
 # HISTORY is the number of messages. Each million takes about 100 MB under TMPDIR.
 HISTORY ?= 1000000

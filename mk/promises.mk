@@ -1,4 +1,4 @@
-# What releases promise; docs/architecture.md says when to run each of these.
+# The release promises. docs/contributing/releases.md says when to run each of these.
 
 # The release that test-upgrade starts from. It is built from the repository's history.
 UPGRADE_FROM ?= 02debe7

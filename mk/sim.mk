@@ -1,4 +1,4 @@
-# The long runs behind docs/guarantees.md.
+# The long simulation runs. docs/contributing/simulation.md describes them.
 
 # SEED is the first of the seeds, and 0 chooses one.
 CRASHES ?= 100000

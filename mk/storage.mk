@@ -1,4 +1,4 @@
-# Storage at length, and on a real small disk. docs/operations.md has the figures.
+# Long storage runs, and tests on a real small disk. docs/operations.md has the figures.
 
 # The soak writes TIMES the size limit of LIMIT MiB, at RATE MB/s (0 is as fast as it goes).
 RETENTION_LIMIT ?= 128

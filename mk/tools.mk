@@ -1,4 +1,4 @@
-# Other people's tools against the management API. docs/http.md describes them.
+# Third-party tools against the management API. docs/contributing/compatibility-testing.md describes them.
 # They need Python 3.11 and micromamba, and rabbitmqadmin 2 needs Rust 1.94.
 
 RABBITMQ_VERSION := 4.2.5

@@ -120,7 +120,7 @@ func TestTheRestoreDrillRunsAsWritten(t *testing.T) {
 
 	shell := exec.CommandContext(t.Context(), "sh", "-ec", `spoor() { "$BINARY" "$@"; }`+"\n"+drill)
 	shell.Dir = t.TempDir()
-	shell.Env = append(os.Environ(), "BINARY="+harness.Binary(t), "SPOOR_DATA="+b.Dir, "PLACE="+t.TempDir())
+	shell.Env = append(os.Environ(), "BINARY="+harness.Binary(t), "SPOOR_DATA="+b.Dir, "DEST="+t.TempDir())
 	out, err := shell.CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	require.Regexp(t, `(?s)Restored .*No damage found.*jobs +1`, string(out))

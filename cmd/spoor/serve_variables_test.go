@@ -46,7 +46,7 @@ func TestOtherProgramsVariablesDoNotStopTheStart(t *testing.T) {
 		text, err := os.ReadFile(page)
 		require.NoError(t, err)
 		for line := range strings.Lines(string(text)) {
-			if strings.Contains(line, "stops the start") {
+			if strings.Contains(line, "refuses to start on") {
 				continue
 			}
 			for _, name := range regexp.MustCompile(`SPOOR_[A-Z_]+`).FindAllString(line, -1) {

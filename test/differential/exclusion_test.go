@@ -184,18 +184,22 @@ func (c *client) excludedIfRefused(op operation) string {
 }
 
 func TestExclusionsAreDocumented(t *testing.T) {
-	page, err := os.ReadFile("../../docs/compatibility.md")
-	if err != nil {
-		t.Fatal(err)
-	}
 	names := []string{"header-order", "quorum-consumer-count", "quorum-dead-letter-count", "whole-transaction", "race-delivery-tags"}
 	names = append(names, "policy-tie", "policy-overflow", "checked-arguments")
 	for _, e := range exclusions {
 		names = append(names, e.name)
 	}
 	for _, name := range names {
+		path := "docs/compatibility.md"
+		if strings.HasPrefix(name, "race-") {
+			path = "docs/contributing/compatibility-testing.md"
+		}
+		page, err := os.ReadFile("../../" + path)
+		if err != nil {
+			t.Fatal(err)
+		}
 		if !strings.Contains(string(page), "`"+name+"`") {
-			t.Errorf("docs/compatibility.md does not explain %s", name)
+			t.Errorf("%s does not explain %s", path, name)
 		}
 	}
 }
