@@ -12,8 +12,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, queue: bad}
             exp_annotations:
-              summary: A delivery from bad has gone without an ack for over 10 minutes.
-              action: GET /api/channels shows who holds deliveries. Closing that connection requeues them.
+              summary: A delivery from bad has been unacked for over 10 minutes.
+              action: GET /api/channels shows which channels have unacked messages. Closing the connection requeues them.
 
   - interval: 1m
     input_series:
@@ -32,12 +32,12 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, queue: bad}
             exp_annotations:
-              summary: Messages of bad keep coming back.
-              action: Find the message with spoor log, and give the queue a delivery limit.
+              summary: Messages in bad are being redelivered repeatedly.
+              action: Find the message with spoor top, and give the queue a delivery limit.
           - exp_labels: {severity: warning, queue: slowed}
             exp_annotations:
-              summary: Messages of slowed keep coming back.
-              action: Find the message with spoor log, and give the queue a delivery limit.
+              summary: Messages in slowed are being redelivered repeatedly.
+              action: Find the message with spoor top, and give the queue a delivery limit.
 
   - interval: 1m
     input_series:
@@ -51,8 +51,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad, state: parked}
             exp_annotations:
-              summary: Messages are parked, since they were delivered too often or are damaged.
-              action: spoor state shows their queues. For those that are not damaged, fix the consumer and run spoor queue unpark.
+              summary: Messages are parked, because they reached the default delivery limit or are damaged.
+              action: spoor state shows their queues. If the messages are not damaged, fix the consumer and run spoor queue unpark.
 
   - interval: 1m
     input_series:
@@ -66,7 +66,7 @@ tests:
           - exp_labels: {severity: critical, instance: bad}
             exp_annotations:
               summary: bad has damaged payloads, and does not serve their messages.
-              action: Run spoor verify there, and repair them or give them up. Check the disk.
+              action: On that node, run spoor verify --repair, or discard the payloads with spoor verify --salvage. Check the disk.
 
   - interval: 1m
     input_series:
@@ -103,7 +103,7 @@ tests:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations:
               summary: Over 1% of the log's syncs take more than 100 ms.
-              action: Confirms wait for them. Look for other users of the disk, or for throttling.
+              action: Slow syncs delay confirms. Look for other processes that use the disk, or for I/O throttling.
 
   - interval: 1m
     input_series:
@@ -116,8 +116,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations:
-              summary: Steps of over 100 ms keep making all clients wait.
-              action: Look for a lack of processor time or memory, or a slow disk under the index.
+              summary: The broker's lock is repeatedly held for over 100 ms, which stalls all clients.
+              action: Look for a shortage of CPU or memory, or slow reads of the index.
 
   - interval: 1m
     input_series:
@@ -133,7 +133,7 @@ tests:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations:
               summary: Less than 10% of the data directory's disk is free.
-              action: Drain backlogs, release holds, lower max-size or enlarge the disk.
+              action: Drain backlogs, release legal holds, lower max-size or enlarge the disk.
 
   - interval: 1m
     input_series:
@@ -146,8 +146,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, instance: bad}
             exp_annotations:
-              summary: Publishers are blocked for want of disk space or memory.
-              action: The broker's "blocking publishers" line says which.
+              summary: Publishers are blocked because disk space or memory is low.
+              action: The "blocking publishers" line in the process log gives the cause.
 
   - interval: 1m
     input_series:
@@ -160,7 +160,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations:
-              summary: bad has lower retention limits that would remove existing history, and are not in force.
+              summary: bad has lower retention limits that need confirmation, because they would remove existing history.
               action: Correct its settings, or confirm them with spoor retention apply.
 
   - interval: 1m
@@ -178,7 +178,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations:
-              summary: History is being removed for want of space, before it has reached max-age.
+              summary: History younger than max-age is being removed to free space.
               action: Free or add disk space, raise max-size, drain backlogs, or lower max-age to what fits.
 
   - interval: 1m
@@ -192,8 +192,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations:
-              summary: A record that is over an hour old is in no backup.
-              action: Check that spoor backup runs, and what it prints.
+              summary: Records that are over an hour old have not been backed up.
+              action: Check that spoor backup is running, and read its output.
 
   - interval: 1m
     input_series:
@@ -207,7 +207,7 @@ tests:
           - exp_labels: {severity: critical, instance: bad}
             exp_annotations:
               summary: bad cannot reach a majority of its cluster, and serves no clients.
-              action: spoor cluster status on that node shows which others it cannot reach, and why.
+              action: spoor cluster status on that node shows which nodes it cannot reach, and why.
 
   - interval: 1m
     input_series:
@@ -220,8 +220,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, peer: bad}
             exp_annotations:
-              summary: The leader cannot send its log to bad.
-              action: Start that node or replace it, before another is lost.
+              summary: The leader cannot replicate to bad.
+              action: Start that node or replace it, before another node fails.
 
   - interval: 1m
     input_series:
@@ -236,16 +236,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations:
-              summary: bad keeps history beyond its age, as it was down for long or its clock is wrong.
-              action: Check its clock. If that is right, wait, or remove the history with spoor retention apply.
+              summary: bad keeps history beyond max-age, because of long downtime or a wrong clock.
+              action: Check its clock. If the clock is right, wait, or remove the history with spoor retention apply.
       - {alertname: SpoorClockWrong, eval_time: 0m}
       - alertname: SpoorClockWrong
         eval_time: 2m
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations:
-              summary: The clock of bad is far from its cluster's, so it leads only if no other node can.
-              action: Set its clock. spoor cluster status says by how much it is off.
+              summary: The clock of bad is over 5 s from cluster time, so it leads only if no other node can.
+              action: Correct its clock. spoor cluster status shows the offset.
 
   - interval: 1m
     input_series:
@@ -259,7 +259,7 @@ tests:
           - exp_labels: {severity: warning, peer: bad}
             exp_annotations:
               summary: bad is over 10,000 records behind the leader.
-              action: Look at its disk and its network. If another node is lost, confirms wait for this one.
+              action: Check its disk and network. If another node fails, confirms will wait for this node.
 
   - interval: 1m
     input_series:
@@ -273,7 +273,7 @@ tests:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations:
               summary: bad has seen the leader change over 5 times in half an hour.
-              action: Each change drops all clients. Look for a stalling disk or network, or raise cluster-timeout.
+              action: Each change disconnects all clients. Look for a stalling disk or network, or raise cluster-timeout.
 
   - interval: 1m
     input_series:
@@ -289,8 +289,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations:
-              summary: A record that is over an hour old is in no backup.
-              action: Check that spoor backup runs, and what it prints.
+              summary: Records that are over an hour old have not been backed up.
+              action: Check that spoor backup is running, and read its output.
 
   - interval: 1m
     input_series:
@@ -305,13 +305,13 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, instance: bad}
             exp_annotations:
-              summary: A file of the log of bad is damaged, and may keep it from starting.
-              action: Its log names the file. Run spoor verify --repair, with --from and a backup.
+              summary: A log file on bad is damaged, which may prevent a restart.
+              action: The process log names the file. Run spoor verify --repair, with --from and a backup.
       - {alertname: SpoorDiskDecaying, eval_time: 3m}
       - alertname: SpoorDiskDecaying
         eval_time: 8m
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations:
-              summary: bad has repaired a damaged file of its log.
-              action: Nothing is lost. Check its disk.
+              summary: bad has repaired a damaged log file.
+              action: No data was lost. Check the disk.
