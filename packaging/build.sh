@@ -15,13 +15,15 @@ fi
 SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct)}
 export SOURCE_DATE_EPOCH CGO_ENABLED=0 LC_ALL=C
 
-# Each platform's files pass through here, where nfpm.yaml looks for them.
-stage=dist/stage
+# nfpm.yaml takes its files from these two directories. The archives contain all of $stage.
+stage=dist/stage doc=dist/doc
 rm -rf dist
-mkdir -p $stage/completions
-install -m 644 LICENSE README.md CHANGELOG.md packaging/spoor.toml $stage
-cp -R --no-preserve=mode docs $stage
-find $stage -exec touch --date "@$SOURCE_DATE_EPOCH" {} +
+mkdir -p $stage/completions $doc
+mapfile -t documentation <packaging/docs.txt
+git ls-files -z -- "${documentation[@]}" | xargs -0 cp --parents --no-preserve=mode --target-directory $doc
+cp -R $doc/. $stage
+install -m 644 packaging/spoor.toml $stage
+find $stage $doc -exec touch --date "@$SOURCE_DATE_EPOCH" {} +
 go build -trimpath -o $stage/spoor ./cmd/spoor
 $stage/spoor completion bash >$stage/completions/spoor.bash
 $stage/spoor completion zsh >$stage/completions/_spoor
@@ -39,6 +41,6 @@ for platform; do
   fi
 done
 
-rm -r $stage
+rm -r $stage $doc
 cd dist
 sha256sum spoor* | tee SHA256SUMS

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Makes the files of the container image: DIR/root is root's, and DIR/var the broker's.
+# Makes the files of the container image: root owns DIR/root, and the broker's user owns DIR/var.
 #
 # usage: image.sh DIR [VERSION]
 set -eu
@@ -12,5 +12,5 @@ install -D -m 644 packaging/container.toml "$root/etc/spoor/spoor.toml"
 install -D -m 644 -t "$root/etc/ssl/certs" /etc/ssl/certs/ca-certificates.crt
 install -D -m 644 -t "$root/usr/share/doc/spoor" LICENSE
 packaging/notices.sh >"$root/usr/share/doc/spoor/THIRD-PARTY-NOTICES"
-# The log names who ran a command.
+# The log records the name of the system user who ran a command.
 echo 'spoor:x:65532:65532::/var/lib/spoor:' >"$root/etc/passwd"

@@ -1,4 +1,4 @@
-# The Debian package. build.sh sets the variables and fills dist/stage.
+# The Debian package. build.sh sets the variables and fills dist/stage and dist/doc.
 name: spoor
 arch: ${GOARCH}
 version: ${VERSION}
@@ -24,9 +24,7 @@ contents:
   - {src: dist/stage/completions/spoor.bash, dst: /usr/share/bash-completion/completions/spoor}
   - {src: dist/stage/completions/_spoor, dst: /usr/share/zsh/vendor-completions/_spoor}
   - {src: dist/stage/completions/spoor.fish, dst: /usr/share/fish/vendor_completions.d/spoor.fish}
-  - {src: dist/stage/README.md, dst: /usr/share/doc/spoor/README.md}
-  - {src: dist/stage/CHANGELOG.md, dst: /usr/share/doc/spoor/CHANGELOG.md}
-  - {src: dist/stage/docs, dst: /usr/share/doc/spoor/docs, type: tree}
+  - {src: dist/doc, dst: /usr/share/doc/spoor, type: tree}
   - {src: dist/stage/THIRD-PARTY-NOTICES, dst: /usr/share/doc/spoor/THIRD-PARTY-NOTICES}
   - {src: packaging/debian/copyright, dst: /usr/share/doc/spoor/copyright}
 scripts:

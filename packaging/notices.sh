@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Prints the licences of what is linked into the binary for GOOS and GOARCH. Most of them ask to go along with it.
+# Prints the licences of the code linked into the binary for GOOS and GOARCH. Most must be distributed with it.
 set -euo pipefail
 
 {
