@@ -1,9 +1,10 @@
 # Benchmarks against a peer broker. docs/performance.md has the method.
 
-# WORKLOAD is all, or names with commas between. PEER is a program that starts the peer;
-# PEER_URL (with PEER_PID for its CPU) names one that is running. With neither, Spoor runs alone.
+# WORKLOAD is all, or a comma-separated list of names. PEER is a program that starts the peer, the broker
+# to compare with. PEER_URL names a running peer instead, and PEER_PID adds its CPU time. With PEER= and
+# no PEER_URL, Spoor runs alone.
 WORKLOAD ?= all
-PEER ?= $(wildcard ../shared/bin/rabbitmq-peer)
+PEER ?= bench/rabbitmq.sh
 BENCH_DIR ?= bin
 BENCH_OUT ?= bin/bench
 
@@ -18,7 +19,7 @@ BENCH_PLOT = bin/plot $(@:bench-%=%) '$(BENCH_SAVED).json' '$(BENCH_SAVED).svg'
 .PHONY: bench bench-tools bench-rates bench-scale bench-latency bench-prefetch bench-fsync bench-perftest \
 	bench-endure bench-generator bench-cluster lint-plot
 
-# One after the other, whatever -j says.
+# The benchmarks run one at a time, even with -j.
 bench:
 	@$(MAKE) --no-print-directory -j1 bench-rates bench-scale bench-latency
 	@sed -n '/^Rates /,$$p' '$(BENCH_OUT)/rates.txt'
@@ -31,7 +32,9 @@ bench-tools: build
 bench-rates: bench-tools
 	@bin/spoor bench compare --workload $(WORKLOAD) --duration 3s $(BENCH_PEER) $(BENCH_COMMON)
 
+# RabbitMQ is installed first, so that the installation does not count towards its start-up time.
 bench-scale: bench-tools
+	@$(if $(filter bench/rabbitmq.sh,$(PEER)),$(PEER) install)
 	@bin/spoor bench scale $(BENCH_STARTED_PEER) $(BENCH_COMMON)
 
 bench-latency: bench-tools bin/plot
@@ -61,7 +64,7 @@ bench-endure: bench-tools
 bench-generator:
 	@CGO_ENABLED=0 go test -run '^$$' -bench Generator ./bench $(BENCH_FLAGS)
 
-# The plotter is a module of its own, which ./... does not reach.
+# The plotter is a separate module, which ./... does not include.
 lint: lint-plot
 lint-plot: $(GOLANGCI_LINT)
 	cd bench/plot && '$(abspath $(GOLANGCI_LINT))' run ./...

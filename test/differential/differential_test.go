@@ -29,7 +29,7 @@ var (
 	stopAfter = flag.Int("differences", 3, "stop after this many differences")
 	rabbitURL = flag.String("rabbitmq", "", "URL of a running RabbitMQ (default: start one with -peer)")
 	spoorURL  = flag.String("spoor", "", "URL of a running broker to test (default: build and start one)")
-	peer      = flag.String("peer", "../../../shared/bin/rabbitmq-peer", "program that runs RabbitMQ, given DIR AMQP_PORT HTTP_PORT")
+	peer      = flag.String("peer", "../../bench/rabbitmq.sh", "program that runs RabbitMQ, given DIR AMQP_PORT HTTP_PORT")
 )
 
 const (

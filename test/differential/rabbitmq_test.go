@@ -44,7 +44,7 @@ func startRabbitMQ(t *testing.T) string {
 	return ""
 }
 
-// freePort picks a low port, since the peer also listens 20,000 above it.
+// freePort picks a low port, since RabbitMQ also listens up to 10,010 above it.
 func freePort(t *testing.T) int {
 	for port := 5800; port < 5900; port++ {
 		if l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port)); err == nil {
