@@ -2,7 +2,16 @@
 
 package datadir
 
-import "golang.org/x/sys/unix"
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+func allocate(f *os.File, size int64) error { return fill(f, size) }
 
 // blockSize is the unit of statfs's block counts. macOS and FreeBSD report the transfer size separately, in Iosize.
 func blockSize(s *unix.Statfs_t) uint64 { return uint64(s.Bsize) }
+
+// DropFromPageCache does nothing: only Linux takes such advice.
+func DropFromPageCache(string, int64) {}
