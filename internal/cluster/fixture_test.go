@@ -71,7 +71,7 @@ func (c *testCluster) newNode() *testNode {
 	c.t.Cleanup(func() {
 		if n.ended != nil {
 			n.cancel()
-			<-n.ended
+			_ = n.awaitExit()
 		}
 	})
 	return n
