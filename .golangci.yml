@@ -34,155 +34,182 @@ linters:
       rules:
         foundations:
           files:
-            - "**/amqp/wire/*.go"
-            - "**/internal/text/age/*.go"
             - "**/internal/auth/*.go"
-            - "**/internal/auth/clienttls/*.go"
+            - "**/internal/auth/*/*.go"
             - "**/internal/datadir/*.go"
-            - "**/internal/auth/keyfile/*.go"
-            - "**/internal/resource/memory/*.go"
-            - "**/internal/text/pattern/*.go"
-            - "**/internal/record/*.go"
-            - "**/internal/text/textfile/*.go"
-            - "**/internal/resource/throttle/*.go"
             - "**/internal/notify/*.go"
+            - "**/internal/record/*.go"
+            - "**/internal/record/field/*.go"
+            - "**/internal/resource/*/*.go"
+            - "**/internal/text/*/*.go"
+            - "**/wal/format/*.go"
             - "!$test"
           deny:
             - pkg: github.com/spoormq/spoor
-              desc: this package stands on nothing of ours
+              desc: this package imports no other of ours
         log:
-          files: ["**/wal/*.go", "!$test"]
+          files:
+            - "**/wal/*.go"
+            - "**/wal/*/*.go"
+            - "!$test"
           list-mode: lax
           allow:
             - github.com/spoormq/spoor/internal/datadir
-            - github.com/spoormq/spoor/internal/resource/memory
-            - github.com/spoormq/spoor/internal/resource/throttle
             - github.com/spoormq/spoor/internal/notify
-          deny:
-            - pkg: github.com/spoormq/spoor
-              desc: the log knows nothing of what records mean
-        readers:
-          files: ["**/index/*.go", "**/recovery/attest/*.go", "**/index/lookup/*.go", "**/index/reference/*.go", "!$test"]
-          list-mode: lax
-          allow:
-            - github.com/spoormq/spoor/index
-            - github.com/spoormq/spoor/internal/datadir
-            - github.com/spoormq/spoor/internal/resource/memory
-            - github.com/spoormq/spoor/internal/record
-            - github.com/spoormq/spoor/internal/notify
+            - github.com/spoormq/spoor/internal/resource
             - github.com/spoormq/spoor/wal
           deny:
             - pkg: github.com/spoormq/spoor
-              desc: this package knows records and the log only
+              desc: the log does not know what records mean
+        index:
+          files:
+            - "**/index/*.go"
+            - "**/index/*/*.go"
+            - "!$test"
+          list-mode: lax
+          allow:
+            - github.com/spoormq/spoor/internal/datadir
+            - github.com/spoormq/spoor/internal/notify
+            - github.com/spoormq/spoor/internal/resource
+            - github.com/spoormq/spoor/index
+            - github.com/spoormq/spoor/internal/record
+            - github.com/spoormq/spoor/wal
+          deny:
+            - pkg: github.com/spoormq/spoor
+              desc: the index knows only records and the log
         broker:
-          files: ["**/internal/broker/*.go", "!$test"]
+          files:
+            - "**/internal/broker/*.go"
+            - "**/internal/broker/*/*.go"
+            - "!$test"
           list-mode: lax
           allow:
-            - github.com/spoormq/spoor/amqp/wire
-            - github.com/spoormq/spoor/index
-            - github.com/spoormq/spoor/internal/resource/memory
-            - github.com/spoormq/spoor/internal/broker/message
-            - github.com/spoormq/spoor/internal/text/pattern
+            - github.com/spoormq/spoor/index$
+            - github.com/spoormq/spoor/internal/broker/
             - github.com/spoormq/spoor/internal/record
-            - github.com/spoormq/spoor/internal/broker/routing
+            - github.com/spoormq/spoor/internal/resource/memory
+            - github.com/spoormq/spoor/internal/text/pattern
           deny:
             - pkg: github.com/spoormq/spoor
-              desc: the broker decides from the index alone
+              desc: the broker decides from the index alone, and imports no protocol or codec
             - pkg: net
-              desc: the broker touches no socket
+              desc: the broker uses no socket
             - pkg: os
-              desc: the broker touches no file
+              desc: the broker uses no file
         history:
-          files: ["**/recovery/*.go", "**/replay/*.go", "!$test"]
+          files:
+            - "**/recovery/*.go"
+            - "**/recovery/attest/*.go"
+            - "**/replay/*.go"
+            - "!$test"
           list-mode: lax
           allow:
-            - github.com/spoormq/spoor/internal/resource/throttle
-            - github.com/spoormq/spoor/internal/text/pattern
-            - github.com/spoormq/spoor/amqp/wire
+            - github.com/spoormq/spoor/internal/datadir
+            - github.com/spoormq/spoor/internal/notify
+            - github.com/spoormq/spoor/internal/resource
             - github.com/spoormq/spoor/index
-            - github.com/spoormq/spoor/internal/text/age
+            - github.com/spoormq/spoor/internal/broker/message
+            - github.com/spoormq/spoor/internal/broker/routing
+            - github.com/spoormq/spoor/internal/record
+            - github.com/spoormq/spoor/internal/text
+            - github.com/spoormq/spoor/recovery$
             - github.com/spoormq/spoor/recovery/attest
-            - github.com/spoormq/spoor/internal/datadir
-            - github.com/spoormq/spoor/replay/live
-            - github.com/spoormq/spoor/index/lookup
-            - github.com/spoormq/spoor/internal/resource/memory
-            - github.com/spoormq/spoor/internal/broker/message
-            - github.com/spoormq/spoor/internal/record
-            - github.com/spoormq/spoor/index/reference
-            - github.com/spoormq/spoor/recovery
             - github.com/spoormq/spoor/wal
           deny:
             - pkg: github.com/spoormq/spoor
-              desc: reading a data directory takes no decisions, and needs no node
-        protocol:
-          files: ["**/amqp/*.go", "!$test"]
+              desc: reading a data directory needs no broker and no engine
+        engine:
+          files:
+            - "**/internal/engine/*.go"
+            - "**/internal/engine/*/*.go"
+            - "!$test"
           list-mode: lax
           allow:
-            - github.com/spoormq/spoor/amqp/wire
-            - github.com/spoormq/spoor/internal/broker
-            - github.com/spoormq/spoor/internal/auth/clienttls
-            - github.com/spoormq/spoor/internal/resource/memory
-            - github.com/spoormq/spoor/internal/broker/message
-            - github.com/spoormq/spoor/internal/record
-            - github.com/spoormq/spoor/internal/notify
-          deny:
-            - pkg: github.com/spoormq/spoor
-              desc: a connection reaches the log and the node only through its Engine
-        node:
-          files: ["**/internal/engine/*.go", "!$test"]
-          list-mode: lax
-          allow:
-            - github.com/spoormq/spoor/amqp
-            - github.com/spoormq/spoor/index
-            - github.com/spoormq/spoor/internal/auth
-            - github.com/spoormq/spoor/internal/broker
-            - github.com/spoormq/spoor/internal/auth/clienttls
             - github.com/spoormq/spoor/internal/datadir
-            - github.com/spoormq/spoor/internal/resource/memory
-            - github.com/spoormq/spoor/internal/broker/message
-            - github.com/spoormq/spoor/internal/record
-            - github.com/spoormq/spoor/internal/resource/throttle
             - github.com/spoormq/spoor/internal/notify
-            - github.com/spoormq/spoor/amqp/wire
-            - github.com/spoormq/spoor/recovery
+            - github.com/spoormq/spoor/internal/resource
+            - github.com/spoormq/spoor/index$
+            - github.com/spoormq/spoor/internal/auth$
+            - github.com/spoormq/spoor/internal/broker
+            - github.com/spoormq/spoor/internal/engine/
+            - github.com/spoormq/spoor/internal/record
+            - github.com/spoormq/spoor/recovery$
             - github.com/spoormq/spoor/wal
           deny:
             - pkg: github.com/spoormq/spoor
-              desc: clusters, upkeep and HTTP stand on the node
+              desc: the engine imports no front end; the server wires them to it
+        front-ends:
+          files:
+            - "**/amqp/*.go"
+            - "**/amqp/session/*.go"
+            - "**/amqp/wire/*.go"
+            - "!$test"
+          list-mode: lax
+          allow:
+            - github.com/spoormq/spoor/amqp/
+            - github.com/spoormq/spoor/internal/broker
+            - github.com/spoormq/spoor/internal/engine/outbox
+            - github.com/spoormq/spoor/internal/record
+            - github.com/spoormq/spoor/internal/resource/memory
+            - github.com/spoormq/spoor/internal/server/listener
+          deny:
+            - pkg: github.com/spoormq/spoor
+              desc: a front end reaches the engine only through its Engine interface and its outbox
         replica:
-          files: ["**/internal/cluster/replica/*.go", "!$test"]
+          files:
+            - "**/internal/cluster/replica/*.go"
+            - "!$test"
           list-mode: lax
           allow:
-            - github.com/spoormq/spoor/index
-            - github.com/spoormq/spoor/internal/resource/memory
-            - github.com/spoormq/spoor/internal/engine
+            - github.com/spoormq/spoor/index$
+            - github.com/spoormq/spoor/internal/engine$
+            - github.com/spoormq/spoor/internal/notify
             - github.com/spoormq/spoor/internal/record
             - github.com/spoormq/spoor/wal
           deny:
             - pkg: github.com/spoormq/spoor
-              desc: Raft knows the log and the node only
+              desc: Raft knows only the log and the engine
             - pkg: net
-              desc: Raft touches no socket
-        bench:
-          files: ["**/internal/bench/*.go", "!$test"]
+              desc: Raft uses no socket
+        services:
+          files:
+            - "**/internal/cluster/*.go"
+            - "**/internal/retention/*.go"
+            - "**/recovery/backup/*.go"
+            - "**/replay/republish/*.go"
+            - "!$test"
+          deny:
+            - pkg: github.com/spoormq/spoor/amqp
+              desc: only the server knows the front ends
+            - pkg: github.com/spoormq/spoor/internal/api
+              desc: the API calls this package, and not the reverse
+            - pkg: github.com/spoormq/spoor/internal/server$
+              desc: the server calls this package, and not the reverse
+            - pkg: github.com/spoormq/spoor/internal/server/metrics
+              desc: the metrics read this package, and not the reverse
+        api:
+          files:
+            - "**/internal/api/*.go"
+            - "**/internal/api/*/*.go"
+            - "!$test"
+          deny:
+            - pkg: github.com/spoormq/spoor/amqp
+              desc: HTTP submits typed commands, and no AMQP frames
+        load:
+          files:
+            - "**/bench/*.go"
+            - "**/bench/client/*.go"
+            - "**/bench/payload/*.go"
+            - "!$test"
           list-mode: lax
           allow:
             - github.com/spoormq/spoor/amqp/wire
+            - github.com/spoormq/spoor/bench/
             - github.com/spoormq/spoor/internal/notify
+            - github.com/spoormq/spoor/internal/record/field
           deny:
             - pkg: github.com/spoormq/spoor
               desc: the load must suit any broker
-        workers:
-          files: ["**/recovery/backup/*.go", "**/internal/cluster/*.go", "**/internal/retention/*.go", "**/replay/republish/*.go", "!$test"]
-          deny:
-            - pkg: github.com/spoormq/spoor/internal/api
-              desc: what serves operators stands on this package
-            - pkg: github.com/spoormq/spoor/internal/api/rabbitmq
-              desc: what serves operators stands on this package
-            - pkg: github.com/spoormq/spoor/internal/server/metrics
-              desc: what serves operators stands on this package
-            - pkg: github.com/spoormq/spoor/internal/server
-              desc: what serves operators stands on this package
 
 formatters:
   enable:
