@@ -5,19 +5,19 @@ VULNDB ?= https://vuln.go.dev
 
 .PHONY: build run test test-race lint lint-tidy lint-vulnerabilities
 
-# With the tests' flags, so that the two share what is compiled.
+# The flags are the same as for the tests, so that both use the same build cache entries.
 build:
 	CGO_ENABLED=0 go build -o bin/spoor ./cmd/spoor
 
 run: build
 	bin/spoor serve
 
-# The longest package starts first. make lint has vet's checks.
+# ./test is named first because it takes longest. vet is off, since make lint runs it.
 test:
 	CGO_ENABLED=0 go test -vet=off ./test ./...
 
-# The race detector needs a C compiler, which make test does not. It is slow, so it gets the
-# packages that share most between goroutines, and the binary under load.
+# Unlike make test, this needs a C compiler. The race detector is slow, so it runs only on the most
+# concurrent packages, and on the binary under load.
 test-race:
 	CGO_ENABLED=1 go test -race -short ./amqp ./wal ./internal/api ./internal/auth ./internal/resource/memory ./internal/engine
 	CGO_ENABLED=1 go test -race -short ./test -run 'UnderLoad|InCombination|AfterAFailover'
@@ -29,7 +29,8 @@ lint-tidy:
 	go mod tidy -diff
 	go -C bench/plot mod tidy -diff
 
-# Only a database that is out of reach is forgiven. A status above 125 is the shell's: there is no curl.
+# The check is skipped only if the database is unreachable. A status above 125 comes from the shell and
+# means that curl is missing, which is a failure.
 lint-vulnerabilities:
 	@why=$$(curl --silent --show-error --fail --max-time 20 --output /dev/null '$(VULNDB)/index/db.json.gz' 2>&1); status=$$?; \
 	if [ $$status = 0 ]; then CGO_ENABLED=0 go run golang.org/x/vuln/cmd/govulncheck@$(GOVULNCHECK_VERSION) -db '$(VULNDB)' ./...; \

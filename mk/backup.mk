@@ -1,5 +1,5 @@
-# Backups against a real S3 server, which micromamba installs from conda-forge,
-# and with damage and a crash at every place instead of a sample.
+# Backup tests against a real S3 server, which micromamba installs from conda-forge, and with damage and a
+# crash at every possible point instead of a sample.
 
 SEAWEEDFS_VERSION := 4.18
 WEED := bin/seaweedfs-$(SEAWEEDFS_VERSION)/bin/weed

@@ -1,4 +1,4 @@
-# A cluster to try, and real processes under faults of the network.
+# A local cluster to try out, and tests of real nodes under network faults.
 
 CLUSTER_DIR ?= spoor-cluster
 # SEED repeats the faults of an earlier run, and 0 chooses one.
@@ -7,7 +7,8 @@ SEED ?= 0
 
 .PHONY: cluster test-partition soak-partition
 
-# An interrupt reaches the nodes too, and a second signal would end them before they had stopped cleanly.
+# Ctrl-C reaches the nodes directly, so it is not forwarded: a second signal would end them before they
+# had stopped cleanly.
 cluster: build
 	@bin/spoor cluster certify --dir '$(CLUSTER_DIR)/certs' 127.0.0.1 >/dev/null
 	@trap 'wait; exit 0' INT; trap 'kill $$nodes; wait; exit 0' TERM; \

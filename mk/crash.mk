@@ -1,4 +1,4 @@
-# Real power cuts, the limits under abuse, and the fuzzers.
+# Real power cuts, tests of the resource limits, and the fuzzers.
 
 # CUTS is for each filesystem. The long loads let checkpoints and the archive get under way before a cut.
 CUTS ?= 100
@@ -14,7 +14,7 @@ soak-power: build
 	bin/spoor bench crash --dir '$(POWER_DIR)' --filesystem ext4,xfs --cuts $(CUTS) --load 500ms
 	bin/spoor bench crash --dir '$(POWER_DIR)' --filesystem ext4,xfs --cuts $(LONG_CUTS) --load 12s
 
-# CASE selects cases by name. With it, the tests that have one size do not run.
+# CASE selects cases by name, and skips the tests outside TestCases.
 LIMITS = CGO_ENABLED=0 go test -tags limits -count 1 -timeout 0 ./test/limits $(LIMITS_FLAGS)
 
 test-limits:
@@ -26,7 +26,7 @@ test-limits-quick:
 bench-bystander:
 	$(LIMITS) -run '^$$' -benchtime 1x -bench 'Bystander/(^Idle|$(CASE))'
 
-# One fuzzer after another, since each uses every core. FUZZ narrows them down by name.
+# The fuzzers run one at a time, since each uses every core. FUZZ selects them by name.
 FUZZ ?= .
 soak-fuzz:
 	@set -e; for fuzzer in $$(grep -rHo --include '*_test.go' '^func Fuzz[A-Za-z]*' . | sed 's|/[^/]*:func |:|' | grep -e '$(FUZZ)'); do \

@@ -1,7 +1,6 @@
-# The metrics, alert rules and dashboard against a real Prometheus. It is
-# Debian's, since conda-forge's has no promtool, and is only unpacked, since
-# installing it would start a service. Elsewhere, set PROMETHEUS to the absolute
-# path of a directory that has both programs.
+# Tests of the metrics, alert rules and dashboard against a real Prometheus. They use Debian's package,
+# since conda-forge's has no promtool, and only unpack it, since installing it would start a service. On
+# other systems, set PROMETHEUS to the absolute path of a directory with prometheus and promtool.
 
 PROMETHEUS ?= $(CURDIR)/bin/prometheus/usr/bin
 

@@ -9,7 +9,7 @@ SEED ?= 0
 
 soak: soak-planted soak-sim soak-cluster-sim soak-power soak-partition soak-fuzz test-limits
 
-# One thing happens at a time in a run, so a second thread would only cost. Start one soak for each core.
+# A simulation is sequential, so a second thread would only slow it. Start one soak for each core.
 soak-sim:
 	CGO_ENABLED=0 go test ./test/sim -run '^TestSimulation$$' -count 1 -cpu 1 -timeout 0 -v -crashes $(CRASHES) -seed $(SEED)
 	CGO_ENABLED=0 go test ./test/sim -run 'ReplaysExactly|ChangeNoDigest' -count 1 -cpu 1 -timeout 0 -crashes $$(($(CRASHES) / 50)) -seed $(SEED)

@@ -5,7 +5,7 @@ RABBITMQ_VERSION := 4.2.5
 RABBITMQADMIN_VERSION := 2.35.0
 
 TOOLS := test/tools
-# The first rabbitmqadmin is a script that comes with RabbitMQ.
+# rabbitmqadmin 1 is a script that comes with RabbitMQ.
 RABBITMQADMIN_1 := bin/rabbitmq-$(RABBITMQ_VERSION)/lib/rabbitmq/plugins/rabbitmq_management-$(RABBITMQ_VERSION)/priv/www/cli/rabbitmqadmin
 RABBITMQADMIN_2 := bin/rabbitmqadmin-$(RABBITMQADMIN_VERSION)/bin/rabbitmqadmin
 ANSIBLE_VENV := bin/ansible
@@ -19,7 +19,7 @@ TEST_TOOLS = CGO_ENABLED=0 SPOOR_TEST_RABBITMQADMIN_1=$(CURDIR)/$(RABBITMQADMIN_
 test-tools: $(RABBITMQADMIN_1) $(RABBITMQADMIN_2) $(ANSIBLE_VENV)/requirements.txt $(TELEGRAF)
 	$(TEST_TOOLS)
 
-# Without the two that take minutes to compile.
+# This skips rabbitmqadmin 2 and Telegraf, which take minutes to compile.
 test-tools-quick: $(RABBITMQADMIN_1) $(ANSIBLE_VENV)/requirements.txt
 	$(TEST_TOOLS) -run 'TestRabbitmqadmin1|TestAnsible'
 

@@ -10,7 +10,7 @@ import (
 )
 
 // benchSlowServeCommand is the broker that `bench compare --slow-sync` starts: the real
-// service with its defaults, whose log waits before each fsync.
+// server with its defaults, whose log waits before each fsync.
 func benchSlowServeCommand() *cobra.Command {
 	config := server.Config{Version: version()}
 	cmd := &cobra.Command{Use: "serve-slowly", Hidden: true, Args: cobra.NoArgs}

@@ -24,7 +24,7 @@ func TestAVariableThatIsNearlyASettingStopsTheStart(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Setenv(name, "7y")
 			s := &shell{t: t, dir: filepath.Join(t.TempDir(), "none")}
-			s.fails(statusUsage, `"`+name+`" is no setting; write `+meant+",", "serve", "--amqp", "127.0.0.1:0", "--http", "off")
+			s.fails(statusUsage, `"`+name+`" is not a setting; write `+meant+",", "serve", "--amqp", "127.0.0.1:0", "--http", "off")
 			assert.NoDirExists(t, s.dir)
 		})
 	}

@@ -1,4 +1,4 @@
-"""What the examples share."""
+"""Helpers that the examples share."""
 
 import asyncio
 import os
@@ -21,7 +21,7 @@ async def consume(
     handle: Callable[[AbstractIncomingMessage], Awaitable[None]],
     arguments: dict[str, FieldValue] | None = None,
 ) -> NoReturn:
-    """Consumes with manual acks, and exits once the handler fails or the queue is out of reach."""
+    """Consumes with manual acks, and exits once the handler fails or the queue is unreachable."""
     messages = queue.iterator(no_ack=False, arguments=arguments)
     channel = await queue.channel.get_underlay_channel()
     # Left alone, the iterator would wait for ever on a queue that was deleted.

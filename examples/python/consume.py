@@ -11,7 +11,7 @@ from aio_pika.abc import AbstractIncomingMessage
 
 import broker
 
-# The most orders that this consumer holds without having acked them.
+# The most orders that this consumer may have unacked.
 PREFETCH = 10
 
 
@@ -31,7 +31,7 @@ async def handle(directory: Path, message: AbstractIncomingMessage) -> None:
         print("rejected an order without an id", flush=True)
         await message.reject(requeue=False)
         return
-    # The id decides, and not message.redelivered: a replayed copy comes without that flag.
+    # Deduplicate by id, not by message.redelivered: a replayed copy comes without that flag.
     new = await asyncio.to_thread(book, directory, message.message_id, message.body)
     print("booked" if new else "skipped", message.message_id, flush=True)
     # The ack comes last. A crash before it repeats the delivery, which does no harm.
@@ -45,7 +45,7 @@ def book(directory: Path, order: str, body: bytes) -> bool:
         draft.flush()
         os.fsync(draft)
         try:
-            # The link makes a whole receipt or none. The hash makes a safe file name of any id.
+            # The link is atomic. The hash makes a safe file name of any id.
             os.link(draft.name, directory / hashlib.sha256(order.encode()).hexdigest())
         except FileExistsError:
             return False

@@ -1,4 +1,4 @@
-"""Sends COUNT orders, and resends what a failure leaves unconfirmed."""
+"""Sends COUNT orders, and resends the unconfirmed ones after a failure."""
 
 import asyncio
 import sys
@@ -30,9 +30,9 @@ async def main(count: int) -> None:
 
 
 async def send(pending: list[str]) -> None:
-    """Publishes over one connection, and leaves in the list the ids that are still in doubt."""
+    """Publishes over one connection, and leaves in the list the ids that are still unconfirmed."""
     async with await broker.connect() as connection:
-        # A message that no queue takes is confirmed too, so its return must count as a failure.
+        # An unroutable message is confirmed too, so its return must count as a failure.
         channel = await connection.channel(publisher_confirms=True, on_return_raises=True)
         await channel.declare_queue("orders", durable=True, arguments={"x-deduplication-window": WINDOW_MS})
         while pending:

@@ -1,4 +1,4 @@
-"""Prints a stream from OFFSET on, and then follows it. Reading removes nothing."""
+"""Prints a stream from OFFSET on, and then waits for more. Reading removes nothing."""
 
 import asyncio
 import sys

@@ -1,4 +1,4 @@
-"""Posts each message to URL. The broker retries what fails, and sets aside what never succeeds."""
+"""Posts each message to URL. The broker retries failures, and finally dead-letters them."""
 
 import asyncio
 import sys
@@ -19,13 +19,13 @@ ARGUMENTS: dict[str, FieldValue] = {
     "x-dead-letter-exchange": "",
     "x-dead-letter-routing-key": "webhooks.dead",
 }
-NOT_NOW = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS}
+RETRYABLE = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS}
 
 
 async def main(target: str) -> None:
     async with await broker.connect() as connection:
         channel = await connection.channel()
-        # If this process dies, each message that it holds uses up a delivery. So it holds one.
+        # If this process dies, each unacked message uses up a delivery, so prefetch only one.
         await channel.set_qos(prefetch_count=1)
         await channel.declare_queue("webhooks.dead", durable=True)
         queue = await channel.declare_queue("webhooks", durable=True, arguments=ARGUMENTS)
@@ -34,7 +34,7 @@ async def main(target: str) -> None:
 
 async def handle(target: str, message: AbstractIncomingMessage) -> None:
     status = await asyncio.to_thread(post, target, message)
-    if status is None or status >= 500 or status in NOT_NOW:
+    if status is None or status >= 500 or status in RETRYABLE:
         print("failed", message.message_id, flush=True)
         await message.reject(requeue=True)  # to try again later
     elif status >= 300:
@@ -46,12 +46,12 @@ async def handle(target: str, message: AbstractIncomingMessage) -> None:
 
 
 def post(target: str, message: AbstractIncomingMessage) -> int | None:
-    """Returns the status of the answer, if one came."""
+    """Returns the status of the response, if one came."""
     # Unlike urlopen, this follows no redirect, which could drop the body and still end in success.
     opener = OpenerDirector()
     for handler in HTTPHandler(), HTTPSHandler(), UnknownHandler():
         opener.add_handler(handler)
-    # A post that timed out may have arrived, so the receiver needs the id to tell a repeat.
+    # A post that timed out may have arrived, so the receiver needs the id to detect a duplicate.
     request = Request(target, message.body, {"Idempotency-Key": quote_plus(message.message_id or "")})
     try:
         with opener.open(request, timeout=10) as response:

@@ -16,14 +16,15 @@ import (
 )
 
 const (
-	// rabbitMQLag is how old RabbitMQ's counts may be. It renews a quorum queue's every
-	// 5 seconds, and this allows for one renewal that is missed.
+	// rabbitMQLag is how stale RabbitMQ's message counts may be. It updates a quorum queue's counts every
+	// 5 seconds, and this allows for one missed update.
 	rabbitMQLag = 11 * time.Second
-	// liveCounts has RabbitMQ ask its classic queues, and not its statistics, which lag further.
+	// liveCounts makes RabbitMQ query its classic queues directly, instead of its statistics, which lag
+	// more.
 	liveCounts = "?disable_stats=true&enable_queue_totals=true"
 
 	requestTimeout = time.Minute
-	maxAnswer      = 256 << 20
+	maxResponse    = 256 << 20
 )
 
 // ErrAPIURL does not quote the URL, which may have a password.
@@ -40,8 +41,8 @@ type API struct {
 	routes routes
 }
 
-// NewAPI returns the API at an address, for the virtual host of an AMQP URL. It logs in as
-// that URL's user, unless the address names one.
+// NewAPI returns a client of the API at address, for the virtual host of source. It logs in as source's
+// user, unless address names a user.
 func NewAPI(address string, source amqp.URI) (*API, error) {
 	u, err := url.Parse(address)
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.RawQuery != "" || u.Fragment != "" || strings.Contains(u.Path, "@") {
@@ -53,13 +54,13 @@ func NewAPI(address string, source amqp.URI) (*API, error) {
 	}
 	u.User = nil
 	a.base = strings.TrimSuffix(strings.TrimSuffix(u.String(), "/"), "/api")
-	// The password goes only to the address that was given.
+	// Redirects are not followed, so that the password goes only to the given address.
 	a.http = &http.Client{Timeout: requestTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	return a, nil
 }
 
-// Connect checks that the API is that of the broker at the end of a connection, and reads where
-// its exchanges lead. Another broker's empty queues would prove nothing. The connection's name must be unique.
+// Connect checks that the API belongs to the broker that source is connected to, since another broker's
+// empty queues would prove nothing. It then reads the topology. The connection's name must be unique.
 func (a *API) Connect(ctx context.Context, source *amqp.Connection) error {
 	var overview struct {
 		Product string `json:"product_name"`
@@ -71,7 +72,8 @@ func (a *API) Connect(ctx context.Context, source *amqp.Connection) error {
 	isSpoor := source.Properties["product"] == "Spoor"
 	same := isSpoor == (overview.Product == "Spoor")
 	if !isSpoor {
-		// RabbitMQ lists a new connection only with its statistics, which may be off.
+		// Compare cluster names: RabbitMQ lists a new connection only in its statistics, which may be
+		// disabled.
 		a.lag, same = rabbitMQLag, same && source.Properties["cluster_name"] == overview.Cluster
 	} else if same {
 		type connection struct {
@@ -86,19 +88,19 @@ func (a *API) Connect(ctx context.Context, source *amqp.Connection) error {
 		})
 	}
 	if !same {
-		return fmt.Errorf("the management API at %s belongs to another broker than the source, or its user cannot see the source's connections", a.base)
+		return fmt.Errorf("the management API at %s belongs to another broker, not to the source, or its user cannot see the source's connections", a.base)
 	}
 	return a.readRoutes(ctx)
 }
 
-func (a *API) get(ctx context.Context, path string, answer any) error {
-	if err := a.tryGet(ctx, path, answer); err != nil {
+func (a *API) get(ctx context.Context, path string, result any) error {
+	if err := a.tryGet(ctx, path, result); err != nil {
 		return fmt.Errorf("the management API at %s: %w", a.base, err)
 	}
 	return nil
 }
 
-func (a *API) tryGet(ctx context.Context, path string, answer any) error {
+func (a *API) tryGet(ctx context.Context, path string, result any) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, a.base+"/api/"+path, nil)
 	if err != nil {
 		return err
@@ -113,12 +115,12 @@ func (a *API) tryGet(ctx context.Context, path string, answer any) error {
 	switch response.StatusCode {
 	case http.StatusOK:
 	case http.StatusUnauthorized, http.StatusForbidden:
-		return fmt.Errorf("user %q was refused; check the password, and that the user has the tag management and access to the virtual host", a.login.Username())
+		return fmt.Errorf("user %q was refused; check the password, and that the user has the management tag and access to the virtual host", a.login.Username())
 	default:
-		return fmt.Errorf("GET /api/%s was answered with status %d", path, response.StatusCode)
+		return fmt.Errorf("GET /api/%s returned status %d", path, response.StatusCode)
 	}
-	if err := json.NewDecoder(io.LimitReader(response.Body, maxAnswer)).Decode(answer); err != nil {
-		return fmt.Errorf("the answer to GET /api/%s is not the JSON expected, of at most %d MiB: %w", path, maxAnswer>>20, err)
+	if err := json.NewDecoder(io.LimitReader(response.Body, maxResponse)).Decode(result); err != nil {
+		return fmt.Errorf("the response to GET /api/%s is not the JSON expected, or is larger than %d MiB: %w", path, maxResponse>>20, err)
 	}
 	return nil
 }

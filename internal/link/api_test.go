@@ -13,20 +13,20 @@ import (
 
 var sourceURI = amqp.URI{Username: "ann", Password: "secret", Vhost: "/"}
 
-// connectTo returns the API of a RabbitMQ that gives these answers, by path and query, or by path alone.
-func connectTo(t *testing.T, answers map[string]string) (*API, error) {
+// connectTo returns the API of a RabbitMQ that gives these responses, by path and query, or by path alone.
+func connectTo(t *testing.T, responses map[string]string) (*API, error) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		answer, ok := answers[r.URL.RequestURI()]
+		response, ok := responses[r.URL.RequestURI()]
 		if !ok {
-			answer, ok = answers[r.URL.EscapedPath()]
+			response, ok = responses[r.URL.EscapedPath()]
 		}
 		switch user, password, _ := r.BasicAuth(); {
 		case user+":"+password != "ann:secret":
 			w.WriteHeader(http.StatusUnauthorized)
-		case answer == "redirect":
+		case response == "redirect":
 			http.Redirect(w, r, "/elsewhere", http.StatusFound)
 		case ok:
-			_, _ = io.WriteString(w, answer)
+			_, _ = io.WriteString(w, response)
 		case r.URL.Path == "/api/overview":
 			_, _ = io.WriteString(w, `{"product_name":"RabbitMQ","cluster_name":"rabbit@one"}`)
 		default:
@@ -39,7 +39,7 @@ func connectTo(t *testing.T, answers map[string]string) (*API, error) {
 	return api, api.Connect(t.Context(), &amqp.Connection{Properties: amqp.Table{"product": "RabbitMQ", "cluster_name": "rabbit@one"}})
 }
 
-func TestOnlyTheSourcesOwnAPIIsBelieved(t *testing.T) {
+func TestAnotherBrokersAPIIsRejected(t *testing.T) {
 	for overview, want := range map[string]string{
 		`{"product_name":"RabbitMQ","cluster_name":"rabbit@two"}`: "another broker",
 		// An import of definitions copies the cluster's name.
@@ -52,7 +52,7 @@ func TestOnlyTheSourcesOwnAPIIsBelieved(t *testing.T) {
 	}
 }
 
-func TestACountThatIsMissingIsNotZero(t *testing.T) {
+func TestMissingCountIsAnError(t *testing.T) {
 	for queues, want := range map[string]string{
 		`[{"name":"jobs","state":"down"}]`: "does not count the messages",
 		`[]`:                               `does not list queue "jobs"`,
@@ -64,7 +64,7 @@ func TestACountThatIsMissingIsNotZero(t *testing.T) {
 	}
 }
 
-func TestLeftoversAreThoseThatMayReachTheQueues(t *testing.T) {
+func TestLeftoversIncludeOnlyMessagesThatCanReachAMovedQueue(t *testing.T) {
 	api, err := connectTo(t, map[string]string{
 		"/api/queues/%2F": `[
 			{"name":"jobs","messages":3,"messages_ready":1,"messages_dlx":2,"policy":null},
@@ -88,7 +88,7 @@ func TestLeftoversAreThoseThatMayReachTheQueues(t *testing.T) {
 	require.Equal(t, []Leftover{{DeadLettering, "by-policy", 4}, {Uncounted, "later", 0}}, leftovers)
 }
 
-func TestAStreamIsCountedByTheStatisticsOrNotAtAll(t *testing.T) {
+func TestStreamsAreCountedFromStatistics(t *testing.T) {
 	api, err := connectTo(t, map[string]string{
 		"/api/queues/%2F" + liveCounts: `[{"name":"empty","type":"stream"},{"name":"full","type":"stream"},{"name":"new","type":"stream"}]`,
 		"/api/queues/%2F":              `[{"name":"empty","type":"stream","messages":0},{"name":"full","type":"stream","messages":5},{"name":"new","type":"stream"}]`,
@@ -101,23 +101,23 @@ func TestAStreamIsCountedByTheStatisticsOrNotAtAll(t *testing.T) {
 	require.ErrorContains(t, err, `"new" is a stream`)
 }
 
-func TestAPolicyThatTheStatisticsShowLateIsFollowed(t *testing.T) {
-	answers := map[string]string{
+func TestStaleTopologyIsReadAgain(t *testing.T) {
+	responses := map[string]string{
 		"/api/policies/%2F":  `[{"name":"retry","definition":{"dead-letter-exchange":"dlx"}},{"name":"else","definition":{"alternate-exchange":"rest"}}]`,
 		"/api/exchanges/%2F": `[{"name":"dlx","type":"direct","policy":"else"},{"name":"rest","type":"fanout"}]`,
 		"/api/bindings/%2F":  `[{"source":"rest","destination":"jobs","destination_type":"queue"}]`,
 		"/api/queues/%2F":    `[{"name":"jobs","messages":0},{"name":"retry","messages":1}]`,
 	}
-	api, err := connectTo(t, answers)
+	api, err := connectTo(t, responses)
 	require.NoError(t, err)
-	answers["/api/queues/%2F"] = `[{"name":"jobs","messages":0},{"name":"retry","messages":1,"policy":"retry"}]`
+	responses["/api/queues/%2F"] = `[{"name":"jobs","messages":0},{"name":"retry","messages":1,"policy":"retry"}]`
 	api.routes.readAt = time.Now().Add(-2 * routesMaxAge)
 	leftovers, err := api.count(t.Context(), []Result{{Queue: "jobs"}}, false)
 	require.NoError(t, err)
 	require.Equal(t, []Leftover{{DeadLettering, "retry", 1}}, leftovers)
 }
 
-func TestABadAddressIsRefusedWithoutShowingItsPassword(t *testing.T) {
+func TestBadAddressErrorOmitsThePassword(t *testing.T) {
 	for _, address := range []string{"", "rabbit:15672", "amqp://u:hunter2@rabbit", "http://u:1/hunter2@rabbit", "http://u:?hunter2@rabbit", "http://u:%zz@rabbit"} {
 		_, err := NewAPI(address, sourceURI)
 		require.Equal(t, ErrAPIURL, err)

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// A Leftover is a place at the source, other than the queues that are moved, which has messages.
+// A Leftover is a queue or an exchange at the source that has messages and is not being moved.
 type Leftover struct {
 	Kind     LeftoverKind
 	Name     string
@@ -19,19 +19,19 @@ type LeftoverKind int
 const (
 	// DeadLettering is a queue without consumers whose dead letters may reach a queue that is moved.
 	DeadLettering LeftoverKind = iota
-	// Delayed is an exchange that holds messages back.
+	// Delayed is a delayed-message exchange with messages waiting.
 	Delayed
-	// Uncounted is such an exchange that does not say how many.
+	// UncountedDelayed is a delayed-message exchange that reports no count.
 	Uncounted
-	// Unlisted is a queue that a move of a whole virtual host does not name.
+	// Unlisted is a queue that is missing from the list, when a whole virtual host is moved.
 	Unlisted
-	// Stream is a stream in a virtual host that is moved whole.
+	// Stream is a stream, when a whole virtual host is moved.
 	Stream
-	// UncountedStream is such a stream whose length the source does not say.
+	// UncountedStream is a Stream whose length the source does not report.
 	UncountedStream
 )
 
-const delayingType = "x-delayed-message"
+const delayedExchangeType = "x-delayed-message"
 
 // apiQueue is a queue as the management API shows it.
 type apiQueue struct {
@@ -41,20 +41,20 @@ type apiQueue struct {
 	Arguments  map[string]any
 	Policy     string
 
-	Messages *int
-	Ready    int `json:"messages_ready"`
-	Unacked  int `json:"messages_unacknowledged"`
-	Delayed  int `json:"messages_delayed"`
-	Dying    int `json:"messages_dlx"`
-	Parked   int `json:"messages_parked"`
+	Messages           *int
+	Ready              int `json:"messages_ready"`
+	Unacked            int `json:"messages_unacknowledged"`
+	Delayed            int `json:"messages_delayed"`
+	PendingDeadLetters int `json:"messages_dlx"`
+	Parked             int `json:"messages_parked"`
 }
 
-// total returns how many messages q has. Brokers differ in which parts their own total covers.
+// total returns how many messages q has. Brokers differ in which states their "messages" field includes.
 func (q *apiQueue) total() (int, error) {
 	if q.Messages == nil {
 		return 0, fmt.Errorf("the management API does not count the messages of queue %q, as when its node is down", q.Name)
 	}
-	return max(*q.Messages, q.Ready+q.Unacked+q.Delayed+q.Dying) + q.Parked, nil
+	return max(*q.Messages, q.Ready+q.Unacked+q.Delayed+q.PendingDeadLetters) + q.Parked, nil
 }
 
 type apiExchange struct {
@@ -70,7 +70,7 @@ type apiBinding struct {
 	Key                 string `json:"routing_key"`
 }
 
-// count fills in what is left in the queues, and returns what is left elsewhere.
+// count sets the remaining counts in results, and returns the messages that are left elsewhere.
 func (a *API) count(ctx context.Context, results []Result, wholeVHost bool) (leftovers []Leftover, _ error) {
 	var queues []apiQueue
 	var exchanges []apiExchange
@@ -79,7 +79,8 @@ func (a *API) count(ctx context.Context, results []Result, wholeVHost bool) (lef
 			return nil, err
 		}
 	}
-	// Exchanges come first, so that a message which leaves one meanwhile is found in its queue.
+	// Read the exchanges first, so that a delayed message that is released meanwhile is counted in its
+	// queue.
 	if err := a.get(ctx, "exchanges/"+a.vhost+"?disable_stats=true", &exchanges); err != nil {
 		return nil, err
 	}
@@ -129,7 +130,7 @@ func (a *API) count(ctx context.Context, results []Result, wholeVHost bool) (lef
 	}
 	for _, x := range exchanges {
 		switch {
-		case x.Type != delayingType || x.Delayed != nil && *x.Delayed == 0:
+		case x.Type != delayedExchangeType || x.Delayed != nil && *x.Delayed == 0:
 		case !wholeVHost && !a.routes.search(moved).fromExchange(x.Name, anyKey):
 		case x.Delayed == nil:
 			leftovers = append(leftovers, Leftover{Uncounted, x.Name, 0})

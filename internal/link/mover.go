@@ -1,11 +1,12 @@
-// Package link moves the messages of queues from one AMQP broker to another.
+// Package link moves the messages of queues from one AMQP broker to another, for `spoor move`.
 //
-// Invariant: a message is acked at the source only after the target has
-// confirmed it. So whatever dies, none is lost, and at most one batch is doubled.
+// Invariant: a message is acked at the source only after the target has confirmed it. So a crash of either
+// broker or of the move loses no message, and duplicates at most one batch.
 //
-// An emptied queue can fill again, from a retry queue or when a client gives a
-// message back. So a move makes passes over all its queues until they are empty
-// together. AMQP counts only Ready messages; the source's management API tells the rest.
+// An emptied queue can fill again, from a retry queue or when a client requeues a message. So a move makes
+// passes over its queues (mover.go) until all are empty at once, copying each in batches (transfer.go,
+// fetch.go). AMQP counts only Ready messages; the source's management API (api.go) counts the rest, and
+// finds messages that may still arrive (leftover.go, routes.go).
 package link
 
 import (
@@ -27,19 +28,19 @@ const (
 	longestPause  = time.Second
 )
 
-// ErrStillArriving means that the last pass that there was time for still found messages.
+// ErrStillArriving means that the last pass before the deadline still found messages.
 var ErrStillArriving = errors.New("messages keep arriving at the source; stop its publishers, and run this again")
 
 // Result says how far the move of a queue got.
 type Result struct {
 	Queue string `json:"queue"`
 	Moved int    `json:"moved"`
-	// Left is how many messages were at the source when it was last asked. Unless
-	// Checked says that the management API counted them, those are only the Ready ones.
+	// Left is how many messages were at the source at the latest count. It includes only Ready messages,
+	// unless Checked says that the management API counted them.
 	Left    int  `json:"left"`
 	Checked bool `json:"checked"`
-	// Of those left, clients hold the Unacked, the Waiting wait to retry or to be
-	// dead-lettered, and the Parked have reached a default delivery limit.
+	// Parts of Left: Unacked are delivered to clients, Waiting await a retry or dead-lettering, and Parked
+	// have reached a default delivery limit.
 	Unacked int `json:"unacked,omitempty"`
 	Waiting int `json:"waiting,omitempty"`
 	Parked  int `json:"parked,omitempty"`
@@ -55,7 +56,8 @@ type Config struct {
 	WholeVHost bool
 	// Wait is how long to go on after the first pass, if messages are left.
 	Wait time.Duration
-	// Progress is told of each batch, and Waiting is called once if the end takes a while.
+	// Progress is called after each batch. Waiting is called once if the move has to wait for further
+	// messages.
 	Progress func(Result)
 	Waiting  func()
 }
@@ -63,17 +65,17 @@ type Config struct {
 // A Mover carries out one move.
 type Mover struct {
 	Config
-	// Results has one for each queue, and Leftovers what the source has elsewhere.
+	// Results has an entry for each queue, and Leftovers has the messages elsewhere at the source.
 	Results   []Result
 	Leftovers []Leftover
 
-	// refusesGet has the queues that must be consumed from.
+	// refusesGet has the queues that reject basic.get, and so need a consumer.
 	refusesGet map[string]bool
 	// distinct means that source and target are known to be two virtual hosts.
 	distinct bool
 }
 
-// New returns a mover that has asked nothing yet.
+// New returns a mover. It does not contact the brokers.
 func New(config Config) *Mover {
 	m := &Mover{Config: config, refusesGet: map[string]bool{}}
 	named := map[string]bool{}
@@ -109,14 +111,14 @@ func (m *Mover) Check(ctx context.Context) error {
 	return m.countAll(ctx)
 }
 
-// Run moves the messages, each queue's in order. It returns nil once there is nothing more to
-// wait for, or the time for that is up: Results and Leftovers then say what is still at the
-// source. When ctx ends, it finishes its batch.
+// Run moves the messages, keeping each queue's order. It returns nil once no more messages are expected or
+// Wait has passed; Results and Leftovers then say what is still at the source. When ctx ends, Run finishes
+// the current batch first.
 func (m *Mover) Run(ctx context.Context) error {
 	source := &inspector{connection: m.Source}
 	defer source.close()
 	var deadline time.Time
-	lastMoved, wasEmpty, tell := time.Now(), false, sync.OnceFunc(m.Waiting)
+	lastMoved, wasEmpty, reportWaiting := time.Now(), false, sync.OnceFunc(m.Waiting)
 	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
 		overdue := !deadline.IsZero() && time.Now().After(deadline)
 		moved, err := m.pass(ctx, source)
@@ -129,13 +131,14 @@ func (m *Mover) Run(ctx context.Context) error {
 		if moved {
 			lastMoved, pause = time.Now(), shortestPause
 		}
-		// Counts from before the last move prove nothing, whether they are zero or not.
+		// The API's counts may predate the latest move until its lag has passed.
 		current := m.API == nil || time.Since(lastMoved) >= m.API.lag
 		if err := m.countAll(ctx); err != nil {
 			return err
 		}
-		// The queues are not counted at one instant, so a message on its way between two is missed once.
-		empty := !moved && !m.expectsMore()
+		// The queues are not counted atomically, so one pass can miss a message in transit between two
+		// queues. Two consecutive passes must find them empty.
+		empty := !moved && !m.mayGetMore()
 		switch {
 		case overdue && moved:
 			return ErrStillArriving
@@ -143,7 +146,7 @@ func (m *Mover) Run(ctx context.Context) error {
 			return nil
 		}
 		if wasEmpty = empty; pause == longestPause {
-			tell()
+			reportWaiting()
 		}
 		if err := notify.Sleep(ctx, pause); err != nil {
 			return err
@@ -167,8 +170,8 @@ func (m *Mover) pass(ctx context.Context, source *inspector) (moved bool, err er
 	return moved, nil
 }
 
-// expectsMore reports whether the source has messages that may yet become Ready in the queues.
-func (m *Mover) expectsMore() bool {
+// mayGetMore reports whether the source has messages that may yet become Ready in the queues.
+func (m *Mover) mayGetMore() bool {
 	return slices.ContainsFunc(m.Results, func(r Result) bool { return r.Left > r.Parked }) ||
 		slices.ContainsFunc(m.Leftovers, func(l Leftover) bool { return l.Kind == DeadLettering || l.Kind == Delayed })
 }
@@ -186,12 +189,12 @@ func (r *Result) countReady(source *inspector) error {
 		return fmt.Errorf("at the source: %w", err)
 	}
 	if *r = (Result{Queue: r.Queue, Moved: r.Moved, Left: found.Messages}); found.Consumers > 0 {
-		return errors.New("it has consumers at the source, or clients that hold its messages; stop them first")
+		return errors.New("it has consumers at the source, or clients with unacked messages; stop them first")
 	}
 	return nil
 }
 
-// An inspector asks about queues on one channel, and on a new one after a refusal.
+// An inspector declares queues passively on one channel, which it reopens after an error.
 type inspector struct {
 	connection *amqp.Connection
 	channel    *amqp.Channel

@@ -8,10 +8,11 @@ import (
 	"time"
 )
 
-// routesMaxAge is how long routes are used. RabbitMQ's statistics miss its last seconds, so the first reading may not be the last.
+// routesMaxAge is how long the topology is cached. RabbitMQ's statistics lag by some seconds, so the first
+// reading may be incomplete.
 const routesMaxAge = 5 * time.Second
 
-// anyKey stands for a routing key that is not known. No key is so long.
+// anyKey stands for an unknown routing key. It is longer than any real key.
 var anyKey = string(make([]byte, 256))
 
 // routes is the source's topology.
@@ -21,11 +22,13 @@ type routes struct {
 	exchanges map[string]*apiExchange
 	// bindings are by their source.
 	bindings map[string][]apiBinding
-	// policies has their definitions, by name. In some configurations RabbitMQ shows them nowhere else.
+	// policies has each policy's definition, by name. In some configurations RabbitMQ shows definitions
+	// nowhere else.
 	policies map[string]map[string]any
 }
 
-// readRoutes asks with statistics, since only then does RabbitMQ show consumers and the length of a stream.
+// readRoutes reads the topology with statistics enabled, since only then does RabbitMQ show consumers and
+// the length of a stream.
 func (a *API) readRoutes(ctx context.Context) error {
 	var queues []apiQueue
 	var exchanges []apiExchange
@@ -35,8 +38,8 @@ func (a *API) readRoutes(ctx context.Context) error {
 		Definition map[string]any
 	}
 	readAt := time.Now()
-	for path, answer := range map[string]any{"queues/": &queues, "exchanges/": &exchanges, "bindings/": &bindings, "policies/": &policies} {
-		if err := a.get(ctx, path+a.vhost, answer); err != nil {
+	for path, result := range map[string]any{"queues/": &queues, "exchanges/": &exchanges, "bindings/": &bindings, "policies/": &policies} {
+		if err := a.get(ctx, path+a.vhost, result); err != nil {
 			return err
 		}
 	}
@@ -56,20 +59,21 @@ func (a *API) readRoutes(ctx context.Context) error {
 	return nil
 }
 
-// A search finds out whether messages may reach one of the goals with no client's help. It
-// compares keys only at direct exchanges, and takes any other binding for a match.
+// A search finds out whether messages can reach a target queue by dead-lettering and routing alone. It
+// compares routing keys only at direct exchanges, and assumes that any other binding matches.
 type search struct {
 	*routes
-	goals map[string]*Result
-	// visited has exchanges, each with a key.
+	targets map[string]*Result
+	// visited has pairs of an exchange and a routing key.
 	visited map[[2]string]bool
 }
 
-func (r *routes) search(goals map[string]*Result) search {
-	return search{r, goals, map[[2]string]bool{}}
+func (r *routes) search(targets map[string]*Result) search {
+	return search{r, targets, map[[2]string]bool{}}
 }
 
-// fromQueue follows a queue's dead letters. One with consumers is in use, and its messages are theirs.
+// fromQueue reports whether q's dead letters can reach a target. A queue with consumers does not count,
+// since they will process its messages.
 func (s search) fromQueue(q *apiQueue) bool {
 	q = cmp.Or(s.queues[q.Name], q)
 	exchange, deadLetters := s.setting(q.Arguments, "x-dead-letter-exchange", q.Policy)
@@ -80,7 +84,7 @@ func (s search) fromQueue(q *apiQueue) bool {
 	return deadLetters && q.Consumers == 0 && s.fromExchange(exchange, key)
 }
 
-// setting returns an argument or, without it, a policy's key.
+// setting returns an argument's value or, if it is absent, the policy's value for the same setting.
 func (r *routes) setting(arguments map[string]any, argument, policy string) (string, bool) {
 	if value, ok := arguments[argument].(string); ok {
 		return value, true
@@ -105,6 +109,6 @@ func (s search) fromExchange(name, key string) bool {
 		case b.DestinationType == "exchange":
 			return s.fromExchange(b.Destination, key)
 		}
-		return s.goals[b.Destination] != nil || s.fromQueue(&apiQueue{Name: b.Destination})
+		return s.targets[b.Destination] != nil || s.fromQueue(&apiQueue{Name: b.Destination})
 	})
 }

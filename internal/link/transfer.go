@@ -12,7 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// A batch ends at whichever of these it reaches first.
+// A batch ends at whichever limit it reaches first.
 const (
 	batchMessages = 100
 	batchBytes    = 8 << 20
@@ -21,39 +21,39 @@ const (
 const (
 	// sourceTimeout is how long the source gets to deliver a message that it has counted, or to deal with an ack.
 	sourceTimeout = 10 * time.Second
-	settlePoll    = 2 * time.Millisecond
+	ackPoll       = 2 * time.Millisecond
 )
 
 // A transfer is one pass over one queue.
 type transfer struct {
 	*Result
 	from, to *amqp.Channel
-	// consumes means that the queue refuses basic.get, and largest is the largest body so far.
-	consumes bool
-	largest  int
-	exchange string
-	closed   chan *amqp.Error
-	returned chan amqp.Return
+	// useConsumer means that the queue refuses basic.get, and largest is the largest body so far.
+	useConsumer bool
+	largest     int
+	exchange    string
+	closed      chan *amqp.Error
+	returned    chan amqp.Return
 }
 
 // transfer moves as many messages as r says are left, into the target's queue of the same name.
 func (m *Mover) transfer(ctx context.Context, r *Result) (err error) {
-	t := &transfer{Result: r, consumes: m.refusesGet[r.Queue]}
+	t := &transfer{Result: r, useConsumer: m.refusesGet[r.Queue]}
 	if t.to, err = m.Target.Channel(); err == nil {
 		defer t.to.Close()
-		err = t.prepare()
+		err = t.declareExchange()
 	}
 	if err != nil {
 		return fmt.Errorf("at the target: %w", err)
 	}
-	// If this fails, the exchange goes when the target restarts.
+	// If the removal fails, the exchange is transient and disappears when the target restarts.
 	defer removeExchange(m.Target, t.exchange)
 	if !m.distinct && hasExchange(m.Source, t.exchange) {
 		return errors.New("the source and the target are the same virtual host of the same broker")
 	}
 	m.distinct = true
-	if err = t.run(ctx, m.Source, m.Progress); !t.consumes && errors.Is(err, errGetRefused) {
-		t.consumes, m.refusesGet[r.Queue] = true, true
+	if err = t.run(ctx, m.Source, m.Progress); !t.useConsumer && errors.Is(err, errGetRefused) {
+		t.useConsumer, m.refusesGet[r.Queue] = true, true
 		err = t.run(ctx, m.Source, m.Progress)
 	}
 	return err
@@ -63,31 +63,31 @@ func (t *transfer) run(ctx context.Context, source *amqp.Connection, progress fu
 	if t.from, err = source.Channel(); err != nil {
 		return fmt.Errorf("at the source: %w", err)
 	}
-	// Closing gives back what was taken and not acked.
+	// Closing requeues any fetched messages that were not acked.
 	defer t.from.Close()
-	for goal := t.Moved + t.Left; t.Left > 0 && t.Moved < goal; progress(*t.Result) {
+	for end := t.Moved + t.Left; t.Left > 0 && t.Moved < end; progress(*t.Result) {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		batch, err := t.take(min(batchMessages, goal-t.Moved, t.Left))
+		batch, err := t.fetch(min(batchMessages, end-t.Moved, t.Left))
 		if err != nil {
 			return fmt.Errorf("at the source: %w", err)
 		}
-		// What was counted may have expired.
+		// The counted messages may have expired.
 		if len(batch) == 0 {
 			return nil
 		}
-		if err := t.move(batch); err != nil {
+		if err := t.moveBatch(batch); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// prepare makes a fanout exchange that leads to the queue alone. Through it a
-// message keeps its routing key, and a CC header sends it nowhere else. A full
-// queue of Spoor's refuses it, and does not drop an older one.
-func (t *transfer) prepare() error {
+// declareExchange binds the target queue alone to a new fanout exchange. Publishing through it keeps a
+// message's routing key, and stops a CC header from routing it elsewhere. With x-spoor-no-drop, a full
+// Spoor queue nacks the message instead of dropping an older one.
+func (t *transfer) declareExchange() error {
 	t.exchange = "spoor.move." + rand.Text()[:10]
 	t.closed, t.returned = t.to.NotifyClose(make(chan *amqp.Error, 1)), t.to.NotifyReturn(make(chan amqp.Return, batchMessages))
 	err := t.to.Confirm(false)
@@ -116,15 +116,15 @@ func hasExchange(connection *amqp.Connection, name string) bool {
 	return ch.ExchangeDeclarePassive(name, amqp.ExchangeFanout, false, true, false, false, nil) == nil
 }
 
-func (t *transfer) move(batch []amqp.Delivery) error {
+func (t *transfer) moveBatch(batch []amqp.Delivery) error {
 	confirms, sendErr := t.send(batch)
 	var confirmed []uint64
-	// unbroken counts those before the first refusal.
-	var unbroken int
+	// prefix counts the messages confirmed before the first nack.
+	var prefix int
 	for i, confirm := range confirms {
 		if confirm.Wait() {
-			if confirmed = append(confirmed, batch[i].DeliveryTag); unbroken == i {
-				unbroken++
+			if confirmed = append(confirmed, batch[i].DeliveryTag); prefix == i {
+				prefix++
 			}
 		}
 	}
@@ -132,10 +132,10 @@ func (t *transfer) move(batch []amqp.Delivery) error {
 	if len(t.returned) > 0 {
 		return errors.New("the target's queue was deleted or unbound during the move")
 	}
-	// The acks go before the error: what the target has must not come a second time.
-	ackErr := t.settle(confirmed, unbroken, len(batch)-len(confirmed))
+	// Ack before returning an error, so that a rerun does not duplicate what the target confirmed.
+	ackErr := t.ack(confirmed, prefix, len(batch)-len(confirmed))
 	if len(confirmed) < len(batch) {
-		return errors.Join(t.whyRefused(sendErr), ackErr)
+		return errors.Join(t.refusalError(sendErr), ackErr)
 	}
 	return ackErr
 }
@@ -156,16 +156,17 @@ func (t *transfer) send(batch []amqp.Delivery) (confirms []*amqp.DeferredConfirm
 	return confirms, nil
 }
 
-// settle acks, and returns once the source has dealt with that. One ack covers the unbroken run.
+// ack acks the tags, the first prefix of them with one multiple ack, and waits until the source has
+// applied the acks.
 //
-// RabbitMQ holds back a quorum queue's acks while many are under way, and forgets them if the channel
-// closes, so that their messages would be moved twice. Until then, each basic.get counts as a consumer.
-func (t *transfer) settle(tags []uint64, unbroken, unconfirmed int) (err error) {
-	for i := max(unbroken-1, 0); i < len(tags); i++ {
-		err = cmp.Or(err, t.from.Ack(tags[i], i < unbroken))
+// RabbitMQ buffers a quorum queue's acks while many are in flight, and drops them if the channel closes,
+// so their messages would be moved twice. Until an ack is applied, its basic.get counts as a consumer.
+func (t *transfer) ack(tags []uint64, prefix, unconfirmed int) (err error) {
+	for i := max(prefix-1, 0); i < len(tags); i++ {
+		err = cmp.Or(err, t.from.Ack(tags[i], i < prefix))
 	}
 	t.Moved += len(tags)
-	for deadline := time.Now().Add(sourceTimeout); err == nil; time.Sleep(settlePoll) {
+	for deadline := time.Now().Add(sourceTimeout); err == nil; time.Sleep(ackPoll) {
 		var q amqp.Queue
 		if q, err = t.from.QueueDeclarePassive(t.Queue, false, false, false, false, nil); err != nil {
 			break
@@ -174,13 +175,13 @@ func (t *transfer) settle(tags []uint64, unbroken, unconfirmed int) (err error) 
 			return nil
 		}
 		if time.Now().After(deadline) {
-			err = errors.New("the source is slow to take acks, or the queue has got a consumer")
+			err = errors.New("the source is slow to apply acks, or the queue has gained a consumer")
 		}
 	}
 	return fmt.Errorf("the last %d messages are at the target and may still be at the source too: %w", len(tags), err)
 }
 
-func (t *transfer) whyRefused(sendErr error) error {
+func (t *transfer) refusalError(sendErr error) error {
 	if !t.to.IsClosed() {
 		return cmp.Or(sendErr, errors.New("the target refused messages, as a full queue does; they stay at the source"))
 	}
@@ -189,7 +190,7 @@ func (t *transfer) whyRefused(sendErr error) error {
 	case reason == nil:
 		return errors.New("the target closed the channel")
 	case strings.Contains(reason.Reason, "user_id"):
-		return fmt.Errorf("at the target: %w; to keep user-id, move as a user with the tag impersonator", reason)
+		return fmt.Errorf("at the target: %w; to keep user-id, move as a user with the impersonator tag", reason)
 	}
 	return fmt.Errorf("at the target: %w", reason)
 }

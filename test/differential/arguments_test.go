@@ -14,7 +14,8 @@ import (
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-// inEveryType returns a good value in each field type, as far as it goes, and some at the edges of ranges.
+// inEveryType returns a valid value in each field type that can represent it, and some values at the edges
+// of ranges.
 func inEveryType(good any) []any {
 	n, isNumber := good.(int)
 	if !isNumber {
@@ -51,12 +52,13 @@ var (
 
 // An argumentCase is one value for one argument.
 type argumentCase struct {
-	// place is what takes the argument, and kind the type of the queue or the exchange.
-	place, kind string
+	// target is what the argument is given to, and kind the type of the queue or the exchange.
+	target, kind string
 	field.Field
 }
 
-// difference says whether Spoor takes a case for which docs/compatibility.md gives a difference.
+// difference reports whether docs/compatibility.md lists a difference for the case, and if so whether
+// Spoor accepts it.
 func (c argumentCase) difference() (takes, differs bool) {
 	text := fmt.Sprintf("%s", c.Value)
 	var number, positive bool
@@ -89,7 +91,7 @@ func (c argumentCase) difference() (takes, differs bool) {
 	return positive, c.Name == "x-consumer-timeout" // checked-arguments
 }
 
-func TestArgumentsAreTakenAsByRabbitMQ(t *testing.T) {
+func TestSameArgumentsAreAcceptedAsByRabbitMQ(t *testing.T) {
 	b := findBrokers(t)
 	exchanges := append(slices.Clone(exchangeTypes), "x-consistent-hash")
 	for _, group := range []struct {
@@ -111,7 +113,7 @@ func TestArgumentsAreTakenAsByRabbitMQ(t *testing.T) {
 				spoor, rabbit := both(t, b, func(c *client) map[string]bool {
 					taken := map[string]bool{}
 					for _, name := range slices.Sorted(maps.Keys(cases)) {
-						taken[name] = c.takes(t, cases[name])
+						taken[name] = c.accepts(t, cases[name])
 					}
 					return taken
 				})
@@ -126,15 +128,15 @@ func TestArgumentsAreTakenAsByRabbitMQ(t *testing.T) {
 	}
 }
 
-// takes reports whether the broker accepts a case. A refusal is a 406, or the 541 of a RabbitMQ that fails on the value.
-func (c *client) takes(t *testing.T, one argumentCase) bool {
+// accepts reports whether the broker accepts a case. A refusal is a 406, or the 541 of a RabbitMQ that fails on the value.
+func (c *client) accepts(t *testing.T, one argumentCase) bool {
 	const name = placeholder + "it"
 	arguments := field.Table{one.Field}
 	queue := &wire.QueueDeclare{Queue: name, Durable: true}
 	exchange := &wire.ExchangeDeclare{Exchange: name, Type: one.kind}
 	var before []wire.Method
 	var tried, undo wire.Method
-	switch one.place {
+	switch one.target {
 	case "queue":
 		queue.Arguments = table("x-queue-type", one.kind)
 		if one.Name == "x-dead-letter-routing-key" {

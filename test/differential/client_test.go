@@ -12,7 +12,7 @@ import (
 	"github.com/spoormq/spoor/amqp/wire"
 )
 
-// client plays a sequence to one broker, and keeps what it has been told.
+// client plays a sequence to one broker, and records the responses.
 type client struct {
 	broker      amqp.URI
 	management  string
@@ -70,39 +70,40 @@ func (c *client) play(op operation) error {
 		} else if ch.transacted {
 			ch.unsent = append(ch.unsent, op)
 		}
-		c.ask(at, barrier)
+		c.request(at, barrier)
 	case *wire.BasicAck, *wire.BasicNack, *wire.BasicReject:
 		conn.send(at.number, ch.settle(op))
-		c.ask(at, barrier)
+		c.request(at, barrier)
 	case *wire.BasicRecover:
-		giveBack(ch.held)
-		ch.held = nil
-		c.ask(at, m)
+		markRequeued(ch.unacked)
+		ch.unacked = nil
+		c.request(at, m)
 	default:
-		c.ask(at, m)
+		c.request(at, m)
 	}
 	return c.wait()
 }
 
-// barrier changes nothing, and is answered after all that its channel was sent before.
+// barrier is a method with no effect, whose reply shows that the broker has handled all earlier methods on
+// its channel.
 var barrier = &wire.ChannelFlow{Active: true}
 
-// look inspects every queue, and then collects whatever has been sent to any channel.
-func (c *client) look() error {
+// observe inspects every queue, and then collects whatever has been sent to any channel.
+func (c *client) observe() error {
 	for _, q := range c.queues {
 		if err := c.open(q.probe); err != nil {
 			return err
 		}
 	}
 	for _, q := range c.queues {
-		c.ask(q.probe, &wire.QueueDeclare{Queue: q.name, Passive: true})
+		c.request(q.probe, &wire.QueueDeclare{Queue: q.name, Passive: true})
 	}
 	if err := c.wait(); err != nil {
 		return err
 	}
 	for id := range channelID(channelCount) {
 		if len(c.channels[id].consumers) > 0 {
-			c.ask(id.address(), barrier)
+			c.request(id.address(), barrier)
 		}
 	}
 	return c.wait()
@@ -117,11 +118,11 @@ func (c *client) open(at address) (err error) {
 			return err
 		}
 	}
-	c.ask(at, &wire.ChannelOpen{})
+	c.request(at, &wire.ChannelOpen{})
 	return c.wait()
 }
 
-func (c *client) ask(at address, m wire.Method) {
+func (c *client) request(at address, m wire.Method) {
 	c.awaited[at]++
 	c.connections[at.connection].send(at.number, m)
 }
@@ -129,7 +130,7 @@ func (c *client) ask(at address, m wire.Method) {
 // wait receives until no reply is outstanding.
 func (c *client) wait() error {
 	for i := range c.connections {
-		for c.owed(i) {
+		for c.awaitsReply(i) {
 			got, err := c.connections[i].receive()
 			if err != nil {
 				return err
@@ -138,7 +139,7 @@ func (c *client) wait() error {
 				return err
 			}
 		}
-		// RabbitMQ frees what a channel held only when its close has been answered.
+		// RabbitMQ requeues a channel's unacked messages only when it gets the close-ok.
 		if conn := c.connections[i]; conn != nil {
 			if err := conn.flush(); err != nil {
 				return err
@@ -148,7 +149,7 @@ func (c *client) wait() error {
 	return nil
 }
 
-func (c *client) owed(connection int) bool {
+func (c *client) awaitsReply(connection int) bool {
 	for at, n := range c.awaited {
 		if at.connection == connection && n > 0 {
 			return true
@@ -181,7 +182,7 @@ func (c *client) handle(at address, got arrival) error {
 		c.probed(q, got.method)
 		return nil
 	}
-	return c.learn(channelID(2*at.connection+int(at.number)-1), got)
+	return c.recordReply(channelID(2*at.connection+int(at.number)-1), got)
 }
 
 func (c *client) probed(q *queue, reply wire.Method) {
@@ -218,8 +219,8 @@ func (c *client) loseConnection(i int, last wire.Method) error {
 	return conn.flush()
 }
 
-// learn notes a method that arrived on one of the sequence's channels.
-func (c *client) learn(id channelID, got arrival) error {
+// recordReply notes a method that arrived on one of the sequence's channels.
+func (c *client) recordReply(id channelID, got arrival) error {
 	ch := &c.channels[id]
 	stream := fmt.Sprint("reply on ch", id)
 	if ok, declared := got.method.(*wire.QueueDeclareOk); declared {
@@ -234,10 +235,10 @@ func (c *client) learn(id channelID, got arrival) error {
 		if !ok {
 			return fmt.Errorf("delivery to no consumer: %s", line)
 		}
-		err = c.hold(ch, got, m.DeliveryTag, m.Redelivered, m.ConsumerTag, from)
+		err = c.recordDelivery(ch, got, m.DeliveryTag, m.Redelivered, m.ConsumerTag, from)
 	case *wire.BasicGetOk:
 		get := c.current.method.(*wire.BasicGet)
-		err = c.hold(ch, got, m.DeliveryTag, m.Redelivered, "", consumer{queue: c.queueNamed(id, get.Queue), noAck: get.NoAck})
+		err = c.recordDelivery(ch, got, m.DeliveryTag, m.Redelivered, "", consumer{queue: c.queueNamed(id, get.Queue), noAck: get.NoAck})
 	case *wire.BasicConsumeOk:
 		consume := c.current.method.(*wire.BasicConsume)
 		if ch.consumers == nil {
@@ -296,13 +297,13 @@ func (c *client) declared(id channelID, name string) {
 	}
 	declare := c.current.method.(*wire.QueueDeclare)
 	q := &queue{
-		name: name, arguments: declare.Arguments, exclusive: declare.Exclusive, places: map[string]int{},
+		name: name, arguments: declare.Arguments, exclusive: declare.Exclusive, positions: map[string]int{},
 		probe: address{id.connection(), uint16(10 + len(c.probes))},
 	}
 	c.queues[name], c.probes[q.probe] = q, q
 }
 
-func (c *client) hold(ch *channel, got arrival, tag uint64, redelivered bool, consumerTag string, from consumer) error {
+func (c *client) recordDelivery(ch *channel, got arrival, tag uint64, redelivered bool, consumerTag string, from consumer) error {
 	if ch.lastTag++; tag != ch.lastTag {
 		return fmt.Errorf("delivery tag %d in place of %d", tag, ch.lastTag)
 	}
@@ -312,21 +313,21 @@ func (c *client) hold(ch *channel, got arrival, tag uint64, redelivered bool, co
 	}
 	if q, message := from.queue, got.properties.MessageID; q != nil {
 		if c.arrivals++; !redelivered {
-			q.places[message] = c.arrivals
+			q.positions[message] = c.arrivals
 		}
-		d.place = q.places[message]
+		d.place = q.positions[message]
 		q.returned = slices.DeleteFunc(q.returned, func(place int) bool { return place == d.place })
 	}
 	if from.noAck {
 		ch.lastSettled = tag
 	} else {
-		ch.held = append(ch.held, d)
+		ch.unacked = append(ch.unacked, d)
 	}
 	return nil
 }
 
-// leave removes what the sequence created, and disconnects.
-func (c *client) leave() error {
+// cleanUp removes what the sequence created, and disconnects.
+func (c *client) cleanUp() error {
 	defer func() {
 		for _, conn := range c.connections {
 			if conn != nil {

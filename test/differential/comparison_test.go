@@ -23,7 +23,7 @@ type brokers struct {
 	spoorHTTP, rabbitHTTP string
 }
 
-// clients returns one for each broker. They share a prefix, which no others have.
+// clients returns a client for each broker. The two share a unique prefix for their names.
 func (b brokers) clients() (spoor, rabbit *client) {
 	prefix := rand.Text()[:len(placeholder)]
 	spoor, rabbit = newClient(b.spoor, prefix), newClient(b.rabbit, prefix)
@@ -34,9 +34,9 @@ func (b brokers) clients() (spoor, rabbit *client) {
 // pace says how long a broker may lag. RabbitMQ answers some methods before their effects are
 // complete, and nothing tells a client when they are.
 type pace struct {
-	// pause is left after each operation, before the first look at its effects.
+	// pause is the wait after each operation, before its effects are first observed.
 	pause time.Duration
-	// patience is how long the brokers have to come to agree.
+	// patience is how long to wait for the brokers to agree.
 	patience time.Duration
 }
 
@@ -49,7 +49,7 @@ var (
 // outcome is how far a sequence got.
 type outcome struct {
 	played []operation
-	// spoor holds what each played operation made Spoor say.
+	// spoor has Spoor's responses to each operation played.
 	spoor    []observation
 	excluded []string
 	// difference is empty if the brokers agreed throughout.
@@ -73,17 +73,17 @@ func (b brokers) compare(sequence []operation, p pace) (out outcome) {
 		return errors.Join(errs[:]...)
 	}
 	defer func() {
-		if err := both((*client).leave); err != nil && out.difference == "" {
+		if err := both((*client).cleanUp); err != nil && out.difference == "" {
 			out.difference = "\n  while cleaning up:" + err.Error()
 		}
 	}()
 
 	for _, op := range sequence {
-		if op.held > 0 && len(spoor.channels[op.channel].held) == 0 {
+		if op.unackedIndex > 0 && len(spoor.channels[op.channel].unacked) == 0 {
 			continue
 		}
 		name := spoor.excluded(op)
-		if name == "" && !coverTheSame(spoor, rabbit, op) {
+		if name == "" && !settleSameMessages(spoor, rabbit, op) {
 			name = "race-delivery-tags"
 		}
 		if name != "" {
@@ -100,11 +100,11 @@ func (b brokers) compare(sequence []operation, p pace) (out outcome) {
 		time.Sleep(p.pause)
 		for start := time.Now(); err == nil; time.Sleep(time.Since(start) / 4) {
 			last := time.Since(start) > p.patience
-			if err = both((*client).look); err == nil && spoor.seen.equal(rabbit.seen) {
+			if err = both((*client).observe); err == nil && spoor.seen.equal(rabbit.seen) {
 				break
 			}
 			if err == nil && (last || !spoor.seen.mayBecome(rabbit.seen)) {
-				err = fmt.Errorf("\n  Spoor:%s\n  RabbitMQ:%s", spoor.seen.unlike(rabbit.seen), rabbit.seen.unlike(spoor.seen))
+				err = fmt.Errorf("\n  Spoor:%s\n  RabbitMQ:%s", spoor.seen.diff(rabbit.seen), rabbit.seen.diff(spoor.seen))
 			}
 		}
 		if err != nil {
@@ -115,9 +115,9 @@ func (b brokers) compare(sequence []operation, p pace) (out outcome) {
 	return out
 }
 
-// coverTheSame reports whether an operation settles the same messages on both brokers. With
+// settleSameMessages reports whether an operation settles the same messages on both brokers. With
 // multiple set it may not, when deliveries from several queues reached a channel in different orders.
-func coverTheSame(a, b *client, op operation) bool {
+func settleSameMessages(a, b *client, op operation) bool {
 	identities := func(c *client) (all []string) {
 		for _, d := range c.releasedBy(op) {
 			all = append(all, d.identity)

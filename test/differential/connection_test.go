@@ -17,10 +17,10 @@ import (
 
 const frameMax = 8192
 
-// connection is a client that hides nothing: it sends and receives single methods.
+// connection is a low-level client that sends and receives single methods.
 //
-// Each occurrence of placeholder leaves as prefix and comes back as placeholder, so that runs
-// share a broker without sharing names, and still read alike.
+// placeholder is replaced by prefix on the way out, and restored on the way in, so that concurrent runs
+// use different names on one broker and still give comparable output.
 type connection struct {
 	socket net.Conn
 	reader *wire.Reader

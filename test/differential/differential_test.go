@@ -1,7 +1,9 @@
 //go:build differential
 
-// Package differential plays the same random sequences of AMQP operations to Spoor and to RabbitMQ,
-// and compares what they answer. docs/compatibility.md says how to run it and what it leaves out.
+// Package differential plays the same random sequences of AMQP operations to Spoor and to RabbitMQ, and
+// compares their responses. docs/contributing/compatibility-testing.md says how to run it and what it
+// leaves out. To add a kind of sequence, add a theme in theme_test.go; a known difference goes in
+// exclusion_test.go.
 package differential
 
 import (
@@ -34,7 +36,7 @@ var (
 
 const (
 	workers = 4
-	// replays is how often a sequence that differed is played again before the difference is believed.
+	// replays is how often a sequence that differed is played again before the difference is reported.
 	replays    = 3
 	shrinkTime = time.Minute
 )
@@ -60,7 +62,7 @@ func TestSameAnswersAsRabbitMQ(t *testing.T) {
 	for range workers {
 		wg.Go(func() {
 			for seed := range seeds {
-				b.judge(t, seed, counts)
+				b.check(t, seed, counts)
 			}
 		})
 	}
@@ -77,7 +79,7 @@ func TestSameAnswersAsRabbitMQ(t *testing.T) {
 	}
 }
 
-// findBrokers starts those that no flag names.
+// findBrokers starts each broker whose URL was not given by a flag.
 func findBrokers(t *testing.T) (b brokers) {
 	management := func(u amqp.URI) string { return net.JoinHostPort(u.Host, strconv.Itoa(u.Port+managementOffset)) }
 	b.spoor = locate(t, *spoorURL, func() string {
@@ -101,9 +103,9 @@ func locate(t *testing.T, url string, start func() string) amqp.URI {
 	return uri
 }
 
-// judge plays one sequence. A difference is forgiven only if a replay shows none, and Spoor says
-// there what it said the first time: then it was RabbitMQ that varied.
-func (b brokers) judge(t *testing.T, seed uint64, counts *tally) {
+// check plays one sequence. A difference is ignored only if a replay shows none and Spoor responds as it
+// did the first time, which means that RabbitMQ varied.
+func (b brokers) check(t *testing.T, seed uint64, counts *tally) {
 	theme, sequence := generate(seed)
 	if *onlyTheme != "" && theme != *onlyTheme {
 		return
@@ -128,7 +130,8 @@ func (b brokers) judge(t *testing.T, seed uint64, counts *tally) {
 	}
 }
 
-// repeats reports whether Spoor ended the first run on the words that it has at that operation in the second.
+// repeats reports whether Spoor's last response in the first run equals its response to the same operation
+// in the second.
 func repeats(first, second outcome) bool {
 	if len(first.played) == 0 {
 		return false

@@ -33,7 +33,7 @@ var exclusions = []exclusion{
 			returning := c.requeuedBy(op)
 			return slices.ContainsFunc(returning, func(d delivery) bool { return d.expired && (len(returning) > 1 || d.queue.ready > 0) })
 		}
-		q := c.addressee(op)
+		q := c.defaultExchangeTarget(op)
 		return q == nil || q.ready > 0 || c.channels[op.channel].transacted
 	}},
 	{"expired-and-too-long", declares(func(q *queue) bool {
@@ -41,7 +41,7 @@ var exclusions = []exclusion{
 		return ok && ttl == 0 && q.limited() && q.deadLetters()
 	})},
 	{"expired-and-too-long", func(c *client, op operation) bool {
-		q := c.addressee(op)
+		q := c.defaultExchangeTarget(op)
 		return op.properties.Expiration == "0" && q.limited() && q.deadLetters()
 	}},
 	{"death-key-order", func(c *client, op operation) bool {
@@ -134,11 +134,12 @@ var exclusions = []exclusion{
 		})
 	}},
 	{"quorum-requeue-order", func(c *client, op operation) bool { return reordersQuorumQueue(c.requeuedBy(op)) }},
-	// Which of several queues gets a freed place in a channel's window.
+	// Which of several queues gets a freed slot in a channel's prefetch window.
 	{"race-global-prefetch", underGlobalPrefetch(func(all []consumer) bool {
 		return slices.ContainsFunc(all, func(c consumer) bool { return c.queue != all[0].queue })
 	})},
-	// Whether a closing channel's other consumers get, for a moment, what it gives back to a quorum queue.
+	// Whether a closing channel's other consumers briefly get the messages that it requeues to a quorum
+	// queue.
 	{"race-closing-channel", func(c *client, op operation) bool {
 		for tag, other := range c.channels[op.channel].consumers {
 			if op.closes() && other.queue.quorum() && slices.ContainsFunc(c.releasedBy(op), func(d delivery) bool {
@@ -157,7 +158,7 @@ var exclusions = []exclusion{
 		}
 		if _, ok := op.method.(*wire.TxCommit); ok {
 			for _, publish := range c.channels[op.channel].unsent {
-				sources[c.addressee(publish)] = true
+				sources[c.defaultExchangeTarget(publish)] = true
 			}
 		}
 		return len(sources) > 1 && c.anyQueue((*queue).deadLetters)
@@ -244,10 +245,10 @@ func (c *client) takesRabbitMQSeveralSteps(op operation) bool {
 		parts[q][part] = true
 	}
 	for _, d := range c.releasedBy(op) {
-		add(d.queue, fmt.Sprint(d.consumer, " ", d.verdict))
+		add(d.queue, fmt.Sprint(d.consumer, " ", d.settledBy))
 	}
 	for i, publish := range c.channels[op.channel].unsent {
-		if q := c.addressee(publish); commits && q.prioritised() {
+		if q := c.defaultExchangeTarget(publish); commits && q.prioritised() {
 			add(q, fmt.Sprint("publish ", i))
 		} else if commits {
 			add(q, "publishes")
@@ -261,8 +262,8 @@ func (c *client) takesRabbitMQSeveralSteps(op operation) bool {
 	return false
 }
 
-// blankConsumerCount applies the difference quorum-consumer-count: RabbitMQ counts whoever still
-// holds a quorum queue's message, after a get or a cancel too.
+// blankConsumerCount applies the difference quorum-consumer-count: RabbitMQ counts any channel with an
+// unacked message of a quorum queue, also after a get or a cancel.
 func (c *client) blankConsumerCount(ok *wire.QueueDeclareOk) {
 	q := c.queues[ok.Queue]
 	for id := range channelID(channelCount) {
@@ -298,7 +299,8 @@ func (c *client) hasRoom(q *queue) bool {
 	return false
 }
 
-// overflowsWith reports whether the queue may exceed its limit once those of its own come back.
+// overflowsWith reports whether the queue may exceed its limit once the returning deliveries that belong
+// to it are requeued.
 func (q *queue) overflowsWith(returning []delivery) bool {
 	messages, bytes := int64(q.ready), int64(0)
 	for _, d := range returning {
@@ -335,22 +337,22 @@ func (c *client) anyQueue(matches func(*queue) bool) bool {
 	return false
 }
 
-// addressee returns the queue that a publish names through the default exchange.
-func (c *client) addressee(op operation) *queue {
+// defaultExchangeTarget returns the queue that a publish names through the default exchange.
+func (c *client) defaultExchangeTarget(op operation) *queue {
 	if m, ok := op.method.(*wire.BasicPublish); ok && m.Exchange == "" {
 		return c.queues[m.RoutingKey]
 	}
 	return nil
 }
 
-// releasedBy returns the deliveries that op settles or gives back.
+// releasedBy returns the deliveries that op settles or requeues.
 func (c *client) releasedBy(op operation) []delivery {
 	ch := &c.channels[op.channel]
 	switch op.method.(type) {
 	case *wire.ChannelClose, *wire.ConnectionClose:
 		return ch.unsettled()
 	case *wire.BasicRecover:
-		return ch.held
+		return ch.unacked
 	case *wire.TxCommit:
 		return ch.uncommitted
 	case *wire.BasicAck, *wire.BasicNack, *wire.BasicReject:
@@ -360,7 +362,7 @@ func (c *client) releasedBy(op operation) []delivery {
 	return nil
 }
 
-// requeuedBy returns the deliveries that op gives back.
+// requeuedBy returns the deliveries that op requeues.
 func (c *client) requeuedBy(op operation) []delivery {
 	if _, requeue, settles := op.settlement(); settles && !requeue {
 		return nil
@@ -371,8 +373,8 @@ func (c *client) requeuedBy(op operation) []delivery {
 	return c.releasedBy(op)
 }
 
-// reordersQuorumQueue reports whether the order of return, which RabbitMQ's quorum queues go by,
-// could differ from the original order. It has no set order for the messages of several consumers.
+// reordersQuorumQueue reports whether the order of requeuing, which RabbitMQ's quorum queues keep, could
+// differ from the original order. That order is undefined for the messages of several consumers.
 func reordersQuorumQueue(returning []delivery) bool {
 	last := map[*queue]delivery{}
 	for _, d := range returning {

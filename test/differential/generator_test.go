@@ -38,16 +38,16 @@ func generate(seed uint64) (string, []operation) {
 	return theme.name, g.sequence
 }
 
-// move is a way to extend the sequence, with its relative frequency.
-type move struct {
+// action is a way to extend the sequence, with its relative frequency.
+type action struct {
 	weight int
 	make   func()
 }
 
-// mix makes n moves.
-func (g *generator) mix(n int, moves ...move) {
+// mix adds n random actions.
+func (g *generator) mix(n int, actions ...action) {
 	var urn []func()
-	for _, m := range moves {
+	for _, m := range actions {
 		for range m.weight {
 			urn = append(urn, m.make)
 		}
@@ -170,22 +170,22 @@ func (g *generator) qos() {
 
 func (g *generator) settle() {
 	multiple := g.oneIn(3)
-	op := operation{channel: g.channel(), held: 1 + g.IntN(6), method: oneOf[wire.Method](g,
+	op := operation{channel: g.channel(), unackedIndex: 1 + g.IntN(6), method: oneOf[wire.Method](g,
 		&wire.BasicAck{Multiple: multiple},
 		&wire.BasicNack{Multiple: multiple, Requeue: g.oneIn(2)},
 		&wire.BasicReject{Requeue: g.oneIn(2)},
 	)}
 	switch {
 	case multiple && g.oneIn(4), g.oneIn(60):
-		op.held = 0
+		op.unackedIndex = 0
 	case g.oneIn(60):
-		op.held = settledBefore
+		op.unackedIndex = settledBefore
 	}
 	g.sequence = append(g.sequence, op)
 }
 
-// letGo gives back all that a channel holds.
-func (g *generator) letGo() {
+// requeueAll requeues all of a channel's unacked messages.
+func (g *generator) requeueAll() {
 	if g.oneIn(4) {
 		g.on(loneChannel, goodbye)
 	} else {
@@ -193,8 +193,8 @@ func (g *generator) letGo() {
 	}
 }
 
-// modes puts channels in confirm or transaction mode, and returns the move that ends a transaction.
-func (g *generator) modes() move {
+// modes puts channels in confirm or transaction mode, and returns the action that ends a transaction.
+func (g *generator) modes() action {
 	var transacted []channelID
 	for id := range channelID(channelCount) {
 		switch g.IntN(6) {
@@ -205,7 +205,7 @@ func (g *generator) modes() move {
 			g.on(id, &wire.ConfirmSelect{})
 		}
 	}
-	return move{5 * len(transacted), func() {
+	return action{5 * len(transacted), func() {
 		g.on(oneOf(g, transacted...), oneOf[wire.Method](g, &wire.TxCommit{}, &wire.TxCommit{}, &wire.TxCommit{}, &wire.TxRollback{}))
 	}}
 }

@@ -54,14 +54,15 @@ var absentPaths = map[string]*regexp.Regexp{
 // The last two are those of a single virtual host.
 var absentFromDefinitions = regexp.MustCompile(`^\.(rabbit|product_|original_|explanation|vhosts.*default_queue_type|metadata|description)`)
 
-// mayLack also passes over an error's reason, which in RabbitMQ may be a list.
+// mayLack reports whether Spoor may omit a field. It also ignores an error's reason, which in RabbitMQ may
+// be a list.
 func (r apiRequest) mayLack(path string) bool {
 	own := absentPaths[regexp.MustCompile(`^[\w-]+`).FindString(r.path)]
 	return absentFields.MatchString(path) || own != nil && own.MatchString(path) || strings.HasPrefix(path, ".reason")
 }
 
-// ownValues are the fields whose values are each broker's own.
-var ownValues = fieldPattern(
+// brokerSpecificFields are the fields whose values are not compared.
+var brokerSpecificFields = fieldPattern(
 	`rate`, `connected_at`, `peer_port`, `port`, `error`,
 )
 
@@ -75,8 +76,8 @@ func TestManagementAPI(t *testing.T) {
 	require.NoError(t, err)
 	b, peer := harness.Start(t), locate(t, *rabbitURL, func() string { return startRabbitMQ(t) })
 	unique := strings.ToLower(rand.Text()[:8])
-	spoor := newManaged(t, b.AMQP, b.HTTP, unique)
-	rabbit := newManaged(t, net.JoinHostPort(peer.Host, strconv.Itoa(peer.Port)), net.JoinHostPort(peer.Host, strconv.Itoa(peer.Port+managementOffset)), unique)
+	spoor := newAPIClient(t, b.AMQP, b.HTTP, unique)
+	rabbit := newAPIClient(t, net.JoinHostPort(peer.Host, strconv.Itoa(peer.Port)), net.JoinHostPort(peer.Host, strconv.Itoa(peer.Port+managementOffset)), unique)
 
 	var paths, lesserTags []string
 	for number, line := range strings.Split(string(script), "\n") {
@@ -99,7 +100,7 @@ func TestManagementAPI(t *testing.T) {
 }
 
 // requireReferenceCovered reads the reference that RabbitMQ serves. The routes under stream/ are a plugin's.
-func requireReferenceCovered(t *testing.T, rabbit *managed, paths []string) {
+func requireReferenceCovered(t *testing.T, rabbit *apiClient, paths []string) {
 	_, reference := rabbit.send(apiRequest{method: http.MethodGet, path: "index.html"})
 	routes := regexp.MustCompile(`(?:class="path">|<br/>\s*)/api/((?:[\w/-]|<i>[\w-]+</i>)+)`).FindAllSubmatch(reference, -1)
 	require.Greater(t, len(routes), 90)
@@ -141,7 +142,7 @@ func parseAPIRequest(t *testing.T, line string) (r apiRequest) {
 	return r
 }
 
-func (r apiRequest) compare(spoor, rabbit *managed, lesserTags []string) (differences []string) {
+func (r apiRequest) compare(spoor, rabbit *apiClient, lesserTags []string) (differences []string) {
 	status, ours := spoor.send(r)
 	wanted, theirs := rabbit.send(r)
 	if status != cmp.Or(r.spoorStatus, wanted) || wanted == r.spoorStatus {
@@ -165,8 +166,8 @@ func (r apiRequest) compare(spoor, rabbit *managed, lesserTags []string) (differ
 	return differences
 }
 
-// managed is one broker's API, with what the script's placeholders stand for there.
-type managed struct {
+// apiClient is one broker's API, with what the script's placeholders stand for there.
+type apiClient struct {
 	t          *testing.T
 	amqp, http string
 	names      map[string]string
@@ -174,9 +175,9 @@ type managed struct {
 
 var secretHash = rabbithole.Base64EncodedSaltedPasswordHashSHA256("secret")
 
-func newManaged(t *testing.T, amqpAddress, httpAddress, unique string) *managed {
+func newAPIClient(t *testing.T, amqpAddress, httpAddress, unique string) *apiClient {
 	_, port, _ := net.SplitHostPort(amqpAddress)
-	m := &managed{t, amqpAddress, httpAddress, map[string]string{"{v}": "v" + unique, "{u}": "u" + unique, "{hash}": secretHash, "{port}": port}}
+	m := &apiClient{t, amqpAddress, httpAddress, map[string]string{"{v}": "v" + unique, "{u}": "u" + unique, "{hash}": secretHash, "{port}": port}}
 	var overview struct{ Node string }
 	_, answer := m.send(apiRequest{method: http.MethodGet, path: "overview"})
 	require.NoError(t, json.Unmarshal(answer, &overview))
@@ -184,7 +185,7 @@ func newManaged(t *testing.T, amqpAddress, httpAddress, unique string) *managed 
 	return m
 }
 
-func (m *managed) send(r apiRequest) (status int, answer []byte) {
+func (m *apiClient) send(r apiRequest) (status int, answer []byte) {
 	for placeholder, name := range m.names {
 		r.path, r.body = strings.ReplaceAll(r.path, placeholder, url.PathEscape(name)), strings.ReplaceAll(r.body, placeholder, name)
 	}
@@ -212,7 +213,7 @@ func (m *managed) send(r apiRequest) (status int, answer []byte) {
 }
 
 // connect leaves one message unacked and two ready, and returns once the API shows all of it. RabbitMQ's takes seconds.
-func (m *managed) connect() {
+func (m *apiClient) connect() {
 	t := m.t
 	c, err := amqp.DialConfig("amqp://guest:guest@"+m.amqp+"/"+m.names["{v}"], amqp.Config{Heartbeat: time.Minute, Properties: amqp.Table{"connection_name": "shop"}})
 	require.NoError(t, err)
@@ -243,7 +244,7 @@ func (m *managed) connect() {
 type apiFields map[string][]any
 
 // fieldsOf puts the placeholders back in place of the broker's own names.
-func (m *managed) fieldsOf(answer []byte) apiFields {
+func (m *apiClient) fieldsOf(answer []byte) apiFields {
 	text := strings.ReplaceAll(string(answer), `\u003e`, ">")
 	for _, placeholder := range []string{"{connection}", "{node}"} {
 		text = strings.ReplaceAll(text, cmp.Or(m.names[placeholder], placeholder), placeholder)
@@ -282,7 +283,7 @@ func (f apiFields) add(path string, v any) {
 func (f apiFields) lacks(wanted apiFields, r apiRequest) (differences []string) {
 	for _, path := range slices.Sorted(maps.Keys(wanted)) {
 		format := "%v"
-		if r.shapeOnly || ownValues.MatchString(path) {
+		if r.shapeOnly || brokerSpecificFields.MatchString(path) {
 			format = "%T"
 		}
 		if ours, theirs := f.describe(path, format), wanted.describe(path, format); ours != theirs && !r.mayLack(path) {

@@ -164,11 +164,11 @@ func TestMoveFromRabbitMQ(t *testing.T) {
 			require.True(t, ok, err)
 			result := s.move("jobs", "--wait", "0s")
 			require.Equal(t, 1, result.Status)
-			// A quorum queue counts whoever holds a message as a consumer.
-			require.Contains(t, result.Stderr, map[string]string{"classic": "1 message unacked", "quorum": "clients that hold its messages"}[kind])
+			// A quorum queue counts any channel with an unacked message as a consumer.
+			require.Contains(t, result.Stderr, map[string]string{"classic": "1 message unacked", "quorum": "clients with unacked messages"}[kind])
 		}
 	}
-	// They mostly wait, so all run at once however few the cores.
+	// The cases mostly wait, so they all run at once, however few cores there are.
 	var wg sync.WaitGroup
 	for name, check := range cases {
 		wg.Go(func() { t.Run(name, func(t *testing.T) { check(t, newMoveSource(t, rabbit)) }) })

@@ -13,9 +13,9 @@ import (
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-// observation is what one operation made a broker say. Each channel's replies, each consumer's
-// deliveries and each queue's counts are a stream of their own: order counts within a stream,
-// and AMQP promises none between streams.
+// observation is a broker's responses to one operation. Each channel's replies, each consumer's deliveries
+// and each queue's counts are a separate stream: order matters within a stream, and AMQP promises none
+// between streams.
 type observation map[string][]string
 
 func (o observation) add(stream, line string) { o[stream] = append(o[stream], line) }
@@ -52,8 +52,8 @@ func (o observation) mayBecome(other observation) bool {
 	return o.replies().equal(other.replies())
 }
 
-// unlike lists the streams of o that other does not share.
-func (o observation) unlike(other observation) string {
+// diff lists the streams of o that other does not share.
+func (o observation) diff(other observation) string {
 	var text strings.Builder
 	for _, stream := range slices.Sorted(maps.Keys(o)) {
 		if !slices.Equal(o[stream], other[stream]) {
@@ -77,13 +77,13 @@ func (a aliases) replace(text string) string {
 	})
 }
 
-// line describes an arrival, less what two correct brokers need not share.
+// line describes an arrival, omitting what may differ between two correct brokers.
 func (a aliases) line(got arrival) string {
 	content := false
 	method := got.method
 	switch m := method.(type) {
 	case *wire.BasicDeliver:
-		// A tag depends on the order between streams; client.hold checks that tags count up.
+		// A tag depends on the order between streams; client.recordDelivery checks that tags count up.
 		untagged := *m
 		untagged.DeliveryTag = 0
 		method, content = &untagged, true
@@ -107,7 +107,7 @@ func (a aliases) line(got arrival) string {
 	return a.replace(text)
 }
 
-// describeClose keeps of the text only its symbol.
+// describeClose keeps only the symbol at the start of the reply text, such as NOT_FOUND.
 func describeClose(what string, e wire.Error) string {
 	symbol, _, _ := strings.Cut(e.Text, " - ")
 	return fmt.Sprintf("%s.close Code=%d %s on %d.%d", what, e.Code, symbol, e.Class, e.Method)

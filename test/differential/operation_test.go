@@ -27,20 +27,21 @@ const (
 func (c channelID) connection() int { return int(c) / 2 }
 func (c channelID) number() uint16  { return uint16(c)%2 + 1 }
 
-// operation is one method from a client. It makes sense after any others, so that a sequence
-// can shrink: a closed channel or connection is opened again, and a delivery is named by its
-// place among those that the channel holds.
+// operation is one method from a client. It is valid after any other operations, so that a sequence can be
+// shrunk: a closed channel or connection is reopened, and a delivery is identified by its position among
+// the channel's unacked deliveries.
 type operation struct {
 	channel channelID
 	method  wire.Method
-	// held, unless 0, replaces the tag of an ack, nack or reject with that of the held-th
-	// unsettled delivery, counting round. settledBefore names the one settled last.
-	held       int
-	properties field.Properties
-	size       int
+	// unackedIndex, unless 0, replaces the tag of an ack, nack or reject with the tag of that unacked
+	// delivery, counting from 1 and wrapping around. settledBefore means the delivery that was settled
+	// last.
+	unackedIndex int
+	properties   field.Properties
+	size         int
 	// policy, if set, is sent over HTTP, and the method is not sent.
 	policy *policyChange
-	// position is its place in the sequence as generated.
+	// position is its index in the sequence as generated.
 	position int
 }
 
@@ -54,8 +55,8 @@ func (o operation) String() string {
 	if _, ok := o.method.(*wire.BasicPublish); ok {
 		text += describeContent(o.properties, o.body())
 	}
-	if o.held != 0 {
-		text += fmt.Sprintf(" held=%d", o.held)
+	if o.unackedIndex != 0 {
+		text += fmt.Sprintf(" held=%d", o.unackedIndex)
 	}
 	return text
 }

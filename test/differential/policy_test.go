@@ -37,10 +37,12 @@ func (p policyChange) String() string { return strings.ReplaceAll(p.path+" "+p.v
 
 var policyComponents = []string{"policies", "operator-policies"}
 
-// changingPolicy is held because RabbitMQ rewrites all of a virtual host's queues for each change, and two at once can undo each other.
+// changingPolicy serializes changes, because RabbitMQ rewrites all of a virtual host's queues for each,
+// and two at once can undo each other.
 var changingPolicy sync.Mutex
 
-// changePolicy notes only whether the change was taken, since Spoor also tells what a policy passes over.
+// changePolicy records only whether the change was accepted, since Spoor's response also lists what a
+// policy does not apply to.
 func (c *client) changePolicy(p policyChange) error {
 	changingPolicy.Lock()
 	defer changingPolicy.Unlock()
@@ -80,7 +82,7 @@ func (g *generator) policies() {
 	g.add(&wire.ExchangeDeclare{Exchange: g.exchanges[0], Type: "direct"})
 	g.add(&wire.ExchangeDeclare{Exchange: g.exchanges[1], Type: "fanout"})
 	g.add(&wire.QueueBind{Queue: sink, Exchange: g.exchanges[1]})
-	g.mix(2, move{1, g.changePolicy})
+	g.mix(2, action{1, g.changePolicy})
 	for _, name := range g.queues {
 		kind := oneOf(g, "classic", "quorum")
 		arguments := table("x-queue-type", kind)
@@ -96,10 +98,10 @@ func (g *generator) policies() {
 	for id := range channelID(channelCount) {
 		g.on(id, &wire.ConfirmSelect{})
 	}
-	g.mix(45, move{5, g.changePolicy}, move{20, func() { g.publish("", g.queue()) }}, move{3, func() { g.publish(g.exchanges[0], "") }}, move{12, func() {
+	g.mix(45, action{5, g.changePolicy}, action{20, func() { g.publish("", g.queue()) }}, action{3, func() { g.publish(g.exchanges[0], "") }}, action{12, func() {
 		id := g.channel()
 		g.on(id, &wire.BasicGet{Queue: g.queue()})
-		g.sequence = append(g.sequence, operation{channel: id, held: 1, method: &wire.BasicReject{Requeue: !g.oneIn(4)}})
+		g.sequence = append(g.sequence, operation{channel: id, unackedIndex: 1, method: &wire.BasicReject{Requeue: !g.oneIn(4)}})
 	}})
 	g.queues = append(g.queues, sink)
 }
@@ -122,7 +124,7 @@ func (g *generator) changePolicy() {
 		key := oneOf(g, keys...)
 		definition[key.Name] = key.Value
 	}
-	// None matches the sink, which so keeps all dead letters.
+	// No policy matches the sink, so it keeps all dead letters.
 	pattern := "^" + placeholder + oneOf(g, "[qx]", "(?!sink)", "q", "q[01]$", `(?!q0|s)\w+`, `.*(?<=[12])`)
 	p := setPolicy(component, fmt.Sprint("p", rank), pattern, applyTo, rank, definition)
 	if g.oneIn(5) {
@@ -140,12 +142,12 @@ var policyKeys = map[string]any{
 	"stream-filter-size-bytes": 32, "stream-max-segment-size-bytes": 1000000, "target-group-size": 1,
 }
 
-// both plays one part to each broker, and returns what each gave.
+// both runs play against each broker, and returns the two results.
 func both[T any](t *testing.T, b brokers, play func(*client) T) (spoor, rabbit T) {
 	s, r := b.clients()
 	defer func() {
-		assert.NoError(t, s.leave())
-		assert.NoError(t, r.leave())
+		assert.NoError(t, s.cleanUp())
+		assert.NoError(t, r.cleanUp())
 	}()
 	return play(s), play(r)
 }
@@ -156,8 +158,8 @@ func (c *client) mustPlay(t *testing.T, m wire.Method) string {
 	return c.seen.refusal()
 }
 
-// takesPolicy reports whether the broker took it.
-func (c *client) takesPolicy(t *testing.T, p policyChange) bool {
+// acceptsPolicy reports whether the broker accepted the change.
+func (c *client) acceptsPolicy(t *testing.T, p policyChange) bool {
 	require.NoError(t, c.changePolicy(p))
 	return c.seen["reply over HTTP"][0] == "200"
 }
@@ -165,7 +167,7 @@ func (c *client) takesPolicy(t *testing.T, p policyChange) bool {
 func TestPoliciesAreAsInRabbitMQ(t *testing.T) {
 	b := findBrokers(t)
 	t.Run("values", b.comparePolicyValues)
-	t.Run("types", b.comparePassingOver)
+	t.Run("types", b.comparePolicySelection)
 	t.Run("streams", b.compareStreamLimits)
 }
 
@@ -181,7 +183,7 @@ func (b brokers) comparePolicyValues(t *testing.T) {
 						continue // The difference checked-arguments.
 					}
 					p := setPolicy(component, "p", "^"+placeholder, "all", 0, map[string]any{key: v})
-					taken[fmt.Sprintf("%s %s %#v", component, key, v)] = c.takesPolicy(t, p)
+					taken[fmt.Sprintf("%s %s %#v", component, key, v)] = c.acceptsPolicy(t, p)
 				}
 			}
 		}
@@ -202,19 +204,19 @@ func requireSame[T comparable](t *testing.T, spoor, rabbit map[string]T) {
 
 var queueTypes = []string{"classic", "quorum", "stream"}
 
-// comparePassingOver asks which of two policies each type of queue gets, for each key in the higher one.
-func (b brokers) comparePassingOver(t *testing.T) {
+// comparePolicySelection asks which of two policies each type of queue gets, for each key in the higher one.
+func (b brokers) comparePolicySelection(t *testing.T) {
 	spoor, rabbit := both(t, b, func(c *client) map[string]string {
 		chosen := map[string]string{}
 		for _, kind := range queueTypes {
 			require.Empty(t, c.mustPlay(t, &wire.QueueDeclare{Queue: placeholder + kind, Durable: true, Arguments: table("x-queue-type", kind)}))
 		}
 		for _, component := range policyComponents {
-			require.True(t, c.takesPolicy(t, setPolicy(component, "next", "^"+placeholder, "queues", 0, map[string]any{"queue-version": 2})))
+			require.True(t, c.acceptsPolicy(t, setPolicy(component, "next", "^"+placeholder, "queues", 0, map[string]any{"queue-version": 2})))
 			for _, key := range slices.Sorted(maps.Keys(policyKeys)) {
 				for _, applyTo := range []string{"all", "classic_queues", "quorum_queues", "streams"} {
 					if key == "delivery-limit" && applyTo == "classic_queues" || // The difference delivery-limit.
-						!c.takesPolicy(t, setPolicy(component, "first", "^"+placeholder, applyTo, 1, map[string]any{key: policyKeys[key]})) {
+						!c.acceptsPolicy(t, setPolicy(component, "first", "^"+placeholder, applyTo, 1, map[string]any{key: policyKeys[key]})) {
 						continue
 					}
 					chosen[fmt.Sprint(component, " ", key, " ", applyTo)] = c.chosenPolicies(t)
@@ -258,7 +260,7 @@ func (b brokers) compareStreamLimits(t *testing.T) {
 	} {
 		spoor, rabbit := both(t, b, func(client *client) int {
 			name := placeholder + "log"
-			require.True(t, client.takesPolicy(t, setPolicy(c.component, "p", "^"+name, "queues", 0, c.definition)))
+			require.True(t, client.acceptsPolicy(t, setPolicy(c.component, "p", "^"+name, "queues", 0, c.definition)))
 			client.mustPlay(t, &wire.QueueDeclare{Queue: name, Durable: true, Arguments: table("x-queue-type", "stream")})
 			client.mustPlay(t, &wire.ConfirmSelect{})
 			for i := range messages {
@@ -269,11 +271,11 @@ func (b brokers) compareStreamLimits(t *testing.T) {
 			}
 			client.mustPlay(t, &wire.BasicQos{PrefetchCount: 1})
 			client.mustPlay(t, &wire.BasicConsume{Queue: name, ConsumerTag: "c", Arguments: table("x-stream-offset", "first")})
-			for start := time.Now(); len(client.channels[0].held) == 0; require.NoError(t, client.look()) {
+			for start := time.Now(); len(client.channels[0].unacked) == 0; require.NoError(t, client.observe()) {
 				require.Less(t, time.Since(start), harness.Patience)
 			}
 			var offset int
-			_, text, _ := strings.Cut(client.channels[0].held[0].identity, "x-stream-offset:")
+			_, text, _ := strings.Cut(client.channels[0].unacked[0].identity, "x-stream-offset:")
 			_, err := fmt.Sscanf(text, "int64(%d)", &offset)
 			require.NoError(t, err)
 			return messages - offset

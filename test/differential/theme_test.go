@@ -10,7 +10,7 @@ import (
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-// themes keep a sequence on one subject for long enough to reach its corners.
+// themes keep a sequence on one subject for long enough to reach its corner cases.
 var themes = []struct {
 	name  string
 	write func(*generator)
@@ -31,12 +31,12 @@ var exchangeTypes = []string{"direct", "fanout", "topic", "headers"}
 func (g *generator) declarations() {
 	g.queues, g.exchanges = names("q", 3), names("x", 2)
 	g.mix(40,
-		move{10, g.declareAnyQueue},
-		move{4, g.declareAnyExchange},
-		move{3, g.redeclare},
-		move{4, g.deleteSomething},
-		move{8, g.misbehave},
-		move{1, g.breakConnection},
+		action{10, g.declareAnyQueue},
+		action{4, g.declareAnyExchange},
+		action{3, g.redeclare},
+		action{4, g.deleteSomething},
+		action{8, g.misbehave},
+		action{1, g.breakConnection},
 	)
 }
 
@@ -73,7 +73,7 @@ func (g *generator) declareAnyQueue() {
 			"x-queue-version", g.integer(2), "x-delivery-limit", g.integer(2))...)
 		bad = append(bad, table("x-max-priority", oneOf[any](g, int16(256), int8(-1), "5"))...)
 	}
-	// At most one thing is wrong with a declare, since which of two a broker names is its own choice.
+	// A declare has at most one mistake, since brokers may differ in which of two they report.
 	plain := m.Durable && !m.Exclusive && !m.AutoDelete
 	if plain && g.oneIn(4) {
 		wrong := oneOf(g, bad...)
@@ -122,7 +122,7 @@ func (g *generator) deleteSomething() {
 	))
 }
 
-// misbehave sends what is, or may be, a mistake that costs a channel.
+// misbehave sends a method that causes, or may cause, a channel error.
 func (g *generator) misbehave() {
 	const replyTo = "amq.rabbitmq.reply-to"
 	missing := placeholder + "missing"
@@ -166,8 +166,8 @@ func (g *generator) misbehave() {
 	}
 }
 
-// breakConnection sends what costs a connection. It picks the one with a single channel, since
-// RabbitMQ closes a connection's channels in no set order.
+// breakConnection causes a connection error. It picks the connection with a single channel, since RabbitMQ
+// closes a connection's channels in no set order.
 func (g *generator) breakConnection() {
 	if g.oneIn(5) {
 		op := g.publish("", g.queue())
@@ -186,7 +186,8 @@ func (g *generator) breakConnection() {
 	}
 }
 
-// lifetimes makes exclusive, auto-delete and server-named things, and takes away what keeps them.
+// lifetimes declares exclusive, auto-delete and server-named objects, and removes the consumers, bindings
+// and connections that keep them alive.
 func (g *generator) lifetimes() {
 	g.queues, g.exchanges = names("q", 3), names("x", 3)
 	for _, name := range g.queues {
@@ -197,15 +198,15 @@ func (g *generator) lifetimes() {
 	}
 	key := func() string { return oneOf(g, "a", "") }
 	g.mix(40,
-		move{8, g.redeclare},
-		move{8, func() { g.bind(key(), nil) }},
-		move{4, g.unbind},
-		move{2, g.deleteSomething},
-		move{5, func() { g.publish(g.exchange(), key()) }},
-		move{2, func() { g.enqueue(g.queue()) }},
-		move{3, func() { g.add(&wire.ExchangeDeclare{Exchange: g.exchange(), Passive: true}) }},
-		move{4, g.consume}, move{3, g.cancel}, move{2, g.get}, move{2, g.settle}, move{1, g.purge}, move{3, g.letGo},
-		move{1, func() {
+		action{8, g.redeclare},
+		action{8, func() { g.bind(key(), nil) }},
+		action{4, g.unbind},
+		action{2, g.deleteSomething},
+		action{5, func() { g.publish(g.exchange(), key()) }},
+		action{2, func() { g.enqueue(g.queue()) }},
+		action{3, func() { g.add(&wire.ExchangeDeclare{Exchange: g.exchange(), Passive: true}) }},
+		action{4, g.consume}, action{3, g.cancel}, action{2, g.get}, action{2, g.settle}, action{1, g.purge}, action{3, g.requeueAll},
+		action{1, func() {
 			id := g.channel()
 			g.on(id, &wire.QueueDeclare{Exclusive: true, AutoDelete: g.oneIn(2)})
 			g.on(id, &wire.QueueBind{Exchange: g.exchange(), RoutingKey: key()})
@@ -263,8 +264,8 @@ func (g *generator) routing() {
 	}
 	commit := g.modes()
 	bind := func() { g.bind(g.words("a", "b", "*", "*", "#", "#", "", "a*"), g.headerPattern()) }
-	g.mix(6, move{1, bind})
-	g.mix(35, move{8, bind}, move{3, g.unbind}, move{1, g.get}, move{1, g.redeclare}, commit, move{25, func() {
+	g.mix(6, action{1, bind})
+	g.mix(35, action{8, bind}, action{3, g.unbind}, action{1, g.get}, action{1, g.redeclare}, commit, action{25, func() {
 		exchange, key := g.exchange(), func() string { return g.words("a", "a", "b", "b", "", "A") }
 		if g.oneIn(8) {
 			exchange, key = "", func() string { return oneOf(g, g.queue(), g.queue(), "a") }
@@ -344,11 +345,11 @@ func (g *generator) declareWorkQueue(name string, quorum bool, arguments field.T
 }
 
 // work mixes publishing with every way to take and settle a message.
-func (g *generator) work(publish func(), more ...move) {
+func (g *generator) work(publish func(), more ...action) {
 	commit := g.modes()
-	g.mix(3, move{1, publish})
+	g.mix(3, action{1, publish})
 	g.mix(45, append(more, commit,
-		move{26, publish}, move{8, g.consume}, move{2, g.cancel}, move{10, g.get}, move{28, g.settle}, move{4, g.letGo}, move{1, g.purge},
+		action{26, publish}, action{8, g.consume}, action{2, g.cancel}, action{10, g.get}, action{28, g.settle}, action{4, g.requeueAll}, action{1, g.purge},
 	)...)
 }
 
@@ -357,7 +358,7 @@ func (g *generator) consuming(quorum bool) {
 	for _, name := range g.queues {
 		g.declareWorkQueue(name, quorum, nil)
 	}
-	g.work(func() { g.enqueue(g.queue()) }, move{4, g.qos}, move{1, func() {
+	g.work(func() { g.enqueue(g.queue()) }, action{4, g.qos}, action{1, func() {
 		if g.oneIn(2) {
 			g.add(&wire.QueueDelete{Queue: g.queue(), IfUnused: g.oneIn(2), IfEmpty: g.oneIn(2)})
 			g.redeclare()

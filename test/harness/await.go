@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// Patience bounds every wait. It is long because only a failing test, or a
-// very busy machine, ever uses it up. A suite with long cases raises it in its TestMain.
+// Timeout bounds every wait. It is long because only a failing test or a very busy machine reaches it. A
+// suite with long cases raises it in its TestMain.
 var Patience = 30 * time.Second
 
 // Await polls until done reports true, for changes that no event announces.

@@ -67,7 +67,7 @@ func build(binary string) error {
 //
 // It also opens the binary's sources. go test caches a result until a file or
 // directory that a running test opened changes, and does not see what a child
-// process reads, so without this a changed broker would keep its old verdict.
+// process reads, so without this a changed broker would keep its cached result.
 func Binary(t testing.TB) string {
 	t.Helper()
 	binary := os.Getenv(binaryVariable)

@@ -19,11 +19,11 @@ type Broker struct {
 	Dir string
 	// AMQP and HTTP are the host:port of each listener. Every start picks new ones.
 	AMQP, HTTP string
-	// Damaged, once set, spares the directory the final spoor verify.
+	// Damaged, once set, skips the final spoor verify.
 	Damaged bool
-	// Under, if set, is a command that execs spoor serve.
+	// Wrapper, if set, is a command that execs spoor serve.
 	Under []string
-	// Binary, if set, takes the place of this build's, for serve and for commands.
+	// Binary, if set, replaces this build's binary, for serve and for commands.
 	Binary string
 
 	t       testing.TB
@@ -48,8 +48,8 @@ func New(t testing.TB) *Broker {
 	return &Broker{t: t, Dir: filepath.Join(t.TempDir(), "data")}
 }
 
-// Serve runs spoor serve on the directory without waiting for it, for tests
-// that expect it to refuse.
+// Serve runs spoor serve on the directory without waiting for it, for tests that expect it to fail to
+// start.
 func (b *Broker) Serve(flags ...string) *Process {
 	b.t.Helper()
 	return spawn(b.t, "", slices.Concat(b.Under, []string{b.binary(), "serve", "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"}, flags, []string{"--data", b.Dir}))

@@ -32,7 +32,7 @@ type Node struct {
 	cluster *Cluster
 }
 
-// StartCluster returns once each of so many nodes votes. All get the flags.
+// StartCluster starts nodes with the given flags, and returns once all are voters.
 func StartCluster(t testing.TB, nodes int, flags ...string) *Cluster {
 	t.Helper()
 	c := NewCluster(t, nodes, flags...)
@@ -51,14 +51,14 @@ func NewCluster(t testing.TB, nodes int, flags ...string) *Cluster {
 	return c
 }
 
-// Grow adds a node to Nodes. It neither starts nor invites it.
+// AddNode appends a node to Nodes. It neither starts the node nor adds it to the membership.
 func (c *Cluster) Grow() *Node {
 	n := &Node{Broker: New(c.t), Address: loopback(ReservePorts(c.t, 0)), cluster: c}
 	c.Nodes = append(c.Nodes, n)
 	return n
 }
 
-// Launch starts the nodes that are not running, and returns once all vote.
+// Launch starts the nodes that are not running, and returns once all are voters.
 func (c *Cluster) Launch() {
 	c.t.Helper()
 	for _, n := range c.Nodes {
@@ -69,7 +69,7 @@ func (c *Cluster) Launch() {
 	c.Settle()
 }
 
-// Flags are those that make a broker this node.
+// Flags returns the flags of spoor serve for this node.
 func (n *Node) Flags() []string {
 	c, peers := n.cluster, []string{}
 	for _, peer := range c.Nodes {
@@ -96,7 +96,7 @@ func (n *Node) Wipe() {
 	require.NoError(n.t, os.RemoveAll(n.Dir))
 }
 
-// Ready asks the readiness route.
+// Ready reports whether /health/ready succeeds.
 func (n *Node) Ready() bool {
 	response, err := http.Get("http://" + n.HTTP + "/health/ready")
 	if err != nil {
@@ -121,7 +121,7 @@ type NodeStatus struct {
 	Record, Lag   uint64
 }
 
-// Status runs spoor cluster status. It is zero if the node cannot say.
+// Status runs spoor cluster status. It returns the zero value if the command fails.
 func (n *Node) Status() (s ClusterStatus) {
 	_ = json.Unmarshal([]byte(n.Run("cluster", "status", "--json").Stdout), &s)
 	return s
@@ -132,10 +132,11 @@ func (c *Cluster) Running() []*Node {
 	return slices.DeleteFunc(slices.Clone(c.Nodes), func(n *Node) bool { return !n.running })
 }
 
-// Settle waits until each running node is ready, votes, and has all that is committed. It returns the leader.
+// AwaitStable waits until each running node is ready, is a voter and has every committed record. It
+// returns the leader.
 func (c *Cluster) Settle() (leader *Node) {
 	c.t.Helper()
-	Await(c.t, "the cluster to settle", func() bool {
+	Await(c.t, "the cluster to be stable", func() bool {
 		running := c.Running()
 		for _, n := range running {
 			require.False(c.t, n.process.Exited(), "%s has ended", n.Address)
@@ -185,8 +186,9 @@ func (c *Cluster) RequireAgreement() (state State) {
 	return state
 }
 
-// ReservePorts returns a port at whose offsets, from -10,000 to 100, no other test is given one while this one
-// runs. They lie below the ports that the system hands out, one of which could be taken while its node is stopped.
+// ReservePorts returns a port, and reserves port+offset for each offset (from -10,000 to 100) until the
+// test ends. The ports are below the ephemeral range, where another socket could take a stopped node's
+// port.
 func ReservePorts(t testing.TB, offsets ...int) int {
 	t.Helper()
 	for {
@@ -200,7 +202,7 @@ func ReservePorts(t testing.TB, offsets ...int) int {
 func loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }
 
 func reserve(t testing.TB, address string) bool {
-	// The same port for UDP is the reservation.
+	// Binding the same port for UDP reserves it against other tests, and leaves the TCP port free.
 	token, err := net.ListenPacket("udp", address)
 	if err != nil {
 		return false

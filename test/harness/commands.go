@@ -48,7 +48,7 @@ type State struct {
 type Queue struct {
 	Vhost, Name            string
 	Ready, Unacked, Parked int
-	// Deleted marks a queue that is gone but for messages that clients still hold.
+	// Deleted marks a deleted queue that still has unacked messages.
 	Deleted bool
 }
 

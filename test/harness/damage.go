@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// FlipBit flips a bit of the log just after the given bytes, and returns the file's path. The
-// same call undoes that. A payload's bytes are found if no compressor changes them.
+// FlipBit flips the bit in the log just after the given bytes, and returns the file's path. Calling it
+// again undoes the flip. A payload's bytes are found only if they are incompressible.
 func (b *Broker) FlipBit(after []byte) (flipped string) {
 	b.t.Helper()
 	require.NoError(b.t, filepath.WalkDir(filepath.Join(b.Dir, "log"), func(path string, entry fs.DirEntry, err error) error {

@@ -1,8 +1,7 @@
-// Package demo stages an incident on a real broker, and then runs the commands
-// that explain it.
+// Package demo stages an incident on a real broker (incident.go), and then runs the commands that
+// investigate it (demo.go).
 //
-// Invariant: all that is shown under a command is that command's own output,
-// and a cut in it is marked.
+// Invariant: everything shown under a command is that command's own output, and any omission is marked.
 package demo
 
 import (
@@ -16,8 +15,8 @@ import (
 	"time"
 )
 
-// patience bounds the whole demo, which takes a few seconds unless something is wrong.
-const patience = 2 * time.Minute
+// timeout bounds the whole demo, which takes a few seconds unless something is wrong.
+const timeout = 2 * time.Minute
 
 // Config says how to run the demo.
 type Config struct {
@@ -30,9 +29,8 @@ type Config struct {
 	Keep bool
 }
 
-// A show is one run. After its first error it does nothing more, so that its
-// script reads straight through.
-type show struct {
+// A demo is one run. After the first error its steps do nothing, so that the script needs no error checks.
+type demo struct {
 	Config
 	ctx    context.Context
 	dir    string
@@ -40,80 +38,80 @@ type show struct {
 	err    error
 }
 
-// Run gives the demo in a temporary directory. No process of it outlasts the call.
+// Run runs the demo in a temporary directory, and leaves no process behind.
 func Run(ctx context.Context, config Config) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("the demo has not ended within %v", patience))
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("the demo did not finish within %v", timeout))
 	defer cancel()
 	dir, err := os.MkdirTemp("", "spoor-demo-")
 	if err != nil {
 		return fmt.Errorf("%w; set TMPDIR to a directory that you may write to", err)
 	}
-	s := &show{Config: config, ctx: ctx, dir: dir}
-	s.stage()
-	s.explain()
-	s.mend()
-	s.endBroker(os.Interrupt)
+	s := &demo{Config: config, ctx: ctx, dir: dir}
+	s.stageIncident()
+	s.investigate()
+	s.replayPurged()
+	s.stopBroker(os.Interrupt)
 	if ctx.Err() != nil {
 		s.err = context.Cause(ctx)
 	}
 	if config.Keep && s.err == nil {
-		s.say("\nThe log is still there. Ask it anything:\n  spoor log --data %s", dir)
+		s.println("\nThe data directory was kept. To explore its log:\n  spoor log --data %s", dir)
 		return s.err
 	}
-	s.say("\nTo question this log yourself: spoor demo --keep")
+	s.println("\nTo explore this log yourself: spoor demo --keep")
 	return errors.Join(s.err, os.RemoveAll(dir))
 }
 
-// explain asks the crashed directory, with no broker running.
-func (s *show) explain() {
+// investigate queries the crashed broker's directory, with no broker running.
+func (s *demo) investigate() {
 	s.heading("The broker is down. Only its log is left, and that is enough.")
-	s.ask("What happened to order 3?", "trace --message-id order-3")
-	s.ask("What did the dead worker hold?", "deliveries --consumer worker-2")
-	s.ask("Who purged the queue, and what was lost?", "log --type queue-purge,purge")
+	s.runAndShow("What happened to order 3?", "trace --message-id order-3")
+	s.runAndShow("Which orders had worker-2 not acked when it died?", "deliveries --consumer worker-2")
+	s.runAndShow("Who purged the queue, and what was lost?", "log --type queue-purge,purge")
 	var purge struct{ Record uint64 }
 	if line := s.output("", "log --type queue-purge --json"); s.err == nil {
 		s.err = json.Unmarshal([]byte(line), &purge)
 	}
-	s.ask("What did the queues hold just before that?", fmt.Sprintf("state --at %d", purge.Record-1))
-	// Its list of the last events would tell the same story again.
+	s.runAndShow("What was in the queues just before that?", fmt.Sprintf("state --at %d", purge.Record-1))
+	// Omit the postmortem's last events, which repeat what has been shown.
 	summary, _, cut := strings.Cut(s.output("", "postmortem"), "\nThe last events")
 	if cut {
 		summary += "[…]"
 	}
-	s.tell("What was in flight at the crash?", "postmortem", summary)
+	s.showCommand("What was in flight at the crash?", "postmortem", summary)
 }
 
-func (s *show) mend() {
+func (s *demo) replayPurged() {
 	s.startBroker()
-	s.ask("The broker is up again. Can we have the purged orders back?", "replay --type purge --to orders --name undo-purge --execute")
-	s.ask("", "state --queue orders --messages")
+	s.runAndShow("The broker is up again. Can we have the purged orders back?", "replay --type purge --to orders --name undo-purge --execute")
+	s.runAndShow("", "state --queue orders --messages")
 }
 
-// ask shows a question, the command line that answers it, and its output.
-func (s *show) ask(question, line string) { s.tell(question, line, s.output("", line)) }
+// runAndShow prints a question, the command that answers it, and its output.
+func (s *demo) runAndShow(question, line string) { s.showCommand(question, line, s.output("", line)) }
 
-func (s *show) tell(question, line, answer string) {
+func (s *demo) showCommand(question, line, output string) {
 	if question != "" {
 		s.heading(question)
 	}
-	s.say("$ spoor %s\n%s", line, strings.TrimRight(answer, "\n"))
+	s.println("$ spoor %s\n%s", line, strings.TrimRight(output, "\n"))
 }
 
-func (s *show) heading(text string) {
+func (s *demo) heading(text string) {
 	if s.Bold {
 		text = "\x1b[1m" + text + "\x1b[0m"
 	}
-	s.say("\n%s", text)
+	s.println("\n%s", text)
 }
 
-func (s *show) say(format string, args ...any) {
+func (s *demo) println(format string, args ...any) {
 	s.do(func() error {
 		_, err := fmt.Fprintf(s.Out, format+"\n", args...)
 		return err
 	})
 }
 
-func (s *show) do(step func() error) {
+func (s *demo) do(step func() error) {
 	if s.err == nil {
 		s.err = step()
 	}

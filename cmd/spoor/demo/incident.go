@@ -19,9 +19,9 @@ const (
 	workTime = 15 * time.Millisecond
 )
 
-// stage makes four things go wrong, and leaves the directory crashed.
-func (s *show) stage() {
-	s.say("A bad day at a shop, staged with a real broker and real AMQP clients.\n")
+// stageIncident causes four failures, the last of which kills the broker.
+func (s *demo) stageIncident() {
+	s.println("An incident at a shop, staged with a real broker and real AMQP clients.\n")
 	s.startBroker()
 	password := rand.Text()
 	s.output(password, "user add ann --password-stdin")
@@ -31,36 +31,36 @@ func (s *show) stage() {
 	shop.declare(queue, amqp.Table{
 		"x-queue-type": "quorum", "x-delivery-limit": 2, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": deadQueue,
 	})
-	shop.order(1, 3)
+	shop.publishOrders(1, 3)
 
 	first := s.connect("guest", "guest", "billing-1")
-	// Two good orders, and three tries at the poison.
-	first.take("worker-1", 1, 5, process)
-	first.leave()
-	s.say("  1. Order %d is poison: worker-1 fails on it again and again.", poison)
+	// Two valid orders, and three deliveries of the poison message.
+	first.consume("worker-1", 1, 5, process)
+	first.disconnect()
+	s.println("  1. Order %d is poison: worker-1 fails on it again and again.", poison)
 
-	shop.order(4, 6)
+	shop.publishOrders(4, 6)
 	second := s.connect("guest", "guest", "billing-2")
-	second.take("worker-2", 2, 2, hold)
+	second.consume("worker-2", 2, 2, leaveUnacked)
 	s.do(func() error { return second.socket.Close() })
 	shop.awaitReady(3)
-	s.say("  2. worker-2 dies with its hands full.")
+	s.println("  2. worker-2 dies with two orders unacked.")
 
 	ann := s.connect("ann", password, "anns-laptop")
 	s.do(func() error {
 		_, err := ann.QueuePurge(queue, false)
 		return err
 	})
-	ann.leave()
-	s.say("  3. Somebody purges the queue.")
+	ann.disconnect()
+	s.println("  3. Somebody purges the queue.")
 
-	shop.order(7, 9)
-	s.connect("guest", "guest", "billing-3").take("worker-3", 2, 2, hold)
-	s.endBroker(os.Kill)
-	s.say("  4. The broker is killed with SIGKILL.")
+	shop.publishOrders(7, 9)
+	s.connect("guest", "guest", "billing-3").consume("worker-3", 2, 2, leaveUnacked)
+	s.stopBroker(os.Kill)
+	s.println("  4. The broker is killed with SIGKILL.")
 }
 
-// process acks an order that it can read, and gives any other back.
+// process acks an order that it can parse, and requeues any other.
 func process(d *amqp.Delivery) error {
 	var order struct{ Total float64 }
 	if json.Unmarshal(d.Body, &order) != nil {
@@ -69,18 +69,18 @@ func process(d *amqp.Delivery) error {
 	return d.Ack(false)
 }
 
-func hold(*amqp.Delivery) error { return nil }
+func leaveUnacked(*amqp.Delivery) error { return nil }
 
-// A client is an AMQP connection with one channel. Its calls end when the broker does.
+// A client is an AMQP connection with one channel. Its calls fail when the broker ends.
 type client struct {
 	*amqp.Channel
-	show   *show
+	demo   *demo
 	conn   *amqp.Connection
 	socket net.Conn
 }
 
-func (s *show) connect(user, password, name string) *client {
-	c := &client{show: s}
+func (s *demo) connect(user, password, name string) *client {
+	c := &client{demo: s}
 	s.do(func() (err error) {
 		if c.socket, err = new(net.Dialer).DialContext(s.ctx, "tcp", s.broker.address); err != nil {
 			return err
@@ -97,24 +97,24 @@ func (s *show) connect(user, password, name string) *client {
 	return c
 }
 
-func (c *client) leave() { c.show.do(func() error { return c.conn.Close() }) }
+func (c *client) disconnect() { c.demo.do(func() error { return c.conn.Close() }) }
 
 func (c *client) declare(name string, arguments amqp.Table) {
-	c.show.do(func() error {
+	c.demo.do(func() error {
 		_, err := c.QueueDeclare(name, true, false, false, false, arguments)
 		return err
 	})
 }
 
-// order publishes the orders with these numbers, each once the last is confirmed.
-func (c *client) order(first, last int) {
-	c.show.do(func() error { return c.Confirm(false) })
+// publishOrders publishes the orders first to last, and waits for each confirm.
+func (c *client) publishOrders(first, last int) {
+	c.demo.do(func() error { return c.Confirm(false) })
 	for n := first; n <= last; n++ {
 		total := fmt.Sprint(10*n + 9)
 		if n == poison {
 			total = `"12,50"`
 		}
-		c.show.do(func() error {
+		c.demo.do(func() error {
 			confirm, err := c.PublishWithDeferredConfirm("", queue, false, false, amqp.Publishing{
 				MessageId: fmt.Sprint("order-", n), ContentType: "application/json", DeliveryMode: amqp.Persistent,
 				Body: fmt.Appendf(nil, `{"order":%d,"total":%s}`, n, total),
@@ -127,15 +127,15 @@ func (c *client) order(first, last int) {
 	}
 }
 
-// take consumes, and returns once it has handled so many deliveries.
-func (c *client) take(tag string, prefetch, count int, handle func(*amqp.Delivery) error) {
-	c.show.do(func() error { return c.Qos(prefetch, 0, false) })
-	c.show.do(func() error {
+// consume returns once it has handled count deliveries.
+func (c *client) consume(tag string, prefetch, count int, handle func(*amqp.Delivery) error) {
+	c.demo.do(func() error { return c.Qos(prefetch, 0, false) })
+	c.demo.do(func() error {
 		deliveries, err := c.Consume(queue, tag, false, false, false, false, nil)
 		for i := 0; i < count && err == nil; i++ {
 			d, open := <-deliveries
 			if !open {
-				return errors.New("the broker has gone")
+				return errors.New("the broker closed the connection")
 			}
 			time.Sleep(workTime)
 			err = handle(&d)
@@ -145,7 +145,7 @@ func (c *client) take(tag string, prefetch, count int, handle func(*amqp.Deliver
 }
 
 func (c *client) awaitReady(count int) {
-	c.show.do(func() error {
+	c.demo.do(func() error {
 		for ; ; time.Sleep(workTime) {
 			if q, err := c.QueueDeclarePassive(queue, true, false, false, false, nil); err != nil || q.Messages == count {
 				return err

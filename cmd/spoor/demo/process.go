@@ -11,20 +11,20 @@ import (
 	"strings"
 )
 
-// A broker is a child process that serves the show's directory.
+// A broker is a child process that serves the demo's directory.
 type broker struct {
 	*exec.Cmd
 	address string
-	// silent is closed once its standard error has ended.
-	silent chan struct{}
+	// stderrDone is closed once its standard error has ended.
+	stderrDone chan struct{}
 }
 
-func (s *show) command(line string) *exec.Cmd {
+func (s *demo) command(line string) *exec.Cmd {
 	return exec.CommandContext(s.ctx, s.Program, append(strings.Fields(line), "--data", s.dir)...)
 }
 
 // output runs a command that must succeed, and returns its standard output.
-func (s *show) output(stdin, line string) (text string) {
+func (s *demo) output(stdin, line string) (text string) {
 	s.do(func() error {
 		cmd := s.command(line)
 		cmd.Stdin = strings.NewReader(stdin)
@@ -39,9 +39,9 @@ func (s *show) output(stdin, line string) (text string) {
 }
 
 // startBroker returns once the broker serves, on ports that the system picks.
-func (s *show) startBroker() {
+func (s *demo) startBroker() {
 	s.do(func() error {
-		b := &broker{Cmd: s.command("serve --json --amqp 127.0.0.1:0 --http 127.0.0.1:0"), silent: make(chan struct{})}
+		b := &broker{Cmd: s.command("serve --json --amqp 127.0.0.1:0 --http 127.0.0.1:0"), stderrDone: make(chan struct{})}
 		stderr, err := b.StderrPipe()
 		if err == nil {
 			err = b.Start()
@@ -49,31 +49,31 @@ func (s *show) startBroker() {
 		if err != nil {
 			return err
 		}
-		var said string
+		var lastLine string
 		for lines := bufio.NewScanner(stderr); lines.Scan(); {
 			var entry struct{ Msg, AMQP string }
-			if said = lines.Text(); json.Unmarshal(lines.Bytes(), &entry) == nil && entry.Msg == "ready" {
+			if lastLine = lines.Text(); json.Unmarshal(lines.Bytes(), &entry) == nil && entry.Msg == "ready" {
 				s.broker, b.address = b, entry.AMQP
 				go func() {
-					defer close(b.silent)
+					defer close(b.stderrDone)
 					_, _ = io.Copy(io.Discard, stderr)
 				}()
 				return nil
 			}
 		}
-		return fmt.Errorf("the broker did not start: %s: %w", said, b.Wait())
+		return fmt.Errorf("the broker did not start: %s: %w", lastLine, b.Wait())
 	})
 }
 
-// endBroker ends the broker if one runs, even after an error.
-func (s *show) endBroker(signal os.Signal) {
+// stopBroker signals the broker, if one is running, and waits for it, even after an error.
+func (s *demo) stopBroker(signal os.Signal) {
 	b := s.broker
 	if s.broker = nil; b == nil {
 		return
 	}
-	// If it has ended already, Wait says how.
+	// If the broker has already exited, Wait reports how.
 	_ = b.Process.Signal(signal)
-	<-b.silent
+	<-b.stderrDone
 	if err := b.Wait(); err != nil && signal != os.Kill {
 		s.do(func() error { return fmt.Errorf("the broker did not stop cleanly: %w", err) })
 	}

@@ -15,7 +15,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// prefetch is the most orders that this consumer holds without having acked them.
+// prefetch is the most orders that this consumer may have unacked.
 const prefetch = 10
 
 func main() {
@@ -60,7 +60,7 @@ func handle(dir string, d amqp.Delivery) error {
 		fmt.Println("rejected an order without an id")
 		return d.Reject(false)
 	}
-	// The id decides, and not d.Redelivered: a replayed copy comes without that flag.
+	// Deduplicate by id, not by d.Redelivered: a replayed copy comes without that flag.
 	switch err := book(dir, d.MessageId, d.Body); {
 	case err == nil:
 		fmt.Println("booked", d.MessageId)

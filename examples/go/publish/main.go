@@ -1,4 +1,4 @@
-// Command publish sends COUNT orders, and resends what a failure leaves unconfirmed.
+// Command publish sends COUNT orders, and resends the unconfirmed ones after a failure.
 package main
 
 import (
@@ -47,7 +47,7 @@ func main() {
 	fmt.Println("confirmed", count)
 }
 
-// send publishes over one connection, and returns the ids that are still in doubt.
+// send publishes over one connection, and returns the ids that are still unconfirmed.
 func send(ids []string) ([]string, error) {
 	conn, err := amqp.Dial(cmp.Or(os.Getenv("SPOOR_URL"), "amqp://guest:guest@127.0.0.1:5672/"))
 	if err != nil {
@@ -71,7 +71,7 @@ func send(ids []string) ([]string, error) {
 		if err := sendBatch(ch, batch); err != nil {
 			return ids, err
 		}
-		// A message that no queue takes is confirmed too, after its return.
+		// An unroutable message is confirmed too, after its return.
 		if len(returned) > 0 {
 			return ids, errors.New("no queue took a message")
 		}

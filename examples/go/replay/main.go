@@ -1,4 +1,4 @@
-// Command replay prints a stream from OFFSET on, and then follows it. Reading removes nothing.
+// Command replay prints a stream from OFFSET on, and then waits for more. Reading removes nothing.
 package main
 
 import (

@@ -1,4 +1,4 @@
-// Command retry posts each message to URL. The broker retries what fails, and sets aside what never succeeds.
+// Command retry posts each message to URL. The broker retries failures, and finally dead-letters them.
 package main
 
 import (
@@ -53,7 +53,7 @@ func consume(target string) error {
 	if _, err := ch.QueueDeclare("webhooks", true, false, false, false, arguments); err != nil {
 		return err
 	}
-	// If this process dies, each message that it holds uses up a delivery. So it holds one.
+	// If this process dies, each unacked message uses up a delivery, so prefetch only one.
 	if err := ch.Qos(1, 0, false); err != nil {
 		return err
 	}
@@ -92,7 +92,7 @@ func post(target string, d amqp.Delivery) (status int, _ error) {
 	if err != nil {
 		return 0, err
 	}
-	// A post that timed out may have arrived, so the receiver needs the id to tell a repeat.
+	// A post that timed out may have arrived, so the receiver needs the id to detect a duplicate.
 	request.Header.Set("Idempotency-Key", url.QueryEscape(d.MessageId))
 	response, err := client.Do(request)
 	if err != nil {

@@ -1,7 +1,7 @@
-// Package config gives flags the values of a TOML file and of the environment.
+// Package config sets flags from a TOML file and from the environment.
 //
-// The flags are the only list of settings. The flag --max-age is the key
-// max-age and the variable SPOOR_MAX_AGE, and all three pass the same check.
+// The flags are the only list of settings: to add a setting, add a flag to `spoor serve`. The flag
+// --max-age is also the key max-age and the variable SPOOR_MAX_AGE, and all three are validated alike.
 package config
 
 import (
@@ -24,10 +24,11 @@ import (
 // maxSize is the size of the largest file, in bytes.
 const maxSize = 1 << 20
 
-// Origins say where the settings that came from no flag were made, by name.
+// Origins maps a setting to the variable or the line of the file that set it. It omits settings from the
+// command line.
 type Origins map[string]string
 
-// Blame puts a setting's origin before what is wrong with it.
+// Annotate prefixes err with where the setting was made.
 func (o Origins) Blame(name string, err error) error {
 	if origin, ok := o[name]; ok {
 		return fmt.Errorf("%s: %w", origin, err)
@@ -35,8 +36,8 @@ func (o Origins) Blame(name string, err error) error {
 	return fmt.Errorf("--%s: %w", name, err)
 }
 
-// Load sets each flag that was not given from its variable, or else from the
-// file, if path is not empty. The error names every mistake.
+// Load sets each flag that was not on the command line from its environment variable, or else from the
+// file, if path is not empty. The error lists every mistake.
 func Load(flags *pflag.FlagSet, path string, getenv func(string) string) (Origins, error) {
 	entries, err := read(path)
 	if err != nil {
@@ -51,7 +52,7 @@ func Load(flags *pflag.FlagSet, path string, getenv func(string) string) (Origin
 			continue
 		}
 		if flag == nil {
-			err = unknown(flags, e)
+			err = unknownKeyError(flags, e)
 		} else {
 			origins[e.key], err = origin, e.applyTo(flag, filepath.Dir(path))
 		}
@@ -78,14 +79,14 @@ func set(flag *pflag.Flag, text string) error {
 	return err
 }
 
-// An entry is a key at the top of a file.
+// An entry is a top-level key of the file.
 type entry struct {
 	key   string
 	line  int
 	value any
 }
 
-// UnmarshalTOML always fails, since an error is the one place where the parser tells a key's line.
+// UnmarshalTOML always fails, because the parser reports a key's line number only in an error.
 func (e *entry) UnmarshalTOML(value any) error {
 	e.value = value
 	return errors.ErrUnsupported
@@ -102,7 +103,7 @@ func read(path string) (entries []entry, err error) {
 	var values map[string]toml.Primitive
 	meta, err := toml.Decode(string(text), &values)
 	if mistake, ok := errors.AsType[toml.ParseError](err); ok {
-		return nil, explain(path, string(text), mistake)
+		return nil, syntaxError(path, string(text), mistake)
 	} else if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -113,14 +114,14 @@ func read(path string) (entries []entry, err error) {
 		}
 		delete(values, key[0])
 		e := entry{key: key[0]}
-		// Of a dotted key, only the whole has a line.
+		// For a dotted key, only the last part has a line number.
 		for _, part := range key[1:] {
 			var inner map[string]toml.Primitive
 			_ = meta.PrimitiveDecode(value, &inner)
 			value = inner[part]
 		}
-		place, _ := errors.AsType[toml.ParseError](meta.PrimitiveDecode(value, &e))
-		if e.line = place.Position.Line; len(key) > 1 {
+		located, _ := errors.AsType[toml.ParseError](meta.PrimitiveDecode(value, &e))
+		if e.line = located.Position.Line; len(key) > 1 {
 			e.key = key.String()
 		}
 		entries = append(entries, e)
@@ -139,7 +140,7 @@ func readText(path string) ([]byte, error) {
 		return nil, err
 	}
 	if len(data) > maxSize {
-		return nil, fmt.Errorf("%s is larger than 1 MiB, so it is no file of settings", path)
+		return nil, fmt.Errorf("%s is larger than 1 MiB, which is too large for a configuration file", path)
 	}
 	if data, err = textfile.Decode(data); err != nil {
 		return nil, fmt.Errorf("%s, %w", path, err)
@@ -147,8 +148,8 @@ func readText(path string) ([]byte, error) {
 	return data, nil
 }
 
-// explain shows the line itself, which has the key where the parser has not got as far as one.
-func explain(path, text string, mistake toml.ParseError) error {
+// syntaxError quotes the line, because the parser may have failed before it read the key.
+func syntaxError(path, text string, mistake toml.ParseError) error {
 	lines := strings.Split(text, "\n")
 	number := min(max(mistake.Position.Line, 1), len(lines))
 	return fmt.Errorf("%s, line %d: %s\n  %.200s\nThe file is TOML: each line is like max-age = \"30d\", with text in straight quotes",
@@ -160,7 +161,8 @@ func takesPath(flag *pflag.Flag) bool {
 	return kind == "file" || kind == "directory"
 }
 
-// applyTo sets a flag. A path that is not absolute starts from dir, so a file means the same wherever it is used from.
+// applyTo sets a flag. A relative path is resolved against dir, the file's directory, so that it does not
+// depend on the working directory.
 func (e entry) applyTo(flag *pflag.Flag, dir string) error {
 	switch v := e.value.(type) {
 	case string:
@@ -194,7 +196,7 @@ func (e entry) applyTo(flag *pflag.Flag, dir string) error {
 	return fmt.Errorf("it takes one value (%s), and text goes in quotes", kind)
 }
 
-func unknown(flags *pflag.FlagSet, e entry) error {
+func unknownKeyError(flags *pflag.FlagSet, e entry) error {
 	if table, ok := e.value.(map[string]any); ok {
 		return fmt.Errorf("the file has no sections; remove this line, and give the keys under it (%s) their flags' names",
 			strings.Join(slices.Sorted(maps.Keys(table)), ", "))

@@ -36,7 +36,7 @@ max-connections = 1_000
 strict = true
 `
 
-func TestFilesAsPeopleSaveThemMeanTheSame(t *testing.T) {
+func TestEncodingsAndLineEndingsDoNotMatter(t *testing.T) {
 	windows := strings.ReplaceAll(clean, "\n", "\r\n")
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(windows)
 	require.NoError(t, err)
@@ -48,7 +48,7 @@ func TestFilesAsPeopleSaveThemMeanTheSame(t *testing.T) {
 	}
 }
 
-func TestFlagsCountBeforeVariablesAndThoseBeforeTheFile(t *testing.T) {
+func TestFlagsOverrideVariablesWhichOverrideTheFile(t *testing.T) {
 	env := map[string]string{"SPOOR_AMQP": "variable", "SPOOR_MAX_CONNECTIONS": "7", "SPOOR_STRICT": "", "SPOOR_TLS_CERT": "here.pem"}
 	values, _, err := load(t, clean, env, "--amqp", "flag")
 	require.NoError(t, err)
@@ -57,7 +57,7 @@ func TestFlagsCountBeforeVariablesAndThoseBeforeTheFile(t *testing.T) {
 	assert.EqualError(t, err, "SPOOR_STRICT: write true or false")
 }
 
-func TestAMistakeIsNamedWithItsLineAndKey(t *testing.T) {
+func TestErrorsGiveTheLineAndKey(t *testing.T) {
 	for text, want := range map[string]string{
 		"max_connections = 5":       "line 2: max_connections: there is no such setting; write max-connections",
 		"tls.cert = 'a'":            "line 2: tls.cert: there is no such setting; write tls-cert",

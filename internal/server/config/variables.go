@@ -21,8 +21,8 @@ func Variable(flag string) string {
 // serviceVariable matches what Kubernetes sets for a service, which may be named spoor or spoor-cluster.
 var serviceVariable = regexp.MustCompile(`^\w+_(SERVICE_HOST=|SERVICE_PORT(_\w+)?=|PORT_\d+_(TCP|UDP|SCTP)(_[A-Z]+)?=|PORT=(tcp|udp|sctp)://)`)
 
-// CheckVariables names each variable of an environment that is nearly a flag's, and so would be
-// ignored though it was meant as a setting. Other names that begin with SPOOR_ are not ours to judge.
+// CheckVariables reports each environment variable that looks like a misspelled setting, which would
+// otherwise be silently ignored. It allows other names that begin with SPOOR_.
 func CheckVariables(flags *pflag.FlagSet, environment []string) error {
 	exact := map[string]bool{}
 	flags.VisitAll(func(flag *pflag.Flag) { exact[Variable(flag.Name)] = true })
@@ -34,7 +34,7 @@ func CheckVariables(flags *pflag.FlagSet, environment []string) error {
 			continue
 		}
 		if meant := nearestFlag(flags, rest); meant != "" {
-			mistakes = append(mistakes, fmt.Errorf("the variable %q is no setting; write %s, or unset it", name, Variable(meant)))
+			mistakes = append(mistakes, fmt.Errorf("the variable %q is not a setting; write %s, or unset it", name, Variable(meant)))
 		}
 	}
 	return errors.Join(mistakes...)
@@ -54,7 +54,8 @@ func nearestFlag(flags *pflag.FlagSet, name string) (nearest string) {
 		distance := levenshtein.ComputeDistance(name, right)
 		misspelt := distance <= 1 || distance == 2 && len(right) > len("amqps")
 		reordered := slices.Equal(slices.Sorted(slices.Values([]byte(name))), slices.Sorted(slices.Values([]byte(right))))
-		// One word is part of too many other names, as in SPOOR_HTTP_USER. Two are not, as in SPOOR_MAX_AGE_DAYS.
+		// A name that extends a flag of several words is suspect, as in SPOOR_MAX_AGE_DAYS. A one-word
+		// flag is part of too many unrelated names, such as SPOOR_HTTP_USER.
 		extended := right != flag.Name && strings.Contains(name, right)
 		suffixed := takesPath(flag) && pathSuffix.ReplaceAllString(name, "") == right
 		if (misspelt || reordered || extended || suffixed) && (nearest == "" || distance < least) {

@@ -1,4 +1,4 @@
-// Package age reads and writes ages, such as 90m, 6mo and 7y.
+// Package age parses and formats durations with calendar units, such as 90m, 6mo and 7y.
 package age
 
 import (
@@ -49,7 +49,8 @@ func Parse(text string) (time.Duration, error) {
 	return sum, nil
 }
 
-// Words spells out the largest unit that divides an age, so that minutes cannot be read as months.
+// Format writes an age in the largest unit that divides it. The unit is spelled out, so that minutes
+// cannot be mistaken for months.
 func Words(age time.Duration) string {
 	for _, unit := range []struct {
 		length time.Duration

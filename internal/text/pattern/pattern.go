@@ -1,8 +1,8 @@
-// Package pattern matches names against the regular expressions that RabbitMQ
-// takes in permissions, policies and its API, which have PCRE's syntax.
+// Package pattern matches names against the PCRE regular expressions that RabbitMQ accepts in permissions,
+// policies and its API.
 //
-// Most are in Go's syntax too, and are matched in linear time. The rest, such as
-// those that look ahead, need backtracking, and their time is limited.
+// Most patterns are also valid in Go's syntax, and are matched in linear time. The rest, such as those
+// with look-ahead, are translated (syntax.go) for a backtracking engine, which runs under a time limit.
 package pattern
 
 import (
@@ -19,24 +19,24 @@ import (
 const (
 	// MaxLength is the longest pattern, in bytes.
 	MaxLength = 8192
-	// tryTime limits one try at a match, and budgetTime all the matches of a Budget.
-	tryTime    = 50 * time.Millisecond
-	budgetTime = time.Second
-	// briefTime limits a try of a Brief, and all of them together.
-	briefTime = time.Millisecond
+	// attemptTime limits one attempt at a match, and budgetTime all the matches of a Budget.
+	attemptTime = 50 * time.Millisecond
+	budgetTime  = time.Second
+	// shortBudgetTime limits each match of a ShortBudget, and all of them together.
+	shortBudgetTime = time.Millisecond
 )
 
-func init() { regexp2.SetTimeoutCheckPeriod(briefTime) }
+func init() { regexp2.SetTimeoutCheckPeriod(shortBudgetTime) }
 
 // A Pattern matches anywhere in a name unless it is anchored. It is safe for concurrent use.
 type Pattern struct {
 	text string
 	// terms is the size of linear.
 	terms int
-	// Either linear is set, or the others are.
+	// Either linear is set, or the three backtracking forms are, which differ in their time limit.
 	linear           *regexp.Regexp
 	limited          *regexp2.Regexp
-	brief, unlimited func() *regexp2.Regexp
+	short, unlimited func() *regexp2.Regexp
 }
 
 // Compile parses a pattern.
@@ -55,12 +55,12 @@ func Compile(text string) (*Pattern, error) {
 	if err != nil {
 		return nil, err
 	}
-	limited.MatchTimeout = tryTime
+	limited.MatchTimeout = attemptTime
 	return &Pattern{
 		text: text, limited: limited,
-		brief: sync.OnceValue(func() *regexp2.Regexp {
+		short: sync.OnceValue(func() *regexp2.Regexp {
 			brief := regexp2.MustCompile(translated, regexp2.RE2, regexp2.OptionMaintainCaptureOrder())
-			brief.MatchTimeout = briefTime
+			brief.MatchTimeout = shortBudgetTime
 			return brief
 		}),
 		unlimited: sync.OnceValue(func() *regexp2.Regexp {
@@ -69,8 +69,8 @@ func Compile(text string) (*Pattern, error) {
 	}, nil
 }
 
-// Terms returns the size of a pattern in Go's syntax, with a{9} as about 9, and 0 for any
-// other text. A match takes at most that many steps for each byte.
+// Terms returns the size of a pattern, counting a{9} as about 9, or 0 if it is not valid in Go's syntax. A
+// match takes at most that many steps per byte.
 func Terms(text string) int {
 	parsed, err := syntax.Parse(text, syntax.Perl)
 	if err != nil {
@@ -93,22 +93,22 @@ func countTerms(r *syntax.Regexp) int {
 // IsQuick reports whether a match of p against any name or key takes a few milliseconds at worst.
 func (p *Pattern) IsQuick() bool { return p.linear != nil && p.terms <= 1000 }
 
-// Backtracks reports whether p is beyond Go's syntax. Only then can a match fail.
+// Backtracks reports whether p needs the backtracking engine. Only then can a Budget's match return an
+// error.
 func (p *Pattern) Backtracks() bool { return p.linear == nil }
 
-// Rematch matches a name that has once been matched within a Budget. That shows
-// that the work is small, so it has no time limit, and a busy machine cannot
-// change the answer.
+// Rematch matches a name that has already been matched within a Budget. Since the work is known to be
+// small, it has no time limit, so a busy machine cannot change the result.
 func (p *Pattern) Rematch(name string) bool {
 	if p.linear != nil {
 		return p.linear.MatchString(name)
 	}
-	// Its only errors are those of limits.
+	// The only errors come from limits, and this form has none.
 	matched, _ := p.unlimited().MatchString(name)
 	return matched
 }
 
-// A Budget limits the time that the matches of one request take together. The zero value is a full one.
+// A Budget limits the total time of one request's matches. The zero value is an unspent budget.
 type Budget struct{ spent time.Duration }
 
 // Match reports whether p matches a name. An error means that time ran out, and
@@ -117,34 +117,36 @@ func (b *Budget) Match(p *Pattern, name string) (bool, error) {
 	if p.linear != nil {
 		return p.linear.MatchString(name), nil
 	}
-	// The first try may have lost its time to a pause of the whole process.
+	// Retry once, since the first attempt may have timed out during a pause of the whole process.
 	for try := 0; try < 2 && b.spent < budgetTime; try++ {
 		start := time.Now()
 		matched, err := p.limited.MatchString(name)
-		if b.spent += min(time.Since(start), tryTime); err == nil {
+		if b.spent += min(time.Since(start), attemptTime); err == nil {
 			return matched, nil
 		}
 	}
 	return false, fmt.Errorf("matching the pattern %.100q against %q takes too long", p.text, name)
 }
 
-// ErrSlow means that a Brief has run out of time. A Budget may still find the answer.
+// ErrSlow means that a ShortBudget ran out of time. The match may still succeed within a Budget.
 var ErrSlow = errors.New("the match needs more time")
 
-// A Brief is for matches that others wait for, and limits them to a few milliseconds together. The zero value is a full one.
+// A ShortBudget is for matches that block other clients, and limits their total time to a few
+// milliseconds. The zero value is an unspent budget.
 type Brief struct{ spent time.Duration }
 
 // Match reports whether p matches a name. Its only error is ErrSlow.
 func (b *Brief) Match(p *Pattern, name string) (bool, error) {
-	// For a linear pattern, an estimate costs less than reading the clock, and comes in time.
-	if b.spent += time.Duration(200 + p.terms*(1+len(name))); b.spent > briefTime {
+	// Charge a linear pattern's estimated cost in advance. That is cheaper than reading the clock, and
+	// stops a slow match before it starts.
+	if b.spent += time.Duration(200 + p.terms*(1+len(name))); b.spent > shortBudgetTime {
 		return false, ErrSlow
 	}
 	if p.linear != nil {
 		return p.linear.MatchString(name), nil
 	}
 	start := time.Now()
-	matched, err := p.brief().MatchString(name)
+	matched, err := p.short().MatchString(name)
 	if b.spent += time.Since(start); err != nil {
 		return false, ErrSlow
 	}

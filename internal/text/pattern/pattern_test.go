@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// The answers are those of Erlang's re module, which RabbitMQ uses.
+// The expected results are those of Erlang's re module, which RabbitMQ uses.
 var cases = []struct{ pattern, matches, misses string }{
 	{`^(?!amq\.).*`, "orders", "amq.direct"},
 	{`^(?!amq\.|.*\.dlq$)`, "a.dlq.b", "a.dlq"},
@@ -35,7 +35,7 @@ var cases = []struct{ pattern, matches, misses string }{
 	{`(*UTF8)^.$`, "é", "ab"},
 }
 
-func TestPatternsBeyondGosSyntaxMeanWhatTheyDoInRabbitMQ(t *testing.T) {
+func TestPCREPatternsMatchAsInRabbitMQ(t *testing.T) {
 	t.Parallel()
 	for _, c := range cases {
 		p, err := Compile(c.pattern)
@@ -50,7 +50,7 @@ func TestPatternsBeyondGosSyntaxMeanWhatTheyDoInRabbitMQ(t *testing.T) {
 	}
 }
 
-func TestWhatWouldBeMisreadIsRefused(t *testing.T) {
+func TestUnsupportedSyntaxIsRejected(t *testing.T) {
 	t.Parallel()
 	for _, text := range []string{`(`, `*`, `[a`, `a\`, `\X`, `[\H]`, `[a[[:<:]]]`, `a\g{-1}`, `(a(?R)?)`, `(a)(?1)`, `(?|a)`, `a(*SKIP)`, `\2(a)`, strings.Repeat("a", MaxLength+1)} {
 		_, err := Compile(text)
@@ -79,7 +79,7 @@ func TestAMatchThatRunsOutOfTimeIsAnError(t *testing.T) {
 	require.False(t, matched)
 }
 
-// A look-ahead that always holds takes a pattern to the other engine, and must not change its meaning.
+// A look-ahead that always matches sends a pattern to the backtracking engine, and must not change its meaning.
 func FuzzTranslate(f *testing.F) {
 	for _, c := range cases {
 		f.Add(c.pattern, c.matches)
@@ -100,7 +100,7 @@ func FuzzTranslate(f *testing.F) {
 	})
 }
 
-func TestABriefLeavesALargePatternToABudget(t *testing.T) {
+func TestLargePatternExceedsAShortBudgetButNotABudget(t *testing.T) {
 	p, err := Compile(strings.Repeat("(a?){1000}", 5) + "b")
 	require.NoError(t, err)
 	name := strings.Repeat("a", 254) + "b"

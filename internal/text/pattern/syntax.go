@@ -13,22 +13,24 @@ const (
 )
 
 var (
-	// token finds what is read as a whole: quoted text, an escape, a word's edge, a POSIX class, or any one character.
+	// token matches one token: quoted text, an escape, a word boundary, a POSIX class, or any single
+	// character.
 	token = regexp.MustCompile(`^(?s:\\Q.*?(?:\\E|$)|\\g\d+|\\[gk]\{\w+\}|\\c.|\\.|\[\[:[<>]:\]\]|\[:\^?[a-z]+:\]|.)`)
-	// classStart takes in a ] that comes first, and so stands for itself.
+	// classStart includes a leading ], which is a literal.
 	classStart = regexp.MustCompile(`^\[\^?\]?`)
 	comment    = regexp.MustCompile(`^\(\?#[^)]*\)`)
 	// unsupportedGroup finds recursion, branch resets and backtracking verbs.
 	unsupportedGroup = regexp.MustCompile(`^\((?:\?(?:R|[+-]?\d|&|P>|\|)|\*[A-Z])`)
 
-	// These have PCRE's tokens that regexp2 reads otherwise, outside a class and inside one.
+	// Replacements for the PCRE tokens that regexp2 reads differently, outside and inside a character
+	// class.
 	outsideClass = map[string]string{
 		`\h`: `[` + horizontalSpace + `]`, `\H`: `[^` + horizontalSpace + `]`, `\V`: `[^` + verticalSpace + `]`,
 		`\R`: `(?>\r\n|[` + verticalSpace + `])`, `\N`: `[^\n]`, `\Z`: `(?=\n?\z)`, `\K`: `(?:)`,
 		`\<`: `\x3c`, `\'`: `\x27`, `\E`: ``, `[[:<:]]`: `\b(?=\w)`, `[[:>:]]`: `\b(?<=\w)`,
 	}
 	insideClass = map[string]string{`\h`: horizontalSpace, `[`: `\[`, `\E`: ``}
-	// unsupportedEscapes would be taken for plain letters, or for something that they are not in PCRE.
+	// regexp2 would read unsupportedEscapes as plain letters, or with another meaning than in PCRE.
 	unsupportedEscapes = "CHLNRUVXglou"
 )
 

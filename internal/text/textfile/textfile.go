@@ -1,4 +1,4 @@
-// Package textfile turns a file that a person has saved into UTF-8.
+// Package textfile decodes hand-edited text files to UTF-8.
 package textfile
 
 import (

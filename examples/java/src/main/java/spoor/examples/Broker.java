@@ -12,7 +12,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeoutException;
 import javax.net.ssl.SSLContext;
 
-/** What the examples share. */
+/** Helpers that the examples share. */
 final class Broker {
   private Broker() {}
 
@@ -34,7 +34,7 @@ final class Broker {
     return factory.newConnection();
   }
 
-  /** Consumes with manual acks, and throws once the handler fails or the queue is out of reach. */
+  /** Consumes with manual acks, and throws once the handler fails or the queue is unreachable. */
   static void consume(
       Channel channel, String queue, Map<String, Object> arguments, DeliverCallback handler)
       throws IOException {

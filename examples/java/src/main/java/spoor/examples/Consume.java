@@ -15,7 +15,7 @@ import java.util.Map;
 
 /** Keeps one receipt in DIR for each order, however often the order is delivered. */
 public final class Consume {
-  // The most orders that this consumer holds without having acked them.
+  // The most orders that this consumer may have unacked.
   private static final int PREFETCH = 10;
 
   private final MessageDigest sha256;
@@ -49,7 +49,7 @@ public final class Consume {
       channel.basicReject(tag, false);
       return;
     }
-    // The id decides, and not isRedeliver: a replayed copy comes without that flag.
+    // Deduplicate by id, not by isRedeliver: a replayed copy comes without that flag.
     System.out.println((book(id, order.getBody()) ? "booked " : "skipped ") + id);
     // The ack comes last. A crash before it repeats the delivery, which does no harm.
     channel.basicAck(tag, false);
@@ -62,7 +62,7 @@ public final class Consume {
     Path draft = Files.createTempFile(directory, ".draft", "");
     try {
       sync(Files.write(draft, body));
-      // The link makes a whole receipt or none.
+      // The link is atomic.
       Files.createLink(directory.resolve(name), draft);
       return true;
     } catch (FileAlreadyExistsException e) {

@@ -12,12 +12,12 @@ import java.util.Map;
 import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicBoolean;
 
-/** Sends COUNT orders, and resends what a failure leaves unconfirmed. */
+/** Sends COUNT orders, and resends the unconfirmed ones after a failure. */
 public final class Publish {
   private static final int BATCH_SIZE = 100;
   private static final int ATTEMPTS = 10;
   private static final int PERSISTENT = 2;
-  // This must outlast all the attempts: within it, the queue drops a second message with an id.
+  // This must outlast all the attempts: within it, the queue drops a message with a known id.
   private static final int WINDOW_MS = 3_600_000;
 
   private Publish() {}
@@ -46,7 +46,7 @@ public final class Publish {
     throw new IOException("giving up");
   }
 
-  /** Publishes over one connection, and leaves in the list the ids that are still in doubt. */
+  /** Publishes over one connection, and leaves in the list the ids that are still unconfirmed. */
   private static void send(List<String> pending) throws Exception {
     Connection connection = Broker.connect();
     try {
@@ -62,7 +62,7 @@ public final class Publish {
         for (String id : batch) {
           publish(channel, id);
         }
-        // A message that no queue takes is confirmed too, after its return.
+        // An unroutable message is confirmed too, after its return.
         if (!channel.waitForConfirms(30_000) || returned.get()) {
           throw new IOException("a message was refused, or no queue took it");
         }

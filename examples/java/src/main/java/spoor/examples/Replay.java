@@ -4,7 +4,7 @@ import com.rabbitmq.client.Channel;
 import com.rabbitmq.client.Connection;
 import java.util.Map;
 
-/** Prints a stream from OFFSET on, and then follows it. Reading removes nothing. */
+/** Prints a stream from OFFSET on, and then waits for more. Reading removes nothing. */
 public final class Replay {
   private Replay() {}
 

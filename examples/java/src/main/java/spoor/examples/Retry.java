@@ -15,7 +15,7 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.CompletionException;
 
-/** Posts each message to URL. The broker retries what fails, and sets aside what never succeeds. */
+/** Posts each message to URL. The broker retries failures, and finally dead-letters them. */
 public final class Retry {
   // A message waits 0.5 s, 1 s and 1.5 s between its four deliveries, then goes to webhooks.dead.
   private static final Map<String, Object> ARGUMENTS =
@@ -26,7 +26,7 @@ public final class Retry {
           "x-dead-letter-exchange", "",
           "x-dead-letter-routing-key", "webhooks.dead");
   private static final HttpClient CLIENT = HttpClient.newHttpClient();
-  private static final int NO_ANSWER = 0;
+  private static final int NO_RESPONSE = 0;
 
   private Retry() {}
 
@@ -40,7 +40,7 @@ public final class Retry {
       Channel channel = connection.createChannel();
       channel.queueDeclare("webhooks.dead", true, false, false, Map.of());
       channel.queueDeclare("webhooks", true, false, false, ARGUMENTS);
-      // If this process dies, each message that it holds uses up a delivery. So it holds one.
+      // If this process dies, each unacked message uses up a delivery, so prefetch only one.
       channel.basicQos(1);
       Broker.consume(channel, "webhooks", Map.of(), (tag, hook) -> handle(channel, target, hook));
     }
@@ -50,7 +50,7 @@ public final class Retry {
     long tag = hook.getEnvelope().getDeliveryTag();
     String id = Objects.requireNonNullElse(hook.getProperties().getMessageId(), "");
     int status = post(target, id, hook.getBody());
-    if (status == NO_ANSWER || status >= 500 || status == 408 || status == 429) {
+    if (status == NO_RESPONSE || status >= 500 || status == 408 || status == 429) {
       System.out.println("failed " + id);
       channel.basicReject(tag, true); // requeue, to try again later
     } else if (status >= 300) {
@@ -63,7 +63,7 @@ public final class Retry {
   }
 
   private static int post(URI target, String id, byte[] body) {
-    // A post that timed out may have arrived, so the receiver needs the id to tell a repeat.
+    // A post that timed out may have arrived, so the receiver needs the id to detect a duplicate.
     HttpRequest request =
         HttpRequest.newBuilder(target)
             .header("Idempotency-Key", URLEncoder.encode(id, StandardCharsets.UTF_8))
@@ -74,7 +74,7 @@ public final class Retry {
       return CLIENT.sendAsync(request, HttpResponse.BodyHandlers.discarding()).join().statusCode();
     } catch (CompletionException e) {
       System.err.println(e.getCause());
-      return NO_ANSWER;
+      return NO_RESPONSE;
     }
   }
 }

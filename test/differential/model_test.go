@@ -18,10 +18,10 @@ type queue struct {
 	// probe is the channel on which it is inspected, on the connection that declared it.
 	probe address
 	ready uint32
-	// places orders its messages by their first delivery, and returned lists those that have
-	// been given back and not delivered again.
-	places   map[string]int
-	returned []int
+	// positions orders its messages by their first delivery. returned lists the positions of those that
+	// were requeued and not yet delivered again.
+	positions map[string]int
+	returned  []int
 }
 
 func (q *queue) argument(name string) any {
@@ -41,7 +41,7 @@ type channel struct {
 	lastQueue                string
 	consumers                map[string]consumer
 	lastTag, lastSettled     uint64
-	held                     []delivery
+	unacked                  []delivery
 	uncommitted              []delivery
 	unsent                   []operation // publishes that await a commit
 	outlivedQueue            bool        // a queue has gone since the first of them
@@ -62,26 +62,28 @@ type delivery struct {
 	place    int
 	size     int
 	expired  bool
-	// In a transaction, verdict numbers the method that settled it, and requeue is that method's flag.
-	verdict int
-	requeue bool
+	// In a transaction, settledBy numbers the method that settled the delivery, and requeue is that
+	// method's flag.
+	settledBy int
+	requeue   bool
 }
 
-// covered returns the held deliveries that a settlement names, in order of arrival, and its tag.
+// covered returns the unacked deliveries that an ack, nack or reject applies to, in order of arrival, and
+// the tag to send.
 func (ch *channel) covered(op operation) (deliveries []delivery, tag uint64) {
 	multiple, _, _ := op.settlement()
 	switch {
-	case op.held == settledBefore:
+	case op.unackedIndex == settledBefore:
 		return nil, ch.lastSettled
-	case op.held == 0 && multiple:
-		return slices.Clone(ch.held), 0
-	case op.held == 0 || len(ch.held) == 0:
+	case op.unackedIndex == 0 && multiple:
+		return slices.Clone(ch.unacked), 0
+	case op.unackedIndex == 0 || len(ch.unacked) == 0:
 		return nil, ch.lastTag + 1
 	}
-	byIdentity := slices.Clone(ch.held)
+	byIdentity := slices.Clone(ch.unacked)
 	slices.SortStableFunc(byIdentity, func(a, b delivery) int { return strings.Compare(a.identity, b.identity) })
-	tag = byIdentity[(op.held-1)%len(byIdentity)].tag
-	for _, d := range ch.held {
+	tag = byIdentity[(op.unackedIndex-1)%len(byIdentity)].tag
+	for _, d := range ch.unacked {
 		if d.tag == tag || multiple && d.tag < tag {
 			deliveries = append(deliveries, d)
 		}
@@ -89,46 +91,46 @@ func (ch *channel) covered(op operation) (deliveries []delivery, tag uint64) {
 	return deliveries, tag
 }
 
-// settle lets go of the deliveries that op names, and returns the method to send.
+// settle removes the deliveries that op applies to, and returns the method to send.
 func (ch *channel) settle(op operation) wire.Method {
 	deliveries, tag := ch.covered(op)
 	_, requeue, _ := op.settlement()
-	ch.held = slices.DeleteFunc(ch.held, func(d delivery) bool { return slices.Contains(deliveries, d) })
-	verdict := 1 + len(ch.uncommitted)
+	ch.unacked = slices.DeleteFunc(ch.unacked, func(d delivery) bool { return slices.Contains(deliveries, d) })
+	number := 1 + len(ch.uncommitted)
 	for _, d := range deliveries {
 		ch.lastSettled = d.tag
 		if ch.transacted {
-			d.verdict, d.requeue = verdict, requeue
+			d.settledBy, d.requeue = number, requeue
 			ch.uncommitted = append(ch.uncommitted, d)
 		}
 	}
 	if requeue && !ch.transacted {
-		giveBack(deliveries)
+		markRequeued(deliveries)
 	}
 	return op.withTag(tag)
 }
 
 func (ch *channel) commit() {
-	giveBack(slices.DeleteFunc(ch.uncommitted, func(d delivery) bool { return !d.requeue }))
+	markRequeued(slices.DeleteFunc(ch.uncommitted, func(d delivery) bool { return !d.requeue }))
 	ch.unsent, ch.uncommitted, ch.outlivedQueue = nil, nil, false
 }
 
 func (ch *channel) rollBack() {
-	ch.held = ch.unsettled()
-	for i := range ch.held {
-		ch.held[i].verdict = 0
+	ch.unacked = ch.unsettled()
+	for i := range ch.unacked {
+		ch.unacked[i].settledBy = 0
 	}
 	ch.unsent, ch.uncommitted, ch.outlivedQueue, ch.lastSettled = nil, nil, false, 0
 }
 
-// unsettled returns what the channel would give back if it closed, in order of arrival.
+// unsettled returns the deliveries that closing the channel would requeue, in order of arrival.
 func (ch *channel) unsettled() []delivery {
-	all := slices.Concat(ch.held, ch.uncommitted)
+	all := slices.Concat(ch.unacked, ch.uncommitted)
 	slices.SortFunc(all, func(a, b delivery) int { return int(a.tag) - int(b.tag) })
 	return all
 }
 
-// full reports whether a running consumer holds as much as its own prefetch allows.
+// full reports whether a running consumer has reached its own prefetch limit.
 func (ch *channel) full(tag string) bool {
 	others := func(d delivery) bool { return d.consumer != tag }
 	limit := int(ch.consumers[tag].prefetch)
@@ -136,11 +138,11 @@ func (ch *channel) full(tag string) bool {
 }
 
 func (ch *channel) close() {
-	giveBack(ch.unsettled())
+	markRequeued(ch.unsettled())
 	*ch = channel{}
 }
 
-func giveBack(deliveries []delivery) {
+func markRequeued(deliveries []delivery) {
 	for _, d := range deliveries {
 		if d.queue != nil {
 			d.queue.returned = append(d.queue.returned, d.place)

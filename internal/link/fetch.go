@@ -11,12 +11,12 @@ import (
 // errGetRefused comes from a quorum queue with a single active consumer.
 var errGetRefused = errors.New("the queue refuses basic.get")
 
-// take returns the next messages, which the source keeps until they are acked.
+// fetch returns the next messages, which the source keeps until they are acked.
 //
-// It uses basic.get where it can. A consumer is faster, but its end deletes an
-// auto-delete queue with all that is still in it. No quorum queue is one.
-func (t *transfer) take(limit int) ([]amqp.Delivery, error) {
-	if t.consumes {
+// It uses basic.get where it can. A consumer is faster, but cancelling it would delete an auto-delete
+// queue with its remaining messages. The fallback is safe, since a quorum queue is never auto-delete.
+func (t *transfer) fetch(limit int) ([]amqp.Delivery, error) {
+	if t.useConsumer {
 		return t.consume(limit)
 	}
 	var batch []amqp.Delivery
@@ -33,10 +33,10 @@ func (t *transfer) take(limit int) ([]amqp.Delivery, error) {
 	return batch, nil
 }
 
-// consume has a consumer for just one batch. One that went on would hold further
-// messages at its end, and giving those back counts towards their delivery limit.
+// consume subscribes for one batch only. A longer subscription would have prefetched messages when it
+// ends, and requeuing them counts towards their delivery limit.
 func (t *transfer) consume(limit int) (batch []amqp.Delivery, _ error) {
-	// A prefetch counts no bytes, so it goes by the largest message so far.
+	// Prefetch limits messages and not bytes, so derive the limit from the largest message so far.
 	if limit = min(limit, max(1, batchBytes/max(1, t.largest))); t.largest == 0 {
 		limit = 1
 	}
