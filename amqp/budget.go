@@ -155,5 +155,5 @@ func (in *reservation) excused(f func() error) error {
 	if in.share == nil {
 		return f()
 	}
-	return in.share.Excused(f)
+	return in.share.WithoutStalling(f)
 }

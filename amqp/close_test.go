@@ -23,7 +23,7 @@ type openAndClose struct {
 	outbox event.Outbox
 }
 
-func (*openAndClose) Lose(*broker.Connection, string) {}
+func (*openAndClose) Disconnected(*broker.Connection, string) {}
 
 func (*openAndClose) Authenticate(context.Context, string, string, net.Addr) (record.Number, error) {
 	return 0, nil

@@ -72,7 +72,7 @@ func (c *connection) serve() {
 		c.startHeartbeats()
 		c.outbox.Start(c.send)
 		c.drop(c.receive())
-		c.engine.Lose(c.client, context.Cause(c.ctx).Error())
+		c.engine.Disconnected(c.client, context.Cause(c.ctx).Error())
 	}
 	c.cleanUp()
 }

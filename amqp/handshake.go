@@ -125,7 +125,7 @@ func (c *connection) logIn(ctx context.Context, client *broker.Client) error {
 	// The parsed properties may be far larger than their frame, and a login can take a while.
 	start.Properties = nil
 
-	err = c.socket.Handshake.Excused(func() error { return c.authenticate(ctx, client, start) })
+	err = c.socket.Handshake.WithoutStalling(func() error { return c.authenticate(ctx, client, start) })
 	if err != nil {
 		return wire.Errorf(wire.AccessRefused, "Login was refused using authentication mechanism %s. %v", start.Mechanism, err)
 	}
@@ -148,7 +148,7 @@ func (c *connection) authenticate(ctx context.Context, client *broker.Client, st
 	switch {
 	case err != nil || c.rejection != nil:
 	case start.Mechanism == external:
-		client.Credential, err = c.engine.Recognize(ctx, client.User, c.socket.RemoteAddr())
+		client.Credential, err = c.engine.AuthenticateCertificate(ctx, client.User, c.socket.RemoteAddr())
 	default:
 		client.Credential, err = c.engine.Authenticate(ctx, client.User, password, c.socket.RemoteAddr())
 	}

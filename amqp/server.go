@@ -32,14 +32,14 @@ type Engine interface {
 	Outboxes() *outbox.Set
 	// Authenticate returns the user record that the password is good for.
 	Authenticate(ctx context.Context, user, password string, from net.Addr) (record.Number, error)
-	// Recognize is Authenticate for a user whom a verified certificate names.
-	Recognize(ctx context.Context, user string, from net.Addr) (record.Number, error)
+	// AuthenticateCertificate is Authenticate for a user whom a verified certificate names.
+	AuthenticateCertificate(ctx context.Context, user string, from net.Addr) (record.Number, error)
 	// Connect, Submit, Credit and Disconnected call the broker's Connect, Handle, Credit and Disconnected. Submit may
 	// wait for the disk to catch up, and does not keep the slice.
 	Connect(broker.Client) (*broker.Connection, error)
 	Submit(ctx context.Context, c *broker.Connection, commands []command.Command) error
 	Credit(c *broker.Connection, cost int)
-	Lose(c *broker.Connection, text string)
+	Disconnected(c *broker.Connection, text string)
 	// AwaitUnblocked returns once publishers are not blocked, and tells the client if they are.
 	AwaitUnblocked(context.Context, *broker.Connection) error
 	// Payload reads a record's payload from the log.

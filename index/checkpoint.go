@@ -48,39 +48,39 @@ type Checkpoint struct {
 	scratch []byte
 }
 
-// Behind returns how many records have been applied since the latest Freeze.
-func (s *State) Behind() uint64 { return uint64(s.record - s.frozen) }
+// RecordsSinceCheckpoint returns how many records have been applied since the latest Freeze.
+func (s *State) RecordsSinceCheckpoint() uint64 { return uint64(s.record - s.frozen) }
 
-// Due reports whether enough has changed to call for a checkpoint.
-func (s *State) Due() bool {
+// CheckpointDue reports whether enough has changed to call for a checkpoint.
+func (s *State) CheckpointDue() bool {
 	st := s.store
 	if st.db == nil || s.Temporary() {
 		// Such a state is never resumed from, and does not change during its checkpoints: only memory matters.
-		return s.Backlog() == BacklogFull
+		return s.CheckpointLag() == CheckpointLagFull
 	}
-	return st.dirtyBytes() >= st.limit()/16*11 || s.Behind() >= dueRecords
+	return st.dirtyBytes() >= st.limit()/16*11 || s.RecordsSinceCheckpoint() >= dueRecords
 }
 
 // The levels of checkpoint lag, which is the share of page memory that only a checkpoint can free. Above CheckpointLagLow, a
 // checkpoint is either running or due.
 const (
 	// CheckpointLagLow delays nobody.
-	BacklogLow = iota
+	CheckpointLagLow = iota
 	// CheckpointLagHigh means that the clients that change the most should wait for the checkpoint.
-	BacklogHigh
+	CheckpointLagHigh
 	// CheckpointLagFull means that all clients should wait.
-	BacklogFull
+	CheckpointLagFull
 )
 
 // CheckpointLag returns how far checkpoints are behind, as one of the levels above.
-func (s *State) Backlog() int {
+func (s *State) CheckpointLag() int {
 	switch bytes, limit := s.store.uncommittedBytes(), s.store.limit(); {
 	case bytes >= limit:
-		return BacklogFull
+		return CheckpointLagFull
 	case bytes >= limit/16*13:
-		return BacklogHigh
+		return CheckpointLagHigh
 	}
-	return BacklogLow
+	return CheckpointLagLow
 }
 
 // Checkpoint runs all phases of a checkpoint at once. committed is a committed block that ends at or after the state's

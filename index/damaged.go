@@ -14,12 +14,12 @@ import (
 // Reason, which say where it returns once the payload is repaired.
 
 // Damaged returns the entries that are parked because of damage, starting at a position.
-func (q *Queue) Damaged(from record.Place) iter.Seq[Entry] {
+func (q *Queue) Damaged(from record.Position) iter.Seq[Entry] {
 	return q.damaged.entries(key{a: uint64(from)})
 }
 
 // Damaged returns the delayed messages that are parked because of damage, starting at a position.
-func (x *Exchange) Damaged(from record.Place) iter.Seq[Entry] {
+func (x *Exchange) Damaged(from record.Position) iter.Seq[Entry] {
 	return x.damaged.entries(key{a: uint64(from)})
 }
 
@@ -27,7 +27,7 @@ func (x *Exchange) Damaged(from record.Place) iter.Seq[Entry] {
 func (x *Exchange) DamagedCount() uint64 { return x.damaged.count }
 
 // MessageCount returns how many messages the exchange has, delayed or parked.
-func (x *Exchange) Holds() uint64 { return x.delayed.count + x.damaged.count }
+func (x *Exchange) MessageCount() uint64 { return x.delayed.count + x.damaged.count }
 
 // HasDamaged reports whether any entry is parked because of damage. It reads no page.
 func (s *State) HasDamaged() bool {
@@ -40,7 +40,7 @@ func (s *State) HasDamaged() bool {
 }
 
 // An OwnedEntry is an entry together with its queue, or with the exchange that delays it.
-type Copy struct {
+type OwnedEntry struct {
 	Entry
 	Owner record.Number
 	// Damaged means that the entry is parked because of damage.
@@ -49,8 +49,8 @@ type Copy struct {
 
 // DamagedEntries visits the entries that are parked because of damage, and those for whose message or overlay damaged
 // returns true. Like [State.References] it reads the whole checkpoint. It stops when visit fails.
-func (s *State) DamagedCopies(ctx context.Context, damaged func(record.Number) bool, visit func(Copy) error) (err error) {
-	if s.Behind() > 0 {
+func (s *State) DamagedEntries(ctx context.Context, damaged func(record.Number) bool, visit func(OwnedEntry) error) (err error) {
+	if s.RecordsSinceCheckpoint() > 0 {
 		return errors.New("entries are read from a checkpoint, but this state has changed since its checkpoint")
 	}
 	page := func(k, value []byte) (bool, error) {
@@ -70,7 +70,7 @@ func (s *State) DamagedCopies(ctx context.Context, damaged func(record.Number) b
 		malformed := eachRow(value, func(r *row, _ []byte) {
 			if err == nil && (parked || damaged(record.Number(r[colMessage])) || damaged(record.Number(r[colOverlay]))) {
 				e := in.entry(r)
-				err = visit(Copy{e, cmp.Or(e.Queue, in.name.owner), parked})
+				err = visit(OwnedEntry{e, cmp.Or(e.Queue, in.name.owner), parked})
 			}
 		})
 		return err == nil, malformed
@@ -80,8 +80,8 @@ func (s *State) DamagedCopies(ctx context.Context, damaged func(record.Number) b
 }
 
 // Contains reports whether an entry from an earlier state is still in the same set, unchanged and not delivered.
-func (s *State) Holds(c *Copy) bool {
-	position, due := key{a: uint64(c.Place)}, key{uint64(c.Due), uint64(c.Place)}
+func (s *State) Contains(c *OwnedEntry) bool {
+	position, due := key{a: uint64(c.Position)}, key{uint64(c.Due), uint64(c.Position)}
 	var in *set
 	q, x := s.queues[c.Owner], s.exchanges[c.Owner]
 	switch {
@@ -90,9 +90,9 @@ func (s *State) Holds(c *Copy) bool {
 	case c.Damaged:
 		in = *s.damagedSet(c.Owner)
 	case x != nil:
-		in, position = x.delayed, delayedKey(c.Due, c.Place)
-	case c.Doomed != 0:
-		in, position = q.deadLetters, key{uint64(c.Doomed), uint64(c.Place)}
+		in, position = x.delayed, delayedKey(c.Due, c.Position)
+	case c.DeadLetteredBy != 0:
+		in, position = q.deadLetters, key{uint64(c.DeadLetteredBy), uint64(c.Position)}
 	case c.Due != 0:
 		in, position = q.setsFor(&c.Entry).waiting, due
 	default:
@@ -139,7 +139,7 @@ func (s *State) parkDamaged(r *record.Park) error {
 		if !ok || e.Message != it.Message {
 			return false
 		}
-		parked := e.row(key{a: uint64(e.Place)})
+		parked := e.row(key{a: uint64(e.Position)})
 		return damaged.insert(&parked)
 	})
 }
@@ -147,12 +147,12 @@ func (s *State) parkDamaged(r *record.Park) error {
 func (s *State) takeDamaged(r *record.Park, it *record.Item) (e Entry, ok bool) {
 	q := s.queues[it.Queue]
 	if q == nil {
-		return s.exchanges[it.Queue].takeDelayed(it.Due, it.Place)
+		return s.exchanges[it.Queue].takeDelayed(it.Due, it.Position)
 	}
-	if r.Doomed != 0 {
-		if row, ok := q.deadLetters.remove(key{uint64(r.Doomed), uint64(it.Place)}); ok {
+	if r.DeadLetteredBy != 0 {
+		if row, ok := q.deadLetters.remove(key{uint64(r.DeadLetteredBy), uint64(it.Position)}); ok {
 			e = q.deadLetters.entry(&row)
-			e.Doomed, e.Key = 0, record.Key{}
+			e.DeadLetteredBy, e.Key = 0, record.Key{}
 			return e, true
 		}
 	}
@@ -164,7 +164,7 @@ func (s *State) takeDamaged(r *record.Park, it *record.Item) (e Entry, ok bool) 
 	}
 	if u := &r.Unsent; it.AutoAck && !ok {
 		return Entry{
-			Place: it.Place, Message: it.Message, Attempts: it.Attempts,
+			Position: it.Position, Message: it.Message, Attempts: it.Attempts,
 			Overlay: u.Overlay, Deadline: u.Deadline, Size: u.Size, Transient: u.Transient, Delayed: u.Delayed,
 		}, true
 	}
@@ -174,7 +174,7 @@ func (s *State) takeDamaged(r *record.Park, it *record.Item) (e Entry, ok bool) 
 // unparkRepaired returns entries to where they were parked from.
 func (s *State) unparkRepaired(r *record.Unpark) error {
 	return s.eachDamagedItem(r.Items, func(damaged *set, it *record.Item) bool {
-		row, ok := damaged.remove(key{a: uint64(it.Place)})
+		row, ok := damaged.remove(key{a: uint64(it.Position)})
 		e := damaged.entry(&row)
 		return ok && e.Message == it.Message && s.reinstate(it.Queue, &e)
 	})
@@ -195,7 +195,7 @@ func (s *State) reinstate(owner record.Number, e *Entry) bool {
 
 // discardDamaged applies one item of a Discard record, if the item's entry is parked because of damage.
 func (s *State) discardDamaged(r *record.Discard, it *record.Item) (found bool, _ error) {
-	damaged, position := s.damagedSet(it.Queue), key{a: uint64(it.Place)}
+	damaged, position := s.damagedSet(it.Queue), key{a: uint64(it.Position)}
 	if damaged == nil || it.Channel != 0 || !(*damaged).has(position) {
 		return false, nil
 	}

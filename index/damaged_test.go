@@ -17,18 +17,18 @@ func TestARepairedEntryReturnsToTheStateThatItWasParkedFrom(t *testing.T) {
 	check(t, errors.Join(
 		apply(s, &record.ExchangeDeclare{Name: "later"}),
 		apply(s, &record.Publish{Route: record.Route{
-			Targets: []record.Target{{Queue: testQueue, Transient: true, Deadline: 5}},
-			Stops:   []record.Waypoint{{Exchange: exchange, Outcome: record.Delayed, Due: 7}},
+			Targets:   []record.Target{{Queue: testQueue, Transient: true, Deadline: 5}},
+			Exchanges: []record.ExchangeOutcome{{Exchange: exchange, Outcome: record.Delayed, Due: 7}},
 		}}),
 		apply(s, &record.Deliver{Items: item(waits, 1)}),
 		apply(s, &record.Requeue{Items: retry}),
 		apply(s, &record.Deliver{Items: item(dies, 2)}),
-		apply(s, &record.Remove{Reason: record.Rejected, Dying: true, Items: item(dies, 2)}),
+		apply(s, &record.Remove{Reason: record.Rejected, DeadLetter: true, Items: item(dies, 2)}),
 	))
 	q := s.Queue(testQueue)
-	find := func(damaged bool) (copies []Copy) {
+	find := func(damaged bool) (copies []OwnedEntry) {
 		checkpoint(t, s)
-		check(t, s.DamagedCopies(t.Context(), func(n record.Number) bool { return damaged && n != 0 }, func(c Copy) error {
+		check(t, s.DamagedEntries(t.Context(), func(n record.Number) bool { return damaged && n != 0 }, func(c OwnedEntry) error {
 			copies = append(copies, c)
 			return nil
 		}))
@@ -36,11 +36,11 @@ func TestARepairedEntryReturnsToTheStateThatItWasParkedFrom(t *testing.T) {
 	}
 	before, counts := find(true), q.Counts()
 	for _, c := range before {
-		if !s.Holds(&c) {
+		if !s.Contains(&c) {
 			t.Fatalf("%+v is not found where it is", c)
 		}
-		check(t, apply(s, &record.Park{Reason: record.Damaged, Doomed: c.Doomed, Items: record.Items{c.Item(c.Owner)}}))
-		if s.Holds(&c) {
+		check(t, apply(s, &record.Park{Reason: record.Damaged, DeadLetteredBy: c.DeadLetteredBy, Items: record.Items{c.Item(c.Owner)}}))
+		if s.Contains(&c) {
 			t.Fatalf("%+v is found where it was", c)
 		}
 	}
@@ -50,7 +50,7 @@ func TestARepairedEntryReturnsToTheStateThatItWasParkedFrom(t *testing.T) {
 	for _, c := range find(false) {
 		check(t, apply(s, &record.Unpark{Repaired: true, Items: record.Items{c.Item(c.Owner)}}))
 	}
-	sameButForDoom := func(a, b Copy) bool { a.Doomed, b.Doomed = 0, 0; return a == b }
+	sameButForDoom := func(a, b OwnedEntry) bool { a.DeadLetteredBy, b.DeadLetteredBy = 0, 0; return a == b }
 	if after := find(true); !slices.EqualFunc(before, after, sameButForDoom) || q.Counts() != counts || s.HasDamaged() {
 		t.Errorf("there were %+v, and are %+v", before, after)
 	}

@@ -23,7 +23,7 @@ func (m *dedupCache) has(k record.Key, now record.Time) bool {
 
 // add adds a key for record n, and keeps at most capacity keys (0 is no limit). It also removes up to two expired keys, so
 // the cache shrinks without a timer or a record of its own.
-func (m *dedupCache) add(memo record.Memo, capacity uint64, n record.Number, now record.Time) {
+func (m *dedupCache) add(memo record.DedupEntry, capacity uint64, n record.Number, now record.Time) {
 	k := keyOf(memo.Key)
 	m.remove(k)
 	for cleared := 0; m.order.count > 0; cleared++ {

@@ -9,8 +9,8 @@ import (
 
 // Entry is one copy of a message, in a queue or delayed by an exchange.
 type Entry struct {
-	Place   record.Place
-	Message record.Number
+	Position record.Position
+	Message  record.Number
 	// Overlay is the latest DeadLetter record of this copy, or 0. Its payload has the x-death headers.
 	Overlay  record.Number
 	Deadline record.Time
@@ -34,14 +34,14 @@ type Entry struct {
 	// For an entry that waits to retry or is delayed: when the wait ends.
 	Due record.Time
 	// For a pending dead letter: why it left its queue, and the record that removed it.
-	Reason record.Reason
-	Doomed record.Number
+	Reason         record.Reason
+	DeadLetteredBy record.Number
 }
 
 // Item returns the form in which records refer to e, an entry of the given queue.
 func (e *Entry) Item(queue record.Number) record.Item {
 	return record.Item{
-		Message: e.Message, Queue: queue, Place: e.Place, Attempts: e.Attempts,
+		Message: e.Message, Queue: queue, Position: e.Position, Attempts: e.Attempts,
 		Channel: e.Channel, Tag: e.Tag, Consumer: e.Consumer, Due: e.Due, Stream: e.Stream,
 	}
 }
@@ -91,7 +91,7 @@ func (e *Entry) row(k key) row {
 	dedupe := keyOf(e.Key)
 	return row{
 		0: k.a, 1: k.b,
-		colPlace: uint64(e.Place), colMessage: uint64(e.Message), colOverlay: uint64(e.Overlay),
+		colPlace: uint64(e.Position), colMessage: uint64(e.Message), colOverlay: uint64(e.Overlay),
 		colDeadline: uint64(e.Deadline), colSize: uint64(e.Size), colBits: bits,
 		colKeyA: dedupe.a, colKeyB: dedupe.b,
 		colQueue: uint64(e.Queue), colConsumer: uint64(e.Consumer),
@@ -104,7 +104,7 @@ func (e *Entry) row(k key) row {
 func (s *set) entry(r *row) Entry {
 	bits := r[colBits]
 	e := Entry{
-		Place: record.Place(r[colPlace]), Message: record.Number(r[colMessage]),
+		Position: record.Position(r[colPlace]), Message: record.Number(r[colMessage]),
 		Overlay: record.Number(r[colOverlay]), Deadline: record.Time(r[colDeadline]),
 		Size: uint32(r[colSize]), Attempts: uint32(bits >> shiftAttempts),
 		Transient: bits&bitTransient != 0, Delayed: bits&bitDelayed != 0, Stream: bits&bitStream != 0,
@@ -117,7 +117,7 @@ func (s *set) entry(r *row) Entry {
 		e.Queue, e.Consumer = record.Number(r[colQueue]), record.Number(r[colConsumer])
 		e.Channel, e.Tag, e.Since = s.name.owner, record.Tag(r[0]), record.Time(r[colTime])
 	case kindDeadLetter:
-		e.Doomed = record.Number(r[0])
+		e.DeadLetteredBy = record.Number(r[0])
 	case kindPending:
 		e.Queue = record.Number(r[colQueue])
 	case kindReady:

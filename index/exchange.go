@@ -25,18 +25,18 @@ func (x *Exchange) Delayed() iter.Seq[Entry] { return x.delayed.entries(key{}) }
 func (x *Exchange) DelayedCount() uint64 { return x.delayed.count }
 
 // InDedupCache reports whether the exchange has seen this deduplication key, and the key has not expired.
-func (x *Exchange) Remembers(k record.Key, now record.Time) bool { return x.seen.has(k, now) }
+func (x *Exchange) InDedupCache(k record.Key, now record.Time) bool { return x.seen.has(k, now) }
 
-func delayedKey(due record.Time, position record.Place) key {
-	return key{uint64(due), uint64(position.Entered())}
+func delayedKey(due record.Time, position record.Position) key {
+	return key{uint64(due), uint64(position.EnqueuedBy())}
 }
 
 func (x *Exchange) addDelayed(e *Entry) bool {
-	r := e.row(delayedKey(e.Due, e.Place))
+	r := e.row(delayedKey(e.Due, e.Position))
 	return x.delayed.insert(&r)
 }
 
-func (x *Exchange) takeDelayed(due record.Time, position record.Place) (Entry, bool) {
+func (x *Exchange) takeDelayed(due record.Time, position record.Position) (Entry, bool) {
 	r, ok := x.delayed.remove(delayedKey(due, position))
 	return x.delayed.entry(&r), ok
 }

@@ -78,14 +78,14 @@ func (s *State) apply(r record.Record) error {
 		return s.eachItem(r.Items, s.requeue)
 	case *record.Retry:
 		return s.eachItem(r.Items, func(q *Queue, it *record.Item) bool {
-			e, ok := q.takeWaiting(it.Due, it.Place)
+			e, ok := q.takeWaiting(it.Due, it.Position)
 			return ok && e.Message == it.Message && q.makeReady(&e)
 		})
 	case *record.Park:
-		return s.eachItem(r.Items, func(q *Queue, it *record.Item) bool { return s.park(q, it, r.Doomed) })
+		return s.eachItem(r.Items, func(q *Queue, it *record.Item) bool { return s.park(q, it, r.DeadLetteredBy) })
 	case *record.Unpark:
 		return s.eachItem(r.Items, func(q *Queue, it *record.Item) bool {
-			e, ok := q.takeParked(it.Place)
+			e, ok := q.takeParked(it.Position)
 			e.Attempts = it.Attempts
 			return ok && e.Message == it.Message && q.makeReady(&e)
 		})
@@ -93,7 +93,7 @@ func (s *State) apply(r record.Record) error {
 		return s.eachItem(r.Items, func(q *Queue, it *record.Item) bool {
 			e, ok := s.takeForRemoval(q, it)
 			q.releaseKey(&e)
-			return ok && e.Message == it.Message && (!r.Dying || q.addDeadLetter(&e, r.Reason, s.record))
+			return ok && e.Message == it.Message && (!r.DeadLetter || q.addDeadLetter(&e, r.Reason, s.record))
 		})
 	case *record.DeadLetter:
 		return s.deadLetter(r)
@@ -101,7 +101,7 @@ func (s *State) apply(r record.Record) error {
 		return s.release(r)
 	case *record.ReplaySelect:
 		return s.selectForJob(r)
-	case *record.ReplayPass:
+	case *record.ReplayAdvance:
 		for _, it := range r.Items {
 			if err := s.advanceJob(r.Job, it.Message); err != nil {
 				return err
@@ -171,7 +171,7 @@ func (s *State) deliver(q *Queue, it *record.Item) bool {
 	if it.Stream {
 		find = q.readStream
 	}
-	e, ok := find(it.Place)
+	e, ok := find(it.Position)
 	if !ok || e.Message != it.Message || e.Attempts != it.Attempts || e.Stream != it.Stream {
 		return false
 	}
@@ -203,7 +203,7 @@ func (s *State) requeue(q *Queue, it *record.Item) bool {
 func (s *State) park(q *Queue, it *record.Item, removedBy record.Number) (ok bool) {
 	var e Entry
 	if removedBy != 0 {
-		e, ok = q.takeDeadLetter(removedBy, it.Place)
+		e, ok = q.takeDeadLetter(removedBy, it.Position)
 	} else {
 		e, ok = s.takeUnacked(q, it)
 	}
@@ -215,10 +215,10 @@ func (s *State) takeForRemoval(q *Queue, it *record.Item) (Entry, bool) {
 	if it.Channel != 0 {
 		return s.takeUnacked(q, it)
 	}
-	if e, ok := q.takeReady(it.Place); ok {
+	if e, ok := q.takeReady(it.Position); ok {
 		return e, true
 	}
-	return q.takeParked(it.Place)
+	return q.takeParked(it.Position)
 }
 
 func (s *State) deadLetter(r *record.DeadLetter) error {
@@ -226,7 +226,7 @@ func (s *State) deadLetter(r *record.DeadLetter) error {
 	if q == nil {
 		return fmt.Errorf("there is no queue %d", r.Queue)
 	}
-	e, ok := q.takeDeadLetter(r.Doomed, r.Place)
+	e, ok := q.takeDeadLetter(r.DeadLetteredBy, r.Position)
 	if !ok || e.Message != r.Message {
 		return fmt.Errorf("message %d is not a pending dead letter of queue %d", r.Message, r.Queue)
 	}
@@ -253,8 +253,8 @@ func (s *State) route(message *Entry, route *record.Route) error {
 			return fmt.Errorf("queue %d cannot take message %d", t.Queue, message.Message)
 		}
 	}
-	for i := range route.Stops {
-		if w := &route.Stops[i]; !s.applyWaypoint(*message, w) {
+	for i := range route.Exchanges {
+		if w := &route.Exchanges[i]; !s.applyWaypoint(*message, w) {
 			return fmt.Errorf("exchange %d cannot take message %d", w.Exchange, message.Message)
 		}
 	}
@@ -266,32 +266,32 @@ func (s *State) enqueue(e Entry, t *record.Target) bool {
 	if q == nil || q.Deleted != 0 {
 		return false
 	}
-	e.Place, e.Deadline, e.Transient = record.PlaceOf(t.Level, s.record), t.Deadline, t.Transient
+	e.Position, e.Deadline, e.Transient = record.PositionOf(t.Priority, s.record), t.Deadline, t.Transient
 	switch t.Outcome {
 	case record.Accepted:
-		if t.Window != (record.Memo{}) {
+		if t.Window != (record.DedupEntry{}) {
 			q.window.add(t.Window, 0, s.record, s.time)
 		}
 		if e.Key = t.Key; t.Stream {
-			e.Stream, e.Place, e.Since = true, t.Offset, s.time
+			e.Stream, e.Position, e.Since = true, t.Offset, s.time
 		}
 		return q.add(&e)
-	case record.RefusedAndDying:
+	case record.RefusedToDeadLetter:
 		return q.addDeadLetter(&e, record.MaxLength, s.record)
 	}
 	return true
 }
 
-func (s *State) applyWaypoint(e Entry, w *record.Waypoint) bool {
+func (s *State) applyWaypoint(e Entry, w *record.ExchangeOutcome) bool {
 	x := s.exchanges[w.Exchange]
 	if x == nil {
 		return false
 	}
 	switch w.Outcome {
 	case record.Accepted:
-		x.seen.add(w.Memo, w.Capacity, s.record, s.time)
+		x.seen.add(w.Dedup, w.Capacity, s.record, s.time)
 	case record.Delayed:
-		e.Place, e.Due = record.PlaceOf(0, s.record), w.Due
+		e.Position, e.Due = record.PositionOf(0, s.record), w.Due
 		return x.addDelayed(&e)
 	}
 	return true

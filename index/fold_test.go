@@ -35,7 +35,7 @@ func backlog(t testing.TB, dir string, messages int) *State {
 	))
 	for range messages {
 		check(t, apply(s, &record.Publish{Size: 10, Route: record.Route{Targets: []record.Target{{Queue: testQueue}}}}))
-		if s.Due() {
+		if s.CheckpointDue() {
 			checkpoint(t, s)
 		}
 	}
@@ -43,7 +43,7 @@ func backlog(t testing.TB, dir string, messages int) *State {
 }
 
 func item(message record.Number, tag record.Tag) record.Items {
-	return record.Items{{Message: message, Queue: testQueue, Place: record.PlaceOf(0, message), Channel: testChannel, Tag: tag}}
+	return record.Items{{Message: message, Queue: testQueue, Position: record.PositionOf(0, message), Channel: testChannel, Tag: tag}}
 }
 
 func TestMemoryDoesNotGrowWithABacklog(t *testing.T) {
@@ -100,7 +100,7 @@ func TestAReadOnlyStateStaysAtItsCheckpoint(t *testing.T) {
 	defer s.Close()
 	check(t, apply(s, &record.Deliver{Items: item(firstMessage, 1)}))
 	checkpoint(t, s)
-	view, err := s.View()
+	view, err := s.ReadOnlyState()
 	check(t, err)
 	defer view.Close()
 	check(t, Compare(s, view))
@@ -123,7 +123,7 @@ func TestCompareFindsOneAlteredEntryThatTheDigestCannot(t *testing.T) {
 	defer altered.Close()
 	ready := altered.Queue(testQueue).persistent.ready
 	totals := ready.totals
-	r, _ := ready.remove(key{a: uint64(record.PlaceOf(0, 700))})
+	r, _ := ready.remove(key{a: uint64(record.PositionOf(0, 700))})
 	r[colBits] = 1 << shiftAttempts
 	ready.insert(&r)
 	ready.totals = totals
@@ -160,10 +160,10 @@ func TestATransientRetryIsTheSameWhetherOrNotAPersistentOneHasWaited(t *testing.
 	for _, persistentFirst := range []bool{false, true} {
 		q := newQueue(newStore(sizes{}), 1, &record.QueueDeclare{})
 		if persistentFirst {
-			q.makeWait(&Entry{Place: 1, Due: 5})
+			q.makeWait(&Entry{Position: 1, Due: 5})
 			q.takeWaiting(5, 1)
 		}
-		q.makeWait(&Entry{Place: 2, Message: 2, Due: 7, Transient: true})
+		q.makeWait(&Entry{Position: 2, Message: 2, Due: 7, Transient: true})
 		e, _ := q.takeWaiting(7, 2)
 		rows = append(rows, e.row(key{}))
 	}

@@ -66,7 +66,7 @@ func (s *State) applyInGap(r record.Record) error {
 	case *record.Remove:
 		return s.eachInGap(r.Items, func(q *Queue, it *record.Item) {
 			e, ok := s.findAndTake(q, it)
-			if q.releaseKey(&e); ok && r.Dying {
+			if q.releaseKey(&e); ok && r.DeadLetter {
 				q.addDeadLetter(&e, r.Reason, s.record)
 			}
 		})
@@ -76,7 +76,7 @@ func (s *State) applyInGap(r record.Record) error {
 		s.releaseInGap(r)
 	case *record.ReplaySelect:
 		_ = s.selectForJob(r)
-	case *record.ReplayPass:
+	case *record.ReplayAdvance:
 		for _, it := range r.Items {
 			_ = s.advanceJob(r.Job, it.Message)
 		}
@@ -125,40 +125,40 @@ func (s *State) eachInGap(items record.Items, move func(*Queue, *record.Item)) e
 // findAndTake removes the entry that an item names from whichever of its queue's sets has it.
 func (s *State) findAndTake(q *Queue, it *record.Item) (Entry, bool) {
 	if s.unacked[it.Channel] != nil {
-		if e, ok := s.Delivery(it.Channel, it.Tag); ok && e.Queue == q.Number && e.Place == it.Place {
+		if e, ok := s.Delivery(it.Channel, it.Tag); ok && e.Queue == q.Number && e.Position == it.Position {
 			return s.takeUnacked(q, it)
 		}
 	}
 	if it.Stream && it.Channel != 0 {
 		return Entry{}, false
 	}
-	if e, ok := q.takeReady(it.Place); ok || it.Stream {
+	if e, ok := q.takeReady(it.Position); ok || it.Stream {
 		return e, ok
 	}
-	if e, ok := q.takeWaiting(it.Due, it.Place); ok {
+	if e, ok := q.takeWaiting(it.Due, it.Position); ok {
 		return e, true
 	}
-	if e, ok := q.takeParked(it.Place); ok {
+	if e, ok := q.takeParked(it.Position); ok {
 		return e, true
 	}
-	if r, ok := q.damaged.remove(key{a: uint64(it.Place)}); ok {
+	if r, ok := q.damaged.remove(key{a: uint64(it.Position)}); ok {
 		e := q.damaged.entry(&r)
 		e.Reason = 0
 		return e, true
 	}
-	for e := range q.Dying(&Entry{}) {
-		if e.Place == it.Place {
-			return q.takeDeadLetter(e.Doomed, e.Place)
+	for e := range q.PendingDeadLetters(&Entry{}) {
+		if e.Position == it.Position {
+			return q.takeDeadLetter(e.DeadLetteredBy, e.Position)
 		}
 	}
 	for e := range s.UnackedFrom(q) {
-		if e.Place == it.Place {
+		if e.Position == it.Position {
 			return s.takeUnacked(q, new(e.Item(q.Number)))
 		}
 	}
 	for e := range q.Waiting() {
-		if e.Place == it.Place {
-			return q.takeWaiting(e.Due, e.Place)
+		if e.Position == it.Position {
+			return q.takeWaiting(e.Due, e.Position)
 		}
 	}
 	return Entry{}, false
@@ -216,7 +216,7 @@ func (s *State) takeReturned(q *Queue, it *record.Item) Entry {
 	e, ok := s.findAndTake(q, it)
 	if !ok {
 		// If its Deliver record was lost, the entry looked Ready, and a purge may have removed it.
-		e = Entry{Message: it.Message, Place: it.Place}
+		e = Entry{Message: it.Message, Position: it.Position}
 	}
 	e.Attempts, e.Due = it.Attempts+1, it.Due
 	return e
@@ -224,7 +224,7 @@ func (s *State) takeReturned(q *Queue, it *record.Item) Entry {
 
 func (s *State) deadLetterInGap(r *record.DeadLetter) error {
 	letter := Entry{Message: r.Message, Overlay: s.record}
-	err := s.eachInGap(record.Items{{Queue: r.Queue, Place: r.Place}}, func(q *Queue, it *record.Item) {
+	err := s.eachInGap(record.Items{{Queue: r.Queue, Position: r.Position}}, func(q *Queue, it *record.Item) {
 		e, _ := s.findAndTake(q, it)
 		q.releaseKey(&e)
 		letter.Size, letter.Delayed = e.Size, e.Delayed
@@ -238,7 +238,7 @@ func (s *State) releaseInGap(r *record.Release) {
 	if x := s.exchanges[r.Exchange]; x != nil {
 		for e := range x.Delayed() {
 			if e.Message == r.Message {
-				x.takeDelayed(e.Due, e.Place)
+				x.takeDelayed(e.Due, e.Position)
 				released.Size, released.Overlay = e.Size, e.Overlay
 				break
 			}
@@ -250,13 +250,13 @@ func (s *State) releaseInGap(r *record.Release) {
 func (s *State) routeInGap(message *Entry, route *record.Route) {
 	for _, t := range route.Targets {
 		// The entry that has this key must have left the queue through a lost record.
-		if q := s.queues[t.Queue]; q != nil && q.Holds(t.Key) {
+		if q := s.queues[t.Queue]; q != nil && q.HasDedupKey(t.Key) {
 			t.Key = record.Key{}
 		}
 		s.enqueue(*message, &t)
 	}
-	for i := range route.Stops {
-		s.applyWaypoint(*message, &route.Stops[i])
+	for i := range route.Exchanges {
+		s.applyWaypoint(*message, &route.Exchanges[i])
 	}
 }
 
@@ -341,14 +341,14 @@ func (s *State) discard(r *record.Discard) error {
 		}
 		if x := s.exchanges[it.Queue]; x != nil {
 			var e Entry
-			if e, found = x.takeDelayed(it.Due, it.Place); found && r.Overlays {
+			if e, found = x.takeDelayed(it.Due, it.Position); found && r.Overlays {
 				e.Overlay = 0
 				x.addDelayed(&e)
 			}
 		}
 		err = s.eachInGap(r.Items[i:i+1], func(q *Queue, it *record.Item) {
 			var e Entry
-			parked := q.parked.has(key{a: uint64(it.Place)})
+			parked := q.parked.has(key{a: uint64(it.Position)})
 			if e, found = s.findAndTake(q, it); !found || !r.Overlays || it.Stream && it.Channel != 0 {
 				q.releaseKey(&e)
 				return

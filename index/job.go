@@ -26,19 +26,19 @@ func (s *State) Jobs() []*Job { return inOrder(s.jobs) }
 func (j *Job) Pending() iter.Seq[Entry] { return j.pending.entries(key{}) }
 
 // Remaining returns how many messages are pending.
-func (j *Job) Left() uint64 { return j.pending.count }
+func (j *Job) Remaining() uint64 { return j.pending.count }
 
 // ListComplete reports whether all of the job's messages have been selected, and some are still pending.
 // The last message of the list is both added and removed last.
-func (j *Job) Listed() bool { return j.pending.has(key{a: j.Started.Messages}) }
+func (j *Job) ListComplete() bool { return j.pending.has(key{a: j.Started.Messages}) }
 
 func (s *State) selectForJob(r *record.ReplaySelect) error {
 	j := s.jobs[r.Job]
-	if j == nil || j.Listed() || j.pending.count+uint64(len(r.Items)) > j.Started.Messages {
+	if j == nil || j.ListComplete() || j.pending.count+uint64(len(r.Items)) > j.Started.Messages {
 		return fmt.Errorf("replay %d has no room for these messages", r.Job)
 	}
 	for _, it := range r.Items {
-		e := Entry{Message: it.Message, Queue: it.Queue, Place: it.Place}
+		e := Entry{Message: it.Message, Queue: it.Queue, Position: it.Position}
 		row := e.row(key{a: j.pending.count + 1})
 		j.pending.insert(&row)
 	}
@@ -48,7 +48,7 @@ func (s *State) selectForJob(r *record.ReplaySelect) error {
 // advanceJob removes the first message from a job's list. The Publish record of the copy does this itself, so no crash can
 // separate the two.
 func (s *State) advanceJob(job, message record.Number) error {
-	if j := s.jobs[job]; j != nil && j.Listed() {
+	if j := s.jobs[job]; j != nil && j.ListComplete() {
 		if e, _ := j.pending.takeFirst(); e.Message == message {
 			return nil
 		}

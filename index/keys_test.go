@@ -23,7 +23,7 @@ func publishKeyed(t *testing.T, s *State, k record.Key, transient bool) {
 func deliverFirst(t *testing.T, s *State, tag record.Tag) {
 	for e := range s.Queue(testQueue).Ready(0) {
 		check(t, apply(s, &record.Deliver{Items: record.Items{{
-			Message: e.Message, Queue: testQueue, Place: e.Place, Attempts: e.Attempts, Channel: testChannel, Tag: tag,
+			Message: e.Message, Queue: testQueue, Position: e.Position, Attempts: e.Attempts, Channel: testChannel, Tag: tag,
 		}}}))
 		return
 	}
@@ -46,7 +46,7 @@ func TestAQueueKeepsTheKeysOfItsEntriesInEitherFormat(t *testing.T) {
 		case step == steps/2:
 			check(t, apply(s, &record.Format{Version: record.Format2}))
 		case op < 40:
-			if k := keyNumber(rng.IntN(keys)); !q.Holds(k) {
+			if k := keyNumber(rng.IntN(keys)); !q.HasDedupKey(k) {
 				publishKeyed(t, s, k, rng.IntN(2) == 0)
 			}
 		case op < 65:
@@ -67,7 +67,7 @@ func TestAQueueKeepsTheKeysOfItsEntriesInEitherFormat(t *testing.T) {
 		entries := slices.AppendSeq(slices.Collect(q.Ready(0)), s.UnackedFrom(q))
 		for n := range keys {
 			want := slices.ContainsFunc(entries, func(e Entry) bool { return e.Key == keyNumber(n) })
-			require.Equal(t, want, q.Holds(keyNumber(n)), "step %d, key %d", step, n)
+			require.Equal(t, want, q.HasDedupKey(keyNumber(n)), "step %d, key %d", step, n)
 		}
 		require.EqualValues(t, 2*len(entries), s.Rows(), "each entry and its key")
 	}
@@ -88,6 +88,6 @@ func TestAPurgeDoesNotWalkWhatIsUnacked(t *testing.T) {
 	before := s.Work()
 	check(t, apply(s, &record.Purge{Queue: testQueue, Messages: 1}))
 	require.Less(t, s.Work()-before, uint64(10))
-	require.True(t, s.Queue(testQueue).Holds(keyNumber(0)))
-	require.False(t, s.Queue(testQueue).Holds(keyNumber(held)))
+	require.True(t, s.Queue(testQueue).HasDedupKey(keyNumber(0)))
+	require.False(t, s.Queue(testQueue).HasDedupKey(keyNumber(held)))
 }

@@ -53,7 +53,7 @@ func newQueue(st *store, n record.Number, declared *record.QueueDeclare) *Queue 
 type Counts struct {
 	Ready, Unacked uint64
 	// Waiting entries wait to retry. PendingDeadLetters have left the queue, and wait to be dead-lettered.
-	Waiting, Dying uint64
+	Waiting, PendingDeadLetters uint64
 	// Parked entries wait for an operator. Damaged counts the ones among them that wait for a repair.
 	Parked, Damaged uint64
 	// ReadyBytes is the total body size of the Ready entries.
@@ -70,13 +70,13 @@ func (q *Queue) Counts() Counts {
 	p, t := &q.persistent, &q.transient
 	return Counts{
 		Ready: p.ready.count + t.ready.count, Unacked: q.unacked,
-		Waiting: p.waiting.count + t.waiting.count, Dying: q.deadLetters.count, Parked: q.parked.count + q.damaged.count, Damaged: q.damaged.count,
+		Waiting: p.waiting.count + t.waiting.count, PendingDeadLetters: q.deadLetters.count, Parked: q.parked.count + q.damaged.count, Damaged: q.damaged.count,
 		ReadyBytes: p.ready.bytes + t.ready.bytes, Transient: t.ready.count + t.waiting.count,
 	}
 }
 
 // Ready returns the Ready entries in delivery order, starting at a position.
-func (q *Queue) Ready(from record.Place) iter.Seq[Entry] {
+func (q *Queue) Ready(from record.Position) iter.Seq[Entry] {
 	return merged(q.persistent.ready, q.transient.ready, key{a: uint64(from)}, false)
 }
 
@@ -91,18 +91,18 @@ func (q *Queue) Waiting() iter.Seq[Entry] {
 }
 
 // Parked returns the parked entries, except damaged ones, in delivery order, starting at a position.
-func (q *Queue) Parked(from record.Place) iter.Seq[Entry] {
+func (q *Queue) Parked(from record.Position) iter.Seq[Entry] {
 	return q.parked.entries(key{a: uint64(from)})
 }
 
 // PendingDeadLetters returns the entries that wait to be dead-lettered, in order, starting after a given entry. The zero
 // Entry comes before all others.
-func (q *Queue) Dying(after *Entry) iter.Seq[Entry] {
-	return q.deadLetters.entries(key{uint64(after.Doomed), uint64(after.Place)}.next())
+func (q *Queue) PendingDeadLetters(after *Entry) iter.Seq[Entry] {
+	return q.deadLetters.entries(key{uint64(after.DeadLetteredBy), uint64(after.Position)}.next())
 }
 
-// Holds reports whether an entry with this deduplication key is in the queue.
-func (q *Queue) Holds(k record.Key) bool {
+// HasDedupKey reports whether an entry with this deduplication key is in the queue.
+func (q *Queue) HasDedupKey(k record.Key) bool {
 	for _, s := range q.keySets() {
 		if s.has(keyOf(k)) {
 			return true
@@ -115,8 +115,8 @@ func (q *Queue) keySets() [4]*set {
 	return [...]*set{q.persistent.keys, q.transient.keys, q.persistent.unackedKeys, q.transient.unackedKeys}
 }
 
-// Remembers reports whether this key's deduplication window is still open.
-func (q *Queue) Remembers(k record.Key, now record.Time) bool { return q.window.has(k, now) }
+// InDedupWindow reports whether this key's deduplication window is still open.
+func (q *Queue) InDedupWindow(k record.Key, now record.Time) bool { return q.window.has(k, now) }
 
 func (q *Queue) setsFor(e *Entry) *queueSets {
 	if e.Transient {
@@ -176,20 +176,20 @@ func (q *Queue) park(e *Entry) bool {
 
 // insertExpiring puts e into a set that is ordered by position, and into the expiry set if it has a deadline.
 func (q *Queue) insertExpiring(s *set, e *Entry) bool {
-	r := e.row(key{a: uint64(e.Place)})
+	r := e.row(key{a: uint64(e.Position)})
 	if !s.insert(&r) {
 		return false
 	}
-	r[0], r[1] = uint64(e.Deadline), uint64(e.Place)
+	r[0], r[1] = uint64(e.Deadline), uint64(e.Position)
 	return e.Deadline == 0 || q.ensure(&q.setsFor(e).expiring, kindExpiring, e).insert(&r)
 }
 
-func (q *Queue) takeReady(position record.Place) (Entry, bool) {
+func (q *Queue) takeReady(position record.Position) (Entry, bool) {
 	e, ok := take(key{a: uint64(position)}, q.persistent.ready, q.transient.ready)
 	return e, ok && q.cancelExpiry(&e)
 }
 
-func (q *Queue) takeParked(position record.Place) (Entry, bool) {
+func (q *Queue) takeParked(position record.Position) (Entry, bool) {
 	r, ok := q.parked.remove(key{a: uint64(position)})
 	e := q.parked.entry(&r)
 	return e, ok && q.cancelExpiry(&e)
@@ -199,11 +199,11 @@ func (q *Queue) cancelExpiry(e *Entry) bool {
 	if e.Deadline == 0 {
 		return true
 	}
-	_, ok := q.setsFor(e).expiring.remove(key{uint64(e.Deadline), uint64(e.Place)})
+	_, ok := q.setsFor(e).expiring.remove(key{uint64(e.Deadline), uint64(e.Position)})
 	return ok
 }
 
-func (q *Queue) readStream(offset record.Place) (Entry, bool) {
+func (q *Queue) readStream(offset record.Position) (Entry, bool) {
 	if r, ok := q.persistent.ready.get(key{a: uint64(offset)}); ok {
 		return q.persistent.ready.entry(r), true
 	}
@@ -211,11 +211,11 @@ func (q *Queue) readStream(offset record.Place) (Entry, bool) {
 }
 
 func (q *Queue) makeWait(e *Entry) bool {
-	r := e.row(key{uint64(e.Due), uint64(e.Place)})
+	r := e.row(key{uint64(e.Due), uint64(e.Position)})
 	return q.ensure(&q.setsFor(e).waiting, kindWaiting, e).insert(&r)
 }
 
-func (q *Queue) takeWaiting(due record.Time, position record.Place) (Entry, bool) {
+func (q *Queue) takeWaiting(due record.Time, position record.Position) (Entry, bool) {
 	e, ok := take(key{uint64(due), uint64(position)}, q.persistent.waiting, q.transient.waiting)
 	e.Due = 0
 	return e, ok
@@ -225,15 +225,15 @@ func (q *Queue) takeWaiting(due record.Time, position record.Place) (Entry, bool
 func (q *Queue) addDeadLetter(e *Entry, reason record.Reason, n record.Number) bool {
 	letter := *e
 	letter.Reason = reason
-	r := letter.row(key{uint64(n), uint64(e.Place)})
+	r := letter.row(key{uint64(n), uint64(e.Position)})
 	return ensure(&q.deadLetters, q.Number, kindDeadLetter).insert(&r)
 }
 
 // takeDeadLetter returns an entry as it was before record n removed it, except that its deduplication key stays free.
-func (q *Queue) takeDeadLetter(n record.Number, position record.Place) (Entry, bool) {
+func (q *Queue) takeDeadLetter(n record.Number, position record.Position) (Entry, bool) {
 	r, ok := q.deadLetters.remove(key{uint64(n), uint64(position)})
 	e := q.deadLetters.entry(&r)
-	e.Reason, e.Doomed, e.Key = 0, 0, record.Key{}
+	e.Reason, e.DeadLetteredBy, e.Key = 0, 0, record.Key{}
 	return e, ok
 }
 

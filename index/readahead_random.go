@@ -25,10 +25,10 @@ func (s *set) requestPage(k key) bool {
 }
 
 // RecentPageMiss reports whether a page that was not in memory was needed in this epoch or the previous one.
-func (s *State) MissesPages() bool { return s.store.missed > 0 && s.store.missed+1 >= s.store.epoch }
+func (s *State) RecentPageMiss() bool { return s.store.missed > 0 && s.store.missed+1 >= s.store.epoch }
 
 // HasUnloadedPages reports whether any page that a publish to the queue may need is not in memory.
-func (q *Queue) Paged() bool {
+func (q *Queue) HasUnloadedPages() bool {
 	p, t := &q.persistent, &q.transient
 	for _, s := range [...]*set{p.ready, t.ready, p.expiring, t.expiring, p.keys, t.keys, p.unackedKeys, t.unackedKeys, q.window.seen} {
 		if s.loaded < s.count {
@@ -40,11 +40,11 @@ func (q *Queue) Paged() bool {
 
 // RequestPagesFor reports whether the next record would have to read pages to add an entry to the queue or to detect a
 // duplicate. If so, it requests those pages from read-ahead.
-func (s *State) LacksPagesFor(q *Queue, t *record.Target) bool {
-	e := Entry{Place: record.PlaceOf(t.Level, s.record+1), Deadline: t.Deadline, Transient: t.Transient, Key: t.Key}
+func (s *State) RequestPagesFor(q *Queue, t *record.Target) bool {
+	e := Entry{Position: record.PositionOf(t.Priority, s.record+1), Deadline: t.Deadline, Transient: t.Transient, Key: t.Key}
 	missing := q.requestPagesOf(&e)
-	missing = q.setsFor(&e).ready.requestPage(key{a: uint64(e.Place)}) || missing
-	if t.Window != (record.Memo{}) {
+	missing = q.setsFor(&e).ready.requestPage(key{a: uint64(e.Position)}) || missing
+	if t.Window != (record.DedupEntry{}) {
 		missing = q.window.requestPagesFor(t.Window.Key, s.time) || missing
 	}
 	return missing
@@ -52,7 +52,7 @@ func (s *State) LacksPagesFor(q *Queue, t *record.Target) bool {
 
 // requestPagesOf is requestPage for e's rows in the expiry and deduplication sets.
 func (q *Queue) requestPagesOf(e *Entry) bool {
-	missing := e.Deadline != 0 && q.setsFor(e).expiring.requestPage(key{uint64(e.Deadline), uint64(e.Place)})
+	missing := e.Deadline != 0 && q.setsFor(e).expiring.requestPage(key{uint64(e.Deadline), uint64(e.Position)})
 	if e.hasDedupKey() {
 		for _, s := range q.keySets() {
 			missing = s.requestPage(keyOf(e.Key)) || missing
@@ -78,7 +78,7 @@ func (m *dedupCache) requestPagesFor(k record.Key, now record.Time) bool {
 
 // ReadyInMemory is like Ready, but with read-ahead enabled it stops before an entry whose delivery would need a disk read.
 // [State.FinishReadAhead] later returns this queue, so that delivery can continue.
-func (q *Queue) ReadyInMemory(from record.Place) iter.Seq[Entry] {
+func (q *Queue) ReadyInMemory(from record.Position) iter.Seq[Entry] {
 	return func(yield func(Entry) bool) {
 		skipped := 0
 		for e := range merged(q.persistent.ready, q.transient.ready, key{a: uint64(from)}, true) {

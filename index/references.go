@@ -9,7 +9,7 @@ import (
 // References visits each record that the state refers to, in no order and possibly more than once, and says whether the
 // payload is needed too. No record may have been applied since the state's checkpoint. No page is cached.
 func (s *State) References(visit func(n record.Number, payload bool)) error {
-	if s.Behind() > 0 {
+	if s.RecordsSinceCheckpoint() > 0 {
 		return errors.New("references are read from a checkpoint, but this state has changed since its checkpoint")
 	}
 	for n, d := range s.definitions {

@@ -31,7 +31,7 @@ func TestAFanoutKeepsToItsBudgetAndReadsNothing(t *testing.T) {
 	for range depth {
 		check(t, apply(s, publish))
 		require.LessOrEqual(t, budget.Used(memory.Pages), budget.Size(memory.Pages))
-		if s.Due() {
+		if s.CheckpointDue() {
 			checkpoint(t, s)
 			checkpoints++
 		}
@@ -80,7 +80,7 @@ func TestACheckpointIsCopiedInSlicesAndHasTheStateAtItsFreeze(t *testing.T) {
 	for c.Release() {
 	}
 
-	view, err := s.View()
+	view, err := s.ReadOnlyState()
 	check(t, err)
 	defer view.Close()
 	require.Equal(t, digest, view.Digest())
@@ -144,7 +144,7 @@ func BenchmarkMessage(b *testing.B) {
 		deliver.Items = deliver.Items[:0]
 		for e := range s.Queue(testQueue).Ready(0) {
 			tag++
-			deliver.Items = append(deliver.Items, record.Item{Message: e.Message, Queue: testQueue, Place: e.Place, Channel: testChannel, Tag: tag})
+			deliver.Items = append(deliver.Items, record.Item{Message: e.Message, Queue: testQueue, Position: e.Position, Channel: testChannel, Tag: tag})
 		}
 		check(b, apply(s, deliver))
 		for _, it := range deliver.Items {
@@ -167,7 +167,7 @@ func BenchmarkFanout(b *testing.B) {
 				for i := range publish.Route.Targets {
 					publish.Route.Targets[i].Deadline = ttl + min(ttl, record.Time(s.Record())*5000)
 				}
-				if check(b, apply(s, publish)); s.Due() {
+				if check(b, apply(s, publish)); s.CheckpointDue() {
 					checkpoint(b, s)
 					checkpoints++
 				}
@@ -189,7 +189,7 @@ func BenchmarkScatteredDeadlines(b *testing.B) {
 		for i := range publish.Route.Targets {
 			publish.Route.Targets[i].Deadline = n*5000 + n*617%1000*3600e6
 		}
-		if check(b, apply(s, publish)); s.Due() {
+		if check(b, apply(s, publish)); s.CheckpointDue() {
 			checkpoint(b, s)
 		}
 	}

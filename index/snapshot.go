@@ -48,7 +48,7 @@ func cutSized(b []byte) (sized, rest []byte, err error) {
 // qualifies. It copies pages without decoding them.
 func (s *State) WriteSnapshot(w io.Writer) (err error) {
 	defer catch(&err)
-	if s.Behind() > 0 {
+	if s.RecordsSinceCheckpoint() > 0 {
 		return errors.New("a snapshot is written from a checkpoint, but this state has changed since its checkpoint")
 	}
 	// A bufio.Writer keeps its first error for Flush.

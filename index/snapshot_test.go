@@ -40,11 +40,11 @@ func TestASnapshotAppliesRecordsLikeItsOriginalState(t *testing.T) {
 	}
 	check(t, errors.Join(Compare(live, opened), Compare(live, restored)))
 	checkpoint(t, opened)
-	view, err := opened.View()
+	view, err := opened.ReadOnlyState()
 	check(t, err)
 	check(t, errors.Join(Compare(live, view), view.Close()))
-	if !opened.Temporary() || opened.Witness() != restored.Witness() {
-		t.Errorf("its witness is %v, and not %v", opened.Witness(), restored.Witness())
+	if !opened.Temporary() || opened.CommitPosition() != restored.CommitPosition() {
+		t.Errorf("its witness is %v, and not %v", opened.CommitPosition(), restored.CommitPosition())
 	}
 }
 

@@ -97,7 +97,7 @@ func newState(st *store) *State {
 
 // ReadOnlyState returns the state at the last committed checkpoint. Unlike other methods it may be called from any
 // goroutine. The result is independent of s, but must be closed before s is.
-func (s *State) View() (*State, error) {
+func (s *State) ReadOnlyState() (*State, error) {
 	st := newStore(readerSizes)
 	st.source = pebbleSource{s.store.db.NewSnapshot()}
 	return loadState(st)
@@ -127,7 +127,7 @@ func (s *State) Work() uint64 { return s.store.work }
 
 // CommitPosition returns the committed block that is named in the checkpoint this state was loaded from. The block ends at
 // or after the checkpoint's record. If the log has no such block, the checkpoint belongs to another log.
-func (s *State) Witness() wal.Position { return s.commitPosition }
+func (s *State) CommitPosition() wal.Position { return s.commitPosition }
 
 // ClockPeriods returns the conversion between log time and wall time, as of the last record applied.
 func (s *State) ClockPeriods() record.ClockPeriods { return s.clockPeriods }

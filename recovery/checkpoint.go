@@ -123,9 +123,9 @@ func checkAgainstLog(log *wal.Reader, state *index.State) (why string, _ error) 
 	if uint64(state.Record()) < log.Kept().Base {
 		return whyOld, nil
 	}
-	committed := state.Witness()
-	log.Vouch(committed)
-	if err := log.Reaches(committed.Block, "the index's checkpoint"); err != nil {
+	committed := state.CommitPosition()
+	log.MarkCommitted(committed)
+	if err := log.CheckReaches(committed.Block, "the index's checkpoint"); err != nil {
 		return "", fmt.Errorf("%w (if the log was rolled back on purpose, delete the index directory)", err)
 	}
 	at, err := log.PositionOf(committed.Block)

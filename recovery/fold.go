@@ -32,7 +32,7 @@ func fold(ctx context.Context, log *wal.Reader, state *index.State, to uint64, p
 		return checkpointIfFull(log, state)
 	}, func(at wal.Position) error {
 		meter.reached(at.Record)
-		if state.Due() {
+		if state.CheckpointDue() {
 			return state.Checkpoint(at)
 		}
 		return nil
@@ -47,7 +47,7 @@ func fold(ctx context.Context, log *wal.Reader, state *index.State, to uint64, p
 // checkpointIfFull bounds memory in the middle of a block, which may change any number of pages. A fold can resume from such
 // a checkpoint too, since the log has the rest of the block.
 func checkpointIfFull(log *wal.Reader, state *index.State) error {
-	if state.Backlog() < index.BacklogFull {
+	if state.CheckpointLag() < index.CheckpointLagFull {
 		return nil
 	}
 	return state.Checkpoint(log.End())

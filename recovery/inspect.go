@@ -48,7 +48,7 @@ func ReadLog(dataDir datadir.Dir) (*wal.Reader, error) {
 	if state, err := index.OpenReadOnly(dataDir.Index()); datadir.IsSystemError(err) {
 		return nil, errors.Join(err, log.Close())
 	} else if err == nil {
-		log.Vouch(state.Witness())
+		log.MarkCommitted(state.CommitPosition())
 		_ = state.Close()
 	}
 	return log, nil

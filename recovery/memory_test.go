@@ -47,7 +47,7 @@ func TestALargeBlockIsFoldedWithinMemory(t *testing.T) {
 	for _, state := range []*index.State{in.State, past.State} {
 		require.Equal(t, digest, state.Digest())
 		require.True(t, state.Temporary())
-		require.Less(t, state.Backlog(), index.BacklogFull)
+		require.Less(t, state.CheckpointLag(), index.CheckpointLagFull)
 	}
 	must(t, index.Compare(in.State, past.State))
 	must(t, past.Close())
@@ -64,7 +64,7 @@ func TestALargeBlockIsFoldedWithinMemory(t *testing.T) {
 		}
 	}})
 	require.Equal(t, digest, recovered.State.Digest())
-	require.Less(t, recovered.State.Behind(), uint64(last-before)/2)
+	require.Less(t, recovered.State.RecordsSinceCheckpoint(), uint64(last-before)/2)
 	recovered.crash()
 	require.Equal(t, digest, start(t, r.dir, Options{}).crash())
 	require.True(t, verify(t, r.dir).OK)

@@ -125,7 +125,7 @@ func VerifyCopy(ctx context.Context, dataDir datadir.Dir, end wal.Position, prog
 		return v.finish(v.noteLog(err))
 	}
 	defer log.Close()
-	log.Vouch(end)
+	log.MarkCommitted(end)
 	v.Index = indexMissing
 	return v.finish(v.verifyLog(ctx, log, progress))
 }
@@ -211,7 +211,7 @@ func (v *verifier) verifyLog(ctx context.Context, log *wal.Reader, progress func
 	err = log.Verify(ctx, v.checkRecord, func(at wal.Position) error {
 		end = at
 		meter.reached(at.Record)
-		if at.Record > v.Base && v.fresh.Due() {
+		if at.Record > v.Base && v.fresh.CheckpointDue() {
 			return v.fresh.Checkpoint(at)
 		}
 		return nil

@@ -41,7 +41,7 @@ func headFault(log *wal.Reader, h *attest.Head) (string, error) {
 	const rewritten = "the log has a different chain hash there, so records up to that one have been rewritten" + remedy
 	if chain, _ := hex.DecodeString(h.Chain); len(chain) == len(wal.Position{}.Chain) {
 		// Only what is committed gets signed.
-		log.Vouch(wal.Position{Block: h.Block, Record: h.Record, Chain: [32]byte(chain)})
+		log.MarkCommitted(wal.Position{Block: h.Block, Record: h.Record, Chain: [32]byte(chain)})
 	}
 	id, end := log.ID(), log.End()
 	key, _ := hex.DecodeString(h.PublicKey)

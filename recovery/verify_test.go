@@ -97,7 +97,7 @@ func TestVerifyRunning(t *testing.T) {
 	s := newScenario(t)
 	defer s.crash()
 	check := func(ctx context.Context, progress func(done, total uint64)) (*Verification, error) {
-		view, err := s.State.View()
+		view, err := s.State.ReadOnlyState()
 		must(t, err)
 		defer view.Close()
 		return VerifyRunning(ctx, s.Log.Reader(), view, progress)

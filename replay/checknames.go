@@ -106,7 +106,7 @@ func (h *History) CheckNames(ctx context.Context, f Filter) error {
 // scanEarlierRecords reads the records that retention has kept from before the start of history, such as the definitions that were
 // in force then.
 func (l *listing) scanEarlierRecords(ctx context.Context, see func(record.Record) error) error {
-	return l.log.ScanEarlier(ctx, func(stored wal.Record) error {
+	return l.log.ScanBeforeBase(ctx, func(stored wal.Record) error {
 		l.moveTo(stored)
 		r, err := l.decode(stored)
 		if err != nil {

@@ -77,7 +77,7 @@ func (ns *nameResolver) visitContent(ctx context.Context, n record.Number, visit
 	}
 	if len(c.Body)+len(c.Unpacked) >= largeContent {
 		// The message is read again afterwards, so that a waiting query keeps no large body in memory.
-		release, err := throttle.Alone(ctx)
+		release, err := throttle.Exclusive(ctx)
 		if err != nil {
 			return err
 		}

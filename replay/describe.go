@@ -101,7 +101,7 @@ func (l *listing) describeFields(e *Event, r record.Record) (by *record.Actor) {
 		by, e.Count, e.LastRecord = &r.By, &r.Records, uint64(r.Last)
 		e.Text = fmt.Sprintf("lost records: %d, lost payloads: %d", r.Records, r.Payloads)
 	case *record.Members:
-		by, e.Node, e.Reason = &r.By, r.Changed.Address, r.Standing()
+		by, e.Node, e.Reason = &r.By, r.Changed.Address, r.ChangedStatus()
 	case *record.Format:
 		e.Format = r.Version
 	case *record.Clock:

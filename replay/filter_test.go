@@ -30,7 +30,7 @@ func TestARoutingKeyFilterMatchesAsATopicExchangeDoes(t *testing.T) {
 		exchange, err := routing.New[bool]("topic", nil)
 		require.NoError(t, err)
 		exchange.Add(&routing.Binding[bool]{Key: pattern})
-		routed := len(exchange.Match(nil, &message.Message{Envelope: message.Envelope{RoutingKey: key}}, new(routing.Effort(1<<30)))) > 0
+		routed := len(exchange.Match(nil, &message.Message{Envelope: message.Envelope{RoutingKey: key}}, new(routing.Budget(1<<30)))) > 0
 		f := Filter{RoutingKey: pattern, keyPattern: routing.NewPattern(pattern)}
 		require.Equal(t, routed, f.matchesKey(&Event{}, &origin{routingKey: key}), "pattern %q, key %q", pattern, key)
 	}

@@ -92,10 +92,10 @@ func Open(dataDir string, options Options) (*History, error) {
 // Engine is what a History needs of a broker that runs in this process. It is not a promised API.
 type Engine interface {
 	Log() *wal.Reader
-	// View returns the state at a committed record, for the caller to close.
-	View(context.Context) (*index.State, error)
-	// AdmitView waits for the memory to read the current state, and AdmitFold for the memory to rebuild an earlier one.
-	AdmitView(context.Context) (release func(), err error)
+	// ReadOnlyState returns the state at a committed record, for the caller to close.
+	ReadOnlyState(context.Context) (*index.State, error)
+	// AdmitReadOnlyState waits for the memory to read the current state, and AdmitFold for the memory to rebuild an earlier one.
+	AdmitReadOnlyState(context.Context) (release func(), err error)
 	AdmitFold(context.Context) (_ context.Context, release func(), err error)
 	// Clock returns the current log time, and the periods that convert log times to wall-clock times.
 	Clock(context.Context) (record.ClockReading, error)
@@ -153,11 +153,11 @@ func (h *History) openState(ctx context.Context, at When) (state *index.State, r
 		return state, p.close, err
 	}
 	if h.broker != nil {
-		leave, err := h.broker.AdmitView(ctx)
+		leave, err := h.broker.AdmitReadOnlyState(ctx)
 		if err != nil {
 			return nil, nil, err
 		}
-		if state, err = h.broker.View(ctx); err != nil {
+		if state, err = h.broker.ReadOnlyState(ctx); err != nil {
 			leave()
 			return nil, nil, err
 		}

@@ -48,8 +48,8 @@ func countOutcomes(route *record.Route, add func(Type, int)) {
 			add(t, 1)
 		}
 	}
-	for i := range route.Stops {
-		if t, _ := outcomeEvent(route.Stops[i].Outcome); t != "" {
+	for i := range route.Exchanges {
+		if t, _ := outcomeEvent(route.Exchanges[i].Outcome); t != "" {
 			add(t, 1)
 		}
 	}
@@ -90,10 +90,10 @@ func eventsOf(r record.Record) (t Type, n int) {
 			return Expire, len(r.Items)
 		}
 		// A pending dead letter is reported by the DeadLetter or Park record that follows.
-		return Drop, choose(r.Dying, 0, len(r.Items))
+		return Drop, choose(r.DeadLetter, 0, len(r.Items))
 	case *record.Discard:
 		return Drop, choose(r.Overlays, 0, len(r.Items))
-	case *record.ReplayPass:
+	case *record.ReplayAdvance:
 		return choose(r.Skipped == 0, ReplaySend, ReplaySkip), len(r.Items)
 	case *record.EraseSelect:
 		if r.Overlays || r.Searches {

@@ -159,7 +159,7 @@ func (ns *nameResolver) vhostOf(m *origin) string {
 		for _, t := range r.Route.Targets {
 			vhost = cmp.Or(vhost, ns.subject(t.Queue).vhost)
 		}
-		for _, stop := range r.Route.Stops {
+		for _, stop := range r.Route.Exchanges {
 			vhost = cmp.Or(vhost, ns.subject(stop.Exchange).vhost)
 		}
 	}

@@ -265,14 +265,14 @@ func (l *listing) readAftermath(ctx context.Context, a *Aftermath, transient map
 		case *record.Requeue:
 			for _, it := range r.Items {
 				on(it.Queue).Requeued++
-				requeued[it.Queue].Add(uint64(it.Place))
+				requeued[it.Queue].Add(uint64(it.Position))
 			}
 		case *record.Remove:
 			for _, it := range r.Items {
-				if !r.Dying {
+				if !r.DeadLetter {
 					on(it.Queue).Dropped++
 				}
-				if !r.Dying && requeued[it.Queue].Contains(uint64(it.Place)) {
+				if !r.DeadLetter && requeued[it.Queue].Contains(uint64(it.Position)) {
 					on(it.Queue).Requeued--
 				}
 			}

@@ -55,7 +55,7 @@ func (l *listing) firstRecord() (uint64, error) {
 func (l *listing) scanEarlier(ctx context.Context) error {
 	first, since, until := l.next, l.filter.Since, l.filter.Until
 	defer func() { l.next = first }()
-	return l.log.ScanEarlier(ctx, func(stored wal.Record) error {
+	return l.log.ScanBeforeBase(ctx, func(stored wal.Record) error {
 		l.moveTo(stored)
 		early := stored.Number < since.Record || l.time < l.since
 		late := until.Record != 0 && stored.Number > until.Record || l.time > l.until

@@ -43,7 +43,7 @@ func (l *listing) read(ctx context.Context, r record.Record) {
 		e := l.subject(r.Job).event(t)
 		e.Count = new(uint64(len(r.Items)))
 		l.emit(&e, nil)
-	case *record.ReplayPass:
+	case *record.ReplayAdvance:
 		e := l.subject(r.Job).event(t)
 		e.Reason = r.Skipped.String()
 		for _, it := range r.Items {
@@ -119,7 +119,7 @@ func (l *listing) readRoute(e *Event, m *origin, route *record.Route) {
 			l.emit(&stop, m)
 		}
 	}
-	for _, w := range route.Stops {
+	for _, w := range route.Exchanges {
 		stopped(w.Exchange, w.Outcome, w.Due)
 	}
 	for _, t := range route.Targets {
@@ -158,7 +158,7 @@ func (l *listing) readItems(r record.Record, items record.Items, t Type) {
 		}
 		l.item.DeliveryTag = uint64(it.Tag)
 		if it.Stream {
-			l.item.Offset = new(uint64(it.Place))
+			l.item.Offset = new(uint64(it.Position))
 		}
 		l.describeItem(&l.item, r, it)
 		if t != Deliver && it.Channel != 0 && !it.AutoAck {

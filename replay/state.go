@@ -125,7 +125,7 @@ func (s *State) read(state *index.State, scope Scope) error {
 		case *record.Consume:
 			consumers[r.Queue]++
 		case *record.ExchangeDeclare:
-			if x := state.Exchange(d.Number); x.Holds() > 0 && scope.Queue == "" && allows(scope.VHost, r.VHost) {
+			if x := state.Exchange(d.Number); x.MessageCount() > 0 && scope.Queue == "" && allows(scope.VHost, r.VHost) {
 				s.Delays = append(s.Delays, Delayed{r.VHost, r.Name, x.DelayedCount(), x.DamagedCount()})
 			}
 		}
@@ -134,7 +134,7 @@ func (s *State) read(state *index.State, scope Scope) error {
 	for _, q := range queues {
 		c := q.Counts()
 		s.Queues = append(s.Queues, Queue{
-			VHost: q.Declared.VHost, Name: q.Declared.Name, Ready: c.Ready, Unacked: c.Unacked, Waiting: c.Waiting, Dying: c.Dying, Parked: c.Parked,
+			VHost: q.Declared.VHost, Name: q.Declared.Name, Ready: c.Ready, Unacked: c.Unacked, Waiting: c.Waiting, Dying: c.PendingDeadLetters, Parked: c.Parked,
 			Damaged: c.Damaged, ReadyBytes: c.ReadyBytes, Consumers: consumers[q.Number], Deleted: q.Deleted != 0,
 		})
 	}
@@ -214,7 +214,7 @@ type part struct {
 
 func partsOf(state *index.State, q *index.Queue) []part {
 	return []part{
-		{stateUnacked, state.UnackedFrom(q)}, {stateReady, q.Ready(0)}, {stateWaiting, q.Waiting()}, {stateDying, q.Dying(&index.Entry{})},
+		{stateUnacked, state.UnackedFrom(q)}, {stateReady, q.Ready(0)}, {stateWaiting, q.Waiting()}, {stateDying, q.PendingDeadLetters(&index.Entry{})},
 		{stateParked, q.Parked(0)}, {stateDamaged, q.Damaged(0)},
 	}
 }
@@ -229,11 +229,11 @@ func (ns *nameResolver) message(state string, e *index.Entry, wall func(record.T
 	o := ns.origin(e.Message)
 	m := Message{
 		State: state, Message: uint64(e.Message), MessageID: o.messageID, CorrelationID: o.correlationID,
-		Redelivered: e.Attempts > 0, Attempts: e.Attempts, Size: e.Size, Priority: e.Place.Level(),
+		Redelivered: e.Attempts > 0, Attempts: e.Attempts, Size: e.Size, Priority: e.Position.Priority(),
 		Transient: e.Transient, Expires: wall(e.Deadline),
 	}
 	if e.Stream {
-		m.Priority, m.Offset = 0, new(uint64(e.Place))
+		m.Priority, m.Offset = 0, new(uint64(e.Position))
 	}
 	switch state {
 	case stateUnacked:

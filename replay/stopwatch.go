@@ -98,7 +98,7 @@ func endOf(r record.Record) (items record.Items, outcome Type, reason string) {
 	case *record.Discard:
 		return r.Items, choose(r.Overlays, Requeue, Drop), r.Reason.String()
 	case *record.Remove:
-		return r.Items, choose(r.Dying, DeadLetter, Drop), r.Reason.String()
+		return r.Items, choose(r.DeadLetter, DeadLetter, Drop), r.Reason.String()
 	}
 	return nil, "", ""
 }

@@ -62,7 +62,7 @@ type tracer struct {
 	kept    wal.Kept
 	last    record.Number
 	// containers are the queues and exchanges to watch, with the copies in each.
-	containers map[record.Number]map[record.Place]*tracked
+	containers map[record.Number]map[record.Position]*tracked
 	// changed means that the set of messages or containers to look for has changed.
 	changed bool
 	// firstLoss is the log's first Lost record, after a search by id.
@@ -78,7 +78,7 @@ func (h *History) newTracer(l *listing) *tracer {
 	l.only = map[record.Number]bool{}
 	return &tracer{
 		listing: l, lookups: h.lookups, kept: h.log.Kept(), last: record.Number(h.log.End().Record),
-		containers: map[record.Number]map[record.Place]*tracked{},
+		containers: map[record.Number]map[record.Position]*tracked{},
 	}
 }
 
@@ -206,7 +206,7 @@ func (t *tracer) track(r record.Record) {
 	case *record.Publish:
 		t.route(index.Entry{Message: t.number, Size: r.Size}, &r.Route)
 	case *record.DeadLetter:
-		t.reroute(r.Queue, r.Place, &r.Route)
+		t.reroute(r.Queue, r.Position, &r.Route)
 	case *record.Release:
 		t.reroute(r.Exchange, t.firstDue(r.Exchange, r.Message), &r.Route)
 	case *record.Deliver:
@@ -248,8 +248,8 @@ func (t *tracer) track(r record.Record) {
 		})
 	case *record.Discard:
 		for _, it := range r.Items {
-			if c := t.containers[it.Queue][it.Place]; !r.Overlays {
-				delete(t.containers[it.Queue], it.Place)
+			if c := t.containers[it.Queue][it.Position]; !r.Overlays {
+				delete(t.containers[it.Queue], it.Position)
 			} else if c != nil && c.state == stateUnacked {
 				c.state, c.Attempts = stateReady, c.Attempts+1
 			}
@@ -257,10 +257,10 @@ func (t *tracer) track(r record.Record) {
 		t.unparkRepaired(r.Items)
 	case *record.Remove:
 		for _, it := range r.Items {
-			if c := t.containers[it.Queue][it.Place]; c != nil && r.Dying {
+			if c := t.containers[it.Queue][it.Position]; c != nil && r.DeadLetter {
 				c.state, c.Reason = stateDying, r.Reason
 			} else if c != nil && (!it.Stream || it.Channel == 0) {
-				delete(t.containers[it.Queue], it.Place)
+				delete(t.containers[it.Queue], it.Position)
 			}
 		}
 	}
@@ -271,23 +271,23 @@ func (t *tracer) track(r record.Record) {
 func (t *tracer) each(items record.Items, change func(*tracked, *record.Item) (stays bool)) {
 	for i := range items {
 		it := &items[i]
-		if c := t.containers[it.Queue][it.Place]; c != nil && !it.Stream && !change(c, it) {
-			delete(t.containers[it.Queue], it.Place)
+		if c := t.containers[it.Queue][it.Position]; c != nil && !it.Stream && !change(c, it) {
+			delete(t.containers[it.Queue], it.Position)
 		}
 	}
 }
 
-func (t *tracer) firstDue(exchange, message record.Number) record.Place {
+func (t *tracer) firstDue(exchange, message record.Number) record.Position {
 	var first index.Entry
 	for _, c := range t.containers[exchange] {
-		if c.Message == message && (first.Message == 0 || cmp.Or(cmp.Compare(c.Due, first.Due), cmp.Compare(c.Place, first.Place)) < 0) {
+		if c.Message == message && (first.Message == 0 || cmp.Or(cmp.Compare(c.Due, first.Due), cmp.Compare(c.Position, first.Position)) < 0) {
 			first = c.Entry
 		}
 	}
-	return first.Place
+	return first.Position
 }
 
-func (t *tracer) reroute(holder record.Number, place record.Place, route *record.Route) {
+func (t *tracer) reroute(holder record.Number, place record.Position, route *record.Route) {
 	if c := t.containers[holder][place]; c != nil {
 		delete(t.containers[holder], place)
 		t.route(index.Entry{Message: c.Message, Size: c.Size}, route)
@@ -297,21 +297,21 @@ func (t *tracer) reroute(holder record.Number, place record.Place, route *record
 func (t *tracer) route(message index.Entry, route *record.Route) {
 	for _, to := range route.Targets {
 		e := message
-		e.Place, e.Deadline, e.Transient = record.PlaceOf(to.Level, t.number), to.Deadline, to.Transient
+		e.Position, e.Deadline, e.Transient = record.PositionOf(to.Priority, t.number), to.Deadline, to.Transient
 		if to.Stream {
-			e.Stream, e.Place = true, to.Offset
+			e.Stream, e.Position = true, to.Offset
 		}
 		switch to.Outcome {
 		case record.Accepted:
 			t.put(to.Queue, stateReady, e)
-		case record.RefusedAndDying:
+		case record.RefusedToDeadLetter:
 			e.Reason = record.MaxLength
 			t.put(to.Queue, stateDying, e)
 		}
 	}
-	for _, stop := range route.Stops {
+	for _, stop := range route.Exchanges {
 		if e := message; stop.Outcome == record.Delayed {
-			e.Place, e.Due = record.PlaceOf(0, t.number), stop.Due
+			e.Position, e.Due = record.PositionOf(0, t.number), stop.Due
 			t.put(stop.Exchange, stateDelayed, e)
 		}
 	}
@@ -319,9 +319,9 @@ func (t *tracer) route(message index.Entry, route *record.Route) {
 
 func (t *tracer) put(holder record.Number, state string, e index.Entry) {
 	if t.containers[holder] == nil {
-		t.containers[holder], t.changed = map[record.Place]*tracked{}, true
+		t.containers[holder], t.changed = map[record.Position]*tracked{}, true
 	}
-	t.containers[holder][e.Place] = &tracked{state, e}
+	t.containers[holder][e.Position] = &tracked{state, e}
 }
 
 func (t *tracer) copies() (copies []Copy) {

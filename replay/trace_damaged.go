@@ -11,10 +11,10 @@ func (t *tracer) parkDamaged(r *record.Park) {
 	for _, it := range r.Items {
 		if u := &r.Unsent; it.AutoAck && t.only[it.Message] {
 			t.put(it.Queue, stateReady, index.Entry{
-				Place: it.Place, Message: it.Message, Attempts: it.Attempts, Deadline: u.Deadline, Size: u.Size, Transient: u.Transient,
+				Position: it.Position, Message: it.Message, Attempts: it.Attempts, Deadline: u.Deadline, Size: u.Size, Transient: u.Transient,
 			})
 		}
-		if c := t.containers[it.Queue][it.Place]; c != nil {
+		if c := t.containers[it.Queue][it.Position]; c != nil {
 			if c.state != stateDying {
 				c.Reason = 0
 			}
@@ -25,7 +25,7 @@ func (t *tracer) parkDamaged(r *record.Park) {
 
 func (t *tracer) unparkRepaired(items record.Items) {
 	for _, it := range items {
-		switch c := t.containers[it.Queue][it.Place]; {
+		switch c := t.containers[it.Queue][it.Position]; {
 		case c == nil || c.state != stateDamaged:
 		case t.subject(it.Queue).queue == "":
 			c.state = stateDelayed

@@ -31,7 +31,7 @@ func fill(b *testing.B, l *testLog, payloads [][]byte, records int) {
 		batch.Add(n, int64(n), body, payloads[n%uint64(len(payloads))])
 		if n%50 == 0 || n == uint64(records) {
 			l.Append(&batch)
-			l.Hurry()
+			l.RequestCommit()
 			batch.Reset()
 			must(b, l.Reader().Wait(b.Context(), max(n, 950)-950))
 		}

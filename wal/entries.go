@@ -11,7 +11,7 @@ import (
 )
 
 // Uncommitted returns the blocks that are written but not known to be committed. It must not overlap with Write.
-func (r *Replica) Held() ([]Entry, error) {
+func (r *Replica) Uncommitted() ([]Entry, error) {
 	r.reader.mu.Lock()
 	uncommitted := slices.Clone(r.reader.uncommitted)
 	r.reader.mu.Unlock()

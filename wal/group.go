@@ -161,7 +161,7 @@ func (g *Group) validate(b *Batch) (int, error) {
 }
 
 // RequestCommit has the records appended so far sealed as soon as the disk is free. It does not wait.
-func (g *Group) Hurry() {
+func (g *Group) RequestCommit() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.await(g.appended)
@@ -233,7 +233,7 @@ func (g *Group) failLocked(err error) {
 //
 // A log that falls idle gets one empty block, so that no record stays in the last block, where later corruption would look like a
 // torn write.
-func (g *Group) Pump(ctx context.Context, take func() error) error {
+func (g *Group) RunSealLoop(ctx context.Context, take func() error) error {
 	stopPacking := make(chan struct{})
 	var packer sync.WaitGroup
 	packer.Go(func() { g.packAhead(stopPacking) })

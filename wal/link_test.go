@@ -37,8 +37,8 @@ func denseLog(t *testing.T, options Options) (*testLog, *model) {
 
 func (m *model) applyByLinking(l *testLog) error {
 	return l.maintain(func(u *archive.Maintenance) error {
-		u.Link, u.Roughly, u.Tolerant = true, true, true
-		return u.Shorten(l.t.Context(), m.kept, m.records, m.payloads)
+		u.Link, u.WholeFilesOnly, u.CompactLazily = true, true, true
+		return u.Truncate(l.t.Context(), m.kept, m.records, m.payloads)
 	})
 }
 
@@ -54,7 +54,7 @@ func TestFilesThatAreMostlyNeededBecomeRelicsAsTheyAre(t *testing.T) {
 	dir := l.reader.Path
 	first, err := os.Stat(l.reader.Current().Segments[0].Path)
 	must(t, err)
-	last, err := l.reader.Freeing(t.Context(), 1, m.records, m.payloads)
+	last, err := l.reader.TruncationPoint(t.Context(), 1, m.records, m.payloads)
 	if err != nil || last < 50 || last >= 75 {
 		t.Fatalf("the first file that frees anything ends at record %d: %v", last, err)
 	}
@@ -161,7 +161,7 @@ func TestALinkedRelicFileThatLacksItsLastBlockIsDamaged(t *testing.T) {
 		t.Fatalf("Inspect found %v", inspected.Damaged)
 	}
 	rebuilt := filepath.Join(t.TempDir(), "log")
-	loss, err := inspected.Rebuild(t.Context(), rebuilt, salvage.RebuildOptions{Relics: m.records.ToArray()[:m.records.Rank(inspected.Gone)], Useful: func([]byte) bool { return false }})
+	loss, err := inspected.Rebuild(t.Context(), rebuilt, salvage.RebuildOptions{Relics: m.records.ToArray()[:m.records.Rank(inspected.RemovedUpTo)], Useful: func([]byte) bool { return false }})
 	if must(t, errors.Join(err, inspected.Close())); !loss.None() {
 		t.Fatalf("%+v is lost", loss)
 	}

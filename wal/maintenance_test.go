@@ -34,7 +34,7 @@ func newModel(h *history) *model {
 }
 
 func (l *testLog) maintain(f func(u *archive.Maintenance) error) error {
-	u, err := l.Upkeep(l.t.Context())
+	u, err := l.StartMaintenance(l.t.Context())
 	if err != nil {
 		return err
 	}
@@ -87,7 +87,7 @@ func (m *model) apply(l *testLog) error {
 		if err := u.Erase(l.t.Context(), m.erased); err != nil {
 			return err
 		}
-		return u.Shorten(l.t.Context(), m.kept, m.records, m.payloads)
+		return u.Truncate(l.t.Context(), m.kept, m.records, m.payloads)
 	})
 }
 
@@ -349,7 +349,7 @@ func TestWhatIsNotKeptSaysSo(t *testing.T) {
 	_, err = r.PositionOf(1)
 	wantError(t, err, ErrNotKept)
 	var earlier []uint64
-	must(t, r.ScanEarlier(t.Context(), func(r Record) error { earlier = append(earlier, r.Number); return nil }))
+	must(t, r.ScanBeforeBase(t.Context(), func(r Record) error { earlier = append(earlier, r.Number); return nil }))
 	if !slices.Equal(earlier[:3], []uint64{2, 4, 22}) || earlier[len(earlier)-1] != m.kept.Base {
 		t.Errorf("the earlier records are %v", earlier)
 	}
@@ -395,7 +395,7 @@ func TestDroppingPayloadsStepByStepLeavesFewFiles(t *testing.T) {
 		m.kept.Payloads = l.reader.End().Record
 		must(t, l.maintain(func(u *archive.Maintenance) error {
 			u.FileSize = 0
-			return u.Shorten(t.Context(), m.kept, m.records, m.payloads)
+			return u.Truncate(t.Context(), m.kept, m.records, m.payloads)
 		}))
 	}
 	m.check(t, l.Reader(), true)

@@ -46,7 +46,9 @@ func outgrownPin(t *testing.T) (l *testLog, now *model, pin *logdir.Pin, then *m
 	then.kept, then.records, then.payloads, then.erased = pin.Kept, now.records, now.payloads, now.erased
 	l.grow(seeded(t), 5)
 	must(t, l.AddSnapshot(now.kept.Base, func(io.Writer) error { return nil }))
-	must(t, l.maintain(func(u *archive.Maintenance) error { return u.Shorten(t.Context(), now.kept, now.records, now.payloads) }))
+	must(t, l.maintain(func(u *archive.Maintenance) error {
+		return u.Truncate(t.Context(), now.kept, now.records, now.payloads)
+	}))
 	must(t, l.archiveAll())
 	return l, now, pin, then
 }
@@ -120,7 +122,7 @@ func TestAPinAtEachStepOfMaintenanceIsALog(t *testing.T) {
 		return err
 	}})
 	must(t, l.AddSnapshot(m.kept.Base, func(io.Writer) error { return nil }))
-	must(t, l.maintain(func(u *archive.Maintenance) error { return u.Shorten(t.Context(), m.kept, m.records, m.payloads) }))
+	must(t, l.maintain(func(u *archive.Maintenance) error { return u.Truncate(t.Context(), m.kept, m.records, m.payloads) }))
 	must(t, l.archiveAll())
 	if len(pins) < 10 {
 		t.Fatalf("only %d steps", len(pins))
@@ -156,7 +158,7 @@ func TestNothingIsRemovedWithoutAPermit(t *testing.T) {
 			if err := u.Erase(t.Context(), m.erased); err != nil {
 				return err
 			}
-			return u.Shorten(t.Context(), m.kept, m.records, m.payloads)
+			return u.Truncate(t.Context(), m.kept, m.records, m.payloads)
 		})
 		if !maps.Equal(before, files(t, l.reader.Path)) {
 			t.Fatal("the files have changed after the last permit")

@@ -21,7 +21,7 @@ import (
 // rules accept the payloads that were written. The tests' bodies hold no hash.
 func (m *model) rules() salvage.RepairRules {
 	return salvage.RepairRules{
-		Vouches: func(_, payload []byte) bool {
+		MatchesHash: func(_, payload []byte) bool {
 			return slices.ContainsFunc(m.entries, func(e entry) bool { return bytes.Equal(e.payload, payload) })
 		},
 		Relics: func(first, last uint64) (*roaring64.Bitmap, error) {
@@ -252,7 +252,7 @@ func TestAListOfErasuresAndTheLogStartAreRepaired(t *testing.T) {
 	wantError(t, err, salvage.ErrNoIntactCopy)
 	own.ReadAt = func(name string, offset int64) ([]byte, error) { return []byte(want[name][offset:]), nil }
 	_, err = l.Repair(t.Context(), list, own, m.rules())
-	repaired, failure := l.RepairHorizon(t.Context())
+	repaired, failure := l.RepairLogStart(t.Context())
 	must(t, errors.Join(err, failure))
 	if got := files(t, dir); !repaired || got[list] != want[list] || got[logdir.LogStartName] != want[logdir.LogStartName] {
 		t.Error("the files are not as they were")

@@ -214,7 +214,7 @@ func (r *Replica) Commit(index uint64) Position {
 }
 
 // StartTerm returns the Group for a term as leader. Every written block must be committed.
-func (r *Replica) Lead() *Group {
+func (r *Replica) StartTerm() *Group {
 	last := r.reader.lastWritten()
 	return r.newGroup(&last)
 }
@@ -237,13 +237,13 @@ func (r *Replica) Detach() error {
 }
 
 // ReadVote returns the vote of the log in dir, even if the log is in use or damaged. It is zero outside a cluster.
-func VoteIn(dir string) (Vote, error) { return logdir.ReadVote(dir, nil) }
+func ReadVote(dir string) (Vote, error) { return logdir.ReadVote(dir, nil) }
 
 // Vote returns the vote that the log had when it was opened. It is zero outside a cluster.
 func (r *Reader) Vote() Vote { return r.vote }
 
 // WriteVote turns a log that was opened with [OpenReader] into the log of a cluster's node.
-func Enrol(r *Reader, v Vote) error { return r.WriteVote(nil, v) }
+func WriteVote(r *Reader, v Vote) error { return r.WriteVote(nil, v) }
 
 // Vote returns the vote that was saved last. Like SaveVote, it is for the goroutine that writes.
 func (r *Replica) Vote() Vote { return r.vote }
@@ -265,8 +265,8 @@ func (r *Replica) CutTornTail(keepDir string) (string, error) {
 		return "", err
 	}
 	v := r.vote
-	if lost.Compare(v.Doubt) > 0 {
-		v.Doubt = lost
+	if lost.Compare(v.MaybeLost) > 0 {
+		v.MaybeLost = lost
 	}
 	if err := r.SaveVote(v); err != nil {
 		return "", err
@@ -279,24 +279,24 @@ func (r *Replica) CutTornTail(keepDir string) (string, error) {
 //
 // A sync makes a file's length durable, and corruption changes bytes, not lengths. So if the file is too short for the block, the
 // block was still being written, as when a process is killed or a disk fills, and was never acknowledged.
-func (r *Replica) tornBlock() (Stamp, error) {
+func (r *Replica) tornBlock() (BlockID, error) {
 	tail, index := r.reader.tail, r.reader.Last().Index+1
 	if !r.torn || tail.TornBytes < format.FramedSize(format.HeaderSize) {
-		return Stamp{}, nil
+		return BlockID{}, nil
 	}
 	start := make([]byte, min(tail.TornBytes, binary.MaxVarintLen32+format.HeaderSize))
 	if err := r.reader.ReadAt(r.appender.segment, start, tail.Offset); err != nil {
-		return Stamp{}, err
+		return BlockID{}, err
 	}
 	// The length before the header has no checksum, so each possible offset of the header is tried.
 	for at := range binary.MaxVarintLen32 + 1 {
 		switch h, err := format.DecodeHeader(start[at:]); {
 		case err != nil || h.LogID != r.reader.LogID || h.Index != index:
 		case tail.TornBytes < format.FramedSize(h.Size()):
-			return Stamp{}, nil
+			return BlockID{}, nil
 		case tail.TornBytes == format.FramedSize(h.Size()):
-			return Stamp{Term: h.Term, Index: index}, nil
+			return BlockID{Term: h.Term, Index: index}, nil
 		}
 	}
-	return Stamp{Term: r.vote.Term, Index: index}, nil
+	return BlockID{Term: r.vote.Term, Index: index}, nil
 }

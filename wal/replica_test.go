@@ -28,7 +28,7 @@ func newReplica(t testing.TB, options Options) *testReplica {
 	l := startLog(t, dir, options, &history{})
 	l.commit(text(50))
 	l.stopCleanly()
-	must(t, Enrol(l.Reader(), Vote{Node: 1}))
+	must(t, WriteVote(l.Reader(), Vote{Node: 1}))
 	return openReplica(t, dir, options, l.history)
 }
 
@@ -104,12 +104,12 @@ func TestBlocksAreHiddenUntilSomethingShowsThemCommitted(t *testing.T) {
 
 	r = r.reopen(Options{})
 	r.shows(3) // as the last header says
-	if uncommitted, err := r.Held(); err != nil || !sameEntries(uncommitted, entries[2:]) || r.Reader().Last() != (Stamp{Term: 1, Index: 6}) {
+	if uncommitted, err := r.Uncommitted(); err != nil || !sameEntries(uncommitted, entries[2:]) || r.Reader().Last() != (BlockID{Term: 1, Index: 6}) {
 		t.Fatalf("it holds %d blocks up to %v: %v", len(uncommitted), r.Reader().Last(), err)
 	}
-	r.Reader().Vouch(Position{Block: 5, Record: r.ends[4].Record})
+	r.Reader().MarkCommitted(Position{Block: 5, Record: r.ends[4].Record})
 	r.shows(3)
-	r.Reader().Vouch(r.ends[3])
+	r.Reader().MarkCommitted(r.ends[3])
 	r.shows(4)
 	must(t, r.MarkCleanStop())
 	r.reopen(Options{}).shows(4)
@@ -125,7 +125,7 @@ func TestRandomWritesTruncationsAndBulkWritesKeepWhatIsCommitted(t *testing.T) {
 		if rng.IntN(2) == 0 {
 			r = r.reopen(options())
 		}
-		if got := r.Reader().Last(); got != (Stamp{Term: term, Index: uint64(len(r.ends))}) || r.Reader().End().Block != end {
+		if got := r.Reader().Last(); got != (BlockID{Term: term, Index: uint64(len(r.ends))}) || r.Reader().End().Block != end {
 			t.Fatalf("in term %d the log ends at %v, and shows %d blocks in place of %d", term, got, r.Reader().End().Block, end)
 		}
 		r.Commit(end + rng.Uint64N(uint64(len(r.ends))-end+1))
@@ -153,7 +153,7 @@ func TestACrashAtEachStepOfATruncationAndABulkWriteLeavesOneLogOrTheOther(t *tes
 		if last.Term < 2 {
 			r.history = old
 		}
-		if last.Index < 2 || (done || last.Term == 2) && last != (Stamp{Term: 2, Index: 2 + bulkWriteBlocks}) {
+		if last.Index < 2 || (done || last.Term == 2) && last != (BlockID{Term: 2, Index: 2 + bulkWriteBlocks}) {
 			t.Fatalf("after %d steps the log ends at %v", steps, last)
 		}
 		r.Commit(last.Index)
@@ -173,7 +173,7 @@ func TestABlockThatDoesNotFitIsRefused(t *testing.T) {
 		r := newReplica(t, Options{})
 		committed := r.grow(rng, 1, 1, 1)
 		r.Commit(2)
-		if err := r.Write([]Entry{change(committed, r.seal(rng, 1, 2, 2))}); err == nil || r.Reader().Last() != (Stamp{Term: 1, Index: 2}) {
+		if err := r.Write([]Entry{change(committed, r.seal(rng, 1, 2, 2))}); err == nil || r.Reader().Last() != (BlockID{Term: 1, Index: 2}) {
 			t.Errorf("a block %s gives %v, and the log ends at %v", name, err, r.Reader().Last())
 		}
 	}
@@ -238,15 +238,15 @@ func TestATornTailIsNotedAsMaybeLostBeforeItIsCut(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		tear func(block []byte) []byte
-		want Stamp
+		want BlockID
 	}{
-		"its payload has decayed":    {flip(-1), Stamp{Term: 3, Index: 3}},
-		"its length has decayed":     {flip(1), Stamp{Term: 3, Index: 3}},
-		"its header has decayed":     {flip(80), Stamp{Term: 4, Index: 3}},
-		"it reads as zeros":          {func(b []byte) []byte { clear(b); return b }, Stamp{Term: 4, Index: 3}},
-		"more was written after it":  {func(b []byte) []byte { return append(flip(170)(b), make([]byte, 200)...) }, Stamp{Term: 4, Index: 3}},
-		"it lacks its last byte":     {func(b []byte) []byte { return b[:len(b)-1] }, Stamp{}},
-		"it is shorter than a block": {func(b []byte) []byte { return b[:format.HeaderSize+1] }, Stamp{}},
+		"its payload has decayed":    {flip(-1), BlockID{Term: 3, Index: 3}},
+		"its length has decayed":     {flip(1), BlockID{Term: 3, Index: 3}},
+		"its header has decayed":     {flip(80), BlockID{Term: 4, Index: 3}},
+		"it reads as zeros":          {func(b []byte) []byte { clear(b); return b }, BlockID{Term: 4, Index: 3}},
+		"more was written after it":  {func(b []byte) []byte { return append(flip(170)(b), make([]byte, 200)...) }, BlockID{Term: 4, Index: 3}},
+		"it lacks its last byte":     {func(b []byte) []byte { return b[:len(b)-1] }, BlockID{}},
+		"it is shorter than a block": {func(b []byte) []byte { return b[:format.HeaderSize+1] }, BlockID{}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newReplica(t, Options{})
@@ -263,7 +263,7 @@ func TestATornTailIsNotedAsMaybeLostBeforeItIsCut(t *testing.T) {
 			}})
 			_, err := r.CutTornTail(t.TempDir())
 			wantError(t, err, os.ErrClosed)
-			if got := r.reopen(Options{}).Vote().Doubt; got != c.want {
+			if got := r.reopen(Options{}).Vote().MaybeLost; got != c.want {
 				t.Errorf("the doubt is %v, want %v", got, c.want)
 			}
 		})
@@ -341,7 +341,7 @@ func FuzzReplica(f *testing.F) {
 			if err == nil {
 				vote, err = log.Vote(), log.Close()
 			}
-			if (err == nil) != (len(data) == voteSize) || err == nil && vote.Doubt.Index != le.Uint64(data[32:]) {
+			if (err == nil) != (len(data) == voteSize) || err == nil && vote.MaybeLost.Index != le.Uint64(data[32:]) {
 				t.Errorf("%x gives %+v, %v", data, vote, err)
 			}
 		case 2:

@@ -89,7 +89,7 @@ func (r *Reader) scan(ctx context.Context, from uint64, end Position, visit func
 
 // ScanBeforeBase visits, in order, the records up to the base of [Kept] that are still in some file. It fails with [ErrNotKept] if
 // retention overtakes it.
-func (r *Reader) ScanEarlier(ctx context.Context, visit func(Record) error) error {
+func (r *Reader) ScanBeforeBase(ctx context.Context, visit func(Record) error) error {
 	var visited uint64
 	v, err := logdir.WithVersion(r.Files, func(v *logdir.Version) (*logdir.Version, error) {
 		return v, r.EachItem(ctx, v.Relics, logdir.AllBlocks, func(_ *logdir.Block, it *format.Item) error {

@@ -198,7 +198,7 @@ func (r *Reader) checkCleanStop() (*format.CleanStop, error) {
 	if mark == nil {
 		return nil, err
 	}
-	if err := r.Reaches(mark.End.Block, "the clean-stop mark"); err != nil {
+	if err := r.CheckReaches(mark.End.Block, "the clean-stop mark"); err != nil {
 		return nil, err
 	}
 	at, err := r.PositionOf(mark.End.Block)
@@ -219,7 +219,7 @@ func (r *Reader) checkCleanStop() (*format.CleanStop, error) {
 
 // CheckReaches returns a [DamageError] if the log ends before a block that is known to have been committed. evidence names the
 // source of that knowledge.
-func (r *Reader) Reaches(block uint64, evidence string) error {
+func (r *Reader) CheckReaches(block uint64, evidence string) error {
 	end := r.End().Block
 	if block <= end {
 		return nil

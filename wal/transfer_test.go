@@ -12,7 +12,7 @@ import (
 func TestACopyIsNotKeptWaitingForACommit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newReplica(t, Options{})
-		u, err := r.Upkeep(t.Context())
+		u, err := r.StartMaintenance(t.Context())
 		must(t, err)
 		erased := make(chan error, 1)
 		go func() {

@@ -16,7 +16,7 @@ type (
 	// Kept says how much of its history a log still has.
 	Kept = format.Kept
 	// BlockID identifies a block of a cluster's log by Raft term and index.
-	Stamp = format.Stamp
+	BlockID = format.BlockID
 	// Vote is the Raft state that a node stores beside its blocks.
 	Vote = format.Vote
 	// DamageError says where the log is damaged and how.

@@ -45,7 +45,7 @@ func (r *Reader) publishUpTo(index uint64) {
 
 // MarkCommitted makes a block visible that a checkpoint or a backup shows to be committed. It matters only for a cluster's log,
 // whose last blocks carry no such proof themselves.
-func (r *Reader) Vouch(at Position) {
+func (r *Reader) MarkCommitted(at Position) {
 	r.mu.Lock()
 	uncommitted := slices.ContainsFunc(r.uncommitted, func(b syncedBlock) bool { return b.End() == at })
 	r.mu.Unlock()
@@ -55,9 +55,9 @@ func (r *Reader) Vouch(at Position) {
 }
 
 // Last returns the last block that has been written, committed or not.
-func (r *Reader) Last() Stamp {
+func (r *Reader) Last() BlockID {
 	last := r.lastWritten()
-	return Stamp{Term: last.Term, Index: last.End().Block}
+	return BlockID{Term: last.Term, Index: last.End().Block}
 }
 
 // lastWritten returns the last block, committed or not.

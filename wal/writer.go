@@ -55,7 +55,7 @@ func (w *Writer) Run(ctx context.Context, committed func(Position)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(w.closing, cancel)()
-	err := w.Pump(ctx, func() error { return w.commit(committed) })
+	err := w.RunSealLoop(ctx, func() error { return w.commit(committed) })
 	w.finish(err)
 	return err
 }

@@ -69,12 +69,12 @@ func TestNothingIsCommittedWhileASyncStalls(t *testing.T) {
 	told := make(chan Position, 10)
 	l, g := gatedLog(t, func(p Position) { told <- p })
 	l.add([]byte("first"))
-	l.Hurry()
+	l.RequestCommit()
 	<-g.reached
 
 	for range 100 {
 		l.add(text(1000))
-		l.Hurry()
+		l.RequestCommit()
 	}
 	_, err := l.Commit(ended(), 1)
 	wantError(t, err, context.Canceled)
@@ -104,7 +104,7 @@ func TestBatchesStayWholeWhileBlocksOverlap(t *testing.T) {
 		must(t, l.WaitForRoom(t.Context()))
 		l.add(randomBlock(rng)...)
 		if rng.IntN(8) == 0 {
-			l.Hurry()
+			l.RequestCommit()
 		}
 	}
 	l.crash()
@@ -120,7 +120,7 @@ func TestBatchesStayWholeWhileBlocksOverlap(t *testing.T) {
 func TestWaitForRoomAndRecentAreBounded(t *testing.T) {
 	l, g := gatedLog(t, nil)
 	l.add(nil)
-	l.Hurry()
+	l.RequestCommit()
 	<-g.reached
 	must(t, l.WaitForRoom(ended()))
 

@@ -67,7 +67,7 @@ func withOutput(cmd *cobra.Command, f func(ctx context.Context, options api.Opti
 	defer m.clear()
 	out := bufio.NewWriterSize(m, 64<<10)
 	options := api.Options{
-		Version: version(), Patience: brokerWait, Operator: operatorName(),
+		Version: version(), LockTimeout: brokerWait, Operator: operatorName(),
 		Logger: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn})),
 		Progress: func(p replay.Progress) {
 			// Flushing shows what a long search has found so far. The writer keeps any error for the last flush.
@@ -94,7 +94,7 @@ func ignoreClosedPipe(err error) error {
 func (g *globals) runOperation(cmd *cobra.Command, op api.Operation, show func(api.Report, *bufio.Writer) error) error {
 	op.Operator = operatorName()
 	return withOutput(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
-		return api.Operate(ctx, g.data, g.withServer(options), op, func(r api.Report) error { return show(r, out) })
+		return api.RunOperation(ctx, g.data, g.withServer(options), op, func(r api.Report) error { return show(r, out) })
 	})
 }
 

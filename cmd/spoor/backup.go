@@ -58,11 +58,11 @@ With --every, damage that the broker finds in its log is repaired from the backu
 				copier.StandBy = standbyLag + 2*every
 			}
 			// Carry on after an error: a broker that cannot write, as when its disk is full, needs its backup all the more.
-			if err := api.NoteBackup(ctx, g.data, api.Options{Patience: brokerWait, Operator: o.Operator}); err != nil {
+			if err := api.LogBackupRead(ctx, g.data, api.Options{LockTimeout: brokerWait, Operator: o.Operator}); err != nil {
 				cmd.PrintErrln("Warning: the broker has not logged this backup:", printable(err.Error()))
 			}
 			job := api.BackupJob{
-				DataDir: g.data, Store: store, Copier: copier, Options: api.Options{Patience: brokerWait}, Every: every,
+				DataDir: g.data, Store: store, Copier: copier, Options: api.Options{LockTimeout: brokerWait}, Every: every,
 				Logger: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)),
 				Report: func(r *backup.Round) error {
 					err := g.report(cmd, r, "Backed up to record %d, of %s: copied %s, and the backup has %s.",
@@ -70,7 +70,7 @@ With --every, damage that the broker finds in its log is repaired from the backu
 					return errors.Join(err, reportDamage(cmd, r, every > 0))
 				},
 			}
-			if err := job.Round(ctx, true); every == 0 || err != nil && !errors.Is(err, backup.ErrNotNow) {
+			if err := job.Round(ctx, true); every == 0 || err != nil && !errors.Is(err, backup.ErrStoreBusy) {
 				return err
 			}
 			g.reportDataDir()
@@ -82,8 +82,8 @@ With --every, damage that the broker finds in its log is repaired from the backu
 
 // reportDamage warns of the log's damaged payloads. It fails if the backup has no intact copy of some, unless the backup repeats.
 func reportDamage(cmd *cobra.Command, r *backup.Round, repeats bool) error {
-	if r.Healed > 0 {
-		cmd.PrintErrf("Warning: the backup has an intact copy of %s; see spoor verify --repair --from\n", plural(r.Healed, "damaged payload"))
+	if r.Repaired > 0 {
+		cmd.PrintErrf("Warning: the backup has an intact copy of %s; see spoor verify --repair --from\n", plural(r.Repaired, "damaged payload"))
 	}
 	if r.Damaged == 0 {
 		return nil

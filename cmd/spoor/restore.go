@@ -43,7 +43,7 @@ new destination.`,
 				if r.Erased > 0 {
 					fmt.Fprintf(out, "Left out: %s.\n", plural(r.Erased, "erased payload"))
 				}
-				printDiscards(out, &r.Settled)
+				printDiscards(out, &r.Reconciled)
 			}
 			return err
 		})
@@ -51,7 +51,7 @@ new destination.`,
 	return cmd
 }
 
-func printDiscards(out io.Writer, s *backup.Settled) {
+func printDiscards(out io.Writer, s *backup.Reconciled) {
 	for _, q := range s.Discarded {
 		printDiscarded(out, q.Message, q.VHost, q.Queue, q.Exchange)
 	}

@@ -85,7 +85,7 @@ func (g *globals) checkBackup(ctx context.Context, out io.Writer, store backup.S
 }
 
 func (g *globals) repair(ctx context.Context, cmd *cobra.Command, store backup.Store, o backup.Options) error {
-	r, err := api.Repair(ctx, g.data, store, o, api.Options{Patience: brokerWait, Operator: o.Operator})
+	r, err := api.Repair(ctx, g.data, store, o, api.Options{LockTimeout: brokerWait, Operator: o.Operator})
 	left := errors.Is(err, backup.ErrDamageLeft)
 	if left {
 		err = errors.Join(err, g.report(cmd, r, "Repaired %s, and %d more could not be.", plural(uint64(len(r.Files)), "file"), len(r.Left)))
@@ -134,7 +134,7 @@ func printSalvaged(out io.Writer, s *backup.Salvaged) {
 	for _, p := range s.Payloads {
 		printLostPayload(out, p.Record, p.MessageID)
 	}
-	printDiscards(out, &s.Settled)
+	printDiscards(out, &s.Reconciled)
 	if !s.Damaged {
 		fmt.Fprintln(out, "No damage found.")
 	} else if s.Executed {

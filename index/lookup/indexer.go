@@ -33,7 +33,7 @@ const (
 
 // StartIndexing keeps the summaries up to date with a running broker's log, in the background, and rebuilds missing or
 // damaged ones. Call it after recovery. Call stop, which waits for the goroutine, before closing the log.
-func (x *Index) Follow(logger *slog.Logger) (stop func()) {
+func (x *Index) StartIndexing(logger *slog.Logger) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	go func() {

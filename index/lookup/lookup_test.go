@@ -167,10 +167,10 @@ func TestRetentionRemovesSummaries(t *testing.T) {
 
 func (f *fixture) shorten(base record.Number) {
 	must(f.t, f.writer.AddSnapshot(uint64(base), func(io.Writer) error { return nil }))
-	u, err := f.writer.Upkeep(f.t.Context())
+	u, err := f.writer.StartMaintenance(f.t.Context())
 	must(f.t, err)
 	defer u.End()
-	must(f.t, u.Shorten(f.t.Context(), wal.Kept{Base: uint64(base), Time: int64(base), Payloads: uint64(base)}, roaring64.New(), roaring64.New()))
+	must(f.t, u.Truncate(f.t.Context(), wal.Kept{Base: uint64(base), Time: int64(base), Payloads: uint64(base)}, roaring64.New(), roaring64.New()))
 }
 
 func TestQueriesChangeNoByte(t *testing.T) {
@@ -220,7 +220,7 @@ func (f *fixture) traffic(messages, lag int) {
 		if len(waiting)*together > lag || i >= messages {
 			var items record.Items
 			for j, n := range waiting[0] {
-				items = append(items, record.Item{Message: n, Queue: 3, Place: record.PlaceOf(0, n), Channel: 7, Consumer: 8, Tag: record.Tag(i + j + 1)})
+				items = append(items, record.Item{Message: n, Queue: 3, Position: record.PositionOf(0, n), Channel: 7, Consumer: 8, Tag: record.Tag(i + j + 1)})
 			}
 			f.add(&record.Deliver{Items: items})
 			f.add(&record.Ack{Items: items})
@@ -268,7 +268,7 @@ func TestATraceReadsLittleOfTheLog(t *testing.T) {
 func TestIndexingKeepsUpWhileQueriesRun(t *testing.T) {
 	f := openFixture(t, t.TempDir(), wal.Options{})
 	x := Open(f.dir, f.log)
-	defer x.Follow(slog.New(slog.NewTextHandler(t.Output(), nil)))()
+	defer x.StartIndexing(slog.New(slog.NewTextHandler(t.Output(), nil)))()
 	f.traffic(25_000, 1000)
 	for deadline := time.Now().Add(time.Minute); len(x.summaries()) < 2; time.Sleep(20 * time.Millisecond) {
 		if trace(t, x, rand.IntN(25_000)); time.Now().After(deadline) {

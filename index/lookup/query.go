@@ -81,7 +81,7 @@ func mentions(n record.Number, r record.Record, l listener) {
 		l.topic(topic{kind: ofLosses})
 	case *record.ReplayStart:
 		l.topic(topic{kind: ofReplays})
-	case *record.ReplayPass:
+	case *record.ReplayAdvance:
 		if r.Skipped != 0 {
 			l.topic(topic{kind: ofReplays})
 		}

@@ -64,17 +64,17 @@ func (r *Set) add(state *index.State, visit func(record.Number, bool)) error {
 
 // NameCache remembers which definitions the needed records up to some point refer to, so that an idle backlog is read only
 // once. It keeps entries for records that are no longer needed. The zero value is empty.
-type Names struct {
+type NameCache struct {
 	upTo  uint64
 	named roaring64.Bitmap
 }
 
 // AddNames adds the definitions, ended or not, that the set's records up to record upTo refer to. It also updates known up
 // to that record, so the set must contain the references of the state at upTo.
-func (r *Set) AddNames(ctx context.Context, log *wal.Reader, upTo uint64, known *Names) error {
+func (r *Set) AddNames(ctx context.Context, log *wal.Reader, upTo uint64, known *NameCache) error {
 	before := *known
-	if *known = (Names{}); upTo < before.upTo || r.replaying {
-		before = Names{}
+	if *known = (NameCache{}); upTo < before.upTo || r.replaying {
+		before = NameCache{}
 	}
 	all, complete := &before.named, true
 	for n := range roaring64.Values(all) {
@@ -108,7 +108,7 @@ func (r *Set) AddNames(ctx context.Context, log *wal.Reader, upTo uint64, known 
 		unread = next
 	}
 	if complete {
-		*known = Names{upTo: upTo, named: *all}
+		*known = NameCache{upTo: upTo, named: *all}
 	}
 	return nil
 }
@@ -125,7 +125,7 @@ func readNames(log *wal.Reader, decoder *record.Decoder, n uint64, named *Number
 	if err != nil {
 		return fmt.Errorf("record %d: %w", n, err)
 	}
-	record.Names(decoded, func(name record.Number) {
+	record.VisitContext(decoded, func(name record.Number) {
 		if name != 0 && uint64(name) < n {
 			named.Add(uint64(name))
 		}
@@ -135,7 +135,7 @@ func readNames(log *wal.Reader, decoder *record.Decoder, n uint64, named *Number
 
 // IsPlainDefinition reports whether a record is a definition without a payload. Later records may refer to it, and a repair
 // can keep it without bringing back a secret.
-func GivesName(body []byte) bool {
+func IsPlainDefinition(body []byte) bool {
 	r, _ := record.Decode(body)
 	_, defines := r.(record.Definition)
 	_, payload := record.PayloadHash(r)

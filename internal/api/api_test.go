@@ -59,7 +59,7 @@ func TestUseWaitsForABrokerThatIsStarting(t *testing.T) {
 	require.ErrorContains(t, err, "is in use")
 
 	calls := 0
-	require.NoError(t, Use(t.Context(), dir, Options{Patience: time.Minute}, func(s Source) error {
+	require.NoError(t, Use(t.Context(), dir, Options{LockTimeout: time.Minute}, func(s Source) error {
 		_, err := s.Verify(t.Context())
 		if calls++; calls == 1 {
 			serve(t, n, dir)

@@ -80,7 +80,7 @@ func (l auditLog) logErasureSearch(ctx context.Context, f *replay.Filter) error 
 // socket, so it reports the reads in its own output.
 func socketAuditLog(b *backend, operator string) auditLog {
 	return auditLog{engine: b.engine, operator: operator, onFollower: func(read record.Read) error {
-		if c := b.services.Cluster; c == nil || c.Hindrance() == "" {
+		if c := b.services.Cluster; c == nil || c.UnavailableReason() == "" {
 			return engine.ErrFollower
 		}
 		b.engine.Logger().Warn("payloads were read while there was no leader to log it",

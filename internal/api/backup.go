@@ -32,11 +32,11 @@ func decodePin(values url.Values) (block uint64, _ error) {
 
 // servePin lists the log's files, and pins them until the client disconnects. The client reads them from the data
 // directory, so the broker never sees the backup's destination or its credentials.
-func servePin(r *request, block uint64, out *stream[backup.View]) error {
-	if err := r.engine.Look(r.Context(), func(*broker.Broker) {}); err != nil {
+func servePin(r *request, block uint64, out *stream[backup.Listing]) error {
+	if err := r.engine.Read(r.Context(), func(*broker.Broker) {}); err != nil {
 		return err
 	}
-	return backup.SourceOf(r.engine.Log(), r.engine.Clock)(r.Context(), block, func(v *backup.View) error {
+	return backup.SourceOf(r.engine.Log(), r.engine.Clock)(r.Context(), block, func(v *backup.Listing) error {
 		ctx, cancel := context.WithTimeout(r.Context(), maxPinDuration)
 		defer cancel()
 		if err := out.sendNow(*v); err != nil {
@@ -51,9 +51,9 @@ func serveNoteBackup(r *request, _ struct{}, _ *stream[struct{}]) error {
 	return r.audit.logRead(r.Context(), record.Read{Selection: record.ReadByBackup})
 }
 
-// NoteBackup makes the broker that runs on a data directory, if any, log that its payloads and password hashes are
+// LogBackupRead makes the broker that runs on a data directory, if any, log that its payloads and password hashes are
 // being copied.
-func NoteBackup(ctx context.Context, dataDir string, options Options) error {
+func LogBackupRead(ctx context.Context, dataDir string, options Options) error {
 	return Use(ctx, dataDir, options, func(s Source) error {
 		if c, running := s.(*client); running {
 			return list(ctx, c, pathNoteBackup, nil, discard)
@@ -66,9 +66,9 @@ func NoteBackup(ctx context.Context, dataDir string, options Options) error {
 // source reads it directly if evenIfStopped is set, and otherwise fails with ErrStopped.
 func BackupSource(dataDir string, options Options, evenIfStopped bool) backup.Source {
 	source := backupSource(dataDir, options, evenIfStopped)
-	return func(ctx context.Context, block uint64, use func(*backup.View) error) error {
+	return func(ctx context.Context, block uint64, use func(*backup.Listing) error) error {
 		for try, used := 1, false; ; try++ {
-			err := source(ctx, block, func(v *backup.View) error { used = true; return use(v) })
+			err := source(ctx, block, func(v *backup.Listing) error { used = true; return use(v) })
 			if err == nil || used || try == pinAttempts || ctx.Err() != nil {
 				return err
 			}
@@ -78,7 +78,7 @@ func BackupSource(dataDir string, options Options, evenIfStopped bool) backup.So
 }
 
 func backupSource(dataDir string, options Options, evenIfStopped bool) backup.Source {
-	return func(ctx context.Context, block uint64, use func(*backup.View) error) error {
+	return func(ctx context.Context, block uint64, use func(*backup.Listing) error) error {
 		return Use(ctx, dataDir, options, func(s Source) error {
 			if c, running := s.(*client); running {
 				return c.pin(ctx, block, use)
@@ -95,8 +95,8 @@ func backupSource(dataDir string, options Options, evenIfStopped bool) backup.So
 	}
 }
 
-func (c *client) pin(ctx context.Context, block uint64, use func(*backup.View) error) error {
-	err := list(ctx, c, pathPin, url.Values{"block": {strconv.FormatUint(block, 10)}}, func(v backup.View) error {
+func (c *client) pin(ctx context.Context, block uint64, use func(*backup.Listing) error) error {
+	err := list(ctx, c, pathPin, url.Values{"block": {strconv.FormatUint(block, 10)}}, func(v backup.Listing) error {
 		return cmp.Or(use(&v), errPinDone)
 	})
 	if errors.Is(err, errPinDone) {
@@ -151,7 +151,7 @@ func (j *BackupJob) Repeat(ctx context.Context) error {
 		err, tried := j.Round(ctx, false), true
 		if !errors.Is(err, ErrStopped) {
 			stopped, caughtUp = time.Time{}, false
-		} else if stopped, err = cmp.Or(stopped, time.Now()), nil; !caughtUp && time.Since(stopped) > j.Options.Patience {
+		} else if stopped, err = cmp.Or(stopped, time.Now()), nil; !caughtUp && time.Since(stopped) > j.Options.LockTimeout {
 			err = j.Round(ctx, true)
 			caughtUp = err == nil
 		} else {
@@ -161,7 +161,7 @@ func (j *BackupJob) Repeat(ctx context.Context) error {
 			return err
 		}
 		switch {
-		case errors.Is(err, backup.ErrNotNow):
+		case errors.Is(err, backup.ErrStoreBusy):
 			failure = nil
 			j.Logger.Info("the backup is postponed", "why", err)
 		case err == nil && tried:

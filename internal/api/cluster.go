@@ -79,7 +79,7 @@ func TransferLeadership(ctx context.Context, dataDir string, options Options, to
 	if err == nil {
 		err = ChangeCluster(ctx, dataDir, options, ClusterChange{Verb: HandOver, Node: to})
 	}
-	for deadline := time.Now().Add(options.Patience); err == nil; time.Sleep(retryInterval) {
+	for deadline := time.Now().Add(options.LockTimeout); err == nil; time.Sleep(retryInterval) {
 		// The status may fail meanwhile, since the local node may be changing its role.
 		now, _ := ClusterStatus(ctx, dataDir, options)
 		if now != nil && now.Leader != "" && (now.Leader == to || to == "" && now.Leader != before.Leader) {

@@ -67,9 +67,9 @@ func (c *client) remoteDefinitions(ctx context.Context, method, vhost string, qu
 	return nil
 }
 
-// NoteExport logs that the password hashes are being read. The export of a single virtual host has none, and is not
+// LogExport logs that the password hashes are being read. The export of a single virtual host has none, and is not
 // logged.
-func NoteExport(ctx context.Context, n *engine.Engine, vhost, operator string) error {
+func LogExport(ctx context.Context, n *engine.Engine, vhost, operator string) error {
 	if vhost != "" {
 		return nil
 	}
@@ -94,8 +94,8 @@ func (i readOnlyEngine) Do(_ context.Context, f func(*broker.Broker) error) erro
 	return f(broker.Inspect(i.in.State))
 }
 
-func (i readOnlyEngine) Survey(_ context.Context, f func(*broker.Survey)) error {
-	f(broker.Inspect(i.in.State).Survey(nil))
+func (i readOnlyEngine) Scan(_ context.Context, f func(*broker.Scan)) error {
+	f(broker.Inspect(i.in.State).Scan(nil))
 	return nil
 }
 
@@ -147,7 +147,7 @@ func exportParameters(q *exportQuery) parameters {
 }
 
 func serveExport(r *request, q exportQuery, out *stream[json.RawMessage]) error {
-	if err := NoteExport(r.Context(), r.engine, q.vhost, r.audit.operator); err != nil {
+	if err := LogExport(r.Context(), r.engine, q.vhost, r.audit.operator); err != nil {
 		return err
 	}
 	text, err := export(r.Context(), r.engine, q.vhost, q.version)

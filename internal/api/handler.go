@@ -62,7 +62,7 @@ func (b *backend) newRequest(r *http.Request, progress func(replay.Progress)) *r
 // handle returns the handler of a route whose parameters decode to a Q, and whose response is a stream of T.
 func handle[Q, T any](b *backend, decode func(url.Values) (Q, error), serve func(*request, Q, *stream[T]) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		ctx := b.engine.Questions().Attach(r.Context(), b.onHTTPPort)
+		ctx := b.engine.QueryLimiter().Attach(r.Context(), b.onHTTPPort)
 		out := newStream[T](ctx, w, b.onHTTPPort)
 		parseErr := r.ParseForm()
 		query, err := decode(r.Form)

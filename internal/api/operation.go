@@ -78,9 +78,9 @@ type Unparked struct {
 	Damaged uint64 `json:"damaged,omitempty"`
 }
 
-// Operate runs op on the broker that runs on a data directory, or else on the directory itself. Plans and lists do not
+// RunOperation runs op on the broker that runs on a data directory, or else on the directory itself. Plans and lists do not
 // modify a stopped directory.
-func Operate(ctx context.Context, dataDir string, options Options, op Operation, report func(Report) error) error {
+func RunOperation(ctx context.Context, dataDir string, options Options, op Operation, report func(Report) error) error {
 	return Use(ctx, dataDir, options, func(source Source) error {
 		if c, running := source.(*client); running {
 			return post(ctx, c, pathOperations, encodeOperation(op), report)

@@ -65,15 +65,15 @@ func (o operationRun) run(ctx context.Context, b *backend) error {
 	case PlanSalvage, Salvage:
 		return o.salvage(ctx, b)
 	case ShowRetention:
-		return o.reportRetention(b.services.Keeper.Retention())
+		return o.reportRetention(b.services.Retention.Retention())
 	case ApplyRetention:
-		return o.reportRetention(b.services.Keeper.ApplyLimits(ctx, o.actor()))
+		return o.reportRetention(b.services.Retention.ApplyLimits(ctx, o.actor()))
 	case ListHolds:
-		return o.reportHolds(b.services.Keeper.Holds())
+		return o.reportHolds(b.services.Retention.Holds())
 	case PlaceHold:
-		return b.services.Keeper.PlaceHold(ctx, o.Name, o.Reason, o.actor())
+		return b.services.Retention.PlaceHold(ctx, o.Name, o.Reason, o.actor())
 	case ReleaseHold:
-		return b.services.Keeper.ReleaseHold(ctx, o.Name, o.actor())
+		return b.services.Retention.ReleaseHold(ctx, o.Name, o.actor())
 	}
 	return fmt.Errorf("this broker does not know the operation %q; %s", o.Verb, useSameVersion)
 }
@@ -145,7 +145,7 @@ func (o operationRun) eraseRequest(selected selection) retention.EraseRequest {
 }
 
 func (o operationRun) erase(ctx context.Context, b *backend, selected selection) error {
-	erasure, err := b.services.Keeper.Erase(ctx, o.eraseRequest(selected))
+	erasure, err := b.services.Retention.Erase(ctx, o.eraseRequest(selected))
 	if err != nil {
 		return err
 	}
@@ -194,7 +194,7 @@ func (o operationRun) reportRetention(r retention.Retention, err error) error {
 
 // salvage sends the report, and then fails if damage is left.
 func (o operationRun) salvage(ctx context.Context, b *backend) error {
-	report, err := b.services.Keeper.Salvage(ctx, o.Verb == Salvage, o.actor())
+	report, err := b.services.Retention.Salvage(ctx, o.Verb == Salvage, o.actor())
 	if err != nil {
 		return err
 	}

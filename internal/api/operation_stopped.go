@@ -73,7 +73,7 @@ func (s stoppedDir) withServices(ctx context.Context, f func(*backend) error) er
 		lookups := lookup.Open(s.dataDir, n.Log())
 		replays := republish.New(n, republish.Config{DataDir: s.dataDir, Lookups: lookups, Logger: s.options.Logger})
 		defer replays.Close()
-		services := Services{Lookups: lookups, Keeper: retention.New(n, retention.Options{Logger: s.options.Logger}), Replays: replays}
+		services := Services{Lookups: lookups, Retention: retention.New(n, retention.Options{Logger: s.options.Logger}), Replays: replays}
 		return f(&backend{engine: n, services: services})
 	})
 }
@@ -82,7 +82,7 @@ func (s stoppedDir) withServices(ctx context.Context, f func(*backend) error) er
 func (s stoppedDir) retention(ctx context.Context, o operationRun) error {
 	var plan retention.Retention
 	err := s.inspect(ctx, func(in *recovery.Inspection) (err error) {
-		plan, err = retention.RetentionIn(in.Log, in.State)
+		plan, err = retention.StoppedRetention(in.Log, in.State)
 		return err
 	})
 	if err != nil || o.Verb == ShowRetention || plan.Removal == nil {

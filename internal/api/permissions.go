@@ -47,7 +47,7 @@ func (a *authorizedSource) loadPermissions(ctx context.Context, needed record.Po
 	p := &permissions{login: a.login, needed: needed, allowed: map[string]uint64{}, payloadsAllowed: map[string]uint64{}}
 	var users []broker.UserInfo
 	var vhosts []broker.VHostInfo
-	err := a.engine.Survey(ctx, func(s *broker.Survey) {
+	err := a.engine.Scan(ctx, func(s *broker.Scan) {
 		p.asOf, users, vhosts = s.AsOf(), broker.Sorted(s.Users(p.name)), broker.Sorted(s.VHosts(broker.Any))
 	})
 	if err != nil {
@@ -59,10 +59,10 @@ func (a *authorizedSource) loadPermissions(ctx context.Context, needed record.Po
 	for _, v := range vhosts {
 		g := users[0].Grants[v.Name]
 		if g != nil && g.Powers&record.MayReadPayloads != 0 {
-			p.payloadsAllowed[v.Name] = uint64(v.Began)
+			p.payloadsAllowed[v.Name] = uint64(v.Record)
 		}
 		if g != nil && g.Powers&needed == needed {
-			p.allowed[v.Name] = uint64(v.Began)
+			p.allowed[v.Name] = uint64(v.Record)
 		} else {
 			p.denied = append(p.denied, v.Name)
 		}

@@ -65,10 +65,10 @@ type repairHandler struct {
 func decodeSuspect(values url.Values) (string, error) { return values.Get("suspect"), nil }
 
 func serveDamagedFiles(r *request, suspect string, out *stream[[]string]) error {
-	if err := r.services.Keeper.ScrubFile(r.Context(), suspect); err != nil {
+	if err := r.services.Retention.ScrubFile(r.Context(), suspect); err != nil {
 		return err
 	}
-	return out.send(r.services.Keeper.DamagedFiles())
+	return out.send(r.services.Retention.DamagedFiles())
 }
 
 func (h *repairHandler) serveRepair(r *request, _ struct{}, out *stream[repairStep]) error {
@@ -88,11 +88,11 @@ func (h *repairHandler) serveRepair(r *request, _ struct{}, out *stream[repairSt
 		}})
 	}
 	if q.Scrub {
-		if err := r.services.Keeper.Scrub(r.Context(), taskProgress(taskScrub, out.sendProgress)); err != nil {
+		if err := r.services.Retention.Scrub(r.Context(), taskProgress(taskScrub, out.sendProgress)); err != nil {
 			return err
 		}
 	}
-	result := r.services.Keeper.Repair(r.Context(), sources...)
+	result := r.services.Retention.Repair(r.Context(), sources...)
 	return out.sendResult(&repairStep{Result: &result}, r.Context().Err())
 }
 

@@ -90,8 +90,8 @@ func (s *Server) Close() error {
 // Services are the background services of a running engine.
 type Services struct {
 	// Lookups speeds up queries about single messages.
-	Lookups *lookup.Index
-	Keeper  *retention.Keeper
+	Lookups   *lookup.Index
+	Retention *retention.Manager
 	// Replays is nil on a follower, and Cluster is nil on a single broker.
 	Replays *republish.Runner
 	Cluster *cluster.Cluster

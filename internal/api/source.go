@@ -46,9 +46,9 @@ type Options struct {
 	// Version and Logger are for the engine that a change starts on a stopped directory.
 	Version string
 	Logger  *slog.Logger
-	// Patience is how long to wait while a directory is locked and its socket does not respond, as when a broker
+	// LockTimeout is how long to wait while a directory is locked and its socket does not respond, as when a broker
 	// starts or stops.
-	Patience time.Duration
+	LockTimeout time.Duration
 	// Server, if set, is the URL of a broker's HTTP port, to use instead of the directory. Password is for the URL's
 	// user, unless the URL has one.
 	Server, Password string
@@ -71,7 +71,7 @@ func Use(ctx context.Context, dataDir string, options Options, f func(Source) er
 		}
 		return f(c)
 	}
-	for deadline := time.Now().Add(options.Patience); ; {
+	for deadline := time.Now().Add(options.LockTimeout); ; {
 		probe, dialErr := socket.Dial(ctx, dataDir)
 		if dialErr == nil {
 			probe.Close()

@@ -49,7 +49,7 @@ func directorySource(dataDir string, options Options) *localSource {
 func engineSource(b *backend, progress func(replay.Progress)) *localSource {
 	n := b.engine
 	// This commits the records that no client waits for, such as the latest acks.
-	commit := func(ctx context.Context) error { return n.Look(ctx, func(*broker.Broker) {}) }
+	commit := func(ctx context.Context) error { return n.Read(ctx, func(*broker.Broker) {}) }
 	return &localSource{
 		open: func(ctx context.Context) (*replay.History, error) {
 			return replay.FromEngine(n, b.services.Lookups, replay.Options{Progress: progress}), commit(ctx)
@@ -72,7 +72,7 @@ func engineSource(b *backend, progress func(replay.Progress)) *localSource {
 			}
 			defer release()
 			return verifyDespiteRetention(ctx, n.Log(), func() (v *recovery.Verification, err error) {
-				view, err := n.View(ctx)
+				view, err := n.ReadOnlyState(ctx)
 				if err != nil {
 					return nil, err
 				}

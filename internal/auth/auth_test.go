@@ -66,7 +66,7 @@ func TestWrongPasswordsAreRateLimitedButRepeatsAreNot(t *testing.T) {
 		if _, err := try("stale", "old"+strconv.Itoa(i%(maxFailedAttempts-1))); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := try("guesser", strconv.Itoa(i)); errors.Is(err, ErrGuessing) {
+		if _, err := try("guesser", strconv.Itoa(i)); errors.Is(err, ErrRateLimited) {
 			refused++
 		}
 	}

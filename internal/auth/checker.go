@@ -24,8 +24,8 @@ const (
 	maxTrackedOrigins = 4096
 )
 
-// ErrGuessing means that the attempt was rate-limited, and its password was not checked.
-var ErrGuessing = errors.New("too many wrong passwords for this user from this address; wait a few seconds")
+// ErrRateLimited means that the attempt was rate-limited, and its password was not checked.
+var ErrRateLimited = errors.New("too many wrong passwords for this user from this address; wait a few seconds")
 
 // An origin is where login attempts are counted. It includes the stored hash, since a password that was wrong may be
 // right after a change.
@@ -85,7 +85,7 @@ func (c *Checker) Check(ctx context.Context, a Attempt, stored []byte) (bool, er
 		return false, nil
 	}
 	if c.isRateLimited(from) {
-		return false, ErrGuessing
+		return false, ErrRateLimited
 	}
 	right, err := c.check(ctx, from, stored, a.Password, mac)
 	if err == nil && !right {
@@ -138,7 +138,7 @@ func (c *Checker) check(ctx context.Context, from origin, stored []byte, passwor
 		return right, nil
 	}
 	if c.isRateLimited(from) {
-		return false, ErrGuessing
+		return false, ErrRateLimited
 	}
 	right, err := Matches(stored, password)
 	if err == nil {

@@ -15,8 +15,8 @@ import (
 const (
 	// noPassword is stored for a user who cannot log in with a password.
 	noPassword = "none"
-	// OwnAlgorithm is the hashing_algorithm of the hashes that Hash makes.
-	OwnAlgorithm = "spoor_password_hashing_pbkdf2_sha256"
+	// PBKDF2Algorithm is the hashing_algorithm of the hashes that Hash makes.
+	PBKDF2Algorithm = "spoor_password_hashing_pbkdf2_sha256"
 
 	rabbitPrefix   = "rabbit_password_hashing_"
 	rabbitDefault  = rabbitPrefix + "sha256"
@@ -42,7 +42,7 @@ func Import(passwordHash, algorithm string) ([]byte, error) {
 	if err != nil {
 		return nil, errors.New("the password_hash is not base64")
 	}
-	if algorithm == OwnAlgorithm || algorithm == "" && strings.HasPrefix(string(raw), scheme+"$") {
+	if algorithm == PBKDF2Algorithm || algorithm == "" && strings.HasPrefix(string(raw), scheme+"$") {
 		if _, err := parsePBKDF2(raw); err != nil {
 			return nil, errors.New("the password_hash is not one that Spoor exported")
 		}
@@ -67,7 +67,7 @@ func Export(stored []byte) (passwordHash, algorithm string) {
 	case rabbitHashes[name] != nil:
 		return rest, name
 	}
-	return base64.StdEncoding.EncodeToString(stored), OwnAlgorithm
+	return base64.StdEncoding.EncodeToString(stored), PBKDF2Algorithm
 }
 
 func matchesRabbit(h gohash.Hash, encoded, password string) (bool, error) {

@@ -15,7 +15,7 @@ func TestHashesRoundTripInRabbitMQsFormat(t *testing.T) {
 		"rabbit_password_hashing_sha256": "kI0BCshkArWwResRFL6YxWMZDZMJAyikaNUd0p00K2ytFaGC",
 		"rabbit_password_hashing_sha512": "kI0BCuA5JNQL2OCeVpq0ZnbozH9FOSMKyXOko3nUjZeYUv8EpU6UKIIV36UVriLI3Yjd1b2SgoM1QEkjlvzJMyNSakk=",
 		"rabbit_password_hashing_md5":    "kI0BCqfm4bdsXX28SPryPpqa0r4=",
-		OwnAlgorithm:                     base64.StdEncoding.EncodeToString(own),
+		PBKDF2Algorithm:                  base64.StdEncoding.EncodeToString(own),
 	} {
 		for _, named := range []string{algorithm, ""} {
 			stored, err := Import(encoded, named)
@@ -49,7 +49,7 @@ func TestAHashThatCouldNeverWorkIsRefused(t *testing.T) {
 		"not base64":     {"secret!", ""},
 		"is unknown":     {"AAAA", "bcrypt"},
 		"does not fit":   {"kI0BCqfm4bdsXX28SPryPpqa0r4=", "rabbit_password_hashing_sha256"},
-		"Spoor exported": {endless, OwnAlgorithm},
+		"Spoor exported": {endless, PBKDF2Algorithm},
 	} {
 		_, err := Import(given[0], given[1])
 		assert.ErrorContains(t, err, want)

@@ -82,7 +82,7 @@ type Broker struct {
 	// stepBegan is the work done before it.
 	stepBegan int
 	// effort is what its routing has taken, and effortLeft what the present message still may.
-	effort, effortLeft routing.Effort
+	effort, effortLeft routing.Budget
 	// matching is the time that its patterns may still take.
 	matching pattern.Brief
 	events   []event.Event

@@ -17,7 +17,7 @@ import (
 // takes no commands and gets no deliveries.
 
 // Disconnected ends a connection whose socket has closed. The text says how.
-func (b *Broker) Lose(c *Connection, text string) {
+func (b *Broker) Disconnected(c *Connection, text string) {
 	b.Run(func() { b.closeConnection(c, closing(record.ConnectionLost, 0, text)) })
 }
 

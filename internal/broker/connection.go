@@ -16,11 +16,11 @@ type Client struct {
 	// Credential is the user record whose password it gave.
 	Credential record.Number
 	Outbox     event.Outbox
-	Link
+	Transport
 }
 
 // Transport is what monitoring shows of a connection besides its record. The front end fills in what applies.
-type Link struct {
+type Transport struct {
 	// Local is the address that the client reached.
 	Local, Mechanism string
 	// TLS is the protocol's version, or empty.
@@ -39,7 +39,7 @@ type Connection struct {
 	closed    bool
 	opened    *record.ConnectionOpen
 	since     record.Time
-	transport Link
+	transport Transport
 	blocked   bool
 	// outruns means that it has published to a queue whose consumers are falling behind.
 	outruns bool
@@ -76,7 +76,7 @@ func (b *Broker) Connect(client Client) *Connection {
 	}
 	opened := client.ConnectionOpen
 	c := b.installConnection(b.emit(&opened), &opened)
-	c.outbox, c.transport = client.Outbox, client.Link
+	c.outbox, c.transport = client.Outbox, client.Transport
 	b.send(c, event.Event{Body: event.Connected{}})
 	return c
 }

@@ -23,7 +23,7 @@ type damage struct {
 	// known has the records whose payloads this node cannot read. It is nil while there are none.
 	known Numbers
 	// skipped has the damaged copies that the present loop has skipped.
-	skipped []index.Copy
+	skipped []index.OwnedEntry
 }
 
 // SetDamaged tells the broker which payloads are damaged, or with nil that none is. The set must not change.
@@ -39,7 +39,7 @@ func (d *damage) touches(e *entry) bool {
 
 // skipDamaged notes a damaged entry for parkSkipped, and reports whether the caller's loop may go on.
 func (b *Broker) skipDamaged(owner record.Number, e *entry) bool {
-	b.damage.skipped = append(b.damage.skipped, index.Copy{Entry: *e, Owner: owner})
+	b.damage.skipped = append(b.damage.skipped, index.OwnedEntry{Entry: *e, Owner: owner})
 	return len(b.damage.skipped) < record.MaxItems
 }
 
@@ -100,10 +100,10 @@ func (b *Broker) parkInsteadOfDropping(reason record.Reason, items record.Items)
 }
 
 // park logs a record for each run of copies that one can cover.
-func (b *Broker) park(copies []index.Copy) {
+func (b *Broker) park(copies []index.OwnedEntry) {
 	for len(copies) > 0 {
-		r := &record.Park{Reason: record.Damaged, Doomed: copies[0].Doomed}
-		for ; len(copies) > 0 && copies[0].Doomed == r.Doomed; copies = copies[1:] {
+		r := &record.Park{Reason: record.Damaged, DeadLetteredBy: copies[0].DeadLetteredBy}
+		for ; len(copies) > 0 && copies[0].DeadLetteredBy == r.DeadLetteredBy; copies = copies[1:] {
 			r.Items = append(r.Items, copies[0].Item(copies[0].Owner))
 		}
 		b.emit(r)
@@ -112,33 +112,33 @@ func (b *Broker) park(copies []index.Copy) {
 
 // ParkDamaged parks those of at most [record.MaxItems] copies that are still damaged, and reports whether that was all
 // of them. It cannot park one that has moved or is unacked. The log must have format 2.
-func (b *Broker) ParkDamaged(copies []index.Copy) (all bool) {
-	copies = slices.DeleteFunc(slices.Clone(copies), func(c index.Copy) bool { return c.Damaged || !b.isDamaged(&c.Entry) })
+func (b *Broker) ParkDamaged(copies []index.OwnedEntry) (all bool) {
+	copies = slices.DeleteFunc(slices.Clone(copies), func(c index.OwnedEntry) bool { return c.Damaged || !b.isDamaged(&c.Entry) })
 	held := b.unmoved(copies)
 	b.park(held)
 	return len(held) == len(copies)
 }
 
 // UnparkRepaired returns parked copies, whose payloads have been read, to where they were.
-func (b *Broker) UnparkRepaired(copies []index.Copy) {
-	copies = slices.DeleteFunc(slices.Clone(copies), func(c index.Copy) bool { return b.isDamaged(&c.Entry) })
+func (b *Broker) UnparkRepaired(copies []index.OwnedEntry) {
+	copies = slices.DeleteFunc(slices.Clone(copies), func(c index.OwnedEntry) bool { return b.isDamaged(&c.Entry) })
 	if copies = b.unmoved(copies); len(copies) > 0 {
 		b.emit(&record.Unpark{Items: itemsOf(copies), Repaired: true})
 	}
 }
 
 // DiscardDamaged removes copies for good. With overlays, they lose only their x-death headers, and go back.
-func (b *Broker) DiscardDamaged(copies []index.Copy, overlays bool) {
+func (b *Broker) DiscardDamaged(copies []index.OwnedEntry, overlays bool) {
 	if copies = b.unmoved(copies); len(copies) > 0 {
 		b.emit(&record.Discard{Reason: record.Damaged, Overlays: overlays, Items: itemsOf(copies)})
 	}
 }
 
 // unmoved returns the copies that have not moved, and schedules their queues and exchanges.
-func (b *Broker) unmoved(copies []index.Copy) (held []index.Copy) {
+func (b *Broker) unmoved(copies []index.OwnedEntry) (held []index.OwnedEntry) {
 	for i := range copies {
 		c := &copies[i]
-		if !b.state.Holds(c) {
+		if !b.state.Contains(c) {
 			continue
 		}
 		held = append(held, *c)
@@ -155,7 +155,7 @@ func (b *Broker) unmoved(copies []index.Copy) (held []index.Copy) {
 	return held
 }
 
-func itemsOf(copies []index.Copy) (items record.Items) {
+func itemsOf(copies []index.OwnedEntry) (items record.Items) {
 	for i := range copies {
 		items = append(items, copies[i].Item(copies[i].Owner))
 	}
@@ -193,7 +193,7 @@ func (b *Broker) ParkAcked(c *event.Content) {
 	if q := b.queues[c.Queue]; q != nil && !q.deleted && !b.awaitsUpgrade() {
 		b.emit(&record.Park{
 			Reason: record.Damaged,
-			Items:  record.Items{{Message: c.Message, Queue: c.Queue, Place: c.Offset, Attempts: c.Attempts, AutoAck: true}},
+			Items:  record.Items{{Message: c.Message, Queue: c.Queue, Position: c.Offset, Attempts: c.Attempts, AutoAck: true}},
 			Unsent: record.Unsent{Overlay: c.Overlay, Deadline: c.Deadline, Size: c.Size, Transient: c.Transient, Delayed: c.Delayed},
 		})
 	}

@@ -24,13 +24,13 @@ type letter struct {
 // deadLetter routes q's pending dead letters, in order, as far as their payloads are in memory. It then offers q's free
 // capacity to other queues' dead letters that wait for it.
 func (b *Broker) deadLetter(q *queue) {
-	if q.indexed.Counts().Dying > 0 {
+	if q.indexed.Counts().PendingDeadLetters > 0 {
 		if b.advanceLanes(q) {
 			b.routeNewLetters(q)
 		}
 		b.scheduleLanes(q)
 	}
-	if len(q.lanes.all) > 0 && q.indexed.Counts().Dying == 0 {
+	if len(q.lanes.all) > 0 && q.indexed.Counts().PendingDeadLetters == 0 {
 		b.dropLanes(q)
 	}
 	b.offerRoom(q)
@@ -40,11 +40,11 @@ func (b *Broker) deadLetter(q *queue) {
 func (b *Broker) routeNewLetters(q *queue) {
 	k := &q.lanes
 	for len(k.all) < maxLanes {
-		e, found := first(q.indexed.Dying(&k.sorted))
+		e, found := first(q.indexed.PendingDeadLetters(&k.sorted))
 		if !found {
 			return
 		}
-		l := b.planLetter(q, &e, &q.due, q.indexed.Dying(&k.sorted))
+		l := b.planLetter(q, &e, &q.due, q.indexed.PendingDeadLetters(&k.sorted))
 		if l == nil {
 			return
 		}
@@ -71,7 +71,7 @@ func (b *Broker) planLetter(q *queue, e *entry, resume *timer, ahead iter.Seq[en
 	if m == nil {
 		return nil
 	}
-	m.Die(message.Death{
+	m.DeadLetter(message.Death{
 		Queue: q.name, Reason: e.Reason, Time: b.wallNow(),
 		Exchange: q.deadLetterExchange, RoutingKey: q.deadLetterKey, NewKey: q.hasDeadLetterKey,
 	}, b.salt())
@@ -81,7 +81,7 @@ func (b *Broker) planLetter(q *queue, e *entry, resume *timer, ahead iter.Seq[en
 		x = q.vhost.exchanges[m.Exchange]
 	}
 	l := &letter{entry: e, message: m, path: b.findPath(x, m), record: record.DeadLetter{
-		Queue: q.number, Message: e.Message, Place: e.Place, Doomed: e.Doomed, Reason: e.Reason,
+		Queue: q.number, Message: e.Message, Position: e.Position, DeadLetteredBy: e.DeadLetteredBy, Reason: e.Reason,
 		Exchange: m.Exchange, RoutingKey: m.RoutingKey, Hash: m.Hash,
 	}}
 	b.chargeRouting(m, l.path)
@@ -110,7 +110,7 @@ func (b *Broker) trySend(q *queue, l *letter, from *lane) bool {
 	}
 	if e := l.entry; q.parks(e) {
 		if lost := whyLost(l.path, &l.record.Route); lost != 0 {
-			b.emit(&record.Park{Reason: lost, Doomed: e.Doomed, Items: record.Items{e.Item(q.number)}})
+			b.emit(&record.Park{Reason: lost, DeadLetteredBy: e.DeadLetteredBy, Items: record.Items{e.Item(q.number)}})
 			return true
 		}
 	}
@@ -133,7 +133,7 @@ func (l *letter) queueWithOlder(from *lane) *queue {
 // empty, and then sets forGood.
 func (l *letter) refusedBy() (full *queue, forGood bool) {
 	for i, t := range l.record.Route.Targets {
-		if t.Outcome == record.Refused || t.Outcome == record.RefusedAndDying {
+		if t.Outcome == record.Refused || t.Outcome == record.RefusedToDeadLetter {
 			if q := l.path.queues[i]; q.exceeds(1, uint64(l.entry.Size)) {
 				return q, true
 			} else if full == nil {

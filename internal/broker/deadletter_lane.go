@@ -71,10 +71,10 @@ type lane struct {
 // A letterOrder orders the pending dead letters of all queues by when they left their queues.
 type letterOrder struct {
 	removed  record.Number
-	position record.Place
+	position record.Position
 }
 
-func orderOf(e *entry) letterOrder { return letterOrder{e.Doomed, e.Place} }
+func orderOf(e *entry) letterOrder { return letterOrder{e.DeadLetteredBy, e.Position} }
 
 func (p letterOrder) before(o letterOrder) bool {
 	return p.removed < o.removed || p.removed == o.removed && p.position < o.position
@@ -170,7 +170,7 @@ func (b *Broker) advanceLanes(q *queue) (checked bool) {
 	if len(k.all) == 0 {
 		return true
 	}
-	_, hasNew := first(q.indexed.Dying(&k.sorted))
+	_, hasNew := first(q.indexed.PendingDeadLetters(&k.sorted))
 	if k.checkedUnder != b.topology && (hasNew || q.deleted || k.recheckAt <= b.now) {
 		k.checkedUnder = b.topology
 		for _, n := range k.all {
@@ -189,14 +189,14 @@ func (b *Broker) advanceLanes(q *queue) (checked bool) {
 	if slices.ContainsFunc(k.all, func(n *lane) bool { return n.checking }) {
 		// Request their payloads together with the lanes', so that constant topology changes cannot starve them.
 		if hasNew {
-			b.requestPayloads(&q.due, q.indexed.Dying(&k.sorted))
+			b.requestPayloads(&q.due, q.indexed.PendingDeadLetters(&k.sorted))
 		}
 		return false
 	}
 	// A topology change may affect letters that are not the first of their lane, so sort them all again. Each letter
 	// adds a millisecond to the interval, which bounds the cost. A cycle first finishes its wait, which would otherwise
 	// restart.
-	if k.sortedUnder != b.topology && k.sortedAt.AddMillis(recheckAfter+int64(q.indexed.Counts().Dying)) <= b.now &&
+	if k.sortedUnder != b.topology && k.sortedAt.AddMillis(recheckAfter+int64(q.indexed.Counts().PendingDeadLetters)) <= b.now &&
 		!slices.ContainsFunc(k.all, func(n *lane) bool { return n.until != 0 }) {
 		b.dropLanes(q)
 	}
@@ -207,7 +207,7 @@ func (b *Broker) advanceLanes(q *queue) (checked bool) {
 func (b *Broker) advance(n *lane) bool {
 	q, k := n.source, &n.source.lanes
 	for n.awake {
-		e, found := first(q.indexed.Dying(&n.cursor))
+		e, found := first(q.indexed.PendingDeadLetters(&n.cursor))
 		if !found || orderOf(&k.sorted).before(orderOf(&e)) {
 			b.closeLane(n)
 			k.all = slices.DeleteFunc(k.all, func(o *lane) bool { return o == n })
@@ -252,7 +252,7 @@ func (b *Broker) advance(n *lane) bool {
 func (n *lane) readAhead(yield func(entry) bool) {
 	left := 2*n.read + 1
 	n.read = 0
-	for e := range n.source.indexed.Dying(&n.cursor) {
+	for e := range n.source.indexed.PendingDeadLetters(&n.cursor) {
 		if left--; !yield(e) || left == 0 {
 			return
 		}

@@ -126,7 +126,7 @@ func (b *Broker) deleteExchange(x *exchange, reason record.Reason, by record.Act
 				pending = append(pending, begin(bound.source, record.AutoDeleted))
 			}
 		}
-		b.emit(&record.ExchangeDelete{End: x.end, Messages: x.indexed.Holds()})
+		b.emit(&record.ExchangeDelete{End: x.end, Messages: x.indexed.MessageCount()})
 		x.finish()
 		b.memory.topology -= weigh(exchangeWeight, x.declared.Arguments)
 	}

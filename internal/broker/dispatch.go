@@ -94,7 +94,7 @@ func (b *Broker) assignTag(ch *channel, q *queue, e *entry, autoAck bool, ackTim
 
 func (q *queue) content(e *entry, autoAck bool) event.Content {
 	c := event.Content{
-		Message: e.Message, Overlay: e.Overlay, Offset: e.Place, Size: e.Size, Delayed: e.Delayed, Redelivered: e.Attempts > 0,
+		Message: e.Message, Overlay: e.Overlay, Offset: e.Position, Size: e.Size, Delayed: e.Delayed, Redelivered: e.Attempts > 0,
 		Attempts: e.Attempts, Queue: q.number, Deadline: e.Deadline, AutoAck: autoAck, Transient: e.Transient,
 	}
 	switch q.kind {

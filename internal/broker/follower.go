@@ -8,7 +8,7 @@ import (
 // NewFollower returns a read-only broker that tracks a follower's state, at a fixed cost for each definition. It
 // describes users with their grants, the names of virtual hosts, parameters as they were set, queues without their
 // policies, and the number of connections. Only the leader can describe the rest. Step must not be called on it.
-func Mirror(state *index.State) *Broker {
+func NewFollower(state *index.State) *Broker {
 	m := follower{New(state, nil, [32]byte{}), map[string]*user{}, map[string]*vhost{}}
 	state.Watch(func(d index.Definition, inForce bool) {
 		if inForce {
@@ -70,7 +70,7 @@ func (m follower) begin(d index.Definition) {
 func (m follower) end(d index.Definition) {
 	switch b, n := m.b, d.Number; r := d.Record.(type) {
 	case *record.VHostAdd:
-		if b.VHostBegan(r.Name) == n {
+		if b.VHostRecord(r.Name) == n {
 			delete(b.vhosts, r.Name)
 		}
 		m.pruneVHost(r.Name)

@@ -15,9 +15,9 @@ import (
 
 // mirrored returns all that a mirror promises to describe.
 func mirrored(b *Broker) (all []string) {
-	s := b.Survey(nil)
+	s := b.Scan(nil)
 	for _, v := range Sorted(s.VHosts(Any)) {
-		all = append(all, fmt.Sprintln("vhost", v.Name, v.Began))
+		all = append(all, fmt.Sprintln("vhost", v.Name, v.Record))
 	}
 	for _, u := range Sorted(s.Users(Any)) {
 		grants := map[string]record.Grant{}
@@ -40,7 +40,7 @@ func TestAMirrorKeepsUpWithItsLeader(t *testing.T) {
 	state, err := index.Open(t.TempDir())
 	require.NoError(t, err)
 	defer state.Close()
-	mirror := Mirror(state)
+	mirror := NewFollower(state)
 	// A queue that is deleted while a client holds one of its messages stays in force.
 	r.runAll("queue held", "publish a key=held", "get held", "delete held", "queue held")
 
@@ -77,5 +77,5 @@ func TestAMirrorKeepsUpWithItsLeader(t *testing.T) {
 		}
 		require.Equal(t, mirrored(b), mirrored(mirror), "after change %d", i)
 	}
-	require.Equal(t, mirrored(r.broker), mirrored(Mirror(state)), "one that begins late")
+	require.Equal(t, mirrored(r.broker), mirrored(NewFollower(state)), "one that begins late")
 }

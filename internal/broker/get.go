@@ -91,7 +91,7 @@ func (q *queue) getsToDefer() int {
 	if !found {
 		return q.slowedButReady()
 	}
-	_, withoutSlot := q.reserveSlots(q.slowedAhead(e.Place.Level()))
+	_, withoutSlot := q.reserveSlots(q.slowedAhead(e.Position.Priority()))
 	return withoutSlot
 }
 

@@ -58,9 +58,9 @@ type Import struct {
 	// Problems has the errors that prevent the import. Changes counts its changes, by kind.
 	Problems []error
 	Changes  map[string]int
-	// PassedOver has, for each of its policies, the existing and new queues that the policy matches but will not apply
+	// SkippedQueues has, for each of its policies, the existing and new queues that the policy matches but will not apply
 	// to.
-	PassedOver map[ParameterKey][]PassedOver
+	SkippedQueues map[ParameterKey][]SkippedQueues
 
 	b       *Broker
 	by      record.Actor
@@ -95,7 +95,7 @@ func Inspect(state *index.State) *Broker {
 // only error is ErrOutdated.
 func (b *Broker) Import(d *Definitions, how ImportOptions) (p *Import, err error) {
 	p = &Import{
-		Changes: map[string]int{}, PassedOver: map[ParameterKey][]PassedOver{}, b: b, by: how.By,
+		Changes: map[string]int{}, SkippedQueues: map[ParameterKey][]SkippedQueues{}, b: b, by: how.By,
 		vhosts: map[string]*vhost{}, parameters: map[ParameterKey]*parameter{}, named: map[string]any{},
 	}
 	run := func() {
@@ -352,7 +352,7 @@ func (p *Import) matchNew(c *policyChange, fresh *vhost, targets []policyTarget,
 		}
 	}
 	for _, policy := range named {
-		p.PassedOver[policy.key(fresh.name)] = policy.skippedQueues(targets)
+		p.SkippedQueues[policy.key(fresh.name)] = policy.skippedQueues(targets)
 	}
 	return targets[:existing]
 }

@@ -26,7 +26,7 @@ type QueueDefinition struct {
 }
 
 // IsIgnoredArgument reports whether a queue argument looks as if it were for the broker, but has no effect in Spoor.
-func Idle(argument string) bool {
+func IsIgnoredArgument(argument string) bool {
 	a := &argumentReader{}
 	for kind := range queueKinds {
 		(&queueSettings{kind: queueKind(kind)}).checkTuning(a)
@@ -35,7 +35,7 @@ func Idle(argument string) bool {
 }
 
 // IsIgnoredPolicyKey is IsIgnoredArgument for a policy's key.
-func IdlePolicyKey(key string) bool { return Idle(argumentFor(key)) }
+func IsIgnoredPolicyKey(key string) bool { return IsIgnoredArgument(argumentFor(key)) }
 
 // asError converts a *status.Error that may be nil.
 func asError(err *status.Error) error {

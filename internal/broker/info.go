@@ -15,8 +15,8 @@ import (
 // Any selects all names. It cannot be a name itself, since names have no line breaks.
 const Any = "\n"
 
-// VHostBegan returns the record that added a virtual host, or 0 if there is none of that name.
-func (b *Broker) VHostBegan(name string) record.Number {
+// VHostRecord returns the record that added a virtual host, or 0 if there is none of that name.
+func (b *Broker) VHostRecord(name string) record.Number {
 	if v := b.vhosts[name]; v != nil {
 		return v.number
 	}
@@ -36,7 +36,7 @@ type UserInfo struct {
 }
 
 // Users describes users.
-func (b *Broker) Users(name string) []UserInfo { return Sorted(b.Survey(nil).Users(name)) }
+func (b *Broker) Users(name string) []UserInfo { return Sorted(b.Scan(nil).Users(name)) }
 
 // QueueInfo describes a queue.
 type QueueInfo struct {
@@ -45,7 +45,7 @@ type QueueInfo struct {
 	// Type is classic, quorum or stream.
 	Type string
 	index.Counts
-	Governance
+	PolicyInfo
 	Traffic   Traffic
 	Consumers int
 	// ActiveConsumer is the tag of its single active consumer, if it has one.
@@ -58,13 +58,13 @@ type QueueInfo struct {
 
 // Queues describes queues.
 func (b *Broker) Queues(vhost, name string) []QueueInfo {
-	return Sorted(b.Survey(nil).Queues(vhost, name))
+	return Sorted(b.Scan(nil).Queues(vhost, name))
 }
 
 func (q *queue) info() QueueInfo {
 	info := QueueInfo{
 		Number: q.number, QueueDeclare: q.declared, Type: queueKinds[q.kind], Counts: q.indexed.Counts(),
-		Governance: q.describe(queueArguments[q.kind]), Traffic: q.traffic, Consumers: len(q.consumers), DeliveryLimit: q.deliveryLimit,
+		PolicyInfo: q.describe(queueArguments[q.kind]), Traffic: q.traffic, Consumers: len(q.consumers), DeliveryLimit: q.deliveryLimit,
 	}
 	if q.singleActive && q.active != nil {
 		info.ActiveConsumer = q.active.tag
@@ -78,7 +78,7 @@ func (q *queue) info() QueueInfo {
 // ExchangeInfo describes an exchange.
 type ExchangeInfo struct {
 	*record.ExchangeDeclare
-	Governance
+	PolicyInfo
 	// In counts the messages that came to it, and Out those that it passed on.
 	In, Out uint64
 	// Delayed is how many messages wait in it for their delay to end.
@@ -87,11 +87,11 @@ type ExchangeInfo struct {
 
 // Exchanges describes exchanges, the default ones too.
 func (b *Broker) Exchanges(vhost, name string) []ExchangeInfo {
-	return Sorted(b.Survey(nil).Exchanges(vhost, name))
+	return Sorted(b.Scan(nil).Exchanges(vhost, name))
 }
 
 func (x *exchange) info() ExchangeInfo {
-	info := ExchangeInfo{ExchangeDeclare: x.declared, Governance: x.describe([]string{alternateExchange}), In: x.in, Out: x.out}
+	info := ExchangeInfo{ExchangeDeclare: x.declared, PolicyInfo: x.describe([]string{alternateExchange}), In: x.in, Out: x.out}
 	if x.delays {
 		info.Delayed = x.indexed.DelayedCount()
 	}
@@ -116,7 +116,7 @@ func (bound *binding) describe() BindingInfo {
 type ConnectionInfo struct {
 	Number record.Number
 	*record.ConnectionOpen
-	Link
+	Transport
 	Since time.Time
 	// Blocked means that one of its publishes is waiting for an alarm to clear.
 	Blocked      bool
@@ -154,7 +154,7 @@ func (b *Broker) ConnectionCount() int { return len(b.connections) }
 
 func (b *Broker) connectionInfo(c *Connection) ConnectionInfo {
 	return ConnectionInfo{
-		Number: c.number, ConnectionOpen: c.opened, Link: c.transport, Since: b.state.ClockPeriods().Wall(c.since), Blocked: c.blocked,
+		Number: c.number, ConnectionOpen: c.opened, Transport: c.transport, Since: b.state.ClockPeriods().Wall(c.since), Blocked: c.blocked,
 	}
 }
 

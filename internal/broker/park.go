@@ -41,7 +41,7 @@ type Unparking struct {
 	Damaged uint64
 	Done    bool
 	// from is the position after the last returned message, so one that is parked again meanwhile is not returned twice.
-	from record.Place
+	from record.Position
 }
 
 // Unpark takes the next step of u. The messages stay flagged as redelivered, and
@@ -62,7 +62,7 @@ func (b *Broker) Unpark(u *Unparking) error {
 		return !full
 	})
 	for i := range items {
-		items[i].Attempts, u.from = 1, items[i].Place+1
+		items[i].Attempts, u.from = 1, items[i].Position+1
 	}
 	if len(items) > 0 {
 		b.emit(&record.Unpark{Items: items, By: u.By})

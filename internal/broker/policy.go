@@ -71,7 +71,7 @@ func (p *policy) key(vhost string) ParameterKey {
 }
 
 // SkippedQueues has the queues of one type that a policy matches but does not apply to.
-type PassedOver struct {
+type SkippedQueues struct {
 	Type string `json:"type"`
 	// Keys are those of the policy that are not for this type.
 	Keys   []string `json:"keys"`
@@ -79,7 +79,7 @@ type PassedOver struct {
 }
 
 // SkippedQueues returns the queues that a policy matches but does not apply to.
-func (b *Broker) PassedOver(key ParameterKey) (all []PassedOver) {
+func (b *Broker) SkippedQueues(key ParameterKey) (all []SkippedQueues) {
 	p := parsedAs[*policy](b.parameters[key])
 	if p == nil || p.format1 || !p.skipsAnyType() || b.vhosts[key.VHost] == nil {
 		return nil
@@ -94,9 +94,9 @@ func (p *policy) skipsAnyType() bool {
 }
 
 // skippedQueues may be offloaded.
-func (p *policy) skippedQueues(targets []policyTarget) (all []PassedOver) {
+func (p *policy) skippedQueues(targets []policyTarget) (all []SkippedQueues) {
 	for kind, target := range queueTargets {
-		passed := PassedOver{Type: queueKinds[kind], Keys: p.foreignKeys(target)}
+		passed := SkippedQueues{Type: queueKinds[kind], Keys: p.foreignKeys(target)}
 		if len(passed.Keys) == 0 || !p.targets(target) {
 			continue
 		}
@@ -225,14 +225,14 @@ func (x *exchange) applyPolicies(g appliedPolicies) {
 }
 
 // PolicyInfo says which policies apply to a queue or an exchange.
-type Governance struct {
+type PolicyInfo struct {
 	Policy, OperatorPolicy string
 	// Effective has the keys that the two give it together.
 	Effective map[string]any
 }
 
-func (g appliedPolicies) describe(arguments []string) Governance {
-	d := Governance{Effective: map[string]any{}}
+func (g appliedPolicies) describe(arguments []string) PolicyInfo {
+	d := PolicyInfo{Effective: map[string]any{}}
 	if g.policy != nil {
 		d.Policy = g.policy.name
 	}

@@ -28,7 +28,7 @@ func (r *rig) turn() {
 		r.step(func() { r.broker.FinishOffloaded(o) })
 	} else {
 		r.now = max(r.now, r.broker.tasks.due.at)
-		r.step(r.broker.Ring)
+		r.step(r.broker.RunTimers)
 	}
 }
 

@@ -79,7 +79,7 @@ func (p *policy) format1Keys(kind queueKind) (keys map[string]any, differs bool)
 	}
 	keys = maps.Clone(p.Definition)
 	maps.DeleteFunc(keys, func(key string, _ any) bool {
-		return !slices.Contains(queueArguments[kind], argumentFor(key)) || IdlePolicyKey(key) || key == "stream-max-segment-size-bytes"
+		return !slices.Contains(queueArguments[kind], argumentFor(key)) || IsIgnoredPolicyKey(key) || key == "stream-max-segment-size-bytes"
 	})
 	loosened := kind == stream && p.ApplyTo != target && (keys["max-age"] != nil || keys["max-length-bytes"] != nil)
 	return keys, loosened || len(p.foreignKeys(target)) > 0

@@ -86,7 +86,7 @@ func (c *client) translate(requests ...request) (commands []command.Command) {
 func (c *client) submit(commands []command.Command) {
 	for len(commands) > 0 {
 		for c.connection.Busy() != nil {
-			c.rig.step(c.rig.broker.Ring)
+			c.rig.step(c.rig.broker.RunTimers)
 		}
 		c.rig.step(func() { commands = c.rig.broker.Handle(c.connection, commands) })
 	}
@@ -336,7 +336,7 @@ func hyphenate(name string) string { return strings.ToLower(wordStart.ReplaceAll
 // formatFields prints the fields of a method or a record that are not zero, except hashes, times and queue positions.
 func (r *rig) formatFields(of any) (text string) {
 	for f, v := range reflect.Indirect(reflect.ValueOf(of)).Fields() {
-		omitted := v.Kind() == reflect.Array || f.Type == reflect.TypeFor[record.Time]() || f.Type == reflect.TypeFor[record.Place]()
+		omitted := v.Kind() == reflect.Array || f.Type == reflect.TypeFor[record.Time]() || f.Type == reflect.TypeFor[record.Position]()
 		if omitted || !f.IsExported() || v.IsZero() {
 			continue
 		}

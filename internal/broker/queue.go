@@ -18,7 +18,7 @@ type entry = index.Entry
 
 type queue struct {
 	// nextOffset is the lowest offset that a stream's next entry may have.
-	nextOffset record.Place
+	nextOffset record.Position
 
 	number   record.Number
 	name     string
@@ -279,7 +279,7 @@ func (b *Broker) handleQueueDelete(ch *channel, m *command.DeleteQueue) (event.B
 		return nil, err
 	case m.IfEmpty && q.indexed.Counts().Parked > 0:
 		return nil, status.Errorf(status.Invalid, "%s not empty: it has parked messages", q)
-	case m.IfEmpty && (q.indexed.Counts().Purgeable() > 0 || q.atLeastOnce && q.indexed.Counts().Dying > 0):
+	case m.IfEmpty && (q.indexed.Counts().Purgeable() > 0 || q.atLeastOnce && q.indexed.Counts().PendingDeadLetters > 0):
 		return nil, status.Errorf(status.Invalid, "%s not empty", q)
 	case m.IfUnused && len(q.consumers) > 0:
 		return nil, status.Errorf(status.Invalid, "%s in use", q)

@@ -157,8 +157,8 @@ func (b *Broker) trim(q *queue) {
 		return
 	}
 	for level := range int(q.topLevel()) + 1 {
-		items := q.takeWhile(q.indexed.Ready(record.PlaceOf(uint8(level), 0)), func(e *entry) bool {
-			if int(e.Place.Level()) != level || !q.exceeds(counts.Ready, counts.ReadyBytes) {
+		items := q.takeWhile(q.indexed.Ready(record.PositionOf(uint8(level), 0)), func(e *entry) bool {
+			if int(e.Position.Priority()) != level || !q.exceeds(counts.Ready, counts.ReadyBytes) {
 				return false
 			}
 			counts.Ready--
@@ -179,6 +179,6 @@ func (b *Broker) remove(q *queue, reason record.Reason, items record.Items) {
 		items = b.parkInsteadOfDropping(reason, items)
 	}
 	if len(items) > 0 {
-		b.emit(&record.Remove{Reason: reason, Dying: q.deadLetters && !q.deleted, Items: items})
+		b.emit(&record.Remove{Reason: reason, DeadLetter: q.deadLetters && !q.deleted, Items: items})
 	}
 }

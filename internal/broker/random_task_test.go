@@ -83,9 +83,9 @@ func TestRandomTasksAllEnd(t *testing.T) {
 
 func (r *rig) requireTasksToEnd() {
 	b := r.broker
-	for steps := 0; b.NextAlarm() != 0 && b.NextAlarm() <= r.now+1; steps++ {
+	for steps := 0; b.NextTimer() != 0 && b.NextTimer() <= r.now+1; steps++ {
 		require.Less(r.t, steps, 100_000, "%d tasks do not end", len(b.tasks.suspended))
-		r.step(b.Ring)
+		r.step(b.RunTimers)
 	}
 	require.Empty(r.t, b.tasks.suspended)
 	require.Zero(r.t, b.deletions+b.policyChanges)

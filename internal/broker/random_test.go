@@ -91,7 +91,7 @@ func (r *rig) brokenInvariant() string {
 	}
 	for _, q := range b.queues {
 		counts := q.indexed.Counts()
-		if counts.Dying > 0 && len(b.Wanted()) == 0 && q.due.at == 0 {
+		if counts.PendingDeadLetters > 0 && len(b.Wanted()) == 0 && q.due.at == 0 {
 			return fmt.Sprintf("nothing will move the dead letters of %s", q)
 		}
 		if e, ok := first(q.indexed.Expiring()); ok && (q.due.at == 0 || q.due.at > max(e.Deadline, b.now+1)) {

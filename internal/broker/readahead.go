@@ -31,12 +31,12 @@ func (b *Broker) lacksPages(c *Connection, p *path, m *message.Message) bool {
 	}
 	// A message without a TTL or a deduplication key goes to the last page of its queues, which is nearly always in
 	// memory.
-	all := m.TTL != message.NoTTL || b.state.MissesPages()
+	all := m.TTL != message.NoTTL || b.state.RecentPageMiss()
 	for _, q := range p.queues {
-		if q.kind != stream && (all || q.deduplicates || q.window != none) && q.indexed.Paged() {
+		if q.kind != stream && (all || q.deduplicates || q.window != none) && q.indexed.HasUnloadedPages() {
 			t := b.deduplicationKeys(q, m)
 			b.setLevelAndDeadline(&t, q, m)
-			c.lacksPages = b.state.LacksPagesFor(q.indexed, &t) || c.lacksPages
+			c.lacksPages = b.state.RequestPagesFor(q.indexed, &t) || c.lacksPages
 		}
 	}
 	return c.lacksPages

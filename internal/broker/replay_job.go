@@ -28,7 +28,7 @@ func (b *Broker) Replays() []Replay { return ReplaysIn(b.state) }
 // ReplaysIn is Replays for a state that no broker runs on.
 func ReplaysIn(state *index.State) (all []Replay) {
 	for _, j := range state.Jobs() {
-		all = append(all, Replay{j.Number, *j.Started, j.Left(), j.Listed()})
+		all = append(all, Replay{j.Number, *j.Started, j.Remaining(), j.ListComplete()})
 	}
 	return all
 }
@@ -80,7 +80,7 @@ func (b *Broker) SelectForReplay(job record.Number, items record.Items) error {
 	if err != nil {
 		return err
 	}
-	if j.Listed() || len(items) > record.MaxItems || j.Left()+uint64(len(items)) > j.Started.Messages {
+	if j.ListComplete() || len(items) > record.MaxItems || j.Remaining()+uint64(len(items)) > j.Started.Messages {
 		return fmt.Errorf("a list longer than replay %d announced %w", job, ErrInvalid)
 	}
 	b.emit(&record.ReplaySelect{Job: job, Items: items})
@@ -91,7 +91,7 @@ func (b *Broker) SelectForReplay(job record.Number, items record.Items) error {
 // that is to move back, Overlay is set if it is still Ready where it was selected.
 func (b *Broker) NextToReplay(job record.Number, limit int) (next []index.Entry, err error) {
 	j, err := b.findJob(job)
-	if err != nil || !j.Listed() {
+	if err != nil || !j.ListComplete() {
 		return nil, err
 	}
 	for e := range j.Pending() {
@@ -113,8 +113,8 @@ func (b *Broker) findReady(pending *entry) (*queue, entry, bool) {
 	if q == nil {
 		return nil, entry{}, false
 	}
-	e, found := first(q.indexed.Ready(pending.Place))
-	return q, e, found && e.Place == pending.Place && q.kind != stream
+	e, found := first(q.indexed.Ready(pending.Position))
+	return q, e, found && e.Position == pending.Position && q.kind != stream
 }
 
 // ReplayCopy publishes m as the copy of a job's next message, which must be
@@ -166,7 +166,7 @@ func (b *Broker) nextOfJob(job, message record.Number) (*index.Job, entry, error
 		return nil, entry{}, err
 	}
 	pending, _ := first(j.Pending())
-	if !j.Listed() || pending.Message != message {
+	if !j.ListComplete() || pending.Message != message {
 		return nil, entry{}, fmt.Errorf("message %d as the next of replay %d %w", message, job, ErrInvalid)
 	}
 	return j, pending, nil
@@ -202,7 +202,7 @@ func (b *Broker) PassInReplay(job record.Number, messages []record.Number, skipp
 	if len(next) == 0 || !slices.EqualFunc(next, messages, func(e entry, n record.Number) bool { return e.Message == n }) {
 		return fmt.Errorf("this list as the next messages of replay %d %w", job, ErrInvalid)
 	}
-	r := &record.ReplayPass{Job: job, Skipped: skipped}
+	r := &record.ReplayAdvance{Job: job, Skipped: skipped}
 	for _, n := range messages {
 		r.Items = append(r.Items, record.Item{Message: n})
 	}
@@ -212,7 +212,7 @@ func (b *Broker) PassInReplay(job record.Number, messages []record.Number, skipp
 }
 
 func (b *Broker) endIfDone(j *index.Job) {
-	if j.Left() == 0 {
+	if j.Remaining() == 0 {
 		b.emit(&record.ReplayEnd{End: record.End{Of: j.Number, Reason: record.Finished}})
 	}
 }
@@ -227,8 +227,8 @@ func (b *Broker) EndReplay(job record.Number, failure string, by record.Actor) e
 	if failure != "" {
 		r.Reason = record.Failed
 	}
-	if j.Listed() {
-		r.Left = j.Left()
+	if j.ListComplete() {
+		r.Left = j.Remaining()
 	}
 	b.emit(r)
 	return nil
@@ -237,7 +237,7 @@ func (b *Broker) EndReplay(job record.Number, failure string, by record.Actor) e
 // endUnlistedReplays ends the jobs whose lists the last run did not complete.
 func (b *Broker) endUnlistedReplays() {
 	for _, j := range b.state.Jobs() {
-		if !j.Listed() {
+		if !j.ListComplete() {
 			_ = b.EndReplay(j.Number, "the broker stopped before its messages were listed; none was sent", record.Actor{})
 		}
 	}

@@ -33,7 +33,7 @@ func TestARequestHasItsUsersPermissionsAndLeavesNothingOpen(t *testing.T) {
 	jobs := b.Queues("/", "jobs")[0]
 	require.Equal(t, uint64(1), jobs.Ready)
 	require.Equal(t, Traffic{Published: 1, Got: 1}, jobs.Traffic)
-	all, byVHost := b.Survey(nil).Traffic()
+	all, byVHost := b.Scan(nil).Traffic()
 	require.Equal(t, Traffic{Published: 1, Got: 1, Declared: 2}, all)
 	require.Equal(t, &all, byVHost["/"])
 }

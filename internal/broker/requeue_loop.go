@@ -96,7 +96,7 @@ func (b *Broker) slowLoop(ch *channel, q *queue, e *entry, reason record.Reason)
 
 func (s *slowdown) add(e *entry, staysAhead bool) {
 	if s.messages++; staysAhead {
-		s.ahead[e.Place.Level()]++
+		s.ahead[e.Position.Priority()]++
 	}
 }
 
@@ -203,7 +203,7 @@ func (q *queue) reserveSlots(messages int) (rank, withoutSlot int) {
 // consumerFor returns the consumer that gets the first Ready entry, or nil if none has room for it.
 func (q *queue) consumerFor(e *entry) *consumer {
 	rank := 0
-	if ahead := q.slowedAhead(e.Place.Level()); ahead > 0 {
+	if ahead := q.slowedAhead(e.Position.Priority()); ahead > 0 {
 		if rank, _ = q.reserveSlots(ahead); rank == len(q.groups) {
 			return nil
 		}
@@ -223,7 +223,7 @@ func (q *queue) slowedButReady() int {
 // isCycling reports whether consumers have often rejected a dead letter, and its route leads to a queue that has
 // dead-lettered it before, with no TTL to slow it down.
 func (b *Broker) isCycling(q *queue, l *letter) bool {
-	if l.entry.Reason != record.Rejected || q.deleted || l.message.Deaths() <= freeRetries {
+	if l.entry.Reason != record.Rejected || q.deleted || l.message.DeathCount() <= freeRetries {
 		return false
 	}
 	for _, to := range l.path.queues {

@@ -75,7 +75,7 @@ func (l *looper) answer() {
 		l.send(&wire.ChannelClose{})
 		l.open()
 	case "disconnect":
-		l.rig.step(func() { l.rig.broker.Lose(l.connection, "gone") })
+		l.rig.step(func() { l.rig.broker.Disconnected(l.connection, "gone") })
 		l.connect()
 	case "get":
 		l.send(&wire.BasicNack{DeliveryTag: tags[0], Requeue: true}, &wire.BasicGet{Queue: l.queue})
@@ -125,8 +125,8 @@ func TestAHundredPoisonMessagesWriteLittleInTenMinutes(t *testing.T) {
 				from, end := len(r.records), r.now.AddMillis(600_000)
 				for r.now < end && len(r.records) < limit/40 {
 					if len(due) == 0 {
-						r.now = max(r.now, r.broker.NextAlarm()-1)
-						r.step(r.broker.Ring)
+						r.now = max(r.now, r.broker.NextTimer()-1)
+						r.step(r.broker.RunTimers)
 						continue
 					}
 					l := due[0]
@@ -139,7 +139,7 @@ func TestAHundredPoisonMessagesWriteLittleInTenMinutes(t *testing.T) {
 
 				var kept uint64
 				for _, q := range r.broker.Queues(Any, Any) {
-					kept += q.Ready + q.Unacked + q.Waiting + q.Dying
+					kept += q.Ready + q.Unacked + q.Waiting + q.PendingDeadLetters
 					require.Greater(t, q.Traffic.Slowed, uint64(190), "%s is retried at least every few seconds", q.Name)
 				}
 				require.EqualValues(t, poison, kept)

@@ -85,7 +85,7 @@ func (r *rig) start(recovery *record.Recovery) {
 	r.state, r.clients = r.fold(r.dir), map[string]*client{}
 	r.broker = New(r.state, r, [32]byte{})
 	r.broker.SetStepBudget(cmp.Or(r.budget, defaultStepBudget))
-	r.do(func() { r.broker.Start(Beginning{Recovery: recovery, GuestPassword: []byte("hash")}) })
+	r.do(func() { r.broker.Start(StartOptions{Recovery: recovery, GuestPassword: []byte("hash")}) })
 }
 
 // crash loses all that the index has not flushed, and checks that the log gives it back.
@@ -120,15 +120,15 @@ func (r *rig) do(f func()) {
 	var done bool
 	r.step(func() { r.broker.Run(func() { f(); done = true }) })
 	for !done {
-		r.step(r.broker.Ring)
+		r.step(r.broker.RunTimers)
 	}
 }
 
 func (r *rig) wait(ms int64) {
 	until := r.now.AddMillis(ms)
-	for at := r.broker.NextAlarm(); at != 0 && at <= until; at = r.broker.NextAlarm() {
+	for at := r.broker.NextTimer(); at != 0 && at <= until; at = r.broker.NextTimer() {
 		r.now = max(r.now, at-1)
-		r.step(r.broker.Ring)
+		r.step(r.broker.RunTimers)
 	}
 	r.now = max(r.now, until)
 }
@@ -179,7 +179,7 @@ func (r *rig) show() string {
 			name    string
 			entries func(func(entry) bool)
 		}{
-			{"ready", q.Ready(0)}, {"unacked", r.state.UnackedFrom(q)}, {"waiting", q.Waiting()}, {"dying", q.Dying(&entry{})},
+			{"ready", q.Ready(0)}, {"unacked", r.state.UnackedFrom(q)}, {"waiting", q.Waiting()}, {"dying", q.PendingDeadLetters(&entry{})},
 			{"parked", q.Parked(0)},
 		} {
 			var ids []string

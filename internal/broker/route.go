@@ -37,7 +37,7 @@ type hop struct {
 
 // A stop is an exchange that delays or deduplicates the message.
 type stop struct {
-	record.Waypoint
+	record.ExchangeOutcome
 	exchange *exchange
 }
 
@@ -75,7 +75,7 @@ func (b *Broker) findPath(x *exchange, m *message.Message) *path {
 
 // findPathWithin is findPath for a message that can still be refused. If that takes more than the given effort, the path
 // is incomplete.
-func (b *Broker) findPathWithin(effort routing.Effort, x *exchange, m *message.Message, seen duplicates) (p *path, whole bool) {
+func (b *Broker) findPathWithin(effort routing.Budget, x *exchange, m *message.Message, seen duplicates) (p *path, whole bool) {
 	p, b.effortLeft = &b.scratch.path, effort
 	p.queues, p.stops, p.addresses, p.hops = p.queues[:0], p.stops[:0], p.addresses[:0], p.hops[:0]
 	p.noDrop = x != nil && x.noDrop
@@ -96,7 +96,7 @@ func (b *Broker) findPathWithin(effort routing.Effort, x *exchange, m *message.M
 		}
 	}
 	b.scratch.frontier = frontier
-	b.effort += effort - b.effortLeft + reachEffort*routing.Effort(len(frontier))
+	b.effort += effort - b.effortLeft + reachEffort*routing.Budget(len(frontier))
 	return p, b.effortLeft >= 0
 }
 
@@ -125,8 +125,8 @@ func (b *Broker) passThrough(x *exchange, m *message.Message, seen duplicates, p
 }
 
 // waypoint returns what x does with m besides passing it on, if anything.
-func (b *Broker) waypoint(x *exchange, m *message.Message, seen duplicates) (record.Waypoint, bool) {
-	w := record.Waypoint{Exchange: x.number}
+func (b *Broker) waypoint(x *exchange, m *message.Message, seen duplicates) (record.ExchangeOutcome, bool) {
+	w := record.ExchangeOutcome{Exchange: x.number}
 	if x.delays {
 		delay := m.Delay()
 		w.Outcome, w.Due = record.Delayed, b.now.AddMillis(delay)
@@ -137,15 +137,15 @@ func (b *Broker) waypoint(x *exchange, m *message.Message, seen duplicates) (rec
 		return w, false
 	}
 	key := m.HeaderKey(message.DeduplicationHeader)
-	if seen == stopDuplicates && x.indexed.Remembers(key, b.now) {
+	if seen == stopDuplicates && x.indexed.InDedupCache(key, b.now) {
 		w.Outcome = record.Duplicate
 		return w, true
 	}
-	w.Memo, w.Capacity = record.Memo{Key: key, Until: math.MaxInt64}, uint64(x.cacheSize)
+	w.Dedup, w.Capacity = record.DedupEntry{Key: key, Until: math.MaxInt64}, uint64(x.cacheSize)
 	if ttl, given := m.Millis("x-cache-ttl"); given {
-		w.Memo.Until = b.now.AddMillis(ttl)
+		w.Dedup.Until = b.now.AddMillis(ttl)
 	} else if x.cacheTTL > 0 {
-		w.Memo.Until = b.now.AddMillis(x.cacheTTL)
+		w.Dedup.Until = b.now.AddMillis(x.cacheTTL)
 	}
 	return w, key != record.Key{}
 }
@@ -153,10 +153,10 @@ func (b *Broker) waypoint(x *exchange, m *message.Message, seen duplicates) (rec
 // planRoute decides for each queue on the path whether it takes the message, and writes the results into route. It
 // reports whether any queue refused it.
 func (b *Broker) planRoute(route *record.Route, p *path, m *message.Message, size uint32) (refused bool) {
-	route.Targets, route.Stops = route.Targets[:0], route.Stops[:0]
+	route.Targets, route.Exchanges = route.Targets[:0], route.Exchanges[:0]
 	for _, q := range p.queues {
 		t := b.offer(q, p.overflowOf(q), m, size)
-		refused = refused || t.Outcome == record.Refused || t.Outcome == record.RefusedAndDying
+		refused = refused || t.Outcome == record.Refused || t.Outcome == record.RefusedToDeadLetter
 		route.Targets = append(route.Targets, t)
 	}
 	// The publisher of a refused or returned message may send it again, and
@@ -164,7 +164,7 @@ func (b *Broker) planRoute(route *record.Route, p *path, m *message.Message, siz
 	remember := !refused && !p.unroutable()
 	for _, s := range p.stops {
 		if remember || s.Outcome != record.Accepted {
-			route.Stops = append(route.Stops, s.Waypoint)
+			route.Exchanges = append(route.Exchanges, s.ExchangeOutcome)
 		}
 	}
 	return refused
@@ -196,9 +196,9 @@ func (b *Broker) afterRoute(p *path) {
 func (b *Broker) offer(q *queue, whenFull overflow, m *message.Message, size uint32) record.Target {
 	t := b.deduplicationKeys(q, m)
 	switch {
-	case m.Cycles(q.name):
+	case m.WouldCycle(q.name):
 		return record.Target{Queue: q.number, Outcome: record.Cycle}
-	case q.deduplicates && q.indexed.Holds(t.Key), q.window != none && q.indexed.Remembers(t.Window.Key, b.now):
+	case q.deduplicates && q.indexed.HasDedupKey(t.Key), q.window != none && q.indexed.InDedupWindow(t.Window.Key, b.now):
 		return record.Target{Queue: q.number, Outcome: record.Duplicate}
 	case q.kind == stream:
 		_, t.Offset = q.bounds()
@@ -206,7 +206,7 @@ func (b *Broker) offer(q *queue, whenFull overflow, m *message.Message, size uin
 		return t
 	case whenFull != dropHead && !b.hasRoom(q, 1, uint64(size)):
 		if whenFull == rejectPublishDLX && q.deadLetters {
-			return record.Target{Queue: q.number, Outcome: record.RefusedAndDying}
+			return record.Target{Queue: q.number, Outcome: record.RefusedToDeadLetter}
 		}
 		return record.Target{Queue: q.number, Outcome: record.Refused}
 	}
@@ -225,7 +225,7 @@ func (b *Broker) deduplicationKeys(q *queue, m *message.Message) record.Target {
 	}
 	if q.window != none && !m.DiedIn(q.name) && !m.IsCopy {
 		if key := m.IDKey(); key != (record.Key{}) {
-			t.Window = record.Memo{Key: key, Until: b.now.AddMillis(q.window)}
+			t.Window = record.DedupEntry{Key: key, Until: b.now.AddMillis(q.window)}
 		}
 	}
 	return t
@@ -234,7 +234,7 @@ func (b *Broker) deduplicationKeys(q *queue, m *message.Message) record.Target {
 // setLevelAndDeadline sets m's priority level and expiry in q, and whether it is transient there.
 func (b *Broker) setLevelAndDeadline(t *record.Target, q *queue, m *message.Message) {
 	// A quorum queue keeps all of its messages, as RabbitMQ's does.
-	t.Level, t.Transient = q.level(m.Properties.Priority), !m.Persistent() && q.kind == classic
+	t.Priority, t.Transient = q.level(m.Properties.Priority), !m.Persistent() && q.kind == classic
 	if ttl := m.TTL; ttl != message.NoTTL && (q.ttl == none || ttl < q.ttl) {
 		t.Deadline = b.now.AddMillis(ttl)
 	} else if q.ttl != none {
@@ -247,7 +247,7 @@ func (b *Broker) hasRoom(q *queue, messages, bytes uint64) bool {
 	fits := func() bool {
 		counts := q.indexed.Counts()
 		if q.atLeastOnce {
-			counts.Ready += counts.Dying
+			counts.Ready += counts.PendingDeadLetters
 		}
 		return !q.exceeds(counts.Ready+messages, counts.ReadyBytes+bytes)
 	}

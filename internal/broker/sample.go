@@ -13,7 +13,7 @@ func (b *Broker) reportTraffic(ch *channel) {
 }
 
 // Traffic returns the counters of the whole broker and of each virtual host. They never decrease.
-func (s *Survey) Traffic() (all Traffic, byVHost map[string]*Traffic) {
+func (s *Scan) Traffic() (all Traffic, byVHost map[string]*Traffic) {
 	type ofVHost struct {
 		name string
 		Traffic
@@ -53,7 +53,7 @@ type QueueSample struct {
 }
 
 // Sample returns the present counts.
-func (s *Survey) Sample() Sample {
+func (s *Scan) Sample() Sample {
 	sample := Sample{Queues: map[record.Number]QueueSample{}, Channels: map[record.Number]Traffic{}, Exchanges: map[[2]string][2]uint64{}}
 	sample.All, sample.VHosts = s.Traffic()
 	for q := range s.Queues(Any, Any) {

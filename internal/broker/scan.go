@@ -20,16 +20,16 @@ const (
 //
 // So it is not a snapshot. It has every object that exists throughout the scan, and perhaps some that end meanwhile. It
 // has no virtual host, queue, exchange, binding or client that was created after it began.
-type Survey struct {
+type Scan struct {
 	b    *Broker
-	lock SurveyLock
+	lock ScanLock
 	// asOf is the last record at its beginning.
 	asOf record.Number
 	err  error
 }
 
 // ScanLock excludes steps. If Lock fails it must leave it unlocked, and the scan finds nothing more.
-type SurveyLock interface {
+type ScanLock interface {
 	Lock() error
 	Unlock()
 }
@@ -40,27 +40,27 @@ func (noLock) Lock() error { return nil }
 func (noLock) Unlock()     {}
 
 // Scan begins a scan. Call it without the lock, or pass nil where no step can run meanwhile.
-func (b *Broker) Survey(lock SurveyLock) *Survey {
-	s := &Survey{b: b, lock: cmp.Or[SurveyLock](lock, noLock{})}
+func (b *Broker) Scan(lock ScanLock) *Scan {
+	s := &Scan{b: b, lock: cmp.Or[ScanLock](lock, noLock{})}
 	s.Peek(func(b *Broker) { s.asOf = b.LastRecord() })
 	return s
 }
 
 // Err returns why the scan is incomplete, if it is.
-func (s *Survey) Err() error { return s.err }
+func (s *Scan) Err() error { return s.err }
 
 // AsOf returns the last record at the scan's beginning.
-func (s *Survey) AsOf() record.Number { return s.asOf }
+func (s *Scan) AsOf() record.Number { return s.asOf }
 
 // Peek calls f under the lock. f must be quick.
-func (s *Survey) Peek(f func(*Broker)) {
+func (s *Scan) Peek(f func(*Broker)) {
 	if s.take() {
 		defer s.lock.Unlock()
 		f(s.b)
 	}
 }
 
-func (s *Survey) take() bool {
+func (s *Scan) take() bool {
 	if s.err == nil {
 		s.err = s.lock.Lock()
 	}
@@ -69,7 +69,7 @@ func (s *Survey) take() bool {
 
 // A walk is one pass over the broker's maps. Go allows a map to change between two iterations of a loop over it.
 type walk struct {
-	*Survey
+	*Scan
 	work   int
 	locked bool
 	// yieldBatch gives the caller what has been found, and reports whether it wants more.
@@ -77,10 +77,10 @@ type walk struct {
 }
 
 // inBatches returns the items that visit finds.
-func inBatches[T any](s *Survey, visit func(w *walk, found func(T))) iter.Seq[T] {
+func inBatches[T any](s *Scan, visit func(w *walk, found func(T))) iter.Seq[T] {
 	return func(yield func(T) bool) {
 		var items []T
-		w := &walk{Survey: s, locked: s.take()}
+		w := &walk{Scan: s, locked: s.take()}
 		w.yieldBatch = func() bool {
 			w.unlock()
 			more := !slices.ContainsFunc(items, func(item T) bool { return !yield(item) })
@@ -144,8 +144,8 @@ func Sorted[T interface{ Compare(T) int }](items iter.Seq[T]) []T {
 // VHostInfo describes a virtual host.
 type VHostInfo struct {
 	Name string
-	// Began is the record that added it.
-	Began    record.Number
+	// Record is the record that added it.
+	Record   record.Number
 	Metadata Metadata
 }
 
@@ -153,7 +153,7 @@ type VHostInfo struct {
 func (v VHostInfo) Compare(other VHostInfo) int { return cmp.Compare(v.Name, other.Name) }
 
 // VHosts describes virtual hosts.
-func (s *Survey) VHosts(name string) iter.Seq[VHostInfo] {
+func (s *Scan) VHosts(name string) iter.Seq[VHostInfo] {
 	return inBatches(s, func(w *walk, found func(VHostInfo)) {
 		for v := range named(w, s.b.vhosts, name) {
 			if v.number <= s.asOf {
@@ -167,7 +167,7 @@ func (s *Survey) VHosts(name string) iter.Seq[VHostInfo] {
 func (u UserInfo) Compare(other UserInfo) int { return cmp.Compare(u.Name, other.Name) }
 
 // Users describes users.
-func (s *Survey) Users(name string) iter.Seq[UserInfo] {
+func (s *Scan) Users(name string) iter.Seq[UserInfo] {
 	return inBatches(s, func(w *walk, found func(UserInfo)) {
 		for u := range named(w, s.b.users, name) {
 			info := UserInfo{
@@ -191,7 +191,7 @@ func (p ParameterInfo) Compare(other ParameterInfo) int {
 }
 
 // Parameters returns all of them.
-func (s *Survey) Parameters() iter.Seq[ParameterInfo] {
+func (s *Scan) Parameters() iter.Seq[ParameterInfo] {
 	return inBatches(s, func(w *walk, found func(ParameterInfo)) {
 		for p := range within(w, s.b.parameters) {
 			if key := keyOf(p.set); (key.VHost == "" || s.b.vhosts[key.VHost] != nil) && (key.User() == "" || s.b.users[key.User()] != nil) {
@@ -207,7 +207,7 @@ func (q QueueInfo) Compare(other QueueInfo) int {
 }
 
 // Queues describes queues.
-func (s *Survey) Queues(vhost, name string) iter.Seq[QueueInfo] {
+func (s *Scan) Queues(vhost, name string) iter.Seq[QueueInfo] {
 	return inBatches(s, func(w *walk, found func(QueueInfo)) {
 		for v := range named(w, s.b.vhosts, vhost) {
 			for q := range named(w, v.queues, name) {
@@ -226,7 +226,7 @@ func (x ExchangeInfo) Compare(other ExchangeInfo) int {
 }
 
 // Exchanges describes exchanges, the default ones too.
-func (s *Survey) Exchanges(vhost, name string) iter.Seq[ExchangeInfo] {
+func (s *Scan) Exchanges(vhost, name string) iter.Seq[ExchangeInfo] {
 	return inBatches(s, func(w *walk, found func(ExchangeInfo)) {
 		for v := range named(w, s.b.vhosts, vhost) {
 			for x := range named(w, v.exchanges, name) {
@@ -256,7 +256,7 @@ func describeBindings[K comparable](w *walk, m map[K]*binding, found func(Bindin
 }
 
 // BindingsFrom describes the bindings from exchanges. The default exchange has none.
-func (s *Survey) BindingsFrom(vhost, exchange string) iter.Seq[BindingInfo] {
+func (s *Scan) BindingsFrom(vhost, exchange string) iter.Seq[BindingInfo] {
 	return inBatches(s, func(w *walk, found func(BindingInfo)) {
 		for v := range named(w, s.b.vhosts, vhost) {
 			for x := range named(w, v.exchanges, exchange) {
@@ -267,7 +267,7 @@ func (s *Survey) BindingsFrom(vhost, exchange string) iter.Seq[BindingInfo] {
 }
 
 // BindingsTo describes the bindings to one queue or exchange.
-func (s *Survey) BindingsTo(vhost, name string, toQueue bool) iter.Seq[BindingInfo] {
+func (s *Scan) BindingsTo(vhost, name string, toQueue bool) iter.Seq[BindingInfo] {
 	return inBatches(s, func(w *walk, found func(BindingInfo)) {
 		switch v := s.b.vhosts[vhost]; {
 		case v == nil:
@@ -293,7 +293,7 @@ func (w *walk) connections(vhost string) iter.Seq[*Connection] {
 }
 
 // Connections describes the connections to a virtual host, without their channels.
-func (s *Survey) Connections(vhost string) iter.Seq[ConnectionInfo] {
+func (s *Scan) Connections(vhost string) iter.Seq[ConnectionInfo] {
 	return inBatches(s, func(w *walk, found func(ConnectionInfo)) {
 		for c := range w.connections(vhost) {
 			info := s.b.connectionInfo(c)
@@ -308,7 +308,7 @@ func (s *Survey) Connections(vhost string) iter.Seq[ConnectionInfo] {
 }
 
 // Clients is Connections with the channels and their consumers. wanted, unless it is nil, is asked before those are described, under the lock.
-func (s *Survey) Clients(vhost string, wanted func(*ConnectionInfo) bool) iter.Seq[ConnectionInfo] {
+func (s *Scan) Clients(vhost string, wanted func(*ConnectionInfo) bool) iter.Seq[ConnectionInfo] {
 	unordered := inBatches(s, func(w *walk, found func(ConnectionInfo)) {
 		for c := range w.connections(vhost) {
 			info := s.b.connectionInfo(c)
@@ -356,7 +356,7 @@ type OpenChannel struct {
 }
 
 // Channels describes the open channels.
-func (s *Survey) Channels() iter.Seq[OpenChannel] {
+func (s *Scan) Channels() iter.Seq[OpenChannel] {
 	return inBatches(s, func(w *walk, found func(OpenChannel)) {
 		for ch := range w.channels() {
 			info := OpenChannel{HasPublished: ch.traffic.Published > 0}

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// A watchedLock lets a test take steps between a survey's slices.
+// A watchedLock lets a test take steps between a scan's slices.
 type watchedLock struct {
 	between func()
 	err     error
@@ -28,32 +28,32 @@ func (l *watchedLock) Unlock() {
 	}
 }
 
-func TestASurveyTakesTheLockForASliceAtATime(t *testing.T) {
+func TestAScanTakesTheLockForASliceAtATime(t *testing.T) {
 	const n = 5 * scanBatch
 	r := newRig(t)
 	r.runAll(slices.Concat(repeatLine(n, "queue q#"), repeatLine(n, "exchange x# type=direct"), repeatLine(n, "bind q0 exchange=x0 key=#"),
 		repeatLine(n, "consume q0 as=c#"), repeatLine(n, "set global p# 1"))...)
-	for name, count := range map[string]func(*Survey) int{
-		"queues":        func(s *Survey) int { return len(Sorted(s.Queues(Any, Any))) },
-		"exchanges":     func(s *Survey) int { return len(Sorted(s.Exchanges("/", Any))) - len(StandardExchanges("/")) - 1 },
-		"bindings from": func(s *Survey) int { return len(Sorted(s.BindingsFrom("/", "x0"))) },
-		"bindings to":   func(s *Survey) int { return len(Sorted(s.BindingsTo("/", "q0", true))) },
-		"parameters":    func(s *Survey) int { return len(Sorted(s.Parameters())) },
-		"consumers":     func(s *Survey) int { return len(Sorted(s.Clients(Any, nil))[0].Channels[0].Consumers) },
+	for name, count := range map[string]func(*Scan) int{
+		"queues":        func(s *Scan) int { return len(Sorted(s.Queues(Any, Any))) },
+		"exchanges":     func(s *Scan) int { return len(Sorted(s.Exchanges("/", Any))) - len(StandardExchanges("/")) - 1 },
+		"bindings from": func(s *Scan) int { return len(Sorted(s.BindingsFrom("/", "x0"))) },
+		"bindings to":   func(s *Scan) int { return len(Sorted(s.BindingsTo("/", "q0", true))) },
+		"parameters":    func(s *Scan) int { return len(Sorted(s.Parameters())) },
+		"consumers":     func(s *Scan) int { return len(Sorted(s.Clients(Any, nil))[0].Channels[0].Consumers) },
 	} {
 		var lock watchedLock
-		require.Equal(t, n, count(r.broker.Survey(&lock)), name)
+		require.Equal(t, n, count(r.broker.Scan(&lock)), name)
 		require.Greater(t, lock.slices, n/scanBatch, name)
 		require.False(t, lock.held, name)
 	}
 }
 
-func TestASurveyHasWhatLastsAndNothingNew(t *testing.T) {
+func TestAScanHasWhatLastsAndNothingNew(t *testing.T) {
 	const n = 3 * scanBatch
 	r := newRig(t)
 	r.runAll(slices.Concat(repeatLine(n, "queue lasting#"), repeatLine(n, "queue passing#"))...)
 	var lock watchedLock
-	s := r.broker.Survey(&lock)
+	s := r.broker.Scan(&lock)
 	changes := slices.Concat(repeatLine(n, "delete passing#"), repeatLine(4*n, "queue new#"))
 	lock.between = func() { r.runAll(changes...); changes = nil }
 
@@ -67,11 +67,11 @@ func TestASurveyHasWhatLastsAndNothingNew(t *testing.T) {
 	require.Zero(t, seen["new"])
 }
 
-func TestASurveyEndsWithItsLockOrItsCaller(t *testing.T) {
+func TestAScanEndsWithItsLockOrItsCaller(t *testing.T) {
 	r := newRig(t)
 	r.runAll(repeatLine(3*scanBatch, "queue q#")...)
 	var lock watchedLock
-	s := r.broker.Survey(&lock)
+	s := r.broker.Scan(&lock)
 	for range s.Queues(Any, Any) {
 		break
 	}
@@ -83,12 +83,12 @@ func TestASurveyEndsWithItsLockOrItsCaller(t *testing.T) {
 	require.ErrorIs(t, s.Err(), context.Canceled)
 }
 
-func TestTrafficCountsAChannelOnceIfItClosesDuringASurvey(t *testing.T) {
+func TestTrafficCountsAChannelOnceIfItClosesDuringAScan(t *testing.T) {
 	const n = 2 * scanBatch
 	r := newRig(t)
 	r.runAll(repeatLine(n, "publish m client=#")...)
 	var lock watchedLock
-	s := r.broker.Survey(&lock)
+	s := r.broker.Scan(&lock)
 	closes := repeatLine(n, "close client=#")
 	lock.between = func() { r.runAll(closes...); closes = nil }
 	all, byVHost := s.Traffic()

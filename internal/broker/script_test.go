@@ -162,7 +162,7 @@ func (r *rig) run(text string) {
 		r.seen = append(r.seen, strings.TrimSpace(r.show()))
 	case "lose":
 		c := r.client(l.text("client"))
-		r.step(func() { r.broker.Lose(c.connection, "gone") })
+		r.step(func() { r.broker.Disconnected(c.connection, "gone") })
 	case "credit":
 		c := r.client(l.text("client"))
 		r.step(func() { r.broker.Credit(c.connection, event.CreditWindow-c.connection.credit) })
@@ -218,9 +218,9 @@ func TestABacklogLeavesInSlices(t *testing.T) {
 	r.run("publish " + strings.Repeat("m,", backlog-1) + "m key=q")
 	r.checkpoint()
 	r.now = r.now.AddMillis(2000)
-	for r.broker.NextAlarm() != 0 {
+	for r.broker.NextTimer() != 0 {
 		before := len(r.records)
-		if r.step(r.broker.Ring); len(r.records)-before > defaultStepBudget+10 {
+		if r.step(r.broker.RunTimers); len(r.records)-before > defaultStepBudget+10 {
 			t.Fatalf("one step wrote %d records", len(r.records)-before)
 		}
 	}

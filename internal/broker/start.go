@@ -11,7 +11,7 @@ import (
 )
 
 // StartOptions describes the run that Start begins.
-type Beginning struct {
+type StartOptions struct {
 	record.Start
 	// Recovery is set if the last run did not end cleanly.
 	Recovery *record.Recovery
@@ -23,7 +23,7 @@ type Beginning struct {
 
 // Start begins a run. The state is exactly that at the end of the last run, and Start logs the consequences of the
 // restart. No queue does any work until that is done.
-func (b *Broker) Start(run Beginning) {
+func (b *Broker) Start(run StartOptions) {
 	fresh := b.state.Record() == 0
 	b.starting = true
 	defer func() { b.starting = false }()

@@ -26,7 +26,7 @@ const (
 
 // streamCursor is a consumer's position in a stream, and its filters.
 type streamCursor struct {
-	next record.Place
+	next record.Position
 	// filters, if any, are the keys of the values that it wants. The zero key
 	// stands for messages with no value.
 	filters []record.Key
@@ -74,18 +74,18 @@ func errNotForStreams(method string, q *queue) *status.Error {
 }
 
 // bounds returns the offsets of a stream's first entry and of the next to come.
-func (q *queue) bounds() (oldest, next record.Place) {
+func (q *queue) bounds() (oldest, next record.Position) {
 	e, _ := first(q.indexed.Ready(0))
 	// Entries that are parked or were discarded leave gaps.
-	next = max(q.nextOffset, e.Place+record.Place(q.indexed.Counts().Ready))
+	next = max(q.nextOffset, e.Position+record.Position(q.indexed.Counts().Ready))
 	for later := range q.indexed.Ready(next) {
-		next = later.Place + 1
+		next = later.Position + 1
 	}
 	for later := range q.indexed.Damaged(next) {
-		next = later.Place + 1
+		next = later.Position + 1
 	}
 	q.nextOffset = next
-	return e.Place, next
+	return e.Position, next
 }
 
 func (b *Broker) parseStreamCursor(q *queue, a *argumentReader) (r streamCursor) {
@@ -106,7 +106,7 @@ func (b *Broker) parseStreamCursor(q *queue, a *argumentReader) (r streamCursor)
 	case text == "last":
 		r.next = max(next, 1) - 1
 	case isOffset:
-		r.next = record.Place(max(offset, 0))
+		r.next = record.Position(max(offset, 0))
 	case isAge:
 		r.next = q.offsetAt(b.now.AddMillis(-age))
 	case isTime:
@@ -136,10 +136,10 @@ func (b *Broker) parseStreamCursor(q *queue, a *argumentReader) (r streamCursor)
 }
 
 // offsetAt returns the offset of the first entry that came at or after a time.
-func (q *queue) offsetAt(t record.Time) record.Place {
+func (q *queue) offsetAt(t record.Time) record.Position {
 	oldest, next := q.bounds()
-	return oldest + record.Place(sort.Search(int(next-oldest), func(i int) bool {
-		e, found := first(q.indexed.Ready(oldest + record.Place(i)))
+	return oldest + record.Position(sort.Search(int(next-oldest), func(i int) bool {
+		e, found := first(q.indexed.Ready(oldest + record.Position(i)))
 		return !found || e.Since >= t
 	}))
 }
@@ -173,7 +173,7 @@ func (b *Broker) dispatchStream(q *queue) {
 				}
 				r.Items = append(r.Items, b.deliver(c, &e))
 			}
-			c.next = e.Place + 1
+			c.next = e.Position + 1
 		}
 		if len(r.Items) > 0 {
 			b.emit(r)

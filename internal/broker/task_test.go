@@ -112,7 +112,7 @@ func TestADeletionThatACrashInterruptsIsFinished(t *testing.T) {
 				r := slicedRig(t, lines...)
 				begin(r)
 				for range steps {
-					r.step(r.broker.Ring)
+					r.step(r.broker.RunTimers)
 				}
 				unfinished = len(r.broker.tasks.suspended) > 0
 				r.run("crash")
@@ -192,7 +192,7 @@ func TestNothingFollowsTheRecordOfAStop(t *testing.T) {
 	// The message falls due in the step that ends the stop.
 	r.broker.SetStepBudget(defaultStepBudget)
 	r.now = r.now.AddMillis(2000)
-	r.step(r.broker.Ring)
+	r.step(r.broker.RunTimers)
 	last, err := record.Decode(r.records[len(r.records)-1].Body)
 	require.NoError(t, err)
 	require.IsType(t, &record.Stop{}, last)

@@ -40,7 +40,7 @@ func (b *Broker) stopTimer(a *timer) {
 }
 
 // NextTimer returns when RunTimers should next be called, or 0 for never. It may be called outside a step.
-func (b *Broker) NextAlarm() record.Time {
+func (b *Broker) NextTimer() record.Time {
 	if len(b.timers) == 0 {
 		return 0
 	}
@@ -49,13 +49,13 @@ func (b *Broker) NextAlarm() record.Time {
 
 // RunTimers does a bounded part of the work that is due: expiry, retries, delayed messages, unused queues, ack timeouts,
 // and tasks that earlier steps left unfinished.
-func (b *Broker) Ring() {
+func (b *Broker) RunTimers() {
 	if b.starting {
 		b.resumeTasks()
 		return
 	}
 	for range timersPerStep {
-		if at := b.NextAlarm(); at == 0 || at > b.now || b.budgetSpent() {
+		if at := b.NextTimer(); at == 0 || at > b.now || b.budgetSpent() {
 			return
 		}
 		a := b.timers[0]

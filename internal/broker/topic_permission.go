@@ -15,7 +15,7 @@ import (
 
 // TopicPatterns are patterns for the routing keys that a user may publish and bind with on one topic exchange.
 // {username} and {vhost} in them stand for those names. On an exchange that has none, any key is allowed.
-type TopicRights struct {
+type TopicPatterns struct {
 	Write string `json:"write"`
 	Read  string `json:"read"`
 }
@@ -24,7 +24,7 @@ type TopicRights struct {
 type topicPermissions map[string]permissionPatterns
 
 func parseTopicPermissions(r *record.Parameter) (any, error) {
-	var byExchange map[string]TopicRights
+	var byExchange map[string]TopicPatterns
 	if err := decodeValue(r, &byExchange); err != nil {
 		return nil, err
 	}

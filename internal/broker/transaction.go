@@ -136,7 +136,7 @@ func (b *Broker) firstToRefuse(tx *transaction) *queue {
 		staged := &tx.publishes[i]
 		p := b.pathAtCommit(staged, passDuplicates)
 		for _, q := range p.queues {
-			if p.overflowOf(q) == dropHead || q.window != none && q.indexed.Remembers(staged.message.IDKey(), b.now) {
+			if p.overflowOf(q) == dropHead || q.window != none && q.indexed.InDedupWindow(staged.message.IDKey(), b.now) {
 				continue
 			}
 			l := load{loads[q].messages + 1, loads[q].bytes + uint64(staged.message.Size)}

@@ -88,13 +88,13 @@ func (c *Cluster) receiveClient(conn *tls.Conn) {
 func (c *Cluster) routeClient(client *listener.Conn, node string) {
 	var local bool
 	// The wait for a leader is not the client's fault, so it keeps its handshake slot.
-	err := client.Handshake.Excused(func() (err error) {
+	err := client.Handshake.WithoutStalling(func() (err error) {
 		// While this waits the handshake slots fill up, which leaves a flood in the kernel's queue.
 		if err := c.clients.sockets.Acquire(c.clients.ctx, 1); err != nil {
 			return err
 		}
 		defer c.clients.sockets.Release(1)
-		here := func(*RoleRun) bool { local = c.Hindrance() == ""; return local }
+		here := func(*RoleRun) bool { local = c.UnavailableReason() == ""; return local }
 		there := func(leader *leaderTerm) (done bool) { done, err = c.relay(client, node, leader); return done }
 		if !c.toLeader(c.clients.ctx, here, there) {
 			return fmt.Errorf("%s; try again, or another node", c.whyUnavailable())
@@ -142,7 +142,7 @@ func (c *Cluster) handleCloseClients(_ http.ResponseWriter, r *http.Request) err
 		return err
 	}
 	var clients []broker.ConnectionInfo
-	err := c.engine.PeekSurvey(r.Context(), func(survey *broker.Survey) { clients = broker.Sorted(survey.Connections(broker.Any)) })
+	err := c.engine.PeekScan(r.Context(), func(scan *broker.Scan) { clients = broker.Sorted(scan.Connections(broker.Any)) })
 	if err != nil {
 		return err
 	}

@@ -120,7 +120,7 @@ func (n *testNode) status() (*cluster.Status, error) {
 // change runs `spoor cluster VERB` on this node.
 func (n *testNode) change(verb string, target *testNode) error {
 	change := api.ClusterChange{Verb: api.ClusterVerb(verb), Node: target.address, Operator: "test"}
-	return api.ChangeCluster(n.c.t.Context(), n.dataDir, api.Options{Patience: waitLimit}, change)
+	return api.ChangeCluster(n.c.t.Context(), n.dataDir, api.Options{LockTimeout: waitLimit}, change)
 }
 
 // awaitLeader waits until the given nodes are voters that have caught up with one of them, and returns that leader.

@@ -33,7 +33,7 @@ const (
 type receivedByKey struct{}
 
 // ReceivedBy returns the address of the node to which the client sent a request.
-func (c *Cluster) Asked(r *http.Request) string {
+func (c *Cluster) ReceivedBy(r *http.Request) string {
 	address, _ := r.Context().Value(receivedByKey{}).(string)
 	return cmp.Or(address, c.config.Address)
 }
@@ -128,7 +128,7 @@ func onlyReads(r *http.Request) bool {
 // serveAsLeader rejects writes on the HTTP port while AMQP clients would be rejected: a message must
 // not be confirmed while only one node has it.
 func (c *Cluster) serveAsLeader(role *RoleRun, ingress Ingress, h http.Handler, w http.ResponseWriter, r *http.Request) {
-	if why := c.Hindrance(); why != "" && ingress == Port && !onlyReads(r) {
+	if why := c.UnavailableReason(); why != "" && ingress == Port && !onlyReads(r) {
 		unavailable(w, why)
 		return
 	}
@@ -171,7 +171,7 @@ func (c *Cluster) proxy(ingress Ingress, to *leaderTerm, w http.ResponseWriter, 
 			}
 			p.Out.Header.Set(headerIngress, string(ingress))
 			p.Out.Header.Set(headerClient, r.RemoteAddr)
-			p.Out.Header.Set(headerNode, c.Asked(r))
+			p.Out.Header.Set(headerNode, c.ReceivedBy(r))
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			unavailable(w, "the cluster's leader did not respond, and may or may not have acted: "+err.Error())

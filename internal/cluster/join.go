@@ -46,7 +46,7 @@ type logInfo struct {
 	// log is its logName, or "" if there is no log with records.
 	log  string
 	vote wal.Vote
-	last wal.Stamp
+	last wal.BlockID
 }
 
 func inspectLog(dataDir string) (logInfo, error) {
@@ -184,7 +184,7 @@ func (c *Cluster) Found(ctx context.Context, id uint64) error {
 		return err
 	}
 	c.logger.Info("founding a cluster", "log", logName(log), "peers", c.config.Peers)
-	return errors.Join(wal.Enrol(log, wal.Vote{Node: id}), log.Close())
+	return errors.Join(wal.WriteVote(log, wal.Vote{Node: id}), log.Close())
 }
 
 // join has the leader add this node as a learner, and then copies a log that has that change.

@@ -93,5 +93,5 @@ func (c *Cluster) toLeader(ctx context.Context, here func(*RoleRun) bool, there 
 
 // whyUnavailable says why toLeader has failed.
 func (c *Cluster) whyUnavailable() string {
-	return cmp.Or(c.Hindrance(), "the cluster's leader is not serving yet")
+	return cmp.Or(c.UnavailableReason(), "the cluster's leader is not serving yet")
 }

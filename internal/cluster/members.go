@@ -68,7 +68,7 @@ func (c *Cluster) logMembers(now, next *record.Members) error {
 	slices.SortFunc(next.Nodes, func(a, b record.Member) int { return cmp.Compare(a.Address, b.Address) })
 	err := c.engine.Do(context.Background(), func(b *broker.Broker) error { b.Note(next); return nil })
 	if err == nil {
-		c.logger.Info("the cluster's members have changed", "node", next.Changed.Address, "is", next.Standing(), "voters", len(next.Voters()))
+		c.logger.Info("the cluster's members have changed", "node", next.Changed.Address, "is", next.ChangedStatus(), "voters", len(next.Voters()))
 	}
 	return err
 }

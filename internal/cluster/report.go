@@ -154,7 +154,7 @@ func (c *Cluster) setOffline(r Report, why string) {
 }
 
 // UnavailableReason says why a client of this node would not be served, or is "".
-func (c *Cluster) Hindrance() string {
+func (c *Cluster) UnavailableReason() string {
 	c.mu.Lock()
 	m, why := c.member, c.offlineReason
 	c.mu.Unlock()

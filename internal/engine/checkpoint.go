@@ -23,7 +23,7 @@ func (e *Engine) takeCheckpoints(ctx context.Context) error {
 		case <-e.checkpointDue:
 			// The signal may be older than the last checkpoint.
 			e.mu.Lock()
-			due := e.state.Due()
+			due := e.state.CheckpointDue()
 			e.mu.Unlock()
 			if !due {
 				continue
@@ -49,7 +49,7 @@ func (e *Engine) checkpoint(flush bool) error {
 	e.mu.Lock()
 	// After a failed step, the state may have records that the log never got.
 	failure := e.Err()
-	if failure == nil && (e.state.Behind() > 0 || e.state.Due()) {
+	if failure == nil && (e.state.RecordsSinceCheckpoint() > 0 || e.state.CheckpointDue()) {
 		c = e.state.Freeze()
 	}
 	e.mu.Unlock()
@@ -94,7 +94,7 @@ func (e *Engine) witness(n record.Number) (wal.Position, error) {
 
 // ReadOnlyState returns the committed state at this moment, which the caller must close before the
 // engine's role ends. Reading it does not delay the broker.
-func (e *Engine) View(ctx context.Context) (*index.State, error) {
+func (e *Engine) ReadOnlyState(ctx context.Context) (*index.State, error) {
 	if e.Follows() {
 		// No other checkpoint may come between the fold and this one, since it could be in the middle of a command.
 		e.folding.Lock()
@@ -106,5 +106,5 @@ func (e *Engine) View(ctx context.Context) (*index.State, error) {
 	if err := errors.Join(ctx.Err(), e.checkpoint(false)); err != nil {
 		return nil, err
 	}
-	return e.state.View()
+	return e.state.ReadOnlyState()
 }

@@ -55,7 +55,7 @@ func (e *Engine) handle(ctx context.Context, c *broker.Connection, commands []co
 			outruns, busy, lacksPages = c.Outruns(), c.Busy(), c.LacksPages()
 		})
 		if release(); err == nil && heavy {
-			err = e.waitForCheckpoint(ctx, index.BacklogHigh)
+			err = e.waitForCheckpoint(ctx, index.CheckpointLagHigh)
 		}
 		if err == nil && lacksPages && len(commands) > 0 {
 			err = e.catchUpOnPages()
@@ -93,10 +93,10 @@ func (e *Engine) Credit(c *broker.Connection, cost int) {
 	_, _ = e.bulkStep(func() { e.broker.Credit(c, cost) })
 }
 
-// Lose tells the broker that a client's socket has closed, and why.
-func (e *Engine) Lose(c *broker.Connection, text string) {
+// Disconnected tells the broker that a client's socket has closed, and why.
+func (e *Engine) Disconnected(c *broker.Connection, text string) {
 	// After a failure, the next run's recovery ends the connection.
-	_, _ = e.bulkStep(func() { e.broker.Lose(c, text) })
+	_, _ = e.bulkStep(func() { e.broker.Disconnected(c, text) })
 }
 
 // bulkStep is step for work that thousands of clients may bring at once. Bulk steps queue among

@@ -87,7 +87,7 @@ func (e *Engine) stepWithDamage(f func()) (record.Number, error) {
 func (e *Engine) watchDamage(ctx context.Context) error {
 	for log := e.store.Reader(); ctx.Err() == nil; {
 		changed, began := log.DamageChanged(), time.Now()
-		err := e.SettleDamage(ctx)
+		err := e.ReconcileDamage(ctx)
 		if err != nil && ctx.Err() == nil && !errors.Is(err, errStopped) {
 			e.logger.Error("cannot park or unpark damaged messages; will try again", "error", err)
 		}
@@ -109,7 +109,7 @@ func (e *Engine) watchDamage(ctx context.Context) error {
 
 // ReconcileDamage rereads the known damage, parks the messages that it affects, and unparks the
 // messages whose payloads are sound again. A background worker calls it too.
-func (e *Engine) SettleDamage(ctx context.Context) error {
+func (e *Engine) ReconcileDamage(ctx context.Context) error {
 	w, log := &e.damage, e.store.Reader()
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -131,7 +131,7 @@ func (e *Engine) SettleDamage(ctx context.Context) error {
 		return err
 	}
 	sound := roaring64.BitmapOf(0)
-	if err := e.EachDamaged(ctx, known, func(copies []index.Copy) error { return e.reconcileCopies(ctx, copies, sound) }); err != nil {
+	if err := e.EachDamaged(ctx, known, func(copies []index.OwnedEntry) error { return e.reconcileCopies(ctx, copies, sound) }); err != nil {
 		return err
 	}
 	w.searched = known
@@ -156,14 +156,14 @@ func (e *Engine) logDamage(known *roaring64.Bitmap) {
 
 // EachDamaged visits, a step's worth at a time, the copies that are parked as damaged or that need one
 // of the given payloads. It reads a read-only state, so they may have moved since.
-func (e *Engine) EachDamaged(ctx context.Context, payloads *roaring64.Bitmap, visit func([]index.Copy) error) error {
-	view, err := e.View(ctx)
+func (e *Engine) EachDamaged(ctx context.Context, payloads *roaring64.Bitmap, visit func([]index.OwnedEntry) error) error {
+	view, err := e.ReadOnlyState(ctx)
 	if err != nil {
 		return err
 	}
 	defer view.Close()
-	var copies []index.Copy
-	err = view.DamagedCopies(ctx, func(n record.Number) bool { return payloads.Contains(uint64(n)) }, func(c index.Copy) (err error) {
+	var copies []index.OwnedEntry
+	err = view.DamagedEntries(ctx, func(n record.Number) bool { return payloads.Contains(uint64(n)) }, func(c index.OwnedEntry) (err error) {
 		if copies = append(copies, c); len(copies) == copiesPerStep {
 			copies, err = nil, visit(copies)
 		}
@@ -177,7 +177,7 @@ func (e *Engine) EachDamaged(ctx context.Context, payloads *roaring64.Bitmap, vi
 
 // reconcileCopies parks, unparks or discards each copy, according to its payloads. sound caches the
 // payloads that have been read without error.
-func (e *Engine) reconcileCopies(ctx context.Context, copies []index.Copy, sound *roaring64.Bitmap) error {
+func (e *Engine) reconcileCopies(ctx context.Context, copies []index.OwnedEntry, sound *roaring64.Bitmap) error {
 	log := e.store.Reader()
 	check := func(n record.Number) error {
 		switch {
@@ -192,7 +192,7 @@ func (e *Engine) reconcileCopies(ctx context.Context, copies []index.Copy, sound
 		}
 		return err
 	}
-	var repaired, gone, overlaysGone []index.Copy
+	var repaired, gone, overlaysGone []index.OwnedEntry
 	for _, c := range copies {
 		if !c.Damaged {
 			continue

@@ -51,7 +51,7 @@ func TestAMessageParkedAndRepairedBetweenTwoRoundsIsUnparked(t *testing.T) {
 		n.check(err)
 		n.check(n.Log().RecheckDamage(ctx))
 	}()
-	n.check(n.SettleDamage(ctx))
+	n.check(n.ReconcileDamage(ctx))
 	got, _, err := ch.Get("jobs", true)
 	n.check(err)
 	require.True(t, bytes.Equal(body, got.Body), "the message is still parked")

@@ -3,7 +3,7 @@
 //
 // A front end takes an outbox from [Engine.Outboxes], logs its client in (login.go), and calls Connect, Submit,
 // Credit and Lose (client.go). Each call runs steps (step.go), whose events wait at the gate (gate.go) and are then
-// posted to outboxes. Other code reads and changes the broker through Do, Read and Survey.
+// posted to outboxes. Other code reads and changes the broker through Do, Read and Scan.
 //
 // A process has one Engine. role.go has what changes when it starts or stops leading, and lists its background workers.
 //
@@ -59,8 +59,8 @@ type Engine struct {
 	folding sync.Mutex
 	// bulk is taken before mu, by all of the clients' steps except the quick ones.
 	bulk sync.Mutex
-	// surveying is taken before mu.
-	surveying sync.Mutex
+	// scanning is taken before mu.
+	scanning sync.Mutex
 
 	// mu guards the broker and the state, and the replacing of the fields below.
 	mu    timedLock
@@ -149,7 +149,7 @@ func (e *Engine) Start(ctx context.Context) error {
 	}
 	e.Load(found.Log.Store, found.State)
 	e.ownLog = found.Log
-	var run broker.Beginning
+	var run broker.StartOptions
 	if report := found.Report; !report.Fresh && !report.CleanStop {
 		run.Recovery = &record.Recovery{
 			Last: found.State.Record(), TornBytes: uint64(report.TornBytes), TornFile: report.TornFile, Rebuilt: report.Rebuilt,

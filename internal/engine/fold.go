@@ -60,13 +60,13 @@ func (e *Engine) fold(ctx context.Context) error {
 			e.mu.Lock()
 			locked = true
 		}
-		if err := e.state.Fold(r); err != nil || e.state.Backlog() < index.BacklogFull {
+		if err := e.state.Fold(r); err != nil || e.state.CheckpointLag() < index.CheckpointLagFull {
 			return err
 		}
 		unlock()
 		return e.checkpoint(true)
 	}, func(wal.Position) error {
-		due := locked && e.state.Due()
+		due := locked && e.state.CheckpointDue()
 		if unlock(); ctx.Err() != nil {
 			return errInterrupted
 		} else if due {

@@ -60,7 +60,7 @@ func TestAFollowersLoginCostsNothingForTheTopology(t *testing.T) {
 			_, err := b.Request(record.ConnectionOpen{VHost: "/", User: "guest"}, commands...)
 			return err
 		}))
-		_, err := follower.Recognize(t.Context(), "guest", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		_, err := follower.AuthenticateCertificate(t.Context(), "guest", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 		require.NoError(t, err)
 	}
 	declareAndLogIn(queues)

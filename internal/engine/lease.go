@@ -36,13 +36,13 @@ func (e *Engine) LeasedPayloads() (payloads []record.Number) {
 }
 
 // A Lease covers the payloads of events that pass through no outbox, such as an HTTP request's.
-type Sending struct{ leases *sync.Map }
+type Lease struct{ leases *sync.Map }
 
 // NewLease returns a lease that covers nothing yet.
-func (e *Engine) NewSending() *Sending { return &Sending{&e.leases} }
+func (e *Engine) NewLease() *Lease { return &Lease{&e.leases} }
 
 // Cover is called within the step that made the events, which must not change until the lease is released.
-func (s *Sending) Set(events []event.Event) { s.leases.Store(s, events) }
+func (s *Lease) Cover(events []event.Event) { s.leases.Store(s, events) }
 
 // Release ends the lease.
-func (s *Sending) Done() { s.leases.Delete(s) }
+func (s *Lease) Release() { s.leases.Delete(s) }

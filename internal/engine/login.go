@@ -42,14 +42,14 @@ func (e *Engine) Authenticate(ctx context.Context, user, password string, from n
 	credential, err := e.logIn(ctx, user, from, func(credential record.Number) error {
 		return e.checkPassword(ctx, credential, auth.Attempt{User: user, Password: password, Host: hostOf(from).String()})
 	})
-	if err != nil && !errors.Is(err, errRemoteGuest) && !errors.Is(err, auth.ErrGuessing) {
+	if err != nil && !errors.Is(err, errRemoteGuest) && !errors.Is(err, auth.ErrRateLimited) {
 		err = errWrongLogin
 	}
 	return credential, err
 }
 
 // AuthenticateCertificate is Authenticate for a user whom a verified certificate names.
-func (e *Engine) Recognize(ctx context.Context, user string, from net.Addr) (record.Number, error) {
+func (e *Engine) AuthenticateCertificate(ctx context.Context, user string, from net.Addr) (record.Number, error) {
 	return e.logIn(ctx, user, from, func(credential record.Number) error {
 		if credential == 0 {
 			return fmt.Errorf("the certificate names the user %.255q, who does not exist", user)

@@ -17,7 +17,7 @@ func (e *Engine) Step(f func(*broker.Broker)) error {
 func (e *Engine) Supply() (unread, err error) { return e.supplyOnce() }
 
 // Hurry has the open block committed without lingering.
-func (e *Engine) Hurry() { e.log.Hurry() }
+func (e *Engine) Hurry() { e.log.RequestCommit() }
 
 // Checkpoint takes and flushes a checkpoint now.
 func (e *Engine) Checkpoint() error { return e.checkpoint(true) }

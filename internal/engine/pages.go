@@ -34,18 +34,18 @@ type backlog struct {
 
 // pagesChanged is called after each change to the state's pages. The engine is locked.
 func (e *Engine) pagesChanged() {
-	if e.state.Due() {
+	if e.state.CheckpointDue() {
 		notify.Signal(e.checkpointDue)
 	}
 	if e.state.WantsPages() {
 		notify.Signal(e.paging.wanted)
 	}
-	level, last := e.state.Backlog(), e.paging.backlog.Load()
-	if last == nil && level == index.BacklogLow || last != nil && level == last.level {
+	level, last := e.state.CheckpointLag(), e.paging.backlog.Load()
+	if last == nil && level == index.CheckpointLagLow || last != nil && level == last.level {
 		return
 	}
 	var next *backlog
-	if level > index.BacklogLow {
+	if level > index.CheckpointLagLow {
 		next = &backlog{level, map[*broker.Connection]uint64{}}
 	}
 	e.paging.backlog.Store(next)
@@ -89,10 +89,10 @@ func (e *Engine) charge(c *broker.Connection, f func()) (heavy bool) {
 // runDue takes one step of what has fallen due. After a slice of a large job, it prepares the index for the next slice.
 func (e *Engine) runDue(ctx context.Context) error {
 	var heavy bool
-	if _, err := e.step(func() { heavy = e.workOf(e.broker.Ring) >= heavyWork }); err != nil || !heavy {
+	if _, err := e.step(func() { heavy = e.workOf(e.broker.RunTimers) >= heavyWork }); err != nil || !heavy {
 		return err
 	}
-	if err := e.waitForCheckpoint(ctx, index.BacklogHigh); err != nil {
+	if err := e.waitForCheckpoint(ctx, index.CheckpointLagHigh); err != nil {
 		return err
 	}
 	return e.readPagesOnce()
@@ -103,7 +103,7 @@ func (e *Engine) runDue(ctx context.Context) error {
 func (e *Engine) readPages(ctx context.Context) error {
 	e.PeekState((*index.State).EnableReadAhead)
 	return onSignal(e.paging.wanted, func(ctx context.Context) error {
-		if err := e.waitForCheckpoint(ctx, index.BacklogFull); err != nil {
+		if err := e.waitForCheckpoint(ctx, index.CheckpointLagFull); err != nil {
 			return err
 		}
 		return e.readPagesOnce()

@@ -77,12 +77,12 @@ func TestAStalledCheckpointDelaysOnlyHeavyConnections(t *testing.T) {
 		n.checkpointing.Lock()
 		defer n.checkpointing.Unlock()
 		done := n.fanOut(n.channel(), queues, messages)
-		n.awaitState(func(s *index.State) bool { return s.Backlog() == index.BacklogHigh })
+		n.awaitState(func(s *index.State) bool { return s.CheckpointLag() == index.CheckpointLagHigh })
 		for range 3 {
 			n.requireBystanderServed()
 		}
 		n.PeekState(func(s *index.State) {
-			require.Equal(t, index.BacklogHigh, s.Backlog())
+			require.Equal(t, index.CheckpointLagHigh, s.CheckpointLag())
 			require.Less(t, s.Rows(), uint64(queues*messages/2))
 		})
 		require.LessOrEqual(t, budget.Used(memory.Pages), budget.Size(memory.Pages))
@@ -173,7 +173,7 @@ func TestAFollowerCheckpointsInsideABlock(t *testing.T) {
 	}})
 	follower.Load(leader.Storage(), state)
 	require.NoError(t, follower.Follow(t.Context()))
-	view, err := follower.View(t.Context())
+	view, err := follower.ReadOnlyState(t.Context())
 	require.NoError(t, err)
 	defer view.Close()
 	leader.PeekState(func(s *index.State) { require.NoError(t, index.Compare(s, view)) })
@@ -192,7 +192,7 @@ func TestAReaderWaitsForRoomForItsCopyOfTheState(t *testing.T) {
 	_, releaseNested, err := n.AdmitFold(within)
 	n.check(err)
 	releaseNested()
-	releaseView, err := n.AdmitView(t.Context())
+	releaseView, err := n.AdmitReadOnlyState(t.Context())
 	n.check(err)
 	releaseView()
 

@@ -33,13 +33,13 @@ func newReaders(budget *memory.Budget) readers {
 }
 
 // QueryLimiter returns the limiter that all history queries share.
-func (e *Engine) Questions() *throttle.Limiter { return e.readers.queries }
+func (e *Engine) QueryLimiter() *throttle.Limiter { return e.readers.queries }
 
 // admitted marks the context of a fold that has reserved its memory.
 type admitted struct{}
 
 // AdmitReadOnlyState reserves memory for one read-only state, until release is called.
-func (e *Engine) AdmitView(ctx context.Context) (release func(), err error) {
+func (e *Engine) AdmitReadOnlyState(ctx context.Context) (release func(), err error) {
 	e.mu.Lock()
 	size, _ := e.state.CopySizes()
 	e.mu.Unlock()

@@ -89,7 +89,7 @@ func (e *Engine) beginRole(log *wal.Group) {
 	defer e.mu.Unlock()
 	if log == nil {
 		e.state.DisableReadAhead()
-		r.broker = broker.Mirror(e.state)
+		r.broker = broker.NewFollower(e.state)
 	} else {
 		e.state.Unwatch()
 		var seed [32]byte
@@ -133,7 +133,7 @@ func (e *Engine) Lead(ctx context.Context, term Term) error {
 		term.Group.Fail(err)
 		return errors.Join(term.Run(ctx, nil), e.StepDown())
 	}
-	run := broker.Beginning{Start: record.Start{Node: term.Node, Term: term.Number}}
+	run := broker.StartOptions{Start: record.Start{Node: term.Node, Term: term.Number}}
 	if !e.endsWithStop() {
 		run.Recovery = &record.Recovery{Last: e.state.Record()}
 		e.reportCrash("took over from a leader that was lost", behind)
@@ -166,7 +166,7 @@ func (e *Engine) reportCrash(what string, replayed uint64) {
 }
 
 // startBroker takes a leader's first steps. commit is as a wal.Writer's Run. If it reports false, the role has failed.
-func (e *Engine) startBroker(ctx context.Context, run broker.Beginning, commit func(context.Context, func(wal.Position)) error) bool {
+func (e *Engine) startBroker(ctx context.Context, run broker.StartOptions, commit func(context.Context, func(wal.Position)) error) bool {
 	var logContext context.Context
 	logContext, e.stopLog = context.WithCancel(context.Background())
 	e.writer.Go(func() { e.fail(commit(logContext, e.gate.release)) })

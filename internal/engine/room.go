@@ -30,7 +30,7 @@ func (e *Engine) reserve(ctx context.Context, commands []command.Command) (n int
 	if onlySettle(commands) {
 		return len(commands), func() {}, nil
 	}
-	if err := e.waitForCheckpoint(ctx, index.BacklogFull); err != nil {
+	if err := e.waitForCheckpoint(ctx, index.CheckpointLagFull); err != nil {
 		return 0, nil, err
 	}
 	size := 0
@@ -71,7 +71,7 @@ func (e *Engine) lockForStep() {
 
 // waitForRoom is for callers that add to the log and the index without a reservation.
 func (e *Engine) waitForRoom(ctx context.Context) error {
-	if err := e.waitForCheckpoint(ctx, index.BacklogFull); err != nil {
+	if err := e.waitForCheckpoint(ctx, index.CheckpointLagFull); err != nil {
 		return err
 	}
 	return e.waitForLog(ctx)

@@ -75,7 +75,7 @@ func publishOf(t *testing.T, size int) []command.Command {
 
 // submitAtOnce has all clients submit while the lock is busy and the disk stalls, and calls meanwhile before the disk goes on.
 func (n *slowEngine) submitAtOnce(clients []*broker.Connection, commands []command.Command, meanwhile func()) {
-	require.NoError(n.t, n.Look(n.t.Context(), func(*broker.Broker) {}))
+	require.NoError(n.t, n.Read(n.t.Context(), func(*broker.Broker) {}))
 	n.fullest.Store(0)
 	n.disk.Lock()
 	n.mu.Lock()
@@ -94,7 +94,7 @@ func (n *slowEngine) submitAtOnce(clients []*broker.Connection, commands []comma
 	meanwhile()
 	n.disk.Unlock()
 	all.Wait()
-	require.NoError(n.t, n.Look(n.t.Context(), func(*broker.Broker) {}))
+	require.NoError(n.t, n.Read(n.t.Context(), func(*broker.Broker) {}))
 }
 
 func TestRoomInTheLogIsReservedFairly(t *testing.T) {

@@ -24,7 +24,7 @@ func unstarted(t *testing.T, config *Config) (n *Engine, start func()) {
 	n.ownLog = found.Log
 	n.beginRole(found.Log.Group)
 	return n, func() {
-		require.True(t, n.startBroker(t.Context(), broker.Beginning{}, found.Log.Run))
+		require.True(t, n.startBroker(t.Context(), broker.StartOptions{}, found.Log.Run))
 		t.Cleanup(func() { require.NoError(t, n.Close()) })
 	}
 }

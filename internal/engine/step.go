@@ -51,10 +51,10 @@ func (e *Engine) step(f func()) (record.Number, error) {
 	}
 	last := e.state.Record()
 	if confirms := e.staging.flush(); len(events) > 0 && e.gate.add(stepEvents{last, events, now, confirms}) {
-		e.log.Hurry()
+		e.log.RequestCommit()
 	}
 
-	if next := e.broker.NextAlarm(); next != 0 && (e.nextTimer == 0 || next < e.nextTimer) {
+	if next := e.broker.NextTimer(); next != 0 && (e.nextTimer == 0 || next < e.nextTimer) {
 		e.nextTimer = next
 		notify.Signal(e.timerMoved)
 	}
@@ -80,7 +80,7 @@ func (e *Engine) Do(ctx context.Context, f func(*broker.Broker) error) error {
 }
 
 // Read calls f between two steps, and waits until what it saw is committed. Unlike Do, it also works on a follower.
-func (e *Engine) Look(ctx context.Context, f func(*broker.Broker)) error {
+func (e *Engine) Read(ctx context.Context, f func(*broker.Broker)) error {
 	if e.Follows() {
 		return e.readAsFollower(ctx, f)
 	}

@@ -53,7 +53,7 @@ func (e *Engine) runDueManually(ctx context.Context) error {
 		_, err = e.log.Commit(ctx, uint64(last))
 	}
 	if err == nil {
-		_, err = e.step(e.broker.Ring)
+		_, err = e.step(e.broker.RunTimers)
 	}
 	return err
 }

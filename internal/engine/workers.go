@@ -55,7 +55,7 @@ func onSignal(signal <-chan struct{}, work func(context.Context) error) func(con
 func (e *Engine) runTimers(ctx context.Context) error {
 	for {
 		e.mu.Lock()
-		e.nextTimer = e.broker.NextAlarm()
+		e.nextTimer = e.broker.NextTimer()
 		now, wasSet := e.readClock(time.Now())
 		wait := maxSleep
 		if e.nextTimer != 0 {
@@ -105,7 +105,7 @@ func (e *Engine) supplyOnce() (unread, err error) {
 	for _, w := range wanted {
 		var head []byte
 		if head, unread = e.Payload(w.Message); unread == nil {
-			head, unread = message.Head(head)
+			head, unread = message.WithoutBody(head)
 		}
 		if unread == nil && w.Overlay != 0 {
 			payloads[w.Overlay], unread = e.Payload(w.Overlay)

@@ -10,8 +10,8 @@ import (
 const (
 	// ClockTolerance is the largest step of the wall clock that gets no record. Log time absorbs such a step.
 	ClockTolerance = 250 * time.Millisecond
-	// LeastGap is the shortest downtime that is recorded.
-	LeastGap = time.Minute
+	// MinGap is the shortest downtime that is recorded.
+	MinGap = time.Minute
 	// MaxClockPeriods bounds a Clock record.
 	MaxClockPeriods = 128
 	// RecentClockPeriods are never merged away.
@@ -118,8 +118,8 @@ func (ps ClockPeriods) FirstAt(wall time.Time) Time {
 	return ps.LogTime(before) + 1
 }
 
-// ShowedEarlier reports whether the wall clock showed this time in any period before the latest.
-func (ps ClockPeriods) ShowedEarlier(wall time.Time) bool {
+// OccursInEarlierPeriod reports whether the wall clock showed this time in any period before the latest.
+func (ps ClockPeriods) OccursInEarlierPeriod(wall time.Time) bool {
 	_, shown := ps.endedPeriodAt(At(wall))
 	return shown
 }
@@ -173,7 +173,7 @@ func (ps ClockPeriods) Resume(last Time, wall time.Time) (_ ClockReading, next *
 		offset = w - (last + 1)
 	}
 	p := ClockPeriod{From: max(w-offset, last+1), Offset: offset}
-	if gap := p.From - (last + 1); last != 0 && gap >= micros(LeastGap) {
+	if gap := p.From - (last + 1); last != 0 && gap >= micros(MinGap) {
 		p.Gap = gap
 	}
 	if p.Gap == 0 && offset == ps.Offset() {

@@ -53,8 +53,8 @@ func (m *Member) fields(c *codec) {
 // IsMembers reports whether a body is that of a Members record, without decoding it.
 func IsMembers(body []byte) bool { return len(body) > 0 && kind(body[0]) == kindMembers }
 
-// Standing returns the status of the Changed node after this record.
-func (r *Members) Standing() string {
+// ChangedStatus returns the status of the Changed node after this record.
+func (r *Members) ChangedStatus() string {
 	switch now := r.At(r.Changed.Address); {
 	case now.Address == "":
 		return "removed"

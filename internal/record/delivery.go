@@ -100,9 +100,9 @@ func (r *Retry) fields(c *codec) { r.Items.fields(c) }
 type Park struct {
 	// Reason is how their deliveries ended, or why a dead letter reached no queue.
 	Reason Reason
-	// Doomed is as in a DeadLetter if the entries are pending dead letters, and 0 if they are Unacked.
-	Doomed Number
-	Items  Items
+	// DeadLetteredBy is as in a DeadLetter if the entries are pending dead letters, and 0 if they are Unacked.
+	DeadLetteredBy Number
+	Items          Items
 	// Unsent belongs to an item that has AutoAck. It is not encoded while it is zero.
 	Unsent Unsent
 }
@@ -119,7 +119,7 @@ func (*Park) kind() kind   { return kindPark }
 func (r *Park) refs() Refs { return Refs{Items: r.Items} }
 func (r *Park) fields(c *codec) {
 	number(c, &r.Reason)
-	number(c, &r.Doomed)
+	number(c, &r.DeadLetteredBy)
 	r.Items.fields(c)
 	if u := &r.Unsent; c.reading || *u != (Unsent{}) {
 		number(c, &u.Overlay)
@@ -151,17 +151,17 @@ func (r *Unpark) fields(c *codec) {
 // channel, else Ready or parked ones.
 type Remove struct {
 	Reason Reason
-	// Dying means that a DeadLetter record will follow for each entry. Until then the queue keeps them as pending dead letters, so
+	// DeadLetter means that a DeadLetter record will follow for each entry. Until then the queue keeps them as pending dead letters, so
 	// that a crash in between loses none.
-	Dying bool
-	Items Items
+	DeadLetter bool
+	Items      Items
 }
 
 func (*Remove) kind() kind   { return kindRemove }
 func (r *Remove) refs() Refs { return Refs{Items: r.Items} }
 func (r *Remove) fields(c *codec) {
 	number(c, &r.Reason)
-	c.flags(&r.Dying)
+	c.flags(&r.DeadLetter)
 	r.Items.fields(c)
 }
 

@@ -3,28 +3,28 @@ package record
 // Tag is a delivery tag, or in a Confirm the publisher's sequence number.
 type Tag uint64
 
-// Place orders the entries of a queue: the lowest is delivered first. It combines the priority and the number of the record that
+// Position orders the entries of a queue: the lowest is delivered first. It combines the priority and the number of the record that
 // enqueued the entry, so it is never reused, and a requeued entry gets its old position back. In a stream it is the offset
 // instead.
-type Place uint64
+type Position uint64
 
 const levelShift = 56
 
-// PlaceOf returns the position of the entry that record n enqueues at a priority level.
-func PlaceOf(level uint8, n Number) Place { return Place(^level)<<levelShift | Place(n) }
+// PositionOf returns the position of the entry that record n enqueues at a priority level.
+func PositionOf(level uint8, n Number) Position { return Position(^level)<<levelShift | Position(n) }
 
-// Level returns the entry's priority.
-func (p Place) Level() uint8 { return ^uint8(p >> levelShift) }
+// Priority returns the entry's priority.
+func (p Position) Priority() uint8 { return ^uint8(p >> levelShift) }
 
-// Entered returns the record that put the entry into its queue.
-func (p Place) Entered() Number { return Number(p & (1<<levelShift - 1)) }
+// EnqueuedBy returns the record that put the entry into its queue.
+func (p Position) EnqueuedBy() Number { return Number(p & (1<<levelShift - 1)) }
 
-func (p *Place) fields(c *codec, message Number) {
-	level, entered := p.Level(), p.Entered()
+func (p *Position) fields(c *codec, message Number) {
+	level, entered := p.Priority(), p.EnqueuedBy()
 	number(c, &level)
 	delta(c, &entered, message)
 	if c.reading {
-		*p = PlaceOf(level, entered)
+		*p = PositionOf(level, entered)
 	}
 }
 
@@ -36,8 +36,8 @@ const MaxItems = 4096
 type Item struct {
 	Message Number
 	// Queue and Position name the entry.
-	Queue Number
-	Place Place
+	Queue    Number
+	Position Position
 	// Channel and Tag name the delivery, if the entry is or becomes Unacked.
 	Channel Number
 	Tag     Tag
@@ -72,14 +72,14 @@ func (it *Item) fields(c *codec, last *Item) {
 		*it = *last
 	}
 	delta(c, &it.Message, last.Message)
-	place, tag := last.Place+Place(it.Message-last.Message), last.Tag
+	place, tag := last.Position+Position(it.Message-last.Message), last.Tag
 	if tag != 0 {
 		tag++
 	}
 	if c.reading {
-		it.Place, it.Tag = place, tag
+		it.Position, it.Tag = place, tag
 	}
-	newQueue, newPlace, newChannel := it.Queue != last.Queue, it.Place != place, it.Channel != last.Channel
+	newQueue, newPlace, newChannel := it.Queue != last.Queue, it.Position != place, it.Channel != last.Channel
 	newTag, newConsumer := it.Tag != tag, it.Consumer != last.Consumer
 	newAttempts, newDue := it.Attempts != last.Attempts, it.Due != last.Due
 	c.flags(&newQueue, &newPlace, &newChannel, &newTag, &newConsumer, &newAttempts, &it.AutoAck, &newDue, &it.Stream)
@@ -87,7 +87,7 @@ func (it *Item) fields(c *codec, last *Item) {
 		delta(c, &it.Queue, last.Queue)
 	}
 	if newPlace {
-		it.Place.fields(c, it.Message)
+		it.Position.fields(c, it.Message)
 	}
 	if newChannel {
 		delta(c, &it.Channel, last.Channel)

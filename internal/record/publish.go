@@ -47,12 +47,12 @@ func (r *Publish) fields(c *codec) {
 // DeadLetter takes one of a queue's pending dead letters and routes it again. Its payload is the overlay: the new exchange and
 // routing keys, and x-death.
 type DeadLetter struct {
-	Queue   Number
-	Message Number
-	Place   Place
+	Queue    Number
+	Message  Number
+	Position Position
 	// DeadLetteredBy is the record that made the entry a pending dead letter.
-	Doomed Number
-	Reason Reason
+	DeadLetteredBy Number
+	Reason         Reason
 	// Exchange and RoutingKey are where it was sent.
 	Exchange, RoutingKey string
 	Hash                 Hash
@@ -66,8 +66,8 @@ func (r *DeadLetter) refs() Refs {
 func (r *DeadLetter) fields(c *codec) {
 	number(c, &r.Queue)
 	number(c, &r.Message)
-	r.Place.fields(c, r.Message)
-	delta(c, &r.Doomed, r.Message)
+	r.Position.fields(c, r.Message)
+	delta(c, &r.DeadLetteredBy, r.Message)
 	number(c, &r.Reason)
 	c.text(&r.Exchange)
 	c.text(&r.RoutingKey)
@@ -93,8 +93,8 @@ func (r *Release) fields(c *codec) {
 // Route is the result of routing a message, stored so that applying the record needs neither bindings nor arguments. It is empty
 // for an unroutable message.
 type Route struct {
-	Targets []Target
-	Stops   []Waypoint
+	Targets   []Target
+	Exchanges []ExchangeOutcome
 }
 
 func (r *Route) fields(c *codec) {
@@ -104,9 +104,9 @@ func (r *Route) fields(c *codec) {
 		r.Targets[i].fields(c, previous)
 		previous = r.Targets[i].Queue
 	}
-	list(c, &r.Stops)
-	for i := range r.Stops {
-		r.Stops[i].fields(c)
+	list(c, &r.Exchanges)
+	for i := range r.Exchanges {
+		r.Exchanges[i].fields(c)
 	}
 }
 
@@ -122,7 +122,7 @@ const (
 	// Refused: the queue was full.
 	Refused
 	// RefusedToDeadLetter: the queue was full, and will dead-letter it.
-	RefusedAndDying
+	RefusedToDeadLetter
 	// Cycle: it was dead-lettered from this queue before, and has not been rejected since.
 	Cycle
 	// Delayed: the exchange will route it later.
@@ -132,13 +132,13 @@ const (
 // Key is a deduplication key: the first half of a SHA-256. Zero means none.
 type Key [16]byte
 
-// Memo is a deduplication key that counts as seen until a time.
-type Memo struct {
+// DedupEntry is a deduplication key that counts as seen until a time.
+type DedupEntry struct {
 	Key   Key
 	Until Time
 }
 
-func (m *Memo) fields(c *codec) {
+func (m *DedupEntry) fields(c *codec) {
 	c.fixed(m.Key[:])
 	number(c, &m.Until)
 }
@@ -147,24 +147,24 @@ func (m *Memo) fields(c *codec) {
 type Target struct {
 	Queue   Number
 	Outcome Outcome
-	// Level is the message's priority in this queue.
-	Level uint8
+	// Priority is the message's priority in this queue.
+	Priority uint8
 	// Transient means that this copy does not survive a restart.
 	Transient bool
 	// Deadline is when this copy expires.
 	Deadline Time
 	// Stream means that the queue is a stream, which took the copy at Offset.
 	Stream bool
-	Offset Place
+	Offset Position
 	// Key is a deduplication key that counts as seen while this copy is in the queue. In a stream it is the filter value.
 	Key Key
 	// Window is a deduplication key that counts as seen until it expires, whatever happens to the copy.
-	Window Memo
+	Window DedupEntry
 }
 
 func (t *Target) fields(c *codec, previous Number) {
-	outcome, level, deadline := t.Outcome != Accepted, t.Level != 0, t.Deadline != 0
-	key, window, offset := t.Key != Key{}, t.Window != Memo{}, t.Offset != 0
+	outcome, level, deadline := t.Outcome != Accepted, t.Priority != 0, t.Deadline != 0
+	key, window, offset := t.Key != Key{}, t.Window != DedupEntry{}, t.Offset != 0
 	delta(c, &t.Queue, previous)
 	c.flags(&t.Transient, &outcome, &level, &deadline, &key, &window, &t.Stream, &offset)
 	if offset {
@@ -174,7 +174,7 @@ func (t *Target) fields(c *codec, previous Number) {
 		number(c, &t.Outcome)
 	}
 	if level {
-		number(c, &t.Level)
+		number(c, &t.Priority)
 	}
 	if deadline {
 		number(c, &t.Deadline)
@@ -187,19 +187,19 @@ func (t *Target) fields(c *codec, previous Number) {
 	}
 }
 
-// Waypoint is an exchange that deduplicated or delayed a message, and what it did.
-type Waypoint struct {
+// ExchangeOutcome is an exchange that deduplicated or delayed a message, and what it did.
+type ExchangeOutcome struct {
 	Exchange Number
 	Outcome  Outcome
 	// Due is when a Delayed message is to be released.
 	Due Time
-	// Memo is the key that the exchange stores for an Accepted message. It stores at most Capacity keys.
-	Memo     Memo
+	// Dedup is the key that the exchange stores for an Accepted message. It stores at most Capacity keys.
+	Dedup    DedupEntry
 	Capacity uint64
 }
 
-func (w *Waypoint) fields(c *codec) {
-	due, memo := w.Due != 0, w.Memo != Memo{} || w.Capacity != 0
+func (w *ExchangeOutcome) fields(c *codec) {
+	due, memo := w.Due != 0, w.Dedup != DedupEntry{} || w.Capacity != 0
 	number(c, &w.Exchange)
 	number(c, &w.Outcome)
 	c.flags(&due, &memo)
@@ -207,7 +207,7 @@ func (w *Waypoint) fields(c *codec) {
 		number(c, &w.Due)
 	}
 	if memo {
-		w.Memo.fields(c)
+		w.Dedup.fields(c)
 		number(c, &w.Capacity)
 	}
 }

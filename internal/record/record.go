@@ -96,7 +96,7 @@ const (
 	kindSnapshot
 	kindReplayStart
 	kindReplaySelect
-	kindReplayPass
+	kindReplayAdvance
 	kindReplayEnd
 	kindShorten
 	kindHold
@@ -172,7 +172,7 @@ var constructors = [...]func() Record{
 	kindSnapshot:        create[Snapshot],
 	kindReplayStart:     create[ReplayStart],
 	kindReplaySelect:    create[ReplaySelect],
-	kindReplayPass:      create[ReplayPass],
+	kindReplayAdvance:   create[ReplayAdvance],
 	kindReplayEnd:       create[ReplayEnd],
 	kindShorten:         create[Shorten],
 	kindHold:            create[Hold],

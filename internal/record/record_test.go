@@ -91,7 +91,7 @@ func TestAMessageInARunCostsTwoBytes(t *testing.T) {
 	var run Deliver
 	for i := range Number(1001) {
 		run.Items = append(run.Items, Item{
-			Message: 1e9 + i, Queue: 5, Place: PlaceOf(0, 1e9+i), Channel: 9, Consumer: 11, Tag: Tag(70 + i),
+			Message: 1e9 + i, Queue: 5, Position: PositionOf(0, 1e9+i), Channel: 9, Consumer: 11, Tag: Tag(70 + i),
 		})
 	}
 	first := len(Encode(&Deliver{run.Items[:1]}))

@@ -26,8 +26,8 @@ func RefsOf(r Record) Refs {
 	return Refs{}
 }
 
-// Names visits the definitions that are needed to describe r: who wrote it, and where its message went. Some may be 0.
-func Names(r Record, visit func(Number)) {
+// VisitContext visits the definitions that are needed to describe r: who wrote it, and where its message went. Some may be 0.
+func VisitContext(r Record, visit func(Number)) {
 	if d, ok := r.(Definition); ok {
 		for _, n := range d.Needs() {
 			visit(n)
@@ -44,8 +44,8 @@ func Names(r Record, visit func(Number)) {
 		for i := range route.Targets {
 			visit(route.Targets[i].Queue)
 		}
-		for i := range route.Stops {
-			visit(route.Stops[i].Exchange)
+		for i := range route.Exchanges {
+			visit(route.Exchanges[i].Exchange)
 		}
 	}
 }
@@ -58,8 +58,8 @@ func PayloadHash(r Record) (Hash, bool) {
 	return Hash{}, false
 }
 
-// Vouches reports whether payload has the hash that is stored in a record's body.
-func Vouches(body, payload []byte) bool {
+// MatchesPayload reports whether payload has the hash that is stored in a record's body.
+func MatchesPayload(body, payload []byte) bool {
 	r, _ := Decode(body)
 	hash, ok := PayloadHash(r)
 	return ok && hash == sha256.Sum256(payload)

@@ -68,17 +68,17 @@ func (r *ReplaySelect) fields(c *codec) {
 	r.Items.fields(c)
 }
 
-// ReplayPass takes messages off the front of a job's list without a Publish in this log.
-type ReplayPass struct {
+// ReplayAdvance takes messages off the front of a job's list without a Publish in this log.
+type ReplayAdvance struct {
 	Job Number
 	// Skipped says why they were not sent. If it is 0, the other broker has confirmed them.
 	Skipped Reason
 	Items   Items
 }
 
-func (*ReplayPass) kind() kind   { return kindReplayPass }
-func (r *ReplayPass) refs() Refs { return Refs{Items: r.Items} }
-func (r *ReplayPass) fields(c *codec) {
+func (*ReplayAdvance) kind() kind   { return kindReplayAdvance }
+func (r *ReplayAdvance) refs() Refs { return Refs{Items: r.Items} }
+func (r *ReplayAdvance) fields(c *codec) {
 	number(c, &r.Job)
 	number(c, &r.Skipped)
 	r.Items.fields(c)

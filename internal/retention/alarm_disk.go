@@ -81,7 +81,7 @@ func diskFreeLimit(disk datadir.Disk, maxSize int64) int64 {
 
 // watchWrites checks the alarms after each commit, and at least every roundEvery. A failed check does not delay the next, since the
 // disk keeps filling.
-func (m *Keeper) watchWrites(ctx context.Context) {
+func (m *Manager) watchWrites(ctx context.Context) {
 	var loggedAt time.Time
 	for ctx.Err() == nil {
 		next := m.log.End().Record + 1
@@ -99,15 +99,15 @@ func (m *Keeper) watchWrites(ctx context.Context) {
 }
 
 // checkAlarms blocks and unblocks publishers.
-func (m *Keeper) checkAlarms() error {
+func (m *Manager) checkAlarms() error {
 	m.checkMemory()
 	return errors.Join(m.checkSize(false), m.checkPinned(), m.checkDisk())
 }
 
 // measure measures the data directory now.
-func (m *Keeper) measure() error { return m.checkSize(true) }
+func (m *Manager) measure() error { return m.checkSize(true) }
 
-func (m *Keeper) checkSize(force bool) error {
+func (m *Manager) checkSize(force bool) error {
 	g := &m.monitor
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -149,7 +149,7 @@ func (r diskUsage) limitFor(maxSize int64) int64 {
 }
 
 // checkDisk also gives up part of the reserve file while the disk is full, and restores it before publishers are unblocked.
-func (m *Keeper) checkDisk() error {
+func (m *Manager) checkDisk() error {
 	m.monitor.mu.Lock()
 	defer m.monitor.mu.Unlock()
 	disk, err := m.dir.Disk()
@@ -173,7 +173,7 @@ func (m *Keeper) checkDisk() error {
 
 // setAlarm raises an alarm if begin is set, and clears it if end is set. With neither it stays as it is. The caller has locked the
 // monitor.
-func (m *Keeper) setAlarm(cause string, begin, end bool, reason func() string) {
+func (m *Manager) setAlarm(cause string, begin, end bool, reason func() string) {
 	g := &m.monitor
 	if g.blocked == nil {
 		g.blocked = map[string]bool{}
@@ -206,7 +206,7 @@ func (g *monitor) diskAlarm() bool {
 }
 
 // checkFreeSpace fails if background work must leave the remaining disk space to the broker.
-func (m *Keeper) checkFreeSpace() error {
+func (m *Manager) checkFreeSpace() error {
 	disk, err := m.dir.Disk()
 	if err == nil && disk.Free < reserveSize(disk, m.limitsInForce().MaxSize)/8 {
 		err = fmt.Errorf("the disk has only %s free, too little to rewrite a file of the log", humanize.IBytes(uint64(disk.Free)))
@@ -223,14 +223,14 @@ type Stats struct {
 }
 
 // Stats returns the results of the last check of the disk.
-func (m *Keeper) Stats() Stats {
+func (m *Manager) Stats() Stats {
 	r := m.monitor.read()
 	return Stats{Used: r.used + r.pinned, Limit: r.limit, Free: r.Free, Total: r.Total, Unarchived: m.log.Unarchived()}
 }
 
 // Stuck returns why publishers may stay blocked indefinitely, or "": a disk alarm is on, and retention is failing. A disk that is
 // too full for retention to work does not count, since consumers can still free space.
-func (m *Keeper) Stuck() string {
+func (m *Manager) Stuck() string {
 	failure := m.failure.Load()
 	if failure == nil || *failure == nil || m.node.Follows() || !m.monitor.diskAlarm() || m.checkFreeSpace() != nil {
 		return ""
@@ -239,6 +239,6 @@ func (m *Keeper) Stuck() string {
 }
 
 // DiskFreeLimit returns the free space below which publishers are blocked.
-func (m *Keeper) DiskMark() int64 {
+func (m *Manager) DiskFreeLimit() int64 {
 	return diskFreeLimit(m.monitor.read().Disk, m.limitsInForce().MaxSize)
 }

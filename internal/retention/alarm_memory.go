@@ -58,9 +58,9 @@ func memoryInUse() int64 {
 }
 
 // MemoryWatermark returns the use of memory above which publishers are blocked, or 0 if there is no limit.
-func (m *Keeper) MemoryMark() int64 { return m.memoryLimit / 100 * memoryHigh }
+func (m *Manager) MemoryWatermark() int64 { return m.memoryLimit / 100 * memoryHigh }
 
-func (m *Keeper) checkMemory() {
+func (m *Manager) checkMemory() {
 	g, limit := &m.monitor, m.memoryLimit
 	if limit == 0 {
 		return
@@ -80,7 +80,7 @@ func (m *Keeper) checkMemory() {
 }
 
 // Alarms reports which of this node's alarms are on.
-func (m *Keeper) Alarms() (disk, memory bool) {
+func (m *Manager) Alarms() (disk, memory bool) {
 	disk = m.monitor.diskAlarm()
 	m.monitor.mu.Lock()
 	defer m.monitor.mu.Unlock()

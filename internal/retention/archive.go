@@ -16,12 +16,12 @@ const (
 	restStep = 20 * time.Millisecond
 )
 
-func (m *Keeper) archivePaced(ctx context.Context) error {
+func (m *Manager) archivePaced(ctx context.Context) error {
 	return m.archive(ctx, &pacer{written: m.storage.Written})
 }
 
 // archive merges segments until fewer than ArchiveAfter are left. Without a pacer it does not pause.
-func (m *Keeper) archive(ctx context.Context, p *pacer) error {
+func (m *Manager) archive(ctx context.Context, p *pacer) error {
 	for !m.options.NoArchive && m.log.Unarchived() >= m.options.ArchiveAfter && ctx.Err() == nil {
 		if r := m.monitor.read(); r.Free < diskFreeLimit(r.Disk, m.limitsInForce().MaxSize)+r.fileSize() {
 			return nil

@@ -175,7 +175,7 @@ func TestAnErasureYieldsToATruncationForSize(t *testing.T) {
 	require.True(t, report.Executed && report.Erased == 3)
 	require.Greater(t, (*bases)[1], (*bases)[0])
 	require.False(t, slices.ContainsFunc(secrets, func(secret []byte) bool { return onDisk(t, r.dir, secret) }))
-	require.Empty(t, definitionsOf[*record.EraseStart](r.Keeper))
+	require.Empty(t, definitionsOf[*record.EraseStart](r.Manager))
 	r.stop()
 }
 

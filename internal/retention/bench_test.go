@@ -99,16 +99,16 @@ func cpuTime(b *testing.B) time.Duration {
 func BenchmarkCost(b *testing.B) {
 	keepers := []struct {
 		name  string
-		start func(*engine.Engine) *Keeper
+		start func(*engine.Engine) *Manager
 	}{
-		{"alone", func(n *engine.Engine) *Keeper { return New(n, Options{}) }},
-		{"default", func(n *engine.Engine) *Keeper { return Start(n, Options{}) }},
-		{"limited", func(n *engine.Engine) *Keeper { return Start(n, Options{MaxSize: LeastMaxSize}) }},
+		{"alone", func(n *engine.Engine) *Manager { return New(n, Options{}) }},
+		{"default", func(n *engine.Engine) *Manager { return Start(n, Options{}) }},
+		{"limited", func(n *engine.Engine) *Manager { return Start(n, Options{MaxSize: MinMaxSize}) }},
 	}
 	rates, costs := make([][]float64, len(keepers)), make([][]float64, len(keepers))
 	for b.Loop() {
-		for i, keeper := range keepers {
-			r := openRig(b, b.TempDir(), wal.Options{}, keeper.start)
+		for i, manager := range keepers {
+			r := openRig(b, b.TempDir(), wal.Options{}, manager.start)
 			cpu := cpuTime(b)
 			result := r.load(bench.Workloads()[0])
 			rates[i] = append(rates[i], result.Rate)
@@ -118,11 +118,11 @@ func BenchmarkCost(b *testing.B) {
 		}
 	}
 	median := func(all []float64) float64 { return slices.Sorted(slices.Values(all))[len(all)/2] }
-	for i, keeper := range keepers {
-		b.ReportMetric(median(rates[i]), keeper.name+"-msg/s")
-		b.ReportMetric(median(costs[i]), keeper.name+"-cpu-ns/msg")
+	for i, manager := range keepers {
+		b.ReportMetric(median(rates[i]), manager.name+"-msg/s")
+		b.ReportMetric(median(costs[i]), manager.name+"-cpu-ns/msg")
 		if i > 0 {
-			b.ReportMetric(100*(1-median(rates[i])/median(rates[0])), keeper.name+"-%-slower")
+			b.ReportMetric(100*(1-median(rates[i])/median(rates[0])), manager.name+"-%-slower")
 		}
 	}
 }

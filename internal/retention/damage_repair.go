@@ -46,7 +46,7 @@ type Repairs struct {
 
 // keepRepairing repairs the damage that any read finds, and saves the scrubber's progress.
 // It begins with a check of the files that the previous manager knew to be damaged.
-func (m *Keeper) keepRepairing(ctx context.Context, damaged []string) {
+func (m *Manager) keepRepairing(ctx context.Context, damaged []string) {
 	var saved string
 	defer func() { m.saveScrubProgress(saved, slices.Concat(damaged, m.DamagedFiles())) }()
 	for _, name := range damaged {
@@ -77,7 +77,7 @@ func (m *Keeper) keepRepairing(ctx context.Context, damaged []string) {
 }
 
 // scrubSuspects checks the files in which some read has found damage that the scrubber does not know of.
-func (m *Keeper) scrubSuspects(ctx context.Context) {
+func (m *Manager) scrubSuspects(ctx context.Context) {
 	for _, name := range m.log.SuspectFiles() {
 		var known bool
 		if m.scrubber.locked(func() { known = m.scrubber.damaged[name] }); !known {
@@ -88,7 +88,7 @@ func (m *Keeper) scrubSuspects(ctx context.Context) {
 
 // Repair repairs the damage that is known, from the given sources and then from the cluster's other nodes.
 // No client waits for it. Several may run at once.
-func (m *Keeper) Repair(ctx context.Context, sources ...Source) (r Repairs) {
+func (m *Manager) Repair(ctx context.Context, sources ...Source) (r Repairs) {
 	if m.options.Peers != nil {
 		sources = append(slices.Clip(sources), m.options.Peers()...)
 	}
@@ -105,7 +105,7 @@ func (m *Keeper) Repair(ctx context.Context, sources ...Source) (r Repairs) {
 }
 
 // repairFrom tries each damaged file once, and returns the first failure.
-func (m *Keeper) repairFrom(ctx context.Context, source Source, r *Repairs) (failure error) {
+func (m *Manager) repairFrom(ctx context.Context, source Source, r *Repairs) (failure error) {
 	if len(m.DamagedFiles()) == 0 {
 		return nil
 	}
@@ -144,15 +144,15 @@ func (m *Keeper) repairFrom(ctx context.Context, source Source, r *Repairs) (fai
 	return ctx.Err()
 }
 
-func (m *Keeper) repairFile(ctx context.Context, name string, from logdir.Copy) (salvage.RepairResult, error) {
+func (m *Manager) repairFile(ctx context.Context, name string, from logdir.Copy) (salvage.RepairResult, error) {
 	if of, ok := logdir.ParseSnapshotName(name); ok {
 		return salvage.RepairResult{Replaced: true}, m.repairSnapshot(ctx, of, from)
 	}
-	return m.storage.Repair(ctx, name, from, salvage.RepairRules{Vouches: record.Vouches, Relics: m.neededRelics, Useful: reference.GivesName, Pause: m.checkFreeSpace})
+	return m.storage.Repair(ctx, name, from, salvage.RepairRules{MatchesHash: record.MatchesPayload, Relics: m.neededRelics, Useful: reference.IsPlainDefinition, Pause: m.checkFreeSpace})
 }
 
 // neededRelics returns the records from first to last that the base snapshot refers to.
-func (m *Keeper) neededRelics(first, last uint64) (*roaring64.Bitmap, error) {
+func (m *Manager) neededRelics(first, last uint64) (*roaring64.Bitmap, error) {
 	base, err := recovery.OpenSnapshot(m.log, m.log.SnapshotAt(m.log.Kept().Base))
 	if err != nil {
 		return nil, err
@@ -167,7 +167,7 @@ func (m *Keeper) neededRelics(first, last uint64) (*roaring64.Bitmap, error) {
 }
 
 // repairSnapshot needs a byte-identical copy. It fetches the copy before it locks out the manager's other work.
-func (m *Keeper) repairSnapshot(ctx context.Context, of uint64, from logdir.Copy) error {
+func (m *Manager) repairSnapshot(ctx context.Context, of uint64, from logdir.Copy) error {
 	errNoCopy := fmt.Errorf("%w of the snapshot of record %d", salvage.ErrNoIntactCopy, of)
 	if !slices.Contains(from.Names, logdir.SnapshotName(of)) {
 		return errNoCopy
@@ -200,8 +200,8 @@ func (m *Keeper) repairSnapshot(ctx context.Context, of uint64, from logdir.Copy
 	})
 }
 
-func (m *Keeper) repairHorizon(ctx context.Context) error {
-	repaired, err := m.storage.RepairHorizon(ctx)
+func (m *Manager) repairHorizon(ctx context.Context) error {
+	repaired, err := m.storage.RepairLogStart(ctx)
 	if repaired {
 		m.scrubber.findings.Add(1)
 	}

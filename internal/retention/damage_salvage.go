@@ -55,7 +55,7 @@ type Discarded struct {
 
 // Salvage reads the whole log, and discards the damaged payloads that no other node can repair: their messages
 // leave their queues, and an erasure removes them from every node. Unless execute is set, it only makes the plan.
-func (m *Keeper) Salvage(ctx context.Context, execute bool, by record.Actor) (*Salvage, error) {
+func (m *Manager) Salvage(ctx context.Context, execute bool, by record.Actor) (*Salvage, error) {
 	err := m.log.Verify(ctx, func(wal.Record, []byte) error { return nil }, func(wal.Position) error { return nil })
 	if errors.Is(err, wal.ErrDamaged) && !errors.As(err, new(logdir.DamagedChunks)) {
 		return nil, fmt.Errorf("the damage is not only in payloads, so the broker must be stopped for a salvage: %w", err)
@@ -64,7 +64,7 @@ func (m *Keeper) Salvage(ctx context.Context, execute bool, by record.Actor) (*S
 	}
 	// Repair first: this read may be the first to find the damage, and the erasure would destroy the other nodes' intact copies.
 	m.Repair(ctx)
-	if err := m.node.SettleDamage(ctx); err != nil {
+	if err := m.node.ReconcileDamage(ctx); err != nil {
 		return nil, err
 	}
 	damaged := m.log.Damaged()
@@ -77,7 +77,7 @@ func (m *Keeper) Salvage(ctx context.Context, execute bool, by record.Actor) (*S
 	}
 	lists, err := m.listDamaged(s, damaged)
 	if err == nil {
-		err = m.node.EachDamaged(ctx, damaged, func(copies []index.Copy) error { return m.discardDamaged(ctx, s, damaged, copies, execute) })
+		err = m.node.EachDamaged(ctx, damaged, func(copies []index.OwnedEntry) error { return m.discardDamaged(ctx, s, damaged, copies, execute) })
 	}
 	if err != nil || !execute {
 		return s, err
@@ -86,7 +86,7 @@ func (m *Keeper) Salvage(ctx context.Context, execute bool, by record.Actor) (*S
 }
 
 // listDamaged fills in the payloads and the users, and sorts the records for an erasure.
-func (m *Keeper) listDamaged(s *Salvage, damaged *roaring64.Bitmap) (lists erasureLists, _ error) {
+func (m *Manager) listDamaged(s *Salvage, damaged *roaring64.Bitmap) (lists erasureLists, _ error) {
 	var decoder record.Decoder
 	for n := range roaring64.Values(damaged) {
 		stored, err := m.log.Record(n)
@@ -117,8 +117,8 @@ func (m *Keeper) listDamaged(s *Salvage, damaged *roaring64.Bitmap) (lists erasu
 	return lists, nil
 }
 
-func (m *Keeper) discardDamaged(ctx context.Context, s *Salvage, damaged *roaring64.Bitmap, copies []index.Copy, execute bool) error {
-	var messages, overlays []index.Copy
+func (m *Manager) discardDamaged(ctx context.Context, s *Salvage, damaged *roaring64.Bitmap, copies []index.OwnedEntry, execute bool) error {
+	var messages, overlays []index.OwnedEntry
 	for _, c := range copies {
 		switch {
 		case c.Channel != 0: // its consumer has it, and may yet ack it
@@ -150,7 +150,7 @@ func (m *Keeper) discardDamaged(ctx context.Context, s *Salvage, damaged *roarin
 	})
 }
 
-func (m *Keeper) eraseDamaged(ctx context.Context, s *Salvage, lists erasureLists, by record.Actor) error {
+func (m *Manager) eraseDamaged(ctx context.Context, s *Salvage, lists erasureLists, by record.Actor) error {
 	m.work.Lock()
 	defer m.work.Unlock()
 	err := m.removeFromFiles(ctx, func(u *archive.Maintenance) error {

@@ -83,7 +83,7 @@ type ScrubStats struct {
 }
 
 // ScrubStats returns the current values.
-func (m *Keeper) ScrubStats() ScrubStats {
+func (m *Manager) ScrubStats() ScrubStats {
 	s := &m.scrubber
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -93,10 +93,10 @@ func (m *Keeper) ScrubStats() ScrubStats {
 	}
 }
 
-func (m *Keeper) scrubPath() string { return filepath.Join(m.dir.Index(), scrubName) }
+func (m *Manager) scrubPath() string { return filepath.Join(m.dir.Index(), scrubName) }
 
 // startScrubbing continues where the previous manager stopped.
-func (m *Keeper) startScrubbing(ctx context.Context) {
+func (m *Manager) startScrubbing(ctx context.Context) {
 	var last scrubProgress
 	if text, err := os.ReadFile(m.scrubPath()); err != nil || json.Unmarshal(text, &last) != nil {
 		last = scrubProgress{}
@@ -109,7 +109,7 @@ func (m *Keeper) startScrubbing(ctx context.Context) {
 }
 
 // saveScrubProgress writes the file if it would differ from saved, and returns its contents.
-func (m *Keeper) saveScrubProgress(saved string, damaged []string) string {
+func (m *Manager) saveScrubProgress(saved string, damaged []string) string {
 	var now scrubProgress
 	m.scrubber.locked(func() { now = m.scrubber.progress })
 	now.Damaged = slices.Compact(slices.Sorted(slices.Values(damaged)))
@@ -130,7 +130,7 @@ func scrubKey(name string) string {
 }
 
 // scrubList names the log's files in the order of a pass.
-func (m *Keeper) scrubList() ([]string, error) {
+func (m *Manager) scrubList() ([]string, error) {
 	own, err := m.log.Copy()
 	// The base snapshot is listed even if it is missing, since that is damage.
 	if base := m.log.Kept().Base; base > 0 {
@@ -141,7 +141,7 @@ func (m *Keeper) scrubList() ([]string, error) {
 }
 
 // scrubPaced waits until a pass is due, and runs or resumes it at the configured rate.
-func (m *Keeper) scrubPaced(ctx context.Context) error {
+func (m *Manager) scrubPaced(ctx context.Context) error {
 	s := &m.scrubber
 	var from scrubProgress
 	s.locked(func() { from = s.progress })
@@ -182,7 +182,7 @@ func (m *Keeper) scrubPaced(ctx context.Context) error {
 }
 
 // Scrub checks the whole log now, at full speed, and notes the damage that it finds. progress counts files.
-func (m *Keeper) Scrub(ctx context.Context, progress func(done, total uint64)) error {
+func (m *Manager) Scrub(ctx context.Context, progress func(done, total uint64)) error {
 	names, err := m.scrubList()
 	for i := 0; err == nil && i < len(names); i++ {
 		err = m.scrubFile(ctx, names[i], nil)
@@ -192,7 +192,7 @@ func (m *Keeper) Scrub(ctx context.Context, progress func(done, total uint64)) e
 }
 
 // ScrubFile is Scrub for one file, unless that is known to be damaged.
-func (m *Keeper) ScrubFile(ctx context.Context, name string) error {
+func (m *Manager) ScrubFile(ctx context.Context, name string) error {
 	if slices.Contains(m.DamagedFiles(), name) {
 		return nil
 	}
@@ -200,7 +200,7 @@ func (m *Keeper) ScrubFile(ctx context.Context, name string) error {
 }
 
 // scrubFile records any damage, and fails only if it cannot check the file. With a nil pace it does not pause.
-func (m *Keeper) scrubFile(ctx context.Context, name string, pace func(int) error) (err error) {
+func (m *Manager) scrubFile(ctx context.Context, name string, pace func(int) error) (err error) {
 	if pace == nil {
 		pace = func(int) error { return ctx.Err() }
 	}
@@ -235,14 +235,14 @@ func (m *Keeper) scrubFile(ctx context.Context, name string, pace func(int) erro
 	return nil
 }
 
-func (m *Keeper) repairAdvice() string {
+func (m *Manager) repairAdvice() string {
 	if m.options.Peers != nil {
 		return "will repair it from another node"
 	}
 	return "repair it with spoor verify --repair --from BACKUP"
 }
 
-func (m *Keeper) scrubSnapshot(ctx context.Context, of uint64, pace func(int) error) error {
+func (m *Manager) scrubSnapshot(ctx context.Context, of uint64, pace func(int) error) error {
 	file := m.log.SnapshotAt(of).Path
 	info, err := os.Stat(file)
 	if err == nil {
@@ -267,7 +267,7 @@ func (pace pacedDiscard) Write(p []byte) (int, error) { return len(p), pace(len(
 
 // DamagedFiles names the files under log/ with known damage, in the order of repair. Snapshots and erasure lists come first, since
 // repairing blocks needs them. The rest are latest first, since a file's last block is verified by the next block's chain hash.
-func (m *Keeper) DamagedFiles() []string {
+func (m *Manager) DamagedFiles() []string {
 	s, names := &m.scrubber, m.log.FilesWithDamagedPayloads()
 	var broken []string
 	s.locked(func() { broken = slices.Collect(maps.Keys(s.damaged)) })

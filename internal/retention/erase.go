@@ -92,7 +92,7 @@ Or rule them out, by --queue or by a test that comes first, as in: text contains
 // Erase destroys payloads in every file of the data directory, and keeps their
 // records. Once the erasure is in the log it is finished, even if ctx ends or the broker crashes.
 // A legal hold puts off what is left of it.
-func (m *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, error) {
+func (m *Manager) Erase(ctx context.Context, request EraseRequest) (Erasure, error) {
 	if len(request.Selection) > maxText {
 		return Erasure{}, fmt.Errorf("the reason for an erasure may have up to %d bytes", maxText)
 	}
@@ -155,7 +155,7 @@ func (m *Keeper) Erase(ctx context.Context, request EraseRequest) (Erasure, erro
 
 // completeErasures continues after finishErasures has returned err. An erasure may rewrite the whole log while publishers fill the
 // disk, so it takes turns with retention.
-func (m *Keeper) completeErasures(ctx context.Context, err error) (tornFiles int, _ error) {
+func (m *Manager) completeErasures(ctx context.Context, err error) (tornFiles int, _ error) {
 	for {
 		if err == nil {
 			err = m.removeLeftovers(ctx)
@@ -177,7 +177,7 @@ func (m *Keeper) completeErasures(ctx context.Context, err error) (tornFiles int
 }
 
 // logErasure logs the whole list as one command.
-func (m *Keeper) logErasure(ctx context.Context, request *EraseRequest, lists erasureLists) error {
+func (m *Manager) logErasure(ctx context.Context, request *EraseRequest, lists erasureLists) error {
 	return m.stepUnlessHeld(ctx, func(b *broker.Broker) {
 		start := b.Note(&record.EraseStart{Selection: request.Selection, By: request.By})
 		for some := range slices.Chunk(lists.messages, record.MaxItems) {
@@ -192,7 +192,7 @@ func (m *Keeper) logErasure(ctx context.Context, request *EraseRequest, lists er
 	})
 }
 
-func (m *Keeper) resumeErasures(ctx context.Context) error {
+func (m *Manager) resumeErasures(ctx context.Context) error {
 	if m.erasuresDone {
 		return nil
 	}
@@ -210,7 +210,7 @@ func (m *Keeper) resumeErasures(ctx context.Context) error {
 }
 
 // finishErasures carries out the erasures that have an EraseStart record and no EraseEnd.
-func (m *Keeper) finishErasures(ctx context.Context, u *archive.Maintenance) (tornFiles int, _ error) {
+func (m *Manager) finishErasures(ctx context.Context, u *archive.Maintenance) (tornFiles int, _ error) {
 	u.Yield = m.yieldToSize(false)
 	for _, start := range definitionsOf[*record.EraseStart](m) {
 		numbers, err := m.erasureList(ctx, start.Number)
@@ -235,8 +235,8 @@ func (m *Keeper) finishErasures(ctx context.Context, u *archive.Maintenance) (to
 	return tornFiles, nil
 }
 
-func (m *Keeper) erasureList(ctx context.Context, start record.Number) (numbers []uint64, _ error) {
-	if err := m.node.Look(ctx, func(*broker.Broker) {}); err != nil {
+func (m *Manager) erasureList(ctx context.Context, start record.Number) (numbers []uint64, _ error) {
+	if err := m.node.Read(ctx, func(*broker.Broker) {}); err != nil {
 		return nil, err
 	}
 	err := scan(ctx, m.log, uint64(start)+1, func(_ wal.Record, r record.Record) error {

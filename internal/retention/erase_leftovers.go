@@ -9,7 +9,7 @@ import (
 // by removing all leftovers, on every node.
 
 // removeLeftovers may fail with errYielded or ErrHeld.
-func (m *Keeper) removeLeftovers(ctx context.Context) error {
+func (m *Manager) removeLeftovers(ctx context.Context) error {
 	kept := m.log.Kept()
 	if kept.Payloads == 0 {
 		return nil
@@ -24,7 +24,7 @@ func (m *Keeper) removeLeftovers(ctx context.Context) error {
 }
 
 // removePendingLeftovers removes them after a cluster's erasure, once this node has truncated its log as far as the leader.
-func (m *Keeper) removePendingLeftovers(ctx context.Context) error {
+func (m *Manager) removePendingLeftovers(ctx context.Context) error {
 	d := &m.leaderActions
 	if !d.leftovers || d.truncation != nil || len(m.Holds()) > 0 {
 		return nil

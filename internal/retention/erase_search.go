@@ -42,7 +42,7 @@ func (s *erasureSearch) catchUp(ctx context.Context, log *wal.Reader) error {
 		return nil
 	}
 	if base := log.Kept().Base; s.next <= base {
-		if err := log.ScanEarlier(ctx, s.visit); err != nil {
+		if err := log.ScanBeforeBase(ctx, s.visit); err != nil {
 			return err
 		}
 		s.next = max(s.next, base+1)
@@ -74,7 +74,7 @@ func (s *erasureSearch) visit(stored wal.Record) error {
 	if d, ok := r.(*record.DeadLetter); ok && stored.HasPayload && s.found.Contains(uint64(d.Message)) {
 		s.overlays[record.Number(stored.Number)] = d.Message
 	}
-	if pass, ok := r.(*record.ReplayPass); ok && pass.Skipped == 0 {
+	if pass, ok := r.(*record.ReplayAdvance); ok && pass.Skipped == 0 {
 		for _, it := range pass.Items {
 			if s.found.Contains(uint64(it.Message)) {
 				s.sent.Add(uint64(it.Message))

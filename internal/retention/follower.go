@@ -32,30 +32,30 @@ type leaderActions struct {
 	leftovers bool
 }
 
-func (m *Keeper) inCluster() bool { return m.options.FetchSnapshot != nil }
+func (m *Manager) inCluster() bool { return m.options.FetchSnapshot != nil }
 
 // erasedName is the file that records the last erasure that this node has finished. It is in the index's directory, and so is
 // removed when the log is replaced. Without it, erasures are repeated, which costs only the torn tails kept since.
 const erasedName = "erased"
 
-func (m *Keeper) erasedPath() string {
+func (m *Manager) erasedPath() string {
 	return filepath.Join(m.dir.Index(), erasedName)
 }
 
-func (m *Keeper) hasErased(start record.Number) bool {
+func (m *Manager) hasErased(start record.Number) bool {
 	text, _ := os.ReadFile(m.erasedPath())
 	last, _ := strconv.ParseUint(string(text), 10, 64)
 	return uint64(start) <= last
 }
 
 // markErased must not skip an earlier erasure that is still pending.
-func (m *Keeper) markErased(start record.Number) {
+func (m *Manager) markErased(start record.Number) {
 	if d := &m.leaderActions; d.clustered && (len(d.erasures) == 0 || d.erasures[0] >= start) {
 		_ = os.WriteFile(m.erasedPath(), strconv.AppendUint(nil, uint64(start), 10), 0o600)
 	}
 }
 
-func (m *Keeper) noteLeaderAction(r record.Record) {
+func (m *Manager) noteLeaderAction(r record.Record) {
 	d := &m.leaderActions
 	if !d.clustered {
 		return
@@ -73,7 +73,7 @@ func (m *Keeper) noteLeaderAction(r record.Record) {
 
 // applyLeaderActions applies the pending actions. A leader may have some left from its time as a follower, and a broker that was
 // detached from its cluster may have erasures.
-func (m *Keeper) applyLeaderActions(ctx context.Context) error {
+func (m *Manager) applyLeaderActions(ctx context.Context) error {
 	d := &m.leaderActions
 	for ; len(d.erasures) > 0; d.erasures = d.erasures[1:] {
 		if err := m.applyErasure(ctx, d.erasures[0]); err != nil {
@@ -111,7 +111,7 @@ func (m *Keeper) applyLeaderActions(ctx context.Context) error {
 }
 
 // applyErasure needs no permit. An erasure never ends under a legal hold, so any hold was placed after it.
-func (m *Keeper) applyErasure(ctx context.Context, start record.Number) error {
+func (m *Manager) applyErasure(ctx context.Context, start record.Number) error {
 	if m.hasErased(start) {
 		return nil
 	}
@@ -138,7 +138,7 @@ func (m *Keeper) applyErasure(ctx context.Context, start record.Number) error {
 
 var errNoSnapshot = errors.New("cannot get the snapshot")
 
-func (m *Keeper) applyTruncation(ctx context.Context, logged *record.Shorten) error {
+func (m *Manager) applyTruncation(ctx context.Context, logged *record.Shorten) error {
 	kept := m.log.Kept()
 	to := wal.Kept{Base: max(kept.Base, uint64(logged.Records)), Time: kept.Time, Payloads: max(kept.Payloads, uint64(logged.Payloads))}
 	if to == kept {
@@ -162,7 +162,7 @@ func (m *Keeper) applyTruncation(ctx context.Context, logged *record.Shorten) er
 }
 
 // fetchAt fetches the snapshot taken at a record, unless this node has it.
-func (m *Keeper) fetchAt(ctx context.Context, of uint64) error {
+func (m *Manager) fetchAt(ctx context.Context, of uint64) error {
 	if _, err := os.Stat(m.log.SnapshotAt(of).Path); err == nil {
 		return nil
 	}
@@ -174,7 +174,7 @@ func (m *Keeper) fetchAt(ctx context.Context, of uint64) error {
 }
 
 // snapshotRecord returns the Snapshot record that has a snapshot's size and hash.
-func (m *Keeper) snapshotRecord(ctx context.Context, of uint64) (found *record.Snapshot, _ error) {
+func (m *Manager) snapshotRecord(ctx context.Context, of uint64) (found *record.Snapshot, _ error) {
 	err := scan(ctx, m.log, of+1, func(_ wal.Record, r record.Record) error {
 		if s, ok := r.(*record.Snapshot); ok && uint64(s.Of) == of {
 			found = s
@@ -189,7 +189,7 @@ func (m *Keeper) snapshotRecord(ctx context.Context, of uint64) (found *record.S
 }
 
 // fetch copies a snapshot from another node. One made here would have the same state but other bytes, and so not the logged hash.
-func (m *Keeper) fetch(ctx context.Context, s *record.Snapshot) error {
+func (m *Manager) fetch(ctx context.Context, s *record.Snapshot) error {
 	of := uint64(s.Of)
 	if _, err := os.Stat(m.log.SnapshotAt(of).Path); err == nil || of < m.log.Kept().Base {
 		return nil

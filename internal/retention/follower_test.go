@@ -50,7 +50,7 @@ func TestATruncationWaitsForItsSnapshot(t *testing.T) {
 	require.NoError(t, r.logRecord(t.Context(), &record.Shorten{Records: record.Number(s.Record), Payloads: record.Number(s.Record), Why: forAge}))
 
 	failure := errors.New("no node answers")
-	r.Keeper = New(r.node, Options{FetchSnapshot: func(_ context.Context, _ uint64, take func(io.Reader) error) error {
+	r.Manager = New(r.node, Options{FetchSnapshot: func(_ context.Context, _ uint64, take func(io.Reader) error) error {
 		f, err := os.Open(elsewhere)
 		require.NoError(t, err)
 		defer f.Close()

@@ -29,7 +29,7 @@ type Hold struct {
 }
 
 // Holds returns the holds in force, the oldest first.
-func (m *Keeper) Holds() (holds []Hold) {
+func (m *Manager) Holds() (holds []Hold) {
 	m.node.PeekState(func(state *index.State) { holds = HoldsIn(state) })
 	return holds
 }
@@ -60,7 +60,7 @@ type removals struct {
 }
 
 // permitRemoval fails with ErrHeld, or else keeps any hold from being placed until done is called.
-func (m *Keeper) permitRemoval(ctx context.Context) (done func(), _ error) {
+func (m *Manager) permitRemoval(ctx context.Context) (done func(), _ error) {
 	if err := m.syncHolds(ctx); err != nil {
 		return nil, err
 	}
@@ -80,7 +80,7 @@ func (m *Keeper) permitRemoval(ctx context.Context) (done func(), _ error) {
 }
 
 // syncHolds makes sure that a cluster node's state has every hold that a leader has placed.
-func (m *Keeper) syncHolds(ctx context.Context) error {
+func (m *Manager) syncHolds(ctx context.Context) error {
 	// A follower that is short of space skips the barrier: if it is far behind, it needs that space to catch up. It removes only
 	// what its leader decided on long ago.
 	if disk := m.monitor.read(); m.options.Barrier != nil && (!m.node.Follows() || disk.used <= disk.percent(blockAt) && !m.monitor.diskAlarm()) {
@@ -91,11 +91,11 @@ func (m *Keeper) syncHolds(ctx context.Context) error {
 	if !m.node.Follows() {
 		return nil
 	}
-	return m.node.Look(ctx, func(*broker.Broker) {})
+	return m.node.Read(ctx, func(*broker.Broker) {})
 }
 
 // stepUnlessHeld runs a step of the broker that logs a removal, and makes sure that no such record follows a hold.
-func (m *Keeper) stepUnlessHeld(ctx context.Context, step func(*broker.Broker)) error {
+func (m *Manager) stepUnlessHeld(ctx context.Context, step func(*broker.Broker)) error {
 	done, err := m.permitRemoval(ctx)
 	if err != nil {
 		return err
@@ -106,7 +106,7 @@ func (m *Keeper) stepUnlessHeld(ctx context.Context, step func(*broker.Broker)) 
 
 // PlaceHold places a hold. From the call on no removal begins, even one that is already decided or prepared. It waits only for a
 // step that is already renaming and unlinking files.
-func (m *Keeper) PlaceHold(ctx context.Context, name, text string, by record.Actor) error {
+func (m *Manager) PlaceHold(ctx context.Context, name, text string, by record.Actor) error {
 	if name == "" || len(name) > maxHoldName || len(text) > maxText {
 		return fmt.Errorf("a hold needs a name of 1 to %d bytes, and may have a text of up to %d", maxHoldName, maxText)
 	}
@@ -125,7 +125,7 @@ func (m *Keeper) PlaceHold(ctx context.Context, name, text string, by record.Act
 }
 
 // ReleaseHold ends a hold.
-func (m *Keeper) ReleaseHold(ctx context.Context, name string, by record.Actor) error {
+func (m *Manager) ReleaseHold(ctx context.Context, name string, by record.Actor) error {
 	if err := m.removals.step.Acquire(ctx, 1); err != nil {
 		return err
 	}

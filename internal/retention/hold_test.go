@@ -63,7 +63,7 @@ func TestAHoldStopsAnErasureThatIsUnderWay(t *testing.T) {
 	require.NoError(t, r.ReleaseHold(t.Context(), "case-7", clerk))
 	r.round()
 	require.False(t, onDisk(t, r.dir, secret))
-	require.Empty(t, definitionsOf[*record.EraseStart](r.Keeper))
+	require.Empty(t, definitionsOf[*record.EraseStart](r.Manager))
 	r.stop()
 }
 
@@ -81,7 +81,7 @@ func TestAnErasureDoesNotEndUnderAHold(t *testing.T) {
 	r, secret := manualRig(t, t.TempDir(), smallSegments, Options{}), noise(1, 600)[0]
 	r.publish("nowhere", secret)
 	// Each step asks the leader for holds. This one comes once the last step has removed the torn tail.
-	torn := filepath.Join(r.Keeper.dir.Torn(), "tail")
+	torn := filepath.Join(r.Manager.dir.Torn(), "tail")
 	require.NoError(t, os.MkdirAll(filepath.Dir(torn), 0o700))
 	require.NoError(t, os.WriteFile(torn, secret, 0o600))
 	r.options.Barrier = func(ctx context.Context) error {
@@ -93,18 +93,18 @@ func TestAnErasureDoesNotEndUnderAHold(t *testing.T) {
 	}
 	_, err := r.Erase(t.Context(), EraseRequest{Messages: []uint64{r.numberOf(secret)}, Execute: true})
 	require.ErrorIs(t, err, ErrHeld)
-	require.Len(t, definitionsOf[*record.EraseStart](r.Keeper), 1)
+	require.Len(t, definitionsOf[*record.EraseStart](r.Manager), 1)
 
 	require.NoError(t, r.ReleaseHold(t.Context(), "case-7", clerk))
 	r.round()
-	require.Empty(t, definitionsOf[*record.EraseStart](r.Keeper))
+	require.Empty(t, definitionsOf[*record.EraseStart](r.Manager))
 }
 
 var errNoLeader = errors.New("no leader")
 
 // joinCluster gives the rig a cluster node's manager, which has not yet applied the leader's logged actions.
 func (r *rig) joinCluster(barrier func(context.Context) error) {
-	r.Keeper = New(r.node, Options{
+	r.Manager = New(r.node, Options{
 		FetchSnapshot: func(context.Context, uint64, func(io.Reader) error) error { return errNoLeader },
 		Barrier:       barrier,
 	})

@@ -32,10 +32,10 @@ func limitsOf(inForce, configured record.Limits) *Limits {
 }
 
 // Limits returns the limits that this node uses. A follower returns those that it would use as the leader.
-func (m *Keeper) Limits() Limits { return *m.limits.Load() }
+func (m *Manager) Limits() Limits { return *m.limits.Load() }
 
 // limitsInForce is for comparisons: it gives an unlimited age as the longest duration.
-func (m *Keeper) limitsInForce() record.Limits {
+func (m *Manager) limitsInForce() record.Limits {
 	l := m.limits.Load().InForce
 	l.MaxAge, l.PayloadMaxAge = orForever(l.MaxAge), orForever(l.PayloadMaxAge)
 	return l
@@ -67,7 +67,7 @@ func retentionIn(state *index.State) (found *record.Retention, number record.Num
 }
 
 // noteRetention takes in a Retention record that a leader has logged.
-func (m *Keeper) noteRetention(r *record.Retention, number record.Number) {
+func (m *Manager) noteRetention(r *record.Retention, number record.Number) {
 	if s := &m.limitState; number > s.number {
 		s.recorded, s.number, s.decided = r, number, false
 	}
@@ -75,7 +75,7 @@ func (m *Keeper) noteRetention(r *record.Retention, number record.Number) {
 
 // updateLimits decides the limits, and records them as soon as the log's format allows.
 // Nothing may be removed until it has succeeded.
-func (m *Keeper) updateLimits(ctx context.Context) error {
+func (m *Manager) updateLimits(ctx context.Context) error {
 	if err := m.decideLimits(); err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func (m *Keeper) updateLimits(ctx context.Context) error {
 	return nil
 }
 
-func (m *Keeper) decideLimits() error {
+func (m *Manager) decideLimits() error {
 	s := &m.limitState
 	if s.decided {
 		return nil
@@ -118,7 +118,7 @@ func (m *Keeper) decideLimits() error {
 }
 
 // saveLimits puts limits in force. Format 1 has no record for them, so there they last as long as this manager.
-func (m *Keeper) saveLimits(ctx context.Context, inForce record.Limits, gapsCountUntil record.Time, by record.Actor) error {
+func (m *Manager) saveLimits(ctx context.Context, inForce record.Limits, gapsCountUntil record.Time, by record.Actor) error {
 	var recordable bool
 	m.node.PeekState(func(state *index.State) { recordable = state.Format() >= record.Format2 })
 	if s := &m.limitState; recordable {
@@ -142,7 +142,7 @@ func (m *Keeper) saveLimits(ctx context.Context, inForce record.Limits, gapsCoun
 }
 
 // reportLimits logs the limits at the start and when they change, and warns every warnEvery while some are waiting.
-func (m *Keeper) reportLimits() {
+func (m *Manager) reportLimits() {
 	s, limits := &m.limitState, m.Limits()
 	text := Describe(limits.InForce)
 	if text == s.reported && (limits.Waiting == nil || time.Since(s.reportedAt) < warnEvery) {

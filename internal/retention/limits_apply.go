@@ -43,7 +43,7 @@ type Removal struct {
 }
 
 // Retention returns the limits, and the plan for the waiting ones.
-func (m *Keeper) Retention() (Retention, error) {
+func (m *Manager) Retention() (Retention, error) {
 	a, err := m.ages(context.Background())
 	if err != nil {
 		return Retention{}, err
@@ -51,8 +51,8 @@ func (m *Keeper) Retention() (Retention, error) {
 	return planRetention(a, new(m.Limits()), m.Holds())
 }
 
-// RetentionIn is [Manager.Retention] for a stopped broker's final state, with the settings of its last run.
-func RetentionIn(log *wal.Reader, state *index.State) (Retention, error) {
+// StoppedRetention is [Manager.Retention] for a stopped broker's final state, with the settings of its last run.
+func StoppedRetention(log *wal.Reader, state *index.State) (Retention, error) {
 	r, _ := retentionIn(state)
 	if r == nil {
 		return Retention{}, nil
@@ -95,7 +95,7 @@ func planRetention(a ages, limits *Limits, holds []Hold) (report Retention, err 
 
 // ApplyLimits puts the waiting limits in force, and makes all past downtime count towards the age of history. It returns when the
 // history beyond the limits has been removed.
-func (m *Keeper) ApplyLimits(ctx context.Context, by record.Actor) (Retention, error) {
+func (m *Manager) ApplyLimits(ctx context.Context, by record.Actor) (Retention, error) {
 	m.work.Lock()
 	defer m.work.Unlock()
 	if err := m.scanNewRecords(ctx); err != nil {
@@ -132,7 +132,7 @@ func (m *Keeper) ApplyLimits(ctx context.Context, by record.Actor) (Retention, e
 
 // snapshotPast adds the snapshots that a broker would have if it had always had this age limit. History is removed from snapshot to
 // snapshot, and those taken under a higher limit are too far apart.
-func (m *Keeper) snapshotPast(ctx context.Context, clock record.ClockReading, limit time.Duration) error {
+func (m *Manager) snapshotPast(ctx context.Context, clock record.ClockReading, limit time.Duration) error {
 	step := max(limit/agedSnapshots, 1)
 	before, err := lastBefore(m.log, clock.Ago(limit+step))
 	for i := time.Duration(0); i < agedSnapshots && err == nil; i++ {
@@ -149,7 +149,7 @@ func (m *Keeper) snapshotPast(ctx context.Context, clock record.ClockReading, li
 }
 
 // snapshotWithin takes a snapshot at record last, unless there already is one in (after, last] or at last.
-func (m *Keeper) snapshotWithin(ctx context.Context, after, last uint64) error {
+func (m *Manager) snapshotWithin(ctx context.Context, after, last uint64) error {
 	all, err := m.log.Snapshots()
 	if err != nil || slices.ContainsFunc(all, func(s logdir.Snapshot) bool { return s.Record >= min(after+1, last) && s.Record <= last }) {
 		return err

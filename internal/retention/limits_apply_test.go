@@ -20,7 +20,7 @@ func TestALowerAgeWaitsAndThenRemovesExactlyWhatIsOlder(t *testing.T) {
 	dir, bodies := t.TempDir(), noise(2, 2000)
 	for i, ago := range []time.Duration{3 * age.Day, age.Day} {
 		r := openRigWith(t, engine.Config{DataDir: dir, Log: smallSegments, Skew: func() time.Duration { return -ago }},
-			func(n *engine.Engine) *Keeper { return New(n, Options{MaxAge: 7 * age.Year}) })
+			func(n *engine.Engine) *Manager { return New(n, Options{MaxAge: 7 * age.Year}) })
 		r.publish("nowhere", bodies[i])
 		r.churn(64)
 		r.round()
@@ -85,15 +85,15 @@ func TestInFormat1LimitsWaitWithoutARecord(t *testing.T) {
 	}
 	setFormat(record.Format1)
 	r.churn(32)
-	r.Keeper = New(r.node, Options{MaxAge: instant})
+	r.Manager = New(r.node, Options{MaxAge: instant})
 	r.round()
 	require.NotNil(t, r.Limits().Waiting)
 	require.Zero(t, r.log.Kept())
-	require.Empty(t, definitionsOf[*record.Retention](r.Keeper))
+	require.Empty(t, definitionsOf[*record.Retention](r.Manager))
 
 	require.NoError(t, r.node.Do(t.Context(), func(b *broker.Broker) error { b.Upgrade(); return nil }))
 	r.round()
-	recorded := definitionsOf[*record.Retention](r.Keeper)[0].Record.(*record.Retention)
+	recorded := definitionsOf[*record.Retention](r.Manager)[0].Record.(*record.Retention)
 	require.Zero(t, recorded.InForce)
 	require.Equal(t, instant, recorded.Configured.MaxAge)
 }

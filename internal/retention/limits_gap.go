@@ -20,7 +20,7 @@ type ages struct {
 	gapsCountUntil record.Time
 }
 
-func (m *Keeper) ages(ctx context.Context) (ages, error) {
+func (m *Manager) ages(ctx context.Context) (ages, error) {
 	clock, err := m.node.Clock(ctx)
 	return ages{m.log, clock, record.Time(m.limitState.gapsCountUntil.Load())}, err
 }
@@ -65,7 +65,7 @@ func (a ages) keptForGap(l record.Limits) (bool, error) {
 }
 
 // KeptForGap reports whether history beyond the limits is kept until [Manager.ApplyLimits], or until the broker has run long enough.
-func (m *Keeper) KeptForGap(ctx context.Context) (bool, error) {
+func (m *Manager) KeptForGap(ctx context.Context) (bool, error) {
 	a, err := m.ages(ctx)
 	if err != nil {
 		return false, err
@@ -74,7 +74,7 @@ func (m *Keeper) KeptForGap(ctx context.Context) (bool, error) {
 }
 
 // reportGap warns the operator of history that is kept because of a gap.
-func (m *Keeper) reportGap(a ages) {
+func (m *Manager) reportGap(a ages) {
 	if s := &m.limitState; time.Since(s.gapReportedAt) >= warnEvery {
 		// The caller gets the same error, and reports it.
 		if kept, _ := a.keptForGap(m.Limits().InForce); kept {

@@ -18,7 +18,7 @@ func rigAt(t *testing.T, dir string, ahead time.Duration, options Options) (*rig
 	skew := new(atomic.Int64)
 	skew.Store(int64(ahead))
 	config := engine.Config{DataDir: dir, Log: smallSegments, Skew: func() time.Duration { return time.Duration(skew.Load()) }}
-	return openRigWith(t, config, func(n *engine.Engine) *Keeper { return New(n, options) }), skew
+	return openRigWith(t, config, func(n *engine.Engine) *Manager { return New(n, options) }), skew
 }
 
 // leaveHistory writes a message that nothing needs, and a snapshot that it could be removed up to.
@@ -68,7 +68,7 @@ func TestAGapCountsOnceItIsApplied(t *testing.T) {
 
 	in, err := recovery.Inspect(t.Context(), datadir.Dir(r.dir), nil)
 	require.NoError(t, err)
-	plan, err := RetentionIn(in.Log, in.State)
+	plan, err := StoppedRetention(in.Log, in.State)
 	require.NoError(t, err)
 	require.True(t, plan.Gap)
 	require.Equal(t, in.Log.End().Record, plan.Removal.Records)

@@ -47,7 +47,7 @@ const (
 	// DefaultMaxAge is how long history is kept, if there is room.
 	DefaultMaxAge = 30 * 24 * time.Hour
 	// MinMaxSize, the lowest allowed MaxSize, leaves room for a few segments and for the writes in flight.
-	LeastMaxSize      = 128 << 20
+	MinMaxSize        = 128 << 20
 	minPayloadMaxSize = 16 << 20
 
 	defaultArchiveAfter = 8
@@ -99,8 +99,8 @@ func (o *Options) Check() error {
 	switch {
 	case o.MaxAge < 0 || o.PayloadMaxAge < 0 || o.MaxSize < 0 || o.PayloadMaxSize < 0:
 		return errors.New("an age or a size cannot be negative; leave it out for the default")
-	case o.MaxSize > 0 && o.MaxSize < LeastMaxSize:
-		return fmt.Errorf("the data directory needs a size limit of at least %d MiB", LeastMaxSize>>20)
+	case o.MaxSize > 0 && o.MaxSize < MinMaxSize:
+		return fmt.Errorf("the data directory needs a size limit of at least %d MiB", MinMaxSize>>20)
 	case o.PayloadMaxAge > cmp.Or(o.MaxAge, DefaultMaxAge):
 		return errors.New("payloads cannot be kept longer than their records; raise the age for records too")
 	case o.PayloadMaxSize > 0 && o.PayloadMaxSize < minPayloadMaxSize:
@@ -123,7 +123,7 @@ func (o *Options) limits() record.Limits {
 }
 
 // Manager maintains the storage of one engine.
-type Keeper struct {
+type Manager struct {
 	node    *engine.Engine
 	storage *wal.Store
 	log     *wal.Reader
@@ -158,10 +158,10 @@ type Keeper struct {
 }
 
 // New returns a manager with no background goroutines. It works only when its methods are called.
-func New(n *engine.Engine, options Options) *Keeper {
+func New(n *engine.Engine, options Options) *Manager {
 	options.SnapshotEvery = cmp.Or(options.SnapshotEvery, defaultSnapshotEvery)
 	options.ArchiveAfter = cmp.Or(options.ArchiveAfter, defaultArchiveAfter)
-	m := &Keeper{
+	m := &Manager{
 		node: n, storage: n.Storage(), log: n.Log(), dir: datadir.OfLog(n.Log().Dir()), options: options,
 		logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		stop:   func() {}, grown: make(chan struct{}, 1), removals: removals{step: semaphore.NewWeighted(1)}, memoryLimit: n.Memory().Limit(),
@@ -176,7 +176,7 @@ func New(n *engine.Engine, options Options) *Keeper {
 
 // Start returns a manager that works in the background. Call it before clients are served, so that a full disk blocks the first
 // publisher, and close it before its engine.
-func Start(n *engine.Engine, options Options) *Keeper {
+func Start(n *engine.Engine, options Options) *Manager {
 	m := New(n, options)
 	_ = m.checkAlarms() // watchWrites tries again, and logs a failure
 	// A standalone broker records its limits now, however briefly it runs. In a cluster a commit could take long, so that is left to
@@ -194,18 +194,18 @@ func Start(n *engine.Engine, options Options) *Keeper {
 }
 
 // Close interrupts the work and waits for it.
-func (m *Keeper) Close() {
+func (m *Manager) Close() {
 	m.stop()
 	m.workers.Wait()
 }
 
 // Round does all the work that is due, at full speed.
-func (m *Keeper) Round(ctx context.Context) error {
+func (m *Manager) Round(ctx context.Context) error {
 	return errors.Join(m.measure(), m.maintain(ctx), m.archive(ctx, nil), m.checkAlarms())
 }
 
 // repeat runs a job until the manager or its engine stops. A failed job has lost nothing, so it is retried.
-func (m *Keeper) repeat(ctx context.Context, wake <-chan struct{}, job func(context.Context) error) {
+func (m *Manager) repeat(ctx context.Context, wake <-chan struct{}, job func(context.Context) error) {
 	for ctx.Err() == nil {
 		pause, wake := roundEvery, wake
 		if err := job(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, engine.ErrDeposed) {
@@ -224,7 +224,7 @@ func (m *Keeper) repeat(ctx context.Context, wake <-chan struct{}, job func(cont
 
 // maintain does one round of the urgent jobs. A follower decides nothing, and repeats what its leader did. Once the leader's actions
 // and the limits are up to date, each job runs even if an earlier one fails.
-func (m *Keeper) maintain(ctx context.Context) (err error) {
+func (m *Manager) maintain(ctx context.Context) (err error) {
 	defer func() { m.failure.Store(&err) }()
 	m.work.Lock()
 	defer m.work.Unlock()
@@ -245,20 +245,20 @@ func (m *Keeper) maintain(ctx context.Context) (err error) {
 }
 
 // logRecord logs a record and waits until it is committed.
-func (m *Keeper) logRecord(ctx context.Context, r record.Record) error {
+func (m *Manager) logRecord(ctx context.Context, r record.Record) error {
 	return m.node.Do(ctx, func(b *broker.Broker) error { b.Note(r); return nil })
 }
 
 // definitionsOf returns the records of one type that are in force.
-func definitionsOf[R record.Record](m *Keeper) (found []index.Definition) {
+func definitionsOf[R record.Record](m *Manager) (found []index.Definition) {
 	m.node.PeekState(func(state *index.State) { found = index.DefinitionsOf[R](state) })
 	return found
 }
 
 // changeFiles runs f with the exclusive right to change the log's files. The work fails rather than take the disk's last free bytes
 // from the broker.
-func (m *Keeper) changeFiles(ctx context.Context, f func(*archive.Maintenance) error) error {
-	u, err := m.storage.Upkeep(ctx)
+func (m *Manager) changeFiles(ctx context.Context, f func(*archive.Maintenance) error) error {
+	u, err := m.storage.StartMaintenance(ctx)
 	if err != nil {
 		return err
 	}
@@ -268,7 +268,7 @@ func (m *Keeper) changeFiles(ctx context.Context, f func(*archive.Maintenance) e
 }
 
 // removeFromFiles is changeFiles for work that removes records or payloads. A legal hold ends it with ErrHeld.
-func (m *Keeper) removeFromFiles(ctx context.Context, f func(*archive.Maintenance) error) error {
+func (m *Manager) removeFromFiles(ctx context.Context, f func(*archive.Maintenance) error) error {
 	return m.changeFiles(ctx, func(u *archive.Maintenance) error {
 		u.RevokeLeases()
 		u.Permit = func() (func(), error) { return m.permitRemoval(ctx) }

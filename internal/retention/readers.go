@@ -16,7 +16,7 @@ const (
 )
 
 // waitsForLease reports whether retention must wait for a reader's lease.
-func (m *Keeper) waitsForLease() bool {
+func (m *Manager) waitsForLease() bool {
 	r := &m.retention
 	if !m.log.Leased() {
 		r.leasedSince = time.Time{}
@@ -29,13 +29,13 @@ func (m *Keeper) waitsForLease() bool {
 }
 
 // urgent reports whether publishers will soon be blocked unless history is removed.
-func (m *Keeper) urgent() bool {
+func (m *Manager) urgent() bool {
 	disk := m.monitor.read()
 	return disk.used > disk.percent(leasedUpTo) || m.monitor.diskAlarm()
 }
 
 // checkPinned removes the files that are kept for pins, once their space is needed.
-func (m *Keeper) checkPinned() error {
+func (m *Manager) checkPinned() error {
 	if !m.pinsNeedSpace() {
 		return nil
 	}
@@ -48,7 +48,7 @@ func (m *Keeper) checkPinned() error {
 	return m.log.RemovePinned()
 }
 
-func (m *Keeper) pinsNeedSpace() bool {
+func (m *Manager) pinsNeedSpace() bool {
 	pinned := m.log.PinnedBytes()
 	if pinned == 0 {
 		return false

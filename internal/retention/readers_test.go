@@ -21,7 +21,7 @@ func (r *rig) pin() *logdir.Pin {
 
 func (r *rig) readPinned(pin *logdir.Pin) error {
 	for _, f := range pin.Files {
-		if _, err := logdir.OpenFile(r.Keeper.dir.Log(), f).WriteTo(io.Discard); err != nil {
+		if _, err := logdir.OpenFile(r.Manager.dir.Log(), f).WriteTo(io.Discard); err != nil {
 			return err
 		}
 	}
@@ -100,11 +100,11 @@ func TestWhatARequestHasTakenStaysUntilItIsSent(t *testing.T) {
 	t.Parallel()
 	r, body := manualRig(t, t.TempDir(), smallSegments, Options{MaxAge: instant}), noise(1, 600)[0]
 	r.publish("nowhere", body)
-	sending := r.node.NewSending()
-	sending.Set([]event.Event{{Content: event.Content{Message: record.Number(r.numberOf(body))}}})
+	sending := r.node.NewLease()
+	sending.Cover([]event.Event{{Content: event.Content{Message: record.Number(r.numberOf(body))}}})
 	r.round()
 	require.True(t, r.log.Kept().Base > 0 && onDisk(t, r.dir, body))
-	sending.Done()
+	sending.Release()
 	r.churn(32)
 	r.round()
 	require.False(t, onDisk(t, r.dir, body))

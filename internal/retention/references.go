@@ -20,8 +20,8 @@ type references struct {
 }
 
 // currentReferences returns the references at this moment. The caller closes them.
-func (m *Keeper) currentReferences(ctx context.Context) (references, error) {
-	view, err := m.node.View(ctx)
+func (m *Manager) currentReferences(ctx context.Context) (references, error) {
+	view, err := m.node.ReadOnlyState(ctx)
 	if err != nil {
 		return references{}, err
 	}
@@ -39,7 +39,7 @@ func (m *Keeper) currentReferences(ctx context.Context) (references, error) {
 
 // addHorizonReferences adds what the snapshots at the new horizons refer to, and the records that give names to those kept before
 // the base.
-func (m *Keeper) addHorizonReferences(ctx context.Context, n references, to wal.Kept) error {
+func (m *Manager) addHorizonReferences(ctx context.Context, n references, to wal.Kept) error {
 	// If the payload horizon does not move, its snapshot may be gone. The current state's references are enough then.
 	if err := m.readSnapshot(to.Payloads, n.Add); err != nil && to.Payloads != m.log.Kept().Payloads {
 		return err
@@ -52,7 +52,7 @@ func (m *Keeper) addHorizonReferences(ctx context.Context, n references, to wal.
 	return n.AddNames(ctx, m.log, to.Base, &m.retention.names)
 }
 
-func (m *Keeper) readSnapshot(snapshot uint64, read func(*index.State) error) error {
+func (m *Manager) readSnapshot(snapshot uint64, read func(*index.State) error) error {
 	state, err := recovery.OpenSnapshot(m.log, m.log.SnapshotAt(snapshot))
 	if err != nil {
 		if r := &m.retention; !datadir.IsSystemError(err) && !slices.Contains(r.unreadable, snapshot) {

@@ -26,7 +26,7 @@ const warnEvery = time.Hour
 // retentionState is what retention remembers between rounds.
 type retentionState struct {
 	sweeps sweeps
-	names  reference.Names
+	names  reference.NameCache
 	// prepared says that prepareForSize has been done since the last truncation.
 	prepared bool
 	// warnedAt is when the operator was last warned that a size limit removes history early.
@@ -44,7 +44,7 @@ type retentionState struct {
 }
 
 // retain removes as much history as the age and size limits require.
-func (m *Keeper) retain(ctx context.Context) error {
+func (m *Manager) retain(ctx context.Context) error {
 	if m.waitsForLease() {
 		return nil
 	}
@@ -55,7 +55,7 @@ func (m *Keeper) retain(ctx context.Context) error {
 }
 
 // retainNow is like retain, but waits for no reader, and fails under a legal hold.
-func (m *Keeper) retainNow(ctx context.Context) error {
+func (m *Manager) retainNow(ctx context.Context) error {
 	for r := &m.retention; ; {
 		if err := refuseIfHeld(m.Holds()); err != nil {
 			r.nextCheck = time.Time{}
@@ -101,7 +101,7 @@ func (m *Keeper) retainNow(ctx context.Context) error {
 }
 
 // plan says how far to truncate the log next. Horizons are always at snapshots.
-func (m *Keeper) plan(ctx context.Context, kept wal.Kept) (to wal.Kept, why string, err error) {
+func (m *Manager) plan(ctx context.Context, kept wal.Kept) (to wal.Kept, why string, err error) {
 	r, o, over := &m.retention, m.limitsInForce(), m.overSize()
 	if m.node.Follows() || !over && time.Now().Before(r.nextCheck) && m.storage.Written() < r.checkAtSize {
 		return kept, "", nil
@@ -142,7 +142,7 @@ func (m *Keeper) plan(ctx context.Context, kept wal.Kept) (to wal.Kept, why stri
 }
 
 // candidates returns the records of the snapshots that a horizon may move to, in order.
-func (m *Keeper) candidates(kept wal.Kept) (records []uint64, _ error) {
+func (m *Manager) candidates(kept wal.Kept) (records []uint64, _ error) {
 	all, err := m.log.Snapshots()
 	limit := m.schedule.latest // a later snapshot has no Snapshot record yet
 	if !m.erasuresDone {
@@ -168,7 +168,7 @@ func (a ages) olderThan(age time.Duration, candidates []uint64, horizon uint64) 
 	return horizon, err
 }
 
-func (m *Keeper) planForSize(ctx context.Context, kept wal.Kept, candidates []uint64, over bool) (wal.Kept, error) {
+func (m *Manager) planForSize(ctx context.Context, kept wal.Kept, candidates []uint64, over bool) (wal.Kept, error) {
 	if limit := m.limitsInForce().PayloadMaxSize; limit > 0 {
 		extents, err := m.log.Extents()
 		if err != nil {
@@ -201,7 +201,7 @@ func (m *Keeper) planForSize(ctx context.Context, kept wal.Kept, candidates []ui
 }
 
 // baseForSize returns the first candidate that frees enough, or else the last.
-func (m *Keeper) baseForSize(ctx context.Context, candidates []uint64) (base uint64, enough bool, _ error) {
+func (m *Manager) baseForSize(ctx context.Context, candidates []uint64) (base uint64, enough bool, _ error) {
 	if len(candidates) == 0 {
 		return 0, false, nil
 	}
@@ -227,7 +227,7 @@ func wholeExtents(all []logdir.Extent, kept wal.Kept) (whole []logdir.Extent, si
 
 // mayForceSnapshot limits the share of time spent on snapshots that are forced to free space. It allows more while publishers are
 // blocked.
-func (m *Keeper) mayForceSnapshot() bool {
+func (m *Manager) mayForceSnapshot() bool {
 	r := &m.retention
 	rest := 100 * r.forcedTook
 	if m.monitor.diskAlarm() {
@@ -253,11 +253,11 @@ func firstFreeing(bytes int64, extents []logdir.Extent, candidates []uint64) (re
 const prepareAt = 65
 
 // largeBacklog returns how many messages take a noticeable time to read: 100,000 by default.
-func (m *Keeper) largeBacklog() uint64 { return m.options.SnapshotEvery / 30 }
+func (m *Manager) largeBacklog() uint64 { return m.options.SnapshotEvery / 30 }
 
 // prepareForSize reads the records of a large backlog that the next truncation for size will pass, while there is still space. The
 // truncation then finds what it needs in memory, and only has to link files.
-func (m *Keeper) prepareForSize(ctx context.Context) error {
+func (m *Manager) prepareForSize(ctx context.Context) error {
 	r, kept, disk := &m.retention, m.log.Kept(), m.monitor.read()
 	if r.prepared || m.node.Follows() || m.limitsInForce().Strict || disk.used < disk.percent(prepareAt) || m.schedule.rows < m.largeBacklog() {
 		return nil
@@ -281,8 +281,8 @@ func (m *Keeper) prepareForSize(ctx context.Context) error {
 
 // freeingBase returns the first candidate that frees the given number of bytes, or else the last. A backlog frees nothing, so one
 // truncation passes all of it.
-func (m *Keeper) freeingBase(ctx context.Context, n references, bytes int64, candidates []uint64) (base uint64, enough bool, _ error) {
-	last, err := m.log.Freeing(ctx, bytes, n.Records, n.Payloads)
+func (m *Manager) freeingBase(ctx context.Context, n references, bytes int64, candidates []uint64) (base uint64, enough bool, _ error) {
+	last, err := m.log.TruncationPoint(ctx, bytes, n.Records, n.Payloads)
 	i, _ := slices.BinarySearch(candidates, last)
 	return candidates[min(i, len(candidates)-1)], i < len(candidates), errors.Join(err, n.Err())
 }

@@ -25,7 +25,7 @@ import (
 
 // rig is an engine with a manager and an AMQP client.
 type rig struct {
-	*Keeper
+	*Manager
 	t       testing.TB
 	dir     string
 	address string
@@ -37,28 +37,28 @@ var smallSegments = wal.Options{SegmentSize: 16 << 10}
 
 func startRig(t testing.TB, dir string, log wal.Options, options Options) *rig {
 	t.Helper()
-	return openRig(t, dir, log, func(n *engine.Engine) *Keeper { return Start(n, options) })
+	return openRig(t, dir, log, func(n *engine.Engine) *Manager { return Start(n, options) })
 }
 
 // manualRig has a manager that works only when the test runs a round.
 func manualRig(t testing.TB, dir string, log wal.Options, options Options) *rig {
 	t.Helper()
-	return openRig(t, dir, log, func(n *engine.Engine) *Keeper { return New(n, options) })
+	return openRig(t, dir, log, func(n *engine.Engine) *Manager { return New(n, options) })
 }
 
-func openRig(t testing.TB, dir string, log wal.Options, newManager func(*engine.Engine) *Keeper) *rig {
+func openRig(t testing.TB, dir string, log wal.Options, newManager func(*engine.Engine) *Manager) *rig {
 	t.Helper()
 	return openRigWith(t, engine.Config{DataDir: dir, Log: log}, newManager)
 }
 
-func openRigWith(t testing.TB, config engine.Config, newManager func(*engine.Engine) *Keeper) *rig {
+func openRigWith(t testing.TB, config engine.Config, newManager func(*engine.Engine) *Manager) *rig {
 	t.Helper()
 	n, err := engine.Open(t.Context(), config)
 	require.NoError(t, err)
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	t.Cleanup(amqptest.Serve(n, l))
-	r := &rig{Keeper: newManager(n), t: t, dir: config.DataDir, address: l.Addr().String()}
+	r := &rig{Manager: newManager(n), t: t, dir: config.DataDir, address: l.Addr().String()}
 	t.Cleanup(func() { r.Close(); _ = n.Close() })
 	_, r.ch = r.dial("guest:guest")
 	return r

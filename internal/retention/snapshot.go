@@ -48,7 +48,7 @@ type snapshotSchedule struct {
 // effort estimates the work of applying a record, by the number of entries that it moves.
 func effort(r record.Record) uint64 {
 	switch r.(type) {
-	case *record.Nack, *record.Discard, *record.ReplayPass:
+	case *record.Nack, *record.Discard, *record.ReplayAdvance:
 		return recordEffort // a Nack moves nothing, and the other two are rare
 	}
 	refs := record.RefsOf(r)
@@ -59,7 +59,7 @@ func effort(r record.Record) uint64 {
 	return recordEffort + uint64(moved)
 }
 
-func (m *Keeper) snapshotIfDue(ctx context.Context) error {
+func (m *Manager) snapshotIfDue(ctx context.Context) error {
 	if err := m.scanNewRecords(ctx); err != nil {
 		return err
 	}
@@ -83,7 +83,7 @@ func (m *Keeper) snapshotIfDue(ctx context.Context) error {
 
 // scanNewRecords brings the schedule and the leader's actions up to the end of the log. The first time, it also removes a snapshot
 // that a crash left without its Snapshot record.
-func (m *Keeper) scanNewRecords(ctx context.Context) error {
+func (m *Manager) scanNewRecords(ctx context.Context) error {
 	s := &m.schedule
 	recorded := s.begun
 	if !s.begun {
@@ -126,7 +126,7 @@ func (m *Keeper) scanNewRecords(ctx context.Context) error {
 }
 
 // Snapshot takes a snapshot now.
-func (m *Keeper) Snapshot(ctx context.Context) error {
+func (m *Manager) Snapshot(ctx context.Context) error {
 	m.work.Lock()
 	defer m.work.Unlock()
 	if err := m.scanNewRecords(ctx); err != nil {
@@ -135,8 +135,8 @@ func (m *Keeper) Snapshot(ctx context.Context) error {
 	return m.snapshot(ctx)
 }
 
-func (m *Keeper) snapshot(ctx context.Context) error {
-	view, err := m.node.View(ctx)
+func (m *Manager) snapshot(ctx context.Context) error {
+	view, err := m.node.ReadOnlyState(ctx)
 	if err != nil {
 		return err
 	}
@@ -157,7 +157,7 @@ func (m *Keeper) snapshot(ctx context.Context) error {
 }
 
 // addSnapshot writes a checkpointed state to its file, and then logs a Snapshot record with the file's hash.
-func (m *Keeper) addSnapshot(ctx context.Context, state *index.State) (size int64, _ error) {
+func (m *Manager) addSnapshot(ctx context.Context, state *index.State) (size int64, _ error) {
 	file := &hashingWriter{check: func() error { return errors.Join(ctx.Err(), m.checkFreeSpace()) }, hash: sha256.New()}
 	err := m.storage.AddSnapshot(uint64(state.Record()), func(w io.Writer) error { return state.WriteSnapshot(io.MultiWriter(file, w)) })
 	if err == nil {
@@ -168,7 +168,7 @@ func (m *Keeper) addSnapshot(ctx context.Context, state *index.State) (size int6
 
 // thinSnapshots removes the snapshots that only the payload horizon needed, now that it has moved on from the given record. Enough
 // stay to keep folds short, and for the base to move to.
-func (m *Keeper) thinSnapshots(u *archive.Maintenance, from uint64) error {
+func (m *Manager) thinSnapshots(u *archive.Maintenance, from uint64) error {
 	all, err := m.log.Snapshots()
 	kept := m.log.Kept()
 	for i := 1; err == nil && i+1 < len(all) && all[i].Record < kept.Payloads; i++ {

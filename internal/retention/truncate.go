@@ -47,7 +47,7 @@ func (s *sweeps) exactWithin(wait time.Duration) {
 // truncate moves the horizons and removes the data behind them. With why empty, the horizons stay and it is a sweep. Unless logged
 // is set, it first logs a Shorten record. Only a replay can come to need a record that no state refers to now, and a replay selects
 // its messages under a lease.
-func (m *Keeper) truncate(ctx context.Context, to wal.Kept, why string, logged bool) error {
+func (m *Manager) truncate(ctx context.Context, to wal.Kept, why string, logged bool) error {
 	s, kept := &m.retention.sweeps, m.log.Kept()
 	_, exact := s.due()
 	if why != "" {
@@ -56,14 +56,14 @@ func (m *Keeper) truncate(ctx context.Context, to wal.Kept, why string, logged b
 	// Do not rewrite the file that the horizon falls in: the next truncation for size will remove it.
 	roughly := why == forSize && to.Base == to.Payloads
 	if s.swept, s.sweepAt = false, (time.Time{}); exact {
-		s.exactAt, m.retention.names = time.Time{}, reference.Names{}
+		s.exactAt, m.retention.names = time.Time{}, reference.NameCache{}
 	} else if s.exact || kept.Payloads == 0 {
 		// The age limit is enforced only this precisely anyway.
 		s.exactAt = time.Now().Add(m.limitsInForce().PayloadMaxAge / agedSnapshots)
 	}
 	s.exact, m.retention.prepared = false, false
 	err := m.removeFromFiles(ctx, func(u *archive.Maintenance) error {
-		u.Roughly, u.Tolerant, u.Yield = roughly, !exact, m.yieldToSize(true)
+		u.WholeFilesOnly, u.CompactLazily, u.Yield = roughly, !exact, m.yieldToSize(true)
 		m.node.PeekState(func(state *index.State) { u.Link = state.Format() >= record.Format2 })
 		return errors.Join(m.truncateFiles(ctx, u, to, why, logged || to == kept), m.thinSnapshots(u, kept.Payloads))
 	})
@@ -76,7 +76,7 @@ func (m *Keeper) truncate(ctx context.Context, to wal.Kept, why string, logged b
 	return nil
 }
 
-func (m *Keeper) truncateFiles(ctx context.Context, u *archive.Maintenance, to wal.Kept, why string, logged bool) error {
+func (m *Manager) truncateFiles(ctx context.Context, u *archive.Maintenance, to wal.Kept, why string, logged bool) error {
 	refs, err := m.currentReferences(ctx)
 	if err != nil {
 		return err
@@ -100,18 +100,18 @@ func (m *Keeper) truncateFiles(ctx context.Context, u *archive.Maintenance, to w
 		}
 		return permit()
 	}
-	return u.Shorten(ctx, to, refs.Records, refs.Payloads)
+	return u.Truncate(ctx, to, refs.Records, refs.Payloads)
 }
 
 // overSize reports whether history must be removed to meet the size limit.
-func (m *Keeper) overSize() bool {
+func (m *Manager) overSize() bool {
 	disk := m.monitor.read()
 	return !m.limitsInForce().Strict && disk.used > disk.percent(trimAt)
 }
 
 // yieldToSize returns a check that interrupts a rewrite between two files, once space is short and a truncation can free some. With
 // growth set, it also interrupts once the log has grown enough that a new snapshot would allow a truncation.
-func (m *Keeper) yieldToSize(growth bool) func() error {
+func (m *Manager) yieldToSize(growth bool) func() error {
 	began := int64(-1)
 	return func() error {
 		written := m.storage.Written()

@@ -125,7 +125,7 @@ func isAboutNode(r *http.Request) bool {
 }
 
 func (p *process) awaitReady(ctx context.Context, c *cluster.Cluster) {
-	for c.Hindrance() != "" || p.http.health.Load().routes == nil {
+	for c.UnavailableReason() != "" || p.http.health.Load().routes == nil {
 		select {
 		case <-time.After(10 * time.Millisecond):
 		case <-ctx.Done():

@@ -26,7 +26,7 @@ type httpServer struct {
 	// cluster, if set, may have reasons of its own not to be ready.
 	cluster atomic.Pointer[cluster.Cluster]
 	// retention is that of the present role, or of the last.
-	retention atomic.Pointer[retention.Keeper]
+	retention atomic.Pointer[retention.Manager]
 }
 
 // health is the response of the health routes.
@@ -83,7 +83,7 @@ func (w *httpServer) close() {
 func (w *httpServer) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 	state, status := w.health.Load(), http.StatusOK
 	if c := w.cluster.Load(); c != nil && state.Of == 0 && (state.routes == nil || strings.HasPrefix(r.URL.Path, "/health/")) {
-		if why := c.Hindrance(); why != "" {
+		if why := c.UnavailableReason(); why != "" {
 			state = &health{Status: "unavailable", Reason: why}
 		}
 	}

@@ -27,11 +27,11 @@ type services struct {
 func (p *process) startServices(ctx context.Context) (_ *services, err error) {
 	s, e := &services{routes: http.NewServeMux()}, p.engine
 	shared := api.Services{Lookups: lookup.Open(p.DataDir, e.Log()), Cluster: p.cluster}
-	s.closers = append(s.closers, shared.Lookups.Follow(p.Logger))
+	s.closers = append(s.closers, shared.Lookups.StartIndexing(p.Logger))
 	// Retention starts before the replays, so that a full disk blocks their first message.
-	shared.Keeper = retention.Start(e, p.Storage)
-	s.closers = append(s.closers, shared.Keeper.Close)
-	p.http.retention.Store(shared.Keeper)
+	shared.Retention = retention.Start(e, p.Storage)
+	s.closers = append(s.closers, shared.Retention.Close)
+	p.http.retention.Store(shared.Retention)
 
 	replays := republish.Config{DataDir: p.DataDir, Lookups: shared.Lookups, Logger: p.Logger}
 	if p.cluster != nil {
@@ -53,7 +53,7 @@ func (p *process) startServices(ctx context.Context) (_ *services, err error) {
 	s.closers = append(s.closers, management.Close)
 	p.api.Store(management)
 	p.metrics.Watch(metrics.Sources{
-		Node: e, Keeper: shared.Keeper, Lookups: shared.Lookups, Cluster: p.cluster,
+		Engine: e, Retention: shared.Retention, Lookups: shared.Lookups, Cluster: p.cluster,
 		Identity: management.Identity, Version: p.Version, MaxConnections: p.limits.MaxConnections,
 	})
 	s.routes.Handle("GET /metrics", management.GuardMetrics(p.MetricsAccess, p.metrics.Handler()))

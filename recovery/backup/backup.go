@@ -41,7 +41,7 @@ var (
 	// ErrOtherHistory means that a backup and a log differ in id, timeline or chain.
 	ErrOtherHistory = errors.New("holds another history")
 	// ErrStoreBusy means that another node of the cluster is writing to a store, or has backed up more of the log.
-	ErrNotNow = errors.New("is in use by another node")
+	ErrStoreBusy = errors.New("is in use by another node")
 )
 
 const lockRetry = 100 * time.Millisecond

@@ -65,8 +65,8 @@ func TestFilesMayBeReplacedDuringABackup(t *testing.T) {
 		func() { r.must(r.get("jobs").Ack(false)); r.erase("m0") },
 		func() { r.dropHistory(); r.must(r.node.Log().RemovePinned()) },
 	}
-	round, err := c.Round(t.Context(), func(ctx context.Context, block uint64, use func(*View) error) error {
-		return r.source()(ctx, block, func(v *View) error {
+	round, err := c.Round(t.Context(), func(ctx context.Context, block uint64, use func(*Listing) error) error {
+		return r.source()(ctx, block, func(v *Listing) error {
 			if len(changes) > 0 {
 				changes[0]()
 				changes = changes[1:]
@@ -99,7 +99,7 @@ func TestASlowStoreDoesNotDelayRetention(t *testing.T) {
 		}
 		return nil
 	}
-	round, err := copier(t, r.dir, s).Round(t.Context(), func(ctx context.Context, block uint64, use func(*View) error) error {
+	round, err := copier(t, r.dir, s).Round(t.Context(), func(ctx context.Context, block uint64, use func(*Listing) error) error {
 		listings++
 		return r.source()(ctx, block, use)
 	})

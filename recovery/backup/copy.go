@@ -49,8 +49,8 @@ type Round struct {
 	Summary
 	Uploaded int64 `json:"uploaded"`
 	// Repaired counts the log's damaged payloads of which the backup has good copies, and Damaged the others.
-	Healed  uint64 `json:"healed,omitempty"`
-	Damaged uint64 `json:"damaged,omitempty"`
+	Repaired uint64 `json:"healed,omitempty"`
+	Damaged  uint64 `json:"damaged,omitempty"`
 }
 
 // NewCopier returns a copier, which has touched nothing yet.
@@ -80,7 +80,7 @@ func (c *Copier) Round(ctx context.Context, source Source) (_ *Round, err error)
 			c.current = nil
 		}
 	}()
-	vote, err := wal.VoteIn(datadir.Dir(c.dataDir).Log())
+	vote, err := wal.ReadVote(datadir.Dir(c.dataDir).Log())
 	if err != nil {
 		return nil, err
 	}
@@ -107,12 +107,12 @@ func (c *Copier) Round(ctx context.Context, source Source) (_ *Round, err error)
 	}
 	round := &Round{Summary: listing.Summary, Uploaded: c.uploaded}
 	for _, f := range files {
-		round.Healed, round.Damaged = round.Healed+f.Damage.Repaired, round.Damaged+f.Damage.Unrepaired
+		round.Repaired, round.Damaged = round.Repaired+f.Damage.Repaired, round.Damaged+f.Damage.Unrepaired
 	}
 	return round, c.sweep(ctx)
 }
 
-func (c *Copier) updateLag(v *View, backedUp uint64) error {
+func (c *Copier) updateLag(v *Listing, backedUp uint64) error {
 	if !v.Running {
 		return nil
 	}
@@ -157,9 +157,9 @@ func (c *Copier) load(ctx context.Context) error {
 }
 
 // copyLog uploads the pieces of all files in one listing of the log.
-func (c *Copier) copyLog(ctx context.Context, source Source) (listing *View, files []file, err error) {
+func (c *Copier) copyLog(ctx context.Context, source Source) (listing *Listing, files []file, err error) {
 	for pass := 1; ; pass++ {
-		err = source(ctx, c.current.Block, func(v *View) error {
+		err = source(ctx, c.current.Block, func(v *Listing) error {
 			if listing = v; !v.Running {
 				return nil
 			}
@@ -198,7 +198,7 @@ func (c *Copier) has(f logdir.File) bool {
 }
 
 // claim reserves an empty store for this history, and refuses a store that has another.
-func (c *Copier) claim(ctx context.Context, v *View) error {
+func (c *Copier) claim(ctx context.Context, v *Listing) error {
 	if v.Node != c.lock.node {
 		return fmt.Errorf("the log in %s has been replaced meanwhile; try again", c.dataDir)
 	}
@@ -210,7 +210,7 @@ func (c *Copier) claim(ctx context.Context, v *View) error {
 
 // copyListing copies the newest files first, since retention removes the oldest. It continues past a file that is gone,
 // since the next listing will have most of the others.
-func (c *Copier) copyListing(ctx context.Context, v *View) (gone error) {
+func (c *Copier) copyListing(ctx context.Context, v *Listing) (gone error) {
 	if err := c.claim(ctx, v); err != nil {
 		return err
 	}

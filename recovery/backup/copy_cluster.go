@@ -43,7 +43,7 @@ func (l *storeLock) acquire(ctx context.Context) error {
 		return err
 	}
 	if _, kept := all[last]; last != "" && !kept {
-		return fmt.Errorf("%s %w, which took it over while this one was slow; try again", l.store, ErrNotNow)
+		return fmt.Errorf("%s %w, which took it over while this one was slow; try again", l.store, ErrStoreBusy)
 	}
 	delete(all, l.name)
 	for name := range all {
@@ -54,7 +54,7 @@ func (l *storeLock) acquire(ctx context.Context) error {
 		}
 		// One node's rounds never overlap, so its own older locks are stale.
 		if node != l.node && time.Since(time.UnixMicro(micros)).Abs() < lockExpiry {
-			return fmt.Errorf("%s %w; try again; if that backup has died, its lock expires within %v", l.store, ErrNotNow, lockExpiry)
+			return fmt.Errorf("%s %w; try again; if that backup has died, its lock expires within %v", l.store, ErrStoreBusy, lockExpiry)
 		}
 		if err := l.store.Delete(ctx, locksFolder+"/"+name); err != nil {
 			return err
@@ -87,8 +87,8 @@ func (c *Copier) standBy(ctx context.Context, source Source) (r *Round, _ error)
 	if err != nil {
 		return nil, err
 	}
-	err = source(ctx, m.Block, func(v *View) error {
-		if err := v.continues(m, c.store); err != nil && !errors.Is(err, ErrNotNow) {
+	err = source(ctx, m.Block, func(v *Listing) error {
+		if err := v.continues(m, c.store); err != nil && !errors.Is(err, ErrStoreBusy) {
 			return err
 		}
 		if v.Record <= m.Record || time.Since(v.Unsaved) < c.StandBy {

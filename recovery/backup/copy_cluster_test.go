@@ -22,7 +22,7 @@ func asNode(t *testing.T, dir string, id uint64) string {
 	log, err := wal.OpenReader(datadir.Dir(dir).Log())
 	require.NoError(t, err)
 	defer log.Close()
-	require.NoError(t, wal.Enrol(log, wal.Vote{Node: id}))
+	require.NoError(t, wal.WriteVote(log, wal.Vote{Node: id}))
 	return dir
 }
 
@@ -63,7 +63,7 @@ func TestOneNodeAtATimeWritesToAStore(t *testing.T) {
 	slow := storeLock{store: s, node: 1}
 	require.NoError(t, slow.acquire(t.Context()))
 	_, err := backUpStopped(t.Context(), ahead)
-	require.ErrorIs(t, err, ErrNotNow)
+	require.ErrorIs(t, err, ErrStoreBusy)
 	require.Len(t, files(t, s.root), 1)
 	_, err = backUpStopped(t.Context(), copier(t, behind, s))
 	require.NoError(t, err, "a node's own lock is left from a crash")
@@ -79,10 +79,10 @@ func TestOneNodeAtATimeWritesToAStore(t *testing.T) {
 	took, err := backUpStopped(t.Context(), ahead)
 	require.NoError(t, err)
 	require.Greater(t, took.Record, waited.Record)
-	require.ErrorIs(t, slow.acquire(t.Context()), ErrNotNow, "it has expired, and another has written since")
+	require.ErrorIs(t, slow.acquire(t.Context()), ErrStoreBusy, "it has expired, and another has written since")
 
 	_, err = backUpStopped(t.Context(), copier(t, behind, s))
-	require.ErrorIs(t, err, ErrNotNow)
+	require.ErrorIs(t, err, ErrStoreBusy)
 }
 
 func TestRestoreDoesAnErasureThatAFollowerHadNotDone(t *testing.T) {

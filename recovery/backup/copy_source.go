@@ -14,7 +14,7 @@ import (
 )
 
 // A Listing describes a log and its files at one moment. It is sent as JSON over the admin socket.
-type View struct {
+type Listing struct {
 	Summary
 	List []logdir.File
 	// Earlier is the chain hash after the requested block, if the log has that block.
@@ -28,7 +28,7 @@ type View struct {
 }
 
 // A Source calls use with a listing of a log, whose files are pinned until use returns. block is the backup's last block.
-type Source func(ctx context.Context, block uint64, use func(*View) error) error
+type Source func(ctx context.Context, block uint64, use func(*Listing) error) error
 
 // SourceOf returns the source for a log that this process has open. clock is the running broker's clock, or nil.
 func SourceOf(log *wal.Reader, clock func(context.Context) (record.ClockReading, error)) Source {
@@ -39,7 +39,7 @@ func SourceOf(log *wal.Reader, clock func(context.Context) (record.ClockReading,
 			return record.ClockReading{Now: record.At(time.Now()) - periods.Offset(), ClockPeriods: periods}, err
 		}
 	}
-	return func(ctx context.Context, block uint64, use func(*View) error) error {
+	return func(ctx context.Context, block uint64, use func(*Listing) error) error {
 		pin, err := log.Pin()
 		if err != nil {
 			return err
@@ -62,7 +62,7 @@ func SourceOf(log *wal.Reader, clock func(context.Context) (record.ClockReading,
 		if err != nil {
 			return err
 		}
-		v := &View{List: pin.Files, Node: log.Vote().Node, Running: running, Summary: Summary{
+		v := &Listing{List: pin.Files, Node: log.Vote().Node, Running: running, Summary: Summary{
 			Log: hex.EncodeToString(id[:]), Timeline: pin.Timeline, Record: pin.End.Record, Time: now.Wall(record.Time(micros)),
 			Block: pin.End.Block, Chain: hex.EncodeToString(pin.End.Chain[:]), Earliest: max(pin.Kept.Payloads, 1),
 			Files: len(pin.Files), Bytes: sizeOf(pin.Files),
@@ -80,7 +80,7 @@ func SourceOf(log *wal.Reader, clock func(context.Context) (record.ClockReading,
 }
 
 // continues checks that the listed log is the one in a backup, or has grown from it.
-func (v *View) continues(m *manifest, s Store) error {
+func (v *Listing) continues(m *manifest, s Store) error {
 	var why string
 	switch {
 	case m.Log != v.Log:
@@ -88,7 +88,7 @@ func (v *View) continues(m *manifest, s Store) error {
 	case m.Timeline != v.Timeline:
 		why = "a restore or a salvage has begun a new timeline"
 	case m.Block > v.Block && v.Node != 0:
-		return fmt.Errorf("%s %w, and reaches further than this one, to record %d; try again once this node has caught up", s, ErrNotNow, m.Record)
+		return fmt.Errorf("%s %w, and reaches further than this one, to record %d; try again once this node has caught up", s, ErrStoreBusy, m.Record)
 	case m.Block > v.Block:
 		why = fmt.Sprintf("it reaches further than this log, to record %d", m.Record)
 	case m.Block > 0 && v.Earlier != "" && v.Earlier != m.Chain:

@@ -145,7 +145,7 @@ func (m *manifest) payloads(ctx context.Context, s Store, numbers []uint64, visi
 		return fmt.Errorf("%w: its manifest names no log", ErrDamaged)
 	}
 	return salvage.ReadPayloads(m.copy(ctx, s), [16]byte(id), numbers, func(stored wal.Record, payload []byte) error {
-		if !record.Vouches(stored.Body, payload) {
+		if !record.MatchesPayload(stored.Body, payload) {
 			return nil
 		}
 		return visit(stored.Number, payload)

@@ -85,7 +85,7 @@ func withRebuilder(ctx context.Context, dataDir string, backup logdir.Copy, o *O
 
 // refuseNode keeps a cluster's node from voting with a log that differs from the one it has acknowledged.
 func refuseNode(dataDir string) error {
-	vote, err := wal.VoteIn(datadir.Dir(dataDir).Log())
+	vote, err := wal.ReadVote(datadir.Dir(dataDir).Log())
 	if vote != (wal.Vote{}) || errors.Is(err, wal.ErrDamaged) {
 		return fmt.Errorf("%s is damaged, and belongs to a node of a cluster; start the node, which then repairs itself. "+
 			"If it cannot start, empty it and start the node, which then copies the cluster's log. "+
@@ -106,7 +106,7 @@ func (m *rebuilder) openIndex() error {
 	}
 	if err == nil {
 		m.checkpoint, m.states = state, append(m.states, state)
-		m.Witness(state.Witness())
+		m.MarkCommitted(state.CommitPosition())
 	}
 	return nil
 }
@@ -144,7 +144,7 @@ func (m *rebuilder) chooseSnapshots() error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	floor := max(m.Kept.Base, m.Gone)
+	floor := max(m.Kept.Base, m.RemovedUpTo)
 	wanted := func(name string) (uint64, bool) {
 		n, err := strconv.ParseUint(name, 10, 64)
 		return n, err == nil && n >= floor && n <= m.End().Record && m.snapshots[n] == ""
@@ -168,7 +168,7 @@ func (m *rebuilder) chooseSnapshots() error {
 			}
 		}
 	}
-	if m.Gone == 0 && m.snapshots[floor] == "" {
+	if m.RemovedUpTo == 0 && m.snapshots[floor] == "" {
 		m.Kept.Base, m.Kept.Time = 0, 0 // no record has been removed yet
 		return nil
 	}
@@ -219,8 +219,8 @@ func (m *rebuilder) rebuild(ctx context.Context, standIn func(uint64) ([]byte, b
 		}
 	}
 	return m.Rebuild(ctx, filepath.Join(m.stage, datadir.LogName), salvage.RebuildOptions{
-		Erased: sortedSet(m.erased), Relics: relics, StandIn: standIn, Snapshots: m.snapshots, Intercept: m.options.Intercept,
-		Useful: reference.GivesName,
+		Erased: sortedSet(m.erased), Relics: relics, Placeholder: standIn, Snapshots: m.snapshots, Intercept: m.options.Intercept,
+		Useful: reference.IsPlainDefinition,
 	})
 }
 

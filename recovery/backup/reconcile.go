@@ -17,7 +17,7 @@ import (
 )
 
 // Reconciled lists what a restore or a salvage had to change so that a broker can run on the result.
-type Settled struct {
+type Reconciled struct {
 	// Discarded has the queued messages whose payloads are gone.
 	Discarded []Queued `json:"discarded,omitempty"`
 	// Notes describes any other changes, in sentences.
@@ -32,13 +32,13 @@ type Queued struct {
 	Exchange string `json:"exchange,omitempty"`
 }
 
-func (s *Settled) notef(format string, args ...any) {
+func (s *Reconciled) notef(format string, args ...any) {
 	s.Notes = append(s.Notes, fmt.Sprintf(format, args...))
 }
 
 // A reconciler appends records to a log that no broker has opened yet. After an error it does nothing.
 type reconciler struct {
-	Settled
+	Reconciled
 	ctx    context.Context
 	log    *wal.Writer
 	state  *index.State
@@ -50,10 +50,10 @@ type reconciler struct {
 
 // reconcile prepares a staged data directory for a broker. It carries out erasures, removes entries and definitions whose
 // payloads are gone, logs the record that last returns, and marks a clean stop.
-func reconcile(ctx context.Context, dataDir string, erased []uint64, reason record.Reason, o *Options, last func(gap record.Number) record.Record) (_ Settled, err error) {
+func reconcile(ctx context.Context, dataDir string, erased []uint64, reason record.Reason, o *Options, last func(gap record.Number) record.Record) (_ Reconciled, err error) {
 	found, err := recovery.Open(ctx, datadir.Dir(dataDir), recovery.Options{Log: wal.Options{Intercept: o.Intercept}, Progress: o.meter("indexing", "records")})
 	if err != nil {
-		return Settled{}, err
+		return Reconciled{}, err
 	}
 	defer func() { err = errors.Join(err, found.State.Close(), found.Log.Close()) }()
 	running, stop := context.WithCancel(context.Background())
@@ -70,9 +70,9 @@ func reconcile(ctx context.Context, dataDir string, erased []uint64, reason reco
 	s.emit(last(s.state.Gap()))
 	stop()
 	if s.fail(<-stopped); s.err != nil {
-		return Settled{}, s.err
+		return Reconciled{}, s.err
 	}
-	return s.Settled, s.log.MarkCleanStop()
+	return s.Reconciled, s.log.MarkCleanStop()
 }
 
 func (s *reconciler) fail(err error) {
@@ -82,7 +82,7 @@ func (s *reconciler) fail(err error) {
 }
 
 func (s *reconciler) erase(numbers []uint64) {
-	u, err := s.log.Upkeep(s.ctx)
+	u, err := s.log.StartMaintenance(s.ctx)
 	if s.fail(err); err == nil {
 		s.fail(u.Erase(s.ctx, numbers))
 		u.End()
@@ -157,8 +157,8 @@ func (s *reconciler) endBrokenReplays() {
 	for _, job := range s.state.Jobs() {
 		for e := range job.Pending() {
 			if r, err := s.log.Reader().Record(uint64(e.Message)); err == nil && !r.HasPayload {
-				s.notef("replay %q has been ended, with %d messages left", job.Started.Name, job.Left())
-				s.emit(&record.ReplayEnd{End: record.End{Of: job.Number, Reason: record.Failed, By: s.by}, Left: job.Left(), Text: "some of its messages are lost"})
+				s.notef("replay %q has been ended, with %d messages left", job.Started.Name, job.Remaining())
+				s.emit(&record.ReplayEnd{End: record.End{Of: job.Number, Reason: record.Failed, By: s.by}, Left: job.Remaining(), Text: "some of its messages are lost"})
 				break
 			}
 		}
@@ -171,7 +171,7 @@ func entries(state *index.State) iter.Seq2[record.Number, index.Entry] {
 		for _, d := range state.Definitions() {
 			var parts []iter.Seq[index.Entry]
 			if q := state.Queue(d.Number); q != nil {
-				parts = append(parts, state.UnackedFrom(q), q.Ready(0), q.Waiting(), q.Parked(0), q.Damaged(0), q.Dying(&index.Entry{}))
+				parts = append(parts, state.UnackedFrom(q), q.Ready(0), q.Waiting(), q.Parked(0), q.Damaged(0), q.PendingDeadLetters(&index.Entry{}))
 			} else if x := state.Exchange(d.Number); x != nil {
 				parts = append(parts, x.Delayed(), x.Damaged(0))
 			}

@@ -99,12 +99,12 @@ func (s *reconciler) end(d index.Definition, id identity, why string) {
 	case *record.Bind:
 		s.emit(&record.Unbind{End: end})
 	case *record.ExchangeDeclare:
-		s.emit(&record.ExchangeDelete{End: end, Messages: s.state.Exchange(d.Number).Holds()})
+		s.emit(&record.ExchangeDelete{End: end, Messages: s.state.Exchange(d.Number).MessageCount()})
 	case *record.QueueDeclare:
 		// Empty the queue first. Otherwise it would remain, deleted, beside the later queue of the same name.
 		q := s.state.Queue(d.Number)
 		var items record.Items
-		for _, part := range []iter.Seq[index.Entry]{s.state.UnackedFrom(q), q.Dying(&index.Entry{})} {
+		for _, part := range []iter.Seq[index.Entry]{s.state.UnackedFrom(q), q.PendingDeadLetters(&index.Entry{})} {
 			for e := range part {
 				items = append(items, e.Item(q.Number))
 			}

@@ -43,7 +43,7 @@ func Repair(ctx context.Context, dataDir string, s Store, o Options) (result *Re
 				return err
 			}
 			end, err := from.end()
-			m.Witness(end)
+			m.MarkCommitted(end)
 			return err
 		}, &o)
 		return err

@@ -26,7 +26,7 @@ type Restored struct {
 	Erased uint64 `json:"erased"`
 	// Damaged counts the payloads that were damaged before they were backed up.
 	Damaged uint64 `json:"damaged,omitempty"`
-	Settled
+	Reconciled
 }
 
 // Restore makes a new data directory from a backup, up to the last whole
@@ -103,7 +103,7 @@ func fork(ctx context.Context, m *manifest, from, to string, until replay.When) 
 	}
 	defer log.Close()
 	end, err := m.end()
-	if log.Vouch(end); err != nil || log.End() != end {
+	if log.MarkCommitted(end); err != nil || log.End() != end {
 		return nil, nil, fmt.Errorf("%w: its files do not end where its manifest says", ErrDamaged)
 	}
 	periods, err := recovery.ClockPeriods(ctx, log)
@@ -134,7 +134,7 @@ func fork(ctx context.Context, m *manifest, from, to string, until replay.When) 
 	erased := slices.DeleteFunc(sortedSet(all), func(n uint64) bool { return n > last.Number })
 	_, err = wal.Branch(ctx, log, to, last.Number)
 	result := &Restored{Record: last.Number, Time: periods.Wall(record.Time(last.Time)), BackupRecord: m.Record, Erased: uint64(len(erased))}
-	later.addNotes(&result.Settled)
+	later.addNotes(&result.Reconciled)
 	return result, erased, err
 }
 
@@ -146,7 +146,7 @@ func restorePoint(log *wal.Reader, periods record.ClockPeriods, m *manifest, unt
 		return wal.Record{}, fmt.Errorf("the backup ends at record %d, before record %d; leave --until out to restore all of it", n, until.Record)
 	case until.Record > 0:
 		n = until.Record
-	case until.Time.After(m.Time.AddDate(0, 0, 1)) && periods.ShowedEarlier(until.Time):
+	case until.Time.After(m.Time.AddDate(0, 0, 1)) && periods.OccursInEarlierPeriod(until.Time):
 		// The clock may have been behind at the end, and then all that followed that time would be restored too.
 		return wal.Record{}, fmt.Errorf("the backup ends at %s, but its broker showed %s before its clock was set back; name a record, or leave --until out to restore all of it",
 			m.Time.Format(time.RFC3339), until)

@@ -27,7 +27,7 @@ func (u *undone) add(n record.Number, r record.Record) {
 	}
 }
 
-func (u *undone) addNotes(s *Settled) {
+func (u *undone) addNotes(s *Reconciled) {
 	if u.accessChanges > 0 {
 		s.notef("the later changes to users and permissions are undone (%d): %s", u.accessChanges, checkUsers)
 	}

@@ -44,13 +44,13 @@ func sample[T any](cases []T, n int) (some []T) {
 
 // rig is a broker with small segments, retention that runs on demand, and a client.
 type rig struct {
-	t      *testing.T
-	dir    string
-	node   *engine.Engine
-	keeper *retention.Keeper
-	url    string
-	client *amqp.Connection
-	ch     *amqp.Channel
+	t       *testing.T
+	dir     string
+	node    *engine.Engine
+	manager *retention.Manager
+	url     string
+	client  *amqp.Connection
+	ch      *amqp.Channel
 }
 
 func startRig(t *testing.T, dir string) *rig {
@@ -67,7 +67,7 @@ func startRigWith(t *testing.T, dir string, skew func() time.Duration) *rig {
 	t.Cleanup(amqptest.Serve(n, l))
 	t.Cleanup(func() { _ = n.Close() })
 	r := &rig{t: t, dir: dir, node: n, url: "amqp://guest:guest@" + l.Addr().String()}
-	r.keeper = retention.New(n, retention.Options{ArchiveAfter: 1, SnapshotEvery: 1})
+	r.manager = retention.New(n, retention.Options{ArchiveAfter: 1, SnapshotEvery: 1})
 	r.dial()
 	return r
 }
@@ -169,13 +169,13 @@ func (r *rig) beginErasure(id string) {
 }
 
 func (r *rig) erase(id string) {
-	report, err := r.keeper.Erase(r.t.Context(), retention.EraseRequest{Messages: []uint64{r.numberOf(id)}, Execute: true})
+	report, err := r.manager.Erase(r.t.Context(), retention.EraseRequest{Messages: []uint64{r.numberOf(id)}, Execute: true})
 	r.must(err)
 	require.EqualValues(r.t, 1, report.Erased)
 }
 
 // archive takes a snapshot, and merges the closed segments.
-func (r *rig) archive() { r.must(r.keeper.Round(r.t.Context())) }
+func (r *rig) archive() { r.must(r.manager.Round(r.t.Context())) }
 
 // dropHistory drops all history up to a snapshot of this moment.
 func (r *rig) dropHistory() {

@@ -30,7 +30,7 @@ type Salvaged struct {
 	// Records has the ranges that cannot be read, and Payloads the readable records that have lost their payloads.
 	Records  []LostRecords `json:"lost_records,omitempty"`
 	Payloads []LostPayload `json:"lost_payloads,omitempty"`
-	Settled
+	Reconciled
 }
 
 // LostRecords is a range of records, written between two times if those are known.
@@ -104,7 +104,7 @@ func (s *salvageRun) observe(stored wal.Record, r record.Record, payloadLost boo
 	for _, t := range route.Targets {
 		s.queues[t.Queue] = s.queues[t.Queue] || t.Stream
 	}
-	for _, w := range route.Stops {
+	for _, w := range route.Exchanges {
 		if w.Outcome == record.Delayed {
 			s.delayed[w.Exchange]++
 		}
@@ -201,7 +201,7 @@ func (s *salvageRun) reportLoss(loss *salvage.Loss) (records uint64, _ error) {
 	// Only the old index knows where the lost records had put their messages.
 	return records, index.Guard(func() {
 		for owner, e := range entries(c) {
-			if s.unknown[e.Message] || !e.Stream && s.unknown[e.Place.Entered()] {
+			if s.unknown[e.Message] || !e.Stream && s.unknown[e.Position.EnqueuedBy()] {
 				s.Discarded = append(s.Discarded, queued(c, owner, e.Message))
 			}
 		}

@@ -23,11 +23,11 @@ func TestAClusterReplaysOnlyWhatEveryNodeKeeps(t *testing.T) {
 	require.NoError(t, retention.New(r.node, retention.Options{}).Snapshot(t.Context()))
 	snapshots, err := r.node.Log().Snapshots()
 	require.NoError(t, err)
-	u, err := r.node.Storage().Upkeep(t.Context())
+	u, err := r.node.Storage().StartMaintenance(t.Context())
 	require.NoError(t, err)
 	// The horizon passes both payloads, and neither is removed yet.
-	u.Roughly = true
-	require.NoError(t, u.Shorten(t.Context(), wal.Kept{Payloads: snapshots[0].Record}, roaring64.New(), roaring64.New()))
+	u.WholeFilesOnly = true
+	require.NoError(t, u.Truncate(t.Context(), wal.Kept{Payloads: snapshots[0].Record}, roaring64.New(), roaring64.New()))
 	u.End()
 	require.NoError(t, r.conn.Close())
 	require.NoError(t, r.stop())
@@ -39,7 +39,7 @@ func TestAClusterReplaysOnlyWhatEveryNodeKeeps(t *testing.T) {
 	log, err := recovery.ReadLog(datadir.Dir(r.dir))
 	require.NoError(t, err)
 	defer log.Close()
-	require.NoError(t, wal.Enrol(log, wal.Vote{Node: 1}))
+	require.NoError(t, wal.WriteVote(log, wal.Vote{Node: 1}))
 	plan, err = PlanStopped(t.Context(), r.dir, Request{Queue: "jobs"}, replay.Options{})
 	require.NoError(t, err)
 	require.EqualValues(t, 1, plan.Selected)

@@ -148,7 +148,7 @@ func (p *planner) readRecord(stored wal.Record, r record.Record) error {
 			copied, err := p.prior.parent(r.Message)
 			return cmp.Or(err, p.readRoute(copied, &r.Route))
 		}
-	case *record.ReplayPass:
+	case *record.ReplayAdvance:
 		return p.readRemoteConfirms(r)
 	case *record.Ack:
 		return p.readAcks(r.Items, false)
@@ -163,7 +163,7 @@ func (p *planner) readCopy(n record.Number, r *record.Publish) error {
 	if job == nil {
 		return err
 	}
-	if slices.ContainsFunc(r.Route.Stops, func(w record.Waypoint) bool { return w.Outcome == record.Delayed }) {
+	if slices.ContainsFunc(r.Route.Exchanges, func(w record.ExchangeOutcome) bool { return w.Outcome == record.Delayed }) {
 		p.prior.delayed.Add(uint64(n))
 	}
 	if job.Target == record.ToOriginalExchange && r.Exchange != "" {
@@ -187,7 +187,7 @@ func (p *planner) readRoute(n record.Number, route *record.Route) error {
 }
 
 // readRemoteConfirms notes what another broker has confirmed.
-func (p *planner) readRemoteConfirms(r *record.ReplayPass) error {
+func (p *planner) readRemoteConfirms(r *record.ReplayAdvance) error {
 	job, err := p.jobWithSameVHost(r.Job)
 	if job == nil || r.Skipped != 0 {
 		return err
@@ -242,8 +242,8 @@ func (p *planner) readPending(state *index.State, job *record.ReplayStart, e *in
 	}
 	// A dead letter that has left its queue is not sent.
 	if q := state.Queue(e.Queue); q != nil {
-		for letter := range q.Ready(e.Place) {
-			if letter.Place != e.Place {
+		for letter := range q.Ready(e.Position) {
+			if letter.Position != e.Position {
 				break
 			}
 			diedIn, err := lastDiedIn(p.log, letter.Overlay)

@@ -167,7 +167,7 @@ func (l *jobTracker) read(stored wal.Record, r record.Record) error {
 	switch r := r.(type) {
 	case *record.ReplayStart:
 		l.open(record.Number(stored.Number), r).Started = l.periods.Wall(record.Time(stored.Time))
-	case *record.ReplayPass:
+	case *record.ReplayAdvance:
 		if j := l.jobs[r.Job]; j != nil {
 			j.Skipped[r.Skipped.String()] += uint64(len(r.Items))
 		}

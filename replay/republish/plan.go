@@ -241,7 +241,7 @@ func (p *planner) items() iter.Seq[record.Item] {
 			return
 		}
 		for e := range p.source.Ready(0) {
-			if p.chosen.Contains(uint64(e.Place)) && !yield(record.Item{Message: e.Message, Queue: p.source.Number, Place: e.Place}) {
+			if p.chosen.Contains(uint64(e.Position)) && !yield(record.Item{Message: e.Message, Queue: p.source.Number, Position: e.Position}) {
 				return
 			}
 		}

@@ -83,7 +83,7 @@ func TestPayloadsThatAreGoneAreLeftOutOrSkipped(t *testing.T) {
 	all, err := r.Plan(t.Context(), request, replay.Options{})
 	require.NoError(t, err)
 	upkeep := func(work func(*archive.Maintenance) error) {
-		u, err := r.node.Storage().Upkeep(t.Context())
+		u, err := r.node.Storage().StartMaintenance(t.Context())
 		require.NoError(t, err)
 		defer u.End()
 		require.NoError(t, work(u))
@@ -95,7 +95,7 @@ func TestPayloadsThatAreGoneAreLeftOutOrSkipped(t *testing.T) {
 	needed := roaring64.BitmapOf(all.First[0].Message)
 	needed.AddRange(1, all.First[0].Message)
 	upkeep(func(u *archive.Maintenance) error {
-		return u.Shorten(t.Context(), wal.Kept{Payloads: all.First[1].Message}, needed, needed)
+		return u.Truncate(t.Context(), wal.Kept{Payloads: all.First[1].Message}, needed, needed)
 	})
 
 	r.node.Block("test", "not yet")

@@ -175,7 +175,7 @@ func (r *Runner) withPlan(ctx context.Context, request Request, options replay.O
 		return nil, err
 	}
 	defer release()
-	state, err := r.node.View(ctx)
+	state, err := r.node.ReadOnlyState(ctx)
 	if err != nil {
 		return nil, err
 	}

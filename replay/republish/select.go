@@ -96,7 +96,7 @@ func (p *planner) considerDeadLetter(e *index.Entry) error {
 	if wanted := p.request.Filter.Queue; wanted != "" && wanted != p.request.BackFrom && wanted != diedIn {
 		return nil
 	}
-	return p.consider(e.Message, uint64(e.Place), diedIn)
+	return p.consider(e.Message, uint64(e.Position), diedIn)
 }
 
 func lastDiedIn(log *wal.Reader, deadLetter record.Number) (string, error) {

@@ -109,7 +109,7 @@ func (r *rig) appendLargeBlocks(depth int) {
 			var items record.Items
 			for m := first; len(items) < depth; m++ {
 				tag++
-				items = append(items, record.Item{Message: m, Queue: t.Queue, Place: record.PlaceOf(0, m), Channel: channel, Tag: tag})
+				items = append(items, record.Item{Message: m, Queue: t.Queue, Position: record.PositionOf(0, m), Channel: channel, Tag: tag})
 			}
 			add(move(items))
 		}

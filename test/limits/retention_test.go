@@ -95,7 +95,7 @@ func (r *rig) stickBackup(place string) (resume func() error) {
 	copier, err := backup.NewCopier(r.Dir, store, backup.Options{Progress: func(_, _ string, _, _ uint64) { stick() }})
 	require.NoError(r.t, err)
 	go func() {
-		_, err := copier.Round(r.t.Context(), api.BackupSource(r.Dir, api.Options{Patience: harness.Patience}, false))
+		_, err := copier.Round(r.t.Context(), api.BackupSource(r.Dir, api.Options{LockTimeout: harness.Patience}, false))
 		ended <- err
 	}()
 	select {

@@ -105,7 +105,7 @@ func requireAnonymous(t *testing.T, dir string) {
 			check(fmt.Sprint(path, ": payload ", r.Number), payload)
 			return nil
 		}
-		require.NoError(t, log.ScanEarlier(t.Context(), visit))
+		require.NoError(t, log.ScanBeforeBase(t.Context(), visit))
 		require.NoError(t, log.Scan(t.Context(), 0, visit))
 	}
 }

@@ -61,7 +61,7 @@ func TestFixedCases(t *testing.T) {
 			for len(relics()) == 0 {
 				w.publishOne()
 				w.audit()
-				w.begin(retaining, func() error { return w.newKeeper(time.Second).Round(context.Background()) })
+				w.begin(retaining, func() error { return w.newManager(time.Second).Round(context.Background()) })
 				w.drain()
 			}
 			w.halt()
@@ -105,7 +105,7 @@ func TestFixedCases(t *testing.T) {
 			for w.audit(); w.node != nil; {
 				w.publishOne()
 				w.audit()
-				w.begin(retaining, func() error { return w.newKeeper(time.Second).Round(context.Background()) })
+				w.begin(retaining, func() error { return w.newManager(time.Second).Round(context.Background()) })
 				w.haltBefore("remove", logDir+"/snapshots/")
 			}
 			w.restartAndStop()
@@ -115,7 +115,7 @@ func TestFixedCases(t *testing.T) {
 		"a clean stop follows a crash that left a snapshot without its name": func(w *world) {
 			w.open()
 			w.audit()
-			w.begin(retaining, func() error { return w.newKeeper(0).Snapshot(context.Background()) })
+			w.begin(retaining, func() error { return w.newManager(0).Snapshot(context.Background()) })
 			w.haltBefore("rename", logDir+"/snapshots/")
 			w.disk.syncAll(diskRoot)
 			w.restartAndStop()
@@ -124,12 +124,12 @@ func TestFixedCases(t *testing.T) {
 		"a snapshot that a crash left without its record cannot be removed at first": func(w *world) {
 			w.open()
 			w.audit()
-			w.begin(retaining, func() error { return w.newKeeper(0).Snapshot(context.Background()) })
+			w.begin(retaining, func() error { return w.newManager(0).Snapshot(context.Background()) })
 			w.haltBefore("write", logDir+"/0")
 			w.disk.syncAll(diskRoot)
 			w.open()
 			w.audit()
-			w.begin(retaining, func() error { return w.newKeeper(time.Hour).Round(context.Background()) })
+			w.begin(retaining, func() error { return w.newManager(time.Hour).Round(context.Background()) })
 			for w.disk.waiting[0].name != "remove" {
 				w.advance()
 			}
@@ -189,7 +189,7 @@ func TestFixedCasesOfACluster(t *testing.T) {
 				leader.publishOne()
 				leader.sleep(time.Second)
 				s.drain()
-				leader.begin(retaining, func() error { return leader.newKeeper(time.Second).Round(leader.working) })
+				leader.begin(retaining, func() error { return leader.newManager(time.Second).Round(leader.working) })
 			}
 			other.crash(false)
 			other.wipe()
@@ -238,7 +238,7 @@ func (w *world) publishOne() {
 
 func (w *world) beginArchiving() {
 	w.begin("archiving", func() error {
-		u := must(w.node.Storage().Upkeep(context.Background()))
+		u := must(w.node.Storage().StartMaintenance(context.Background()))
 		defer u.End()
 		_, err := u.Archive(context.Background())
 		return err

@@ -152,7 +152,7 @@ func (j *checker) checkState(state *index.State) {
 	}
 	for _, q := range state.Queues() {
 		for s, entries := range map[status]func(func(index.Entry) bool){
-			ready: q.Ready(0), unacked: state.UnackedFrom(q), waiting: q.Waiting(), pendingDeadLetter: q.Dying(&index.Entry{}), damagedEntry: q.Damaged(0),
+			ready: q.Ready(0), unacked: state.UnackedFrom(q), waiting: q.Waiting(), pendingDeadLetter: q.PendingDeadLetters(&index.Entry{}), damagedEntry: q.Damaged(0),
 		} {
 			// A stream's unacked entries also stay in the stream, where the model has them.
 			if s == unacked && j.queues[q.Number].stream {

@@ -217,10 +217,10 @@ func (s *clusterSim) healthy() bool {
 // checkErasedEverywhere requires each node to have applied its leaders' erasures, after a round of retention.
 func (s *clusterSim) checkErasedEverywhere() {
 	for _, p := range s.peers {
-		if p.keeper == nil {
-			p.keeper = p.newKeeper(0)
+		if p.manager == nil {
+			p.manager = p.newManager(0)
 		}
-		p.begin(retaining, func() error { return p.keeper.Round(p.working) })
+		p.begin(retaining, func() error { return p.manager.Round(p.working) })
 		s.awaitHealthy()
 		p.checkErased()
 	}

@@ -60,8 +60,8 @@ func (w *world) actOnDamage() {
 		w.beginScrub()
 	case n < 9:
 		w.beginRepair()
-	case !w.node.Follows() && w.keeper != nil:
-		k, ctx := w.keeper, w.working
+	case !w.node.Follows() && w.manager != nil:
+		k, ctx := w.manager, w.working
 		w.begin(erasing, func() error {
 			_, err := k.Salvage(ctx, true, record.Actor{})
 			return err
@@ -162,7 +162,7 @@ func (w *world) beginScrub() {
 		if err := findDamage(ctx, n.Log()); err != nil {
 			return err
 		}
-		return n.SettleDamage(ctx)
+		return n.ReconcileDamage(ctx)
 	})
 }
 
@@ -181,7 +181,7 @@ func (w *world) beginRepair() {
 		}
 	}
 	from := logdir.Copy{Names: slices.Sorted(maps.Keys(repaired)), ReadAt: func(name string, offset int64) ([]byte, error) { return repaired[name][offset:], nil }}
-	rules := salvage.RepairRules{Pause: ctx.Err, Vouches: func(body, payload []byte) bool {
+	rules := salvage.RepairRules{Pause: ctx.Err, MatchesHash: func(body, payload []byte) bool {
 		hash, _ := record.PayloadHash(must(record.Decode(body)))
 		return hash == sha256.Sum256(payload)
 	}}
@@ -191,7 +191,7 @@ func (w *world) beginRepair() {
 				return err
 			}
 		}
-		return n.SettleDamage(ctx)
+		return n.ReconcileDamage(ctx)
 	})
 }
 
@@ -233,7 +233,7 @@ func (ch *channel) parkIfDamaged(e *event.Event) bool {
 		return false
 	} else if event.Is[event.Returned](e) {
 		c.closed = true
-		c.node.Lose(c.peer, "a return cannot be read")
+		c.node.Disconnected(c.peer, "a return cannot be read")
 		synctest.Wait()
 		return true
 	}
@@ -301,16 +301,16 @@ func (l *model) entryToPark(it *record.Item) *entry {
 		return x.parked[it.Message]
 	}
 	q := l.queues[it.Queue]
-	if e := q.unsent[it.Place]; it.AutoAck {
+	if e := q.unsent[it.Position]; it.AutoAck {
 		l.require(e != nil, 6, "it brings back %v, which a client has got", l.messages[it.Message])
-		delete(q.unsent, it.Place)
+		delete(q.unsent, it.Position)
 		at := slices.IndexFunc(q.entries, func(later *entry) bool { return later.place > e.place })
 		if at < 0 {
 			at = len(q.entries)
 		}
 		q.entries = slices.Insert(q.entries, at, e)
 	}
-	i := slices.IndexFunc(q.entries, func(e *entry) bool { return e.place == it.Place && e.number == it.Message })
+	i := slices.IndexFunc(q.entries, func(e *entry) bool { return e.place == it.Position && e.number == it.Message })
 	l.require(i >= 0, 6, "%s does not hold %v", q.name, l.messages[it.Message])
 	return q.entries[i]
 }

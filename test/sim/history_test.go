@@ -27,7 +27,7 @@ type history struct {
 }
 
 type committedBlock struct {
-	stamp wal.Stamp
+	stamp wal.BlockID
 	end   wal.Position
 }
 
@@ -49,7 +49,7 @@ func (h *history) sawLog(p *peer) {
 	p.shown = log.End()
 	known := uint64(len(h.blocks))
 	for i := max(1, min(known, p.shown.Block)); i <= p.shown.Block; i++ {
-		b := committedBlock{wal.Stamp{Term: must(p.log.Term(i)), Index: i}, must(log.PositionOf(i))}
+		b := committedBlock{wal.BlockID{Term: must(p.log.Term(i)), Index: i}, must(log.PositionOf(i))}
 		if i > known {
 			h.blocks = append(h.blocks, b)
 			h.terms = append(h.terms, slices.Repeat([]uint64{b.stamp.Term}, int(b.end.Record)-len(h.terms))...)

@@ -44,7 +44,7 @@ type queue struct {
 	// ids has each message id that it has ever taken.
 	ids map[string]bool
 	// unsent has the entries that have left by an auto-ack, and reached no client.
-	unsent map[record.Place]*entry
+	unsent map[record.Position]*entry
 }
 
 type status string
@@ -59,7 +59,7 @@ const (
 type entry struct {
 	message  *publish
 	number   record.Number
-	place    record.Place
+	place    record.Position
 	level    uint8
 	deadline record.Time
 	status   status
@@ -118,14 +118,14 @@ func (j *checker) read(stored wal.Record) error {
 	case *record.Publish:
 		j.publish(r)
 	case *record.DeadLetter:
-		q, e := j.find(&record.Item{Queue: r.Queue, Place: r.Place, Message: r.Message}, pendingDeadLetter)
+		q, e := j.find(&record.Item{Queue: r.Queue, Position: r.Position, Message: r.Message}, pendingDeadLetter)
 		q.remove(e)
 		j.totals["dead letters"]++
 		j.checkRoute(e.message, &r.Route, j.expected(q.deadLetterExchange(), q.deadLetterKey))
 		refused := j.enter(r.Message, &r.Route, 0)
 		for _, t := range r.Route.Targets {
 			for _, letter := range j.queues[t.Queue].entries {
-				if letter.place.Entered() == j.record || t.Stream && letter.place == t.Offset {
+				if letter.place.EnqueuedBy() == j.record || t.Stream && letter.place == t.Offset {
 					letter.overlay = j.record
 				}
 			}
@@ -145,7 +145,7 @@ func (j *checker) read(stored wal.Record) error {
 		for _, it := range r.Items {
 			j.jobs[r.Job].pending = append(j.jobs[r.Job].pending, it.Message)
 		}
-	case *record.ReplayPass:
+	case *record.ReplayAdvance:
 		j.jobs[r.Job].pending = j.jobs[r.Job].pending[len(r.Items):]
 	case *record.ReplayEnd:
 		delete(j.jobs, r.Of)
@@ -174,7 +174,7 @@ func (j *checker) readTopology(r record.Record) {
 		})
 		return
 	case *record.QueueDeclare:
-		q := &queue{kind: kindOf(r.Name), number: j.record, ids: map[string]bool{}, unsent: map[record.Place]*entry{}}
+		q := &queue{kind: kindOf(r.Name), number: j.record, ids: map[string]bool{}, unsent: map[record.Position]*entry{}}
 		j.require(j.named[r.Name] == nil, 1, "%s is declared anew while it exists", r.Name)
 		j.queues[j.record], j.named[r.Name] = q, q
 	case *record.QueueDelete:
@@ -231,7 +231,7 @@ func (j *checker) publish(r *record.Publish) {
 		}
 		j.require(p.transaction == nil || p.transaction.commitSent, 4, "%v takes effect with no commit", p)
 	}
-	for _, stop := range r.Route.Stops {
+	for _, stop := range r.Route.Exchanges {
 		switch x := j.exchanges[stop.Exchange]; stop.Outcome {
 		case record.Delayed:
 			j.require(p.delay > 0, 1, "%v is delayed for no cause", p)
@@ -295,7 +295,7 @@ func (l *model) enter(message record.Number, route *record.Route, ttl int64) (re
 	for _, t := range route.Targets {
 		q := l.queues[t.Queue]
 		e := &entry{message: p, number: message, level: q.level(p.properties.Priority), status: ready}
-		e.place = record.PlaceOf(e.level, l.record)
+		e.place = record.PositionOf(e.level, l.record)
 		for _, ms := range []int64{ttl, q.ttl} {
 			if at := l.time.AddMillis(ms); ms > 0 && (e.deadline == 0 || at < e.deadline) {
 				e.deadline = at
@@ -322,7 +322,7 @@ func (l *model) enter(message record.Number, route *record.Route, ttl int64) (re
 			l.require(q.refuses && q.count(ready) >= q.length, 4, "%s refuses %v, and is not full", q.name, p)
 			l.totals["copies refused"]++
 			if refused = true; q.deadLetters {
-				e.status, e.level, e.place = pendingDeadLetter, 0, record.PlaceOf(0, l.record)
+				e.status, e.level, e.place = pendingDeadLetter, 0, record.PositionOf(0, l.record)
 				q.entries = append(q.entries, e)
 			}
 		}

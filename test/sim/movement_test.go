@@ -53,7 +53,7 @@ func (l *model) readMovement(r record.Record) {
 
 func (l *model) find(it *record.Item, s status) (*queue, *entry) {
 	q := l.queues[it.Queue]
-	i := slices.IndexFunc(q.entries, func(e *entry) bool { return e.place == it.Place && e.number == it.Message })
+	i := slices.IndexFunc(q.entries, func(e *entry) bool { return e.place == it.Position && e.number == it.Message })
 	if i < 0 || q.entries[i].status != s {
 		violate(5, "record %d: %v is not %s in %s", l.record, l.messages[it.Message], s, q.name)
 	}

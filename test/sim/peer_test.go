@@ -81,7 +81,7 @@ func (p *peer) String() string {
 
 func (p *peer) leads() bool   { return p.serving() && !p.node.Follows() }
 func (p *peer) runs() bool    { return p.end != nil }
-func (p *peer) inDoubt() bool { return p.replica != nil && p.log.Vote().Doubt != wal.Stamp{} }
+func (p *peer) inDoubt() bool { return p.replica != nil && p.log.Vote().MaybeLost != wal.BlockID{} }
 
 // elected says that the node considers itself Raft's leader, though it may have committed nothing yet.
 func (p *peer) elected() bool {
@@ -162,7 +162,7 @@ func (p *peer) checkVote(log *wal.Replica) error {
 	case unsavedVote:
 		vote.For = 0
 	case doubtIgnored:
-		vote.Doubt = wal.Stamp{}
+		vote.MaybeLost = wal.BlockID{}
 	}
 	if vote.Term < p.promised.Term || vote.Term == p.promised.Term && p.promised.For != 0 && vote.For != p.promised.For {
 		return violation{2, fmt.Sprintf("%s has forgotten its vote for %d in term %d", p.name, p.promised.For, p.promised.Term)}
@@ -239,7 +239,7 @@ func (p *peer) tick() {
 // catchUp has a follower fold what is committed.
 func (p *peer) catchUp() {
 	if p.serving() && p.node.Follows() {
-		check(p.node.Look(context.Background(), func(*broker.Broker) {}))
+		check(p.node.Read(context.Background(), func(*broker.Broker) {}))
 		p.quiesce()
 	}
 }
@@ -307,7 +307,7 @@ func (p *peer) beginRole(term uint64) {
 		p.report.event("leaders deposed")
 	}
 	p.dismissed, p.connections = append(p.dismissed, p.connections...), nil
-	p.node, p.seenRole, p.keeper, p.term, p.folded = p.engine, p.role, nil, term, 0
+	p.node, p.seenRole, p.manager, p.term, p.folded = p.engine, p.role, nil, term, 0
 	if p.report.trace("== %s serves in term %d, leading=%v", p.name, term, p.leads()); p.leads() {
 		p.report.totals["terms served"]++
 	}
@@ -338,7 +338,7 @@ func (p *peer) processEnded() {
 
 func (p *peer) forgetProcess() {
 	p.end()
-	p.connections, p.keeper, p.task, p.injected, p.process = nil, nil, nil, nil, process{}
+	p.connections, p.manager, p.task, p.injected, p.process = nil, nil, nil, nil, process{}
 }
 
 // pullPlug ends the process, wherever it is. Its index stays as it is now, and its clients hear nothing more.

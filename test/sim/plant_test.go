@@ -57,7 +57,7 @@ var plants = []struct {
 			"b.accept(ch, b.pathAtCommit(staged, stopDuplicates), staged.message); b.log.(interface{ Split() }).Split()"},
 		{"internal/engine/staging.go", "import (", `import ("runtime";`},
 		{"internal/engine/staging.go", "// EndCommand implements",
-			"func (s *staging) Split() { s.EndCommand(); s.flush(); s.log.Hurry(); runtime.Gosched() }\n//"},
+			"func (s *staging) Split() { s.EndCommand(); s.flush(); s.log.RequestCommit(); runtime.Gosched() }\n//"},
 	}},
 	{"a confirm after the leader's own sync only", ownSyncOnly, 2, "no node has committed it", []edit{
 		{"internal/cluster/replica/write.go", "r.term.wake()", "r.term.wake(); r.term.onCommit(r.log.Reader().Synced())"},
@@ -72,7 +72,7 @@ var plants = []struct {
 		{"internal/cluster/replica/term.go", "r.term = nil", "r.term, r.tell = nil, t.onCommit"},
 	}},
 	{"doubt ignored", doubtIgnored, 2, "two different blocks are committed", []edit{
-		{"internal/cluster/replica/doubt.go", "if last.Compare(d.Stamp) >= 0 {", "if true {"},
+		{"internal/cluster/replica/doubt.go", "if last.Compare(d.BlockID) >= 0 {", "if true {"},
 	}},
 }
 

@@ -25,16 +25,16 @@ func (p *peer) others() (sources []retention.Source) {
 
 // beginSelfRepair makes a node scrub its log and repair it from the others, as it does in the background.
 func (p *peer) beginSelfRepair() {
-	if p.keeper == nil {
-		p.keeper = p.newKeeper(0)
+	if p.manager == nil {
+		p.manager = p.newManager(0)
 	}
-	k, n, ctx := p.keeper, p.node, p.working
+	k, n, ctx := p.manager, p.node, p.working
 	p.begin("a repair", func() error {
 		if err := k.Scrub(ctx, func(_, _ uint64) {}); err != nil {
 			return err
 		}
 		p.report.totals[selfRepairs] += len(k.Repair(ctx).Files)
-		return n.SettleDamage(ctx)
+		return n.ReconcileDamage(ctx)
 	})
 }
 

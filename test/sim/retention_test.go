@@ -26,10 +26,10 @@ func (w *world) startBackgroundWork() {
 		w.begin("a checkpoint", w.node.Checkpoint)
 		return
 	}
-	if w.keeper == nil {
-		w.keeper = w.newKeeper(pick(w.rng, 200*time.Millisecond, 3*time.Second, 0))
+	if w.manager == nil {
+		w.manager = w.newManager(pick(w.rng, 200*time.Millisecond, 3*time.Second, 0))
 	}
-	k, ctx := w.keeper, w.working
+	k, ctx := w.manager, w.working
 	known := slices.Sorted(maps.Keys(w.checker.messages))
 	if w.chance(75) || len(known) == 0 || w.node.Follows() || uint64(w.checker.record) > w.node.Log().End().Record {
 		w.begin(retaining, func() error { return k.Round(ctx) })
@@ -47,7 +47,7 @@ func (w *world) startBackgroundWork() {
 	})
 }
 
-func (w *world) newKeeper(maxAge time.Duration) *retention.Keeper {
+func (w *world) newManager(maxAge time.Duration) *retention.Manager {
 	if w.shortRetention && maxAge != 0 {
 		maxAge = time.Microsecond
 	}

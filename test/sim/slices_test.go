@@ -31,7 +31,7 @@ func (c *connection) submit(commands []command.Command, handled func(int)) {
 	for len(commands) > 0 && w.serving() {
 		check(w.node.Step(func(b *broker.Broker) {
 			if c.peer.Busy() != nil {
-				b.Ring()
+				b.RunTimers()
 			} else {
 				commands = b.Handle(c.peer, commands)
 			}

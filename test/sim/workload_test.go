@@ -109,7 +109,7 @@ func (w *world) disconnect(c *connection) {
 	} else {
 		w.report.event("connections lost")
 		c.closed = true
-		w.node.Lose(c.peer, "the simulation has cut it")
+		w.node.Disconnected(c.peer, "the simulation has cut it")
 	}
 	w.quiesce()
 }
@@ -273,7 +273,7 @@ func (w *world) startReplay(b *broker.Broker) {
 	for _, e := range source.entries[:min(len(source.entries), 5)] {
 		it := record.Item{Message: e.number}
 		if start.Target == record.BackToSource {
-			it.Queue, it.Place = source.number, e.place
+			it.Queue, it.Position = source.number, e.place
 		}
 		items = append(items, it)
 	}

@@ -34,9 +34,9 @@ type world struct {
 	checker      *checker
 	report       *report
 
-	node   *engine.Engine
-	keeper *retention.Keeper
-	task   *task
+	node    *engine.Engine
+	manager *retention.Manager
+	task    *task
 	// tasks are interrupted when working ends.
 	working context.Context
 	tasks   sync.WaitGroup
@@ -173,7 +173,7 @@ func (w *world) sleep(d time.Duration) {
 	w.report.trace("%v pass", d)
 	time.Sleep(d)
 	w.quiesce()
-	w.step((*broker.Broker).Ring)
+	w.step((*broker.Broker).RunTimers)
 }
 
 // supply reads the payloads that the broker has asked for.
@@ -229,7 +229,7 @@ func (w *world) configure() engine.Config {
 
 // halt ends the process, wherever it is. Its clients hear nothing more.
 func (w *world) halt() {
-	w.connections, w.keeper = nil, nil
+	w.connections, w.manager = nil, nil
 	w.disk.kill()
 	w.quiesce()
 	if n := w.node; n != nil {

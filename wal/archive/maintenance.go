@@ -44,7 +44,7 @@ func NewManager(files *logdir.Files, closeSegment func(context.Context) error, f
 }
 
 // StartMaintenance waits for the maintenance lock, and then removes any files that a crash has left behind.
-func (m *Manager) Upkeep(ctx context.Context) (*Maintenance, error) {
+func (m *Manager) StartMaintenance(ctx context.Context) (*Maintenance, error) {
 	if err := m.files.LockMaintenance(ctx); err != nil {
 		return nil, err
 	}
@@ -58,7 +58,7 @@ func (m *Manager) Upkeep(ctx context.Context) (*Maintenance, error) {
 
 // WithMaintenance runs f between StartMaintenance and End.
 func (m *Manager) WithMaintenance(ctx context.Context, f func(*Maintenance) error) error {
-	u, err := m.Upkeep(ctx)
+	u, err := m.StartMaintenance(ctx)
 	if err != nil {
 		return err
 	}
@@ -93,7 +93,7 @@ func (m *Manager) Spool() (*os.File, error) {
 }
 
 // RepairLogStart rewrites the log start file from memory if the file is damaged, and reports whether it was.
-func (m *Manager) RepairHorizon(ctx context.Context) (repaired bool, _ error) {
+func (m *Manager) RepairLogStart(ctx context.Context) (repaired bool, _ error) {
 	differs := func() bool { return m.files.LogStartDiffers(m.files.Current().Start) }
 	if !differs() {
 		return false, nil
@@ -139,9 +139,9 @@ type Maintenance struct {
 	Pause func() error
 	// WholeFilesOnly makes Truncate only remove files and compact relics. A segment that extends past the base keeps its payloads,
 	// which saves rewriting it.
-	Roughly bool
+	WholeFilesOnly bool
 	// CompactLazily makes Truncate compact a relic file only if at least an eighth of it can be freed.
-	Tolerant bool
+	CompactLazily bool
 	// Link lets Truncate turn a mostly needed file into a relic file by a hard link instead of a copy. Readers of format 1 refuse
 	// such a log.
 	Link bool

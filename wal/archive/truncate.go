@@ -15,7 +15,7 @@ import (
 // Truncate removes what retention no longer keeps: the records up to kept.Base, except the given records, and the payloads up to
 // kept.Payloads, except the given payloads, which must be a subset of those records. The snapshot of kept.Base must exist. Earlier
 // snapshots are removed.
-func (mt *Maintenance) Shorten(ctx context.Context, kept format.Kept, records, payloads logdir.RecordSet) error {
+func (mt *Maintenance) Truncate(ctx context.Context, kept format.Kept, records, payloads logdir.RecordSet) error {
 	if err := mt.advanceLogStart(kept); err != nil {
 		return err
 	}
@@ -25,7 +25,7 @@ func (mt *Maintenance) Shorten(ctx context.Context, kept format.Kept, records, p
 	s := truncation{Maintenance: mt, Kept: kept, records: records, payloads: payloads}
 	// The steps that free space without needing any come first.
 	steps := []func(context.Context) error{s.dropRelics, s.closeLast, s.dropSegments, s.compactRelics, s.compactSegments}
-	if mt.Roughly {
+	if mt.WholeFilesOnly {
 		steps = []func(context.Context) error{s.dropRelics, s.dropSegments, s.compactRelics}
 	}
 	defer mt.manager.forgetPayloads(kept.Payloads)
@@ -184,7 +184,7 @@ func filesOf(extents []logdir.Extent) (files []*logdir.Segment) {
 // compactRelics rewrites the relic files that contain anything droppable, or with CompactLazily, enough of it.
 func (t *truncation) compactRelics(ctx context.Context) error {
 	return t.compact(t.files.Current().Relics, func(seg *logdir.Segment) (bool, error) {
-		if t.Tolerant {
+		if t.CompactLazily {
 			u, err := t.files.FileUsage(ctx, seg, seg.Name.First, seg.Name.Last, t.records, t.payloads)
 			return u.WorthRewriting(), err
 		}

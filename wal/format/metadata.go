@@ -174,10 +174,10 @@ const (
 
 // BlockID identifies a block of a cluster's log by Raft term and index. Of two logs, the one whose last BlockID is greater has all
 // of the other's committed blocks.
-type Stamp struct{ Term, Index uint64 }
+type BlockID struct{ Term, Index uint64 }
 
 // Compare orders by term, and then by index.
-func (s Stamp) Compare(t Stamp) int {
+func (s BlockID) Compare(t BlockID) int {
 	return cmp.Or(cmp.Compare(s.Term, t.Term), cmp.Compare(s.Index, t.Index))
 }
 
@@ -187,13 +187,13 @@ type Vote struct {
 	// Node is this node's id, Term the latest term that it knows of, and For the node that it voted for in that term, or 0.
 	Node, Term, For uint64
 	// MaybeLost is the last block that the log may have had before a torn tail was cut, or zero.
-	Doubt Stamp
+	MaybeLost BlockID
 }
 
 // Encode returns the bytes of the vote file.
 func (v Vote) Encode(logID [16]byte) []byte {
 	var body []byte
-	for _, n := range [...]uint64{v.Node, v.Term, v.For, v.Doubt.Term, v.Doubt.Index} {
+	for _, n := range [...]uint64{v.Node, v.Term, v.For, v.MaybeLost.Term, v.MaybeLost.Index} {
 		body = le.AppendUint64(body, n)
 	}
 	return encodeMetadata(voteMagic, logID, body)
@@ -208,5 +208,5 @@ func DecodeVote(data []byte, logID *[16]byte) (Vote, error) {
 	if err != nil {
 		return Vote{}, err
 	}
-	return Vote{le.Uint64(b), le.Uint64(b[8:]), le.Uint64(b[16:]), Stamp{le.Uint64(b[24:]), le.Uint64(b[32:])}}, nil
+	return Vote{le.Uint64(b), le.Uint64(b[8:]), le.Uint64(b[16:]), BlockID{le.Uint64(b[24:]), le.Uint64(b[32:])}}, nil
 }

@@ -125,7 +125,7 @@ func (f *Files) ExtentUsage(ctx context.Context, e *Extent, records, payloads Re
 
 // TruncationPoint returns the record up to which the log must be truncated to free the given bytes, if the given records and
 // payloads are to stay. It returns the log's last record if the closed files are not enough.
-func (f *Files) Freeing(ctx context.Context, bytes int64, records, payloads RecordSet) (uint64, error) {
+func (f *Files) TruncationPoint(ctx context.Context, bytes int64, records, payloads RecordSet) (uint64, error) {
 	return WithVersion(f, func(v *Version) (uint64, error) {
 		extents, err := f.ExtentsUpTo(v, MaxBlock)
 		if err != nil {

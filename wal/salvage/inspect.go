@@ -21,7 +21,7 @@ type DamagedLog struct {
 	ID       [16]byte
 	Timeline uint32
 	// RemovedUpTo is the last record that retention has removed.
-	Gone uint64
+	RemovedUpTo uint64
 	// Kept is what [DamagedLog.Rebuild] writes into the log start. Its Base must not be before RemovedUpTo. If the log start is
 	// lost, Kept is zero and the caller must find the base.
 	Kept format.Kept
@@ -64,7 +64,7 @@ func Inspect(ctx context.Context, dir string, backup logdir.Copy, visit func(r f
 func (l *DamagedLog) Close() error { return l.lock.Close() }
 
 // MarkCommitted notes that a block is known to have been committed.
-func (l *DamagedLog) Witness(p format.Position) {
+func (l *DamagedLog) MarkCommitted(p format.Position) {
 	if p.Block > l.end.Block {
 		l.end, l.lastBlock = p, max(l.lastBlock, p.Block)
 	}
@@ -81,7 +81,7 @@ func (l *DamagedLog) inspect(ctx context.Context, visit func(format.Record, bool
 	}
 	l.segments = blockFiles(l.local.Names, func(f *blockFile) bool { return f.kind != format.KindRelics && f.First > l.removed.Block })
 	l.relics = blockFiles(l.local.Names, func(f *blockFile) bool { return f.kind == format.KindRelics && f.Last <= l.removed.Record })
-	l.Witness(l.removed)
+	l.MarkCommitted(l.removed)
 	if n := len(l.segments); n > 0 && l.segments[n-1].kind == format.KindMerged {
 		l.lastBlock = max(l.lastBlock, l.segments[n-1].Last+1) // the last block is never archived
 	} else if n > 0 {
@@ -154,14 +154,14 @@ func (l *DamagedLog) findLogStart() error {
 	// Only retention creates the relics directory.
 	missing := err == nil && h == format.LogStart{} && slices.Contains(l.local.Names, logdir.RelicsName)
 	if !missing && !errors.Is(err, format.ErrDamaged) {
-		l.Kept, l.removed, l.Gone, l.start = h.Kept, h.Removed, h.Removed.Record, h
+		l.Kept, l.removed, l.RemovedUpTo, l.start = h.Kept, h.Removed, h.Removed.Record, h
 		return err
 	}
 	l.Damaged = append(l.Damaged, logdir.LogStartName)
 	for _, f := range segmentsOf(l.local) {
 		first, ok, err := l.firstHeader(f)
 		if err != nil || ok && first.Index == f.First {
-			l.removed, l.Gone = first.Start(), first.First-1
+			l.removed, l.RemovedUpTo = first.Start(), first.First-1
 			return err
 		}
 	}
@@ -175,7 +175,7 @@ func (l *DamagedLog) readMark() error {
 	}
 	if mark, fault := format.DecodeCleanStop(data); fault == nil && mark.LogID == l.ID {
 		l.mark = mark.End
-		l.Witness(mark.End)
+		l.MarkCommitted(mark.End)
 	} else {
 		l.Damaged = append(l.Damaged, logdir.CleanStopName)
 	}
@@ -228,9 +228,9 @@ func (l *DamagedLog) inspectFile(f *blockFile, visit func(format.Record, bool) e
 		if f.end = b.End(); f.kind != format.KindRelics {
 			// The very last block may be a torn write.
 			if l.Timeline = b.Timeline; last && !b.intact {
-				l.Witness(b.Start())
+				l.MarkCommitted(b.Start())
 			} else {
-				l.Witness(f.end)
+				l.MarkCommitted(f.end)
 			}
 		}
 		for _, p := range b.parts {

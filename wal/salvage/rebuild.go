@@ -24,7 +24,7 @@ type RebuildOptions struct {
 	Relics []uint64
 	Useful func(body []byte) bool
 	// Placeholder returns a body for a record that no copy has, and whether that record had a payload.
-	StandIn func(number uint64) (body []byte, payload bool, err error)
+	Placeholder func(number uint64) (body []byte, payload bool, err error)
 	// Snapshots has the path of each snapshot to keep, by its record.
 	Snapshots map[uint64]string
 	// Intercept, if set, is the hook of a [datadir.FS].
@@ -129,7 +129,7 @@ func (b *rebuild) placeholder(number uint64, before int64) (*format.Item, error)
 	} else {
 		b.loss.Gaps = append(b.loss.Gaps, Gap{First: number, Last: number, After: b.time, Before: before})
 	}
-	body, payload, err := b.StandIn(number)
+	body, payload, err := b.Placeholder(number)
 	it := &format.Item{Record: format.Record{Number: number, Time: cmp.Or(b.time, before), EndsCommand: true, Body: body, HasPayload: payload}}
 	if payload {
 		it.Gone = format.CodecLost
@@ -150,7 +150,7 @@ func (b *rebuild) rebuildRelics(ctx context.Context) error {
 			return err
 		}
 	}
-	return b.writeRelics(ctx, next, b.Gone, nil)
+	return b.writeRelics(ctx, next, b.RemovedUpTo, nil)
 }
 
 func (b *rebuild) relicsIn(first, last uint64) []uint64 {

@@ -34,7 +34,7 @@ var errOutdated = errors.New("the log has changed during the repair")
 // RepairRules give a repair what it needs to know about the records' meaning.
 type RepairRules struct {
 	// MatchesHash reports whether a payload has the hash that is stored in its record's body.
-	Vouches func(body, payload []byte) bool
+	MatchesHash func(body, payload []byte) bool
 	// Relics returns the required records in a range from before the log start. Useful is as in [RebuildOptions].
 	Relics func(first, last uint64) (*roaring64.Bitmap, error)
 	Useful func(body []byte) bool
@@ -153,7 +153,7 @@ func (p *repair) run(ctx context.Context, manager *archive.Manager) (err error) 
 // checkCopyHasAny fails if the other copy has none of the lost payloads, which saves writing a file that would be no better.
 func (p *repair) checkCopyHasAny(lost []uint64) error {
 	err := ReadPayloads(p.from, p.files.LogID, lost, func(r format.Record, payload []byte) error {
-		if own, err := p.records.Record(r.Number); err != nil || !p.Vouches(own.Body, payload) {
+		if own, err := p.records.Record(r.Number); err != nil || !p.MatchesHash(own.Body, payload) {
 			return err
 		}
 		return logdir.ErrStop
@@ -304,13 +304,13 @@ func (p *repair) resolvePayload(it *format.Item, foreign bool) error {
 	case !foreign && it.Gone == format.CodecLost:
 		it.Gone = 0
 		spare, err := p.payloads.find(it.Number)
-		if spare != nil && spare.Payload != nil && p.Vouches(it.Body, spare.Payload) {
+		if spare != nil && spare.Payload != nil && p.MatchesHash(it.Body, spare.Payload) {
 			it.Payload, it.Damage = spare.Payload, nil
 			p.restored.Payloads++
 		}
 		return err
 	case !foreign, it.Gone == format.CodecDropped && it.Number <= p.Version.Start.Payloads:
-	case it.Gone == 0 && p.Vouches(it.Body, it.Payload):
+	case it.Gone == 0 && p.MatchesHash(it.Body, it.Payload):
 		p.restored.Payloads++
 	default:
 		it.Gone, it.Payload, it.Damage = 0, nil, format.PlaceholderDamage(it.Number)

@@ -29,7 +29,7 @@ type exporter struct {
 
 // Source is a broker to export from, such as an engine.
 type Source interface {
-	Survey(context.Context, func(*broker.Survey)) error
+	Scan(context.Context, func(*broker.Scan)) error
 	Payload(record.Number) ([]byte, error)
 }
 
@@ -37,7 +37,7 @@ type Source interface {
 // so the file has every object that existed throughout the export, and refers to no object that it lacks.
 func Export(ctx context.Context, host Source, vhost, version string) (*File, error) {
 	e := exporter{onlyVHost: vhost}
-	err := host.Survey(ctx, e.read)
+	err := host.Scan(ctx, e.read)
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +55,7 @@ func Export(ctx context.Context, host Source, vhost, version string) (*File, err
 
 // read scans each kind of object after the kinds that it refers to. A scan skips topology that is created while it
 // runs, but not new users, permissions and parameters.
-func (e *exporter) read(s *broker.Survey) {
+func (e *exporter) read(s *broker.Scan) {
 	in := cmp.Or(e.onlyVHost, broker.Any)
 	e.vhosts = broker.Sorted(s.VHosts(in))
 	vhosts, users := map[string]bool{"": true}, map[string]bool{"": true}
@@ -79,7 +79,7 @@ func (e *exporter) read(s *broker.Survey) {
 }
 
 func requireVHost(b *broker.Broker, name string) error {
-	if name != "" && b.VHostBegan(name) == 0 {
+	if name != "" && b.VHostRecord(name) == 0 {
 		return errNoVHost(name)
 	}
 	return nil
@@ -161,7 +161,7 @@ func (e *exporter) addAccess(f *File, host Source) error {
 		case broker.Global:
 			f.GlobalParameters = append(f.GlobalParameters, parameter{Name: r.Name, Value: json.RawMessage(r.Value)})
 		case broker.TopicPermissions:
-			allowed := ParameterValue[map[string]broker.TopicRights](r)
+			allowed := ParameterValue[map[string]broker.TopicPatterns](r)
 			for _, exchange := range slices.Sorted(maps.Keys(allowed)) {
 				f.TopicPermissions = append(f.TopicPermissions, topicPermission{r.Name, r.VHost, exchange, allowed[exchange].Write, allowed[exchange].Read})
 			}

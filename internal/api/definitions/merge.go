@@ -28,8 +28,8 @@ func (t *translation) mergeTopics(b *broker.Broker, pause func()) {
 	})
 	for _, key := range keys {
 		pause()
-		merged := map[string]broker.TopicRights{}
-		maps.Copy(merged, ParameterValue[map[string]broker.TopicRights](b.Parameter(key)))
+		merged := map[string]broker.TopicPatterns{}
+		maps.Copy(merged, ParameterValue[map[string]broker.TopicPatterns](b.Parameter(key)))
 		maps.Copy(merged, t.topics[key])
 		t.setParameter(key.Component, key.VHost, key.Name, merged)
 	}
@@ -91,7 +91,7 @@ func (t *translation) grantNewVHosts(b *broker.Broker, user string) {
 		granted[g.VHost] = granted[g.VHost] || g.User == user
 	}
 	for _, name := range t.VHosts {
-		if b.VHostBegan(name) == 0 && !granted[name] {
+		if b.VHostRecord(name) == 0 && !granted[name] {
 			t.Grants = append(t.Grants, broker.GrantDefinition{Grant: record.FullGrant(user, name), SetsPowers: true})
 		}
 	}

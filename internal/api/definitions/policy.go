@@ -29,7 +29,7 @@ func (t *translation) policy(component string, p policy) {
 		case err != nil:
 			t.unsupported(err.Error()+" in Spoor", where)
 		default:
-			if kept[key] = p.Definition[key]; broker.IdlePolicyKey(key) {
+			if kept[key] = p.Definition[key]; broker.IsIgnoredPolicyKey(key) {
 				t.note(fmt.Sprintf("the policy key %q is kept, and has no effect", key), where)
 			}
 		}
@@ -54,7 +54,7 @@ func (t *translation) policy(component string, p policy) {
 func (t *translation) noteUnappliedPolicies(plan *broker.Import) {
 	for _, r := range t.Parameters {
 		key := broker.ParameterKey{Component: r.Component, VHost: r.VHost, Name: r.Name}
-		for _, passed := range plan.PassedOver[key] {
+		for _, passed := range plan.SkippedQueues[key] {
 			text := fmt.Sprintf("%s passes over these %s queues, as RabbitMQ does, because of %s", key, passed.Type, strings.Join(passed.Keys, " and "))
 			for _, name := range passed.Queues {
 				t.note(text, fmt.Sprintf("%q", name))

@@ -21,12 +21,12 @@ type translation struct {
 	// targetVHost is the virtual host that receives everything, or "".
 	targetVHost string
 	// topics has the topic permissions, by virtual host and user, and then by exchange.
-	topics map[broker.ParameterKey]map[string]broker.TopicRights
+	topics map[broker.ParameterKey]map[string]broker.TopicPatterns
 }
 
 // translate leaves the users to the caller, since their passwords need the broker.
 func translate(f *File, into string, found *findings) *translation {
-	t := &translation{findings: found, file: f, targetVHost: into, topics: map[broker.ParameterKey]map[string]broker.TopicRights{}}
+	t := &translation{findings: found, file: f, targetVHost: into, topics: map[broker.ParameterKey]map[string]broker.TopicPatterns{}}
 	if into != "" {
 		t.dropGlobalDefinitions(f)
 	}
@@ -39,9 +39,9 @@ func translate(f *File, into string, found *findings) *translation {
 	for _, p := range f.TopicPermissions {
 		key := broker.ParameterKey{Component: broker.TopicPermissions, VHost: p.VHost, Name: p.User}
 		if t.topics[key] == nil {
-			t.topics[key] = map[string]broker.TopicRights{}
+			t.topics[key] = map[string]broker.TopicPatterns{}
 		}
-		allowed := broker.TopicRights{Write: p.Write, Read: p.Read}
+		allowed := broker.TopicPatterns{Write: p.Write, Read: p.Read}
 		if before, repeated := t.topics[key][p.Exchange]; repeated && before != allowed {
 			t.problem("the topic permission of user %q on exchange %q in vhost %q is defined twice, in different ways", p.User, p.Exchange, p.VHost)
 		}
@@ -186,7 +186,7 @@ func (t *translation) queue(q Queue) {
 	}
 	arguments := t.arguments(q.Arguments, where)
 	for _, f := range arguments {
-		if broker.Idle(f.Name) {
+		if broker.IsIgnoredArgument(f.Name) {
 			t.note(fmt.Sprintf("the argument %q is kept, and has no effect", f.Name), where)
 		}
 	}

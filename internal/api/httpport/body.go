@@ -93,7 +93,7 @@ func (s *Server) withBody(req *Request, limit int64, handle func() (any, error))
 	if err := req.reserveBody(share, len(req.BodyBytes), growth); err != nil {
 		return nil, err
 	}
-	err = share.Excused(func() (err error) {
+	err = share.WithoutStalling(func() (err error) {
 		_ = response.SetReadDeadline(time.Time{})
 		result, err = handle()
 		return err

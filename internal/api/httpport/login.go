@@ -65,7 +65,7 @@ func (s *Server) logIn(req *Request) error {
 	}
 	req.User.Name = name
 	switch req.User.Credential, err = s.engine.Authenticate(req.Context(), name, password, net.TCPAddrFromAddrPort(from)); {
-	case errors.Is(err, auth.ErrGuessing):
+	case errors.Is(err, auth.ErrRateLimited):
 		return Errorf(http.StatusTooManyRequests, "too_many_requests", "%v", err)
 	case err != nil:
 		return req.challenge(err.Error())
@@ -96,9 +96,9 @@ func (s *Server) authorize(req *Request, needed Role) error {
 	vhost, inVHost := req.Params["vhost"]
 	var users []broker.UserInfo
 	var exists bool
-	err := s.engine.Survey(req.Context(), func(scan *broker.Survey) {
+	err := s.engine.Scan(req.Context(), func(scan *broker.Scan) {
 		users = slices.Collect(scan.Users(req.User.Name))
-		scan.Peek(func(b *broker.Broker) { exists = b.VHostBegan(vhost) != 0 })
+		scan.Peek(func(b *broker.Broker) { exists = b.VHostRecord(vhost) != 0 })
 	})
 	if err != nil {
 		return err

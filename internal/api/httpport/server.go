@@ -127,5 +127,5 @@ var errForwarded = Unavailable("this node does not know that user's login yet; t
 
 // isForwarded reports whether the client sent the request to another node of the cluster.
 func (s *Server) isForwarded(r *http.Request) bool {
-	return s.cluster != nil && s.cluster.Asked(r) != s.cluster.Address()
+	return s.cluster != nil && s.cluster.ReceivedBy(r) != s.cluster.Address()
 }

@@ -28,7 +28,7 @@ func newAPI(t *testing.T) (*rabbitmq.API, *engine.Engine) {
 	n, err := engine.Open(t.Context(), engine.Config{DataDir: t.TempDir()})
 	require.NoError(t, err)
 	k := retention.Start(n, retention.Options{})
-	a := rabbitmq.New(n, api.Services{Keeper: k}, rabbitmq.Options{MaxMessageSize: 4, Events: metrics.New().Events})
+	a := rabbitmq.New(n, api.Services{Retention: k}, rabbitmq.Options{MaxMessageSize: 4, Events: metrics.New().Events})
 	t.Cleanup(func() {
 		a.Close()
 		k.Close()

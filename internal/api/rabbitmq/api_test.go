@@ -20,7 +20,7 @@ func newAPI(t *testing.T) *API {
 	n, err := engine.Open(t.Context(), engine.Config{DataDir: t.TempDir()})
 	require.NoError(t, err)
 	k := retention.Start(n, retention.Options{})
-	a := New(n, api.Services{Keeper: k}, Options{MaxMessageSize: 4, Events: metrics.New().Events})
+	a := New(n, api.Services{Retention: k}, Options{MaxMessageSize: 4, Events: metrics.New().Events})
 	t.Cleanup(func() {
 		a.Close()
 		k.Close()

@@ -32,7 +32,7 @@ func findBindings(req *request) (l listing[broker.BindingInfo], err error) {
 func (req *request) bindings() (all []broker.BindingInfo, err error) {
 	key, keyed := req.Params["key"]
 	key = canonicalKey(key)
-	err = req.scan(func(s *broker.Survey) {
+	err = req.scan(func(s *broker.Scan) {
 		all = broker.Sorted(filterItems(req, req.bindingsAtPath(s), func(bound *broker.BindingInfo) bool {
 			return req.CanAccess(bound.VHost) && req.pathMatches("source", bound.Source) && (!keyed || key == propertiesKey(bound.RoutingKey, bound.Arguments))
 		}))
@@ -40,7 +40,7 @@ func (req *request) bindings() (all []broker.BindingInfo, err error) {
 	return all, err
 }
 
-func (req *request) bindingsAtPath(s *broker.Survey) iter.Seq[broker.BindingInfo] {
+func (req *request) bindingsAtPath(s *broker.Scan) iter.Seq[broker.BindingInfo] {
 	vhost, source, queue, exchange := req.param("vhost"), req.param("source"), req.param("queue"), req.param("exchange")
 	declared := s.BindingsFrom(vhost, source)
 	switch {

@@ -39,7 +39,7 @@ func (req *request) connections(withChannels bool) (all []broker.ConnectionInfo,
 	if !req.pathMatches("user", req.User.Name) && !req.HasRole(httpport.Monitoring) {
 		return nil, errNotOwner
 	}
-	err = req.scan(func(s *broker.Survey) {
+	err = req.scan(func(s *broker.Scan) {
 		found := s.Connections(req.param("vhost"))
 		if withChannels {
 			found = s.Clients(req.param("vhost"), req.selectsConnection)
@@ -144,7 +144,7 @@ func consumersOf(channels []channelInfo) (all []consumerInfo) {
 func findConsumers(req *request) (listing[consumerInfo], error) {
 	var clients []broker.ConnectionInfo
 	seen := func(client *broker.ConnectionInfo) bool { return req.CanAccess(client.VHost) }
-	err := req.scan(func(s *broker.Survey) {
+	err := req.scan(func(s *broker.Scan) {
 		clients = broker.Sorted(filterItems(req, s.Clients(req.param("vhost"), seen), seen))
 	})
 	return listing[consumerInfo]{consumersOf(channelsOf(clients)), func(consumerInfo) string { return "" }, req.showConsumer}, err

@@ -15,7 +15,7 @@ func exportDefinitions(req *request) (any, error) {
 	if err := req.acquireSlots(exportSlots); err != nil {
 		return nil, err
 	}
-	if err := api.NoteExport(req.Context(), req.engine, req.Params["vhost"], req.User.Name); err != nil {
+	if err := api.LogExport(req.Context(), req.engine, req.Params["vhost"], req.User.Name); err != nil {
 		return nil, err
 	}
 	if name := req.URL.Query().Get("download"); name != "" {

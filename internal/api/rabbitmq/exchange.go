@@ -10,8 +10,8 @@ import (
 
 func findExchanges(req *request) (l listing[broker.ExchangeInfo], err error) {
 	s := req.rates.period()
-	err = req.scan(func(survey *broker.Survey) {
-		all := survey.Exchanges(req.param("vhost"), req.param("exchange"))
+	err = req.scan(func(scan *broker.Scan) {
+		all := scan.Exchanges(req.param("vhost"), req.param("exchange"))
 		l.items = broker.Sorted(filterItems(req, all, func(x *broker.ExchangeInfo) bool { return req.CanAccess(x.VHost) }))
 	})
 	l.name = func(x broker.ExchangeInfo) string { return x.Name }

@@ -19,7 +19,7 @@ var checkPassed = object{"status": "ok"}
 // steps.
 func checkServing(req *request) (any, error) {
 	if c := req.services.Cluster; c != nil {
-		if why := c.Hindrance(); why != "" {
+		if why := c.UnavailableReason(); why != "" {
 			return nil, failedCheck(why, object{})
 		}
 	}
@@ -112,7 +112,7 @@ func checkLeaders(req *request) (any, error) {
 // whether there are hidden ones.
 func (req *request) queuesAtRisk(atRisk func(broker.QueueInfo) bool) (seen []object, hidden bool, err error) {
 	var queues []broker.QueueInfo
-	err = req.scan(func(s *broker.Survey) {
+	err = req.scan(func(s *broker.Scan) {
 		queues = broker.Sorted(filterItems(req, s.Queues(req.param("vhost"), broker.Any), func(q *broker.QueueInfo) bool {
 			hidden = hidden || atRisk(*q) && !req.CanAccess(q.VHost)
 			return atRisk(*q) && req.CanAccess(q.VHost)
@@ -156,7 +156,7 @@ func checkReady(req *request) (any, error) {
 	if _, err := checkServing(req); err != nil {
 		return nil, err
 	}
-	if why := req.services.Keeper.Stuck(); why != "" {
+	if why := req.services.Retention.Stuck(); why != "" {
 		return nil, failedCheck(why, object{})
 	}
 	if !slices.ContainsFunc(req.Listeners, func(l Listener) bool { return strings.HasPrefix(l.Protocol, "amqp") }) {

@@ -129,8 +129,8 @@ func getMessages(req *request) (any, error) {
 		return nil, err
 	}
 	// Once the messages are acked, nothing else keeps retention from removing their payloads.
-	sending := req.engine.NewSending()
-	defer sending.Done()
+	sending := req.engine.NewLease()
+	defer sending.Release()
 	taken, err := req.getFromQueue(uint64(count), outcomes[body.AckMode], sending)
 	// Another client may have taken some of the messages that were read ahead, so these may include damaged ones.
 	taken = slices.DeleteFunc(slices.Clone(taken), func(e event.Event) bool {
@@ -146,7 +146,7 @@ func getMessages(req *request) (any, error) {
 	return httpport.Written{}, nil
 }
 
-func (req *request) getFromQueue(count uint64, outcome *command.Outcome, sending *engine.Sending) (taken []event.Event, err error) {
+func (req *request) getFromQueue(count uint64, outcome *command.Outcome, sending *engine.Lease) (taken []event.Event, err error) {
 	err = req.do(func(b *broker.Broker) (err error) {
 		queues := b.Queues(req.Params["vhost"], req.Params["queue"])
 		if queues == nil {
@@ -158,7 +158,7 @@ func (req *request) getFromQueue(count uint64, outcome *command.Outcome, sending
 		gets := slices.Repeat([]command.Op{&command.Get{Queue: req.Params["queue"]}}, int(max(1, min(count, queues[0].Ready))))
 		taken, err = req.execute(b, append(gets, &command.Settle{Multiple: true, Outcome: *outcome})...)
 		taken = slices.DeleteFunc(taken, func(e event.Event) bool { return !is[event.Got](e) })
-		sending.Set(taken)
+		sending.Cover(taken)
 		return err
 	})
 	return taken, err

@@ -25,7 +25,7 @@ func localNodeName(c *cluster.Cluster) string {
 // requestedNode returns the name of the node that the client sent its request to.
 func (req *request) requestedNode() string {
 	if c := req.services.Cluster; c != nil {
-		return nodeName(c.Asked(req.Request.Request))
+		return nodeName(c.ReceivedBy(req.Request.Request))
 	}
 	return req.nodeName
 }

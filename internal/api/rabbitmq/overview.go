@@ -27,10 +27,10 @@ func overview(req *request) (any, error) {
 		now, then    broker.Traffic
 		vhostTraffic map[string]*broker.Traffic
 	)
-	err := req.scan(func(survey *broker.Survey) {
-		survey.Peek(func(b *broker.Broker) { name, tagsSet = req.ClusterName(b), b.Parameter(clusterTagsKey) })
-		counted = req.countTotals(s, survey)
-		now, vhostTraffic = survey.Traffic()
+	err := req.scan(func(scan *broker.Scan) {
+		scan.Peek(func(b *broker.Broker) { name, tagsSet = req.ClusterName(b), b.Parameter(clusterTagsKey) })
+		counted = req.countTotals(s, scan)
+		now, vhostTraffic = scan.Traffic()
 	})
 	churn := s.churnRates(req.churn(), now)
 	if then = s.start.All; !req.HasRole(httpport.Monitoring) {
@@ -70,19 +70,19 @@ type totals struct {
 	depth                                               depth
 }
 
-func (req *request) countTotals(s ratePeriod, survey *broker.Survey) (t totals) {
-	for q := range survey.Queues(broker.Any, broker.Any) {
+func (req *request) countTotals(s ratePeriod, scan *broker.Scan) (t totals) {
+	for q := range scan.Queues(broker.Any, broker.Any) {
 		if req.CanMonitor(q.VHost) {
 			t.queues, t.consumers = t.queues+1, t.consumers+q.Consumers
 			t.depth.add(s, &q)
 		}
 	}
-	for x := range survey.Exchanges(broker.Any, broker.Any) {
+	for x := range scan.Exchanges(broker.Any, broker.Any) {
 		if req.CanMonitor(x.VHost) {
 			t.exchanges++
 		}
 	}
-	for client := range survey.Connections(broker.Any) {
+	for client := range scan.Connections(broker.Any) {
 		if req.canSeeConnection(&client) {
 			t.connections, t.channels = t.connections+1, t.channels+client.ChannelCount
 		}

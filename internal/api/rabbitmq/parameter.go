@@ -53,7 +53,7 @@ func (req *request) parameters(component string, show func(*record.Parameter) ob
 }
 
 func (req *request) scanParameters(keep func(*record.Parameter) bool) (all []*record.Parameter, err error) {
-	err = req.scan(func(s *broker.Survey) {
+	err = req.scan(func(s *broker.Scan) {
 		for _, p := range broker.Sorted(filterItems(req, s.Parameters(), func(p *broker.ParameterInfo) bool { return keep(p.Parameter) })) {
 			all = append(all, p.Parameter)
 		}

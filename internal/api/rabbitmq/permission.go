@@ -13,7 +13,7 @@ import (
 
 func findPermissions(req *request) (l listing[*record.Grant], err error) {
 	var users []broker.UserInfo
-	err = req.scan(func(s *broker.Survey) {
+	err = req.scan(func(s *broker.Scan) {
 		users = broker.Sorted(filterItems(req, s.Users(req.param("user")), func(*broker.UserInfo) bool { return true }))
 	})
 	if err == nil && len(users) == 0 && req.param("user") != broker.Any {
@@ -73,7 +73,7 @@ func deletePermission(req *request) (any, error) {
 	return nil, req.do(func(b *broker.Broker) error { return b.Revoke(req.Params["user"], req.Params["vhost"], req.actor()) })
 }
 
-type topicPermissions = map[string]broker.TopicRights
+type topicPermissions = map[string]broker.TopicPatterns
 
 func (req *request) topicKey(vhost string) broker.ParameterKey {
 	return broker.ParameterKey{Component: broker.TopicPermissions, VHost: vhost, Name: req.Params["user"]}
@@ -121,13 +121,13 @@ func putTopicPermission(req *request) (any, error) {
 		maps.Copy(allowed, definitions.ParameterValue[topicPermissions](b.Parameter(key)))
 		// RabbitMQ answers 201 only for the user's first exchange.
 		isNew := len(allowed) == 0
-		allowed[*body.Exchange] = broker.TopicRights{Write: *body.Write, Read: *body.Read}
+		allowed[*body.Exchange] = broker.TopicPatterns{Write: *body.Write, Read: *body.Read}
 		return isNew, notFoundAsBadRequest(req.setParameter(b, key, allowed))
 	})
 }
 
 func deleteTopicPermissions(req *request) (any, error) {
 	return nil, req.do(func(b *broker.Broker) error {
-		return deleteEntry[broker.TopicRights](req, b, req.topicKey(req.Params["vhost"]), req.param("exchange"))
+		return deleteEntry[broker.TopicPatterns](req, b, req.topicKey(req.Params["vhost"]), req.param("exchange"))
 	})
 }

@@ -41,12 +41,12 @@ func (p policies) put(req *request) (any, error) {
 	v := body.PolicyValue
 	v.Pattern, v.ApplyTo = *body.Pattern, cmp.Or(v.ApplyTo, "all")
 	var isNew bool
-	var passed []broker.PassedOver
+	var passed []broker.SkippedQueues
 	err := req.do(func(b *broker.Broker) error {
 		key := p.key(req)
 		isNew = b.Parameter(key) == nil
 		err := req.setParameter(b, key, v)
-		passed = b.PassedOver(key)
+		passed = b.SkippedQueues(key)
 		return err
 	})
 	response := created(isNew)

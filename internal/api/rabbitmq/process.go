@@ -29,9 +29,9 @@ func (a *API) Vitals() cluster.Vitals {
 		{Name: "/sched/goroutines:goroutines"}, {Name: "/sched/goroutines/runnable:goroutines"},
 	}
 	metrics.Read(samples)
-	k, r := a.services.Keeper, a.process.read()
+	k, r := a.services.Retention, a.process.read()
 	r.MemoryUnused, r.Goroutines, r.Runnable = samples[2].Value.Uint64(), samples[3].Value.Uint64(), samples[4].Value.Uint64()
-	r.MemoryLimit, r.DiskLimit = cmp.Or(uint64(k.MemoryMark()), r.MemoryLimit), k.DiskMark()
+	r.MemoryLimit, r.DiskLimit = cmp.Or(uint64(k.MemoryWatermark()), r.MemoryLimit), k.DiskFreeLimit()
 	r.DiskAlarm, r.MemoryAlarm = k.Alarms()
 	v := cluster.Vitals{
 		PID: os.Getpid(), Processors: runtime.GOMAXPROCS(0), Uptime: time.Since(processStart),

@@ -14,22 +14,22 @@ func findQueues(req *request) (l listing[broker.QueueInfo], err error) {
 	s, kept, detailed := req.rates.period(), req.replicas(), req.param("queue") != broker.Any
 	owners := map[record.Number]*broker.ConnectionInfo{}
 	var consuming []broker.ConnectionInfo
-	err = req.scan(func(survey *broker.Survey) {
-		l.items = broker.Sorted(filterItems(req, survey.Queues(req.param("vhost"), req.param("queue")), func(q *broker.QueueInfo) bool { return req.CanAccess(q.VHost) }))
+	err = req.scan(func(scan *broker.Scan) {
+		l.items = broker.Sorted(filterItems(req, scan.Queues(req.param("vhost"), req.param("queue")), func(q *broker.QueueInfo) bool { return req.CanAccess(q.VHost) }))
 		for i := range l.items {
 			if owner := l.items[i].Owner; owner != 0 {
 				owners[owner] = nil
 			}
 		}
 		if len(owners) > 0 {
-			for client := range survey.Connections(req.param("vhost")) {
+			for client := range scan.Connections(req.param("vhost")) {
 				if _, owns := owners[client.Number]; owns {
 					owners[client.Number] = &client
 				}
 			}
 		}
 		if detailed && len(l.items) > 0 && l.items[0].Consumers > 0 {
-			consuming = broker.Sorted(filterItems(req, survey.Clients(req.param("vhost"), nil), func(client *broker.ConnectionInfo) bool {
+			consuming = broker.Sorted(filterItems(req, scan.Clients(req.param("vhost"), nil), func(client *broker.ConnectionInfo) bool {
 				return keepConsumersOf(client, req.param("queue"))
 			}))
 		}
@@ -70,7 +70,7 @@ func (a *API) showQueue(s ratePeriod, kept replicas, q broker.QueueInfo) object 
 		"policy": orNull(q.Policy), "operator_policy": orNull(q.OperatorPolicy), "effective_policy_definition": q.Effective,
 		"consumers": q.Consumers, "single_active_consumer_tag": orNull(q.ActiveConsumer),
 		"exclusive_consumer_tag": orNull(q.ExclusiveConsumer), "internal": false, "internal_owner": false,
-		"messages_delayed": q.Waiting, "messages_dlx": q.Dying, "message_bytes_ready": q.ReadyBytes,
+		"messages_delayed": q.Waiting, "messages_dlx": q.PendingDeadLetters, "message_bytes_ready": q.ReadyBytes,
 		"message_stats": s.messageStats(q.Traffic, s.start.Queues[q.Number].Traffic),
 	}, new(depth).add(s, &q))
 	if q.Type != "classic" {

@@ -43,7 +43,7 @@ func (a *API) takeSamples(ctx context.Context) {
 			return
 		}
 		s := sample{churn: a.churn(), at: time.Now()}
-		if a.engine.PeekSurvey(ctx, func(survey *broker.Survey) { s.Sample = survey.Sample() }) != nil {
+		if a.engine.PeekScan(ctx, func(scan *broker.Scan) { s.Sample = scan.Sample() }) != nil {
 			return
 		}
 		a.rates.add(s)

@@ -112,7 +112,7 @@ func (req *request) parseFlags(known map[string]*bool) error {
 	return nil
 }
 
-func (req *request) read(f func(*broker.Broker)) error { return req.engine.Look(req.Context(), f) }
+func (req *request) read(f func(*broker.Broker)) error { return req.engine.Read(req.Context(), f) }
 
 // do runs a step, and waits for its commit even if the client has disconnected, since the step has happened anyway.
 func (req *request) do(f func(*broker.Broker) error) error {

@@ -14,7 +14,7 @@ import (
 // users logs a read of the password hashes, unless the selected columns leave them out.
 func (req *request) users(keep func(*broker.UserInfo) bool) (listing[object], error) {
 	var users []broker.UserInfo
-	err := req.scan(func(s *broker.Survey) { users = broker.Sorted(filterItems(req, s.Users(req.param("user")), keep)) })
+	err := req.scan(func(s *broker.Scan) { users = broker.Sorted(filterItems(req, s.Users(req.param("user")), keep)) })
 	var all []object
 	for _, u := range users {
 		all = append(all, object{"name": u.Name, "tags": orEmpty(u.Tags), "limits": limitsOf(u.Limits)})

@@ -28,15 +28,15 @@ func findVHosts(req *request) (l listing[broker.VHostInfo], err error) {
 		maps.Copy(o, metadata)
 		return s.addDepths(o, depths[v.Name])
 	}
-	err = req.scan(func(survey *broker.Survey) {
-		l.items = broker.Sorted(filterItems(req, survey.VHosts(req.param("vhost")), func(v *broker.VHostInfo) bool { return req.CanMonitor(v.Name) }))
+	err = req.scan(func(scan *broker.Scan) {
+		l.items = broker.Sorted(filterItems(req, scan.VHosts(req.param("vhost")), func(v *broker.VHostInfo) bool { return req.CanMonitor(v.Name) }))
 		for _, v := range l.items {
 			depths[v.Name] = new(depth)
-			for q := range survey.Queues(v.Name, broker.Any) {
+			for q := range scan.Queues(v.Name, broker.Any) {
 				depths[v.Name].add(s, &q)
 			}
 		}
-		_, traffic = survey.Traffic()
+		_, traffic = scan.Traffic()
 	})
 	return l, err
 }
@@ -70,7 +70,7 @@ func putVHost(req *request) (any, error) {
 			m.DefaultQueueType = kind
 		}
 		metadata, err := req.parameterRecord(definitions.MetadataKey(name), m)
-		isNew := b.VHostBegan(name) == 0
+		isNew := b.VHostRecord(name) == 0
 		if err == nil && isNew {
 			err = req.addVHost(b, name)
 		}

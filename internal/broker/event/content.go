@@ -19,7 +19,7 @@ const (
 type Content struct {
 	Message, Overlay record.Number
 	// These are as in message.Changes.
-	Offset          record.Place
+	Offset          record.Position
 	DeliveryCount   uint32
 	Delayed, Stream bool
 

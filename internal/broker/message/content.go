@@ -35,7 +35,7 @@ type Changes struct {
 	DeliveryCount uint32
 	// Stream means that it comes from a stream, and Offset is shown as x-stream-offset.
 	Stream bool
-	Offset record.Place
+	Offset record.Position
 }
 
 // Read sets c to the message in a payload, exactly as it was published.
@@ -87,7 +87,7 @@ func (c *Content) Render(payload []byte, changes Changes) error {
 	return nil
 }
 
-// Restore returns a stored message, with its changes, for routing it again. The payload may have been cut by [Head].
+// Restore returns a stored message, with its changes, for routing it again. The payload may have been cut by [WithoutBody].
 func Restore(payload []byte, changes Changes) (*Message, error) {
 	var c Content
 	if err := c.Read(payload); err != nil {
@@ -96,8 +96,8 @@ func Restore(payload []byte, changes Changes) (*Message, error) {
 	return c.restore(changes)
 }
 
-// Head returns a copy of a publish record's payload without the body.
-func Head(payload []byte) ([]byte, error) {
+// WithoutBody returns a copy of a publish record's payload without the body.
+func WithoutBody(payload []byte) ([]byte, error) {
 	var c Content
 	if err := c.Read(payload); err != nil {
 		return nil, err

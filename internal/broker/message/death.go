@@ -18,7 +18,7 @@ type Death struct {
 	NewKey               bool
 }
 
-// Die turns a restored message into its dead letter, whose Payload is the overlay: a salt, then an AMQP field table with the dead
+// DeadLetter turns a restored message into its dead letter, whose Payload is the overlay: a salt, then an AMQP field table with the dead
 // letter's exchange, key, cc, bcc and x-death headers.
 //
 // Only this broker's own x-death entries count. An x-death header from a client is replaced, or a client that retries by
@@ -26,7 +26,7 @@ type Death struct {
 //
 // Only the deaths that the broker saw count. An x-death that came from a
 // client is replaced, or a retry that republishes it would look like a cycle.
-func (m *Message) Die(d Death, salt Salt) {
+func (m *Message) DeadLetter(d Death, salt Salt) {
 	history := m.history()
 	i := slices.IndexFunc(history, func(entry any) bool {
 		return tableValue[string](entry, "queue") == d.Queue && tableValue[string](entry, "reason") == d.Reason.String()
@@ -73,9 +73,9 @@ func (m *Message) firstEntry(d Death) field.Table {
 	return entry
 }
 
-// Cycles reports whether entering this queue would complete a dead-letter cycle that involves no consumer: the message was
+// WouldCycle reports whether entering this queue would complete a dead-letter cycle that involves no consumer: the message was
 // dead-lettered from it before, and has not been rejected since.
-func (m *Message) Cycles(queue string) bool {
+func (m *Message) WouldCycle(queue string) bool {
 	for _, entry := range m.history() {
 		if tableValue[string](entry, "reason") == record.Rejected.String() {
 			return false
@@ -95,8 +95,8 @@ func (m *Message) DiedIn(queue string) bool {
 	return slices.ContainsFunc(m.history(), func(entry any) bool { return tableValue[string](entry, "queue") == queue })
 }
 
-// Deaths returns the count of the latest x-death entry, or 0.
-func (m *Message) Deaths() int64 {
+// DeathCount returns the count of the latest x-death entry, or 0.
+func (m *Message) DeathCount() int64 {
 	if history := m.history(); len(history) > 0 {
 		return tableValue[int64](history[0], "count")
 	}

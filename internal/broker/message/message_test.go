@@ -72,20 +72,20 @@ func TestDeathsAddUpAndRevealCycles(t *testing.T) {
 	}, []byte("body"))
 	var changes Changes
 	die := func(d Death) *Message {
-		head, _ := Head(published.Payload)
+		head, _ := WithoutBody(published.Payload)
 		m, err := Restore(head, changes)
 		if err != nil {
 			t.Fatal(err)
 		}
-		m.Die(d, Salt{2})
+		m.DeadLetter(d, Salt{2})
 		changes.Overlay = m.Payload
 		return m
 	}
 	m := die(Death{Queue: "a", Reason: record.Expired, Time: 7e6, Exchange: "dlx"})
-	if !m.Cycles("a") || m.Cycles("b") || m.Cycles("forged") || !slices.Equal(m.BCC, []string{"secret"}) || m.TTL != NoTTL {
+	if !m.WouldCycle("a") || m.WouldCycle("b") || m.WouldCycle("forged") || !slices.Equal(m.BCC, []string{"secret"}) || m.TTL != NoTTL {
 		t.Errorf("after the first death: %+v", m)
 	}
-	if m = die(Death{Queue: "b", Reason: record.Rejected, Time: 8e6, RoutingKey: "a", NewKey: true}); m.Cycles("a") || m.CC != nil {
+	if m = die(Death{Queue: "b", Reason: record.Rejected, Time: 8e6, RoutingKey: "a", NewKey: true}); m.WouldCycle("a") || m.CC != nil {
 		t.Errorf("after a rejection: %+v", m)
 	}
 	die(Death{Queue: "a", Reason: record.Expired, Time: 9e6, Exchange: "dlx"})
@@ -109,15 +109,15 @@ func TestDeathsAddUpAndRevealCycles(t *testing.T) {
 func FuzzRender(f *testing.F) {
 	m := build(f, field.Properties{Present: field.HasExpiration, Expiration: "1"}, []byte("body"))
 	payload := m.Payload
-	m.Die(Death{Queue: "q", Reason: record.Expired}, Salt{})
+	m.DeadLetter(Death{Queue: "q", Reason: record.Expired}, Salt{})
 	f.Add(payload, m.Payload)
 	f.Fuzz(func(t *testing.T, payload, overlay []byte) {
 		m, err := Restore(payload, Changes{Overlay: overlay, Delayed: true})
 		if err != nil {
 			return
 		}
-		m.Die(Death{Queue: "q", Reason: record.Expired}, Salt{})
-		if !m.Cycles("q") {
+		m.DeadLetter(Death{Queue: "q", Reason: record.Expired}, Salt{})
+		if !m.WouldCycle("q") {
 			t.Error("the death is not in its history")
 		}
 	})

@@ -80,8 +80,8 @@ func (t *consistentHash[D]) weigh(name string) {
 	}
 }
 
-func (t *consistentHash[D]) Match(dst []D, m *message.Message, left *Effort) []D {
-	*left -= Effort(len(t.shares))
+func (t *consistentHash[D]) Match(dst []D, m *message.Message, left *Budget) []D {
+	*left -= Budget(len(t.shares))
 	subject := t.subject(m)
 	var winner *Binding[D]
 	var best float64

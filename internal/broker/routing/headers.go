@@ -59,13 +59,13 @@ func (t *headers[D]) Remove(b *Binding[D]) {
 	t.rules = Remove(t.rules, b.Number, func(r headerRule[D]) record.Number { return r.binding.Number })
 }
 
-func (t *headers[D]) Match(dst []D, m *message.Message, left *Effort) []D {
+func (t *headers[D]) Match(dst []D, m *message.Message, left *Budget) []D {
 	// Each header is looked up once, however many rules test it.
 	values := map[string]string{}
 	passes := func(test headerTest) bool {
 		value, known := values[test.name]
 		if *left--; !known {
-			*left -= Effort(len(m.Properties.Headers))
+			*left -= Budget(len(m.Properties.Headers))
 			if v, present := m.Properties.Headers.Get(test.name); present {
 				value = message.Canonical(v)
 			}

@@ -35,11 +35,11 @@ type Table[D any] interface {
 	Remove(*Binding[D])
 	// Match appends the destination of each binding that matches m, once for each binding. It subtracts its work from left, and
 	// may stop early once that is below zero.
-	Match(dst []D, m *message.Message, left *Effort) []D
+	Match(dst []D, m *message.Message, left *Budget) []D
 }
 
-// Effort counts the work of matching, in steps of some nanoseconds each.
-type Effort int64
+// Budget counts the work of matching, in steps of some nanoseconds each.
+type Budget int64
 
 // New returns an empty table for a type of exchange. It returns nil for an
 // unknown type, and an error if the exchange's arguments are wrong.
@@ -120,7 +120,7 @@ func (t direct[D]) Remove(b *Binding[D]) {
 	}
 }
 
-func (t direct[D]) Match(dst []D, m *message.Message, _ *Effort) []D {
+func (t direct[D]) Match(dst []D, m *message.Message, _ *Budget) []D {
 	Keys(m, func(key string) { dst = t.byKey[key].appendTo(dst) })
 	return dst
 }
@@ -132,4 +132,4 @@ type fanout[D any] struct {
 
 func (t *fanout[D]) Add(b *Binding[D])                                { t.all = append(t.all, b) }
 func (t *fanout[D]) Remove(b *Binding[D])                             { t.all = t.all.without(b) }
-func (t *fanout[D]) Match(dst []D, _ *message.Message, _ *Effort) []D { return t.all.appendTo(dst) }
+func (t *fanout[D]) Match(dst []D, _ *message.Message, _ *Budget) []D { return t.all.appendTo(dst) }

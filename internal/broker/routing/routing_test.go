@@ -12,7 +12,7 @@ import (
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-func plenty() *Effort { return new(Effort(1 << 40)) }
+func plenty() *Budget { return new(Budget(1 << 40)) }
 
 // referenceMatch is the definition of a topic match, at any cost.
 func referenceMatch(pattern, key []string) bool {

@@ -101,20 +101,20 @@ func (n *node[D]) remove(path []string, b *Binding[D]) bool {
 	return len(n.bindings) == 0 && n.afterWord == nil && len(n.moreWords) == 0 && n.star == nil && n.hash == nil
 }
 
-func (t *topic[D]) Match(dst []D, m *message.Message, left *Effort) []D {
+func (t *topic[D]) Match(dst []D, m *message.Message, left *Budget) []D {
 	t.messageStart = t.step
 	Keys(m, func(key string) { dst = t.matchKey(dst, key, left) })
 	return dst
 }
 
-func (t *topic[D]) matchKey(dst []D, key string, left *Effort) []D {
+func (t *topic[D]) matchKey(dst []D, key string, left *Budget) []D {
 	if *left < 0 {
 		return dst
 	}
 	t.advance()
 	t.reach(&t.root)
 	for more := key != ""; more && len(t.next) > 0; {
-		if *left -= Effort(len(t.next)); *left < 0 {
+		if *left -= Budget(len(t.next)); *left < 0 {
 			return dst
 		}
 		var word string
@@ -128,7 +128,7 @@ func (t *topic[D]) matchKey(dst []D, key string, left *Effort) []D {
 			t.reach(n.star)
 		}
 	}
-	*left -= Effort(len(t.next))
+	*left -= Budget(len(t.next))
 	for _, n := range t.next {
 		if n.matched <= t.messageStart {
 			n.matched, dst = t.step, n.bindings.appendTo(dst)
@@ -164,5 +164,5 @@ func NewPattern(key string) *Pattern {
 // Matches reports whether a routing key matches the pattern.
 func (p *Pattern) Matches(key string) bool {
 	p.table.messageStart = p.table.step
-	return len(p.table.matchKey(nil, key, new(Effort(math.MaxInt64)))) > 0
+	return len(p.table.matchKey(nil, key, new(Budget(math.MaxInt64)))) > 0
 }

@@ -33,7 +33,7 @@ type catchUp struct {
 
 // A batch is the outcome of one read: consecutive entries, or why there are none.
 type batch struct {
-	before  wal.Stamp
+	before  wal.BlockID
 	entries []*pb.Entry
 	err     error
 }

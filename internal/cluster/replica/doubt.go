@@ -15,15 +15,15 @@ import (
 // have been synced, and may be committed with only one other node still having it. So until this node
 // has caught up, it votes only for a candidate whose log would contain that block.
 type doubt struct {
-	wal.Stamp
+	wal.BlockID
 	// candidates has the last entry of each node that has requested a vote.
-	candidates map[uint64]wal.Stamp
+	candidates map[uint64]wal.BlockID
 	// warned says that the withheld vote has been logged.
 	warned bool
 }
 
 // mayVoteFor logs its first refusal, since the cluster may stay without a leader for as long as a voter is down.
-func (r *Replica) mayVoteFor(candidate uint64, last wal.Stamp) bool {
+func (r *Replica) mayVoteFor(candidate uint64, last wal.BlockID) bool {
 	d := &r.doubt
 	admitted := d.allows(r.members, r.id, candidate, last)
 	if !admitted && !d.warned {
@@ -36,12 +36,12 @@ func (r *Replica) mayVoteFor(candidate uint64, last wal.Stamp) bool {
 
 // allows reports whether a candidate with the given log may have this node's vote. After a power cut
 // every node may be in doubt. Then the longest log of all has whatever is left, and gets the vote.
-func (d *doubt) allows(members *record.Members, self, candidate uint64, last wal.Stamp) bool {
-	if last.Compare(d.Stamp) >= 0 {
+func (d *doubt) allows(members *record.Members, self, candidate uint64, last wal.BlockID) bool {
+	if last.Compare(d.BlockID) >= 0 {
 		return true
 	}
 	if d.candidates == nil {
-		d.candidates = map[uint64]wal.Stamp{}
+		d.candidates = map[uint64]wal.BlockID{}
 	}
 	d.candidates[candidate] = last
 	for _, m := range members.Voters() {
@@ -58,8 +58,8 @@ func (r *Replica) checkHeartbeat(m *pb.Message) bool {
 	if m.GetTerm() < r.raft.BasicStatus().GetTerm() {
 		return true
 	}
-	if theirs := (wal.Stamp{Term: m.GetLogTerm(), Index: m.GetIndex()}); theirs.Compare(r.doubt.Stamp) < 0 {
-		r.doubt.Stamp = theirs
+	if theirs := (wal.BlockID{Term: m.GetLogTerm(), Index: m.GetIndex()}); theirs.Compare(r.doubt.BlockID) < 0 {
+		r.doubt.BlockID = theirs
 		r.clearDoubtIfCaughtUp()
 	}
 	if m.GetCommit() <= r.last.Index {
@@ -84,7 +84,7 @@ func (r *Replica) deniesSynced(m *pb.Message) (denies bool) {
 }
 
 func (r *Replica) clearDoubtIfCaughtUp() {
-	if r.doubt.Stamp != (wal.Stamp{}) && r.log.Reader().Last().Compare(r.doubt.Stamp) >= 0 {
+	if r.doubt.BlockID != (wal.BlockID{}) && r.log.Reader().Last().Compare(r.doubt.BlockID) >= 0 {
 		r.doubt = doubt{}
 		r.wakeWriter()
 	}

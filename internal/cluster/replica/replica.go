@@ -74,7 +74,7 @@ type Replica struct {
 	storage storage
 	members *record.Members
 	// last is the end of Raft's log, which the disk may not have reached.
-	last    wal.Stamp
+	last    wal.BlockID
 	applied uint64
 	// writes wait for the disk, or are being written.
 	writes []*pb.Message
@@ -106,7 +106,7 @@ func New(config Config) (*Replica, error) {
 	log, vote := config.Log, config.Log.Vote()
 	r := &Replica{
 		id: vote.Node, log: log, send: config.Send, logger: config.Logger, writesDue: make(chan struct{}, 1), members: config.Members,
-		last: log.Reader().Last(), applied: log.Reader().End().Block, doubt: doubt{Stamp: vote.Doubt},
+		last: log.Reader().Last(), applied: log.Reader().End().Block, doubt: doubt{BlockID: vote.MaybeLost},
 		beforeSeal: config.BeforeSeal, readsDue: make(chan struct{}, 1),
 	}
 	r.timeoutTicks = int(max(config.Timeout, DefaultTimeout) / TickEvery)
@@ -198,7 +198,7 @@ func (r *Replica) Step(m *pb.Message) {
 				return
 			}
 		case pb.MsgPreVote, pb.MsgVote:
-			if !r.mayVoteFor(m.GetFrom(), wal.Stamp{Term: m.GetLogTerm(), Index: m.GetIndex()}) {
+			if !r.mayVoteFor(m.GetFrom(), wal.BlockID{Term: m.GetLogTerm(), Index: m.GetIndex()}) {
 				return
 			}
 		}
@@ -290,7 +290,7 @@ func (r *Replica) handle(ready raft.Ready) {
 	r.advanceBarrier(ready.ReadStates)
 }
 
-func stampOf(e *pb.Entry) wal.Stamp { return wal.Stamp{Term: e.GetTerm(), Index: e.GetIndex()} }
+func stampOf(e *pb.Entry) wal.BlockID { return wal.BlockID{Term: e.GetTerm(), Index: e.GetIndex()} }
 
 func (r *Replica) transmit(m *pb.Message) {
 	switch m.GetType() {

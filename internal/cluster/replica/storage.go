@@ -18,7 +18,7 @@ type storage struct {
 	// entries are the last synced entries: all that are uncommitted, and some before.
 	entries []*pb.Entry
 	// before is the entry before those.
-	before wal.Stamp
+	before wal.BlockID
 	// catchUps has earlier entries, by the follower that they were read for.
 	catchUps map[uint64]catchUp
 	// pending says that the entries which Raft has just been refused still exist, but have yet to be read from disk.
@@ -30,7 +30,7 @@ func (s *storage) load(r *Replica) (err error) {
 	if s.before.Term, err = r.log.Term(r.applied); err != nil {
 		return err
 	}
-	held, err := r.log.Held()
+	held, err := r.log.Uncommitted()
 	if err == nil {
 		s.entries, err = entriesOf(held)
 	}

@@ -30,7 +30,7 @@ type Term struct {
 func (r *Replica) Lead() (t *Term) {
 	r.do(func() {
 		if r.status.CanLead {
-			t = &Term{Number: r.status.Term, Group: r.log.Lead(), r: r, progress: make(chan struct{}, 1)}
+			t = &Term{Number: r.status.Term, Group: r.log.StartTerm(), r: r, progress: make(chan struct{}, 1)}
 			r.term = t
 		}
 	})
@@ -41,7 +41,7 @@ func (r *Replica) Lead() (t *Term) {
 // block, in order. committed must not block.
 func (t *Term) Run(ctx context.Context, committed func(wal.Position)) error {
 	t.r.do(func() { t.onCommit = committed })
-	err := t.Group.Pump(ctx, func() error {
+	err := t.Group.RunSealLoop(ctx, func() error {
 		err := t.propose()
 		for err == nil && !t.hasRoom() {
 			<-t.progress

@@ -16,7 +16,7 @@ func (r *Replica) wakeWriter() { notify.Signal(r.writesDue) }
 func (r *Replica) Write() bool {
 	r.mu.Lock()
 	writes, vote, failure := slices.Clone(r.writes), r.log.Vote(), r.status.Failure
-	vote.Doubt = r.doubt.Stamp
+	vote.MaybeLost = r.doubt.BlockID
 	r.mu.Unlock()
 	if failure != nil {
 		return false

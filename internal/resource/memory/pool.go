@@ -175,7 +175,7 @@ func (s *Share) Advance(bytes, total int) {
 }
 
 // WithoutStalling runs f, which waits for the broker, and does not count that time as a stall. f must not change the share.
-func (s *Share) Excused(f func() error) error {
+func (s *Share) WithoutStalling(f func() error) error {
 	if s.element == nil {
 		return f()
 	}

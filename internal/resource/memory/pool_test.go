@@ -106,7 +106,7 @@ func TestAStalledHolderIsEvictedOnlyForAnotherAndOnlyIfItIsToBlame(t *testing.T)
 		require.NoError(t, stalled.Set(stalledCtx, 8))
 		time.Sleep(2 * grace)
 		require.NoError(t, stalledCtx.Err(), "nobody waits")
-		_ = stalled.Excused(func() error {
+		_ = stalled.WithoutStalling(func() error {
 			briefly, cancel := context.WithTimeout(ctx, 3*grace)
 			defer cancel()
 			require.Error(t, other.Set(briefly, 3))

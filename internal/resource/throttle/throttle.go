@@ -135,7 +135,7 @@ func Pause(ctx context.Context) (resume func()) {
 }
 
 // Exclusive waits until no other query has something large in memory, such as a message of many megabytes.
-func Alone(ctx context.Context) (release func(), err error) {
+func Exclusive(ctx context.Context) (release func(), err error) {
 	q := running(ctx)
 	if q == nil {
 		return func() {}, nil

@@ -95,9 +95,9 @@ func (m *Metrics) count(r record.Record) {
 
 // Sources are what the gauges are read from at each scrape.
 type Sources struct {
-	Node    *engine.Engine
-	Keeper  *retention.Keeper
-	Lookups *lookup.Index
+	Engine    *engine.Engine
+	Retention *retention.Manager
+	Lookups   *lookup.Index
 	// Cluster is nil on a single node.
 	Cluster *cluster.Cluster
 	// Identity returns the same names and version as the management API.
@@ -109,18 +109,18 @@ type Sources struct {
 // Watch registers the metrics that are read at each scrape, replacing those of an earlier call.
 func (m *Metrics) Watch(from Sources) {
 	m.registry = prometheus.NewRegistry()
-	m.watchStorage(from.Node, from.Keeper, from.Lookups)
-	m.watchScrubber(from.Keeper)
-	m.watchBackups(from.Node)
+	m.watchStorage(from.Engine, from.Retention, from.Lookups)
+	m.watchScrubber(from.Retention)
+	m.watchBackups(from.Engine)
 	m.watchRabbitMQNode(&from)
-	m.registry.MustRegister(sampler(func(out samples) { writeMemory(out, from.Node.Memory()) }))
+	m.registry.MustRegister(sampler(func(out samples) { writeMemory(out, from.Engine.Memory()) }))
 	if from.Cluster != nil {
 		m.registry.MustRegister(sampler(func(out samples) { writeCluster(out, from.Cluster) }))
 	}
 	// Only the leader reports replicated state, so that a sum over a cluster's nodes is right.
-	if !from.Node.Follows() {
-		m.registry.MustRegister(statsCollector(func() (*brokerStats, error) { return readBrokerStats(from.Node) }))
-		m.watchLeaderState(from.Node, from.Keeper)
+	if !from.Engine.Follows() {
+		m.registry.MustRegister(statsCollector(func() (*brokerStats, error) { return readBrokerStats(from.Engine) }))
+		m.watchLeaderState(from.Engine, from.Retention)
 		m.watchRabbitMQCounters(&from)
 	}
 }

@@ -28,7 +28,7 @@ type queueTotals struct {
 func (c *brokerStats) sum(queues ...broker.QueueInfo) (t queueTotals) {
 	for i := range queues {
 		q := &queues[i]
-		t.ready, t.unacked, t.waiting, t.dying = t.ready+q.Ready, t.unacked+q.Unacked, t.waiting+q.Waiting, t.dying+q.Dying
+		t.ready, t.unacked, t.waiting, t.dying = t.ready+q.Ready, t.unacked+q.Unacked, t.waiting+q.Waiting, t.dying+q.PendingDeadLetters
 		t.parked += q.Parked
 		t.consumers += q.Consumers
 		t.traffic.Add(&q.Traffic)
@@ -62,10 +62,10 @@ func (c *brokerStats) deepest() map[[2]string][]broker.QueueInfo {
 		order[i] = &c.queues[i]
 	}
 	rank := func(q *broker.QueueInfo) uint64 {
-		if q.Parked > 0 || q.Traffic.Slowed > 0 && q.Waiting+q.Dying+q.Unacked > 0 || c.oldestUnacked[q.Number] > longUnacked {
+		if q.Parked > 0 || q.Traffic.Slowed > 0 && q.Waiting+q.PendingDeadLetters+q.Unacked > 0 || c.oldestUnacked[q.Number] > longUnacked {
 			return math.MaxUint64
 		}
-		return q.Purgeable() + q.Unacked + q.Dying
+		return q.Purgeable() + q.Unacked + q.PendingDeadLetters
 	}
 	slices.SortStableFunc(order, func(a, b *broker.QueueInfo) int { return cmp.Compare(rank(b), rank(a)) })
 	labelled := map[[2]string][]broker.QueueInfo{}

@@ -74,8 +74,8 @@ func (m *Metrics) watchRabbitMQNode(from *Sources) {
 	}))
 	m.registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "rabbitmq"}))
 	m.gauge("rabbitmq_disk_space_available_bytes", "Free space on the data directory's disk.",
-		func() float64 { return float64(from.Keeper.Stats().Free) })
-	if mark := from.Keeper.MemoryMark(); mark > 0 {
+		func() float64 { return float64(from.Retention.Stats().Free) })
+	if mark := from.Retention.MemoryWatermark(); mark > 0 {
 		m.gauge("rabbitmq_resident_memory_limit_bytes", "The use of memory above which publishers are blocked.",
 			func() float64 { return float64(mark) })
 	}

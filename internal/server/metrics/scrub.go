@@ -8,7 +8,7 @@ import (
 )
 
 // watchScrubber registers the metrics of scrubbing and repair.
-func (m *Metrics) watchScrubber(k *retention.Keeper) {
+func (m *Metrics) watchScrubber(k *retention.Manager) {
 	count := func(name, help string, read func() uint64) {
 		promauto.With(m.registry).NewCounterFunc(prometheus.CounterOpts{Name: name, Help: help}, func() float64 { return float64(read()) })
 	}

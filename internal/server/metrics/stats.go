@@ -29,7 +29,7 @@ func readBrokerStats(n *engine.Engine) (c *brokerStats, err error) {
 	if err != nil {
 		return nil, err
 	}
-	err = n.PeekSurvey(context.Background(), func(s *broker.Survey) {
+	err = n.PeekScan(context.Background(), func(s *broker.Scan) {
 		s.Peek(func(b *broker.Broker) { c.connections = b.ConnectionCount() })
 		c.traffic, _ = s.Traffic()
 		c.queues = broker.Sorted(s.Queues(broker.Any, broker.Any))

@@ -13,11 +13,11 @@ import (
 )
 
 // watchStorage registers the metrics of the log, the index and the disk.
-func (m *Metrics) watchStorage(n *engine.Engine, k *retention.Keeper, lookups *lookup.Index) {
+func (m *Metrics) watchStorage(n *engine.Engine, k *retention.Manager, lookups *lookup.Index) {
 	m.gauge("spoor_log_records", "Number of the last committed record.",
 		func() float64 { return float64(n.Log().End().Record) })
 	m.gauge("spoor_checkpoint_lag_records", "Records since the latest checkpoint began.", func() (behind float64) {
-		n.PeekState(func(s *index.State) { behind = float64(s.Behind()) })
+		n.PeekState(func(s *index.State) { behind = float64(s.RecordsSinceCheckpoint()) })
 		return behind
 	})
 	m.gauge("spoor_lookup_lag_records", "Records that the history look-ups have yet to index.",
@@ -50,7 +50,7 @@ func (m *Metrics) watchStorage(n *engine.Engine, k *retention.Keeper, lookups *l
 }
 
 // watchLeaderState registers the metrics of legal holds, blocked publishers and replays.
-func (m *Metrics) watchLeaderState(n *engine.Engine, k *retention.Keeper) {
+func (m *Metrics) watchLeaderState(n *engine.Engine, k *retention.Manager) {
 	m.gauge("spoor_holds", "Legal holds in force.",
 		func() float64 { return float64(len(k.Holds())) })
 	m.gauge("spoor_publishers_blocked", "1 while publishers wait for disk space or memory.",

@@ -13,17 +13,17 @@ import (
 )
 
 // The allowance of 512 MiB holds 10,000 queues with 80,000 bindings, or 6,000 with 100,000.
-const surveyedQueues, surveyedBindings = 10_000, 80_000
+const scanedQueues, scanedBindings = 10_000, 80_000
 
 var _ = define("ScrapesOfALargeTopology", func(r *rig, s scale) {
 	r.Start()
-	r.bindAll(r.client(), s.of(surveyedQueues), s.of(surveyedBindings))
+	r.bindAll(r.client(), s.of(scanedQueues), s.of(scanedBindings))
 	var scrapers errgroup.Group
 	scrapers.SetLimit(3)
 	for range s.of(60) {
 		scrapers.Go(func() error {
 			figures, err := scrape(r.HTTP)
-			if got := int(figures["spoor_queues"]); err == nil && got != s.of(surveyedQueues)+1 {
+			if got := int(figures["spoor_queues"]); err == nil && got != s.of(scanedQueues)+1 {
 				return fmt.Errorf("%d queues", got)
 			}
 			return err
@@ -33,7 +33,7 @@ var _ = define("ScrapesOfALargeTopology", func(r *rig, s scale) {
 })
 
 var _ = define("ManyListingsAtOnce", func(r *rig, s scale) {
-	queues, bindings := s.of(surveyedQueues), s.of(surveyedBindings)
+	queues, bindings := s.of(scanedQueues), s.of(scanedBindings)
 	r.Start()
 	c := r.client()
 	r.bindAll(c, queues, bindings)
@@ -68,7 +68,7 @@ var _ = define("ManyListingsAtOnce", func(r *rig, s scale) {
 var _ = define("ListingsThatNobodyReads", func(r *rig, s scale) {
 	r.Start()
 	r.MustRunWithInput("secret", "user", "add", "ann", "--tag", "administrator", "--password-stdin")
-	r.bindAll(r.client(), s.of(surveyedQueues), s.of(surveyedBindings))
+	r.bindAll(r.client(), s.of(scanedQueues), s.of(scanedBindings))
 	for range s.of(500) {
 		socket, err := net.Dial("tcp", r.HTTP)
 		require.NoError(r.t, err)
@@ -80,14 +80,14 @@ var _ = define("ListingsThatNobodyReads", func(r *rig, s scale) {
 	for range 5 {
 		var queues []struct{}
 		require.NoError(r.t, get(r.Broker, "/api/queues?columns=name", &queues), "another user")
-		require.Len(r.t, queues, s.of(surveyedQueues)+1)
+		require.Len(r.t, queues, s.of(scanedQueues)+1)
 	}
 })
 
 // Each new connection changes the definitions, which a follower's logins must not pay for.
 var _ = define("LoginsOnAFollower", func(r *rig, s scale) {
 	r.StartCluster()
-	r.bindAll(r.client(), s.of(surveyedQueues), s.of(surveyedBindings))
+	r.bindAll(r.client(), s.of(scanedQueues), s.of(scanedBindings))
 	follower := r.cluster.Follower()
 	require.NoError(r.t, r.crowd(s.of(300), 8, func(c *client) error {
 		defer c.Close()

@@ -11,24 +11,24 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// Survey is Read for lists that grow with the topology or the clients. f is called without the lock,
-// which the survey takes for a slice at a time.
-func (e *Engine) Survey(ctx context.Context, f func(*broker.Survey)) error {
+// Scan is Read for lists that grow with the topology or the clients. f is called without the lock,
+// which the scan takes for a slice at a time.
+func (e *Engine) Scan(ctx context.Context, f func(*broker.Scan)) error {
 	if e.Follows() {
 		if err := e.catchUp(ctx); err != nil {
 			return err
 		}
-		return e.PeekSurvey(ctx, f)
+		return e.PeekScan(ctx, f)
 	}
-	if err := e.PeekSurvey(ctx, f); err != nil {
+	if err := e.PeekScan(ctx, f); err != nil {
 		return err
 	}
-	return e.Look(ctx, func(*broker.Broker) {})
+	return e.Read(ctx, func(*broker.Broker) {})
 }
 
-// PeekSurvey is Survey without the wait: what it sees may not be committed yet.
-func (e *Engine) PeekSurvey(ctx context.Context, f func(*broker.Survey)) error {
-	s := e.broker.Survey(surveyLock{e, ctx})
+// PeekScan is Scan without the wait: what it sees may not be committed yet.
+func (e *Engine) PeekScan(ctx context.Context, f func(*broker.Scan)) error {
+	s := e.broker.Scan(scanLock{e, ctx})
 	damage := e.failState(index.Guard(func() { f(s) }))
 	return errors.Join(damage, s.Err())
 }
@@ -54,14 +54,14 @@ func (e *Engine) Disconnect(ctx context.Context, clients []broker.ConnectionInfo
 	return nil
 }
 
-// A surveyLock makes surveys queue among themselves, so that a step waits for one slice however many there are.
-type surveyLock struct {
+// A scanLock makes scans queue among themselves, so that a step waits for one slice however many there are.
+type scanLock struct {
 	e   *Engine
 	ctx context.Context
 }
 
-func (l surveyLock) Lock() error {
-	l.e.surveying.Lock()
+func (l scanLock) Lock() error {
+	l.e.scanning.Lock()
 	l.e.mu.Lock()
 	// A step that has failed may have left the broker half changed.
 	err := cmp.Or(context.Cause(l.e.working), context.Cause(l.ctx))
@@ -71,7 +71,7 @@ func (l surveyLock) Lock() error {
 	return err
 }
 
-func (l surveyLock) Unlock() {
+func (l scanLock) Unlock() {
 	l.e.mu.Unlock()
-	l.e.surveying.Unlock()
+	l.e.scanning.Unlock()
 }
