@@ -58,7 +58,11 @@ func NewLoad(ctx context.Context, target Target, w Workload) (context.Context, *
 
 func (l *Load) now() time.Duration { return time.Since(l.start) }
 
-func (l *Load) connectPublishers(ctx context.Context) error {
+// setUp declares the queues and connects the publishers.
+func (l *Load) setUp(ctx context.Context) error {
+	if err := l.Topology.Declare(ctx, l.target, l.QueueType); err != nil {
+		return err
+	}
 	for id := range l.Publishers {
 		p, err := newPublisher(ctx, l, id)
 		if err != nil {
@@ -94,10 +98,7 @@ func (l *Load) startConsumers() {
 // Fill declares the queues and publishes with no consumer connected. It returns how many messages
 // were confirmed, and how long that took.
 func (l *Load) Fill(ctx context.Context) (confirmed int, elapsed time.Duration, err error) {
-	if err := l.Topology.Declare(ctx, l.target, l.QueueType); err != nil {
-		return 0, 0, err
-	}
-	if err := l.connectPublishers(ctx); err != nil {
+	if err := l.setUp(ctx); err != nil {
 		return 0, 0, err
 	}
 	l.start = time.Now()
@@ -108,14 +109,14 @@ func (l *Load) Fill(ctx context.Context) (confirmed int, elapsed time.Duration, 
 	return confirmed, elapsed, err
 }
 
-// Drain consumes what Fill published. It follows ConnectConsumers.
+// Drain consumes what Fill published. Call ConnectConsumers first.
 func (l *Load) Drain(ctx context.Context) error {
 	l.startConsumers()
 	return l.awaitDeliveries(ctx)
 }
 
 // Consumed returns the first consumer's number of deliveries, and when the first and the last came.
-// It follows Finish.
+// Call Finish first.
 func (l *Load) Consumed() (deliveries int, first, last time.Time) {
 	c := l.consumers[0]
 	return c.deliveries, l.start.Add(c.first), l.start.Add(c.last)

@@ -89,7 +89,7 @@ func (p *publisher) run(ctx context.Context) error {
 	} else {
 		// The close-ok, or failing that the deadline, ends the receiver.
 		_ = p.Socket.SetDeadline(time.Now().Add(time.Second))
-		_ = p.SendClose()
+		_ = p.Write(client.CloseFrame())
 	}
 	receiver.Wait()
 	fail(nil)

@@ -62,14 +62,11 @@ func Run(ctx context.Context, target Target, w Workload) (Result, error) {
 
 // Run publishes and consumes at the same time, and then calls Finish.
 func (l *Load) Run(ctx context.Context) (Result, error) {
-	var log LogWork
-	cpu, err := l.drive(ctx, &log)
-	verdict, err := l.Finish(ctx, err)
-	if err != nil {
+	r := Result{Workload: l.Workload}
+	cpu, err := l.drive(ctx, &r.Log)
+	if r.Verdict, err = l.Finish(ctx, err); err != nil {
 		return Result{}, err
 	}
-
-	r := Result{Workload: l.Workload, Verdict: verdict, Log: log}
 	toConfirm, toDelivery, lag := NewHistogram(), NewHistogram(), NewHistogram()
 	for _, p := range l.publishers {
 		r.Confirmed += p.log.confirmed()
@@ -94,13 +91,10 @@ func (l *Load) Run(ctx context.Context) (Result, error) {
 
 // drive publishes and consumes at once, and returns the CPU time that this took.
 func (l *Load) drive(ctx context.Context, log *LogWork) (process.CPUTimes, error) {
-	if err := l.Topology.Declare(ctx, l.target, l.QueueType); err != nil {
+	if err := l.setUp(ctx); err != nil {
 		return process.CPUTimes{}, err
 	}
 	if err := l.ConnectConsumers(ctx); err != nil {
-		return process.CPUTimes{}, err
-	}
-	if err := l.connectPublishers(ctx); err != nil {
 		return process.CPUTimes{}, err
 	}
 	logBefore, err := l.target.launched.Scrape(ctx)

@@ -215,19 +215,15 @@ func Unexpected(m wire.Method) error {
 	return fmt.Errorf("the broker sent an unexpected %s", wire.MethodName(m))
 }
 
-// SendClose begins a clean close. The goroutine that is reading gets the close-ok.
-func (c *Conn) SendClose() error {
-	return c.Write(closeFrame())
-}
-
-func closeFrame() []byte {
+// CloseFrame returns the frame that begins a clean close.
+func CloseFrame() []byte {
 	return wire.AppendMethod(nil, 0, &wire.ConnectionClose{Code: wire.ReplySuccess, Text: "done"})
 }
 
 // Close closes cleanly, and ignores the broker's reply. No other goroutine may be reading.
 func (c *Conn) Close() {
 	c.Timeout = min(c.Timeout, time.Second)
-	_, _ = RoundTrip[*wire.ConnectionCloseOk](c, closeFrame())
+	_, _ = RoundTrip[*wire.ConnectionCloseOk](c, CloseFrame())
 	c.Abort()
 }
 

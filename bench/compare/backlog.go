@@ -10,9 +10,10 @@ import (
 
 	"github.com/spoormq/spoor/bench"
 	"github.com/spoormq/spoor/bench/process"
+	"github.com/spoormq/spoor/internal/notify"
 )
 
-// MaxBacklog is the most messages that Backlog queues.
+// MaxBacklog is the most messages that a Scale may queue.
 const MaxBacklog = 10_000_000
 
 const (
@@ -49,13 +50,10 @@ type BacklogResult struct {
 	RebuildRate float64       `json:"rebuild_events_per_second,omitzero"`
 }
 
-// Backlog launches a broker and fills one queue with the headline workload's messages.
+// measureBacklog launches a broker and fills one queue with the headline workload's messages.
 // Right after the last confirm it kills the broker with SIGKILL, starts it again, and
 // consumes them all. A Spoor then has to rebuild its index from all that history.
-func Backlog(ctx context.Context, launcher *process.Launcher, queueType string, messages int) (r BacklogResult, err error) {
-	if messages < 1 || messages > MaxBacklog {
-		return r, fmt.Errorf("a backlog of %d messages is out of range; use 1 to %d", messages, MaxBacklog)
-	}
+func measureBacklog(ctx context.Context, launcher *process.Launcher, queueType string, messages int) (r BacklogResult, err error) {
 	p, err := launcher.Launch(ctx)
 	if err != nil {
 		return r, err
@@ -140,7 +138,7 @@ func (r *BacklogResult) restartAndDrain(ctx context.Context, p *process.Broker, 
 }
 
 func idleMemory(ctx context.Context, p *process.Broker) (uint64, error) {
-	if err := process.Wait(ctx, idleDelay); err != nil {
+	if err := notify.Sleep(ctx, idleDelay); err != nil {
 		return 0, err
 	}
 	resident, _, err := process.TreeMemory(p.PID())

@@ -100,8 +100,9 @@ type launchedCluster struct {
 	nodes []*process.Broker
 }
 
-// launch returns once a client can log in at each node. The caller must call discard, also after an error.
-func (l *ClusterLauncher) launch(ctx context.Context) (c *launchedCluster, err error) {
+// launch starts the cluster, and warms it up with w at one node. The caller must call discard, also after
+// an error.
+func (l *ClusterLauncher) launch(ctx context.Context, node int, w bench.Workload) (c *launchedCluster, err error) {
 	c = &launchedCluster{}
 	if c.dir, err = os.MkdirTemp(l.Dir, "spoor-bench-"); err != nil {
 		return c, err
@@ -122,6 +123,10 @@ func (l *ClusterLauncher) launch(ctx context.Context) (c *launchedCluster, err e
 	if err == nil && l.Formed != nil {
 		err = c.nodes[0].Retry(ctx, func(ctx context.Context) error { return l.Formed(ctx, c.nodes[0].DataDir) })
 	}
+	if err == nil {
+		w.Duration = warmUpFor(w)
+		_, err = c.run(ctx, node, w)
+	}
 	return c, err
 }
 
@@ -136,12 +141,6 @@ func (c *launchedCluster) discard() error {
 func (c *launchedCluster) run(ctx context.Context, node int, w bench.Workload) (bench.Result, error) {
 	others := slices.Delete(slices.Clone(c.nodes), node, node+1)
 	return runChecked(ctx, bench.LaunchedTarget(c.nodes[node], others...), w)
-}
-
-func (c *launchedCluster) warmUp(ctx context.Context, node int, w bench.Workload) error {
-	w.Duration = warmUpFor(w)
-	_, err := c.run(ctx, node, w)
-	return err
 }
 
 // failOver stops the first node with end, and returns the time until the second node confirms a message to
@@ -208,38 +207,40 @@ type ClusterResult struct {
 func (c *ClusterComparison) Compare(ctx context.Context, w bench.Workload) (result ClusterResult, err error) {
 	w.QueueType, result.Workload = "quorum", w
 	kill := func(p *process.Broker) error { p.Kill(); return nil }
+	type contender struct {
+		name string
+		run  func() (bench.Result, error)
+		runs []bench.Result
+	}
+	contenders := []*contender{
+		{name: "Spoor", run: func() (bench.Result, error) { return c.runSpoor(ctx, 0, w, kill, &result.Killed) }},
+		{name: "through a follower", run: func() (bench.Result, error) {
+			return c.runSpoor(ctx, 1, w, (*process.Broker).Suspend, &result.Silenced)
+		}},
+	}
 	var peer *launchedCluster
-	names := []string{"Spoor", "through a follower"}
 	if c.Peer != nil {
-		peer, err = c.Peer.launch(ctx)
+		peer, err = c.Peer.launch(ctx, 0, w)
 		defer func() { err = errors.Join(err, peer.discard()) }()
-		if names = append(names, "peer quorum"); err == nil {
-			err = peer.warmUp(ctx, 0, w)
+		if err != nil {
+			return result, err
 		}
+		contenders = append(contenders, &contender{name: "peer quorum", run: func() (bench.Result, error) { return peer.run(ctx, 0, w) }})
 	}
-	runs := make([][]bench.Result, len(names))
-	for round := 1; round <= c.Rounds && err == nil; round++ {
-		for i := 0; i < len(names) && err == nil; i++ {
-			var r bench.Result
-			switch i {
-			case 0:
-				r, err = c.runSpoor(ctx, 0, w, kill, &result.Killed)
-			case 1:
-				r, err = c.runSpoor(ctx, 1, w, (*process.Broker).Suspend, &result.Silenced)
-			default:
-				r, err = peer.run(ctx, 0, w)
-			}
+	for round := range c.Rounds {
+		for _, next := range contenders {
+			r, err := next.run()
 			if err != nil {
-				return result, fmt.Errorf("%s, %s: %w", w.Name, names[i], err)
+				return result, fmt.Errorf("%s, %s: %w", w.Name, next.name, err)
 			}
-			c.Progress(names[i], round, r)
-			runs[i] = append(runs[i], r)
+			c.Progress(next.name, round+1, r)
+			next.runs = append(next.runs, r)
 		}
 	}
-	for i, name := range names {
-		result.Summaries = append(result.Summaries, summarize(name, runs[i]))
+	for _, done := range contenders {
+		result.Summaries = append(result.Summaries, summarize(done.name, done.runs))
 	}
-	if peer != nil && err == nil {
+	if peer != nil {
 		result.PeerKilled, err = peer.failOver(ctx, kill)
 	}
 	return result, err
@@ -247,11 +248,8 @@ func (c *ClusterComparison) Compare(ctx context.Context, w bench.Workload) (resu
 
 // runSpoor stops the leader right after the load, when the followers have the most records left to apply.
 func (c *ClusterComparison) runSpoor(ctx context.Context, node int, w bench.Workload, end func(*process.Broker) error, times *[]time.Duration) (r bench.Result, err error) {
-	nodes, err := c.Spoor.launch(ctx)
+	nodes, err := c.Spoor.launch(ctx, node, w)
 	defer func() { err = errors.Join(err, nodes.discard()) }()
-	if err == nil {
-		err = nodes.warmUp(ctx, node, w)
-	}
 	if err == nil {
 		r, err = nodes.run(ctx, node, w)
 	}

@@ -73,9 +73,6 @@ const (
 // is an error. A contender that fell behind a paced load skips that load at higher rates, and gets a
 // Summary with no runs.
 func (c *Comparison) Compare(ctx context.Context, w bench.Workload) ([]Summary, error) {
-	if c.Rounds < 1 {
-		return nil, fmt.Errorf("rounds is %d; use 1 or more", c.Rounds)
-	}
 	if c.launched == nil {
 		c.launched, c.fellBehind = map[*process.Launcher]*process.Broker{}, map[string]bench.Workload{}
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/spoormq/spoor/bench/process"
 )
 
-// MaxCrowd is the most queues, and the most connections, that Crowd sets up.
+// MaxCrowd is the most queues, and the most connections, that a Scale may set up.
 const MaxCrowd = 15_000
 
 const (
@@ -37,7 +37,7 @@ type CrowdResult struct {
 	Connections int `json:"connections"`
 	Bindings    int `json:"bindings"`
 
-	Memory     uint64 `json:"resident_bytes"` // with all of them in place
+	Memory     uint64 `json:"resident_bytes"` // with all of them set up
 	PeakMemory uint64 `json:"peak_bytes"`     // with the load on top
 
 	// The headline workload through the topic exchange: with one match and no other binding,
@@ -47,12 +47,9 @@ type CrowdResult struct {
 	TenMatches Summary `json:"ten_matches"`
 }
 
-// Crowd launches a broker and gives it size queues, size idle connections, and ten topic
+// measureCrowd launches a broker and gives it size queues, size idle connections, and ten topic
 // bindings for each queue. It measures routing before and after, in runs of the duration.
-func Crowd(ctx context.Context, launcher *process.Launcher, queueType string, size int, duration time.Duration) (r CrowdResult, err error) {
-	if size < 1 || size > MaxCrowd {
-		return r, fmt.Errorf("a crowd of %d is out of range; use 1 to %d", size, MaxCrowd)
-	}
+func measureCrowd(ctx context.Context, launcher *process.Launcher, queueType string, size int, duration time.Duration) (r CrowdResult, err error) {
 	w := bench.ThroughTopicExchange(bench.Workloads()[0], crowdExchange)
 	w.QueueType, w.Duration = queueType, duration
 	// Each measurement has a fresh broker, so that it does not pay for archiving what the other wrote.

@@ -1,10 +1,12 @@
 package compare
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spoormq/spoor/bench"
@@ -64,9 +66,6 @@ func MeasureDisk(ctx context.Context, dir string, each time.Duration) (speeds Di
 func (d DiskSpeeds) Syncs() float64 { return d[0].Syncs }
 
 // Bytes returns the highest throughput, in bytes a second.
-func (d DiskSpeeds) Bytes() (most float64) {
-	for _, r := range d {
-		most = max(most, r.Bytes)
-	}
-	return most
+func (d DiskSpeeds) Bytes() float64 {
+	return slices.MaxFunc(d, func(a, b DiskResult) int { return cmp.Compare(a.Bytes, b.Bytes) }).Bytes
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/spoormq/spoor/bench"
@@ -34,12 +35,6 @@ type Sample struct {
 // makes. It passes on a Sample after each interval; an error from report ends the run.
 func Endure(ctx context.Context, launcher *process.Launcher, w bench.Workload, interval time.Duration, report func(Sample) error) (_ bench.Result, err error) {
 	w.Messages = bench.MaxMessages
-	if err := w.Validate(); err != nil {
-		return bench.Result{}, err
-	}
-	if interval <= 0 || !launcher.Spoor {
-		return bench.Result{}, errors.New("an endurance run needs a Spoor, and an interval above zero")
-	}
 	p, err := launcher.Launch(ctx)
 	if err != nil {
 		return bench.Result{}, err
@@ -47,14 +42,10 @@ func Endure(ctx context.Context, launcher *process.Launcher, w bench.Workload, i
 	defer func() { err = errors.Join(err, p.Discard()) }()
 
 	ctx, l := bench.NewLoad(ctx, bench.LaunchedTarget(p), w)
-	watched := make(chan struct{})
-	go func() {
-		defer close(watched)
-		l.Fail(watch(ctx, l, p, interval, report))
-	}()
-	r, err := l.Run(ctx)
-	<-watched
-	return r, err
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	watcher.Go(func() { l.Fail(watch(ctx, l, p, interval, report)) })
+	return l.Run(ctx)
 }
 
 // watch reports a Sample after each interval, until ctx ends with the load.

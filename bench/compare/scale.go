@@ -9,7 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// Scale measures a Backlog on each contender, and then a Crowd on the first, which is Spoor.
+// Scale measures a backlog on each contender, and then a crowd on the first, which is Spoor.
 type Scale struct {
 	Contenders []Contender
 	// Messages is the first contender's backlog, and PeerMessages that of the others.
@@ -38,7 +38,7 @@ func (s *Scale) Run(ctx context.Context) (_ *ScaleResult, failures error) {
 			depth = s.Messages
 		}
 		s.Progress(c.Name, "backlog", depth)
-		r, err := Backlog(ctx, c.Launcher, c.QueueType, depth)
+		r, err := measureBacklog(ctx, c.Launcher, c.QueueType, depth)
 		if failure := errors.Join(err, r.Verdict.Err()); failure != nil {
 			failures = errors.Join(failures, fmt.Errorf("%s with %s messages: %w", c.Name, humanize.Comma(int64(depth)), failure))
 		}
@@ -53,7 +53,7 @@ func (s *Scale) Run(ctx context.Context) (_ *ScaleResult, failures error) {
 	}
 	if spoor := s.Contenders[0]; s.Crowd > 0 {
 		s.Progress(spoor.Name, "crowd", s.Crowd)
-		r, err := Crowd(ctx, spoor.Launcher, spoor.QueueType, s.Crowd, s.Duration)
+		r, err := measureCrowd(ctx, spoor.Launcher, spoor.QueueType, s.Crowd, s.Duration)
 		if failures = errors.Join(failures, err); err == nil {
 			result.Crowd = r
 		}

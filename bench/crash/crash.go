@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/bench/process"
+	"github.com/spoormq/spoor/internal/notify"
 )
 
 const (
@@ -73,15 +74,12 @@ type Result struct {
 
 // Run launches a broker on its own filesystem, in an image under the launcher's Dir. For each cut it loads
 // the broker, cuts the power, restarts the broker, drains its queues and checks their contents. It needs
-// Linux and root.
+// Linux and root, and a plan that passes Validate.
 //
 // After each cut it calls progress with the results so far, one for each queue type. If the broker did not
 // start again, startErr says why, and the run continues on a new image.
 func Run(ctx context.Context, plan Plan, progress func(results []Result, startErr error)) ([]Result, error) {
-	if err := plan.Validate(); err != nil {
-		return nil, err
-	}
-	r := &runner{Plan: plan, progress: progress, pools: newPools()}
+	r := &runner{Plan: plan, progress: progress, bodies: newStampers()}
 	for _, queueType := range plan.QueueTypes {
 		r.results = append(r.results, Result{Broker: plan.Broker, Filesystem: plan.Filesystem, QueueType: queueType})
 	}
@@ -96,13 +94,12 @@ func Run(ctx context.Context, plan Plan, progress func(results []Result, startEr
 type runner struct {
 	Plan
 	progress func([]Result, error)
-	pools    pools
+	bodies   stampers
 	results  []Result
 	done     int
 
-	disk    *disk
-	broker  *process.Broker
-	startup time.Duration // how long the latest start took
+	disk   *disk
+	broker *process.Broker
 }
 
 // useImage makes cuts on a new image, for as long as it has room and the broker starts.
@@ -127,7 +124,7 @@ func (r *runner) useImage(ctx context.Context) (err error) {
 	if err := r.disk.create(); err != nil {
 		return err
 	}
-	if err := r.serve(ctx); err != nil {
+	if err := r.broker.Serve(ctx); err != nil {
 		return err
 	}
 	// In real use, the files that a broker writes on its first start would have reached the disk long
@@ -143,18 +140,11 @@ func (r *runner) useImage(ctx context.Context) (err error) {
 	return nil
 }
 
-func (r *runner) serve(ctx context.Context) error {
-	began := time.Now()
-	err := r.broker.Serve(ctx)
-	r.startup = time.Since(began)
-	return err
-}
-
 // runCut makes one cut. It starts and ends with a running broker whose queues are empty.
 func (r *runner) runCut(ctx context.Context) (usable bool, err error) {
 	var loads []*load
 	for _, queueType := range r.QueueTypes {
-		loads = append(loads, newLoad(r.pools, queueType, r.done))
+		loads = append(loads, newLoad(r.bodies, queueType, r.done))
 	}
 	if err := loadUntilCut(ctx, r.broker.URL(), loads, rand.N(r.Load), r.cutPower); err != nil {
 		return false, err
@@ -164,7 +154,7 @@ func (r *runner) runCut(ctx context.Context) (usable bool, err error) {
 			return false, err
 		}
 	}
-	startErr := r.serve(ctx)
+	startErr := r.broker.Serve(ctx)
 	if startErr != nil && !r.broker.HasExited() {
 		return false, startErr
 	}
@@ -201,7 +191,7 @@ func (r *runner) cutRecovery(ctx context.Context) error {
 	if err := r.broker.Start(); err != nil {
 		return err
 	}
-	if err := process.Wait(ctx, rand.N(r.startup)); err != nil {
+	if err := notify.Sleep(ctx, rand.N(r.broker.StartTime)); err != nil {
 		return err
 	}
 	for i := range r.results {

@@ -27,7 +27,7 @@ func needPower(t *testing.T) {
 
 // Without root, kill -9 stands in for the cut.
 func TestCrashLoadAgainstKill(t *testing.T) {
-	b, bodies := harness.Start(t), newPools()
+	b, bodies := harness.Start(t), newStampers()
 	for cut, wipe := range []bool{false, false, true} {
 		l := newLoad(bodies, "quorum", cut)
 		require.NoError(t, loadUntilCut(t.Context(), b.URL(), []*load{l}, 50*time.Millisecond, func() error {

@@ -28,7 +28,7 @@ const largeEvery = 400
 
 // NewLedger returns a ledger for empty queues.
 func NewLedger() *Ledger {
-	return &Ledger{stampers: newPools().stampers(), removals: map[Entry]*Change{}, undone: map[*Change]bool{}}
+	return &Ledger{stampers: newStampers(), removals: map[Entry]*Change{}, undone: map[*Change]bool{}}
 }
 
 // Publisher returns a source of new messages, in the order in which they must arrive.
@@ -47,7 +47,7 @@ func (l *Ledger) Publisher() (next func(queue int) Entry) {
 func (l *Ledger) Body(e Entry) []byte {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.Clone(l.stampers.body(e, e.sequence%largeEvery == 0))
+	return slices.Clone(l.body(e, e.sequence%largeEvery == 0))
 }
 
 // Request records a change. Call it before sending any part of the change.

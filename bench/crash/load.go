@@ -10,7 +10,7 @@ import (
 
 	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/bench/client"
-	"github.com/spoormq/spoor/bench/process"
+	"github.com/spoormq/spoor/internal/notify"
 )
 
 // The queues of a load. The first two are bound to a fanout exchange.
@@ -34,7 +34,7 @@ const (
 // A load is the clients of one queue type, before and after one cut. They only record what they request
 // and receive.
 type load struct {
-	pools     pools
+	bodies    stampers // copied by each worker
 	queueType string
 	// progress is signalled at each confirm or commit.
 	progress chan struct{}
@@ -43,9 +43,9 @@ type load struct {
 	history history
 }
 
-func newLoad(pools pools, queueType string, cut int) *load {
+func newLoad(bodies stampers, queueType string, cut int) *load {
 	return &load{
-		pools: pools, queueType: queueType, progress: make(chan struct{}, 1),
+		bodies: bodies, queueType: queueType, progress: make(chan struct{}, 1),
 		history: history{firstPublisher: cut * publisherCount},
 	}
 }
@@ -92,8 +92,8 @@ func loadUntilCut(ctx context.Context, url string, loads []*load, length time.Du
 			return fmt.Errorf("the broker confirmed nothing for %v", client.DefaultTimeout)
 		}
 	}
-	if err := process.Wait(ctx, length); err != nil {
-		return err
+	if notify.Sleep(ctx, length) != nil || ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
 	cutting.Store(true)
 	return cut()

@@ -24,18 +24,12 @@ const (
 	consumerTag   = "crash"
 )
 
-// pools are the bodies of a load's messages.
-type pools struct{ small, large *payload.Pool }
-
-func newPools() pools {
-	return pools{payload.NewPool(true, smallBody, 256), payload.NewPool(false, largeBody, 8)}
-}
-
-// stampers write and check bodies of both sizes, for one goroutine at a time.
+// stampers write and check bodies of both sizes, for one goroutine at a time. Copies of an unused
+// value are independent, and share only the read-only pools.
 type stampers struct{ small, large payload.Stamper }
 
-func (p pools) stampers() stampers {
-	return stampers{payload.Stamper{Pool: p.small}, payload.Stamper{Pool: p.large}}
+func newStampers() stampers {
+	return stampers{payload.Stamper{Pool: payload.NewPool(true, smallBody, 256)}, payload.Stamper{Pool: payload.NewPool(false, largeBody, 8)}}
 }
 
 func (s *stampers) pick(large bool) *payload.Stamper {
@@ -59,7 +53,7 @@ type worker struct {
 
 func (l *load) connect(ctx context.Context, url string) (*worker, error) {
 	c, err := client.Dial(ctx, url, client.DefaultTimeout)
-	return &worker{load: l, Conn: c, stampers: l.pools.stampers()}, err
+	return &worker{load: l, Conn: c, stampers: l.bodies}, err
 }
 
 func (c *worker) fanOut() error {

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/spoormq/spoor/bench/client"
@@ -189,6 +190,12 @@ func (p *Broker) Kill() {
 	}
 }
 
+// Suspend freezes the process.
+func (p *Broker) Suspend() error { return p.cmd.Process.Signal(syscall.SIGSTOP) }
+
+// Resume undoes Suspend.
+func (p *Broker) Resume() error { return p.cmd.Process.Signal(syscall.SIGCONT) }
+
 // Discard kills the broker and removes its files.
 func (p *Broker) Discard() error {
 	p.Kill()
@@ -197,12 +204,3 @@ func (p *Broker) Discard() error {
 
 // Tail returns the end of a process's output, for an error message.
 func Tail(output []byte) []byte { return output[max(len(output)-outputTail, 0):] }
-
-// Wait sleeps for d, or until ctx ends.
-func Wait(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return context.Cause(ctx)
-}

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/spoormq/spoor/bench"
 	"github.com/spoormq/spoor/bench/report"
@@ -66,49 +68,38 @@ once and in order.
 // benchWorkloadFlags adds a flag for each setting of a workload. The function that it
 // returns gives a standard workload, changed by the flags that were set.
 func benchWorkloadFlags(cmd *cobra.Command) func(name string) (bench.Workload, error) {
-	flags := cmd.Flags()
-	given := bench.Workloads()[0]
-	flags.IntVar(&given.Size, "size", given.Size, "bytes in a body")
-	flags.StringVar((*string)(&given.Body), "body", string(given.Body), "json, or random (incompressible)")
-	flags.IntVar(&given.Publishers, "publishers", given.Publishers, "publishing connections")
-	flags.IntVar(&given.Outstanding, "outstanding", given.Outstanding, "unconfirmed messages that each publisher may have")
-	flags.BoolVar(&given.Transactions, "transactions", false, "commit after every --outstanding messages, instead of using confirms")
-	flags.IntVar(&given.Rate, "rate", 0, "pace the load to this many messages a second")
-	flags.IntVar(&given.Depth, "depth", 0, "make the publishers wait while this many messages are undelivered")
-	flags.IntVar(&given.Queues, "queues", given.Queues, "number of queues")
-	flags.BoolVar(&given.FanOut, "fan-out", false, "send each message to every queue")
-	flags.IntVar(&given.Consumers, "consumers", given.Consumers, "consuming connections, among which the queues are divided")
-	flags.IntVar(&given.Prefetch, "prefetch", given.Prefetch, "unacknowledged deliveries for each queue")
-	flags.IntVar(&given.Messages, "messages", given.Messages, "stop publishing after this many messages")
-	flags.DurationVar(&given.Duration, "duration", given.Duration, "stop publishing after this long")
+	flags := pflag.NewFlagSet("workload", pflag.ContinueOnError)
+	w := bench.Workloads()[0]
+	flags.IntVar(&w.Size, "size", w.Size, "bytes in a body")
+	flags.StringVar((*string)(&w.Body), "body", string(w.Body), "json, or random (incompressible)")
+	flags.IntVar(&w.Publishers, "publishers", w.Publishers, "publishing connections")
+	flags.IntVar(&w.Outstanding, "outstanding", w.Outstanding, "unconfirmed messages that each publisher may have")
+	flags.BoolVar(&w.Transactions, "transactions", false, "commit after every --outstanding messages, instead of using confirms")
+	flags.IntVar(&w.Rate, "rate", 0, "pace the load to this many messages a second")
+	flags.IntVar(&w.Depth, "depth", 0, "make the publishers wait while this many messages are undelivered")
+	flags.IntVar(&w.Queues, "queues", w.Queues, "number of queues")
+	flags.BoolVar(&w.FanOut, "fan-out", false, "send each message to every queue")
+	flags.IntVar(&w.Consumers, "consumers", w.Consumers, "consuming connections, among which the queues are divided")
+	flags.IntVar(&w.Prefetch, "prefetch", w.Prefetch, "unacknowledged deliveries for each queue")
+	flags.IntVar(&w.Messages, "messages", w.Messages, "stop publishing after this many messages")
+	flags.DurationVar(&w.Duration, "duration", w.Duration, "stop publishing after this long")
+	cmd.Flags().AddFlagSet(flags)
 
-	return func(name string) (bench.Workload, error) {
-		for _, w := range bench.Workloads() {
-			if w.Name != name {
-				continue
-			}
-			benchOverride(cmd, "size", &w.Size, given.Size)
-			benchOverride(cmd, "body", &w.Body, given.Body)
-			benchOverride(cmd, "publishers", &w.Publishers, given.Publishers)
-			benchOverride(cmd, "outstanding", &w.Outstanding, given.Outstanding)
-			benchOverride(cmd, "transactions", &w.Transactions, given.Transactions)
-			benchOverride(cmd, "rate", &w.Rate, given.Rate)
-			benchOverride(cmd, "depth", &w.Depth, given.Depth)
-			benchOverride(cmd, "queues", &w.Queues, given.Queues)
-			benchOverride(cmd, "fan-out", &w.FanOut, given.FanOut)
-			benchOverride(cmd, "consumers", &w.Consumers, given.Consumers)
-			benchOverride(cmd, "prefetch", &w.Prefetch, given.Prefetch)
-			benchOverride(cmd, "messages", &w.Messages, given.Messages)
-			benchOverride(cmd, "duration", &w.Duration, given.Duration)
-			return w, w.Validate()
+	return func(name string) (_ bench.Workload, err error) {
+		i := slices.IndexFunc(bench.Workloads(), func(standard bench.Workload) bool { return standard.Name == name })
+		if i < 0 {
+			return w, fmt.Errorf("there is no workload %q; use one of %s", name, benchWorkloadNames())
 		}
-		return bench.Workload{}, fmt.Errorf("there is no workload %q; use one of %s", name, benchWorkloadNames())
-	}
-}
-
-func benchOverride[T any](cmd *cobra.Command, flag string, setting *T, value T) {
-	if cmd.Flags().Changed(flag) {
-		*setting = value
+		// The flags point into w, so save their values before it is replaced.
+		given := map[*pflag.Flag]string{}
+		flags.VisitAll(func(f *pflag.Flag) { given[f] = f.Value.String() })
+		w = bench.Workloads()[i]
+		for f, value := range given {
+			if f.Changed {
+				err = errors.Join(err, f.Value.Set(value))
+			}
+		}
+		return w, errors.Join(err, w.Validate())
 	}
 }
 
