@@ -6,4 +6,4 @@ HISTORY ?= 1000000
 .PHONY: bench-history
 
 bench-history:
-	@CGO_ENABLED=0 go test ./test -count=1 -timeout=2h -v -run '^TestQuestionsAboutALongHistory$$' -history=$(HISTORY)
+	@CGO_ENABLED=0 go test ./test -count=1 -timeout=2h -v -run '^TestQueriesOnALongHistory$$' -history=$(HISTORY)

@@ -10,7 +10,7 @@ import (
 	"github.com/spoormq/spoor/test/harness"
 )
 
-// addUser adds a user and grants it a virtual host: all of it, unless flags say less.
+// addUser adds a user and grants it a virtual host: with full permissions, unless flags restrict them.
 func (b *broker) addUser(name, vhost string, grantFlags ...string) login {
 	b.t.Helper()
 	as := login{name, "secret of " + name, vhost}
@@ -68,7 +68,7 @@ func TestRefusedLogins(t *testing.T) {
 	b.requireLoginRefused(clerk, 530, "access to vhost '/' refused for user 'clerk'")
 }
 
-func TestUsersLifeOnARunningBroker(t *testing.T) {
+func TestUserLifecycleOnARunningBroker(t *testing.T) {
 	b := start(t)
 	old := b.addUser("clerk", "/")
 	b.connect(old).close()
@@ -119,7 +119,7 @@ func TestUsersAndVhostsOnAStoppedBroker(t *testing.T) {
 	b.connect(clerk).channel().requireHolds("jobs", "held* ready")
 }
 
-func TestDeletingAVhostTakesAllInIt(t *testing.T) {
+func TestDeletingAVhostDeletesItsContents(t *testing.T) {
 	b := start(t)
 	b.MustRun("vhost", "add", "shop")
 	clerk := b.addUser("clerk", "shop")

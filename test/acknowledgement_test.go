@@ -11,7 +11,7 @@ import (
 	"github.com/spoormq/spoor/test/harness"
 )
 
-func TestLostConsumersMessagesReturnToTheirPlaces(t *testing.T) {
+func TestLostConsumersMessagesAreRequeuedInOrder(t *testing.T) {
 	t.Parallel()
 	for name, lose := range map[string]func(*channel){
 		"dies":              func(ch *channel) { ch.conn.die() },
@@ -41,7 +41,7 @@ func TestLostConsumersMessagesReturnToTheirPlaces(t *testing.T) {
 	}
 }
 
-func TestHungConsumerKeepsOnlyWhatItHolds(t *testing.T) {
+func TestHungConsumerBlocksOnlyItsUnackedMessages(t *testing.T) {
 	withEachLibrary(t, func(t *testing.T, b *broker) {
 		ch, hung := b.channel(), b.channel()
 		ch.queue("jobs", nil)
@@ -79,7 +79,7 @@ func TestNackLoopDoesNotStarveOtherQueues(t *testing.T) {
 			}
 		}()
 
-		// Each job gets through, and the loop turns between any two of them.
+		// Each job is delivered, and the nack loop runs between any two jobs.
 		worker := ch.consume("jobs", "worker", nil)
 		for _, id := range numbered("job", 20) {
 			before := nacks.Load()

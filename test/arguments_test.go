@@ -17,7 +17,7 @@ func with(base, more amqp.Table) amqp.Table {
 	return args
 }
 
-// badValues makes a mistake of each value for one argument. Its reply must name the argument.
+// badValues returns a mistake for each bad value of one argument. The reply must name the argument.
 func badValues(argument string, others amqp.Table, use func(amqp.Table) func(*channel) error, values ...any) []mistake {
 	var mistakes []mistake
 	for _, value := range values {

@@ -63,7 +63,7 @@ func TestAMistakenPurgeIsUndoneFromAContinuousBackup(t *testing.T) {
 	}
 }
 
-func TestABackupThatIsInterruptedWhileItFailsSaysSo(t *testing.T) {
+func TestInterruptedBackupReportsItsFailure(t *testing.T) {
 	b, place := start(t), t.TempDir()
 	backup := b.Spawn("", "backup", "--to", place, "--every", "100ms")
 	harness.Await(t, "the first round", func() bool { return backup.Stdout() != "" })

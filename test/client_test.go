@@ -58,7 +58,7 @@ func (c *connection) close() {
 	require.NoError(c.t, c.Close())
 }
 
-// die drops the socket without a word, as a killed client does.
+// die drops the socket without a close handshake, as a killed client does.
 func (c *connection) die() {
 	c.t.Helper()
 	require.NoError(c.t, c.socket.Close())
@@ -151,7 +151,7 @@ func (ch *channel) boundQueue(name, exchange, key string, bindArgs amqp.Table) {
 	ch.must(ch.QueueBind(name, key, exchange, false, bindArgs))
 }
 
-// hasQueue and hasExchange ask on a channel of their own, which a "no" closes.
+// hasQueue and hasExchange declare passively on a separate channel, since a 404 closes it.
 func (c *connection) hasQueue(name string) bool {
 	c.t.Helper()
 	return c.found(errorOf(c.channel().QueueDeclarePassive(name, false, false, false, false, nil)))
@@ -287,7 +287,7 @@ func (ch *channel) take(queue, wantLabel string) amqp.Delivery {
 	return d
 }
 
-// drain empties a queue, and returns the labels of what it held.
+// drain empties a queue, and returns the labels of its messages.
 func (ch *channel) drain(queue string) string {
 	ch.t.Helper()
 	var labels []string
@@ -301,7 +301,7 @@ func (ch *channel) drain(queue string) string {
 	}
 }
 
-// requireHolds empties a queue, which must hold exactly these labels, such as "a* b".
+// requireHolds empties a queue, which must contain exactly these labels, such as "a* b".
 func (ch *channel) requireHolds(queue, labels string) {
 	ch.t.Helper()
 	require.Equal(ch.t, labels, ch.drain(queue), "contents of %s", queue)

@@ -60,7 +60,7 @@ func checkCloseHandshakes(t *testing.T, dial func() net.Conn) {
 		began := now()
 		c.write(closeFrame)
 		expect[*wire.ConnectionCloseOk](c)
-		// Silence would end it too.
+		// A heartbeat timeout would end the connection too.
 		for _, err := c.frames.Next(); err == nil; _, err = c.frames.Next() {
 			_, _ = c.Write(wire.AppendHeartbeat(nil))
 		}

@@ -18,7 +18,7 @@ import (
 	"github.com/spoormq/spoor/test/harness"
 )
 
-// A shownCluster has three nodes by their roles, and at first a client of the follower that holds one of two messages.
+// A shownCluster has three nodes by their roles, and at first a client of the follower with one of two messages unacked.
 type shownCluster struct {
 	*harness.Cluster
 	leader, follower, third, lost *harness.Node
@@ -28,7 +28,7 @@ type shownCluster struct {
 func nameOf(n *harness.Node) string { return "spoor@" + n.Address }
 
 // Each part goes on from where the last left off.
-func TestWhatAClusterShowsThroughAFollower(t *testing.T) {
+func TestClusterAPIThroughAFollower(t *testing.T) {
 	s := &securedBroker{t: t, authority: issue(t, "authority", nil), files: t.TempDir()}
 	own := issue(t, "node", s.authority)
 	c := &shownCluster{secured: s, Cluster: startCluster(t, "--amqps", "127.0.0.1:0",
@@ -147,7 +147,7 @@ func (c *shownCluster) checkLogins(t *testing.T) {
 			w.expect(http.StatusUnauthorized, http.MethodGet, path, "", "X-Forwarded-For", "192.0.2.1")
 			w.expect(http.StatusUnauthorized, http.MethodGet, path, "", "Host", "mq.example")
 		}
-		// The headers that nodes give each other mean nothing from a client.
+		// Headers that are meant for use between nodes are ignored when a client sends them.
 		theirs := []string{"Spoor-Way", "socket", "Spoor-Client", "192.0.2.1:1", "Spoor-Node", "other:1"}
 		w.web(login{}).expect(http.StatusUnauthorized, http.MethodGet, "definitions", "", theirs...)
 		assert.Equal(t, nameOf(n), w.decode(w.expect(http.StatusOK, http.MethodGet, "overview", "", theirs...))["node"])
@@ -228,7 +228,7 @@ func (c *shownCluster) checkWithoutMajority(t *testing.T) {
 }
 
 func (c *shownCluster) checkRefusalsOfAFollower(t *testing.T) {
-	// Its log is the shortest, so it cannot come to lead.
+	// This node has the shortest log, so it cannot be elected.
 	c.lost.Launch("--metrics-access", "login")
 	leader, b := c.Settle(), through(t, c.lost)
 	status, _ := b.web(login{}).request(http.MethodGet, "/metrics", "")

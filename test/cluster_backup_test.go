@@ -11,7 +11,7 @@ import (
 	"github.com/spoormq/spoor/test/harness"
 )
 
-// reached holds the end of the log from the output of backup, restore, head or verify.
+// reached is the end of the log in the output of backup, restore, head or verify.
 type reached struct{ Record, Records uint64 }
 
 func reachOf(t *testing.T, b *harness.Broker, args ...string) reached {

@@ -22,7 +22,7 @@ func TestDeduplicationDelaysAndReplaysCarryOnAfterAFailover(t *testing.T) {
 	c := startCluster(t)
 	other := &broker{Broker: harness.Start(t), t: t, library: amqp091Library}
 	there := other.channel()
-	// Each of these replays is held up halfway, by a full queue.
+	// Each of these replays is blocked halfway by a full queue.
 	ids, half := numbered("m", 40), amqp.Table{"x-max-length": 20, "x-overflow": "reject-publish"}
 	there.queue("abroad", half)
 	leader := c.Settle()

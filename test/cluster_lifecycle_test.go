@@ -9,7 +9,7 @@ import (
 	"github.com/spoormq/spoor/test/harness"
 )
 
-func TestJoiningIsNoCauseToWarnOfTheIndex(t *testing.T) {
+func TestJoiningLogsNoIndexWarning(t *testing.T) {
 	c := startCluster(t)
 	follower := c.Follower()
 	for _, n := range c.Nodes {
@@ -23,7 +23,7 @@ func TestJoiningIsNoCauseToWarnOfTheIndex(t *testing.T) {
 }
 
 // The timeout is longer than the harness waits for a process to end.
-func TestTheLastNodeToStopWaitsForNoOther(t *testing.T) {
+func TestLastNodeStopsWithoutWaiting(t *testing.T) {
 	c := startCluster(t, "--cluster-timeout", "1m")
 	leader := c.Settle()
 	ch := through(t, leader).channel()

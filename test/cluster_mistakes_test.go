@@ -13,7 +13,7 @@ import (
 func TestAWaitingNodeGuardsItsDataDirectory(t *testing.T) {
 	t.Parallel()
 	c := harness.NewCluster(t, 2)
-	// The other would found the cluster, if neither had a log.
+	// If neither node had a log, the other node would bootstrap the cluster.
 	waiting := slices.MaxFunc(c.Nodes, func(a, b *harness.Node) int { return strings.Compare(a.Address, b.Address) })
 	other := c.Nodes[1-slices.Index(c.Nodes, waiting)]
 	waiting.Launch()
@@ -26,7 +26,7 @@ func TestAWaitingNodeGuardsItsDataDirectory(t *testing.T) {
 	require.Contains(t, other.MustRun("vhost", "list"), "early", "no copy has replaced a log that was made meanwhile")
 }
 
-func TestTheNodesAuthorityCannotBeTheClients(t *testing.T) {
+func TestClusterCAMustDifferFromClientCA(t *testing.T) {
 	t.Parallel()
 	n := harness.NewCluster(t, 2).Nodes[0]
 	flags := n.Flags()

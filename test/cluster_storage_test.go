@@ -15,7 +15,7 @@ import (
 	"github.com/spoormq/spoor/test/harness"
 )
 
-// churn writes so many MiB to the log, and leaves no message behind.
+// churn writes the given number of MiB to the log, and leaves no message behind.
 func (ch *channel) churn(mebibytes int) {
 	ch.t.Helper()
 	body := make([]byte, 1<<20)
@@ -25,7 +25,7 @@ func (ch *channel) churn(mebibytes int) {
 	}
 }
 
-// holdsBytes passes over a file that goes while it looks.
+// holdsBytes skips a file that is deleted during the scan.
 func holdsBytes(dir string, text []byte) (found bool) {
 	_ = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
 		data, _ := os.ReadFile(path)
@@ -62,7 +62,7 @@ func TestAnErasureReachesEveryNode(t *testing.T) {
 	c.Settle().MustRun("hold", "release", "case")
 	c.Follower().MustRun(erase...)
 
-	// The leader dies as soon as it has begun on its own files.
+	// The leader dies as soon as it has begun to erase from its own files.
 	leader := c.Settle()
 	ch = through(t, leader).channel()
 	ch.send("", "nowhere", amqp.Publishing{MessageId: "secret", Body: secret})
@@ -114,7 +114,7 @@ func TestAnAbsentNodeCatchesUp(t *testing.T) {
 	through(t, absent).channel().requireHolds("jobs", "old")
 }
 
-func TestANodeGetsBackABlockThatHasDecayed(t *testing.T) {
+func TestNodeRepairsACorruptedBlock(t *testing.T) {
 	c := startCluster(t)
 	ch := through(t, c.Settle()).channel()
 	ch.queue("jobs", nil)

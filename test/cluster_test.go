@@ -93,7 +93,7 @@ func TestNothingIsConfirmedWithoutAMajority(t *testing.T) {
 	require.Equal(t, 1, leader.Run("cluster", "status").Status)
 	require.Empty(t, leader.Log("--message-id", "orphan"), "history has only what is committed")
 
-	// The others go on without it, so its last block has to give way to theirs.
+	// The other nodes continue without the old leader, so its last block must be replaced by theirs.
 	leader.Kill()
 	for _, n := range c.Nodes {
 		if n != leader {
@@ -122,7 +122,7 @@ func TestAPausedLeaderIsReplaced(t *testing.T) {
 	through(t, leader).channel().requireHolds("jobs", "a b")
 }
 
-func TestARollingRestartIsNoCrash(t *testing.T) {
+func TestRollingRestartIsNotACrash(t *testing.T) {
 	c := startCluster(t)
 	ch := through(t, c.Follower()).channel()
 	ch.queue("jobs", nil)
@@ -173,7 +173,7 @@ func TestASingleBrokerGrowsIntoAClusterAndBack(t *testing.T) {
 	through(t, c.Nodes[1]).channel().requireHolds("jobs", "a b c")
 }
 
-func TestNodesComeAndGo(t *testing.T) {
+func TestNodesAreAddedAndRemoved(t *testing.T) {
 	c := startCluster(t)
 	ch := through(t, c.Settle()).channel()
 	ch.queue("jobs", nil)
@@ -204,7 +204,7 @@ func TestNodesComeAndGo(t *testing.T) {
 	through(t, c.Settle()).channel().requireHolds("jobs", "a")
 }
 
-func TestStrangersAreRefused(t *testing.T) {
+func TestUntrustedNodesAreRejected(t *testing.T) {
 	c := startCluster(t)
 	other := harness.StartCluster(t, 2)
 	stranger, absent := other.Nodes[0], c.Follower()
@@ -213,7 +213,7 @@ func TestStrangersAreRefused(t *testing.T) {
 	}
 	absent.Stop()
 
-	// It has a certificate of another authority.
+	// This node's certificate is from another CA.
 	impostor := harness.New(t).Serve(append(stranger.Flags(), "--cluster", absent.Address, "--cluster-peers", "")...)
 	harness.Await(t, "the leader's complaint", func() bool {
 		const complaint = "not from a CA in this node's cluster-ca"

@@ -40,14 +40,14 @@ func loseLeaderAndTear(t *testing.T, tear func(segment []byte) []byte) (c *harne
 	return nodes, leader, torn, other
 }
 
-func TestAWriteThatWasCutShortOnOneSurvivorDelaysNoElection(t *testing.T) {
+func TestTornWriteOnOneSurvivorDoesNotDelayTheElection(t *testing.T) {
 	_, _, torn, _ := loseLeaderAndTear(t, func(segment []byte) []byte { return append(segment, segment[:100]...) })
 	harness.Await(t, "a leader", torn.Ready)
 	require.Contains(t, torn.Stderr(), "cut a torn tail")
 	through(t, torn).channel().requireHolds("jobs", "a")
 }
 
-func TestATornTailThatLeavesNoLeaderIsNamedWithItsRemedy(t *testing.T) {
+func TestTornTailThatPreventsAnElectionIsReportedWithItsFix(t *testing.T) {
 	c, leader, torn, other := loseLeaderAndTear(t, func(segment []byte) []byte { return append(segment, make([]byte, 4096)...) })
 	cause, remedy := torn.Address+" cut a torn tail", "start "+leader.Address+" with its data or, if that is lost for good, use spoor cluster detach"
 	for _, n := range []*harness.Node{torn, other} {

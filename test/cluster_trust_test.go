@@ -30,7 +30,7 @@ func TestACutOffNodeRefusesHistoryOverHTTP(t *testing.T) {
 	third := c.Nodes[slices.IndexFunc(c.Nodes, func(n *harness.Node) bool { return n != leader && n != follower })]
 	ann := through(t, follower).enrol("ann", "monitoring", "/", "history")
 	c.Settle()
-	// Until its first confirmation, the follower would pass the question on.
+	// Until its first confirmation, the follower would forward the query.
 	harness.Await(t, "a confirmation", func() bool { return !strings.Contains(follower.Run("log").Stderr, "cut off") })
 	following := ann.spawn("log", "--follow")
 	harness.Await(t, "the first events", func() bool { return following.Stdout() != "" })
@@ -47,7 +47,7 @@ func TestACutOffNodeRefusesHistoryOverHTTP(t *testing.T) {
 	assert.Contains(t, local.Stdout, "user-add")
 	assert.Contains(t, local.Stderr, "cut off")
 
-	// The one still takes itself for the leader, and the other has heard nothing since its start.
+	// One node still believes that it is the leader, and the other has had no contact since it started.
 	follower.Kill()
 	leader.Signal(syscall.SIGCONT)
 	through(t, leader).web(ann.as).expect(http.StatusServiceUnavailable, http.MethodGet, "history/events", "")
@@ -95,7 +95,7 @@ func (p peerCaller) get(n *harness.Node, path string, header http.Header) (int, 
 	return response.StatusCode, body
 }
 
-// relayed returns the connection of a relayed client, or nil if the broker does not greet that.
+// relayed returns the connection of a relayed client, or nil if the broker sends no greeting on it.
 func (p peerCaller) relayed(n *harness.Node) net.Conn {
 	conn := p.dial(n, "spoor-client/1", map[string]string{"Remote": "127.0.0.1:1", "Local": "127.0.0.1:2", "Node": n.Address, "Via": n.Address})
 	_, _ = conn.Write([]byte("AMQP\x00\x00\x09\x01"))
@@ -105,7 +105,7 @@ func (p peerCaller) relayed(n *harness.Node) net.Conn {
 	return conn
 }
 
-// stream opens one for Raft's messages, and returns the refusal, if any.
+// stream opens a stream for Raft's messages, and returns the refusal, if any.
 func (p peerCaller) stream(n *harness.Node, id uint64, address string) (net.Conn, string) {
 	var report cluster.Report
 	_, body := p.get(n, "/report", http.Header{})
@@ -164,7 +164,7 @@ func TestARemovedNodeIsRefusedByItsCertificate(t *testing.T) {
 	requireRefused(leader)
 	requireRefused(follower)
 
-	// A node remembers it through later changes, a restart, and the loss of all others.
+	// A node remembers the removal through later changes, a restart, and the loss of all others.
 	invited, unknown := c.Grow().Address, c.Grow().Address
 	leader.MustRun("cluster", "add", invited)
 	leader.MustRun("cluster", "remove", invited)
@@ -191,7 +191,7 @@ func TestARemovedNodeIsRefusedByItsCertificate(t *testing.T) {
 	assert.Equal(t, http.StatusOK, status)
 }
 
-func TestANodeThatWasAwayFollowsALeaderThatItHasNeverHeardOf(t *testing.T) {
+func TestReturningNodeAcceptsALeaderAddedInItsAbsence(t *testing.T) {
 	c := startCluster(t)
 	away := c.Follower()
 	away.Stop()

@@ -13,7 +13,7 @@ import (
 
 var persistent = field.Properties{Present: field.HasDeliveryMode, DeliveryMode: amqp.Persistent}
 
-func TestEachPublishIsAnsweredOnceAndInOrder(t *testing.T) {
+func TestEachPublishIsConfirmedOnceAndInOrder(t *testing.T) {
 	b := start(t)
 	ch := b.channel()
 	ch.queue("jobs", nil)

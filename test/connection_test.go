@@ -112,7 +112,7 @@ func TestHeartbeats(t *testing.T) {
 	expect[*wire.BasicGetOk](c)
 	c.content()
 
-	// Heartbeats alone keep it open for longer than silence would.
+	// Heartbeats alone keep the connection open past the heartbeat timeout.
 	for range 7 {
 		require.EqualValues(t, wire.FrameHeartbeat, c.frame().Type)
 		c.write(wire.AppendHeartbeat(nil))

@@ -136,7 +136,7 @@ func TestPropertyBytesAreKept(t *testing.T) {
 	require.Len(t, b.Log("--type", "publish"), len(sent))
 }
 
-func TestBodiesAreCutToTheReceiversFrameMax(t *testing.T) {
+func TestBodiesAreSplitToTheReceiversFrameMax(t *testing.T) {
 	b := start(t)
 	ch := b.channel()
 	ch.queue("jobs", nil)
@@ -169,7 +169,7 @@ func TestContentOfTwoChannelsMayInterleave(t *testing.T) {
 	require.ElementsMatch(t, []string{"one!", "two!"}, []string{string(worker.next().Body), string(worker.next().Body)})
 }
 
-// Together these consumers are owed more than the broker keeps in memory for sending.
+// Together these consumers have more pending deliveries than the broker keeps in memory for sending.
 func TestBusyConsumersOfLargeMessagesKeepTheirConnections(t *testing.T) {
 	b := start(t)
 	ch := b.channel()

@@ -25,7 +25,7 @@ func (ch *channel) sendOwnChunks(exchange, key string, ids ...string) {
 	}
 }
 
-// flip damages a message of ownChunk's, or undoes that.
+// flip damages a message made by ownChunk, or undoes the damage.
 func (b *broker) flip(id string) { b.FlipBit(ownChunk(id).Body[:32]) }
 
 // restartWithDamage flips the messages while the broker is stopped. The start reads the last two segments,
@@ -43,7 +43,7 @@ func (b *broker) restartWithDamage(noticed bool, ids ...string) {
 	b.Start("--scrub-rate", "off")
 }
 
-// awaitDamaged waits until just these messages of a queue are parked, and that because of damage.
+// awaitDamaged waits until just these messages of a queue are parked because of damage.
 func (b *broker) awaitDamaged(queue, ids string) {
 	b.t.Helper()
 	harness.Await(b.t, ids+" to be parked in "+queue, func() bool {
@@ -60,7 +60,7 @@ func (b *broker) awaitDamaged(queue, ids string) {
 	})
 }
 
-// Nothing tells the broker of this damage before each kind of reader comes to it.
+// The broker does not know of this damage until each kind of reader reaches it.
 func TestADamagedPayloadCostsOnlyItsMessage(t *testing.T) {
 	b := start(t)
 	ch := b.channel()
@@ -116,7 +116,7 @@ func TestADamagedPayloadCostsOnlyItsMessage(t *testing.T) {
 	require.Equal(t, "Returned 0 of 1 parked message to auto. Skipped 1 damaged message.\n", unpark.Stdout)
 	require.Contains(t, b.Run("log", "--where", `text == "x"`).Stderr, "7 damaged on the disk")
 
-	// Once the bytes are sound again, each returns to where it was, as new.
+	// Once the bytes are intact again, each message returns to its position, as new.
 	b.Stop()
 	for _, id := range damaged {
 		b.flip(id)
@@ -177,7 +177,7 @@ func TestNoTTLLimitOrDelayTakesADamagedMessage(t *testing.T) {
 	require.Equal(t, "damaged", b.Log("--type", "drop", "--message-id", "late")[0].Reason)
 }
 
-func TestAStoppedBrokerGivesUpItsParkedMessages(t *testing.T) {
+func TestParkedMessagesCanBeDiscardedOnAStoppedBroker(t *testing.T) {
 	b := start(t)
 	ch := b.channel()
 	ch.queue("events", stream(nil))
@@ -236,7 +236,7 @@ func TestAReplaySkipsADamagedMessage(t *testing.T) {
 	require.Equal(t, "damaged", b.Log("--type", "replay-skip")[0].Reason)
 }
 
-func TestABackupKeepsItsSoundCopyOfADamagedPayload(t *testing.T) {
+func TestBackupKeepsItsIntactCopyOfADamagedPayload(t *testing.T) {
 	b, place := start(t), t.TempDir()
 	ch := b.channel()
 	ch.queue("jobs", nil)

@@ -36,7 +36,7 @@ func deaths(t *testing.T, d amqp.Delivery) string {
 	return strings.Join(words, " ")
 }
 
-func TestDeadLetterSaysHowItDied(t *testing.T) {
+func TestDeadLetterHeadersGiveTheReason(t *testing.T) {
 	withEachInterruption(t, func(t *testing.T, b *broker, interrupt interruption) {
 		ch := b.channel()
 		ch.exchange("morgue", "direct", nil)
@@ -256,7 +256,7 @@ func TestAtLeastOnceDeadLetterWaitsForARoute(t *testing.T) {
 }
 
 // Celery republishes a task with the headers that it received.
-func TestAClientsOwnXDeathMeansNothing(t *testing.T) {
+func TestClientSuppliedXDeathIsIgnored(t *testing.T) {
 	ch := start(t).channel()
 	ch.deadLetteringQueue("wait", amqp.Table{"x-message-ttl": 1})
 	ch.fill("wait", "a")

@@ -13,7 +13,7 @@ func keyed(id, key string) amqp.Publishing {
 	return messageWith(id, amqp.Table{"x-deduplication-header": key})
 }
 
-func TestQueueDropsADuplicateWhileItHoldsTheFirst(t *testing.T) {
+func TestQueueDropsADuplicateWhileTheOriginalIsQueued(t *testing.T) {
 	withEachInterruption(t, func(t *testing.T, b *broker, interrupt interruption) {
 		ch := b.channel()
 		ch.queue("jobs", amqp.Table{"x-message-deduplication": true})
@@ -73,7 +73,7 @@ func TestTransientMessageLostInARestartFreesItsKey(t *testing.T) {
 	ch.requireHolds("jobs", "resent")
 }
 
-func TestWindowHoldsAfterTheAck(t *testing.T) {
+func TestDeduplicationWindowOutlastsTheAck(t *testing.T) {
 	withEachInterruption(t, func(t *testing.T, b *broker, interrupt interruption) {
 		ch := b.channel()
 		ch.queue("jobs", amqp.Table{"x-deduplication-window": anHour})

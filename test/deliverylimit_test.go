@@ -84,7 +84,7 @@ func TestQueuesWithoutADeliveryLimit(t *testing.T) {
 	}
 }
 
-func TestLostChannelUsesUpADeliveryButARestartNeverKills(t *testing.T) {
+func TestLostChannelUsesUpADeliveryButARestartNeverDeadLetters(t *testing.T) {
 	b := start(t)
 	ch := b.channel()
 	ch.queue("jobs", quorum(amqp.Table{"x-delivery-limit": 0}))

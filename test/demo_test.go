@@ -12,7 +12,7 @@ import (
 	"github.com/spoormq/spoor/test/harness"
 )
 
-// demo returns the command, and the directory that is its only place for temporary files.
+// demo returns the command, and the directory for all its temporary files.
 func demo(t *testing.T, flags ...string) (*exec.Cmd, string) {
 	t.Parallel()
 	cmd, temporary := exec.CommandContext(t.Context(), harness.Binary(t), append([]string{"demo"}, flags...)...), t.TempDir()
@@ -55,7 +55,7 @@ func TestAnInterruptedDemoLeavesNothingBehind(t *testing.T) {
 	out, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
-	// By its first numbered line a broker runs.
+	// A broker is running once the demo has printed its first numbered line.
 	for b := make([]byte, 1); b[0] != '1'; {
 		require.NoError(t, errorOf(out.Read(b)))
 	}

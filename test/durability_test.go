@@ -99,7 +99,7 @@ func TestOnlyDurableExchangesAndTheirBindingsSurvive(t *testing.T) {
 	})
 }
 
-func TestConnectionBoundQueuesGoWithARestart(t *testing.T) {
+func TestRestartDeletesConnectionBoundQueues(t *testing.T) {
 	withEachRestart(t, func(t *testing.T, b *broker, restart func()) {
 		ch := b.channel()
 		ch.must(errorOf(ch.QueueDeclare("exclusive", true, false, true, false, nil)))

@@ -11,7 +11,7 @@ import (
 	"github.com/spoormq/spoor/test/harness"
 )
 
-// incompressible is a message whose body no compressor changes, and which the seed decides.
+// incompressible is a message with an incompressible body derived from the seed.
 func incompressible(id string, seed, size int) amqp.Publishing {
 	var key [32]byte
 	binary.BigEndian.PutUint64(key[:], uint64(seed))

@@ -32,7 +32,7 @@ func (s stopwatch) requireWithinPatience(t *testing.T) {
 	require.Less(t, time.Since(time.Time(s)), harness.Patience, "too late")
 }
 
-// outwait returns once the time has passed, for tests in which nothing may happen at it.
+// outwait returns once the time has passed, for tests that check that nothing happens by then.
 func (s stopwatch) outwait(milliseconds int64) {
 	time.Sleep(time.Until(time.Time(s).Add(time.Duration(milliseconds) * time.Millisecond)))
 }
@@ -153,7 +153,7 @@ func TestUnusedQueueExpires(t *testing.T) {
 	})
 }
 
-func TestUseHoldsOffQueueExpiry(t *testing.T) {
+func TestUsePostponesQueueExpiry(t *testing.T) {
 	b := start(t)
 	const lifetime = 2000
 	args := amqp.Table{"x-expires": lifetime}

@@ -112,7 +112,7 @@ func TestAnIncidentIsExplained(t *testing.T) {
 	}
 }
 
-func TestMistakenQuestionsGetCauseAndRemedy(t *testing.T) {
+func TestBadQueriesReportCauseAndFix(t *testing.T) {
 	b := start(t)
 	ch := b.channel()
 	ch.queue("jobs", nil)
@@ -154,7 +154,7 @@ func TestMistakenQuestionsGetCauseAndRemedy(t *testing.T) {
 	}
 }
 
-func TestASignedHeadCatchesARewrittenOrShortenedLog(t *testing.T) {
+func TestSignedHeadDetectsARewrittenOrTruncatedLog(t *testing.T) {
 	b := start(t)
 	b.channel().queue("payments", nil)
 	b.Stop()

@@ -110,7 +110,7 @@ func TestFullDiskBlocksPublishersUntilConsumersHaveMadeRoom(t *testing.T) {
 	require.NoError(t, harness.Receive(t, "the last confirm", f.done))
 }
 
-func TestFullDiskDoesNotComeOfHistoryAlone(t *testing.T) {
+func TestFullDiskIsNotCausedByHistoryAlone(t *testing.T) {
 	for name, flags := range map[string][]string{"by default": nil, "with too high a limit": {"--max-size", "10GiB"}} {
 		t.Run(name, func(t *testing.T) {
 			f := startOnSmallDisk(t, flags...).flood("nowhere", 2*smallDisk/bulkySize)

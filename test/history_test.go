@@ -43,7 +43,7 @@ func (b *broker) requireLogged(id, eventType string) harness.Event {
 	return events[0]
 }
 
-func TestLogTellsEachMessageInOrder(t *testing.T) {
+func TestLogListsEachMessagesEventsInOrder(t *testing.T) {
 	withEachLibrary(t, func(t *testing.T, b *broker) {
 		ch := b.channel()
 		ch.queue("jobs", nil)
@@ -183,7 +183,7 @@ func TestLogFollowsARunningBroker(t *testing.T) {
 	require.Equal(t, "before after", events[0].MessageID+" "+events[1].MessageID)
 }
 
-func TestOutputForPeopleKeepsClientTextAsText(t *testing.T) {
+func TestTextOutputEscapesClientText(t *testing.T) {
 	b := start(t)
 	const name = "jobs\x1b[2J"
 	ch := b.channel()

@@ -17,7 +17,7 @@ import (
 )
 
 // TestKillUnderLoad kills one broker again and again while both libraries
-// publish, consume and run transactions. After each kill it holds what the
+// publish, consume and run transactions. After each kill it checks what the
 // clients saw against spoor state and spoor log.
 func TestKillUnderLoad(t *testing.T) {
 	b := start(t)
@@ -67,7 +67,7 @@ func TestKillUnderLoad(t *testing.T) {
 	require.Positive(t, v.held)
 }
 
-// A verdict judges each round, and remembers what later rounds must agree with.
+// A verdict checks each round, and remembers what later rounds must agree with.
 type verdict struct {
 	t      *testing.T
 	record uint64 // the last one judged
@@ -84,7 +84,7 @@ func newVerdict(t *testing.T) *verdict {
 	return &verdict{t: t, published: map[string]bool{}, delivered: map[string]bool{}, acked: map[string]bool{}, received: map[string]bool{}}
 }
 
-// checkLog requires that whatever a client saw, the log knows, and that the log invents nothing.
+// checkLog requires the log to have all that the clients saw, and nothing that did not happen.
 func (v *verdict) checkLog(seen *observations, events []harness.Event) {
 	unlogged := maps.Clone(seen.deliveries)
 	for _, e := range events {
@@ -137,7 +137,7 @@ func (v *verdict) checkNothingLostOrDoubled(work []harness.Message) {
 	requirePublishOrder(v.t, ready)
 }
 
-// checkHolders matches the unacked messages with what each client had in hand.
+// checkHolders matches the unacked messages with the deliveries that each client had received.
 func (v *verdict) checkHolders(seen *observations, work []harness.Message) {
 	unlisted := maps.Clone(seen.deliveries)
 	for _, m := range work {
@@ -151,7 +151,7 @@ func (v *verdict) checkHolders(seen *observations, work []harness.Message) {
 			delete(unlisted, at)
 			continue
 		}
-		// The client never read it, so it must have been on its way.
+		// The client never read this delivery, so it must have been in flight.
 		last, ok := seen.latest[m.Consumer]
 		require.True(v.t, ok && last.channel == m.Channel && last.tag < m.DeliveryTag, "%+v is unknown to its consumer, which got up to %v", m, last)
 	}
@@ -165,7 +165,7 @@ func (v *verdict) checkHolders(seen *observations, work []harness.Message) {
 	}
 }
 
-// checkDeliveries needs no word of the broker's: a message is new only once,
+// checkDeliveries relies only on what the clients saw: a message is new only once,
 // and new ones reach a consumer in order.
 func (v *verdict) checkDeliveries(seen *observations) {
 	fresh := map[string][]string{}
@@ -212,7 +212,7 @@ func (v *verdict) checkTransactions(seen *observations, left, right []harness.Me
 }
 
 // afterRecovery is what the state at the crash must become: every message ready
-// in its old place, and flagged if and only if it has a delivery record.
+// in its old position, and flagged if and only if it has a delivery record.
 func (v *verdict) afterRecovery(work []harness.Message) []string {
 	labels := []string{}
 	for _, m := range slices.SortedFunc(slices.Values(work), func(a, b harness.Message) int { return cmp.Compare(a.Message, b.Message) }) {

@@ -17,7 +17,7 @@ const (
 	leftQueue, rightQueue = "left", "right"
 )
 
-// observations is what the clients of one round did and saw. They note each
+// observations is what the clients of one round did and saw. They record each
 // act before doing it, since a kill may hide whether it took effect.
 type observations struct {
 	sent, confirmed map[string]bool
@@ -27,7 +27,7 @@ type observations struct {
 	committing      map[string][]string // by library: a commit that has no answer yet
 }
 
-// A handle is how a client knows a delivery.
+// A handle identifies a delivery to its client.
 type handle struct {
 	consumer string
 	channel  int

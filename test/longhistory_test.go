@@ -29,8 +29,8 @@ import (
 
 var historyFlag = flag.Int("history", 0, "measure questions about a history of this many messages")
 
-// TestQuestionsAboutALongHistory is make bench-history. It prints figures, and fails only for a wrong answer.
-func TestQuestionsAboutALongHistory(t *testing.T) {
+// TestQueriesOnALongHistory is make bench-history. It prints figures, and fails only for a wrong result.
+func TestQueriesOnALongHistory(t *testing.T) {
 	messages := *historyFlag / historyBatch * historyBatch
 	if messages == 0 {
 		t.Skip("run make bench-history")

@@ -61,7 +61,7 @@ func withEachLibrary(t *testing.T, scenario func(*testing.T, *broker)) {
 type interruption func(*channel) *channel
 
 // withEachInterruption runs a scenario three times, and each must end alike.
-// After a crash the broker folds the log again; after a stop it loads its index.
+// After a crash the broker replays the log; after a stop it loads its index.
 func withEachInterruption(t *testing.T, scenario func(*testing.T, *broker, interruption)) {
 	t.Parallel()
 	for name, interrupt := range map[string]func(*broker, *channel){

@@ -38,7 +38,7 @@ func nestedTable(depth int) field.Table {
 	return table
 }
 
-// A bystander is a well-behaved client that holds a message while others misbehave.
+// A bystander is a well-behaved client that keeps a message unacked while others misbehave.
 type bystander struct {
 	*channel
 	worker consumer
@@ -115,7 +115,7 @@ func TestMalformedInputCostsOnlyItsConnection(t *testing.T) {
 	others.requireHolds("jobs", "")
 }
 
-func TestInputAtTheLimitsIsTaken(t *testing.T) {
+func TestInputAtTheLimitsIsAccepted(t *testing.T) {
 	b := start(t)
 	others := b.bystander()
 	c := b.rawChannel()
@@ -204,7 +204,7 @@ func TestCorruptedSessionsHarmNobodyElse(t *testing.T) {
 	others.requireServed()
 }
 
-func TestClientThatNeverReadsHoldsUpOnlyItself(t *testing.T) {
+func TestClientThatNeverReadsBlocksOnlyItself(t *testing.T) {
 	b := start(t)
 	others := b.bystander()
 	deaf := b.rawChannel()
@@ -227,12 +227,12 @@ func TestClientThatNeverReadsHoldsUpOnlyItself(t *testing.T) {
 	b.Stop() // nor does it hold up a stop
 }
 
-func TestClientThatAsksButNeverReadsIsPushedBack(t *testing.T) {
+func TestClientThatSendsButNeverReadsGetsBackpressure(t *testing.T) {
 	b := start(t)
 	others := b.bystander()
 	deaf := b.rawChannel()
 	require.NoError(t, deaf.Conn.(*net.TCPConn).SetReadBuffer(4096))
-	// The sockets' buffers hold some megabytes of questions and answers, far less than the 128 MiB on offer.
+	// The sockets' buffers take some megabytes of requests and replies, far less than the 128 MiB that the client tries to send.
 	name := strings.Repeat("q", 236)
 	others.queue(name, nil)
 	questions := bytes.Repeat(wire.AppendMethod(nil, 1, &wire.QueueDeclare{Queue: name, Passive: true}), 512)

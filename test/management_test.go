@@ -260,7 +260,7 @@ func TestPoliciesApplyAtOnce(t *testing.T) {
 	of(c.PutRuntimeParameter("shovel", "/", "s", map[string]any{"src-uri": "amqp://"})).status(t, 400)
 }
 
-func TestLimitsRefuseWhatIsNew(t *testing.T) {
+func TestLimitsRejectOnlyNewObjects(t *testing.T) {
 	b := start(t)
 	c, ann := b.web(guest).hole(), b.enrol("ann", "", "/", "").as
 	of(c.PutVhostLimits("/", rabbithole.VhostLimitsValues{"max-queues": 1, "max-connections": 2})).status(t, 204)
@@ -284,7 +284,7 @@ func TestLimitsRefuseWhatIsNew(t *testing.T) {
 	b.connect(ann).channel().queue("two", nil)
 }
 
-func TestRightsChangeOnOpenConnections(t *testing.T) {
+func TestPermissionChangesApplyToOpenConnections(t *testing.T) {
 	b := start(t)
 	c := b.web(guest).hole()
 	of(c.PutUser("ann", rabbithole.UserSettings{Password: "secret"})).status(t, 201)
@@ -327,7 +327,7 @@ func TestRightsChangeOnOpenConnections(t *testing.T) {
 	assert.Len(t, of(c.ListUsers()).must(t), 1)
 }
 
-func TestStrangersAndOtherSitesAreRefused(t *testing.T) {
+func TestUnauthenticatedAndCrossSiteRequestsAreRejected(t *testing.T) {
 	b := start(t)
 	w, ann := b.web(guest), b.enrol("ann", "administrator", "/", "")
 	b.web(login{}).expect(401, "GET", "overview", "")

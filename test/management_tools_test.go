@@ -16,7 +16,7 @@ import (
 	"github.com/spoormq/spoor/test/harness"
 )
 
-// These hold what the tools of test/tools and the comparison with RabbitMQ need, without either.
+// These check the behaviour that test/tools and the differential test rely on, without running either.
 
 func TestABindingIsFoundByItsKeyEscapedOnceOrTwice(t *testing.T) {
 	w := start(t).web(guest)
@@ -76,7 +76,7 @@ func TestTypedClientsFindTheirFields(t *testing.T) {
 	w.expect(400, "PUT", "feature-flags/khepri_db/enable", "")
 }
 
-func TestAShortageOfMemoryIsNoDiskAlarm(t *testing.T) {
+func TestMemoryShortageRaisesNoDiskAlarm(t *testing.T) {
 	t.Parallel()
 	w := (&broker{Broker: harness.Start(t, "--memory-limit", "1000"), t: t}).web(guest)
 	harness.Await(t, "the alarm", func() bool { status, _ := w.try("GET", "health/checks/alarms", ""); return status == 503 })
@@ -99,7 +99,7 @@ func TestABrokerAtItsConnectionLimitIsNotReady(t *testing.T) {
 	assert.Contains(t, w.expect(503, "GET", "health/checks/protocol-listener/amqp,amqp10,mqtt", ""), `"missing":"amqp10,mqtt"`)
 }
 
-func TestTheCertificateCheckFollowsTheFiles(t *testing.T) {
+func TestCertificateCheckSeesReplacedFiles(t *testing.T) {
 	s := startSecured(t)
 	w := (&broker{Broker: s.Broker, t: t}).web(guest)
 	const check = "health/checks/certificate-expiration/"
@@ -166,7 +166,7 @@ func TestAProtectedVirtualHostIsNotDeleted(t *testing.T) {
 	w.expect(412, "DELETE", "vhosts/shop", "")
 }
 
-func TestOtherFormsThatRabbitMQTakes(t *testing.T) {
+func TestOtherRequestFormsThatRabbitMQAccepts(t *testing.T) {
 	b := start(t)
 	w := b.web(guest)
 	var body bytes.Buffer

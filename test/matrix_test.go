@@ -28,10 +28,10 @@ var kindsOfUser = []struct{ name, tags, powers string }{
 	{"administrator", "administrator", ""},
 }
 
-// A rule says who may use some routes, in the one virtual host and in the other.
+// A rule says who may use some routes, in each of the two virtual hosts.
 type rule struct {
 	mine, hidden string
-	// requests has one a line: a method, a route, and perhaps a body.
+	// requests has one request per line: a method, a route, and perhaps a body.
 	requests string
 }
 
@@ -218,10 +218,10 @@ var rules = []rule{
 		PUT vhosts/{host} {"description":"d"}`},
 }
 
-// lastRule leaves nothing to go on with.
+// lastRule must run last, since the test cannot continue after its requests.
 var lastRule = rule{admins, admins, `DELETE vhosts/{vhost}`}
 
-// A matrix is a broker with two virtual hosts that have the same things in them.
+// A matrix is a broker with two virtual hosts that contain the same objects.
 type matrix struct {
 	webUser
 	// target is a connection of the user "target", which consumes in "hidden".
@@ -230,7 +230,7 @@ type matrix struct {
 	tried  []string
 }
 
-// furnish puts back into a virtual host whatever a request may have deleted.
+// furnish restores in a virtual host whatever a request may have deleted.
 func (m *matrix) furnish(vhost string, everything bool) {
 	const policy = `{"pattern":"^$","definition":{"max-length":9}}`
 	for _, put := range [][2]string{{"queues/V/q"}, {"exchanges/V/x"}, {"policies/V/limits", policy}} {
@@ -386,7 +386,7 @@ func TestEveryAMQPMethodAsEveryKindOfUser(t *testing.T) {
 			return nil
 		}},
 	}
-	// Tags and rights over history give nothing over AMQP.
+	// Tags and history permissions grant nothing over AMQP.
 	for _, has := range []string{"", "c", "w", "r", "cw", "cr", "wr", "cwr"} {
 		user := b.enrol("has-"+has, "administrator", "mine", "history,payloads,replay,erase").as
 		pattern := func(right string) string { return strings.Repeat(".*", strings.Count(has, right)) }

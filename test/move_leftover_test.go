@@ -55,7 +55,7 @@ func TestMoveReturnsToAQueueThatFillsAgain(t *testing.T) {
 	p.from.requireReady("jobs", 0)
 }
 
-func TestMoveFailsWhileAMessageIsHeldOrWaitsToRetry(t *testing.T) {
+func TestMoveFailsWhileAMessageIsUnackedOrWaitsToRetry(t *testing.T) {
 	p := startMovePair(t, amqp.Table{"x-delayed-retry-type": "all", "x-delayed-retry-min": 3_600_000})
 	p.from.fill("jobs", "held", "waits", "ready")
 	p.from.take("jobs", "held")

@@ -58,7 +58,7 @@ func TestMoveLeavesWhatAFullTargetHasNoRoomFor(t *testing.T) {
 	from, to := source.channel(), target.channel()
 	from.queue("jobs", nil)
 	from.fill("jobs", "a", "b", "c", "d")
-	// It would drop the head for any other publisher.
+	// The target queue would drop its head for any other publisher.
 	to.queue("jobs", amqp.Table{"x-max-length": 2})
 	result := spawnMove(source, target, "jobs").Wait()
 	require.Equal(t, 1, result.Status)
@@ -71,7 +71,7 @@ func TestMoveLeavesWhatAFullTargetHasNoRoomFor(t *testing.T) {
 	require.Contains(t, spawnMove(source, target, "jobs").Wait().Stderr, "it has consumers")
 }
 
-func TestAMoveThatDiesLosesNothing(t *testing.T) {
+func TestKilledMoveLosesNothing(t *testing.T) {
 	source, target := startPair(t)
 	from, to := source.channel(), target.channel()
 	from.queue("jobs", nil)

@@ -57,7 +57,7 @@ func (ch *channel) parkAll(queue string, messages int) {
 func TestParkedMessagesOutliveHistoryAndComeBackInOrder(t *testing.T) {
 	t.Parallel()
 	b := &broker{Broker: harness.Start(t, "--max-age", "1s"), t: t, library: amqp091Library}
-	// More than one record covers.
+	// This is more messages than one record covers.
 	ids, ch := numbered("m", 4200), b.channel()
 	ch.queue("jobs", quorum(nil))
 	ch.fill("jobs", ids...)
@@ -76,7 +76,7 @@ func TestParkedMessagesOutliveHistoryAndComeBackInOrder(t *testing.T) {
 	}
 }
 
-func TestUnparkingNeedsRoomAndTheRightToReplay(t *testing.T) {
+func TestUnparkingNeedsRoomAndTheReplayPermission(t *testing.T) {
 	b := start(t)
 	ch := b.channel()
 	ch.queue("jobs", quorum(amqp.Table{"x-max-length": 2}))

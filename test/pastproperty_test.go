@@ -14,7 +14,7 @@ import (
 	"github.com/spoormq/spoor/test/harness"
 )
 
-// history reads the directory of a broker that has ended, for more questions than are worth a process each.
+// history reads the directory of a broker that has ended, in process, for tests with too many queries to run a command for each.
 func (b *broker) history() *replay.History {
 	h, err := replay.Open(b.Dir, replay.Options{})
 	require.NoError(b.t, err)
@@ -30,9 +30,9 @@ func gather[T any](into *[]T) func(T) error {
 }
 
 // With every feature in the mix, the state at a record is the live one that was
-// seen there, and a trace, which folds nothing, tells what the whole log and
-// the last state do.
-func TestThePastIsWhatWasLive(t *testing.T) {
+// seen there, and a trace, which does not replay the log, agrees with the whole log and
+// the last state.
+func TestPastStateEqualsTheLiveStateAtThatRecord(t *testing.T) {
 	b := start(t)
 	m := &mixture{random: seeded(t), arguments: map[string]amqp.Table{}}
 	var live []replay.State
@@ -97,7 +97,7 @@ func TestThePastIsWhatWasLive(t *testing.T) {
 }
 
 // A client writes down what it does and sees, across crashes. Each trace must
-// tell just that, and the state at each moment list what the client knew to be there.
+// show exactly that, and the state at each moment list what the client knew to be there.
 func TestTracesAgreeWithWhatAClientSaw(t *testing.T) {
 	b := start(t)
 	random, ch := seeded(t), b.channel()

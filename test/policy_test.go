@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-func TestSettingAPolicyNamesTheQueuesThatItPassesOver(t *testing.T) {
+func TestSettingAPolicyListsTheQueuesThatItSkips(t *testing.T) {
 	b := start(t)
 	w, ch := b.web(guest), b.channel()
 	ch.queue("jobs", nil)

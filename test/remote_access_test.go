@@ -19,7 +19,7 @@ func (w webUser) runWithInput(stdin string, args ...string) harness.Result {
 	return harness.Spawn(w.t, stdin, append(args, "--server", "http://"+w.as.user+":"+w.as.password+"@"+w.HTTP)...).Wait()
 }
 
-func TestAServerIsSetUpAsItsDirectoryIs(t *testing.T) {
+func TestSetupCommandsWorkOverHTTPAsOnADirectory(t *testing.T) {
 	remote := start(t)
 	local := &broker{Broker: harness.Start(t), t: t, library: remote.library}
 	local.enrol("root", "administrator", "/", "")

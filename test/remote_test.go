@@ -38,7 +38,7 @@ func fields(items []map[string]any, name string) (all []any) {
 	return all
 }
 
-func TestAServerAnswersAsItsDirectoryDoes(t *testing.T) {
+func TestQueriesOverHTTPMatchThoseOnTheDirectory(t *testing.T) {
 	b := start(t)
 	b.tenant("shop", "plain")
 	b.Crash()
@@ -56,10 +56,10 @@ func TestAServerAnswersAsItsDirectoryDoes(t *testing.T) {
 	assert.Equal(t, 2, b.Run("erase", "--server", "http://"+b.HTTP).Status)
 }
 
-func TestHistoryIsConfinedToAUsersVirtualHosts(t *testing.T) {
+func TestHistoryIsRestrictedToAUsersVirtualHosts(t *testing.T) {
 	b := start(t)
 	b.tenant("hidden", "classified")
-	// This is an earlier tenant's, of the same name.
+	// This belongs to an earlier virtual host of the same name.
 	b.tenant("shop", "classified")
 	b.MustRunWithInput("secret", "user", "add", "classified", "--password-stdin")
 	for _, vhost := range []string{"hidden", "shop"} {
@@ -96,7 +96,7 @@ func TestHistoryIsConfinedToAUsersVirtualHosts(t *testing.T) {
 	for _, path := range []string{"history/trace?message_id=", "history/contents?message_id="} {
 		assert.Equal(t, ann.expect(404, "GET", path+"never", ""), strings.Replace(ann.expect(404, "GET", path+"classified-id", ""), "classified-id", "never", 1))
 	}
-	// What exists only elsewhere, or did for the earlier tenant, reads as what never has.
+	// What exists only elsewhere, or did for the earlier tenant, looks the same as what never existed.
 	for _, path := range []string{"events?queue=", "events?vhost=shop&queue=", "events?where=true&user=", "events?user=", "deliveries?queue=", "top?user="} {
 		assert.Equal(t, ann.expect(404, "GET", "history/"+path+"never", ""),
 			strings.Replace(ann.expect(404, "GET", "history/"+path+"classified", ""), "classified", "never", 1), path)
@@ -120,7 +120,7 @@ func TestHistoryIsConfinedToAUsersVirtualHosts(t *testing.T) {
 	root.expect(403, "GET", "history/events?where=true", "")
 }
 
-func TestWhatIsOlderThanHistoryIsConfinedToo(t *testing.T) {
+func TestMessagesOlderThanHistoryAreRestrictedToo(t *testing.T) {
 	t.Parallel()
 	b := &broker{Broker: harness.Start(t, "--max-age", "1s"), t: t, library: amqp091Library}
 	b.tenant("hidden", "classified")
@@ -174,7 +174,7 @@ func TestEachUseOfPayloadsReplayAndErasureIsLoggedUnderItsUser(t *testing.T) {
 	}
 }
 
-func TestAFollowEndsWithItsRight(t *testing.T) {
+func TestLogFollowEndsWhenItsPermissionIsRevoked(t *testing.T) {
 	b := start(t)
 	ch := b.tenant("shop", "plain")
 	ann := b.enrol("ann", "management", "shop", "history")
@@ -190,7 +190,7 @@ func TestAFollowEndsWithItsRight(t *testing.T) {
 		assert.NotContains(t, r.Stdout, "too-late")
 	}
 
-	// One that is still open does not hold up a stop.
+	// An open --follow request does not delay a stop.
 	last := b.web(guest).spawn("log", "--follow")
 	harness.Await(t, "the events", func() bool { return last.Stdout() != "" })
 	b.Stop()

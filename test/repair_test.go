@@ -114,7 +114,7 @@ func TestEachNodeRepairsItselfFromTheOthers(t *testing.T) {
 	repaired(follower, 1)
 	harness.Await(t, "the finding", func() bool { return follower.metrics()["spoor_scrub_findings_total"] == 1 })
 
-	// The third node is away, and verify is what finds these.
+	// The third node is down, and verify finds this damage.
 	for _, n := range c.Running() {
 		if n.Broker != leader.Broker && n.Broker != follower.Broker {
 			n.Kill()

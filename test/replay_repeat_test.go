@@ -40,7 +40,7 @@ func TestReplayingAPurgeTwiceSendsItOnce(t *testing.T) {
 	ch.requireHolds("orders", "a b a b a b")
 }
 
-func TestWhatAReplayOfFormat1SentIsLeftOut(t *testing.T) {
+func TestReplaySkipsMessagesSentByAFormat1Replay(t *testing.T) {
 	t.Parallel()
 	b := harness.New(t)
 	require.NoError(t, os.CopyFS(b.Dir, os.DirFS("promises/testdata/format-1/broker")))
@@ -49,7 +49,7 @@ func TestWhatAReplayOfFormat1SentIsLeftOut(t *testing.T) {
 	assert.Contains(t, plan, `"already_sent":1`)
 }
 
-func TestAReplayOfAllHistoryMustSaySo(t *testing.T) {
+func TestReplayOfAllHistoryMustBeExplicit(t *testing.T) {
 	b := start(t)
 	b.tenant("shop", "plain")
 	ann := b.enrol("ann", "management", "shop", "replay,payloads")

@@ -12,7 +12,7 @@ import (
 	"github.com/spoormq/spoor/test/harness"
 )
 
-// A mistake is something a client does wrong, and the close that it earns. In
+// A mistake is something a client does wrong, and the close that it causes. In
 // text, Q(name) and X(name) stand for a queue and an exchange in vhost '/'.
 type mistake struct {
 	name string

@@ -36,7 +36,7 @@ func (b *broker) leaveHistory() []byte {
 	return body
 }
 
-func TestMinutesForMonthsDestroyNothing(t *testing.T) {
+func TestMistakingMinutesForMonthsDeletesNothing(t *testing.T) {
 	t.Parallel()
 	b := &broker{Broker: harness.Start(t, "--max-age", "7y"), t: t, library: amqp091Library}
 	require.Contains(t, b.Stderr(), `msg="retention limits in force" limits="max-age 7 years,`)
@@ -71,7 +71,7 @@ func TestALowerLimitActsOnceItIsApplied(t *testing.T) {
 			b.Start("--max-age", "200ms")
 			if !running {
 				b.Stop()
-				// A command's own broker has no settings, and must not take the defaults for some.
+				// A command's own broker has no settings, and must not apply the default limits as if they had been set.
 				b.MustRun("hold", "place", "case")
 				b.MustRun("hold", "release", "case")
 			}

@@ -67,7 +67,7 @@ func TestWaitingMessageBlocksNothing(t *testing.T) {
 	})
 }
 
-func TestDueRetryReturnsToItsOldPlace(t *testing.T) {
+func TestDueRetryReturnsToItsOldPosition(t *testing.T) {
 	withEachInterruption(t, func(_ *testing.T, b *broker, interrupt interruption) {
 		ch := b.channel()
 		ch.queue("jobs", retrying("all", 400, nil))

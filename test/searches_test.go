@@ -28,7 +28,7 @@ func (b *broker) withCard() {
 	ch.requireHolds("jobs", "paid")
 }
 
-func TestASearchsTextNeedsTheRightToPayloads(t *testing.T) {
+func TestSearchTextNeedsThePayloadPermission(t *testing.T) {
 	b := start(t)
 	b.withCard()
 	ann, bob := b.enrol("ann", "management", "/", "history,payloads,replay"), b.enrol("bob", "administrator", "/", "history,replay")
@@ -47,7 +47,7 @@ func TestASearchsTextNeedsTheRightToPayloads(t *testing.T) {
 	assert.Regexp(t, `queue="jobs" .*where=\(hidden\)$`, bob.items("events?type=replay-start")[0]["text"])
 }
 
-func TestAnErasureLeavesNoSearchForWhatItErased(t *testing.T) {
+func TestErasureRemovesSearchTextForWhatItErased(t *testing.T) {
 	b := start(t)
 	b.withCard()
 	b.tenant("other", "plain")
@@ -86,7 +86,7 @@ func TestAnErasureLeavesNoSearchForWhatItErased(t *testing.T) {
 	assert.NotContains(t, b.MustRun("erase", "--vhost", "/", "--where", byCard, "--json"), "searches")
 }
 
-func TestASearchsTextGoesWithPayloads(t *testing.T) {
+func TestSearchTextIsRemovedWithPayloads(t *testing.T) {
 	t.Parallel()
 	b := &broker{Broker: harness.Start(t, "--payload-max-age", "1s"), t: t, library: amqp091Library}
 	b.web(guest).run("log", "--where", byCard)

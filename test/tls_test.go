@@ -23,7 +23,7 @@ import (
 	"github.com/spoormq/spoor/test/harness"
 )
 
-// issue makes a certificate for loopback. Without an issuer it is an authority.
+// issue makes a certificate for loopback. Without an issuer it is a CA.
 func issue(t *testing.T, name string, issuer *tls.Certificate) *tls.Certificate {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(t, err)
@@ -41,7 +41,7 @@ func issue(t *testing.T, name string, issuer *tls.Certificate) *tls.Certificate 
 	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}
 }
 
-// A securedBroker has TLS ports, and one authority for itself and its clients.
+// A securedBroker has TLS ports, and one CA for itself and its clients.
 type securedBroker struct {
 	*harness.Broker
 	t                   *testing.T
@@ -76,7 +76,7 @@ func (b *securedBroker) saveKey(c *tls.Certificate) string {
 	return b.save("key.pem", "PRIVATE KEY", der)
 }
 
-// client shows its certificate, if it has one, whichever authorities the broker asks for.
+// client shows its certificate, if it has one, whichever CAs the broker asks for.
 func (b *securedBroker) client(shown *tls.Certificate) *tls.Config {
 	config := &tls.Config{RootCAs: x509.NewCertPool()}
 	config.RootCAs.AddCert(b.authority.Leaf)

@@ -22,7 +22,7 @@ func TestQueueNames(t *testing.T) {
 		require.Regexp(t, `^amq\.gen-[\w-]{22}$`, generated)
 		require.NotEqual(t, first, generated)
 
-		// An empty name means the last declared queue, and with it so does an empty key.
+		// An empty name means the last declared queue, and with an empty name, an empty key means that queue's name.
 		ch.must(ch.QueueBind("", "", "amq.direct", false, nil))
 		ch.send("amq.direct", generated, message("a"))
 		ch.requireHolds("", "a")
@@ -105,7 +105,7 @@ func TestExclusiveQueueBelongsToItsConnection(t *testing.T) {
 	})
 }
 
-func TestAutoDeleteQueueGoesWithItsLastConsumer(t *testing.T) {
+func TestAutoDeleteQueueIsDeletedWithItsLastConsumer(t *testing.T) {
 	withEachLibrary(t, func(t *testing.T, b *broker) {
 		ch, second := b.channel(), b.channel()
 		ch.must(errorOf(ch.QueueDeclare("cancelled", true, true, false, false, nil)))
@@ -124,7 +124,7 @@ func TestAutoDeleteQueueGoesWithItsLastConsumer(t *testing.T) {
 	})
 }
 
-func TestAutoDeleteExchangeGoesWithItsLastBinding(t *testing.T) {
+func TestAutoDeleteExchangeIsDeletedWithItsLastBinding(t *testing.T) {
 	withEachInterruption(t, func(t *testing.T, b *broker, interrupt interruption) {
 		ch := b.channel()
 		for _, name := range []string{"upper", "lower", "unused"} {
@@ -144,7 +144,7 @@ func TestAutoDeleteExchangeGoesWithItsLastBinding(t *testing.T) {
 	})
 }
 
-func TestDeletingTakesBindingsAlong(t *testing.T) {
+func TestDeletingRemovesBindings(t *testing.T) {
 	ch := start(t).channel()
 	ch.exchange("orders", "fanout", nil)
 	ch.boundQueue("jobs", "orders", "", nil)

@@ -79,7 +79,7 @@ func (w webUser) change(method, path, body string) {
 // quickHash is RabbitMQ's hash of the password "secret", which is quick to check.
 var quickHash = rabbithole.Base64EncodedSaltedPasswordHashSHA256("secret")
 
-// enrol adds a user with all of a virtual host's queues and exchanges, and with these rights over its history.
+// enrol adds a user with all of a virtual host's queues and exchanges, and with these history permissions.
 func (b *broker) enrol(name, tags, vhost, powers string) webUser {
 	b.t.Helper()
 	b.web(guest).change(http.MethodPut, "users/"+name, `{"password_hash":"`+quickHash+`","tags":"`+tags+`"}`)
@@ -93,7 +93,7 @@ func (w webUser) empower(vhost, powers string) {
 	w.web(guest).change(http.MethodPut, "permissions/"+url.PathEscape(vhost)+"/"+w.as.user, `{"configure":".*","write":".*","read":".*","powers":"`+powers+`"}`)
 }
 
-// spawn starts a command that asks over HTTP.
+// spawn starts a command that queries over HTTP.
 func (w webUser) spawn(args ...string) *harness.Process {
 	w.t.Helper()
 	return harness.Spawn(w.t, "", append(args, "--server", "http://"+w.as.user+":"+w.as.password+"@"+w.HTTP)...)
@@ -106,7 +106,7 @@ func (w webUser) run(args ...string) string {
 	return r.Stdout
 }
 
-// items returns those in one of the history's answers, which must be whole.
+// items returns the items of a history response, which must be complete.
 func (w webUser) items(path string) (all []map[string]any) {
 	w.t.Helper()
 	frames := harness.DecodeLines[struct {

@@ -13,7 +13,7 @@ import (
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-// hoard returns a consumer with prefetch 0 that holds all of the queue of that name.
+// hoard returns a consumer with prefetch 0 that has all of the named queue's messages unacked.
 func (r *rig) hoard(messages, redelivered int) *client {
 	r.t.Helper()
 	c := r.client()
@@ -22,7 +22,7 @@ func (r *rig) hoard(messages, redelivered int) *client {
 	return c
 }
 
-// startHoarding starts the broker with a consumer that holds 4 million messages.
+// startHoarding starts the broker with a consumer that has 4 million messages unacked.
 func (r *rig) startHoarding(s scale) (_ *client, messages int) {
 	r.t.Helper()
 	r.Start()
@@ -96,7 +96,7 @@ var _ = define("CheckpointsLag", func(r *rig, s scale) {
 	r.awaitReady(queueName(queues-1), publishers*each)
 })
 
-// They expire while the broker is stopped, or it would remove them as they do.
+// The messages expire while the broker is stopped, since a running broker would remove them one by one.
 var _ = define("GetBehindExpiredMessages", func(r *rig, s scale) {
 	ttl := time.Duration(s.of(20_000)) * time.Millisecond
 	r.Start()

@@ -26,7 +26,7 @@ import (
 	"github.com/spoormq/spoor/test/harness"
 )
 
-// narrowDialer makes sockets with small buffers, so that what a crowd sends, or does not read, is the broker's to hold and not the kernel's.
+// narrowDialer makes sockets with small buffers, so that what a crowd sends, or does not read, is buffered by the broker and not by the kernel.
 var narrowDialer = net.Dialer{Control: func(_, _ string, raw syscall.RawConn) (err error) {
 	return errors.Join(raw.Control(func(fd uintptr) {
 		err = errors.Join(
@@ -62,7 +62,7 @@ func (e entrance) dial(r *rig) (*client, error) {
 	return c, err
 }
 
-// fill opens so many connections, or if the broker refuses that, a few less than it allows.
+// fill opens the given number of connections or, if the broker rejects some, a few less than it allows.
 func (e entrance) fill(r *rig, most int) (crowd []*client) {
 	var mu sync.Mutex
 	var refused atomic.Bool
@@ -286,7 +286,7 @@ var _ = define("StalledHTTPRequests", func(r *rig, s scale) {
 	require.Equal(r.t, http.StatusCreated, response.StatusCode)
 })
 
-// More clients wait for a leader than there are places for logins, and each must be told that there is none.
+// More clients wait for a leader than there are login slots, and each must be told that there is none.
 var _ = define("CrowdWithoutALeader", func(r *rig, s scale) {
 	r.StartCluster()
 	r.stopBystander()
@@ -298,7 +298,7 @@ var _ = define("CrowdWithoutALeader", func(r *rig, s scale) {
 	}
 	require.NoError(r.t, together(make([]*client, s.of(2000)), func(int, *client) error {
 		_, err := entrance{address: last.AMQP}.dial(r)
-		// One that is slow may be dropped for the sake of the others.
+		// A slow client may be dropped to protect the others.
 		if err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
 			return fmt.Errorf("it was not turned away: %w", err)
 		}

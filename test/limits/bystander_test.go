@@ -21,7 +21,7 @@ import (
 const (
 	// bystanderVariable makes the test's binary a bystander of the broker at this URL.
 	bystanderVariable = "LIMITS_BYSTANDER"
-	// bystanderPause lies between two round trips, so a stall may be reported as this much shorter than it was.
+	// bystanderPause is the pause between two round trips, so a stall may be reported as this much shorter than it was.
 	bystanderPause = 5 * time.Millisecond
 	// bystanderPatience is how long it waits for a leader, or for its message.
 	bystanderPatience = 2 * time.Minute
@@ -56,7 +56,7 @@ func (r *rig) startBystander(at *harness.Broker) {
 	}
 }
 
-// stopBystander demands a last round trip. A case calls it before it does what rightly ends all service.
+// stopBystander requires a last round trip. A case calls it before a step that is expected to end all service.
 func (r *rig) stopBystander() {
 	r.t.Helper()
 	b := r.bystander
@@ -131,7 +131,7 @@ func dialPatiently(url string) (*amqp.Connection, error) {
 	return amqp.DialConfig(url, amqp.Config{Heartbeat: time.Minute, Dial: amqp.DefaultDial(bystanderPatience)})
 }
 
-// A pinger sends itself messages, and times all that it waits for.
+// A pinger sends itself messages, and times every wait.
 type pinger struct {
 	connection *amqp.Connection
 	channel    *amqp.Channel

@@ -82,7 +82,7 @@ func (r *rig) client(methods ...wire.Method) *client {
 	return c
 }
 
-// crowd runs f for so many new clients, so many at once, and returns the first error.
+// crowd runs f for a number of new clients, with limited concurrency, and returns the first error.
 func (r *rig) crowd(clients, atOnce int, f func(*client) error) error {
 	var all errgroup.Group
 	all.SetLimit(atOnce)
@@ -218,7 +218,7 @@ func (c *client) receive(n int, check func(i int, d delivery) error) error {
 	return nil
 }
 
-// inOrder is a check for receive: the numbers count up from 0, and only the first so many are flagged as redelivered.
+// inOrder is a check for receive: the numbers count up from 0, and only the given number at the start are flagged as redelivered.
 func inOrder(redelivered int) func(int, delivery) error {
 	return func(i int, d delivery) error {
 		if d.number != i || d.Redelivered != (i < redelivered) {

@@ -21,7 +21,7 @@ import (
 	"github.com/spoormq/spoor/test/harness"
 )
 
-// clockMessages is how many messages a case about time has at stake.
+// clockMessages is how many messages a case about time uses.
 const clockMessages = 100_000
 
 var fakeClockBuild struct {
@@ -92,7 +92,7 @@ var _ = define("AStartWithTheClockAYearAhead", func(r *rig, s scale) {
 	r.requireRightTime("new")
 	harness.Await(r.t, "retention by age", func() bool {
 		time.Sleep(time.Second)
-		// Retention may overtake the question, which then fails.
+		// Retention may overtake the query, which then fails.
 		found := r.Run("log", "--json", "--type", "publish", "--routing-key", "nowhere")
 		return found.Status == 0 && found.Stdout == ""
 	})
@@ -105,7 +105,7 @@ var _ = define("AJumpPastMaxAge", func(r *rig, s scale) {
 	require.NoError(r.t, r.client().publish("", "nowhere", messages))
 	r.fillWithTTL("week", 7*age.Day, messages)
 
-	// While the broker runs, a jump is known for what it is.
+	// While the broker runs, it detects a jump of the clock.
 	setClock(age.Year)
 	harness.Await(r.t, "the jump to be logged", func() bool { return len(r.Log("--type", "clock")) == 1 })
 	r.awaitReady("week", messages)
@@ -148,7 +148,7 @@ var _ = define("AFollowerThirtyDaysAhead", func(r *rig, s scale) {
 	r.startBystander(r.Broker)
 	r.fillWithTTL("week", 7*age.Day, messages)
 	isNamed := func(wrong *harness.Node) bool {
-		// A node whose clock has just been put right is still named for a second.
+		// A node whose clock has just been corrected is still reported for a second.
 		row := regexp.MustCompile(regexp.QuoteMeta(wrong.Address) + `\s.*720h0m0s ahead`)
 		return row.MatchString(wrong.Run("cluster", "status").Stdout) && row.MatchString(r.Run("cluster", "status").Stdout)
 	}

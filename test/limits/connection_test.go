@@ -87,7 +87,7 @@ func TestFailedLogins(t *testing.T) {
 	var refused atomic.Int64
 	for i := range 1000 {
 		strangers.Go(func() error {
-			// One that is slow may be dropped for the sake of the others.
+			// A slow client may be dropped to protect the others.
 			err := logIn("stranger", strconv.Itoa(i), voids(16_000))
 			if got, _ := errors.AsType[refusal](err); got.code == wire.AccessRefused {
 				refused.Add(1)
@@ -110,7 +110,7 @@ func TestFailedLogins(t *testing.T) {
 	})
 }
 
-func TestHalfOpenSocketGivesBackItsMessage(t *testing.T) {
+func TestHalfOpenSocketsMessageIsRequeued(t *testing.T) {
 	r := start(t)
 	r.client(&wire.QueueDeclare{Queue: "jobs"})
 	silent, err := r.dial(2)
@@ -130,7 +130,7 @@ func TestSlowReaders(t *testing.T) {
 	require.NoError(t, publisher.do(slices.Repeat([][]byte{message("amq.fanout", "", nil, 256<<10)}, 128)...))
 }
 
-// Five of these would fill the budget, and must not keep it from the one that reads.
+// Five of these would fill the budget, and must not starve the client that does read.
 func TestSlowReadersOfLargeMessages(t *testing.T) {
 	r := start(t)
 	publisher := r.client(&wire.QueueDeclare{Queue: "large"})

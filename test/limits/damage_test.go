@@ -15,7 +15,7 @@ import (
 	"github.com/spoormq/spoor/test/harness"
 )
 
-// doomedBody has a chunk of its own, which no compressor changes.
+// doomedBody has a chunk of its own, and is incompressible.
 var doomedBody = func() []byte {
 	body := make([]byte, 70_000)
 	_, _ = rand.NewChaCha8([32]byte{1}).Read(body)
@@ -27,7 +27,7 @@ func publishBody(exchange, key string, body []byte) []byte {
 	return wire.AppendContent(on(1, &wire.BasicPublish{Exchange: exchange, RoutingKey: key}), 1, frameMax, persistent, body)
 }
 
-// churn writes so many MiB that no queue keeps.
+// churn writes the given number of MiB that no queue keeps.
 func (r *rig) churn(mebibytes int) {
 	r.t.Helper()
 	c, body, random := r.client(), make([]byte, 1<<20), rand.NewChaCha8([32]byte{2})
@@ -109,7 +109,7 @@ var _ = define("DamageThatATTLReaches", func(r *rig, s scale) {
 	c := r.client(&wire.QueueDeclare{Queue: "dead", Durable: true}, &wire.QueueDeclare{Queue: "q", Durable: true, Arguments: field.Table{
 		{Name: "x-dead-letter-exchange", Value: ""}, {Name: "x-dead-letter-routing-key", Value: "dead"}, {Name: "x-message-ttl", Value: int32(0)},
 	}})
-	// A consumer holds the doomed one until the crash, after which it has long expired.
+	// A consumer keeps the message to be damaged unacked until the crash, after which it has long expired.
 	holder := r.client()
 	require.NoError(r.t, exchange[*wire.BasicConsumeOk](holder, on(1, &wire.BasicConsume{Queue: "q"})))
 	require.NoError(r.t, c.do(publishBody("", "q", doomedBody)))
@@ -129,7 +129,7 @@ var _ = define("DamageThatATTLReaches", func(r *rig, s scale) {
 	r.giveUpDamage()
 })
 
-// Nobody reads the payload, be it queued or acked. The log is then filled several times over.
+// Nothing reads the payload, whether it is queued or acked. The log is then filled several times over.
 func damageThatNobodyReads(r *rig, s scale, key string) {
 	flags := []string{"--max-size", "128MiB"}
 	r.Start(flags...)

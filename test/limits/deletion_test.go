@@ -30,7 +30,7 @@ var _ = define("ConnectionWithExclusiveQueuesEnds", func(r *rig, s scale) {
 	r.client(&wire.QueueDeclare{Queue: queueName(queues - 1)})
 })
 
-// bindAll declares the durable exchange x and so many queues, and shares bindings among them.
+// bindAll declares the durable exchange x and a number of queues, and divides bindings among them.
 func (r *rig) bindAll(c *client, queues, bindings int) {
 	r.t.Helper()
 	require.NoError(r.t, c.do(on(1, &wire.ExchangeDeclare{Exchange: "x", Type: "direct", Durable: true})))
@@ -50,7 +50,7 @@ func get(b *harness.Broker, path string, into any) error {
 	if response.StatusCode != http.StatusOK {
 		text, _ := io.ReadAll(response.Body)
 		if bytes.Contains(text, []byte("large responses")) {
-			// That 503 asks for another try.
+			// A 503 means that the request should be retried.
 			time.Sleep(200 * time.Millisecond)
 			return get(b, path, into)
 		}
@@ -63,7 +63,7 @@ func get(b *harness.Broker, path string, into any) error {
 	return json.NewDecoder(response.Body).Decode(into)
 }
 
-// requireNoBindings demands that none outlasts its deletion, or comes back with a restart.
+// requireNoBindings requires that no binding outlasts its deletion, or comes back with a restart.
 func (r *rig) requireNoBindings() {
 	r.t.Helper()
 	r.Crash()

@@ -1,5 +1,5 @@
-// Package limits tries the limits that keep clients from hurting others on the real binary, given 512 MiB.
-// Every test demands a clear refusal or a bounded cost, a bystander that is served all along, and a peak
+// Package limits tests the limits that protect clients from each other, on the real binary, given 512 MiB.
+// Every test requires a clear refusal or a bounded cost, a bystander that is served all along, and a peak
 // of resident memory under the cap. Tests assert results and memory, never times. It needs Linux.
 //
 //	make test-limits-quick   every case at a tenth of its size
@@ -12,7 +12,7 @@
 //
 // Each broker gets --memory-limit 512MiB. From its start the kernel's RLIMIT_DATA refuses it more
 // than that and the 64 MiB that Go maps without using, which ends it with "out of memory". The peak of
-// resident memory must also stay under 512 MiB, in every life of every node.
+// resident memory must also stay under 512 MiB, in every run of every node.
 //
 // # Adding a case
 //
@@ -34,7 +34,7 @@
 // Start, Kill, Stop, Crash and Restart run a single broker. StartCluster, Failover and StartNode run three
 // nodes, which are in r.cluster, and the rig then stands for the leader. Use these and not the harness's own:
 // they apply the cap, and keep a bystander connected for as long as the broker serves. Only a follower
-// may be ended directly. A case that rightly blocks all publishers does so between stopBystander and
+// may be ended directly. A case that is meant to block all publishers does so between stopBystander and
 // startBystander.
 //
 // client_test.go has a client that speaks frames, and is quick enough for millions of messages.

@@ -15,7 +15,7 @@ import (
 	"github.com/spoormq/spoor/amqp/wire"
 )
 
-// Each user asks as many questions as one may, all of which read the whole log.
+// Each user runs the maximum number of queries, all of which read the whole log.
 var _ = define("ManyQuestionsAboutHistory", func(r *rig, s scale) {
 	const users, each = 4, 8
 	r.Start()

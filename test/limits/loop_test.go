@@ -14,7 +14,7 @@ import (
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-// loopWays are the ways of giving a message back. Each takes its delivery tag.
+// loopWays are the ways to requeue a message. Each takes its delivery tag.
 var loopWays = []func(c *client, queue string, tag uint64) error{
 	func(c *client, _ string, tag uint64) error {
 		return c.send(on(1, &wire.BasicNack{DeliveryTag: tag, Requeue: true}))
@@ -36,7 +36,7 @@ var loopWays = []func(c *client, queue string, tag uint64) error{
 	},
 }
 
-// loopUntil gives back a queue's message in one of loopWays, or with basic.get in the way after those.
+// loopUntil requeues a queue's message in one of loopWays, or with basic.get in the way after those.
 func (c *client) loopUntil(end time.Time, queue string, way int, deliveries *atomic.Int64) (err error) {
 	if way < len(loopWays) {
 		err = c.send(on(1, &wire.BasicConsume{Queue: queue}))
@@ -55,7 +55,7 @@ func (c *client) loopUntil(end time.Time, queue string, way int, deliveries *ato
 }
 
 // Each of 100 messages has a queue and a connection of its own, so that they share few blocks.
-// A tenth is of the messages, and of the time it is a hundredth.
+// At a tenth of the size there are a tenth of the messages, for a hundredth of the time.
 var _ = define("RequeueLoop", func(r *rig, s scale) {
 	poison := s.of(100)
 	lasts := time.Duration(s.of(s.of(600))) * time.Second

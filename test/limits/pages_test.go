@@ -68,7 +68,7 @@ var _ = define("OneBlockRequeuesMillions", func(r *rig, s scale) {
 	r.awaitReady(queueName(queues-1), depth)
 })
 
-// appendLargeBlocks logs three blocks: so many messages to each of fanOut's queues, the delivery of all, and their requeue.
+// appendLargeBlocks logs three blocks: a number of messages to each of fanOut's queues, the delivery of all, and their requeue.
 func (r *rig) appendLargeBlocks(depth int) {
 	found, err := recovery.Open(r.t.Context(), datadir.Dir(r.Dir), recovery.Options{})
 	require.NoError(r.t, err)

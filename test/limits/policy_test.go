@@ -18,7 +18,7 @@ import (
 
 type jsonObject = map[string]any
 
-// callAPI demands that a request to the HTTP API gets a status, and returns the answer.
+// callAPI requires that a request to the HTTP API gets a status, and returns the answer.
 func (r *rig) callAPI(method, path string, body any, status int) string {
 	r.t.Helper()
 	text, err := json.Marshal(body)
@@ -39,7 +39,7 @@ func (r *rig) callAPI(method, path string, body any, status int) string {
 // mostQueues is as many as 512 MiB allow, with a binding each.
 const mostQueues = 22_000
 
-// requireDepth demands that the first, the last and a middle one of the numbered queues each have so many messages now.
+// requireDepth requires that the first, the last and a middle one of the numbered queues each have the given number of messages.
 func (r *rig) requireDepth(queues, depth int) {
 	r.t.Helper()
 	c := r.client()
@@ -98,7 +98,7 @@ var _ = define("BacktrackingPatterns", func(r *rig, s scale) {
 	refused(func(i int) []byte { return numbered("amq.topic", name(i), 0) }, wire.AccessRefused)
 })
 
-// importTopology imports queues with so many bindings each under a policy, twice, and demands all of it after a crash.
+// importTopology imports queues with the given number of bindings each under a policy, twice, and requires all of it after a crash.
 func importTopology(r *rig, queues, bindings int) {
 	var declared, bound []jsonObject
 	for i := range queues {

@@ -29,7 +29,7 @@ func (r *rig) fanOut(queues, depth int) {
 	require.NoError(r.t, c.publish("amq.fanout", "", depth))
 }
 
-// holdOneOfEach returns a connection with a consumer on each of fanOut's queues, which holds that queue's first message.
+// holdOneOfEach returns a connection with a consumer on each of fanOut's queues, which has that queue's first message unacked.
 func (r *rig) holdOneOfEach(queues int, redelivered bool) *client {
 	r.t.Helper()
 	c := r.client(&wire.BasicQos{PrefetchCount: 1})
@@ -48,7 +48,7 @@ func (r *rig) holdOneOfEach(queues int, redelivered bool) *client {
 	return c
 }
 
-// requireOneOfEachBack demands that what holdOneOfEach held is first in each queue again.
+// requireOneOfEachBack requires that the messages from holdOneOfEach are first in each queue again.
 func (r *rig) requireOneOfEachBack(queues int) {
 	r.t.Helper()
 	harness.Await(r.t, "the requeue", func() bool { return r.metric("rabbitmq_queue_messages_ready") >= float64(queues*deep) })
@@ -57,7 +57,7 @@ func (r *rig) requireOneOfEachBack(queues int) {
 	r.holdOneOfEach(queues, true)
 }
 
-// requireQueue demands that a queue has its numbered messages in order, the first so many as redelivered. It leaves them there.
+// requireQueue requires that a queue has its numbered messages in order, the given number at the start as redelivered. It leaves them there.
 func (r *rig) requireQueue(queue string, messages, redelivered int) {
 	r.t.Helper()
 	r.awaitReady(queue, messages)

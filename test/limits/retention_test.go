@@ -20,7 +20,7 @@ import (
 	"github.com/spoormq/spoor/test/harness"
 )
 
-// publishNoise sends so many KiB, as numbered messages of 1 KiB that do not compress.
+// publishNoise sends the given number of KiB, as numbered messages of 1 KiB that do not compress.
 func (c *client) publishNoise(key string, kib int) error {
 	random, body := rand.NewChaCha8([32]byte{}), make([]byte, 1<<10)
 	return c.each(kib, func(i int) []byte {
@@ -30,7 +30,7 @@ func (c *client) publishNoise(key string, kib int) error {
 	})
 }
 
-// requireNobodyBlocked demands that history has been shortened for size, and that no publisher has had to wait for that.
+// requireNobodyBlocked requires that retention has removed history because of the size limit, and that no publisher has had to wait for that.
 func (r *rig) requireNobodyBlocked() {
 	r.t.Helper()
 	require.Contains(r.t, r.Stderr(), "removing history before its age limit")
@@ -84,7 +84,7 @@ var _ = define("ABackupIsStuck", func(r *rig, s scale) {
 	r.awaitReady("jobs", 2)
 })
 
-// stickBackup begins a backup that stands still after its first file, until resume has it finish.
+// stickBackup begins a backup that pauses after its first file, until resume is called.
 func (r *rig) stickBackup(place string) (resume func() error) {
 	r.t.Helper()
 	store, err := backup.Open(backup.Location{URL: place})

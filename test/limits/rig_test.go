@@ -37,8 +37,8 @@ func TestMain(m *testing.M) {
 	os.Exit(harness.Main(m))
 }
 
-// A rig is a capped broker or cluster with a bystander, all of which are judged when the test ends.
-// Its methods that start and end brokers take the place of the harness's.
+// A rig is a capped broker or cluster with a bystander, all of which are checked when the test ends.
+// Its methods that start and end brokers replace those of the harness.
 type rig struct {
 	// In a cluster, Broker is the leader.
 	*harness.Broker
@@ -71,7 +71,7 @@ func start(t *testing.T, flags ...string) *rig {
 	return r
 }
 
-// confine has the kernel refuse a broker memory beyond the cap, from its first instruction on.
+// confine makes the kernel refuse a broker memory beyond the cap, from its first instruction on.
 func confine(b *harness.Broker) {
 	b.Binary = *otherBinary
 	b.Under = []string{"sh", "-c", fmt.Sprintf(`ulimit -d %d && exec "$@"`, (memoryCap+untouched)>>10), "sh"}
@@ -150,7 +150,7 @@ func (r *rig) Failover() (killed *harness.Node) {
 	return killed
 }
 
-// watch follows the peak memory of a broker's process until it ends, and its longest step in a benchmark.
+// watch tracks the peak memory of a broker's process until it ends, and its longest step in a benchmark.
 // The peak that wait4 reports is of no use, since it includes the parent's at the fork.
 func (r *rig) watch(b *harness.Broker) {
 	process, err := procfs.NewProc(b.PID())
@@ -185,7 +185,7 @@ func (r *rig) measures() bool {
 	return ok
 }
 
-// noteLongestStep passes over a broker that does not answer, whose end is noticed elsewhere.
+// noteLongestStep skips a broker that does not respond, whose end is noticed elsewhere.
 func (r *rig) noteLongestStep(address string) {
 	if figures, err := scrape(address); err == nil {
 		r.mu.Lock()
@@ -248,7 +248,7 @@ func scrape(address string) (map[string]float64, error) {
 	return figures, err
 }
 
-// awaitReady waits until a queue has so many Ready messages.
+// awaitReady waits until a queue has the given number of Ready messages.
 func (r *rig) awaitReady(queue string, messages int) {
 	r.t.Helper()
 	c := r.client()

@@ -53,7 +53,7 @@ func TestConsumers(t *testing.T) {
 	require.NoError(t, r.client().do(consume))
 }
 
-// Every pattern stays in the race for as long as a key of a's lasts.
+// Every pattern remains a candidate for the whole length of a key of a's.
 func TestPathologicalPatterns(t *testing.T) {
 	r := start(t)
 	var binds []wire.Method
