@@ -13,7 +13,6 @@ type VHostAdd struct {
 	By   Actor
 }
 
-func (*VHostAdd) kind() kind { return kindVHostAdd }
 func (r *VHostAdd) fields(c *codec) {
 	c.text(&r.Name)
 	r.By.fields(c)
@@ -21,8 +20,6 @@ func (r *VHostAdd) fields(c *codec) {
 
 // VHostDelete deletes a virtual host, after everything in it has been deleted or closed.
 type VHostDelete struct{ End }
-
-func (*VHostDelete) kind() kind { return kindVHostDelete }
 
 // UserSet creates or replaces a user. Its payload is the password hash, which no query returns.
 type UserSet struct {
@@ -37,7 +34,6 @@ type UserSet struct {
 // Ends implements Ending.
 func (r *UserSet) Ends() Number { return r.Replaces }
 
-func (*UserSet) kind() kind   { return kindUserSet }
 func (r *UserSet) refs() Refs { return Refs{Payload: &r.Hash} }
 func (r *UserSet) fields(c *codec) {
 	c.text(&r.Name)
@@ -52,8 +48,6 @@ func (r *UserSet) fields(c *codec) {
 
 // UserDelete deletes a user.
 type UserDelete struct{ End }
-
-func (*UserDelete) kind() kind { return kindUserDelete }
 
 // Grant gives a user access to a virtual host, or replaces that access.
 type Grant struct {
@@ -110,7 +104,6 @@ func ParsePowers(names []string) (p Powers, err error) {
 // Ends implements Ending.
 func (r *Grant) Ends() Number { return r.Replaces }
 
-func (*Grant) kind() kind { return kindGrant }
 func (r *Grant) fields(c *codec) {
 	c.text(&r.User)
 	c.text(&r.VHost)
@@ -125,8 +118,6 @@ func (r *Grant) fields(c *codec) {
 // Revoke ends a Grant.
 type Revoke struct{ End }
 
-func (*Revoke) kind() kind { return kindRevoke }
-
 // LoginFailures summarises the failed logins since the previous such record, so that an unauthenticated client cannot fill the
 // disk. The fields other than Count describe the latest failure.
 type LoginFailures struct {
@@ -137,7 +128,6 @@ type LoginFailures struct {
 	Text    string
 }
 
-func (*LoginFailures) kind() kind { return kindLoginFailures }
 func (r *LoginFailures) fields(c *codec) {
 	number(c, &r.Count)
 	c.text(&r.User)
@@ -154,7 +144,6 @@ type Read struct {
 	By        Actor
 }
 
-func (*Read) kind() kind   { return kindRead }
 func (r *Read) refs() Refs { return Refs{Message: r.Message} }
 func (r *Read) fields(c *codec) {
 	c.text(&r.VHost)

@@ -9,7 +9,6 @@ type Restore struct {
 	By  Actor
 }
 
-func (*Restore) kind() kind { return kindRestore }
 func (r *Restore) fields(c *codec) {
 	c.text(&r.From)
 	number(c, &r.Last)
@@ -24,7 +23,6 @@ type Lost struct {
 	Until Number
 }
 
-func (*Lost) kind() kind        { return kindLost }
 func (r *Lost) fields(c *codec) { number(c, &r.Until) }
 
 // Salvage completes a salvage, and counts what was lost.
@@ -37,7 +35,6 @@ type Salvage struct {
 	Last Number
 }
 
-func (*Salvage) kind() kind { return kindSalvage }
 func (r *Salvage) fields(c *codec) {
 	number(c, &r.Gap)
 	number(c, &r.Records)
@@ -56,7 +53,6 @@ type Discard struct {
 	Items    Items
 }
 
-func (*Discard) kind() kind   { return kindDiscard }
 func (r *Discard) refs() Refs { return Refs{Items: r.Items} }
 func (r *Discard) fields(c *codec) {
 	number(c, &r.Reason)

@@ -10,7 +10,6 @@ type ConnectionOpen struct {
 	Name, Product string
 }
 
-func (*ConnectionOpen) kind() kind { return kindConnectionOpen }
 func (r *ConnectionOpen) fields(c *codec) {
 	c.text(&r.VHost)
 	c.text(&r.User)
@@ -37,8 +36,6 @@ func (r *Closing) fields(c *codec) {
 // ConnectionClose ends a connection, after its channels have ended.
 type ConnectionClose struct{ Closing }
 
-func (*ConnectionClose) kind() kind { return kindConnectionClose }
-
 // ChannelOpen opens a channel.
 type ChannelOpen struct {
 	Connection Number
@@ -49,7 +46,6 @@ type ChannelOpen struct {
 // Needs implements Definition.
 func (r *ChannelOpen) Needs() [2]Number { return [2]Number{r.Connection} }
 
-func (*ChannelOpen) kind() kind { return kindChannelOpen }
 func (r *ChannelOpen) fields(c *codec) {
 	number(c, &r.Connection)
 	number(c, &r.Channel)
@@ -58,15 +54,12 @@ func (r *ChannelOpen) fields(c *codec) {
 // ChannelClose closes a channel, after its consumers have been cancelled and its Unacked messages requeued or removed.
 type ChannelClose struct{ Closing }
 
-func (*ChannelClose) kind() kind { return kindChannelClose }
-
 // ChannelMode says that a channel turned confirms or transactions on.
 type ChannelMode struct {
 	Channel                Number
 	Confirms, Transactions bool
 }
 
-func (*ChannelMode) kind() kind { return kindChannelMode }
 func (r *ChannelMode) fields(c *codec) {
 	number(c, &r.Channel)
 	c.flags(&r.Confirms, &r.Transactions)
@@ -79,7 +72,6 @@ type Qos struct {
 	Global   bool
 }
 
-func (*Qos) kind() kind { return kindQos }
 func (r *Qos) fields(c *codec) {
 	number(c, &r.Channel)
 	number(c, &r.Prefetch)
@@ -100,7 +92,6 @@ type Consume struct {
 // Needs implements Definition.
 func (r *Consume) Needs() [2]Number { return [2]Number{r.Channel, r.Queue} }
 
-func (*Consume) kind() kind { return kindConsume }
 func (r *Consume) fields(c *codec) {
 	number(c, &r.Channel)
 	number(c, &r.Queue)
@@ -113,8 +104,6 @@ func (r *Consume) fields(c *codec) {
 // Cancel ends a consumer. Its Unacked deliveries stay Unacked on the channel.
 type Cancel struct{ End }
 
-func (*Cancel) kind() kind { return kindCancel }
-
 // Transaction ends a transaction. Its publishes and acks are the records just
 // before it, in the same command.
 type Transaction struct {
@@ -124,7 +113,6 @@ type Transaction struct {
 	Reason Reason
 }
 
-func (*Transaction) kind() kind { return kindTransaction }
 func (r *Transaction) fields(c *codec) {
 	number(c, &r.Channel)
 	c.flags(&r.Committed)

@@ -31,7 +31,6 @@ type Clock struct {
 // Ends implements Ending.
 func (r *Clock) Ends() Number { return r.Replaces }
 
-func (*Clock) kind() kind { return kindClock }
 func (r *Clock) fields(c *codec) {
 	list(c, (*[]ClockPeriod)(&r.Periods))
 	var previous ClockPeriod
@@ -159,9 +158,6 @@ func (ps ClockPeriods) With(next ClockPeriod) ClockPeriods {
 //
 // The time in between counts as downtime. But if the clock was recently set back, and has now moved forward by at least as much,
 // that amount is taken as a correction.
-//
-// The time in between counts as downtime. But if the clock was lately set back, and
-// has moved forward by at least as much, that much is taken for its correction.
 func (ps ClockPeriods) Resume(last Time, wall time.Time) (_ ClockReading, next *ClockPeriod) {
 	w, offset := At(wall), ps.Offset()
 	for i := len(ps) - 1; i >= 0 && last-ps[i].From < micros(setBackWindow); i-- {

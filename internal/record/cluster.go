@@ -27,7 +27,6 @@ type Member struct {
 // Ends implements Ending.
 func (r *Members) Ends() Number { return r.Replaces }
 
-func (*Members) kind() kind { return kindMembers }
 func (r *Members) fields(c *codec) {
 	list(c, &r.Nodes)
 	for i := range r.Nodes {

@@ -3,14 +3,13 @@ package record
 // Confirm records publisher confirms. They may or may not have reached the client.
 type Confirm struct {
 	Channel Number
-	// Refused means that the answer is a nack.
+	// Refused means that the confirm is a nack.
 	Refused bool
 	// First is the publisher's sequence number of the first message. The others follow consecutively.
 	First    Tag
 	Messages []Number
 }
 
-func (*Confirm) kind() kind   { return kindConfirm }
 func (r *Confirm) refs() Refs { return Refs{Messages: r.Messages} }
 func (r *Confirm) fields(c *codec) {
 	number(c, &r.Channel)
@@ -25,7 +24,6 @@ type Return struct {
 	Message Number
 }
 
-func (*Return) kind() kind   { return kindReturn }
 func (r *Return) refs() Refs { return Refs{Message: r.Message} }
 func (r *Return) fields(c *codec) {
 	number(c, &r.Channel)
@@ -37,14 +35,12 @@ func (r *Return) fields(c *codec) {
 // of a stream stays Ready as well.
 type Deliver struct{ Items Items }
 
-func (*Deliver) kind() kind        { return kindDeliver }
 func (r *Deliver) refs() Refs      { return Refs{Items: r.Items} }
 func (r *Deliver) fields(c *codec) { r.Items.fields(c) }
 
 // Ack removes Unacked entries.
 type Ack struct{ Items Items }
 
-func (*Ack) kind() kind        { return kindAck }
 func (r *Ack) refs() Refs      { return Refs{Items: r.Items} }
 func (r *Ack) fields(c *codec) { r.Items.fields(c) }
 
@@ -52,7 +48,6 @@ func (r *Ack) fields(c *codec) { r.Items.fields(c) }
 // never left the stream, so nothing goes back.
 type Abandon struct{ Items Items }
 
-func (*Abandon) kind() kind        { return kindAbandon }
 func (r *Abandon) refs() Refs      { return Refs{Items: r.Items} }
 func (r *Abandon) fields(c *codec) { r.Items.fields(c) }
 
@@ -64,7 +59,6 @@ type Nack struct {
 	Items   Items
 }
 
-func (*Nack) kind() kind   { return kindNack }
 func (r *Nack) refs() Refs { return Refs{Items: r.Items} }
 func (r *Nack) fields(c *codec) {
 	c.flags(&r.Reject, &r.Requeue)
@@ -78,7 +72,6 @@ type Requeue struct {
 	Items  Items
 }
 
-func (*Requeue) kind() kind   { return kindRequeue }
 func (r *Requeue) refs() Refs { return Refs{Items: r.Items} }
 func (r *Requeue) fields(c *codec) {
 	number(c, &r.Reason)
@@ -88,7 +81,6 @@ func (r *Requeue) fields(c *codec) {
 // Retry moves entries whose retry delay is over back to their positions.
 type Retry struct{ Items Items }
 
-func (*Retry) kind() kind        { return kindRetry }
 func (r *Retry) refs() Refs      { return Refs{Items: r.Items} }
 func (r *Retry) fields(c *codec) { r.Items.fields(c) }
 
@@ -115,7 +107,6 @@ type Unsent struct {
 	Transient, Delayed bool
 }
 
-func (*Park) kind() kind   { return kindPark }
 func (r *Park) refs() Refs { return Refs{Items: r.Items} }
 func (r *Park) fields(c *codec) {
 	number(c, &r.Reason)
@@ -137,7 +128,6 @@ type Unpark struct {
 	Repaired bool
 }
 
-func (*Unpark) kind() kind   { return kindUnpark }
 func (r *Unpark) refs() Refs { return Refs{Items: r.Items} }
 func (r *Unpark) fields(c *codec) {
 	r.Items.fields(c)
@@ -157,7 +147,6 @@ type Remove struct {
 	Items      Items
 }
 
-func (*Remove) kind() kind   { return kindRemove }
 func (r *Remove) refs() Refs { return Refs{Items: r.Items} }
 func (r *Remove) fields(c *codec) {
 	number(c, &r.Reason)
@@ -172,7 +161,6 @@ type Purge struct {
 	By       Actor
 }
 
-func (*Purge) kind() kind { return kindPurge }
 func (r *Purge) fields(c *codec) {
 	number(c, &r.Queue)
 	number(c, &r.Messages)
@@ -185,7 +173,6 @@ type DropTransient struct {
 	Messages uint64
 }
 
-func (*DropTransient) kind() kind { return kindDropTransient }
 func (r *DropTransient) fields(c *codec) {
 	number(c, &r.Queue)
 	number(c, &r.Messages)

@@ -20,7 +20,6 @@ type Format struct {
 // Ends implements Ending.
 func (r *Format) Ends() Number { return r.Replaces }
 
-func (*Format) kind() kind { return kindFormat }
 func (r *Format) fields(c *codec) {
 	number(c, &r.Version)
 	number(c, &r.Replaces)

@@ -8,23 +8,25 @@ type Tag uint64
 // instead.
 type Position uint64
 
-const levelShift = 56
+const priorityShift = 56
 
-// PositionOf returns the position of the entry that record n enqueues at a priority level.
-func PositionOf(level uint8, n Number) Position { return Position(^level)<<levelShift | Position(n) }
+// PositionOf returns the position of the entry that record n enqueues at a priority.
+func PositionOf(priority uint8, n Number) Position {
+	return Position(^priority)<<priorityShift | Position(n)
+}
 
 // Priority returns the entry's priority.
-func (p Position) Priority() uint8 { return ^uint8(p >> levelShift) }
+func (p Position) Priority() uint8 { return ^uint8(p >> priorityShift) }
 
 // EnqueuedBy returns the record that put the entry into its queue.
-func (p Position) EnqueuedBy() Number { return Number(p & (1<<levelShift - 1)) }
+func (p Position) EnqueuedBy() Number { return Number(p & (1<<priorityShift - 1)) }
 
 func (p *Position) fields(c *codec, message Number) {
-	level, entered := p.Priority(), p.EnqueuedBy()
-	number(c, &level)
-	delta(c, &entered, message)
+	priority, enqueuedBy := p.Priority(), p.EnqueuedBy()
+	number(c, &priority)
+	delta(c, &enqueuedBy, message)
 	if c.reading {
-		*p = PositionOf(level, entered)
+		*p = PositionOf(priority, enqueuedBy)
 	}
 }
 
@@ -72,21 +74,21 @@ func (it *Item) fields(c *codec, last *Item) {
 		*it = *last
 	}
 	delta(c, &it.Message, last.Message)
-	place, tag := last.Position+Position(it.Message-last.Message), last.Tag
+	position, tag := last.Position+Position(it.Message-last.Message), last.Tag
 	if tag != 0 {
 		tag++
 	}
 	if c.reading {
-		it.Position, it.Tag = place, tag
+		it.Position, it.Tag = position, tag
 	}
-	newQueue, newPlace, newChannel := it.Queue != last.Queue, it.Position != place, it.Channel != last.Channel
+	newQueue, newPosition, newChannel := it.Queue != last.Queue, it.Position != position, it.Channel != last.Channel
 	newTag, newConsumer := it.Tag != tag, it.Consumer != last.Consumer
 	newAttempts, newDue := it.Attempts != last.Attempts, it.Due != last.Due
-	c.flags(&newQueue, &newPlace, &newChannel, &newTag, &newConsumer, &newAttempts, &it.AutoAck, &newDue, &it.Stream)
+	c.flags(&newQueue, &newPosition, &newChannel, &newTag, &newConsumer, &newAttempts, &it.AutoAck, &newDue, &it.Stream)
 	if newQueue {
 		delta(c, &it.Queue, last.Queue)
 	}
-	if newPlace {
+	if newPosition {
 		it.Position.fields(c, it.Message)
 	}
 	if newChannel {

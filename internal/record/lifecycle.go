@@ -8,7 +8,6 @@ type Start struct {
 	Term uint64
 }
 
-func (*Start) kind() kind { return kindStart }
 func (r *Start) fields(c *codec) {
 	c.text(&r.Version)
 	c.text(&r.Node)
@@ -18,7 +17,6 @@ func (r *Start) fields(c *codec) {
 // Stop is the last record of a run that ended cleanly.
 type Stop struct{}
 
-func (*Stop) kind() kind    { return kindStop }
 func (*Stop) fields(*codec) {}
 
 // Recovery follows the Start after a crash. The records after it, up to the
@@ -33,7 +31,6 @@ type Recovery struct {
 	Rebuilt string
 }
 
-func (*Recovery) kind() kind { return kindRecovery }
 func (r *Recovery) fields(c *codec) {
 	number(c, &r.Last)
 	number(c, &r.TornBytes)
@@ -51,7 +48,6 @@ type Snapshot struct {
 	FileHash Hash
 }
 
-func (*Snapshot) kind() kind { return kindSnapshot }
 func (r *Snapshot) fields(c *codec) {
 	number(c, &r.Of)
 	c.text(&r.Digest)
@@ -59,8 +55,8 @@ func (r *Snapshot) fields(c *codec) {
 	c.fixed(r.FileHash[:])
 }
 
-// A Definition creates something that lasts until an Ending names its number. Until then it is "in force". The definitions in
-// force are the whole topology.
+// A Definition creates something that lasts until an Ending names its number. Until then it is active, or "in force". The active
+// definitions are the whole topology.
 type Definition interface {
 	Record
 	// Needs returns the definitions that must stay in force while this one is, or zeros.

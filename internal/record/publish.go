@@ -19,7 +19,6 @@ type Publish struct {
 	Job, CopyOf Number
 }
 
-func (*Publish) kind() kind { return kindPublish }
 func (r *Publish) refs() Refs {
 	return Refs{Message: r.CopyOf, Route: &r.Route, Context: [2]Number{r.Channel, r.Job}, Payload: &r.Hash}
 }
@@ -59,7 +58,6 @@ type DeadLetter struct {
 	Route                Route
 }
 
-func (*DeadLetter) kind() kind { return kindDeadLetter }
 func (r *DeadLetter) refs() Refs {
 	return Refs{Message: r.Message, Route: &r.Route, Context: [2]Number{r.Queue}, Payload: &r.Hash}
 }
@@ -82,7 +80,6 @@ type Release struct {
 	Route    Route
 }
 
-func (*Release) kind() kind   { return kindRelease }
 func (r *Release) refs() Refs { return Refs{Message: r.Message, Route: &r.Route} }
 func (r *Release) fields(c *codec) {
 	number(c, &r.Exchange)
@@ -163,17 +160,17 @@ type Target struct {
 }
 
 func (t *Target) fields(c *codec, previous Number) {
-	outcome, level, deadline := t.Outcome != Accepted, t.Priority != 0, t.Deadline != 0
+	outcome, priority, deadline := t.Outcome != Accepted, t.Priority != 0, t.Deadline != 0
 	key, window, offset := t.Key != Key{}, t.Window != DedupEntry{}, t.Offset != 0
 	delta(c, &t.Queue, previous)
-	c.flags(&t.Transient, &outcome, &level, &deadline, &key, &window, &t.Stream, &offset)
+	c.flags(&t.Transient, &outcome, &priority, &deadline, &key, &window, &t.Stream, &offset)
 	if offset {
 		number(c, &t.Offset)
 	}
 	if outcome {
 		number(c, &t.Outcome)
 	}
-	if level {
+	if priority {
 		number(c, &t.Priority)
 	}
 	if deadline {
@@ -199,14 +196,14 @@ type ExchangeOutcome struct {
 }
 
 func (w *ExchangeOutcome) fields(c *codec) {
-	due, memo := w.Due != 0, w.Dedup != DedupEntry{} || w.Capacity != 0
+	due, dedup := w.Due != 0, w.Dedup != DedupEntry{} || w.Capacity != 0
 	number(c, &w.Exchange)
 	number(c, &w.Outcome)
-	c.flags(&due, &memo)
+	c.flags(&due, &dedup)
 	if due {
 		number(c, &w.Due)
 	}
-	if memo {
+	if dedup {
 		w.Dedup.fields(c)
 		number(c, &w.Capacity)
 	}

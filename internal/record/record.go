@@ -1,4 +1,4 @@
-// Package record declares every kind of record that the log can hold, and its encoding.
+// Package record declares every kind of record that the log can contain, and its encoding.
 //
 // A message, and anything that lasts (a queue, a binding, a channel, a consumer), is identified by the number of the
 // record that created it. Names can be reused; numbers never are.
@@ -8,9 +8,8 @@
 //
 // # Adding a record type
 //
-//  1. Declare it here, in the file for its subject: a struct with the methods kind and fields, and refs if it refers
-//     to messages or has a payload (see [Refs]). Append its kind and its constructor to the lists in record.go, and
-//     its row to docs/format.md.
+//  1. Declare it here, in the file for its subject: a struct with the method fields, and refs if it refers to messages
+//     or has a payload (see [Refs]). Append it to constructors in record.go, and its row to docs/format.md.
 //  2. Apply it in package index, in apply and applyInGap. A plain [Definition] or [Ending] needs nothing there.
 //  3. Give it an event type in eventsOf, in replay/mapping.go. Events and metrics both follow from that. Fill in its
 //     details in replay/describe.go, and if it moves messages, follow them in replay/trace.go.
@@ -22,6 +21,7 @@ package record
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"time"
 )
 
@@ -44,82 +44,90 @@ func (t Time) AddMillis(ms int64) Time { return t + Time(ms*1000) }
 // Hash is the SHA-256 of a payload, which begins with its own random salt.
 type Hash [32]byte
 
-// A Record is one thing that happened.
-type Record interface {
-	kind() kind
-	fields(*codec)
-}
+// A Record is one thing that happened: a pointer to one of the types in constructors.
+type Record interface{ fields(*codec) }
 
 // kind is a body's first byte. Stored logs depend on these values.
 type kind byte
 
+// constructors lists every record type, by its kind.
+var constructors = [...]func() Record{
+	1:  create[Start],
+	2:  create[Stop],
+	3:  create[Recovery],
+	4:  create[VHostAdd],
+	5:  create[VHostDelete],
+	6:  create[UserSet],
+	7:  create[UserDelete],
+	8:  create[Grant],
+	9:  create[Revoke],
+	10: create[LoginFailures],
+	11: create[ExchangeDeclare],
+	12: create[ExchangeDelete],
+	13: create[QueueDeclare],
+	14: create[QueueDelete],
+	15: create[Bind],
+	16: create[Unbind],
+	17: create[ConnectionOpen],
+	18: create[ConnectionClose],
+	19: create[ChannelOpen],
+	20: create[ChannelClose],
+	21: create[ChannelMode],
+	22: create[Qos],
+	23: create[Consume],
+	24: create[Cancel],
+	25: create[Publish],
+	26: create[Confirm],
+	27: create[Return],
+	28: create[Deliver],
+	29: create[Ack],
+	30: create[Nack],
+	31: create[Requeue],
+	32: create[Retry],
+	33: create[Remove],
+	34: create[DeadLetter],
+	35: create[Release],
+	36: create[Purge],
+	37: create[DropTransient],
+	38: create[Transaction],
+	39: create[Abandon],
+	40: create[Snapshot],
+	41: create[ReplayStart],
+	42: create[ReplaySelect],
+	43: create[ReplayAdvance],
+	44: create[ReplayEnd],
+	45: create[Shorten],
+	46: create[Hold],
+	47: create[HoldRelease],
+	48: create[EraseStart],
+	49: create[EraseSelect],
+	50: create[EraseEnd],
+	51: create[Restore],
+	52: create[Lost],
+	53: create[Salvage],
+	54: create[Discard],
+	55: create[Parameter],
+	56: create[ParameterClear],
+	57: create[Read],
+	58: create[Members],
+	59: create[Format],
+	60: create[Park],
+	61: create[Unpark],
+	62: create[Search],
+	63: create[Retention],
+	64: create[Clock],
+	65: create[DeletionStart],
+	66: create[DeletionEnd],
+}
+
+// These kinds are recognized without a look-up, for speed.
 const (
-	kindStart kind = iota + 1
-	kindStop
-	kindRecovery
-	kindVHostAdd
-	kindVHostDelete
-	kindUserSet
-	kindUserDelete
-	kindGrant
-	kindRevoke
-	kindLoginFailures
-	kindExchangeDeclare
-	kindExchangeDelete
-	kindQueueDeclare
-	kindQueueDelete
-	kindBind
-	kindUnbind
-	kindConnectionOpen
-	kindConnectionClose
-	kindChannelOpen
-	kindChannelClose
-	kindChannelMode
-	kindQos
-	kindConsume
-	kindCancel
-	kindPublish
-	kindConfirm
-	kindReturn
-	kindDeliver
-	kindAck
-	kindNack
-	kindRequeue
-	kindRetry
-	kindRemove
-	kindDeadLetter
-	kindRelease
-	kindPurge
-	kindDropTransient
-	kindTransaction
-	kindAbandon
-	kindSnapshot
-	kindReplayStart
-	kindReplaySelect
-	kindReplayAdvance
-	kindReplayEnd
-	kindShorten
-	kindHold
-	kindHoldRelease
-	kindEraseStart
-	kindEraseSelect
-	kindEraseEnd
-	kindRestore
-	kindLost
-	kindSalvage
-	kindDiscard
-	kindParameter
-	kindParameterClear
-	kindRead
-	kindMembers
-	kindFormat
-	kindPark
-	kindUnpark
-	kindSearch
-	kindRetention
-	kindClock
-	kindDeletionStart
-	kindDeletionEnd
+	kindPublish kind = 25
+	kindConfirm kind = 26
+	kindDeliver kind = 28
+	kindAck     kind = 29
+	kindMembers kind = 58
+	kindClock   kind = 64
 )
 
 func create[T any, P interface {
@@ -129,73 +137,31 @@ func create[T any, P interface {
 	return P(new(T))
 }
 
-var constructors = [...]func() Record{
-	kindStart:           create[Start],
-	kindStop:            create[Stop],
-	kindRecovery:        create[Recovery],
-	kindVHostAdd:        create[VHostAdd],
-	kindVHostDelete:     create[VHostDelete],
-	kindUserSet:         create[UserSet],
-	kindUserDelete:      create[UserDelete],
-	kindGrant:           create[Grant],
-	kindRevoke:          create[Revoke],
-	kindLoginFailures:   create[LoginFailures],
-	kindExchangeDeclare: create[ExchangeDeclare],
-	kindExchangeDelete:  create[ExchangeDelete],
-	kindQueueDeclare:    create[QueueDeclare],
-	kindQueueDelete:     create[QueueDelete],
-	kindBind:            create[Bind],
-	kindUnbind:          create[Unbind],
-	kindConnectionOpen:  create[ConnectionOpen],
-	kindConnectionClose: create[ConnectionClose],
-	kindChannelOpen:     create[ChannelOpen],
-	kindChannelClose:    create[ChannelClose],
-	kindChannelMode:     create[ChannelMode],
-	kindQos:             create[Qos],
-	kindConsume:         create[Consume],
-	kindCancel:          create[Cancel],
-	kindPublish:         create[Publish],
-	kindConfirm:         create[Confirm],
-	kindReturn:          create[Return],
-	kindDeliver:         create[Deliver],
-	kindAck:             create[Ack],
-	kindNack:            create[Nack],
-	kindRequeue:         create[Requeue],
-	kindRetry:           create[Retry],
-	kindRemove:          create[Remove],
-	kindDeadLetter:      create[DeadLetter],
-	kindRelease:         create[Release],
-	kindPurge:           create[Purge],
-	kindDropTransient:   create[DropTransient],
-	kindTransaction:     create[Transaction],
-	kindAbandon:         create[Abandon],
-	kindSnapshot:        create[Snapshot],
-	kindReplayStart:     create[ReplayStart],
-	kindReplaySelect:    create[ReplaySelect],
-	kindReplayAdvance:   create[ReplayAdvance],
-	kindReplayEnd:       create[ReplayEnd],
-	kindShorten:         create[Shorten],
-	kindHold:            create[Hold],
-	kindHoldRelease:     create[HoldRelease],
-	kindEraseStart:      create[EraseStart],
-	kindEraseSelect:     create[EraseSelect],
-	kindEraseEnd:        create[EraseEnd],
-	kindRestore:         create[Restore],
-	kindLost:            create[Lost],
-	kindSalvage:         create[Salvage],
-	kindDiscard:         create[Discard],
-	kindParameter:       create[Parameter],
-	kindParameterClear:  create[ParameterClear],
-	kindRead:            create[Read],
-	kindMembers:         create[Members],
-	kindFormat:          create[Format],
-	kindPark:            create[Park],
-	kindUnpark:          create[Unpark],
-	kindSearch:          create[Search],
-	kindRetention:       create[Retention],
-	kindClock:           create[Clock],
-	kindDeletionStart:   create[DeletionStart],
-	kindDeletionEnd:     create[DeletionEnd],
+// kinds is the inverse of constructors.
+var kinds = func() map[reflect.Type]kind {
+	all := map[reflect.Type]kind{}
+	for i, construct := range constructors[1:] {
+		all[reflect.TypeOf(construct())] = kind(i + 1)
+	}
+	return all
+}()
+
+func kindOf(r Record) kind {
+	switch r.(type) {
+	case *Publish:
+		return kindPublish
+	case *Confirm:
+		return kindConfirm
+	case *Deliver:
+		return kindDeliver
+	case *Ack:
+		return kindAck
+	}
+	k, ok := kinds[reflect.TypeOf(r)]
+	if !ok {
+		panic(fmt.Sprintf("%T is not in constructors, in internal/record/record.go", r))
+	}
+	return k
 }
 
 var (
@@ -210,7 +176,7 @@ type Encoder struct{ c codec }
 
 // Encode returns r's body, which is valid until the next call.
 func (e *Encoder) Encode(r Record) []byte {
-	e.c.buf = append(e.c.buf[:0], byte(r.kind()))
+	e.c.buf = append(e.c.buf[:0], byte(kindOf(r)))
 	r.fields(&e.c)
 	return e.c.buf
 }
@@ -255,6 +221,15 @@ func (d *Decoder) Decode(body []byte) (Record, error) {
 	}
 	if d.c.err != nil {
 		return nil, fmt.Errorf("type %d: %w", body[0], d.c.err)
+	}
+	return r, nil
+}
+
+// DecodeRecord is Decode for the body of record n, which its error names.
+func (d *Decoder) DecodeRecord(n uint64, body []byte) (Record, error) {
+	r, err := d.Decode(body)
+	if err != nil {
+		return nil, fmt.Errorf("record %d: %w", n, err)
 	}
 	return r, nil
 }

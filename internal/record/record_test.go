@@ -79,12 +79,33 @@ func TestFieldsCanBeAddedButNewerOnesAreRefused(t *testing.T) {
 	for name, newer := range map[string][]byte{
 		"field": append(body, 1),
 		"type":  {byte(len(constructors))},
-		"flag":  {byte(kindNack), 4, 0},
+		"flag":  {byte(kindOf(&Nack{})), 4, 0},
 	} {
 		if _, err := Decode(newer); !errors.Is(err, ErrNewer) {
 			t.Errorf("unknown %s: got %v", name, err)
 		}
 	}
+}
+
+func TestNamedKindsAgreeWithTheList(t *testing.T) {
+	for i, construct := range constructors[1:] {
+		r := construct()
+		body := Encode(r)
+		_, clock := r.(*Clock)
+		_, members := r.(*Members)
+		if int(body[0]) != i+1 || IsClock(body) != clock || IsMembers(body) != members {
+			t.Errorf("%T is listed as kind %d, and encoded as %d; IsClock is %t and IsMembers %t", r, i+1, body[0], IsClock(body), IsMembers(body))
+		}
+	}
+}
+
+func TestATypeThatIsNotListedIsNeverEncoded(t *testing.T) {
+	defer func() {
+		if recover() == nil {
+			t.Error("an End was encoded as a record")
+		}
+	}()
+	Encode(&End{})
 }
 
 func TestAMessageInARunCostsTwoBytes(t *testing.T) {

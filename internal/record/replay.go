@@ -37,7 +37,6 @@ type ReplayStart struct {
 	Search Number
 }
 
-func (*ReplayStart) kind() kind { return kindReplayStart }
 func (r *ReplayStart) fields(c *codec) {
 	c.text(&r.Name)
 	number(c, &r.Target)
@@ -61,7 +60,6 @@ type ReplaySelect struct {
 	Items Items
 }
 
-func (*ReplaySelect) kind() kind   { return kindReplaySelect }
 func (r *ReplaySelect) refs() Refs { return Refs{Items: r.Items} }
 func (r *ReplaySelect) fields(c *codec) {
 	number(c, &r.Job)
@@ -76,7 +74,6 @@ type ReplayAdvance struct {
 	Items   Items
 }
 
-func (*ReplayAdvance) kind() kind   { return kindReplayAdvance }
 func (r *ReplayAdvance) refs() Refs { return Refs{Items: r.Items} }
 func (r *ReplayAdvance) fields(c *codec) {
 	number(c, &r.Job)
@@ -92,7 +89,6 @@ type ReplayEnd struct {
 	Text string
 }
 
-func (*ReplayEnd) kind() kind { return kindReplayEnd }
 func (r *ReplayEnd) fields(c *codec) {
 	r.End.fields(c)
 	number(c, &r.Left)

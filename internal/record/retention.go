@@ -11,7 +11,6 @@ type Shorten struct {
 	Why string
 }
 
-func (*Shorten) kind() kind { return kindShorten }
 func (r *Shorten) fields(c *codec) {
 	number(c, &r.Records)
 	number(c, &r.Payloads)
@@ -25,7 +24,6 @@ type Hold struct {
 	By         Actor
 }
 
-func (*Hold) kind() kind { return kindHold }
 func (r *Hold) fields(c *codec) {
 	c.text(&r.Name)
 	c.text(&r.Text)
@@ -34,8 +32,6 @@ func (r *Hold) fields(c *codec) {
 
 // HoldRelease ends a legal hold.
 type HoldRelease struct{ End }
-
-func (*HoldRelease) kind() kind { return kindHoldRelease }
 
 // EraseStart starts an erasure. EraseSelect records then list its payloads. It stays in force until they are gone, so that the
 // erasure resumes after a crash.
@@ -46,7 +42,6 @@ type EraseStart struct {
 	By        Actor
 }
 
-func (*EraseStart) kind() kind { return kindEraseStart }
 func (r *EraseStart) fields(c *codec) {
 	c.text(&r.Selection)
 	r.By.fields(c)
@@ -60,7 +55,6 @@ type EraseSelect struct {
 	Records            []Number
 }
 
-func (*EraseSelect) kind() kind { return kindEraseSelect }
 func (r *EraseSelect) refs() Refs {
 	if r.Overlays || r.Searches {
 		return Refs{}
@@ -80,7 +74,6 @@ type EraseEnd struct {
 	Payloads uint64
 }
 
-func (*EraseEnd) kind() kind { return kindEraseEnd }
 func (r *EraseEnd) fields(c *codec) {
 	r.End.fields(c)
 	number(c, &r.Payloads)
@@ -123,7 +116,6 @@ type Retention struct {
 // Ends implements Ending.
 func (r *Retention) Ends() Number { return r.Replaces }
 
-func (*Retention) kind() kind { return kindRetention }
 func (r *Retention) fields(c *codec) {
 	r.InForce.fields(c)
 	r.Configured.fields(c)

@@ -51,7 +51,6 @@ func NewSearch(vhost, expression string, by Actor) (*Search, []byte) {
 // SearchExpression returns the expression in a Search's payload.
 func SearchExpression(payload []byte) string { return string(payload[min(searchSalt, len(payload)):]) }
 
-func (*Search) kind() kind   { return kindSearch }
 func (r *Search) refs() Refs { return Refs{Payload: &r.Hash} }
 func (r *Search) fields(c *codec) {
 	c.text(&r.VHost)

@@ -15,7 +15,6 @@ type ExchangeDeclare struct {
 	By                            Actor
 }
 
-func (*ExchangeDeclare) kind() kind   { return kindExchangeDeclare }
 func (r *ExchangeDeclare) refs() Refs { return Refs{Context: [2]Number{r.By.Channel}} }
 func (r *ExchangeDeclare) fields(c *codec) {
 	c.text(&r.VHost)
@@ -32,7 +31,6 @@ type ExchangeDelete struct {
 	Messages uint64
 }
 
-func (*ExchangeDelete) kind() kind { return kindExchangeDelete }
 func (r *ExchangeDelete) fields(c *codec) {
 	r.End.fields(c)
 	number(c, &r.Messages)
@@ -49,7 +47,6 @@ type QueueDeclare struct {
 	By        Actor
 }
 
-func (*QueueDeclare) kind() kind   { return kindQueueDeclare }
 func (r *QueueDeclare) refs() Refs { return Refs{Context: [2]Number{r.By.Channel}} }
 func (r *QueueDeclare) fields(c *codec) {
 	c.text(&r.VHost)
@@ -67,7 +64,6 @@ type QueueDelete struct {
 	Messages uint64
 }
 
-func (*QueueDelete) kind() kind   { return kindQueueDelete }
 func (r *QueueDelete) refs() Refs { return Refs{Context: [2]Number{r.By.Channel}} }
 func (r *QueueDelete) fields(c *codec) {
 	r.End.fields(c)
@@ -85,7 +81,6 @@ type Bind struct {
 // Needs implements Definition.
 func (r *Bind) Needs() [2]Number { return [2]Number{r.Source, r.Destination} }
 
-func (*Bind) kind() kind   { return kindBind }
 func (r *Bind) refs() Refs { return Refs{Context: [2]Number{r.By.Channel}} }
 func (r *Bind) fields(c *codec) {
 	number(c, &r.Source)
@@ -98,4 +93,47 @@ func (r *Bind) fields(c *codec) {
 // Unbind ends a binding.
 type Unbind struct{ End }
 
-func (*Unbind) kind() kind { return kindUnbind }
+// DeletionStart is in force while a large queue, exchange or virtual host is deleted over several commands. A broker that finds
+// one in force at its start finishes the deletion.
+type DeletionStart struct {
+	standalone
+	// Of is the definition that is being deleted. Reason and By are copied into the record that finally deletes it.
+	Of     Number
+	Reason Reason
+	By     Actor
+}
+
+func (r *DeletionStart) fields(c *codec) {
+	number(c, &r.Of)
+	number(c, &r.Reason)
+	r.By.fields(c)
+}
+
+// DeletionEnd ends a DeletionStart.
+type DeletionEnd struct{ End }
+
+// Parameter sets or replaces a runtime parameter, such as a policy or a limit. The index does not interpret it.
+type Parameter struct {
+	standalone
+	// Component is the kind of parameter. Together with VHost and Name, either of which may be empty, it identifies the parameter.
+	Component, VHost, Name string
+	// Value is JSON.
+	Value    string
+	Replaces Number
+	By       Actor
+}
+
+// Ends implements Ending.
+func (r *Parameter) Ends() Number { return r.Replaces }
+
+func (r *Parameter) fields(c *codec) {
+	c.text(&r.Component)
+	c.text(&r.VHost)
+	c.text(&r.Name)
+	c.text(&r.Value)
+	number(c, &r.Replaces)
+	r.By.fields(c)
+}
+
+// ParameterClear ends a Parameter.
+type ParameterClear struct{ End }
