@@ -225,7 +225,7 @@ func (s *State) load() {
 		return nil
 	})
 	if s.record == 0 && st.hasDefinitions() {
-		panic(damaged(errors.New("a restore from a snapshot did not finish")))
+		failRead(errors.New("a restore from a snapshot did not finish"))
 	}
 	st.scanPrefix(prefixTotals, 9, func(name, value []byte) error {
 		var v [4]uint64

@@ -100,8 +100,8 @@ func (s *State) Contains(c *OwnedEntry) bool {
 			in = q.parked
 		}
 	}
-	r, ok := in.get(position)
-	return ok && in.entry(r) == c.Entry
+	e, ok := in.lookUp(position)
+	return ok && e == c.Entry
 }
 
 // damagedSet returns a queue's or an exchange's field with its damaged set, or nil if owner is neither.
@@ -150,8 +150,7 @@ func (s *State) takeDamaged(r *record.Park, it *record.Item) (e Entry, ok bool) 
 		return s.exchanges[it.Queue].takeDelayed(it.Due, it.Position)
 	}
 	if r.DeadLetteredBy != 0 {
-		if row, ok := q.deadLetters.remove(key{uint64(r.DeadLetteredBy), uint64(it.Position)}); ok {
-			e = q.deadLetters.entry(&row)
+		if e, ok = q.deadLetters.take(key{uint64(r.DeadLetteredBy), uint64(it.Position)}); ok {
 			e.DeadLetteredBy, e.Key = 0, record.Key{}
 			return e, true
 		}
@@ -174,8 +173,7 @@ func (s *State) takeDamaged(r *record.Park, it *record.Item) (e Entry, ok bool) 
 // unparkRepaired returns entries to where they were parked from.
 func (s *State) unparkRepaired(r *record.Unpark) error {
 	return s.eachDamagedItem(r.Items, func(damaged *set, it *record.Item) bool {
-		row, ok := damaged.remove(key{a: uint64(it.Position)})
-		e := damaged.entry(&row)
+		e, ok := damaged.take(key{a: uint64(it.Position)})
 		return ok && e.Message == it.Message && s.reinstate(it.Queue, &e)
 	})
 }
@@ -200,8 +198,7 @@ func (s *State) discardDamaged(r *record.Discard, it *record.Item) (found bool, 
 		return false, nil
 	}
 	return true, s.eachDamagedItem(record.Items{*it}, func(damaged *set, _ *record.Item) bool {
-		row, _ := damaged.remove(position)
-		e := damaged.entry(&row)
+		e, _ := damaged.take(position)
 		e.Overlay = 0
 		return !r.Overlays || s.reinstate(it.Queue, &e)
 	})

@@ -23,8 +23,8 @@ func (m *dedupCache) has(k record.Key, now record.Time) bool {
 
 // add adds a key for record n, and keeps at most capacity keys (0 is no limit). It also removes up to two expired keys, so
 // the cache shrinks without a timer or a record of its own.
-func (m *dedupCache) add(memo record.DedupEntry, capacity uint64, n record.Number, now record.Time) {
-	k := keyOf(memo.Key)
+func (m *dedupCache) add(entry record.DedupEntry, capacity uint64, n record.Number, now record.Time) {
+	k := keyOf(entry.Key)
 	m.remove(k)
 	for cleared := 0; m.order.count > 0; cleared++ {
 		c := m.order.seek(key{})
@@ -35,8 +35,8 @@ func (m *dedupCache) add(memo record.DedupEntry, capacity uint64, n record.Numbe
 		}
 		m.remove(key{oldest[colKeyA], oldest[colKeyB]})
 	}
-	ensure(&m.seen, m.owner, kindSeen).insert(&row{0: k.a, 1: k.b, colTime: uint64(memo.Until), colMessage: uint64(n)})
-	ensure(&m.order, m.owner, kindSeenOrder).insert(&row{0: uint64(memo.Until), 1: uint64(n), colKeyA: k.a, colKeyB: k.b})
+	ensure(&m.seen, m.owner, kindSeen).insert(&row{0: k.a, 1: k.b, colTime: uint64(entry.Until), colMessage: uint64(n)})
+	ensure(&m.order, m.owner, kindSeenOrder).insert(&row{0: uint64(entry.Until), 1: uint64(n), colKeyA: k.a, colKeyB: k.b})
 }
 
 func (m *dedupCache) remove(k key) {

@@ -54,7 +54,7 @@ func (e *Entry) countAttempt() { e.Attempts = max(e.Attempts, e.Attempts+1) }
 
 // The columns of a row, after the two of its key.
 const (
-	colPlace = iota + 2
+	colPosition = iota + 2
 	colMessage
 	colOverlay
 	colDeadline
@@ -91,7 +91,7 @@ func (e *Entry) row(k key) row {
 	dedupe := keyOf(e.Key)
 	return row{
 		0: k.a, 1: k.b,
-		colPlace: uint64(e.Position), colMessage: uint64(e.Message), colOverlay: uint64(e.Overlay),
+		colPosition: uint64(e.Position), colMessage: uint64(e.Message), colOverlay: uint64(e.Overlay),
 		colDeadline: uint64(e.Deadline), colSize: uint64(e.Size), colBits: bits,
 		colKeyA: dedupe.a, colKeyB: dedupe.b,
 		colQueue: uint64(e.Queue), colConsumer: uint64(e.Consumer),
@@ -104,7 +104,7 @@ func (e *Entry) row(k key) row {
 func (s *set) entry(r *row) Entry {
 	bits := r[colBits]
 	e := Entry{
-		Position: record.Position(r[colPlace]), Message: record.Number(r[colMessage]),
+		Position: record.Position(r[colPosition]), Message: record.Number(r[colMessage]),
 		Overlay: record.Number(r[colOverlay]), Deadline: record.Time(r[colDeadline]),
 		Size: uint32(r[colSize]), Attempts: uint32(bits >> shiftAttempts),
 		Transient: bits&bitTransient != 0, Delayed: bits&bitDelayed != 0, Stream: bits&bitStream != 0,
@@ -145,14 +145,27 @@ func (s *set) entries(from key) iter.Seq[Entry] {
 	}
 }
 
+// lookUp returns the entry with key k.
+func (s *set) lookUp(k key) (Entry, bool) {
+	if r, ok := s.get(k); ok {
+		return s.entry(r), true
+	}
+	return Entry{}, false
+}
+
+// take removes the entry with key k.
+func (s *set) take(k key) (Entry, bool) {
+	r, ok := s.remove(k)
+	return s.entry(&r), ok
+}
+
 // takeFirst removes the first entry of s.
 func (s *set) takeFirst() (Entry, bool) {
 	c := s.seek(key{})
 	if !c.valid() {
 		return Entry{}, false
 	}
-	r, ok := s.remove(c.row().key())
-	return s.entry(&r), ok
+	return s.take(c.row().key())
 }
 
 // merged is entries for two sets with no key in common. For loadedOnly, see cursor.

@@ -37,8 +37,7 @@ func (x *Exchange) addDelayed(e *Entry) bool {
 }
 
 func (x *Exchange) takeDelayed(due record.Time, position record.Position) (Entry, bool) {
-	r, ok := x.delayed.remove(delayedKey(due, position))
-	return x.delayed.entry(&r), ok
+	return x.delayed.take(delayedKey(due, position))
 }
 
 func (x *Exchange) discard() {

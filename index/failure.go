@@ -1,6 +1,7 @@
 package index
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -22,12 +23,15 @@ type failure struct{ err error }
 func (f failure) Error() string { return f.err.Error() }
 
 // damaged wraps a read error in ErrDamaged, unless it has another known cause.
-func damaged(err error) failure {
+func damaged(err error) error {
 	if errors.Is(err, ErrDamaged) || errors.Is(err, wal.ErrLocked) || errors.Is(err, record.ErrNewer) || datadir.IsSystemError(err) {
-		return failure{err}
+		return err
 	}
-	return failure{fmt.Errorf("%w: %w", ErrDamaged, err)}
+	return fmt.Errorf("%w: %w", ErrDamaged, err)
 }
+
+// failRead unwinds to the nearest Guard, which returns the read error.
+func failRead(err error) { panic(failure{damaged(err)}) }
 
 // Guard calls f, and returns an error if f needed a page of a state that cannot be read: ErrDamaged, or the operating
 // system's error. After an error the state must not be used.
@@ -50,20 +54,10 @@ func catch(err *error) {
 // fail ends all writing to the store. The first cause is kept.
 func (st *store) fail(err error) {
 	if pebble.IsCorruptionError(err) {
-		err = damaged(err).err
+		err = damaged(err)
 	}
-	st.failOnce.Do(func() {
-		st.failure = err
-		close(st.failed)
-	})
+	st.cancel(err)
 }
 
 // err returns why the store has failed, if it has.
-func (st *store) err() error {
-	select {
-	case <-st.failed:
-		return st.failure
-	default:
-		return nil
-	}
-}
+func (st *store) err() error { return context.Cause(st.healthy) }

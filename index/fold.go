@@ -14,9 +14,9 @@ var ErrMisfit = errors.New("does not fit the records before it")
 
 // Fold decodes a record of the log and applies it.
 func (s *State) Fold(r wal.Record) error {
-	decoded, err := s.decoder.Decode(r.Body)
+	decoded, err := s.decoder.DecodeRecord(r.Number, r.Body)
 	if err != nil {
-		return fmt.Errorf("record %d: %w", r.Number, err)
+		return err
 	}
 	return s.Apply(record.Number(r.Number), record.Time(r.Time), decoded)
 }
@@ -254,7 +254,7 @@ func (s *State) route(message *Entry, route *record.Route) error {
 		}
 	}
 	for i := range route.Exchanges {
-		if w := &route.Exchanges[i]; !s.applyWaypoint(*message, w) {
+		if w := &route.Exchanges[i]; !s.applyExchangeOutcome(*message, w) {
 			return fmt.Errorf("exchange %d cannot take message %d", w.Exchange, message.Message)
 		}
 	}
@@ -282,7 +282,7 @@ func (s *State) enqueue(e Entry, t *record.Target) bool {
 	return true
 }
 
-func (s *State) applyWaypoint(e Entry, w *record.ExchangeOutcome) bool {
+func (s *State) applyExchangeOutcome(e Entry, w *record.ExchangeOutcome) bool {
 	x := s.exchanges[w.Exchange]
 	if x == nil {
 		return false

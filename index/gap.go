@@ -141,8 +141,7 @@ func (s *State) findAndTake(q *Queue, it *record.Item) (Entry, bool) {
 	if e, ok := q.takeParked(it.Position); ok {
 		return e, true
 	}
-	if r, ok := q.damaged.remove(key{a: uint64(it.Position)}); ok {
-		e := q.damaged.entry(&r)
+	if e, ok := q.damaged.take(key{a: uint64(it.Position)}); ok {
 		e.Reason = 0
 		return e, true
 	}
@@ -256,7 +255,7 @@ func (s *State) routeInGap(message *Entry, route *record.Route) {
 		s.enqueue(*message, &t)
 	}
 	for i := range route.Exchanges {
-		s.applyWaypoint(*message, &route.Exchanges[i])
+		s.applyExchangeOutcome(*message, &route.Exchanges[i])
 	}
 }
 

@@ -24,7 +24,7 @@ func (k key) previous() key {
 	return key{k.a - borrow, b}
 }
 
-// A row is a key followed by the columns of an Entry. Sets of other things use only some of the columns.
+// A row is a key followed by the columns of an Entry. Sets of keys use only some of the columns.
 type row [columns]uint64
 
 func (r *row) key() key { return key{r[0], r[1]} }

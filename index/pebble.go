@@ -59,7 +59,7 @@ func (st *store) openPebble(dir string, options *pebble.Options) (*pebble.DB, er
 	outcome := sync.OnceValue(func() (err error) {
 		select {
 		case err = <-opened:
-		case <-st.failed:
+		case <-st.healthy.Done():
 		}
 		return cmp.Or(st.err(), err)
 	})
@@ -70,13 +70,13 @@ func (st *store) openPebble(dir string, options *pebble.Options) (*pebble.DB, er
 			}
 		},
 		// By default this ends the process. The read returns an error as well.
-		DataCorruption: func(info pebble.DataCorruptionInfo) { st.fail(damaged(info.Details).err) },
+		DataCorruption: func(info pebble.DataCorruptionInfo) { st.fail(damaged(info.Details)) },
 	}
 	go func() {
 		opened <- Guard(func() {
 			var err error
 			if db, err = pebble.Open(dir, options); err != nil {
-				panic(damaged(err))
+				failRead(err)
 			}
 		})
 	}()
@@ -165,6 +165,6 @@ func (l pebbleLogger) Fatalf(format string, args ...any) {
 		}
 	}
 	broken := damaged(fmt.Errorf(format, args...))
-	l.fail(broken.err)
-	panic(broken)
+	l.fail(broken)
+	failRead(broken)
 }

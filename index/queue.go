@@ -35,7 +35,7 @@ type queueSets struct {
 }
 
 func newQueue(st *store, n record.Number, declared *record.QueueDeclare) *Queue {
-	newSide := func(offset setKind) queueSets {
+	newSets := func(offset setKind) queueSets {
 		return queueSets{
 			ready: st.lazySet(n, kindReady+offset), expiring: st.lazySet(n, kindExpiring+offset),
 			waiting: st.lazySet(n, kindWaiting+offset), keys: st.lazySet(n, kindKeys+offset),
@@ -43,7 +43,7 @@ func newQueue(st *store, n record.Number, declared *record.QueueDeclare) *Queue 
 		}
 	}
 	return &Queue{
-		Number: n, Declared: declared, persistent: newSide(0), transient: newSide(1),
+		Number: n, Declared: declared, persistent: newSets(0), transient: newSets(1),
 		deadLetters: st.lazySet(n, kindDeadLetter), parked: st.lazySet(n, kindParked), damaged: st.lazySet(n, kindDamaged),
 		window: newDedupCache(st, n),
 	}
@@ -125,7 +125,7 @@ func (q *Queue) setsFor(e *Entry) *queueSets {
 	return &q.persistent
 }
 
-// ensure is the function ensure for one of the sets that e's durability selects.
+// ensure creates s on its first use. It is one of setsFor(e), and r is the kind of its persistent variant.
 func (q *Queue) ensure(s **set, r setKind, e *Entry) *set {
 	if e.Transient {
 		r++
@@ -185,13 +185,12 @@ func (q *Queue) insertExpiring(s *set, e *Entry) bool {
 }
 
 func (q *Queue) takeReady(position record.Position) (Entry, bool) {
-	e, ok := take(key{a: uint64(position)}, q.persistent.ready, q.transient.ready)
+	e, ok := takeFromEither(key{a: uint64(position)}, q.persistent.ready, q.transient.ready)
 	return e, ok && q.cancelExpiry(&e)
 }
 
 func (q *Queue) takeParked(position record.Position) (Entry, bool) {
-	r, ok := q.parked.remove(key{a: uint64(position)})
-	e := q.parked.entry(&r)
+	e, ok := q.parked.take(key{a: uint64(position)})
 	return e, ok && q.cancelExpiry(&e)
 }
 
@@ -204,10 +203,7 @@ func (q *Queue) cancelExpiry(e *Entry) bool {
 }
 
 func (q *Queue) readStream(offset record.Position) (Entry, bool) {
-	if r, ok := q.persistent.ready.get(key{a: uint64(offset)}); ok {
-		return q.persistent.ready.entry(r), true
-	}
-	return Entry{}, false
+	return q.persistent.ready.lookUp(key{a: uint64(offset)})
 }
 
 func (q *Queue) makeWait(e *Entry) bool {
@@ -216,7 +212,7 @@ func (q *Queue) makeWait(e *Entry) bool {
 }
 
 func (q *Queue) takeWaiting(due record.Time, position record.Position) (Entry, bool) {
-	e, ok := take(key{uint64(due), uint64(position)}, q.persistent.waiting, q.transient.waiting)
+	e, ok := takeFromEither(key{uint64(due), uint64(position)}, q.persistent.waiting, q.transient.waiting)
 	e.Due = 0
 	return e, ok
 }
@@ -231,14 +227,13 @@ func (q *Queue) addDeadLetter(e *Entry, reason record.Reason, n record.Number) b
 
 // takeDeadLetter returns an entry as it was before record n removed it, except that its deduplication key stays free.
 func (q *Queue) takeDeadLetter(n record.Number, position record.Position) (Entry, bool) {
-	r, ok := q.deadLetters.remove(key{uint64(n), uint64(position)})
-	e := q.deadLetters.entry(&r)
+	e, ok := q.deadLetters.take(key{uint64(n), uint64(position)})
 	e.Reason, e.DeadLetteredBy, e.Key = 0, 0, record.Key{}
 	return e, ok
 }
 
-// take removes the entry with key k from whichever set has it.
-func take(k key, s, t *set) (Entry, bool) {
+// takeFromEither removes the entry with key k from whichever set has it.
+func takeFromEither(k key, s, t *set) (Entry, bool) {
 	r, ok := s.remove(k)
 	if !ok {
 		// Only a set that has had rows knows its kind, which says how to decode them.

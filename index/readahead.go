@@ -155,7 +155,7 @@ func (s *State) BeginReadAhead() *ReadAhead {
 func (r *ReadAhead) Read() error {
 	for i := range r.reads {
 		if err := r.reads[i].run(r.source); err != nil {
-			return damaged(err).err
+			return damaged(err)
 		}
 	}
 	return nil

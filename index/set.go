@@ -224,7 +224,7 @@ func (s *set) load(k key) (at int, p *page) {
 	st.evict()
 	r := s.newRead(k, 1)
 	if err := r.run(st.source); err != nil {
-		panic(damaged(err))
+		failRead(err)
 	}
 	r.install()
 	at, p = s.find(k)

@@ -138,18 +138,18 @@ func (f *snapshotFile) readDirectory() error {
 	var foot [snapshotFoot]byte
 	room := info.Size() - int64(snapshotHead+snapshotFoot)
 	if room < 0 {
-		return damaged(errors.New("the file is truncated")).err
+		return damaged(errors.New("the file is truncated"))
 	}
 	if err := errors.Join(f.readAt(head[:], 0), f.readAt(foot[:], info.Size()-snapshotFoot)); err != nil {
 		return err
 	}
 	size := binary.BigEndian.Uint64(foot[:])
 	if string(head[:len(snapshotMagic)]) != snapshotMagic || size == 0 || size > uint64(room) {
-		return damaged(errors.New("the file is truncated, or is not a snapshot")).err
+		return damaged(errors.New("the file is truncated, or is not a snapshot"))
 	}
 	if version := binary.BigEndian.Uint32(head[len(snapshotMagic):]); version != snapshotVersion {
 		// No checksum covers the version. A log with a newer snapshot is refused at its format record.
-		return damaged(fmt.Errorf("it has the unknown version %d", version)).err
+		return damaged(fmt.Errorf("it has the unknown version %d", version))
 	}
 	directory := make([]byte, size)
 	end := info.Size() - snapshotFoot - int64(size)
@@ -157,14 +157,14 @@ func (f *snapshotFile) readDirectory() error {
 		return err
 	}
 	if checksum(directory) != binary.BigEndian.Uint32(foot[8:]) {
-		return damaged(errors.New("its directory fails its checksum")).err
+		return damaged(errors.New("its directory fails its checksum"))
 	}
 	for offset := int64(snapshotHead); len(directory) > 0; {
 		lastKey, rest, err := cutSized(directory)
 		size, n := binary.Uvarint(rest)
 		sum, m := binary.Uvarint(rest[max(n, 0):])
 		if err != nil || n <= 0 || m <= 0 || size > uint64(end-offset) {
-			return damaged(errMalformed).err
+			return damaged(errMalformed)
 		}
 		f.sections = append(f.sections, snapshotSection{lastKey, offset, int64(size), uint32(sum)})
 		offset, directory = offset+int64(size), rest[n+m:]
@@ -197,7 +197,7 @@ func (f *snapshotFile) scanSection(section snapshotSection, lower, upper []byte,
 		return false, err
 	}
 	if checksum(b) != section.checksum {
-		return false, damaged(errors.New("a section fails its checksum")).err
+		return false, damaged(errors.New("a section fails its checksum"))
 	}
 	for more = true; more && err == nil && len(b) > 0; {
 		var key, value []byte

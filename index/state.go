@@ -27,7 +27,7 @@ type State struct {
 
 	definitions map[record.Number]*definition
 	byType      map[reflect.Type]map[record.Number]*definition
-	watcher     func(d Definition, inForce bool)
+	watcher     func(d Definition, active bool)
 	// changed has the definitions that began or ended since the latest checkpoint.
 	changed       map[record.Number]*definition
 	definitionSum record.Hash

@@ -2,12 +2,12 @@ package index
 
 import (
 	"cmp"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"sync"
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -60,14 +60,14 @@ type store struct {
 	// These are what State.Work and State.Reads return.
 	work, reads uint64
 
-	// failed is closed, with failure set, when Pebble's work fails.
-	failOnce sync.Once
-	failed   chan struct{}
-	failure  error
+	// healthy is cancelled, with the cause, when Pebble's work fails.
+	healthy context.Context
+	cancel  context.CancelCauseFunc
 }
 
 func newStore(sizes sizes) *store {
-	st := &store{sets: map[setName]*set{}, sizes: sizes, pageCache: newPageCache(), epoch: 1, failed: make(chan struct{})}
+	st := &store{sets: map[setName]*set{}, sizes: sizes, pageCache: newPageCache(), epoch: 1}
+	st.healthy, st.cancel = context.WithCancelCause(context.Background())
 	st.none = &set{store: st}
 	return st
 }
@@ -97,7 +97,7 @@ func (st *store) flush() error {
 	if err == nil {
 		select {
 		case <-flushed:
-		case <-st.failed:
+		case <-st.healthy.Done():
 		}
 		if err = st.err(); err == nil {
 			return nil
@@ -159,7 +159,7 @@ type visitor func(key, value []byte) (more bool, err error)
 
 func (st *store) scan(lower, upper []byte, visit visitor) {
 	if err := st.source.scan(lower, upper, visit); err != nil {
-		panic(damaged(err))
+		failRead(err)
 	}
 }
 

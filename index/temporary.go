@@ -60,7 +60,7 @@ func (st *store) copyFrom(from source) error {
 		return writing == nil, nil
 	})
 	if err != nil {
-		err = damaged(err).err
+		err = damaged(err)
 	}
 	if err = cmp.Or(writing, err); err != nil {
 		return errors.Join(err, batch.Close())

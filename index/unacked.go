@@ -19,11 +19,7 @@ func (s *State) UnackedCount(channel record.Number) uint64 { return s.unacked[ch
 
 // Delivery returns an open channel's Unacked entry with the given tag.
 func (s *State) Delivery(channel record.Number, tag record.Tag) (Entry, bool) {
-	unacked := s.unacked[channel]
-	if r, ok := unacked.get(key{a: uint64(tag)}); ok {
-		return unacked.entry(r), true
-	}
-	return Entry{}, false
+	return s.unacked[channel].lookUp(key{a: uint64(tag)})
 }
 
 // UnackedFrom returns a queue's Unacked entries, by channel and then by tag. It reads every channel's entries, except where
@@ -74,7 +70,7 @@ func (s *State) countUnacked() {
 				if from := record.Number(r[colQueue]); q == nil || q.Number != from {
 					unacked.noteQueue(from, q == nil)
 					if q = s.queues[from]; q == nil {
-						panic(damaged(fmt.Errorf("channel %d has the unacked message %d from queue %d, which is missing", n, r[colMessage], from)))
+						failRead(fmt.Errorf("channel %d has the unacked message %d from queue %d, which is missing", n, r[colMessage], from))
 					}
 				}
 				if q.unacked++; r[colKeyA]|r[colKeyB] != 0 && r[colBits]&bitStream == 0 {

@@ -263,9 +263,9 @@ func (v *verifier) checkReferences(ctx context.Context, log *wal.Reader, kept wa
 }
 
 func (v *verifier) checkRecord(r wal.Record, payload []byte) error {
-	decoded, err := v.decoder.Decode(r.Body)
+	decoded, err := v.decoder.DecodeRecord(r.Number, r.Body)
 	if err != nil {
-		return fmt.Errorf("record %d: %w", r.Number, err)
+		return err
 	}
 	want, _ := record.PayloadHash(decoded)
 	var got record.Hash

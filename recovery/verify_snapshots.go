@@ -33,7 +33,7 @@ func (v *verifier) checkSnapshots(r record.Record) error {
 		if err := v.noteSnapshot(s, compareSnapshot(s, v.fresh)); err != nil {
 			return err
 		}
-		if _, sound := v.snapshots[s.Record]; sound {
+		if _, intact := v.snapshots[s.Record]; intact {
 			v.Snapshots++
 		}
 	}

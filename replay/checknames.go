@@ -52,7 +52,7 @@ func (h *History) CheckNames(ctx context.Context, f Filter) error {
 	if err != nil {
 		return err
 	}
-	// see returns errEnough once all names are found.
+	// see returns errStopScan once all names are found.
 	see := func(r record.Record) error {
 		// A record that moves messages shows no name that an earlier definition has not.
 		if refs := record.RefsOf(r); refs.Route != nil || len(refs.Items)+len(refs.Messages) > 0 {
@@ -108,7 +108,7 @@ func (h *History) CheckNames(ctx context.Context, f Filter) error {
 func (l *listing) scanEarlierRecords(ctx context.Context, see func(record.Record) error) error {
 	return l.log.ScanBeforeBase(ctx, func(stored wal.Record) error {
 		l.moveTo(stored)
-		r, err := l.decode(stored)
+		r, err := l.decoder.DecodeRecord(stored.Number, stored.Body)
 		if err != nil {
 			return err
 		}

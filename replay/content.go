@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/spoormq/spoor/index/lookup"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
@@ -90,17 +91,17 @@ func (ns *nameResolver) visitContent(ctx context.Context, n record.Number, visit
 }
 
 func (ns *nameResolver) content(n record.Number) (*Content, error) {
-	stored, err := ns.log.Record(uint64(n))
+	decoded, at, err := lookup.Read(ns.log, new(record.Decoder), n)
 	if err != nil {
 		return nil, err
 	}
-	r, ok := ns.read(n, record.Decode).(*record.Publish)
+	r, ok := decoded.(*record.Publish)
 	if !ok {
 		ns.failWrongType(n, "publish")
 		return nil, ns.err
 	}
 	c := &Content{
-		Message: uint64(n), Time: ns.clock.Wall(record.Time(stored.Time)), VHost: ns.vhostOf(ns.cacheOrigin(n, r)),
+		Message: uint64(n), Time: ns.clock.Wall(at), VHost: ns.vhostOf(ns.cacheOrigin(n, r)),
 		Exchange: r.Exchange, RoutingKey: r.RoutingKey, MessageID: r.MessageID, CorrelationID: r.CorrelationID,
 		Persistent: r.Persistent, Priority: r.Priority, Expiration: r.Expiration, Size: r.Size,
 	}

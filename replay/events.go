@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
+	"github.com/spoormq/spoor/index/lookup"
 	"github.com/spoormq/spoor/internal/broker/routing"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/resource/throttle"
@@ -21,7 +21,7 @@ const (
 )
 
 // errStopScan ends a scan early. It is not a failure.
-var errStopScan = errors.New("enough")
+var errStopScan = errors.New("stop the scan")
 
 // Events visits the events that match f, in the order in which they happened,
 // up to the last one committed when it is called. An error from visit ends it,
@@ -172,7 +172,7 @@ func (l *listing) scan(ctx context.Context) error {
 		if done := l.next - first; done%progressStep == 0 {
 			l.options.report(l.task, done, max(done, last-first+1))
 		}
-		r, err := l.decode(stored)
+		r, err := l.decoder.DecodeRecord(stored.Number, stored.Body)
 		if err != nil {
 			return err
 		}
@@ -197,12 +197,11 @@ func (l *listing) moveTo(stored wal.Record) {
 	l.number, l.time, l.next = record.Number(stored.Number), record.Time(stored.Time), stored.Number+1
 }
 
-func (l *listing) decode(stored wal.Record) (record.Record, error) {
-	r, err := l.decoder.Decode(stored.Body)
-	if err != nil {
-		return nil, fmt.Errorf("record %d: %w", stored.Number, err)
-	}
-	return r, nil
+// seek makes record n the current record, and returns it. After a failure it sets err and returns nil.
+func (l *listing) seek(n record.Number) record.Record {
+	r, at, err := lookup.Read(l.log, new(record.Decoder), n)
+	l.number, l.time, l.next, l.err = n, at, uint64(n)+1, cmp.Or(l.err, err)
+	return r
 }
 
 // await returns once there is more to read.

@@ -8,11 +8,6 @@
 // record's events, and describe.go fills in their fields. Package republish publishes past messages again.
 //
 // The promised API is [Open], [ParseWhen], [Types], and the types, constants and errors that go with them.
-//
-// Invariant: an answer depends on the log alone, so a running broker, its
-// stopped directory and a copy of that directory all give the same one.
-//
-// The promised API is [Open], [ParseWhen], [Types], and the types, constants and errors that go with them.
 package replay
 
 import (

@@ -7,6 +7,7 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
+	"github.com/spoormq/spoor/index/lookup"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
@@ -78,7 +79,7 @@ func (ns *nameResolver) subject(n record.Number) *subject {
 func (ns *nameResolver) readSubject(n record.Number) subject {
 	ns.depth++
 	defer func() { ns.depth-- }()
-	switch r := ns.read(n, record.Decode).(type) {
+	switch r := ns.read(n, new(record.Decoder)).(type) {
 	case record.Definition:
 		return ns.subjectOf(n, r)
 	case *record.Lost:
@@ -137,7 +138,7 @@ func (ns *nameResolver) origin(n record.Number) *origin {
 	if m := ns.origins[n%originCacheSize]; m != nil && m.number == n {
 		return m
 	}
-	switch r := ns.read(n, ns.decoder.Decode).(type) {
+	switch r := ns.read(n, &ns.decoder).(type) {
 	case *record.Publish:
 		return ns.cacheOrigin(n, r)
 	case *record.Lost:
@@ -155,12 +156,12 @@ func (ns *nameResolver) vhostOf(m *origin) string {
 	if vhost != "" {
 		return vhost
 	}
-	if r, ok := ns.read(m.number, record.Decode).(*record.Publish); ok {
+	if r, ok := ns.read(m.number, new(record.Decoder)).(*record.Publish); ok {
 		for _, t := range r.Route.Targets {
 			vhost = cmp.Or(vhost, ns.subject(t.Queue).vhost)
 		}
-		for _, stop := range r.Route.Exchanges {
-			vhost = cmp.Or(vhost, ns.subject(stop.Exchange).vhost)
+		for _, x := range r.Route.Exchanges {
+			vhost = cmp.Or(vhost, ns.subject(x.Exchange).vhost)
 		}
 	}
 	return vhost
@@ -180,20 +181,13 @@ func (ns *nameResolver) cacheOrigin(n record.Number, r *record.Publish) *origin 
 }
 
 // read returns record n, or nil after a failure or if retention has removed it.
-func (ns *nameResolver) read(n record.Number, decode func([]byte) (record.Record, error)) record.Record {
+func (ns *nameResolver) read(n record.Number, d *record.Decoder) record.Record {
 	if ns.err != nil || ns.depth > maxDepth {
 		return nil
 	}
-	stored, err := ns.log.Record(uint64(n))
-	if err != nil {
-		if !errors.Is(err, wal.ErrNotKept) {
-			ns.err = err
-		}
-		return nil
-	}
-	r, err := decode(stored.Body)
-	if err != nil {
-		ns.err = fmt.Errorf("record %d: %w", n, err)
+	r, _, err := lookup.Read(ns.log, d, n)
+	if !errors.Is(err, wal.ErrNotKept) {
+		ns.err = err
 	}
 	return r
 }

@@ -23,7 +23,7 @@ type pastState struct {
 	state   *recovery.Past
 	// release returns the state's memory to a running broker's budget.
 	release func()
-	// loadedFor is the record that state was loaded for, and madeAt is when.
+	// loadedFor is the record that state was loaded for, and loadedAt is when.
 	loadedFor record.Number
 	loadedAt  time.Time
 }

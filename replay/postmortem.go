@@ -121,7 +121,8 @@ func (h *History) Postmortem(ctx context.Context, at When) (_ *Postmortem, err e
 	}
 	var transient map[record.Number]uint64
 	damage := index.Guard(func() {
-		err, p.Holders, transient = p.read(state, Scope{}), l.holdersIn(state), unackedTransient(state)
+		err = p.read(state, Scope{})
+		p.Holders, transient = l.unackedIn(state)
 	})
 	if damage != nil || err != nil {
 		return nil, cmp.Or(damage, err)
@@ -202,18 +203,19 @@ func (l *listing) chooseCrash(ctx context.Context, crashes []crash, at When) (cr
 
 // eventOf returns the event of a record that names no message.
 func (l *listing) eventOf(n record.Number) Event {
-	stored, err := l.log.Record(uint64(n))
-	if l.err = cmp.Or(l.err, err); l.err != nil {
+	r := l.seek(n)
+	if l.err != nil {
 		return Event{}
 	}
-	l.moveTo(stored)
-	e := l.describe(l.nameResolver.read(n, record.Decode))
+	e := l.describe(r)
 	e.Record, e.Time = uint64(n), l.clock.Wall(l.time)
 	return e
 }
 
-func (ns *nameResolver) holdersIn(state *index.State) []Holder {
-	holders, wall := []Holder{}, wallIn(state)
+// unackedIn returns the consumers that have Unacked messages, and counts by queue the Unacked messages that a restart drops.
+func (ns *nameResolver) unackedIn(state *index.State) (holders []Holder, transient map[record.Number]uint64) {
+	holders, transient = []Holder{}, map[record.Number]uint64{}
+	wall := wallIn(state)
 	for _, d := range index.DefinitionsOf[*record.ChannelOpen](state) {
 		found := map[[2]record.Number]int{}
 		for e := range state.Unacked(d.Number, 0) {
@@ -226,22 +228,12 @@ func (ns *nameResolver) holdersIn(state *index.State) []Holder {
 			if holders[i].Unacked++; holders[i].Unacked <= unackedExamples {
 				holders[i].Oldest = append(holders[i].Oldest, ns.message(stateUnacked, &e, wall))
 			}
-		}
-	}
-	return holders
-}
-
-// unackedTransient counts, by queue, the Unacked messages that a restart drops.
-func unackedTransient(state *index.State) map[record.Number]uint64 {
-	counts := map[record.Number]uint64{}
-	for _, d := range index.DefinitionsOf[*record.ChannelOpen](state) {
-		for e := range state.Unacked(d.Number, 0) {
 			if e.Transient {
-				counts[e.Queue]++
+				transient[e.Queue]++
 			}
 		}
 	}
-	return counts
+	return holders, transient
 }
 
 // readAftermath sums up the rest of the recovery's command.

@@ -62,7 +62,7 @@ func (l *listing) scanEarlier(ctx context.Context) error {
 		if early || late || stored.Number >= first || !stored.HasPayload {
 			return nil
 		}
-		r, err := l.decode(stored)
+		r, err := l.decoder.DecodeRecord(stored.Number, stored.Body)
 		if p, ok := r.(*record.Publish); ok {
 			l.readPublish(p)
 		}

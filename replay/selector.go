@@ -102,19 +102,15 @@ func (t *tracer) findNumber(n record.Number) error {
 	if n > t.last {
 		return fmt.Errorf("message %d %w, as the log ends at record %d; %s", n, ErrNotFound, t.last, remedy)
 	}
-	stored, err := t.log.Record(uint64(n))
+	r, _, err := lookup.Read(t.log, new(record.Decoder), n)
 	if err != nil {
 		return err
-	}
-	r, err := record.Decode(stored.Body)
-	if err != nil {
-		return fmt.Errorf("record %d: %w", n, err)
 	}
 	switch r.(type) {
 	case *record.Publish:
 		return t.add(n)
 	case *record.Lost:
-		return fmt.Errorf("record %d was lost to damage, and a salvage has filled its place; spoor log --since %[1]d lists what is left", n)
+		return fmt.Errorf("record %d was lost to damage, and a salvage has replaced it; spoor log --since %[1]d lists what is left", n)
 	}
 	return fmt.Errorf("message %d %w, as that record is no publish; %s", n, ErrNotFound, remedy)
 }
@@ -128,14 +124,14 @@ func (t *tracer) locate(ctx context.Context, at record.Number, selected func(rec
 		return err
 	}
 	clear(t.containers)
-	walk := func(holder record.Number, state string, entries iter.Seq[index.Entry]) {
+	walk := func(container record.Number, state string, entries iter.Seq[index.Entry]) {
 		for e := range entries {
 			if t.err = cmp.Or(t.err, throttle.Yield(ctx)); t.err != nil {
 				return
 			}
 			if selected(e.Message) && (!e.Stream || state != stateUnacked) {
 				t.err = cmp.Or(t.err, t.add(e.Message))
-				t.put(holder, state, e)
+				t.put(container, state, e)
 			}
 		}
 	}

@@ -37,9 +37,9 @@ type stopwatch struct {
 	now   time.Time
 	// lowest has each channel's lowest tag that ended at now.
 	lowest map[record.Number]record.Tag
-	// unsettled means that a delivery ended at now while it was still in a client's buffer. stepRead means that all records of
+	// endedInBuffer means that a delivery ended at now while it was still in a client's buffer. stepRead means that all records of
 	// that time have been read.
-	unsettled, stepRead bool
+	endedInBuffer, stepRead bool
 	// memory may be nil. When it runs out, err is set and the stopwatch stops reading.
 	memory *throttle.Tally
 	err    error
@@ -132,14 +132,14 @@ func (w *stopwatch) moveTo(now time.Time) {
 		delete(w.timings, key)
 	}
 	for channel := range w.lowest {
-		if b := w.buffers[channel]; b != nil && w.unsettled {
+		if b := w.buffers[channel]; b != nil && w.endedInBuffer {
 			if b.waiting = slices.DeleteFunc(b.waiting, func(t *timing) bool { return t.endedBy != 0 }); len(b.waiting) == 0 {
 				delete(w.buffers, channel)
 			}
 		}
 	}
 	clear(w.lowest)
-	w.now, w.ended, w.unsettled, w.stepRead = now, w.ended[:0], false, false
+	w.now, w.ended, w.endedInBuffer, w.stepRead = now, w.ended[:0], false, false
 }
 
 func (w *stopwatch) start(it *record.Item) {
@@ -184,7 +184,7 @@ func (w *stopwatch) stop(key deliveryKey, by record.Number, settled bool) {
 	t.endedBy, t.held, w.ended = by, w.now.Sub(t.delivered), append(w.ended, key)
 	if !t.begun.IsZero() {
 		t.handling = w.now.Sub(t.begun)
-	} else if w.unsettled = true; key.tag == w.lowest[key.channel] {
+	} else if w.endedInBuffer = true; key.tag == w.lowest[key.channel] {
 		t.handling = w.now.Sub(b.earliestStart(t))
 	}
 }
@@ -196,13 +196,13 @@ func (b *clientBuffer) earliestStart(t *timing) time.Time {
 
 // readUpTo reads the log up to and including last. If a handling time is still uncertain, it reads the rest of that step too.
 func (w *stopwatch) readUpTo(ctx context.Context, log *wal.Reader, last record.Number) error {
-	if w.err != nil || w.next > last && (!w.unsettled || w.stepRead) {
+	if w.err != nil || w.next > last && (!w.endedInBuffer || w.stepRead) {
 		return w.err
 	}
 	var decoder record.Decoder
 	err := log.Scan(ctx, uint64(w.next), func(stored wal.Record) error {
 		now := record.Time(stored.Time).UTC()
-		if stored.Number > uint64(last) && (!w.unsettled || !now.Equal(w.now)) {
+		if stored.Number > uint64(last) && (!w.endedInBuffer || !now.Equal(w.now)) {
 			return errStopScan
 		}
 		r, err := decoder.Decode(stored.Body)
@@ -211,7 +211,7 @@ func (w *stopwatch) readUpTo(ctx context.Context, log *wal.Reader, last record.N
 		}
 		return cmp.Or(err, w.err)
 	})
-	w.stepRead = w.unsettled
+	w.stepRead = w.endedInBuffer
 	return ignoreStopScan(err)
 }
 

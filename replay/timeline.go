@@ -65,7 +65,7 @@ func (l *listing) buildTimeline(ctx context.Context, c crash, t *Timeline) (*ind
 		if l.moveTo(stored); l.number > c.last {
 			return errStopScan
 		}
-		r, err := l.decode(stored)
+		r, err := l.decoder.DecodeRecord(stored.Number, stored.Body)
 		if err != nil {
 			return err
 		}

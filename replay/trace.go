@@ -146,15 +146,10 @@ func (t *tracer) noteRetention(s Selector) {
 // readOldPublishes emits the publishes of messages that are older than the start of history.
 func (t *tracer) readOldPublishes() error {
 	for _, n := range t.messages() {
-		if uint64(n) > t.kept.Base {
+		if uint64(n) > t.kept.Base || t.err != nil {
 			break
 		}
-		stored, err := t.log.Record(uint64(n))
-		if err != nil {
-			return err
-		}
-		t.moveTo(stored)
-		if r, ok := t.nameResolver.read(n, record.Decode).(*record.Publish); ok {
+		if r, ok := t.seek(n).(*record.Publish); ok {
 			t.readPublish(r)
 		}
 	}
@@ -181,10 +176,10 @@ func (t *tracer) step(ctx context.Context, stored wal.Record, r record.Record) e
 // applyBulkRemoval emits an event for each copy that a bulk removal removes.
 func (t *tracer) applyBulkRemoval(r record.Record, w bulkRemoval) {
 	copies, e := t.containers[w.from], w.event(new(t.describe(r)))
-	for _, place := range slices.Sorted(maps.Keys(copies)) {
-		if c := copies[place]; c.state != stateUnacked && c.state != stateDying && w.covers(&c.Entry) && (c.state != stateDamaged || w.reason != reasonTransient) {
+	for _, position := range slices.Sorted(maps.Keys(copies)) {
+		if c := copies[position]; c.state != stateUnacked && c.state != stateDying && w.covers(&c.Entry) && (c.state != stateDamaged || w.reason != reasonTransient) {
 			t.emit(&e, t.origin(c.Message))
-			delete(copies, place)
+			delete(copies, position)
 		}
 	}
 	// A queue that is purged again and again would slow the search down.
@@ -287,9 +282,9 @@ func (t *tracer) firstDue(exchange, message record.Number) record.Position {
 	return first.Position
 }
 
-func (t *tracer) reroute(holder record.Number, place record.Position, route *record.Route) {
-	if c := t.containers[holder][place]; c != nil {
-		delete(t.containers[holder], place)
+func (t *tracer) reroute(container record.Number, position record.Position, route *record.Route) {
+	if c := t.containers[container][position]; c != nil {
+		delete(t.containers[container], position)
 		t.route(index.Entry{Message: c.Message, Size: c.Size}, route)
 	}
 }
@@ -309,27 +304,27 @@ func (t *tracer) route(message index.Entry, route *record.Route) {
 			t.put(to.Queue, stateDying, e)
 		}
 	}
-	for _, stop := range route.Exchanges {
-		if e := message; stop.Outcome == record.Delayed {
-			e.Position, e.Due = record.PositionOf(0, t.number), stop.Due
-			t.put(stop.Exchange, stateDelayed, e)
+	for _, x := range route.Exchanges {
+		if e := message; x.Outcome == record.Delayed {
+			e.Position, e.Due = record.PositionOf(0, t.number), x.Due
+			t.put(x.Exchange, stateDelayed, e)
 		}
 	}
 }
 
-func (t *tracer) put(holder record.Number, state string, e index.Entry) {
-	if t.containers[holder] == nil {
-		t.containers[holder], t.changed = map[record.Position]*tracked{}, true
+func (t *tracer) put(container record.Number, state string, e index.Entry) {
+	if t.containers[container] == nil {
+		t.containers[container], t.changed = map[record.Position]*tracked{}, true
 	}
-	t.containers[holder][e.Position] = &tracked{state, e}
+	t.containers[container][e.Position] = &tracked{state, e}
 }
 
 func (t *tracer) copies() (copies []Copy) {
 	wall := func(at record.Time) time.Time { return t.clock.WallAsOf(at, math.MaxInt64) }
-	for _, holder := range slices.Sorted(maps.Keys(t.containers)) {
-		s, held := t.subject(holder), t.containers[holder]
-		for _, place := range slices.Sorted(maps.Keys(held)) {
-			copies = append(copies, Copy{s.vhost, s.queue, s.exchange, t.message(held[place].state, &held[place].Entry, wall)})
+	for _, container := range slices.Sorted(maps.Keys(t.containers)) {
+		s, entries := t.subject(container), t.containers[container]
+		for _, position := range slices.Sorted(maps.Keys(entries)) {
+			copies = append(copies, Copy{s.vhost, s.queue, s.exchange, t.message(entries[position].state, &entries[position].Entry, wall)})
 		}
 	}
 	return copies
@@ -351,5 +346,37 @@ func (t *tracer) timingDeliveries(visit func(Event) error) func(Event) error {
 			delete(open, d)
 		}
 		return visit(e)
+	}
+}
+
+// parkDamaged mirrors what index's Apply does to the copies. A copy keeps its Due or its Reason only if it will return to that
+// state.
+func (t *tracer) parkDamaged(r *record.Park) {
+	for _, it := range r.Items {
+		if u := &r.Unsent; it.AutoAck && t.only[it.Message] {
+			t.put(it.Queue, stateReady, index.Entry{
+				Position: it.Position, Message: it.Message, Attempts: it.Attempts, Deadline: u.Deadline, Size: u.Size, Transient: u.Transient,
+			})
+		}
+		if c := t.containers[it.Queue][it.Position]; c != nil {
+			if c.state != stateDying {
+				c.Reason = 0
+			}
+			c.state, c.Due = stateDamaged, it.Due
+		}
+	}
+}
+
+func (t *tracer) unparkRepaired(items record.Items) {
+	for _, it := range items {
+		switch c := t.containers[it.Queue][it.Position]; {
+		case c == nil || c.state != stateDamaged:
+		case t.subject(it.Queue).queue == "":
+			c.state = stateDelayed
+		case c.Reason != 0:
+			c.state = stateDying
+		default:
+			c.state = choose(c.Due != 0, stateWaiting, stateReady)
+		}
 	}
 }

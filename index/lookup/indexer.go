@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/spoormq/spoor/internal/notify"
@@ -35,9 +36,8 @@ const (
 // damaged ones. Call it after recovery. Call stop, which waits for the goroutine, before closing the log.
 func (x *Index) StartIndexing(logger *slog.Logger) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
+	var wg sync.WaitGroup
+	wg.Go(func() {
 		f := indexer{index: x, runWeight: runWeight, fileSize: fileSize, restFactor: restFactor}
 		for wait := pollInterval; notify.Sleep(ctx, wait) == nil; {
 			wait = pollInterval
@@ -46,10 +46,10 @@ func (x *Index) StartIndexing(logger *slog.Logger) (stop func()) {
 				wait = retryAfter
 			}
 		}
-	}()
+	})
 	return func() {
 		cancel()
-		<-done
+		wg.Wait()
 	}
 }
 
@@ -92,7 +92,7 @@ func (f *indexer) catchUp(ctx context.Context) error {
 }
 
 func (f *indexer) add(stored wal.Record) error {
-	r, err := decode(&f.decoder, stored)
+	r, err := f.decoder.DecodeRecord(stored.Number, stored.Body)
 	if err == nil {
 		f.weight += recordWeight
 		mentions(record.Number(stored.Number), r, f)

@@ -15,7 +15,6 @@ package lookup
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 
@@ -155,7 +154,7 @@ func (s *search) read(ctx context.Context, from, to uint64) error {
 		if s.reached != nil && stored.Number%progressStep == 0 {
 			s.reached(stored.Number)
 		}
-		r, err := decode(&s.decoder, stored)
+		r, err := s.decoder.DecodeRecord(stored.Number, stored.Body)
 		if err != nil || !s.matcher.matches(record.Number(stored.Number), r) {
 			return err
 		}
@@ -167,10 +166,12 @@ func (s *search) read(ctx context.Context, from, to uint64) error {
 	return err
 }
 
-func decode(d *record.Decoder, stored wal.Record) (record.Record, error) {
-	r, err := d.Decode(stored.Body)
+// Read returns record n and its time. Like any result of d, the record may be valid only until d's next use.
+func Read(log *wal.Reader, d *record.Decoder, n record.Number) (record.Record, record.Time, error) {
+	stored, err := log.Record(uint64(n))
 	if err != nil {
-		return nil, fmt.Errorf("record %d: %w", stored.Number, err)
+		return nil, 0, err
 	}
-	return r, nil
+	r, err := d.DecodeRecord(stored.Number, stored.Body)
+	return r, record.Time(stored.Time), err
 }

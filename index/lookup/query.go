@@ -22,7 +22,7 @@ type Query struct {
 	Definitions []record.Number
 	// Restarts matches Start, Stop, Recovery, Restore and Salvage records.
 	Restarts bool
-	// Replays matches ReplayStart and ReplayEnd records, and each ReplayPass that skips.
+	// Replays matches ReplayStart and ReplayEnd records, and each ReplayAdvance that skips.
 	Replays bool
 	// Losses matches Lost records.
 	Losses bool

@@ -6,11 +6,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/index/lookup"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
@@ -114,16 +114,12 @@ func (r *Set) AddNames(ctx context.Context, log *wal.Reader, upTo uint64, known 
 }
 
 func readNames(log *wal.Reader, decoder *record.Decoder, n uint64, named *Numbers) error {
-	stored, err := log.Record(n)
+	decoded, _, err := lookup.Read(log, decoder, record.Number(n))
 	if errors.Is(err, wal.ErrNotKept) { // for example, a replay selected it just as retention removed it
 		return nil
 	}
 	if err != nil {
 		return err
-	}
-	decoded, err := decoder.Decode(stored.Body)
-	if err != nil {
-		return fmt.Errorf("record %d: %w", n, err)
 	}
 	record.VisitContext(decoded, func(name record.Number) {
 		if name != 0 && uint64(name) < n {

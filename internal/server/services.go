@@ -38,7 +38,7 @@ func (p *process) startServices(ctx context.Context) (_ *services, err error) {
 		replays.FetchLogin = p.cluster.FetchLogin
 	}
 	if e.Follows() {
-		s.closers = append(s.closers, republish.Follow(e, replays).Close)
+		s.closers = append(s.closers, republish.Follow(e, replays))
 	} else if shared.Replays, err = republish.Start(context.WithoutCancel(ctx), e, replays); err == nil {
 		s.closers = append(s.closers, shared.Replays.Close)
 	} else {

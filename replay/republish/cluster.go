@@ -10,6 +10,7 @@ import (
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -52,50 +53,35 @@ func (w *worker) login(ctx context.Context) (string, error) {
 		}
 		w.lastError.Store(&retryableError{error: fmt.Errorf("no node that answers has the login for %s; start the node that began this replay, "+
 			"or write the URL with its password to %s on the leader", w.job.URL, w.logins.path(w.number))})
-		select {
-		case <-time.After(loginRetryInterval):
-		case <-ctx.Done():
-			return "", ctx.Err()
+		if err := notify.Sleep(ctx, loginRetryInterval); err != nil {
+			return "", err
 		}
 	}
 }
 
-// A Follower runs on a Raft follower. It stores the logins of the running jobs, and no others, so that its node can take the jobs
-// over.
-type Follower struct {
-	stop context.CancelFunc
-	done chan struct{}
-}
-
-// Follow starts a Follower. Close it before its node.
-func Follow(n *engine.Engine, config Config) *Follower {
-	ctx, stop := context.WithCancel(context.Background())
-	f, r := &Follower{stop, make(chan struct{})}, New(n, config)
-	go func() {
-		defer close(f.done)
+// Follow runs on a Raft follower. It stores the logins of the running jobs, and no others, so that the node can take the jobs over.
+// Call stop, which waits for the goroutine, before closing the engine.
+func Follow(e *engine.Engine, config Config) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	r := New(e, config)
+	r.wg.Go(func() {
 		for ctx.Err() == nil {
 			if err := r.syncLogins(ctx); err != nil {
 				r.logger.Debug("cannot sync the logins of replays; will try again", "error", err)
 			}
-			select {
-			case <-time.After(loginRetryInterval):
-			case <-ctx.Done():
-			}
+			_ = notify.Sleep(ctx, loginRetryInterval)
 		}
-	}()
-	return f
-}
-
-// Close stops the Follower and waits for it.
-func (f *Follower) Close() {
-	f.stop()
-	<-f.done
+	})
+	return func() {
+		cancel()
+		r.wg.Wait()
+	}
 }
 
 func (r *Runner) syncLogins(ctx context.Context) error {
 	var jobs []broker.Replay
 	var last record.Number
-	r.node.PeekState(func(state *index.State) { jobs, last = broker.ReplaysIn(state), state.Record() })
+	r.engine.PeekState(func(state *index.State) { jobs, last = broker.ReplaysIn(state), state.Record() })
 	err := r.logins.keepOnly(jobs, last)
 	for _, j := range jobs {
 		if j.Target == record.ToBroker {

@@ -20,10 +20,10 @@ func TestAClusterReplaysOnlyWhatEveryNodeKeeps(t *testing.T) {
 	all, _ := numbered("m", 2)
 	r.publish("", "jobs", all[0])
 	r.publish("", "nowhere", all[1])
-	require.NoError(t, retention.New(r.node, retention.Options{}).Snapshot(t.Context()))
-	snapshots, err := r.node.Log().Snapshots()
+	require.NoError(t, retention.New(r.engine, retention.Options{}).Snapshot(t.Context()))
+	snapshots, err := r.engine.Log().Snapshots()
 	require.NoError(t, err)
-	u, err := r.node.Storage().StartMaintenance(t.Context())
+	u, err := r.engine.Storage().StartMaintenance(t.Context())
 	require.NoError(t, err)
 	// The horizon passes both payloads, and neither is removed yet.
 	u.WholeFilesOnly = true

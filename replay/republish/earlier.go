@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
@@ -79,14 +78,13 @@ func (a *priorActivity) definition(n record.Number) (record.Record, error) {
 	if r, ok := a.definitions[n]; ok {
 		return r, nil
 	}
-	stored, err := a.log.Record(uint64(n))
+	r, _, err := lookup.Read(a.log, new(record.Decoder), n)
 	if err == nil {
-		a.definitions[n], err = record.Decode(stored.Body)
+		a.definitions[n] = r
+	} else if !errors.Is(err, wal.ErrNotKept) {
+		return nil, err
 	}
-	if err != nil && !errors.Is(err, wal.ErrNotKept) {
-		return nil, fmt.Errorf("record %d: %w", n, err)
-	}
-	return a.definitions[n], nil
+	return r, nil
 }
 
 // readPriorActivity fills p.prior, whose lineage has the candidates. The log is read beyond the state's record, so a running job's message
@@ -100,7 +98,7 @@ func (p *planner) readPriorActivity(ctx context.Context, state *index.State) err
 			}
 			break
 		}
-		query := lookup.Query{Progress: func(done, total uint64) { p.report(taskPriorActivity, done, total) }}
+		query := lookup.Query{Progress: func(done, total uint64) { report(p.options, taskPriorActivity, done, total) }}
 		for n := range roaring64.Values(unread) {
 			query.Messages = append(query.Messages, record.Number(n))
 		}
@@ -126,11 +124,11 @@ func (p *planner) scanFrom(ctx context.Context, from uint64) error {
 	var decoder record.Decoder
 	return p.log.Scan(ctx, from, func(stored wal.Record) error {
 		if done := stored.Number - from + 1; done%progressStep == 0 {
-			p.report(taskPriorActivity, done, max(done, to-from+1))
+			report(p.options, taskPriorActivity, done, max(done, to-from+1))
 		}
-		r, err := decoder.Decode(stored.Body)
+		r, err := decoder.DecodeRecord(stored.Number, stored.Body)
 		if err != nil {
-			return fmt.Errorf("record %d: %w", stored.Number, err)
+			return err
 		}
 		return p.readRecord(stored, r)
 	})

@@ -102,7 +102,7 @@ func TestATargetIsKnownByItsNameWithinOneVirtualHost(t *testing.T) {
 
 	request.VHost = "shop"
 	for range 2 {
-		require.NoError(t, r.node.Do(t.Context(), func(b *broker.Broker) error {
+		require.NoError(t, r.engine.Do(t.Context(), func(b *broker.Broker) error {
 			_ = b.DeleteVHost("shop", record.Actor{})
 			require.NoError(t, b.AddVHost("shop", record.Actor{}))
 			return b.Grant(record.Grant{User: "guest", VHost: "shop", Configure: ".*"})
@@ -178,10 +178,10 @@ func TestDeadLettersMoveBackOnceForEachDeath(t *testing.T) {
 		require.NoError(t, d.Reject(false))
 	}
 	harness.Await(t, "the second deaths", func() bool { return r.depth("dead") == 4 })
-	r.node.Block("test", "not yet")
+	r.engine.Block("test", "not yet")
 	plan = r.execute(Request{BackFrom: "dead"})
 	r.requireNothingSent(Request{BackFrom: "dead"}, counts{AlreadySent: 1, BeingSent: 3})
-	r.node.Unblock("test")
+	r.engine.Unblock("test")
 	r.ends(plan, Finished)
 	requireBodies(t, r.drain("orders"), ids...)
 }

@@ -117,7 +117,7 @@ func newJobTracker(from record.Number) *jobTracker {
 func (r *Runner) update(ctx context.Context, l *jobTracker) error {
 	var running []broker.Replay
 	var now record.Number
-	err := r.node.Do(ctx, func(b *broker.Broker) error {
+	err := r.engine.Do(ctx, func(b *broker.Broker) error {
 		running, now = b.Replays(), b.LastRecord()
 		return nil
 	})
@@ -129,7 +129,7 @@ func (r *Runner) update(ctx context.Context, l *jobTracker) error {
 			l.open(j.Number, &j.ReplayStart).Text = w.waitingFor()
 		}
 	}
-	r.node.PeekState(func(state *index.State) { l.periods = state.ClockPeriods() })
+	r.engine.PeekState(func(state *index.State) { l.periods = state.ClockPeriods() })
 	return l.update(ctx, r.lookups, running, now)
 }
 

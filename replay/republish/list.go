@@ -16,15 +16,15 @@ var errLeaseRevoked = errors.New("the lease on the log has been revoked")
 // A lister logs a job's list. Until the state refers to the messages, only a lease keeps retention from removing them. The lease
 // is taken before the plan is made. If it is revoked, each message is checked again under a new lease.
 type lister struct {
-	node  *engine.Engine
-	lease *logdir.Lease
+	engine *engine.Engine
+	lease  *logdir.Lease
 	// kept is set once a lease has been revoked.
 	kept *keptPayloads
 }
 
-func newLister(ctx context.Context, n *engine.Engine) (*lister, error) {
-	lease, err := n.Log().Lease(ctx)
-	return &lister{node: n, lease: lease}, err
+func newLister(ctx context.Context, e *engine.Engine) (*lister, error) {
+	lease, err := e.Log().Lease(ctx)
+	return &lister{engine: e, lease: lease}, err
 }
 
 func (l *lister) close() { l.lease.Release() }
@@ -47,17 +47,17 @@ func (l *lister) list(ctx context.Context, job record.Number, p *planner) error 
 			return err
 		}
 		items = items[:0]
-		p.report("listing messages", listed, p.job.Messages)
+		report(p.options, "listing messages", listed, p.job.Messages)
 	}
 	return nil
 }
 
 func (l *lister) renew(ctx context.Context) error {
-	lease, err := l.node.Log().Lease(ctx)
+	lease, err := l.engine.Log().Lease(ctx)
 	if err != nil {
 		return err
 	}
-	kept, err := readKeptPayloads(l.node.Log())
+	kept, err := readKeptPayloads(l.engine.Log())
 	l.lease, l.kept = lease, &kept
 	return err
 }
@@ -71,7 +71,7 @@ func (l *lister) listSome(ctx context.Context, job record.Number, items record.I
 			return fmt.Errorf("message %d was removed while the plan was made (%w); run the replay again", items[i].Message, err)
 		}
 	}
-	return l.node.Do(context.WithoutCancel(ctx), func(b *broker.Broker) error {
+	return l.engine.Do(context.WithoutCancel(ctx), func(b *broker.Broker) error {
 		// Whoever revokes the lease reads the state afterwards, and so sees the items of any step that passed this check.
 		if l.lease.Revoked() {
 			return errLeaseRevoked

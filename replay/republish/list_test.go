@@ -20,12 +20,12 @@ func TestAnErasureDoesNotWaitForAPlan(t *testing.T) {
 	execute := func(erased string) (*Plan, error) {
 		victims, err := r.Plan(t.Context(), Request{Filter: publishedTo(erased), Queue: "again", Again: true}, replay.Options{})
 		require.NoError(t, err)
-		l, err := newLister(t.Context(), r.node)
+		l, err := newLister(t.Context(), r.engine)
 		require.NoError(t, err)
 		defer l.close()
 		request := Request{Name: erased, Filter: publishedTo("orders"), Queue: "again", Again: true}
 		return r.withPlan(t.Context(), request, replay.Options{}, func(p *planner) error {
-			report, err := retention.New(r.node, retention.Options{}).Erase(t.Context(), retention.EraseRequest{Messages: []uint64{victims.First[0].Message}, Execute: true})
+			report, err := retention.New(r.engine, retention.Options{}).Erase(t.Context(), retention.EraseRequest{Messages: []uint64{victims.First[0].Message}, Execute: true})
 			require.NoError(t, err)
 			require.EqualValues(t, 0, report.Queued)
 			return r.startJob(t.Context(), p, l)

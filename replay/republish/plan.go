@@ -99,17 +99,12 @@ func PlanStopped(ctx context.Context, dataDir string, request Request, options r
 		return nil, err
 	}
 	defer history.Close()
-	log, err := recovery.ReadLog(datadir.Dir(dataDir))
-	if err != nil {
-		return nil, err
-	}
-	defer log.Close()
-	p := newPlanner(request, history, log, lookup.Open(dataDir, log), options)
-	inspected, err := recovery.Inspect(ctx, datadir.Dir(dataDir), func(done, total uint64) { p.report("rebuilding the state", done, total) })
+	inspected, err := recovery.Inspect(ctx, datadir.Dir(dataDir), func(done, total uint64) { report(options, "rebuilding the state", done, total) })
 	if err != nil {
 		return nil, err
 	}
 	defer inspected.Close()
+	p := newPlanner(request, history, inspected.Log, lookup.Open(dataDir, inspected.Log), options)
 	if err := p.choose(ctx, inspected.State); err != nil {
 		return nil, err
 	}
@@ -157,9 +152,9 @@ func newPlanner(request Request, history *replay.History, log *wal.Reader, looku
 	}
 }
 
-func (p *planner) report(task string, done, total uint64) {
-	if p.options.Progress != nil {
-		p.options.Progress(replay.Progress{Task: task, Done: done, Total: total})
+func report(options replay.Options, task string, done, total uint64) {
+	if options.Progress != nil {
+		options.Progress(replay.Progress{Task: task, Done: done, Total: total})
 	}
 }
 
@@ -215,18 +210,16 @@ func (p *planner) matching(ctx context.Context) (*roaring64.Bitmap, error) {
 
 // readPublish returns a message's record, which is valid until d's next use.
 func readPublish(log *wal.Reader, d *record.Decoder, n record.Number) (*record.Publish, record.Time, error) {
-	stored, err := log.Record(uint64(n))
-	if err != nil {
-		return nil, 0, err
-	}
-	r, err := d.Decode(stored.Body)
+	r, at, err := lookup.Read(log, d, n)
 	switch r := r.(type) {
 	case *record.Publish:
-		return r, record.Time(stored.Time), nil
+		return r, at, nil
 	case *record.Lost:
 		return nil, 0, errLost
+	case nil:
+		return nil, 0, err
 	}
-	return nil, 0, fmt.Errorf("record %d is no message: %w", n, cmp.Or(err, record.ErrMalformed))
+	return nil, 0, fmt.Errorf("record %d is no message: %w", n, record.ErrMalformed)
 }
 
 // items returns the job's list. Call it inside index.Guard.

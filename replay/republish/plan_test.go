@@ -24,7 +24,7 @@ func TestAPlanShowsWhatWouldBeSentAndChangesNothing(t *testing.T) {
 	r.fill("orders", 2, nil)
 	request := Request{Filter: replay.Filter{Queue: "orders", Types: []replay.Type{replay.Deliver, replay.Ack}}, Queue: "other"}
 
-	before := r.node.Log().End().Record
+	before := r.engine.Log().End().Record
 	plan, err := r.Plan(t.Context(), request, replay.Options{})
 	require.NoError(t, err)
 	if plan.Selected != 12 || plan.Bytes != uint64(len(strings.Join(ids, ""))) || plan.Executed || plan.Target != `queue "other" in vhost "/"` {
@@ -33,7 +33,7 @@ func TestAPlanShowsWhatWouldBeSentAndChangesNothing(t *testing.T) {
 	if len(plan.First) != previewSize || plan.First[0].MessageID != ids[0] || plan.First[9].MessageID != ids[9] || plan.First[0].RoutingKey != "orders" {
 		t.Fatalf("%+v", plan.First)
 	}
-	if after := r.node.Log().End().Record; after != before {
+	if after := r.engine.Log().End().Record; after != before {
 		t.Fatalf("planning wrote %d records", after-before)
 	}
 
@@ -83,7 +83,7 @@ func TestPayloadsThatAreGoneAreLeftOutOrSkipped(t *testing.T) {
 	all, err := r.Plan(t.Context(), request, replay.Options{})
 	require.NoError(t, err)
 	upkeep := func(work func(*archive.Maintenance) error) {
-		u, err := r.node.Storage().StartMaintenance(t.Context())
+		u, err := r.engine.Storage().StartMaintenance(t.Context())
 		require.NoError(t, err)
 		defer u.End()
 		require.NoError(t, work(u))
@@ -98,14 +98,14 @@ func TestPayloadsThatAreGoneAreLeftOutOrSkipped(t *testing.T) {
 		return u.Truncate(t.Context(), wal.Kept{Payloads: all.First[1].Message}, needed, needed)
 	})
 
-	r.node.Block("test", "not yet")
+	r.engine.Block("test", "not yet")
 	request.Rate = 20 // one at a time, so the last is not read before it is erased
 	plan := r.execute(request)
 	if want := map[string]uint64{"not_kept": 1, "erased": 1}; plan.Selected != 4 || !reflect.DeepEqual(plan.LeftOut, want) {
 		t.Fatalf("%+v", plan)
 	}
 	erase(5)
-	r.node.Unblock("test")
+	r.engine.Unblock("test")
 	if job := r.ends(plan, Finished); job.Sent != 3 || job.Skipped["erased"] != 1 {
 		t.Fatalf("%+v", job)
 	}

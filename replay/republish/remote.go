@@ -28,7 +28,7 @@ type remoteConn struct {
 }
 
 func dial(ctx context.Context, url, name string) (*remoteConn, error) {
-	ctx, cut := context.WithCancel(ctx)
+	ctx, abort := context.WithCancel(ctx)
 	properties := amqp.NewConnectionProperties()
 	properties.SetClientConnectionName(name)
 	c, err := amqp.DialConfig(url, amqp.Config{Properties: properties, Dial: func(network, address string) (net.Conn, error) {
@@ -42,10 +42,10 @@ func dial(ctx context.Context, url, name string) (*remoteConn, error) {
 		return socket, socket.SetDeadline(time.Now().Add(connectTimeout))
 	}})
 	if err != nil {
-		cut()
+		abort()
 		return nil, err
 	}
-	return &remoteConn{c, cut}, nil
+	return &remoteConn{c, abort}, nil
 }
 
 func (l *remoteConn) close() {
@@ -88,7 +88,7 @@ func checkRemote(ctx context.Context, url string, queues, exchanges []string) er
 // lost connection the unconfirmed copies, one batch at most, are sent again. A nacked copy is sent again later, and so may arrive
 // after others of its batch.
 type remoteSender struct {
-	node   *engine.Engine
+	engine *engine.Engine
 	number record.Number
 	job    *record.ReplayStart
 	url    string
@@ -135,7 +135,7 @@ func (r *remoteSender) send(ctx context.Context, batch []outgoing) (sent int, er
 	for sent < len(batch) && (batch[sent].confirmed || batch[sent].skipped != 0) {
 		sent++
 	}
-	err = r.node.Do(ctx, func(b *broker.Broker) (err error) {
+	err = r.engine.Do(ctx, func(b *broker.Broker) (err error) {
 		for passed, n := 0, 0; passed < sent && err == nil; passed += n {
 			n, err = advanceJob(b, r.number, batch[passed:sent])
 		}
@@ -159,17 +159,17 @@ func (r *remoteSender) lost(cause error) error {
 // remain, and means nothing if none do.
 func (r *remoteSender) publish(ctx context.Context, batch []outgoing) error {
 	var publishErr error
-	answers := make([]*amqp.DeferredConfirmation, len(batch))
+	confirms := make([]*amqp.DeferredConfirmation, len(batch))
 	for i := 0; i < len(batch) && publishErr == nil; i++ {
 		if p := &batch[i]; !p.confirmed && p.skipped == 0 {
 			exchange, key, publishing := forRemote(p.copy, r.job.Queue, r.user)
-			answers[i], publishErr = r.channel.PublishWithDeferredConfirm(exchange, key, true, false, publishing)
+			confirms[i], publishErr = r.channel.PublishWithDeferredConfirm(exchange, key, true, false, publishing)
 		}
 	}
-	for i, answer := range answers {
+	for i, confirm := range confirms {
 		// When a channel closes, the library reports all its outstanding confirms as nacks.
-		if answer != nil {
-			batch[i].confirmed, _ = answer.WaitContext(ctx)
+		if confirm != nil {
+			batch[i].confirmed, _ = confirm.WaitContext(ctx)
 		}
 	}
 	unrouted := r.noteReturns(batch)

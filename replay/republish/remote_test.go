@@ -31,7 +31,7 @@ func (r *rig) addUser() string {
 	r.t.Helper()
 	hash, err := auth.Hash(password)
 	require.NoError(r.t, err)
-	require.NoError(r.t, r.node.Do(r.t.Context(), func(b *broker.Broker) error {
+	require.NoError(r.t, r.engine.Do(r.t.Context(), func(b *broker.Broker) error {
 		return errors.Join(b.AddUser("mover", nil, hash, record.Actor{}), b.Grant(record.Grant{User: "mover", VHost: "/", Write: ".*"}))
 	}))
 	return "amqp://mover:" + password + "@" + r.address
@@ -140,7 +140,7 @@ func TestAReplayOutlastsTheOtherBrokersRestart(t *testing.T) {
 	other.declare("inbox", nil)
 	// The port stays ours while the other broker is down.
 	door := startProxy(t, other.address)
-	other.node.Block("test", "not yet")
+	other.engine.Block("test", "not yet")
 	plan := r.execute(Request{All: true, Queue: "inbox", URL: "amqp://guest:guest@" + door.Addr().String()})
 	door.forwardTo("")
 	require.NoError(t, other.stop())
@@ -173,12 +173,12 @@ func TestAReplayFailsWhenTheOtherBrokersTargetGoes(t *testing.T) {
 	r.route("orders")
 	r.publish("shop", "orders", amqp.Publishing{})
 	other.route("orders")
-	other.node.Block("test", "not yet")
+	other.engine.Block("test", "not yet")
 	toQueue, toExchange := r.execute(Request{All: true, Queue: "orders", URL: other.url()}), r.execute(Request{All: true, OriginalExchange: true, URL: other.url()})
 	require.NoError(t, other.ch.ExchangeDelete("shop", false, false))
 	_, err := other.ch.QueueDelete("orders", false, false, false)
 	require.NoError(t, err)
-	other.node.Unblock("test")
+	other.engine.Unblock("test")
 	requireText(t, r.ends(toQueue, Failed).Text, `queue "orders" at amqp://guest@`, "does not exist", "replay what is left")
 	requireText(t, r.ends(toExchange, Failed).Text, "404", "no exchange 'shop'", "replay what is left")
 	r.requireNoLogins()
@@ -189,16 +189,16 @@ func TestCancelDoesNotWaitForABrokerThatIsBlocked(t *testing.T) {
 	r.declare("orders", nil)
 	r.publish("", "orders", amqp.Publishing{Body: make([]byte, 8<<20)})
 	other.declare("inbox", nil)
-	other.node.Block("test", "never")
+	other.engine.Block("test", "never")
 	r.execute(Request{All: true, Queue: "inbox", URL: other.url(), Name: "stuck"})
 	harness.Await(t, "the job's connection", func() (open bool) {
-		other.node.Peek(func(b *broker.Broker, _ *index.State) { open = b.ConnectionCount() > 1 })
+		other.engine.Peek(func(b *broker.Broker, _ *index.State) { open = b.ConnectionCount() > 1 })
 		return open
 	})
 	if job, err := r.Cancel(t.Context(), "stuck", ""); err != nil || job.Left != 1 {
 		t.Fatalf("%+v, %v", job, err)
 	}
-	other.node.Unblock("test")
+	other.engine.Unblock("test")
 }
 
 // proxy forwards connections to an address, or without one drops them.

@@ -9,15 +9,6 @@
 //
 // [Runner.Execute] makes a plan (plan.go, select.go, earlier.go), logs the job's list (list.go), and starts a worker (worker.go),
 // which sends to this broker or to another (remote.go).
-//
-// A replay is a job in the log: its list of messages is there, and each copy's
-// record takes a message off that list. So within this broker a replay that is
-// resumed after any crash makes exactly one copy of each message, in order. To
-// another broker it sends each at least once.
-//
-// A copy is the message as it was published, with the headers of [message.Copy].
-// So it expires, is delayed by an exchange, and is dropped at a restart if it is
-// transient, all as the first was. It is never taken for a duplicate.
 package republish
 
 import (

@@ -42,7 +42,7 @@ type Config struct {
 
 // Runner runs a broker's replays, each in a goroutine. It is safe for concurrent use.
 type Runner struct {
-	node    *engine.Engine
+	engine  *engine.Engine
 	lookups *lookup.Index
 	logger  *slog.Logger
 	logins  logins
@@ -58,16 +58,16 @@ type Runner struct {
 }
 
 // New returns a runner that resumes no earlier replays.
-func New(n *engine.Engine, config Config) *Runner {
+func New(e *engine.Engine, config Config) *Runner {
 	return &Runner{
-		node: n, lookups: config.Lookups, logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
+		engine: e, lookups: config.Lookups, logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
 		logins: loginsIn(config.DataDir), fetch: config.FetchLogin, startLock: semaphore.NewWeighted(1), workers: map[record.Number]*worker{},
 	}
 }
 
 // Start returns a runner that has resumed the replays which the last run did not finish.
-func Start(ctx context.Context, n *engine.Engine, config Config) (*Runner, error) {
-	r := New(n, config)
+func Start(ctx context.Context, e *engine.Engine, config Config) (*Runner, error) {
+	r := New(e, config)
 	jobs, err := r.unfinished(ctx)
 	if err == nil {
 		err = r.logins.keepOnly(jobs, math.MaxUint64)
@@ -94,7 +94,7 @@ func (r *Runner) Close() {
 }
 
 func (r *Runner) unfinished(ctx context.Context) (jobs []broker.Replay, err error) {
-	err = r.node.Do(ctx, func(b *broker.Broker) error {
+	err = r.engine.Do(ctx, func(b *broker.Broker) error {
 		jobs = b.Replays()
 		return nil
 	})
@@ -116,14 +116,14 @@ func (r *Runner) Execute(ctx context.Context, request Request, options replay.Op
 	if request.Name == "" {
 		request.Name = fmt.Sprintf("replay-%s-%04x", time.Now().UTC().Format("20060102-150405"), rand.N(1<<16))
 	}
-	l, err := newLister(ctx, r.node)
+	l, err := newLister(ctx, r.engine)
 	if err != nil {
 		return nil, err
 	}
 	defer l.close()
 	// This memory covers both plans. Waiting for it under startLock would deadlock with callers who have memory and wait for the
 	// lock.
-	ctx, release, err := r.node.AdmitFold(ctx)
+	ctx, release, err := r.engine.AdmitFold(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -170,17 +170,17 @@ func (r *Runner) withPlan(ctx context.Context, request Request, options replay.O
 		return nil, err
 	}
 	defer end()
-	ctx, release, err := r.node.AdmitFold(ctx)
+	ctx, release, err := r.engine.AdmitFold(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer release()
-	state, err := r.node.ReadOnlyState(ctx)
+	state, err := r.engine.ReadOnlyState(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer state.Close()
-	p := newPlanner(request, replay.FromEngine(r.node, nil, options), r.node.Log(), r.lookups, options)
+	p := newPlanner(request, replay.FromEngine(r.engine, nil, options), r.engine.Log(), r.lookups, options)
 	if err := p.choose(ctx, state); err != nil {
 		return nil, err
 	}
@@ -200,7 +200,7 @@ func (r *Runner) startJob(ctx context.Context, p *planner, l *lister) error {
 	uncancelled := context.WithoutCancel(ctx)
 	var job record.Number
 	p.job.Messages = p.plan.Selected
-	err := r.node.Do(uncancelled, func(b *broker.Broker) (err error) {
+	err := r.engine.Do(uncancelled, func(b *broker.Broker) (err error) {
 		if len(b.Replays()) >= MaxJobs {
 			return fmt.Errorf("%d replays are running, which is the limit; wait for one, or cancel one", MaxJobs)
 		}
@@ -231,7 +231,7 @@ func (r *Runner) startJob(ctx context.Context, p *planner, l *lister) error {
 
 // fail ends a job as failed, unless it has already ended. If the engine has stopped, the job stays for the next run.
 func (r *Runner) fail(ctx context.Context, job record.Number, cause error) {
-	err := r.node.Do(ctx, func(b *broker.Broker) error { return b.EndReplay(job, cause.Error(), record.Actor{}) })
+	err := r.engine.Do(ctx, func(b *broker.Broker) error { return b.EndReplay(job, cause.Error(), record.Actor{}) })
 	if err == nil {
 		r.logger.Warn("a replay failed", "job", job, "error", cause)
 	}
@@ -256,7 +256,7 @@ func (r *Runner) launch(job record.Number, started record.ReplayStart) {
 		return
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	w := &worker{node: r.node, logins: r.logins, fetch: r.fetch, number: job, job: started, cancel: cancel, done: make(chan struct{}), sending: semaphore.NewWeighted(1)}
+	w := &worker{engine: r.engine, logins: r.logins, fetch: r.fetch, number: job, job: started, cancel: cancel, done: make(chan struct{}), sending: semaphore.NewWeighted(1)}
 	r.workers[job] = w
 	r.wg.Go(func() {
 		defer close(w.done)
@@ -297,7 +297,7 @@ func (r *Runner) Cancel(ctx context.Context, name, operator string) (Job, error)
 			defer w.sending.Release(1)
 		}
 	}
-	err = r.node.Do(context.WithoutCancel(ctx), func(b *broker.Broker) error { return b.EndReplay(job, "", record.Actor{Operator: operator}) })
+	err = r.engine.Do(context.WithoutCancel(ctx), func(b *broker.Broker) error { return b.EndReplay(job, "", record.Actor{Operator: operator}) })
 	if err != nil {
 		return Job{}, err
 	}

@@ -102,7 +102,7 @@ func TestACopyIsNoDuplicateAndIsDelayedAgain(t *testing.T) {
 	r.publish("later", "", amqp.Publishing{MessageId: "m", Headers: amqp.Table{"x-delay": 20, "x-deduplication-header": "k"}})
 	harness.Await(t, "the release", func() bool { return r.depth("orders") == 1 })
 
-	first := replay.Filter{Until: replay.When{Record: r.node.Log().End().Record}}
+	first := replay.Filter{Until: replay.When{Record: r.engine.Log().End().Record}}
 	r.replay(Request{Filter: first, Queue: "orders"})
 	r.replay(Request{Filter: first, OriginalExchange: true, Again: true})
 	harness.Await(t, "the copy's release", func() bool { return r.depth("orders") == 3 })
@@ -140,12 +140,12 @@ func TestAReplayWaitsForRoom(t *testing.T) {
 	r := newRig(t)
 	ids := r.fill("orders", 40, nil)
 	r.declare("small", withMaxLength(7))
-	r.node.Block("test", "the disk is full")
+	r.engine.Block("test", "the disk is full")
 	plan := r.execute(Request{Filter: publishedTo("orders"), Queue: "small"})
 	if job := r.waits("the disk is full"); job.Left != 40 {
 		t.Fatalf("%+v", job)
 	}
-	r.node.Unblock("test")
+	r.engine.Unblock("test")
 	if job := r.waits(`queue "small" is full`); job.Sent != 7 || job.Left != 33 {
 		t.Fatalf("%+v", job)
 	}
@@ -175,12 +175,12 @@ func TestAReplayFailsWhenItsTargetGoes(t *testing.T) {
 func TestAReplayDoesNotGoOnInALaterVirtualHostOfTheSameName(t *testing.T) {
 	r := newRig(t)
 	r.fill("orders", 2, nil)
-	r.node.Block("test", "the disk is full")
+	r.engine.Block("test", "the disk is full")
 	plan := r.execute(Request{Filter: publishedTo("orders"), OriginalExchange: true})
-	require.NoError(t, r.node.Do(t.Context(), func(b *broker.Broker) error {
+	require.NoError(t, r.engine.Do(t.Context(), func(b *broker.Broker) error {
 		return errors.Join(b.DeleteVHost("/", record.Actor{}), b.AddVHost("/", record.Actor{}))
 	}))
-	r.node.Unblock("test")
+	r.engine.Unblock("test")
 	requireText(t, r.ends(plan, Failed).Text, "that the replay began in does not exist")
 }
 
@@ -250,14 +250,14 @@ func TestDeadLettersMoveBackToTheirSourceQueues(t *testing.T) {
 		t.Fatalf("not as it was published: %+v", moved[0])
 	}
 
-	r.node.Block("test", "not yet")
+	r.engine.Block("test", "not yet")
 	plan := r.execute(Request{BackFrom: "dead"})
 	if plan.Selected != 3 || plan.LeftOut["not_dead_letter"] != 1 || plan.First[0].DiedIn != "orders" {
 		t.Fatalf("%+v", plan)
 	}
 	_, _, err := r.ch.Get("dead", true)
 	require.NoError(t, err)
-	r.node.Unblock("test")
+	r.engine.Unblock("test")
 	if job := r.ends(plan, Finished); job.Sent != 2 || job.Skipped["not_ready"] != 1 {
 		t.Fatalf("%+v", job)
 	}
@@ -283,7 +283,7 @@ func BenchmarkReplayToAQueue(b *testing.B) {
 	}
 	r.publish("shop", "orders", all...)
 	filter := publishedTo("orders")
-	filter.Until.Record = r.node.Log().End().Record
+	filter.Until.Record = r.engine.Log().End().Record
 	for b.Loop() {
 		r.replay(Request{Filter: filter, Queue: "again", Again: true})
 	}

@@ -25,7 +25,7 @@ func (p *planner) chooseCandidates(ctx context.Context, state *index.State) erro
 		var done uint64
 		for e := range candidates {
 			if done++; done%progressStep == 0 {
-				p.report(task, done, total)
+				report(p.options, task, done, total)
 			}
 			if err := cmp.Or(ctx.Err(), visit(e)); err != nil {
 				return err

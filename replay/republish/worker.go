@@ -15,6 +15,7 @@ import (
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -56,7 +57,7 @@ type retryableError struct {
 
 // A worker runs one job.
 type worker struct {
-	node    *engine.Engine
+	engine  *engine.Engine
 	logins  logins
 	fetch   Fetch
 	number  record.Number
@@ -71,7 +72,7 @@ type worker struct {
 }
 
 func (w *worker) waitingFor() string {
-	if reason := w.node.Blocked(); reason != "" && w.job.Target != record.ToBroker {
+	if reason := w.engine.Blocked(); reason != "" && w.job.Target != record.ToBroker {
 		return "waiting: publishers are blocked: " + reason
 	}
 	if h := w.lastError.Load(); h != nil {
@@ -82,13 +83,13 @@ func (w *worker) waitingFor() string {
 
 // run returns nil once the job has ended.
 func (w *worker) run(ctx context.Context) error {
-	var c sender = localSender{w.node, w.number}
+	var c sender = localSender{w.engine, w.number}
 	if w.job.Target == record.ToBroker {
 		url, err := w.login(ctx)
 		if err != nil {
 			return err
 		}
-		other := &remoteSender{node: w.node, number: w.number, job: &w.job, url: url}
+		other := &remoteSender{engine: w.engine, number: w.number, job: &w.job, url: url}
 		defer other.disconnect()
 		c = other
 	}
@@ -99,7 +100,7 @@ func (w *worker) run(ctx context.Context) error {
 	pace := rate.NewLimiter(limit, size)
 	for {
 		var next []index.Entry
-		err := w.node.Do(ctx, func(b *broker.Broker) (err error) {
+		err := w.engine.Do(ctx, func(b *broker.Broker) (err error) {
 			next, err = b.NextToReplay(w.number, size)
 			return err
 		})
@@ -139,7 +140,7 @@ func (w *worker) readBatch(next []index.Entry) (batch []outgoing, err error) {
 }
 
 func (w *worker) fill(p *outgoing, deadLetter record.Number) error {
-	log := w.node.Log()
+	log := w.engine.Log()
 	publish, _, err := readPublish(log, &w.decoder, p.original)
 	if err != nil {
 		return err
@@ -176,25 +177,23 @@ func (w *worker) sendWithRetries(ctx context.Context, c sender, batch []outgoing
 		if batch, wait = batch[sent:], min(wait, h.maxBackoff); sent > 0 {
 			wait = minBackoff
 		}
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := notify.Sleep(ctx, wait); err != nil {
+			return err
 		}
 	}
 }
 
 // localSender sends copies within this broker.
 type localSender struct {
-	node   *engine.Engine
+	engine *engine.Engine
 	number record.Number
 }
 
 func (l localSender) send(ctx context.Context, batch []outgoing) (sent int, err error) {
-	if err := l.node.WaitToPublish(ctx); err != nil {
+	if err := l.engine.WaitToPublish(ctx); err != nil {
 		return 0, err
 	}
-	err = l.node.Do(ctx, func(b *broker.Broker) (err error) {
+	err = l.engine.Do(ctx, func(b *broker.Broker) (err error) {
 		for err == nil && sent < len(batch) {
 			n := 1
 			if p := &batch[sent]; p.skipped == 0 {

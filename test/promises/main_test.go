@@ -3,10 +3,6 @@
 //
 // baseline/ lists what programs may rely on, and testdata/ has stored data (fixtures) with the output that commands gave for it.
 // The file released names the fixtures of past releases.
-//
-// baseline/ lists what programs may rely on, and testdata/ has stored data with
-// the answers that it gave. The file released, once it exists, names the
-// fixtures that a release has promised to open.
 package promises
 
 import (
