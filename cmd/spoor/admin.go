@@ -2,13 +2,13 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"os/user"
-	"slices"
 	"syscall"
 	"time"
 
@@ -21,65 +21,39 @@ import (
 // brokerWait is how long a command waits for a broker that is starting or stopping.
 const brokerWait = 15 * time.Second
 
-// withSource calls f with the broker or data directory that the flags name, and with buffered standard output.
-func (g *globals) withSource(cmd *cobra.Command, f func(ctx context.Context, source api.Source, out *bufio.Writer) error) error {
-	return withOutput(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
-		return api.Use(ctx, g.data, g.withServer(options), func(source api.Source) error { return f(ctx, source, out) })
-	})
-}
-
-// remoteCommands take --server, to use a broker on another machine.
-var remoteCommands = []string{
-	"log", "trace", "show", "state", "deliveries", "top", "consumers", "postmortem", "replay", "erase", "hold", "retention", "queue", "user", "vhost", "definitions",
-}
-
-func (g *globals) addServerFlags(root *cobra.Command) {
-	for _, cmd := range root.Commands() {
-		if slices.Contains(remoteCommands, cmd.Name()) {
-			g.addServerFlag(cmd)
-		}
-	}
-}
-
-func (g *globals) addServerFlag(cmd *cobra.Command) {
-	cmd.PersistentFlags().StringVar(&g.server, "server", "", "use the broker's HTTP API at this `URL`, such as https://ann@mq:15671; put the password in SPOOR_PASSWORD")
-}
-
-// checkServer keeps a command that was meant for a remote broker from acting on the local data directory.
-func (g *globals) checkServer(cmd *cobra.Command) error {
-	if g.server != "" && cmd.Flags().Changed("data") {
-		return usagef("--server and --data cannot be used together; choose one")
-	}
-	return rejectEmpty(cmd, "server")
-}
-
-func (g *globals) withServer(options api.Options) api.Options {
-	options.Server, options.Password = g.server, os.Getenv("SPOOR_PASSWORD")
-	return options
-}
-
-// withOutput calls f with a context that a signal cancels, options that show progress, and buffered standard output. The output is
-// flushed even if f fails.
-func withOutput(cmd *cobra.Command, f func(ctx context.Context, options api.Options, out *bufio.Writer) error) error {
+// withProgress calls f with a context that a signal cancels, and a progress meter. The command's standard output goes through the meter.
+func withProgress(cmd *cobra.Command, f func(context.Context, *progressMeter) error) error {
 	ctx, stop := interruptible(cmd)
 	defer stop()
 	m := newProgressMeter(cmd.OutOrStdout(), cmd.ErrOrStderr())
 	defer m.clear()
-	out := bufio.NewWriterSize(m, 64<<10)
-	options := api.Options{
-		Version: version(), LockTimeout: brokerWait, Operator: operatorName(),
-		Logger: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn})),
-		Progress: func(p replay.Progress) {
-			// Flushing shows what a long search has found so far. The writer keeps any error for the last flush.
-			_ = out.Flush()
-			m.show(p)
-		},
-	}
-	err := f(ctx, options, out)
-	if flushErr := out.Flush(); err == nil {
-		err = flushErr
-	}
-	return err
+	cmd.SetOut(m)
+	return f(ctx, m)
+}
+
+// withOutput is withProgress with the options that the flags give, and buffered standard output. The output is flushed even if f fails.
+func (g *globals) withOutput(cmd *cobra.Command, f func(ctx context.Context, options api.Options, out *bufio.Writer) error) error {
+	return withProgress(cmd, func(ctx context.Context, m *progressMeter) error {
+		out := bufio.NewWriterSize(m, 64<<10)
+		err := f(ctx, api.Options{
+			Server: g.server, Password: os.Getenv("SPOOR_PASSWORD"),
+			Version: version(), LockTimeout: brokerWait, Operator: operatorName(),
+			Logger: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn})),
+			Progress: func(p replay.Progress) {
+				// Flushing shows what a long search has found so far. The writer keeps any error for the last flush.
+				_ = out.Flush()
+				m.show(p)
+			},
+		}, out)
+		return cmp.Or(err, out.Flush())
+	})
+}
+
+// withSource is withOutput with the broker or data directory that the flags name.
+func (g *globals) withSource(cmd *cobra.Command, f func(ctx context.Context, source api.Source, out *bufio.Writer) error) error {
+	return g.withOutput(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
+		return api.Use(ctx, g.data, options, func(source api.Source) error { return f(ctx, source, out) })
+	})
 }
 
 // ignoreClosedPipe lets a reader such as head(1) stop early without failing the command.
@@ -93,8 +67,8 @@ func ignoreClosedPipe(err error) error {
 // runOperation runs op, logged under the operator's name, and calls show for each report.
 func (g *globals) runOperation(cmd *cobra.Command, op api.Operation, show func(api.Report, *bufio.Writer) error) error {
 	op.Operator = operatorName()
-	return withOutput(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
-		return api.RunOperation(ctx, g.data, g.withServer(options), op, func(r api.Report) error { return show(r, out) })
+	return g.withOutput(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
+		return api.RunOperation(ctx, g.data, options, op, func(r api.Report) error { return show(r, out) })
 	})
 }
 

@@ -58,9 +58,9 @@ func (ch *clientChannel) closeError() error {
 }
 
 func explainAMQP(err error) error {
-	var refusal *amqp.Error
+	refusal, ok := errors.AsType[*amqp.Error](err)
 	switch {
-	case !errors.As(err, &refusal):
+	case !ok:
 		return err
 	case refusal.Server:
 		return fmt.Errorf("the broker answered %d %s", refusal.Code, refusal.Reason)
@@ -69,8 +69,7 @@ func explainAMQP(err error) error {
 }
 
 func connectRemedy(err error) string {
-	var refusal *amqp.Error
-	errors.As(err, &refusal)
+	refusal, _ := errors.AsType[*amqp.Error](err)
 	switch {
 	case errors.As(err, new(x509.UnknownAuthorityError)):
 		return "add the CA's PEM file to the URL, as ?cacertfile=ca.pem"

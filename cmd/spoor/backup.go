@@ -117,14 +117,11 @@ func storeFlags(cmd *cobra.Command) func(flag, location string) (backup.Store, e
 	}
 }
 
-// withBackupOptions calls f with a context that a signal cancels, and options that show progress.
+// withBackupOptions is withProgress for the functions of package backup.
 func withBackupOptions(cmd *cobra.Command, f func(context.Context, backup.Options) error) error {
-	ctx, stop := interruptible(cmd)
-	defer stop()
-	m := newProgressMeter(cmd.OutOrStdout(), cmd.ErrOrStderr())
-	defer m.clear()
-	cmd.SetOut(m)
-	return f(ctx, backup.Options{Operator: operatorName(), Progress: func(task, unit string, done, total uint64) {
-		m.showCounting(unit, replay.Progress{Task: task, Done: done, Total: total})
-	}})
+	return withProgress(cmd, func(ctx context.Context, m *progressMeter) error {
+		return f(ctx, backup.Options{Operator: operatorName(), Progress: func(task, unit string, done, total uint64) {
+			m.showCounting(unit, replay.Progress{Task: task, Done: done, Total: total})
+		}})
+	})
 }

@@ -41,7 +41,9 @@ It copies the log as a learner, and becomes a voter when it has caught up.`,
 		Use: "handover [ADDRESS]", Short: "Transfer leadership to another node", Args: cobra.MaximumNArgs(1), Example: "  spoor cluster handover mq2:25672",
 		Long: `Transfer leadership to the node at ADDRESS, or else to the most up-to-date one.
 Clients are disconnected as in a clean shutdown, and can reconnect at once.`,
-		RunE: func(cmd *cobra.Command, args []string) error { return g.handOver(cmd, strings.Join(args, "")) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return g.changeCluster(cmd, api.HandOver, strings.Join(args, ""), "%s is the leader.")
+		},
 	}
 	return commandGroup("cluster", "Show and manage the cluster", strings.Join([]string{status.Example, add.Example, handOver.Example}, "\n"),
 		status, add, remove, handOver, certifyCommand(g), detachCommand(g))
@@ -52,8 +54,8 @@ var oneNode = cobra.MatchAll(exactArgs(1, "exactly one node's address"), func(_ 
 })
 
 func (g *globals) showCluster(cmd *cobra.Command) error {
-	return withOutput(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
-		status, err := api.ClusterStatus(ctx, g.data, g.withServer(options))
+	return g.withOutput(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
+		status, err := api.ClusterStatus(ctx, g.data, options)
 		if err != nil {
 			return err
 		}
@@ -71,10 +73,7 @@ func (g *globals) showCluster(cmd *cobra.Command) error {
 func clusterRows(status *cluster.Status) [][]string {
 	rows := [][]string{{"NODE", "ROLE", "VOTES", "RECORD", "LAG", "VERSION", "PROBLEM"}}
 	for _, n := range status.Nodes {
-		row := []string{quote(n.Address), quote(string(n.Role)), "no", "-", "-", "-", printable(n.Problem)}
-		if n.Voter {
-			row[2] = "yes"
-		}
+		row := []string{quote(n.Address), quote(string(n.Role)), ifElse(n.Voter, "yes", "no"), "-", "-", "-", printable(n.Problem)}
 		if n.Vitals != nil && n.Problem == "" {
 			row[6] = printable(n.Vitals.Alarm)
 		}
@@ -92,32 +91,18 @@ func clusterRows(status *cluster.Status) [][]string {
 	return rows
 }
 
-// clusterChanged is the JSON output of add, remove and handover.
-type clusterChanged struct {
-	Change api.ClusterVerb `json:"change"`
-	Node   string          `json:"node"`
-}
-
 func (g *globals) changeCluster(cmd *cobra.Command, verb api.ClusterVerb, address, format string) error {
-	err := withOutput(cmd, func(ctx context.Context, options api.Options, _ *bufio.Writer) error {
-		return api.ChangeCluster(ctx, g.data, options, api.ClusterChange{Verb: verb, Node: address, Operator: operatorName()})
+	return g.withOutput(cmd, func(ctx context.Context, options api.Options, _ *bufio.Writer) (err error) {
+		if verb == api.HandOver {
+			address, err = api.TransferLeadership(ctx, g.data, options, address)
+		} else {
+			err = api.ChangeCluster(ctx, g.data, options, api.ClusterChange{Verb: verb, Node: address, Operator: options.Operator})
+		}
+		if err != nil {
+			return err
+		}
+		return g.report(cmd, map[string]any{"change": verb, "node": address}, format, quote(address))
 	})
-	if err != nil {
-		return err
-	}
-	return g.report(cmd, clusterChanged{verb, address}, format, quote(address))
-}
-
-func (g *globals) handOver(cmd *cobra.Command, to string) error {
-	var leader string
-	err := withOutput(cmd, func(ctx context.Context, options api.Options, _ *bufio.Writer) (err error) {
-		leader, err = api.TransferLeadership(ctx, g.data, options, to)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	return g.report(cmd, clusterChanged{api.HandOver, leader}, "%s is the leader.", quote(leader))
 }
 
 func certifyCommand(g *globals) *cobra.Command {
@@ -156,7 +141,7 @@ has the longest log.`,
 	execute := cmd.Flags().Bool("execute", false, "detach the node; without this, only show where its log ends")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		var d cluster.Detachment
-		err := withOutput(cmd, func(ctx context.Context, options api.Options, _ *bufio.Writer) (err error) {
+		err := g.withOutput(cmd, func(ctx context.Context, options api.Options, _ *bufio.Writer) (err error) {
 			d, err = cluster.Detach(ctx, engine.Config{DataDir: g.data, Logger: options.Logger}, *execute)
 			return err
 		})
@@ -165,7 +150,7 @@ has the longest log.`,
 		}
 		next := "The best node to detach has the highest term, and then the highest block. Add --execute to detach this one."
 		if d.Executed {
-			next = "It is now a standalone broker's. Empty the other nodes' data directories before they join it."
+			next = "This node is now a standalone broker. Empty the other nodes' data directories before they join it."
 		}
 		return g.report(cmd, d, "The log of %s ends with block %d of term %d. %s", quote(g.data), d.Block, d.Term, next)
 	}

@@ -63,11 +63,7 @@ queue without consuming from it, use spoor state --messages.`,
 func (c *consumeFlags) receive(ctx context.Context, ch *clientChannel, write func(*amqp.Delivery) error) error {
 	// A prefetched message beyond the count would be requeued as redelivered. So with a count the prefetch is 1, and the consumer is
 	// cancelled before the last ack.
-	prefetch := consumePrefetch
-	if c.count > 0 {
-		prefetch = 1
-	}
-	if err := ch.Qos(prefetch, 0, false); err != nil {
+	if err := ch.Qos(ifElse(c.count > 0, 1, consumePrefetch), 0, false); err != nil {
 		return err
 	}
 	deliveries, err := ch.Consume(c.queue, consumerTag, false, false, false, false, nil)

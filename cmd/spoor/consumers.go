@@ -21,13 +21,13 @@ a consumer dies.`,
 	}
 	filter, l := deliveryFlags(cmd), newLister[replay.Consumer](g, cmd, "No delivery matches.", nil)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return l.list(cmd, func(ctx context.Context, source api.Source, r *rows[replay.Consumer]) error {
+		return l.list(cmd, func(ctx context.Context, source api.Source) error {
 			consumers, err := source.Consumers(ctx, *filter)
 			if err != nil {
 				return err
 			}
 			headings := []string{"CONSUMER", "QUEUE", "DELIVERIES", "ACKED", "REFUSED", "LOST", "UNACKED", "LONGEST HELD", "LONGEST HANDLING", "CONNECTION", "CLIENT"}
-			return r.printAll(consumers, headings, func(c *replay.Consumer) []string {
+			return l.printAll(consumers, headings, func(c *replay.Consumer) []string {
 				return []string{
 					consumerName(&c.Client), queueName(c.VHost, c.Queue), formatCount(c.Deliveries), formatCount(c.Acked), formatCount(c.Refused), formatCount(c.Lost),
 					formatCount(c.Unacked), formatDuration(c.Longest), formatDuration(c.LongestHandling), strconv.FormatUint(c.Connection, 10), clientName(&c.Client),

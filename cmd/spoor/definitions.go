@@ -42,8 +42,8 @@ If the file has users, a new data directory gets only those, and no guest.`,
 				return err
 			}
 			how.Operator = operatorName()
-			return withOutput(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
-				report, err := api.ImportDefinitions(ctx, g.data, g.withServer(options), data, how)
+			return g.withOutput(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
+				report, err := api.ImportDefinitions(ctx, g.data, options, data, how)
 				if err != nil {
 					return fmt.Errorf("%s: %w", args[0], err)
 				}
@@ -103,8 +103,8 @@ func exportCommand(g *globals) *cobra.Command {
 		if err := rejectEmpty(cmd, "vhost"); err != nil {
 			return err
 		}
-		return ignoreClosedPipe(withOutput(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
-			text, err := api.ExportDefinitions(ctx, g.data, g.withServer(options), *vhost)
+		return ignoreClosedPipe(g.withOutput(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
+			text, err := api.ExportDefinitions(ctx, g.data, options, *vhost)
 			if err != nil {
 				return err
 			}

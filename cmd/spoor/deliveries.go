@@ -48,12 +48,12 @@ are estimated from the times of the client's acks, nacks and rejects.`,
 		if len(*wanted) == 0 || slices.ContainsFunc(*wanted, func(o string) bool { return !slices.Contains(outcomes, o) }) {
 			return usagef("--outcome is %s; choose among %s", quoteAll(*wanted), quoteAll(outcomes))
 		}
-		return l.list(cmd, func(ctx context.Context, source api.Source, r *rows[replay.Delivery]) error {
+		return l.list(cmd, func(ctx context.Context, source api.Source) error {
 			return source.Deliveries(ctx, *filter, func(d replay.Delivery) error {
 				if !slices.Contains(*wanted, string(d.Outcome)) {
 					return nil
 				}
-				return r.print(d)
+				return l.print(d)
 			})
 		})
 	}

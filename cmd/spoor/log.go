@@ -35,11 +35,11 @@ are unpacked. A note on standard error counts the bodies that could not be read.
 	filter, l := queryFilterFlags(cmd), newLister(g, cmd, "No event matches.", printEvent)
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep running, and list new events as they happen")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		err := l.list(cmd, func(ctx context.Context, source api.Source, r *rows[replay.Event]) error {
+		err := l.list(cmd, func(ctx context.Context, source api.Source) error {
 			if !follow {
-				return source.Events(ctx, *filter, r.print)
+				return source.Events(ctx, *filter, l.print)
 			}
-			return source.Follow(ctx, *filter, func(e replay.Event) error { return errors.Join(r.print(e), r.out.Flush()) })
+			return source.Follow(ctx, *filter, func(e replay.Event) error { return errors.Join(l.print(e), l.out.Flush()) })
 		})
 		switch {
 		case follow && errors.Is(err, context.Canceled):

@@ -64,7 +64,7 @@ func (d *details) location(e *replay.Event) {
 func (d *details) outcome(e *replay.Event) {
 	d.text("consumer", e.Consumer)
 	d.number("tag", e.DeliveryTag)
-	d.offset(e.Offset)
+	addIfSet(d, "offset", e.Offset)
 	d.number("job", e.Job)
 	d.number("copy-of", e.CopyOf)
 	d.flag("get", e.Type == replay.Deliver && e.Consumer == "")
@@ -80,12 +80,8 @@ func (d *details) outcome(e *replay.Event) {
 	d.number("sequence", e.Sequence)
 	d.flag("refused", e.Refused)
 	d.flag("rolled-back", e.RolledBack)
-	if e.Requeue != nil {
-		d.addf("requeue=%t", *e.Requeue)
-	}
-	if e.Count != nil {
-		d.addf("count=%d", *e.Count)
-	}
+	addIfSet(d, "requeue", e.Requeue)
+	addIfSet(d, "count", e.Count)
 	d.text("reason", e.Reason)
 	d.time("until", e.Until)
 	d.number("code", uint64(e.Code))
@@ -112,9 +108,7 @@ func (d *details) settings(e *replay.Event) {
 	d.flag("auto-delete", e.AutoDelete)
 	d.flag("exclusive", e.Exclusive)
 	d.flag("internal", e.Internal)
-	if e.Prefetch != nil {
-		d.addf("prefetch=%d", *e.Prefetch)
-	}
+	addIfSet(d, "prefetch", e.Prefetch)
 	d.flag("global", e.Global)
 	if e.Arguments != nil {
 		d.addf("arguments=%s", printable(string(e.Arguments)))

@@ -2,7 +2,7 @@
 // other packages.
 //
 // Each command is in the file of its name. To add one, write a function NAMECommand and list it in root.go. If it takes --server,
-// list it in remoteCommands (admin.go), and if it only reads, in readOnlyCommands (datadir.go). A setting of serve is one line in
+// list it in remoteCommands there, and if it only reads, in readOnlyCommands (datadir.go). A setting of serve is one line in
 // serve.go. The output_*.go files format text, JSON and CSV for all commands.
 package main
 

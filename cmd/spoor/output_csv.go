@@ -19,15 +19,16 @@ type csvRows struct {
 }
 
 // newCSVRows writes the header line at once, so that an empty result has one too. encoding/csv uses out as its own buffer, so
-// flushing out is enough.
-func newCSVRows(out *bufio.Writer, of reflect.Type) (*csvRows, error) {
+// flushing out is enough, and reports any failed write.
+func newCSVRows(out *bufio.Writer, of reflect.Type) *csvRows {
 	c := &csvRows{writer: csv.NewWriter(out)}
 	for _, field := range reflect.VisibleFields(of) {
 		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
 			c.columns, c.row = append(c.columns, field.Index), append(c.row, name)
 		}
 	}
-	return c, c.writer.Write(c.row)
+	_ = c.writer.Write(c.row)
+	return c
 }
 
 // write takes a pointer to the item.

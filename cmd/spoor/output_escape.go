@@ -19,33 +19,24 @@ import (
 
 // printable returns s with an escape for each character that does not print.
 // A byte that is not UTF-8 becomes U+FFFD, as it does in JSON.
-func printable(s string) string {
+func printable(s string) string { return escape(s, "") }
+
+// printableLines is printable for a text that keeps its line breaks and tabs.
+func printableLines(s string) string { return escape(s, "\n\t") }
+
+func escape(s, except string) string {
 	if !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' }) {
 		return s
 	}
 	var b strings.Builder
 	for _, r := range s {
-		if unicode.IsPrint(r) {
+		if unicode.IsPrint(r) || strings.ContainsRune(except, r) {
 			b.WriteRune(r)
 		} else {
 			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
 		}
 	}
 	return b.String()
-}
-
-// printableLines is printable for a text that keeps its line breaks and tabs.
-func printableLines(s string) string {
-	var b strings.Builder
-	for {
-		i := strings.IndexAny(s, "\n\t")
-		if i < 0 {
-			return b.String() + printable(s)
-		}
-		b.WriteString(printable(s[:i]))
-		b.WriteByte(s[i])
-		s = s[i+1:]
-	}
 }
 
 // quote is printable for a name within a sentence. It adds quotes if the name is empty, or has spaces, commas or escapes.

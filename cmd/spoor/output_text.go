@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 )
 
 // Formatting of numbers, times and lists for text output.
@@ -20,12 +21,7 @@ func localTime(t time.Time) string { return t.Local().Format(timeLayout) }
 func formatCount(n uint64) string { return humanize.Comma(int64(n)) }
 
 // plural returns a number with its noun, to which it adds an s if needed.
-func plural(n uint64, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return formatCount(n) + " " + noun + "s"
-}
+func plural(n uint64, noun string) string { return english.Plural(int(n), noun, noun+"s") }
 
 // formatDuration rounds to about three digits.
 func formatDuration(d time.Duration) string {
@@ -44,7 +40,7 @@ func formatDuration(d time.Duration) string {
 
 func formatSignedDuration(d time.Duration) string { return ifElse(d < 0, "", "+") + formatDuration(d) }
 
-func ifElse(condition bool, yes, no string) string {
+func ifElse[T any](condition bool, yes, no T) T {
 	if condition {
 		return yes
 	}
@@ -73,6 +69,16 @@ func printTable(out io.Writer, rows [][]string) error {
 	return w.Flush()
 }
 
+// fields is a table of names and their values, for printTable.
+type fields [][]string
+
+// add leaves out a field whose value is empty.
+func (f *fields) add(name, value string) {
+	if value != "" {
+		*f = append(*f, []string{name, printable(value)})
+	}
+}
+
 // details is the last column of a line: name=value for each field that is set.
 type details []string
 
@@ -94,9 +100,10 @@ func (d *details) number(name string, value uint64) {
 	}
 }
 
-func (d *details) offset(offset *uint64) {
-	if offset != nil {
-		d.addf("offset=%d", *offset)
+// addIfSet adds a field whose zero value means something, and which is therefore a pointer.
+func addIfSet[T any](d *details, name string, value *T) {
+	if value != nil {
+		d.addf("%s=%v", name, *value)
 	}
 }
 

@@ -87,10 +87,7 @@ func (p *publishFlags) resolve(cmd *cobra.Command) error {
 		return usagef("--ttl cannot be negative")
 	}
 	m := &p.message
-	p.key, m.DeliveryMode, m.Headers = cmp.Or(p.queue, p.key), amqp.Persistent, amqp.Table{}
-	if p.transient {
-		m.DeliveryMode = amqp.Transient
-	}
+	p.key, m.DeliveryMode, m.Headers = cmp.Or(p.queue, p.key), ifElse(p.transient, amqp.Transient, amqp.Persistent), amqp.Table{}
 	if cmd.Flags().Changed("ttl") {
 		m.Expiration = strconv.FormatInt(p.ttl.Milliseconds(), 10)
 	}

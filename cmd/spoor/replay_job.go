@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -29,7 +30,7 @@ func replayJobCommands(g *globals) []*cobra.Command {
 				return g.listReports(cmd, api.ListReplays, "There has been no replay.", headings, func(r api.Report) (any, []string) {
 					j := r.Job
 					return j, []string{
-						quote(j.Name), printable(j.State), startTime(j), formatCount(j.Sent), formatCount(j.Selected - j.Sent - j.Left), formatCount(j.Left), printable(j.Target),
+						quote(j.Name), printable(j.State), optionalTime(j.Started), formatCount(j.Sent), formatCount(j.Selected - j.Sent - j.Left), formatCount(j.Left), printable(j.Target),
 					}
 				})
 			},
@@ -116,13 +117,8 @@ func unsentError(counts map[string]uint64) error {
 	return nil
 }
 
-// startTime is empty once retention has removed the job's first record.
-func startTime(j *republish.Job) string {
-	if j.Started.IsZero() {
-		return ""
-	}
-	return localTime(j.Started)
-}
+// optionalTime is empty for the end of a running job, and for the start of one whose first record retention has removed.
+func optionalTime(t time.Time) string { return ifElse(t.IsZero(), "", localTime(t)) }
 
 func printOutcome(out io.Writer, j *republish.Job) {
 	fmt.Fprintf(out, "Replay %s %s: %s of %s sent.\n", quote(j.Name), printable(j.State), formatCount(j.Sent), plural(j.Selected, "message"))
@@ -131,19 +127,15 @@ func printOutcome(out io.Writer, j *republish.Job) {
 
 func printJob(out io.Writer, j *republish.Job) error {
 	printOutcome(out, j)
-	rows := [][]string{
+	rows := fields{
 		{"Selection:", printable(j.Selection)},
 		{"To:", printable(j.Target)},
-		{"Started:", fmt.Sprintf("%s by %s, at record %d", startTime(j), quote(j.Operator), j.Job)},
+		{"Started:", fmt.Sprintf("%s by %s, at record %d", optionalTime(j.Started), quote(j.Operator), j.Job)},
 	}
 	if j.Rate > 0 {
-		rows = append(rows, []string{"Rate:", "at most " + formatCount(j.Rate) + " per second"})
+		rows.add("Rate:", "at most "+formatCount(j.Rate)+" per second")
 	}
-	if !j.Ended.IsZero() {
-		rows = append(rows, []string{"Ended:", localTime(j.Ended)})
-	}
-	if j.Text != "" {
-		rows = append(rows, []string{"Note:", printable(j.Text)})
-	}
+	rows.add("Ended:", optionalTime(j.Ended))
+	rows.add("Note:", j.Text)
 	return printTable(out, rows)
 }

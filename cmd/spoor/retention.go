@@ -27,10 +27,7 @@ Without --execute, only show the plan.
 For a stopped broker, the waiting limits are the settings of its last run.`,
 		Example: "  spoor retention apply\n  spoor retention apply --execute", Args: onlyFlags,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if execute {
-				return g.reportRetention(cmd, api.ApplyRetention, printRetentionPlan)
-			}
-			return g.reportRetention(cmd, api.ShowRetention, printRetentionPlan)
+			return g.reportRetention(cmd, ifElse(execute, api.ApplyRetention, api.ShowRetention), printRetentionPlan)
 		},
 	}
 	apply.Flags().BoolVar(&execute, "execute", false, "carry out the plan, which cannot be undone")

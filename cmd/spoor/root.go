@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 )
@@ -41,7 +42,11 @@ func rootCommand() *cobra.Command {
 		if g.data == "" {
 			return usagef("--data is empty; name a directory")
 		}
-		return g.checkServer(cmd)
+		// A command that was meant for a remote broker must not act on the local data directory.
+		if g.server != "" && cmd.Flags().Changed("data") {
+			return usagef("--server and --data cannot be used together; choose one")
+		}
+		return rejectEmpty(cmd, "server")
 	}
 	addSection(root, "Run and try", serveCommand(g), demoCommand(), publishCommand(g), consumeCommand(g))
 	addSection(root, "Inspect history", logCommand(g), traceCommand(g), showCommand(g), stateCommand(g),
@@ -50,9 +55,22 @@ func rootCommand() *cobra.Command {
 	addSection(root, "Backups, verification and clustering", backupCommand(g), restoreCommand(g), verifyCommand(g), headCommand(g), clusterCommand(g))
 	addSection(root, "Users, definitions and migration", userCommand(g), vhostCommand(g), definitionsCommand(g), moveCommand(g))
 	root.AddCommand(benchCommand(), versionCommand(g))
-	g.addServerFlags(root)
+	for _, cmd := range root.Commands() {
+		if slices.Contains(remoteCommands, cmd.Name()) {
+			g.addServerFlag(cmd)
+		}
+	}
 	wrapRunE(root, g.withDataDirReport)
 	return root
+}
+
+// remoteCommands take --server, to use a broker on another machine.
+var remoteCommands = []string{
+	"log", "trace", "show", "state", "deliveries", "top", "consumers", "postmortem", "replay", "erase", "hold", "retention", "queue", "user", "vhost", "definitions",
+}
+
+func (g *globals) addServerFlag(cmd *cobra.Command) {
+	cmd.PersistentFlags().StringVar(&g.server, "server", "", "use the broker's HTTP API at this `URL`, such as https://ann@mq:15671; put the password in SPOOR_PASSWORD")
 }
 
 // addSection adds commands that the help lists under one heading.

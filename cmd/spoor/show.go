@@ -44,9 +44,10 @@ A compressed body is shown unpacked.`,
 		if (*bodyOnly || *unpacked) && g.json {
 			return usagef("%s and --json cannot be used together; choose one", ifElse(*bodyOnly, "--body", "--unpacked"))
 		}
+		terminal := isTerminal(cmd.OutOrStdout())
 		return ignoreClosedPipe(g.withSource(cmd, func(ctx context.Context, source api.Source, out *bufio.Writer) error {
 			if *bodyOnly || *unpacked {
-				return writeBody(ctx, out, source, *selector, *unpacked, isTerminal(cmd.OutOrStdout()))
+				return writeBody(ctx, out, source, *selector, *unpacked, terminal)
 			}
 			lines, gap := newJSONLines(out), ""
 			return source.Contents(ctx, *selector, func(c replay.Content) error {
@@ -109,34 +110,29 @@ func removalText(c *replay.Content) string {
 }
 
 func printContent(out io.Writer, c *replay.Content) error {
-	table := [][]string{{"Message", fmt.Sprintf("#%d, published %s", c.Message, localTime(c.Time))}}
-	add := func(name, value string) {
-		if value != "" {
-			table = append(table, []string{name, printable(value)})
-		}
-	}
-	add("Vhost", ifElse(c.VHost == "/", "", c.VHost))
-	add("Sent to", exchangeName(c.Exchange)+" with key "+quote(c.RoutingKey))
-	add("message-id", c.MessageID)
-	add("correlation-id", c.CorrelationID)
-	add("content-type", c.ContentType)
-	add("content-encoding", c.ContentEncoding)
-	add("delivery-mode", ifElse(c.Persistent, "persistent", "transient"))
-	add("priority", ifElse(c.Priority == 0, "", strconv.Itoa(int(c.Priority))))
-	add("reply-to", c.ReplyTo)
-	add("expiration", c.Expiration)
-	add("timestamp", ifElse(c.Timestamp == 0, "", fmt.Sprintf("%d (%s)", c.Timestamp, time.Unix(c.Timestamp, 0).Format(time.DateTime))))
-	add("type", c.Type)
-	add("user-id", c.UserID)
-	add("app-id", c.AppID)
+	table := fields{{"Message", fmt.Sprintf("#%d, published %s", c.Message, localTime(c.Time))}}
+	table.add("Vhost", ifElse(c.VHost == "/", "", c.VHost))
+	table.add("Sent to", exchangeName(c.Exchange)+" with key "+quote(c.RoutingKey))
+	table.add("message-id", c.MessageID)
+	table.add("correlation-id", c.CorrelationID)
+	table.add("content-type", c.ContentType)
+	table.add("content-encoding", c.ContentEncoding)
+	table.add("delivery-mode", ifElse(c.Persistent, "persistent", "transient"))
+	table.add("priority", ifElse(c.Priority == 0, "", strconv.Itoa(int(c.Priority))))
+	table.add("reply-to", c.ReplyTo)
+	table.add("expiration", c.Expiration)
+	table.add("timestamp", ifElse(c.Timestamp == 0, "", fmt.Sprintf("%d (%s)", c.Timestamp, time.Unix(c.Timestamp, 0).Format(time.DateTime))))
+	table.add("type", c.Type)
+	table.add("user-id", c.UserID)
+	table.add("app-id", c.AppID)
 	var headers map[string]json.RawMessage
 	_ = json.Unmarshal(c.Headers, &headers) // fails only if there are no headers
 	for _, name := range slices.Sorted(maps.Keys(headers)) {
-		add("Header", quote(name)+" = "+string(headers[name]))
+		table.add("Header", quote(name)+" = "+string(headers[name]))
 	}
-	add("Body", plural(uint64(c.Size), "byte"))
-	add("Unpacked", ifElse(c.Unpacked == nil, "", plural(uint64(len(c.Unpacked)), "byte")))
-	add("Not unpacked", ifElse(c.Unread == "", "", "it is "+replay.ExplainUnread(c.Unread)))
+	table.add("Body", plural(uint64(c.Size), "byte"))
+	table.add("Unpacked", ifElse(c.Unpacked == nil, "", plural(uint64(len(c.Unpacked)), "byte")))
+	table.add("Not unpacked", ifElse(c.Unread == "", "", "it is "+replay.ExplainUnread(c.Unread)))
 	if err := printTable(out, table); err != nil {
 		return err
 	}

@@ -34,26 +34,24 @@ dead-lettered (DYING), or PARKED.`,
 	queues := newLister[replay.Queue](g, cmd, "", nil)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if !messages {
-			return queues.list(cmd, func(ctx context.Context, source api.Source, r *rows[replay.Queue]) error {
+			return queues.list(cmd, func(ctx context.Context, source api.Source) error {
 				state, err := source.State(ctx, scope)
 				switch {
 				case err != nil:
 					return err
 				case g.json:
-					return r.write(state)
-				case r.isText():
-					return printState(r.out, state)
+					return queues.write(state)
+				case queues.isText():
+					return printState(queues.out, state)
 				}
-				return r.printAll(state.Queues, nil, nil)
+				return queues.printAll(state.Queues, nil, nil)
 			})
 		}
 		if scope.Queue == "" {
 			return usagef("--messages lists one queue; name it with --queue")
 		}
-		l := lister[replay.Message]{g: g, csv: queues.csv, printText: printMessage}
-		return l.list(cmd, func(ctx context.Context, source api.Source, r *rows[replay.Message]) error {
-			return listMessages(ctx, source, scope, r)
-		})
+		l := &lister[replay.Message]{g: g, csv: queues.csv, printText: printMessage}
+		return l.list(cmd, func(ctx context.Context, source api.Source) error { return listMessages(ctx, source, scope, l) })
 	}
 	flags := cmd.Flags()
 	flags.Var(whenFlag{&scope.At, replay.ParseWhen}, "at", "the state after this record, or at this time or age")
@@ -97,10 +95,7 @@ func queueRows(queues []replay.Queue) [][]string {
 	rows := [][]string{{"VHOST", "QUEUE", "READY", "UNACKED", "WAITING", "DYING", "PARKED", "CONSUMERS", "READY SIZE"}}
 	pending, parked := false, false
 	for _, q := range queues {
-		name := quote(q.Name)
-		if q.Deleted {
-			name += " (deleted)"
-		}
+		name := quote(q.Name) + ifElse(q.Deleted, " (deleted)", "")
 		pending, parked = pending || q.Waiting+q.Dying > 0, parked || q.Parked > 0
 		rows = append(rows, []string{
 			quote(q.VHost), name, formatCount(q.Ready), formatCount(q.Unacked), formatCount(q.Waiting), formatCount(q.Dying), countWithDamaged(q.Parked, q.Damaged),
@@ -123,17 +118,17 @@ func countWithDamaged(all, damaged uint64) string {
 	return formatCount(all) + ifElse(damaged > 0, " ("+formatCount(damaged)+" damaged)", "")
 }
 
-func listMessages(ctx context.Context, source api.Source, scope replay.Scope, r *rows[replay.Message]) error {
-	if r.isText() && scope.At.IsZero() {
+func listMessages(ctx context.Context, source api.Source, scope replay.Scope, l *lister[replay.Message]) error {
+	if l.isText() && scope.At.IsZero() {
 		state, err := source.State(ctx, scope)
 		if err != nil {
 			return err
 		}
-		printCrashNotice(r.out, state)
+		printCrashNotice(l.out, state)
 	}
-	err := source.Messages(ctx, scope, r.print)
-	if err == nil && r.isText() && !r.listed {
-		fmt.Fprintln(r.out, ifElse(scope.At.IsZero(), "The queue is empty.", "The queue was empty."))
+	err := source.Messages(ctx, scope, l.print)
+	if err == nil && l.isText() && !l.listed {
+		fmt.Fprintln(l.out, ifElse(scope.At.IsZero(), "The queue is empty.", "The queue was empty."))
 	}
 	return err
 }
@@ -150,7 +145,7 @@ func printMessage(out *bufio.Writer, m *replay.Message, first bool) error {
 
 func messageDetails(m *replay.Message) string {
 	var d details
-	d.offset(m.Offset)
+	addIfSet(&d, "offset", m.Offset)
 	d.text("consumer", m.Consumer)
 	d.number("tag", m.DeliveryTag)
 	d.time("since", m.Since)

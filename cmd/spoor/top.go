@@ -27,13 +27,13 @@ minus the wait in the client's buffer behind earlier deliveries.`,
 			return usagef("--by is %s; choose redeliveries or unacked", quote(*by))
 		}
 		l.none = ifElse(*by == "unacked", "No delivery matches.", "No message that matches was redelivered.")
-		return l.list(cmd, func(ctx context.Context, source api.Source, r *rows[replay.Rank]) error {
+		return l.list(cmd, func(ctx context.Context, source api.Source) error {
 			ranks, err := source.Top(ctx, *filter, replay.Ranking{By: replay.Measure(*by), Limit: *limit})
 			if err != nil {
 				return err
 			}
 			headings := []string{"MESSAGE", "QUEUE", "REDELIVERIES", "UNACKED FOR", "BUFFERED", "HANDLING", "LAST CONSUMER", "LAST OUTCOME"}
-			return r.printAll(ranks, headings, func(m *replay.Rank) []string {
+			return l.printAll(ranks, headings, func(m *replay.Rank) []string {
 				return []string{
 					messageLabel(m.Message, m.MessageID), queueName(m.VHost, m.Queue), formatCount(m.Redeliveries), formatDuration(m.Held), formatDuration(m.Buffered), formatDuration(m.Handling),
 					consumerName(&replay.Client{Consumer: m.Consumer}), outcomeName(m.Outcome, m.Reason),

@@ -31,10 +31,10 @@ share a message-id or correlation-id, their events are listed together, in order
 	selector, t := selectorFlags(cmd), &traceWriter{endings: map[uint64]map[string]string{}, labels: map[uint64]string{}}
 	l := newLister(g, cmd, "", t.printEvent)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return l.list(cmd, func(ctx context.Context, source api.Source, r *rows[replay.Event]) error {
-			copies, err := source.Trace(ctx, *selector, r.print)
-			if err == nil && r.isText() {
-				t.printSummary(r.out, copies)
+		return l.list(cmd, func(ctx context.Context, source api.Source) error {
+			copies, err := source.Trace(ctx, *selector, l.print)
+			if err == nil && l.isText() {
+				t.printSummary(l.out, copies)
 			}
 			return err
 		})

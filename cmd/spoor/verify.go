@@ -55,44 +55,32 @@ history cannot be checked, and are only counted. If all heads are that old, it f
 }
 
 func printVerification(out io.Writer, v *recovery.Verification) error {
-	rows := [][]string{
-		{"Read", fmt.Sprintf("%s and %s in %s", plural(v.Records, "record"), plural(v.Payloads, "payload"), plural(v.Blocks, "block"))},
-	}
-	if v.Chain != "" {
-		rows = append(rows, []string{"Chain", printable(v.Chain)})
-	}
-	if v.Digest != "" {
-		rows = append(rows, []string{"Digest", printable(v.Digest)})
-	}
+	rows := fields{{"Read", fmt.Sprintf("%s and %s in %s", plural(v.Records, "record"), plural(v.Payloads, "payload"), plural(v.Blocks, "block"))}}
+	rows.add("Chain", v.Chain)
+	rows.add("Digest", v.Digest)
 	if v.Base > 0 {
-		reason := ""
-		if v.BaseReason != "" {
-			reason = " (" + printable(v.BaseReason) + ")"
-		}
-		rows = append(rows, []string{"Begins", fmt.Sprintf("after record %d; retention has removed what came before%s", v.Base, reason)})
+		reason := ifElse(v.BaseReason == "", "", " ("+v.BaseReason+")")
+		rows.add("Begins", fmt.Sprintf("after record %d; retention has removed what came before%s", v.Base, reason))
 	}
 	if v.PayloadsGone > 0 {
-		rows = append(rows, []string{"Gone", plural(v.PayloadsGone, "payload") + ", erased or removed by retention"})
+		rows.add("Gone", plural(v.PayloadsGone, "payload")+", erased or removed by retention")
 	}
 	if v.Heads > 0 {
-		rows = append(rows, []string{"Heads", "the chain agrees with " + plural(uint64(v.Heads), "signed head")})
+		rows.add("Heads", "the chain agrees with "+plural(uint64(v.Heads), "signed head"))
 	}
 	if v.HeadsUnchecked > 0 {
-		rows = append(rows, []string{"Unchecked", fmt.Sprintf("%s older than the history, the latest signed %s",
-			plural(uint64(v.HeadsUnchecked), "head"), localTime(v.LastUnchecked))})
+		rows.add("Unchecked", fmt.Sprintf("%s older than the history, the latest signed %s", plural(uint64(v.HeadsUnchecked), "head"), localTime(v.LastUnchecked)))
 	}
-	index := printable(v.Index)
 	switch v.Index {
 	case "agrees":
-		index = fmt.Sprintf("agrees with the log at record %d", v.IndexRecord)
+		rows.add("Index", fmt.Sprintf("agrees with the log at record %d", v.IndexRecord))
 	case "missing":
-		index = "missing; the next start rebuilds it"
-	}
-	if index != "" {
-		rows = append(rows, []string{"Index", index})
+		rows.add("Index", "missing; the next start rebuilds it")
+	default:
+		rows.add("Index", v.Index)
 	}
 	if v.TornBytes > 0 {
-		rows = append(rows, []string{"Torn tail", plural(uint64(v.TornBytes), "byte") + ", which the next start cuts off and keeps aside"})
+		rows.add("Torn tail", plural(uint64(v.TornBytes), "byte")+", which the next start cuts off and keeps aside")
 	}
 	if err := printTable(out, append(rows, nil)); err != nil {
 		return err

@@ -11,7 +11,6 @@ import (
 
 	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/recovery/backup"
-	"github.com/spoormq/spoor/wal"
 )
 
 // addRepairFlags adds verify's flags that repair or salvage a damaged log, and that check a backup.
@@ -72,12 +71,10 @@ func (g *globals) checkBackup(ctx context.Context, out io.Writer, store backup.S
 	if err != nil {
 		return err
 	}
-	if g.json {
-		err = newJSONLines(out).write(v)
-	} else {
+	err = g.write(v, out, func() error {
 		v.Index = "" // a backup has none
-		err = printVerification(out, v)
-	}
+		return printVerification(out, v)
+	})
 	if !v.OK {
 		return backup.ErrDamaged
 	}
@@ -105,41 +102,6 @@ func (g *globals) repair(ctx context.Context, cmd *cobra.Command, store backup.S
 		}
 	}
 	return g.report(cmd, r, "Repaired. Nothing is lost.")
-}
-
-func (g *globals) salvage(ctx context.Context, cmd *cobra.Command, execute bool, o backup.Options) error {
-	s, err := backup.Salvage(ctx, g.data, execute, o)
-	if errors.Is(err, wal.ErrLocked) {
-		return g.salvageRunning(cmd, execute)
-	}
-	if err != nil {
-		return err
-	}
-	out := cmd.OutOrStdout()
-	err = g.write(s, out, func() error { printSalvaged(out, s); return nil })
-	if s.Damaged && !s.Executed {
-		return errors.New("the data directory is damaged, and has not been changed; add --execute to accept this loss")
-	}
-	return err
-}
-
-func printSalvaged(out io.Writer, s *backup.Salvaged) {
-	printDamagedFiles(out, s.Files)
-	for _, r := range s.Records {
-		var d details
-		d.time("after", r.After)
-		d.time("before", r.Before)
-		fmt.Fprintf(out, "Lost: records %d to %d %s\n", r.First, r.Last, &d)
-	}
-	for _, p := range s.Payloads {
-		printLostPayload(out, p.Record, p.MessageID)
-	}
-	printDiscards(out, &s.Reconciled)
-	if !s.Damaged {
-		fmt.Fprintln(out, "No damage found.")
-	} else if s.Executed {
-		fmt.Fprintln(out, "Salvaged. Everything not listed above is kept.")
-	}
 }
 
 func printDamagedFiles(out io.Writer, names []string) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -10,14 +11,48 @@ import (
 
 	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/internal/retention"
+	"github.com/spoormq/spoor/recovery/backup"
+	"github.com/spoormq/spoor/wal"
 )
+
+func (g *globals) salvage(ctx context.Context, cmd *cobra.Command, execute bool, o backup.Options) error {
+	s, err := backup.Salvage(ctx, g.data, execute, o)
+	if errors.Is(err, wal.ErrLocked) {
+		return g.salvageRunning(cmd, execute)
+	}
+	if err != nil {
+		return err
+	}
+	out := cmd.OutOrStdout()
+	err = g.write(s, out, func() error { printSalvaged(out, s); return nil })
+	if s.Damaged && !s.Executed {
+		return errors.New("the data directory is damaged, and has not been changed; add --execute to accept this loss")
+	}
+	return err
+}
+
+func printSalvaged(out io.Writer, s *backup.Salvaged) {
+	printDamagedFiles(out, s.Files)
+	for _, r := range s.Records {
+		var d details
+		d.time("after", r.After)
+		d.time("before", r.Before)
+		fmt.Fprintf(out, "Lost: records %d to %d %s\n", r.First, r.Last, &d)
+	}
+	for _, p := range s.Payloads {
+		printLostPayload(out, p.Record, p.MessageID)
+	}
+	printDiscards(out, &s.Reconciled)
+	if !s.Damaged {
+		fmt.Fprintln(out, "No damage found.")
+	} else if s.Executed {
+		fmt.Fprintln(out, "Salvaged. Everything not listed above is kept.")
+	}
+}
 
 // salvageRunning makes the running broker discard its damaged payloads.
 func (g *globals) salvageRunning(cmd *cobra.Command, execute bool) error {
-	op := api.Operation{Verb: api.PlanSalvage}
-	if execute {
-		op.Verb = api.Salvage
-	}
+	op := api.Operation{Verb: ifElse(execute, api.Salvage, api.PlanSalvage)}
 	return g.runOperation(cmd, op, func(r api.Report, out *bufio.Writer) error {
 		err := g.write(r.Salvage, out, func() error { printSalvage(out, r.Salvage); return nil })
 		if r.Salvage.Damaged && !execute {
