@@ -12,6 +12,7 @@ import (
 
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/recovery/backup"
@@ -142,33 +143,29 @@ func (j *BackupJob) Repeat(ctx context.Context) error {
 	var caughtUp bool
 	// failure is the latest round's error.
 	var failure error
-	for {
-		select {
-		case <-time.After(j.Every):
-		case <-ctx.Done():
-			return failure
-		}
-		err, tried := j.Round(ctx, false), true
-		if !errors.Is(err, ErrStopped) {
-			stopped, caughtUp = time.Time{}, false
-		} else if stopped, err = cmp.Or(stopped, time.Now()), nil; !caughtUp && time.Since(stopped) > j.Options.LockTimeout {
+	for notify.Sleep(ctx, j.Every) == nil {
+		err := j.Round(ctx, false)
+		if errors.Is(err, ErrStopped) {
+			if stopped = cmp.Or(stopped, time.Now()); caughtUp || time.Since(stopped) <= j.Options.LockTimeout {
+				continue
+			}
 			err = j.Round(ctx, true)
 			caughtUp = err == nil
 		} else {
-			tried = false
-		}
-		if errors.Is(err, backup.ErrOtherHistory) {
-			return err
+			stopped, caughtUp = time.Time{}, false
 		}
 		switch {
+		case errors.Is(err, backup.ErrOtherHistory):
+			return err
 		case errors.Is(err, backup.ErrStoreBusy):
 			failure = nil
 			j.Logger.Info("the backup is postponed", "why", err)
-		case err == nil && tried:
+		case err == nil:
 			failure = nil
-		case err != nil && ctx.Err() == nil:
+		case ctx.Err() == nil:
 			failure = fmt.Errorf("the last attempt failed, so the backup is out of date: %w", err)
 			j.Logger.Error("the backup failed; will try again", "error", err)
 		}
 	}
+	return failure
 }

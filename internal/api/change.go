@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/spoormq/spoor/internal/auth"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/record"
@@ -29,18 +28,6 @@ type Change struct {
 	Powers []string
 	// Operator is who requests the change.
 	Operator string
-}
-
-// step returns the broker's step that makes the change. Hashing a password is
-// slow, so it happens here and not in the step.
-func (c *Change) step() (_ func(*broker.Broker) error, err error) {
-	var hash []byte
-	if c.Type == replay.UserAdd || c.Type == replay.UserChange {
-		if hash, err = auth.Hash(c.Password); err != nil {
-			return nil, err
-		}
-	}
-	return func(b *broker.Broker) error { return c.apply(b, hash) }, nil
 }
 
 func (c *Change) apply(b *broker.Broker, hash []byte) error {

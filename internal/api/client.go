@@ -88,13 +88,10 @@ func list[T any](ctx context.Context, c *client, path string, query url.Values, 
 	return call(ctx, c, http.MethodGet, path, query, nil, visit)
 }
 
-// post sends the parameters in the body, since they may include a password.
+// post visits the items of a POST's response.
 func post[T any](ctx context.Context, c *client, path string, form url.Values, visit func(T) error) error {
-	return call(ctx, c, http.MethodPost, path, nil, formBody{strings.NewReader(form.Encode())}, visit)
+	return call(ctx, c, http.MethodPost, path, form, nil, visit)
 }
-
-// formBody marks a body as URL-encoded parameters.
-type formBody struct{ *strings.Reader }
 
 func storeIn[T any](result **T) func(T) error {
 	return func(item T) error { *result = &item; return nil }
@@ -103,12 +100,11 @@ func storeIn[T any](result **T) func(T) error {
 func discard(struct{}) error { return nil }
 
 // send returns a response whose body the caller must close. An error response that has no frames becomes a
-// statusError.
+// statusError. A POST with no other body has its parameters there, since they may include a password.
 func (c *client) send(ctx context.Context, method, path string, query url.Values, body io.Reader) (*http.Response, error) {
-	form, isForm := body.(formBody)
+	isForm := method == http.MethodPost && body == nil
 	if isForm {
-		// net/http sets Content-Length only for the readers that it knows.
-		body = form.Reader
+		body, query = strings.NewReader(query.Encode()), nil
 	}
 	request, err := http.NewRequestWithContext(ctx, method, c.base+path+"?"+query.Encode(), body)
 	if err != nil {

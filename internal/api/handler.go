@@ -33,41 +33,39 @@ type request struct {
 	audit  auditLog
 }
 
-type loginKey struct{}
+// A handler serves a route. On the admin socket, which has no login, user is zero.
+type handler func(w http.ResponseWriter, r *http.Request, user login)
 
-// withLogin passes a request of the HTTP port to h, with the user in its context.
-func withLogin(h http.Handler) httpport.Handler {
-	return func(r *httpport.Request) (any, error) {
-		user := login{name: r.User.Name, credential: r.User.Credential, administrator: r.HasRole(httpport.Administrator)}
-		inner := r.WithContext(context.WithValue(r.Context(), loginKey{}, user))
-		inner.Body = io.NopCloser(bytes.NewReader(r.BodyBytes))
-		h.ServeHTTP(r.Writer, inner)
-		return httpport.Written{}, nil
-	}
+func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) { h(w, r, login{}) }
+
+// serveUser is the [httpport.Handler] of the route.
+func (h handler) serveUser(r *httpport.Request) (any, error) {
+	inner := r.WithContext(r.Context())
+	inner.Body = io.NopCloser(bytes.NewReader(r.BodyBytes))
+	h(r.Writer, inner, login{name: r.User.Name, credential: r.User.Credential, administrator: r.HasRole(httpport.Administrator)})
+	return httpport.Written{}, nil
 }
 
-func (b *backend) newRequest(r *http.Request, progress func(replay.Progress)) *request {
+func (b *backend) newRequest(r *http.Request, user login, progress func(replay.Progress)) *request {
 	local := engineSource(b, progress)
 	if !b.onHTTPPort {
 		audit := socketAuditLog(b, operatorOf(r))
 		local.audit = &audit
 		return &request{r, b, local, audit}
 	}
-	// A request without a login has no permissions.
-	user, _ := r.Context().Value(loginKey{}).(login)
 	audit := auditLog{engine: b.engine, operator: user.name}
 	return &request{r, b, &authorizedSource{local: local, engine: b.engine, login: user, audit: audit, progress: progress}, audit}
 }
 
 // handle returns the handler of a route whose parameters decode to a Q, and whose response is a stream of T.
-func handle[Q, T any](b *backend, decode func(url.Values) (Q, error), serve func(*request, Q, *stream[T]) error) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
+func handle[Q, T any](b *backend, decode func(url.Values) (Q, error), serve func(*request, Q, *stream[T]) error) handler {
+	return func(w http.ResponseWriter, r *http.Request, user login) {
 		ctx := b.engine.QueryLimiter().Attach(r.Context(), b.onHTTPPort)
 		out := newStream[T](ctx, w, b.onHTTPPort)
 		parseErr := r.ParseForm()
 		query, err := decode(r.Form)
 		if err = errors.Join(parseErr, err); err == nil {
-			err = serve(b.newRequest(r.WithContext(ctx), out.sendProgress), query, out)
+			err = serve(b.newRequest(r.WithContext(ctx), user, out.sendProgress), query, out)
 		}
 		if cause := context.Cause(r.Context()); err != nil && (errors.Is(cause, ErrStopped) || errors.Is(cause, cluster.ErrStale)) {
 			err = cause
@@ -84,12 +82,12 @@ func handle[Q, T any](b *backend, decode func(url.Values) (Q, error), serve func
 }
 
 // handleList is handle for a method of Source that visits items.
-func handleList[Q, T any](b *backend, decode func(url.Values) (Q, error), method func(Source, context.Context, Q, func(T) error) error) http.HandlerFunc {
+func handleList[Q, T any](b *backend, decode func(url.Values) (Q, error), method func(Source, context.Context, Q, func(T) error) error) handler {
 	return handle(b, decode, func(r *request, q Q, out *stream[T]) error { return method(r.source, r.Context(), q, out.send) })
 }
 
 // handleOne is handle for a method of Source that has a single result.
-func handleOne[Q, T any](b *backend, decode func(url.Values) (Q, error), method func(Source, context.Context, Q) (*T, error)) http.HandlerFunc {
+func handleOne[Q, T any](b *backend, decode func(url.Values) (Q, error), method func(Source, context.Context, Q) (*T, error)) handler {
 	return handle(b, decode, func(r *request, q Q, out *stream[T]) error { return out.sendResult(method(r.source, r.Context(), q)) })
 }
 

@@ -48,7 +48,9 @@ func (p parameters) decode(values url.Values) (err error) {
 		case *string:
 			*field = text
 		case *bool:
-			*field, err = decodeFlag(name, text)
+			if *field, err = strconv.ParseBool(text); err != nil {
+				err = fmt.Errorf("%s must be true or false, and not %.40q", name, text)
+			}
 		case *uint64:
 			*field, err = decodeNumber(name, text)
 		case *replay.When:
@@ -71,14 +73,6 @@ func decodeNumber(name, text string) (uint64, error) {
 		return 0, fmt.Errorf("%s must be a whole number, and not %.40q", name, text)
 	}
 	return n, nil
-}
-
-func decodeFlag(name, text string) (bool, error) {
-	flag, err := strconv.ParseBool(text)
-	if err != nil {
-		return false, fmt.Errorf("%s must be true or false, and not %.40q", name, text)
-	}
-	return flag, nil
 }
 
 // decoder returns the function that decodes a Q from the parameters that describe it.

@@ -53,7 +53,7 @@ type route struct {
 	method, path string
 	// role is what a user of the HTTP port needs. The admin socket has no login.
 	role    httpport.Role
-	handler http.HandlerFunc
+	handler handler
 }
 
 // sharedRoutes returns the routes of both the admin socket and the HTTP port. docs/openapi.yaml describes them.
@@ -87,7 +87,7 @@ func sharedRoutes(b *backend) []route {
 // it has a body, and so is pathNoteBackup, which must not wait while there is no leader.
 func socketHandler(b *backend) http.Handler {
 	mux, repairs := http.NewServeMux(), &repairHandler{}
-	add := func(pattern string, maxBody int64, h http.HandlerFunc) {
+	add := func(pattern string, maxBody int64, h http.Handler) {
 		mux.Handle(pattern, http.MaxBytesHandler(h, maxBody))
 	}
 	for _, r := range sharedRoutes(b) {
@@ -102,7 +102,7 @@ func socketHandler(b *backend) http.Handler {
 	add("GET "+pathNoteBackup, maxRequestSize, handle(b, decodeNothing, serveNoteBackup))
 	add("GET "+pathDamagedFiles, maxRequestSize, handle(b, decodeSuspect, serveDamagedFiles))
 	add("GET "+pathRepair, maxRepairBody, handle(b, decodeNothing, repairs.serveRepair))
-	add("GET "+pathRepairPart, maxRepairBody, repairs.receivePart)
+	add("GET "+pathRepairPart, maxRepairBody, http.HandlerFunc(repairs.receivePart))
 	return mux
 }
 
@@ -110,7 +110,7 @@ func socketHandler(b *backend) http.Handler {
 func Routes(n *engine.Engine, services Services) (all []httpport.Route) {
 	for _, r := range sharedRoutes(&backend{engine: n, services: services, onHTTPPort: true}) {
 		all = append(all, httpport.Route{
-			Method: r.method, Path: r.path, Role: r.role, Handler: withLogin(r.handler),
+			Method: r.method, Path: r.path, Role: r.role, Handler: r.handler.serveUser,
 			Expensive: strings.HasPrefix(r.path, "/api/history/"), NodeLocal: r.path == pathCluster,
 		})
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/internal/api/socket"
+	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/recovery/attest"
 	"github.com/spoormq/spoor/replay"
@@ -91,10 +92,8 @@ func Use(ctx context.Context, dataDir string, options Options, f func(Source) er
 			return fmt.Errorf("%s is in use, and no broker answers on its socket: one is still recovering, or another command is running; try again later. "+
 				"If the broker runs on another machine or has no socket, use --server", dataDir)
 		}
-		select {
-		case <-time.After(retryInterval):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := notify.Sleep(ctx, retryInterval); err != nil {
+			return err
 		}
 	}
 }

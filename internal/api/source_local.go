@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/spoormq/spoor/internal/auth"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/engine"
@@ -72,12 +73,12 @@ func engineSource(b *backend, progress func(replay.Progress)) *localSource {
 			}
 			defer release()
 			return verifyDespiteRetention(ctx, n.Log(), func() (v *recovery.Verification, err error) {
-				view, err := n.ReadOnlyState(ctx)
+				state, err := n.ReadOnlyState(ctx)
 				if err != nil {
 					return nil, err
 				}
-				defer func() { err = errors.Join(err, view.Close()) }()
-				return recovery.VerifyRunning(ctx, n.Log(), view, taskProgress("verifying", progress), heads...)
+				defer func() { err = errors.Join(err, state.Close()) }()
+				return recovery.VerifyRunning(ctx, n.Log(), state, taskProgress("verifying", progress), heads...)
 			})
 		},
 		change: func(_ context.Context, work func(*engine.Engine) error) error { return work(n) },
@@ -214,13 +215,18 @@ func (l *localSource) Verify(ctx context.Context, heads ...attest.Head) (*recove
 	return l.verify(ctx, heads)
 }
 
-func (l *localSource) Apply(ctx context.Context, c Change) error {
-	if c.Type == SetTags {
+func (l *localSource) Apply(ctx context.Context, c Change) (err error) {
+	var hash []byte
+	switch c.Type {
+	case SetTags:
 		return l.change(ctx, func(n *engine.Engine) error { return c.setTags(ctx, n) })
+	case replay.UserAdd, replay.UserChange:
+		// Hashing a password is too slow for a step.
+		if hash, err = auth.Hash(c.Password); err != nil {
+			return err
+		}
 	}
-	step, err := c.step()
-	if err != nil {
-		return err
-	}
-	return l.change(ctx, func(n *engine.Engine) error { return n.Do(ctx, step) })
+	return l.change(ctx, func(n *engine.Engine) error {
+		return n.Do(ctx, func(b *broker.Broker) error { return c.apply(b, hash) })
+	})
 }

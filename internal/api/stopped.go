@@ -18,7 +18,7 @@ type stoppedDir struct {
 }
 
 func (s stoppedDir) inspect(ctx context.Context, f func(*recovery.Inspection) error) error {
-	in, err := recovery.Inspect(ctx, datadir.Dir(s.dataDir), taskProgress("replaying the log", s.options.Progress))
+	in, err := recovery.Inspect(ctx, datadir.Dir(s.dataDir), taskProgress("rebuilding the state", s.options.Progress))
 	if err != nil {
 		return err
 	}

@@ -78,13 +78,6 @@ func (e *exporter) read(s *broker.Scan) {
 	e.bindings = broker.Sorted(s.BindingsFrom(in, broker.Any))
 }
 
-func requireVHost(b *broker.Broker, name string) error {
-	if name != "" && b.VHostRecord(name) == 0 {
-		return errNoVHost(name)
-	}
-	return nil
-}
-
 func errNoVHost(name string) error { return fmt.Errorf("vhost %q %w", name, broker.ErrNotFound) }
 
 // vhostField returns the value for an object's "vhost", which the export of a single virtual host omits.
@@ -134,19 +127,17 @@ func (e *exporter) addTopology(f *File) {
 			f.Exchanges = append(f.Exchanges, exchange{x.Name, e.vhostField(x.VHost), x.Type, new(x.Durable), x.AutoDelete, x.Internal, argumentsOf(x.Arguments)})
 		}
 	}
-	bindings := make([]binding, 0, len(e.bindings))
 	for _, b := range e.bindings {
 		if !b.ToQueue {
-			bindings = append(bindings, binding{b.Source, e.vhostField(b.VHost), b.Destination, "exchange", b.RoutingKey, b.Arguments.ToJSON(field.MarkFloats)})
+			f.Bindings = append(f.Bindings, binding{b.Source, e.vhostField(b.VHost), b.Destination, "exchange", b.RoutingKey, b.Arguments.ToJSON(field.MarkFloats)})
 		} else if shared[[2]string{b.VHost, b.Destination}] {
-			bindings = append(bindings, binding{b.Source, e.vhostField(b.VHost), b.Destination, "queue", b.RoutingKey, b.Arguments.ToJSON(field.MarkFloats)})
+			f.Bindings = append(f.Bindings, binding{b.Source, e.vhostField(b.VHost), b.Destination, "queue", b.RoutingKey, b.Arguments.ToJSON(field.MarkFloats)})
 		}
 	}
 	// The broker's order follows record numbers, which differ between brokers with the same definitions.
-	slices.SortStableFunc(bindings, func(a, b binding) int {
+	slices.SortStableFunc(f.Bindings, func(a, b binding) int {
 		return cmp.Or(cmp.Compare(a.VHost, b.VHost), cmp.Compare(a.Source, b.Source), cmp.Compare(a.DestinationType, b.DestinationType), cmp.Compare(a.Destination, b.Destination))
 	})
-	f.Bindings = bindings
 }
 
 func (e *exporter) addAccess(f *File, host Source) error {
@@ -161,7 +152,7 @@ func (e *exporter) addAccess(f *File, host Source) error {
 		case broker.Global:
 			f.GlobalParameters = append(f.GlobalParameters, parameter{Name: r.Name, Value: json.RawMessage(r.Value)})
 		case broker.TopicPermissions:
-			allowed := ParameterValue[map[string]broker.TopicPatterns](r)
+			allowed := ParameterMap[broker.TopicPatterns](r)
 			for _, exchange := range slices.Sorted(maps.Keys(allowed)) {
 				f.TopicPermissions = append(f.TopicPermissions, topicPermission{r.Name, r.VHost, exchange, allowed[exchange].Write, allowed[exchange].Read})
 			}
@@ -177,9 +168,8 @@ func (e *exporter) addAccess(f *File, host Source) error {
 		if err != nil {
 			return fmt.Errorf("read the password hash of user %q: %w", info.Name, err)
 		}
-		u := user{Name: info.Name, Tags: append(Tags{}, info.Tags...), Limits: object{}}
+		u := user{Name: info.Name, Tags: append(Tags{}, info.Tags...), Limits: ParameterMap[any](limits[info.Name])}
 		u.PasswordHash, u.Algorithm = auth.Export(stored)
-		maps.Copy(u.Limits, ParameterValue[object](limits[u.Name]))
 		f.Users = append(f.Users, u)
 		for _, vhost := range slices.Sorted(maps.Keys(info.Grants)) {
 			g := info.Grants[vhost]

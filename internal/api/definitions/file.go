@@ -198,6 +198,14 @@ func ParameterValue[T any](r *record.Parameter) (value T) {
 	return value
 }
 
+// ParameterMap is ParameterValue for a value that is a JSON object. It never returns nil.
+func ParameterMap[T any](r *record.Parameter) map[string]T {
+	if m := ParameterValue[map[string]T](r); m != nil {
+		return m
+	}
+	return map[string]T{}
+}
+
 // MetadataKey returns the key of the parameter that stores a virtual host's description, tags and defaults.
 func MetadataKey(vhost string) broker.ParameterKey {
 	return broker.ParameterKey{Component: broker.VHostMetadata, VHost: vhost, Name: "metadata"}

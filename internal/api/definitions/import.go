@@ -74,8 +74,8 @@ func tryImport(ctx context.Context, host Host, data []byte, options Options, who
 	}
 	var plan *broker.Import
 	err = host.Do(ctx, func(b *broker.Broker) (err error) {
-		if err := requireVHost(b, options.VHost); err != nil {
-			return err
+		if options.VHost != "" && b.VHostRecord(options.VHost) == 0 {
+			return errNoVHost(options.VHost)
 		}
 		plan, err = b.Import(&t.Definitions, broker.ImportOptions{
 			By: record.Actor{Operator: options.Operator}, DryRun: options.DryRun || found.err() != nil, Whole: whole,

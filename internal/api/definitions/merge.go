@@ -28,8 +28,7 @@ func (t *translation) mergeTopics(b *broker.Broker, pause func()) {
 	})
 	for _, key := range keys {
 		pause()
-		merged := map[string]broker.TopicPatterns{}
-		maps.Copy(merged, ParameterValue[map[string]broker.TopicPatterns](b.Parameter(key)))
+		merged := ParameterMap[broker.TopicPatterns](b.Parameter(key))
 		maps.Copy(merged, t.topics[key])
 		t.setParameter(key.Component, key.VHost, key.Name, merged)
 	}
@@ -40,8 +39,7 @@ func (t *translation) mergeUserLimits(b *broker.Broker, pause func()) {
 	for _, u := range t.file.Users {
 		pause()
 		if len(u.Limits) > 0 {
-			merged := object{}
-			maps.Copy(merged, ParameterValue[object](b.Parameter(broker.ParameterKey{Component: broker.UserLimits, Name: u.Name})))
+			merged := ParameterMap[any](b.Parameter(broker.ParameterKey{Component: broker.UserLimits, Name: u.Name}))
 			maps.Copy(merged, u.Limits)
 			t.setParameter(broker.UserLimits, "", u.Name, merged)
 		}

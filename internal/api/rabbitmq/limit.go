@@ -1,7 +1,6 @@
 package rabbitmq
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/spoormq/spoor/internal/api/definitions"
@@ -10,23 +9,14 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-func userLimitsKey(user string) broker.ParameterKey {
-	return broker.ParameterKey{Component: broker.UserLimits, Name: user}
-}
-
 func (req *request) limitsKey() broker.ParameterKey {
 	if user, named := req.Params["user"]; named {
-		return userLimitsKey(user)
+		return broker.ParameterKey{Component: broker.UserLimits, Name: user}
 	}
 	return broker.ParameterKey{Component: broker.VHostLimits, VHost: req.Params["vhost"], Name: "limits"}
 }
 
-// limitsOf never returns nil.
-func limitsOf(p *record.Parameter) broker.Limits {
-	limits := broker.Limits{}
-	maps.Copy(limits, definitions.ParameterValue[broker.Limits](p))
-	return limits
-}
+func limitsOf(p *record.Parameter) broker.Limits { return definitions.ParameterMap[int64](p) }
 
 func findVHostLimits(req *request) (listing[*record.Parameter], error) {
 	return req.parameters(broker.VHostLimits, func(p *record.Parameter) object { return object{"vhost": p.VHost, "value": limitsOf(p)} })

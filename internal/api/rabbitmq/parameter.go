@@ -33,7 +33,7 @@ func (req *request) putValue(key broker.ParameterKey, value any) (any, error) {
 
 // deleteEntry removes one entry, or all for [broker.Any], from a parameter whose value is an object.
 func deleteEntry[T any](req *request, b *broker.Broker, key broker.ParameterKey, name string) error {
-	entries := definitions.ParameterValue[map[string]T](b.Parameter(key))
+	entries := definitions.ParameterMap[T](b.Parameter(key))
 	if _, ok := entries[name]; !ok && name != broker.Any {
 		return httpport.ErrNotFound
 	}

@@ -73,8 +73,6 @@ func deletePermission(req *request) (any, error) {
 	return nil, req.do(func(b *broker.Broker) error { return b.Revoke(req.Params["user"], req.Params["vhost"], req.actor()) })
 }
 
-type topicPermissions = map[string]broker.TopicPatterns
-
 func (req *request) topicKey(vhost string) broker.ParameterKey {
 	return broker.ParameterKey{Component: broker.TopicPermissions, VHost: vhost, Name: req.Params["user"]}
 }
@@ -88,7 +86,7 @@ func findTopicPermissions(req *request) (listing[object], error) {
 	})
 	var all []object
 	for _, p := range parameters {
-		allowed := definitions.ParameterValue[topicPermissions](p)
+		allowed := definitions.ParameterMap[broker.TopicPatterns](p)
 		for _, exchange := range slices.Sorted(maps.Keys(allowed)) {
 			if r := allowed[exchange]; req.pathMatches("exchange", exchange) {
 				all = append(all, object{"user": p.Name, "vhost": p.VHost, "exchange": exchange, "write": r.Write, "read": r.Read})
@@ -117,8 +115,7 @@ func putTopicPermission(req *request) (any, error) {
 	}
 	key := req.topicKey(req.Params["host"])
 	return req.put(func(b *broker.Broker) (bool, error) {
-		allowed := topicPermissions{}
-		maps.Copy(allowed, definitions.ParameterValue[topicPermissions](b.Parameter(key)))
+		allowed := definitions.ParameterMap[broker.TopicPatterns](b.Parameter(key))
 		// RabbitMQ answers 201 only for the user's first exchange.
 		isNew := len(allowed) == 0
 		allowed[*body.Exchange] = broker.TopicPatterns{Write: *body.Write, Read: *body.Read}

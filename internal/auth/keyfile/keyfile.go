@@ -59,5 +59,5 @@ func readKey[K ~[]byte](path, kind string, parse func([]byte) (any, error)) (K, 
 			return key, nil
 		}
 	}
-	return nil, fmt.Errorf("%s does not hold an unencrypted Ed25519 %s key in PEM", path, kind)
+	return nil, fmt.Errorf("%s does not contain an unencrypted Ed25519 %s key in PEM", path, kind)
 }
