@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/spoormq/spoor/internal/datadir"
@@ -71,21 +70,13 @@ func (f *branch) copyFiles(ctx context.Context, v *logdir.Version, whole int) er
 	if err := f.to.FS.MakeDir(f.to.Path); err != nil {
 		return err
 	}
-	snapshots, err := f.from.Snapshots()
+	paths, err := f.from.SnapshotPaths(func(s logdir.Snapshot) bool { return s.Record <= f.until })
 	if err != nil {
 		return err
 	}
-	var paths []string
-	for _, s := range snapshots {
-		if s.Record <= f.until {
-			paths = append(paths, s.Path)
-		}
-	}
-	for _, seg := range slices.Concat(v.Relics, v.Segments[:whole]) {
-		paths = append(paths, seg.Path)
-	}
+	paths = append(paths, logdir.PathsOf(v.Relics, v.Segments[:whole])...)
 	if v.Start != (format.LogStart{}) {
-		paths = append(paths, filepath.Join(f.from.Path, logdir.LogStartName))
+		paths = append(paths, f.from.PathOf(logdir.LogStartName))
 	}
 	for _, path := range paths {
 		if err := errors.Join(ctx.Err(), f.copyFile(path)); err != nil {
@@ -121,8 +112,7 @@ func (f *branch) copyLastSegment(ctx context.Context, v *logdir.Version, i int) 
 			}
 			return logdir.ErrStop
 		})
-		f.end = m.End
-		if errors.Is(err, logdir.ErrStop) {
+		if f.end = m.End; err == nil && m.End.Record >= f.until {
 			return nil
 		}
 		return errors.Join(err, format.DamageAt(seg.Path, 0, "record %d is missing", f.until))

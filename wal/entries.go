@@ -2,7 +2,6 @@ package wal
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -62,16 +61,13 @@ func (r *Replica) entries(from, to uint64, bytes int, check logdir.Checker) ([]E
 		if err != nil {
 			return nil, err
 		}
-		u := entryCollector{from: from, to: to, check: check, block: format.NewBlockBuilder(r.compress)}
+		u := entryCollector{from: from, to: to, check: check, block: format.BlockBuilder{Packer: format.Packer{Compress: r.compress}}}
 		err = r.reader.Walk(context.Background(), v, start, to, func(c *logdir.Cursor, b *logdir.Block) error {
 			if err := u.add(c, b); err != nil || u.size < bytes {
 				return err
 			}
 			return logdir.ErrStop
 		})
-		if errors.Is(err, logdir.ErrStop) {
-			err = nil
-		}
 		return u.entries, err
 	})
 }

@@ -94,7 +94,7 @@ func TestAnyDamageIsFoundAndRepairedFromACopyWithOtherFiles(t *testing.T) {
 			own, err := l.Reader().Copy()
 			must(t, err)
 			// The last segment has nothing that the copies have.
-			names := slices.DeleteFunc(own.Names[:len(own.Names)-1], func(name string) bool { _, _, ok := logdir.ParseFileName(name); return !ok })
+			names := slices.DeleteFunc(own.Names[:len(own.Names)-1], func(name string) bool { return logdir.ParseBlockFile(name) == nil })
 			name := names[rng.IntN(len(names))]
 			if name == numberName(41) || strings.Contains(name, numberName(41)) && !strings.HasPrefix(name, logdir.RelicsName) {
 				continue

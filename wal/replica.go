@@ -243,7 +243,7 @@ func ReadVote(dir string) (Vote, error) { return logdir.ReadVote(dir, nil) }
 func (r *Reader) Vote() Vote { return r.vote }
 
 // WriteVote turns a log that was opened with [OpenReader] into the log of a cluster's node.
-func WriteVote(r *Reader, v Vote) error { return r.WriteVote(nil, v) }
+func WriteVote(r *Reader, v Vote) error { return r.WriteVote(v) }
 
 // Vote returns the vote that was saved last. Like SaveVote, it is for the goroutine that writes.
 func (r *Replica) Vote() Vote { return r.vote }
@@ -254,7 +254,7 @@ func (r *Replica) SaveVote(v Vote) error {
 		return nil
 	}
 	r.vote = v
-	return r.reader.WriteVote(r.disk, v)
+	return r.reader.WriteVote(v)
 }
 
 // CutTornTail is [Store.CutTornTail], but first notes in the vote that the block may be lost, if it may have been synced, counted

@@ -28,7 +28,7 @@ func newReplica(t testing.TB, options Options) *testReplica {
 	l := startLog(t, dir, options, &history{})
 	l.commit(text(50))
 	l.stopCleanly()
-	must(t, WriteVote(l.Reader(), Vote{Node: 1}))
+	must(t, logdir.New(l.Reader().Path, l.Reader().LogID, nil).WriteVote(Vote{Node: 1})) // without the hook of the options
 	return openReplica(t, dir, options, l.history)
 }
 

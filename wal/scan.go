@@ -2,7 +2,6 @@ package wal
 
 import (
 	"context"
-	"errors"
 
 	"github.com/spoormq/spoor/wal/format"
 	"github.com/spoormq/spoor/wal/logdir"
@@ -10,7 +9,7 @@ import (
 
 // Scan visits the committed records from the given number to the end that the log had when Scan was called. It checks their
 // checksums and reads no payload chunks. A record's Body is valid only during the call. An error from visit ends the scan and is
-// returned unchanged.
+// returned unchanged, except that [logdir.ErrStop] gives nil.
 //
 // A from of 0 means the first record that is kept. The scan fails with [ErrNotKept] if from is before that record, or if retention
 // overtakes the scan.
@@ -103,14 +102,10 @@ func (r *Reader) ScanBeforeBase(ctx context.Context, visit func(Record) error) e
 	if err != nil || v.Start.Base == v.Start.Removed.Record {
 		return err
 	}
-	err = r.scan(ctx, v.Start.Removed.Record+1, v.End, func(record Record) error {
+	return r.scan(ctx, v.Start.Removed.Record+1, v.End, func(record Record) error {
 		if record.Number > v.Start.Base {
 			return logdir.ErrStop
 		}
 		return visit(record)
 	}, func(Position) error { return nil })
-	if errors.Is(err, logdir.ErrStop) {
-		return nil
-	}
-	return err
 }

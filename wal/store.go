@@ -167,7 +167,7 @@ func (s *Store) Close() error { return errors.Join(s.appender.close(), s.reader.
 
 // Repair runs [salvage.Repair] on one of the files of [logdir.Files.Copy]. Call [Reader.RecheckDamage] afterwards.
 func (s *Store) Repair(ctx context.Context, name string, from logdir.Copy, rules salvage.RepairRules) (salvage.RepairResult, error) {
-	return salvage.Repair(ctx, s.reader, s.reader.Files, s.Manager, name, from, rules)
+	return salvage.Repair(ctx, s.reader.Record, s.reader.Files, s.Manager, name, from, rules)
 }
 
 // MarkCleanStop durably records how far the log is committed. Nothing may be written afterwards. It first removes the leftovers of

@@ -175,9 +175,6 @@ func (m *Manager) checkDisk() error {
 // monitor.
 func (m *Manager) setAlarm(cause string, begin, end bool, reason func() string) {
 	g := &m.monitor
-	if g.blocked == nil {
-		g.blocked = map[string]bool{}
-	}
 	switch {
 	case begin && !g.blocked[cause]:
 		g.blocked[cause] = true

@@ -31,8 +31,8 @@ func (m *Manager) archive(ctx context.Context, p *pacer) error {
 				p.begin()
 				u.Pause = func() error {
 					// A job that is waiting for the files is urgent, so the pause is postponed.
-					p.rest(ctx, u.Awaited)
-					if u.Awaited() && m.overSize() {
+					p.rest(ctx, m.log.MaintenanceAwaited)
+					if m.log.MaintenanceAwaited() && m.overSize() {
 						return errYielded
 					}
 					return m.checkFreeSpace()

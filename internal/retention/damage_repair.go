@@ -14,6 +14,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/spoormq/spoor/index/reference"
+	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery"
@@ -194,10 +195,7 @@ func (m *Manager) repairSnapshot(ctx context.Context, of uint64, from logdir.Cop
 		return nil // retention has removed it meanwhile
 	}
 	m.retention.unreadable = slices.DeleteFunc(m.retention.unreadable, func(n uint64) bool { return n == of })
-	return m.storage.AddSnapshot(of, func(w io.Writer) error {
-		_, err := io.Copy(w, io.NewSectionReader(spool, 0, int64(file.size)))
-		return err
-	})
+	return m.storage.AddSnapshot(of, datadir.From(io.NewSectionReader(spool, 0, int64(file.size))))
 }
 
 func (m *Manager) repairHorizon(ctx context.Context) error {
@@ -207,7 +205,7 @@ func (m *Manager) repairHorizon(ctx context.Context) error {
 	}
 	if repaired && err == nil {
 		m.scrubber.repairs.Add(1)
-		m.logger.Warn("repaired a damaged file of the log; check the disk", "file", "horizon", "from", "memory")
+		m.logger.Warn("repaired a damaged file of the log; check the disk", "file", logdir.LogStartName, "from", "memory")
 	}
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
 	"github.com/spoormq/spoor/wal/archive"
 	"github.com/spoormq/spoor/wal/logdir"
@@ -25,10 +26,10 @@ type Salvage struct {
 	Damaged  bool `json:"damaged"`
 	Executed bool `json:"executed"`
 	// PayloadCount counts the damaged Payloads, and DiscardedCount the queued messages that are discarded with them.
-	PayloadCount   uint64        `json:"lost_payload_count"`
-	Payloads       []LostPayload `json:"lost_payloads,omitempty"`
-	DiscardedCount uint64        `json:"discarded_count"`
-	Discarded      []Discarded   `json:"discarded,omitempty"`
+	PayloadCount   uint64                 `json:"lost_payload_count"`
+	Payloads       []recovery.LostPayload `json:"lost_payloads,omitempty"`
+	DiscardedCount uint64                 `json:"discarded_count"`
+	Discarded      []recovery.Queued      `json:"discarded,omitempty"`
 	// Overlays counts the queued messages that lose only their x-death headers.
 	Overlays uint64 `json:"overlays,omitempty"`
 	// Users have a damaged password hash, which stays until they get a new password.
@@ -37,20 +38,6 @@ type Salvage struct {
 	Left uint64 `json:"left,omitempty"`
 	// Pending is as in an Erasure.
 	Pending []string `json:"pending,omitempty"`
-}
-
-// LostPayload is the payload of a message, a dead letter, a user or a search.
-type LostPayload struct {
-	Record    uint64 `json:"record"`
-	MessageID string `json:"message_id,omitempty"`
-}
-
-// Discarded is a message in a queue, or in an exchange that delays it.
-type Discarded struct {
-	Message  uint64 `json:"message"`
-	VHost    string `json:"vhost"`
-	Queue    string `json:"queue,omitempty"`
-	Exchange string `json:"exchange,omitempty"`
 }
 
 // Salvage reads the whole log, and discards the damaged payloads that no other node can repair: their messages
@@ -97,7 +84,7 @@ func (m *Manager) listDamaged(s *Salvage, damaged *roaring64.Bitmap) (lists eras
 		if err != nil {
 			return lists, fmt.Errorf("record %d: %w", n, err)
 		}
-		lost, list := LostPayload{Record: n}, &lists.overlays
+		lost, list := recovery.LostPayload{Record: n}, &lists.overlays
 		switch r := r.(type) {
 		case *record.Publish:
 			lost.MessageID, list = r.MessageID, &lists.messages
@@ -131,14 +118,7 @@ func (m *Manager) discardDamaged(ctx context.Context, s *Salvage, damaged *roari
 	s.DiscardedCount, s.Overlays = s.DiscardedCount+uint64(len(messages)), s.Overlays+uint64(len(overlays))
 	m.node.PeekState(func(state *index.State) {
 		for _, c := range messages[:min(len(messages), maxListed-len(s.Discarded))] {
-			d := Discarded{Message: uint64(c.Message)}
-			switch r := state.Definition(c.Owner).(type) {
-			case *record.QueueDeclare:
-				d.VHost, d.Queue = r.VHost, r.Name
-			case *record.ExchangeDeclare:
-				d.VHost, d.Exchange = r.VHost, r.Name
-			}
-			s.Discarded = append(s.Discarded, d)
+			s.Discarded = append(s.Discarded, recovery.QueuedIn(state, c.Owner, c.Message))
 		}
 	})
 	if !execute {

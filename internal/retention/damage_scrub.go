@@ -123,7 +123,7 @@ func (m *Manager) saveScrubProgress(saved string, damaged []string) string {
 // scrubKey orders the files of a pass: segments and archive files come last, by their first blocks. A file that replaces others was
 // checked as it was written, so it does not matter whether the pass has already gone past it.
 func scrubKey(name string) string {
-	if dir := path.Dir(name); dir != "." && dir != "archive" {
+	if dir := path.Dir(name); dir != "." && dir != logdir.ArchiveName {
 		return name
 	}
 	return "~" + path.Base(name)
@@ -282,7 +282,7 @@ func (m *Manager) DamagedFiles() []string {
 		}
 	}
 	hasBlocks := func(name string) int {
-		if _, snapshot := logdir.ParseSnapshotName(name); snapshot || path.Dir(name) == "erasures" {
+		if _, snapshot := logdir.ParseSnapshotName(name); snapshot || path.Dir(name) == logdir.ErasuresName {
 			return 0
 		}
 		return 1

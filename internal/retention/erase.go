@@ -18,6 +18,7 @@ import (
 	"github.com/spoormq/spoor/replay"
 	"github.com/spoormq/spoor/wal"
 	"github.com/spoormq/spoor/wal/archive"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // maxListed limits the length of each list in an Erasure or a Salvage.
@@ -242,7 +243,7 @@ func (m *Manager) erasureList(ctx context.Context, start record.Number) (numbers
 	err := scan(ctx, m.log, uint64(start)+1, func(_ wal.Record, r record.Record) error {
 		listed, ok := r.(*record.EraseSelect)
 		if !ok {
-			return errStopScan
+			return logdir.ErrStop
 		}
 		for _, n := range listed.Records {
 			numbers = append(numbers, uint64(n))

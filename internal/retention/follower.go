@@ -15,6 +15,7 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 	"github.com/spoormq/spoor/wal/archive"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // leaderActions are the changes that leaders have made to their own files and logged, and that this node has not made yet.
@@ -123,7 +124,7 @@ func (m *Manager) applyErasure(ctx context.Context, start record.Number) error {
 		return err
 	}
 	return m.changeFiles(ctx, func(u *archive.Maintenance) error {
-		u.RevokeLeases()
+		m.log.RevokeLeases()
 		if err := u.Erase(ctx, numbers); err != nil {
 			return err
 		}
@@ -178,7 +179,7 @@ func (m *Manager) snapshotRecord(ctx context.Context, of uint64) (found *record.
 	err := scan(ctx, m.log, of+1, func(_ wal.Record, r record.Record) error {
 		if s, ok := r.(*record.Snapshot); ok && uint64(s.Of) == of {
 			found = s
-			return errStopScan
+			return logdir.ErrStop
 		}
 		return nil
 	})

@@ -16,6 +16,7 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/text/age"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // Limits are the limits in force. Waiting is set to the configured ones if some of those wait for confirmation.
@@ -251,7 +252,7 @@ func ageAfter(log *wal.Reader, clock record.ClockReading, horizon uint64) (oldes
 			}
 		}
 		oldest = clock.Age(record.Time(stored.Time))
-		return errStopScan
+		return logdir.ErrStop
 	})
 	return oldest, err
 }

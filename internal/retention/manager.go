@@ -166,7 +166,7 @@ func New(n *engine.Engine, options Options) *Manager {
 		logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		stop:   func() {}, grown: make(chan struct{}, 1), removals: removals{step: semaphore.NewWeighted(1)}, memoryLimit: n.Memory().Limit(),
 	}
-	m.scrubber.damaged = map[string]bool{}
+	m.scrubber.damaged, m.monitor.blocked = map[string]bool{}, map[string]bool{}
 	n.PeekState(func(state *index.State) { m.limitState.recorded, m.limitState.number = retentionIn(state) })
 	// If decideLimits fails, the alarms use the configured limits until a round has decided.
 	m.limits.Store(&Limits{InForce: options.limits()})
@@ -258,36 +258,31 @@ func definitionsOf[R record.Record](m *Manager) (found []index.Definition) {
 // changeFiles runs f with the exclusive right to change the log's files. The work fails rather than take the disk's last free bytes
 // from the broker.
 func (m *Manager) changeFiles(ctx context.Context, f func(*archive.Maintenance) error) error {
-	u, err := m.storage.StartMaintenance(ctx)
-	if err != nil {
-		return err
-	}
-	defer u.End()
-	u.FileSize, u.Pause = m.monitor.read().fileSize(), m.checkFreeSpace
-	return errors.Join(f(u), m.measure())
+	return m.storage.WithMaintenance(ctx, func(u *archive.Maintenance) error {
+		u.FileSize, u.Pause = m.monitor.read().fileSize(), m.checkFreeSpace
+		return errors.Join(f(u), m.measure())
+	})
 }
 
 // removeFromFiles is changeFiles for work that removes records or payloads. A legal hold ends it with ErrHeld.
 func (m *Manager) removeFromFiles(ctx context.Context, f func(*archive.Maintenance) error) error {
 	return m.changeFiles(ctx, func(u *archive.Maintenance) error {
-		u.RevokeLeases()
+		m.log.RevokeLeases()
 		u.Permit = func() (func(), error) { return m.permitRemoval(ctx) }
 		return f(u)
 	})
 }
 
-var errStopScan = errors.New("stop the scan")
-
-// scan decodes the records from a number on, until visit returns errStopScan or another error, or the log ends.
+// scan decodes the records from a number on, until visit returns logdir.ErrStop or another error, or the log ends.
 func scan(ctx context.Context, log *wal.Reader, from uint64, visit func(wal.Record, record.Record) error) error {
 	var decoder record.Decoder
-	return ignore(log.Scan(ctx, from, func(stored wal.Record) error {
+	return log.Scan(ctx, from, func(stored wal.Record) error {
 		r, err := decoder.Decode(stored.Body)
 		if err != nil {
 			return err
 		}
 		return visit(stored, r)
-	}), errStopScan)
+	})
 }
 
 // ignore returns nil in place of an expected error. Background work ignores ErrHeld and errYielded, which only postpone it.

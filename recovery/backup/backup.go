@@ -52,8 +52,8 @@ type Options struct {
 	Operator string
 	// Progress, if set, is called with a task's progress in the given unit.
 	Progress func(task, unit string, done, total uint64)
-	// Intercept is as in wal.Options, for the files that are created and removed.
-	Intercept func(op, path string) error
+	// Disk creates and removes the files.
+	Disk datadir.FS
 }
 
 func (o *Options) meter(task, unit string) func(done, total uint64) {
@@ -63,8 +63,6 @@ func (o *Options) meter(task, unit string) func(done, total uint64) {
 		}
 	}
 }
-
-func (o *Options) disk() datadir.FS { return o.Intercept }
 
 func (o *Options) actor() record.Actor { return record.Actor{Operator: o.Operator} }
 

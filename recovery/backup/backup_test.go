@@ -275,7 +275,7 @@ func TestACrashAtEachStepOfARestore(t *testing.T) {
 	s, until := erasedLater(t)
 	eachCrash(t, 8, func(t *testing.T, c *crash) {
 		dir := filepath.Join(t.TempDir(), "data")
-		result, err := Restore(t.Context(), s, dir, until, Options{Intercept: c.intercept})
+		result, err := Restore(t.Context(), s, dir, until, Options{Disk: c.intercept})
 		c.check(t, err)
 		if _, err := os.Stat(filepath.Join(dir, datadir.LogName)); err != nil {
 			result, err = Restore(t.Context(), s, dir, until, Options{})

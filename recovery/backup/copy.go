@@ -116,7 +116,7 @@ func (c *Copier) updateLag(v *Listing, backedUp uint64) error {
 	if !v.Running {
 		return nil
 	}
-	if err := saveBackedUp(c.options.disk(), c.dataDir, backedUp); err != nil {
+	if err := saveBackedUp(c.options.Disk, c.dataDir, backedUp); err != nil {
 		return fmt.Errorf("the backup is complete, but the broker's lag metric cannot be updated: %w", err)
 	}
 	return nil
@@ -240,7 +240,7 @@ func (c *Copier) copyListing(ctx context.Context, v *Listing) (gone error) {
 // open checks a file first, so that a damaged file never replaces a good copy.
 func (c *Copier) open(ctx context.Context, f logdir.File) (*logdir.PinnedFile, error) {
 	local := logdir.OpenFile(datadir.Dir(c.dataDir).Log(), f)
-	if path.Dir(f.Name) == snapshotsName {
+	if path.Dir(f.Name) == logdir.SnapshotsName {
 		return local, local.WithPath(checkSnapshot)
 	}
 	return local, local.Check(ctx)

@@ -24,11 +24,11 @@ func fetch(ctx context.Context, s Store, dir string, o *Options) (fetched *manif
 	present := map[string][]piece{} // what each file is known to be made of
 	err = withBackup(ctx, s, func(m *manifest) error {
 		fetched = m
-		listed, done := map[string]bool{}, int64(0)
+		stored, listed, done := m.copy(ctx, s), map[string]bool{}, int64(0)
 		for _, f := range m.files {
 			path := filepath.Join(dir, filepath.FromSlash(f.Name))
 			if pieces, known := present[path]; (!known || !slices.Equal(pieces, f.Pieces)) && !f.isAt(path) {
-				if err := o.disk().WriteWithDir(path, func(w io.Writer) error { return f.download(ctx, s, w) }); err != nil {
+				if err := o.Disk.WriteWithDir(path, func(w io.Writer) error { return stored.WriteFile(w, f.Name) }); err != nil {
 					return err
 				}
 			}
@@ -41,23 +41,10 @@ func fetch(ctx context.Context, s Store, dir string, o *Options) (fetched *manif
 				return err
 			}
 			delete(present, path)
-			return o.disk().Remove(path)
+			return o.Disk.Remove(path)
 		})
 	})
 	return fetched, err
-}
-
-func (f *file) download(ctx context.Context, s Store, w io.Writer) error {
-	for _, p := range f.Pieces {
-		data, err := p.get(ctx, s)
-		if err != nil {
-			return err
-		}
-		if _, err := w.Write(data); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // isAt reports whether the file at path has exactly f's bytes.

@@ -25,8 +25,6 @@ import (
 	"github.com/spoormq/spoor/wal/salvage"
 )
 
-const snapshotsName = "snapshots"
-
 // A rebuilder builds a complete log beside a damaged one, for a repair or a salvage.
 type rebuilder struct {
 	*salvage.DamagedLog
@@ -55,7 +53,7 @@ func withRebuilder(ctx context.Context, dataDir string, backup logdir.Copy, o *O
 	m := &rebuilder{dataDir: dataDir, stage: filepath.Join(datadir.Dir(dataDir).Torn(), "mending"), backup: backup, options: o, snapshots: map[uint64]string{}}
 	v, err := recovery.Verify(ctx, datadir.Dir(dataDir), o.meter("verifying", "records"))
 	if err == nil {
-		err = o.disk().Remove(m.stage)
+		err = o.Disk.Remove(m.stage)
 	}
 	if err != nil || v.OK {
 		return err
@@ -76,7 +74,7 @@ func withRebuilder(ctx context.Context, dataDir string, backup logdir.Copy, o *O
 	if err != nil {
 		return err
 	}
-	defer func() { m.closeStates(); err = errors.Join(err, o.disk().Remove(m.stage), m.Close()) }()
+	defer func() { m.closeStates(); err = errors.Join(err, o.Disk.Remove(m.stage), m.Close()) }()
 	if err := m.openIndex(); err != nil {
 		return err
 	}
@@ -139,9 +137,9 @@ func checkSnapshot(path string) error {
 
 // chooseSnapshots takes each snapshot from the directory or else from the backup, and picks the base among them.
 func (m *rebuilder) chooseSnapshots() error {
-	dir := filepath.Join(m.dataDir, datadir.LogName, snapshotsName)
-	local, err := os.ReadDir(dir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	dir := filepath.Join(m.dataDir, datadir.LogName, logdir.SnapshotsName)
+	local, err := datadir.Names(dir)
+	if err != nil {
 		return err
 	}
 	floor := max(m.Kept.Base, m.RemovedUpTo)
@@ -149,20 +147,20 @@ func (m *rebuilder) chooseSnapshots() error {
 		n, err := strconv.ParseUint(name, 10, 64)
 		return n, err == nil && n >= floor && n <= m.End().Record && m.snapshots[n] == ""
 	}
-	for _, entry := range local {
-		n, ok := wanted(entry.Name())
+	for _, name := range local {
+		n, ok := wanted(name)
 		if !ok {
 			continue
 		}
-		if err := m.takeSnapshot(n, filepath.Join(dir, entry.Name())); err != nil {
+		if err := m.takeSnapshot(n, filepath.Join(dir, name)); err != nil {
 			return err
 		}
 		if m.snapshots[n] == "" {
-			m.Damaged = append(m.Damaged, path.Join(snapshotsName, entry.Name()))
+			m.Damaged = append(m.Damaged, path.Join(logdir.SnapshotsName, name))
 		}
 	}
 	for _, name := range m.backup.Names {
-		if n, ok := wanted(strings.TrimPrefix(name, snapshotsName+"/")); ok && path.Dir(name) == snapshotsName {
+		if n, ok := wanted(strings.TrimPrefix(name, logdir.SnapshotsName+"/")); ok && path.Dir(name) == logdir.SnapshotsName {
 			if err := m.addSnapshot(n, func(w io.Writer) error { return m.backup.WriteFile(w, name) }); err != nil {
 				return err
 			}
@@ -187,8 +185,8 @@ func (m *rebuilder) chooseSnapshots() error {
 }
 
 func (m *rebuilder) addSnapshot(n uint64, write func(io.Writer) error) error {
-	to := filepath.Join(m.stage, snapshotsName, strconv.FormatUint(n, 10))
-	if err := m.options.disk().WriteWithDir(to, write); err != nil {
+	to := filepath.Join(m.stage, logdir.SnapshotsName, strconv.FormatUint(n, 10))
+	if err := m.options.Disk.WriteWithDir(to, write); err != nil {
 		return err
 	}
 	return m.takeSnapshot(n, to)
@@ -219,14 +217,14 @@ func (m *rebuilder) rebuild(ctx context.Context, standIn func(uint64) ([]byte, b
 		}
 	}
 	return m.Rebuild(ctx, filepath.Join(m.stage, datadir.LogName), salvage.RebuildOptions{
-		Erased: sortedSet(m.erased), Relics: relics, Placeholder: standIn, Snapshots: m.snapshots, Intercept: m.options.Intercept,
+		Erased: sortedSet(m.erased), Relics: relics, Placeholder: standIn, Snapshots: m.snapshots, Intercept: m.options.Disk,
 		Useful: reference.IsPlainDefinition,
 	})
 }
 
 // install swaps the new log in. The damaged files are saved beside the torn tails.
 func (m *rebuilder) install(keepIndex bool) error {
-	d, old := m.options.disk(), filepath.Join(m.dataDir, datadir.LogName)
+	d, old := m.options.Disk, filepath.Join(m.dataDir, datadir.LogName)
 	for _, name := range m.Damaged {
 		from, to := filepath.Join(old, filepath.FromSlash(name)), filepath.Join(datadir.Dir(m.dataDir).Torn(), "damaged-"+path.Base(name))
 		if err := errors.Join(d.MakeDir(filepath.Dir(to)), d.Remove(to)); err != nil {

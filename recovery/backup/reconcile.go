@@ -13,23 +13,16 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/archive"
 	"github.com/spoormq/spoor/wal/format"
 )
 
 // Reconciled lists what a restore or a salvage had to change so that a broker can run on the result.
 type Reconciled struct {
 	// Discarded has the queued messages whose payloads are gone.
-	Discarded []Queued `json:"discarded,omitempty"`
+	Discarded []recovery.Queued `json:"discarded,omitempty"`
 	// Notes describes any other changes, in sentences.
 	Notes []string `json:"notes,omitempty"`
-}
-
-// Queued is a message in a queue, or in an exchange that delays it.
-type Queued struct {
-	Message  uint64 `json:"message"`
-	VHost    string `json:"vhost"`
-	Queue    string `json:"queue,omitempty"`
-	Exchange string `json:"exchange,omitempty"`
 }
 
 func (s *Reconciled) notef(format string, args ...any) {
@@ -51,7 +44,7 @@ type reconciler struct {
 // reconcile prepares a staged data directory for a broker. It carries out erasures, removes entries and definitions whose
 // payloads are gone, logs the record that last returns, and marks a clean stop.
 func reconcile(ctx context.Context, dataDir string, erased []uint64, reason record.Reason, o *Options, last func(gap record.Number) record.Record) (_ Reconciled, err error) {
-	found, err := recovery.Open(ctx, datadir.Dir(dataDir), recovery.Options{Log: wal.Options{Intercept: o.Intercept}, Progress: o.meter("indexing", "records")})
+	found, err := recovery.Open(ctx, datadir.Dir(dataDir), recovery.Options{Log: wal.Options{Intercept: o.Disk}, Progress: o.meter("indexing", "records")})
 	if err != nil {
 		return Reconciled{}, err
 	}
@@ -61,7 +54,7 @@ func reconcile(ctx context.Context, dataDir string, erased []uint64, reason reco
 	go func() { stopped <- found.Log.Run(running, nil) }()
 
 	s := &reconciler{ctx: ctx, log: found.Log, state: found.State, reason: reason, by: o.actor()}
-	s.erase(erased)
+	s.fail(s.log.WithMaintenance(ctx, func(mt *archive.Maintenance) error { return mt.Erase(ctx, erased) }))
 	s.fail(index.Guard(func() {
 		s.fixDefinitions()
 		s.discardGone()
@@ -78,14 +71,6 @@ func reconcile(ctx context.Context, dataDir string, erased []uint64, reason reco
 func (s *reconciler) fail(err error) {
 	if s.err == nil {
 		s.err = err
-	}
-}
-
-func (s *reconciler) erase(numbers []uint64) {
-	u, err := s.log.StartMaintenance(s.ctx)
-	if s.fail(err); err == nil {
-		s.fail(u.Erase(s.ctx, numbers))
-		u.End()
 	}
 }
 
@@ -144,7 +129,7 @@ func (s *reconciler) discardGone() {
 func (s *reconciler) discard(items record.Items) {
 	for _, it := range items {
 		if !it.Stream || it.Channel == 0 {
-			s.Discarded = append(s.Discarded, queued(s.state, it.Queue, it.Message))
+			s.Discarded = append(s.Discarded, recovery.QueuedIn(s.state, it.Queue, it.Message))
 		}
 	}
 	for some := range slices.Chunk(items, record.MaxItems) {
@@ -184,17 +169,6 @@ func entries(state *index.State) iter.Seq2[record.Number, index.Entry] {
 			}
 		}
 	}
-}
-
-func queued(state *index.State, owner, message record.Number) Queued {
-	q := Queued{Message: uint64(message)}
-	switch r := state.Definition(owner).(type) {
-	case *record.QueueDeclare:
-		q.VHost, q.Queue = r.VHost, r.Name
-	case *record.ExchangeDeclare:
-		q.VHost, q.Exchange = r.VHost, r.Name
-	}
-	return q
 }
 
 // appendErased adds the records that r lists for erasure, if it is such a list.

@@ -180,7 +180,7 @@ func TestRepairChangesNothingIfItWouldLoseSomething(t *testing.T) {
 	r.must(err)
 	require.Len(t, plan.Payloads, 1)
 	require.Equal(t, "a", plan.Payloads[0].MessageID)
-	require.Equal(t, []Queued{{Message: plan.Payloads[0].Record, VHost: "/", Queue: "jobs"}}, plan.Discarded)
+	require.Equal(t, []recovery.Queued{{Message: plan.Payloads[0].Record, VHost: "/", Queue: "jobs"}}, plan.Discarded)
 	require.Equal(t, before, files(t, r.dir))
 }
 
@@ -199,7 +199,7 @@ func TestACrashAtEachStepOfRepairAndSalvage(t *testing.T) {
 	} {
 		eachCrash(t, 4, func(t *testing.T, c *crash) {
 			dir := clone(t, r.dir)
-			c.check(t, work(dir, Options{Intercept: c.intercept}))
+			c.check(t, work(dir, Options{Disk: c.intercept}))
 			require.NoError(t, work(dir, Options{}))
 			require.Equal(t, numbered("m", 12)[lost:], startRig(t, dir).drainJobs())
 		})
@@ -247,7 +247,7 @@ func salvaged(t *testing.T, dir string, was contents) {
 	}
 	for n := range was.queued {
 		if !now.queued[n] && !listed(uint64(n)) && !noted("that it delayed") && !noted("whatever followed") &&
-			!slices.ContainsFunc(s.Discarded, func(q Queued) bool { return q.Message == uint64(n) }) {
+			!slices.ContainsFunc(s.Discarded, func(q recovery.Queued) bool { return q.Message == uint64(n) }) {
 			t.Errorf("message %d is in no queue, and is not listed in %+v", n, s)
 		}
 	}

@@ -36,7 +36,7 @@ func Restore(ctx context.Context, s Store, dataDir string, until replay.When, o 
 	if _, err := readManifest(ctx, s); err != nil {
 		return nil, err
 	}
-	d, stage := o.disk(), filepath.Join(dataDir, datadir.RestoringName)
+	d, stage := o.Disk, filepath.Join(dataDir, datadir.RestoringName)
 	if err := d.MakeDir(dataDir); err != nil {
 		return nil, err
 	}

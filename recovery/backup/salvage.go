@@ -13,6 +13,7 @@ import (
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
+	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
 	"github.com/spoormq/spoor/wal/logdir"
 	"github.com/spoormq/spoor/wal/salvage"
@@ -28,8 +29,8 @@ type Salvaged struct {
 	Executed bool     `json:"executed"`
 	Files    []string `json:"files,omitempty"`
 	// Records has the ranges that cannot be read, and Payloads the readable records that have lost their payloads.
-	Records  []LostRecords `json:"lost_records,omitempty"`
-	Payloads []LostPayload `json:"lost_payloads,omitempty"`
+	Records  []LostRecords          `json:"lost_records,omitempty"`
+	Payloads []recovery.LostPayload `json:"lost_payloads,omitempty"`
 	Reconciled
 }
 
@@ -39,12 +40,6 @@ type LostRecords struct {
 	Last   uint64    `json:"last"`
 	After  time.Time `json:"after,omitzero"`
 	Before time.Time `json:"before,omitzero"`
-}
-
-// LostPayload is the lost payload of a message, a dead letter or a user record.
-type LostPayload struct {
-	Record    uint64 `json:"record"`
-	MessageID string `json:"message_id,omitempty"`
 }
 
 // Salvage makes a stopped broker's directory usable by giving up what cannot be read. Every record keeps its number. Unless
@@ -62,7 +57,7 @@ func Salvage(ctx context.Context, dataDir string, execute bool, o Options) (*Sal
 		if _, err := verifyStaged(ctx, m.stage, &o, false); err != nil || !execute {
 			return err
 		}
-		if err := o.disk().Remove(filepath.Join(dataDir, datadir.BackedUpName)); err != nil {
+		if err := o.Disk.Remove(filepath.Join(dataDir, datadir.BackedUpName)); err != nil {
 			return err
 		}
 		s.Executed = true
@@ -132,8 +127,8 @@ func (s *salvageRun) build(ctx context.Context) error {
 		return &record.Salvage{Gap: gap, Records: records, Payloads: uint64(len(loss.Payloads)), By: m.options.actor(), Last: last}
 	})
 	s.Notes = append(s.Notes, settled.Notes...)
-	seen := map[Queued]bool{}
-	s.Discarded = slices.DeleteFunc(append(s.Discarded, settled.Discarded...), func(q Queued) (repeated bool) {
+	seen := map[recovery.Queued]bool{}
+	s.Discarded = slices.DeleteFunc(append(s.Discarded, settled.Discarded...), func(q recovery.Queued) (repeated bool) {
 		repeated, seen[q] = seen[q], true
 		return repeated
 	})
@@ -176,7 +171,7 @@ func (s *salvageRun) reportLoss(loss *salvage.Loss) (records uint64, _ error) {
 		records += gap.Last - gap.First + 1
 	}
 	for _, n := range loss.Payloads {
-		s.Payloads = append(s.Payloads, LostPayload{Record: n, MessageID: s.messageIDs[n]})
+		s.Payloads = append(s.Payloads, recovery.LostPayload{Record: n, MessageID: s.messageIDs[n]})
 	}
 	if loss.Tail {
 		s.notef("whatever followed record %d is lost, and nothing says how much that was", s.rebuilder.End().Record)
@@ -202,7 +197,7 @@ func (s *salvageRun) reportLoss(loss *salvage.Loss) (records uint64, _ error) {
 	return records, index.Guard(func() {
 		for owner, e := range entries(c) {
 			if s.unknown[e.Message] || !e.Stream && s.unknown[e.Position.EnqueuedBy()] {
-				s.Discarded = append(s.Discarded, queued(c, owner, e.Message))
+				s.Discarded = append(s.Discarded, recovery.QueuedIn(c, owner, e.Message))
 			}
 		}
 	})

@@ -43,23 +43,13 @@ func (mt *Maintenance) Erase(ctx context.Context, numbers []uint64) error {
 			it.Gone = format.CodecErased
 		}
 	}
-	err := mt.eachRun(mt.files.Current().Relics, containsAny, func(run []*logdir.Segment) error {
-		if err := callIfSet(mt.Yield); err != nil {
-			return err
-		}
-		return mt.rewriteRelics(ctx, run, func(it *format.Item) bool { erase(it); return true })
-	})
-	if err != nil {
+	rewrite := func(run []*logdir.Segment) error { return mt.rewrite(ctx, run, erase, everyRecord) }
+	if err := mt.eachRun(mt.files.Current().Relics, containsAny, rewrite); err != nil {
 		return err
 	}
 	files, err := mt.closedBetween(first, last)
 	if err == nil {
-		err = mt.eachRun(files, containsAny, func(run []*logdir.Segment) error {
-			if err := callIfSet(mt.Yield); err != nil {
-				return err
-			}
-			return mt.rewrite(ctx, run, erase)
-		})
+		err = mt.eachRun(files, containsAny, rewrite)
 	}
 	if mt.manager.forgetPayloads(last); err != nil {
 		return err

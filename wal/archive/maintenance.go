@@ -145,7 +145,7 @@ type Maintenance struct {
 	// Link lets Truncate turn a mostly needed file into a relic file by a hard link instead of a copy. Readers of format 1 refuse
 	// such a log.
 	Link bool
-	// Yield, if set, is called before each file that is rewritten for compaction or erasure. Its error aborts the work.
+	// Yield, if set, is called before each file that is rewritten. Its error aborts the work.
 	Yield func() error
 	// Permit, if set, is called before each step that removes data permanently, and its error aborts the work. done is called
 	// after the step, which is short, since its new file has already been written.
@@ -159,12 +159,6 @@ type Maintenance struct {
 
 // End releases the maintenance lock.
 func (mt *Maintenance) End() { mt.files.UnlockMaintenance() }
-
-// Awaited reports whether another Maintenance or a lease is waiting for End.
-func (mt *Maintenance) Awaited() bool { return mt.files.MaintenanceAwaited() }
-
-// RevokeLeases must be called before the caller decides what to remove. No new lease is granted until End.
-func (mt *Maintenance) RevokeLeases() { mt.files.RevokeLeases() }
 
 // CloseLastSegment returns once all committed blocks are in closed segments.
 func (mt *Maintenance) CloseLastSegment(ctx context.Context) error {
@@ -270,17 +264,11 @@ func (mt *Maintenance) RemoveSnapshot(record uint64) error {
 	if record == mt.files.Kept().Base {
 		return errors.New("the log's base snapshot cannot be removed")
 	}
-	return mt.removeSnapshots(func(n uint64) bool { return n == record })
+	return mt.removeSnapshots(func(s logdir.Snapshot) bool { return s.Record == record })
 }
 
-func (mt *Maintenance) removeSnapshots(chosen func(record uint64) bool) error {
-	all, err := mt.files.Snapshots()
-	var paths []string
-	for _, s := range all {
-		if chosen(s.Record) {
-			paths = append(paths, s.Path)
-		}
-	}
+func (mt *Maintenance) removeSnapshots(chosen func(logdir.Snapshot) bool) error {
+	paths, err := mt.files.SnapshotPaths(chosen)
 	if err != nil || len(paths) == 0 {
 		return err
 	}

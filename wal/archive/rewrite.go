@@ -1,7 +1,6 @@
 package archive
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -13,17 +12,23 @@ import (
 )
 
 // Archive merges the oldest closed segments into one archive file, and returns their former size: 0 if there were none.
-func (mt *Maintenance) Archive(ctx context.Context) (bytes int64, err error) {
-	err = mt.eachRun(mt.files.Current().ClosedSegments(), func(seg *logdir.Segment) (bool, error) { return seg.Kind == format.KindWritten, nil }, func(run []*logdir.Segment) error {
-		if bytes, err = sizeOf(run); err == nil {
-			err = mt.rewrite(ctx, run, func(*format.Item) {})
+func (mt *Maintenance) Archive(ctx context.Context) (bytes int64, _ error) {
+	var run []*logdir.Segment
+	for _, seg := range mt.files.Current().ClosedSegments() {
+		if seg.Kind == format.KindWritten && bytes < mt.fileSize() {
+			size, err := seg.Size()
+			if err != nil {
+				return 0, err
+			}
+			run, bytes = append(run, seg), bytes+size
+		} else if len(run) > 0 {
+			break
 		}
-		return cmp.Or(err, logdir.ErrStop)
-	})
-	if errors.Is(err, logdir.ErrStop) {
-		return bytes, nil
 	}
-	return 0, err
+	if len(run) == 0 {
+		return 0, nil
+	}
+	return bytes, mt.rewrite(ctx, run, func(*format.Item) {}, everyRecord)
 }
 
 // Replace replaces adjacent closed files with one new file that fill writes, or with none if fill adds nothing.
@@ -49,8 +54,17 @@ func (mt *Maintenance) segmentAfter(run []*logdir.Segment) *logdir.Segment {
 	return segments[slices.Index(segments, run[0])+len(run)]
 }
 
-// rewrite replaces adjacent closed segments with one archive file. edit may change each record before it is written.
-func (mt *Maintenance) rewrite(ctx context.Context, old []*logdir.Segment, edit func(*format.Item)) error {
+func everyRecord(uint64) bool { return true }
+
+// rewrite replaces adjacent closed segments with one archive file, or adjacent relic files with one that has only the needed
+// records. edit may change each record before it is written.
+func (mt *Maintenance) rewrite(ctx context.Context, old []*logdir.Segment, edit func(*format.Item), needed func(record uint64) bool) error {
+	if err := callIfSet(mt.Yield); err != nil {
+		return err
+	}
+	if old[0].Kind == format.KindRelics {
+		return mt.Replace(ctx, old, mt.relicsFrom(ctx, old, logdir.AllBlocks, edit, needed))
+	}
 	return mt.Replace(ctx, old, func(m *format.Merger) error {
 		next, check := mt.segmentAfter(old), logdir.Checker{SkipDamagedChunks: true}
 		v := &logdir.Version{Segments: append(slices.Clip(old), next)}
@@ -62,11 +76,6 @@ func (mt *Maintenance) rewrite(ctx context.Context, old []*logdir.Segment, edit 
 		}
 		return err
 	})
-}
-
-// rewriteRelics replaces adjacent relic files with one. keep selects its records, and may change them.
-func (mt *Maintenance) rewriteRelics(ctx context.Context, old []*logdir.Segment, keep func(*format.Item) bool) error {
-	return mt.Replace(ctx, old, mt.relicsFrom(ctx, old, logdir.AllBlocks, keep))
 }
 
 // replaceRelics replaces relic files with a successor, or with none if it is nil. The log start stops requiring them first.
@@ -87,13 +96,14 @@ func (mt *Maintenance) installLogStart(h format.LogStart, old []*logdir.Segment,
 	return mt.files.Install(old, func(v *logdir.Version) { v.Start = h; change(v) })
 }
 
-// relicsFrom returns a fill function that adds as relics the records that keep selects. It reads only the blocks that mayHave selects.
-func (mt *Maintenance) relicsFrom(ctx context.Context, from []*logdir.Segment, mayHave func(*logdir.Block) bool, keep func(*format.Item) bool) func(*format.Merger) error {
+// relicsFrom returns a fill function that edits the needed records and adds them as relics. It reads only the blocks that mayHave selects.
+func (mt *Maintenance) relicsFrom(ctx context.Context, from []*logdir.Segment, mayHave func(*logdir.Block) bool, edit func(*format.Item), needed func(uint64) bool) func(*format.Merger) error {
 	return func(m *format.Merger) error {
 		return mt.files.EachItem(ctx, from, mayHave, func(b *logdir.Block, it *format.Item) error {
-			if !keep(it) {
+			if !needed(it.Number) {
 				return nil
 			}
+			edit(it)
 			return m.AddRelic(b.LogID, b.Timeline, it)
 		})
 	}
@@ -132,17 +142,6 @@ func (mt *Maintenance) eachRun(files []*logdir.Segment, chosen func(*logdir.Segm
 		}
 	}
 	return nil
-}
-
-func sizeOf(files []*logdir.Segment) (total int64, _ error) {
-	for _, seg := range files {
-		size, err := seg.Size()
-		if err != nil {
-			return 0, err
-		}
-		total += size
-	}
-	return total, nil
 }
 
 // containsRecord reports whether test is true for any record in a file. It reads only the blocks that mayHave selects.

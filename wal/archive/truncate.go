@@ -19,7 +19,7 @@ func (mt *Maintenance) Truncate(ctx context.Context, kept format.Kept, records, 
 	if err := mt.advanceLogStart(kept); err != nil {
 		return err
 	}
-	if err := mt.removeSnapshots(func(record uint64) bool { return record < kept.Base }); err != nil {
+	if err := mt.removeSnapshots(func(s logdir.Snapshot) bool { return s.Record < kept.Base }); err != nil {
 		return err
 	}
 	s := truncation{Maintenance: mt, Kept: kept, records: records, payloads: payloads}
@@ -68,11 +68,6 @@ func (t *truncation) dropPayload(it *format.Item) {
 	if t.isDroppable(it.Number, it.HasStoredPayload()) {
 		it.Gone = format.CodecDropped
 	}
-}
-
-func (t *truncation) keep(it *format.Item) bool {
-	t.dropPayload(it)
-	return t.records.Contains(it.Number)
 }
 
 func (t *truncation) closeLast(ctx context.Context) error {
@@ -167,7 +162,7 @@ func (t *truncation) preserveRelics(ctx context.Context, d dropStep) ([]*logdir.
 		return t.link(d.needed)
 	}
 	mayHave := func(b *logdir.Block) bool { return logdir.AnyBetween(t.records, b.First, b.End().Record) }
-	seg, err := t.write(ctx, format.KindRelics, d.extents[0].First, d.extents[len(d.extents)-1].Last, t.relicsFrom(ctx, filesOf(d.needed), mayHave, t.keep))
+	seg, err := t.write(ctx, format.KindRelics, d.extents[0].First, d.extents[len(d.extents)-1].Last, t.relicsFrom(ctx, filesOf(d.needed), mayHave, t.dropPayload, t.records.Contains))
 	if seg == nil {
 		return nil, err
 	}
@@ -183,7 +178,7 @@ func filesOf(extents []logdir.Extent) (files []*logdir.Segment) {
 
 // compactRelics rewrites the relic files that contain anything droppable, or with CompactLazily, enough of it.
 func (t *truncation) compactRelics(ctx context.Context) error {
-	return t.compact(t.files.Current().Relics, func(seg *logdir.Segment) (bool, error) {
+	return t.compact(ctx, t.files.Current().Relics, func(seg *logdir.Segment) (bool, error) {
 		if t.CompactLazily {
 			u, err := t.files.FileUsage(ctx, seg, seg.Name.First, seg.Name.Last, t.records, t.payloads)
 			return u.WorthRewriting(), err
@@ -191,7 +186,7 @@ func (t *truncation) compactRelics(ctx context.Context) error {
 		return t.containsRecord(ctx, seg, logdir.AllBlocks, func(number uint64, payloadStored bool) bool {
 			return !t.records.Contains(number) || t.isDroppable(number, payloadStored)
 		})
-	}, func(run []*logdir.Segment) error { return t.rewriteRelics(ctx, run, t.keep) })
+	})
 }
 
 // compactSegments rewrites the files that contain droppable payloads.
@@ -200,7 +195,7 @@ func (t *truncation) compactSegments(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return t.compact(files, func(seg *logdir.Segment) (bool, error) {
+	return t.compact(ctx, files, func(seg *logdir.Segment) (bool, error) {
 		if seg.NoPayloads {
 			return false, nil
 		}
@@ -211,12 +206,12 @@ func (t *truncation) compactSegments(ctx context.Context) error {
 		}, t.isDroppable)
 		seg.NoPayloads = noPayloads && err == nil
 		return stale, err
-	}, func(run []*logdir.Segment) error { return t.rewrite(ctx, run, t.dropPayload) })
+	})
 }
 
 // compact rewrites the stale files, and merges small files with their neighbours. Otherwise a quiet log would gain a file at each
 // truncation.
-func (t *truncation) compact(files []*logdir.Segment, isStale func(*logdir.Segment) (bool, error), rewrite func(run []*logdir.Segment) error) error {
+func (t *truncation) compact(ctx context.Context, files []*logdir.Segment, isStale func(*logdir.Segment) (bool, error)) error {
 	stale := map[*logdir.Segment]bool{}
 	return t.eachRun(files, func(seg *logdir.Segment) (bool, error) {
 		size, err := seg.Size()
@@ -229,10 +224,7 @@ func (t *truncation) compact(files []*logdir.Segment, isStale func(*logdir.Segme
 		if len(run) == 1 && !stale[run[0]] {
 			return nil
 		}
-		if err := callIfSet(t.Yield); err != nil {
-			return err
-		}
-		return rewrite(run)
+		return t.rewrite(ctx, run, t.dropPayload, t.records.Contains)
 	})
 }
 

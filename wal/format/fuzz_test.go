@@ -26,7 +26,7 @@ func FuzzMaintenanceFiles(f *testing.F) {
 		if h, err := DecodeLogStart(file); err == nil && !bytes.Equal(h.Encode(), file) {
 			t.Errorf("%x decodes to %+v", file, h)
 		}
-		if numbers, err := DecodeErasure(encodeMetadata(erasureMagic, id, data), id); err == nil && len(numbers) > len(data) {
+		if numbers, err := DecodeErasure(encodeMetadata(erasureMagic, id, data), &id); err == nil && len(numbers) > len(data) {
 			t.Errorf("%x decodes to %v", data, numbers)
 		}
 

@@ -79,16 +79,11 @@ func DecodeDamaged(z *Decompressor, h *Header, data []byte) (parts []Part, whole
 
 // A BlockBuilder turns the items of one part back into a written block.
 type BlockBuilder struct {
-	packer  Packer
+	Packer  Packer
 	records []byte
 	// payloads are those since the last erased or damaged payload, and are not packed yet.
 	payloads [][]byte
 	lastTime int64
-}
-
-// NewBlockBuilder returns an empty builder.
-func NewBlockBuilder(compress bool) BlockBuilder {
-	return BlockBuilder{packer: Packer{Compress: compress}}
 }
 
 // Add adds a record. A block with a dropped payload cannot be sealed.
@@ -100,30 +95,30 @@ func (b *BlockBuilder) Add(it *Item) {
 	switch {
 	case it.Gone == CodecErased:
 		b.packPayloads()
-		b.packer.table = appendChunkEntry(b.packer.table, CodecErased, 1, nil)
+		b.Packer.table = appendChunkEntry(b.Packer.table, CodecErased, 1, nil)
 	case it.Damage != nil:
 		b.packPayloads()
 		entry, stored := placeholderChunk(1)
-		b.packer.table, b.packer.chunks = entry.appendTo(b.packer.table), append(b.packer.chunks, stored...)
+		b.Packer.table, b.Packer.chunks = entry.appendTo(b.Packer.table), append(b.Packer.chunks, stored...)
 	case it.HasStoredPayload():
 		b.payloads = append(b.payloads, slices.Clone(it.Payload))
 	}
 }
 
 func (b *BlockBuilder) packPayloads() {
-	b.packer.Pack(b.payloads, true)
-	b.payloads, b.packer.packed = b.payloads[:0], 0
+	b.Packer.Pack(b.payloads, true)
+	b.payloads, b.Packer.packed = b.payloads[:0], 0
 }
 
 // Seal completes h and returns its block in a new buffer.
 func (b *BlockBuilder) Seal(h *Header) []byte {
 	b.packPayloads()
-	return b.packer.Seal(nil, h, b.records)
+	return b.Packer.Seal(nil, h, b.records)
 }
 
 // Reset starts the next block.
 func (b *BlockBuilder) Reset() {
-	b.records, b.payloads, b.packer.table, b.packer.chunks = b.records[:0], b.payloads[:0], b.packer.table[:0], b.packer.chunks[:0]
+	b.records, b.payloads, b.Packer.table, b.Packer.chunks = b.records[:0], b.payloads[:0], b.Packer.table[:0], b.Packer.chunks[:0]
 }
 
 // ErrFileChanged reports other damage in a file that was found to have only damaged payloads.

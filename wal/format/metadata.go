@@ -80,10 +80,10 @@ func EncodeErasure(logID [16]byte, numbers []uint64) []byte {
 	return encodeMetadata(erasureMagic, logID, body)
 }
 
-// DecodeErasure decodes and checks an erasure list of the given log.
-func DecodeErasure(file []byte, logID [16]byte) (numbers []uint64, _ error) {
+// DecodeErasure decodes and checks an erasure list, which must belong to the given log unless logID is nil.
+func DecodeErasure(file []byte, logID *[16]byte) (numbers []uint64, _ error) {
 	id, body, err := decodeMetadata(erasureMagic, file)
-	if err == nil && id != logID {
+	if err == nil && logID != nil && id != *logID {
 		err = errors.New("this erasure list belongs to another log")
 	}
 	d := RecordDecoder{rest: body, Err: err}
@@ -92,12 +92,6 @@ func DecodeErasure(file []byte, logID [16]byte) (numbers []uint64, _ error) {
 		numbers = append(numbers, n)
 	}
 	return numbers, d.Err
-}
-
-// CheckErasureList checks the checksum and version of an erasure list of any log.
-func CheckErasureList(file []byte) error {
-	_, _, err := decodeMetadata(erasureMagic, file)
-	return err
 }
 
 const (

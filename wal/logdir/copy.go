@@ -52,17 +52,10 @@ func (c Copy) Read(name string) ([]byte, error) {
 // Copy lists the committed log's current files, except the log start. It does not pin them: reading one that maintenance has since
 // replaced gives [fs.ErrNotExist].
 func (f *Files) Copy() (Copy, error) {
-	paths, err := f.erasurePaths()
-	snapshots, unlisted := f.Snapshots()
-	for _, s := range snapshots {
-		paths = append(paths, s.Path)
-	}
-	v := f.Current()
-	for _, seg := range slices.Concat(v.Relics, v.Segments) {
-		paths = append(paths, seg.Path)
-	}
-	c := Copy{ReadAt: f.ReadFileAt}
-	for _, at := range paths {
+	erasures, err := f.erasurePaths()
+	snapshots, unlisted := f.SnapshotPaths(func(Snapshot) bool { return true })
+	v, c := f.Current(), Copy{ReadAt: f.ReadFileAt}
+	for _, at := range slices.Concat(erasures, snapshots, PathsOf(v.Relics, v.Segments)) {
 		c.Names = append(c.Names, f.NameOf(at))
 	}
 	return c, errors.Join(err, unlisted)

@@ -168,7 +168,8 @@ func FirstBlockOf(index uint64, segment int) Location {
 	return Location{BlockSummary: BlockSummary{Index: index}, SegmentIndex: segment}
 }
 
-// Walk visits the version's blocks from start, up to the one that contains the block last.
+// Walk visits the version's blocks from start, up to the one that contains the block last. If visit returns
+// [ErrStop], Walk stops and returns nil.
 func (f *Files) Walk(ctx context.Context, v *Version, start Location, last uint64, visit func(*Cursor, *Block) error) error {
 	c := f.NewCursor()
 	if gone := v.Start.Removed; start.Index == gone.Block+1 {
@@ -186,7 +187,9 @@ func (f *Files) Walk(ctx context.Context, v *Version, start Location, last uint6
 			start.Index, start.Offset = v.Segments[i].FirstIndex, 0
 		}
 		c.MoveTo(v.Segments[i], start.Index, start.Offset, limit)
-		if err := c.visitUpTo(ctx, last, visit); err != nil {
+		if err := c.visitUpTo(ctx, last, visit); errors.Is(err, ErrStop) {
+			break
+		} else if err != nil {
 			return err
 		}
 	}

@@ -42,7 +42,7 @@ type Files struct {
 	maintenance *semaphore.Weighted
 	waiting     atomic.Int32
 	pins        pinCounts
-	leases      leases
+	leases      sync.Map // its keys are the *Lease values in force
 
 	mu     sync.Mutex
 	open   *simplelru.LRU[*Segment, *os.File]
@@ -54,8 +54,7 @@ type Files struct {
 func New(dir string, logID [16]byte, disk datadir.FS) *Files {
 	s := &Files{
 		Path: dir, LogID: logID, FS: disk, maintenance: semaphore.NewWeighted(1),
-		pins:   pinCounts{counts: map[string]int{}, obsolete: map[string]int64{}},
-		leases: leases{granted: map[*Lease]bool{}},
+		pins: pinCounts{counts: map[string]int{}, obsolete: map[string]int64{}},
 	}
 	// NewLRU fails only for a size below 1.
 	s.open, _ = simplelru.NewLRU(maxOpenSegments, func(_ *Segment, f *os.File) { f.Close() })

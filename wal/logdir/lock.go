@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"sync"
 	"sync/atomic"
 
 	"github.com/gofrs/flock"
@@ -91,13 +90,8 @@ func (f *Files) MaintenanceAwaited() bool { return f.waiting.Load() > 0 }
 // A Lease asks retention to remove no record or payload for now. It is for a reader that needs them to stay in the log itself,
 // whereas a [Pin] only keeps files on disk. Maintenance that cannot wait revokes it.
 type Lease struct {
-	leases  *leases
+	files   *Files
 	revoked atomic.Bool
-}
-
-type leases struct {
-	mu      sync.Mutex
-	granted map[*Lease]bool
 }
 
 // Lease waits for any running maintenance to end, and returns a lease.
@@ -106,10 +100,8 @@ func (f *Files) Lease(ctx context.Context) (*Lease, error) {
 		return nil, err
 	}
 	defer f.UnlockMaintenance()
-	l := &Lease{leases: &f.leases}
-	f.leases.mu.Lock()
-	defer f.leases.mu.Unlock()
-	f.leases.granted[l] = true
+	l := &Lease{files: f}
+	f.leases.Store(l, nil)
 	return l, nil
 }
 
@@ -117,25 +109,21 @@ func (f *Files) Lease(ctx context.Context) (*Lease, error) {
 func (l *Lease) Revoked() bool { return l.revoked.Load() }
 
 // Release ends the lease.
-func (l *Lease) Release() {
-	l.leases.mu.Lock()
-	defer l.leases.mu.Unlock()
-	delete(l.leases.granted, l)
-}
+func (l *Lease) Release() { l.files.leases.Delete(l) }
 
 // Leased reports whether a lease is in force.
 func (f *Files) Leased() bool {
-	f.leases.mu.Lock()
-	defer f.leases.mu.Unlock()
-	return len(f.leases.granted) > 0
+	for range f.leases.Range {
+		return true
+	}
+	return false
 }
 
-// RevokeLeases revokes every lease. The caller has the maintenance lock.
+// RevokeLeases revokes every lease. Call it with the maintenance lock, which keeps new leases from being granted, and before
+// deciding what to remove.
 func (f *Files) RevokeLeases() {
-	f.leases.mu.Lock()
-	defer f.leases.mu.Unlock()
-	for l := range f.leases.granted {
-		l.revoked.Store(true)
+	for l := range f.leases.Range {
+		l.(*Lease).revoked.Store(true)
 	}
-	clear(f.leases.granted)
+	f.leases.Clear()
 }

@@ -16,13 +16,9 @@ import (
 	"github.com/spoormq/spoor/wal/format"
 )
 
-// readMetadata reads and decodes a small file in dir. A missing file gives the zero value.
-func readMetadata[T any](dir, name string, decode func([]byte) (T, error)) (zero T, _ error) {
-	path := filepath.Join(dir, name)
+// decodeFile reads and decodes a small file.
+func decodeFile[T any](path string, decode func([]byte) (T, error)) (zero T, _ error) {
 	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return zero, nil
-	}
 	if err != nil {
 		return zero, err
 	}
@@ -31,6 +27,15 @@ func readMetadata[T any](dir, name string, decode func([]byte) (T, error)) (zero
 		return zero, format.ErrorAt(path, 0, err)
 	}
 	return value, nil
+}
+
+// readMetadata is decodeFile for a file in dir that may be missing, which gives the zero value.
+func readMetadata[T any](dir, name string, decode func([]byte) (T, error)) (T, error) {
+	value, err := decodeFile(filepath.Join(dir, name), decode)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	return value, err
 }
 
 // ReadLogStart returns the zero value for a log that has never been truncated.
@@ -90,8 +95,8 @@ func ReadVote(dir string, logID *[16]byte) (format.Vote, error) {
 }
 
 // WriteVote durably replaces the vote file.
-func (f *Files) WriteVote(disk datadir.FS, v format.Vote) error {
-	return disk.Write(f.PathOf(VoteName), datadir.Bytes(v.Encode(f.LogID)))
+func (f *Files) WriteVote(v format.Vote) error {
+	return f.FS.Write(f.PathOf(VoteName), datadir.Bytes(v.Encode(f.LogID)))
 }
 
 // ErasureName returns the name of an erasure list, which is the hash of its bytes.
@@ -125,13 +130,9 @@ func (f *Files) erasurePaths() (paths []string, _ error) {
 func (f *Files) Erasures() (all []uint64, _ error) {
 	paths, err := f.erasurePaths()
 	for _, path := range paths {
-		file, err := os.ReadFile(path)
+		numbers, err := decodeFile(path, func(file []byte) ([]uint64, error) { return format.DecodeErasure(file, &f.LogID) })
 		if err != nil {
 			return nil, err
-		}
-		numbers, err := format.DecodeErasure(file, f.LogID)
-		if err != nil {
-			return nil, format.ErrorAt(path, 0, err)
 		}
 		all = append(all, numbers...)
 	}
@@ -145,17 +146,6 @@ func (f *Files) checkErasure(name string) error {
 		return format.DamageAt(f.PathOf(name), 0, "this erasure list does not match the hash in its name")
 	}
 	return err
-}
-
-func checkErasureFile(at string) error {
-	data, err := os.ReadFile(at)
-	if err != nil {
-		return err
-	}
-	if err := format.CheckErasureList(data); err != nil {
-		return format.ErrorAt(at, 0, err)
-	}
-	return nil
 }
 
 // Snapshot is a file with the state after a record. The log stores these files without knowing their contents.
@@ -182,6 +172,17 @@ func (f *Files) Snapshots() ([]Snapshot, error) {
 		}
 	}
 	return all, err
+}
+
+// SnapshotPaths returns the paths of the chosen snapshots, the oldest first.
+func (f *Files) SnapshotPaths(chosen func(Snapshot) bool) (paths []string, _ error) {
+	all, err := f.Snapshots()
+	for _, s := range all {
+		if chosen(s) {
+			paths = append(paths, s.Path)
+		}
+	}
+	return paths, err
 }
 
 // SnapshotName returns the name, as in [File], of the snapshot of a record.

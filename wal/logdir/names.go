@@ -1,9 +1,11 @@
 package logdir
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -84,14 +86,65 @@ func ParseRangeName(name string) (n RangeName, ok bool) {
 	return n, n.First <= n.Last
 }
 
-// ParseFileName parses the name, as in [File], of any file of blocks. A segment's name does not say where it ends.
-func ParseFileName(name string) (kind byte, n RangeName, ok bool) {
+// A BlockFile is the parsed name of a file of blocks: a segment, an archive file or a relic file.
+type BlockFile struct {
+	// Name is as in [File].
+	Name string
+	Kind byte
+	// A segment's name does not say where it ends, so its Last is MaxBlock until [SelectFiles] finds a file after it.
+	RangeName
+}
+
+// ParseBlockFile returns nil unless the name is that of a file of blocks.
+func ParseBlockFile(name string) *BlockFile {
 	if first, ok := ParseNumberName(name); ok {
-		return format.KindWritten, RangeName{First: first, Last: MaxBlock}, true
+		return &BlockFile{name, format.KindWritten, RangeName{First: first, Last: MaxBlock}}
 	}
-	kind = map[string]byte{ArchiveName: format.KindMerged, RelicsName: format.KindRelics}[path.Dir(name)]
-	n, ok = ParseRangeName(path.Base(name))
-	return kind, n, ok && kind != 0
+	kind := mergedKinds[path.Dir(name)]
+	if n, ok := ParseRangeName(path.Base(name)); ok && kind != 0 {
+		return &BlockFile{name, kind, n}
+	}
+	return nil
+}
+
+var mergedKinds = map[string]byte{ArchiveName: format.KindMerged, RelicsName: format.KindRelics}
+
+// SelectFiles returns the wanted files of blocks in order. Of overlapping files, it returns the newest. Relic files are named for
+// records and the others for blocks, so wanted must not accept both.
+func SelectFiles(names []string, wanted func(*BlockFile) bool) (files []*BlockFile) {
+	var all []*BlockFile
+	for _, name := range names {
+		if f := ParseBlockFile(name); f != nil && wanted(f) {
+			all = append(all, f)
+		}
+	}
+	// A file covers the whole of the files that it supersedes, so it sorts before them.
+	slices.SortFunc(all, func(a, b *BlockFile) int {
+		return cmp.Or(cmp.Compare(a.First, b.First), cmp.Compare(b.Generation, a.Generation))
+	})
+	for _, f := range all {
+		if n := len(files); n > 0 && files[n-1].Kind == format.KindWritten {
+			files[n-1].Last = f.First - 1
+		}
+		if n := len(files); n == 0 || f.First > files[n-1].Last {
+			files = append(files, f)
+		}
+	}
+	return files
+}
+
+// ListNames returns the names, as in [File], of everything in some folders of the log in dir.
+func ListNames(dir string, folders ...string) (all []string, _ error) {
+	for _, folder := range folders {
+		names, err := datadir.Names(filepath.Join(dir, folder))
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			all = append(all, path.Join(folder, name))
+		}
+	}
+	return all, nil
 }
 
 // FirstBlock returns the kind of the blocks in a file of that name and kind, and the index of the first.

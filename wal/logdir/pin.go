@@ -88,10 +88,7 @@ func (p *Pin) list() error {
 			paths = append(paths, s.Path)
 		}
 	}
-	for _, seg := range slices.Concat(v.Relics, v.ClosedSegments()) {
-		paths = append(paths, seg.Path)
-	}
-	for _, path := range paths {
+	for _, path := range append(paths, PathsOf(v.Relics, v.ClosedSegments())...) {
 		info, err := os.Stat(path)
 		if err != nil {
 			return err
@@ -142,12 +139,10 @@ func (f *Files) Install(old []*Segment, change func(*Version)) error {
 	f.pins.mu.Lock()
 	f.Update(change)
 	f.pins.mu.Unlock()
-	var paths []string
 	for _, seg := range old {
 		f.Retire(seg)
-		paths = append(paths, seg.Path)
 	}
-	return f.Discard(paths...)
+	return f.Discard(PathsOf(old)...)
 }
 
 // Discard durably removes files, or renames them if they are pinned. The current version must not include them.
@@ -225,7 +220,7 @@ func (f *Files) removeObsolete(evenIfPinned bool) (err error) {
 	f.pins.mu.Unlock()
 	slices.Sort(names)
 	for _, name := range names {
-		path := filepath.Join(f.Path, filepath.FromSlash(name)+datadir.PinnedSuffix)
+		path := f.PathOf(name + datadir.PinnedSuffix)
 		err, dirs = errors.Join(err, f.FS.RemoveUnsynced(path)), append(dirs, filepath.Dir(path))
 	}
 	for _, dir := range slices.Compact(dirs) {

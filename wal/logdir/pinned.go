@@ -100,14 +100,17 @@ func (p *PinnedFile) WithPath(use func(path string) error) error {
 // [DamagedChunks].
 func (p *PinnedFile) Check(ctx context.Context) error {
 	if path.Dir(p.Name) == ErasuresName {
-		return p.WithPath(checkErasureFile)
+		return p.WithPath(func(at string) error {
+			_, err := decodeFile(at, func(file []byte) ([]uint64, error) { return format.DecodeErasure(file, nil) })
+			return err
+		})
 	}
-	kind, name, ok := ParseFileName(p.Name)
-	if !ok {
+	file := ParseBlockFile(p.Name)
+	if file == nil {
 		return nil
 	}
 	return p.WithPath(func(at string) error {
-		seg := &Segment{Kind: kind, Name: name, FirstIndex: name.FirstBlock(kind).Block, Path: at}
+		seg := &Segment{Kind: file.Kind, Name: file.RangeName, FirstIndex: file.FirstBlock(file.Kind).Block, Path: at}
 		c := New("", [16]byte{}, nil).NewCursor()
 		defer c.files.Close()
 		var chunks DamagedChunks

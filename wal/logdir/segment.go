@@ -1,12 +1,12 @@
 package logdir
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/spoormq/spoor/internal/datadir"
@@ -72,107 +72,64 @@ func (f *Files) WriteEmptySegment(timeline uint32, end format.Position, lastTime
 	return h.End(), f.FS.Write(NewSegment(f.Path, h.Index).Path, datadir.Bytes(format.AppendFramed(nil, h.AppendTo(nil))))
 }
 
-// List reads the directory and returns a version of the log's files, without its end. It ignores superseded files that a crash has
-// left behind.
-func (f *Files) List() (_ *Version, err error) {
-	v, dir := &Version{}, f.Path
-	if v.Start, err = ReadLogStart(dir); err != nil {
-		return nil, err
+// List reads the directory and returns a version of the log's files, without its end. It reads only their names, and ignores
+// superseded files that a crash has left behind.
+func (f *Files) List() (*Version, error) {
+	start, err := ReadLogStart(f.Path)
+	if err == nil {
+		err = f.FS.Intercept("list", f.Path)
 	}
-	gone := v.Start.Removed
-	if v.Relics, err = ListMerged(dir, format.KindRelics, func(n RangeName) bool { return n.Last <= gone.Record }); err != nil {
-		return nil, err
-	}
-	if err := v.findRelics(dir); err != nil {
-		return nil, err
-	}
-	archived, err := ListMerged(dir, format.KindMerged, func(n RangeName) bool { return n.Last > gone.Block })
 	if err != nil {
 		return nil, err
 	}
-	written, err := listSegments(f.FS, dir)
+	names, err := ListNames(f.Path, ".", ArchiveName, RelicsName)
 	if err != nil {
 		return nil, err
 	}
-	covered := gone.Block
-	for _, seg := range written {
-		for len(archived) > 0 && archived[0].FirstIndex <= seg.FirstIndex {
-			v.Segments, covered, archived = append(v.Segments, archived[0]), archived[0].Name.Last, archived[1:]
-		}
-		if seg.FirstIndex > covered {
-			v.Segments = append(v.Segments, seg)
+	for _, name := range names {
+		number, suffix, _ := strings.Cut(name, ".")
+		if _, ok := ParseNumberName(number); ok && (suffix == "START" || suffix == "END") {
+			// tidwall/wal would take this for an unfinished truncation, and delete segments.
+			return nil, format.DamageAt(f.PathOf(name), 0, "this file does not belong in the log")
 		}
 	}
-	v.Segments = append(v.Segments, archived...)
+	v, gone := &Version{Start: start}, start.Removed
+	v.Relics = f.Segments(names, func(b *BlockFile) bool { return b.Kind == format.KindRelics && b.Last <= gone.Record })
+	v.Segments = f.Segments(names, func(b *BlockFile) bool {
+		return b.Kind == format.KindWritten && b.First > gone.Block || b.Kind == format.KindMerged && b.Last > gone.Block
+	})
+	// One relic file may have replaced several of those that the log start requires.
+	for first, last := range start.RelicRanges() {
+		if v.relicIndex(first, last) < 0 {
+			return nil, format.DamageAt(f.PathOf(RelicsName), 0, "the relic file for records %d to %d is missing", first, last)
+		}
+	}
 	switch n := len(v.Segments); {
 	case n == 0:
 	case v.Segments[0].FirstIndex != gone.Block+1:
-		return nil, format.DamageAt(NewSegment(dir, gone.Block+1).Path, 0, "the first segment is missing")
+		return nil, format.DamageAt(NewSegment(f.Path, gone.Block+1).Path, 0, "the first segment is missing")
 	case v.Segments[n-1].Kind != format.KindWritten:
-		return nil, format.DamageAt(NewSegment(dir, v.Segments[n-1].Name.Last+1).Path, 0, "the segment that follows the archive is missing")
+		return nil, format.DamageAt(NewSegment(f.Path, v.Segments[n-1].Name.Last+1).Path, 0, "the segment that follows the archive is missing")
 	}
 	return v, nil
 }
 
-// ListMerged returns the wanted archive or relic files in order. Of overlapping files, it returns the newest.
-func ListMerged(dir string, kind byte, wanted func(RangeName) bool) ([]*Segment, error) {
-	names, err := datadir.Names(MergedDir(dir, kind))
-	var found []RangeName
-	for _, name := range names {
-		if n, ok := ParseRangeName(name); ok && wanted(n) {
-			found = append(found, n)
+// Segments describes the files that [SelectFiles] selects.
+func (f *Files) Segments(names []string, wanted func(*BlockFile) bool) (segments []*Segment) {
+	for _, b := range SelectFiles(names, wanted) {
+		if b.Kind == format.KindWritten {
+			segments = append(segments, NewSegment(f.Path, b.First))
+		} else {
+			segments = append(segments, NewMergedSegment(f.Path, b.Kind, b.RangeName))
 		}
 	}
-	// A file covers the whole of the files that it supersedes, so it sorts before them.
-	slices.SortFunc(found, func(a, b RangeName) int {
-		return cmp.Or(cmp.Compare(a.First, b.First), cmp.Compare(b.Generation, a.Generation))
-	})
-	var segments []*Segment
-	var covered uint64
-	for _, n := range found {
-		if n.First > covered {
-			segments, covered = append(segments, NewMergedSegment(dir, kind, n)), n.Last
-		}
-	}
-	return segments, err
+	return segments
 }
 
-// listSegments returns the segments that have not been archived, in order. It reads only names.
-func listSegments(d datadir.FS, dir string) ([]*Segment, error) {
-	if err := d.Intercept("list", dir); err != nil {
-		return nil, err
+// PathsOf returns the paths of some lists of files.
+func PathsOf(lists ...[]*Segment) (paths []string) {
+	for _, seg := range slices.Concat(lists...) {
+		paths = append(paths, seg.Path)
 	}
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return nil, err
-	}
-	var segments []*Segment
-	for _, entry := range entries {
-		name := entry.Name()
-		if len(name) < segmentNameLength {
-			continue
-		}
-		first, ok := ParseNumberName(name[:segmentNameLength])
-		if !ok {
-			continue
-		}
-		switch name[segmentNameLength:] {
-		case "":
-			segments = append(segments, NewSegment(dir, first))
-		case ".START", ".END":
-			// tidwall/wal would take this for an unfinished truncation, and delete segments.
-			return nil, format.DamageAt(filepath.Join(dir, name), 0, "this file does not belong in the log")
-		}
-	}
-	return segments, nil
-}
-
-// findRelics checks that the version's relic files cover the ranges that its log start requires. One file may have replaced several.
-func (v *Version) findRelics(dir string) error {
-	for first, last := range v.Start.RelicRanges() {
-		if v.relicIndex(first, last) < 0 {
-			return format.DamageAt(MergedDir(dir, format.KindRelics), 0, "the relic file for records %d to %d is missing", first, last)
-		}
-	}
-	return nil
+	return paths
 }

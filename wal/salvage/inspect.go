@@ -30,9 +30,9 @@ type DamagedLog struct {
 
 	dir              string
 	lock             *logdir.Lock
-	local, backup    logdir.Copy
-	z                format.Decompressor
-	segments, relics []*blockFile
+	local, backup    source
+	segments, relics []*logdir.BlockFile
+	intact           map[*logdir.BlockFile]*intactFile
 	removed          format.Position
 	start            format.LogStart // zero if its file is missing or damaged
 	mark             format.Position // of a clean stop
@@ -46,6 +46,12 @@ type DamagedLog struct {
 	dropped          uint64 // the last payload that is marked as dropped
 }
 
+// An intactFile is a file that a rebuild can keep unchanged.
+type intactFile struct {
+	before, end format.Position
+	lastTime    int64
+}
+
 // Inspect locks the log in dir and reads all of it, changing nothing. It visits each readable record in order, and says whether
 // its payload is lost. The backup, if it has any files, must be of the same history.
 func Inspect(ctx context.Context, dir string, backup logdir.Copy, visit func(r format.Record, payloadLost bool) error, progress func(done, total uint64)) (*DamagedLog, error) {
@@ -53,7 +59,8 @@ func Inspect(ctx context.Context, dir string, backup logdir.Copy, visit func(r f
 	if err != nil {
 		return nil, err
 	}
-	r := &DamagedLog{dir: dir, lock: lock, backup: backup}
+	z := &format.Decompressor{}
+	r := &DamagedLog{dir: dir, lock: lock, local: source{z: z}, backup: source{Copy: backup, z: z}, intact: map[*logdir.BlockFile]*intactFile{}}
 	if err := r.inspect(ctx, visit, progress); err != nil {
 		return nil, errors.Join(err, r.Close())
 	}
@@ -79,10 +86,10 @@ func (l *DamagedLog) inspect(ctx context.Context, visit func(format.Record, bool
 			return err
 		}
 	}
-	l.segments = blockFiles(l.local.Names, func(f *blockFile) bool { return f.kind != format.KindRelics && f.First > l.removed.Block })
-	l.relics = blockFiles(l.local.Names, func(f *blockFile) bool { return f.kind == format.KindRelics && f.Last <= l.removed.Record })
+	l.segments = logdir.SelectFiles(l.local.Names, func(f *logdir.BlockFile) bool { return f.Kind != format.KindRelics && f.First > l.removed.Block })
+	l.relics = logdir.SelectFiles(l.local.Names, func(f *logdir.BlockFile) bool { return f.Kind == format.KindRelics && f.Last <= l.removed.Record })
 	l.MarkCommitted(l.removed)
-	if n := len(l.segments); n > 0 && l.segments[n-1].kind == format.KindMerged {
+	if n := len(l.segments); n > 0 && l.segments[n-1].Kind == format.KindMerged {
 		l.lastBlock = max(l.lastBlock, l.segments[n-1].Last+1) // the last block is never archived
 	} else if n > 0 {
 		l.lastBlock = max(l.lastBlock, l.segments[n-1].First-1)
@@ -97,26 +104,18 @@ func (l *DamagedLog) inspect(ctx context.Context, visit func(format.Record, bool
 	return nil
 }
 
-func (l *DamagedLog) list() error {
+func (l *DamagedLog) list() (err error) {
 	l.local.ReadAt = func(name string, offset int64) ([]byte, error) {
 		return logdir.ReadPastBadSectors(filepath.Join(l.dir, filepath.FromSlash(name)), offset, math.MaxInt64)
 	}
-	for _, folder := range []string{".", logdir.ArchiveName, logdir.RelicsName, logdir.ErasuresName} {
-		names, err := datadir.Names(filepath.Join(l.dir, folder))
-		if err != nil {
-			return err
-		}
-		for _, name := range names {
-			l.local.Names = append(l.local.Names, path.Join(folder, name))
-		}
-	}
-	return nil
+	l.local.Names, err = logdir.ListNames(l.dir, ".", logdir.ArchiveName, logdir.RelicsName, logdir.ErasuresName)
+	return err
 }
 
 // firstHeader returns the first intact header in a file, if there is one.
-func (l *DamagedLog) firstHeader(f *blockFile) (format.Header, bool, error) {
-	data, err := l.local.Read(f.name)
-	h, found := format.FindHeader(data, func(h *format.Header) bool { return h.Kind == f.kind && h.Index >= f.First && h.Index <= f.Last })
+func (l *DamagedLog) firstHeader(f *logdir.BlockFile) (format.Header, bool, error) {
+	data, err := l.local.Read(f.Name)
+	h, found := format.FindHeader(data, func(h *format.Header) bool { return h.Kind == f.Kind && h.Index >= f.First && h.Index <= f.Last })
 	if found {
 		return h, true, nil
 	}
@@ -126,7 +125,7 @@ func (l *DamagedLog) firstHeader(f *blockFile) (format.Header, bool, error) {
 // identify finds the log's id. It takes the first id that two files share, so that one stray file cannot decide it.
 func (l *DamagedLog) identify() error {
 	seen := map[[16]byte]bool{}
-	for _, f := range segmentsOf(l.local) {
+	for _, f := range l.local.segments() {
 		h, ok, err := l.firstHeader(f)
 		if err != nil {
 			return err
@@ -142,6 +141,7 @@ func (l *DamagedLog) identify() error {
 	if len(seen) == 0 {
 		return fmt.Errorf("%w: no block in %s can be read, so there is nothing to repair; restore a backup into a new directory", format.ErrDamaged, l.dir)
 	}
+	l.local.id, l.backup.id = l.ID, l.ID
 	return nil
 }
 
@@ -158,7 +158,7 @@ func (l *DamagedLog) findLogStart() error {
 		return err
 	}
 	l.Damaged = append(l.Damaged, logdir.LogStartName)
-	for _, f := range segmentsOf(l.local) {
+	for _, f := range l.local.segments() {
 		first, ok, err := l.firstHeader(f)
 		if err != nil || ok && first.Index == f.First {
 			l.removed, l.RemovedUpTo = first.Start(), first.First-1
@@ -183,7 +183,7 @@ func (l *DamagedLog) readMark() error {
 }
 
 func (l *DamagedLog) readErasures() error {
-	for i, from := range []logdir.Copy{l.local, l.backup} {
+	for i, from := range []source{l.local, l.backup} {
 		for _, name := range from.Names {
 			if path.Dir(name) != logdir.ErasuresName || strings.HasSuffix(name, datadir.TemporarySuffix) {
 				continue
@@ -192,7 +192,7 @@ func (l *DamagedLog) readErasures() error {
 			if err != nil {
 				return err
 			}
-			if numbers, err := format.DecodeErasure(file, l.ID); err == nil {
+			if numbers, err := format.DecodeErasure(file, &l.ID); err == nil {
 				l.erasures, l.erased = append(l.erasures, file), append(l.erased, numbers...)
 			} else if i == 0 {
 				l.Damaged = append(l.Damaged, name)
@@ -209,8 +209,9 @@ func (l *DamagedLog) isErased(number uint64) bool {
 }
 
 // inspectFile reads a file, and decides whether a rebuild can keep it unchanged.
-func (l *DamagedLog) inspectFile(f *blockFile, visit func(format.Record, bool) error) error {
-	s := scanner{file: f, from: l.local, id: l.ID, z: &l.z}
+func (l *DamagedLog) inspectFile(f *logdir.BlockFile, visit func(format.Record, bool) error) error {
+	s := scanner{source: l.local, file: f}
+	var found intactFile
 	last, stale := f.Last == logdir.MaxBlock, false
 	for {
 		b, err := s.next()
@@ -220,35 +221,35 @@ func (l *DamagedLog) inspectFile(f *blockFile, visit func(format.Record, bool) e
 		if b == nil {
 			break
 		}
-		if f.end.Block == 0 {
-			f.before = b.Start()
-		} else if b.Index != f.end.Block+1 || b.CheckContinues(f.end) != nil {
+		if found.end.Block == 0 {
+			found.before = b.Start()
+		} else if b.Index != found.end.Block+1 || b.CheckContinues(found.end) != nil {
 			s.flawed = true
 		}
-		if f.end = b.End(); f.kind != format.KindRelics {
+		if found.end = b.End(); f.Kind != format.KindRelics {
 			// The very last block may be a torn write.
 			if l.Timeline = b.Timeline; last && !b.intact {
 				l.MarkCommitted(b.Start())
 			} else {
-				l.MarkCommitted(f.end)
+				l.MarkCommitted(found.end)
 			}
 		}
 		for _, p := range b.parts {
-			f.lastTime = max(f.lastTime, p.Time)
+			found.lastTime = max(found.lastTime, p.Time)
 			for _, it := range p.Items {
 				l.noteMissingPayload(&it)
-				f.lastTime, stale = it.Time, stale || it.Payload != nil && l.isErased(it.Number)
+				found.lastTime, stale = it.Time, stale || it.Payload != nil && l.isErased(it.Number)
 				if err := visit(it.Record, it.Gone == format.CodecLost); err != nil {
 					return err
 				}
 			}
 		}
 	}
-	if s.flawed || s.offset == 0 && !last || f.kind == format.KindMerged && f.end.Block != f.Last ||
-		f.kind == format.KindRelics && f.before.Block+1 != f.FirstBlock(format.KindRelics).Block || f.Origin.Kind != 0 && f.end.Record != f.Last {
-		l.Damaged = append(l.Damaged, f.name)
-	} else {
-		f.intact = !stale && s.offset > 0
+	if s.flawed || s.offset == 0 && !last || f.Kind == format.KindMerged && found.end.Block != f.Last ||
+		f.Kind == format.KindRelics && found.before.Block+1 != f.FirstBlock(format.KindRelics).Block || f.Origin.Kind != 0 && found.end.Record != f.Last {
+		l.Damaged = append(l.Damaged, f.Name)
+	} else if !stale && s.offset > 0 {
+		l.intact[f] = &found
 	}
 	return nil
 }

@@ -55,7 +55,7 @@ func (l *DamagedLog) Rebuild(ctx context.Context, dir string, m RebuildOptions) 
 	b := &rebuild{DamagedLog: l, RebuildOptions: m, out: logdir.New(dir, l.ID, m.Intercept)}
 	defer b.out.Close()
 	for _, name := range slices.Concat(l.local.Names, l.backup.Names) {
-		if f := parseBlockFile(name); f != nil {
+		if f := logdir.ParseBlockFile(name); f != nil {
 			b.generation = max(b.generation, f.Generation)
 		}
 	}
@@ -84,12 +84,8 @@ type rebuild struct {
 	rechained bool
 }
 
-func (b *rebuild) partReader(from logdir.Copy, files []*blockFile) *partReader {
-	return &partReader{Copy: from, id: b.ID, z: &b.z, files: files}
-}
-
 func (b *rebuild) backupSegments() *partReader {
-	return b.partReader(b.backup, segmentsOf(b.backup))
+	return &partReader{source: b.backup, files: b.backup.segments()}
 }
 
 func (b *rebuild) link(from, name string) error {
@@ -100,9 +96,9 @@ func (b *rebuild) link(from, name string) error {
 	return b.out.FS.Do("link", to, func() error { return os.Link(from, to) })
 }
 
-func (b *rebuild) keep(f *blockFile) error {
-	b.time = f.lastTime
-	return b.link(filepath.Join(b.dir, filepath.FromSlash(f.name)), f.name)
+func (b *rebuild) keep(f *logdir.BlockFile) error {
+	b.time = b.intact[f].lastTime
+	return b.link(filepath.Join(b.dir, filepath.FromSlash(f.Name)), f.Name)
 }
 
 func (b *rebuild) write(ctx context.Context, kind byte, first, last uint64, fill func(*format.Merger) error) error {
@@ -141,10 +137,11 @@ func (b *rebuild) rebuildRelics(ctx context.Context) error {
 	next := uint64(1)
 	for _, f := range b.relics {
 		err := b.writeRelics(ctx, next, f.First-1, nil)
-		if next = f.Last + 1; err == nil && f.intact && len(b.relicsIn(f.First, f.end.Record)) == len(b.relicsIn(f.First, f.Last)) {
+		next = f.Last + 1
+		if found := b.intact[f]; err == nil && found != nil && len(b.relicsIn(f.First, found.end.Record)) == len(b.relicsIn(f.First, f.Last)) {
 			err = b.keep(f)
 		} else if err == nil {
-			err = b.writeRelics(ctx, f.First, f.Last, []*blockFile{f})
+			err = b.writeRelics(ctx, f.First, f.Last, []*logdir.BlockFile{f})
 		}
 		if err != nil {
 			return err
@@ -169,7 +166,7 @@ func (b *rebuild) requiresRelicFile(first, last uint64) bool {
 }
 
 // writeRelics writes the relic file for a range of records, if one existed or is required.
-func (b *rebuild) writeRelics(ctx context.Context, first, last uint64, local []*blockFile) error {
+func (b *rebuild) writeRelics(ctx context.Context, first, last uint64, local []*logdir.BlockFile) error {
 	needed := b.relicsIn(first, last)
 	if len(local) == 0 && len(needed) == 0 && !b.requiresRelicFile(first, last) {
 		return nil
@@ -182,8 +179,7 @@ func (b *rebuild) writeRelics(ctx context.Context, first, last uint64, local []*
 			items[it.Number] = &own
 		}
 	}
-	overlapping := blockFiles(b.backup.Names, func(f *blockFile) bool { return f.kind == format.KindRelics && f.First <= last && f.Last >= first })
-	for _, s := range []*partReader{b.partReader(b.local, local), b.partReader(b.backup, overlapping)} {
+	for _, s := range []*partReader{{source: b.local, files: local}, {source: b.backup, files: b.backup.relics(first, last)}} {
 		if err := s.each(last, take); err != nil {
 			return err
 		}
@@ -216,7 +212,7 @@ func (b *rebuild) writeRelics(ctx context.Context, first, last uint64, local []*
 }
 
 func (b *rebuild) rebuildSegments(ctx context.Context) error {
-	local, backup := b.partReader(b.local, b.segments), b.backupSegments()
+	local, backup := &partReader{source: b.local, files: b.segments}, b.backupSegments()
 	b.at, b.timeline = b.removed, b.Timeline
 	writeUpTo := func(last uint64) error {
 		if last = min(last, b.end.Block); last <= b.at.Block {
@@ -233,11 +229,11 @@ func (b *rebuild) rebuildSegments(ctx context.Context) error {
 		if err := writeUpTo(f.First - 1); err != nil {
 			return err
 		}
-		if f.intact && f.before == b.at {
+		if found := b.intact[f]; found != nil && found.before == b.at {
 			if err := b.keep(f); err != nil {
 				return err
 			}
-			b.at = f.end
+			b.at = found.end
 		}
 	}
 	b.loss.Tail = b.lastBlock > b.end.Block
@@ -333,10 +329,11 @@ func (b *rebuild) finish(context.Context) error {
 		return err
 	}
 	if b.Kept.Payloads = max(b.Kept.Payloads, b.Kept.Base, b.dropped); b.Kept.Payloads > 0 {
-		relics, err := logdir.ListMerged(b.out.Path, format.KindRelics, func(logdir.RangeName) bool { return true })
+		names, err := logdir.ListNames(b.out.Path, logdir.RelicsName)
 		if err != nil {
 			return err
 		}
+		relics := b.out.Segments(names, func(*logdir.BlockFile) bool { return true })
 		if err := b.out.WriteLogStart(logdir.WithRelics(format.LogStart{Kept: b.Kept, LogID: b.ID, Removed: b.removed}, relics)); err != nil {
 			return err
 		}

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"math"
 	"slices"
 	"sort"
 
@@ -15,10 +16,8 @@ import (
 
 // A partReader returns the readable parts of some files in order. It does not read files that it can skip.
 type partReader struct {
-	logdir.Copy
-	id    [16]byte
-	z     *format.Decompressor
-	files []*blockFile
+	source
+	files []*logdir.BlockFile
 	open  *scanner
 	parts []format.Part
 }
@@ -48,7 +47,7 @@ func (s *partReader) seek(index uint64) (*format.Part, error) {
 		if s.open = nil; len(s.files) == 0 {
 			return nil, nil
 		}
-		s.open, s.files = &scanner{file: s.files[0], from: s.Copy, id: s.id, z: s.z}, s.files[1:]
+		s.open, s.files = &scanner{source: s.source, file: s.files[0]}, s.files[1:]
 	}
 }
 
@@ -71,7 +70,7 @@ func (s *partReader) each(last uint64, visit func(*format.Item)) error {
 // ReadPayloads visits each of the given records, which must be in ascending order, whose payload the copy has with a correct
 // checksum. It does not matter how the copy is archived or truncated. Record and payload are valid only during the call.
 func ReadPayloads(c logdir.Copy, logID [16]byte, numbers []uint64, visit func(r format.Record, payload []byte) error) error {
-	records := newRecordFinder(c, logID, &format.Decompressor{})
+	records := newRecordFinder(source{c, logID, &format.Decompressor{}})
 	for _, n := range numbers {
 		it, err := records.find(n)
 		if err == nil && it != nil && it.Payload != nil {
@@ -87,20 +86,17 @@ func ReadPayloads(c logdir.Copy, logID [16]byte, numbers []uint64, visit func(r 
 // A recordFinder looks up records in a Copy, in ascending order. Besides the file with each record, it reads only the first blocks
 // of a few others.
 type recordFinder struct {
-	from             logdir.Copy
-	id               [16]byte
-	z                *format.Decompressor
-	relics, segments []*blockFile
+	from             source
+	relics, segments []*logdir.BlockFile
 	// starts has the first record of each segment that a search has looked at.
-	starts map[*blockFile]uint64
+	starts map[*logdir.BlockFile]uint64
 
 	open  *scanner
 	parts []format.Part
 }
 
-func newRecordFinder(from logdir.Copy, logID [16]byte, z *format.Decompressor) *recordFinder {
-	relics := blockFiles(from.Names, func(f *blockFile) bool { return f.kind == format.KindRelics })
-	return &recordFinder{from: from, id: logID, z: z, relics: relics, segments: segmentsOf(from), starts: map[*blockFile]uint64{}}
+func newRecordFinder(from source) *recordFinder {
+	return &recordFinder{from: from, relics: from.relics(0, math.MaxUint64), segments: from.segments(), starts: map[*logdir.BlockFile]uint64{}}
 }
 
 // find returns nil if the copy does not have the record, or it is unreadable.
@@ -110,7 +106,7 @@ func (f *recordFinder) find(number uint64) (*format.Item, error) {
 		return nil, err
 	}
 	if f.open == nil || f.open.file != file {
-		f.open, f.parts = &scanner{file: file, from: f.from, id: f.id, z: f.z}, nil
+		f.open, f.parts = &scanner{source: f.from, file: file}, nil
 	}
 	f.open.skip = func(h *format.Header) bool { return h.Kind != format.KindRelics && h.End().Record < number }
 	for {
@@ -135,9 +131,9 @@ func (f *recordFinder) each(first, last uint64, visit func(it *format.Item, reli
 	if err != nil {
 		return err
 	}
-	relics := slices.DeleteFunc(slices.Clone(f.relics), func(file *blockFile) bool { return file.Last < first || file.First > last })
-	for i, files := range [][]*blockFile{relics, f.segments[max(start, 1)-1:]} {
-		unread := (&partReader{Copy: f.from, id: f.id, z: f.z, files: files}).each(last, func(it *format.Item) {
+	relics := slices.DeleteFunc(slices.Clone(f.relics), func(file *logdir.BlockFile) bool { return file.Last < first || file.First > last })
+	for i, files := range [][]*logdir.BlockFile{relics, f.segments[max(start, 1)-1:]} {
+		unread := (&partReader{source: f.from, files: files}).each(last, func(it *format.Item) {
 			if it.Number >= first && err == nil {
 				first, err = it.Number+1, visit(it, i == 0)
 			}
@@ -150,7 +146,7 @@ func (f *recordFinder) each(first, last uint64, visit func(it *format.Item, reli
 }
 
 // fileOf returns the one file that may have a record, or nil.
-func (f *recordFinder) fileOf(number uint64) (*blockFile, error) {
+func (f *recordFinder) fileOf(number uint64) (*logdir.BlockFile, error) {
 	if i := sort.Search(len(f.relics), func(i int) bool { return f.relics[i].Last >= number }); i < len(f.relics) && f.relics[i].First <= number {
 		return f.relics[i], nil
 	}
@@ -175,7 +171,7 @@ func (f *recordFinder) segmentsUpTo(number uint64) (n int, err error) {
 func (f *recordFinder) startOf(i int) (uint64, error) {
 	for _, file := range f.segments[i:] {
 		if f.starts[file] == 0 {
-			s := scanner{file: file, from: f.from, id: f.id, skip: func(*format.Header) bool { return true }}
+			s := scanner{source: f.from, file: file, skip: func(*format.Header) bool { return true }}
 			first, err := s.next()
 			if err != nil {
 				return 0, err

@@ -50,20 +50,15 @@ type RepairResult struct {
 	Records, Payloads int
 }
 
-// A recordReader reads the records of the log that is being repaired.
-type recordReader interface {
-	Record(number uint64) (format.Record, error)
-}
-
 // Repair replaces the damaged parts of one file of an open log with data from another copy of the log, whose files may be arranged
-// differently. It is not for snapshots.
+// differently. It is not for snapshots. record reads a record of the open log.
 //
 // Records must match the chain, and payloads the hashes in their records. Payloads that are listed as erased are never restored.
 // Payloads that the copy lacks stay damaged, and if it can repair nothing the error is [ErrNoIntactCopy].
 //
 // The new file is prepared without the maintenance lock, so a slow copy blocks nothing. It then replaces the old file as an
 // archive file does, and a crash leaves one or the other.
-func Repair(ctx context.Context, records recordReader, files *logdir.Files, manager *archive.Manager, name string, from logdir.Copy, rules RepairRules) (RepairResult, error) {
+func Repair(ctx context.Context, record func(number uint64) (format.Record, error), files *logdir.Files, manager *archive.Manager, name string, from logdir.Copy, rules RepairRules) (RepairResult, error) {
 	if path.Dir(name) == logdir.ErasuresName {
 		return RepairResult{Replaced: true}, repairErasure(ctx, files, manager, name, from)
 	}
@@ -76,7 +71,7 @@ func Repair(ctx context.Context, records recordReader, files *logdir.Files, mana
 				return RepairResult{}, err
 			}
 		default:
-			p := &repair{RepairRules: rules, VersionFile: f, files: files, records: records, from: from}
+			p := &repair{RepairRules: rules, VersionFile: f, files: files, record: record, from: source{from, files.LogID, &files.Decompressor}}
 			if err := p.run(ctx, manager); !errors.Is(err, errOutdated) && !errors.Is(err, logdir.ErrReplaced) {
 				return p.restored, err
 			}
@@ -103,9 +98,9 @@ func repairErasure(ctx context.Context, files *logdir.Files, manager *archive.Ma
 type repair struct {
 	RepairRules
 	logdir.VersionFile
-	files   *logdir.Files
-	records recordReader
-	from    logdir.Copy
+	files  *logdir.Files
+	record func(number uint64) (format.Record, error)
+	from   source
 
 	erased   []uint64
 	payloads *recordFinder
@@ -136,7 +131,7 @@ func (p *repair) run(ctx context.Context, manager *archive.Manager) (err error) 
 		kind, fill = format.KindRelics, func(m *format.Merger) error { return p.fillRelics(m, fault != nil) }
 	}
 	made := format.NewMerger(kind, out, pause)
-	p.payloads = newRecordFinder(p.from, p.files.LogID, &p.files.Decompressor)
+	p.payloads = newRecordFinder(p.from)
 	if err := fill(made); err != nil {
 		return err
 	}
@@ -152,8 +147,8 @@ func (p *repair) run(ctx context.Context, manager *archive.Manager) (err error) 
 
 // checkCopyHasAny fails if the other copy has none of the lost payloads, which saves writing a file that would be no better.
 func (p *repair) checkCopyHasAny(lost []uint64) error {
-	err := ReadPayloads(p.from, p.files.LogID, lost, func(r format.Record, payload []byte) error {
-		if own, err := p.records.Record(r.Number); err != nil || !p.MatchesHash(own.Body, payload) {
+	err := ReadPayloads(p.from.Copy, p.files.LogID, lost, func(r format.Record, payload []byte) error {
+		if own, err := p.record(r.Number); err != nil || !p.MatchesHash(own.Body, payload) {
 			return err
 		}
 		return logdir.ErrStop
@@ -182,12 +177,11 @@ func (p *repair) install(ctx context.Context, mt *archive.Maintenance, made *for
 
 // localReader reads what it can of the damaged file, which may be missing.
 func (p *repair) localReader() *partReader {
-	name := p.files.NameOf(p.Path)
-	file := parseBlockFile(name)
+	file := logdir.ParseBlockFile(p.files.NameOf(p.Path))
 	if p.Next != nil {
 		file.Last = p.Next.FirstIndex - 1
 	}
-	return &partReader{id: p.files.LogID, z: &p.files.Decompressor, files: []*blockFile{file}, Copy: logdir.Copy{ReadAt: func(_ string, offset int64) ([]byte, error) {
+	local := logdir.Copy{ReadAt: func(_ string, offset int64) ([]byte, error) {
 		data, err := logdir.ReadPastBadSectors(p.Path, offset, math.MaxInt64)
 		switch {
 		case p.Retired.Load():
@@ -196,13 +190,14 @@ func (p *repair) localReader() *partReader {
 			return nil, nil
 		}
 		return data, err
-	}}}
+	}}
+	return &partReader{source: source{local, p.from.id, p.from.z}, files: []*logdir.BlockFile{file}}
 }
 
 // fillBlocks takes each block from this log if its records are readable, and otherwise from the other copy. A block's chain hash
 // covers all earlier blocks, so each local block authenticates the foreign ones before it.
 func (p *repair) fillBlocks(m *format.Merger) error {
-	own, other := p.localReader(), &partReader{Copy: p.from, id: p.files.LogID, z: &p.files.Decompressor, files: segmentsOf(p.from)}
+	own, other := p.localReader(), &partReader{source: p.from, files: p.from.segments()}
 	foreign := false
 	for index := p.FirstIndex; index < p.Next.FirstIndex; index++ {
 		b, err := own.seek(index)
@@ -279,7 +274,7 @@ func (p *repair) fillGap(first, last uint64, add func(it *format.Item, foreign b
 	if err != nil {
 		return err
 	}
-	err = newRecordFinder(p.from, p.files.LogID, &p.files.Decompressor).each(first, last, func(it *format.Item, relic bool) error {
+	err = newRecordFinder(p.from).each(first, last, func(it *format.Item, relic bool) error {
 		if missing.CheckedRemove(it.Number) || relic || p.Useful(it.Body) {
 			return add(it, true)
 		}

@@ -2,7 +2,6 @@ package salvage
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"slices"
@@ -11,56 +10,30 @@ import (
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
-// A blockFile is a file of blocks that may be damaged.
-type blockFile struct {
-	name string
-	kind byte
-	// A segment's name has no end, so its range extends to the next file.
-	logdir.RangeName
-
-	// Inspect sets these. The others are valid only if intact is set.
-	intact      bool
-	before, end format.Position
-	lastTime    int64
+// A source is a copy of a log whose files may be damaged.
+type source struct {
+	logdir.Copy
+	id [16]byte
+	z  *format.Decompressor
 }
 
-// parseBlockFile returns nil unless the name is that of a file of blocks.
-func parseBlockFile(name string) *blockFile {
-	if kind, n, ok := logdir.ParseFileName(name); ok {
-		return &blockFile{name: name, kind: kind, RangeName: n}
-	}
-	return nil
+// segments returns the segments and archive files, in order.
+func (s source) segments() []*logdir.BlockFile {
+	return logdir.SelectFiles(s.Names, func(f *logdir.BlockFile) bool { return f.Kind != format.KindRelics })
 }
 
-// blockFiles returns the wanted files in order. Of overlapping files, it returns the newest.
-func blockFiles(names []string, wanted func(*blockFile) bool) (files []*blockFile) {
-	var all []*blockFile
-	for _, name := range names {
-		if f := parseBlockFile(name); f != nil && wanted(f) {
-			all = append(all, f)
-		}
-	}
-	slices.SortFunc(all, func(a, b *blockFile) int {
-		return cmp.Or(cmp.Compare(a.First, b.First), cmp.Compare(b.Generation, a.Generation))
+// relics returns, in order, the relic files that overlap a range of records.
+func (s source) relics(first, last uint64) []*logdir.BlockFile {
+	return logdir.SelectFiles(s.Names, func(f *logdir.BlockFile) bool {
+		return f.Kind == format.KindRelics && f.First <= last && f.Last >= first
 	})
-	for _, f := range all {
-		if n := len(files); n > 0 && files[n-1].kind == format.KindWritten {
-			files[n-1].Last = f.First - 1
-		}
-		if n := len(files); n == 0 || f.First > files[n-1].Last {
-			files = append(files, f)
-		}
-	}
-	return files
 }
 
 // A scanner finds the blocks in a file, skipping any garbage between them. A header inside a payload is not mistaken for a block,
 // since a payload can only contain blocks with a lower index than its own.
 type scanner struct {
-	file *blockFile
-	from logdir.Copy
-	id   [16]byte
-	z    *format.Decompressor
+	source
+	file *logdir.BlockFile
 	// skip, if set, selects the blocks that need not be decoded. They are returned without parts.
 	skip func(*format.Header) bool
 
@@ -83,7 +56,7 @@ type foundBlock struct {
 // fill reads until data has so many bytes, or the file ends.
 func (s *scanner) fill(size int) error {
 	for len(s.data) < size && !s.ended {
-		more, err := s.from.ReadAt(s.file.name, s.offset+int64(len(s.data)))
+		more, err := s.ReadAt(s.file.Name, s.offset+int64(len(s.data)))
 		if err != nil {
 			return err
 		}
@@ -130,7 +103,7 @@ func (s *scanner) next() (*foundBlock, error) {
 		}
 		h, err := format.DecodeHeader(s.data[headerAt:])
 		if errors.Is(err, format.ErrNewerFormat) {
-			return nil, format.ErrorAt(s.file.name, s.offset+int64(headerAt), err)
+			return nil, format.ErrorAt(s.file.Name, s.offset+int64(headerAt), err)
 		}
 		if from = headerAt + 1; err != nil || !s.belongs(&h) {
 			continue
@@ -141,7 +114,7 @@ func (s *scanner) next() (*foundBlock, error) {
 				return nil, err
 			}
 			if f.parts, f.intact, err = format.DecodeDamaged(s.z, &h, s.data[headerAt:]); err != nil {
-				return nil, format.ErrorAt(s.file.name, s.offset+int64(headerAt), err)
+				return nil, format.ErrorAt(s.file.Name, s.offset+int64(headerAt), err)
 			}
 		}
 		// Garbage from the previous block does not make this block damaged. If it did, a last block would be mistaken for torn.
@@ -157,11 +130,6 @@ func (s *scanner) next() (*foundBlock, error) {
 }
 
 func (s *scanner) belongs(h *format.Header) bool {
-	inRange := s.file.kind == format.KindRelics || h.Index >= s.file.First && h.End().Block <= s.file.Last
-	return h.LogID == s.id && h.Kind == s.file.FirstBlock(s.file.kind).Kind && h.Index > s.passed && inRange
-}
-
-// segmentsOf returns the segments and archive files of a copy, in order.
-func segmentsOf(c logdir.Copy) []*blockFile {
-	return blockFiles(c.Names, func(f *blockFile) bool { return f.kind != format.KindRelics })
+	inRange := s.file.Kind == format.KindRelics || h.Index >= s.file.First && h.End().Block <= s.file.Last
+	return h.LogID == s.id && h.Kind == s.file.FirstBlock(s.file.Kind).Kind && h.Index > s.passed && inRange
 }
