@@ -170,7 +170,6 @@ func (e *Engine) startBroker(ctx context.Context, run broker.StartOptions, commi
 	var logContext context.Context
 	logContext, e.stopLog = context.WithCancel(context.Background())
 	e.writer.Go(func() { e.fail(commit(logContext, e.gate.release)) })
-	e.outboxes.Accept()
 
 	var err error
 	if run.Version = e.config.Version; !e.config.NoGuest {
@@ -200,7 +199,9 @@ func (e *Engine) startBroker(ctx context.Context, run broker.StartOptions, commi
 		// Dead letters that the last run left pending arrive before any client does.
 		_, err = e.supplyOnce()
 	}
-	e.fail(err)
+	if e.fail(err); err == nil {
+		e.outboxes.Accept()
+	}
 	return err == nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
 )
@@ -76,4 +77,24 @@ func TestADeposedLeaderDropsItsClientsAndItsUncommittedState(t *testing.T) {
 	require.NoError(t, n.Err())
 	require.Empty(t, n.Blocked())
 	n.PeekState(func(s *index.State) { require.Len(t, s.Queues(), 1) })
+}
+
+func TestNoClientIsTakenBeforeTheBrokerHasStarted(t *testing.T) {
+	t.Parallel()
+	var e *Engine
+	started, taken := false, false
+	e = New(Config{DataDir: t.TempDir(), Manual: true, OnRecord: func(r record.Record) {
+		if _, ok := r.(*record.Start); !ok {
+			return
+		}
+		started = true
+		if o := e.Outboxes().New(); o != nil {
+			taken = true
+			o.Close()
+		}
+	}})
+	require.NoError(t, e.Start(t.Context()))
+	require.NoError(t, e.Close())
+	require.True(t, started)
+	require.False(t, taken)
 }

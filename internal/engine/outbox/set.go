@@ -37,7 +37,10 @@ type Set struct {
 
 // NewSet returns a set that hands out no outbox yet.
 func NewSet(budget *memory.Budget) *Set {
-	return &Set{maxUnsent: int64(budget.Size(memory.Outgoing) / 4 / eventWeight), outboxes: map[*Outbox]struct{}{}}
+	s := &Set{maxUnsent: int64(budget.Size(memory.Outgoing) / 4 / eventWeight), outboxes: map[*Outbox]struct{}{}}
+	s.Accept()
+	s.drop()
+	return s
 }
 
 // Accept lets New succeed.
@@ -53,7 +56,7 @@ func (s *Set) Accept() {
 func (s *Set) New() *Outbox {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.draining == nil || s.draining.Err() != nil {
+	if s.draining.Err() != nil {
 		return nil
 	}
 	o := &Outbox{set: s, Draining: s.draining, Serving: s.serving, filled: make(chan struct{}, 1), emptied: make(chan struct{}, 1)}
