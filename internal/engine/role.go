@@ -13,6 +13,7 @@ import (
 	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/resource/memory"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
 )
@@ -88,6 +89,8 @@ func (e *Engine) beginRole(log *wal.Group) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if log == nil {
+		// The last term's group counts as full once it has ended, and a follower has no group.
+		e.config.Memory.Track(memory.Unsynced, func() int { return 0 })
 		e.state.DisableReadAhead()
 		r.broker = broker.NewFollower(e.state)
 	} else {

@@ -12,6 +12,7 @@ import (
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/resource/memory"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
 )
@@ -21,7 +22,7 @@ import (
 func promoted(t *testing.T) (*testEngine, *index.State) {
 	t.Parallel()
 	n := &testEngine{t: t, dir: t.TempDir()}
-	n.Engine = New(Config{DataDir: n.dir, Manual: true, Log: wal.Options{Intercept: n.intercept}})
+	n.Engine = New(Config{DataDir: n.dir, Manual: true, Memory: memory.New(0), Log: wal.Options{Intercept: n.intercept}})
 	found, err := recovery.Open(t.Context(), datadir.Dir(n.dir), n.config.Recovery())
 	n.check(err)
 	t.Cleanup(func() { require.NoError(t, n.Close()); _ = found.Log.Close() })
@@ -47,6 +48,7 @@ func TestAnEngineKeepsItsStateThroughPromotionAndACleanStepDown(t *testing.T) {
 	n.check(n.Follow(t.Context()))
 	require.Same(t, state, n.state)
 	require.Len(t, n.state.Queues(), 1)
+	require.Zero(t, n.Memory().Used(memory.Unsynced))
 	require.ErrorIs(t, n.Do(t.Context(), func(*broker.Broker) error { return nil }), ErrFollower)
 
 	// A follower that wins an election may decline to lead, and its services start again.
