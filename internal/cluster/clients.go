@@ -47,10 +47,9 @@ type clients struct {
 }
 
 func (c *Cluster) startClients() {
-	f := &c.clients
-	f.ctx, f.drop = context.WithCancel(context.Background())
-	f.sockets = semaphore.NewWeighted(int64(c.config.Limits.MaxConnections + spareSockets))
-	f.buffers.Size = c.engine.Memory().Size(memory.Incoming) / 2
+	c.clients.ctx, c.clients.drop = context.WithCancel(context.Background())
+	c.clients.sockets = semaphore.NewWeighted(int64(c.config.Limits.MaxConnections + spareSockets))
+	c.clients.buffers.Size = c.engine.Memory().Size(memory.Incoming) / 2
 }
 
 // origin is the preamble of a relayed connection: where the client has connected, and what TLS has shown of it there.

@@ -55,12 +55,6 @@ type peerClock struct {
 	fresh bool
 }
 
-// compareClocksBy sets how other nodes' clocks are read, and has the engine use the cluster's time if this node's clock is far off.
-func (c *Cluster) compareClocksBy(ask func(context.Context, string) (ClockReport, error)) {
-	c.clocks = &clocks{own: c.config.Address, skew: c.engine.Config().Skew, fetch: ask}
-	c.engine.SetClockError(c.clocks.ownError)
-}
-
 func (c *clocks) wall(now time.Time) time.Time {
 	if c.skew != nil {
 		now = now.Add(c.skew())
@@ -78,11 +72,11 @@ func (c *clocks) compare(interrupted context.Context, members *record.Members) {
 	for i, address := range addresses {
 		if address != c.own {
 			requests.Go(func() {
-				asked := time.Now()
+				began := time.Now()
 				report, err := c.fetch(ctx, address)
-				took := time.Since(asked)
+				took := time.Since(began)
 				// A process that was paused may read a response that is long out of date.
-				found[i] = peerClock{report, asked.Add(took / 2), err == nil && took <= compareEvery}
+				found[i] = peerClock{report, began.Add(took / 2), err == nil && took <= compareEvery}
 			})
 		}
 	}

@@ -35,31 +35,31 @@ type clockBackoff struct {
 }
 
 // try reports whether a handover may begin now. It assumes failure until succeeded is called.
-func (y *clockBackoff) try() bool {
-	y.mu.Lock()
-	defer y.mu.Unlock()
-	if time.Since(y.triedAt) < y.pause {
+func (b *clockBackoff) try() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if time.Since(b.triedAt) < b.pause {
 		return false
 	}
-	y.triedAt, y.pause = time.Now(), min(max(2*y.pause, minHandOverPause), maxHandOverPause)
+	b.triedAt, b.pause = time.Now(), min(max(2*b.pause, minHandOverPause), maxHandOverPause)
 	return true
 }
 
-func (y *clockBackoff) succeeded() {
-	y.mu.Lock()
-	defer y.mu.Unlock()
-	y.pause = 0
+func (b *clockBackoff) succeeded() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.pause = 0
 }
 
 // veto reports whether a vote may be withheld. In one election, that is allowed only for the given time.
-func (y *clockBackoff) veto(timeout time.Duration) bool {
-	y.mu.Lock()
-	defer y.mu.Unlock()
-	if time.Since(y.vetoedAt) > timeout {
-		y.vetoBegan = time.Now()
+func (b *clockBackoff) veto(timeout time.Duration) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if time.Since(b.vetoedAt) > timeout {
+		b.vetoBegan = time.Now()
 	}
-	y.vetoedAt = time.Now()
-	return time.Since(y.vetoBegan) < timeout
+	b.vetoedAt = time.Now()
+	return time.Since(b.vetoBegan) < timeout
 }
 
 // withholdsVote keeps a node with an older version, which would lead by its own wrong clock, from winning while another node can.
@@ -75,9 +75,8 @@ func (c *Cluster) timeout() time.Duration { return max(c.config.Timeout, replica
 
 // successorWithGoodClock returns, on the leader, the voter with the longest log among those that keep up and have a good clock.
 func (c *Cluster) successorWithGoodClock(m *member) (successor record.Member) {
-	status, _ := m.Status()
 	statuses, synced := c.clocks.statuses(), m.Synced()
-	for _, v := range status.Members.Voters() {
+	for _, v := range m.Status().Members.Voters() {
 		if s := statuses[v.Address]; s.fresh && !s.farOff() && !s.FarOff && synced[v.ID] > synced[successor.ID] {
 			successor = v
 		}
@@ -101,7 +100,7 @@ func (c *Cluster) successorForClock(m *member) uint64 {
 
 // declineLeadership is called after winning an election. It reports whether it has asked another node to lead instead.
 func (c *Cluster) declineLeadership(ctx context.Context, m *member) bool {
-	status, _ := m.Status()
+	status := m.Status()
 	if c.clocks.ownError() != 0 || !c.clocks.knowsAll(status.Members) {
 		c.clocks.compare(ctx, status.Members)
 	}
@@ -122,8 +121,8 @@ func (c *Cluster) handOver(m *member, to, term uint64) {
 	}
 	ctx, cancel := context.WithTimeout(m.ctx, 2*c.timeout())
 	defer cancel()
-	m.await(ctx, func(v replica.Status) bool { return v.Term != term && v.Leader != 0 || v.CanLead })
-	if status, _ := m.Status(); status.Leader != 0 && status.Leader != m.ID() {
+	status := m.Await(ctx, func(s replica.Status) bool { return s.Term != term && s.Leader != 0 || s.CanLead })
+	if status.Leader != 0 && status.Leader != m.ID() {
 		c.clockBackoff.succeeded()
 	}
 }
@@ -131,9 +130,8 @@ func (c *Cluster) handOver(m *member, to, term uint64) {
 // watchClocks compares clocks until the role ends. It ends a leader's role if this node's clock is far off.
 func (c *Cluster) watchClocks(r *RoleRun) {
 	for warned := false; ; {
-		c.updateLastEvent()
-		status, _ := c.currentMember().Status()
-		if c.clocks.compare(r.ctx, status.Members); r.ctx.Err() != nil {
+		c.engine.PeekState(func(state *index.State) { c.clocks.setLastEvent(state.ClockPeriods().Wall(state.Time())) })
+		if c.clocks.compare(r.ctx, c.currentMember().Status().Members); r.ctx.Err() != nil {
 			return
 		}
 		own := c.clocks.statuses()[c.config.Address]
@@ -149,10 +147,4 @@ func (c *Cluster) watchClocks(r *RoleRun) {
 			return
 		}
 	}
-}
-
-func (c *Cluster) updateLastEvent() {
-	var at time.Time
-	c.engine.PeekState(func(state *index.State) { at = state.ClockPeriods().Wall(state.Time()) })
-	c.clocks.setLastEvent(at)
 }

@@ -22,12 +22,12 @@ import (
 func withClocks(voters int, skews map[string]time.Duration) (*Cluster, *record.Members) {
 	e := engine.New(engine.Config{Skew: func() time.Duration { return skews["0"] }})
 	c, members := newCluster(Config{Address: "0", Engine: e}), &record.Members{}
-	c.compareClocksBy(func(_ context.Context, address string) (ClockReport, error) {
+	c.clocks.fetch = func(_ context.Context, address string) (ClockReport, error) {
 		if skew, up := skews[address]; up {
 			return ClockReport{Time: time.Now().Add(skew).Round(0), legacy: true}, nil
 		}
 		return ClockReport{}, errors.New("it is down")
-	})
+	}
 	for i := range voters {
 		members.Nodes = append(members.Nodes, record.Member{Address: fmt.Sprint(i), ID: uint64(i + 1), Voter: true})
 	}

@@ -119,10 +119,13 @@ type member struct {
 
 func newCluster(config Config) *Cluster {
 	e := config.Engine
-	return &Cluster{
+	c := &Cluster{
 		config: config, engine: e, dataDir: e.Config().DataDir, logger: e.Logger(), changing: make(chan struct{}, 1),
 		offlineReport: Report{Role: Starting}, offlineReason: "is starting", lastMembers: &record.Members{},
 	}
+	c.clocks = &clocks{own: config.Address, skew: e.Config().Skew, fetch: c.fetchClock}
+	e.SetClockError(c.clocks.ownError)
+	return c
 }
 
 // Start opens the cluster's port and locks the data directory. Call Close once NextRole has returned no role.
@@ -140,7 +143,6 @@ func Start(config Config) (*Cluster, error) {
 		return nil, errors.Join(err, port.Close())
 	}
 	c.client = c.newClient()
-	c.compareClocksBy(c.fetchClock)
 	c.startClients()
 	c.stopPeers = c.servePeers(port)
 	return c, nil
@@ -246,21 +248,6 @@ func (c *Cluster) startMember(running context.Context, log *wal.Replica, state *
 	return nil
 }
 
-// await returns once the replica's status is as wanted, the replica has stopped, or ctx ends.
-func (m *member) await(ctx context.Context, wanted func(replica.Status) bool) {
-	for {
-		status, changed := m.Status()
-		if wanted(status) || status.Failure != nil {
-			return
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
 // resignIfIsolated keeps a leader that is being stopped from waiting out its timeout
 // for a majority that it cannot reach. The first pause lets it write its last block.
 func (m *member) resignIfIsolated(running context.Context) {
@@ -269,8 +256,7 @@ func (m *member) resignIfIsolated(running context.Context) {
 	case <-m.ctx.Done():
 	}
 	for notify.Sleep(m.ctx, retryEvery) == nil {
-		status, _ := m.Status()
-		voters, reached := status.Members.Voters(), 0
+		voters, reached := m.Status().Members.Voters(), 0
 		for _, v := range voters {
 			if v.ID == m.ID() || m.links.reaches(v.ID) {
 				reached++
@@ -286,7 +272,7 @@ func (m *member) resignIfIsolated(running context.Context) {
 func (c *Cluster) watchReplica(m *member) {
 	var last replica.Status
 	for {
-		status, changed := m.Status()
+		status := m.Await(context.Background(), func(s replica.Status) bool { return s != last })
 		m.links.setAddresses(status.Members)
 		c.leaders.observe(c.clients.ctx, m, status)
 		c.update(func() { c.lastMembers = status.Members })
@@ -305,6 +291,5 @@ func (c *Cluster) watchReplica(m *member) {
 			c.logger.Warn("the cluster has no leader that this node can reach", "was", m.leaderOf(last))
 		}
 		last = status
-		<-changed
 	}
 }

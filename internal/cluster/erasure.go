@@ -13,9 +13,9 @@ import (
 const eraseTimeout = 30 * time.Second
 
 // SetErased sets what this node reports as [Report.Erased].
-func (c *Cluster) SetErased(record uint64) {
+func (c *Cluster) SetErased(upTo uint64) {
 	if m := c.currentMember(); m != nil {
-		m.erased.Store(record)
+		m.erased.Store(upTo)
 	}
 }
 

@@ -38,17 +38,17 @@ func (c *Cluster) handleFiles(w http.ResponseWriter, r *http.Request) {
 	_, _ = deadlineWriter{w}.Write(response)
 }
 
-func (c *Cluster) readFiles(asked *url.URL) ([]byte, error) {
+func (c *Cluster) readFiles(request *url.URL) ([]byte, error) {
 	m := c.currentMember()
 	if m == nil {
 		return nil, errors.New(noLogOpen)
 	}
-	if asked.Path == pathFile {
-		offset, err := strconv.ParseInt(asked.Query().Get("offset"), 10, 64)
+	if request.Path == pathFile {
+		offset, err := strconv.ParseInt(request.Query().Get("offset"), 10, 64)
 		if err != nil {
 			return nil, err
 		}
-		return m.log.Reader().ReadFileAt(asked.Query().Get("name"), offset)
+		return m.log.Reader().ReadFileAt(request.Query().Get("name"), offset)
 	}
 	own, err := m.log.Reader().Copy()
 	if err != nil {

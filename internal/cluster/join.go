@@ -13,9 +13,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/cluster/replica"
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
@@ -175,7 +173,7 @@ func (c *Cluster) Found(ctx context.Context, id uint64) error {
 		return err
 	}
 	// A log that was restored or detached still names its old cluster.
-	c.engine.PeekState(func(state *index.State) { _, members.Replaces = replica.MembersIn(state) })
+	_, members.Replaces = c.loggedMembers()
 	if err := errors.Join(c.engine.Do(ctx, func(b *broker.Broker) error { b.Note(members); return nil }), c.engine.Close()); err != nil {
 		return err
 	}

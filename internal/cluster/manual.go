@@ -16,7 +16,7 @@ type Manual struct{ *Cluster }
 // NewManual needs config.Peers sorted, with this node among them. fetchClock reads another node's clock.
 func NewManual(config Config, fetchClock func(ctx context.Context, address string) (ClockReport, error)) Manual {
 	c := newCluster(config)
-	c.compareClocksBy(fetchClock)
+	c.clocks.fetch = fetchClock
 	return Manual{c}
 }
 

@@ -39,6 +39,12 @@ func CheckAddress(address string) error {
 	return nil
 }
 
+// loggedMembers returns the latest Members record that the engine has applied, and its number.
+func (c *Cluster) loggedMembers() (members *record.Members, number record.Number) {
+	c.engine.PeekState(func(state *index.State) { members, number = replica.MembersIn(state) })
+	return members, number
+}
+
 // changeMember logs the change of one member that decide returns, and waits until it is committed.
 // Raft allows only one change at a time, so it keeps waiting even if its caller has gone.
 func (c *Cluster) changeMember(by record.Actor, decide func(*record.Members) (m record.Member, stays bool, err error)) error {
@@ -47,14 +53,13 @@ func (c *Cluster) changeMember(by record.Actor, decide func(*record.Members) (m 
 	}
 	c.changing <- struct{}{}
 	defer func() { <-c.changing }()
-	var now *record.Members
-	next := &record.Members{By: by}
-	c.engine.PeekState(func(state *index.State) { now, next.Replaces = replica.MembersIn(state) })
+	now, replaces := c.loggedMembers()
 	changed, stays, err := decide(now)
 	if err != nil || stays && changed == now.At(changed.Address) {
 		return err
 	}
-	next.Changed, next.Nodes = changed, slices.DeleteFunc(slices.Clone(now.Nodes), func(m record.Member) bool { return m.Address == changed.Address })
+	next := &record.Members{By: by, Replaces: replaces, Changed: changed}
+	next.Nodes = slices.DeleteFunc(slices.Clone(now.Nodes), func(m record.Member) bool { return m.Address == changed.Address })
 	if stays {
 		next.Nodes = append(next.Nodes, record.Member{Address: changed.Address, ID: changed.ID, Voter: changed.Voter})
 	}
@@ -122,7 +127,7 @@ func (c *Cluster) HandOver(address string) error {
 	if c.engine.Follows() {
 		return engine.ErrFollower
 	}
-	status, _ := c.currentMember().Status()
+	status := c.currentMember().Status()
 	synced, successor, clocks := c.currentMember().Synced(), status.Members.At(address), c.clocks.statuses()
 	if address == "" {
 		for _, m := range status.Members.Voters() {
@@ -156,8 +161,7 @@ func (c *Cluster) handleJoin(_ http.ResponseWriter, r *http.Request) error {
 	if !certifiesAny(certificateOf(*r.TLS), applicant.Address) {
 		return errImpostor
 	}
-	status, _ := c.currentMember().Status()
-	if status.Members.At(applicant.Address).Address == "" {
+	if c.currentMember().Status().Members.At(applicant.Address).Address == "" {
 		return fmt.Errorf("this node is not expected; on a node of the cluster, run spoor cluster add %s", applicant.Address)
 	}
 	// A node that is configured with another node's address must not displace that node.
@@ -190,10 +194,8 @@ func (c *Cluster) Admit(applicant record.Member) error {
 func (c *Cluster) resetToInvited(applicant record.Member) error {
 	c.changing <- struct{}{}
 	defer func() { <-c.changing }()
-	var now *record.Members
-	next := &record.Members{}
-	c.engine.PeekState(func(state *index.State) { now, next.Replaces = replica.MembersIn(state) })
-	next.Nodes, next.Changed = slices.Clone(now.Nodes), now.At(applicant.Address)
+	now, replaces := c.loggedMembers()
+	next := &record.Members{Replaces: replaces, Nodes: slices.Clone(now.Nodes), Changed: now.At(applicant.Address)}
 	if id := next.Changed.ID; id == 0 || id == applicant.ID {
 		return nil
 	}
@@ -204,16 +206,15 @@ func (c *Cluster) resetToInvited(applicant record.Member) error {
 // promoteLearners makes a voter of each learner that has all that was committed a moment ago.
 func (c *Cluster) promoteLearners(r *RoleRun) {
 	for {
-		c.currentMember().await(r.ctx, func(v replica.Status) bool {
-			return slices.ContainsFunc(v.Members.Nodes, func(m record.Member) bool { return m.ID != 0 && !m.Voter })
+		c.currentMember().Await(r.ctx, func(s replica.Status) bool {
+			return slices.ContainsFunc(s.Members.Nodes, func(m record.Member) bool { return m.ID != 0 && !m.Voter })
 		})
 		end := c.engine.Log().End().Block
 		if notify.Sleep(r.ctx, retryEvery) != nil {
 			return
 		}
-		status, _ := c.currentMember().Status()
-		synced := c.currentMember().Synced()
-		for _, learner := range status.Members.Nodes {
+		members, synced := c.currentMember().Status().Members, c.currentMember().Synced()
+		for _, learner := range members.Nodes {
 			if learner.Voter || synced[learner.ID] < end {
 				continue
 			}
@@ -233,15 +234,14 @@ func (c *Cluster) promoteLearners(r *RoleRun) {
 // so a node that hears no leader polls the others. Their reports also tell it of nodes that were added meanwhile.
 func (c *Cluster) awaitRemoval(m *member) error {
 	for {
-		m.await(m.ctx, func(v replica.Status) bool { return v.Leader == 0 || !v.Members.WithID(m.ID()).Voter })
+		m.Await(m.ctx, func(s replica.Status) bool { return s.Leader == 0 || !s.Members.WithID(m.ID()).Voter })
 		if notify.Sleep(m.ctx, time.Second) != nil {
 			return nil
 		}
-		status, _ := m.Status()
-		own, removed := c.Report(), status.Members.RemovedNodes()
+		own, removed := c.Report(), m.Status().Members.RemovedNodes()
 		// A node that was removed may still be among the configured peers.
-		asked := slices.DeleteFunc(c.withPeers(own.Members), func(address string) bool { return slices.Contains(removed, address) })
-		reports := c.pollNodes(m.ctx, asked, peerTimeout)
+		others := slices.DeleteFunc(c.withPeers(own.Members), func(address string) bool { return slices.Contains(removed, address) })
+		reports := c.pollNodes(m.ctx, others, peerTimeout)
 		m.opinion.Store(opinionOf(own, reports))
 		c.recordTornTail(m, own, reports)
 		for _, a := range reports {

@@ -15,6 +15,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/spoormq/spoor/internal/server/listener"
@@ -113,16 +114,15 @@ func (c *Cluster) servePeers(port net.Listener) (stop func()) {
 			NextProtos: []string{protocolRaft, protocolClient, protocolHTTP}, MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true,
 		}, nil
 	}})
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
+	var serving sync.WaitGroup
+	serving.Go(func() {
 		if err := server.Serve(secured); !errors.Is(err, http.ErrServerClosed) {
 			c.logger.Error("the cluster's port has stopped accepting connections", "error", err)
 		}
-	}()
+	})
 	return func() {
 		_ = server.Close()
-		<-done
+		serving.Wait()
 	}
 }
 

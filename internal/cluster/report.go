@@ -106,7 +106,7 @@ func (c *Cluster) Report() Report {
 	}
 	c.mu.Unlock()
 	if m != nil {
-		status, _ := m.Status()
+		status := m.Status()
 		r = Report{
 			Role: m.role(status), Log: logName(m.log.Reader()), Record: m.log.Reader().End().Record, Erased: m.erased.Load(),
 			ID: m.ID(), Term: status.Term, Leader: m.leaderOf(status), Members: status.Members.Nodes, TornBlock: status.TornBlock,
@@ -161,7 +161,7 @@ func (c *Cluster) UnavailableReason() string {
 	if m == nil {
 		return "this node " + why
 	}
-	switch status, _ := m.Status(); {
+	switch status := m.Status(); {
 	case status.Leader == 0:
 		return m.whyNoLeader()
 	case !m.links.reaches(status.Leader):

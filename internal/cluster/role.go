@@ -90,7 +90,7 @@ func (c *Cluster) switchRole(ctx context.Context) (*RoleRun, error) {
 			err = c.unlessDeposed(err, term.Number)
 		}
 	}
-	status, _ := m.Status()
+	status := m.Status()
 	if err == nil && status.Failure == nil && (last == nil || ctx.Err() == nil) {
 		if err = c.engine.Follow(ctx); err == nil {
 			return c.beginRole(ctx, 0, c.awaitElection, c.watchClocks), nil
@@ -124,7 +124,7 @@ func (c *Cluster) beginRole(ctx context.Context, term uint64, workers ...func(*R
 
 // awaitElection ends a follower's role once this node can lead.
 func (c *Cluster) awaitElection(r *RoleRun) {
-	c.currentMember().await(r.ctx, func(v replica.Status) bool { return v.CanLead })
+	c.currentMember().Await(r.ctx, func(s replica.Status) bool { return s.CanLead })
 	r.cancel(nil)
 }
 

@@ -27,19 +27,19 @@ var ErrStale = fmt.Errorf("no leader has confirmed this node's log in the last %
 // may be far behind, and a process that was paused reads old heartbeats.
 func (c *Cluster) keepConfirming(m *member) {
 	for m.ctx.Err() == nil {
-		asked := time.Now()
+		began := time.Now()
 		if m.passBarrier(m.ctx) != nil {
 			return
 		}
 		m.opinion.Store(nil)
-		c.update(func() { m.confirmed.Store(&asked) })
-		_ = notify.Sleep(m.ctx, confirmEvery-time.Since(asked))
+		c.update(func() { m.confirmed.Store(&began) })
+		_ = notify.Sleep(m.ctx, confirmEvery-time.Since(began))
 	}
 }
 
 func (m *member) passBarrier(ctx context.Context) error {
 	for {
-		_, changed := m.Status()
+		changed := m.Changed()
 		select {
 		case <-m.Barrier():
 			return nil

@@ -30,16 +30,16 @@ type peerOpinion struct {
 }
 
 func opinionOf(own Report, reports []peerReport) *peerOpinion {
-	h := &peerOpinion{noLeader: own.Leader == ""}
+	opinion := &peerOpinion{noLeader: own.Leader == ""}
 	for _, a := range reports {
 		if a.Log != own.Log || !slices.Contains(addressesOf(own.Members), a.address) {
 			continue
 		}
-		if h.noLeader = h.noLeader && a.Leader == ""; a.Record > own.Record {
-			h.addresses = append(h.addresses, addressesOf(a.Members)...)
+		if opinion.noLeader = opinion.noLeader && a.Leader == ""; a.Record > own.Record {
+			opinion.addresses = append(opinion.addresses, addressesOf(a.Members)...)
 		}
 	}
-	return h
+	return opinion
 }
 
 // peerPolicy decides which nodes may connect. A certificate proves a host and no port, so nodes on one host count as one.
@@ -55,10 +55,9 @@ func (c *Cluster) policy() peerPolicy {
 	if m == nil {
 		return t
 	}
-	status, _ := m.Status()
-	t.members = status.Members
-	if h := m.opinion.Load(); h != nil {
-		t.peerOpinion = peerOpinion{h.addresses, h.noLeader && m.isStale()}
+	t.members = m.Status().Members
+	if opinion := m.opinion.Load(); opinion != nil {
+		t.peerOpinion = peerOpinion{opinion.addresses, opinion.noLeader && m.isStale()}
 	}
 	return t
 }

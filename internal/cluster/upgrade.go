@@ -7,7 +7,6 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/cluster/replica"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -31,9 +30,7 @@ func (c *Cluster) upgradeFormat(r *RoleRun) {
 }
 
 func (c *Cluster) tryUpgrade(ctx context.Context) error {
-	var members *record.Members
-	var asked record.Number
-	c.engine.PeekState(func(state *index.State) { members, asked = replica.MembersIn(state) })
+	members, number := c.loggedMembers()
 	for _, a := range c.pollNodes(ctx, addressesOf(members.Nodes), peerTimeout) {
 		if a.err != nil {
 			return fmt.Errorf("%s does not answer; start it, or run spoor cluster remove", a.address)
@@ -43,7 +40,7 @@ func (c *Cluster) tryUpgrade(ctx context.Context) error {
 		}
 	}
 	return c.engine.Do(ctx, func(b *broker.Broker) error {
-		if !b.InForce(asked) {
+		if !b.InForce(number) {
 			return errors.New("the members have changed")
 		}
 		b.Upgrade()

@@ -48,9 +48,6 @@ func (e *Engine) Blocked() string {
 func (b *blocking) change(edit func(reasons map[string]string)) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.reasons == nil {
-		b.reasons = map[string]string{}
-	}
 	edit(b.reasons)
 	var reason *string
 	if len(b.reasons) > 0 {

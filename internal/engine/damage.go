@@ -157,13 +157,13 @@ func (e *Engine) logDamage(known *roaring64.Bitmap) {
 // EachDamaged visits, a step's worth at a time, the copies that are parked as damaged or that need one
 // of the given payloads. It reads a read-only state, so they may have moved since.
 func (e *Engine) EachDamaged(ctx context.Context, payloads *roaring64.Bitmap, visit func([]index.OwnedEntry) error) error {
-	view, err := e.ReadOnlyState(ctx)
+	state, err := e.ReadOnlyState(ctx)
 	if err != nil {
 		return err
 	}
-	defer view.Close()
+	defer state.Close()
 	var copies []index.OwnedEntry
-	err = view.DamagedEntries(ctx, func(n record.Number) bool { return payloads.Contains(uint64(n)) }, func(c index.OwnedEntry) (err error) {
+	err = state.DamagedEntries(ctx, func(n record.Number) bool { return payloads.Contains(uint64(n)) }, func(c index.OwnedEntry) (err error) {
 		if copies = append(copies, c); len(copies) == copiesPerStep {
 			copies, err = nil, visit(copies)
 		}

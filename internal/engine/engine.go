@@ -2,7 +2,7 @@
 // lets no event reach a client before its records are committed. It knows no protocol and no socket.
 //
 // A front end takes an outbox from [Engine.Outboxes], logs its client in (login.go), and calls Connect, Submit,
-// Credit and Lose (client.go). Each call runs steps (step.go), whose events wait at the gate (gate.go) and are then
+// Credit and Disconnected (client.go). Each call runs steps (step.go), whose events wait at the gate (gate.go) and are then
 // posted to outboxes. Other code reads and changes the broker through Do, Read and Scan.
 //
 // A process has one Engine. role.go has what changes when it starts or stops leading, and lists its background workers.
@@ -118,6 +118,7 @@ func New(config Config) *Engine {
 	e := &Engine{
 		config: config, logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), mu: timedLock{onHeld: config.OnStep},
 		outboxes: outbox.NewSet(config.Memory), readers: newReaders(config.Memory), role: &role{ended: true},
+		blocking: blocking{reasons: map[string]string{}},
 	}
 	for _, part := range []memory.Part{memory.Topology, memory.Consumers, memory.Connections, memory.Transactions} {
 		config.Memory.Track(part, func() int {

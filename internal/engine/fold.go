@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/index"
-	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/resource/throttle"
 	"github.com/spoormq/spoor/wal"
@@ -15,6 +14,7 @@ import (
 // foldEvery lets a follower's blocks accumulate, since each round begins with a search of the log.
 const foldEvery = 20 * time.Millisecond
 
+// tailLog is a follower's background worker: it folds blocks as they are committed.
 func (e *Engine) tailLog(ctx context.Context) error {
 	for log := e.store.Reader(); ; {
 		next := log.End().Record + 1
@@ -44,8 +44,8 @@ func (e *Engine) fold(ctx context.Context) error {
 	e.mu.Lock()
 	from := uint64(e.state.Record()) + 1
 	e.mu.Unlock()
-	if e.working.Err() != nil {
-		return e.Err()
+	if err := e.Err(); err != nil {
+		return err
 	}
 	locked := false
 	unlock := func() {
@@ -79,13 +79,4 @@ func (e *Engine) fold(ctx context.Context) error {
 	}
 	// If a record failed to apply, the lock is still held, so no checkpoint can store that state.
 	return e.failState(err)
-}
-
-func (e *Engine) readAsFollower(ctx context.Context, f func(*broker.Broker)) error {
-	if err := e.catchUp(ctx); err != nil {
-		return err
-	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.failState(index.Guard(func() { f(e.broker) }))
 }

@@ -111,7 +111,7 @@ func (e *Engine) checkPassword(ctx context.Context, credential record.Number, at
 	return errWrongLogin
 }
 
-// logLoginFailures logs the first failure at once, and sums up those that follow it closely.
+// logLoginFailures logs the first failure at once, and sums up those that come soon after.
 func (e *Engine) logLoginFailures(ctx context.Context) error {
 	if err := e.flushLoginFailures(); err != nil {
 		return err

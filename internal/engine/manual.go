@@ -5,16 +5,13 @@ import (
 )
 
 // With Config.Manual, a simulation does the background workers' jobs itself, so that its seed decides
-// when they happen. It runs the broker's timers through Step.
+// when they happen. It runs the broker's timers through Step, and calls Supply.
 
 // Step takes one step, and waits for nothing.
 func (e *Engine) Step(f func(*broker.Broker)) error {
 	_, err := e.step(func() { f(e.broker) })
 	return err
 }
-
-// Supply gives the broker one round of the payloads that it wants.
-func (e *Engine) Supply() (unread, err error) { return e.supplyOnce() }
 
 // Hurry has the open block committed without lingering.
 func (e *Engine) Hurry() { e.log.RequestCommit() }

@@ -25,7 +25,7 @@ type paging struct {
 	backlogChanged notify.Broadcast
 }
 
-// A backlog lasts until its level changes.
+// A backlog is a period in which the checkpoint lag stays at one level.
 type backlog struct {
 	level int
 	// work is the index work that each connection has caused during this backlog. The engine's lock guards it.
@@ -76,7 +76,7 @@ func (e *Engine) workOf(f func()) uint64 {
 }
 
 // charge calls f within a step, and reports whether c has now done heavy work during a backlog. Heavy
-// connections wait from BacklogHigh on, which leaves the rest of the pages' memory to the others.
+// connections wait from index.CheckpointLagHigh on, which leaves the rest of the pages' memory to the others.
 func (e *Engine) charge(c *broker.Connection, f func()) (heavy bool) {
 	work := e.workOf(f)
 	if b := e.paging.backlog.Load(); b != nil {

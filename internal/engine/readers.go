@@ -50,9 +50,9 @@ func (e *Engine) AdmitReadOnlyState(ctx context.Context) (release func(), err er
 // the returned context reserve nothing more.
 func (e *Engine) AdmitFold(ctx context.Context) (_ context.Context, release func(), err error) {
 	e.mu.Lock()
-	view, fold := e.state.CopySizes()
+	readOnly, folded := e.state.CopySizes()
 	e.mu.Unlock()
-	release, err = e.readers.folds.admit(ctx, view+fold)
+	release, err = e.readers.folds.admit(ctx, readOnly+folded)
 	return context.WithValue(ctx, admitted{}, true), release, err
 }
 

@@ -125,7 +125,7 @@ func (e *Engine) Follow(ctx context.Context) error {
 	return nil
 }
 
-// Lead promotes a follower, in place. Unless the last leader stopped cleanly, it logs the
+// Lead promotes a follower, which keeps its state. Unless the last leader stopped cleanly, it logs the
 // same consequences as crash recovery does. If it fails, it has ended the term and stepped down.
 func (e *Engine) Lead(ctx context.Context, term Term) error {
 	e.unblockAll()
@@ -200,7 +200,7 @@ func (e *Engine) startBroker(ctx context.Context, run broker.StartOptions, commi
 	}
 	if err == nil {
 		// Dead letters that the last run left pending arrive before any client does.
-		_, err = e.supplyOnce()
+		_, err = e.Supply()
 	}
 	if e.fail(err); err == nil {
 		e.outboxes.Accept()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/spoormq/spoor/index"
@@ -81,10 +82,15 @@ func (e *Engine) Do(ctx context.Context, f func(*broker.Broker) error) error {
 
 // Read calls f between two steps, and waits until what it saw is committed. Unlike Do, it also works on a follower.
 func (e *Engine) Read(ctx context.Context, f func(*broker.Broker)) error {
-	if e.Follows() {
-		return e.readAsFollower(ctx, f)
+	if !e.Follows() {
+		return e.Do(ctx, func(b *broker.Broker) error { f(b); return nil })
 	}
-	return e.Do(ctx, func(b *broker.Broker) error { f(b); return nil })
+	if err := e.catchUp(ctx); err != nil {
+		return err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.failState(index.Guard(func() { f(e.broker) }))
 }
 
 // stop takes the last step of a clean run.
@@ -106,4 +112,28 @@ func (e *Engine) Peek(f func(*broker.Broker, *index.State)) {
 // PeekState is Peek without the broker.
 func (e *Engine) PeekState(f func(*index.State)) {
 	e.Peek(func(_ *broker.Broker, state *index.State) { f(state) })
+}
+
+// A timedLock is a mutex that reports how long it was held each time.
+type timedLock struct {
+	// onHeld, if set, is called just before the lock is released.
+	onHeld func(from time.Time, took time.Duration)
+
+	mu    sync.Mutex
+	since time.Duration // from lockEpoch
+}
+
+// lockEpoch makes a reading cost one clock call, where time.Now makes two.
+var lockEpoch = time.Now()
+
+func (l *timedLock) Lock() {
+	l.mu.Lock()
+	l.since = time.Since(lockEpoch)
+}
+
+func (l *timedLock) Unlock() {
+	defer l.mu.Unlock()
+	if l.onHeld != nil {
+		l.onHeld(lockEpoch.Add(l.since), time.Since(lockEpoch)-l.since)
+	}
 }

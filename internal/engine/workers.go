@@ -86,7 +86,7 @@ func (e *Engine) supplyPayloads(ctx context.Context) error {
 	if err := e.waitForRoom(ctx); err != nil {
 		return err
 	}
-	unread, err := e.supplyOnce()
+	unread, err := e.Supply()
 	if err != nil || unread == nil {
 		return err
 	}
@@ -94,9 +94,9 @@ func (e *Engine) supplyPayloads(ctx context.Context) error {
 	return notify.Sleep(ctx, readRetry)
 }
 
-// supplyOnce supplies one round of payloads. The first unreadable payload ends the round, unless it is
-// damaged: the broker then parks its message.
-func (e *Engine) supplyOnce() (unread, err error) {
+// Supply gives the broker one round of the payloads that it wants. The first unreadable payload ends the round, unless
+// it is damaged: the broker then parks its message.
+func (e *Engine) Supply() (unread, err error) {
 	e.mu.Lock()
 	wanted := e.broker.Wanted()
 	e.mu.Unlock()

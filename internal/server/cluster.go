@@ -14,6 +14,7 @@ import (
 
 	"github.com/spoormq/spoor/internal/api/rabbitmq"
 	"github.com/spoormq/spoor/internal/cluster"
+	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/retention"
 	"github.com/spoormq/spoor/wal/logdir"
 )
@@ -126,9 +127,7 @@ func isAboutNode(r *http.Request) bool {
 
 func (p *process) awaitReady(ctx context.Context, c *cluster.Cluster) {
 	for c.UnavailableReason() != "" || p.http.health.Load().routes == nil {
-		select {
-		case <-time.After(10 * time.Millisecond):
-		case <-ctx.Done():
+		if notify.Sleep(ctx, 10*time.Millisecond) != nil {
 			return
 		}
 	}

@@ -13,15 +13,19 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
+	"runtime/debug"
 	"sync/atomic"
 	"time"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/spoormq/spoor/amqp"
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/api/rabbitmq"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/cluster"
 	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/internal/resource/memory"
 	"github.com/spoormq/spoor/internal/retention"
 	"github.com/spoormq/spoor/internal/server/listener"
 	"github.com/spoormq/spoor/internal/server/metrics"
@@ -153,4 +157,24 @@ func (p *process) reportProgress() func(done, total uint64) {
 			p.Logger.Info("recovering", "records", done, "of", total)
 		}
 	}
+}
+
+// gcTargetPercent is the percentage of the memory limit that the garbage collector aims to stay below.
+// By default it lets the heap double.
+const gcTargetPercent = 70
+
+// limitMemory returns the budget for a limit, or with 0 for the cgroup's limit. It sets the garbage
+// collector's limit until undo is called.
+func limitMemory(limit int64) (_ *memory.Budget, undo func()) {
+	if limit == 0 {
+		// It is 0 where there is no limit, or no cgroup.
+		cgroup, _ := memlimit.FromCgroup()
+		limit = int64(min(cgroup, math.MaxInt64))
+	}
+	undo = func() {}
+	if aim, before := limit/100*gcTargetPercent, debug.SetMemoryLimit(-1); aim > 0 && aim < before {
+		debug.SetMemoryLimit(aim)
+		undo = func() { debug.SetMemoryLimit(before) }
+	}
+	return memory.New(limit), undo
 }

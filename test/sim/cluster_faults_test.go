@@ -246,11 +246,11 @@ func (s *clusterSim) advanceMembership(p *peer) {
 }
 
 func (p *peer) join(leader *peer) {
-	view, _ := leader.replica.Status()
+	members := leader.replica.Status().Members
 	switch manual, applicant := leader.manual, (record.Member{Address: p.name, ID: p.id}); {
-	case view.Members.WithID(p.id).ID != 0:
+	case members.WithID(p.id).ID != 0:
 		p.copyFrom(leader)
-	case view.Members.At(p.name).Address == "":
+	case members.At(p.name).Address == "":
 		leader.changeMembers(func() error { return manual.Add(p.name, "operator") })
 	default:
 		leader.changeMembers(func() error { return manual.Admit(applicant) })

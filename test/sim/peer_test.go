@@ -75,8 +75,8 @@ func (p *peer) String() string {
 	if p.replica == nil {
 		return fmt.Sprintf("\n%s (id %d) is down", p.name, p.id)
 	}
-	view, _ := p.replica.Status()
-	return fmt.Sprintf("\n%s has %+v, blocks to %+v and %d committed, the task %v and %+v %v", p.name, p.log.Vote(), p.log.Reader().Last(), p.shown.Block, p.task, view, view.Members.Nodes)
+	status := p.replica.Status()
+	return fmt.Sprintf("\n%s has %+v, blocks to %+v and %d committed, the task %v and %+v %v", p.name, p.log.Vote(), p.log.Reader().Last(), p.shown.Block, p.task, status, status.Members.Nodes)
 }
 
 func (p *peer) leads() bool   { return p.serving() && !p.node.Follows() }
@@ -88,8 +88,8 @@ func (p *peer) elected() bool {
 	if p.replica == nil {
 		return false
 	}
-	view, _ := p.replica.Status()
-	return view.Leader == p.id
+	status := p.replica.Status()
+	return status.Leader == p.id
 }
 
 func (p *peer) settings() (cluster.Manual, *engine.Engine) {
@@ -205,7 +205,7 @@ func (p *peer) endTask() {
 func (p *peer) write() {
 	p.read()
 	if r := p.replica; r != nil && !p.writing && !p.stalled {
-		if view, _ := r.Status(); view.Failure != nil {
+		if status := r.Status(); status.Failure != nil {
 			return
 		}
 		p.writing = true
@@ -272,15 +272,15 @@ func (p *peer) poll() {
 func (p *peer) pollReplica() {
 	s := p.clusterSim
 	s.sawLog(p)
-	view, _ := p.replica.Status()
-	if view.Leader == p.id {
-		s.sawLeader(p.id, view.Term)
+	status := p.replica.Status()
+	if status.Leader == p.id {
+		s.sawLeader(p.id, status.Term)
 	}
 	if p.role == nil {
 		return
 	}
 	if p.seenRole != p.role {
-		p.beginRole(view.Term)
+		p.beginRole(status.Term)
 	}
 	p.node.PeekState(func(state *index.State) { s.sawState(p, state) })
 	switch {

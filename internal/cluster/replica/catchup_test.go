@@ -153,6 +153,5 @@ func TestAFollowerCatchesUpPastTheLeadersDamagedChunk(t *testing.T) {
 	c.await(func() bool { c.replicas[0].Tick(); return c.log(2).End().Record > sound })
 	require.ErrorIs(t, c.log(2).CheckPayload(damaged), wal.ErrDamaged)
 	require.NoError(t, c.log(2).CheckPayload(sound))
-	view, _ := c.replicas[0].Status()
-	require.NoError(t, view.Failure)
+	require.NoError(t, c.replicas[0].Status().Failure)
 }

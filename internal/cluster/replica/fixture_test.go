@@ -150,11 +150,6 @@ func (n *testNode) tick(count int) {
 	}
 }
 
-func (n *testNode) status() Status {
-	view, _ := n.Status()
-	return view
-}
-
 // committed returns the payloads of the tests' records that the node's readers see.
 func (n *testNode) committed() (payloads []string) {
 	log := n.log.Reader()

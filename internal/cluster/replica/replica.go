@@ -39,7 +39,7 @@ const (
 )
 
 // ErrBehind reports that the leader no longer has the blocks that this node
-// lacks. The node needs a copy of the leader's log in place of its own.
+// lacks. The node needs a copy of the leader's log to replace its own.
 var ErrBehind = errors.New("this node's log ends before the leader's history begins")
 
 // Config says how to run a replica.
@@ -166,11 +166,23 @@ func (r *Replica) Run(ctx context.Context) {
 // Stop stops the replica for good. A Write that is under way goes on.
 func (r *Replica) Stop() { r.do(func() { r.fail(wal.ErrClosed) }) }
 
-// Status returns the present status, and a channel that is closed when it changes.
-func (r *Replica) Status() (Status, <-chan struct{}) {
+// Status returns the present status.
+func (r *Replica) Status() Status {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.status, r.changed.Next()
+	return r.status
+}
+
+// Changed returns a channel that is closed when the status next changes.
+func (r *Replica) Changed() <-chan struct{} { return r.changed.Next() }
+
+// Await returns the status once it is as wanted, the replica has stopped, or ctx ends.
+func (r *Replica) Await(ctx context.Context, wanted func(Status) bool) (status Status) {
+	_ = r.changed.WaitUntil(ctx, func() bool {
+		status = r.Status()
+		return wanted(status) || status.Failure != nil
+	})
+	return status
 }
 
 // Step takes a message from another node.
@@ -266,7 +278,7 @@ func (r *Replica) handle(ready raft.Ready) {
 		}
 	}
 	if n := len(ready.Entries); n > 0 {
-		r.last = stampOf(ready.Entries[n-1])
+		r.last = blockIDOf(ready.Entries[n-1])
 	}
 	var applied *pb.Message
 	for _, m := range ready.Messages {
@@ -290,7 +302,7 @@ func (r *Replica) handle(ready raft.Ready) {
 	r.advanceBarrier(ready.ReadStates)
 }
 
-func stampOf(e *pb.Entry) wal.BlockID { return wal.BlockID{Term: e.GetTerm(), Index: e.GetIndex()} }
+func blockIDOf(e *pb.Entry) wal.BlockID { return wal.BlockID{Term: e.GetTerm(), Index: e.GetIndex()} }
 
 func (r *Replica) transmit(m *pb.Message) {
 	switch m.GetType() {

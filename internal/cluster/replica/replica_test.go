@@ -11,17 +11,17 @@ func TestAnElectionGivesOneLeader(t *testing.T) {
 		require.Nil(t, n1.Lead())
 		n1.tick(2 * n1.timeoutTicks)
 		for _, n := range []*testNode{n1, n2, n3} {
-			require.Equal(t, n1.ID(), n.status().Leader)
-			require.Equal(t, n1.status().Term, n.status().Term)
-			require.Equal(t, n == n1, n.status().CanLead)
+			require.Equal(t, n1.ID(), n.Status().Leader)
+			require.Equal(t, n1.Status().Term, n.Status().Term)
+			require.Equal(t, n == n1, n.Status().CanLead)
 		}
 		require.Nil(t, n2.Lead())
-		require.Equal(t, n1.status().Term, n1.lead().term.Number)
+		require.Equal(t, n1.Status().Term, n1.lead().term.Number)
 		require.Nil(t, n1.Lead(), "a second Term while the first runs")
 
 		n2.Campaign()
 		c.run()
-		require.Equal(t, n1.ID(), n3.status().Leader, "a follower deposed a healthy leader")
+		require.Equal(t, n1.ID(), n3.Status().Leader, "a follower deposed a healthy leader")
 	})
 }
 
@@ -29,7 +29,7 @@ func TestAMinorityElectsNoLeader(t *testing.T) {
 	withCluster(t, func(t *testing.T, _ *testCluster, n1, _, _ *testNode) {
 		n1.isolated = true
 		n1.tick(4 * n1.timeoutTicks)
-		require.Zero(t, n1.status().Leader)
+		require.Zero(t, n1.Status().Leader)
 		require.Nil(t, n1.Lead())
 	})
 }
@@ -45,10 +45,10 @@ func TestANodeThatLacksACommittedBlockIsNotElected(t *testing.T) {
 		n3.Disconnected(n1.ID())
 		n3.Campaign()
 		c.run()
-		require.Zero(t, n3.status().Leader)
+		require.Zero(t, n3.Status().Leader)
 
 		n2.tick(1)
-		require.Equal(t, n2.ID(), n3.status().Leader, "after Lost, the first voter campaigns at its next tick")
+		require.Equal(t, n2.ID(), n3.Status().Leader, "after Lost, the first voter campaigns at its next tick")
 		require.Equal(t, []string{"a"}, n3.committed())
 	})
 }
@@ -116,7 +116,7 @@ func TestALeaderWithoutAMajorityStepsDown(t *testing.T) {
 		commit := leader.append("a")
 		n1.tick(2 * n1.timeoutTicks)
 		require.ErrorIs(t, resultOf(t, commit), errDeposed)
-		require.Zero(t, n1.status().Leader)
+		require.Zero(t, n1.Status().Leader)
 		require.Empty(t, n1.committed())
 	})
 }
@@ -131,7 +131,7 @@ func TestAFollowerCatchesUpAfterARestart(t *testing.T) {
 		require.Equal(t, []string{"a"}, n3.committed())
 
 		n3.restart()
-		require.Equal(t, leader.term.Number, n3.status().Term)
+		require.Equal(t, leader.term.Number, n3.Status().Term)
 		n3.isolated = false
 		n1.tick(2)
 		require.Equal(t, []string{"a", "b", "c"}, n3.committed())
@@ -151,7 +151,7 @@ func TestHandOver(t *testing.T) {
 		require.True(t, n1.HandOver(n3.ID()))
 		require.Nil(t, n1.Lead(), "a handover is under way")
 		c.run()
-		require.Equal(t, n3.ID(), n1.status().Leader)
+		require.Equal(t, n3.ID(), n1.Status().Leader)
 
 		// Without a named successor, the voter with most of the log takes over.
 		leader, n1.isolated = n3.lead(), true
@@ -184,7 +184,7 @@ func TestAChangeOfMembersChangesTheMajority(t *testing.T) {
 		learner, voter := member(4, false), member(4, true)
 		require.NoError(t, resultOf(t, leader.changeMembers(learner, append(threeVoters(), learner)...)))
 		n1.tick(2)
-		require.Equal(t, learner, n4.status().Members.WithID(4))
+		require.Equal(t, learner, n4.Status().Members.WithID(4))
 
 		n2.slowDisk, n3.slowDisk = true, true
 		commit := leader.append("a")

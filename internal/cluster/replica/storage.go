@@ -30,9 +30,9 @@ func (s *storage) load(r *Replica) (err error) {
 	if s.before.Term, err = r.log.Term(r.applied); err != nil {
 		return err
 	}
-	held, err := r.log.Uncommitted()
+	blocks, err := r.log.Uncommitted()
 	if err == nil {
-		s.entries, err = entriesOf(held)
+		s.entries, err = entriesOf(blocks)
 	}
 	return err
 }
@@ -47,7 +47,7 @@ func (s *storage) forget(committed uint64, leading bool) {
 		}
 	}
 	if n > 0 {
-		s.before = stampOf(s.entries[n-1])
+		s.before = blockIDOf(s.entries[n-1])
 		s.entries = slices.Delete(s.entries, 0, n)
 	}
 }
@@ -98,7 +98,7 @@ func (s *storage) Entries(lo, hi, maxSize uint64) ([]*pb.Entry, error) {
 	return slices.Clone(entries), nil
 }
 
-// Snapshot implements raft.Storage. It holds no state: it only tells a node to copy the log.
+// Snapshot implements raft.Storage. It contains no state: it only tells a node to copy the log.
 func (s *storage) Snapshot() (*pb.Snapshot, error) {
 	if s.pending {
 		return nil, raft.ErrSnapshotTemporarilyUnavailable

@@ -68,7 +68,7 @@ func (t *Term) propose() error {
 	}
 	r.do(func() {
 		if r.term != t {
-			return // the Group has failed, which ends its Pump
+			return // the Group has failed, which ends RunSealLoop
 		}
 		m := &pb.Message{Type: pb.MsgProp.Enum(), From: new(r.id), Entries: []*pb.Entry{e}}
 		// Raft would replace a configuration change that comes too soon with an empty entry.

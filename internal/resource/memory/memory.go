@@ -43,11 +43,12 @@ const (
 	// HTTP is HTTP connections and request bodies.
 	HTTP
 
-	partCount
+	// PartCount is the number of parts, to range over.
+	PartCount
 )
 
 // shares has each part's thousandths of the budget, and its largest useful size, or 0.
-var shares = [partCount]struct {
+var shares = [PartCount]struct {
 	name                 string
 	thousandths, maxSize int64
 }{
@@ -65,22 +66,13 @@ var shares = [partCount]struct {
 	HTTP:         {"http", 25, 0},
 }
 
-// Parts returns every part.
-func Parts() []Part {
-	all := make([]Part, partCount)
-	for i := range all {
-		all[i] = Part(i)
-	}
-	return all
-}
-
 func (p Part) String() string { return shares[p].name }
 
 // Budget is one process's memory. It is safe for concurrent use. A nil Budget has no limit, and tracks nothing.
 type Budget struct {
 	limit int64
-	use   [partCount]atomic.Pointer[func() int]
-	added [partCount]atomic.Int64
+	use   [PartCount]atomic.Pointer[func() int]
+	added [PartCount]atomic.Int64
 }
 
 // New returns the budget for a memory limit in bytes. 0 means no limit.
@@ -138,3 +130,24 @@ func (b *Budget) Used(p Part) int {
 	}
 	return b.Added(p)
 }
+
+// A Quota is a limit in bytes that nobody waits for: a request that does not fit is rejected. It is safe for concurrent use.
+type Quota struct {
+	Size int
+	used atomic.Int64
+}
+
+// Take takes the bytes if there is room, and reports whether there was.
+func (q *Quota) Take(bytes int) bool {
+	if q.used.Add(int64(bytes)) <= int64(q.Size) {
+		return true
+	}
+	q.Give(bytes)
+	return false
+}
+
+// Give returns bytes that were taken.
+func (q *Quota) Give(bytes int) { q.used.Add(-int64(bytes)) }
+
+// Used returns the bytes that are taken.
+func (q *Quota) Used() int { return int(q.used.Load()) }

@@ -10,7 +10,7 @@ import (
 func TestThePartsLeaveRoomForGarbage(t *testing.T) {
 	for _, limit := range []int64{1000, 64 << 20, 512 << 20, 64 << 30, math.MaxInt64} {
 		var sum int64
-		for _, p := range Parts() {
+		for p := range PartCount {
 			require.Positive(t, New(limit).Size(p), p)
 			sum += int64(New(limit).Size(p))
 		}

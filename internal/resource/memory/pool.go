@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// A holder's grace period restarts each time that it sends 1/renewParts of its message, or renewAfter bytes if that is less. With
+// A share's grace period restarts each time that its client sends 1/renewParts of a message, or renewAfter bytes if that is less. With
 // a stricter rule, clients on slow links would evict each other in turn, and none would finish.
 const (
 	renewParts = 16
@@ -22,19 +22,19 @@ const (
 // large one never starves.
 //
 // Two rules prevent deadlock, and each lets one share exceed the pool's size. Any request fits while the pool is at most half
-// full. And the oldest holder may always grow, so holders that all want more do not wait for each other.
+// full. And the oldest share may always grow, so shares that all want more do not wait for each other.
 //
-// A holder whose client has stalled is evicted, but only while others are waiting.
+// A share whose client has stalled is evicted, but only while others are waiting.
 type Pool struct {
 	size int
-	// grace is how long a holder may stall, and stalled is the cause that it is then evicted with.
+	// grace is how long a share's client may stall, and stalled is the cause that it is then evicted with.
 	grace   time.Duration
 	stalled error
 
-	mu      sync.Mutex
-	used    int
-	holders list.List // of the *Share that can be evicted, the oldest first
-	waiters waiters
+	mu        sync.Mutex
+	used      int
+	evictable list.List // of each *Share that is not empty and has an evict function, the oldest first
+	waiters   waiters
 	// wanted is what the waiters ask for, together.
 	wanted int
 	// served is the virtual time of fair queueing: the bytes that each waiter would have received by now.
@@ -42,7 +42,7 @@ type Pool struct {
 	arrivals int
 	// promoted says that the latest evictions made room for the newest waiters.
 	promoted bool
-	// stallCheck is set while the next search for stalled holders is scheduled.
+	// stallCheck is set while the next search for stalled shares is scheduled.
 	stallCheck *time.Timer
 	closed     error
 }
@@ -50,7 +50,7 @@ type Pool struct {
 // NewPool returns a pool that evicts nobody.
 func NewPool(size int) *Pool { return &Pool{size: size} }
 
-// NewEvictingPool returns a pool that evicts a holder, with the cause stalled, once it has not advanced for the grace period.
+// NewEvictingPool returns a pool that evicts a share, with the cause stalled, once it has not advanced for the grace period.
 func NewEvictingPool(size int, grace time.Duration, stalled error) *Pool {
 	return &Pool{size: size, grace: grace, stalled: stalled}
 }
@@ -82,7 +82,7 @@ func (p *Pool) Close(err error) {
 	}
 }
 
-// A Share is what one client holds of a pool. Its owner makes one call at a time.
+// A Share is what one client has reserved of a pool. Its owner makes one call at a time.
 type Share struct {
 	// Moved says that the client comes from another pool, where it may already have waited, so it gets no newcomer's priority.
 	Moved bool
@@ -102,7 +102,7 @@ type Share struct {
 // If it is nil, the share is never evicted, and must be released before it is Set again.
 func (p *Pool) Share(evict func(cause error)) *Share { return &Share{pool: p, evict: evict} }
 
-// Amount returns the bytes that it holds.
+// Amount returns the bytes that are reserved.
 func (s *Share) Amount() int { return s.amount }
 
 // TrySet changes the share, unless that would have to wait. It can always shrink.
@@ -180,12 +180,12 @@ func (s *Share) WithoutStalling(f func() error) error {
 		return f()
 	}
 	s.pool.mu.Lock()
-	held := time.Since(s.since)
+	stalled := time.Since(s.since)
 	s.since = time.Time{}
 	s.pool.mu.Unlock()
 	defer func() {
 		s.pool.mu.Lock()
-		s.since = time.Now().Add(-held)
+		s.since = time.Now().Add(-stalled)
 		s.pool.mu.Unlock()
 	}()
 	return f()
@@ -196,10 +196,10 @@ func (s *Share) resize(amount int) {
 	p.used += amount - s.amount
 	switch s.amount = amount; {
 	case amount == 0 && s.element != nil:
-		p.holders.Remove(s.element)
+		p.evictable.Remove(s.element)
 		s.element, s.advanced = nil, 0
 	case amount > 0 && s.element == nil && s.evict != nil:
-		s.element, s.since = p.holders.PushBack(s), time.Now()
+		s.element, s.since = p.evictable.PushBack(s), time.Now()
 	}
 }
 
@@ -221,7 +221,7 @@ func (p *Pool) enqueue(s *Share, more int) *waiter {
 	p.arrivals++
 	s.waiter = &waiter{share: s, more: more, finish: p.served + more, arrival: p.arrivals, since: time.Now(), done: make(chan error, 1)}
 	if s.amount > 0 {
-		// A holder goes first, since the bytes that it has are wasted until it can continue.
+		// A share that is not empty goes first, since the bytes that it has are wasted until it can continue.
 		s.waiter.finish = math.MinInt
 	}
 	p.wanted += more
@@ -243,7 +243,7 @@ func (p *Pool) dequeue(w *waiter) *waiter {
 func (p *Pool) serve() {
 	for len(p.waiters) > 0 {
 		w := p.waiters[0]
-		if oldest := p.holders.Front(); oldest != nil && oldest.Value.(*Share).waiter != nil {
+		if oldest := p.evictable.Front(); oldest != nil && oldest.Value.(*Share).waiter != nil {
 			w = oldest.Value.(*Share).waiter
 		} else if !p.fits(w.more) {
 			return
@@ -254,14 +254,14 @@ func (p *Pool) serve() {
 	}
 }
 
-// evictStalled evicts, from the oldest on, as many stalled holders as it takes to serve all that wait.
+// evictStalled evicts, from the oldest on, as many stalled shares as it takes to serve all that wait.
 func (p *Pool) evictStalled() {
 	if len(p.waiters) == 0 || p.stalled == nil {
 		return
 	}
 	// Every second round keeps the fair order, so that a stream of newcomers cannot starve older waiters.
 	next, lacking, promote := p.grace, p.used+p.wanted-p.size, !p.promoted
-	for e := p.holders.Front(); e != nil && lacking > 0; e = e.Next() {
+	for e := p.evictable.Front(); e != nil && lacking > 0; e = e.Next() {
 		s := e.Value.(*Share)
 		switch left := p.grace - time.Since(s.since); {
 		case s.evicted:
@@ -287,7 +287,7 @@ func (p *Pool) evictStalled() {
 	}
 }
 
-// promoteNewest gives an evicted holder's room to the newest waiter. Behind many stalled clients, it would otherwise wait while
+// promoteNewest gives an evicted share's room to the newest waiter. Behind many stalled clients, it would otherwise wait while
 // each of them used up its grace period.
 func (p *Pool) promoteNewest() {
 	var newest *waiter

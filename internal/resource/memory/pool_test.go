@@ -49,12 +49,12 @@ func TestHoldersThatAllWantMoreFinishWithinTheBound(t *testing.T) {
 		}
 		all.Wait()
 		require.Zero(t, p.Used())
-		require.Zero(t, p.holders.Len())
+		require.Zero(t, p.evictable.Len())
 	})
 }
 
-// hold has a goroutine take so much, keep it for a second, and tell how long it waited.
-func hold(t *testing.T, p *Pool, amount int) <-chan time.Duration {
+// occupy has a goroutine reserve an amount, keep it for a second, and report how long it waited.
+func occupy(t *testing.T, p *Pool, amount int) <-chan time.Duration {
 	began, waited := time.Now(), make(chan time.Duration, 1)
 	go func() {
 		s := p.Share(nil)
@@ -72,10 +72,10 @@ func TestASmallRequestPassesLargeOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := NewPool(8000)
 		for range 400 {
-			hold(t, p, 1000)
+			occupy(t, p, 1000)
 		}
 		time.Sleep(20*time.Second + time.Millisecond)
-		small := hold(t, p, 10)
+		small := occupy(t, p, 10)
 		time.Sleep(time.Minute)
 		require.Equal(t, time.Second-time.Millisecond, <-small)
 	})
@@ -86,8 +86,8 @@ func TestALargeRequestIsNotPassedForEver(t *testing.T) {
 		p := NewPool(100)
 		var large <-chan time.Duration
 		for i := range 1000 {
-			if hold(t, p, 10); i == 50 {
-				large = hold(t, p, 200)
+			if occupy(t, p, 10); i == 50 {
+				large = occupy(t, p, 200)
 			}
 			time.Sleep(100 * time.Millisecond)
 		}
@@ -125,7 +125,7 @@ func TestASlowHolderIsNotEvictedWhileItAdvances(t *testing.T) {
 		defer drop(nil)
 		slow := p.Share(drop)
 		require.NoError(t, slow.Set(slowCtx, 10))
-		hold(t, p, 1)
+		occupy(t, p, 1)
 		for range 30 {
 			time.Sleep(2 * time.Second)
 			slow.Advance(renewAfter/2, 1<<30)
@@ -166,7 +166,7 @@ func TestAStreamOfStalledNewcomersDoesNotPassAWaiterForEver(t *testing.T) {
 			synctest.Wait()
 		}
 		stall()
-		waited := hold(t, p, 10)
+		waited := occupy(t, p, 10)
 		for range 20 {
 			stall()
 			time.Sleep(grace)

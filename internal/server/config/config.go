@@ -28,7 +28,7 @@ const maxSize = 1 << 20
 // command line.
 type Origins map[string]string
 
-// Annotate prefixes err with where the setting was made.
+// Blame prefixes err with where the setting was made.
 func (o Origins) Blame(name string, err error) error {
 	if origin, ok := o[name]; ok {
 		return fmt.Errorf("%s: %w", origin, err)

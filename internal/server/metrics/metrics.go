@@ -1,9 +1,9 @@
 // Package metrics exports a broker's metrics to Prometheus.
 //
 // To add a metric, put it in the file for its subject: queues.go, storage.go, cluster.go, or rabbitmq.go for the series of
-// RabbitMQ's dashboard. [Metrics.Watch] registers those that are read at each scrape, and [Metrics.Instrument] those that are
-// counted as the broker works. A new event type gets its counter automatically. Then describe it in docs/monitoring.md, and run
-// make baseline.
+// RabbitMQ's dashboard. [Metrics.Watch] lists the functions that write them at each scrape, and [Metrics.Instrument] has the hooks
+// that count as the broker works. A new event type gets its counter automatically. Then describe the metric in docs/monitoring.md,
+// and run make baseline.
 package metrics
 
 import (
@@ -46,7 +46,7 @@ func New() *Metrics {
 	add := promauto.With(registry)
 	seconds := prometheus.ExponentialBuckets(50e-6, 2, 18)
 	m := &Metrics{
-		process: registry, registry: registry,
+		process: registry, registry: prometheus.NewRegistry(), steps: longestStep{began: time.Now()},
 		events: map[replay.Type]*atomic.Uint64{},
 		sync: add.NewHistogram(prometheus.HistogramOpts{
 			Name: "spoor_fsync_seconds", Help: "Time to write and sync one block of the log.", Buckets: seconds,
@@ -59,14 +59,17 @@ func New() *Metrics {
 	}
 	for _, t := range replay.Types() {
 		m.events[t] = new(atomic.Uint64)
-		m.counter("spoor_events_total", "Events since the broker started, as spoor log lists them.", prometheus.Labels{"type": string(t)}, m.events[t])
 	}
-	m.steps.began = time.Now()
-	m.gauge("spoor_longest_step_seconds", "The longest that anything has held the broker's lock in the last 75 seconds.",
-		func() float64 { return m.steps.at(time.Since(m.steps.began)).Seconds() })
-	registry.MustRegister(m.confirmLatency, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	m.registry = prometheus.NewRegistry()
+	registry.MustRegister(sampler(m.writeProcess), m.confirmLatency, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
+}
+
+func (m *Metrics) writeProcess(out samples) {
+	for t, n := range m.events {
+		out.counter("spoor_events_total", "Events since the broker started, as spoor log lists them.", n.Load(), "type", string(t))
+	}
+	out.gauge("spoor_longest_step_seconds", "The longest that anything has held the broker's lock in the last 75 seconds.",
+		m.steps.at(time.Since(m.steps.began)).Seconds())
 }
 
 // Events returns the number of events of a type since the process started.
@@ -109,32 +112,27 @@ type Sources struct {
 // Watch registers the metrics that are read at each scrape, replacing those of an earlier call.
 func (m *Metrics) Watch(from Sources) {
 	m.registry = prometheus.NewRegistry()
-	m.watchStorage(from.Engine, from.Retention, from.Lookups)
-	m.watchScrubber(from.Retention)
-	m.watchBackups(from.Engine)
-	m.watchRabbitMQNode(&from)
-	m.registry.MustRegister(sampler(func(out samples) { writeMemory(out, from.Engine.Memory()) }))
-	if from.Cluster != nil {
-		m.registry.MustRegister(sampler(func(out samples) { writeCluster(out, from.Cluster) }))
-	}
-	// Only the leader reports replicated state, so that a sum over a cluster's nodes is right.
-	if !from.Engine.Follows() {
-		m.registry.MustRegister(statsCollector(func() (*brokerStats, error) { return readBrokerStats(from.Engine) }))
-		m.watchLeaderState(from.Engine, from.Retention)
-		m.watchRabbitMQCounters(&from)
-	}
+	m.registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "rabbitmq"}))
+	m.registry.MustRegister(sampler(func(out samples) {
+		writeLog(out, &from)
+		writeRetention(out, from.Retention)
+		writeScrub(out, from.Retention)
+		writeMemory(out, from.Engine.Memory())
+		writeRabbitMQNode(out, &from)
+		if from.Cluster != nil {
+			writeCluster(out, from.Cluster)
+		}
+		// Only the leader reports replicated state, so that a sum over a cluster's nodes is right.
+		if !from.Engine.Follows() {
+			stats, err := readBrokerStats(from.Engine)
+			writeBrokerStats(out, stats, err)
+			writeLeaderState(out, &from)
+			m.writeRabbitMQCounters(out, &from)
+		}
+	}))
 }
 
 // Handler serves the metrics, including those of the latest Watch.
 func (m *Metrics) Handler() http.Handler {
 	return promhttp.HandlerFor(prometheus.Gatherers{m.process, m.registry}, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
-}
-
-func (m *Metrics) gauge(name, help string, read func() float64) {
-	promauto.With(m.registry).NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, read)
-}
-
-func (m *Metrics) counter(name, help string, labels prometheus.Labels, n *atomic.Uint64) {
-	promauto.With(m.registry).NewCounterFunc(prometheus.CounterOpts{Name: name, Help: help, ConstLabels: labels},
-		func() float64 { return float64(n.Load()) })
 }

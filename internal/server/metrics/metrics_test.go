@@ -27,7 +27,7 @@ func scrape(m *Metrics) *httptest.ResponseRecorder {
 
 func scrapeStats(c *brokerStats, err error) *httptest.ResponseRecorder {
 	m := New()
-	m.registry.MustRegister(statsCollector(func() (*brokerStats, error) { return c, err }))
+	m.registry.MustRegister(sampler(func(out samples) { writeBrokerStats(out, c, err) }))
 	return scrape(m)
 }
 

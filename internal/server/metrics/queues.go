@@ -19,16 +19,17 @@ const longUnacked = time.Minute
 
 // A queueTotals sums the statistics of queues.
 type queueTotals struct {
-	ready, unacked, waiting, dying, parked uint64
-	consumers                              int
-	traffic                                broker.Traffic
-	oldestUnacked                          time.Duration
+	ready, unacked, waiting, pendingDeadLetters, parked uint64
+	consumers                                           int
+	traffic                                             broker.Traffic
+	oldestUnacked                                       time.Duration
 }
 
 func (c *brokerStats) sum(queues ...broker.QueueInfo) (t queueTotals) {
 	for i := range queues {
 		q := &queues[i]
-		t.ready, t.unacked, t.waiting, t.dying = t.ready+q.Ready, t.unacked+q.Unacked, t.waiting+q.Waiting, t.dying+q.PendingDeadLetters
+		t.ready, t.unacked, t.waiting = t.ready+q.Ready, t.unacked+q.Unacked, t.waiting+q.Waiting
+		t.pendingDeadLetters += q.PendingDeadLetters
 		t.parked += q.Parked
 		t.consumers += q.Consumers
 		t.traffic.Add(&q.Traffic)
@@ -38,7 +39,7 @@ func (c *brokerStats) sum(queues ...broker.QueueInfo) (t queueTotals) {
 }
 
 func (t *queueTotals) byState() map[string]uint64 {
-	return map[string]uint64{"ready": t.ready, "unacked": t.unacked, "waiting": t.waiting, "dying": t.dying, "parked": t.parked}
+	return map[string]uint64{"ready": t.ready, "unacked": t.unacked, "waiting": t.waiting, "dying": t.pendingDeadLetters, "parked": t.parked}
 }
 
 func deliveries(t *broker.Traffic) uint64 {

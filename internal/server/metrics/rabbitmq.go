@@ -3,9 +3,6 @@ package metrics
 import (
 	"cmp"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-
 	"github.com/spoormq/spoor/internal/server/listener"
 	"github.com/spoormq/spoor/replay"
 )
@@ -46,37 +43,31 @@ func (c *brokerStats) writeRabbitMQ(out samples) {
 	count("acknowledged_total", "Deliveries that a client has acked.", t.Acked)
 }
 
-// watchRabbitMQCounters registers the leader's series that come from counting records.
-func (m *Metrics) watchRabbitMQCounters(from *Sources) {
-	labels := prometheus.Labels{protocolLabel: protocol}
-	m.counter(messages+"routed_total", "Publishes, once for each queue that they were routed to.", labels, &m.routed)
+// writeRabbitMQCounters writes the leader's series that come from counting records.
+func (m *Metrics) writeRabbitMQCounters(out samples, from *Sources) {
+	out.counter(messages+"routed_total", "Publishes, once for each queue that they were routed to.", m.routed.Load(), protocolLabel, protocol)
 	// Each such publish is confirmed in the step that receives it, so the two counts are equal.
-	m.counter(messages+"received_confirm_total", "Publishes on channels in confirm mode.", labels, m.events[replay.Confirm])
-	m.counter("rabbitmq_queues_created_total", "Queues created.", nil, m.events[replay.QueueDeclare])
-	m.counter("rabbitmq_queues_deleted_total", "Queues deleted.", nil, m.events[replay.QueueDelete])
-	m.counter("rabbitmq_channels_opened_total", "Channels opened.", nil, m.events[replay.ChannelOpen])
-	m.counter("rabbitmq_channels_closed_total", "Channels closed.", nil, m.events[replay.ChannelClose])
-	m.counter("rabbitmq_connections_opened_total", "Connections opened.", nil, m.events[replay.ConnectionOpen])
-	m.counter("rabbitmq_connections_closed_total", "Connections closed.", nil, m.events[replay.ConnectionClose])
-	m.gauge("rabbitmq_process_max_tcp_sockets", "The most AMQP connections that may be open.",
-		func() float64 { return float64(cmp.Or(from.MaxConnections, listener.DefaultMaxConnections)) })
+	out.counter(messages+"received_confirm_total", "Publishes on channels in confirm mode.", m.Events(replay.Confirm), protocolLabel, protocol)
+	out.counter("rabbitmq_queues_created_total", "Queues created.", m.Events(replay.QueueDeclare))
+	out.counter("rabbitmq_queues_deleted_total", "Queues deleted.", m.Events(replay.QueueDelete))
+	out.counter("rabbitmq_channels_opened_total", "Channels opened.", m.Events(replay.ChannelOpen))
+	out.counter("rabbitmq_channels_closed_total", "Channels closed.", m.Events(replay.ChannelClose))
+	out.counter("rabbitmq_connections_opened_total", "Connections opened.", m.Events(replay.ConnectionOpen))
+	out.counter("rabbitmq_connections_closed_total", "Connections closed.", m.Events(replay.ConnectionClose))
+	out.gauge("rabbitmq_process_max_tcp_sockets", "The most AMQP connections that may be open.",
+		float64(cmp.Or(from.MaxConnections, listener.DefaultMaxConnections)))
 }
 
-// watchRabbitMQNode registers the series that every node has.
-func (m *Metrics) watchRabbitMQNode(from *Sources) {
-	m.registry.MustRegister(sampler(func(out samples) {
-		name, cluster, rabbitVersion := from.Identity()
-		// Each of the dashboard's queries is joined with this one series, which has to be 1.
-		out.gauge("rabbitmq_identity_info", "1, with the names of the node and its cluster.", 1,
-			"rabbitmq_node", name, "rabbitmq_cluster", cluster, "rabbitmq_endpoint", "aggregated")
-		out.gauge("rabbitmq_build_info", "1, with Spoor's version and the RabbitMQ version that it reports.", 1,
-			"rabbitmq_version", rabbitVersion, "product_name", "Spoor", "product_version", from.Version)
-	}))
-	m.registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "rabbitmq"}))
-	m.gauge("rabbitmq_disk_space_available_bytes", "Free space on the data directory's disk.",
-		func() float64 { return float64(from.Retention.Stats().Free) })
+// writeRabbitMQNode writes the series that every node has.
+func writeRabbitMQNode(out samples, from *Sources) {
+	name, cluster, rabbitVersion := from.Identity()
+	// Each of the dashboard's queries is joined with this one series, which has to be 1.
+	out.gauge("rabbitmq_identity_info", "1, with the names of the node and its cluster.", 1,
+		"rabbitmq_node", name, "rabbitmq_cluster", cluster, "rabbitmq_endpoint", "aggregated")
+	out.gauge("rabbitmq_build_info", "1, with Spoor's version and the RabbitMQ version that it reports.", 1,
+		"rabbitmq_version", rabbitVersion, "product_name", "Spoor", "product_version", from.Version)
+	out.gauge("rabbitmq_disk_space_available_bytes", "Free space on the data directory's disk.", float64(from.Retention.Stats().Free))
 	if mark := from.Retention.MemoryWatermark(); mark > 0 {
-		m.gauge("rabbitmq_resident_memory_limit_bytes", "The use of memory above which publishers are blocked.",
-			func() float64 { return float64(mark) })
+		out.gauge("rabbitmq_resident_memory_limit_bytes", "The use of memory above which publishers are blocked.", float64(mark))
 	}
 }

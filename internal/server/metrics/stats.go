@@ -23,13 +23,13 @@ type brokerStats struct {
 }
 
 // readBrokerStats does not wait for a commit, since metrics are needed most when the disk is slow.
-func readBrokerStats(n *engine.Engine) (c *brokerStats, err error) {
+func readBrokerStats(e *engine.Engine) (c *brokerStats, err error) {
 	c = &brokerStats{oldestUnacked: map[record.Number]time.Duration{}}
-	clock, err := n.Clock(context.Background())
+	clock, err := e.Clock(context.Background())
 	if err != nil {
 		return nil, err
 	}
-	err = n.PeekScan(context.Background(), func(s *broker.Scan) {
+	err = e.PeekScan(context.Background(), func(s *broker.Scan) {
 		s.Peek(func(b *broker.Broker) { c.connections = b.ConnectionCount() })
 		c.traffic, _ = s.Traffic()
 		c.queues = broker.Sorted(s.Queues(broker.Any, broker.Any))
@@ -50,14 +50,8 @@ func (c *brokerStats) addChannel(ch broker.OpenChannel, clock record.ClockReadin
 	}
 }
 
-// A statsCollector reads the broker's statistics once, and reports all the series that come from them.
-type statsCollector func() (*brokerStats, error)
-
-// Describe sends nothing, which makes this an unchecked collector: its series come and go with the queues.
-func (statsCollector) Describe(chan<- *prometheus.Desc) {}
-
-func (take statsCollector) Collect(out chan<- prometheus.Metric) {
-	c, err := take()
+// writeBrokerStats takes the result of readBrokerStats. An error fails the scrape.
+func writeBrokerStats(out samples, c *brokerStats, err error) {
 	if err != nil {
 		out <- prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
 		return
@@ -67,7 +61,7 @@ func (take statsCollector) Collect(out chan<- prometheus.Metric) {
 	c.writeRabbitMQ(out)
 }
 
-// A sampler is a collector of series whose labels may change.
+// A sampler writes series at each scrape. It is an unchecked collector, which describes nothing, since series come and go.
 type sampler func(samples)
 
 func (sampler) Describe(chan<- *prometheus.Desc)           {}
