@@ -1,4 +1,4 @@
-# Benchmarks against a peer broker. docs/performance.md has the method.
+# Benchmarks against a peer broker. docs/contributing/benchmarks.md describes them.
 
 # WORKLOAD is all, or a comma-separated list of names. PEER is a program that starts the peer, the broker
 # to compare with. PEER_URL names a running peer instead, and PEER_PID adds its CPU time. With PEER= and

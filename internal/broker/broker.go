@@ -13,7 +13,9 @@
 //	a client's command      handle.go, then publish.go, settle.go, consumer.go, queue.go, ...
 //	routing and delivery    route.go, queue_service.go, dispatch.go
 //	a queue argument        queue_arguments.go: read it in queueSettings.read, and use the setting where it
-//	                        applies. Validation, redeclaration, policies and imports then know it.
+//	                        applies. Validation, redeclaration, policies and imports then know it, and it takes
+//	                        effect on stored queues that were declared with it. policy_definition.go lists those
+//	                        that a policy may not set, and that an operator policy may.
 //	an exchange type        package routing, and parseExchange in exchange.go
 //	what monitoring shows   info.go, scan.go
 //	start and shutdown      start.go
