@@ -1,9 +1,18 @@
 // Package engine runs a broker: it gives the decisions of package broker a lock, a log and a clock, and
 // lets no event reach a client before its records are committed. It knows no protocol and no socket.
 //
-// A front end takes an outbox from [Engine.Outboxes], logs its client in (login.go), and calls Connect, Submit,
-// Credit and Disconnected (client.go). Each call runs steps (step.go), whose events wait at the gate (gate.go) and are then
-// posted to outboxes. Other code reads and changes the broker through Do, Read and Scan.
+// A front end serves one client with these calls, in this order:
+//
+//  1. Outboxes().New returns the client's outbox. The front end must drop the client when the outbox's Serving ends.
+//  2. [Engine.Authenticate] returns the Credential for a broker.Client, and [Engine.Connect] opens the connection.
+//  3. The outbox's Start runs the sender, which calls Take, writes the events, and calls Release. It reads a message
+//     with event.Content.Load and [Engine.Payload], and returns each delivery's cost with [Engine.Credit].
+//  4. [Engine.Submit] takes each batch of commands, after the outbox's WaitForRoom. To publish with confirms, submit
+//     command.OpenChannel, EnableConfirms, and then a Publish for each message, built with message.Begin, Append and Seal.
+//  5. [Engine.Disconnected], and then the outbox's Close. The engine cannot stop until every outbox is closed.
+//
+// The calls in client.go run steps (step.go), whose events wait at the gate (gate.go) and are then posted to outboxes.
+// Other code reads and changes the broker through Do, Read and Scan.
 //
 // A process has one Engine. role.go has what changes when it starts or stops leading, and lists its background workers.
 //

@@ -1,9 +1,15 @@
 // Package server is the process that `spoor serve` runs. It makes the engine, the listeners and the
 // front ends, and wires them together. It drives the engine and the cluster, and neither drives it.
 //
-// To add a protocol: give it a port in ports.go, make its front end beside AMQP's in [Run], and serve the port in
-// runAlone and runInCluster. A front end is a function of a listener.Conn that takes an outbox from the engine and
-// submits commands; package amqp is the model. A cluster relays only AMQP to its leader (see cluster.FrontEnd).
+// To add a protocol:
+//
+//  1. Write its front end, a function of a listener.Conn. It releases the Conn's Handshake after the login, and counts
+//     the connection with listener.Limits.Admit. Package engine lists its other calls, and package amqp is the model.
+//  2. Give it an address in [Config], a flag in cmd/spoor/serve.go, and a port in ports.go.
+//  3. Make the front end beside AMQP's in [Run], and serve the port in runAlone and runInCluster.
+//
+// Two things assume AMQP. A cluster relays only AMQP to its leader (see cluster.FrontEnd). And a connection does not
+// record its protocol, so the management API and RabbitMQ's metrics label every connection as AMQP 0-9-1.
 //
 // To add a background service or an HTTP handler, see services.go. cluster.go has the loop over a node's roles.
 package server
