@@ -40,11 +40,11 @@ func newConsumer(ctx context.Context, l *Load, id int) (*consumer, error) {
 		Load: l, Conn: conn, subscriptions: map[string]*queueLog{},
 		bodies: payload.Stamper{Pool: l.pool}, latency: NewHistogram(),
 	}
-	_, err = client.Call[*wire.BasicQosOk](conn, &wire.BasicQos{PrefetchCount: uint16(l.Prefetch)})
+	err = conn.Do(&wire.BasicQos{PrefetchCount: uint16(l.Prefetch)})
 	for queue := id; queue < l.Queues && err == nil; queue += l.Consumers {
 		tag := strconv.Itoa(queue)
 		c.subscriptions[tag] = &l.queueLogs[queue]
-		_, err = client.Call[*wire.BasicConsumeOk](conn, &wire.BasicConsume{Queue: l.Topology.Queues[queue], ConsumerTag: tag})
+		err = conn.Do(&wire.BasicConsume{Queue: l.Topology.Queues[queue], ConsumerTag: tag})
 	}
 	if err != nil {
 		conn.Abort()

@@ -51,9 +51,9 @@ func newPublisher(ctx context.Context, l *Load, id int) (*publisher, error) {
 		return nil, err
 	}
 	if l.Transactions {
-		_, err = client.Call[*wire.TxSelectOk](c, &wire.TxSelect{})
+		err = c.Do(&wire.TxSelect{})
 	} else {
-		_, err = client.Call[*wire.ConfirmSelectOk](c, &wire.ConfirmSelect{})
+		err = c.Do(&wire.ConfirmSelect{})
 	}
 	if err != nil {
 		c.Abort()
@@ -272,4 +272,18 @@ func (p *publisher) handleConfirm(tag uint64, multiple, refused bool) error {
 	p.progress.Add(1)
 	notify.Signal(p.answered)
 	return nil
+}
+
+// timerSlack covers the runtime's timers, which wake an idle process up to a
+// millisecond late: more than the whole latency of a fast broker.
+const timerSlack = 2 * time.Millisecond
+
+// sleepUntil returns at t, or earlier if ctx ends.
+func sleepUntil(ctx context.Context, t time.Time) {
+	if d := time.Until(t) - timerSlack; d > 0 && notify.Sleep(ctx, d) != nil {
+		return
+	}
+	for d := time.Until(t); d > 0; d = time.Until(t) {
+		preciseSleep(d)
+	}
 }

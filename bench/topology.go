@@ -64,22 +64,16 @@ func (t *Topology) Declare(ctx context.Context, target Target, queueType string)
 
 	t.declared = 0
 	if t.exchange != "" && !t.external {
-		if _, err := client.Call[*wire.ExchangeDeclareOk](c, &wire.ExchangeDeclare{Exchange: t.exchange, Type: "fanout", Durable: true}); err != nil {
-			return err
+		err = c.Do(&wire.ExchangeDeclare{Exchange: t.exchange, Type: "fanout", Durable: true})
+	}
+	for ; err == nil && t.declared < len(t.Queues); t.declared++ {
+		queue := t.Queues[t.declared]
+		err = c.Do(&wire.QueueDeclare{Queue: queue, Durable: true, Arguments: client.QueueArguments(queueType)})
+		if err == nil && t.exchange != "" {
+			err = c.Do(&wire.QueueBind{Queue: queue, Exchange: t.exchange, RoutingKey: everyTopicKey})
 		}
 	}
-	for _, queue := range t.Queues {
-		t.declared++
-		if _, err := client.Call[*wire.QueueDeclareOk](c, &wire.QueueDeclare{Queue: queue, Durable: true, Arguments: client.QueueArguments(queueType)}); err != nil {
-			return err
-		}
-		if t.exchange != "" {
-			if _, err := client.Call[*wire.QueueBindOk](c, &wire.QueueBind{Queue: queue, Exchange: t.exchange, RoutingKey: everyTopicKey}); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	return err
 }
 
 // Remove deletes what Declare created, even after ctx has ended. It returns how many messages each queue
@@ -107,7 +101,7 @@ func (t *Topology) Remove(ctx context.Context, target Target) (left []int, err e
 		left = append(left, int(deleted.Messages))
 	}
 	if t.exchange != "" && !t.external {
-		_, err = client.Call[*wire.ExchangeDeleteOk](c, &wire.ExchangeDelete{Exchange: t.exchange})
+		err = c.Do(&wire.ExchangeDelete{Exchange: t.exchange})
 	}
 	return left, err
 }

@@ -121,8 +121,21 @@ func (c *Conn) handshake(u *url.URL) error {
 	if _, err := RoundTrip[*wire.ConnectionOpenOk](c, open); err != nil {
 		return err
 	}
-	_, err = Call[*wire.ChannelOpenOk](c, &wire.ChannelOpen{})
-	return err
+	return c.Do(&wire.ChannelOpen{})
+}
+
+// Do sends each method on the channel in turn, and waits for its "-ok" reply.
+func (c *Conn) Do(requests ...wire.Method) error {
+	for _, request := range requests {
+		reply, err := Call[wire.Method](c, request)
+		if err != nil {
+			return err
+		}
+		if name := wire.MethodName(request); wire.MethodName(reply) != name+"-ok" {
+			return fmt.Errorf("%s: %w", name, Unexpected(reply))
+		}
+	}
+	return nil
 }
 
 // Call sends a method on the channel and returns its reply.

@@ -168,10 +168,7 @@ func confirmOne(ctx context.Context, p *process.Broker, declare *wire.QueueDecla
 		return err
 	}
 	defer c.Close()
-	if _, err := client.Call[*wire.QueueDeclareOk](c, declare); err != nil {
-		return err
-	}
-	if _, err := client.Call[*wire.ConfirmSelectOk](c, &wire.ConfirmSelect{}); err != nil {
+	if err := c.Do(declare, &wire.ConfirmSelect{}); err != nil {
 		return err
 	}
 	frames := wire.AppendMethod(nil, client.Channel, &wire.BasicPublish{RoutingKey: declare.Queue, Mandatory: true})

@@ -76,7 +76,7 @@ func withTopicExchange(ctx context.Context, launcher *process.Launcher, f func(c
 	if err != nil {
 		return err
 	}
-	if _, err := client.Call[*wire.ExchangeDeclareOk](c, &wire.ExchangeDeclare{Exchange: crowdExchange, Type: "topic", Durable: true}); err != nil {
+	if err := c.Do(&wire.ExchangeDeclare{Exchange: crowdExchange, Type: "topic", Durable: true}); err != nil {
 		return err
 	}
 	c.Close()

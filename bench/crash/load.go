@@ -106,23 +106,18 @@ func (l *load) declare(ctx context.Context, url string) error {
 		return err
 	}
 	defer c.Close()
-	if _, err := client.Call[*wire.ExchangeDeclareOk](c, &wire.ExchangeDeclare{Exchange: l.exchange(), Type: "fanout", Durable: true}); err != nil {
-		return err
-	}
+	requests := []wire.Method{&wire.ExchangeDeclare{Exchange: l.exchange(), Type: "fanout", Durable: true}}
 	for queue := range queueCount {
 		arguments := client.QueueArguments(l.queueType)
 		if queue == ackedQueue {
 			arguments = arguments.With("x-dead-letter-exchange", "").With("x-dead-letter-routing-key", l.queue(deadQueue))
 		}
-		_, err := client.Call[*wire.QueueDeclareOk](c, &wire.QueueDeclare{Queue: l.queue(queue), Durable: true, Arguments: arguments})
-		if err == nil && queue <= txQueue {
-			_, err = client.Call[*wire.QueueBindOk](c, &wire.QueueBind{Queue: l.queue(queue), Exchange: l.exchange()})
-		}
-		if err != nil {
-			return err
+		requests = append(requests, &wire.QueueDeclare{Queue: l.queue(queue), Durable: true, Arguments: arguments})
+		if queue <= txQueue {
+			requests = append(requests, &wire.QueueBind{Queue: l.queue(queue), Exchange: l.exchange()})
 		}
 	}
-	return nil
+	return c.Do(requests...)
 }
 
 // drain consumes all the queues into the history. It first publishes a marker to each, to tell an empty

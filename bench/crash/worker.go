@@ -75,7 +75,7 @@ func (c *worker) publishLarge() error {
 
 // publishConfirmed keeps up to window messages unconfirmed. Each call of next publishes one.
 func (c *worker) publishConfirmed(window int, next func(sequence int) *Change) error {
-	if _, err := client.Call[*wire.ConfirmSelectOk](c.Conn, &wire.ConfirmSelect{}); err != nil {
+	if err := c.Do(&wire.ConfirmSelect{}); err != nil {
 		return err
 	}
 	pending := map[uint64]*Change{} // by delivery tag
@@ -118,7 +118,7 @@ func (c *worker) readConfirm(pending map[uint64]*Change) error {
 }
 
 func (c *worker) publishInTransactions() error {
-	_, err := client.Call[*wire.TxSelectOk](c.Conn, &wire.TxSelect{})
+	err := c.Do(&wire.TxSelect{})
 	for sequence := 0; err == nil; {
 		tx := c.record(&Change{})
 		for range batchSize {
@@ -128,7 +128,7 @@ func (c *worker) publishInTransactions() error {
 			sequence++
 		}
 		if err = c.flush(); err == nil {
-			_, err = client.Call[*wire.TxCommitOk](c.Conn, &wire.TxCommit{})
+			err = c.Do(&wire.TxCommit{})
 		}
 		tx.confirmed = err == nil
 	}
@@ -151,7 +151,7 @@ func (c *worker) ackAndReject() error {
 }
 
 func (c *worker) moveInTransactions() error {
-	if _, err := client.Call[*wire.TxSelectOk](c.Conn, &wire.TxSelect{}); err != nil {
+	if err := c.Do(&wire.TxSelect{}); err != nil {
 		return err
 	}
 	return c.consume(txQueue, func(batch []taggedDelivery) []*Change {
@@ -209,11 +209,7 @@ func (c *worker) consume(queue int, settle func([]taggedDelivery) []*Change) err
 }
 
 func (c *worker) subscribe(queue int, prefetch uint16) error {
-	_, err := client.Call[*wire.BasicQosOk](c.Conn, &wire.BasicQos{PrefetchCount: prefetch})
-	if err == nil {
-		_, err = client.Call[*wire.BasicConsumeOk](c.Conn, &wire.BasicConsume{Queue: c.queue(queue), ConsumerTag: consumerTag})
-	}
-	return err
+	return c.Do(&wire.BasicQos{PrefetchCount: prefetch}, &wire.BasicConsume{Queue: c.queue(queue), ConsumerTag: consumerTag})
 }
 
 // record adds a change to the history. Only the worker that made the change may update it until the load

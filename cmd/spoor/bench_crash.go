@@ -31,7 +31,7 @@ transactions, acks and rejections, and shut that filesystem down without a flush
 Then start the broker again and compare its queues with what the clients saw.
 
 It needs Linux and root. The filesystem is in an image under --dir, which the run
-makes and removes; no other mount is touched. --peer adds any other AMQP broker.`,
+makes and removes; no other mount is touched.`,
 		Example: `  sudo spoor bench crash --cuts 100 --filesystem ext4,xfs
   sudo spoor bench crash --cuts 0 --peer PROGRAM --peer-cuts 5`,
 		Args: cobra.NoArgs,

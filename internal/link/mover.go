@@ -4,8 +4,8 @@
 // broker or of the move loses no message, and duplicates at most one batch.
 //
 // An emptied queue can fill again, from a retry queue or when a client requeues a message. So a move makes
-// passes over its queues (mover.go) until all are empty at once, copying each in batches (transfer.go,
-// fetch.go). AMQP counts only Ready messages; the source's management API (api.go) counts the rest, and
+// passes over its queues (mover.go) until all are empty at once, copying each in batches (transfer.go).
+// AMQP counts only Ready messages; the source's management API (api.go) counts the rest, and
 // finds messages that may still arrive (leftover.go, routes.go).
 package link
 
