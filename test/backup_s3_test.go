@@ -62,12 +62,12 @@ func startS3(t *testing.T) *minio.Client {
 	client, err := minio.New(address, &minio.Options{Creds: credentials.NewStaticV4(s3Key, s3Secret, ""), MaxRetries: 1})
 	require.NoError(t, err)
 	require.Eventually(t, func() bool {
-		ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+		ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
 		defer cancel()
 		_ = client.MakeBucket(ctx, s3Bucket, minio.MakeBucketOptions{}) // an earlier try may have made it
 		_, err := client.PutObject(ctx, s3Bucket, "neighbour", strings.NewReader("x"), 1, minio.PutObjectOptions{})
 		return err == nil
-	}, 4*harness.Patience, 500*time.Millisecond)
+	}, 4*harness.Timeout, 500*time.Millisecond)
 	t.Setenv("AWS_ENDPOINT_URL", "http://"+address)
 	t.Setenv("AWS_ACCESS_KEY_ID", s3Key)
 	t.Setenv("AWS_SECRET_ACCESS_KEY", s3Secret)

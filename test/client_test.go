@@ -28,10 +28,10 @@ type connection struct {
 // socket connects to the broker's AMQP port.
 func (b *broker) socket() net.Conn {
 	b.t.Helper()
-	socket, err := net.DialTimeout("tcp", b.AMQP, harness.Patience)
+	socket, err := net.DialTimeout("tcp", b.AMQP, harness.Timeout)
 	require.NoError(b.t, err)
 	// The libraries wait for a reply without limit; this turns a hang into an error.
-	watchdog := time.AfterFunc(4*harness.Patience, func() { socket.Close() })
+	watchdog := time.AfterFunc(4*harness.Timeout, func() { socket.Close() })
 	b.t.Cleanup(func() {
 		watchdog.Stop()
 		socket.Close()
@@ -231,7 +231,7 @@ func (ch *channel) nextConfirm() bool {
 			ch.t.Fatalf("the channel closed before its confirm: %v", <-ch.closed)
 		}
 		return confirm.Ack
-	case <-time.After(harness.Patience):
+	case <-time.After(harness.Timeout):
 		ch.t.Fatal("no confirm came")
 		return false
 	}

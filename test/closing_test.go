@@ -65,7 +65,7 @@ func checkCloseHandshakes(t *testing.T, dial func() net.Conn) {
 			_, _ = c.Write(wire.AppendHeartbeat(nil))
 		}
 		began.requireElapsed(t, 1000)
-		began.requireWithinPatience(t)
+		began.requireWithinTimeout(t)
 	})
 	t.Run("a half-closed socket gets its close-ok", func(t *testing.T) {
 		c := connect(t, 0)
@@ -118,7 +118,7 @@ func TestCloseHandshakesOverTLS(t *testing.T) {
 
 func TestConnectionsEndAlikeThroughAFollower(t *testing.T) {
 	cluster := startCluster(t)
-	leader, follower := cluster.Settle(), cluster.Follower()
+	leader, follower := cluster.AwaitStable(), cluster.Follower()
 	checkCloseHandshakes(t, dialer(t, follower.AMQP))
 
 	stays, leaves := through(t, leader).channel(), through(t, follower).channel()
@@ -159,7 +159,7 @@ func TestSilenceMayLastThreeHeartbeatIntervals(t *testing.T) {
 	silent := now()
 	b.rawChannelWith(plain(guest), tune).awaitEnd()
 	silent.requireElapsed(t, 6000)
-	require.Eventually(t, func() bool { return len(b.Log("--type", "connection-close")) == 1 }, harness.Patience, 50*time.Millisecond)
+	require.Eventually(t, func() bool { return len(b.Log("--type", "connection-close")) == 1 }, harness.Timeout, 50*time.Millisecond)
 	require.Contains(t, b.MustRun("log", "--type", "connection-close"), "missed its heartbeats for 6s")
 }
 

@@ -33,7 +33,7 @@ func TestClusterAPIThroughAFollower(t *testing.T) {
 	own := issue(t, "node", s.authority)
 	c := &shownCluster{secured: s, Cluster: startCluster(t, "--amqps", "127.0.0.1:0",
 		"--tls-cert", s.saveCertificate("cert.pem", own), "--tls-key", s.saveKey(own), "--tls-client-ca", s.saveCertificate("ca.pem", s.authority))}
-	c.leader, c.follower = c.Settle(), c.Follower()
+	c.leader, c.follower = c.AwaitStable(), c.Follower()
 	for _, n := range c.Nodes {
 		if n != c.leader && n != c.follower {
 			c.third = n
@@ -47,7 +47,7 @@ func TestClusterAPIThroughAFollower(t *testing.T) {
 	ch.queue("jobs", amqp.Table{"x-queue-type": "quorum"})
 	ch.fill("jobs", "a", "b")
 	ch.take("jobs", "a")
-	c.Settle()
+	c.AwaitStable()
 
 	c.checkNodes(t)
 	c.checkMetrics(t)
@@ -171,10 +171,10 @@ func (c *shownCluster) checkFailover(t *testing.T) {
 	const changes = "spoor_cluster_leader_changes_total"
 	lost, term, before := c.leader, c.leader.Status().Term, through(t, c.follower).metrics()[changes]
 	lost.Kill()
-	next := c.Settle()
+	next := c.AwaitStable()
 	w := through(t, c.Follower()).web(guest)
 	harness.Await(t, "the new leader to serve", func() bool { status, _ := w.try(http.MethodGet, "overview", ""); return status == http.StatusOK })
-	c.Settle()
+	c.AwaitStable()
 	assert.Greater(t, through(t, c.follower).metrics()[changes], before)
 	assert.Subset(t, through(t, next).metrics(), map[string]float64{`spoor_cluster_peer_up{peer="` + lost.Address + `"}`: 0, `spoor_messages{state="ready"}`: 2})
 
@@ -230,7 +230,7 @@ func (c *shownCluster) checkWithoutMajority(t *testing.T) {
 func (c *shownCluster) checkRefusalsOfAFollower(t *testing.T) {
 	// This node has the shortest log, so it cannot be elected.
 	c.lost.Launch("--metrics-access", "login")
-	leader, b := c.Settle(), through(t, c.lost)
+	leader, b := c.AwaitStable(), through(t, c.lost)
 	status, _ := b.web(login{}).request(http.MethodGet, "/metrics", "")
 	assert.Equal(t, http.StatusUnauthorized, status, "the leader's metrics are not given in place of its own")
 

@@ -21,14 +21,14 @@ func reachOf(t *testing.T, b *harness.Broker, args ...string) reached {
 
 func TestAnyNodeIsBackedUpAndABackupGrowsIntoACluster(t *testing.T) {
 	c, place := startCluster(t), t.TempDir()
-	leader, follower := c.Settle(), c.Follower()
+	leader, follower := c.AwaitStable(), c.Follower()
 	ch := through(t, leader).channel()
 	ch.queue("jobs", nil)
 
 	// The last block of each of these backups has records, and no later header to say that they were committed.
 	for i, n := range c.Nodes {
 		ch.fill("jobs", string(rune('a'+i)))
-		c.Settle()
+		c.AwaitStable()
 		end := reachOf(t, n.Broker, "backup", "--to", place).Record
 		require.Equal(t, end, reachOf(t, n.Broker, "verify", "--backup", place).Records)
 	}
@@ -44,11 +44,11 @@ func TestAnyNodeIsBackedUpAndABackupGrowsIntoACluster(t *testing.T) {
 	continuous := follower.Spawn("", "backup", "--to", place, "--every", "100ms")
 	standby := leader.Spawn("", "backup", "--to", place, "--every", "100ms")
 	for _, next := range []*harness.Node{follower, leader} {
-		c.Settle().MustRun("cluster", "handover", next.Address)
+		c.AwaitStable().MustRun("cluster", "handover", next.Address)
 	}
-	through(t, c.Settle()).channel().fill("jobs", "e")
+	through(t, c.AwaitStable()).channel().fill("jobs", "e")
 	for _, n := range []*harness.Node{follower, leader} {
-		c.Settle()
+		c.AwaitStable()
 		harness.Await(t, "no lag on "+n.Address, func() bool { return through(t, n).metrics()["spoor_backup_lag_records"] == 0 })
 	}
 	for _, p := range []*harness.Process{continuous, standby} {
@@ -68,19 +68,19 @@ func TestAnyNodeIsBackedUpAndABackupGrowsIntoACluster(t *testing.T) {
 	requireFailure(t, first.Run("backup", "--to", place), "new timeline")
 	first.Stop()
 	grown.Launch()
-	grown.Settle().Kill()
-	through(t, grown.Settle()).channel().requireHolds("jobs", "a b c d e alone")
+	grown.AwaitStable().Kill()
+	through(t, grown.AwaitStable()).channel().requireHolds("jobs", "a b c d e alone")
 }
 
 func TestCommandsOnAStoppedNode(t *testing.T) {
 	c, key := startCluster(t), filepath.Join(t.TempDir(), "key")
 	n := c.Follower()
 	n.MustRun("head", "keygen", key)
-	ch := through(t, c.Settle()).channel()
+	ch := through(t, c.AwaitStable()).channel()
 	ch.queue("jobs", nil)
 	ch.send("", "nowhere", noisy("first", 64<<10))
 	ch.fill("jobs", "a", "b")
-	c.Settle()
+	c.AwaitStable()
 	head := n.MustRun("head", "--key", key)
 	require.NoError(t, os.WriteFile(key+".head", []byte(head), 0o600))
 	// As after a crash that follows a checkpoint: only the index shows that the last block was committed.

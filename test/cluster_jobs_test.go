@@ -25,7 +25,7 @@ func TestDeduplicationDelaysAndReplaysCarryOnAfterAFailover(t *testing.T) {
 	// Each of these replays is blocked halfway by a full queue.
 	ids, half := numbered("m", 40), amqp.Table{"x-max-length": 20, "x-overflow": "reject-publish"}
 	there.queue("abroad", half)
-	leader := c.Settle()
+	leader := c.AwaitStable()
 	ch := through(t, leader).channel()
 	ch.queue("again", half)
 	ch.queue("orders", nil)
@@ -48,7 +48,7 @@ func TestDeduplicationDelaysAndReplaysCarryOnAfterAFailover(t *testing.T) {
 	ch.send("later", "", delayed("soon", 500))
 
 	leader.Kill()
-	next := through(t, c.Settle())
+	next := through(t, c.AwaitStable())
 	ch = next.channel()
 	ch.send("once", "", keyed("duplicate", "k1"))
 	ch.send("once", "", keyed("b", "k2"))
@@ -68,7 +68,7 @@ func TestDeduplicationDelaysAndReplaysCarryOnAfterAFailover(t *testing.T) {
 			n.Launch()
 		}
 	}
-	next = through(t, c.Settle())
+	next = through(t, c.AwaitStable())
 	harness.Await(t, "the remedy", func() bool {
 		return strings.Contains(next.replayJob("status", "remote").Text, "start the node that began this replay")
 	})

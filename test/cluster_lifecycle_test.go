@@ -25,7 +25,7 @@ func TestJoiningLogsNoIndexWarning(t *testing.T) {
 // The timeout is longer than the harness waits for a process to end.
 func TestLastNodeStopsWithoutWaiting(t *testing.T) {
 	c := startCluster(t, "--cluster-timeout", "1m")
-	leader := c.Settle()
+	leader := c.AwaitStable()
 	ch := through(t, leader).channel()
 	ch.queue("jobs", nil)
 	ch.fill("jobs", "a")
@@ -38,6 +38,6 @@ func TestLastNodeStopsWithoutWaiting(t *testing.T) {
 	// With one follower, only the old leader's longer log can win.
 	leader.Launch("--cluster-timeout", "2s")
 	followers[0].Launch("--cluster-timeout", "2s")
-	require.Empty(t, c.Settle().Log("--type", "recovery"), "its stop was on its disk")
+	require.Empty(t, c.AwaitStable().Log("--type", "recovery"), "its stop was on its disk")
 	through(t, leader).channel().requireHolds("jobs", "a")
 }

@@ -38,7 +38,7 @@ func holdsBytes(dir string, text []byte) (found bool) {
 func TestAnErasureReachesEveryNode(t *testing.T) {
 	c := startCluster(t)
 	secret := []byte(rand.Text())
-	ch := through(t, c.Settle()).channel()
+	ch := through(t, c.AwaitStable()).channel()
 	ch.send("", "nowhere", amqp.Publishing{MessageId: "secret", Body: secret})
 	c.RequireAgreement()
 	absent := c.Follower()
@@ -55,19 +55,19 @@ func TestAnErasureReachesEveryNode(t *testing.T) {
 	}
 
 	// A hold does not undo an erasure that came before it, and a new leader still has its duties.
-	c.Settle().MustRun("hold", "place", "case")
+	c.AwaitStable().MustRun("hold", "place", "case")
 	c.Launch()
-	c.Settle().MustRun("cluster", "handover", absent.Address)
+	c.AwaitStable().MustRun("cluster", "handover", absent.Address)
 	harness.Await(t, "the erasure on the absent node", func() bool { return !holdsBytes(absent.Dir, secret) })
-	c.Settle().MustRun("hold", "release", "case")
+	c.AwaitStable().MustRun("hold", "release", "case")
 	c.Follower().MustRun(erase...)
 
 	// The leader dies as soon as it has begun to erase from its own files.
-	leader := c.Settle()
+	leader := c.AwaitStable()
 	ch = through(t, leader).channel()
 	ch.send("", "nowhere", amqp.Publishing{MessageId: "secret", Body: secret})
 	ch.churn(3)
-	c.Settle()
+	c.AwaitStable()
 	command := leader.Spawn("", erase...)
 	harness.Await(t, "the second list", func() bool {
 		lists, _ := os.ReadDir(filepath.Join(leader.Dir, "log", "erasures"))
@@ -83,7 +83,7 @@ func TestAnErasureReachesEveryNode(t *testing.T) {
 
 func TestAnAbsentNodeCatchesUp(t *testing.T) {
 	c := startCluster(t, "--max-size", "128MiB")
-	ch := through(t, c.Settle()).channel()
+	ch := through(t, c.AwaitStable()).channel()
 	ch.queue("jobs", nil)
 	ch.fill("jobs", "old")
 
@@ -91,7 +91,7 @@ func TestAnAbsentNodeCatchesUp(t *testing.T) {
 	absent.Kill()
 	ch.churn(40)
 	harness.Await(t, "the archive", func() bool {
-		files, _ := filepath.Glob(filepath.Join(c.Settle().Dir, "log", "archive", "0*"))
+		files, _ := filepath.Glob(filepath.Join(c.AwaitStable().Dir, "log", "archive", "0*"))
 		return len(files) > 0
 	})
 	c.Launch()
@@ -110,13 +110,13 @@ func TestAnAbsentNodeCatchesUp(t *testing.T) {
 	require.True(t, strings.Contains(absent.Stderr(), "copying"), "history no longer reaches back")
 	require.NotContains(t, absent.Stderr(), "rebuilding the index")
 
-	c.Settle().MustRun("cluster", "handover", absent.Address)
+	c.AwaitStable().MustRun("cluster", "handover", absent.Address)
 	through(t, absent).channel().requireHolds("jobs", "old")
 }
 
 func TestNodeRepairsACorruptedBlock(t *testing.T) {
 	c := startCluster(t)
-	ch := through(t, c.Settle()).channel()
+	ch := through(t, c.AwaitStable()).channel()
 	ch.queue("jobs", nil)
 	ch.fill("jobs", "a")
 	c.RequireAgreement()

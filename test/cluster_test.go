@@ -31,7 +31,7 @@ func TestClientsOfAnyNodeShareOneBroker(t *testing.T) {
 		ch.queue("jobs", nil)
 		ch.fill("jobs", string(rune('a'+i)))
 
-		addresses := harness.DecodeLines[struct{ Address string }](t, c.Settle().MustRun("log", "--json", "--type", "connection-open"))
+		addresses := harness.DecodeLines[struct{ Address string }](t, c.AwaitStable().MustRun("log", "--json", "--type", "connection-open"))
 		require.Equal(t, ch.conn.socket.LocalAddr().String(), addresses[i].Address, "the log has the client's own address")
 	}
 	through(t, c.Follower()).channel().requireHolds("jobs", "a b c")
@@ -39,12 +39,12 @@ func TestClientsOfAnyNodeShareOneBroker(t *testing.T) {
 	require.Len(t, c.Follower().Log("--message-id", "b"), 4, "a follower tells a message's story")
 
 	c.Follower().MustRunWithInput("secret", "user", "add", "ann", "--password-stdin")
-	require.Contains(t, c.Settle().MustRun("user", "list"), "ann", "a follower passes a change on")
+	require.Contains(t, c.AwaitStable().MustRun("user", "list"), "ann", "a follower passes a change on")
 }
 
 func TestFailoverIsCrashRecovery(t *testing.T) {
 	c := startCluster(t)
-	leader := c.Settle()
+	leader := c.AwaitStable()
 	ch := through(t, c.Follower()).channel()
 	ch.queue("jobs", nil)
 	ch.fill("jobs", "a", "b", "c", "d")
@@ -56,7 +56,7 @@ func TestFailoverIsCrashRecovery(t *testing.T) {
 
 	leader.Kill()
 	_ = harness.Receive(t, "the end of the connection", ch.closed)
-	next := c.Settle()
+	next := c.AwaitStable()
 	crash := harness.DecodeLines[harness.State](t, c.Follower().MustRun("postmortem", "--json"))[0]
 	require.Equal(t, before, crash, "the new leader began with exactly the committed state")
 	through(t, next).channel().requireHolds("jobs", "b* c* d")
@@ -67,7 +67,7 @@ func TestFailoverIsCrashRecovery(t *testing.T) {
 
 func TestNothingIsConfirmedWithoutAMajority(t *testing.T) {
 	c := startCluster(t, "--cluster-timeout", "2s")
-	leader := c.Settle()
+	leader := c.AwaitStable()
 	ch := through(t, leader).channel()
 	ch.queue("jobs", nil)
 	ch.fill("jobs", "kept")
@@ -100,7 +100,7 @@ func TestNothingIsConfirmedWithoutAMajority(t *testing.T) {
 			n.Launch()
 		}
 	}
-	through(t, c.Settle()).channel().fill("jobs", "later")
+	through(t, c.AwaitStable()).channel().fill("jobs", "later")
 	c.Launch()
 	c.RequireAgreement()
 	through(t, leader).channel().requireHolds("jobs", "kept later")
@@ -108,7 +108,7 @@ func TestNothingIsConfirmedWithoutAMajority(t *testing.T) {
 
 func TestAPausedLeaderIsReplaced(t *testing.T) {
 	c := startCluster(t, "--cluster-timeout", "2s")
-	leader, follower := c.Settle(), c.Follower()
+	leader, follower := c.AwaitStable(), c.Follower()
 	ch := through(t, follower).channel()
 	ch.queue("jobs", nil)
 	ch.fill("jobs", "a")
@@ -129,14 +129,14 @@ func TestRollingRestartIsNotACrash(t *testing.T) {
 	ch.fill("jobs", "a")
 
 	heir := c.Follower()
-	require.Equal(t, heir.Address+" is the leader.\n", c.Settle().MustRun("cluster", "handover", heir.Address))
+	require.Equal(t, heir.Address+" is the leader.\n", c.AwaitStable().MustRun("cluster", "handover", heir.Address))
 	ch.conn.requireForcedClose()
-	require.Same(t, heir, c.Settle())
+	require.Same(t, heir, c.AwaitStable())
 	for range c.Nodes {
-		c.Settle().Stop()
+		c.AwaitStable().Stop()
 		c.Launch()
 	}
-	require.Empty(t, c.Settle().Log("--type", "recovery"))
+	require.Empty(t, c.AwaitStable().Log("--type", "recovery"))
 	through(t, c.Follower()).channel().requireHolds("jobs", "a")
 }
 
@@ -175,7 +175,7 @@ func TestASingleBrokerGrowsIntoAClusterAndBack(t *testing.T) {
 
 func TestNodesAreAddedAndRemoved(t *testing.T) {
 	c := startCluster(t)
-	ch := through(t, c.Settle()).channel()
+	ch := through(t, c.AwaitStable()).channel()
 	ch.queue("jobs", nil)
 	ch.fill("jobs", "a")
 
@@ -186,11 +186,11 @@ func TestNodesAreAddedAndRemoved(t *testing.T) {
 	require.Len(t, wiped.Log("--message-id", "a"), 2)
 
 	gone := c.Follower()
-	fourth := c.Grow()
+	fourth := c.AddNode()
 	fourth.Launch()
 	harness.Await(t, "the refusal", func() bool { return strings.Contains(fourth.Stderr(), "run spoor cluster add "+fourth.Address) })
 	gone.MustRun("cluster", "add", fourth.Address)
-	leader := c.Settle()
+	leader := c.AwaitStable()
 	require.Contains(t, leader.Run("cluster", "remove", leader.Address).Stderr, "handover first")
 	leader.MustRun("cluster", "remove", gone.Address)
 	require.Contains(t, gone.Wait().Stderr, "has been removed")
@@ -201,7 +201,7 @@ func TestNodesAreAddedAndRemoved(t *testing.T) {
 	}
 	require.Equal(t, "replaced learner voter invited learner voter removed", strings.Join(standings, " "))
 	leader.Kill()
-	through(t, c.Settle()).channel().requireHolds("jobs", "a")
+	through(t, c.AwaitStable()).channel().requireHolds("jobs", "a")
 }
 
 func TestUntrustedNodesAreRejected(t *testing.T) {
@@ -217,7 +217,7 @@ func TestUntrustedNodesAreRejected(t *testing.T) {
 	impostor := harness.New(t).Serve(append(stranger.Flags(), "--cluster", absent.Address, "--cluster-peers", "")...)
 	harness.Await(t, "the leader's complaint", func() bool {
 		const complaint = "not from a CA in this node's cluster-ca"
-		leader := c.Settle()
+		leader := c.AwaitStable()
 		return strings.Contains(leader.Run("cluster", "status").Stdout, complaint) && strings.Contains(leader.Stderr(), complaint)
 	})
 	impostor.Signal(syscall.SIGTERM)

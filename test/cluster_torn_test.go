@@ -17,11 +17,11 @@ import (
 // loseLeaderAndTear kills a cluster's nodes, changes the end of one follower's log, and starts the followers again.
 func loseLeaderAndTear(t *testing.T, tear func(segment []byte) []byte) (c *harness.Cluster, leader, torn, other *harness.Node) {
 	nodes := startCluster(t)
-	ch := through(t, nodes.Settle()).channel()
+	ch := through(t, nodes.AwaitStable()).channel()
 	ch.queue("jobs", nil)
 	ch.fill("jobs", "a")
 	nodes.RequireAgreement()
-	leader = nodes.Settle()
+	leader = nodes.AwaitStable()
 	for _, n := range nodes.Running() {
 		if n != leader {
 			torn, other = n, torn

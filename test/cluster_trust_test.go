@@ -26,10 +26,10 @@ import (
 
 func TestACutOffNodeRefusesHistoryOverHTTP(t *testing.T) {
 	c := startCluster(t)
-	leader, follower := c.Settle(), c.Follower()
+	leader, follower := c.AwaitStable(), c.Follower()
 	third := c.Nodes[slices.IndexFunc(c.Nodes, func(n *harness.Node) bool { return n != leader && n != follower })]
 	ann := through(t, follower).enrol("ann", "monitoring", "/", "history")
-	c.Settle()
+	c.AwaitStable()
 	// Until its first confirmation, the follower would forward the query.
 	harness.Await(t, "a confirmation", func() bool { return !strings.Contains(follower.Run("log").Stderr, "cut off") })
 	following := ann.spawn("log", "--follow")
@@ -73,7 +73,7 @@ func (p peerCaller) dial(n *harness.Node, protocol string, note any) net.Conn {
 	conn, err := tls.Dial("tcp", n.Address, config)
 	require.NoError(p.t, err)
 	p.t.Cleanup(func() { conn.Close() })
-	require.NoError(p.t, conn.SetDeadline(time.Now().Add(harness.Patience)))
+	require.NoError(p.t, conn.SetDeadline(time.Now().Add(harness.Timeout)))
 	text, err := json.Marshal(note)
 	require.NoError(p.t, err)
 	_, err = conn.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(text))), text...))
@@ -82,7 +82,7 @@ func (p peerCaller) dial(n *harness.Node, protocol string, note any) net.Conn {
 }
 
 func (p peerCaller) get(n *harness.Node, path string, header http.Header) (int, []byte) {
-	ctx, cancel := context.WithTimeout(p.t.Context(), harness.Patience)
+	ctx, cancel := context.WithTimeout(p.t.Context(), harness.Timeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+n.Address+path, nil)
 	require.NoError(p.t, err)
@@ -120,7 +120,7 @@ func (p peerCaller) stream(n *harness.Node, id uint64, address string) (net.Conn
 func TestARemovedNodeIsRefusedByItsCertificate(t *testing.T) {
 	t.Parallel()
 	c := harness.StartCluster(t, 2)
-	leader, follower, gone := c.Settle(), c.Follower(), c.Grow()
+	leader, follower, gone := c.AwaitStable(), c.Follower(), c.AddNode()
 	gone.Address = strings.Replace(gone.Address, "127.0.0.1", "localhost", 1)
 	certs := filepath.Dir(gone.Flags()[slices.Index(gone.Flags(), "--cluster-ca")+1])
 	leader.MustRun("cluster", "certify", "--dir", certs, "localhost")
@@ -134,7 +134,7 @@ func TestARemovedNodeIsRefusedByItsCertificate(t *testing.T) {
 	join := func() {
 		leader.MustRun("cluster", "add", gone.Address)
 		gone.Launch("--cluster-cert", cert, "--cluster-key", key)
-		c.Settle()
+		c.AwaitStable()
 	}
 	forwarded := http.Header{"Spoor-Way": {"socket"}, "Spoor-Node": {follower.Address}}
 	requireRefused := func(n *harness.Node) {
@@ -160,15 +160,15 @@ func TestARemovedNodeIsRefusedByItsCertificate(t *testing.T) {
 	_, err = io.Copy(io.Discard, open)
 	require.NotErrorIs(t, err, os.ErrDeadlineExceeded, "what it had open is closed")
 	require.Contains(t, gone.Wait().Stderr, "has been removed")
-	c.Settle()
+	c.AwaitStable()
 	requireRefused(leader)
 	requireRefused(follower)
 
 	// A node remembers the removal through later changes, a restart, and the loss of all others.
-	invited, unknown := c.Grow().Address, c.Grow().Address
+	invited, unknown := c.AddNode().Address, c.AddNode().Address
 	leader.MustRun("cluster", "add", invited)
 	leader.MustRun("cluster", "remove", invited)
-	c.Settle()
+	c.AwaitStable()
 	follower.Stop()
 	leader.Stop()
 	follower.Launch()
@@ -184,7 +184,7 @@ func TestARemovedNodeIsRefusedByItsCertificate(t *testing.T) {
 	requireRefused(follower)
 
 	leader.Launch()
-	c.Settle()
+	c.AwaitStable()
 	gone.Wipe()
 	join()
 	status, _ = p.get(follower, "/copy", http.Header{})
@@ -195,17 +195,17 @@ func TestReturningNodeAcceptsALeaderAddedInItsAbsence(t *testing.T) {
 	c := startCluster(t)
 	away := c.Follower()
 	away.Stop()
-	leader, newcomer := c.Settle(), c.Grow()
+	leader, newcomer := c.AwaitStable(), c.AddNode()
 	leader.MustRun("cluster", "add", newcomer.Address)
 	newcomer.Launch()
-	c.Settle()
+	c.AwaitStable()
 	leader.MustRun("cluster", "handover", newcomer.Address)
-	harness.Await(t, "the handover", func() bool { return c.Settle() == newcomer })
+	harness.Await(t, "the handover", func() bool { return c.AwaitStable() == newcomer })
 	newcomer.MustRun("cluster", "remove", leader.Address)
 	leader.Kill()
 	c.Follower().Kill()
 
 	away.Launch()
-	through(t, c.Settle()).channel().queue("jobs", nil)
+	through(t, c.AwaitStable()).channel().queue("jobs", nil)
 	c.RequireAgreement()
 }

@@ -219,7 +219,7 @@ func TestCrashNeitherLosesNorDoublesADeadLetter(t *testing.T) {
 				ch.must(d.Reject(false))
 			case d := <-limiting.deliveries:
 				ch.must(d.Nack(false, true))
-			case <-time.After(harness.Patience):
+			case <-time.After(harness.Timeout):
 				t.Fatal("the ring stopped turning")
 			}
 		}

@@ -16,7 +16,7 @@ import (
 const anHour = 3_600_000
 
 // A stopwatch checks that something did not happen early. How late it may be
-// depends on the machine, so no test bounds that more tightly than by Patience.
+// depends on the machine, so no test bounds that more tightly than by Timeout.
 type stopwatch time.Time
 
 func now() stopwatch { return stopwatch(time.Now()) }
@@ -27,9 +27,9 @@ func (s stopwatch) requireElapsed(t *testing.T, milliseconds int64) {
 	require.GreaterOrEqual(t, time.Since(time.Time(s)).Milliseconds(), milliseconds-1, "too early")
 }
 
-func (s stopwatch) requireWithinPatience(t *testing.T) {
+func (s stopwatch) requireWithinTimeout(t *testing.T) {
 	t.Helper()
-	require.Less(t, time.Since(time.Time(s)), harness.Patience, "too late")
+	require.Less(t, time.Since(time.Time(s)), harness.Timeout, "too late")
 }
 
 // outwait returns once the time has passed, for tests that check that nothing happens by then.

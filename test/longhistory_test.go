@@ -85,7 +85,7 @@ func (b *broker) makeHistory(messages int) {
 		}
 	}()
 	for tag, acked := uint64(0), 0; acked < messages/10*9; {
-		require.NoError(b.t, consumer.SetReadDeadline(time.Now().Add(4*harness.Patience)))
+		require.NoError(b.t, consumer.SetReadDeadline(time.Now().Add(4*harness.Timeout)))
 		f, err := consumer.frames.Next()
 		for err == nil && f.Type != wire.FrameBody {
 			f, err = consumer.frames.Next()

@@ -16,7 +16,7 @@ import (
 // metrics returns each sample of /metrics, by its name and labels as printed.
 func (b *broker) metrics() map[string]float64 {
 	b.t.Helper()
-	client := http.Client{Timeout: harness.Patience, Transport: &http.Transport{DisableKeepAlives: true}}
+	client := http.Client{Timeout: harness.Timeout, Transport: &http.Transport{DisableKeepAlives: true}}
 	response, err := client.Get("http://" + b.HTTP + "/metrics")
 	require.NoError(b.t, err)
 	defer response.Body.Close()

@@ -151,7 +151,7 @@ func TestMoveTakesAQuorumQueueWithASingleActiveConsumer(t *testing.T) {
 
 func TestMoveFromAClusterThroughAFollower(t *testing.T) {
 	c := startCluster(t)
-	c.Settle()
+	c.AwaitStable()
 	source, target := through(t, c.Follower()), &broker{Broker: harness.Start(t), t: t, library: amqp091Library}
 	p := movePair{source, target, source.channel(), target.channel()}
 	p.queue("jobs", nil)

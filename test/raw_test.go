@@ -93,7 +93,7 @@ func publishFrames(queue string, mandatory bool, properties field.Properties, bo
 
 func (c *raw) frame() wire.Frame {
 	c.t.Helper()
-	require.NoError(c.t, c.SetReadDeadline(time.Now().Add(harness.Patience)))
+	require.NoError(c.t, c.SetReadDeadline(time.Now().Add(harness.Timeout)))
 	f, err := c.frames.Next()
 	require.NoError(c.t, err)
 	return f
@@ -146,7 +146,7 @@ func (c *raw) requireClosed(code int, text string) {
 // awaitEnd returns what is left to read, once the broker has ended the socket.
 func (c *raw) awaitEnd() []byte {
 	c.t.Helper()
-	require.NoError(c.t, c.SetReadDeadline(time.Now().Add(harness.Patience)))
+	require.NoError(c.t, c.SetReadDeadline(time.Now().Add(harness.Timeout)))
 	rest, err := io.ReadAll(c)
 	require.False(c.t, errors.Is(err, os.ErrDeadlineExceeded), "the broker kept the socket open")
 	return rest
@@ -155,7 +155,7 @@ func (c *raw) awaitEnd() []byte {
 // requireEndedWithoutService accepts a connection.close with any error code, or none.
 func (c *raw) requireEndedWithoutService() {
 	c.t.Helper()
-	require.NoError(c.t, c.SetReadDeadline(time.Now().Add(harness.Patience)))
+	require.NoError(c.t, c.SetReadDeadline(time.Now().Add(harness.Timeout)))
 	if f, err := c.frames.Next(); err == nil {
 		m, err := wire.ParseMethod(f.Payload)
 		require.NoError(c.t, err)

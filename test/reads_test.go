@@ -56,11 +56,11 @@ func TestALocalReadIsLoggedAndSelectsNoMessage(t *testing.T) {
 
 func TestALocalReadOnAFollowerIsLoggedByTheLeaderIfThereIsOne(t *testing.T) {
 	c := startCluster(t)
-	c.Settle()
+	c.AwaitStable()
 	follower := c.Follower()
 	b := through(t, follower)
 	b.withCard()
-	c.Settle()
+	c.AwaitStable()
 	require.Contains(t, b.MustRun("show", "--message-id", "paid"), cardNumber)
 	b.MustRun("log", "--where", byCard)
 	c.RequireAgreement()

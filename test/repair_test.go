@@ -91,7 +91,7 @@ func TestABackupThatMeetsDamagedRecordsRepairsThemAndGoesOn(t *testing.T) {
 
 func TestEachNodeRepairsItselfFromTheOthers(t *testing.T) {
 	c := startCluster(t)
-	leader, follower := through(t, c.Settle()), through(t, c.Follower())
+	leader, follower := through(t, c.AwaitStable()), through(t, c.Follower())
 	ch, big := leader.channel(), noisy("big", 100<<10)
 	ch.queue("jobs", nil)
 	ch.send("", "jobs", big)
@@ -110,7 +110,7 @@ func TestEachNodeRepairsItselfFromTheOthers(t *testing.T) {
 	follower.FlipBit(big.Body[:32])
 	require.NoError(t, os.Remove(filepath.Join(follower.Dir, "index", "scrub")))
 	c.Launch()
-	c.Settle()
+	c.AwaitStable()
 	repaired(follower, 1)
 	harness.Await(t, "the finding", func() bool { return follower.metrics()["spoor_scrub_findings_total"] == 1 })
 

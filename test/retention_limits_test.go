@@ -115,13 +115,13 @@ func TestARestoredHistoryIsKeptBeyondItsAge(t *testing.T) {
 
 func TestANodeWithLowerLimitsRemovesNothingWhenItLeads(t *testing.T) {
 	c := startCluster(t, "--max-age", "7y")
-	body := through(t, c.Settle()).leaveHistory()
+	body := through(t, c.AwaitStable()).leaveHistory()
 	odd := c.Follower()
 	odd.Stop()
 	odd.Launch("--max-age", "200ms")
 	harness.Await(t, "the follower's alert", func() bool { return odd.Ready() && through(t, odd).metrics()["spoor_retention_waiting"] == 1 })
-	c.Settle().MustRun("cluster", "handover", odd.Address)
-	require.Same(t, odd, c.Settle())
+	c.AwaitStable().MustRun("cluster", "handover", odd.Address)
+	require.Same(t, odd, c.AwaitStable())
 	shown := retentionOf(t, c.Follower().Broker, "show")
 	require.Equal(t, sevenYears, shown.InForce.MaxAge)
 	require.Equal(t, 200*time.Millisecond, shown.Waiting.MaxAge)

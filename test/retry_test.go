@@ -48,7 +48,7 @@ func TestRetryMaximumCapsTheDelay(t *testing.T) {
 	}
 	worker.expect("a*")
 	began.requireElapsed(t, attempts*49)
-	began.requireWithinPatience(t)
+	began.requireWithinTimeout(t)
 }
 
 func TestWaitingMessageBlocksNothing(t *testing.T) {

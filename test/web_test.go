@@ -26,7 +26,7 @@ func (w webUser) hole() *rabbithole.Client {
 	w.t.Helper()
 	c, err := rabbithole.NewClient("http://"+w.HTTP, w.as.user, w.as.password)
 	require.NoError(w.t, err)
-	c.SetTimeout(harness.Patience)
+	c.SetTimeout(harness.Timeout)
 	return c
 }
 
@@ -48,7 +48,7 @@ func (w webUser) request(method, path, body string, headers ...string) (int, str
 		request.Header.Set(headers[i], headers[i+1])
 	}
 	request.Host = request.Header.Get("Host")
-	response, err := (&http.Client{Timeout: harness.Patience}).Do(request)
+	response, err := (&http.Client{Timeout: harness.Timeout}).Do(request)
 	require.NoError(w.t, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)

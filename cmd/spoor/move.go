@@ -216,7 +216,7 @@ func (f *moveFlags) leftoverError(m *link.Mover) error {
 			add(l.Messages, "queue", l.Name, "that may be dead-lettered into a queue that is moved; move it too")
 		case link.Delayed:
 			add(l.Messages, "exchange", l.Name, "delayed; run this again, or with a longer --wait")
-		case link.Uncounted:
+		case link.UncountedDelayed:
 			problems = append(problems, fmt.Errorf("exchange %s at the source delays messages, and does not say how many; delete it once they are all due, and run this again", quote(l.Name)))
 		case link.Unlisted:
 			add(l.Messages, "queue", l.Name, "and is not in the definitions; export them again, or move it by name")

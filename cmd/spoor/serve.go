@@ -151,7 +151,7 @@ func (s *serveSettings) check(origins config.Origins) error {
 		{"cluster-ca", unless(!alone || nodes.CA == "", "it needs cluster")},
 	} {
 		if c.err != nil {
-			return origins.Blame(c.setting, c.err)
+			return origins.Annotate(c.setting, c.err)
 		}
 	}
 	return nil

@@ -86,7 +86,7 @@ type Broker struct {
 	// effort is what its routing has taken, and effortLeft what the present message still may.
 	effort, effortLeft routing.Budget
 	// matching is the time that its patterns may still take.
-	matching pattern.Brief
+	matching pattern.ShortBudget
 	events   []event.Event
 	// confirming has the channels that owe confirms, and dirty the queues that may have work to do. Both are deferred to
 	// flush, so that one record covers a run of messages.
@@ -135,7 +135,7 @@ func New(state *index.State, log Log, seed [32]byte) *Broker {
 // its state are of no further use.
 func (b *Broker) Step(now record.Time, f func()) (events []event.Event, err error) {
 	// Each step has a time of its own, so a TTL of 0 lasts for exactly one.
-	b.now, b.stepBegan, b.effort, b.matching = max(now, b.now+1), b.work(), 0, pattern.Brief{}
+	b.now, b.stepBegan, b.effort, b.matching = max(now, b.now+1), b.work(), 0, pattern.ShortBudget{}
 	defer func() {
 		switch p := recover().(type) {
 		case nil:

@@ -48,7 +48,7 @@ type Connection struct {
 	// task carries out its latest command, and is nil once that is done.
 	task *task
 	// matching is the step's time budget for patterns. slow is nil unless the present command has exceeded that.
-	matching *pattern.Brief
+	matching *pattern.ShortBudget
 	slow     *slowMatches
 	// replies takes the events of a Request, which has no outbox.
 	replies *[]event.Event

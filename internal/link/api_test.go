@@ -85,7 +85,7 @@ func TestLeftoversIncludeOnlyMessagesThatCanReachAMovedQueue(t *testing.T) {
 	leftovers, err := api.count(t.Context(), results, false)
 	require.NoError(t, err)
 	require.Equal(t, []Result{{Queue: "jobs", Left: 3, Checked: true, Waiting: 2}}, results)
-	require.Equal(t, []Leftover{{DeadLettering, "by-policy", 4}, {Uncounted, "later", 0}}, leftovers)
+	require.Equal(t, []Leftover{{DeadLettering, "by-policy", 4}, {UncountedDelayed, "later", 0}}, leftovers)
 }
 
 func TestStreamsAreCountedFromStatistics(t *testing.T) {

@@ -22,7 +22,7 @@ const (
 	// Delayed is a delayed-message exchange with messages waiting.
 	Delayed
 	// UncountedDelayed is a delayed-message exchange that reports no count.
-	Uncounted
+	UncountedDelayed
 	// Unlisted is a queue that is missing from the list, when a whole virtual host is moved.
 	Unlisted
 	// Stream is a stream, when a whole virtual host is moved.
@@ -133,7 +133,7 @@ func (a *API) count(ctx context.Context, results []Result, wholeVHost bool) (lef
 		case x.Type != delayedExchangeType || x.Delayed != nil && *x.Delayed == 0:
 		case !wholeVHost && !a.routes.search(moved).fromExchange(x.Name, anyKey):
 		case x.Delayed == nil:
-			leftovers = append(leftovers, Leftover{Uncounted, x.Name, 0})
+			leftovers = append(leftovers, Leftover{UncountedDelayed, x.Name, 0})
 		default:
 			leftovers = append(leftovers, Leftover{Delayed, x.Name, *x.Delayed})
 		}

@@ -161,7 +161,7 @@ func (m *Manager) reportLimits() {
 			"waiting", Describe(*limits.Waiting))
 	}
 	if shortest := m.options.limits().PayloadMaxAge; first && shortest < time.Hour && shortest%time.Minute == 0 {
-		m.logger.Warn("a retention age is set in minutes; for months, write it like 6mo", "age", age.Words(shortest))
+		m.logger.Warn("a retention age is set in minutes; for months, write it like 6mo", "age", age.Format(shortest))
 	}
 }
 
@@ -174,7 +174,7 @@ func Settings(l record.Limits) []Setting {
 		if limit == 0 {
 			return "none"
 		}
-		return age.Words(limit)
+		return age.Format(limit)
 	}
 	sizeText := func(limit int64, without string) string {
 		if limit == 0 {

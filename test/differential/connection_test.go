@@ -76,7 +76,7 @@ func (c *connection) sendContent(channel uint16, properties *field.Properties, b
 }
 
 func (c *connection) flush() error {
-	if err := c.socket.SetDeadline(time.Now().Add(harness.Patience)); err != nil || len(c.unsent) == 0 {
+	if err := c.socket.SetDeadline(time.Now().Add(harness.Timeout)); err != nil || len(c.unsent) == 0 {
 		return err
 	}
 	_, err := c.socket.Write(bytes.ReplaceAll(c.unsent, []byte(placeholder), c.prefix))

@@ -64,7 +64,7 @@ func (c *client) callAPI(method, path, body string) (status int, answer []byte, 
 	}
 	request.SetBasicAuth(c.broker.Username, c.broker.Password)
 	request.Header.Set("Content-Type", "application/json")
-	response, err := (&http.Client{Timeout: harness.Patience}).Do(request)
+	response, err := (&http.Client{Timeout: harness.Timeout}).Do(request)
 	if err != nil {
 		return 0, nil, err
 	}
@@ -272,7 +272,7 @@ func (b brokers) compareStreamLimits(t *testing.T) {
 			client.mustPlay(t, &wire.BasicQos{PrefetchCount: 1})
 			client.mustPlay(t, &wire.BasicConsume{Queue: name, ConsumerTag: "c", Arguments: table("x-stream-offset", "first")})
 			for start := time.Now(); len(client.channels[0].unacked) == 0; require.NoError(t, client.observe()) {
-				require.Less(t, time.Since(start), harness.Patience)
+				require.Less(t, time.Since(start), harness.Timeout)
 			}
 			var offset int
 			_, text, _ := strings.Cut(client.channels[0].unacked[0].identity, "x-stream-offset:")

@@ -22,7 +22,7 @@ type Broker struct {
 	// Damaged, once set, skips the final spoor verify.
 	Damaged bool
 	// Wrapper, if set, is a command that execs spoor serve.
-	Under []string
+	Wrapper []string
 	// Binary, if set, replaces this build's binary, for serve and for commands.
 	Binary string
 
@@ -52,7 +52,7 @@ func New(t testing.TB) *Broker {
 // start.
 func (b *Broker) Serve(flags ...string) *Process {
 	b.t.Helper()
-	return spawn(b.t, "", slices.Concat(b.Under, []string{b.binary(), "serve", "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"}, flags, []string{"--data", b.Dir}))
+	return spawn(b.t, "", slices.Concat(b.Wrapper, []string{b.binary(), "serve", "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"}, flags, []string{"--data", b.Dir}))
 }
 
 func (b *Broker) binary() string { return cmp.Or(b.Binary, Binary(b.t)) }

@@ -46,13 +46,13 @@ func NewCluster(t testing.TB, nodes int, flags ...string) *Cluster {
 	c := &Cluster{t: t, certs: t.TempDir(), flags: flags}
 	require.Zero(t, Spawn(t, "", "cluster", "certify", "--dir", c.certs, "127.0.0.1").Wait().Status)
 	for range nodes {
-		c.Grow()
+		c.AddNode()
 	}
 	return c
 }
 
 // AddNode appends a node to Nodes. It neither starts the node nor adds it to the membership.
-func (c *Cluster) Grow() *Node {
+func (c *Cluster) AddNode() *Node {
 	n := &Node{Broker: New(c.t), Address: loopback(ReservePorts(c.t, 0)), cluster: c}
 	c.Nodes = append(c.Nodes, n)
 	return n
@@ -66,7 +66,7 @@ func (c *Cluster) Launch() {
 			n.Launch()
 		}
 	}
-	c.Settle()
+	c.AwaitStable()
 }
 
 // Flags returns the flags of spoor serve for this node.
@@ -134,7 +134,7 @@ func (c *Cluster) Running() []*Node {
 
 // AwaitStable waits until each running node is ready, is a voter and has every committed record. It
 // returns the leader.
-func (c *Cluster) Settle() (leader *Node) {
+func (c *Cluster) AwaitStable() (leader *Node) {
 	c.t.Helper()
 	Await(c.t, "the cluster to be stable", func() bool {
 		running := c.Running()
@@ -163,7 +163,7 @@ func (c *Cluster) Settle() (leader *Node) {
 // Follower returns a running node that does not lead.
 func (c *Cluster) Follower() *Node {
 	c.t.Helper()
-	leader, running := c.Settle(), c.Running()
+	leader, running := c.AwaitStable(), c.Running()
 	return running[slices.IndexFunc(running, func(n *Node) bool { return n != leader })]
 }
 
@@ -171,7 +171,7 @@ func (c *Cluster) Follower() *Node {
 func (c *Cluster) RequireAgreement() (state State) {
 	c.t.Helper()
 	Await(c.t, "the nodes to reach the same record", func() bool {
-		c.Settle()
+		c.AwaitStable()
 		running := c.Running()
 		state = running[0].State()
 		for _, n := range running[1:] {

@@ -84,10 +84,10 @@ func (p *Process) Wait() Result {
 	p.t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(Patience):
+	case <-time.After(Timeout):
 		p.Signal(syscall.SIGQUIT)
 		<-p.exited
-		p.t.Fatalf("%v still ran after %v:\n%s", p.cmd.Args[1:], Patience, p.Stderr())
+		p.t.Fatalf("%v still ran after %v:\n%s", p.cmd.Args[1:], Timeout, p.Stderr())
 	}
 	return Result{Stdout: p.Stdout(), Stderr: p.Stderr(), Status: p.cmd.ProcessState.ExitCode()}
 }

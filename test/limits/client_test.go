@@ -44,7 +44,7 @@ func (r *rig) requireRefused(err error, code uint16, text string) {
 }
 
 func (r *rig) socket() (*client, error) {
-	socket, err := net.DialTimeout("tcp", r.AMQP, harness.Patience)
+	socket, err := net.DialTimeout("tcp", r.AMQP, harness.Timeout)
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +114,7 @@ func message(exchange, key string, headers field.Table, size int) []byte {
 func voids(bytes int) field.Table { return field.Table{{Name: "v", Value: make([]any, bytes)}} }
 
 func (c *client) send(frames ...[]byte) error {
-	_ = c.SetDeadline(time.Now().Add(harness.Patience))
+	_ = c.SetDeadline(time.Now().Add(harness.Timeout))
 	_, err := new(net.Buffers(frames)).WriteTo(c.Conn)
 	return err
 }

@@ -40,7 +40,7 @@ func fakeClock(t testing.TB, b *harness.Broker) (set func(wrongBy time.Duration)
 	})
 	require.NoError(t, fakeClockBuild.err)
 	file := filepath.Join(t.TempDir(), "clock")
-	b.Under = append([]string{"env", "FAKE_CLOCK_FILE=" + file}, b.Under...)
+	b.Wrapper = append([]string{"env", "FAKE_CLOCK_FILE=" + file}, b.Wrapper...)
 	return func(wrongBy time.Duration) { require.NoError(t, os.WriteFile(file, []byte(wrongBy.String()), 0o600)) }
 }
 
@@ -144,7 +144,7 @@ var _ = define("AFollowerThirtyDaysAhead", func(r *rig, s scale) {
 		setClock[n] = fakeClock(r.t, n.Broker)
 		r.StartNode(n)
 	}
-	r.Broker = r.cluster.Settle().Broker
+	r.Broker = r.cluster.AwaitStable().Broker
 	r.startBystander(r.Broker)
 	r.fillWithTTL("week", 7*age.Day, messages)
 	isNamed := func(wrong *harness.Node) bool {
@@ -155,7 +155,7 @@ var _ = define("AFollowerThirtyDaysAhead", func(r *rig, s scale) {
 
 	// Whichever follower would win the election, one of these is it.
 	for i := range 2 {
-		leader := r.cluster.Settle()
+		leader := r.cluster.AwaitStable()
 		var followers []*harness.Node
 		for _, n := range r.cluster.Nodes {
 			if n != leader {
@@ -172,7 +172,7 @@ var _ = define("AFollowerThirtyDaysAhead", func(r *rig, s scale) {
 
 		r.stopBystander()
 		leader.Kill()
-		harness.Await(r.t, "the node with the right clock to lead", func() bool { return r.cluster.Settle() == right })
+		harness.Await(r.t, "the node with the right clock to lead", func() bool { return r.cluster.AwaitStable() == right })
 		r.Broker = right.Broker
 		r.startBystander(r.Broker)
 		r.awaitReady("week", messages)
@@ -182,11 +182,11 @@ var _ = define("AFollowerThirtyDaysAhead", func(r *rig, s scale) {
 	}
 
 	// A leader whose clock goes wrong hands over.
-	leader := r.cluster.Settle()
+	leader := r.cluster.AwaitStable()
 	r.stopBystander()
 	setClock[leader](30 * age.Day)
-	harness.Await(r.t, "another node to lead", func() bool { return r.cluster.Settle() != leader })
-	r.Broker = r.cluster.Settle().Broker
+	harness.Await(r.t, "another node to lead", func() bool { return r.cluster.AwaitStable() != leader })
+	r.Broker = r.cluster.AwaitStable().Broker
 	r.startBystander(r.Broker)
 	r.awaitReady("week", messages)
 	for _, e := range r.Log("--type", "start,stop,clock") {
@@ -198,7 +198,7 @@ var _ = define("AFollowerThirtyDaysAhead", func(r *rig, s scale) {
 	for i, n := range r.cluster.Nodes {
 		setClock[n](time.Duration(i) * time.Hour)
 	}
-	harness.Await(r.t, "the earliest clock to lead", func() bool { return r.cluster.Settle() == r.cluster.Nodes[0] })
+	harness.Await(r.t, "the earliest clock to lead", func() bool { return r.cluster.AwaitStable() == r.cluster.Nodes[0] })
 	r.Broker = r.cluster.Nodes[0].Broker
 	r.awaitReady("week", messages)
 })

@@ -23,7 +23,7 @@ import (
 
 func (r *rig) requireDropped(c *client) {
 	r.t.Helper()
-	require.NoError(r.t, c.SetDeadline(time.Now().Add(harness.Patience)))
+	require.NoError(r.t, c.SetDeadline(time.Now().Add(harness.Timeout)))
 	_, err := io.Copy(io.Discard, c)
 	require.NotErrorIs(r.t, err, os.ErrDeadlineExceeded)
 }

@@ -42,7 +42,7 @@ func (r *rig) bindAll(c *client, queues, bindings int) {
 
 // get asks the HTTP API as guest, and decodes the answer unless into is nil.
 func get(b *harness.Broker, path string, into any) error {
-	response, err := (&http.Client{Timeout: harness.Patience}).Get("http://guest:guest@" + b.HTTP + path)
+	response, err := (&http.Client{Timeout: harness.Timeout}).Get("http://guest:guest@" + b.HTTP + path)
 	if err != nil {
 		return err
 	}

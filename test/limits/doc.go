@@ -30,7 +30,7 @@
 // That makes TestCases/tenth/PurgeOfABacklog, TestCases/full/PurgeOfABacklog and
 // BenchmarkBystander/PurgeOfABacklog. A tenth should take a few seconds.
 //
-// The rig is a harness.Broker that has not been started, so a case can prepare r.Dir or append to r.Under.
+// The rig is a harness.Broker that has not been started, so a case can prepare r.Dir or append to r.Wrapper.
 // Start, Kill, Stop, Crash and Restart run a single broker. StartCluster, Failover and StartNode run three
 // nodes, which are in r.cluster, and the rig then stands for the leader. Use these and not the harness's own:
 // they apply the cap, and keep a bystander connected for as long as the broker serves. Only a follower

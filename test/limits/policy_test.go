@@ -27,7 +27,7 @@ func (r *rig) callAPI(method, path string, body any, status int) string {
 	require.NoError(r.t, err)
 	request.SetBasicAuth("guest", "guest")
 	request.Header.Set("Content-Type", "application/json")
-	response, err := (&http.Client{Timeout: harness.Patience}).Do(request)
+	response, err := (&http.Client{Timeout: harness.Timeout}).Do(request)
 	require.NoError(r.t, err)
 	defer response.Body.Close()
 	answer, err := io.ReadAll(response.Body)

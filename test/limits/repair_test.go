@@ -70,7 +70,7 @@ var _ = define("ALeaderRepairsItselfWhileAFollowerCatchesUp", func(r *rig, s sca
 	r.ruinLargestFile(r.Broker)
 	r.StartNode(absent)
 	harness.Await(r.t, "the repair", func() bool { return r.metric("spoor_repairs_total") > 0 })
-	r.cluster.Settle()
+	r.cluster.AwaitStable()
 	require.NotContains(r.t, absent.Stderr(), "copying")
 	absent.MustRun("verify")
 	r.requireNumbered("q", n)
@@ -79,10 +79,10 @@ var _ = define("ALeaderRepairsItselfWhileAFollowerCatchesUp", func(r *rig, s sca
 var _ = define("ATornTailOnOneSurvivor", func(r *rig, s scale) {
 	r.StartCluster()
 	n := r.fillWithNoise("q", s.of(100))
-	r.cluster.Settle()
+	r.cluster.AwaitStable()
 	torn := r.cluster.Follower()
 	r.stopBystander()
-	leader := r.cluster.Settle()
+	leader := r.cluster.AwaitStable()
 	torn.Kill()
 	leader.Kill()
 	// The first half of a block's header is what a kill or a full disk leaves.
@@ -95,7 +95,7 @@ var _ = define("ATornTailOnOneSurvivor", func(r *rig, s scale) {
 	require.NoError(r.t, f.Close())
 
 	r.StartNode(torn)
-	r.Broker = r.cluster.Settle().Broker
+	r.Broker = r.cluster.AwaitStable().Broker
 	r.startBystander(r.Broker)
 	require.Contains(r.t, torn.Stderr(), "cut a torn tail")
 	r.requireNumbered("q", n)

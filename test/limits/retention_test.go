@@ -66,7 +66,7 @@ var _ = define("ABackupIsStuck", func(r *rig, s scale) {
 	resume := r.stickBackup(place)
 	require.NoError(r.t, c.publishNoise("nowhere", limitKiB/4))
 
-	response, err := (&http.Client{Timeout: harness.Patience}).Post("http://guest:guest@"+r.HTTP+"/api/queues/%2F/jobs/get", "application/json",
+	response, err := (&http.Client{Timeout: harness.Timeout}).Post("http://guest:guest@"+r.HTTP+"/api/queues/%2F/jobs/get", "application/json",
 		strings.NewReader(`{"count": 1, "ackmode": "ack_requeue_false", "encoding": "base64"}`))
 	require.NoError(r.t, err)
 	defer response.Body.Close()
@@ -95,7 +95,7 @@ func (r *rig) stickBackup(place string) (resume func() error) {
 	copier, err := backup.NewCopier(r.Dir, store, backup.Options{Progress: func(_, _ string, _, _ uint64) { stick() }})
 	require.NoError(r.t, err)
 	go func() {
-		_, err := copier.Round(r.t.Context(), api.BackupSource(r.Dir, api.Options{LockTimeout: harness.Patience}, false))
+		_, err := copier.Round(r.t.Context(), api.BackupSource(r.Dir, api.Options{LockTimeout: harness.Timeout}, false))
 		ended <- err
 	}()
 	select {

@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 	if url := os.Getenv(bystanderVariable); url != "" {
 		os.Exit(runBystander(url))
 	}
-	harness.Patience = 3 * time.Minute
+	harness.Timeout = 3 * time.Minute
 	os.Exit(harness.Main(m))
 }
 
@@ -74,7 +74,7 @@ func start(t *testing.T, flags ...string) *rig {
 // confine makes the kernel refuse a broker memory beyond the cap, from its first instruction on.
 func confine(b *harness.Broker) {
 	b.Binary = *otherBinary
-	b.Under = []string{"sh", "-c", fmt.Sprintf(`ulimit -d %d && exec "$@"`, (memoryCap+untouched)>>10), "sh"}
+	b.Wrapper = []string{"sh", "-c", fmt.Sprintf(`ulimit -d %d && exec "$@"`, (memoryCap+untouched)>>10), "sh"}
 }
 
 func withLimit(flags []string) []string {
@@ -126,7 +126,7 @@ func (r *rig) StartCluster(flags ...string) {
 		confine(n.Broker)
 		r.StartNode(n)
 	}
-	r.Broker = r.cluster.Settle().Broker
+	r.Broker = r.cluster.AwaitStable().Broker
 	r.startBystander(r.Broker)
 }
 
@@ -142,11 +142,11 @@ func (r *rig) StartNode(n *harness.Node, flags ...string) {
 // Failover kills the leader, which it returns, and waits until both survivors have caught up.
 func (r *rig) Failover() (killed *harness.Node) {
 	r.t.Helper()
-	killed = r.cluster.Settle()
+	killed = r.cluster.AwaitStable()
 	r.stopBystander()
 	killed.Kill()
 	r.startBystander(r.cluster.Running()[0].Broker)
-	r.Broker = r.cluster.Settle().Broker
+	r.Broker = r.cluster.AwaitStable().Broker
 	return killed
 }
 
@@ -229,7 +229,7 @@ func (r *rig) metric(name string) float64 {
 }
 
 func scrape(address string) (map[string]float64, error) {
-	response, err := (&http.Client{Timeout: harness.Patience}).Get("http://" + address + "/metrics")
+	response, err := (&http.Client{Timeout: harness.Timeout}).Get("http://" + address + "/metrics")
 	if err != nil {
 		return nil, err
 	}

@@ -171,7 +171,7 @@ func TestPrometheusScrapesTheBroker(t *testing.T) {
 
 func TestPrometheusScrapesACluster(t *testing.T) {
 	c := harness.StartCluster(t, 3, "--memory-limit", "1GiB", "--max-connections", "50", "--metrics-access", "login")
-	leader, b := c.Settle(), c.Follower().Broker
+	leader, b := c.AwaitStable(), c.Follower().Broker
 	b.MustRunWithInput(scraperPassword+"\n", "user", "add", "prometheus", "--tag", "monitoring", "--password-stdin")
 	targets := []string{c.Nodes[0].HTTP, c.Nodes[1].HTTP, c.Nodes[2].HTTP}
 	p := startPrometheus(t, targets...)

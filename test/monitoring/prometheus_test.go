@@ -54,7 +54,7 @@ func read(t *testing.T, path string) string {
 
 func get(t *testing.T, address string) string {
 	t.Helper()
-	client := http.Client{Timeout: harness.Patience}
+	client := http.Client{Timeout: harness.Timeout}
 	response, err := client.Get(address)
 	require.NoError(t, err)
 	defer response.Body.Close()

@@ -41,7 +41,7 @@ func startCluster(t *testing.T, nodes int, flags ...string) *cluster {
 	}
 	var hosts []string
 	for i, n := range c.Nodes {
-		n.Address, n.Under = hostIP(i)+":"+clusterPort, []string{"ip", "netns", "exec", c.network.host(i)}
+		n.Address, n.Wrapper = hostIP(i)+":"+clusterPort, []string{"ip", "netns", "exec", c.network.host(i)}
 		hosts = append(hosts, hostIP(i))
 		require.NoError(t, c.network.mend(i))
 	}
@@ -143,7 +143,7 @@ func (c *cluster) judge(through *harness.Node) (v verdict, confirmed int) {
 			if err := noConnections(through); err != nil {
 				return err
 			}
-			ctx, cancel := context.WithTimeout(c.t.Context(), harness.Patience)
+			ctx, cancel := context.WithTimeout(c.t.Context(), harness.Timeout)
 			defer cancel()
 			return connect(ctx, through.AMQP, func(ch *amqp.Channel) error {
 				all, err := readAll(ch, queue)

@@ -16,7 +16,7 @@ import (
 // startRound returns an idle cluster of three, whose victim is a follower.
 func startRound(t *testing.T, flags ...string) (r *round, leader, follower *harness.Node) {
 	c := startCluster(t, 3, flags...)
-	leader = c.Settle()
+	leader = c.AwaitStable()
 	r = newRound(c, rand.New(rand.NewPCG(0, 0)), aFollower, leader.Address)
 	return r, leader, c.Nodes[r.victims[0]]
 }

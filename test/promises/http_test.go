@@ -51,7 +51,7 @@ func TestBaselineOfTheHTTPPort(t *testing.T) {
 	copyDir(t, b.Dir, "testdata/format-1/broker")
 	last := b.State().Record
 	b.Start("--max-age", forever, "--memory-limit", "64GiB")
-	leader := harness.StartCluster(t, 2).Settle()
+	leader := harness.StartCluster(t, 2).AwaitStable()
 
 	routes, fields, metrics, names := facts{}, facts{}, facts{}, namesIn(t, b)
 	queries := map[string]string{
@@ -233,7 +233,7 @@ func try(t *testing.T, b *harness.Broker, method, target, body string) (status i
 	} else {
 		r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	}
-	response, err := (&http.Client{Timeout: harness.Patience}).Do(r)
+	response, err := (&http.Client{Timeout: harness.Timeout}).Do(r)
 	require.NoError(t, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)

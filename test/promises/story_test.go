@@ -325,7 +325,7 @@ func consumeAll(state harness.State, login, queue string) string {
 // nodeStory returns a leader that was killed with a block that no follower had synced.
 func nodeStory(t *testing.T) *harness.Node {
 	cluster := harness.StartCluster(t, 3)
-	leader := cluster.Settle()
+	leader := cluster.AwaitStable()
 	for _, verb := range []api.ClusterVerb{api.AddNode, api.RemoveNode} {
 		change := api.ClusterChange{Verb: verb, Node: "127.0.0.2:25672", Operator: "ann"}
 		require.NoError(t, api.ChangeCluster(t.Context(), leader.Dir, api.Options{}, change))

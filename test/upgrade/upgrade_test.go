@@ -63,7 +63,7 @@ func TestAClusterUpgradesNodeByNodeUnderLoad(t *testing.T) {
 		addresses, n.Binary = append(addresses, addressOf[n]), oldRelease(t)
 		n.Launch("--amqp", addressOf[n])
 	}
-	last := c.Settle()
+	last := c.AwaitStable()
 	furnish(t, last.Broker)
 	l := startLoad(t, addresses)
 	l.awaitProgress()
@@ -120,7 +120,7 @@ func TestAClusterUpgradesNodeByNodeUnderLoad(t *testing.T) {
 	}
 	l.awaitProgress()
 	l.requireNothingLost(last.Broker)
-	leader := c.Settle()
+	leader := c.AwaitStable()
 	requirePolicyHolds(t, leader.Broker)
 	require.Equal(t, 1, failDeliveries(t, leader.Broker, 30))
 	require.Equal(t, 1, queueOf(leader.Broker, "poisoned").Parked)
@@ -130,7 +130,7 @@ func TestAClusterUpgradesNodeByNodeUnderLoad(t *testing.T) {
 	}
 	c.RequireAgreement()
 
-	late := c.Grow()
+	late := c.AddNode()
 	leader.MustRun("cluster", "add", late.Address)
 	late.Binary = oldRelease(t)
 	late.Launch()

@@ -28,8 +28,8 @@ const maxSize = 1 << 20
 // command line.
 type Origins map[string]string
 
-// Blame prefixes err with where the setting was made.
-func (o Origins) Blame(name string, err error) error {
+// Annotate prefixes err with where the setting was made.
+func (o Origins) Annotate(name string, err error) error {
 	if origin, ok := o[name]; ok {
 		return fmt.Errorf("%s: %w", origin, err)
 	}
@@ -64,7 +64,7 @@ func Load(flags *pflag.FlagSet, path string, getenv func(string) string) (Origin
 		if text := getenv(Variable(flag.Name)); text != "" && !flag.Changed {
 			origins[flag.Name] = Variable(flag.Name)
 			if err := set(flag, text); err != nil {
-				mistakes = append(mistakes, origins.Blame(flag.Name, err))
+				mistakes = append(mistakes, origins.Annotate(flag.Name, err))
 			}
 		}
 	})

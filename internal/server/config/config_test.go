@@ -44,7 +44,7 @@ func TestEncodingsAndLineEndingsDoNotMatter(t *testing.T) {
 		values, origins, err := load(t, text, nil)
 		require.NoError(t, err)
 		assert.Equal(t, map[string]string{"amqp": "file", "tls-cert": "DIR/tls/cert.pem", "max-connections": "1000", "strict": "true"}, values)
-		assert.ErrorContains(t, origins.Blame("strict", os.ErrInvalid), "spoor.toml, line 5: strict: ")
+		assert.ErrorContains(t, origins.Annotate("strict", os.ErrInvalid), "spoor.toml, line 5: strict: ")
 	}
 }
 

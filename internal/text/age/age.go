@@ -51,7 +51,7 @@ func Parse(text string) (time.Duration, error) {
 
 // Format writes an age in the largest unit that divides it. The unit is spelled out, so that minutes
 // cannot be mistaken for months.
-func Words(age time.Duration) string {
+func Format(age time.Duration) string {
 	for _, unit := range []struct {
 		length time.Duration
 		name   string

@@ -15,7 +15,7 @@ func TestMonthsAreNotMinutes(t *testing.T) {
 	} {
 		age, err := Parse(text)
 		require.NoError(t, err, text)
-		assert.Equal(t, want, Words(age), text)
+		assert.Equal(t, want, Format(age), text)
 	}
 	for _, text := range []string{"", "6", "6M", "6 mo", "6mon", "-1d", "mo", "1e3s"} {
 		_, err := Parse(text)

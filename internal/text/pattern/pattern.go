@@ -133,10 +133,10 @@ var ErrSlow = errors.New("the match needs more time")
 
 // A ShortBudget is for matches that block other clients, and limits their total time to a few
 // milliseconds. The zero value is an unspent budget.
-type Brief struct{ spent time.Duration }
+type ShortBudget struct{ spent time.Duration }
 
 // Match reports whether p matches a name. Its only error is ErrSlow.
-func (b *Brief) Match(p *Pattern, name string) (bool, error) {
+func (b *ShortBudget) Match(p *Pattern, name string) (bool, error) {
 	// Charge a linear pattern's estimated cost in advance. That is cheaper than reading the clock, and
 	// stops a slow match before it starts.
 	if b.spent += time.Duration(200 + p.terms*(1+len(name))); b.spent > shortBudgetTime {

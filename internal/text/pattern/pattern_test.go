@@ -105,7 +105,7 @@ func TestLargePatternExceedsAShortBudgetButNotABudget(t *testing.T) {
 	require.NoError(t, err)
 	name := strings.Repeat("a", 254) + "b"
 	require.False(t, p.IsQuick())
-	_, err = new(Brief).Match(p, name)
+	_, err = new(ShortBudget).Match(p, name)
 	require.ErrorIs(t, err, ErrSlow)
 	matched, err := new(Budget).Match(p, name)
 	require.NoError(t, err)
