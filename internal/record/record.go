@@ -10,12 +10,17 @@
 //
 //  1. Declare it here, in the file for its subject: a struct with the method fields, and refs if it refers to messages
 //     or has a payload (see [Refs]). Append it to constructors in record.go, and its row to docs/format.md.
-//  2. Apply it in package index, in apply and applyInGap. A plain [Definition] or [Ending] needs nothing there.
-//  3. Give it an event type in eventsOf, in replay/mapping.go. Events and metrics both follow from that. Fill in its
-//     details in replay/describe.go, and if it moves messages, follow them in replay/trace.go.
+//  2. Apply it in package index: in apply (fold.go) and applyInGap (gap.go) or, if it changes no state, list it in
+//     needsCase. A plain [Definition] or [Ending] needs nothing there.
+//  3. Give it an event type: declare that in replay/type.go, describe it in docs/commands.md, and return it from
+//     eventsOf in replay/mapping.go. Events and metrics both come from there. Then run make baseline.
+//  4. Fill in its events, in package replay: its fields in describe.go, and a Definition's virtual host and name in
+//     subjectOf (names.go). If it moves messages, add it to tracer.track (trace.go), and if it ends deliveries, to
+//     endOf (stopwatch.go).
 //
-// Each of the three packages has a TestEveryRecordType… that fails, naming the file, until its step is done.
-// docs/contributing/releases.md says when a broker may begin to write the new type.
+// Tests fail until steps 1 to 3 are done: go test -run EveryRecordType ./internal/record ./index ./replay names the
+// files. No test notices if step 4 is skipped. docs/contributing/releases.md says when a broker may begin to write the
+// new type, and how to add it to a fixture.
 package record
 
 import (
