@@ -90,7 +90,7 @@ func TestBackupToS3(t *testing.T) {
 	ch.queue("jobs", nil)
 	ch.send("", "jobs", noisy("secret", 1<<20))
 	ch.send("", "jobs", noisy("big", 9<<20))
-	require.Contains(t, b.Run("restore", "--from", place).Stderr, "holds no backup")
+	require.Contains(t, b.Run("restore", "--from", place).Stderr, "contains no backup")
 	b.MustRun("backup", "--to", place)
 	ch.fill("jobs", "a")
 	second := harness.DecodeLines[struct{ Uploaded int }](t, b.MustRun("backup", "--to", place, "--json"))

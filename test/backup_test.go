@@ -50,7 +50,7 @@ func TestAMistakenPurgeIsUndoneFromAContinuousBackup(t *testing.T) {
 	for text, r := range map[string]harness.Result{
 		"new timeline":       restored.Run("backup", "--to", place),
 		"overwrites nothing": b.Run("restore", "--from", place),
-		"holds no backup":    b.Run("verify", "--backup", t.TempDir()),
+		"contains no backup": b.Run("verify", "--backup", t.TempDir()),
 	} {
 		require.Equal(t, 1, r.Status, text)
 		require.Contains(t, r.Stderr, text)

@@ -15,7 +15,7 @@ import (
 
 // Branch copies r up to the record until into a new log in dir, and returns the new log's end. dir must not exist, and until must
 // end a command. The new log continues on a new timeline, and has the snapshots and erasures that concern its records. After an
-// error, dir holds no usable log: remove it.
+// error, dir has no usable log: remove it.
 func Branch(ctx context.Context, r *Reader, dir string, until uint64) (Position, error) {
 	if err := r.LockMaintenance(ctx); err != nil {
 		return Position{}, err

@@ -2,6 +2,7 @@ package wal
 
 import (
 	"math"
+	"sort"
 	"sync"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
@@ -62,4 +63,63 @@ func (c *cache[K, V]) purge() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.lru.Purge()
+}
+
+// recentOverhead is charged for each payload, so that tiny ones are bounded too.
+const recentOverhead = 64
+
+// recent keeps every unsynced payload, and the latest synced ones, so that a consumer that keeps up never causes a disk read.
+type recent struct {
+	mu       sync.RWMutex
+	payloads []numberedPayload // in order
+	size     int
+}
+
+type numberedPayload struct {
+	number uint64
+	data   []byte
+}
+
+func (r *recent) add(b *Batch) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i := range b.entries {
+		if e := &b.entries[i]; e.payload != nil {
+			r.payloads = append(r.payloads, numberedPayload{e.number, e.payload})
+			r.size += len(e.payload) + recentOverhead
+		}
+	}
+}
+
+func (r *recent) get(number uint64) ([]byte, bool) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if len(r.payloads) == 0 || number < r.payloads[0].number {
+		return nil, false
+	}
+	i := sort.Search(len(r.payloads), func(i int) bool { return r.payloads[i].number >= number })
+	if i == len(r.payloads) || r.payloads[i].number != number {
+		return nil, false
+	}
+	return r.payloads[i].data, true
+}
+
+func (r *recent) bytes() int {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.size
+}
+
+// trim forgets the oldest payloads down to a size, but none after the committed record.
+func (r *recent) trim(size int, committed uint64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	n := 0
+	for ; r.size > size && r.payloads[n].number <= committed; n++ {
+		r.size -= len(r.payloads[n].data) + recentOverhead
+	}
+	clear(r.payloads[:n])
+	if r.payloads = r.payloads[n:]; len(r.payloads) == 0 {
+		r.payloads = nil
+	}
 }

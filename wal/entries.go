@@ -61,14 +61,14 @@ func (r *Replica) entries(from, to uint64, bytes int, check logdir.Checker) ([]E
 		if err != nil {
 			return nil, err
 		}
-		u := entryCollector{from: from, to: to, check: check, block: format.BlockBuilder{Packer: format.Packer{Compress: r.compress}}}
+		e := entryCollector{from: from, to: to, check: check, block: format.BlockBuilder{Packer: format.Packer{Compress: r.compress}}}
 		err = r.reader.Walk(context.Background(), v, start, to, func(c *logdir.Cursor, b *logdir.Block) error {
-			if err := u.add(c, b); err != nil || u.size < bytes {
+			if err := e.add(c, b); err != nil || e.size < bytes {
 				return err
 			}
 			return logdir.ErrStop
 		})
-		return u.entries, err
+		return e.entries, err
 	})
 }
 
@@ -84,38 +84,38 @@ type entryCollector struct {
 	dropped uint64
 }
 
-func (u *entryCollector) add(c *logdir.Cursor, b *logdir.Block) error {
+func (e *entryCollector) add(c *logdir.Cursor, b *logdir.Block) error {
 	if b.Kind != format.KindWritten {
-		return u.check.Check(c, b, u.addRecord, u.endBlock)
+		return e.check.Check(c, b, e.addRecord, e.endBlock)
 	}
-	if err := u.check.Check(c, b, nil, nil); err != nil {
+	if err := e.check.Check(c, b, nil, nil); err != nil {
 		return err
 	}
 	data, err := c.Read(b.HeaderAt, b.Size())
 	if err == nil {
-		u.keep(&b.Header, slices.Clone(data))
+		e.keep(&b.Header, slices.Clone(data))
 	}
 	return err
 }
 
-func (u *entryCollector) keep(h *format.Header, data []byte) {
-	u.entries, u.size = append(u.entries, Entry{Index: h.Index, Term: h.Term, Data: data}), u.size+len(data)
+func (e *entryCollector) keep(h *format.Header, data []byte) {
+	e.entries, e.size = append(e.entries, Entry{Index: h.Index, Term: h.Term, Data: data}), e.size+len(data)
 }
 
-func (u *entryCollector) addRecord(it *format.Item) error {
-	if u.block.Add(it); it.Gone == format.CodecDropped {
-		u.dropped = it.Number
+func (e *entryCollector) addRecord(it *format.Item) error {
+	if e.block.Add(it); it.Gone == format.CodecDropped {
+		e.dropped = it.Number
 	}
 	return nil
 }
 
-func (u *entryCollector) endBlock(part *format.Header) error {
-	if h := *part; u.from <= h.Index && h.Index <= u.to {
-		if u.dropped >= h.First {
-			return fmt.Errorf("the payload of record %d is %w", u.dropped, ErrNotKept)
+func (e *entryCollector) endBlock(part *format.Header) error {
+	if h := *part; e.from <= h.Index && h.Index <= e.to {
+		if e.dropped >= h.First {
+			return fmt.Errorf("the payload of record %d is %w", e.dropped, ErrNotKept)
 		}
-		u.keep(&h, u.block.Seal(&h))
+		e.keep(&h, e.block.Seal(&h))
 	}
-	u.block.Reset()
+	e.block.Reset()
 	return nil
 }

@@ -155,7 +155,7 @@ func (g *Group) validate(b *Batch) (int, error) {
 		size += recordOverhead + len(e.payload)
 	}
 	if size > format.MaxBlockSize-format.HeaderSize-g.open.size {
-		return 0, fmt.Errorf("a block cannot hold more than %d bytes", format.MaxBlockSize)
+		return 0, fmt.Errorf("a block cannot contain more than %d bytes", format.MaxBlockSize)
 	}
 	return size, nil
 }

@@ -209,7 +209,7 @@ func (r *Reader) RecordAt(micros int64) (uint64, error) {
 	})
 }
 
-// contentsFor returns the block that holds a record, and the record's index in it.
+// contentsFor returns the block that contains a record, and the record's index in it.
 func (r *Reader) contentsFor(v *logdir.Version, number uint64) (*logdir.DecodedBlock, int, error) {
 	if c := r.lastBlock.Load(); c != nil && !c.Segment.Retired.Load() {
 		if i, ok := c.Find(number); ok {

@@ -242,9 +242,6 @@ func ReadVote(dir string) (Vote, error) { return logdir.ReadVote(dir, nil) }
 // Vote returns the vote that the log had when it was opened. It is zero outside a cluster.
 func (r *Reader) Vote() Vote { return r.vote }
 
-// WriteVote turns a log that was opened with [OpenReader] into the log of a cluster's node.
-func WriteVote(r *Reader, v Vote) error { return r.WriteVote(v) }
-
 // Vote returns the vote that was saved last. Like SaveVote, it is for the goroutine that writes.
 func (r *Replica) Vote() Vote { return r.vote }
 

@@ -19,14 +19,14 @@ type blockIndex struct {
 	extended atomic.Bool
 }
 
-// findRecord returns the block that holds a record of the version.
+// findRecord returns the block that contains a record of the version.
 func (r *Reader) findRecord(v *logdir.Version, number uint64) (logdir.Location, error) {
 	return r.search(v,
 		func(b *logdir.BlockSummary) bool { return b.First <= number },
 		func(end Position) bool { return number <= end.Record })
 }
 
-// findBlock returns the block, perhaps a merged one, that holds a block of the version.
+// findBlock returns the block, perhaps a merged one, that contains a block of the version.
 func (r *Reader) findBlock(v *logdir.Version, index uint64) (logdir.Location, error) {
 	if index <= v.Start.Removed.Block {
 		return logdir.Location{}, v.NotKept("block", index)
@@ -43,12 +43,12 @@ func (r *Reader) findBlock(v *logdir.Version, index uint64) (logdir.Location, er
 // that the result is at or before the last readable block's end.
 func (r *Reader) search(v *logdir.Version, reached func(*logdir.BlockSummary) bool, within func(end Position) bool) (logdir.Location, error) {
 	i := r.SearchSegments(v, reached)
-	dir, hidden := r.blockIndex(v, i)
-	if len(dir.blocks) == 0 {
+	index, hidden := r.blockIndex(v, i)
+	if len(index.blocks) == 0 {
 		return logdir.Location{}, hidden
 	}
-	n := sort.Search(len(dir.blocks), func(j int) bool { return !reached(&dir.blocks[j]) })
-	if n == len(dir.blocks) && !within(dir.passed) {
+	n := sort.Search(len(index.blocks), func(j int) bool { return !reached(&index.blocks[j]) })
+	if n == len(index.blocks) && !within(index.passed) {
 		if hidden == nil && i+1 < len(v.Segments) {
 			_, hidden = r.FirstBlock(v, i+1)
 		}
@@ -56,7 +56,7 @@ func (r *Reader) search(v *logdir.Version, reached func(*logdir.BlockSummary) bo
 			return logdir.Location{}, hidden
 		}
 	}
-	return logdir.Location{BlockSummary: dir.blocks[max(n, 1)-1], SegmentIndex: i}, nil
+	return logdir.Location{BlockSummary: index.blocks[max(n, 1)-1], SegmentIndex: i}, nil
 }
 
 // blockIndex returns the blocks of a segment. With an error, it returns those
@@ -94,9 +94,9 @@ func (r *Reader) blockIndex(v *logdir.Version, i int) (*blockIndex, error) {
 	if err == nil && !last {
 		err = c.CheckNext(v.Segments[i+1])
 	}
-	dir := &blockIndex{blocks: blocks, size: c.Offset, passed: c.Passed}
+	index := &blockIndex{blocks: blocks, size: c.Offset, passed: c.Passed}
 	if err == nil || errors.Is(err, ErrDamaged) {
-		r.blockIndexes.put(seg, dir, cap(blocks)*int(unsafe.Sizeof(logdir.BlockSummary{})))
+		r.blockIndexes.put(seg, index, cap(blocks)*int(unsafe.Sizeof(logdir.BlockSummary{})))
 	}
-	return dir, err
+	return index, err
 }

@@ -33,7 +33,7 @@ func (r *Reader) Tail() Tail { return r.tail }
 
 // tailState is what a Writer needs, beyond the version, to continue the log.
 type tailState struct {
-	last  *logdir.Segment // may hold no block, or not exist yet
+	last  *logdir.Segment // may contain no block, or not exist yet
 	block int64           // where the last block begins, if it is in last
 	// mark is the clean-stop mark, if there is one.
 	mark *format.CleanStop

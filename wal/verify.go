@@ -20,8 +20,8 @@ import (
 // wrong, the error is then a [logdir.DamagedChunks].
 func (r *Reader) Verify(ctx context.Context, visit func(record Record, payload []byte) error, blockEnd func(Position) error) error {
 	end := r.End()
-	account := missingPayloadCheck{r: r}
-	if err := account.load(); err != nil {
+	erased, err := r.Erasures()
+	if err != nil {
 		return err
 	}
 	var done Position
@@ -31,14 +31,14 @@ func (r *Reader) Verify(ctx context.Context, visit func(record Record, payload [
 		if it.Number <= visited || it.Number > end.Record {
 			return nil
 		}
-		if err := account.check(b, it); err != nil {
+		if err := r.checkMissingPayload(b, it, &erased); err != nil {
 			return err
 		}
 		visited = it.Number
 		chunks.Add(it)
 		return visit(it.Record, it.Payload)
 	}
-	_, err := logdir.WithVersion(r.Files, func(v *logdir.Version) (start logdir.Location, err error) {
+	_, err = logdir.WithVersion(r.Files, func(v *logdir.Version) (start logdir.Location, err error) {
 		if done.Block > 0 {
 			start, err = r.findBlock(v, done.Block+1)
 		} else {
@@ -64,25 +64,15 @@ func (r *Reader) Verify(ctx context.Context, visit func(record Record, payload [
 	return err
 }
 
-// missingPayloadCheck checks that retention or an erasure explains each payload that is gone.
-type missingPayloadCheck struct {
-	r      *Reader
-	erased []uint64
-}
-
-func (a *missingPayloadCheck) load() (err error) {
-	a.erased, err = a.r.Erasures()
-	return err
-}
-
-func (a *missingPayloadCheck) check(b *logdir.Block, it *format.Item) error {
-	listed := func() bool { _, ok := slices.BinarySearch(a.erased, it.Number); return ok }
+// checkMissingPayload checks that retention or an erasure explains a payload that is gone. erased caches [logdir.Files.Erasures].
+func (r *Reader) checkMissingPayload(b *logdir.Block, it *format.Item, erased *[]uint64) (err error) {
+	listed := func() bool { _, ok := slices.BinarySearch(*erased, it.Number); return ok }
 	switch {
-	case it.Gone == format.CodecDropped && it.Number > a.r.Kept().Payloads:
+	case it.Gone == format.CodecDropped && it.Number > r.Kept().Payloads:
 		return format.DamageAt(b.Segment.Path, b.Offset, "the payload of record %d is marked as dropped, though retention has not reached it", it.Number)
 	case it.Gone == format.CodecErased && !listed():
 		// It may have been erased since the list was read.
-		if err := a.load(); err != nil || listed() {
+		if *erased, err = r.Erasures(); err != nil || listed() {
 			return err
 		}
 		return format.DamageAt(b.Segment.Path, b.Offset, "the payload of record %d is marked as erased, but no file in %s lists it", it.Number, logdir.ErasuresName)

@@ -214,7 +214,7 @@ func TestAppendRefusesABrokenSequence(t *testing.T) {
 	for want, fill := range map[string]func(b *Batch, next uint64, now int64){
 		"cannot follow": func(b *Batch, next uint64, now int64) { b.Add(next, now, nil, nil); b.Add(next+2, now, nil, nil) },
 		"is before":     func(b *Batch, next uint64, now int64) { b.Add(next, now-1, nil, nil) },
-		"cannot hold": func(b *Batch, next uint64, now int64) {
+		"cannot contain": func(b *Batch, next uint64, now int64) {
 			for i := range uint64(format.MaxBlockSize / len(huge)) {
 				b.Add(next+i, now, nil, huge)
 			}

@@ -126,5 +126,5 @@ func verifyAndEnroll(ctx context.Context, dir string, own logInfo) error {
 	if last := log.Last(); last.Term > own.vote.Term {
 		own.vote.Term, own.vote.For = last.Term, 0
 	}
-	return wal.WriteVote(log, own.vote)
+	return log.WriteVote(own.vote)
 }

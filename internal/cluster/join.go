@@ -182,7 +182,7 @@ func (c *Cluster) Found(ctx context.Context, id uint64) error {
 		return err
 	}
 	c.logger.Info("founding a cluster", "log", logName(log), "peers", c.config.Peers)
-	return errors.Join(wal.WriteVote(log, wal.Vote{Node: id}), log.Close())
+	return errors.Join(log.WriteVote(wal.Vote{Node: id}), log.Close())
 }
 
 // join has the leader add this node as a learner, and then copies a log that has that change.

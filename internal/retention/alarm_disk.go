@@ -178,20 +178,20 @@ func (m *Manager) setAlarm(cause string, begin, end bool, reason func() string) 
 	switch {
 	case begin && !g.blocked[cause]:
 		g.blocked[cause] = true
-		if m.node.Follows() {
+		if m.engine.Follows() {
 			m.logger.Warn("this follower is low on disk space or memory, which blocks no publisher; free some before it runs out and stops", "why", reason())
 		} else {
 			m.logger.Warn("blocking publishers", "why", reason())
 		}
-		m.node.Block(cause, reason())
+		m.engine.Block(cause, reason())
 	case end && g.blocked[cause]:
 		g.blocked[cause] = false
-		if m.node.Follows() {
+		if m.engine.Follows() {
 			m.logger.Info("this follower's alarm has cleared", "for", cause)
 		} else {
 			m.logger.Info("no longer blocking publishers", "for", cause)
 		}
-		m.node.Unblock(cause)
+		m.engine.Unblock(cause)
 	}
 }
 
@@ -229,10 +229,10 @@ func (m *Manager) Stats() Stats {
 // too full for retention to work does not count, since consumers can still free space.
 func (m *Manager) Stuck() string {
 	failure := m.failure.Load()
-	if failure == nil || *failure == nil || m.node.Follows() || !m.monitor.diskAlarm() || m.checkFreeSpace() != nil {
+	if failure == nil || *failure == nil || m.engine.Follows() || !m.monitor.diskAlarm() || m.checkFreeSpace() != nil {
 		return ""
 	}
-	return fmt.Sprintf("publishers are blocked, and retention is failing: %s; the broker's log has the error", m.node.Blocked())
+	return fmt.Sprintf("publishers are blocked, and retention is failing: %s; the broker's log has the error", m.engine.Blocked())
 }
 
 // DiskFreeLimit returns the free space below which publishers are blocked.

@@ -29,11 +29,11 @@ func TestASizeThatIsNoLongerSetBlocksNobody(t *testing.T) {
 	outgrown.MaxSize = 100
 	r.limits.Store(limitsOf(outgrown, r.options.limits()))
 	require.NoError(t, r.measure())
-	require.Empty(t, r.node.Blocked())
+	require.Empty(t, r.engine.Blocked())
 
 	r.options.MaxSize = outgrown.MaxSize
 	require.NoError(t, r.measure())
-	require.Contains(t, r.node.Blocked(), "near its size limit")
+	require.Contains(t, r.engine.Blocked(), "near its size limit")
 }
 
 func TestMemoryPressureBlocksOnlyPublishersAndPasses(t *testing.T) {

@@ -26,10 +26,10 @@ func (m *Manager) archive(ctx context.Context, p *pacer) error {
 		if r := m.monitor.read(); r.Free < diskFreeLimit(r.Disk, m.limitsInForce().MaxSize)+r.fileSize() {
 			return nil
 		}
-		err := m.changeFiles(ctx, func(u *archive.Maintenance) error {
+		err := m.changeFiles(ctx, func(mt *archive.Maintenance) error {
 			if p != nil {
 				p.begin()
-				u.Pause = func() error {
+				mt.Pause = func() error {
 					// A job that is waiting for the files is urgent, so the pause is postponed.
 					p.rest(ctx, m.log.MaintenanceAwaited)
 					if m.log.MaintenanceAwaited() && m.overSize() {
@@ -38,7 +38,7 @@ func (m *Manager) archive(ctx context.Context, p *pacer) error {
 					return m.checkFreeSpace()
 				}
 			}
-			_, err := u.Archive(ctx)
+			_, err := mt.Archive(ctx)
 			return err
 		})
 		if err != nil && !errors.Is(err, errYielded) {

@@ -61,7 +61,7 @@ func (r *copyingRig) pushPast() {
 	for end := r.log.End().Record; r.log.Kept().Base <= end; {
 		r.churn(64)
 		r.round()
-		require.Empty(r.t, r.node.Blocked())
+		require.Empty(r.t, r.engine.Blocked())
 	}
 }
 
@@ -186,7 +186,7 @@ func TestSnapshotsForALowerAgeYieldToATruncationForSize(t *testing.T) {
 	r.round()
 	r.churn(smallLimit / 3 >> 10)
 	require.NoError(t, r.measure())
-	clock, err := r.node.Clock(t.Context())
+	clock, err := r.engine.Clock(t.Context())
 	require.NoError(t, err)
 	require.NoError(t, r.snapshotPast(t.Context(), clock, time.Hour))
 	require.False(t, r.overSize())
@@ -196,7 +196,7 @@ func TestInFormat1ABacklogIsCopiedAndNotLinked(t *testing.T) {
 	t.Parallel()
 	r := newCopyingRig(t, smallLimit)
 	var replaces record.Number
-	r.node.PeekState(func(s *index.State) { replaces = s.FormatRecord() })
+	r.engine.PeekState(func(s *index.State) { replaces = s.FormatRecord() })
 	require.NoError(t, r.logRecord(t.Context(), &record.Format{Version: record.Format1, Replaces: replaces}))
 	bodies := r.fill(128)
 	r.pushPast()

@@ -114,7 +114,7 @@ func BenchmarkCost(b *testing.B) {
 			rates[i] = append(rates[i], result.Rate)
 			costs[i] = append(costs[i], float64(cpuTime(b)-cpu)/float64(result.Deliveries))
 			r.Close()
-			require.NoError(b, cmp.Or(r.node.Close(), os.RemoveAll(r.dir)))
+			require.NoError(b, cmp.Or(r.engine.Close(), os.RemoveAll(r.dir)))
 		}
 	}
 	median := func(all []float64) float64 { return slices.Sorted(slices.Values(all))[len(all)/2] }

@@ -198,7 +198,7 @@ func (m *Manager) repairSnapshot(ctx context.Context, of uint64, from logdir.Cop
 	return m.storage.AddSnapshot(of, datadir.From(io.NewSectionReader(spool, 0, int64(file.size))))
 }
 
-func (m *Manager) repairHorizon(ctx context.Context) error {
+func (m *Manager) repairLogStart(ctx context.Context) error {
 	repaired, err := m.storage.RepairLogStart(ctx)
 	if repaired {
 		m.scrubber.findings.Add(1)

@@ -53,7 +53,7 @@ func TestTheScrubKeepsToItsRateAndResumesAfterARestart(t *testing.T) {
 	require.InDelta(t, 0.5, first.Progress, 0.2)
 	require.Equal(t, []string{filepath.Base(early)}, r.DamagedFiles())
 	r.Close()
-	require.NoError(t, r.node.Close())
+	require.NoError(t, r.engine.Close())
 
 	r = startRig(t, dir, smallSegments, Options{NoArchive: true})
 	harness.Await(t, "the end of the pass", func() bool { return !r.ScrubStats().Finished.IsZero() && r.ScrubStats().Findings == 2 })

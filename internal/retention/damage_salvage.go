@@ -9,6 +9,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/index/lookup"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/recovery"
@@ -51,7 +52,7 @@ func (m *Manager) Salvage(ctx context.Context, execute bool, by record.Actor) (*
 	}
 	// Repair first: this read may be the first to find the damage, and the erasure would destroy the other nodes' intact copies.
 	m.Repair(ctx)
-	if err := m.node.ReconcileDamage(ctx); err != nil {
+	if err := m.engine.ReconcileDamage(ctx); err != nil {
 		return nil, err
 	}
 	damaged := m.log.Damaged()
@@ -64,7 +65,7 @@ func (m *Manager) Salvage(ctx context.Context, execute bool, by record.Actor) (*
 	}
 	lists, err := m.listDamaged(s, damaged)
 	if err == nil {
-		err = m.node.EachDamaged(ctx, damaged, func(copies []index.OwnedEntry) error { return m.discardDamaged(ctx, s, damaged, copies, execute) })
+		err = m.engine.EachDamaged(ctx, damaged, func(copies []index.OwnedEntry) error { return m.discardDamaged(ctx, s, damaged, copies, execute) })
 	}
 	if err != nil || !execute {
 		return s, err
@@ -76,13 +77,9 @@ func (m *Manager) Salvage(ctx context.Context, execute bool, by record.Actor) (*
 func (m *Manager) listDamaged(s *Salvage, damaged *roaring64.Bitmap) (lists erasureLists, _ error) {
 	var decoder record.Decoder
 	for n := range roaring64.Values(damaged) {
-		stored, err := m.log.Record(n)
+		r, _, err := lookup.Read(m.log, &decoder, record.Number(n))
 		if err != nil {
 			return lists, err
-		}
-		r, err := decoder.Decode(stored.Body)
-		if err != nil {
-			return lists, fmt.Errorf("record %d: %w", n, err)
 		}
 		lost, list := recovery.LostPayload{Record: n}, &lists.overlays
 		switch r := r.(type) {
@@ -91,7 +88,7 @@ func (m *Manager) listDamaged(s *Salvage, damaged *roaring64.Bitmap) (lists eras
 		case *record.Search:
 			list = &lists.searches
 		case *record.UserSet:
-			m.node.PeekState(func(state *index.State) {
+			m.engine.PeekState(func(state *index.State) {
 				if state.Definition(record.Number(n)) != nil && len(s.Users) < maxListed {
 					s.Users = append(s.Users, r.Name)
 				}
@@ -116,7 +113,7 @@ func (m *Manager) discardDamaged(ctx context.Context, s *Salvage, damaged *roari
 		}
 	}
 	s.DiscardedCount, s.Overlays = s.DiscardedCount+uint64(len(messages)), s.Overlays+uint64(len(overlays))
-	m.node.PeekState(func(state *index.State) {
+	m.engine.PeekState(func(state *index.State) {
 		for _, c := range messages[:min(len(messages), maxListed-len(s.Discarded))] {
 			s.Discarded = append(s.Discarded, recovery.QueuedIn(state, c.Owner, c.Message))
 		}
@@ -133,7 +130,7 @@ func (m *Manager) discardDamaged(ctx context.Context, s *Salvage, damaged *roari
 func (m *Manager) eraseDamaged(ctx context.Context, s *Salvage, lists erasureLists, by record.Actor) error {
 	m.work.Lock()
 	defer m.work.Unlock()
-	err := m.removeFromFiles(ctx, func(u *archive.Maintenance) error {
+	err := m.removeFromFiles(ctx, func(mt *archive.Maintenance) error {
 		refs, err := m.currentReferences(ctx)
 		if err != nil {
 			return err
@@ -151,7 +148,7 @@ func (m *Manager) eraseDamaged(ctx context.Context, s *Salvage, lists erasureLis
 		if err := m.logErasure(ctx, &EraseRequest{Selection: salvageSelection, By: by}, lists); err != nil {
 			return err
 		}
-		_, err = m.finishErasures(ctx, u)
+		_, err = m.finishErasures(ctx, mt)
 		return err
 	})
 	if errors.Is(err, errYielded) {

@@ -178,7 +178,7 @@ func (m *Manager) scrubPaced(ctx context.Context) error {
 	}
 	rest := min(max(scrubRest*time.Since(began), minScrubRest), maxScrubRest)
 	s.locked(func() { s.progress, s.done = scrubProgress{Finished: time.Now(), Rest: rest}, 0 })
-	return m.repairHorizon(ctx)
+	return m.repairLogStart(ctx)
 }
 
 // Scrub checks the whole log now, at full speed, and notes the damage that it finds. progress counts files.
@@ -188,7 +188,7 @@ func (m *Manager) Scrub(ctx context.Context, progress func(done, total uint64)) 
 		err = m.scrubFile(ctx, names[i], nil)
 		progress(uint64(i+1), uint64(len(names)))
 	}
-	return cmp.Or(err, m.repairHorizon(ctx))
+	return cmp.Or(err, m.repairLogStart(ctx))
 }
 
 // ScrubFile is Scrub for one file, unless that is known to be damaged.

@@ -116,7 +116,7 @@ func (m *Manager) Erase(ctx context.Context, request EraseRequest) (Erasure, err
 	if request.Execute {
 		work = m.removeFromFiles
 	}
-	err := work(ctx, func(u *archive.Maintenance) error {
+	err := work(ctx, func(mt *archive.Maintenance) error {
 		// Read the state before the rest of the log: a message that the state no longer refers to can gain no more copies.
 		refs, err := m.currentReferences(ctx)
 		if err != nil {
@@ -139,7 +139,7 @@ func (m *Manager) Erase(ctx context.Context, request EraseRequest) (Erasure, err
 				return err
 			}
 		}
-		report.TornFiles, err = m.finishErasures(ctx, u)
+		report.TornFiles, err = m.finishErasures(ctx, mt)
 		begun = true
 		return err
 	})
@@ -168,8 +168,8 @@ func (m *Manager) completeErasures(ctx context.Context, err error) (tornFiles in
 			err = m.retainNow(ctx)
 		}
 		if err == nil {
-			err = m.removeFromFiles(ctx, func(u *archive.Maintenance) error {
-				torn, err := m.finishErasures(ctx, u)
+			err = m.removeFromFiles(ctx, func(mt *archive.Maintenance) error {
+				torn, err := m.finishErasures(ctx, mt)
 				tornFiles += torn
 				return err
 			})
@@ -203,25 +203,25 @@ func (m *Manager) resumeErasures(ctx context.Context) error {
 	if len(m.Holds()) > 0 {
 		return nil
 	}
-	err := m.removeFromFiles(ctx, func(u *archive.Maintenance) error {
-		_, err := m.finishErasures(ctx, u)
+	err := m.removeFromFiles(ctx, func(mt *archive.Maintenance) error {
+		_, err := m.finishErasures(ctx, mt)
 		return err
 	})
 	return ignore(err, errYielded, ErrHeld)
 }
 
 // finishErasures carries out the erasures that have an EraseStart record and no EraseEnd.
-func (m *Manager) finishErasures(ctx context.Context, u *archive.Maintenance) (tornFiles int, _ error) {
-	u.Yield = m.yieldToSize(false)
+func (m *Manager) finishErasures(ctx context.Context, mt *archive.Maintenance) (tornFiles int, _ error) {
+	mt.Yield = m.yieldToSize(false)
 	for _, start := range definitionsOf[*record.EraseStart](m) {
 		numbers, err := m.erasureList(ctx, start.Number)
 		if err == nil {
-			err = u.Erase(ctx, numbers)
+			err = mt.Erase(ctx, numbers)
 		}
 		if err != nil {
 			return 0, err
 		}
-		removed, err := u.RemoveTornTails(m.dir.Torn())
+		removed, err := mt.RemoveTornTails(m.dir.Torn())
 		if tornFiles += removed; err == nil {
 			// Other nodes erase once they see this record, so it must not follow a hold.
 			end := &record.EraseEnd{End: record.End{Of: start.Number, Reason: record.Finished}, Payloads: uint64(len(numbers))}
@@ -237,7 +237,7 @@ func (m *Manager) finishErasures(ctx context.Context, u *archive.Maintenance) (t
 }
 
 func (m *Manager) erasureList(ctx context.Context, start record.Number) (numbers []uint64, _ error) {
-	if err := m.node.Read(ctx, func(*broker.Broker) {}); err != nil {
+	if err := m.engine.Read(ctx, func(*broker.Broker) {}); err != nil {
 		return nil, err
 	}
 	err := scan(ctx, m.log, uint64(start)+1, func(_ wal.Record, r record.Record) error {
@@ -268,4 +268,34 @@ func PlanErasure(ctx context.Context, log *wal.Reader, state *index.State, reque
 	}
 	report, _, err := s.result(log, n, datadir.OfLog(log.Dir()).BackedUp())
 	return report, err
+}
+
+// Leftovers are payloads behind the horizon that are still on disk: between the messages of a backlog, or in a file that is kept for
+// a pin. They differ from node to node, and an erasure cannot list those that the leader's log no longer has. So each erasure ends
+// by removing all leftovers, on every node.
+
+// removeLeftovers may fail with errYielded or ErrHeld.
+func (m *Manager) removeLeftovers(ctx context.Context) error {
+	kept := m.log.Kept()
+	if kept.Payloads == 0 {
+		return nil
+	}
+	if s := &m.retention.sweeps; !s.exact {
+		s.exactWithin(0)
+		if err := m.truncate(ctx, kept, "", true); err != nil {
+			return err
+		}
+	}
+	return m.log.RemovePinned()
+}
+
+// removePendingLeftovers removes them after a cluster's erasure, once this node has truncated its log as far as the leader.
+func (m *Manager) removePendingLeftovers(ctx context.Context) error {
+	d := &m.leaderActions
+	if !d.leftovers || d.truncation != nil || len(m.Holds()) > 0 {
+		return nil
+	}
+	err := m.removeLeftovers(ctx)
+	d.leftovers = err != nil
+	return ignore(err, errYielded, ErrHeld)
 }

@@ -66,7 +66,7 @@ func TestANodeErasesWhatOnlyItHasLeft(t *testing.T) {
 	r.pin()
 	// The leader's files were cut differently, and it no longer had the message to list.
 	var end record.Number
-	require.NoError(t, r.node.Do(t.Context(), func(b *broker.Broker) error {
+	require.NoError(t, r.engine.Do(t.Context(), func(b *broker.Broker) error {
 		end = b.Note(&record.EraseEnd{End: record.End{Of: b.Note(&record.EraseStart{}), Reason: record.Finished}})
 		return nil
 	}))

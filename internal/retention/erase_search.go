@@ -56,9 +56,9 @@ func (s *erasureSearch) visit(stored wal.Record) error {
 	}
 	s.next = stored.Number + 1
 	chosen := s.chosen.Contains(stored.Number)
-	r, err := s.decoder.Decode(stored.Body)
+	r, err := s.decoder.DecodeRecord(stored.Number, stored.Body)
 	if err != nil {
-		return fmt.Errorf("record %d: %w", stored.Number, err)
+		return err
 	}
 	if p, ok := r.(*record.Publish); ok {
 		if chosen || s.chosen.Contains(uint64(p.CopyOf)) || s.found.Contains(uint64(p.CopyOf)) {

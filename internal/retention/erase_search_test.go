@@ -12,7 +12,7 @@ import (
 func TestEraseReachesTheExpressionsOfItsVirtualHostAndCountsThoseOfFormat1(t *testing.T) {
 	r := manualRig(t, t.TempDir(), smallSegments, Options{ArchiveAfter: 1})
 	texts := noise(3, 500)
-	require.NoError(t, r.node.Do(t.Context(), func(b *broker.Broker) error {
+	require.NoError(t, r.engine.Do(t.Context(), func(b *broker.Broker) error {
 		for i, vhost := range []string{"/", "", "other"} {
 			b.NoteSearch(record.NewSearch(vhost, string(texts[i]), clerk))
 			b.Note(&record.Read{VHost: vhost, Selection: "body.card == 1"})

@@ -123,12 +123,12 @@ func (m *Manager) applyErasure(ctx context.Context, start record.Number) error {
 	if err != nil {
 		return err
 	}
-	return m.changeFiles(ctx, func(u *archive.Maintenance) error {
+	return m.changeFiles(ctx, func(mt *archive.Maintenance) error {
 		m.log.RevokeLeases()
-		if err := u.Erase(ctx, numbers); err != nil {
+		if err := mt.Erase(ctx, numbers); err != nil {
 			return err
 		}
-		if _, err := u.RemoveTornTails(m.dir.Torn()); err != nil {
+		if _, err := mt.RemoveTornTails(m.dir.Torn()); err != nil {
 			return err
 		}
 		m.markErased(start)

@@ -21,7 +21,7 @@ func TestADetachedFollowerDoesItsErasuresOnce(t *testing.T) {
 	r, secret := manualRig(t, t.TempDir(), smallSegments, Options{}), noise(1, 600)[0]
 	r.publish("nowhere", secret)
 	list := []record.Number{record.Number(r.numberOf(secret))}
-	require.NoError(t, r.node.Do(t.Context(), func(b *broker.Broker) error {
+	require.NoError(t, r.engine.Do(t.Context(), func(b *broker.Broker) error {
 		b.Note(&record.Members{})
 		start := b.Note(&record.EraseStart{})
 		b.Note(&record.EraseSelect{Erasure: start, Records: list})
@@ -35,7 +35,7 @@ func TestADetachedFollowerDoesItsErasuresOnce(t *testing.T) {
 	torn := filepath.Join(datadir.Dir(r.dir).Torn(), "later")
 	require.NoError(t, os.MkdirAll(filepath.Dir(torn), 0o700))
 	require.NoError(t, os.WriteFile(torn, nil, 0o600))
-	require.NoError(t, New(r.node, Options{}).Round(t.Context()))
+	require.NoError(t, New(r.engine, Options{}).Round(t.Context()))
 	require.FileExists(t, torn)
 	r.stop()
 }
@@ -50,7 +50,7 @@ func TestATruncationWaitsForItsSnapshot(t *testing.T) {
 	require.NoError(t, r.logRecord(t.Context(), &record.Shorten{Records: record.Number(s.Record), Payloads: record.Number(s.Record), Why: forAge}))
 
 	failure := errors.New("no node answers")
-	r.Manager = New(r.node, Options{FetchSnapshot: func(_ context.Context, _ uint64, take func(io.Reader) error) error {
+	r.Manager = New(r.engine, Options{FetchSnapshot: func(_ context.Context, _ uint64, take func(io.Reader) error) error {
 		f, err := os.Open(elsewhere)
 		require.NoError(t, err)
 		defer f.Close()

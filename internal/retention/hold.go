@@ -30,7 +30,7 @@ type Hold struct {
 
 // Holds returns the holds in force, the oldest first.
 func (m *Manager) Holds() (holds []Hold) {
-	m.node.PeekState(func(state *index.State) { holds = HoldsIn(state) })
+	m.engine.PeekState(func(state *index.State) { holds = HoldsIn(state) })
 	return holds
 }
 
@@ -83,15 +83,15 @@ func (m *Manager) permitRemoval(ctx context.Context) (done func(), _ error) {
 func (m *Manager) syncHolds(ctx context.Context) error {
 	// A follower that is short of space skips the barrier: if it is far behind, it needs that space to catch up. It removes only
 	// what its leader decided on long ago.
-	if disk := m.monitor.read(); m.options.Barrier != nil && (!m.node.Follows() || disk.used <= disk.percent(blockAt) && !m.monitor.diskAlarm()) {
+	if disk := m.monitor.read(); m.options.Barrier != nil && (!m.engine.Follows() || disk.used <= disk.percent(blockAt) && !m.monitor.diskAlarm()) {
 		if err := m.options.Barrier(ctx); err != nil {
 			return fmt.Errorf("nothing is removed until a leader confirms that there is no legal hold: %w", err)
 		}
 	}
-	if !m.node.Follows() {
+	if !m.engine.Follows() {
 		return nil
 	}
-	return m.node.Read(ctx, func(*broker.Broker) {})
+	return m.engine.Read(ctx, func(*broker.Broker) {})
 }
 
 // stepUnlessHeld runs a step of the broker that logs a removal, and makes sure that no such record follows a hold.
@@ -101,7 +101,7 @@ func (m *Manager) stepUnlessHeld(ctx context.Context, step func(*broker.Broker))
 		return err
 	}
 	defer done()
-	return m.node.Do(ctx, func(b *broker.Broker) error { step(b); return nil })
+	return m.engine.Do(ctx, func(b *broker.Broker) error { step(b); return nil })
 }
 
 // PlaceHold places a hold. From the call on no removal begins, even one that is already decided or prepared. It waits only for a

@@ -104,7 +104,7 @@ var errNoLeader = errors.New("no leader")
 
 // joinCluster gives the rig a cluster node's manager, which has not yet applied the leader's logged actions.
 func (r *rig) joinCluster(barrier func(context.Context) error) {
-	r.Manager = New(r.node, Options{
+	r.Manager = New(r.engine, Options{
 		FetchSnapshot: func(context.Context, uint64, func(io.Reader) error) error { return errNoLeader },
 		Barrier:       barrier,
 	})
@@ -115,7 +115,7 @@ func TestAHoldDoesNotPostponeAnErasureThatHasEnded(t *testing.T) {
 	r, secret := manualRig(t, t.TempDir(), smallSegments, Options{}), noise(1, 600)[0]
 	r.publish("nowhere", secret)
 	number := record.Number(r.numberOf(secret))
-	require.NoError(t, r.node.Do(t.Context(), func(b *broker.Broker) error {
+	require.NoError(t, r.engine.Do(t.Context(), func(b *broker.Broker) error {
 		start := b.Note(&record.EraseStart{})
 		b.Note(&record.EraseSelect{Erasure: start, Records: []record.Number{number}})
 		b.Note(&record.EraseEnd{End: record.End{Of: start, Reason: record.Finished}})

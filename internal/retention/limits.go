@@ -80,7 +80,7 @@ func (m *Manager) updateLimits(ctx context.Context) error {
 	if err := m.decideLimits(); err != nil {
 		return err
 	}
-	if s := &m.limitState; !s.saved && !m.node.Follows() {
+	if s := &m.limitState; !s.saved && !m.engine.Follows() {
 		if err := m.saveLimits(ctx, m.limits.Load().InForce, record.Time(s.gapsCountUntil.Load()), record.Actor{}); err != nil {
 			return err
 		}
@@ -97,7 +97,7 @@ func (m *Manager) decideLimits() error {
 	if s.recorded != nil {
 		s.gapsCountUntil.Store(int64(s.recorded.GapsCountUntil))
 	}
-	clock, err := m.node.Clock(context.Background())
+	clock, err := m.engine.Clock(context.Background())
 	if err != nil {
 		return err
 	}
@@ -121,7 +121,7 @@ func (m *Manager) decideLimits() error {
 // saveLimits puts limits in force. Format 1 has no record for them, so there they last as long as this manager.
 func (m *Manager) saveLimits(ctx context.Context, inForce record.Limits, gapsCountUntil record.Time, by record.Actor) error {
 	var recordable bool
-	m.node.PeekState(func(state *index.State) { recordable = state.Format() >= record.Format2 })
+	m.engine.PeekState(func(state *index.State) { recordable = state.Format() >= record.Format2 })
 	if s := &m.limitState; recordable {
 		disk, err := m.dir.Disk()
 		if err != nil {
@@ -130,9 +130,9 @@ func (m *Manager) saveLimits(ctx context.Context, inForce record.Limits, gapsCou
 		r := &record.Retention{
 			InForce: inForce, Configured: m.options.limits(), Timeline: m.log.Timeline(), DiskSize: disk.Total, By: by, GapsCountUntil: gapsCountUntil,
 		}
-		m.node.PeekState(func(state *index.State) { _, r.Replaces = retentionIn(state) })
+		m.engine.PeekState(func(state *index.State) { _, r.Replaces = retentionIn(state) })
 		var number record.Number
-		if err := m.node.Do(ctx, func(b *broker.Broker) error { number = b.Note(r); return nil }); err != nil {
+		if err := m.engine.Do(ctx, func(b *broker.Broker) error { number = b.Note(r); return nil }); err != nil {
 			return err
 		}
 		s.recorded, s.number, s.saved = r, number, true
@@ -150,7 +150,7 @@ func (m *Manager) reportLimits() {
 		return
 	}
 	first := s.reported == ""
-	if text != s.reported && m.node.Follows() {
+	if text != s.reported && m.engine.Follows() {
 		m.logger.Info("retention limits if this node becomes the leader", "limits", text)
 	} else if text != s.reported {
 		m.logger.Info("retention limits in force", "limits", text)

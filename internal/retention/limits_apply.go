@@ -108,7 +108,7 @@ func (m *Manager) ApplyLimits(ctx context.Context, by record.Actor) (Retention, 
 	if err != nil || report.Removal == nil {
 		return report, err
 	}
-	clock, err := m.node.Clock(ctx)
+	clock, err := m.engine.Clock(ctx)
 	if err == nil {
 		err = m.saveLimits(ctx, *report.Wanted(), clock.Now, by)
 	}
@@ -161,7 +161,7 @@ func (m *Manager) snapshotWithin(ctx context.Context, after, last uint64) error 
 	defer past.Close()
 	if _, err := m.addSnapshot(ctx, past.State); err != nil {
 		// The snapshot's file may exist without its Snapshot record.
-		return errors.Join(err, m.changeFiles(context.WithoutCancel(ctx), func(u *archive.Maintenance) error { return u.RemoveSnapshot(last) }))
+		return errors.Join(err, m.changeFiles(context.WithoutCancel(ctx), func(mt *archive.Maintenance) error { return mt.RemoveSnapshot(last) }))
 	}
 	m.schedule.latest = max(m.schedule.latest, last)
 	return nil

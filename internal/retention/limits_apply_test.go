@@ -61,7 +61,7 @@ func TestALowerSizeNeitherRemovesNorBlocksUntilItIsApplied(t *testing.T) {
 	r = manualRig(t, r.dir, smallSegments, Options{MaxSize: smallLimit})
 	r.round()
 	require.Zero(t, r.log.Kept())
-	require.Empty(t, r.node.Blocked())
+	require.Empty(t, r.engine.Blocked())
 	require.NoError(t, r.PlaceHold(t.Context(), "case-7", "", clerk))
 	done, err := r.ApplyLimits(t.Context(), clerk)
 	require.NoError(t, err)
@@ -80,18 +80,18 @@ func TestInFormat1LimitsWaitWithoutARecord(t *testing.T) {
 	r := manualRig(t, t.TempDir(), wal.Options{}, Options{})
 	setFormat := func(version uint32) {
 		var replaces record.Number
-		r.node.PeekState(func(s *index.State) { replaces = s.FormatRecord() })
+		r.engine.PeekState(func(s *index.State) { replaces = s.FormatRecord() })
 		require.NoError(t, r.logRecord(t.Context(), &record.Format{Version: version, Replaces: replaces}))
 	}
 	setFormat(record.Format1)
 	r.churn(32)
-	r.Manager = New(r.node, Options{MaxAge: instant})
+	r.Manager = New(r.engine, Options{MaxAge: instant})
 	r.round()
 	require.NotNil(t, r.Limits().Waiting)
 	require.Zero(t, r.log.Kept())
 	require.Empty(t, definitionsOf[*record.Retention](r.Manager))
 
-	require.NoError(t, r.node.Do(t.Context(), func(b *broker.Broker) error { b.Upgrade(); return nil }))
+	require.NoError(t, r.engine.Do(t.Context(), func(b *broker.Broker) error { b.Upgrade(); return nil }))
 	r.round()
 	recorded := definitionsOf[*record.Retention](r.Manager)[0].Record.(*record.Retention)
 	require.Zero(t, recorded.InForce)

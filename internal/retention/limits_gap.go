@@ -21,7 +21,7 @@ type ages struct {
 }
 
 func (m *Manager) ages(ctx context.Context) (ages, error) {
-	clock, err := m.node.Clock(ctx)
+	clock, err := m.engine.Clock(ctx)
 	return ages{m.log, clock, record.Time(m.limitState.gapsCountUntil.Load())}, err
 }
 

@@ -124,7 +124,7 @@ func (o *Options) limits() record.Limits {
 
 // Manager maintains the storage of one engine.
 type Manager struct {
-	node    *engine.Engine
+	engine  *engine.Engine
 	storage *wal.Store
 	log     *wal.Reader
 	dir     datadir.Dir
@@ -162,7 +162,7 @@ func New(n *engine.Engine, options Options) *Manager {
 	options.SnapshotEvery = cmp.Or(options.SnapshotEvery, defaultSnapshotEvery)
 	options.ArchiveAfter = cmp.Or(options.ArchiveAfter, defaultArchiveAfter)
 	m := &Manager{
-		node: n, storage: n.Storage(), log: n.Log(), dir: datadir.OfLog(n.Log().Dir()), options: options,
+		engine: n, storage: n.Storage(), log: n.Log(), dir: datadir.OfLog(n.Log().Dir()), options: options,
 		logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		stop:   func() {}, grown: make(chan struct{}, 1), removals: removals{step: semaphore.NewWeighted(1)}, memoryLimit: n.Memory().Limit(),
 	}
@@ -216,7 +216,7 @@ func (m *Manager) repeat(ctx context.Context, wake <-chan struct{}, job func(con
 		case <-time.After(pause):
 		case <-wake:
 		case <-ctx.Done():
-		case <-m.node.Failed():
+		case <-m.engine.Failed():
 			return
 		}
 	}
@@ -238,7 +238,7 @@ func (m *Manager) maintain(ctx context.Context) (err error) {
 	if err := m.updateLimits(ctx); err != nil {
 		return errors.Join(scanErr, err)
 	}
-	if m.node.Follows() {
+	if m.engine.Follows() {
 		return errors.Join(m.retain(ctx), m.removePendingLeftovers(ctx))
 	}
 	return errors.Join(scanErr, m.resumeErasures(ctx), m.snapshotIfDue(ctx), m.retain(ctx), m.removePendingLeftovers(ctx))
@@ -246,30 +246,30 @@ func (m *Manager) maintain(ctx context.Context) (err error) {
 
 // logRecord logs a record and waits until it is committed.
 func (m *Manager) logRecord(ctx context.Context, r record.Record) error {
-	return m.node.Do(ctx, func(b *broker.Broker) error { b.Note(r); return nil })
+	return m.engine.Do(ctx, func(b *broker.Broker) error { b.Note(r); return nil })
 }
 
 // definitionsOf returns the records of one type that are in force.
 func definitionsOf[R record.Record](m *Manager) (found []index.Definition) {
-	m.node.PeekState(func(state *index.State) { found = index.DefinitionsOf[R](state) })
+	m.engine.PeekState(func(state *index.State) { found = index.DefinitionsOf[R](state) })
 	return found
 }
 
 // changeFiles runs f with the exclusive right to change the log's files. The work fails rather than take the disk's last free bytes
 // from the broker.
 func (m *Manager) changeFiles(ctx context.Context, f func(*archive.Maintenance) error) error {
-	return m.storage.WithMaintenance(ctx, func(u *archive.Maintenance) error {
-		u.FileSize, u.Pause = m.monitor.read().fileSize(), m.checkFreeSpace
-		return errors.Join(f(u), m.measure())
+	return m.storage.WithMaintenance(ctx, func(mt *archive.Maintenance) error {
+		mt.FileSize, mt.Pause = m.monitor.read().fileSize(), m.checkFreeSpace
+		return errors.Join(f(mt), m.measure())
 	})
 }
 
 // removeFromFiles is changeFiles for work that removes records or payloads. A legal hold ends it with ErrHeld.
 func (m *Manager) removeFromFiles(ctx context.Context, f func(*archive.Maintenance) error) error {
-	return m.changeFiles(ctx, func(u *archive.Maintenance) error {
+	return m.changeFiles(ctx, func(mt *archive.Maintenance) error {
 		m.log.RevokeLeases()
-		u.Permit = func() (func(), error) { return m.permitRemoval(ctx) }
-		return f(u)
+		mt.Permit = func() (func(), error) { return m.permitRemoval(ctx) }
+		return f(mt)
 	})
 }
 

@@ -40,7 +40,7 @@ func TestAStuckPinCostsNoHistoryAndFailsBeforeItBlocks(t *testing.T) {
 		outlivedRetention = r.log.Kept().Base > 0
 		r.churn(32)
 		r.round()
-		require.Empty(t, r.node.Blocked())
+		require.Empty(t, r.engine.Blocked())
 		require.LessOrEqual(t, r.Stats().Used, int64(smallLimit*blockAt/100))
 		require.Greater(t, r.Stats().Used-r.log.PinnedBytes(), int64(smallLimit*55/100))
 	}
@@ -77,7 +77,7 @@ func TestRetentionWaitsForALeaseOnlyWhileThereIsRoom(t *testing.T) {
 		peak = r.Stats().Used
 		r.churn(32)
 		r.round()
-		require.Empty(t, r.node.Blocked())
+		require.Empty(t, r.engine.Blocked())
 	}
 	require.True(t, lease.Revoked())
 	require.Greater(t, peak, int64(smallLimit*trimAt/100))
@@ -100,7 +100,7 @@ func TestWhatARequestHasTakenStaysUntilItIsSent(t *testing.T) {
 	t.Parallel()
 	r, body := manualRig(t, t.TempDir(), smallSegments, Options{MaxAge: instant}), noise(1, 600)[0]
 	r.publish("nowhere", body)
-	sending := r.node.NewLease()
+	sending := r.engine.NewLease()
 	sending.Cover([]event.Event{{Content: event.Content{Message: record.Number(r.numberOf(body))}}})
 	r.round()
 	require.True(t, r.log.Kept().Base > 0 && onDisk(t, r.dir, body))

@@ -21,16 +21,16 @@ type references struct {
 
 // currentReferences returns the references at this moment. The caller closes them.
 func (m *Manager) currentReferences(ctx context.Context) (references, error) {
-	view, err := m.node.ReadOnlyState(ctx)
+	state, err := m.engine.ReadOnlyState(ctx)
 	if err != nil {
 		return references{}, err
 	}
-	n := references{reference.NewSetIn(m.dir.Index()), uint64(view.Record())}
+	n := references{reference.NewSetIn(m.dir.Index()), uint64(state.Record())}
 	// Read the leases after the state: a payload that the state has dropped by then is either leased or already sent.
-	for _, stored := range m.node.LeasedPayloads() {
+	for _, stored := range m.engine.LeasedPayloads() {
 		n.AddRecord(stored, true)
 	}
-	if err := errors.Join(n.Add(view), view.Close()); err != nil {
+	if err := errors.Join(n.Add(state), state.Close()); err != nil {
 		n.Close()
 		return references{}, err
 	}

@@ -68,7 +68,7 @@ func (m *Manager) retainNow(ctx context.Context) error {
 		}
 		if to == kept {
 			// With no history left to remove, only the relic files can free space.
-			if why = ""; m.urgent() && !m.node.Follows() {
+			if why = ""; m.urgent() && !m.engine.Follows() {
 				r.sweeps.exactWithin(sweepAfter)
 			}
 			if due, _ := r.sweeps.due(); !due || kept.Payloads == 0 {
@@ -78,7 +78,7 @@ func (m *Manager) retainNow(ctx context.Context) error {
 		err = m.truncate(ctx, to, why, false)
 		if why == forSize && m.log.Kept().Base != kept.Base && time.Since(r.warnedAt) >= warnEvery {
 			r.warnedAt = time.Now()
-			clock, _ := m.node.Clock(ctx) // only a follower's can fail
+			clock, _ := m.engine.Clock(ctx) // only a follower's can fail
 			m.logger.Warn("removing history before its age limit, to stay within the size limit",
 				"begins", clock.Wall(record.Time(to.Time)), "limit", humanize.IBytes(uint64(m.monitor.read().limit)))
 		}
@@ -86,7 +86,7 @@ func (m *Manager) retainNow(ctx context.Context) error {
 			r.nextCheck = time.Time{}
 		}
 		if errors.Is(err, errYielded) {
-			if m.node.Follows() {
+			if m.engine.Follows() {
 				return nil // the next round sees what the leader has done
 			}
 			// A sweep may take so long that no snapshot is left to truncate to.
@@ -103,7 +103,7 @@ func (m *Manager) retainNow(ctx context.Context) error {
 // plan says how far to truncate the log next. Horizons are always at snapshots.
 func (m *Manager) plan(ctx context.Context, kept wal.Kept) (to wal.Kept, why string, err error) {
 	r, o, over := &m.retention, m.limitsInForce(), m.overSize()
-	if m.node.Follows() || !over && time.Now().Before(r.nextCheck) && m.storage.Written() < r.checkAtSize {
+	if m.engine.Follows() || !over && time.Now().Before(r.nextCheck) && m.storage.Written() < r.checkAtSize {
 		return kept, "", nil
 	}
 	r.nextCheck, r.checkAtSize = time.Now().Add(min(time.Minute, o.PayloadMaxAge/agedSnapshots)), math.MaxInt64
@@ -259,7 +259,7 @@ func (m *Manager) largeBacklog() uint64 { return m.options.SnapshotEvery / 30 }
 // truncation then finds what it needs in memory, and only has to link files.
 func (m *Manager) prepareForSize(ctx context.Context) error {
 	r, kept, disk := &m.retention, m.log.Kept(), m.monitor.read()
-	if r.prepared || m.node.Follows() || m.limitsInForce().Strict || disk.used < disk.percent(prepareAt) || m.schedule.rows < m.largeBacklog() {
+	if r.prepared || m.engine.Follows() || m.limitsInForce().Strict || disk.used < disk.percent(prepareAt) || m.schedule.rows < m.largeBacklog() {
 		return nil
 	}
 	candidates, err := m.candidates(kept)

@@ -134,7 +134,7 @@ func TestSizeRemovesHistoryOnlyAsFarAsItMust(t *testing.T) {
 		r.churn(128)
 		r.round()
 		require.LessOrEqual(t, r.Stats().Used, int64(smallLimit*trimAt/100))
-		require.Empty(t, r.node.Blocked())
+		require.Empty(t, r.engine.Blocked())
 	}
 	require.Greater(t, r.Stats().Used, int64(smallLimit/2))
 	r.drain("jobs", old...)
@@ -144,20 +144,20 @@ func TestSizeRemovesHistoryOnlyAsFarAsItMust(t *testing.T) {
 // fillUntilBlocked publishes until a round blocks publishers for the size, and returns the bodies.
 func (r *rig) fillUntilBlocked(queue string) (bodies [][]byte) {
 	r.t.Helper()
-	for r.node.Blocked() == "" {
+	for r.engine.Blocked() == "" {
 		some := noise(4, 32<<10)
 		r.publish(queue, some...)
 		r.round()
 		bodies = append(bodies, some...)
 		require.Less(r.t, r.Stats().Used, int64(smallLimit))
 	}
-	require.Contains(r.t, r.node.Blocked(), "size limit")
+	require.Contains(r.t, r.engine.Blocked(), "size limit")
 	return bodies
 }
 
 func (r *rig) awaitUnblocked() {
 	r.t.Helper()
-	harness.Await(r.t, "publishers to be let go", func() bool { r.round(); return r.node.Blocked() == "" })
+	harness.Await(r.t, "publishers to be let go", func() bool { r.round(); return r.engine.Blocked() == "" })
 }
 
 func TestABacklogBlocksPublishersUntilItIsDrained(t *testing.T) {

@@ -184,7 +184,7 @@ func onDisk(t testing.TB, dir string, body []byte) (found bool) {
 func (r *rig) stop() *recovery.Verification {
 	r.t.Helper()
 	r.Close()
-	require.NoError(r.t, r.node.Close())
+	require.NoError(r.t, r.engine.Close())
 	return verified(r.t, r.dir)
 }
 

@@ -63,7 +63,7 @@ func (m *Manager) snapshotIfDue(ctx context.Context) error {
 	if err := m.scanNewRecords(ctx); err != nil {
 		return err
 	}
-	clock, err := m.node.Clock(ctx)
+	clock, err := m.engine.Clock(ctx)
 	if err != nil {
 		return err
 	}
@@ -119,7 +119,7 @@ func (m *Manager) scanNewRecords(ctx context.Context) error {
 	if s.begun = recorded; recorded {
 		return nil
 	}
-	if err := m.changeFiles(ctx, func(u *archive.Maintenance) error { return u.RemoveSnapshot(s.latest) }); err != nil {
+	if err := m.changeFiles(ctx, func(mt *archive.Maintenance) error { return mt.RemoveSnapshot(s.latest) }); err != nil {
 		return err
 	}
 	return m.scanNewRecords(ctx)
@@ -136,23 +136,23 @@ func (m *Manager) Snapshot(ctx context.Context) error {
 }
 
 func (m *Manager) snapshot(ctx context.Context) error {
-	view, err := m.node.ReadOnlyState(ctx)
+	state, err := m.engine.ReadOnlyState(ctx)
 	if err != nil {
 		return err
 	}
-	defer view.Close()
-	of := uint64(view.Record())
+	defer state.Close()
+	of := uint64(state.Record())
 	if m.schedule.begun && of == m.schedule.latest {
 		return nil
 	}
-	size, err := m.addSnapshot(ctx, view)
+	size, err := m.addSnapshot(ctx, state)
 	if err != nil {
 		// The snapshot's file may exist without its Snapshot record.
 		m.schedule.begun = false
 		return err
 	}
 	// The records that are skipped here are this leader's own, and so contain no action to repeat.
-	m.schedule = snapshotSchedule{begun: true, latest: of, seen: of, rows: view.Rows(), size: size, written: m.storage.Written()}
+	m.schedule = snapshotSchedule{begun: true, latest: of, seen: of, rows: state.Rows(), size: size, written: m.storage.Written()}
 	return nil
 }
 
@@ -168,7 +168,7 @@ func (m *Manager) addSnapshot(ctx context.Context, state *index.State) (size int
 
 // thinSnapshots removes the snapshots that only the payload horizon needed, now that it has moved on from the given record. Enough
 // stay to keep folds short, and for the base to move to.
-func (m *Manager) thinSnapshots(u *archive.Maintenance, from uint64) error {
+func (m *Manager) thinSnapshots(mt *archive.Maintenance, from uint64) error {
 	all, err := m.log.Snapshots()
 	kept := m.log.Kept()
 	for i := 1; err == nil && i+1 < len(all) && all[i].Record < kept.Payloads; i++ {
@@ -179,7 +179,7 @@ func (m *Manager) thinSnapshots(u *archive.Maintenance, from uint64) error {
 		first, errFirst := m.log.Record(before)
 		last, errLast := m.log.Record(after)
 		if err = errors.Join(errFirst, errLast); err == nil && last.Time-first.Time <= (m.limitsInForce().MaxAge/agedSnapshots).Microseconds() {
-			err = u.RemoveSnapshot(all[i].Record)
+			err = mt.RemoveSnapshot(all[i].Record)
 			all, i = slices.Delete(all, i, i+1), i-1
 		}
 	}

@@ -33,7 +33,7 @@ func TestASnapshotWithoutItsRecordIsDropped(t *testing.T) {
 	vouched := r.snapshots()
 	r.Close()
 	require.NoError(t, r.storage.AddSnapshot(r.log.End().Record, func(io.Writer) error { return nil }))
-	r.Manager = Start(r.node, Options{})
+	r.Manager = Start(r.engine, Options{})
 	harness.Await(t, "the snapshot to go", func() bool { return slices.Equal(r.snapshots(), vouched) })
 	r.stop()
 }

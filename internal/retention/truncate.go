@@ -54,7 +54,7 @@ func (m *Manager) truncate(ctx context.Context, to wal.Kept, why string, logged 
 		exact = why == forAge
 	}
 	// Do not rewrite the file that the horizon falls in: the next truncation for size will remove it.
-	roughly := why == forSize && to.Base == to.Payloads
+	wholeFiles := why == forSize && to.Base == to.Payloads
 	if s.swept, s.sweepAt = false, (time.Time{}); exact {
 		s.exactAt, m.retention.names = time.Time{}, reference.NameCache{}
 	} else if s.exact || kept.Payloads == 0 {
@@ -62,21 +62,21 @@ func (m *Manager) truncate(ctx context.Context, to wal.Kept, why string, logged 
 		s.exactAt = time.Now().Add(m.limitsInForce().PayloadMaxAge / agedSnapshots)
 	}
 	s.exact, m.retention.prepared = false, false
-	err := m.removeFromFiles(ctx, func(u *archive.Maintenance) error {
-		u.WholeFilesOnly, u.CompactLazily, u.Yield = roughly, !exact, m.yieldToSize(true)
-		m.node.PeekState(func(state *index.State) { u.Link = state.Format() >= record.Format2 })
-		return errors.Join(m.truncateFiles(ctx, u, to, why, logged || to == kept), m.thinSnapshots(u, kept.Payloads))
+	err := m.removeFromFiles(ctx, func(mt *archive.Maintenance) error {
+		mt.WholeFilesOnly, mt.CompactLazily, mt.Yield = wholeFiles, !exact, m.yieldToSize(true)
+		m.engine.PeekState(func(state *index.State) { mt.Link = state.Format() >= record.Format2 })
+		return errors.Join(m.truncateFiles(ctx, mt, to, why, logged || to == kept), m.thinSnapshots(mt, kept.Payloads))
 	})
 	if err != nil {
 		return err
 	}
-	if s.exact, s.swept = exact, !roughly; roughly {
+	if s.exact, s.swept = exact, !wholeFiles; wholeFiles {
 		s.sweepAt = time.Now().Add(sweepAfter)
 	}
 	return nil
 }
 
-func (m *Manager) truncateFiles(ctx context.Context, u *archive.Maintenance, to wal.Kept, why string, logged bool) error {
+func (m *Manager) truncateFiles(ctx context.Context, mt *archive.Maintenance, to wal.Kept, why string, logged bool) error {
 	refs, err := m.currentReferences(ctx)
 	if err != nil {
 		return err
@@ -92,15 +92,15 @@ func (m *Manager) truncateFiles(ctx context.Context, u *archive.Maintenance, to 
 		}
 		m.logger.Debug("removing history", "why", why, "records", to.Base, "payloads", to.Payloads)
 	}
-	permit := u.Permit
-	u.Permit = func() (func(), error) {
+	permit := mt.Permit
+	mt.Permit = func() (func(), error) {
 		// After a read error the set may have wrongly reported a record as unreferenced.
 		if err := refs.Err(); err != nil {
 			return nil, err
 		}
 		return permit()
 	}
-	return u.Truncate(ctx, to, refs.Records, refs.Payloads)
+	return mt.Truncate(ctx, to, refs.Records, refs.Payloads)
 }
 
 // overSize reports whether history must be removed to meet the size limit.
@@ -125,7 +125,7 @@ func (m *Manager) yieldToSize(growth bool) func() error {
 			return errYielded
 		}
 		candidates, err := m.candidates(m.log.Kept())
-		if err == nil && len(candidates) > 0 && !m.node.Follows() {
+		if err == nil && len(candidates) > 0 && !m.engine.Follows() {
 			return errYielded
 		}
 		return err

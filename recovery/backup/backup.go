@@ -13,7 +13,7 @@
 //	store*.go                  where backups are kept; a new kind of Store goes here
 //	manifest.go, read.go       a backup's format, and reading it
 //	copy*.go                   making a backup
-//	restore*.go                a new data directory from a backup
+//	restore.go                 a new data directory from a backup
 //	repair.go, salvage.go      a damaged data directory, without loss or with it
 //	rebuild.go, reconcile*.go  the steps that those three share
 //
@@ -35,11 +35,11 @@ import (
 
 var (
 	// ErrNoBackup means that a store has no complete backup.
-	ErrNoBackup = errors.New("holds no backup")
+	ErrNoBackup = errors.New("contains no backup")
 	// ErrDamaged means that a backup does not match its manifest.
 	ErrDamaged = errors.New("the backup is damaged")
 	// ErrOtherHistory means that a backup and a log differ in id, timeline or chain.
-	ErrOtherHistory = errors.New("holds another history")
+	ErrOtherHistory = errors.New("contains another history")
 	// ErrStoreBusy means that another node of the cluster is writing to a store, or has backed up more of the log.
 	ErrStoreBusy = errors.New("is in use by another node")
 )

@@ -10,10 +10,12 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spoormq/spoor/internal/datadir"
+	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 	"github.com/spoormq/spoor/wal/logdir"
 )
@@ -113,10 +115,11 @@ func (c *Copier) Round(ctx context.Context, source Source) (_ *Round, err error)
 }
 
 func (c *Copier) updateLag(v *Listing, backedUp uint64) error {
-	if !v.Running {
+	if !v.Running || backedUp == datadir.Dir(c.dataDir).BackedUp() {
 		return nil
 	}
-	if err := saveBackedUp(c.options.Disk, c.dataDir, backedUp); err != nil {
+	text := strconv.AppendUint(nil, backedUp, 10)
+	if err := c.options.Disk.Write(filepath.Join(c.dataDir, datadir.BackedUpName), datadir.Bytes(text)); err != nil {
 		return fmt.Errorf("the backup is complete, but the broker's lag metric cannot be updated: %w", err)
 	}
 	return nil
@@ -339,4 +342,14 @@ func (c *Copier) sweep(ctx context.Context) error {
 		delete(c.pieces, name)
 	}
 	return nil
+}
+
+// Lag returns how many of a running broker's records are not backed up, and the time of the oldest that is retained.
+func Lag(log *wal.Reader) (records uint64, oldest record.Time, _ error) {
+	safe, end := datadir.OfLog(log.Dir()).BackedUp(), log.End().Record
+	if safe >= end {
+		return 0, 0, nil
+	}
+	first, err := log.Record(min(max(safe, log.Kept().Base)+1, end))
+	return end - safe, record.Time(first.Time), err
 }

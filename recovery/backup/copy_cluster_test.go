@@ -22,7 +22,7 @@ func asNode(t *testing.T, dir string, id uint64) string {
 	log, err := wal.OpenReader(datadir.Dir(dir).Log())
 	require.NoError(t, err)
 	defer log.Close()
-	require.NoError(t, wal.WriteVote(log, wal.Vote{Node: id}))
+	require.NoError(t, log.WriteVote(wal.Vote{Node: id}))
 	return dir
 }
 

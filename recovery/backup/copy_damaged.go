@@ -19,9 +19,9 @@ func (c *Copier) copyDamaged(ctx context.Context, f logdir.File, local io.Reader
 	if err != nil {
 		return fmt.Errorf("read %s: %w", f.Name, err)
 	}
-	sound := map[uint64][]byte{}
+	intact := map[uint64][]byte{}
 	err = c.current.payloads(ctx, c.store, damaged, func(n uint64, payload []byte) error {
-		sound[n] = bytes.Clone(payload)
+		intact[n] = bytes.Clone(payload)
 		return nil
 	})
 	if err != nil {
@@ -35,7 +35,7 @@ func (c *Copier) copyDamaged(ctx context.Context, f logdir.File, local io.Reader
 	if err := os.Remove(repaired.Name()); err != nil {
 		return err
 	}
-	left, err := salvage.PatchPayloads(repaired, io.NewSectionReader(local, 0, f.Size), sound)
+	left, err := salvage.PatchPayloads(repaired, io.NewSectionReader(local, 0, f.Size), intact)
 	if err != nil {
 		return fmt.Errorf("make a repaired copy of %s: %w", f.Name, err)
 	}

@@ -137,11 +137,11 @@ func decodeManifest(data []byte) (*manifest, error) {
 		return nil, fmt.Errorf("the backup has format %d; use the Spoor that wrote it, or a later one", e.Version)
 	}
 	m := &manifest{sum: e.SHA256}
-	sound := err == nil && pieceOf(e.Backup).SHA256 == e.SHA256 && json.Unmarshal(e.Backup, m) == nil
+	valid := err == nil && pieceOf(e.Backup).SHA256 == e.SHA256 && json.Unmarshal(e.Backup, m) == nil
 	for _, page := range m.Pages {
-		sound = sound && page.valid()
+		valid = valid && page.valid()
 	}
-	if !sound {
+	if !valid {
 		return nil, fmt.Errorf("%w: its manifest fails its checks; make a new backup in an empty destination", ErrDamaged)
 	}
 	return m, nil
@@ -176,11 +176,11 @@ func decodePage(data []byte) (files []file, err error) {
 		return nil, err
 	}
 	for _, f := range files {
-		sound := fs.ValidPath(f.Name) && f.Name != "." && filepath.IsLocal(f.Name)
+		valid := fs.ValidPath(f.Name) && f.Name != "." && filepath.IsLocal(f.Name)
 		for _, p := range f.Pieces {
-			sound = sound && p.valid()
+			valid = valid && p.valid()
 		}
-		if !sound {
+		if !valid {
 			return nil, fmt.Errorf("%q cannot be a file of a log", f.Name)
 		}
 	}

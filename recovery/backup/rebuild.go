@@ -63,9 +63,9 @@ func withRebuilder(ctx context.Context, dataDir string, backup logdir.Copy, o *O
 	}
 	var decoder record.Decoder
 	m.DamagedLog, err = salvage.Inspect(ctx, datadir.Dir(dataDir).Log(), backup, func(stored wal.Record, payloadLost bool) error {
-		r, err := decoder.Decode(stored.Body)
+		r, err := decoder.DecodeRecord(stored.Number, stored.Body)
 		if err != nil {
-			return fmt.Errorf("record %d: %w", stored.Number, err)
+			return err
 		}
 		m.erased = appendErased(m.erased, r)
 		visit(stored, r, payloadLost)
@@ -206,7 +206,7 @@ func (m *rebuilder) takeSnapshot(n uint64, path string) error {
 	return nil
 }
 
-func (m *rebuilder) rebuild(ctx context.Context, standIn func(uint64) ([]byte, bool, error)) (*salvage.Loss, error) {
+func (m *rebuilder) rebuild(ctx context.Context, placeholder func(uint64) ([]byte, bool, error)) (*salvage.Loss, error) {
 	var relics []uint64
 	if m.base != nil {
 		needs := reference.NewSet()
@@ -217,7 +217,7 @@ func (m *rebuilder) rebuild(ctx context.Context, standIn func(uint64) ([]byte, b
 		}
 	}
 	return m.Rebuild(ctx, filepath.Join(m.stage, datadir.LogName), salvage.RebuildOptions{
-		Erased: sortedSet(m.erased), Relics: relics, Placeholder: standIn, Snapshots: m.snapshots, Intercept: m.options.Disk,
+		Erased: sortedSet(m.erased), Relics: relics, Placeholder: placeholder, Snapshots: m.snapshots, Intercept: m.options.Disk,
 		Useful: reference.IsPlainDefinition,
 	})
 }

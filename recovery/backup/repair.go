@@ -59,11 +59,11 @@ func CheckHistory(location string, from Summary, log string, timeline uint32) er
 	return nil
 }
 
-func repair(ctx context.Context, dataDir string, backup logdir.Copy, admit func(*rebuilder) error, o *Options) (*Repaired, error) {
+func repair(ctx context.Context, dataDir string, backup logdir.Copy, checkBackup func(*rebuilder) error, o *Options) (*Repaired, error) {
 	result := &Repaired{}
 	return result, withRebuilder(ctx, dataDir, backup, o, func(wal.Record, record.Record, bool) {}, func(m *rebuilder) error {
 		base := m.Kept.Base
-		if err := admit(m); err != nil {
+		if err := checkBackup(m); err != nil {
 			return err
 		}
 		if err := m.chooseSnapshots(); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -56,17 +57,17 @@ func Restore(ctx context.Context, s Store, dataDir string, until replay.When, o 
 	if err != nil {
 		return nil, err
 	}
-	result, erased, err := fork(ctx, m, fetched, filepath.Join(made, datadir.LogName), until)
+	result, erased, err := branchAt(ctx, m, fetched, filepath.Join(made, datadir.LogName), until)
 	if err != nil {
 		return nil, err
 	}
-	settled, err := reconcile(ctx, made, erased, record.Erased, &o, func(gap record.Number) record.Record {
+	reconciled, err := reconcile(ctx, made, erased, record.Erased, &o, func(gap record.Number) record.Record {
 		return &record.Restore{From: s.String(), Last: record.Number(result.Record), Gap: gap, By: o.actor()}
 	})
 	if err != nil {
 		return nil, err
 	}
-	result.Discarded, result.Notes = settled.Discarded, append(result.Notes, settled.Notes...)
+	result.Discarded, result.Notes = reconciled.Discarded, append(result.Notes, reconciled.Notes...)
 	v, err := verifyStaged(ctx, made, &o, true)
 	if err != nil {
 		return nil, err
@@ -95,8 +96,8 @@ func checkUnused(dataDir string) error {
 	return err
 }
 
-// fork copies the downloaded log up to the restore point, and returns the records up to there that any erasure covers.
-func fork(ctx context.Context, m *manifest, from, to string, until replay.When) (*Restored, []uint64, error) {
+// branchAt copies the downloaded log up to the restore point, and returns the records up to there that any erasure covers.
+func branchAt(ctx context.Context, m *manifest, from, to string, until replay.When) (*Restored, []uint64, error) {
 	log, err := wal.OpenReader(from)
 	if err != nil {
 		return nil, nil, err
@@ -180,4 +181,33 @@ func verifyStaged(ctx context.Context, dataDir string, o *Options, allowDamagedP
 		}
 	}
 	return v, nil
+}
+
+// checkUsers ends each note about changes to users and permissions that a restored or salvaged log lacks.
+const checkUsers = "a deleted user, an old password or a revoked permission may work again, so check spoor user list before you start the broker"
+
+// undone collects the access changes and legal holds that a restore to an earlier point undoes.
+type undone struct {
+	accessChanges int
+	holds         map[record.Number]string
+}
+
+func (u *undone) add(n record.Number, r record.Record) {
+	switch r := r.(type) {
+	case *record.UserSet, *record.UserDelete, *record.Grant, *record.Revoke:
+		u.accessChanges++
+	case *record.Hold:
+		u.holds[n] = r.Name
+	case *record.HoldRelease:
+		delete(u.holds, r.Of)
+	}
+}
+
+func (u *undone) addNotes(s *Reconciled) {
+	if u.accessChanges > 0 {
+		s.notef("the later changes to users and permissions are undone (%d): %s", u.accessChanges, checkUsers)
+	}
+	for _, n := range slices.Sorted(maps.Keys(u.holds)) {
+		s.notef("the legal hold %q was placed later, and is not in force; place it again before you start the broker", u.holds[n])
+	}
 }

@@ -123,12 +123,12 @@ func (s *salvageRun) build(ctx context.Context) error {
 		return err
 	}
 	last := record.Number(m.End().Record)
-	settled, err := reconcile(ctx, m.stage, nil, record.Damaged, m.options, func(gap record.Number) record.Record {
+	reconciled, err := reconcile(ctx, m.stage, nil, record.Damaged, m.options, func(gap record.Number) record.Record {
 		return &record.Salvage{Gap: gap, Records: records, Payloads: uint64(len(loss.Payloads)), By: m.options.actor(), Last: last}
 	})
-	s.Notes = append(s.Notes, settled.Notes...)
+	s.Notes = append(s.Notes, reconciled.Notes...)
 	seen := map[recovery.Queued]bool{}
-	s.Discarded = slices.DeleteFunc(append(s.Discarded, settled.Discarded...), func(q recovery.Queued) (repeated bool) {
+	s.Discarded = slices.DeleteFunc(append(s.Discarded, reconciled.Discarded...), func(q recovery.Queued) (repeated bool) {
 		repeated, seen[q] = seen[q], true
 		return repeated
 	})

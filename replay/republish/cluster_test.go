@@ -39,7 +39,7 @@ func TestAClusterReplaysOnlyWhatEveryNodeKeeps(t *testing.T) {
 	log, err := recovery.ReadLog(datadir.Dir(r.dir))
 	require.NoError(t, err)
 	defer log.Close()
-	require.NoError(t, wal.WriteVote(log, wal.Vote{Node: 1}))
+	require.NoError(t, log.WriteVote(wal.Vote{Node: 1}))
 	plan, err = PlanStopped(t.Context(), r.dir, Request{Queue: "jobs"}, replay.Options{})
 	require.NoError(t, err)
 	require.EqualValues(t, 1, plan.Selected)

@@ -48,22 +48,22 @@ func (m *Manager) StartMaintenance(ctx context.Context) (*Maintenance, error) {
 	if err := m.files.LockMaintenance(ctx); err != nil {
 		return nil, err
 	}
-	u := &Maintenance{manager: m, files: m.files}
-	if err := u.cleanUp(); err != nil {
-		u.End()
+	mt := &Maintenance{manager: m, files: m.files}
+	if err := mt.cleanUp(); err != nil {
+		mt.End()
 		return nil, err
 	}
-	return u, nil
+	return mt, nil
 }
 
 // WithMaintenance runs f between StartMaintenance and End.
 func (m *Manager) WithMaintenance(ctx context.Context, f func(*Maintenance) error) error {
-	u, err := m.StartMaintenance(ctx)
+	mt, err := m.StartMaintenance(ctx)
 	if err != nil {
 		return err
 	}
-	defer u.End()
-	return f(u)
+	defer mt.End()
+	return f(mt)
 }
 
 // AddSnapshot durably stores write's output as the snapshot of a committed record. After an error or a crash, the snapshot is

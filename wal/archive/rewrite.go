@@ -72,7 +72,7 @@ func (mt *Maintenance) rewrite(ctx context.Context, old []*logdir.Segment, edit 
 			return CopyBlocks(m, &check, c, b, logdir.MaxBlock, edit)
 		})
 		if err == nil && m.End.Block != next.FirstIndex-1 {
-			err = format.DamageAt(next.Path, 0, "the segment before this one already holds block %d", next.FirstIndex)
+			err = format.DamageAt(next.Path, 0, "the segment before this one already contains block %d", next.FirstIndex)
 		}
 		return err
 	})
@@ -160,7 +160,7 @@ func (mt *Maintenance) containsRecord(ctx context.Context, seg *logdir.Segment, 
 	return false, err
 }
 
-// closedBetween returns the closed segments that hold the records from first to last.
+// closedBetween returns the closed segments that contain the records from first to last.
 func (mt *Maintenance) closedBetween(first, last uint64) (files []*logdir.Segment, _ error) {
 	v := mt.files.Current()
 	extents, err := mt.files.ExtentsUpTo(v, last)

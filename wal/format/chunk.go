@@ -164,7 +164,7 @@ func (c *chunk) Decompress(z *Decompressor, stored, buffer []byte) ([]byte, erro
 	default:
 		return nil, newerFormat("payload codec", int(c.Codec))
 	}
-	return nil, errors.New("a payload chunk does not hold what its records say")
+	return nil, errors.New("a payload chunk does not contain what its records say")
 }
 
 // Decompressor decompresses zstd frames. The zero value is ready, and takes no memory until it is used.

@@ -113,7 +113,7 @@ func (c *Contents) fillSlots() error {
 	return err
 }
 
-// Find returns the index of a record's slot, if the block holds that record.
+// Find returns the index of a record's slot, if the block contains that record.
 func (c *Contents) Find(number uint64) (int, bool) {
 	if c.Kind == KindRelics {
 		return slices.BinarySearch(c.numbers, number)
@@ -151,7 +151,7 @@ func (s *slot) Payload(plain []byte) []byte {
 	return plain[s.payloadAt:s.payloadEnd:s.payloadEnd]
 }
 
-// RecordsIn returns the records whose payloads a chunk holds.
+// RecordsIn returns the records whose payloads a chunk contains.
 func (c *Contents) RecordsIn(chunk uint32) (records []uint64) {
 	for i := range c.Slots {
 		if c.Slots[i].HasPayload && c.Slots[i].Chunk == chunk {

@@ -37,7 +37,7 @@ func (e *DamageError) Unwrap() error { return ErrDamaged }
 // ChunkError is damage to one chunk of payloads. Their records, and the rest of the block, are intact.
 type ChunkError struct {
 	DamageError
-	// Records are those whose payloads the chunk holds.
+	// Records are those whose payloads the chunk contains.
 	Records []uint64
 }
 

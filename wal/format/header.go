@@ -1,7 +1,7 @@
 // Package format encodes and decodes everything that a log stores. It opens no file. docs/format.md specifies the bytes.
 //
 // A written block is one group commit: a header (header.go), records (record.go), and payloads in chunks (chunk.go). A merged
-// block (merged.go) holds many written blocks, recompressed, each as a part. A block of relics is a merged block whose parts are
+// block (merged.go) contains many written blocks, recompressed, each as a part. A block of relics is a merged block whose parts are
 // single records: those from before the log start that are still needed. The small files beside the blocks are in metadata.go. A
 // new codec belongs in chunk.go, and a new block kind in header.go. It is not a promised API.
 package format
@@ -153,7 +153,7 @@ func DecodeHeader(b []byte) (Header, error) {
 	if h.Size() > MaxMergedSize || h.plainSize > MaxMergedSize || uint64(h.Count) > h.plainSize/minRecordSize || h.chunks > h.Count ||
 		h.Span == 0 || h.Span > MaxMergedSize ||
 		h.First == 0 || h.First > 1<<62 || h.Time < 0 {
-		return Header{}, errors.New("a block header holds impossible numbers")
+		return Header{}, errors.New("a block header contains impossible numbers")
 	}
 	return h, nil
 }

@@ -109,7 +109,7 @@ type Kept struct {
 	Payloads uint64
 }
 
-// LogStart says where a truncated log begins. It is stored in the file named "horizon".
+// LogStart says where a truncated log begins. Its file is named "horizon", since it has the two horizons of retention: see [Kept].
 type LogStart struct {
 	Kept
 	LogID [16]byte
@@ -156,7 +156,7 @@ func DecodeLogStart(data []byte) (LogStart, error) {
 	b = b[positionSize:]
 	h.Base, h.Time, h.Payloads = le.Uint64(b), int64(le.Uint64(b[8:])), le.Uint64(b[16:])
 	if h.Removed.Record > h.Base || h.Base > h.Payloads {
-		return LogStart{}, errors.New("the horizon file holds impossible numbers")
+		return LogStart{}, errors.New("the horizon file contains impossible numbers")
 	}
 	return h, nil
 }

@@ -122,7 +122,7 @@ func (c *Cursor) CheckNext(next *Segment) error {
 		return format.DamageAt(c.Segment.Path, c.Offset, "blocks %d to %d are missing: this segment was cut short, or segment %s was removed",
 			want, next.FirstIndex-1, filepath.Join(filepath.Dir(next.Path), numberName(want)))
 	case next.FirstIndex < want:
-		return format.DamageAt(next.Path, 0, "the segment before this one already holds block %d", next.FirstIndex)
+		return format.DamageAt(next.Path, 0, "the segment before this one already contains block %d", next.FirstIndex)
 	}
 	return nil
 }

@@ -90,7 +90,7 @@ func (f *Files) SuspectFiles() (names []string) {
 	return names
 }
 
-// FilesWithDamagedPayloads names the files that hold the records of [Files.Damaged].
+// FilesWithDamagedPayloads names the files that contain the records of [Files.Damaged].
 func (f *Files) FilesWithDamagedPayloads() (names []string) {
 	v := f.Current()
 	for all := f.Damaged().Iterator(); all.HasNext(); {

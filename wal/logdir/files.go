@@ -1,6 +1,9 @@
 // Package logdir tracks which files make up a log, and reads their blocks. A new kind of file gets its name in names.go. It is not
 // a promised API.
 //
+// There are three kinds of files of blocks. A segment is as the writer wrote it. An archive file replaces closed segments, and is
+// compressed harder. A relic file has the records from before the log start that are still needed, such as a queued message.
+//
 // Only the last segment grows, and no other file of blocks ever changes. A reader works on an immutable [Version], through a
 // [Cursor]. Maintenance writes a successor to a file, and [Files.Install] publishes a version with it before the old file is
 // removed. A read that finds its file gone retries with the current version. A [Pin] counts references to files, so that a backup

@@ -51,7 +51,7 @@ func (f *Files) WriteLogStart(h format.LogStart) error {
 	return f.FS.Write(f.PathOf(LogStartName), datadir.Bytes(h.Encode()))
 }
 
-// LogStartDiffers reports whether the log start file is unreadable, or holds anything but h.
+// LogStartDiffers reports whether the log start file is unreadable, or contains anything but h.
 func (f *Files) LogStartDiffers(h format.LogStart) bool {
 	stored, err := ReadLogStart(f.Path)
 	return err != nil || stored != h
@@ -94,7 +94,7 @@ func ReadVote(dir string, logID *[16]byte) (format.Vote, error) {
 	return readMetadata(dir, VoteName, func(data []byte) (format.Vote, error) { return format.DecodeVote(data, logID) })
 }
 
-// WriteVote durably replaces the vote file.
+// WriteVote durably replaces the vote file. A log that has one belongs to a node of a cluster.
 func (f *Files) WriteVote(v format.Vote) error {
 	return f.FS.Write(f.PathOf(VoteName), datadir.Bytes(v.Encode(f.LogID)))
 }

@@ -70,21 +70,21 @@ func (f *Files) Pin() (*Pin, error) {
 }
 
 func (p *Pin) list() error {
-	r := p.files
+	f := p.files
 	// The version is read after the snapshots and erasures, so that it includes the records that they refer to.
-	snapshots, err := r.Snapshots()
+	snapshots, err := f.Snapshots()
 	if err != nil {
 		return err
 	}
-	paths, err := r.erasurePaths()
+	paths, err := f.erasurePaths()
 	if err != nil {
 		return err
 	}
-	v := r.Current()
+	v := f.Current()
 	p.End, p.Kept, p.Timeline = v.End, v.Start.Kept, v.Timeline
 	for _, s := range snapshots {
 		// A snapshot before the base is about to be removed, or is left from a crash.
-		if s.Record >= p.Kept.Base && r.NameOf(s.Path) != r.pins.discarding {
+		if s.Record >= p.Kept.Base && f.NameOf(s.Path) != f.pins.discarding {
 			paths = append(paths, s.Path)
 		}
 	}
@@ -93,19 +93,19 @@ func (p *Pin) list() error {
 		if err != nil {
 			return err
 		}
-		p.Files = append(p.Files, File{Name: r.NameOf(path), Size: info.Size(), Final: true, Modified: info.ModTime().UnixNano()})
+		p.Files = append(p.Files, File{Name: f.NameOf(path), Size: info.Size(), Final: true, Modified: info.ModTime().UnixNano()})
 	}
 	if n := len(v.Segments); n > 0 {
-		p.Files = append(p.Files, File{Name: r.NameOf(v.Segments[n-1].Path), Size: v.EndOffset})
+		p.Files = append(p.Files, File{Name: f.NameOf(v.Segments[n-1].Path), Size: v.EndOffset})
 	}
 	if v.Start != (format.LogStart{}) {
 		contents := v.Start.Encode()
-		p.Files = append(p.Files, File{Name: LogStartName, Size: int64(len(contents)), Modified: r.logStartModified(v.Start), Contents: contents})
+		p.Files = append(p.Files, File{Name: LogStartName, Size: int64(len(contents)), Modified: f.logStartModified(v.Start), Contents: contents})
 	}
 	return nil
 }
 
-// logStartModified returns the log start file's modification time. If the file no longer holds h, it returns -1, which no file
+// logStartModified returns the log start file's modification time. If the file no longer contains h, it returns -1, which no file
 // matches.
 func (f *Files) logStartModified(h format.LogStart) int64 {
 	info, err := os.Stat(f.PathOf(LogStartName))

@@ -13,7 +13,7 @@ import (
 type Version struct {
 	Start     format.LogStart
 	Relics    []*Segment
-	Segments  []*Segment // each holds a block
+	Segments  []*Segment // each has at least one block
 	End       format.Position
 	EndOffset int64 // in the last segment
 	Timeline  uint32
