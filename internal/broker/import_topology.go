@@ -37,7 +37,8 @@ func IsIgnoredArgument(argument string) bool {
 // IsIgnoredPolicyKey is IsIgnoredArgument for a policy's key.
 func IsIgnoredPolicyKey(key string) bool { return IsIgnoredArgument(argumentFor(key)) }
 
-// asError converts a *status.Error that may be nil.
+// asError converts a *status.Error, which may be nil, to a plain error for wrapping. A front end that found the
+// *status.Error inside would report only its message, without the context around it.
 func asError(err *status.Error) error {
 	if err == nil {
 		return nil

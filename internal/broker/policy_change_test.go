@@ -9,6 +9,7 @@ import (
 
 	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker/command"
+	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -245,4 +246,11 @@ func TestAnImportThatIsUpsetChangesNothing(t *testing.T) {
 			require.Nil(t, r.broker.vhosts["/"].change)
 		})
 	}
+}
+
+func TestAnInvalidPolicyValueIsReportedWithThePolicysName(t *testing.T) {
+	err := CheckParameter(&record.Parameter{Component: Policy, VHost: "/", Name: "p", Value: `{"pattern":"","definition":{"max-length":-1}}`})
+	require.EqualError(t, err, `policy "p" in vhost "/" is not valid: invalid arg 'x-max-length' for a policy: it must be at least 0, not -1`)
+	require.ErrorIs(t, err, ErrInvalid)
+	require.NotErrorAs(t, err, new(*status.Error), "the HTTP API would send only that error's message")
 }

@@ -130,8 +130,5 @@ func (p *policy) checkValues() error {
 	// RabbitMQ checks these in a policy, and not in a declaration.
 	a.oneOf("x-queue-master-locator", locators...)
 	a.integer("x-quorum-target-group-size", 1, math.MaxInt64, none)
-	if a.err != nil {
-		return a.err
-	}
-	return nil
+	return asError(a.err)
 }
