@@ -98,7 +98,7 @@ func (b *Broker) execute(c *Connection, cmd *command.Command) (err *status.Error
 		err = b.openChannel(c, cmd.Channel, op.Number)
 	case *command.Abort:
 		if !c.closed && (ch != nil || cmd.Channel == 0) {
-			b.closeFor(c, cmd.Channel, op.Connection, closing(0, op.Code, op.Text), event.Event{Ref: cmd.Ref, Body: event.Aborted(*op)})
+			b.closeFor(c, cmd.Channel, op.Connection || ch == nil, closing(0, op.Code, op.Text), event.Event{Ref: cmd.Ref, Body: event.Aborted(*op)})
 		}
 		return nil
 	default:
@@ -107,6 +107,8 @@ func (b *Broker) execute(c *Connection, cmd *command.Command) (err *status.Error
 		}
 		if ch != nil {
 			reply, err = b.applyWhenReady(ch, op)
+		} else if _, isPing := op.(*command.Ping); !isPing {
+			err = status.Errorf(status.NotAllowed, "%T needs a channel", op)
 		}
 	}
 	if err == nil && reply != nil && !cmd.NoReply {

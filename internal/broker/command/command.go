@@ -17,7 +17,8 @@ import (
 )
 
 // ChannelID identifies a channel within its connection. The front end chooses it, and 0 means
-// the connection itself. A channel is the scope of delivery tags, confirms and transactions.
+// the connection itself, which takes only Close, Abort and Ping. A channel is the scope of
+// delivery tags, confirms and transactions. A protocol without channels opens one for each connection.
 //
 // The broker ignores commands for a channel that is not open, so a front end need not
 // know at once that the broker has closed one.
@@ -38,7 +39,8 @@ type Command struct {
 // Op is what a command asks for: a pointer to one of the types below, or a Publish, which is a pointer in itself.
 type Op interface{ isOp() }
 
-// OpenChannel opens the command's channel. History and monitoring show it as Number.
+// OpenChannel opens the command's channel. History and monitoring show it as Number, which must differ
+// from those of the connection's other open channels: recovery tells them apart by it.
 type OpenChannel struct{ Number uint16 }
 
 // Close ends the command's channel, or the connection, at the client's request. It is answered even if
