@@ -151,6 +151,7 @@ func (in *reservation) advance(bytes, of int) {
 	}
 }
 
+// excused runs f without counting its time as a stall, since the client is then waiting for the broker.
 func (in *reservation) excused(f func() error) error {
 	if in.share == nil {
 		return f()

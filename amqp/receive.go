@@ -34,7 +34,7 @@ type receiver struct {
 	// memory is the reservation for all three.
 	partial, whole, frame int
 	memory                reservation
-	// batch is nil while there is no command to submit.
+	// batch is nil while there is nothing to submit.
 	batch *batch
 	salts *rand.ChaCha8
 	// clientClosing means that the client has sent connection.close.
@@ -79,8 +79,7 @@ func (c *connection) receive() error {
 		}
 		problem, isProblem := errors.AsType[*wire.Error](err)
 		if isProblem {
-			commands := r.commands()
-			*commands = append(*commands, command.Command{Op: session.Abort(problem)})
+			r.add(session.Request{Err: problem})
 		}
 		if err := r.submit(); err != nil {
 			return err
@@ -124,17 +123,13 @@ func (r *receiver) finish() error {
 	return err
 }
 
-// add translates a request, and adds its command to the batch.
+// add translates a request, and adds its command to the batch. A request that needs no command still begins a batch,
+// whose submission releases the request's memory.
 func (r *receiver) add(request session.Request) {
-	commands := r.commands()
-	*commands = r.session.Translate(*commands, request)
-}
-
-func (r *receiver) commands() *[]command.Command {
 	if r.batch == nil {
 		r.batch = spareBatches.Get().(*batch)
 	}
-	return &r.batch.commands
+	r.batch.commands = r.session.Translate(r.batch.commands, request)
 }
 
 // submit submits the batch, and releases the memory that is no longer needed.

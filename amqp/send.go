@@ -72,8 +72,8 @@ func (c *connection) send() {
 }
 
 func (s *sender) run() error {
-	look := time.NewTicker(senderLinger)
-	defer look.Stop()
+	idleCheck := time.NewTicker(senderLinger)
+	defer idleCheck.Stop()
 	var batches [][]event.Event
 	for busy := false; ; {
 		select {
@@ -83,7 +83,7 @@ func (s *sender) run() error {
 			if s.outbox.Release(); err != nil {
 				return err
 			}
-		case <-look.C:
+		case <-idleCheck.C:
 			if !busy && s.outbox.Idle() {
 				return nil
 			}

@@ -13,7 +13,7 @@ import (
 	"github.com/spoormq/spoor/internal/record"
 )
 
-// Request is a method that the client has sent.
+// Request is a method that the client has sent. For a frame that ends the connection, it has only Err.
 type Request struct {
 	Channel uint16
 	Method  wire.Method
@@ -29,13 +29,13 @@ func (s *Session) Translate(commands []command.Command, r Request) []command.Com
 	c := command.Command{Ref: refOf(r.Method)}
 	switch ch, err := s.channels[r.Channel], cmp.Or(r.Err, checkName(r.Method)); {
 	case err != nil && err.ClosesConnection():
-		c.Op = Abort(err)
+		c.Op = abort(err)
 	case r.Channel == 0:
 		c.Op = onConnection(r.Method)
 	case ch == nil || is[*wire.ChannelClose](r.Method) || is[*wire.ChannelCloseOk](r.Method):
 		c.Channel, c.Op = s.openOrClose(r.Channel, r.Method)
 	case err != nil:
-		c.Channel, c.Op = ch.id, Abort(err)
+		c.Channel, c.Op = ch.id, abort(err)
 	default:
 		c.Channel = ch.id
 		c.Op, c.NoReply = s.onChannel(ch, &r)
@@ -51,13 +51,13 @@ func is[M wire.Method](m wire.Method) bool {
 	return ok
 }
 
-// Abort returns the operation that closes a channel or the connection for a protocol error.
-func Abort(err *wire.Error) command.Op {
+// abort returns the operation that closes a channel or the connection for a protocol error.
+func abort(err *wire.Error) command.Op {
 	return &command.Abort{Connection: err.ClosesConnection(), Code: err.Code, Text: err.Text}
 }
 
 func abortf(code uint16, format string, args ...any) command.Op {
-	return Abort(wire.Errorf(code, format, args...))
+	return abort(wire.Errorf(code, format, args...))
 }
 
 // MessageError gives an error of package message its reply code.

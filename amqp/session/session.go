@@ -60,10 +60,7 @@ func (s *Session) newChannelID(number uint16) command.ChannelID {
 func numberOf(id command.ChannelID) uint16 { return uint16(id >> 16) }
 
 // refOf makes a method's class and number the reference of its command, which is all that the reply needs.
-func refOf(m wire.Method) command.Ref {
-	class, method := m.ID()
-	return command.Ref(class)<<16 | command.Ref(method)
-}
+func refOf(m wire.Method) command.Ref { return command.Ref(wire.MethodID(m)) }
 
 // ReplyAddress returns the address of a channel's consumer of direct replies, or "".
 func (s *Session) ReplyAddress(number uint16) string {

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -91,7 +92,7 @@ func (s *server) write(b []byte) {
 
 func (s *server) send(m Method) {
 	channel := uint16(1)
-	if class, _ := m.ID(); class == classConnection {
+	if strings.HasPrefix(MethodName(m), "connection.") {
 		channel = 0
 	}
 	s.write(AppendMethod(nil, channel, m))

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/spoormq/spoor/internal/record/field"
@@ -37,7 +38,7 @@ type Error struct {
 
 // Errorf returns an Error whose text is "SYMBOL - detail", abbreviated to fit the wire.
 func Errorf(code uint16, format string, args ...any) *Error {
-	return &Error{Code: code, Text: field.Abbreviate(symbol(code) + " - " + fmt.Sprintf(format, args...))}
+	return &Error{Code: code, Text: field.Abbreviate(cmp.Or(symbols[code], "UNKNOWN") + " - " + fmt.Sprintf(format, args...))}
 }
 
 func (e *Error) Error() string { return fmt.Sprintf("%d %s", e.Code, e.Text) }
@@ -52,40 +53,21 @@ func (e *Error) ClosesConnection() bool {
 	return true
 }
 
-func symbol(code uint16) string {
-	switch code {
-	case ReplySuccess:
-		return "REPLY_SUCCESS"
-	case NoRoute:
-		return "NO_ROUTE"
-	case ConnectionForced:
-		return "CONNECTION_FORCED"
-	case AccessRefused:
-		return "ACCESS_REFUSED"
-	case NotFound:
-		return "NOT_FOUND"
-	case ResourceLocked:
-		return "RESOURCE_LOCKED"
-	case PreconditionFailed:
-		return "PRECONDITION_FAILED"
-	case FrameError:
-		return "FRAME_ERROR"
-	case SyntaxError:
-		return "SYNTAX_ERROR"
-	case CommandInvalid:
-		return "COMMAND_INVALID"
-	case ChannelError:
-		return "CHANNEL_ERROR"
-	case UnexpectedFrame:
-		return "UNEXPECTED_FRAME"
-	case ResourceError:
-		return "RESOURCE_ERROR"
-	case NotAllowed:
-		return "NOT_ALLOWED"
-	case NotImplemented:
-		return "NOT_IMPLEMENTED"
-	case InternalError:
-		return "INTERNAL_ERROR"
-	}
-	return "UNKNOWN"
+var symbols = map[uint16]string{
+	ReplySuccess:       "REPLY_SUCCESS",
+	NoRoute:            "NO_ROUTE",
+	ConnectionForced:   "CONNECTION_FORCED",
+	AccessRefused:      "ACCESS_REFUSED",
+	NotFound:           "NOT_FOUND",
+	ResourceLocked:     "RESOURCE_LOCKED",
+	PreconditionFailed: "PRECONDITION_FAILED",
+	FrameError:         "FRAME_ERROR",
+	SyntaxError:        "SYNTAX_ERROR",
+	CommandInvalid:     "COMMAND_INVALID",
+	ChannelError:       "CHANNEL_ERROR",
+	UnexpectedFrame:    "UNEXPECTED_FRAME",
+	ResourceError:      "RESOURCE_ERROR",
+	NotAllowed:         "NOT_ALLOWED",
+	NotImplemented:     "NOT_IMPLEMENTED",
+	InternalError:      "INTERNAL_ERROR",
 }

@@ -1,3 +1,6 @@
+// Package wire encodes and decodes the frames and methods of AMQP 0-9-1 as RabbitMQ
+// speaks it, in both directions. Package field has the values inside them, and the rules
+// for parsers and Append functions. It is not a promised API.
 package wire
 
 import (
@@ -31,6 +34,10 @@ const (
 	frameSizeOffset = 3
 	frameHeadSize   = 7
 	frameEnd        = 0xCE
+	// contentHeaderSize counts the class, the weight and the body size.
+	contentHeaderSize = 12
+	// classBasic is the only class whose methods have content.
+	classBasic = 60
 )
 
 // FrameOverhead is what a frame takes besides its payload.
@@ -46,28 +53,23 @@ func AppendContent(dst []byte, channel uint16, frameMax uint32, rawProperties, b
 		room = int(min(frameMax-FrameOverhead, math.MaxInt32))
 	}
 	for part := range slices.Chunk(body, room) {
-		dst = AppendBody(dst, channel, part)
+		dst = EndFrame(append(BeginBody(dst, channel, len(part)), part...))
 	}
 	return dst
 }
 
-// AppendContentHeader appends the header frame of a body of so many bytes.
+// AppendContentHeader appends the header frame for a body of bodySize bytes.
 func AppendContentHeader(dst []byte, channel uint16, bodySize int, rawProperties []byte) []byte {
 	return EndFrame(append(BeginContentHeader(dst, channel, bodySize, len(rawProperties)), rawProperties...))
 }
 
-// AppendBody appends one body frame.
-func AppendBody(dst []byte, channel uint16, part []byte) []byte {
-	return EndFrame(append(BeginBody(dst, channel, len(part)), part...))
-}
-
-// BeginContentHeader appends a header frame up to its properties. They and EndFrame are to follow.
+// BeginContentHeader appends a header frame up to its properties. The caller appends those, and calls EndFrame.
 func BeginContentHeader(dst []byte, channel uint16, bodySize, propertiesSize int) []byte {
-	dst = append(beginSized(dst, FrameHeader, channel, 12+propertiesSize), 0, classBasic, 0, 0)
+	dst = append(beginSized(dst, FrameHeader, channel, contentHeaderSize+propertiesSize), 0, classBasic, 0, 0)
 	return binary.BigEndian.AppendUint64(dst, uint64(bodySize))
 }
 
-// BeginBody appends the beginning of a body frame. So many bytes and EndFrame are to follow.
+// BeginBody appends the beginning of a body frame. The caller appends size bytes, and calls EndFrame.
 func BeginBody(dst []byte, channel uint16, size int) []byte {
 	return beginSized(dst, FrameBody, channel, size)
 }
@@ -80,22 +82,7 @@ func beginSized(dst []byte, frameType byte, channel uint16, size int) []byte {
 }
 
 // AppendHeartbeat appends a heartbeat frame.
-func AppendHeartbeat(dst []byte) []byte {
-	return endFrame(beginFrame(dst, FrameHeartbeat, 0), len(dst))
-}
-
-func beginFrame(dst []byte, frameType byte, channel uint16) []byte {
-	return beginSized(dst, frameType, channel, 0)
-}
-
-// endFrame completes the frame that was begun at start.
-func endFrame(dst []byte, start int) []byte {
-	binary.BigEndian.PutUint32(dst[start+frameSizeOffset:], uint32(len(dst)-start-frameHeadSize))
-	return EndFrame(dst)
-}
-
-// contentHeaderSize counts the class, the weight and the body size.
-const contentHeaderSize = 12
+func AppendHeartbeat(dst []byte) []byte { return EndFrame(beginSized(dst, FrameHeartbeat, 0, 0)) }
 
 // ParseContentHeader splits the payload of a header frame. rawProperties aliases it,
 // and is checked only by ParseProperties.

@@ -4,43 +4,36 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"reflect"
 
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
-// Method is a pointer to one of this package's method structs.
+// Method is a pointer to one of this package's method structs. To add one, declare it in its
+// class's file, and list it in methodKinds.
 type Method interface {
-	// ID returns the numbers that the protocol gives to the method.
-	ID() (class, method uint16)
-
 	// fields passes each field to c in wire order, a reserved one as a throwaway
 	// value. The codec travels by value so that it stays off the heap.
 	fields(c field.Codec) field.Codec
 }
 
+// noFields is embedded by the methods that have none.
+type noFields struct{}
+
+func (noFields) fields(c field.Codec) field.Codec { return c }
+
 // ErrUnknownMethod is wrapped by ParseMethod for numbers that name no method.
 var ErrUnknownMethod = errors.New("unknown method")
-
-const (
-	classConnection = 10
-	classChannel    = 20
-	classAccess     = 30
-	classExchange   = 40
-	classQueue      = 50
-	classBasic      = 60
-	classConfirm    = 85
-	classTx         = 90
-)
 
 // ParseMethod decodes the payload of a method frame. The result does not alias it.
 func ParseMethod(payload []byte) (Method, error) {
 	if len(payload) < 4 {
 		return nil, fmt.Errorf("method frame: %w", field.ErrTruncated)
 	}
-	class, method := binary.BigEndian.Uint16(payload), binary.BigEndian.Uint16(payload[2:])
-	k, ok := methodKinds[methodKey(class, method)]
+	id := binary.BigEndian.Uint32(payload)
+	k, ok := kindByID[id]
 	if !ok {
-		return nil, fmt.Errorf("%w %d of class %d", ErrUnknownMethod, method, class)
+		return nil, fmt.Errorf("%w %d of class %d", ErrUnknownMethod, uint16(id), id>>16)
 	}
 	m := k.create()
 	c := m.fields(field.Decoder(payload[4:]))
@@ -54,20 +47,20 @@ func ParseMethod(payload []byte) (Method, error) {
 // escapes: a hot path keeps one struct and refills it.
 func AppendMethod(dst []byte, channel uint16, m Method) []byte {
 	start := len(dst)
-	class, method := m.ID()
-	dst = beginFrame(dst, FrameMethod, channel)
-	dst = binary.BigEndian.AppendUint32(dst, methodKey(class, method))
-	return endFrame(m.fields(field.Encoder(dst)).Bytes(), start)
+	dst = binary.BigEndian.AppendUint32(beginSized(dst, FrameMethod, channel, 0), MethodID(m))
+	dst = m.fields(field.Encoder(dst)).Bytes()
+	binary.BigEndian.PutUint32(dst[start+frameSizeOffset:], uint32(len(dst)-start-frameHeadSize))
+	return EndFrame(dst)
 }
+
+// MethodID returns m's class in the upper 16 bits and its number in the lower, as on the wire. It is 0 for nil.
+func MethodID(m Method) uint32 { return kindByType[reflect.TypeOf(m)].id }
 
 // MethodName returns the protocol's name for m, such as "queue.declare".
-func MethodName(m Method) string {
-	return methodKinds[methodKey(m.ID())].name
-}
-
-func methodKey(class, method uint16) uint32 { return uint32(class)<<16 | uint32(method) }
+func MethodName(m Method) string { return kindByType[reflect.TypeOf(m)].name }
 
 type methodKind struct {
+	id     uint32
 	name   string
 	create func() Method
 }
@@ -75,84 +68,84 @@ type methodKind struct {
 func kind[T any, P interface {
 	*T
 	Method
-}](name string) methodKind {
-	return methodKind{name, func() Method { return P(new(T)) }}
+}](class, method uint32, name string) methodKind {
+	return methodKind{class<<16 | method, name, func() Method { return P(new(T)) }}
 }
 
-func byKey(kinds ...methodKind) map[uint32]methodKind {
-	keyed := make(map[uint32]methodKind, len(kinds))
-	for _, k := range kinds {
-		keyed[methodKey(k.create().ID())] = k
+var kindByID, kindByType = func() (map[uint32]methodKind, map[reflect.Type]methodKind) {
+	byID, byType := map[uint32]methodKind{}, map[reflect.Type]methodKind{}
+	for _, k := range methodKinds {
+		byID[k.id], byType[reflect.TypeOf(k.create())] = k, k
 	}
-	return keyed
-}
+	return byID, byType
+}()
 
-// methodKinds is never written after initialisation.
-var methodKinds = byKey(
-	kind[ConnectionStart]("connection.start"),
-	kind[ConnectionStartOk]("connection.start-ok"),
-	kind[ConnectionSecure]("connection.secure"),
-	kind[ConnectionSecureOk]("connection.secure-ok"),
-	kind[ConnectionTune]("connection.tune"),
-	kind[ConnectionTuneOk]("connection.tune-ok"),
-	kind[ConnectionOpen]("connection.open"),
-	kind[ConnectionOpenOk]("connection.open-ok"),
-	kind[ConnectionClose]("connection.close"),
-	kind[ConnectionCloseOk]("connection.close-ok"),
-	kind[ConnectionBlocked]("connection.blocked"),
-	kind[ConnectionUnblocked]("connection.unblocked"),
-	kind[ConnectionUpdateSecret]("connection.update-secret"),
-	kind[ConnectionUpdateSecretOk]("connection.update-secret-ok"),
-	kind[ChannelOpen]("channel.open"),
-	kind[ChannelOpenOk]("channel.open-ok"),
-	kind[ChannelFlow]("channel.flow"),
-	kind[ChannelFlowOk]("channel.flow-ok"),
-	kind[ChannelClose]("channel.close"),
-	kind[ChannelCloseOk]("channel.close-ok"),
-	kind[AccessRequest]("access.request"),
-	kind[AccessRequestOk]("access.request-ok"),
-	kind[ExchangeDeclare]("exchange.declare"),
-	kind[ExchangeDeclareOk]("exchange.declare-ok"),
-	kind[ExchangeDelete]("exchange.delete"),
-	kind[ExchangeDeleteOk]("exchange.delete-ok"),
-	kind[ExchangeBind]("exchange.bind"),
-	kind[ExchangeBindOk]("exchange.bind-ok"),
-	kind[ExchangeUnbind]("exchange.unbind"),
-	kind[ExchangeUnbindOk]("exchange.unbind-ok"),
-	kind[QueueDeclare]("queue.declare"),
-	kind[QueueDeclareOk]("queue.declare-ok"),
-	kind[QueueBind]("queue.bind"),
-	kind[QueueBindOk]("queue.bind-ok"),
-	kind[QueuePurge]("queue.purge"),
-	kind[QueuePurgeOk]("queue.purge-ok"),
-	kind[QueueDelete]("queue.delete"),
-	kind[QueueDeleteOk]("queue.delete-ok"),
-	kind[QueueUnbind]("queue.unbind"),
-	kind[QueueUnbindOk]("queue.unbind-ok"),
-	kind[BasicQos]("basic.qos"),
-	kind[BasicQosOk]("basic.qos-ok"),
-	kind[BasicConsume]("basic.consume"),
-	kind[BasicConsumeOk]("basic.consume-ok"),
-	kind[BasicCancel]("basic.cancel"),
-	kind[BasicCancelOk]("basic.cancel-ok"),
-	kind[BasicPublish]("basic.publish"),
-	kind[BasicReturn]("basic.return"),
-	kind[BasicDeliver]("basic.deliver"),
-	kind[BasicGet]("basic.get"),
-	kind[BasicGetOk]("basic.get-ok"),
-	kind[BasicGetEmpty]("basic.get-empty"),
-	kind[BasicAck]("basic.ack"),
-	kind[BasicReject]("basic.reject"),
-	kind[BasicRecoverAsync]("basic.recover-async"),
-	kind[BasicRecover]("basic.recover"),
-	kind[BasicRecoverOk]("basic.recover-ok"),
-	kind[BasicNack]("basic.nack"),
-	kind[ConfirmSelect]("confirm.select"),
-	kind[ConfirmSelectOk]("confirm.select-ok"),
-	kind[TxSelect]("tx.select"),
-	kind[TxSelectOk]("tx.select-ok"),
-	kind[TxCommit]("tx.commit"),
-	kind[TxCommitOk]("tx.commit-ok"),
-	kind[TxRollback]("tx.rollback"),
-	kind[TxRollbackOk]("tx.rollback-ok"),
-)
+// methodKinds has each method's class, number and name.
+var methodKinds = []methodKind{
+	kind[ConnectionStart](10, 10, "connection.start"),
+	kind[ConnectionStartOk](10, 11, "connection.start-ok"),
+	kind[ConnectionSecure](10, 20, "connection.secure"),
+	kind[ConnectionSecureOk](10, 21, "connection.secure-ok"),
+	kind[ConnectionTune](10, 30, "connection.tune"),
+	kind[ConnectionTuneOk](10, 31, "connection.tune-ok"),
+	kind[ConnectionOpen](10, 40, "connection.open"),
+	kind[ConnectionOpenOk](10, 41, "connection.open-ok"),
+	kind[ConnectionClose](10, 50, "connection.close"),
+	kind[ConnectionCloseOk](10, 51, "connection.close-ok"),
+	kind[ConnectionBlocked](10, 60, "connection.blocked"),
+	kind[ConnectionUnblocked](10, 61, "connection.unblocked"),
+	kind[ConnectionUpdateSecret](10, 70, "connection.update-secret"),
+	kind[ConnectionUpdateSecretOk](10, 71, "connection.update-secret-ok"),
+	kind[ChannelOpen](20, 10, "channel.open"),
+	kind[ChannelOpenOk](20, 11, "channel.open-ok"),
+	kind[ChannelFlow](20, 20, "channel.flow"),
+	kind[ChannelFlowOk](20, 21, "channel.flow-ok"),
+	kind[ChannelClose](20, 40, "channel.close"),
+	kind[ChannelCloseOk](20, 41, "channel.close-ok"),
+	kind[AccessRequest](30, 10, "access.request"),
+	kind[AccessRequestOk](30, 11, "access.request-ok"),
+	kind[ExchangeDeclare](40, 10, "exchange.declare"),
+	kind[ExchangeDeclareOk](40, 11, "exchange.declare-ok"),
+	kind[ExchangeDelete](40, 20, "exchange.delete"),
+	kind[ExchangeDeleteOk](40, 21, "exchange.delete-ok"),
+	kind[ExchangeBind](40, 30, "exchange.bind"),
+	kind[ExchangeBindOk](40, 31, "exchange.bind-ok"),
+	kind[ExchangeUnbind](40, 40, "exchange.unbind"),
+	kind[ExchangeUnbindOk](40, 51, "exchange.unbind-ok"), // not 41
+	kind[QueueDeclare](50, 10, "queue.declare"),
+	kind[QueueDeclareOk](50, 11, "queue.declare-ok"),
+	kind[QueueBind](50, 20, "queue.bind"),
+	kind[QueueBindOk](50, 21, "queue.bind-ok"),
+	kind[QueuePurge](50, 30, "queue.purge"),
+	kind[QueuePurgeOk](50, 31, "queue.purge-ok"),
+	kind[QueueDelete](50, 40, "queue.delete"),
+	kind[QueueDeleteOk](50, 41, "queue.delete-ok"),
+	kind[QueueUnbind](50, 50, "queue.unbind"),
+	kind[QueueUnbindOk](50, 51, "queue.unbind-ok"),
+	kind[BasicQos](60, 10, "basic.qos"),
+	kind[BasicQosOk](60, 11, "basic.qos-ok"),
+	kind[BasicConsume](60, 20, "basic.consume"),
+	kind[BasicConsumeOk](60, 21, "basic.consume-ok"),
+	kind[BasicCancel](60, 30, "basic.cancel"),
+	kind[BasicCancelOk](60, 31, "basic.cancel-ok"),
+	kind[BasicPublish](60, 40, "basic.publish"),
+	kind[BasicReturn](60, 50, "basic.return"),
+	kind[BasicDeliver](60, 60, "basic.deliver"),
+	kind[BasicGet](60, 70, "basic.get"),
+	kind[BasicGetOk](60, 71, "basic.get-ok"),
+	kind[BasicGetEmpty](60, 72, "basic.get-empty"),
+	kind[BasicAck](60, 80, "basic.ack"),
+	kind[BasicReject](60, 90, "basic.reject"),
+	kind[BasicRecoverAsync](60, 100, "basic.recover-async"),
+	kind[BasicRecover](60, 110, "basic.recover"),
+	kind[BasicRecoverOk](60, 111, "basic.recover-ok"),
+	kind[BasicNack](60, 120, "basic.nack"),
+	kind[ConfirmSelect](85, 10, "confirm.select"),
+	kind[ConfirmSelectOk](85, 11, "confirm.select-ok"),
+	kind[TxSelect](90, 10, "tx.select"),
+	kind[TxSelectOk](90, 11, "tx.select-ok"),
+	kind[TxCommit](90, 20, "tx.commit"),
+	kind[TxCommitOk](90, 21, "tx.commit-ok"),
+	kind[TxRollback](90, 30, "tx.rollback"),
+	kind[TxRollbackOk](90, 31, "tx.rollback-ok"),
+}

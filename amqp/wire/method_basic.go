@@ -11,9 +11,6 @@ type BasicQos struct {
 	Global        bool
 }
 
-// ID implements Method.
-func (*BasicQos) ID() (class, method uint16) { return classBasic, 10 }
-
 func (m *BasicQos) fields(c field.Codec) field.Codec {
 	c.Long(&m.PrefetchSize)
 	c.Short(&m.PrefetchCount)
@@ -22,12 +19,7 @@ func (m *BasicQos) fields(c field.Codec) field.Codec {
 }
 
 // BasicQosOk answers BasicQos.
-type BasicQosOk struct{}
-
-// ID implements Method.
-func (*BasicQosOk) ID() (class, method uint16) { return classBasic, 11 }
-
-func (*BasicQosOk) fields(c field.Codec) field.Codec { return c }
+type BasicQosOk struct{ noFields }
 
 // BasicConsume starts a consumer.
 type BasicConsume struct {
@@ -39,9 +31,6 @@ type BasicConsume struct {
 	NoWait      bool
 	Arguments   field.Table
 }
-
-// ID implements Method.
-func (*BasicConsume) ID() (class, method uint16) { return classBasic, 20 }
 
 func (m *BasicConsume) fields(c field.Codec) field.Codec {
 	c.Short(new(uint16))
@@ -57,9 +46,6 @@ type BasicConsumeOk struct {
 	ConsumerTag string
 }
 
-// ID implements Method.
-func (*BasicConsumeOk) ID() (class, method uint16) { return classBasic, 21 }
-
 func (m *BasicConsumeOk) fields(c field.Codec) field.Codec {
 	c.ShortString(&m.ConsumerTag)
 	return c
@@ -71,9 +57,6 @@ type BasicCancel struct {
 	NoWait      bool
 }
 
-// ID implements Method.
-func (*BasicCancel) ID() (class, method uint16) { return classBasic, 30 }
-
 func (m *BasicCancel) fields(c field.Codec) field.Codec {
 	c.ShortString(&m.ConsumerTag)
 	c.Bits(&m.NoWait)
@@ -81,17 +64,9 @@ func (m *BasicCancel) fields(c field.Codec) field.Codec {
 }
 
 // BasicCancelOk answers BasicCancel.
-type BasicCancelOk struct {
-	ConsumerTag string
-}
+type BasicCancelOk BasicConsumeOk
 
-// ID implements Method.
-func (*BasicCancelOk) ID() (class, method uint16) { return classBasic, 31 }
-
-func (m *BasicCancelOk) fields(c field.Codec) field.Codec {
-	c.ShortString(&m.ConsumerTag)
-	return c
-}
+func (m *BasicCancelOk) fields(c field.Codec) field.Codec { return (*BasicConsumeOk)(m).fields(c) }
 
 // BasicPublish sends a message. Content follows it.
 type BasicPublish struct {
@@ -100,9 +75,6 @@ type BasicPublish struct {
 	Mandatory  bool
 	Immediate  bool
 }
-
-// ID implements Method.
-func (*BasicPublish) ID() (class, method uint16) { return classBasic, 40 }
 
 func (m *BasicPublish) fields(c field.Codec) field.Codec {
 	c.Short(new(uint16))
@@ -119,9 +91,6 @@ type BasicReturn struct {
 	Exchange   string
 	RoutingKey string
 }
-
-// ID implements Method.
-func (*BasicReturn) ID() (class, method uint16) { return classBasic, 50 }
 
 func (m *BasicReturn) fields(c field.Codec) field.Codec {
 	c.Short(&m.Code)
@@ -140,9 +109,6 @@ type BasicDeliver struct {
 	RoutingKey  string
 }
 
-// ID implements Method.
-func (*BasicDeliver) ID() (class, method uint16) { return classBasic, 60 }
-
 func (m *BasicDeliver) fields(c field.Codec) field.Codec {
 	c.ShortString(&m.ConsumerTag)
 	c.LongLong(&m.DeliveryTag)
@@ -157,9 +123,6 @@ type BasicGet struct {
 	Queue string
 	NoAck bool
 }
-
-// ID implements Method.
-func (*BasicGet) ID() (class, method uint16) { return classBasic, 70 }
 
 func (m *BasicGet) fields(c field.Codec) field.Codec {
 	c.Short(new(uint16))
@@ -177,9 +140,6 @@ type BasicGetOk struct {
 	Messages    uint32
 }
 
-// ID implements Method.
-func (*BasicGetOk) ID() (class, method uint16) { return classBasic, 71 }
-
 func (m *BasicGetOk) fields(c field.Codec) field.Codec {
 	c.LongLong(&m.DeliveryTag)
 	c.Bits(&m.Redelivered)
@@ -192,9 +152,6 @@ func (m *BasicGetOk) fields(c field.Codec) field.Codec {
 // BasicGetEmpty answers BasicGet when no message is Ready.
 type BasicGetEmpty struct{}
 
-// ID implements Method.
-func (*BasicGetEmpty) ID() (class, method uint16) { return classBasic, 72 }
-
 func (*BasicGetEmpty) fields(c field.Codec) field.Codec {
 	c.ShortString(new(string))
 	return c
@@ -205,9 +162,6 @@ type BasicAck struct {
 	DeliveryTag uint64
 	Multiple    bool
 }
-
-// ID implements Method.
-func (*BasicAck) ID() (class, method uint16) { return classBasic, 80 }
 
 func (m *BasicAck) fields(c field.Codec) field.Codec {
 	c.LongLong(&m.DeliveryTag)
@@ -221,9 +175,6 @@ type BasicReject struct {
 	Requeue     bool
 }
 
-// ID implements Method.
-func (*BasicReject) ID() (class, method uint16) { return classBasic, 90 }
-
 func (m *BasicReject) fields(c field.Codec) field.Codec {
 	c.LongLong(&m.DeliveryTag)
 	c.Bits(&m.Requeue)
@@ -231,25 +182,14 @@ func (m *BasicReject) fields(c field.Codec) field.Codec {
 }
 
 // BasicRecoverAsync is BasicRecover without an answer.
-type BasicRecoverAsync struct {
-	Requeue bool
-}
+type BasicRecoverAsync BasicRecover
 
-// ID implements Method.
-func (*BasicRecoverAsync) ID() (class, method uint16) { return classBasic, 100 }
-
-func (m *BasicRecoverAsync) fields(c field.Codec) field.Codec {
-	c.Bits(&m.Requeue)
-	return c
-}
+func (m *BasicRecoverAsync) fields(c field.Codec) field.Codec { return (*BasicRecover)(m).fields(c) }
 
 // BasicRecover gives back all of a channel's unacknowledged deliveries.
 type BasicRecover struct {
 	Requeue bool
 }
-
-// ID implements Method.
-func (*BasicRecover) ID() (class, method uint16) { return classBasic, 110 }
 
 func (m *BasicRecover) fields(c field.Codec) field.Codec {
 	c.Bits(&m.Requeue)
@@ -257,12 +197,7 @@ func (m *BasicRecover) fields(c field.Codec) field.Codec {
 }
 
 // BasicRecoverOk answers BasicRecover.
-type BasicRecoverOk struct{}
-
-// ID implements Method.
-func (*BasicRecoverOk) ID() (class, method uint16) { return classBasic, 111 }
-
-func (*BasicRecoverOk) fields(c field.Codec) field.Codec { return c }
+type BasicRecoverOk struct{ noFields }
 
 // BasicNack refuses deliveries or, from the broker, publishes.
 type BasicNack struct {
@@ -270,9 +205,6 @@ type BasicNack struct {
 	Multiple    bool
 	Requeue     bool
 }
-
-// ID implements Method.
-func (*BasicNack) ID() (class, method uint16) { return classBasic, 120 }
 
 func (m *BasicNack) fields(c field.Codec) field.Codec {
 	c.LongLong(&m.DeliveryTag)

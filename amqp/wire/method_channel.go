@@ -7,9 +7,6 @@ import (
 // ChannelOpen opens the channel that its frame names.
 type ChannelOpen struct{}
 
-// ID implements Method.
-func (*ChannelOpen) ID() (class, method uint16) { return classChannel, 10 }
-
 func (*ChannelOpen) fields(c field.Codec) field.Codec {
 	c.ShortString(new(string))
 	return c
@@ -17,9 +14,6 @@ func (*ChannelOpen) fields(c field.Codec) field.Codec {
 
 // ChannelOpenOk answers ChannelOpen.
 type ChannelOpenOk struct{}
-
-// ID implements Method.
-func (*ChannelOpenOk) ID() (class, method uint16) { return classChannel, 11 }
 
 func (*ChannelOpenOk) fields(c field.Codec) field.Codec {
 	c.LongString(new(string))
@@ -31,53 +25,23 @@ type ChannelFlow struct {
 	Active bool
 }
 
-// ID implements Method.
-func (*ChannelFlow) ID() (class, method uint16) { return classChannel, 20 }
-
 func (m *ChannelFlow) fields(c field.Codec) field.Codec {
 	c.Bits(&m.Active)
 	return c
 }
 
 // ChannelFlowOk answers ChannelFlow.
-type ChannelFlowOk struct {
-	Active bool
-}
+type ChannelFlowOk ChannelFlow
 
-// ID implements Method.
-func (*ChannelFlowOk) ID() (class, method uint16) { return classChannel, 21 }
-
-func (m *ChannelFlowOk) fields(c field.Codec) field.Codec {
-	c.Bits(&m.Active)
-	return c
-}
+func (m *ChannelFlowOk) fields(c field.Codec) field.Codec { return (*ChannelFlow)(m).fields(c) }
 
 // ChannelClose ends the channel. Class and Method name the method at fault, if any.
-type ChannelClose struct {
-	Code   uint16
-	Text   string
-	Class  uint16
-	Method uint16
-}
+type ChannelClose ConnectionClose
 
-// ID implements Method.
-func (*ChannelClose) ID() (class, method uint16) { return classChannel, 40 }
-
-func (m *ChannelClose) fields(c field.Codec) field.Codec {
-	c.Short(&m.Code)
-	c.ShortString(&m.Text)
-	c.Short(&m.Class)
-	c.Short(&m.Method)
-	return c
-}
+func (m *ChannelClose) fields(c field.Codec) field.Codec { return (*ConnectionClose)(m).fields(c) }
 
 // ChannelCloseOk answers ChannelClose.
-type ChannelCloseOk struct{}
-
-// ID implements Method.
-func (*ChannelCloseOk) ID() (class, method uint16) { return classChannel, 41 }
-
-func (*ChannelCloseOk) fields(c field.Codec) field.Codec { return c }
+type ChannelCloseOk struct{ noFields }
 
 // AccessRequest is left over from AMQP 0-8. Old clients still send it.
 type AccessRequest struct {
@@ -88,9 +52,6 @@ type AccessRequest struct {
 	Write     bool
 	Read      bool
 }
-
-// ID implements Method.
-func (*AccessRequest) ID() (class, method uint16) { return classAccess, 10 }
 
 func (m *AccessRequest) fields(c field.Codec) field.Codec {
 	c.ShortString(&m.Realm)
@@ -103,9 +64,6 @@ type AccessRequestOk struct {
 	Ticket uint16
 }
 
-// ID implements Method.
-func (*AccessRequestOk) ID() (class, method uint16) { return classAccess, 11 }
-
 func (m *AccessRequestOk) fields(c field.Codec) field.Codec {
 	c.Short(&m.Ticket)
 	return c
@@ -116,66 +74,28 @@ type ConfirmSelect struct {
 	NoWait bool
 }
 
-// ID implements Method.
-func (*ConfirmSelect) ID() (class, method uint16) { return classConfirm, 10 }
-
 func (m *ConfirmSelect) fields(c field.Codec) field.Codec {
 	c.Bits(&m.NoWait)
 	return c
 }
 
 // ConfirmSelectOk answers ConfirmSelect.
-type ConfirmSelectOk struct{}
-
-// ID implements Method.
-func (*ConfirmSelectOk) ID() (class, method uint16) { return classConfirm, 11 }
-
-func (*ConfirmSelectOk) fields(c field.Codec) field.Codec { return c }
+type ConfirmSelectOk struct{ noFields }
 
 // TxSelect makes a channel transactional.
-type TxSelect struct{}
-
-// ID implements Method.
-func (*TxSelect) ID() (class, method uint16) { return classTx, 10 }
-
-func (*TxSelect) fields(c field.Codec) field.Codec { return c }
+type TxSelect struct{ noFields }
 
 // TxSelectOk answers TxSelect.
-type TxSelectOk struct{}
-
-// ID implements Method.
-func (*TxSelectOk) ID() (class, method uint16) { return classTx, 11 }
-
-func (*TxSelectOk) fields(c field.Codec) field.Codec { return c }
+type TxSelectOk struct{ noFields }
 
 // TxCommit applies the publishes and acknowledgements since the last commit or rollback.
-type TxCommit struct{}
-
-// ID implements Method.
-func (*TxCommit) ID() (class, method uint16) { return classTx, 20 }
-
-func (*TxCommit) fields(c field.Codec) field.Codec { return c }
+type TxCommit struct{ noFields }
 
 // TxCommitOk answers TxCommit.
-type TxCommitOk struct{}
-
-// ID implements Method.
-func (*TxCommitOk) ID() (class, method uint16) { return classTx, 21 }
-
-func (*TxCommitOk) fields(c field.Codec) field.Codec { return c }
+type TxCommitOk struct{ noFields }
 
 // TxRollback discards the publishes and acknowledgements since the last commit or rollback.
-type TxRollback struct{}
-
-// ID implements Method.
-func (*TxRollback) ID() (class, method uint16) { return classTx, 30 }
-
-func (*TxRollback) fields(c field.Codec) field.Codec { return c }
+type TxRollback struct{ noFields }
 
 // TxRollbackOk answers TxRollback.
-type TxRollbackOk struct{}
-
-// ID implements Method.
-func (*TxRollbackOk) ID() (class, method uint16) { return classTx, 31 }
-
-func (*TxRollbackOk) fields(c field.Codec) field.Codec { return c }
+type TxRollbackOk struct{ noFields }

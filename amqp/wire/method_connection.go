@@ -13,9 +13,6 @@ type ConnectionStart struct {
 	Locales    string
 }
 
-// ID implements Method.
-func (*ConnectionStart) ID() (class, method uint16) { return classConnection, 10 }
-
 func (m *ConnectionStart) fields(c field.Codec) field.Codec {
 	c.Octet(&m.Major)
 	c.Octet(&m.Minor)
@@ -33,9 +30,6 @@ type ConnectionStartOk struct {
 	Locale     string
 }
 
-// ID implements Method.
-func (*ConnectionStartOk) ID() (class, method uint16) { return classConnection, 11 }
-
 func (m *ConnectionStartOk) fields(c field.Codec) field.Codec {
 	c.Table(&m.Properties)
 	c.ShortString(&m.Mechanism)
@@ -49,9 +43,6 @@ type ConnectionSecure struct {
 	Challenge string
 }
 
-// ID implements Method.
-func (*ConnectionSecure) ID() (class, method uint16) { return classConnection, 20 }
-
 func (m *ConnectionSecure) fields(c field.Codec) field.Codec {
 	c.LongString(&m.Challenge)
 	return c
@@ -61,9 +52,6 @@ func (m *ConnectionSecure) fields(c field.Codec) field.Codec {
 type ConnectionSecureOk struct {
 	Response string
 }
-
-// ID implements Method.
-func (*ConnectionSecureOk) ID() (class, method uint16) { return classConnection, 21 }
 
 func (m *ConnectionSecureOk) fields(c field.Codec) field.Codec {
 	c.LongString(&m.Response)
@@ -77,9 +65,6 @@ type ConnectionTune struct {
 	Heartbeat  uint16
 }
 
-// ID implements Method.
-func (*ConnectionTune) ID() (class, method uint16) { return classConnection, 30 }
-
 func (m *ConnectionTune) fields(c field.Codec) field.Codec {
 	c.Short(&m.ChannelMax)
 	c.Long(&m.FrameMax)
@@ -87,30 +72,15 @@ func (m *ConnectionTune) fields(c field.Codec) field.Codec {
 	return c
 }
 
-// ConnectionTuneOk settles the limits and the heartbeat interval.
-type ConnectionTuneOk struct {
-	ChannelMax uint16
-	FrameMax   uint32
-	Heartbeat  uint16
-}
+// ConnectionTuneOk fixes the limits and the heartbeat interval.
+type ConnectionTuneOk ConnectionTune
 
-// ID implements Method.
-func (*ConnectionTuneOk) ID() (class, method uint16) { return classConnection, 31 }
-
-func (m *ConnectionTuneOk) fields(c field.Codec) field.Codec {
-	c.Short(&m.ChannelMax)
-	c.Long(&m.FrameMax)
-	c.Short(&m.Heartbeat)
-	return c
-}
+func (m *ConnectionTuneOk) fields(c field.Codec) field.Codec { return (*ConnectionTune)(m).fields(c) }
 
 // ConnectionOpen picks the virtual host.
 type ConnectionOpen struct {
 	VHost string
 }
-
-// ID implements Method.
-func (*ConnectionOpen) ID() (class, method uint16) { return classConnection, 40 }
 
 func (m *ConnectionOpen) fields(c field.Codec) field.Codec {
 	c.ShortString(&m.VHost)
@@ -122,24 +92,13 @@ func (m *ConnectionOpen) fields(c field.Codec) field.Codec {
 // ConnectionOpenOk answers ConnectionOpen.
 type ConnectionOpenOk struct{}
 
-// ID implements Method.
-func (*ConnectionOpenOk) ID() (class, method uint16) { return classConnection, 41 }
-
 func (*ConnectionOpenOk) fields(c field.Codec) field.Codec {
 	c.ShortString(new(string))
 	return c
 }
 
 // ConnectionClose ends the connection. Class and Method name the method at fault, if any.
-type ConnectionClose struct {
-	Code   uint16
-	Text   string
-	Class  uint16
-	Method uint16
-}
-
-// ID implements Method.
-func (*ConnectionClose) ID() (class, method uint16) { return classConnection, 50 }
+type ConnectionClose Error
 
 func (m *ConnectionClose) fields(c field.Codec) field.Codec {
 	c.Short(&m.Code)
@@ -150,20 +109,12 @@ func (m *ConnectionClose) fields(c field.Codec) field.Codec {
 }
 
 // ConnectionCloseOk answers ConnectionClose.
-type ConnectionCloseOk struct{}
-
-// ID implements Method.
-func (*ConnectionCloseOk) ID() (class, method uint16) { return classConnection, 51 }
-
-func (*ConnectionCloseOk) fields(c field.Codec) field.Codec { return c }
+type ConnectionCloseOk struct{ noFields }
 
 // ConnectionBlocked tells a publisher that the broker has stopped reading from it.
 type ConnectionBlocked struct {
 	Reason string
 }
-
-// ID implements Method.
-func (*ConnectionBlocked) ID() (class, method uint16) { return classConnection, 60 }
 
 func (m *ConnectionBlocked) fields(c field.Codec) field.Codec {
 	c.ShortString(&m.Reason)
@@ -171,21 +122,13 @@ func (m *ConnectionBlocked) fields(c field.Codec) field.Codec {
 }
 
 // ConnectionUnblocked lifts a ConnectionBlocked.
-type ConnectionUnblocked struct{}
-
-// ID implements Method.
-func (*ConnectionUnblocked) ID() (class, method uint16) { return classConnection, 61 }
-
-func (*ConnectionUnblocked) fields(c field.Codec) field.Codec { return c }
+type ConnectionUnblocked struct{ noFields }
 
 // ConnectionUpdateSecret replaces a credential that expires.
 type ConnectionUpdateSecret struct {
 	Secret string
 	Reason string
 }
-
-// ID implements Method.
-func (*ConnectionUpdateSecret) ID() (class, method uint16) { return classConnection, 70 }
 
 func (m *ConnectionUpdateSecret) fields(c field.Codec) field.Codec {
 	c.LongString(&m.Secret)
@@ -194,9 +137,4 @@ func (m *ConnectionUpdateSecret) fields(c field.Codec) field.Codec {
 }
 
 // ConnectionUpdateSecretOk answers ConnectionUpdateSecret.
-type ConnectionUpdateSecretOk struct{}
-
-// ID implements Method.
-func (*ConnectionUpdateSecretOk) ID() (class, method uint16) { return classConnection, 71 }
-
-func (*ConnectionUpdateSecretOk) fields(c field.Codec) field.Codec { return c }
+type ConnectionUpdateSecretOk struct{ noFields }

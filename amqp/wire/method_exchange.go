@@ -16,9 +16,6 @@ type ExchangeDeclare struct {
 	Arguments  field.Table
 }
 
-// ID implements Method.
-func (*ExchangeDeclare) ID() (class, method uint16) { return classExchange, 10 }
-
 func (m *ExchangeDeclare) fields(c field.Codec) field.Codec {
 	c.Short(new(uint16))
 	c.ShortString(&m.Exchange)
@@ -29,12 +26,7 @@ func (m *ExchangeDeclare) fields(c field.Codec) field.Codec {
 }
 
 // ExchangeDeclareOk answers ExchangeDeclare.
-type ExchangeDeclareOk struct{}
-
-// ID implements Method.
-func (*ExchangeDeclareOk) ID() (class, method uint16) { return classExchange, 11 }
-
-func (*ExchangeDeclareOk) fields(c field.Codec) field.Codec { return c }
+type ExchangeDeclareOk struct{ noFields }
 
 // ExchangeDelete removes an exchange and its bindings.
 type ExchangeDelete struct {
@@ -42,9 +34,6 @@ type ExchangeDelete struct {
 	IfUnused bool
 	NoWait   bool
 }
-
-// ID implements Method.
-func (*ExchangeDelete) ID() (class, method uint16) { return classExchange, 20 }
 
 func (m *ExchangeDelete) fields(c field.Codec) field.Codec {
 	c.Short(new(uint16))
@@ -54,12 +43,7 @@ func (m *ExchangeDelete) fields(c field.Codec) field.Codec {
 }
 
 // ExchangeDeleteOk answers ExchangeDelete.
-type ExchangeDeleteOk struct{}
-
-// ID implements Method.
-func (*ExchangeDeleteOk) ID() (class, method uint16) { return classExchange, 21 }
-
-func (*ExchangeDeleteOk) fields(c field.Codec) field.Codec { return c }
+type ExchangeDeleteOk struct{ noFields }
 
 // ExchangeBind routes from one exchange to another.
 type ExchangeBind struct {
@@ -69,9 +53,6 @@ type ExchangeBind struct {
 	NoWait      bool
 	Arguments   field.Table
 }
-
-// ID implements Method.
-func (*ExchangeBind) ID() (class, method uint16) { return classExchange, 30 }
 
 func (m *ExchangeBind) fields(c field.Codec) field.Codec {
 	c.Short(new(uint16))
@@ -84,39 +65,12 @@ func (m *ExchangeBind) fields(c field.Codec) field.Codec {
 }
 
 // ExchangeBindOk answers ExchangeBind.
-type ExchangeBindOk struct{}
-
-// ID implements Method.
-func (*ExchangeBindOk) ID() (class, method uint16) { return classExchange, 31 }
-
-func (*ExchangeBindOk) fields(c field.Codec) field.Codec { return c }
+type ExchangeBindOk struct{ noFields }
 
 // ExchangeUnbind undoes an ExchangeBind.
-type ExchangeUnbind struct {
-	Destination string
-	Source      string
-	RoutingKey  string
-	NoWait      bool
-	Arguments   field.Table
-}
+type ExchangeUnbind ExchangeBind
 
-// ID implements Method.
-func (*ExchangeUnbind) ID() (class, method uint16) { return classExchange, 40 }
+func (m *ExchangeUnbind) fields(c field.Codec) field.Codec { return (*ExchangeBind)(m).fields(c) }
 
-func (m *ExchangeUnbind) fields(c field.Codec) field.Codec {
-	c.Short(new(uint16))
-	c.ShortString(&m.Destination)
-	c.ShortString(&m.Source)
-	c.ShortString(&m.RoutingKey)
-	c.Bits(&m.NoWait)
-	c.Table(&m.Arguments)
-	return c
-}
-
-// ExchangeUnbindOk answers ExchangeUnbind. Its number is 51 on the wire, not 41.
-type ExchangeUnbindOk struct{}
-
-// ID implements Method.
-func (*ExchangeUnbindOk) ID() (class, method uint16) { return classExchange, 51 }
-
-func (*ExchangeUnbindOk) fields(c field.Codec) field.Codec { return c }
+// ExchangeUnbindOk answers ExchangeUnbind.
+type ExchangeUnbindOk struct{ noFields }

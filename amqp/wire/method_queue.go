@@ -15,9 +15,6 @@ type QueueDeclare struct {
 	Arguments  field.Table
 }
 
-// ID implements Method.
-func (*QueueDeclare) ID() (class, method uint16) { return classQueue, 10 }
-
 func (m *QueueDeclare) fields(c field.Codec) field.Codec {
 	c.Short(new(uint16))
 	c.ShortString(&m.Queue)
@@ -32,9 +29,6 @@ type QueueDeclareOk struct {
 	Messages  uint32
 	Consumers uint32
 }
-
-// ID implements Method.
-func (*QueueDeclareOk) ID() (class, method uint16) { return classQueue, 11 }
 
 func (m *QueueDeclareOk) fields(c field.Codec) field.Codec {
 	c.ShortString(&m.Queue)
@@ -52,9 +46,6 @@ type QueueBind struct {
 	Arguments  field.Table
 }
 
-// ID implements Method.
-func (*QueueBind) ID() (class, method uint16) { return classQueue, 20 }
-
 func (m *QueueBind) fields(c field.Codec) field.Codec {
 	c.Short(new(uint16))
 	c.ShortString(&m.Queue)
@@ -66,21 +57,13 @@ func (m *QueueBind) fields(c field.Codec) field.Codec {
 }
 
 // QueueBindOk answers QueueBind.
-type QueueBindOk struct{}
-
-// ID implements Method.
-func (*QueueBindOk) ID() (class, method uint16) { return classQueue, 21 }
-
-func (*QueueBindOk) fields(c field.Codec) field.Codec { return c }
+type QueueBindOk struct{ noFields }
 
 // QueuePurge removes a queue's Ready messages.
 type QueuePurge struct {
 	Queue  string
 	NoWait bool
 }
-
-// ID implements Method.
-func (*QueuePurge) ID() (class, method uint16) { return classQueue, 30 }
 
 func (m *QueuePurge) fields(c field.Codec) field.Codec {
 	c.Short(new(uint16))
@@ -93,9 +76,6 @@ func (m *QueuePurge) fields(c field.Codec) field.Codec {
 type QueuePurgeOk struct {
 	Messages uint32
 }
-
-// ID implements Method.
-func (*QueuePurgeOk) ID() (class, method uint16) { return classQueue, 31 }
 
 func (m *QueuePurgeOk) fields(c field.Codec) field.Codec {
 	c.Long(&m.Messages)
@@ -110,9 +90,6 @@ type QueueDelete struct {
 	NoWait   bool
 }
 
-// ID implements Method.
-func (*QueueDelete) ID() (class, method uint16) { return classQueue, 40 }
-
 func (m *QueueDelete) fields(c field.Codec) field.Codec {
 	c.Short(new(uint16))
 	c.ShortString(&m.Queue)
@@ -121,17 +98,9 @@ func (m *QueueDelete) fields(c field.Codec) field.Codec {
 }
 
 // QueueDeleteOk counts the Ready messages that went with the queue.
-type QueueDeleteOk struct {
-	Messages uint32
-}
+type QueueDeleteOk QueuePurgeOk
 
-// ID implements Method.
-func (*QueueDeleteOk) ID() (class, method uint16) { return classQueue, 41 }
-
-func (m *QueueDeleteOk) fields(c field.Codec) field.Codec {
-	c.Long(&m.Messages)
-	return c
-}
+func (m *QueueDeleteOk) fields(c field.Codec) field.Codec { return (*QueuePurgeOk)(m).fields(c) }
 
 // QueueUnbind undoes a QueueBind. The protocol gives it no NoWait.
 type QueueUnbind struct {
@@ -140,9 +109,6 @@ type QueueUnbind struct {
 	RoutingKey string
 	Arguments  field.Table
 }
-
-// ID implements Method.
-func (*QueueUnbind) ID() (class, method uint16) { return classQueue, 50 }
 
 func (m *QueueUnbind) fields(c field.Codec) field.Codec {
 	c.Short(new(uint16))
@@ -154,9 +120,4 @@ func (m *QueueUnbind) fields(c field.Codec) field.Codec {
 }
 
 // QueueUnbindOk answers QueueUnbind.
-type QueueUnbindOk struct{}
-
-// ID implements Method.
-func (*QueueUnbindOk) ID() (class, method uint16) { return classQueue, 51 }
-
-func (*QueueUnbindOk) fields(c field.Codec) field.Codec { return c }
+type QueueUnbindOk struct{ noFields }

@@ -14,7 +14,7 @@ import (
 )
 
 func appendFrame(dst []byte, f Frame) []byte {
-	return endFrame(append(beginFrame(dst, f.Type, f.Channel), f.Payload...), len(dst))
+	return EndFrame(append(beginSized(dst, f.Type, f.Channel, len(f.Payload)), f.Payload...))
 }
 
 func bodyFrame(size int) []byte {

@@ -24,7 +24,7 @@ func (b *Broker) checkAckTimeout(ch *channel) {
 		return
 	}
 	// The command under way may be settling it, and so may one that came during the search.
-	if _, held := b.state.Delivery(ch.number, tag); !held || due > b.now || c.task != nil {
+	if _, unacked := b.state.Delivery(ch.number, tag); !unacked || due > b.now || c.task != nil {
 		b.setTimer(&ch.ackTimer, max(due, b.now.AddMillis(ackCheckInterval)))
 		return
 	}

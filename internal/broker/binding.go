@@ -62,9 +62,7 @@ func (b *Broker) changeBinding(ch *channel, change *command.Bind) *status.Error 
 	case err != nil:
 		// What does not exist is not bound, so unbinding it succeeds.
 	case !change.Remove:
-		if err := b.bind(source, to, change, ch.actor()); err != nil {
-			return err
-		}
+		return b.bind(source, to, change, ch.actor())
 	default:
 		if bound := source.outgoing[identifyBinding(to, change.RoutingKey, change.Arguments)]; bound != nil {
 			b.unbind(bound, record.Requested, ch.actor())
@@ -110,13 +108,9 @@ func (b *Broker) bind(source *exchange, to destination, change *command.Bind, by
 		if err := b.memory.admit(weighBinding(source, r)); err != nil {
 			return err
 		}
-		b.installBinding(b.emit(r), r, source, to)
+		b.addBinding(b.emit(r), newBinding(r, source, to))
 	}
 	return nil
-}
-
-func (b *Broker) installBinding(n record.Number, r *record.Bind, source *exchange, to destination) {
-	b.addBinding(n, newBinding(r, source, to))
 }
 
 // newBinding returns a binding for addBinding.

@@ -17,7 +17,7 @@
 //	                        effect on stored queues that were declared with it. policy_definition.go lists those
 //	                        that a policy may not set, and that an operator policy may.
 //	an exchange type        package routing, and parseExchange in exchange.go
-//	what monitoring shows   info.go, scan.go
+//	what monitoring shows   info.go, scan.go, traffic.go
 //	start and shutdown      start.go
 package broker
 

@@ -196,7 +196,7 @@ func (ch *channel) mustWait(op command.Op) bool {
 	case *command.DeclareExchange:
 		return v.deleting[resource{"exchange", command.CleanName(op.Exchange)}]
 	case *command.DeleteExchange:
-		// Its last binding may be one that is going with its destination.
+		// Its last binding may lead to a destination that is being deleted.
 		return op.IfUnused && len(v.deleting) > 0
 	case *command.Bind:
 		if !op.ToQueue || op.Remove {

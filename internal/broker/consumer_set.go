@@ -58,14 +58,14 @@ func (a *consumerSet) remove(c *consumer) {
 
 // nextConsumer returns the consumer that gets the next message, or nil if none has room. It looks at the priority groups
 // from the given one on.
-func (q *queue) nextConsumer(rank int) *consumer {
+func (q *queue) nextConsumer(firstGroup int) *consumer {
 	if q.singleActive {
 		if c := q.activeConsumer(); c != nil && c.turn != nil && c.takeTurn() {
 			return c
 		}
 		return nil
 	}
-	for _, r := range q.groups[rank:] {
+	for _, r := range q.groups[firstGroup:] {
 		for r.turns.Len() > 0 {
 			if c := r.turns.Front().Value.(*consumer); c.takeTurn() {
 				return c

@@ -45,15 +45,15 @@ func (b *Broker) skipDamaged(owner record.Number, e *entry) bool {
 
 // parkSkipped parks the entries that a loop has skipped, and sets resume for the work that is left.
 func (b *Broker) parkSkipped(resume *timer) {
-	passed := b.damage.skipped
-	if passed == nil {
+	skipped := b.damage.skipped
+	if skipped == nil {
 		return
 	}
 	if b.damage.skipped = nil; b.awaitsUpgrade() {
 		b.setTimer(resume, b.now.AddMillis(damageRetry))
 		return
 	}
-	b.park(passed)
+	b.park(skipped)
 	b.setTimer(resume, b.now)
 }
 
@@ -114,9 +114,9 @@ func (b *Broker) park(copies []index.OwnedEntry) {
 // of them. It cannot park one that has moved or is unacked. The log must have format 2.
 func (b *Broker) ParkDamaged(copies []index.OwnedEntry) (all bool) {
 	copies = slices.DeleteFunc(slices.Clone(copies), func(c index.OwnedEntry) bool { return c.Damaged || !b.isDamaged(&c.Entry) })
-	held := b.unmoved(copies)
-	b.park(held)
-	return len(held) == len(copies)
+	found := b.unmoved(copies)
+	b.park(found)
+	return len(found) == len(copies)
 }
 
 // UnparkRepaired returns parked copies, whose payloads have been read, to where they were.
@@ -135,13 +135,13 @@ func (b *Broker) DiscardDamaged(copies []index.OwnedEntry, overlays bool) {
 }
 
 // unmoved returns the copies that have not moved, and schedules their queues and exchanges.
-func (b *Broker) unmoved(copies []index.OwnedEntry) (held []index.OwnedEntry) {
+func (b *Broker) unmoved(copies []index.OwnedEntry) (found []index.OwnedEntry) {
 	for i := range copies {
 		c := &copies[i]
 		if !b.state.Contains(c) {
 			continue
 		}
-		held = append(held, *c)
+		found = append(found, *c)
 		if q := b.queues[c.Owner]; q != nil {
 			// Without this, x-expires could take the queue before a consumer comes.
 			q.used = b.now
@@ -152,7 +152,7 @@ func (b *Broker) unmoved(copies []index.OwnedEntry) (held []index.OwnedEntry) {
 			}
 		}
 	}
-	return held
+	return found
 }
 
 func itemsOf(copies []index.OwnedEntry) (items record.Items) {
@@ -200,8 +200,8 @@ func (b *Broker) ParkAcked(c *event.Content) {
 }
 
 func (b *Broker) parkUnacked(ch *channel, c *event.Content) {
-	e, held := b.state.Delivery(ch.number, c.Tag)
-	if !held || e.Message != c.Message || ch.awaitsCommit(e.Tag) {
+	e, unacked := b.state.Delivery(ch.number, c.Tag)
+	if !unacked || e.Message != c.Message || ch.awaitsCommit(e.Tag) {
 		return
 	}
 	items := record.Items{e.Item(e.Queue)}

@@ -49,8 +49,7 @@ const (
 	lagWindow = 10
 )
 
-// Outruns reports whether c has published to a lagging queue since it was last
-// asked.
+// Outruns reports whether c has published to a lagging queue since the last call.
 func (c *Connection) Outruns() bool {
 	outruns := c.outruns
 	c.outruns = false

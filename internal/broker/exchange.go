@@ -103,14 +103,10 @@ func (b *Broker) declareExchange(ch *channel, m *command.DeclareExchange) *statu
 	if name == "" {
 		return errDefaultExchange()
 	}
-	x, err := ch.findExchange(name)
-	if !m.Passive {
-		err = b.ensureExchange(ch, x, name, m)
+	existing, notFound := ch.findExchange(name)
+	if m.Passive {
+		return notFound
 	}
-	return err
-}
-
-func (b *Broker) ensureExchange(ch *channel, existing *exchange, name string, m *command.DeclareExchange) *status.Error {
 	v := ch.connection.vhost
 	if err := ch.permit(configure, "exchange", name); err != nil {
 		return err

@@ -30,7 +30,7 @@ func (b *Broker) get(ch *channel, m *command.Get) *status.Error {
 }
 
 // answerGet reports false if expired messages have to be removed first, since an answer of Empty would be wrong.
-func (b *Broker) answerGet(ch *channel, q *queue, noAck bool) bool {
+func (b *Broker) answerGet(ch *channel, q *queue, autoAck bool) bool {
 	e, found := b.firstUndamaged(q)
 	if !found || q.deleted {
 		ch.traffic.GotNothing++
@@ -44,12 +44,12 @@ func (b *Broker) answerGet(ch *channel, q *queue, noAck bool) bool {
 	if e.Attempts < freeRetries {
 		ch.gotFresh = b.now
 	}
-	ch.traffic.countDelivery(&e, true, noAck)
-	q.traffic.countDelivery(&e, true, noAck)
-	if !noAck {
+	ch.traffic.countDelivery(&e, true, autoAck)
+	q.traffic.countDelivery(&e, true, autoAck)
+	if !autoAck {
 		ch.countUnowned(q, 1)
 	}
-	it, content := b.assignTag(ch, q, &e, noAck, q.ackTimeout), q.content(&e, noAck)
+	it, content := b.assignTag(ch, q, &e, autoAck, q.ackTimeout), q.content(&e, autoAck)
 	ch.lastGot, content.Tag = it.Tag, it.Tag
 	b.emit(&record.Deliver{Items: record.Items{it}})
 	b.sendMessage(ch, event.Got{Remaining: q.ready()}, content)
@@ -60,12 +60,12 @@ func (b *Broker) answerGet(ch *channel, q *queue, noAck bool) bool {
 // wrong: a later message, or that there is none. A Get whose first answer was damaged is pending too, until its queue is
 // serviced.
 type pendingGet struct {
-	queue *queue
-	noAck bool
+	queue   *queue
+	autoAck bool
 }
 
 // deferGet defers the answer to a Get if its message is slowed, and reports whether it did.
-func (b *Broker) deferGet(ch *channel, q *queue, noAck bool) bool {
+func (b *Broker) deferGet(ch *channel, q *queue, autoAck bool) bool {
 	if q.getsToDefer() <= len(q.gets) {
 		return false
 	}
@@ -74,12 +74,12 @@ func (b *Broker) deferGet(ch *channel, q *queue, noAck bool) bool {
 		b.cutSlowdownShort(q)
 		return false
 	}
-	ch.queueGet(q, noAck)
+	ch.queueGet(q, autoAck)
 	return true
 }
 
-func (ch *channel) queueGet(q *queue, noAck bool) {
-	ch.get, q.gets = pendingGet{q, noAck}, append(q.gets, ch)
+func (ch *channel) queueGet(q *queue, autoAck bool) {
+	ch.get, q.gets = pendingGet{q, autoAck}, append(q.gets, ch)
 }
 
 // getsToDefer returns how many Gets would each be given a slowed message.
@@ -98,12 +98,12 @@ func (q *queue) getsToDefer() int {
 // answerPendingGets answers q's pending Gets that need not wait any longer.
 func (b *Broker) answerPendingGets(q *queue) {
 	for len(q.gets) > 0 {
-		held := q.getsToDefer()
-		if held >= len(q.gets) {
+		deferred := q.getsToDefer()
+		if deferred >= len(q.gets) {
 			return
 		}
-		ch := q.gets[held]
-		if !ch.connection.closed && !b.answerGet(ch, q, ch.get.noAck) {
+		ch := q.gets[deferred]
+		if !ch.connection.closed && !b.answerGet(ch, q, ch.get.autoAck) {
 			return
 		}
 		q.used = b.now

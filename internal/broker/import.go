@@ -137,7 +137,7 @@ func (p *Import) plan(d *Definitions) error {
 	p.matchPolicies(d.Parameters)
 	b.AwaitDeletions()
 	if b.settings != p.settings || b.topology != p.topology && len(p.changes) > 0 &&
-		slices.ContainsFunc(p.assumptions, func(holds func() bool) bool { return !holds() }) {
+		slices.ContainsFunc(p.assumptions, func(stillTrue func() bool) bool { return !stillTrue() }) {
 		return ErrOutdated
 	}
 	p.checkRoom()
@@ -248,9 +248,9 @@ func (p *Import) planGrant(d GrantDefinition) error {
 	if u := p.b.users[d.User]; u != nil && u.grants[d.VHost] != nil {
 		old = *u.grants[d.VHost].given
 	}
-	newRights := old.User == "" || old.Configure != d.Configure || old.Write != d.Write || old.Read != d.Read
+	newPatterns := old.User == "" || old.Configure != d.Configure || old.Write != d.Write || old.Read != d.Read
 	newPowers := d.SetsPowers && old.Powers != d.Powers
-	if !newRights && !newPowers {
+	if !newPatterns && !newPowers {
 		return nil
 	}
 	if d.By, d.Powers = p.by, d.Powers&record.AllPowers; !d.SetsPowers {

@@ -15,6 +15,9 @@ import (
 // Any selects all names. It cannot be a name itself, since names have no line breaks.
 const Any = "\n"
 
+// InForce reports whether the definition that record n created still exists.
+func (b *Broker) InForce(n record.Number) bool { return b.state.Definition(n) != nil }
+
 // VHostRecord returns the record that added a virtual host, or 0 if there is none of that name.
 func (b *Broker) VHostRecord(name string) record.Number {
 	if v := b.vhosts[name]; v != nil {
@@ -173,3 +176,7 @@ func (b *Broker) consumerInfo(c *consumer) ConsumerInfo {
 		Limit: c.prefetch, Unacked: c.unacked, AckTimeout: c.ackTimeout, Waiting: c.queue.singleActive && c.queue.active != c,
 	}
 }
+
+// RabbitMQVersion is the release of RabbitMQ that Spoor stands in for. The handshake and
+// the HTTP API give it as their version, since clients choose their behaviour by that number.
+const RabbitMQVersion = "4.2.0"

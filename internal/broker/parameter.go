@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -24,7 +23,7 @@ const (
 	UserLimits  = "user-limits"
 	// VHostMetadata has a virtual host and the name "metadata". Its value is a Metadata.
 	VHostMetadata = "vhost-metadata"
-	// TopicPermissions has a virtual host and is named for its user. Its value is a TopicRights by exchange.
+	// TopicPermissions has a virtual host and is named for its user. Its value is a TopicPatterns by exchange.
 	TopicPermissions = "topic-permissions"
 	// Global has no virtual host, and any name and value. It is stored and has no effect.
 	Global = "global"
@@ -246,7 +245,7 @@ func (b *Broker) clearParameter(p *parameter, reason record.Reason, by record.Ac
 	b.memory.parameters -= p.weight
 }
 
-// clearParameters removes the parameters of a user or a virtual host that is going.
+// clearParameters removes the parameters of a user or a virtual host that is being deleted.
 func (b *Broker) clearParameters(chosen func(ParameterKey) bool, reason record.Reason, by record.Actor) {
 	going := map[record.Number]*parameter{}
 	for key, p := range b.parameters {
@@ -267,18 +266,6 @@ func (b *Broker) Parameter(key ParameterKey) *record.Parameter {
 		return p.set
 	}
 	return nil
-}
-
-// Parameters returns all, by component, virtual host and name. It may be called outside a step.
-func (b *Broker) Parameters() []*record.Parameter {
-	all := make([]*record.Parameter, 0, len(b.parameters))
-	for _, p := range b.parameters {
-		all = append(all, p.set)
-	}
-	slices.SortFunc(all, func(p, q *record.Parameter) int {
-		return cmp.Or(cmp.Compare(p.Component, q.Component), cmp.Compare(p.VHost, q.VHost), cmp.Compare(p.Name, q.Name))
-	})
-	return all
 }
 
 // parsedAs returns p's parsed value, or zero if p is nil or of another kind.

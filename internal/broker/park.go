@@ -1,8 +1,6 @@
 package broker
 
 import (
-	"fmt"
-
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -47,14 +45,10 @@ type Unparking struct {
 // Unpark takes the next step of u. The messages stay flagged as redelivered, and
 // otherwise count their deliveries anew. None is returned to a full queue, which would drop it.
 func (b *Broker) Unpark(u *Unparking) error {
-	var q *queue
-	if v := b.vhosts[u.VHost]; v != nil {
-		q = v.queues[u.Queue]
+	q, err := b.findQueue(u.VHost, u.Queue)
+	if err != nil {
+		return err
 	}
-	if q == nil {
-		return fmt.Errorf("queue %q in vhost %q %w", u.Queue, u.VHost, ErrNotFound)
-	}
-	q.refreshPolicies()
 	counts, full := q.indexed.Counts(), false
 	items := q.takeWhile(q.indexed.Parked(u.from), func(e *entry) bool {
 		counts.Ready, counts.ReadyBytes = counts.Ready+1, counts.ReadyBytes+uint64(e.Size)

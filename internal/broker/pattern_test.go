@@ -34,7 +34,7 @@ func TestAMatchThatRunsOutOfTimeRefusesThePolicyOrTheDeclaration(t *testing.T) {
 	for _, declare := range []string{"queue " + slowName, "exchange " + slowName + " type=direct"} {
 		r := newRig(t)
 		require.Contains(t, r.play(declare, "set policy p "+value), "takes too long")
-		require.Empty(t, r.broker.Parameters())
+		require.Empty(t, r.broker.parameters)
 
 		// That another policy outranks it does not help, since that one may go.
 		r = newRig(t)

@@ -38,7 +38,7 @@ type Stored struct{ Message, Overlay record.Number }
 func (b *Broker) Wanted() []Stored { return b.fetch.wanted }
 
 // Supply gives the broker some of the payloads that it wanted. It will request the rest again. A publish's payload may
-// have been cut by message.Head.
+// have been cut by message.WithoutBody.
 func (b *Broker) Supply(payloads map[record.Number][]byte) {
 	f := &b.fetch
 	waiters := f.waiters

@@ -192,11 +192,6 @@ func (b *Broker) logGrant(r *record.Grant, patterns permissionPatterns) {
 	grants[r.VHost] = &grant{number: b.emit(r), given: r, patterns: patterns}
 }
 
-func (b *Broker) installGrant(n record.Number, r *record.Grant) {
-	patterns, _ := compilePatterns(r)
-	b.users[r.User].grants[r.VHost] = &grant{number: n, given: r, patterns: patterns}
-}
-
 // Revoke removes a user's permissions in a virtual host, and closes the user's connections to it.
 func (b *Broker) Revoke(userName, vhostName string, by record.Actor) error {
 	u, v, err := b.findGrant(userName, vhostName)

@@ -96,17 +96,17 @@ func (p *policy) skipsAnyType() bool {
 // skippedQueues may be offloaded.
 func (p *policy) skippedQueues(targets []policyTarget) (all []SkippedQueues) {
 	for kind, target := range queueTargets {
-		passed := SkippedQueues{Type: queueKinds[kind], Keys: p.foreignKeys(target)}
-		if len(passed.Keys) == 0 || !p.targets(target) {
+		skipped := SkippedQueues{Type: queueKinds[kind], Keys: p.foreignKeys(target)}
+		if len(skipped.Keys) == 0 || !p.targets(target) {
 			continue
 		}
 		for i := range targets {
 			if s := &targets[i]; s.target == target && !s.deleted && p.pattern.Rematch(s.name) {
-				passed.Queues = append(passed.Queues, s.name)
+				skipped.Queues = append(skipped.Queues, s.name)
 			}
 		}
-		if slices.Sort(passed.Queues); len(passed.Queues) > 0 {
-			all = append(all, passed)
+		if slices.Sort(skipped.Queues); len(skipped.Queues) > 0 {
+			all = append(all, skipped)
 		}
 	}
 	return all

@@ -106,7 +106,7 @@ func (b *Broker) copyName(v *vhost, component, original, target string) string {
 }
 
 func (b *Broker) storePolicy(v *vhost, component string, p *policy) {
-	// It was JSON before.
+	// It was decoded from JSON, so it can be encoded.
 	value, _ := json.Marshal(p.PolicyValue)
 	b.replacePolicy(&record.Parameter{Component: component, VHost: v.name, Name: p.name, Value: string(value)})
 }

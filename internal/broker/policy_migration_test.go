@@ -53,7 +53,7 @@ func TestTheUpgradeGivesAStoredPolicyCopiesThatKeepItsEffect(t *testing.T) {
 		require.Subset(t, strings.Split(r.play("show"), "\n"), []string{jobs + " ready=[c]", log + " ready=[b]"})
 	}
 	var stored []string
-	for _, p := range r.broker.Parameters() {
+	for _, p := range Sorted(r.broker.Scan(nil).Parameters()) {
 		stored = append(stored, p.Name+" "+p.Value)
 	}
 	require.Equal(t, []string{
@@ -117,8 +117,8 @@ func TestTheUpgradeChangesNoQueuesSettings(t *testing.T) {
 			require.Equal(t, before[name], after, name)
 		}
 	}
-	for _, p := range r.broker.Parameters() {
-		require.NoError(t, CheckParameter(p))
+	for _, p := range Sorted(r.broker.Scan(nil).Parameters()) {
+		require.NoError(t, CheckParameter(p.Parameter))
 	}
 }
 

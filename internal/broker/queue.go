@@ -71,7 +71,8 @@ func (q *queue) ready() uint32 {
 	return uint32(min(q.indexed.Counts().Ready+uint64(q.slowedButReady()), math.MaxUint32))
 }
 
-// queueName cleans the name of a queue that a command refers to. The error is RabbitMQ's, where an empty name means the queue that was declared last.
+// queueName cleans the name of a queue that a command refers to. The error is RabbitMQ's, where an empty name means the
+// queue that was declared last.
 func queueName(name string) (string, *status.Error) {
 	if name = command.CleanName(name); name == "" {
 		return "", status.Errorf(status.NotFound, "no previously declared queue")
@@ -142,7 +143,7 @@ func (b *Broker) ensureQueue(ch *channel, name string, m *command.DeclareQueue) 
 		return nil, err
 	}
 	of := c.vhost.describe("queue", name)
-	m.Arguments = b.argumentsToStore(c.vhost, name, m)
+	m.Arguments = b.metadata(c.vhost.name).argumentsToStore(c.vhost, name, m)
 	s, compared, problem := parseQueue(of, m.Arguments)
 	if c.vhost.queues[name] != nil {
 		q, err := ch.findQueue(name)

@@ -48,23 +48,15 @@ func (b *Broker) StartReplay(r record.ReplayStart) (record.Number, error) {
 		return 0, fmt.Errorf("a replay of no messages %w", ErrInvalid)
 	}
 	if r.Target != record.ToBroker {
-		v, err := b.findVHost(r.VHost)
+		_, err := b.findVHost(r.VHost)
 		if err == nil && r.Target == record.ToQueue {
-			_, err = v.replayQueue(r.Queue)
+			_, err = b.findQueue(r.VHost, r.Queue)
 		}
 		if err != nil {
 			return 0, err
 		}
 	}
 	return b.emit(&r), nil
-}
-
-func (v *vhost) replayQueue(name string) (*queue, error) {
-	if q := v.queues[name]; q != nil {
-		q.refreshPolicies()
-		return q, nil
-	}
-	return nil, fmt.Errorf("queue %q in vhost %q %w", name, v.name, ErrNotFound)
 }
 
 func (b *Broker) findJob(n record.Number) (*index.Job, error) {
@@ -188,7 +180,7 @@ func (b *Broker) replayPath(began record.Number, job *record.ReplayStart, m *mes
 	case record.BackToSource:
 		name = diedIn
 	}
-	q, err := v.replayQueue(name)
+	q, err := b.findQueue(v.name, name)
 	return &path{queues: []*queue{q}}, err
 }
 

@@ -48,5 +48,5 @@ func TestPowersOutlastAChangeOfPatternsAndGoWithTheUser(t *testing.T) {
 	r.crash()
 	require.Equal(t, record.MayReplay, r.broker.Users("guest")[0].Grants["/"].Powers)
 	r.step(func() { r.check(r.broker.DeleteUser("guest", record.Actor{})) })
-	require.Empty(t, r.broker.Parameters())
+	require.Empty(t, r.broker.parameters)
 }

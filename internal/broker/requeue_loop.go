@@ -181,7 +181,7 @@ func (c *consumer) freeSlots() int {
 
 // reserveSlots assigns that many messages to the free prefetch slots of q's consumers, by priority. It returns the first
 // priority group that has a slot left, or else the number of groups, and how many messages found no slot.
-func (q *queue) reserveSlots(messages int) (rank, withoutSlot int) {
+func (q *queue) reserveSlots(messages int) (group, withoutSlot int) {
 	if q.singleActive {
 		if len(q.consumers) > 0 && q.activeConsumer() != nil {
 			if messages -= q.active.freeSlots(); messages < 0 {
@@ -202,13 +202,13 @@ func (q *queue) reserveSlots(messages int) (rank, withoutSlot int) {
 
 // consumerFor returns the consumer that gets the first Ready entry, or nil if none has room for it.
 func (q *queue) consumerFor(e *entry) *consumer {
-	rank := 0
+	group := 0
 	if ahead := q.slowedAhead(e.Position.Priority()); ahead > 0 {
-		if rank, _ = q.reserveSlots(ahead); rank == len(q.groups) {
+		if group, _ = q.reserveSlots(ahead); group == len(q.groups) {
 			return nil
 		}
 	}
-	return q.nextConsumer(rank)
+	return q.nextConsumer(group)
 }
 
 // slowedButReady returns how many slowed messages no consumer has room for. Clients see those as Ready.

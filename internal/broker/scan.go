@@ -113,7 +113,7 @@ func (w *walk) next() bool {
 	return w.locked
 }
 
-// within yields a map's values under the lock. Steps may be taken between two.
+// within yields a map's values under the lock. Steps may run between two values.
 func within[K comparable, V any](w *walk, m map[K]V) iter.Seq[V] {
 	return func(yield func(V) bool) {
 		for _, v := range m {
@@ -124,7 +124,7 @@ func within[K comparable, V any](w *walk, m map[K]V) iter.Seq[V] {
 	}
 }
 
-// named is within for the value of one name, or of Any.
+// named is within for the value of one name, or for all values if the name is Any.
 func named[V any](w *walk, m map[string]V, name string) iter.Seq[V] {
 	if name == Any {
 		return within(w, m)
@@ -190,7 +190,7 @@ func (p ParameterInfo) Compare(other ParameterInfo) int {
 	return cmp.Or(cmp.Compare(p.Component, other.Component), cmp.Compare(p.VHost, other.VHost), cmp.Compare(p.Name, other.Name))
 }
 
-// Parameters returns all of them.
+// Parameters describes all parameters.
 func (s *Scan) Parameters() iter.Seq[ParameterInfo] {
 	return inBatches(s, func(w *walk, found func(ParameterInfo)) {
 		for p := range within(w, s.b.parameters) {
@@ -307,7 +307,8 @@ func (s *Scan) Connections(vhost string) iter.Seq[ConnectionInfo] {
 	})
 }
 
-// Clients is Connections with the channels and their consumers. wanted, unless it is nil, is asked before those are described, under the lock.
+// Clients is Connections with the channels and their consumers. wanted, unless it is nil, filters the connections first.
+// It is called under the lock.
 func (s *Scan) Clients(vhost string, wanted func(*ConnectionInfo) bool) iter.Seq[ConnectionInfo] {
 	unordered := inBatches(s, func(w *walk, found func(ConnectionInfo)) {
 		for c := range w.connections(vhost) {

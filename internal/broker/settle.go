@@ -10,8 +10,8 @@ import (
 
 func (b *Broker) settle(ch *channel, op *command.Settle) (err *status.Error) {
 	tag, multiple, v := op.Tag, op.Multiple, op.Outcome
-	e, held := b.state.Delivery(ch.number, tag)
-	if all := tag == 0 && multiple; !all && (!held || ch.awaitsCommit(tag)) {
+	e, unacked := b.state.Delivery(ch.number, tag)
+	if all := tag == 0 && multiple; !all && (!unacked || ch.awaitsCommit(tag)) {
 		return status.Errorf(status.Invalid, "unknown delivery tag %d", tag)
 	}
 	act := func(entries []entry) bool {
@@ -56,8 +56,8 @@ func (b *Broker) ackRun(c *Connection, commands []command.Command) int {
 			break
 		}
 		last = op.Tag
-		e, held := b.state.Delivery(ch.number, last)
-		if !held {
+		e, unacked := b.state.Delivery(ch.number, last)
+		if !unacked {
 			break
 		}
 		entries = append(entries, e)

@@ -29,7 +29,7 @@ func (b *Broker) Start(run StartOptions) {
 	defer func() { b.starting = false }()
 	unfinished := b.restore()
 	b.emit(&run.Start)
-	// A cluster's leader must first ask the other nodes.
+	// A cluster's leader upgrades later, once all nodes can read the new format.
 	if run.Term == 0 {
 		b.atomically(b.Upgrade)
 	}
@@ -91,7 +91,8 @@ func (b *Broker) restore() (unfinished []record.Number) {
 	for _, d := range definitions {
 		switch r := d.Record.(type) {
 		case *record.Grant:
-			b.installGrant(d.Number, r)
+			patterns, _ := compilePatterns(r)
+			b.users[r.User].grants[r.VHost] = &grant{number: d.Number, given: r, patterns: patterns}
 		case *record.ExchangeDeclare:
 			exchanges[d.Number] = b.installExchange(d.Number, r)
 		case *record.QueueDeclare:
@@ -99,7 +100,7 @@ func (b *Broker) restore() (unfinished []record.Number) {
 		case *record.QueueDelete:
 			b.retireQueue(b.queues[r.Of])
 		case *record.Bind:
-			b.installBinding(d.Number, r, exchanges[r.Source], destination{b.queues[r.Destination], exchanges[r.Destination]})
+			b.addBinding(d.Number, newBinding(r, exchanges[r.Source], destination{b.queues[r.Destination], exchanges[r.Destination]}))
 		case *record.ConnectionOpen:
 			b.installConnection(d.Number, r)
 		case *record.ChannelOpen:

@@ -30,9 +30,9 @@ func parseTopicPermissions(r *record.Parameter) (any, error) {
 	}
 	expand := strings.NewReplacer("{username}", regexp.QuoteMeta(r.Name), "{vhost}", regexp.QuoteMeta(r.VHost)).Replace
 	patterns := topicPermissions{}
-	for exchange, rights := range byExchange {
+	for exchange, given := range byExchange {
 		var err error
-		if patterns[exchange], err = compilePatterns(&record.Grant{Write: expand(rights.Write), Read: expand(rights.Read)}); err != nil {
+		if patterns[exchange], err = compilePatterns(&record.Grant{Write: expand(given.Write), Read: expand(given.Read)}); err != nil {
 			return nil, fmt.Errorf("exchange %q: %w", exchange, err)
 		}
 	}

@@ -2,9 +2,6 @@ package broker
 
 import "github.com/spoormq/spoor/internal/record"
 
-// InForce reports whether the definition that record n created still exists.
-func (b *Broker) InForce(n record.Number) bool { return b.state.Definition(n) != nil }
-
 // Upgrade moves the log to the newest format, if it has an older one. From then
 // on an older version cannot read it. Migrations belong in this same step, so
 // that a crash leaves all of them or none.

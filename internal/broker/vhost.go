@@ -61,10 +61,6 @@ func parseMetadata(r *record.Parameter) (any, error) {
 
 // argumentsToStore returns a declaration's arguments normalized, and with v's default queue type if that applies. A
 // queue that exists keeps its type.
-func (b *Broker) argumentsToStore(v *vhost, name string, m *command.DeclareQueue) field.Table {
-	return b.metadata(v.name).argumentsToStore(v, name, m)
-}
-
 func (d Metadata) argumentsToStore(v *vhost, name string, m *command.DeclareQueue) field.Table {
 	arguments, kind := normalizeNumbers(m.Arguments), d.DefaultQueueType
 	asked, given := arguments.Get("x-queue-type")
@@ -96,6 +92,15 @@ func (b *Broker) findVHost(name string) (*vhost, error) {
 		return v, nil
 	}
 	return nil, fmt.Errorf("vhost %q %w", name, ErrNotFound)
+}
+
+// findQueue returns a queue for an operator's request, even an exclusive one.
+func (b *Broker) findQueue(vhost, name string) (*queue, error) {
+	if v := b.vhosts[vhost]; v != nil && v.queues[name] != nil {
+		v.queues[name].refreshPolicies()
+		return v.queues[name], nil
+	}
+	return nil, fmt.Errorf("queue %q in vhost %q %w", name, vhost, ErrNotFound)
 }
 
 // AddVHost adds a virtual host with its amq.* exchanges.

@@ -23,9 +23,6 @@ type Death struct {
 //
 // Only this broker's own x-death entries count. An x-death header from a client is replaced, or a client that retries by
 // republishing would look like a cycle.
-//
-// Only the deaths that the broker saw count. An x-death that came from a
-// client is replaced, or a retry that republishes it would look like a cycle.
 func (m *Message) DeadLetter(d Death, salt Salt) {
 	history := m.history()
 	i := slices.IndexFunc(history, func(entry any) bool {
@@ -132,10 +129,8 @@ func (m *Message) setDeaths(deaths field.Table) {
 	m.Properties.Expiration, m.TTL = "", NoTTL
 }
 
-// tableValue returns a table's field if it has type T, else zero.
+// tableValue is field.Lookup for a value that may not be a table.
 func tableValue[T any](table any, name string) T {
 	t, _ := table.(field.Table)
-	v, _ := t.Get(name)
-	typed, _ := v.(T)
-	return typed
+	return field.Lookup[T](t, name)
 }

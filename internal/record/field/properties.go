@@ -25,7 +25,7 @@ type Properties struct {
 	ClusterID       string
 }
 
-// PropertyFlags is a set of properties, as the content header spells it.
+// PropertyFlags is a set of properties, as the content header encodes it.
 type PropertyFlags uint16
 
 // One flag for each field of Properties.

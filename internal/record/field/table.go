@@ -40,8 +40,8 @@ func Lookup[T any](t Table, name string) T {
 	return typed
 }
 
-// With returns a shallow copy with exactly one field of this name, holding v. It
-// takes the place of the first such field, or goes last.
+// With returns a shallow copy with exactly one field of this name, set to v. It
+// replaces the first such field, or goes last.
 func (t Table) With(name string, v any) Table {
 	rest := t.Without(name)
 	at := t.index(name)
@@ -53,7 +53,7 @@ func (t Table) With(name string, v any) Table {
 
 // Without returns a shallow copy with no field of this name.
 func (t Table) Without(name string) Table {
-	rest := make(Table, 0, len(t)+1) // With fills the spare place
+	rest := make(Table, 0, len(t)+1) // the spare capacity is for With
 	for _, f := range t {
 		if f.Name != name {
 			rest = append(rest, f)

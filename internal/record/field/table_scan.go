@@ -6,7 +6,7 @@ import "bytes"
 // tag 'L', at any depth. py-amqp writes 64-bit integers so, and Java and Go clients drop
 // their connection on reading one. Parsing and encoding the properties turns it into 'l'.
 //
-// It allocates nothing, since every delivery asks.
+// It allocates nothing, since it runs for every delivery.
 func HasLegacyLong(rawProperties []byte) bool {
 	c := Decoder(rawProperties)
 	present := PropertyFlags(c.takeUint(2))
@@ -24,7 +24,7 @@ func HasLegacyLong(rawProperties []byte) bool {
 // fixedSizes has the size of each value that has no length prefix, by its tag.
 var fixedSizes = [256]uint8{'t': 1, 'b': 1, 'B': 1, 's': 2, 'u': 2, 'I': 4, 'i': 4, 'f': 4, 'D': 5, 'l': 8, 'd': 8, 'T': 8}
 
-// findLegacyLong passes over the table or array that comes next, as far as the first 'L'.
+// findLegacyLong scans the table or array that comes next, as far as the first 'L'.
 func (c *Codec) findLegacyLong(container byte, depth int) bool {
 	rest := c.enter(depth)
 	for len(c.buf) > 0 {

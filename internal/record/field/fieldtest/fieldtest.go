@@ -78,13 +78,15 @@ func Fill(r *rand.Rand, v reflect.Value) {
 			f.SetBool(r.IntN(2) == 0)
 		case f.Kind() == reflect.String:
 			f.SetString(String(r))
+		case f.Kind() == reflect.Struct:
+			Fill(r, f)
 		default:
 			f.Set(reflect.ValueOf(Table(r, 3)))
 		}
 	}
 }
 
-// CheckStable holds for any input that parses: the result does not alias the input,
+// CheckStable checks, for any input that parses: the result does not alias the input,
 // and its encoding is no longer than the input and survives another round unchanged.
 func CheckStable[T any](t *testing.T, input []byte, parse func([]byte) (T, error), encode func(T) []byte) {
 	scratch := bytes.Clone(input)
