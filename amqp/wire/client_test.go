@@ -44,7 +44,7 @@ func connectClient(t *testing.T) *server {
 	_, err := io.ReadFull(socket, header)
 	s.must(err)
 	s.equal(string(header), ProtocolHeader)
-	s.send(&ConnectionStart{0, 9, field.Table{{"product", "Spoor"}}, "AMQPLAIN PLAIN", "en_US"})
+	s.send(&ConnectionStart{0, 9, field.Table{{Name: "product", Value: "Spoor"}}, "AMQPLAIN PLAIN", "en_US"})
 	ok := s.receive().(*ConnectionStartOk)
 	product, _ := ok.Properties.Get("product")
 	s.equal([]any{product, ok.Mechanism, ok.Response, ok.Locale}, []any{"test", "PLAIN", "\x00u\x00p", "en_US"})
@@ -122,7 +122,7 @@ func (s *server) call(client func() error, want, reply Method) {
 func TestClientDeclarations(t *testing.T) {
 	s := connectClient(t)
 	ch := s.channel
-	theirs, ours := amqp.Table{"k": "v"}, field.Table{{"k", "v"}}
+	theirs, ours := amqp.Table{"k": "v"}, field.Table{{Name: "k", Value: "v"}}
 
 	// One flag at a time, so that two swapped bits cannot hide.
 	for i := range 4 {
@@ -221,9 +221,9 @@ func TestClientMessages(t *testing.T) {
 		Present:     ^((field.HasClusterID - 1) | field.HasClusterID),
 		ContentType: "ct", ContentEncoding: "ce", DeliveryMode: 2, Priority: 5, CorrelationID: "ci", ReplyTo: "rt",
 		Expiration: "60", MessageID: "mi", Timestamp: 1700000000, Type: "ty", UserID: "ui", AppID: "ai",
-		Headers: field.Table{{"all", []any{
+		Headers: field.Table{{Name: "all", Value: []any{
 			true, int8(-1), int16(-2), int32(-3), int64(-4), uint8(5), uint16(6), uint32(7), float32(1.5), 2.5,
-			field.Decimal{2, -150}, "s", []byte("x"), field.Timestamp(9), field.Table{{"n", nil}},
+			field.Decimal{Scale: 2, Value: -150}, "s", []byte("x"), field.Timestamp(9), field.Table{{Name: "n", Value: nil}},
 		}}},
 	}
 	raw := field.AppendProperties(nil, &want)
@@ -272,7 +272,7 @@ func TestClientMessages(t *testing.T) {
 
 func TestClientAMQPLAIN(t *testing.T) {
 	got, err := field.ParseFields([]byte((&amqp.AMQPlainAuth{Username: "u", Password: "p"}).Response()))
-	if want := (field.Table{{"LOGIN", "u"}, {"PASSWORD", "p"}}); err != nil || !reflect.DeepEqual(got.Sorted(), want) {
+	if want := (field.Table{{Name: "LOGIN", Value: "u"}, {Name: "PASSWORD", Value: "p"}}); err != nil || !reflect.DeepEqual(got.Sorted(), want) {
 		t.Fatalf("got %v, %v", got, err)
 	}
 }

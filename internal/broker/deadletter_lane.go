@@ -80,8 +80,8 @@ func (p letterOrder) before(o letterOrder) bool {
 	return p.removed < o.removed || p.removed == o.removed && p.position < o.position
 }
 
-func (n *lane) before(other *lane) bool { return n.next.before(other.next) }
-func (n *lane) heapIndex() *int         { return &n.slot }
+func (n *lane) Before(other *lane) bool { return n.next.before(other.next) }
+func (n *lane) HeapIndex() *int         { return &n.slot }
 
 func (k *laneSet) lane(key laneKey) *lane {
 	for _, n := range k.all {

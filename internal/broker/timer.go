@@ -17,8 +17,8 @@ type timer struct {
 	slot int
 }
 
-func (t *timer) before(other *timer) bool { return t.at < other.at }
-func (t *timer) heapIndex() *int          { return &t.slot }
+func (t *timer) Before(other *timer) bool { return t.at < other.at }
+func (t *timer) HeapIndex() *int          { return &t.slot }
 
 // setTimer makes a timer fire no later than at, and not before the next step.
 func (b *Broker) setTimer(a *timer, at record.Time) {

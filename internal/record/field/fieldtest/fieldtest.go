@@ -40,7 +40,7 @@ func String(r *rand.Rand) string {
 // Table returns a random table, nested up to depth.
 func Table(r *rand.Rand, depth int) (t field.Table) {
 	for range r.IntN(4) {
-		t = append(t, field.Field{String(r), Value(r, depth)})
+		t = append(t, field.Field{Name: String(r), Value: Value(r, depth)})
 	}
 	return t
 }
@@ -61,7 +61,7 @@ func Value(r *rand.Rand, depth int) any {
 	n = r.Uint64()
 	scalars := []any{
 		n%2 == 0, int8(n), int16(n), int32(n), int64(n), uint8(n), uint16(n), uint32(n), r.Float32(), r.NormFloat64(),
-		field.Decimal{uint8(n >> 40), int32(n)}, String(r), []byte(String(r)), field.Timestamp(n), nil,
+		field.Decimal{Scale: uint8(n >> 40), Value: int32(n)}, String(r), []byte(String(r)), field.Timestamp(n), nil,
 	}
 	return scalars[r.IntN(len(scalars))]
 }
