@@ -110,6 +110,7 @@ func allocate(size int) []byte {
 }
 
 // Begin starts a message whose body of size bytes is to follow through Append or Extend, and allocates all of it.
+// The caller then calls Seal. rawProperties are as field.AppendProperties encodes them, and salt must be random.
 // replyAddress is that of the channel's direct reply consumer, if it has one.
 func Begin(to Envelope, rawProperties []byte, size int, salt Salt, replyAddress string) (*Message, error) {
 	m := messagePool.Get().(*Message)
@@ -148,7 +149,8 @@ func (m *Message) Extend(size int) []byte {
 	return m.Payload[have:]
 }
 
-// Seal hashes the complete payload.
+// Seal hashes the complete payload. It must precede the publish: the broker logs Hash unchecked, and verify
+// reports a wrong one as damage.
 func (m *Message) Seal() { m.Hash = sha256.Sum256(m.Payload) }
 
 // Persistent reports whether the publisher asked for the message to survive a restart.
