@@ -83,7 +83,7 @@ func (c *Cluster) switchRole(ctx context.Context) (*RoleRun, error) {
 	case last.err != nil || c.engine.Err() != nil || ctx.Err() != nil:
 		err = errors.Join(last.err, c.engine.StepDown())
 	case !c.declineLeadership(ctx, m):
-		if term := m.Lead(); term != nil {
+		if term := m.Lead(engine.ErrDeposed); term != nil {
 			if err = c.engine.Lead(ctx, engine.Term{Node: c.config.Address, Number: term.Number, Group: term.Group, Run: term.Run}); err == nil {
 				return c.beginRole(ctx, term.Number, c.promoteLearners, c.upgradeFormat, c.watchClocks), nil
 			}

@@ -81,7 +81,7 @@ func startTrio(t *testing.T) *trio {
 	}
 	c.replicas[0].Campaign()
 	var term *Term
-	c.await(func() bool { term = c.replicas[0].Lead(); return term != nil })
+	c.await(func() bool { term = c.replicas[0].Lead(errDeposed); return term != nil })
 	running.Go(func() { _ = term.Run(t.Context(), func(wal.Position) {}) })
 	c.group = term.Group
 	return c

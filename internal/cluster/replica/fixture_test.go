@@ -189,7 +189,7 @@ func (n *testNode) elect() *testLeader {
 }
 
 func (n *testNode) lead() *testLeader {
-	term := n.Lead()
+	term := n.Lead(errDeposed)
 	require.NotNil(n.c.t, term, "node %d cannot lead", n.ID())
 	ctx, stop := context.WithCancel(n.c.t.Context())
 	l := &testLeader{c: n.c, term: term, last: n.log.Reader().End().Record, stop: stop, ended: make(chan error, 1)}

@@ -8,16 +8,16 @@ import (
 
 func TestAnElectionGivesOneLeader(t *testing.T) {
 	withCluster(t, func(t *testing.T, c *testCluster, n1, n2, n3 *testNode) {
-		require.Nil(t, n1.Lead())
+		require.Nil(t, n1.Lead(errDeposed))
 		n1.tick(2 * n1.timeoutTicks)
 		for _, n := range []*testNode{n1, n2, n3} {
 			require.Equal(t, n1.ID(), n.Status().Leader)
 			require.Equal(t, n1.Status().Term, n.Status().Term)
 			require.Equal(t, n == n1, n.Status().CanLead)
 		}
-		require.Nil(t, n2.Lead())
+		require.Nil(t, n2.Lead(errDeposed))
 		require.Equal(t, n1.Status().Term, n1.lead().term.Number)
-		require.Nil(t, n1.Lead(), "a second Term while the first runs")
+		require.Nil(t, n1.Lead(errDeposed), "a second Term while the first runs")
 
 		n2.Campaign()
 		c.run()
@@ -30,7 +30,7 @@ func TestAMinorityElectsNoLeader(t *testing.T) {
 		n1.isolated = true
 		n1.tick(4 * n1.timeoutTicks)
 		require.Zero(t, n1.Status().Leader)
-		require.Nil(t, n1.Lead())
+		require.Nil(t, n1.Lead(errDeposed))
 	})
 }
 
@@ -149,7 +149,7 @@ func TestHandOver(t *testing.T) {
 		require.NoError(t, resultOf(t, leader.ended))
 
 		require.True(t, n1.HandOver(n3.ID()))
-		require.Nil(t, n1.Lead(), "a handover is under way")
+		require.Nil(t, n1.Lead(errDeposed), "a handover is under way")
 		c.run()
 		require.Equal(t, n3.ID(), n1.Status().Leader)
 

@@ -6,7 +6,6 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
-	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/wal"
 )
@@ -20,6 +19,8 @@ type Term struct {
 	Group  *wal.Group
 
 	r *Replica
+	// deposed is as in Lead.
+	deposed error
 	// progress buffers one signal: there may be room for another block, or the term is over.
 	progress chan struct{}
 	// The Replica's lock guards this.
@@ -27,17 +28,18 @@ type Term struct {
 }
 
 // Lead returns a Term, which must be Run, or nil unless this node leads and has applied its whole log.
-func (r *Replica) Lead() (t *Term) {
+// If the node loses leadership, the Term and its Group fail with deposed.
+func (r *Replica) Lead(deposed error) (t *Term) {
 	r.do(func() {
 		if r.status.CanLead {
-			t = &Term{Number: r.status.Term, Group: r.log.StartTerm(), r: r, progress: make(chan struct{}, 1)}
+			t = &Term{Number: r.status.Term, Group: r.log.StartTerm(), r: r, deposed: deposed, progress: make(chan struct{}, 1)}
 			r.term = t
 		}
 	})
 	return t
 }
 
-// Run proposes blocks until ctx ends, or fails with engine.ErrDeposed. It calls committed for each
+// Run proposes blocks until ctx ends, or the Term fails. It calls committed for each
 // block, in order. committed must not block.
 func (t *Term) Run(ctx context.Context, committed func(wal.Position)) error {
 	t.r.do(func() { t.onCommit = committed })
@@ -102,7 +104,11 @@ func (r *Replica) wantBlock() {
 	}
 }
 
-func (r *Replica) depose() { r.endTerm(engine.ErrDeposed) }
+func (r *Replica) depose() {
+	if r.term != nil {
+		r.endTerm(r.term.deposed)
+	}
+}
 
 func (r *Replica) endTerm(why error) {
 	if t := r.term; t != nil {
