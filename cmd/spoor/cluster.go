@@ -140,19 +140,17 @@ has the longest log.`,
 	}
 	execute := cmd.Flags().Bool("execute", false, "detach the node; without this, only show where its log ends")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		var d cluster.Detachment
-		err := g.withOutput(cmd, func(ctx context.Context, options api.Options, _ *bufio.Writer) (err error) {
-			d, err = cluster.Detach(ctx, engine.Config{DataDir: g.data, Logger: options.Logger}, *execute)
-			return err
+		return g.withOutput(cmd, func(ctx context.Context, options api.Options, _ *bufio.Writer) error {
+			d, err := cluster.Detach(ctx, engine.Config{DataDir: g.data, Logger: options.Logger}, *execute)
+			if err != nil {
+				return err
+			}
+			next := "The best node to detach has the highest term, and then the highest block. Add --execute to detach this one."
+			if d.Executed {
+				next = "This node is now a standalone broker. Empty the other nodes' data directories before they join it."
+			}
+			return g.report(cmd, d, "The log of %s ends with block %d of term %d. %s", quote(g.data), d.Block, d.Term, next)
 		})
-		if err != nil {
-			return err
-		}
-		next := "The best node to detach has the highest term, and then the highest block. Add --execute to detach this one."
-		if d.Executed {
-			next = "This node is now a standalone broker. Empty the other nodes' data directories before they join it."
-		}
-		return g.report(cmd, d, "The log of %s ends with block %d of term %d. %s", quote(g.data), d.Block, d.Term, next)
 	}
 	return cmd
 }

@@ -10,8 +10,9 @@
 //	same machine:    client → admin socket → routes.go → localSource
 //	--server:        client → HTTP port → routes.go → authorizedSource → localSource
 //
-// To add a query, add a method to [Source] and to its three implementations (source_*.go), a row to routes.go, and its
-// description to docs/openapi.yaml. To add an operation, add a [Verb], and a case to each operation_*.go.
+// To add a query, add a method to [Source] and to its three implementations (source_*.go), a row to routes.go, its
+// description to docs/openapi.yaml and openapi_test.go, and who may use it to test/matrix_test.go. To add an operation,
+// add a [Verb], and a case to each operation_*.go. Run `make baseline` after either.
 //
 // The subpackages are:
 //

@@ -2,7 +2,8 @@
 // Spoor's own routes from package api.
 //
 // To add a route, add a row to routes.go and write its handler in the file for its resource, such as queue.go.
-// test/matrix_test.go then needs a rule that says who may use it.
+// Then say who may use it in test/matrix_test.go, list it in docs/http.md, and run `make baseline`. In a cluster the
+// leader serves it, unless servedByFollower in package server says otherwise.
 //
 // Invariant: whatever an AMQP client can do too is sent to the broker as the same commands, in the user's name. So the
 // broker checks the same permissions, and logs the same records.
