@@ -46,7 +46,7 @@ const (
 
 	// DefaultMaxAge is how long history is kept, if there is room.
 	DefaultMaxAge = 30 * 24 * time.Hour
-	// MinMaxSize, the lowest allowed MaxSize, leaves room for a few segments and for the writes in flight.
+	// MinMaxSize is the lowest allowed MaxSize. It leaves room for a few segments and for the writes in flight.
 	MinMaxSize        = 128 << 20
 	minPayloadMaxSize = 16 << 20
 
