@@ -50,10 +50,9 @@ type Discard struct {
 	Reason Reason
 	// Overlays means that only the dead-letter overlays are gone. The entries return to their queues without them.
 	Overlays bool
-	Items    Items
+	Items
 }
 
-func (r *Discard) refs() Refs { return Refs{Items: r.Items} }
 func (r *Discard) fields(c *codec) {
 	number(c, &r.Reason)
 	c.flags(&r.Overlays)

@@ -33,33 +33,23 @@ func (r *Return) fields(c *codec) {
 // Deliver moves Ready entries to Unacked, or with AutoAck out of the queue.
 // An item without a queue is a direct reply, which was never in one. An entry
 // of a stream stays Ready as well.
-type Deliver struct{ Items Items }
-
-func (r *Deliver) refs() Refs      { return Refs{Items: r.Items} }
-func (r *Deliver) fields(c *codec) { r.Items.fields(c) }
+type Deliver struct{ Items }
 
 // Ack removes Unacked entries.
-type Ack struct{ Items Items }
-
-func (r *Ack) refs() Refs      { return Refs{Items: r.Items} }
-func (r *Ack) fields(c *codec) { r.Items.fields(c) }
+type Ack struct{ Items }
 
 // Abandon ends deliveries from streams that will not be acked. Their entries
 // never left the stream, so nothing goes back.
-type Abandon struct{ Items Items }
-
-func (r *Abandon) refs() Refs      { return Refs{Items: r.Items} }
-func (r *Abandon) fields(c *codec) { r.Items.fields(c) }
+type Abandon struct{ Items }
 
 // Nack records a consumer's nack or reject. It changes no state: the Requeue or Remove that follows does.
 type Nack struct {
 	// Reject means that the method was basic.reject.
 	Reject  bool
 	Requeue bool
-	Items   Items
+	Items
 }
 
-func (r *Nack) refs() Refs { return Refs{Items: r.Items} }
 func (r *Nack) fields(c *codec) {
 	c.flags(&r.Reject, &r.Requeue)
 	r.Items.fields(c)
@@ -69,20 +59,16 @@ func (r *Nack) fields(c *codec) {
 // instead.
 type Requeue struct {
 	Reason Reason
-	Items  Items
+	Items
 }
 
-func (r *Requeue) refs() Refs { return Refs{Items: r.Items} }
 func (r *Requeue) fields(c *codec) {
 	number(c, &r.Reason)
 	r.Items.fields(c)
 }
 
 // Retry moves entries whose retry delay is over back to their positions.
-type Retry struct{ Items Items }
-
-func (r *Retry) refs() Refs      { return Refs{Items: r.Items} }
-func (r *Retry) fields(c *codec) { r.Items.fields(c) }
+type Retry struct{ Items }
 
 // Park sets entries aside until an Unpark, and counts the attempt. They have reached the default delivery limit, and cannot be
 // dead-lettered.
@@ -94,7 +80,7 @@ type Park struct {
 	Reason Reason
 	// DeadLetteredBy is as in a DeadLetter if the entries are pending dead letters, and 0 if they are Unacked.
 	DeadLetteredBy Number
-	Items          Items
+	Items
 	// Unsent belongs to an item that has AutoAck. It is not encoded while it is zero.
 	Unsent Unsent
 }
@@ -107,7 +93,6 @@ type Unsent struct {
 	Transient, Delayed bool
 }
 
-func (r *Park) refs() Refs { return Refs{Items: r.Items} }
 func (r *Park) fields(c *codec) {
 	number(c, &r.Reason)
 	number(c, &r.DeadLetteredBy)
@@ -122,13 +107,12 @@ func (r *Park) fields(c *codec) {
 
 // Unpark moves parked entries back to their positions, and sets their attempts to the items' Attempts.
 type Unpark struct {
-	Items Items
-	By    Actor
+	Items
+	By Actor
 	// Repaired means that they were parked because of damage, and return to the state that they were in.
 	Repaired bool
 }
 
-func (r *Unpark) refs() Refs { return Refs{Items: r.Items} }
 func (r *Unpark) fields(c *codec) {
 	r.Items.fields(c)
 	r.By.fields(c)
@@ -144,10 +128,9 @@ type Remove struct {
 	// DeadLetter means that a DeadLetter record will follow for each entry. Until then the queue keeps them as pending dead letters, so
 	// that a crash in between loses none.
 	DeadLetter bool
-	Items      Items
+	Items
 }
 
-func (r *Remove) refs() Refs { return Refs{Items: r.Items} }
 func (r *Remove) fields(c *codec) {
 	number(c, &r.Reason)
 	c.flags(&r.DeadLetter)

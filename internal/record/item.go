@@ -55,8 +55,10 @@ type Item struct {
 	Due Time
 }
 
-// Items are the messages that a record covers, in order.
+// Items are the messages that a record covers, in order. A record that embeds them needs no refs method of its own.
 type Items []Item
+
+func (items *Items) refs() Refs { return Refs{Items: *items} }
 
 // fields stores each item as its differences from the one before, so that a
 // message in a run costs two bytes.

@@ -56,11 +56,10 @@ func (r *ReplayStart) fields(c *codec) {
 // ReplaySelect appends messages to a job's list. An item has only its Message and, for BackToSource, the dead letter's queue and
 // position.
 type ReplaySelect struct {
-	Job   Number
-	Items Items
+	Job Number
+	Items
 }
 
-func (r *ReplaySelect) refs() Refs { return Refs{Items: r.Items} }
 func (r *ReplaySelect) fields(c *codec) {
 	number(c, &r.Job)
 	r.Items.fields(c)
@@ -71,10 +70,9 @@ type ReplayAdvance struct {
 	Job Number
 	// Skipped says why they were not sent. If it is 0, the other broker has confirmed them.
 	Skipped Reason
-	Items   Items
+	Items
 }
 
-func (r *ReplayAdvance) refs() Refs { return Refs{Items: r.Items} }
 func (r *ReplayAdvance) fields(c *codec) {
 	number(c, &r.Job)
 	number(c, &r.Skipped)
