@@ -50,7 +50,7 @@ type Delivery struct {
 // broker is running. f may not have Types.
 func (h *History) Deliveries(ctx context.Context, f Filter, visit func(Delivery) error) (err error) {
 	if len(f.Types) > 0 {
-		return errors.New("deliveries cannot be filtered by type of event; leave that out")
+		return errors.New("deliveries cannot be filtered by event type; remove that filter")
 	}
 	p := &pairing{open: map[deliveryKey]*Delivery{}, report: visit, memory: throttle.NewTally(ctx)}
 	if p.listing, err = h.newListing(ctx, f, p.begin); err != nil {

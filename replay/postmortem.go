@@ -184,7 +184,7 @@ func (l *listing) chooseCrash(ctx context.Context, crashes []crash, at When) (cr
 		if kept := l.log.Kept(); kept.Base > 0 {
 			return crash{}, fmt.Errorf("a crash %w in what is kept: %s", ErrNotFound, retentionNote(kept, l.clock))
 		}
-		return crash{}, fmt.Errorf("a crash %w in this log, as every run has stopped cleanly or still goes on; spoor state --at shows any other moment", ErrNotFound)
+		return crash{}, fmt.Errorf("a crash %w in this log, as every run has stopped cleanly or is still running; spoor state --at shows any other moment", ErrNotFound)
 	}
 	if at.IsZero() {
 		return crashes[len(crashes)-1], nil

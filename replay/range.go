@@ -14,7 +14,7 @@ import (
 // This file locates a query's times and record numbers in the history that retention has kept.
 
 func retentionNote(kept wal.Kept, clock record.ClockReading) string {
-	return fmt.Sprintf("retention has removed the history up to record %d, at %s; ask a restored backup about that",
+	return fmt.Sprintf("retention has removed the history up to record %d, at %s; query a restored backup for that period",
 		kept.Base, formatTime(clock.Wall(record.Time(kept.Time))))
 }
 

@@ -56,7 +56,7 @@ func (h *History) find(ctx context.Context, s Selector) (*tracer, error) {
 	if t.kept.Base > 0 {
 		return nil, fmt.Errorf("%s %w in what is kept: %s", s, ErrNotFound, retentionNote(t.kept, t.clock))
 	}
-	return nil, fmt.Errorf("%s %w: this broker never took one; the id must match exactly, and spoor log --type publish lists those that it took", s, ErrNotFound)
+	return nil, fmt.Errorf("%s %w: none was published to this broker; the id must match exactly, and spoor log --type publish lists the published messages", s, ErrNotFound)
 }
 
 // selectMessages restricts the tracer to the selected messages.
@@ -112,7 +112,7 @@ func (t *tracer) findNumber(n record.Number) error {
 	case *record.Lost:
 		return fmt.Errorf("record %d was lost to damage, and a salvage has replaced it; spoor log --since %[1]d lists what is left", n)
 	}
-	return fmt.Errorf("message %d %w, as that record is no publish; %s", n, ErrNotFound, remedy)
+	return fmt.Errorf("message %d %w, as that record is not a publish; %s", n, ErrNotFound, remedy)
 }
 
 // locate finds the selected messages, and their positions, in the state at a record. It takes time in proportion to that state's

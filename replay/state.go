@@ -152,11 +152,11 @@ func (scope Scope) queues(state *index.State) ([]*index.Queue, error) {
 	switch {
 	case len(queues) > 0:
 	case scope.VHost != "" && !slices.Contains(accessIn(state).VHosts, scope.VHost):
-		return nil, fmt.Errorf("vhost %q %w; spoor vhost list shows those that do", scope.VHost, ErrNotFound)
+		return nil, fmt.Errorf("vhost %q %w; spoor vhost list shows the virtual hosts", scope.VHost, ErrNotFound)
 	case scope.Queue != "" && !scope.At.IsZero():
 		return nil, fmt.Errorf("queue %q %w at record %d; spoor log --queue with --type queue-declare,queue-delete shows when it did", scope.Queue, ErrNotFound, state.Record())
 	case scope.Queue != "":
-		return nil, fmt.Errorf("queue %q %w; spoor state shows those that do, and spoor log --queue what became of one that did", scope.Queue, ErrNotFound)
+		return nil, fmt.Errorf("queue %q %w; spoor state lists the queues, and spoor log --queue shows what happened to a deleted queue", scope.Queue, ErrNotFound)
 	}
 	return queues, nil
 }

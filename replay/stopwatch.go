@@ -232,7 +232,7 @@ func (l *listing) timeDelivery(e *Event, it *record.Item) error {
 		w := l.stopwatch
 		if err := w.readUpTo(l.ctx, l.log, l.number); errors.Is(err, throttle.ErrMemory) {
 			// It is better to list the events without their times than to fail.
-			l.options.note("from record %d on, this leaves out how long deliveries were held, since too many were unacked at once: %v", l.number, err)
+			l.options.note("from record %d on, this leaves out how long deliveries were unacked, since too many were unacked at once: %v", l.number, err)
 			l.stopwatch, l.untimed = nil, true
 			return l.timings.Set(0)
 		} else if err != nil {

@@ -123,7 +123,7 @@ func TestBadQueriesReportCauseAndFix(t *testing.T) {
 		cause, remedy string
 	}{
 		{"trace --message-id nobody", 1, `message-id "nobody" does not exist`, "spoor log --type publish"},
-		{"trace 1", 1, "that record is no publish", "--message-id"},
+		{"trace 1", 1, "that record is not a publish", "--message-id"},
 		{"show 999999", 1, "the log ends at record", "spoor log"},
 		{"trace order-7", 2, "not a message's number", "--message-id order-7"},
 		{"trace", 2, "name the message", "--correlation-id"},

@@ -94,7 +94,7 @@ func ParsePowers(names []string) (p Powers, err error) {
 	for _, name := range names {
 		i := slices.Index(powerNames, name)
 		if i < 0 {
-			return 0, fmt.Errorf("there is no right %q over history; the rights are %s", name, strings.Join(powerNames, ", "))
+			return 0, fmt.Errorf("there is no history permission %q; the permissions are %s", name, strings.Join(powerNames, ", "))
 		}
 		p |= 1 << i
 	}

@@ -78,7 +78,7 @@ func (r *Runner) Await(ctx context.Context, job uint64, progress func(Job)) (Job
 			return Job{}, err
 		}
 		if l.jobs[n] == nil {
-			return Job{}, fmt.Errorf("replay %d %w; list the replays to see those that do", job, broker.ErrNotFound)
+			return Job{}, fmt.Errorf("replay %d %w; spoor replay list shows the replays", job, broker.ErrNotFound)
 		}
 		j := l.job(n)
 		if j.State != Running && w == nil {

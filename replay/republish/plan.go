@@ -175,7 +175,7 @@ func (p *planner) choose(ctx context.Context, state *index.State) (err error) {
 	clear(p.queues)
 	if p.job.Target == record.BackToSource {
 		if p.source = p.local.queues[p.request.BackFrom]; p.source == nil {
-			return missing("queue", p.request.BackFrom, p.local.String(), "spoor state lists the queues that do")
+			return missing("queue", p.request.BackFrom, p.local.String(), "spoor state lists the queues")
 		}
 	}
 	if damage := index.Guard(func() { err = p.chooseCandidates(ctx, state) }); damage != nil {
@@ -219,7 +219,7 @@ func readPublish(log *wal.Reader, d *record.Decoder, n record.Number) (*record.P
 	case nil:
 		return nil, 0, err
 	}
-	return nil, 0, fmt.Errorf("record %d is no message: %w", n, record.ErrMalformed)
+	return nil, 0, fmt.Errorf("record %d is not a publish: %w", n, record.ErrMalformed)
 }
 
 // items returns the job's list. Call it inside index.Guard.

@@ -53,7 +53,7 @@ func (t *topology) String() string { return fmt.Sprintf("in vhost %q", t.vhost) 
 
 func (t *topology) check(queues, exchanges []string) error {
 	if t.createdBy == 0 {
-		return fmt.Errorf("vhost %q %w; spoor vhost list shows those that do", t.vhost, broker.ErrNotFound)
+		return fmt.Errorf("vhost %q %w; spoor vhost list shows the virtual hosts", t.vhost, broker.ErrNotFound)
 	}
 	for _, name := range queues {
 		if t.queues[name] == nil {

@@ -66,7 +66,7 @@ void describe("the console", () => {
     }
     assert.equal(await tab.page.getByRole("link", { name: "Nodes" }).count(), 0, "a single broker has no such page");
     await tab.visit("message", { message_id: "order-3" });
-    await tab.sees(/Not found .*never took one/);
+    await tab.sees(/Not found .*none was published to this broker/);
   }, /status of 404/);
 
   test("a search finds the poison message, and its timeline tells its life", async () => {

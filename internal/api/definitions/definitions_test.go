@@ -170,7 +170,7 @@ func TestABadFileChangesNothingAndSaysWhy(t *testing.T) {
 		`there is no user "bob"`:                              {`"user": "ann"`, `"user": "bob"`},
 		`there is no vhost "shop"`:                            {`"name": "shop"`, `"name": "stall"`},
 		`user "zoë" in vhost "shop": the write pattern`:       {`^sales$`, `^(?!amq`},
-		`there is no right "flying"`:                          {`"history"`, `"flying"`},
+		`there is no history permission "flying"`:             {`"history"`, `"flying"`},
 		`unknown exchange type 'x-random'`:                    {`"headers"`, `"x-random"`},
 		`invalid arg 'x-message-ttl' for queue 'packing'`:     {`"x-queue-type": "classic"`, `"x-message-ttl": "soon"`},
 		`invalid property 'auto-delete' for queue 'packing'`:  {`false, "arguments": {"x-queue-type": "classic"}`, `true, "arguments": {"x-queue-type": "quorum"}`},
