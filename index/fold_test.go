@@ -142,7 +142,7 @@ func TestADamagedTableIsFoundAtOpen(t *testing.T) {
 	check(t, err)
 	b[len(b)/3] ^= 1
 	check(t, os.WriteFile(tables[0], b, 0o600))
-	if _, err := Open(dir); !errors.Is(err, ErrDamaged) {
+	if _, err := Open(dir, nil); !errors.Is(err, ErrDamaged) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 // Delays and TTLs that differ from message to message land all over a backlog.
 func TestARowAtARandomTimeCostsOneSmallPage(t *testing.T) {
-	s, err := Open(t.TempDir())
+	s, err := Open(t.TempDir(), nil)
 	if err != nil {
 		t.Fatal(err)
 	}

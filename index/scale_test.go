@@ -25,7 +25,7 @@ func TestAFanoutKeepsToItsBudgetAndReadsNothing(t *testing.T) {
 	t.Parallel()
 	const queues, depth = 750, 600
 	budget, dir := memory.New(512<<20/20), t.TempDir()
-	s, err := OpenWithin(dir, budget)
+	s, err := Open(dir, budget)
 	check(t, err)
 	publish, checkpoints := fanout(t, s, queues), 0
 	for range depth {
@@ -43,7 +43,7 @@ func TestAFanoutKeepsToItsBudgetAndReadsNothing(t *testing.T) {
 	checkpoint(t, s)
 	check(t, s.Close())
 
-	s, err = OpenWithin(dir, budget)
+	s, err = Open(dir, budget)
 	check(t, err)
 	defer s.Close()
 	check(t, apply(s, publish))
@@ -159,7 +159,7 @@ func BenchmarkMessage(b *testing.B) {
 func BenchmarkFanout(b *testing.B) {
 	for name, ttl := range map[string]record.Time{"plain": 0, "ttl": 86_400e6} {
 		b.Run(name, func(b *testing.B) {
-			s, err := OpenWithin(b.TempDir(), memory.New(512<<20))
+			s, err := Open(b.TempDir(), memory.New(512<<20))
 			check(b, err)
 			defer s.Close()
 			publish, checkpoints := fanout(b, s, 15_000), 0

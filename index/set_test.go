@@ -12,7 +12,7 @@ import (
 
 func openTestState(t testing.TB, dir string) *State {
 	t.Helper()
-	s, err := Open(dir)
+	s, err := Open(dir, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -48,10 +48,8 @@ type State struct {
 
 // Open returns the state of the last checkpoint in dir, or an empty one if
 // there is none. It reads the whole index once, so that damage shows here.
-func Open(dir string) (*State, error) { return OpenWithin(dir, nil) }
-
-// OpenWithin is Open for a state that stays within the index's shares of a memory budget.
-func OpenWithin(dir string, budget *memory.Budget) (*State, error) {
+// The state stays within the index's shares of the memory budget, which may be nil.
+func Open(dir string, budget *memory.Budget) (*State, error) {
 	s, err := open(vfs.Default, dir, false, brokerSizes(budget))
 	if err != nil {
 		return nil, err

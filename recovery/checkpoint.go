@@ -33,7 +33,7 @@ func (d indexDir) open() (*index.State, error) {
 	if d.readOnly {
 		return index.OpenReadOnly(d.path)
 	}
-	return index.OpenWithin(d.path, d.memory)
+	return index.Open(d.path, d.memory)
 }
 
 // owner returns the id of the log that the index was built from, if it is known. A checkpoint past the end of its own log

@@ -20,7 +20,7 @@ func TestALockedIndexIsRefusedAndKept(t *testing.T) {
 		if !ownerKnown {
 			require.NoError(t, os.Remove(filepath.Join(s.index, datadir.OwnerName)))
 		}
-		live, err := index.Open(s.index)
+		live, err := index.Open(s.index, nil)
 		require.NoError(t, err)
 		tables, err := filepath.Glob(filepath.Join(s.index, "*.sst"))
 		require.NoError(t, err)

@@ -247,7 +247,7 @@ func falsify(t *testing.T, s *scenario, alter func(*record.Publish)) {
 	log, err := wal.OpenReader(s.log)
 	must(t, err)
 	defer log.Close()
-	state, err := index.Open(s.index)
+	state, err := index.Open(s.index, nil)
 	must(t, err)
 	must(t, log.Scan(t.Context(), uint64(state.Record())+1, func(r wal.Record) error {
 		decoded, err := record.Decode(r.Body)

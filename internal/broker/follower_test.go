@@ -37,7 +37,7 @@ func mirrored(b *Broker) (all []string) {
 
 func TestAMirrorKeepsUpWithItsLeader(t *testing.T) {
 	r, random := newRig(t), rand.New(rand.NewPCG(1, 2))
-	state, err := index.Open(t.TempDir())
+	state, err := index.Open(t.TempDir(), nil)
 	require.NoError(t, err)
 	defer state.Close()
 	mirror := NewFollower(state)

@@ -73,7 +73,7 @@ func (r *rig) Payload(n record.Number) ([]byte, bool) { return r.payloads[n], !r
 
 // fold returns the checkpoint in dir, with the rest of the log applied.
 func (r *rig) fold(dir string) *index.State {
-	state, err := index.Open(dir)
+	state, err := index.Open(dir, nil)
 	r.check(err)
 	for _, rec := range r.records[state.Record():] {
 		r.check(state.Fold(rec))

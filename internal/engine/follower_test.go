@@ -25,7 +25,7 @@ func follow(t *testing.T, leader *testEngine, state *index.State) *Engine {
 
 func TestAFollowerChecksLoginsAgainstAllThatIsCommitted(t *testing.T) {
 	leader := startEngine(t, t.TempDir())
-	state, err := index.Open(datadir.Dir(t.TempDir()).Index())
+	state, err := index.Open(datadir.Dir(t.TempDir()).Index(), nil)
 	require.NoError(t, err)
 	defer state.Close()
 	follower := follow(t, leader, state)
@@ -45,7 +45,7 @@ func TestAFollowerChecksLoginsAgainstAllThatIsCommitted(t *testing.T) {
 func TestAFollowersLoginCostsNothingForTheTopology(t *testing.T) {
 	const queues = 2000
 	leader := startEngine(t, t.TempDir())
-	state, err := index.Open(datadir.Dir(t.TempDir()).Index())
+	state, err := index.Open(datadir.Dir(t.TempDir()).Index(), nil)
 	require.NoError(t, err)
 	defer state.Close()
 	follower := follow(t, leader, state)

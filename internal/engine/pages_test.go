@@ -164,7 +164,7 @@ func TestAFollowerCheckpointsInsideABlock(t *testing.T) {
 	leader.check(receive(t, done))
 
 	budget := memory.New(4 << 20)
-	state, err := index.OpenWithin(datadir.Dir(t.TempDir()).Index(), budget)
+	state, err := index.Open(datadir.Dir(t.TempDir()).Index(), budget)
 	require.NoError(t, err)
 	defer state.Close()
 	follower := New(Config{Manual: true, OnStep: func(time.Time, time.Duration) {
