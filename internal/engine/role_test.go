@@ -48,7 +48,6 @@ func TestAnEngineKeepsItsStateThroughPromotionAndACleanStepDown(t *testing.T) {
 	n.check(n.Follow(t.Context()))
 	require.Same(t, state, n.state)
 	require.Len(t, n.state.Queues(), 1)
-	require.Zero(t, n.Memory().Used(memory.Unsynced))
 	require.ErrorIs(t, n.Do(t.Context(), func(*broker.Broker) error { return nil }), ErrFollower)
 
 	// A follower that wins an election may decline to lead, and its services start again.
@@ -77,6 +76,7 @@ func TestADeposedLeaderDropsItsClientsAndItsUncommittedState(t *testing.T) {
 
 	n.check(n.Follow(t.Context()))
 	require.NoError(t, n.Err())
+	require.Zero(t, n.Memory().Used(memory.Unsynced))
 	require.Empty(t, n.Blocked())
 	n.PeekState(func(s *index.State) { require.Len(t, s.Queues(), 1) })
 }

@@ -17,7 +17,7 @@ import (
 // services run beside the engine for one role. They keep what they have read from its state, and a leader's
 // state may be uncommitted, so a node stops them before the engine changes its role and starts them again after.
 type services struct {
-	// routes answers on the HTTP ports, and socket on the admin socket.
+	// routes serves the HTTP ports, and socket the admin socket.
 	routes *http.ServeMux
 	socket *api.Server
 	// closers are in the order of starting.

@@ -139,7 +139,7 @@ func (c *testCluster) run() {
 func (n *testNode) canWrite() bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return !n.slowDisk && len(n.writes) > 0 && n.Replica.status.Failure == nil
+	return !n.slowDisk && len(n.writes) > 0 && n.status.Failure == nil
 }
 
 // tick lets heartbeat intervals pass on this node only.

@@ -98,7 +98,7 @@ func TestALargeRequestIsNotPassedForEver(t *testing.T) {
 	})
 }
 
-func TestAStalledHolderIsEvictedOnlyForAnotherAndOnlyIfItIsToBlame(t *testing.T) {
+func TestAStalledClientIsEvictedOnlyForAnotherAndOnlyIfItIsToBlame(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := NewEvictingPool(10, grace, errStalled)
 		stalledCtx, stalled := client(t, p)
@@ -118,7 +118,7 @@ func TestAStalledHolderIsEvictedOnlyForAnotherAndOnlyIfItIsToBlame(t *testing.T)
 	})
 }
 
-func TestASlowHolderIsNotEvictedWhileItAdvances(t *testing.T) {
+func TestASlowClientIsNotEvictedWhileItAdvances(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := NewEvictingPool(10, grace, errStalled)
 		slowCtx, drop := context.WithCancelCause(t.Context())
