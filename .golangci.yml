@@ -162,13 +162,12 @@ linters:
           list-mode: lax
           allow:
             - github.com/spoormq/spoor/index$
-            - github.com/spoormq/spoor/internal/engine$
             - github.com/spoormq/spoor/internal/notify
             - github.com/spoormq/spoor/internal/record
             - github.com/spoormq/spoor/wal
           deny:
             - pkg: github.com/spoormq/spoor
-              desc: Raft knows only the log and the engine
+              desc: Raft knows only the log and its members
             - pkg: net
               desc: Raft uses no socket
         services:
