@@ -44,11 +44,11 @@ func TestQueriesOnALongHistory(t *testing.T) {
 	// The same records through the socket and from the directory show what the socket costs.
 	last, sample := b.State().Record, strconv.Itoa(min(messages, 250_000))
 
-	b.timeQuestions("running", messages, last)
+	b.timeQueries("running", messages, last)
 	b.timeScan("running", "log", "--json", "--until", sample)
 	b.timeLiveTraffic()
 	b.Stop()
-	b.timeQuestions("stopped", messages, last)
+	b.timeQueries("stopped", messages, last)
 	b.timeScan("stopped", "log", "--json", "--until", sample)
 	b.timeScan("stopped", "log", "--where", "body.total < 0")
 	b.timeScan("stopped", "top")
@@ -153,7 +153,7 @@ func (b *broker) timed(out io.Writer, args ...string) (wall, cpu time.Duration, 
 	return wall, ended.UserTime() + ended.SystemTime(), mebibytes
 }
 
-func (b *broker) timeQuestions(how string, messages int, last uint64) {
+func (b *broker) timeQueries(how string, messages int, last uint64) {
 	random, times := seeded(b.t), map[string][]time.Duration{}
 	ask := func(name string, args ...string) string {
 		var out strings.Builder

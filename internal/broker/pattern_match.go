@@ -10,7 +10,7 @@ import (
 // that, the command returns errAgain before it has changed anything. The match is then offloaded with a request's full
 // time limit, and the command starts again and finds the result.
 
-// A matcher is a pattern.Brief or a pattern.Budget.
+// A matcher is a pattern.ShortBudget or a pattern.Budget.
 type matcher interface {
 	Match(p *pattern.Pattern, name string) (bool, error)
 }

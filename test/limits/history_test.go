@@ -16,7 +16,7 @@ import (
 )
 
 // Each user runs the maximum number of queries, all of which read the whole log.
-var _ = define("ManyQuestionsAboutHistory", func(r *rig, s scale) {
+var _ = define("ManyHistoryQueries", func(r *rig, s scale) {
 	const users, each = 4, 8
 	r.Start()
 	require.NoError(r.t, r.client(&wire.QueueDeclare{Queue: "q", Durable: true}).publish("", "q", s.of(300_000)))
@@ -39,7 +39,7 @@ var _ = define("ManyQuestionsAboutHistory", func(r *rig, s scale) {
 			switch {
 			case response.StatusCode == http.StatusOK && strings.Contains(string(text), `"done":true`):
 				answered.Add(1)
-			case response.StatusCode != http.StatusServiceUnavailable || !strings.Contains(string(text), "too many questions"):
+			case response.StatusCode != http.StatusServiceUnavailable || !strings.Contains(string(text), "too many history queries"):
 				return fmt.Errorf("%s: %s", response.Status, text)
 			}
 			return err
@@ -50,7 +50,7 @@ var _ = define("ManyQuestionsAboutHistory", func(r *rig, s scale) {
 })
 
 // To time all of these deliveries would take more memory than the broker has.
-var _ = define("QuestionsAboutAHoarder", func(r *rig, s scale) {
+var _ = define("HistoryQueriesOnAHoarder", func(r *rig, s scale) {
 	_, messages := r.startHoarding(s)
 	r.Crash()
 	require.Contains(r.t, r.MustRun("postmortem", "--json"), fmt.Sprintf(`"requeued":%d`, messages))
