@@ -37,8 +37,8 @@ type failures struct {
 	wrong [][]byte
 }
 
-func (g *failures) contains(mac []byte) bool {
-	return slices.ContainsFunc(g.wrong, func(wrong []byte) bool { return hmac.Equal(wrong, mac) })
+func (f *failures) contains(mac []byte) bool {
+	return slices.ContainsFunc(f.wrong, func(wrong []byte) bool { return hmac.Equal(wrong, mac) })
 }
 
 // A Checker checks passwords, and computes the slow hash once per user and not once per login: a thousand clients that
@@ -87,7 +87,7 @@ func (c *Checker) Check(ctx context.Context, a Attempt, stored []byte) (bool, er
 	if c.isRateLimited(from) {
 		return false, ErrRateLimited
 	}
-	right, err := c.check(ctx, from, stored, a.Password, mac)
+	right, err := c.check(ctx, from, a.Password, mac)
 	if err == nil && !right {
 		c.recordFailure(from, mac)
 	}
@@ -97,34 +97,33 @@ func (c *Checker) Check(ctx context.Context, a Attempt, stored []byte) (bool, er
 func (c *Checker) isRepeated(from origin, mac []byte) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	g, ok := c.failures.Get(from)
-	return ok && g.contains(mac)
+	f, ok := c.failures.Get(from)
+	return ok && f.contains(mac)
 }
 
 func (c *Checker) isRateLimited(from origin) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	g, ok := c.failures.Get(from)
-	return ok && g.limiter.Tokens() < 1
+	f, ok := c.failures.Get(from)
+	return ok && f.limiter.Tokens() < 1
 }
 
 func (c *Checker) recordFailure(from origin, mac []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	g, ok := c.failures.Get(from)
+	f, ok := c.failures.Get(from)
 	if !ok {
-		g = &failures{limiter: rate.NewLimiter(rate.Every(attemptInterval), maxFailedAttempts)}
-		c.failures.Add(from, g)
+		f = &failures{limiter: rate.NewLimiter(rate.Every(attemptInterval), maxFailedAttempts)}
+		c.failures.Add(from, f)
 	}
-	if !g.contains(mac) {
-		g.wrong = append(g.wrong[max(0, len(g.wrong)+1-maxFailedAttempts):], mac)
-		g.limiter.Allow()
+	if !f.contains(mac) {
+		f.wrong = append(f.wrong[max(0, len(f.wrong)+1-maxFailedAttempts):], mac)
+		f.limiter.Allow()
 	}
 }
 
-func (c *Checker) check(ctx context.Context, from origin, stored []byte, password string, mac []byte) (bool, error) {
-	user := from.user
-	if right, known := c.cachedResult(user, stored, mac); known {
+func (c *Checker) check(ctx context.Context, from origin, password string, mac []byte) (bool, error) {
+	if right, known := c.cachedResult(from, mac); known {
 		return right, nil
 	}
 	select {
@@ -134,40 +133,40 @@ func (c *Checker) check(ctx context.Context, from origin, stored []byte, passwor
 		return false, ctx.Err()
 	}
 	// Another login may have cached the result while this one waited.
-	if right, known := c.cachedResult(user, stored, mac); known {
+	if right, known := c.cachedResult(from, mac); known {
 		return right, nil
 	}
 	if c.isRateLimited(from) {
 		return false, ErrRateLimited
 	}
-	right, err := Matches(stored, password)
+	right, err := Matches([]byte(from.stored), password)
 	if err == nil {
-		c.cacheResult(user, stored, mac, right)
+		c.cacheResult(from, mac, right)
 	}
 	return right, err
 }
 
-func (c *Checker) cachedResult(user string, stored, mac []byte) (right, known bool) {
+func (c *Checker) cachedResult(from origin, mac []byte) (right, known bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	k := c.cache[user]
-	if k == nil || k.stored != string(stored) {
+	entry := c.cache[from.user]
+	if entry == nil || entry.stored != from.stored {
 		return false, false
 	}
-	return hmac.Equal(k.right, mac), k.right != nil || hmac.Equal(k.wrong, mac)
+	return hmac.Equal(entry.right, mac), entry.right != nil || hmac.Equal(entry.wrong, mac)
 }
 
-func (c *Checker) cacheResult(user string, stored, mac []byte, right bool) {
+func (c *Checker) cacheResult(from origin, mac []byte, right bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	k := c.cache[user]
-	if k == nil || k.stored != string(stored) {
-		k = &cacheEntry{stored: string(stored)}
-		c.cache[user] = k
+	entry := c.cache[from.user]
+	if entry == nil || entry.stored != from.stored {
+		entry = &cacheEntry{stored: from.stored}
+		c.cache[from.user] = entry
 	}
 	if right {
-		k.right = mac
+		entry.right = mac
 	} else {
-		k.wrong = mac
+		entry.wrong = mac
 	}
 }

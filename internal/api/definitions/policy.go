@@ -54,9 +54,9 @@ func (t *translation) policy(component string, p policy) {
 func (t *translation) noteUnappliedPolicies(plan *broker.Import) {
 	for _, r := range t.Parameters {
 		key := broker.ParameterKey{Component: r.Component, VHost: r.VHost, Name: r.Name}
-		for _, passed := range plan.SkippedQueues[key] {
-			text := fmt.Sprintf("%s passes over these %s queues, as RabbitMQ does, because of %s", key, passed.Type, strings.Join(passed.Keys, " and "))
-			for _, name := range passed.Queues {
+		for _, skipped := range plan.SkippedQueues[key] {
+			text := fmt.Sprintf("%s passes over these %s queues, as RabbitMQ does, because of %s", key, skipped.Type, strings.Join(skipped.Keys, " and "))
+			for _, name := range skipped.Queues {
 				t.note(text, fmt.Sprintf("%q", name))
 			}
 		}

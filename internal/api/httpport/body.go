@@ -122,8 +122,8 @@ type progressReader struct {
 	size  int
 }
 
-func (a progressReader) Read(p []byte) (int, error) {
-	n, err := a.Reader.Read(p)
-	a.share.Advance(n, a.size)
+func (r progressReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	r.share.Advance(n, r.size)
 	return n, err
 }
