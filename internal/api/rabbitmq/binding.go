@@ -33,9 +33,9 @@ func (req *request) bindings() (all []broker.BindingInfo, err error) {
 	key, keyed := req.Params["key"]
 	key = canonicalKey(key)
 	err = req.scan(func(s *broker.Scan) {
-		all = broker.Sorted(filterItems(req, req.bindingsAtPath(s), func(bound *broker.BindingInfo) bool {
+		all = collect(req, req.bindingsAtPath(s), func(bound *broker.BindingInfo) bool {
 			return req.CanAccess(bound.VHost) && req.pathMatches("source", bound.Source) && (!keyed || key == propertiesKey(bound.RoutingKey, bound.Arguments))
-		}))
+		})
 	})
 	return all, err
 }
@@ -89,14 +89,10 @@ func canonicalKey(given string) string {
 	return key + "~" + hash
 }
 
-func bind(req *request) (any, error) {
-	var body struct {
-		RoutingKey shortString `json:"routing_key"`
-		Arguments  table
-	}
-	if err := req.decode(&body); err != nil {
-		return nil, err
-	}
+func bind(req *request, body struct {
+	RoutingKey shortString `json:"routing_key"`
+	Arguments  table
+}) (any, error) {
 	queue, toQueue := req.Params["queue"]
 	op := &command.Bind{
 		Source: req.Params["source"], Destination: cmp.Or(queue, req.Params["exchange"]), ToQueue: toQueue,

@@ -44,7 +44,7 @@ func (req *request) connections(withChannels bool) (all []broker.ConnectionInfo,
 		if withChannels {
 			found = s.Clients(req.param("vhost"), req.selectsConnection)
 		}
-		all = broker.Sorted(filterItems(req, found, req.selectsConnection))
+		all = collect(req, found, req.selectsConnection)
 	})
 	if err == nil && len(all) == 0 && req.param("connection") != broker.Any {
 		err = httpport.ErrNotFound
@@ -145,7 +145,7 @@ func findConsumers(req *request) (listing[consumerInfo], error) {
 	var clients []broker.ConnectionInfo
 	seen := func(client *broker.ConnectionInfo) bool { return req.CanAccess(client.VHost) }
 	err := req.scan(func(s *broker.Scan) {
-		clients = broker.Sorted(filterItems(req, s.Clients(req.param("vhost"), seen), seen))
+		clients = collect(req, s.Clients(req.param("vhost"), seen), seen)
 	})
 	return listing[consumerInfo]{consumersOf(channelsOf(clients)), func(consumerInfo) string { return "" }, req.showConsumer}, err
 }

@@ -12,7 +12,7 @@ func findExchanges(req *request) (l listing[broker.ExchangeInfo], err error) {
 	s := req.rates.period()
 	err = req.scan(func(scan *broker.Scan) {
 		all := scan.Exchanges(req.param("vhost"), req.param("exchange"))
-		l.items = broker.Sorted(filterItems(req, all, func(x *broker.ExchangeInfo) bool { return req.CanAccess(x.VHost) }))
+		l.items = collect(req, all, func(x *broker.ExchangeInfo) bool { return req.CanAccess(x.VHost) })
 	})
 	l.name = func(x broker.ExchangeInfo) string { return x.Name }
 	l.show = func(x broker.ExchangeInfo) object {
@@ -32,16 +32,12 @@ func findExchanges(req *request) (l listing[broker.ExchangeInfo], err error) {
 	return l, err
 }
 
-func putExchange(req *request) (any, error) {
-	var body struct {
-		Type              string
-		Durable, Internal lenientBool
-		AutoDelete        lenientBool `json:"auto_delete"`
-		Arguments         table
-	}
-	if err := req.decode(&body); err != nil {
-		return nil, err
-	}
+func putExchange(req *request, body struct {
+	Type              string
+	Durable, Internal lenientBool
+	AutoDelete        lenientBool `json:"auto_delete"`
+	Arguments         table
+}) (any, error) {
 	op := &command.DeclareExchange{
 		Exchange: req.Params["exchange"], Type: cmp.Or(body.Type, "direct"),
 		Durable: bool(body.Durable), AutoDelete: bool(body.AutoDelete), Internal: bool(body.Internal), Arguments: field.Table(body.Arguments),

@@ -113,10 +113,10 @@ func checkLeaders(req *request) (any, error) {
 func (req *request) queuesAtRisk(atRisk func(broker.QueueInfo) bool) (seen []object, hidden bool, err error) {
 	var queues []broker.QueueInfo
 	err = req.scan(func(s *broker.Scan) {
-		queues = broker.Sorted(filterItems(req, s.Queues(req.param("vhost"), broker.Any), func(q *broker.QueueInfo) bool {
+		queues = collect(req, s.Queues(req.param("vhost"), broker.Any), func(q *broker.QueueInfo) bool {
 			hidden = hidden || atRisk(*q) && !req.CanAccess(q.VHost)
 			return atRisk(*q) && req.CanAccess(q.VHost)
-		}))
+		})
 	})
 	seen = []object{}
 	for _, q := range queues {

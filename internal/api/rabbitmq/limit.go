@@ -36,11 +36,7 @@ func findUserLimits(req *request) (listing[*record.Parameter], error) {
 	return l, err
 }
 
-func putLimit(req *request) (any, error) {
-	var body struct{ Value *int64 }
-	if err := req.decode(&body); err != nil {
-		return nil, err
-	}
+func putLimit(req *request, body struct{ Value *int64 }) (any, error) {
 	if body.Value == nil {
 		return nil, httpport.BadRequest(`give the limit as a whole number, "value"`)
 	}

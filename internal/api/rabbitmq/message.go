@@ -22,16 +22,12 @@ import (
 // maxGetCount is the most messages that one request may take from a queue.
 const maxGetCount = 1000
 
-func publish(req *request) (any, error) {
-	var body struct {
-		RoutingKey *shortString `json:"routing_key"`
-		Properties properties
-		Payload    *string
-		Encoding   string `json:"payload_encoding"`
-	}
-	if err := req.decode(&body); err != nil {
-		return nil, err
-	}
+func publish(req *request, body struct {
+	RoutingKey *shortString `json:"routing_key"`
+	Properties properties
+	Payload    *string
+	Encoding   string `json:"payload_encoding"`
+}) (any, error) {
 	if body.RoutingKey == nil || body.Payload == nil {
 		return nil, httpport.BadRequest("give routing_key, payload and payload_encoding")
 	}
@@ -103,14 +99,10 @@ var outcomes = map[string]*command.Outcome{
 }
 
 // getMessages is basic.get, and is logged as such.
-func getMessages(req *request) (any, error) {
-	var body struct {
-		Count, Truncate   json.Number
-		AckMode, Encoding string
-	}
-	if err := req.decode(&body); err != nil {
-		return nil, err
-	}
+func getMessages(req *request, body struct {
+	Count, Truncate   json.Number
+	AckMode, Encoding string
+}) (any, error) {
 	count, countErr := body.Count.Int64()
 	limit, limitErr := body.Truncate.Int64()
 	switch {

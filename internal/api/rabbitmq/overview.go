@@ -160,11 +160,7 @@ func clusterName(req *request) (any, error) {
 	return o, req.read(func(b *broker.Broker) { o["name"] = req.ClusterName(b) })
 }
 
-func putClusterName(req *request) (any, error) {
-	var body struct{ Name string }
-	if err := req.decode(&body); err != nil {
-		return nil, err
-	}
+func putClusterName(req *request, body struct{ Name string }) (any, error) {
 	if body.Name == "" {
 		return nil, httpport.BadRequest(`give the cluster's "name"`)
 	}

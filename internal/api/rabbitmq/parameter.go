@@ -27,10 +27,6 @@ func (req *request) setParameter(b *broker.Broker, key broker.ParameterKey, valu
 	return b.SetParameter(p)
 }
 
-func (req *request) putValue(key broker.ParameterKey, value any) (any, error) {
-	return req.put(func(b *broker.Broker) (bool, error) { return b.Parameter(key) == nil, req.setParameter(b, key, value) })
-}
-
 // deleteEntry removes one entry, or all for [broker.Any], from a parameter whose value is an object.
 func deleteEntry[T any](req *request, b *broker.Broker, key broker.ParameterKey, name string) error {
 	entries := definitions.ParameterMap[T](b.Parameter(key))
@@ -54,7 +50,7 @@ func (req *request) parameters(component string, show func(*record.Parameter) ob
 
 func (req *request) scanParameters(keep func(*record.Parameter) bool) (all []*record.Parameter, err error) {
 	err = req.scan(func(s *broker.Scan) {
-		for _, p := range broker.Sorted(filterItems(req, s.Parameters(), func(p *broker.ParameterInfo) bool { return keep(p.Parameter) })) {
+		for _, p := range collect(req, s.Parameters(), func(p *broker.ParameterInfo) bool { return keep(p.Parameter) }) {
 			all = append(all, p.Parameter)
 		}
 	})
@@ -83,18 +79,17 @@ func (req *request) parameterKey() (broker.ParameterKey, bool) {
 	return broker.ParameterKey{Component: component, VHost: req.Params["vhost"], Name: req.Params["name"]}, component == broker.VHostLimits
 }
 
-func putParameter(req *request) (any, error) {
-	var body struct{ Value any }
+func putParameter(req *request, body struct{ Value any }) (any, error) {
 	key, known := req.parameterKey()
-	switch err := req.decode(&body); {
-	case err != nil:
-		return nil, err
+	switch {
 	case !known:
 		return nil, httpport.BadRequest("there is no component %q: the only one is %s, as Spoor has neither shovels nor federation", key.Component, broker.VHostLimits)
 	case body.Value == nil:
 		return nil, httpport.BadRequest(`give the parameter's "value"`)
 	}
-	return req.putValue(key, body.Value)
+	return req.put(func(b *broker.Broker) (bool, error) {
+		return b.Parameter(key) == nil, req.setParameter(b, key, body.Value)
+	})
 }
 
 func deleteParameter(req *request) (any, error) {

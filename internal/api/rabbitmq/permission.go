@@ -14,7 +14,7 @@ import (
 func findPermissions(req *request) (l listing[*record.Grant], err error) {
 	var users []broker.UserInfo
 	err = req.scan(func(s *broker.Scan) {
-		users = broker.Sorted(filterItems(req, s.Users(req.param("user")), func(*broker.UserInfo) bool { return true }))
+		users = collect(req, s.Users(req.param("user")), func(*broker.UserInfo) bool { return true })
 	})
 	if err == nil && len(users) == 0 && req.param("user") != broker.Any {
 		err = httpport.ErrNotFound
@@ -35,14 +35,10 @@ func findPermissions(req *request) (l listing[*record.Grant], err error) {
 
 // putPermission keeps the history permissions unless the body has "powers", so a tool that knows only RabbitMQ neither
 // grants nor revokes them.
-func putPermission(req *request) (any, error) {
-	var body struct {
-		Configure, Write, Read *string
-		Powers                 *definitions.Tags
-	}
-	if err := req.decode(&body); err != nil {
-		return nil, err
-	}
+func putPermission(req *request, body struct {
+	Configure, Write, Read *string
+	Powers                 *definitions.Tags
+}) (any, error) {
 	if body.Configure == nil || body.Write == nil || body.Read == nil {
 		return nil, httpport.BadRequest("give all of configure, write and read")
 	}
@@ -105,11 +101,7 @@ func requireTopicPermissions(req *request) (listing[object], error) {
 	return l, err
 }
 
-func putTopicPermission(req *request) (any, error) {
-	var body struct{ Exchange, Write, Read *string }
-	if err := req.decode(&body); err != nil {
-		return nil, err
-	}
+func putTopicPermission(req *request, body struct{ Exchange, Write, Read *string }) (any, error) {
 	if body.Exchange == nil || body.Write == nil || body.Read == nil {
 		return nil, httpport.BadRequest("give all of exchange, write and read")
 	}

@@ -26,32 +26,27 @@ func (p policies) key(req *request) broker.ParameterKey {
 	return broker.ParameterKey{Component: string(p), VHost: req.Params["vhost"], Name: req.Params["name"]}
 }
 
-func (p policies) put(req *request) (any, error) {
-	var body struct {
-		broker.PolicyValue
-		// Pattern is a pointer, so that a missing pattern is an error and does not match everything.
-		Pattern *string `json:"pattern"`
-	}
-	if err := req.decode(&body); err != nil {
-		return nil, err
-	}
+func (p policies) put(req *request, body struct {
+	broker.PolicyValue
+	// Pattern is a pointer, so that a missing pattern is an error and does not match everything.
+	Pattern *string `json:"pattern"`
+}) (any, error) {
 	if body.Pattern == nil {
 		return nil, httpport.BadRequest(`give the policy's "pattern"`)
 	}
 	v := body.PolicyValue
 	v.Pattern, v.ApplyTo = *body.Pattern, cmp.Or(v.ApplyTo, "all")
-	var isNew bool
-	var passed []broker.SkippedQueues
-	err := req.do(func(b *broker.Broker) error {
+	var skipped []broker.SkippedQueues
+	response, err := req.put(func(b *broker.Broker) (bool, error) {
 		key := p.key(req)
-		isNew = b.Parameter(key) == nil
+		isNew := b.Parameter(key) == nil
 		err := req.setParameter(b, key, v)
-		passed = b.SkippedQueues(key)
-		return err
+		skipped = b.SkippedQueues(key)
+		return isNew, err
 	})
-	response := created(isNew)
-	if len(passed) > 0 {
-		if response.Body = (object{"passed_over": passed}); !isNew {
+	if len(skipped) > 0 {
+		response.Body = object{"passed_over": skipped}
+		if response.Status == http.StatusNoContent {
 			response.Status = http.StatusOK
 		}
 	}

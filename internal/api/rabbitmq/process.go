@@ -29,16 +29,16 @@ func (a *API) Vitals() cluster.Vitals {
 		{Name: "/sched/goroutines:goroutines"}, {Name: "/sched/goroutines/runnable:goroutines"},
 	}
 	metrics.Read(samples)
-	k, r := a.services.Retention, a.process.read()
+	manager, r := a.services.Retention, a.process.read()
 	r.MemoryUnused, r.Goroutines, r.Runnable = samples[2].Value.Uint64(), samples[3].Value.Uint64(), samples[4].Value.Uint64()
-	r.MemoryLimit, r.DiskLimit = cmp.Or(uint64(k.MemoryWatermark()), r.MemoryLimit), k.DiskFreeLimit()
-	r.DiskAlarm, r.MemoryAlarm = k.Alarms()
+	r.MemoryLimit, r.DiskLimit = cmp.Or(uint64(manager.MemoryWatermark()), r.MemoryLimit), manager.DiskFreeLimit()
+	r.DiskAlarm, r.MemoryAlarm = manager.Alarms()
 	v := cluster.Vitals{
 		PID: os.Getpid(), Processors: runtime.GOMAXPROCS(0), Uptime: time.Since(processStart),
-		Memory: samples[0].Value.Uint64() - samples[1].Value.Uint64(), DiskFree: k.Stats().Free, Alarm: a.engine.Blocked(), Resources: &r,
+		Memory: samples[0].Value.Uint64() - samples[1].Value.Uint64(), DiskFree: manager.Stats().Free, Alarm: a.engine.Blocked(), Resources: &r,
 	}
-	v.RetentionGap, _ = k.KeptForGap(context.Background()) // retention reports a failure
-	if waiting := k.Limits().Waiting; waiting != nil {
+	v.RetentionGap, _ = manager.KeptForGap(context.Background()) // retention reports a failure
+	if waiting := manager.Limits().Waiting; waiting != nil {
 		v.WaitingLimits = retention.Describe(*waiting)
 	}
 	return v

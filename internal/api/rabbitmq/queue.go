@@ -11,11 +11,11 @@ import (
 )
 
 func findQueues(req *request) (l listing[broker.QueueInfo], err error) {
-	s, kept, detailed := req.rates.period(), req.replicas(), req.param("queue") != broker.Any
+	s, nodes, detailed := req.rates.period(), req.replicas(), req.param("queue") != broker.Any
 	owners := map[record.Number]*broker.ConnectionInfo{}
 	var consuming []broker.ConnectionInfo
 	err = req.scan(func(scan *broker.Scan) {
-		l.items = broker.Sorted(filterItems(req, scan.Queues(req.param("vhost"), req.param("queue")), func(q *broker.QueueInfo) bool { return req.CanAccess(q.VHost) }))
+		l.items = collect(req, scan.Queues(req.param("vhost"), req.param("queue")), func(q *broker.QueueInfo) bool { return req.CanAccess(q.VHost) })
 		for i := range l.items {
 			if owner := l.items[i].Owner; owner != 0 {
 				owners[owner] = nil
@@ -29,14 +29,14 @@ func findQueues(req *request) (l listing[broker.QueueInfo], err error) {
 			}
 		}
 		if detailed && len(l.items) > 0 && l.items[0].Consumers > 0 {
-			consuming = broker.Sorted(filterItems(req, scan.Clients(req.param("vhost"), nil), func(client *broker.ConnectionInfo) bool {
+			consuming = collect(req, scan.Clients(req.param("vhost"), nil), func(client *broker.ConnectionInfo) bool {
 				return keepConsumersOf(client, req.param("queue"))
-			}))
+			})
 		}
 	})
 	l.name = func(q broker.QueueInfo) string { return q.Name }
 	l.show = func(q broker.QueueInfo) object {
-		o := req.showQueue(s, kept, q)
+		o := req.showQueue(s, nodes, q)
 		if owner := owners[q.Owner]; owner != nil {
 			o["owner_pid_details"] = connectionDetails(owner)
 		}
@@ -63,7 +63,7 @@ func keepConsumersOf(client *broker.ConnectionInfo, queue string) bool {
 	return kept != nil
 }
 
-func (a *API) showQueue(s ratePeriod, kept replicas, q broker.QueueInfo) object {
+func (a *API) showQueue(s ratePeriod, nodes replicas, q broker.QueueInfo) object {
 	o := s.addDepths(object{
 		"name": q.Name, "vhost": q.VHost, "type": q.Type, "node": a.nodeName, "state": "running",
 		"durable": q.Durable, "auto_delete": q.AutoDelete, "exclusive": q.Owner != 0, "arguments": showArguments(q.Arguments),
@@ -74,7 +74,7 @@ func (a *API) showQueue(s ratePeriod, kept replicas, q broker.QueueInfo) object 
 		"message_stats": s.messageStats(q.Traffic, s.start.Queues[q.Number].Traffic),
 	}, new(depth).add(s, &q))
 	if q.Type != "classic" {
-		o["leader"], o["members"], o["online"] = a.nodeName, kept.members, kept.online
+		o["leader"], o["members"], o["online"] = a.nodeName, nodes.members, nodes.online
 	}
 	if q.DeliveryLimit >= 0 {
 		o["delivery_limit"] = q.DeliveryLimit
@@ -84,16 +84,12 @@ func (a *API) showQueue(s ratePeriod, kept replicas, q broker.QueueInfo) object 
 	return o
 }
 
-func putQueue(req *request) (any, error) {
-	var body struct {
-		Durable    lenientBool
-		AutoDelete lenientBool `json:"auto_delete"`
-		Exclusive  lenientBool
-		Arguments  table
-	}
-	if err := req.decode(&body); err != nil {
-		return nil, err
-	}
+func putQueue(req *request, body struct {
+	Durable    lenientBool
+	AutoDelete lenientBool `json:"auto_delete"`
+	Exclusive  lenientBool
+	Arguments  table
+}) (any, error) {
 	if body.Exclusive {
 		return nil, httpport.BadRequest("an exclusive queue would end with this request; declare it over AMQP")
 	}

@@ -74,24 +74,18 @@ func httpError(err error) error {
 	return err
 }
 
-// created is the response to a PUT.
-func created(isNew bool) httpport.Response {
-	if isNew {
-		return httpport.Response{Status: http.StatusCreated}
+// withJSON returns the handler that parses the request's JSON body for h. Unknown fields are ignored, as in RabbitMQ. An
+// empty body counts as an empty object.
+func withJSON[B any](h func(*request, B) (any, error)) handler {
+	return func(req *request) (any, error) {
+		var body B
+		if text := bytes.TrimSpace(bytes.TrimPrefix(req.BodyBytes, []byte("\ufeff"))); len(text) > 0 {
+			if err := decodeJSON(text, &body); err != nil {
+				return nil, httpport.BadRequest("the body is not the JSON that this route takes: %v", err)
+			}
+		}
+		return h(req, body)
 	}
-	return httpport.Response{Status: http.StatusNoContent}
-}
-
-// decode parses the body. Unknown fields are ignored, as in RabbitMQ. An empty body counts as an empty object.
-func (req *request) decode(v any) error {
-	text := bytes.TrimSpace(bytes.TrimPrefix(req.BodyBytes, []byte("\ufeff")))
-	if len(text) == 0 {
-		return nil
-	}
-	if err := decodeJSON(text, v); err != nil {
-		return httpport.BadRequest("the body is not the JSON that this route takes: %v", err)
-	}
-	return nil
 }
 
 // parseFlags reads the boolean query parameters that guard a change, such as if-empty. Any other parameter is
@@ -119,14 +113,17 @@ func (req *request) do(f func(*broker.Broker) error) error {
 	return req.engine.Do(context.WithoutCancel(req.Context()), f)
 }
 
-// put runs a step that reports whether it has created an object.
-func (req *request) put(f func(*broker.Broker) (isNew bool, err error)) (any, error) {
-	var isNew bool
-	err := req.do(func(b *broker.Broker) (err error) {
-		isNew, err = f(b)
+// put runs a step that reports whether it has created an object. It responds with 201 if so, and otherwise with 204.
+func (req *request) put(f func(*broker.Broker) (isNew bool, err error)) (httpport.Response, error) {
+	response := httpport.Response{Status: http.StatusNoContent}
+	err := req.do(func(b *broker.Broker) error {
+		isNew, err := f(b)
+		if isNew {
+			response.Status = http.StatusCreated
+		}
 		return err
 	})
-	return created(isNew), err
+	return response, err
 }
 
 func (req *request) actor() record.Actor { return record.Actor{Operator: req.User.Name} }

@@ -38,7 +38,7 @@ func (a *API) routes() (all []httpport.Route) {
 	add(get, management, overview, "overview")
 	add(get, management, whoami, "whoami")
 	add(get, management, clusterName, "cluster-name")
-	add(put, administrator, putClusterName, "cluster-name")
+	add(put, administrator, withJSON(putClusterName), "cluster-name")
 	add(get, management, constant(broker.RabbitMQVersion), "version")
 	add(get, management, constant(object{"oauth_enabled": false}), "auth")
 	add(get, management, constant([]object{}), "extensions", "deprecated-features", "deprecated-features/used")
@@ -71,30 +71,30 @@ func (a *API) routes() (all []httpport.Route) {
 
 	add(get, management, list(findVHosts), "vhosts")
 	add(get, administrator, one(findVHosts), "vhosts/{vhost}")
-	add(put, administrator, putVHost, "vhosts/{host}")
+	add(put, administrator, withJSON(putVHost), "vhosts/{host}")
 	add(remove, administrator, deleteVHost, "vhosts/{vhost}")
 	add(post, administrator, protectVHost, "vhosts/{vhost}/deletion/protection")
 	add(remove, administrator, protectVHost, "vhosts/{vhost}/deletion/protection")
 
 	add(get, administrator, list(findUsers), "users")
 	add(get, administrator, list(findUsersWithoutPermissions), "users/without-permissions")
-	add(post, administrator, deleteUsers, "users/bulk-delete")
+	add(post, administrator, withJSON(deleteUsers), "users/bulk-delete")
 	add(get, administrator, one(findUsers), "users/{user}")
-	add(put, administrator, putUser, "users/{user}")
+	add(put, administrator, withJSON(putUser), "users/{user}")
 	add(remove, administrator, deleteUser, "users/{user}")
 
 	add(get, administrator, list(findPermissions), "permissions", "users/{user}/permissions", "vhosts/{vhost}/permissions")
 	add(get, administrator, one(findPermissions), "permissions/{vhost}/{user}")
-	add(put, administrator, putPermission, "permissions/{host}/{user}")
+	add(put, administrator, withJSON(putPermission), "permissions/{host}/{user}")
 	add(remove, administrator, deletePermission, "permissions/{vhost}/{user}")
 	add(get, administrator, list(findTopicPermissions), "topic-permissions", "users/{user}/topic-permissions", "vhosts/{vhost}/topic-permissions")
 	add(get, administrator, list(requireTopicPermissions), "topic-permissions/{vhost}/{user}", "topic-permissions/{vhost}/{user}/{exchange}")
-	add(put, administrator, putTopicPermission, "topic-permissions/{host}/{user}")
+	add(put, administrator, withJSON(putTopicPermission), "topic-permissions/{host}/{user}")
 	add(remove, administrator, deleteTopicPermissions, "topic-permissions/{vhost}/{user}", "topic-permissions/{vhost}/{user}/{exchange}")
 
 	add(get, management, list(findVHostLimits), "vhost-limits", "vhost-limits/{vhost}")
 	add(get, management, list(findUserLimits), "user-limits", "user-limits/{user}")
-	add(put, administrator, putLimit, "vhost-limits/{vhost}/{limit}", "user-limits/{user}/{limit}")
+	add(put, administrator, withJSON(putLimit), "vhost-limits/{vhost}/{limit}", "user-limits/{user}/{limit}")
 	add(remove, administrator, deleteLimit, "vhost-limits/{vhost}/{limit}", "user-limits/{user}/{limit}")
 
 	for _, p := range []struct {
@@ -104,35 +104,35 @@ func (a *API) routes() (all []httpport.Route) {
 	}{{"policies", broker.Policy, policymaker}, {"operator-policies", broker.OperatorPolicy, administrator}} {
 		add(get, management, list(p.component.find), p.path, p.path+"/{vhost}")
 		add(get, policymaker, one(p.component.find), p.path+"/{vhost}/{name}")
-		add(put, p.writer, p.component.put, p.path+"/{vhost}/{name}")
+		add(put, p.writer, withJSON(p.component.put), p.path+"/{vhost}/{name}")
 		add(remove, p.writer, p.component.delete, p.path+"/{vhost}/{name}")
 	}
 	add(get, policymaker, list(findParameters), "parameters", "parameters/{component}", "parameters/{component}/{vhost}")
 	add(get, policymaker, one(findParameters), "parameters/{component}/{vhost}/{name}")
 	add(get, policymaker, one(findGlobalParameters), "global-parameters/{name}")
 	add(get, policymaker, list(findGlobalParameters), "global-parameters")
-	add(put, administrator, putParameter, "parameters/{component}/{vhost}/{name}", "global-parameters/{name}")
+	add(put, administrator, withJSON(putParameter), "parameters/{component}/{vhost}/{name}", "global-parameters/{name}")
 	add(remove, administrator, deleteParameter, "parameters/{component}/{vhost}/{name}", "global-parameters/{name}")
 
 	add(get, management, list(findExchanges), "exchanges", "exchanges/{vhost}")
 	add(get, management, one(findExchanges), "exchanges/{vhost}/{exchange}")
-	add(put, management, putExchange, "exchanges/{vhost}/{exchange}")
+	add(put, management, withJSON(putExchange), "exchanges/{vhost}/{exchange}")
 	add(remove, management, deleteExchange, "exchanges/{vhost}/{exchange}")
 	// The body may have the largest message in base64.
 	maxPublish := int64(a.MaxMessageSize)/3*4 + httpport.DefaultMaxBody
-	addWith(httpport.Route{Method: post, Role: management, MaxBody: maxPublish}, publish, "exchanges/{vhost}/{exchange}/publish")
+	addWith(httpport.Route{Method: post, Role: management, MaxBody: maxPublish}, withJSON(publish), "exchanges/{vhost}/{exchange}/publish")
 
 	add(get, management, list(findQueues), "queues", "queues/detailed", "queues/{vhost}")
 	add(get, management, one(findQueues), "queues/{vhost}/{queue}")
-	add(put, management, putQueue, "queues/{vhost}/{queue}")
+	add(put, management, withJSON(putQueue), "queues/{vhost}/{queue}")
 	add(remove, management, deleteQueue, "queues/{vhost}/{queue}")
 	add(remove, management, purgeQueue, "queues/{vhost}/{queue}/contents")
-	addWith(httpport.Route{Method: post, Role: management, Expensive: true}, getMessages, "queues/{vhost}/{queue}/get")
+	addWith(httpport.Route{Method: post, Role: management, Expensive: true}, withJSON(getMessages), "queues/{vhost}/{queue}/get")
 
 	const toQueue, toExchange = "bindings/{vhost}/e/{source}/q/{queue}", "bindings/{vhost}/e/{source}/e/{exchange}"
 	add(get, management, list(findBindings), "bindings", "bindings/{vhost}", toQueue, toExchange, "queues/{vhost}/{queue}/bindings",
 		"exchanges/{vhost}/{source}/bindings/source", "exchanges/{vhost}/{exchange}/bindings/destination")
-	add(post, management, bind, toQueue, toExchange)
+	add(post, management, withJSON(bind), toQueue, toExchange)
 	add(get, management, one(findBindings), toQueue+"/{key}", toExchange+"/{key}")
 	add(remove, management, unbind, toQueue+"/{key}", toExchange+"/{key}")
 

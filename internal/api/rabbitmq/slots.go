@@ -111,10 +111,10 @@ func (req *request) scan(f func(*broker.Scan)) error {
 	return req.slotUse.err
 }
 
-// filterItems returns the items of a scan that belong in the response. Beyond maxSmallResponse items, it waits for a
-// slot.
-func filterItems[T any](req *request, items iter.Seq[T], keep func(*T) bool) iter.Seq[T] {
-	return func(yield func(T) bool) {
+// collect returns the items of a scan that belong in the response, in order. Beyond maxSmallResponse items, it waits for
+// a slot.
+func collect[T interface{ Compare(T) int }](req *request, items iter.Seq[T], keep func(*T) bool) []T {
+	return broker.Sorted(func(yield func(T) bool) {
 		var item T
 		for item = range items {
 			if !keep(&item) {
@@ -124,7 +124,7 @@ func filterItems[T any](req *request, items iter.Seq[T], keep func(*T) bool) ite
 				return
 			}
 		}
-	}
+	})
 }
 
 // itemCount counts an item and the items nested in it.

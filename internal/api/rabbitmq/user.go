@@ -14,7 +14,7 @@ import (
 // users logs a read of the password hashes, unless the selected columns leave them out.
 func (req *request) users(keep func(*broker.UserInfo) bool) (listing[object], error) {
 	var users []broker.UserInfo
-	err := req.scan(func(s *broker.Scan) { users = broker.Sorted(filterItems(req, s.Users(req.param("user")), keep)) })
+	err := req.scan(func(s *broker.Scan) { users = collect(req, s.Users(req.param("user")), keep) })
 	var all []object
 	for _, u := range users {
 		all = append(all, object{"name": u.Name, "tags": orEmpty(u.Tags), "limits": limitsOf(u.Limits)})
@@ -55,11 +55,7 @@ type userBody struct {
 }
 
 // putUser leaves the password and the tags as they are if the body leaves them out.
-func putUser(req *request) (any, error) {
-	var body userBody
-	if err := req.decode(&body); err != nil {
-		return nil, err
-	}
+func putUser(req *request, body userBody) (any, error) {
 	name := req.Params["user"]
 	var was broker.UserInfo
 	err := req.read(func(b *broker.Broker) {
@@ -107,11 +103,7 @@ func deleteUser(req *request) (any, error) {
 }
 
 // deleteUsers skips the users that do not exist.
-func deleteUsers(req *request) (any, error) {
-	var body struct{ Users []string }
-	if err := req.decode(&body); err != nil {
-		return nil, err
-	}
+func deleteUsers(req *request, body struct{ Users []string }) (any, error) {
 	if body.Users == nil {
 		return nil, httpport.BadRequest(`give the names as a list, "users"`)
 	}

@@ -29,7 +29,7 @@ func findVHosts(req *request) (l listing[broker.VHostInfo], err error) {
 		return s.addDepths(o, depths[v.Name])
 	}
 	err = req.scan(func(scan *broker.Scan) {
-		l.items = broker.Sorted(filterItems(req, scan.VHosts(req.param("vhost")), func(v *broker.VHostInfo) bool { return req.CanMonitor(v.Name) }))
+		l.items = collect(req, scan.VHosts(req.param("vhost")), func(v *broker.VHostInfo) bool { return req.CanMonitor(v.Name) })
 		for _, v := range l.items {
 			depths[v.Name] = new(depth)
 			for q := range scan.Queues(v.Name, broker.Any) {
@@ -42,18 +42,14 @@ func findVHosts(req *request) (l listing[broker.VHostInfo], err error) {
 }
 
 // putVHost gives the user who adds a virtual host all permissions in it. Fields that the body omits are unchanged.
-func putVHost(req *request) (any, error) {
-	var body struct {
-		Description      *string
-		Tags             *definitions.Tags
-		DefaultQueueType string `json:"default_queue_type"`
-		// OldQueueType is RabbitMQ's earlier name for the same field, which clients still send.
-		OldQueueType string `json:"defaultqueuetype"`
-		Tracing      lenientBool
-	}
-	if err := req.decode(&body); err != nil {
-		return nil, err
-	}
+func putVHost(req *request, body struct {
+	Description      *string
+	Tags             *definitions.Tags
+	DefaultQueueType string `json:"default_queue_type"`
+	// OldQueueType is RabbitMQ's earlier name for the same field, which clients still send.
+	OldQueueType string `json:"defaultqueuetype"`
+	Tracing      lenientBool
+}) (any, error) {
 	if body.Tracing {
 		return nil, httpport.BadRequest("there is no tracing to turn on, as the log has every message; see spoor log")
 	}
