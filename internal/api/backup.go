@@ -55,21 +55,23 @@ func serveNoteBackup(r *request, _ struct{}, _ *stream[struct{}]) error {
 // LogBackupRead makes the broker that runs on a data directory, if any, log that its payloads and password hashes are
 // being copied.
 func LogBackupRead(ctx context.Context, dataDir string, options Options) error {
-	return Use(ctx, dataDir, options, func(s Source) error {
-		if c, running := s.(*client); running {
-			return list(ctx, c, pathNoteBackup, nil, discard)
-		}
-		return nil
-	})
+	return dispatch(ctx, dataDir, options, func(c *client) error { return list(ctx, c, pathNoteBackup, nil, discard) }, skipStopped)
 }
 
 // BackupSource returns the source for backing up a data directory's log. If no broker runs on the directory, the
 // source reads it directly if evenIfStopped is set, and otherwise fails with ErrStopped.
 func BackupSource(dataDir string, options Options, evenIfStopped bool) backup.Source {
-	source := backupSource(dataDir, options, evenIfStopped)
 	return func(ctx context.Context, block uint64, use func(*backup.Listing) error) error {
 		for try, used := 1, false; ; try++ {
-			err := source(ctx, block, func(v *backup.Listing) error { used = true; return use(v) })
+			useAndRemember := func(v *backup.Listing) error { used = true; return use(v) }
+			err := dispatch(ctx, dataDir, options, func(c *client) error {
+				return c.pin(ctx, block, useAndRemember)
+			}, func(s stoppedDir) error {
+				if !evenIfStopped {
+					return ErrStopped
+				}
+				return s.pin(ctx, block, useAndRemember)
+			})
 			if err == nil || used || try == pinAttempts || ctx.Err() != nil {
 				return err
 			}
@@ -78,22 +80,12 @@ func BackupSource(dataDir string, options Options, evenIfStopped bool) backup.So
 	}
 }
 
-func backupSource(dataDir string, options Options, evenIfStopped bool) backup.Source {
-	return func(ctx context.Context, block uint64, use func(*backup.Listing) error) error {
-		return Use(ctx, dataDir, options, func(s Source) error {
-			if c, running := s.(*client); running {
-				return c.pin(ctx, block, use)
-			}
-			if !evenIfStopped {
-				return ErrStopped
-			}
-			log, err := recovery.ReadLog(datadir.Dir(dataDir))
-			if err != nil {
-				return err
-			}
-			return errors.Join(backup.SourceOf(log, nil)(ctx, block, use), log.Close())
-		})
+func (s stoppedDir) pin(ctx context.Context, block uint64, use func(*backup.Listing) error) error {
+	log, err := recovery.ReadLog(datadir.Dir(s.dataDir))
+	if err != nil {
+		return err
 	}
+	return errors.Join(backup.SourceOf(log, nil)(ctx, block, use), log.Close())
 }
 
 func (c *client) pin(ctx context.Context, block uint64, use func(*backup.Listing) error) error {

@@ -142,7 +142,7 @@ type statusError struct {
 	text   string
 }
 
-func (r statusError) Error() string { return r.text }
+func (e statusError) Error() string { return e.text }
 
 func readStatusError(response *http.Response) statusError {
 	text, _ := io.ReadAll(io.LimitReader(response.Body, maxReasonSize))

@@ -57,20 +57,20 @@ func serveClusterChange(r *request, c ClusterChange, _ *stream[struct{}]) error 
 
 // ClusterStatus returns the status as seen by the node that runs on a data directory, or by options.Server.
 func ClusterStatus(ctx context.Context, dataDir string, options Options) (status *cluster.Status, err error) {
-	err = useRunningNode(ctx, dataDir, options, func(c *client) (err error) {
+	err = dispatch(ctx, dataDir, options, func(c *client) (err error) {
 		if status, err = get[cluster.Status](ctx, c, pathCluster, nil); err == nil && status.Node == "" {
 			return errNotClustered
 		}
 		return err
-	})
+	}, stoppedDir.noNodeError)
 	return status, err
 }
 
 // ChangeCluster sends a change to the leader, through the node that runs on a data directory.
 func ChangeCluster(ctx context.Context, dataDir string, options Options, change ClusterChange) error {
-	return useRunningNode(ctx, dataDir, options, func(c *client) error {
+	return dispatch(ctx, dataDir, options, func(c *client) error {
 		return post(ctx, c, pathCluster, clusterChangeParameters(&change).encode(), discard)
-	})
+	}, stoppedDir.noNodeError)
 }
 
 // TransferLeadership hands over to the node named, or with "" to any other, and returns the new leader once it is known.
@@ -92,19 +92,14 @@ func TransferLeadership(ctx context.Context, dataDir string, options Options, to
 	return "", err
 }
 
-// useRunningNode is Use for requests that a stopped directory cannot serve.
-func useRunningNode(ctx context.Context, dataDir string, options Options, f func(*client) error) error {
-	return Use(ctx, dataDir, options, func(source Source) error {
-		if c, running := source.(*client); running {
-			return f(c)
-		}
-		log, err := wal.OpenReader(datadir.Dir(dataDir).Log())
-		if errors.Is(err, wal.ErrLocked) {
-			return err
-		}
-		if err == nil {
-			defer log.Close()
-		}
-		return fmt.Errorf("no node of a cluster runs on %s, or it has not joined one yet; in that case its log and /health/ready say why", dataDir)
-	})
+// noNodeError is the result of a request that needs a running node. It is wal.ErrLocked while a node may be starting.
+func (s stoppedDir) noNodeError() error {
+	log, err := wal.OpenReader(datadir.Dir(s.dataDir).Log())
+	if errors.Is(err, wal.ErrLocked) {
+		return err
+	}
+	if err == nil {
+		defer log.Close()
+	}
+	return fmt.Errorf("no node of a cluster runs on %s, or it has not joined one yet; in that case its log and /health/ready say why", s.dataDir)
 }

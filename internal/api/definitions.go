@@ -19,31 +19,29 @@ import (
 
 // ImportDefinitions imports a file into the broker that runs on a data directory, or else into the directory.
 func ImportDefinitions(ctx context.Context, dataDir string, options Options, data []byte, settings definitions.Options) (report *definitions.Report, err error) {
-	err = Use(ctx, dataDir, options, func(source Source) (err error) {
-		c, running := source.(*client)
-		if !running {
-			report, err = stoppedDir{dataDir, options}.importDefinitions(ctx, data, settings)
-			return err
-		}
+	err = dispatch(ctx, dataDir, options, func(c *client) error {
 		if c.remote {
 			query := parameters{"skip_unsupported": &settings.SkipUnsupported, "dry_run": &settings.DryRun, "report": new(true)}.encode()
 			return c.remoteDefinitions(ctx, http.MethodPost, settings.VHost, query, data, &report)
 		}
 		return call(ctx, c, http.MethodPost, pathDefinitions, importParameters(&settings).encode(), bytes.NewReader(data), storeIn(&report))
+	}, func(s stoppedDir) (err error) {
+		report, err = s.importDefinitions(ctx, data, settings)
+		return err
 	})
 	return report, err
 }
 
 // ExportDefinitions returns the definitions of a data directory, or of one virtual host in it, as JSON.
 func ExportDefinitions(ctx context.Context, dataDir string, options Options, vhost string) (text json.RawMessage, err error) {
-	err = Use(ctx, dataDir, options, func(source Source) error {
-		if c, running := source.(*client); running && c.remote {
+	err = dispatch(ctx, dataDir, options, func(c *client) error {
+		if c.remote {
 			return c.remoteDefinitions(ctx, http.MethodGet, vhost, nil, nil, &text)
-		} else if running {
-			query := exportParameters(&exportQuery{vhost, options.Version}).encode()
-			return list(ctx, c, pathDefinitions, query, func(item json.RawMessage) error { text = item; return nil })
 		}
-		return stoppedDir{dataDir, options}.inspect(ctx, func(in *recovery.Inspection) (err error) {
+		query := exportParameters(&exportQuery{vhost, options.Version}).encode()
+		return list(ctx, c, pathDefinitions, query, func(item json.RawMessage) error { text = item; return nil })
+	}, func(s stoppedDir) error {
+		return s.inspect(ctx, func(in *recovery.Inspection) (err error) {
 			text, err = export(ctx, readOnlyEngine{in}, vhost, options.Version)
 			return err
 		})
@@ -90,16 +88,16 @@ func export(ctx context.Context, source definitions.Source, vhost, version strin
 // readOnlyEngine stands in for an engine in exports and dry runs on a stopped directory. It changes nothing.
 type readOnlyEngine struct{ in *recovery.Inspection }
 
-func (i readOnlyEngine) Do(_ context.Context, f func(*broker.Broker) error) error {
-	return f(broker.Inspect(i.in.State))
+func (e readOnlyEngine) Do(_ context.Context, f func(*broker.Broker) error) error {
+	return f(broker.Inspect(e.in.State))
 }
 
-func (i readOnlyEngine) Scan(_ context.Context, f func(*broker.Scan)) error {
-	f(broker.Inspect(i.in.State).Scan(nil))
+func (e readOnlyEngine) Scan(_ context.Context, f func(*broker.Scan)) error {
+	f(broker.Inspect(e.in.State).Scan(nil))
 	return nil
 }
 
-func (i readOnlyEngine) Payload(n record.Number) ([]byte, error) { return i.in.Log.Payload(uint64(n)) }
+func (e readOnlyEngine) Payload(n record.Number) ([]byte, error) { return e.in.Log.Payload(uint64(n)) }
 
 // importDefinitions starts an engine only if a dry run finds something to change, because an engine logs its start and
 // its stop.
@@ -107,7 +105,7 @@ func (s stoppedDir) importDefinitions(ctx context.Context, data []byte, settings
 	dry, isNew := settings, s.isNew()
 	dry.DryRun = true
 	// A file that defines the users must not also get guest, an administrator whose password everyone knows.
-	s.options.noGuest = isNew && settings.VHost == "" && definitions.HasUsers(data)
+	s.noGuest = isNew && settings.VHost == "" && definitions.HasUsers(data)
 	run := func(host definitions.Host, settings definitions.Options) (err error) {
 		report, err = definitions.Import(ctx, host, data, settings)
 		return err

@@ -4,7 +4,7 @@
 //
 // Invariant: a running broker and a stopped directory are served by the same code, so they give the same results.
 //
-// A request takes one of three paths, which [Use] chooses:
+// A request takes one of three paths, which [dispatch] chooses:
 //
 //	stopped broker:  localSource on the data directory
 //	same machine:    client → admin socket → routes.go → localSource

@@ -81,12 +81,10 @@ type Unparked struct {
 // RunOperation runs op on the broker that runs on a data directory, or else on the directory itself. Plans and lists do not
 // modify a stopped directory.
 func RunOperation(ctx context.Context, dataDir string, options Options, op Operation, report func(Report) error) error {
-	return Use(ctx, dataDir, options, func(source Source) error {
-		if c, running := source.(*client); running {
-			return post(ctx, c, pathOperations, encodeOperation(op), report)
-		}
-		o := operationRun{Operation: &op, source: source, options: replay.Options{Progress: options.Progress}, report: report}
-		return stoppedDir{dataDir, options}.runOperation(ctx, o)
+	return dispatch(ctx, dataDir, options, func(c *client) error {
+		return post(ctx, c, pathOperations, encodeOperation(op), report)
+	}, func(s stoppedDir) error {
+		return s.runOperation(ctx, operationRun{Operation: &op, source: s.source(), options: replay.Options{Progress: options.Progress}, report: report})
 	})
 }
 

@@ -135,12 +135,7 @@ func Repair(ctx context.Context, dataDir string, store backup.Store, o backup.Op
 			o.Progress(p.Task, unit, p.Done, p.Total)
 		}
 	}
-	err = Use(ctx, dataDir, options, func(s Source) (err error) {
-		c, running := s.(*client)
-		if !running {
-			result, err = backup.Repair(ctx, dataDir, store, o)
-			return err
-		}
+	err = dispatch(ctx, dataDir, options, func(c *client) (err error) {
 		if result, err = c.repair(ctx, store, true); err != nil {
 			return err
 		}
@@ -148,6 +143,9 @@ func Repair(ctx context.Context, dataDir string, store backup.Store, o backup.Op
 		if err == nil && len(v.Problems) > 0 {
 			err = fmt.Errorf("this damage can be repaired only while the broker is stopped: %s", v.Problems[0].Message)
 		}
+		return err
+	}, func(stoppedDir) (err error) {
+		result, err = backup.Repair(ctx, dataDir, store, o)
 		return err
 	})
 	return result, err
@@ -162,11 +160,7 @@ func (j *BackupJob) repair(ctx context.Context, failure error) bool {
 	if damage, ok := errors.AsType[*wal.DamageError](failure); ok {
 		suspect, _ = filepath.Rel(datadir.Dir(j.DataDir).Log(), damage.Path)
 	}
-	err := Use(ctx, j.DataDir, j.Options, func(s Source) error {
-		c, running := s.(*client)
-		if !running {
-			return nil
-		}
+	err := dispatch(ctx, j.DataDir, j.Options, func(c *client) error {
 		// The error is ignored, so that an older broker without this route is still backed up.
 		known, _ := get[[]string](ctx, c, pathDamagedFiles, url.Values{"suspect": {filepath.ToSlash(suspect)}})
 		if known == nil || len(*known) == 0 || slices.Equal(*known, j.left) && time.Since(j.tried) < repairRetryInterval {
@@ -177,7 +171,7 @@ func (j *BackupJob) repair(ctx context.Context, failure error) bool {
 			j.left = result.Left
 		}
 		return err
-	})
+	}, skipStopped)
 	if len(files) > 0 {
 		j.Logger.Warn("repaired the broker's log from the backup; check its disk", "files", files)
 	}

@@ -55,9 +55,6 @@ type Options struct {
 	Server, Password string
 	// Operator is the name that a running broker logs with each read of payloads or password hashes.
 	Operator string
-
-	// noGuest is passed to [engine.Config].
-	noGuest bool
 }
 
 const retryInterval = 50 * time.Millisecond
@@ -65,12 +62,17 @@ const retryInterval = 50 * time.Millisecond
 // Use calls f with the source for a data directory: the broker that runs on it, or else the directory itself. If the
 // directory turns out to be locked, f has received no results yet, and is called again.
 func Use(ctx context.Context, dataDir string, options Options, f func(Source) error) error {
+	return dispatch(ctx, dataDir, options, func(c *client) error { return f(c) }, func(s stoppedDir) error { return f(s.source()) })
+}
+
+// dispatch is Use for work that differs between a running broker and a stopped directory.
+func dispatch(ctx context.Context, dataDir string, options Options, running func(*client) error, stopped func(stoppedDir) error) error {
 	if options.Server != "" {
 		c, err := newRemoteClient(options.Server, options.Password, options.Progress)
 		if err != nil {
 			return err
 		}
-		return f(c)
+		return running(c)
 	}
 	for deadline := time.Now().Add(options.LockTimeout); ; {
 		probe, dialErr := socket.Dial(ctx, dataDir)
@@ -79,9 +81,9 @@ func Use(ctx context.Context, dataDir string, options Options, f func(Source) er
 			c := newSocketClient(dataDir, options.Progress)
 			c.operator = options.Operator
 			defer c.http.CloseIdleConnections()
-			return f(c)
+			return running(c)
 		}
-		err := f(directorySource(dataDir, options))
+		err := stopped(stoppedDir{dataDir: dataDir, options: options})
 		if !errors.Is(err, wal.ErrLocked) {
 			return err
 		}

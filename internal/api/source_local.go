@@ -25,14 +25,14 @@ type localSource struct {
 	audit *auditLog
 }
 
-// directorySource reads a stopped directory. Each call locks the directory, and fails with wal.ErrLocked if it cannot.
-func directorySource(dataDir string, options Options) *localSource {
+// source reads the directory. Each call locks it, and fails with wal.ErrLocked if it cannot.
+func (s stoppedDir) source() *localSource {
 	return &localSource{
 		open: func(context.Context) (*replay.History, error) {
-			return replay.Open(dataDir, replay.Options{Progress: options.Progress})
+			return replay.Open(s.dataDir, replay.Options{Progress: s.options.Progress})
 		},
 		head: func(context.Context) (attest.Head, error) {
-			log, err := recovery.ReadLog(datadir.Dir(dataDir))
+			log, err := recovery.ReadLog(datadir.Dir(s.dataDir))
 			if err != nil {
 				return attest.Head{}, err
 			}
@@ -40,9 +40,9 @@ func directorySource(dataDir string, options Options) *localSource {
 			return attest.HeadOf(log)
 		},
 		verify: func(ctx context.Context, heads []attest.Head) (*recovery.Verification, error) {
-			return recovery.Verify(ctx, datadir.Dir(dataDir), taskProgress("verifying", options.Progress), heads...)
+			return recovery.Verify(ctx, datadir.Dir(s.dataDir), taskProgress("verifying", s.options.Progress), heads...)
 		},
-		change: stoppedDir{dataDir, options}.change,
+		change: s.change,
 	}
 }
 

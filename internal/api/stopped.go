@@ -15,7 +15,12 @@ import (
 type stoppedDir struct {
 	dataDir string
 	options Options
+	// noGuest is passed to [engine.Config].
+	noGuest bool
 }
+
+// skipStopped is for a [dispatch] that has nothing to do on a stopped directory.
+func skipStopped(stoppedDir) error { return nil }
 
 func (s stoppedDir) inspect(ctx context.Context, f func(*recovery.Inspection) error) error {
 	in, err := recovery.Inspect(ctx, datadir.Dir(s.dataDir), taskProgress("rebuilding the state", s.options.Progress))
@@ -35,7 +40,7 @@ func (s stoppedDir) isNew() bool {
 func (s stoppedDir) withEngine(ctx context.Context, f func(*engine.Engine) error) error {
 	n, err := engine.Open(ctx, engine.Config{
 		DataDir: s.dataDir, Version: s.options.Version, Logger: s.options.Logger, Progress: taskProgress("recovering", s.options.Progress),
-		NoGuest: s.options.noGuest,
+		NoGuest: s.noGuest,
 	})
 	if err != nil {
 		return err
