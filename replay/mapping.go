@@ -1,6 +1,10 @@
 package replay
 
-import "github.com/spoormq/spoor/internal/record"
+import (
+	"reflect"
+
+	"github.com/spoormq/spoor/internal/record"
+)
 
 // This file is the only place that maps records to event types. It never reads the log.
 
@@ -108,96 +112,59 @@ func eventsOf(r record.Record) (t Type, n int) {
 		return choose(r.Committed, Commit, Rollback), 1
 	case *record.UserSet:
 		return choose(r.Replaces == 0, UserAdd, UserChange), 1
-	case *record.QueueDeclare:
-		return QueueDeclare, 1
-	case *record.Purge:
-		return QueuePurge, 1
-	case *record.QueueDelete:
-		return QueueDelete, 1
-	case *record.DropTransient:
-		return DropTransient, 1
-	case *record.ExchangeDeclare:
-		return ExchangeDeclare, 1
-	case *record.ExchangeDelete:
-		return ExchangeDelete, 1
-	case *record.Bind:
-		return Bind, 1
-	case *record.Unbind:
-		return Unbind, 1
-	case *record.DeletionStart:
-		return DeletionStart, 1
-	case *record.DeletionEnd:
-		return DeletionEnd, 1
-	case *record.ConnectionOpen:
-		return ConnectionOpen, 1
-	case *record.ConnectionClose:
-		return ConnectionClose, 1
-	case *record.ChannelOpen:
-		return ChannelOpen, 1
-	case *record.ChannelClose:
-		return ChannelClose, 1
-	case *record.Qos:
-		return Qos, 1
-	case *record.Consume:
-		return Consume, 1
-	case *record.Cancel:
-		return Cancel, 1
-	case *record.VHostAdd:
-		return VHostAdd, 1
-	case *record.VHostDelete:
-		return VHostDelete, 1
-	case *record.UserDelete:
-		return UserDelete, 1
-	case *record.Grant:
-		return Grant, 1
-	case *record.Revoke:
-		return Revoke, 1
-	case *record.LoginFailures:
-		return LoginFailures, 1
-	case *record.Parameter:
-		return ParameterSet, 1
-	case *record.ParameterClear:
-		return ParameterClear, 1
-	case *record.Start:
-		return Start, 1
-	case *record.Stop:
-		return Stop, 1
-	case *record.Recovery:
-		return Recovery, 1
-	case *record.Restore:
-		return Restore, 1
-	case *record.Salvage:
-		return Salvage, 1
-	case *record.Lost:
-		return Lost, 1
-	case *record.ReplayStart:
-		return ReplayStart, 1
-	case *record.ReplaySelect:
-		return ReplaySelect, 1
-	case *record.ReplayEnd:
-		return ReplayEnd, 1
-	case *record.Snapshot:
-		return Snapshot, 1
-	case *record.Shorten:
-		return Shorten, 1
-	case *record.Hold:
-		return Hold, 1
-	case *record.HoldRelease:
-		return HoldRelease, 1
-	case *record.EraseStart:
-		return EraseStart, 1
-	case *record.EraseEnd:
-		return EraseEnd, 1
-	case *record.Members:
-		return Members, 1
-	case *record.Format:
-		return Format, 1
-	case *record.Retention:
-		return Retention, 1
-	case *record.Clock:
-		return Clock, 1
+	}
+	if t, ok := singleEvents[reflect.TypeOf(r)]; ok {
+		return t, 1
 	}
 	return "", 0
+}
+
+// singleEvents is the rest of eventsOf: the less frequent records that always have one event, of one type.
+var singleEvents = map[reflect.Type]Type{
+	reflect.TypeFor[*record.QueueDeclare]():    QueueDeclare,
+	reflect.TypeFor[*record.Purge]():           QueuePurge,
+	reflect.TypeFor[*record.QueueDelete]():     QueueDelete,
+	reflect.TypeFor[*record.DropTransient]():   DropTransient,
+	reflect.TypeFor[*record.ExchangeDeclare](): ExchangeDeclare,
+	reflect.TypeFor[*record.ExchangeDelete]():  ExchangeDelete,
+	reflect.TypeFor[*record.Bind]():            Bind,
+	reflect.TypeFor[*record.Unbind]():          Unbind,
+	reflect.TypeFor[*record.DeletionStart]():   DeletionStart,
+	reflect.TypeFor[*record.DeletionEnd]():     DeletionEnd,
+	reflect.TypeFor[*record.ConnectionOpen]():  ConnectionOpen,
+	reflect.TypeFor[*record.ConnectionClose](): ConnectionClose,
+	reflect.TypeFor[*record.ChannelOpen]():     ChannelOpen,
+	reflect.TypeFor[*record.ChannelClose]():    ChannelClose,
+	reflect.TypeFor[*record.Qos]():             Qos,
+	reflect.TypeFor[*record.Consume]():         Consume,
+	reflect.TypeFor[*record.Cancel]():          Cancel,
+	reflect.TypeFor[*record.VHostAdd]():        VHostAdd,
+	reflect.TypeFor[*record.VHostDelete]():     VHostDelete,
+	reflect.TypeFor[*record.UserDelete]():      UserDelete,
+	reflect.TypeFor[*record.Grant]():           Grant,
+	reflect.TypeFor[*record.Revoke]():          Revoke,
+	reflect.TypeFor[*record.LoginFailures]():   LoginFailures,
+	reflect.TypeFor[*record.Parameter]():       ParameterSet,
+	reflect.TypeFor[*record.ParameterClear]():  ParameterClear,
+	reflect.TypeFor[*record.Start]():           Start,
+	reflect.TypeFor[*record.Stop]():            Stop,
+	reflect.TypeFor[*record.Recovery]():        Recovery,
+	reflect.TypeFor[*record.Restore]():         Restore,
+	reflect.TypeFor[*record.Salvage]():         Salvage,
+	reflect.TypeFor[*record.Lost]():            Lost,
+	reflect.TypeFor[*record.ReplayStart]():     ReplayStart,
+	reflect.TypeFor[*record.ReplaySelect]():    ReplaySelect,
+	reflect.TypeFor[*record.ReplayEnd]():       ReplayEnd,
+	reflect.TypeFor[*record.Snapshot]():        Snapshot,
+	reflect.TypeFor[*record.Shorten]():         Shorten,
+	reflect.TypeFor[*record.Hold]():            Hold,
+	reflect.TypeFor[*record.HoldRelease]():     HoldRelease,
+	reflect.TypeFor[*record.EraseStart]():      EraseStart,
+	reflect.TypeFor[*record.EraseEnd]():        EraseEnd,
+	reflect.TypeFor[*record.Members]():         Members,
+	reflect.TypeFor[*record.Format]():          Format,
+	reflect.TypeFor[*record.Retention]():       Retention,
+	reflect.TypeFor[*record.Clock]():           Clock,
 }
 
 // outcomeEvent returns the event that a routing outcome produces, if any.
