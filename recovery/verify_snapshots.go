@@ -30,11 +30,10 @@ func (v *verifier) listSnapshots(log *wal.Reader) error {
 // the Snapshot record that has its hash. A missing snapshot is not damage, since all but the base only save time.
 func (v *verifier) checkSnapshots(r record.Record) error {
 	if s, ok := v.snapshots[uint64(v.fresh.Record())]; ok {
-		if err := v.noteSnapshot(s, compareSnapshot(s, v.fresh)); err != nil {
-			return err
-		}
-		if _, intact := v.snapshots[s.Record]; intact {
+		if fault := compareSnapshot(s, v.fresh); fault == nil {
 			v.Snapshots++
+		} else if err := v.noteSnapshot(s, fault); err != nil {
+			return err
 		}
 	}
 	if r, ok := r.(*record.Snapshot); ok {

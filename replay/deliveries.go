@@ -95,7 +95,7 @@ func (p *pairing) begin(e Event) error {
 
 func (p *pairing) pair(ctx context.Context, r record.Record) {
 	if p.stopwatch == nil {
-		p.startStopwatch(p.number)
+		p.stopwatch = newStopwatch(p.number, &p.timings)
 		p.stopwatch.read(p.number, p.time.UTC(), r)
 	}
 	if p.err = p.stopwatch.readUpTo(ctx, p.log, p.number); p.err != nil {

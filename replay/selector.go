@@ -81,7 +81,7 @@ func (t *tracer) selectMessages(ctx context.Context, s Selector) (err error) {
 
 func (t *tracer) findID(ctx context.Context, s Selector) error {
 	q := lookup.Query{To: t.last, MessageID: s.MessageID, CorrelationID: s.CorrelationID, Losses: true, Progress: t.options.searching}
-	return t.lookups.Scan(ctx, q, func(stored wal.Record, r record.Record) error {
+	return t.history.lookups.Scan(ctx, q, func(stored wal.Record, r record.Record) error {
 		if _, ok := r.(*record.Lost); ok {
 			t.firstLoss = cmp.Or(t.firstLoss, record.Number(stored.Number))
 			return nil

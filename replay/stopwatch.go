@@ -40,7 +40,7 @@ type stopwatch struct {
 	// endedInBuffer means that a delivery ended at now while it was still in a client's buffer. stepRead means that all records of
 	// that time have been read.
 	endedInBuffer, stepRead bool
-	// memory may be nil. When it runs out, err is set and the stopwatch stops reading.
+	// When memory runs out, err is set and the stopwatch stops reading.
 	memory *throttle.Tally
 	err    error
 }
@@ -69,17 +69,11 @@ type clientBuffer struct {
 	free time.Time
 }
 
-func newStopwatch(first record.Number) *stopwatch {
+func newStopwatch(first record.Number, memory *throttle.Tally) *stopwatch {
 	return &stopwatch{
-		first: first, next: first,
+		first: first, next: first, memory: memory,
 		timings: map[deliveryKey]*timing{}, buffers: map[record.Number]*clientBuffer{}, lowest: map[record.Number]record.Tag{},
 	}
-}
-
-// startStopwatch replaces the listing's stopwatch with one that starts at first.
-func (l *listing) startStopwatch(first record.Number) {
-	l.stopwatch = newStopwatch(first)
-	l.stopwatch.memory = &l.timings
 }
 
 // endOf returns the deliveries that a record may end, and how.
@@ -119,9 +113,7 @@ func (w *stopwatch) read(n record.Number, now time.Time, r record.Record) {
 	for i := range items {
 		w.stop(deliveryKey{items[i].Channel, items[i].Tag}, n, outcome == Ack || outcome == Nack || outcome == Reject)
 	}
-	if w.memory != nil {
-		w.err = w.memory.Set(len(w.timings) * timingBytes)
-	}
+	w.err = w.memory.Set(len(w.timings) * timingBytes)
 }
 
 func (w *stopwatch) moveTo(now time.Time) {
@@ -224,10 +216,10 @@ func (l *listing) timeDelivery(e *Event, it *record.Item) error {
 	// A trace jumps from one record to another. Restarting is cheaper than reading across a gap that is longer than all that was
 	// read before it.
 	if w := l.stopwatch; w == nil || l.number > w.next+min(max(firstRewind, w.next-w.first), maxRewind) {
-		l.startStopwatch(l.number)
+		l.stopwatch = newStopwatch(l.number, &l.timings)
 	}
-	asked := choose(l.scannedFrom == 0, l.number, l.scannedFrom)
-	earliest := max(it.Message, record.Number(l.log.Kept().Base)+1, asked-min(asked, maxRewind))
+	from := cmp.Or(l.scannedFrom, l.number)
+	earliest := max(it.Message, record.Number(l.log.Kept().Base)+1, from-min(from, maxRewind))
 	for {
 		w := l.stopwatch
 		if err := w.readUpTo(l.ctx, l.log, l.number); errors.Is(err, throttle.ErrMemory) {
@@ -245,6 +237,7 @@ func (l *listing) timeDelivery(e *Event, it *record.Item) error {
 		if t != nil || w.first <= earliest {
 			return nil
 		}
-		l.startStopwatch(l.number - min(max(firstRewind, 4*(l.number-w.first)), l.number-earliest))
+		rewind := min(max(firstRewind, 4*(l.number-w.first)), l.number-earliest)
+		l.stopwatch = newStopwatch(l.number-rewind, &l.timings)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/resource/throttle"
 )
 
 // A script plays records of one consumer to a stopwatch, and keeps the milliseconds of handling by tag.
@@ -17,7 +18,9 @@ type script struct {
 	handling map[record.Tag]int64
 }
 
-func newScript() *script { return &script{newStopwatch(1), map[record.Tag]int64{}} }
+func newScript() *script {
+	return &script{newStopwatch(1, new(throttle.Tally)), map[record.Tag]int64{}}
+}
 
 func tags(all ...record.Tag) (items record.Items) {
 	for _, tag := range all {

@@ -58,9 +58,8 @@ func (h *History) Trace(ctx context.Context, s Selector, visit func(Event) error
 // of where each copy is. That saves rebuilding the whole state.
 type tracer struct {
 	*listing
-	lookups *lookup.Index
-	kept    wal.Kept
-	last    record.Number
+	kept wal.Kept
+	last record.Number
 	// containers are the queues and exchanges to watch, with the copies in each.
 	containers map[record.Number]map[record.Position]*tracked
 	// changed means that the set of messages or containers to look for has changed.
@@ -77,7 +76,7 @@ type tracked struct {
 func (h *History) newTracer(l *listing) *tracer {
 	l.only = map[record.Number]bool{}
 	return &tracer{
-		listing: l, lookups: h.lookups, kept: h.log.Kept(), last: record.Number(h.log.End().Record),
+		listing: l, kept: h.log.Kept(), last: record.Number(h.log.End().Record),
 		containers: map[record.Number]map[record.Position]*tracked{},
 	}
 }
@@ -119,7 +118,7 @@ func (t *tracer) emitEvents(ctx context.Context) error {
 			To: t.last, Messages: t.messages(), Definitions: slices.Collect(maps.Keys(t.containers)), Losses: t.lost == 0, Progress: t.options.searching,
 		}
 		q.From = max(t.number+1, q.Messages[0])
-		if err := t.lookups.Scan(ctx, q, func(stored wal.Record, r record.Record) error { return t.step(ctx, stored, r) }); err != nil {
+		if err := t.history.lookups.Scan(ctx, q, func(stored wal.Record, r record.Record) error { return t.step(ctx, stored, r) }); err != nil {
 			return err
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
@@ -185,12 +186,9 @@ func keepOnly(dir string, runs []*run) error {
 	for _, r := range runs {
 		sizes[r.path] = r.next()
 	}
-	files, err := os.ReadDir(dir)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil
-	}
-	for _, file := range files {
-		path := filepath.Join(dir, file.Name())
+	names, err := datadir.Names(dir)
+	for _, name := range names {
+		path := filepath.Join(dir, name)
 		if size, ok := sizes[path]; ok {
 			err = errors.Join(err, os.Truncate(path, size))
 		} else {

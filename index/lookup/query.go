@@ -70,7 +70,13 @@ func mentions(n record.Number, r record.Record, l listener) {
 	}
 	switch r := r.(type) {
 	case *record.Publish:
-		publishMentions(n, r, l)
+		l.message(n)
+		if r.MessageID != "" {
+			l.topic(topic{kind: ofMessageID, text: r.MessageID})
+		}
+		if r.CorrelationID != "" {
+			l.topic(topic{kind: ofCorrelationID, text: r.CorrelationID})
+		}
 	case *record.Purge:
 		l.topic(topic{kind: ofDefinition, number: r.Queue})
 	case *record.DropTransient:
@@ -90,16 +96,6 @@ func mentions(n record.Number, r record.Record, l listener) {
 		l.topic(topic{kind: ofDefinition, number: r.Of})
 	case record.Ending:
 		l.topic(topic{kind: ofDefinition, number: r.Ends()})
-	}
-}
-
-func publishMentions(n record.Number, r *record.Publish, l listener) {
-	l.message(n)
-	if r.MessageID != "" {
-		l.topic(topic{kind: ofMessageID, text: r.MessageID})
-	}
-	if r.CorrelationID != "" {
-		l.topic(topic{kind: ofCorrelationID, text: r.CorrelationID})
 	}
 }
 

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -68,11 +69,7 @@ func reconcile(ctx context.Context, dataDir string, erased []uint64, reason reco
 	return s.Reconciled, s.log.MarkCleanStop()
 }
 
-func (s *reconciler) fail(err error) {
-	if s.err == nil {
-		s.err = err
-	}
-}
+func (s *reconciler) fail(err error) { s.err = cmp.Or(s.err, err) }
 
 func (s *reconciler) emit(r record.Record) {
 	if s.fail(s.log.WaitForRoom(s.ctx)); s.err != nil {

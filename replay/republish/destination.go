@@ -2,7 +2,6 @@ package republish
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 
@@ -102,10 +101,11 @@ func (p *planner) count(original record.Number, to []destination) {
 
 func (p *planner) sortedCounts() []Destination {
 	all := []Destination{}
-	for _, d := range slices.SortedFunc(maps.Keys(p.counts), func(a, b destination) int {
-		return cmp.Or(cmp.Compare(a.exchange, b.exchange), cmp.Compare(a.queue, b.queue))
-	}) {
-		all = append(all, *p.counts[d])
+	for _, counts := range p.counts {
+		all = append(all, *counts)
 	}
+	slices.SortFunc(all, func(a, b Destination) int {
+		return cmp.Or(cmp.Compare(a.Exchange, b.Exchange), cmp.Compare(a.Queue, b.Queue))
+	})
 	return all
 }

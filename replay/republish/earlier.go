@@ -256,8 +256,7 @@ func (p *planner) readPending(state *index.State, job *record.ReplayStart, e *in
 
 // markDestinations adds the message marked to the sets of the destinations that a job sends the message routed to.
 func (p *planner) markDestinations(sets messageSets, job *record.ReplayStart, routed, marked record.Number, diedIn string) error {
-	var decoder record.Decoder
-	publish, _, err := readPublish(p.log, &decoder, routed)
+	publish, _, err := readPublish(p.log, new(record.Decoder), routed)
 	if err != nil {
 		return unlessUnsendable(err)
 	}
@@ -266,13 +265,6 @@ func (p *planner) markDestinations(sets messageSets, job *record.ReplayStart, ro
 		return unlessUnsendable(err)
 	}
 	return p.prior.mark(sets, marked, to...)
-}
-
-func unlessUnsendable(err error) error {
-	if unsendable(err) != 0 {
-		return nil
-	}
-	return err
 }
 
 // jobWithSameVHost returns the job that record n started, or nil unless it sends into the plan's virtual host.

@@ -40,12 +40,11 @@ func (l *lineage) addCopy(n record.Number, r *record.Publish) bool {
 	return true
 }
 
-func (l *lineage) knows(n record.Number) bool  { return l.known.Contains(uint64(n)) }
-func (l *lineage) isCopy(n record.Number) bool { return l.copies.Contains(uint64(n)) }
+func (l *lineage) knows(n record.Number) bool { return l.known.Contains(uint64(n)) }
 
 // parent returns the message that a known one is a copy of, or 0.
 func (l *lineage) parent(n record.Number) (record.Number, error) {
-	if !l.isCopy(n) {
+	if !l.copies.Contains(uint64(n)) {
 		return 0, nil
 	}
 	return l.readParent(n)
@@ -53,13 +52,10 @@ func (l *lineage) parent(n record.Number) (record.Number, error) {
 
 func (l *lineage) readParent(n record.Number) (record.Number, error) {
 	publish, _, err := readPublish(l.log, &l.decoder, n)
-	switch {
-	case err == nil:
-		return publish.CopyOf, nil
-	case unsendable(err) != 0:
-		return 0, nil
+	if err != nil {
+		return 0, unlessUnsendable(err)
 	}
-	return 0, err
+	return publish.CopyOf, nil
 }
 
 // original returns the first message that a known message descends from, as far as the log is kept.

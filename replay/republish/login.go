@@ -3,7 +3,6 @@ package republish
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -74,22 +73,12 @@ func (l logins) read(job record.Number, public string) (string, error) {
 	return whole, nil
 }
 
-func (l logins) remove(job record.Number) error {
-	if err := os.Remove(l.path(job)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
-
 // keepOnly removes the logins of jobs that have ended, which a crash may have left behind. It skips jobs that started after the
 // record upTo, which a follower may not know of yet.
 func (l logins) keepOnly(jobs []broker.Replay, upTo record.Number) error {
-	files, err := os.ReadDir(string(l))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	for _, file := range files {
-		path := filepath.Join(string(l), file.Name())
+	names, err := datadir.Names(string(l))
+	for _, name := range names {
+		path := filepath.Join(string(l), name)
 		// A file that is still being written belongs to its job too.
 		final := strings.TrimSuffix(path, datadir.TemporarySuffix)
 		began, _ := strconv.ParseUint(strings.TrimSuffix(filepath.Base(final), ".url"), 10, 64)

@@ -12,7 +12,6 @@ import (
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/broker/status"
-	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/record"
 )
 
@@ -88,10 +87,8 @@ func checkRemote(ctx context.Context, url string, queues, exchanges []string) er
 // lost connection the unconfirmed copies, one batch at most, are sent again. A nacked copy is sent again later, and so may arrive
 // after others of its batch.
 type remoteSender struct {
-	engine *engine.Engine
-	number record.Number
-	job    *record.ReplayStart
-	url    string
+	*worker
+	url string
 
 	conn     *remoteConn // nil while there is no connection
 	user     string

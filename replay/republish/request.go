@@ -96,15 +96,8 @@ func (r *Request) CheckScope() error {
 // SelectsAll reports whether a filter selects every message of a virtual host. Its VHost narrows nothing, since a replay never
 // searches more than one.
 func SelectsAll(f replay.Filter) bool {
-	if f.VHost, f.Earlier = "", false; len(f.Types) == 0 {
-		f.Types = nil
-	}
-	for field, value := range reflect.ValueOf(f).Fields() {
-		if field.IsExported() && !value.IsZero() {
-			return false
-		}
-	}
-	return true
+	f.VHost, f.Earlier = "", false
+	return conditions(f) == ""
 }
 
 // Selects reports whether an event that matches a filter selects its message for a replay or an erasure.

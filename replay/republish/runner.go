@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"math"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -244,7 +245,7 @@ func (r *Runner) forgetLogin(ctx context.Context, job record.Number) {
 	if err != nil || slices.ContainsFunc(jobs, func(j broker.Replay) bool { return j.Number == job }) {
 		return
 	}
-	if err := r.logins.remove(job); err != nil {
+	if err := os.RemoveAll(r.logins.path(job)); err != nil {
 		r.logger.Warn("a replay's password stays on disk until the next start", "error", err)
 	}
 }

@@ -31,6 +31,14 @@ func unsendable(err error) record.Reason {
 	return 0
 }
 
+// unlessUnsendable returns err, or nil if err is only a reason to skip a message.
+func unlessUnsendable(err error) error {
+	if unsendable(err) != 0 {
+		return nil
+	}
+	return err
+}
+
 // keptPayloads checks whether a payload is still in the log, usually without reading it.
 type keptPayloads struct {
 	log      *wal.Reader

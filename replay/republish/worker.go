@@ -43,11 +43,9 @@ type outgoing struct {
 	confirmed bool
 }
 
-// A sender sends messages to a job's target, and takes them off the job's list.
-type sender interface {
-	// send returns how many messages at the front of the batch are finished: all, unless there is an error.
-	send(ctx context.Context, batch []outgoing) (int, error)
-}
+// A sender sends messages to a job's target, and takes them off the job's list. It returns how many messages at the front of the
+// batch are finished: all, unless there is an error.
+type sender func(ctx context.Context, batch []outgoing) (int, error)
 
 // A retryableError is a temporary failure. Any other error fails the job.
 type retryableError struct {
@@ -83,15 +81,15 @@ func (w *worker) waitingFor() string {
 
 // run returns nil once the job has ended.
 func (w *worker) run(ctx context.Context) error {
-	var c sender = localSender{w.engine, w.number}
+	send := w.sendLocally
 	if w.job.Target == record.ToBroker {
 		url, err := w.login(ctx)
 		if err != nil {
 			return err
 		}
-		other := &remoteSender{engine: w.engine, number: w.number, job: &w.job, url: url}
+		other := &remoteSender{worker: w, url: url}
 		defer other.disconnect()
-		c = other
+		send = other.send
 	}
 	size, limit := batchMessages, rate.Inf
 	if w.job.Rate > 0 {
@@ -115,7 +113,7 @@ func (w *worker) run(ctx context.Context) error {
 			err = pace.WaitN(ctx, len(batch))
 		}
 		if err == nil {
-			err = w.sendWithRetries(ctx, c, batch)
+			err = w.sendWithRetries(ctx, send, batch)
 		}
 		if err != nil {
 			return err
@@ -161,13 +159,13 @@ func (w *worker) fill(p *outgoing, deadLetter record.Number) error {
 }
 
 // sendWithRetries sends a whole batch, and retries for as long as the errors are retryable.
-func (w *worker) sendWithRetries(ctx context.Context, c sender, batch []outgoing) error {
+func (w *worker) sendWithRetries(ctx context.Context, send sender, batch []outgoing) error {
 	defer w.lastError.Store(nil)
 	for wait := minBackoff; ; wait *= 2 {
 		if err := w.sending.Acquire(ctx, 1); err != nil {
 			return err
 		}
-		sent, err := c.send(ctx, batch)
+		sent, err := send(ctx, batch)
 		w.sending.Release(1)
 		h, retryable := errors.AsType[*retryableError](err)
 		if !retryable {
@@ -183,23 +181,18 @@ func (w *worker) sendWithRetries(ctx context.Context, c sender, batch []outgoing
 	}
 }
 
-// localSender sends copies within this broker.
-type localSender struct {
-	engine *engine.Engine
-	number record.Number
-}
-
-func (l localSender) send(ctx context.Context, batch []outgoing) (sent int, err error) {
-	if err := l.engine.WaitToPublish(ctx); err != nil {
+// sendLocally is the sender for a target within this broker.
+func (w *worker) sendLocally(ctx context.Context, batch []outgoing) (sent int, err error) {
+	if err := w.engine.WaitToPublish(ctx); err != nil {
 		return 0, err
 	}
-	err = l.engine.Do(ctx, func(b *broker.Broker) (err error) {
+	err = w.engine.Do(ctx, func(b *broker.Broker) (err error) {
 		for err == nil && sent < len(batch) {
 			n := 1
 			if p := &batch[sent]; p.skipped == 0 {
-				err = b.ReplayCopy(l.number, p.original, p.copy, p.diedIn)
+				err = b.ReplayCopy(w.number, p.original, p.copy, p.diedIn)
 			} else {
-				n, err = advanceJob(b, l.number, batch[sent:])
+				n, err = advanceJob(b, w.number, batch[sent:])
 			}
 			if err == nil {
 				sent += n
