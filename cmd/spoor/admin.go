@@ -88,7 +88,9 @@ func (g *globals) listReports(cmd *cobra.Command, verb api.Verb, none string, he
 	case len(rows) == 1:
 		cmd.PrintErrln(none)
 	default:
-		err = printTable(cmd.OutOrStdout(), rows)
+		out := bufio.NewWriter(cmd.OutOrStdout())
+		printTable(out, rows)
+		err = out.Flush()
 	}
 	return ignoreClosedPipe(err)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strconv"
 	"strings"
 
@@ -59,7 +60,7 @@ func (g *globals) showCluster(cmd *cobra.Command) error {
 		if err != nil {
 			return err
 		}
-		err = g.write(status, out, func() error { return printTable(out, clusterRows(status)) })
+		err = printResult(g, out, status, printCluster)
 		switch {
 		case err != nil || status.Leader != "":
 			return err
@@ -70,7 +71,7 @@ func (g *globals) showCluster(cmd *cobra.Command) error {
 	})
 }
 
-func clusterRows(status *cluster.Status) [][]string {
+func printCluster(out io.Writer, status *cluster.Status) {
 	rows := [][]string{{"NODE", "ROLE", "VOTES", "RECORD", "LAG", "VERSION", "PROBLEM"}}
 	for _, n := range status.Nodes {
 		row := []string{quote(n.Address), quote(string(n.Role)), ifElse(n.Voter, "yes", "no"), "-", "-", "-", printable(n.Problem)}
@@ -88,7 +89,7 @@ func clusterRows(status *cluster.Status) [][]string {
 		}
 		rows = append(rows, row)
 	}
-	return rows
+	printTable(out, rows)
 }
 
 func (g *globals) changeCluster(cmd *cobra.Command, verb api.ClusterVerb, address, format string) error {

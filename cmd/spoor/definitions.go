@@ -47,7 +47,7 @@ If the file has users, a new data directory gets only those, and no guest.`,
 				if err != nil {
 					return fmt.Errorf("%s: %w", args[0], err)
 				}
-				return g.write(report, out, func() error { printImport(out, report); return nil })
+				return printResult(g, out, report, printImport)
 			})
 		},
 	}

@@ -53,8 +53,7 @@ The other selected messages are erased in each of these cases.`,
 			op.Verb = api.Erase
 		}
 		return g.runOperation(cmd, op, func(r api.Report, out *bufio.Writer) error {
-			err := g.write(r.Erasure, out, func() error { printErasure(out, r.Erasure); return nil })
-			return cmp.Or(err, r.Erasure.Unfinished())
+			return cmp.Or(printResult(g, out, r.Erasure, printErasure), r.Erasure.Unfinished())
 		})
 	}
 	return cmd

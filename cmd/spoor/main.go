@@ -36,17 +36,12 @@ func main() {
 
 // run executes one command line and returns its exit status.
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	root := rootCommand()
+	g := &globals{}
+	root := rootCommand(g)
 	root.SetArgs(append([]string{}, args...))
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	var began bool
-	// Any error before a command's RunE is reached is a usage error.
-	wrapRunE(root, func(_ *cobra.Command, work func() error) error {
-		began = true
-		return work()
-	})
 
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
@@ -56,7 +51,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		err = errors.New("interrupted")
 	}
 	fmt.Fprintln(stderr, "spoor:", printableLines(strings.ReplaceAll(strings.TrimSpace(err.Error()), "\t", "  ")))
-	if began && !errors.As(err, new(usageError)) {
+	if g.began && !errors.As(err, new(usageError)) {
 		return statusFailed
 	}
 	if cmd.Example != "" {
@@ -66,15 +61,16 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	return statusUsage
 }
 
-// wrapRunE makes cmd and all its subcommands run through wrapper.
-func wrapRunE(cmd *cobra.Command, wrapper func(cmd *cobra.Command, work func() error) error) {
+// wrapRunE makes cmd and all its subcommands set g.began, and run through withDataDirReport.
+func (g *globals) wrapRunE(cmd *cobra.Command) {
 	if work := cmd.RunE; work != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			return wrapper(cmd, func() error { return work(cmd, args) })
+			g.began = true
+			return g.withDataDirReport(cmd, func() error { return work(cmd, args) })
 		}
 	}
 	for _, sub := range cmd.Commands() {
-		wrapRunE(sub, wrapper)
+		g.wrapRunE(sub)
 	}
 }
 

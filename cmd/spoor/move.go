@@ -211,6 +211,9 @@ func (f *moveFlags) leftoverError(m *link.Mover) error {
 		add(r.Parked, "queue", r.Queue, "parked; return them there with spoor queue unpark, and run this again")
 	}
 	for _, l := range m.Leftovers {
+		if f.skipStreams && (l.Kind == link.Stream || l.Kind == link.UncountedStream) {
+			continue
+		}
 		switch l.Kind {
 		case link.DeadLettering:
 			add(l.Messages, "queue", l.Name, "that may be dead-lettered into a queue that is moved; move it too")
@@ -221,13 +224,9 @@ func (f *moveFlags) leftoverError(m *link.Mover) error {
 		case link.Unlisted:
 			add(l.Messages, "queue", l.Name, "and is not in the definitions; export them again, or move it by name")
 		case link.Stream:
-			if !f.skipStreams {
-				add(l.Messages, "stream", l.Name, "that cannot be moved; add --skip-streams to leave them there")
-			}
+			add(l.Messages, "stream", l.Name, "that cannot be moved; add --skip-streams to leave them there")
 		case link.UncountedStream:
-			if !f.skipStreams {
-				problems = append(problems, fmt.Errorf("stream %s at the source may have messages, which cannot be moved; add --skip-streams to leave them there", quote(l.Name)))
-			}
+			problems = append(problems, fmt.Errorf("stream %s at the source may have messages, which cannot be moved; add --skip-streams to leave them there", quote(l.Name)))
 		}
 	}
 	if m.API == nil {

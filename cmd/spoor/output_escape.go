@@ -98,10 +98,11 @@ func (g *globals) report(cmd *cobra.Command, result any, format string, args ...
 	return err
 }
 
-// write prints a result as JSON, or else calls printText.
-func (g *globals) write(result any, out io.Writer, printText func() error) error {
+// printResult prints a result as JSON, or else with printText. A failed write of text is left for out to report when it is flushed.
+func printResult[T any](g *globals, out io.Writer, result T, printText func(io.Writer, T)) error {
 	if g.json {
 		return newJSONLines(out).write(result)
 	}
-	return printText()
+	printText(out, result)
+	return nil
 }

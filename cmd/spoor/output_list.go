@@ -63,18 +63,18 @@ func (l *lister[T]) print(item T) error {
 }
 
 // printAll prints a whole list; in text output, as an aligned table.
-func (l *lister[T]) printAll(items []T, headings []string, cells func(*T) []string) (err error) {
+func (l *lister[T]) printAll(items []T, headings []string, cells func(*T) []string) error {
 	table := [][]string{headings}
-	for i := 0; i < len(items) && err == nil; i++ {
+	for _, item := range items {
 		if l.isText() {
-			table = append(table, cells(&items[i]))
-		} else {
-			err = l.print(items[i])
+			table = append(table, cells(&item))
+		} else if err := l.print(item); err != nil {
+			return err
 		}
 	}
 	if len(table) > 1 {
 		l.listed = true
-		return printTable(l.out, table)
+		printTable(l.out, table)
 	}
-	return err
+	return nil
 }

@@ -60,13 +60,14 @@ func quoteAll(names []string) string {
 	return strings.Join(quoted, ",")
 }
 
-// printTable aligns rows of cells, which must already be escaped with printable.
-func printTable(out io.Writer, rows [][]string) error {
+// printTable aligns rows of cells, which must already be escaped with printable. Pass it a bufio.Writer, whose Flush reports any
+// failed write.
+func printTable(out io.Writer, rows [][]string) {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		fmt.Fprintln(w, strings.Join(row, "\t"))
 	}
-	return w.Flush()
+	_ = w.Flush()
 }
 
 // fields is a table of names and their values, for printTable.

@@ -40,13 +40,11 @@ it examines the loss of a leader, and shows which node took over.`,
 				switch {
 				case err != nil:
 					return err
-				case g.json:
-					return newJSONLines(out).write(p)
-				case page != "":
+				case page != "" && !g.json:
 					_, err = fmt.Fprintf(out, "Wrote the post-mortem of the %s at %s to %s.\n", incidentName(p), localTime(p.Time), printable(page))
 					return err
 				}
-				return printPostmortem(out, p)
+				return printResult(g, out, p, printPostmortem)
 			}))
 		},
 	}
@@ -63,21 +61,18 @@ type section struct {
 	Remark string
 }
 
-func printPostmortem(out io.Writer, p *replay.Postmortem) error {
+func printPostmortem(out io.Writer, p *replay.Postmortem) {
 	fmt.Fprintln(out, strings.Join(crashSummary(p), "\n"))
 	for _, s := range crashSections(p) {
 		fmt.Fprintf(out, "\n%s\n", s.Title)
 		for _, row := range s.Rows {
 			row[0] = "  " + row[0]
 		}
-		if err := printTable(out, s.Rows); err != nil {
-			return err
-		}
+		printTable(out, s.Rows)
 		if s.Remark != "" {
 			fmt.Fprintln(out, " ", s.Remark)
 		}
 	}
-	return nil
 }
 
 // incidentName returns "crash" or "failover".
@@ -154,21 +149,21 @@ func brokerSummary(p *replay.Postmortem) []string {
 
 func crashSections(p *replay.Postmortem) []section {
 	queues := section{Title: "Queues at the " + incidentName(p), Rows: queueRows(p.Queues)}
-	holders := section{Title: "Unacked at the " + incidentName(p) + ", by consumer", Remark: "Nothing was Unacked."}
+	unacked := section{Title: "Unacked at the " + incidentName(p) + ", by consumer", Remark: "Nothing was Unacked."}
 	if len(p.Holders) > 0 {
-		holders.Rows, holders.Remark = [][]string{{"CONSUMER", "QUEUE", "UNACKED", "LONGEST", "CLIENT", "OLDEST MESSAGES"}}, ""
+		unacked.Rows, unacked.Remark = [][]string{{"CONSUMER", "QUEUE", "UNACKED", "LONGEST", "CLIENT", "OLDEST MESSAGES"}}, ""
 	}
 	for _, h := range p.Holders {
 		var labels []string
 		for _, m := range h.Oldest {
 			labels = append(labels, messageLabel(m.Message, m.MessageID))
 		}
-		holders.Rows = append(holders.Rows, []string{
+		unacked.Rows = append(unacked.Rows, []string{
 			consumerName(&h.Client), queueName(h.VHost, h.Queue), formatCount(h.Unacked), formatDuration(p.Time.Sub(h.Oldest[0].Since)), clientName(&h.Client),
 			strings.Join(labels, ", ") + ifElse(h.Unacked > uint64(len(labels)), ", ...", ""),
 		})
 	}
-	return []section{queues, holders, recoverySection(p), eventSection("The last events before the "+incidentName(p), p.LastEvents)}
+	return []section{queues, unacked, recoverySection(p), eventSection("The last events before the "+incidentName(p), p.LastEvents)}
 }
 
 func recoverySection(p *replay.Postmortem) section {

@@ -70,11 +70,11 @@ func writePostmortemPage(path string, p *replay.Postmortem) error {
 		"Plots":    plotsOf(t),
 		"Sections": append(crashSections(p), eventSection("Timeline of clients, queues and bindings", t.Milestones)),
 	})
-	if err == nil {
-		// The page names users and messages, so it gets the same permissions as the log.
-		err = os.WriteFile(path, page.Bytes(), 0o600)
+	if err != nil {
+		return err
 	}
-	return err
+	// The page names users and messages, so it gets the same permissions as the log.
+	return os.WriteFile(path, page.Bytes(), 0o600)
 }
 
 func plotsOf(t *replay.Timeline) []plot {

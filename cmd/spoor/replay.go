@@ -114,7 +114,8 @@ func (g *globals) replay(cmd *cobra.Command, op api.Operation) error {
 		if result.Plan = r.Plan; g.json {
 			return nil
 		}
-		return errors.Join(printPlan(out, r.Plan, &op), out.Flush())
+		printPlan(out, r.Plan, &op)
+		return out.Flush()
 	})
 	if result.Plan == nil {
 		return err
@@ -143,20 +144,16 @@ func stillRunningError(cause error, name string) error {
 	return fmt.Errorf("%w\nThe replay continues whenever the broker runs. Wait for it with: spoor replay wait %s\nOr cancel it with: spoor replay cancel %[2]s", cause, quote(name))
 }
 
-func printPlan(out io.Writer, p *republish.Plan, op *api.Operation) error {
+func printPlan(out io.Writer, p *republish.Plan, op *api.Operation) {
 	if p.Selected == 0 {
 		fmt.Fprintf(out, "There is no message to replay in vhost %q.\n", p.VHost)
 	} else {
 		fmt.Fprintf(out, "Plan: %s (%s) to %s\n", plural(p.Selected, "message"), humanize.IBytes(p.Bytes), printable(p.Target))
 	}
 	if op.Verb == api.PlanReplay && p.Selected > 0 {
-		if err := printFirstMessages(out, p); err != nil {
-			return err
-		}
+		printFirstMessages(out, p)
 	}
-	if err := printDestinations(out, p); err != nil {
-		return err
-	}
+	printDestinations(out, p)
 	printReasons(out, "Left out", p.LeftOut)
 	if p.Unread.Count > 0 {
 		fmt.Fprintf(out, "Left out, though they may match: %s\n", printable(p.Unread.String()))
@@ -181,10 +178,9 @@ func printPlan(out io.Writer, p *republish.Plan, op *api.Operation) error {
 	case !p.Executed && p.Selected > 0:
 		fmt.Fprintln(out, "Nothing has been sent. Add --execute to carry this out.")
 	}
-	return nil
 }
 
-func printFirstMessages(out io.Writer, p *republish.Plan) error {
+func printFirstMessages(out io.Writer, p *republish.Plan) {
 	var rows [][]string
 	for _, m := range p.First {
 		var d details
@@ -197,10 +193,10 @@ func printFirstMessages(out io.Writer, p *republish.Plan) error {
 	if more := p.Selected - uint64(len(p.First)); more > 0 {
 		rows = append(rows, []string{"  and " + formatCount(more) + " more"})
 	}
-	return printTable(out, rows)
+	printTable(out, rows)
 }
 
-func printDestinations(out io.Writer, p *republish.Plan) error {
+func printDestinations(out io.Writer, p *republish.Plan) {
 	var rows [][]string
 	for _, d := range p.Destinations {
 		name, acked := "To queue "+quote(d.Queue)+":", "the other broker's acks are unknown"
@@ -215,7 +211,7 @@ func printDestinations(out io.Writer, p *republish.Plan) error {
 	if p.Unroutable > 0 {
 		rows = append(rows, []string{"To no queue:", plural(p.Unroutable, "message")})
 	}
-	return printTable(out, rows)
+	printTable(out, rows)
 }
 
 func printReasons(out io.Writer, what string, counts map[string]uint64) {

@@ -57,7 +57,7 @@ func (g *globals) replayJob(cmd *cobra.Command, verb api.Verb, name string) erro
 	case g.json:
 		err = newJSONLines(out).write(job)
 	case verb == api.ShowReplay:
-		err = printJob(out, job)
+		err = printJob(bufio.NewWriter(out), job)
 	default:
 		printOutcome(out, job)
 	}
@@ -125,7 +125,7 @@ func printOutcome(out io.Writer, j *republish.Job) {
 	printReasons(out, "Skipped", j.Skipped)
 }
 
-func printJob(out io.Writer, j *republish.Job) error {
+func printJob(out *bufio.Writer, j *republish.Job) error {
 	printOutcome(out, j)
 	rows := fields{
 		{"Selection:", printable(j.Selection)},
@@ -137,5 +137,6 @@ func printJob(out io.Writer, j *republish.Job) error {
 	}
 	rows.add("Ended:", optionalTime(j.Ended))
 	rows.add("Note:", j.Text)
-	return printTable(out, rows)
+	printTable(out, rows)
+	return out.Flush()
 }

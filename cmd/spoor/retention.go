@@ -51,21 +51,16 @@ For a stopped broker, the waiting limits are the settings of its last run.`,
 // reportRetention prints the limits. In text output, more prints what follows them.
 func (g *globals) reportRetention(cmd *cobra.Command, verb api.Verb, more func(io.Writer, *retention.Retention)) error {
 	return g.runOperation(cmd, api.Operation{Verb: verb}, func(report api.Report, out *bufio.Writer) error {
-		r := report.Retention
-		if g.json {
-			return newJSONLines(out).write(r)
-		}
-		if r.InForce == nil {
-			fmt.Fprintln(out, "No limits are recorded yet, and none are waiting. The broker records its own when it starts.")
-			return nil
-		}
-		if err := printTable(out, limitRows(r)); err != nil {
-			return err
-		}
-		if more(out, r); r.Held {
-			fmt.Fprintln(out, "A legal hold is in force. Nothing is removed until it is released.")
-		}
-		return nil
+		return printResult(g, out, report.Retention, func(out io.Writer, r *retention.Retention) {
+			if r.InForce == nil {
+				fmt.Fprintln(out, "No limits are recorded yet, and none are waiting. The broker records its own when it starts.")
+				return
+			}
+			printTable(out, limitRows(r))
+			if more(out, r); r.Held {
+				fmt.Fprintln(out, "A legal hold is in force. Nothing is removed until it is released.")
+			}
+		})
 	})
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// globals are the flags that every command takes.
+// globals are the flags and the state that all commands share.
 type globals struct {
 	data string
 	json bool
@@ -18,9 +18,11 @@ type globals struct {
 	server string
 	// reportDataDir prints the data directory's path, at most once. A command that runs until interrupted calls it early.
 	reportDataDir func()
+	// began means that a command's RunE was reached. Any error before that is a usage error.
+	began bool
 }
 
-func rootCommand() *cobra.Command {
+func rootCommand(g *globals) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "spoor",
 		Short: "An AMQP 0-9-1 broker that records what happened to every message",
@@ -34,7 +36,6 @@ func rootCommand() *cobra.Command {
 	}
 	root.SetVersionTemplate("spoor {{.Version}}\n")
 	root.Flags().Bool("version", false, "print the version")
-	g := &globals{}
 	flags := root.PersistentFlags()
 	flags.StringVar(&g.data, "data", cmp.Or(os.Getenv("SPOOR_DATA"), "./spoor-data"), "the data `directory`; SPOOR_DATA sets the default")
 	flags.BoolVar(&g.json, "json", false, "print JSON instead of text")
@@ -60,7 +61,7 @@ func rootCommand() *cobra.Command {
 			g.addServerFlag(cmd)
 		}
 	}
-	wrapRunE(root, g.withDataDirReport)
+	g.wrapRunE(root)
 	return root
 }
 

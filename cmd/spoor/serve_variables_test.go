@@ -55,7 +55,7 @@ func TestOtherProgramsVariablesDoNotStopTheStart(t *testing.T) {
 		}
 	}
 	require.Contains(t, environment, "SPOOR_PASSWORD=tcp://documented")
-	serve, _, err := rootCommand().Find([]string{"serve"})
+	serve, _, err := rootCommand(&globals{}).Find([]string{"serve"})
 	require.NoError(t, err)
 	require.NoError(t, serve.ParseFlags(nil))
 	assert.NoError(t, config.CheckVariables(serve.Flags(), environment))

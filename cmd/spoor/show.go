@@ -133,9 +133,7 @@ func printContent(out io.Writer, c *replay.Content) error {
 	table.add("Body", plural(uint64(c.Size), "byte"))
 	table.add("Unpacked", ifElse(c.Unpacked == nil, "", plural(uint64(len(c.Unpacked)), "byte")))
 	table.add("Not unpacked", ifElse(c.Unread == "", "", "it is "+replay.ExplainUnread(c.Unread)))
-	if err := printTable(out, table); err != nil {
-		return err
-	}
+	printTable(out, table)
 	_, err := fmt.Fprint(out, formatBody(c))
 	return err
 }

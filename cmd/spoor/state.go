@@ -39,12 +39,10 @@ dead-lettered (DYING), or PARKED.`,
 				switch {
 				case err != nil:
 					return err
-				case g.json:
-					return queues.write(state)
-				case queues.isText():
-					return printState(queues.out, state)
+				case queues.csv:
+					return queues.printAll(state.Queues, nil, nil)
 				}
-				return queues.printAll(state.Queues, nil, nil)
+				return printResult(g, queues.out, state, printState)
 			})
 		}
 		if scope.Queue == "" {
@@ -73,19 +71,20 @@ func printCrashNotice(out io.Writer, s *replay.State) {
 	}
 }
 
-func printState(out io.Writer, s *replay.State) error {
+func printState(out io.Writer, s *replay.State) {
 	printCrashNotice(out, s)
 	if s.Record > 0 {
 		fmt.Fprintf(out, "Record %d at %s, digest %s\n\n", s.Record, localTime(s.Time), printable(s.Digest))
 	}
-	if err := printTable(out, queueRows(s.Queues)); err != nil || len(s.Delays) == 0 {
-		return err
+	printTable(out, queueRows(s.Queues))
+	if len(s.Delays) == 0 {
+		return
 	}
 	rows := [][]string{{}, {"VHOST", "EXCHANGE", "DELAYED"}}
 	for _, x := range s.Delays {
 		rows = append(rows, []string{quote(x.VHost), quote(x.Exchange), countWithDamaged(x.Messages+x.Damaged, x.Damaged)})
 	}
-	return printTable(out, rows)
+	printTable(out, rows)
 }
 
 func queueRows(queues []replay.Queue) [][]string {

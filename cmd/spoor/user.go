@@ -33,7 +33,8 @@ func userCommand(g *globals) *cobra.Command {
 			Example: "  spoor user list --json", Args: onlyFlags,
 			RunE: g.listAccess(func(out *bufio.Writer, access *replay.Access) error {
 				if !g.json {
-					return printUsers(out, access.Users)
+					printUsers(out, access.Users)
+					return nil
 				}
 				for _, u := range access.Users {
 					if err := newJSONLines(out).write(u); err != nil {
@@ -178,7 +179,7 @@ func userRevokeCommand(g *globals) *cobra.Command {
 	return cmd
 }
 
-func printUsers(out io.Writer, users []replay.User) error {
+func printUsers(out io.Writer, users []replay.User) {
 	rows := [][]string{{"USER", "TAGS", "VHOST", "CONFIGURE", "WRITE", "READ", "HISTORY"}}
 	pattern := func(p string) string { return cmp.Or(printable(p), `""`) }
 	for _, u := range users {
@@ -191,5 +192,5 @@ func printUsers(out io.Writer, users []replay.User) error {
 			rows = append(rows, []string{name, tags, quote(vhost), pattern(r.Configure), pattern(r.Write), pattern(r.Read), cmp.Or(quoteAll(u.Powers[vhost]), "-")})
 		}
 	}
-	return printTable(out, rows)
+	printTable(out, rows)
 }

@@ -40,7 +40,7 @@ history cannot be checked, and are only counted. If all heads are that old, it f
 			if err != nil {
 				return err
 			}
-			err = g.write(v, out, func() error { return printVerification(out, v) })
+			err = printResult(g, out, v, printVerification)
 			switch {
 			case len(v.Problems) > 0:
 				return errors.New("the data directory is damaged")
@@ -54,7 +54,7 @@ history cannot be checked, and are only counted. If all heads are that old, it f
 	return cmd
 }
 
-func printVerification(out io.Writer, v *recovery.Verification) error {
+func printVerification(out io.Writer, v *recovery.Verification) {
 	rows := fields{{"Read", fmt.Sprintf("%s and %s in %s", plural(v.Records, "record"), plural(v.Payloads, "payload"), plural(v.Blocks, "block"))}}
 	rows.add("Chain", v.Chain)
 	rows.add("Digest", v.Digest)
@@ -82,14 +82,11 @@ func printVerification(out io.Writer, v *recovery.Verification) error {
 	if v.TornBytes > 0 {
 		rows.add("Torn tail", plural(uint64(v.TornBytes), "byte")+", which the next start cuts off and keeps aside")
 	}
-	if err := printTable(out, append(rows, nil)); err != nil {
-		return err
-	}
+	printTable(out, append(rows, nil))
 	for _, p := range v.Problems {
 		fmt.Fprintln(out, "DAMAGE:", printable(p.Message))
 	}
 	if len(v.Problems) == 0 {
 		fmt.Fprintln(out, "No damage found.")
 	}
-	return nil
 }

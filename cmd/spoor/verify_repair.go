@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -61,20 +63,20 @@ func addRepairFlags(cmd *cobra.Command, g *globals) {
 			case salvage:
 				return g.salvage(ctx, cmd, execute, o)
 			}
-			return g.checkBackup(ctx, cmd.OutOrStdout(), store, o)
+			return g.checkBackup(ctx, bufio.NewWriter(cmd.OutOrStdout()), store, o)
 		})
 	}
 }
 
-func (g *globals) checkBackup(ctx context.Context, out io.Writer, store backup.Store, o backup.Options) error {
+func (g *globals) checkBackup(ctx context.Context, out *bufio.Writer, store backup.Store, o backup.Options) error {
 	v, err := backup.Check(ctx, store, o)
 	if err != nil {
 		return err
 	}
-	err = g.write(v, out, func() error {
+	if !g.json {
 		v.Index = "" // a backup has none
-		return printVerification(out, v)
-	})
+	}
+	err = cmp.Or(printResult(g, out, v, printVerification), out.Flush())
 	if !v.OK {
 		return backup.ErrDamaged
 	}

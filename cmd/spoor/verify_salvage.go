@@ -23,8 +23,7 @@ func (g *globals) salvage(ctx context.Context, cmd *cobra.Command, execute bool,
 	if err != nil {
 		return err
 	}
-	out := cmd.OutOrStdout()
-	err = g.write(s, out, func() error { printSalvaged(out, s); return nil })
+	err = printResult(g, cmd.OutOrStdout(), s, printSalvaged)
 	if s.Damaged && !s.Executed {
 		return errors.New("the data directory is damaged, and has not been changed; add --execute to accept this loss")
 	}
@@ -54,7 +53,7 @@ func printSalvaged(out io.Writer, s *backup.Salvaged) {
 func (g *globals) salvageRunning(cmd *cobra.Command, execute bool) error {
 	op := api.Operation{Verb: ifElse(execute, api.Salvage, api.PlanSalvage)}
 	return g.runOperation(cmd, op, func(r api.Report, out *bufio.Writer) error {
-		err := g.write(r.Salvage, out, func() error { printSalvage(out, r.Salvage); return nil })
+		err := printResult(g, out, r.Salvage, printSalvage)
 		if r.Salvage.Damaged && !execute {
 			return errors.New("payloads are damaged, and nothing has been discarded; add --execute to accept this loss, in a cluster on every node")
 		}
