@@ -31,26 +31,16 @@ type consumer struct {
 
 // newConsumer connects and subscribes. Only its last queue may contain messages already, because nothing
 // reads deliveries until run.
-func newConsumer(ctx context.Context, l *Load, id int) (*consumer, error) {
-	conn, err := l.target.dial(ctx)
-	if err != nil {
-		return nil, err
-	}
-	c := &consumer{
-		Load: l, Conn: conn, subscriptions: map[string]*queueLog{},
-		bodies: payload.Stamper{Pool: l.pool}, latency: NewHistogram(),
-	}
-	err = conn.Do(&wire.BasicQos{PrefetchCount: uint16(l.Prefetch)})
-	for queue := id; queue < l.Queues && err == nil; queue += l.Consumers {
+func newConsumer(ctx context.Context, l *Load, id int) (_ *consumer, err error) {
+	c := &consumer{Load: l, subscriptions: map[string]*queueLog{}, bodies: payload.Stamper{Pool: l.pool}, latency: NewHistogram()}
+	setup := []wire.Method{&wire.BasicQos{PrefetchCount: uint16(l.Prefetch)}}
+	for queue := id; queue < l.Queues; queue += l.Consumers {
 		tag := strconv.Itoa(queue)
 		c.subscriptions[tag] = &l.queueLogs[queue]
-		err = conn.Do(&wire.BasicConsume{Queue: l.Topology.Queues[queue], ConsumerTag: tag})
+		setup = append(setup, &wire.BasicConsume{Queue: l.Topology.Queues[queue], ConsumerTag: tag})
 	}
-	if err != nil {
-		conn.Abort()
-		return nil, err
-	}
-	return c, nil
+	c.Conn, err = l.target.dial(ctx, setup...)
+	return c, err
 }
 
 // run receives deliveries until the broker has confirmed every cancel, so that a duplicate sent after the

@@ -49,9 +49,6 @@ func NewLoad(ctx context.Context, target Target, w Workload) (context.Context, *
 		publishLogs: make([]publishLog, w.Publishers), queueLogs: make([]queueLog, w.Queues),
 		arrived: make(chan struct{}, 1),
 	}
-	for i := range l.publishLogs {
-		l.publishLogs[i].refused = map[int]bool{}
-	}
 	ctx, l.Fail = context.WithCancelCause(ctx)
 	return ctx, l
 }

@@ -46,19 +46,15 @@ type pending struct {
 }
 
 func newPublisher(ctx context.Context, l *Load, id int) (*publisher, error) {
-	c, err := l.target.dial(ctx)
-	if err != nil {
-		return nil, err
-	}
+	var mode wire.Method = &wire.ConfirmSelect{}
 	if l.Transactions {
-		err = c.Do(&wire.TxSelect{})
-	} else {
-		err = c.Do(&wire.ConfirmSelect{})
+		mode = &wire.TxSelect{}
 	}
+	c, err := l.target.dial(ctx, mode)
 	if err != nil {
-		c.Abort()
 		return nil, err
 	}
+	l.publishLogs[id].refused = map[int]bool{}
 	return &publisher{
 		Load: l, Conn: c, id: id, log: &l.publishLogs[id],
 		bodies: payload.Stamper{Pool: l.pool},

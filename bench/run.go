@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/bench/client"
 	"github.com/spoormq/spoor/bench/process"
 )
@@ -46,8 +47,8 @@ func (t Target) Validate() error {
 
 func (t Target) patience() time.Duration { return cmp.Or(t.Patience, client.DefaultTimeout) }
 
-func (t Target) dial(ctx context.Context) (*client.Conn, error) {
-	return client.Dial(ctx, t.URL, t.patience())
+func (t Target) dial(ctx context.Context, setup ...wire.Method) (*client.Conn, error) {
+	return client.Dial(ctx, t.URL, t.patience(), setup...)
 }
 
 // Result is what one run measured. Its figures mean little unless the Verdict is a pass.
@@ -132,32 +133,32 @@ func (l *Load) Run(ctx context.Context) (Result, error) {
 }
 
 // drive publishes and consumes at once, and returns the CPU time that this took.
-func (l *Load) drive(ctx context.Context, log *LogWork) (process.CPUTimes, error) {
+func (l *Load) drive(ctx context.Context, log *LogWork) (cpu process.CPUTimes, err error) {
 	if err := l.setUp(ctx); err != nil {
-		return process.CPUTimes{}, err
+		return cpu, err
 	}
 	if err := l.ConnectConsumers(ctx); err != nil {
-		return process.CPUTimes{}, err
+		return cpu, err
 	}
 	logBefore, err := l.target.launched.Scrape(ctx)
 	if err != nil {
-		return process.CPUTimes{}, err
+		return cpu, err
 	}
 	before, err := process.ReadCPU(l.target.PID, l.target.otherPIDs...)
 	if err != nil {
-		return process.CPUTimes{}, err
+		return cpu, err
 	}
 	l.start = time.Now()
 	l.startConsumers()
 	if err := l.publish(ctx); err != nil {
-		return process.CPUTimes{}, err
+		return cpu, err
 	}
 	if err := l.awaitDeliveries(ctx); err != nil {
-		return process.CPUTimes{}, err
+		return cpu, err
 	}
 	after, err := process.ReadCPU(l.target.PID, l.target.otherPIDs...)
 	if err != nil {
-		return process.CPUTimes{}, err
+		return cpu, err
 	}
 	logAfter, err := l.target.launched.Scrape(ctx)
 	*log = logWork(logBefore, logAfter)

@@ -68,8 +68,9 @@ func ParseURL(brokerURL string) (*url.URL, error) {
 	return u, nil
 }
 
-// Dial connects, logs in and opens the channel. The connection is closed when ctx ends.
-func Dial(ctx context.Context, brokerURL string, timeout time.Duration) (*Conn, error) {
+// Dial connects, logs in and opens the channel. It then calls Do with any setup requests. The connection is
+// closed when ctx ends.
+func Dial(ctx context.Context, brokerURL string, timeout time.Duration, setup ...wire.Method) (*Conn, error) {
 	u, err := ParseURL(brokerURL)
 	if err != nil {
 		return nil, err
@@ -89,6 +90,10 @@ func Dial(ctx context.Context, brokerURL string, timeout time.Duration) (*Conn, 
 	if err := c.handshake(u); err != nil {
 		c.Abort()
 		return nil, fmt.Errorf("logging in to %s: %w", u.Host, err)
+	}
+	if err := c.Do(setup...); err != nil {
+		c.Abort()
+		return nil, err
 	}
 	return c, nil
 }

@@ -114,7 +114,7 @@ func (c *Comparison) runContender(ctx context.Context, contender Contender, w be
 	if warmUp {
 		w.Duration = warmUpFor(w)
 	} else if c.PerfTest != "" {
-		run = perfTest(c.PerfTest).run
+		run = c.runPerfTest
 	}
 	if contender.Launcher == nil {
 		return run(ctx, contender.Target, w)

@@ -72,11 +72,8 @@ func withTopicExchange(ctx context.Context, launcher *process.Launcher, f func(c
 	ctx, disconnect := context.WithCancel(ctx)
 	defer func() { err = errors.Join(err, p.Discard()); disconnect() }()
 
-	c, err := p.Dial(ctx)
+	c, err := p.Dial(ctx, &wire.ExchangeDeclare{Exchange: crowdExchange, Type: "topic", Durable: true})
 	if err != nil {
-		return err
-	}
-	if err := c.Do(&wire.ExchangeDeclare{Exchange: crowdExchange, Type: "topic", Durable: true}); err != nil {
 		return err
 	}
 	c.Close()

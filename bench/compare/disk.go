@@ -1,12 +1,10 @@
 package compare
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/spoormq/spoor/bench"
@@ -47,11 +45,9 @@ func measureAppends(ctx context.Context, dir string, size int, duration time.Dur
 	return DiskResult{size, rate, rate * float64(size), latency.Latency()}, nil
 }
 
-// DiskSpeeds is a disk's raw speed, from the smallest append to the largest.
-type DiskSpeeds []DiskResult
-
-// MeasureDisk runs measureAppends at three sizes, each for the given time or a second, whichever is less.
-func MeasureDisk(ctx context.Context, dir string, each time.Duration) (speeds DiskSpeeds, _ error) {
+// MeasureDisk runs measureAppends at three sizes, the smallest first, each for the given time or a second,
+// whichever is less.
+func MeasureDisk(ctx context.Context, dir string, each time.Duration) (speeds []DiskResult, _ error) {
 	for _, size := range []int{1 << 10, 256 << 10, 4 << 20} {
 		r, err := measureAppends(ctx, dir, size, min(each, time.Second))
 		if err != nil {
@@ -60,12 +56,4 @@ func MeasureDisk(ctx context.Context, dir string, each time.Duration) (speeds Di
 		speeds = append(speeds, r)
 	}
 	return speeds, nil
-}
-
-// Syncs returns how many of the smallest appends are synced in a second.
-func (d DiskSpeeds) Syncs() float64 { return d[0].Syncs }
-
-// Bytes returns the highest throughput, in bytes a second.
-func (d DiskSpeeds) Bytes() float64 {
-	return slices.MaxFunc(d, func(a, b DiskResult) int { return cmp.Compare(a.Bytes, b.Bytes) }).Bytes
 }

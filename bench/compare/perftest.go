@@ -15,12 +15,9 @@ import (
 	"github.com/spoormq/spoor/bench/process"
 )
 
-// perfTest is the Java class path of RabbitMQ's PerfTest.
-type perfTest string
-
-// run is Run with PerfTest as the generator, for a load of one publisher, queue and consumer.
+// runPerfTest is bench.Run with PerfTest as the generator, for a load of one publisher, queue and consumer.
 // PerfTest does not wait for the queue to drain, so the rate is that of its consumer.
-func (classPath perfTest) run(ctx context.Context, target bench.Target, w bench.Workload) (r bench.Result, err error) {
+func (c *Comparison) runPerfTest(ctx context.Context, target bench.Target, w bench.Workload) (r bench.Result, err error) {
 	if w.Queues > 1 || w.Publishers > 1 || w.Transactions || w.FanOut || w.Depth > 0 || w.Body != bench.JSON {
 		return r, errors.New("PerfTest is run with JSON bodies, confirms, one publisher, one queue and no depth; use the headline workload")
 	}
@@ -34,7 +31,7 @@ func (classPath perfTest) run(ctx context.Context, target bench.Target, w bench.
 	}
 	seconds := int(math.Ceil(w.Duration.Seconds()))
 	args := []string{
-		"-cp", string(classPath), "com.rabbitmq.perf.PerfTest",
+		"-cp", c.PerfTest, "com.rabbitmq.perf.PerfTest",
 		"--predeclared", "--exchange", "amq.default", "--queue", t.Queues[0], "--routing-key", t.Queues[0],
 		"--flag", "persistent", "--confirm", strconv.Itoa(w.Outstanding), "--qos", strconv.Itoa(w.Prefetch),
 		"--json-body", "--size", strconv.Itoa(w.Size), "--body-count", strconv.Itoa(max(payload.PoolBytes/w.Size, 1)),

@@ -17,6 +17,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/bench/client"
 )
 
@@ -139,9 +140,9 @@ func (p *Broker) URL() string { return "amqp://" + p.address }
 // PID returns the process id of the latest start.
 func (p *Broker) PID() int { return p.cmd.Process.Pid }
 
-// Dial connects to the broker.
-func (p *Broker) Dial(ctx context.Context) (*client.Conn, error) {
-	return client.Dial(ctx, p.URL(), client.DefaultTimeout)
+// Dial calls [client.Dial] for the broker.
+func (p *Broker) Dial(ctx context.Context, setup ...wire.Method) (*client.Conn, error) {
+	return client.Dial(ctx, p.URL(), client.DefaultTimeout, setup...)
 }
 
 // Retry repeats an attempt on a broker that is starting, until it succeeds. The

@@ -84,9 +84,11 @@ func Sweep(setting string, results []compare.Step) string {
 }
 
 // Limits shows how much of the machine's CPU and disk Spoor used.
-func Limits(results []compare.Step, disk compare.DiskSpeeds) string {
+func Limits(results []compare.Step, disk []compare.DiskResult) string {
 	rows := [][]string{nil, {"Raw append + fsync", "a second", "MiB/s", "p50", "p99"}}
+	var mostBytes float64
 	for _, d := range disk {
+		mostBytes = max(mostBytes, d.Bytes)
 		rows = append(rows, []string{
 			humanize.IBytes(uint64(d.Size)), Count(d.Syncs), measured(d.Bytes / (1 << 20)), duration(d.Latency.P50), duration(d.Latency.P99),
 		})
@@ -104,7 +106,7 @@ func Limits(results []compare.Step, disk compare.DiskSpeeds) string {
 		rows = append(rows, []string{
 			r.Workload.Name, duration(s.BrokerCPU), duration(s.GeneratorCPU),
 			percent(s.Rate * (s.BrokerCPU + s.GeneratorCPU).Seconds() / float64(cores)),
-			percent(s.Log.Syncs / disk.Syncs()), percent(s.Log.Bytes / disk.Bytes()), ceiling,
+			percent(s.Log.Syncs / disk[0].Syncs), percent(s.Log.Bytes / mostBytes), ceiling,
 		})
 	}
 	return table(append(rows, nil))

@@ -26,13 +26,13 @@ type benchBrokers struct {
 	peerCommand string
 	peerPort    int
 	peerTypes   []string
-	// serve replaces "serve" in Spoor's command line.
+	// serve is the subcommand that runs Spoor, with any extra flags.
 	serve []string
 }
 
 // addFlags adds the peer's flags only if it is given queue types to measure by default.
 func (b *benchBrokers) addFlags(cmd *cobra.Command, peerTypes ...string) {
-	b.cmd = cmd
+	b.cmd, b.serve = cmd, []string{"serve"}
 	flags := cmd.Flags()
 	flags.StringVar(&b.dir, "dir", ".", "a directory on the disk to measure, for the brokers' temporary data")
 	flags.IntVar(&b.port, "port", 5682, "the loopback port for the Spoor that is started")
@@ -60,9 +60,6 @@ func (b *benchBrokers) contenders() ([]compare.Contender, error) {
 	}
 	if info, err := os.Stat(b.dir); err != nil || !info.IsDir() {
 		return nil, fmt.Errorf("--dir %q is not a directory; name one on the disk to measure", b.dir)
-	}
-	if b.serve == nil {
-		b.serve = []string{"serve"}
 	}
 	spoor, err := process.Spoor(b.dir, b.port, b.serve...)
 	if err != nil {

@@ -129,7 +129,7 @@ func (c *benchComparison) planSweep(cmd *cobra.Command, sweep string, names []st
 
 // run summarizes the workloads that were completed, even if a later one fails.
 func (c *benchComparison) run(ctx context.Context) (err error) {
-	var disk compare.DiskSpeeds
+	var disk []compare.DiskResult
 	if c.swept == "" && c.slowSync == 0 && c.PerfTest == "" {
 		if disk, err = compare.MeasureDisk(ctx, c.brokers.dir, c.plan[0].Workload.Duration/3); err != nil {
 			return err
