@@ -93,14 +93,12 @@ func (a *API) Connect(ctx context.Context, source *amqp.Connection) error {
 	return a.readRoutes(ctx)
 }
 
-func (a *API) get(ctx context.Context, path string, result any) error {
-	if err := a.tryGet(ctx, path, result); err != nil {
-		return fmt.Errorf("the management API at %s: %w", a.base, err)
-	}
-	return nil
-}
-
-func (a *API) tryGet(ctx context.Context, path string, result any) error {
+func (a *API) get(ctx context.Context, path string, result any) (err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("the management API at %s: %w", a.base, err)
+		}
+	}()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, a.base+"/api/"+path, nil)
 	if err != nil {
 		return err

@@ -236,14 +236,13 @@ func (t *transfer) consume(limit int) (batch []amqp.Delivery, _ error) {
 		return nil, err
 	}
 	for more := true; more && len(batch) < limit; {
-		var d amqp.Delivery
 		select {
-		case d, more = <-deliveries:
+		case d, open := <-deliveries:
+			if more = open; open {
+				batch = append(batch, d)
+			}
 		case <-time.After(sourceTimeout):
 			more = false
-		}
-		if more {
-			batch = append(batch, d)
 		}
 	}
 	if err := t.from.Cancel(tag, false); err != nil {

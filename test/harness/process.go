@@ -2,7 +2,6 @@ package harness
 
 import (
 	"bytes"
-	"context"
 	"os"
 	"os/exec"
 	"strings"
@@ -36,21 +35,17 @@ func Spawn(t testing.TB, stdin string, args ...string) *Process {
 
 func spawn(t testing.TB, stdin string, command []string) *Process {
 	t.Helper()
-	ctx, kill := context.WithCancel(context.Background())
-	p := &Process{t: t, cmd: exec.CommandContext(ctx, command[0], command[1:]...), exited: make(chan struct{})}
+	p := &Process{t: t, cmd: exec.Command(command[0], command[1:]...), exited: make(chan struct{})}
 	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = strings.NewReader(stdin), &p.stdout, &p.stderr
 	p.cmd.Env = append(os.Environ(), "GORACE=halt_on_error=1 atexit_sleep_ms=0")
 	p.cmd.SysProcAttr = dieWithParent()
-	if err := p.cmd.Start(); err != nil {
-		kill()
-		t.Fatal(err)
-	}
+	require.NoError(t, p.cmd.Start())
 	go func() {
 		defer close(p.exited)
 		_ = p.cmd.Wait() // Wait, below, reports the exit status
 	}()
 	t.Cleanup(func() {
-		kill()
+		_ = p.cmd.Process.Kill() // it fails only if the process has ended
 		<-p.exited
 	})
 	return p
