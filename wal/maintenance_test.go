@@ -46,7 +46,7 @@ func (l *testLog) maintain(f func(u *archive.Maintenance) error) error {
 func (l *testLog) archiveAll() error {
 	return l.maintain(func(u *archive.Maintenance) error {
 		for {
-			if size, err := u.Archive(l.t.Context()); size == 0 {
+			if found, err := u.Archive(l.t.Context()); !found {
 				return err
 			}
 		}

@@ -48,12 +48,11 @@ func (m *Manager) StartMaintenance(ctx context.Context) (*Maintenance, error) {
 	if err := m.files.LockMaintenance(ctx); err != nil {
 		return nil, err
 	}
-	mt := &Maintenance{manager: m, files: m.files}
-	if err := mt.cleanUp(); err != nil {
-		mt.End()
+	if err := m.cleanUp(); err != nil {
+		m.files.UnlockMaintenance()
 		return nil, err
 	}
-	return mt, nil
+	return &Maintenance{Pause: proceed, Yield: proceed, manager: m, files: m.files}, nil
 }
 
 // WithMaintenance runs f between StartMaintenance and End.
@@ -110,23 +109,63 @@ func (m *Manager) RepairLogStart(ctx context.Context) (repaired bool, _ error) {
 
 // RemoveLeftovers durably removes the files that are not part of the log.
 func (m *Manager) RemoveLeftovers() error {
-	r := m.files
-	if !r.TryLockMaintenance() {
+	if !m.files.TryLockMaintenance() {
 		return errors.New("the log's files are still being replaced")
 	}
-	defer r.UnlockMaintenance()
-	if err := r.RemovePinned(); err != nil {
+	defer m.files.UnlockMaintenance()
+	if err := m.files.RemovePinned(); err != nil {
 		return err
 	}
 	// Even a clean directory may have removals that are not synced.
 	m.clean = false
-	if err := (&Maintenance{manager: m, files: r}).cleanUp(); err != nil {
+	if err := m.cleanUp(); err != nil {
 		return err
 	}
-	return r.FS.RemoveMatching(r.SnapshotDir(), func(name string) bool {
+	return m.files.FS.RemoveMatching(m.files.SnapshotDir(), func(name string) bool {
 		record, ok := logdir.ParseNumberName(name)
-		return ok && record < r.Kept().Base || strings.HasSuffix(name, datadir.TemporarySuffix)
+		return ok && record < m.files.Kept().Base || strings.HasSuffix(name, datadir.TemporarySuffix)
 	})
+}
+
+// cleanUp makes the directory match the current version. A killed process may have renamed files without syncing their names, so
+// the names are synced before any file that they supersede is removed.
+func (m *Manager) cleanUp() error {
+	v, dir := m.files.Current(), m.files.Path
+	if m.clean || len(v.Segments) == 0 {
+		return nil
+	}
+	if m.files.LogStartDiffers(v.Start) {
+		if err := m.files.WriteLogStart(v.Start); err != nil {
+			return err
+		}
+	}
+	current := map[string]bool{}
+	for _, seg := range slices.Concat(v.Relics, v.Segments) {
+		current[seg.Path], m.generation = true, max(m.generation, seg.Name.Generation)
+	}
+	dirs := []string{dir, logdir.MergedDir(dir, format.KindMerged), logdir.MergedDir(dir, format.KindRelics), filepath.Join(dir, logdir.ErasuresName)}
+	for _, d := range append(dirs, m.files.SnapshotDir()) {
+		if err := m.files.FS.SyncDir(d); err != nil && !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+	}
+	last := v.Segments[len(v.Segments)-1].FirstIndex
+	for _, d := range dirs {
+		err := m.files.FS.RemoveMatching(d, func(name string) bool {
+			first, written := logdir.ParseNumberName(name)
+			_, merged := logdir.ParseRangeName(name)
+			return (merged || written && first < last) && !current[filepath.Join(d, name)] ||
+				strings.HasSuffix(name, datadir.TemporarySuffix) && !logdir.IsReplicaTemporary(name) || m.files.IsStalePinned(filepath.Join(d, name))
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if err := m.files.FS.RemoveMatching(m.files.SnapshotDir(), func(name string) bool { return m.files.IsStalePinned(filepath.Join(m.files.SnapshotDir(), name)) }); err != nil {
+		return err
+	}
+	m.clean = true
+	return nil
 }
 
 // Maintenance is the exclusive right to replace and remove a log's files, until End. An error or a crash in any method loses
@@ -135,7 +174,7 @@ func (m *Manager) RemoveLeftovers() error {
 type Maintenance struct {
 	// FileSize is how many bytes of files are merged into one: 64 MiB by default.
 	FileSize int64
-	// Pause, if set, is called after every few MiB of work. It may block, and its error aborts the work.
+	// Pause is called after every few MiB of work. It may block, and its error aborts the work.
 	Pause func() error
 	// WholeFilesOnly makes Truncate only remove files and compact relics. A segment that extends past the base keeps its payloads,
 	// which saves rewriting it.
@@ -145,7 +184,7 @@ type Maintenance struct {
 	// Link lets Truncate turn a mostly needed file into a relic file by a hard link instead of a copy. Readers of format 1 refuse
 	// such a log.
 	Link bool
-	// Yield, if set, is called before each file that is rewritten. Its error aborts the work.
+	// Yield is called before each file that is rewritten. Its error aborts the work.
 	Yield func() error
 	// Permit, if set, is called before each step that removes data permanently, and its error aborts the work. done is called
 	// after the step, which is short, since its new file has already been written.
@@ -180,57 +219,12 @@ func (mt *Maintenance) closeUpTo(ctx context.Context, record uint64) error {
 
 func (mt *Maintenance) fileSize() int64 { return cmp.Or(mt.FileSize, defaultFileSize) }
 
-func callIfSet(hook func() error) error {
-	if hook == nil {
-		return nil
-	}
-	return hook()
-}
-
-// cleanUp makes the directory match the current version. A killed process may have renamed files without syncing their names, so
-// the names are synced before any file that they supersede is removed.
-func (mt *Maintenance) cleanUp() error {
-	s, v, dir := mt.manager, mt.files.Current(), mt.files.Path
-	if s.clean || len(v.Segments) == 0 {
-		return nil
-	}
-	if mt.files.LogStartDiffers(v.Start) {
-		if err := mt.files.WriteLogStart(v.Start); err != nil {
-			return err
-		}
-	}
-	current := map[string]bool{}
-	for _, seg := range slices.Concat(v.Relics, v.Segments) {
-		current[seg.Path], s.generation = true, max(s.generation, seg.Name.Generation)
-	}
-	dirs := []string{dir, logdir.MergedDir(dir, format.KindMerged), logdir.MergedDir(dir, format.KindRelics), filepath.Join(dir, logdir.ErasuresName)}
-	for _, d := range append(dirs, mt.files.SnapshotDir()) {
-		if err := mt.files.FS.SyncDir(d); err != nil && !errors.Is(err, os.ErrNotExist) {
-			return err
-		}
-	}
-	last := v.Segments[len(v.Segments)-1].FirstIndex
-	for _, d := range dirs {
-		err := mt.files.FS.RemoveMatching(d, func(name string) bool {
-			first, written := logdir.ParseNumberName(name)
-			_, merged := logdir.ParseRangeName(name)
-			return (merged || written && first < last) && !current[filepath.Join(d, name)] ||
-				strings.HasSuffix(name, datadir.TemporarySuffix) && !logdir.IsReplicaTemporary(name) || mt.files.IsStalePinned(filepath.Join(d, name))
-		})
-		if err != nil {
-			return err
-		}
-	}
-	if err := mt.files.FS.RemoveMatching(mt.files.SnapshotDir(), func(name string) bool { return mt.files.IsStalePinned(filepath.Join(mt.files.SnapshotDir(), name)) }); err != nil {
-		return err
-	}
-	s.clean = true
-	return nil
-}
+// proceed is the hook that neither waits nor aborts.
+func proceed() error { return nil }
 
 // change runs one change to the files. If it fails halfway, the next change cleans up first.
 func (mt *Maintenance) change(f func() error) error {
-	if err := mt.cleanUp(); err != nil {
+	if err := mt.manager.cleanUp(); err != nil {
 		return err
 	}
 	err := f()

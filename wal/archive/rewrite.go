@@ -11,24 +11,14 @@ import (
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
-// Archive merges the oldest closed segments into one archive file, and returns their former size: 0 if there were none.
-func (mt *Maintenance) Archive(ctx context.Context) (bytes int64, _ error) {
-	var run []*logdir.Segment
-	for _, seg := range mt.files.Current().ClosedSegments() {
-		if seg.Kind == format.KindWritten && bytes < mt.fileSize() {
-			size, err := seg.Size()
-			if err != nil {
-				return 0, err
-			}
-			run, bytes = append(run, seg), bytes+size
-		} else if len(run) > 0 {
-			break
-		}
-	}
-	if len(run) == 0 {
-		return 0, nil
-	}
-	return bytes, mt.rewrite(ctx, run, func(*format.Item) {}, everyRecord)
+// Archive merges the oldest closed segments into one archive file, and reports whether it found any.
+func (mt *Maintenance) Archive(ctx context.Context) (found bool, _ error) {
+	inFirstRun := func(seg *logdir.Segment) (bool, error) { return !found && seg.Kind == format.KindWritten, nil }
+	err := mt.eachRun(mt.files.Current().ClosedSegments(), inFirstRun, func(run []*logdir.Segment) error {
+		found = true
+		return mt.rewrite(ctx, run, func(*format.Item) {}, everyRecord)
+	})
+	return found, err
 }
 
 // Replace replaces adjacent closed files with one new file that fill writes, or with none if fill adds nothing.
@@ -59,7 +49,7 @@ func everyRecord(uint64) bool { return true }
 // rewrite replaces adjacent closed segments with one archive file, or adjacent relic files with one that has only the needed
 // records. edit may change each record before it is written.
 func (mt *Maintenance) rewrite(ctx context.Context, old []*logdir.Segment, edit func(*format.Item), needed func(record uint64) bool) error {
-	if err := callIfSet(mt.Yield); err != nil {
+	if err := mt.Yield(); err != nil {
 		return err
 	}
 	if old[0].Kind == format.KindRelics {
@@ -161,20 +151,15 @@ func (mt *Maintenance) containsRecord(ctx context.Context, seg *logdir.Segment, 
 }
 
 // closedBetween returns the closed segments that contain the records from first to last.
-func (mt *Maintenance) closedBetween(first, last uint64) (files []*logdir.Segment, _ error) {
-	v := mt.files.Current()
-	extents, err := mt.files.ExtentsUpTo(v, last)
-	for _, e := range extents {
-		if e.Next != nil && e.Last >= first && e.First <= last {
-			files = append(files, e.Files...)
-		}
-	}
-	return files, err
+func (mt *Maintenance) closedBetween(first, last uint64) ([]*logdir.Segment, error) {
+	extents, err := mt.files.ExtentsUpTo(mt.files.Current(), last)
+	extents = slices.DeleteFunc(extents, func(e logdir.Extent) bool { return e.Next == nil || e.Last < first || e.First > last })
+	return filesOf(extents), err
 }
 
 // WriteFile durably writes an archive or relic file with what fill adds. If fill adds nothing, it writes no file.
 func WriteFile(ctx context.Context, files *logdir.Files, kind byte, name logdir.RangeName, pause func() error, fill func(*format.Merger) error) error {
-	_, err := writeFile(ctx, files, kind, name, pause, fill, func() error { return nil })
+	_, err := writeFile(ctx, files, kind, name, pause, fill, proceed)
 	return err
 }
 
@@ -231,7 +216,7 @@ func writeFile(ctx context.Context, files *logdir.Files, kind byte, name logdir.
 func (mt *Maintenance) write(ctx context.Context, kind byte, first, last uint64, fill func(*format.Merger) error) (*logdir.Segment, error) {
 	mt.manager.generation++
 	name := logdir.RangeName{First: first, Last: last, Generation: mt.manager.generation}
-	return writeFile(ctx, mt.files, kind, name, func() error { return callIfSet(mt.Pause) }, fill, mt.acquirePermit)
+	return writeFile(ctx, mt.files, kind, name, mt.Pause, fill, mt.acquirePermit)
 }
 
 // CopyBlocks adds to m the written blocks that b contains, up to the record until. edit may change each record first.

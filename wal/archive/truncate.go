@@ -22,11 +22,11 @@ func (mt *Maintenance) Truncate(ctx context.Context, kept format.Kept, records, 
 	if err := mt.removeSnapshots(func(s logdir.Snapshot) bool { return s.Record < kept.Base }); err != nil {
 		return err
 	}
-	s := truncation{Maintenance: mt, Kept: kept, records: records, payloads: payloads}
+	t := truncation{Maintenance: mt, Kept: kept, records: records, payloads: payloads}
 	// The steps that free space without needing any come first.
-	steps := []func(context.Context) error{s.dropRelics, s.closeLast, s.dropSegments, s.compactRelics, s.compactSegments}
+	steps := []func(context.Context) error{t.dropRelics, t.closeLast, t.dropSegments, t.compactRelics, t.compactSegments}
 	if mt.WholeFilesOnly {
-		steps = []func(context.Context) error{s.dropRelics, s.dropSegments, s.compactRelics}
+		steps = []func(context.Context) error{t.dropRelics, t.dropSegments, t.compactRelics}
 	}
 	defer mt.manager.forgetPayloads(kept.Payloads)
 	for _, step := range steps {

@@ -60,11 +60,11 @@ func Inspect(ctx context.Context, dir string, backup logdir.Copy, visit func(r f
 		return nil, err
 	}
 	z := &format.Decompressor{}
-	r := &DamagedLog{dir: dir, lock: lock, local: source{z: z}, backup: source{Copy: backup, z: z}, intact: map[*logdir.BlockFile]*intactFile{}}
-	if err := r.inspect(ctx, visit, progress); err != nil {
-		return nil, errors.Join(err, r.Close())
+	l := &DamagedLog{dir: dir, lock: lock, local: source{z: z}, backup: source{Copy: backup, z: z}, intact: map[*logdir.BlockFile]*intactFile{}}
+	if err := l.inspect(ctx, visit, progress); err != nil {
+		return nil, errors.Join(err, l.Close())
 	}
-	return r, nil
+	return l, nil
 }
 
 // Close releases the directory.
