@@ -120,17 +120,17 @@ const (
 // stopping, and waits for them to go. A relay copies bytes, and cannot send a frame of its own.
 func (c *Cluster) closeRelayedClients() {
 	// This node has left Raft by now, and hears no leader.
-	r, _ := c.leaders.last()
-	if r == nil || r.ctx.Err() != nil || c.clients.relays.with(r.leader) == nil {
+	term, _ := c.leaders.last()
+	if term == nil || term.ctx.Err() != nil || c.clients.relays.with(term.leader) == nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(r.ctx, closeClientsTimeout)
+	ctx, cancel := context.WithTimeout(term.ctx, closeClientsTimeout)
 	defer cancel()
-	if err := c.request(ctx, r.leader, pathCloseClients, c.config.Address, nil); err != nil {
-		c.logger.Warn("this node's clients are disconnected without a connection.close", "leader", r.leader, "error", err)
+	if err := c.request(ctx, term.leader, pathCloseClients, c.config.Address, nil); err != nil {
+		c.logger.Warn("this node's clients are disconnected without a connection.close", "leader", term.leader, "error", err)
 		return
 	}
-	for ctx.Err() == nil && c.clients.relays.with(r.leader) != nil {
+	for ctx.Err() == nil && c.clients.relays.with(term.leader) != nil {
 		_ = notify.Sleep(ctx, closeClientsPoll)
 	}
 }

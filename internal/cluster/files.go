@@ -116,13 +116,12 @@ func (c *Cluster) FetchSnapshot(ctx context.Context, record uint64, take func(io
 }
 
 func (c *Cluster) fetchFromAny(ctx context.Context, path string, take func(io.Reader) error) error {
-	own, tried := c.Report(), map[string]bool{"": true, c.config.Address: true}
-	failures := errors.New("no other node has it")
-	for _, address := range append([]string{own.Leader}, addressesOf(own.Members)...) {
-		if tried[address] {
+	own, failures := c.Report(), errors.New("no other node has it")
+	followers := slices.DeleteFunc(addressesOf(own.Members), func(address string) bool { return address == own.Leader })
+	for _, address := range append([]string{own.Leader}, followers...) {
+		if address == "" || address == c.config.Address {
 			continue
 		}
-		tried[address] = true
 		err := c.download(ctx, address, path, take)
 		if err == nil {
 			return nil

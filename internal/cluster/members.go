@@ -127,11 +127,12 @@ func (c *Cluster) HandOver(address string) error {
 	if c.engine.Follows() {
 		return engine.ErrFollower
 	}
-	status := c.currentMember().Status()
-	synced, successor, clocks := c.currentMember().Synced(), status.Members.At(address), c.clocks.statuses()
+	self := c.currentMember()
+	status := self.Status()
+	synced, successor, clocks := self.Synced(), status.Members.At(address), c.clocks.statuses()
 	if address == "" {
 		for _, m := range status.Members.Voters() {
-			if m.ID != c.currentMember().ID() && synced[m.ID] > synced[successor.ID] && !clocks[m.Address].farOff() {
+			if m.ID != self.ID() && synced[m.ID] > synced[successor.ID] && !clocks[m.Address].farOff() {
 				successor = m
 			}
 		}
@@ -139,7 +140,7 @@ func (c *Cluster) HandOver(address string) error {
 	switch _, works := synced[successor.ID]; {
 	case address != "" && successor.Address == "":
 		return errNoSuchNode(address, status.Members)
-	case successor.ID == c.currentMember().ID():
+	case successor.ID == self.ID():
 		return nil
 	case clocks[successor.Address].farOff():
 		return fmt.Errorf("%s cannot lead, as %s; set its clock", address, clocks[address].problem())

@@ -50,19 +50,19 @@ type peerPolicy struct {
 
 func (c *Cluster) policy() peerPolicy {
 	c.mu.Lock()
-	m, t := c.member, peerPolicy{members: c.lastMembers}
+	m, p := c.member, peerPolicy{members: c.lastMembers}
 	c.mu.Unlock()
 	if m == nil {
-		return t
+		return p
 	}
-	t.members = m.Status().Members
+	p.members = m.Status().Members
 	if opinion := m.opinion.Load(); opinion != nil {
-		t.peerOpinion = peerOpinion{opinion.addresses, opinion.noLeader && m.isStale()}
+		p.peerOpinion = peerOpinion{opinion.addresses, opinion.noLeader && m.isStale()}
 	}
-	return t
+	return p
 }
 
-func (t peerPolicy) allowed() []string { return append(addressesOf(t.members.Nodes), t.addresses...) }
+func (p peerPolicy) allowed() []string { return append(addressesOf(p.members.Nodes), p.addresses...) }
 
 func certifiesAny(certificate *x509.Certificate, addresses ...string) bool {
 	return slices.ContainsFunc(addresses, func(address string) bool {
@@ -72,8 +72,8 @@ func certifiesAny(certificate *x509.Certificate, addresses ...string) bool {
 }
 
 // checkMember is the check for everything except Raft's streams.
-func (t peerPolicy) checkMember(caller *x509.Certificate) error {
-	if !certifiesAny(caller, t.allowed()...) {
+func (p peerPolicy) checkMember(caller *x509.Certificate) error {
+	if !certifiesAny(caller, p.allowed()...) {
 		return errNotMember
 	}
 	return nil
@@ -81,16 +81,16 @@ func (t peerPolicy) checkMember(caller *x509.Certificate) error {
 
 // checkStream also accepts a node that may have been added while this node was down, if no member can
 // say otherwise: the two may be all that is left of the majority.
-func (t peerPolicy) checkStream(caller *x509.Certificate, h hello) error {
-	switch owner := t.members.WithID(h.From).Address; {
+func (p peerPolicy) checkStream(caller *x509.Certificate, h hello) error {
+	switch owner := p.members.WithID(h.From).Address; {
 	case !certifiesAny(caller, h.Address), owner != "" && owner != h.Address:
 		return errImpostor
-	case slices.Contains(t.allowed(), h.Address):
+	case slices.Contains(p.allowed(), h.Address):
 		return nil
-	case !t.noLeader, slices.Contains(t.members.RemovedNodes(), h.Address):
+	case !p.noLeader, slices.Contains(p.members.RemovedNodes(), h.Address):
 		return errNotMember
-	case certifiesAny(caller, t.members.RemovedNodes()...):
-		return t.checkMember(caller)
+	case certifiesAny(caller, p.members.RemovedNodes()...):
+		return p.checkMember(caller)
 	}
 	return nil
 }
@@ -107,14 +107,14 @@ func (c *Cluster) guard(conn net.Conn, check func(peerPolicy) error) (release fu
 
 func (c *Cluster) guardMember(conn *tls.Conn) (release func(), _ error) {
 	caller := certificateOf(conn.ConnectionState())
-	return c.guard(conn, func(t peerPolicy) error { return t.checkMember(caller) })
+	return c.guard(conn, func(p peerPolicy) error { return p.checkMember(caller) })
 }
 
 // dropRemoved closes the connections that would no longer pass their checks.
 func (c *Cluster) dropRemoved() {
-	t := c.policy()
+	p := c.policy()
 	for conn, check := range c.guarded.Range {
-		if check.(func(peerPolicy) error)(t) != nil {
+		if check.(func(peerPolicy) error)(p) != nil {
 			time.AfterFunc(removalGrace, func() { listener.Abort(conn.(net.Conn)) })
 		}
 	}

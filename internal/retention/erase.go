@@ -13,7 +13,6 @@ import (
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/index/reference"
 	"github.com/spoormq/spoor/internal/broker"
-	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/replay"
 	"github.com/spoormq/spoor/wal"
@@ -127,7 +126,7 @@ func (m *Manager) Erase(ctx context.Context, request EraseRequest) (Erasure, err
 			return err
 		}
 		var lists erasureLists
-		if report, lists, err = s.result(m.log, refs, m.dir.BackedUp()); err != nil || !request.Execute {
+		if report, lists, err = s.result(m.log, refs); err != nil || !request.Execute {
 			return err
 		}
 		// Even with no message to erase, the erasure is logged if there is a torn tail, which may contain a message that the log
@@ -194,13 +193,8 @@ func (m *Manager) logErasure(ctx context.Context, request *EraseRequest, lists e
 }
 
 func (m *Manager) resumeErasures(ctx context.Context) error {
-	if m.erasuresDone {
-		return nil
-	}
-	if m.erasuresDone = len(definitionsOf[*record.EraseStart](m)) == 0; m.erasuresDone {
-		return nil
-	}
-	if len(m.Holds()) > 0 {
+	m.erasuresDone = m.erasuresDone || len(definitionsOf[*record.EraseStart](m)) == 0
+	if m.erasuresDone || len(m.Holds()) > 0 {
 		return nil
 	}
 	err := m.removeFromFiles(ctx, func(mt *archive.Maintenance) error {
@@ -258,15 +252,15 @@ func PlanErasure(ctx context.Context, log *wal.Reader, state *index.State, reque
 	if err := refuseIfHeld(HoldsIn(state)); err != nil {
 		return Erasure{}, err
 	}
-	s, n := newErasureSearch(&request), references{reference.NewSet(), uint64(state.Record())}
-	defer n.Close()
+	s, refs := newErasureSearch(&request), references{reference.NewSet(), uint64(state.Record())}
+	defer refs.Close()
 	if err := s.catchUp(ctx, log); err != nil {
 		return Erasure{}, err
 	}
-	if err := n.Add(state); err != nil {
+	if err := refs.Add(state); err != nil {
 		return Erasure{}, err
 	}
-	report, _, err := s.result(log, n, datadir.OfLog(log.Dir()).BackedUp())
+	report, _, err := s.result(log, refs)
 	return report, err
 }
 

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/spoormq/spoor/index/lookup"
+	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
@@ -87,15 +89,16 @@ func (s *erasureSearch) visit(stored wal.Record) error {
 // erasureLists have the records whose payloads an erasure destroys.
 type erasureLists struct{ messages, overlays, searches []record.Number }
 
-func (s *erasureSearch) result(log *wal.Reader, refs references, backedUp uint64) (report Erasure, _ erasureLists, err error) {
+func (s *erasureSearch) result(log *wal.Reader, refs references) (report Erasure, _ erasureLists, err error) {
 	var messages, overlays, searches []record.Number
+	backedUp := datadir.OfLog(log.Dir()).BackedUp()
 	if s.searches != nil {
 		searches, err = s.searches.list(log)
 		report.Searches, report.SearchesLeft = uint64(len(searches)), s.searches.left()
 	}
 	queued := func(n uint64) bool { return n > refs.record || refs.Payloads.Contains(n) }
-	for all := s.found.Iterator(); all.HasNext(); {
-		if n := all.Next(); !queued(n) {
+	for n := range roaring64.Values(s.found) {
+		if !queued(n) {
 			if messages = append(messages, record.Number(n)); n <= backedUp {
 				report.BackedUp++
 			}
@@ -174,19 +177,17 @@ func (p *pastSearches) left() (count uint64) {
 
 // list returns, in order, the Search records whose expressions have not been erased yet.
 func (p *pastSearches) list(log *wal.Reader) (searches []record.Number, _ error) {
-	for n, vhost := range p.vhosts {
-		if p.affects(vhost) {
+	for _, n := range slices.Sorted(maps.Keys(p.vhosts)) {
+		if !p.affects(p.vhosts[n]) {
+			continue
+		}
+		_, gone, err := lookup.Expression(log, n)
+		if err != nil {
+			return nil, err
+		}
+		if gone != record.Erased {
 			searches = append(searches, n)
 		}
 	}
-	slices.Sort(searches)
-	var err error
-	searches = slices.DeleteFunc(searches, func(n record.Number) bool {
-		var gone record.Reason
-		if err == nil {
-			_, gone, err = lookup.Expression(log, n)
-		}
-		return gone == record.Erased
-	})
-	return searches, err
+	return searches, nil
 }

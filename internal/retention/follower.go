@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"time"
 
@@ -201,7 +200,7 @@ func (m *Manager) fetch(ctx context.Context, s *record.Snapshot) error {
 			if _, err := io.Copy(io.MultiWriter(file, w), io.LimitReader(from, int64(s.Size))); err != nil {
 				return err
 			}
-			if !slices.Equal(file.hash.Sum(nil), s.FileHash[:]) {
+			if record.Hash(file.hash.Sum(nil)) != s.FileHash {
 				return fmt.Errorf("its snapshot of record %d does not have the hash that the log records", of)
 			}
 			return nil

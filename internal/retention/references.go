@@ -25,31 +25,31 @@ func (m *Manager) currentReferences(ctx context.Context) (references, error) {
 	if err != nil {
 		return references{}, err
 	}
-	n := references{reference.NewSetIn(m.dir.Index()), uint64(state.Record())}
+	refs := references{reference.NewSetIn(m.dir.Index()), uint64(state.Record())}
 	// Read the leases after the state: a payload that the state has dropped by then is either leased or already sent.
 	for _, stored := range m.engine.LeasedPayloads() {
-		n.AddRecord(stored, true)
+		refs.AddRecord(stored, true)
 	}
-	if err := errors.Join(n.Add(state), state.Close()); err != nil {
-		n.Close()
+	if err := errors.Join(refs.Add(state), state.Close()); err != nil {
+		refs.Close()
 		return references{}, err
 	}
-	return n, nil
+	return refs, nil
 }
 
 // addHorizonReferences adds what the snapshots at the new horizons refer to, and the records that give names to those kept before
 // the base.
-func (m *Manager) addHorizonReferences(ctx context.Context, n references, to wal.Kept) error {
+func (m *Manager) addHorizonReferences(ctx context.Context, refs references, to wal.Kept) error {
 	// If the payload horizon does not move, its snapshot may be gone. The current state's references are enough then.
-	if err := m.readSnapshot(to.Payloads, n.Add); err != nil && to.Payloads != m.log.Kept().Payloads {
+	if err := m.readSnapshot(to.Payloads, refs.Add); err != nil && to.Payloads != m.log.Kept().Payloads {
 		return err
 	}
 	if to.Base > 0 && (to.Base != to.Payloads || slices.Contains(m.retention.unreadable, to.Base)) {
-		if err := m.readSnapshot(to.Base, n.AddWithoutPayloads); err != nil {
+		if err := m.readSnapshot(to.Base, refs.AddWithoutPayloads); err != nil {
 			return err
 		}
 	}
-	return n.AddNames(ctx, m.log, to.Base, &m.retention.names)
+	return refs.AddNames(ctx, m.log, to.Base, &m.retention.names)
 }
 
 func (m *Manager) readSnapshot(snapshot uint64, read func(*index.State) error) error {

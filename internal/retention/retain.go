@@ -281,8 +281,8 @@ func (m *Manager) prepareForSize(ctx context.Context) error {
 
 // freeingBase returns the first candidate that frees the given number of bytes, or else the last. A backlog frees nothing, so one
 // truncation passes all of it.
-func (m *Manager) freeingBase(ctx context.Context, n references, bytes int64, candidates []uint64) (base uint64, enough bool, _ error) {
-	last, err := m.log.TruncationPoint(ctx, bytes, n.Records, n.Payloads)
+func (m *Manager) freeingBase(ctx context.Context, refs references, bytes int64, candidates []uint64) (base uint64, enough bool, _ error) {
+	last, err := m.log.TruncationPoint(ctx, bytes, refs.Records, refs.Payloads)
 	i, _ := slices.BinarySearch(candidates, last)
-	return candidates[min(i, len(candidates)-1)], i < len(candidates), errors.Join(err, n.Err())
+	return candidates[min(i, len(candidates)-1)], i < len(candidates), errors.Join(err, refs.Err())
 }

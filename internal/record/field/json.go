@@ -46,7 +46,7 @@ func valueFromJSON(v any) (_ any, err error) {
 	case map[string]any:
 		t := Table{}
 		for _, name := range slices.Sorted(maps.Keys(v)) {
-			if len(name) > 255 {
+			if len(name) > MaxShortString {
 				return nil, fmt.Errorf("the name %.20q has more than 255 bytes", name)
 			}
 			value, err := valueFromJSON(v[name])
