@@ -27,7 +27,7 @@ type Request struct {
 // A protocol error becomes a command.Abort, so that it is logged, and takes effect after the requests before it.
 func (s *Session) Translate(commands []command.Command, r Request) []command.Command {
 	c := command.Command{Ref: refOf(r.Method)}
-	switch ch, err := s.channels[r.Channel], cmp.Or(r.Err, checkName(r.Method)); {
+	switch ch, err := s.channel(r.Channel), cmp.Or(r.Err, checkName(r.Method)); {
 	case err != nil && err.ClosesConnection():
 		c.Op = abort(err)
 	case r.Channel == 0:
@@ -98,6 +98,7 @@ func (s *Session) openOrClose(number uint16, m wire.Method) (command.ChannelID, 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	ch := s.channels[number]
+	s.latest = nil
 	id, closing := s.closing[number]
 	if ch != nil && ch.id == id {
 		// The broker has closed it.
@@ -156,11 +157,11 @@ func (s *Session) onChannel(ch *channel, r *Request) (op command.Op, noReply boo
 		}
 		return command.Publish{Message: r.Message}, false
 	case *wire.BasicAck:
-		return &command.Settle{Tag: record.Tag(m.DeliveryTag), Multiple: m.Multiple, Outcome: command.Outcome{Ack: true}}, false
+		return s.settle(m.DeliveryTag, m.Multiple, command.Outcome{Ack: true}), false
 	case *wire.BasicNack:
-		return &command.Settle{Tag: record.Tag(m.DeliveryTag), Multiple: m.Multiple, Outcome: command.Outcome{Requeue: m.Requeue}}, false
+		return s.settle(m.DeliveryTag, m.Multiple, command.Outcome{Requeue: m.Requeue}), false
 	case *wire.BasicReject:
-		return &command.Settle{Tag: record.Tag(m.DeliveryTag), Outcome: command.Outcome{Reject: true, Requeue: m.Requeue}}, false
+		return s.settle(m.DeliveryTag, false, command.Outcome{Reject: true, Requeue: m.Requeue}), false
 	case *wire.BasicRecover:
 		return requeueAll(m.Requeue), false
 	case *wire.BasicRecoverAsync:
@@ -221,6 +222,15 @@ func (s *Session) onChannel(ch *channel, r *Request) (op command.Op, noReply boo
 		return abortf(wire.ChannelError, "second 'channel.open' seen"), false
 	}
 	return unexpected(r.Method, r.Channel), false
+}
+
+func (s *Session) settle(tag uint64, multiple bool, outcome command.Outcome) command.Op {
+	if len(s.spareSettles) == 0 {
+		s.spareSettles = make([]command.Settle, 16)
+	}
+	op := &s.spareSettles[0]
+	*op, s.spareSettles = command.Settle{Tag: record.Tag(tag), Multiple: multiple, Outcome: outcome}, s.spareSettles[1:]
+	return op
 }
 
 func requeueAll(requeue bool) command.Op {

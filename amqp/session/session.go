@@ -30,6 +30,10 @@ type Session struct {
 	// These belong to the goroutine that translates requests.
 	channels map[uint16]*channel
 	opened   uint16
+	// latest caches the last channel that was looked up.
+	latest *channel
+	// spareSettles are allocated together, since a consumer settles every delivery.
+	spareSettles []command.Settle
 
 	// These belong to the goroutine that translates events.
 	connected bool
@@ -51,6 +55,14 @@ type channel struct {
 	replyAddress string
 }
 
+// channel returns an open channel, or nil.
+func (s *Session) channel(number uint16) *channel {
+	if s.latest == nil || numberOf(s.latest.id) != number {
+		s.latest = s.channels[number]
+	}
+	return s.latest
+}
+
 // newChannelID gives each use of a channel number its own id, so an event for an earlier use cannot be taken for the present one's.
 func (s *Session) newChannelID(number uint16) command.ChannelID {
 	s.opened++
@@ -64,7 +76,7 @@ func refOf(m wire.Method) command.Ref { return command.Ref(wire.MethodID(m)) }
 
 // ReplyAddress returns the address of a channel's consumer of direct replies, or "".
 func (s *Session) ReplyAddress(number uint16) string {
-	if ch := s.channels[number]; ch != nil {
+	if ch := s.channel(number); ch != nil {
 		return ch.replyAddress
 	}
 	return ""

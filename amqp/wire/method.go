@@ -54,7 +54,22 @@ func AppendMethod(dst []byte, channel uint16, m Method) []byte {
 }
 
 // MethodID returns m's class in the upper 16 bits and its number in the lower, as on the wire. It is 0 for nil.
-func MethodID(m Method) uint32 { return kindByType[reflect.TypeOf(m)].id }
+func MethodID(m Method) uint32 {
+	// Every message needs these, and a type switch is several times as fast as the map.
+	switch m.(type) {
+	case *BasicPublish:
+		return publishID
+	case *BasicDeliver:
+		return deliverID
+	case *BasicAck:
+		return ackID
+	}
+	return idOf(m)
+}
+
+var publishID, deliverID, ackID = idOf(&BasicPublish{}), idOf(&BasicDeliver{}), idOf(&BasicAck{})
+
+func idOf(m Method) uint32 { return kindByType[reflect.TypeOf(m)].id }
 
 // MethodName returns the protocol's name for m, such as "queue.declare".
 func MethodName(m Method) string { return kindByType[reflect.TypeOf(m)].name }
