@@ -157,7 +157,8 @@ func (w *world) lastRecord() (n record.Number) {
 }
 
 func (w *world) serving() bool {
-	if w.node == nil || w.peer != nil && w.peer.role == nil {
+	// The engine outlives a role, so it may have begun another that the simulation has yet to notice.
+	if w.node == nil || w.peer != nil && (w.peer.role == nil || w.peer.role != w.peer.seenRole) {
 		return false
 	}
 	select {
