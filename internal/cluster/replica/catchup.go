@@ -53,7 +53,9 @@ func (b *batch) from(index uint64) (term uint64, entries []*pb.Entry, ok bool) {
 func (s *storage) fromDisk(index uint64) (term uint64, entries []*pb.Entry, _ error) {
 	s.pending = true
 	notify.Signal(s.r.readsDue)
-	for _, c := range s.catchUps {
+	// Several batches may have the index. A fixed order lets a simulation's seed replay exactly.
+	for _, id := range slices.Sorted(maps.Keys(s.catchUps)) {
+		c := s.catchUps[id]
 		switch term, entries, ok := c.from(index); {
 		case ok && c.err == nil:
 			return term, entries, nil
