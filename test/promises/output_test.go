@@ -45,10 +45,10 @@ func (p *program) addPrinted(to facts, path string, n ast.Node) {
 		addListed(to, path, p.TypeOf(n))
 	case *ast.CallExpr:
 		addListed(to, path, p.TypeOf(n))
-		if method, ok := n.Fun.(*ast.SelectorExpr); ok {
-			if i, prints := map[string]int{"write": 0, "report": 1}[method.Sel.Name]; prints && i < len(n.Args) {
-				p.addValue(to, path, n.Args[i])
-			}
+		name := types.ExprString(n.Fun)
+		name = name[max(strings.LastIndex(name, "."), 0):]
+		if i, prints := map[string]int{".write": 0, ".report": 1, "printResult": 2}[name]; prints && i < len(n.Args) {
+			p.addValue(to, path, n.Args[i])
 		}
 	case *ast.FuncDecl:
 		p.addReturned(to, path, n.Type, n.Body)

@@ -13,7 +13,7 @@ import (
 )
 
 func init() {
-	root := rootCommand()
+	root := rootCommand(&globals{})
 	describeCommand(root)
 	settings := new(serveSettings).flags()
 	settings.AddFlag(root.Flag("data"))
