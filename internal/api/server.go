@@ -42,7 +42,7 @@ func Serve(n *engine.Engine, dataDir string, services Services, logger *slog.Log
 		handler = services.Cluster.Route(cluster.Socket, handler, func(*http.Request) bool { return true })
 	}
 	s.http = &http.Server{
-		Handler:           handler,
+		Handler:           withProfiles(handler),
 		ConnContext:       listener.WithConn,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ConnState:         s.countConnections,
