@@ -36,6 +36,7 @@ type mirror struct {
 	outboxes sync.Map // by *broker.Connection
 	payloads sync.Map // by record.Number
 	last     atomic.Uint64
+	reads    atomic.Int64
 }
 
 func (*mirror) AwaitUnblocked(context.Context, *broker.Connection) error { return nil }
@@ -58,6 +59,7 @@ func (m *mirror) Submit(_ context.Context, c *broker.Connection, commands []comm
 }
 
 func (m *mirror) Payload(n record.Number) ([]byte, error) {
+	m.reads.Add(1)
 	payload, _ := m.payloads.Load(n)
 	return payload.([]byte), nil
 }
@@ -151,6 +153,22 @@ func TestStalledClientsStayWithinTheBudgetAndHoldUpNobodyForLong(t *testing.T) {
 		require.Zero(t, time.Since(began))
 		s.roundTrip(bystander, 0, make([]byte, 500<<10))
 		require.Less(t, time.Since(began), 2*transferGrace)
+	})
+}
+
+func TestASlowConsumerCausesOneReadUnlessOthersWaitForTheMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newMirrored(t, 0)
+		socket := s.dial()
+		_, frames := content(1, 0, make([]byte, 4<<20))
+		_, err := socket.Write(frames)
+		require.NoError(t, err)
+		for range 4 << 20 / largeBuffer {
+			time.Sleep(4 * maxContentStall)
+			_, err := io.CopyN(io.Discard, socket, largeBuffer)
+			require.NoError(t, err)
+		}
+		require.EqualValues(t, 1, s.engine.(*mirror).reads.Load())
 	})
 }
 

@@ -42,10 +42,11 @@ type connection struct {
 	admitted func()
 	// lastWait is when the present wait for the client's bytes began, or zero.
 	lastWait time.Time
+	// readDeadline is the socket's, or zero.
+	readDeadline time.Time
 
 	outbox *outbox.Outbox
-	// owedCredit is the credit for the deliveries that have been encoded, and that has not been returned to the broker.
-	owedCredit int
+	sender sender
 	// nextBeat posts a heartbeat, and the sender that takes it sets it again.
 	nextBeat *time.Timer
 	session  session.Session
@@ -54,6 +55,7 @@ type connection struct {
 
 func (s *Server) newConnection(socket *listener.Conn, o *outbox.Outbox) *connection {
 	c := &connection{Server: s, socket: socket, outbox: o, accepting: o.Draining}
+	c.sender.connection, c.sender.memory = c, s.budget.outgoing.Share(nil)
 	socket.LimitWriteStalls(o.OverLimit)
 	c.closeWith(o.Serving)
 	return c
@@ -70,7 +72,7 @@ func (c *connection) closeWith(ctx context.Context) {
 func (c *connection) serve() {
 	if c.connect() {
 		c.startHeartbeats()
-		c.outbox.Start(c.send)
+		c.startSending()
 		c.drop(c.receive())
 		c.engine.Disconnected(c.client, context.Cause(c.ctx).Error())
 	}
@@ -91,6 +93,13 @@ func (c *connection) connect() bool {
 	return err == nil
 }
 
+func (c *connection) startSending() {
+	c.outbox.Start(c.send)
+	if c.socket.CanTryWrite() {
+		c.outbox.SendDirectly(c.sender.trySend)
+	}
+}
+
 func (c *connection) startHeartbeats() {
 	if c.heartbeat > 0 {
 		c.nextBeat = time.AfterFunc(c.heartbeat/2, func() { c.outbox.Post(heartbeat) })
@@ -106,6 +115,7 @@ func (c *connection) cleanUp() {
 		c.admitted()
 	}
 	if c.drop(nil); c.outbox != nil {
+		c.sender.end()
 		c.outbox.Close()
 	}
 	if c.nextBeat != nil {
@@ -134,8 +144,7 @@ func (c *connection) Read(b []byte) (int, error) {
 	if brief {
 		deadline = now.Add(idleAfter)
 	}
-	_ = c.socket.SetReadDeadline(deadline)
-	n, err := c.socket.Read(b)
+	n, err := c.readBy(deadline, b)
 	if brief && n == 0 && errors.Is(err, os.ErrDeadlineExceeded) {
 		return 0, wire.ErrIdle
 	}
@@ -147,6 +156,26 @@ func (c *connection) Read(b []byte) (int, error) {
 		err = fmt.Errorf("the client missed its heartbeats for %v", limit)
 	}
 	return n, err
+}
+
+// readBy reads with a deadline, or with zero without one. Moving the socket's deadline takes the runtime's timer
+// lock, so one that is too early stays until it has passed.
+func (c *connection) readBy(deadline time.Time, b []byte) (int, error) {
+	if !deadline.IsZero() && (c.readDeadline.IsZero() || deadline.Before(c.readDeadline)) {
+		c.setReadDeadline(deadline)
+	}
+	for {
+		n, err := c.socket.Read(b)
+		if n > 0 || !errors.Is(err, os.ErrDeadlineExceeded) || c.readDeadline.Equal(deadline) {
+			return n, err
+		}
+		c.setReadDeadline(deadline)
+	}
+}
+
+func (c *connection) setReadDeadline(deadline time.Time) {
+	c.readDeadline = deadline
+	_ = c.socket.SetReadDeadline(deadline)
 }
 
 func (c *connection) write(b []byte) error {

@@ -3,6 +3,7 @@ package amqp
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"sync"
 	"syscall"
 	"time"
@@ -22,9 +23,12 @@ const (
 	methodRoom = 1 << 10
 	// minContentWeight is the memory that even a small message keeps alive: its chunk of the log.
 	minContentWeight = 64 << 10
+	// creditBatch is how much credit a sender returns at a time.
+	creditBatch = event.CreditWindow / 4
 )
 
-// maxContentStall is how long a message stays in memory for a client that is slow to read it.
+// maxContentStall is how long a message stays in memory for a client that is slow to read it, while others wait for
+// that memory.
 const maxContentStall = 250 * time.Millisecond
 
 // senderLinger is the least time that an idle sender waits for more events before its goroutine ends.
@@ -42,8 +46,18 @@ var (
 // A sender turns a connection's events into frames.
 type sender struct {
 	*connection
-	// buffer never grows, and has at least methodRoom free between two events.
+	// mu is held while sending, by the sender's goroutine or by trySend, and guards the rest.
+	mu sync.Mutex
+	// direct means that trySend is running, so nothing may wait.
+	direct bool
+	// ended means that nothing more may be sent, since an event has failed or the connection is closed.
+	ended bool
+	// batches is the outbox's spare.
+	batches [][]event.Event
+	// buffer never grows, and has at least methodRoom free between two events. It is nil while nothing is being sent.
 	buffer []byte
+	// owedCredit is the credit for the deliveries that have been encoded, and that has not been returned to the broker.
+	owedCredit int
 	// memory covers a content that does not fit into it.
 	memory  *memory.Share
 	weight  int
@@ -54,7 +68,7 @@ type sender struct {
 
 // send writes events until the connection ends or is idle.
 func (c *connection) send() {
-	err := (&sender{connection: c, memory: c.budget.outgoing.Share(nil)}).run()
+	err := c.sender.run()
 	if errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
 		// The client has gone, but its last acks may still be there to read.
 		select {
@@ -74,17 +88,18 @@ func (c *connection) send() {
 func (s *sender) run() error {
 	idleCheck := time.NewTicker(senderLinger)
 	defer idleCheck.Stop()
-	var batches [][]event.Event
 	for busy := false; ; {
 		select {
 		case <-s.outbox.Filled():
-			batches, busy = s.outbox.Take(batches), true
-			err := s.sendAll(batches)
-			if s.outbox.Release(); err != nil {
+			busy = true
+			if err := s.sendQueued(); err != nil {
 				return err
 			}
 		case <-idleCheck.C:
 			if !busy && s.outbox.Idle() {
+				s.mu.Lock()
+				s.batches = nil
+				s.mu.Unlock()
 				return nil
 			}
 			busy = false
@@ -94,26 +109,64 @@ func (s *sender) run() error {
 	}
 }
 
-func (s *sender) sendAll(batches [][]event.Event) error {
-	if quota := &s.budget.writeBuffers; quota.Take(largeBuffer) {
-		pooled := largeBuffers.Get().(*[largeBuffer]byte)
-		defer quota.Give(largeBuffer)
-		defer largeBuffers.Put(pooled)
-		s.buffer = pooled[:0]
-	} else {
-		pooled := smallBuffers.Get().(*[smallBuffer]byte)
-		defer smallBuffers.Put(pooled)
-		s.buffer = pooled[:0]
+// sendQueued writes any bytes that trySend has left, and then all that is in the outbox.
+func (s *sender) sendQueued() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.buffer == nil {
+		s.takeBuffer()
 	}
-	defer func() { s.buffer = nil }()
-	for _, batch := range batches {
-		for i := range batch {
-			if err := s.sendOne(&batch[i]); err != nil {
-				return err
+	defer s.releaseBuffer()
+	s.batches = s.outbox.Take(s.batches)
+	defer s.outbox.Release()
+	for e := range eventsOf(s.batches) {
+		if err := s.sendOne(e); err != nil {
+			s.ended = true
+			return err
+		}
+	}
+	err := s.flush()
+	s.ended = err != nil
+	return err
+}
+
+func eventsOf(batches [][]event.Event) iter.Seq[*event.Event] {
+	return func(yield func(*event.Event) bool) {
+		for _, batch := range batches {
+			for i := range batch {
+				if !yield(&batch[i]) {
+					return
+				}
 			}
 		}
 	}
-	return s.flush()
+}
+
+func (s *sender) takeBuffer() {
+	if s.budget.writeBuffers.Take(largeBuffer) {
+		s.buffer = largeBuffers.Get().(*[largeBuffer]byte)[:0]
+	} else {
+		s.buffer = smallBuffers.Get().(*[smallBuffer]byte)[:0]
+	}
+}
+
+func (s *sender) releaseBuffer() {
+	switch whole := s.buffer[:cap(s.buffer)]; len(whole) {
+	case largeBuffer:
+		largeBuffers.Put((*[largeBuffer]byte)(whole))
+		s.budget.writeBuffers.Give(largeBuffer)
+	case smallBuffer:
+		smallBuffers.Put((*[smallBuffer]byte)(whole))
+	}
+	s.buffer = nil
+}
+
+// end stops trySend for good, and releases what it has left.
+func (s *sender) end() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ended = true
+	s.releaseBuffer()
 }
 
 func (s *sender) sendOne(e *event.Event) error {
@@ -199,6 +252,9 @@ func (s *sender) skip(e *event.Event, err error) bool {
 }
 
 func (s *sender) readContent(e *event.Event) error {
+	if s.direct {
+		return e.Load(&s.content, s.recentPayload)
+	}
 	if s.weight > 0 {
 		if err := s.memory.Set(s.ctx, s.weight); err != nil {
 			return err
@@ -254,23 +310,40 @@ func (s *sender) finishFrame(e *event.Event, source *[]byte, from, to int) error
 	return nil
 }
 
-// flushWithin is flush in the middle of e's message. Many clients do not read while they work. If the write stalls, the
-// message's memory is released for other connections, and it is read from the log again afterwards.
+// flushWithin is flush in the middle of e's message. Many clients do not read while they work. If the write stalls
+// while other connections wait for memory, the message's is released, and it is read from the log again afterwards.
 func (s *sender) flushWithin(e *event.Event) error {
-	// The flush uses neither the content nor its reservation, so the timer may release both.
-	dropped := make(chan struct{})
-	timer := time.AfterFunc(time.Until(s.dropContentAt), func() {
-		s.dropContent()
-		close(dropped)
-	})
-	err := s.flush()
-	if timer.Stop() {
-		return err
+	if s.socket.CanTryWrite() && s.tryFlush() {
+		return nil
 	}
-	if <-dropped; err != nil {
+	flushed, dropped := make(chan struct{}), make(chan bool, 1)
+	timer := time.AfterFunc(time.Until(s.dropContentAt), func() { dropped <- s.dropContentIfWanted(flushed) })
+	err := s.flush()
+	if close(flushed); timer.Stop() || !<-dropped || err != nil {
 		return err
 	}
 	return s.readContent(e)
+}
+
+// dropContentIfWanted runs beside a flush, which uses neither the content nor its reservation.
+func (s *sender) dropContentIfWanted(flushed <-chan struct{}) (dropped bool) {
+	for !s.budget.outgoing.HasWaiters() {
+		select {
+		case <-flushed:
+			return false
+		case <-time.After(maxContentStall):
+		}
+	}
+	s.dropContent()
+	return true
+}
+
+// tryFlush writes what the socket takes at once, and reports whether that was the whole buffer.
+func (s *sender) tryFlush() bool {
+	if len(s.buffer) > 0 {
+		s.buffer = s.buffer[:copy(s.buffer, s.buffer[s.socket.TryWrite(s.buffer):])]
+	}
+	return len(s.buffer) == 0
 }
 
 func (s *sender) flushIfFull() error {
@@ -281,11 +354,14 @@ func (s *sender) flushIfFull() error {
 }
 
 func (s *sender) flush() error {
+	if s.direct {
+		return errNotDirect
+	}
 	if err := s.write(s.buffer); err != nil {
 		return err
 	}
 	s.buffer = s.buffer[:0]
-	if s.owedCredit >= event.CreditWindow/4 {
+	if s.owedCredit >= creditBatch {
 		s.engine.Credit(s.client, s.owedCredit)
 		s.owedCredit = 0
 	}

@@ -44,6 +44,8 @@ type Engine interface {
 	AwaitUnblocked(context.Context, *broker.Connection) error
 	// Payload reads a record's payload from the log.
 	Payload(record.Number) ([]byte, error)
+	// RecentPayload returns a payload if it is in memory, and never waits.
+	RecentPayload(record.Number) ([]byte, bool)
 	// ParkUnsent takes a delivery for which Payload has failed. If the cause is damage, it calls the broker's
 	// ParkUnsent, and ok is true.
 	ParkUnsent(c *broker.Connection, unsent *event.Event, cause error) (empty, ok bool)

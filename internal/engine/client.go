@@ -46,11 +46,7 @@ func (e *Engine) handle(ctx context.Context, c *broker.Connection, commands []co
 		}
 		var outruns, heavy, lacksPages bool
 		var busy <-chan struct{}
-		step := e.bulkStep
-		if isQuick(commands[:n]) {
-			step = e.step
-		}
-		last, err := step(func() {
+		last, err := e.takeStep(!isQuick(commands[:n]), func() {
 			heavy = e.charge(c, func() { commands = commands[n-len(e.broker.Handle(c, commands[:n])):] })
 			outruns, busy, lacksPages = c.Outruns(), c.Busy(), c.LacksPages()
 		})
@@ -93,18 +89,13 @@ func (e *Engine) Credit(c *broker.Connection, cost int) {
 	_, _ = e.bulkStep(func() { e.broker.Credit(c, cost) })
 }
 
+// RecentPayload is Payload for one that is in memory. It never waits for the disk.
+func (e *Engine) RecentPayload(n record.Number) ([]byte, bool) { return e.log.Recent(uint64(n)) }
+
 // Disconnected tells the broker that a client's socket has closed, and why.
 func (e *Engine) Disconnected(c *broker.Connection, text string) {
 	// After a failure, the next run's recovery ends the connection.
 	_, _ = e.bulkStep(func() { e.broker.Disconnected(c, text) })
-}
-
-// bulkStep is step for work that thousands of clients may bring at once. Bulk steps queue among
-// themselves, so a quick step waits for one of them and not for all.
-func (e *Engine) bulkStep(f func()) (record.Number, error) {
-	e.bulk.Lock()
-	defer e.bulk.Unlock()
-	return e.step(f)
 }
 
 // isQuick reports whether commands are a few acks and small publishes.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/internal/broker/event"
+	"github.com/spoormq/spoor/internal/engine/outbox"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
@@ -17,6 +18,9 @@ type gate struct {
 	// limit is how many events may wait before steps do. Requests such as a passive declare add events and
 	// no records, so the log's own limit misses them.
 	limit int
+
+	// released belongs to the goroutine that calls release.
+	released outbox.Round
 
 	mu        sync.Mutex
 	committed record.Number
@@ -33,12 +37,12 @@ type stepEvents struct {
 	confirms int
 }
 
-// add takes a step's events, and reports whether they have to wait.
-func (g *gate) add(w stepEvents) bool {
+// add takes a step's events, and reports whether they have to wait. If not, it posts them in the caller's round.
+func (g *gate) add(w stepEvents, round *outbox.Round) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if w.last <= g.committed {
-		g.post(&w)
+		g.post(&w, round)
 		return false
 	}
 	g.queue = append(g.queue, w)
@@ -46,20 +50,21 @@ func (g *gate) add(w stepEvents) bool {
 	return true
 }
 
-// release posts the events that were waiting for a newly committed block.
+// release posts the events that were waiting for a newly committed block, and has them sent.
 func (g *gate) release(at wal.Position) {
+	defer g.released.Send()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.committed = record.Number(at.Record)
 	n := 0
 	for ; n < len(g.queue) && g.queue[n].last <= g.committed; n++ {
 		g.events -= len(g.queue[n].events)
-		g.post(&g.queue[n])
+		g.post(&g.queue[n], &g.released)
 	}
 	g.queue = slices.Delete(g.queue, 0, n)
 }
 
-func (g *gate) post(w *stepEvents) {
+func (g *gate) post(w *stepEvents, round *outbox.Round) {
 	for events := w.events; len(events) > 0; {
 		n := 1
 		for n < len(events) && events[n].To == events[0].To {
@@ -70,7 +75,7 @@ func (g *gate) post(w *stepEvents) {
 			// A client that does not read must not keep all the other clients' events in memory.
 			own = slices.Clone(own)
 		}
-		own[0].To.Post(own)
+		round.Post(own)
 		events = events[n:]
 	}
 	if w.confirms > 0 && g.onConfirm != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/engine/outbox"
 	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
 )
@@ -32,7 +33,20 @@ func (e *Engine) failState(err error) error {
 }
 
 // step runs f as a step of the broker, and returns the last record so far.
-func (e *Engine) step(f func()) (record.Number, error) {
+func (e *Engine) step(f func()) (record.Number, error) { return e.takeStep(false, f) }
+
+// bulkStep is step for work that thousands of clients may bring at once. Bulk steps queue among
+// themselves, so a quick step waits for one of them and not for all.
+func (e *Engine) bulkStep(f func()) (record.Number, error) { return e.takeStep(true, f) }
+
+func (e *Engine) takeStep(bulk bool, f func()) (record.Number, error) {
+	// Events that need not wait for the log are sent once the locks are free.
+	var round outbox.Round
+	defer round.Send()
+	if bulk {
+		e.bulk.Lock()
+		defer e.bulk.Unlock()
+	}
 	e.lockForStep()
 	defer e.mu.Unlock()
 	if e.working.Err() != nil {
@@ -51,7 +65,7 @@ func (e *Engine) step(f func()) (record.Number, error) {
 		return 0, e.failState(err)
 	}
 	last := e.state.Record()
-	if confirms := e.staging.flush(); len(events) > 0 && e.gate.add(stepEvents{last, events, now, confirms}) {
+	if confirms := e.staging.flush(); len(events) > 0 && e.gate.add(stepEvents{last, events, now, confirms}, &round) {
 		e.log.RequestCommit()
 	}
 

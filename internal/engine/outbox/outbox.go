@@ -33,7 +33,13 @@ type Outbox struct {
 	send func()
 	// hasSender means that a sender is running, or that one has failed.
 	hasSender bool
-	closed    bool
+	// woken means that the sender has been signalled since the last Take.
+	woken  bool
+	closed bool
+	// trySend is as in SendDirectly, or nil.
+	trySend func() bool
+	// inRound means that a Round has yet to send what it has posted here.
+	inRound bool
 
 	batches [][]event.Event
 	count   int
@@ -52,10 +58,18 @@ func (o *Outbox) Start(send func()) {
 	o.senders.Go(send)
 }
 
+// SendDirectly lets a [Round] call trySend instead of waking the sender. trySend must never wait, or call the engine.
+// It reports false if it leaves anything for the sender to do. The front end keeps the two from sending at once.
+func (o *Outbox) SendDirectly(trySend func() bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.trySend = trySend
+}
+
 // Close waits for the sender, which the front end must have interrupted, and ends the lease.
 func (o *Outbox) Close() {
 	o.mu.Lock()
-	o.send, o.closed = nil, true
+	o.send, o.trySend, o.closed = nil, nil, true
 	o.account(0)
 	o.mu.Unlock()
 	o.senders.Wait()
@@ -77,9 +91,20 @@ func (o *Outbox) account(unsent int) {
 // Post implements event.Outbox.
 func (o *Outbox) Post(events []event.Event) {
 	o.mu.Lock()
+	o.add(events)
+	o.mu.Unlock()
+	o.wake()
+}
+
+func (o *Outbox) add(events []event.Event) {
 	o.batches = append(o.batches, events)
 	o.count += len(events)
 	o.account(o.unsent + len(events))
+}
+
+func (o *Outbox) wake() {
+	o.mu.Lock()
+	o.woken = true
 	if !o.hasSender && o.send != nil {
 		o.hasSender = true
 		o.senders.Go(o.send)
@@ -98,7 +123,7 @@ func (o *Outbox) Take(spare [][]event.Event) [][]event.Event {
 	if o.count >= FewEvents {
 		notify.Signal(o.emptied)
 	}
-	o.taken, o.batches, o.count = o.batches, spare[:0], 0
+	o.taken, o.batches, o.count, o.woken = o.batches, spare[:0], 0, false
 	return o.taken
 }
 
@@ -111,11 +136,21 @@ func (o *Outbox) Release() {
 	o.account(o.count)
 }
 
-// Idle reports whether nothing is queued. If so, the sender must return.
+// PutBack undoes the last Take, none of whose events has been sent. The outbox keeps the slice.
+func (o *Outbox) PutBack() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, events := range o.taken {
+		o.count += len(events)
+	}
+	o.taken, o.batches = nil, append(o.taken, o.batches...)
+}
+
+// Idle reports whether the sender has nothing to do. If so, the sender must return.
 func (o *Outbox) Idle() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.hasSender = o.count > 0; !o.hasSender {
+	if o.hasSender = o.count > 0 || o.woken; !o.hasSender {
 		o.batches = nil
 	}
 	return !o.hasSender

@@ -62,6 +62,13 @@ func (p *Pool) Used() int {
 	return p.used
 }
 
+// HasWaiters reports whether any share is waiting for room.
+func (p *Pool) HasWaiters() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.waiters) > 0
+}
+
 // Add counts bytes that belong to no share and cannot wait. A negative number releases them.
 func (p *Pool) Add(bytes int) {
 	p.mu.Lock()

@@ -3,23 +3,14 @@ package listener
 import (
 	"context"
 	"crypto/tls"
-	"errors"
-	"fmt"
 	"net"
-	"os"
 	"time"
 
 	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
-const (
-	// writeTimeout is how long a client may leave its socket unread while there is more to send.
-	writeTimeout = 30 * time.Second
-	// stallCheckEvery is how often a write that makes no progress checks whether memory is short.
-	stallCheckEvery = time.Second
-	// closeTimeout is how long Close waits to send the end of a TLS stream.
-	closeTimeout = 3 * time.Second
-)
+// closeTimeout is how long Close waits to send the end of a TLS stream.
+const closeTimeout = 3 * time.Second
 
 // A Conn leads to a client, directly or through other nodes of a cluster.
 type Conn struct {
@@ -40,7 +31,7 @@ func NewConn(conn net.Conn) *Conn {
 	if secured, ok := conn.(*tls.Conn); ok {
 		c.socket = secured.NetConn().(*socket)
 	} else {
-		c.socket = &socket{Conn: conn}
+		c.socket = newSocket(conn)
 		c.Conn = c.socket
 	}
 	return c
@@ -79,50 +70,11 @@ func Abort(conn net.Conn) {
 // or for a moment while overLimit reports true. Call it before the first write.
 func (c *Conn) LimitWriteStalls(overLimit func() bool) { c.socket.overLimit = overLimit }
 
-// A socket retries a write that has timed out, for as long as the client reads some of it.
-// It lies below TLS, which cannot continue after a timeout.
-type socket struct {
-	net.Conn
-	// overLimit is nil unless stalls are limited.
-	overLimit func() bool
-}
+// CanTryWrite reports whether TryWrite is of use. TLS cannot leave a write unfinished, and its reads may hold up its writes.
+func (c *Conn) CanTryWrite() bool { return !c.usesTLS() && c.socket.raw != nil }
 
-func (s *socket) Write(b []byte) (sent int, err error) {
-	if s.overLimit == nil {
-		return s.Conn.Write(b)
-	}
-	for stalled := time.Duration(0); sent < len(b); {
-		_ = s.SetWriteDeadline(time.Now().Add(stallCheckEvery))
-		n, err := s.Conn.Write(b[sent:])
-		sent += n
-		switch timedOut := errors.Is(err, os.ErrDeadlineExceeded); {
-		case err != nil && !timedOut:
-			return sent, err
-		case n > 0:
-			stalled = 0
-		case s.overLimit():
-			return sent, errors.New("the client did not read from its socket while the memory for what waits to be sent ran out")
-		default:
-			if stalled += stallCheckEvery; stalled >= writeTimeout {
-				return sent, fmt.Errorf("the client did not read from its socket for %v", writeTimeout)
-			}
-		}
-	}
-	return sent, nil
-}
-
-// BelowTLS wraps a listener that the caller adds TLS to, so that its connections can be given to [NewConn].
-func BelowTLS(l net.Listener) net.Listener { return socketListener{l} }
-
-type socketListener struct{ net.Listener }
-
-func (l socketListener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
-	if err != nil {
-		return nil, err
-	}
-	return &socket{Conn: conn}, nil
-}
+// TryWrite writes what the kernel takes at once, and never waits. Any error is left for a Write of the rest to report.
+func (c *Conn) TryWrite(b []byte) int { return c.socket.tryWrite(b) }
 
 type connKey struct{}
 
