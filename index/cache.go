@@ -1,6 +1,7 @@
 package index
 
 import (
+	"slices"
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -9,10 +10,14 @@ import (
 )
 
 // A store's pages may take baseBytes, plus setBytes for each set, since a set in use needs a page at each end. So page
-// memory grows with the number of queues, up to the budget, and never with their depth.
+// memory grows with the number of queues, up to the budget, and not with their depth.
+//
+// Deduplication keys are the exception, since any of their pages is as likely to be needed as another. Each one that is loaded
+// adds keyPageBytes, which is more than it takes, so that changing them all does not make a checkpoint due.
 const (
-	baseBytes = 16 << 20
-	setBytes  = 2 << 10
+	baseBytes    = 16 << 20
+	setBytes     = 2 << 10
+	keyPageBytes = (pageOverhead + pageBytes) * 3 / 2
 )
 
 // sizes are the most memory that a store may use, in bytes.
@@ -39,7 +44,7 @@ func (s *State) CopySizes() (readOnly, folded int) {
 	const definitionSize, setSize = 400, 160
 	sets := len(s.store.sets)
 	fixed := definitionSize*len(s.definitions) + setSize*sets
-	return fixed + readOnlyPageBytes, fixed + readerSizes.limit(sets)/2*3 + readerSizes.pebble
+	return fixed + readOnlyPageBytes, fixed + readerSizes.limit(sets, s.store.keyPages)/2*3 + readerSizes.pebble
 }
 
 // A pageCache tracks a store's loaded pages. Each page is in exactly one list.
@@ -50,6 +55,11 @@ type pageCache struct {
 	// Clean pages match Pebble and may be evicted. The first and last pages of each set have their own list, so that
 	// scanning a long queue does not evict the pages that the next message of every queue needs.
 	edgePages, innerPages *pageList
+
+	// keyPages counts the pages of hashed sets in all the lists.
+	keyPages int
+	// cleared has pages of sets that were cleared in this epoch. They leave their lists a chunk at a time.
+	cleared []tableChunk
 
 	// dirtySets have changed in this epoch, and deletions has the pages that were removed in it.
 	dirtySets []*set
@@ -68,9 +78,11 @@ func newPageCache() pageCache {
 }
 
 // limit returns the bytes that the pages may take now.
-func (st *store) limit() int { return st.sizes.limit(len(st.sets)) }
+func (st *store) limit() int { return st.sizes.limit(len(st.sets), st.keyPages) }
 
-func (s sizes) limit(sets int) int { return min(s.pages, s.base+setBytes*sets) }
+func (s sizes) limit(sets, keyPages int) int {
+	return min(s.pages, s.base+setBytes*sets+keyPageBytes*keyPages)
+}
 
 // dirtyBytes returns what the changes of this epoch take.
 func (c *pageCache) dirtyBytes() int {
@@ -108,9 +120,34 @@ func (c *pageCache) used(p *page) {
 	}
 }
 
+// forget takes p out of its list for good.
+func (c *pageCache) forget(p *page) {
+	if p.list.remove(p); p.set.name.kind.hashed() {
+		c.keyPages--
+	}
+}
+
+// forgetChunk forgets the last chunk of some cleared pages, and returns the other chunks. A page in the list toCopy is copied
+// first, as the checkpoint under way needs it.
+func (st *store) forgetChunk(cleared []tableChunk, toCopy *pageList) []tableChunk {
+	last := len(cleared) - 1
+	for _, slot := range cleared[last].slots {
+		if p := slot.page; p.list != nil {
+			if p.list == toCopy {
+				st.checkpoint.copyPage(p)
+			}
+			st.forget(p)
+		}
+	}
+	return slices.Delete(cleared, last, last+1)
+}
+
 // evict drops the least recently used clean pages that exceed the limit. Clean pages always get an eighth of the limit, or a
 // page that was read ahead would be evicted before its use.
 func (st *store) evict() {
+	if len(st.cleared) > 0 {
+		st.cleared = st.forgetChunk(st.cleared, st.frozen)
+	}
 	limit, uncommitted := st.limit(), st.uncommittedBytes()
 	room := max(limit-uncommitted, limit/8)
 	if st.db == nil && len(st.dirtySets) == 0 {
@@ -121,8 +158,11 @@ func (st *store) evict() {
 		if p == nil || st.innerPages.bytes > room/2 {
 			p = st.innerPages.oldest
 		}
-		at, _ := p.set.search(p.hi)
-		p.set.unload(at)
+		if at, ok := p.index(); ok {
+			p.set.unload(at)
+		} else {
+			st.forget(p)
+		}
 	}
 	st.evictAt = st.work + 64
 	if st.checkpoint != nil {

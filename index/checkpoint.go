@@ -1,9 +1,11 @@
 package index
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -34,19 +36,34 @@ type meta struct {
 // Only one checkpoint runs at a time.
 type Checkpoint struct {
 	store *store
-	// batch begins with the deletions, since a deleted page may have been created again under the same key. Writes to it can
-	// fail only at its commit.
-	batch *pebble.Batch
-	// size is the batch's length after the last page was copied. Unlike batch, it can be read during Commit.
+	// deletions go to Pebble first, since a deleted page may have been created again under the same key.
+	deletions *pebble.Batch
+	// pages are the copies so far. Their values lie in arenas of a fixed size, so that no step has to move them all.
+	pages []pageCopy
+	arena []byte
+	// totals has the sets' totals so far. Writes to a batch can fail only at its commit.
+	totals pebble.Batch
+	// size is about what the batch will take.
 	size  int
 	meta  meta
 	epoch uint64
 
 	definitions map[record.Number]*definition
+	// cleared has frozen pages that must not be copied, since their sets were cleared before the freeze.
+	cleared []tableChunk
 	// sets may have totals that are yet to be copied.
 	sets    []*set
 	scratch []byte
 }
+
+// A pageCopy is a page as Pebble is to store it. A nil value deletes the page.
+type pageCopy struct {
+	set   *set
+	hi    key
+	value []byte
+}
+
+const arenaBytes = 32 << 10
 
 // RecordsSinceCheckpoint returns how many records have been applied since the latest Freeze.
 func (s *State) RecordsSinceCheckpoint() uint64 { return uint64(s.record - s.frozen) }
@@ -106,18 +123,24 @@ func (s *State) Checkpoint(committed wal.Position) error {
 func (s *State) Freeze() *Checkpoint {
 	st := s.store
 	st.checkpoint = &Checkpoint{
-		store: st, batch: st.deletions, meta: meta{Version: layoutVersion, Record: s.record, Time: s.time},
-		epoch: st.epoch, definitions: s.changed, sets: st.dirtySets,
+		store: st, deletions: st.deletions, size: st.deletions.Len(),
+		meta:  meta{Version: layoutVersion, Record: s.record, Time: s.time},
+		epoch: st.epoch, definitions: s.changed, sets: st.dirtySets, cleared: st.cleared,
 	}
 	s.frozen, s.changed = s.record, map[record.Number]*definition{}
 	st.dirty, st.frozen = st.frozen, st.dirty
 	st.setsLastEpoch, st.dirtySets, st.deletions = len(st.dirtySets), nil, new(pebble.Batch)
+	st.cleared = nil
 	st.epoch++
 	return st.checkpoint
 }
 
 // Copy copies a slice of the changes, and reports whether there are more.
 func (c *Checkpoint) Copy() (more bool) {
+	if len(c.cleared) > 0 {
+		c.cleared = c.store.forgetChunk(c.cleared, nil)
+		return true
+	}
 	for range checkpointSlice {
 		switch p := c.store.frozen.oldest; {
 		case p != nil:
@@ -135,13 +158,19 @@ func (c *Checkpoint) Copy() (more bool) {
 }
 
 func (c *Checkpoint) copyPage(p *page) {
-	if k := p.set.name.pageKey(p.hi); p.rows > 0 {
-		c.scratch = p.encode(c.scratch[:0])
-		_ = c.batch.Set(k, c.scratch, nil)
-	} else if p.stored {
-		_ = c.batch.Delete(k, nil)
+	var value []byte
+	if p.rows > 0 {
+		if room := binary.MaxVarintLen32 + maxDelta + len(p.deltas()); cap(c.arena) < room {
+			c.arena = make([]byte, 0, max(room, arenaBytes))
+		}
+		value = p.encode(c.arena)
+		c.arena = value[len(value):]
 	}
-	p.stored, c.size = p.rows > 0, c.batch.Len()
+	if p.rows > 0 || p.stored {
+		const keyAndLengths = pageKeySize + 5
+		c.pages, c.size = append(c.pages, pageCopy{p.set, p.hi, value}), c.size+keyAndLengths+len(value)
+	}
+	p.stored = p.rows > 0
 	c.store.copied.add(p)
 }
 
@@ -151,9 +180,9 @@ func (c *Checkpoint) copyTotals(s *set) {
 		for _, w := range [...]uint64{s.count, s.bytes, s.sum[0], s.sum[1]} {
 			c.scratch = binary.BigEndian.AppendUint64(c.scratch, w)
 		}
-		_ = c.batch.Set(k, c.scratch, nil)
+		_ = c.totals.Set(k, c.scratch, nil)
 	} else if s.stored {
-		_ = c.batch.Delete(k, nil)
+		_ = c.totals.Delete(k, nil)
 	}
 	s.stored, s.changed = s.count > 0, 0
 }
@@ -172,15 +201,39 @@ func (c *Checkpoint) Commit(committed wal.Position) error {
 	if err != nil {
 		return err
 	}
-	_ = c.batch.Set([]byte{prefixMeta}, value, nil)
+	// The batch is allocated once, unless there are many definitions.
+	batch := c.store.db.NewBatchWithSize(c.size + c.totals.Len() + arenaBytes)
+	if err := errors.Join(batch.Apply(c.deletions, nil), batch.Apply(&c.totals, nil)); err != nil {
+		return err
+	}
+	_ = batch.Set([]byte{prefixMeta}, value, nil)
 	for n, d := range c.definitions {
 		if k := binary.BigEndian.AppendUint64([]byte{prefixDefinition}, uint64(n)); d == nil {
-			_ = c.batch.Delete(k, nil)
+			_ = batch.Delete(k, nil)
 		} else {
-			_ = c.batch.Set(k, d.encode(), nil)
+			_ = batch.Set(k, d.encode(), nil)
 		}
 	}
-	return c.store.commit(c.batch)
+	c.writePages(batch)
+	return c.store.commit(batch)
+}
+
+// writePages writes the copies in the order of their keys, in which Pebble takes them much faster.
+func (c *Checkpoint) writePages(batch *pebble.Batch) {
+	slices.SortFunc(c.pages, func(a, b pageCopy) int {
+		if a.set != b.set {
+			return a.set.name.compare(b.set.name)
+		}
+		return cmp.Or(cmp.Compare(a.hi.a, b.hi.a), cmp.Compare(a.hi.b, b.hi.b))
+	})
+	for _, p := range c.pages {
+		if k := p.set.name.pageKey(p.hi); p.value != nil {
+			_ = batch.Set(k, p.value, nil)
+		} else {
+			_ = batch.Delete(k, nil)
+		}
+	}
+	c.pages, c.arena = nil, nil
 }
 
 // Release frees a slice of a committed checkpoint's pages, and reports whether there are more. Pages that will be needed
@@ -197,13 +250,17 @@ func (c *Checkpoint) Release() (more bool) {
 			return false
 		}
 		s := p.set
-		at, _ := s.search(p.hi)
+		at, ok := p.index()
+		if !ok {
+			st.forget(p)
+			continue
+		}
 		if s.count > 0 && (p.hi == maxKey || p.rows > 0 && (at <= ahead || s.name.kind.hashed())) {
 			st.cache(p)
 			continue
 		}
-		if p.rows == 0 && s.nextIsLoaded(at) {
-			s.pages[at+1].lo = p.lo
+		if next := s.loadedAfter(at); p.rows == 0 && next != nil {
+			next.lo = p.lo
 		}
 		s.unload(at)
 	}

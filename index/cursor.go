@@ -63,7 +63,7 @@ func (c *cursor) next() {
 	case c.hi == maxKey:
 		c.state = atEnd
 	default:
-		if at, loaded := c.set.search(c.hi); loaded {
+		if at, p := c.set.search(c.hi); p != nil {
 			c.set.readAheadOf(at)
 		}
 		c.seek(c.hi.next())

@@ -2,7 +2,6 @@ package index
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
@@ -44,9 +43,7 @@ func (st *store) nonEmptySets() []*set {
 			sets = append(sets, s)
 		}
 	}
-	slices.SortFunc(sets, func(a, b *set) int {
-		return cmp.Or(cmp.Compare(a.name.owner, b.name.owner), cmp.Compare(a.name.kind, b.name.kind))
-	})
+	slices.SortFunc(sets, func(a, b *set) int { return a.name.compare(b.name) })
 	return sets
 }
 

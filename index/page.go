@@ -80,8 +80,8 @@ const (
 	pageBytes = 512
 	// A page with less free space than typicalRowBytes counts as full.
 	typicalRowBytes = 32
-	// pageOverhead is the size of a page without its deltas, plus the set's pointer to it.
-	pageOverhead = 328
+	// pageOverhead is the size of a page without its deltas, plus its slot in the set's table.
+	pageOverhead = 344
 )
 
 // A page is a run of rows. It stays delta-encoded as in Pebble, where a row takes a few bytes instead of 104. Its first and
@@ -89,8 +89,6 @@ const (
 type page struct {
 	// The page covers all keys from lo to hi, and perhaps some below lo.
 	lo, hi key
-	// first and last mean nothing while rows is 0.
-	first, last row
 	// buffer[start:] has the deltas of the rows after the first.
 	buffer      []byte
 	start, rows int32
@@ -102,6 +100,9 @@ type page struct {
 	list         *pageList
 	older, newer *page
 	size         int
+
+	// first and last mean nothing while rows is 0.
+	first, last row
 }
 
 func (p *page) deltas() []byte { return p.buffer[p.start:] }

@@ -45,8 +45,8 @@ func (r *pageRead) run(from source) error {
 func (r *pageRead) install() {
 	s, k := r.set, r.from
 	for _, p := range r.pages {
-		at, covered := s.search(k)
-		if covered || s.loaded == s.count || s.keyBefore(at).less(p.hi) {
+		at, loaded := s.search(k)
+		if loaded != nil || s.loaded == s.count || s.keyBefore(at).less(p.hi) {
 			return
 		}
 		if s.add(at, p); p.hi == r.to {
@@ -54,7 +54,7 @@ func (r *pageRead) install() {
 		}
 		k = p.hi.next()
 	}
-	if at, covered := s.search(k); len(r.pages) < r.limit && !covered && s.loaded < s.count && s.keyBefore(at) == r.to {
+	if at, loaded := s.search(k); len(r.pages) < r.limit && loaded == nil && s.loaded < s.count && s.keyBefore(at) == r.to {
 		s.cover(at, k)
 	}
 }
@@ -85,7 +85,7 @@ func (st *store) aheadPages() int {
 	return max(min(st.limit()/8/(pageOverhead+pageBytes)/inUse, maxAhead), 1)
 }
 
-// readAheadOf requests the pages after s.pages[at], which has been used to its end.
+// readAheadOf requests the pages after the one at an index, which has been used to its end.
 func (s *set) readAheadOf(at int) {
 	if !s.store.ahead.enabled || s.loaded == s.count || s.name.kind.hashed() {
 		return
@@ -95,9 +95,9 @@ func (s *set) readAheadOf(at int) {
 		return
 	}
 	ahead := s.store.aheadPages()
-	for last := at + ahead; at <= last && s.pages[at].hi != maxKey; at++ {
-		if !s.nextIsLoaded(at) {
-			s.store.ahead.want(wantedPage{set: s, key: s.pages[at].hi.next()})
+	for last := at + ahead; at <= last && s.pages.get(at).hi != maxKey; at++ {
+		if s.loadedAfter(at) == nil {
+			s.store.ahead.want(wantedPage{set: s, key: s.pages.get(at).hi.next()})
 			break
 		}
 	}
@@ -138,7 +138,7 @@ func (s *State) BeginReadAhead() *ReadAhead {
 	for _, w := range st.ahead.queue[:taken] {
 		delete(st.ahead.queued, w)
 		r.owners = append(r.owners, w.set.name.owner)
-		if _, loaded := w.set.search(w.key); !loaded && w.set.loaded < w.set.count {
+		if _, p := w.set.search(w.key); p == nil && w.set.loaded < w.set.count {
 			read := w.set.newRead(w.key, pages)
 			if w.single {
 				read.limit = 1
@@ -183,7 +183,7 @@ func (st *store) checkPages() {
 	room := func() bool { return st.db != nil && st.edgePages.bytes < st.limit()/8*7 }
 	endSet := func() {
 		if last != nil && lo != (key{}) && room() {
-			last.cover(len(last.pages), lo)
+			last.cover(last.pages.len(), lo)
 		}
 	}
 	st.scanPrefix(prefixPage, pageKeySize, func(pageKey, value []byte) error {
@@ -197,7 +197,7 @@ func (st *store) checkPages() {
 			if err != nil {
 				return err
 			}
-			last.add(len(last.pages), p)
+			last.add(last.pages.len(), p)
 		}
 		// After a last page this wraps to zero.
 		lo = hi.next()

@@ -66,9 +66,9 @@ func TestACheckpointIsCopiedInSlicesAndHasTheStateAtItsFreeze(t *testing.T) {
 	digest := s.Digest()
 
 	c := s.Freeze()
-	require.Zero(t, c.batch.Count())
+	require.Empty(t, c.pages)
 	require.True(t, c.Copy())
-	require.EqualValues(t, checkpointSlice, c.batch.Count())
+	require.Len(t, c.pages, checkpointSlice)
 	check(t, apply(s, &record.Purge{Queue: queues, Messages: 1}))
 	check(t, apply(s, &record.QueueDelete{End: record.End{Of: queues - 1}, Messages: 1}))
 	publish.Route.Targets = publish.Route.Targets[queues/2 : queues-2]

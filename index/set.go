@@ -1,11 +1,6 @@
 package index
 
-import (
-	"slices"
-	"sort"
-
-	"github.com/spoormq/spoor/internal/record"
-)
+import "github.com/spoormq/spoor/internal/record"
 
 // A set stores rows in key order, in pages.
 //
@@ -21,7 +16,7 @@ type set struct {
 	totals
 
 	// pages are the loaded ones, in order, and loaded counts their rows.
-	pages  []*page
+	pages  pageTable
 	loaded uint64
 	// changed is the epoch of the latest change, or 0 once a checkpoint has copied the totals.
 	changed uint64
@@ -96,7 +91,7 @@ func (s *set) insert(r *row) bool {
 		st.lastSeek.invalidate(p)
 		// Queues grow at the end. An append moves all rows to the left page, so that pages stay full.
 		left := p.split(p.last.key().less(k))
-		left.set, s.pages = s, slices.Insert(s.pages, at, left)
+		s.adopt(at, left)
 		st.dirty.add(left)
 		if !left.hi.less(k) {
 			p.resize()
@@ -148,18 +143,25 @@ func (s *set) remove(k key) (r row, ok bool) {
 // mergeIfEmpty gives an empty page's key range to the next page. If the next page is not loaded, the empty page stays until
 // a checkpoint has deleted it.
 func (s *set) mergeIfEmpty(at int) {
-	if at < 0 || s.pages[at].rows > 0 || !s.nextIsLoaded(at) {
+	if at < 0 {
 		return
 	}
-	p, next := s.pages[at], s.pages[at+1]
+	p, next := s.pages.get(at), s.loadedAfter(at)
+	if p.rows > 0 || next == nil {
+		return
+	}
 	s.markDirty(next)
 	next.lo = p.lo
 	s.deleteStored(p)
 	s.unload(at)
 }
 
-func (s *set) nextIsLoaded(at int) bool {
-	return at+1 < len(s.pages) && s.pages[at+1].lo == s.pages[at].hi.next()
+// loadedAfter returns the page whose keys follow those of the page at an index, or nil if it is not loaded.
+func (s *set) loadedAfter(at int) *page {
+	if next := s.pages.get(at + 1); next != nil && next.lo == s.pages.get(at).hi.next() {
+		return next
+	}
+	return nil
 }
 
 // deleteStored makes the next checkpoint delete p from Pebble.
@@ -169,24 +171,25 @@ func (s *set) deleteStored(p *page) {
 	}
 }
 
-// clear removes all rows, in a time that does not depend on how many are stored.
+// clear removes all rows, in a time that does not depend on how many are stored or loaded.
 func (s *set) clear() {
-	if s.count == 0 && len(s.pages) == 0 {
+	st, loadedPages := s.store, s.pages.len()
+	if s.count == 0 && loadedPages == 0 {
 		return
 	}
 	s.markTotalsDirty()
-	// Range deletions slow Pebble's reads, so they are used only when some pages are not loaded.
-	if s.loaded < s.count {
-		_ = s.store.deletions.DeleteRange(s.name.pageKey(key{}), append(s.name.pageKey(maxKey), 0), nil)
-	}
-	for _, p := range s.pages {
-		if s.markDirty(p); s.loaded == s.count {
+	// Range deletions slow Pebble's reads, so they are used only when the pages cannot be deleted one by one.
+	if s.loaded < s.count || loadedPages > maxChunk {
+		_ = st.deletions.DeleteRange(s.name.pageKey(key{}), append(s.name.pageKey(maxKey), 0), nil)
+		st.cleared = append(st.cleared, s.pages.chunks...)
+	} else {
+		for p := range s.pages.all() {
 			s.deleteStored(p)
+			st.forget(p)
 		}
-		p.list.remove(p)
 	}
-	s.store.work += uint64(len(s.pages))
-	s.totals, s.pages, s.loaded = totals{}, nil, 0
+	st.work += uint64(min(loadedPages, maxChunk))
+	s.totals, s.pages, s.loaded = totals{}, pageTable{}, 0
 }
 
 // discard removes the set, when its owner ends.
@@ -235,45 +238,40 @@ func (s *set) load(k key) (at int, p *page) {
 
 // find is load without I/O: p is nil if the page would have to be read.
 func (s *set) find(k key) (at int, p *page) {
-	at, covered := s.search(k)
-	if !covered {
+	if at, p = s.search(k); p == nil {
 		if s.loaded < s.count {
 			return at, nil
 		}
 		if k = (key{}); at > 0 {
-			k = s.pages[at-1].hi.next()
+			k = s.pages.get(at - 1).hi.next()
 		}
 		s.cover(at, k)
+		p = s.pages.get(at)
 	}
-	p = s.pages[at]
 	s.store.used(p)
 	return at, p
 }
 
-// search returns the index that k's page has in s.pages, or would have.
-func (s *set) search(k key) (at int, loaded bool) {
-	switch last := len(s.pages) - 1; {
-	case last < 0 || !s.pages[0].hi.less(k):
-	case s.pages[last].hi == maxKey && !k.less(s.pages[last].lo):
-		return last, true
-	default:
-		at = sort.Search(len(s.pages), func(i int) bool { return !s.pages[i].hi.less(k) })
+// search returns the index that k's page has in s.pages, or would have, and the page if it is loaded.
+func (s *set) search(k key) (at int, p *page) {
+	if at, p = s.pages.search(k, s.name.kind.hashed()); p != nil && k.less(p.lo) {
+		p = nil
 	}
-	return at, at < len(s.pages) && !k.less(s.pages[at].lo)
+	return at, p
 }
 
-// keyBefore returns the last key before the loaded page s.pages[at].
+// keyBefore returns the last key before the loaded page at an index.
 func (s *set) keyBefore(at int) key {
-	if at == len(s.pages) {
-		return maxKey
+	if p := s.pages.get(at); p != nil {
+		return p.lo.previous()
 	}
-	return s.pages[at].lo.previous()
+	return maxKey
 }
 
-// cover extends s.pages[at] down to key k, or adds an empty last page from k. No stored page may have those keys.
+// cover extends the page at an index down to key k, or adds an empty last page from k. No stored page may have those keys.
 func (s *set) cover(at int, k key) {
-	if at < len(s.pages) {
-		s.pages[at].lo = k
+	if p := s.pages.get(at); p != nil {
+		p.lo = k
 	} else {
 		s.add(at, &page{lo: k, hi: maxKey})
 	}
@@ -281,20 +279,29 @@ func (s *set) cover(at int, k key) {
 
 // add inserts a clean page among the loaded ones.
 func (s *set) add(at int, p *page) {
-	p.set, s.pages = s, slices.Insert(s.pages, at, p)
+	s.adopt(at, p)
 	s.loaded += uint64(p.rows)
 	s.store.cache(p)
 }
 
-func (s *set) unload(at int) {
-	p := s.pages[at]
-	p.list.remove(p)
-	s.loaded -= uint64(p.rows)
-	// A queue loses pages at its front, where this costs nothing.
-	if at < len(s.pages)/2 {
-		copy(s.pages[1:], s.pages[:at])
-		s.pages[0], s.pages = nil, s.pages[1:]
-	} else if s.pages = slices.Delete(s.pages, at, at+1); len(s.pages) == 0 {
-		s.pages = nil
+// adopt makes a new page one of the set's. The caller puts it into a list.
+func (s *set) adopt(at int, p *page) {
+	p.set = s
+	s.pages.insert(at, p)
+	if s.name.kind.hashed() {
+		s.store.keyPages++
 	}
+}
+
+func (s *set) unload(at int) {
+	p := s.pages.get(at)
+	s.store.forget(p)
+	s.loaded -= uint64(p.rows)
+	s.pages.delete(at)
+}
+
+// index returns p's index among its set's pages. It reports false if the set has been cleared since p was loaded.
+func (p *page) index() (int, bool) {
+	at, found := p.set.search(p.hi)
+	return at, found == p
 }

@@ -151,11 +151,26 @@ func TestSetAgreesWithAMapThroughCheckpointsAndRestarts(t *testing.T) {
 // pageMemory returns the bytes of the loaded pages, and checks that the store counts them right.
 func pageMemory(t testing.TB, s *State) (bytes int) {
 	t.Helper()
-	st := s.store
+	st, keyPages := s.store, 0
+	count := func(p *page) {
+		if bytes += int(unsafe.Sizeof(*p)+unsafe.Sizeof(tableSlot{})) + cap(p.buffer); p.set.name.kind.hashed() {
+			keyPages++
+		}
+	}
+	cleared := pageTable{st.cleared}
+	if st.checkpoint != nil {
+		cleared.chunks = slices.Concat(st.cleared, st.checkpoint.cleared)
+	}
+	for p := range cleared.all() {
+		if p.list != nil {
+			count(p)
+		}
+	}
 	for _, set := range st.sets {
 		var rows uint64
-		for _, p := range set.pages {
-			bytes, rows = bytes+int(unsafe.Sizeof(*p))+8+cap(p.buffer), rows+uint64(p.rows)
+		for p := range set.pages.all() {
+			rows += uint64(p.rows)
+			count(p)
 		}
 		if rows != set.loaded {
 			t.Fatalf("%d rows are loaded, and %d are counted", rows, set.loaded)
@@ -163,6 +178,9 @@ func pageMemory(t testing.TB, s *State) (bytes int) {
 	}
 	if counted := st.dirty.bytes + st.frozen.bytes + st.copied.bytes + st.edgePages.bytes + st.innerPages.bytes; counted != bytes {
 		t.Fatalf("pages take %d bytes, and %d are counted", bytes, counted)
+	}
+	if st.keyPages != keyPages {
+		t.Fatalf("%d pages of keys are loaded, and %d are counted", keyPages, st.keyPages)
 	}
 	return bytes
 }

@@ -131,6 +131,10 @@ func (st *store) set(owner record.Number, r setKind) *set {
 	return s
 }
 
+func (n setName) compare(o setName) int {
+	return cmp.Or(cmp.Compare(n.owner, o.owner), cmp.Compare(n.kind, o.kind))
+}
+
 func (n setName) key(prefix byte) []byte {
 	k := append(make([]byte, 0, 27), prefix)
 	return append(binary.BigEndian.AppendUint64(k, uint64(n.owner)), byte(n.kind))
