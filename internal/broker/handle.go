@@ -20,6 +20,7 @@ func (b *Broker) Handle(c *Connection, commands []command.Command) (rest []comma
 		switch cmd := commands[i]; {
 		case cmd.Message() != nil:
 			if err := b.execute(c, &cmd); err == errLacksPages {
+				b.requestPagesAhead(c, commands[i+1:])
 				return commands[i:]
 			} else if err == errAgain {
 				// The caller may reuse the Message while the task waits.

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/broker/status"
 	"github.com/spoormq/spoor/internal/record"
@@ -29,6 +30,11 @@ func (b *Broker) lacksPages(c *Connection, p *path, m *message.Message) bool {
 	if c.lacksPages = false; waited || b.tasks.running != nil {
 		return false
 	}
+	c.lacksPages = b.requestPages(p, m)
+	return c.lacksPages
+}
+
+func (b *Broker) requestPages(p *path, m *message.Message) (missing bool) {
 	// A message without a TTL or a deduplication key goes to the last page of its queues, which is nearly always in
 	// memory.
 	all := m.TTL != message.NoTTL || b.state.RecentPageMiss()
@@ -36,8 +42,23 @@ func (b *Broker) lacksPages(c *Connection, p *path, m *message.Message) bool {
 		if q.kind != stream && (all || q.deduplicates || q.window != none) && q.indexed.HasUnloadedPages() {
 			t := b.deduplicationKeys(q, m)
 			b.setLevelAndDeadline(&t, q, m)
-			c.lacksPages = b.state.RequestPagesFor(q.indexed, &t) || c.lacksPages
+			missing = b.state.RequestPagesFor(q.indexed, &t) || missing
 		}
 	}
-	return c.lacksPages
+	return missing
+}
+
+// lookAhead is how many queues the publishes may reach whose pages are requested in advance. It is small enough that the
+// pages stay in memory until they are used.
+const lookAhead = 128
+
+// requestPagesAhead requests the pages for the publishes that follow one that lacks pages, so that they all wait together.
+func (b *Broker) requestPagesAhead(c *Connection, commands []command.Command) {
+	for i, reached := 0, 0; i < len(commands) && reached < lookAhead && !b.budgetSpent(); i++ {
+		if m := commands[i].Message(); m != nil {
+			p, _ := b.findPathWithin(stepEffort, c.vhost.exchanges[m.Exchange], m, passDuplicates)
+			b.requestPages(p, m)
+			reached += len(p.queues)
+		}
+	}
 }

@@ -2,6 +2,7 @@ package message
 
 import (
 	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"math"
 	"slices"
@@ -60,12 +61,27 @@ func (m *Message) IDKey() record.Key {
 	if m.Properties.MessageID == "" {
 		return record.Key{}
 	}
-	return KeyOf(m.Properties.MessageID)
+	return keyOfText(m.Properties.MessageID)
 }
 
 // KeyOf returns the key of a field value.
 func KeyOf(v any) record.Key {
-	sum := sha256.Sum256([]byte(Canonical(v)))
+	if text, ok := v.(string); ok {
+		return keyOfText(text)
+	}
+	return keyOfCanonical([]byte(Canonical(v)))
+}
+
+// keyOfText is KeyOf for the usual type of value. It writes Canonical's result itself, to allocate nothing.
+func keyOfText(text string) record.Key {
+	const emptyNameAndTag = "\x00S"
+	b := binary.BigEndian.AppendUint32(make([]byte, 0, 128), uint32(len(emptyNameAndTag)+4+len(text)))
+	b = binary.BigEndian.AppendUint32(append(b, emptyNameAndTag...), uint32(len(text)))
+	return keyOfCanonical(append(b, text...))
+}
+
+func keyOfCanonical(b []byte) record.Key {
+	sum := sha256.Sum256(b)
 	return record.Key(sum[:len(record.Key{})])
 }
 

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/spoormq/spoor/internal/record"
@@ -121,4 +122,13 @@ func FuzzRender(f *testing.F) {
 			t.Error("the death is not in its history")
 		}
 	})
+}
+
+func TestTextHasTheKeyOfItsCanonicalForm(t *testing.T) {
+	for size := range 300 {
+		text := strings.Repeat("k", size)
+		if KeyOf(text) != keyOfCanonical([]byte(Canonical(text))) || KeyOf(text) != KeyOf([]byte(text)) {
+			t.Fatalf("a text of %d bytes has another key", size)
+		}
+	}
 }
