@@ -36,7 +36,6 @@ func fill(b *testing.B, l *testLog, payloads [][]byte, records int) {
 			must(b, l.Reader().Wait(b.Context(), max(n, 950)-950))
 		}
 	}
-	must(b, l.stop())
 }
 
 // reportCPU measures the process's user and system time from now until its result is called.
@@ -56,12 +55,16 @@ func BenchmarkAppend(b *testing.B) {
 	l, payloads := startLog(b, b.TempDir(), Options{}, &history{}), orders()
 	defer reportCPU(b)()
 	fill(b, l, payloads, b.N)
+	must(b, l.stop())
 }
 
-func filledReader(b *testing.B, records int) *Reader {
+// filledReader returns a log whose payloads are all still queued.
+func filledReader(b *testing.B, records int, archived bool) *Reader {
 	dir := b.TempDir()
 	l := startLog(b, dir, Options{}, &history{})
-	fill(b, l, orders(), records)
+	if fill(b, l, orders(), records); archived {
+		must(b, l.archiveQueued(func(uint64) bool { return true }))
+	}
 	l.crash()
 	r, err := OpenReader(dir)
 	must(b, err)
@@ -72,19 +75,32 @@ func filledReader(b *testing.B, records int) *Reader {
 const backlog = 100_000
 
 func BenchmarkScan(b *testing.B) {
-	r := filledReader(b, backlog)
+	r := filledReader(b, backlog, false)
 	defer reportCPU(b)()
 	for left := b.N; left > 0; left -= backlog {
 		must(b, r.Scan(b.Context(), uint64(max(1, backlog-left+1)), func(Record) error { return nil }))
 	}
 }
 
-func BenchmarkDrain(b *testing.B) {
-	r := filledReader(b, backlog)
-	defer reportCPU(b)()
-	for i := range uint64(b.N) {
-		if _, err := r.Payload(i%backlog + 1); err != nil {
-			b.Fatal(err)
+// BenchmarkPayload reads payloads that lie a fixed number of records apart. Each pass over the log starts with empty caches, so the
+// widest stride shows the cost of a random read in a log of any size.
+func BenchmarkPayload(b *testing.B) {
+	for _, archived := range []bool{false, true} {
+		r := filledReader(b, backlog, archived)
+		for _, stride := range []int{1, 10, 200, 2003} {
+			b.Run(fmt.Sprintf("archived=%t/stride=%d", archived, stride), func(b *testing.B) {
+				defer reportCPU(b)()
+				for i := range b.N {
+					n := i * stride % backlog
+					if n < stride {
+						r.payloadIndexes.purge()
+						r.chunks.purge()
+					}
+					if _, err := r.Payload(uint64(n + 1)); err != nil {
+						b.Fatal(err)
+					}
+				}
+			})
 		}
 	}
 }

@@ -39,6 +39,13 @@ func (c *cache[K, V]) get(key K) (V, bool) {
 	return w.value, ok
 }
 
+// contains does not count as a use.
+func (c *cache[K, V]) contains(key K) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.lru.Contains(key)
+}
+
 // put keeps the newest value even if it alone exceeds the limit. Otherwise a large block would be loaded again for each of its
 // records.
 func (c *cache[K, V]) put(key K, value V, weight int) {

@@ -16,9 +16,10 @@ import (
 
 // How a Reader divides its part of the memory budget.
 const (
-	blockIndexCacheShare = 1
-	contentsCacheShare   = 4
-	chunkCacheShare      = 8
+	blockIndexCacheShare   = 2
+	contentsCacheShare     = 4
+	payloadIndexCacheShare = 5
+	chunkCacheShare        = 5
 )
 
 // Reader reads the committed part of a log. It is safe for concurrent use. It reads the files itself and not through tidwall/wal,
@@ -36,10 +37,12 @@ type Reader struct {
 	// strayBytes is the damage that Verify reports for bytes after a clean stop.
 	strayBytes error
 
-	blockIndexes *cache[*logdir.Segment, *blockIndex]
-	blocks       *cache[cacheKey, *logdir.DecodedBlock]
-	chunks       *cache[cacheKey, []byte]
-	lastBlock    atomic.Pointer[logdir.DecodedBlock]
+	blockIndexes   *cache[*logdir.Segment, *blockIndex]
+	blocks         *cache[cacheKey, *logdir.DecodedBlock]
+	payloadIndexes *cache[cacheKey, *format.PayloadIndex]
+	chunks         *cache[chunkKey, *cachedChunk]
+	lastBlock      atomic.Pointer[logdir.DecodedBlock]
+	lastChunk      atomic.Pointer[cachedChunk]
 
 	// mu guards the last committed block and, in a cluster, the blocks after it
 	// that are synced here but not known to be committed.
@@ -74,13 +77,14 @@ func openReader(dir string, mode logdir.LockMode, d datadir.FS, budget *memory.B
 	if err != nil {
 		return nil, nil, err
 	}
-	share := budget.Size(memory.LogCache) / (blockIndexCacheShare + contentsCacheShare + chunkCacheShare)
+	share := budget.Size(memory.LogCache) / (blockIndexCacheShare + contentsCacheShare + payloadIndexCacheShare + chunkCacheShare)
 	r := &Reader{
-		Files:        logdir.New(dir, [16]byte{}, d),
-		lock:         lock,
-		blockIndexes: newCache[*logdir.Segment, *blockIndex](blockIndexCacheShare * share),
-		blocks:       newCache[cacheKey, *logdir.DecodedBlock](contentsCacheShare * share),
-		chunks:       newCache[cacheKey, []byte](chunkCacheShare * share),
+		Files:          logdir.New(dir, [16]byte{}, d),
+		lock:           lock,
+		blockIndexes:   newCache[*logdir.Segment, *blockIndex](blockIndexCacheShare * share),
+		blocks:         newCache[cacheKey, *logdir.DecodedBlock](contentsCacheShare * share),
+		payloadIndexes: newCache[cacheKey, *format.PayloadIndex](payloadIndexCacheShare * share),
+		chunks:         newCache[chunkKey, *cachedChunk](chunkCacheShare * share),
 	}
 	e, err := r.findEnd()
 	if err != nil {
@@ -106,47 +110,6 @@ func (r *Reader) Record(number uint64) (Record, error) {
 		}
 		return c.Record(i), nil
 	})
-}
-
-// Payload returns a record's payload, which is immutable and stays valid. It may share a 64 KiB buffer with other payloads, so
-// copy it to keep it for long. It tries [Group.Recent] first, so it also finds unsynced payloads. A payload that is gone gives
-// [ErrNotKept] or [ErrErased].
-func (r *Reader) Payload(number uint64) ([]byte, error) {
-	if recent := r.recent.Load(); recent != nil {
-		if payload, ok := recent.get(number); ok {
-			return payload, nil
-		}
-	}
-	return logdir.WithVersion(r.Files, func(v *logdir.Version) ([]byte, error) { return r.payload(v, number) })
-}
-
-func (r *Reader) payload(v *logdir.Version, number uint64) ([]byte, error) {
-	c, i, err := r.contentsFor(v, number)
-	if err != nil {
-		return nil, err
-	}
-	s := &c.Slots[i]
-	if !s.HasPayload {
-		return nil, fmt.Errorf("record %d: %w", number, ErrNoPayload)
-	}
-	k := &c.Chunks[s.Chunk]
-	switch k.Codec {
-	case format.CodecDropped:
-		return nil, fmt.Errorf("the payload of record %d is %w", number, ErrNotKept)
-	case format.CodecErased:
-		return nil, fmt.Errorf("the payload of record %d has been %w", number, ErrErased)
-	}
-	key := cacheKey{c.Segment, k.Offset}
-	plain, ok := r.chunks.get(key)
-	if !ok || k.StoredSize == 0 { // a chunk without bytes shares its offset with the next
-		if plain, err = r.ReadChunk(c, s.Chunk); err != nil {
-			return nil, err
-		}
-		if k.StoredSize > 0 {
-			r.chunks.put(key, plain, len(plain))
-		}
-	}
-	return s.Payload(plain), nil
 }
 
 // PositionOf returns the end of a committed block. Block 0 is the start of the log.
@@ -216,14 +179,7 @@ func (r *Reader) contentsFor(v *logdir.Version, number uint64) (*logdir.DecodedB
 			return c, i, nil
 		}
 	}
-	if number == 0 || number > v.End.Record {
-		return nil, 0, fmt.Errorf("record %d is %w, which ends at record %d", number, ErrNotFound, v.End.Record)
-	}
-	within, err := v.ForRecord(number)
-	if err != nil {
-		return nil, 0, err
-	}
-	p, err := r.findRecord(within, number)
+	within, p, err := r.locate(v, number)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -240,6 +196,17 @@ func (r *Reader) contentsFor(v *logdir.Version, number uint64) (*logdir.DecodedB
 		return nil, 0, v.NotKept("record", number)
 	}
 	return nil, 0, format.DamageAt(c.Segment.Path, c.Offset, "record %d is in neither block %d nor the next", number, c.Index)
+}
+
+// locate returns the block that would contain a record, in v or among its relics.
+func (r *Reader) locate(v *logdir.Version, number uint64) (within *logdir.Version, p logdir.Location, err error) {
+	if number == 0 || number > v.End.Record {
+		return nil, p, fmt.Errorf("record %d is %w, which ends at record %d", number, ErrNotFound, v.End.Record)
+	}
+	if within, err = v.ForRecord(number); err == nil {
+		p, err = r.findRecord(within, number)
+	}
+	return within, p, err
 }
 
 func (r *Reader) contentsAt(v *logdir.Version, p logdir.Location) (*logdir.DecodedBlock, error) {
@@ -266,8 +233,14 @@ func (r *Reader) Wait(ctx context.Context, record uint64) error {
 	return r.commits.WaitUntil(ctx, func() bool { return r.End().Record >= record })
 }
 
+func (r *Reader) cacheSize() int {
+	return r.blockIndexes.size() + r.blocks.size() + r.payloadIndexes.size() + r.chunks.size()
+}
+
 func (r *Reader) dropCaches() {
 	r.lastBlock.Store(nil)
+	r.lastChunk.Store(nil)
+	r.payloadIndexes.purge()
 	r.blockIndexes.purge()
 	r.blocks.purge()
 	r.chunks.purge()

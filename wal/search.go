@@ -56,7 +56,12 @@ func (r *Reader) search(v *logdir.Version, reached func(*logdir.BlockSummary) bo
 			return logdir.Location{}, hidden
 		}
 	}
-	return logdir.Location{BlockSummary: index.blocks[max(n, 1)-1], SegmentIndex: i}, nil
+	n = max(n, 1)
+	p := logdir.Location{BlockSummary: index.blocks[n-1], SegmentIndex: i, EndOffset: index.size}
+	if n < len(index.blocks) {
+		p.EndOffset = index.blocks[n].Offset
+	}
+	return p, nil
 }
 
 // blockIndex returns the blocks of a segment. With an error, it returns those

@@ -94,7 +94,7 @@ func (r *Reader) checkChunk(number uint64) ([]uint64, error) {
 			return nil, err
 		}
 		if it := c.Item(i); !it.HasStoredPayload() {
-			_, err := r.payload(v, number)
+			_, err := r.decodedPayload(v, number)
 			return nil, err
 		}
 		_, err = r.ReadChunk(c, c.Slots[i].Chunk)

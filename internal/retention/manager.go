@@ -133,6 +133,9 @@ type Manager struct {
 
 	stop    context.CancelFunc
 	workers sync.WaitGroup
+
+	// The log's maintenance lock guards queued.
+	queued *queuedSet
 	// grown signals that the log has grown enough to need a round.
 	grown chan struct{}
 
@@ -259,7 +262,7 @@ func definitionsOf[R record.Record](m *Manager) (found []index.Definition) {
 // from the broker.
 func (m *Manager) changeFiles(ctx context.Context, f func(*archive.Maintenance) error) error {
 	return m.storage.WithMaintenance(ctx, func(mt *archive.Maintenance) error {
-		mt.FileSize, mt.Pause = m.monitor.read().fileSize(), m.checkFreeSpace
+		mt.FileSize, mt.Pause, mt.Queued = m.monitor.read().fileSize(), m.checkFreeSpace, m.queuedPayloads
 		return errors.Join(f(mt), m.measure())
 	})
 }

@@ -184,6 +184,8 @@ type Maintenance struct {
 	// Link lets Truncate turn a mostly needed file into a relic file by a hard link instead of a copy. Readers of format 1 refuse
 	// such a log.
 	Link bool
+	// Queued, if set, is called before each file that is written, and returns its [format.Merger.Queued].
+	Queued func(context.Context) (func(record uint64) bool, error)
 	// Yield is called before each file that is rewritten. Its error aborts the work.
 	Yield func() error
 	// Permit, if set, is called before each step that removes data permanently, and its error aborts the work. done is called

@@ -216,7 +216,14 @@ func writeFile(ctx context.Context, files *logdir.Files, kind byte, name logdir.
 func (mt *Maintenance) write(ctx context.Context, kind byte, first, last uint64, fill func(*format.Merger) error) (*logdir.Segment, error) {
 	mt.manager.generation++
 	name := logdir.RangeName{First: first, Last: last, Generation: mt.manager.generation}
-	return writeFile(ctx, mt.files, kind, name, mt.Pause, fill, mt.acquirePermit)
+	return writeFile(ctx, mt.files, kind, name, mt.Pause, func(m *format.Merger) (err error) {
+		if mt.Queued != nil {
+			if m.Queued, err = mt.Queued(ctx); err != nil {
+				return err
+			}
+		}
+		return fill(m)
+	}, mt.acquirePermit)
 }
 
 // CopyBlocks adds to m the written blocks that b contains, up to the record until. edit may change each record first.

@@ -13,11 +13,14 @@ const (
 	// ChunkSize bounds a chunk of several payloads. A larger payload is a
 	// chunk of its own: no payload is ever split.
 	ChunkSize = 64 << 10
+	// writtenChunkSize is that bound in a written block, whose payloads may all be queued, and be read one at a time.
+	writtenChunkSize = 16 << 10
 	// ChunkEntrySize is one row of the chunk table: codec, number of payloads,
 	// stored size, checksum.
 	ChunkEntrySize     = 13
 	minCompressedChunk = 256
-	maxSkippedChunks   = 16
+	// maxSkipped bounds the bytes that are stored without trying to compress them.
+	maxSkipped = 1 << 20
 )
 
 // How a chunk is stored. CodecDropped and CodecErased mark payloads that are gone, and store no bytes.
@@ -35,73 +38,80 @@ type Packer struct {
 
 	packed int // payloads of this block that are in chunks
 	table  []byte
-	chunks []byte
+	// pieces are the chunks' bytes: parts of compressed, and payloads that are stored as they are, which only Seal copies.
+	pieces     [][]byte
+	compressed []byte
 
 	gathered []byte
-	// Each chunk that does not compress doubles the number of following chunks that are stored without trying.
+	// Each chunk that does not compress doubles the following bytes that are stored without trying.
 	skip, nextSkip int
 }
 
-// Pack adds chunks for the payloads that are not packed yet. Unless all is set, it leaves out a last chunk that is not full.
+// Pack adds chunks for the payloads that are not packed yet, which must not change before Seal. Unless all is set, it leaves out a
+// last chunk that is not full.
 func (p *Packer) Pack(payloads [][]byte, all bool) {
 	for p.packed < len(payloads) {
 		rest := payloads[p.packed:]
 		n, size := 1, len(rest[0])
-		for n < len(rest) && size+len(rest[n]) <= ChunkSize {
+		for n < len(rest) && size+len(rest[n]) <= writtenChunkSize {
 			size += len(rest[n])
 			n++
 		}
-		if !all && n == len(rest) && size < ChunkSize {
+		if !all && n == len(rest) && size < writtenChunkSize {
 			return
 		}
-		start := len(p.chunks)
-		codec := p.store(rest[:n], size)
-		p.table = appendChunkEntry(p.table, codec, n, p.chunks[start:])
+		if stored := p.compress(rest[:n], size); stored != nil {
+			p.addChunk(CodecS2, n, stored)
+		} else {
+			p.addChunk(codecNone, n, rest[:n]...)
+		}
 		p.packed += n
 	}
 }
 
-// store appends one chunk, compressed if that saves an eighth, and returns its codec.
-func (p *Packer) store(payloads [][]byte, size int) byte {
-	if !p.worthTrying(size) {
-		p.chunks = appendAll(p.chunks, payloads)
-		return codecNone
+func (p *Packer) addChunk(codec byte, payloads int, stored ...[]byte) {
+	k := chunk{Codec: codec, payloads: uint32(payloads)}
+	for _, piece := range stored {
+		k.StoredSize, k.Checksum = k.StoredSize+uint32(len(piece)), ExtendChecksum(k.Checksum, piece)
+	}
+	p.table, p.pieces = k.appendTo(p.table), append(p.pieces, stored...)
+}
+
+// compress returns the payloads as an S2 block, or nil unless that saves an eighth.
+func (p *Packer) compress(payloads [][]byte, size int) []byte {
+	if !p.Compress || size < minCompressedChunk {
+		return nil
+	}
+	if p.skip > 0 {
+		p.skip -= size
+		return nil
 	}
 	plain := payloads[0]
 	if len(payloads) > 1 {
 		p.gathered = appendAll(p.gathered[:0], payloads)
 		plain = p.gathered
 	}
-	start := len(p.chunks)
-	p.chunks = slices.Grow(p.chunks, s2.MaxEncodedLen(size))
-	if n := len(s2.Encode(p.chunks[start:], plain)); n <= size-size/8 {
-		p.chunks = p.chunks[:start+n]
-		p.nextSkip = 0
-		return CodecS2
+	start := len(p.compressed)
+	p.compressed = slices.Grow(p.compressed, s2.MaxEncodedLen(size))
+	if n := len(s2.Encode(p.compressed[start:], plain)); n <= size-size/8 {
+		p.compressed, p.nextSkip = p.compressed[:start+n], 0
+		return p.compressed[start:]
 	}
-	p.skip = p.nextSkip
-	p.nextSkip = min(max(1, 2*p.nextSkip), maxSkippedChunks)
-	p.chunks = append(p.chunks, plain...)
-	return codecNone
-}
-
-func (p *Packer) worthTrying(size int) bool {
-	if !p.Compress || size < minCompressedChunk {
-		return false
-	}
-	if p.skip > 0 {
-		p.skip--
-		return false
-	}
-	return true
+	p.skip, p.nextSkip = p.nextSkip, min(max(size, 2*p.nextSkip), maxSkipped)
+	return nil
 }
 
 // Seal completes h, appends its block to dst with the chunks so far, and starts the next block.
 func (p *Packer) Seal(dst []byte, h *Header, records []byte) []byte {
 	h.chain = h.chainAfter(records)
-	dst = h.appendBlock(dst, records, p.table, p.chunks)
-	p.packed, p.table, p.chunks = 0, p.table[:0], p.chunks[:0]
+	dst = h.appendBlock(dst, records, p.table, p.pieces...)
+	p.reset()
 	return dst
+}
+
+func (p *Packer) reset() {
+	clear(p.pieces)
+	p.packed, p.table, p.pieces, p.compressed = 0, p.table[:0], p.pieces[:0], p.compressed[:0]
 }
 
 func appendAll(dst []byte, parts [][]byte) []byte {
@@ -187,7 +197,7 @@ func (z *Decompressor) decompress(frame, buffer []byte, size int) ([]byte, bool)
 }
 
 // ReleaseChunks frees the buffer that a very large block has grown. Call it between blocks.
-func (p *Packer) ReleaseChunks() { p.chunks = nil }
+func (p *Packer) ReleaseChunks() { p.compressed = nil }
 
 // placeholderChunk returns a one-byte chunk that fails its checksum, to stand in for damaged payloads.
 func placeholderChunk(payloads int) (chunk, []byte) {

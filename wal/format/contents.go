@@ -31,13 +31,9 @@ var errChunkTable = errors.New("a block's chunk table does not match its records
 // Decode fills c from the records and the chunk table that follow a header. c refers to data
 // afterwards. headerAt is the header's offset in its file, from which the chunks' offsets follow.
 func (c *Contents) Decode(z *Decompressor, h *Header, headerAt int64, data []byte) error {
-	table := data[h.RecordsSize:]
-	records, err := h.DecodeRecords(z, data[:h.RecordsSize], nil)
+	records, table, err := h.decodeSections(z, data)
 	if err != nil {
 		return err
-	}
-	if checksum(table) != h.tableSum {
-		return errors.New("a block's chunk table fails its checksum")
 	}
 	*c = Contents{Header: *h, Records: records, Slots: make([]slot, 0, h.Count), Chunks: make([]chunk, h.chunks)}
 	offset := headerAt + HeaderSize + int64(len(data))
@@ -50,6 +46,15 @@ func (c *Contents) Decode(z *Decompressor, h *Header, headerAt int64, data []byt
 		return errChunkTable
 	}
 	return c.fillSlots()
+}
+
+// decodeSections checks what follows a header, and returns the decompressed records and the chunk table.
+func (h *Header) decodeSections(z *Decompressor, data []byte) (records, table []byte, err error) {
+	table = data[h.RecordsSize:]
+	if records, err = h.DecodeRecords(z, data[:h.RecordsSize], nil); err == nil && checksum(table) != h.tableSum {
+		err = errors.New("a block's chunk table fails its checksum")
+	}
+	return records, table, err
 }
 
 // MatchesChain reports whether the records give the header's chain hash. For a merged block, Decode has checked that.

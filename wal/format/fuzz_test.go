@@ -62,3 +62,33 @@ func FuzzMaintenanceFiles(f *testing.F) {
 		}
 	})
 }
+
+// FuzzPayloadIndex puts a correct checksum around its input.
+func FuzzPayloadIndex(f *testing.F) {
+	stored := []byte("xyz")
+	h := Header{Kind: KindWritten, First: 1, Count: 2, chunks: 1, ChunksSize: uint32(len(stored))}
+	sample, _ := h.appendIndex(nil, []byte("\x0a\x00\x03ab"+"\x05\x07c"), appendChunkEntry(nil, codecNone, 1, stored))
+	f.Add(sample, uint8(1), uint64(1))
+
+	f.Fuzz(func(t *testing.T, data []byte, chunks uint8, number uint64) {
+		h := h
+		h.chunks, data = uint32(chunks), append(make([]byte, IndexLeadSize), data...)
+		index, err := DecodePayloadIndex(&h, 0, le.AppendUint32(data, checksum(data)))
+		if err != nil {
+			return
+		}
+		i, ok := index.Search(number)
+		if !ok {
+			return
+		}
+		k, ok := index.Chunk(i)
+		if !ok {
+			return
+		}
+		if payloads, err := k.Payloads(&Decompressor{}, stored[k.Offset-index.chunksAt:][:k.StoredSize], nil); err == nil {
+			if payload, _ := payloads.Find(number); !bytes.Contains(stored, payload) {
+				t.Errorf("found %q", payload)
+			}
+		}
+	})
+}

@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 )
 
 // The constants of a block's header.
@@ -247,8 +248,12 @@ func FindHeader(data []byte, accept func(*Header) bool) (Header, bool) {
 func ExtendChecksum(sum uint32, data []byte) uint32 { return crc32.Update(sum, castagnoli, data) }
 
 // appendBlock sets the header's sizes and checksums from the three sections, and appends the whole block.
-func (h *Header) appendBlock(dst, records, table, chunks []byte) []byte {
+func (h *Header) appendBlock(dst, records, table []byte, chunks ...[]byte) []byte {
 	h.RecordsSize, h.recordsSum = uint32(len(records)), checksum(records)
-	h.chunks, h.tableSum, h.ChunksSize = uint32(len(table)/ChunkEntrySize), checksum(table), uint32(len(chunks))
-	return appendAll(h.AppendTo(dst), [][]byte{records, table, chunks})
+	h.chunks, h.tableSum, h.ChunksSize = uint32(len(table)/ChunkEntrySize), checksum(table), 0
+	for _, piece := range chunks {
+		h.ChunksSize += uint32(len(piece))
+	}
+	dst = h.AppendTo(slices.Grow(dst, int(h.Size())))
+	return appendAll(append(append(dst, records...), table...), chunks)
 }

@@ -95,11 +95,11 @@ func (b *BlockBuilder) Add(it *Item) {
 	switch {
 	case it.Gone == CodecErased:
 		b.packPayloads()
-		b.Packer.table = appendChunkEntry(b.Packer.table, CodecErased, 1, nil)
+		b.Packer.addChunk(CodecErased, 1)
 	case it.Damage != nil:
 		b.packPayloads()
 		entry, stored := placeholderChunk(1)
-		b.Packer.table, b.Packer.chunks = entry.appendTo(b.Packer.table), append(b.Packer.chunks, stored...)
+		b.Packer.table, b.Packer.pieces = entry.appendTo(b.Packer.table), append(b.Packer.pieces, stored)
 	case it.HasStoredPayload():
 		b.payloads = append(b.payloads, slices.Clone(it.Payload))
 	}
@@ -118,7 +118,8 @@ func (b *BlockBuilder) Seal(h *Header) []byte {
 
 // Reset starts the next block.
 func (b *BlockBuilder) Reset() {
-	b.records, b.payloads, b.Packer.table, b.Packer.chunks = b.records[:0], b.payloads[:0], b.Packer.table[:0], b.Packer.chunks[:0]
+	b.records, b.payloads = b.records[:0], b.payloads[:0]
+	b.Packer.reset()
 }
 
 // ErrFileChanged reports other damage in a file that was found to have only damaged payloads.

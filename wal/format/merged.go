@@ -16,6 +16,10 @@ const (
 	mergedPayloads = 4 << 20
 )
 
+// queuedChunkSize bounds a merged block's chunk if it has a payload that is still queued. That one may be read alone, at the cost of
+// decompressing the whole chunk. History is mostly read in order, and compresses better in large chunks.
+const queuedChunkSize = 8 << 10
+
 // EachPart visits the written blocks that a block contains, each with the offset and size of its records in the decompressed
 // section. Their headers have no sizes. A written block contains only itself.
 func (b *Header) EachPart(section []byte, visit func(h *Header, at, size int) error) error {
@@ -60,6 +64,9 @@ type Merger struct {
 	// pause is called after each block is written. Its error aborts the work.
 	pause func() error
 
+	// Queued reports whether a record's payload has yet to be delivered. By default none has.
+	Queued func(record uint64) bool
+
 	// End is the end of the last part. In a relic file, its Block counts the file's parts.
 	End Position
 
@@ -76,10 +83,11 @@ type Merger struct {
 	lastTime int64
 
 	// The chunk so far.
-	gathered []byte
-	payloads int
-	gone     byte
-	damage   *DamagedChunk
+	gathered  []byte
+	payloads  int
+	anyQueued bool
+	gone      byte
+	damage    *DamagedChunk
 
 	// DamagedPayloads counts the damaged payloads that it has copied.
 	DamagedPayloads int
@@ -91,7 +99,7 @@ type Merger struct {
 func NewMerger(kind byte, out io.Writer, pause func() error) *Merger {
 	// NewWriter fails only for a bad option.
 	encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false), zstd.WithWindowSize(1<<20))
-	return &Merger{kind: kind, out: out, encoder: encoder, pause: pause}
+	return &Merger{kind: kind, out: out, encoder: encoder, pause: pause, Queued: func(uint64) bool { return false }}
 }
 
 // BeginPart starts a part. It starts a new merged block if the timeline changes.
@@ -123,9 +131,14 @@ func (m *Merger) Add(it *Item) {
 	if it.Gone != 0 {
 		damage = nil
 	}
-	if it.Gone != m.gone || damage != m.damage || it.Gone == 0 && len(m.gathered)+len(it.Payload) > ChunkSize {
+	limit, queued := ChunkSize, it.Gone == 0 && m.Queued(it.Number)
+	if queued || m.anyQueued {
+		limit = queuedChunkSize
+	}
+	if it.Gone != m.gone || damage != m.damage || it.Gone == 0 && len(m.gathered)+len(it.Payload) > limit {
 		m.endChunk()
 	}
+	m.anyQueued = m.anyQueued || queued
 	if m.gone, m.damage = it.Gone, damage; it.Gone == 0 {
 		m.gathered = append(m.gathered, it.Payload...)
 	}
@@ -134,7 +147,7 @@ func (m *Merger) Add(it *Item) {
 }
 
 func (m *Merger) endChunk() {
-	if m.payloads == 0 {
+	if m.anyQueued = false; m.payloads == 0 {
 		return
 	}
 	if m.damage != nil {
@@ -188,10 +201,17 @@ func (m *Merger) Flush() error {
 		return nil
 	}
 	m.endChunk()
-	h, records := m.head, m.encoder.EncodeAll(m.section, m.packed[:0])
+	h, records := m.head, m.packed[:0]
+	if len(m.chunks) > 0 {
+		var err error
+		if records, err = h.appendStoredIndex(records, m.section, m.table); err != nil {
+			return err
+		}
+	}
+	records = m.encoder.EncodeAll(m.section, records)
 	h.plainSize = uint64(len(m.section))
 	length := binary.AppendUvarint(m.sealed[:0], uint64(HeaderSize+len(records)+len(m.table)+len(m.chunks)))
-	m.sealed = h.appendBlock(length, records, m.table, m.chunks)
+	m.packed, m.sealed = records, h.appendBlock(length, records, m.table, m.chunks)
 	m.head, m.section, m.table, m.chunks, m.payloadBytes = Header{}, m.section[:0], m.table[:0], m.chunks[:0], 0
 	if _, err := m.out.Write(m.sealed); err != nil {
 		return err

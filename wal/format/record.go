@@ -92,6 +92,16 @@ func (d *RecordDecoder) Next() bool {
 }
 
 func (d *RecordDecoder) uvarint() uint64 {
+	if b := d.rest; len(b) >= 2 {
+		if b[0] < 0x80 {
+			d.rest = b[1:]
+			return uint64(b[0])
+		}
+		if b[1] < 0x80 {
+			d.rest = b[2:]
+			return uint64(b[0]&0x7f) | uint64(b[1])<<7
+		}
+	}
 	v, n := binary.Uvarint(d.rest)
 	if n <= 0 {
 		d.Err = ErrMalformedRecord

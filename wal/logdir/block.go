@@ -100,6 +100,9 @@ func (k *Checker) Check(c *Cursor, b *Block, visit func(*format.Item) error, par
 	case b.Time < k.LastTime:
 		return MisplacedError{b.MarkDamaged(format.ErrTimeRunsBackwards)}
 	}
+	if err := contents.CheckStoredIndex(data[:b.ContentsSize()]); err != nil {
+		return b.MarkDamaged(err)
+	}
 	var plain []byte
 	var damage *format.DamagedChunk
 	var nextChunk uint32
@@ -145,7 +148,7 @@ func (k *Checker) decompress(files *Files, contents *DecodedBlock, i uint32, sto
 	chunk := &contents.Chunks[i]
 	plain, err := chunk.Decompress(&files.Decompressor, stored, k.decompressed)
 	if err == nil {
-		if chunk.Codec == format.CodecS2 || chunk.Codec == format.CodecZstd {
+		if chunk.Compressed() {
 			k.decompressed = plain
 		}
 		return plain, nil, nil

@@ -161,6 +161,8 @@ func (b *Block) Summary() BlockSummary {
 type Location struct {
 	BlockSummary
 	SegmentIndex int // in Version.Segments
+	// EndOffset is where the block ends, if a search has found it.
+	EndOffset int64
 }
 
 // FirstBlockOf returns the location of the first block of a version's segment, given that block's index.

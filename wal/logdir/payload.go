@@ -1,0 +1,87 @@
+package logdir
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+
+	"github.com/spoormq/spoor/wal/format"
+)
+
+const (
+	// indexReadAhead is read with a block's header, and covers the stored payload index of most merged blocks.
+	indexReadAhead = 14 << 10
+	// maxPooledBuffer keeps an unusually large block from pinning memory.
+	maxPooledBuffer = 1 << 20
+)
+
+// readBuffers has buffers for bytes that are needed only during one read.
+var readBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+func borrowBuffer() *[]byte { return readBuffers.Get().(*[]byte) }
+
+func returnBuffer(b *[]byte) {
+	if cap(*b) <= maxPooledBuffer {
+		readBuffers.Put(b)
+	}
+}
+
+// ReadPayloadIndex reads a block's stored payload index, or makes one from its records.
+func (f *Files) ReadPayloadIndex(seg *Segment, p Location) (*format.PayloadIndex, error) {
+	buffer := borrowBuffer()
+	c := Cursor{files: f, LogID: f.LogID, window: *buffer}
+	defer func() { *buffer = c.window; returnBuffer(buffer) }()
+	if c.MoveTo(seg, p.Index, p.Offset, p.EndOffset); seg.blockKind() != format.KindWritten {
+		c.ahead = indexReadAhead
+	}
+	var b Block
+	if err := c.Next(&b); err != nil {
+		return nil, err
+	}
+	var stored int64
+	if c.ahead = 0; b.Kind != format.KindWritten {
+		lead, err := c.Read(b.RecordsAt(), min(format.IndexLeadSize, int64(b.RecordsSize)))
+		if err != nil {
+			return nil, err
+		}
+		stored = b.StoredIndexSize(lead)
+	}
+	data, err := c.Read(b.RecordsAt(), cmp.Or(stored, b.ContentsSize()))
+	if err != nil {
+		return nil, err
+	}
+	var index *format.PayloadIndex
+	if stored > 0 {
+		index, err = format.DecodePayloadIndex(&b.Header, b.HeaderAt, data)
+	} else {
+		index, err = format.BuildPayloadIndex(&f.Decompressor, &b.Header, b.HeaderAt, data)
+	}
+	if err != nil {
+		return nil, b.MarkDamaged(err)
+	}
+	return index, nil
+}
+
+// ReadPayloads reads a chunk. If only is not 0, it keeps just that record's payload, and allocates no more. It reports false if the
+// chunk cannot be decompressed: [Files.ReadChunk] then says why, and notes the damage.
+func (f *Files) ReadPayloads(seg *Segment, k *format.IndexedChunk, only uint64) (_ format.Payloads, ok bool, _ error) {
+	stored, plain := new([]byte), new([]byte)
+	if only != 0 || k.Compressed() {
+		stored = borrowBuffer()
+		defer returnBuffer(stored)
+	}
+	if only != 0 {
+		plain = borrowBuffer()
+		defer returnBuffer(plain)
+		*plain = slices.Grow((*plain)[:0], 2*format.ChunkSize)
+	}
+	*stored = slices.Grow((*stored)[:0], int(k.StoredSize))[:k.StoredSize]
+	if err := f.ReadAt(seg, *stored, k.Offset); err != nil {
+		return format.Payloads{}, false, err
+	}
+	payloads, err := k.Payloads(&f.Decompressor, *stored, *plain)
+	if err == nil && only != 0 {
+		payloads = payloads.Only(only)
+	}
+	return payloads, err == nil, nil
+}
