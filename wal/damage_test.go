@@ -168,12 +168,19 @@ func TestEveryWrongByteAfterACleanStopIsNamed(t *testing.T) {
 func TestOnlyTheLastBlockCanBeTorn(t *testing.T) {
 	l, dir := smallLog(t)
 	l.crash()
-	l = startLog(t, dir, Options{}, l.history)
+	l = startLog(t, dir, Options{SegmentSize: 36_000}, l.history)
 	l.commit(text(400), nil)
-	lastStart := blockEnds(t, l.Reader())[6]
+	ends := blockEnds(t, l.Reader())
+	lastStart := ends[6]
 	l.crash()
 	last := segmentPaths(t, dir)[3]
 	flipEachByte(t, dir, func(path string, offset int) {
+		if path == last && offset >= ends[7] {
+			if tail := l.checkDir(t, dir); tail.TornBytes == 0 || tail.Offset != int64(ends[7]) {
+				t.Fatalf("a wrong byte %d in the filler gave %+v", offset, tail)
+			}
+			return
+		}
 		if path == last && offset >= lastStart {
 			if tail := l.upTo(7).checkDir(t, dir); tail.TornBytes == 0 || tail.Offset != int64(lastStart) {
 				t.Fatalf("a wrong byte %d in the last block gave %+v", offset, tail)

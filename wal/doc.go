@@ -17,7 +17,7 @@
 // damage, which is reported as [ErrDamaged] and never served.
 //
 // This package commits and reads the log. A [Batch] goes to the group commit (group.go), whose sealed blocks a [Writer]
-// or, in a cluster, a [Replica] hands to the [Store] and its appender. A [Reader] looks up records (reader.go, search.go),
+// or, in a cluster, a [Replica] hands to the [Store] and its appender (buffered.go, direct.go). A [Reader] looks up records (reader.go, search.go),
 // scans them (scan.go) and verifies them (verify.go). tail.go finds the log's end after a crash.
 //
 // Each package below it imports only those after it in this list:

@@ -152,7 +152,7 @@ func (r *Replica) writeSegment(blocks []syncedBlock, data [][]byte) error {
 	if err := errors.Join(a.reset(), a.unmark()); err != nil {
 		return err
 	}
-	a.segment, a.size = logdir.NewSegment(a.dir, blocks[0].Index), 0
+	a.moveTo(logdir.NewSegment(a.dir, blocks[0].Index), 0)
 	var stats CommitStats
 	err := r.disk.WriteVia(r.temporaryPath(), a.segment.Path, func(file io.Writer) error {
 		w := bufio.NewWriterSize(file, format.ChunkSize)
@@ -200,7 +200,7 @@ func (r *Replica) truncateFrom(index uint64) error {
 		}
 	}
 	path := first.Segment.Path
-	if a.segment, a.size = first.Segment, first.Offset; a.size == 0 {
+	if a.moveTo(first.Segment, first.Offset); a.size == 0 {
 		reader.Retire(a.segment)
 		a.segment = logdir.NewSegment(a.dir, index)
 	}
@@ -274,14 +274,16 @@ func (r *Replica) CutTornTail(keepDir string) (string, error) {
 // tornBlock returns the greatest term and index that the torn block may have. It returns zero if there is no torn block, or it was
 // never synced.
 //
-// A sync makes a file's length durable, and corruption changes bytes, not lengths. So if the file is too short for the block, the
+// Corruption does not shorten a file, or turn bytes into filler. So if the torn bytes are too few for the block, the
 // block was still being written, as when a process is killed or a disk fills, and was never acknowledged.
 func (r *Replica) tornBlock() (BlockID, error) {
 	tail, index := r.reader.tail, r.reader.Last().Index+1
-	if !r.torn || tail.TornBytes < format.FramedSize(format.HeaderSize) {
+	// The block's last few bytes can equal filler by chance.
+	most := min(tail.TornBytes+int64(len(format.Filler)), r.appender.filled-tail.Offset)
+	if !r.torn || most < format.FramedSize(format.HeaderSize) {
 		return BlockID{}, nil
 	}
-	start := make([]byte, min(tail.TornBytes, binary.MaxVarintLen32+format.HeaderSize))
+	start := make([]byte, min(most, binary.MaxVarintLen32+format.HeaderSize))
 	if err := r.reader.ReadAt(r.appender.segment, start, tail.Offset); err != nil {
 		return BlockID{}, err
 	}
@@ -289,9 +291,9 @@ func (r *Replica) tornBlock() (BlockID, error) {
 	for at := range binary.MaxVarintLen32 + 1 {
 		switch h, err := format.DecodeHeader(start[at:]); {
 		case err != nil || h.LogID != r.reader.LogID || h.Index != index:
-		case tail.TornBytes < format.FramedSize(h.Size()):
+		case most < format.FramedSize(h.Size()):
 			return BlockID{}, nil
-		case tail.TornBytes == format.FramedSize(h.Size()):
+		case tail.TornBytes <= format.FramedSize(h.Size()):
 			return BlockID{Term: h.Term, Index: index}, nil
 		}
 	}

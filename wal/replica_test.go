@@ -239,22 +239,27 @@ func TestATornTailIsNotedAsMaybeLostBeforeItIsCut(t *testing.T) {
 	for name, c := range map[string]struct {
 		tear func(block []byte) []byte
 		want BlockID
+		// Before filler, a block that lacks only a few bytes may be whole.
+		nearlyWhole bool
 	}{
-		"its payload has decayed":    {flip(-1), BlockID{Term: 3, Index: 3}},
-		"its length has decayed":     {flip(1), BlockID{Term: 3, Index: 3}},
-		"its header has decayed":     {flip(80), BlockID{Term: 4, Index: 3}},
-		"it reads as zeros":          {func(b []byte) []byte { clear(b); return b }, BlockID{Term: 4, Index: 3}},
-		"more was written after it":  {func(b []byte) []byte { return append(flip(170)(b), make([]byte, 200)...) }, BlockID{Term: 4, Index: 3}},
-		"it lacks its last byte":     {func(b []byte) []byte { return b[:len(b)-1] }, BlockID{}},
-		"it is shorter than a block": {func(b []byte) []byte { return b[:format.HeaderSize+1] }, BlockID{}},
+		"its payload has decayed":    {tear: flip(-1), want: BlockID{Term: 3, Index: 3}},
+		"its length has decayed":     {tear: flip(1), want: BlockID{Term: 3, Index: 3}},
+		"its header has decayed":     {tear: flip(80), want: BlockID{Term: 4, Index: 3}},
+		"it reads as zeros":          {tear: func(b []byte) []byte { clear(b); return b }, want: BlockID{Term: 4, Index: 3}},
+		"more was written after it":  {tear: func(b []byte) []byte { return append(flip(170)(b), make([]byte, 200)...) }, want: BlockID{Term: 4, Index: 3}},
+		"it lacks its last byte":     {tear: func(b []byte) []byte { return b[:len(b)-1] }, nearlyWhole: true},
+		"it lacks its last 17 bytes": {tear: func(b []byte) []byte { return b[:len(b)-17] }},
+		"it is shorter than a block": {tear: func(b []byte) []byte { return b[:format.HeaderSize-16] }},
+		"it has only a header":       {tear: func(b []byte) []byte { return b[:format.HeaderSize+1] }, nearlyWhole: true},
 	} {
-		t.Run(name, func(t *testing.T) {
+		run := func(t *testing.T, filler int64) {
 			r := newReplica(t, Options{})
 			must(t, r.SaveVote(Vote{Node: 1, Term: 4}))
 			r.grow(seeded(t), 3, 1, 2)
-			path, last := segmentPaths(t, r.dir)[0], r.reader.lastWritten().Offset
-			data := readFile(t, path)
-			writeFile(t, path, append(data[:last], c.tear(data[last:])...))
+			path, last := segmentPaths(t, r.dir)[0], r.reader.lastWritten()
+			data := readFile(t, path)[:last.EndOffset()]
+			data = append(data[:last.Offset], c.tear(data[last.Offset:])...)
+			writeFile(t, path, format.AppendFiller(data, int64(len(data)), int64(len(data))+filler))
 			r = r.reopen(Options{Intercept: func(op, _ string) error {
 				if op == "truncate" {
 					return os.ErrClosed
@@ -266,7 +271,11 @@ func TestATornTailIsNotedAsMaybeLostBeforeItIsCut(t *testing.T) {
 			if got := r.reopen(Options{}).Vote().MaybeLost; got != c.want {
 				t.Errorf("the doubt is %v, want %v", got, c.want)
 			}
-		})
+		}
+		t.Run(name, func(t *testing.T) { run(t, 0) })
+		if !c.nearlyWhole {
+			t.Run(name+" before filler", func(t *testing.T) { run(t, 1000) })
+		}
 	}
 }
 

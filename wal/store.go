@@ -97,10 +97,10 @@ func openStore(dir string, options Options) (*Store, error) {
 	s := &Store{
 		disk: d, observe: options.Observe, compress: !options.NoCompression, memory: options.Memory, reader: r, torn: r.tail.TornBytes > 0,
 		wantBlock: func() {},
-		appender:  appender{disk: d, dir: dir, segmentSize: int64(options.SegmentSize), segment: e.last, size: r.tail.Offset, marked: e.mark != nil},
+		appender:  appender{disk: d, dir: dir, segmentSize: int64(options.SegmentSize), segment: e.last, size: r.tail.Offset, filled: e.size, marked: e.mark != nil},
 	}
 	s.Manager = archive.NewManager(r.Files, s.closeSegment, r.forgetPayloads)
-	s.memory.Track(memory.LogCache, func() int { return r.blockIndexes.size() + r.blocks.size() + r.chunks.size() })
+	s.memory.Track(memory.LogCache, r.cacheSize)
 	if err := s.resyncTail(e); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -111,9 +111,7 @@ func openStore(dir string, options Options) (*Store, error) {
 func (s *Store) write(b *syncedBlock, data []byte) error {
 	a := &s.appender
 	if a.segment.FirstIndex <= s.closeAfter.Load() {
-		if err := a.closeSegment(); err != nil {
-			return fmt.Errorf("close the log's last segment: %w", err)
-		}
+		a.closeSegment()
 	}
 	began := time.Now()
 	if err := a.append(&b.Block, data); err != nil {
@@ -121,7 +119,7 @@ func (s *Store) write(b *syncedBlock, data []byte) error {
 	}
 	s.recordStats(CommitStats{Records: int(b.Count), Bytes: len(data), Sync: time.Since(began)})
 	if b.Count == 0 { // the log has fallen idle
-		if err := a.releaseBuffers(); err != nil {
+		if err := a.idle(); err != nil {
 			return fmt.Errorf("close the log's last segment: %w", err)
 		}
 	}
@@ -175,6 +173,9 @@ func (s *Store) Repair(ctx context.Context, name string, from logdir.Copy, rules
 func (s *Store) MarkCleanStop() error {
 	if s.torn {
 		return errTornTail
+	}
+	if err := s.appender.reset(); err != nil {
+		return err
 	}
 	if err := s.RemoveLeftovers(); err != nil {
 		return err

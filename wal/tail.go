@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/wal/format"
@@ -22,7 +21,7 @@ type Tail struct {
 	// segment had begun.
 	Path   string
 	Offset int64
-	// TornBytes counts the bytes after that, and TornReason says why they are not a valid block. A crash during a write leaves
+	// TornBytes counts the bytes after that, up to any filler, and TornReason says why they are not a valid block. A crash during a write leaves
 	// such bytes, but so would later corruption of a committed last block.
 	TornBytes  int64
 	TornReason string
@@ -35,6 +34,7 @@ func (r *Reader) Tail() Tail { return r.tail }
 type tailState struct {
 	last  *logdir.Segment // may contain no block, or not exist yet
 	block int64           // where the last block begins, if it is in last
+	size  int64           // of last, with any filler
 	// mark is the clean-stop mark, if there is one.
 	mark *format.CleanStop
 }
@@ -67,8 +67,14 @@ func (r *Reader) findEnd() (*tailState, error) {
 			}
 		}
 		c.MoveTo(seg, seg.FirstIndex, 0, size)
-		e.last, e.block, r.tail.Path, r.tail.Offset = seg, 0, seg.Path, 0
-		for c.More() {
+		e.last, e.block, e.size, r.tail.Path, r.tail.Offset = seg, 0, size, seg.Path, 0
+		written := size
+		if i == len(segments)-1 {
+			if written, err = r.writtenSize(seg, size); err != nil {
+				return nil, err
+			}
+		}
+		for c.Offset < written {
 			var b logdir.Block
 			err := c.Next(&b)
 			if err == nil && (seg.Kind == format.KindWritten || !c.More()) {
@@ -80,7 +86,7 @@ func (r *Reader) findEnd() (*tailState, error) {
 				return nil, err // a segment is synced before the next is created
 			}
 			if err != nil {
-				if err := r.noteTorn(c, r.last.End().Block+1, err); err != nil {
+				if err := r.noteTorn(c, r.last.End().Block+1, written, err); err != nil {
 					return nil, err
 				}
 				break
@@ -104,6 +110,21 @@ func (r *Reader) findEnd() (*tailState, error) {
 	return e, err
 }
 
+// writtenSize returns where the filler at the end of the last segment begins.
+func (r *Reader) writtenSize(seg *logdir.Segment, size int64) (int64, error) {
+	for piece := make([]byte, format.ChunkSize); size > 0; {
+		piece = piece[:min(int64(len(piece)), size)]
+		size -= int64(len(piece))
+		if err := r.ReadAt(seg, piece, size); err != nil {
+			return 0, err
+		}
+		if n := len(format.TrimFiller(piece, size)); n > 0 {
+			return size + int64(n), nil
+		}
+	}
+	return 0, nil
+}
+
 // headerFollows reports whether a later block's header is at the cursor. Even if that block is torn, it proves that the previous
 // one was synced.
 func headerFollows(c *logdir.Cursor) bool {
@@ -112,8 +133,8 @@ func headerFollows(c *logdir.Cursor) bool {
 }
 
 // noteTorn records a fault in the last segment as a torn tail, or returns the fault if a crash cannot have caused it. index is the
-// block that should have come next.
-func (r *Reader) noteTorn(c *logdir.Cursor, index uint64, fault error) error {
+// block that should have come next, and written is where the filler begins.
+func (r *Reader) noteTorn(c *logdir.Cursor, index uint64, written int64, fault error) error {
 	var damage *DamageError
 	if !errors.As(fault, &damage) || errors.As(fault, &logdir.MisplacedError{}) {
 		return fault
@@ -125,7 +146,10 @@ func (r *Reader) noteTorn(c *logdir.Cursor, index uint64, fault error) error {
 	if containsLaterHeader(rest, c.LogID, index) {
 		return fault
 	}
-	r.tail.TornBytes, r.tail.TornReason = int64(len(rest)), damage.Reason
+	if c.Limit-written < int64(len(format.Filler)) {
+		written = c.Limit // so few bytes can equal filler by chance
+	}
+	r.tail.TornBytes, r.tail.TornReason = written-r.tail.Offset, damage.Reason
 	return nil
 }
 
@@ -180,7 +204,7 @@ func (s *Store) CutTornTail(keepDir string) (string, error) {
 	sum := sha256.Sum256(torn)
 	kept := filepath.Join(keepDir, fmt.Sprintf("%s-at-%d-%x", filepath.Base(seg.Path), tail.Offset, sum[:4]))
 	err := s.disk.WriteWithDir(kept, datadir.Bytes(torn))
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+	if datadir.IsFull(err) {
 		kept = ""
 	} else if err != nil {
 		return "", err
@@ -188,6 +212,7 @@ func (s *Store) CutTornTail(keepDir string) (string, error) {
 	if err := s.disk.Truncate(seg.Path, tail.Offset); err != nil {
 		return "", err
 	}
+	s.appender.moveTo(seg, tail.Offset)
 	s.torn = false
 	return kept, nil
 }

@@ -156,7 +156,7 @@ func TestUnawaitedBlockLingersAndIdleLogAppendsOneEmptyBlock(t *testing.T) {
 		l.ends = append(l.ends, full, empty)
 	}
 	must(t, l.stop())
-	if _, ok := l.Recent(2); ok || l.appender.log != nil || len(told) > 0 {
+	if _, ok := l.Recent(2); ok || l.appender.writer != nil || len(told) > 0 {
 		t.Errorf("an idle log kept a payload (%v) or an outsize block, or wrote %d more blocks", ok, len(told))
 	}
 	l.crash()

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -95,3 +96,6 @@ func (d Dir) MakeRoomToStart(more int64) error {
 	}
 	return d.Reserve(max(reserved/2-more, 0))
 }
+
+// IsFull reports whether an operation failed for lack of space or quota.
+func IsFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }

@@ -22,6 +22,28 @@ func allocate(f *os.File, size int64) error {
 // larger. Linux fills in Frsize if the file system does not.
 func blockSize(s *unix.Statfs_t) uint64 { return uint64(s.Frsize) }
 
+// SyncData makes a file's contents and size durable. Unlike [os.File.Sync], it need not write the file's times.
+func SyncData(f *os.File) error {
+	for {
+		switch err := unix.Fdatasync(int(f.Fd())); {
+		case err == nil:
+			return nil
+		case !errors.Is(err, unix.EINTR):
+			return &fs.PathError{Op: "sync", Path: f.Name(), Err: err}
+		}
+	}
+}
+
+// directFlag returns O_DIRECT if the file system says that it can write the file that way. Linux says so from version 6.1 on.
+func directFlag(path string) int {
+	var stat unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_DIOALIGN, &stat)
+	if err != nil || stat.Mask&unix.STATX_DIOALIGN == 0 || stat.Dio_offset_align == 0 || max(stat.Dio_offset_align, stat.Dio_mem_align) > DirectAlignment {
+		return 0
+	}
+	return unix.O_DIRECT
+}
+
 // DropFromPageCache advises the kernel to read a file's first size bytes from the disk next time. It cannot fail. It leaves a
 // partly filled last page cached, since the next append would have to read that page again.
 func DropFromPageCache(path string, size int64) {

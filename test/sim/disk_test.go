@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/format"
 )
 
 // Paths are relative, because records quote them and must not differ between two runs of a seed.
@@ -159,8 +160,8 @@ func (d *disk) fail(op *operation, err error) string {
 			// The block's write and its sync fail alike, so this is where a write can come up short.
 			d.truncateWrite()
 			kind = "short write"
-		} else if size := fileSize(op.path); size > len(n.synced) {
-			n.lostFrom, n.lostTo = len(n.synced), size
+		} else if cached := must(os.ReadFile(op.path)); commonPrefix(n.synced, cached) < len(cached) {
+			n.lostFrom, n.lostTo = commonPrefix(n.synced, cached), len(cached)
 		}
 		if writing {
 			d.writing = ""
@@ -205,9 +206,26 @@ func (d *disk) undoRotation() {
 	}
 }
 
+// truncateWrite undoes the end of the write in progress.
 func (d *disk) truncateWrite() {
-	from := len(d.inode(d.writing).synced)
-	check(os.Truncate(d.writing, int64(from+d.rng.IntN(fileSize(d.writing)-from+1))))
+	synced, cached := d.inode(d.writing).synced, must(os.ReadFile(d.writing))
+	from := commonPrefix(synced, cached)
+	// Half of the cuts are within the block, however much filler follows it.
+	to := pick(d.rng, len(cached), max(from, len(format.TrimFiller(cached, 0))))
+	end := from + d.rng.IntN(to-from+1)
+	check(os.WriteFile(d.writing, append(cached[:end], synced[min(end, len(synced)):]...), 0o600))
+}
+
+func commonPrefix(a, b []byte) (n int) {
+	for n < min(len(a), len(b)) && a[n] == b[n] {
+		n++
+	}
+	return n
+}
+
+// mayBeUnsynced is false for a file that is as it was synced. Only segments are overwritten in place.
+func (d *disk) mayBeUnsynced(path string, n *inode) bool {
+	return fileSize(path) != len(n.synced) || d.isSegment(path) && !bytes.Equal(must(os.ReadFile(path)), n.synced)
 }
 
 // cutPower keeps a random part of each unsynced write and directory entry. It returns how many of each it changed.
@@ -225,7 +243,7 @@ func (d *disk) cutPower(dir string) (writes, entries int) {
 		case n.entries != nil:
 			w, e := d.cutPower(path)
 			writes, entries = writes+w, entries+e
-		case n.lostTo > 0 || fileSize(path) != len(n.synced):
+		case n.lostTo > 0 || d.mayBeUnsynced(path, n):
 			cached := must(os.ReadFile(path))
 			if left := d.tear(n.synced, n.writable(cached)); !bytes.Equal(left, cached) {
 				check(os.WriteFile(path, left, 0o600))
@@ -246,13 +264,9 @@ func (d *disk) tear(synced, cached []byte) []byte {
 	case 1:
 		return cached
 	}
-	same := 0
-	for same < min(len(synced), len(cached)) && synced[same] == cached[same] {
-		same++
-	}
-	left := slices.Clone(cached)
-	if d.rng.IntN(2) == 0 {
-		left = left[:same+d.rng.IntN(len(left)-same+1)]
+	same, left := commonPrefix(synced, cached), slices.Clone(cached)
+	if shortest := min(len(synced), len(cached)); d.rng.IntN(2) == 0 {
+		left = left[:shortest+d.rng.IntN(len(left)-shortest+1)]
 	}
 	sector := 32 << d.rng.IntN(8)
 	for at := same; at < len(left); at += sector - at%sector {
@@ -280,6 +294,7 @@ func (n *inode) writable(cached []byte) []byte {
 	}
 	cached = slices.Clone(cached)
 	clear(cached[n.lostFrom:n.lostTo])
+	copy(cached[n.lostFrom:n.lostTo], n.synced[min(n.lostFrom, len(n.synced)):])
 	return cached
 }
 
@@ -310,7 +325,7 @@ func (d *disk) syncAll(dir string) {
 	for name, n := range entries {
 		if path := filepath.Join(dir, name); n.entries != nil {
 			d.syncAll(path)
-		} else if fileSize(path) != len(n.synced) {
+		} else if d.mayBeUnsynced(path, n) {
 			d.sync(path)
 		}
 	}

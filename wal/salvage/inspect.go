@@ -248,7 +248,7 @@ func (l *DamagedLog) inspectFile(f *logdir.BlockFile, visit func(format.Record, 
 	if s.flawed || s.offset == 0 && !last || f.Kind == format.KindMerged && found.end.Block != f.Last ||
 		f.Kind == format.KindRelics && found.before.Block+1 != f.FirstBlock(format.KindRelics).Block || f.Origin.Kind != 0 && found.end.Record != f.Last {
 		l.Damaged = append(l.Damaged, f.Name)
-	} else if !stale && s.offset > 0 {
+	} else if !stale && !s.filler && s.offset > 0 {
 		l.intact[f] = &found
 	}
 	return nil

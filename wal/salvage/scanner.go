@@ -44,6 +44,8 @@ type scanner struct {
 	// passed is the index of the last block found. flawed says that some bytes before offset were not intact blocks.
 	passed uint64
 	flawed bool
+	// filler says that the file is the last segment, and ends in filler.
+	filler bool
 }
 
 // A foundBlock is an intact header, with the parts if its records are intact too.
@@ -89,8 +91,26 @@ func (s *scanner) nextMagic(from int) (int, error) {
 	}
 }
 
+// skipFiller moves to the end of the last segment, if only filler is left.
+func (s *scanner) skipFiller() error {
+	for s.file.Last == logdir.MaxBlock && len(format.TrimFiller(s.data, s.offset)) == 0 {
+		if s.ended {
+			s.filler = s.filler || len(s.data) > 0
+			s.discard(len(s.data))
+			return nil
+		}
+		if err := s.fill(len(s.data) + 1); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // next returns nil at the end of the file.
 func (s *scanner) next() (*foundBlock, error) {
+	if err := s.skipFiller(); err != nil {
+		return nil, err
+	}
 	for from := 0; ; {
 		headerAt, err := s.nextMagic(from)
 		if err != nil {
