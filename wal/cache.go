@@ -75,11 +75,15 @@ func (c *cache[K, V]) purge() {
 // recentOverhead is charged for each payload, so that tiny ones are bounded too.
 const recentOverhead = 64
 
+// recentPage is how many payloads a page of recent has room for.
+const recentPage = 255
+
 // recent keeps every unsynced payload, and the latest synced ones, so that a consumer that keeps up never causes a disk read.
 type recent struct {
-	mu       sync.RWMutex
-	payloads []numberedPayload // in order
-	size     int
+	mu sync.RWMutex
+	// pages has the payloads in order, and no empty page. One slice would be copied again and again as it slid.
+	pages [][]numberedPayload
+	size  int
 }
 
 type numberedPayload struct {
@@ -92,7 +96,11 @@ func (r *recent) add(b *Batch) {
 	defer r.mu.Unlock()
 	for i := range b.entries {
 		if e := &b.entries[i]; e.payload != nil {
-			r.payloads = append(r.payloads, numberedPayload{e.number, e.payload})
+			last := len(r.pages) - 1
+			if last < 0 || len(r.pages[last]) == cap(r.pages[last]) {
+				r.pages, last = append(r.pages, make([]numberedPayload, 0, recentPage)), last+1
+			}
+			r.pages[last] = append(r.pages[last], numberedPayload{e.number, e.payload})
 			r.size += len(e.payload) + recentOverhead
 		}
 	}
@@ -101,14 +109,19 @@ func (r *recent) add(b *Batch) {
 func (r *recent) get(number uint64) ([]byte, bool) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	if len(r.payloads) == 0 || number < r.payloads[0].number {
+	p := len(r.pages) - 1
+	if p >= 0 && number < r.pages[p][0].number {
+		p = sort.Search(p, func(i int) bool { return r.pages[i][0].number > number }) - 1
+	}
+	if p < 0 {
 		return nil, false
 	}
-	i := sort.Search(len(r.payloads), func(i int) bool { return r.payloads[i].number >= number })
-	if i == len(r.payloads) || r.payloads[i].number != number {
+	page := r.pages[p]
+	i := sort.Search(len(page), func(i int) bool { return page[i].number >= number })
+	if i == len(page) || page[i].number != number {
 		return nil, false
 	}
-	return r.payloads[i].data, true
+	return page[i].data, true
 }
 
 func (r *recent) bytes() int {
@@ -121,12 +134,11 @@ func (r *recent) bytes() int {
 func (r *recent) trim(size int, committed uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	n := 0
-	for ; r.size > size && r.payloads[n].number <= committed; n++ {
-		r.size -= len(r.payloads[n].data) + recentOverhead
-	}
-	clear(r.payloads[:n])
-	if r.payloads = r.payloads[n:]; len(r.payloads) == 0 {
-		r.payloads = nil
+	for r.size > size && r.pages[0][0].number <= committed {
+		page := r.pages[0]
+		r.size -= len(page[0].data) + recentOverhead
+		if page[0], r.pages[0] = (numberedPayload{}), page[1:]; len(page) == 1 {
+			r.pages[0], r.pages = nil, r.pages[1:]
+		}
 	}
 }
