@@ -87,7 +87,7 @@ func (c *connection) drain(answer func(*wire.ConnectionClose) error) error {
 		if !wanted {
 			continue
 		}
-		method, _ := parseMethod(frame.Payload)
+		method, _ := c.parseMethod(frame.Payload)
 		switch m := method.(type) {
 		case *wire.ConnectionClose:
 			if err := answer(m); err != nil {

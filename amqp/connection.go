@@ -22,8 +22,9 @@ const idleAfter = time.Second
 // A connection is what its receiving and sending goroutines share.
 type connection struct {
 	*Server
-	socket *listener.Conn
-	frames *wire.Reader
+	socket  *listener.Conn
+	frames  *wire.Reader
+	methods wire.Parser
 	// ctx ends, with the reason, when the socket is to be closed.
 	ctx  context.Context
 	drop context.CancelCauseFunc

@@ -223,7 +223,7 @@ func expect[M wire.Method](c *connection) (want M, err error) {
 	if frame.Type != wire.FrameMethod || frame.Channel != 0 {
 		return want, wire.Errorf(wire.UnexpectedFrame, "expected %s on channel 0", wire.MethodName(want))
 	}
-	m, problem := parseMethod(frame.Payload)
+	m, problem := c.parseMethod(frame.Payload)
 	if problem != nil {
 		return want, problem
 	}

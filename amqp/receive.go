@@ -1,7 +1,6 @@
 package amqp
 
 import (
-	"bytes"
 	cryptorand "crypto/rand"
 	"errors"
 	"math/rand/v2"
@@ -49,8 +48,9 @@ var spareBatches = sync.Pool{New: func() any { return new(batch) }}
 // inbound is the message that one channel is in the middle of receiving.
 type inbound struct {
 	channel uint16
-	// publish is set from a basic.publish to the end of its content.
-	publish *wire.BasicPublish
+	// publishing is true from a basic.publish to the end of its content.
+	publishing bool
+	publish    wire.BasicPublish
 	// From the content header on, missing counts the body's bytes yet to come,
 	// and either message takes them or they are thrown away.
 	missing uint64
@@ -254,7 +254,7 @@ func (r *receiver) check(frame wire.Frame, size int) *wire.Error {
 func (r *receiver) switchTo(channel uint16) {
 	next := r.others[channel]
 	delete(r.others, channel)
-	if r.in.publish != nil {
+	if r.in.publishing {
 		if r.others == nil {
 			r.others = map[uint16]inbound{}
 		}
@@ -268,7 +268,7 @@ func (r *receiver) switchTo(channel uint16) {
 
 func (in *inbound) expects() byte {
 	switch {
-	case in.publish == nil:
+	case !in.publishing:
 		return wire.FrameMethod
 	case in.missing == 0:
 		return wire.FrameHeader
@@ -276,8 +276,9 @@ func (in *inbound) expects() byte {
 	return wire.FrameBody
 }
 
-func parseMethod(payload []byte) (wire.Method, *wire.Error) {
-	m, err := wire.ParseMethod(payload)
+// parseMethod returns a method that is valid until the next call.
+func (c *connection) parseMethod(payload []byte) (wire.Method, *wire.Error) {
+	m, err := c.methods.Parse(payload)
 	switch {
 	case errors.Is(err, wire.ErrUnknownMethod):
 		return nil, wire.Errorf(wire.NotImplemented, "%v", err)
@@ -287,15 +288,12 @@ func parseMethod(payload []byte) (wire.Method, *wire.Error) {
 	return m, nil
 }
 
-// publishID begins the payload of a basic.publish.
-var publishID = []byte{0, 60, 0, 40}
-
 // shortMethod is the size of an ack, a nack or a reject, and too short for a table to matter.
 const shortMethod = 16
 
 func (r *receiver) readMethod(payload []byte) error {
 	in, weight, pool := &r.in, commandWeight+len(payload), commandPool
-	if bytes.HasPrefix(payload, publishID) {
+	if wire.IsPublish(payload) {
 		pool = smallPool
 	} else if len(payload) > shortMethod {
 		weight += parseGrowth * len(payload)
@@ -303,13 +301,13 @@ func (r *receiver) readMethod(payload []byte) error {
 	if err := r.reserve(weight, pool); err != nil {
 		return err
 	}
-	method, problem := parseMethod(payload)
+	method, problem := r.parseMethod(payload)
 	if problem != nil {
 		return problem
 	}
 	switch m := method.(type) {
 	case *wire.BasicPublish:
-		in.publish, in.weight = m, weight
+		in.publishing, in.publish, in.weight = true, *m, weight
 		r.partial += weight
 		return nil
 	case *wire.ConnectionClose:
@@ -336,7 +334,7 @@ func (r *receiver) readHeader(payload []byte) error {
 		return err
 	}
 	if problem != nil {
-		r.add(session.Request{Channel: r.in.channel, Method: r.in.publish, Err: problem})
+		r.add(session.Request{Channel: r.in.channel, Method: &r.in.publish, Err: problem})
 	}
 	if r.in.missing = size; size == 0 {
 		r.endMessage()
@@ -411,8 +409,8 @@ func (r *receiver) endMessage() {
 	if in.message != nil {
 		in.message.Seal()
 		r.whole += in.weight
-		r.add(session.Request{Channel: in.channel, Method: in.publish, Message: in.message})
+		r.add(session.Request{Channel: in.channel, Method: &in.publish, Message: in.message})
 	}
 	r.partial -= in.weight
-	in.publish, in.message, in.weight = nil, nil, 0
+	*in = inbound{channel: in.channel}
 }

@@ -22,7 +22,7 @@ type Request struct {
 	Err     *wire.Error
 }
 
-// Translate appends r's command to commands, unless r needs none.
+// Translate appends r's command to commands, unless r needs none. It does not keep r.Method.
 //
 // A protocol error becomes a command.Abort, so that it is logged, and takes effect after the requests before it.
 func (s *Session) Translate(commands []command.Command, r Request) []command.Command {
@@ -157,11 +157,11 @@ func (s *Session) onChannel(ch *channel, r *Request) (op command.Op, noReply boo
 		}
 		return command.Publish{Message: r.Message}, false
 	case *wire.BasicAck:
-		return s.settle(m.DeliveryTag, m.Multiple, command.Outcome{Ack: true}), false
+		return settle(m.DeliveryTag, m.Multiple, command.Outcome{Ack: true}), false
 	case *wire.BasicNack:
-		return s.settle(m.DeliveryTag, m.Multiple, command.Outcome{Requeue: m.Requeue}), false
+		return settle(m.DeliveryTag, m.Multiple, command.Outcome{Requeue: m.Requeue}), false
 	case *wire.BasicReject:
-		return s.settle(m.DeliveryTag, false, command.Outcome{Reject: true, Requeue: m.Requeue}), false
+		return settle(m.DeliveryTag, false, command.Outcome{Reject: true, Requeue: m.Requeue}), false
 	case *wire.BasicRecover:
 		return requeueAll(m.Requeue), false
 	case *wire.BasicRecoverAsync:
@@ -224,13 +224,8 @@ func (s *Session) onChannel(ch *channel, r *Request) (op command.Op, noReply boo
 	return unexpected(r.Method, r.Channel), false
 }
 
-func (s *Session) settle(tag uint64, multiple bool, outcome command.Outcome) command.Op {
-	if len(s.spareSettles) == 0 {
-		s.spareSettles = make([]command.Settle, 16)
-	}
-	op := &s.spareSettles[0]
-	*op, s.spareSettles = command.Settle{Tag: record.Tag(tag), Multiple: multiple, Outcome: outcome}, s.spareSettles[1:]
-	return op
+func settle(tag uint64, multiple bool, outcome command.Outcome) command.Op {
+	return &command.Settle{Tag: record.Tag(tag), Multiple: multiple, Outcome: outcome}
 }
 
 func requeueAll(requeue bool) command.Op {

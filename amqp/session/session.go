@@ -32,8 +32,6 @@ type Session struct {
 	opened   uint16
 	// latest caches the last channel that was looked up.
 	latest *channel
-	// spareSettles are allocated together, since a consumer settles every delivery.
-	spareSettles []command.Settle
 
 	// These belong to the goroutine that translates events.
 	connected bool

@@ -26,21 +26,43 @@ func (noFields) fields(c field.Codec) field.Codec { return c }
 var ErrUnknownMethod = errors.New("unknown method")
 
 // ParseMethod decodes the payload of a method frame. The result does not alias it.
-func ParseMethod(payload []byte) (Method, error) {
+func ParseMethod(payload []byte) (Method, error) { return new(Parser).Parse(payload) }
+
+// A Parser decodes the methods that come with every message without allocating. The zero value is ready.
+type Parser struct {
+	publish BasicPublish
+	ack     BasicAck
+}
+
+var publishID, ackID = MethodID(&BasicPublish{}), MethodID(&BasicAck{})
+
+// Parse is ParseMethod, but its result is valid only until the next call. The strings and tables in it stay valid.
+func (p *Parser) Parse(payload []byte) (m Method, _ error) {
 	if len(payload) < 4 {
 		return nil, fmt.Errorf("method frame: %w", field.ErrTruncated)
 	}
-	id := binary.BigEndian.Uint32(payload)
-	k, ok := kindByID[id]
-	if !ok {
-		return nil, fmt.Errorf("%w %d of class %d", ErrUnknownMethod, uint16(id), id>>16)
+	switch id := binary.BigEndian.Uint32(payload); id {
+	case publishID:
+		m = &p.publish
+	case ackID:
+		m = &p.ack
+	default:
+		k, ok := kindByID[id]
+		if !ok {
+			return nil, fmt.Errorf("%w %d of class %d", ErrUnknownMethod, uint16(id), id>>16)
+		}
+		m = k.create()
 	}
-	m := k.create()
 	c := m.fields(field.Decoder(payload[4:]))
 	if err := c.Finish(); err != nil {
-		return nil, fmt.Errorf("%s: %w", k.name, err)
+		return nil, fmt.Errorf("%s: %w", MethodName(m), err)
 	}
 	return m, nil
+}
+
+// IsPublish reports whether the payload of a method frame is that of a basic.publish.
+func IsPublish(payload []byte) bool {
+	return len(payload) >= 4 && binary.BigEndian.Uint32(payload) == publishID
 }
 
 // AppendMethod appends m as a whole frame. It allocates nothing itself, but m
@@ -54,22 +76,7 @@ func AppendMethod(dst []byte, channel uint16, m Method) []byte {
 }
 
 // MethodID returns m's class in the upper 16 bits and its number in the lower, as on the wire. It is 0 for nil.
-func MethodID(m Method) uint32 {
-	// Every message needs these, and a type switch is several times as fast as the map.
-	switch m.(type) {
-	case *BasicPublish:
-		return publishID
-	case *BasicDeliver:
-		return deliverID
-	case *BasicAck:
-		return ackID
-	}
-	return idOf(m)
-}
-
-var publishID, deliverID, ackID = idOf(&BasicPublish{}), idOf(&BasicDeliver{}), idOf(&BasicAck{})
-
-func idOf(m Method) uint32 { return kindByType[reflect.TypeOf(m)].id }
+func MethodID(m Method) uint32 { return kindByType[reflect.TypeOf(m)].id }
 
 // MethodName returns the protocol's name for m, such as "queue.declare".
 func MethodName(m Method) string { return kindByType[reflect.TypeOf(m)].name }

@@ -37,6 +37,26 @@ func TestMethodsRoundTrip(t *testing.T) {
 	}
 }
 
+func TestAParserKeepsNothingOfEarlierMethods(t *testing.T) {
+	r := fieldtest.Seeded(t)
+	var parser Parser
+	for range 5000 {
+		k := methodKinds[r.IntN(len(methodKinds))]
+		want := randomMethod(r, k)
+		payload := methodPayload(want)
+		got, err := parser.Parse(payload)
+		if err != nil || !reflect.DeepEqual(got, want) || IsPublish(payload) != (k.name == "basic.publish") {
+			t.Fatalf("%s: got %+v, %v; want %+v", k.name, got, err, want)
+		}
+	}
+	for _, m := range []Method{&BasicPublish{Exchange: "orders", RoutingKey: "created"}, &BasicAck{DeliveryTag: 1}} {
+		payload := methodPayload(m)
+		if n := testing.AllocsPerRun(10, func() { _, _ = parser.Parse(payload) }); n > 0 {
+			t.Errorf("%s takes %v allocations", MethodName(m), n)
+		}
+	}
+}
+
 func TestMethodOfWrongLengthIsRefused(t *testing.T) {
 	r := fieldtest.Seeded(t)
 	for _, k := range methodKinds {

@@ -30,7 +30,7 @@ func (b *Broker) Handle(c *Connection, commands []command.Command) (rest []comma
 				id, ref := cmd.Channel, cmd.Ref
 				b.runFor(c, func() { b.fail(c, id, ref, err) })
 			}
-		case isAck(cmd.Op):
+		case cmd.IsAck():
 			if n := b.ackRun(c, commands[i:]); n > 0 {
 				i += n - 1
 			} else {
@@ -45,11 +45,6 @@ func (b *Broker) Handle(c *Connection, commands []command.Command) (rest []comma
 		b.log.EndCommand()
 	}
 	return nil
-}
-
-func isAck(op command.Op) bool {
-	settle, ok := op.(*command.Settle)
-	return ok && settle.Ack
 }
 
 // Busy returns nil, or else a channel that is closed when c's unfinished command is done.

@@ -105,7 +105,6 @@ func isQuick(commands []command.Command) bool {
 		if m := c.Message(); m != nil {
 			return len(m.Payload) > small
 		}
-		settle, ok := c.Op.(*command.Settle)
-		return !ok || !settle.Ack
+		return !c.IsAck()
 	})
 }

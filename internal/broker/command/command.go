@@ -195,6 +195,12 @@ func (c *Command) Message() *message.Message {
 	return publish.Message
 }
 
+// IsAck reports whether c acknowledges deliveries.
+func (c *Command) IsAck() bool {
+	settle, ok := c.Op.(*Settle)
+	return ok && settle.Ack
+}
+
 var lineBreaks = strings.NewReplacer("\r", "", "\n", "")
 
 // CleanName drops line breaks from the name of a queue or an exchange. The broker

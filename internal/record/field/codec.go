@@ -137,12 +137,12 @@ func (c *Codec) Bits(flags ...*bool) {
 	c.buf = append(c.buf, packed)
 }
 
-// ShortString reads or writes a string with a 1-byte length.
+// ShortString reads or writes a string with a 1-byte length. Reading allocates nothing if v has that string already.
 func (c *Codec) ShortString(v *string) {
-	if c.decoding {
-		*v = string(c.takeShort())
-	} else {
+	if !c.decoding {
 		c.buf = appendShortString(c.buf, *v)
+	} else if b := c.takeShort(); string(b) != *v {
+		*v = string(b)
 	}
 }
 
