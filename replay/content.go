@@ -105,8 +105,9 @@ func (ns *nameResolver) content(n record.Number) (*Content, error) {
 		Exchange: r.Exchange, RoutingKey: r.RoutingKey, MessageID: r.MessageID, CorrelationID: r.CorrelationID,
 		Persistent: r.Persistent, Priority: r.Priority, Expiration: r.Expiration, Size: r.Size,
 	}
-	content, p, err := readPayload(ns.log, n)
-	switch {
+	var content message.Content
+	var p field.Properties
+	switch err := readPayload(ns.log.Payload, n, &content, &p); {
 	case errors.Is(err, wal.ErrErased):
 		c.Gone = record.Erased.String()
 	case errors.Is(err, wal.ErrNotKept):
@@ -130,16 +131,16 @@ func (ns *nameResolver) content(n record.Number) (*Content, error) {
 }
 
 // readPayload must be given the number of a Publish, so that it never reads a password hash.
-func readPayload(log *wal.Reader, n record.Number) (content message.Content, p field.Properties, err error) {
-	payload, err := log.Payload(uint64(n))
+func readPayload(read func(uint64) ([]byte, error), n record.Number, content *message.Content, p *field.Properties) error {
+	payload, err := read(uint64(n))
 	if err != nil {
-		return content, p, err
+		return err
 	}
 	if err = content.Read(payload); err == nil {
-		p, err = field.ParseProperties(content.Properties)
+		*p, err = field.ParseProperties(content.Properties)
 	}
 	if err != nil {
-		err = fmt.Errorf("the payload of message %d: %w; run spoor verify", n, err)
+		return fmt.Errorf("the payload of message %d: %w; run spoor verify", n, err)
 	}
-	return content, p, err
+	return nil
 }

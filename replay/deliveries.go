@@ -57,7 +57,8 @@ func (h *History) Deliveries(ctx context.Context, f Filter, visit func(Delivery)
 		return err
 	}
 	p.reader = p.pair
-	if err := p.runToEnd(ctx, p.scan); err != nil {
+	// A delivery must begin before the next record is read, so its event cannot wait in a batch.
+	if err := p.runToEnd(ctx, p.scanRecords); err != nil {
 		return err
 	}
 	// On a running broker, time goes on after the last record.

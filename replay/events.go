@@ -9,6 +9,7 @@ import (
 	"github.com/spoormq/spoor/index/lookup"
 	"github.com/spoormq/spoor/internal/broker/routing"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/resource/parallel"
 	"github.com/spoormq/spoor/internal/resource/throttle"
 	"github.com/spoormq/spoor/wal"
 )
@@ -59,6 +60,8 @@ type listing struct {
 	options Options
 	filter  Filter
 	where   *condition
+	// pending, unless it is nil, has the events that wait for where.
+	pending *parallel.Queue[whereBatch]
 	// only, unless it is nil, restricts the events to these messages.
 	only  map[record.Number]bool
 	visit func(Event) error
@@ -115,7 +118,7 @@ func (l *listing) run(ctx context.Context, read func(context.Context) error) (er
 		return err
 	}
 	if l.ctx = ctx; l.filter.Where != "" {
-		l.where, _ = compile(ctx, l.filter.Where) // it is valid
+		l.where, _ = compile(ctx, l.filter.Where, l.log) // it is valid
 		defer l.where.finish(l.options, l.filter.unread)
 	}
 	defer func() { err = errors.Join(err, l.past.close()) }()
@@ -155,6 +158,14 @@ func ignoreStopScan(err error) error {
 
 // scan reads what has been committed and not read yet.
 func (l *listing) scan(ctx context.Context) error {
+	// A running broker gives each query one processor.
+	if l.where != nil && l.history.broker == nil {
+		return l.scanInParallel(ctx)
+	}
+	return l.scanRecords(ctx)
+}
+
+func (l *listing) scanRecords(ctx context.Context) error {
 	until := l.filter.Until
 	first, last := l.next, l.log.End().Record
 	if l.scannedFrom = cmp.Or(l.scannedFrom, record.Number(first)); first > last {
@@ -170,6 +181,10 @@ func (l *listing) scan(ctx context.Context) error {
 			return errStopScan
 		}
 		if done := l.next - first; done%progressStep == 0 {
+			// A batch that fills slowly must not hold back its matches.
+			if l.pending != nil {
+				l.err = cmp.Or(l.err, l.pending.Start())
+			}
 			l.options.report(l.task, done, max(done, last-first+1))
 		}
 		r, err := l.decoder.DecodeRecord(stored.Number, stored.Body)
@@ -237,17 +252,29 @@ func (l *listing) emit(e *Event, m *origin) {
 			e.VHost = l.vhostOf(m)
 		}
 	}
-	matches := l.err == nil && l.filter.matches(e, m)
-	if matches && l.where != nil {
-		if matches, l.err = l.where.matches(l.log, m); matches {
-			l.where.reportCount(l.options)
+	if l.err != nil || !l.filter.matches(e, m) {
+		return
+	}
+	if l.pending != nil {
+		l.err = l.enqueue(e, m)
+		return
+	}
+	matches := true
+	if l.where != nil {
+		matches, l.err = l.where.matches(m)
+	}
+	if matches {
+		if l.err = l.timeDelivery(e); l.err == nil {
+			l.err = l.pass(e)
 		}
 	}
-	if matches && l.ends != nil {
-		l.err = l.timeDelivery(e, l.ends)
+}
+
+// pass gives a matching event to visit.
+func (l *listing) pass(e *Event) error {
+	if l.where != nil {
+		l.where.reportCount(l.options)
 	}
-	if matches && l.err == nil {
-		l.found = l.found || l.filter.isVisible(e)
-		l.err = l.visit(*e)
-	}
+	l.found = l.found || l.filter.isVisible(e)
+	return l.visit(*e)
 }

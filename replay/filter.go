@@ -66,7 +66,7 @@ func (f *Filter) Validate() error {
 		return fmt.Errorf("the routing key pattern has %d bytes, and the limit is %d", len(f.RoutingKey), maxPattern)
 	}
 	if f.Where != "" {
-		if _, err := compile(context.Background(), f.Where); err != nil {
+		if _, err := compile(context.Background(), f.Where, nil); err != nil {
 			return err
 		}
 	}

@@ -35,10 +35,12 @@ type origin struct {
 	exchange, routingKey     string
 	// publisher is the channel or the replay that published it.
 	publisher record.Number
+	// size is the length of its body.
+	size uint32
 	// inQueue means that its publish put it into the filter's queue.
 	inQueue bool
-	// evaluated means that matches is the result of the filter's Where expression.
-	evaluated, matches bool
+	// evaluated means that matches is the result of the filter's Where expression, and enqueued that a worker has been asked for it.
+	evaluated, matches, enqueued bool
 }
 
 // nameResolver resolves record numbers to names, by reading those records. After a failure it sets err and returns empty names.
@@ -171,7 +173,7 @@ func (ns *nameResolver) vhostOf(m *origin) string {
 func (ns *nameResolver) cacheOrigin(n record.Number, r *record.Publish) *origin {
 	m := &origin{
 		number: n, messageID: r.MessageID, correlationID: r.CorrelationID,
-		exchange: r.Exchange, routingKey: r.RoutingKey, publisher: cmp.Or(r.Channel, r.Job),
+		exchange: r.Exchange, routingKey: r.RoutingKey, publisher: cmp.Or(r.Channel, r.Job), size: r.Size,
 	}
 	for _, t := range r.Route.Targets {
 		m.inQueue = m.inQueue || ns.queue != "" && t.Outcome == record.Accepted && ns.subject(t.Queue).queue == ns.queue

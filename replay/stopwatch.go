@@ -209,8 +209,9 @@ func (w *stopwatch) readUpTo(ctx context.Context, log *wal.Reader, last record.N
 
 // timeDelivery sets the times of e, if the current record ends the delivery that it names.
 // The stopwatch starts with the first such event, so other queries pay nothing for it.
-func (l *listing) timeDelivery(e *Event, it *record.Item) error {
-	if l.untimed {
+func (l *listing) timeDelivery(e *Event) error {
+	it := l.ends
+	if it == nil || l.untimed {
 		return nil
 	}
 	// A trace jumps from one record to another. Restarting is cheaper than reading across a gap that is longer than all that was

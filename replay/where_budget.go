@@ -41,15 +41,25 @@ var errTooMuchWork = errors.New("the expression takes too much work; use fewer l
 // built-in function cannot be interrupted. Lists can share their parts, so a
 // value may be far larger than its memory.
 type stepBudget struct {
-	ctx   context.Context
-	steps int
+	ctx context.Context
+	balance
 	// terms counts the expression's nodes, which is the cost of one loop iteration.
 	terms int
 }
 
-func (e *stepBudget) earn(messageSize int) {
-	e.steps = min(e.steps+stepsPerMessage+stepsPerByte*messageSize, maxSteps)
+// A balance is the number of steps that are left. A worker cannot know how many earlier messages have left, so it begins each message
+// with none. Then lead is how many more it would have now if it had begun with maxSteps.
+type balance struct{ steps, lead int }
+
+func (b *balance) empty() { *b = balance{lead: maxSteps} }
+
+func (b *balance) earn(messageSize int) {
+	b.steps = min(b.steps+stepsPerMessage+stepsPerByte*messageSize, maxSteps)
+	b.lead = min(b.lead, maxSteps-b.steps)
 }
+
+// add gives b the steps that it would have after the work of a worker that began empty, and ended with after.
+func (b *balance) add(after balance) { b.steps = after.steps + min(b.steps, after.lead) }
 
 func (e *stepBudget) check() error {
 	if e.steps < 0 {
@@ -58,10 +68,12 @@ func (e *stepBudget) check() error {
 	return e.ctx.Err()
 }
 
-func (e *stepBudget) iteration(...any) (any, error) {
-	e.steps -= e.terms
-	return true, e.check()
+func (e *stepBudget) spend(steps int) error {
+	e.steps -= steps
+	return e.check()
 }
+
+func (e *stepBudget) iteration(...any) (any, error) { return true, e.spend(e.terms) }
 
 // operand is given a value and a factor for its cost, and returns the value.
 func (e *stepBudget) operand(args ...any) (any, error) {

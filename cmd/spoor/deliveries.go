@@ -49,11 +49,13 @@ are estimated from the times of the client's acks, nacks and rejects.`,
 			return usagef("--outcome is %s; choose among %s", quoteAll(*wanted), quoteAll(outcomes))
 		}
 		return l.list(cmd, func(ctx context.Context, source api.Source) error {
-			return source.Deliveries(ctx, *filter, func(d replay.Delivery) error {
-				if !slices.Contains(*wanted, string(d.Outcome)) {
-					return nil
-				}
-				return l.print(d)
+			return l.printInParallel(func(visit func(replay.Delivery) error) error {
+				return source.Deliveries(ctx, *filter, func(d replay.Delivery) error {
+					if !slices.Contains(*wanted, string(d.Outcome)) {
+						return nil
+					}
+					return visit(d)
+				})
 			})
 		})
 	}

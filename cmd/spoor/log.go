@@ -37,7 +37,7 @@ are unpacked. A note on standard error counts the bodies that could not be read.
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		err := l.list(cmd, func(ctx context.Context, source api.Source) error {
 			if !follow {
-				return source.Events(ctx, *filter, l.print)
+				return l.printInParallel(func(visit func(replay.Event) error) error { return source.Events(ctx, *filter, visit) })
 			}
 			return source.Follow(ctx, *filter, func(e replay.Event) error { return errors.Join(l.print(e), l.out.Flush()) })
 		})

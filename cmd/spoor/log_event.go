@@ -3,30 +3,31 @@ package main
 import (
 	"bufio"
 	"cmp"
-	"fmt"
 	"strconv"
-	"strings"
 
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/retention"
 	"github.com/spoormq/spoor/replay"
 )
 
-// eventLayout has fixed widths, since events are printed as they come.
-const eventLayout = "%7s  %-23s  %-16s  %-20s  %s"
-
 // printEvent prints an event as a line of text.
 func printEvent(out *bufio.Writer, e *replay.Event, first bool) error {
-	if first {
-		fmt.Fprintf(out, eventLayout+"\n", "RECORD", "TIME", "EVENT", "MESSAGE", "DETAILS")
+	printRow := func(record, time, event, message, details string) error {
+		r := row(out.AvailableBuffer())
+		r.right(record, 7)
+		r.left(time, 23)
+		r.left(event, 16)
+		r.left(message, 20)
+		return r.end(out, details)
 	}
-	line := fmt.Sprintf(eventLayout, strconv.FormatUint(e.Record, 10), localTime(e.Time), printable(string(e.Type)), messageLabel(e.Message, e.MessageID), eventDetails(e))
-	_, err := fmt.Fprintln(out, strings.TrimRight(line, " "))
-	return err
+	if first {
+		_ = printRow("RECORD", "TIME", "EVENT", "MESSAGE", "DETAILS") // out keeps the error
+	}
+	return printRow(strconv.FormatUint(e.Record, 10), localTime(e.Time), printable(string(e.Type)), messageLabel(e.Message, e.MessageID), eventDetails(e))
 }
 
 func eventDetails(e *replay.Event) string {
-	var d details
+	d := make(details, 0, 160)
 	d.location(e)
 	d.outcome(e)
 	d.settings(e)
@@ -39,9 +40,9 @@ func messageLabel(number uint64, id string) string {
 	case number == 0:
 		return ""
 	case id == "":
-		return fmt.Sprintf("#%d", number)
+		return "#" + strconv.FormatUint(number, 10)
 	}
-	return fmt.Sprintf("#%d %s", number, quote(id))
+	return "#" + strconv.FormatUint(number, 10) + " " + quote(id)
 }
 
 // location adds where an event happened, and where its message went.
@@ -57,7 +58,7 @@ func (d *details) location(e *replay.Event) {
 	d.text("destination", e.Destination)
 	d.text("key", e.RoutingKey)
 	if e.Queues != nil {
-		d.addf("-> %s", cmp.Or(quoteAll(e.Queues), "(no queue)"))
+		d.add("->", " ", cmp.Or(quoteAll(e.Queues), "(no queue)"))
 	}
 }
 
@@ -72,10 +73,11 @@ func (d *details) outcome(e *replay.Event) {
 	d.number("attempts", uint64(e.Attempts))
 	d.flag("auto-ack", e.Auto)
 	if e.Held > 0 {
-		d.addf("held=%s", formatDuration(e.Held))
+		d.add("held", "=", formatDuration(e.Held))
 	}
 	if e.Buffered > 0 {
-		d.addf("buffered=%s handling=%s", formatDuration(e.Buffered), formatDuration(e.Handling))
+		d.add("buffered", "=", formatDuration(e.Buffered))
+		d.add("handling", "=", formatDuration(e.Handling))
 	}
 	d.number("sequence", e.Sequence)
 	d.flag("refused", e.Refused)
@@ -96,7 +98,7 @@ func (d *details) outcome(e *replay.Event) {
 
 func (d *details) settings(e *replay.Event) {
 	if e.Size != nil {
-		d.addf("size=%d", *e.Size)
+		d.numberOrZero("size", uint64(*e.Size))
 		d.text("correlation-id", e.CorrelationID)
 		d.flag("transient", !e.Persistent)
 		d.flag("mandatory", e.Mandatory)
@@ -130,8 +132,12 @@ func (d *details) settings(e *replay.Event) {
 	d.number("format", uint64(e.Format))
 	d.limits("limits", e.Limits)
 	d.limits("waiting", e.WaitingLimits)
-	d.text("set-by", ifElse(e.ClockStep == 0, "", formatSignedDuration(e.ClockStep)))
-	d.text("downtime", ifElse(e.Downtime == 0, "", formatDuration(e.Downtime)))
+	if e.ClockStep != 0 {
+		d.text("set-by", formatSignedDuration(e.ClockStep))
+	}
+	if e.Downtime != 0 {
+		d.text("downtime", formatDuration(e.Downtime))
+	}
 	d.text("node", e.Node)
 	d.number("term", e.Term)
 }

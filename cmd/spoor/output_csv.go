@@ -7,29 +7,33 @@ import (
 	"fmt"
 	"reflect"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 )
 
 // csvRows writes values as CSV, with a column for each field of their JSON.
 type csvRows struct {
-	writer  *csv.Writer
-	columns [][]int
-	row     []string
+	writer      *csv.Writer
+	columns     [][]int
+	header, row []string
 }
 
-// newCSVRows writes the header line at once, so that an empty result has one too. encoding/csv uses out as its own buffer, so
-// flushing out is enough, and reports any failed write.
+// newCSVRows returns a writer for values of a type. encoding/csv uses out as its own buffer, so flushing out is enough, and reports
+// any failed write.
 func newCSVRows(out *bufio.Writer, of reflect.Type) *csvRows {
 	c := &csvRows{writer: csv.NewWriter(out)}
 	for _, field := range reflect.VisibleFields(of) {
 		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
-			c.columns, c.row = append(c.columns, field.Index), append(c.row, name)
+			c.columns, c.header = append(c.columns, field.Index), append(c.header, name)
 		}
 	}
-	_ = c.writer.Write(c.row)
+	c.row = make([]string, len(c.header))
 	return c
 }
+
+func (c *csvRows) writeHeader() { _ = c.writer.Write(c.header) }
 
 // write takes a pointer to the item.
 func (c *csvRows) write(v any) error {
@@ -45,7 +49,13 @@ func csvCell(field reflect.Value) string {
 	if field.IsZero() {
 		return ""
 	}
-	switch v := reflect.Indirect(field).Interface().(type) {
+	switch field = reflect.Indirect(field); {
+	case field.CanUint():
+		return strconv.FormatUint(field.Uint(), 10)
+	case field.Kind() == reflect.String:
+		return escapeCell(field.String())
+	}
+	switch v := field.Interface().(type) {
 	case time.Time:
 		return v.UTC().Format(time.RFC3339Nano)
 	case time.Duration:
@@ -69,7 +79,7 @@ var formula = regexp.MustCompile(`(^|;)([ "]*[=+\-@＝＋－＠])`)
 
 // escapeCell returns text that neither a spreadsheet nor a terminal interprets.
 func escapeCell(s string) string {
-	if s = printable(s); !strings.ContainsAny(s, "=+-@＝＋－＠") {
+	if s = printable(s); s == "" || s[0] < utf8.RuneSelf && !strings.Contains(` "=+-@`, s[:1]) && !strings.Contains(s, ";") {
 		return s
 	}
 	return formula.ReplaceAllString(s, "$1'$2")

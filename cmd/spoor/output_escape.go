@@ -2,9 +2,10 @@ package main
 
 import (
 	"bytes"
-	"encoding/json"
+	"encoding/binary"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -12,6 +13,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+
+	"github.com/spoormq/spoor/internal/api"
 )
 
 // Names, ids and bodies are chosen by clients. All output of them goes through this file, so that none reaches a terminal as a
@@ -25,7 +28,7 @@ func printable(s string) string { return escape(s, "") }
 func printableLines(s string) string { return escape(s, "\n\t") }
 
 func escape(s, except string) string {
-	if !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' }) {
+	if isPlain(s) {
 		return s
 	}
 	var b strings.Builder
@@ -39,24 +42,46 @@ func escape(s, except string) string {
 	return b.String()
 }
 
+// isPlain reports whether all bytes of s are printable ASCII.
+func isPlain(s string) bool {
+	for i := range len(s) {
+		if s[i] < ' ' || s[i] > '~' {
+			return false
+		}
+	}
+	return true
+}
+
 // quote is printable for a name within a sentence. It adds quotes if the name is empty, or has spaces, commas or escapes.
 func quote(s string) string {
-	if s != "" && !strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsPrint(r) || strings.ContainsRune(` "\,`, r) }) {
+	if s != "" && !needsQuotes(s) {
 		return printable(s)
 	}
 	return strconv.Quote(string([]rune(s)))
+}
+
+func needsQuotes(s string) bool {
+	for _, r := range s {
+		if r <= ' ' || r == '"' || r == '\\' || r == ',' || r > '~' && !unicode.IsPrint(r) {
+			return true
+		}
+	}
+	return false
 }
 
 // jsonLines writes one JSON value per line.
 type jsonLines struct {
 	out     io.Writer
 	line    bytes.Buffer
-	encoder *json.Encoder
+	encoder api.JSONEncoder
 }
 
-func newJSONLines(out io.Writer) *jsonLines {
+func newJSONLines(out io.Writer) *jsonLines { return newJSONList[any](out) }
+
+// newJSONList is newJSONLines for values of one type.
+func newJSONList[T any](out io.Writer) *jsonLines {
 	j := &jsonLines{out: out}
-	j.encoder = json.NewEncoder(&j.line)
+	j.encoder = api.NewJSONEncoder[T](&j.line)
 	j.encoder.SetEscapeHTML(false)
 	return j
 }
@@ -73,7 +98,7 @@ func (j *jsonLines) write(v any) error {
 // escapeJSON escapes what encoding/json lets through: DEL, the C1 controls and
 // the marks that reorder text. They can only be inside strings.
 func escapeJSON(line []byte) []byte {
-	if !bytes.ContainsFunc(line, func(r rune) bool { return r > '~' }) {
+	if !hasAboveTilde(line) {
 		return line
 	}
 	var escaped []byte
@@ -87,6 +112,16 @@ func escapeJSON(line []byte) []byte {
 		}
 	}
 	return escaped
+}
+
+// hasAboveTilde tests eight bytes at a time. Adding 1 to DEL sets its high bit, which all later bytes have already.
+func hasAboveTilde(b []byte) bool {
+	var all uint64
+	for ; len(b) >= 8; b = b[8:] {
+		word := binary.LittleEndian.Uint64(b)
+		all |= word | (word + 0x0101010101010101)
+	}
+	return all&0x8080808080808080 != 0 || slices.ContainsFunc(b, func(c byte) bool { return c > '~' })
 }
 
 // report prints a command's single result: as JSON, or as a formatted line of text.

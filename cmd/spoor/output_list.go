@@ -2,12 +2,16 @@ package main
 
 import (
 	"bufio"
+	"bytes"
+	"cmp"
 	"context"
 	"reflect"
 
 	"github.com/spf13/cobra"
 
 	"github.com/spoormq/spoor/internal/api"
+	"github.com/spoormq/spoor/internal/resource/parallel"
+	"github.com/spoormq/spoor/replay"
 )
 
 // A lister prints a command's list of T as JSON lines, CSV or text.
@@ -19,10 +23,12 @@ type lister[T any] struct {
 	// none is the message for an empty list in text output.
 	none string
 
-	// These are set by list. write is nil for text output.
+	// These are set by list. write prints an item on out.
 	out    *bufio.Writer
-	write  func(any) error
+	write  func(item *T, first bool) error
 	listed bool
+	// pending has the items that printInParallel has yet to print.
+	pending *parallel.Queue[listBatch[T]]
 }
 
 // newLister adds --csv to cmd.
@@ -37,14 +43,25 @@ func (l *lister[T]) list(cmd *cobra.Command, f func(context.Context, api.Source)
 	if l.csv && l.g.json {
 		return usagef("--csv and --json cannot be used together; choose one")
 	}
-	err := l.g.withSource(cmd, func(ctx context.Context, source api.Source, out *bufio.Writer) error {
-		if l.g.json {
-			l.write = newJSONLines(out).write
-		} else if l.csv && l.write == nil { // after a call that found the directory locked, the header is already written
-			l.write = newCSVRows(out, reflect.TypeFor[T]()).write
+	err := l.g.withOutput(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
+		l.out, l.write = out, l.writerFor(out)
+		show := options.Progress
+		options.Progress = func(p replay.Progress) {
+			// A note comes after the items before it. The queue keeps any error for its next call.
+			if l.pending != nil {
+				_ = l.pending.Drain()
+			}
+			show(p)
 		}
-		l.out = out
-		return f(ctx, source)
+		needsHeader := l.csv
+		return api.Use(ctx, l.g.data, options, func(source api.Source) error {
+			// An empty list has a header too. If the directory is locked, this is called again.
+			if needsHeader {
+				needsHeader = false
+				newCSVRows(out, reflect.TypeFor[T]()).writeHeader()
+			}
+			return f(ctx, source)
+		})
 	})
 	if err == nil && !l.listed && l.isText() && l.none != "" {
 		cmd.PrintErrln(l.none)
@@ -52,14 +69,68 @@ func (l *lister[T]) list(cmd *cobra.Command, f func(context.Context, api.Source)
 	return ignoreClosedPipe(err)
 }
 
-func (l *lister[T]) isText() bool { return l.write == nil }
+func (l *lister[T]) isText() bool { return !l.g.json && !l.csv }
+
+func (l *lister[T]) writerFor(out *bufio.Writer) func(item *T, first bool) error {
+	if l.isText() {
+		return func(item *T, first bool) error { return l.printText(out, item, first) }
+	}
+	write := newCSVRows(out, reflect.TypeFor[T]()).write
+	if l.g.json {
+		write = newJSONList[T](out).write
+	}
+	return func(item *T, _ bool) error { return write(item) }
+}
 
 func (l *lister[T]) print(item T) error {
 	first := !l.listed
-	if l.listed = true; l.isText() {
-		return l.printText(l.out, &item, first)
+	l.listed = true
+	return l.write(&item, first)
+}
+
+// batchItems is how many items one goroutine formats at a time.
+const batchItems = 512
+
+// A listBatch is a run of items, and then their output.
+type listBatch[T any] struct {
+	items []T
+	// first means that the list begins with them.
+	first bool
+	text  bytes.Buffer
+	// out writes to text, and write prints an item on out.
+	out   *bufio.Writer
+	write func(item *T, first bool) error
+	err   error
+}
+
+// printInParallel prints the items that query visits, and formats them on all processors. So printText must keep no state.
+func (l *lister[T]) printInParallel(query func(visit func(T) error) error) error {
+	l.pending = parallel.NewQueue(l.format, func(b *listBatch[T]) error {
+		_, err := b.text.WriteTo(l.out)
+		b.items, b.first = b.items[:0], false
+		return cmp.Or(err, b.err)
+	})
+	defer func() { l.pending = nil }()
+	err := query(func(item T) error {
+		b := l.pending.Open()
+		b.first, l.listed = b.first || !l.listed, true
+		if b.items = append(b.items, item); len(b.items) < batchItems {
+			return nil
+		}
+		return l.pending.Start()
+	})
+	return cmp.Or(l.pending.Drain(), err)
+}
+
+func (l *lister[T]) format(b *listBatch[T]) {
+	if b.out == nil {
+		b.out = bufio.NewWriter(&b.text)
+		b.write = l.writerFor(b.out)
 	}
-	return l.write(&item)
+	for i := 0; i < len(b.items) && b.err == nil; i++ {
+		b.err = b.write(&b.items[i], b.first && i == 0)
+	}
+	b.err = cmp.Or(b.err, b.out.Flush())
 }
 
 // printAll prints a whole list; in text output, as an aligned table.

@@ -1,12 +1,16 @@
 package main
 
 import (
+	"bufio"
+	"bytes"
 	"fmt"
 	"io"
 	"math"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
+	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
@@ -16,7 +20,14 @@ import (
 
 const timeLayout = "2006-01-02 15:04:05.000"
 
-func localTime(t time.Time) string { return t.Local().Format(timeLayout) }
+// localTime is in timeLayout. It begins with RFC 3339, which package time writes several times faster than any other layout.
+func localTime(t time.Time) string {
+	b := t.Local().AppendFormat(make([]byte, 0, 32), time.RFC3339)
+	at := bytes.LastIndexByte(b, 'T')
+	b[at] = ' '
+	ms := t.Nanosecond() / 1e6
+	return string(append(b[:at+len(" 15:04:05")], '.', byte('0'+ms/100), byte('0'+ms/10%10), byte('0'+ms%10)))
+}
 
 func formatCount(n uint64) string { return humanize.Comma(int64(n)) }
 
@@ -33,9 +44,9 @@ func formatDuration(d time.Duration) string {
 	case d >= time.Minute:
 		return d.Round(time.Second).String()
 	case d >= time.Second:
-		return fmt.Sprintf("%.2fs", d.Seconds())
+		return strconv.FormatFloat(d.Seconds(), 'f', 2, 64) + "s"
 	}
-	return fmt.Sprintf("%.1fms", d.Seconds()*1000)
+	return strconv.FormatFloat(d.Seconds()*1000, 'f', 1, 64) + "ms"
 }
 
 func formatSignedDuration(d time.Duration) string { return ifElse(d < 0, "", "+") + formatDuration(d) }
@@ -53,6 +64,9 @@ func queueName(vhost, name string) string {
 }
 
 func quoteAll(names []string) string {
+	if len(names) == 1 {
+		return quote(names[0])
+	}
 	quoted := make([]string, len(names))
 	for i, name := range names {
 		quoted[i] = quote(name)
@@ -80,25 +94,34 @@ func (f *fields) add(name, value string) {
 	}
 }
 
-// details is the last column of a line: name=value for each field that is set.
-type details []string
+// details is the last column of a line: name=value for each field that is set, with a space before each.
+type details []byte
+
+func (d *details) add(name, separator, value string) {
+	*d = append(append(append(append(*d, ' '), name...), separator...), value...)
+}
 
 func (d *details) flag(name string, set bool) {
 	if set {
-		*d = append(*d, name)
+		d.add(name, "", "")
 	}
 }
 
 func (d *details) text(name, value string) {
 	if value != "" {
-		*d = append(*d, name+"="+quote(value))
+		d.add(name, "=", quote(value))
 	}
 }
 
 func (d *details) number(name string, value uint64) {
 	if value != 0 {
-		d.addf("%s=%d", name, value)
+		d.numberOrZero(name, value)
 	}
+}
+
+func (d *details) numberOrZero(name string, value uint64) {
+	d.add(name, "=", "")
+	*d = strconv.AppendUint(*d, value, 10)
 }
 
 // addIfSet adds a field whose zero value means something, and which is therefore a pointer.
@@ -110,10 +133,33 @@ func addIfSet[T any](d *details, name string, value *T) {
 
 func (d *details) time(name string, t time.Time) {
 	if !t.IsZero() {
-		d.addf("%s=%s", name, t.Local().Format("2006-01-02T15:04:05.000"))
+		d.add(name, "=", t.Local().Format("2006-01-02T15:04:05.000"))
 	}
 }
 
-func (d *details) addf(format string, args ...any) { *d = append(*d, fmt.Sprintf(format, args...)) }
+func (d *details) addf(format string, args ...any) {
+	*d = fmt.Appendf(append(*d, ' '), format, args...)
+}
 
-func (d *details) String() string { return strings.Join(*d, " ") }
+func (d *details) String() string { return strings.TrimPrefix(string(*d), " ") }
+
+// A row builds a line of columns with fixed widths, for a list that is printed as it comes.
+type row []byte
+
+const spaces = "                                "
+
+// left adds a column whose text is aligned to the left, and right one whose text is aligned to the right.
+func (r *row) left(text string, width int) {
+	*r = append(append(*r, text...), spaces[:2+max(0, width-utf8.RuneCountInString(text))]...)
+}
+
+func (r *row) right(text string, width int) {
+	*r = append(*r, spaces[:max(0, width-utf8.RuneCountInString(text))]...)
+	r.left(text, 0)
+}
+
+// end adds the last column, and prints the line.
+func (r row) end(out *bufio.Writer, text string) error {
+	_, err := out.Write(append(bytes.TrimRight(append(r, text...), " "), '\n'))
+	return err
+}

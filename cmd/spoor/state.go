@@ -125,7 +125,7 @@ func listMessages(ctx context.Context, source api.Source, scope replay.Scope, l 
 		}
 		printCrashNotice(l.out, state)
 	}
-	err := source.Messages(ctx, scope, l.print)
+	err := l.printInParallel(func(visit func(replay.Message) error) error { return source.Messages(ctx, scope, visit) })
 	if err == nil && l.isText() && !l.listed {
 		fmt.Fprintln(l.out, ifElse(scope.At.IsZero(), "The queue is empty.", "The queue was empty."))
 	}

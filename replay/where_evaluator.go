@@ -1,0 +1,231 @@
+package replay
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+	"unicode/utf8"
+
+	"github.com/expr-lang/expr"
+	"github.com/expr-lang/expr/ast"
+	"github.com/expr-lang/expr/vm"
+
+	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/record/field"
+	"github.com/spoormq/spoor/wal"
+)
+
+// variables are the fields of a message that an expression can use.
+type variables struct {
+	Exchange        string         `expr:"exchange"`
+	RoutingKey      string         `expr:"routing_key"`
+	MessageID       string         `expr:"message_id"`
+	CorrelationID   string         `expr:"correlation_id"`
+	ContentType     string         `expr:"content_type"`
+	ContentEncoding string         `expr:"content_encoding"`
+	Persistent      bool           `expr:"persistent"`
+	Priority        int            `expr:"priority"`
+	ReplyTo         string         `expr:"reply_to"`
+	Expiration      string         `expr:"expiration"`
+	Timestamp       time.Time      `expr:"timestamp"`
+	Type            string         `expr:"type"`
+	UserID          string         `expr:"user_id"`
+	AppID           string         `expr:"app_id"`
+	Headers         map[string]any `expr:"headers"`
+	Size            int            `expr:"size"`
+	Text            string         `expr:"text"`
+	Body            any            `expr:"body"`
+}
+
+// The variables text and body are rewritten to calls of these functions, and so is text contains "…", which needs no copy of the
+// text. The space keeps users from calling them.
+const (
+	readText   = "read text"
+	readJSON   = "read body"
+	searchText = "search text"
+)
+
+// An evaluator runs an expression on one message after another, for one goroutine.
+type evaluator struct {
+	program  *vm.Program
+	usage    *usage
+	machine  vm.VM
+	budget   stepBudget
+	payloads *wal.SequentialReader
+	parser   bodyParser
+
+	// These belong to the message that is being evaluated.
+	content    message.Content
+	properties field.Properties
+	variables  variables
+	body       lazyBody
+}
+
+// A lazyBody is unpacked and parsed only when an expression uses it. So an earlier test, of content_type for example, saves that
+// work and keeps the message from counting as unread.
+type lazyBody struct {
+	isUnpacked, parsed, isJSON bool
+	unpacked                   []byte
+	// text is unpacked as a string, once the expression has used it.
+	text, value any
+	// unpackFailure is why it could not be unpacked, and readFailure is why the expression's last use of it got nothing.
+	unpackFailure, readFailure string
+}
+
+// A verdict is the result of an expression for one message.
+type verdict struct {
+	matches bool
+	// gone means that the message has no payload, and succeeded that the expression ran without an error.
+	gone, succeeded bool
+	// unread is why the message counts as [Unread], if it does, and failure is the expression's error.
+	unread  string
+	failure error
+	// balance is that of the evaluator's budget afterwards.
+	balance balance
+	// err ends the query.
+	err error
+}
+
+// newEvaluator compiles an expression that check has accepted. Its work is bounded, and ends with ctx.
+func newEvaluator(ctx context.Context, where string, u *usage) (e *evaluator, err error) {
+	e = &evaluator{usage: u, budget: stepBudget{ctx: ctx, balance: balance{steps: maxSteps}}}
+	e.program, err = expr.Compile(where, expr.Env(variables{}), expr.AsBool(), expr.Patch(lazyVariables{}), expr.Patch(&e.budget),
+		expr.Function(chargeIteration, e.budget.iteration), expr.Function(chargeOperand, e.budget.operand),
+		expr.Function(readText, func(...any) (any, error) { return e.text(), nil }, new(func() string)),
+		expr.Function(searchText, e.searchText, new(func(string) bool)),
+		expr.Function(readJSON, func(...any) (any, error) { return e.value(), nil }))
+	return e, err
+}
+
+type lazyVariables struct{}
+
+// Visit implements ast.Visitor.
+func (lazyVariables) Visit(node *ast.Node) {
+	switch n := (*node).(type) {
+	case *ast.IdentifierNode:
+		if n.Value == "text" || n.Value == "body" {
+			ast.Patch(node, &ast.CallNode{Callee: &ast.IdentifierNode{Value: choose(n.Value == "text", readText, readJSON)}})
+		}
+	case *ast.BinaryNode:
+		if call, ok := n.Left.(*ast.CallNode); ok && n.Operator == "contains" && is[*ast.StringNode](n.Right) && call.Callee.String() == readText {
+			ast.Patch(node, &ast.CallNode{Callee: &ast.IdentifierNode{Value: searchText}, Arguments: []ast.Node{n.Right}})
+		}
+	}
+}
+
+func (e *evaluator) searchText(args ...any) (any, error) {
+	wanted, _ := args[0].(string)
+	text := e.unpacked()
+	if err := e.budget.spend(1 + len(text)/bytesPerStep); err != nil {
+		return nil, err
+	}
+	return bytes.Contains(text, []byte(wanted)), nil
+}
+
+func (e *evaluator) unpacked() []byte {
+	b := &e.body
+	if !b.isUnpacked {
+		b.unpacked, b.unpackFailure = unpack(e.content.Body, &e.properties)
+		b.isUnpacked = true
+		e.budget.earn(max(0, len(b.unpacked)-len(e.content.Body)))
+	}
+	b.readFailure = b.unpackFailure
+	return b.unpacked
+}
+
+func (e *evaluator) text() any {
+	if text := e.unpacked(); e.body.text == nil {
+		e.body.text = string(text)
+	}
+	return e.body.text
+}
+
+func (e *evaluator) value() any {
+	b, text := &e.body, e.unpacked()
+	if !b.parsed {
+		b.value, b.isJSON = e.parser.parse(text, &e.usage.body)
+		b.parsed = true
+	}
+	if !b.isJSON && len(text) > 0 {
+		b.readFailure = cmp.Or(b.readFailure, UnreadNotJSON)
+	}
+	return b.value
+}
+
+// evaluate runs the expression on message n. A message that cannot be evaluated does not match.
+func (e *evaluator) evaluate(n record.Number) verdict {
+	switch err := readPayload(e.payloads.Payload, n, &e.content, &e.properties); {
+	case err == nil:
+		return e.run(n)
+	case errors.Is(err, wal.ErrGone):
+		return verdict{gone: true, balance: e.budget.balance}
+	case errors.Is(err, wal.ErrDamaged):
+		return verdict{unread: UnreadDamaged, balance: e.budget.balance}
+	default:
+		return verdict{err: err}
+	}
+}
+
+// run is evaluate once the message has been read.
+func (e *evaluator) run(n record.Number) verdict {
+	e.setVariables()
+	result, err := e.machine.Run(e.program, &e.variables)
+	if err := e.budget.check(); err != nil {
+		return verdict{err: fmt.Errorf("message %d: %w", n, err)}
+	}
+	b := &e.body
+	v := verdict{succeeded: err == nil, unread: b.readFailure, balance: e.budget.balance}
+	if err != nil && b.unpackFailure == "" {
+		v.unread, v.failure = cmp.Or(v.unread, UnreadExpressionFailed), err
+	}
+	// A result computed from bytes that could not be unpacked does not count, even if it is true.
+	if result == true && (b.unpackFailure == "" || b.unpackFailure == UnreadUnknownEncoding && utf8.Valid(e.content.Body)) {
+		v.matches, v.unread = true, ""
+	}
+	return v
+}
+
+func (e *evaluator) setVariables() {
+	p, v := &e.properties, &e.variables
+	*v = variables{
+		Exchange: e.content.Exchange, RoutingKey: e.content.RoutingKey, MessageID: p.MessageID, CorrelationID: p.CorrelationID,
+		ContentType: p.ContentType, ContentEncoding: p.ContentEncoding, Persistent: p.DeliveryMode == persistentMode,
+		Priority: int(p.Priority), ReplyTo: p.ReplyTo, Expiration: p.Expiration, Timestamp: time.Unix(int64(p.Timestamp), 0),
+		Type: p.Type, UserID: p.UserID, AppID: p.AppID, Size: len(e.content.Body),
+	}
+	if e.usage.headers {
+		v.Headers, _ = operand(p.Headers.ToJSON(field.ShortestNumbers)).(map[string]any)
+	}
+	e.budget.earn(v.Size)
+	if e.body = (lazyBody{}); e.usage.env {
+		v.Text, _ = e.text().(string)
+		v.Body = e.value()
+	}
+}
+
+// operand turns the values of headers into the types that expressions compute with, in place.
+func operand(v any) any {
+	switch v := v.(type) {
+	case map[string]any:
+		for name := range v {
+			v[name] = operand(v[name])
+		}
+	case []any:
+		for i := range v {
+			v[i] = operand(v[i])
+		}
+	case json.Number:
+		return numberOperand(string(v))
+	case field.Timestamp:
+		return time.Unix(int64(v), 0)
+	}
+	if whole, ok := field.Integer(v); ok {
+		return int(whole)
+	}
+	return v
+}

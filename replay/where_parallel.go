@@ -1,0 +1,91 @@
+package replay
+
+import (
+	"context"
+
+	"github.com/spoormq/spoor/internal/resource/parallel"
+)
+
+// A batch is started once it has batchEvents events, or batchBytes of bodies to read. A body above batchBytes is left to the query's
+// own goroutine, so that only one is in memory.
+const (
+	batchEvents = 1024
+	batchBytes  = 1 << 20
+)
+
+// A whereBatch is a run of events that match all of a filter but perhaps its expression, which another goroutine evaluates.
+type whereBatch struct {
+	events []pendingEvent
+	bytes  int
+	// evaluator is nil until the batch is first used.
+	evaluator *evaluator
+}
+
+type pendingEvent struct {
+	event   Event
+	message *origin
+	// evaluate is set for a message's first event, and verdict is then the result.
+	evaluate bool
+	verdict  verdict
+}
+
+// scanInParallel is scanRecords, with the filter's expression evaluated on all processors. The events, the notes and any error are the
+// same, since verdicts are accepted in order.
+func (l *listing) scanInParallel(ctx context.Context) error {
+	l.pending = parallel.NewQueue((*whereBatch).evaluate, l.visitMatches)
+	defer func() { l.pending = nil }()
+	err := l.scanRecords(ctx)
+	if earlier := l.pending.Drain(); earlier != nil {
+		return earlier
+	}
+	return err
+}
+
+// enqueue puts off an event until its message has been evaluated. It is timed now, while the stopwatch is at its record.
+func (l *listing) enqueue(e *Event, m *origin) error {
+	if m.evaluated && !m.matches {
+		return nil
+	}
+	if err := l.timeDelivery(e); err != nil {
+		return err
+	}
+	b := l.pending.Open()
+	if b.evaluator == nil {
+		b.evaluator = l.where.forWorker()
+	}
+	b.events = append(b.events, pendingEvent{event: *e, message: m})
+	if !m.evaluated && !m.enqueued && m.size <= batchBytes {
+		b.events[len(b.events)-1].evaluate, m.enqueued = true, true
+		b.bytes += int(m.size)
+	}
+	if len(b.events) < batchEvents && b.bytes < batchBytes {
+		return nil
+	}
+	return l.pending.Start()
+}
+
+func (b *whereBatch) evaluate() {
+	for i := range b.events {
+		if p := &b.events[i]; p.evaluate {
+			b.evaluator.budget.empty()
+			p.verdict = b.evaluator.evaluate(p.message.number)
+		}
+	}
+}
+
+func (l *listing) visitMatches(b *whereBatch) (err error) {
+	for i := 0; i < len(b.events) && err == nil; i++ {
+		p := &b.events[i]
+		// After an error, such as a need for the steps that earlier messages have left, matches evaluates the message again.
+		if p.evaluate && p.verdict.err == nil {
+			l.where.budget.add(p.verdict.balance)
+			l.where.accept(p.message, &p.verdict)
+		}
+		var matches bool
+		if matches, err = l.where.matches(p.message); matches {
+			err = l.pass(&p.event)
+		}
+	}
+	b.events, b.bytes = b.events[:0], 0
+	return err
+}
