@@ -98,7 +98,7 @@ func TestOnlyLargeBlocksOnAFastDiskBypassThePageCache(t *testing.T) {
 		if write(2, 300) || !write(2, 10_000) || write(3, 300) || !write(2, 10_000) {
 			t.Fatal("the writer does not follow the size of the blocks")
 		}
-		if latency = time.Millisecond; write(3, 10_000) || write(3, 10_000) {
+		if latency = time.Millisecond; write(slowSegments+4, 10_000) || write(3, 10_000) {
 			t.Fatal("a slow disk is written directly")
 		}
 		if latency = 0; !write(maxRotations+40, 70_000) {

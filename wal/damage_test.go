@@ -29,7 +29,8 @@ func TestCutAtEveryByte(t *testing.T) {
 	l.crash()
 	paths := segmentPaths(t, dir)
 	for i := len(paths) - 1; i >= 0; i-- {
-		whole, before := readFile(t, paths[i]), 2*i // two blocks a segment
+		before := 2 * i // two blocks a segment
+		whole := readFile(t, paths[i])[:ends[min(before+1, len(ends)-1)]]
 		for size := len(whole); size >= 0; size-- {
 			blocks, kept := before, 0
 			for blocks < min(before+2, len(ends)) && ends[blocks] <= size {

@@ -17,41 +17,40 @@ const (
 	// A disk is fast if it can write and sync a large block within fastLatency, plus its size at fastRate.
 	fastLatency = 300 * time.Microsecond
 	fastRate    = 500 // bytes a microsecond
+	// A disk is slow once so many direct segments in a row have had no fast block. Fewer may have waited for a processor.
+	slowSegments = 8
 )
 
 // writerChoice decides whether the next segment is written past the page cache. That saves most of the CPU time of a large
 // block. But whatever reads the segment must then use the disk, so it pays only on a disk with bandwidth to spare.
 type writerChoice struct {
 	direct bool
-	// slowFor is how many more segments are buffered because the disk proved slow.
-	slowFor int
-
-	// These describe the current segment.
+	// slow counts the direct segments since the last fast block, and bufferFor how many more are buffered because the disk is slow.
+	slow, bufferFor int
+	// These count the current segment's bytes, by the size of their blocks.
 	smallBytes, largeBytes int64
-	fast                   bool
 }
 
 func (c *writerChoice) observe(size int64, small bool, took time.Duration) {
 	if small {
 		c.smallBytes += size
-		return
+	} else if c.largeBytes += size; took < fastLatency+time.Duration(size/fastRate)*time.Microsecond {
+		c.slow = 0
 	}
-	// One fast block is enough: the others may have waited for a processor.
-	c.largeBytes += size
-	c.fast = c.fast || took < fastLatency+time.Duration(size/fastRate)*time.Microsecond
 }
 
 // endSegment makes the choice for the next segment, and reports whether it has changed.
 func (c *writerChoice) endSegment() bool {
 	was := *c
-	*c = writerChoice{slowFor: max(was.slowFor-1, 0)}
-	// A change reopens the writer, so it takes more large blocks to begin than to continue.
-	if !was.direct {
-		c.direct = was.largeBytes > was.smallBytes && c.slowFor == 0
-	} else if was.largeBytes > was.smallBytes/8 {
-		if c.direct = was.fast; !was.fast {
-			c.slowFor = maxRotations
-		}
+	*c = writerChoice{bufferFor: max(was.bufferFor-1, 0)}
+	switch {
+	case !was.direct:
+		c.direct = was.largeBytes > was.smallBytes && c.bufferFor == 0
+	case was.slow >= slowSegments:
+		c.bufferFor = maxRotations
+	default:
+		// A change reopens the writer, so it takes fewer large blocks to continue than to begin.
+		c.direct, c.slow = was.largeBytes > was.smallBytes/8, was.slow+1
 	}
 	return c.direct != was.direct
 }

@@ -47,7 +47,7 @@ var plants = []struct {
 		{"internal/engine/gate.go", "if w.last <= g.committed {", "if true {"},
 	}},
 	{"a skipped directory sync", skippedDirectorySync, 1, "was confirmed, but is not in the log", []edit{
-		{"wal/appender.go", "if a.size == 0 {", "if false {"},
+		{"wal/appender.go", `DoAndSyncDir("create"`, `Do("create"`},
 	}},
 	{"a lost redelivered flag", lostRedeliveredFlag, 3, "again with redelivered=false", []edit{
 		{"index/entry.go", "e.Attempts = max(e.Attempts, e.Attempts+1)", ""},
