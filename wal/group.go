@@ -12,14 +12,6 @@ import (
 	"github.com/spoormq/spoor/wal/format"
 )
 
-const (
-	// fullBlock is the size at which a block stops lingering.
-	fullBlock = 1 << 20
-
-	defaultLinger = 5 * time.Millisecond
-	defaultIdle   = time.Second
-)
-
 // Group is the group commit: it gathers records into blocks. It is safe for concurrent use, but only one goroutine may seal.
 //
 // Append adds records to the open block, in memory. While one block is sealed and made durable, the next one fills: the longer a
@@ -41,6 +33,7 @@ type Group struct {
 
 	// work wakes RunSealLoop, and packable wakes packAhead.
 	work, packable chan struct{}
+	alarm          *time.Timer // signals work
 	blockWanted    atomic.Bool
 
 	// committed is the end of its last committed block.
@@ -61,14 +54,18 @@ type Group struct {
 	inFlight     []int  // what each sealed block adds to unsynced, until it is committed
 	appended     uint64 // the number of the last record
 	appendedTime int64
-	awaited      uint64 // the highest record that someone waits for
+	awaited      uint64    // the highest record that someone waits for
+	sealedAt     time.Time // of the last block
+	alarmAt      time.Time // when the alarm rings
 	failure      error
 }
 
 // openBlock is the records that wait for the next commit.
 type openBlock struct {
 	count    uint32
-	time     int64 // of the first record
+	time     int64     // of the first record
+	since    time.Time // when that was appended
+	soon     bool      // RequestCommitSoon has been called
 	records  []byte
 	payloads [][]byte
 	size     int // an upper bound of the sealed size, without the header
@@ -84,6 +81,7 @@ func (s *Store) newGroup(after *syncedBlock) *Group {
 		last: after.Header, spare: &openBlock{}, packer: format.Packer{Compress: s.compress},
 		open: &openBlock{}, appended: end.Record, appendedTime: after.lastTime,
 	}
+	g.alarm = time.AfterFunc(g.idle, g.wake)
 	g.room.limit(s.memory)
 	g.committed.Store(&end)
 	s.reader.recent.Store(&g.recent)
@@ -112,6 +110,7 @@ func (g *Group) Append(b *Batch) {
 	open := g.open
 	if open.count == 0 {
 		open.time, g.appendedTime = b.entries[0].time, b.entries[0].time
+		open.since = time.Now()
 	}
 	bodyStart := 0
 	for i := range b.entries {
@@ -128,7 +127,7 @@ func (g *Group) Append(b *Batch) {
 	g.appended += uint64(b.Len())
 	g.room.add(size)
 	open.size += size
-	if open.count == 0 || open.size >= fullBlock {
+	if open.count == 0 && !g.alarmRings(open.since, open.since.Add(g.linger)) || open.size >= fullBlock {
 		notify.Signal(g.work)
 	}
 	open.count += uint32(b.Len())
@@ -158,20 +157,6 @@ func (g *Group) validate(b *Batch) (int, error) {
 		return 0, fmt.Errorf("a block cannot contain more than %d bytes", format.MaxBlockSize)
 	}
 	return size, nil
-}
-
-// RequestCommit has the records appended so far sealed as soon as the disk is free. It does not wait.
-func (g *Group) RequestCommit() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.await(g.appended)
-}
-
-func (g *Group) await(record uint64) {
-	if record > g.awaited {
-		g.awaited = record
-		notify.Signal(g.work)
-	}
 }
 
 // WantBlock makes the open block due, even if it is empty.
@@ -228,70 +213,6 @@ func (g *Group) failLocked(err error) {
 	}
 }
 
-// RunSealLoop calls take whenever the open block is due, until take or the Group fails. take must call Seal, and return once the
-// next block can be accepted. When ctx ends, the loop takes what has been appended and returns nil.
-//
-// A log that falls idle gets one empty block, so that no record stays in the last block, where later corruption would look like a
-// torn write.
-func (g *Group) RunSealLoop(ctx context.Context, take func() error) error {
-	stopPacking := make(chan struct{})
-	var packer sync.WaitGroup
-	packer.Go(func() { g.packAhead(stopPacking) })
-	defer packer.Wait()
-	defer close(stopPacking)
-
-	timer := time.NewTimer(g.idle)
-	defer timer.Stop()
-	for busy := false; ; {
-		stopping := g.waitForWork(ctx, timer, busy)
-		records, _, err := g.pending()
-		if err != nil || (stopping && records == 0) {
-			return err
-		}
-		if err := take(); err != nil || stopping {
-			return err
-		}
-		if busy = g.last.Count > 0; !busy {
-			g.releaseMemory()
-		}
-	}
-}
-
-// pending returns the number of records in the open block, whether it should be sealed at once, and the Group's failure.
-func (g *Group) pending() (records uint32, urgent bool, err error) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	open := g.open
-	awaited := g.awaited > g.appended-uint64(open.count)
-	return open.count, open.count > 0 && (awaited || open.size >= fullBlock) || g.blockWanted.Load(), g.failure
-}
-
-// waitForWork returns when the open block is due: it is urgent, it has lingered, or it is the empty block of a log that has fallen
-// idle.
-func (g *Group) waitForWork(ctx context.Context, timer *time.Timer, busy bool) (stopping bool) {
-	var due <-chan time.Time
-	for lingering := false; ; {
-		records, urgent, err := g.pending()
-		switch {
-		case err != nil || urgent:
-			return ctx.Err() != nil
-		case records > 0 && !lingering:
-			timer.Reset(g.linger)
-			due, lingering = timer.C, true
-		case busy && due == nil:
-			timer.Reset(g.idle)
-			due = timer.C
-		}
-		select {
-		case <-g.work:
-		case <-due:
-			return false
-		case <-ctx.Done():
-			return true
-		}
-	}
-}
-
 // packAhead compresses the open block's full chunks while RunSealLoop waits for the disk.
 func (g *Group) packAhead(stop <-chan struct{}) {
 	for {
@@ -318,6 +239,7 @@ func (g *Group) Seal(term uint64) []byte {
 	g.mu.Lock()
 	b, lastTime := g.open, g.appendedTime
 	g.open, g.inFlight = g.spare, append(g.inFlight, b.size)
+	g.sealedAt = time.Now()
 	g.blockWanted.Store(false)
 	g.mu.Unlock()
 

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/spoormq/spoor/internal/datadir"
@@ -312,4 +313,36 @@ func TestOpenSyncsWhatAKilledWriterLeft(t *testing.T) {
 	if want := fmt.Sprintf("sync %s\nsyncdir %s\n", segmentPaths(t, dir)[3], dir); !strings.HasSuffix(did.String(), want) {
 		t.Errorf("Open did\n%s", &did)
 	}
+}
+
+func TestRequestCommitSoonSpacesBlocksAndLosesNone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := startLog(t, t.TempDir(), Options{}, &history{})
+		publish := func() (committed bool) {
+			n := l.add(text(10))
+			l.RequestCommitSoon()
+			synctest.Wait()
+			return l.Reader().End().Record == n
+		}
+		if !publish() {
+			t.Fatal("the first block after a pause was delayed")
+		}
+		if time.Sleep(commitSpacing / 2); publish() {
+			t.Fatal("a block was not spaced")
+		}
+		if time.Sleep(commitSpacing / 2); !publish() || publish() {
+			t.Fatal("the next request did not end the wait, or did not begin a new one")
+		}
+		time.Sleep(2 * commitSpacing)
+		if synctest.Wait(); l.Reader().End().Record != 4 {
+			t.Fatal("the last record was left waiting")
+		}
+		if publish(); publish() {
+			t.Fatal("a block was not spaced")
+		}
+		l.RequestCommit()
+		if synctest.Wait(); l.Reader().End().Record != 6 {
+			t.Fatal("another client had to wait for the spacing")
+		}
+	})
 }

@@ -32,6 +32,9 @@ type Transport struct {
 
 // Connection is the broker's side of a client's connection.
 type Connection struct {
+	// Pipeline is the engine's, within a step.
+	Pipeline Pipeline
+
 	number    record.Number
 	vhost     *vhost
 	user      *user

@@ -47,7 +47,9 @@ func (e *Engine) handle(ctx context.Context, c *broker.Connection, commands []co
 		var outruns, heavy, lacksPages bool
 		var busy <-chan struct{}
 		last, err := e.takeStep(!isQuick(commands[:n]), func() {
+			onlyPublishes := !slices.ContainsFunc(commands[:n], func(c command.Command) bool { return c.Message() == nil })
 			heavy = e.charge(c, func() { commands = commands[n-len(e.broker.Handle(c, commands[:n])):] })
+			e.staging.pipelined = onlyPublishes && c.Pipeline.Published(n, e.state.Record(), record.Number(e.log.Sealed()))
 			outruns, busy, lacksPages = c.Outruns(), c.Busy(), c.LacksPages()
 		})
 		if release(); err == nil && heavy {

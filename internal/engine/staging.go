@@ -15,6 +15,8 @@ type staging struct {
 	batch   wal.Batch
 	// confirms counts the publishes that the batch confirms.
 	confirms int
+	// pipelined means that the step is for a publisher that does not wait for it.
+	pipelined bool
 }
 
 // Add implements broker.Log.
@@ -47,4 +49,13 @@ func (s *staging) flush() (confirms int) {
 	}
 	confirms, s.confirms = s.confirms, 0
 	return confirms
+}
+
+// requestCommit has the step's records committed, since it has events.
+func (s *staging) requestCommit() {
+	if s.pipelined {
+		s.log.RequestCommitSoon()
+	} else {
+		s.log.RequestCommit()
+	}
 }

@@ -59,6 +59,7 @@ func (e *Engine) takeStep(bulk bool, f func()) (record.Number, error) {
 		return 0, ErrFollower
 	}
 	now := time.Now()
+	e.staging.pipelined = false
 	e.broker.SetCongested(e.outboxes.Congested())
 	events, err := e.broker.Step(e.timeStep(now, f))
 	if err != nil {
@@ -66,7 +67,7 @@ func (e *Engine) takeStep(bulk bool, f func()) (record.Number, error) {
 	}
 	last := e.state.Record()
 	if confirms := e.staging.flush(); len(events) > 0 && e.gate.add(stepEvents{last, events, now, confirms}, &round) {
-		e.log.RequestCommit()
+		e.staging.requestCommit()
 	}
 
 	if next := e.broker.NextTimer(); next != 0 && (e.nextTimer == 0 || next < e.nextTimer) {
