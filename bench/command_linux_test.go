@@ -80,6 +80,9 @@ func TestCommandUsage(t *testing.T) {
 		"whole numbers":             {"compare", "--sweep", "prefetch=1,,3"},
 		"prefetch is 70000":         {"compare", "--sweep", "prefetch=1,70000"},
 		"cannot slow":               {"compare", "--slow-sync", "5ms", "--peer-url", url},
+		"there is no path":          {"paths", "--path", "x"},
+		"a rate above zero":         {"paths", "--due-rate", "0"},
+		"runs Valkey":               {"paths", "--valkey", "./missing"},
 		"--interval takes":          {"endure", "--interval", "0s"},
 		"size limit of at least":    {"endure", "--max-size", "1KiB"},
 	} {
@@ -88,13 +91,16 @@ func TestCommandUsage(t *testing.T) {
 	}
 }
 
-// The peer here is a second Spoor.
-func TestCompareCommand(t *testing.T) {
+// spoorAsPeer returns a program for --peer that starts a second Spoor.
+func spoorAsPeer(t *testing.T) string {
 	peer := filepath.Join(t.TempDir(), "peer")
 	script := fmt.Sprintf("#!/bin/sh\nexec '%s' serve --data \"$1\" --amqp 127.0.0.1:$2 --http 127.0.0.1:0\n", harness.Binary(t))
 	require.NoError(t, os.WriteFile(peer, []byte(script), 0o700))
+	return peer
+}
 
-	out, _ := spoorBench(t, 0, append(launchFlags(t), "compare", "--peer", peer, "--messages", "500", "--duration", "300ms", "--rounds", "1")...)
+func TestCompareCommand(t *testing.T) {
+	out, _ := spoorBench(t, 0, append(launchFlags(t), "compare", "--peer", spoorAsPeer(t), "--messages", "500", "--duration", "300ms", "--rounds", "1")...)
 	require.Regexp(t, `Spoor +peer quorum +Spoor's lead +peer classic`, out)
 	require.Regexp(t, `deliveries/s +[\d,]+ +[\d,]+ +[\d.]+×`, out)
 	require.Regexp(t, `headline, deliveries/s( +[\d,]+){3} +[\d.]+×`, out)
@@ -103,6 +109,50 @@ func TestCompareCommand(t *testing.T) {
 func TestSpoorPassesEveryWorkload(t *testing.T) {
 	out, _ := spoorBench(t, 0, append(launchFlags(t), "compare", "--workload", "all", "--messages", "200", "--duration", "300ms", "--rounds", "1", "--json")...)
 	require.Len(t, harness.DecodeLines[any](t, out), len(bench.Workloads())+1, "a line for each, and one for the disk")
+}
+
+func TestPathsCommand(t *testing.T) {
+	t.Parallel()
+	saved := filepath.Join(t.TempDir(), "paths")
+	out, _ := spoorBench(t, 0, append(launchFlags(t), "paths", "--path", "deduplication,declare,get,reply-to", "--messages", "5", "--peer-messages", "3",
+		"--peer", spoorAsPeer(t), "--peer-queue-types", "classic", "--save", saved)...)
+	require.Regexp(t, `deduplication: .* 5 +[\d.]+[µm]s +- +- +-\s+50 `, out)
+	require.Regexp(t, `get: .* 5 +[\d.]+[µm]s +3 +[\d.]+[µm]s +[\d.]+×\s+50 +[\d.]+[µm]s +30 `, out)
+	lines, err := os.ReadFile(saved + ".json")
+	require.NoError(t, err)
+	require.Len(t, harness.DecodeLines[compare.PathResult](t, string(lines)), 4)
+}
+
+func TestSpoorPassesThePathsWithABacklog(t *testing.T) {
+	for path, messages := range map[string]int{"delays-random": 200, "ttls-random": 200, "drain-interleaved": 3, "slow-consumers": 1} {
+		t.Run(path, func(t *testing.T) {
+			t.Parallel()
+			port := strconv.Itoa(harness.ReservePorts(t, 0))
+			out, _ := spoorBench(t, 0, append(launchFlags(t)[:2], "paths", "--port", port, "--path", path, "--messages", strconv.Itoa(messages), "--once", "--json")...)
+			run := harness.DecodeLines[compare.PathResult](t, out)[0].Costs[0].Runs[0]
+			require.Equal(t, messages, run.Messages)
+			require.Positive(t, run.BrokerCPU)
+			require.Equal(t, strings.HasSuffix(path, "-random"), run.Late.Max > 0)
+			if path == "slow-consumers" {
+				require.GreaterOrEqual(t, run.Elapsed, time.Second)
+			}
+		})
+	}
+}
+
+func TestQueriesCommand(t *testing.T) {
+	t.Parallel()
+	saved := filepath.Join(t.TempDir(), "queries")
+	out, _ := spoorBench(t, 0, append(launchFlags(t)[:4], "queries", "--messages", "20", "--rounds", "1", "--duration", "50ms", "--save", saved)...)
+	require.Regexp(t, `log --type publish --where 'body\?.total == -1' +200 +[\d.]+m?s +[\d.]+m?s +\d\.\d`, out)
+	require.Regexp(t, `log --json +200( +[\d.]+[µm]?s +[\d.]+×){2}`, out)
+	lines, err := os.ReadFile(saved + ".json")
+	require.NoError(t, err)
+	results := harness.DecodeLines[compare.QueriesResult](t, string(lines))
+	require.Len(t, results, 2)
+	for _, q := range results[1].Queries {
+		require.Equal(t, 250, q.During.Runs[0].Deliveries)
+	}
 }
 
 func TestSweepOnASlowDisk(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,6 +27,7 @@ type Load struct {
 	Topology *Topology
 	pool     *payload.Pool
 	start    time.Time
+	dueOrder []int // each message's place in a shuffled Schedule
 
 	publishers  []*publisher
 	consumers   []*consumer
@@ -49,11 +51,25 @@ func NewLoad(ctx context.Context, target Target, w Workload) (context.Context, *
 		publishLogs: make([]publishLog, w.Publishers), queueLogs: make([]queueLog, w.Queues),
 		arrived: make(chan struct{}, 1),
 	}
+	if w.variant.Schedule.Shuffled {
+		l.dueOrder = rand.New(rand.NewPCG(0, 0)).Perm(w.Messages)
+	}
 	ctx, l.Fail = context.WithCancelCause(ctx)
 	return ctx, l
 }
 
 func (l *Load) now() time.Duration { return time.Since(l.start) }
+
+// deliverableAt returns when message n may be delivered, if it is sent at the given time.
+func (l *Load) deliverableAt(n int, sent time.Duration) time.Duration {
+	s := &l.variant.Schedule
+	if s.Hold == "" {
+		return sent
+	} else if s.Shuffled {
+		n = l.dueOrder[n]
+	}
+	return s.First + time.Duration(n)*time.Second/time.Duration(s.Rate)
+}
 
 // setUp declares the queues and connects the publishers.
 func (l *Load) setUp(ctx context.Context) error {
@@ -85,7 +101,7 @@ func (l *Load) ConnectConsumers(ctx context.Context) error {
 func (l *Load) startConsumers() {
 	for _, c := range l.consumers {
 		l.consuming.Go(func() {
-			if err := c.run(); err != nil {
+			if err := c.conn.run(); err != nil {
 				l.Fail(fmt.Errorf("consuming: %w", err))
 			}
 		})
@@ -141,15 +157,44 @@ func (l *Load) publish(ctx context.Context) error {
 // awaitDeliveries waits for the outstanding deliveries. A stall is not an error here: the verdict reports
 // the missing messages as lost.
 func (l *Load) awaitDeliveries(ctx context.Context) error {
-	sent := 0
-	for _, p := range l.publishLogs {
-		sent += p.sent
+	expected := 0
+	for id, p := range l.publishLogs {
+		if l.variant.FirstQueueOnly {
+			expected += l.share(id, p.sent, 0)
+		} else {
+			expected += p.sent * l.copies()
+		}
 	}
-	if l.missing.Add(int64(sent*l.copies())) <= 0 {
+	if l.missing.Add(int64(expected)) <= 0 {
 		return nil
 	}
 	if err := l.await(ctx, l.arrived); !errors.Is(err, errStalled) {
 		return err
+	}
+	return nil
+}
+
+// resendChecks is about how many messages resend sends.
+const resendChecks = 100
+
+// resend publishes some of the messages again, from the oldest to the newest. The verdict finds them doubled unless the
+// broker deduplicates them.
+func (l *Load) resend(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, l.target.patience())
+	defer cancel()
+	c, err := l.target.protocol().dialPublisher(ctx, l)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	sent := l.publishLogs[0].sent
+	for sequence := 0; sequence < sent; sequence += sent/resendChecks + 1 {
+		if err := c.send(c.appendMessage(nil, l.ordinal(0, sequence), payload.Stamp{Sequence: sequence})); err != nil {
+			return err
+		}
+		if _, err := c.readConfirm(); err != nil {
+			return fmt.Errorf("publishing a duplicate: %w", err)
+		}
 	}
 	return nil
 }
@@ -204,7 +249,7 @@ func (l *Load) await(ctx context.Context, event <-chan struct{}) error {
 func (l *Load) Finish(ctx context.Context, err error) (Verdict, error) {
 	for _, c := range l.consumers {
 		if err == nil {
-			err = c.cancel()
+			err = c.conn.cancel()
 		}
 	}
 	if err != nil {
@@ -219,7 +264,7 @@ func (l *Load) Finish(ctx context.Context, err error) (Verdict, error) {
 		l.queueLogs[i].left = messages
 	}
 	for _, c := range l.consumers {
-		c.Close()
+		c.conn.Close()
 	}
 	l.Fail(nil)
 	if err = errors.Join(err, removeErr); err != nil {

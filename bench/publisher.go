@@ -6,8 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/spoormq/spoor/amqp/wire"
-	"github.com/spoormq/spoor/bench/client"
 	"github.com/spoormq/spoor/bench/payload"
 	"github.com/spoormq/spoor/internal/notify"
 )
@@ -20,14 +18,13 @@ const writeBytes = 64 << 10
 // switch per message.
 type publisher struct {
 	*Load
-	*client.Conn
-	id int
+	conn publisherConn
+	id   int
 
 	// Used by the sending goroutine.
-	bodies payload.Stamper
-	out    []byte
-	batch  []pending
-	lag    *Histogram
+	out   []byte
+	batch []pending
+	lag   *Histogram
 
 	// Used by the receiving goroutine.
 	latency  *Histogram
@@ -46,19 +43,14 @@ type pending struct {
 }
 
 func newPublisher(ctx context.Context, l *Load, id int) (*publisher, error) {
-	var mode wire.Method = &wire.ConfirmSelect{}
-	if l.Transactions {
-		mode = &wire.TxSelect{}
-	}
-	c, err := l.target.dial(ctx, mode)
+	c, err := l.target.protocol().dialPublisher(ctx, l)
 	if err != nil {
 		return nil, err
 	}
 	l.publishLogs[id].refused = map[int]bool{}
 	return &publisher{
-		Load: l, Conn: c, id: id, log: &l.publishLogs[id],
-		bodies: payload.Stamper{Pool: l.pool},
-		lag:    NewHistogram(), latency: NewHistogram(), answered: make(chan struct{}, 1),
+		Load: l, conn: c, id: id, log: &l.publishLogs[id],
+		lag: NewHistogram(), latency: NewHistogram(), answered: make(chan struct{}, 1),
 	}, nil
 }
 
@@ -73,19 +65,17 @@ func (p *publisher) run(ctx context.Context) error {
 		for ctx.Err() == nil {
 			if err := p.receive(); err != nil {
 				fail(err)
-				p.Abort()
+				p.conn.Abort()
 			}
 		}
 	})
 	err := p.fillWindow(ctx)
 	if err != nil {
 		fail(err)
-		p.Abort()
+		p.conn.Abort()
 		err = context.Cause(ctx)
 	} else {
-		// The close-ok, or failing that the deadline, ends the receiver.
-		_ = p.Socket.SetDeadline(time.Now().Add(time.Second))
-		_ = p.Write(client.CloseFrame())
+		p.conn.stopReading()
 	}
 	receiver.Wait()
 	fail(nil)
@@ -134,11 +124,11 @@ func (p *publisher) runSynchronously(ctx context.Context) error {
 			}
 		}
 		if p.unconfirmed == 0 {
-			p.Close()
+			p.conn.Close()
 			return nil
 		}
 		if p.Transactions {
-			p.out = wire.AppendMethod(p.out, client.Channel, &wire.TxCommit{})
+			p.out = p.conn.appendCommit(p.out)
 		}
 		if err := p.flush(); err != nil {
 			return err
@@ -179,8 +169,7 @@ func (p *publisher) encodeBatch(ctx context.Context, room int) int {
 			p.lag.Record(now - at)
 		}
 		n := p.ordinal(p.id, sequence)
-		p.out = append(p.out, p.Topology.publishes[n%len(p.Topology.publishes)]...)
-		p.out = p.bodies.AppendContent(p.out, p.FrameMax, n, payload.Stamp{Publisher: p.id, Sequence: sequence, At: at})
+		p.out = p.conn.appendMessage(p.out, n, payload.Stamp{Publisher: p.id, Sequence: sequence, At: p.deliverableAt(n, at)})
 		p.batch = append(p.batch, pending{at: at})
 	}
 
@@ -211,30 +200,19 @@ func (p *publisher) due(sequence int) time.Duration {
 
 func (p *publisher) flush() error {
 	p.progress.Add(1)
-	err := p.Write(p.out)
+	err := p.conn.send(p.out)
 	p.out = p.out[:0]
 	return err
 }
 
-// receive reads one ack, nack or commit-ok.
 func (p *publisher) receive() error {
-	m, err := p.ReadMethod()
+	c, err := p.conn.readConfirm()
 	if err != nil {
 		return err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch m := m.(type) {
-	case *wire.BasicAck:
-		return p.handleConfirm(m.DeliveryTag, m.Multiple, false)
-	case *wire.BasicNack:
-		return p.handleConfirm(m.DeliveryTag, m.Multiple, true)
-	case *wire.TxCommitOk:
-		if p.Transactions {
-			return p.handleConfirm(uint64(p.log.sent), true, false)
-		}
-	}
-	return client.Unexpected(m)
+	return p.handleConfirm(c.tag, c.multiple, c.refused)
 }
 
 // handleConfirm accepts confirms in any order, as RabbitMQ sends them, but only one for each message.

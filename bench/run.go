@@ -6,15 +6,15 @@ import (
 	"errors"
 	"time"
 
-	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/bench/client"
 	"github.com/spoormq/spoor/bench/process"
+	"github.com/spoormq/spoor/internal/notify"
 )
 
 // Target is a broker that is running.
 type Target struct {
 	// URL is amqp[s]://user:password@host:port/vhost. The login defaults to guest and
-	// the virtual host to "/".
+	// the virtual host to "/". With valkey://host:port, the queues are streams with consumer groups.
 	URL string
 	// PID is the broker's process on this machine, or 0 to leave its CPU unmeasured.
 	PID int
@@ -46,10 +46,6 @@ func (t Target) Validate() error {
 }
 
 func (t Target) patience() time.Duration { return cmp.Or(t.Patience, client.DefaultTimeout) }
-
-func (t Target) dial(ctx context.Context, setup ...wire.Method) (*client.Conn, error) {
-	return client.Dial(ctx, t.URL, t.patience(), setup...)
-}
 
 // Result is what one run measured. Its figures mean little unless the Verdict is a pass.
 type Result struct {
@@ -105,8 +101,57 @@ func Run(ctx context.Context, target Target, w Workload) (Result, error) {
 
 // Run publishes and consumes at the same time, and then calls Finish.
 func (l *Load) Run(ctx context.Context) (Result, error) {
-	r := Result{Workload: l.Workload}
-	cpu, err := l.drive(ctx, &r.Log)
+	var u usage
+	err := l.setUp(ctx)
+	if err == nil {
+		err = l.ConnectConsumers(ctx)
+	}
+	if err == nil {
+		u, err = l.measure(ctx, func() error {
+			l.start = time.Now()
+			l.startConsumers()
+			if err := l.publish(ctx); err != nil {
+				return err
+			}
+			return l.awaitDeliveries(ctx)
+		})
+	}
+	if err == nil && l.variant.Deduplicate {
+		err = l.resend(ctx)
+	}
+	return l.result(ctx, u, 0, err)
+}
+
+// RunBacklog publishes everything, calls prepare with the time of the first publish, consumes, and calls Finish. The
+// result's time and CPU cover only the consuming, which for a Schedule begins when the first message falls due.
+func (l *Load) RunBacklog(ctx context.Context, prepare func(began time.Time) error) (Result, error) {
+	var u usage
+	_, _, err := l.Fill(ctx)
+	if err == nil {
+		err = l.ConnectConsumers(ctx)
+	}
+	if err == nil {
+		err = prepare(l.start)
+	}
+	if s := l.variant.Schedule; err == nil && s.Hold != "" {
+		err = notify.Sleep(ctx, s.First-scheduleLead-l.now())
+	}
+	from := l.now()
+	if err == nil {
+		u, err = l.measure(ctx, func() error {
+			from = l.now()
+			return l.Drain(ctx)
+		})
+	}
+	return l.result(ctx, u, from, err)
+}
+
+// scheduleLead lets the consumers subscribe before the first message falls due.
+const scheduleLead = 20 * time.Millisecond
+
+// result calls Finish, and sums up a run that was measured from the given time.
+func (l *Load) result(ctx context.Context, u usage, from time.Duration, err error) (Result, error) {
+	r := Result{Workload: l.Workload, Log: u.log}
 	if r.Verdict, err = l.Finish(ctx, err); err != nil {
 		return Result{}, err
 	}
@@ -114,53 +159,39 @@ func (l *Load) Run(ctx context.Context) (Result, error) {
 	for _, p := range l.publishers {
 		r.Confirmed += p.log.confirmed()
 		r.Refused += len(p.log.refused)
-		r.Elapsed = max(r.Elapsed, p.last)
+		r.Elapsed = max(r.Elapsed, p.last-from)
 		toConfirm.add(p.latency)
 		lag.add(p.lag)
 	}
 	for _, c := range l.consumers {
 		r.Deliveries += c.deliveries
-		r.Elapsed = max(r.Elapsed, c.last)
+		r.Elapsed = max(r.Elapsed, c.last-from)
 		toDelivery.add(c.latency)
 	}
 	r.ToConfirm, r.ToDelivery, r.SendLag = toConfirm.Latency(), toDelivery.Latency(), lag.Latency()
 	if r.Deliveries > 0 {
 		r.Rate = float64(r.Deliveries) / r.Elapsed.Seconds()
-		r.BrokerCPU = cpu.Broker / time.Duration(r.Deliveries)
-		r.GeneratorCPU = cpu.Generator / time.Duration(r.Deliveries)
+		r.BrokerCPU = u.cpu.Broker / time.Duration(r.Deliveries)
+		r.GeneratorCPU = u.cpu.Generator / time.Duration(r.Deliveries)
 	}
 	return r, nil
 }
 
-// drive publishes and consumes at once, and returns the CPU time that this took.
-func (l *Load) drive(ctx context.Context, log *LogWork) (cpu process.CPUTimes, err error) {
-	if err := l.setUp(ctx); err != nil {
-		return cpu, err
-	}
-	if err := l.ConnectConsumers(ctx); err != nil {
-		return cpu, err
-	}
+// usage is what the measured part of a run took.
+type usage struct {
+	cpu process.CPUTimes
+	log LogWork
+}
+
+func (l *Load) measure(ctx context.Context, work func() error) (usage, error) {
 	logBefore, err := l.target.launched.Scrape(ctx)
 	if err != nil {
-		return cpu, err
+		return usage{}, err
 	}
-	before, err := process.ReadCPU(l.target.PID, l.target.otherPIDs...)
+	cpu, err := process.MeasureCPU(work, l.target.PID, l.target.otherPIDs...)
 	if err != nil {
-		return cpu, err
-	}
-	l.start = time.Now()
-	l.startConsumers()
-	if err := l.publish(ctx); err != nil {
-		return cpu, err
-	}
-	if err := l.awaitDeliveries(ctx); err != nil {
-		return cpu, err
-	}
-	after, err := process.ReadCPU(l.target.PID, l.target.otherPIDs...)
-	if err != nil {
-		return cpu, err
+		return usage{}, err
 	}
 	logAfter, err := l.target.launched.Scrape(ctx)
-	*log = logWork(logBefore, logAfter)
-	return process.CPUTimes{Broker: after.Broker - before.Broker, Generator: after.Generator - before.Generator}, err
+	return usage{cpu, logWork(logBefore, logAfter)}, err
 }

@@ -18,6 +18,7 @@ type Topology struct {
 	exchange string // the default exchange, unless the workload fans out
 	external bool   // the exchange is the workload's topicExchange, which the run neither declares nor deletes
 	Queues   []string
+	variant  Variant
 	// publishes are the encoded basic.publish frames, used round-robin.
 	publishes [][]byte
 	declared  int // how many queues may exist on the broker; -1 if the exchange cannot exist either
@@ -37,7 +38,7 @@ func topicKeys() []string {
 
 // NewTopology chooses the names for a workload.
 func NewTopology(w *Workload) *Topology {
-	t := &Topology{prefix: "spoor-bench-" + strings.ToLower(rand.Text()[:10]), declared: -1}
+	t := &Topology{prefix: "spoor-bench-" + strings.ToLower(rand.Text()[:10]), variant: w.variant, declared: -1}
 	for i := range w.Queues {
 		t.Queues = append(t.Queues, t.prefix+"-"+strconv.Itoa(i))
 	}
@@ -45,8 +46,10 @@ func NewTopology(w *Workload) *Topology {
 	switch {
 	case w.topicExchange != "":
 		t.exchange, t.external, keys = w.topicExchange, true, topicKeys()
-	case w.FanOut:
+	case w.FanOut || w.variant.Schedule.Hold == Delay:
 		t.exchange, keys = t.prefix, []string{""}
+	case w.variant.Schedule.Hold == TTL:
+		keys = []string{t.prefix} // the queue in which the messages expire
 	}
 	for _, key := range keys {
 		t.publishes = append(t.publishes, wire.AppendMethod(nil, client.Channel, &wire.BasicPublish{Exchange: t.exchange, RoutingKey: key}))
@@ -56,24 +59,7 @@ func NewTopology(w *Workload) *Topology {
 
 // Declare creates the exchange, the queues and their bindings.
 func (t *Topology) Declare(ctx context.Context, target Target, queueType string) error {
-	c, err := target.dial(ctx)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-
-	t.declared = 0
-	if t.exchange != "" && !t.external {
-		err = c.Do(&wire.ExchangeDeclare{Exchange: t.exchange, Type: "fanout", Durable: true})
-	}
-	for ; err == nil && t.declared < len(t.Queues); t.declared++ {
-		queue := t.Queues[t.declared]
-		err = c.Do(&wire.QueueDeclare{Queue: queue, Durable: true, Arguments: client.QueueArguments(queueType)})
-		if err == nil && t.exchange != "" {
-			err = c.Do(&wire.QueueBind{Queue: queue, Exchange: t.exchange, RoutingKey: everyTopicKey})
-		}
-	}
-	return err
+	return target.protocol().declare(ctx, t, queueType)
 }
 
 // Remove deletes what Declare created, even after ctx has ended. It returns how many messages each queue
@@ -82,26 +68,8 @@ func (t *Topology) Remove(ctx context.Context, target Target) (left []int, err e
 	if t.declared < 0 {
 		return nil, nil
 	}
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("removing %s*, which is left to delete by hand: %w", t.prefix, err)
-		}
-	}()
-	c, err := target.dial(context.WithoutCancel(ctx))
-	if err != nil {
-		return left, err
-	}
-	defer c.Close()
-
-	for _, queue := range t.Queues[:t.declared] {
-		deleted, err := client.Call[*wire.QueueDeleteOk](c, &wire.QueueDelete{Queue: queue})
-		if err != nil {
-			return left, err
-		}
-		left = append(left, int(deleted.Messages))
-	}
-	if t.exchange != "" && !t.external {
-		err = c.Do(&wire.ExchangeDelete{Exchange: t.exchange})
+	if left, err = target.protocol().remove(context.WithoutCancel(ctx), t); err != nil {
+		err = fmt.Errorf("removing %s*, which is left to delete by hand: %w", t.prefix, err)
 	}
 	return left, err
 }

@@ -89,6 +89,15 @@ func verdictOf(w *Workload, publishers []publishLog, queues []queueLog) (v Verdi
 	stride, left := w.stride(), 0
 	for queue, q := range queues {
 		v.Altered += q.altered
+		if queue >= w.consumedQueues() {
+			sent := 0
+			for id, p := range publishers {
+				sent += w.share(id, p.sent, queue)
+			}
+			v.Lost -= min(q.left, sent)
+			v.Doubled += max(q.left-sent, 0)
+			continue
+		}
 		left += q.left
 		for publisher, spans := range q.arrivals {
 			var p publishLog
@@ -109,7 +118,7 @@ func verdictOf(w *Workload, publishers []publishLog, queues []queueLog) (v Verdi
 						if !p.refused[sequence] {
 							v.Lost--
 						}
-						if sequence < highest {
+						if sequence < highest && w.variant.Schedule.Hold == "" {
 							v.Reordered++
 						}
 						highest = max(highest, sequence)

@@ -43,6 +43,7 @@ type Workload struct {
 	Duration time.Duration `json:"duration_ns"`
 
 	topicExchange string
+	variant       Variant
 }
 
 // ThroughTopicExchange returns w with its messages fanned out through an existing topic exchange.
@@ -136,6 +137,25 @@ func (w *Workload) ordinal(publisher, sequence int) int {
 // quota is a publisher's share of the messages.
 func (w *Workload) quota(publisher int) int {
 	return (w.Messages - publisher + w.Publishers - 1) / w.Publishers
+}
+
+// consumedQueues is how many of the queues, from the first, have a consumer.
+func (w *Workload) consumedQueues() int {
+	if w.variant.FirstQueueOnly {
+		return 1
+	}
+	return w.Queues
+}
+
+// share is how many of a publisher's first messages belong in a queue.
+func (w *Workload) share(publisher, sent, queue int) int {
+	stride := w.stride()
+	for first := range min(stride, sent) {
+		if w.routes(publisher, first, queue) {
+			return (sent - first + stride - 1) / stride
+		}
+	}
+	return 0
 }
 
 // routes reports whether a message belongs in a queue.

@@ -2,22 +2,26 @@
 
 # WORKLOAD is all, or a comma-separated list of names. PEER is a program that starts the peer, the broker
 # to compare with. PEER_URL names a running peer instead, and PEER_PID adds its CPU time. With PEER= and
-# no PEER_URL, Spoor runs alone.
+# no PEER_URL, it is left out. VALKEY is a program that starts Valkey, the second peer, and VALKEY= leaves
+# that out. PATHS is all, or some of the names in spoor bench paths --help.
 WORKLOAD ?= all
 PEER ?= bench/rabbitmq.sh
+VALKEY ?= bench/valkey.sh
+PATHS ?= all
 BENCH_DIR ?= bin
 BENCH_OUT ?= bin/bench
 
 BENCH_STARTED_PEER = $(if $(PEER),--peer '$(PEER)')
 BENCH_PEER = $(if $(PEER_URL),--peer-url '$(PEER_URL)' $(if $(PEER_PID),--peer-pid $(PEER_PID)),$(BENCH_STARTED_PEER))
+BENCH_VALKEY = $(if $(VALKEY),--valkey '$(VALKEY)')
 
 # A target bench-NAME saves NAME.txt and NAME.json, and a sweep NAME.svg too.
 BENCH_SAVED = $(BENCH_OUT)/$(@:bench-%=%)
 BENCH_COMMON = --dir '$(BENCH_DIR)' --save '$(BENCH_SAVED)' $(BENCH_FLAGS)
 BENCH_PLOT = bin/plot $(@:bench-%=%) '$(BENCH_SAVED).json' '$(BENCH_SAVED).svg'
 
-.PHONY: bench bench-tools bench-rates bench-scale bench-latency bench-prefetch bench-fsync bench-perftest \
-	bench-endure bench-generator bench-cluster lint-plot
+.PHONY: bench bench-tools bench-rates bench-paths bench-queries bench-scale bench-latency \
+	bench-prefetch bench-fsync bench-perftest bench-endure bench-generator bench-cluster lint-plot
 
 # The benchmarks run one at a time, even with -j.
 bench:
@@ -30,7 +34,13 @@ bench-tools: build
 	@mkdir -p '$(BENCH_OUT)'
 
 bench-rates: bench-tools
-	@bin/spoor bench compare --workload $(WORKLOAD) --duration 3s $(BENCH_PEER) $(BENCH_COMMON)
+	@bin/spoor bench compare --workload $(WORKLOAD) --duration 3s $(BENCH_PEER) $(BENCH_VALKEY) $(BENCH_COMMON)
+
+bench-paths: bench-tools
+	@bin/spoor bench paths --path $(PATHS) $(BENCH_STARTED_PEER) $(BENCH_VALKEY) $(BENCH_COMMON)
+
+bench-queries: bench-tools
+	@bin/spoor bench queries $(BENCH_COMMON)
 
 # RabbitMQ is installed first, so that the installation does not count towards its start-up time.
 bench-scale: bench-tools

@@ -1,5 +1,5 @@
-// Package client is a minimal AMQP 0-9-1 client for generating load. Callers encode and batch their own
-// frames, so that a message costs little CPU and a benchmark measures the broker and not the client.
+// Package client has minimal clients of AMQP 0-9-1 and of Valkey, for generating load. Callers encode and batch their
+// own frames, so that a message costs little CPU and a benchmark measures the broker and not the client.
 //
 // It is not a promised API.
 package client
@@ -7,10 +7,7 @@ package client
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
-	"errors"
 	"fmt"
-	"net"
 	"net/url"
 	"strings"
 	"time"
@@ -36,36 +33,9 @@ const (
 // Conn is a connection with one channel and no heartbeats. One goroutine may read while others write,
 // provided that each write contains whole frames.
 type Conn struct {
-	Socket       net.Conn
-	source       *timedReader
-	Frames       *wire.Reader
-	FrameMax     uint32
-	Timeout      time.Duration
-	stopWatching func() bool
-}
-
-// timedReader reads the clock once for all the messages that come in one read.
-type timedReader struct {
-	socket   net.Conn
-	lastRead time.Time
-}
-
-func (r *timedReader) Read(b []byte) (int, error) {
-	n, err := r.socket.Read(b)
-	r.lastRead = time.Now()
-	return n, err
-}
-
-// LastRead returns when the latest read from the socket returned.
-func (c *Conn) LastRead() time.Time { return c.source.lastRead }
-
-// ParseURL checks a broker's URL. Its error omits the URL, which may contain a password.
-func ParseURL(brokerURL string) (*url.URL, error) {
-	u, err := url.Parse(brokerURL)
-	if err != nil || (u.Scheme != "amqp" && u.Scheme != "amqps") || u.Hostname() == "" || u.RawQuery != "" {
-		return nil, errors.New("the broker's URL must look like amqp[s]://user:password@host:port/vhost")
-	}
-	return u, nil
+	*Stream
+	Frames   *wire.Reader
+	FrameMax uint32
 }
 
 // Dial connects, logs in and opens the channel. It then calls Do with any setup requests. The connection is
@@ -75,18 +45,11 @@ func Dial(ctx context.Context, brokerURL string, timeout time.Duration, setup ..
 	if err != nil {
 		return nil, err
 	}
-	tcp := &net.Dialer{Timeout: timeout}
-	connect, port := tcp.DialContext, "5672"
-	if u.Scheme == "amqps" {
-		connect, port = (&tls.Dialer{NetDialer: tcp}).DialContext, "5671"
-	}
-	socket, err := connect(ctx, "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port)))
+	stream, err := dialStream(ctx, u, timeout)
 	if err != nil {
-		return nil, fmt.Errorf("cannot reach the broker: %w; check that it runs, and that this is its AMQP port", err)
+		return nil, err
 	}
-	source := &timedReader{socket: socket}
-	c := &Conn{Socket: socket, source: source, Frames: wire.NewReader(source), Timeout: timeout}
-	c.stopWatching = context.AfterFunc(ctx, func() { socket.Close() })
+	c := &Conn{Stream: stream, Frames: wire.NewReader(stream)}
 	if err := c.handshake(u); err != nil {
 		c.Abort()
 		return nil, fmt.Errorf("logging in to %s: %w", u.Host, err)
@@ -171,12 +134,6 @@ func RoundTrip[Reply wire.Method](c *Conn, frames []byte) (reply Reply, err erro
 	return reply, c.Socket.SetDeadline(time.Time{})
 }
 
-// Write sends encoded frames.
-func (c *Conn) Write(frames []byte) error {
-	_, err := c.Socket.Write(frames)
-	return err
-}
-
 // ReadFrame returns the payload of the next frame, which must be of the given type.
 func (c *Conn) ReadFrame(frameType byte) ([]byte, error) {
 	for {
@@ -243,10 +200,4 @@ func (c *Conn) Close() {
 	c.Timeout = min(c.Timeout, time.Second)
 	_, _ = RoundTrip[*wire.ConnectionCloseOk](c, CloseFrame())
 	c.Abort()
-}
-
-// Abort closes the socket without the AMQP close handshake.
-func (c *Conn) Abort() {
-	c.stopWatching()
-	c.Socket.Close()
 }

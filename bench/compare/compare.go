@@ -1,6 +1,7 @@
 // Package compare measures brokers side by side: rates and latency (compare.go, perftest.go), three-node
 // clusters and failover (cluster.go), memory and restart time at scale (scale.go, backlog.go, crowd.go),
-// long runs (endure.go), and the disk's own limits (disk.go).
+// long runs (endure.go), the CPU cost of other features (paths.go), history queries (queries.go),
+// and the disk's own limits (disk.go).
 //
 // It is not a promised API.
 package compare
@@ -8,7 +9,6 @@ package compare
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -58,7 +58,7 @@ type Comparison struct {
 	// Progress is called after each run, with round 0 for the warm-up.
 	Progress func(contender string, round int, r bench.Result)
 
-	launched map[*process.Launcher]*process.Broker
+	brokers
 	// fellBehind has, for each contender, a paced workload that it could not keep up with.
 	fellBehind map[string]bench.Workload
 }
@@ -73,10 +73,10 @@ const (
 // is an error. A contender that fell behind a paced load skips that load at higher rates, and gets a
 // Summary with no runs.
 func (c *Comparison) Compare(ctx context.Context, w bench.Workload) ([]Summary, error) {
-	if c.launched == nil {
-		c.launched, c.fellBehind = map[*process.Launcher]*process.Broker{}, map[string]bench.Workload{}
+	if c.fellBehind == nil {
+		c.fellBehind = map[string]bench.Workload{}
 	}
-	if err := c.discard(func(l *process.Launcher) bool { return l.Spoor }); err != nil {
+	if err := c.discardSpoors(); err != nil {
 		return nil, err
 	}
 	runs := make([][]bench.Result, len(c.Contenders))
@@ -106,8 +106,6 @@ func (c *Comparison) Compare(ctx context.Context, w bench.Workload) ([]Summary, 
 	return summaries, nil
 }
 
-// runContender keeps a launched broker suspended outside its own runs, so that its deferred work, such as
-// compaction, slows its own next run and not another broker's.
 func (c *Comparison) runContender(ctx context.Context, contender Contender, w bench.Workload, warmUp bool) (r bench.Result, err error) {
 	w.QueueType = contender.QueueType
 	run := runChecked
@@ -116,22 +114,11 @@ func (c *Comparison) runContender(ctx context.Context, contender Contender, w be
 	} else if c.PerfTest != "" {
 		run = c.runPerfTest
 	}
-	if contender.Launcher == nil {
-		return run(ctx, contender.Target, w)
-	}
-
-	p := c.launched[contender.Launcher]
-	if p == nil {
-		if p, err = contender.Launcher.Launch(ctx); err != nil {
-			return r, err
-		}
-		c.launched[contender.Launcher] = p
-	}
-	if err := p.Resume(); err != nil {
-		return r, err
-	}
-	defer func() { err = errors.Join(err, p.Suspend()) }()
-	return run(ctx, bench.LaunchedTarget(p), w)
+	err = c.use(ctx, contender, func(target bench.Target, _ *process.Broker) (err error) {
+		r, err = run(ctx, target, w)
+		return err
+	})
+	return r, err
 }
 
 // runChecked is bench.Run with a failed verdict as an error.
@@ -141,19 +128,6 @@ func runChecked(ctx context.Context, target bench.Target, w bench.Workload) (ben
 }
 
 func warmUpFor(w bench.Workload) time.Duration { return min(max(w.Duration/3, 1), longestWarmUp) }
-
-// Close ends the brokers that were launched, and removes their data.
-func (c *Comparison) Close() error { return c.discard(func(*process.Launcher) bool { return true }) }
-
-func (c *Comparison) discard(which func(*process.Launcher) bool) (err error) {
-	for launcher, p := range c.launched {
-		if which(launcher) {
-			err = errors.Join(err, p.Discard())
-			delete(c.launched, launcher)
-		}
-	}
-	return err
-}
 
 func summarize(contender string, runs []bench.Result) Summary {
 	return Summary{

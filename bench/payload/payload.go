@@ -61,9 +61,8 @@ type Pool struct {
 // NewPool returns the bodies for up to the given number of messages: JSON documents, or random bytes.
 func NewPool(json bool, size, messages int) *Pool {
 	p := &Pool{json: json, size: size, crc: crc32.MakeTable(crc32.Castagnoli)}
-	p.Properties = field.AppendProperties(nil, &field.Properties{
-		Present: field.HasContentType | field.HasDeliveryMode, ContentType: p.contentType(), DeliveryMode: client.Persistent,
-	})
+	properties := p.BaseProperties()
+	p.Properties = field.AppendProperties(nil, &properties)
 	frames := wire.AppendContent(nil, client.Channel, 0, p.Properties, make([]byte, size))
 	p.opening, p.closing = bytes.Clone(frames[:len(frames)-size-1]), frames[len(frames)-1]
 	source := rand.NewChaCha8([32]byte{}) // every run sends the same bytes
@@ -77,6 +76,11 @@ func NewPool(json bool, size, messages int) *Pool {
 		p.tails, p.sums = append(p.tails, tail), append(p.sums, crc32.Checksum(tail, p.crc))
 	}
 	return p
+}
+
+// BaseProperties returns the properties that every message has.
+func (p *Pool) BaseProperties() field.Properties {
+	return field.Properties{Present: field.HasContentType | field.HasDeliveryMode, ContentType: p.contentType(), DeliveryMode: client.Persistent}
 }
 
 func (p *Pool) headSize() int {
@@ -123,11 +127,13 @@ func (s *Stamper) AppendContent(out []byte, frameMax uint32, n int, st Stamp) []
 	if s.size+wire.FrameOverhead > int(frameMax) {
 		return wire.AppendContent(out, client.Channel, frameMax, s.Properties, s.Body(n, st))
 	}
+	return append(s.AppendBody(append(out, s.opening...), n, st), s.closing)
+}
+
+// AppendBody appends the pool's nth body with the given stamp.
+func (s *Stamper) AppendBody(out []byte, n int, st Stamp) []byte {
 	n %= len(s.tails)
-	out = append(out, s.opening...)
-	out = append(out, s.head(st, s.sums[n])...)
-	out = append(out, s.tails[n]...)
-	return append(out, s.closing)
+	return append(append(out, s.head(st, s.sums[n])...), s.tails[n]...)
 }
 
 func (s *Stamper) head(st Stamp, tailSum uint32) []byte {

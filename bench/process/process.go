@@ -19,6 +19,7 @@ import (
 
 	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/bench/client"
+	"github.com/spoormq/spoor/wal/logdir"
 )
 
 // A Launcher starts a broker on a temporary data directory.
@@ -31,6 +32,8 @@ type Launcher struct {
 	Dir string
 	// Spoor means that the broker has Spoor's metrics and data directory layout.
 	Spoor bool
+	// Valkey means that the broker speaks Valkey's protocol, and not AMQP.
+	Valkey bool
 }
 
 // Spoor returns a launcher for this executable. serve is its subcommand, with any extra flags.
@@ -46,6 +49,14 @@ func Peer(dir string, port int, program string) (*Launcher, error) {
 	_, err := exec.LookPath(program)
 	return &Launcher{Dir: dir, Port: port, Command: func(dir string, port int) []string {
 		return []string{program, dir, strconv.Itoa(port), "0"}
+	}}, err
+}
+
+// Valkey returns a launcher for a Valkey. program takes the arguments of bench/valkey.sh.
+func Valkey(dir string, port int, program string) (*Launcher, error) {
+	_, err := exec.LookPath(program)
+	return &Launcher{Dir: dir, Port: port, Valkey: true, Command: func(dir string, port int) []string {
+		return []string{program, dir, strconv.Itoa(port)}
 	}}, err
 }
 
@@ -96,8 +107,13 @@ func (p *Broker) Serve(ctx context.Context) error {
 
 // AwaitLogin returns once a client can log in.
 func (p *Broker) AwaitLogin(ctx context.Context) error {
-	return p.Retry(ctx, func(ctx context.Context) error {
-		c, err := p.Dial(ctx)
+	return p.Retry(ctx, func(ctx context.Context) (err error) {
+		var c interface{ Close() }
+		if p.launcher.Valkey {
+			c, err = client.DialValkey(ctx, p.URL(), client.DefaultTimeout)
+		} else {
+			c, err = p.Dial(ctx)
+		}
 		if err == nil {
 			p.StartTime = time.Since(p.began)
 			c.Close()
@@ -134,8 +150,34 @@ func (p *Broker) Start() error {
 
 func (p *Broker) outputPath() string { return filepath.Join(p.dir, "output") }
 
-// URL returns the broker's AMQP URL.
-func (p *Broker) URL() string { return "amqp://" + p.address }
+// URL returns the URL for the broker's clients.
+func (p *Broker) URL() string {
+	if p.launcher.Valkey {
+		return client.ValkeyScheme + "://" + p.address
+	}
+	return "amqp://" + p.address
+}
+
+// Segments returns the numbers of the log's segments that are not archived, in order. It returns none if p is nil or
+// is not a Spoor.
+func (p *Broker) Segments() (numbers []uint64, _ error) {
+	if p == nil || !p.launcher.Spoor {
+		return nil, nil
+	}
+	files, err := os.ReadDir(filepath.Join(p.DataDir, "log"))
+	for _, file := range files {
+		if n, ok := logdir.ParseNumberName(file.Name()); ok {
+			numbers = append(numbers, n)
+		}
+	}
+	if err == nil && numbers == nil {
+		err = fmt.Errorf("the log in %s has no segments", p.DataDir)
+	}
+	return numbers, err
+}
+
+// Program returns the path of the broker's executable.
+func (p *Broker) Program() string { return p.cmd.Path }
 
 // PID returns the process id of the latest start.
 func (p *Broker) PID() int { return p.cmd.Process.Pid }
@@ -189,6 +231,22 @@ func (p *Broker) Kill() {
 		p.SendKill()
 		<-p.exited
 	}
+}
+
+// Stop sends SIGTERM, and waits for a clean end.
+func (p *Broker) Stop(ctx context.Context) error {
+	if err := p.cmd.Process.Signal(syscall.SIGTERM); err != nil {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-p.exited:
+	}
+	if !p.cmd.ProcessState.Success() {
+		return fmt.Errorf("%s ended with %v when it was stopped", p.cmd.Path, p.cmd.ProcessState)
+	}
+	return nil
 }
 
 // Suspend freezes the process.

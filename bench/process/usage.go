@@ -5,9 +5,10 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
 )
 
-// clockTick is the unit of CPU time in /proc.
+// clockTick is the unit of CPU time in /proc, which is the only source for children that have ended.
 const clockTick = 10 * time.Millisecond
 
 // CPUTimes is the user and system time of a broker with its descendants, and of this process.
@@ -25,16 +26,35 @@ func ReadCPU(brokerPID int, otherPIDs ...int) (cpu CPUTimes, err error) {
 			return cpu, err
 		}
 		for _, p := range tree {
-			cpu.Broker += time.Duration(int(p.UTime+p.STime)+p.CUTime+p.CSTime) * clockTick
+			cpu.Broker += cpuClock(p) + time.Duration(p.CUTime+p.CSTime)*clockTick
 		}
 	}
-	self, err := procfs.Self()
-	if err != nil {
-		return cpu, err
-	}
-	own, err := self.Stat()
-	cpu.Generator = time.Duration(own.UTime+own.STime) * clockTick
+	var own unix.Timespec
+	err = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &own)
+	cpu.Generator = time.Duration(own.Nano())
 	return cpu, err
+}
+
+// cpuClock reads a process's CPU clock, which counts nanoseconds. Its id is what Linux's clock_getcpuclockid returns.
+func cpuClock(p procfs.ProcStat) time.Duration {
+	var t unix.Timespec
+	if err := unix.ClockGettime(int32(^p.PID<<3|2), &t); err != nil { // the process has just ended
+		return time.Duration(p.UTime+p.STime) * clockTick
+	}
+	return time.Duration(t.Nano())
+}
+
+// MeasureCPU returns how much ReadCPU's times grow during work.
+func MeasureCPU(work func() error, brokerPID int, otherPIDs ...int) (CPUTimes, error) {
+	before, err := ReadCPU(brokerPID, otherPIDs...)
+	if err != nil {
+		return CPUTimes{}, err
+	}
+	if err := work(); err != nil {
+		return CPUTimes{}, err
+	}
+	after, err := ReadCPU(brokerPID, otherPIDs...)
+	return CPUTimes{after.Broker - before.Broker, after.Generator - before.Generator}, err
 }
 
 // TreeMemory returns the resident bytes of a process and its descendants, and the sum of their peaks.

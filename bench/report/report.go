@@ -112,26 +112,25 @@ func Limits(results []compare.Step, disk []compare.DiskResult) string {
 	return table(append(rows, nil))
 }
 
-// Rates has a row for each workload, and Spoor's lead over the peer's first queue type.
+// Rates has a row for each workload, and Spoor's lead over each other contender.
 func Rates(results []compare.Step) string {
-	header := []string{"Rates"}
-	for _, s := range results[0].Summaries {
-		header = append(header, s.Contender)
-	}
-	if len(header) > 2 {
-		header = append(header, "lead over "+header[2])
+	header := row("Rates", results[0].Summaries, func(s compare.Summary) string { return s.Contender })
+	for _, peer := range results[0].Summaries[1:] {
+		header = append(header, "lead over "+peer.Contender)
 	}
 	rows := [][]string{header}
 	for _, r := range results {
 		add := func(name string, figure func(compare.Summary) string, lead func(spoor, peer compare.Summary) string) {
 			cells := row(name, r.Summaries, figure)
-			if len(r.Summaries) > 1 {
-				cells = append(cells, lead(r.Summaries[0], r.Summaries[1]))
+			for _, peer := range r.Summaries[1:] {
+				cells = append(cells, lead(r.Summaries[0], peer))
 			}
 			rows = append(rows, cells)
 		}
 		add(r.Workload.Name+", deliveries/s", func(s compare.Summary) string { return Count(s.Rate) },
 			func(spoor, peer compare.Summary) string { return ratio(spoor.Rate, peer.Rate) })
+		add("  broker CPU per delivery", func(s compare.Summary) string { return duration(s.BrokerCPU) },
+			func(spoor, peer compare.Summary) string { return ratio(peer.BrokerCPU, spoor.BrokerCPU) })
 		if r.Workload.Rate > 0 {
 			add("  p99 to confirm", func(s compare.Summary) string { return duration(s.ToConfirmP99) },
 				func(spoor, peer compare.Summary) string { return ratio(peer.ToConfirmP99, spoor.ToConfirmP99) })

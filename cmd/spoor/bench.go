@@ -63,7 +63,10 @@ once and in order.
 		}
 		return errors.Join(out.write(result, report.Result(result)), result.Verdict.Err())
 	})
-	cmd.AddCommand(benchCompareCommand(), benchScaleCommand(), benchEndureCommand(), benchSlowServeCommand(), benchCrashCommand(), benchClusterCommand())
+	cmd.AddCommand(
+		benchCompareCommand(), benchPathsCommand(), benchQueriesCommand(), benchScaleCommand(), benchEndureCommand(),
+		benchSlowServeCommand(), benchCrashCommand(), benchClusterCommand(),
+	)
 	return cmd
 }
 

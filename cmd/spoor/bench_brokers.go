@@ -17,15 +17,20 @@ as bench/rabbitmq.sh in Spoor's source. It is called as PROGRAM DIR PORT 0, and 
 exec the broker in the foreground, with its data in DIR and the guest login on
 127.0.0.1:PORT. The 0 asks for no management port.`
 
+const benchValkeyHelp = `--valkey adds a Valkey, whose streams and consumer groups take the place of queues.
+It names a program such as bench/valkey.sh, which is called as PROGRAM DIR PORT.`
+
 // benchBrokers is the flags that say which brokers to measure, and where.
 type benchBrokers struct {
-	cmd         *cobra.Command
-	dir         string
-	port        int
-	peer        bench.Target
-	peerCommand string
-	peerPort    int
-	peerTypes   []string
+	cmd           *cobra.Command
+	dir           string
+	port          int
+	peer          bench.Target
+	peerCommand   string
+	peerPort      int
+	peerTypes     []string
+	valkeyCommand string
+	valkeyPort    int
 	// serve is the subcommand that runs Spoor, with any extra flags.
 	serve []string
 }
@@ -50,8 +55,29 @@ func (b *benchBrokers) addPeerFlags(peerTypes ...string) {
 	b.cmd.Flags().IntVar(&b.peerPort, "peer-port", b.peerPort, "the loopback port for the peer that is started")
 }
 
-// contenders returns Spoor first, and then the peer's queue types if there is a peer.
+func (b *benchBrokers) addValkeyFlags() {
+	b.cmd.Long += "\n\n" + benchValkeyHelp
+	b.cmd.Flags().StringVar(&b.valkeyCommand, "valkey", "", "the `PROGRAM` that runs Valkey; see above")
+	b.cmd.Flags().IntVar(&b.valkeyPort, "valkey-port", 5684, "the loopback port for the Valkey that is started")
+}
+
+// contenders returns Spoor first, then the peer's queue types if there is a peer, and then any Valkey.
 func (b *benchBrokers) contenders() ([]compare.Contender, error) {
+	contenders, err := b.amqpContenders()
+	if err != nil || b.valkeyCommand == "" {
+		return contenders, err
+	}
+	if b.valkeyPort < 1 || b.valkeyPort > 65535 {
+		return nil, errors.New("--valkey-port must be from 1 to 65535")
+	}
+	valkey, err := process.Valkey(b.dir, b.valkeyPort, b.valkeyCommand)
+	if err != nil {
+		return nil, fmt.Errorf("--valkey takes a program that runs Valkey: %w", err)
+	}
+	return append(contenders, compare.Contender{Name: "Valkey", Launcher: valkey}), nil
+}
+
+func (b *benchBrokers) amqpContenders() ([]compare.Contender, error) {
 	if min(b.port, b.peerPort) < 1 || max(b.port, b.peerPort) > 65535 {
 		return nil, errors.New("--port and --peer-port must be from 1 to 65535")
 	}

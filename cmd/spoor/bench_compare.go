@@ -50,6 +50,7 @@ duplicates, alters or reorders a message.
 		Args: cobra.NoArgs,
 	}
 	c.brokers.addFlags(cmd, "quorum", "classic")
+	c.brokers.addValkeyFlags()
 	c.addFlags(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&c.brokers.peer.URL, "peer-url", "", "a peer that is already running, instead of --peer")
@@ -67,6 +68,9 @@ duplicates, alters or reorders a message.
 		}
 		if slices.Equal(names, []string{"all"}) {
 			names = strings.Split(benchWorkloadNames(), ", ")
+		}
+		if c.PerfTest != "" && c.brokers.valkeyCommand != "" {
+			return errors.New("PerfTest speaks only AMQP, so --perftest does not go with --valkey")
 		}
 		if sweep != "" {
 			err = c.planSweep(cmd, sweep, names, resolve)
