@@ -8,7 +8,9 @@ import (
 // A codec writes or reads fields, so that a record lists them once for both.
 // Reading sets every field, to zero where the body has ended.
 type codec struct {
-	buf     []byte
+	buf []byte
+	// read is how much of buf has been read.
+	read    int
 	reading bool
 	err     error
 }
@@ -17,31 +19,44 @@ func (c *codec) fail(err error) {
 	if c.err == nil {
 		c.err = err
 	}
-	c.buf = nil
+	c.read = len(c.buf)
 }
 
+func (c *codec) unread() int { return len(c.buf) - c.read }
+
 func (c *codec) readUvarint() uint64 {
-	if len(c.buf) == 0 {
+	rest := c.buf[c.read:]
+	if len(rest) == 0 {
 		return 0
 	}
-	v, n := binary.Uvarint(c.buf)
+	if rest[0] < 0x80 {
+		c.read++
+		return uint64(rest[0])
+	}
+	v, n := binary.Uvarint(rest)
 	if n <= 0 {
 		c.fail(ErrMalformed)
 		return 0
 	}
-	c.buf = c.buf[n:]
+	c.read += n
 	return v
+}
+
+func (c *codec) writeUvarint(v uint64) {
+	for ; v >= 0x80; v >>= 7 {
+		c.buf = append(c.buf, byte(v)|0x80)
+	}
+	c.buf = append(c.buf, byte(v))
 }
 
 // take returns the next n bytes, or nil if there are fewer.
 func (c *codec) take(n uint64) []byte {
-	if n > uint64(len(c.buf)) {
+	if n > uint64(c.unread()) {
 		c.fail(ErrMalformed)
 		return nil
 	}
-	b := c.buf[:n]
-	c.buf = c.buf[n:]
-	return b
+	c.read += int(n)
+	return c.buf[c.read-int(n) : c.read]
 }
 
 type integer interface {
@@ -51,7 +66,7 @@ type integer interface {
 // number is an unsigned varint. An int64 is stored as its two's complement.
 func number[T integer](c *codec, v *T) {
 	if !c.reading {
-		c.buf = binary.AppendUvarint(c.buf, uint64(*v))
+		c.writeUvarint(uint64(*v))
 		return
 	}
 	u := c.readUvarint()
@@ -63,7 +78,8 @@ func number[T integer](c *codec, v *T) {
 // delta is a signed varint, the difference from base.
 func delta[T ~uint64 | ~int64](c *codec, v *T, base T) {
 	if !c.reading {
-		c.buf = binary.AppendVarint(c.buf, int64(*v-base))
+		d := int64(*v - base)
+		c.writeUvarint(uint64(d<<1 ^ d>>63))
 		return
 	}
 	u := c.readUvarint()
@@ -73,27 +89,39 @@ func delta[T ~uint64 | ~int64](c *codec, v *T, base T) {
 // flags is one unsigned varint with the first flag in its lowest bit.
 func (c *codec) flags(flags ...*bool) {
 	var bits uint64
-	if !c.reading {
-		for i, f := range flags {
-			if *f {
-				bits |= 1 << i
-			}
-		}
-		c.buf = binary.AppendUvarint(c.buf, bits)
-		return
+	for i, f := range flags {
+		bits |= flag(*f, 1<<i)
 	}
-	if bits = c.readUvarint(); bits>>len(flags) != 0 {
+	if bits = c.bits(bits, 1<<len(flags)); c.reading {
+		for i, f := range flags {
+			*f = bits&(1<<i) != 0
+		}
+	}
+}
+
+// bits is flags for the elements of lists, where it saves time. It returns the bits that it has written or read. Those from
+// unknown up are a newer version's.
+func (c *codec) bits(bits, unknown uint64) uint64 {
+	if !c.reading {
+		c.writeUvarint(bits)
+	} else if bits = c.readUvarint(); bits >= unknown {
 		c.fail(ErrNewer)
 	}
-	for i, f := range flags {
-		*f = bits&(1<<i) != 0
+	return bits
+}
+
+func flag(set bool, bit uint64) uint64 {
+	if set {
+		return bit
 	}
+	return 0
 }
 
 // text is a length and that many bytes.
 func (c *codec) text(s *string) {
 	if !c.reading {
-		c.buf = append(binary.AppendUvarint(c.buf, uint64(len(*s))), *s...)
+		c.writeUvarint(uint64(len(*s)))
+		c.buf = append(c.buf, *s...)
 		return
 	}
 	// A reused record often has the same string already, which saves an allocation.
@@ -107,7 +135,7 @@ func (c *codec) fixed(b []byte) {
 	switch {
 	case !c.reading:
 		c.buf = append(c.buf, b...)
-	case len(c.buf) == 0:
+	case c.unread() == 0:
 		clear(b)
 	default:
 		copy(b, c.take(uint64(len(b))))
@@ -122,7 +150,7 @@ func list[T any](c *codec, elements *[]T) {
 	if !c.reading {
 		return
 	}
-	if n > uint64(len(c.buf)) {
+	if n > uint64(c.unread()) {
 		c.fail(ErrMalformed)
 		n = 0
 	}

@@ -71,41 +71,57 @@ func (items *Items) fields(c *codec) {
 	}
 }
 
+// The flags of an item. Most say that a field differs from what the item before predicts.
+const (
+	itemQueue = 1 << iota
+	itemPosition
+	itemChannel
+	itemTag
+	itemConsumer
+	itemAttempts
+	itemAutoAck
+	itemDue
+	itemStream
+	itemUnknown
+)
+
 func (it *Item) fields(c *codec, last *Item) {
-	if c.reading {
-		*it = *last
-	}
 	delta(c, &it.Message, last.Message)
 	position, tag := last.Position+Position(it.Message-last.Message), last.Tag
 	if tag != 0 {
 		tag++
 	}
-	if c.reading {
-		it.Position, it.Tag = position, tag
+	var flags uint64
+	if !c.reading {
+		flags = flag(it.Queue != last.Queue, itemQueue) | flag(it.Position != position, itemPosition) |
+			flag(it.Channel != last.Channel, itemChannel) | flag(it.Tag != tag, itemTag) |
+			flag(it.Consumer != last.Consumer, itemConsumer) | flag(it.Attempts != last.Attempts, itemAttempts) |
+			flag(it.AutoAck, itemAutoAck) | flag(it.Due != last.Due, itemDue) | flag(it.Stream, itemStream)
 	}
-	newQueue, newPosition, newChannel := it.Queue != last.Queue, it.Position != position, it.Channel != last.Channel
-	newTag, newConsumer := it.Tag != tag, it.Consumer != last.Consumer
-	newAttempts, newDue := it.Attempts != last.Attempts, it.Due != last.Due
-	c.flags(&newQueue, &newPosition, &newChannel, &newTag, &newConsumer, &newAttempts, &it.AutoAck, &newDue, &it.Stream)
-	if newQueue {
+	if flags = c.bits(flags, itemUnknown); c.reading {
+		it.Queue, it.Position, it.Channel, it.Tag = last.Queue, position, last.Channel, tag
+		it.Consumer, it.Attempts, it.Due = last.Consumer, last.Attempts, last.Due
+		it.AutoAck, it.Stream = flags&itemAutoAck != 0, flags&itemStream != 0
+	}
+	if flags&itemQueue != 0 {
 		delta(c, &it.Queue, last.Queue)
 	}
-	if newPosition {
+	if flags&itemPosition != 0 {
 		it.Position.fields(c, it.Message)
 	}
-	if newChannel {
+	if flags&itemChannel != 0 {
 		delta(c, &it.Channel, last.Channel)
 	}
-	if newTag {
+	if flags&itemTag != 0 {
 		delta(c, &it.Tag, last.Tag)
 	}
-	if newConsumer {
+	if flags&itemConsumer != 0 {
 		delta(c, &it.Consumer, last.Consumer)
 	}
-	if newAttempts {
+	if flags&itemAttempts != 0 {
 		number(c, &it.Attempts)
 	}
-	if newDue {
+	if flags&itemDue != 0 {
 		delta(c, &it.Due, last.Due)
 	}
 }

@@ -159,27 +159,47 @@ type Target struct {
 	Window DedupEntry
 }
 
+// The flags of a target. Most say that a field is not zero.
+const (
+	targetTransient = 1 << iota
+	targetOutcome
+	targetPriority
+	targetDeadline
+	targetKey
+	targetWindow
+	targetStream
+	targetOffset
+	targetUnknown
+)
+
 func (t *Target) fields(c *codec, previous Number) {
-	outcome, priority, deadline := t.Outcome != Accepted, t.Priority != 0, t.Deadline != 0
-	key, window, offset := t.Key != Key{}, t.Window != DedupEntry{}, t.Offset != 0
 	delta(c, &t.Queue, previous)
-	c.flags(&t.Transient, &outcome, &priority, &deadline, &key, &window, &t.Stream, &offset)
-	if offset {
+	var flags uint64
+	if !c.reading {
+		flags = flag(t.Transient, targetTransient) | flag(t.Outcome != Accepted, targetOutcome) |
+			flag(t.Priority != 0, targetPriority) | flag(t.Deadline != 0, targetDeadline) |
+			flag(t.Key != Key{}, targetKey) | flag(t.Window != DedupEntry{}, targetWindow) |
+			flag(t.Stream, targetStream) | flag(t.Offset != 0, targetOffset)
+	}
+	if flags = c.bits(flags, targetUnknown); c.reading {
+		t.Transient, t.Stream = flags&targetTransient != 0, flags&targetStream != 0
+	}
+	if flags&targetOffset != 0 {
 		number(c, &t.Offset)
 	}
-	if outcome {
+	if flags&targetOutcome != 0 {
 		number(c, &t.Outcome)
 	}
-	if priority {
+	if flags&targetPriority != 0 {
 		number(c, &t.Priority)
 	}
-	if deadline {
+	if flags&targetDeadline != 0 {
 		number(c, &t.Deadline)
 	}
-	if key {
+	if flags&targetKey != 0 {
 		c.fixed(t.Key[:])
 	}
-	if window {
+	if flags&targetWindow != 0 {
 		t.Window.fields(c)
 	}
 }

@@ -221,7 +221,7 @@ func (d *Decoder) Decode(body []byte) (Record, error) {
 	}
 	d.c = codec{buf: body[1:], reading: true}
 	r.fields(&d.c)
-	if d.c.err == nil && len(d.c.buf) > 0 {
+	if d.c.err == nil && d.c.unread() > 0 {
 		d.c.err = ErrNewer
 	}
 	if d.c.err != nil {

@@ -2,6 +2,7 @@ package record
 
 import (
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"reflect"
 	"testing"
@@ -167,5 +168,46 @@ func TestEveryRecordTypeDeclaresItsRefs(t *testing.T) {
 		if got := RefsOf(r); !reflect.DeepEqual(got, want) {
 			t.Errorf("%T refers to %+v, but RefsOf gives %+v; write its refs method beside its declaration in internal/record", r, want, got)
 		}
+	}
+}
+
+// BenchmarkFrequentRecords is the records of 100 messages, each routed to one queue or to ten.
+func BenchmarkFrequentRecords(b *testing.B) {
+	for _, queues := range []int{1, 10} {
+		publish, confirm, deliver := &Publish{Channel: 20, RoutingKey: "orders", Size: 1024, Persistent: true}, &Confirm{}, &Deliver{}
+		for q := range Number(queues) {
+			publish.Route.Targets = append(publish.Route.Targets, Target{Queue: 30 + q})
+		}
+		var records []Record
+		for n := range Number(100) {
+			records, confirm.Messages = append(records, publish), append(confirm.Messages, 1e6+n)
+			deliver.Items = append(deliver.Items, Item{Message: 1e6 + n, Queue: 30, Position: PositionOf(0, 1e6+n), Channel: 21, Tag: Tag(n + 1)})
+		}
+		records = append(records, confirm)
+		for range queues {
+			records = append(records, deliver, &Ack{deliver.Items})
+		}
+		var bodies [][]byte
+		for _, r := range records {
+			bodies = append(bodies, Encode(r))
+		}
+		b.Run(fmt.Sprint("encode-", queues), func(b *testing.B) {
+			var e Encoder
+			for b.Loop() {
+				for _, r := range records {
+					e.Encode(r)
+				}
+			}
+		})
+		b.Run(fmt.Sprint("decode-", queues), func(b *testing.B) {
+			var d Decoder
+			for b.Loop() {
+				for _, body := range bodies {
+					if _, err := d.Decode(body); err != nil {
+						b.Fatal(err)
+					}
+				}
+			}
+		})
 	}
 }
