@@ -71,6 +71,25 @@ func TestEveryFieldSurvivesARoundTrip(t *testing.T) {
 	}
 }
 
+func TestCountMovesAgreesWithTheRecord(t *testing.T) {
+	seed := rand.Uint64()
+	t.Log("seed", seed)
+	for _, r := range randomRecords(seed, 200) {
+		refs, frequent := RefsOf(r), false
+		switch r.(type) {
+		case *Publish, *Confirm, *Deliver, *Ack:
+			frequent = true
+		}
+		want := len(refs.Items)
+		if refs.Route != nil {
+			want += len(refs.Route.Targets)
+		}
+		if moves, ok := CountMoves(Encode(r)); ok != frequent || ok && moves != uint64(want) {
+			t.Fatalf("counted %d, %t in %#v", moves, ok, r)
+		}
+	}
+}
+
 func TestFieldsCanBeAddedButNewerOnesAreRefused(t *testing.T) {
 	body := Encode(&Recovery{Last: 7})
 	older, err := Decode(body[:2])
@@ -127,6 +146,7 @@ func FuzzDecode(f *testing.F) {
 		f.Add(Encode(r))
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {
+		CountMoves(body)
 		r, err := Decode(body)
 		if err != nil {
 			return

@@ -45,6 +45,10 @@ type snapshotSchedule struct {
 	decoder       record.Decoder
 }
 
+func (s *snapshotSchedule) noteChange(r *wal.Record) {
+	s.changed, s.changedAt = true, cmp.Or(s.changedAt, record.Time(r.Time))
+}
+
 // effort estimates the work of applying a record, by the number of entries that it moves.
 func effort(r record.Record) uint64 {
 	switch r.(type) {
@@ -99,6 +103,11 @@ func (m *Manager) scanNewRecords(ctx context.Context) error {
 		s.seen, recorded = s.latest, s.latest == m.log.Kept().Base
 	}
 	err := m.log.Scan(ctx, s.seen+1, func(stored wal.Record) error {
+		if moves, ok := record.CountMoves(stored.Body); ok {
+			s.noteChange(&stored)
+			s.effort, s.seen = s.effort+recordEffort+moves, stored.Number
+			return nil
+		}
 		r, err := s.decoder.Decode(stored.Body)
 		m.noteLeaderAction(r)
 		switch r := r.(type) {
@@ -108,7 +117,7 @@ func (m *Manager) scanNewRecords(ctx context.Context) error {
 		case *record.Retention:
 			m.noteRetention(r, record.Number(stored.Number))
 		default:
-			s.changed, s.changedAt = true, cmp.Or(s.changedAt, record.Time(stored.Time))
+			s.noteChange(&stored)
 		}
 		s.effort, s.seen = s.effort+effort(r), stored.Number
 		return err
