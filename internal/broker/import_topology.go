@@ -114,11 +114,11 @@ func (p *Import) planQueue(d QueueDefinition) error {
 	}
 	key, m := ParameterKey{VHostMetadata, d.VHost, "metadata"}, &d.DeclareQueue
 	m.Arguments = parsedAs[Metadata](cmp.Or(p.parameters[key], p.b.parameters[key])).argumentsToStore(present, d.Queue, m)
-	of := added.describe("queue", d.Queue)
-	settings, compared, problem := parseQueue(of, m.Arguments)
 	if q := lookUp(p, present.queues, added.queues, d.Queue); q != nil {
-		return asError(q.checkRedeclaration(m, settings.kind, compared, problem))
+		return asError(q.checkRedeclaration(m))
 	}
+	of := added.describe("queue", d.Queue)
+	settings, _, problem := parseQueue(of, m.Arguments)
 	r := &record.QueueDeclare{
 		VHost: d.VHost, Name: d.Queue, Durable: d.Durable, AutoDelete: d.AutoDelete, Arguments: encodeArguments(m.Arguments), By: p.by,
 	}

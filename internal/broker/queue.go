@@ -116,15 +116,15 @@ func (b *Broker) declareQueue(ch *channel, m *command.DeclareQueue) (event.Body,
 	if isReplyName(name) {
 		return b.declareReplyQueue(ch, name)
 	}
-	q, err := ch.findQueue(name)
-	if !m.Passive {
-		q, err = b.ensureQueue(ch, name, m)
+	var q *queue
+	var err *status.Error
+	if m.Passive {
+		q, err = ch.findQueue(name)
+	} else if q, err = b.ensureQueue(ch, name, m); err == nil {
+		ch.traffic.Declared++
 	}
 	if err != nil {
 		return nil, err
-	}
-	if !m.Passive {
-		ch.traffic.Declared++
 	}
 	q.used = b.now
 	b.serviceQueue(q)
@@ -142,16 +142,16 @@ func (b *Broker) ensureQueue(ch *channel, name string, m *command.DeclareQueue) 
 	if err := ch.permit(configure, "queue", name); err != nil {
 		return nil, err
 	}
-	of := c.vhost.describe("queue", name)
 	m.Arguments = b.metadata(c.vhost.name).argumentsToStore(c.vhost, name, m)
-	s, compared, problem := parseQueue(of, m.Arguments)
 	if c.vhost.queues[name] != nil {
 		q, err := ch.findQueue(name)
 		if err != nil {
 			return nil, err
 		}
-		return q, q.checkRedeclaration(m, s.kind, compared, problem)
+		return q, q.checkRedeclaration(m)
 	}
+	of := c.vhost.describe("queue", name)
+	s, _, problem := parseQueue(of, m.Arguments)
 	if err := cmp.Or(problem, checkFlags(of, s.kind, m), b.checkQueueLimit(c.vhost, name)); err != nil {
 		return nil, err
 	}
@@ -199,18 +199,23 @@ func checkFlags(of string, kind queueKind, m *command.DeclareQueue) *status.Erro
 	return status.Errorf(status.Invalid, "invalid property '%s' for %s", property, of)
 }
 
-// checkRedeclaration takes what parseQueue made of m's arguments.
-func (q *queue) checkRedeclaration(m *command.DeclareQueue, kind queueKind, compared []string, problem *status.Error) *status.Error {
-	of, d := q.String(), q.declared
+func (q *queue) checkRedeclaration(m *command.DeclareQueue) *status.Error {
+	d := q.declared
 	if m.Exclusive != (d.Owner != 0) {
 		return errLocked(q)
 	}
+	// Some clients repeat a declaration before each publish.
+	if m.Durable == d.Durable && m.AutoDelete == d.AutoDelete && encodeArguments(m.Arguments) == d.Arguments {
+		return nil
+	}
+	of := q.String()
+	s, compared, problem := parseQueue(of, m.Arguments)
 	current := decodeArguments(d.Arguments)
 	if message.Canonical(m.Arguments) == message.Canonical(current) {
 		// These arguments were accepted once, perhaps by a version that checked less.
 		problem = nil
 	}
-	if kind != q.kind {
+	if s.kind != q.kind {
 		compared = slices.Insert(compared, 0, "x-queue-type")
 	}
 	return cmp.Or(
