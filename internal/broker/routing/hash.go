@@ -20,6 +20,8 @@ import (
 type consistentHash[D any] struct {
 	subject func(*message.Message) string
 	shares  []share[D]
+	// bound counts the shares by the name of their destination.
+	bound map[string]int
 }
 
 type share[D any] struct {
@@ -32,7 +34,7 @@ type share[D any] struct {
 func newConsistentHash[D any](arguments field.Table) (Table[D], error) {
 	header, byHeader := arguments.Get("hash-header")
 	property, byProperty := arguments.Get("hash-property")
-	t := &consistentHash[D]{subject: func(m *message.Message) string { return m.RoutingKey }}
+	t := &consistentHash[D]{subject: func(m *message.Message) string { return m.RoutingKey }, bound: map[string]int{}}
 	switch name, isName := header.(string); {
 	case byHeader && byProperty:
 		return nil, errors.New("'hash-header' and 'hash-property' exclude each other")
@@ -65,20 +67,22 @@ func (*consistentHash[D]) Check(key string, _ field.Table) error {
 
 func (t *consistentHash[D]) Add(b *Binding[D]) {
 	t.shares = append(t.shares, share[D]{binding: b, seed: xxhash.Sum64String(b.Name)})
-	t.weigh(b.Name)
+	if t.bound[b.Name]++; t.bound[b.Name] == 1 {
+		t.shares[len(t.shares)-1].weigh()
+	}
 }
 
 func (t *consistentHash[D]) Remove(b *Binding[D]) {
 	t.shares = Remove(t.shares, b.Number, func(s share[D]) record.Number { return s.binding.Number })
-	t.weigh(b.Name)
-}
-
-// weigh gives a destination the weight of its oldest binding.
-func (t *consistentHash[D]) weigh(name string) {
-	if i := slices.IndexFunc(t.shares, func(s share[D]) bool { return s.binding.Name == name }); i >= 0 {
-		t.shares[i].weight, _ = strconv.ParseFloat(t.shares[i].binding.Key, 64)
+	if t.bound[b.Name]--; t.bound[b.Name] == 0 {
+		delete(t.bound, b.Name)
+	} else if i := slices.IndexFunc(t.shares, func(s share[D]) bool { return s.binding.Name == b.Name }); i >= 0 {
+		t.shares[i].weigh()
 	}
 }
+
+// weigh is for a destination's oldest share.
+func (s *share[D]) weigh() { s.weight, _ = strconv.ParseFloat(s.binding.Key, 64) }
 
 func (t *consistentHash[D]) Match(dst []D, m *message.Message, left *Budget) []D {
 	*left -= Budget(len(t.shares))
@@ -90,6 +94,10 @@ func (t *consistentHash[D]) Match(dst []D, m *message.Message, left *Budget) []D
 		digest.ResetWithSeed(s.seed)
 		_, _ = digest.WriteString(subject)
 		uniform := (float64(digest.Sum64()>>12) + 0.5) / (1 << 52)
+		// As -log(u) > 1-u, most shares are ruled out without a logarithm. The factor leaves room for rounding.
+		if 2*s.weight < best*(1-uniform) {
+			continue
+		}
 		if score := s.weight / -math.Log(uniform); score > best && s.binding.isLive() {
 			winner, best = s.binding, score
 		}

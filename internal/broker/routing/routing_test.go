@@ -1,11 +1,14 @@
 package routing
 
 import (
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
@@ -96,6 +99,105 @@ func TestHeaders(t *testing.T) {
 		table.Add(&Binding[int]{Arguments: c.tests.With("x-match", c.mode)})
 		if got := len(table.Match(nil, m, plenty())) == 1; got != c.want {
 			t.Errorf("%s of %v: matched %v", c.mode, c.tests, got)
+		}
+	}
+}
+
+// referenceHeadersMatch is the definition of a headers match.
+func referenceHeadersMatch(anyOf bool, tests, headers field.Table) bool {
+	passes := func(test field.Field) bool {
+		v, present := headers.Get(test.Name)
+		return present && (test.Value == nil || message.Canonical(v) == message.Canonical(test.Value))
+	}
+	if anyOf {
+		return slices.ContainsFunc(tests, passes)
+	}
+	return !slices.ContainsFunc(tests, func(test field.Field) bool { return !passes(test) })
+}
+
+func TestHeadersAgreeWithTheirDefinition(t *testing.T) {
+	seed := rand.Uint64()
+	t.Log("seed", seed)
+	rng := rand.New(rand.NewPCG(seed, 0))
+	randomTable := func() (fields field.Table) {
+		for range rng.IntN([]int{4, 2 * maxIndexedTests}[rng.IntN(2)]) {
+			values := []any{nil, int8(1), int64(1), int32(2), "v", []byte("v"), "", true}
+			fields = append(fields, field.Field{Name: strconv.Itoa(rng.IntN(5)), Value: values[rng.IntN(len(values))]})
+		}
+		return fields
+	}
+	table := &headers[record.Number]{}
+	var live []*Binding[record.Number]
+	for n := range record.Number(2000) {
+		b := &Binding[record.Number]{Number: n, Destination: n, Arguments: randomTable().With("x-match", []string{"all", "any"}[rng.IntN(2)])}
+		table.Add(b)
+		if live = append(live, b); len(live) > 20 {
+			i := rng.IntN(len(live))
+			table.Remove(live[i])
+			live = slices.Delete(live, i, i+1)
+		}
+		m := &message.Message{Properties: field.Properties{Headers: randomTable()}}
+		var want []record.Number
+		for _, b := range live {
+			if referenceHeadersMatch(field.Lookup[string](b.Arguments, "x-match") == "any", b.Arguments.Without("x-match"), m.Properties.Headers) {
+				want = append(want, b.Number)
+			}
+		}
+		if got := table.Match(nil, m, plenty()); !slices.Equal(got, want) {
+			t.Fatalf("headers %v matched %v, want %v", m.Properties.Headers, got, want)
+		}
+	}
+	for _, b := range live {
+		table.Remove(b)
+	}
+	if len(table.byTest)+len(table.names)+len(table.unindexed) > 0 {
+		t.Errorf("entries are left with no binding: %+v", table)
+	}
+}
+
+func TestHeadersSkipBindingsForOtherValues(t *testing.T) {
+	for _, mode := range []string{"all", "any"} {
+		table := &headers[int]{}
+		for i := range 1000 {
+			arguments := field.Table{{Name: "x-match", Value: mode}, {Name: "kind", Value: mode}, {Name: "tenant", Value: int64(i)}}
+			table.Add(&Binding[int]{Number: record.Number(i), Destination: i, Arguments: arguments})
+		}
+		m := &message.Message{Properties: field.Properties{Headers: field.Table{{Name: "kind", Value: "all"}, {Name: "tenant", Value: int64(7)}}}}
+		left := Budget(20)
+		if got := table.Match(nil, m, &left); !slices.Equal(got, []int{7}) || left < 0 {
+			t.Errorf("%s matched %v, with %d of its budget left", mode, got, left)
+		}
+	}
+}
+
+// A key must reach the same queue after an upgrade, so the scores are fixed.
+func TestConsistentHashChoosesTheHighestScore(t *testing.T) {
+	seed := rand.Uint64()
+	t.Log("seed", seed)
+	rng := rand.New(rand.NewPCG(seed, 0))
+	table, _ := New[string]("x-consistent-hash", nil)
+	var live []*Binding[string]
+	for n := range record.Number(2000) {
+		name := strconv.Itoa(rng.IntN(60))
+		b := &Binding[string]{Number: n, Key: strconv.Itoa(1 + rng.IntN(100)), Name: name, Destination: name}
+		table.Add(b)
+		if live = append(live, b); len(live) > 40 {
+			i := rng.IntN(len(live))
+			table.Remove(live[i])
+			live = slices.Delete(live, i, i+1)
+		}
+		key, want, best, seen := strconv.Itoa(rng.Int()), "", 0.0, map[string]bool{}
+		for _, b := range live {
+			digest := xxhash.NewWithSeed(xxhash.Sum64String(b.Name))
+			_, _ = digest.WriteString(key)
+			weight, _ := strconv.ParseFloat(b.Key, 64)
+			if score := weight / -math.Log((float64(digest.Sum64()>>12)+0.5)/(1<<52)); score > best && !seen[b.Name] {
+				want, best = b.Name, score
+			}
+			seen[b.Name] = true
+		}
+		if got := table.Match(nil, &message.Message{Envelope: message.Envelope{RoutingKey: key}}, plenty()); !slices.Equal(got, []string{want}) {
+			t.Fatalf("key %s went to %v, want %s", key, got, want)
 		}
 	}
 }
