@@ -3,6 +3,7 @@ package broker
 import (
 	"container/heap"
 	"slices"
+	"strings"
 
 	"github.com/spoormq/spoor/internal/record"
 )
@@ -100,7 +101,7 @@ func (k *laneSet) keyFor(l *letter) laneKey {
 	key := laneKey{mustArrive: l.mustArrive, cycling: l.cycling, route: l.hashRoute(), stranded: tooLarge || l.path.unroutable()}
 	if key.stranded {
 		own := key
-		own.hasRoutingKey, own.routingKey = true, l.message.RoutingKey
+		own.hasRoutingKey, own.routingKey = true, strings.Clone(l.message.RoutingKey)
 		if k.lane(own) != nil || k.lane(key) == nil && len(k.all) < maxKeyLanes {
 			return own
 		}

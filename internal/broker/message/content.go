@@ -83,7 +83,9 @@ func (c *Content) Render(payload []byte, changes Changes) error {
 	if err != nil {
 		return err
 	}
-	c.Exchange, c.RoutingKey, c.Properties = m.Exchange, m.RoutingKey, field.AppendProperties(nil, &m.Properties)
+	const addedHeaders = 64
+	encoded := make([]byte, 0, len(c.Properties)+len(changes.Overlay)+len(c.replyAddress)+addedHeaders)
+	c.Exchange, c.RoutingKey, c.Properties = m.Exchange, m.RoutingKey, field.AppendProperties(encoded, &m.Properties)
 	return nil
 }
 
@@ -136,5 +138,5 @@ func (c *Content) restore(changes Changes) (*Message, error) {
 
 func (m *Message) setHeader(name string, v any) {
 	m.Properties.Present |= field.HasHeaders
-	m.Properties.Headers = m.Properties.Headers.With(name, v)
+	m.Properties.Headers.Set(name, v)
 }

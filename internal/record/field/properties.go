@@ -49,7 +49,7 @@ const (
 )
 
 // ParseProperties decodes a flags word and the properties it names. The result does
-// not alias raw.
+// not alias raw. The headers' strings share one allocation, so clone any that is to be kept.
 func ParseProperties(raw []byte) (Properties, error) {
 	c := Decoder(raw)
 	p := Properties{Present: PropertyFlags(c.takeUint(2))}
@@ -78,7 +78,11 @@ func (p *Properties) fields(c *Codec) {
 	}
 	text(HasContentType, &p.ContentType)
 	text(HasContentEncoding, &p.ContentEncoding)
-	if p.Present&HasHeaders != 0 {
+	switch {
+	case p.Present&HasHeaders == 0:
+	case c.decoding:
+		p.Headers = c.takeSharedTable()
+	default:
 		c.Table(&p.Headers)
 	}
 	if p.Present&HasDeliveryMode != 0 {

@@ -43,17 +43,26 @@ func Lookup[T any](t Table, name string) T {
 // With returns a shallow copy with exactly one field of this name, set to v. It
 // replaces the first such field, or goes last.
 func (t Table) With(name string, v any) Table {
-	rest := t.Without(name)
+	changed := append(make(Table, 0, len(t)+1), t...)
+	changed.Set(name, v)
+	return changed
+}
+
+// Set is With for a table that is not shared: it changes t in place.
+func (t *Table) Set(name string, v any) {
 	at := t.index(name)
 	if at < 0 {
-		at = len(rest)
+		*t = append(*t, Field{name, v})
+		return
 	}
-	return slices.Insert(rest, at, Field{name, v})
+	(*t)[at].Value = v
+	rest := slices.DeleteFunc((*t)[at+1:], func(f Field) bool { return f.Name == name })
+	*t = (*t)[:at+1+len(rest)]
 }
 
 // Without returns a shallow copy with no field of this name.
 func (t Table) Without(name string) Table {
-	rest := make(Table, 0, len(t)+1) // the spare capacity is for With
+	rest := make(Table, 0, len(t))
 	for _, f := range t {
 		if f.Name != name {
 			rest = append(rest, f)

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"slices"
 )
 
 // MaxNesting is how deep tables and arrays may lie in one another when parsed. The
@@ -14,16 +15,16 @@ const MaxNesting = 64
 var ErrNesting = fmt.Errorf("tables and arrays are nested more than %d deep", MaxNesting)
 
 // ParseTable decodes exactly one table with its length prefix. The result does not
-// alias b, and is nil for an empty table.
+// alias b, and is nil for an empty table. Its strings share one allocation.
 func ParseTable(b []byte) (Table, error) {
 	c := Decoder(b)
-	return finishTable(c.takeTable(1), &c)
+	return finishTable(c.takeSharedTable(), &c)
 }
 
 // ParseFields is ParseTable for a table with no length prefix, as in AMQPLAIN.
 func ParseFields(b []byte) (Table, error) {
 	c := Decoder(b)
-	return finishTable(c.takeFields(1), &c)
+	return finishTable(c.takeFields(1, ""), &c)
 }
 
 func finishTable(t Table, c *Codec) (Table, error) {
@@ -50,26 +51,50 @@ func (c *Codec) leave(rest []byte) {
 	}
 }
 
-func (c *Codec) takeTable(depth int) Table {
-	rest := c.enter(depth)
-	t := c.takeFields(depth)
+// sharedText is a copy of a table's bytes, from which its strings are cut so that they need no allocation of their own. Any one of
+// them then keeps the whole copy in memory. If it is empty, each string is copied.
+type sharedText string
+
+// of returns a part of the table as a string. The part's capacity must end where the table does.
+func (s sharedText) of(part []byte) string {
+	if s == "" || len(part) == 0 {
+		return string(part)
+	}
+	return string(s[len(s)-cap(part):][:len(part)])
+}
+
+// takeSharedTable takes an outermost table whose strings share one allocation.
+func (c *Codec) takeSharedTable() Table {
+	rest := c.enter(1)
+	c.buf = slices.Clip(c.buf)
+	t := c.takeFields(1, sharedText(c.buf))
 	c.leave(rest)
 	return t
 }
 
-func (c *Codec) takeFields(depth int) (t Table) {
+func (c *Codec) takeTable(depth int) Table { return c.takeInnerTable(depth, "") }
+
+func (c *Codec) takeInnerTable(depth int, text sharedText) Table {
+	rest := c.enter(depth)
+	t := c.takeFields(depth, text)
+	c.leave(rest)
+	return t
+}
+
+func (c *Codec) takeFields(depth int, text sharedText) Table {
+	t := slices.Grow(Table(nil), countFields(c.buf))
 	for len(c.buf) > 0 {
-		name := string(c.takeShort())
-		t = append(t, Field{name, c.takeValue(depth)})
+		name := text.of(c.takeShort())
+		t = append(t, Field{name, c.takeValue(depth, text)})
 	}
 	return t
 }
 
-func (c *Codec) takeArray(depth int) []any {
+func (c *Codec) takeArray(depth int, text sharedText) []any {
 	rest := c.enter(depth)
 	items := []any{}
 	for len(c.buf) > 0 {
-		items = append(items, c.takeValue(depth))
+		items = append(items, c.takeValue(depth, text))
 	}
 	c.leave(rest)
 	return items
@@ -77,7 +102,7 @@ func (c *Codec) takeArray(depth int) []any {
 
 // takeValue follows RabbitMQ's tags, which differ from the specification's: 's' is
 // a 16-bit integer, 'l' is signed, and there is no 'U'.
-func (c *Codec) takeValue(depth int) any {
+func (c *Codec) takeValue(depth int, text sharedText) any {
 	switch tag := byte(c.takeUint(1)); tag {
 	case 't':
 		return c.takeUint(1) != 0
@@ -102,15 +127,15 @@ func (c *Codec) takeValue(depth int) any {
 	case 'D':
 		return Decimal{Scale: uint8(c.takeUint(1)), Value: int32(c.takeUint(4))}
 	case 'S':
-		return string(c.takeLong())
+		return text.of(c.takeLong())
 	case 'x':
 		return append([]byte{}, c.takeLong()...)
 	case 'T':
 		return Timestamp(c.takeUint(8))
 	case 'A':
-		return c.takeArray(depth + 1)
+		return c.takeArray(depth+1, text)
 	case 'F':
-		return c.takeTable(depth + 1)
+		return c.takeInnerTable(depth+1, text)
 	case 'V':
 		return nil
 	default:

@@ -22,7 +22,21 @@ func HasLegacyLong(rawProperties []byte) bool {
 }
 
 // fixedSizes has the size of each value that has no length prefix, by its tag.
-var fixedSizes = [256]uint8{'t': 1, 'b': 1, 'B': 1, 's': 2, 'u': 2, 'I': 4, 'i': 4, 'f': 4, 'D': 5, 'l': 8, 'd': 8, 'T': 8}
+var fixedSizes = [256]uint8{'t': 1, 'b': 1, 'B': 1, 's': 2, 'u': 2, 'I': 4, 'i': 4, 'f': 4, 'D': 5, 'l': 8, 'L': 8, 'd': 8, 'T': 8}
+
+// countFields returns how many fields a table's content has, if it is valid.
+func countFields(content []byte) (n int) {
+	for c := Decoder(content); len(c.buf) > 0; n++ {
+		c.takeShort()
+		switch tag := byte(c.takeUint(1)); tag {
+		case 'F', 'A', 'S', 'x':
+			c.takeLong()
+		default:
+			c.take(uint32(fixedSizes[tag]))
+		}
+	}
+	return n
+}
 
 // findLegacyLong scans the table or array that comes next, as far as the first 'L'.
 func (c *Codec) findLegacyLong(container byte, depth int) bool {
