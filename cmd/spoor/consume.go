@@ -60,16 +60,26 @@ queue without consuming from it, use spoor state --messages.`,
 	return cmd
 }
 
-func (c *consumeFlags) receive(ctx context.Context, ch *clientChannel, write func(*amqp.Delivery) error) error {
-	// A prefetched message beyond the count would be requeued as redelivered. So with a count the prefetch is 1, and the consumer is
-	// cancelled before the last ack.
-	if err := ch.Qos(ifElse(c.count > 0, 1, consumePrefetch), 0, false); err != nil {
+func (c *consumeFlags) receive(ctx context.Context, ch *clientChannel, write func(*amqp.Delivery) error) (err error) {
+	prefetch, err := c.prefetch(ch)
+	if err == nil {
+		err = ch.Qos(int(prefetch), 0, false)
+	}
+	if err != nil {
 		return err
 	}
 	deliveries, err := ch.Consume(c.queue, consumerTag, false, false, false, false, nil)
 	if err != nil {
 		return err
 	}
+	// Each ack lets one more message in, and one beyond the count would be requeued as redelivered. So the last messages are
+	// acked only after the consumer is cancelled.
+	var lastUnacked uint64
+	defer func() {
+		if lastUnacked > 0 && (ch.Cancel(consumerTag, false) != nil || ch.Ack(lastUnacked, true) != nil) {
+			err = errAckLost
+		}
+	}()
 	for taken := uint64(0); c.count == 0 || taken < c.count; taken++ {
 		d, err := c.next(ctx, ch, deliveries)
 		switch {
@@ -83,14 +93,32 @@ func (c *consumeFlags) receive(ctx context.Context, ch *clientChannel, write fun
 		if err := write(d); err != nil {
 			return fmt.Errorf("%w; the message stays in the queue", err)
 		}
-		if taken+1 == c.count {
-			err = ch.Cancel(consumerTag, false)
-		}
-		if err != nil || d.Ack(false) != nil {
-			return errors.New("the connection was lost before the last message was acked, so it will be delivered again")
+		if c.count > 0 && taken+prefetch >= c.count {
+			lastUnacked = d.DeliveryTag
+		} else if d.Ack(false) != nil {
+			return errAckLost
 		}
 	}
 	return nil
+}
+
+var errAckLost = errors.New("the connection was lost before the last messages were acked, so they will be delivered again")
+
+// prefetch returns the prefetch count. With a count, that many messages stay unacked until the last has arrived, so it is 1 unless
+// they are all waiting for this consumer.
+func (c *consumeFlags) prefetch(ch *clientChannel) (uint64, error) {
+	if c.count == 0 {
+		return consumePrefetch, nil
+	}
+	prefetch := min(consumePrefetch, c.count/10)
+	if prefetch <= 1 {
+		return 1, nil
+	}
+	q, err := ch.QueueDeclarePassive(c.queue, true, false, false, false, nil)
+	if err != nil || uint64(q.Messages) < c.count || q.Consumers > 0 {
+		return 1, err
+	}
+	return prefetch, nil
 }
 
 // next returns the next delivery, or nil when it is time to stop.

@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -160,6 +161,32 @@ func TestVerifyFailsOnDamage(t *testing.T) {
 type fullDisk struct{}
 
 func (fullDisk) Write([]byte) (int, error) { return 0, errors.New("no space left") }
+
+// A shortDisk takes some writes, and is then full.
+type shortDisk struct{ writes int }
+
+func (d *shortDisk) Write(b []byte) (int, error) {
+	if d.writes--; d.writes < 0 {
+		return fullDisk{}.Write(b)
+	}
+	return len(b), nil
+}
+
+func TestConsumeTakesNothingBeyondItsCount(t *testing.T) {
+	s := startBroker(t)
+	var bodies []string
+	for i := range 82 {
+		bodies = append(bodies, strconv.Itoa(i))
+		s.run("publish", "--queue", "jobs", "--declare", bodies[i])
+	}
+	assert.Equal(t, bodies[:40], strings.Fields(s.run("consume", "--queue", "jobs", "--count", "40")))
+	assert.Contains(t, s.run("consume", "--queue", "jobs", "--count", "1", "--json"), `"redelivered":false,"persistent":true,"body":"40"`)
+
+	// A failure among the last messages acks exactly those that were written.
+	arguments := s.arguments([]string{"consume", "--queue", "jobs", "--count", "40"})
+	assert.Equal(t, statusFailed, run(t.Context(), arguments, nil, &shortDisk{writes: 38}, io.Discard))
+	assert.Equal(t, bodies[79:], strings.Fields(s.run("consume", "--queue", "jobs", "--count", "3")))
+}
 
 func TestPublishAndConsume(t *testing.T) {
 	s := startBroker(t, "--max-message-size", "1KiB")
