@@ -17,6 +17,8 @@ import (
 const (
 	// progressStep is the number of records between two reports of progress.
 	progressStep = 1 << 15
+	// yieldStep is the number of records, or of events, after which a query checks its time slice. A block may take much longer.
+	yieldStep = 32
 	// commitGrace is how long after its timestamp a record may still be committed.
 	commitGrace = 2 * time.Second
 )
@@ -88,6 +90,8 @@ type listing struct {
 	// scannedFrom is where the first scan began, and task is the label of its progress reports.
 	scannedFrom record.Number
 	task        string
+	// emitted counts the events that have passed the filter, apart from its expression.
+	emitted int
 	// found means that the result is not empty.
 	found bool
 	// ctx is the query's context, for reads that an event needs.
@@ -98,7 +102,7 @@ func (h *History) newListing(ctx context.Context, f Filter, visit func(Event) er
 	f.keyPattern = routing.NewPattern(f.RoutingKey)
 	l := &listing{nameResolver: newNameResolver(h.log, f.Queue), past: pastState{history: h}, options: h.options, filter: f, visit: visit}
 	l.history, l.reader, l.task = h, l.read, "reading the log"
-	l.timings = throttle.NewTally(ctx)
+	l.ctx, l.timings = ctx, throttle.NewTally(ctx)
 	l.clockKnownTo = record.Number(h.log.End().Record)
 	clock, err := h.clock(ctx)
 	l.setClock(clock)
@@ -200,8 +204,7 @@ func (l *listing) scanRecords(ctx context.Context) error {
 		if w := l.stopwatch; w != nil && w.next == l.number {
 			w.read(l.number, l.time.UTC(), r)
 		}
-		if l.reader(ctx, r); l.err == nil && l.where != nil {
-			// An expression can make one block take long.
+		if l.reader(ctx, r); l.err == nil && l.number%yieldStep == 0 {
 			return throttle.Yield(ctx)
 		}
 		return l.err
@@ -263,7 +266,11 @@ func (l *listing) emit(e *Event, m *origin) {
 	if l.where != nil {
 		matches, l.err = l.where.matches(m)
 	}
-	if matches {
+	// One evaluation can take long too.
+	if l.emitted++; l.err == nil && (l.where != nil || l.emitted%yieldStep == 0) {
+		l.err = throttle.Yield(l.ctx)
+	}
+	if matches && l.err == nil {
 		if l.err = l.timeDelivery(e); l.err == nil {
 			l.err = l.pass(e)
 		}

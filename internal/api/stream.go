@@ -17,8 +17,9 @@ import (
 	"github.com/spoormq/spoor/replay"
 )
 
-// streamBuffer is how many bytes of a response the server and the client each buffer.
-const streamBuffer = 256 << 10
+// streamBuffer is how many bytes of a response the server and the client each buffer. A command works on that many at
+// once, often on the broker's processors, so more would delay AMQP clients.
+const streamBuffer = 32 << 10
 
 // A frame has one of its fields set. A response is a stream of frames, one JSON object per line (but see packedEvent).
 // The last frame says how the request ended, so a truncated response is never mistaken for a complete one.
@@ -37,6 +38,9 @@ type stream[T any] struct {
 	buffer *bufio.Writer
 	// started means that a frame has been written, so the status can no longer be set.
 	started bool
+	// frame and item are what is being encoded. They are here so that a long list makes no garbage.
+	frame frame[T]
+	item  T
 }
 
 func newStream[T any](ctx context.Context, w http.ResponseWriter, withTimeout bool) *stream[T] {
@@ -50,15 +54,22 @@ func newStream[T any](ctx context.Context, w http.ResponseWriter, withTimeout bo
 }
 
 func (s *stream[T]) write(f frame[T]) error {
-	s.started = true
-	return s.encode(f)
+	s.started, s.frame = true, f
+	return s.encode(&s.frame)
 }
 
 func (s *stream[T]) flush(f frame[T]) error { return errors.Join(s.write(f), s.buffer.Flush()) }
 
-// send buffers an item, and sendNow flushes it too.
-func (s *stream[T]) send(item T) error    { return s.write(frame[T]{Item: &item}) }
-func (s *stream[T]) sendNow(item T) error { return s.flush(frame[T]{Item: &item}) }
+// send buffers an item.
+func (s *stream[T]) send(item T) error {
+	s.item = item
+	err := s.write(frame[T]{Item: &s.item})
+	s.item = *new(T) // it may be large
+	return err
+}
+
+// sendNow flushes the item too.
+func (s *stream[T]) sendNow(item T) error { return errors.Join(s.send(item), s.buffer.Flush()) }
 
 // sendProgress ignores a failed write: the client has disconnected, which cancels the request's context.
 func (s *stream[T]) sendProgress(p replay.Progress) { _ = s.flush(frame[T]{Progress: &p}) }

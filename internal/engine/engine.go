@@ -126,9 +126,10 @@ func (c Config) Recovery() recovery.Options {
 func New(config Config) *Engine {
 	e := &Engine{
 		config: config, logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), mu: timedLock{onHeld: config.OnStep},
-		outboxes: outbox.NewSet(config.Memory), readers: newReaders(config.Memory), role: &role{ended: true},
+		outboxes: outbox.NewSet(config.Memory), role: &role{ended: true},
 		blocking: blocking{reasons: map[string]string{}},
 	}
+	e.readers = newReaders(config.Memory, func() uint64 { return e.Log().End().Record })
 	for _, part := range []memory.Part{memory.Topology, memory.Consumers, memory.Connections, memory.Transactions} {
 		config.Memory.Track(part, func() int {
 			e.mu.Lock()

@@ -25,11 +25,11 @@ type readerPool struct {
 	size int
 }
 
-func newReaders(budget *memory.Budget) readers {
+func newReaders(budget *memory.Budget, logEnd func() uint64) readers {
 	pool := func(size int) readerPool { return readerPool{semaphore.NewWeighted(int64(size)), size} }
 	size := budget.Size(memory.Topology)
 	// One processor is left to clients.
-	return readers{states: pool(size / 4), folds: pool(size / 2), queries: throttle.New(max(1, runtime.GOMAXPROCS(0)-1), size/4)}
+	return readers{states: pool(size / 4), folds: pool(size / 2), queries: throttle.New(max(1, runtime.GOMAXPROCS(0)-1), size/4, logEnd)}
 }
 
 // QueryLimiter returns the limiter that all history queries share.

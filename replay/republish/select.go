@@ -11,6 +11,7 @@ import (
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/resource/throttle"
 	"github.com/spoormq/spoor/wal"
 )
 
@@ -27,7 +28,7 @@ func (p *planner) chooseCandidates(ctx context.Context, state *index.State) erro
 			if done++; done%progressStep == 0 {
 				report(p.options, task, done, total)
 			}
-			if err := cmp.Or(ctx.Err(), visit(e)); err != nil {
+			if err := cmp.Or(throttle.Yield(ctx), visit(e)); err != nil {
 				return err
 			}
 		}

@@ -15,8 +15,15 @@ import (
 )
 
 const (
-	// timeSlice is how long a query runs before waiting queries get a turn.
-	timeSlice = 10 * time.Millisecond
+	// timeSlice is how long a query runs before waiting queries get a turn. Go's scheduler has no priorities, so a client may have
+	// to wait this long too.
+	timeSlice = 500 * time.Microsecond
+	// While the broker is busy, a query rests for restFactor times as long as it has run, up to maxRest. That leaves room for
+	// clients beside the query, its garbage collection and whatever reads its result.
+	restFactor = 2
+	maxRest    = 100 * time.Millisecond
+	// The broker counts as busy for busyFor after its log was seen to grow, which covers the time between two slow syncs.
+	busyFor = 50 * time.Millisecond
 	// A user's query is assumed to need queryBytes for its buffers. At least minQueries may run at once.
 	queryBytes = 2 << 20
 	minQueries = 12
@@ -38,13 +45,15 @@ type Limiter struct {
 	maxQueries        int64
 	maxBytes          int64
 	queries, bytes    atomic.Int64
+	logEnd            func() uint64
 }
 
-// New returns a limiter under which all queries share the given processors and bytes.
-func New(processors, bytes int) *Limiter {
+// New returns a limiter under which all queries share the given processors and bytes. logEnd returns the number of the log's last
+// record, which shows whether the broker is busy.
+func New(processors, bytes int, logEnd func() uint64) *Limiter {
 	return &Limiter{
 		processors: semaphore.NewWeighted(int64(processors)), large: semaphore.NewWeighted(1),
-		maxQueries: int64(max(minQueries, bytes/queryBytes)), maxBytes: int64(bytes),
+		maxQueries: int64(max(minQueries, bytes/queryBytes)), maxBytes: int64(bytes), logEnd: logEnd,
 	}
 }
 
@@ -55,7 +64,12 @@ type query struct {
 	depth int
 	// since is when it got its processor, or zero while it has none.
 	since time.Time
-	used  int64
+	// ran is how long it has run in this time slice before that.
+	ran time.Duration
+	// seenEnd is the end of the log after its last time slice, and grew is when it last saw that change.
+	seenEnd uint64
+	grew    time.Time
+	used    int64
 }
 
 type queryKey struct{}
@@ -110,19 +124,37 @@ func (q *query) end() {
 
 func (q *query) releaseProcessor() {
 	if !q.since.IsZero() {
-		q.since = time.Time{}
+		q.ran, q.since = q.ran+time.Since(q.since), time.Time{}
 		q.processors.Release(1)
 	}
 }
 
-// Yield lets other queries run if this one's time slice is over, and returns ctx.Err.
+// Yield lets clients and other queries run if this one's time slice is over, and returns ctx.Err.
 func Yield(ctx context.Context) error {
-	if q := running(ctx); q != nil && (q.since.IsZero() || time.Since(q.since) >= timeSlice) {
-		if q.releaseProcessor(); q.processors.Acquire(ctx, 1) == nil {
-			q.since = time.Now()
-		}
+	q := running(ctx)
+	if q == nil {
+		return ctx.Err()
+	}
+	if !q.since.IsZero() && q.ran+time.Since(q.since) >= timeSlice {
+		q.endTimeSlice()
+	}
+	if q.since.IsZero() && q.processors.Acquire(ctx, 1) == nil {
+		q.since = time.Now()
 	}
 	return ctx.Err()
+}
+
+// endTimeSlice keeps the processor while it rests, so that many queries take no more from clients than one for each processor.
+func (q *query) endTimeSlice() {
+	now, end := time.Now(), q.logEnd()
+	if end != q.seenEnd && q.seenEnd != 0 {
+		q.grew = now
+	}
+	if q.seenEnd = end; now.Sub(q.grew) < busyFor {
+		time.Sleep(min(restFactor*(q.ran+now.Sub(q.since)), maxRest))
+	}
+	q.releaseProcessor()
+	q.ran = 0
 }
 
 // Pause gives up the processor until resume is called.

@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+func idle() uint64 { return 1 }
+
 func begin(t *testing.T, l *Limiter, counted bool) (context.Context, func()) {
 	ctx := l.Attach(t.Context(), counted)
 	end, err := Begin(ctx)
@@ -22,7 +24,7 @@ func begin(t *testing.T, l *Limiter, counted bool) (context.Context, func()) {
 func TestQueriesTakeTurnsOnTheirProcessors(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const processors, queries, work = 2, 8, 100
-		l, began := New(processors, 0), time.Now()
+		l, began := New(processors, 0, idle), time.Now()
 		var running atomic.Int64
 		var all sync.WaitGroup
 		for range queries {
@@ -32,19 +34,48 @@ func TestQueriesTakeTurnsOnTheirProcessors(t *testing.T) {
 				assert.LessOrEqual(t, time.Since(began), queries/processors*timeSlice, "its wait for a first turn")
 				for range work {
 					assert.LessOrEqual(t, running.Add(1), int64(processors))
-					time.Sleep(time.Millisecond)
+					time.Sleep(timeSlice / 10)
 					running.Add(-1)
 					assert.NoError(t, Yield(ctx))
 				}
 			})
 		}
 		all.Wait()
-		require.Equal(t, queries/processors*work*time.Millisecond, time.Since(began))
+		require.Equal(t, queries/processors*work*timeSlice/10, time.Since(began))
+	})
+}
+
+func TestQueriesRestOnlyWhileTheLogGrows(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var end, step uint64 = 1, 1
+		l := New(1, 0, func() uint64 { end += step; return end })
+		// share returns the part of the time for which two queries run, whose clients keep interrupting them.
+		share := func() float64 {
+			const queries, work = 2, 2000
+			began := time.Now()
+			var all sync.WaitGroup
+			for range queries {
+				all.Go(func() {
+					ctx, end := begin(t, l, true)
+					defer end()
+					for range work {
+						time.Sleep(timeSlice / 2)
+						assert.NoError(t, Yield(ctx))
+						Pause(ctx)()
+					}
+				})
+			}
+			all.Wait()
+			return float64(queries*work*timeSlice/2) / float64(time.Since(began))
+		}
+		require.InDelta(t, 1.0/(1+restFactor), share(), 0.01)
+		step = 0
+		require.Equal(t, 1.0, share())
 	})
 }
 
 func TestTooManyAreRefusedButNotAnOperator(t *testing.T) {
-	l := New(1, 0)
+	l := New(1, 0, idle)
 	var end func()
 	for range minQueries {
 		var ctx context.Context
@@ -60,7 +91,7 @@ func TestTooManyAreRefusedButNotAnOperator(t *testing.T) {
 }
 
 func TestAQueryThatWaitsEndsWithItsClient(t *testing.T) {
-	l := New(1, 0)
+	l := New(1, 0, idle)
 	begin(t, l, true)
 	ctx, cancel := context.WithTimeout(l.Attach(t.Context(), true), time.Millisecond)
 	defer cancel()
@@ -70,7 +101,7 @@ func TestAQueryThatWaitsEndsWithItsClient(t *testing.T) {
 }
 
 func TestTalliesShareTheMemory(t *testing.T) {
-	l := New(2, 4*granularity)
+	l := New(2, 4*granularity, idle)
 	first, endFirst := begin(t, l, true)
 	second, _ := begin(t, l, true)
 	large, small, free := NewTally(first), NewTally(second), NewTally(Without(first))
