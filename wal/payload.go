@@ -7,10 +7,13 @@ import (
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
+// nearRecords is how far after a chunk's last payload a read may be to count as the next one in order.
+const nearRecords = 32
+
 // cachedChunk is what the cache keeps of a chunk: all its payloads, or the only one that has been asked for.
 type cachedChunk struct {
 	format.Payloads
-	segment *logdir.Segment
+	chunkKey
 }
 
 // chunkKey names a chunk by the record of its last payload, since an empty chunk shares its offset with the next.
@@ -44,7 +47,7 @@ func (r *Reader) Payload(number uint64) ([]byte, error) {
 // indexedPayload finds a payload through its block's payload index. It reports false for one that is absent or damaged.
 //
 // One queue's messages may lie far apart, and caching all their neighbours would cost more than decompressing them does. So a chunk
-// is cached whole only if it is first in its block, or if it or the chunk before has been read lately.
+// is cached whole only if it or the chunk before has been read lately.
 func (r *Reader) indexedPayload(v *logdir.Version, number uint64) (_ []byte, ok bool, _ error) {
 	seg, index, err := r.payloadIndexFor(v, number)
 	if err != nil {
@@ -67,18 +70,27 @@ func (r *Reader) indexedPayload(v *logdir.Version, number uint64) (_ []byte, ok 
 		return nil, false, nil
 	}
 	only := number
-	if seen || k.Len() == 1 || i == 0 || r.chunks.contains(chunkKey{seg, index.LastRecord(i - 1)}) {
+	if seen || k.Len() == 1 || i > 0 && r.chunks.contains(chunkKey{seg, index.LastRecord(i - 1)}) || r.followsLastChunk(number) {
 		only = 0
 	}
 	payloads, ok, err := r.ReadPayloads(seg, &k, only)
 	if !ok {
 		return nil, false, err
 	}
-	c = &cachedChunk{payloads, seg}
+	c = &cachedChunk{payloads, key}
 	r.chunks.put(key, c, c.Weight())
 	r.lastChunk.Store(c)
 	payload, ok := c.Find(number)
 	return payload, ok, nil
+}
+
+// followsLastChunk recognises reading in order where it passes from one block to the next.
+func (r *Reader) followsLastChunk(number uint64) bool {
+	var last uint64
+	if c := r.lastChunk.Load(); c != nil {
+		last = c.last
+	}
+	return number-last <= nearRecords
 }
 
 // payloadIndexFor returns the file and the payload index of the block that would contain a record.

@@ -127,7 +127,7 @@ func countReads(t *testing.T, dir string, h *history) (*testLog, *atomic.Int64) 
 func TestOpenAndSearchReadLittleOfALongLog(t *testing.T) {
 	dir, h := t.TempDir(), &history{}
 	l := startLog(t, dir, Options{SegmentSize: 1}, h)
-	for range 128 {
+	for range 160 {
 		l.commit(nil, nil, nil)
 	}
 	l.crash()
@@ -159,8 +159,8 @@ func TestDrainingReadsEachChunkOnce(t *testing.T) {
 			t.Fatalf("record %d has the wrong payload", e.Number)
 		}
 	}
-	if reads.Load() != 40 {
-		t.Errorf("40 chunks took %d reads", reads.Load())
+	if reads.Load() != 80 {
+		t.Errorf("80 chunks took %d reads", reads.Load())
 	}
 }
 

@@ -3,7 +3,6 @@ package wal
 import (
 	"slices"
 
-	"github.com/spoormq/spoor/wal/format"
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
@@ -73,7 +72,7 @@ func (s *SequentialReader) readChunk(i uint32) []byte {
 		return nil
 	}
 	plain, _ := k.Decompress(&s.log.Decompressor, s.stored, s.decompressed)
-	if plain != nil && (k.Codec == format.CodecS2 || k.Codec == format.CodecZstd) {
+	if plain != nil && k.Compressed() {
 		s.decompressed = plain
 	}
 	return plain

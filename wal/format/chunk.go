@@ -13,8 +13,10 @@ const (
 	// ChunkSize bounds a chunk of several payloads. A larger payload is a
 	// chunk of its own: no payload is ever split.
 	ChunkSize = 64 << 10
-	// writtenChunkSize is that bound in a written block, whose payloads may all be queued, and be read one at a time.
-	writtenChunkSize = 16 << 10
+	// queuedChunkSize is that bound in a written block, and in a merged one for a chunk with a payload that is still queued. Such a
+	// payload may be read alone, at the cost of decompressing its chunk. History is mostly read in order, and compresses better in
+	// large chunks.
+	queuedChunkSize = 8 << 10
 	// ChunkEntrySize is one row of the chunk table: codec, number of payloads,
 	// stored size, checksum.
 	ChunkEntrySize     = 13
@@ -53,11 +55,11 @@ func (p *Packer) Pack(payloads [][]byte, all bool) {
 	for p.packed < len(payloads) {
 		rest := payloads[p.packed:]
 		n, size := 1, len(rest[0])
-		for n < len(rest) && size+len(rest[n]) <= writtenChunkSize {
+		for n < len(rest) && size+len(rest[n]) <= queuedChunkSize {
 			size += len(rest[n])
 			n++
 		}
-		if !all && n == len(rest) && size < writtenChunkSize {
+		if !all && n == len(rest) && size < queuedChunkSize {
 			return
 		}
 		if stored := p.compress(rest[:n], size); stored != nil {

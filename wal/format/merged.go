@@ -16,10 +16,6 @@ const (
 	mergedPayloads = 4 << 20
 )
 
-// queuedChunkSize bounds a merged block's chunk if it has a payload that is still queued. That one may be read alone, at the cost of
-// decompressing the whole chunk. History is mostly read in order, and compresses better in large chunks.
-const queuedChunkSize = 8 << 10
-
 // EachPart visits the written blocks that a block contains, each with the offset and size of its records in the decompressed
 // section. Their headers have no sizes. A written block contains only itself.
 func (b *Header) EachPart(section []byte, visit func(h *Header, at, size int) error) error {

@@ -71,42 +71,51 @@ func (d *RecordDecoder) Next() bool {
 		}
 		return false
 	}
-	lead, elapsed := d.uvarint(), d.uvarint()
+	rest := d.rest
+	lead, at := uvarintAt(rest, 0)
+	elapsed, at := uvarintAt(rest, at)
 	var payloadSize uint64
 	if lead&flagHasPayload != 0 {
-		payloadSize = d.uvarint()
+		payloadSize, at = uvarintAt(rest, at)
 	}
 	size := lead >> flagBits
-	if d.Err != nil || size > uint64(len(d.rest)) || payloadSize > MaxBlockSize || elapsed > uint64(math.MaxInt64-d.Record.Time) {
+	if at > len(rest) || size > uint64(len(rest)-at) || payloadSize > MaxBlockSize || elapsed > uint64(math.MaxInt64-d.Record.Time) {
 		d.Err = ErrMalformedRecord
 		return false
 	}
+	end := at + int(size)
 	d.left--
 	d.Record.Number++
 	d.Record.Time += int64(elapsed)
 	d.Record.EndsCommand = lead&flagEndsCommand != 0
 	d.Record.HasPayload = lead&flagHasPayload != 0
-	d.Record.Body, d.rest = d.rest[:size:size], d.rest[size:]
+	d.Record.Body, d.rest = rest[at:end:end], rest[end:]
 	d.payloadSize = int(payloadSize)
 	return true
 }
 
 func (d *RecordDecoder) uvarint() uint64 {
-	if b := d.rest; len(b) >= 2 {
-		if b[0] < 0x80 {
-			d.rest = b[1:]
-			return uint64(b[0])
-		}
-		if b[1] < 0x80 {
-			d.rest = b[2:]
-			return uint64(b[0]&0x7f) | uint64(b[1])<<7
-		}
-	}
-	v, n := binary.Uvarint(d.rest)
-	if n <= 0 {
+	v, at := uvarintAt(d.rest, 0)
+	if at > len(d.rest) {
 		d.Err = ErrMalformedRecord
 		return 0
 	}
-	d.rest = d.rest[n:]
+	d.rest = d.rest[at:]
 	return v
+}
+
+// uvarintAt returns the uvarint at an offset, and the offset after it. That is beyond len(b) if there is none, so one check serves
+// several calls.
+func uvarintAt(b []byte, at int) (v uint64, _ int) {
+	for shift := 0; at < len(b); shift += 7 {
+		c := b[at]
+		if shift == 63 && c > 1 {
+			break
+		}
+		v |= uint64(c&0x7f) << (shift & 63)
+		if at++; c < 0x80 {
+			return v, at
+		}
+	}
+	return 0, len(b) + 1
 }

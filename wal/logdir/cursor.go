@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// After a block below smallBlock, a cursor reads ahead: a system call for
-	// each header would cost more than the payload bytes that come along.
+	// In a run of blocks below smallBlock, a cursor reads ahead: a system call for each header would cost more than the payload
+	// bytes that come along. It reads as far as the run has been long, so a few small blocks among large ones cost little.
 	smallBlock = 8 << 10
 	readAhead  = 64 << 10
 )
@@ -80,9 +80,10 @@ func (c *Cursor) Next(b *Block) error {
 		return err
 	}
 	c.Offset, c.Passed, c.linked = b.EndOffset(), b.End(), true
-	c.ahead = 0
 	if size < smallBlock {
-		c.ahead = readAhead
+		c.ahead = min(c.ahead+int64(size), readAhead)
+	} else {
+		c.ahead = 0
 	}
 	return nil
 }

@@ -24,7 +24,7 @@ import (
 	"github.com/spoormq/spoor/wal/format"
 )
 
-const maxOpenSegments = 32
+const maxOpenSegments = 128
 
 // Files is an open log directory. It knows which files make up the log, reads them through a bounded
 // set of descriptors, and decides when a replaced file can be deleted. It is safe for concurrent use.

@@ -9,8 +9,10 @@ import (
 )
 
 const (
-	// indexReadAhead is read with a block's header, and covers the stored payload index of most merged blocks.
-	indexReadAhead = 14 << 10
+	// These many bytes are read with a block's header. They cover the stored payload index of most merged blocks, and the records
+	// of a written block for which a second system call would matter.
+	mergedReadAhead  = 14 << 10
+	writtenReadAhead = 4 << 10
 	// maxPooledBuffer keeps an unusually large block from pinning memory.
 	maxPooledBuffer = 1 << 20
 )
@@ -31,8 +33,9 @@ func (f *Files) ReadPayloadIndex(seg *Segment, p Location) (*format.PayloadIndex
 	buffer := borrowBuffer()
 	c := Cursor{files: f, LogID: f.LogID, window: *buffer}
 	defer func() { *buffer = c.window; returnBuffer(buffer) }()
-	if c.MoveTo(seg, p.Index, p.Offset, p.EndOffset); seg.blockKind() != format.KindWritten {
-		c.ahead = indexReadAhead
+	c.MoveTo(seg, p.Index, p.Offset, p.EndOffset)
+	if c.ahead = mergedReadAhead; seg.blockKind() == format.KindWritten {
+		c.ahead = writtenReadAhead
 	}
 	var b Block
 	if err := c.Next(&b); err != nil {
