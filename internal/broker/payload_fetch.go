@@ -19,6 +19,8 @@ const (
 // If they are not in memory, the broker requests them, and resumes that work when they are supplied.
 type payloadFetch struct {
 	wanted []Stored
+	// largest is the size of their largest body.
+	largest uint32
 	// waiters has the timers to fire when this round is supplied, and queued those of later rounds, both in order.
 	// isWaiting has all of them.
 	waiters, queued []*timer
@@ -37,12 +39,15 @@ type Stored struct{ Message, Overlay record.Number }
 // called outside a step, and the result stays as it is.
 func (b *Broker) Wanted() []Stored { return b.fetch.wanted }
 
+// LargestWanted returns the size of the largest body among [Broker.Wanted].
+func (b *Broker) LargestWanted() uint32 { return b.fetch.largest }
+
 // Supply gives the broker some of the payloads that it wanted. It will request the rest again. A publish's payload may
 // have been cut by message.WithoutBody.
 func (b *Broker) Supply(payloads map[record.Number][]byte) {
 	f := &b.fetch
 	waiters := f.waiters
-	f.wanted, f.waiters, f.supplied = nil, nil, payloads
+	f.wanted, f.largest, f.waiters, f.supplied = nil, 0, nil, payloads
 	b.fireWaiters(waiters)
 	b.callQueued()
 }
@@ -134,7 +139,7 @@ func (b *Broker) requestPayloads(resume *timer, ahead iter.Seq[entry]) {
 	// Each waiter gets a share of what is left of the round, and at least one payload.
 	share := (maxWanted - len(f.wanted)) / 4
 	for e := range ahead {
-		f.wanted = append(f.wanted, Stored{e.Message, e.Overlay})
+		f.wanted, f.largest = append(f.wanted, Stored{e.Message, e.Overlay}), max(f.largest, e.Size)
 		if share--; share <= 0 {
 			return
 		}

@@ -5,20 +5,11 @@ import (
 	"errors"
 	"time"
 
-	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/notify"
-	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/wal"
 )
 
-const (
-	// maxSleep bounds how long an idle broker takes to notice that the wall clock has been set.
-	maxSleep = time.Second
-	// maxSupply bounds the bytes of one round of payloads.
-	maxSupply = 16 << 20
-	// readRetry is the wait after a read that failed without showing damage.
-	readRetry = time.Second
-)
+// maxSleep bounds how long an idle broker takes to notice that the wall clock has been set.
+const maxSleep = time.Second
 
 // startWorkers runs the role's background workers, unless a simulation does their work. An error from one fails the role.
 func (e *Engine) startWorkers(workers ...func(context.Context) error) {
@@ -79,51 +70,6 @@ func (e *Engine) runTimers(ctx context.Context) error {
 			return nil
 		}
 	}
-}
-
-// supplyPayloads reads the payloads that the broker wants, so that it never waits for one.
-func (e *Engine) supplyPayloads(ctx context.Context) error {
-	if err := e.waitForRoom(ctx); err != nil {
-		return err
-	}
-	unread, err := e.Supply()
-	if err != nil || unread == nil {
-		return err
-	}
-	e.logger.Error("cannot read a message from the log; will try again", "error", unread)
-	return notify.Sleep(ctx, readRetry)
-}
-
-// Supply gives the broker one round of the payloads that it wants. The first unreadable payload ends the round, unless
-// it is damaged: the broker then parks its message.
-func (e *Engine) Supply() (unread, err error) {
-	e.mu.Lock()
-	wanted := e.broker.Wanted()
-	e.mu.Unlock()
-
-	payloads, size := map[record.Number][]byte{}, 0
-	for _, w := range wanted {
-		var head []byte
-		if head, unread = e.Payload(w.Message); unread == nil {
-			head, unread = message.WithoutBody(head)
-		}
-		if unread == nil && w.Overlay != 0 {
-			payloads[w.Overlay], unread = e.Payload(w.Overlay)
-		}
-		if unread != nil {
-			if delete(payloads, w.Overlay); !errors.Is(unread, wal.ErrDamaged) {
-				break
-			}
-			unread = nil
-			continue
-		}
-		payloads[w.Message] = head
-		if size += len(head) + len(payloads[w.Overlay]); size > maxSupply {
-			break
-		}
-	}
-	_, err = e.stepWithDamage(func() { e.broker.Supply(payloads) })
-	return unread, err
 }
 
 // doOffloaded does the work that the broker's tasks need done outside the lock.
