@@ -36,6 +36,8 @@ const (
 type load struct {
 	bodies    stampers // copied by each worker
 	queueType string
+	// burst is how many large messages are published without a pause.
+	burst int
 	// progress is signalled at each confirm or commit.
 	progress chan struct{}
 
@@ -45,7 +47,7 @@ type load struct {
 
 func newLoad(bodies stampers, queueType string, cut int) *load {
 	return &load{
-		bodies: bodies, queueType: queueType, progress: make(chan struct{}, 1),
+		bodies: bodies, queueType: queueType, burst: cut / recutEvery % 2 * largeBurst, progress: make(chan struct{}, 1),
 		history: history{firstPublisher: cut * publisherCount},
 	}
 }

@@ -15,6 +15,9 @@ const (
 	// largeBody takes more than one frame, and many pages of a file.
 	largeBody  = 150 << 10
 	largePause = 20 * time.Millisecond
+	// Half of the loads begin with a burst of large messages, which a broker may write in another way.
+	largeBurst  = 200
+	burstWindow = 8
 
 	confirmWindow = 64
 	// A consumer settles batchSize messages at a time, and always leaves as many more unacked.
@@ -65,8 +68,14 @@ func (c *worker) fanOut() error {
 }
 
 func (c *worker) publishLarge() error {
-	return c.publishConfirmed(1, func(sequence int) *Change {
-		time.Sleep(largePause)
+	window := 1
+	if c.burst > 0 {
+		window = burstWindow
+	}
+	return c.publishConfirmed(window, func(sequence int) *Change {
+		if sequence >= c.burst {
+			time.Sleep(largePause)
+		}
 		e := c.entry(ackedQueue, largePublisher, sequence)
 		c.publish(e)
 		return &Change{adds: []Entry{e}}
