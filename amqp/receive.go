@@ -407,7 +407,7 @@ func (r *receiver) readBody(size int) error {
 func (r *receiver) endMessage() {
 	in := &r.in
 	if in.message != nil {
-		in.message.Seal()
+		in.message.SealFor(r.client.LogFormat())
 		r.whole += in.weight
 		r.add(session.Request{Channel: in.channel, Method: &in.publish, Message: in.message})
 	}

@@ -13,8 +13,7 @@ func (s *State) References(visit func(n record.Number, payload bool)) error {
 		return errors.New("references are read from a checkpoint, but this state has changed since its checkpoint")
 	}
 	for n, d := range s.definitions {
-		_, payload := record.PayloadHash(d.Record)
-		visit(n, payload)
+		visit(n, record.HasPayload(d.Record))
 	}
 	return Guard(func() {
 		s.store.scanPrefix(prefixPage, pageKeySize, func(pageKey, value []byte) error {

@@ -2,7 +2,6 @@ package recovery
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -267,19 +266,18 @@ func (v *verifier) checkRecord(r wal.Record, payload []byte) error {
 	if err != nil {
 		return err
 	}
-	want, _ := record.PayloadHash(decoded)
-	var got record.Hash
-	if r.HasPayload && payload == nil {
-		if got = want; v.log.Damaged().Contains(r.Number) {
-			v.PayloadsDamaged++
-		} else {
-			v.PayloadsGone++
-		}
-	} else if r.HasPayload {
+	matches := r.HasPayload || !record.HasPayload(decoded)
+	switch {
+	case !r.HasPayload:
+	case payload != nil:
 		v.Payloads++
-		got = sha256.Sum256(payload)
+		matches = record.IsPayloadOf(decoded, payload)
+	case v.log.Damaged().Contains(r.Number):
+		v.PayloadsDamaged++
+	default:
+		v.PayloadsGone++
 	}
-	if got != want {
+	if !matches {
 		v.note(Problem{Part: logPart, Record: r.Number,
 			Message: fmt.Sprintf("the payload of record %d does not match the hash in the record; restore the log from a backup", r.Number)})
 	}

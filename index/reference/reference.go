@@ -134,6 +134,5 @@ func readNames(log *wal.Reader, decoder *record.Decoder, n uint64, named *Number
 func IsPlainDefinition(body []byte) bool {
 	r, _ := record.Decode(body)
 	_, defines := r.(record.Definition)
-	_, payload := record.PayloadHash(r)
-	return defines && !payload
+	return defines && !record.HasPayload(r)
 }

@@ -43,6 +43,7 @@ type Connection struct {
 	opened    *record.ConnectionOpen
 	since     record.Time
 	transport Transport
+	logFormat uint32
 	blocked   bool
 	// outruns means that it has published to a queue whose consumers are falling behind.
 	outruns bool
@@ -79,7 +80,7 @@ func (b *Broker) Connect(client Client) *Connection {
 	}
 	opened := client.ConnectionOpen
 	c := b.installConnection(b.emit(&opened), &opened)
-	c.outbox, c.transport = client.Outbox, client.Transport
+	c.outbox, c.transport, c.logFormat = client.Outbox, client.Transport, b.state.Format()
 	b.send(c, event.Event{Body: event.Connected{}})
 	return c
 }
@@ -97,6 +98,9 @@ func (b *Broker) admitClient(client *Client) *status.Error {
 	}
 	return nil
 }
+
+// LogFormat returns the log's format when the connection was opened. It may be called outside a step.
+func (c *Connection) LogFormat() uint32 { return c.logFormat }
 
 func (b *Broker) installConnection(n record.Number, r *record.ConnectionOpen) *Connection {
 	c := &Connection{

@@ -91,7 +91,7 @@ func (b *Broker) describePublish(channel record.Number, m *message.Message) *rec
 		Channel: channel, Exchange: m.Exchange, RoutingKey: m.RoutingKey,
 		MessageID: p.MessageID, CorrelationID: p.CorrelationID, Expiration: p.Expiration,
 		Size: uint32(m.Size), Priority: p.Priority, Persistent: m.Persistent(), Mandatory: m.Mandatory,
-		Hash: m.Hash, Route: record.Route{Targets: r.Route.Targets[:0], Exchanges: r.Route.Exchanges[:0]},
+		Hash: m.Hash, BLAKE3: m.BLAKE3, Route: record.Route{Targets: r.Route.Targets[:0], Exchanges: r.Route.Exchanges[:0]},
 	}
 	return r
 }

@@ -13,8 +13,10 @@ type Publish struct {
 	Persistent, Mandatory bool
 	// RolledBack means that its transaction was not committed, so it has no route.
 	RolledBack bool
-	Hash       Hash
-	Route      Route
+	// BLAKE3 means that Hash is not a SHA-256. It needs Format2.
+	BLAKE3 bool
+	Hash   Hash
+	Route  Route
 	// Job is the ReplayStart of the replay that made this message as a copy of CopyOf. A copy has no Channel.
 	Job, CopyOf Number
 }
@@ -32,7 +34,7 @@ func (r *Publish) fields(c *codec) {
 	number(c, &r.Size)
 	number(c, &r.Priority)
 	isCopy := r.Job != 0 || r.CopyOf != 0
-	c.flags(&r.Persistent, &r.Mandatory, &r.RolledBack, &isCopy)
+	c.flags(&r.Persistent, &r.Mandatory, &r.RolledBack, &isCopy, &r.BLAKE3)
 	c.fixed(r.Hash[:])
 	r.Route.fields(c)
 	if isCopy {

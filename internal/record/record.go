@@ -46,7 +46,7 @@ func (t Time) UTC() time.Time { return time.UnixMicro(int64(t)).UTC() }
 // AddMillis returns the time ms milliseconds after t.
 func (t Time) AddMillis(ms int64) Time { return t + Time(ms*1000) }
 
-// Hash is the SHA-256 of a payload, which begins with its own random salt.
+// Hash is the SHA-256 or the BLAKE3 of a payload, which begins with its own random salt.
 type Hash [32]byte
 
 // A Record is one thing that happened: a pointer to one of the types in constructors.

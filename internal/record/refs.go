@@ -1,7 +1,5 @@
 package record
 
-import "crypto/sha256"
-
 // Refs is what a record refers to. The look-ups, retention, verification and replay read it, so that none of them
 // has to list the record types. Fields that do not apply are zero.
 type Refs struct {
@@ -48,19 +46,4 @@ func VisitContext(r Record, visit func(Number)) {
 			visit(route.Exchanges[i].Exchange)
 		}
 	}
-}
-
-// PayloadHash returns the SHA-256 of r's whole payload, if r has one.
-func PayloadHash(r Record) (Hash, bool) {
-	if hash := RefsOf(r).Payload; hash != nil {
-		return *hash, true
-	}
-	return Hash{}, false
-}
-
-// MatchesPayload reports whether payload has the hash that is stored in a record's body.
-func MatchesPayload(body, payload []byte) bool {
-	r, _ := Decode(body)
-	hash, ok := PayloadHash(r)
-	return ok && hash == sha256.Sum256(payload)
 }

@@ -141,8 +141,7 @@ func (s *salvageRun) substitute(number uint64) (body []byte, payload bool, _ err
 	n := record.Number(number)
 	for _, state := range s.rebuilder.states {
 		if r, ok := state.Definition(n).(record.Definition); ok {
-			_, payload = record.PayloadHash(r)
-			return record.Encode(r), payload, nil
+			return record.Encode(r), record.HasPayload(r), nil
 		}
 	}
 	stream, isQueue := s.queues[n]

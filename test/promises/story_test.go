@@ -168,6 +168,7 @@ func useEachMethod(c *client, ch *amqp.Channel) {
 	c.publish(ch, "shop", "paid", urgent)
 	c.must(c.get(ch, "orders").Nack(false, true))
 	c.publish(ch, "shop", "nowhere", message("returned"))
+	c.publish(ch, "shop", "nowhere", amqp.Publishing{MessageId: "large", Body: make([]byte, 5000)})
 
 	c.must(ch.ExchangeDeclare("brief", "direct", false, false, false, false, nil))
 	c.declare(ch, "brief")

@@ -3,7 +3,6 @@ package sim
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -181,10 +180,7 @@ func (w *world) beginRepair() {
 		}
 	}
 	from := logdir.Copy{Names: slices.Sorted(maps.Keys(repaired)), ReadAt: func(name string, offset int64) ([]byte, error) { return repaired[name][offset:], nil }}
-	rules := salvage.RepairRules{Pause: ctx.Err, MatchesHash: func(body, payload []byte) bool {
-		hash, _ := record.PayloadHash(must(record.Decode(body)))
-		return hash == sha256.Sum256(payload)
-	}}
+	rules := salvage.RepairRules{Pause: ctx.Err, MatchesHash: record.MatchesPayload}
 	w.begin("a repair", func() error {
 		for _, name := range slices.Sorted(slices.Values(damaged)) {
 			if _, err := n.Storage().Repair(ctx, name, from, rules); err != nil {

@@ -15,7 +15,6 @@
 package message
 
 import (
-	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -65,9 +64,10 @@ type Message struct {
 	Size int
 	// Parsed is roughly the memory of its parsed headers, in addition to the payload.
 	Parsed int
-	// Payload is what the log is to store with the record, and Hash its SHA-256.
+	// Payload is what the log is to store with the record, and Hash its SHA-256, or its BLAKE3 if that is set.
 	Payload []byte
 	Hash    record.Hash
+	BLAKE3  bool
 
 	// IsCopy means that a replay sends it. The repeat is deliberate, so deduplication ignores it.
 	IsCopy bool
@@ -151,7 +151,13 @@ func (m *Message) Extend(size int) []byte {
 
 // Seal hashes the complete payload. It must precede the publish: the broker logs Hash unchecked, and verify
 // reports a wrong one as damage.
-func (m *Message) Seal() { m.Hash = sha256.Sum256(m.Payload) }
+func (m *Message) Seal() { m.SealFor(record.Format1) }
+
+// SealFor is Seal with the quickest hash that a log of the given format allows.
+func (m *Message) SealFor(format uint32) {
+	m.BLAKE3 = record.PrefersBLAKE3(len(m.Payload), format)
+	m.Hash = record.HashOf(m.Payload, m.BLAKE3)
+}
 
 // Persistent reports whether the publisher asked for the message to survive a restart.
 func (m *Message) Persistent() bool { return m.Properties.DeliveryMode == 2 }
