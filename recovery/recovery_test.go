@@ -21,6 +21,7 @@ import (
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/format"
 )
 
 // A scenario is a running directory: 10 records, a checkpoint, and 7 more records.
@@ -315,7 +316,8 @@ func TestEachCaseOfTheRecoveryTable(t *testing.T) {
 			found(recovered.State, report)
 			must(t, errors.Join(recovered.State.Close(), recovered.Log.Close()))
 			torn := snapshot(t, filepath.Join(s.dir, "torn"))[report.TornFile]
-			if int64(len(torn)) != report.TornBytes || snapshot(t, s.log)[s.segment]+torn != logBefore[s.segment] {
+			kept := snapshot(t, s.log)[s.segment] + torn
+			if filled := format.AppendFiller([]byte(kept), int64(len(kept)), int64(len(logBefore[s.segment]))); int64(len(torn)) != report.TornBytes || string(filled) != logBefore[s.segment] {
 				t.Errorf("the segment and %q do not add up to what was there", report.TornFile)
 			}
 			if warned := logged.Len() > 0; warned != (report.TornBytes > 0 || report.Rebuilt != "") {
