@@ -17,6 +17,8 @@ const (
 	// that does not extend its file takes a third to a half less time. For a large block, that is less than the filler costs.
 	fillerShare = 16
 	smallShare  = 128
+	// After a large block, so many small ones get no filler, since the next large one would only overwrite it.
+	fillerPause = 8
 )
 
 // A segmentWriter writes blocks at the end of the last segment. If a block fills the segment, the file ends with that block.
@@ -38,6 +40,7 @@ type appender struct {
 	segment *logdir.Segment // where the next block goes
 	size    int64           // of that segment's blocks
 	filled  int64           // where its filler ends, if that is after size
+	pause   int             // how many more small blocks get no filler
 	full    bool            // the next block must start a new segment
 	marked  bool            // a clean-stop mark is still in the directory
 
@@ -114,7 +117,11 @@ func (a *appender) append(b *logdir.Block, data []byte) error {
 	a.oversized = a.oversized || b.Size() > a.segmentSize
 	began, small := time.Now(), b.Size() < a.segmentSize/smallShare
 	end, fillTo := b.EndOffset(), int64(0)
-	if small && end > a.filled {
+	if !small {
+		a.pause = fillerPause
+	} else if a.pause > 0 {
+		a.pause--
+	} else if end > a.filled {
 		// Filler stays within the segment's size, so the block that fills the segment covers it all.
 		fillTo = min(end+a.segmentSize/fillerShare, a.segmentSize)
 	}

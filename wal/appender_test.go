@@ -3,6 +3,7 @@ package wal
 import (
 	"bytes"
 	"errors"
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -156,5 +157,41 @@ func TestReadersSeeEachBlockWhicheverWriterWroteIt(t *testing.T) {
 		if direct == 0 {
 			t.Error("no block was written directly")
 		}
+	})
+}
+
+func TestOnlyAHeavyLoadOnAFastDiskIsLeftUncompressed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const blocks = 100
+		var latency time.Duration
+		l := startLog(t, t.TempDir(), Options{SegmentSize: 64 << 10, Intercept: func(op, _ string) error {
+			if op == "sync" {
+				time.Sleep(latency)
+			}
+			return nil
+		}}, &history{})
+		// Each block compresses to a quarter, and arrives at some multiple of the rate at which blocks are compressed.
+		payload := bytes.Repeat(noise(seeded(t), 4<<10), 4)
+		stored := func(load float64) float64 {
+			before := l.Written()
+			for range blocks {
+				time.Sleep(time.Duration(float64(len(payload)) / (load * compressRate * float64(runtime.GOMAXPROCS(0))) * float64(time.Microsecond)))
+				l.commit(payload)
+			}
+			return float64(l.Written()-before) / float64(blocks*len(payload))
+		}
+		if share := stored(0.5); share > 0.3 {
+			t.Errorf("a light load takes %.2f of its size", share)
+		}
+		l.compression.paidUntil = time.Now()
+		if share := stored(10); share < 0.8 || share > 0.99 {
+			t.Errorf("a heavy load takes %.2f of its size", share)
+		}
+		latency = time.Millisecond
+		stored(10)
+		if share := stored(10); share > 0.3 {
+			t.Errorf("on a slow disk, a heavy load takes %.2f of its size", share)
+		}
+		must(t, l.check(t, l.Reader()))
 	})
 }

@@ -41,9 +41,10 @@ type Group struct {
 	commits   notify.Broadcast
 
 	// The goroutine that seals owns these.
-	last   format.Header // of the last block
-	spare  *openBlock
-	sealed []byte
+	last        format.Header // of the last block
+	spare       *openBlock
+	sealed      []byte
+	compression compression
 
 	// packing is taken before mu, and keeps the open block from being swapped.
 	packing sync.Mutex
@@ -78,7 +79,7 @@ func (s *Store) newGroup(after *syncedBlock) *Group {
 	g := &Group{
 		log: s.reader, recentSize: s.memory.Size(memory.Recent), linger: defaultLinger, idle: defaultIdle,
 		work: make(chan struct{}, 1), packable: make(chan struct{}, 1),
-		last: after.Header, spare: &openBlock{}, packer: format.Packer{Compress: s.compress},
+		last: after.Header, spare: &openBlock{}, packer: format.Packer{Compress: s.compress}, compression: compression{enabled: s.compress},
 		open: &openBlock{}, appended: end.Record, appendedTime: after.lastTime,
 	}
 	g.alarm = time.AfterFunc(g.idle, g.wake)
@@ -239,7 +240,8 @@ func (g *Group) Seal(term uint64) []byte {
 	g.mu.Lock()
 	b, lastTime := g.open, g.appendedTime
 	g.open, g.inFlight = g.spare, append(g.inFlight, b.size)
-	g.sealedAt = time.Now()
+	now := time.Now()
+	g.sealedAt = now
 	g.blockWanted.Store(false)
 	g.mu.Unlock()
 
@@ -256,6 +258,11 @@ func (g *Group) Seal(term uint64) []byte {
 		g.sealed = nil
 		g.packer.ReleaseChunks()
 	}
+
+	if !g.packer.Compress {
+		b.size = 0
+	}
+	g.packer.Compress = g.compression.next(b.size, now)
 
 	clear(b.payloads)
 	*b = openBlock{records: b.records[:0], payloads: b.payloads[:0]}
@@ -274,6 +281,6 @@ func (g *Group) releaseMemory() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.open.count == 0 {
-		g.open, g.packer = &openBlock{}, format.Packer{Compress: g.packer.Compress}
+		g.open, g.packer = &openBlock{}, format.Packer{Compress: g.compression.enabled}
 	}
 }

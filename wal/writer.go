@@ -104,6 +104,7 @@ func (w *Writer) commit(committed func(Position)) error {
 	if err := w.write(&b, data); err != nil {
 		return err
 	}
+	w.compression.fastDisk = w.appender.choice.direct
 	w.Reader().publish(b)
 	w.Committed(b.End())
 	if committed != nil {

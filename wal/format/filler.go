@@ -1,13 +1,17 @@
 package format
 
+import "strings"
+
 // Filler is what the last segment has after its last block: this text over and over, from the file's offset 0 on. It is not zeros,
 // which is what a lost or corrupted sector most often reads as.
 const Filler = "spoor:unwritten\n"
 
+var fillerPage = strings.Repeat(Filler, 256)
+
 // AppendFiller appends the filler between two offsets of a segment.
 func AppendFiller(dst []byte, from, to int64) []byte {
 	for from < to {
-		rest := Filler[from%int64(len(Filler)):]
+		rest := fillerPage[from%int64(len(Filler)):]
 		rest = rest[:min(int64(len(rest)), to-from)]
 		dst, from = append(dst, rest...), from+int64(len(rest))
 	}
