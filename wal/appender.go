@@ -83,7 +83,7 @@ func (a *appender) prepare(index uint64) error {
 	}
 	return a.disk.Do("open", a.dir, func() (err error) {
 		if a.choice.direct = a.choice.direct && a.size == 0; a.choice.direct {
-			a.writer = &directWriter{segmentSize: a.segmentSize}
+			a.writer, err = openDirect(a.segmentSize)
 		} else {
 			a.writer, err = openBuffered(a.dir, a.segmentSize)
 		}

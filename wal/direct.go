@@ -2,6 +2,7 @@ package wal
 
 import (
 	"encoding/binary"
+	"errors"
 	"os"
 	"time"
 
@@ -67,11 +68,16 @@ type directWriter struct {
 	bufferAt int64
 }
 
+func openDirect(segmentSize int64) (segmentWriter, error) {
+	buffer, err := datadir.NewDirectBuffer(directBuffer)
+	if err != nil {
+		return nil, err
+	}
+	return &directWriter{segmentSize: segmentSize, buffer: buffer}, nil
+}
+
 // write takes the first block of an empty segment, or the one after its last.
 func (w *directWriter) write(b *logdir.Block, data []byte, fillTo int64) (_ int64, err error) {
-	if w.buffer == nil {
-		w.buffer = datadir.AlignedBuffer(directBuffer)
-	}
 	if b.Offset == 0 {
 		if w.file, err = datadir.OpenDirect(b.Segment.Path); err != nil {
 			return 0, err
@@ -107,10 +113,14 @@ func (w *directWriter) sync() error {
 	if err := datadir.SyncData(w.file); err != nil || !w.full {
 		return err
 	}
-	return w.close()
+	return w.closeFile()
 }
 
 func (w *directWriter) close() error {
+	return errors.Join(w.closeFile(), datadir.FreeDirectBuffer(w.buffer))
+}
+
+func (w *directWriter) closeFile() error {
 	if w.file == nil {
 		return nil
 	}

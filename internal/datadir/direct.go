@@ -2,7 +2,8 @@ package datadir
 
 import (
 	"os"
-	"unsafe"
+
+	"golang.org/x/sys/unix"
 )
 
 // DirectAlignment divides the address, the size and the offset of each write to a file from [OpenDirect].
@@ -14,9 +15,17 @@ func OpenDirect(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_WRONLY|directFlag(path), 0)
 }
 
-// AlignedBuffer returns an empty buffer of the given capacity, for writes to a file from [OpenDirect].
-func AlignedBuffer(size int) []byte {
-	buffer := make([]byte, size+DirectAlignment)
-	skip := int(-uintptr(unsafe.Pointer(unsafe.SliceData(buffer))) % DirectAlignment)
-	return buffer[skip : skip : skip+size]
+// NewDirectBuffer returns memory for writes to a file from [OpenDirect]. It is outside Go's heap, so call [FreeDirectBuffer].
+func NewDirectBuffer(size int) ([]byte, error) {
+	buffer, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	if err != nil {
+		return nil, os.NewSyscallError("mmap", err)
+	}
+	preferHugePages(buffer)
+	return buffer, nil
+}
+
+// FreeDirectBuffer frees a buffer from [NewDirectBuffer], whatever its length has become.
+func FreeDirectBuffer(buffer []byte) error {
+	return os.NewSyscallError("munmap", unix.Munmap(buffer[:cap(buffer)]))
 }

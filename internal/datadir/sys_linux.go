@@ -44,6 +44,9 @@ func directFlag(path string) int {
 	return unix.O_DIRECT
 }
 
+// preferHugePages makes memory contiguous if the kernel can, so that a large write is fewer requests to the disk.
+func preferHugePages(memory []byte) { _ = unix.Madvise(memory, unix.MADV_HUGEPAGE) }
+
 // DropFromPageCache advises the kernel to read a file's first size bytes from the disk next time. It cannot fail. It leaves a
 // partly filled last page cached, since the next append would have to read that page again.
 func DropFromPageCache(path string, size int64) {

@@ -18,5 +18,7 @@ func SyncData(f *os.File) error { return f.Sync() }
 
 func directFlag(string) int { return 0 }
 
+func preferHugePages([]byte) {}
+
 // DropFromPageCache does nothing: only Linux takes such advice.
 func DropFromPageCache(string, int64) {}
