@@ -53,6 +53,22 @@ func TestMoveKeepsOrderPropertiesAndKeys(t *testing.T) {
 	from.requireReady("jobs", 0)
 }
 
+func TestMoveUsesAConsumerUnlessTheQueueIsAutoDelete(t *testing.T) {
+	source, target := startPair(t)
+	from, to := source.channel(), target.channel()
+	ids := numbered("m", 250)
+	for queue, autoDelete := range map[string]bool{"lasting": false, "passing": true} {
+		_, err := from.QueueDeclare(queue, true, autoDelete, false, false, nil)
+		require.NoError(t, err)
+		to.queue(queue, nil)
+		from.fill(queue, ids...)
+		moved := spawnMove(source, target, queue).Wait()
+		require.Zero(t, moved.Status, moved.Stderr)
+		to.requireHolds(queue, strings.Join(ids, " "))
+		require.Equal(t, !autoDelete, strings.Contains(source.MustRun("log", "--queue", queue, "--type", "consume", "--json"), "spoor.move."))
+	}
+}
+
 func TestMoveLeavesWhatAFullTargetHasNoRoomFor(t *testing.T) {
 	source, target := startPair(t)
 	from, to := source.channel(), target.channel()
@@ -76,7 +92,7 @@ func TestKilledMoveLosesNothing(t *testing.T) {
 	from, to := source.channel(), target.channel()
 	from.queue("jobs", nil)
 	to.queue("jobs", nil)
-	ids := numbered("m", 600)
+	ids := numbered("m", 3000)
 	from.fill("jobs", ids...)
 
 	first := spawnMove(source, target, "jobs")

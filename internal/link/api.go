@@ -93,6 +93,16 @@ func (a *API) Connect(ctx context.Context, source *amqp.Connection) error {
 	return a.readRoutes(ctx)
 }
 
+// survivesCancel reports whether a queue is certainly not auto-delete.
+func (a *API) survivesCancel(ctx context.Context, queue string) bool {
+	var q struct {
+		Name       string
+		AutoDelete *bool `json:"auto_delete"`
+	}
+	err := a.get(ctx, "queues/"+a.vhost+"/"+url.PathEscape(queue)+"?disable_stats=true", &q)
+	return err == nil && q.Name == queue && q.AutoDelete != nil && !*q.AutoDelete
+}
+
 func (a *API) get(ctx context.Context, path string, result any) (err error) {
 	defer func() {
 		if err != nil {

@@ -28,17 +28,18 @@ const (
 type transfer struct {
 	*Result
 	from, to *amqp.Channel
-	// useConsumer means that the queue refuses basic.get, and largest is the largest body so far.
-	useConsumer bool
-	largest     int
-	exchange    string
-	closed      chan *amqp.Error
-	returned    chan amqp.Return
+	// The queue is known to refuse basic.get, or to survive a cancelled consumer. largest is the largest body so far.
+	refusesGet, survivesCancel bool
+	largest                    int
+	exchange                   string
+	closed                     chan *amqp.Error
+	returned                   chan amqp.Return
 }
 
 // transfer moves as many messages as r says are left, into the target's queue of the same name.
 func (m *Mover) transfer(ctx context.Context, r *Result) (err error) {
-	t := &transfer{Result: r, useConsumer: m.refusesGet[r.Queue]}
+	t := &transfer{Result: r, refusesGet: m.refusesGet[r.Queue]}
+	t.survivesCancel = r.Left > batchMessages && m.API != nil && m.API.survivesCancel(ctx, r.Queue)
 	if t.to, err = m.Target.Channel(); err == nil {
 		defer t.to.Close()
 		err = t.declareExchange()
@@ -52,8 +53,8 @@ func (m *Mover) transfer(ctx context.Context, r *Result) (err error) {
 		return errors.New("the source and the target are the same virtual host of the same broker")
 	}
 	m.distinct = true
-	if err = t.run(ctx, m.Source, m.Progress); !t.useConsumer && errors.Is(err, errGetRefused) {
-		t.useConsumer, m.refusesGet[r.Queue] = true, true
+	if err = t.run(ctx, m.Source, m.Progress); !t.refusesGet && errors.Is(err, errGetRefused) {
+		t.refusesGet, m.refusesGet[r.Queue] = true, true
 		err = t.run(ctx, m.Source, m.Progress)
 	}
 	return err
@@ -200,10 +201,11 @@ var errGetRefused = errors.New("the queue refuses basic.get")
 
 // fetch returns the next messages, which the source keeps until they are acked.
 //
-// It uses basic.get where it can. A consumer is faster, but cancelling it would delete an auto-delete
-// queue with its remaining messages. The fallback is safe, since a quorum queue is never auto-delete.
+// A consumer saves a round trip for each message, but cancelling it would delete an auto-delete queue with its
+// remaining messages. A queue that refuses basic.get is a quorum queue, and so never auto-delete. The last batch
+// uses basic.get, since a consumer would wait for counted messages that have expired.
 func (t *transfer) fetch(limit int) ([]amqp.Delivery, error) {
-	if t.useConsumer {
+	if t.refusesGet || t.survivesCancel && t.Left > batchMessages {
 		return t.consume(limit)
 	}
 	var batch []amqp.Delivery
