@@ -22,6 +22,7 @@ type publisher struct {
 	id   int
 
 	// Used by the sending goroutine.
+	pacer *pacer // if the load is paced
 	out   []byte
 	batch []pending
 	lag   *Histogram
@@ -47,9 +48,15 @@ func newPublisher(ctx context.Context, l *Load, id int) (*publisher, error) {
 	if err != nil {
 		return nil, err
 	}
+	var pace *pacer
+	if l.Rate > 0 {
+		if pace, err = newPacer(ctx); err != nil {
+			return nil, err
+		}
+	}
 	l.publishLogs[id].refused = map[int]bool{}
 	return &publisher{
-		Load: l, conn: c, id: id, log: &l.publishLogs[id],
+		Load: l, conn: c, id: id, pacer: pace, log: &l.publishLogs[id],
 		lag: NewHistogram(), latency: NewHistogram(), answered: make(chan struct{}, 1),
 	}, nil
 }
@@ -151,7 +158,7 @@ func (p *publisher) encodeBatch(ctx context.Context, room int) int {
 		if p.due(first) >= p.Duration {
 			return 0
 		}
-		sleepUntil(ctx, p.start.Add(p.due(first)))
+		p.pacer.sleepUntil(p.start.Add(p.due(first)))
 	}
 	room = p.awaitDepth(ctx, room)
 	now := p.now()
@@ -246,18 +253,4 @@ func (p *publisher) handleConfirm(tag uint64, multiple, refused bool) error {
 	p.progress.Add(1)
 	notify.Signal(p.answered)
 	return nil
-}
-
-// timerSlack covers the runtime's timers, which wake an idle process up to a
-// millisecond late: more than the whole latency of a fast broker.
-const timerSlack = 2 * time.Millisecond
-
-// sleepUntil returns at t, or earlier if ctx ends.
-func sleepUntil(ctx context.Context, t time.Time) {
-	if d := time.Until(t) - timerSlack; d > 0 && notify.Sleep(ctx, d) != nil {
-		return
-	}
-	for d := time.Until(t); d > 0; d = time.Until(t) {
-		preciseSleep(d)
-	}
 }

@@ -46,6 +46,11 @@ func dialStream(ctx context.Context, u *url.URL, timeout time.Duration) (*Stream
 	if err != nil {
 		return nil, fmt.Errorf("cannot reach the broker: %w; check that it runs, and that this is its port", err)
 	}
+	if plain, ok := socket.(*net.TCPConn); ok {
+		if socket, err = withRawIO(plain); err != nil {
+			return nil, errors.Join(err, plain.Close())
+		}
+	}
 	return &Stream{Socket: socket, Timeout: timeout, stopWatching: context.AfterFunc(ctx, func() { socket.Close() })}, nil
 }
 

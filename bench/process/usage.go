@@ -29,10 +29,14 @@ func ReadCPU(brokerPID int, otherPIDs ...int) (cpu CPUTimes, err error) {
 			cpu.Broker += cpuClock(p) + time.Duration(p.CUTime+p.CSTime)*clockTick
 		}
 	}
-	var own unix.Timespec
-	err = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &own)
-	cpu.Generator = time.Duration(own.Nano())
-	return cpu, err
+	cpu.Generator = ownCPU()
+	return cpu, nil
+}
+
+func ownCPU() time.Duration {
+	var t unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &t) // it fails only for an unknown clock
+	return time.Duration(t.Nano())
 }
 
 // cpuClock reads a process's CPU clock, which counts nanoseconds. Its id is what Linux's clock_getcpuclockid returns.
@@ -50,11 +54,12 @@ func MeasureCPU(work func() error, brokerPID int, otherPIDs ...int) (CPUTimes, e
 	if err != nil {
 		return CPUTimes{}, err
 	}
-	if err := work(); err != nil {
+	if err := work(); err != nil || brokerPID == 0 {
 		return CPUTimes{}, err
 	}
+	own := ownCPU() // before /proc is read, which takes milliseconds
 	after, err := ReadCPU(brokerPID, otherPIDs...)
-	return CPUTimes{after.Broker - before.Broker, after.Generator - before.Generator}, err
+	return CPUTimes{after.Broker - before.Broker, own - before.Generator}, err
 }
 
 // TreeMemory returns the resident bytes of a process and its descendants, and the sum of their peaks.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -39,7 +40,7 @@ once and in order.
 		Args: cobra.NoArgs,
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&target.URL, "url", "", "the broker to load, as amqp[s]://user:password@host:port/vhost")
+	flags.StringVar(&target.URL, "url", "", "the broker to load, as amqp[s]://user:password@host:port/vhost, or valkey://host:port")
 	flags.IntVar(&target.PID, "pid", 0, "the broker's process id, to measure its CPU and its children's (Linux)")
 	flags.DurationVar(&target.Patience, "patience", 0, "how long to wait for a broker that makes no progress (default 30s)")
 	flags.StringVar(&name, "workload", "headline", "one of "+benchWorkloadNames())
@@ -146,6 +147,10 @@ func (o *benchOutput) runE(measure func(context.Context) error) func(*cobra.Comm
 			}
 		}
 		o.text, o.json = text, newJSONLines(json)
+		// The generator shares the machine with the broker. With fewer processors it wakes fewer threads.
+		if os.Getenv("GOMAXPROCS") == "" {
+			runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0)/2, 1))
+		}
 		ctx, stop := interruptible(cmd)
 		defer stop()
 		return measure(ctx)

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package client
+
+import "net"
+
+func withRawIO(socket *net.TCPConn) (net.Conn, error) { return socket, nil }
