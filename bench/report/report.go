@@ -83,21 +83,22 @@ func Sweep(setting string, results []compare.Step) string {
 	return fmt.Sprintf("\n%s\nEach row changes only its %s.\n", describe(results[0].Workload), setting) + table(append(rows, nil))
 }
 
-// Limits shows how much of the machine's CPU and disk Spoor used.
+// Limits shows how much of the machine's CPU Spoor used, and of the disk at its best.
 func Limits(results []compare.Step, disk []compare.DiskResult) string {
-	rows := [][]string{nil, {"Raw append + fsync", "a second", "MiB/s", "p50", "p99"}}
-	var mostBytes float64
+	rows := [][]string{nil, {"Raw durable writes", "size", "a second", "MiB/s", "p50", "p99"}}
+	var mostBytes, mostSyncs float64
 	for _, d := range disk {
-		mostBytes = max(mostBytes, d.Bytes)
+		mostBytes, mostSyncs = max(mostBytes, d.Bytes), max(mostSyncs, d.Syncs)
 		rows = append(rows, []string{
-			humanize.IBytes(uint64(d.Size)), Count(d.Syncs), measured(d.Bytes / (1 << 20)), duration(d.Latency.P50), duration(d.Latency.P99),
+			d.Method, humanize.IBytes(uint64(d.Size)), Count(d.Syncs), measured(d.Bytes / (1 << 20)), duration(d.Latency.P50), duration(d.Latency.P99),
 		})
 	}
 	cores := runtime.NumCPU()
-	rows = append(rows, nil, []string{
+	speeds := table(rows)
+	rows = [][]string{nil, {
 		"Spoor's share of the limits", "broker CPU", "generator CPU", fmt.Sprintf("both, of %d cores", cores),
 		"of the disk's fsyncs", "of its bytes", "generator's ceiling on a core",
-	})
+	}}
 	for _, r := range results {
 		s, ceiling := r.Summaries[0], "-"
 		if s.GeneratorCPU > 0 {
@@ -106,10 +107,10 @@ func Limits(results []compare.Step, disk []compare.DiskResult) string {
 		rows = append(rows, []string{
 			r.Workload.Name, duration(s.BrokerCPU), duration(s.GeneratorCPU),
 			percent(s.Rate * (s.BrokerCPU + s.GeneratorCPU).Seconds() / float64(cores)),
-			percent(s.Log.Syncs / disk[0].Syncs), percent(s.Log.Bytes / mostBytes), ceiling,
+			percent(s.Log.Syncs / mostSyncs), percent(s.Log.Bytes / mostBytes), ceiling,
 		})
 	}
-	return table(append(rows, nil))
+	return speeds + table(append(rows, nil))
 }
 
 // Rates has a row for each workload, and Spoor's lead over each other contender.
