@@ -100,10 +100,12 @@ type PathRun struct {
 	// DueRate is how many messages fell due a second, and Late is how long after that they arrived.
 	DueRate int           `json:"due_per_second,omitzero"`
 	Late    bench.Latency `json:"late,omitzero"`
+
+	prepared time.Duration // from a backlog's first publish until the broker was ready for the consumers
 }
 
-// PathComparison measures paths on each contender in turn. The first is Spoor, which starts on empty data for each run.
-// Call Close when done.
+// PathComparison measures paths on each contender in turn. All must have a Launcher. The first is Spoor, which
+// starts on empty data for each run. Call Close when done.
 type PathComparison struct {
 	Contenders []Contender
 	// Once leaves out the run at ten times the size.
@@ -112,6 +114,8 @@ type PathComparison struct {
 	DueRate, PeerDueRate int
 	// Progress is called after each run.
 	Progress func(path, contender string, r PathRun)
+	// Retry is called before a run starts again with its first message due after a longer wait.
+	Retry func(path, contender string, wait time.Duration)
 
 	brokers
 }
@@ -137,30 +141,33 @@ func (c *PathComparison) measureSizes(ctx context.Context, contender Contender, 
 	if size == 0 {
 		return nil, nil
 	}
+	slowness := 1.0
 	for _, size := range Sizes(size, c.Once) {
+		path.variant.Schedule.First = time.Duration(preparingMargin * slowness * float64(preparingTime(size)))
 		r, err := c.measureInTime(ctx, contender, path, size)
 		if err != nil {
 			return nil, err
 		}
 		c.Progress(path.Name, contender.Name, r)
-		runs = append(runs, r)
+		runs, slowness = append(runs, r), float64(r.prepared)/float64(preparingTime(size))
 	}
 	return runs, nil
 }
 
-// A message's due time is fixed when it is published, before anyone knows how long the filling and archiving will take.
-// These are the first guess at that time, for a schedule and for each of its messages.
-const (
-	preparingBase = 2 * time.Second
-	preparingEach = 20 * time.Microsecond
-)
+// preparingTime estimates how long it takes to publish and archive messages, since their due times must be chosen before
+// that is known. The run at the smaller size corrects the estimate for this machine.
+func preparingTime(messages int) time.Duration {
+	return 1500*time.Millisecond + time.Duration(messages)*20*time.Microsecond
+}
+
+const preparingMargin = 1.4
 
 var errDueTooSoon = errors.New("the first message fell due before the broker was ready")
 
 // measureInTime starts again with twice the wait if a schedule's first message falls due too soon.
 func (c *PathComparison) measureInTime(ctx context.Context, contender Contender, path Path, size int) (r PathRun, err error) {
 	first := &path.variant.Schedule.First
-	for *first = preparingBase + time.Duration(size)*preparingEach; ; *first *= 2 {
+	for {
 		if err := c.discardSpoors(); err != nil {
 			return r, err
 		}
@@ -171,6 +178,8 @@ func (c *PathComparison) measureInTime(ctx context.Context, contender Contender,
 		if !errors.Is(err, errDueTooSoon) || *first > fillLimit {
 			return r, err
 		}
+		*first *= 2
+		c.Retry(path.Name, contender.Name, *first)
 	}
 }
 
@@ -180,14 +189,18 @@ func (path Path) run(ctx context.Context, target bench.Target, p *process.Broker
 	if path.variant.FirstQueueOnly {
 		w.Messages *= w.Queues
 	}
-	if err := awaitIdle(ctx, target); err != nil {
+	if err := awaitIdle(ctx, p); err != nil {
 		return PathRun{}, err
 	}
 	target.Patience = backlogPatience
 	var r bench.Result
+	var prepared time.Duration
 	var err error
 	if loadCtx, l := bench.NewLoad(ctx, target, w); path.variant.Backlog {
-		r, err = l.RunBacklog(loadCtx, func(began time.Time) error { return path.prepare(loadCtx, target, p, began) })
+		r, err = l.RunBacklog(loadCtx, func(began time.Time) error {
+			defer func() { prepared = time.Since(began) }()
+			return path.prepare(loadCtx, p, began)
+		})
 	} else {
 		r, err = l.Run(loadCtx)
 	}
@@ -197,7 +210,7 @@ func (path Path) run(ctx context.Context, target bench.Target, p *process.Broker
 	if r.Deliveries != size {
 		return PathRun{}, fmt.Errorf("the broker accepted only %d of %d messages", r.Confirmed, w.Messages)
 	}
-	run := PathRun{Messages: size, BrokerCPU: r.BrokerCPU, Elapsed: r.Elapsed}
+	run := PathRun{Messages: size, BrokerCPU: r.BrokerCPU, Elapsed: r.Elapsed, prepared: prepared}
 	if schedule.Hold != "" {
 		run.DueRate, run.Late = schedule.Rate, r.ToDelivery
 	}
@@ -205,17 +218,17 @@ func (path Path) run(ctx context.Context, target bench.Target, p *process.Broker
 }
 
 // prepare lets the broker finish the work that the filling has caused, so that it does not count as that of consuming.
-func (path Path) prepare(ctx context.Context, target bench.Target, p *process.Broker, began time.Time) (err error) {
+func (path Path) prepare(ctx context.Context, p *process.Broker, began time.Time) (err error) {
 	if schedule := path.variant.Schedule; schedule.Hold != "" {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadlineCause(ctx, began.Add(schedule.First), errDueTooSoon)
 		defer cancel()
 	}
-	if path.archived {
+	if path.archived && p.IsSpoor() {
 		err = archiveAll(ctx, p)
 	}
 	if err == nil {
-		err = awaitIdle(ctx, target)
+		err = awaitIdle(ctx, p)
 	}
 	return cmp.Or(context.Cause(ctx), err)
 }

@@ -161,8 +161,7 @@ func (q *Queries) measureLive(ctx context.Context, p *process.Broker, r *Queries
 
 // runDuring runs the live load, and repeats any query for as long as that takes.
 func (q *Queries) runDuring(ctx context.Context, p *process.Broker, arguments []string) (bench.Result, error) {
-	target := bench.LaunchedTarget(p)
-	if err := awaitIdle(ctx, target); err != nil {
+	if err := awaitIdle(ctx, p); err != nil {
 		return bench.Result{}, err
 	}
 	queryCtx, stop := context.WithCancel(ctx)
@@ -175,7 +174,7 @@ func (q *Queries) runDuring(ctx context.Context, p *process.Broker, arguments []
 			}
 		}
 	})
-	r, err := runChecked(ctx, target, q.Live)
+	r, err := runChecked(ctx, bench.LaunchedTarget(p), q.Live)
 	stop()
 	querying.Wait()
 	return r, errors.Join(err, failure)

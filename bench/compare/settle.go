@@ -12,10 +12,12 @@ import (
 )
 
 const (
-	// A broker is idle if it uses less than idleCPU in an idleWindow. One that never does is measured after idleLimit.
-	idleWindow = 100 * time.Millisecond
-	idleCPU    = 10 * time.Millisecond
-	idleLimit  = 3 * time.Second
+	// A broker is idle if it uses less than idleCPU in an idleWindow. A peer may never do so, and is
+	// measured after idleLimit.
+	idleWindow     = 100 * time.Millisecond
+	idleCPU        = 10 * time.Millisecond
+	idleLimit      = 2 * time.Second
+	spoorIdleLimit = 30 * time.Second
 
 	// Spoor archives until it has no more segments than this, with the open one.
 	unarchivedSegments = 8
@@ -26,14 +28,18 @@ const (
 )
 
 // awaitIdle waits until a broker has finished the work that earlier load has left it.
-func awaitIdle(ctx context.Context, target bench.Target) error {
-	before, err := process.ReadCPU(target.PID)
-	for began := time.Now(); err == nil && time.Since(began) < idleLimit; {
+func awaitIdle(ctx context.Context, p *process.Broker) error {
+	limit := idleLimit
+	if p.IsSpoor() {
+		limit = spoorIdleLimit
+	}
+	before, err := process.ReadCPU(p.PID())
+	for began := time.Now(); err == nil && time.Since(began) < limit; {
 		if err := notify.Sleep(ctx, idleWindow); err != nil {
 			return err
 		}
 		var after process.CPUTimes
-		if after, err = process.ReadCPU(target.PID); after.Broker-before.Broker < idleCPU {
+		if after, err = process.ReadCPU(p.PID()); after.Broker-before.Broker < idleCPU {
 			break
 		}
 		before = after
@@ -41,11 +47,11 @@ func awaitIdle(ctx context.Context, target bench.Target) error {
 	return err
 }
 
-// archiveAll returns once all that a Spoor has logged so far is in its archive. It does nothing to another broker.
-// Spoor leaves its latest segments unarchived, so this sends other messages after them.
+// archiveAll returns once all that a Spoor has logged so far is in its archive. Spoor leaves its latest segments
+// unarchived, so this sends other messages after them.
 func archiveAll(ctx context.Context, p *process.Broker) error {
 	segments, err := p.Segments()
-	if err != nil || segments == nil {
+	if err != nil {
 		return err
 	}
 	padding := bench.Workloads()[0]

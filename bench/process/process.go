@@ -158,12 +158,11 @@ func (p *Broker) URL() string {
 	return "amqp://" + p.address
 }
 
-// Segments returns the numbers of the log's segments that are not archived, in order. It returns none if p is nil or
-// is not a Spoor.
+// IsSpoor reports whether the broker has Spoor's metrics and data directory layout.
+func (p *Broker) IsSpoor() bool { return p.launcher.Spoor }
+
+// Segments returns the numbers of a Spoor's segments that are not archived, in order.
 func (p *Broker) Segments() (numbers []uint64, _ error) {
-	if p == nil || !p.launcher.Spoor {
-		return nil, nil
-	}
 	files, err := os.ReadDir(filepath.Join(p.DataDir, "log"))
 	for _, file := range files {
 		if n, ok := logdir.ParseNumberName(file.Name()); ok {

@@ -65,6 +65,9 @@ a broker loses, duplicates, alters or reorders a message, or delivers one early.
 	c.Progress = func(path, contender string, r compare.PathRun) {
 		cmd.PrintErrf("%s, %s messages: %s, %v of CPU each\n", path, report.Count(r.Messages), contender, r.BrokerCPU.Round(100*time.Nanosecond))
 	}
+	c.Retry = func(path, contender string, wait time.Duration) {
+		cmd.PrintErrf("%s: %s was not ready in time; starting again, with the first message due after %v\n", path, contender, wait.Round(time.Second))
+	}
 	cmd.RunE = out.runE(func(ctx context.Context) (failures error) {
 		var done []compare.PathResult
 		for _, path := range paths {
