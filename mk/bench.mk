@@ -21,13 +21,13 @@ BENCH_COMMON = --dir '$(BENCH_DIR)' --save '$(BENCH_SAVED)' $(BENCH_FLAGS)
 BENCH_PLOT = bin/plot $(@:bench-%=%) '$(BENCH_SAVED).json' '$(BENCH_SAVED).svg'
 
 .PHONY: bench bench-tools bench-rates bench-paths bench-queries bench-scale bench-latency \
-	bench-prefetch bench-fsync bench-perftest bench-endure bench-generator bench-cluster lint-plot
+	bench-prefetch bench-fsync bench-perftest bench-endure bench-generator bench-cluster lint-plot test-valkey
 
 # The benchmarks run one at a time, even with -j.
 bench:
-	@$(MAKE) --no-print-directory -j1 bench-rates bench-scale bench-latency
+	@$(MAKE) --no-print-directory -j1 bench-rates bench-paths bench-queries bench-scale bench-latency
 	@sed -n '/^Rates /,$$p' '$(BENCH_OUT)/rates.txt'
-	@cat '$(BENCH_OUT)/scale.txt'
+	@cat '$(BENCH_OUT)/paths.txt' '$(BENCH_OUT)/queries.txt' '$(BENCH_OUT)/scale.txt'
 	@echo 'Throughput against latency: $(BENCH_OUT)/latency.svg'
 
 bench-tools: build
@@ -73,6 +73,10 @@ bench-endure: bench-tools
 
 bench-generator:
 	@CGO_ENABLED=0 go test -run '^$$' -bench Generator ./bench $(BENCH_FLAGS)
+
+test-valkey:
+	bench/valkey.sh install
+	CGO_ENABLED=0 go test -tags valkey -count=1 -run Valkey ./bench
 
 # The plotter is a separate module, which ./... does not include.
 lint: lint-plot
