@@ -34,7 +34,7 @@ bench-tools: build
 	@mkdir -p '$(BENCH_OUT)'
 
 bench-rates: bench-tools
-	@bin/spoor bench compare --workload $(WORKLOAD) --duration 3s $(BENCH_PEER) $(BENCH_VALKEY) $(BENCH_COMMON)
+	@bin/spoor bench compare --workload $(WORKLOAD) --duration 2s $(BENCH_PEER) $(BENCH_VALKEY) $(BENCH_COMMON)
 
 bench-paths: bench-tools
 	@bin/spoor bench paths --path $(PATHS) $(BENCH_STARTED_PEER) $(BENCH_VALKEY) $(BENCH_COMMON)
