@@ -9,7 +9,7 @@ import (
 )
 
 // cacheEntryWeight estimates the cache's own overhead for one value.
-const cacheEntryWeight = 512
+const cacheEntryWeight = 256
 
 // cache keeps the most recently used values, up to a number of bytes.
 type cache[K comparable, V any] struct {
@@ -39,11 +39,12 @@ func (c *cache[K, V]) get(key K) (V, bool) {
 	return w.value, ok
 }
 
-// contains does not count as a use.
-func (c *cache[K, V]) contains(key K) bool {
+// peek is get, but does not count as a use.
+func (c *cache[K, V]) peek(key K) (V, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.lru.Contains(key)
+	w, ok := c.lru.Peek(key)
+	return w.value, ok
 }
 
 // put keeps the newest value even if it alone exceeds the limit. Otherwise a large block would be loaded again for each of its

@@ -7,13 +7,20 @@ import (
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
-// nearRecords is how far after a chunk's last payload a read may be to count as the next one in order.
-const nearRecords = 32
+const (
+	// nearRecords is how far after a chunk's last payload a read may be to count as the next one in order.
+	nearRecords = 32
+	// A chunk has been read lately if fewer than recentReads others have been read since. Over a longer time, random reads would often
+	// meet by chance.
+	recentReads = 1024
+)
 
 // cachedChunk is what the cache keeps of a chunk: all its payloads, or the only one that has been asked for.
 type cachedChunk struct {
 	format.Payloads
 	chunkKey
+	// read is the Reader's count of chunk reads at this one.
+	read uint64
 }
 
 // chunkKey names a chunk by the record of its last payload, since an empty chunk shares its offset with the next.
@@ -58,8 +65,8 @@ func (r *Reader) indexedPayload(v *logdir.Version, number uint64) (_ []byte, ok 
 		return nil, false, nil
 	}
 	key := chunkKey{seg, index.LastRecord(i)}
-	c, seen := r.chunks.get(key)
-	if seen {
+	// A hit does not renew an entry. Most are for a due message's delivery, after the read that routed it, and are its last use.
+	if c, ok := r.chunks.peek(key); ok {
 		if payload, ok := c.Find(number); ok {
 			r.lastChunk.Store(c)
 			return payload, true, nil
@@ -70,18 +77,23 @@ func (r *Reader) indexedPayload(v *logdir.Version, number uint64) (_ []byte, ok 
 		return nil, false, nil
 	}
 	only := number
-	if seen || k.Len() == 1 || i > 0 && r.chunks.contains(chunkKey{seg, index.LastRecord(i - 1)}) || r.followsLastChunk(number) {
+	if k.Len() == 1 || r.followsLastChunk(number) || r.readLately(key) || i > 0 && r.readLately(chunkKey{seg, index.LastRecord(i - 1)}) {
 		only = 0
 	}
 	payloads, ok, err := r.ReadPayloads(seg, &k, only)
 	if !ok {
 		return nil, false, err
 	}
-	c = &cachedChunk{payloads, key}
+	c := &cachedChunk{payloads, key, r.chunkReads.Add(1)}
 	r.chunks.put(key, c, c.Weight())
 	r.lastChunk.Store(c)
 	payload, ok := c.Find(number)
 	return payload, ok, nil
+}
+
+func (r *Reader) readLately(key chunkKey) bool {
+	c, ok := r.chunks.peek(key)
+	return ok && r.chunkReads.Load()-c.read < recentReads
 }
 
 // followsLastChunk recognises reading in order where it passes from one block to the next.

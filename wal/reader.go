@@ -16,10 +16,10 @@ import (
 
 // How a Reader divides its part of the memory budget.
 const (
-	blockIndexCacheShare   = 2
-	contentsCacheShare     = 4
-	payloadIndexCacheShare = 5
-	chunkCacheShare        = 5
+	blockIndexCacheShare   = 1
+	contentsCacheShare     = 3
+	payloadIndexCacheShare = 3
+	chunkCacheShare        = 7
 )
 
 // Reader reads the committed part of a log. It is safe for concurrent use. It reads the files itself and not through tidwall/wal,
@@ -43,6 +43,7 @@ type Reader struct {
 	chunks         *cache[chunkKey, *cachedChunk]
 	lastBlock      atomic.Pointer[logdir.DecodedBlock]
 	lastChunk      atomic.Pointer[cachedChunk]
+	chunkReads     atomic.Uint64
 
 	// mu guards the last committed block and, in a cluster, the blocks after it
 	// that are synced here but not known to be committed.
