@@ -44,6 +44,9 @@ linters:
             - "**/internal/text/*/*.go"
             - "**/wal/format/*.go"
             - "!$test"
+          list-mode: lax
+          allow:
+            - github.com/spoormq/spoor/internal/resource/processors
           deny:
             - pkg: github.com/spoormq/spoor
               desc: this package imports no other of ours

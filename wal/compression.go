@@ -1,8 +1,9 @@
 package wal
 
 import (
-	"runtime"
 	"time"
+
+	"github.com/spoormq/spoor/internal/resource/processors"
 )
 
 const (
@@ -31,7 +32,7 @@ func (c *compression) next(compressed int, now time.Time) bool {
 		c.paidUntil = earliest
 	}
 	if compressed > 0 {
-		c.paidUntil = c.paidUntil.Add(time.Duration(compressed/(compressRate*runtime.GOMAXPROCS(0))) * time.Microsecond)
+		c.paidUntil = c.paidUntil.Add(time.Duration(compressed/(compressRate*processors.Count())) * time.Microsecond)
 	}
 	return c.enabled && !c.paidUntil.After(now)
 }

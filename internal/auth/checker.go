@@ -6,13 +6,14 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"errors"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"golang.org/x/time/rate"
+
+	"github.com/spoormq/spoor/internal/resource/processors"
 )
 
 // One host may try maxFailedAttempts wrong passwords for a user, and then one per attemptInterval. Repeating one of
@@ -68,7 +69,7 @@ type cacheEntry struct {
 func NewChecker() *Checker {
 	recent, _ := simplelru.NewLRU[origin, *failures](maxTrackedOrigins, nil)
 	return &Checker{
-		key: []byte(rand.Text()), hashSlots: make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)),
+		key: []byte(rand.Text()), hashSlots: make(chan struct{}, max(1, processors.Count()/2)),
 		cache: map[string]*cacheEntry{}, failures: recent,
 	}
 }

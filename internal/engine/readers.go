@@ -2,11 +2,11 @@ package engine
 
 import (
 	"context"
-	"runtime"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/spoormq/spoor/internal/resource/memory"
+	"github.com/spoormq/spoor/internal/resource/processors"
 	"github.com/spoormq/spoor/internal/resource/throttle"
 )
 
@@ -29,7 +29,7 @@ func newReaders(budget *memory.Budget, logEnd func() uint64) readers {
 	pool := func(size int) readerPool { return readerPool{semaphore.NewWeighted(int64(size)), size} }
 	size := budget.Size(memory.Topology)
 	// One processor is left to clients.
-	return readers{states: pool(size / 4), folds: pool(size / 2), queries: throttle.New(max(1, runtime.GOMAXPROCS(0)-1), size/4, logEnd)}
+	return readers{states: pool(size / 4), folds: pool(size / 2), queries: throttle.New(max(1, processors.Count()-1), size/4, logEnd)}
 }
 
 // QueryLimiter returns the limiter that all history queries share.

@@ -32,6 +32,7 @@ import (
 	"github.com/spoormq/spoor/internal/cluster"
 	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/resource/memory"
+	"github.com/spoormq/spoor/internal/resource/processors"
 	"github.com/spoormq/spoor/internal/retention"
 	"github.com/spoormq/spoor/internal/server/listener"
 	"github.com/spoormq/spoor/internal/server/metrics"
@@ -99,6 +100,12 @@ func Run(ctx context.Context, config Config) (err error) {
 		DataDir: p.DataDir, Version: p.Version, Log: p.Log, Memory: budget, Logger: p.Logger, Progress: p.reportProgress(), Skew: skew,
 	}
 	p.metrics.Instrument(&engineConfig)
+	spare, observe := processors.AddSpare(), engineConfig.Log.Observe
+	defer spare.Close()
+	engineConfig.Log.Observe = func(c wal.CommitStats) {
+		observe(c)
+		spare.Synced()
+	}
 	p.engine = engine.New(engineConfig)
 	p.acceptor, p.limits = listener.NewAcceptor(budget, p.Logger), listener.NewLimits(p.MaxConnections, budget)
 	p.amqp = amqp.NewServer(p.engine, amqp.Options{

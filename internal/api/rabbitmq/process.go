@@ -5,7 +5,6 @@ import (
 	"context"
 	"math"
 	"os"
-	"runtime"
 	"runtime/metrics"
 	"sync"
 	"time"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/cluster"
+	"github.com/spoormq/spoor/internal/resource/processors"
 	"github.com/spoormq/spoor/internal/retention"
 )
 
@@ -34,7 +34,7 @@ func (a *API) Vitals() cluster.Vitals {
 	r.MemoryLimit, r.DiskLimit = cmp.Or(uint64(manager.MemoryWatermark()), r.MemoryLimit), manager.DiskFreeLimit()
 	r.DiskAlarm, r.MemoryAlarm = manager.Alarms()
 	v := cluster.Vitals{
-		PID: os.Getpid(), Processors: runtime.GOMAXPROCS(0), Uptime: time.Since(processStart),
+		PID: os.Getpid(), Processors: processors.Count(), Uptime: time.Since(processStart),
 		Memory: samples[0].Value.Uint64() - samples[1].Value.Uint64(), DiskFree: manager.Stats().Free, Alarm: a.engine.Blocked(), Resources: &r,
 	}
 	v.RetentionGap, _ = manager.KeptForGap(context.Background()) // retention reports a failure

@@ -1,7 +1,7 @@
 // Package parallel spreads batches of work over the processors, and keeps their results in order.
 package parallel
 
-import "runtime"
+import "github.com/spoormq/spoor/internal/resource/processors"
 
 // maxBatches bounds a Queue's memory. One goroutine fills and finishes all batches, and cannot keep more than these busy.
 const maxBatches = 16
@@ -26,7 +26,7 @@ type slot[B any] struct {
 
 // NewQueue returns a Queue whose batches begin as zero values. finish must leave a batch ready to be filled again.
 func NewQueue[B any](work func(*B), finish func(*B) error) *Queue[B] {
-	return &Queue[B]{work: work, finish: finish, slots: make([]slot[B], min(2*runtime.GOMAXPROCS(0)+1, maxBatches))}
+	return &Queue[B]{work: work, finish: finish, slots: make([]slot[B], min(2*processors.Count()+1, maxBatches))}
 }
 
 func (q *Queue[B]) slot(i int) *slot[B] { return &q.slots[i%len(q.slots)] }
