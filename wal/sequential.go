@@ -6,8 +6,12 @@ import (
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
-// maxKeptBuffers keeps a SequentialReader from staying as large as its largest payload.
-const maxKeptBuffers = 1 << 20
+const (
+	// sequentialReadAhead is how many bytes a SequentialReader reads at once while it is asked for one chunk after another.
+	sequentialReadAhead = 64 << 10
+	// maxKeptBuffers keeps a SequentialReader from staying as large as its largest payload.
+	maxKeptBuffers = 1 << 20
+)
 
 // A SequentialReader reads many payloads in the order of the log, for one goroutine. It decompresses them into a buffer of its own,
 // so a search makes no garbage, and does not evict the chunks that consumers need.
@@ -17,9 +21,11 @@ type SequentialReader struct {
 	highest uint64
 	block   *logdir.DecodedBlock
 	// plain has the payloads of the block's chunk with the index chunk, unless it is nil.
-	plain                []byte
-	chunk                uint32
-	stored, decompressed []byte
+	plain, decompressed []byte
+	chunk               uint32
+	// stored has bytes of the block's file, from storedAt on.
+	stored   []byte
+	storedAt int64
 }
 
 // Sequential returns a new SequentialReader.
@@ -44,7 +50,7 @@ func (s *SequentialReader) next(number uint64) (payload []byte, ok bool) {
 	}
 	if !ok {
 		var err error
-		s.plain = nil
+		s.plain, s.stored = nil, s.stored[:0]
 		if s.block, i, err = s.log.contentsFor(s.log.Current(), number); err != nil {
 			return nil, false
 		}
@@ -67,11 +73,19 @@ func (s *SequentialReader) readChunk(i uint32) []byte {
 		s.stored, s.decompressed = nil, nil
 	}
 	k := &s.block.Chunks[i]
-	s.stored = slices.Grow(s.stored[:0], int(k.StoredSize))[:k.StoredSize]
-	if s.log.ReadAt(s.block.Segment, s.stored, k.Offset) != nil {
-		return nil
+	size := int64(k.StoredSize)
+	if end := s.storedAt + int64(len(s.stored)); k.Offset < s.storedAt || k.Offset+size > end {
+		n, last := size, &s.block.Chunks[len(s.block.Chunks)-1]
+		if k.Offset <= end {
+			n = max(size, min(sequentialReadAhead, last.Offset+int64(last.StoredSize)-k.Offset))
+		}
+		s.stored, s.storedAt = slices.Grow(s.stored[:0], int(n))[:n], k.Offset
+		if s.log.ReadAt(s.block.Segment, s.stored, k.Offset) != nil {
+			s.stored = s.stored[:0]
+			return nil
+		}
 	}
-	plain, _ := k.Decompress(&s.log.Decompressor, s.stored, s.decompressed)
+	plain, _ := k.Decompress(&s.log.Decompressor, s.stored[k.Offset-s.storedAt:][:size], s.decompressed)
 	if plain != nil && k.Compressed() {
 		s.decompressed = plain
 	}

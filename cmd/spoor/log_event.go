@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"strconv"
 
@@ -12,27 +13,34 @@ import (
 
 // printEvent prints an event as a line of text.
 func printEvent(out *bufio.Writer, e *replay.Event, first bool) error {
-	printRow := func(record, time, event, message, details string) error {
+	begin := func(record, time, event, message string) row {
 		r := row(out.AvailableBuffer())
 		r.right(record, 7)
 		r.left(time, 23)
 		r.left(event, 16)
 		r.left(message, 20)
-		return r.end(out, details)
+		// Each detail begins with a space of its own.
+		return r[:len(r)-1]
 	}
 	if first {
-		_ = printRow("RECORD", "TIME", "EVENT", "MESSAGE", "DETAILS") // out keeps the error
+		_, _ = out.Write(append(begin("RECORD", "TIME", "EVENT", "MESSAGE"), " DETAILS\n"...)) // out keeps the error
 	}
-	return printRow(strconv.FormatUint(e.Record, 10), localTime(e.Time), printable(string(e.Type)), messageLabel(e.Message, e.MessageID), eventDetails(e))
+	r := begin(strconv.FormatUint(e.Record, 10), localTime(e.Time), printable(string(e.Type)), messageLabel(e.Message, e.MessageID))
+	_, err := out.Write(append(bytes.TrimRight(appendEventDetails(details(r), e), " "), '\n'))
+	return err
 }
 
 func eventDetails(e *replay.Event) string {
-	d := make(details, 0, 160)
+	d := appendEventDetails(nil, e)
+	return d.String()
+}
+
+func appendEventDetails(d details, e *replay.Event) details {
 	d.location(e)
 	d.outcome(e)
 	d.settings(e)
 	d.actor(e)
-	return d.String()
+	return d
 }
 
 func messageLabel(number uint64, id string) string {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"reflect"
+	"runtime"
 
 	"github.com/spf13/cobra"
 
@@ -88,8 +89,12 @@ func (l *lister[T]) print(item T) error {
 	return l.write(&item, first)
 }
 
-// batchItems is how many items one goroutine formats at a time.
-const batchItems = 512
+const (
+	// batchItems is how many items one goroutine formats at a time.
+	batchItems = 512
+	// ballastBytes is how much more garbage a listing may make between two collections.
+	ballastBytes = 32 << 20
+)
 
 // A listBatch is a run of items, and then their output.
 type listBatch[T any] struct {
@@ -105,6 +110,9 @@ type listBatch[T any] struct {
 
 // printInParallel prints the items that query visits, and formats them on all processors. So printText must keep no state.
 func (l *lister[T]) printInParallel(query func(visit func(T) error) error) error {
+	// A listing has a small heap, which would be collected a hundred times a second. The ballast is never touched, so it takes no
+	// memory itself.
+	defer runtime.KeepAlive(make([]byte, ballastBytes))
 	l.pending = parallel.NewQueue(l.format, func(b *listBatch[T]) error {
 		_, err := b.text.WriteTo(l.out)
 		b.items, b.first = b.items[:0], false

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"bytes"
 	"fmt"
 	"io"
@@ -156,10 +155,4 @@ func (r *row) left(text string, width int) {
 func (r *row) right(text string, width int) {
 	*r = append(*r, spaces[:max(0, width-utf8.RuneCountInString(text))]...)
 	r.left(text, 0)
-}
-
-// end adds the last column, and prints the line.
-func (r row) end(out *bufio.Writer, text string) error {
-	_, err := out.Write(append(bytes.TrimRight(append(r, text...), " "), '\n'))
-	return err
 }

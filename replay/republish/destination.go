@@ -43,8 +43,11 @@ func (p *planner) destinations(job *record.ReplayStart, n record.Number, publish
 	if job.Target == record.ToBroker {
 		return all, nil
 	}
-	// Headers take part in routing, and a copy has more of them.
-	payload, err := p.log.Payload(uint64(n))
+	// Headers take part in routing, and a copy has more of them. The body does not.
+	payload, err := p.payloads.Payload(uint64(n))
+	if err == nil {
+		payload, err = message.WithoutBody(payload)
+	}
 	if err != nil {
 		return nil, err
 	}

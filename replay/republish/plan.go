@@ -114,15 +114,16 @@ func PlanStopped(ctx context.Context, dataDir string, request Request, options r
 // A planner chooses one request's messages. It needs a few bits for each
 // record of the log and destination.
 type planner struct {
-	request Request
-	job     record.ReplayStart
-	history *replay.History
-	log     *wal.Reader
-	lookups *lookup.Index
-	options replay.Options
-	periods record.ClockPeriods
-	decoder record.Decoder
-	kept    keptPayloads
+	request  Request
+	job      record.ReplayStart
+	history  *replay.History
+	log      *wal.Reader
+	lookups  *lookup.Index
+	options  replay.Options
+	periods  record.ClockPeriods
+	decoder  record.Decoder
+	kept     keptPayloads
+	payloads *wal.SequentialReader
 	// local is the target virtual host in this broker.
 	local  *topology
 	router func() broker.Router
@@ -143,6 +144,7 @@ func newPlanner(request Request, history *replay.History, log *wal.Reader, looku
 	job := request.job()
 	return &planner{
 		request: request, job: job, history: history, log: log, lookups: lookups, options: options, prior: newPriorActivity(log),
+		payloads: log.Sequential(),
 		plan: Plan{
 			First: []Message{}, LeftOut: map[string]uint64{}, VHost: cmp.Or(request.Filter.VHost, job.VHost),
 			Target: describeTarget(&job), AtLeastOnce: job.Target == record.ToBroker,
