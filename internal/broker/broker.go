@@ -88,8 +88,6 @@ type Broker struct {
 	// matching is the time that its patterns may still take.
 	matching pattern.ShortBudget
 	events   []event.Event
-	// declarations is for Awaited.
-	declarations declarationReplies
 	// confirming has the channels that owe confirms, and dirty the queues that may have work to do. Both are deferred to
 	// flush, so that one record covers a run of messages.
 	confirming []*channel
@@ -98,8 +96,6 @@ type Broker struct {
 	// topology rises with each change of the definitions that routing depends on,
 	// and settings with each of a virtual host, a user, a grant or a parameter.
 	topology, settings uint64
-	// lastNonAck is the latest record that is not an Ack.
-	lastNonAck record.Number
 	// policyChanges counts those that are under way.
 	policyChanges int
 	// serial numbers deliveries and routings, to tell which came later.
@@ -133,14 +129,13 @@ func New(state *index.State, log Log, seed [32]byte) *Broker {
 }
 
 // Step calls f, finishes the work that f deferred, and returns the events to send once the step's records, and all
-// before them, are committed. [Broker.Awaited] has the one exception.
+// before them, are committed.
 //
 // After an error the step's records must be thrown away, and the broker and
 // its state are of no further use.
 func (b *Broker) Step(now record.Time, f func()) (events []event.Event, err error) {
 	// Each step has a time of its own, so a TTL of 0 lasts for exactly one.
 	b.now, b.stepBegan, b.effort, b.matching = max(now, b.now+1), b.work(), 0, pattern.ShortBudget{}
-	b.declarations = declarationReplies{}
 	defer func() {
 		switch p := recover().(type) {
 		case nil:
@@ -178,9 +173,6 @@ func (b *Broker) emitWithPayload(r record.Record, payload []byte) record.Number 
 		panic(applyFailure{err})
 	}
 	b.log.Add(n, b.now, r, payload)
-	if _, isAck := r.(*record.Ack); !isAck {
-		b.lastNonAck = n
-	}
 	b.countChange(r)
 	b.charged++
 	return n

@@ -49,8 +49,6 @@ type Connection struct {
 	outruns bool
 	// lacksPages means that its next command is waiting for pages of the index to be read.
 	lacksPages bool
-	// lastAck is its latest Ack record.
-	lastAck record.Number
 	// task carries out its latest command, and is nil once that is done.
 	task *task
 	// matching is the step's time budget for patterns. slow is nil unless the present command has exceeded that.

@@ -110,7 +110,6 @@ func (b *Broker) execute(c *Connection, cmd *command.Command) (err *status.Error
 	if err == nil && reply != nil && !cmd.NoReply {
 		if ch != nil {
 			ch.lastGot = 0
-			b.noteReply(ch, cmd.Op)
 		}
 		b.send(c, event.Event{Channel: cmd.Channel, Ref: cmd.Ref, Body: reply})
 	}

@@ -122,7 +122,7 @@ func (b *Broker) applyOutcome(ch *channel, entries []entry, v command.Outcome) {
 			b.queues[entries[i].Queue].traffic.Acked++
 			ch.progress.finish(&entries[i])
 		}
-		ch.connection.lastAck = b.emit(r)
+		b.emit(r)
 		b.releasePrefetch(ch, entries)
 		return
 	}

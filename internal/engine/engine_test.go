@@ -12,7 +12,6 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/spoormq/spoor/amqp/amqptest"
-	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/auth"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/datadir"
@@ -183,38 +182,6 @@ func TestNothingLeavesWhileItsSyncIsStalled(t *testing.T) {
 	first, second := receive(t, confirms), receive(t, confirms)
 	if !first.Ack || !second.Ack || receive(t, returns).RoutingKey != "nowhere" || string(receive(t, deliveries).Body) != "body" {
 		t.Errorf("after the sync, the confirms were %v and %v", first, second)
-	}
-}
-
-func TestARedeclarationWaitsForItsOwnAcksAndForEarlierEventsOnly(t *testing.T) {
-	n := startEngine(t, t.TempDir())
-	acker, declarer, getter := n.channel(), n.channel(), n.channel()
-	n.check(acker.Publish("", "jobs", false, false, persistent))
-	message, _, err := acker.Get("jobs", false)
-	n.check(err)
-	replies := make(chan error, 3)
-	redeclare := func(ch *amqp.Channel) {
-		_, err := ch.QueueDeclare("jobs", true, false, false, false, nil)
-		replies <- err
-	}
-
-	n.disk.Lock()
-	unstall := sync.OnceFunc(n.disk.Unlock)
-	defer unstall()
-	n.check(message.Ack(false))
-	n.awaitState(func(s *index.State) bool { return s.Rows() == 0 })
-	go redeclare(declarer)
-	n.check(receive(t, replies))
-
-	go redeclare(acker)
-	n.waitAtGate(1)
-	go func() { _, _, err := getter.Get("jobs", false); replies <- err }()
-	n.waitAtGate(2)
-	go redeclare(declarer)
-	n.waitAtGate(3)
-	unstall()
-	for range cap(replies) {
-		n.check(receive(t, replies))
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 )
 
 // The gate is the only way from the broker to an outbox. Events pass it in order: each step's, once
-// all records up to the last that they await are committed.
+// all records up to that step's last are committed.
 type gate struct {
 	onConfirm func(time.Duration, int)
 	// limit is how many events may wait before steps do. Requests such as a passive declare add events and
@@ -41,9 +41,6 @@ type stepEvents struct {
 func (g *gate) add(w stepEvents, round *outbox.Round) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if n := len(g.queue); n > 0 {
-		w.last = max(w.last, g.queue[n-1].last)
-	}
 	if w.last <= g.committed {
 		g.post(&w, round)
 		return false

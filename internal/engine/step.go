@@ -65,8 +65,8 @@ func (e *Engine) takeStep(bulk bool, f func()) (record.Number, error) {
 	if err != nil {
 		return 0, e.failState(err)
 	}
-	last, awaited := e.state.Record(), e.broker.Awaited(len(events))
-	if confirms := e.staging.flush(); len(events) > 0 && e.gate.add(stepEvents{awaited, events, now, confirms}, &round) {
+	last := e.state.Record()
+	if confirms := e.staging.flush(); len(events) > 0 && e.gate.add(stepEvents{last, events, now, confirms}, &round) {
 		e.staging.requestCommit()
 	}
 
