@@ -129,6 +129,21 @@ func TestAQueuesTotalHasTheMessagesThatWaitToRetry(t *testing.T) {
 	assert.JSONEq(t, `{"queue_totals":{"messages":2}}`, w.get("overview?columns=queue_totals.messages"))
 }
 
+func TestAQueueListsOnlyItsOwnConsumersInTheOrderOfTheirClients(t *testing.T) {
+	b := start(t)
+	w, first, second := b.web(guest), b.channel(), b.channel()
+	first.queue("jobs", nil)
+	first.queue("other", nil)
+	second.consume("jobs", "a", nil)
+	for _, tag := range []string{"c", "gone", "b"} {
+		first.consume("jobs", tag, nil)
+	}
+	first.consume("other", "elsewhere", nil)
+	first.must(first.Cancel("gone", false))
+	assert.JSONEq(t, `{"consumer_details":[{"consumer_tag":"b"},{"consumer_tag":"c"},{"consumer_tag":"a"}]}`,
+		w.get("queues/%2F/jobs?columns=consumer_details.consumer_tag"))
+}
+
 func TestColumnsAndSortingReachIntoListsAndTables(t *testing.T) {
 	b := start(t)
 	w, ch := b.web(guest), b.channel()

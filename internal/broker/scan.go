@@ -338,6 +338,36 @@ func (s *Scan) Clients(vhost string, wanted func(*ConnectionInfo) bool) iter.Seq
 	}
 }
 
+// QueueConsumer is a consumer with its connection, whose only channel and consumer are that consumer's.
+type QueueConsumer struct{ ConnectionInfo }
+
+// Compare gives the order of a listing.
+func (c QueueConsumer) Compare(other QueueConsumer) int {
+	a, b := &c.Channels[0], &other.Channels[0]
+	return cmp.Or(cmp.Compare(c.Number, other.Number), cmp.Compare(a.ID, b.ID), cmp.Compare(a.Consumers[0].Tag, b.Consumers[0].Tag))
+}
+
+// Consumers describes one queue's consumers, and visits no other client.
+func (s *Scan) Consumers(vhost, queue string) iter.Seq[QueueConsumer] {
+	return inBatches(s, func(w *walk, found func(QueueConsumer)) {
+		v := s.b.vhosts[vhost]
+		if v == nil || v.queues[queue] == nil {
+			return
+		}
+		for _, c := range slices.Clone(v.queues[queue].consumers) {
+			if ch := c.channel; !c.cancelled && !ch.closing && !ch.connection.closed && ch.connection.number <= s.asOf {
+				client, channel := s.b.connectionInfo(ch.connection), s.b.channelInfo(ch)
+				channel.Consumers = []ConsumerInfo{s.b.consumerInfo(c)}
+				client.Channels = []ChannelInfo{channel}
+				found(QueueConsumer{client})
+			}
+			if !w.next() {
+				return
+			}
+		}
+	})
+}
+
 func (w *walk) describeChannel(ch *channel) ChannelInfo {
 	info := w.b.channelInfo(ch)
 	for c := range within(w, ch.consumers) {

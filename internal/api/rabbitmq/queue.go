@@ -1,8 +1,6 @@
 package rabbitmq
 
 import (
-	"slices"
-
 	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/broker/command"
@@ -29,9 +27,10 @@ func findQueues(req *request) (l listing[broker.QueueInfo], err error) {
 			}
 		}
 		if detailed && len(l.items) > 0 && l.items[0].Consumers > 0 {
-			consuming = collect(req, scan.Clients(req.param("vhost"), nil), func(client *broker.ConnectionInfo) bool {
-				return keepConsumersOf(client, req.param("queue"))
-			})
+			found := scan.Consumers(req.param("vhost"), req.param("queue"))
+			for _, consumer := range collect(req, found, func(*broker.QueueConsumer) bool { return true }) {
+				consuming = append(consuming, consumer.ConnectionInfo)
+			}
 		}
 	})
 	l.name = func(q broker.QueueInfo) string { return q.Name }
@@ -46,21 +45,6 @@ func findQueues(req *request) (l listing[broker.QueueInfo], err error) {
 		return o
 	}
 	return l, err
-}
-
-// keepConsumersOf removes a connection's consumers of other queues and the channels left empty, and reports whether
-// any remain.
-func keepConsumersOf(client *broker.ConnectionInfo, queue string) bool {
-	var kept []broker.ChannelInfo
-	for _, ch := range client.Channels {
-		ch.Consumers = slices.DeleteFunc(ch.Consumers, func(consumer broker.ConsumerInfo) bool { return consumer.QueueName != queue })
-		if len(ch.Consumers) > 0 {
-			ch.Consumers = slices.Clone(ch.Consumers)
-			kept = append(kept, ch)
-		}
-	}
-	client.Channels = kept
-	return kept != nil
 }
 
 func (a *API) showQueue(s ratePeriod, nodes replicas, q broker.QueueInfo) object {
