@@ -10,6 +10,9 @@ import (
 	"net/http"
 	"net/url"
 	"reflect"
+	"runtime"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -113,11 +116,23 @@ func TestAStalledClientDoesNotDelayShutdownAndGetsAnError(t *testing.T) {
 		return err
 	}))
 	stop := serve(t, n, dir)
+	var once sync.Once
 	err := newSocketClient(dir, nil).Events(t.Context(), replay.Filter{}, func(replay.Event) error {
-		stop()
+		once.Do(func() {
+			require.Eventually(t, aResponseIsStalled, 30*time.Second, time.Millisecond)
+			stop()
+		})
 		return nil
 	})
 	require.ErrorContains(t, err, "broke off")
+}
+
+// aResponseIsStalled reports whether a handler is waiting for room in its socket.
+func aResponseIsStalled() bool {
+	stacks := make([]byte, 4<<20)
+	return slices.ContainsFunc(strings.Split(string(stacks[:runtime.Stack(stacks, true)]), "\n\n"), func(stack string) bool {
+		return strings.Contains(stack, "[IO wait") && strings.Contains(stack, "clientWriter.Write")
+	})
 }
 
 func TestHowAStreamEnds(t *testing.T) {
