@@ -199,7 +199,9 @@ func TestParkedMessagesCanBeDiscardedOnAStoppedBroker(t *testing.T) {
 func TestADamagedPasswordHashLocksOutOnlyItsUser(t *testing.T) {
 	b := start(t)
 	b.channel().queue("jobs", nil)
+	b.Stop() // a running broker's last segment is longer than its blocks
 	before := len(b.files("log")[b.segments()[0]])
+	b.Start()
 	ann := b.addUser("ann", "/")
 	b.Stop()
 	rewrite(t, b.segments()[0], func(s []byte) []byte {
