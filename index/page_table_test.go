@@ -126,3 +126,16 @@ func TestALargeSetIsClearedInSlicesAtAnyPhaseOfACheckpoint(t *testing.T) {
 		check(t, s.Close())
 	}
 }
+
+// BenchmarkKeys is one more key among a million, with its share of the checkpoints.
+func BenchmarkKeys(b *testing.B) {
+	s := openTestState(b, b.TempDir())
+	defer s.Close()
+	keys, rng := s.store.set(1, kindSeen), rand.New(rand.NewPCG(1, 2))
+	addKeys(keys, rng, 1_000_000)
+	for added := 0; b.Loop(); added++ {
+		if addKeys(keys, rng, 1); added%dueRecords == 0 {
+			check(b, s.Checkpoint(wal.Position{}))
+		}
+	}
+}
