@@ -76,6 +76,13 @@ func (c *cache[K, V]) purge() {
 // recentOverhead is charged for each payload, so that tiny ones are bounded too.
 const recentOverhead = 64
 
+// Keeping more than usualRecent bytes gains nothing, unless payloads are so large that only a few fit into it. A consumer is
+// often a few messages behind.
+const (
+	usualRecent   = 32 << 20
+	largeInRecent = usualRecent / 8
+)
+
 // recentPage is how many payloads a page of recent has room for.
 const recentPage = 255
 
@@ -131,12 +138,15 @@ func (r *recent) bytes() int {
 	return r.size
 }
 
-// trim forgets the oldest payloads down to a size, but none after the committed record.
+// trim forgets the oldest payloads down to a size or to usualRecent, but none after the committed record.
 func (r *recent) trim(size int, committed uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for r.size > size && r.pages[0][0].number <= committed {
+	for r.size > min(size, usualRecent) && r.pages[0][0].number <= committed {
 		page := r.pages[0]
+		if r.size <= size && len(page[0].data) > largeInRecent {
+			return
+		}
 		r.size -= len(page[0].data) + recentOverhead
 		if page[0], r.pages[0] = (numberedPayload{}), page[1:]; len(page) == 1 {
 			r.pages[0], r.pages = nil, r.pages[1:]

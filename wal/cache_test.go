@@ -39,3 +39,18 @@ func TestRecentHasExactlyThePayloadsThatWereNotTrimmed(t *testing.T) {
 		require.Equal(t, size, r.bytes())
 	}
 }
+
+func TestRecentExceedsItsUsualSizeOnlyForLargePayloads(t *testing.T) {
+	const limit = 3 * usualRecent
+	for size, most := range map[int]int{largeInRecent / 4: usualRecent, 2 * largeInRecent: limit} {
+		var r recent
+		var b Batch
+		payload := make([]byte, size)
+		for n := range uint64(200) {
+			b.Add(n+1, 0, nil, payload)
+		}
+		r.add(&b)
+		r.trim(limit, 200)
+		require.Equal(t, most-most%(size+recentOverhead), r.bytes())
+	}
+}

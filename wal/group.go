@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"weak"
 
 	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/resource/memory"
@@ -41,9 +42,11 @@ type Group struct {
 	commits   notify.Broadcast
 
 	// The goroutine that seals owns these.
-	last        format.Header // of the last block
-	spare       *openBlock
-	sealed      []byte
+	last   format.Header // of the last block
+	spare  *openBlock
+	sealed []byte
+	// oversize is the buffer of the last oversize block. The next one can use it, until the garbage collector frees it.
+	oversize    weak.Pointer[[]byte]
 	compression compression
 
 	// packing is taken before mu, and keeps the open block from being swapped.
@@ -253,9 +256,12 @@ func (g *Group) Seal(term uint64) []byte {
 		h.Term, h.Commit = term, g.committed.Load().Block
 	}
 	g.packer.Pack(b.payloads, true)
+	if buffer := g.oversize.Value(); buffer != nil && b.size > oversizeBlock {
+		g.sealed = *buffer
+	}
 	sealed := g.packer.Seal(g.sealed[:0], &h, b.records)
-	if g.sealed, g.last = sealed, h; len(sealed) > oversizeBlock {
-		g.sealed = nil
+	if g.sealed, g.last = sealed, h; cap(sealed) > oversizeBlock {
+		g.sealed, g.oversize = nil, weak.Make(new(sealed))
 		g.packer.ReleaseChunks()
 	}
 

@@ -57,7 +57,7 @@ var shares = [PartCount]struct {
 	Pages:        {"pages", 80, 0},
 	IndexCache:   {"index_cache", 32, 24 << 20},
 	LogCache:     {"log_cache", 20, 26 << 20},
-	Recent:       {"recent_payloads", 20, 32 << 20},
+	Recent:       {"recent_payloads", 20, 128 << 20},
 	Unsynced:     {"unsynced", 90, 0},
 	Connections:  {"connections", 220, 0},
 	Incoming:     {"incoming", 55, 0},
