@@ -18,6 +18,13 @@ type Death struct {
 	NewKey               bool
 }
 
+const (
+	// deathHeaders is how many headers dead-lettering adds.
+	deathHeaders = 7
+	// usualOverlay has room for the overlay of a first death.
+	usualOverlay = 512
+)
+
 // DeadLetter turns a restored message into its dead letter, whose Payload is the overlay: a salt, then an AMQP field table with the dead
 // letter's exchange, key, cc, bcc and x-death headers.
 //
@@ -36,19 +43,23 @@ func (m *Message) DeadLetter(d Death, salt Salt) {
 	} else {
 		entry = m.firstEntry(d)
 	}
-	deaths, prefixes := m.deaths.With("x-death", append([]any{entry}, history...)), []string{"x-last-death-"}
+	deaths := append(make(field.Table, 0, deathHeaders), m.deaths...)
+	deaths.Set("x-death", append([]any{entry}, history...))
+	var exchange, queue, reason any = m.Exchange, d.Queue, d.Reason.String()
 	if m.deaths == nil {
-		prefixes = []string{"x-first-death-", "x-last-death-"}
+		deaths.Set("x-first-death-exchange", exchange)
+		deaths.Set("x-first-death-queue", queue)
+		deaths.Set("x-first-death-reason", reason)
 	}
-	for _, prefix := range prefixes {
-		deaths = deaths.With(prefix+"exchange", m.Exchange).With(prefix+"queue", d.Queue).With(prefix+"reason", d.Reason.String())
-	}
+	deaths.Set("x-last-death-exchange", exchange)
+	deaths.Set("x-last-death-queue", queue)
+	deaths.Set("x-last-death-reason", reason)
 
 	if m.Exchange = d.Exchange; d.NewKey {
 		m.RoutingKey, m.CC, m.BCC = d.RoutingKey, nil, nil
 	}
 	m.setDeaths(deaths)
-	m.Payload = field.AppendTable(salt[:], field.Table{
+	m.Payload = field.AppendTable(append(make([]byte, 0, usualOverlay), salt[:]...), field.Table{
 		{Name: "exchange", Value: m.Exchange}, {Name: "key", Value: m.RoutingKey},
 		{Name: "cc", Value: arrayOf(m.CC)}, {Name: "bcc", Value: arrayOf(m.BCC)}, {Name: "headers", Value: deaths},
 	})
@@ -121,7 +132,7 @@ func (m *Message) readOverlay(payload []byte) error {
 
 // setDeaths sets the x-death headers. It removes the expiration property, or the dead letter would expire again in its next queue.
 func (m *Message) setDeaths(deaths field.Table) {
-	m.deaths = deaths
+	m.deaths, m.Properties.Headers = deaths, slices.Grow(m.Properties.Headers, len(deaths))
 	for _, f := range deaths {
 		m.setHeader(f.Name, f.Value)
 	}
