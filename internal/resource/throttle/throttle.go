@@ -20,7 +20,7 @@ const (
 	timeSlice = 500 * time.Microsecond
 	// While the broker is busy, a query rests for restFactor times as long as it has run, up to maxRest. That leaves room for
 	// clients beside the query, its garbage collection and whatever reads its result.
-	restFactor = 2
+	restFactor = 3
 	maxRest    = 100 * time.Millisecond
 	// The broker counts as busy for busyFor after its log was seen to grow, which covers the time between two slow syncs.
 	busyFor = 50 * time.Millisecond
