@@ -4,7 +4,8 @@
 // After handshake.go, a connection has a goroutine that receives (receive.go) and, unless it is
 // idle, one that sends (send.go). They do all the work that needs no shared state: parsing, hashing,
 // reading payloads and encoding. Package session translates between methods and the broker's
-// commands and events, and package wire is the codec.
+// commands and events, and package wire is the codec. A few small events are sent by the
+// goroutine that posts them, if that needs no waiting (send_direct.go).
 //
 // These goroutines own the only buffers that a client can fill. Beyond a few KiB those are reserved
 // from a budget (budget.go) before they are allocated, so a client that misbehaves harms only itself.

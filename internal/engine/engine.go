@@ -6,7 +6,8 @@
 //  1. Outboxes().New returns the client's outbox. The front end must drop the client when the outbox's Serving ends.
 //  2. [Engine.Authenticate] returns the Credential for a broker.Client, and [Engine.Connect] opens the connection.
 //  3. The outbox's Start runs the sender, which calls Take, writes the events, and calls Release. It reads a message
-//     with event.Content.Load and [Engine.Payload], and returns each delivery's cost with [Engine.Credit].
+//     with event.Content.Load and [Engine.Payload], and returns each delivery's cost with [Engine.Credit]. The
+//     outbox's SendDirectly can spare the sender a wake-up for a few events.
 //  4. [Engine.Submit] takes each batch of commands, after the outbox's WaitForRoom. To publish with confirms, submit
 //     command.OpenChannel, EnableConfirms, and then a Publish for each message, built with message.Begin, Append and Seal.
 //  5. [Engine.Disconnected], and then the outbox's Close. The engine cannot stop until every outbox is closed.
