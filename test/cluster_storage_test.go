@@ -125,10 +125,7 @@ func TestNodeRepairsACorruptedBlock(t *testing.T) {
 	n.Kill()
 	segments, err := filepath.Glob(filepath.Join(n.Dir, "log", "0*"))
 	require.NoError(t, err)
-	last := segments[len(segments)-1]
-	info, err := os.Stat(last)
-	require.NoError(t, err)
-	require.NoError(t, os.Truncate(last, info.Size()-1))
+	rewrite(t, segments[len(segments)-1], func(s []byte) []byte { return s[:len(s)-1] })
 	require.NoError(t, os.RemoveAll(filepath.Join(n.Dir, "index")))
 
 	c.Launch()

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -31,10 +30,7 @@ func loseLeaderAndTear(t *testing.T, tear func(segment []byte) []byte) (c *harne
 	leader.Kill()
 	segments, err := filepath.Glob(filepath.Join(torn.Dir, "log", "0*"))
 	require.NoError(t, err)
-	last := segments[len(segments)-1]
-	data, err := os.ReadFile(last)
-	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(last, tear(data), 0o600))
+	rewrite(t, segments[len(segments)-1], tear)
 	torn.Launch()
 	other.Launch()
 	return nodes, leader, torn, other

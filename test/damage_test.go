@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spoormq/spoor/test/harness"
+	"github.com/spoormq/spoor/wal/format"
 )
 
 // files reads every file under a folder of the data directory, by path.
@@ -42,11 +43,20 @@ func (b *broker) deleteIndex() {
 	require.NoError(b.t, os.RemoveAll(filepath.Join(b.Dir, "index")))
 }
 
+// rewrite changes a file, apart from any filler at its end. The filler stays only if the length does.
 func rewrite(t *testing.T, path string, change func([]byte) []byte) {
 	t.Helper()
 	data, err := os.ReadFile(path)
 	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(path, change(data), 0o600))
+	written := len(format.TrimFiller(data, 0))
+	if len(data)-written < len(format.Filler) {
+		written = len(data)
+	}
+	changed := change(data[:written:written])
+	if len(changed) == written {
+		changed = append(changed, data[written:]...)
+	}
+	require.NoError(t, os.WriteFile(path, changed, 0o600))
 }
 
 func flipMiddle(data []byte) []byte {
