@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"runtime"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -102,12 +103,35 @@ func TestOnlyLargeBlocksOnAFastDiskBypassThePageCache(t *testing.T) {
 		if latency = time.Millisecond; write(slowSegments+4, 10_000) || write(3, 10_000) {
 			t.Fatal("a slow disk is written directly")
 		}
-		if latency = 0; !write(maxRotations+40, 70_000) {
+		if latency = 0; !write(minBuffered+2, 70_000) {
 			t.Fatal("a disk that was slow is never tried again")
 		}
 		l.crash()
 		l.checkDir(t, l.Reader().Dir())
 	})
+}
+
+func TestADiskThatStaysSlowIsTriedLessAndLessOften(t *testing.T) {
+	c := writerChoice{direct: true}
+	// segmentsUntil writes segments of one block until the choice is as given, and counts them.
+	segmentsUntil := func(direct bool) (n int) {
+		for ; c.direct != direct; n++ {
+			c.observe(15<<20, false, time.Second)
+			c.endSegment()
+		}
+		return n
+	}
+	var buffered []int
+	for i := range 5 {
+		if i == 4 {
+			c.observe(15<<20, false, time.Millisecond)
+		}
+		segmentsUntil(false)
+		buffered = append(buffered, segmentsUntil(true))
+	}
+	if want := []int{16, 64, 256, 256, 16}; !slices.Equal(buffered, want) {
+		t.Errorf("the runs of buffered segments are %v, want %v", buffered, want)
+	}
 }
 
 // A reader's page cache must not keep what a direct write has replaced.

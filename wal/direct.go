@@ -20,6 +20,10 @@ const (
 	fastRate    = 500 // bytes a microsecond
 	// A disk is slow once so many direct segments in a row have had no fast block. Fewer may have waited for a processor.
 	slowSegments = 8
+	// A slow disk is tried again after minBuffered segments, since all of those may have waited too. Each time that it is still
+	// slow, the wait grows fourfold, up to maxBuffered.
+	minBuffered = 16
+	maxBuffered = 256
 )
 
 // writerChoice decides whether the next segment is written past the page cache. That saves most of the CPU time of a large
@@ -28,6 +32,8 @@ type writerChoice struct {
 	direct bool
 	// slow counts the direct segments since the last fast block, and bufferFor how many more are buffered because the disk is slow.
 	slow, bufferFor int
+	// backoff is what bufferFor was last set to, or 0 if a block has been fast since.
+	backoff int
 	// These count the current segment's bytes, by the size of their blocks.
 	smallBytes, largeBytes int64
 }
@@ -36,19 +42,20 @@ func (c *writerChoice) observe(size int64, small bool, took time.Duration) {
 	if small {
 		c.smallBytes += size
 	} else if c.largeBytes += size; took < fastLatency+time.Duration(size/fastRate)*time.Microsecond {
-		c.slow = 0
+		c.slow, c.backoff = 0, 0
 	}
 }
 
 // endSegment makes the choice for the next segment, and reports whether it has changed.
 func (c *writerChoice) endSegment() bool {
 	was := *c
-	*c = writerChoice{bufferFor: max(was.bufferFor-1, 0)}
+	*c = writerChoice{bufferFor: max(was.bufferFor-1, 0), backoff: was.backoff}
 	switch {
 	case !was.direct:
 		c.direct = was.largeBytes > was.smallBytes && c.bufferFor == 0
 	case was.slow >= slowSegments:
-		c.bufferFor = maxRotations
+		c.backoff = min(max(4*was.backoff, minBuffered), maxBuffered)
+		c.bufferFor = c.backoff
 	default:
 		// A change reopens the writer, so it takes fewer large blocks to continue than to begin.
 		c.direct, c.slow = was.largeBytes > was.smallBytes/8, was.slow+1
