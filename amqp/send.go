@@ -113,6 +113,9 @@ func (s *sender) run() error {
 func (s *sender) sendQueued() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.ended {
+		return errClosed
+	}
 	if s.buffer == nil {
 		s.takeBuffer()
 	}

@@ -137,3 +137,10 @@ func TestARoundDoesNotWaitForAClientThatDoesNotRead(t *testing.T) {
 	// The connection ends with bytes unsent, and must release their memory.
 	fill()
 }
+
+func TestAWakeUpAfterTheEndDoesNotRestartDirectSending(t *testing.T) {
+	c := newDirectConnection(t, 0)
+	c.sender.end()
+	require.ErrorIs(t, c.sender.sendQueued(), errClosed)
+	require.False(t, c.sender.trySend())
+}
