@@ -266,9 +266,11 @@ func (v *verifier) checkRecord(r wal.Record, payload []byte) error {
 	if err != nil {
 		return err
 	}
-	matches := r.HasPayload || !record.HasPayload(decoded)
+	matches := true
 	switch {
 	case !r.HasPayload:
+		hash := record.RefsOf(decoded).Payload
+		matches = hash == nil || *hash == record.Hash{}
 	case payload != nil:
 		v.Payloads++
 		matches = record.IsPayloadOf(decoded, payload)
