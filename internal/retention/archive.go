@@ -39,10 +39,6 @@ func (m *Manager) archive(ctx context.Context, p *pacer) error {
 				}
 			}
 			_, err := mt.Archive(ctx)
-			if m.log.Unarchived() < m.options.ArchiveAfter {
-				// The next segments will have records that the set knows nothing of.
-				m.queued = nil
-			}
 			return err
 		})
 		if err != nil && !errors.Is(err, errYielded) {

@@ -27,8 +27,7 @@ func TestTheArchiveKeepsQueuedMessagesInSmallChunks(t *testing.T) {
 	t.Parallel()
 	r := manualRig(t, t.TempDir(), smallSegments, Options{ArchiveAfter: 1})
 	r.declare("jobs", nil)
-	// With this backlog, what one round has learnt of the queues would last into the next.
-	r.publish("jobs", noise(queuedReuse*500, 1)...)
+	r.publish("jobs", noise(4000, 1)...)
 	r.round()
 	for range 2 {
 		queued, unrouted := noise(200, 1000), noise(200, 1000)
@@ -38,5 +37,31 @@ func TestTheArchiveKeepsQueuedMessagesInSmallChunks(t *testing.T) {
 		r.round()
 		require.LessOrEqual(t, r.archivedNeighbours(queued[100]), 8)
 		require.Greater(t, r.archivedNeighbours(unrouted[100]), 32)
+	}
+}
+
+func TestALargeBacklogIsNotReadForEachRoundOfArchiving(t *testing.T) {
+	t.Parallel()
+	for queue, small := range map[string]bool{"jobs": true, "nowhere": false} {
+		r := manualRig(t, t.TempDir(), smallSegments, Options{ArchiveAfter: 1})
+		r.declare("jobs", nil)
+		r.publish(queue, noise(200, 1000)...)
+		r.churn(64)
+		r.round()
+		set := r.queued
+		set.usesLeft = 1000 // as after a backlog of smallBacklog + 1000*queuedReuse
+
+		later := noise(200, 1000)
+		r.publish(queue, later...)
+		r.churn(64)
+		r.round()
+		require.Same(t, set, r.queued)
+		require.Equal(t, small, r.archivedNeighbours(later[100]) <= 8, "newer payloads are taken to be like the earlier ones")
+		require.Less(t, set.usesLeft, 1000-len(later))
+
+		set.usesLeft = 0
+		r.churn(64)
+		r.round()
+		require.NotSame(t, set, r.queued)
 	}
 }
