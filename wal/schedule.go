@@ -47,11 +47,11 @@ func (g *Group) await(record uint64) {
 	}
 }
 
-// Sealed returns the number of the last record that is in a sealed block.
-func (g *Group) Sealed() uint64 {
+// Sealed returns the number of the last record that is in a sealed block, and whether RequestCommitSoon would delay the next block.
+func (g *Group) Sealed() (last uint64, early bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.appended - uint64(g.open.count)
+	return g.appended - uint64(g.open.count), time.Since(g.sealedAt) < commitSpacing
 }
 
 // RunSealLoop calls take whenever the open block is due, until take or the Group fails. take must call Seal, and return once the

@@ -3,11 +3,12 @@ package broker
 import "github.com/spoormq/spoor/internal/record"
 
 const (
-	// A publisher that has put deepBlock messages into one block does not wait for fewer than half as many.
+	// A publisher that has put deepBlock messages into one block is taken not to wait for fewer than half as many.
 	deepBlock = 8
-	// That is forgotten after so many blocks in a row with one of its messages, or so many in all without a deep one.
-	maxLoneBlocks    = 4
-	maxShallowBlocks = 20_000
+	// A commit that was delayed in vain adds wrongGuess to the doubt, and each block takes 1 off. At maxDoubt the guessing ends,
+	// until the next deep block.
+	wrongGuess = 64
+	maxDoubt   = 8 * wrongGuess
 )
 
 // A Pipeline infers whether a connection's publisher is waiting for its confirms, which the protocol does not say. It decides only
@@ -16,23 +17,21 @@ type Pipeline struct {
 	// last is the record of its latest publish, and depth counts its publishes in that block.
 	last  record.Number
 	depth int
-	// lone counts the latest blocks of depth 1, and trust is for how many more blocks it is taken not to wait.
-	lone, trust int
+	// deep says that it has had a deep block, and delayed that the commit of its latest publish was delayed.
+	deep, delayed bool
+	doubt         int
 }
 
-// Published notes publishes up to the record last, and reports whether more are likely to come before they are confirmed. sealed is
-// the last record that is not in the open block.
-func (p *Pipeline) Published(publishes int, last, sealed record.Number) bool {
+// Published notes publishes up to the record last, and reports whether their commit may be delayed, since more are likely to come.
+// sealed is the last record that is not in the open block, and early says that this block would have to wait.
+func (p *Pipeline) Published(publishes int, last, sealed record.Number, early bool) bool {
 	if p.last <= sealed {
-		if p.lone++; p.depth > 1 {
-			p.lone = 0
-		}
-		if p.trust, p.depth = max(p.trust-1, 0), 0; p.lone >= maxLoneBlocks {
-			p.trust = 0
+		if p.doubt, p.depth = max(p.doubt-1, 0), 0; p.delayed {
+			p.doubt += wrongGuess
 		}
 	}
-	if p.last, p.depth = last, p.depth+publishes; p.depth >= deepBlock {
-		p.trust = maxShallowBlocks
-	}
-	return p.trust > 0 && p.depth < deepBlock/2
+	p.last, p.depth = last, p.depth+publishes
+	p.deep = (p.deep || p.depth >= deepBlock) && p.doubt < maxDoubt
+	p.delayed = early && p.deep && p.depth < deepBlock/2
+	return p.delayed
 }

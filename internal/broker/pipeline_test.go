@@ -11,30 +11,35 @@ import (
 func TestOnlyAPublisherThatDoesNotWaitHasItsCommitsSpaced(t *testing.T) {
 	var p Pipeline
 	var last record.Number
-	// block publishes one at a time into a new block, and returns how many publishes were taken not to be waited for.
-	block := func(publishes int) (pipelined int) {
-		for sealed := last; publishes > 0; publishes-- {
-			if last++; p.Published(1, last, sealed) {
-				pipelined++
+	// block publishes one at a time into a new block, early and then late, and returns how many commits were delayed.
+	block := func(early, late int) (delayed int) {
+		sealed := last
+		for i := range early + late {
+			if last++; p.Published(1, last, sealed, i < early) {
+				delayed++
 			}
 		}
-		return pipelined
+		return delayed
 	}
 	for window := 1; window < deepBlock; window++ {
-		require.Zero(t, block(window)+block(window), "a window of %d", window)
+		require.Zero(t, block(window, 0)+block(window, 0), "a window of %d", window)
 	}
-	block(deepBlock)
-	require.Equal(t, 2, block(2))
-	require.Equal(t, deepBlock/2-1, block(100), "a full window is committed at once")
+	block(deepBlock, 0)
+	for range 10_000 {
+		require.Equal(t, 2, block(2, 1), "a steady publisher ends each wait itself")
+		require.Equal(t, deepBlock/2-1, block(100, 0), "a full window is committed at once")
+	}
 
-	for range maxLoneBlocks {
-		require.Equal(t, 1, block(1))
+	inVain := 0
+	for range 10_000 {
+		inVain += min(block(2, 0), 1)
 	}
-	require.Zero(t, block(1), "it has begun to wait for each confirm")
+	require.Less(t, inVain, 10, "it has begun to wait for small batches")
 
-	block(deepBlock)
-	for range maxShallowBlocks {
-		block(2)
+	inVain = 0
+	for range 10_000 {
+		block(100, 0)
+		inVain += min(block(2, 0), 1)
 	}
-	require.Zero(t, block(2), "its window has shrunk")
+	require.Less(t, inVain, 400, "it waits for large and small batches in turn")
 }

@@ -49,7 +49,10 @@ func (e *Engine) handle(ctx context.Context, c *broker.Connection, commands []co
 		last, err := e.takeStep(!isQuick(commands[:n]), func() {
 			onlyPublishes := !slices.ContainsFunc(commands[:n], func(c command.Command) bool { return c.Message() == nil })
 			heavy = e.charge(c, func() { commands = commands[n-len(e.broker.Handle(c, commands[:n])):] })
-			e.staging.pipelined = onlyPublishes && c.Pipeline.Published(n, e.state.Record(), record.Number(e.log.Sealed()))
+			if onlyPublishes {
+				sealed, early := e.log.Sealed()
+				e.staging.pipelined = c.Pipeline.Published(n, e.state.Record(), record.Number(sealed), early)
+			}
 			outruns, busy, lacksPages = c.Outruns(), c.Busy(), c.LacksPages()
 		})
 		if release(); err == nil && heavy {
