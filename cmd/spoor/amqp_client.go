@@ -80,10 +80,10 @@ func connectRemedy(err error) string {
 }
 
 // dialAMQP connects to a valid URL under a connection name. If that fails, remedy says what to check.
-func dialAMQP(url, name string, remedy func(error) string) (*amqp.Connection, error) {
-	properties := amqp.NewConnectionProperties()
-	properties.SetClientConnectionName(name)
-	connection, err := amqp.DialConfig(url, amqp.Config{Properties: properties})
+func dialAMQP(url, name string, config amqp.Config, remedy func(error) string) (*amqp.Connection, error) {
+	config.Properties = amqp.NewConnectionProperties()
+	config.Properties.SetClientConnectionName(name)
+	connection, err := amqp.DialConfig(url, config)
 	if err != nil {
 		uri, _ := amqp.ParseURI(url)
 		return nil, fmt.Errorf("connect to %s:%d as %s: %w; %s", uri.Host, uri.Port, uri.Username, explainAMQP(err), remedy(err))
@@ -106,7 +106,7 @@ func (c *clientFlags) connect(ctx context.Context, cmd *cobra.Command, work func
 	if err := checkShort("--queue", c.queue); err != nil {
 		return err
 	}
-	connection, err := dialAMQP(url, cmd.CommandPath(), connectRemedy)
+	connection, err := dialAMQP(url, cmd.CommandPath(), amqp.Config{}, connectRemedy)
 	if err != nil {
 		return err
 	}

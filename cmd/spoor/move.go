@@ -50,19 +50,22 @@ The exit status is 0 only if that API shows none left.`,
 			if err != nil {
 				return err
 			}
-			source, err := dialForMove(cmd, f.from, "--from")
+			var valve link.Valve
+			source, err := dialForMove(cmd, f.from, "--from", amqp.Config{Dial: valve.Dialer(f.from)})
 			if err != nil {
 				return err
 			}
 			// A failure to close loses nothing: the source has already answered for each ack.
 			defer func() { _ = closeAMQP(source) }()
-			target, err := dialForMove(cmd, f.url, "--url")
+			target, err := dialForMove(cmd, f.url, "--url", amqp.Config{})
 			if err != nil {
 				return err
 			}
 			defer func() { _ = closeAMQP(target) }()
 			return withProgress(cmd, func(ctx context.Context, m *progressMeter) error {
-				return f.run(ctx, cmd, m, link.Config{Source: source, Target: target, API: api, Queues: queues, WholeVHost: f.definitions != "", Wait: f.wait})
+				return f.run(ctx, cmd, m, link.Config{
+					Source: source, Valve: &valve, Target: target, API: api, Queues: queues, WholeVHost: f.definitions != "", Wait: f.wait,
+				})
 			})
 		},
 	}
@@ -135,9 +138,9 @@ func (f *moveFlags) sourceAPI(cmd *cobra.Command) (*link.API, error) {
 	return api, nil
 }
 
-func dialForMove(cmd *cobra.Command, url, flag string) (*amqp.Connection, error) {
+func dialForMove(cmd *cobra.Command, url, flag string, config amqp.Config) (*amqp.Connection, error) {
 	// The random name lets the mover check that the management API belongs to the same broker.
-	return dialAMQP(url, cmd.CommandPath()+" "+rand.Text()[:10], func(error) string { return "check " + flag })
+	return dialAMQP(url, cmd.CommandPath()+" "+rand.Text()[:10], config, func(error) string { return "check " + flag })
 }
 
 // run checks every queue before it moves any.

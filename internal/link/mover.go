@@ -4,7 +4,7 @@
 // broker or of the move loses no message, and duplicates at most one batch.
 //
 // An emptied queue can fill again, from a retry queue or when a client requeues a message. So a move makes
-// passes over its queues (mover.go) until all are empty at once, copying each in batches (transfer.go).
+// passes over its queues (mover.go) until all are empty at once, copying each in batches (transfer.go, valve.go).
 // AMQP counts only Ready messages; the source's management API (api.go) counts the rest, and
 // finds messages that may still arrive (leftover.go, routes.go).
 package link
@@ -49,6 +49,8 @@ type Result struct {
 // Config says what to move.
 type Config struct {
 	Source, Target *amqp.Connection
+	// Valve is the socket of Source.
+	Valve *Valve
 	// API is the source's management API, or nil.
 	API    *API
 	Queues []string

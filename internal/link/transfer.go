@@ -7,12 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// A batch ends at whichever limit it reaches first.
+// A batch is acked as one, and has up to batchMessages. Its messages are sent on as soon as batchBytes of them are in memory.
 const (
 	batchMessages = 100
 	batchBytes    = 8 << 20
@@ -28,17 +29,37 @@ const (
 type transfer struct {
 	*Result
 	from, to *amqp.Channel
-	// The queue is known to refuse basic.get, or to survive a cancelled consumer. largest is the largest body so far.
+	valve    *Valve
+	// The queue is known to refuse basic.get, or to survive a cancelled consumer.
 	refusesGet, survivesCancel bool
-	largest                    int
-	exchange                   string
-	closed                     chan *amqp.Error
-	returned                   chan amqp.Return
+	// largest is the largest body of the latest batch.
+	largest  int
+	exchange string
+	closed   chan *amqp.Error
+	returned chan amqp.Return
+}
+
+// A batch is messages that have been fetched, and that the source keeps until they are acked.
+type batch struct {
+	// tags has the delivery tags of all, and confirms an entry for each that has been sent.
+	tags     []uint64
+	confirms []*amqp.DeferredConfirmation
+	// unsent are the messages that are in memory.
+	unsent      []amqp.Delivery
+	unsentBytes int
+	largest     int
+	// sendErr is why no more are sent.
+	sendErr error
+}
+
+func (b *batch) add(d amqp.Delivery) {
+	b.tags, b.unsent = append(b.tags, d.DeliveryTag), append(b.unsent, d)
+	b.unsentBytes, b.largest = b.unsentBytes+len(d.Body), max(b.largest, len(d.Body))
 }
 
 // transfer moves as many messages as r says are left, into the target's queue of the same name.
 func (m *Mover) transfer(ctx context.Context, r *Result) (err error) {
-	t := &transfer{Result: r, refusesGet: m.refusesGet[r.Queue]}
+	t := &transfer{Result: r, valve: m.Valve, refusesGet: m.refusesGet[r.Queue], largest: batchBytes}
 	t.survivesCancel = r.Left > batchMessages && m.API != nil && m.API.survivesCancel(ctx, r.Queue)
 	if t.to, err = m.Target.Channel(); err == nil {
 		defer t.to.Close()
@@ -70,15 +91,16 @@ func (t *transfer) run(ctx context.Context, source *amqp.Connection, progress fu
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		batch, err := t.fetch(min(batchMessages, end-t.Moved, t.Left))
-		if err != nil {
+		var b batch
+		if err := t.fetch(&b, min(batchMessages, end-t.Moved, t.Left)); err != nil {
 			return fmt.Errorf("at the source: %w", err)
 		}
 		// The counted messages may have expired.
-		if len(batch) == 0 {
+		if len(b.tags) == 0 {
 			return nil
 		}
-		if err := t.moveBatch(batch); err != nil {
+		t.largest = b.largest
+		if err := t.moveBatch(&b); err != nil {
 			return err
 		}
 	}
@@ -117,14 +139,14 @@ func hasExchange(connection *amqp.Connection, name string) bool {
 	return ch.ExchangeDeclarePassive(name, amqp.ExchangeFanout, false, true, false, false, nil) == nil
 }
 
-func (t *transfer) moveBatch(batch []amqp.Delivery) error {
-	confirms, sendErr := t.send(batch)
+func (t *transfer) moveBatch(b *batch) error {
+	t.send(b)
 	var confirmed []uint64
 	// prefix counts the messages confirmed before the first nack.
 	var prefix int
-	for i, confirm := range confirms {
+	for i, confirm := range b.confirms {
 		if confirm.Wait() {
-			if confirmed = append(confirmed, batch[i].DeliveryTag); prefix == i {
+			if confirmed = append(confirmed, b.tags[i]); prefix == i {
 				prefix++
 			}
 		}
@@ -134,27 +156,29 @@ func (t *transfer) moveBatch(batch []amqp.Delivery) error {
 		return errors.New("the target's queue was deleted or unbound during the move")
 	}
 	// Ack before returning an error, so that a rerun does not duplicate what the target confirmed.
-	ackErr := t.ack(confirmed, prefix, len(batch)-len(confirmed))
-	if len(confirmed) < len(batch) {
-		return errors.Join(t.refusalError(sendErr), ackErr)
+	ackErr := t.ack(confirmed, prefix, len(b.tags)-len(confirmed))
+	if len(confirmed) < len(b.tags) {
+		return errors.Join(t.refusalError(b.sendErr), ackErr)
 	}
 	return ackErr
 }
 
-func (t *transfer) send(batch []amqp.Delivery) (confirms []*amqp.DeferredConfirmation, _ error) {
-	for i := range batch {
-		d := &batch[i]
+// send publishes the batch's unsent messages, and frees their memory.
+func (t *transfer) send(b *batch) {
+	for i := 0; i < len(b.unsent) && b.sendErr == nil; i++ {
+		d := &b.unsent[i]
 		confirm, err := t.to.PublishWithDeferredConfirm(t.exchange, d.RoutingKey, true, false, amqp.Publishing{
 			Headers: d.Headers, ContentType: d.ContentType, ContentEncoding: d.ContentEncoding, DeliveryMode: d.DeliveryMode,
 			Priority: d.Priority, CorrelationId: d.CorrelationId, ReplyTo: d.ReplyTo, Expiration: d.Expiration, MessageId: d.MessageId,
 			Timestamp: d.Timestamp, Type: d.Type, UserId: d.UserId, AppId: d.AppId, Body: d.Body,
 		})
 		if err != nil {
-			return confirms, fmt.Errorf("at the target: %w", err)
+			b.sendErr = fmt.Errorf("at the target: %w", err)
+		} else {
+			b.confirms = append(b.confirms, confirm)
 		}
-		confirms = append(confirms, confirm)
 	}
-	return confirms, nil
+	b.unsent, b.unsentBytes = nil, 0
 }
 
 // ack acks the tags, the first prefix of them with one multiple ack, and waits until the source has
@@ -199,62 +223,64 @@ func (t *transfer) refusalError(sendErr error) error {
 // errGetRefused comes from a quorum queue with a single active consumer.
 var errGetRefused = errors.New("the queue refuses basic.get")
 
-// fetch returns the next messages, which the source keeps until they are acked.
+// fetch adds up to limit messages to an empty batch.
 //
 // A consumer saves a round trip for each message, but cancelling it would delete an auto-delete queue with its
 // remaining messages. A queue that refuses basic.get is a quorum queue, and so never auto-delete. The last batch
 // uses basic.get, since a consumer would wait for counted messages that have expired.
-func (t *transfer) fetch(limit int) ([]amqp.Delivery, error) {
+func (t *transfer) fetch(b *batch, limit int) error {
 	if t.refusesGet || t.survivesCancel && t.Left > batchMessages {
-		return t.consume(limit)
+		// Prefetch counts messages and not bytes, so this expects them to be no larger than the latest.
+		return t.consume(b, min(limit, max(1, batchBytes/max(1, t.largest))))
 	}
-	var batch []amqp.Delivery
-	for size := 0; len(batch) < limit && size < batchBytes; {
+	for len(b.tags) < limit && b.unsentBytes < batchBytes {
 		d, ok, err := t.from.Get(t.Queue, false)
 		if refusal, is := errors.AsType[*amqp.Error](err); is && refusal.Code == amqp.ResourceLocked {
-			return nil, fmt.Errorf("%w: %w", errGetRefused, err)
+			return fmt.Errorf("%w: %w", errGetRefused, err)
 		}
 		if !ok {
-			return batch, err
+			return err
 		}
-		batch, size = append(batch, d), size+len(d.Body)
+		b.add(d)
 	}
-	return batch, nil
+	return nil
 }
 
 // consume subscribes for one batch only. A longer subscription would have prefetched messages when it
 // ends, and requeuing them counts towards their delivery limit.
-func (t *transfer) consume(limit int) (batch []amqp.Delivery, _ error) {
-	// Prefetch limits messages and not bytes, so derive the limit from the largest message so far.
-	if limit = min(limit, max(1, batchBytes/max(1, t.largest))); t.largest == 0 {
-		limit = 1
-	}
+//
+// If the messages are larger than expected, it sends them on in parts, and the rest wait behind the valve meanwhile.
+func (t *transfer) consume(b *batch, limit int) error {
 	if err := t.from.Qos(limit, 0, false); err != nil {
-		return nil, err
+		return err
 	}
+	asks, open := t.valve.closeAfter(batchBytes)
+	defer open()
 	tag := fmt.Sprint(t.exchange, ".", t.Moved)
 	deliveries, err := t.from.Consume(t.Queue, tag, false, false, false, false, nil)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	for more := true; more && len(batch) < limit; {
+	// The answer to a cancel comes after any messages that are on their way, so the loop must go on until then.
+	cancelled := make(chan error, 1)
+	cancel := sync.OnceFunc(func() { go func() { cancelled <- t.from.Cancel(tag, false) }() })
+	idle := time.AfterFunc(sourceTimeout, cancel)
+	defer idle.Stop()
+	for answered := false; deliveries != nil || !answered; {
 		select {
-		case d, open := <-deliveries:
-			if more = open; open {
-				batch = append(batch, d)
+		case <-asks:
+		case err = <-cancelled:
+			answered = true
+		case d, more := <-deliveries:
+			if !more {
+				deliveries = nil
+			} else if b.add(d); b.unsentBytes >= batchBytes {
+				t.send(b)
 			}
-		case <-time.After(sourceTimeout):
-			more = false
+			if idle.Reset(sourceTimeout); !more || len(b.tags) == limit {
+				cancel()
+			}
 		}
 	}
-	if err := t.from.Cancel(tag, false); err != nil {
-		return nil, err
-	}
-	for d := range deliveries {
-		batch = append(batch, d)
-	}
-	for i := range batch {
-		t.largest = max(t.largest, len(batch[i].Body), 1)
-	}
-	return batch, nil
+	return err
 }
