@@ -71,7 +71,7 @@ func check(where string) (*usage, error) {
 // forWorker returns an evaluator for another goroutine.
 func (c *condition) forWorker() *evaluator {
 	e, _ := newEvaluator(c.budget.ctx, c.source, c.usage) // it has compiled before
-	e.payloads = c.log.Sequential()
+	e.payloads, e.isWorker = c.log.Sequential(), true
 	return e
 }
 

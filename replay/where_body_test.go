@@ -2,6 +2,7 @@ package replay
 
 import (
 	"bytes"
+	"compress/gzip"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
@@ -176,6 +177,27 @@ func TestFieldsThatAreNotNamedAreNotBuilt(t *testing.T) {
 	require.NoError(t, err)
 	c.content.Body = []byte(`{"items":[` + strings.Repeat(`{"sku":"a","n":2.5},`, 1000) + `{}],"customer":{"name":"Ann","id":7}}`)
 	require.Less(t, testing.AllocsPerRun(10, func() { require.True(t, c.run(1).matches) }), 30.0)
+}
+
+func TestAWorkerGivesBackABodyThatIsLargeOnceUnpacked(t *testing.T) {
+	for _, size := range []int{batchBytes / 2, 2 * batchBytes} {
+		var packed bytes.Buffer
+		w := gzip.NewWriter(&packed)
+		fmt.Fprintf(w, `{"n":1,"pad":%q}`, strings.Repeat("x", size))
+		require.NoError(t, w.Close())
+		for _, where := range []string{"body.n == 1", `text contains "pad"`, `$env["body"].n == 1`} {
+			c, err := compile(t.Context(), where, nil)
+			require.NoError(t, err)
+			worker := c.forWorker()
+			c.content.Body, worker.content.Body = packed.Bytes(), packed.Bytes()
+			require.True(t, c.run(1).matches, where)
+			worker.budget.empty()
+			v := worker.run(1)
+			require.Equal(t, size < batchBytes, v.matches, where)
+			require.Equal(t, size > batchBytes, v.err != nil, where)
+			require.Less(t, len(worker.body.unpacked), batchBytes, where)
+		}
+	}
 }
 
 func TestAWorkersStepsAddUpAsIfSpentInOrder(t *testing.T) {

@@ -58,6 +58,8 @@ type evaluator struct {
 	budget   stepBudget
 	payloads *wal.SequentialReader
 	parser   bodyParser
+	// isWorker means that others run beside it, so it leaves large bodies to the query's own evaluator.
+	isWorker bool
 
 	// These belong to the message that is being evaluated.
 	content    message.Content
@@ -133,6 +135,10 @@ func (e *evaluator) unpacked() []byte {
 		b.unpacked, b.unpackFailure = unpack(e.content.Body, &e.properties)
 		b.isUnpacked = true
 		e.budget.earn(max(0, len(b.unpacked)-len(e.content.Body)))
+		if e.isWorker && len(b.unpacked) > batchBytes {
+			// A worker that runs out of steps gives the message back.
+			b.unpacked, e.budget.steps = nil, -1
+		}
 	}
 	b.readFailure = b.unpackFailure
 	return b.unpacked

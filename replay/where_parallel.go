@@ -6,8 +6,8 @@ import (
 	"github.com/spoormq/spoor/internal/resource/parallel"
 )
 
-// A batch is started once it has batchEvents events, or batchBytes of bodies to read. A body above batchBytes is left to the query's
-// own goroutine, so that only one is in memory.
+// A batch is started once it has batchEvents events, or batchBytes of bodies to read. A body above batchBytes, as it is stored or once it
+// is unpacked, is left to the query's own goroutine, so that only one is parsed and kept at a time.
 const (
 	batchEvents = 1024
 	batchBytes  = 1 << 20
