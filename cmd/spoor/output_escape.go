@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
@@ -13,8 +14,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
-
-	"github.com/spoormq/spoor/internal/api"
 )
 
 // Names, ids and bodies are chosen by clients. All output of them goes through this file, so that none reaches a terminal as a
@@ -73,15 +72,12 @@ func needsQuotes(s string) bool {
 type jsonLines struct {
 	out     io.Writer
 	line    bytes.Buffer
-	encoder api.JSONEncoder
+	encoder *json.Encoder
 }
 
-func newJSONLines(out io.Writer) *jsonLines { return newJSONList[any](out) }
-
-// newJSONList is newJSONLines for values of one type.
-func newJSONList[T any](out io.Writer) *jsonLines {
+func newJSONLines(out io.Writer) *jsonLines {
 	j := &jsonLines{out: out}
-	j.encoder = api.NewJSONEncoder[T](&j.line)
+	j.encoder = json.NewEncoder(&j.line)
 	j.encoder.SetEscapeHTML(false)
 	return j
 }

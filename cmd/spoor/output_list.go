@@ -78,7 +78,7 @@ func (l *lister[T]) writerFor(out *bufio.Writer) func(item *T, first bool) error
 	}
 	write := newCSVRows(out, reflect.TypeFor[T]()).write
 	if l.g.json {
-		write = newJSONList[T](out).write
+		write = newJSONLines(out).write
 	}
 	return func(item *T, _ bool) error { return write(item) }
 }

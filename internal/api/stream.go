@@ -10,8 +10,6 @@ import (
 	"net/http"
 	"time"
 
-	gojson "github.com/goccy/go-json"
-
 	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/resource/throttle"
 	"github.com/spoormq/spoor/replay"
@@ -167,39 +165,12 @@ func encoderFor[T any](w io.Writer) (encode func(any) error, contentType string)
 	if isPacked[T]() {
 		return gob.NewEncoder(w).Encode, typeGob
 	}
-	return NewJSONEncoder[T](w).Encode, typeNDJSON
+	return json.NewEncoder(w).Encode, typeNDJSON
 }
 
 func decoderFor[T any](r io.Reader) (decode func(any) error) {
 	if isPacked[T]() {
 		return gob.NewDecoder(r).Decode
 	}
-	if isNumerous[T]() {
-		return gojson.NewDecoder(r).Decode
-	}
 	return json.NewDecoder(r).Decode
-}
-
-// isNumerous reports whether a response may have millions of T. goccy/go-json encodes and decodes those, since it takes a fraction of
-// the time, and a test checks that it agrees with encoding/json on them.
-func isNumerous[T any]() bool {
-	switch any((*T)(nil)).(type) {
-	case *replay.Event, *replay.Delivery, *replay.Message:
-		return true
-	}
-	return false
-}
-
-// A JSONEncoder is like a [json.Encoder].
-type JSONEncoder interface {
-	Encode(any) error
-	SetEscapeHTML(bool)
-}
-
-// NewJSONEncoder returns the encoder for a list of T.
-func NewJSONEncoder[T any](w io.Writer) JSONEncoder {
-	if isNumerous[T]() {
-		return gojson.NewEncoder(w)
-	}
-	return json.NewEncoder(w)
 }
