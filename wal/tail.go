@@ -70,9 +70,11 @@ func (r *Reader) findEnd() (*tailState, error) {
 		e.last, e.block, e.size, r.tail.Path, r.tail.Offset = seg, 0, size, seg.Path, 0
 		written := size
 		if i == len(segments)-1 {
-			if written, err = r.writtenSize(seg, size); err != nil {
+			data, err := c.Read(0, size)
+			if err != nil {
 				return nil, err
 			}
+			written = int64(len(format.TrimFiller(data, 0)))
 		}
 		for c.Offset < written {
 			var b logdir.Block
@@ -108,21 +110,6 @@ func (r *Reader) findEnd() (*tailState, error) {
 	err = r.hideUncommitted(e.mark)
 	r.ForgetDamageAfter(r.End().Record)
 	return e, err
-}
-
-// writtenSize returns where the filler at the end of the last segment begins.
-func (r *Reader) writtenSize(seg *logdir.Segment, size int64) (int64, error) {
-	for piece := make([]byte, format.ChunkSize); size > 0; {
-		piece = piece[:min(int64(len(piece)), size)]
-		size -= int64(len(piece))
-		if err := r.ReadAt(seg, piece, size); err != nil {
-			return 0, err
-		}
-		if n := len(format.TrimFiller(piece, size)); n > 0 {
-			return size + int64(n), nil
-		}
-	}
-	return 0, nil
 }
 
 // headerFollows reports whether a later block's header is at the cursor. Even if that block is torn, it proves that the previous
