@@ -25,7 +25,7 @@ func blockSize(s *unix.Statfs_t) uint64 { return uint64(s.Frsize) }
 // SyncData makes a file's contents and size durable. Unlike [os.File.Sync], it need not write the file's times.
 func SyncData(f *os.File) error {
 	for {
-		switch err := unix.Fdatasync(int(f.Fd())); {
+		switch err := unix.Fdatasync(int(f.Fd())); { //nolint:forbidigo // On Linux it empties the drive's cache too.
 		case err == nil:
 			return nil
 		case !errors.Is(err, unix.EINTR):
