@@ -16,6 +16,7 @@ import (
 	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/recovery"
 	"github.com/spoormq/spoor/wal"
+	"github.com/spoormq/spoor/wal/format"
 )
 
 // damage is done to the files of a stopped broker, and lasts for one lifetime.
@@ -65,7 +66,9 @@ func (w *world) inflictDamage(cleanStop bool) {
 		return true
 	}
 	flip := func(data []byte) []byte {
-		data[int(w.rng.Float64()*float64(len(data)))] ^= 1 << w.rng.IntN(8)
+		// Most of a last segment may be filler, which should get only some of the flips.
+		size := min(len(data), len(format.TrimFiller(data, 0))*9/8+1)
+		data[int(w.rng.Float64()*float64(size))] ^= 1 << w.rng.IntN(8)
 		return data
 	}
 	remove := func([]byte) []byte { return nil }
@@ -133,10 +136,10 @@ func (w *world) inflictDamage(cleanStop bool) {
 
 // allButLastBlock returns the part of a whole segment that a later block proves to have been synced.
 func allButLastBlock(segment []byte) []byte {
-	for at := 0; ; {
+	for at, written := 0, len(format.TrimFiller(segment, 0)); ; {
 		size, n := binary.Uvarint(segment[at:])
 		next := at + n + int(size)
-		if next == len(segment) {
+		if next >= written {
 			return segment[:at]
 		}
 		at = next
