@@ -63,6 +63,12 @@ func (w *world) inflictDamage(cleanStop bool) {
 		} else {
 			check(os.WriteFile(path, data, 0o600))
 		}
+		if path == last && !cleanStop {
+			// A broker may write over intact filler, so the repair must not put that back.
+			if _, end := lastBlock(d.backup[path]); bytes.Equal(data[end:], d.backup[path][end:]) {
+				d.backup[path], d.sizes[path] = d.backup[path][:end], end
+			}
+		}
 		return true
 	}
 	flip := func(data []byte) []byte {
@@ -136,14 +142,17 @@ func (w *world) inflictDamage(cleanStop bool) {
 
 // allButLastBlock returns the part of a whole segment that a later block proves to have been synced.
 func allButLastBlock(segment []byte) []byte {
-	for at, written := 0, len(format.TrimFiller(segment, 0)); ; {
-		size, n := binary.Uvarint(segment[at:])
-		next := at + n + int(size)
-		if next >= written {
-			return segment[:at]
-		}
-		at = next
+	start, _ := lastBlock(segment)
+	return segment[:start]
+}
+
+// lastBlock returns where a whole segment's last block begins and ends. Only filler follows it.
+func lastBlock(segment []byte) (start, end int) {
+	for written := len(format.TrimFiller(segment, 0)); end < written; {
+		size, n := binary.Uvarint(segment[end:])
+		start, end = end, end+n+int(size)
 	}
+	return start, end
 }
 
 // filesInUse lists the log's files, without those that a crash has left of replaced ones.
