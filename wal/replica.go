@@ -287,6 +287,9 @@ func (r *Replica) tornBlock() (BlockID, error) {
 	if err := r.reader.ReadAt(r.appender.segment, start, tail.Offset); err != nil {
 		return BlockID{}, err
 	}
+	if len(format.TrimFiller(start[:len(format.Filler)], tail.Offset)) == 0 {
+		return BlockID{}, nil // the block's start never reached the disk
+	}
 	// The length before the header has no checksum, so each possible offset of the header is tried.
 	for at := range binary.MaxVarintLen32 + 1 {
 		switch h, err := format.DecodeHeader(start[at:]); {

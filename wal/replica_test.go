@@ -241,16 +241,20 @@ func TestATornTailIsNotedAsMaybeLostBeforeItIsCut(t *testing.T) {
 		want BlockID
 		// Before filler, a block that lacks only a few bytes may be whole.
 		nearlyWhole bool
+		// unwritten is how many of the block's first bytes are still filler.
+		unwritten int64
 	}{
-		"its payload has decayed":    {tear: flip(-1), want: BlockID{Term: 3, Index: 3}},
-		"its length has decayed":     {tear: flip(1), want: BlockID{Term: 3, Index: 3}},
-		"its header has decayed":     {tear: flip(80), want: BlockID{Term: 4, Index: 3}},
-		"it reads as zeros":          {tear: func(b []byte) []byte { clear(b); return b }, want: BlockID{Term: 4, Index: 3}},
-		"more was written after it":  {tear: func(b []byte) []byte { return append(flip(170)(b), make([]byte, 200)...) }, want: BlockID{Term: 4, Index: 3}},
-		"it lacks its last byte":     {tear: func(b []byte) []byte { return b[:len(b)-1] }, nearlyWhole: true},
-		"it lacks its last 17 bytes": {tear: func(b []byte) []byte { return b[:len(b)-17] }},
-		"it is shorter than a block": {tear: func(b []byte) []byte { return b[:format.HeaderSize-16] }},
-		"it has only a header":       {tear: func(b []byte) []byte { return b[:format.HeaderSize+1] }, nearlyWhole: true},
+		"its payload has decayed":                  {tear: flip(-1), want: BlockID{Term: 3, Index: 3}},
+		"its length has decayed":                   {tear: flip(1), want: BlockID{Term: 3, Index: 3}},
+		"its header has decayed":                   {tear: flip(80), want: BlockID{Term: 4, Index: 3}},
+		"it reads as zeros":                        {tear: func(b []byte) []byte { clear(b); return b }, want: BlockID{Term: 4, Index: 3}},
+		"more was written after it":                {tear: func(b []byte) []byte { return append(flip(170)(b), make([]byte, 200)...) }, want: BlockID{Term: 4, Index: 3}},
+		"it lacks its last byte":                   {tear: func(b []byte) []byte { return b[:len(b)-1] }, nearlyWhole: true},
+		"it lacks its last 17 bytes":               {tear: func(b []byte) []byte { return b[:len(b)-17] }},
+		"it is shorter than a block":               {tear: func(b []byte) []byte { return b[:format.HeaderSize-16] }},
+		"its start is unwritten":                   {tear: slices.Clone[[]byte], unwritten: 40},
+		"its start has decayed to a little filler": {tear: slices.Clone[[]byte], unwritten: 10, want: BlockID{Term: 4, Index: 3}},
+		"it has only a header":                     {tear: func(b []byte) []byte { return b[:format.HeaderSize+1] }, nearlyWhole: true},
 	} {
 		run := func(t *testing.T, filler int64) {
 			r := newReplica(t, Options{})
@@ -259,6 +263,7 @@ func TestATornTailIsNotedAsMaybeLostBeforeItIsCut(t *testing.T) {
 			path, last := segmentPaths(t, r.dir)[0], r.reader.lastWritten()
 			data := readFile(t, path)[:last.EndOffset()]
 			data = append(data[:last.Offset], c.tear(data[last.Offset:])...)
+			format.AppendFiller(data[:last.Offset], last.Offset, last.Offset+c.unwritten)
 			writeFile(t, path, format.AppendFiller(data, int64(len(data)), int64(len(data))+filler))
 			r = r.reopen(Options{Intercept: func(op, _ string) error {
 				if op == "truncate" {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/test/harness"
+	"github.com/spoormq/spoor/wal/format"
 )
 
 // fillWithNoise queues numbered messages of 32 KiB that do not compress, and returns how many.
@@ -88,9 +89,17 @@ var _ = define("ATornTailOnOneSurvivor", func(r *rig, s scale) {
 	// The first half of a block's header is what a kill or a full disk leaves.
 	segments, err := filepath.Glob(filepath.Join(torn.Dir, "log", "0*"))
 	require.NoError(r.t, err)
-	f, err := os.OpenFile(segments[len(segments)-1], os.O_WRONLY|os.O_APPEND, 0)
+	last := segments[len(segments)-1]
+	data, err := os.ReadFile(last)
 	require.NoError(r.t, err)
-	_, err = f.WriteString("\xa0\x01SPLB" + strings.Repeat("\x01", 76))
+	end := 0
+	for written := len(format.TrimFiller(data, 0)); end < written; {
+		size, n := binary.Uvarint(data[end:])
+		end += n + int(size)
+	}
+	f, err := os.OpenFile(last, os.O_WRONLY, 0)
+	require.NoError(r.t, err)
+	_, err = f.WriteAt([]byte("\xa0\x01SPLB"+strings.Repeat("\x01", 76)), int64(end))
 	require.NoError(r.t, err)
 	require.NoError(r.t, f.Close())
 
