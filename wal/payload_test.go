@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/spoormq/spoor/wal/archive"
 	"github.com/spoormq/spoor/wal/format"
@@ -155,4 +156,28 @@ func TestVerifyComparesThePayloadIndexWithTheRecords(t *testing.T) {
 	writeFile(t, path, file)
 	must(t, l.Reader().Scan(t.Context(), 1, func(Record) error { return nil }))
 	wantError(t, l.verify(t, l.Reader()), ErrDamaged)
+}
+
+func TestSlowChunkReadsCountAsDiskWaits(t *testing.T) {
+	t.Parallel()
+	l := startLog(t, t.TempDir(), Options{Intercept: func(op, _ string) error {
+		if op == "read" {
+			time.Sleep(time.Millisecond)
+		}
+		return nil
+	}}, &history{})
+	for rng := seeded(t); !slices.ContainsFunc(l.entries, func(e entry) bool { return len(e.payload) > 0 }); {
+		l.commit(randomBlock(rng)...)
+	}
+	r := l.Reader()
+	r.forgetPayloads(r.End().Record)
+	for _, e := range l.entries {
+		if e.HasPayload {
+			_, err := r.Payload(e.Number)
+			must(t, err)
+		}
+	}
+	if waits, reads := r.DiskWaits(), r.chunkReads.Load(); reads == 0 || waits != reads {
+		t.Fatalf("%d of %d slow reads were counted", waits, reads)
+	}
 }

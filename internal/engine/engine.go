@@ -58,6 +58,8 @@ type Engine struct {
 	blocking blocking
 	readers  readers
 	leading  atomic.Bool
+	// diskBound says that the last round of payloads for the broker waited for the disk.
+	diskBound atomic.Bool
 	// clockError is nil outside a cluster.
 	clockError func() time.Duration
 

@@ -12,17 +12,20 @@ import (
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/resource/processors"
 	"github.com/spoormq/spoor/wal"
 )
 
 const (
 	// maxSupply bounds the bytes of one round of payloads.
 	maxSupply = 16 << 20
-	// Messages that fall due together may lie anywhere in the log, so each may have to wait for the disk. A round has a reader for
-	// every readerShare of them, up to maxReaders, unless a body is larger than maxSharedBody: each reader keeps one in memory.
+	// A round has a reader for every readerShare of its messages, up to maxReaders, unless a body is larger than maxSharedBody: each
+	// reader keeps one in memory.
 	readerShare   = 64
 	maxReaders    = 8
 	maxSharedBody = 64 << 10
+	// A round is bound by the disk if more than one in diskBoundShare of its reads waits for it.
+	diskBoundShare = 8
 	// readRetry is the wait after a read that failed without showing damage.
 	readRetry = time.Second
 )
@@ -49,8 +52,10 @@ func (e *Engine) Supply() (unread, err error) {
 
 	readers := 1
 	if !e.config.Manual && largest <= maxSharedBody {
-		readers = min(max(len(wanted)/readerShare, 1), maxReaders)
+		readers = readerCount(len(wanted), processors.Count(), e.diskBound.Load())
 	}
+	log := e.store.Reader()
+	waitsBefore := log.DiskWaits()
 	shares, errs := make([]map[record.Number][]byte, readers), make([]error, readers)
 	read := func(i int) {
 		shares[i], errs[i] = e.readHeads(wanted[i*len(wanted)/readers:(i+1)*len(wanted)/readers], maxSupply/readers)
@@ -61,11 +66,23 @@ func (e *Engine) Supply() (unread, err error) {
 	}
 	read(0)
 	others.Wait()
+	e.diskBound.Store(log.DiskWaits()-waitsBefore > uint64(len(wanted)/diskBoundShare))
 	for _, share := range shares[1:] {
 		maps.Copy(shares[0], share)
 	}
 	_, err = e.stepWithDamage(func() { e.broker.Supply(shares[0]) })
 	return cmp.Or(errs...), err
+}
+
+// readerCount returns how many goroutines read a round. Messages that fall due together may lie anywhere in the log, and several
+// readers overlap their waits for the disk. Without such waits, more readers than cores would keep the connections from running,
+// and consumers would fall so far behind that each payload had to be read again for its delivery.
+func readerCount(messages, cores int, diskBound bool) int {
+	readers := min(max(messages/readerShare, 1), maxReaders)
+	if diskBound {
+		return readers
+	}
+	return min(readers, cores)
 }
 
 // readHeads returns the messages' payloads without their bodies, and their overlays. It leaves out damaged messages, and stops at

@@ -37,3 +37,12 @@ func TestDeadLettersThatSeveralReadersSupplyKeepTheirOrder(t *testing.T) {
 		require.Equal(t, strconv.Itoa(i), string(receive(t, deliveries).Body))
 	}
 }
+
+func TestReadersOutnumberCoresOnlyWhileTheyWaitForTheDisk(t *testing.T) {
+	t.Parallel()
+	const many = 2 * maxReaders * readerShare
+	require.Equal(t, 2, readerCount(many, 2, false))
+	require.Equal(t, maxReaders, readerCount(many, 2, true))
+	require.Equal(t, maxReaders, readerCount(many, 64, false))
+	require.Equal(t, 1, readerCount(readerShare-1, 64, true))
+}

@@ -36,6 +36,7 @@ type Files struct {
 
 	Decompressor format.Decompressor
 	damage       knownDamage
+	diskWaits    atomic.Uint64
 
 	// versionMu is held from loading a version to storing the next.
 	versionMu sync.Mutex

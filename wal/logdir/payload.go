@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/spoormq/spoor/wal/format"
 )
@@ -79,8 +80,12 @@ func (f *Files) ReadPayloads(seg *Segment, k *format.IndexedChunk, only uint64) 
 		*plain = slices.Grow((*plain)[:0], 2*format.ChunkSize)
 	}
 	*stored = slices.Grow((*stored)[:0], int(k.StoredSize))[:k.StoredSize]
+	began := time.Now()
 	if err := f.ReadAt(seg, *stored, k.Offset); err != nil {
 		return format.Payloads{}, false, err
+	}
+	if time.Since(began) > cachedRead {
+		f.diskWaits.Add(1)
 	}
 	payloads, err := k.Payloads(&f.Decompressor, *stored, *plain)
 	if err == nil && only != 0 {
@@ -88,3 +93,9 @@ func (f *Files) ReadPayloads(seg *Segment, k *format.IndexedChunk, only uint64) 
 	}
 	return payloads, err == nil, nil
 }
+
+// cachedRead is longer than reading a chunk from the page cache takes, and shorter than reading it from a disk.
+const cachedRead = 40 * time.Microsecond
+
+// DiskWaits counts the calls of [Files.ReadPayloads] that took so long that they probably waited for the disk.
+func (f *Files) DiskWaits() uint64 { return f.diskWaits.Load() }
