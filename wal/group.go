@@ -17,8 +17,9 @@ import (
 //
 // Append adds records to the open block, in memory. While one block is sealed and made durable, the next one fills: the longer a
 // sync takes, the more records share the next. A block that someone waits for (RequestCommit, Commit) is sealed as soon as the
-// disk is free. Any other block lingers a few milliseconds, so that it does not cost the next waiter a second sync. A second
-// goroutine compresses the open block's payloads as they fill chunks, which leaves little to do between two syncs.
+// disk is free, or a little later if it can then serve more clients (RequestCommitSoon, RequestSharedCommit). Any other block
+// lingers a few milliseconds, so that it does not cost the next waiter a second sync. A second goroutine compresses the open
+// block's payloads as they fill chunks, which leaves little to do between two syncs.
 //
 // Its waiters are notified only of its own blocks. In a cluster, another leader may commit different records under the same
 // numbers.
@@ -55,13 +56,19 @@ type Group struct {
 
 	mu           sync.Mutex
 	open         *openBlock
-	inFlight     []int  // what each sealed block adds to unsynced, until it is committed
+	inFlight     []inFlightBlock
 	appended     uint64 // the number of the last record
 	appendedTime int64
 	awaited      uint64    // the highest record that someone waits for
 	sealedAt     time.Time // of the last block
 	alarmAt      time.Time // when the alarm rings
+	gathering    gathering
 	failure      error
+}
+
+// inFlightBlock is a sealed block that is not committed yet.
+type inFlightBlock struct {
+	size, waiters int // as in openBlock
 }
 
 // openBlock is the records that wait for the next commit.
@@ -70,6 +77,7 @@ type openBlock struct {
 	time     int64     // of the first record
 	since    time.Time // when that was appended
 	soon     bool      // RequestCommitSoon has been called
+	waiters  int       // calls of RequestSharedCommit
 	records  []byte
 	payloads [][]byte
 	size     int // an upper bound of the sealed size, without the header
@@ -187,12 +195,13 @@ func (g *Group) Recent(number uint64) ([]byte, bool) { return g.recent.get(numbe
 // Committed must be called for each sealed block, in order, once readers see it.
 func (g *Group) Committed(end Position) {
 	g.mu.Lock()
-	size := g.inFlight[0]
+	b, now := g.inFlight[0], time.Now()
+	g.gathering.release(b.waiters, g.committed.Load().Record, end.Record, now, now.Sub(g.sealedAt))
 	g.inFlight = append(g.inFlight[:0], g.inFlight[1:]...)
 	g.mu.Unlock()
 	g.recent.trim(g.recentSize, end.Record)
 	g.committed.Store(&end)
-	g.room.add(-size)
+	g.room.add(-b.size)
 	g.commits.Notify()
 }
 
@@ -242,9 +251,10 @@ func (g *Group) Seal(term uint64) []byte {
 	defer g.packing.Unlock()
 	g.mu.Lock()
 	b, lastTime := g.open, g.appendedTime
-	g.open, g.inFlight = g.spare, append(g.inFlight, b.size)
+	g.open, g.inFlight = g.spare, append(g.inFlight, inFlightBlock{b.size, b.waiters})
 	now := time.Now()
 	g.sealedAt = now
+	g.gathering.end(now)
 	g.blockWanted.Store(false)
 	g.mu.Unlock()
 

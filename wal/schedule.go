@@ -94,13 +94,15 @@ func (g *Group) isDue(free time.Time, busy bool) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	open := g.open
-	awaited := g.awaited > g.appended-uint64(open.count)
+	awaited := g.awaited > g.appended-uint64(open.count) || open.waiters > 0 && g.gathering.missing == 0
 	var due time.Time
 	switch {
 	case g.failure != nil, g.blockWanted.Load(), open.count > 0 && (awaited || open.size >= fullBlock):
 		return true
 	case open.soon:
 		due = g.sealedAt.Add(commitSpacing)
+	case open.waiters > 0:
+		due = g.gathering.until
 	case open.count > 0 && open.since.After(free):
 		due = open.since.Add(g.linger)
 	case open.count > 0:

@@ -20,11 +20,23 @@ type Pipeline struct {
 	// deep says that it has had a deep block, and delayed that the commit of its latest publish was delayed.
 	deep, delayed bool
 	doubt         int
+	// lastCommit is where its latest transaction ended.
+	lastCommit record.Number
 }
 
-// Published notes publishes up to the record last, and reports whether their commit may be delayed, since more are likely to come.
-// sealed is the last record that is not in the open block, and early says that this block would have to wait.
-func (p *Pipeline) Published(publishes int, last, sealed record.Number, early bool) bool {
+// A Wait says how a client waits for its latest publishes or transaction.
+type Wait struct {
+	// Pipelined means that their commit may be delayed, since more are likely to come.
+	Pipelined bool
+	// Single means that the client has just one publish or transaction in the open block. Previous is where the one before ended.
+	Single   bool
+	Previous record.Number
+}
+
+// Published notes publishes up to the record last. sealed is the last record that is not in the open block, and early says that this
+// block would have to wait.
+func (p *Pipeline) Published(publishes int, last, sealed record.Number, early bool) Wait {
+	previous := p.last
 	if p.last <= sealed {
 		if p.doubt, p.depth = max(p.doubt-1, 0), 0; p.delayed {
 			p.doubt += wrongGuess
@@ -33,5 +45,12 @@ func (p *Pipeline) Published(publishes int, last, sealed record.Number, early bo
 	p.last, p.depth = last, p.depth+publishes
 	p.deep = (p.deep || p.depth >= deepBlock) && p.doubt < maxDoubt
 	p.delayed = early && p.deep && p.depth < deepBlock/2
-	return p.delayed
+	return Wait{Pipelined: p.delayed, Single: p.depth == 1, Previous: previous}
+}
+
+// Committed is Published for a transaction.
+func (p *Pipeline) Committed(last, sealed record.Number) Wait {
+	previous := p.lastCommit
+	p.lastCommit = last
+	return Wait{Single: previous <= sealed, Previous: previous}
 }

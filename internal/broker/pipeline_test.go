@@ -15,7 +15,7 @@ func TestOnlyAPublisherThatDoesNotWaitHasItsCommitsSpaced(t *testing.T) {
 	block := func(early, late int) (delayed int) {
 		sealed := last
 		for i := range early + late {
-			if last++; p.Published(1, last, sealed, i < early) {
+			if last++; p.Published(1, last, sealed, i < early).Pipelined {
 				delayed++
 			}
 		}
@@ -42,4 +42,16 @@ func TestOnlyAPublisherThatDoesNotWaitHasItsCommitsSpaced(t *testing.T) {
 		inVain += min(block(2, 0), 1)
 	}
 	require.Less(t, inVain, 400, "it waits for large and small batches in turn")
+}
+
+func TestOnlyAClientsFirstPublishOrTransactionInABlockIsSingle(t *testing.T) {
+	var p Pipeline
+	require.Equal(t, Wait{Single: true}, p.Published(1, 10, 5, false))
+	require.Equal(t, Wait{Single: true, Previous: 10}, p.Published(1, 20, 15, false))
+	require.False(t, p.Published(1, 21, 15, false).Single, "a second publish")
+	require.False(t, p.Published(2, 30, 25, false).Single, "two at once")
+
+	require.Equal(t, Wait{Single: true}, p.Committed(40, 35))
+	require.Equal(t, Wait{Single: true, Previous: 40}, p.Committed(50, 45))
+	require.False(t, p.Committed(51, 45).Single, "a second transaction")
 }

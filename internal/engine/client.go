@@ -48,10 +48,14 @@ func (e *Engine) handle(ctx context.Context, c *broker.Connection, commands []co
 		var busy <-chan struct{}
 		last, err := e.takeStep(!isQuick(commands[:n]), func() {
 			onlyPublishes := !slices.ContainsFunc(commands[:n], func(c command.Command) bool { return c.Message() == nil })
+			commits := commands[n-1].IsCommit()
 			heavy = e.charge(c, func() { commands = commands[n-len(e.broker.Handle(c, commands[:n])):] })
 			if onlyPublishes {
 				sealed, early := e.log.Sealed()
-				e.staging.pipelined = c.Pipeline.Published(n, e.state.Record(), record.Number(sealed), early)
+				e.staging.wait = c.Pipeline.Published(n, e.state.Record(), record.Number(sealed), early)
+			} else if commits {
+				sealed, _ := e.log.Sealed()
+				e.staging.wait = c.Pipeline.Committed(e.state.Record(), record.Number(sealed))
 			}
 			outruns, busy, lacksPages = c.Outruns(), c.Busy(), c.LacksPages()
 		})

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
@@ -15,8 +16,8 @@ type staging struct {
 	batch   wal.Batch
 	// confirms counts the publishes that the batch confirms.
 	confirms int
-	// pipelined means that the step is for a publisher that does not wait for it.
-	pipelined bool
+	// wait says how the step's client waits for it, if the step has only publishes or ends a transaction.
+	wait broker.Wait
 }
 
 // Add implements broker.Log.
@@ -53,9 +54,12 @@ func (s *staging) flush() (confirms int) {
 
 // requestCommit has the step's records committed, since it has events.
 func (s *staging) requestCommit() {
-	if s.pipelined {
+	switch {
+	case s.wait.Pipelined:
 		s.log.RequestCommitSoon()
-	} else {
+	case s.wait.Single:
+		s.log.RequestSharedCommit(uint64(s.wait.Previous))
+	default:
 		s.log.RequestCommit()
 	}
 }

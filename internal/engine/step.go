@@ -59,7 +59,7 @@ func (e *Engine) takeStep(bulk bool, f func()) (record.Number, error) {
 		return 0, ErrFollower
 	}
 	now := time.Now()
-	e.staging.pipelined = false
+	e.staging.wait = broker.Wait{}
 	e.broker.SetCongested(e.outboxes.Congested())
 	events, err := e.broker.Step(e.timeStep(now, f))
 	if err != nil {

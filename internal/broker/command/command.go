@@ -195,6 +195,12 @@ func (c *Command) Message() *message.Message {
 	return publish.Message
 }
 
+// IsCommit reports whether the command commits a transaction.
+func (c *Command) IsCommit() bool {
+	_, ok := c.Op.(*Commit)
+	return ok
+}
+
 // IsAck reports whether c acknowledges deliveries.
 func (c *Command) IsAck() bool {
 	settle, ok := c.Op.(*Settle)
