@@ -10,11 +10,15 @@ const (
 	// minGathered is the fewest waiters that are worth waiting for.
 	minGathered = 4
 	// A block waits for gatherPerWaiter for each waiter and for half of what the last commit took, but at most for maxGather.
-	gatherPerWaiter = 50 * time.Microsecond
-	maxGather       = 4 * time.Millisecond
+	gatherPerWaiter = 35 * time.Microsecond
+	maxGather       = 3 * time.Millisecond
 	// It does not wait for the last of every stragglerShare waiters.
 	stragglerShare = 16
-	// Each wait in vain doubles the number of commits after which there is none, up to maxGatherPause.
+	// A wait is in vain if it runs out, or if it holds a waiter for half a commit, and at least for minLull, while no other returns:
+	// slower clients would then set the pace for all.
+	minLull = 300 * time.Microsecond
+	// Each wait in vain doubles the number of commits after which there is none, up to maxGatherPause. Any other wait takes an
+	// eighth off that number, so the waits go on only while five in six succeed.
 	maxGatherPause = 1024
 )
 
@@ -25,50 +29,57 @@ type gathering struct {
 	// missing counts the waiters that have yet to return. Their last messages are the records in (after, upTo].
 	missing     int
 	after, upTo uint64
-	until       time.Time
-	// begun says that the open block has had a wait.
-	begun bool
+	// began is zero if the open block has had no wait.
+	began, until time.Time
+	// progress is the time of the last release or return, and lull how long after that the next is late.
+	progress time.Time
+	lull     time.Duration
+	late     bool
 	// pause counts the commits that still begin no wait, and backoff is what it was last set to.
 	pause, backoff int
 }
 
-// release notes that the records in (after, upTo] have been committed, which took a while and ends the wait of some waiters.
-func (w *gathering) release(waiters int, after, upTo uint64, now time.Time, took time.Duration) {
+// release notes that a block with the records in (after, upTo] has been committed. In a cluster, that can happen twice in one wait.
+func (w *gathering) release(b inFlightBlock, after, upTo uint64, now time.Time) {
 	if w.pause > 0 {
 		w.pause--
 		return
 	}
-	if waiters < minGathered {
+	if b.waiters < minGathered {
 		return
 	}
-	if !w.begun {
-		w.after, w.begun = after, true
+	if w.began.IsZero() {
+		w.after, w.began = after, now
 	}
-	w.missing, w.upTo = w.missing+waiters-waiters/stragglerShare, upTo
-	w.until = now.Add(min(time.Duration(w.missing)*gatherPerWaiter+took/2, maxGather))
+	half := now.Sub(b.sealedAt) / 2
+	w.missing, w.upTo = w.missing+b.waiters-b.waiters/stragglerShare, upTo
+	w.until = w.began.Add(min(now.Sub(w.began)+time.Duration(w.missing)*gatherPerWaiter+half, maxGather))
+	w.progress, w.lull = now, max(half, minLull)
 }
 
-// arrive notes a waiter whose message before this one was the record previous.
-func (w *gathering) arrive(previous uint64) {
+// arrive notes a waiter whose message before this one was the record previous. holding says that the block already has a waiter.
+func (w *gathering) arrive(previous uint64, holding bool, now time.Time) {
 	if w.missing > 0 && w.after < previous && previous <= w.upTo {
-		w.missing--
+		w.late = w.late || holding && now.Sub(w.progress) > w.lull
+		w.missing, w.progress = w.missing-1, now
 	}
 }
 
 // end is called when the open block is sealed. A wait that something else has cut short proves nothing.
 func (w *gathering) end(now time.Time) {
 	switch {
-	case w.begun && w.missing == 0:
-		w.backoff /= 2
-	case w.begun && !now.Before(w.until):
+	case w.late, w.missing > 0 && !now.Before(w.until):
 		w.backoff = min(2*w.backoff+1, maxGatherPause)
 		w.pause = w.backoff
+	case !w.began.IsZero() && w.missing == 0:
+		w.backoff = w.backoff * 7 / 8
 	}
-	w.begun, w.missing = false, 0
+	*w = gathering{pause: w.pause, backoff: w.backoff}
 }
 
 // RequestSharedCommit is RequestCommit for a client that has just appended one message or transaction, and has no other in the open
-// block. previous is the last record of the one before. The block may wait a few milliseconds for other such clients, unless anyone else requests it.
+// block. previous is the last record of the one before. The block may wait for other such clients, until there is a request of
+// another kind.
 func (g *Group) RequestSharedCommit(previous uint64) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -76,8 +87,8 @@ func (g *Group) RequestSharedCommit(previous uint64) {
 		// The message has been sealed since it was appended.
 		return
 	}
-	g.open.waiters++
-	if g.gathering.arrive(previous); g.gathering.missing == 0 || g.open.waiters == 1 {
+	g.gathering.arrive(previous, g.open.waiters > 0, time.Now())
+	if g.open.waiters++; g.gathering.missing == 0 || g.open.waiters == 1 {
 		notify.Signal(g.work)
 	}
 }

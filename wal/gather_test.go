@@ -97,9 +97,9 @@ func TestWaitsInVainAreShortAndBecomeRare(t *testing.T) {
 	var w gathering
 	now, waits := time.Now(), 0
 	commit := func(returning int) {
-		w.release(clients, 0, 1, now, time.Second)
+		w.release(inFlightBlock{waiters: clients, sealedAt: now.Add(-time.Second)}, 0, 1, now)
 		for range returning {
-			w.arrive(1)
+			w.arrive(1, true, now)
 		}
 		if w.missing > 0 {
 			if waits++; w.until.Sub(now) > maxGather {
@@ -120,5 +120,45 @@ func TestWaitsInVainAreShortAndBecomeRare(t *testing.T) {
 	}
 	if w.backoff != 0 {
 		t.Fatalf("the clients return again, but the pause is still %d", w.backoff)
+	}
+}
+
+func TestSlowerClientsDoNotSetThePace(t *testing.T) {
+	const clients, took = 64, time.Millisecond
+	// pauses reports whether the waits pause, if the first and the last clients to return take so much longer than those before.
+	pauses := func(first, last time.Duration) bool {
+		var w gathering
+		now := time.Now()
+		w.release(inFlightBlock{waiters: clients, sealedAt: now.Add(-took)}, 0, 1, now)
+		now = now.Add(first)
+		for i := range clients {
+			if i == clients*3/4 {
+				now = now.Add(last)
+			}
+			w.arrive(1, i > 0, now)
+		}
+		w.end(now)
+		return w.pause > 0
+	}
+	if pauses(2*took, took/2) {
+		t.Error("a round trip that is the same for all, or a lull of half a commit, ended the waits")
+	}
+	if !pauses(0, took) {
+		t.Error("the quick clients go on waiting for the slow")
+	}
+}
+
+func TestASecondCommitAddsToTheWaitWithinItsBound(t *testing.T) {
+	const took = 400 * time.Microsecond
+	var w gathering
+	began := time.Now()
+	w.release(inFlightBlock{waiters: minGathered, sealedAt: began.Add(-took)}, 0, 1, began)
+	if wait := w.until.Sub(began); wait != minGathered*gatherPerWaiter+took/2 {
+		t.Fatalf("a wait of %v", wait)
+	}
+	w.release(inFlightBlock{waiters: minGathered, sealedAt: began}, 1, 2, began.Add(maxGather-1))
+	w.arrive(1, false, began.Add(maxGather-1))
+	if wait := w.until.Sub(began); wait != maxGather || w.missing != 2*minGathered-1 {
+		t.Fatalf("a wait of %v for %d clients", wait, w.missing)
 	}
 }

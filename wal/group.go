@@ -69,6 +69,7 @@ type Group struct {
 // inFlightBlock is a sealed block that is not committed yet.
 type inFlightBlock struct {
 	size, waiters int // as in openBlock
+	sealedAt      time.Time
 }
 
 // openBlock is the records that wait for the next commit.
@@ -195,8 +196,8 @@ func (g *Group) Recent(number uint64) ([]byte, bool) { return g.recent.get(numbe
 // Committed must be called for each sealed block, in order, once readers see it.
 func (g *Group) Committed(end Position) {
 	g.mu.Lock()
-	b, now := g.inFlight[0], time.Now()
-	g.gathering.release(b.waiters, g.committed.Load().Record, end.Record, now, now.Sub(g.sealedAt))
+	b := g.inFlight[0]
+	g.gathering.release(b, g.committed.Load().Record, end.Record, time.Now())
 	g.inFlight = append(g.inFlight[:0], g.inFlight[1:]...)
 	g.mu.Unlock()
 	g.recent.trim(g.recentSize, end.Record)
@@ -250,9 +251,8 @@ func (g *Group) Seal(term uint64) []byte {
 	g.packing.Lock()
 	defer g.packing.Unlock()
 	g.mu.Lock()
-	b, lastTime := g.open, g.appendedTime
-	g.open, g.inFlight = g.spare, append(g.inFlight, inFlightBlock{b.size, b.waiters})
-	now := time.Now()
+	b, lastTime, now := g.open, g.appendedTime, time.Now()
+	g.open, g.inFlight = g.spare, append(g.inFlight, inFlightBlock{b.size, b.waiters, now})
 	g.sealedAt = now
 	g.gathering.end(now)
 	g.blockWanted.Store(false)

@@ -58,7 +58,7 @@ type Engine struct {
 	blocking blocking
 	readers  readers
 	leading  atomic.Bool
-	// diskBound says that the last round of payloads for the broker waited for the disk.
+	// diskBound says that the last large round of payloads for the broker waited for the disk.
 	diskBound atomic.Bool
 	// clockError is nil outside a cluster.
 	clockError func() time.Duration

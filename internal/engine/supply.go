@@ -25,7 +25,7 @@ const (
 	maxReaders    = 8
 	maxSharedBody = 64 << 10
 	// A round is bound by the disk if more than one in diskBoundShare of its reads waits for it.
-	diskBoundShare = 8
+	diskBoundShare = 32
 	// readRetry is the wait after a read that failed without showing damage.
 	readRetry = time.Second
 )
@@ -66,7 +66,9 @@ func (e *Engine) Supply() (unread, err error) {
 	}
 	read(0)
 	others.Wait()
-	e.diskBound.Store(log.DiskWaits()-waitsBefore > uint64(len(wanted)/diskBoundShare))
+	if len(wanted) >= readerShare {
+		e.diskBound.Store(log.DiskWaits()-waitsBefore > uint64(len(wanted)/diskBoundShare))
+	}
 	for _, share := range shares[1:] {
 		maps.Copy(shares[0], share)
 	}
