@@ -35,8 +35,9 @@ type gathering struct {
 	progress time.Time
 	lull     time.Duration
 	late     bool
-	// pause counts the commits that still begin no wait, and backoff is what it was last set to.
-	pause, backoff int
+	// pause counts the commits that still begin no wait, and backoff is what it is set to.
+	pause   int
+	backoff float64
 }
 
 // release notes that a block with the records in (after, upTo] has been committed. In a cluster, that can happen twice in one wait.
@@ -70,7 +71,7 @@ func (w *gathering) end(now time.Time) {
 	switch {
 	case w.late, w.missing > 0 && !now.Before(w.until):
 		w.backoff = min(2*w.backoff+1, maxGatherPause)
-		w.pause = w.backoff
+		w.pause = int(w.backoff)
 	case !w.began.IsZero() && w.missing == 0:
 		w.backoff = w.backoff * 7 / 8
 	}

@@ -118,8 +118,8 @@ func TestWaitsInVainAreShortAndBecomeRare(t *testing.T) {
 	for range 2 * maxGatherPause {
 		commit(clients)
 	}
-	if w.backoff != 0 {
-		t.Fatalf("the clients return again, but the pause is still %d", w.backoff)
+	if w.backoff >= 1 {
+		t.Fatalf("the clients return again, but the pause is still %v", w.backoff)
 	}
 }
 
