@@ -16,6 +16,9 @@ type waiters struct {
 func startWaiters(t *testing.T, clients int) *waiters {
 	t.Helper()
 	w := &waiters{startLog(t, t.TempDir(), Options{}, &history{}), make([]uint64, clients)}
+	w.Group.mu.Lock()
+	w.gathering.trial.on = true
+	w.Group.mu.Unlock()
 	w.sendTogether()
 	return w
 }
@@ -92,72 +95,56 @@ func TestNewClientsDoNotStandInForThoseAwaited(t *testing.T) {
 	})
 }
 
-func TestWaitsInVainAreShortAndBecomeRare(t *testing.T) {
-	const commits, clients = 100 * maxGatherPause, 1000
-	var w gathering
-	now, waits := time.Now(), 0
-	commit := func(returning int) {
-		w.release(inFlightBlock{waiters: clients, sealedAt: now.Add(-time.Second)}, 0, 1, now)
-		for range returning {
-			w.arrive(1, true, now)
-		}
-		if w.missing > 0 {
-			if waits++; w.until.Sub(now) > maxGather {
-				t.Fatalf("a wait of %v", w.until.Sub(now))
-			}
-			now = w.until
-		}
-		w.end(now)
-	}
+// shareOfWaits returns the share of blocks that wait, if a commit with all of 64 clients comes after so long, and one without
+// waiting has a third of them and takes a millisecond. Unless they return, each wait runs out.
+func shareOfWaits(w *gathering, gathered time.Duration, theyReturn bool) float64 {
+	const commits, clients = 100_000, 64
+	now, waits := w.trial.lastCommit, 0
 	for range commits {
-		commit(0)
+		b := inFlightBlock{waiters: clients / 3, sealedAt: now}
+		if w.missing > 0 {
+			waits, b.waiters, b.sealedAt = waits+1, clients, w.until
+			if theyReturn {
+				w.missing, b.sealedAt = 0, now.Add(gathered-time.Millisecond)
+			}
+		}
+		w.end(b.sealedAt)
+		now = b.sealedAt.Add(time.Millisecond)
+		w.release(b, 0, 1, now)
 	}
-	if waits == 0 || waits > commits/maxGatherPause+10 {
-		t.Fatalf("%d of %d blocks waited in vain", waits, commits)
-	}
-	for range 2 * maxGatherPause {
-		commit(clients)
-	}
-	if w.backoff >= 1 {
-		t.Fatalf("the clients return again, but the pause is still %v", w.backoff)
-	}
+	return float64(waits) / commits
 }
 
-func TestSlowerClientsDoNotSetThePace(t *testing.T) {
-	const clients, took = 64, time.Millisecond
-	// pauses reports whether the waits pause, if the first and the last clients to return take so much longer than those before.
-	pauses := func(first, last time.Duration) bool {
-		var w gathering
-		now := time.Now()
-		w.release(inFlightBlock{waiters: clients, sealedAt: now.Add(-took)}, 0, 1, now)
-		now = now.Add(first)
-		for i := range clients {
-			if i == clients*3/4 {
-				now = now.Add(last)
-			}
-			w.arrive(1, i > 0, now)
+func TestBlocksWaitOnlyWhileThatRaisesTheRate(t *testing.T) {
+	w := gathering{trial: gatherTrial{lastCommit: time.Now()}}
+	for _, c := range []struct {
+		name        string
+		gathered    time.Duration
+		theyReturn  bool
+		least, most float64
+	}{
+		{"quick clients", 2 * time.Millisecond, true, 0.85, 0.9},
+		{"no gain", 3 * time.Millisecond, true, 0.002, 0.02},
+		{"slower clients set the pace", 4 * time.Millisecond, true, 0.002, 0.005},
+		{"clients that do not return", 0, false, 0.0005, 0.002},
+		{"quick clients again", 2 * time.Millisecond, true, 0.7, 0.9},
+	} {
+		if share := shareOfWaits(&w, c.gathered, c.theyReturn); share < c.least || share > c.most {
+			t.Errorf("%s: %.4f of the blocks wait", c.name, share)
 		}
-		w.end(now)
-		return w.pause > 0
-	}
-	if pauses(2*took, took/2) {
-		t.Error("a round trip that is the same for all, or a lull of half a commit, ended the waits")
-	}
-	if !pauses(0, took) {
-		t.Error("the quick clients go on waiting for the slow")
 	}
 }
 
 func TestASecondCommitAddsToTheWaitWithinItsBound(t *testing.T) {
 	const took = 400 * time.Microsecond
-	var w gathering
+	w := gathering{trial: gatherTrial{on: true}}
 	began := time.Now()
 	w.release(inFlightBlock{waiters: minGathered, sealedAt: began.Add(-took)}, 0, 1, began)
 	if wait := w.until.Sub(began); wait != minGathered*gatherPerWaiter+took/2 {
 		t.Fatalf("a wait of %v", wait)
 	}
 	w.release(inFlightBlock{waiters: minGathered, sealedAt: began}, 1, 2, began.Add(maxGather-1))
-	w.arrive(1, false, began.Add(maxGather-1))
+	w.arrive(1)
 	if wait := w.until.Sub(began); wait != maxGather || w.missing != 2*minGathered-1 {
 		t.Fatalf("a wait of %v for %d clients", wait, w.missing)
 	}
