@@ -62,8 +62,8 @@ func Paths() []Path {
 		{"reply-to", "a request and its direct reply", 300, 300, waiting, bench.Variant{Reply: true}, false},
 		{"body-1mib", "bodies of 1 MiB", 30, 30, large(1, 8, 1), bench.Variant{}, false},
 		{"body-15mib", "bodies of 15 MiB", 3, 3, large(15, 2, 1), bench.Variant{}, false},
-		{"quick-consumers", "16 MiB bodies to 8 quick consumers", 4, 2, large(16, 1, 8), bench.Variant{Backlog: true}, false},
-		{"slow-consumers", "16 MiB bodies to 8 consumers at 16 MiB/s", 4, 2, large(16, 1, 8), bench.Variant{Backlog: true, ReadRate: 16 << 20}, false},
+		{"quick-consumers", "16 MiB bodies to 8 quick consumers", 4, 2, large(16, 1, 8), bench.Variant{Backlog: true}, true},
+		{"slow-consumers", "16 MiB bodies to 8 consumers at 16 MiB/s", 4, 2, large(16, 1, 8), bench.Variant{Backlog: true, ReadRate: 16 << 20}, true},
 	}
 }
 
