@@ -16,9 +16,9 @@ type waiters struct {
 func startWaiters(t *testing.T, clients int) *waiters {
 	t.Helper()
 	w := &waiters{startLog(t, t.TempDir(), Options{}, &history{}), make([]uint64, clients)}
-	w.Group.mu.Lock()
+	w.mu.Lock()
 	w.gathering.trial.on = true
-	w.Group.mu.Unlock()
+	w.mu.Unlock()
 	w.sendTogether()
 	return w
 }
