@@ -42,16 +42,25 @@ func (t *gatherTrial) committed(b inFlightBlock, now time.Time) {
 	r.elapsed += min(since, now.Sub(b.sealedAt)+2*maxGather)
 	r.commits, r.waiters = r.commits+1, r.waiters+b.waiters
 
-	rate, failed := float64(r.waiters)/r.elapsed.Seconds(), r.timeouts >= maxTimeouts+r.commits/timeoutShare
-	switch {
-	case !t.on && r.elapsed >= trialTime<<max(-t.score, 0):
-		t.rateWithout = rate
-	case !t.on, !failed && r.elapsed < trialTime<<max(t.score, 0):
+	failed := t.on && r.timeouts >= maxTimeouts+r.commits/timeoutShare
+	if !failed && r.elapsed < t.runTime() {
 		return
+	}
+	switch rate := float64(r.waiters) / r.elapsed.Seconds(); {
+	case !t.on:
+		t.rateWithout = rate
 	case !failed && rate > minGain*t.rateWithout:
 		t.score = min(t.score+1, maxScore)
 	default:
 		t.score = max(t.score-1, minScore)
 	}
 	t.on, t.run = !t.on, trialRun{}
+}
+
+// runTime returns how long the current run lasts.
+func (t *gatherTrial) runTime() time.Duration {
+	if t.on {
+		return trialTime << max(t.score, 0)
+	}
+	return trialTime << max(-t.score, 0)
 }
