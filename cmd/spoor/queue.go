@@ -32,5 +32,5 @@ status is 1 if any are skipped, or if the queue's length limit leaves no room fo
 		},
 	}
 	unpark.Flags().StringVar(&op.Filter.VHost, "vhost", "/", "the queue's virtual `host`")
-	return commandGroup("queue", "Manage a queue's parked messages", unpark.Example, unpark)
+	return commandGroup("queue", "Manage a queue's parked messages", unpark.Example, append(pauseCommands(g), unpark)...)
 }

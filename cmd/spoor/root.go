@@ -50,9 +50,10 @@ func rootCommand(g *globals) *cobra.Command {
 		return rejectEmpty(cmd, "server")
 	}
 	addSection(root, "Run and try", serveCommand(g), demoCommand(), publishCommand(g), consumeCommand(g))
-	addSection(root, "Inspect history", logCommand(g), traceCommand(g), showCommand(g), stateCommand(g),
-		deliveriesCommand(g), topCommand(g), consumersCommand(g), postmortemCommand(g))
-	addSection(root, "Replay, erase and retain", replayCommand(g), queueCommand(g), eraseCommand(g), holdCommand(g), retentionCommand(g))
+	addSection(root, "Inspect history", logCommand(g), traceCommand(g), showCommand(g), flowCommand(g), stateCommand(g), failuresCommand(g),
+		statsCommand(g), deliveriesCommand(g), topCommand(g), consumersCommand(g), postmortemCommand(g))
+	addSection(root, "Replay, discard, erase and retain", replayCommand(g), discardCommand(g), eraseCommand(g), holdCommand(g), retentionCommand(g))
+	addSection(root, "Topology and connections", queueCommand(g), exchangeCommand(g), bindingCommand(g), policyCommand(g), connectionCommand(g), schemaCommand(g))
 	addSection(root, "Backups, verification and clustering", backupCommand(g), restoreCommand(g), verifyCommand(g), headCommand(g), clusterCommand(g))
 	addSection(root, "Users, definitions and migration", userCommand(g), vhostCommand(g), definitionsCommand(g), moveCommand(g))
 	root.AddCommand(benchCommand(), versionCommand(g))
@@ -67,7 +68,9 @@ func rootCommand(g *globals) *cobra.Command {
 
 // remoteCommands take --server, to use a broker on another machine.
 var remoteCommands = []string{
-	"log", "trace", "show", "state", "deliveries", "top", "consumers", "postmortem", "replay", "erase", "hold", "retention", "queue", "user", "vhost", "definitions",
+	"log", "trace", "show", "flow", "state", "failures", "stats", "deliveries", "top", "consumers", "postmortem",
+	"replay", "discard", "erase", "hold", "retention",
+	"queue", "exchange", "binding", "policy", "connection", "schema", "user", "vhost", "definitions",
 }
 
 func (g *globals) addServerFlag(cmd *cobra.Command) {

@@ -157,11 +157,11 @@ func decodeTop(values url.Values) (q topQuery, err error) {
 
 // operationParameters has the operation's filter as one parameter, which is itself URL-encoded.
 func operationParameters(op *Operation, filter *string) parameters {
-	return parameters{
-		"verb": (*string)(&op.Verb), "name": &op.Name, "operator": &op.Operator, "reason": &op.Reason,
-		"to": &op.Queue, "back_from": &op.BackFrom, "to_url": &op.URL, "to_vhost": &op.VHost,
-		"filter": filter, "to_original_exchange": &op.OriginalExchange, "rate": &op.Rate, "all": &op.All, "again": &op.Again,
+	p := parameters{
+		"verb": (*string)(&op.Verb), "name": &op.Name, "operator": &op.Operator, "reason": &op.Reason, "filter": filter, "all": &op.All,
 	}
+	maps.Copy(p, replayParameters(&op.Request))
+	return p
 }
 
 func encodeOperation(op Operation) url.Values {

@@ -3,6 +3,7 @@ package api
 import (
 	"math"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/spoormq/spoor/internal/api/httpport"
@@ -63,7 +64,7 @@ func sharedRoutes(b *backend) []route {
 	if b.onHTTPPort {
 		events = handleList(b, decodeFilter, Source.Events)
 	}
-	return []route{
+	return slices.Concat(failureRoutes(b), flowRoutes(b), topologyRoutes(b), statsRoutes(b), schemaRoutes(b), []route{
 		{get, pathEvents, httpport.Management, events},
 		{get, pathFollow, httpport.Management, handle(b, decodeFilter, serveFollow)},
 		{get, pathTrace, httpport.Management, handle(b, decoder(selectorParameters), serveTrace)},
@@ -78,7 +79,7 @@ func sharedRoutes(b *backend) []route {
 		{get, pathAccess, httpport.Administrator, handle(b, decodeNothing, serveAccess)},
 		{post, pathChanges, httpport.Administrator, handle(b, decoder(changeParameters), serveChange)},
 		{get, pathCluster, httpport.Monitoring, handle(b, decodeNothing, serveClusterStatus)},
-	}
+	})
 }
 
 // socketHandler serves the shared routes and those that only the admin socket has.

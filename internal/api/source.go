@@ -18,6 +18,11 @@ import (
 
 // A Source runs queries and changes against one broker, running or stopped. The queries are those of [replay.History].
 type Source interface {
+	failureQueries
+	flowQueries
+	topologyQueries
+	statsQueries
+	schemaQueries
 	Events(ctx context.Context, f replay.Filter, visit func(replay.Event) error) error
 	// Follow ends with ErrStopped when no more events can come.
 	Follow(ctx context.Context, f replay.Filter, visit func(replay.Event) error) error

@@ -20,13 +20,13 @@ export const isNotFound = (error) => error instanceof ApiError && error.status =
 /** @param {unknown} error */
 export const isForbidden = (error) => error instanceof ApiError && [401, 403].includes(error.status);
 
-/** @param {Task} task @param {string[]} path @param {Query} query @param {string | URLSearchParams} [body] */
-async function request(task, path, query, body) {
+/** @param {Task} task @param {string[]} path @param {Query} query @param {BodyInit} [body] */
+async function request(task, path, query, body, method = body === undefined ? "GET" : "POST") {
   // A browser resolves these segments even when they are escaped, and would request another path.
   const unreachable = path.find((name) => ["", ".", ".."].includes(name));
   if (unreachable !== undefined) throw new Error(`A browser cannot ask for the name "${unreachable}". Use the spoor command.`);
   const response = await fetch(`api/${path.map(encodeURIComponent).join("/")}?${encode(query).toString()}`, {
-    method: body === undefined ? "GET" : "POST",
+    method,
     headers: { Authorization: authorization() ?? "" },
     // Without this, a 401 would raise the browser's own login box.
     credentials: "omit",
@@ -64,6 +64,15 @@ function parse(text) {
 
 /** @param {Task} task @param {string[]} path @param {Query} query */
 export const get = async (task, path, query = {}) => parse(await (await request(task, path, query)).text());
+
+/**
+ * Requests a change, and returns the response's JSON if it has any.
+ * @param {Task} task @param {"POST" | "PUT" | "DELETE"} method @param {string[]} path @param {BodyInit} [body] @param {Query} query
+ */
+export async function send(task, method, path, body, query = {}) {
+  const text = await (await request(task, path, query, body, method)).text();
+  return text ? parse(text) : undefined;
+}
 
 /** @param {Task} task @param {string[]} path @param {string} json */
 export const post = async (task, path, json) => parse(await (await request(task, path, {}, json)).text());

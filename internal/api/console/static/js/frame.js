@@ -7,12 +7,13 @@ import { canSeeNodes, logOut, me } from "./session.js";
 const menu = {
   Now: {
     overview: "Overview", queues: "Queues", exchanges: "Exchanges", bindings: "Bindings",
-    connections: "Connections", consumers: "Consumers", nodes: "Nodes", users: "Users", publish: "Publish",
+    connections: "Connections", consumers: "Consumers", nodes: "Nodes", publish: "Publish",
   },
-  History: { search: "Search", past: "Time travel", postmortem: "Post-mortem", replay: "Replay" },
+  History: { failures: "Failures", search: "Search", stats: "Statistics", past: "Time travel", topology: "Topology", postmortem: "Post-mortem", replay: "Replay" },
+  Settings: { policies: "Policies", schemas: "Schemas", vhosts: "Virtual hosts", users: "Users" },
 };
 
-const menuEntryOf = new Map([["queue", "queues"], ["exchange", "exchanges"], ["message", "search"]]);
+const menuEntryOf = new Map([["queue", "queues"], ["exchange", "exchanges"], ["message", "search"], ["flow", "search"], ["whynot", "search"], ["edit", "replay"]]);
 
 export const brand = () => h("div", { class: "brand" }, h("img", { src: "icon.svg", alt: "", width: 26, height: 26 }), "Spoor");
 

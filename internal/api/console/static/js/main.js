@@ -4,18 +4,27 @@ import { h, nodes } from "./dom.js";
 import { frame } from "./frame.js";
 import { currentRoute } from "./links.js";
 import { connections, consumers } from "./pages/clients.js";
+import { edit } from "./pages/edit.js";
 import { bindings, exchange, exchanges } from "./pages/exchanges.js";
+import { failures } from "./pages/failures.js";
+import { flow } from "./pages/flow.js";
 import { login } from "./pages/login.js";
 import { message } from "./pages/message.js";
 import { nodes as cluster } from "./pages/nodes.js";
 import { overview } from "./pages/overview.js";
 import { past } from "./pages/past.js";
+import { policies } from "./pages/policies.js";
 import { postmortem } from "./pages/postmortem.js";
 import { publish } from "./pages/publish.js";
 import { queue, queues } from "./pages/queues.js";
 import { replay } from "./pages/replay.js";
+import { schemas } from "./pages/schemas.js";
 import { search } from "./pages/search.js";
+import { stats } from "./pages/stats.js";
+import { topology } from "./pages/topology.js";
 import { users } from "./pages/users.js";
+import { vhosts } from "./pages/vhosts.js";
+import { whynot } from "./pages/whynot.js";
 import { empty, heading } from "./parts/blocks.js";
 import { failure } from "./parts/region.js";
 import { authorization, logOut, me } from "./session.js";
@@ -23,8 +32,8 @@ import { authorization, logOut, me } from "./session.js";
 /** @import { Content } from "./dom.js" */
 
 const pages = new Map(Object.entries({
-  overview, queues, queue, exchanges, exchange, bindings, connections, consumers, nodes: cluster, users, publish,
-  search, message, past, postmortem, replay,
+  overview, queues, queue, exchanges, exchange, bindings, connections, consumers, nodes: cluster, users, vhosts, policies, schemas, publish,
+  failures, search, message, flow, whynot, edit, stats, past, topology, postmortem, replay,
 }));
 
 let leave = new AbortController();

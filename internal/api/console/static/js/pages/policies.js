@@ -1,0 +1,6 @@
+import { heading } from "../parts/blocks.js";
+
+/** @import { Page } from "../links.js" */
+
+/** @type {Page} */
+export const policies = () => heading("Policies");

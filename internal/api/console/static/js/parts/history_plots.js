@@ -1,0 +1,2 @@
+/** @type {(signal: AbortSignal, scope: { vhost?: string, queue?: string }) => import("../dom.js").Content} */
+export const historyPlots = () => null;

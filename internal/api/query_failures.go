@@ -1,0 +1,5 @@
+package api
+
+type failureQueries interface{}
+
+func failureRoutes(*backend) []route { return nil }

@@ -1,0 +1,5 @@
+package api
+
+type flowQueries interface{}
+
+func flowRoutes(*backend) []route { return nil }

@@ -1,0 +1,5 @@
+package api
+
+type schemaQueries interface{}
+
+func schemaRoutes(*backend) []route { return nil }

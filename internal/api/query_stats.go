@@ -1,0 +1,5 @@
+package api
+
+type statsQueries interface{}
+
+func statsRoutes(*backend) []route { return nil }

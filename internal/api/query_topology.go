@@ -1,0 +1,5 @@
+package api
+
+type topologyQueries interface{}
+
+func topologyRoutes(*backend) []route { return nil }
