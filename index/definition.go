@@ -105,6 +105,12 @@ func (s *State) addDefinition(n record.Number, t record.Time, r record.Record) e
 			return fmt.Errorf("there is no queue %d to delete", r.Of)
 		}
 		q.Deleted = n
+	case *record.QueuePause:
+		q := s.queues[r.Queue]
+		if q == nil || q.Deleted != 0 || q.Paused != 0 {
+			return fmt.Errorf("there is no queue %d to pause", r.Queue)
+		}
+		q.Paused = n
 	}
 	return nil
 }
@@ -117,9 +123,11 @@ func (s *State) endDefinition(n record.Number) error {
 	if d.uses > 0 {
 		return fmt.Errorf("it ends record %d, which %d other definitions depend on", n, d.uses)
 	}
-	switch d.Record.(type) {
+	switch r := d.Record.(type) {
 	case *record.Lost:
 		s.gap = 0
+	case *record.QueuePause:
+		s.queues[r.Queue].Paused = 0
 	case *record.QueueDeclare:
 		s.queues[n].discard()
 		delete(s.queues, n)

@@ -86,6 +86,15 @@ func (s *State) applyInGap(r record.Record) error {
 		return s.purgeInGap(r.Queue, false)
 	case *record.QueueDelete:
 		return s.deleteQueueInGap(r)
+	case *record.QueuePause:
+		q := s.queues[r.Queue]
+		if q == nil || q.Deleted != 0 {
+			return nil
+		}
+		// The end of an earlier pause may have been lost.
+		if err := s.endInGap(q.Paused); err != nil {
+			return err
+		}
 	default:
 		if needsCase(r) {
 			return errNoCase
@@ -328,7 +337,7 @@ func (s *State) endDependents(n record.Number) error {
 	return nil
 }
 
-// discard removes entries whose payloads are gone, or with r.Overlays only strips their overlays.
+// discard removes entries, or with r.Overlays only strips their overlays.
 func (s *State) discard(r *record.Discard) error {
 	for i := range r.Items {
 		it := &r.Items[i]

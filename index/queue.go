@@ -12,6 +12,8 @@ type Queue struct {
 	Declared *record.QueueDeclare
 	// Deleted is the QueueDelete record of a queue that remains only until its last messages are settled, or 0.
 	Deleted record.Number
+	// Paused is the QueuePause record that is in force, or 0.
+	Paused record.Number
 
 	// Transient entries have their own sets, so that a restart can drop them all with one record.
 	persistent, transient queueSets

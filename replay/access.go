@@ -21,7 +21,7 @@ type User struct {
 	Tags []string `json:"tags"`
 	// Grants are the user's permissions, by virtual host.
 	Grants map[string]Rights `json:"grants"`
-	// Powers are the user's permissions over history, by virtual host: history, payloads, replay and erase.
+	// Powers are the user's permissions over history, by virtual host: history, payloads, replay, erase, edit and discard.
 	Powers map[string][]string `json:"powers,omitempty"`
 }
 

@@ -42,6 +42,8 @@ func (l *listing) describeFields(e *Event, r record.Record) (by *record.Actor) {
 		by, e.Durable, e.AutoDelete, e.Exclusive, e.Arguments = &r.By, r.Durable, r.AutoDelete, r.Owner != 0, l.arguments(r.Arguments)
 	case *record.QueueDelete:
 		e.Count = &r.Messages
+	case *record.QueuePause:
+		by, e.Text = &r.By, r.Text
 	case *record.Purge:
 		*e = l.subject(r.Queue).event(e.Type)
 		by, e.Count = &r.By, &r.Messages
@@ -158,7 +160,10 @@ func (l *listing) describeItem(e *Event, r record.Record, it *record.Item) {
 	case *record.Unpark:
 		e.Exchange, e.Operator, e.Reason = l.subject(it.Queue).exchange, r.By.Operator, choose(r.Repaired, reasonRepaired, "")
 	case *record.Discard:
-		e.Exchange, e.Reason = l.subject(it.Queue).exchange, r.Reason.String()
+		e.Exchange, e.Operator, e.Text = l.subject(it.Queue).exchange, r.By.Operator, r.Text
+		if e.Type != Discard {
+			e.Reason = r.Reason.String()
+		}
 	}
 }
 

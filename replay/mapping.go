@@ -96,7 +96,7 @@ func eventsOf(r record.Record) (t Type, n int) {
 		// A pending dead letter is reported by the DeadLetter or Park record that follows.
 		return Drop, choose(r.DeadLetter, 0, len(r.Items))
 	case *record.Discard:
-		return Drop, choose(r.Overlays, 0, len(r.Items))
+		return choose(r.Reason == record.Requested, Discard, Drop), choose(r.Overlays, 0, len(r.Items))
 	case *record.ReplayAdvance:
 		return choose(r.Skipped == 0, ReplaySend, ReplaySkip), len(r.Items)
 	case *record.EraseSelect:
@@ -123,6 +123,8 @@ func eventsOf(r record.Record) (t Type, n int) {
 var singleEvents = map[reflect.Type]Type{
 	reflect.TypeFor[*record.QueueDeclare]():    QueueDeclare,
 	reflect.TypeFor[*record.Purge]():           QueuePurge,
+	reflect.TypeFor[*record.QueuePause]():      QueuePause,
+	reflect.TypeFor[*record.QueueResume]():     QueueResume,
 	reflect.TypeFor[*record.QueueDelete]():     QueueDelete,
 	reflect.TypeFor[*record.DropTransient]():   DropTransient,
 	reflect.TypeFor[*record.ExchangeDeclare](): ExchangeDeclare,

@@ -108,6 +108,8 @@ func (ns *nameResolver) subjectOf(n record.Number, r record.Definition) (s subje
 		s = *ns.subject(r.Source)
 		to := ns.subject(r.Destination)
 		s.routingKey, s.queue, s.destination = r.RoutingKey, to.queue, to.exchange
+	case *record.QueuePause:
+		s = *ns.subject(r.Queue)
 	case *record.DeletionStart:
 		s = *ns.subject(r.Of)
 	case *record.ReplayStart:

@@ -22,6 +22,7 @@ const (
 	Drop       Type = "drop"
 	DeadLetter Type = "dead-letter"
 	Purge      Type = "purge"
+	Discard    Type = "discard"
 	Abandon    Type = "abandon"
 	ReplaySend Type = "replay-send"
 	ReplaySkip Type = "replay-skip"
@@ -33,6 +34,8 @@ const (
 const (
 	QueueDeclare    Type = "queue-declare"
 	QueuePurge      Type = "queue-purge"
+	QueuePause      Type = "queue-pause"
+	QueueResume     Type = "queue-resume"
 	QueueDelete     Type = "queue-delete"
 	DropTransient   Type = "drop-transient"
 	ExchangeDeclare Type = "exchange-declare"
@@ -101,8 +104,8 @@ const (
 func Types() []Type {
 	return []Type{
 		Publish, Confirm, Return, Deliver, Ack, Nack, Reject, Requeue, Retry, Park, Unpark, Delay, Release, Expire, Drop, DeadLetter, Purge,
-		Abandon, ReplaySend, ReplaySkip, Erase, Read,
-		QueueDeclare, QueuePurge, QueueDelete, DropTransient, ExchangeDeclare, ExchangeDelete, Bind, Unbind, DeletionStart, DeletionEnd,
+		Discard, Abandon, ReplaySend, ReplaySkip, Erase, Read,
+		QueueDeclare, QueuePurge, QueuePause, QueueResume, QueueDelete, DropTransient, ExchangeDeclare, ExchangeDelete, Bind, Unbind, DeletionStart, DeletionEnd,
 		ConnectionOpen, ConnectionClose, ChannelOpen, ChannelClose, ConfirmSelect, TxSelect, Commit, Rollback, Qos, Consume, Cancel,
 		VHostAdd, VHostDelete, UserAdd, UserChange, UserDelete, Grant, Revoke, LoginFailures, Start, Stop, Recovery,
 		Restore, Salvage, Lost, ParameterSet, ParameterClear,

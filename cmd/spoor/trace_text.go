@@ -76,6 +76,12 @@ func describeEvent(e *replay.Event) (sentence, ending string) {
 	case replay.Purge:
 		sentence = "from " + queue + " by " + actorName(e)
 		return sentence, "was purged " + sentence
+	case replay.Discard:
+		sentence = "from " + ifElse(e.Queue == "", exchangeName(e.Exchange), queue) + " by " + actorName(e)
+		if e.Text != "" {
+			sentence += ": " + quote(e.Text)
+		}
+		return sentence, "was discarded " + sentence
 	case replay.ReplaySend:
 		return "sent to another broker by replay " + quote(e.Name), ""
 	case replay.ReplaySkip:

@@ -148,8 +148,8 @@ func userAllowCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "allow NAME PERMISSIONS", Short: "Set what a user may do with a virtual host's history over HTTP",
 		Long: `Replace a user's history permissions in a virtual host. PERMISSIONS is none, or a
-comma-separated list of history, payloads, replay and erase. The user also needs
-spoor user grant in that virtual host, and a tag for the HTTP API.`,
+comma-separated list of history, payloads, replay, erase, edit and discard. The user
+also needs spoor user grant in that virtual host, and a tag for the HTTP API.`,
 		Example: `  spoor user allow ann history,payloads --vhost billing
   spoor user allow ann none --vhost billing`,
 		Args: exactArgs(2, "a name, and then the permissions separated by commas, or none"),

@@ -69,6 +69,7 @@ func (b *Broker) deleteQueue(q *queue, reason record.Reason, by record.Actor) {
 	for bound := range pausing(b, q.incoming) {
 		b.unbind(bound, record.QueueDeleted, by)
 	}
+	b.endPause(q, record.QueueDeleted, by)
 	b.emit(&record.QueueDelete{End: end, Messages: q.indexed.Counts().Purgeable()})
 	finish()
 	b.markDirty(q)

@@ -9,7 +9,7 @@ import (
 // the rest is postponed.
 func (b *Broker) dispatch(q *queue) bool {
 	began := b.work()
-	for more := len(q.consumers) > 0 && q.suspensions == 0; more; {
+	for more := len(q.consumers) > 0 && q.suspensions == 0 && !q.paused(); more; {
 		if b.work()-began >= b.budget && q.expiresAt != b.now {
 			b.postpone(q)
 			return false

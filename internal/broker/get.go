@@ -32,7 +32,7 @@ func (b *Broker) get(ch *channel, m *command.Get) *status.Error {
 // answerGet reports false if expired messages have to be removed first, since an answer of Empty would be wrong.
 func (b *Broker) answerGet(ch *channel, q *queue, autoAck bool) bool {
 	e, found := b.firstUndamaged(q)
-	if !found || q.deleted {
+	if !found || q.deleted || q.paused() {
 		ch.traffic.GotNothing++
 		q.traffic.GotNothing++
 		b.notify(ch, event.Empty{})
@@ -84,7 +84,7 @@ func (ch *channel) queueGet(q *queue, autoAck bool) {
 
 // getsToDefer returns how many Gets would each be given a slowed message.
 func (q *queue) getsToDefer() int {
-	if q.slowed == nil || q.deleted {
+	if q.slowed == nil || q.deleted || q.paused() {
 		return 0
 	}
 	e, found := first(q.indexed.Ready(0))

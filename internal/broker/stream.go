@@ -147,6 +147,9 @@ func (q *queue) offsetAt(t record.Time) record.Position {
 // dispatchStream delivers to each consumer for as long as it has room. If that exceeds the step's budget, the next step
 // begins with the consumers that were left out.
 func (b *Broker) dispatchStream(q *queue) {
+	if q.paused() {
+		return
+	}
 	began, from := b.work(), q.nextReader
 	q.nextReader = 0
 	for i := range q.consumers {

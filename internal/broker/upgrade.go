@@ -1,6 +1,10 @@
 package broker
 
-import "github.com/spoormq/spoor/internal/record"
+import (
+	"slices"
+
+	"github.com/spoormq/spoor/internal/record"
+)
 
 // Upgrade moves the log to the newest format, if it has an older one. From then
 // on an older version cannot read it. Migrations belong in this same step, so
@@ -14,6 +18,20 @@ func (b *Broker) Upgrade() {
 	}
 	if from < record.Format2 {
 		b.migratePolicies()
+		b.migratePowers()
+	}
+}
+
+// migratePowers gives the history permissions that are new in format 2 to each administrator who has all the earlier ones
+// in a virtual host. Nobody gains by that what they could not have granted themselves.
+func (b *Broker) migratePowers() {
+	for _, u := range inOrder(b.users) {
+		for _, g := range inOrder(u.grants) {
+			if r := *g.given; r.Powers == record.Format1Powers && slices.Contains(u.tags, "administrator") {
+				r.Powers, r.By = record.AllPowers, record.Actor{}
+				b.logGrant(&r, g.patterns)
+			}
+		}
 	}
 }
 

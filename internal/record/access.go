@@ -74,10 +74,14 @@ const (
 	MayReadPayloads
 	MayReplay
 	MayErase
-	AllPowers = MayErase<<1 - 1
+	MayEdit
+	MayDiscard
+	AllPowers = MayDiscard<<1 - 1
+	// Format1Powers are those that a broker of format 1 knows. It reads a grant that has others, and ignores them.
+	Format1Powers = MayErase<<1 - 1
 )
 
-var powerNames = []string{"history", "payloads", "replay", "erase"}
+var powerNames = []string{"history", "payloads", "replay", "erase", "edit", "discard"}
 
 // Names returns the user-facing names of the powers, or nil for none.
 func (p Powers) Names() (names []string) {

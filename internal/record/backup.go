@@ -43,18 +43,25 @@ func (r *Salvage) fields(c *codec) {
 	number(c, &r.Last)
 }
 
-// Discard removes entries whose payloads are gone, in whatever state they are. For a delayed message, the item's Queue is the
+// Discard removes entries in whatever state they are, and never dead-letters them. For a delayed message, the item's Queue is the
 // exchange.
 type Discard struct {
-	// Reason is Erased or Damaged.
+	// Reason is Erased or Damaged if their payloads are gone, and Requested if an operator chose them.
 	Reason Reason
 	// Overlays means that only the dead-letter overlays are gone. The entries return to their queues without them.
 	Overlays bool
 	Items
+	// By and Text say who asked, and why. They need format 2, and are not encoded while both are zero.
+	By   Actor
+	Text string
 }
 
 func (r *Discard) fields(c *codec) {
 	number(c, &r.Reason)
 	c.flags(&r.Overlays)
 	r.Items.fields(c)
+	if c.reading || r.By != (Actor{}) || r.Text != "" {
+		r.By.fields(c)
+		c.text(&r.Text)
+	}
 }

@@ -123,6 +123,8 @@ var constructors = [...]func() Record{
 	64: create[Clock],
 	65: create[DeletionStart],
 	66: create[DeletionEnd],
+	67: create[QueuePause],
+	68: create[QueueResume],
 }
 
 // These kinds are recognized without a look-up, for speed.

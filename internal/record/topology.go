@@ -70,6 +70,26 @@ func (r *QueueDelete) fields(c *codec) {
 	number(c, &r.Messages)
 }
 
+// QueuePause stops a queue's deliveries while it is in force. It is new in format 2.
+type QueuePause struct {
+	Queue Number
+	// Text is the operator's reason.
+	Text string
+	By   Actor
+}
+
+// Needs implements Definition.
+func (r *QueuePause) Needs() [2]Number { return [2]Number{r.Queue} }
+
+func (r *QueuePause) fields(c *codec) {
+	number(c, &r.Queue)
+	c.text(&r.Text)
+	r.By.fields(c)
+}
+
+// QueueResume ends a QueuePause, on request or because the queue is being deleted.
+type QueueResume struct{ End }
+
 // Bind creates a binding from an exchange to a queue or another exchange.
 type Bind struct {
 	Source, Destination Number

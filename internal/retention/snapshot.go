@@ -52,8 +52,8 @@ func (s *snapshotSchedule) noteChange(r *wal.Record) {
 // effort estimates the work of applying a record, by the number of entries that it moves.
 func effort(r record.Record) uint64 {
 	switch r.(type) {
-	case *record.Nack, *record.Discard, *record.ReplayAdvance:
-		return recordEffort // a Nack moves nothing, and the other two are rare
+	case *record.Nack, *record.ReplayAdvance:
+		return recordEffort // a Nack moves nothing, and the other is rare
 	}
 	refs := record.RefsOf(r)
 	moved := len(refs.Items)
