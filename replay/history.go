@@ -94,6 +94,8 @@ type Engine interface {
 	AdmitFold(context.Context) (_ context.Context, release func(), err error)
 	// Clock returns the current log time, and the periods that convert log times to wall-clock times.
 	Clock(context.Context) (record.ClockReading, error)
+	// Parameters returns the parameters of one component that are set now.
+	Parameters(ctx context.Context, component string) ([]*record.Parameter, error)
 }
 
 // FromEngine returns the history of a running broker, which must outlive its queries. If lookups is nil, the History

@@ -157,7 +157,7 @@ func isMilestone(r record.Record) bool {
 	switch r.(type) {
 	case *record.Start, *record.Recovery, *record.ConnectionOpen, *record.ConnectionClose, *record.Consume, *record.Cancel,
 		*record.QueueDeclare, *record.QueueDelete, *record.Purge, *record.ExchangeDelete, *record.Bind, *record.Unbind,
-		*record.ReplayStart, *record.ReplayEnd:
+		*record.QueuePause, *record.QueueResume, *record.ReplayStart, *record.ReplayEnd:
 		return true
 	}
 	return false

@@ -63,6 +63,9 @@ func (d Dir) Index() string { return d.join(IndexName) }
 // Lookups returns the directory of the summaries that speed up history queries.
 func (d Dir) Lookups() string { return filepath.Join(d.Index(), "history") }
 
+// Series returns the directory of the summaries that speed up plots.
+func (d Dir) Series() string { return filepath.Join(d.Index(), "series") }
+
 // Torn returns the directory that keeps the torn tails that were cut from the log.
 func (d Dir) Torn() string { return d.join(tornName) }
 
