@@ -32,6 +32,9 @@ const (
 
 	// Unpark reports Unparked.
 	Unpark Verb = "unpark"
+	// Pause and Resume report Pause.
+	Pause  Verb = "pause"
+	Resume Verb = "resume"
 
 	// PlanSalvage and Salvage report a Salvage of damaged payloads.
 	PlanSalvage Verb = "plan-salvage"
@@ -52,8 +55,10 @@ const (
 type Operation struct {
 	Verb Verb
 	republish.Request
-	// Reason goes into the log with an erasure or a hold.
+	// Reason goes into the log with an erasure, a hold, a discard or a pause.
 	Reason string
+	// AsOf, unless it is 0, limits a discard to the messages that had arrived by that record, such as those of its plan.
+	AsOf uint64
 }
 
 // A Report has one of its fields set.
@@ -64,6 +69,7 @@ type Report struct {
 	Hold      *retention.Hold      `json:"hold,omitempty"`
 	Retention *retention.Retention `json:"retention,omitempty"`
 	Unparked  *Unparked            `json:"unparked,omitempty"`
+	Pause     *PauseState          `json:"pause,omitempty"`
 	Salvage   *retention.Salvage   `json:"salvage,omitempty"`
 }
 

@@ -36,6 +36,8 @@ func (a *authorizedSource) runOperation(ctx context.Context, o operationRun, b *
 		})
 	case Unpark:
 		return a.withPermissions(ctx, record.MayReplay, o.Filter.VHost, func(ctx context.Context, _ *permissions) error { return o.run(ctx, b) })
+	case Pause, Resume:
+		return a.runPauseOrResume(ctx, o, b)
 	case PlanSalvage, Salvage:
 		return a.runSalvage(ctx, o, b)
 	case PlanErasure, Erase:

@@ -62,6 +62,8 @@ func (o operationRun) run(ctx context.Context, b *backend) error {
 		return o.erase(ctx, b, selected)
 	case Unpark:
 		return o.unpark(ctx, b.engine)
+	case Pause, Resume:
+		return o.pauseOrResume(ctx, b.engine)
 	case PlanSalvage, Salvage:
 		return o.salvage(ctx, b)
 	case ShowRetention:
@@ -90,6 +92,14 @@ func (o operationRun) auditSearch(ctx context.Context) (err error) {
 }
 
 func (o operationRun) actor() record.Actor { return record.Actor{Operator: o.Operator} }
+
+// requireOnlyQueue checks the filter of an operation on a whole queue.
+func (o operationRun) requireOnlyQueue() error {
+	if f := o.Filter; f.VHost == "" || f.Queue == "" || !reflect.DeepEqual(f, replay.Filter{VHost: f.VHost, Queue: f.Queue}) {
+		return fmt.Errorf("%s takes a filter with a vhost and a queue, and nothing else", o.Verb)
+	}
+	return nil
+}
 
 // selectJobs returns the jobs that the operation is about. A name can be reused once its job has ended, so it selects
 // the latest job with that name.
@@ -218,10 +228,10 @@ var errLeftParked = errors.New("the queue is full, so some messages are still pa
 var errLeftDamaged = errors.New("messages with damaged payloads were skipped; they return by themselves after a repair, and spoor verify says how to repair or discard them")
 
 func (o operationRun) unpark(ctx context.Context, n *engine.Engine) error {
-	u := broker.Unparking{VHost: o.Filter.VHost, Queue: o.Filter.Queue, By: o.actor()}
-	if u.VHost == "" || u.Queue == "" || !reflect.DeepEqual(o.Filter, replay.Filter{VHost: u.VHost, Queue: u.Queue}) {
-		return errors.New("unpark takes a filter with a vhost and a queue, and nothing else")
+	if err := o.requireOnlyQueue(); err != nil {
+		return err
 	}
+	u := broker.Unparking{VHost: o.Filter.VHost, Queue: o.Filter.Queue, By: o.actor()}
 	for !u.Done {
 		if err := n.Do(ctx, func(b *broker.Broker) error { return b.Unpark(&u) }); err != nil {
 			return err

@@ -142,15 +142,7 @@ func (b *Broker) unmoved(copies []index.OwnedEntry) (found []index.OwnedEntry) {
 			continue
 		}
 		found = append(found, *c)
-		if q := b.queues[c.Owner]; q != nil {
-			// Without this, x-expires could take the queue before a consumer comes.
-			q.used = b.now
-			b.markDirty(q)
-		} else if r, ok := b.state.Definition(c.Owner).(*record.ExchangeDeclare); ok {
-			if v := b.vhosts[r.VHost]; v != nil && v.exchanges[r.Name] != nil {
-				b.setTimer(&v.exchanges[r.Name].due, b.now)
-			}
-		}
+		b.wakeOwner(c.Owner)
 	}
 	return found
 }
