@@ -34,6 +34,8 @@ type Transport struct {
 type Connection struct {
 	// Pipeline is the engine's, within a step.
 	Pipeline Pipeline
+	// Committed is the last record that was committed when its present commands arrived. The engine sets it, within a step.
+	Committed record.Number
 
 	number    record.Number
 	vhost     *vhost
@@ -61,6 +63,8 @@ type Connection struct {
 	// owned has its exclusive queues.
 	owned  map[record.Number]*queue
 	credit int
+	// holding sums up its unacked deliveries.
+	holding holding
 	// awaitingCredit has the consumers that wait for the connection's credit.
 	awaitingCredit []*consumer
 	// staged is the size of its open transactions, and consumerWeight that of its consumers.

@@ -28,7 +28,7 @@ func (b *Broker) publish(ch *channel, m *message.Message) *status.Error {
 	if b.lacksPages(ch.connection, p, m) {
 		return errLacksPages
 	}
-	b.accept(ch, p, m)
+	b.accept(ch, p, m, b.soleDelivery(ch.connection))
 	return nil
 }
 
@@ -54,9 +54,10 @@ func (ch *channel) checkPublish(m *message.Message) (*exchange, *status.Error) {
 	return x, nil
 }
 
-// accept logs a publish with its route, and answers it.
-func (b *Broker) accept(ch *channel, p *path, m *message.Message) {
+// accept logs a publish with its route, and answers it. holding is as in its record.
+func (b *Broker) accept(ch *channel, p *path, m *message.Message, holding record.Number) {
 	r := b.describePublish(ch.number, m)
+	r.Holding = holding
 	refused := b.planRoute(&r.Route, p, m, r.Size)
 	n := b.emitWithPayload(r, m.Payload)
 	b.afterRoute(p)
@@ -92,6 +93,9 @@ func (b *Broker) describePublish(channel record.Number, m *message.Message) *rec
 		MessageID: p.MessageID, CorrelationID: p.CorrelationID, Expiration: p.Expiration,
 		Size: uint32(m.Size), Priority: p.Priority, Persistent: m.Persistent(), Mandatory: m.Mandatory,
 		Hash: m.Hash, BLAKE3: m.BLAKE3, Route: record.Route{Targets: r.Route.Targets[:0], Exchanges: r.Route.Exchanges[:0]},
+	}
+	if !b.awaitsUpgrade() {
+		r.Trace, r.NoDeathHeader = m.Trace, !m.DeathHeader
 	}
 	return r
 }

@@ -30,6 +30,8 @@ type stagedPublish struct {
 	exchange *exchange
 	path     path
 	message  *message.Message
+	// holding is as in its record. It is noted at the publish, since more may be delivered before the commit.
+	holding record.Number
 }
 
 type stagedSettlement struct {
@@ -53,7 +55,8 @@ func (b *Broker) enableTransactions(ch *channel) *status.Error {
 }
 
 func (b *Broker) stagePublish(ch *channel, x *exchange, p *path, m *message.Message) *status.Error {
-	staged := stagedPublish{x, path{slices.Clone(p.queues), slices.Clone(p.stops), slices.Clone(p.addresses), slices.Clone(p.hops), p.noDrop}, new(*m)}
+	kept := path{slices.Clone(p.queues), slices.Clone(p.stops), slices.Clone(p.addresses), slices.Clone(p.hops), p.noDrop}
+	staged := stagedPublish{x, kept, new(*m), b.soleDelivery(ch.connection)}
 	ch.transaction.publishes = append(ch.transaction.publishes, staged)
 	return b.stage(ch, len(m.Payload)+m.Parsed+stagedPublishCost+stagedCost*(len(p.queues)+len(p.hops)-1))
 }
@@ -94,7 +97,7 @@ func (b *Broker) commit(ch *channel) *status.Error {
 	}
 	for i := range tx.publishes {
 		staged := &tx.publishes[i]
-		b.accept(ch, b.pathAtCommit(staged, stopDuplicates), staged.message)
+		b.accept(ch, b.pathAtCommit(staged, stopDuplicates), staged.message, staged.holding)
 	}
 	for _, staged := range tx.settlements {
 		for tags := range slices.Chunk(staged.tags, record.MaxItems) {
@@ -164,7 +167,7 @@ func (b *Broker) rollBack(ch *channel, reason record.Reason) {
 	}
 	for _, staged := range ch.transaction.publishes {
 		r := b.describePublish(ch.number, staged.message)
-		r.RolledBack = true
+		r.RolledBack, r.Holding = true, staged.holding
 		b.emitWithPayload(r, staged.message.Payload)
 		b.charged += len(staged.message.Payload) / 4096
 		b.pause()

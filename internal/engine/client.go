@@ -39,6 +39,7 @@ func unlessClosing(err error) error {
 
 // handle takes as many steps as the broker needs for the commands.
 func (e *Engine) handle(ctx context.Context, c *broker.Connection, commands []command.Command) error {
+	committed := record.Number(e.Log().End().Record)
 	for len(commands) > 0 {
 		n, release, err := e.reserve(ctx, commands)
 		if err != nil {
@@ -49,6 +50,7 @@ func (e *Engine) handle(ctx context.Context, c *broker.Connection, commands []co
 		last, err := e.takeStep(!isQuick(commands[:n]), func() {
 			onlyPublishes := !slices.ContainsFunc(commands[:n], func(c command.Command) bool { return c.Message() == nil })
 			commits := commands[n-1].IsCommit()
+			c.Committed = committed
 			heavy = e.charge(c, func() { commands = commands[n-len(e.broker.Handle(c, commands[:n])):] })
 			if onlyPublishes {
 				sealed, early := e.log.Sealed()

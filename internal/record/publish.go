@@ -15,10 +15,17 @@ type Publish struct {
 	RolledBack bool
 	// BLAKE3 means that Hash is not a SHA-256. It needs Format2.
 	BLAKE3 bool
-	Hash   Hash
-	Route  Route
+	// NoDeathHeader means that it has no x-death header, so a search for dead letters need not read its payload. It needs Format2.
+	NoDeathHeader bool
+	Hash          Hash
+	Route         Route
 	// Job is the ReplayStart of the replay that made this message as a copy of CopyOf. A copy has no Channel.
 	Job, CopyOf Number
+	// Trace is from the message's traceparent header. It needs Format2.
+	Trace TraceParent
+	// Holding is the message that the publisher's connection had unacked, if it had just one. It needs Format2. It is not among
+	// the record's Refs, so retention does not keep that message for this one.
+	Holding Number
 }
 
 func (r *Publish) refs() Refs {
@@ -34,7 +41,8 @@ func (r *Publish) fields(c *codec) {
 	number(c, &r.Size)
 	number(c, &r.Priority)
 	isCopy := r.Job != 0 || r.CopyOf != 0
-	c.flags(&r.Persistent, &r.Mandatory, &r.RolledBack, &isCopy, &r.BLAKE3)
+	traced, holding := r.Trace != TraceParent{}, r.Holding != 0
+	c.flags(&r.Persistent, &r.Mandatory, &r.RolledBack, &isCopy, &r.BLAKE3, &r.NoDeathHeader, &traced, &holding)
 	c.fixed(r.Hash[:])
 	r.Route.fields(c)
 	if isCopy {
@@ -42,6 +50,17 @@ func (r *Publish) fields(c *codec) {
 		number(c, &r.CopyOf)
 	} else if c.reading {
 		r.Job, r.CopyOf = 0, 0
+	}
+	if traced {
+		c.fixed(r.Trace.ID[:])
+		c.fixed(r.Trace.Span[:])
+	} else if c.reading {
+		r.Trace = TraceParent{}
+	}
+	if holding {
+		number(c, &r.Holding)
+	} else if c.reading {
+		r.Holding = 0
 	}
 }
 

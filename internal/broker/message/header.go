@@ -42,6 +42,17 @@ func (m *Message) Millis(header string) (int64, bool) {
 	return 0, false
 }
 
+// traceParent reads the W3C traceparent header, which some clients send as bytes.
+func traceParent(headers field.Table) record.TraceParent {
+	switch v, _ := headers.Get("traceparent"); v := v.(type) {
+	case string:
+		return record.ParseTraceParent(v)
+	case []byte:
+		return record.ParseTraceParent(v)
+	}
+	return record.TraceParent{}
+}
+
 // The headers whose values are hashed into a record.Key.
 const (
 	DeduplicationHeader = "x-deduplication-header"

@@ -60,6 +60,10 @@ type Message struct {
 	Properties field.Properties
 	// TTL is the expiration property in milliseconds, or NoTTL.
 	TTL int64
+	// Trace is from the traceparent header, and zero without a valid one.
+	Trace record.TraceParent
+	// DeathHeader means that it was published with an x-death header.
+	DeathHeader bool
 	// Size is the body's length.
 	Size int
 	// Parsed is roughly the memory of its parsed headers, in addition to the payload.
@@ -168,6 +172,8 @@ func (m *Message) readProperties(raw []byte) error {
 		return fmt.Errorf("%w: %w", ErrBadProperties, err)
 	}
 	m.TTL, m.Parsed = NoTTL, tableSize(m.Properties.Headers)
+	m.Trace = traceParent(m.Properties.Headers)
+	_, m.DeathHeader = m.Properties.Headers.Get("x-death")
 	if p := &m.Properties; p.Present&field.HasExpiration != 0 {
 		m.TTL, err = strconv.ParseInt(p.Expiration, 10, 64)
 		if errors.Is(err, strconv.ErrSyntax) {
