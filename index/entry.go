@@ -119,7 +119,7 @@ func (s *set) entry(r *row) Entry {
 	case kindDeadLetter:
 		e.DeadLetteredBy = record.Number(r[0])
 	case kindPending:
-		e.Queue = record.Number(r[colQueue])
+		e.Queue, e.Due = record.Number(r[colQueue]), record.Time(r[colTime])
 	case kindReady:
 		e.Since = record.Time(r[colTime])
 	default:

@@ -215,6 +215,9 @@ func (s *State) takeForRemoval(q *Queue, it *record.Item) (Entry, bool) {
 	if it.Channel != 0 {
 		return s.takeUnacked(q, it)
 	}
+	if it.Due != 0 {
+		return q.takeWaiting(it.Due, it.Position)
+	}
 	if e, ok := q.takeReady(it.Position); ok {
 		return e, true
 	}
