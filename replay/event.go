@@ -129,6 +129,11 @@ type Event struct {
 	// Of a clock event: how far the wall clock was set, forward or back, and for how long no broker had run.
 	ClockStep time.Duration `json:"clock_step_ns,omitempty"`
 	Downtime  time.Duration `json:"downtime_ns,omitempty"`
+
+	// Of a publish: the ids in its traceparent header, and the message that its connection had unacked, if it had just one.
+	TraceID string `json:"trace_id,omitempty"`
+	SpanID  string `json:"span_id,omitempty"`
+	Holding uint64 `json:"holding,omitempty"`
 }
 
 // Limits say how much history is kept. Zero is no limit, or for MaxSize the default.

@@ -108,6 +108,7 @@ func (d *details) settings(e *replay.Event) {
 	if e.Size != nil {
 		d.numberOrZero("size", uint64(*e.Size))
 		d.text("correlation-id", e.CorrelationID)
+		d.text("trace-id", e.TraceID)
 		d.flag("transient", !e.Persistent)
 		d.flag("mandatory", e.Mandatory)
 	}

@@ -83,6 +83,7 @@ func (b *Broker) deliver(c *consumer, e *entry) record.Item {
 // assignTag gives e the channel's next delivery tag, and starts its ack timeout.
 func (b *Broker) assignTag(ch *channel, q *queue, e *entry, autoAck bool, ackTimeout int64) record.Item {
 	ch.lastTag++
+	b.hold(ch.connection, e.Message, autoAck)
 	it := e.Item(q.number)
 	it.Channel, it.Tag, it.AutoAck = ch.number, ch.lastTag, autoAck
 	if !autoAck {
