@@ -23,7 +23,48 @@ func (s *State) Jobs() []*Job { return inOrder(s.jobs) }
 
 // Pending returns the messages yet to be sent, in order. The sequence is valid
 // until the next record is applied.
-func (j *Job) Pending() iter.Seq[Entry] { return j.pending.entries(key{}) }
+func (j *Job) Pending() iter.Seq[Selected] {
+	return func(yield func(Selected) bool) {
+		for e := range j.pending.entries(key{}) {
+			if !yield(Selected{e.Message, e.Queue, e.Position, e.Due, e.Reason == parkedMark}) {
+				return
+			}
+		}
+	}
+}
+
+// Selected is a message on a job's list. The other fields are set if the job takes it off a queue, and say where it was when it was
+// selected.
+type Selected struct {
+	Message, Queue record.Number
+	Position       record.Position
+	Due            record.Time
+	Parked         bool
+}
+
+// parkedMark is the Reason of a pending row whose message was parked.
+const parkedMark = record.DeliveryLimit
+
+// FindSelected returns the entry that a job is to take off its queue. One that was parked must still be parked, and any other must be
+// Ready or wait for the same retry, because that has decided where its copy goes.
+func (s *State) FindSelected(m *Selected) (Entry, bool) {
+	q, position := s.queues[m.Queue], key{a: uint64(m.Position)}
+	if q == nil {
+		return Entry{}, false
+	}
+	if m.Parked {
+		return q.parked.lookUp(position)
+	}
+	for _, sets := range [...]*queueSets{&q.persistent, &q.transient} {
+		if e, ok := sets.ready.lookUp(position); ok {
+			return e, !e.Stream
+		}
+		if e, ok := sets.waiting.lookUp(key{uint64(m.Due), position.a}); ok {
+			return e, true
+		}
+	}
+	return Entry{}, false
+}
 
 // Remaining returns how many messages are pending.
 func (j *Job) Remaining() uint64 { return j.pending.count }
@@ -38,7 +79,10 @@ func (s *State) selectForJob(r *record.ReplaySelect) error {
 		return fmt.Errorf("replay %d has no room for these messages", r.Job)
 	}
 	for _, it := range r.Items {
-		e := Entry{Message: it.Message, Queue: it.Queue, Position: it.Position}
+		e := Entry{Message: it.Message, Queue: it.Queue, Position: it.Position, Due: it.Due}
+		if r.Parked {
+			e.Reason = parkedMark
+		}
 		row := e.row(key{a: j.pending.count + 1})
 		j.pending.insert(&row)
 	}

@@ -38,6 +38,17 @@ func (b *Broker) LastRecord() record.Number { return b.state.Record() }
 
 // StartReplay begins a job. SelectForReplay then adds its messages.
 func (b *Broker) StartReplay(r record.ReplayStart) (record.Number, error) {
+	return b.StartEditedReplay(r, nil)
+}
+
+// StartEditedReplay is StartReplay with an encoded message.Edit, or nil. The log keeps that for as long as the job runs.
+func (b *Broker) StartEditedReplay(r record.ReplayStart, edit []byte) (record.Number, error) {
+	if (edit != nil || r.From != "") && b.awaitsUpgrade() {
+		return 0, fmt.Errorf("a replay that edits messages, or takes them off a queue of your choice, %w until every node has been upgraded", ErrInvalid)
+	}
+	if r.Edit = (record.Hash{}); edit != nil {
+		r.Edit = record.HashOf(edit, false)
+	}
 	if err := checkName("replay name", r.Name); err != nil {
 		return 0, err
 	}
@@ -56,7 +67,7 @@ func (b *Broker) StartReplay(r record.ReplayStart) (record.Number, error) {
 			return 0, err
 		}
 	}
-	return b.emit(&r), nil
+	return b.emitWithPayload(&r, edit), nil
 }
 
 func (b *Broker) findJob(n record.Number) (*index.Job, error) {
@@ -68,6 +79,16 @@ func (b *Broker) findJob(n record.Number) (*index.Job, error) {
 
 // SelectForReplay adds at most record.MaxItems messages to a job's list.
 func (b *Broker) SelectForReplay(job record.Number, items record.Items) error {
+	return b.selectForReplay(&record.ReplaySelect{Job: job, Items: items})
+}
+
+// SelectParkedForReplay is SelectForReplay for parked entries that the job takes off their queue.
+func (b *Broker) SelectParkedForReplay(job record.Number, items record.Items) error {
+	return b.selectForReplay(&record.ReplaySelect{Job: job, Items: items, Parked: true})
+}
+
+func (b *Broker) selectForReplay(r *record.ReplaySelect) error {
+	job, items := r.Job, r.Items
 	j, err := b.findJob(job)
 	if err != nil {
 		return err
@@ -75,52 +96,51 @@ func (b *Broker) SelectForReplay(job record.Number, items record.Items) error {
 	if j.ListComplete() || len(items) > record.MaxItems || j.Remaining()+uint64(len(items)) > j.Started.Messages {
 		return fmt.Errorf("a list longer than replay %d announced %w", job, ErrInvalid)
 	}
-	b.emit(&record.ReplaySelect{Job: job, Items: items})
+	b.emit(r)
 	return nil
 }
 
-// NextToReplay returns the first of a job's pending messages. For a dead letter
-// that is to move back, Overlay is set if it is still Ready where it was selected.
-func (b *Broker) NextToReplay(job record.Number, limit int) (next []index.Entry, err error) {
+// ToReplay is one of a job's pending messages.
+type ToReplay struct {
+	index.Selected
+	// HeldIn names the queue that the job is to take it off, if it is still there as it was selected. Overlay is then its entry's.
+	HeldIn  string
+	Overlay record.Number
+}
+
+// NextToReplay returns the first of a job's pending messages.
+func (b *Broker) NextToReplay(job record.Number, limit int) (next []ToReplay, err error) {
 	j, err := b.findJob(job)
 	if err != nil || !j.ListComplete() {
 		return nil, err
 	}
-	for e := range j.Pending() {
+	for m := range j.Pending() {
 		if len(next) == limit {
 			break
 		}
-		next = append(next, e)
+		next = append(next, ToReplay{Selected: m})
 	}
 	for i := range next {
-		if _, letter, ok := b.findReady(&next[i]); ok {
-			next[i].Overlay = letter.Overlay
+		if e, ok := b.state.FindSelected(&next[i].Selected); ok {
+			next[i].HeldIn, next[i].Overlay = b.state.Queue(next[i].Queue).Declared.Name, e.Overlay
 		}
 	}
 	return next, nil
 }
 
-func (b *Broker) findReady(pending *entry) (*queue, entry, bool) {
-	q := b.queues[pending.Queue]
-	if q == nil {
-		return nil, entry{}, false
-	}
-	e, found := first(q.indexed.Ready(pending.Position))
-	return q, e, found && e.Position == pending.Position && q.kind != stream
-}
-
 // ReplayCopy publishes m as the copy of a job's next message, which must be
-// original. diedIn names the queue for a dead letter to move back to.
+// original. diedIn names the queue for a dead letter or a parked message to move back to.
 //
-// The copy, the job's progress and the dead letter's removal from its queue are one command, so each happens exactly
+// The copy, the job's progress and the original's removal from its queue are one command, so each happens exactly
 // once. An error changes nothing.
 func (b *Broker) ReplayCopy(job, original record.Number, m *message.Message, diedIn string) error {
 	j, pending, err := b.nextOfJob(job, original)
 	if err != nil {
 		return err
 	}
-	source, letter, isReady := b.findReady(&pending)
-	if j.Started.Target == record.BackToSource && !isReady {
+	moves := j.Started.Target == record.BackToSource || j.Started.From != ""
+	held, isHeld := b.state.FindSelected(&pending)
+	if moves && !isHeld {
 		return b.PassInReplay(job, []record.Number{original}, record.NotReady)
 	}
 	p, err := b.replayPath(job, j.Started, m, diedIn)
@@ -138,12 +158,12 @@ func (b *Broker) ReplayCopy(job, original record.Number, m *message.Message, die
 		i := slices.IndexFunc(r.Route.Targets, func(t record.Target) bool { return t.Outcome == record.Refused })
 		return fmt.Errorf("queue %q %w", p.queues[i].name, ErrFull)
 	}
-	if j.Started.Target == record.BackToSource {
+	if moves {
 		// Making room may have delivered it.
-		if _, _, isReady := b.findReady(&pending); !isReady {
+		if _, isHeld := b.state.FindSelected(&pending); !isHeld {
 			return b.ReplayCopy(job, original, m, diedIn)
 		}
-		b.emit(&record.Remove{Reason: record.Replayed, Items: record.Items{letter.Item(source.number)}})
+		b.emit(&record.Remove{Reason: record.Replayed, Items: record.Items{held.Item(pending.Queue)}})
 	}
 	b.emitWithPayload(r, m.Payload)
 	b.afterRoute(p)
@@ -152,16 +172,18 @@ func (b *Broker) ReplayCopy(job, original record.Number, m *message.Message, die
 	return nil
 }
 
-func (b *Broker) nextOfJob(job, message record.Number) (*index.Job, entry, error) {
+func (b *Broker) nextOfJob(job, message record.Number) (*index.Job, index.Selected, error) {
 	j, err := b.findJob(job)
 	if err != nil {
-		return nil, entry{}, err
+		return nil, index.Selected{}, err
 	}
-	pending, _ := first(j.Pending())
-	if !j.ListComplete() || pending.Message != message {
-		return nil, entry{}, fmt.Errorf("message %d as the next of replay %d %w", message, job, ErrInvalid)
+	for pending := range j.Pending() {
+		if pending.Message == message && j.ListComplete() {
+			return j, pending, nil
+		}
+		break
 	}
-	return j, pending, nil
+	return nil, index.Selected{}, fmt.Errorf("message %d as the next of replay %d %w", message, job, ErrInvalid)
 }
 
 func (b *Broker) replayPath(began record.Number, job *record.ReplayStart, m *message.Message, diedIn string) (*path, error) {
@@ -191,7 +213,7 @@ func (b *Broker) PassInReplay(job record.Number, messages []record.Number, skipp
 	if err != nil {
 		return err
 	}
-	if len(next) == 0 || !slices.EqualFunc(next, messages, func(e entry, n record.Number) bool { return e.Message == n }) {
+	if len(next) == 0 || !slices.EqualFunc(next, messages, func(e ToReplay, n record.Number) bool { return e.Message == n }) {
 		return fmt.Errorf("this list as the next messages of replay %d %w", job, ErrInvalid)
 	}
 	r := &record.ReplayAdvance{Job: job, Skipped: skipped}

@@ -35,6 +35,21 @@ type ReplayStart struct {
 	By   Actor
 	// Search, if it is not 0, is the Search record with the expression that Selection leaves out.
 	Search Number
+	// From, if set, is the queue that each message leaves as its copy is published. BackToSource does that without it.
+	From string
+	// Edit, unless it is zero, is the hash of this record's payload, which says how the copies differ from their originals. That may
+	// be personal data, so retention and erasure can remove it once the job has ended.
+	Edit Hash
+}
+
+// Edited reports whether the job changes its copies.
+func (r *ReplayStart) Edited() bool { return r.Edit != Hash{} }
+
+func (r *ReplayStart) refs() Refs {
+	if r.Edited() {
+		return Refs{Payload: &r.Edit}
+	}
+	return Refs{}
 }
 
 func (r *ReplayStart) fields(c *codec) {
@@ -48,21 +63,32 @@ func (r *ReplayStart) fields(c *codec) {
 	number(c, &r.Rate)
 	r.By.fields(c)
 	// Format 1 ends here.
-	if c.reading || r.Search != 0 {
+	if c.reading || r.Search != 0 || r.From != "" || r.Edited() {
 		number(c, &r.Search)
+	}
+	if c.reading || r.From != "" || r.Edited() {
+		c.text(&r.From)
+	}
+	if c.reading || r.Edited() {
+		c.fixed(r.Edit[:])
 	}
 }
 
-// ReplaySelect appends messages to a job's list. An item has only its Message and, for BackToSource, the dead letter's queue and
-// position.
+// ReplaySelect appends messages to a job's list. An item has only its Message and, if the job takes it off a queue, its Queue,
+// Position and Due.
 type ReplaySelect struct {
 	Job Number
 	Items
+	// Parked means that the items are parked entries. It needs Format2.
+	Parked bool
 }
 
 func (r *ReplaySelect) fields(c *codec) {
 	number(c, &r.Job)
 	r.Items.fields(c)
+	if c.reading || r.Parked {
+		c.flags(&r.Parked)
+	}
 }
 
 // ReplayAdvance takes messages off the front of a job's list without a Publish in this log.

@@ -231,7 +231,7 @@ func (p *planner) readRunningJobs(ctx context.Context, state *index.State) error
 	return nil
 }
 
-func (p *planner) readPending(state *index.State, job *record.ReplayStart, e *index.Entry) error {
+func (p *planner) readPending(state *index.State, job *record.ReplayStart, e *index.Selected) error {
 	if !p.prior.knows(e.Message) {
 		return nil
 	}

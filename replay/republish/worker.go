@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
-	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/engine"
@@ -97,7 +96,7 @@ func (w *worker) run(ctx context.Context) error {
 	}
 	pace := rate.NewLimiter(limit, size)
 	for {
-		var next []index.Entry
+		var next []broker.ToReplay
 		err := w.engine.Do(ctx, func(b *broker.Broker) (err error) {
 			next, err = b.NextToReplay(w.number, size)
 			return err
@@ -122,7 +121,7 @@ func (w *worker) run(ctx context.Context) error {
 }
 
 // readBatch reads and copies messages until the batch is full.
-func (w *worker) readBatch(next []index.Entry) (batch []outgoing, err error) {
+func (w *worker) readBatch(next []broker.ToReplay) (batch []outgoing, err error) {
 	for i, bytes := 0, 0; i < len(next) && bytes < batchBytes; i++ {
 		p := outgoing{original: next[i].Message}
 		if w.job.Target == record.BackToSource && next[i].Overlay == 0 {

@@ -38,6 +38,12 @@ type Lineage struct {
 // Copy returns a new message with the content of a Publish record's payload, plus the lineage headers. A direct reply-to becomes
 // the address that the original's consumers saw.
 func Copy(payload []byte, lineage Lineage, salt Salt) (*Message, error) {
+	return CopyChanged(payload, lineage, salt, nil)
+}
+
+// CopyChanged is Copy, and lets change alter the envelope, the body and the properties before the lineage headers are added. The
+// bytes of the body belong to the payload.
+func CopyChanged(payload []byte, lineage Lineage, salt Salt, change func(*Content, *field.Properties) error) (*Message, error) {
 	var c Content
 	if err := c.Read(payload); err != nil {
 		return nil, err
@@ -50,9 +56,14 @@ func Copy(payload []byte, lineage Lineage, salt Salt) (*Message, error) {
 		p.ReplyTo = c.replyAddress
 	}
 	if !lineage.OfCopy {
-		p.Headers = p.Headers.Without(OriginalHeader)
+		p.Headers = p.Headers.Without(OriginalHeader).Without(EditedByHeader)
 	} else if _, ok := p.Headers.Get(OriginalHeader); !ok {
 		p.Headers = p.Headers.With(OriginalHeader, tableValue[int64](p.Headers, CopyOfHeader))
+	}
+	if change != nil {
+		if err := change(&c, &p); err != nil {
+			return nil, err
+		}
 	}
 	p.Present |= field.HasHeaders
 	p.Headers = p.Headers.With(CopyOfHeader, int64(lineage.Of)).With(ReplayHeader, lineage.Replay)
