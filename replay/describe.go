@@ -172,6 +172,7 @@ func (s *subject) event(t Type) Event {
 	return Event{
 		Type: t, VHost: s.vhost, Queue: s.queue, Exchange: s.exchange, RoutingKey: s.routingKey,
 		Destination: s.destination, Name: s.name, Client: s.client, Job: s.job, Component: s.component,
+		Edited: s.edited, Operator: s.editor,
 	}
 }
 

@@ -93,6 +93,8 @@ type Event struct {
 	// CopyOf the message that a replay's publish is a copy of.
 	Job    uint64 `json:"job,omitempty"`
 	CopyOf uint64 `json:"copy_of,omitempty"`
+	// Edited marks a replay that changes its copies, and the publishes of those copies. Operator is who made the edit.
+	Edited bool `json:"edited,omitempty"`
 	// Of a replay-start: where the copies go, and the maximum number a second.
 	Target string `json:"target,omitempty"`
 	URL    string `json:"url,omitempty"`

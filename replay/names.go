@@ -26,6 +26,9 @@ type subject struct {
 	vhost, queue, exchange, routingKey, destination, name, component string
 	client                                                           Client
 	job                                                              uint64
+	// edited is set for a replay that changes its copies, and editor is who started it.
+	edited bool
+	editor string
 }
 
 // An origin is the fields of a Publish record that identify the message in later events.
@@ -114,6 +117,9 @@ func (ns *nameResolver) subjectOf(n record.Number, r record.Definition) (s subje
 		s = *ns.subject(r.Of)
 	case *record.ReplayStart:
 		s.vhost, s.name, s.job = r.VHost, r.Name, uint64(n)
+		if r.Edited() {
+			s.edited, s.editor = true, r.By.Operator
+		}
 	case *record.EraseStart:
 		s.job = uint64(n)
 	case *record.Parameter:

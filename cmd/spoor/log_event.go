@@ -76,6 +76,7 @@ func (d *details) outcome(e *replay.Event) {
 	addIfSet(d, "offset", e.Offset)
 	d.number("job", e.Job)
 	d.number("copy-of", e.CopyOf)
+	d.flag("edited", e.Edited)
 	d.flag("get", e.Type == replay.Deliver && e.Consumer == "")
 	d.flag("redelivered", e.Redelivered != nil && *e.Redelivered)
 	d.number("attempts", uint64(e.Attempts))

@@ -96,7 +96,9 @@ func describeEvent(e *replay.Event) (sentence, ending string) {
 
 func describePublish(e *replay.Event) (sentence, ending string) {
 	sentence = "by " + actorName(e)
-	if e.CopyOf != 0 {
+	if e.Edited {
+		sentence = fmt.Sprintf("copied from #%d and edited by %s, in replay %s", e.CopyOf, actorName(e), quote(e.Name))
+	} else if e.CopyOf != 0 {
 		sentence = fmt.Sprintf("copied from #%d by replay %s", e.CopyOf, quote(e.Name))
 	}
 	sentence += fmt.Sprintf(", %s%s, to %s with key %s", humanize.IBytes(uint64(*e.Size)), ifElse(e.Persistent, "", ", transient"), exchangeName(e.Exchange), quote(e.RoutingKey))
