@@ -1,6 +1,6 @@
 // The real binary, on ports and in a directory of its own.
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -9,25 +9,31 @@ import { createInterface } from "node:readline";
 
 import { connect } from "amqplib";
 
-export const program = join(import.meta.dirname, "../../bin/spoor");
+export const program = process.env.SPOOR_BINARY ?? join(import.meta.dirname, "../../bin/spoor");
 
 export class Broker {
-  #data = mkdtempSync(join(tmpdir(), "spoor-console-"));
+  #directory = mkdtempSync(join(tmpdir(), "spoor-console-"));
   /** @type {import("node:child_process").ChildProcess | undefined} */
   #process;
+  /** @type {string[]} */
+  #flags = [];
   #amqp = "";
+  #http = "127.0.0.1:0";
   url = "";
+  /** The console's address over HTTPS, after startWithTLS. */
+  secureURL = "";
 
-  /** @param {string[]} flags */
+  /** A later start keeps the HTTP address, so that an open tab finds the broker again. @param {string[]} flags */
   async start(...flags) {
-    const args = ["serve", "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0", "--data", this.#data, ...flags];
+    const args = ["serve", "--amqp", "127.0.0.1:0", "--http", this.#http, "--data", join(this.#directory, "data"), ...this.#flags, ...flags];
     const child = spawn(program, args, { stdio: ["ignore", "ignore", "pipe"] });
     this.#process = child;
     let log = "";
     for await (const line of createInterface(child.stderr)) {
-      const ready = /msg=ready amqp=(\S+) http=(\S+)/.exec(line);
+      const ready = /msg=ready amqp=(\S+) .*?http=(\S+)(?: https=(\S+))?/.exec(line);
       if (ready) {
-        [this.#amqp, this.url] = [ready[1], `http://${ready[2]}/`];
+        [, this.#amqp, this.#http] = ready;
+        [this.url, this.secureURL] = [`http://${ready[2]}/`, ready[3] ? `https://${ready[3]}/` : ""];
         child.stderr.resume();
         return;
       }
@@ -36,18 +42,35 @@ export class Broker {
     assert.fail(`the broker did not start:\n${log}`);
   }
 
+  /** Also serves HTTPS, with a certificate that no browser trusts. @param {string[]} flags */
+  startWithTLS(...flags) {
+    const certs = join(this.#directory, "certs");
+    execFileSync(program, ["cluster", "certify", "--dir", certs, "127.0.0.1"]);
+    this.#flags = ["--https", "127.0.0.1:0", "--tls-cert", join(certs, "127.0.0.1.pem"), "--tls-key", join(certs, "127.0.0.1.key")];
+    return this.start(...flags);
+  }
+
+  /** Stops the process without closing its sockets, until thaw. */
+  freeze() {
+    this.#process?.kill("SIGSTOP");
+  }
+
+  thaw() {
+    this.#process?.kill("SIGCONT");
+  }
+
   async kill() {
     if (this.#process?.kill("SIGKILL")) await once(this.#process, "exit");
   }
 
   async remove() {
     await this.kill();
-    rmSync(this.#data, { recursive: true });
+    rmSync(this.#directory, { recursive: true });
   }
 
   /** @param {string} name */
-  async connect(name) {
-    const connection = await connect(`amqp://guest:guest@${this.#amqp}`, { clientProperties: { connection_name: name } });
+  async connect(name, vhost = "/") {
+    const connection = await connect(`amqp://guest:guest@${this.#amqp}/${encodeURIComponent(vhost)}`, { clientProperties: { connection_name: name } });
     // Each one ends with its broker's kill.
     connection.on("error", () => {});
     return connection.createConfirmChannel();

@@ -12,6 +12,16 @@ const patience = 30_000;
 
 export const launch = () => chromium.launch({ executablePath: execFileSync("which", ["chromium"], { encoding: "utf8" }).trim() });
 
+export const [wide, narrow] = [{ width: 1280, height: 760 }, { width: 390, height: 760 }];
+
+/** Takes the console's files from the source tree, so that a change to them needs no build. @param {Page} page */
+function serveFromDisk(page) {
+  return page.route((url) => /^\/($|js\/|css\/)/.test(url.pathname), (route) => {
+    const name = new URL(route.request().url()).pathname.slice(1) || "index.html";
+    return route.fulfill({ path: join(import.meta.dirname, "../../internal/api/console/static", name) });
+  });
+}
+
 export class Tab {
   /** @type {string[]} */
   #problems = [];
@@ -32,7 +42,9 @@ export class Tab {
 
   /** Its zone is unlikely to be the broker's. @param {Browser} browser @param {string} url */
   static async open(browser, url) {
-    return new Tab(await browser.newPage({ viewport: { width: 1280, height: 760 }, timezoneId: "Pacific/Chatham" }), url);
+    const page = await browser.newPage({ viewport: wide, timezoneId: "Pacific/Chatham", ignoreHTTPSErrors: true });
+    if (process.env.CONSOLE_FROM_DISK) await serveFromDisk(page);
+    return new Tab(page, url);
   }
 
   /**
@@ -101,13 +113,18 @@ export class Tab {
     }
   }
 
-  /** Saves a picture in light and in dark, if SCREENSHOTS names a directory. @param {string} name */
+  /** Saves pictures in light and in dark, wide and narrow, if SCREENSHOTS names a directory. @param {string} name */
   async photograph(name) {
     const directory = process.env.SCREENSHOTS;
     if (!directory) return;
-    for (const colorScheme of /** @type {const} */ (["dark", "light"])) {
-      await this.page.emulateMedia({ colorScheme });
-      await this.page.screenshot({ path: join(directory, `${name}-${colorScheme}.png`), fullPage: true, animations: "disabled" });
+    const size = this.page.viewportSize() ?? wide;
+    for (const [suffix, viewport] of Object.entries({ "-narrow": narrow, "": wide })) {
+      await this.page.setViewportSize(viewport);
+      for (const colorScheme of /** @type {const} */ (["dark", "light"])) {
+        await this.page.emulateMedia({ colorScheme });
+        await this.page.screenshot({ path: join(directory, `${name}${suffix}-${colorScheme}.png`), fullPage: true, animations: "disabled" });
+      }
     }
+    await this.page.setViewportSize(size);
   }
 }

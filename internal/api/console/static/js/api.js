@@ -1,9 +1,17 @@
 // Requests to the broker's HTTP API.
 import { encode } from "./links.js";
+import { noteBrokerTime } from "./moments.js";
 import { authorization, logOut } from "./session.js";
 
+/** @import { Content } from "./dom.js" */
 /** @import { Query } from "./links.js" */
-/** @typedef {{ signal: AbortSignal, onProgress?: (progress: Api.Progress) => void }} Task */
+/**
+ * @typedef {object} Task
+ * @property {AbortSignal} signal
+ * @property {() => void} [onData] Called whenever anything arrives from the broker.
+ * @property {(progress: Api.Progress) => void} [onProgress]
+ * @property {(content: Content) => void} [showSoFar] Shows a part of the result while the work goes on.
+ */
 
 /** An error response. The status is 0 if there was no response. */
 export class ApiError extends Error {
@@ -20,6 +28,9 @@ export const isNotFound = (error) => error instanceof ApiError && error.status =
 /** @param {unknown} error */
 export const isForbidden = (error) => error instanceof ApiError && [401, 403].includes(error.status);
 
+/** Whether the broker, or a proxy before it, may well answer the same request in a moment. @param {unknown} error */
+export const isUnavailable = (error) => error instanceof ApiError && [0, 502, 503, 504].includes(error.status);
+
 /** @param {Task} task @param {string[]} path @param {Query} query @param {BodyInit} [body] */
 async function request(task, path, query, body, method = body === undefined ? "GET" : "POST") {
   // A browser resolves these segments even when they are escaped, and would request another path.
@@ -35,6 +46,8 @@ async function request(task, path, query, body, method = body === undefined ? "G
   }).catch(() => {
     throw new ApiError(0, "Check that it runs, and that you can reach it.");
   });
+  task.onData?.();
+  if (path[0] === "whoami") noteBrokerTime(response.headers.get("Date"));
   if (response.ok) return response;
   const apiError = new ApiError(response.status, await reasonOf(response));
   // A 401 without a challenge means that the user lacks a permission.
@@ -78,24 +91,44 @@ export async function send(task, method, path, body, query = {}) {
 export const post = async (task, path, json) => parse(await (await request(task, path, {}, json)).text());
 
 /**
+ * Runs a history query, and yields its items in the batches in which they arrive. Leaving the loop disconnects.
+ * @template {keyof Api.History} K
+ * @param {Task} task @param {K} route @param {Query} query
+ * @returns {AsyncGenerator<Api.History[K][]>}
+ */
+export async function* streamHistory(task, route, query) {
+  const path = ["history", route];
+  const response = await (route === "operations" ? request(task, path, {}, encode(query)) : request(task, path, query));
+  for await (const batch of lines(response)) {
+    task.onData?.();
+    const frames = batch.map((line) => /** @type {Api.Frame<Api.History[K]>} */ (parse(line)));
+    for (const { progress } of frames) {
+      if (progress) task.onProgress?.(progress);
+    }
+    const items = frames.flatMap((frame) => (frame.item ? [frame.item] : []));
+    if (items.length > 0) yield items;
+    const last = frames.at(-1);
+    if (last?.error) throw new ApiError(400, last.error);
+    if (last?.done) return;
+  }
+  throw new ApiError(0, "It stopped before its response was complete.");
+}
+
+/**
  * Runs a history query. It disconnects once it has more items than the limit, which cancels the broker's work too.
  * @template {keyof Api.History} K
  * @param {Task} task @param {K} route @param {Query} query @param {number} limit
  * @returns {Promise<Api.History[K][]>} Up to limit + 1 items.
  */
 export async function queryHistory(task, route, query, limit = Infinity) {
-  const path = ["history", route];
-  const response = await (route === "operations" ? request(task, path, {}, encode(query)) : request(task, path, query));
   /** @type {Api.History[K][]} */
   const items = [];
-  for await (const line of lines(response)) {
-    const frame = /** @type {Api.Frame<Api.History[K]>} */ (parse(line));
-    if (frame.error) throw new ApiError(400, frame.error);
-    if (frame.progress) task.onProgress?.(frame.progress);
-    if (frame.item) items.push(frame.item);
-    if (frame.done || items.length > limit) return items;
+  for await (const batch of streamHistory(task, route, query)) {
+    for (const item of batch) {
+      if (items.push(item) > limit) return items;
+    }
   }
-  throw new ApiError(0, "It stopped before its response was complete.");
+  return items;
 }
 
 /** @param {Response} response */
@@ -109,7 +142,7 @@ async function* lines(response) {
       const parts = text.split("\n");
       parts[0] = partial + parts[0];
       partial = parts.pop() ?? "";
-      yield* parts;
+      yield parts;
     }
   } finally {
     reader.cancel().catch(() => {});

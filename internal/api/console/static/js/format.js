@@ -33,13 +33,11 @@ export function dateTime(time) {
 export const timeOfDay = (time) => dateTime(time).slice(11, 19);
 
 /**
- * Adds the browser's zone to a time that was typed without one. The broker would otherwise assume its own zone.
- * @param {string} when
+ * Rewrites the RFC 3339 times in a text, which the broker gives in UTC.
+ * @param {string} text
  */
-export function withZone(when) {
-  const bare = /^(\d{4}-\d\d?-\d\d?|(\d{4}-\d\d?-\d\d?[T ])?\d\d?:[\d:.,]+)$/i.test(when.trim());
-  return bare ? `${when.trim()} ${Intl.DateTimeFormat().resolvedOptions().timeZone}` : when;
-}
+export const localTimes = (text) =>
+  text.replace(/\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)/g, (time) => (Number.isNaN(Date.parse(time)) ? time : dateTime(time)));
 
 /** @param {unknown} value */
 export const plain = (value) => (typeof value === "string" ? value : JSON.stringify(value));

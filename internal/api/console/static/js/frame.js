@@ -13,27 +13,26 @@ const menu = {
   Settings: { policies: "Policies", schemas: "Schemas", vhosts: "Virtual hosts", users: "Users" },
 };
 
-const menuEntryOf = new Map([["queue", "queues"], ["exchange", "exchanges"], ["message", "search"], ["flow", "search"], ["whynot", "search"], ["edit", "replay"]]);
+const menuEntryOf = new Map([["queue", "queues"], ["exchange", "exchanges"], ["find", "search"], ["message", "search"], ["flow", "search"], ["whynot", "search"], ["edit", "replay"]]);
 
 export const brand = () => h("div", { class: "brand" }, h("img", { src: "icon.svg", alt: "", width: 26, height: 26 }), "Spoor");
-
-/** @param {string} id */
-const findMessage = (id) => navigate("message", /^#\d+$/.test(id) ? { message: id.slice(1) } : { message_id: id });
 
 /** @param {string} page @param {HTMLElement} main */
 export function frame(page, main) {
   const current = menuEntryOf.get(page) ?? page;
   const isAvailable = (/** @type {string} */ name) => name !== "nodes" || (me.node !== undefined && canSeeNodes());
-  const entries = Object.entries(menu).map(([group, titles]) => [
+  const entries = Object.entries(menu).map(([group, titles]) => h("div", {},
     h("span", {}, group),
-    Object.entries(titles).map(([name, title]) => isAvailable(name) && h("a", { href: href(name), "aria-current": name === current && "page" }, title)),
-  ]);
-  const find = form({ role: "search" }, ({ id = "" }) => findMessage(id.trim()),
-    h("input", { id: "find", name: "id", required: true, placeholder: "Message id or #number", "aria-label": "Find a message", "aria-keyshortcuts": "/" }));
+    Object.entries(titles).map(([name, title]) => isAvailable(name) && h("a", { href: href(name), "aria-current": name === current && "page" }, title))));
+  // Only a narrow window hides the menu behind this button.
+  const toggle = h("button", { type: "button", class: "toggle", "aria-expanded": "false" }, "Menu");
+  toggle.addEventListener("click", () => (toggle.ariaExpanded = String(toggle.ariaExpanded !== "true")));
+  const find = form({ role: "search" }, (values) => navigate("find", values),
+    h("input", { id: "find", name: "text", required: true, placeholder: "Id, #number or any text", "aria-label": "Find a message", "aria-keyshortcuts": "/" }));
   return h("div", { class: "frame" },
     button("Skip to the page", () => main.querySelector("h1")?.focus(), { class: "skip" }),
     h("header", { class: "side" }, h("div", {},
-      brand(), find, h("nav", { "aria-label": "Pages" }, entries),
-      h("div", { class: "row apart" }, h("p", { class: "faint" }, me.name), button("Log out", () => logOut())))),
+      brand(), find, toggle, h("nav", { "aria-label": "Pages" }, entries),
+      h("div", { class: "row apart user" }, h("p", { class: "faint" }, me.name), button("Log out", () => logOut())))),
     main);
 }

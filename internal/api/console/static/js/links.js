@@ -41,6 +41,12 @@ export function navigate(page, query) {
 }
 
 /**
+ * Opens a page in place of the open one, so that going back does not return to it.
+ * @param {string} page @param {Query} query
+ */
+export const redirect = (page, query) => location.replace(href(page, query));
+
+/**
  * Brings the address up to date with what the open page shows.
  * @param {string} page @param {Query} query
  */

@@ -1,5 +1,5 @@
 // Shows the page that the address names, or else the login.
-import { get, isForbidden } from "./api.js";
+import { get, isForbidden, isUnavailable } from "./api.js";
 import { h, nodes } from "./dom.js";
 import { frame } from "./frame.js";
 import { currentRoute } from "./links.js";
@@ -7,6 +7,7 @@ import { connections, consumers } from "./pages/clients.js";
 import { edit } from "./pages/edit.js";
 import { bindings, exchange, exchanges } from "./pages/exchanges.js";
 import { failures } from "./pages/failures.js";
+import { find } from "./pages/find.js";
 import { flow } from "./pages/flow.js";
 import { login } from "./pages/login.js";
 import { message } from "./pages/message.js";
@@ -26,14 +27,16 @@ import { users } from "./pages/users.js";
 import { vhosts } from "./pages/vhosts.js";
 import { whynot } from "./pages/whynot.js";
 import { empty, heading } from "./parts/blocks.js";
-import { failure } from "./parts/region.js";
+import { SilenceWatch, outageBanner } from "./parts/outage.js";
+import { failure, pause } from "./parts/region.js";
+import { setPressed } from "./press.js";
 import { authorization, logOut, me } from "./session.js";
 
 /** @import { Content } from "./dom.js" */
 
 const pages = new Map(Object.entries({
   overview, queues, queue, exchanges, exchange, bindings, connections, consumers, nodes: cluster, users, vhosts, policies, schemas, publish,
-  failures, search, message, flow, whynot, edit, stats, past, topology, postmortem, replay,
+  failures, find, search, message, flow, whynot, edit, stats, past, topology, postmortem, replay,
 }));
 
 let leave = new AbortController();
@@ -45,17 +48,32 @@ async function open(reason = "") {
   const { signal } = (leave = new AbortController());
   const { page, params } = currentRoute();
   if (!authorization()) return show("login", login(reason));
-  /** @type {Content} */
-  let content;
-  try {
-    Object.assign(me, await get({ signal }, ["whoami"]));
-    content = pages.get(page)?.(params, signal) ?? [heading("No such page"), empty("Check the link, or choose a page from the menu.")];
-  } catch (error) {
-    if (signal.aborted) return;
-    if (isForbidden(error)) return logOut("This user needs a tag, such as management, to use the console.");
-    content = [heading("This page cannot be shown"), failure(error)];
+  if (page !== shown) setPressed(false);
+  for (let problem = ""; !signal.aborted; await pause()) {
+    try {
+      await identify(signal);
+      const content = pages.get(page)?.(params, signal) ?? [heading("No such page"), empty("Check the link, or choose a page from the menu.")];
+      return show(page, frame(page, h("main", {}, content)));
+    } catch (error) {
+      if (signal.aborted) return;
+      if (isForbidden(error)) return logOut("This user needs a tag, such as management, to use the console.");
+      const retrying = isUnavailable(error);
+      const content = [heading("This page cannot be shown", retrying ? "It opens as soon as the broker answers." : ""), failure(error)];
+      if (String(error) !== problem) show(page, frame(page, h("main", {}, content)));
+      if (!retrying) return;
+      problem = String(error);
+    }
   }
-  if (!signal.aborted) show(page, frame(page, h("main", {}, content)));
+}
+
+/**
+ * The last page stays in view meanwhile, but is no longer kept up to date.
+ * @param {AbortSignal} signal
+ */
+async function identify(signal) {
+  const silence = new SilenceWatch(document.querySelector("main"));
+  Object.assign(me, await get({ signal }, ["whoami"]).finally(() => silence.stop()));
+  signal.throwIfAborted();
 }
 
 /**
@@ -65,7 +83,7 @@ async function open(reason = "") {
 function show(page, content) {
   const focused = page === shown ? document.activeElement?.id : "";
   shown = page;
-  document.body.replaceChildren(...nodes(content));
+  document.body.replaceChildren(outageBanner, ...nodes(content));
   const title = document.querySelector("h1");
   document.title = `${title?.textContent} · Spoor`;
   scrollTo(0, 0);
@@ -89,6 +107,7 @@ function focusOnceShown(id) {
   attempt();
 }
 
+document.body.append(outageBanner);
 addEventListener("hashchange", () => void open());
 addEventListener("session", (event) => void open(/** @type {CustomEvent<string>} */ (event).detail));
 addEventListener("keydown", (event) => {

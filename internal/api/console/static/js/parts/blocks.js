@@ -32,6 +32,15 @@ export function notice(tone, title, ...content) {
   return h("p", { class: `notice ${tone}`, role: tone === "bad" ? "alert" : "status" }, title && h("strong", {}, title), ...content);
 }
 
+/**
+ * The links to the other pages of a list, or nothing if there are none.
+ * @param {string} position @param {Record<string, string | false>} targets Each link's address, by its text.
+ */
+export function pager(position, targets) {
+  const links = Object.entries(targets).flatMap(([text, href]) => (href ? h("a", { id: `pager-${text.split(" ")[0]}`, class: "button", href }, text) : []));
+  return links.length > 0 && h("div", { class: "row apart" }, aside(position), h("div", { class: "row" }, links));
+}
+
 /** @param {string | number} at */
 export const time = (at) => h("time", { datetime: new Date(at).toISOString() }, dateTime(at));
 

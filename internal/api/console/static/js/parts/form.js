@@ -1,6 +1,7 @@
 // Forms and their fields. A field takes its initial value from the page's parameter of the same name.
 import { h } from "../dom.js";
-import { withZone } from "../format.js";
+import { pin } from "../moments.js";
+import { setPressed } from "../press.js";
 import { defaultVHost, vhosts } from "../session.js";
 
 /** @import { Attributes, Content } from "../dom.js" */
@@ -9,17 +10,39 @@ import { defaultVHost, vhosts } from "../session.js";
 /** The fields that hold a point in time. */
 const moments = ["since", "until", "at"];
 
-/** @param {Attributes} attributes @param {(values: Params) => unknown} submit @param {...Content} content */
+/** The milliseconds within which a second submission is a slip of the hand. */
+const slip = 500;
+
+/**
+ * The form ignores the same values again until any promise that submit returns has settled.
+ * @param {Attributes} attributes @param {(values: Params) => unknown} submit @param {...Content} content
+ */
 export function form(attributes, submit, ...content) {
   const element = h("form", { autocomplete: "off", ...attributes }, ...content);
+  /** @type {{ values: string } | undefined} */
+  let latest;
   element.addEventListener("submit", (event) => {
     event.preventDefault();
-    for (const field of element.querySelectorAll("input")) {
-      if (moments.includes(field.name)) field.value = withZone(field.value);
-    }
-    submit(Object.fromEntries([...new FormData(element)].map(([name, value]) => [name, typeof value === "string" ? value : ""])));
+    element.querySelectorAll("input").forEach(tidy);
+    const values = Object.fromEntries([...new FormData(element)].map(([name, value]) => [name, typeof value === "string" ? value : ""]));
+    const submission = { values: JSON.stringify(values) };
+    if (submission.values === latest?.values) return;
+    setPressed(true);
+    const result = submit(values);
+    latest = submission;
+    void Promise.all([result, new Promise((resolve) => setTimeout(resolve, slip))]).finally(() => latest === submission && (latest = undefined));
   });
   return element;
+}
+
+/**
+ * Trims what was typed or pasted. A value that came with a link stays as it is, since a name may end with a space.
+ * @param {HTMLInputElement} field
+ */
+function tidy(field) {
+  if (!["text", "search"].includes(field.type)) return;
+  if (moments.includes(field.name)) field.value = pin(field.value);
+  else if (field.value !== field.defaultValue) field.value = field.value.trim();
 }
 
 /** @param {...Content} content */

@@ -1,8 +1,10 @@
 // A region is a part of a page that waits for the broker, and then shows the result or the error.
-import { ApiError, isForbidden, isNotFound } from "../api.js";
+import { ApiError, isForbidden, isNotFound, isUnavailable } from "../api.js";
 import { h, nodes, patch } from "../dom.js";
-import { number } from "../format.js";
+import { localTimes, number } from "../format.js";
+import { claimPress, reveal } from "../press.js";
 import { notice } from "./blocks.js";
+import { SilenceWatch } from "./outage.js";
 
 /** @import { Task } from "../api.js" */
 /** @import { Content } from "../dom.js" */
@@ -39,37 +41,81 @@ export class Region {
     this.#latest = new AbortController();
     const signal = AbortSignal.any([this.#page, this.#latest.signal]);
     const status = h("p", { class: "faint", role: "status" }, "Loading…");
+    let [patching, revealing] = [inBackground, !inBackground && claimPress()];
     if (!inBackground) this.node.setAttribute("aria-busy", "true");
-    if (!this.node.hasChildNodes()) this.node.append(status);
-    /** @type {Set<string>} */
-    const notes = new Set();
-    // A page that stops reading a response early gets only the running count, and not the final note.
-    let unread = "";
+    if (!inBackground && !this.node.hasChildNodes()) this.node.append(status);
+    this.node.classList.remove("partial");
+    const notes = new Notes();
+    const silence = new SilenceWatch(this.node);
+
+    /** @param {Content} content @param {boolean} complete */
+    const display = (content, complete) => {
+      if (signal.aborted) return;
+      status.remove();
+      if (patching) patch(this.node, notes.around(content));
+      else this.node.replaceChildren(...notes.around(content));
+      if (complete) this.node.removeAttribute("aria-busy");
+      else this.node.prepend(status);
+      this.node.classList.toggle("partial", !complete);
+      if (revealing) reveal(this.node);
+      [patching, revealing] = [true, false];
+    };
     /** @param {Api.Progress} p */
     const onProgress = (p) => {
-      if (p.unread) unread = p.note ?? `bodies that could not be read so far, and may match: ${number(p.unread.count)}`;
-      else if (p.note) notes.add(p.note);
-      else if (p.done > 0 && !inBackground && !signal.aborted) {
-        status.textContent = `The broker is ${p.task}: ${Math.floor((100 * p.done) / p.total)}%`;
-        this.node.prepend(status);
-      }
+      if (notes.take(p) || p.done === 0 || inBackground || signal.aborted) return;
+      status.textContent = `The broker is ${p.task}: ${Math.floor((100 * p.done) / p.total)}%`;
+      this.node.prepend(status);
     };
-    const { content, error } = await work({ signal, onProgress }).then(
+    /** @param {Content} content */
+    const showSoFar = (content) => inBackground || display(content, false);
+    const { content, error } = await work({ signal, onProgress, onData: () => silence.heard(), showSoFar }).then(
       (content) => ({ content, error: undefined }),
       (/** @type {unknown} */ error) => ({ content: failure(error), error }));
-    if (signal.aborted) return error;
-    const children = [...nodes(unread !== "" && notice("warn", "", sentence(unread))), ...nodes(content), ...[...notes].map((note) => notice("info", "", sentence(note)))];
-    if (inBackground) patch(this.node, children);
-    else this.node.replaceChildren(...children);
-    this.node.removeAttribute("aria-busy");
+    silence.stop();
+    display(content, true);
     return error;
   }
+
+  /**
+   * Like show, for work that changes nothing: it is tried again for as long as the broker is unavailable.
+   * @param {Work} work
+   */
+  async load(work) {
+    for (let again = false; ; again = true) {
+      const [shown, latest] = [this.show(work, again), this.#latest.signal];
+      if (!isUnavailable(await shown)) return;
+      await pause();
+      if (this.#page.aborted || latest.aborted) return;
+    }
+  }
 }
+
+/** What the broker has said about a result, besides its items. */
+class Notes {
+  /** @type {Set<string>} */
+  #general = new Set();
+  /** A page that stops reading a response early gets only the running count, and not the final note. */
+  #unread = "";
+
+  /** Returns whether the report was a note. @param {Api.Progress} p */
+  take(p) {
+    if (p.unread) this.#unread = p.note ?? `bodies that could not be read so far, and may match: ${number(p.unread.count)}`;
+    else if (p.note) this.#general.add(p.note);
+    return Boolean(p.unread ?? p.note);
+  }
+
+  /** @param {Content} content */
+  around(content) {
+    return nodes([this.#unread && notice("warn", "", sentence(this.#unread)), content, [...this.#general].map((note) => notice("info", "", sentence(note)))]);
+  }
+}
+
+export const pause = () => new Promise((resolve) => setTimeout(resolve, refreshInterval));
 
 /** @param {AbortSignal} page @param {Work} work */
 export function load(page, work) {
   const region = new Region(page);
-  void region.show(work);
+  void region.load(work);
   return region.node;
 }
 
@@ -82,8 +128,8 @@ export function live(page, work, isDue = () => true) {
   void (async () => {
     let error = await region.show(work);
     while (!page.aborted && !isForbidden(error)) {
-      await new Promise((resolve) => setTimeout(resolve, refreshInterval));
-      if (!document.hidden && !page.aborted && isDue()) error = await region.show(work, true);
+      await pause();
+      if (!document.hidden && !page.aborted && (isDue() || isUnavailable(error))) error = await region.show(work, true);
     }
   })();
   return region.node;
@@ -103,5 +149,11 @@ export function failure(error) {
   return notice("bad", error instanceof ApiError && error.status === 0 ? "The broker does not answer" : "That did not work", shown);
 }
 
-/** @param {string} text */
-export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (text.endsWith(".") ? "" : ".");
+/**
+ * Makes a sentence of the broker's text. What it quotes, and an expression on a later line, are the user's own and stay as they are.
+ * @param {string} text
+ */
+export function sentence(text) {
+  const local = text.replace(/"(?:[^"\\]|\\.)*"|\n.*|([^"\n]+)/g, (part, /** @type {string | undefined} */ prose) => (prose ? localTimes(prose) : part));
+  return local.charAt(0).toUpperCase() + local.slice(1) + (local.endsWith(".") ? "" : ".");
+}
