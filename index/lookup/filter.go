@@ -33,6 +33,8 @@ func (t topic) key() key {
 	h := uint64(t.number)<<8 | uint64(t.kind)
 	if t.text != "" {
 		h ^= xxhash.Sum64String(t.text)
+	} else if t.kind == ofTrace {
+		h ^= xxhash.Sum64(t.trace[:])
 	}
 	return key(mix(h))
 }
@@ -115,14 +117,18 @@ func (f *filterReader) hasAny(r *run, keys []key) (bool, error) {
 		} else if err := f.read(r, i, 1); err != nil {
 			return false, err
 		}
-		if k.isIn(f.buf[at:]) {
+		line := f.buf[at:]
+		if binary.LittleEndian.Uint32(line[lineBits:]) != r.lineSum(i, line) {
+			return false, errBadLine
+		}
+		if k.isIn(line) {
 			return true, nil
 		}
 	}
 	return false, nil
 }
 
-// read loads lines into buf, and checks them.
+// read loads lines into buf.
 func (f *filterReader) read(r *run, first, lines int) (err error) {
 	if f.file == nil || f.file.Name() != r.path {
 		f.close()
@@ -131,15 +137,8 @@ func (f *filterReader) read(r *run, first, lines int) (err error) {
 		}
 	}
 	f.buf = slices.Grow(f.buf[:0], lines*lineSize)[:lines*lineSize]
-	if _, err := f.file.ReadAt(f.buf, r.offset+headerSize+int64(first)*lineSize); err != nil {
-		return err
-	}
-	for i := range lines {
-		if line := f.buf[i*lineSize:]; binary.LittleEndian.Uint32(line[lineBits:]) != r.lineSum(first+i, line) {
-			return errBadLine
-		}
-	}
-	return nil
+	_, err = f.file.ReadAt(f.buf, r.offset+headerSize+int64(first)*lineSize)
+	return err
 }
 
 func (f *filterReader) close() {

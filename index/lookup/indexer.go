@@ -110,7 +110,13 @@ func (f *indexer) message(n record.Number) {
 	}
 }
 
-func (f *indexer) topic(t topic) { f.note(t.key()) }
+// cause needs no key of its own: the runs that deliver a message are mostly those that have its effects.
+func (f *indexer) cause(n record.Number) { f.message(n) }
+
+func (f *indexer) topic(t topic) {
+	f.open.kinds |= 1 << t.kind
+	f.note(t.key())
+}
 
 func (f *indexer) note(k key) {
 	if slot := &f.recent[k%key(len(f.recent))]; *slot != k || k == 0 {

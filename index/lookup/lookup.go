@@ -68,7 +68,14 @@ var ErrStop = errors.New("stop the scan")
 // It begins at the start of retained history, after [wal.Kept].Base, even if the log still has an older message's Publish.
 // If retention removes records ahead of the scan, it fails with [wal.ErrNotKept].
 func (x *Index) Scan(ctx context.Context, q Query, visit func(wal.Record, record.Record) error) error {
-	s := search{index: x, matcher: newMatcher(q), visit: visit}
+	return x.ScanWidening(ctx, q, func(stored wal.Record, r record.Record, _ func(Query)) error { return visit(stored, r) })
+}
+
+// ScanWidening is Scan for a visitor that learns what else to look for. After it calls widen, the later records of q's range that
+// match widen's query are visited too.
+func (x *Index) ScanWidening(ctx context.Context, q Query, visit func(_ wal.Record, _ record.Record, widen func(Query)) error) error {
+	m := newMatcher(q)
+	s := search{index: x, matcher: m, visit: func(stored wal.Record, r record.Record) error { return visit(stored, r, m.add) }}
 	defer s.filters.close()
 	to := x.log.End().Record
 	if q.To != 0 {
@@ -94,6 +101,7 @@ type search struct {
 	// reached, if set, is called for each record read whose number is a multiple of progressStep.
 	reached func(number uint64)
 	filters filterReader
+	keys    []key // reused for each run
 	decoder record.Decoder
 }
 
@@ -106,31 +114,40 @@ func (s *search) between(ctx context.Context, from, to uint64) error {
 		if r.end.Record < from || s.mayMatch(r) {
 			continue
 		}
+		additions := s.matcher.additions
 		if err := s.read(ctx, from, r.first-1); err != nil {
 			return err
 		}
-		from = r.end.Record + 1
+		if s.matcher.additions != additions && s.mayMatch(r) {
+			from = max(from, r.first)
+		} else {
+			from = r.end.Record + 1
+		}
 	}
 	return s.read(ctx, from, to)
 }
 
 func (s *search) mayMatch(r *run) bool {
 	m := s.matcher
-	low, _ := slices.BinarySearch(m.messages, record.Number(r.oldest))
-	high, _ := slices.BinarySearch(m.messages, record.Number(r.end.Record+1))
-	if high > 0 && uint64(m.messages[high-1]) >= r.first {
-		return true
-	}
-	for _, keys := range [][]key{m.keys, m.messageKeys[low:high]} {
-		found, err := s.filters.hasAny(r, keys)
-		if err != nil {
-			s.index.markUnreadable(r)
-		}
-		if found || err != nil {
-			return true
+	s.keys = s.keys[:0]
+	for _, set := range [...]messageSet{m.messages, m.causes} {
+		for _, n := range set.between(r.oldest, r.end.Record) {
+			if uint64(n) >= r.first {
+				return true
+			}
+			s.keys = append(s.keys, messageKey(n))
 		}
 	}
-	return false
+	for kind := range topicKinds {
+		if r.kinds.has(kind) {
+			s.keys = append(s.keys, m.keys[kind]...)
+		}
+	}
+	found, err := s.filters.hasAny(r, s.keys)
+	if err != nil {
+		s.index.markUnreadable(r)
+	}
+	return found || err != nil
 }
 
 func (x *Index) markUnreadable(r *run) {

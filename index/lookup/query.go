@@ -1,6 +1,7 @@
 package lookup
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -17,6 +18,11 @@ type Query struct {
 	Messages []record.Number
 	// MessageID and CorrelationID, unless empty, match the Publish records that have them.
 	MessageID, CorrelationID string
+	// MessageIDs, CorrelationIDs and TraceIDs match the Publish records that have one of them.
+	MessageIDs, CorrelationIDs []string
+	TraceIDs                   []record.TraceID
+	// Causes matches the Publish records whose CopyOf or Holding is one of these messages.
+	Causes []record.Number
 	// Definitions are queues, exchanges, channels, replays and so on. It matches
 	// the record that ends each, and a queue's Purge and DropTransient records.
 	Definitions []record.Number
@@ -26,6 +32,9 @@ type Query struct {
 	Replays bool
 	// Losses matches Lost records.
 	Losses bool
+	// Topology matches the records that add, replace or remove a virtual host, a user, a grant, a parameter, an exchange, a
+	// queue or a binding.
+	Topology bool
 
 	// Progress, if set, is called now and then with the records scanned so far and the total.
 	Progress func(done, total uint64)
@@ -36,6 +45,7 @@ type topic struct {
 	kind   topicKind
 	text   string
 	number record.Number
+	trace  record.TraceID
 }
 
 type topicKind uint8
@@ -48,12 +58,22 @@ const (
 	ofRestarts
 	ofReplays
 	ofLosses
+	ofTrace
+	ofTopology
+	topicKinds
 )
+
+// A kindSet has a bit for each of some kinds.
+type kindSet uint32
+
+func (s kindSet) has(kind topicKind) bool { return s&(1<<kind) != 0 }
 
 // A listener receives what a record mentions. Summaries and queries both get
 // it from [mentions], so they cannot disagree.
 type listener interface {
 	message(record.Number)
+	// cause is an earlier message that led to a publish.
+	cause(record.Number)
 	topic(topic)
 }
 
@@ -77,6 +97,13 @@ func mentions(n record.Number, r record.Record, l listener) {
 		if r.CorrelationID != "" {
 			l.topic(topic{kind: ofCorrelationID, text: r.CorrelationID})
 		}
+		if r.Trace.ID != (record.TraceID{}) {
+			l.topic(topic{kind: ofTrace, trace: r.Trace.ID})
+		}
+		if cause := cmp.Or(r.CopyOf, r.Holding); cause != 0 {
+			l.cause(cause)
+		}
+		return
 	case *record.Purge:
 		l.topic(topic{kind: ofDefinition, number: r.Queue})
 	case *record.DropTransient:
@@ -97,48 +124,94 @@ func mentions(n record.Number, r record.Record, l listener) {
 	case record.Ending:
 		l.topic(topic{kind: ofDefinition, number: r.Ends()})
 	}
+	switch r.(type) {
+	case *record.VHostAdd, *record.VHostDelete, *record.UserSet, *record.UserDelete, *record.Grant, *record.Revoke,
+		*record.Parameter, *record.ParameterClear, *record.ExchangeDeclare, *record.ExchangeDelete,
+		*record.QueueDeclare, *record.QueueDelete, *record.Bind, *record.Unbind:
+		l.topic(topic{kind: ofTopology})
+	}
 }
 
 // matcher is a query, compiled for matching records and filters.
 type matcher struct {
-	messages    []record.Number // sorted
-	messageKeys []key           // one for each of messages
-	topics      map[topic]bool
-	kinds       uint // a bit for each kind among topics
-	keys        []key
-	found       bool
+	messages, causes messageSet
+	topics           map[topic]bool
+	// kinds are those among topics, and keys has the topics' keys by kind.
+	kinds kindSet
+	keys  [topicKinds][]key
+	// additions counts the calls of add.
+	additions int
+	found     bool
+}
+
+// A messageSet is sorted.
+type messageSet []record.Number
+
+func (s *messageSet) add(more []record.Number) {
+	if len(more) > 0 {
+		*s = append(*s, more...)
+		slices.Sort(*s)
+	}
+}
+
+func (s messageSet) has(n record.Number) bool {
+	_, found := slices.BinarySearch(s, n)
+	return found
+}
+
+// between returns the messages from first to last.
+func (s messageSet) between(first, last uint64) messageSet {
+	low, _ := slices.BinarySearch(s, record.Number(first))
+	high, _ := slices.BinarySearch(s, record.Number(last+1))
+	return s[low:high]
 }
 
 func newMatcher(q Query) *matcher {
-	m := &matcher{messages: slices.Sorted(slices.Values(q.Messages)), topics: map[topic]bool{}}
-	for _, n := range m.messages {
-		m.messageKeys = append(m.messageKeys, messageKey(n))
-	}
+	m := &matcher{topics: map[topic]bool{}}
+	m.add(q)
+	return m
+}
+
+// add makes it match what q does too. It ignores q's range.
+func (m *matcher) add(q Query) {
+	m.additions++
+	m.messages.add(q.Messages)
+	m.causes.add(q.Causes)
 	want := func(wanted bool, t topic) {
-		if wanted {
-			m.topics[t], m.kinds, m.keys = true, m.kinds|1<<t.kind, append(m.keys, t.key())
+		if wanted && !m.topics[t] {
+			m.topics[t], m.kinds, m.keys[t.kind] = true, m.kinds|1<<t.kind, append(m.keys[t.kind], t.key())
 		}
 	}
-	want(q.MessageID != "", topic{kind: ofMessageID, text: q.MessageID})
-	want(q.CorrelationID != "", topic{kind: ofCorrelationID, text: q.CorrelationID})
+	for _, id := range append([]string{q.MessageID}, q.MessageIDs...) {
+		want(id != "", topic{kind: ofMessageID, text: id})
+	}
+	for _, id := range append([]string{q.CorrelationID}, q.CorrelationIDs...) {
+		want(id != "", topic{kind: ofCorrelationID, text: id})
+	}
+	for _, id := range q.TraceIDs {
+		want(id != record.TraceID{}, topic{kind: ofTrace, trace: id})
+	}
 	want(q.Restarts, topic{kind: ofRestarts})
 	want(q.Replays, topic{kind: ofReplays})
 	want(q.Losses, topic{kind: ofLosses})
+	want(q.Topology, topic{kind: ofTopology})
 	for _, n := range q.Definitions {
 		want(n != 0, topic{kind: ofDefinition, number: n})
 	}
-	return m
 }
 
 // earliest returns a record before which none matches.
 func (m *matcher) earliest() uint64 {
-	switch {
-	case len(m.topics) > 0:
+	if len(m.topics) > 0 {
 		return 1
-	case len(m.messages) > 0:
-		return max(1, uint64(m.messages[0]))
 	}
-	return math.MaxUint64
+	first := uint64(math.MaxUint64)
+	for _, set := range []messageSet{m.messages, m.causes} {
+		if len(set) > 0 {
+			first = min(first, max(1, uint64(set[0])))
+		}
+	}
+	return first
 }
 
 func (m *matcher) matches(n record.Number, r record.Record) bool {
@@ -147,14 +220,8 @@ func (m *matcher) matches(n record.Number, r record.Record) bool {
 	return m.found
 }
 
-func (m *matcher) message(n record.Number) {
-	if _, ok := slices.BinarySearch(m.messages, n); ok {
-		m.found = true
-	}
-}
+func (m *matcher) message(n record.Number) { m.found = m.found || m.messages.has(n) }
 
-func (m *matcher) topic(t topic) {
-	if m.kinds&(1<<t.kind) != 0 && m.topics[t] {
-		m.found = true
-	}
-}
+func (m *matcher) cause(n record.Number) { m.found = m.found || m.causes.has(n) }
+
+func (m *matcher) topic(t topic) { m.found = m.found || m.kinds.has(t.kind) && m.topics[t] }

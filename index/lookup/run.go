@@ -16,9 +16,9 @@ import (
 const (
 	// formatVersion enters each checksum. Raise it when the layout, the keys or
 	// what a record mentions change, and old summaries are rebuilt.
-	formatVersion = 1
+	formatVersion = 2
 
-	headerSize = 4*8 + 2*32 + 4 + crc32.Size
+	headerSize = 4*8 + 2*32 + 2*4 + crc32.Size
 )
 
 // run is the summary of some whole blocks.
@@ -30,8 +30,10 @@ type run struct {
 	previousChain [32]byte
 	// oldest is the lowest message number that the run mentions, or first.
 	oldest uint64
-	lines  uint32
-	sum    uint32
+	// kinds are those of its topics. A query for others need not read its filter.
+	kinds kindSet
+	lines uint32
+	sum   uint32
 
 	path   string
 	offset int64
@@ -54,6 +56,7 @@ func (r *run) seal(logID [16]byte) []byte {
 	}
 	head = append(append(head, r.previousChain[:]...), r.end.Chain[:]...)
 	head = binary.LittleEndian.AppendUint32(head, r.lines)
+	head = binary.LittleEndian.AppendUint32(head, uint32(r.kinds))
 	r.sum = headerSum(logID, head)
 	return binary.LittleEndian.AppendUint32(head, r.sum)
 }
@@ -63,7 +66,7 @@ func decodeHeader(logID [16]byte, head []byte) (*run, bool) {
 	r := &run{
 		first: le.Uint64(head), oldest: le.Uint64(head[8:]), previousChain: [32]byte(head[32:]),
 		end:   wal.Position{Record: le.Uint64(head[16:]), Block: le.Uint64(head[24:]), Chain: [32]byte(head[64:])},
-		lines: le.Uint32(head[96:]), sum: le.Uint32(head[100:]),
+		lines: le.Uint32(head[96:]), kinds: kindSet(le.Uint32(head[100:])), sum: le.Uint32(head[104:]),
 	}
 	return r, r.sum == headerSum(logID, head) && r.lines > 0 && r.oldest <= r.first && r.first <= r.end.Record
 }
