@@ -50,13 +50,18 @@ func (h *History) find(ctx context.Context, s Selector) (*tracer, error) {
 	if err := t.selectMessages(ctx, s); err != nil || len(t.only) > 0 {
 		return t, err
 	}
+	return nil, t.errNotFound(s)
+}
+
+// errNotFound says why no message has been selected.
+func (t *tracer) errNotFound(s fmt.Stringer) error {
 	if t.firstLoss != 0 {
-		return nil, fmt.Errorf("%s %w in what a salvage has kept; spoor log --type lost,salvage tells which records were lost to damage", s, ErrNotFound)
+		return fmt.Errorf("%s %w in what a salvage has kept; spoor log --type lost,salvage tells which records were lost to damage", s, ErrNotFound)
 	}
 	if t.kept.Base > 0 {
-		return nil, fmt.Errorf("%s %w in what is kept: %s", s, ErrNotFound, retentionNote(t.kept, t.clock))
+		return fmt.Errorf("%s %w in what is kept: %s", s, ErrNotFound, retentionNote(t.kept, t.clock))
 	}
-	return nil, fmt.Errorf("%s %w: none was published to this broker; the id must match exactly, and spoor log --type publish lists the published messages", s, ErrNotFound)
+	return fmt.Errorf("%s %w: none was published to this broker; the id must match exactly, and spoor log --type publish lists the published messages", s, ErrNotFound)
 }
 
 // selectMessages restricts the tracer to the selected messages.
