@@ -18,9 +18,9 @@ import (
 var (
 	readOnlyCommands = []string{
 		"serve", "demo", "publish", "consume", "move", "bench", "version", "head",
-		"log", "trace", "show", "state", "deliveries", "top", "consumers", "postmortem",
+		"log", "trace", "show", "flow", "state", "failures", "stats", "deliveries", "top", "consumers", "postmortem",
 	}
-	readOnlySubcommands = []string{"list", "show", "status", "wait", "export", "certify"}
+	readOnlySubcommands = []string{"list", "show", "status", "wait", "export", "diff", "matches", "certify"}
 )
 
 // changesDataDir reports whether a command, with the flags that it was given, changes the data directory or backs it up.

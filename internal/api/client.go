@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -102,17 +103,29 @@ func discard(struct{}) error { return nil }
 // send returns a response whose body the caller must close. An error response that has no frames becomes a
 // statusError. A POST with no other body has its parameters there, since they may include a password.
 func (c *client) send(ctx context.Context, method, path string, query url.Values, body io.Reader) (*http.Response, error) {
-	isForm := method == http.MethodPost && body == nil
-	if isForm {
+	header := http.Header{}
+	if method == http.MethodPost && body == nil {
 		body, query = strings.NewReader(query.Encode()), nil
+		header.Set("Content-Type", "application/x-www-form-urlencoded")
 	}
+	response, err := c.roundTrip(ctx, method, path, query, header, body)
+	if err != nil {
+		return nil, err
+	}
+	if kind := response.Header.Get("Content-Type"); response.StatusCode == http.StatusOK || kind == typeGob || kind == typeNDJSON {
+		return response, nil
+	}
+	defer response.Body.Close()
+	return nil, readStatusError(response)
+}
+
+// roundTrip returns the response, whatever its status.
+func (c *client) roundTrip(ctx context.Context, method, path string, query url.Values, header http.Header, body io.Reader) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, c.base+path+"?"+query.Encode(), body)
 	if err != nil {
 		return nil, err
 	}
-	if isForm {
-		request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
-	}
+	maps.Copy(request.Header, header)
 	if !c.remote {
 		request.Header.Set(headerOperator, url.QueryEscape(c.operator))
 	}
@@ -129,17 +142,15 @@ func (c *client) send(ctx context.Context, method, path string, query url.Values
 	if response.Header.Get(cluster.HeaderStale) != "" && c.progress != nil {
 		c.progress(replay.Progress{Note: "this node is cut off from its cluster's leader or behind it, so the result may lack the latest events"})
 	}
-	if kind := response.Header.Get("Content-Type"); response.StatusCode == http.StatusOK || kind == typeGob || kind == typeNDJSON {
-		return response, nil
-	}
-	defer response.Body.Close()
-	return nil, readStatusError(response)
+	return response, nil
 }
 
 // A statusError is a response with an error status and no frames.
 type statusError struct {
 	status int
 	text   string
+	// reason is as the broker gave it, and empty if the response is not the broker's JSON.
+	reason string
 }
 
 func (e statusError) Error() string { return e.text }
@@ -147,16 +158,18 @@ func (e statusError) Error() string { return e.text }
 func readStatusError(response *http.Response) statusError {
 	text, _ := io.ReadAll(io.LimitReader(response.Body, maxReasonSize))
 	var body struct{ Reason string }
-	if _ = json.Unmarshal(text, &body); body.Reason == "" {
+	_ = json.Unmarshal(text, &body)
+	reason := body.Reason
+	if reason == "" {
 		body.Reason = string(text[:min(len(text), maxErrorPageSize)])
 	} else if response.StatusCode == http.StatusBadRequest {
 		// A user's mistake gives the same message as it does on the admin socket.
-		return statusError{response.StatusCode, body.Reason}
+		return statusError{response.StatusCode, reason, reason}
 	}
 	if response.StatusCode == http.StatusUnauthorized {
 		body.Reason += "; check the URL's user, SPOOR_PASSWORD, and the user's tags (spoor user tag)"
 	}
-	return statusError{response.StatusCode, fmt.Sprintf("the broker answered %s: %s", response.Status, body.Reason)}
+	return statusError{response.StatusCode, fmt.Sprintf("the broker answered %s: %s", response.Status, body.Reason), reason}
 }
 
 // call sends a request, and visits the items of its response as they arrive.

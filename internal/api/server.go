@@ -37,7 +37,7 @@ type Server struct {
 func Serve(n *engine.Engine, dataDir string, services Services, logger *slog.Logger) *Server {
 	ctx, interrupt := context.WithCancelCause(context.Background())
 	s := &Server{cancelRequests: interrupt, remove: func() error { return nil }}
-	handler := socketHandler(&backend{engine: n, services: services})
+	handler := withManagement(services.Management, socketHandler(&backend{engine: n, services: services}))
 	if services.Cluster != nil {
 		handler = services.Cluster.Route(cluster.Socket, handler, func(*http.Request) bool { return true })
 	}
@@ -95,4 +95,6 @@ type Services struct {
 	// Replays is nil on a follower, and Cluster is nil on a single broker.
 	Replays *republish.Runner
 	Cluster *cluster.Cluster
+	// Management, if set, serves the management routes on the admin socket.
+	Management OperatorHandler
 }

@@ -15,6 +15,8 @@ type channel struct {
 	// label is the number by which history and monitoring show it.
 	label      uint16
 	connection *Connection
+	// operator is set in place of number if the channel serves Operate.
+	operator string
 	// closing means that it has begun to end, which may take several steps.
 	closing bool
 	// writable caches the exchange that the channel last published to, and the grant that allowed it.
@@ -65,7 +67,9 @@ func (ch *channel) countUnowned(q *queue, change int) {
 	}
 }
 
-func (ch *channel) actor() record.Actor { return record.Actor{Channel: ch.number} }
+func (ch *channel) actor() record.Actor {
+	return record.Actor{Channel: ch.number, Operator: ch.operator}
+}
 
 func (b *Broker) openChannel(c *Connection, id command.ChannelID, label uint16) *status.Error {
 	if id == 0 || c.channels[id] != nil {

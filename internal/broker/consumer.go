@@ -22,6 +22,7 @@ type consumer struct {
 	autoAck   bool
 	exclusive bool
 	consumerSettings
+	consumerHolds
 
 	// prefetch is how many unacked deliveries it may have, or 0 for any number.
 	prefetch, unacked int
@@ -122,6 +123,7 @@ func (b *Broker) installConsumer(n record.Number, r *record.Consume, ch *channel
 		number: n, tag: r.Tag, channel: ch, queue: b.queues[r.Queue],
 		autoAck: r.AutoAck, exclusive: r.Exclusive, prefetch: int(r.Prefetch), weight: weigh(consumerWeight, r.Arguments),
 	}
+	c.heldFrom = ch.lastTag + 1
 	b.memory.consumers += c.weight
 	ch.connection.consumerWeight += c.weight
 	b.consumers[n], ch.consumers[r.Tag] = c, c

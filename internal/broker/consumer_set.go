@@ -19,6 +19,7 @@ type consumerSet struct {
 	active *consumer
 	// nextReader is the consumer that a stream's next dispatch begins with.
 	nextReader int
+	pace       pace
 }
 
 // A priorityGroup is the consumers of one priority. turns is the round-robin of those that may have room.

@@ -187,15 +187,19 @@ func (b *Broker) addExchange(n record.Number, v *vhost, x *exchange) {
 	b.memory.topology += weigh(exchangeWeight, x.declared.Arguments)
 }
 
-func (b *Broker) handleExchangeDelete(ch *channel, m *command.DeleteExchange) *status.Error {
-	name, v := command.CleanName(m.Exchange), ch.connection.vhost
+func (ch *channel) permitExchangeDelete(name string) *status.Error {
 	if name == "" {
 		return errDefaultExchange()
 	}
 	if strings.HasPrefix(name, "amq.") {
-		return status.Errorf(status.AccessRefused, "deletion of system %s not allowed", v.describe("exchange", name))
+		return status.Errorf(status.AccessRefused, "deletion of system %s not allowed", ch.connection.vhost.describe("exchange", name))
 	}
-	if err := ch.permit(configure, "exchange", name); err != nil {
+	return ch.permit(configure, "exchange", name)
+}
+
+func (b *Broker) handleExchangeDelete(ch *channel, m *command.DeleteExchange) *status.Error {
+	name, v := command.CleanName(m.Exchange), ch.connection.vhost
+	if err := ch.permitExchangeDelete(name); err != nil {
 		return err
 	}
 	if x := v.exchanges[name]; x != nil {

@@ -57,6 +57,7 @@ type QueueInfo struct {
 	ExclusiveConsumer string
 	// DeliveryLimit is the limit that applies, or -1.
 	DeliveryLimit int64
+	Paused        bool
 }
 
 // Queues describes queues.
@@ -68,6 +69,7 @@ func (q *queue) info() QueueInfo {
 	info := QueueInfo{
 		Number: q.number, QueueDeclare: q.declared, Type: queueKinds[q.kind], Counts: q.indexed.Counts(),
 		PolicyInfo: q.describe(queueArguments[q.kind]), Traffic: q.traffic, Consumers: len(q.consumers), DeliveryLimit: q.deliveryLimit,
+		Paused: q.paused(),
 	}
 	if q.singleActive && q.active != nil {
 		info.ActiveConsumer = q.active.tag
@@ -135,6 +137,8 @@ type ChannelInfo struct {
 	Confirms, Transactions   bool
 	Prefetch, SharedPrefetch int
 	Unacked                  uint64
+	// LongestHold is the age of its oldest unacked delivery. Only Scan.Clients sets it.
+	LongestHold time.Duration
 	// Uncommitted and UncommittedAcks are the publishes and settlements of its open transaction.
 	Uncommitted, UncommittedAcks int
 	Traffic                      Traffic
@@ -143,9 +147,12 @@ type ChannelInfo struct {
 
 // ConsumerInfo describes a consumer of a queue.
 type ConsumerInfo struct {
+	Number record.Number
 	*record.Consume
 	QueueName      string
 	Limit, Unacked int
+	Acked          uint64
+	Hold
 	// AckTimeout is in milliseconds.
 	AckTimeout int64
 	// Waiting means that another consumer is its queue's single active consumer.
@@ -172,7 +179,7 @@ func (b *Broker) channelInfo(ch *channel) ChannelInfo {
 
 func (b *Broker) consumerInfo(c *consumer) ConsumerInfo {
 	return ConsumerInfo{
-		Consume: b.state.Definition(c.number).(*record.Consume), QueueName: c.queue.name,
+		Number: c.number, Consume: b.state.Definition(c.number).(*record.Consume), QueueName: c.queue.name, Acked: c.acked,
 		Limit: c.prefetch, Unacked: c.unacked, AckTimeout: c.ackTimeout, Waiting: c.queue.singleActive && c.queue.active != c,
 	}
 }

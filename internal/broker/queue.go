@@ -267,7 +267,7 @@ func (b *Broker) purge(ch *channel, m *command.PurgeQueue) (event.Body, *status.
 		return nil, errNotForStreams("queue.purge", q)
 	}
 	ready := q.ready()
-	b.emit(&record.Purge{Queue: q.number, Messages: q.indexed.Counts().Purgeable(), By: ch.actor()})
+	b.logPurge(ch, q)
 	// Parked messages may have kept x-expires from deleting it.
 	b.markDirty(q)
 	return event.Removed{Messages: ready}, nil

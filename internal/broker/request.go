@@ -43,3 +43,12 @@ func (b *Broker) Request(who record.ConnectionOpen, ops ...command.Op) (events [
 	})
 	return events, err
 }
+
+// logPurge purges q. A request learns the record's number, by which a replay can undo it.
+func (b *Broker) logPurge(ch *channel, q *queue) {
+	c := q.indexed.Counts()
+	n := b.emit(&record.Purge{Queue: q.number, Messages: c.Purgeable(), By: ch.actor()})
+	if ch.connection.isRequest() {
+		b.notify(ch, event.Purged{Record: n, Ready: c.Ready, Waiting: c.Waiting, Parked: c.Parked, Unacked: c.Unacked})
+	}
+}

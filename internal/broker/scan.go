@@ -116,6 +116,9 @@ func (w *walk) next() bool {
 // within yields a map's values under the lock. Steps may run between two values.
 func within[K comparable, V any](w *walk, m map[K]V) iter.Seq[V] {
 	return func(yield func(V) bool) {
+		if !w.locked {
+			return
+		}
 		for _, v := range m {
 			if !yield(v) || !w.next() {
 				return
@@ -357,7 +360,7 @@ func (s *Scan) Consumers(vhost, queue string) iter.Seq[QueueConsumer] {
 		for _, c := range slices.Clone(v.queues[queue].consumers) {
 			if ch := c.channel; !c.cancelled && !ch.closing && !ch.connection.closed && ch.connection.number <= s.asOf {
 				client, channel := s.b.connectionInfo(ch.connection), s.b.channelInfo(ch)
-				channel.Consumers = []ConsumerInfo{s.b.consumerInfo(c)}
+				channel.Consumers = []ConsumerInfo{w.describeConsumer(c)}
 				client.Channels = []ChannelInfo{channel}
 				found(QueueConsumer{client})
 			}
@@ -370,11 +373,18 @@ func (s *Scan) Consumers(vhost, queue string) iter.Seq[QueueConsumer] {
 
 func (w *walk) describeChannel(ch *channel) ChannelInfo {
 	info := w.b.channelInfo(ch)
+	info.LongestHold = w.longestHold(ch)
 	for c := range within(w, ch.consumers) {
 		if c.queue != nil {
-			info.Consumers = append(info.Consumers, w.b.consumerInfo(c))
+			info.Consumers = append(info.Consumers, w.describeConsumer(c))
 		}
 	}
+	return info
+}
+
+func (w *walk) describeConsumer(c *consumer) ConsumerInfo {
+	info := w.b.consumerInfo(c)
+	info.Hold = w.holdOf(c)
 	return info
 }
 

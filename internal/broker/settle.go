@@ -114,12 +114,11 @@ func appendItems(items record.Items, entries []entry) record.Items {
 }
 
 func (b *Broker) applyOutcome(ch *channel, entries []entry, v command.Outcome) {
+	b.countSettled(ch, entries, v.Ack)
 	if v.Ack {
 		r := &b.scratch.ack
 		r.Items = appendItems(r.Items[:0], entries)
-		ch.traffic.Acked += uint64(len(entries))
 		for i := range entries {
-			b.queues[entries[i].Queue].traffic.Acked++
 			ch.progress.finish(&entries[i])
 		}
 		b.emit(r)

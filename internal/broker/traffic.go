@@ -96,6 +96,8 @@ type Sample struct {
 	VHosts   map[string]*Traffic
 	Queues   map[record.Number]QueueSample
 	Channels map[record.Number]Traffic
+	// Acks is by consumer.
+	Acks map[record.Number]uint64
 	// Exchanges has the messages in and out, by virtual host and name.
 	Exchanges map[[2]string][2]uint64
 }
@@ -108,7 +110,10 @@ type QueueSample struct {
 
 // Sample returns the present counts.
 func (s *Scan) Sample() Sample {
-	sample := Sample{Queues: map[record.Number]QueueSample{}, Channels: map[record.Number]Traffic{}, Exchanges: map[[2]string][2]uint64{}}
+	sample := Sample{
+		Queues: map[record.Number]QueueSample{}, Channels: map[record.Number]Traffic{},
+		Acks: map[record.Number]uint64{}, Exchanges: map[[2]string][2]uint64{},
+	}
 	sample.All, sample.VHosts = s.Traffic()
 	for q := range s.Queues(Any, Any) {
 		if now := (QueueSample{q.Traffic, q.Ready, q.Unacked, q.Waiting}); now != (QueueSample{}) {
@@ -128,6 +133,15 @@ func (s *Scan) Sample() Sample {
 		if ch.Traffic != (Traffic{}) {
 			sample.Channels[ch.Number] = ch.Traffic
 		}
+	}
+	for c := range inBatches(s, func(w *walk, found func(ConsumerInfo)) {
+		for c := range within(w, s.b.consumers) {
+			if c.acked > 0 {
+				found(ConsumerInfo{Number: c.number, Acked: c.acked})
+			}
+		}
+	}) {
+		sample.Acks[c.Number] = c.Acked
 	}
 	return sample
 }

@@ -145,13 +145,17 @@ func StandardExchanges(vhost string) []*record.ExchangeDeclare {
 
 // DeleteVHost deletes a virtual host and all that is in it.
 func (b *Broker) DeleteVHost(name string, by record.Actor) error {
+	v, err := b.findDeletableVHost(name)
+	if err == nil {
+		b.deleteVHost(v, by)
+	}
+	return err
+}
+
+func (b *Broker) findDeletableVHost(name string) (*vhost, error) {
 	v, err := b.findVHost(name)
-	if err != nil {
-		return err
+	if err == nil && b.metadata(name).Protected {
+		err = fmt.Errorf("vhost %q %w; lift that with DELETE /api/vhosts/NAME/deletion/protection", name, ErrProtected)
 	}
-	if b.metadata(name).Protected {
-		return fmt.Errorf("vhost %q %w; lift that with DELETE /api/vhosts/NAME/deletion/protection", name, ErrProtected)
-	}
-	b.deleteVHost(v, by)
-	return nil
+	return v, err
 }

@@ -46,11 +46,12 @@ func (p *process) startServices(ctx context.Context) (_ *services, err error) {
 		return nil, err
 	}
 
-	s.socket = api.Serve(e, p.DataDir, shared, p.Logger)
 	management := rabbitmq.New(e, shared, rabbitmq.Options{
 		Version: p.Version, MaxMessageSize: p.MaxMessageSize, MaxConnections: p.limits.MaxConnections, Listeners: p.listeners, Events: p.metrics.Events,
 	})
 	s.closers = append(s.closers, management.Close)
+	shared.Management = management
+	s.socket = api.Serve(e, p.DataDir, shared, p.Logger)
 	p.api.Store(management)
 	p.metrics.Watch(metrics.Sources{
 		Engine: e, Retention: shared.Retention, Lookups: shared.Lookups, Cluster: p.cluster,

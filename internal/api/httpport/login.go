@@ -96,12 +96,15 @@ func (s *Server) authorize(req *Request, needed Role) error {
 	vhost, inVHost := req.Params["vhost"]
 	var users []broker.UserInfo
 	var exists bool
-	err := s.engine.Scan(req.Context(), func(scan *broker.Scan) {
+	err := s.state.Scan(req.Context(), func(scan *broker.Scan) {
 		users = slices.Collect(scan.Users(req.User.Name))
 		scan.Peek(func(b *broker.Broker) { exists = b.VHostRecord(vhost) != 0 })
 	})
 	if err != nil {
 		return err
+	}
+	if req.IsOperator {
+		users = []broker.UserInfo{req.User}
 	}
 	if len(users) != 1 || users[0].Credential != req.User.Credential {
 		return req.challenge("the user was changed or deleted during the login")
@@ -111,6 +114,8 @@ func (s *Server) authorize(req *Request, needed Role) error {
 		return Unauthorized("Not management user")
 	case !req.HasRole(needed):
 		return Unauthorized("Not " + string(needed) + " user")
+	case inVHost && !exists && req.IsOperator:
+		return Errorf(http.StatusNotFound, "not_found", "vhost %q %v", vhost, broker.ErrNotFound)
 	case inVHost && !exists:
 		return ErrNotFound
 	case inVHost && !req.CanAccess(vhost):

@@ -21,6 +21,8 @@ type Request struct {
 	// BodyBytes is the whole body of a PUT or a POST. It is valid until the handler returns.
 	BodyBytes []byte
 	User      broker.UserInfo
+	// IsOperator means that User is not one of the broker's, but stands for whoever may use the data directory.
+	IsOperator bool
 	// Cleanup is called after the response has been written. A handler may replace it.
 	Cleanup func()
 }

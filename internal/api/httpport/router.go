@@ -25,6 +25,8 @@ type Route struct {
 	Expensive bool
 	// NodeLocal means that the response is about the node that the client called, so no other node may give it.
 	NodeLocal bool
+	// ForOperator means that [Server.ServeOperator] serves it too.
+	ForOperator bool
 
 	segments []string
 }
@@ -50,7 +52,7 @@ func (s *Server) findRoute(req *Request) (*Route, error) {
 	var allowed []string
 	for i := range s.routes {
 		r := &s.routes[i]
-		if !r.matches(segments) {
+		if !r.matches(segments) || req.IsOperator && !r.ForOperator {
 			continue
 		}
 		if r.Method == req.Method || r.Method == http.MethodGet && req.Method == http.MethodHead {

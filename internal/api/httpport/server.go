@@ -5,7 +5,7 @@
 // It defines no routes. RabbitMQ's are in api/rabbitmq/routes.go, and Spoor's own in api/routes.go.
 //
 // Invariant: a handler runs only after its route's role, and the virtual host in its path, have been checked against
-// the user's current tags and permissions.
+// the user's current tags and permissions. The operator of the data directory has them all.
 package httpport
 
 import (
@@ -15,8 +15,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/cluster"
 	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/internal/resource/memory"
 )
 
 // ClientTimeout is how long a client may take to send a body, and then to read the response.
@@ -24,7 +26,9 @@ const ClientTimeout = time.Minute
 
 // Server is the handler of all paths under /api/.
 type Server struct {
+	// engine is nil in a server without logins.
 	engine *engine.Engine
+	state  scanner
 	// cluster is nil on a single broker.
 	cluster   *cluster.Cluster
 	routes    []Route
@@ -39,12 +43,23 @@ type Server struct {
 	inUse sync.RWMutex
 }
 
+type scanner interface {
+	Scan(context.Context, func(*broker.Scan)) error
+}
+
 // New returns a server that tries the routes in order. The cluster is nil on a single broker.
 func New(n *engine.Engine, c *cluster.Cluster, routes []Route) *Server {
+	s := NewWithoutLogins(n, n.Memory(), routes)
+	s.engine, s.cluster = n, c
+	return s
+}
+
+// NewWithoutLogins returns a server that is only for [Server.ServeOperator].
+func NewWithoutLogins(state scanner, budget *memory.Budget, routes []Route) *Server {
 	for i := range routes {
 		routes[i].segments = splitPath(routes[i].Path)
 	}
-	s := &Server{engine: n, cluster: c, routes: routes, origins: http.NewCrossOriginProtection(), bodies: newBodyPools(n.Memory())}
+	s := &Server{state: state, routes: routes, origins: http.NewCrossOriginProtection(), bodies: newBodyPools(budget)}
 	s.open, s.close = context.WithCancelCause(context.Background())
 	return s
 }
@@ -68,7 +83,19 @@ func (s *Server) Close(cause error) {
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) { s.serve(w, r, s.dispatch) }
 
+// ServeOperator serves a request without a login, as an administrator's. It must not be reachable from a port.
+func (s *Server) ServeOperator(w http.ResponseWriter, r *http.Request, operator string) {
+	s.serveAs(w, r, s.dispatch, func(req *Request) error {
+		req.IsOperator, req.User = true, broker.UserInfo{Name: operator, Tags: []string{string(Administrator)}}
+		return nil
+	})
+}
+
 func (s *Server) serve(w http.ResponseWriter, r *http.Request, handler Handler) {
+	s.serveAs(w, r, handler, s.logIn)
+}
+
+func (s *Server) serveAs(w http.ResponseWriter, r *http.Request, handler Handler, logIn func(*Request) error) {
 	s.inUse.RLock()
 	defer s.inUse.RUnlock()
 	ctx, cancel := context.WithCancelCause(r.Context())
@@ -83,7 +110,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, handler Handler) 
 	defer func() { req.Cleanup() }()
 	err := context.Cause(s.open)
 	if err == nil {
-		err = s.logIn(req)
+		err = logIn(req)
 	}
 	if err != nil {
 		req.Reply(nil, err)

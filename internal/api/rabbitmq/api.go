@@ -7,6 +7,9 @@
 //
 // Invariant: whatever an AMQP client can do too is sent to the broker as the same commands, in the user's name. So the
 // broker checks the same permissions, and logs the same records.
+//
+// The commands queue, exchange, binding, policy and connection use these routes too, also on the admin socket and on a
+// stopped directory (operator.go).
 package rabbitmq
 
 import (
@@ -44,6 +47,8 @@ type Listener struct {
 type API struct {
 	*httpport.Server
 	Options
+	// host is the engine, except on a stopped directory, where engine is nil.
+	host     api.Host
 	engine   *engine.Engine
 	services api.Services
 	nodeName string
@@ -56,7 +61,7 @@ type API struct {
 func New(n *engine.Engine, services api.Services, options Options) *API {
 	options.MaxMessageSize = cmp.Or(options.MaxMessageSize, engine.DefaultMaxMessageSize)
 	options.MaxConnections = cmp.Or(options.MaxConnections, listener.DefaultMaxConnections)
-	a := &API{Options: options, engine: n, services: services, nodeName: localNodeName(services.Cluster), slots: newSlots()}
+	a := &API{Options: options, host: n, engine: n, services: services, nodeName: localNodeName(services.Cluster), slots: newSlots()}
 	a.Server = httpport.New(n, services.Cluster, a.routes())
 	a.rates.add(sample{at: time.Now(), churn: a.churn()})
 	// A follower shows no rates.

@@ -108,14 +108,22 @@ func bind(req *request, body struct {
 	})
 }
 
-func unbind(req *request) (any, error) {
+// unbinding returns the operation that removes the binding at the path.
+func (req *request) unbinding() (*command.Bind, error) {
 	found, err := req.bindings()
 	if err != nil || len(found) == 0 {
 		return nil, cmp.Or(err, httpport.ErrNotFound)
 	}
 	bound := found[0]
-	op := &command.Bind{
+	return &command.Bind{
 		Source: bound.Source, Destination: bound.Destination, ToQueue: bound.ToQueue, RoutingKey: bound.RoutingKey, Arguments: bound.Arguments, Remove: true,
+	}, nil
+}
+
+func unbind(req *request) (any, error) {
+	op, err := req.unbinding()
+	if err != nil {
+		return nil, err
 	}
 	return nil, req.do(func(b *broker.Broker) error {
 		_, err := req.execute(b, op)

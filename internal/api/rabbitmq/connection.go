@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/broker"
@@ -17,7 +18,7 @@ func connectionName(client *broker.ConnectionInfo) string {
 
 func connectionDetails(client *broker.ConnectionInfo) object {
 	host, port := splitAddress(client.Address)
-	return object{"name": connectionName(client), "peer_host": host, "peer_port": port}
+	return object{"name": connectionName(client), "user_provided_name": orNull(client.Name), "peer_host": host, "peer_port": port}
 }
 
 func (req *request) canSeeConnection(client *broker.ConnectionInfo) bool {
@@ -53,25 +54,51 @@ func (req *request) connections(withChannels bool) (all []broker.ConnectionInfo,
 }
 
 func findConnections(req *request) (listing[broker.ConnectionInfo], error) {
-	all, err := req.connections(false)
-	return listing[broker.ConnectionInfo]{all, func(client broker.ConnectionInfo) string { return connectionName(&client) }, req.showConnection}, err
+	s := req.rates.period()
+	all, err := req.connections(true)
+	return newListing(all, func(client broker.ConnectionInfo) string { return connectionName(&client) },
+		func(client broker.ConnectionInfo) object { return req.showConnection(s, client) }), err
 }
 
-func (a *API) showConnection(client broker.ConnectionInfo) object {
+func (a *API) showConnection(s ratePeriod, client broker.ConnectionInfo) object {
 	host, port := splitAddress(client.Local)
 	peerHost, peerPort := splitAddress(client.Address)
-	return object{
+	var now, then broker.Traffic
+	for i := range client.Channels {
+		now.Add(&client.Channels[i].Traffic)
+		then.Add(new(s.start.Channels[client.Channels[i].Number]))
+	}
+	return addHolds(client.Channels, object{
 		"name": connectionName(&client), "user_provided_name": orNull(client.Name), "node": a.nodeOf(&client), "user": client.User, "vhost": client.VHost,
 		"state": map[bool]string{true: "blocked", false: "running"}[client.Blocked], "type": "network", "protocol": "AMQP 0-9-1",
 		"host": host, "port": port, "peer_host": peerHost, "peer_port": peerPort, "connected_at": client.Since.UTC().UnixMilli(),
 		"auth_mechanism": client.Mechanism, "ssl": client.TLS != "", "ssl_protocol": orNull(strings.Replace(client.TLS, "TLS ", "tlsv", 1)),
 		"timeout": client.Heartbeat, "frame_max": client.FrameMax, "channel_max": client.ChannelMax, "channels": client.ChannelCount,
-		"client_properties": showArguments(client.Properties),
-	}
+		"client_properties": showArguments(client.Properties), "message_stats": s.messageStats(now, then),
+	})
 }
 
-// closeConnections lets only an administrator close another user's.
-func closeConnections(req *request) (any, error) {
+// addHolds adds to o what the channels' consumers and unacked deliveries come to.
+func addHolds(channels []broker.ChannelInfo, o object) object {
+	var unacked uint64
+	var longest time.Duration
+	var consumers, stuck int
+	for i := range channels {
+		ch := &channels[i]
+		unacked, longest, consumers = unacked+ch.Unacked, max(longest, ch.LongestHold), consumers+len(ch.Consumers)
+		for j := range ch.Consumers {
+			if ch.Consumers[j].Stuck {
+				stuck++
+			}
+		}
+	}
+	o["messages_unacknowledged"], o["longest_hold_ms"] = unacked, longest.Milliseconds()
+	o["consumer_count"], o["stuck_consumers"], o["stuck"] = consumers, stuck, stuck > 0
+	return o
+}
+
+// connectionsToClose lets only an administrator close another user's.
+func (req *request) connectionsToClose() ([]broker.ConnectionInfo, error) {
 	all, err := req.connections(false)
 	if err != nil {
 		return nil, err
@@ -79,6 +106,14 @@ func closeConnections(req *request) (any, error) {
 	others := slices.ContainsFunc(all, func(client broker.ConnectionInfo) bool { return client.User != req.User.Name })
 	if (others || !req.pathMatches("user", req.User.Name)) && !req.HasRole(httpport.Administrator) {
 		return nil, errNotOwner
+	}
+	return all, nil
+}
+
+func closeConnections(req *request) (any, error) {
+	all, err := req.connectionsToClose()
+	if err != nil || len(all) == 0 {
+		return nil, err
 	}
 	return nil, req.engine.Disconnect(context.WithoutCancel(req.Context()), all, cmp.Or(req.Header.Get("X-Reason"), "Closed via management plugin"), req.actor())
 }
@@ -105,26 +140,26 @@ func findChannels(req *request) (listing[channelInfo], error) {
 	s := req.rates.period()
 	clients, err := req.connections(true)
 	all := slices.DeleteFunc(channelsOf(clients), func(ch channelInfo) bool { return !req.pathMatches("channel", ch.name()) })
-	return listing[channelInfo]{all, channelInfo.name, func(ch channelInfo) object {
+	return newListing(all, channelInfo.name, func(ch channelInfo) object {
 		o := req.showChannel(s, ch)
 		// A monitoring user sees every channel, but not the queues of every virtual host.
 		if req.param("channel") != broker.Any && req.CanAccess(ch.connection.VHost) {
-			o["consumer_details"] = req.showConsumers([]channelInfo{ch})
+			o["consumer_details"] = req.showConsumers(s, []channelInfo{ch})
 		}
 		return o
-	}}, err
+	}), err
 }
 
 func (a *API) showChannel(s ratePeriod, ch channelInfo) object {
-	return object{
+	return addHolds([]broker.ChannelInfo{*ch.ChannelInfo}, object{
 		"name": ch.name(), "number": ch.ID, "node": a.nodeOf(ch.connection), "user": ch.connection.User, "vhost": ch.connection.VHost, "state": "running",
 		"confirm": ch.Confirms, "transactional": ch.Transactions, "prefetch_count": ch.Prefetch, "global_prefetch_count": ch.SharedPrefetch,
-		"consumer_count": len(ch.Consumers), "messages_unacknowledged": ch.Unacked, "messages_uncommitted": ch.Uncommitted, "acks_uncommitted": ch.UncommittedAcks,
+		"messages_uncommitted": ch.Uncommitted, "acks_uncommitted": ch.UncommittedAcks,
 		// A response waits for the commit that confirms every earlier publish.
 		"messages_unconfirmed": 0,
 		"connection_details":   connectionDetails(ch.connection),
 		"message_stats":        s.messageStats(ch.Traffic, s.start.Channels[ch.Number]),
-	}
+	})
 }
 
 type consumerInfo struct {
@@ -142,33 +177,38 @@ func consumersOf(channels []channelInfo) (all []consumerInfo) {
 }
 
 func findConsumers(req *request) (listing[consumerInfo], error) {
+	s := req.rates.period()
 	var clients []broker.ConnectionInfo
 	seen := func(client *broker.ConnectionInfo) bool { return req.CanAccess(client.VHost) }
-	err := req.scan(func(s *broker.Scan) {
-		clients = collect(req, s.Clients(req.param("vhost"), seen), seen)
+	err := req.scan(func(scan *broker.Scan) {
+		clients = collect(req, scan.Clients(req.param("vhost"), seen), seen)
 	})
-	return listing[consumerInfo]{consumersOf(channelsOf(clients)), func(consumerInfo) string { return "" }, req.showConsumer}, err
+	return newListing(consumersOf(channelsOf(clients)), func(consumerInfo) string { return "" },
+		func(consumer consumerInfo) object { return req.showConsumer(s, consumer) }), err
 }
 
-func (a *API) showConsumers(channels []channelInfo) []object {
+func (a *API) showConsumers(s ratePeriod, channels []channelInfo) []object {
 	all := []object{}
 	for _, consumer := range consumersOf(channels) {
-		all = append(all, a.showConsumer(consumer))
+		all = append(all, a.showConsumer(s, consumer))
 	}
 	return all
 }
 
-func (a *API) showConsumer(consumer consumerInfo) object {
-	ch := consumer.channel
+func (a *API) showConsumer(s ratePeriod, consumer consumerInfo) object {
+	ch, stats := consumer.channel, object{}
+	s.addCounter(stats, "ack", consumer.Acked, s.start.Acks[consumer.Number])
 	peerHost, peerPort := splitAddress(ch.connection.Address)
 	return object{
 		"consumer_tag": consumer.Tag, "queue": object{"name": consumer.QueueName, "vhost": ch.connection.VHost},
 		"ack_required": !consumer.AutoAck, "exclusive": consumer.Exclusive, "prefetch_count": consumer.Limit,
 		"active": !consumer.Waiting, "activity_status": map[bool]string{true: "waiting", false: "up"}[consumer.Waiting],
 		"consumer_timeout": consumer.AckTimeout, "arguments": showArguments(consumer.Arguments),
+		"messages_unacknowledged": consumer.Unacked, "message_stats": stats,
+		"longest_hold_ms": consumer.Longest.Milliseconds(), "silent_ms": consumer.Silent.Milliseconds(), "stuck": consumer.Stuck,
 		"channel_details": object{
 			"name": ch.name(), "number": ch.ID, "connection_name": connectionName(ch.connection), "node": a.nodeOf(ch.connection),
-			"user": ch.connection.User, "peer_host": peerHost, "peer_port": peerPort,
+			"user": ch.connection.User, "user_provided_name": orNull(ch.connection.Name), "peer_host": peerHost, "peer_port": peerPort,
 		},
 	}
 }

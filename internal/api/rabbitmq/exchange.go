@@ -50,7 +50,8 @@ func deleteExchange(req *request) (any, error) {
 	if err := req.parseFlags(map[string]*bool{"if-unused": &op.IfUnused}); err != nil {
 		return nil, err
 	}
-	return req.executeIfExists(op, req.exchangeExists)
+	_, err := req.executeIfExists(op, req.exchangeExists)
+	return nil, err
 }
 
 func (req *request) exchangeExists(b *broker.Broker) bool {

@@ -25,11 +25,22 @@ type listing[T any] struct {
 	items []T
 	name  func(T) string
 	show  func(T) object
+	// searched, if set, is a cheaper show with only the fields that a filter looks at.
+	searched func(T) object
+	// inVHost is for items that have no field for their virtual host.
+	inVHost func(T, string) bool
+}
+
+func newListing[T any](items []T, name func(T) string, show func(T) object) listing[T] {
+	return listing[T]{items: items, name: name, show: show}
 }
 
 func (l listing[T]) respond(req *request) (any, error) {
 	query, total := req.URL.Query(), len(l.items)
 	if err := l.filter(query.Get("name"), query.Get("use_regex") == "true"); err != nil {
+		return nil, err
+	}
+	if err := l.search(query); err != nil {
 		return nil, err
 	}
 	if by := query.Get("sort"); by != "" {
@@ -132,9 +143,7 @@ func writeArray(w io.Writer, n int, writeItem func(int) error) error {
 
 // listingOf lists objects that are small enough to be built in advance.
 func listingOf(all []object) listing[object] {
-	return listing[object]{
-		all, func(o object) string { name, _ := o["name"].(string); return name }, func(o object) object { return o },
-	}
+	return newListing(all, func(o object) string { name, _ := o["name"].(string); return name }, func(o object) object { return o })
 }
 
 // list returns the handler that responds with all items that find returns.

@@ -92,13 +92,13 @@ func (req *request) namedMembers() []member {
 
 func findNodes(req *request) (listing[member], error) {
 	withMemory := req.URL.Query().Get("memory") == "true"
-	return listing[member]{req.namedMembers(), func(m member) string { return m.name }, func(m member) object {
+	return newListing(req.namedMembers(), func(m member) string { return m.name }, func(m member) object {
 		o := showNode(m)
 		if withMemory {
 			o["memory"] = showMemory(m.Vitals)
 		}
 		return o
-	}}, nil
+	}), nil
 }
 
 // noProcessLimit is reported as the limit on goroutines, although there is none. Clients divide by it, and store it in

@@ -180,9 +180,9 @@ var featureFlags = map[string]string{
 }
 
 func findFeatureFlags(*request) (listing[string], error) {
-	return listing[string]{slices.Sorted(maps.Keys(featureFlags)), func(name string) string { return name }, func(name string) object {
+	return newListing(slices.Sorted(maps.Keys(featureFlags)), func(name string) string { return name }, func(name string) object {
 		return object{"name": name, "desc": featureFlags[name], "state": "enabled", "stability": "required", "doc_url": "", "provided_by": "spoor"}
-	}}, nil
+	}), nil
 }
 
 func enableFeatureFlag(req *request) (any, error) {

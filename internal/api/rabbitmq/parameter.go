@@ -45,7 +45,7 @@ func (req *request) parameters(component string, show func(*record.Parameter) ob
 		return p.Component == component && (p.VHost == "" || req.CanAccess(p.VHost)) &&
 			req.pathMatches("component", p.Component) && req.pathMatches("vhost", p.VHost) && req.pathMatches("name", p.Name)
 	})
-	return listing[*record.Parameter]{all, func(p *record.Parameter) string { return p.Name }, show}, err
+	return newListing(all, func(p *record.Parameter) string { return p.Name }, show), err
 }
 
 func (req *request) scanParameters(keep func(*record.Parameter) bool) (all []*record.Parameter, err error) {
@@ -98,4 +98,10 @@ func deleteParameter(req *request) (any, error) {
 		return nil, httpport.ErrNotFound
 	}
 	return nil, req.do(func(b *broker.Broker) error { return b.ClearParameter(key, req.actor()) })
+}
+
+// parameter returns a parameter, or nil.
+func (req *request) parameter(key broker.ParameterKey) (p *record.Parameter, err error) {
+	err = req.scan(func(s *broker.Scan) { s.Peek(func(b *broker.Broker) { p = b.Parameter(key) }) })
+	return p, err
 }

@@ -1,11 +1,17 @@
 package rabbitmq
 
 import (
+	"cmp"
+	"fmt"
+	"strconv"
+
 	"github.com/spoormq/spoor/internal/api/httpport"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/broker/command"
+	"github.com/spoormq/spoor/internal/broker/event"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
+	"github.com/spoormq/spoor/replay"
 )
 
 func findQueues(req *request) (l listing[broker.QueueInfo], err error) {
@@ -34,13 +40,19 @@ func findQueues(req *request) (l listing[broker.QueueInfo], err error) {
 		}
 	})
 	l.name = func(q broker.QueueInfo) string { return q.Name }
+	l.searched = func(q broker.QueueInfo) object {
+		return object{
+			"name": q.Name, "vhost": q.VHost, "type": q.Type, "policy": q.Policy, "operator_policy": q.OperatorPolicy,
+			"paused": q.Paused, "durable": q.Durable, "auto_delete": q.AutoDelete, "exclusive": q.Owner != 0,
+		}
+	}
 	l.show = func(q broker.QueueInfo) object {
 		o := req.showQueue(s, nodes, q)
 		if owner := owners[q.Owner]; owner != nil {
 			o["owner_pid_details"] = connectionDetails(owner)
 		}
 		if detailed {
-			o["consumer_details"] = req.showConsumers(channelsOf(consuming))
+			o["consumer_details"] = req.showConsumers(s, channelsOf(consuming))
 		}
 		return o
 	}
@@ -49,12 +61,12 @@ func findQueues(req *request) (l listing[broker.QueueInfo], err error) {
 
 func (a *API) showQueue(s ratePeriod, nodes replicas, q broker.QueueInfo) object {
 	o := s.addDepths(object{
-		"name": q.Name, "vhost": q.VHost, "type": q.Type, "node": a.nodeName, "state": "running",
+		"name": q.Name, "vhost": q.VHost, "type": q.Type, "node": a.nodeName, "state": "running", "paused": q.Paused,
 		"durable": q.Durable, "auto_delete": q.AutoDelete, "exclusive": q.Owner != 0, "arguments": showArguments(q.Arguments),
 		"policy": orNull(q.Policy), "operator_policy": orNull(q.OperatorPolicy), "effective_policy_definition": q.Effective,
 		"consumers": q.Consumers, "single_active_consumer_tag": orNull(q.ActiveConsumer),
 		"exclusive_consumer_tag": orNull(q.ExclusiveConsumer), "internal": false, "internal_owner": false,
-		"messages_delayed": q.Waiting, "messages_dlx": q.PendingDeadLetters, "message_bytes_ready": q.ReadyBytes,
+		"messages_dlx": q.PendingDeadLetters, "message_bytes_ready": q.ReadyBytes,
 		"message_stats": s.messageStats(q.Traffic, s.start.Queues[q.Number].Traffic),
 	}, new(depth).add(s, &q))
 	if q.Type != "classic" {
@@ -86,11 +98,44 @@ func deleteQueue(req *request) (any, error) {
 	if err := req.parseFlags(map[string]*bool{"if-empty": &op.IfEmpty, "if-unused": &op.IfUnused}); err != nil {
 		return nil, err
 	}
-	return req.executeIfExists(op, req.queueExists)
+	_, err := req.executeIfExists(op, req.queueExists)
+	return nil, err
 }
 
+// Purge is the report of a purge.
+type Purge struct {
+	Record record.Number `json:"record"`
+	// Messages is the sum of Ready, Waiting and Parked. The Unacked ones are not removed.
+	Messages uint64 `json:"messages"`
+	Ready    uint64 `json:"ready"`
+	Waiting  uint64 `json:"waiting"`
+	Parked   uint64 `json:"parked"`
+	Unacked  uint64 `json:"unacked"`
+	// Undo has the parameters of the replay that restores the messages, if there were any.
+	Undo map[string]string `json:"undo,omitempty"`
+}
+
+// purgeQueue responds with 204 as RabbitMQ does, or with a Purge if the query asks for a report.
 func purgeQueue(req *request) (any, error) {
-	return req.executeIfExists(&command.PurgeQueue{Queue: req.Params["queue"]}, req.queueExists)
+	report, err := strconv.ParseBool(cmp.Or(req.URL.Query().Get("report"), "false"))
+	if err != nil {
+		return nil, httpport.BadRequest("report must be true or false")
+	}
+	queue := req.Params["queue"]
+	events, err := req.executeIfExists(&command.PurgeQueue{Queue: queue}, req.queueExists)
+	if err != nil || !report {
+		return nil, err
+	}
+	for _, e := range events {
+		if p, ok := e.Body.(event.Purged); ok {
+			purge := Purge{p.Record, p.Ready + p.Waiting + p.Parked, p.Ready, p.Waiting, p.Parked, p.Unacked, nil}
+			if at := fmt.Sprint(uint64(p.Record)); purge.Messages > 0 {
+				purge.Undo = map[string]string{"vhost": req.Params["vhost"], "queue": queue, "type": string(replay.Purge), "since": at, "until": at, "to": queue}
+			}
+			return purge, nil
+		}
+	}
+	return nil, httpport.Unavailable("the request was ended before the purge")
 }
 
 func (req *request) queueExists(b *broker.Broker) bool {

@@ -141,6 +141,6 @@ func (s ratePeriod) addDepths(o object, d *depth) object {
 	s.addGauge(o, "messages", d.ready+d.unacked+d.waiting, d.wasReady+d.wasUnacked+d.wasWaiting)
 	s.addGauge(o, "messages_ready", d.ready, d.wasReady)
 	s.addGauge(o, "messages_unacknowledged", d.unacked, d.wasUnacked)
-	o["messages_parked"], o["messages_damaged"] = d.parked, d.damaged
+	o["messages_delayed"], o["messages_parked"], o["messages_damaged"] = d.waiting, d.parked, d.damaged
 	return o
 }

@@ -110,7 +110,7 @@ func (req *request) read(f func(*broker.Broker)) error { return req.engine.Read(
 
 // do runs a step, and waits for its commit even if the client has disconnected, since the step has happened anyway.
 func (req *request) do(f func(*broker.Broker) error) error {
-	return req.engine.Do(context.WithoutCancel(req.Context()), f)
+	return req.host.Do(context.WithoutCancel(req.Context()), f)
 }
 
 // put runs a step that reports whether it has created an object. It responds with 201 if so, and otherwise with 204.
@@ -130,6 +130,9 @@ func (req *request) actor() record.Actor { return record.Actor{Operator: req.Use
 
 // execute carries out operations in the path's virtual host, with the user's permissions.
 func (req *request) execute(b *broker.Broker, ops ...command.Op) ([]event.Event, error) {
+	if req.IsOperator && len(ops) == 1 {
+		return b.Operate(req.User.Name, req.Params["vhost"], ops[0])
+	}
 	return b.Request(record.ConnectionOpen{VHost: req.Params["vhost"], User: req.User.Name, Address: req.RemoteAddr, Name: "HTTP API"}, ops...)
 }
 
@@ -143,12 +146,13 @@ func (req *request) declare(op command.Op, exists func(*broker.Broker) bool) (an
 }
 
 // executeIfExists responds with 404 for a missing object, even where AMQP would succeed, as it does for a delete.
-func (req *request) executeIfExists(op command.Op, exists func(*broker.Broker) bool) (any, error) {
-	return nil, req.do(func(b *broker.Broker) error {
+func (req *request) executeIfExists(op command.Op, exists func(*broker.Broker) bool) (events []event.Event, err error) {
+	err = req.do(func(b *broker.Broker) (err error) {
 		if !exists(b) {
 			return httpport.ErrNotFound
 		}
-		_, err := req.execute(b, op)
+		events, err = req.execute(b, op)
 		return err
 	})
+	return events, err
 }

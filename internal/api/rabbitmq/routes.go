@@ -17,9 +17,14 @@ func Routes() (all []string) {
 	return all
 }
 
-// routes returns RabbitMQ's routes, followed by Spoor's own. The first match wins, so a literal segment goes before a
-// parameter in the same position.
-func (a *API) routes() (all []httpport.Route) {
+// routes returns the management routes, followed by those of history.
+func (a *API) routes() []httpport.Route {
+	return append(a.managementRoutes(), api.Routes(a.engine, a.services)...)
+}
+
+// managementRoutes returns RabbitMQ's routes and Spoor's additions to them. The first match wins, so a literal segment goes
+// before a parameter in the same position.
+func (a *API) managementRoutes() (all []httpport.Route) {
 	const get, put, post, remove = http.MethodGet, http.MethodPut, http.MethodPost, http.MethodDelete
 	const management, monitoring, policymaker, administrator = httpport.Management, httpport.Monitoring, httpport.Policymaker, httpport.Administrator
 	addWith := func(route httpport.Route, h handler, paths ...string) {
@@ -30,6 +35,15 @@ func (a *API) routes() (all []httpport.Route) {
 	}
 	add := func(method string, role httpport.Role, h handler, paths ...string) {
 		addWith(httpport.Route{Method: method, Role: role}, h, paths...)
+	}
+	addForOperator := func(method string, role httpport.Role, h handler, paths ...string) {
+		addWith(httpport.Route{Method: method, Role: role, ForOperator: true}, h, paths...)
+	}
+	addDelete := func(role httpport.Role, h, impact handler, paths ...string) {
+		for _, path := range paths {
+			addForOperator(remove, role, h, path)
+			addForOperator(get, role, impact, "impact/"+path)
+		}
 	}
 	addLocalCheck := func(h handler, paths ...string) {
 		addWith(httpport.Route{Method: get, Role: management, NodeLocal: true}, h, paths...)
@@ -73,6 +87,7 @@ func (a *API) routes() (all []httpport.Route) {
 	add(get, administrator, one(findVHosts), "vhosts/{vhost}")
 	add(put, administrator, withJSON(putVHost), "vhosts/{host}")
 	add(remove, administrator, deleteVHost, "vhosts/{vhost}")
+	addForOperator(get, administrator, impactOfDeletingVHost, "impact/vhosts/{vhost}")
 	add(post, administrator, protectVHost, "vhosts/{vhost}/deletion/protection")
 	add(remove, administrator, protectVHost, "vhosts/{vhost}/deletion/protection")
 
@@ -82,11 +97,13 @@ func (a *API) routes() (all []httpport.Route) {
 	add(get, administrator, one(findUsers), "users/{user}")
 	add(put, administrator, withJSON(putUser), "users/{user}")
 	add(remove, administrator, deleteUser, "users/{user}")
+	addForOperator(get, administrator, impactOfDeletingUser, "impact/users/{user}")
 
 	add(get, administrator, list(findPermissions), "permissions", "users/{user}/permissions", "vhosts/{vhost}/permissions")
 	add(get, administrator, one(findPermissions), "permissions/{vhost}/{user}")
 	add(put, administrator, withJSON(putPermission), "permissions/{host}/{user}")
 	add(remove, administrator, deletePermission, "permissions/{vhost}/{user}")
+	add(get, administrator, impactOfRevoking, "impact/permissions/{vhost}/{user}")
 	add(get, administrator, list(findTopicPermissions), "topic-permissions", "users/{user}/topic-permissions", "vhosts/{vhost}/topic-permissions")
 	add(get, administrator, list(requireTopicPermissions), "topic-permissions/{vhost}/{user}", "topic-permissions/{vhost}/{user}/{exchange}")
 	add(put, administrator, withJSON(putTopicPermission), "topic-permissions/{host}/{user}")
@@ -102,10 +119,12 @@ func (a *API) routes() (all []httpport.Route) {
 		component policies
 		writer    httpport.Role
 	}{{"policies", broker.Policy, policymaker}, {"operator-policies", broker.OperatorPolicy, administrator}} {
-		add(get, management, list(p.component.find), p.path, p.path+"/{vhost}")
-		add(get, policymaker, one(p.component.find), p.path+"/{vhost}/{name}")
-		add(put, p.writer, withJSON(p.component.put), p.path+"/{vhost}/{name}")
-		add(remove, p.writer, p.component.delete, p.path+"/{vhost}/{name}")
+		addForOperator(get, management, list(p.component.find), p.path, p.path+"/{vhost}")
+		addForOperator(get, policymaker, one(p.component.find), p.path+"/{vhost}/{name}")
+		addForOperator(put, p.writer, withJSON(p.component.put), p.path+"/{vhost}/{name}")
+		addDelete(p.writer, p.component.delete, p.component.impact, p.path+"/{vhost}/{name}")
+		addForOperator(get, management, p.component.matches, p.path+"/{vhost}/{name}/matches")
+		addForOperator(post, p.writer, withJSON(p.component.preview), p.path+"/{vhost}/{name}/preview")
 	}
 	add(get, policymaker, list(findParameters), "parameters", "parameters/{component}", "parameters/{component}/{vhost}")
 	add(get, policymaker, one(findParameters), "parameters/{component}/{vhost}/{name}")
@@ -114,34 +133,34 @@ func (a *API) routes() (all []httpport.Route) {
 	add(put, administrator, withJSON(putParameter), "parameters/{component}/{vhost}/{name}", "global-parameters/{name}")
 	add(remove, administrator, deleteParameter, "parameters/{component}/{vhost}/{name}", "global-parameters/{name}")
 
-	add(get, management, list(findExchanges), "exchanges", "exchanges/{vhost}")
-	add(get, management, one(findExchanges), "exchanges/{vhost}/{exchange}")
-	add(put, management, withJSON(putExchange), "exchanges/{vhost}/{exchange}")
-	add(remove, management, deleteExchange, "exchanges/{vhost}/{exchange}")
+	addForOperator(get, management, list(findExchanges), "exchanges", "exchanges/{vhost}")
+	addForOperator(get, management, one(findExchanges), "exchanges/{vhost}/{exchange}")
+	addForOperator(put, management, withJSON(putExchange), "exchanges/{vhost}/{exchange}")
+	addDelete(management, deleteExchange, impactOfDeletingExchange, "exchanges/{vhost}/{exchange}")
 	// The body may have the largest message in base64.
 	maxPublish := int64(a.MaxMessageSize)/3*4 + httpport.DefaultMaxBody
 	addWith(httpport.Route{Method: post, Role: management, MaxBody: maxPublish}, withJSON(publish), "exchanges/{vhost}/{exchange}/publish")
 
-	add(get, management, list(findQueues), "queues", "queues/detailed", "queues/{vhost}")
-	add(get, management, one(findQueues), "queues/{vhost}/{queue}")
-	add(put, management, withJSON(putQueue), "queues/{vhost}/{queue}")
-	add(remove, management, deleteQueue, "queues/{vhost}/{queue}")
-	add(remove, management, purgeQueue, "queues/{vhost}/{queue}/contents")
+	addForOperator(get, management, list(findQueues), "queues", "queues/detailed", "queues/{vhost}")
+	addForOperator(get, management, one(findQueues), "queues/{vhost}/{queue}")
+	addForOperator(put, management, withJSON(putQueue), "queues/{vhost}/{queue}")
+	addDelete(management, deleteQueue, impactOfDeletingQueue, "queues/{vhost}/{queue}")
+	addDelete(management, purgeQueue, impactOfPurge, "queues/{vhost}/{queue}/contents")
 	addWith(httpport.Route{Method: post, Role: management, Expensive: true}, withJSON(getMessages), "queues/{vhost}/{queue}/get")
 
 	const toQueue, toExchange = "bindings/{vhost}/e/{source}/q/{queue}", "bindings/{vhost}/e/{source}/e/{exchange}"
-	add(get, management, list(findBindings), "bindings", "bindings/{vhost}", toQueue, toExchange, "queues/{vhost}/{queue}/bindings",
+	addForOperator(get, management, list(findBindings), "bindings", "bindings/{vhost}", toQueue, toExchange, "queues/{vhost}/{queue}/bindings",
 		"exchanges/{vhost}/{source}/bindings/source", "exchanges/{vhost}/{exchange}/bindings/destination")
-	add(post, management, withJSON(bind), toQueue, toExchange)
-	add(get, management, one(findBindings), toQueue+"/{key}", toExchange+"/{key}")
-	add(remove, management, unbind, toQueue+"/{key}", toExchange+"/{key}")
+	addForOperator(post, management, withJSON(bind), toQueue, toExchange)
+	addForOperator(get, management, one(findBindings), toQueue+"/{key}", toExchange+"/{key}")
+	addDelete(management, unbind, impactOfUnbinding, toQueue+"/{key}", toExchange+"/{key}")
 
-	add(get, management, list(findConnections), "connections", "vhosts/{vhost}/connections", "connections/username/{user}")
-	add(get, management, one(findConnections), "connections/{connection}")
-	add(remove, management, closeConnections, "connections/{connection}", "connections/username/{user}")
+	addForOperator(get, management, list(findConnections), "connections", "vhosts/{vhost}/connections", "connections/username/{user}")
+	addForOperator(get, management, one(findConnections), "connections/{connection}")
+	addDelete(management, closeConnections, impactOfClosing, "connections/{connection}", "connections/username/{user}")
 	add(get, management, list(findChannels), "channels", "vhosts/{vhost}/channels", "connections/{connection}/channels")
 	add(get, management, one(findChannels), "channels/{channel}")
-	add(get, management, list(findConsumers), "consumers", "consumers/{vhost}")
+	addForOperator(get, management, list(findConsumers), "consumers", "consumers/{vhost}")
 
-	return append(all, api.Routes(a.engine, a.services)...)
+	return all
 }

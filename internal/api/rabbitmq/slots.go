@@ -105,7 +105,7 @@ func (req *request) acquireSlots(n int64) error {
 // scan is read for lists that grow with the topology or the connections. It releases the broker's lock between
 // batches.
 func (req *request) scan(f func(*broker.Scan)) error {
-	if err := req.engine.Scan(req.Context(), f); err != nil {
+	if err := req.host.Scan(req.Context(), f); err != nil {
 		return err
 	}
 	return req.slotUse.err

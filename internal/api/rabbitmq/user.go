@@ -3,6 +3,7 @@ package rabbitmq
 import (
 	"cmp"
 	"errors"
+	"slices"
 
 	"github.com/spoormq/spoor/internal/api/definitions"
 	"github.com/spoormq/spoor/internal/api/httpport"
@@ -36,7 +37,12 @@ func (req *request) users(keep func(*broker.UserInfo) bool) (listing[object], er
 			all[i]["password_hash"] = hash
 		}
 	}
-	return listingOf(all), err
+	l := listingOf(all)
+	l.inVHost = func(o object, vhost string) bool {
+		i, _ := slices.BinarySearchFunc(users, broker.UserInfo{Name: l.name(o)}, broker.UserInfo.Compare)
+		return users[i].Grants[vhost] != nil
+	}
+	return l, err
 }
 
 func findUsers(req *request) (listing[object], error) {

@@ -17,6 +17,7 @@ func findVHosts(req *request) (l listing[broker.VHostInfo], err error) {
 	depths := map[string]*depth{}
 	var traffic map[string]*broker.Traffic
 	l.name = func(v broker.VHostInfo) string { return v.Name }
+	l.inVHost = func(v broker.VHostInfo, name string) bool { return v.Name == name }
 	l.show = func(v broker.VHostInfo) object {
 		m, now := v.Metadata, cmp.Or(traffic[v.Name], new(broker.Traffic))
 		metadata := object{
@@ -87,11 +88,14 @@ func (req *request) addVHost(b *broker.Broker, name string) error {
 }
 
 func deleteVHost(req *request) (any, error) {
-	err := req.do(func(b *broker.Broker) error { return b.DeleteVHost(req.Params["vhost"], req.actor()) })
+	return nil, protectedAsPrecondition(req.do(func(b *broker.Broker) error { return b.DeleteVHost(req.Params["vhost"], req.actor()) }))
+}
+
+func protectedAsPrecondition(err error) error {
 	if errors.Is(err, broker.ErrProtected) {
-		return nil, httpport.Errorf(http.StatusPreconditionFailed, "precondition_failed", "%v", err)
+		return httpport.Errorf(http.StatusPreconditionFailed, "precondition_failed", "%v", err)
 	}
-	return nil, err
+	return err
 }
 
 // protectVHost turns a virtual host's deletion protection on for a POST, and off for a DELETE.

@@ -8,6 +8,7 @@ package event
 import (
 	"github.com/spoormq/spoor/internal/broker/command"
 	"github.com/spoormq/spoor/internal/broker/status"
+	"github.com/spoormq/spoor/internal/record"
 )
 
 // An Outbox takes one connection's events, in order, without blocking. The broker
@@ -84,7 +85,14 @@ type QueueDeclared struct {
 // Removed says how many ready messages a purge or a deletion has removed.
 type Removed struct{ Messages uint32 }
 
+// Purged describes a purge to a front end that keeps no connection open.
+type Purged struct {
+	Record                          record.Number
+	Ready, Waiting, Parked, Unacked uint64
+}
+
 func (Connected) isBody()         {}
+func (Purged) isBody()            {}
 func (Done) isBody()              {}
 func (Failed) isBody()            {}
 func (Aborted) isBody()           {}

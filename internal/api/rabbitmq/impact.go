@@ -1,0 +1,82 @@
+package rabbitmq
+
+import (
+	"cmp"
+
+	"github.com/spoormq/spoor/internal/api/httpport"
+	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/command"
+)
+
+// A GET of impact/PATH says how much a DELETE of PATH would destroy. It is not a parameter of the DELETE, because a broker
+// that does not know the parameter would ignore it, and delete.
+
+func (req *request) impact(count func(*broker.Scan) (broker.Impact, error)) (any, error) {
+	var impact broker.Impact
+	var refusal error
+	err := req.scan(func(s *broker.Scan) { impact, refusal = count(s) })
+	return impact, cmp.Or(err, refusal)
+}
+
+func (req *request) impactOf(op command.Op) (any, error) {
+	user := req.User.Name
+	if req.IsOperator {
+		user = ""
+	}
+	return req.impact(func(s *broker.Scan) (broker.Impact, error) { return s.ImpactOf(user, req.Params["vhost"], op) })
+}
+
+func impactOfPurge(req *request) (any, error) {
+	return req.impactOf(&command.PurgeQueue{Queue: req.Params["queue"]})
+}
+
+func impactOfDeletingQueue(req *request) (any, error) {
+	return req.impactOf(&command.DeleteQueue{Queue: req.Params["queue"]})
+}
+
+func impactOfDeletingExchange(req *request) (any, error) {
+	return req.impactOf(&command.DeleteExchange{Exchange: req.Params["exchange"]})
+}
+
+func impactOfUnbinding(req *request) (any, error) {
+	op, err := req.unbinding()
+	if err != nil {
+		return nil, err
+	}
+	return req.impactOf(op)
+}
+
+func impactOfClosing(req *request) (any, error) {
+	all, err := req.connectionsToClose()
+	if err != nil {
+		return nil, err
+	}
+	return req.impact(func(s *broker.Scan) (broker.Impact, error) { return s.ImpactOfClosing(all), nil })
+}
+
+func impactOfDeletingUser(req *request) (any, error) {
+	if err := req.requireUser(); err != nil {
+		return nil, err
+	}
+	return impactOfClosing(req)
+}
+
+func impactOfRevoking(req *request) (any, error) {
+	if _, err := one(findPermissions)(req); err != nil {
+		return nil, err
+	}
+	return impactOfClosing(req)
+}
+
+func impactOfDeletingVHost(req *request) (any, error) {
+	impact, err := req.impact(func(s *broker.Scan) (broker.Impact, error) { return s.ImpactOfDeletingVHost(req.Params["vhost"]) })
+	return impact, protectedAsPrecondition(err)
+}
+
+// impact lists what the policy would no longer apply to.
+func (p policies) impact(req *request) (any, error) {
+	if existing, err := req.parameter(p.key(req)); existing == nil {
+		return nil, cmp.Or(err, httpport.ErrNotFound)
+	}
+	return p.showMatches(req, nil)
+}
