@@ -92,6 +92,7 @@ func (b *Broker) resumeAll(waiting *[]*consumer) {
 
 // releasePrefetch frees the prefetch slots of deliveries that are no longer unacked.
 func (b *Broker) releasePrefetch(ch *channel, entries []entry) {
+	ch.connection.holding.release(entries)
 	b.resumeAll(&ch.awaitingPrefetch)
 	for i := range entries {
 		e := &entries[i]
