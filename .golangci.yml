@@ -113,6 +113,7 @@ linters:
             - github.com/spoormq/spoor/index
             - github.com/spoormq/spoor/internal/broker/message
             - github.com/spoormq/spoor/internal/broker/routing
+            - github.com/spoormq/spoor/internal/codec
             - github.com/spoormq/spoor/internal/record
             - github.com/spoormq/spoor/internal/text
             - github.com/spoormq/spoor/recovery$

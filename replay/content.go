@@ -45,10 +45,17 @@ type Content struct {
 
 	Size uint32 `json:"size"`
 	Body []byte `json:"body_base64,omitempty"`
-	// Unpacked is set if Body is compressed, or in a character set other than UTF-8. If it
-	// cannot be unpacked, Unread has the reason, such as [UnreadCorrupt].
+	// Unpacked is set if Body is compressed, or in a character set other than UTF-8.
 	Unpacked []byte `json:"unpacked_base64,omitzero"`
-	Unread   string `json:"unread,omitempty"`
+	// Format is "msgpack", "cbor" or "protobuf" for a body in that format, and Decoded is then its JSON text, as expressions see it.
+	Format  string `json:"format,omitempty"`
+	Decoded string `json:"decoded_json,omitempty"`
+	// MessageType is a Protobuf body's type. UnknownFields means that it has fields that its schema lacks, which Decoded leaves out.
+	MessageType   string `json:"message_type,omitempty"`
+	UnknownFields bool   `json:"unknown_fields,omitempty"`
+	// Unread is why Body cannot be unpacked or decoded, such as [UnreadCorrupt]. UnreadDetail has the decoder's error.
+	Unread       string `json:"unread,omitempty"`
+	UnreadDetail string `json:"unread_detail,omitempty"`
 	// Gone is "erased" or "not_kept" if the payload is gone, and only the record's fields are left.
 	Gone string `json:"gone,omitempty"`
 }
@@ -60,8 +67,9 @@ func (h *History) Contents(ctx context.Context, s Selector, visit func(Content) 
 	if err != nil {
 		return err
 	}
+	schemas := h.newSchemaCache(ctx)
 	for _, n := range t.messages() {
-		if err := t.visitContent(ctx, n, visit); err != nil {
+		if err := t.visitContent(ctx, n, schemas, visit); err != nil {
 			return err
 		}
 	}
@@ -71,26 +79,26 @@ func (h *History) Contents(ctx context.Context, s Selector, visit func(Content) 
 // largeContent is the size from which only one query at a time may keep a message in memory while its client reads.
 const largeContent = 1 << 20
 
-func (ns *nameResolver) visitContent(ctx context.Context, n record.Number, visit func(Content) error) error {
-	c, err := ns.content(n)
+func (ns *nameResolver) visitContent(ctx context.Context, n record.Number, schemas *schemaCache, visit func(Content) error) error {
+	c, err := ns.content(n, schemas)
 	if err != nil {
 		return err
 	}
-	if len(c.Body)+len(c.Unpacked) >= largeContent {
+	if len(c.Body)+len(c.Unpacked)+len(c.Decoded) >= largeContent {
 		// The message is read again afterwards, so that a waiting query keeps no large body in memory.
 		release, err := throttle.Exclusive(ctx)
 		if err != nil {
 			return err
 		}
 		defer release()
-		if c, err = ns.content(n); err != nil {
+		if c, err = ns.content(n, schemas); err != nil {
 			return err
 		}
 	}
 	return visit(*c)
 }
 
-func (ns *nameResolver) content(n record.Number) (*Content, error) {
+func (ns *nameResolver) content(n record.Number, schemas *schemaCache) (*Content, error) {
 	decoded, at, err := lookup.Read(ns.log, new(record.Decoder), n)
 	if err != nil {
 		return nil, err
@@ -118,16 +126,23 @@ func (ns *nameResolver) content(n record.Number) (*Content, error) {
 	c.ContentType, c.ContentEncoding, c.ReplyTo, c.Timestamp = p.ContentType, p.ContentEncoding, p.ReplyTo, int64(p.Timestamp)
 	// The log's cache shares the payload's bytes.
 	c.Type, c.UserID, c.AppID, c.Body = p.Type, p.UserID, p.AppID, append([]byte(nil), content.Body...)
-	text, reason := unpack(c.Body, &p)
-	if c.Unread = reason; !bytes.Equal(text, c.Body) {
-		c.Unpacked = append([]byte{}, text...)
-	}
+	c.setBody(schemas.read(c.VHost, &content, &p))
 	if len(p.Headers) > 0 {
 		if c.Headers, err = json.Marshal(p.Headers.ToJSON(field.ShortestNumbers)); err != nil {
 			return nil, fmt.Errorf("the headers of message %d: %w", n, err)
 		}
 	}
 	return c, ns.err
+}
+
+func (c *Content) setBody(b readBody) {
+	if !bytes.Equal(b.unpacked, c.Body) {
+		c.Unpacked = append([]byte{}, b.unpacked...)
+	}
+	c.Format, c.Decoded, c.MessageType, c.UnknownFields, c.Unread = string(b.format), string(b.JSON), b.Type, b.Partial, b.failure()
+	if b.decodeErr != nil {
+		c.UnreadDetail = b.decodeErr.Error()
+	}
 }
 
 // readPayload must be given the number of a Publish, so that it never reads a password hash.

@@ -22,6 +22,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/spoormq/spoor/internal/codec"
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
@@ -109,6 +110,9 @@ func unpack(body []byte, p *field.Properties) (text []byte, reason string) {
 	}
 	// Valid UTF-8 is hardly ever meant as another character set, unless it has the zero bytes of UTF-16.
 	if k.charset != nil && k.charset != unicode.UTF8 && (!utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0) {
+		if format, _ := codec.FormatOf(p.ContentType); format != "" {
+			return text, ""
+		}
 		if text, _, err = transform.Bytes(unicode.BOMOverride(k.charset.NewDecoder()), text); err != nil {
 			return body, UnreadCorrupt
 		}

@@ -10,7 +10,8 @@ import (
 
 // The reasons why a message is [Unread].
 const (
-	// UnreadTooLarge means that its body unpacks to over 16 MiB, or is compressed more than four times.
+	// UnreadTooLarge means that its body unpacks to over 16 MiB, is compressed more than four times, or is
+	// beyond the limits for decoding.
 	UnreadTooLarge = "too_large"
 	// UnreadCorrupt means that its body is not what its content-encoding says, or is cut short.
 	UnreadCorrupt = "corrupt"
@@ -20,6 +21,12 @@ const (
 	UnreadUnknownEncoding = "unknown_encoding"
 	// UnreadNotJSON means that the expression asked for body, and the body is not JSON.
 	UnreadNotJSON = "not_json"
+	// UnreadMalformed means that its body is not the MessagePack, CBOR or Protobuf type that it should be.
+	UnreadMalformed = "malformed"
+	// UnreadNoSchema means that its body is Protobuf, and no schema gives its type.
+	UnreadNoSchema = "no_schema"
+	// UnreadUnknownFields means that its body has Protobuf fields that its schema lacks, which the expression may have asked for.
+	UnreadUnknownFields = "unknown_fields"
 	// UnreadExpressionFailed means that the expression ended in an error, as when it compares a missing field.
 	UnreadExpressionFailed = "expression_failed"
 )
@@ -58,6 +65,9 @@ func ExplainUnread(reason string) string {
 		UnreadDamaged:          "damaged on the disk",
 		UnreadUnknownEncoding:  "in an unknown encoding",
 		UnreadNotJSON:          "not JSON",
+		UnreadMalformed:        "not valid MessagePack, CBOR or Protobuf",
+		UnreadNoSchema:         "Protobuf with no schema",
+		UnreadUnknownFields:    "Protobuf with fields that the schema lacks",
 		UnreadExpressionFailed: "on which the expression failed",
 	}[reason], reason)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spoormq/spoor/internal/api"
+	"github.com/spoormq/spoor/internal/codec"
 	"github.com/spoormq/spoor/replay"
 )
 
@@ -27,27 +28,39 @@ const (
 	maxBinaryShown = 512
 )
 
+// A bodyForm is the flag that asks for only the body.
+type bodyForm string
+
+const (
+	exactBody    bodyForm = "--body"
+	unpackedBody bodyForm = "--unpacked"
+	decodedBody  bodyForm = "--decoded"
+)
+
 func showCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "show (ID | --message-id X | --correlation-id X)",
 		Short: "Show a message's properties and body, without touching its queue",
 		Long: `Show a message as it was published, whether it is Ready, Unacked or no longer in any
 queue. This does not affect queues: nothing is delivered or marked redelivered.
-A compressed body is shown unpacked.`,
+A compressed body is shown unpacked, and one in MessagePack, CBOR or Protobuf as JSON.
+Protobuf needs its schema: see spoor schema add.`,
 		Example: `  spoor show --message-id order-7
   spoor show 17 --body > order.json`,
 	}
 	selector := selectorFlags(cmd)
 	bodyOnly := cmd.Flags().Bool("body", false, "write only the body: its exact bytes, or escaped text on a terminal")
 	unpacked := cmd.Flags().Bool("unpacked", false, "like --body, but unpack a compressed body")
+	decoded := cmd.Flags().Bool("decoded", false, "like --unpacked, but write MessagePack, CBOR or Protobuf as JSON")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if (*bodyOnly || *unpacked) && g.json {
-			return usagef("%s and --json cannot be used together; choose one", ifElse(*bodyOnly, "--body", "--unpacked"))
+		form := ifElse(*decoded, decodedBody, ifElse(*unpacked, unpackedBody, ifElse(*bodyOnly, exactBody, "")))
+		if form != "" && g.json {
+			return usagef("%s and --json cannot be used together; choose one", form)
 		}
 		terminal := isTerminal(cmd.OutOrStdout())
 		return ignoreClosedPipe(g.withSource(cmd, func(ctx context.Context, source api.Source, out *bufio.Writer) error {
-			if *bodyOnly || *unpacked {
-				return writeBody(ctx, out, source, *selector, *unpacked, terminal)
+			if form != "" {
+				return writeBody(ctx, out, source, *selector, form, terminal)
 			}
 			lines, gap := newJSONLines(out), ""
 			return source.Contents(ctx, *selector, func(c replay.Content) error {
@@ -63,7 +76,7 @@ A compressed body is shown unpacked.`,
 	return cmd
 }
 
-// contentJSON gives the body as a string if it is UTF-8, as consume --json does.
+// contentJSON gives the body as a string if it is UTF-8, as consume --json does, and a decoded body as a JSON value.
 func contentJSON(c replay.Content) any {
 	var text, unpacked *string
 	if c.Gone == "" && utf8.Valid(c.Body) {
@@ -72,14 +85,17 @@ func contentJSON(c replay.Content) any {
 	if c.Unpacked != nil && utf8.Valid(c.Unpacked) {
 		unpacked, c.Unpacked = new(string(c.Unpacked)), nil
 	}
+	decoded := json.RawMessage(c.Decoded)
+	c.Decoded = ""
 	return struct {
 		replay.Content
-		Text         *string `json:"body,omitempty"`
-		UnpackedText *string `json:"unpacked,omitempty"`
-	}{c, text, unpacked}
+		Text         *string         `json:"body,omitempty"`
+		UnpackedText *string         `json:"unpacked,omitempty"`
+		Value        json.RawMessage `json:"decoded,omitempty"`
+	}{c, text, unpacked, decoded}
 }
 
-func writeBody(ctx context.Context, out io.Writer, source api.Source, s replay.Selector, unpacked, terminal bool) error {
+func writeBody(ctx context.Context, out io.Writer, source api.Source, s replay.Selector, form bodyForm, terminal bool) error {
 	var only replay.Content
 	err := source.Contents(ctx, s, func(c replay.Content) error {
 		if only.Message != 0 {
@@ -88,12 +104,16 @@ func writeBody(ctx context.Context, out io.Writer, source api.Source, s replay.S
 		only = c
 		return nil
 	})
-	if (unpacked || terminal) && only.Unpacked != nil {
+	if form == decodedBody && only.Decoded != "" {
+		only.Body = []byte(only.Decoded)
+	} else if (form != exactBody || terminal) && only.Unpacked != nil {
 		only.Body = only.Unpacked
 	}
 	switch {
 	case err != nil:
-	case unpacked && only.Unread != "":
+	case form == decodedBody && only.UnreadDetail != "":
+		err = fmt.Errorf("the %s body of message %d cannot be decoded: %s", codec.Format(only.Format).Title(), only.Message, only.UnreadDetail)
+	case form != exactBody && only.Unread != "" && only.UnreadDetail == "":
 		err = fmt.Errorf("the body of message %d is %s; --body writes it as it is", only.Message, replay.ExplainUnread(only.Unread))
 	case only.Gone != "":
 		err = fmt.Errorf("the body of message %d %s; spoor trace %[1]d still shows its history", only.Message, removalText(&only))
@@ -132,16 +152,21 @@ func printContent(out io.Writer, c *replay.Content) error {
 	}
 	table.add("Body", plural(uint64(c.Size), "byte"))
 	table.add("Unpacked", ifElse(c.Unpacked == nil, "", plural(uint64(len(c.Unpacked)), "byte")))
-	table.add("Not unpacked", ifElse(c.Unread == "", "", "it is "+replay.ExplainUnread(c.Unread)))
+	table.add("Not unpacked", ifElse(c.Unread == "" || c.UnreadDetail != "", "", "it is "+replay.ExplainUnread(c.Unread)))
+	table.add("Format", strings.TrimSpace(codec.Format(c.Format).Title()+" "+c.MessageType))
+	table.add("Not decoded", c.UnreadDetail)
+	table.add("Left out", ifElse(c.UnknownFields, "fields that the schema lacks; add a newer one with spoor schema add", ""))
 	printTable(out, table)
 	_, err := fmt.Fprint(out, formatBody(c))
 	return err
 }
 
 func formatBody(c *replay.Content) (text string) {
-	body, limit, flag := c.Body, maxTextShown, "--body"
-	if c.Unpacked != nil {
-		body, flag = c.Unpacked, "--unpacked"
+	body, limit, flag := c.Body, maxTextShown, exactBody
+	if c.Decoded != "" {
+		body, flag = []byte(c.Decoded), decodedBody
+	} else if c.Unpacked != nil {
+		body, flag = c.Unpacked, unpackedBody
 	}
 	var indented bytes.Buffer
 	switch {

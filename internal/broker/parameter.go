@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -25,6 +26,8 @@ const (
 	VHostMetadata = "vhost-metadata"
 	// TopicPermissions has a virtual host and is named for its user. Its value is a TopicPatterns by exchange.
 	TopicPermissions = "topic-permissions"
+	// ProtobufSchema has a virtual host and a name. Its value is a codec.Schema, which only history queries read.
+	ProtobufSchema = record.ProtobufSchema
 	// Global has no virtual host, and any name and value. It is stored and has no effect.
 	Global = "global"
 )
@@ -32,6 +35,7 @@ const (
 const (
 	maxParameters    = 100_000
 	maxParameterSize = 64 << 10
+	maxSchemaSize    = 1 << 20
 )
 
 // ParameterKey says which parameter is meant.
@@ -84,8 +88,13 @@ type component struct {
 	inVHost, ofUser bool
 	// onlyName, if set, is the name that it must have.
 	onlyName string
-	parse    func(*record.Parameter) (any, error)
+	// maxSize, if set, replaces maxParameterSize.
+	maxSize int
+	parse   func(*record.Parameter) (any, error)
 }
+
+// parseNothing is for a value that the broker only stores.
+func parseNothing(*record.Parameter) (any, error) { return nil, nil }
 
 var components = map[string]component{
 	Policy:           {inVHost: true, parse: parsePolicy},
@@ -94,7 +103,8 @@ var components = map[string]component{
 	UserLimits:       {ofUser: true, parse: parseLimits},
 	VHostMetadata:    {inVHost: true, onlyName: "metadata", parse: parseMetadata},
 	TopicPermissions: {inVHost: true, ofUser: true, parse: parseTopicPermissions},
-	Global:           {parse: func(*record.Parameter) (any, error) { return nil, nil }},
+	ProtobufSchema:   {inVHost: true, maxSize: maxSchemaSize, parse: parseNothing},
+	Global:           {parse: parseNothing},
 }
 
 // CheckParameter validates a parameter, without regard to the broker's state.
@@ -105,15 +115,15 @@ func CheckParameter(r *record.Parameter) error {
 
 func parseParameter(r *record.Parameter) (parsed any, err error) {
 	c, known := components[r.Component]
-	switch {
+	switch maxSize := cmp.Or(c.maxSize, maxParameterSize); {
 	case !known:
 		err = fmt.Errorf("the component must be one of %s", strings.Join(slices.Sorted(maps.Keys(components)), ", "))
 	case c.inVHost != (r.VHost != ""):
 		err = errors.New("it must have a vhost if its component has one, and not otherwise")
 	case c.onlyName != "" && r.Name != c.onlyName:
 		err = fmt.Errorf("its name must be %q", c.onlyName)
-	case len(r.Value) > maxParameterSize:
-		err = fmt.Errorf("its value is longer than %d bytes", maxParameterSize)
+	case len(r.Value) > maxSize:
+		err = fmt.Errorf("its value is longer than %d bytes", maxSize)
 	case !json.Valid([]byte(r.Value)):
 		err = errors.New("its value is not JSON")
 	case (r.Component == Policy || r.Component == OperatorPolicy) && patternTerms(r) > maxPolicyTerms:
@@ -173,6 +183,9 @@ func (b *Broker) SetParameter(r record.Parameter) error {
 func (b *Broker) admitParameter(key ParameterKey, parsed any) error {
 	if !b.awaitsUpgrade() {
 		return nil
+	}
+	if key.Component == ProtobufSchema {
+		return fmt.Errorf("%s %w: a schema cannot be added %s", key, ErrInvalid, untilUpgraded)
 	}
 	if err := checkFormat1(parsed); err != nil {
 		return fmt.Errorf("%s %w: %w", key, ErrInvalid, err)
