@@ -27,6 +27,7 @@ func violate(invariant int, format string, args ...any) {
 type checker struct {
 	model
 	clockChecker
+	operators
 
 	clients   map[string]*connection
 	publishes []*publish
@@ -45,7 +46,10 @@ type checker struct {
 }
 
 func newChecker(totals map[string]int) *checker {
-	return &checker{model: newModel(totals), clockChecker: clockChecker{moments: map[stamp]moment{}}, clients: map[string]*connection{}, digests: map[record.Number]string{}}
+	return &checker{
+		model: newModel(totals), clockChecker: clockChecker{moments: map[stamp]moment{}}, clients: map[string]*connection{}, digests: map[record.Number]string{},
+		operators: operators{actions: map[string]*action{}},
+	}
 }
 
 func (j *checker) published(correlationID string) *publish {
@@ -100,6 +104,7 @@ func (j *checker) checkClients() {
 			violate(2, "the log does not know of the delivery of %v", d)
 		}
 	}
+	j.checkActions()
 	if j.misrecovered != "" {
 		violate(2, "%s", j.misrecovered)
 	}
@@ -151,8 +156,12 @@ func (j *checker) checkState(state *index.State) {
 		}
 	}
 	for _, q := range state.Queues() {
+		if want := j.queues[q.Number]; q.Paused != want.paused {
+			violate(2, "%s is paused by record %d, and should be by %d", want.name, q.Paused, want.paused)
+		}
 		for s, entries := range map[status]func(func(index.Entry) bool){
 			ready: q.Ready(0), unacked: state.UnackedFrom(q), waiting: q.Waiting(), pendingDeadLetter: q.PendingDeadLetters(&index.Entry{}), damagedEntry: q.Damaged(0),
+			parkedEntry: q.Parked(0),
 		} {
 			// A stream's unacked entries also stay in the stream, where the model has them.
 			if s == unacked && j.queues[q.Number].stream {

@@ -92,6 +92,10 @@ type publish struct {
 	// These repeat what the properties say. Times are in milliseconds, with 0 for none.
 	ttl, delay int64
 	duplicate  string
+	// imported means that it is published with another broker's x-death header.
+	imported bool
+	// editOf is the message that it is an edited copy of, if it is one.
+	editOf *publish
 
 	channel     *channel
 	transaction *transaction
@@ -269,6 +273,12 @@ func (ch *channel) rollBack() {
 	ch.addRequest(&wire.TxRollback{})
 }
 
+func (ch *channel) recoverAll() {
+	ch.unacked = nil
+	ch.recovering++
+	ch.addRequest(&wire.BasicRecover{Requeue: true})
+}
+
 func (ch *channel) consume(queue string, autoAck bool, arguments field.Table) {
 	tag := fmt.Sprint(queue, "-", len(ch.autoAck))
 	ch.autoAck[tag], ch.consumers = autoAck, append(ch.consumers, tag)
@@ -404,7 +414,7 @@ func (ch *channel) readContent(e *event.Event) *publish {
 
 	// The broker adds headers that begin with x-, and sends a dead letter on with no expiration.
 	want := p.properties
-	_, died := got.Headers.Get("x-death")
+	_, died := got.Headers.Get("x-last-death-queue")
 	if died {
 		want.Present, want.Expiration = want.Present&^field.HasExpiration, ""
 	}

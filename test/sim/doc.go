@@ -1,7 +1,7 @@
 // Package sim is Spoor's deterministic simulation. It has only tests.
 //
 // The real engine, broker, log, index, recovery and retention run on a simulated
-// clock and disk, under random clients, crashes and disk faults. A checker that
+// clock and disk, under random clients, operators, crashes and disk faults. A checker that
 // shares no code with them checks seven invariants:
 //
 //  1. A confirmed or committed persistent message in a durable queue stays until
@@ -11,7 +11,8 @@
 //  3. An entry that a client has received never comes from that queue again with
 //     redelivered=false, streams apart. Order is kept within a priority, except
 //     for messages that wait to retry.
-//  4. A crash never splits a transaction, a fan-out or a dead-lettering.
+//  4. A crash never splits a transaction, a fan-out, a dead-lettering, a replay's move
+//     of a message or an operator's action. A paused queue delivers nothing.
 //  5. An ack is never undone once a later reply has come on its channel or, in a
 //     transaction, once commit-ok has.
 //  6. Damage is reported, and never served. Only reported damage excuses a violation

@@ -258,7 +258,7 @@ func (l *model) readDamage(r record.Record) {
 			e := l.entryToPark(&r.Items[i])
 			l.require(l.mayBeDamaged(e), 6, "it parks %v, which no flip has touched", e.message)
 			l.require(e.status != damagedEntry, 6, "it parks %v twice", e.message)
-			if e.was, e.status = e.status, damagedEntry; e.was == unacked {
+			if e.was, e.status = e.status, damagedEntry; e.was == unacked || e.was == parkedEntry {
 				e.was = ready
 			}
 			l.totals[parkedEntries]++
@@ -269,7 +269,7 @@ func (l *model) readDamage(r record.Record) {
 			l.totals[unparkedEntries]++
 		}
 	case *record.Discard:
-		for i := range r.Items {
+		for i := 0; r.Reason != record.Requested && i < len(r.Items); i++ {
 			it := &r.Items[i]
 			e := l.entryToPark(it)
 			l.require(l.mayBeDamaged(e), 6, "it gives up %v, which no flip has touched", e.message)

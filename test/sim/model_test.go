@@ -22,6 +22,7 @@ type model struct {
 	named       map[string]*queue
 	exchanges   map[record.Number]*exchange
 	bindings    map[record.Number]*record.Bind
+	pauses      map[record.Number]*queue
 	jobs        map[record.Number]*job
 	messages    map[record.Number]*publish
 	// erasures has each erasure's records, and erased the records of the erasures that have ended since the last audit.
@@ -39,6 +40,8 @@ type queue struct {
 	*kind
 	number  record.Number
 	deleted bool
+	// paused is the record that has paused it, or 0.
+	paused record.Number
 	// entries are in the order of delivery.
 	entries []*entry
 	// ids has each message id that it has ever taken.
@@ -53,16 +56,18 @@ const (
 	ready             status = "ready"
 	unacked           status = "unacked"
 	waiting           status = "waiting"
+	parkedEntry       status = "parked"
 	pendingDeadLetter status = "pending dead letter"
 )
 
 type entry struct {
-	message  *publish
-	number   record.Number
-	place    record.Position
-	level    uint8
-	deadline record.Time
-	status   status
+	message *publish
+	number  record.Number
+	place   record.Position
+	level   uint8
+	// due is when its latest wait to retry ends.
+	deadline, due record.Time
+	status        status
 	// overlay is its latest dead letter record, and was is its state before it was parked as damaged.
 	overlay record.Number
 	was     status
@@ -82,7 +87,7 @@ type exchange struct {
 }
 
 type job struct {
-	target  record.ReplayTarget
+	*record.ReplayStart
 	pending []record.Number
 }
 
@@ -93,6 +98,7 @@ func newModel(totals map[string]int) model {
 		bindings: map[record.Number]*record.Bind{}, jobs: map[record.Number]*job{}, messages: map[record.Number]*publish{},
 		flips:      flips{flipped: map[record.Number][]byte{}},
 		unfinished: unfinished{closing: map[record.Number]bool{}, deleting: map[record.Number]bool{}},
+		pauses:     map[record.Number]*queue{},
 		erasures:   map[record.Number][]record.Number{},
 	}
 }
@@ -112,6 +118,7 @@ func (j *checker) read(stored wal.Record) error {
 	j.readDamage(r)
 	j.readTopology(r)
 	j.readMovement(r)
+	j.readAction(r)
 	j.readRetention(r)
 	j.readTime(r)
 	switch r := r.(type) {
@@ -140,7 +147,7 @@ func (j *checker) read(stored wal.Record) error {
 		j.checkRoute(p, &r.Route, j.expected(x.name, ""))
 		j.enter(r.Message, &r.Route, p.ttl)
 	case *record.ReplayStart:
-		j.jobs[j.record] = &job{target: r.Target}
+		j.jobs[j.record] = &job{ReplayStart: r}
 	case *record.ReplaySelect:
 		for _, it := range r.Items {
 			j.jobs[r.Job].pending = append(j.jobs[r.Job].pending, it.Message)
@@ -183,6 +190,7 @@ func (j *checker) readTopology(r record.Record) {
 			record.Requested: asked(r.By, "delete "+q.name), record.NotDurable: q.transient, record.OwnerGone: q.exclusive,
 			record.AutoDeleted: q.autoDelete, record.Unused: q.expires > 0,
 		}[r.Reason], 1, "%s has no cause to be deleted as %v", q.name, r.Reason)
+		j.require(q.paused == 0, 4, "%s is deleted, and its pause stays", q.name)
 		q.deleted = true
 		delete(j.named, q.name)
 		j.clear(q, "queue_deleted", func(*entry) bool { return true })
@@ -204,7 +212,7 @@ func (j *checker) readTopology(r record.Record) {
 func (l *model) clear(q *queue, why string, goes func(*entry) bool) {
 	before := len(q.entries)
 	q.entries = slices.DeleteFunc(q.entries, func(e *entry) bool {
-		return (e.status == ready || e.status == waiting || e.status == damagedEntry) && goes(e)
+		return (e.status == ready || e.status == waiting || e.status == parkedEntry || e.status == damagedEntry) && goes(e)
 	})
 	l.totals["left by "+why] += before - len(q.entries)
 }
@@ -214,12 +222,21 @@ func (j *checker) publish(r *record.Publish) {
 	j.messages[j.record] = p
 	expected := j.expected(p.method.Exchange, p.method.RoutingKey)
 	if r.Job != 0 {
-		job := j.jobs[r.Job]
-		j.require(len(job.pending) > 0 && job.pending[0] == r.CopyOf && j.messages[r.CopyOf] == p, 4, "a replay copies %v twice, or out of turn", p)
-		j.require((job.target == record.BackToSource) == (j.moving == p), 4, "a replay moves %v, and it stays where it was", p)
+		job, original := j.jobs[r.Job], p
+		if job.Edited() {
+			original = p.editOf
+		}
+		j.require(len(job.pending) > 0 && job.pending[0] == r.CopyOf && j.messages[r.CopyOf] == original, 4, "a replay copies %v twice, or out of turn", p)
+		moves := job.Target == record.BackToSource || job.From != ""
+		j.require(moves == (j.moving == original), 4, "a replay moves %v, and it stays where it was", p)
+		if moves && job.Edited() {
+			j.totals[editedMoves]++
+		} else if moves && p.imported {
+			j.totals[importedMoves]++
+		}
 		job.pending, j.moving = job.pending[1:], nil
 		j.totals["replayed copies"]++
-		if job.target != record.ToOriginalExchange {
+		if job.Target != record.ToOriginalExchange {
 			expected = j.expected("", replayTarget)
 		}
 	} else {

@@ -35,7 +35,7 @@ func (l *model) readMovement(r record.Record) {
 			q, e := l.find(it, unacked)
 			// A message that has had 20 retries is in a loop, and is slowed.
 			l.require(it.Due == 0 || q.retries || it.Attempts >= 20, 3, "%s makes %v wait", q.name, e.message)
-			if e.status = ready; it.Due != 0 {
+			if e.status, e.due = ready, it.Due; it.Due != 0 {
 				e.status = waiting
 			}
 			l.totals["requeued by "+r.Reason.String()]++
@@ -46,15 +46,34 @@ func (l *model) readMovement(r record.Record) {
 			e.status = ready
 			l.totals["retries"]++
 		})
+	case *record.Park:
+		if r.Reason != record.Damaged {
+			each(r.Items, l.park)
+		}
+	case *record.Unpark:
+		if !r.Repaired {
+			each(r.Items, func(it *record.Item) {
+				_, e := l.find(it, parkedEntry)
+				e.status, e.deliveries = ready, 1
+			})
+		}
 	case *record.Remove:
 		each(r.Items, func(it *record.Item) { l.remove(it, r.Reason) })
 	}
 }
 
-func (l *model) find(it *record.Item, s status) (*queue, *entry) {
+func (l *model) park(it *record.Item) {
+	q, e := l.find(it, unacked)
+	l.require(q.parks && e.deliveries > defaultDeliveries, 1, "%s parks %v after %d deliveries", q.name, e.message, e.deliveries)
+	e.status = parkedEntry
+	l.totals[poisonParked]++
+}
+
+// find returns the entry that an item names, which must be in one of the given states.
+func (l *model) find(it *record.Item, s ...status) (*queue, *entry) {
 	q := l.queues[it.Queue]
 	i := slices.IndexFunc(q.entries, func(e *entry) bool { return e.place == it.Position && e.number == it.Message })
-	if i < 0 || q.entries[i].status != s {
+	if i < 0 || !slices.Contains(s, q.entries[i].status) {
 		violate(5, "record %d: %v is not %s in %s", l.record, l.messages[it.Message], s, q.name)
 	}
 	return q, q.entries[i]
@@ -67,6 +86,7 @@ func (l *model) delivery(it *record.Item) *delivery {
 
 func (l *model) deliver(it *record.Item) {
 	q, e := l.find(it, ready)
+	l.require(q.paused == 0, 4, "%s delivers %v while it is paused", q.name, e.message)
 	d := l.delivery(it)
 	if d != nil {
 		l.require(d.message == e.message && d.autoAck == it.AutoAck, 2, "it delivers %v, but the client got %v", e.message, d)
@@ -101,15 +121,20 @@ func (l *model) checkOutcome(it *record.Item, v outcome) {
 
 // remove requires the reason that a record gives to be true.
 func (l *model) remove(it *record.Item, reason record.Reason) {
-	from := ready
-	if it.Channel != 0 {
-		from = unacked
+	from := []status{ready}
+	switch {
+	case it.Channel != 0:
+		from = []status{unacked}
+	case reason == record.Expired:
+		from = append(from, parkedEntry)
+	case reason == record.Replayed:
+		from = append(from, parkedEntry, waiting)
 	}
-	q, e := l.find(it, from)
+	q, e := l.find(it, from...)
 	var justified bool
 	switch reason {
 	case record.Rejected:
-		justified = from == unacked && l.delivery(it) != nil && l.delivery(it).outcome == discarded
+		justified = e.status == unacked && l.delivery(it) != nil && l.delivery(it).outcome == discarded
 	case record.Expired:
 		justified = e.deadline != 0 && e.deadline <= l.time
 	case record.MaxLength:
@@ -120,10 +145,11 @@ func (l *model) remove(it *record.Item, reason record.Reason) {
 		justified = q.deleted
 	case record.Replayed:
 		justified, l.moving = l.moving == nil, e.message
+		l.totals["moved while "+string(e.status)]++
 	}
 	l.require(justified, 1, "%v has no cause to leave %s as %v", e.message, q.name, reason)
 	l.totals["left by "+reason.String()]++
-	if e.status = pendingDeadLetter; !q.deadLetters || q.deleted {
+	if e.status = pendingDeadLetter; !q.deadLetters || q.deleted || reason == record.Replayed {
 		q.remove(e)
 	}
 }

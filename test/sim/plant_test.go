@@ -26,6 +26,7 @@ const (
 	skippedDirectorySync
 	lostRedeliveredFlag
 	splitTransaction
+	splitDiscard
 
 	// These need a cluster.
 	ownSyncOnly
@@ -35,6 +36,13 @@ const (
 )
 
 type edit struct{ file, old, new string }
+
+// blockSplitter gives the broker's log a method that ends its block within a step.
+var blockSplitter = []edit{
+	{"internal/engine/staging.go", "import (", `import ("runtime";`},
+	{"internal/engine/staging.go", "// EndCommand implements",
+		"func (s *staging) Split() { s.EndCommand(); s.flush(); s.log.RequestCommit(); runtime.Gosched() }\n//"},
+}
 
 var plants = []struct {
 	name      string
@@ -52,13 +60,15 @@ var plants = []struct {
 	{"a lost redelivered flag", lostRedeliveredFlag, 3, "again with redelivered=false", []edit{
 		{"index/entry.go", "e.Attempts = max(e.Attempts, e.Attempts+1)", ""},
 	}},
-	{"a transaction split over two blocks", splitTransaction, 4, "a crash has split a transaction", []edit{
+	{"a transaction split over two blocks", splitTransaction, 4, "a crash has split a transaction", append([]edit{
 		{"internal/broker/transaction.go", "b.accept(ch, b.pathAtCommit(staged, stopDuplicates), staged.message)",
 			"b.accept(ch, b.pathAtCommit(staged, stopDuplicates), staged.message); b.log.(interface{ Split() }).Split()"},
-		{"internal/engine/staging.go", "import (", `import ("runtime";`},
-		{"internal/engine/staging.go", "// EndCommand implements",
-			"func (s *staging) Split() { s.EndCommand(); s.flush(); s.log.RequestCommit(); runtime.Gosched() }\n//"},
-	}},
+	}, blockSplitter...)},
+	{"a discard split over two blocks", splitDiscard, 4, "(a discard): it kept", append([]edit{
+		{"internal/broker/discard.go", "if d.Last = b.emit(r);", `if first := *r; len(r.Items) > 1 {
+			first.Items, r.Items = r.Items[:1], r.Items[1:]; b.emit(&first); d.Discarded++; b.log.(interface{ Split() }).Split() }
+			if d.Last = b.emit(r);`},
+	}, blockSplitter...)},
 	{"a confirm after the leader's own sync only", ownSyncOnly, 2, "no node has committed it", []edit{
 		{"internal/cluster/replica/write.go", "r.term.wake()", "r.term.wake(); r.term.onCommit(r.log.Reader().Synced())"},
 		{"wal/uncommitted.go", "// lastWritten returns", "func (r *Reader) Synced() Position { b := r.lastWritten(); return b.End() }\n//"},

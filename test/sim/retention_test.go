@@ -72,7 +72,7 @@ func (l *model) readRetention(r record.Record) {
 	case *record.EraseSelect:
 		for _, n := range r.Records {
 			_, givenUp := l.flipped[n]
-			l.require(r.Overlays || givenUp || l.messages[n].toErase, 1, "nobody asked to erase %v", l.messages[n])
+			l.require(r.Overlays || r.Searches || givenUp || l.messages[n].mayBeErased(), 1, "nobody asked to erase %v", l.messages[n])
 		}
 		l.erasures[r.Erasure] = append(l.erasures[r.Erasure], r.Records...)
 	case *record.EraseEnd:
@@ -80,6 +80,9 @@ func (l *model) readRetention(r record.Record) {
 		l.totals["payloads erased"] += len(l.erasures[r.Of])
 	}
 }
+
+// mayBeErased reports whether an operator has asked to erase p, or a message that it is a copy of.
+func (p *publish) mayBeErased() bool { return p != nil && (p.toErase || p.editOf.mayBeErased()) }
 
 // checkErased requires that no crash has brought back a payload whose erasure had ended.
 func (w *world) checkErased() {

@@ -64,14 +64,16 @@ func TestSimulation(t *testing.T) {
 	soak(t, scenario{lifetimes: usualLifetimes}, quickCrashes,
 		"messages confirmed", "recovered digests compared", "messages received again", "transactions committed", "fan-outs",
 		"dead letters", "left by ack", "crashes that lost records", "unsynced writes spoiled", "unsynced directory entries undone", "torn tails cut",
-		"times checked", "clock set forward while running", "clock set back while running", "clock records", flipsMade, parkedEntries, unparkedEntries, slicedCrashes)
+		"times checked", "clock set forward while running", "clock set back while running", "clock records", flipsMade, parkedEntries, unparkedEntries, slicedCrashes,
+		"left by purge", "left by queue_deleted", discardedEntries, pauses, usersDeleted, policiesSet, connectionsEnded, lostActions, editedMoves, importedMoves, parkedMoves)
 }
 
 func TestClusterSimulation(t *testing.T) {
 	soak(t, scenario{faultPhases: usualFaultPhases}, quickClusterCrashes,
 		"messages confirmed", "messages received again", "transactions committed", "followers' digests compared", "unsynced writes spoiled",
 		"torn tails cut", "leaders deposed", "network: lost", "network: late", "network: repeated", "network: reordered", "disks wiped", "copies taken", flipsMade, parkedEntries, unparkedEntries,
-		"times checked", "nodes with a wrong clock", selfRepairs)
+		"times checked", "nodes with a wrong clock", selfRepairs,
+		"left by purge", "left by queue_deleted", discardedEntries, pauses, usersDeleted, policiesSet, connectionsEnded, lostActions, editedMoves, importedMoves, parkedMoves)
 }
 
 // soak runs seed after seed. A check with nothing to look at would pass any broker, so needed names what must have happened.

@@ -65,7 +65,7 @@ func (j *checker) readSlices(r record.Record) {
 		}
 		j.inherited = nil
 	case *record.Requeue:
-		if slices.Contains([]record.Reason{record.ChannelClosed, record.ChannelFailed, record.ConnectionClosed, record.ConnectionLost, record.AckTimeout, record.Crash, record.Shutdown}, r.Reason) {
+		if slices.Contains([]record.Reason{record.ChannelClosed, record.ChannelFailed, record.ConnectionClosed, record.ConnectionLost, record.AckTimeout, record.Crash, record.Shutdown, record.Requested}, r.Reason) {
 			j.closing[r.Items[0].Channel] = true
 		}
 	case *record.ChannelClose:

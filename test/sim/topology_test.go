@@ -17,6 +17,8 @@ type kind struct {
 	ttl, expires                     int64
 	// refuses means that it refuses publishes when it is full.
 	refuses, retries bool
+	// parks means that it parks a message after more than defaultDeliveries.
+	parks bool
 	// deadLetters go to the exchange "dead" or, with deadLetterKey, to that queue at least once.
 	deadLetters   bool
 	deadLetterKey string
@@ -25,6 +27,8 @@ type kind struct {
 	more           field.Table
 }
 
+const defaultDeliveries = 20
+
 // The first two are in every run.
 var kinds = []kind{
 	{name: "plain"},
@@ -32,6 +36,7 @@ var kinds = []kind{
 	{name: "letters-too", quorum: true, deliveries: 20},
 	{name: "ranked", priorities: 3, deadLetters: true},
 	{name: "quorum", quorum: true, deliveries: 1, deadLetters: true},
+	{name: "parking", quorum: true, parks: true},
 	{name: "brief", ttl: 50, deadLetters: true},
 	{name: "short", length: 3, priorities: 2, deadLetters: true},
 	{name: "full", length: 4, refuses: true, more: field.Table{{Name: "x-overflow", Value: "reject-publish"}}},

@@ -1,8 +1,6 @@
 package sim
 
 import (
-	"errors"
-	"fmt"
 	"math"
 	"slices"
 	"strconv"
@@ -12,7 +10,6 @@ import (
 	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/broker/event"
-	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
@@ -21,6 +18,8 @@ type workload struct {
 	queues      []*kind
 	bindings    []wire.QueueBind
 	connections []*connection
+	// discarding is the discard that an operator has under way.
+	discarding broker.Discarding
 }
 
 // serve runs the given number of actions, with a disk whose speed varies from lifetime to lifetime.
@@ -46,6 +45,8 @@ func (w *world) act() {
 	switch n := w.rng.IntN(200); {
 	case n < 5:
 		w.actOnDamage()
+	case n < 17:
+		w.operate()
 	case n < 150:
 		ch := w.someChannel()
 		for range 1 + w.rng.IntN(3) {
@@ -130,6 +131,12 @@ func (w *world) command(ch *channel) {
 		for range count {
 			ch.publish(w.newMessage())
 		}
+	case n < 155 && k.parks && ch.mode != transactional && w.chance(50):
+		// The first message is poison.
+		for range defaultDeliveries + 1 {
+			ch.addRequest(&wire.BasicGet{Queue: k.name})
+			ch.recoverAll()
+		}
 	case n < 155 && !k.stream:
 		ch.addRequest(&wire.BasicGet{Queue: k.name, NoAck: w.chance(15)})
 	case n < 175 && k.stream:
@@ -142,9 +149,7 @@ func (w *world) command(ch *channel) {
 		ch.addRequest(&wire.BasicCancel{ConsumerTag: ch.consumers[0]})
 		ch.consumers = ch.consumers[1:]
 	case n < 181 && ch.mode != transactional:
-		ch.unacked = nil
-		ch.recovering++
-		ch.addRequest(&wire.BasicRecover{Requeue: true})
+		ch.recoverAll()
 	case n < 191:
 		w.declare(ch, k)
 	case n < 194:
@@ -210,6 +215,10 @@ func (w *world) newMessage() *publish {
 		p.duplicate = strconv.Itoa(w.rng.IntN(5))
 		p.properties.Headers = p.properties.Headers.With("x-deduplication-header", p.duplicate)
 	}
+	if p.imported = p.method.RoutingKey == "letters" && w.chance(50); p.imported {
+		death := field.Table{{Name: "queue", Value: replayTarget}, {Name: "reason", Value: "rejected"}, {Name: "count", Value: int64(1)}}
+		p.properties.Headers = p.properties.Headers.With("x-death", []any{death})
+	}
 
 	p.body = make([]byte, w.rng.IntN(pick(w.rng, 1, 30, 30, 200, 1000)))
 	if w.rng.IntN(1000) == 0 {
@@ -226,70 +235,12 @@ func (w *world) newMessage() *publish {
 	return p
 }
 
-// replayTarget is the queue that replays send to, unless by the original exchange.
-const replayTarget = "plain"
-
-// replay acts as an operator's replay job: it advances a running one, or starts one.
-func (w *world) replay() {
-	// An operator chooses from the committed log, while none of it is being removed.
-	mayChoose := w.task == nil && w.readLog()
-	w.step(func(b *broker.Broker) {
-		jobs := b.Replays()
-		if len(jobs) == 0 {
-			if mayChoose {
-				w.startReplay(b)
-			}
-			return
-		}
-		job := jobs[0]
-		for _, next := range must(b.NextToReplay(job.Number, 2)) {
-			m := w.checker.messages[next.Message].encode()
-			m.IsCopy = true
-			err := b.ReplayCopy(job.Number, next.Message, m, replayTarget)
-			w.report.trace("replay %d copies record %d: %v", job.Number, next.Message, err)
-			if err != nil && !errors.Is(err, broker.ErrFull) {
-				check(b.EndReplay(job.Number, err.Error(), record.Actor{}))
-			}
-			if err != nil {
-				return
-			}
-		}
-	})
-}
-
-func (w *world) startReplay(b *broker.Broker) {
-	start := record.ReplayStart{
-		Name: fmt.Sprint("replay-", w.rng.Uint32()), VHost: "/", Queue: replayTarget,
-		Target: pick(w.rng, record.ToQueue, record.ToOriginalExchange, record.BackToSource),
-	}
-	var items record.Items
-	source := w.checker.named[pick(w.rng, w.queues...).name]
-	if start.Target == record.BackToSource {
-		source = w.checker.named["letters"]
-	}
-	if source == nil {
-		return
-	}
-	for _, e := range source.entries[:min(len(source.entries), 5)] {
-		it := record.Item{Message: e.number}
-		if start.Target == record.BackToSource {
-			it.Queue, it.Position = source.number, e.place
-		}
-		items = append(items, it)
-	}
-	start.Messages = uint64(len(items))
-	job, err := b.StartReplay(start)
-	w.report.trace("replay %d of %d messages starts: %v", job, len(items), err)
-	if err == nil {
-		check(b.SelectForReplay(job, items))
-	}
-}
-
 // emptyQueues has one client take all that the broker still has, or will have.
 func (w *world) emptyQueues() {
 	w.step(func(b *broker.Broker) { b.SetStepBudget(wholeSteps) })
 	ch := w.connect().openChannel(plain)
 	w.declareAll(ch)
+	w.releaseAll()
 	for _, k := range w.queues {
 		if !k.stream && !k.exclusive {
 			ch.consume(k.name, true, nil)
