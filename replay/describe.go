@@ -84,7 +84,7 @@ func (l *listing) describeFields(e *Event, r record.Record) (by *record.Actor) {
 	case *record.Grant:
 		by, e.Rights, e.Powers = &r.By, &Rights{r.Configure, r.Write, r.Read}, r.Powers.Names()
 	case *record.Parameter:
-		by, e.Text = &r.By, r.Value
+		by, e.Text = &r.By, ParameterText(r)
 	case *record.LoginFailures:
 		e.Count, e.User, e.Address, e.Text = &r.Count, r.User, r.Address, r.Text
 	case *record.Read:

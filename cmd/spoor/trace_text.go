@@ -155,7 +155,7 @@ func reasonText(reason string) string {
 		"crash":          "the broker crashed",
 		"shutdown":       "the broker stopped",
 		"recover":        "basic.recover",
-		"replayed":       "a replay moved it back",
+		"replayed":       "a replay took it off the queue, and sent a copy",
 	}[reason], printable(strings.ReplaceAll(reason, "_", " ")))
 }
 
@@ -167,9 +167,11 @@ func skipReasonText(reason string) string {
 		"damaged":         "it is damaged, or was lost to damage",
 		"rolled_back":     "its transaction was rolled back",
 		"not_dead_letter": "it is not a dead letter",
-		"not_ready":       "it is no longer Ready in its queue",
-		"no_route":        "its exchange routes it to no queue",
+		"not_ready":       "it is no longer where it was selected; a consumer may have taken it",
+		"no_route":        "no queue takes it",
 		"no_room":         "its properties leave no room for a copy's headers",
+		"edited_copy":     "it is an edited copy of another matching message; select it with --message",
+		"not_allowed":     "you lack a permission to send it to its queue",
 		"already_sent":    "a replay has sent it there already",
 		"being_sent":      "a running replay is sending it there",
 		"duplicate":       "it is a copy of another matching message",

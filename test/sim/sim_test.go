@@ -64,16 +64,14 @@ func TestSimulation(t *testing.T) {
 	soak(t, scenario{lifetimes: usualLifetimes}, quickCrashes,
 		"messages confirmed", "recovered digests compared", "messages received again", "transactions committed", "fan-outs",
 		"dead letters", "left by ack", "crashes that lost records", "unsynced writes spoiled", "unsynced directory entries undone", "torn tails cut",
-		"times checked", "clock set forward while running", "clock set back while running", "clock records", flipsMade, parkedEntries, unparkedEntries, slicedCrashes,
-		"left by purge", "left by queue_deleted", discardedEntries, pauses, usersDeleted, policiesSet, connectionsEnded, lostActions, editedMoves, importedMoves, parkedMoves)
+		"times checked", "clock set forward while running", "clock set back while running", "clock records", flipsMade, parkedEntries, unparkedEntries, slicedCrashes)
 }
 
 func TestClusterSimulation(t *testing.T) {
 	soak(t, scenario{faultPhases: usualFaultPhases}, quickClusterCrashes,
 		"messages confirmed", "messages received again", "transactions committed", "followers' digests compared", "unsynced writes spoiled",
 		"torn tails cut", "leaders deposed", "network: lost", "network: late", "network: repeated", "network: reordered", "disks wiped", "copies taken", flipsMade, parkedEntries, unparkedEntries,
-		"times checked", "nodes with a wrong clock", selfRepairs,
-		"left by purge", "left by queue_deleted", discardedEntries, pauses, usersDeleted, policiesSet, connectionsEnded, lostActions, editedMoves, importedMoves, parkedMoves)
+		"times checked", "nodes with a wrong clock", selfRepairs)
 }
 
 // soak runs seed after seed. A check with nothing to look at would pass any broker, so needed names what must have happened.
@@ -99,6 +97,11 @@ func soak(t *testing.T, s scenario, quick int, needed ...string) {
 		}
 	}
 	t.Logf("seeds %d to %d:\n%s", first, seed-1, describe(totals))
+	needed = append(needed, "left by purge", "left by queue_deleted", "left by replayed", discardedEntries, pauses, usersDeleted, policiesSet, connectionsEnded)
+	// The quick slice has only a few of these, and any change to the simulation could leave it with none.
+	if want >= 10*quick {
+		needed = append(needed, lostActions, editedMoves, importedMoves, parkedMoves, "discarded while waiting", "discarded while parked")
+	}
 	for _, what := range needed {
 		if totals[what] == 0 && want >= quick {
 			t.Errorf("there have been no %s", what)

@@ -45,7 +45,7 @@ func (w *world) act() {
 	switch n := w.rng.IntN(200); {
 	case n < 5:
 		w.actOnDamage()
-	case n < 17:
+	case n < 17, n < 80 && w.plant == splitDiscard:
 		w.operate()
 	case n < 150:
 		ch := w.someChannel()
