@@ -36,6 +36,7 @@ func (f *Filter) nameChecks() (all []nameCheck) {
 	}
 	add("vhost", f.VHost, Filter{VHost: f.VHost})
 	add("queue", f.Queue, Filter{VHost: f.VHost, Queue: f.Queue})
+	add("queue", f.Source, Filter{VHost: f.VHost, Queue: f.Source})
 	if f.Exchange != DefaultExchange {
 		add("exchange", f.Exchange, Filter{VHost: f.VHost, Exchange: f.Exchange})
 	}
@@ -128,7 +129,7 @@ func (l *listing) noteUnknownNames(ctx context.Context) error {
 
 // checkNames looks for unknown names if the result is empty so far, and the filter has CheckNames.
 func (l *listing) checkNames(ctx context.Context) error {
-	if l.found || !l.filter.CheckNames {
+	if l.found || !l.filter.CheckNames || l.filter.after.record != 0 {
 		return nil
 	}
 	return l.history.CheckNames(ctx, l.filter)

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/index/lookup"
-	"github.com/spoormq/spoor/internal/broker/routing"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/resource/parallel"
 	"github.com/spoormq/spoor/internal/resource/throttle"
@@ -38,10 +37,26 @@ func (h *History) Events(ctx context.Context, f Filter, visit func(Event) error)
 	if err != nil {
 		return err
 	}
-	if f.Since.IsZero() && !f.Earlier && (f.MessageID != "" || f.CorrelationID != "") {
-		return l.runToEnd(ctx, h.newTracer(l).list)
+	return l.runToEnd(ctx, l.lookUpOrScan)
+}
+
+func (l *listing) lookUpOrScan(ctx context.Context) error {
+	switch f := &l.filter; {
+	// A tracer does not keep track of the headers of the copies that a purge removes.
+	case !f.Since.IsZero() || f.Earlier || l.failures != nil:
+	case f.MessageID != "" || f.CorrelationID != "":
+		return l.history.newTracer(l).list(ctx)
+	case len(f.Messages) > 0 && f.Messages[0] > l.log.Kept().Base:
+		t := l.history.newTracer(l)
+		for _, n := range f.Messages {
+			t.only[record.Number(n)] = true
+		}
+		if t.last = min(t.last, l.lastRecord()); l.err != nil || uint64(t.last) < f.Messages[0] {
+			return l.err
+		}
+		return t.emitEvents(ctx)
 	}
-	return l.runToEnd(ctx, l.scan)
+	return l.scan(ctx)
 }
 
 // Follow is Events, and then visits new events as they are committed, until ctx ends or f.Until has passed. If no more can come
@@ -62,6 +77,9 @@ type listing struct {
 	options Options
 	filter  Filter
 	where   *condition
+	// failures is nil unless the filter can tell one copy of a message from another. copy is then the current event's.
+	failures *failureReader
+	copy     eventCopy
 	// pending, unless it is nil, has the events that wait for where.
 	pending *parallel.Queue[whereBatch]
 	// only, unless it is nil, restricts the events to these messages.
@@ -99,7 +117,7 @@ type listing struct {
 }
 
 func (h *History) newListing(ctx context.Context, f Filter, visit func(Event) error) (*listing, error) {
-	f.keyPattern = routing.NewPattern(f.RoutingKey)
+	f.prepare()
 	l := &listing{nameResolver: newNameResolver(h.log, f.Queue), past: pastState{history: h}, options: h.options, filter: f, visit: visit}
 	l.history, l.reader, l.task = h, l.read, "reading the log"
 	l.ctx, l.timings = ctx, throttle.NewTally(ctx)
@@ -121,13 +139,22 @@ func (l *listing) run(ctx context.Context, read func(context.Context) error) (er
 	if err := l.filter.Validate(); err != nil {
 		return err
 	}
+	if l.filter.Cause == CauseNone {
+		return errors.New("the cause none selects only among the messages that a queue holds, since every message begins with none")
+	}
 	if l.ctx = ctx; l.filter.Where != "" {
-		l.where, _ = compile(ctx, l.filter.Where, l.log) // it is valid
+		l.where, _ = compile(ctx, l.filter.Where, l.history) // it is valid
 		defer l.where.finish(l.options, l.filter.unread)
+	}
+	if l.filter.selectsFailures() || l.where != nil && l.where.perCopy {
+		l.failures = newFailureReader(l.nameResolver)
 	}
 	defer func() { err = errors.Join(err, l.past.close()) }()
 	if l.next, err = l.firstRecord(); err != nil {
 		return err
+	}
+	if l.next = max(l.next, l.filter.after.record); len(l.filter.Messages) > 0 {
+		l.next = max(l.next, l.filter.Messages[0])
 	}
 	defer func() { l.options.noteLoss(l.lost) }()
 	if l.filter.Earlier {
@@ -245,7 +272,7 @@ func (l *listing) includes(n record.Number) bool { return l.only == nil || l.onl
 
 // emit passes an event of the current record to visit, if it matches the filter. m is the event's message, or nil.
 func (l *listing) emit(e *Event, m *origin) {
-	if l.err != nil || !l.filter.wants(e.Type) || m == nil && (l.only != nil || l.where != nil) {
+	if l.err != nil || !l.filter.wants(e.Type) || m == nil && (l.only != nil || l.where != nil || l.failures != nil) {
 		return
 	}
 	e.Record, e.Time = uint64(l.number), l.clock.Wall(l.time)
@@ -258,13 +285,19 @@ func (l *listing) emit(e *Event, m *origin) {
 	if l.err != nil || !l.filter.matches(e, m) {
 		return
 	}
+	var c copyState
+	if l.failures != nil {
+		if c = l.currentCopy(m); !l.matchesFailure(e, m, &c) || l.err != nil {
+			return
+		}
+	}
 	if l.pending != nil {
-		l.err = l.enqueue(e, m)
+		l.err = l.enqueue(e, m, l.where.target(m.number, e.VHost, c))
 		return
 	}
 	matches := true
 	if l.where != nil {
-		matches, l.err = l.where.matches(m)
+		matches, l.err = l.where.matches(m, l.where.target(m.number, e.VHost, c))
 	}
 	// One evaluation can take long too.
 	if l.emitted++; l.err == nil && (l.where != nil || l.emitted%yieldStep == 0) {
@@ -279,9 +312,24 @@ func (l *listing) emit(e *Event, m *origin) {
 
 // pass gives a matching event to visit.
 func (l *listing) pass(e *Event) error {
+	if l.precedesCursor(e) {
+		return nil
+	}
 	if l.where != nil {
 		l.where.reportCount(l.options)
 	}
 	l.found = l.found || l.filter.isVisible(e)
 	return l.visit(*e)
+}
+
+// precedesCursor reports whether a matching event was on an earlier page, and counts it if so.
+func (l *listing) precedesCursor(e *Event) bool {
+	after := &l.filter.after
+	if e.Record != after.record || after.events == 0 {
+		return e.Record < after.record
+	}
+	if l.filter.isVisible(e) {
+		after.events--
+	}
+	return true
 }

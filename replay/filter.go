@@ -3,11 +3,13 @@ package replay
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/spoormq/spoor/internal/broker/routing"
+	"github.com/spoormq/spoor/internal/record"
 )
 
 // DefaultExchange stands for the nameless default exchange in a [Filter].
@@ -16,7 +18,10 @@ const DefaultExchange = "amq.default"
 // maxPattern is the longest routing key that AMQP can carry.
 const maxPattern = 255
 
-// Filter selects the events that match all of its fields that are set.
+// maxMessages is the most numbers in [Filter.Messages].
+const maxMessages = 1000
+
+// Filter selects the events that match all of its fields that are set. It can also select among the messages that a queue holds.
 type Filter struct {
 	VHost string
 	// Queue also matches an event by its Queues, and a confirm by its publish's.
@@ -34,8 +39,15 @@ type Filter struct {
 	Consumer string
 	// Since and Until are both inclusive.
 	Since, Until When
-	// Where matches every event of the messages for which this expression is
-	// true, such as body.total > 100. docs/commands.md lists its variables. See [Unread] for the messages that it cannot evaluate.
+	// Messages matches every event of the messages with these numbers.
+	Messages []uint64
+	// Cause is why a message failed: rejected, expired, maxlen, delivery_limit or damaged, or any of them. Source is the queue that it
+	// failed in. They match the event of the failure, and the later events of a dead letter. A message that was published with
+	// RabbitMQ's x-death header is a dead letter from the start.
+	Cause, Source string
+	// Where matches the events of the messages for which this expression is true, such as body.total > 100. It sees the headers that
+	// a consumer would have got at the event. docs/commands.md lists its variables. See [Unread] for the messages that it cannot
+	// evaluate.
 	Where string
 	// Earlier adds the publishes that retention has kept from before the start of history, such as those of messages that were
 	// still queued then.
@@ -45,11 +57,25 @@ type Filter struct {
 	CheckNames bool
 
 	firstMessage uint64
+	after        eventCursor
+	withUnacked  bool
 	unread       *Unread
 	visible      func(Event) bool
 	// keyPattern is RoutingKey, compiled. Each query sets it in its own copy of the filter.
 	keyPattern *routing.Pattern
 }
+
+// prepare readies a query's own copy of the filter for matching.
+func (f *Filter) prepare() {
+	f.keyPattern, f.Messages = routing.NewPattern(f.RoutingKey), slices.Sorted(slices.Values(f.Messages))
+}
+
+// An eventCursor is a place in a listing: after so many of a record's events.
+type eventCursor struct{ record, events uint64 }
+
+// ResumeAfter makes [History.Events] continue a listing with the same filter, after the first so many events that it gave of a
+// record. Events that [Filter.LimitNames] hides do not count.
+func (f *Filter) ResumeAfter(record, events uint64) { f.after = eventCursor{record, events} }
 
 // SkipMessagesBefore leaves out all events of the messages that were published
 // before a record, however late those events are. Where never sees such a message.
@@ -65,6 +91,15 @@ func (f *Filter) Validate() error {
 	if len(f.RoutingKey) > maxPattern {
 		return fmt.Errorf("the routing key pattern has %d bytes, and the limit is %d", len(f.RoutingKey), maxPattern)
 	}
+	if len(f.Messages) > maxMessages {
+		return fmt.Errorf("the filter names %d messages, and the limit is %d", len(f.Messages), maxMessages)
+	}
+	if slices.Contains(f.Messages, 0) {
+		return errors.New("there is no message 0; spoor log shows a message's number after a #")
+	}
+	if err := validateFailure(f.Cause, f.Source); err != nil {
+		return err
+	}
 	if f.Where != "" {
 		if _, err := compile(context.Background(), f.Where, nil); err != nil {
 			return err
@@ -79,11 +114,25 @@ func (f *Filter) Validate() error {
 
 func (f *Filter) wants(t Type) bool { return len(f.Types) == 0 || slices.Contains(f.Types, t) }
 
-// matches tests everything but the type, the time and Where. m is the event's message, or nil.
+// matches tests everything but the type, the time, the failure and Where. m is the event's message, or nil.
 func (f *Filter) matches(e *Event, m *origin) bool {
-	return f.matchesQueue(e, m) && (m == nil || uint64(m.number) >= f.firstMessage) &&
+	return f.matchesQueue(e, m) && (m == nil && len(f.Messages) == 0 || m != nil && f.matchesNumber(m.number)) &&
 		allows(f.MessageID, e.MessageID) && allows(f.CorrelationID, e.CorrelationID) &&
 		allows(f.Consumer, e.Consumer) && f.matchesUser(e) && f.matchesExchange(e, m) && f.matchesKey(e, m)
+}
+
+func (f *Filter) matchesNumber(n record.Number) bool {
+	_, named := slices.BinarySearch(f.Messages, uint64(n))
+	return uint64(n) >= f.firstMessage && (named || len(f.Messages) == 0)
+}
+
+func (f *Filter) selectsFailures() bool { return f.Cause != "" || f.Source != "" }
+
+func (f *Filter) matchesFailure(cause, source string) bool {
+	if cause == "" {
+		return f.Source == "" && allows(f.Cause, CauseNone)
+	}
+	return allows(f.Source, source) && (allows(f.Cause, cause) || f.Cause == CauseAny)
 }
 
 func allows(wanted, value string) bool { return wanted == "" || wanted == value }

@@ -51,7 +51,19 @@ func (l *listing) firstRecord() (uint64, error) {
 	return before + 1, err
 }
 
-// scanEarlier reads the publishes that retention has kept from before the start of history.
+// lastRecord returns the last record that the filter's Until allows. After a failure it sets err.
+func (l *listing) lastRecord() record.Number {
+	n := l.filter.Until.Record
+	if l.filter.Until.IsZero() {
+		n = l.log.End().Record
+	} else if n == 0 {
+		n, l.err = l.log.RecordAt(int64(l.until))
+	}
+	return record.Number(n)
+}
+
+// scanEarlier reads the publishes that retention has kept from before the start of history. If the filter can tell a dead letter
+// from its message, it reads the dead-letterings too.
 func (l *listing) scanEarlier(ctx context.Context) error {
 	first, since, until := l.next, l.filter.Since, l.filter.Until
 	defer func() { l.next = first }()
@@ -59,11 +71,13 @@ func (l *listing) scanEarlier(ctx context.Context) error {
 		l.moveTo(stored)
 		early := stored.Number < since.Record || l.time < l.since
 		late := until.Record != 0 && stored.Number > until.Record || l.time > l.until
-		if early || late || stored.Number >= first || !stored.HasPayload {
+		if early || late || stored.Number > l.log.Kept().Base || !stored.HasPayload {
 			return nil
 		}
 		r, err := l.decoder.DecodeRecord(stored.Number, stored.Body)
-		if p, ok := r.(*record.Publish); ok {
+		if _, isDeadLetter := r.(*record.DeadLetter); isDeadLetter && l.failures != nil {
+			l.read(ctx, r)
+		} else if p, ok := r.(*record.Publish); ok {
 			l.readPublish(p)
 		}
 		return cmp.Or(err, l.err)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"iter"
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/record"
@@ -20,15 +19,20 @@ func (l *listing) read(ctx context.Context, r record.Record) {
 	if n == 0 {
 		return
 	}
+	if l.failures != nil {
+		defer func() { l.copy = eventCopy{} }()
+	}
 	switch r := r.(type) {
 	case *record.Publish:
 		l.readPublish(r)
 	case *record.DeadLetter:
 		e := l.subject(r.Queue).event(t)
 		e.Exchange, e.RoutingKey, e.Reason = r.Exchange, r.RoutingKey, r.Reason.String()
+		l.copy.item = record.Item{Message: r.Message, Position: record.PositionOf(0, l.number)}
 		l.readRoute(&e, l.origin(r.Message), &r.Route)
 	case *record.Release:
 		e := l.subject(r.Exchange).event(t)
+		l.copy.item = record.Item{Message: r.Message, Position: record.PositionOf(0, l.number)}
 		l.readRoute(&e, l.origin(r.Message), &r.Route)
 	case *record.Return:
 		e, m := l.subject(r.Channel).event(t), l.origin(r.Message)
@@ -167,6 +171,9 @@ func (l *listing) readItems(r record.Record, items record.Items, t Type) {
 		if t != Deliver && it.Channel != 0 && !it.AutoAck {
 			l.ends = it
 		}
+		if l.failures != nil {
+			l.copy.item = *it
+		}
 		l.emit(&l.item, l.origin(it.Message))
 		l.ends = nil
 	}
@@ -199,14 +206,21 @@ func (l *listing) readRemoved(ctx context.Context, w bulkRemoval, own *Event) {
 		return
 	}
 	var found uint64
+	// If every message matches, those on earlier pages need not be read.
+	allMatch := l.where == nil && l.failures == nil && f.MessageID == "" && f.CorrelationID == "" && f.Exchange == "" && f.RoutingKey == ""
 	err = index.Guard(func() {
-		for _, entries := range w.removable(state) {
-			for entry := range entries {
+		for _, p := range w.removable(state) {
+			for entry := range p.entries {
 				if l.err != nil || throttle.Yield(ctx) != nil {
 					return
 				}
-				if w.covers(&entry) {
-					found++
+				if !w.covers(&entry) {
+					continue
+				}
+				found++
+				e.Record, e.Message = uint64(l.number), uint64(entry.Message)
+				if f.matchesNumber(entry.Message) && (!allMatch || !l.precedesCursor(&e)) {
+					l.copy = eventCopy{item: entry.Item(w.from), entry: &entry, state: p.state}
 					l.emit(&e, l.origin(entry.Message))
 				}
 			}
@@ -224,14 +238,14 @@ func (l *listing) readRemoved(ctx context.Context, w bulkRemoval, own *Event) {
 }
 
 // removable returns the entries that the record can remove from its queue or exchange.
-func (w bulkRemoval) removable(state *index.State) []iter.Seq[index.Entry] {
+func (w bulkRemoval) removable(state *index.State) []part {
 	if q := state.Queue(w.from); q != nil && w.reason == reasonTransient {
-		return []iter.Seq[index.Entry]{q.Ready(0), q.Waiting()}
+		return []part{{stateReady, q.Ready(0)}, {stateWaiting, q.Waiting()}}
 	} else if q != nil {
-		return []iter.Seq[index.Entry]{q.Ready(0), q.Waiting(), q.Parked(0), q.Damaged(0)}
+		return heldParts(q)
 	}
 	if x := state.Exchange(w.from); x != nil {
-		return []iter.Seq[index.Entry]{x.Delayed(), x.Damaged(0)}
+		return delayedParts(x)
 	}
 	return nil
 }

@@ -22,6 +22,14 @@ type Scope struct {
 	VHost, Queue string
 	// At is the point to query: that record, or the last one at or before that time.
 	At When
+
+	// The other fields are for [History.Messages]. State is as in a [Message], and Cause and Source as in a [Filter]. Consumer is a
+	// tag, and Connection the number of a connection-open record; they select the Unacked messages that those have.
+	State, Cause, Source, Consumer string
+	Connection                     uint64
+	// Limit, unless it is 0, ends the list after so many messages, and gives each a Cursor. After is the Cursor to continue after.
+	Limit uint64
+	After string
 }
 
 // State is a broker's queues after one record.
@@ -34,7 +42,18 @@ type State struct {
 	Queues []Queue `json:"queues"`
 	// Delays are the exchanges that have delayed messages.
 	Delays []Delayed `json:"delays,omitempty"`
+	// UnackedBy has the consumers that have Unacked messages, if the scope names a queue: up to 1,000, the longest hold first.
+	UnackedBy []QueueHolder `json:"unacked_by,omitempty"`
 	Ending
+}
+
+// QueueHolder is a consumer, or a channel that used basic.get, with Unacked messages of a queue.
+type QueueHolder struct {
+	VHost string `json:"vhost"`
+	Client
+	Unacked uint64 `json:"unacked"`
+	// Oldest is when the oldest of them was delivered.
+	Oldest time.Time `json:"oldest"`
 }
 
 // Ending says how a stopped broker's log ends.
@@ -63,6 +82,8 @@ type Queue struct {
 	Consumers  int    `json:"consumers"`
 	// Deleted means that the queue is deleted, and remains only until its last messages are settled.
 	Deleted bool `json:"deleted,omitempty"`
+	// Paused means that an operator has paused its deliveries.
+	Paused bool `json:"paused,omitempty"`
 }
 
 // Delayed counts the messages that an exchange is delaying.
@@ -102,13 +123,32 @@ type Message struct {
 	Until time.Time `json:"until,omitzero"`
 	// Reason is why a pending dead letter left its queue, or "damaged" for a message that is parked for that reason.
 	Reason string `json:"reason,omitempty"`
+
+	// Cause and Source say why and in which queue a dead letter or a parked message failed, and FailedAt is when a dead letter did.
+	// They and Cursor are set only by [History.Messages].
+	Cause    string    `json:"cause,omitempty"`
+	Source   string    `json:"source,omitempty"`
+	FailedAt time.Time `json:"failed_at,omitzero"`
+	Cursor   string    `json:"cursor,omitempty"`
 }
 
 // State returns the state at scope.At, or else at the last record: now, or when
 // the broker stopped or crashed. An earlier state is rebuilt from the nearest snapshot.
 func (h *History) State(ctx context.Context, scope Scope) (*State, error) {
 	s := &State{}
-	if err := h.withState(ctx, scope.At, func(state *index.State) error { return s.read(state, scope) }); err != nil {
+	err := h.withState(ctx, scope.At, func(state *index.State) error {
+		if err := s.read(state, scope); err != nil || scope.Queue == "" {
+			return err
+		}
+		queues, err := scope.queues(state)
+		for i, ns := 0, newNameResolver(h.log, ""); i < len(queues) && err == nil; i++ {
+			var holders []QueueHolder
+			holders, err = ns.holdersOf(ctx, state, queues[i])
+			s.UnackedBy = append(s.UnackedBy, holders...)
+		}
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	if s.Record == h.log.End().Record {
@@ -135,7 +175,7 @@ func (s *State) read(state *index.State, scope Scope) error {
 		c := q.Counts()
 		s.Queues = append(s.Queues, Queue{
 			VHost: q.Declared.VHost, Name: q.Declared.Name, Ready: c.Ready, Unacked: c.Unacked, Waiting: c.Waiting, Dying: c.PendingDeadLetters, Parked: c.Parked,
-			Damaged: c.Damaged, ReadyBytes: c.ReadyBytes, Consumers: consumers[q.Number], Deleted: q.Deleted != 0,
+			Damaged: c.Damaged, ReadyBytes: c.ReadyBytes, Consumers: consumers[q.Number], Deleted: q.Deleted != 0, Paused: q.Paused != 0,
 		})
 	}
 	return err
@@ -161,37 +201,40 @@ func (scope Scope) queues(state *index.State) ([]*index.Queue, error) {
 	return queues, nil
 }
 
-// Messages visits the messages of the one queue in scope:
-// the Unacked ones, the Ready ones in delivery order, and then those that wait
-// to retry or to be dead-lettered, or are parked. An error from visit ends it, and is returned.
-func (h *History) Messages(ctx context.Context, scope Scope, visit func(Message) error) error {
-	if scope.Queue == "" {
-		return errors.New("name the queue whose messages to list")
+// queue returns the one queue that the scope names.
+func (scope Scope) queue(state *index.State) (*index.Queue, error) {
+	queues, err := scope.queues(state)
+	if err != nil {
+		return nil, err
 	}
-	return h.withState(ctx, scope.At, func(state *index.State) error {
-		queues, err := scope.queues(state)
-		if err != nil {
-			return err
+	// A deleted queue that still has Unacked messages may have the same name as a newer queue.
+	q := queues[len(queues)-1]
+	if first := queues[0].Declared.VHost; first != q.Declared.VHost {
+		return nil, fmt.Errorf("there is a queue %q in vhost %q and in vhost %q; name the vhost too", scope.Queue, first, q.Declared.VHost)
+	}
+	return q, nil
+}
+
+// maxHolders is the most consumers that a [State] lists for one queue.
+const maxHolders = 1000
+
+// holdersOf returns the consumers that have Unacked messages of a queue, the longest hold first.
+func (ns *nameResolver) holdersOf(ctx context.Context, state *index.State, q *index.Queue) (holders []QueueHolder, _ error) {
+	found, wall := map[[2]record.Number]int{}, wallIn(state)
+	for e := range state.UnackedFrom(q) {
+		i, ok := found[[2]record.Number{e.Channel, e.Consumer}]
+		if !ok {
+			// A channel's entries are in the order of their deliveries.
+			i, found[[2]record.Number{e.Channel, e.Consumer}] = len(holders), len(holders)
+			holders = append(holders, QueueHolder{VHost: q.Declared.VHost, Client: ns.recipient(e.Channel, e.Consumer).client, Oldest: wall(e.Since)})
 		}
-		// A deleted queue that still has Unacked messages may have the same name as a newer queue.
-		q := queues[len(queues)-1]
-		if first := queues[0].Declared.VHost; first != q.Declared.VHost {
-			return fmt.Errorf("there is a queue %q in vhost %q and in vhost %q; name the vhost too", scope.Queue, first, q.Declared.VHost)
+		holders[i].Unacked++
+		if err := cmp.Or(ns.err, throttle.Yield(ctx)); err != nil {
+			return nil, err
 		}
-		ns, wall := newNameResolver(h.log, ""), wallIn(state)
-		for _, part := range partsOf(state, q) {
-			for e := range part.entries {
-				m := ns.message(part.state, &e, wall)
-				if err := cmp.Or(ns.err, throttle.Yield(ctx)); err != nil {
-					return err
-				}
-				if err := visit(m); err != nil {
-					return err
-				}
-			}
-		}
-		return nil
-	})
+	}
+	slices.SortStableFunc(holders, func(a, b QueueHolder) int { return a.Oldest.Compare(b.Oldest) })
+	return holders[:min(len(holders), maxHolders)], nil
 }
 
 // The values of Message.State.

@@ -52,20 +52,27 @@ const (
 
 // An evaluator runs an expression on one message after another, for one goroutine.
 type evaluator struct {
-	program  *vm.Program
-	usage    *usage
-	machine  vm.VM
-	budget   stepBudget
-	payloads *wal.SequentialReader
-	parser   bodyParser
+	program *vm.Program
+	usage   *usage
+	machine vm.VM
+	budget  stepBudget
+	history *History
+	// payloads reads the messages, and overlays their dead-letter records.
+	payloads, overlays *wal.SequentialReader
+	parser             bodyParser
 	// isWorker means that others run beside it, so it leaves large bodies to the query's own evaluator.
 	isWorker bool
 
 	// These belong to the message that is being evaluated.
+	vhost      string
 	content    message.Content
 	properties field.Properties
-	variables  variables
-	body       lazyBody
+	// headers are those of the copy, unless it is as it was published.
+	headers   field.Table
+	variables variables
+	body      lazyBody
+	// folded is a buffer for search.
+	folded []byte
 }
 
 // A lazyBody is unpacked and parsed only when an expression uses it. So an earlier test, of content_type for example, saves that
@@ -96,12 +103,24 @@ type verdict struct {
 // newEvaluator compiles an expression that check has accepted. Its work is bounded, and ends with ctx.
 func newEvaluator(ctx context.Context, where string, u *usage) (e *evaluator, err error) {
 	e = &evaluator{usage: u, budget: stepBudget{ctx: ctx, balance: balance{steps: maxSteps}}}
-	e.program, err = expr.Compile(where, expr.Env(variables{}), expr.AsBool(), expr.Patch(lazyVariables{}), expr.Patch(&e.budget),
+	e.program, err = expr.Compile(where, append(e.functions(), expr.Env(variables{}), expr.AsBool(), expr.Patch(lazyVariables{}), expr.Patch(&e.budget),
 		expr.Function(chargeIteration, e.budget.iteration), expr.Function(chargeOperand, e.budget.operand),
 		expr.Function(readText, func(...any) (any, error) { return e.text(), nil }, new(func() string)),
 		expr.Function(searchText, e.searchText, new(func(string) bool)),
-		expr.Function(readJSON, func(...any) (any, error) { return e.value(), nil }))
+		expr.Function(readJSON, func(...any) (any, error) { return e.value(), nil }))...)
 	return e, err
+}
+
+// functions are those that an expression may call, besides the language's own.
+func (e *evaluator) functions() []expr.Option {
+	return []expr.Option{
+		expr.Function(searchFunction, e.search, new(func(string) bool)),
+		expr.Function(fingerprintFunction, func(args ...any) (any, error) { return fingerprint(args[0]), nil }, new(func(any) string)),
+	}
+}
+
+func (e *evaluator) readFrom(h *History) {
+	e.history, e.payloads, e.overlays = h, h.log.Sequential(), h.log.Sequential()
 }
 
 type lazyVariables struct{}
@@ -163,11 +182,24 @@ func (e *evaluator) value() any {
 	return b.value
 }
 
-// evaluate runs the expression on message n. A message that cannot be evaluated does not match.
-func (e *evaluator) evaluate(n record.Number) verdict {
-	switch err := readPayload(e.payloads.Payload, n, &e.content, &e.properties); {
+// A target is the copy of a message that an expression is evaluated for.
+type target struct {
+	message record.Number
+	vhost   string
+	copy    copyState
+}
+
+func (t *target) isAsPublished() bool { return t.copy == copyState{} }
+
+// evaluate runs the expression. A message that cannot be evaluated does not match.
+func (e *evaluator) evaluate(t target) verdict {
+	err := readPayload(e.payloads.Payload, t.message, &e.content, &e.properties)
+	if e.vhost, e.headers = t.vhost, nil; err == nil && !t.isAsPublished() {
+		e.headers, err = t.copy.headers(e.overlays, e.properties.Headers)
+	}
+	switch {
 	case err == nil:
-		return e.run(n)
+		return e.run(t.message)
 	case errors.Is(err, wal.ErrGone):
 		return verdict{gone: true, balance: e.budget.balance}
 	case errors.Is(err, wal.ErrDamaged):
@@ -205,7 +237,7 @@ func (e *evaluator) setVariables() {
 		Type: p.Type, UserID: p.UserID, AppID: p.AppID, Size: len(e.content.Body),
 	}
 	if e.usage.headers {
-		v.Headers, _ = operand(p.Headers.ToJSON(field.ShortestNumbers)).(map[string]any)
+		v.Headers, _ = operand(choose(e.headers != nil, e.headers, p.Headers).ToJSON(field.ShortestNumbers)).(map[string]any)
 	}
 	e.budget.earn(v.Size)
 	if e.body = (lazyBody{}); e.usage.env {

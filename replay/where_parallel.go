@@ -24,7 +24,8 @@ type whereBatch struct {
 type pendingEvent struct {
 	event   Event
 	message *origin
-	// evaluate is set for a message's first event, and verdict is then the result.
+	target  target
+	// evaluate is set unless an earlier event has the same result, and verdict is then the result.
 	evaluate bool
 	verdict  verdict
 }
@@ -42,8 +43,8 @@ func (l *listing) scanInParallel(ctx context.Context) error {
 }
 
 // enqueue puts off an event until its message has been evaluated. It is timed now, while the stopwatch is at its record.
-func (l *listing) enqueue(e *Event, m *origin) error {
-	if m.evaluated && !m.matches {
+func (l *listing) enqueue(e *Event, m *origin, t target) error {
+	if t.isAsPublished() && m.evaluated && !m.matches {
 		return nil
 	}
 	if err := l.timeDelivery(e); err != nil {
@@ -53,9 +54,9 @@ func (l *listing) enqueue(e *Event, m *origin) error {
 	if b.evaluator == nil {
 		b.evaluator = l.where.forWorker()
 	}
-	b.events = append(b.events, pendingEvent{event: *e, message: m})
-	if !m.evaluated && !m.enqueued && m.size <= batchBytes {
-		b.events[len(b.events)-1].evaluate, m.enqueued = true, true
+	b.events = append(b.events, pendingEvent{event: *e, message: m, target: t})
+	if (!t.isAsPublished() || !m.evaluated && !m.enqueued) && m.size <= batchBytes {
+		b.events[len(b.events)-1].evaluate, m.enqueued = true, m.enqueued || t.isAsPublished()
 		b.bytes += int(m.size)
 	}
 	if len(b.events) < batchEvents && b.bytes < batchBytes {
@@ -68,7 +69,7 @@ func (b *whereBatch) evaluate() {
 	for i := range b.events {
 		if p := &b.events[i]; p.evaluate {
 			b.evaluator.budget.empty()
-			p.verdict = b.evaluator.evaluate(p.message.number)
+			p.verdict = b.evaluator.evaluate(p.target)
 		}
 	}
 }
@@ -76,13 +77,13 @@ func (b *whereBatch) evaluate() {
 func (l *listing) visitMatches(b *whereBatch) (err error) {
 	for i := 0; i < len(b.events) && err == nil; i++ {
 		p := &b.events[i]
-		// After an error, such as a need for the steps that earlier messages have left, matches evaluates the message again.
-		if p.evaluate && p.verdict.err == nil {
-			l.where.budget.add(p.verdict.balance)
-			l.where.accept(p.message, &p.verdict)
-		}
 		var matches bool
-		if matches, err = l.where.matches(p.message); matches {
+		if !p.evaluate {
+			matches, err = l.where.matches(p.message, p.target)
+		} else if matches, err = l.where.conclude(p.target, &p.verdict); p.target.isAsPublished() {
+			p.message.evaluated, p.message.matches = true, matches
+		}
+		if matches {
 			err = l.pass(&p.event)
 		}
 	}

@@ -42,18 +42,35 @@ func (s *SequentialReader) Payload(number uint64) ([]byte, error) {
 	return s.log.Payload(number)
 }
 
+// Record is [Reader.Record]. It keeps its own place in the log, so several goroutines can each read a part.
+func (s *SequentialReader) Record(number uint64) (Record, error) {
+	if i, ok := s.find(number); ok {
+		return s.block.Record(i), nil
+	}
+	return s.log.Record(number)
+}
+
+// Rewind begins another run of payloads, which may be earlier in the log.
+func (s *SequentialReader) Rewind() { s.highest = 0 }
+
+// find moves to the block of a record, and returns the record's index in it.
+func (s *SequentialReader) find(number uint64) (i int, ok bool) {
+	if s.block != nil && !s.block.Segment.Retired.Load() {
+		if i, ok = s.block.Find(number); ok {
+			return i, true
+		}
+	}
+	var err error
+	s.plain, s.stored = nil, s.stored[:0]
+	s.block, i, err = s.log.contentsFor(s.log.Current(), number)
+	return i, err == nil
+}
+
 // next leaves to [Reader.Payload] a payload that it cannot read.
 func (s *SequentialReader) next(number uint64) (payload []byte, ok bool) {
-	var i int
-	if s.block != nil && !s.block.Segment.Retired.Load() {
-		i, ok = s.block.Find(number)
-	}
+	i, ok := s.find(number)
 	if !ok {
-		var err error
-		s.plain, s.stored = nil, s.stored[:0]
-		if s.block, i, err = s.log.contentsFor(s.log.Current(), number); err != nil {
-			return nil, false
-		}
+		return nil, false
 	}
 	slot := &s.block.Slots[i]
 	if !slot.HasPayload {

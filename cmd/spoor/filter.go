@@ -2,6 +2,8 @@ package main
 
 import (
 	"cmp"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -9,6 +11,8 @@ import (
 
 	"github.com/spoormq/spoor/replay"
 )
+
+const causeUsage = "rejected, expired, maxlen, delivery_limit, damaged or any"
 
 // queryFilterFlags adds the filter flags of a command that only reads. The filter is complete and valid by the time RunE is called.
 func queryFilterFlags(cmd *cobra.Command) *replay.Filter {
@@ -22,7 +26,8 @@ func actionFilterFlags(cmd *cobra.Command) *replay.Filter {
 
 func addFilterFlags(cmd *cobra.Command, parseUntil func(string, time.Time) (replay.When, error), untilUsage string) *replay.Filter {
 	var f replay.Filter
-	var types []string
+	var types, messages []string
+	var search string
 	flags := pflag.NewFlagSet("filters", pflag.ContinueOnError)
 	flags.StringVar(&f.VHost, "vhost", "", "only events in this virtual `host`")
 	flags.StringVar(&f.Queue, "queue", "", "only events of the queue with this `name`")
@@ -34,6 +39,10 @@ func addFilterFlags(cmd *cobra.Command, parseUntil func(string, time.Time) (repl
 	flags.StringVar(&f.User, "user", "", "only events by or about the user with this `name`")
 	flags.StringVar(&f.Consumer, "consumer", "", "only events of consumers with this `tag`")
 	flags.StringVar(&f.Where, "where", "", "only events of messages for which this `expression` is true, such as 'body.total > 100'")
+	flags.StringVar(&search, "search", "", "only events of messages with this `text` in their ids, routing key, headers or body, in any case")
+	flags.StringSliceVar(&messages, "message", nil, "only events of the messages with these `numbers`, separated by commas")
+	flags.StringVar(&f.Cause, "cause", "", "only failures with this `cause`: "+causeUsage)
+	flags.StringVar(&f.Source, "source", "", "only failures in the queue with this `name`")
 	flags.Var(whenFlag{&f.Since, replay.ParseWhen}, "since", "start at this record number, time or age")
 	flags.Var(whenFlag{&f.Until, parseUntil}, "until", untilUsage)
 	cmd.Flags().AddFlagSet(flags)
@@ -42,7 +51,16 @@ func addFilterFlags(cmd *cobra.Command, parseUntil func(string, time.Time) (repl
 		for _, t := range types {
 			f.Types = append(f.Types, replay.Type(t))
 		}
-		err = f.Validate()
+		for _, text := range messages {
+			n, err := strconv.ParseUint(strings.TrimPrefix(text, "#"), 10, 63)
+			if err != nil {
+				return usagef("--message takes numbers, and not %s; an id that a publisher gave goes after --message-id", quote(text))
+			}
+			f.Messages = append(f.Messages, n)
+		}
+		if err = f.Validate(); err == nil && search != "" {
+			err = f.AddSearch(search)
+		}
 		flags.VisitAll(func(flag *pflag.Flag) { err = cmp.Or(err, rejectEmpty(cmd, flag.Name)) })
 		return err
 	}

@@ -9,13 +9,14 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spoormq/spoor/replay"
 )
 
 // parameters maps the names of a request's parameters to the fields that store them, so that one list serves both the
-// client and the server. A field is a *string, *[]string, *bool, *uint64 or *replay.When.
+// client and the server. A field is a *string, *[]string, *bool, *uint64, *[]uint64 or *replay.When.
 //
 // Parameters are URL-encoded, which unlike JSON preserves every byte of a name.
 type parameters map[string]any
@@ -27,7 +28,9 @@ func (p parameters) encode() url.Values {
 		switch value := reflect.ValueOf(field).Elem(); {
 		case value.IsZero() || fmt.Sprint(value) == "":
 		case value.Kind() == reflect.Slice:
-			values[name] = *field.(*[]string)
+			for i := range value.Len() {
+				values.Add(name, fmt.Sprint(value.Index(i)))
+			}
 		default:
 			values.Set(name, fmt.Sprint(value))
 		}
@@ -45,6 +48,11 @@ func (p parameters) decode(values url.Values) (err error) {
 		case *[]string:
 			*field = values[name]
 			continue
+		case *[]uint64:
+			*field = make([]uint64, len(values[name]))
+			for i := 0; i < len(*field) && err == nil; i++ {
+				(*field)[i], err = decodeNumber(name, values[name][i])
+			}
 		case *string:
 			*field = text
 		case *bool:
@@ -91,6 +99,15 @@ func scopeParameters(s *replay.Scope) parameters {
 	return parameters{"vhost": &s.VHost, "queue": &s.Queue, "at": &s.At}
 }
 
+func messagesParameters(s *replay.Scope) parameters {
+	p := scopeParameters(s)
+	maps.Copy(p, parameters{
+		"state": &s.State, "consumer": &s.Consumer, "connection": &s.Connection, "cause": &s.Cause, "source": &s.Source,
+		"limit": &s.Limit, "after": &s.After,
+	})
+	return p
+}
+
 func selectorParameters(s *replay.Selector) parameters {
 	return parameters{"message": &s.Message, "message_id": &s.MessageID, "correlation_id": &s.CorrelationID}
 }
@@ -108,6 +125,7 @@ func filterParameters(f *replay.Filter, until *string) parameters {
 		"vhost": &f.VHost, "queue": &f.Queue, "exchange": &f.Exchange, "routing_key": &f.RoutingKey,
 		"message_id": &f.MessageID, "correlation_id": &f.CorrelationID, "user": &f.User, "consumer": &f.Consumer,
 		"since": &f.Since, "until": until, "where": &f.Where, "earlier": &f.Earlier,
+		"message": &f.Messages, "cause": &f.Cause, "source": &f.Source,
 	}
 }
 
@@ -134,11 +152,34 @@ func decodeFilterWith(values url.Values, parseUntil func(string, time.Time) (rep
 		f.Types = append(f.Types, replay.Type(t))
 	}
 	values.Del("type")
-	var until string
-	if err = filterParameters(&f, &until).decode(values); err == nil && until != "" {
+	var until, search string
+	p := filterParameters(&f, &until)
+	p["search"] = &search
+	if err = p.decode(values); err == nil && until != "" {
 		f.Until, err = parseUntil(until, time.Now())
 	}
+	if err == nil && search != "" {
+		err = f.AddSearch(search)
+	}
 	return f, err
+}
+
+// decodeEvents is decodeFilter with a cursor, "after", which is a record's number, a dot, and how many of its events to leave out.
+func decodeEvents(values url.Values) (replay.Filter, error) {
+	after, resumes := values.Get("after"), values.Has("after")
+	values.Del("after")
+	f, err := decodeFilter(values)
+	if !resumes || err != nil {
+		return f, err
+	}
+	before, behind, _ := strings.Cut(after, ".")
+	record, recordErr := decodeNumber("after", before)
+	events, eventsErr := decodeNumber("after", behind)
+	if recordErr != nil || eventsErr != nil {
+		return f, fmt.Errorf("after must be a record's number and a count of its events, such as 42.200, and not %.40q", after)
+	}
+	f.ResumeAfter(record, events)
+	return f, nil
 }
 
 type topQuery struct {

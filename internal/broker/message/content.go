@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
@@ -118,9 +120,35 @@ func (c *Content) restore(changes Changes) (*Message, error) {
 	if c.flags&flagReply != 0 {
 		m.Properties.ReplyTo = c.replyAddress
 	}
+	if err := m.apply(changes); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+// Headers returns a copy of a message's published headers, with those that the changes add or replace.
+func (changes Changes) Headers(published field.Table) (field.Table, error) {
+	var m Message
+	m.Properties.Headers = slices.Clone(published)
+	err := m.apply(changes)
+	return m.Properties.Headers, err
+}
+
+// IsBrokerHeader reports whether [Changes] can add or replace the header with this name.
+func IsBrokerHeader(name string) bool {
+	return name == DeathHeader || name == delayHeader || name == deliveryCountHeader || name == streamOffsetHeader ||
+		strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-")
+}
+
+const (
+	deliveryCountHeader = "x-delivery-count"
+	streamOffsetHeader  = "x-stream-offset"
+)
+
+func (m *Message) apply(changes Changes) error {
 	if changes.Overlay != nil {
 		if err := m.readOverlay(changes.Overlay); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if delay := m.Delay(); changes.Delayed && delay > 0 {
@@ -128,12 +156,12 @@ func (c *Content) restore(changes Changes) (*Message, error) {
 		m.setHeader(delayHeader, -delay)
 	}
 	if changes.DeliveryCount > 0 {
-		m.setHeader("x-delivery-count", int64(changes.DeliveryCount))
+		m.setHeader(deliveryCountHeader, int64(changes.DeliveryCount))
 	}
 	if changes.Stream {
-		m.setHeader("x-stream-offset", int64(changes.Offset))
+		m.setHeader(streamOffsetHeader, int64(changes.Offset))
 	}
-	return m, nil
+	return nil
 }
 
 func (m *Message) setHeader(name string, v any) {

@@ -95,6 +95,49 @@ func (m *Message) WouldCycle(queue string) bool {
 	return false
 }
 
+// DeathHeader lists a message's dead-letterings, the latest first.
+const DeathHeader = "x-death"
+
+// HasDeathHeader reports whether the message has an x-death header, of this broker's or of its publisher's.
+func (m *Message) HasDeathHeader() bool {
+	_, ok := m.Properties.Headers.Get(DeathHeader)
+	return ok
+}
+
+// A PublishedDeath is the latest entry of an x-death header that a message was published with, as are the dead letters that come
+// from RabbitMQ. It is only the publisher's claim.
+type PublishedDeath struct {
+	Queue  string
+	Reason record.Reason
+	// Time is 0 if the entry has none.
+	Time field.Timestamp
+	// Exchange and RoutingKeys are how the message had reached Queue.
+	Exchange    string
+	RoutingKeys []string
+}
+
+// ReadPublishedDeath takes the value of an x-death header. It reports false unless the first entry names a queue, and one of
+// RabbitMQ's four reasons.
+func ReadPublishedDeath(header any) (d PublishedDeath, ok bool) {
+	entries, _ := header.([]any)
+	if len(entries) == 0 {
+		return d, false
+	}
+	entry := entries[0]
+	d.Queue, d.Exchange = tableValue[string](entry, "queue"), tableValue[string](entry, "exchange")
+	d.RoutingKeys, d.Time = stringsOf(tableValue[any](entry, "routing-keys")), tableValue[field.Timestamp](entry, "time")
+	// JSON has no timestamps, so a message that has passed through the management API has a number.
+	if seconds, ok := field.Integer(tableValue[any](entry, "time")); ok {
+		d.Time = field.Timestamp(seconds)
+	}
+	for d.Reason = record.Rejected; d.Reason <= record.DeliveryLimit; d.Reason++ {
+		if d.Reason.String() == tableValue[string](entry, "reason") {
+			return d, d.Queue != "" && len(d.Queue) <= field.MaxShortString
+		}
+	}
+	return d, false
+}
+
 // IsDeadLetter reports whether the broker has dead-lettered this copy.
 func (m *Message) IsDeadLetter() bool { return m.deaths != nil }
 

@@ -1,0 +1,133 @@
+package replay
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/resource/throttle"
+)
+
+// messageStates are the values of Message.State.
+var messageStates = []string{stateUnacked, stateReady, stateWaiting, stateDying, stateParked}
+
+// Messages visits the messages of the one queue in scope:
+// the Unacked ones, the Ready ones in delivery order, and then those that wait
+// to retry or to be dead-lettered, or are parked. An error from visit ends it, and is returned.
+func (h *History) Messages(ctx context.Context, scope Scope, visit func(Message) error) error {
+	if scope.Queue == "" {
+		return errors.New("name the queue whose messages to list")
+	}
+	after, err := parseEntryCursor(scope.After)
+	if err := cmp.Or(err, scope.validateMessages()); err != nil {
+		return err
+	}
+	return ignoreStopScan(h.withState(ctx, scope.At, func(state *index.State) error {
+		q, err := scope.queue(state)
+		if err != nil {
+			return err
+		}
+		return h.withHeld(ctx, state, Filter{Cause: scope.Cause, Source: scope.Source}, func(l *heldLister) error {
+			c, wall, left := containerOf(q), wallIn(state), scope.Limit
+			all := partsOf(state, q)
+			c.parts = l.selectParts(&scope, q, all, after)
+			return l.list(c, func(it *heldItem) error {
+				m := l.message(it.State, &it.Entry, wall)
+				if m.Cause, m.Source = it.Cause, it.Source; m.Cause != "" && causeIn(it.State) == "" && it.State != stateDying {
+					m.FailedAt = it.Time
+				}
+				if scope.Limit > 0 {
+					m.Cursor = cursorOf(slices.IndexFunc(all, func(p part) bool { return p.state == it.State }), it.State, &it.Entry).String()
+				}
+				if err := cmp.Or(l.err, throttle.Yield(ctx)); err != nil {
+					return err
+				}
+				left--
+				return cmp.Or(visit(m), choose(left == 0, errStopScan, nil))
+			})
+		})
+	}))
+}
+
+func (scope *Scope) validateMessages() error {
+	if scope.State != "" && !slices.Contains(messageStates, scope.State) {
+		return fmt.Errorf("there is no state %.40q; the states are %s", scope.State, strings.Join(messageStates, ", "))
+	}
+	if scope.selectsHolder() && !allows(scope.State, stateUnacked) {
+		return fmt.Errorf("a consumer or a connection has only unacked messages, and no %s ones; leave out the state", scope.State)
+	}
+	return validateFailure(scope.Cause, scope.Source)
+}
+
+func (scope *Scope) selectsHolder() bool { return scope.Consumer != "" || scope.Connection != 0 }
+
+// selectParts returns the entries in scope that come after a cursor. all are the queue's parts.
+func (l *heldLister) selectParts(scope *Scope, q *index.Queue, all []part, after entryCursor) (parts []part) {
+	// The other parts are short, or are not in the order of positions.
+	seek := map[string]func(record.Position) iter.Seq[index.Entry]{stateReady: q.Ready, stateParked: q.Parked, stateDamaged: q.Damaged}
+	for i, p := range all {
+		if uint64(i) < after[0] || !allows(scope.State, choose(p.state == stateDamaged, stateParked, p.state)) || scope.selectsHolder() && p.state != stateUnacked {
+			continue
+		}
+		entries := p.entries
+		if from := seek[p.state]; from != nil && uint64(i) == after[0] {
+			entries = from(record.Position(after[2]))
+		}
+		parts = append(parts, part{p.state, func(yield func(index.Entry) bool) {
+			for e := range entries {
+				if at := cursorOf(i, p.state, &e); slices.Compare(at[:], after[:]) > 0 && l.isHeldBy(scope, &e) {
+					if !yield(e) {
+						return
+					}
+				} else if l.err = cmp.Or(l.err, throttle.Yield(l.ctx)); l.err != nil {
+					return
+				}
+			}
+		}})
+	}
+	return parts
+}
+
+func (l *heldLister) isHeldBy(scope *Scope, e *index.Entry) bool {
+	if !scope.selectsHolder() {
+		return true
+	}
+	client := &l.recipient(e.Channel, e.Consumer).client
+	return allows(scope.Consumer, client.Consumer) && (scope.Connection == 0 || scope.Connection == client.Connection)
+}
+
+// An entryCursor is a place in the list of a queue's messages: the index of a part, and a key in that part. It stays valid when its
+// entry has left the queue. The zero cursor is before all entries.
+type entryCursor [3]uint64
+
+func cursorOf(part int, state string, e *index.Entry) entryCursor {
+	switch state {
+	case stateUnacked:
+		return entryCursor{uint64(part), uint64(e.Channel), uint64(e.Tag)}
+	case stateWaiting:
+		return entryCursor{uint64(part), uint64(e.Due), uint64(e.Position)}
+	case stateDying:
+		return entryCursor{uint64(part), uint64(e.DeadLetteredBy), uint64(e.Position)}
+	}
+	return entryCursor{uint64(part), 0, uint64(e.Position)}
+}
+
+const cursorLayout = "%x-%x-%x"
+
+func (c entryCursor) String() string { return fmt.Sprintf(cursorLayout, c[0], c[1], c[2]) }
+
+func parseEntryCursor(text string) (c entryCursor, err error) {
+	if text == "" {
+		return c, nil
+	}
+	if _, err := fmt.Sscanf(text, cursorLayout, &c[0], &c[1], &c[2]); err != nil || c.String() != text {
+		return c, fmt.Errorf("%.60q is not a cursor; take that of a listed message", text)
+	}
+	return c, nil
+}
