@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/index/series"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
@@ -46,43 +47,46 @@ type Depth struct {
 	Messages []uint64 `json:"messages"`
 }
 
-// buildTimeline applies the records before a crash, sampling them into t, and returns the state at the crash.
+// buildTimeline fills in t, and returns the state at the crash.
 func (l *listing) buildTimeline(ctx context.Context, c crash, t *Timeline) (*index.State, error) {
 	before, start, err := l.timelineRange(c, t)
 	if err != nil {
 		return nil, err
 	}
-	state, err := l.past.at(ctx, before)
+	r := series.Range{First: before + 1, Last: c.last, Start: start}
+	for step := range timelineSteps {
+		r.Ends = append(r.Ends, start+record.Time(int64(step+1)*t.Step.Microseconds()))
+	}
+	s := sampler{Timeline: t, held: map[record.Number]Depth{}, depths: map[record.Number]*Depth{}}
+	if err := series.Read(ctx, l.log, l.past.at, r, s.sample); err != nil {
+		return nil, err
+	}
+	state, err := l.past.at(ctx, c.last)
 	if err != nil {
 		return nil, err
 	}
-	s := sampler{Timeline: t, state: state, depths: map[record.Number]*Depth{}}
-	for _, series := range []*[]uint64{&t.Published, &t.Delivered, &t.Acked, &t.Requeued, &t.Ready, &t.Unacked} {
-		*series = make([]uint64, timelineSteps)
-	}
-	var milestones []record.Number
-	err = l.log.Scan(ctx, uint64(before)+1, func(stored wal.Record) error {
-		if l.moveTo(stored); l.number > c.last {
-			return errStopScan
-		}
-		r, err := l.decoder.DecodeRecord(stored.Number, stored.Body)
-		if err != nil {
-			return err
-		}
-		s.finishSteps(min(int(l.time.UTC().Sub(start.UTC())/t.Step), timelineSteps-1))
-		if CountEvents(r, s.count); isMilestone(r) {
-			milestones = append(milestones[max(0, len(milestones)+1-timelineMilestones):], l.number)
-		}
-		return l.past.state.Apply(l.number, record.Time(stored.Time), r)
-	})
-	s.finishSteps(timelineSteps)
+	milestones, err := l.milestonesIn(ctx, &r)
 	t.Depths, t.Milestones = s.deepest(), []Event{}
 	for _, n := range milestones {
 		e := l.eventOf(n)
 		e.Time = wallIn(state)(l.time)
 		t.Milestones = append(t.Milestones, e)
 	}
-	return state, ignoreStopScan(err)
+	return state, err
+}
+
+func (l *listing) milestonesIn(ctx context.Context, within *series.Range) (latest []record.Number, err error) {
+	err = l.log.Scan(ctx, uint64(within.First), func(stored wal.Record) error {
+		if record.Number(stored.Number) > within.Last {
+			return errStopScan
+		}
+		r, err := l.decoder.DecodeRouteOnly(stored.Number, stored.Body)
+		if isMilestone(r) {
+			latest = append(latest[max(0, len(latest)+1-timelineMilestones):], record.Number(stored.Number))
+		}
+		return err
+	})
+	return latest, ignoreStopScan(err)
 }
 
 // timelineRange sets t's Start and Step. It returns the record before the timeline's first, and the log time of its start. The
@@ -104,44 +108,38 @@ func (l *listing) timelineRange(c crash, t *Timeline) (record.Number, record.Tim
 	return before, record.Time(first.Time), err
 }
 
+// A sampler turns the steps of a series into a Timeline.
 type sampler struct {
 	*Timeline
-	state  *index.State
-	step   int
+	sum Point
+	// held has the queues that now have messages, each with just that count.
+	held   map[record.Number]Depth
 	depths map[record.Number]*Depth
 }
 
-func (s *sampler) finishSteps(until int) {
-	if s.step >= until {
-		return
-	}
-	for queues := s.state.Queues(); s.step < until; s.step++ {
-		for _, q := range queues {
-			c := q.Counts()
-			s.Ready[s.step] += c.Ready
-			s.Unacked[s.step] += c.Unacked
-			if c.Ready+c.Unacked == 0 {
-				continue
-			}
-			if s.depths[q.Number] == nil {
-				s.depths[q.Number] = &Depth{q.Declared.VHost, q.Declared.Name, make([]uint64, timelineSteps)}
-			}
-			s.depths[q.Number].Messages[s.step] = c.Ready + c.Unacked
+func (s *sampler) sample(step int, _ record.Number, changed []*series.Subject) error {
+	s.sum.Traffic = Traffic{}
+	for _, q := range changed {
+		s.sum.add(q, false)
+		if messages := q.Depth[series.Ready] + q.Depth[series.Unacked]; messages > 0 {
+			s.held[q.Number] = Depth{q.VHost, q.Queue, []uint64{messages}}
+		} else {
+			delete(s.held, q.Number)
 		}
 	}
-}
-
-func (s *sampler) count(t Type, n int) {
-	switch t {
-	case Publish:
-		s.Published[s.step] += uint64(n)
-	case Deliver:
-		s.Delivered[s.step] += uint64(n)
-	case Ack:
-		s.Acked[s.step] += uint64(n)
-	case Requeue:
-		s.Requeued[s.step] += uint64(n)
+	if step == series.Before {
+		return nil
 	}
+	s.Published, s.Delivered = append(s.Published, s.sum.Published), append(s.Delivered, s.sum.Delivered)
+	s.Acked, s.Requeued = append(s.Acked, s.sum.Acked), append(s.Requeued, s.sum.Requeued)
+	s.Ready, s.Unacked = append(s.Ready, s.sum.Ready), append(s.Unacked, s.sum.Unacked)
+	for n, now := range s.held {
+		if s.depths[n] == nil {
+			s.depths[n] = &Depth{now.VHost, now.Queue, make([]uint64, timelineSteps)}
+		}
+		s.depths[n].Messages[step] = now.Messages[0]
+	}
+	return nil
 }
 
 func (s *sampler) deepest() []Depth {

@@ -11,16 +11,7 @@ func CountMoves(body []byte) (moves uint64, ok bool) {
 	case kindConfirm:
 		return 0, true
 	case kindPublish:
-		// This follows Publish.fields.
-		const texts, numbers = 5, 3
-		c.readUvarint()
-		for range texts {
-			c.take(c.readUvarint())
-		}
-		for range numbers {
-			c.readUvarint()
-		}
-		c.take(uint64(len(Hash{})))
+		skipToRoute(&c)
 	case kindDeliver, kindAck:
 	default:
 		return 0, false
