@@ -1,13 +1,19 @@
-import { get } from "../api.js";
+import { get, send } from "../api.js";
 import { flags, pairs, rate } from "../format.js";
-import { action, exchangeLink, queueLink } from "../links.js";
+import { action, exchangeLink, navigate } from "../links.js";
+import { bindButton, bindingColumns } from "../parts/bindings.js";
 import { card, facts, heading } from "../parts/blocks.js";
+import { changeButton, deletion, requireNew } from "../parts/change.js";
+import { fields, input, select, textarea, vhostSelect } from "../parts/form.js";
+import { parseObject } from "../parts/json.js";
 import { listFilter, listing } from "../parts/listing.js";
 import { live } from "../parts/region.js";
 import { defaultVHost } from "../session.js";
 
-/** @import { Page } from "../links.js" */
+/** @import { Page, Params } from "../links.js" */
 /** @import { Column } from "../parts/table.js" */
+
+const types = ["direct", "topic", "fanout", "headers", "x-delayed-message", "x-consistent-hash", "x-message-deduplication"];
 
 /** @param {Api.Exchange} x */
 const flagsOf = (x) => flags({ durable: x.durable, "auto-delete": x.auto_delete, internal: x.internal });
@@ -22,26 +28,39 @@ const exchangeColumns = [
   { title: "Out", numeric: true, sort: "message_stats.publish_out_details.rate", cell: (x) => rate(x.message_stats.publish_out_details) },
 ];
 
-/** @type {Column<Api.Binding>[]} */
-export const bindingColumns = [
-  { title: "From", sort: "source", cell: (b) => exchangeLink(b.vhost, b.source) },
-  { title: "Routing key", sort: "routing_key", cell: (b) => b.routing_key },
-  { title: "To", sort: "destination", cell: (b) => [`${b.destination_type} `, (b.destination_type === "queue" ? queueLink : exchangeLink)(b.vhost, b.destination)] },
-  { title: "Virtual host", sort: "vhost", cell: (b) => b.vhost },
-  { title: "Arguments", cell: (b) => pairs(b.arguments) },
-];
+/** @param {AbortSignal} page @param {Params} given */
+const declareButton = (page, given) => changeButton(page, "Declare an exchange", "Declare an exchange", () => ({
+  content: fields(
+    input("Name", "name", {}, { required: true }),
+    vhostSelect(given, "one"),
+    select("Type", "type", {}, types.map((type) => [type, type])),
+    select("After a restart", "durable", {}, [["true", "Kept (durable)"], ["", "Deleted"]]),
+    select("Takes messages from", "internal", {}, [["", "Clients and exchanges"], ["true", "Exchanges only (internal)"]]),
+    textarea("Arguments, as a JSON object", "arguments", { rows: 2, placeholder: '{"alternate-exchange": "unrouted"}' })),
+  verb: "Declare",
+  async act(task, { vhost = "", name = "", type, durable, internal, arguments: typed }) {
+    const body = JSON.stringify({ type, durable: Boolean(durable), internal: Boolean(internal), arguments: parseObject("arguments", typed) });
+    await requireNew(task, ["exchanges", vhost, name], `The exchange ${name}`);
+    await send(task, "PUT", ["exchanges", vhost, name], body);
+    navigate("exchange", { vhost, name });
+  },
+}));
 
 /** @type {Page} */
-export const exchanges = (_, signal) => [
-  heading("Exchanges", "", listFilter("Name")),
-  listing(signal, ["exchanges"], exchangeColumns, "You have no virtual host."),
+export const exchanges = (params, signal) => [
+  heading("Exchanges", "", declareButton(signal, params)),
+  listFilter(),
+  listing(signal, ["exchanges"], exchangeColumns, "There are no exchanges."),
 ];
 
 /** @type {Page} */
 export const exchange = ({ vhost = defaultVHost(), name = "amq.default" }, signal) => [
   heading(name, `An exchange in the virtual host ${vhost}`,
     action("Events", "search", { vhost, exchange: name, since: "1h" }),
-    action("Publish", "publish", { vhost, exchange: name })),
+    action("Publish", "publish", { vhost, exchange: name }),
+    name !== "amq.default" && bindButton(signal, { vhost, source: name }),
+    !name.startsWith("amq.") && changeButton(signal, "Delete", `Delete the exchange ${name}`,
+      deletion(["exchanges", vhost, name], { verb: "Delete", done: () => navigate("exchanges", {}) }))),
   live(signal, async (task) => {
     const x = /** @type {Api.Exchange} */ (await get(task, ["exchanges", vhost, name]));
     return card("", facts({
@@ -49,11 +68,13 @@ export const exchange = ({ vhost = defaultVHost(), name = "amq.default" }, signa
       In: rate(x.message_stats.publish_in_details), Out: rate(x.message_stats.publish_out_details),
     }));
   }),
-  listing(signal, ["exchanges", vhost, name, "bindings", "source"], bindingColumns, "Nothing is bound to it."),
+  listFilter({ vhosts: false }),
+  listing(signal, ["exchanges", vhost, name, "bindings", "source"], bindingColumns(signal), "Nothing is bound to it."),
 ];
 
 /** @type {Page} */
-export const bindings = (_, signal) => [
-  heading("Bindings", "", listFilter("Destination")),
-  listing(signal, ["bindings"], bindingColumns, "There are no bindings yet."),
+export const bindings = ({ vhost }, signal) => [
+  heading("Bindings", "", bindButton(signal, { vhost })),
+  listFilter(),
+  listing(signal, ["bindings"], bindingColumns(signal), "There are no bindings yet."),
 ];

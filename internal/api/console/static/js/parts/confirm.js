@@ -12,6 +12,8 @@ import { Region } from "./region.js";
  * @property {Content} content What would happen, and any fields to fill in.
  * @property {string} [verb] The text of the button that acts.
  * @property {boolean} [destroys]
+ * @property {boolean} [optional] The work is done, and the button only offers more, such as an undo.
+ * @property {() => Step} [back] The previous step, to correct what was typed there.
  * @property {(task: Task, values: Params) => Promise<Step | void>} [act] It returns the next step, such as the result and its undo.
  *   Without one, the dialog closes.
  */
@@ -28,9 +30,9 @@ export function confirm(page, title, plan) {
   let attempted = false;
 
   /** @param {Step} step */
-  function show({ content, verb, destroys, act }) {
+  function show({ content, verb, destroys, optional, back, act }) {
     const outcome = new Region(page);
-    const leave = button(act ? "Cancel" : "Close", close);
+    const leave = button(act && !optional ? "Cancel" : "Close", close);
     const go = h("button", { class: destroys ? "primary danger" : "primary" }, verb);
     const run = async (/** @type {Params} */ values) => {
       if (!act || go.disabled) return;
@@ -47,8 +49,8 @@ export function confirm(page, title, plan) {
     };
     // The second click of a double click must not carry out the next step.
     go.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
-    body.node.replaceChildren(form({}, run, content, outcome.node, h("div", { class: "row" }, act && go, leave)));
-    /** @type {HTMLElement} */ (body.node.querySelector("input:not([readonly]), select, textarea") ?? (act && !destroys ? go : leave)).focus();
+    body.node.replaceChildren(form({}, run, content, outcome.node, h("div", { class: "row" }, act && go, back && button("Back", () => go.disabled || show(back())), leave)));
+    /** @type {HTMLElement} */ (body.node.querySelector("input:not([readonly]), select, textarea") ?? (act && !destroys && !optional ? go : leave)).focus();
   }
 
   dialog.addEventListener("cancel", (event) => dialog.querySelector("form [aria-busy]") && event.preventDefault());
