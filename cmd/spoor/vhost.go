@@ -20,13 +20,10 @@ func vhostCommand(g *globals) *cobra.Command {
 					"Added vhost %s. Give a user access with: spoor user grant NAME --vhost %[1]s", quote(args[0]))
 			},
 		},
-		&cobra.Command{
+		g.deleteWithDryRun(&cobra.Command{
 			Use: "delete NAME", Short: "Delete a virtual host with its queues, and close its connections",
-			Example: "  spoor vhost delete billing", Args: oneName,
-			RunE: func(cmd *cobra.Command, args []string) error {
-				return g.change(cmd, api.Change{Type: replay.VHostDelete, VHost: args[0]}, "Deleted vhost %s.", quote(args[0]))
-			},
-		},
+			Example: "  spoor vhost delete billing --dry-run",
+		}, "vhost", func(name string) api.Change { return api.Change{Type: replay.VHostDelete, VHost: name} }),
 		&cobra.Command{
 			Use: "list", Short: "List the virtual hosts",
 			Example: "  spoor vhost list --json", Args: onlyFlags,

@@ -35,6 +35,8 @@ type PolicyMatch struct {
 	Next    string `json:"next"`
 	// ForeignKeys are the reason for MatchSkipped.
 	ForeignKeys []string `json:"foreign_keys,omitempty"`
+	// Dropped is how many Ready messages would be over the queue's max-length, and be dropped or dead-lettered at once.
+	Dropped uint64 `json:"dropped,omitempty"`
 }
 
 // Compare gives the order of a listing, with the queues first.
@@ -72,17 +74,17 @@ func (s *Scan) PolicyMatches(key ParameterKey, next *record.Parameter) ([]Policy
 	}
 	rivals := slices.DeleteFunc(slices.Clone(present), func(p *policy) bool { return p == old || p.operator != (key.Component == OperatorPolicy) })
 	all := withPolicies(rivals, added, nil)
-	of := func(g appliedPolicies) *policy {
+	of := func(g *appliedPolicies) **policy {
 		if key.Component == OperatorPolicy {
-			return g.operatorPolicy
+			return &g.operatorPolicy
 		}
-		return g.policy
+		return &g.policy
 	}
 
 	var matches []PolicyMatch
 	var budget pattern.Budget
-	for t := range s.policyTargets(key.VHost) {
-		m := PolicyMatch{Kind: "queue", Name: t.name, Status: MatchReleased, Current: nameOf(of(t.present))}
+	for t := range s.matchTargets(key.VHost) {
+		m := PolicyMatch{Kind: "queue", Name: t.name, Status: MatchReleased, Current: nameOf(*of(&t.present))}
 		matched := false
 		if next != nil && added[0].targets(t.target) {
 			if matched, err = budget.Match(added[0].pattern, t.name); err != nil {
@@ -100,7 +102,7 @@ func (s *Scan) PolicyMatches(key ParameterKey, next *record.Parameter) ([]Policy
 		if err != nil {
 			return nil, fmt.Errorf("%s %w: %w", key, ErrInvalid, err)
 		}
-		switch m.Next = nameOf(of(chosen)); {
+		switch m.Next = nameOf(*of(&chosen)); {
 		case !matched:
 		case m.Next == key.Name:
 			m.Status = MatchApplies
@@ -109,6 +111,8 @@ func (s *Scan) PolicyMatches(key ParameterKey, next *record.Parameter) ([]Policy
 		default:
 			m.Status = MatchOutranked
 		}
+		*of(&t.present) = *of(&chosen)
+		m.Dropped = t.overLength(t.present)
 		matches = append(matches, m)
 	}
 	return Sorted(slices.Values(matches)), nil
@@ -121,16 +125,36 @@ func nameOf(p *policy) string {
 	return p.name
 }
 
-func (s *Scan) policyTargets(vhost string) iter.Seq[policyTarget] {
-	return inBatches(s, func(w *walk, found func(policyTarget)) {
+// A matchTarget is a policyTarget with what a length limit needs to know of a queue.
+type matchTarget struct {
+	policyTarget
+	declared *record.QueueDeclare
+	kind     queueKind
+	ready    uint64
+}
+
+// overLength returns how many Ready messages the max-length that comes with some policies would remove.
+func (t *matchTarget) overLength(g appliedPolicies) uint64 {
+	if t.ready == 0 || t.kind == stream {
+		return 0
+	}
+	q := newQueue(t.declared, t.kind)
+	if q.applyPolicies(g); q.overflow != dropHead || q.maxLength == none {
+		return 0
+	}
+	return t.ready - min(t.ready, uint64(q.maxLength))
+}
+
+func (s *Scan) matchTargets(vhost string) iter.Seq[matchTarget] {
+	return inBatches(s, func(w *walk, found func(matchTarget)) {
 		for v := range named(w, s.b.vhosts, vhost) {
 			for q := range within(w, v.queues) {
 				q.refreshPolicies()
-				found(targetOfQueue(q))
+				found(matchTarget{targetOfQueue(q), q.declared, q.kind, q.indexed.Counts().Ready})
 			}
 			for x := range within(w, v.exchanges) {
 				if x.refreshPolicies(); x.name != "" {
-					found(targetOfExchange(x))
+					found(matchTarget{policyTarget: targetOfExchange(x)})
 				}
 			}
 		}

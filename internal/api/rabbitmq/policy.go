@@ -71,11 +71,13 @@ func (p policies) delete(req *request) (any, error) {
 
 // PolicyMatches has what a policy matches, with the number of each status.
 type PolicyMatches struct {
-	Applies   int                  `json:"applies"`
-	Outranked int                  `json:"outranked"`
-	Skipped   int                  `json:"skipped"`
-	Released  int                  `json:"released"`
-	Items     []broker.PolicyMatch `json:"items"`
+	Applies   uint64 `json:"applies"`
+	Outranked uint64 `json:"outranked"`
+	Skipped   uint64 `json:"skipped"`
+	Released  uint64 `json:"released"`
+	// Dropped is the sum of the items'.
+	Dropped uint64               `json:"dropped"`
+	Items   []broker.PolicyMatch `json:"items"`
 }
 
 func (p policies) matches(req *request) (any, error) {
@@ -114,12 +116,13 @@ func (p policies) showMatches(req *request, next *record.Parameter) (any, error)
 	if err := req.scan(func(s *broker.Scan) { all, refusal = s.PolicyMatches(p.key(req), next) }); err != nil || refusal != nil {
 		return nil, cmp.Or(err, refusal)
 	}
-	counts := map[broker.MatchStatus]int{}
+	counts, dropped := map[broker.MatchStatus]uint64{}, uint64(0)
 	for i := range all {
 		counts[all[i].Status]++
+		dropped += all[i].Dropped
 	}
 	return PolicyMatches{
-		counts[broker.MatchApplies], counts[broker.MatchOutranked], counts[broker.MatchSkipped], counts[broker.MatchReleased],
+		counts[broker.MatchApplies], counts[broker.MatchOutranked], counts[broker.MatchSkipped], counts[broker.MatchReleased], dropped,
 		append([]broker.PolicyMatch{}, all[:min(len(all), limit)]...),
 	}, nil
 }
