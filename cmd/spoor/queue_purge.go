@@ -4,9 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"path/filepath"
-	"regexp"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -63,38 +60,4 @@ func (m *manager) purge(s subject, execute bool) error {
 		s.fields["undo_command"], lines = undo, append(lines, "To undo it:", "  "+undo)
 	}
 	return m.print(s, lines, p, executed{true})
-}
-
-// undoCommand returns the command line of a replay on the same broker. It has no password.
-func (g *globals) undoCommand(parameters map[string]string) string {
-	words := []string{"spoor", "replay"}
-	if server, err := url.Parse(g.server); g.server != "" && err == nil {
-		if server.User != nil {
-			server.User = url.User(server.User.Username())
-		}
-		words = append(words, "--server", shellWord(server.String()))
-	} else if dir, err := filepath.Abs(g.data); err == nil {
-		words = append(words, "--data", shellWord(dir))
-	}
-	for _, name := range []string{"vhost", "queue", "type", "since", "until", "to"} {
-		words = append(words, "--"+name, shellWord(parameters[name]))
-	}
-	return strings.Join(append(words, "--execute"), " ")
-}
-
-var plainWord = regexp.MustCompile(`^[\w@%+:,./-]+$`)
-
-// shellWord quotes text for a shell. Text that a terminal must not get as it is uses the escapes of $'…'.
-func shellWord(text string) string {
-	switch {
-	case plainWord.MatchString(text):
-		return text
-	case printable(text) == text:
-		return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
-	}
-	word := []byte("$'")
-	for _, b := range []byte(text) {
-		word = fmt.Appendf(word, `\x%02x`, b)
-	}
-	return string(word) + "'"
 }
