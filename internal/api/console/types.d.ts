@@ -42,18 +42,23 @@ declare namespace Api {
 
   interface Progress { task: string; done: number; total: number; note?: string; unread?: { count: number } }
   interface Frame<T> { item?: T; progress?: Progress; done?: boolean; error?: string; stopped?: boolean }
-  interface Client { user?: string; address?: string; connection_name?: string; consumer?: string }
+  interface Client { user?: string; address?: string; connection?: number; connection_name?: string; consumer?: string }
   interface Named { message: number; message_id?: string }
   interface Event extends Client, Partial<Named> {
     record: number; time: string; type: string; vhost?: string; queue?: string; queues?: string[]; exchange?: string; routing_key?: string;
     operator?: string; name?: string; reason?: string; until?: string; size?: number; attempts?: number; copy_of?: number;
     held_ns?: number; handling_ns?: number; buffered_ns?: number;
-    auto?: boolean; requeue?: boolean; refused?: boolean; rolled_back?: boolean;
+    auto?: boolean; requeue?: boolean; refused?: boolean; rolled_back?: boolean; edited?: boolean; text?: string;
   }
-  interface Message extends Client, Named { state: string; size: number; attempts?: number; until?: string; reason?: string }
+  interface Message extends Client, Named {
+    state: string; size: number; attempts?: number; until?: string; reason?: string; cause?: string; source?: string; failed_at?: string; cursor?: string;
+  }
   interface Copy extends Message { vhost: string; queue?: string; exchange?: string }
   interface Content extends Named { headers?: Table; size: number; body_base64?: string; unpacked_base64?: string; unread?: string; gone?: string }
-  interface PastQueue { vhost: string; name: string; ready: number; unacked: number; waiting?: number; parked?: number; ready_bytes: number; consumers: number }
+  interface PastQueue {
+    vhost: string; name: string; ready: number; unacked: number; waiting?: number; dying?: number; parked?: number; ready_bytes: number; consumers: number;
+    holders?: (Client & { unacked: number; oldest: string })[];
+  }
   interface State { record: number; time: string; queues: PastQueue[] }
   interface Holder extends Client { vhost: string; queue: string; unacked: number; oldest: Message[] }
   interface Effect { vhost: string; queue?: string; exchange?: string; requeued: number; dropped: number; deleted?: boolean }
@@ -71,6 +76,10 @@ declare namespace Api {
     selected: number; bytes: number; copies?: number; transient?: number; first: Planned[]; left_out?: Record<string, number>;
     destinations: { queue: string; messages: number; acked: number }[]; unroutable?: number;
     target: string; executed: boolean; name?: string;
+  }
+  interface Discard {
+    vhost: string; queue?: string; exchange?: string; as_of: number; selected: number; unacked: number; unread?: unknown; first: Named[] | null;
+    discarded: number; moved: number; first_record?: number; last_record?: number;
   }
   interface Job {
     job: number; name: string; state: string; target: string; selection: string; operator?: string; started?: string;

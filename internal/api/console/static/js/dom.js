@@ -16,7 +16,7 @@ export function h(tag, attributes = {}, ...content) {
   return element;
 }
 
-/** @param {"svg" | "path"} tag @param {Attributes} attributes @param {...Content} content */
+/** @param {"svg" | "path" | "text"} tag @param {Attributes} attributes @param {...Content} content */
 export function svg(tag, attributes, ...content) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
   fill(element, attributes, content);

@@ -24,4 +24,7 @@ export const canSeeNodes = () => me.tags.some((tag) => tag === "administrator" |
 /** The virtual hosts that the user has a grant for. */
 export const vhosts = () => Object.keys(me.powers).sort();
 
+/** @param {string} power A history permission. @param {string} vhost */
+export const may = (power, vhost) => Object.hasOwn(me.powers, vhost) && me.powers[vhost].includes(power);
+
 export const defaultVHost = () => (vhosts().includes("/") ? "/" : (vhosts()[0] ?? "/"));

@@ -1,5 +1,5 @@
 import { get } from "../api.js";
-import { bytes, duration } from "../format.js";
+import { bytes, duration, localTimes } from "../format.js";
 import { aside, badge, card, empty, heading, notice } from "../parts/blocks.js";
 import { live, noMajority } from "../parts/region.js";
 import { table } from "../parts/table.js";
@@ -30,7 +30,7 @@ const columns = [
  * @param {Api.Node[]} all
  */
 export const nodeWarnings = (all) => all.map((n) => [
-  !n.running && notice("warn", `${n.name} cannot be reached`, n.problem),
+  !n.running && notice("warn", `${n.name} cannot be reached`, localTimes(n.problem ?? "")),
   n.disk_free_alarm && (n.role === undefined || n.role === "leader"
     ? notice("bad", "Publishers are blocked", "The broker is short of disk space or memory. Consumers are not affected.")
     : notice("warn", `${n.name} is short of disk space or memory`)),

@@ -2,7 +2,7 @@
 import { queryHistory } from "../api.js";
 import { h, nodes } from "../dom.js";
 import { bytes, dateTime, number, timeOfDay } from "../format.js";
-import { navigate, replaceAddress } from "../links.js";
+import { currentRoute, navigate, replaceAddress } from "../links.js";
 import { card, empty, figures, heading, time } from "../parts/blocks.js";
 import { eventTable } from "../parts/events.js";
 import { fields, form, input, select, submit, vhostSelect } from "../parts/form.js";
@@ -54,9 +54,11 @@ function timeSlider(signal, params, first, start, last, field) {
   async function trackSlider() {
     if (moving) return;
     for (moving = true; shown !== slider.valueAsNumber && !signal.aborted; ) {
+      // The part of the queue that the address names belongs to the first moment.
+      const address = shown === 0 ? currentRoute().params : params;
       const at = (shown = slider.valueAsNumber);
-      if (field.value || at !== start.record) replaceAddress("past", { ...params, at: (field.value = String(at)) });
-      await view.show(async (task) => {
+      if (field.value || at !== start.record) replaceAddress("past", { ...address, at: (field.value = String(at)) });
+      await view.load(async (task) => {
         const [state] = await queryHistory(task, "state", { vhost: params.vhost, at });
         const content = await describe(task, params, state, first.record);
         title.replaceChildren(...nodes([time(state.time), h("span", { class: "faint" }, ` · record ${at}`)]));

@@ -10,7 +10,7 @@ import { Region } from "../parts/region.js";
 /** @type {Page} */
 export function publish(params, signal) {
   const outcome = new Region(signal);
-  // A second press must not send a second message before the first is confirmed.
+  // A change to the form must not send a second message before the first is confirmed.
   const sendOnce = (/** @type {Params} */ values) => outcome.node.hasAttribute("aria-busy") || outcome.show((task) => send(task, values));
   return [
     heading("Publish", "Send one message, and wait for its confirm."),

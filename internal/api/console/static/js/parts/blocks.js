@@ -35,9 +35,11 @@ export function notice(tone, title, ...content) {
 /**
  * The links to the other pages of a list, or nothing if there are none.
  * @param {string} position @param {Record<string, string | false>} targets Each link's address, by its text.
+ * @param {string} [id] The last link's, which lets it keep the focus from page to page.
  */
-export function pager(position, targets) {
-  const links = Object.entries(targets).flatMap(([text, href]) => (href ? h("a", { id: `pager-${text.split(" ")[0]}`, class: "button", href }, text) : []));
+export function pager(position, targets, id) {
+  const links = Object.entries(targets).flatMap(([text, href]) => (href ? h("a", { class: "button", href }, text) : []));
+  if (id) links.at(-1)?.setAttribute("id", id);
   return links.length > 0 && h("div", { class: "row apart" }, aside(position), h("div", { class: "row" }, links));
 }
 

@@ -1,7 +1,7 @@
 // Lists of events, and the filter that selects them.
 import { link, messageLink } from "../links.js";
 import { badge, time } from "./blocks.js";
-import { fields, input, vhostSelect } from "./form.js";
+import { fields, input, select, vhostSelect } from "./form.js";
 import { narrate, toneOf } from "./narrate.js";
 import { table } from "./table.js";
 
@@ -32,22 +32,32 @@ export const eventTable = (events, ifEmpty) => table(columns, events, ifEmpty);
 
 /** Each filter's parameter, title and example. */
 const filters = [
+  ["search", "Text", "An order number, or any text in an id, a header or a body"],
   ["message_id", "Message id"],
   ["correlation_id", "Correlation id"],
+  ["message", "Message numbers", "Such as 17, 42"],
   ["queue", "Queue"],
   ["exchange", "Exchange"],
   ["routing_key", "Routing key", "A pattern, such as order.#"],
   ["type", "Event types", "Such as nack, dead-letter"],
+  ["cause", "Cause of failure"],
+  ["source", "Failed in queue"],
   ["consumer", "Consumer tag"],
   ["user", "User"],
   ["since", "Since", "15m, 14:03 or a record"],
   ["until", "Until", "Now"],
-  ["where", "Headers or body", 'Such as body.total > 100 && headers["x-tenant"] == "acme"'],
+  ["where", "Expression", 'Such as body.total > 100 && headers["x-tenant"] == "acme"'],
+];
+
+const causes = [
+  ["", "Failed or not"], ["any", "Any failure"], ["rejected", "Rejected"], ["delivery_limit", "Delivered too often"],
+  ["expired", "Expired"], ["maxlen", "Queue was full"], ["damaged", "Damaged"],
 ];
 
 /** @param {Params} params @param {"one" | "any"} vhosts */
 export function filterFields(params, vhosts) {
-  const inputs = filters.map(([name, title, placeholder]) => input(title, name, params, { placeholder, wide: name === "where" }));
+  const inputs = filters.map(([name, title, placeholder]) =>
+    (name === "cause" ? select(title, name, params, causes) : input(title, name, params, { placeholder, wide: name === "search" || name === "where" })));
   return fields(inputs.slice(0, -1), vhostSelect(params, vhosts), inputs.at(-1));
 }
 
@@ -57,5 +67,6 @@ export function filterFields(params, vhosts) {
  * @returns {Query}
  */
 export function filterOf(params) {
-  return { ...Object.fromEntries(filters.map(([name]) => [name, params[name]])), vhost: params.vhost, type: params.type?.split(/[\s,]+/) };
+  const lists = { type: params.type?.split(/[\s,]+/), message: params.message?.split(/[\s,#]+/) };
+  return { ...Object.fromEntries(filters.map(([name]) => [name, params[name]])), vhost: params.vhost, ...lists };
 }

@@ -1,5 +1,5 @@
 // Describes events in sentences.
-import { bytes, dateTime, duration, pairs } from "../format.js";
+import { bytes, dateTime, duration, localTimes, pairs } from "../format.js";
 import { link, queueLink } from "../links.js";
 
 /** @import { Content } from "../dom.js" */
@@ -9,9 +9,9 @@ import { link, queueLink } from "../links.js";
 const tones = [
   ["accent", ["publish", "release", "replay-send", "replay-start", "replay-end"]],
   ["info", ["deliver"]],
-  ["good", ["ack"]],
-  ["warn", ["nack", "reject", "requeue", "retry", "unpark", "return", "delay", "abandon", "replay-skip"]],
-  ["bad", ["dead-letter", "park", "drop", "expire", "purge", "erase", "queue-purge", "queue-delete", "recovery", "lost"]],
+  ["good", ["ack", "queue-resume"]],
+  ["warn", ["nack", "reject", "requeue", "retry", "unpark", "return", "delay", "abandon", "replay-skip", "queue-pause"]],
+  ["bad", ["dead-letter", "park", "drop", "expire", "purge", "discard", "erase", "queue-purge", "queue-delete", "recovery", "lost"]],
 ];
 
 const reasons = new Map([
@@ -22,14 +22,22 @@ const reasons = new Map([
   ["transient", "it was transient, and the broker restarted"],
   ["crash", "the broker crashed"],
   ["shutdown", "the broker stopped"],
-  ["replayed", "a replay moved it back"],
 ]);
 
 /** These fields are shown separately wherever an event is, or mean little to a reader. */
 const omittedFields = ["record", "time", "type", "message", "message_id", "vhost", "queue", "user", "address", "connection", "connection_name", "channel", "operator"];
 
+/** @param {string} reason */
+export const explain = (reason) => reasons.get(reason) ?? reason.replaceAll("_", " ");
+
+/** Whether a replay took the message off its queue, having sent a copy. @param {Api.Event} e */
+export const isMove = (e) => e.type === "drop" && e.reason === "replayed";
+
 /** @param {Api.Event} e @returns {Tone} */
-export const toneOf = (e) => (e.refused ? "bad" : (tones.find(([, types]) => types.includes(e.type))?.[0] ?? "plain"));
+export function toneOf(e) {
+  if (isMove(e)) return "accent";
+  return e.refused ? "bad" : (tones.find(([, types]) => types.includes(e.type))?.[0] ?? "plain");
+}
 
 /** @param {Api.Client & { operator?: string }} c */
 export function who(c) {
@@ -46,11 +54,12 @@ export function narrate(e) {
   const routed = e.queues?.length ? e.queues.flatMap((name, i) => [i ? ", " : " → ", queueLink(e.vhost, name)]) : " → no queue";
   const buffered = e.buffered_ns ? ` (${duration(e.buffered_ns / 1e6)} in its buffer, ${duration((e.handling_ns ?? 0) / 1e6)} handling)` : "";
   const consumer = (e.consumer ?? "basic.get") + (e.held_ns ? ` after ${duration(e.held_ns / 1e6)}${buffered}` : "");
-  const why = reasons.get(e.reason ?? "") ?? e.reason?.replaceAll("_", " ");
+  const why = explain(e.reason ?? "");
+  const byWhom = `by ${who(e)}${e.text ? `: ${e.text}` : ""}`;
   switch (e.type) {
     case "publish":
       return [
-        e.copy_of ? ["Copied from ", link(`#${e.copy_of}`, "message", { message: e.copy_of }), ` by replay ${e.name}`] : `By ${who(e)}`,
+        e.copy_of ? provenance(e) : `By ${who(e)}`,
         `, ${bytes(e.size ?? 0)}, to ${route}`, e.rolled_back ? "; its transaction was rolled back" : routed,
       ];
     case "confirm":
@@ -82,7 +91,14 @@ export function narrate(e) {
       return ["Its time to live ended in ", queue];
     case "dead-letter":
       return ["From ", queue, ` (${why}) to ${route}`, routed];
+    case "discard":
+      return ["From ", queue ?? exchange, ` ${byWhom}`];
+    case "queue-pause":
+      return ["Deliveries from ", queue, ` were paused ${byWhom}`];
+    case "queue-resume":
+      return e.reason === "queue_deleted" ? ["The pause of ", queue, " ended with its deletion"] : ["Deliveries from ", queue, ` were resumed ${byWhom}`];
     case "drop":
+      if (isMove(e)) return ["Moved out of ", queue ?? exchange, " by a replay, which sent a copy"];
       return ["By ", queue ?? exchange, `: ${why}`];
     case "purge":
       return ["From ", queue, ` by ${who(e)}`];
@@ -91,6 +107,12 @@ export function narrate(e) {
     case "read":
       if (e.message) return `Shown to ${who(e)}`;
   }
-  const rest = pairs(Object.fromEntries(Object.entries(e).filter(([name]) => !omittedFields.includes(name))));
+  const rest = localTimes(pairs(Object.fromEntries(Object.entries(e).filter(([name]) => !omittedFields.includes(name)))));
   return [queue, (e.user ?? e.operator) && `${queue ? ", by" : "By"} ${who(e)}`, rest && (queue || e.user || e.operator) && ": ", rest];
+}
+
+/** @param {Api.Event} e The publish of a copy. */
+function provenance(e) {
+  const original = link(`#${e.copy_of}`, "message", { message: e.copy_of });
+  return e.edited ? ["An edited copy of ", original, `, by ${who(e)} in replay ${e.name}`] : ["Copied from ", original, ` by replay ${e.name}`];
 }
