@@ -16,16 +16,17 @@ export class Broker {
   /** @type {import("node:child_process").ChildProcess | undefined} */
   #process;
   /** @type {string[]} */
-  #flags = [];
+  #tls = [];
   #amqp = "";
   #http = "127.0.0.1:0";
   url = "";
   /** The console's address over HTTPS, after startWithTLS. */
   secureURL = "";
 
-  /** A later start keeps the HTTP address, so that an open tab finds the broker again. @param {string[]} flags */
+  /** A later start keeps the HTTP addresses, so that an open tab finds the broker again. @param {string[]} flags */
   async start(...flags) {
-    const args = ["serve", "--amqp", "127.0.0.1:0", "--http", this.#http, "--data", join(this.#directory, "data"), ...this.#flags, ...flags];
+    const args = ["serve", "--amqp", "127.0.0.1:0", "--http", this.#http, "--data", join(this.#directory, "data"), ...flags];
+    if (this.#tls.length > 0) args.push("--https", this.secureURL ? new URL(this.secureURL).host : "127.0.0.1:0", ...this.#tls);
     const child = spawn(program, args, { stdio: ["ignore", "ignore", "pipe"] });
     this.#process = child;
     let log = "";
@@ -44,9 +45,9 @@ export class Broker {
 
   /** Also serves HTTPS, with a certificate that no browser trusts. @param {string[]} flags */
   startWithTLS(...flags) {
-    const certs = join(this.#directory, "certs");
-    execFileSync(program, ["cluster", "certify", "--dir", certs, "127.0.0.1"]);
-    this.#flags = ["--https", "127.0.0.1:0", "--tls-cert", join(certs, "127.0.0.1.pem"), "--tls-key", join(certs, "127.0.0.1.key")];
+    const [cert, key] = ["server.pem", "server.key"].map((name) => join(this.#directory, name));
+    execFileSync("openssl", ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", cert, "-subj", "/CN=localhost"], { stdio: "pipe" });
+    this.#tls = ["--tls-cert", cert, "--tls-key", key];
     return this.start(...flags);
   }
 

@@ -8,7 +8,7 @@ import { chromium } from "playwright-core";
 
 /** @import { Browser, Locator, Page } from "playwright-core" */
 
-const patience = 30_000;
+const patience = Number(process.env.PATIENCE_MS ?? 30_000);
 
 export const launch = () => chromium.launch({ executablePath: execFileSync("which", ["chromium"], { encoding: "utf8" }).trim() });
 
@@ -71,16 +71,16 @@ export class Tab {
   /** @param {string} page @param {Record<string, string>} params */
   async visit(page, params = {}) {
     const address = `${this.url}#/${page}?${new URLSearchParams(params).toString()}`;
-    await this.#leave(() => this.page.goto(address));
+    await this.leave(() => this.page.goto(address));
   }
 
   /** @param {string | RegExp} name */
   async follow(name) {
-    await this.#leave(() => this.page.getByRole("link", { name, exact: true }).first().press("Enter"));
+    await this.leave(() => this.page.getByRole("link", { name, exact: true }).first().press("Enter"));
   }
 
   /** Does what opens another page, and waits until the old one has gone. @param {() => Promise<unknown>} act */
-  async #leave(act) {
+  async leave(act) {
     const old = await this.page.$("main");
     await act();
     await old?.waitForElementState("hidden");
@@ -109,7 +109,7 @@ export class Tab {
     for (const deadline = Date.now() + patience; ; await sleep(50)) {
       const text = (await part.allInnerTexts()).join(" ").replace(/\s+/g, " ");
       if (typeof wanted === "string" ? text.includes(wanted) : wanted.test(text)) return;
-      assert.ok(Date.now() < deadline, `${this.page.url()} never showed ${String(wanted)}, but: ${text}\n${this.#problems.join("\n")}`);
+      assert.ok(Date.now() < deadline, `${this.page.url()} never showed ${String(wanted)}, but: ${text}\n${[...new Set(this.#problems)].join("\n")}`);
     }
   }
 

@@ -35,7 +35,7 @@ declare namespace Api {
   }
   interface Consumer {
     consumer_tag: string; queue: { name: string; vhost: string }; ack_required: boolean; prefetch_count: number; active: boolean;
-    channel_details: { connection_name: string; user: string };
+    channel_details: { connection_name: string; user: string; user_provided_name: string | null };
   }
   interface User { name: string; tags: string[] }
   interface Permission { user: string; vhost: string; configure: string; write: string; read: string; powers: string[] }
