@@ -99,9 +99,24 @@ export const post = async (task, path, json) => parse(await (await request(task,
 export async function* streamHistory(task, route, query) {
   const path = ["history", route];
   const response = await (route === "operations" ? request(task, path, {}, encode(query)) : request(task, path, query));
+  yield* /** @type {AsyncGenerator<Api.History[K][]>} */ (itemsOf(task, response));
+}
+
+/**
+ * Requests one of Spoor's own routes outside history, whose response is in frames too, and returns its items.
+ * @param {Task} task @param {"GET" | "PUT" | "DELETE"} method @param {string[]} path @param {Query} query @param {BodyInit} [body]
+ */
+export async function requestItems(task, method, path, query, body) {
+  const batches = [];
+  for await (const batch of itemsOf(task, await request(task, path, query, body, method))) batches.push(batch);
+  return batches.flat();
+}
+
+/** @param {Task} task @param {Response} response @returns {AsyncGenerator<unknown[]>} */
+async function* itemsOf(task, response) {
   for await (const batch of lines(response)) {
     task.onData?.();
-    const frames = batch.map((line) => /** @type {Api.Frame<Api.History[K]>} */ (parse(line)));
+    const frames = batch.map((line) => /** @type {Api.Frame<unknown>} */ (parse(line)));
     for (const { progress } of frames) {
       if (progress) task.onProgress?.(progress);
     }

@@ -58,11 +58,11 @@ export function orNoGrant(ifEmpty, vhost) {
   return `The user ${me.name} has no grant for ${vhost ? `the virtual host ${vhost}` : "any virtual host"}, and so sees nothing here. An administrator can add one.`;
 }
 
-/** @param {{ vhosts?: boolean } | string} options Whether the list's items belong to virtual hosts. */
+/** @param {{ vhosts?: boolean }} options Whether the list's items belong to virtual hosts. */
 export function listFilter(options = {}) {
   const { page, params } = currentRoute();
   return form({ class: "row" }, (values) => navigate(page, { ...params, ...values, page: undefined }),
     input("Filter", "filter", params, { type: "search", placeholder: "Any text in the list" }),
-    (typeof options === "string" || options.vhosts !== false) && vhostSelect(params, "any"),
+    options.vhosts !== false && vhostSelect(params, "any"),
     h("button", { id: "submit" }, "Filter"));
 }

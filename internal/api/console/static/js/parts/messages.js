@@ -30,14 +30,14 @@ export const holderOf = (c) => (c.consumer ?? c.address) && [c.consumer ?? "basi
 /** @param {Api.Message} m */
 export const failureOf = (m) => m.cause && `${explain(m.cause)}${m.source ? ` in ${m.source}` : ""}`;
 
-/** @type {Column<Api.Message>[]} */
-const columns = [
+/** @param {string} [queue] The queue that holds the messages now. @returns {Column<Api.Message>[]} */
+const columns = (queue) => [
   { title: "Message", cell: messageLink },
   { title: "State", cell: (m) => [stateBadge(m), m.state === "unacked" && ` held by ${holderOf(m) ?? "a client"}`, m.until && ` until ${dateTime(m.until)}`] },
   { title: "Earlier deliveries", numeric: true, cell: (m) => m.attempts ?? 0 },
   { title: "Failed", cell: (m) => [failureOf(m), m.failed_at && aside(dateTime(m.failed_at))] },
   { title: "Size", numeric: true, cell: (m) => bytes(m.size) },
-  { title: "Contents", numeric: true, cell: peekButton },
+  { title: "Contents", numeric: true, cell: (m) => peekButton(m, queue) },
 ];
 
 /** @param {AbortSignal} signal @param {Query} scope */
@@ -55,6 +55,7 @@ export async function messageTable(task, scope, ifEmpty) {
   const found = await queryHistory(task, "messages", { ...scope, ...part, after, limit: limit + 1 });
   const messages = found.slice(0, limit);
   const parts = partsOf(then.queues[then.queues.length - 1], scope.at ? Date.parse(then.time) : Date.now());
+  const shown = columns(scope.at ? undefined : String(scope.queue)).filter((c) => c.title !== "Failed" || messages.some((m) => m.cause));
   const isShown = (/** @type {Params} */ query) => address(query) === address(part);
   return [
     (parts.length > 2 || !isShown({})) && h("div", { class: "row chips" }, parts.map(([text, query], i) =>
@@ -63,7 +64,7 @@ export async function messageTable(task, scope, ifEmpty) {
       "First messages": Boolean(after) && address(part),
       "Next messages": found.length > limit && address({ ...part, after: messages.at(-1)?.cursor }),
     }, "more-messages"),
-    table(columns.filter((c) => c.title !== "Failed" || messages.some((m) => m.cause)), messages, after || !isShown({}) ? "There are no such messages." : ifEmpty),
+    table(shown, messages, after || !isShown({}) ? "There are no such messages." : ifEmpty),
   ];
 }
 
