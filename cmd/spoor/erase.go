@@ -66,6 +66,9 @@ func printErasure(out io.Writer, e *retention.Erasure) {
 	if e.Searches > 0 {
 		fmt.Fprintf(out, "%s, as they may quote what is erased: %s of past searches\n", ifElse(e.Executed, "Erased too", "To be erased too"), plural(e.Searches, "expression"))
 	}
+	if e.Edits > 0 {
+		fmt.Fprintf(out, "%s, as they may quote what is erased: %s of past replays\n", ifElse(e.Executed, "Erased too", "To be erased too"), plural(e.Edits, "edit"))
+	}
 	if e.SearchesLeft > 0 {
 		fmt.Fprintf(out, "Logged by an earlier release in a form that only retention removes: %s of past searches; see spoor log --type read,replay-start\n",
 			plural(e.SearchesLeft, "expression"))
@@ -74,7 +77,7 @@ func printErasure(out io.Writer, e *retention.Erasure) {
 		fmt.Fprintf(out, "Left alone, though they may match: %s\n", printable(e.Unread.String()))
 	}
 	if e.Selected == 0 {
-		fmt.Fprintln(out, ifElse(e.Unread.Count > 0, "No other message matches.", "No message matches"+ifElse(e.Searches > 0, ".", ", so there is nothing to erase.")))
+		fmt.Fprintln(out, ifElse(e.Unread.Count > 0, "No other message matches.", "No message matches"+ifElse(e.Searches+e.Edits > 0, ".", ", so there is nothing to erase.")))
 		return
 	}
 	fmt.Fprintf(out, "Selected: %s", plural(e.Selected, "message"))

@@ -2,11 +2,13 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 
@@ -23,6 +25,7 @@ const maxURL = 8 << 10
 func replayCommand(g *globals) *cobra.Command {
 	op := api.Operation{Verb: api.PlanReplay}
 	var execute, detach bool
+	var bodyFile string
 	cmd := &cobra.Command{
 		Use:   "replay",
 		Short: "Publish past messages again",
@@ -32,12 +35,18 @@ its events matches the filters. Without --execute, only show the plan.
 Messages that an earlier replay sent to the same target are skipped, unless you add
 --again. The exit status is 1 if a selected message could not be sent.
 
+With --body-file, --set-header or --remove-header, the copies are edited. A new body is for
+exactly one message, and is compressed as the original was. With --back-from or
+--remove-from, each original leaves its queue in the same step as its copy is sent.
+
 A replay is a durable job. It continues after a crash or a restart, and publishes
 exactly one copy of each message (to another broker, at least one). The command waits
 for the job to finish. Interrupting the command does not cancel the job.`,
 		Example: `  spoor replay --queue orders --type ack --since 2h --to orders
   spoor replay --queue orders --type purge --to orders --rate 100 --execute
   spoor replay --back-from orders.dead --execute
+  spoor replay --back-from orders.dead --cause rejected --source orders --execute
+  spoor replay --back-from orders.dead --message 4711 --body-file fixed.json --set-header retries:int=0 --execute
   spoor replay list`,
 		Args: cobra.NoArgs,
 	}
@@ -45,7 +54,13 @@ for the job to finish. Interrupting the command does not cancel the job.`,
 	flags := cmd.Flags()
 	flags.StringVar(&op.Queue, "to", "", "send the copies straight to this `queue`")
 	flags.BoolVar(&op.OriginalExchange, "to-original-exchange", false, "publish each copy to its original exchange and routing key, using the current bindings")
-	flags.StringVar(&op.BackFrom, "back-from", "", "move the dead letters in this `queue` back to the queues that dead-lettered them")
+	flags.StringVar(&op.BackFrom, "back-from", "", "move the dead letters in this `queue` back to the queues that dead-lettered them, and retry its parked messages")
+	flags.StringVar(&op.RemoveFrom, "remove-from", "", "select from what this `queue` holds, and take each message off it as its copy is sent")
+	flags.StringVar(&bodyFile, "body-file", "", "give the copy of the one selected message this `file` as its body; - is standard input")
+	flags.StringArrayVar(&op.Edit.SetHeaders, "set-header", nil, "set a header of the copies, as `NAME=TEXT`, or as NAME:TYPE=VALUE with a type such as int, float, bool or json; repeatable")
+	flags.StringArrayVar(&op.Edit.RemoveHeaders, "remove-header", nil, "leave the header with this `name` out of the copies; repeatable")
+	flags.StringVar(&op.Edit.ContentType, "content-type", "", "set the copies' content `type`")
+	flags.StringVar(&op.Edit.ContentEncoding, "content-encoding", "", "set the copies' content `encoding`, or remove it with identity; a new body is then sent exactly as it is")
 	flags.StringVar(&op.VHost, "to-vhost", "", "the virtual `host` of the target (default: that of --vhost, or /)")
 	flags.StringVar(&op.URL, "to-url", "", "the `URL` of another AMQP broker that has the target; - reads it from standard input")
 	flags.StringVar(&op.Name, "name", "", "the job's `name` (default: generated)")
@@ -57,6 +72,9 @@ for the job to finish. Interrupting the command does not cancel the job.`,
 	cmd.MarkFlagsMutuallyExclusive("to-url", "to-vhost")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		op.Filter = *filter
+		if err := readNewBody(cmd, bodyFile, &op.Request); err != nil {
+			return err
+		}
 		if err := completeTarget(cmd, &op.Request); err != nil {
 			return err
 		}
@@ -78,6 +96,26 @@ for the job to finish. Interrupting the command does not cancel the job.`,
 	return cmd
 }
 
+func readNewBody(cmd *cobra.Command, path string, r *republish.Request) error {
+	from := cmd.InOrStdin()
+	switch {
+	case path == "":
+		return nil
+	case path == "-" && r.URL == "-":
+		return usagef("only one of --body-file and --to-url can read standard input")
+	case path != "-":
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		from = file
+	}
+	body, err := io.ReadAll(io.LimitReader(from, republish.MaxBody+1))
+	r.Edit.SetBody(body)
+	return err
+}
+
 // completeTarget reads the URL if it is on standard input, and checks the request.
 func completeTarget(cmd *cobra.Command, r *republish.Request) error {
 	if r.URL == "-" {
@@ -87,7 +125,7 @@ func completeTarget(cmd *cobra.Command, r *republish.Request) error {
 		}
 		r.URL = strings.TrimSpace(line)
 	}
-	if err := rejectEmpty(cmd, "to", "back-from", "to-vhost", "to-url", "name"); err != nil {
+	if err := rejectEmpty(cmd, "to", "back-from", "to-vhost", "to-url", "name", "remove-from", "body-file", "content-type", "content-encoding"); err != nil {
 		return err
 	}
 	switch err := r.Validate(); {
@@ -130,6 +168,9 @@ func (g *globals) replay(cmd *cobra.Command, op api.Operation) error {
 	}
 	if op.Verb != api.PlanReplay {
 		err = errors.Join(err, unsentError(result.LeftOut))
+		if !op.Edit.IsZero() && result.Selected == 0 && result.LeftOut[republish.AlreadySent]+result.LeftOut[republish.BeingSent] == 0 {
+			err = cmp.Or(err, errors.New("no message was edited"))
+		}
 		if result.Unread.Count > 0 {
 			err = errors.Join(err, fmt.Errorf("%s; they may match, and are not sent", result.Unread))
 		}
@@ -154,6 +195,9 @@ func printPlan(out io.Writer, p *republish.Plan, op *api.Operation) {
 		printFirstMessages(out, p)
 	}
 	printDestinations(out, p)
+	if p.Selected > 0 {
+		printChanges(out, p, op)
+	}
 	printReasons(out, "Left out", p.LeftOut)
 	if p.Unread.Count > 0 {
 		fmt.Fprintf(out, "Left out, though they may match: %s\n", printable(p.Unread.String()))
@@ -177,6 +221,27 @@ func printPlan(out io.Writer, p *republish.Plan, op *api.Operation) {
 		fmt.Fprintln(out, "Nothing has been sent. Add --all --execute to carry this out, or a filter to narrow it.")
 	case !p.Executed && p.Selected > 0:
 		fmt.Fprintln(out, "Nothing has been sent. Add --execute to carry this out.")
+	}
+}
+
+// printChanges says what a plan does besides making plain copies.
+func printChanges(out io.Writer, p *republish.Plan, op *api.Operation) {
+	for _, edit := range p.Edits {
+		fmt.Fprintln(out, "Edit:", printable(edit))
+	}
+	if op.RemoveFrom != "" {
+		fmt.Fprintf(out, "Each original is taken off queue %s as its copy is sent.\n", quote(p.RemoveFrom))
+	} else if len(p.Edits) > 0 && p.RemoveFrom == "" {
+		fmt.Fprintln(out, "An original that is still queued stays there. Add --remove-from QUEUE to take it off.")
+	}
+	if p.Parked > 0 {
+		fmt.Fprintf(out, "Parked messages: %s\n", formatCount(p.Parked))
+	}
+	if p.Imported > 0 {
+		fmt.Fprintf(out, "Published with x-death, so only their publisher says where they died; check the queues above: %s\n", formatCount(p.Imported))
+	}
+	if p.OtherVersions > 0 {
+		fmt.Fprintf(out, "Already sent there by a replay, in another version: %s\n", formatCount(p.OtherVersions))
 	}
 }
 

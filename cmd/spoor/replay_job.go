@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spoormq/spoor/internal/api"
+	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/replay"
 	"github.com/spoormq/spoor/replay/republish"
 )
@@ -35,7 +36,7 @@ func replayJobCommands(g *globals) []*cobra.Command {
 				})
 			},
 		},
-		named("status", "Show a replay's progress", api.ShowReplay),
+		named("status", "Show a replay's progress, and how many of its copies were acked or died again", api.ShowReplay),
 		named("wait", "Wait for a replay to finish; the exit status is 0 only if it sent everything", api.AwaitReplay),
 		named("cancel", "Cancel a replay; messages that it has already sent stay", api.CancelReplay),
 	}
@@ -101,6 +102,8 @@ func jobError(j *republish.Job) error {
 	switch {
 	case j == nil:
 		return nil
+	case j.State == republish.Finished && j.Edited && j.Skipped[record.NotReady.String()] > 0:
+		return fmt.Errorf("%s left the queue before the edit could be sent", plural(j.Skipped[record.NotReady.String()], "message"))
 	case j.State == republish.Finished:
 		return unsentError(j.Skipped)
 	case j.State == republish.Cancelled:
@@ -131,6 +134,15 @@ func printJob(out *bufio.Writer, j *republish.Job) error {
 		{"Selection:", printable(j.Selection)},
 		{"To:", printable(j.Target)},
 		{"Started:", fmt.Sprintf("%s by %s, at record %d", optionalTime(j.Started), quote(j.Operator), j.Job)},
+	}
+	if j.Edited {
+		rows.add("Edited:", "by "+quote(j.Operator))
+	}
+	if o := j.Outcomes; o != nil {
+		text := fmt.Sprintf("%s acked, %s died again, %s still queued", formatCount(o.Acked), formatCount(o.Died), formatCount(o.Queued))
+		rows.add("Outcomes:", text+ifElse(o.Removed > 0, ", "+formatCount(o.Removed)+" purged, discarded or moved", ""))
+	} else {
+		rows.add("Outcomes:", "unknown: the copies are in another broker, or history no longer has all of their events")
 	}
 	if j.Rate > 0 {
 		rows.add("Rate:", "at most "+formatCount(j.Rate)+" per second")

@@ -5,7 +5,10 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/text/pattern"
+	"github.com/spoormq/spoor/replay"
 	"github.com/spoormq/spoor/replay/republish"
 )
 
@@ -13,12 +16,15 @@ import (
 func replayParameters(r *republish.Request) parameters {
 	return parameters{
 		"to": &r.Queue, "back_from": &r.BackFrom, "to_url": &r.URL, "to_vhost": &r.VHost,
-		"to_original_exchange": &r.OriginalExchange, "rate": &r.Rate, "again": &r.Again,
+		"to_original_exchange": &r.OriginalExchange, "rate": &r.Rate, "again": &r.Again, "remove_from": &r.RemoveFrom,
+		"body_base64": &r.Edit.BodyBase64, "set_header": &r.Edit.SetHeaders, "remove_header": &r.Edit.RemoveHeaders,
+		"content_type": &r.Edit.ContentType, "content_encoding": &r.Edit.ContentEncoding,
 	}
 }
 
 // runReplay also requires the permission to read payloads, since the user could send them to a queue of their own, by
 // name or through a binding. The exception is returning dead letters, whose destination the user cannot choose.
+// Taking messages off a queue for a target of the user's choice is as good as discarding them.
 func (a *authorizedSource) runReplay(ctx context.Context, o operationRun, b *backend) error {
 	if o.URL != "" && !a.login.administrator {
 		return fmt.Errorf("%w: only an administrator may have the broker connect to another", errAccessRefused)
@@ -26,12 +32,20 @@ func (a *authorizedSource) runReplay(ctx context.Context, o operationRun, b *bac
 	f := &o.Filter
 	f.VHost = cmp.Or(f.VHost, o.VHost)
 	needed, crosses := record.MayReplay|powersFor(f), o.VHost != "" && o.VHost != f.VHost
-	if o.BackFrom == "" {
+	// inTarget is what the user needs where the copies go.
+	inTarget := record.MayReplay
+	if !o.Edit.IsZero() {
+		inTarget |= record.MayEdit
+	}
+	if needed |= inTarget; o.BackFrom == "" || !o.Edit.IsZero() {
 		needed |= record.MayReadPayloads
+	}
+	if o.RemoveFrom != "" {
+		needed |= record.MayDiscard
 	}
 	return a.withPermissions(ctx, needed, f.VHost, func(ctx context.Context, p *permissions) error {
 		if crosses {
-			target, err := a.loadPermissions(ctx, record.MayReplay)
+			target, err := a.loadPermissions(ctx, inTarget)
 			if err = cmp.Or(err, target.check(o.VHost)); err != nil {
 				return err
 			}
@@ -47,6 +61,54 @@ func (a *authorizedSource) runReplay(ctx context.Context, o operationRun, b *bac
 		if err := a.validateAndRestrict(p, f); err != nil {
 			return err
 		}
+		if o.URL == "" {
+			if err := a.limitDestinations(ctx, &o.Request, cmp.Or(o.VHost, f.VHost)); err != nil {
+				return err
+			}
+		}
 		return o.run(ctx, b)
 	})
+}
+
+// limitDestinations sets a request's Rights. A user may write to a queue if the write pattern matches its name, or the default
+// exchange, through which a client could publish to any queue.
+func (a *authorizedSource) limitDestinations(ctx context.Context, r *republish.Request, vhost string) error {
+	var users []broker.UserInfo
+	if err := a.engine.Scan(ctx, func(s *broker.Scan) { users = broker.Sorted(s.Users(a.login.name)) }); err != nil {
+		return err
+	}
+	var grant record.Grant
+	if len(users) > 0 && users[0].Grants[vhost] != nil {
+		grant = *users[0].Grants[vhost]
+	}
+	write, err := pattern.Compile(cmp.Or(grant.Write, "^$"))
+	if err != nil {
+		return err
+	}
+	var budget pattern.Budget
+	decided := map[string]bool{}
+	matches := func(name string) bool {
+		if _, known := decided[name]; !known {
+			// A match that runs out of time denies.
+			decided[name], _ = budget.Match(write, name)
+		}
+		return decided[name]
+	}
+	r.Rights = &republish.Rights{
+		Writes:        func(queue string) bool { return matches(replay.DefaultExchange) || matches(queue) },
+		ReadsPayloads: grant.Powers&record.MayReadPayloads != 0,
+	}
+	if r.Queue != "" && !r.Edit.IsZero() && !r.Rights.Writes(r.Queue) {
+		return fmt.Errorf("%w: to send an edited message, user %q needs write access to queue %q in vhost %q", errAccessRefused, a.login.name, r.Queue, vhost)
+	}
+	return nil
+}
+
+// reportJobsWithOutcomes is reportJobs, and first adds the outcomes of the job that ShowReplay is about. A list has none, since they may
+// take a pass over the log for each job.
+func (o operationRun) reportJobsWithOutcomes(jobs []republish.Job, err error, add func(*republish.Job) error) error {
+	if err == nil && o.Verb == ShowReplay {
+		err = add(&jobs[0])
+	}
+	return o.reportJobs(jobs, err)
 }

@@ -85,7 +85,7 @@ func (m *Manager) listDamaged(s *Salvage, damaged *roaring64.Bitmap) (lists eras
 		switch r := r.(type) {
 		case *record.Publish:
 			lost.MessageID, list = r.MessageID, &lists.messages
-		case *record.Search:
+		case *record.Search, *record.ReplayStart:
 			list = &lists.searches
 		case *record.UserSet:
 			m.engine.PeekState(func(state *index.State) {

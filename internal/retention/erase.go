@@ -50,6 +50,10 @@ type Erasure struct {
 	// format 1, which only retention removes.
 	Searches     uint64 `json:"searches,omitempty"`
 	SearchesLeft uint64 `json:"searches_left,omitempty"`
+	// Edits counts the edits of past replays that are erased, for the same reason. EditsInUse counts those of the messages that a
+	// running replay still needs.
+	Edits      uint64 `json:"edits,omitempty"`
+	EditsInUse uint64 `json:"edits_in_use,omitempty"`
 	// Queued counts the messages that are not erased because they are still in a queue, a stream, a delaying exchange or a replay.
 	// QueuedMessages has the first 1,000.
 	Queued         uint64   `json:"queued"`
@@ -75,6 +79,9 @@ func (e *Erasure) Unfinished() (err error) {
 	}
 	if e.Queued > 0 {
 		err = fmt.Errorf("%s still queued and not erased; consume or purge what is queued, and erase again", english.Plural(int(e.Queued), "message", ""))
+	}
+	if e.EditsInUse > 0 {
+		err = errors.Join(err, errors.New("a running replay still needs its edit of these messages; wait for it or cancel it, and erase again"))
 	}
 	if e.Unread.Count > 0 {
 		err = errors.Join(err, fmt.Errorf(`%s; they may match, and are not erased

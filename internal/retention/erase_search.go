@@ -26,13 +26,25 @@ type erasureSearch struct {
 	overlays map[record.Number]record.Number
 	// searches is nil if there is nothing to look for.
 	searches *pastSearches
+	// edits has the replays that have an edit.
+	edits map[record.Number]*pastEdit
 	// The records before next have been seen.
 	next    uint64
 	decoder record.Decoder
 }
 
+// A pastEdit is the payload of a replay's first record. Like an expression it may quote anything, so an erasure takes all of those
+// in the virtual hosts that it affects. Once its job has ended, only the copies matter.
+type pastEdit struct {
+	vhost string
+	// listed means that the log has the job's list, without which there is no telling where its messages came from.
+	listed bool
+	// ofFound means that the job has selected or made one of the found messages.
+	ofFound bool
+}
+
 func newErasureSearch(request *EraseRequest) *erasureSearch {
-	s := &erasureSearch{chosen: roaring64.BitmapOf(request.Messages...), found: roaring64.New(), overlays: map[record.Number]record.Number{}, next: 1}
+	s := &erasureSearch{chosen: roaring64.BitmapOf(request.Messages...), found: roaring64.New(), overlays: map[record.Number]record.Number{}, edits: map[record.Number]*pastEdit{}, next: 1}
 	if len(request.Messages) > 0 || request.ByExpression {
 		s.searches = newPastSearches(request.VHost)
 	}
@@ -66,6 +78,9 @@ func (s *erasureSearch) visit(stored wal.Record) error {
 		if chosen || s.chosen.Contains(uint64(p.CopyOf)) || s.found.Contains(uint64(p.CopyOf)) {
 			s.found.Add(stored.Number)
 			s.searches.addReplayTarget(p.Job)
+			if edit := s.edits[p.Job]; edit != nil {
+				edit.ofFound = true
+			}
 		}
 		return nil
 	}
@@ -73,6 +88,7 @@ func (s *erasureSearch) visit(stored wal.Record) error {
 		return fmt.Errorf("record %d is not a publish, so it is no message to erase", stored.Number)
 	}
 	s.searches.visit(record.Number(stored.Number), r)
+	s.visitEdit(record.Number(stored.Number), r)
 	if d, ok := r.(*record.DeadLetter); ok && stored.HasPayload && s.found.Contains(uint64(d.Message)) {
 		s.overlays[record.Number(stored.Number)] = d.Message
 	}
@@ -86,7 +102,41 @@ func (s *erasureSearch) visit(stored wal.Record) error {
 	return nil
 }
 
-// erasureLists have the records whose payloads an erasure destroys.
+func (s *erasureSearch) visitEdit(n record.Number, r record.Record) {
+	switch r := r.(type) {
+	case *record.ReplayStart:
+		if r.Edited() {
+			s.edits[n] = &pastEdit{vhost: r.VHost}
+		}
+	case *record.ReplaySelect:
+		if edit := s.edits[r.Job]; edit != nil {
+			edit.listed = true
+			edit.ofFound = edit.ofFound || slices.ContainsFunc(r.Items, func(it record.Item) bool { return s.found.Contains(uint64(it.Message)) })
+		}
+	}
+}
+
+// listEdits returns the edits to erase, and counts them in the report.
+func (s *erasureSearch) listEdits(log *wal.Reader, inUse func(uint64) bool, report *Erasure) (edits []record.Number) {
+	for n, edit := range s.edits {
+		concerned := edit.ofFound || s.searches.affects(edit.vhost)
+		if inUse(uint64(n)) {
+			if edit.ofFound {
+				report.EditsInUse++
+			}
+		} else if concerned || !edit.listed {
+			if _, err := log.Payload(uint64(n)); errors.Is(err, wal.ErrErased) {
+				continue
+			}
+			if edits = append(edits, n); concerned {
+				report.Edits++
+			}
+		}
+	}
+	return edits
+}
+
+// erasureLists have the records whose payloads an erasure destroys. The searches include the edits.
 type erasureLists struct{ messages, overlays, searches []record.Number }
 
 func (s *erasureSearch) result(log *wal.Reader, refs references) (report Erasure, _ erasureLists, err error) {
@@ -97,6 +147,8 @@ func (s *erasureSearch) result(log *wal.Reader, refs references) (report Erasure
 		report.Searches, report.SearchesLeft = uint64(len(searches)), s.searches.left()
 	}
 	queued := func(n uint64) bool { return n > refs.record || refs.Payloads.Contains(n) }
+	searches = append(searches, s.listEdits(log, queued, &report)...)
+	slices.Sort(searches)
 	for n := range roaring64.Values(s.found) {
 		if !queued(n) {
 			if messages = append(messages, record.Number(n)); n <= backedUp {

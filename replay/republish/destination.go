@@ -9,6 +9,7 @@ import (
 
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 // Destination counts the messages of a plan that go to one queue.
@@ -26,8 +27,8 @@ type Destination struct {
 type destination struct{ queue, exchange string }
 
 // destinations returns where a job sends message n. For a local exchange, that is the exchange and then the queues that it routes
-// to now.
-func (p *planner) destinations(job *record.ReplayStart, n record.Number, publish *record.Publish, diedIn string) ([]destination, error) {
+// to now. e is the job's edit, if it has one.
+func (p *planner) destinations(job *record.ReplayStart, e *editor, n record.Number, publish *record.Publish, diedIn string) ([]destination, error) {
 	switch {
 	case job.Target == record.BackToSource:
 		return []destination{{queue: diedIn}}, nil
@@ -51,7 +52,13 @@ func (p *planner) destinations(job *record.ReplayStart, n record.Number, publish
 	if err != nil {
 		return nil, err
 	}
-	m, err := message.Copy(payload, message.Lineage{Replay: job.Name, Of: n, OfCopy: publish.CopyOf != 0}, message.Salt{})
+	m, err := message.CopyChanged(payload, message.Lineage{Replay: job.Name, Of: n, OfCopy: publish.CopyOf != 0}, message.Salt{},
+		func(_ *message.Content, properties *field.Properties) error {
+			if e != nil {
+				e.Apply(properties, e.operator)
+			}
+			return nil
+		})
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package republish
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/index/lookup"
+	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/wal"
 )
@@ -45,6 +47,8 @@ type priorActivity struct {
 	// sent has each message of which a replay has sent a copy, or a copy of a copy, to a destination. sending has the messages
 	// that a running replay has yet to send there.
 	sent, sending messageSets
+	// otherVersions is both of those for the replays whose edit is not the plan's. Having none counts as one edit.
+	otherVersions messageSets
 	// acked has the originals of the messages that were acked there.
 	acked messageSets
 
@@ -52,20 +56,80 @@ type priorActivity struct {
 	delayed *roaring64.Bitmap
 	// definitions caches queues and jobs.
 	definitions map[record.Number]record.Record
+	// edit is the plan's edit, encoded without a salt, or nil. edits caches how each job's compares with it.
+	edit  []byte
+	edits map[record.Number]editComparison
 }
 
-func newPriorActivity(log *wal.Reader) *priorActivity {
-	return &priorActivity{
-		lineage: newLineage(log), sent: messageSets{}, sending: messageSets{}, acked: messageSets{},
-		delayed: roaring64.New(), definitions: map[record.Number]record.Record{},
+// An editComparison says whether a job has an edit, and whether it changes its copies as the plan would.
+type editComparison struct{ edited, same bool }
+
+func newPriorActivity(log *wal.Reader, edit *message.Edit) *priorActivity {
+	a := &priorActivity{
+		lineage: newLineage(log), sent: messageSets{}, sending: messageSets{}, otherVersions: messageSets{}, acked: messageSets{},
+		delayed: roaring64.New(), definitions: map[record.Number]record.Record{}, edits: map[record.Number]editComparison{},
+	}
+	if edit != nil {
+		a.edit = edit.Encode(message.Salt{})
+	}
+	return a
+}
+
+// compareEdit takes an edit that has been erased, or removed by retention, for another one.
+func (a *priorActivity) compareEdit(job record.Number) (editComparison, error) {
+	c, known := a.edits[job]
+	if known {
+		return c, nil
+	}
+	r, err := a.definition(job)
+	start, _ := r.(*record.ReplayStart)
+	c.edited = start != nil && start.Edited()
+	if c.same = !c.edited && a.edit == nil; c.edited && a.edit != nil {
+		var e *editor
+		if e, err = readEdit(a.log, job, start); err == nil {
+			c.same = bytes.Equal(e.Encode(message.Salt{}), a.edit)
+		}
+	}
+	a.edits[job] = c
+	return c, unlessUnsendable(err)
+}
+
+// sameVersion returns the message that a known one is a copy of, unless an edit other than the plan's has made it, or 0.
+func (a *priorActivity) sameVersion(n record.Number) (record.Number, error) {
+	parent, job, err := a.parent(n)
+	if parent == 0 {
+		return 0, err
+	}
+	if c, err := a.compareEdit(job); err != nil || c.edited && !c.same {
+		return 0, err
+	}
+	return parent, nil
+}
+
+// version returns the first message that a known one descends from without such an edit.
+func (a *priorActivity) version(n record.Number) (record.Number, error) {
+	for {
+		parent, err := a.sameVersion(n)
+		if parent == 0 {
+			return n, err
+		}
+		n = parent
 	}
 }
 
-// mark adds message n, and those that it descends from, to some destinations' sets.
-func (a *priorActivity) mark(sets messageSets, n record.Number, to ...destination) (err error) {
+// mark notes in sets that a job sends message n to some destinations, and so the messages that n descends from unchanged.
+func (p *planner) mark(sets messageSets, job, n record.Number, to ...destination) error {
+	purge := p.request.undonePurge()
+	c, err := p.prior.compareEdit(job)
+	if err != nil || job < purge {
+		return err
+	}
+	if !c.same {
+		sets = p.prior.otherVersions
+	}
 	for _, d := range to {
-		for m := n; m != 0 && sets.add(d, m); {
-			if m, err = a.parent(m); err != nil {
+		for m := n; m != 0 && sets.add(d, m) && purge == 0; {
+			if m, err = p.prior.sameVersion(m); err != nil {
 				return err
 			}
 		}
@@ -111,8 +175,8 @@ func (p *planner) readPriorActivity(ctx context.Context, state *index.State) err
 	}
 	byExchange := record.ReplayStart{Target: record.ToOriginalExchange, VHost: p.job.VHost}
 	for n := range roaring64.Values(p.prior.delayed) {
-		copied, err := p.prior.parent(record.Number(n))
-		if err = cmp.Or(err, ctx.Err(), p.markDestinations(p.prior.sent, &byExchange, record.Number(n), copied, "")); err != nil {
+		copied, job, err := p.prior.parent(record.Number(n))
+		if err = cmp.Or(err, ctx.Err(), p.markDestinations(p.prior.sent, job, &byExchange, record.Number(n), copied, "")); err != nil {
 			return err
 		}
 	}
@@ -143,8 +207,8 @@ func (p *planner) readRecord(stored wal.Record, r record.Record) error {
 		}
 	case *record.Release:
 		if p.prior.delayed.CheckedRemove(uint64(r.Message)) {
-			copied, err := p.prior.parent(r.Message)
-			return cmp.Or(err, p.readRoute(copied, &r.Route))
+			copied, job, err := p.prior.parent(r.Message)
+			return cmp.Or(err, p.readRoute(job, copied, &r.Route))
 		}
 	case *record.ReplayAdvance:
 		return p.readRemoteConfirms(r)
@@ -165,17 +229,17 @@ func (p *planner) readCopy(n record.Number, r *record.Publish) error {
 		p.prior.delayed.Add(uint64(n))
 	}
 	if job.Target == record.ToOriginalExchange && r.Exchange != "" {
-		err = p.prior.mark(p.prior.sent, r.CopyOf, destination{exchange: r.Exchange})
+		err = p.mark(p.prior.sent, r.Job, r.CopyOf, destination{exchange: r.Exchange})
 	}
-	return cmp.Or(err, p.readRoute(r.CopyOf, &r.Route))
+	return cmp.Or(err, p.readRoute(r.Job, r.CopyOf, &r.Route))
 }
 
-// readRoute notes where a copy of message n went.
-func (p *planner) readRoute(n record.Number, route *record.Route) error {
+// readRoute notes where a job's copy of message n went.
+func (p *planner) readRoute(job, n record.Number, route *record.Route) error {
 	for _, t := range route.Targets {
 		d, ok, err := p.queueInVHost(t.Queue)
 		if ok && t.Outcome == record.Accepted {
-			err = p.prior.mark(p.prior.sent, n, d)
+			err = p.mark(p.prior.sent, job, n, d)
 		}
 		if err != nil {
 			return err
@@ -192,7 +256,7 @@ func (p *planner) readRemoteConfirms(r *record.ReplayAdvance) error {
 	}
 	for _, it := range r.Items {
 		if p.prior.knows(it.Message) {
-			err = cmp.Or(err, p.markDestinations(p.prior.sent, job, it.Message, it.Message, ""))
+			err = cmp.Or(err, p.markDestinations(p.prior.sent, r.Job, job, it.Message, it.Message, ""))
 		}
 	}
 	return err
@@ -223,7 +287,7 @@ func (p *planner) readRunningJobs(ctx context.Context, state *index.State) error
 			continue
 		}
 		for e := range job.Pending() {
-			if err := cmp.Or(ctx.Err(), p.readPending(state, job.Started, &e)); err != nil {
+			if err := cmp.Or(ctx.Err(), p.readPending(state, job, &e)); err != nil {
 				return err
 			}
 		}
@@ -231,40 +295,52 @@ func (p *planner) readRunningJobs(ctx context.Context, state *index.State) error
 	return nil
 }
 
-func (p *planner) readPending(state *index.State, job *record.ReplayStart, e *index.Selected) error {
-	if !p.prior.knows(e.Message) {
+func (p *planner) readPending(state *index.State, job *index.Job, m *index.Selected) (err error) {
+	if !p.prior.knows(m.Message) {
 		return nil
 	}
-	if job.Target != record.BackToSource {
-		return p.markDestinations(p.prior.sending, job, e.Message, e.Message, "")
+	// A message that has left the queue that it was to be taken off is not sent.
+	e, held := state.FindSelected(m)
+	if m.Queue != 0 && !held {
+		return nil
 	}
-	// A dead letter that has left its queue is not sent.
-	if q := state.Queue(e.Queue); q != nil {
-		for letter := range q.Ready(e.Position) {
-			if letter.Position != e.Position {
-				break
-			}
-			diedIn, err := lastDiedIn(p.log, letter.Overlay)
-			if err != nil {
-				return unlessUnsendable(err)
-			}
-			return p.markDestinations(p.prior.sending, job, e.Message, e.Message, diedIn)
+	var diedIn string
+	if job.Started.Target == record.BackToSource {
+		diedIn, err = returnsTo(p.log, state.Queue(m.Queue).Declared.Name, m.Parked, e.Overlay)
+		if err == nil && diedIn == "" {
+			diedIn, err = p.importedSource(m.Message)
+		}
+		if err != nil {
+			return unlessUnsendable(err)
 		}
 	}
-	return nil
+	return p.markDestinations(p.prior.sending, job.Number, job.Started, m.Message, m.Message, diedIn)
 }
 
-// markDestinations adds the message marked to the sets of the destinations that a job sends the message routed to.
-func (p *planner) markDestinations(sets messageSets, job *record.ReplayStart, routed, marked record.Number, diedIn string) error {
+func (p *planner) importedSource(n record.Number) (string, error) {
+	payload, err := p.payloads.Payload(uint64(n))
+	if err != nil {
+		return "", err
+	}
+	m, err := message.Restore(payload, message.Changes{})
+	if err != nil {
+		return "", err
+	}
+	return undoImportedDeath(new(message.Content), &m.Properties), nil
+}
+
+// markDestinations adds the message marked to the sets of the destinations that a job sends the message routed to. If the job's edit
+// is the plan's, its copies are routed like the plan's.
+func (p *planner) markDestinations(sets messageSets, n record.Number, job *record.ReplayStart, routed, marked record.Number, diedIn string) error {
 	publish, _, err := readPublish(p.log, new(record.Decoder), routed)
 	if err != nil {
 		return unlessUnsendable(err)
 	}
-	to, err := p.destinations(job, routed, publish, diedIn)
+	to, err := p.destinations(job, p.editor, routed, publish, diedIn)
 	if err != nil {
 		return unlessUnsendable(err)
 	}
-	return p.prior.mark(sets, marked, to...)
+	return p.mark(sets, n, marked, to...)
 }
 
 // jobWithSameVHost returns the job that record n started, or nil unless it sends into the plan's virtual host.

@@ -35,6 +35,7 @@ type Job struct {
 	VHost     string    `json:"vhost"`
 	Target    string    `json:"target"`
 	Selection string    `json:"selection"`
+	Edited    bool      `json:"edited,omitempty"`
 	Rate      uint64    `json:"rate,omitempty"`
 	Operator  string    `json:"operator,omitempty"`
 	Started   time.Time `json:"started,omitzero"`
@@ -47,6 +48,8 @@ type Job struct {
 	Left     uint64            `json:"left"`
 	// Text says why the job failed, or what a running job waits for.
 	Text string `json:"text,omitempty"`
+	// Outcomes is set by [Runner.AddOutcomes], unless the copies went to another broker or history no longer has all of their events.
+	Outcomes *Outcomes `json:"outcomes,omitempty"`
 }
 
 // Jobs returns the running replays and those that are still in history, the oldest first.
@@ -157,7 +160,7 @@ func (l *jobTracker) open(n record.Number, r *record.ReplayStart) *Job {
 		}
 		l.jobs[n] = &Job{
 			Job: uint64(n), Name: r.Name, State: Running, VHost: r.VHost, Target: describeTarget(r), Selection: r.Selection, Rate: r.Rate,
-			Operator: r.By.Operator, Selected: r.Messages, Left: r.Messages, Skipped: map[string]uint64{},
+			Edited: r.Edited(), Operator: r.By.Operator, Selected: r.Messages, Left: r.Messages, Skipped: map[string]uint64{},
 		}
 	}
 	return l.jobs[n]

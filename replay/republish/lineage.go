@@ -23,7 +23,7 @@ func newLineage(log *wal.Reader) *lineage {
 func (l *lineage) add(n record.Number) (err error) {
 	for n != 0 && l.known.CheckedAdd(uint64(n)) {
 		child := n
-		if n, err = l.readParent(child); n != 0 {
+		if n, _, err = l.readParent(child); n != 0 {
 			l.copies.Add(uint64(child))
 		}
 	}
@@ -42,26 +42,26 @@ func (l *lineage) addCopy(n record.Number, r *record.Publish) bool {
 
 func (l *lineage) knows(n record.Number) bool { return l.known.Contains(uint64(n)) }
 
-// parent returns the message that a known one is a copy of, or 0.
-func (l *lineage) parent(n record.Number) (record.Number, error) {
+// parent returns the message that a known one is a copy of and the job that made it, or zeros.
+func (l *lineage) parent(n record.Number) (parent, job record.Number, _ error) {
 	if !l.copies.Contains(uint64(n)) {
-		return 0, nil
+		return 0, 0, nil
 	}
 	return l.readParent(n)
 }
 
-func (l *lineage) readParent(n record.Number) (record.Number, error) {
+func (l *lineage) readParent(n record.Number) (parent, job record.Number, _ error) {
 	publish, _, err := readPublish(l.log, &l.decoder, n)
 	if err != nil {
-		return 0, unlessUnsendable(err)
+		return 0, 0, unlessUnsendable(err)
 	}
-	return publish.CopyOf, nil
+	return publish.CopyOf, publish.Job, nil
 }
 
 // original returns the first message that a known message descends from, as far as the log is kept.
 func (l *lineage) original(n record.Number) (record.Number, error) {
 	for {
-		parent, err := l.parent(n)
+		parent, _, err := l.parent(n)
 		if parent == 0 {
 			return n, err
 		}

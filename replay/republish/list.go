@@ -30,26 +30,28 @@ func newLister(ctx context.Context, e *engine.Engine) (*lister, error) {
 func (l *lister) close() { l.lease.Release() }
 
 func (l *lister) list(ctx context.Context, job record.Number, p *planner) error {
-	var items record.Items
+	some := record.ReplaySelect{Job: job}
 	var listed uint64
-	for item := range p.items() {
-		listed++
-		if items = append(items, item); len(items) < record.MaxItems && listed < p.job.Messages {
-			continue
-		}
-		err := l.listSome(ctx, job, items)
+	flush := func() error {
+		err := l.listSome(ctx, &some)
 		for errors.Is(err, errLeaseRevoked) {
 			if err = l.renew(ctx); err == nil {
-				err = l.listSome(ctx, job, items)
+				err = l.listSome(ctx, &some)
 			}
 		}
-		if err != nil {
-			return err
-		}
-		items = items[:0]
+		listed, some.Items = listed+uint64(len(some.Items)), some.Items[:0]
 		report(p.options, "listing messages", listed, p.job.Messages)
+		return err
 	}
-	return nil
+	for item, parked := range p.items() {
+		if len(some.Items) == record.MaxItems || len(some.Items) > 0 && parked != some.Parked {
+			if err := flush(); err != nil {
+				return err
+			}
+		}
+		some.Items, some.Parked = append(some.Items, item), parked
+	}
+	return flush()
 }
 
 func (l *lister) renew(ctx context.Context) error {
@@ -62,7 +64,8 @@ func (l *lister) renew(ctx context.Context) error {
 	return err
 }
 
-func (l *lister) listSome(ctx context.Context, job record.Number, items record.Items) error {
+func (l *lister) listSome(ctx context.Context, some *record.ReplaySelect) error {
+	items := some.Items
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -76,6 +79,9 @@ func (l *lister) listSome(ctx context.Context, job record.Number, items record.I
 		if l.lease.Revoked() {
 			return errLeaseRevoked
 		}
-		return b.SelectForReplay(job, items)
+		if some.Parked {
+			return b.SelectParkedForReplay(some.Job, items)
+		}
+		return b.SelectForReplay(some.Job, items)
 	})
 }

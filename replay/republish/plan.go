@@ -3,6 +3,7 @@ package republish
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"maps"
@@ -36,6 +37,10 @@ const (
 	BeingSent = "being_sent"
 	// Duplicate means that the plan already covers its original, or another copy of that original.
 	Duplicate = "duplicate"
+	// EditedCopy is Duplicate for a copy that differs from that message.
+	EditedCopy = "edited_copy"
+	// NotAllowed means that the request's Rights do not cover one of its destinations.
+	NotAllowed = "not_allowed"
 )
 
 // Unsendable returns how many of the messages that were left out or skipped should have been sent, and could not be.
@@ -43,7 +48,7 @@ func Unsendable(byReason map[string]uint64) (n uint64) {
 	for _, reason := range []record.Reason{record.Erased, record.NotKept, record.Damaged, record.NoRoute, record.NoRoom} {
 		n += byReason[reason.String()]
 	}
-	return n
+	return n + byReason[NotAllowed]
 }
 
 // Plan is what a replay would send.
@@ -55,6 +60,15 @@ type Plan struct {
 	Copies uint64 `json:"copies,omitempty"`
 	// Transient is how many of them are not persistent.
 	Transient uint64 `json:"transient,omitempty"`
+	// Parked is how many of them are parked, and Imported how many move back to a queue that only their publisher has named, in x-death.
+	Parked   uint64 `json:"parked,omitempty"`
+	Imported uint64 `json:"imported,omitempty"`
+	// OtherVersions is how many of them a replay has already sent to the same target with another edit, or with none.
+	OtherVersions uint64 `json:"other_versions,omitempty"`
+	// Edits says in words how the copies differ from their originals.
+	Edits []string `json:"edits,omitempty"`
+	// RemoveFrom is the queue that the originals leave.
+	RemoveFrom string `json:"remove_from,omitempty"`
 	// First are the first ten.
 	First []Message `json:"first"`
 	// Destinations counts the messages by where they would arrive, and Unroutable those that would reach no queue.
@@ -85,7 +99,7 @@ type Message struct {
 	Exchange   string    `json:"exchange,omitempty"`
 	RoutingKey string    `json:"routing_key,omitempty"`
 	Size       uint32    `json:"size"`
-	// DiedIn is the queue that a dead letter moves back to.
+	// DiedIn is the queue that a dead letter or a parked message moves back to.
 	DiedIn string `json:"died_in,omitempty"`
 }
 
@@ -128,6 +142,8 @@ type planner struct {
 	local  *topology
 	router func() broker.Router
 	prior  *priorActivity
+	// editor is nil without an edit.
+	editor *editor
 
 	plan   Plan
 	counts map[destination]*Destination
@@ -142,12 +158,18 @@ type planner struct {
 
 func newPlanner(request Request, history *replay.History, log *wal.Reader, lookups *lookup.Index, options replay.Options) *planner {
 	job := request.job()
+	var e *editor
+	// The request is valid.
+	edit, _ := request.Edit.parse()
+	if edit != nil {
+		e = &editor{Edit: edit, operator: request.Operator}
+	}
 	return &planner{
-		request: request, job: job, history: history, log: log, lookups: lookups, options: options, prior: newPriorActivity(log),
+		request: request, job: job, history: history, log: log, lookups: lookups, options: options, prior: newPriorActivity(log, edit), editor: e,
 		payloads: log.Sequential(),
 		plan: Plan{
 			First: []Message{}, LeftOut: map[string]uint64{}, VHost: cmp.Or(request.Filter.VHost, job.VHost),
-			Target: describeTarget(&job), AtLeastOnce: job.Target == record.ToBroker,
+			Target: describeTarget(&job), AtLeastOnce: job.Target == record.ToBroker, RemoveFrom: request.source(),
 		},
 		counts: map[destination]*Destination{}, originals: roaring64.New(),
 		chosen: roaring64.New(), queues: map[string]bool{}, exchanges: map[string]bool{},
@@ -175,18 +197,42 @@ func (p *planner) choose(ctx context.Context, state *index.State) (err error) {
 		return err
 	}
 	clear(p.queues)
-	if p.job.Target == record.BackToSource {
-		if p.source = p.local.queues[p.request.BackFrom]; p.source == nil {
-			return missing("queue", p.request.BackFrom, p.local.String(), "spoor state lists the queues")
+	if name := p.request.source(); name != "" {
+		if p.source = p.local.queues[name]; p.source == nil {
+			return missing("queue", name, p.local.String(), "spoor state lists the queues")
 		}
 	}
 	if damage := index.Guard(func() { err = p.chooseCandidates(ctx, state) }); damage != nil {
 		return damage
 	}
+	if err == nil && p.editor != nil {
+		p.plan.Edits, err = p.editor.describe(), p.checkNewBody()
+	}
 	if p.plan.Destinations = p.sortedCounts(); err != nil || len(p.queues)+len(p.exchanges) == 0 {
 		return err
 	}
 	return p.checkTargets(ctx)
+}
+
+// checkNewBody fails if the edit has a body, unless exactly one message matches. Whether that one can be sent is another matter.
+func (p *planner) checkNewBody() error {
+	matches := p.plan.Selected
+	for reason, n := range p.plan.LeftOut {
+		if !slices.Contains([]string{Duplicate, EditedCopy, record.RolledBack.String(), record.NotDeadLetter.String()}, reason) {
+			matches += n
+		}
+	}
+	switch {
+	case !p.editor.HasBody || matches == 1:
+		return nil
+	case matches > 1:
+		return fmt.Errorf("a new body is for exactly one message, and %d match; select one by its number, with the filter message", matches)
+	case p.plan.LeftOut[record.NotDeadLetter.String()] > 0:
+		return errors.New("a new body is for exactly one message, and none that matches is a dead letter or parked; name a target queue instead")
+	case p.source != nil:
+		return fmt.Errorf("a new body is for exactly one message, and queue %q holds none that matches; a consumer may have it", p.request.source())
+	}
+	return errors.New("a new body is for exactly one message, and none matches")
 }
 
 func (p *planner) checkTargets(ctx context.Context) error {
@@ -224,19 +270,19 @@ func readPublish(log *wal.Reader, d *record.Decoder, n record.Number) (*record.P
 	return nil, 0, fmt.Errorf("record %d is not a publish: %w", n, record.ErrMalformed)
 }
 
-// items returns the job's list. Call it inside index.Guard.
-func (p *planner) items() iter.Seq[record.Item] {
-	return func(yield func(record.Item) bool) {
+// items returns the job's list, and whether each item is a parked entry. Call it inside index.Guard.
+func (p *planner) items() iter.Seq2[record.Item, bool] {
+	return func(yield func(record.Item, bool) bool) {
 		if p.source == nil {
 			for n := range roaring64.Values(p.chosen) {
-				if !yield(record.Item{Message: record.Number(n)}) {
+				if !yield(record.Item{Message: record.Number(n)}, false) {
 					return
 				}
 			}
 			return
 		}
-		for e := range p.source.Ready(0) {
-			if p.chosen.Contains(uint64(e.Position)) && !yield(record.Item{Message: e.Message, Queue: p.source.Number, Position: e.Position}) {
+		for e, parked := range p.heldAt(p.chosen) {
+			if !yield(record.Item{Message: e.Message, Queue: p.source.Number, Position: e.Position, Due: e.Due}, parked) {
 				return
 			}
 		}

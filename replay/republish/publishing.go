@@ -14,7 +14,6 @@ const (
 	exchangeHeader   = "x-spoor-exchange"
 	routingKeyHeader = "x-spoor-routing-key"
 	ccHeader         = "x-spoor-cc"
-	userIDHeader     = "x-spoor-user-id"
 )
 
 // forRemote returns the publish of a copy to another broker, as user: to queue, or if that is empty to the original exchange. The
@@ -31,7 +30,7 @@ func forRemote(m *message.Message, queue, user string) (exchange, key string, _ 
 	}
 	// A broker refuses a user-id that is not the publisher's.
 	if p.UserID != "" && p.UserID != user {
-		out.UserId, out.Headers[userIDHeader] = "", p.UserID
+		out.UserId, out.Headers[message.UserIDHeader] = "", p.UserID
 	}
 	if queue == "" {
 		return m.Exchange, m.RoutingKey, out

@@ -7,8 +7,10 @@
 // A copy is the message as it was published, plus the headers that [message.Copy] adds. So it expires, is delayed by an exchange,
 // and is dropped at a restart if it is transient, just as the original was. Deduplication never drops it.
 //
+// A job may edit its copies (edit.go), and take each original off a queue in the command that publishes its copy (held.go).
+//
 // [Runner.Execute] makes a plan (plan.go, select.go, earlier.go), logs the job's list (list.go), and starts a worker (worker.go),
-// which sends to this broker or to another (remote.go).
+// which sends to this broker or to another (remote.go). What became of the copies is read from the log (outcome.go).
 package republish
 
 import (
@@ -16,6 +18,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/spoormq/spoor/internal/record"
@@ -42,9 +45,14 @@ type Request struct {
 	Queue string `json:"queue,omitempty"`
 	// OriginalExchange publishes each copy to its original exchange, to be routed by the current bindings.
 	OriginalExchange bool `json:"original_exchange,omitempty"`
-	// BackFrom is a queue whose Ready dead letters move back, in queue order, to the queues that they were last dead-lettered
-	// from. Filter narrows them; its Queue selects those that were dead-lettered from that queue.
+	// BackFrom is a queue whose dead letters move back, in queue order, to the queues that they were last dead-lettered from, and
+	// whose parked messages are sent to it again. Filter narrows them; its Queue selects those that were dead-lettered from that queue.
 	BackFrom string `json:"back_from,omitempty"`
+	// RemoveFrom goes with Queue or OriginalExchange. It selects from what that queue holds, as BackFrom does, and takes each
+	// message off it as its copy is published.
+	RemoveFrom string `json:"remove_from,omitempty"`
+	// Edit changes the copies.
+	Edit Edit `json:"edit,omitzero"`
 	// URL is another broker's amqp or amqps URL, with its password.
 	URL string `json:"url,omitempty"`
 	// VHost is where the target is in this broker: by default the filter's, or "/".
@@ -58,6 +66,17 @@ type Request struct {
 	Operator string `json:"operator,omitempty"`
 	// Search, if it is not 0, is the record that has logged the filter's expression.
 	Search record.Number `json:"-"`
+	// Rights, if set, limit where the copies go whose content or destination a user has had a say in.
+	Rights *Rights `json:"-"`
+}
+
+// Rights are what a user may do in the target's virtual host.
+type Rights struct {
+	// Writes reports whether the user may put a message into a queue. An edited copy needs that, and so does a dead letter whose
+	// source only its publisher has named.
+	Writes func(queue string) bool
+	// ReadsPayloads is needed for such a dead letter too, since its source is in a header.
+	ReadsPayloads bool
 }
 
 // Validate returns an error if the request is invalid, as far as that can be known without the log.
@@ -73,21 +92,39 @@ func (r *Request) Validate() error {
 		return ErrTarget
 	case len(r.Queue) > 255:
 		return fmt.Errorf("the queue's name has %d bytes, and the limit is 255", len(r.Queue))
+	case r.BackFrom != "" && r.RemoveFrom != "":
+		return errors.New("dead letters that move back leave their queue anyway; name no queue to remove them from")
 	case r.BackFrom != "" && r.URL != "":
 		return errors.New("dead letters move back only within this broker; leave out the URL, or name a queue of the other broker")
 	case r.BackFrom != "" && r.Filter.VHost != "" && r.Filter.VHost != r.vhost():
 		return errors.New("dead letters move back only within their virtual host; name just one")
+	case r.RemoveFrom != "" && (r.URL != "" || r.Filter.VHost != "" && r.Filter.VHost != r.vhost()):
+		return errors.New("messages can be taken off a queue only for a target in the same virtual host; replay them, and then discard them")
+	case r.source() != "" && r.Filter.Source != "" && !slices.Contains([]string{"", r.source(), r.Filter.Source}, r.Filter.Queue):
+		return errors.New("here the filters queue and source both name the queue that the messages died in; give just one")
 	case r.URL != "":
 		if _, err := publicURL(r.URL); err != nil {
 			return err
 		}
 	}
-	return r.Filter.Validate()
+	_, err := r.Edit.parse()
+	return cmp.Or(err, r.Filter.Validate())
 }
 
-// CheckScope returns ErrNoFilter if the request selects every message and does not set All. BackFrom needs no filter.
+// source returns the queue that the job takes its messages off, or "".
+func (r *Request) source() string { return cmp.Or(r.BackFrom, r.RemoveFrom) }
+
+// undonePurge returns the record of the one purge whose messages the request selects, or 0.
+func (r *Request) undonePurge() record.Number {
+	if f := &r.Filter; slices.Equal(f.Types, []replay.Type{replay.Purge}) && f.Since.Record == f.Until.Record && r.source() == "" {
+		return record.Number(f.Since.Record)
+	}
+	return 0
+}
+
+// CheckScope returns ErrNoFilter if the request selects every message and does not set All. What one queue holds needs no filter.
 func (r *Request) CheckScope() error {
-	if r.All || r.BackFrom != "" || !SelectsAll(r.Filter) {
+	if r.All || r.source() != "" || !SelectsAll(r.Filter) {
 		return nil
 	}
 	return ErrNoFilter
@@ -124,11 +161,14 @@ func (r *Request) job() record.ReplayStart {
 		job.Target = record.BackToSource
 		job.Selection = strings.TrimSpace(fmt.Sprintf("dead letters in %q %s", r.BackFrom, conditions(r.Filter)))
 	}
+	if job.From = r.RemoveFrom; job.From != "" {
+		job.Selection = strings.TrimSpace(fmt.Sprintf("messages taken off %q %s", job.From, conditions(r.Filter)))
+	}
 	return job
 }
 
 // conditionNames are the names to show for filter fields, where that is not just the field's name in lower case.
-var conditionNames = map[string]string{"RoutingKey": "routing_key", "MessageID": "message_id", "CorrelationID": "correlation_id", "Types": "type"}
+var conditionNames = map[string]string{"RoutingKey": "routing_key", "MessageID": "message_id", "CorrelationID": "correlation_id", "Types": "type", "Messages": "message"}
 
 // conditionText formats a value as its command-line flag takes it.
 func conditionText(value reflect.Value) string {

@@ -3,6 +3,7 @@ package republish
 import (
 	"cmp"
 	"context"
+	cryptorand "crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -14,11 +15,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/index/lookup"
 	"github.com/spoormq/spoor/internal/broker"
+	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/resource/throttle"
@@ -52,6 +55,7 @@ type Runner struct {
 	// startLock is held while a job is logged and listed, and starts counts how often that has happened.
 	startLock *semaphore.Weighted
 	starts    atomic.Uint64
+	outcomes  *lru.Cache[record.Number, *outcomeTracker]
 
 	mu      sync.Mutex
 	closed  bool
@@ -60,8 +64,9 @@ type Runner struct {
 
 // New returns a runner that resumes no earlier replays.
 func New(e *engine.Engine, config Config) *Runner {
+	outcomes, _ := lru.New[record.Number, *outcomeTracker](cachedOutcomes) // the size is valid
 	return &Runner{
-		engine: e, lookups: config.Lookups, logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
+		engine: e, outcomes: outcomes, lookups: config.Lookups, logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
 		logins: loginsIn(config.DataDir), fetch: config.FetchLogin, startLock: semaphore.NewWeighted(1), workers: map[record.Number]*worker{},
 	}
 }
@@ -201,11 +206,18 @@ func (r *Runner) startJob(ctx context.Context, p *planner, l *lister) error {
 	uncancelled := context.WithoutCancel(ctx)
 	var job record.Number
 	p.job.Messages = p.plan.Selected
+	var edit []byte
+	if p.editor != nil {
+		var salt message.Salt
+		_, _ = cryptorand.Read(salt[:])
+		edit = p.editor.Encode(salt)
+		p.job.Edit = record.HashOf(edit, false)
+	}
 	err := r.engine.Do(uncancelled, func(b *broker.Broker) (err error) {
 		if len(b.Replays()) >= MaxJobs {
 			return fmt.Errorf("%d replays are running, which is the limit; wait for one, or cancel one", MaxJobs)
 		}
-		if job, err = b.StartReplay(p.job); errors.Is(err, broker.ErrExists) {
+		if job, err = b.StartEditedReplay(p.job, edit); errors.Is(err, broker.ErrExists) {
 			err = fmt.Errorf("%w; choose another name, or cancel it", err)
 		}
 		return err

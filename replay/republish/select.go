@@ -3,8 +3,8 @@ package republish
 import (
 	"cmp"
 	"context"
-	"errors"
 	"iter"
+	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
@@ -12,17 +12,16 @@ import (
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/resource/throttle"
-	"github.com/spoormq/spoor/wal"
 )
 
 // chooseCandidates makes two passes over the messages that the filter selects: one to find their earlier replays and acks, and one
 // to decide on each. Call it inside index.Guard.
 func (p *planner) chooseCandidates(ctx context.Context, state *index.State) error {
-	candidates, total, err := p.candidates(ctx)
+	candidates, total, err := p.candidates(ctx, state)
 	if err != nil {
 		return err
 	}
-	each := func(task string, visit func(index.Entry) error) error {
+	each := func(task string, visit func(candidate) error) error {
 		var done uint64
 		for e := range candidates {
 			if done++; done%progressStep == 0 {
@@ -34,82 +33,36 @@ func (p *planner) chooseCandidates(ctx context.Context, state *index.State) erro
 		}
 		return nil
 	}
-	if err := each("reading messages", func(e index.Entry) error { return p.prior.add(e.Message) }); err != nil {
+	if err := each("reading messages", func(e candidate) error { return p.prior.add(e.Message) }); err != nil {
 		return err
 	}
 	if err := p.readPriorActivity(ctx, state); err != nil {
 		return err
 	}
-	err = each("choosing messages", func(e index.Entry) error {
-		if p.source != nil {
-			return p.considerDeadLetter(&e)
-		}
-		return p.consider(e.Message, uint64(e.Message), "")
-	})
-	// If the only filter is the queue that the messages were dead-lettered from, no search has checked that name yet.
-	if f := p.request.Filter; err == nil && p.source != nil && p.plan.Selected == 0 && len(p.plan.LeftOut) == 0 {
-		f.VHost = p.plan.VHost
-		return p.history.CheckNames(ctx, f)
-	}
-	return err
+	return each("choosing messages", p.consider)
 }
 
-// candidates returns the matching messages or, with a source queue, its matching Ready entries. total is an upper bound.
-func (p *planner) candidates(ctx context.Context) (_ iter.Seq[index.Entry], total uint64, err error) {
-	var found *roaring64.Bitmap
-	// For dead letters, the filter's queue is the one that they were dead-lettered from.
-	f := p.request.Filter
-	if f.Queue = ""; p.source == nil || !SelectsAll(f) {
-		if found, err = p.matching(ctx); err != nil {
-			return nil, 0, err
-		}
+// candidates returns the messages that match, and their number.
+func (p *planner) candidates(ctx context.Context, state *index.State) (iter.Seq[candidate], uint64, error) {
+	if p.source != nil {
+		return p.heldCandidates(ctx, state)
 	}
-	if p.source == nil {
-		return func(yield func(index.Entry) bool) {
-			for n := range roaring64.Values(found) {
-				if !yield(index.Entry{Message: record.Number(n)}) {
-					return
-				}
-			}
-		}, found.GetCardinality(), nil
-	}
-	return func(yield func(index.Entry) bool) {
-		for e := range p.source.Ready(0) {
-			if (found == nil || found.Contains(uint64(e.Message))) && !yield(e) {
+	found, err := p.matching(ctx)
+	return func(yield func(candidate) bool) {
+		for n := range roaring64.Values(found) {
+			if !yield(candidate{Entry: index.Entry{Message: record.Number(n)}}) {
 				return
 			}
 		}
-	}, p.source.Counts().Ready, nil
+	}, found.GetCardinality(), err
 }
 
-func (p *planner) considerDeadLetter(e *index.Entry) error {
-	if e.Stream {
-		return errors.New("nothing can be moved out of a stream; replay its messages to a queue instead")
+// consider adds a message to the plan, unless it must be left out.
+func (p *planner) consider(c candidate) error {
+	n := c.Message
+	if p.job.Target != record.BackToSource {
+		c.source, c.imported = "", false
 	}
-	if e.Overlay == 0 {
-		p.plan.LeftOut[record.NotDeadLetter.String()]++
-		return nil
-	}
-	diedIn, err := lastDiedIn(p.log, e.Overlay)
-	if err != nil {
-		return p.leaveOut(err)
-	}
-	if wanted := p.request.Filter.Queue; wanted != "" && wanted != p.request.BackFrom && wanted != diedIn {
-		return nil
-	}
-	return p.consider(e.Message, uint64(e.Position), diedIn)
-}
-
-func lastDiedIn(log *wal.Reader, deadLetter record.Number) (string, error) {
-	overlay, err := log.Payload(uint64(deadLetter))
-	if err != nil {
-		return "", err
-	}
-	return message.LastDiedIn(overlay)
-}
-
-// consider adds a message to the plan, unless it must be left out. key is its number, or its position in the source queue.
-func (p *planner) consider(n record.Number, key uint64, diedIn string) error {
 	publish, at, err := readPublish(p.log, &p.decoder, n)
 	if err == nil {
 		err = p.kept.check(n)
@@ -121,7 +74,7 @@ func (p *planner) consider(n record.Number, key uint64, diedIn string) error {
 		p.plan.LeftOut[record.RolledBack.String()]++
 		return nil
 	}
-	to, err := p.destinations(&p.job, n, publish, diedIn)
+	to, err := p.destinations(&p.job, p.editor, n, publish, c.source)
 	if err != nil {
 		return p.leaveOut(err)
 	}
@@ -129,48 +82,108 @@ func (p *planner) consider(n record.Number, key uint64, diedIn string) error {
 	if err != nil {
 		return err
 	}
-	if reason := p.repeats(n, original, to); reason != "" {
+	reason := p.refusal(&c, to)
+	if reason == "" {
+		reason, err = p.repeats(n, original, to)
+	}
+	size := publish.Size
+	if err == nil && reason == "" && p.editor != nil && len(p.plan.First) < previewSize {
+		size, err = p.tryEdit(n, publish)
+	}
+	if err != nil {
+		return p.leaveOut(err)
+	}
+	if reason != "" {
 		p.plan.LeftOut[reason]++
 		return nil
 	}
-	if p.source != nil {
-		p.queues[diedIn] = true
+	if c.source != "" {
+		p.queues[c.source] = true
 	} else if p.request.OriginalExchange && publish.Exchange != "" {
 		p.exchanges[publish.Exchange] = true
 	}
-	p.chosen.Add(key)
+	if p.source != nil {
+		p.chosen.Add(uint64(c.Position))
+	} else {
+		p.chosen.Add(uint64(n))
+	}
 	p.count(original, to)
 	p.plan.Selected++
-	p.plan.Bytes += uint64(publish.Size)
-	if publish.CopyOf != 0 {
-		p.plan.Copies++
-	}
-	if !publish.Persistent {
-		p.plan.Transient++
-	}
+	p.plan.Bytes += uint64(size)
+	p.plan.Copies += oneIf(publish.CopyOf != 0)
+	p.plan.Transient += oneIf(!publish.Persistent)
+	p.plan.Parked += oneIf(c.parked)
+	p.plan.Imported += oneIf(c.imported)
+	p.plan.OtherVersions += oneIf(p.prior.otherVersions.hasAny(to, n))
 	if len(p.plan.First) < previewSize {
-		p.plan.First = append(p.plan.First, Message{uint64(n), p.periods.Wall(at), publish.MessageID, publish.Exchange, publish.RoutingKey, publish.Size, diedIn})
+		p.plan.First = append(p.plan.First, Message{uint64(n), p.periods.Wall(at), publish.MessageID, publish.Exchange, publish.RoutingKey, size, c.source})
 	}
 	return nil
 }
 
-// repeats returns why sending message n would be a repeat, or "". A message and its copies count as one message. But a copy that
-// has itself been dead-lettered is a new dead letter, which may move back.
-func (p *planner) repeats(n, original record.Number, to []destination) string {
-	if p.source == nil {
-		if n = original; !p.originals.CheckedAdd(uint64(original)) {
-			return Duplicate
+func oneIf(condition bool) uint64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+// tryEdit edits a message as the job would, so that the plan can say what that does. It returns the size of the copy's body.
+func (p *planner) tryEdit(n record.Number, publish *record.Publish) (uint32, error) {
+	// A new body for several messages is refused later, with a better reason than any that one of them may give.
+	if p.editor.HasBody && p.plan.Selected > 0 {
+		return publish.Size, nil
+	}
+	payload, err := p.payloads.Payload(uint64(n))
+	if err != nil {
+		return 0, err
+	}
+	m, err := message.CopyChanged(payload, message.Lineage{Replay: p.job.Name, Of: n, OfCopy: publish.CopyOf != 0}, message.Salt{}, p.editor.apply)
+	if err != nil {
+		return 0, err
+	}
+	defer m.Release()
+	return uint32(m.Size), nil
+}
+
+// refusal returns why a message may not go to its destinations, or "". Anyone who can publish to a dead-letter queue can write an
+// x-death header, so a queue that it names is no more than a suggestion: if it is missing, that must not stop the other messages.
+func (p *planner) refusal(c *candidate, to []destination) string {
+	if rights := p.request.Rights; rights != nil && (c.imported || p.editor != nil) {
+		if !rights.ReadsPayloads || slices.ContainsFunc(to, func(d destination) bool { return d.queue != "" && !rights.Writes(d.queue) }) {
+			return NotAllowed
+		}
+	}
+	if c.imported && p.local.queues[c.source] == nil {
+		return record.NoRoute.String()
+	}
+	return ""
+}
+
+// repeats returns why sending message n would be a repeat, or "". A message and its copies count as one message, but what was sent
+// with one edit is no repeat of what is sent with another, or with none. Each message that a queue holds, or that one purge has
+// removed, counts by itself: a copy that has been dead-lettered is a new dead letter, which may move back.
+func (p *planner) repeats(n, original record.Number, to []destination) (_ string, err error) {
+	if p.source == nil && p.request.undonePurge() == 0 {
+		if n, err = p.prior.version(n); err != nil {
+			return "", err
+		}
+		if !p.originals.CheckedAdd(uint64(original)) {
+			if n != original {
+				return EditedCopy, nil
+			}
+			return Duplicate, nil
 		}
 	}
 	switch {
 	case p.request.Again:
-		return ""
+		return "", nil
 	case p.prior.sent.hasAny(to, n):
-		return AlreadySent
+		return AlreadySent, nil
 	case p.prior.sending.hasAny(to, n):
-		return BeingSent
+		return BeingSent, nil
 	}
-	return ""
+	return "", nil
 }
 
 // leaveOut counts the message as left out if err only means that it cannot be sent. It returns any other error.

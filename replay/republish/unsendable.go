@@ -14,7 +14,10 @@ import (
 	"github.com/spoormq/spoor/wal/format"
 )
 
-var errLost = errors.New("its publish was lost to damage")
+var (
+	errLost          = errors.New("its publish was lost to damage")
+	errNotDeadLetter = errors.New("it is not a dead letter")
+)
 
 // unsendable returns the reason to skip a message, or 0 if err is a failure of some other kind.
 func unsendable(err error) record.Reason {
@@ -23,6 +26,8 @@ func unsendable(err error) record.Reason {
 		return record.NotKept
 	case errors.Is(err, wal.ErrErased):
 		return record.Erased
+	case errors.Is(err, errNotDeadLetter):
+		return record.NotDeadLetter
 	case errors.Is(err, message.ErrNoRoom):
 		return record.NoRoom
 	case errors.Is(err, errLost), errors.As(err, new(*format.ChunkError)):

@@ -16,6 +16,7 @@ import (
 	"github.com/spoormq/spoor/internal/engine"
 	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/record/field"
 )
 
 const (
@@ -60,6 +61,8 @@ type worker struct {
 	number  record.Number
 	job     record.ReplayStart
 	decoder record.Decoder
+	// editor is nil without an edit.
+	editor *editor
 
 	cancel    context.CancelFunc
 	done      chan struct{}
@@ -79,7 +82,10 @@ func (w *worker) waitingFor() string {
 }
 
 // run returns nil once the job has ended.
-func (w *worker) run(ctx context.Context) error {
+func (w *worker) run(ctx context.Context) (err error) {
+	if w.editor, err = readEdit(w.engine.Log(), w.number, &w.job); err != nil {
+		return err
+	}
 	send := w.sendLocally
 	if w.job.Target == record.ToBroker {
 		url, err := w.login(ctx)
@@ -124,9 +130,9 @@ func (w *worker) run(ctx context.Context) error {
 func (w *worker) readBatch(next []broker.ToReplay) (batch []outgoing, err error) {
 	for i, bytes := 0, 0; i < len(next) && bytes < batchBytes; i++ {
 		p := outgoing{original: next[i].Message}
-		if w.job.Target == record.BackToSource && next[i].Overlay == 0 {
+		if next[i].Queue != 0 && next[i].HeldIn == "" {
 			p.skipped = record.NotReady
-		} else if err := w.fill(&p, next[i].Overlay); err == nil {
+		} else if err := w.fill(&p, &next[i]); err == nil {
 			bytes += len(p.copy.Payload)
 		} else if p.skipped = unsendable(err); p.skipped == 0 {
 			return nil, fmt.Errorf("message %d cannot be read: %w", p.original, err)
@@ -136,14 +142,15 @@ func (w *worker) readBatch(next []broker.ToReplay) (batch []outgoing, err error)
 	return batch, nil
 }
 
-func (w *worker) fill(p *outgoing, deadLetter record.Number) error {
+func (w *worker) fill(p *outgoing, next *broker.ToReplay) error {
 	log := w.engine.Log()
 	publish, _, err := readPublish(log, &w.decoder, p.original)
 	if err != nil {
 		return err
 	}
-	if deadLetter != 0 {
-		if p.diedIn, err = lastDiedIn(log, deadLetter); err != nil {
+	movesBack := w.job.Target == record.BackToSource
+	if movesBack {
+		if p.diedIn, err = returnsTo(log, next.HeldIn, next.Parked, next.Overlay); err != nil {
 			return err
 		}
 	}
@@ -153,7 +160,15 @@ func (w *worker) fill(p *outgoing, deadLetter record.Number) error {
 	}
 	var salt message.Salt
 	_, _ = rand.Read(salt[:])
-	p.copy, err = message.Copy(payload, message.Lineage{Replay: w.job.Name, Of: p.original, OfCopy: publish.CopyOf != 0}, salt)
+	lineage := message.Lineage{Replay: w.job.Name, Of: p.original, OfCopy: publish.CopyOf != 0}
+	p.copy, err = message.CopyChanged(payload, lineage, salt, func(c *message.Content, properties *field.Properties) error {
+		if movesBack && p.diedIn == "" {
+			if p.diedIn = undoImportedDeath(c, properties); p.diedIn == "" {
+				return errNotDeadLetter
+			}
+		}
+		return w.editor.apply(c, properties)
+	})
 	return err
 }
 
