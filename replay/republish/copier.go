@@ -45,7 +45,8 @@ func returnsTo(log *wal.Reader, heldIn string, parked bool, overlay record.Numbe
 // undoImportedDeath makes a dead letter that was published with x-death what it was in the queue where it died, and returns that
 // queue. It returns "" for any other message.
 func undoImportedDeath(c *message.Content, p *field.Properties) string {
-	death, ok := message.PublishedDeath(p.Headers)
+	header, _ := p.Headers.Get(message.DeathHeader)
+	death, ok := message.ReadPublishedDeath(header)
 	if !ok {
 		return ""
 	}
@@ -63,5 +64,5 @@ func undoImportedDeath(c *message.Content, p *field.Properties) string {
 }
 
 func isDeathHeader(name string) bool {
-	return name == "x-death" || strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-")
+	return name == message.DeathHeader || strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-")
 }

@@ -67,8 +67,9 @@ type Plan struct {
 	OtherVersions uint64 `json:"other_versions,omitempty"`
 	// Edits says in words how the copies differ from their originals.
 	Edits []string `json:"edits,omitempty"`
-	// RemoveFrom is the queue that the originals leave.
+	// RemoveFrom is the queue that the originals leave, and Record the record as of which its messages were listed.
 	RemoveFrom string `json:"remove_from,omitempty"`
+	Record     uint64 `json:"record,omitempty"`
 	// First are the first ten.
 	First []Message `json:"first"`
 	// Destinations counts the messages by where they would arrive, and Unroutable those that would reach no queue.
@@ -201,6 +202,7 @@ func (p *planner) choose(ctx context.Context, state *index.State) (err error) {
 		if p.source = p.local.queues[name]; p.source == nil {
 			return missing("queue", name, p.local.String(), "spoor state lists the queues")
 		}
+		p.plan.Record = uint64(state.Record())
 	}
 	if damage := index.Guard(func() { err = p.chooseCandidates(ctx, state) }); damage != nil {
 		return damage

@@ -1,128 +1,105 @@
 // Invariant: a replay starts only from its preview's button, with exactly the request that was previewed.
 import { queryHistory } from "../api.js";
 import { button, h } from "../dom.js";
-import { bytes, number, pluralize } from "../format.js";
-import { encode, messageLink, replaceAddress } from "../links.js";
-import { aside, card, heading, notice, time } from "../parts/blocks.js";
+import { pluralize } from "../format.js";
+import { replaceAddress } from "../links.js";
+import { card, heading, notice } from "../parts/blocks.js";
 import { filterFields, filterOf } from "../parts/events.js";
+import { suggestTarget } from "../parts/failed_in.js";
 import { fields, form, input, select, submit } from "../parts/form.js";
-import { jobList, skipReasons } from "../parts/jobs.js";
-import { Region } from "../parts/region.js";
-import { table } from "../parts/table.js";
-import { me } from "../session.js";
+import { jobList } from "../parts/jobs.js";
+import { nothingLeft, planDetails, planReplay } from "../parts/plan.js";
+import { Region, load } from "../parts/region.js";
+import { me, vhosts } from "../session.js";
 
 /** @import { Task } from "../api.js" */
-/** @import { Page, Params, Query } from "../links.js" */
+/** @import { Page, Params } from "../links.js" */
+/** @import { Suggestion } from "../parts/failed_in.js" */
 
 const targets = [["queue", "Copy to a queue"], ["original_exchange", "Copy to original exchanges"], ["back_from", "Move dead letters back from"]];
-
-/** @type {Record<string, number>} */
-const milliseconds = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000, w: 604_800_000, mo: 2_592_000_000, y: 31_536_000_000 };
 
 /** @type {Page} */
 export function replay(params, signal) {
   const outcome = new Region(signal);
-  const jobs = jobList(signal);
+  // A selection without a virtual host is one over all of them.
+  const needsVHost = !params.vhost && vhosts().length > 1 && hasFilter(params) && !params.target && !params.to;
+  const suggests = hasFilter(params) && !params.target && !params.to && !needsVHost;
+  /** @param {Task} task */
+  const withSuggestion = async (task) => {
+    // The user may lack the permission to read history, and can still name a target.
+    const { why, ...target } = await suggestTarget(task, { ...params, vhost: params.vhost || vhosts()[0] }).catch(() => /** @type {Suggestion} */ ({}));
+    return [why && notice("info", "", why), choice({ ...params, ...target }, outcome)];
+  };
+  return [
+    heading("Replay", "Send past messages again. Nothing is sent until you have seen the preview."),
+    needsVHost && notice("warn", "This selection covers all virtual hosts", "A replay works in one at a time. Choose it below, and replay any others afterwards."),
+    suggests ? load(signal, withSuggestion) : choice(params, outcome, needsVHost),
+    outcome.node,
+    card("Replays", jobList(signal)),
+  ];
+}
 
-  /** @param {Query} request */
-  async function start(request) {
-    outcome.clear();
-    await outcome.show(async (task) => {
-      // The replay may have started even if no response arrives.
-      const [{ plan }] = await queryHistory(task, "operations", { ...request, verb: "start-replay" }).finally(jobs.refresh);
-      if (!plan?.executed) return notice("warn", "Nothing was replayed", "No message is left to send.");
-      return notice("good", `Replay ${plan.name} has begun`, `It sends ${pluralize(plan.selected, "message")}, and continues if you leave this page.`);
-    });
-  }
-
-  /** @param {Params} values */
-  function preview(values) {
-    replaceAddress("replay", values);
-    return outcome.show(async (task) => {
-      const request = await requestOf(task, values);
-      const [{ plan }] = await queryHistory(task, "operations", { ...request, verb: "plan-replay" });
-      return plan && showPlan(plan, values.target === "back_from", needsAll(values) ? undefined : () => start(request));
-    });
-  }
-
-  const choice = form({ class: "card" }, preview,
-    h("h2", {}, "Messages with an event that matches"), filterFields(params, "one"),
+/** @param {Params} params @param {Region} outcome */
+function choice(params, outcome, needsVHost = false) {
+  const element = form({ class: "card" }, (values) => preview(values, outcome),
+    h("h2", {}, "Messages with an event that matches"), filterFields(params, needsVHost ? "any" : "one"),
     fields(
       select("With no filter", "all", params, [["", "Only preview"], ["true", "Replay all history"]]),
       select("If a replay has sent it there", "again", params, [["", "Leave it out"], ["true", "Send it again"]])),
     h("h2", {}, "Where they go"),
     fields(
       select("Target", "target", params, targets), input("Target queue", "to", params, { required: true }),
+      input("Take the originals off queue", "remove_from", params, { placeholder: "None" }),
       input("Name of the replay", "name", params, { placeholder: "Optional" }),
       input("Messages a second", "rate", params, { type: "number", min: 1, placeholder: "No limit" })),
     submit("Preview"));
-  const [target, to] = ["target", "to"].map((name) => /** @type {HTMLInputElement} */ (choice.elements.namedItem(name)));
-  const updateTargetField = () => (to.disabled = target.value === "original_exchange");
-  updateTargetField();
-  choice.addEventListener("input", () => {
-    updateTargetField();
+  const [target, to, removeFrom, vhost] = ["target", "to", "remove_from", "vhost"]
+    .map((name) => /** @type {HTMLInputElement} */ (element.elements.namedItem(name)));
+  vhost.required = true;
+  const updateTargetFields = () => {
+    to.disabled = target.value === "original_exchange";
+    removeFrom.disabled = target.value === "back_from";
+    to.previousElementSibling?.replaceChildren(target.value === "back_from" ? "Dead-letter queue" : "Target queue");
+  };
+  updateTargetFields();
+  element.addEventListener("input", () => {
+    updateTargetFields();
     outcome.clear();
   });
-  return [heading("Replay", "Send past messages again. Nothing is sent until you have seen the preview."), choice, outcome.node, card("Replays", jobs.node)];
+  return element;
 }
 
-/**
- * The broker cannot detect a missing filter, since the request always has an "until".
- * @param {Params} values
- */
-function needsAll(values) {
-  const filtered = Object.keys(filterOf(values)).some((name) => name !== "vhost" && values[name]?.trim());
-  return !filtered && values.target !== "back_from" && values.all !== "true";
-}
-
-/**
- * Turns "since" and "until" into absolute points, so that the replay finds what the preview found.
- * @param {Task} task @param {Params} values
- * @returns {Promise<Query>}
- */
-async function requestOf(task, values) {
-  const { vhost = "", target, to, name, rate, all, again } = values;
-  const fixed = { ...values, since: resolveAge(values.since), until: resolveAge(values.until) };
-  if (!fixed.until && target !== "back_from") {
-    fixed.until = me.powers[vhost]?.includes("history") ? String((await queryHistory(task, "state", { vhost }))[0].record) : new Date().toISOString();
-  }
+/** @param {Params} values @param {Region} outcome */
+function preview(values, outcome) {
+  replaceAddress("replay", values);
+  const { vhost = "", target, to, remove_from, name, rate, all, again } = values;
+  const moves = target === "back_from" || Boolean(remove_from);
   const where = target === "back_from" ? { back_from: to } : target === "original_exchange" ? { to_original_exchange: "true" } : { to };
-  return { filter: encode(filterOf(fixed)).toString(), name, rate, all, again, ...where };
+  // The broker cannot detect a missing filter, since the request has an "until".
+  const needsAll = !hasFilter(values) && !moves && all !== "true";
+  return outcome.show(async (task) => {
+    const until = values.until || (moves ? undefined : await present(task, vhost));
+    const { plan, start } = await planReplay(task, filterOf({ ...values, until }), { ...where, remove_from, name, rate, all, again });
+    const begin = () => {
+      outcome.clear();
+      return outcome.show(async (task) => {
+        const { executed, name, selected } = await start(task);
+        return executed ? notice("good", `Replay ${name} has begun`, `It sends ${pluralize(selected, "message")}, and continues if you leave this page.`) : nothingLeft();
+      });
+    };
+    return card("Preview", planDetails(plan), plan.selected > 0 && (needsAll
+      ? notice("warn", "There is no filter", 'Add one, or choose "Replay all history" and preview again.')
+      : h("div", { class: "row" }, button(`Replay ${pluralize(plan.selected, "message")}`, begin, { class: "primary" }))));
+  });
 }
+
+/** @param {Params} values */
+const hasFilter = (values) => Object.keys(filterOf(values)).some((name) => name !== "vhost" && values[name]?.trim());
 
 /**
- * Turns an age such as 1h30m into the time that it means now.
- * @param {string} when
+ * The end of the log as an absolute point, so that the replay finds what the preview found.
+ * @param {Task} task @param {string} vhost
  */
-function resolveAge(when = "") {
-  const parts = [...when.matchAll(/(\d+(?:\.\d+)?)(ms|mo|[smhdwy])/g)];
-  if (parts.length === 0 || parts.map(([part]) => part).join("") !== when.trim()) return when;
-  return new Date(parts.reduce((at, [, n, unit]) => at - Number(n) * milliseconds[unit], Date.now())).toISOString();
-}
-
-/** @param {Api.Plan} plan @param {boolean} moves @param {(() => unknown) | undefined} start */
-function showPlan(plan, moves, start) {
-  const messages = pluralize(plan.selected, "message");
-  return card("Preview",
-    h("p", { role: "status" }, h("strong", {}, messages), ` (${bytes(plan.bytes)}) would go to ${plan.target}.`),
-    plan.copies !== undefined && notice("warn", "", `Copies that earlier replays made are among them: ${number(plan.copies)}.`),
-    plan.transient !== undefined && notice("warn", "", `Transient messages, which a restart drops, are among them: ${number(plan.transient)}.`),
-    plan.unroutable !== undefined && notice("warn", "", `No queue takes ${pluralize(plan.unroutable, "message")}.`),
-    skipReasons("left out", plan.left_out).map((text) => notice("warn", "", text)),
-    plan.destinations.length > 0 && table([
-      { title: "To queue", cell: (d) => d.queue },
-      { title: "Messages", numeric: true, cell: (d) => number(d.messages) },
-      { title: "Already acked there", numeric: true, cell: (d) => number(d.acked) },
-    ], plan.destinations, ""),
-    table([
-      { title: "Message", cell: messageLink },
-      { title: "Published", cell: (m) => time(m.time) },
-      { title: "Exchange", cell: (m) => m.exchange ?? "(default)" },
-      moves ? { title: "Goes back to", cell: (m) => m.died_in } : { title: "Routing key", cell: (m) => m.routing_key },
-      { title: "Size", numeric: true, cell: (m) => bytes(m.size) },
-    ], plan.first, "There is nothing to replay."),
-    plan.selected > plan.first.length && aside(`These are the first ${plan.first.length}.`),
-    plan.selected > 0 && !start && notice("warn", "There is no filter", 'Add one, or choose "Replay all history" and preview again.'),
-    plan.selected > 0 && start && h("div", { class: "row" },
-      button(`Replay ${messages}`, start, { class: "primary" }), moves && aside("Dead letters that arrive before you start will move too.")));
+async function present(task, vhost) {
+  return me.powers[vhost]?.includes("history") ? String((await queryHistory(task, "state", { vhost }))[0].record) : new Date().toISOString();
 }
