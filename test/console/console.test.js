@@ -203,7 +203,7 @@ void describe("the console", () => {
     await tab.sees(/^mail\.42 \/ classic 250/, tab.page.locator("tbody"));
     await tab.sees("Ready", tab.page.locator("a:focus"));
     await tab.photograph("queues");
-    await tab.fill({ Name: "nothing" });
+    await tab.page.getByRole("searchbox").fill("nothing");
     await tab.press("Filter");
     await tab.sees('Nothing matches "nothing".');
 
@@ -249,7 +249,7 @@ void describe("the console", () => {
     await tab.follow("Publish");
     await tab.fill({ "Routing key": "nowhere", "Message id": "by-hand", "Headers, as a JSON object": "{id: 1}", Body: "grüße" });
     await tab.press("Publish");
-    await tab.sees("The headers are not JSON");
+    await tab.sees("Write the headers as JSON");
     await tab.fill({ "Headers, as a JSON object": '{"id": 9007199254740993}' });
     await tab.press("Publish");
     await tab.sees("No queue took it");

@@ -28,7 +28,7 @@ export function frame(page, main) {
   const toggle = h("button", { type: "button", class: "toggle", "aria-expanded": "false" }, "Menu");
   toggle.addEventListener("click", () => (toggle.ariaExpanded = String(toggle.ariaExpanded !== "true")));
   const find = form({ role: "search" }, (values) => navigate("find", values),
-    h("input", { id: "find", name: "text", required: true, placeholder: "Id, #number or any text", "aria-label": "Find a message", "aria-keyshortcuts": "/" }));
+    h("input", { id: "find", name: "text", required: true, placeholder: "Message id or text", "aria-label": "Find a message", "aria-keyshortcuts": "/" }));
   return h("div", { class: "frame" },
     button("Skip to the page", () => main.querySelector("h1")?.focus(), { class: "skip" }),
     h("header", { class: "side" }, h("div", {},

@@ -2,6 +2,7 @@ import { post } from "../api.js";
 import { link } from "../links.js";
 import { heading, notice } from "../parts/blocks.js";
 import { fields, form, input, select, submit, textarea, vhostSelect } from "../parts/form.js";
+import { parseObject } from "../parts/json.js";
 import { Region } from "../parts/region.js";
 
 /** @import { Task } from "../api.js" */
@@ -36,22 +37,11 @@ async function send(task, { vhost = "", exchange, routing_key: key, body, header
   for (const [name, text] of Object.entries(texts)) {
     if (text) properties.push(`"${name}":${JSON.stringify(text)}`);
   }
-  // The headers go as they were typed, since JavaScript would round a long integer.
-  if (headers.trim()) properties.push(`"headers":${checkedObject(headers)}`);
+  // The headers go as they were typed, since JavaScript would make an integer of 1.0.
+  if (Object.keys(parseObject("headers", headers)).length > 0) properties.push(`"headers":${headers}`);
   const json = `{"routing_key":${JSON.stringify(key)},"payload":${JSON.stringify(body)},"payload_encoding":"string","properties":{${properties.join()}}}`;
   const { routed } = /** @type {{ routed: boolean }} */ (await post(task, ["exchanges", vhost, exchange || "amq.default", "publish"], json));
   const trace = texts.message_id && link("Trace it.", "message", { message_id: texts.message_id });
   if (!routed) return notice("warn", "No queue took it", "Check the routing key and the exchange's bindings. ", trace);
   return notice("good", "Published", "The broker has confirmed it. ", trace);
-}
-
-/** @param {string} text */
-function checkedObject(text) {
-  try {
-    JSON.parse(text);
-  } catch (error) {
-    throw new Error(`The headers are not JSON, so nothing was sent. ${String(error)}`, { cause: error });
-  }
-  if (!text.trim().startsWith("{")) throw new Error("The headers must be an object, in braces. Nothing was sent.");
-  return text;
 }
