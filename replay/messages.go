@@ -21,11 +21,17 @@ var messageStates = []string{stateUnacked, stateReady, stateWaiting, stateDying,
 // the Unacked ones, the Ready ones in delivery order, and then those that wait
 // to retry or to be dead-lettered, or are parked. An error from visit ends it, and is returned.
 func (h *History) Messages(ctx context.Context, scope Scope, visit func(Message) error) error {
+	return h.MatchingMessages(ctx, scope, Filter{}, visit)
+}
+
+// MatchingMessages is [History.Messages] for the messages that match a filter, as in [History.Failures]. The scope says which queue
+// that is, and not the filter.
+func (h *History) MatchingMessages(ctx context.Context, scope Scope, f Filter, visit func(Message) error) error {
 	if scope.Queue == "" {
 		return errors.New("name the queue whose messages to list")
 	}
 	after, err := parseEntryCursor(scope.After)
-	if err := cmp.Or(err, scope.validateMessages()); err != nil {
+	if err := cmp.Or(err, scope.validateMessages(), f.Validate()); err != nil {
 		return err
 	}
 	return ignoreStopScan(h.withState(ctx, scope.At, func(state *index.State) error {
@@ -33,7 +39,8 @@ func (h *History) Messages(ctx context.Context, scope Scope, visit func(Message)
 		if err != nil {
 			return err
 		}
-		return h.withHeld(ctx, state, Filter{Cause: scope.Cause, Source: scope.Source}, func(l *heldLister) error {
+		f.VHost, f.Queue, f.CheckNames = q.Declared.VHost, scope.Queue, false
+		return h.withHeld(ctx, state, f, func(l *heldLister) error {
 			c, wall, left := containerOf(q), wallIn(state), scope.Limit
 			all := partsOf(state, q)
 			c.parts = l.selectParts(&scope, q, all, after)
@@ -62,7 +69,7 @@ func (scope *Scope) validateMessages() error {
 	if scope.selectsHolder() && !allows(scope.State, stateUnacked) {
 		return fmt.Errorf("a consumer or a connection has only unacked messages, and no %s ones; leave out the state", scope.State)
 	}
-	return validateFailure(scope.Cause, scope.Source)
+	return nil
 }
 
 func (scope *Scope) selectsHolder() bool { return scope.Consumer != "" || scope.Connection != 0 }

@@ -23,10 +23,10 @@ type Scope struct {
 	// At is the point to query: that record, or the last one at or before that time.
 	At When
 
-	// The other fields are for [History.Messages]. State is as in a [Message], and Cause and Source as in a [Filter]. Consumer is a
-	// tag, and Connection the number of a connection-open record; they select the Unacked messages that those have.
-	State, Cause, Source, Consumer string
-	Connection                     uint64
+	// The other fields are for [History.Messages]. State is as in a [Message]. Consumer is a tag, and Connection the number of a
+	// connection-open record; they select the Unacked messages that those have.
+	State, Consumer string
+	Connection      uint64
 	// Limit, unless it is 0, ends the list after so many messages, and gives each a Cursor. After is the Cursor to continue after.
 	Limit uint64
 	After string

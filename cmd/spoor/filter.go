@@ -67,6 +67,25 @@ func addFilterFlags(cmd *cobra.Command, parseUntil func(string, time.Time) (repl
 	return &f
 }
 
+// describeHeldFilters rewords the filter flags for a command that selects among the messages that a queue holds.
+func describeHeldFilters(cmd *cobra.Command) {
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		flag.Usage = cmp.Or(heldFilterUsage[flag.Name], strings.Replace(flag.Usage, "only events of ", "only ", 1))
+	})
+}
+
+var heldFilterUsage = map[string]string{
+	"vhost":       "only queues in this virtual `host`",
+	"queue":       "only the queue with this `name`",
+	"exchange":    "only messages that were published or last dead-lettered to the exchange with this `name`",
+	"routing-key": "only messages that were published or last dead-lettered with a key that matches this topic `pattern`",
+	"type":        "only messages that have had an event of these `types`, separated by commas",
+	"user":        "only messages that have had an event by the user with this `name`",
+	"consumer":    "only messages that have had an event of a consumer with this `tag`",
+	"since":       "only messages that died, or else were published, from this record number, time or age on",
+	"until":       "only messages that died, or else were published, up to this record number, time or age",
+}
+
 // whenFlag is a flag that takes a record number, a time or an age.
 type whenFlag struct {
 	*replay.When

@@ -25,10 +25,17 @@ whole day, minute or second, so --since 2026-12-25 --until 2026-12-25 is that da
 
 --where takes an expression on a message's properties, headers and body. In it,
 body is the body parsed as JSON, and text is the body as a string. Compressed bodies
-are unpacked. A note on standard error counts the bodies that could not be read.`,
+are unpacked. A note on standard error counts the bodies that could not be read.
+The headers are those that a consumer would have got at the event, such as x-death.
+--search looks for a text in ids, the routing key, headers and the body.
+
+--cause and --source select the event in which a message failed, and the later events
+of its dead letter.`,
 		Example: `  spoor log --message-id order-7
   spoor log --queue jobs --type nack,requeue --since 15m
   spoor log --type publish --where 'body.total > 100 && headers["x-tenant"] == "acme"'
+  spoor log --type publish --search 4707
+  spoor log --cause rejected --source jobs --since 1h
   spoor log --since 0s --follow --json`,
 		Args: onlyFlags,
 	}

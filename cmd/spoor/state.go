@@ -2,9 +2,11 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -26,13 +28,27 @@ when it stopped or crashed. --at goes back to a record number (42), a time (14:0
 2026-12-25 14:03) or an age (15m). The command changes nothing.
 
 If there are any, it also counts messages that are WAITING for a retry, about to be
-dead-lettered (DYING), or PARKED.`,
+dead-lettered (DYING), or PARKED. With --queue, it lists the consumers that have
+Unacked messages.`,
 		Example: `  spoor state
-  spoor state --at 14:03 --queue jobs --messages`,
+  spoor state --at 14:03 --queue jobs --messages
+  spoor state --queue jobs --messages --consumer worker-3`,
 		Args: onlyFlags,
 	}
+	filter := queryFilterFlags(cmd)
+	describeHeldFilters(cmd)
+	cmd.Flags().Lookup("consumer").Usage = "only the Unacked messages of consumers with this `tag`"
 	queues := newLister[replay.Queue](g, cmd, "", nil)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := rejectEmpty(cmd, "state", "after"); err != nil {
+			return err
+		}
+		scope.VHost, scope.Queue, scope.Consumer, filter.Consumer = filter.VHost, filter.Queue, filter.Consumer, ""
+		narrowed := scope != replay.Scope{VHost: scope.VHost, Queue: scope.Queue, At: scope.At} ||
+			!reflect.DeepEqual(*filter, replay.Filter{VHost: scope.VHost, Queue: scope.Queue})
+		if narrowed && !messages {
+			return usagef("the flags other than --at, --vhost and --queue choose among a queue's messages; add --messages")
+		}
 		if !messages {
 			return queues.list(cmd, func(ctx context.Context, source api.Source) error {
 				state, err := source.State(ctx, scope)
@@ -49,13 +65,18 @@ dead-lettered (DYING), or PARKED.`,
 			return usagef("--messages lists one queue; name it with --queue")
 		}
 		l := &lister[replay.Message]{g: g, csv: queues.csv, printText: printMessage}
-		return l.list(cmd, func(ctx context.Context, source api.Source) error { return listMessages(ctx, source, scope, l) })
+		none := ifElse(narrowed, "No message matches.", ifElse(scope.At.IsZero(), "The queue is empty.", "The queue was empty."))
+		return l.list(cmd, func(ctx context.Context, source api.Source) error {
+			return listMessages(ctx, source, api.MessagesQuery{Scope: scope, Filter: *filter}, l, none)
+		})
 	}
 	flags := cmd.Flags()
 	flags.Var(whenFlag{&scope.At, replay.ParseWhen}, "at", "the state after this record, or at this time or age")
-	flags.StringVar(&scope.VHost, "vhost", "", "only queues in this virtual `host`")
-	flags.StringVar(&scope.Queue, "queue", "", "only the queue with this `name`")
 	flags.BoolVar(&messages, "messages", false, "list the queue's messages: Unacked, then Ready in delivery order")
+	flags.StringVar(&scope.State, "state", "", "only messages in this `state`: unacked, ready, waiting, dying or parked")
+	flags.Uint64Var(&scope.Connection, "connection", 0, "only the Unacked messages of the connection with this `number`")
+	flags.Uint64Var(&scope.Limit, "limit", 0, "list at most this `number` of messages, each with a cursor")
+	flags.StringVar(&scope.After, "after", "", "continue after the message with this `cursor`")
 	return cmd
 }
 
@@ -77,6 +98,16 @@ func printState(out io.Writer, s *replay.State) {
 		fmt.Fprintf(out, "Record %d at %s, digest %s\n\n", s.Record, localTime(s.Time), printable(s.Digest))
 	}
 	printTable(out, queueRows(s.Queues))
+	if len(s.UnackedBy) > 0 {
+		rows := [][]string{{}, {"CONSUMER", "CLIENT", "CONNECTION", "CHANNEL", "UNACKED", "OLDEST SINCE"}}
+		for _, h := range s.UnackedBy {
+			rows = append(rows, []string{
+				consumerName(&replay.Client{Consumer: h.Consumer}), quote(cmp.Or(h.ConnectionName, h.Address)), fmt.Sprint(h.Connection), fmt.Sprint(h.Channel),
+				formatCount(h.Unacked), localTime(h.Oldest),
+			})
+		}
+		printTable(out, rows)
+	}
 	if len(s.Delays) == 0 {
 		return
 	}
@@ -94,7 +125,7 @@ func queueRows(queues []replay.Queue) [][]string {
 	rows := [][]string{{"VHOST", "QUEUE", "READY", "UNACKED", "WAITING", "DYING", "PARKED", "CONSUMERS", "READY SIZE"}}
 	pending, parked := false, false
 	for _, q := range queues {
-		name := quote(q.Name) + ifElse(q.Deleted, " (deleted)", "")
+		name := quote(q.Name) + ifElse(q.Deleted, " (deleted)", "") + ifElse(q.Paused, " (paused)", "")
 		pending, parked = pending || q.Waiting+q.Dying > 0, parked || q.Parked > 0
 		rows = append(rows, []string{
 			quote(q.VHost), name, formatCount(q.Ready), formatCount(q.Unacked), formatCount(q.Waiting), formatCount(q.Dying), countWithDamaged(q.Parked, q.Damaged),
@@ -117,17 +148,17 @@ func countWithDamaged(all, damaged uint64) string {
 	return formatCount(all) + ifElse(damaged > 0, " ("+formatCount(damaged)+" damaged)", "")
 }
 
-func listMessages(ctx context.Context, source api.Source, scope replay.Scope, l *lister[replay.Message]) error {
-	if l.isText() && scope.At.IsZero() {
-		state, err := source.State(ctx, scope)
+func listMessages(ctx context.Context, source api.Source, q api.MessagesQuery, l *lister[replay.Message], none string) error {
+	if scope := q.Scope; l.isText() && scope.At.IsZero() {
+		state, err := source.State(ctx, replay.Scope{VHost: scope.VHost, Queue: scope.Queue})
 		if err != nil {
 			return err
 		}
 		printCrashNotice(l.out, state)
 	}
-	err := l.printInParallel(func(visit func(replay.Message) error) error { return source.Messages(ctx, scope, visit) })
+	err := l.printInParallel(func(visit func(replay.Message) error) error { return source.MatchingMessages(ctx, q, visit) })
 	if err == nil && l.isText() && !l.listed {
-		fmt.Fprintln(l.out, ifElse(scope.At.IsZero(), "The queue is empty.", "The queue was empty."))
+		fmt.Fprintln(l.out, none)
 	}
 	return err
 }
@@ -152,6 +183,9 @@ func messageDetails(m *replay.Message) string {
 	d.number("attempts", uint64(m.Attempts))
 	d.time("until", m.Until)
 	d.text("reason", m.Reason)
+	d.text("cause", ifElse(m.Cause == m.Reason, "", m.Cause))
+	d.text("source", ifElse(m.FailedAt.IsZero(), "", m.Source))
+	d.time("failed-at", m.FailedAt)
 	d.number("priority", uint64(m.Priority))
 	d.flag("transient", m.Transient)
 	d.time("expires", m.Expires)
@@ -160,5 +194,6 @@ func messageDetails(m *replay.Message) string {
 	d.text("client", m.ConnectionName)
 	d.number("connection", m.Connection)
 	d.number("channel", uint64(m.Channel))
+	d.text("cursor", m.Cursor)
 	return d.String()
 }

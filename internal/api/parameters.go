@@ -99,15 +99,6 @@ func scopeParameters(s *replay.Scope) parameters {
 	return parameters{"vhost": &s.VHost, "queue": &s.Queue, "at": &s.At}
 }
 
-func messagesParameters(s *replay.Scope) parameters {
-	p := scopeParameters(s)
-	maps.Copy(p, parameters{
-		"state": &s.State, "consumer": &s.Consumer, "connection": &s.Connection, "cause": &s.Cause, "source": &s.Source,
-		"limit": &s.Limit, "after": &s.After,
-	})
-	return p
-}
-
 func selectorParameters(s *replay.Selector) parameters {
 	return parameters{"message": &s.Message, "message_id": &s.MessageID, "correlation_id": &s.CorrelationID}
 }
@@ -200,6 +191,7 @@ func decodeTop(values url.Values) (q topQuery, err error) {
 func operationParameters(op *Operation, filter *string) parameters {
 	p := parameters{
 		"verb": (*string)(&op.Verb), "name": &op.Name, "operator": &op.Operator, "reason": &op.Reason, "filter": filter, "all": &op.All,
+		"as_of": &op.AsOf,
 	}
 	maps.Copy(p, replayParameters(&op.Request))
 	return p

@@ -20,6 +20,8 @@ const pathFailures = "/api/history/failures"
 type failureQueries interface {
 	// Failures is [replay.History.Failures].
 	Failures(ctx context.Context, q FailuresQuery, visit func(FailureGroup) error) error
+	// MatchingMessages is [replay.History.MatchingMessages].
+	MatchingMessages(ctx context.Context, q MessagesQuery, visit func(replay.Message) error) error
 }
 
 // FailuresQuery asks for the groups of the failures that match a filter.
