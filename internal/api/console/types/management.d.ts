@@ -15,5 +15,5 @@ declare namespace Api {
   type PolicyStatus = "applies" | "outranked" | "skipped" | "released";
   interface PolicyMatches extends Record<PolicyStatus, number> { items: PolicyMatch[] }
   type Impact = Record<"ready" | "waiting" | "parked" | "delayed" | "unacked" | "queues" | "exchanges" | "bindings" | "consumers" | "connections", number>;
-  interface Purged { messages: number; undo?: Record<"vhost" | "queue" | "type" | "since" | "until" | "to" | "again", string> }
+  interface Purged { messages: number; undo?: Record<"vhost" | "queue" | "type" | "since" | "until" | "to", string> }
 }

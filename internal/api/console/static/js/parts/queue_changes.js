@@ -80,12 +80,12 @@ export const purgeButton = (page, vhost, name) => changeButton(page, "Purge", `P
 function purged({ messages, undo }) {
   const done = notice("good", `Purged ${pluralize(messages, "message")}`, undo && `History keeps them, under record ${undo.since}.`);
   if (!undo || !canUndo(undo.vhost)) return { content: done };
-  const { to, again, ...filter } = undo;
+  const { to, ...filter } = undo;
   return {
     content: [done, aside("Undo publishes a copy of each to the end of the queue.")],
     verb: "Undo", optional: true,
     async act(task) {
-      const job = (await operate(task, "run-replay", filter, { to, again })).at(-1)?.job;
+      const job = (await operate(task, "run-replay", filter, { to })).at(-1)?.job;
       const sent = job?.sent ?? 0;
       return { content: notice(sent === messages ? "good" : "warn", `Restored ${sent === messages ? "" : `only ${sent} of `}${pluralize(messages, "message")}`, job?.text) };
     },
