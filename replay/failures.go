@@ -42,15 +42,15 @@ const (
 
 var groupKinds = []string{GroupFailures, GroupUnreadable, GroupOther, GroupNotFailed}
 
-// Grouping says what the failures in a group have in common.
-type Grouping struct {
+// FailureGrouping says what the failures in a group have in common.
+type FailureGrouping struct {
 	Cause, Source bool
 	// Headers are the names of up to three headers, as a consumer would get them.
 	Headers []string
 }
 
-// ParseGrouping parses a list such as cause, source, header:NAME. An empty list means the cause and the source.
-func ParseGrouping(by []string) (g Grouping, err error) {
+// ParseFailureGrouping parses a list such as cause, source, header:NAME. An empty list means the cause and the source.
+func ParseFailureGrouping(by []string) (g FailureGrouping, err error) {
 	g.Cause, g.Source = len(by) == 0, len(by) == 0
 	for _, word := range by {
 		name, isHeader := strings.CutPrefix(word, "header:")
@@ -68,8 +68,8 @@ func ParseGrouping(by []string) (g Grouping, err error) {
 	return g, g.validate()
 }
 
-// Words returns the list that [ParseGrouping] takes.
-func (g Grouping) Words() (by []string) {
+// Words returns the list that [ParseFailureGrouping] takes.
+func (g FailureGrouping) Words() (by []string) {
 	if g.Cause {
 		by = append(by, "cause")
 	}
@@ -82,7 +82,7 @@ func (g Grouping) Words() (by []string) {
 	return by
 }
 
-func (g Grouping) validate() error {
+func (g FailureGrouping) validate() error {
 	if len(g.Headers) > maxGroupHeaders {
 		return fmt.Errorf("failures can be grouped by up to %d headers, and not %d", maxGroupHeaders, len(g.Headers))
 	}
@@ -141,7 +141,7 @@ func (g *FailureGroup) Narrow(f Filter) (_ Filter, ok bool) {
 // Unacked ones. The largest group is visited first, and the ordinary messages last.
 //
 // If f names no queue, it does that for each queue in which a brief look finds failures, and leaves out their ordinary messages.
-func (h *History) Failures(ctx context.Context, f Filter, by Grouping, visit func(FailureGroup) error) error {
+func (h *History) Failures(ctx context.Context, f Filter, by FailureGrouping, visit func(FailureGroup) error) error {
 	if err := by.validate(); err != nil {
 		return err
 	}
@@ -192,16 +192,16 @@ func (fr *failureReader) findsFailure(q *index.Queue) bool {
 	return false
 }
 
-type groupKey struct {
+type failureKey struct {
 	kind, cause, source string
 	conditions          [maxGroupHeaders]string
 }
 
-func (by *Grouping) keyOf(it *heldItem) groupKey {
+func (by *FailureGrouping) keyOf(it *heldItem) failureKey {
 	if it.Cause == "" {
-		return groupKey{kind: GroupNotFailed, cause: CauseNone}
+		return failureKey{kind: GroupNotFailed, cause: CauseNone}
 	}
-	key := groupKey{kind: GroupFailures, cause: choose(by.Cause, it.Cause, ""), source: choose(by.Source, it.Source, "")}
+	key := failureKey{kind: GroupFailures, cause: choose(by.Cause, it.Cause, ""), source: choose(by.Source, it.Source, "")}
 	for i := range by.Headers {
 		if it.headers[i] == nil {
 			key.kind = GroupUnreadable
@@ -213,15 +213,15 @@ func (by *Grouping) keyOf(it *heldItem) groupKey {
 }
 
 // group visits the groups of one queue.
-func (l *heldLister) group(c container, by Grouping, visit func(FailureGroup) error) error {
-	groups := map[groupKey]*FailureGroup{}
+func (l *heldLister) group(c container, by FailureGrouping, visit func(FailureGroup) error) error {
+	groups := map[failureKey]*FailureGroup{}
 	var g *FailureGroup
-	var last groupKey
+	var last failureKey
 	err := l.list(c, func(it *heldItem) error {
 		// Failures come in runs.
 		if key := by.keyOf(it); key != last {
 			if last, g = key, groups[key]; g == nil && len(groups) >= maxGroups && key.kind != GroupNotFailed {
-				key = groupKey{kind: GroupOther}
+				key = failureKey{kind: GroupOther}
 				g = groups[key]
 			}
 			if g == nil {
@@ -232,7 +232,7 @@ func (l *heldLister) group(c container, by Grouping, visit func(FailureGroup) er
 		g.add(&it.Held)
 		return nil
 	})
-	if other := groups[groupKey{kind: GroupOther}]; other != nil && err == nil {
+	if other := groups[failureKey{kind: GroupOther}]; other != nil && err == nil {
 		l.options.note("queue %q has more than %d groups, so %d failures are counted together; group by less, or add a filter", c.queue, maxGroups, other.Count)
 	}
 	for _, g := range slices.SortedFunc(maps.Values(groups), compareGroups) {
@@ -248,7 +248,7 @@ func compareGroups(a, b *FailureGroup) int {
 		cmp.Compare(a.Cause, b.Cause), cmp.Compare(a.Source, b.Source), cmp.Compare(a.condition, b.condition))
 }
 
-func newGroup(c *container, key *groupKey, headers []string, first *heldItem) *FailureGroup {
+func newGroup(c *container, key *failureKey, headers []string, first *heldItem) *FailureGroup {
 	g := &FailureGroup{VHost: c.vhost, Queue: c.queue, Kind: key.kind, Cause: key.cause, Source: key.source, Oldest: first.Time, Newest: first.Time}
 	if key.kind == GroupFailures && len(headers) > 0 {
 		values := map[string]json.RawMessage{}

@@ -42,7 +42,7 @@ must have such an event in its history, and they bound that event instead.`,
 		if err := rejectEmpty(cmd, "by"); err != nil {
 			return err
 		}
-		by, err := replay.ParseGrouping(*words)
+		by, err := replay.ParseFailureGrouping(*words)
 		if err != nil {
 			return usagef("%v", err)
 		}

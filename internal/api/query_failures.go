@@ -27,7 +27,7 @@ type failureQueries interface {
 // FailuresQuery asks for the groups of the failures that match a filter.
 type FailuresQuery struct {
 	Filter replay.Filter
-	By     replay.Grouping
+	By     replay.FailureGrouping
 }
 
 // A FailureGroup is a group with the filter that selects it.
@@ -60,7 +60,7 @@ func decodeFailures(values url.Values) (q FailuresQuery, err error) {
 	}
 	values.Del("by")
 	q.Filter, err = decodeFilter(values)
-	by, byErr := replay.ParseGrouping(words)
+	by, byErr := replay.ParseFailureGrouping(words)
 	q.By = by
 	return q, errors.Join(err, byErr)
 }

@@ -98,12 +98,6 @@ func (m *Message) WouldCycle(queue string) bool {
 // DeathHeader lists a message's dead-letterings, the latest first.
 const DeathHeader = "x-death"
 
-// HasDeathHeader reports whether the message has an x-death header, of this broker's or of its publisher's.
-func (m *Message) HasDeathHeader() bool {
-	_, ok := m.Properties.Headers.Get(DeathHeader)
-	return ok
-}
-
 // A PublishedDeath is the latest entry of an x-death header that a message was published with, as are the dead letters that come
 // from RabbitMQ. It is only the publisher's claim.
 type PublishedDeath struct {
