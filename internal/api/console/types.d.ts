@@ -57,9 +57,8 @@ declare namespace Api {
   interface Content extends Named { headers?: Table; size: number; body_base64?: string; unpacked_base64?: string; unread?: string; gone?: string }
   interface PastQueue {
     vhost: string; name: string; ready: number; unacked: number; waiting?: number; dying?: number; parked?: number; ready_bytes: number; consumers: number;
-    holders?: (Client & { unacked: number; oldest: string })[];
   }
-  interface State { record: number; time: string; queues: PastQueue[] }
+  interface State { record: number; time: string; queues: PastQueue[]; unacked_by?: (Client & { unacked: number; oldest: string })[] }
   interface Holder extends Client { vhost: string; queue: string; unacked: number; oldest: Message[] }
   interface Effect { vhost: string; queue?: string; exchange?: string; requeued: number; dropped: number; deleted?: boolean }
   interface Timeline extends Record<"published" | "delivered" | "acked" | "requeued", number[] | null> {

@@ -54,7 +54,7 @@ export async function messageTable(task, scope, ifEmpty) {
   const [then] = await queryHistory(task, "state", scope);
   const found = await queryHistory(task, "messages", { ...scope, ...part, after, limit: limit + 1 });
   const messages = found.slice(0, limit);
-  const parts = partsOf(then.queues[then.queues.length - 1], scope.at ? Date.parse(then.time) : Date.now());
+  const parts = partsOf(then, scope.at ? Date.parse(then.time) : Date.now());
   const shown = columns(scope.at ? undefined : String(scope.queue)).filter((c) => c.title !== "Failed" || messages.some((m) => m.cause));
   const isShown = (/** @type {Params} */ query) => address(query) === address(part);
   return [
@@ -70,17 +70,19 @@ export async function messageTable(task, scope, ifEmpty) {
 
 /**
  * The parts of a queue that can be listed by themselves. Without them, a full page of one would hide the others.
- * @param {Api.PastQueue} q @param {number} now
+ * @param {Api.State} snapshot @param {number} now
  * @returns {[string, Params][]}
  */
-function partsOf(q, now) {
+function partsOf({ queues, unacked_by: holders = [] }, now) {
+  // A queue that was deleted may still be listed before a newer one with the same name.
+  const q = queues[queues.length - 1];
   /** @type {[string, string, number | undefined][]} */
   const states = [["ready", "Ready", q.ready], ["unacked", "Unacked", q.unacked], ["waiting", "Waiting to retry", q.waiting],
     ["dying", "Being dead-lettered", q.dying], ["parked", "Parked", q.parked]];
   return [
     ["All", {}],
     ...states.flatMap(([state, title, count]) => /** @type {[string, Params][]} */ (count ? [[`${title}: ${number(count)}`, { state }]] : [])),
-    ...(q.holders ?? []).slice(0, maxHolders).map((c) => /** @type {[string, Params]} */ ([
+    ...holders.slice(0, maxHolders).map((c) => /** @type {[string, Params]} */ ([
       `${holderOf(c)}: ${number(c.unacked)} for ${duration(Math.max(0, now - Date.parse(c.oldest)))}`,
       { state: "unacked", consumer: c.consumer, connection: c.connection?.toString() },
     ])),
