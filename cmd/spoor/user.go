@@ -21,13 +21,9 @@ func userCommand(g *globals) *cobra.Command {
 	return commandGroup("user", "Manage users, their passwords and their permissions",
 		"  spoor user add ann --password-stdin < password.txt\n  spoor user grant ann --vhost /\n  spoor user list",
 		userAddCommand(g), userPasswordCommand(g), userTagCommand(g), userGrantCommand(g), userAllowCommand(g), userRevokeCommand(g),
-		&cobra.Command{
-			Use: "delete NAME", Short: "Delete a user, and close the user's connections",
-			Example: "  spoor user delete guest", Args: oneName,
-			RunE: func(cmd *cobra.Command, args []string) error {
-				return g.change(cmd, api.Change{Type: replay.UserDelete, User: args[0]}, "Deleted user %s.", quote(args[0]))
-			},
-		},
+		g.deleteWithDryRun(&cobra.Command{
+			Use: "delete NAME", Short: "Delete a user, and close the user's connections", Example: "  spoor user delete guest",
+		}, "user", func(name string) api.Change { return api.Change{Type: replay.UserDelete, User: name} }),
 		&cobra.Command{
 			Use: "list", Short: "List the users and their permissions",
 			Example: "  spoor user list --json", Args: onlyFlags,
