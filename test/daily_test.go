@@ -109,14 +109,31 @@ func TestAPurgeCanBeUndoneAgainAndAgain(t *testing.T) {
 	w, path := b.web(guest), "queues/%2F/"+url.PathEscape(queue)+"/contents"
 	ch.fill(queue, "c")
 	w.expect(http.StatusBadRequest, http.MethodDelete, path+"?report=perhaps", "")
-	report, form := w.decode(w.expect(http.StatusOK, http.MethodDelete, path+"?report=true", "")), url.Values{"verb": {"run-replay"}}
+	report, filter := w.decode(w.expect(http.StatusOK, http.MethodDelete, path+"?report=true", "")), url.Values{}
 	require.Equal(t, 1.0, report["messages"])
 	for name, value := range report["undo"].(map[string]any) {
-		form.Set(name, value.(string))
+		filter.Set(name, value.(string))
 	}
-	w.operate(http.StatusOK, form.Encode())
+	to := filter.Get("to")
+	filter.Del("to")
+	w.operate(http.StatusOK, operation("run-replay", filter.Encode(), "to", to))
 	ch.requireHolds(queue, "c")
 	w.expect(http.StatusNoContent, http.MethodDelete, path, "")
+}
+
+func TestMessagesThatWaitToRetryAreCountedPurgedAndRestored(t *testing.T) {
+	b := start(t)
+	ch, w := b.channel(), b.web(guest)
+	ch.queue("jobs", quorum(amqp.Table{"x-delayed-retry-type": "all", "x-delayed-retry-min": 600_000}))
+	ch.fill("jobs", "failing", "ready")
+	ch.must(ch.take("jobs", "failing").Nack(false, true))
+	ch.sync()
+	require.JSONEq(t, `{"queue_totals":{"messages":2,"messages_delayed":1}}`, w.get("overview?columns=queue_totals.messages,queue_totals.messages_delayed"))
+	require.Contains(t, b.MustRun("vhost", "delete", "/", "--dry-run"), "Messages removed: 2 (1 ready, 1 waiting to retry)\n")
+	purge := w.decode(b.MustRun("queue", "purge", "jobs", "--execute", "--json"))
+	require.Equal(t, []any{2.0, 1.0}, []any{purge["messages"], purge["waiting"]})
+	require.Zero(t, harness.Spawn(t, "", strings.Fields(purge["undo_command"].(string))[1:]...).Wait().Status)
+	ch.requireHolds("jobs", "failing ready")
 }
 
 // namedChannel opens a channel on a connection that has a name.

@@ -111,7 +111,7 @@ type Purge struct {
 	Waiting  uint64 `json:"waiting"`
 	Parked   uint64 `json:"parked"`
 	Unacked  uint64 `json:"unacked"`
-	// Undo has the parameters of the replay that restores the messages, if there were any.
+	// Undo has the filter and the target ("to") of the replay that restores the messages, if there were any.
 	Undo map[string]string `json:"undo,omitempty"`
 }
 
