@@ -3,7 +3,7 @@ import { queryHistory } from "../api.js";
 import { h } from "../dom.js";
 import { duration } from "../format.js";
 import { currentRoute, href, replaceAddress } from "../links.js";
-import { me } from "../session.js";
+import { may, me, vhosts } from "../session.js";
 import { aside, empty, notice, pair } from "./blocks.js";
 import { form, input, select } from "./form.js";
 import { Plot } from "./plot.js";
@@ -29,8 +29,7 @@ export const localZone = () => Intl.DateTimeFormat().resolvedOptions().timeZone;
  * @param {AbortSignal} signal @param {Scope} scope
  */
 export function historyPlots(signal, scope) {
-  const readable = Object.keys(me.powers).filter((vhost) => me.powers[vhost].includes("history"));
-  if (scope.vhost ? !readable.includes(scope.vhost) : readable.length === 0) {
+  if (!(scope.vhost ? [scope.vhost] : vhosts()).some((vhost) => may("history", vhost))) {
     return notice("plain", "Plots need the history permission", `They come from the log, which the user ${me.name} may not read in `,
       scope.vhost ? `the virtual host ${scope.vhost}` : "any virtual host", ". An administrator can allow that.");
   }
