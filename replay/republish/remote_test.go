@@ -76,7 +76,7 @@ func TestAnotherBrokerGetsCopiesWithTheirProperties(t *testing.T) {
 	requireCopy(t, other.drain("audit")[0], original, more)
 
 	r.replay(Request{Filter: publishedTo("orders"), Queue: "inbox", URL: other.addUser(), Name: "over"})
-	more[exchangeHeader], more[routingKeyHeader], more[ccHeader], more[userIDHeader] = "shop", "orders", []any{"audit"}, "guest"
+	more[exchangeHeader], more[routingKeyHeader], more[ccHeader], more[message.UserIDHeader] = "shop", "orders", []any{"audit"}, "guest"
 	original.Exchange, original.RoutingKey, original.UserId = "", "inbox", ""
 	delete(original.Headers, "CC")
 	requireCopy(t, other.drain("inbox")[0], original, more)
