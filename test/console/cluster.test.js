@@ -73,6 +73,22 @@ void describe("the console of a cluster", () => {
     tab.check(/status of 503|net::ERR_/);
   });
 
+  void it("finds and discards a message after the failover", async () => {
+    await own.broker.api("PUT", "queues/%2F/orders", { durable: true });
+    await tab.visit("publish", { routing_key: "orders" });
+    await tab.fill({ Body: "order A-4711" });
+    await tab.press("Publish");
+    await tab.sees("The broker has confirmed it.");
+    await tab.visit("search", { search: "A-4711", type: "publish" });
+    await tab.follow(/^#\d+$/);
+    await tab.press(/^Discard #/);
+    await tab.press("Discard 1 message");
+    await tab.sees("Discarded 1 message", tab.page.getByRole("dialog"));
+    await tab.press("Close");
+    await tab.sees(/discard From orders by operator guest .* It is in no queue/);
+    tab.check();
+  });
+
   void it("says that there is no majority", async () => {
     await tab.follow("Nodes");
     await third.broker.kill();

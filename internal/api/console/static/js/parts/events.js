@@ -24,11 +24,17 @@ const columns = [
   { title: "Time", cell: timeTravelLink },
   { title: "Event", cell: (e) => badge(toneOf(e), e.type) },
   { title: "Message", cell: (e) => e.message !== undefined && messageLink(e) },
+  { title: "Virtual host", cell: (e) => e.vhost },
   { title: "What happened", cell: narrate },
 ];
 
 /** @param {Api.Event[]} events @param {string} ifEmpty */
-export const eventTable = (events, ifEmpty) => table(columns, events, ifEmpty);
+export function eventTable(events, ifEmpty) {
+  const severalVHosts = new Set(events.flatMap((e) => e.vhost ?? [])).size > 1;
+  const list = table(columns.filter((c) => severalVHosts || c.title !== "Virtual host"), events, ifEmpty);
+  list.classList.add("events");
+  return list;
+}
 
 /** Each filter's parameter, title and example. */
 const filters = [
@@ -39,13 +45,13 @@ const filters = [
   ["queue", "Queue"],
   ["exchange", "Exchange"],
   ["routing_key", "Routing key", "A pattern, such as order.#"],
+  ["since", "Since", "15m, 14:03 or a record"],
+  ["until", "Until", "Now"],
   ["type", "Event types", "Such as nack, dead-letter"],
   ["cause", "Cause of failure"],
   ["source", "Failed in queue"],
   ["consumer", "Consumer tag"],
   ["user", "User"],
-  ["since", "Since", "15m, 14:03 or a record"],
-  ["until", "Until", "Now"],
   ["where", "Expression", 'Such as body.total > 100 && headers["x-tenant"] == "acme"'],
 ];
 
