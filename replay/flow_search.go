@@ -67,7 +67,9 @@ func (m *flowMember) answers() flowID { return flowID{LinkMessageID, m.Correlati
 func (m *flowMember) ids() []flowID { return []flowID{m.messageID(), m.correlationID(), m.traceID()} }
 
 // relatives are the ids of the messages that it says it belongs with.
-func (m *flowMember) relatives() []flowID { return []flowID{m.answers(), m.correlationID(), m.traceID()} }
+func (m *flowMember) relatives() []flowID {
+	return []flowID{m.answers(), m.correlationID(), m.traceID()}
+}
 
 func (m *flowMember) hasRelatives() bool { return m.CorrelationID != "" || m.TraceID != "" }
 

@@ -14,11 +14,13 @@ import (
 
 	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/internal/api/definitions"
+	"github.com/spoormq/spoor/replay"
 )
 
 func definitionsCommand(g *globals) *cobra.Command {
-	return commandGroup("definitions", "Import and export users, permissions, policies and topology, in RabbitMQ's format",
-		"  spoor definitions import rabbitmq.json\n  spoor definitions export > definitions.json", importCommand(g), exportCommand(g))
+	return commandGroup("definitions", "Import, export and compare users, permissions, policies and topology",
+		"  spoor definitions import rabbitmq.json\n  spoor definitions export > definitions.json\n  spoor definitions diff --since 2h",
+		importCommand(g), exportCommand(g), diffCommand(g))
 }
 
 func importCommand(g *globals) *cobra.Command {
@@ -95,16 +97,18 @@ func printImport(out io.Writer, report *definitions.Report) {
 func exportCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "export", Short: "Print the definitions, password hashes included",
-		Example: "  spoor definitions export > definitions.json\n  spoor definitions export --vhost billing",
+		Example: "  spoor definitions export > definitions.json\n  spoor definitions export --vhost billing\n  spoor definitions export --at 09:00",
 		Args:    onlyFlags,
 	}
 	vhost := cmd.Flags().String("vhost", "", "print only this virtual `host`'s policies and topology")
+	var at replay.When
+	cmd.Flags().Var(whenFlag{&at, replay.ParseWhen}, "at", "print them as they were after this record, or at this time or age")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := rejectEmpty(cmd, "vhost"); err != nil {
 			return err
 		}
 		return ignoreClosedPipe(g.withOutput(cmd, func(ctx context.Context, options api.Options, out *bufio.Writer) error {
-			text, err := api.ExportDefinitions(ctx, g.data, options, *vhost)
+			text, err := exportAt(ctx, g.data, options, *vhost, at)
 			if err != nil {
 				return err
 			}
@@ -122,4 +126,23 @@ func exportCommand(g *globals) *cobra.Command {
 		}))
 	}
 	return cmd
+}
+
+// exportAt returns the definitions at a moment, or now if at is zero.
+func exportAt(ctx context.Context, dataDir string, options api.Options, vhost string, at replay.When) (text json.RawMessage, err error) {
+	if at.IsZero() {
+		return api.ExportDefinitions(ctx, dataDir, options, vhost)
+	}
+	err = api.Use(ctx, dataDir, options, func(source api.Source) error {
+		past, err := source.Definitions(ctx, definitions.PastQuery{At: at, VHost: vhost, Version: options.Version, Hashes: true})
+		if err != nil {
+			return err
+		}
+		if len(past.LostHashes) > 0 {
+			options.Progress(replay.Progress{Note: "retention has removed the password hashes of that time, so these users have none: " + quoteAll(past.LostHashes)})
+		}
+		text = past.Definitions
+		return nil
+	})
+	return text, err
 }

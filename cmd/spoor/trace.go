@@ -16,6 +16,7 @@ import (
 
 	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/replay"
+	"github.com/spoormq/spoor/replay/whynot"
 )
 
 func traceCommand(g *globals) *cobra.Command {
@@ -24,13 +25,21 @@ func traceCommand(g *globals) *cobra.Command {
 		Short: "Show a message's history, and where it is now",
 		Long: `Show every event of a message and of the copies that replays made of it, and where
 it is now. ID is the number of its publish record, as in #17. If several messages
-share a message-id or correlation-id, their events are listed together, in order.`,
+share a message-id or correlation-id, their events are listed together, in order.
+
+With --why-not, say instead why the message did not reach a queue: the bindings as
+they were, which one nearly matched, and who removed one that would have.`,
 		Example: `  spoor trace --message-id order-7
-  spoor trace 17 --json`,
+  spoor trace 17 --json
+  spoor trace --message-id order-7 --why-not invoices`,
 	}
 	selector, t := selectorFlags(cmd), &traceWriter{endings: map[uint64]map[string]string{}, labels: map[uint64]string{}}
 	l := newLister(g, cmd, "", t.printEvent)
+	missed := cmd.Flags().String("why-not", "", "explain why the message did not reach this `queue`")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if cmd.Flags().Changed("why-not") {
+			return runWhyNot(g, cmd, whynot.Query{Selector: *selector, Queue: *missed})
+		}
 		return l.list(cmd, func(ctx context.Context, source api.Source) error {
 			copies, err := source.Trace(ctx, *selector, l.print)
 			if err == nil && l.isText() {

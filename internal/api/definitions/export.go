@@ -18,7 +18,9 @@ import (
 // An exporter has the objects that one scan of the broker found.
 type exporter struct {
 	// onlyVHost is the virtual host to export, or "" for all.
-	onlyVHost  string
+	onlyVHost string
+	// hides, if set, says which virtual hosts to leave out.
+	hides      func(vhost string) bool
 	vhosts     []broker.VHostInfo
 	users      []broker.UserInfo
 	parameters []*record.Parameter
@@ -37,18 +39,24 @@ type Source interface {
 // so the file has every object that existed throughout the export, and refers to no object that it lacks.
 func Export(ctx context.Context, host Source, vhost, version string) (*File, error) {
 	e := exporter{onlyVHost: vhost}
-	err := host.Scan(ctx, e.read)
-	if err != nil {
+	if err := host.Scan(ctx, e.read); err != nil {
 		return nil, err
 	}
-	if vhost != "" && len(e.vhosts) == 0 {
-		return nil, errNoVHost(vhost)
+	return e.file(version, func(u *broker.UserInfo) ([]byte, error) { return host.Payload(u.Credential) })
+}
+
+// A hashReader returns a user's stored password hash, or nil to leave it out.
+type hashReader func(*broker.UserInfo) ([]byte, error)
+
+func (e *exporter) file(version string, readHash hashReader) (f *File, err error) {
+	if e.onlyVHost != "" && len(e.vhosts) == 0 {
+		return nil, errNoVHost(e.onlyVHost)
 	}
-	f := &File{SpoorVersion: version, Parameters: []parameter{}, Policies: []policy{}, Queues: []Queue{}, Exchanges: []exchange{}, Bindings: []binding{}}
+	f = &File{SpoorVersion: version, Parameters: []parameter{}, Policies: []policy{}, Queues: []Queue{}, Exchanges: []exchange{}, Bindings: []binding{}}
 	e.addPolicies(f)
 	e.addTopology(f)
-	if vhost == "" {
-		err = e.addAccess(f, host)
+	if e.onlyVHost == "" {
+		err = e.addAccess(f, readHash)
 	}
 	return f, err
 }
@@ -58,6 +66,9 @@ func Export(ctx context.Context, host Source, vhost, version string) (*File, err
 func (e *exporter) read(s *broker.Scan) {
 	in := cmp.Or(e.onlyVHost, broker.Any)
 	e.vhosts = broker.Sorted(s.VHosts(in))
+	if e.hides != nil {
+		e.vhosts = slices.DeleteFunc(e.vhosts, func(v broker.VHostInfo) bool { return e.hides(v.Name) })
+	}
 	vhosts, users := map[string]bool{"": true}, map[string]bool{"": true}
 	for _, info := range e.vhosts {
 		vhosts[info.Name] = true
@@ -76,6 +87,11 @@ func (e *exporter) read(s *broker.Scan) {
 	}
 	e.queues, e.exchanges = broker.Sorted(s.Queues(in, broker.Any)), broker.Sorted(s.Exchanges(in, broker.Any))
 	e.bindings = broker.Sorted(s.BindingsFrom(in, broker.Any))
+	if e.hides != nil {
+		e.queues = slices.DeleteFunc(e.queues, func(q broker.QueueInfo) bool { return !vhosts[q.VHost] })
+		e.exchanges = slices.DeleteFunc(e.exchanges, func(x broker.ExchangeInfo) bool { return !vhosts[x.VHost] })
+		e.bindings = slices.DeleteFunc(e.bindings, func(b broker.BindingInfo) bool { return !vhosts[b.VHost] })
+	}
 }
 
 func errNoVHost(name string) error { return fmt.Errorf("vhost %q %w", name, broker.ErrNotFound) }
@@ -110,6 +126,9 @@ func argumentsOf(a record.Arguments) object {
 	return t.ToJSON(field.MarkFloats)
 }
 
+// isStandard reports whether every virtual host has the exchange.
+func isStandard(exchange string) bool { return exchange == "" || strings.HasPrefix(exchange, "amq.") }
+
 // addTopology skips the standard exchanges, and the queues that are exclusive or server-named.
 func (e *exporter) addTopology(f *File) {
 	shared := map[[2]string]bool{}
@@ -123,7 +142,7 @@ func (e *exporter) addTopology(f *File) {
 		}
 	}
 	for _, x := range e.exchanges {
-		if x.Name != "" && !strings.HasPrefix(x.Name, "amq.") {
+		if !isStandard(x.Name) {
 			f.Exchanges = append(f.Exchanges, exchange{x.Name, e.vhostField(x.VHost), x.Type, new(x.Durable), x.AutoDelete, x.Internal, argumentsOf(x.Arguments)})
 		}
 	}
@@ -140,7 +159,7 @@ func (e *exporter) addTopology(f *File) {
 	})
 }
 
-func (e *exporter) addAccess(f *File, host Source) error {
+func (e *exporter) addAccess(f *File, readHash hashReader) error {
 	f.Users, f.VHosts, f.Permissions, f.TopicPermissions, f.GlobalParameters = []user{}, []vhost{}, []permission{}, []topicPermission{}, []parameter{}
 	limits, described := map[string]*record.Parameter{}, map[string]*record.Parameter{}
 	for _, r := range e.parameters {
@@ -164,12 +183,14 @@ func (e *exporter) addAccess(f *File, host Source) error {
 		f.VHosts = append(f.VHosts, vhost{Name: info.Name, metadata: m, Metadata: m})
 	}
 	for _, info := range e.users {
-		stored, err := host.Payload(info.Credential)
+		stored, err := readHash(&info)
 		if err != nil {
 			return fmt.Errorf("read the password hash of user %q: %w", info.Name, err)
 		}
 		u := user{Name: info.Name, Tags: append(Tags{}, info.Tags...), Limits: ParameterMap[any](limits[info.Name])}
-		u.PasswordHash, u.Algorithm = auth.Export(stored)
+		if stored != nil {
+			u.PasswordHash, u.Algorithm = auth.Export(stored)
+		}
 		f.Users = append(f.Users, u)
 		for _, vhost := range slices.Sorted(maps.Keys(info.Grants)) {
 			g := info.Grants[vhost]
