@@ -73,7 +73,7 @@ func (p *permissions) filterPostmortem(report *replay.Postmortem) {
 }
 
 // notFoundIfHidden gives the same error for a message that the user may not see as for one that never existed.
-func (p *permissions) notFoundIfHidden(seen bool, s replay.Selector, err error) error {
+func (p *permissions) notFoundIfHidden(seen bool, s fmt.Stringer, err error) error {
 	if seen || p.unrestricted() || err != nil && !errors.Is(err, replay.ErrNotFound) {
 		return err
 	}

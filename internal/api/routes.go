@@ -62,7 +62,7 @@ func sharedRoutes(b *backend) []route {
 	const get, post = http.MethodGet, http.MethodPost
 	events := handle(b, decodeFilter, servePackedEvents)
 	if b.onHTTPPort {
-		events = handleList(b, decodeFilter, Source.Events)
+		events = handle(b, decodeEvents, serveEvents)
 	}
 	return slices.Concat(failureRoutes(b), flowRoutes(b), topologyRoutes(b), statsRoutes(b), schemaRoutes(b), []route{
 		{get, pathEvents, httpport.Management, events},
@@ -73,7 +73,7 @@ func sharedRoutes(b *backend) []route {
 		{get, pathTop, httpport.Management, handle(b, decodeTop, serveTop)},
 		{get, pathConsumers, httpport.Management, handle(b, decodeFilter, serveConsumers)},
 		{get, pathState, httpport.Management, handleOne(b, decoder(scopeParameters), Source.State)},
-		{get, pathMessages, httpport.Management, handleList(b, decoder(scopeParameters), Source.Messages)},
+		{get, pathMessages, httpport.Management, handleList(b, decodeMessages, Source.MatchingMessages)},
 		{get, pathPostmortem, httpport.Management, handleOne(b, decoder(pointParameters), Source.Postmortem)},
 		{post, pathOperations, httpport.Management, handle(b, decodeOperation, serveOperation)},
 		{get, pathAccess, httpport.Administrator, handle(b, decodeNothing, serveAccess)},

@@ -32,7 +32,6 @@ type Source interface {
 	Top(ctx context.Context, f replay.Filter, by replay.Ranking) ([]replay.Rank, error)
 	Consumers(ctx context.Context, f replay.Filter) ([]replay.Consumer, error)
 	State(ctx context.Context, scope replay.Scope) (*replay.State, error)
-	Messages(ctx context.Context, scope replay.Scope, visit func(replay.Message) error) error
 	Postmortem(ctx context.Context, at replay.When) (*replay.Postmortem, error)
 	Access(ctx context.Context) (*replay.Access, error)
 	// Head returns the committed end of the log. It is unsigned, because the broker never has the signing key.

@@ -200,12 +200,6 @@ func (a *authorizedSource) State(ctx context.Context, scope replay.Scope) (s *re
 	return s, err
 }
 
-func (a *authorizedSource) Messages(ctx context.Context, scope replay.Scope, visit func(replay.Message) error) error {
-	return a.withRestrictedScope(ctx, scope, func(ctx context.Context, _ *permissions, scope replay.Scope) error {
-		return a.local.Messages(ctx, scope, visit)
-	})
-}
-
 func (a *authorizedSource) Trace(ctx context.Context, s replay.Selector, visit func(replay.Event) error) (copies []replay.Copy, err error) {
 	err = a.withPermissions(ctx, record.MayReadHistory, "", func(ctx context.Context, p *permissions) (err error) {
 		seen := false

@@ -59,10 +59,6 @@ func (c *client) State(ctx context.Context, scope replay.Scope) (*replay.State, 
 	return get[replay.State](ctx, c, pathState, scopeParameters(&scope).encode())
 }
 
-func (c *client) Messages(ctx context.Context, scope replay.Scope, visit func(replay.Message) error) error {
-	return list(ctx, c, pathMessages, scopeParameters(&scope).encode(), visit)
-}
-
 func (c *client) Postmortem(ctx context.Context, at replay.When) (*replay.Postmortem, error) {
 	return get[replay.Postmortem](ctx, c, pathPostmortem, pointParameters(&at).encode())
 }

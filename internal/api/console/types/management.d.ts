@@ -13,7 +13,7 @@ declare namespace Api {
   interface Policy { vhost: string; name: string; pattern: string; "apply-to": string; priority: number; definition: Table }
   interface PolicyMatch { kind: "queue" | "exchange"; name: string; status: PolicyStatus; current: string; next: string; foreign_keys?: string[] }
   type PolicyStatus = "applies" | "outranked" | "skipped" | "released";
-  interface PolicyMatches extends Record<PolicyStatus, number> { items: PolicyMatch[] }
+  interface PolicyMatches extends Record<PolicyStatus, number> { dropped: number; items: PolicyMatch[] }
   type Impact = Record<"ready" | "waiting" | "parked" | "delayed" | "unacked" | "queues" | "exchanges" | "bindings" | "consumers" | "connections", number>;
   interface Purged { messages: number; undo?: Record<"vhost" | "queue" | "type" | "since" | "until" | "to", string> }
 }

@@ -1,6 +1,6 @@
 import { get, send } from "../api.js";
 import { h } from "../dom.js";
-import { number, pairs } from "../format.js";
+import { number, pairs, pluralize } from "../format.js";
 import { action, exchangeLink, link, queueLink } from "../links.js";
 import { aside, badge, heading, notice } from "../parts/blocks.js";
 import { changeButton, requireNew } from "../parts/change.js";
@@ -35,6 +35,7 @@ function matchTable(vhost, matches) {
   const counts = /** @type {Api.PolicyStatus[]} */ (Object.keys(statuses)).filter((status) => matches[status] > 0);
   const total = counts.reduce((sum, status) => sum + matches[status], 0);
   return [
+    matches.dropped > 0 && notice("bad", `This drops ${pluralize(matches.dropped, "message")} at once`, "They are over the new max-length."),
     total > 0 && h("p", { class: "row" }, counts.map((status) => badge(statuses[status][0], `${statuses[status][1]}: ${number(matches[status])}`))),
     table([
       { title: "Matches", cell: (m) => [`${m.kind} `, (m.kind === "queue" ? queueLink : exchangeLink)(vhost, m.name)] },
@@ -69,14 +70,14 @@ async function preview(task, kind, values, isNew) {
   const body = JSON.stringify({ pattern: values.pattern, "apply-to": values["apply-to"], priority: Number(values.priority), definition });
   if (isNew) await requireNew(task, path, `The policy ${name}`);
   const matches = /** @type {Api.PolicyMatches} */ (await send(task, "POST", [...path, "preview"], body, { limit: shownMatches }));
-  const shortens = ["max-length", "max-length-bytes", "max-age", "expires"].filter((key) => key in definition);
+  const shortens = ["max-length-bytes", "max-age", "expires"].filter((key) => key in definition);
   return {
     content: [
       h("p", {}, h("code", {}, pairs(definition))),
       matchTable(vhost, matches),
       matches.applies > 0 && shortens.length > 0 && notice("warn", "", `${shortens.join(" and ")} can remove messages from these queues as soon as the policy is saved.`),
     ],
-    verb: "Save", back: () => edit(kind, values, isNew),
+    verb: "Save", destroys: matches.dropped > 0, back: () => edit(kind, values, isNew),
     async act(task) {
       await send(task, "PUT", path, body);
     },

@@ -3,7 +3,7 @@ import { queryHistory, send } from "../api.js";
 import { h } from "../dom.js";
 import { pluralize } from "../format.js";
 import { encode, navigate } from "../links.js";
-import { me } from "../session.js";
+import { may } from "../session.js";
 import { aside, notice } from "./blocks.js";
 import { changeButton, deletion, impactFacts, impactOf, removedMessages, requireNew } from "./change.js";
 import { fields, input, select, textarea, vhostSelect } from "./form.js";
@@ -58,7 +58,7 @@ export const unparkButton = (page, vhost, queue) => changeButton(page, "Unpark",
 }));
 
 /** @param {string} vhost */
-const canUndo = (vhost) => ["replay", "payloads"].every((power) => me.powers[vhost]?.includes(power));
+const canUndo = (vhost) => ["replay", "payloads"].every((power) => may(power, vhost));
 
 /** @param {AbortSignal} page @param {string} vhost @param {string} name */
 export const purgeButton = (page, vhost, name) => changeButton(page, "Purge", `Purge ${name}`, async (task) => {
