@@ -42,6 +42,11 @@ type Content struct {
 	AppID     string `json:"app_id,omitempty"`
 	// Headers is a JSON object.
 	Headers json.RawMessage `json:"headers,omitempty"`
+	// HeaderTypes has the type of each header that is not a string, as spoor replay --set-header names it.
+	HeaderTypes map[string]string `json:"header_types,omitempty"`
+
+	// Failure is its latest. It does not change Headers.
+	Failure
 
 	Size uint32 `json:"size"`
 	Body []byte `json:"body_base64,omitempty"`
@@ -79,8 +84,12 @@ func (h *History) Contents(ctx context.Context, s Selector, visit func(Content) 
 // largeContent is the size from which only one query at a time may keep a message in memory while its client reads.
 const largeContent = 1 << 20
 
-func (ns *nameResolver) visitContent(ctx context.Context, n record.Number, schemas *schemaCache, visit func(Content) error) error {
-	c, err := ns.content(n, schemas)
+func (l *listing) visitContent(ctx context.Context, n record.Number, schemas *schemaCache, visit func(Content) error) error {
+	failure, err := l.lastFailure(ctx, n)
+	if err != nil {
+		return err
+	}
+	c, err := l.content(n, schemas)
 	if err != nil {
 		return err
 	}
@@ -91,10 +100,11 @@ func (ns *nameResolver) visitContent(ctx context.Context, n record.Number, schem
 			return err
 		}
 		defer release()
-		if c, err = ns.content(n, schemas); err != nil {
+		if c, err = l.content(n, schemas); err != nil {
 			return err
 		}
 	}
+	c.Failure = failure
 	return visit(*c)
 }
 
@@ -128,6 +138,7 @@ func (ns *nameResolver) content(n record.Number, schemas *schemaCache) (*Content
 	c.Type, c.UserID, c.AppID, c.Body = p.Type, p.UserID, p.AppID, append([]byte(nil), content.Body...)
 	c.setBody(schemas.read(c.VHost, &content, &p))
 	if len(p.Headers) > 0 {
+		c.HeaderTypes = message.HeaderTypes(p.Headers)
 		if c.Headers, err = json.Marshal(p.Headers.ToJSON(field.ShortestNumbers)); err != nil {
 			return nil, fmt.Errorf("the headers of message %d: %w", n, err)
 		}

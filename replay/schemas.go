@@ -93,7 +93,9 @@ func (h *History) storedSchemas(ctx context.Context) (all []*record.Parameter, e
 		}
 		err = in.Close()
 	}
-	slices.SortFunc(all, func(a, b *record.Parameter) int { return cmp.Or(cmp.Compare(a.VHost, b.VHost), cmp.Compare(a.Name, b.Name)) })
+	slices.SortFunc(all, func(a, b *record.Parameter) int {
+		return cmp.Or(cmp.Compare(a.VHost, b.VHost), cmp.Compare(a.Name, b.Name))
+	})
 	return all, err
 }
 
@@ -105,9 +107,15 @@ type schemaCache struct {
 	registries map[string]func() (*codec.Registry, error)
 }
 
+// newSchemaCache has no schemas if h is nil.
 func (h *History) newSchemaCache(ctx context.Context) *schemaCache {
 	return &schemaCache{
-		stored:     sync.OnceValues(func() ([]*record.Parameter, error) { return h.storedSchemas(ctx) }),
+		stored: sync.OnceValues(func() ([]*record.Parameter, error) {
+			if h == nil {
+				return nil, nil
+			}
+			return h.storedSchemas(ctx)
+		}),
 		registries: map[string]func() (*codec.Registry, error){},
 	}
 }

@@ -56,9 +56,7 @@ func compile(ctx context.Context, where string, h *History) (*condition, error) 
 	if err != nil {
 		return nil, fmt.Errorf("bad expression: %w\n%s", err, whereHelp)
 	}
-	if h != nil {
-		c.readFrom(h)
-	}
+	c.readFrom(h, h.newSchemaCache(ctx))
 	return c, nil
 }
 
@@ -80,7 +78,7 @@ func (c *condition) check() (*usage, error) {
 // forWorker returns an evaluator for another goroutine.
 func (c *condition) forWorker() *evaluator {
 	e, _ := newEvaluator(c.budget.ctx, c.source, c.usage) // it has compiled before
-	e.readFrom(c.history)
+	e.readFrom(c.history, c.schemas)
 	e.isWorker = true
 	return e
 }

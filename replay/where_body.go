@@ -28,10 +28,12 @@ type usage struct {
 	body         selection
 	// paths has the nodes that stand for the body, or for a field of it.
 	paths map[ast.Node]*selection
+	// camelCase has the names of fields, of any value, that have a capital letter.
+	camelCase map[string]bool
 }
 
 func usageOf(root *ast.Node) *usage {
-	u := &usage{paths: map[ast.Node]*selection{}}
+	u := &usage{paths: map[ast.Node]*selection{}, camelCase: map[string]bool{}}
 	if ast.Walk(root, u); u.env {
 		u.headers, u.body = true, *wholeValue
 	}
@@ -48,6 +50,9 @@ func (u *usage) Visit(node *ast.Node) {
 		}
 	case *ast.MemberNode:
 		name, isLiteral := n.Property.(*ast.StringNode)
+		if isLiteral && name.Value != strings.ToLower(name.Value) && !isIdentifier(n.Node, "headers") {
+			u.camelCase[name.Value] = true
+		}
 		if s := u.paths[n.Node]; s != nil && isLiteral {
 			s.uses--
 			u.use(n, s.field(name.Value))
@@ -57,6 +62,11 @@ func (u *usage) Visit(node *ast.Node) {
 			s.uses--
 		}
 	}
+}
+
+func isIdentifier(node ast.Node, name string) bool {
+	n, ok := node.(*ast.IdentifierNode)
+	return ok && n.Value == name
 }
 
 func (u *usage) use(n ast.Node, s *selection) {

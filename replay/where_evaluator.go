@@ -1,7 +1,6 @@
 package replay
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -57,6 +56,7 @@ type evaluator struct {
 	machine vm.VM
 	budget  stepBudget
 	history *History
+	schemas *schemaCache
 	// payloads reads the messages, and overlays their dead-letter records.
 	payloads, overlays *wal.SequentialReader
 	parser             bodyParser
@@ -73,17 +73,6 @@ type evaluator struct {
 	body      lazyBody
 	// folded is a buffer for search.
 	folded []byte
-}
-
-// A lazyBody is unpacked and parsed only when an expression uses it. So an earlier test, of content_type for example, saves that
-// work and keeps the message from counting as unread.
-type lazyBody struct {
-	isUnpacked, parsed, isJSON bool
-	unpacked                   []byte
-	// text is unpacked as a string, once the expression has used it.
-	text, value any
-	// unpackFailure is why it could not be unpacked, and readFailure is why the expression's last use of it got nothing.
-	unpackFailure, readFailure string
 }
 
 // A verdict is the result of an expression for one message.
@@ -119,8 +108,10 @@ func (e *evaluator) functions() []expr.Option {
 	}
 }
 
-func (e *evaluator) readFrom(h *History) {
-	e.history, e.payloads, e.overlays = h, h.log.Sequential(), h.log.Sequential()
+func (e *evaluator) readFrom(h *History, schemas *schemaCache) {
+	if e.history, e.schemas = h, schemas; h != nil {
+		e.payloads, e.overlays = h.log.Sequential(), h.log.Sequential()
+	}
 }
 
 type lazyVariables struct{}
@@ -137,49 +128,6 @@ func (lazyVariables) Visit(node *ast.Node) {
 			ast.Patch(node, &ast.CallNode{Callee: &ast.IdentifierNode{Value: searchText}, Arguments: []ast.Node{n.Right}})
 		}
 	}
-}
-
-func (e *evaluator) searchText(args ...any) (any, error) {
-	wanted, _ := args[0].(string)
-	text := e.unpacked()
-	if err := e.budget.spend(1 + len(text)/bytesPerStep); err != nil {
-		return nil, err
-	}
-	return bytes.Contains(text, []byte(wanted)), nil
-}
-
-func (e *evaluator) unpacked() []byte {
-	b := &e.body
-	if !b.isUnpacked {
-		b.unpacked, b.unpackFailure = unpack(e.content.Body, &e.properties)
-		b.isUnpacked = true
-		e.budget.earn(max(0, len(b.unpacked)-len(e.content.Body)))
-		if e.isWorker && len(b.unpacked) > batchBytes {
-			// A worker that runs out of steps gives the message back.
-			b.unpacked, e.budget.steps = nil, -1
-		}
-	}
-	b.readFailure = b.unpackFailure
-	return b.unpacked
-}
-
-func (e *evaluator) text() any {
-	if text := e.unpacked(); e.body.text == nil {
-		e.body.text = string(text)
-	}
-	return e.body.text
-}
-
-func (e *evaluator) value() any {
-	b, text := &e.body, e.unpacked()
-	if !b.parsed {
-		b.value, b.isJSON = e.parser.parse(text, &e.usage.body)
-		b.parsed = true
-	}
-	if !b.isJSON && len(text) > 0 {
-		b.readFailure = cmp.Or(b.readFailure, UnreadNotJSON)
-	}
-	return b.value
 }
 
 // A target is the copy of a message that an expression is evaluated for.
@@ -222,7 +170,7 @@ func (e *evaluator) run(n record.Number) verdict {
 		v.unread, v.failure = cmp.Or(v.unread, UnreadExpressionFailed), err
 	}
 	// A result computed from bytes that could not be unpacked does not count, even if it is true.
-	if result == true && (b.unpackFailure == "" || b.unpackFailure == UnreadUnknownEncoding && utf8.Valid(e.content.Body)) {
+	if result == true && !b.blind && (b.unpackFailure == "" || b.unpackFailure == UnreadUnknownEncoding && utf8.Valid(e.content.Body)) {
 		v.matches, v.unread = true, ""
 	}
 	return v

@@ -150,11 +150,3 @@ func (s *textSearch) inBody(body []byte) bool {
 		}
 	}
 }
-
-func (e *evaluator) bodyContains(found func([]byte) bool) (bool, error) {
-	text := e.unpacked()
-	if err := e.budget.spend(1 + len(text)/bytesPerStep); err != nil {
-		return false, err
-	}
-	return found(text), nil
-}

@@ -44,7 +44,8 @@ func showCommand(g *globals) *cobra.Command {
 		Long: `Show a message as it was published, whether it is Ready, Unacked or no longer in any
 queue. This does not affect queues: nothing is delivered or marked redelivered.
 A compressed body is shown unpacked, and one in MessagePack, CBOR or Protobuf as JSON.
-Protobuf needs its schema: see spoor schema add.`,
+Protobuf needs its schema: see spoor schema add. For a dead letter, it also shows the
+latest cause and source queue, and the headers that the broker adds for a consumer.`,
 		Example: `  spoor show --message-id order-7
   spoor show 17 --body > order.json`,
 	}
@@ -145,11 +146,11 @@ func printContent(out io.Writer, c *replay.Content) error {
 	table.add("type", c.Type)
 	table.add("user-id", c.UserID)
 	table.add("app-id", c.AppID)
-	var headers map[string]json.RawMessage
-	_ = json.Unmarshal(c.Headers, &headers) // fails only if there are no headers
-	for _, name := range slices.Sorted(maps.Keys(headers)) {
-		table.add("Header", quote(name)+" = "+string(headers[name]))
+	table.addHeaders("Header", c.Headers)
+	if c.Cause != "" {
+		table.add("Failed", c.Cause+ifElse(c.Source == "", "", " in queue "+quote(c.Source))+", "+localTime(c.FailedAt))
 	}
+	table.addHeaders("Added header", c.AddedHeaders)
 	table.add("Body", plural(uint64(c.Size), "byte"))
 	table.add("Unpacked", ifElse(c.Unpacked == nil, "", plural(uint64(len(c.Unpacked)), "byte")))
 	table.add("Not unpacked", ifElse(c.Unread == "" || c.UnreadDetail != "", "", "it is "+replay.ExplainUnread(c.Unread)))
@@ -159,6 +160,14 @@ func printContent(out io.Writer, c *replay.Content) error {
 	printTable(out, table)
 	_, err := fmt.Fprint(out, formatBody(c))
 	return err
+}
+
+func (f *fields) addHeaders(title string, object json.RawMessage) {
+	var headers map[string]json.RawMessage
+	_ = json.Unmarshal(object, &headers) // fails only if there are no headers
+	for _, name := range slices.Sorted(maps.Keys(headers)) {
+		f.add(title, quote(name)+" = "+string(headers[name]))
+	}
 }
 
 func formatBody(c *replay.Content) (text string) {
