@@ -1,47 +1,103 @@
 // Shows a message's properties and body. The broker logs each read, so they are fetched only when the user clicks.
 import { queryHistory } from "../api.js";
 import { button, h } from "../dom.js";
-import { bytes, plain } from "../format.js";
-import { messageName } from "../links.js";
+import { bytes, dateTime, localTimes, plain } from "../format.js";
+import { action, link, messageName } from "../links.js";
+import { may } from "../session.js";
 import { aside, facts, notice } from "./blocks.js";
+import { explain } from "./narrate.js";
 import { load } from "./region.js";
 
 const maxText = 64 * 1024;
 const maxBinary = 512;
+/** Indenting what is more deeply nested would multiply its size. */
+const maxIndent = 20;
 
 /** @type {Record<string, string | undefined>} */
 const unpackFailures = { too_large: "too large", corrupt: "not valid compressed data", unknown_encoding: "in an unknown encoding" };
+const formats = { msgpack: "MessagePack", cbor: "CBOR", protobuf: "Protobuf" };
+const properties = ["message", "time", "vhost", "exchange", "routing_key", "message_id", "correlation_id", "content_type", "content_encoding",
+  "persistent", "priority", "reply_to", "expiration", "timestamp", "type", "user_id", "app_id"];
 
-/** @param {Api.Named} m */
-export const peekButton = (m) => button("Peek", () => peek(m), { "aria-label": `Peek at ${messageName(m)}` });
+/** @param {Api.Named} m @param {string} [queue] The queue that holds it now. */
+export const peekButton = (m, queue) => button("Peek", () => peek(m, queue), { "aria-label": `Peek at ${messageName(m)}` });
 
-/** @param {Api.Named} m */
-function peek(m) {
+/** @param {Api.Named} m @param {string} [queue] */
+function peek(m, queue) {
   const closed = new AbortController();
   const dialog = h("dialog", { "aria-label": messageName(m) });
   dialog.append(h("div", { class: "stack" },
     h("div", { class: "row apart" }, h("h2", {}, messageName(m)), button("Close", () => dialog.close())),
-    load(closed.signal, async (task) => contents((await queryHistory(task, "contents", { message: m.message }))[0])),
+    load(closed.signal, async (task) => contents((await queryHistory(task, "contents", { message: m.message }))[0], queue)),
     aside("As it was published. Peeking touches no queue, and the log notes who looked.")));
   dialog.addEventListener("close", () => {
     closed.abort();
     dialog.remove();
   });
+  addEventListener("hashchange", () => dialog.close(), { signal: closed.signal });
   document.body.append(dialog);
   dialog.showModal();
 }
 
-/** @param {Api.Content} content */
-function contents({ headers, body_base64: body = "", unpacked_base64: unpacked, unread, size, gone, ...properties }) {
-  if (gone) return notice("plain", "Its contents are gone", gone === "erased" ? "They were erased." : "Retention has removed them.");
-  const shownSize = unpacked === undefined ? size : Math.floor((unpacked.replaceAll("=", "").length * 3) / 4);
+/** @param {Api.Content} c @param {string} [queue] */
+function contents(c, queue) {
+  const failure = c.cause && notice("warn", `It failed${c.source ? ` in ${c.source}` : ""}: ${explain(c.cause)}`, c.failed_at && dateTime(c.failed_at));
+  if (c.gone) return [failure, notice("plain", "Its contents are gone", c.gone === "erased" ? "They were erased." : "Retention has removed them.")];
   return [
-    facts(Object.fromEntries(Object.entries(properties).map(([name, value]) => [name, plain(value)]))),
-    headers && [h("h3", {}, "Headers"), h("pre", {}, Object.entries(headers).map(([name, value]) => `${name}: ${plain(value)}`).join("\n"))],
-    h("h3", {}, `Body, ${bytes(size)}`, unpacked !== undefined && `, unpacked to ${bytes(shownSize)}`),
-    unread && notice("warn", "It could not be unpacked", `It is ${unpackFailures[unread] ?? unread}, so it is shown as it is.`),
-    shownSize > 0 && showBody(unpacked ?? body, shownSize),
+    failure,
+    facts(Object.fromEntries(Object.entries(c).filter(([name]) => properties.includes(name)).map(([name, value]) => [name, property(name, value)]))),
+    headerList("Headers", c.headers),
+    headerList("Headers that the broker adds for a consumer", c.added_headers),
+    body(c),
+    may("edit", c.vhost) ? h("div", { class: "row" }, action("Edit and resend", "edit", { message: c.message, vhost: c.vhost, queue }))
+      : aside(`Editing and resending it needs the edit permission in ${c.vhost}.`),
   ];
+}
+
+/** @param {string} name @param {unknown} value */
+function property(name, value) {
+  if (name === "time") return dateTime(String(value));
+  // Some publishers give milliseconds, which would be a date beyond the year 9999.
+  const isSeconds = name === "timestamp" && typeof value === "number" && value > 0 && value < 2e11;
+  return isSeconds ? `${dateTime(value * 1000).slice(0, 19)} (${value})` : plain(value);
+}
+
+/** @param {string} title @param {Api.Table | undefined} headers */
+const headerList = (title, headers) => headers &&
+  [h("h3", {}, title), h("pre", {}, Object.entries(headers).map(([name, value]) => `${name}: ${localTimes(plain(value))}`).join("\n"))];
+
+/** @param {Api.Content} c */
+function body({ body_base64: packed = "", unpacked_base64: unpacked, decoded_json: decoded, unread, size, ...c }) {
+  const shownSize = unpacked === undefined ? size : Math.floor((unpacked.replaceAll("=", "").length * 3) / 4);
+  const format = c.format && `${formats[c.format]} ${c.message_type ?? ""}`.trim();
+  const schemas = link("Add a schema.", "schemas", { vhost: c.vhost });
+  const title = h("h3", {}, `Body, ${bytes(size)}`, unpacked !== undefined && `, unpacked to ${bytes(shownSize)}`, decoded && `, decoded from ${format}`);
+  if (decoded) {
+    return [
+      title, c.unknown_fields && notice("warn", "Some fields are left out", "Its schema lacks them, and may be out of date. ", schemas),
+      h("pre", {}, indent(decoded.slice(0, maxText))),
+      decoded.length > maxText && aside(`These are the first ${bytes(maxText)}. spoor show --decoded writes all of it.`),
+    ];
+  }
+  return [
+    title,
+    unread && (format ? notice("warn", `It could not be decoded as ${format}`, unread === "no_schema" ? ["No schema gives its type. ", schemas] : c.unread_detail)
+      : notice("warn", "It could not be unpacked", `It is ${unpackFailures[unread] ?? unread}, so it is shown as it is.`)),
+    shownSize > 0 && showBody(unpacked ?? packed, shownSize),
+  ];
+}
+
+/** Indents compact JSON, which may be cut short. Parsing it would round long integers and reorder keys. @param {string} json */
+function indent(json) {
+  let depth = 0;
+  const newline = () => `\n${"  ".repeat(Math.min(depth, maxIndent))}`;
+  return json.replace(/"(?:[^"\\]|\\.)*"?|\{\}|\[\]|[{}[\],:]/g, (token) => {
+    if (token === "{" || token === "[") depth++;
+    if (token === "}" || token === "]") depth--;
+    if (["{", "[", ","].includes(token)) return token + newline();
+    if (["}", "]"].includes(token)) return newline() + token;
+    return token === ":" ? ": " : token;
+  });
 }
 
 /** @param {string} base64 @param {number} size */
