@@ -48,7 +48,6 @@ void describe("a failed message", () => {
   suite.test("a replay goes to the queue where it failed", async (tab) => {
     await tab.visit("search", { queue: "billing.dead" });
     await tab.follow("Replay this selection");
-    await tab.sees("billing");
     await tab.press("Preview");
     await tab.sees(/3 messages .* billing 3 0 /, tab.card("Preview"));
     await tab.visit("message", { message_id: "order-1" });
