@@ -95,7 +95,8 @@ void describe("daily work", () => {
 
   suite.test("pauses and resumes a queue", async (tab) => {
     const channel = await broker.connect("worker");
-    await tab.visit("queue", { vhost: "/", name: "jobs" });
+    await tab.visit("queues");
+    await tab.follow("jobs");
     await tab.press("Pause");
     await fill(tab, { "Reason, for the log": "a bad deploy" });
     await finish(tab, "Pause");
