@@ -126,7 +126,7 @@ void describe("daily work", () => {
       await tab.sees("tag-mailer-2 stuck");
       await tab.photograph("stuck-consumers");
       await tab.visit("connections");
-      await tab.sees("mailer-2 stuck");
+      await tab.sees(/mailer-2 \S+ stuck/);
       await tab.photograph("stuck-connections");
     } finally {
       clearInterval(publishing);

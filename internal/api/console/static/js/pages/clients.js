@@ -1,3 +1,4 @@
+import { h } from "../dom.js";
 import { duration, number, pluralize, rate } from "../format.js";
 import { link, queueLink } from "../links.js";
 import { badge, heading, notice } from "../parts/blocks.js";
@@ -26,12 +27,10 @@ function closeButton(page, text, connection, user, name) {
 
 /** @param {AbortSignal} page @returns {Column<Api.Connection>[]} */
 const connectionColumns = (page) => [
-  { title: "Client", sort: "name", cell: (c) => clientAddress(c.name) },
-  { title: "Name", sort: "user_provided_name", cell: (c) => c.user_provided_name },
+  { title: "Client", sort: "user_provided_name", cell: (c) => [c.user_provided_name && h("div", {}, c.user_provided_name), h("div", { class: "faint" }, clientAddress(c.name), c.ssl_protocol && ` ${c.ssl_protocol}`)] },
   { title: "State", sort: "stuck", cell: (c) => (c.stuck ? badge("bad", "stuck") : badge(c.state === "running" ? "good" : "bad", c.state)) },
   { title: "User", sort: "user", cell: (c) => link(c.user, "search", { vhost: c.vhost, user: c.user, since: "1h" }) },
   { title: "Virtual host", sort: "vhost", cell: (c) => c.vhost },
-  { title: "TLS", cell: (c) => c.ssl_protocol ?? "none" },
   { title: "Channels", numeric: true, sort: "channels", cell: (c) => c.channels },
   ...holdingColumns,
   { title: "Open for", numeric: true, cell: (c) => duration(Math.max(0, Date.now() - c.connected_at)) },

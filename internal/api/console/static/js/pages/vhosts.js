@@ -1,4 +1,5 @@
 import { get, send } from "../api.js";
+import { h } from "../dom.js";
 import { link } from "../links.js";
 import { badge, heading, notice } from "../parts/blocks.js";
 import { changeButton, deletion, requireNew } from "../parts/change.js";
@@ -32,13 +33,12 @@ const columns = (page) => [
   { title: "Description", sort: "description", cell: (v) => v.description },
   { title: "Default queue type", sort: "default_queue_type", cell: (v) => v.default_queue_type },
   { title: "Messages", numeric: true, sort: "messages", cell: (v) => v.messages },
-  { title: "Change", cell: (v) => me.tags.includes("administrator") && [
-    changeButton(page, "Edit", `Edit the virtual host ${v.name}`, async (task) => edit(/** @type {Api.VHost} */ (await get(task, ["vhosts", v.name])))), " ",
+  { title: "Change", cell: (v) => me.tags.includes("administrator") && h("div", { class: "row" },
+    changeButton(page, "Edit", `Edit the virtual host ${v.name}`, async (task) => edit(/** @type {Api.VHost} */ (await get(task, ["vhosts", v.name])))),
     !v.protected_from_deletion && changeButton(page, "Delete", `Delete the virtual host ${v.name}`, deletion(["vhosts", v.name], {
       verb: "Delete", unacked: "are dropped",
       note: notice("warn", "", "Its policies and all permissions in it are deleted too. A new virtual host of the same name does not inherit its history."),
-    })),
-  ] },
+    }))) },
 ];
 
 /** @type {Page} */
