@@ -118,7 +118,7 @@ func TestDeadLettersThatWereMovedInAreRetried(t *testing.T) {
 	from.fill("orders", "m")
 	from.must(from.take("orders", "m").Reject(false))
 	from.awaitReady("dead", 1)
-	require.Zero(t, spawnMove(source, target, "--queue", "dead", "--execute").Wait().Status)
+	require.Zero(t, spawnMove(source, target, "dead").Wait().Status)
 
 	require.Contains(t, target.MustRun("replay", "--back-from", "dead", "--cause", "rejected", "--source", "orders", "--execute"), "only their publisher says")
 	d := to.take("orders", "m")
