@@ -4,7 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
+	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -24,7 +24,7 @@ func TestDemoExplainsItsIncident(t *testing.T) {
 	cmd, temporary := demo(t, "--keep")
 	out, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", out)
-	answers := strings.Split(string(out), "\n$ spoor ")[1:]
+	answers := regexp.MustCompile(`\n\$ (echo .* \| )?spoor `).Split(string(out), -1)[1:]
 	want := []string{
 		`^trace .*publish(.*deliver.*worker-1.*nack){3}.*dead-letter.*Ready in orders\.dead`,
 		`^deliveries .*order-4.*order-5`,
@@ -33,6 +33,11 @@ func TestDemoExplainsItsIncident(t *testing.T) {
 		`^postmortem\n.*worker-3.*order-7.*order-8.*\n\[…\]\n`,
 		`^replay .*finished: 3 of 3 messages sent`,
 		`^state .*order-7.*order-8.*order-9.*order-4.*order-5.*order-6`,
+		`^failures .*rejected +orders +4 .*delivery_limit +orders +1 `,
+		`^replay --back-from .*finished: 4 of 4 messages sent`,
+		`^replay --back-from .*--body-file .*finished: 1 of 1 message sent`,
+		`^replay status .*4 acked`,
+		`^flow .*order-3.*order-3.*worker-5`,
 	}
 	require.Len(t, answers, len(want), "%s", out)
 	for i, answer := range answers {

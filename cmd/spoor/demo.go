@@ -12,10 +12,10 @@ func demoCommand() *cobra.Command {
 	var config demo.Config
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Simulate an incident, and show the commands that explain it",
+		Short: "Simulate an incident, and show the commands that explain and repair it",
 		Long: `Start a broker in a temporary directory, on free ports. Simulate a poison message,
-a consumer that dies, a purge and a crash. Then run the commands that explain what
-happened, and undo the purge.`,
+a consumer that dies, a purge, a crash and a group of rejected messages. Then run the
+commands that explain what happened, undo the purge, and repair the failures.`,
 		Example: "  spoor demo\n  spoor demo --keep",
 		Args:    onlyFlags,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {

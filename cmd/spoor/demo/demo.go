@@ -1,5 +1,5 @@
 // Package demo stages an incident on a real broker (incident.go), and then runs the commands that
-// investigate it (demo.go).
+// investigate and repair it (demo.go).
 //
 // Invariant: everything shown under a command is that command's own output, and any omission is marked.
 package demo
@@ -50,6 +50,8 @@ func Run(ctx context.Context, config Config) error {
 	s.stageIncident()
 	s.investigate()
 	s.replayPurged()
+	s.stageRejections()
+	s.repairFailures()
 	s.stopBroker(os.Interrupt)
 	if ctx.Err() != nil {
 		s.err = context.Cause(ctx)
@@ -85,6 +87,19 @@ func (s *demo) replayPurged() {
 	s.startBroker()
 	s.runAndShow("The broker is up again. Can we have the purged orders back?", "replay --type purge --to orders --name undo-purge --execute")
 	s.runAndShow("", "state --queue orders --messages")
+}
+
+// repairFailures retries the group of rejected orders, and resends the poison message with a valid body.
+func (s *demo) repairFailures() {
+	s.runAndShow("Why are orders dead?", "failures --queue "+deadQueue)
+	s.runAndShow("The worker has been fixed. Retry the rejected group.", "replay --back-from "+deadQueue+" --cause rejected --name retry-francs --execute")
+	valid := fmt.Sprintf(`{"order":%d,"total":12.50}`, poison)
+	edit := fmt.Sprintf("replay --back-from %s --message-id order-%d --body-file - --name edit-order --execute", deadQueue, poison)
+	s.heading(fmt.Sprintf("Order %d has its total as text. Edit it, and send it again.", poison))
+	s.println("$ echo '%s' | spoor %s\n%s", valid, edit, strings.TrimRight(s.output(valid, edit), "\n"))
+	s.runFixedWorker()
+	s.runAndShow("Did that work?", "replay status retry-francs")
+	s.runAndShow("", fmt.Sprintf("flow --message-id order-%d", poison))
 }
 
 // runAndShow prints a question, the command that answers it, and its output.

@@ -1,6 +1,7 @@
 package demo
 
 import (
+	"bytes"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -15,6 +16,8 @@ import (
 const (
 	queue, deadQueue = "orders", "orders.dead"
 	poison           = 3
+	// These orders are in Swiss francs.
+	firstInFrancs, lastInFrancs = 10, 13
 	// workTime is how long a worker spends on an order.
 	workTime = 15 * time.Millisecond
 )
@@ -58,6 +61,27 @@ func (s *demo) stageIncident() {
 	s.connect("guest", "guest", "billing-3").consume("worker-3", 2, 2, leaveUnacked)
 	s.stopBroker(os.Kill)
 	s.println("  4. The broker is killed with SIGKILL.")
+}
+
+// stageRejections has a worker handle the six orders that are queued, and reject those in a currency that it does not know.
+func (s *demo) stageRejections() {
+	worker := s.connect("guest", "guest", "billing-4")
+	s.connect("guest", "guest", "shop").publishOrders(firstInFrancs, lastInFrancs)
+	worker.consume("worker-4", 1, 6+lastInFrancs-firstInFrancs+1, func(d *amqp.Delivery) error {
+		if bytes.Contains(d.Body, []byte("CHF")) {
+			return d.Reject(false)
+		}
+		return process(d)
+	})
+	worker.disconnect()
+	s.println("\n  5. worker-4 takes over, and rejects all orders in Swiss francs.")
+}
+
+// runFixedWorker handles the orders in francs and the edited poison message.
+func (s *demo) runFixedWorker() {
+	worker := s.connect("guest", "guest", "billing-5")
+	worker.consume("worker-5", 1, lastInFrancs-firstInFrancs+2, process)
+	worker.disconnect()
 }
 
 // process acks an order that it can parse, and requeues any other.
@@ -113,6 +137,8 @@ func (c *client) publishOrders(first, last int) {
 		total := fmt.Sprint(10*n + 9)
 		if n == poison {
 			total = `"12,50"`
+		} else if n >= firstInFrancs {
+			total += `,"currency":"CHF"`
 		}
 		c.demo.do(func() error {
 			confirm, err := c.PublishWithDeferredConfirm("", queue, false, false, amqp.Publishing{
