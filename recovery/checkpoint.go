@@ -128,6 +128,8 @@ func checkAgainstLog(log *wal.Reader, state *index.State) (why string, _ error) 
 	if err := log.CheckReaches(committed.Block, "the index's checkpoint"); err != nil {
 		return "", fmt.Errorf("%w (if the log was rolled back on purpose, delete the index directory)", err)
 	}
+	// The state is not older than the base, so retention can have removed only empty blocks after its own. Those leave the chain as it is.
+	committed.Block = max(committed.Block, log.Current().Start.Removed.Block)
 	at, err := log.PositionOf(committed.Block)
 	if err == nil && at != committed {
 		why = whyChain

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -135,6 +136,34 @@ func TestFixedCases(t *testing.T) {
 			}
 			w.failOperation()
 			w.halt()
+			w.finish()
+		},
+		"retention has removed the block that the checkpoint names, and an empty one after it": func(w *world) {
+			w.shortRetention, w.segmentSizes = true, []int{1}
+			w.open()
+			w.audit()
+			k := w.newManager(time.Second)
+			round := func() {
+				w.begin(retaining, func() error { return k.Round(context.Background()) })
+				w.audit()
+			}
+			round()
+			w.connect()
+			w.audit()
+			w.begin("a checkpoint", w.node.Checkpoint)
+			w.drain()
+			stale, named := readFiles(indexDir), w.node.Log().End()
+			for w.node.Log().End() == named {
+				w.sleep(1100 * time.Millisecond)
+				w.drain()
+			}
+			round()
+			if start := w.node.Log().Current().Start; start.Base != named.Record || start.Removed.Block <= named.Block {
+				panic(fmt.Sprintf("the log starts at %+v, and the checkpoint names %+v", start, named))
+			}
+			w.halt()
+			check(os.RemoveAll(indexDir))
+			stale.write(indexDir)
 			w.finish()
 		},
 		"a snapshot lies beyond the end of the log": func(w *world) {

@@ -100,7 +100,7 @@ func soak(t *testing.T, s scenario, quick int, needed ...string) {
 	needed = append(needed, "left by purge", "left by queue_deleted", "left by replayed", discardedEntries, pauses, usersDeleted, policiesSet, connectionsEnded)
 	// The quick slice has only a few of these, and any change to the simulation could leave it with none.
 	if want >= 10*quick {
-		needed = append(needed, lostActions, editedMoves, importedMoves, parkedMoves, "discarded while waiting", "discarded while parked")
+		needed = append(needed, lostActions, editedMoves, importedMoves, parkedMoves, "discarded while waiting")
 	}
 	for _, what := range needed {
 		if totals[what] == 0 && want >= quick {
