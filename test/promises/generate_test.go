@@ -32,11 +32,11 @@ func TestGenerate(t *testing.T) {
 
 	base, last := openLog(t, filepath.Join(b.Dir, "log")).Kept().Base, b.State().Record
 	// A restore adds a record with the current time, so these commands stop before that record.
-	past := []string{fmt.Sprint("state --at ", last), "user list", "hold list", "replay list", "trace --message-id order-2"}
-	for _, queue := range []string{"orders", "dead", "events", "poisoned"} {
+	past := []string{fmt.Sprint("state --at ", last), "user list", "hold list", "replay list", "trace --message-id order-2", "trace --message-id mistyped"}
+	for _, queue := range []string{"orders", "dead", "events", "poisoned", "paused"} {
 		past = append(past, fmt.Sprint("state --messages --queue ", queue, " --at ", last))
 	}
-	for _, id := range []string{"order-1", "private", "faded"} {
+	for _, id := range []string{"order-1", "private", "faded", "mistyped"} {
 		past = append(past, "show --message-id "+id)
 	}
 	served := []string{"serve", consumeAll(b.State(), "ann:secret", "orders"), consumeAll(b.State(), "bob:imported", "dead")}

@@ -46,6 +46,7 @@ func brokerStory(t *testing.T) *harness.Broker {
 	damageAndRepair(t, b)
 	administer(t, b)
 	operate(t, b)
+	repairIncident(t, b)
 	crash(t, b)
 	b.Stop()
 	return b
@@ -285,15 +286,12 @@ func operate(t *testing.T, b *harness.Broker) {
 	ch := c.channel()
 	c.publish(ch, "", "scratch", message("private"))
 	c.must(c.get(ch, "scratch").Ack(false))
-	run := func(command string) harness.Result {
-		return harness.Spawn(t, "", append(strings.Fields(command), "--server", "http://"+b.HTTP)...).Wait()
-	}
-	require.Zero(t, run("queue unpark poisoned").Status)
+	mustRunRemotely(t, b, "queue unpark poisoned")
 	c.park(ch, "poisoned", 20)
 	c.must(c.Close())
-	astray := run("replay --name astray --message-id returned --to-original-exchange --execute")
+	astray := runRemotely(t, b, "replay --name astray --message-id returned --to-original-exchange --execute")
 	require.Equal(t, 1, astray.Status, "its exchange routes it to no queue")
-	for _, command := range []string{
+	mustRunRemotely(t, b,
 		"show --message-id private",
 		"log --message-id private --where size>0",
 		"erase --message-id private --reason request-88 --execute",
@@ -301,10 +299,60 @@ func operate(t *testing.T, b *harness.Broker) {
 		"hold place case-1 --reason dispute",
 		"hold release case-1",
 		"hold place case-2 --reason audit",
-	} {
-		r := run(command)
+	)
+}
+
+// runRemotely logs the name of the broker's user, and not the system's.
+func runRemotely(t *testing.T, b *harness.Broker, command string) harness.Result {
+	return harness.Spawn(t, "", append(strings.Fields(command), "--server", "http://"+b.HTTP)...).Wait()
+}
+
+func mustRunRemotely(t *testing.T, b *harness.Broker, commands ...string) {
+	t.Helper()
+	for _, command := range commands {
+		r := runRemotely(t, b, command)
 		require.Zero(t, r.Status, "%s: %s", command, r.Stderr)
 	}
+}
+
+// repairIncident discards, edits and retries messages that are Ready, waiting, parked and delayed. It leaves a queue paused.
+func repairIncident(t *testing.T, b *harness.Broker) {
+	change(t, b,
+		`PUT queues/%2F/failing {"durable":true,"arguments":{"x-delayed-retry-type":"all","x-delayed-retry-min":600000}}`,
+		`PUT queues/%2F/stuck {"durable":true,"arguments":{"x-queue-type":"quorum"}}`,
+		`PUT queues/%2F/paused {"durable":true}`,
+	)
+	c := connect(t, b.AMQP)
+	ch := c.channel()
+	for _, id := range []string{"unwanted", "mistyped"} {
+		c.publish(ch, "", "failing", message(id))
+		c.must(c.get(ch, "failing").Nack(false, true))
+	}
+	c.publish(ch, "", "stuck", message("stuck"))
+	c.park(ch, "stuck", 21)
+	delayed, traced, imported := message("cancelled"), message("traced"), message("imported")
+	delayed.Headers = amqp.Table{"x-delay": 600_000}
+	c.publish(ch, "later", "", delayed)
+	imported.Headers = amqp.Table{"x-death": []any{amqp.Table{"queue": "paused", "reason": "rejected", "count": int64(1)}}}
+	c.publish(ch, "", "failing", imported)
+
+	c.publish(ch, "", "paused", message("cause"))
+	cause := c.get(ch, "paused")
+	traced.Headers = amqp.Table{"traceparent": "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"}
+	c.publish(ch, "", "paused", traced)
+	c.must(cause.Ack(false))
+	c.must(c.Close())
+
+	mustRunRemotely(t, b,
+		"queue pause failing",
+		"queue pause paused --reason deploy",
+		"discard --queue failing --message-id unwanted --reason test-data --execute",
+		"discard --exchange later --all --execute",
+		"replay --name edited --message-id mistyped --set-header tries:int=0 --remove-from failing --to paused --execute",
+		"replay --name imported --back-from failing --execute",
+		"replay --name parked --back-from stuck --execute",
+		"queue resume failing",
+	)
 }
 
 // crash leaves a segment with a compressed payload, too.

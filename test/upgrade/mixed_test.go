@@ -6,8 +6,10 @@ import (
 	"crypto/rand"
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
+	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/spoormq/spoor/test/harness"
@@ -34,6 +36,7 @@ func useWhatIsNew(t *testing.T, leader *harness.Node) {
 	b.MustRun("queue", "unpark", "poisoned")
 	requirePolicyHolds(t, b)
 	useCommands(t, leader)
+	useRepairs(t, b)
 
 	for path, body := range waitsForTheFormat {
 		status, answer := try(t, b, http.MethodPut, path, body)
@@ -52,6 +55,45 @@ func useWhatIsNew(t *testing.T, leader *harness.Node) {
 		b.MustRun("cluster", "add", invited)
 		b.MustRun("cluster", "remove", invited)
 	}
+}
+
+// repairsThatWait has the commands whose records an old node could not read. Each acts on what useRepairs leaves.
+var repairsThatWait = []string{
+	"queue pause repairs",
+	"replay --message-id mistyped --set-header tries:int=0 --to repairs --execute",
+	"replay --message-id waiting --remove-from repairs --to repairs --execute",
+	"discard --queue repairs --all --execute",
+}
+
+// useRepairs publishes what format 2 has more fields for, and asks for the repairs that need that format.
+func useRepairs(t *testing.T, b *harness.Broker) {
+	t.Helper()
+	conn, err := amqp.Dial(b.URL())
+	require.NoError(t, err)
+	defer conn.Close()
+	ch, err := conn.Channel()
+	require.NoError(t, err)
+	_, err = ch.QueueDeclare("repairs", true, false, false, false, amqp.Table{"x-delayed-retry-type": "all", "x-delayed-retry-min": 600_000})
+	require.NoError(t, err)
+	_, err = ch.QueuePurge("repairs", false)
+	require.NoError(t, err)
+	require.NoError(t, ch.Publish("", "repairs", false, false, amqp.Publishing{MessageId: "waiting", DeliveryMode: amqp.Persistent}))
+	held, ok, err := ch.Get("repairs", false)
+	require.True(t, ok, err)
+	require.NoError(t, ch.Publish("", "repairs", false, false, amqp.Publishing{
+		MessageId: "mistyped", DeliveryMode: amqp.Persistent, Headers: amqp.Table{"traceparent": "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"},
+	}))
+	require.NoError(t, held.Nack(false, true))
+	require.NoError(t, ch.Close())
+
+	for _, command := range repairsThatWait {
+		r := b.Run(strings.Fields(command)...)
+		require.Equal(t, 1, r.Status, command)
+		require.Contains(t, r.Stderr, "until every node", command)
+	}
+	// An old node reads the new history permissions, and ignores them.
+	call(t, b, http.MethodPut, "users/editor", `{"password":"secret","tags":""}`)
+	call(t, b, http.MethodPut, "permissions/%2F/editor", `{"configure":"","write":"","read":"","powers":"history,edit,discard"}`)
 }
 
 // useCommands runs, on a node of either version and role, commands that the leader carries out or logs.

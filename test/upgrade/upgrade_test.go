@@ -38,6 +38,7 @@ func TestADirectoryAndItsBackupOpenWhole(t *testing.T) {
 
 	b.Start()
 	l.requireNothingLost(b)
+	require.Contains(t, b.MustRun("user", "list"), "history,payloads,replay,erase,edit,discard", "guest had every history permission")
 	requirePolicyHolds(t, b)
 	require.Equal(t, 21, failDeliveries(t, b, 30))
 	require.Equal(t, 1, queueOf(b, "poisoned").Parked)
@@ -127,6 +128,9 @@ func TestAClusterUpgradesNodeByNodeUnderLoad(t *testing.T) {
 	require.Len(t, leader.Log("--type", "format"), 1)
 	for path, body := range waitsForTheFormat {
 		call(t, leader.Broker, http.MethodPut, path, body)
+	}
+	for _, command := range repairsThatWait {
+		leader.MustRun(strings.Fields(command)...)
 	}
 	c.RequireAgreement()
 
