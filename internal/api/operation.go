@@ -30,6 +30,10 @@ const (
 	PlanErasure Verb = "plan-erasure"
 	Erase       Verb = "erase"
 
+	// PlanDiscard and Discard report a Discard.
+	PlanDiscard Verb = "plan-discard"
+	Discard     Verb = "discard"
+
 	// Unpark reports Unparked.
 	Unpark Verb = "unpark"
 	// Pause and Resume report Pause.
@@ -69,6 +73,7 @@ type Report struct {
 	Hold      *retention.Hold      `json:"hold,omitempty"`
 	Retention *retention.Retention `json:"retention,omitempty"`
 	Unparked  *Unparked            `json:"unparked,omitempty"`
+	Discard   *DiscardReport       `json:"discard,omitempty"`
 	Pause     *PauseState          `json:"pause,omitempty"`
 	Salvage   *retention.Salvage   `json:"salvage,omitempty"`
 }
@@ -95,6 +100,9 @@ func RunOperation(ctx context.Context, dataDir string, options Options, op Opera
 }
 
 func serveOperation(r *request, op Operation, out *stream[Report]) error {
+	if err := op.checkDiscard(); err != nil {
+		return err
+	}
 	o := operationRun{
 		Operation: &op, source: engineSource(r.backend, out.sendProgress), audit: r.audit,
 		options: replay.Options{Progress: out.sendProgress}, report: out.sendNow,

@@ -34,6 +34,8 @@ func (a *authorizedSource) runOperation(ctx context.Context, o operationRun, b *
 			}
 			return o.run(ctx, b)
 		})
+	case PlanDiscard, Discard:
+		return a.runDiscard(ctx, o, b)
 	case Unpark:
 		return a.withPermissions(ctx, record.MayReplay, o.Filter.VHost, func(ctx context.Context, _ *permissions) error { return o.run(ctx, b) })
 	case Pause, Resume:

@@ -23,7 +23,7 @@ import (
 type operationRun struct {
 	*Operation
 	// source does not log reads of payloads. The operation logs its own, in audit.
-	source  Source
+	source  *localSource
 	audit   auditLog
 	options replay.Options
 	report  func(Report) error
@@ -50,7 +50,7 @@ func (o operationRun) run(ctx context.Context, b *backend) error {
 		if err == nil && o.Verb == AwaitReplay {
 			return o.awaitJob(ctx, b.services.Replays, jobs[0].Job)
 		}
-		return o.reportJobs(jobs, err)
+		return o.reportJobsWithOutcomes(jobs, err, func(j *republish.Job) error { return b.services.Replays.AddOutcomes(ctx, j) })
 	case CancelReplay:
 		job, err := b.services.Replays.Cancel(ctx, o.Name, o.Operator)
 		return o.reportJobs([]republish.Job{job}, err)
@@ -60,6 +60,8 @@ func (o operationRun) run(ctx context.Context, b *backend) error {
 			return err
 		}
 		return o.erase(ctx, b, selected)
+	case PlanDiscard, Discard:
+		return o.discard(ctx, b.engine)
 	case Unpark:
 		return o.unpark(ctx, b.engine)
 	case Pause, Resume:
@@ -85,6 +87,8 @@ func (o operationRun) auditSearch(ctx context.Context) (err error) {
 	switch o.Verb {
 	case PlanReplay, StartReplay, RunReplay:
 		o.Search, err = o.audit.logSearch(ctx, &o.Filter)
+	case PlanDiscard, Discard:
+		_, err = o.audit.logSearch(ctx, &o.Filter)
 	case PlanErasure, Erase:
 		err = o.audit.logErasureSearch(ctx, &o.Filter)
 	}

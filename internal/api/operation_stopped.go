@@ -14,6 +14,9 @@ import (
 
 // runOperation fails with wal.ErrLocked, before it has reported anything, if the directory is in use.
 func (s stoppedDir) runOperation(ctx context.Context, o operationRun) error {
+	if err := o.checkDiscard(); err != nil {
+		return err
+	}
 	// A mistyped directory must not be created.
 	history, err := replay.Open(s.dataDir, o.options)
 	if err == nil {
@@ -27,12 +30,15 @@ func (s stoppedDir) runOperation(ctx context.Context, o operationRun) error {
 		return o.reportPlan(republish.PlanStopped(ctx, s.dataDir, o.Request, o.options))
 	case ListReplays, ShowReplay, AwaitReplay:
 		return s.inspect(ctx, func(in *recovery.Inspection) error {
-			jobs, err := o.selectJobs(republish.JobsIn(ctx, in.State, lookup.Open(s.dataDir, in.Log)))
+			lookups := lookup.Open(s.dataDir, in.Log)
+			jobs, err := o.selectJobs(republish.JobsIn(ctx, in.State, lookups))
 			if err == nil && o.Verb == AwaitReplay && jobs[0].State == republish.Running {
 				err = fmt.Errorf("%w; replay %q resumes when it starts", ErrStopped, o.Name)
 			}
-			return o.reportJobs(jobs, err)
+			return o.reportJobsWithOutcomes(jobs, err, func(j *republish.Job) error { return republish.AddOutcomesIn(ctx, j, in.Log, lookups) })
 		})
+	case PlanDiscard:
+		return o.discard(ctx, nil)
 	case ListHolds:
 		return s.inspect(ctx, func(in *recovery.Inspection) error { return o.reportHolds(retention.HoldsIn(in.State)) })
 	case ShowRetention, ApplyRetention:
@@ -43,7 +49,7 @@ func (s stoppedDir) runOperation(ctx context.Context, o operationRun) error {
 		return s.erase(ctx, o)
 	}
 	return s.withServices(ctx, func(b *backend) error {
-		o.audit = auditLog{engine: b.engine, operator: o.Operator}
+		o.audit, o.source = auditLog{engine: b.engine, operator: o.Operator}, engineSource(b, s.options.Progress)
 		return o.run(ctx, b)
 	})
 }

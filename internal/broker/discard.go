@@ -71,3 +71,9 @@ func (b *Broker) wakeOwner(n record.Number) {
 		}
 	}
 }
+
+// IsStream reports whether a queue is a stream, from which nothing can be discarded.
+func IsStream(r *record.QueueDeclare) bool { return declaredKind(r) == stream }
+
+// Delays reports whether an exchange is a delayed-message exchange, the only type that holds messages.
+func Delays(r *record.ExchangeDeclare) bool { return r.Type == delayingType }

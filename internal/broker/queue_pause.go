@@ -11,7 +11,7 @@ import (
 const MaxReasonBytes = 1024
 
 // ErrNeedsUpgrade means that older nodes could not read the records of an operation.
-var ErrNeedsUpgrade = errors.New("needs log format 2; upgrade all of the cluster's nodes first")
+var ErrNeedsUpgrade = errors.New("is not possible until every node of the cluster has been upgraded")
 
 // CheckReason fails if an operator's reason is too long for the log.
 func CheckReason(text string) error {
