@@ -8,10 +8,11 @@ import { locate } from "../parts/failed_in.js";
 import { fields, form, input, select, submit } from "../parts/form.js";
 import { headerEditor } from "../parts/header_editor.js";
 import { jobCard } from "../parts/jobs.js";
-import { nothingLeft, planDetails, planReplay } from "../parts/plan.js";
+import { nothingLeft, planDetails, planReplay, startButton } from "../parts/plan.js";
 import { Region, load } from "../parts/region.js";
-import { me } from "../session.js";
+import { may } from "../session.js";
 
+/** @import { Task } from "../api.js" */
 /** @import { Page, Params } from "../links.js" */
 /** @typedef {Awaited<ReturnType<typeof locate>>} Whereabouts */
 
@@ -27,7 +28,7 @@ function introduction(where, queue, signal) {
   const { first, failedIn, letter, held, unacked } = where;
   const { vhost = "", message } = first;
   const holder = queue ? held.find((c) => c.queue === queue) : (letter ?? held.find((c) => c.queue === failedIn) ?? held[0]);
-  const lacking = ["payloads", "replay", "edit"].filter((power) => !me.powers[vhost]?.includes(power));
+  const lacking = ["payloads", "replay", "edit"].filter((power) => !may(power, vhost));
   const editor = new Region(signal);
   const read = () => editor.show(async (task) => {
     const [content] = await queryHistory(task, "contents", { message });
@@ -63,19 +64,18 @@ function editorOf(content, { first, failedIn, reached, letter }, holder, signal)
     // Moving it back needs no permission to discard.
     const target = !remove ? { to } : holder === letter && to === failedIn ? { back_from: holder?.queue } : { to, remove_from: holder?.queue };
     const { plan, start } = await planReplay(task, { vhost: first.vhost, message: first.message }, { ...changes, ...target, again });
-    const send = () => {
-      outcome.clear();
-      return outcome.show(async (task) => {
-        const { name } = await start(task);
-        if (!name) return nothingLeft();
-        element.remove();
-        return [jobCard(signal, name), h("p", {}, link("See both timelines.", "message", { message: first.message }))];
-      });
+    /** @param {Task} task */
+    const send = async (task) => {
+      const { name } = await start(task);
+      if (!name) return nothingLeft();
+      element.remove();
+      return [jobCard(signal, name), h("p", {}, link("See both timelines.", "message", { message: first.message }))];
     };
     return card("Preview", breaksJSON && notice("warn", "The new body is not valid JSON", "The original is."), planDetails(plan),
-      plan.selected > 0 && h("div", { class: "row" }, button("Send the edited copy", send, { class: "primary" })));
+      plan.selected > 0 && startButton("Send the edited copy", element, outcome, send));
   });
 
+  /** @type {HTMLFormElement} */
   const element = form({ class: "card editor" }, preview,
     h("h2", {}, "Body"), body.node,
     fields(

@@ -1,6 +1,6 @@
 // Invariant: a replay starts only from its preview's button, with exactly the request that was previewed.
 import { queryHistory } from "../api.js";
-import { button, h } from "../dom.js";
+import { h } from "../dom.js";
 import { pluralize } from "../format.js";
 import { replaceAddress } from "../links.js";
 import { card, heading, notice } from "../parts/blocks.js";
@@ -8,7 +8,7 @@ import { filterFields, filterOf } from "../parts/events.js";
 import { suggestTarget } from "../parts/failed_in.js";
 import { fields, form, input, select, submit } from "../parts/form.js";
 import { jobList } from "../parts/jobs.js";
-import { nothingLeft, planDetails, planReplay } from "../parts/plan.js";
+import { nothingLeft, planDetails, planReplay, startButton } from "../parts/plan.js";
 import { Region, load } from "../parts/region.js";
 import { me, vhosts } from "../session.js";
 
@@ -41,7 +41,8 @@ export function replay(params, signal) {
 
 /** @param {Params} params @param {Region} outcome */
 function choice(params, outcome, needsVHost = false) {
-  const element = form({ class: "card" }, (values) => preview(values, outcome),
+  /** @type {HTMLFormElement} */
+  const element = form({ class: "card" }, (values) => preview(values, element, outcome),
     h("h2", {}, "Messages with an event that matches"), filterFields(params, needsVHost ? "any" : "one"),
     fields(
       select("With no filter", "all", params, [["", "Only preview"], ["true", "Replay all history"]]),
@@ -69,8 +70,8 @@ function choice(params, outcome, needsVHost = false) {
   return element;
 }
 
-/** @param {Params} values @param {Region} outcome */
-function preview(values, outcome) {
+/** @param {Params} values @param {HTMLFormElement} element @param {Region} outcome */
+function preview(values, element, outcome) {
   replaceAddress("replay", values);
   const { vhost = "", target, to, remove_from, name, rate, all, again } = values;
   const moves = target === "back_from" || Boolean(remove_from);
@@ -80,16 +81,14 @@ function preview(values, outcome) {
   return outcome.show(async (task) => {
     const until = values.until || (moves ? undefined : await present(task, vhost));
     const { plan, start } = await planReplay(task, filterOf({ ...values, until }), { ...where, remove_from, name, rate, all, again });
-    const begin = () => {
-      outcome.clear();
-      return outcome.show(async (task) => {
-        const { executed, name, selected } = await start(task);
-        return executed ? notice("good", `Replay ${name} has begun`, `It sends ${pluralize(selected, "message")}, and continues if you leave this page.`) : nothingLeft();
-      });
+    /** @param {Task} task */
+    const begin = async (task) => {
+      const { executed, name, selected } = await start(task);
+      return executed ? notice("good", `Replay ${name} has begun`, `It sends ${pluralize(selected, "message")}, and continues if you leave this page.`) : nothingLeft();
     };
     return card("Preview", planDetails(plan), plan.selected > 0 && (needsAll
       ? notice("warn", "There is no filter", 'Add one, or choose "Replay all history" and preview again.')
-      : h("div", { class: "row" }, button(`Replay ${pluralize(plan.selected, "message")}`, begin, { class: "primary" }))));
+      : startButton(`Replay ${pluralize(plan.selected, "message")}`, element, outcome, begin)));
   });
 }
 

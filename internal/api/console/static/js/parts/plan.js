@@ -1,6 +1,6 @@
 // What a replay would send, and how to send just that.
 import { queryHistory } from "../api.js";
-import { h } from "../dom.js";
+import { button, h } from "../dom.js";
 import { bytes, number, pluralize } from "../format.js";
 import { encode, messageLink } from "../links.js";
 import { aside, notice, time } from "./blocks.js";
@@ -9,6 +9,10 @@ import { table } from "./table.js";
 
 /** @import { Task } from "../api.js" */
 /** @import { Query } from "../links.js" */
+/** @import { Region, Work } from "./region.js" */
+
+/** The milliseconds within which a double click is complete. */
+const doubleClick = 1000;
 
 /**
  * Plans a replay. start sends what was planned, and no message that has reached its queue since.
@@ -55,6 +59,25 @@ export function planDetails(plan) {
     ], plan.first, "There is nothing to replay."),
     plan.selected > plan.first.length && aside(`These are the first ${plan.first.length}.`),
   ];
+}
+
+/**
+ * The button that starts a previewed replay, and replaces the preview with the result.
+ * @param {string} text @param {HTMLFormElement} form A change to it would discard that result. @param {Region} preview @param {Work} work
+ */
+export function startButton(text, form, preview, work) {
+  return h("div", { class: "row" }, button(text, async () => {
+    // The second click of a double click would hit whatever has taken the button's place.
+    addEventListener("click", (event) => {
+      if (event.detail < 2) return;
+      event.preventDefault();
+      event.stopPropagation();
+    }, { capture: true, signal: AbortSignal.timeout(doubleClick) });
+    form.inert = true;
+    preview.clear();
+    await preview.show(work);
+    form.inert = false;
+  }, { class: "primary" }));
 }
 
 export const nothingLeft = () => notice("warn", "Nothing was replayed", "No message is left to send.");
