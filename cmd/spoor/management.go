@@ -178,7 +178,8 @@ func (l managementList[T]) run(g *globals, cmd *cobra.Command) error {
 			m.ForStopped = nil
 		}
 		var items []json.RawMessage
-		request := api.ManagementRequest{Method: http.MethodGet, Path: l.path(vhost), Query: url.Values{"filter": {filter}}}
+		// The path reports a missing virtual host, and the query covers one that has the name of a route, such as "detailed".
+		request := api.ManagementRequest{Method: http.MethodGet, Path: l.path(vhost), Query: url.Values{"filter": {filter}, "vhost": {vhost}}}
 		if _, err := m.call(subject{label: "vhost " + quote(vhost)}, request, &items); err != nil {
 			return err
 		}
