@@ -51,7 +51,7 @@ function allQueues({ vhost }, signal) {
     return table([
       { title: "Queue", cell: ([g]) => link(g.queue, "failures", { vhost: g.vhost, queue: g.queue }) },
       { title: "Failed", numeric: true, cell: total },
-      { title: "Why", cell: (all) => [all.slice(0, 3).map((g) => h("p", {}, `${number(g.count)} ${describe(g)}`)), all.length > 3 && aside(`and ${pluralize(all.length - 3, "other group")}`)] },
+      { title: "Why", cell: (all) => [all.slice(0, 3).map((g) => h("p", { class: "why" }, `${number(g.count)} ${describe(g)}`)), all.length > 3 && aside(`and ${pluralize(all.length - 3, "other group")}`)] },
       { title: "Oldest", numeric: true, cell: (all) => age(span(all).oldest) },
       { title: "Newest", numeric: true, cell: (all) => age(span(all).newest) },
       { title: "Virtual host", cell: ([g]) => g.vhost },
@@ -105,8 +105,8 @@ class QueueFailures {
     this.#showing.abort();
     this.#showing = new AbortController();
     const work = async (/** @type {Task} */ task) => [
+      logged && h("div", { class: "row" }, button("Refresh", () => this.#show()), aside(`As of ${timeOfDay(Date.now())}. It is not live, since the log notes each read of payloads.`)),
       await (group ? this.#messages(task, filterOf(group)) : this.#grouped(task)),
-      logged && h("div", { class: "row" }, button("Refresh", () => this.#show()), aside(`As of ${timeOfDay(Date.now())}. This reads payloads, which the log notes each time.`)),
     ];
     this.#result.replaceChildren(paced(AbortSignal.any([this.#signal, this.#showing.signal]), work, () => !logged || performance.now() < until));
   }
@@ -122,7 +122,7 @@ class QueueFailures {
           Object.entries(chosen).map(([value, text]) => h("a", { href: href("failures", this.#address({ by: value })), "aria-current": value === by && "true" }, text)),
           button("A header…", () => headers.show((task) => this.#headerChoices(task)), { disabled: Boolean(refusal) })),
         !refusal && form({ class: "row" }, ({ search }) => navigate("failures", this.#address({ search })),
-          input("Only those that mention", "search", this.#params, { type: "search", placeholder: "An id, a header or a body" }), h("button", {}, "Filter"))),
+          input("Only those that mention", "search", this.#params, { type: "search", placeholder: "Id, header or body" }), h("button", {}, "Filter"))),
       refusal && aside(`Grouping by a header, searching and Peek need ${refusal}.`), headers.node);
   }
 
@@ -177,9 +177,9 @@ class QueueFailures {
       table([
         { title: "Message", cell: messageLink },
         { title: "Failed", cell: (m) => m.failed_at && time(m.failed_at) },
-        { title: "Why", cell: failureOf },
+        { title: "Why", cell: (m) => h("p", { class: "why" }, failureOf(m)) },
         { title: "State", cell: stateBadge },
-        { title: "Actions", numeric: true, cell: (m) => h("div", { class: "row actions" }, peekButton(m, queue), this.#buttons({ message: m.message }, `#${m.message}`)) },
+        { title: "Actions", numeric: true, cell: (m) => h("div", { class: "row actions" }, peekButton(m, queue), this.#buttons({ ...filter, message: m.message }, `#${m.message}`)) },
       ], messages, "None of the group's messages is here now."));
   }
 

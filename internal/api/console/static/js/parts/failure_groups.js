@@ -32,7 +32,7 @@ export function groupList(groups, controls) {
   const all = total(groups);
   return h("ul", { class: "groups" }, groups.map((g) => {
     const why = describe(g).replace(/^./, (c) => c.toUpperCase());
-    const headers = Object.entries(g.headers ?? {}).map(([name, value]) => (value === null ? `no ${name}` : `${name}: ${plain(value)}`));
+    const headers = Object.entries(g.headers ?? {}).map(([name, value]) => (value === null ? `no ${name} header` : `${name}: ${plain(value)}`));
     const title = [why, ...headers].join(", ");
     const [oldest, newest] = Object.values(span([g])).map(age);
     return h("li", { "aria-label": title },

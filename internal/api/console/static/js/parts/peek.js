@@ -1,7 +1,7 @@
 // Shows a message's properties and body. The broker logs each read, so they are fetched only when the user clicks.
 import { queryHistory } from "../api.js";
 import { button, h } from "../dom.js";
-import { bytes, dateTime, localTimes, plain } from "../format.js";
+import { bytes, dateTime, plain } from "../format.js";
 import { action, link, messageName } from "../links.js";
 import { may } from "../session.js";
 import { aside, facts, notice } from "./blocks.js";
@@ -45,26 +45,33 @@ function contents(c, queue) {
   if (c.gone) return [failure, notice("plain", "Its contents are gone", c.gone === "erased" ? "They were erased." : "Retention has removed them.")];
   return [
     failure,
-    facts(Object.fromEntries(Object.entries(c).filter(([name]) => properties.includes(name)).map(([name, value]) => [name, property(name, value)]))),
-    headerList("Headers", c.headers),
-    headerList("Headers that the broker adds for a consumer", c.added_headers),
-    body(c),
     may("edit", c.vhost) ? h("div", { class: "row" }, action("Edit and resend", "edit", { message: c.message, vhost: c.vhost, queue }))
       : aside(`Editing and resending it needs the edit permission in ${c.vhost}.`),
+    facts(Object.fromEntries(Object.entries(c).filter(([name]) => properties.includes(name)).map(([name, value]) => [name, property(name, value)]))),
+    headerList("Headers", c.headers),
+    body(c),
+    headerList("Headers that the broker adds for a consumer", c.added_headers),
   ];
 }
 
 /** @param {string} name @param {unknown} value */
 function property(name, value) {
   if (name === "time") return dateTime(String(value));
-  // Some publishers give milliseconds, which would be a date beyond the year 9999.
-  const isSeconds = name === "timestamp" && typeof value === "number" && value > 0 && value < 2e11;
-  return isSeconds ? `${dateTime(value * 1000).slice(0, 19)} (${value})` : plain(value);
+  return plain(name === "timestamp" ? timestamp(value) : value);
+}
+
+/** Some publishers give milliseconds, which would be a date beyond the year 9999. @param {unknown} seconds */
+const timestamp = (seconds) => (typeof seconds === "number" && seconds > 0 && seconds < 2e11 ? `${dateTime(seconds * 1000).slice(0, 19)} (${seconds})` : seconds);
+
+/** @param {string} name @param {unknown} value */
+function header(name, value) {
+  if (name === "x-death" && Array.isArray(value)) return JSON.stringify(value, (key, /** @type {unknown} */ v) => (key === "time" ? timestamp(v) : v));
+  return plain(value);
 }
 
 /** @param {string} title @param {Api.Table | undefined} headers */
 const headerList = (title, headers) => headers &&
-  [h("h3", {}, title), h("pre", {}, Object.entries(headers).map(([name, value]) => `${name}: ${localTimes(plain(value))}`).join("\n"))];
+  [h("h3", {}, title), h("pre", {}, Object.entries(headers).map(([name, value]) => `${name}: ${header(name, value)}`).join("\n"))];
 
 /** @param {Api.Content} c */
 function body({ body_base64: packed = "", unpacked_base64: unpacked, decoded_json: decoded, unread, size, ...c }) {
