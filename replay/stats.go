@@ -71,10 +71,10 @@ type Stats struct {
 }
 
 // Stats visits the statistics of the events that match f, by hour, virtual host, queue and connection. An event counts in the hour
-// in which it happened. f may not have Types. An error from visit ends it, and is returned.
+// in which it happened. f may not have Types, Cause, Source or Earlier. An error from visit ends it, and is returned.
 func (h *History) Stats(ctx context.Context, f Filter, by Grouping, visit func(Stats) error) (err error) {
-	if len(f.Types) > 0 || f.Earlier {
-		return errors.New("statistics count every type of event in the history that is kept; remove the filter by type, or earlier")
+	if len(f.Types) > 0 || f.Earlier || f.selectsFailures() {
+		return errors.New("statistics cannot be filtered by type, cause or source, or include earlier publishes; spoor failures counts by cause and source")
 	}
 	if err := by.Validate(); err != nil {
 		return err
@@ -235,11 +235,13 @@ func (c *statsCollector) count(ctx context.Context, r record.Record) {
 		}
 		c.countRoute(Publish, c.number, cmp.Or(r.Channel, r.Job), &r.Route)
 	case *record.DeadLetter:
+		c.copy.item = record.Item{Message: r.Message, Position: record.PositionOf(0, c.number)}
 		if g := c.group(DeadLetter, r.Message, r.Queue, 0); g != nil {
 			g.DeadLettered++
 		}
 		c.countRoute(DeadLetter, r.Message, 0, &r.Route)
 	case *record.Release:
+		c.copy.item = record.Item{Message: r.Message, Position: record.PositionOf(0, c.number)}
 		c.countRoute(Release, r.Message, 0, &r.Route)
 	case *record.Deliver:
 		c.eachItem(Deliver, r.Items, c.countDelivery)
@@ -279,6 +281,9 @@ func (c *statsCollector) moveToHour(now time.Time) {
 func (c *statsCollector) eachItem(t Type, items record.Items, count func(*statsGroup, *record.Item)) {
 	for i := range items {
 		it := &items[i]
+		if c.perEvent {
+			c.copy.item = *it
+		}
 		if g := c.group(t, it.Message, it.Queue, cmp.Or(it.Consumer, it.Channel)); g != nil {
 			count(g, it)
 		}
@@ -353,6 +358,7 @@ func (c *statsCollector) countRemoval(ctx context.Context, r record.Record) {
 	case perEvent:
 		c.found, c.visit = found, func(Event) error { g.Dropped++; return nil }
 		c.readRemoved(ctx, removal, new(c.describe(r)))
+		c.copy = eventCopy{}
 	default:
 		g.Dropped += removal.count
 	}

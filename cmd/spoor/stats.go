@@ -15,6 +15,9 @@ import (
 	"github.com/spoormq/spoor/replay"
 )
 
+// notForStats are the filters of spoor log that spoor stats refuses.
+var notForStats = []string{"type", "cause", "source"}
+
 func statsCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "stats",
@@ -33,7 +36,9 @@ That is quick for any range, and takes only the filters --vhost, --queue, --sinc
 		Args: onlyFlags,
 	}
 	filter := queryFilterFlags(cmd)
-	cmd.Flags().Lookup("type").Hidden = true
+	for _, name := range notForStats {
+		cmd.Flags().Lookup(name).Hidden = true
+	}
 	var otherFilters []string
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
 		if !slices.Contains(api.SeriesFilters, f.Name) {
@@ -46,8 +51,8 @@ That is quick for any range, and takes only the filters --vhost, --queue, --sinc
 	stats := newLister[replay.Stats](g, cmd, "No message was published, delivered or removed that matches.", nil)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if !*series && !cmd.Flags().Changed("step") {
-			if cmd.Flags().Changed("type") {
-				return usagef("--type does not apply to statistics, which count each type of event in its own column")
+			if i := slices.IndexFunc(notForStats, cmd.Flags().Changed); i >= 0 {
+				return usagef("--%s does not apply to statistics; spoor log lists such events, and spoor failures counts by cause and source", notForStats[i])
 			}
 			grouping := replay.Grouping{By: *by, Zone: localZone()}
 			if err := rejectEmpty(cmd, "by"); err != nil {

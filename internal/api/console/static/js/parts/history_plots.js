@@ -89,7 +89,7 @@ export function rangePlots(signal, scope, { since, until }) {
     if (points.length === 0) return empty("The history that is kept has no part of that range.");
     const from = span ? endOf(points[points.length - 1]) - span : Date.parse(points[0].time);
     points = points.filter((p) => endOf(p) >= from);
-    draw(depth, rates, points, from, scope);
+    draw(depth, rates, points, scope);
     const isCut = Date.parse(points[0].time) > from + points[0].step_ns / 1e6;
     return [plots, aside(`From the log, in steps of ${duration(points[0].step_ns / 1e6)}. `,
       isCut && "There is no earlier history. ", "Click a plot to see the queues at that moment.")];
@@ -107,8 +107,8 @@ function lengthOf(since = "") {
 /** @param {Api.SeriesPoint} p */
 const endOf = (p) => Date.parse(p.time) + Math.floor(p.duration_ns / 1e6);
 
-/** @param {Plot} depth @param {Plot} rates @param {Api.SeriesPoint[]} points @param {number} from @param {Scope} scope */
-function draw(depth, rates, points, from, scope) {
+/** @param {Plot} depth @param {Plot} rates @param {Api.SeriesPoint[]} points @param {Scope} scope */
+function draw(depth, rates, points, scope) {
   const times = points.map(endOf);
   const link = (/** @type {number} */ i) => href("past", { ...scope, at: new Date(times[i]).toISOString() });
   /** @param {string} name @param {Tone} tone @param {"ready" | "unacked" | "waiting" | "parked"} field */
@@ -122,9 +122,9 @@ function draw(depth, rates, points, from, scope) {
     }),
   });
   const parked = points.some((p) => p.parked > 0) ? [level("Parked", "bad", "parked")] : [];
-  depth.show({ times, from, link, series: [level("Ready", "accent", "ready"), level("Unacked", "info", "unacked"), level("Waiting to retry", "warn", "waiting"), ...parked] });
+  depth.show({ times, link, series: [level("Ready", "accent", "ready"), level("Unacked", "info", "unacked"), level("Waiting to retry", "warn", "waiting"), ...parked] });
   rates.show({
-    times, from, link,
+    times, link,
     series: [
       // Nothing is published to a dead-letter queue, but its messages must still be seen to arrive.
       scope.queue && points.some((p) => p.enqueued !== p.published) ? rate("Enqueued", "accent", "enqueued") : rate("Published", "accent", "published"),

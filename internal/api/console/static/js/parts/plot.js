@@ -7,7 +7,6 @@ import { dateTime, number } from "../format.js";
  * @typedef {object} Data
  * @property {number[]} times In milliseconds, one for each value.
  * @property {Series[]} series
- * @property {number} [from] Where the axis begins, if that is before the first time.
  * @property {(index: number) => string} [link] Where a click on a value leads.
  */
 
@@ -71,8 +70,8 @@ export class Plot {
   }
 
   #span() {
-    const { times, from = Infinity } = this.#data;
-    return [Math.min(from, times[0]), times[times.length - 1]];
+    const { times } = this.#data;
+    return [times[0], times[times.length - 1]];
   }
 
   /** The index of the values that are nearest to the chosen time. */
