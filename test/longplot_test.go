@@ -29,13 +29,13 @@ func TestPlotsOfALongHistory(t *testing.T) {
 		t.Skip("run make bench-plots")
 	}
 	t.Run("burst", func(t *testing.T) {
-		b := start(t)
+		b := startAlone(t)
 		b.makeHistory(messages)
 		b.timePlots(messages, "orders")
 	})
 	for _, queues := range []int{10, 15_000} {
 		t.Run(fmt.Sprintf("day-%d-queues", queues), func(t *testing.T) {
-			b := start(t)
+			b := startAlone(t)
 			b.Stop()
 			require.NoError(t, os.RemoveAll(b.Dir))
 			writeDay(t, b.Dir, messages, queues)
@@ -44,6 +44,9 @@ func TestPlotsOfALongHistory(t *testing.T) {
 		})
 	}
 }
+
+// startAlone is start for a test that must not run beside others.
+func startAlone(t *testing.T) *broker { return &broker{Broker: harness.Start(t), t: t, library: amqp091Library} }
 
 // writeDay writes the log of a broker that has passed messages through its queues in turn, evenly over the last 23 hours. The
 // messages have no payloads, which no plot reads.

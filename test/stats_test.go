@@ -28,7 +28,6 @@ func sumTraffic(points []replay.Point) (sum replay.Traffic) {
 // With every feature in the mix, and across crashes, a series has the depths of the state, and it counts what the statistics and
 // the events do.
 func TestSeriesAgreeWithTheStateAndTheStatistics(t *testing.T) {
-	t.Parallel()
 	b := start(t)
 	m := &mixture{random: seeded(t), arguments: map[string]amqp.Table{}}
 	for round := range 2 {
@@ -83,7 +82,6 @@ func TestSeriesAgreeWithTheStateAndTheStatistics(t *testing.T) {
 }
 
 func TestStatsAreTheSameEverywhereAndWithinAUsersRights(t *testing.T) {
-	t.Parallel()
 	b := start(t)
 	b.tenant("hidden", "classified").queue("classified", nil)
 	// This belongs to an earlier virtual host of the same name.

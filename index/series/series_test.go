@@ -5,6 +5,8 @@ import (
 	"errors"
 	"maps"
 	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -116,7 +118,7 @@ func TestRoundStepsNeedNoRecords(t *testing.T) {
 	f := newFixture(t, t.TempDir(), seeded(t))
 	f.grow(1000)
 	require.NoError(t, f.newIndexer().catchUp(t.Context()))
-	r := Range{First: 1, Last: f.requireIndexed(), Start: 1e15 / 300e6 * 300e6}
+	r := Range{First: 1, Last: f.requireIndexed(), Start: record.Time(1e15) / 300e6 * 300e6}
 	for end := r.Start; end <= f.now; end += 300e6 {
 		r.Ends = append(r.Ends, end+300e6)
 	}
@@ -162,19 +164,18 @@ func TestAnotherLogsSummariesAreIgnored(t *testing.T) {
 	f, other := newFixture(t, t.TempDir(), random), newFixture(t, t.TempDir(), random)
 	f.grow(600)
 	other.grow(600)
-	// A restored copy that has gone its own way has the same id.
-	for _, id := range [][16]byte{other.log.ID(), f.log.ID()} {
-		own := other.log.LogID
-		other.log.LogID = id
-		x := other.newIndexer()
-		require.NoError(t, x.catchUp(t.Context()))
-		other.log.LogID = own
-		require.NoError(t, os.RemoveAll(dirOf(f.log)))
-		require.NoError(t, os.Rename(dirOf(other.log), dirOf(f.log)))
-		f.check(3)
-		require.NoError(t, f.newIndexer().catchUp(t.Context()))
-		f.requireIndexed()
+	require.NoError(t, other.newIndexer().catchUp(t.Context()))
+	require.NoError(t, os.CopyFS(dirOf(f.log), os.DirFS(dirOf(other.log))))
+	f.check(3)
+	// A restored copy that has gone its own way has the same id, so its checksums are right.
+	for _, file := range listFiles(dirOf(other.log)) {
+		c := file.read(other.log)
+		frame, _ := makeFrame(file.firstSum(f.log), other.log.End(), slices.Concat(appendSlice(nil, &c.initial, file.time), slices.Concat(c.frames...)))
+		require.NoError(t, os.WriteFile(filepath.Join(dirOf(f.log), file.name()), frame, 0o600))
 	}
+	f.check(3)
+	require.NoError(t, f.newIndexer().catchUp(t.Context()))
+	f.requireIndexed()
 }
 
 func TestRetentionRemovesSummaries(t *testing.T) {
