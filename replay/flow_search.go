@@ -12,8 +12,13 @@ import (
 	"github.com/spoormq/spoor/wal"
 )
 
-// maxClimb is how many ancestors one pass adds, so that those of an endless chain leave room for the descendants.
-const maxClimb = maxFlowMessages / 10
+const (
+	// maxClimb is how many ancestors one pass adds, so that those of an endless chain leave room for the descendants.
+	maxClimb = maxFlowMessages / 10
+	// The search for the message that a reply names goes back by firstLookBack records, and then by ever more.
+	firstLookBack = 1 << 8
+	maxLookBack   = 1 << 20
+)
 
 // A flow finds the messages that are linked to some others.
 //
@@ -26,6 +31,8 @@ type flow struct {
 	// firstWith has the earliest member with each id, and sought the ids that a pass has looked for or will.
 	firstWith map[flowID]record.Number
 	sought    map[flowID]bool
+	// lookedBack has the ids that admitAnswered has tried.
+	lookedBack map[flowID]bool
 	// climbing has the members whose causes have yet to be read.
 	climbing []*flowMember
 	// lostCause means that retention has removed one of those.
@@ -74,7 +81,10 @@ func (m *flowMember) relatives() []flowID {
 func (m *flowMember) hasRelatives() bool { return m.CorrelationID != "" || m.TraceID != "" }
 
 func newFlow(t *tracer, q FlowQuery) *flow {
-	return &flow{tracer: t, query: q, members: map[record.Number]*flowMember{}, firstWith: map[flowID]record.Number{}, sought: map[flowID]bool{}}
+	return &flow{
+		tracer: t, query: q, members: map[record.Number]*flowMember{},
+		firstWith: map[flowID]record.Number{}, sought: map[flowID]bool{}, lookedBack: map[flowID]bool{},
+	}
 }
 
 // hasIDs reports whether a member has an id that earlier messages may share.
@@ -206,24 +216,53 @@ func (f *flow) mayInfer(ctx context.Context, m, held *flowMember) (bool, error) 
 	return !related, err
 }
 
-// climb admits the causes of some members.
+// climb admits the causes of some members, and theirs.
 func (f *flow) climb(ctx context.Context) (err error) {
-	for added := 0; added < maxClimb && len(f.climbing) > 0 && err == nil; {
+	for enough := len(f.members) + maxClimb; len(f.members) < enough && len(f.climbing) > 0 && err == nil; {
 		m := f.climbing[0]
 		f.climbing = f.climbing[1:]
-		n := cmp.Or(m.copyOf, m.holding)
-		cause, known := f.members[n]
-		if !known {
-			cause = f.readMember(n)
-		}
-		if cause != nil && m.holding != 0 && !m.infers {
-			m.infers, err = f.mayInfer(ctx, m, cause)
-		}
-		if cause != nil && !known && (m.copyOf != 0 || m.infers) && err == nil {
-			added, err = added+1, f.admit(cause)
+		if err = f.admitAnswered(ctx, m); err == nil {
+			err = f.admitCause(ctx, m)
 		}
 	}
 	return cmp.Or(err, f.err)
+}
+
+// admitCause admits the message that m's record names, if it counts.
+func (f *flow) admitCause(ctx context.Context, m *flowMember) (err error) {
+	n := cmp.Or(m.copyOf, m.holding)
+	cause, known := f.members[n]
+	if !known && n != 0 {
+		cause = f.readMember(n)
+	}
+	if cause != nil && m.holding != 0 && !m.infers {
+		m.infers, err = f.mayInfer(ctx, m, cause)
+	}
+	if cause == nil || known || err != nil || m.copyOf == 0 && !m.infers {
+		return err
+	}
+	return f.admit(cause)
+}
+
+// admitAnswered looks a short way back for the message that m's correlation id names. A pass would find it too, but then a chain of
+// replies would take a pass for each.
+func (f *flow) admitAnswered(ctx context.Context, m *flowMember) (err error) {
+	id := m.answers()
+	if id.value == "" || f.lookedBack[id] {
+		return nil
+	}
+	f.lookedBack[id] = true
+	for to, window := m.number-1, record.Number(firstLookBack); to > 0 && window <= maxLookBack && f.firstWith[id] == 0 && err == nil; window *= 16 {
+		from := to - min(to, window)
+		err = f.history.lookups.Scan(ctx, lookup.Query{From: from + 1, To: to, MessageID: id.value}, func(stored wal.Record, r record.Record) error {
+			if answered := f.newMember(record.Number(stored.Number), r.(*record.Publish), record.Time(stored.Time)); answered != nil {
+				return cmp.Or(f.admit(answered), lookup.ErrStop)
+			}
+			return f.err
+		})
+		to = from
+	}
+	return err
 }
 
 // admit adds a member, and has all of history searched for what is linked to it.
@@ -238,7 +277,7 @@ func (f *flow) admit(m *flowMember) error {
 			f.firstWith[id] = m.number
 		}
 	}
-	if m.copyOf != 0 || m.holding != 0 {
+	if m.copyOf != 0 || m.holding != 0 || m.CorrelationID != "" {
 		f.climbing = append(f.climbing, m)
 	}
 	more := lookup.Query{Causes: []record.Number{m.number}}

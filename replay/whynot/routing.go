@@ -141,6 +141,10 @@ func (x *examination) findCause() {
 	if r.released && len(r.stops) == 1 && r.stops[0].Exchange == r.Exchange {
 		return // only the bindings at its release count
 	}
+	if r.Exchange == "" && len(r.Queues) > 0 && x.hasQueue {
+		x.find(SentElsewhere, at, "The default exchange goes by the queue's name, and took it to %q %s.", r.Queues[0], r.occasion())
+		return
+	}
 	if len(x.passed) == 0 {
 		x.find(NoExchange, at, "Exchange %q did not exist %s.", r.Exchange, r.occasion())
 	}

@@ -78,7 +78,7 @@ const (
 // byImportance puts first what happened to a message on its way to the queue, and then why it was not on that way.
 var byImportance = []Verdict{
 	Reached, RolledBack, Refused, Duplicate, Cycle, Delayed, QueueDeleted, QueueLater, BindingRemoved, BindingLater, NoExchange,
-	Unknown, NoMatch, SentElsewhere, NotBound, Dropped, CopyReached,
+	Unknown, NoMatch, Dropped, NotBound, SentElsewhere, CopyReached,
 }
 
 // A Finding is one fact about the message and the queue.
@@ -199,7 +199,12 @@ func (j *journey) conclude() Answer {
 		j.find(Unknown, momentOf(&j.first), "History no longer has the routing of this message.")
 	}
 	slices.SortStableFunc(j.Findings, func(a, b Finding) int {
-		return cmp.Compare(slices.Index(byImportance, a.Verdict), slices.Index(byImportance, b.Verdict))
+		order := cmp.Compare(slices.Index(byImportance, a.Verdict), slices.Index(byImportance, b.Verdict))
+		// Of several routings that missed the queue, the last was the message's last chance.
+		if a.Verdict == NoMatch || a.Verdict == NotBound {
+			return cmp.Or(order, cmp.Compare(b.Record, a.Record))
+		}
+		return order
 	})
 	// Why one routing missed the queue does not matter if another reached it.
 	if j.Verdict = j.Findings[0].Verdict; j.Verdict == Reached {

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/replay"
@@ -74,14 +75,16 @@ type pendingChange struct {
 type definitionID struct{ kind, vhost, name, binding string }
 
 // Diff visits the changes in the order in which they were last made. Like an export, it leaves out the standard exchanges, and the
-// queues that are exclusive or server-named. It reads the changes from the log, and rebuilds no state.
+// queues that are exclusive or server-named. It reads the changes from the log, and needs no state for them.
 func Diff(ctx context.Context, h *replay.History, q DiffQuery, visit func(Change) error) error {
 	if q.Since.IsZero() {
 		return errors.New("say since when, as a record number, a time or an age")
 	}
 	pending, temporary := map[definitionID]*pendingChange{}, temporaryQueues{log: h.Log()}
+	sawVHost := q.VHost == ""
 	err := h.Redefinitions(ctx, q.Since, q.Until, func(d replay.Redefinition) error {
 		c, aboutAccess := changeOf(&d)
+		sawVHost = sawVHost || c.VHost == q.VHost
 		if q.VHost != "" && (c.VHost != q.VHost || aboutAccess) || q.Visible != nil && !q.Visible(c.VHost, c.Record, aboutAccess) {
 			return nil
 		}
@@ -106,12 +109,28 @@ func Diff(ctx context.Context, h *replay.History, q DiffQuery, visit func(Change
 		}
 		return nil
 	})
+	if err == nil && !sawVHost {
+		return checkVHost(ctx, h, q.VHost, q.Until)
+	}
 	for _, c := range slices.SortedFunc(maps.Values(pending), func(a, b *pendingChange) int { return cmp.Compare(a.Record, b.Record) }) {
 		if err == nil {
 			err = c.visitUnlessEqual(visit)
 		}
 	}
 	return err
+}
+
+// checkVHost keeps a mistyped name from passing for a virtual host in which nothing has changed.
+func checkVHost(ctx context.Context, h *replay.History, name string, at replay.When) error {
+	if at.Record > h.Log().End().Record || at.Time.After(time.Now()) {
+		at = replay.When{}
+	}
+	return h.WithState(ctx, at, func(state *index.State) error {
+		if !slices.ContainsFunc(index.DefinitionsOf[*record.VHostAdd](state), func(d index.Definition) bool { return d.Record.(*record.VHostAdd).Name == name }) {
+			return errNoVHost(name)
+		}
+		return nil
+	})
 }
 
 func (c *pendingChange) visitUnlessEqual(visit func(Change) error) error {

@@ -14,7 +14,7 @@ const titles = new Map(Object.entries({
   reached: "It did reach the queue", rolled_back: "Its transaction was rolled back", refused: "The queue was full", duplicate: "It was a duplicate",
   cycle: "It was in a dead-letter cycle", delayed: "It was delayed", queue_deleted: "The queue had been deleted",
   queue_declared_later: "The queue did not exist yet", binding_removed: "A binding had been removed", binding_added_later: "A binding came too late",
-  no_exchange: "The exchange did not exist", no_match: "No binding matched", sent_elsewhere: "A replay sent it elsewhere",
+  no_exchange: "The exchange did not exist", no_match: "No binding matched", sent_elsewhere: "It was addressed to another queue",
   not_bound: "The queue was not bound to that exchange", dropped: "It was not dead-lettered", copy_reached: "A copy arrived", unknown: "History cannot tell",
 }));
 
