@@ -54,7 +54,7 @@ function editorOf(content, { first, failedIn, reached, letter }, holder, signal)
   const { content_type: type, content_encoding: encoding } = content;
 
   /** @param {Params} values */
-  const preview = ({ to, remove, again, content_type, content_encoding }) => outcome.show(async (task) => {
+  const preview = ({ to, take, again, content_type, content_encoding }) => outcome.show(async (task) => {
     const { base64, breaksJSON } = body.edit();
     const changes = {
       ...headers.edit(), body_base64: base64, content_type: content_type === (type ?? "") ? undefined : content_type,
@@ -62,7 +62,7 @@ function editorOf(content, { first, failedIn, reached, letter }, holder, signal)
     };
     if (!Object.values(changes).some((value) => value?.length)) return notice("warn", "Nothing is changed", "Change the body or a header first.");
     // Moving it back needs no permission to discard.
-    const target = !remove ? { to } : holder === letter && to === failedIn ? { back_from: holder?.queue } : { to, remove_from: holder?.queue };
+    const target = !take ? { to } : holder === letter && to === failedIn ? { back_from: holder?.queue } : { to, remove_from: holder?.queue };
     const { plan, start } = await planReplay(task, { vhost: first.vhost, message: first.message }, { ...changes, ...target, again });
     /** @param {Task} task */
     const send = async (task) => {
@@ -75,6 +75,8 @@ function editorOf(content, { first, failedIn, reached, letter }, holder, signal)
       plan.selected > 0 && startButton("Send the edited copy", element, outcome, send));
   });
 
+  // A form ignores the same values twice in a row, and the editors' fields are not among its values.
+  const revision = h("input", { type: "hidden", name: "revision", value: 0 });
   /** @type {HTMLFormElement} */
   const element = form({ class: "card editor" }, preview,
     h("h2", {}, "Body"), body.node,
@@ -86,8 +88,11 @@ function editorOf(content, { first, failedIn, reached, letter }, holder, signal)
     fields(
       input("Target queue", "to", { to: failedIn ?? holder?.queue ?? reached }, { required: true }),
       select("If this edit was sent there", "again", {}, [["", "Leave it out"], ["true", "Send it again"]])),
-    holder && h("label", {}, h("input", { type: "checkbox", name: "remove", checked: true }), `Take the original off ${holder.queue}`),
-    submit("Preview"));
-  element.addEventListener("input", () => outcome.clear());
+    holder && h("label", {}, h("input", { type: "checkbox", name: "take", checked: true }), `Take the original off ${holder.queue}`),
+    revision, submit("Preview"));
+  element.addEventListener("input", () => {
+    revision.value = String(Number(revision.value) + 1);
+    outcome.clear();
+  });
   return [element, outcome.node];
 }
