@@ -156,6 +156,10 @@ func (r *rig) run(text string) {
 		r.loop(l)
 	case "unpark":
 		r.unpark(l.name)
+	case "pause", "resume":
+		r.pauseOrResume(verb, l.name)
+	case "discard":
+		r.discardFirst(l.name)
 	case "supply":
 		r.supply()
 	case "show":
