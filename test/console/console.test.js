@@ -179,8 +179,8 @@ void describe("the console", () => {
   });
 
   test("dead letters move back", async () => {
-    await tab.visit("queue", { name: "orders.dead" });
-    await tab.follow("Move dead letters back");
+    await tab.visit("search", { queue: "orders.dead" });
+    await tab.follow("Replay this selection");
     await tab.press("Preview");
     await tab.press("Replay 1 message");
     await tab.sees(/finished .* 1 of 1/, tab.card("Replays"));
@@ -236,7 +236,7 @@ void describe("the console", () => {
     await tab.photograph("overview");
     for (const [name, text] of Object.entries({
       orders: /x-delivery-limit=2.* worker-3 .* unacked held by worker-3/, Exchanges: /shop \/ topic durable/, shop: /order\.\* queue orders/,
-      Bindings: /queue mail\.10/, Connections: /billing-3 guest \/ running/, Consumers: /worker-3 orders .* manual 2/,
+      Bindings: /queue mail\.10/, Connections: /billing-3 \S+ running guest \/ /, Consumers: /worker-3 (active|stuck) orders \/ billing-3, guest at \S+ 2 2 /,
       Users: /guest administrator .* history, payloads, replay, erase/,
     })) {
       await tab.follow(name);
@@ -274,7 +274,7 @@ void describe("the console", () => {
     await tab.visit("search", { queue: "packed", type: "publish", where });
     await tab.sees(/1 body could not be read \(1 not valid compressed data\).* 110 events/);
     await tab.visit("search", { queue: "packed", where });
-    await tab.sees(/could not be read so far, and may match: 1\..* and there are more/);
+    await tab.sees(/could not be read.* may match.* and there are more/);
     await tab.visit("replay", { queue: "packed", to: "packed", where });
     await tab.press("Preview");
     await tab.sees(/1 body could not be read.* Replay 110 messages/);
@@ -298,7 +298,7 @@ void describe("the console", () => {
     await tab.visit("overview");
     await tab.sees("1 message is parked");
     await tab.follow("Show the queues.");
-    await tab.sees(/Out work \/ quorum 101 0 1 /);
+    await tab.sees(/Out work \/ quorum 101 0 0 1 /);
     await tab.follow("work");
     await tab.follow("Show what was parked.");
     await tab.sees(/park #\d+ poison In work: delivered too often, and no dead-letter queue took it \(no route\)/);

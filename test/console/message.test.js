@@ -51,7 +51,7 @@ void describe("a failed message", () => {
     await tab.press("Preview");
     await tab.sees(/3 messages .* billing 3 0 /, tab.card("Preview"));
     await tab.visit("message", { message_id: "order-1" });
-    await tab.sees("It is ready in billing.dead. It failed: rejected in billing.");
+    await tab.sees("It is ready in billing.dead.");
     await tab.photograph("dead-letter");
     await tab.follow("Replay it");
     await tab.press("Preview");
@@ -76,13 +76,35 @@ void describe("a failed message", () => {
   suite.test("one that was moved back is not lost", async (tab) => {
     await tab.visit("replay", { target: "back_from", to: "billing.dead" });
     await tab.press("Preview");
-    await tab.press(/^(Replay|Move|Retry) 2 messages/);
+    await tab.press("Replay 2 messages");
     await tab.sees(/finished .* 2 of 2/, tab.card("Replays"));
     await tab.follow("Search");
     await tab.follow("lost messages");
     await tab.sees(/1 event Replay .* discard #\d+ order-2/);
     await tab.visit("message", { message_id: "order-1" });
     await tab.sees("Moved out of billing.dead by a replay, which sent a copy");
+  });
+
+  suite.test("a delayed message is discarded from its exchange, and that is undone", async (tab) => {
+    await shop.assertExchange("later", "x-delayed-message", { arguments: { "x-delayed-type": "fanout" } });
+    await shop.bindQueue("audit", "later", "");
+    shop.publish("later", "", Buffer.from("x"), { messageId: "reminder", headers: { "x-delay": 3_600_000 } });
+    await shop.waitForConfirms();
+    await tab.visit("message", { message_id: "reminder" });
+    await tab.press(/^Discard #\d+ from later/);
+    await tab.press("Discard 1 message");
+    await tab.follow("Undo it with a replay.");
+    await tab.press("Preview");
+    await tab.press("Replay 1 message");
+    await tab.sees(/original exchanges.* 1 of 1/, tab.card("Replays"));
+    await tab.visit("message", { message_id: "reminder" });
+    await tab.sees(/discard From exchange later .* a copy of .* It is delayed in exchange later/);
+  });
+
+  suite.test("a pause and its end say who asked", async (tab) => {
+    for (const verb of ["pause&reason=deploy", "resume"]) await broker.api("POST", `history/operations?verb=${verb}&filter=queue%3Daudit`);
+    await tab.visit("search", { type: "queue-pause, queue-resume" });
+    await tab.sees(/Deliveries from audit were paused by operator guest: deploy .* Deliveries from audit were resumed by operator guest/);
   });
 
   suite.test("a retry loop is one row, and all of a long timeline can be reached", async (tab) => {

@@ -78,7 +78,7 @@ declare namespace Api {
   }
   interface Discard {
     vhost: string; queue?: string; exchange?: string; as_of: number; selected: number; unacked: number; unread?: unknown; first: Named[] | null;
-    discarded: number; moved: number; first_record?: number; last_record?: number;
+    discarded: number; moved: number; undo?: Record<string, string>;
   }
   interface Job {
     job: number; name: string; state: string; target: string; selection: string; operator?: string; started?: string;

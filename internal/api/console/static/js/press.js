@@ -28,6 +28,11 @@ function cancel(event) {
   event.stopPropagation();
 }
 
-// The second click of a double click may land on a button that the first has brought up, so no button takes it.
-addEventListener("click", (event) => event.detail > 1 && event.target instanceof Element && event.target.closest("button") && cancel(event), true);
+// The second click of a double click lands on whatever the first has brought up. It counts only if neither was on a button.
+let onButton = false;
+addEventListener("click", (event) => {
+  const repeated = event.detail > 1;
+  onButton = (repeated && onButton) || (event.target instanceof Element && event.target.closest("button") !== null);
+  if (repeated && onButton) cancel(event);
+}, true);
 addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && !(event.target instanceof HTMLTextAreaElement) && cancel(event), true);

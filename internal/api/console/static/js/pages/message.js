@@ -5,7 +5,7 @@ import { number } from "../format.js";
 import { action, href, link, messageLink, navigate, queueLink } from "../links.js";
 import { card, heading, notice, pager } from "../parts/blocks.js";
 import { discard } from "../parts/discard.js";
-import { failureOf, holderOf, stateBadge } from "../parts/messages.js";
+import { holderOf, stateBadge } from "../parts/messages.js";
 import { peekButton } from "../parts/peek.js";
 import { failure, load } from "../parts/region.js";
 import { timeline } from "../parts/timeline.js";
@@ -86,7 +86,7 @@ function title(first, held) {
 
 /** @param {Api.Copy} c */
 function whereabouts(c) {
-  const [holder, failed] = [holderOf(c), failureOf(c)];
+  const holder = holderOf(c);
   return h("p", {}, h("strong", {}, "Now"), "It is ", stateBadge(c), " in ", c.queue ? queueLink(c.vhost, c.queue) : `exchange ${c.exchange}`,
-    holder && `, held by ${holder}`, ".", failed && ` It failed: ${failed}.`);
+    holder && `, held by ${holder}`, ".");
 }

@@ -50,13 +50,12 @@ const placeOf = (report) => (report.queue ? `the queue ${report.queue}` : `the e
 
 /** @param {Api.Discard} report */
 function outcome(report) {
-  const { vhost, queue, exchange, discarded, first_record: since, last_record: until } = report;
   const left = [
     report.unacked > 0 && `Consumers hold ${number(report.unacked)}. `,
     report.moved > 0 && `${number(report.moved)} had been delivered or had gone by then. `,
     Boolean(report.unread) && "Some bodies could not be read, and were left. ",
   ];
-  const target = queue ? { queue, target: "queue", to: queue } : { exchange, target: "original_exchange" };
-  return notice(left.some(Boolean) ? "warn" : "good", `Discarded ${pluralize(discarded, "message")}`, left,
-    discarded > 0 && link("Undo it with a replay.", "replay", { vhost, type: "discard", since, until, again: "true", ...target }));
+  const { to_original_exchange: delayed, ...undo } = report.undo ?? {};
+  return notice(left.some(Boolean) ? "warn" : "good", `Discarded ${pluralize(report.discarded, "message")}`, left,
+    report.undo && link("Undo it with a replay.", "replay", { ...undo, target: delayed ? "original_exchange" : "queue" }));
 }

@@ -14,23 +14,23 @@ const moments = ["since", "until", "at"];
 const slip = 500;
 
 /**
- * The form ignores the same values again until any promise that submit returns has settled.
+ * The form ignores another submission until any promise that submit returns has settled, unless the user has changed something.
  * @param {Attributes} attributes @param {(values: Params) => unknown} submit @param {...Content} content
  */
 export function form(attributes, submit, ...content) {
   const element = h("form", { autocomplete: "off", ...attributes }, ...content);
-  /** @type {{ values: string } | undefined} */
-  let latest;
+  /** @type {SubmitEvent | undefined} */
+  let pending;
+  element.addEventListener("input", () => (pending = undefined));
   element.addEventListener("submit", (event) => {
     event.preventDefault();
+    if (pending) return;
     element.querySelectorAll("input").forEach(tidy);
     const values = Object.fromEntries([...new FormData(element)].map(([name, value]) => [name, typeof value === "string" ? value : ""]));
-    const submission = { values: JSON.stringify(values) };
-    if (submission.values === latest?.values) return;
     setPressed(true);
     const result = submit(values);
-    latest = submission;
-    void Promise.all([result, new Promise((resolve) => setTimeout(resolve, slip))]).finally(() => latest === submission && (latest = undefined));
+    pending = event;
+    void Promise.all([result, new Promise((resolve) => setTimeout(resolve, slip))]).finally(() => pending === event && (pending = undefined));
   });
   return element;
 }
