@@ -60,17 +60,17 @@ func TestAnInvalidEditIsRefused(t *testing.T) {
 	r := newRig(t)
 	r.fill("orders", 2, nil)
 	for want, request := range map[string]Request{
-		"and 2 match":      {Edit: withBody("x")},
-		"none matches":     {Edit: withBody("x"), Filter: replay.Filter{MessageID: "other"}},
-		"holds none":       {Edit: withBody("x"), Filter: replay.Filter{MessageID: "other"}, RemoveFrom: "orders"},
-		"up to 512 KiB":    {Edit: withBody(strings.Repeat("x", MaxBody+1))},
-		"not base64":       {Edit: Edit{BodyBase64: "!"}},
-		"routing keys":     {Edit: Edit{SetHeaders: []string{`BCC:json=["admin"]`}}},
-		"broker's own":     {Edit: Edit{RemoveHeaders: []string{"x-spoor-edited-by"}}},
-		"where a message":  {Edit: Edit{SetHeaders: []string{"x-death:json=[]"}}},
-		"twice":            {Edit: Edit{SetHeaders: []string{"a=1"}, RemoveHeaders: []string{"a"}}},
-		"from 1 to 255":    {Edit: Edit{SetHeaders: []string{"=1"}}},
-		"same virtual hos": {RemoveFrom: "orders", URL: "amqp://127.0.0.1:1"},
+		"and 2 match":     {Edit: withBody("x")},
+		"none matches":    {Edit: withBody("x"), Filter: replay.Filter{MessageID: "other"}},
+		"holds none":      {Edit: withBody("x"), Filter: replay.Filter{MessageID: "other"}, RemoveFrom: "orders"},
+		"up to 512 KiB":   {Edit: withBody(strings.Repeat("x", MaxBody+1))},
+		"not base64":      {Edit: Edit{BodyBase64: "!"}},
+		"routing keys":    {Edit: Edit{SetHeaders: []string{`BCC:json=["admin"]`}}},
+		"broker's own":    {Edit: Edit{RemoveHeaders: []string{"x-spoor-edited-by"}}},
+		"where a message": {Edit: Edit{SetHeaders: []string{"x-death:json=[]"}}},
+		"twice":           {Edit: Edit{SetHeaders: []string{"a=1"}, RemoveHeaders: []string{"a"}}},
+		"from 1 to 255":   {Edit: Edit{SetHeaders: []string{"=1"}}},
+		"same virtual":    {RemoveFrom: "orders", URL: "amqp://127.0.0.1:1"},
 	} {
 		request.Queue, request.All = "orders", true
 		_, err := r.Execute(t.Context(), request, replay.Options{})
@@ -183,6 +183,7 @@ func TestParkedMessagesAreRetriedInTheirOwnQueue(t *testing.T) {
 	retried := r.drain("jobs")
 	requireBodies(t, retried, "healthy", "jobs0")
 	require.False(t, retried[1].Redelivered)
+	require.Equal(t, Outcomes{Acked: 1}, r.outcomesOf(Job{Job: plan.Job}))
 	r.verify()
 }
 

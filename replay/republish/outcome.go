@@ -73,8 +73,8 @@ type outcomeTracker struct {
 // A place has a job's copies in one queue or exchange. A purge names no message, so it keeps what decides which ones that removes.
 type place struct {
 	queued, died roaring64.Bitmap
-	// Of the queued ones, unacked survive a purge, and transient do not survive a restart. parked are among the died.
-	unacked, transient, parked roaring64.Bitmap
+	// Of the queued ones, unacked survive a purge, and transient do not survive a restart.
+	unacked, transient roaring64.Bitmap
 }
 
 func newOutcomeTracker(job record.Number) *outcomeTracker {
@@ -195,15 +195,9 @@ func (t *outcomeTracker) read(n record.Number, r record.Record) {
 	case *record.Requeue:
 		t.each(r.Items, func(p *place, m uint64, _ *record.Item) { p.unacked.Remove(m) })
 	case *record.Park:
-		t.each(r.Items, func(p *place, m uint64, _ *record.Item) {
-			p.leave(m, true)
-			p.parked.Add(m)
-		})
+		t.each(r.Items, func(p *place, m uint64, _ *record.Item) { p.leave(m, true) })
 	case *record.Unpark:
-		t.each(r.Items, func(p *place, m uint64, _ *record.Item) {
-			p.parked.Remove(m)
-			p.enter(m)
-		})
+		t.each(r.Items, func(p *place, m uint64, _ *record.Item) { p.enter(m) })
 	case *record.Remove:
 		t.each(r.Items, func(p *place, m uint64, _ *record.Item) {
 			p.leave(m, r.Reason != record.Replayed && r.Reason != record.QueueDeleted)
@@ -264,11 +258,11 @@ func (t *outcomeTracker) comeBack(m uint64, route *record.Route) {
 	}
 }
 
-// each visits the items that are about a copy which is still in one of the places.
+// each visits the items that are about a copy which is in one of the places, or has died there and may be parked.
 func (t *outcomeTracker) each(items record.Items, visit func(*place, uint64, *record.Item)) {
 	for i := range items {
 		m := uint64(items[i].Message)
-		if p := t.places[items[i].Queue]; p != nil && (p.queued.Contains(m) || p.parked.Contains(m)) {
+		if p := t.places[items[i].Queue]; p != nil && (p.queued.Contains(m) || p.died.Contains(m)) {
 			visit(p, m, &items[i])
 		}
 	}
@@ -288,7 +282,7 @@ func (p *place) enter(m uint64) {
 func (p *place) leave(m uint64, died bool) {
 	p.queued.Remove(m)
 	p.unacked.Remove(m)
-	if p.parked.Remove(m); died {
+	if died {
 		p.died.Add(m)
 	}
 }
@@ -297,6 +291,5 @@ func (p *place) leave(m uint64, died bool) {
 func (p *place) purge() {
 	if p != nil {
 		p.queued.And(&p.unacked)
-		p.parked.Clear()
 	}
 }

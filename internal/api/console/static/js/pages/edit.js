@@ -34,28 +34,31 @@ function introduction(where, queue, signal) {
     const [content] = await queryHistory(task, "contents", { message });
     if (content.gone) return notice("plain", "Its contents are gone", content.gone === "erased" ? "They were erased." : "Retention has removed them.");
     reading.remove();
-    return editorOf(content, where, holder, signal);
+    return editorOf(content, where, holder, signal, () => now.remove());
   });
   const reading = h("div", { class: "row" }, button("Open it for editing", read, { class: "primary" }), aside("The log notes who looked."));
+  const now = h("span", {}, holder ? [`It is ${holder.state} in `, queueLink(vhost, holder.queue ?? ""), "."]
+    : unacked ? ["A consumer of ", queueLink(vhost, unacked.queue ?? ""), " holds it, so it cannot be taken off that queue."]
+    : queue ? `It is no longer in ${queue}.` : "It is in no queue.");
   return [
     card("", h("h2", {}, messageLink(first)),
-      h("p", {}, failedIn && ["It failed in ", queueLink(vhost, failedIn), ". "],
-        holder ? [`It is ${holder.state} in `, queueLink(vhost, holder.queue ?? ""), "."]
-        : unacked ? ["A consumer of ", queueLink(vhost, unacked.queue ?? ""), " holds it, so it cannot be taken off that queue."]
-        : queue ? `It is no longer in ${queue}.` : "It is in no queue."),
+      h("p", {}, failedIn && ["It failed in ", queueLink(vhost, failedIn), ". "], now),
       lacking.length > 0 ? notice("warn", "You do not have permission for this", `In this virtual host you lack: ${lacking.join(", ")}.`) : reading),
     editor.node,
   ];
 }
 
-/** @param {Api.Content} content @param {Whereabouts} where @param {Api.Copy | undefined} holder @param {AbortSignal} signal */
-function editorOf(content, { first, failedIn, reached, letter }, holder, signal) {
+/**
+ * @param {Api.Content} content @param {Whereabouts} where @param {Api.Copy | undefined} holder @param {AbortSignal} signal
+ * @param {() => void} onSent
+ */
+function editorOf(content, { first, failedIn, reached, letter }, holder, signal, onSent) {
   const [body, headers, outcome] = [bodyEditor(content), headerEditor(content), new Region(signal)];
   const { content_type: type, content_encoding: encoding } = content;
 
   /** @param {Params} values */
   const preview = ({ to, take, again, content_type, content_encoding }) => outcome.show(async (task) => {
-    const { base64, breaksJSON } = body.edit();
+    const { base64, breaksJSON } = body.edit(content_encoding !== (encoding ?? ""));
     const changes = {
       ...headers.edit(), body_base64: base64, content_type: content_type === (type ?? "") ? undefined : content_type,
       content_encoding: content_encoding === (encoding ?? "") ? undefined : content_encoding || "identity",
@@ -69,6 +72,7 @@ function editorOf(content, { first, failedIn, reached, letter }, holder, signal)
       const { name } = await start(task);
       if (!name) return nothingLeft();
       element.remove();
+      onSent();
       return [jobCard(signal, name), h("p", {}, link("See both timelines.", "message", { message: first.message }))];
     };
     return card("Preview", breaksJSON && notice("warn", "The new body is not valid JSON", "The original is."), planDetails(plan),
@@ -87,7 +91,7 @@ function editorOf(content, { first, failedIn, reached, letter }, holder, signal)
     h("h2", {}, "Where it goes"),
     fields(
       input("Target queue", "to", { to: failedIn ?? holder?.queue ?? reached }, { required: true }),
-      select("If this edit was sent there", "again", {}, [["", "Leave it out"], ["true", "Send it again"]])),
+      select("If already sent", "again", {}, [["", "Leave it out"], ["true", "Send it again"]])),
     holder && h("label", {}, h("input", { type: "checkbox", name: "take", checked: true }), `Take the original off ${holder.queue}`),
     revision, submit("Preview"));
   element.addEventListener("input", () => {

@@ -16,7 +16,7 @@ import { me, vhosts } from "../session.js";
 /** @import { Page, Params } from "../links.js" */
 /** @import { Suggestion } from "../parts/failed_in.js" */
 
-const targets = [["queue", "Copy to a queue"], ["original_exchange", "Copy to original exchanges"], ["back_from", "Move dead letters back from"]];
+const targets = [["queue", "Copy to a queue"], ["original_exchange", "Copy to original exchanges"], ["back_from", "Move dead letters back"]];
 
 /** @type {Page} */
 export function replay(params, signal) {
@@ -60,6 +60,7 @@ function choice(params, outcome, needsVHost = false) {
   const updateTargetFields = () => {
     to.disabled = target.value === "original_exchange";
     removeFrom.disabled = target.value === "back_from";
+    removeFrom.parentElement?.toggleAttribute("hidden", removeFrom.disabled);
     to.previousElementSibling?.replaceChildren(target.value === "back_from" ? "Dead-letter queue" : "Target queue");
   };
   updateTargetFields();

@@ -40,10 +40,13 @@ export function bodyEditor({ body_base64: stored = "", unpacked_base64: unpacked
       unread && notice("warn", "It could not be unpacked", "It is shown as it is. To send a body that is not packed, set the content encoding to identity."),
       about, field, h("label", {}, h("span", {}, "Or replace it with a file"), file),
     ],
-    /** Returns the request's parameter if the body has changed, and whether that has made it invalid JSON. */
-    edit() {
+    /**
+     * Returns the request's parameter if the body has changed, and whether that has made it invalid JSON.
+     * @param {boolean} asShown Whether it is not to be packed again, which changes one that was unpacked.
+     */
+    edit(asShown) {
       const body = read();
-      if (!body || (body.length === original?.length && body.every((byte, i) => byte === original[i]))) return {};
+      if (!body || (!(asShown && unpacked !== undefined) && body.length === original?.length && body.every((byte, i) => byte === original[i]))) return {};
       if (body.length > maxBody) throw new Error(`A new body may have up to ${bytes(maxBody)}.`);
       return { base64: toBase64(body), breaksJSON: original && isJSON(original) && !isJSON(body) };
     },
