@@ -83,17 +83,32 @@ func (fr *failureReader) copyOfItem(ctx context.Context, h *History, it *record.
 	var release record.Release
 	if _, e.Delayed = fr.readInto(fr.letters, by, &release); e.Delayed {
 		by = fr.routedBy(ctx, h, it.Message, by-1, func(r *record.Route) bool {
-			return slices.ContainsFunc(r.Exchanges, func(x record.ExchangeOutcome) bool { return x.Exchange == release.Exchange && isDelay(x) })
+			return slices.ContainsFunc(r.Exchanges, func(x record.ExchangeOutcome) bool {
+				return x.Exchange == release.Exchange && x.Outcome == record.Delayed
+			})
 		})
 	}
 	if _, ok := fr.readLetter(by); ok {
-		_, published := fr.readPublish(it.Message)
-		e.Overlay, e.Delayed = by, e.Delayed || published && slices.ContainsFunc(fr.publish.Route.Exchanges, isDelay)
+		e.Overlay, e.Delayed = by, e.Delayed || fr.wasDelayed()
 	}
 	return fr.copyOfEntry(it.Queue, &e)
 }
 
-func isDelay(x record.ExchangeOutcome) bool { return x.Outcome == record.Delayed }
+// wasDelayed reports whether an exchange had delayed the dead letter that has just been read. It follows the copy back through its
+// earlier deaths, which may be many, but only if the message asks for a delay.
+func (fr *failureReader) wasDelayed() bool {
+	n, by := fr.letter.Message, fr.letter.Position.EnqueuedBy()
+	if by == n || !fr.readContent(n) || field.FindHeader(fr.content.Properties, "x-delay") == nil {
+		return false
+	}
+	for {
+		if _, ok := fr.readLetter(by); !ok || fr.letter.Position.EnqueuedBy() >= by {
+			_, released := fr.readInto(fr.letters, by, new(record.Release))
+			return released
+		}
+		by = fr.letter.Position.EnqueuedBy()
+	}
+}
 
 // routedBy returns the record that gave message n a matching route: its publish if that did, which saves the search, or else the last
 // one up to a given record, or up to the end for 0.

@@ -45,18 +45,21 @@ type heldItem struct {
 }
 
 // inLogOrder returns the items for which recordOf is not 0, by that record.
-func (b *heldBatch) inLogOrder(recordOf func(*heldItem) record.Number) []orderedItem {
+func (b *heldBatch) inLogOrder(items []heldItem, recordOf func(*heldItem) record.Number) []orderedItem {
 	b.order = b.order[:0]
-	for i := range b.items {
-		if n := recordOf(&b.items[i]); n != 0 {
-			b.order = append(b.order, orderedItem{n, &b.items[i]})
+	for i := range items {
+		if n := recordOf(&items[i]); n != 0 {
+			b.order = append(b.order, orderedItem{n, &items[i]})
 		}
 	}
 	slices.SortFunc(b.order, func(x, y orderedItem) int { return cmp.Compare(x.record, y.record) })
 	return b.order
 }
 
-// read fills in a batch: first from the dead-letter records, and then, only where that is not enough, from the messages.
+// heldRun is how many items are read together. A message often dies soon after its publish, and the log's cache then still has the
+// block from the first pass over a run when the second needs it.
+const heldRun = 256
+
 func (l *heldLister) read(b *heldBatch) {
 	if len(b.items) == 0 {
 		return
@@ -64,20 +67,26 @@ func (l *heldLister) read(b *heldBatch) {
 	if b.reader == nil {
 		b.reader = newFailureReader(newNameResolver(l.log, ""))
 	}
-	f, fr := &l.filter, b.reader
+	for run := range slices.Chunk(b.items, heldRun) {
+		if l.readRun(b, run); l.where != nil {
+			l.evaluate(b, run)
+		}
+	}
+}
+
+// readRun fills in items from their dead-letter records and then, only where that is not enough, from their messages.
+func (l *heldLister) readRun(b *heldBatch, run []heldItem) {
+	fr := b.reader
 	fr.letters.Rewind()
 	fr.publishes.Rewind()
-	for _, o := range b.inLogOrder(func(it *heldItem) record.Number { return it.Overlay }) {
+	for _, o := range b.inLogOrder(run, func(it *heldItem) record.Number { return it.Overlay }) {
 		if at, ok := fr.readLetter(o.record); ok {
 			o.item.at, o.item.Cause, o.item.Source = at, fr.letter.Reason.String(), fr.subject(fr.letter.Queue).queue
 			l.noteRoute(o.item, fr.letter.Exchange, fr.letter.RoutingKey)
 		}
 	}
-	for _, o := range b.inLogOrder(l.publishToRead) {
+	for _, o := range b.inLogOrder(run, l.publishToRead) {
 		l.readMessage(b, o.item)
-	}
-	if f.Where != "" {
-		l.evaluate(b)
 	}
 }
 
@@ -184,13 +193,13 @@ func (fr *failureReader) brokerHeader(h *Held, name string, published []byte) (_
 }
 
 // evaluate runs the expression on the items that match so far, but for large ones, which are left to the query's own goroutine.
-func (l *heldLister) evaluate(b *heldBatch) {
+func (l *heldLister) evaluate(b *heldBatch, run []heldItem) {
 	if b.evaluator == nil {
 		b.evaluator = l.where.forWorker()
 	}
 	b.evaluator.payloads.Rewind()
 	b.evaluator.overlays.Rewind()
-	order := b.inLogOrder(func(it *heldItem) record.Number { return choose(it.matches && it.Size <= batchBytes, it.Message, 0) })
+	order := b.inLogOrder(run, func(it *heldItem) record.Number { return choose(it.matches && it.Size <= batchBytes, it.Message, 0) })
 	verdicts := make([]verdict, len(order))
 	for i, o := range order {
 		b.evaluator.budget.empty()

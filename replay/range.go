@@ -71,7 +71,7 @@ func (l *listing) scanEarlier(ctx context.Context) error {
 		l.moveTo(stored)
 		early := stored.Number < since.Record || l.time < l.since
 		late := until.Record != 0 && stored.Number > until.Record || l.time > l.until
-		if early || late || stored.Number > l.log.Kept().Base || !stored.HasPayload {
+		if early || late || stored.Number >= first || !stored.HasPayload {
 			return nil
 		}
 		r, err := l.decoder.DecodeRecord(stored.Number, stored.Body)

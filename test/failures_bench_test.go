@@ -26,7 +26,7 @@ var (
 // exceptionKinds is how many values the header x-exception has among the dead letters.
 const exceptionKinds = 20
 
-// TestGroupingManyFailures is make bench-failures. It prints figures, and fails only for a wrong result.
+// TestGroupingManyFailures is make bench-failures. It prints figures, and fails only for a wrong result. It needs -parallel=1.
 func TestGroupingManyFailures(t *testing.T) {
 	dead := *failuresFlag / historyBatch * historyBatch
 	if dead == 0 {
