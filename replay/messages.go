@@ -8,6 +8,7 @@ import (
 	"iter"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/record"
@@ -45,10 +46,7 @@ func (h *History) MatchingMessages(ctx context.Context, scope Scope, f Filter, v
 			all := partsOf(state, q)
 			c.parts = l.selectParts(&scope, q, all, after)
 			return l.list(c, func(it *heldItem) error {
-				m := l.message(it.State, &it.Entry, wall)
-				if m.Cause, m.Source = it.Cause, it.Source; m.Cause != "" && causeIn(it.State) == "" && it.State != stateDying {
-					m.FailedAt = it.Time
-				}
+				m := l.heldMessage(&it.Held, wall)
 				if scope.Limit > 0 {
 					m.Cursor = cursorOf(slices.IndexFunc(all, func(p part) bool { return p.state == it.State }), it.State, &it.Entry).String()
 				}
@@ -60,6 +58,22 @@ func (h *History) MatchingMessages(ctx context.Context, scope Scope, f Filter, v
 			})
 		})
 	}))
+}
+
+func (ns *nameResolver) heldMessage(h *Held, wall func(record.Time) time.Time) Message {
+	m := ns.message(h.State, &h.Entry, wall)
+	if m.Cause, m.Source = h.Cause, h.Source; m.Cause != "" && causeIn(h.State) == "" && h.State != stateDying {
+		m.FailedAt = h.Time
+	}
+	return m
+}
+
+// describeCopy returns one entry of a queue or an exchange as [History.Messages] would, with its cause.
+func (l *listing) describeCopy(owner record.Number, state string, e *index.Entry, wall func(record.Time) time.Time) Message {
+	lister := heldLister{listing: l, current: container{queue: l.subject(owner).queue}}
+	one := []heldItem{{Held: Held{Entry: *e, Owner: owner, State: state}}}
+	lister.readRun(&heldBatch{reader: newFailureReader(l.nameResolver)}, one)
+	return l.heldMessage(&one[0].Held, wall)
 }
 
 func (scope *Scope) validateMessages() error {

@@ -125,7 +125,7 @@ type Message struct {
 	Reason string `json:"reason,omitempty"`
 
 	// Cause and Source say why and in which queue a dead letter or a parked message failed, and FailedAt is when a dead letter did.
-	// They and Cursor are set only by [History.Messages].
+	// Cursor is set if [Scope.Limit] is.
 	Cause    string    `json:"cause,omitempty"`
 	Source   string    `json:"source,omitempty"`
 	FailedAt time.Time `json:"failed_at,omitzero"`
