@@ -102,7 +102,7 @@ void describe("a failed message", () => {
   });
 
   suite.test("a pause and its end say who asked", async (tab) => {
-    for (const verb of ["pause&reason=deploy", "resume"]) await broker.api("POST", `history/operations?verb=${verb}&filter=queue%3Daudit`);
+    for (const verb of ["pause&reason=deploy", "resume"]) await broker.api("POST", `history/operations?verb=${verb}&filter=${encodeURIComponent("vhost=/&queue=audit")}`);
     await tab.visit("search", { type: "queue-pause, queue-resume" });
     await tab.sees(/Deliveries from audit were paused by operator guest: deploy .* Deliveries from audit were resumed by operator guest/);
   });

@@ -16,7 +16,9 @@ import { input } from "./form.js";
  * @returns {Promise<boolean>} Whether anything was attempted.
  */
 export function discard(page, filter) {
-  const request = { filter: encode(filter).toString(), all: "true" };
+  const encoded = encode(filter);
+  const narrowed = [...encoded.keys()].some((name) => !["vhost", filter.queue ? "queue" : "exchange"].includes(name));
+  const request = { filter: encoded.toString(), all: narrowed ? undefined : "true" };
   return confirm(page, "Discard", async (task) => {
     const plan = await operate(task, { ...request, verb: "plan-discard" });
     const messages = pluralize(plan.selected, "message");
