@@ -66,7 +66,7 @@ func ExplainUnread(reason string) string {
 		UnreadUnknownEncoding:  "in an unknown encoding",
 		UnreadNotJSON:          "not JSON",
 		UnreadMalformed:        "not valid MessagePack, CBOR or Protobuf",
-		UnreadNoSchema:         "Protobuf with no schema",
+		UnreadNoSchema:         "Protobuf with no schema; see spoor schema add",
 		UnreadUnknownFields:    "Protobuf with fields that the schema lacks",
 		UnreadExpressionFailed: "on which the expression failed",
 	}[reason], reason)

@@ -46,7 +46,7 @@ void describe("failures", () => {
 
     await group(tab, "Rejected in orders").getByRole("button", { name: /^Peek/ }).first().click();
     const dialog = tab.page.getByRole("dialog");
-    await tab.sees(/It failed in orders: rejected .* timestamp 2026-03-02 01:45:00 .* "time":"\d{4}-.* x-first-death-queue: orders/, dialog);
+    await tab.sees(/It failed in orders: rejected .* timestamp 2026-03-02 01:45:00 .*"time":"\d{4}-.* x-first-death-queue: orders/, dialog);
     assert.doesNotMatch(await dialog.innerText(), /\dT\d/, "no time is in UTC");
     await tab.photograph("failures-peek");
     await tab.follow("Edit and resend");
@@ -108,12 +108,17 @@ void describe("failures", () => {
   suite.test("discards a group after saying how many, and undoes that", async (tab) => {
     await tab.visit("failures", dead);
     await tab.press("Discard Expired in mail");
+    await tab.sees("3 messages would be taken", tab.page.getByRole("dialog"));
     await tab.press("Discard 3 messages");
     await tab.sees("Discarded 3 messages", tab.page.getByRole("dialog"));
     assert.equal(await depth("dead"), 19);
     await group(tab, "Expired in mail").waitFor({ state: "detached" });
     await tab.follow(/^Undo/);
-    await tab.sees("3 messages");
+    await tab.press("Preview");
+    await tab.press("Replay 3 messages");
+    await tab.sees("has begun");
+    await tab.visit("failures", dead);
+    await tab.sees(/Failed messages 21 .* 3 Expired in mail/);
   });
 
   suite.test("retries parked messages, which stay in their own queue", async (tab) => {
