@@ -166,7 +166,7 @@ func (e *evaluator) run(n record.Number) verdict {
 	}
 	b := &e.body
 	v := verdict{succeeded: err == nil, unread: b.readFailure, balance: e.budget.balance}
-	if err != nil && b.unpackFailure == "" {
+	if err != nil && b.unpackFailure == "" && !b.blind {
 		v.unread, v.failure = cmp.Or(v.unread, UnreadExpressionFailed), err
 	}
 	// A result computed from bytes that could not be unpacked does not count, even if it is true.
