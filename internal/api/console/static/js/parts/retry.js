@@ -27,8 +27,8 @@ export async function retryDialog(page, { vhost, queue, filter }) {
   return name;
 }
 
-/** @param {string} encoded @returns {Query} */
-function decode(encoded) {
+/** The inverse of encode. @param {string} encoded @returns {Query} */
+export function decode(encoded) {
   const values = new URLSearchParams(encoded);
   return Object.fromEntries([...values.keys()].map((name) => [name, values.getAll(name)]));
 }
