@@ -140,6 +140,7 @@ var rareRecords = []record.Record{
 	&record.Park{Items: record.Items{{Message: 3}}}, &record.Unpark{Items: record.Items{{Message: 3}}},
 	&record.DeletionStart{}, &record.DeletionEnd{End: record.End{Of: 30}},
 	&record.Search{}, &record.EraseSelect{Erasure: 13, Searches: true}, &record.Retention{}, &record.Clock{},
+	&record.QueuePause{}, &record.QueueResume{End: record.End{Of: 36}}, &record.Discard{Reason: record.Requested, Items: record.Items{{Message: 21, Queue: 21}}},
 }
 
 func TestEveryRecordProducesItsEvents(t *testing.T) {

@@ -244,8 +244,10 @@ func (t *tracer) track(r record.Record) {
 		for _, it := range r.Items {
 			if c := t.containers[it.Queue][it.Position]; !r.Overlays {
 				delete(t.containers[it.Queue], it.Position)
-			} else if c != nil && c.state == stateUnacked {
-				c.state, c.Attempts = stateReady, c.Attempts+1
+			} else if c != nil {
+				if c.Overlay = 0; c.state == stateUnacked {
+					c.state, c.Attempts = stateReady, c.Attempts+1
+				}
 			}
 		}
 		t.unparkRepaired(r.Items)
@@ -284,7 +286,8 @@ func (t *tracer) firstDue(exchange, message record.Number) record.Position {
 func (t *tracer) reroute(container record.Number, position record.Position, route *record.Route) {
 	if c := t.containers[container][position]; c != nil {
 		delete(t.containers[container], position)
-		t.route(index.Entry{Message: c.Message, Size: c.Size}, route)
+		// A queue reroutes only dead letters, and an exchange only delayed messages.
+		t.route(index.Entry{Message: c.Message, Size: c.Size, Overlay: choose(t.subject(container).exchange == "", t.number, c.Overlay)}, route)
 	}
 }
 
@@ -323,7 +326,7 @@ func (t *tracer) copies() (copies []Copy) {
 	for _, container := range slices.Sorted(maps.Keys(t.containers)) {
 		s, entries := t.subject(container), t.containers[container]
 		for _, position := range slices.Sorted(maps.Keys(entries)) {
-			copies = append(copies, Copy{s.vhost, s.queue, s.exchange, t.message(entries[position].state, &entries[position].Entry, wall)})
+			copies = append(copies, Copy{s.vhost, s.queue, s.exchange, t.describeCopy(container, entries[position].state, &entries[position].Entry, wall)})
 		}
 	}
 	return copies
@@ -355,6 +358,7 @@ func (t *tracer) parkDamaged(r *record.Park) {
 		if u := &r.Unsent; it.AutoAck && t.only[it.Message] {
 			t.put(it.Queue, stateReady, index.Entry{
 				Position: it.Position, Message: it.Message, Attempts: it.Attempts, Deadline: u.Deadline, Size: u.Size, Transient: u.Transient,
+				Overlay: u.Overlay,
 			})
 		}
 		if c := t.containers[it.Queue][it.Position]; c != nil {
