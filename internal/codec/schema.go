@@ -150,8 +150,11 @@ func (r *Registry) DecodeUntyped(body []byte, e Envelope) (d Decoded, isProtobuf
 	return d, true, err
 }
 
-// MayBeProtobuf spares the look-up of schemas for an untyped body that is plain text. A line break is also the tag of field 1.
-func MayBeProtobuf(body []byte) bool { return len(body) > 0 && (body[0] == '\n' || !isText(body)) }
+// MayBeProtobuf spares the look-up of schemas for an untyped body that begins as plain text. A line break is also the tag of field 1.
+func MayBeProtobuf(body []byte) bool {
+	const sample = 256
+	return len(body) > 0 && (body[0] == '\n' || !isText(body[:min(len(body), sample)]))
+}
 
 func isText(body []byte) bool {
 	return utf8.Valid(body) && !slices.ContainsFunc(body, func(c byte) bool { return c < ' ' && c != '\n' && c != '\r' && c != '\t' })

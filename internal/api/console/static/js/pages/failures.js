@@ -11,7 +11,7 @@ import { jobCard } from "../parts/jobs.js";
 import { failureOf, stateBadge } from "../parts/messages.js";
 import { peekButton } from "../parts/peek.js";
 import { Region, live } from "../parts/region.js";
-import { retryDialog } from "../parts/retry.js";
+import { decode, retryDialog } from "../parts/retry.js";
 import { table } from "../parts/table.js";
 import { defaultVHost, may } from "../session.js";
 
@@ -47,7 +47,13 @@ function paced(signal, work, isDue = () => true) {
 function allQueues({ vhost }, signal) {
   const work = async (/** @type {Task} */ task) => {
     const groups = await queryHistory(task, "failures", { vhost });
-    const queues = [...Map.groupBy(groups, (g) => JSON.stringify([g.vhost, g.queue])).values()].sort((a, b) => total(b) - total(a));
+    /** @type {Map<string, Api.FailureGroup[]>} */
+    const byQueue = new Map();
+    for (const g of groups) {
+      const key = JSON.stringify([g.vhost, g.queue]);
+      byQueue.set(key, [...(byQueue.get(key) ?? []), g]);
+    }
+    const queues = [...byQueue.values()].sort((a, b) => total(b) - total(a));
     return table([
       { title: "Queue", cell: ([g]) => link(g.queue, "failures", { vhost: g.vhost, queue: g.queue }) },
       { title: "Failed", numeric: true, cell: total },
@@ -62,6 +68,7 @@ function allQueues({ vhost }, signal) {
 
 /** One queue's groups, or the messages of one of them. */
 class QueueFailures {
+  /** @type {Params & { vhost: string, queue: string }} */
   #params;
   #signal;
   #retries = h("div", { class: "stack" });
@@ -72,7 +79,6 @@ class QueueFailures {
 
   /** @param {Params} params @param {AbortSignal} signal */
   constructor({ vhost = defaultVHost(), queue = "", ...params }, signal) {
-    /** @type {Params & { vhost: string, queue: string }} */
     this.#params = { ...params, vhost, queue };
     this.#signal = signal;
   }
@@ -100,13 +106,13 @@ class QueueFailures {
    */
   #show(settling = 0) {
     const { by = "", search, group } = this.#params;
-    const logged = group ? readsPayloads(filterOf(group)) : by.includes("header:") || Boolean(search);
+    const logged = group ? readsPayloads(decode(group)) : by.includes("header:") || Boolean(search);
     const until = performance.now() + settling;
     this.#showing.abort();
     this.#showing = new AbortController();
     const work = async (/** @type {Task} */ task) => [
       logged && h("div", { class: "row" }, button("Refresh", () => this.#show()), aside(`As of ${timeOfDay(Date.now())}. It is not live, since the log notes each read of payloads.`)),
-      await (group ? this.#messages(task, filterOf(group)) : this.#grouped(task)),
+      await (group ? this.#messages(task, decode(group)) : this.#grouped(task)),
     ];
     this.#result.replaceChildren(paced(AbortSignal.any([this.#signal, this.#showing.signal]), work, () => !logged || performance.now() < until));
   }
@@ -156,7 +162,7 @@ class QueueFailures {
     if (groups.length === 0) return card("", empty(search ? "No failed message mentions that." : "It holds no dead letter and no parked message."), others);
     const { oldest, newest } = span(groups);
     const controls = (/** @type {Api.FailureGroup} */ g, /** @type {string} */ title) => g.filter !== undefined && [
-      action("List", "failures", this.#address({ group: g.filter, title })), this.#buttons(filterOf(g.filter), title)];
+      action("List", "failures", this.#address({ group: g.filter, title })), this.#buttons(decode(g.filter), title)];
     return [
       figures({ "Failed messages": number(total(groups)), Groups: number(groups.length), Oldest: age(oldest), Newest: age(newest) }),
       card("Groups", this.#refusals(), groupList(groups, controls), others),
@@ -216,12 +222,6 @@ class QueueFailures {
     this.#retries.scrollIntoView({ block: "nearest" });
     this.#show(5000);
   }
-}
-
-/** @param {string} encoded @returns {Query} */
-function filterOf(encoded) {
-  const all = new URLSearchParams(encoded);
-  return Object.fromEntries([...all.keys()].map((name) => [name, all.getAll(name)]));
 }
 
 /** @param {Query} filter */
