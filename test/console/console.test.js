@@ -300,7 +300,9 @@ void describe("the console", () => {
     await tab.follow("Show the queues.");
     await tab.sees(/Out work \/ quorum 101 0 0 1 /);
     await tab.follow("work");
-    await tab.follow("Show what was parked.");
+    await tab.follow("Show why.");
+    await tab.sees(/1 Delivered too often in work parked .* poison/);
+    await tab.visit("search", { queue: "work", type: "park" });
     await tab.sees(/park #\d+ poison In work: delivered too often, and no dead-letter queue took it \(no route\)/);
     await channel.deleteQueue("work");
   });

@@ -112,7 +112,7 @@ void describe("an incident and a failover", () => {
     await tab.photograph("failover-flow");
     await tab.visit("stats", { vhost: "/", queue: "billing" });
     await tab.sees("Ready 0 Unacked 0", tab.card("Messages in queues"));
-    await tab.sees(/billing .*\b43 .*\b21 /, tab.page.locator("tbody"));
+    await tab.sees("billing 43 43 43 0 21 22", tab.page.locator("tbody"));
     await tab.photograph("failover-stats");
     tab.check();
   });

@@ -27,7 +27,8 @@ export function message({ message, message_id, correlation_id, skip: skipText },
 
   /** @param {Api.Copy} c */
   const discardButton = (c) => c.state !== "unacked" && c.state !== "dying" && may("discard", c.vhost) && button("Discard", async () => {
-    if (await discard(signal, { vhost: c.vhost, queue: c.queue, exchange: c.queue ? undefined : c.exchange, message: c.message })) navigate("message", { ...selector, skip: skipText });
+    const attempted = await discard(signal, { vhost: c.vhost, queue: c.queue, exchange: c.queue ? undefined : c.exchange, message: c.message });
+    if (attempted && !signal.aborted) navigate("message", { ...selector, skip: skipText });
   }, { "aria-label": `Discard #${c.message} from ${c.queue ?? c.exchange}` });
 
   /** @param {Task} task */

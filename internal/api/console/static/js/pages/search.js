@@ -37,7 +37,7 @@ export function search(given, signal) {
 
 /** @param {Task} task @param {Params} params */
 async function results(task, params) {
-  if (!params.until) params.as_of ||= String((await queryHistory(task, "state", { vhost: params.vhost }))[0].record);
+  if (!params.until) params.as_of ||= String((await queryHistory(task, "state", {}))[0].record);
   replaceAddress("search", params);
   const { as_of: asOf, after, lost, ...typed } = params;
   const selections = await selectionsOf(task, { ...typed, until: params.until || asOf });
