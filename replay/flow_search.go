@@ -206,7 +206,10 @@ func (f *flow) mayInfer(ctx context.Context, m, held *flowMember) (bool, error) 
 		return false, err
 	}
 	related := false
-	q := lookup.Query{To: m.number - 1, MessageID: m.CorrelationID, CorrelationID: m.CorrelationID, TraceIDs: []record.TraceID{m.trace}}
+	q := lookup.Query{To: m.number - 1, MessageID: m.CorrelationID, CorrelationID: m.CorrelationID}
+	if m.TraceID != "" {
+		q.TraceIDs = []record.TraceID{m.trace}
+	}
 	err := f.history.lookups.Scan(ctx, q, func(stored wal.Record, r record.Record) error {
 		if related = f.newMember(record.Number(stored.Number), r.(*record.Publish), 0) != nil; related {
 			return lookup.ErrStop

@@ -22,22 +22,17 @@ const (
 
 	// Neighbouring messages share a key, since they are mostly delivered together.
 	neighbours = 16
-	// For more keys than this, one read of a whole filter is cheaper than a read for each.
-	fewKeys = 8
+	// Reading one line takes as long as copying this many more.
+	linesPerRead = 48
 )
 
-// key is the hash of a topic. Stored filters depend on it: see formatVersion.
+// key is the hash of a topic or an id. Stored filters depend on it: see formatVersion.
 type key uint64
 
-func (t topic) key() key {
-	h := uint64(t.number)<<8 | uint64(t.kind)
-	if t.text != "" {
-		h ^= xxhash.Sum64String(t.text)
-	} else if t.kind == ofTrace {
-		h ^= xxhash.Sum64(t.trace[:])
-	}
-	return key(mix(h))
-}
+func (t topic) key() key { return key(mix(uint64(t.number)<<8 | uint64(t.kind))) }
+
+// idKey differs for one id of two kinds.
+func idKey(kind topicKind, id []byte) key { return key(mix(uint64(kind) ^ xxhash.Sum64(id))) }
 
 func messageKey(n record.Number) key { return topic{kind: ofMessages, number: n / neighbours}.key() }
 
@@ -104,7 +99,7 @@ var errBadLine = errors.New("a filter fails its checksum")
 
 // hasAny reports whether a run may mention any of the keys.
 func (f *filterReader) hasAny(r *run, keys []key) (bool, error) {
-	whole := len(keys) > fewKeys
+	whole := len(keys)*linesPerRead > int(r.lines)+linesPerRead
 	if whole {
 		if err := f.read(r, 0, int(r.lines)); err != nil {
 			return false, err

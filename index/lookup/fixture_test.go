@@ -96,13 +96,15 @@ func (f *fixture) addRandom(rng *rand.Rand) {
 	one, definition := numbers[0], record.Number(1+rng.IntN(someDefinitions))
 	end, ended := record.End{Of: definition}, fact("definition", definition)
 	id, correlation := fmt.Sprint(rng.IntN(someIDs)), fmt.Sprint(rng.IntN(someIDs))
+	trace := record.TraceID{byte(1 + rng.IntN(someDefinitions))}
 	published := []string{fact("message", f.last+1), fact("id", id), fact("correlation", correlation)}
 	choices := []struct {
 		record record.Record
 		facts  []string
 	}{
 		{&record.Publish{MessageID: id, CorrelationID: correlation}, published},
-		{&record.Publish{MessageID: id, CorrelationID: correlation, Job: 1, CopyOf: one}, append(slices.Clip(published), listed[0])},
+		{&record.Publish{MessageID: id, CorrelationID: correlation, Job: 1, CopyOf: one}, append(slices.Clip(published), listed[0], fact("cause", one))},
+		{&record.Publish{Trace: record.TraceParent{ID: trace}, Holding: one}, []string{published[0], fact("trace", trace), fact("cause", one)}},
 		{&record.Publish{}, published[:1]},
 		{&record.Confirm{Messages: numbers}, listed},
 		{&record.Return{Message: one}, listed[:1]},
@@ -126,8 +128,10 @@ func (f *fixture) addRandom(rng *rand.Rand) {
 		{&record.ReplayEnd{End: end}, []string{"replays", ended}},
 		{&record.Purge{Queue: definition}, []string{ended}},
 		{&record.DropTransient{Queue: definition}, []string{ended}},
-		{&record.QueueDelete{End: end}, []string{ended}},
-		{&record.ExchangeDelete{End: end}, []string{ended}},
+		{&record.QueueDelete{End: end}, []string{ended, "topology"}},
+		{&record.Bind{}, []string{"topology"}},
+		{&record.Grant{Replaces: definition}, []string{ended, "topology"}},
+		{&record.ExchangeDelete{End: end}, []string{ended, "topology"}},
 		{&record.ChannelClose{Closing: record.Closing{End: end}}, []string{ended}},
 		{&record.Start{}, []string{"restarts"}},
 		{&record.Stop{}, []string{"restarts"}},
@@ -137,7 +141,7 @@ func (f *fixture) addRandom(rng *rand.Rand) {
 		{&record.Lost{}, []string{"losses"}},
 	}
 	if rng.IntN(8) > 0 {
-		choices = choices[:19]
+		choices = choices[:20]
 	}
 	choice := choices[rng.IntN(len(choices))]
 	f.add(choice.record, choice.facts...)
@@ -147,7 +151,7 @@ func (f *fixture) addRandom(rng *rand.Rand) {
 func (f *fixture) randomQuery(rng *rand.Rand) (q Query, facts []string) {
 	number := func() record.Number { return record.Number(1 + rng.Uint64N(uint64(f.last)+5)) }
 	for range 1 + rng.IntN(2) {
-		switch rng.IntN(9) {
+		switch rng.IntN(13) {
 		case 0, 1, 2:
 			for range []int{1, 1, 3, 30}[rng.IntN(4)] {
 				q.Messages = append(q.Messages, number())
@@ -166,6 +170,20 @@ func (f *fixture) randomQuery(rng *rand.Rand) (q Query, facts []string) {
 			q.Replays, facts = true, append(facts, "replays")
 		case 8:
 			q.Losses, facts = true, append(facts, "losses")
+		case 9:
+			q.Topology, facts = true, append(facts, "topology")
+		case 10:
+			trace := record.TraceID{byte(1 + rng.IntN(someDefinitions))}
+			q.TraceIDs, facts = append(q.TraceIDs, trace), append(facts, fact("trace", trace))
+		case 11:
+			for range 30 {
+				n := number()
+				q.Causes, facts = append(q.Causes, n), append(facts, fact("cause", n))
+			}
+		case 12:
+			id := fmt.Sprint(rng.IntN(someIDs))
+			q.MessageIDs, q.CorrelationIDs = append(q.MessageIDs, id), append(q.CorrelationIDs, id)
+			facts = append(facts, fact("id", id), fact("correlation", id))
 		}
 	}
 	for _, n := range q.Messages {
@@ -183,7 +201,7 @@ func (f *fixture) randomQuery(rng *rand.Rand) (q Query, facts []string) {
 // ask compares random queries with what was put into the log after a record.
 func (f *fixture) ask(x *Index, rng *rand.Rand, after record.Number) {
 	f.t.Helper()
-	for range 60 {
+	for range 40 {
 		q, wanted := f.randomQuery(rng)
 		var want []record.Number
 		for n := max(q.From, after+1); n <= f.last && (q.To == 0 || n <= q.To); n++ {
@@ -194,6 +212,32 @@ func (f *fixture) ask(x *Index, rng *rand.Rand, after record.Number) {
 		if got := find(f.t, x, q); !slices.Equal(got, want) {
 			f.t.Fatalf("%+v\nfound %v\n want %v", q, got, want)
 		}
+		if len(want) > 0 {
+			f.askWidening(x, rng, q, wanted, want[0])
+		}
+	}
+}
+
+// askWidening adds another query to q at its first result.
+func (f *fixture) askWidening(x *Index, rng *rand.Rand, q Query, wanted []string, first record.Number) {
+	f.t.Helper()
+	more, alsoWanted := f.randomQuery(rng)
+	wanted = slices.Concat(wanted, alsoWanted)
+	var got []record.Number
+	want := []record.Number{first}
+	for n := first + 1; n <= f.last && (q.To == 0 || n <= q.To); n++ {
+		if slices.ContainsFunc(f.facts[n], func(fact string) bool { return slices.Contains(wanted, fact) }) {
+			want = append(want, n)
+		}
+	}
+	must(f.t, x.ScanWidening(f.t.Context(), q, func(stored wal.Record, _ record.Record, widen func(Query)) error {
+		if got = append(got, record.Number(stored.Number)); len(got) == 1 {
+			widen(more)
+		}
+		return nil
+	}))
+	if !slices.Equal(got, want) {
+		f.t.Fatalf("%+v and then %+v\nfound %v\n want %v", q, more, got, want)
 	}
 }
 

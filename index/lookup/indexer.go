@@ -93,12 +93,8 @@ func (f *indexer) catchUp(ctx context.Context) error {
 }
 
 func (f *indexer) add(stored wal.Record) error {
-	r, err := f.decoder.DecodeRecord(stored.Number, stored.Body)
-	if err == nil {
-		f.weight += recordWeight
-		mentions(record.Number(stored.Number), r, f)
-	}
-	return err
+	f.weight += recordWeight
+	return mentions(&stored, &f.decoder, f)
 }
 
 // message skips messages that were published in this run, since a query for them reads the run anyway.
@@ -112,6 +108,11 @@ func (f *indexer) message(n record.Number) {
 
 // cause needs no key of its own: the runs that deliver a message are mostly those that have its effects.
 func (f *indexer) cause(n record.Number) { f.message(n) }
+
+func (f *indexer) id(kind topicKind, id []byte) {
+	f.open.kinds |= 1 << kind
+	f.note(idKey(kind, id))
+}
 
 func (f *indexer) topic(t topic) {
 	f.open.kinds |= 1 << t.kind

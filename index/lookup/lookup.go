@@ -171,8 +171,11 @@ func (s *search) read(ctx context.Context, from, to uint64) error {
 		if s.reached != nil && stored.Number%progressStep == 0 {
 			s.reached(stored.Number)
 		}
+		if matches, err := s.matcher.matches(&stored, &s.decoder); !matches || err != nil {
+			return err
+		}
 		r, err := s.decoder.DecodeRecord(stored.Number, stored.Body)
-		if err != nil || !s.matcher.matches(record.Number(stored.Number), r) {
+		if err != nil {
 			return err
 		}
 		return s.visit(stored, r)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/wal"
 )
 
 // Query chooses the records, between From and To, that match any of its other fields.
@@ -40,12 +41,10 @@ type Query struct {
 	Progress func(done, total uint64)
 }
 
-// topic is something other than a message that a record can be looked up by.
+// topic is something other than a message or an id that a record can be looked up by.
 type topic struct {
 	kind   topicKind
-	text   string
 	number record.Number
-	trace  record.TraceID
 }
 
 type topicKind uint8
@@ -74,10 +73,44 @@ type listener interface {
 	message(record.Number)
 	// cause is an earlier message that led to a publish.
 	cause(record.Number)
+	// id is one of a publish's, and not empty. It is valid only during the call.
+	id(topicKind, []byte)
 	topic(topic)
 }
 
-func mentions(n record.Number, r record.Record, l listener) {
+func mentions(stored *wal.Record, d *record.Decoder, l listener) error {
+	var links record.Links
+	if d.DecodeLinks(stored.Body, &links) {
+		mentionsOfPublish(record.Number(stored.Number), &links, l)
+		return nil
+	}
+	r, err := d.DecodeRecord(stored.Number, stored.Body)
+	if err == nil {
+		mentionsOfOther(r, l)
+	}
+	return err
+}
+
+func mentionsOfPublish(n record.Number, links *record.Links, l listener) {
+	l.message(n)
+	if links.CopyOf != 0 {
+		l.message(links.CopyOf)
+	}
+	if cause := cmp.Or(links.CopyOf, links.Holding); cause != 0 {
+		l.cause(cause)
+	}
+	if len(links.MessageID) > 0 {
+		l.id(ofMessageID, links.MessageID)
+	}
+	if len(links.CorrelationID) > 0 {
+		l.id(ofCorrelationID, links.CorrelationID)
+	}
+	if len(links.TraceID) > 0 {
+		l.id(ofTrace, links.TraceID)
+	}
+}
+
+func mentionsOfOther(r record.Record, l listener) {
 	refs := record.RefsOf(r)
 	if refs.Message != 0 {
 		l.message(refs.Message)
@@ -89,21 +122,6 @@ func mentions(n record.Number, r record.Record, l listener) {
 		l.message(refs.Items[i].Message)
 	}
 	switch r := r.(type) {
-	case *record.Publish:
-		l.message(n)
-		if r.MessageID != "" {
-			l.topic(topic{kind: ofMessageID, text: r.MessageID})
-		}
-		if r.CorrelationID != "" {
-			l.topic(topic{kind: ofCorrelationID, text: r.CorrelationID})
-		}
-		if r.Trace.ID != (record.TraceID{}) {
-			l.topic(topic{kind: ofTrace, trace: r.Trace.ID})
-		}
-		if cause := cmp.Or(r.CopyOf, r.Holding); cause != 0 {
-			l.cause(cause)
-		}
-		return
 	case *record.Purge:
 		l.topic(topic{kind: ofDefinition, number: r.Queue})
 	case *record.DropTransient:
@@ -136,9 +154,10 @@ func mentions(n record.Number, r record.Record, l listener) {
 type matcher struct {
 	messages, causes messageSet
 	topics           map[topic]bool
-	// kinds are those among topics, and keys has the topics' keys by kind.
+	// kinds are those among topics and ids, and keys has their keys by kind.
 	kinds kindSet
 	keys  [topicKinds][]key
+	ids   map[key][]string
 	// additions counts the calls of add.
 	additions int
 	found     bool
@@ -155,6 +174,9 @@ func (s *messageSet) add(more []record.Number) {
 }
 
 func (s messageSet) has(n record.Number) bool {
+	if len(s) == 0 || n < s[0] || n > s[len(s)-1] {
+		return false
+	}
 	_, found := slices.BinarySearch(s, n)
 	return found
 }
@@ -167,7 +189,7 @@ func (s messageSet) between(first, last uint64) messageSet {
 }
 
 func newMatcher(q Query) *matcher {
-	m := &matcher{topics: map[topic]bool{}}
+	m := &matcher{topics: map[topic]bool{}, ids: map[key][]string{}}
 	m.add(q)
 	return m
 }
@@ -182,14 +204,19 @@ func (m *matcher) add(q Query) {
 			m.topics[t], m.kinds, m.keys[t.kind] = true, m.kinds|1<<t.kind, append(m.keys[t.kind], t.key())
 		}
 	}
+	wantID := func(kind topicKind, id string) {
+		if k := idKey(kind, []byte(id)); id != "" && !slices.Contains(m.ids[k], id) {
+			m.ids[k], m.kinds, m.keys[kind] = append(m.ids[k], id), m.kinds|1<<kind, append(m.keys[kind], k)
+		}
+	}
 	for _, id := range append([]string{q.MessageID}, q.MessageIDs...) {
-		want(id != "", topic{kind: ofMessageID, text: id})
+		wantID(ofMessageID, id)
 	}
 	for _, id := range append([]string{q.CorrelationID}, q.CorrelationIDs...) {
-		want(id != "", topic{kind: ofCorrelationID, text: id})
+		wantID(ofCorrelationID, id)
 	}
 	for _, id := range q.TraceIDs {
-		want(id != record.TraceID{}, topic{kind: ofTrace, trace: id})
+		wantID(ofTrace, string(id[:]))
 	}
 	want(q.Restarts, topic{kind: ofRestarts})
 	want(q.Replays, topic{kind: ofReplays})
@@ -202,7 +229,7 @@ func (m *matcher) add(q Query) {
 
 // earliest returns a record before which none matches.
 func (m *matcher) earliest() uint64 {
-	if len(m.topics) > 0 {
+	if m.kinds != 0 {
 		return 1
 	}
 	first := uint64(math.MaxUint64)
@@ -214,10 +241,21 @@ func (m *matcher) earliest() uint64 {
 	return first
 }
 
-func (m *matcher) matches(n record.Number, r record.Record) bool {
+func (m *matcher) matches(stored *wal.Record, d *record.Decoder) (bool, error) {
+	if len(m.messages) == 0 && record.IsTraffic(stored.Body) {
+		return false, nil
+	}
 	m.found = false
-	mentions(n, r, m)
-	return m.found
+	err := mentions(stored, d, m)
+	return m.found, err
+}
+
+func (m *matcher) id(kind topicKind, id []byte) {
+	if !m.found && m.kinds.has(kind) {
+		for _, wanted := range m.ids[idKey(kind, id)] {
+			m.found = m.found || wanted == string(id)
+		}
+	}
 }
 
 func (m *matcher) message(n record.Number) { m.found = m.found || m.messages.has(n) }
