@@ -33,13 +33,18 @@ const (
 	retryAfter = time.Minute
 )
 
+// A Sharer shares the indexer's pass through the log, which saves it reading and decoding each record again. It is called before
+// each pass with the first record's number. visit receives the pass's records unless it is nil, and then done is called.
+// Of a Publish, it gets only what [record.Decoder.DecodeRouteOnly] gives.
+type Sharer func(ctx context.Context, first uint64) (visit func(wal.Record, record.Record), done func())
+
 // StartIndexing keeps the summaries up to date with a running broker's log, in the background, and rebuilds missing or
 // damaged ones. Call it after recovery. Call stop, which waits for the goroutine, before closing the log.
-func (x *Index) StartIndexing(logger *slog.Logger) (stop func()) {
+func (x *Index) StartIndexing(logger *slog.Logger, sharers ...Sharer) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
 	wg.Go(func() {
-		f := indexer{index: x, runWeight: runWeight, fileSize: fileSize, restFactor: restFactor}
+		f := indexer{index: x, runWeight: runWeight, fileSize: fileSize, restFactor: restFactor, sharers: sharers}
 		for wait := pollInterval; notify.Sleep(ctx, wait) == nil; {
 			wait = pollInterval
 			if err := f.catchUp(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, wal.ErrNotKept) {
@@ -60,6 +65,9 @@ type indexer struct {
 	runWeight  int
 	fileSize   int64
 	restFactor time.Duration
+	sharers    []Sharer
+	// visitors are those of the sharers that take part in this pass.
+	visitors []func(wal.Record, record.Record)
 
 	// open is the run being summarized. It is nil at first and after an error.
 	open    *run
@@ -72,6 +80,13 @@ type indexer struct {
 func (f *indexer) catchUp(ctx context.Context) error {
 	if err := f.dropStaleRuns(); err != nil {
 		return err
+	}
+	f.visitors = f.visitors[:0]
+	for _, join := range f.sharers {
+		if visit, done := join(ctx, f.open.end.Record+1); visit != nil {
+			f.visitors = append(f.visitors, visit)
+			defer done()
+		}
 	}
 	began := time.Now()
 	err := f.index.log.ScanBlocks(ctx, f.open.end.Record+1, f.add, func(end wal.Position) error {
@@ -94,7 +109,14 @@ func (f *indexer) catchUp(ctx context.Context) error {
 
 func (f *indexer) add(stored wal.Record) error {
 	f.weight += recordWeight
-	return mentions(&stored, &f.decoder, f)
+	r, err := mentions(&stored, &f.decoder, f)
+	if r == nil && err == nil && len(f.visitors) > 0 {
+		r, err = f.decoder.DecodeRouteOnly(stored.Number, stored.Body)
+	}
+	for i := 0; i < len(f.visitors) && err == nil; i++ {
+		f.visitors[i](stored, r)
+	}
+	return err
 }
 
 // message skips messages that were published in this run, since a query for them reads the run anyway.

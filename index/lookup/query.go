@@ -78,17 +78,18 @@ type listener interface {
 	topic(topic)
 }
 
-func mentions(stored *wal.Record, d *record.Decoder, l listener) error {
+// mentions returns the record too, unless it is a Publish, of which it decodes only a part.
+func mentions(stored *wal.Record, d *record.Decoder, l listener) (record.Record, error) {
 	var links record.Links
 	if d.DecodeLinks(stored.Body, &links) {
 		mentionsOfPublish(record.Number(stored.Number), &links, l)
-		return nil
+		return nil, nil
 	}
 	r, err := d.DecodeRecord(stored.Number, stored.Body)
 	if err == nil {
 		mentionsOfOther(r, l)
 	}
-	return err
+	return r, err
 }
 
 func mentionsOfPublish(n record.Number, links *record.Links, l listener) {
@@ -246,7 +247,7 @@ func (m *matcher) matches(stored *wal.Record, d *record.Decoder) (bool, error) {
 		return false, nil
 	}
 	m.found = false
-	err := mentions(stored, d, m)
+	_, err := mentions(stored, d, m)
 	return m.found, err
 }
 

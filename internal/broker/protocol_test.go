@@ -333,11 +333,12 @@ var wordStart = regexp.MustCompile(`([a-z])([A-Z])`)
 
 func hyphenate(name string) string { return strings.ToLower(wordStart.ReplaceAllString(name, "$1-$2")) }
 
-// formatFields prints the fields of a method or a record that are not zero, except hashes, times and queue positions.
+// formatFields prints the fields of a method or a record that are not zero, except hashes, times, queue positions and a
+// flag that nearly every publish has.
 func (r *rig) formatFields(of any) (text string) {
 	for f, v := range reflect.Indirect(reflect.ValueOf(of)).Fields() {
 		omitted := v.Kind() == reflect.Array || f.Type == reflect.TypeFor[record.Time]() || f.Type == reflect.TypeFor[record.Position]()
-		if omitted || !f.IsExported() || v.IsZero() {
+		if omitted || f.Name == "NoDeathHeader" || !f.IsExported() || v.IsZero() {
 			continue
 		}
 		switch value := r.formatValue(v); {
