@@ -3,6 +3,7 @@ package test
 import (
 	"net/http"
 	"net/url"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -15,7 +16,7 @@ import (
 
 // Each kind of user has a grant in the virtual host "mine", and none in "hidden".
 var kindsOfUser = []struct{ name, tags, powers string }{
-	{"untagged", "", "history,payloads,replay,erase"},
+	{"untagged", "", "history,payloads,replay,erase,edit,discard"},
 	{"management", "management", ""},
 	// Its patterns match nothing.
 	{"onlooker", "management", ""},
@@ -25,6 +26,11 @@ var kindsOfUser = []struct{ name, tags, powers string }{
 	{"payloads", "management", "payloads"},
 	{"replay", "management", "replay"},
 	{"erase", "management", "erase"},
+	{"edit", "management", "edit"},
+	{"discard", "management", "discard"},
+	{"searcher", "management", "history,payloads"},
+	{"editor", "management", "payloads,replay,edit"},
+	{"mover", "management", "payloads,replay,discard"},
 	{"administrator", "administrator", ""},
 }
 
@@ -36,37 +42,68 @@ type rule struct {
 }
 
 const (
-	granted = "management policymaker monitoring history payloads replay erase administrator"
+	granted = "management policymaker monitoring history payloads replay erase edit discard searcher editor mover administrator"
 	tagged  = granted + " onlooker"
 	admins  = "administrator"
 )
 
 var rules = []rule{
-	{"history administrator", "", `
+	{"history searcher administrator", "", `
 		GET history/events
 		GET history/events/follow?until=9
 		GET history/state
 		GET history/postmortem`},
-	{"history", "", `
+	{"history searcher", "", `
 		GET history/events?vhost={vhost}
 		GET history/state?vhost={vhost}
 		GET history/messages?vhost={vhost}&queue=jobs
 		GET history/deliveries?vhost={vhost}
 		GET history/top?vhost={vhost}
 		GET history/consumers?vhost={vhost}
-		GET history/trace?message_id={message}`},
-	{"payloads", "", `GET history/contents?message_id={message}`},
-	{"", "", `
+		GET history/trace?message_id={message}
+		GET history/failures?vhost={vhost}
+		GET history/failures?vhost={vhost}&queue=jobs
+		GET history/flow?message_id={message}
+		GET history/why-not?message_id={message}&queue=q
+		GET history/stats?vhost={vhost}&by=queue,consumer,hour
+		GET history/series?vhost={vhost}
+		GET history/definitions?vhost={vhost}
+		GET history/definitions-diff?vhost={vhost}&since=0s`},
+	{"payloads searcher editor mover", "", `GET history/contents?message_id={message}`},
+	{"searcher", "", `
 		GET history/events?vhost={vhost}&where=true
+		GET history/events?vhost={vhost}&search=id
 		GET history/top?vhost={vhost}&where=true
+		GET history/stats?vhost={vhost}&where=true
+		GET history/messages?vhost={vhost}&queue=jobs&search=id
+		GET history/failures?vhost={vhost}&queue=jobs&search=id
+		GET history/failures?vhost={vhost}&queue=jobs&by=header:x`},
+	{"", "", `
 		POST history/operations verb=plan-erasure&filter=vhost%3D{vhost}%26where%3Dtrue
+		POST history/operations verb=run-replay&to_vhost={vhost}&to=jobs&remove_from=jobs&set_header=a%3D1&all=true`},
+	{"editor mover", "", `
 		POST history/operations verb=run-replay&to_vhost={vhost}&to=jobs&all=true
 		POST history/operations verb=plan-replay&to_vhost={vhost}&to_original_exchange=true
 		POST history/operations verb=run-replay&to_vhost={vhost}&to_original_exchange=true&all=true`},
-	{"replay", "", `
+	{"editor", "", `
+		POST history/operations verb=plan-replay&to_vhost={vhost}&to=jobs&set_header=a%3D1
+		POST history/operations verb=run-replay&to_vhost={vhost}&to=jobs&remove_header=a&all=true
+		POST history/operations verb=run-replay&to_vhost={vhost}&back_from=jobs&content_type=text/plain`},
+	{"mover", "", `
+		POST history/operations verb=plan-replay&to_vhost={vhost}&to=q&remove_from=jobs
+		POST history/operations verb=run-replay&to_vhost={vhost}&to=q&remove_from=jobs&all=true
+		POST history/operations verb=discard&filter=vhost%3D{vhost}%26queue%3Dq%26search%3Dshared`},
+	{"replay editor mover", "", `
 		POST history/operations verb=list-replays
 		POST history/operations verb=plan-replay&to_vhost={vhost}&back_from=jobs
-		POST history/operations verb=run-replay&to_vhost={vhost}&back_from=jobs`},
+		POST history/operations verb=run-replay&to_vhost={vhost}&back_from=jobs
+		POST history/operations verb=unpark&filter=vhost%3D{vhost}%26queue%3Djobs`},
+	{"discard mover", "", `
+		POST history/operations verb=plan-discard&filter=vhost%3D{vhost}%26queue%3Dq
+		POST history/operations verb=discard&filter=vhost%3D{vhost}%26queue%3Dq&all=true`},
+	{granted, "", `
+		POST history/operations verb=pause&filter=vhost%3D{vhost}%26queue%3Djobs
+		POST history/operations verb=resume&filter=vhost%3D{vhost}%26queue%3Djobs`},
 	{"erase", "", `
 		POST history/operations verb=plan-erasure&filter=vhost%3D{vhost}
 		POST history/operations verb=erase&filter=vhost%3D{vhost}`},
@@ -114,6 +151,9 @@ var rules = []rule{
 		GET policies/{vhost}
 		GET operator-policies
 		GET operator-policies/{vhost}
+		GET policies/{vhost}/{name}/matches
+		GET operator-policies/{vhost}/{name}/matches
+		GET schemas?vhost={vhost}
 		GET exchanges
 		GET exchanges/{vhost}
 		GET exchanges/{vhost}/{exchange}
@@ -149,7 +189,10 @@ var rules = []rule{
 	{"policymaker administrator", admins, `
 		GET policies/{vhost}/{name}
 		PUT policies/{vhost}/{name} {"pattern":"^$","definition":{"max-length":1}}
+		POST policies/{vhost}/{name}/preview {"pattern":"","definition":{"max-length":1}}
 		DELETE policies/{vhost}/{name}
+		PUT schemas?vhost={vhost}&name={name} {schema}
+		DELETE schemas?vhost={vhost}&name={name}
 		GET operator-policies/{vhost}/{name}
 		GET parameters
 		GET parameters/{component}
@@ -207,6 +250,7 @@ var rules = []rule{
 		PUT user-limits/{user}/{limit} {"value":98}
 		DELETE user-limits/{user}/{limit}
 		PUT operator-policies/{vhost}/{name} {"pattern":"^$","definition":{"max-length":1}}
+		POST operator-policies/{vhost}/{name}/preview {"pattern":"","definition":{"max-length":1}}
 		DELETE operator-policies/{vhost}/{name}
 		PUT parameters/{component}/{vhost}/{name} {"value":{"max-queues":97}}
 		DELETE parameters/{component}/{vhost}/{name}
@@ -227,6 +271,8 @@ type matrix struct {
 	// target is a connection of the user "target", which consumes in "hidden".
 	target *connection
 	node   string
+	// schema is a Protobuf descriptor set.
+	schema string
 	tried  []string
 }
 
@@ -236,6 +282,7 @@ func (m *matrix) furnish(vhost string, everything bool) {
 	for _, put := range [][2]string{{"queues/V/q"}, {"exchanges/V/x"}, {"policies/V/limits", policy}} {
 		m.change(http.MethodPut, strings.Replace(put[0], "V", vhost, 1), put[1])
 	}
+	m.change(http.MethodPut, "schemas?name=limits&vhost="+vhost, m.schema)
 	m.change(http.MethodPost, "bindings/"+vhost+"/e/amq.direct/q/q", `{"routing_key":"k"}`)
 	m.change(http.MethodPost, "bindings/"+vhost+"/e/amq.direct/e/x", `{"routing_key":"k"}`)
 	if !everything {
@@ -264,7 +311,7 @@ func (m *matrix) fill(request, vhost string) string {
 		"{vhost}", vhost, "{host}", vhost, "{user}", "target", "{queue}", "q", "{exchange}", "x", "{source}", "amq.direct", "{key}", "k",
 		"{name}", "limits", "{component}", "vhost-limits", "{limit}", "max-connections", "{node}", m.node, "{protocol}", "amqp",
 		"{port}", m.AMQP[strings.LastIndex(m.AMQP, ":")+1:], "{connection}", url.PathEscape(connection), "{channel}", url.PathEscape(connection+" (1)"),
-		"{pattern}", "q", "{within}", "1", "{unit}", "days", "{flag}", "quorum_queue",
+		"{pattern}", "q", "{within}", "1", "{unit}", "days", "{flag}", "quorum_queue", "{schema}", m.schema,
 		"{message}", map[string]string{"mine": "plain-id", "hidden": "classified-id"}[vhost],
 	).Replace(request)
 }
@@ -274,6 +321,10 @@ func (m *matrix) apply(r rule) {
 		words := append(strings.Fields(line), "")
 		route, _, _ := strings.Cut(words[1], "?")
 		m.tried = append(m.tried, words[0]+" /api/"+route)
+		// Whoever may delete something may first ask how much that destroys, and nobody else.
+		if words[0] == http.MethodDelete && slices.Contains(rabbitmq.Routes(), "GET /api/impact/"+route) {
+			m.apply(rule{r.mine, r.hidden, "GET impact/" + route})
+		}
 		if m.fill(line, "mine") != m.fill(line, "hidden") {
 			m.tryAll(words, "hidden", r.hidden, r != lastRule)
 		}
@@ -320,7 +371,9 @@ func TestEveryRouteAsEveryKindOfUser(t *testing.T) {
 		b.enrol(u.name, u.tags, "mine", u.powers)
 	}
 	b.Crash()
-	m := &matrix{webUser: b.web(guest)}
+	schema, err := os.ReadFile("../internal/codec/testdata/shop.pb")
+	require.NoError(t, err)
+	m := &matrix{webUser: b.web(guest), schema: string(schema)}
 	m.change(http.MethodPut, "permissions/mine/onlooker", `{"configure":"","write":"","read":""}`)
 	m.node = m.decode(m.get("overview"))["node"].(string)
 	m.furnish("hidden", true)
@@ -388,7 +441,7 @@ func TestEveryAMQPMethodAsEveryKindOfUser(t *testing.T) {
 	}
 	// Tags and history permissions grant nothing over AMQP.
 	for _, has := range []string{"", "c", "w", "r", "cw", "cr", "wr", "cwr"} {
-		user := b.enrol("has-"+has, "administrator", "mine", "history,payloads,replay,erase").as
+		user := b.enrol("has-"+has, "administrator", "mine", "history,payloads,replay,erase,edit,discard").as
 		pattern := func(right string) string { return strings.Repeat(".*", strings.Count(has, right)) }
 		w.change(http.MethodPut, "permissions/mine/"+user.user, `{"configure":"`+pattern("c")+`","write":"`+pattern("w")+`","read":"`+pattern("r")+`"}`)
 		b.requireLoginRefused(login{user.user, user.password, "hidden"}, 530, "refused for user")
