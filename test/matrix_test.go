@@ -348,7 +348,8 @@ func (m *matrix) tryAll(words []string, vhost, allowed string, restore bool) {
 		}
 		assert.Less(m.t, status, 300, what...)
 		assert.NotContains(m.t, text, `{"error":`, what...)
-		switch isHistory := strings.HasPrefix(path, "history/"); {
+		// A pause is a change of a queue, and needs no history permission.
+		switch isHistory := strings.HasPrefix(path, "history/") && allowed != granted; {
 		case u.name == admins && !isHistory:
 		case u.name == admins:
 			assert.NotRegexp(m.t, `"vhost":"(hidden|mine)"|classified`, text, what...)
