@@ -60,8 +60,8 @@ func useWhatIsNew(t *testing.T, leader *harness.Node) {
 // repairsThatWait has the commands whose records an old node could not read. Each acts on what useRepairs leaves.
 var repairsThatWait = []string{
 	"queue pause repairs",
-	"replay --message-id mistyped --set-header tries:int=0 --to repairs --execute",
-	"replay --message-id waiting --remove-from repairs --to repairs --execute",
+	"replay --message-id mistyped --remove-from repairs --to repairs --again --execute",
+	"replay --message-id mistyped --set-header tries:int=0 --to repairs --again --execute",
 	"discard --queue repairs --all --execute",
 }
 
@@ -91,6 +91,8 @@ func useRepairs(t *testing.T, b *harness.Broker) {
 		require.Equal(t, 1, r.Status, command)
 		require.Contains(t, r.Stderr, "until every node", command)
 	}
+	require.Contains(t, b.MustRun("replay", "--message-id", "waiting", "--remove-from", "repairs", "--to", "repairs", "--json"), `"not_ready":1`,
+		"an old node cannot remove a message that waits to retry")
 	// An old node reads the new history permissions, and ignores them.
 	call(t, b, http.MethodPut, "users/editor", `{"password":"secret","tags":""}`)
 	call(t, b, http.MethodPut, "permissions/%2F/editor", `{"configure":"","write":"","read":"","powers":"history,edit,discard"}`)
