@@ -197,7 +197,7 @@ func (w *stopwatch) readUpTo(ctx context.Context, log *wal.Reader, last record.N
 		if stored.Number > uint64(last) && (!w.endedInBuffer || !now.Equal(w.now)) {
 			return errStopScan
 		}
-		r, err := decoder.Decode(stored.Body)
+		r, err := decoder.DecodeRouteOnly(stored.Number, stored.Body)
 		if err == nil {
 			w.read(record.Number(stored.Number), now, r)
 		}
