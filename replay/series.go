@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/index/lookup"
 	"github.com/spoormq/spoor/index/series"
 	"github.com/spoormq/spoor/internal/record"
 )
@@ -221,10 +222,16 @@ func usualStep(span time.Duration) time.Duration {
 	return (span/usualPoints/day + 1) * day
 }
 
-// StartSummarizing keeps the summaries that speed up [History.Series] up to date, in the background. Call stop before closing the
-// engine. It is not a promised API.
-func StartSummarizing(engine Engine, logger *slog.Logger) (stop func()) {
-	return series.StartIndexing(engine.Log(), &summarySource{engine, pastState{history: FromEngine(engine, nil, Options{})}}, logger)
+// StartIndexing keeps the look-ups, and the summaries that speed up [History.Series], up to date in the background. Call stop
+// before closing the engine. It is not a promised API.
+func StartIndexing(engine Engine, lookups *lookup.Index, logger *slog.Logger) (stop func()) {
+	source := &summarySource{engine, pastState{history: FromEngine(engine, lookups, Options{})}}
+	share, stopSeries := series.StartIndexing(engine.Log(), source, logger)
+	stopLookups := lookups.StartIndexing(logger, share)
+	return func() {
+		stopLookups()
+		stopSeries()
+	}
 }
 
 type summarySource struct {

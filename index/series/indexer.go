@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/index/lookup"
 	"github.com/spoormq/spoor/internal/datadir"
 	"github.com/spoormq/spoor/internal/notify"
 	"github.com/spoormq/spoor/internal/record"
@@ -19,8 +20,9 @@ import (
 )
 
 const (
-	// Weight estimates the work of tallying records: one for each record and for each entry that it moves, and this for a block.
-	blockWeight = 16
+	// Weight estimates the work of tallying records: one for each record and for each entry that it moves, and this for a command,
+	// which often has a block to itself.
+	commandWeight = 4
 	// Slices are written once they weigh this much together, which takes a query a few milliseconds to tally.
 	frameWeight = 1 << 16
 	// A file ends at this size, or at initialShare times the size of its list of subjects if that is more.
@@ -40,7 +42,7 @@ const (
 var cuts = [...]struct {
 	seconds      int64
 	weightPerRow int
-}{{300, 0}, {60, 4}, {5, 16}, {1, 64}}
+}{{300, 0}, {60, 48}, {5, 64}, {1, 128}}
 
 const fewRows = 8
 
@@ -54,12 +56,13 @@ type Source interface {
 }
 
 // StartIndexing keeps the summaries up to date with a running broker's log, in the background, and rebuilds missing or
-// damaged ones. Call it after recovery. Call stop, which waits for the goroutine, before closing the log.
-func StartIndexing(log *wal.Reader, source Source, logger *slog.Logger) (stop func()) {
+// damaged ones. Call it after recovery. It reads the log itself only while the look-up indexer does not call share, or when
+// it has fallen behind. Stop that indexer first, and then call stop, which waits for the goroutine, before closing the log.
+func StartIndexing(log *wal.Reader, source Source, logger *slog.Logger) (share lookup.Sharer, stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
+	x := &indexer{log: log, source: source, frameWeight: frameWeight, fileSize: fileSize, rests: true}
 	var wg sync.WaitGroup
 	wg.Go(func() {
-		x := &indexer{log: log, source: source, frameWeight: frameWeight, fileSize: fileSize, rests: true}
 		for wait := pollInterval; notify.Sleep(ctx, wait) == nil; {
 			wait = pollInterval
 			if err := x.catchUp(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, wal.ErrNotKept) && !errors.Is(err, os.ErrNotExist) {
@@ -68,7 +71,7 @@ func StartIndexing(log *wal.Reader, source Source, logger *slog.Logger) (stop fu
 			}
 		}
 	})
-	return func() {
+	return x.share, func() {
 		cancel()
 		wg.Wait()
 	}
@@ -80,6 +83,11 @@ type indexer struct {
 	source                Source
 	frameWeight, fileSize int
 	rests                 bool
+
+	// mu is held by whichever goroutine reads the log: the indexer's own or the look-up indexer's. Neither waits for the other.
+	mu sync.Mutex
+	// sharing means that the records come from the look-up indexer. shared means that they have since the last catchUp.
+	sharing, shared bool
 
 	// tally is nil at first and after an error.
 	tally *tally
@@ -104,7 +112,12 @@ type indexer struct {
 }
 
 func (x *indexer) catchUp(ctx context.Context) (err error) {
+	if !x.mu.TryLock() {
+		return nil
+	}
+	defer x.mu.Unlock()
 	defer func() {
+		x.shared = false
 		if err = errors.Join(err, x.source.ReleaseState()); err != nil {
 			x.tally = nil
 		}
@@ -115,26 +128,64 @@ func (x *indexer) catchUp(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if err := x.dropRemoved(ctx, base); err != nil || uint64(x.tally.last) == x.log.End().Record {
+	if err := x.dropRemoved(ctx, base); err != nil || x.shared || uint64(x.tally.last) == x.log.End().Record {
 		return err
 	}
 	if x.clock, err = x.source.Clock(ctx); err != nil {
 		return err
 	}
-	return x.log.ScanBlocks(ctx, uint64(x.tally.last)+1, func(stored wal.Record) error {
-		if t := record.Time(stored.Time); t >= x.nextSecond {
-			if err := x.beginSecond(ctx, t); err != nil {
-				return err
-			}
-		}
-		if x.tally.moves++; x.tally.last == x.open.after {
-			x.open.firstTime = record.Time(stored.Time)
+	return x.log.Scan(ctx, uint64(x.tally.last)+1, func(stored wal.Record) error {
+		if err := x.prepareFor(ctx, &stored); err != nil {
+			return err
 		}
 		return x.tally.read(stored)
-	}, func(wal.Position) error {
-		x.tally.moves += blockWeight
-		return nil
 	})
+}
+
+// share is a [lookup.Sharer]. It leaves whatever may take long to catchUp: a backlog, a state, and a failure, which then recurs.
+func (x *indexer) share(ctx context.Context, first uint64) (visit func(wal.Record, record.Record), done func()) {
+	if !x.mu.TryLock() {
+		return nil, nil
+	}
+	x.shared = x.tally != nil && first <= uint64(x.tally.last)+1 && uint64(x.tally.last) < first+maxSkip
+	if x.shared && first <= x.log.End().Record {
+		var err error
+		x.clock, err = x.source.Clock(ctx)
+		x.shared = err == nil
+	}
+	if !x.shared {
+		x.mu.Unlock()
+		return nil, nil
+	}
+	x.sharing = true
+	visit = func(stored wal.Record, r record.Record) {
+		if !x.shared || stored.Number <= uint64(x.tally.last) {
+			return
+		}
+		if x.tally.unsure {
+			x.shared = false
+		} else if x.prepareFor(ctx, &stored) != nil || x.tally.apply(stored, r) != nil {
+			x.shared, x.tally = false, nil
+		}
+	}
+	return visit, func() {
+		x.sharing = false
+		x.mu.Unlock()
+	}
+}
+
+// prepareFor makes the open slice the one that the next record belongs to.
+func (x *indexer) prepareFor(ctx context.Context, stored *wal.Record) error {
+	t := record.Time(stored.Time)
+	if t >= x.nextSecond {
+		if err := x.beginSecond(ctx, t); err != nil {
+			return err
+		}
+	}
+	if x.tally.moves += 1 + choose(stored.EndsCommand, commandWeight, 0); x.tally.last == x.open.after {
+		x.open.firstTime = t
+	}
+	return nil
 }
 
 func (x *indexer) stateAt(ctx context.Context, n record.Number) (*index.State, error) {
@@ -187,6 +238,9 @@ func (x *indexer) writeAndRest(ctx context.Context) error {
 	}
 	if x.size >= max(x.fileSize, initialShare*x.initialSize) {
 		x.beginFile()
+	}
+	if x.sharing {
+		return nil
 	}
 	// Queries may be waiting for the state's memory. But loading it again for each frame would make a rebuild take much longer.
 	rest := restFactor * time.Since(x.working)

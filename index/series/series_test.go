@@ -114,6 +114,31 @@ func TestResultsAreExactWhateverIsSummarized(t *testing.T) {
 	f.requireIndexed()
 }
 
+func TestSharedPassesGiveTheSameResults(t *testing.T) {
+	f := newFixture(t, t.TempDir(), seeded(t))
+	x, shared := f.newIndexer(), 0
+	require.NoError(t, x.catchUp(t.Context()))
+	for round := range 10 {
+		// The other indexer may be behind this one, or ahead of it.
+		first := []record.Number{x.tally.last + 1, x.tally.last/2 + 1, x.tally.last + 5}[round%3]
+		f.grow(100)
+		if visit, done := x.share(t.Context(), uint64(first)); visit != nil {
+			before := x.tally.last
+			for _, stored := range f.stored[first:] {
+				r, err := record.Decode(stored.Body)
+				require.NoError(t, err)
+				visit(stored, r)
+			}
+			done()
+			shared += int(x.tally.last - before)
+		}
+		require.NoError(t, x.catchUp(t.Context()))
+	}
+	require.Positive(t, shared)
+	f.requireIndexed()
+	f.check(6)
+}
+
 func TestRoundStepsNeedNoRecords(t *testing.T) {
 	f := newFixture(t, t.TempDir(), seeded(t))
 	f.grow(1000)

@@ -15,6 +15,11 @@ func (t *tally) read(stored wal.Record) error {
 	if err != nil {
 		return err
 	}
+	return t.apply(stored, r)
+}
+
+// apply is read for a record that has been decoded.
+func (t *tally) apply(stored wal.Record, r record.Record) error {
 	t.last, t.time, t.unsure = record.Number(stored.Number), record.Time(stored.Time), t.unsure || t.inGap
 	switch r := r.(type) {
 	case *record.Confirm, *record.Nack, *record.ReplaySelect, *record.ReplayAdvance:

@@ -28,7 +28,7 @@ type services struct {
 func (p *process) startServices(ctx context.Context) (_ *services, err error) {
 	s, e := &services{routes: http.NewServeMux()}, p.engine
 	shared := api.Services{Lookups: lookup.Open(p.DataDir, e.Log()), Cluster: p.cluster}
-	s.closers = append(s.closers, shared.Lookups.StartIndexing(p.Logger), replay.StartSummarizing(e, p.Logger))
+	s.closers = append(s.closers, replay.StartIndexing(e, shared.Lookups, p.Logger))
 	// Retention starts before the replays, so that a full disk blocks their first message.
 	shared.Retention = retention.Start(e, p.Storage)
 	s.closers = append(s.closers, shared.Retention.Close)
