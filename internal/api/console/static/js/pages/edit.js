@@ -79,8 +79,6 @@ function editorOf(content, { first, failedIn, reached, letter }, holder, signal,
       plan.selected > 0 && startButton("Send the edited copy", element, outcome, send));
   });
 
-  // A form ignores the same values twice in a row, and the editors' fields are not among its values.
-  const revision = h("input", { type: "hidden", name: "revision", value: 0 });
   /** @type {HTMLFormElement} */
   const element = form({ class: "card editor" }, preview,
     h("h2", {}, "Body"), body.node,
@@ -93,10 +91,7 @@ function editorOf(content, { first, failedIn, reached, letter }, holder, signal,
       input("Target queue", "to", { to: failedIn ?? holder?.queue ?? reached }, { required: true }),
       select("If already sent", "again", {}, [["", "Leave it out"], ["true", "Send it again"]])),
     holder && h("label", {}, h("input", { type: "checkbox", name: "take", checked: true }), `Take the original off ${holder.queue}`),
-    revision, submit("Preview"));
-  element.addEventListener("input", () => {
-    revision.value = String(Number(revision.value) + 1);
-    outcome.clear();
-  });
+    submit("Preview"));
+  element.addEventListener("input", () => outcome.clear());
   return [element, outcome.node];
 }

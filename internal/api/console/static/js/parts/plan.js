@@ -11,9 +11,6 @@ import { table } from "./table.js";
 /** @import { Query } from "../links.js" */
 /** @import { Region, Work } from "./region.js" */
 
-/** The milliseconds within which a double click is complete. */
-const doubleClick = 1000;
-
 /**
  * Plans a replay. start sends what was planned, and no message that has reached its queue since.
  * @param {Task} task @param {Query} filter @param {Query} request The other parameters.
@@ -67,12 +64,6 @@ export function planDetails(plan) {
  */
 export function startButton(text, form, preview, work) {
   return h("div", { class: "row" }, button(text, async () => {
-    // The second click of a double click would hit whatever has taken the button's place.
-    addEventListener("click", (event) => {
-      if (event.detail < 2) return;
-      event.preventDefault();
-      event.stopPropagation();
-    }, { capture: true, signal: AbortSignal.timeout(doubleClick) });
     form.inert = true;
     preview.clear();
     await preview.show(work);
