@@ -46,7 +46,7 @@ type Filter struct {
 	// RabbitMQ's x-death header is a dead letter from the start.
 	Cause, Source string
 	// Where matches the events of the messages for which this expression is true, such as body.total > 100. It sees the headers that
-	// a consumer would have got at the event. docs/commands.md lists its variables. See [Unread] for the messages that it cannot
+	// a consumer would have got at the event. docs/expressions.md lists its variables. See [Unread] for the messages that it cannot
 	// evaluate.
 	Where string
 	// Earlier adds the publishes that retention has kept from before the start of history, such as those of messages that were
