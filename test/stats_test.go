@@ -123,3 +123,16 @@ func TestStatsAreTheSameEverywhereAndWithinAUsersRights(t *testing.T) {
 		assert.Equal(t, running[i], b.MustRun(args...))
 	}
 }
+
+func TestEveryNodeOfAClusterGivesTheSameSeries(t *testing.T) {
+	t.Parallel()
+	c := harness.StartCluster(t, 3)
+	leader := &broker{Broker: c.AwaitStable().Broker, t: t, library: amqp091Library}
+	leader.tenant("shop", "plain").sync()
+	args := []string{"stats", "--step", "1s", "--json", "--until", fmt.Sprint(c.RequireAgreement().Record)}
+	want := leader.MustRun(args...)
+	require.Equal(t, replay.Traffic{Published: 2, Enqueued: 2, Delivered: 2, Acked: 1}, sumTraffic(harness.DecodeLines[replay.Point](t, want)))
+	require.Equal(t, want, c.Follower().MustRun(args...))
+	leader.Kill()
+	require.Equal(t, want, c.AwaitStable().MustRun(args...))
+}

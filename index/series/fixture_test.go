@@ -88,11 +88,15 @@ func (f *fixture) grow(records int) {
 			f.now += []record.Time{0, 0, 1, 1e3, 1e5, 3e5, 1e6 - f.now%1e6, 20e6}[f.random.IntN(8)]
 			f.act()
 		}
-		f.writer.Append(&f.batch)
-		f.batch.Reset()
-		_, err := f.writer.Commit(f.t.Context(), uint64(f.last()))
-		require.NoError(f.t, err)
+		f.commit()
 	}
+}
+
+func (f *fixture) commit() {
+	f.writer.Append(&f.batch)
+	f.batch.Reset()
+	_, err := f.writer.Commit(f.t.Context(), uint64(f.last()))
+	require.NoError(f.t, err)
 }
 
 func (f *fixture) oneIn(n int) bool { return f.random.IntN(n) == 0 }

@@ -88,6 +88,8 @@ type indexer struct {
 	mu sync.Mutex
 	// sharing means that the records come from the look-up indexer. shared means that they have since the last catchUp.
 	sharing, shared bool
+	// lastEnd is where the log ended at the last catchUp.
+	lastEnd uint64
 
 	// tally is nil at first and after an error.
 	tally *tally
@@ -128,8 +130,20 @@ func (x *indexer) catchUp(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if err := x.dropRemoved(ctx, base); err != nil || x.shared || uint64(x.tally.last) == x.log.End().Record {
+	if err := x.dropRemoved(ctx, base); err != nil {
 		return err
+	}
+	end := x.log.End().Record
+	idle := end == x.lastEnd && end == uint64(x.tally.last)
+	// With no record to end the open slice, every query would have to tally it again.
+	if x.lastEnd = end; idle && (x.tally.unsure || x.weight+x.tally.moves >= x.frameWeight) {
+		if err := x.endSlice(ctx); err != nil {
+			return err
+		}
+		return x.writeAndRest(ctx)
+	}
+	if x.shared || end == uint64(x.tally.last) {
+		return nil
 	}
 	if x.clock, err = x.source.Clock(ctx); err != nil {
 		return err

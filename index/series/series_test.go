@@ -154,6 +154,19 @@ func TestRoundStepsNeedNoRecords(t *testing.T) {
 	require.Equal(t, f.depths[r.Last], steps[len(steps)-1].depths)
 }
 
+func TestAnIdleLogIsSummarizedToItsEndIfThatNeedsTheState(t *testing.T) {
+	f := newFixture(t, t.TempDir(), seeded(t))
+	f.grow(1)
+	f.add(&record.Lost{Until: f.last()})
+	f.commit()
+	x := f.newIndexer()
+	require.NoError(t, errors.Join(x.catchUp(t.Context()), x.catchUp(t.Context())))
+	require.Equal(t, f.last(), f.requireIndexed())
+	f.grow(100)
+	require.NoError(t, x.catchUp(t.Context()))
+	f.check(3)
+}
+
 func TestDamagedSummariesChangeNoResultAndAreRebuilt(t *testing.T) {
 	random := seeded(t)
 	f := newFixture(t, t.TempDir(), random)

@@ -63,14 +63,14 @@ suite.test("a plot reads out a moment in local time, and leads to it", async (ta
   await tab.sees(new Date(at).toLocaleString("sv", { timeZone: "Pacific/Chatham" }), depth(tab));
   await tab.photograph("overview-plots");
   await area.press("Enter");
-  await tab.sees(/Time travel.* Ready 30/);
+  await tab.sees(/Time travel.* orders \/ 30 0 0/);
 
   await tab.visit("overview", { range: "all" });
   const { width = 0 } = (await area.boundingBox()) ?? {};
   await area.hover({ position: { x: 1, y: 20 } });
   await tab.sees("Waiting to retry 0", depth(tab));
   await area.click({ position: { x: width - 1, y: 20 } });
-  await tab.sees(/Time travel.* Ready 25/);
+  await tab.sees(/Time travel.* orders \/ 24 0 2/);
 });
 
 suite.test("a given range stays in the address", async (tab) => {
