@@ -197,12 +197,12 @@ type failureKey struct {
 	conditions          [maxGroupHeaders]string
 }
 
-func (by *FailureGrouping) keyOf(it *heldItem) failureKey {
+func (g FailureGrouping) keyOf(it *heldItem) failureKey {
 	if it.Cause == "" {
 		return failureKey{kind: GroupNotFailed, cause: CauseNone}
 	}
-	key := failureKey{kind: GroupFailures, cause: choose(by.Cause, it.Cause, ""), source: choose(by.Source, it.Source, "")}
-	for i := range by.Headers {
+	key := failureKey{kind: GroupFailures, cause: choose(g.Cause, it.Cause, ""), source: choose(g.Source, it.Source, "")}
+	for i := range g.Headers {
 		if it.headers[i] == nil {
 			key.kind = GroupUnreadable
 		} else {

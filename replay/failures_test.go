@@ -27,10 +27,10 @@ func rabbitDeath(queue, reason string, at time.Time) amqp.Table {
 	return amqp.Table{"x-death": []any{amqp.Table{"queue": queue, "reason": reason, "count": int64(1), "time": at}}}
 }
 
-func (s *testBroker) awaitReady(queue string, n int) {
+func (s *testBroker) awaitDead(n int) {
 	s.t.Helper()
 	require.Eventually(s.t, func() bool {
-		q, err := s.QueueDeclarePassive(queue, true, false, false, false, nil)
+		q, err := s.QueueDeclarePassive("dead", true, false, false, false, nil)
 		return err == nil && q.Messages == n
 	}, patience, time.Millisecond)
 }
@@ -49,11 +49,11 @@ func stageFailures(t *testing.T) *testBroker {
 		s.send("", "orders", amqp.Publishing{MessageId: id, Headers: amqp.Table{"error": "E-" + id}, Body: []byte(`{"id":"` + id + `"}`)})
 		s.must(s.get("orders", false).Reject(false))
 	}
-	s.awaitReady("dead", 2)
+	s.awaitDead(2)
 	s.publish("brief", "e")
-	s.awaitReady("dead", 3)
+	s.awaitDead(3)
 	s.publish("full", "m")
-	s.awaitReady("dead", 4)
+	s.awaitDead(4)
 	s.send("", "dead", amqp.Publishing{MessageId: "rabbit", Headers: rabbitDeath("legacy", "rejected", longAgo)})
 	s.send("", "dead", amqp.Publishing{MessageId: "odd", Headers: rabbitDeath("legacy", "bored", longAgo)})
 	s.publish("dead", "plain")
@@ -249,7 +249,7 @@ func TestTheFilterOfAGroupSelectsJustThatGroup(t *testing.T) {
 		}
 		s.must(s.Publish("", queue, false, false, m))
 	}
-	s.awaitReady("dead", messages)
+	s.awaitDead(messages)
 	for _, query := range []struct {
 		where string
 		by    []string
@@ -279,8 +279,8 @@ func TestTheNumberOfGroupsIsBounded(t *testing.T) {
 	for i := range 1010 {
 		s.must(s.Publish("", "full", false, false, amqp.Publishing{Headers: amqp.Table{"n": int32(i % 1005)}}))
 	}
-	s.awaitReady("dead", 1010)
-	all := groups(t, s.history, replay.Filter{Queue: "dead"}, "header:n")
+	s.awaitDead(1010)
+	all := groups(t, s.history, replay.Filter{Queue: "dead", RoutingKey: "#.full"}, "header:n")
 	require.Len(t, all, 1001)
 	_, selectable := all[1000].Narrow(replay.Filter{})
 	assert.Equal(t, []any{uint64(2), replay.GroupOther, uint64(5), false}, []any{all[0].Count, all[1000].Kind, all[1000].Count, selectable})

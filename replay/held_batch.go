@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/spoormq/spoor/internal/broker/message"
+	"github.com/spoormq/spoor/internal/broker/routing"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 	"github.com/spoormq/spoor/wal"
@@ -20,6 +21,8 @@ type heldBatch struct {
 	// These are nil until the batch is first used.
 	reader    *failureReader
 	evaluator *evaluator
+	// keyPattern is the worker's own, since a pattern is for one goroutine.
+	keyPattern *routing.Pattern
 	// order has the items that a pass reads, by record.
 	order []orderedItem
 	// values has the batch's values of each header, by their encoding.
@@ -65,7 +68,7 @@ func (l *heldLister) read(b *heldBatch) {
 		return
 	}
 	if b.reader == nil {
-		b.reader = newFailureReader(newNameResolver(l.log, ""))
+		b.reader, b.keyPattern = newFailureReader(newNameResolver(l.log, "")), routing.NewPattern(l.filter.RoutingKey)
 	}
 	for run := range slices.Chunk(b.items, heldRun) {
 		if l.readRun(b, run); l.where != nil {
@@ -82,7 +85,7 @@ func (l *heldLister) readRun(b *heldBatch, run []heldItem) {
 	for _, o := range b.inLogOrder(run, func(it *heldItem) record.Number { return it.Overlay }) {
 		if at, ok := fr.readLetter(o.record); ok {
 			o.item.at, o.item.Cause, o.item.Source = at, fr.letter.Reason.String(), fr.subject(fr.letter.Queue).queue
-			l.noteRoute(o.item, fr.letter.Exchange, fr.letter.RoutingKey)
+			l.noteRoute(b, o.item, fr.letter.Exchange, fr.letter.RoutingKey)
 		}
 	}
 	for _, o := range b.inLogOrder(run, l.publishToRead) {
@@ -90,11 +93,11 @@ func (l *heldLister) readRun(b *heldBatch, run []heldItem) {
 	}
 }
 
-func (l *heldLister) noteRoute(it *heldItem, exchange, key string) {
+func (l *heldLister) noteRoute(b *heldBatch, it *heldItem, exchange, key string) {
 	f := &l.filter
 	// An exchange that delays the messages need not be the one that they were published to.
 	it.hasExchange = it.hasExchange || allows(f.Exchange, cmp.Or(exchange, DefaultExchange)) || l.current.queue == ""
-	it.hasKey = it.hasKey || f.RoutingKey == "" || f.keyPattern.Matches(key)
+	it.hasKey = it.hasKey || f.RoutingKey == "" || b.keyPattern.Matches(key)
 }
 
 // publishToRead returns an item's message if that must be read. If not, it completes the item and returns 0.
@@ -124,7 +127,7 @@ func (l *heldLister) readMessage(b *heldBatch, it *heldItem) {
 	if !ok {
 		fr.publish = record.Publish{}
 	}
-	l.noteRoute(it, fr.publish.Exchange, fr.publish.RoutingKey)
+	l.noteRoute(b, it, fr.publish.Exchange, fr.publish.RoutingKey)
 	it.matches = it.hasExchange && it.hasKey && allows(f.MessageID, fr.publish.MessageID) && allows(f.CorrelationID, fr.publish.CorrelationID)
 	if it.at == 0 && ok {
 		it.at, it.Time = at, l.clock.Wall(at)

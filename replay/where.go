@@ -19,7 +19,7 @@ const maxWhere = 4096
 
 const whereHelp = `write a condition such as body.total > 100 && headers["x-tenant"] == "acme"; its names are ` +
 	"body, text, size, headers, exchange, routing_key, message_id, correlation_id, content_type, content_encoding, " +
-	"persistent, priority, reply_to, expiration, timestamp, type, user_id and app_id"
+	"persistent, priority, reply_to, expiration, timestamp, type, user_id and app_id; search(\"text\") looks everywhere"
 
 // A condition is a compiled [Filter.Where], for one query.
 type condition struct {
@@ -85,7 +85,10 @@ func (c *condition) forWorker() *evaluator {
 
 // target returns what to evaluate for one copy of a message.
 func (c *condition) target(n record.Number, vhost string, state copyState) target {
-	return target{n, vhost, choose(c.perCopy, state, copyState{})}
+	if !c.perCopy {
+		return target{message: n, vhost: vhost}
+	}
+	return target{n, vhost, state}
 }
 
 // matches evaluates the condition for a copy of m, unless that has been done.

@@ -2,6 +2,7 @@ package replay
 
 import (
 	"context"
+	"slices"
 
 	"github.com/spoormq/spoor/internal/resource/parallel"
 )
@@ -54,9 +55,12 @@ func (l *listing) enqueue(e *Event, m *origin, t target) error {
 	if b.evaluator == nil {
 		b.evaluator = l.where.forWorker()
 	}
-	b.events = append(b.events, pendingEvent{event: *e, message: m, target: t})
+	// An event is large, so it is copied only once.
+	b.events = slices.Grow(b.events, 1)[:len(b.events)+1]
+	p := &b.events[len(b.events)-1]
+	p.event, p.message, p.target, p.evaluate = *e, m, t, false
 	if (!t.isAsPublished() || !m.evaluated && !m.enqueued) && m.size <= batchBytes {
-		b.events[len(b.events)-1].evaluate, m.enqueued = true, m.enqueued || t.isAsPublished()
+		p.evaluate, m.enqueued = true, m.enqueued || t.isAsPublished()
 		b.bytes += int(m.size)
 	}
 	if len(b.events) < batchEvents && b.bytes < batchBytes {
