@@ -51,7 +51,7 @@ void describe("search", () => {
   suite.test("matches appear before the search has ended", async (tab) => {
     // The broker's own response, without its last frame, and never closed.
     await tab.page.evaluate(() => {
-      const fetch = window.fetch;
+      const fetch = window.fetch.bind(window);
       window.fetch = async (url, options) => {
         const response = await fetch(url, options);
         if (typeof url !== "string" || !url.includes("history/events")) return response;
