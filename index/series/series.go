@@ -1,6 +1,6 @@
 // Package series gives the depths and event counts of queues over time, without reading all of history.
 //
-// A tally (tally.go) follows the records with a few counters for each queue. A background indexer (indexer.go) stores what each
+// A tally (tally.go, tally_record.go) follows the records with a few counters for each queue. A background indexer (indexer.go) stores what each
 // slice of the log changed in them (slice.go, file.go). A slice usually ends at a round time, and so does a plot's step. [Read]
 // adds up the slices that lie within one step, and tallies the records of all others.
 //

@@ -194,10 +194,6 @@ func (l *localSource) State(ctx context.Context, scope replay.Scope) (*replay.St
 	return queryResult(ctx, l, func(h *replay.History) (*replay.State, error) { return h.State(ctx, scope) })
 }
 
-func (l *localSource) Messages(ctx context.Context, scope replay.Scope, visit func(replay.Message) error) error {
-	return l.query(ctx, func(h *replay.History) error { return h.Messages(ctx, scope, visit) })
-}
-
 func (l *localSource) Postmortem(ctx context.Context, at replay.When) (*replay.Postmortem, error) {
 	return queryResult(ctx, l, func(h *replay.History) (*replay.Postmortem, error) { return h.Postmortem(ctx, at) })
 }

@@ -104,8 +104,11 @@ function lengthOf(since = "") {
   return Number(n) * ({ m: 60_000, h: 3_600_000, d: 86_400_000 }[unit] ?? 0) || 0;
 }
 
-/** @param {Api.SeriesPoint} p */
-const endOf = (p) => Date.parse(p.time) + Math.floor(p.duration_ns / 1e6);
+/** Date.parse drops the microseconds, without which the first step would end just short of its round time. @param {Api.SeriesPoint} p */
+function endOf(p) {
+  const micros = Number((/\.\d{3}(\d{1,3})/.exec(p.time)?.[1] ?? "").padEnd(3, "0"));
+  return Date.parse(p.time) + Math.floor((micros + p.duration_ns / 1000) / 1000);
+}
 
 /** @param {Plot} depth @param {Plot} rates @param {Api.SeriesPoint[]} points @param {Scope} scope */
 function draw(depth, rates, points, scope) {
