@@ -88,8 +88,8 @@ func (r *stepReader) read(e *Event) {
 	delivery := stepDelivery{e.Connection, e.DeliveryTag, e.Channel}
 	switch e.Type {
 	case Publish, Release, DeadLetter:
-		if e.Type != Publish {
-			r.leave(here, e)
+		if e.Type != Publish && !r.leave(here, e) {
+			m.addInstant(here, e)
 		}
 		for _, queue := range e.Queues {
 			r.wait(m, stepPlace{e.Message, queue, ""}, e.Time, Ready)
@@ -114,7 +114,7 @@ func (r *stepReader) read(e *Event) {
 		// A copy that a queue refuses has never been in it.
 		refused := e.Record == e.Message || e.Reason == reasonDuplicate || e.Reason == reasonCycle
 		if !r.settle(delivery, e) && (refused || !r.leave(here, e)) {
-			m.addStep(&FlowStep{Queue: here.queue, Exchange: here.exchange, Since: e.Time}).end(e)
+			m.addInstant(here, e)
 		}
 	}
 }
@@ -190,6 +190,11 @@ func (s *FlowStep) end(e *Event) {
 	// The event has no times if its delivery is too far back to find.
 	s.Held = e.Time.Sub(s.Delivered)
 	s.Handling = choose(e.Held == 0, s.Held, e.Handling)
+}
+
+// addInstant adds the step of a copy that leaves a place where it has not waited, as far as history knows.
+func (m *flowMember) addInstant(at stepPlace, e *Event) {
+	m.addStep(&FlowStep{Queue: at.queue, Exchange: at.exchange, Since: e.Time}).end(e)
 }
 
 func (m *flowMember) addStep(s *FlowStep) *FlowStep {

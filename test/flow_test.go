@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/spoormq/spoor/amqp/wire"
+	"github.com/spoormq/spoor/internal/record/field"
 	"github.com/spoormq/spoor/replay"
 	"github.com/spoormq/spoor/test/harness"
 )
@@ -141,6 +143,52 @@ func TestALinkIsInferredOnlyFromASoleDeliveryThatNoIDOverrules(t *testing.T) {
 	assert.Equal(t, "traced request<traced:inferred", b.flowOf("request"))
 	assert.Equal(t, "other-trace", b.flowOf("other-trace"))
 	assert.Equal(t, "elsewhere reply<elsewhere:message_id other-correlation:correlation_id", b.flowOf("reply"))
+}
+
+func TestAPublishIsNotLinkedToADeliveryThatItsClientCannotHaveSeen(t *testing.T) {
+	b := start(t)
+	ch, c := b.channel(), b.rawChannel()
+	ch.queues("in", "out")
+	ch.fill("in", "first", "second")
+	c.send(1, &wire.BasicQos{PrefetchCount: 1})
+	expect[*wire.BasicQosOk](c)
+	c.send(1, &wire.BasicConsume{Queue: "in", ConsumerTag: "worker"})
+	expect[*wire.BasicConsumeOk](c)
+	expect[*wire.BasicDeliver](c)
+	c.content()
+	publish := func(id string) []byte {
+		return publishFrames("out", false, field.Properties{Present: field.HasMessageID, MessageID: id}, nil)
+	}
+	// The request between the ack and the publish makes the broker deliver the next message there.
+	ack := wire.AppendMethod(nil, 1, &wire.BasicAck{DeliveryTag: 1})
+	c.write(append(wire.AppendMethod(ack, 1, &wire.BasicQos{PrefetchCount: 1}), publish("early")...))
+	expect[*wire.BasicDeliver](c)
+	c.write(publish("late"))
+	ch.awaitReady("out", 2)
+	assert.Equal(t, "second late<second:inferred", b.flowOf("second"))
+}
+
+func TestQueriesSayWhatRetentionHasRemoved(t *testing.T) {
+	t.Parallel()
+	b := &broker{Broker: harness.Start(t, "--max-age", "1s"), t: t, library: amqp091Library}
+	ch := b.channel()
+	ch.queues("in", "out")
+	ch.send("", "in", linked("old", 1, ""))
+	old := fmt.Sprint(b.Messages("in")[0].Message)
+	harness.Await(t, "retention", func() bool { return b.Run("state", "--at", old).Status != 0 })
+	b.Stop()
+	b.Start("--max-age", "1h")
+	ch = b.channel()
+	ch.take("in", "old")
+	ch.send("", "out", message("new"))
+
+	assert.Equal(t, "old new<old:inferred", b.flowOf("new"))
+	assert.Contains(t, b.Run("flow", old).Stderr, "may be missing")
+	assert.Contains(t, b.MustRun("trace", old, "--why-not", "out"), "Retention has removed")
+	assert.Contains(t, b.MustRun("trace", old, "--why-not", "in"), "It did reach the queue")
+	for _, args := range [][]string{{"definitions", "diff", "--since", "1d"}, {"definitions", "export", "--at", "1d"}} {
+		assert.Contains(t, b.Run(args...).Stderr, "no longer kept")
+	}
 }
 
 func TestAFlowHasEachWaitAndDelivery(t *testing.T) {

@@ -149,9 +149,14 @@ func TestWhyNotShowsHeadersOnlyToThoseWhoMayReadThem(t *testing.T) {
 
 	ann.assertWhyNot("m", "pdf", whynot.NoMatch, "needs the permission payloads")
 	assert.NotContains(t, ann.get("history/why-not?message_id=m&queue=pdf")+ann.get("history/why-not?message_id=cc&queue=copy"), "classified")
+	// A binding that is added later must not confirm a guess.
+	ch.boundQueue("guess", "amq.headers", "", amqp.Table{"format": "classified"})
+	ch.must(ch.QueueBind("guess", "audit.classified", "amq.direct", false, nil))
+	assert.Empty(t, append(ann.whyNot("m", "guess").Routings[0].Bindings, ann.whyNot("cc", "guess").Routings[0].Bindings...))
 	assert.Empty(t, b.Log("--type", "read"))
 	bob.assertWhyNot("m", "pdf", whynot.NoMatch, `"format" is the text "classified"`, `is the text "2", where the binding has the integer 2`)
 	assert.Equal(t, 1, strings.Count(b.MustRun("log", "--type", "read", "--json"), `"operator":"bob"`))
+	bob.assertWhyNot("cc", "guess", whynot.QueueLater, "would have matched")
 
 	b.MustRun("erase", "--message-id", "m", "--execute")
 	bob.assertWhyNot("m", "pdf", whynot.Unknown, "erased")

@@ -113,12 +113,12 @@ func describeLink(m *replay.FlowMessage) string {
 func describeStep(s *replay.FlowStep) string {
 	place := ifElse(s.Exchange != "", exchangeName(s.Exchange), ifElse(s.Queue == "", "direct reply", quote(s.Queue)))
 	outcome := cmp.Or(map[replay.Type]string{
-		replay.Ready: "still Ready", replay.Delay: "still delayed", replay.Unacked: "still Unacked", replay.Park: "parked",
+		replay.Ready: "still waiting", replay.Delay: "still delayed", replay.Unacked: "still Unacked", replay.Park: "parked",
 		replay.Ack: "acked", replay.Nack: "nacked", replay.Reject: "rejected", replay.Requeue: "requeued", replay.Abandon: "abandoned",
 		replay.Release: "released", replay.DeadLetter: "dead-lettered", replay.Drop: "dropped", replay.Expire: "expired",
 		replay.Purge: "purged", replay.Discard: "discarded", replay.Unpark: "unparked",
 	}[s.Outcome], printable(string(s.Outcome)))
-	if s.Reason != "" && s.Outcome != replay.Expire {
+	if s.Reason != "" && s.Reason != "expired" && s.Reason != "requested" {
 		outcome += " (" + reasonText(s.Reason) + ")"
 	}
 	switch waited := formatDuration(s.Waited); {

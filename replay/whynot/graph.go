@@ -59,6 +59,9 @@ type edge struct {
 	bind      *record.Bind
 	mismatch  matching.Mismatch
 	byHeaders bool
+	// probes means that it was added after the routing, and that whether it matches depends on the message's headers. Whoever may
+	// add bindings could test guesses of their values with it.
+	probes bool
 }
 
 func newEdge(source, queue, exchange string, bind *record.Bind) *edge {
@@ -236,6 +239,10 @@ func (g *graph) test(e *edge, state *index.State, router broker.Router) error {
 	}
 	if e.mismatch, e.byHeaders = router.Compare(from, bind, e.Destination, g.message); e.byHeaders && g.headersGone {
 		e.mismatch = matching.Mismatch{Distance: unknownDistance, Text: "it goes by the message's headers, which have been erased or are no longer kept"}
+	}
+	if e.State == AddedLater && !g.headersGone {
+		byKey, _ := router.Compare(from, bind, e.Destination, &message.Message{Envelope: g.message.Envelope})
+		e.probes = e.byHeaders || byKey.Distance > 0 && e.mismatch.Distance == 0
 	}
 	return nil
 }

@@ -96,13 +96,15 @@ func (x *examination) restoreMessage() error {
 	return nil
 }
 
-// revealHeaders gives each binding the fuller account of its mismatch, if there is one and the user may see it.
+// revealHeaders gives each binding the fuller account of its mismatch, if the user may see it, and otherwise hides what later
+// bindings would tell of the headers.
 func (x *examination) revealHeaders(q *Query) (err error) {
-	allowed := slices.ContainsFunc(x.edges, func(e *edge) bool { return e.mismatch.WithHeaders != "" })
+	allowed := slices.ContainsFunc(x.edges, func(e *edge) bool { return e.mismatch.WithHeaders != "" || e.probes })
 	if allowed && q.ReadHeaders != nil {
 		allowed, err = q.ReadHeaders(x.VHost, x.Message)
 	}
 	for _, e := range x.edges {
+		e.Matches = e.Matches && (allowed || !e.probes)
 		switch e.Difference = e.mismatch.Text; {
 		case e.mismatch.WithHeaders == "":
 		case allowed:

@@ -53,7 +53,7 @@ const suite = new Suite({
 suite.test("a message's flow is a tree with a bar for each wait and delivery", async (tab) => {
   await tab.visit("message", { message_id: "paid-7" });
   await tab.follow("Flow");
-  await tab.sees(/order-7.*as shop.*orders acked.*as billing.*charge-7 same trace.*<b>receipt-7<\/b> inferred from.*mail nacked.*mail rejected.*dead still waiting.*paid-7 correlation id names/);
+  await tab.sees(/order-7.*shop sent.*orders acked.*by billing.*charge-7 same trace.*<b>receipt-7<\/b> inferred from.*mail nacked.*mail rejected.*dead still waiting.*paid-7 correlation id names/);
   const items = await tab.page.getByRole("list", { name: "Messages" }).getByRole("listitem").all();
   assert.deepEqual(await Promise.all(items.map((item) => item.getAttribute("aria-level"))), ["1", "2", "3", "3"]);
   const starts = await Promise.all(items.map(async (item) => (await item.locator(".bar.published").boundingBox())?.x ?? 0));
@@ -74,15 +74,15 @@ suite.test("a flow without end shows its first part, and says so", async (tab) =
 suite.test("why not leads from a message to the change that made it miss a queue", async (tab) => {
   await tab.visit("message", { message_id: "order-7" });
   await tab.follow("Why not…");
-  await tab.fill({ "Queue that it should have reached": "audit" });
+  await tab.fill({ "Expected in queue": "audit" });
   await tab.leave(() => tab.press("Explain"));
   await tab.sees(/No binding matched.*"created" as word 2, where the binding has "craeted".*nearest/);
-  await tab.fill({ "Queue that it should have reached": "invoices" });
+  await tab.fill({ "Expected in queue": "invoices" });
   await tab.leave(() => tab.press("Explain"));
   await tab.sees(/A binding had been removed.*by user "guest" at \S+ as "billing"/);
   await tab.photograph("whynot");
 
-  await tab.follow("The topology then, and what has changed");
+  await tab.follow("The topology then");
   await tab.sees("max-length=1000", tab.card("Policies"));
   await tab.sees(/changed policy limit definition.max-length: 1000 → 10 guest/, tab.card("Changes"));
   await tab.fill({ "Changes since": "1h", "As it was at": "", Containing: "invoices" });

@@ -127,7 +127,7 @@ func (a *alignment) from(p, k int) edit {
 		try(spellingDistance(a.pattern[p], a.key[k]), p+1, k+1, "has %q as word %d, where the binding has %q", a.key[k], k+1, a.pattern[p])
 	}
 	if is("*") {
-		try(wordDistance, p+1, k, "has no word for the binding's *, which matches exactly one")
+		try(wordDistance-1, p+1, k, "has no word for the binding's *, which matches exactly one")
 	} else if inPattern && !is("#") {
 		try(wordDistance, p+1, k, "lacks the binding's word %q", a.pattern[p])
 	}

@@ -6,12 +6,12 @@ import { navigate } from "../links.js";
 import { aside, card, facts, figures, heading, notice, time } from "../parts/blocks.js";
 import { fields, form, input, select, submit } from "../parts/form.js";
 import { load, sentence } from "../parts/region.js";
-import { spanOf, waterfall } from "../parts/waterfall.js";
+import { outcomeOf, spanOf, waterfall } from "../parts/waterfall.js";
 
 /** @import { Task } from "../api.js" */
 /** @import { Page, Query } from "../links.js" */
 
-const kinds = [["message_id", "Message id"], ["trace_id", "Trace id"], ["correlation_id", "Correlation id"], ["message", "Message number"]];
+const kinds = [["message_id", "Message id"], ["trace_id", "Trace id"], ["correlation_id", "Correlation id"], ["message", "Number"]];
 
 /** @type {Page} */
 export function flow(params, signal) {
@@ -48,7 +48,7 @@ async function show(task, query) {
     figures({
       Messages: number(messages.length),
       "First to last event": duration(last - first),
-      "Failed steps": number(ends.flat().filter((s) => ["nack", "reject", "requeue", "dead-letter", "drop", "expire", "park"].includes(s.outcome)).length),
+      "Failed steps": number(ends.flat().filter((s) => ["warn", "bad"].includes(outcomeOf(s)[0])).length),
       "Not over yet": number(ends.filter((steps) => steps.some((s) => !s.ended)).length),
     }),
     card("Waterfall",

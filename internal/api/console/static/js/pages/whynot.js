@@ -29,7 +29,7 @@ export function whynot({ message, message_id, queue }, signal) {
     form({ class: "card" }, (values) => navigate("whynot", { ...selector(values.message ?? ""), queue: values.queue }),
       fields(
         input("Message", "message", { message: named }, { required: true, placeholder: "#17, or a message id" }),
-        input("Queue that it should have reached", "queue", { queue }, { required: true })),
+        input("Expected in queue", "queue", { queue }, { required: true })),
       submit("Explain")),
     named && queue && load(signal, async (task) => (await queryHistory(task, "why-not", { ...(byID ? { message_id } : { message }), queue })).map(answer)),
   ];
@@ -66,7 +66,7 @@ function routing(vhost, r) {
       { title: "Why", cell: why },
     ], r.bindings, "No binding led to the queue."),
     r.omitted_bindings !== undefined && aside(`And ${pluralize(r.omitted_bindings, "more binding")}.`),
-    h("div", { class: "row" }, action("The topology then, and what has changed", "topology", { vhost, at: r.record, since: r.record })));
+    h("div", { class: "row" }, action("The topology then", "topology", { vhost, at: r.record, since: r.record })));
 }
 
 /** @param {Api.PastBinding} b */

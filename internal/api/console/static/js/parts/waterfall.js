@@ -20,14 +20,20 @@ const outcomes = new Map([
   ["abandon", ["warn", "abandoned"]], ["ready", ["info", "still waiting"]], ["delay", ["info", "still delayed"]], ["unacked", ["other", "still unacked"]],
 ]);
 
-/** @type {Map<string | undefined, (parent: string) => [Tone, string]>} */
-const links = new Map([
-  ["copy", (parent) => ["accent", parent ? `copy of ${parent}` : "copy"]],
-  ["message_id", (parent) => ["accent", `correlation id names ${parent}`]],
-  ["trace_id", () => ["accent", "same trace"]],
-  ["correlation_id", () => ["accent", "same correlation id"]],
-  ["inferred", (parent) => ["warn", `inferred from ${parent}`]],
-]);
+/** @param {Api.FlowMessage} m */
+function linkBadge({ link, parent }) {
+  const text = new Map([
+    ["copy", parent ? `copy of #${parent}` : "copy"], ["message_id", `correlation id names #${parent}`],
+    ["trace_id", "same trace"], ["correlation_id", "same correlation id"], ["inferred", `inferred from #${parent}`],
+  ]).get(link ?? "");
+  return text && badge(link === "inferred" ? "warn" : "accent", text);
+}
+
+/** A service is best known by its connection's name. @param {Api.Client} c */
+const service = (c) => h("span", { title: [c.consumer, who(c)].filter(Boolean).join(", ") }, c.connection_name ?? who(c));
+
+/** A replay that takes a message off its queue has not lost it. @param {Api.FlowStep} s @returns {[Tone, string]} */
+export const outcomeOf = (s) => (s.reason === "replayed" ? ["accent", "moved"] : (outcomes.get(s.outcome) ?? ["plain", s.outcome]));
 
 /** Date.parse would drop the microseconds. @param {string} time */
 const millis = (time) => Date.parse(time.replace(/\.\d+/, "")) + 1000 * Number(/\.\d+/.exec(time)?.[0] ?? 0);
@@ -74,26 +80,25 @@ const lane = (kind, text, ...bars) => h("div", { class: `lane ${kind}` }, h("p",
 
 /** @param {Api.FlowMessage} m @param {number} first */
 function published(m, first) {
-  const link = links.get(m.link)?.(m.parent ? `#${m.parent}` : "");
   return [
-    h("strong", {}, messageLink(m)), " ", link && badge(...link), h("br"),
-    h("span", { class: "faint" }, `+${duration(millis(m.time) - first)}: ${m.replay ? `the replay ${m.replay}` : who(m)} sent it to `,
-      exchangeLink(m.vhost, m.exchange), m.routing_key && ` as ${m.routing_key}`),
+    h("strong", {}, messageLink(m)), " ", linkBadge(m), h("br"),
+    h("span", { class: "faint" }, `+${duration(millis(m.time) - first)}: `, m.replay ? `the replay ${m.replay}` : service(m), " sent it to ",
+      exchangeLink(m.vhost, m.exchange), m.routing_key && ` with the key ${m.routing_key}`),
   ];
 }
 
 /** @param {Api.FlowMessage} m @param {Api.FlowStep} s @param {Bar} bar */
 function step(m, s, bar) {
-  const [tone, outcome] = outcomes.get(s.outcome) ?? ["plain", s.outcome];
+  const [tone, outcome] = outcomeOf(s);
   const [since, ended] = [millis(s.since), s.ended ? millis(s.ended) : undefined];
   const handling = (s.handling_ns ?? 0) / 1e6;
   // The time in a consumer's buffer is waiting too.
   const begun = s.delivered && (ended === undefined ? millis(s.delivered) : ended - handling);
   const place = s.queue ? queueLink(m.vhost, s.queue) : s.exchange ? exchangeLink(m.vhost, s.exchange) : "direct reply";
   const text = [
-    place, " ", badge(tone, outcome), s.reason && s.outcome !== "expire" && ` ${explain(s.reason)},`,
+    place, " ", badge(tone, outcome), s.reason && !["expired", "replayed", "requested"].includes(s.reason) && ` (${explain(s.reason)})`,
     (begun || ended !== undefined) && ` waited ${duration((begun || ended || since) - since)}`,
-    Boolean(begun) && (ended === undefined ? ", now with " : `, handled in ${duration(handling)} by `), Boolean(begun) && who(s),
+    Boolean(begun) && (ended === undefined ? ", now with " : `, handled in ${duration(handling)} by `), Boolean(begun) && service(s),
   ];
   if (begun) return lane("step", text.map((part) => part || false), bar("waiting plain", since, begun), bar(tone, begun, ended));
   return lane("step", text.map((part) => part || false), bar(ended === undefined ? tone : `waiting ${tone}`, since, ended));
