@@ -120,7 +120,7 @@ func TestContentTypes(t *testing.T) {
 func randomValue(r *rand.Rand, depth int) any {
 	switch r.IntN(min(5+depth, 7)) {
 	case 0:
-		return r.Int64()>>r.IntN(64) - r.Int64()>>r.IntN(64)
+		return int64(r.Uint64()) >> r.IntN(64)
 	case 1:
 		return r.NormFloat64()
 	case 2:
