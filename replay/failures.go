@@ -150,7 +150,7 @@ func (h *History) Failures(ctx context.Context, f Filter, by FailureGrouping, vi
 	} else if f.Queue == "" {
 		f.Cause = cmp.Or(f.Cause, CauseAny)
 	}
-	return h.withHeld(ctx, nil, f, func(l *heldLister) error {
+	return h.withHeld(ctx, nil, When{}, f, func(l *heldLister) error {
 		l.headers = by.Headers
 		if f.Queue != "" {
 			c, err := l.container()

@@ -62,7 +62,7 @@ func ListHeld(ctx context.Context, h *History, state *index.State, f Filter, vis
 	if f.Queue == "" && f.Exchange == "" {
 		return errors.New("name the queue, or the delayed-message exchange, that holds the messages")
 	}
-	return h.withHeld(ctx, state, f, func(l *heldLister) error {
+	return h.withHeld(ctx, state, When{}, f, func(l *heldLister) error {
 		c, err := l.container()
 		if err != nil {
 			return err
@@ -108,8 +108,8 @@ type heldLister struct {
 	accept  func(*heldItem) error
 }
 
-// withHeld calls use with a lister on a state, or on the current one if that is nil.
-func (h *History) withHeld(ctx context.Context, state *index.State, f Filter, use func(*heldLister) error) error {
+// withHeld calls use with a lister on a state or, if that is nil, on the state at a point.
+func (h *History) withHeld(ctx context.Context, state *index.State, at When, f Filter, use func(*heldLister) error) error {
 	if err := f.Validate(); err != nil {
 		return err
 	}
@@ -119,6 +119,10 @@ func (h *History) withHeld(ctx context.Context, state *index.State, f Filter, us
 	}
 	l := &heldLister{listing: listing}
 	l.batches = parallel.NewQueue(l.read, l.finish)
+	// Listing events may need a state of its own, which a query must not wait for while it has one.
+	if err := l.findEvents(); err != nil {
+		return err
+	}
 	if f.Where != "" {
 		l.where, _ = compile(ctx, f.Where, h) // it is valid
 		defer l.where.finish(l.options, f.unread)
@@ -128,7 +132,7 @@ func (h *History) withHeld(ctx context.Context, state *index.State, f Filter, us
 		return use(l)
 	}
 	if state == nil {
-		err = h.withState(ctx, When{}, run)
+		err = h.withState(ctx, at, run)
 	} else if damage := index.Guard(func() { err = run(state) }); damage != nil {
 		return damage
 	}
@@ -171,12 +175,12 @@ func (l *heldLister) container() (c container, err error) {
 // findEvents sets withEvent, if the filter has a field that only an event can match.
 func (l *heldLister) findEvents() error {
 	f := &l.filter
-	if l.withEvent != nil || len(f.Types) == 0 && f.User == "" && f.Consumer == "" {
+	if len(f.Types) == 0 && f.User == "" && f.Consumer == "" {
 		return nil
 	}
 	l.withEvent = roaring64.New()
 	events := Filter{
-		VHost: cmp.Or(f.VHost, choose(f.Queue != "", l.current.vhost, "")), Types: f.Types, User: f.User, Consumer: f.Consumer,
+		VHost: f.VHost, Types: f.Types, User: f.User, Consumer: f.Consumer,
 		Since: f.Since, Until: f.Until, Messages: f.Messages, MessageID: f.MessageID, CorrelationID: f.CorrelationID, Earlier: true,
 	}
 	return l.history.Events(l.ctx, events, func(e Event) error {
@@ -196,9 +200,6 @@ const (
 // list passes the entries that match the filter to accept, in order.
 func (l *heldLister) list(c container, accept func(*heldItem) error) (err error) {
 	l.current, l.accept = c, accept
-	if err := l.findEvents(); err != nil {
-		return err
-	}
 	// No worker outlives the call, even if a page of the index cannot be read.
 	defer func() { err = cmp.Or(l.batches.Drain(), err, l.err) }()
 	size, end, done := firstHeldBatch, l.log.End().Record, uint64(0)

@@ -32,30 +32,27 @@ func (h *History) MatchingMessages(ctx context.Context, scope Scope, f Filter, v
 		return errors.New("name the queue whose messages to list")
 	}
 	after, err := parseEntryCursor(scope.After)
-	if err := cmp.Or(err, scope.validateMessages(), f.Validate()); err != nil {
+	if err := cmp.Or(err, scope.validateMessages()); err != nil {
 		return err
 	}
-	return ignoreStopScan(h.withState(ctx, scope.At, func(state *index.State) error {
-		q, err := scope.queue(state)
+	f.VHost, f.Queue, f.CheckNames = scope.VHost, scope.Queue, false
+	return ignoreStopScan(h.withHeld(ctx, nil, scope.At, f, func(l *heldLister) error {
+		q, err := scope.queue(l.state)
 		if err != nil {
 			return err
 		}
-		f.VHost, f.Queue, f.CheckNames = q.Declared.VHost, scope.Queue, false
-		return h.withHeld(ctx, state, f, func(l *heldLister) error {
-			c, wall, left := containerOf(q), wallIn(state), scope.Limit
-			all := partsOf(state, q)
-			c.parts = l.selectParts(&scope, q, all, after)
-			return l.list(c, func(it *heldItem) error {
-				m := l.heldMessage(&it.Held, wall)
-				if scope.Limit > 0 {
-					m.Cursor = cursorOf(slices.IndexFunc(all, func(p part) bool { return p.state == it.State }), it.State, &it.Entry).String()
-				}
-				if err := cmp.Or(l.err, throttle.Yield(ctx)); err != nil {
-					return err
-				}
-				left--
-				return cmp.Or(visit(m), choose(left == 0, errStopScan, nil))
-			})
+		c, all, wall, left := containerOf(q), partsOf(l.state, q), wallIn(l.state), scope.Limit
+		c.parts = l.selectParts(&scope, q, all, after)
+		return l.list(c, func(it *heldItem) error {
+			m := l.heldMessage(&it.Held, wall)
+			if scope.Limit > 0 {
+				m.Cursor = cursorOf(slices.IndexFunc(all, func(p part) bool { return p.state == it.State }), it.State, &it.Entry).String()
+			}
+			if err := cmp.Or(l.err, throttle.Yield(ctx)); err != nil {
+				return err
+			}
+			left--
+			return cmp.Or(visit(m), choose(left == 0, errStopScan, nil))
 		})
 	}))
 }

@@ -12,8 +12,6 @@ import (
 	"github.com/spoormq/spoor/replay"
 )
 
-const causeUsage = "rejected, expired, maxlen, delivery_limit, damaged or any"
-
 // queryFilterFlags adds the filter flags of a command that only reads. The filter is complete and valid by the time RunE is called.
 func queryFilterFlags(cmd *cobra.Command) *replay.Filter {
 	return addFilterFlags(cmd, replay.ParseUntil, "end at this record number, time or age; a time includes its whole day, minute or second")
@@ -41,7 +39,7 @@ func addFilterFlags(cmd *cobra.Command, parseUntil func(string, time.Time) (repl
 	flags.StringVar(&f.Where, "where", "", "only events of messages for which this `expression` is true, such as 'body.total > 100'")
 	flags.StringVar(&search, "search", "", "only events of messages with this `text` in their ids, routing key, headers or body, in any case")
 	flags.StringSliceVar(&messages, "message", nil, "only events of the messages with these `numbers`, separated by commas")
-	flags.StringVar(&f.Cause, "cause", "", "only failures with this `cause`: "+causeUsage)
+	flags.StringVar(&f.Cause, "cause", "", "only failures with this `cause`: rejected, expired, maxlen, delivery_limit, damaged or any")
 	flags.StringVar(&f.Source, "source", "", "only failures in the queue with this `name`")
 	flags.Var(whenFlag{&f.Since, replay.ParseWhen}, "since", "start at this record number, time or age")
 	flags.Var(whenFlag{&f.Until, parseUntil}, "until", untilUsage)
@@ -77,6 +75,7 @@ func describeHeldFilters(cmd *cobra.Command) {
 var heldFilterUsage = map[string]string{
 	"vhost":       "only queues in this virtual `host`",
 	"queue":       "only the queue with this `name`",
+	"cause":       "only messages that have failed with this `cause`: rejected, expired, maxlen, delivery_limit or damaged; or any, or none",
 	"exchange":    "only messages that were published or last dead-lettered to the exchange with this `name`",
 	"routing-key": "only messages that were published or last dead-lettered with a key that matches this topic `pattern`",
 	"type":        "only messages that have had an event of these `types`, separated by commas",
