@@ -20,7 +20,8 @@ import (
 var promised = map[string][]string{
 	"replay": {
 		"Open", "ParseWhen", "Types", "DefaultExchange", "ErrNotFound",
-		"UnreadCorrupt", "UnreadDamaged", "UnreadExpressionFailed", "UnreadNotJSON", "UnreadTooLarge", "UnreadUnknownEncoding",
+		"UnreadCorrupt", "UnreadDamaged", "UnreadExpressionFailed", "UnreadMalformed", "UnreadNoSchema", "UnreadNotJSON", "UnreadTooLarge",
+		"UnreadUnknownEncoding", "UnreadUnknownFields",
 	},
 	"bench": {"Run", "Workloads"},
 	"index": {"ErrDamaged", "ErrMisfit", "Guard"},
