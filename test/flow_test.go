@@ -265,3 +265,22 @@ func TestAFlowIsNotFollowedThroughAnotherVHost(t *testing.T) {
 	same("secret", "absent", "why-not?queue=jobs&message_id=")
 	ann.expect(http.StatusForbidden, http.MethodGet, "history/flow?message_id=secret&vhost=hidden", "")
 }
+
+func TestAFollowerAnswersAboutFlowsAndTheTopology(t *testing.T) {
+	t.Parallel()
+	c := harness.StartCluster(t, 3)
+	c.AwaitStable()
+	b := &broker{Broker: c.Follower().Broker, t: t, library: amqp091Library}
+	ch := b.channel()
+	ch.queues("in", "out")
+	ch.boundQueue("pdf", "amq.headers", "", amqp.Table{"format": "pdf"})
+	ch.send("", "in", linked("cause", 1, ""))
+	ch.take("in", "cause")
+	ch.send("amq.headers", "", messageWith("effect", amqp.Table{"format": "zip"}))
+
+	harness.Await(t, "the flow", func() bool { return strings.Count(b.Run("flow", "--json", "--trace-id", traceID(1)).Stdout, "\n") == 2 })
+	assert.Equal(t, "cause effect<cause:inferred", b.flowOf("effect"))
+	assert.Contains(t, b.MustRun("trace", "--message-id", "effect", "--why-not", "pdf"), `is the text "zip"`)
+	assert.Contains(t, b.MustRun("definitions", "export", "--at", fmt.Sprint(b.State().Record)), `"password_hash": "`)
+	harness.Await(t, "both reads to be logged", func() bool { return len(b.Log("--type", "read")) == 2 })
+}

@@ -21,7 +21,7 @@ func TestAMismatchSaysHowTheKeyDiffers(t *testing.T) {
 		{"direct", "order.*", "order.paid", "not wildcards"},
 		{"topic", "order.*", "order.eu.paid", `a word too many: "paid", word 3`},
 		{"topic", "order.*.paid", "order.paid", "no word for the binding's *"},
-		{"topic", "#.paid", "order.eu.payed", `"payed" as word 3, where the binding has "paid"`},
+		{"topic", "#.paid", "order.eu.pain", `"pain" as word 3, where the binding has "paid"`},
 		{"direct", "order.paid", "order", `lacks the binding's word "paid"`},
 		{"direct", "", "a", "a word too many"},
 	} {
