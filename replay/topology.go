@@ -25,7 +25,7 @@ type Redefinition struct {
 
 // Redefinitions visits those after the point since, up to and including the point until. Zero is either end of the history that
 // is kept. It reads only the parts of the log that have some. It is not a promised API.
-func (h *History) Redefinitions(ctx context.Context, since, until When, visit func(Redefinition) error) error {
+func Redefinitions(ctx context.Context, h *History, since, until When, visit func(Redefinition) error) error {
 	l, err := h.newListing(ctx, Filter{}, nil)
 	if err != nil {
 		return err
@@ -90,9 +90,9 @@ func (l *listing) firstTime() record.Time {
 }
 
 // WithState calls use with the state at a point, or at the last record if at is zero. It is not a promised API.
-func (h *History) WithState(ctx context.Context, at When, use func(*index.State) error) error {
+func WithState(ctx context.Context, h *History, at When, use func(*index.State) error) error {
 	return h.withState(ctx, at, use)
 }
 
-// Log returns the log. It is not a promised API.
-func (h *History) Log() *wal.Reader { return h.log }
+// LogOf returns a history's log. It is not a promised API.
+func LogOf(h *History) *wal.Reader { return h.log }

@@ -30,23 +30,23 @@ type examination struct {
 func (j *journey) examine(ctx context.Context, h *replay.History, q *Query, r *routing) error {
 	result := Routing{Record: r.Record, Time: r.Time, Type: r.Type, From: r.Queue, Exchange: r.Exchange, RoutingKey: r.RoutingKey, Queues: r.Queues, Exchanges: []string{}, Bindings: []Binding{}}
 	defer func() { j.Routings = append(j.Routings, result) }()
-	if direct, err := sentDirectly(h.Log(), r); err != nil || direct {
+	if direct, err := sentDirectly(replay.LogOf(h), r); err != nil || direct {
 		if direct && !r.arrived {
 			j.find(SentElsewhere, momentOf(&r.Event), "It is a copy that the replay %q sent straight to %q, past all bindings.", r.Name, strings.Join(r.Queues, ""))
 		}
 		return err
 	}
-	if r.Record <= h.Log().Kept().Base {
+	if r.Record <= replay.LogOf(h).Kept().Base {
 		j.find(Unknown, momentOf(&r.Event), "Retention has removed the history of the bindings as they were %s.", r.occasion())
 		return nil
 	}
-	x := examination{journey: j, routing: r, graph: &graph{log: h.Log(), vhost: j.VHost, queue: j.Queue, start: r.Exchange, at: r.Record}}
+	x := examination{journey: j, routing: r, graph: &graph{log: replay.LogOf(h), vhost: j.VHost, queue: j.Queue, start: r.Exchange, at: r.Record}}
 	err := x.restoreMessage()
 	if err == nil {
-		err = h.Redefinitions(ctx, replay.When{}, replay.When{}, x.readChange)
+		err = replay.Redefinitions(ctx, h, replay.When{}, replay.When{}, x.readChange)
 	}
 	if err == nil {
-		err = h.WithState(ctx, replay.When{Record: r.Record - 1}, func(state *index.State) error {
+		err = replay.WithState(ctx, h, replay.When{Record: r.Record - 1}, func(state *index.State) error {
 			router := broker.NewRouter(state)
 			x.passed, x.routedTo = router.Passes(j.VHost, x.message)
 			return x.compare(ctx, state, router)

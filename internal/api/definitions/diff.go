@@ -80,9 +80,9 @@ func Diff(ctx context.Context, h *replay.History, q DiffQuery, visit func(Change
 	if q.Since.IsZero() {
 		return errors.New("say since when, as a record number, a time or an age")
 	}
-	pending, temporary := map[definitionID]*pendingChange{}, temporaryQueues{log: h.Log()}
+	pending, temporary := map[definitionID]*pendingChange{}, temporaryQueues{log: replay.LogOf(h)}
 	sawVHost := q.VHost == ""
-	err := h.Redefinitions(ctx, q.Since, q.Until, func(d replay.Redefinition) error {
+	err := replay.Redefinitions(ctx, h, q.Since, q.Until, func(d replay.Redefinition) error {
 		c, aboutAccess := changeOf(&d)
 		sawVHost = sawVHost || c.VHost == q.VHost
 		if q.VHost != "" && (c.VHost != q.VHost || aboutAccess) || q.Visible != nil && !q.Visible(c.VHost, c.Record, aboutAccess) {
@@ -122,10 +122,10 @@ func Diff(ctx context.Context, h *replay.History, q DiffQuery, visit func(Change
 
 // checkVHost keeps a mistyped name from passing for a virtual host in which nothing has changed.
 func checkVHost(ctx context.Context, h *replay.History, name string, at replay.When) error {
-	if at.Record > h.Log().End().Record || at.Time.After(time.Now()) {
+	if at.Record > replay.LogOf(h).End().Record || at.Time.After(time.Now()) {
 		at = replay.When{}
 	}
-	return h.WithState(ctx, at, func(state *index.State) error {
+	return replay.WithState(ctx, h, at, func(state *index.State) error {
 		if !slices.ContainsFunc(index.DefinitionsOf[*record.VHostAdd](state), func(d index.Definition) bool { return d.Record.(*record.VHostAdd).Name == name }) {
 			return errNoVHost(name)
 		}

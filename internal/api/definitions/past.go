@@ -40,7 +40,7 @@ type Past struct {
 
 // ExportAt is [Export] for a moment in history.
 func ExportAt(ctx context.Context, h *replay.History, q PastQuery) (past *Past, err error) {
-	err = h.WithState(ctx, q.At, func(state *index.State) error {
+	err = replay.WithState(ctx, h, q.At, func(state *index.State) error {
 		past = &Past{Record: uint64(state.Record()), Time: state.ClockPeriods().Wall(state.Time())}
 		e := exporter{onlyVHost: q.VHost}
 		if q.Visible != nil {
@@ -51,7 +51,7 @@ func ExportAt(ctx context.Context, h *replay.History, q PastQuery) (past *Past, 
 			if !q.Hashes {
 				return nil, nil
 			}
-			stored, err := h.Log().Payload(uint64(u.Credential))
+			stored, err := replay.LogOf(h).Payload(uint64(u.Credential))
 			if errors.Is(err, wal.ErrNotKept) || errors.Is(err, wal.ErrErased) {
 				past.LostHashes, err = append(past.LostHashes, u.Name), nil
 			}
