@@ -78,10 +78,7 @@ func (a *authorizedSource) Flow(ctx context.Context, q replay.FlowQuery, visit f
 	return a.withPermissions(ctx, record.MayReadHistory, q.VHost, func(ctx context.Context, p *permissions) error {
 		q.Visible = p.canSeeMessage
 		err := a.local.Flow(ctx, q, visit)
-		if q.TraceID != "" {
-			return err
-		}
-		return p.notFoundIfHidden(err == nil, q.Selector, err)
+		return p.notFoundIfHidden(err == nil, q, err)
 	})
 }
 
