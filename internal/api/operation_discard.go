@@ -91,7 +91,7 @@ func (a *authorizedSource) runDiscard(ctx context.Context, o operationRun, b *ba
 		if p.unrestricted() {
 			f.VHost = cmp.Or(f.VHost, "/")
 		}
-		if err := a.validateAndRestrict(p, f); err != nil {
+		if err := a.restrictHeld(p, f); err != nil {
 			return err
 		}
 		return o.run(ctx, b)
@@ -125,7 +125,7 @@ func (o operationRun) discard(ctx context.Context, n *engine.Engine) error {
 	f.CountUnread(&d.Unread)
 	f.IncludeUnacked()
 	err := o.source.query(ctx, func(h *replay.History) error {
-		return replay.WithCurrentState(ctx, h, func(state *index.State) error { return d.run(ctx, h, state, f) })
+		return h.WithState(ctx, replay.When{}, func(state *index.State) error { return d.run(ctx, h, state, f) })
 	})
 	d.Discarded, d.Moved = d.steps.Discarded, d.steps.Moved
 	d.FirstRecord, d.LastRecord = uint64(d.steps.First), uint64(d.steps.Last)

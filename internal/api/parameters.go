@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/spoormq/spoor/replay"
+	"github.com/spoormq/spoor/replay/republish"
 )
 
 // parameters maps the names of a request's parameters to the fields that store them, so that one list serves both the
@@ -64,6 +65,9 @@ func (p parameters) decode(values url.Values) (err error) {
 		case *replay.When:
 			*field, err = replay.ParseWhen(text, time.Now())
 		}
+		if slices.ContainsFunc(values[name], func(other string) bool { return other != text }) && !isList(p[name]) {
+			return fmt.Errorf("the parameter %q is given with different values, and takes only one", name)
+		}
 		// An empty value is most often an unset variable in a script, and must not select everything.
 		if text == "" {
 			return fmt.Errorf("the parameter %q is empty; give it a value, or leave it out", name)
@@ -73,6 +77,16 @@ func (p parameters) decode(values url.Values) (err error) {
 		}
 	}
 	return nil
+}
+
+func isList(field any) bool { return reflect.TypeOf(field).Elem().Kind() == reflect.Slice }
+
+// take decodes the parameters that p names, and removes them from values.
+func (p parameters) take(values url.Values) error {
+	own := maps.Clone(values)
+	maps.DeleteFunc(own, func(name string, _ []string) bool { return p[name] == nil })
+	maps.DeleteFunc(values, func(name string, _ []string) bool { return p[name] != nil })
+	return p.decode(own)
 }
 
 func decodeNumber(name, text string) (uint64, error) {
@@ -197,6 +211,27 @@ func operationParameters(op *Operation, filter *string) parameters {
 	return p
 }
 
+// parametersOf returns those that a verb acts on. To ignore another, such as a filter, would do more than was asked.
+func parametersOf(verb Verb) (names []string, known bool) {
+	switch verb {
+	case PlanReplay, StartReplay, RunReplay:
+		return slices.AppendSeq([]string{"filter", "all", "name"}, maps.Keys(replayParameters(new(republish.Request)))), true
+	case PlanDiscard, Discard:
+		return []string{"filter", "all", "reason", "as_of"}, true
+	case PlanErasure, Erase, Pause:
+		return []string{"filter", "reason"}, true
+	case Unpark, Resume:
+		return []string{"filter"}, true
+	case PlaceHold:
+		return []string{"name", "reason"}, true
+	case ShowReplay, AwaitReplay, CancelReplay, ReleaseHold:
+		return []string{"name"}, true
+	case ListReplays, ListHolds, PlanSalvage, Salvage, ShowRetention, ApplyRetention:
+		return nil, true
+	}
+	return nil, false
+}
+
 func encodeOperation(op Operation) url.Values {
 	return operationParameters(&op, new(encodeFilter(op.Filter).Encode())).encode()
 }
@@ -205,6 +240,13 @@ func decodeOperation(values url.Values) (op Operation, err error) {
 	var encoded string
 	if err := operationParameters(&op, &encoded).decode(values); err != nil {
 		return op, err
+	}
+	if taken, known := parametersOf(op.Verb); known {
+		for _, name := range slices.Sorted(maps.Keys(values)) {
+			if name != "verb" && name != "operator" && !slices.Contains(taken, name) {
+				return op, fmt.Errorf("the verb %s does not take the parameter %q", op.Verb, name)
+			}
+		}
 	}
 	filter, err := url.ParseQuery(encoded)
 	if err == nil {

@@ -104,7 +104,10 @@ func (a *authorizedSource) Failures(ctx context.Context, q FailuresQuery, visit 
 		for _, vhost := range vhosts {
 			restricted := q
 			restricted.Filter.VHost = vhost
-			err := a.restrictAndAudit(ctx, p, &restricted.Filter)
+			err := a.restrictHeld(p, &restricted.Filter)
+			if err == nil {
+				_, err = a.audit.logSearch(ctx, &restricted.Filter)
+			}
 			if err == nil {
 				err = a.audit.logGrouping(ctx, &restricted)
 			}
@@ -136,18 +139,4 @@ func (l auditLog) logGrouping(ctx context.Context, q *FailuresQuery) error {
 	}
 	r, payload := record.NewSearch(q.Filter.VHost, text, l.actor())
 	return l.do(ctx, record.Read{VHost: q.Filter.VHost, Selection: record.ReadBySearch}, func(b *broker.Broker) { b.NoteSearch(r, payload) })
-}
-
-// promptMatches is how many of a search's matches are sent one by one. Later ones wait for a full buffer, or for a report of progress.
-const promptMatches = 1000
-
-// serveEvents sends the matches of an expression as they are found, since they may be far apart.
-func serveEvents(r *request, f replay.Filter, out *stream[replay.Event]) error {
-	sent := 0
-	return r.source.Events(r.Context(), f, func(e replay.Event) error {
-		if sent++; f.Where != "" && sent <= promptMatches {
-			return out.sendNow(e)
-		}
-		return out.send(e)
-	})
 }

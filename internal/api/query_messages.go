@@ -6,7 +6,6 @@ import (
 	"maps"
 	"net/url"
 
-	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/replay"
 )
 
@@ -25,16 +24,9 @@ func messagesParameters(s *replay.Scope) parameters {
 }
 
 func decodeMessages(values url.Values) (q MessagesQuery, err error) {
-	p, own := messagesParameters(&q.Scope), url.Values{}
-	for name := range p {
-		if values.Has(name) {
-			own[name] = values[name]
-			values.Del(name)
-		}
-	}
+	scopeErr := messagesParameters(&q.Scope).take(values)
 	q.Filter, err = decodeFilter(values)
-	err = errors.Join(p.decode(own), err)
-	return q, err
+	return q, errors.Join(scopeErr, err)
 }
 
 func (c *client) MatchingMessages(ctx context.Context, q MessagesQuery, visit func(replay.Message) error) error {
@@ -49,16 +41,11 @@ func (l *localSource) MatchingMessages(ctx context.Context, q MessagesQuery, vis
 }
 
 func (a *authorizedSource) MatchingMessages(ctx context.Context, q MessagesQuery, visit func(replay.Message) error) error {
-	return a.withRestrictedScope(ctx, q.Scope, func(ctx context.Context, _ *permissions, scope replay.Scope) error {
+	return a.withRestrictedScope(ctx, q.Scope, powersFor(&q.Filter), func(ctx context.Context, _ *permissions, scope replay.Scope) error {
 		q.Scope, q.Filter.VHost = scope, scope.VHost
-		if powersFor(&q.Filter) == 0 {
-			return a.local.MatchingMessages(ctx, q, visit)
+		if _, err := a.audit.logSearch(ctx, &q.Filter); err != nil {
+			return err
 		}
-		return a.withPermissions(ctx, record.MayReadPayloads, scope.VHost, func(ctx context.Context, _ *permissions) error {
-			if _, err := a.audit.logSearch(ctx, &q.Filter); err != nil {
-				return err
-			}
-			return a.local.MatchingMessages(ctx, q, visit)
-		})
+		return a.local.MatchingMessages(ctx, q, visit)
 	})
 }

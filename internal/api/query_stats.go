@@ -39,20 +39,12 @@ type statsQuery struct {
 	by     replay.Grouping
 }
 
-// takeParameters decodes the parameters that p names, and removes them from values.
-func takeParameters(values url.Values, p parameters) error {
-	own := maps.Clone(values)
-	maps.DeleteFunc(own, func(name string, _ []string) bool { return p[name] == nil })
-	maps.DeleteFunc(values, func(name string, _ []string) bool { return p[name] != nil })
-	return p.decode(own)
-}
-
 func groupingParameters(g *replay.Grouping) parameters {
 	return parameters{"by": &g.By, "zone": &g.Zone}
 }
 
 func decodeStats(values url.Values) (q statsQuery, err error) {
-	if err := takeParameters(values, groupingParameters(&q.by)); err != nil {
+	if err := groupingParameters(&q.by).take(values); err != nil {
 		return q, err
 	}
 	if q.by.By != nil {
@@ -70,7 +62,7 @@ func seriesParameters(zone, step *string) parameters { return parameters{"zone":
 
 func decodeSeries(values url.Values) (q replay.SeriesQuery, err error) {
 	var step string
-	if err := takeParameters(values, seriesParameters(&q.Zone, &step)); err != nil {
+	if err := seriesParameters(&q.Zone, &step).take(values); err != nil {
 		return q, err
 	}
 	if step != "" {

@@ -122,6 +122,20 @@ func servePackedEvents(r *request, f replay.Filter, out *stream[packedEvent]) er
 	return r.source.Events(r.Context(), f, func(e replay.Event) error { return out.send(pack(e)) })
 }
 
+// promptMatches is how many of a search's matches are sent one by one. Later ones wait for a full buffer, or for a report of progress.
+const promptMatches = 1000
+
+// serveEvents sends the matches of an expression as they are found, since they may be far apart.
+func serveEvents(r *request, f replay.Filter, out *stream[replay.Event]) error {
+	sent := 0
+	return r.source.Events(r.Context(), f, func(e replay.Event) error {
+		if sent++; f.Where != "" && sent <= promptMatches {
+			return out.sendNow(e)
+		}
+		return out.send(e)
+	})
+}
+
 func serveFollow(r *request, f replay.Filter, out *stream[replay.Event]) error {
 	return r.source.Follow(r.Context(), f, out.sendNow)
 }

@@ -79,12 +79,25 @@ func errTooEarly(vhost string, began uint64) error {
 	return fmt.Errorf("that part of the history of vhost %q %w: it was added at record %d", vhost, replay.ErrNotFound, began)
 }
 
+// restrictToVHost limits a filter to one virtual host.
+func (p *permissions) restrictToVHost(f *replay.Filter) (err error) {
+	if f.VHost, err = p.singleVHost(f.VHost); err == nil && !p.unrestricted() {
+		f.LimitNames(p.canSeeEvent)
+	}
+	return err
+}
+
+// restrictHeld is validateAndRestrict for a selection among the messages that are queued now. None of those belongs to an earlier
+// virtual host, and the times must stay as they are: a dead letter from another broker may have died before this one was added.
+func (*authorizedSource) restrictHeld(p *permissions, f *replay.Filter) error {
+	return errors.Join(f.Validate(), p.restrictToVHost(f))
+}
+
 // restrict limits a filter to one virtual host, and to the time since it was added.
-func (a *authorizedSource) restrict(p *permissions, f *replay.Filter) (err error) {
-	if f.VHost, err = p.singleVHost(f.VHost); err != nil || p.unrestricted() {
+func (a *authorizedSource) restrict(p *permissions, f *replay.Filter) error {
+	if err := p.restrictToVHost(f); err != nil || p.unrestricted() {
 		return err
 	}
-	f.LimitNames(p.canSeeEvent)
 	began := p.allowed[f.VHost]
 	if a.predatesVHost(f.Until, began) {
 		return errTooEarly(f.VHost, began)
@@ -175,9 +188,11 @@ func (a *authorizedSource) Consumers(ctx context.Context, f replay.Filter) (cons
 	return consumers, err
 }
 
-// withRestrictedScope calls query with a scope that names a virtual host if it names a queue.
-func (a *authorizedSource) withRestrictedScope(ctx context.Context, scope replay.Scope, query func(context.Context, *permissions, replay.Scope) error) error {
-	return a.withPermissions(ctx, record.MayReadHistory, scope.VHost, func(ctx context.Context, p *permissions) (err error) {
+// withRestrictedScope calls query with a scope that names a virtual host if it names a queue. It needs history, and also extra.
+func (a *authorizedSource) withRestrictedScope(ctx context.Context, scope replay.Scope, extra record.Powers,
+	query func(context.Context, *permissions, replay.Scope) error,
+) error {
+	return a.withPermissions(ctx, record.MayReadHistory|extra, scope.VHost, func(ctx context.Context, p *permissions) (err error) {
 		if scope.Queue != "" {
 			if scope.VHost, err = p.singleVHost(scope.VHost); err != nil {
 				return err
@@ -191,7 +206,7 @@ func (a *authorizedSource) withRestrictedScope(ctx context.Context, scope replay
 }
 
 func (a *authorizedSource) State(ctx context.Context, scope replay.Scope) (s *replay.State, err error) {
-	err = a.withRestrictedScope(ctx, scope, func(ctx context.Context, p *permissions, scope replay.Scope) (err error) {
+	err = a.withRestrictedScope(ctx, scope, 0, func(ctx context.Context, p *permissions, scope replay.Scope) (err error) {
 		if s, err = a.local.State(ctx, scope); err == nil {
 			p.filterState(s)
 		}
