@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spoormq/spoor/index/lookup"
 	"github.com/spoormq/spoor/internal/record"
@@ -50,6 +51,11 @@ type flow struct {
 type flowID struct {
 	kind  Link
 	value string
+}
+
+// ids are those that the query names. At most one is not empty.
+func (q FlowQuery) ids() []flowID {
+	return []flowID{{LinkMessageID, q.MessageID}, {LinkCorrelationID, q.CorrelationID}, {LinkTrace, q.trace().String()}}
 }
 
 type flowMember struct {
@@ -102,6 +108,11 @@ func (f *flow) search(ctx context.Context) error {
 	if err := f.begin(ctx); err != nil {
 		return err
 	}
+	if len(f.members) == 0 && f.query.Message == 0 && f.kept.Base > 0 {
+		if err := f.beginBeforeHistory(ctx); err != nil {
+			return err
+		}
+	}
 	for f.nextPass.To != 0 || len(f.climbing) > 0 {
 		q := f.nextPass
 		f.nextPass = lookup.Query{}
@@ -131,7 +142,28 @@ func (f *flow) begin(ctx context.Context) error {
 			return err
 		}
 	}
-	f.lookFor(&q, flowID{LinkMessageID, f.query.MessageID}, flowID{LinkCorrelationID, f.query.CorrelationID}, flowID{LinkTrace, f.query.trace().String()})
+	f.lookFor(&q, f.query.ids()...)
+	return f.pass(ctx, q)
+}
+
+// beginBeforeHistory looks for the query's id among the messages that were queued when history begins, which no pass finds.
+func (f *flow) beginBeforeHistory(ctx context.Context) error {
+	q, wanted := lookup.Query{To: f.last}, f.query.ids()
+	f.at, f.to, f.widen = 0, f.last, func(more lookup.Query) { addTo(&q, more) }
+	isWanted := func(id flowID) bool { return id.value != "" && slices.Contains(wanted, id) }
+	var err error
+	locateErr := f.locate(ctx, record.Number(f.kept.Base), func(n record.Number) bool {
+		if err != nil || f.members[n] != nil {
+			return false
+		}
+		if m := f.readMember(n); m != nil && slices.ContainsFunc(m.ids(), isWanted) {
+			err = f.admit(m)
+		}
+		return false
+	})
+	if err = cmp.Or(locateErr, err); err != nil || len(f.members) == 0 {
+		return err
+	}
 	return f.pass(ctx, q)
 }
 

@@ -29,8 +29,8 @@ type Schema struct {
 	Operator string `json:"operator,omitempty"`
 }
 
-// Schemas visits the schemas of the chosen virtual hosts, in order of virtual host and name.
-func (h *History) Schemas(ctx context.Context, chosen func(vhost string) bool, visit func(Schema) error) error {
+// Schemas visits the schemas of the chosen virtual hosts, in order of virtual host and name. It is not a promised API.
+func Schemas(ctx context.Context, h *History, chosen func(vhost string) bool, visit func(Schema) error) error {
 	stored, err := h.storedSchemas(ctx)
 	if err != nil {
 		return err

@@ -183,6 +183,8 @@ func TestQueriesSayWhatRetentionHasRemoved(t *testing.T) {
 	ch.send("", "out", message("new"))
 
 	assert.Equal(t, "old new<old:inferred", b.flowOf("new"))
+	assert.Equal(t, "old new<old:inferred", b.flowOf("old"))
+	assert.Equal(t, "old new<old:inferred", tree(t, b.MustRun("flow", "--json", "--trace-id", traceID(1))))
 	assert.Contains(t, b.Run("flow", old).Stderr, "may be missing")
 	assert.Contains(t, b.MustRun("trace", old, "--why-not", "out"), "Retention has removed")
 	assert.Contains(t, b.MustRun("trace", old, "--why-not", "in"), "It did reach the queue")

@@ -131,7 +131,7 @@ func (l *localSource) Schemas(ctx context.Context, vhost string, visit func(repl
 }
 
 func (l *localSource) schemas(ctx context.Context, chosen func(vhost string) bool, visit func(replay.Schema) error) error {
-	return l.query(ctx, func(h *replay.History) error { return h.Schemas(ctx, chosen, visit) })
+	return l.query(ctx, func(h *replay.History) error { return replay.Schemas(ctx, h, chosen, visit) })
 }
 
 func (l *localSource) AddSchema(ctx context.Context, s NewSchema) (added *AddedSchema, err error) {

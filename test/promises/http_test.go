@@ -38,6 +38,7 @@ var (
 		"publish":    `{"routing_key":"paid","payload":"","payload_encoding":"string","properties":{}}`,
 		"get":        `{"count":1,"ackmode":"ack_requeue_true","encoding":"auto"}`,
 		"operations": "verb=list-replays",
+		"preview":    `{"pattern":"^orders$","definition":{"max-length":1000}}`,
 	}
 	// freeKeys are the fields whose keys a client chooses, or that are the names of nodes.
 	freeKeys = []string{"arguments", "client_properties", "headers", "cluster_state"}
@@ -56,6 +57,8 @@ func TestBaselineOfTheHTTPPort(t *testing.T) {
 	routes, fields, metrics, names := facts{}, facts{}, facts{}, namesIn(t, b)
 	queries := map[string]string{
 		"trace": "?message_id=order-1", "contents": "?message_id=order-1", "messages": "?queue=orders",
+		"flow": "?message_id=order-1", "why-not": "?message_id=order-1&queue=idle", "definitions-diff": fmt.Sprint("?since=", last),
+		"stats": fmt.Sprint("?until=", last), "series": fmt.Sprint("?until=", last),
 		"events": fmt.Sprint("?until=", last), "follow": fmt.Sprint("?until=", last),
 	}
 	// This logs a read, which gives the trace an event with an operator whatever the order of the routes.
