@@ -125,7 +125,7 @@ func (o operationRun) discard(ctx context.Context, n *engine.Engine) error {
 	f.CountUnread(&d.Unread)
 	f.IncludeUnacked()
 	err := o.source.query(ctx, func(h *replay.History) error {
-		return h.WithState(ctx, replay.When{}, func(state *index.State) error { return d.run(ctx, h, state, f) })
+		return replay.WithState(ctx, h, replay.When{}, func(state *index.State) error { return d.run(ctx, h, state, f) })
 	})
 	d.Discarded, d.Moved = d.steps.Discarded, d.steps.Moved
 	d.FirstRecord, d.LastRecord = uint64(d.steps.First), uint64(d.steps.Last)
