@@ -26,7 +26,7 @@ type file struct {
 
 const (
 	// formatVersion enters each checksum. Raise it when the layout or the counting changes, and old summaries are rebuilt.
-	formatVersion = 1
+	formatVersion = 2
 
 	nameFormat   = "%020d-%d.series"
 	lengthSize   = 4

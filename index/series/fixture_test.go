@@ -152,10 +152,10 @@ func (f *fixture) move(q *index.Queue) {
 		f.add(&record.Discard{Reason: []record.Reason{record.Requested, record.Erased}[f.random.IntN(2)], Items: items})
 	case f.oneIn(30) && q.Deleted == 0:
 		f.add(&record.Park{Reason: record.Damaged, Items: items})
-	case in == waiting:
-		f.add(&record.Retry{Items: items})
 	case f.oneIn(5):
 		f.add(&record.Remove{DeadLetter: f.oneIn(2), Items: items})
+	case in == waiting:
+		f.add(&record.Retry{Items: items})
 	case in == parked:
 		it.Attempts = 0
 		f.add(&record.Unpark{Items: items})

@@ -181,11 +181,13 @@ func (t *tally) deliver(items record.Items) (err error) {
 	return nil
 }
 
-// take removes an entry that is Unacked, Ready or parked. Parking counts an attempt, so one without attempts is not parked.
+// take removes an entry that is Unacked, waiting, Ready or parked. Parking counts an attempt, so one without attempts is not parked.
 func (t *tally) take(q *Subject, it *record.Item) {
 	switch {
 	case it.Channel != 0:
 		q.Depth[Unacked]--
+	case it.Due != 0:
+		q.Depth[Waiting]--
 	case q.Depth[Parked] == 0 || it.Attempts == 0:
 		q.Depth[Ready]--
 	case q.Depth[Ready] == 0:
