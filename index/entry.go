@@ -11,7 +11,8 @@ import (
 type Entry struct {
 	Position record.Position
 	Message  record.Number
-	// Overlay is the latest DeadLetter record of this copy, or 0. Its payload has the x-death headers.
+	// Overlay is the latest DeadLetter record of this copy, or 0. Its payload has the x-death headers. An undo's copy begins with
+	// that of the entry which it restores.
 	Overlay  record.Number
 	Deadline record.Time
 	// Size is the body's length.
@@ -36,6 +37,11 @@ type Entry struct {
 	// For a pending dead letter: why it left its queue, and the record that removed it.
 	Reason         record.Reason
 	DeadLetteredBy record.Number
+}
+
+// PublishedEntry returns what the entries that record n creates have in common.
+func PublishedEntry(n record.Number, r *record.Publish) Entry {
+	return Entry{Message: n, Size: r.Size, Overlay: r.Restores.Overlay, Delayed: r.Restores.Delayed}
 }
 
 // Item returns the form in which records refer to e, an entry of the given queue.

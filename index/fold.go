@@ -67,7 +67,7 @@ func (s *State) apply(r record.Record) error {
 				return err
 			}
 		}
-		return s.route(&Entry{Message: s.record, Size: r.Size}, &r.Route)
+		return s.route(new(PublishedEntry(s.record, r)), &r.Route)
 	case *record.Deliver:
 		return s.eachItem(r.Items, s.deliver)
 	case *record.Ack:

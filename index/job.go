@@ -26,7 +26,11 @@ func (s *State) Jobs() []*Job { return inOrder(s.jobs) }
 func (j *Job) Pending() iter.Seq[Selected] {
 	return func(yield func(Selected) bool) {
 		for e := range j.pending.entries(key{}) {
-			if !yield(Selected{e.Message, e.Queue, e.Position, e.Due, e.Reason == parkedMark}) {
+			m := Selected{Message: e.Message, Queue: e.Queue, Position: e.Position, Due: e.Due, Parked: e.Reason == parkedMark}
+			if e.Queue == 0 {
+				m.Restores = record.Restoration{Entered: e.Position.EnqueuedBy(), Overlay: e.Overlay, Delayed: e.Delayed}
+			}
+			if !yield(m) {
 				return
 			}
 		}
@@ -40,6 +44,8 @@ type Selected struct {
 	Position       record.Position
 	Due            record.Time
 	Parked         bool
+	// Restores is set in an undo. Due is then the end of the copy's delay, if an exchange is to hold it.
+	Restores record.Restoration
 }
 
 // parkedMark is the Reason of a pending row whose message was parked.
@@ -78,8 +84,16 @@ func (s *State) selectForJob(r *record.ReplaySelect) error {
 	if j == nil || j.ListComplete() || j.pending.count+uint64(len(r.Items)) > j.Started.Messages {
 		return fmt.Errorf("replay %d has no room for these messages", r.Job)
 	}
-	for _, it := range r.Items {
+	if len(r.Restores) > 0 && len(r.Restores) != len(r.Items) {
+		return fmt.Errorf("it restores %d entries with %d messages", len(r.Restores), len(r.Items))
+	}
+	for i, it := range r.Items {
 		e := Entry{Message: it.Message, Queue: it.Queue, Position: it.Position, Due: it.Due}
+		if len(r.Restores) > 0 {
+			// The row refers to the overlay, so retention and erasure leave it alone.
+			was := r.Restores[i]
+			e.Position, e.Overlay, e.Delayed = record.PositionOf(0, was.Entered), was.Overlay, was.Delayed
+		}
 		if r.Parked {
 			e.Reason = parkedMark
 		}

@@ -77,18 +77,25 @@ func (fr *failureReader) copyOfItem(ctx context.Context, h *History, it *record.
 			return slices.ContainsFunc(r.Targets, func(t record.Target) bool { return t.Queue == it.Queue && t.Offset == it.Position })
 		})
 	}
-	if by == 0 || by == it.Message {
+	if by == 0 {
 		return fr.copyOfEntry(it.Queue, &e)
 	}
 	var release record.Release
-	if _, e.Delayed = fr.readInto(fr.letters, by, &release); e.Delayed {
+	if by != it.Message {
+		_, e.Delayed = fr.readInto(fr.letters, by, &release)
+	}
+	if e.Delayed {
 		by = fr.routedBy(ctx, h, it.Message, by-1, func(r *record.Route) bool {
 			return slices.ContainsFunc(r.Exchanges, func(x record.ExchangeOutcome) bool {
 				return x.Exchange == release.Exchange && x.Outcome == record.Delayed
 			})
 		})
 	}
-	if _, ok := fr.readLetter(by); ok {
+	if by == it.Message {
+		if _, ok := fr.readPublish(by); ok {
+			e.Overlay, e.Delayed = fr.publish.Restores.Overlay, e.Delayed || fr.publish.Restores.Delayed
+		}
+	} else if _, ok := fr.readLetter(by); ok {
 		e.Overlay, e.Delayed = by, e.Delayed || fr.wasDelayed()
 	}
 	return fr.copyOfEntry(it.Queue, &e)

@@ -198,7 +198,7 @@ func (t *tracer) track(r record.Record) {
 			}
 		}
 	case *record.Publish:
-		t.route(index.Entry{Message: t.number, Size: r.Size}, &r.Route)
+		t.route(index.PublishedEntry(t.number, r), &r.Route)
 	case *record.DeadLetter:
 		t.reroute(r.Queue, r.Position, &r.Route)
 	case *record.Release:

@@ -24,10 +24,8 @@ func (g *globals) undoCommand(parameters map[string]string) string {
 			words = append(words, "--"+name, shellWord(value))
 		}
 	}
-	for _, name := range []string{"to_original_exchange", "again"} {
-		if parameters[name] == "true" {
-			words = append(words, "--"+strings.ReplaceAll(name, "_", "-"))
-		}
+	if parameters["to_original_exchange"] == "true" {
+		words = append(words, "--to-original-exchange")
 	}
 	return strings.Join(append(words, "--execute"), " ")
 }

@@ -222,8 +222,6 @@ func (d *discarder) flush(ctx context.Context) error {
 func (r *DiscardReport) undo() map[string]string {
 	p := map[string]string{
 		"vhost": r.VHost, "type": string(replay.Discard), "since": fmt.Sprint(r.FirstRecord), "until": fmt.Sprint(r.LastRecord),
-		// A discarded message may be one that a replay had sent there.
-		"again": "true",
 	}
 	if r.Queue != "" {
 		p["queue"], p["to"] = r.Queue, r.Queue

@@ -35,7 +35,7 @@ func (b *Broker) Discard(d *Discarding) error {
 	if q != nil && q.kind == stream {
 		return fmt.Errorf("discarding from %s %w: it is a stream", q, ErrInvalid)
 	}
-	r := &record.Discard{Reason: record.Requested, By: d.By, Text: d.Reason}
+	r := &record.Discard{Reason: record.Requested, By: d.By, Text: d.Reason, First: d.First}
 	for len(d.Pending) > 0 && len(r.Items) < record.MaxItems {
 		if e, ok := b.state.Locate(d.From, &d.Pending[0]); ok {
 			r.Items = append(r.Items, e.Item(d.From))

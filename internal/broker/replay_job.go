@@ -79,15 +79,11 @@ func (b *Broker) findJob(n record.Number) (*index.Job, error) {
 
 // SelectForReplay adds at most record.MaxItems messages to a job's list.
 func (b *Broker) SelectForReplay(job record.Number, items record.Items) error {
-	return b.selectForReplay(&record.ReplaySelect{Job: job, Items: items})
+	return b.ExtendReplay(&record.ReplaySelect{Job: job, Items: items})
 }
 
-// SelectParkedForReplay is SelectForReplay for parked entries that the job takes off their queue.
-func (b *Broker) SelectParkedForReplay(job record.Number, items record.Items) error {
-	return b.selectForReplay(&record.ReplaySelect{Job: job, Items: items, Parked: true})
-}
-
-func (b *Broker) selectForReplay(r *record.ReplaySelect) error {
+// ExtendReplay is SelectForReplay for any kind of item.
+func (b *Broker) ExtendReplay(r *record.ReplaySelect) error {
 	job, items := r.Job, r.Items
 	j, err := b.findJob(job)
 	if err != nil {
@@ -143,7 +139,7 @@ func (b *Broker) ReplayCopy(job, original record.Number, m *message.Message, die
 	if moves && !isHeld {
 		return b.PassInReplay(job, []record.Number{original}, record.NotReady)
 	}
-	p, err := b.replayPath(job, j.Started, m, diedIn)
+	p, err := b.replayPath(job, j.Started, m, diedIn, pending.Due)
 	if err != nil {
 		return err
 	}
@@ -153,8 +149,12 @@ func (b *Broker) ReplayCopy(job, original record.Number, m *message.Message, die
 	if p.addresses = p.addresses[:0]; p.unroutable() {
 		return b.PassInReplay(job, []record.Number{original}, record.NoRoute)
 	}
+	// A dead letter has no expiration.
+	if pending.Restores.Overlay != 0 {
+		m.TTL = message.NoTTL
+	}
 	r := b.describePublish(0, m)
-	if r.Job, r.CopyOf = job, original; b.planRoute(&r.Route, p, m, r.Size) {
+	if r.Job, r.CopyOf, r.Restores = job, original, pending.Restores; b.planRoute(&r.Route, p, m, r.Size) {
 		i := slices.IndexFunc(r.Route.Targets, func(t record.Target) bool { return t.Outcome == record.Refused })
 		return fmt.Errorf("queue %q %w", p.queues[i].name, ErrFull)
 	}
@@ -186,11 +186,18 @@ func (b *Broker) nextOfJob(job, message record.Number) (*index.Job, index.Select
 	return nil, index.Selected{}, fmt.Errorf("message %d as the next of replay %d %w", message, job, ErrInvalid)
 }
 
-func (b *Broker) replayPath(began record.Number, job *record.ReplayStart, m *message.Message, diedIn string) (*path, error) {
+func (b *Broker) replayPath(began record.Number, job *record.ReplayStart, m *message.Message, diedIn string, due record.Time) (*path, error) {
 	v := b.vhosts[job.VHost]
 	// A later virtual host of the same name may be another tenant's.
 	if v == nil || v.number > began {
 		return nil, fmt.Errorf("the vhost %q that the replay began in %w", job.VHost, ErrNotFound)
+	}
+	if job.Exchange != "" {
+		x := v.exchanges[job.Exchange]
+		if x == nil || !x.delays {
+			return nil, fmt.Errorf("a delayed-message exchange %q in vhost %q %w", job.Exchange, v.name, ErrNotFound)
+		}
+		return &path{stops: []stop{{record.ExchangeOutcome{Exchange: x.number, Outcome: record.Delayed, Due: due}, x}}}, nil
 	}
 	name := job.Queue
 	switch job.Target {

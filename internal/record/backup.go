@@ -54,14 +54,19 @@ type Discard struct {
 	// By and Text say who asked, and why. They need format 2, and are not encoded while both are zero.
 	By   Actor
 	Text string
+	// First is the first record of an operator's discard that takes several, and 0 in that record. It is not encoded while it is 0.
+	First Number
 }
 
 func (r *Discard) fields(c *codec) {
 	number(c, &r.Reason)
 	c.flags(&r.Overlays)
 	r.Items.fields(c)
-	if c.reading || r.By != (Actor{}) || r.Text != "" {
+	if c.reading || r.By != (Actor{}) || r.Text != "" || r.First != 0 {
 		r.By.fields(c)
 		c.text(&r.Text)
+	}
+	if c.reading || r.First != 0 {
+		number(c, &r.First)
 	}
 }

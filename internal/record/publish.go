@@ -26,6 +26,8 @@ type Publish struct {
 	// Holding is the message that the publisher's connection had unacked, if it had just one. It needs Format2. It is not among
 	// the record's Refs, so retention does not keep that message for this one.
 	Holding Number
+	// Restores is set in an undo's copy.
+	Restores Restoration
 }
 
 func (r *Publish) refs() Refs {
@@ -40,7 +42,8 @@ func (r *Publish) fields(c *codec) {
 	c.text(&r.Expiration)
 	number(c, &r.Size)
 	number(c, &r.Priority)
-	isCopy := r.Job != 0 || r.CopyOf != 0
+	restores := r.Restores != Restoration{}
+	isCopy := r.Job != 0 || r.CopyOf != 0 || restores
 	traced, holding := r.Trace != TraceParent{}, r.Holding != 0
 	c.flags(&r.Persistent, &r.Mandatory, &r.RolledBack, &isCopy, &r.BLAKE3, &r.NoDeathHeader, &traced, &holding)
 	c.fixed(r.Hash[:])
@@ -61,6 +64,11 @@ func (r *Publish) fields(c *codec) {
 		number(c, &r.Holding)
 	} else if c.reading {
 		r.Holding = 0
+	}
+	if isCopy && (c.reading || restores) {
+		r.Restores.fields(c)
+	} else if c.reading {
+		r.Restores = Restoration{}
 	}
 }
 

@@ -40,6 +40,8 @@ type ReplayStart struct {
 	// Edit, unless it is zero, is the hash of this record's payload, which says how the copies differ from their originals. That may
 	// be personal data, so retention and erasure can remove it once the job has ended.
 	Edit Hash
+	// Exchange, if set, is the delayed-message exchange that an undo puts its copies back into. Target is then ToOriginalExchange.
+	Exchange string
 }
 
 // Edited reports whether the job changes its copies.
@@ -63,31 +65,58 @@ func (r *ReplayStart) fields(c *codec) {
 	number(c, &r.Rate)
 	r.By.fields(c)
 	// Format 1 ends here.
-	if c.reading || r.Search != 0 || r.From != "" || r.Edited() {
+	last := c.reading || r.Exchange != ""
+	if last || r.Search != 0 || r.From != "" || r.Edited() {
 		number(c, &r.Search)
 	}
-	if c.reading || r.From != "" || r.Edited() {
+	if last || r.From != "" || r.Edited() {
 		c.text(&r.From)
 	}
-	if c.reading || r.Edited() {
+	if last || r.Edited() {
 		c.fixed(r.Edit[:])
+	}
+	if last {
+		c.text(&r.Exchange)
 	}
 }
 
+// A Restoration describes the entry, removed by a purge or a discard, that an undo's copy takes the place of. It needs Format2.
+type Restoration struct {
+	// Entered is the record that had put the entry into its queue or exchange. It is not kept for this one.
+	Entered Number
+	// Overlay and Delayed are the entry's, and become those of the copy's entry. So the overlay is that of another message.
+	Overlay Number
+	Delayed bool
+}
+
+func (r *Restoration) fields(c *codec) {
+	number(c, &r.Entered)
+	number(c, &r.Overlay)
+	c.flags(&r.Delayed)
+}
+
 // ReplaySelect appends messages to a job's list. An item has only its Message and, if the job takes it off a queue, its Queue,
-// Position and Due.
+// Position and Due. An undo's item for an exchange has the Due of its delay.
 type ReplaySelect struct {
 	Job Number
 	Items
 	// Parked means that the items are parked entries. It needs Format2.
 	Parked bool
+	// Restores is empty, or has one element for each item of an undo.
+	Restores []Restoration
 }
 
 func (r *ReplaySelect) fields(c *codec) {
 	number(c, &r.Job)
 	r.Items.fields(c)
-	if c.reading || r.Parked {
+	if c.reading || r.Parked || len(r.Restores) > 0 {
 		c.flags(&r.Parked)
+	}
+	if c.reading || len(r.Restores) > 0 {
+		list(c, &r.Restores)
+		for i := range r.Restores {
+			r.Restores[i].fields(c)
+		}
 	}
 }
 

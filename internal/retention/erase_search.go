@@ -162,7 +162,8 @@ func (s *erasureSearch) result(log *wal.Reader, refs references) (report Erasure
 		}
 	}
 	for overlay, message := range s.overlays {
-		if !queued(uint64(message)) {
+		// An undo's copy has the overlay of its original.
+		if !queued(uint64(message)) && !queued(uint64(overlay)) {
 			overlays = append(overlays, overlay)
 		}
 	}

@@ -32,6 +32,8 @@ func (p *planner) destinations(job *record.ReplayStart, e *editor, n record.Numb
 	switch {
 	case job.Target == record.BackToSource:
 		return []destination{{queue: diedIn}}, nil
+	case job.Exchange != "":
+		return []destination{{exchange: job.Exchange}}, nil
 	case job.Queue != "":
 		return []destination{{queue: job.Queue}}, nil
 	case job.Target == record.ToBroker && publish.Exchange == "":
@@ -104,7 +106,7 @@ func (p *planner) count(original record.Number, to []destination) {
 			*counts.Acked++
 		}
 	}
-	if !routed {
+	if !routed && p.job.Exchange == "" {
 		p.plan.Unroutable++
 	}
 }

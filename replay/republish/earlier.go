@@ -119,16 +119,15 @@ func (a *priorActivity) version(n record.Number) (record.Number, error) {
 
 // mark notes in sets that a job sends message n to some destinations, and so the messages that n descends from unchanged.
 func (p *planner) mark(sets messageSets, job, n record.Number, to ...destination) error {
-	purge := p.request.undonePurge()
 	c, err := p.prior.compareEdit(job)
-	if err != nil || job < purge {
+	if err != nil || p.undo != nil && job < p.undo.since {
 		return err
 	}
 	if !c.same {
 		sets = p.prior.otherVersions
 	}
 	for _, d := range to {
-		for m := n; m != 0 && sets.add(d, m) && purge == 0; {
+		for m := n; m != 0 && sets.add(d, m) && p.undo == nil; {
 			if m, err = p.prior.sameVersion(m); err != nil {
 				return err
 			}
@@ -225,11 +224,15 @@ func (p *planner) readCopy(n record.Number, r *record.Publish) error {
 	if job == nil {
 		return err
 	}
+	if p.undo != nil && r.Restores.Entered != 0 {
+		p.undo.restored.add(undoDestination(job), r.Restores.Entered)
+		return nil
+	}
 	if slices.ContainsFunc(r.Route.Exchanges, func(w record.ExchangeOutcome) bool { return w.Outcome == record.Delayed }) {
 		p.prior.delayed.Add(uint64(n))
 	}
-	if job.Target == record.ToOriginalExchange && r.Exchange != "" {
-		err = p.mark(p.prior.sent, r.Job, r.CopyOf, destination{exchange: r.Exchange})
+	if name := cmp.Or(job.Exchange, r.Exchange); job.Target == record.ToOriginalExchange && name != "" {
+		err = p.mark(p.prior.sent, r.Job, r.CopyOf, destination{exchange: name})
 	}
 	return cmp.Or(err, p.readRoute(r.Job, r.CopyOf, &r.Route))
 }
@@ -297,6 +300,10 @@ func (p *planner) readRunningJobs(ctx context.Context, state *index.State) error
 
 func (p *planner) readPending(state *index.State, job *index.Job, m *index.Selected) (err error) {
 	if !p.prior.knows(m.Message) {
+		return nil
+	}
+	if p.undo != nil && m.Restores.Entered != 0 {
+		p.undo.restoring.add(undoDestination(job.Started), m.Restores.Entered)
 		return nil
 	}
 	// A message that has left the queue that it was to be taken off is not sent.

@@ -22,6 +22,13 @@ type lister struct {
 	kept *keptPayloads
 }
 
+// A listItem is one of a job's messages, with its part of the other fields of a [record.ReplaySelect].
+type listItem struct {
+	record.Item
+	parked   bool
+	restores record.Restoration
+}
+
 func newLister(ctx context.Context, e *engine.Engine) (*lister, error) {
 	lease, err := e.Log().Lease(ctx)
 	return &lister{engine: e, lease: lease}, err
@@ -39,17 +46,20 @@ func (l *lister) list(ctx context.Context, job record.Number, p *planner) error 
 				err = l.listSome(ctx, &some)
 			}
 		}
-		listed, some.Items = listed+uint64(len(some.Items)), some.Items[:0]
+		listed, some.Items, some.Restores = listed+uint64(len(some.Items)), some.Items[:0], some.Restores[:0]
 		report(p.options, "listing messages", listed, p.job.Messages)
 		return err
 	}
-	for item, parked := range p.items() {
-		if len(some.Items) == record.MaxItems || len(some.Items) > 0 && parked != some.Parked {
+	for item := range p.items() {
+		if len(some.Items) == record.MaxItems || len(some.Items) > 0 && item.parked != some.Parked {
 			if err := flush(); err != nil {
 				return err
 			}
 		}
-		some.Items, some.Parked = append(some.Items, item), parked
+		some.Items, some.Parked = append(some.Items, item.Item), item.parked
+		if item.restores.Entered != 0 {
+			some.Restores = append(some.Restores, item.restores)
+		}
 	}
 	return flush()
 }
@@ -70,7 +80,11 @@ func (l *lister) listSome(ctx context.Context, some *record.ReplaySelect) error 
 		return err
 	}
 	for i := 0; l.kept != nil && i < len(items); i++ {
-		if err := l.kept.check(items[i].Message); err != nil {
+		err := l.kept.check(items[i].Message)
+		if err == nil && len(some.Restores) > 0 {
+			err = l.kept.checkOverlay(some.Restores[i].Overlay)
+		}
+		if err != nil {
 			return fmt.Errorf("message %d was removed while the plan was made (%w); run the replay again", items[i].Message, err)
 		}
 	}
@@ -79,9 +93,6 @@ func (l *lister) listSome(ctx context.Context, some *record.ReplaySelect) error 
 		if l.lease.Revoked() {
 			return errLeaseRevoked
 		}
-		if some.Parked {
-			return b.SelectParkedForReplay(some.Job, items)
-		}
-		return b.SelectForReplay(some.Job, items)
+		return b.ExtendReplay(new(*some))
 	})
 }

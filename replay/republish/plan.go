@@ -70,6 +70,8 @@ type Plan struct {
 	// RemoveFrom is the queue that the originals leave, and Record the record as of which its messages were listed.
 	RemoveFrom string `json:"remove_from,omitempty"`
 	Record     uint64 `json:"record,omitempty"`
+	// Undo means that the copies restore what a purge or a discard has removed, so dead letters stay dead letters.
+	Undo bool `json:"undo,omitempty"`
 	// First are the first ten.
 	First []Message `json:"first"`
 	// Destinations counts the messages by where they would arrive, and Unroutable those that would reach no queue.
@@ -150,9 +152,10 @@ type planner struct {
 	counts map[destination]*Destination
 	// originals has the original of each message that the plan covers.
 	originals *roaring64.Bitmap
-	// chosen has message numbers or, with a source, positions in that queue.
+	// chosen has message numbers, or with a source positions in that queue, or with an undo the records that enqueued the entries.
 	chosen *roaring64.Bitmap
 	source *index.Queue
+	undo   *undo
 	// The chosen messages need these queues and exchanges to exist.
 	queues, exchanges map[string]bool
 }
@@ -245,11 +248,16 @@ func (p *planner) checkTargets(ctx context.Context) error {
 	return p.local.check(queues, exchanges)
 }
 
-// matching returns the messages that have an event which the filter matches.
-func (p *planner) matching(ctx context.Context) (*roaring64.Bitmap, error) {
-	f, found := p.request.Filter, roaring64.New()
+func (p *planner) eventFilter() replay.Filter {
+	f := p.request.Filter
 	f.VHost, f.CheckNames = p.plan.VHost, true
 	f.CountUnread(&p.plan.Unread)
+	return f
+}
+
+// matching returns the messages that have an event which the filter matches.
+func (p *planner) matching(ctx context.Context) (*roaring64.Bitmap, error) {
+	f, found := p.eventFilter(), roaring64.New()
 	return found, p.history.Events(ctx, f, func(e replay.Event) error {
 		if Selects(&f, &e) {
 			found.Add(e.Message)
@@ -272,19 +280,22 @@ func readPublish(log *wal.Reader, d *record.Decoder, n record.Number) (*record.P
 	return nil, 0, fmt.Errorf("record %d is not a publish: %w", n, record.ErrMalformed)
 }
 
-// items returns the job's list, and whether each item is a parked entry. Call it inside index.Guard.
-func (p *planner) items() iter.Seq2[record.Item, bool] {
-	return func(yield func(record.Item, bool) bool) {
+// items returns the job's list. Call it inside index.Guard.
+func (p *planner) items() iter.Seq[listItem] {
+	if p.undo != nil {
+		return p.undo.items(p.chosen)
+	}
+	return func(yield func(listItem) bool) {
 		if p.source == nil {
 			for n := range roaring64.Values(p.chosen) {
-				if !yield(record.Item{Message: record.Number(n)}, false) {
+				if !yield(listItem{Item: record.Item{Message: record.Number(n)}}) {
 					return
 				}
 			}
 			return
 		}
 		for e, parked := range p.heldAt(p.chosen) {
-			if !yield(record.Item{Message: e.Message, Queue: p.source.Number, Position: e.Position, Due: e.Due}, parked) {
+			if !yield(listItem{Item: record.Item{Message: e.Message, Queue: p.source.Number, Position: e.Position, Due: e.Due}, parked: parked}) {
 				return
 			}
 		}

@@ -7,7 +7,8 @@
 // A copy is the message as it was published, plus the headers that [message.Copy] adds. So it expires, is delayed by an exchange,
 // and is dropped at a restart if it is transient, just as the original was. Deduplication never drops it.
 //
-// A job may edit its copies (edit.go), and take each original off a queue in the command that publishes its copy (held.go).
+// A job may edit its copies (edit.go), and take each original off a queue in the command that publishes its copy (held.go). An undo
+// restores the entries that a purge or a discard has removed, each with its dead-letter overlay (undo.go).
 //
 // [Runner.Execute] makes a plan (plan.go, select.go, earlier.go), logs the job's list (list.go), and starts a worker (worker.go),
 // which sends to this broker or to another (remote.go). What became of the copies is read from the log (outcome.go).
@@ -114,14 +115,6 @@ func (r *Request) Validate() error {
 // source returns the queue that the job takes its messages off, or "".
 func (r *Request) source() string { return cmp.Or(r.BackFrom, r.RemoveFrom) }
 
-// undonePurge returns the record of the one purge whose messages the request selects, or 0.
-func (r *Request) undonePurge() record.Number {
-	if f := &r.Filter; slices.Equal(f.Types, []replay.Type{replay.Purge}) && f.Since.Record == f.Until.Record && r.source() == "" {
-		return record.Number(f.Since.Record)
-	}
-	return 0
-}
-
 // CheckScope returns ErrNoFilter if the request selects every message and does not set All. What one queue holds needs no filter.
 func (r *Request) CheckScope() error {
 	if r.All || r.source() != "" || !SelectsAll(r.Filter) {
@@ -156,7 +149,9 @@ func (r *Request) job() record.ReplayStart {
 		job.Target = record.ToBroker
 		job.URL, _ = publicURL(r.URL)
 	case r.OriginalExchange:
-		job.Target = record.ToOriginalExchange
+		if job.Target = record.ToOriginalExchange; r.isUndo() {
+			job.Exchange = r.Filter.Exchange
+		}
 	case r.BackFrom != "":
 		job.Target = record.BackToSource
 		job.Selection = strings.TrimSpace(fmt.Sprintf("dead letters in %q %s", r.BackFrom, conditions(r.Filter)))
@@ -204,6 +199,8 @@ func describeTarget(job *record.ReplayStart) string {
 	switch {
 	case job.Target == record.BackToSource:
 		return "the queues that they died in, " + where
+	case job.Exchange != "":
+		return fmt.Sprintf("exchange %q %s, for the rest of their delays", job.Exchange, where)
 	case job.Queue == "":
 		return "their original exchanges " + where
 	}

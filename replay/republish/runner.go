@@ -201,6 +201,9 @@ func (r *Runner) startJob(ctx context.Context, p *planner, l *lister) error {
 	if p.plan.Selected == 0 {
 		return nil
 	}
+	if err := p.undo.checkFormat(); err != nil {
+		return err
+	}
 	defer r.starts.Add(1)
 	// A step takes effect even if ctx ends during its commit, so always wait for its result.
 	uncancelled := context.WithoutCancel(ctx)

@@ -47,6 +47,9 @@ func (p *planner) candidates(ctx context.Context, state *index.State) (iter.Seq[
 	if p.source != nil {
 		return p.heldCandidates(ctx, state)
 	}
+	if p.request.isUndo() {
+		return p.removedCandidates(ctx, state)
+	}
 	found, err := p.matching(ctx)
 	return func(yield func(candidate) bool) {
 		for n := range roaring64.Values(found) {
@@ -67,6 +70,10 @@ func (p *planner) consider(c candidate) error {
 	if err == nil {
 		err = p.kept.check(n)
 	}
+	if err == nil && p.undo != nil {
+		// Without its overlay, a dead letter might expire again, and could not move back.
+		err = p.kept.checkOverlay(c.Overlay)
+	}
 	if err != nil {
 		return p.leaveOut(err)
 	}
@@ -84,7 +91,7 @@ func (p *planner) consider(c candidate) error {
 	}
 	reason := p.refusal(&c, to)
 	if reason == "" {
-		reason, err = p.repeats(n, original, to)
+		reason, err = p.repeats(&c, original, to)
 	}
 	size := publish.Size
 	if err == nil && reason == "" && p.editor != nil && len(p.plan.First) < previewSize {
@@ -99,12 +106,15 @@ func (p *planner) consider(c candidate) error {
 	}
 	if c.source != "" {
 		p.queues[c.source] = true
-	} else if p.request.OriginalExchange && publish.Exchange != "" {
-		p.exchanges[publish.Exchange] = true
+	} else if name := cmp.Or(p.job.Exchange, publish.Exchange); p.request.OriginalExchange && name != "" {
+		p.exchanges[name] = true
 	}
-	if p.source != nil {
+	switch {
+	case p.source != nil:
 		p.chosen.Add(uint64(c.Position))
-	} else {
+	case p.undo != nil:
+		p.chosen.Add(uint64(c.Position.EnqueuedBy()))
+	default:
 		p.chosen.Add(uint64(n))
 	}
 	p.count(original, to)
@@ -161,10 +171,11 @@ func (p *planner) refusal(c *candidate, to []destination) string {
 }
 
 // repeats returns why sending message n would be a repeat, or "". A message and its copies count as one message, but what was sent
-// with one edit is no repeat of what is sent with another, or with none. Each message that a queue holds, or that one purge has
-// removed, counts by itself: a copy that has been dead-lettered is a new dead letter, which may move back.
-func (p *planner) repeats(n, original record.Number, to []destination) (_ string, err error) {
-	if p.source == nil && p.request.undonePurge() == 0 {
+// with one edit is no repeat of what is sent with another, or with none. Each message that a queue holds, or that an undo
+// restores, counts by itself: a copy that has been dead-lettered is a new dead letter, which may move back.
+func (p *planner) repeats(c *candidate, original record.Number, to []destination) (_ string, err error) {
+	n, u := c.Message, p.undo
+	if p.source == nil && u == nil {
 		if n, err = p.prior.version(n); err != nil {
 			return "", err
 		}
@@ -178,9 +189,9 @@ func (p *planner) repeats(n, original record.Number, to []destination) (_ string
 	switch {
 	case p.request.Again:
 		return "", nil
-	case p.prior.sent.hasAny(to, n):
+	case p.prior.sent.hasAny(to, n), u != nil && u.restored.hasAny(to, c.Position.EnqueuedBy()):
 		return AlreadySent, nil
-	case p.prior.sending.hasAny(to, n):
+	case p.prior.sending.hasAny(to, n), u != nil && u.restoring.hasAny(to, c.Position.EnqueuedBy()):
 		return BeingSent, nil
 	}
 	return "", nil

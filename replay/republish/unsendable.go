@@ -72,6 +72,14 @@ func neededAtHorizon(log *wal.Reader) (*reference.Set, error) {
 	return needs, errors.Join(needs.Add(state), state.Close())
 }
 
+// checkOverlay accepts 0.
+func (k keptPayloads) checkOverlay(n record.Number) error {
+	if n == 0 {
+		return nil
+	}
+	return k.check(n)
+}
+
 func (k keptPayloads) check(n record.Number) error {
 	if _, found := slices.BinarySearch(k.erasures, uint64(n)); found {
 		return wal.ErrErased

@@ -154,6 +154,11 @@ func (w *worker) fill(p *outgoing, next *broker.ToReplay) error {
 			return err
 		}
 	}
+	if overlay := next.Restores.Overlay; overlay != 0 {
+		if _, err := log.Payload(uint64(overlay)); err != nil {
+			return err
+		}
+	}
 	payload, err := log.Payload(uint64(p.original))
 	if err != nil {
 		return err
