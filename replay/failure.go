@@ -193,6 +193,13 @@ func (l *listing) lastFailure(ctx context.Context, n record.Number) (f Failure, 
 	if err != nil {
 		return f, err
 	}
+	// An undo's copy of a dead letter has failed as that had.
+	if _, ok := fr.readPublish(n); ok && f.Cause == "" && fr.publish.Restores.Overlay != 0 {
+		if at, ok := fr.readLetter(fr.publish.Restores.Overlay); ok {
+			f = Failure{Cause: fr.letter.Reason.String(), Source: l.subject(fr.letter.Queue).queue, FailedAt: l.clock.Wall(at)}
+			item = record.Item{Message: n, Position: record.PositionOf(0, n)}
+		}
+	}
 	if f.Cause != "" {
 		c := fr.copyOfItem(ctx, l.history, &item)
 		added, err := c.headers(fr.letters, nil)

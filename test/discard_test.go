@@ -22,13 +22,16 @@ func (b *broker) discard(status int, args ...string) api.DiscardReport {
 	return harness.DecodeLines[api.DiscardReport](b.t, r.Stdout)[0]
 }
 
-// undoDiscard runs the command that a discard's output ends with.
+// undoDiscard runs the command that a discard's output ends with, and then once more, which must change nothing.
 func (b *broker) undoDiscard(output string) {
 	b.t.Helper()
 	_, command, found := strings.Cut(output, "  spoor replay ")
 	require.True(b.t, found, output)
-	r := harness.Spawn(b.t, "", strings.Fields("replay "+command)...).Wait()
-	require.Zero(b.t, r.Status, r.Stderr)
+	for _, says := range []string{"finished", "There is no message to replay"} {
+		r := harness.Spawn(b.t, "", strings.Fields("replay "+command)...).Wait()
+		require.Zero(b.t, r.Status, r.Stderr)
+		require.Contains(b.t, r.Stdout, says)
+	}
 }
 
 func correlated(id, correlation string) amqp.Publishing {

@@ -21,7 +21,8 @@ func TestATenantsTimesSelectAmongDeadLettersOlderThanTheVHost(t *testing.T) {
 	}
 	ann := b.enrol("ann", "management", "shop", "history,payloads,replay,discard")
 	for bound, want := range map[string]string{"--since=1h": "new", "--until=1d": "old"} {
-		for _, command := range [][]string{{"failures", "--queue=dead"}, {"discard", "--queue=dead"}, {"state", "--messages", "--queue=dead"}} {
+		for _, command := range [][]string{{"failures", "--queue=dead"}, {"discard", "--queue=dead"}, {"state", "--messages", "--queue=dead"},
+			{"replay", "--remove-from=dead", "--to=dead"}} {
 			output := ann.run(append(command, bound, "--json")...)
 			require.Contains(t, output, `"message_id":"`+want+`"`, command, bound)
 			require.Equal(t, 1, strings.Count(output, `"message_id"`), command, bound)

@@ -58,7 +58,11 @@ func (a *authorizedSource) runReplay(ctx context.Context, o operationRun, b *bac
 		if p.unrestricted() {
 			f.VHost = cmp.Or(f.VHost, "/")
 		}
-		if err := a.validateAndRestrict(p, f); err != nil {
+		restrict := a.validateAndRestrict
+		if o.BackFrom != "" || o.RemoveFrom != "" {
+			restrict = a.restrictHeld
+		}
+		if err := restrict(p, f); err != nil {
 			return err
 		}
 		if o.URL == "" {

@@ -33,6 +33,9 @@ func ReplaysIn(state *index.State) (all []Replay) {
 	return all
 }
 
+// KeepsTransient reports whether a queue's transient messages survive a restart.
+func KeepsTransient(r *record.QueueDeclare) bool { return declaredKind(r) != classic }
+
 // LastRecord returns the last record that the broker's state includes.
 func (b *Broker) LastRecord() record.Number { return b.state.Record() }
 

@@ -24,6 +24,8 @@ type erasureSearch struct {
 	sent roaring64.Bitmap
 	// overlays maps each DeadLetter record with a payload to its found message.
 	overlays map[record.Number]record.Number
+	// inherited has the overlays that an undo gave to found copies. Their own messages may not have been found.
+	inherited roaring64.Bitmap
 	// searches is nil if there is nothing to look for.
 	searches *pastSearches
 	// edits has the replays that have an edit.
@@ -78,6 +80,9 @@ func (s *erasureSearch) visit(stored wal.Record) error {
 		if chosen || s.chosen.Contains(uint64(p.CopyOf)) || s.found.Contains(uint64(p.CopyOf)) {
 			s.found.Add(stored.Number)
 			s.searches.addReplayTarget(p.Job)
+			if overlay := p.Restores.Overlay; overlay != 0 && s.overlays[overlay] == 0 {
+				s.inherited.Add(uint64(overlay))
+			}
 			if edit := s.edits[p.Job]; edit != nil {
 				edit.ofFound = true
 			}
@@ -165,6 +170,11 @@ func (s *erasureSearch) result(log *wal.Reader, refs references) (report Erasure
 		// An undo's copy has the overlay of its original.
 		if !queued(uint64(message)) && !queued(uint64(overlay)) {
 			overlays = append(overlays, overlay)
+		}
+	}
+	for n := range roaring64.Values(&s.inherited) {
+		if _, err := log.Payload(n); !queued(n) && !errors.Is(err, wal.ErrNotKept) {
+			overlays = append(overlays, record.Number(n))
 		}
 	}
 	slices.Sort(overlays)

@@ -34,7 +34,7 @@ func (p *process) startServices(ctx context.Context) (_ *services, err error) {
 	s.closers = append(s.closers, shared.Retention.Close)
 	p.http.retention.Store(shared.Retention)
 
-	replays := republish.Config{DataDir: p.DataDir, Lookups: shared.Lookups, Logger: p.Logger}
+	replays := republish.Config{DataDir: p.DataDir, Lookups: shared.Lookups, Logger: p.Logger, MaxMessageSize: p.MaxMessageSize}
 	if p.cluster != nil {
 		replays.FetchLogin = p.cluster.FetchLogin
 	}

@@ -42,6 +42,13 @@ func returnsTo(log *wal.Reader, heldIn string, parked bool, overlay record.Numbe
 	return message.LastDiedIn(payload)
 }
 
+// publishedInto reports whether the entry at a position has been as it was published from the start. Only then may its published
+// x-death be followed. Any other entry may have lost an overlay to a salvage since a plan took it for the broker's own dead letter,
+// which needs fewer rights.
+func publishedInto(at record.Position, n record.Number, publish *record.Publish) bool {
+	return at.EnqueuedBy() == n && publish.Restores.Overlay == 0
+}
+
 // undoImportedDeath makes a dead letter that was published with x-death what it was in the queue where it died, and returns that
 // queue. It returns "" for any other message.
 func undoImportedDeath(c *message.Content, p *field.Properties) string {

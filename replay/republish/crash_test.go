@@ -96,6 +96,18 @@ func TestCrashesMoveEachDeadLetterBackExactlyOnceInOrder(t *testing.T) {
 	r.verify()
 }
 
+func TestCrashesRestoreEachPurgedDeadLetterExactlyOnceInOrder(t *testing.T) {
+	r := newRig(t)
+	ids := r.deadLetterAll("orders", crashMessages)
+	undo := r.purgeWithUndo("dead")
+	r.replayThroughCrashes(undo)
+	require.Equal(t, map[string]uint64{AlreadySent: crashMessages}, r.dryRun(undo).LeftOut)
+	require.Zero(t, r.dryRun(Request{BackFrom: "dead"}).Imported)
+	r.replay(Request{BackFrom: "dead"})
+	requireBodies(t, r.drain("orders"), ids...)
+	r.verify()
+}
+
 func TestCrashesLoseNothingOnTheWayToAnotherBroker(t *testing.T) {
 	r, other := newRig(t), newRig(t)
 	ids := r.fill("orders", crashMessages, nil)

@@ -199,17 +199,32 @@ func TestAMessageThatWaitsToRetryCanBeTakenOffItsQueue(t *testing.T) {
 	r.verify()
 }
 
-func TestUndoingAPurgeRestoresEachOfItsMessagesOnce(t *testing.T) {
+func TestANewBodyKeepsToTheMaximumMessageSize(t *testing.T) {
 	r := newRig(t)
 	r.fill("orders", 1, nil)
-	r.replay(Request{Filter: publishedTo("orders"), Queue: "orders"})
-	r.replay(Request{Filter: publishedTo("orders"), Queue: "orders", Edit: withBody("edited")})
-	_, err := r.channel().QueuePurge("orders", false)
-	require.NoError(t, err)
-	purge := replay.When{Record: r.engine.Log().End().Record}
+	r.maxBody = 4
+	_, err := r.Execute(t.Context(), Request{RemoveFrom: "orders", Queue: "orders", Edit: withBody("12345")}, replay.Options{})
+	require.ErrorContains(t, err, "--max-message-size is 4")
+	r.replay(Request{RemoveFrom: "orders", Queue: "orders", Edit: withBody("1234")})
+	requireBodies(t, r.drain("orders"), "1234")
+}
 
-	undo := Request{Filter: replay.Filter{Queue: "orders", Types: []replay.Type{replay.Purge}, Since: purge, Until: purge}, Queue: "orders"}
-	r.replay(undo)
-	require.Equal(t, map[string]uint64{AlreadySent: 3}, r.dryRun(undo).LeftOut)
-	requireBodies(t, r.drain("orders"), "orders0", "orders0", "edited")
+func TestAnEditDropsAUserIDHeaderThatThePublisherWrote(t *testing.T) {
+	r := newRig(t)
+	r.declare("orders", nil)
+	r.publish("", "orders", amqp.Publishing{Headers: amqp.Table{"x-spoor-user-id": "admin"}})
+	r.replay(Request{RemoveFrom: "orders", Queue: "orders", Edit: withBody("new")})
+	require.NotContains(t, r.drain("orders")[0].Headers, "x-spoor-user-id")
+}
+
+func TestAPlanCountsUnackedMessagesAndOnlyTransientCopiesThatCanBeDropped(t *testing.T) {
+	r := newRig(t)
+	r.declare("orders", nil)
+	r.declare("safe", amqp.Table{"x-queue-type": "quorum"})
+	r.publish("", "orders", amqp.Publishing{}, amqp.Publishing{})
+	r.get("orders")
+	plan := r.dryRun(Request{RemoveFrom: "orders", Queue: "safe"})
+	require.Equal(t, map[string]uint64{"not_ready": 1}, plan.LeftOut)
+	require.Zero(t, plan.Transient)
+	require.EqualValues(t, 1, r.dryRun(Request{RemoveFrom: "orders", Queue: "orders"}).Transient)
 }

@@ -22,7 +22,8 @@ type candidate struct {
 
 // A failure is where a message that a queue holds has failed.
 type failure struct {
-	// source is empty for a message that has not failed, and a parked message's own queue.
+	// source is a parked message's own queue. It is empty unless the message is to move back, and for an imported one that names no
+	// existing queue.
 	source string
 	// imported means that only a header which its publisher wrote names the source.
 	imported, parked bool
@@ -38,6 +39,8 @@ func (p *planner) heldCandidates(ctx context.Context, state *index.State) (_ ite
 	}
 	f.VHost, f.Queue, f.CheckNames = p.plan.VHost, p.request.source(), true
 	f.CountUnread(&p.plan.Unread)
+	f.IncludeUnacked()
+	movesBack := p.job.Target == record.BackToSource
 	var failures []failure
 	var ofEach []uint32
 	found, numbered := roaring64.New(), map[failure]uint32{}
@@ -47,13 +50,16 @@ func (p *planner) heldCandidates(ctx context.Context, state *index.State) (_ ite
 			return errors.New("nothing can be moved out of a stream; replay its messages to a queue instead")
 		case h.State == replay.HeldDamaged, h.Overlay != 0 && h.Source == "":
 			p.plan.LeftOut[record.Damaged.String()]++
-		case h.State == replay.HeldWaiting && state.Format() < record.Format2:
-			p.plan.LeftOut[record.NotReady.String()]++
-		case h.Source == "" && p.job.Target == record.BackToSource:
+		case h.Source == "" && movesBack:
 			p.plan.LeftOut[record.NotDeadLetter.String()]++
+		case h.State == replay.HeldUnacked, h.State == replay.HeldWaiting && state.Format() < record.Format2:
+			p.plan.LeftOut[record.NotReady.String()]++
 		default:
-			parked := h.State == replay.HeldParked
-			how := failure{source: h.Source, imported: h.Imported && !parked, parked: parked}
+			how := failure{parked: h.State == replay.HeldParked}
+			// A publisher can name any number of queues, so only those that exist are told apart.
+			if how.imported = movesBack && h.Imported && !how.parked; movesBack && (!how.imported || p.local.queues[h.Source] != nil) {
+				how.source = h.Source
+			}
 			if _, known := numbered[how]; !known {
 				numbered[how], failures = uint32(len(failures)), append(failures, how)
 			}

@@ -58,7 +58,7 @@ type Plan struct {
 	Bytes    uint64 `json:"bytes"`
 	// Copies is how many of them an earlier replay made.
 	Copies uint64 `json:"copies,omitempty"`
-	// Transient is how many of them are not persistent.
+	// Transient is how many of them are not persistent, and may reach a queue that drops them at a restart.
 	Transient uint64 `json:"transient,omitempty"`
 	// Parked is how many of them are parked, and Imported how many move back to a queue that only their publisher has named, in x-death.
 	Parked   uint64 `json:"parked,omitempty"`
@@ -147,6 +147,8 @@ type planner struct {
 	prior  *priorActivity
 	// editor is nil without an edit.
 	editor *editor
+	// maxBody is as Config.MaxMessageSize.
+	maxBody int
 
 	plan   Plan
 	counts map[destination]*Destination
@@ -223,7 +225,7 @@ func (p *planner) choose(ctx context.Context, state *index.State) (err error) {
 func (p *planner) checkNewBody() error {
 	matches := p.plan.Selected
 	for reason, n := range p.plan.LeftOut {
-		if !slices.Contains([]string{Duplicate, EditedCopy, record.RolledBack.String(), record.NotDeadLetter.String()}, reason) {
+		if !slices.Contains([]string{Duplicate, EditedCopy, record.RolledBack.String(), record.NotDeadLetter.String(), record.NotReady.String()}, reason) {
 			matches += n
 		}
 	}

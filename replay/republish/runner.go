@@ -42,6 +42,8 @@ type Config struct {
 	Logger  *slog.Logger
 	// FetchLogin is set in a cluster.
 	FetchLogin Fetch
+	// MaxMessageSize, unless it is 0, is the most bytes of an edited body that stays in this broker.
+	MaxMessageSize int
 }
 
 // Runner runs a broker's replays, each in a goroutine. It is safe for concurrent use.
@@ -51,6 +53,7 @@ type Runner struct {
 	logger  *slog.Logger
 	logins  logins
 	fetch   Fetch
+	maxBody int
 	wg      sync.WaitGroup
 	// startLock is held while a job is logged and listed, and starts counts how often that has happened.
 	startLock *semaphore.Weighted
@@ -66,7 +69,8 @@ type Runner struct {
 func New(e *engine.Engine, config Config) *Runner {
 	outcomes, _ := lru.New[record.Number, *outcomeTracker](cachedOutcomes) // the size is valid
 	return &Runner{
-		engine: e, outcomes: outcomes, lookups: config.Lookups, logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
+		engine: e, outcomes: outcomes, lookups: config.Lookups, maxBody: config.MaxMessageSize,
+		logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
 		logins: loginsIn(config.DataDir), fetch: config.FetchLogin, startLock: semaphore.NewWeighted(1), workers: map[record.Number]*worker{},
 	}
 }
@@ -187,6 +191,7 @@ func (r *Runner) withPlan(ctx context.Context, request Request, options replay.O
 	}
 	defer state.Close()
 	p := newPlanner(request, replay.FromEngine(r.engine, nil, options), r.engine.Log(), r.lookups, options)
+	p.maxBody = r.maxBody
 	if err := p.choose(ctx, state); err != nil {
 		return nil, err
 	}

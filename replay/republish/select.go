@@ -3,12 +3,14 @@ package republish
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"iter"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
 	"github.com/spoormq/spoor/index"
+	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/broker/message"
 	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/resource/throttle"
@@ -63,12 +65,12 @@ func (p *planner) candidates(ctx context.Context, state *index.State) (iter.Seq[
 // consider adds a message to the plan, unless it must be left out.
 func (p *planner) consider(c candidate) error {
 	n := c.Message
-	if p.job.Target != record.BackToSource {
-		c.source, c.imported = "", false
-	}
 	publish, at, err := readPublish(p.log, &p.decoder, n)
 	if err == nil {
 		err = p.kept.check(n)
+	}
+	if err == nil && c.imported && !publishedInto(c.Position, n, publish) {
+		err = errNotDeadLetter
 	}
 	if err == nil && p.undo != nil {
 		// Without its overlay, a dead letter might expire again, and could not move back.
@@ -121,7 +123,7 @@ func (p *planner) consider(c candidate) error {
 	p.plan.Selected++
 	p.plan.Bytes += uint64(size)
 	p.plan.Copies += oneIf(publish.CopyOf != 0)
-	p.plan.Transient += oneIf(!publish.Persistent)
+	p.plan.Transient += oneIf(!publish.Persistent && !p.keepTransient(to))
 	p.plan.Parked += oneIf(c.parked)
 	p.plan.Imported += oneIf(c.imported)
 	p.plan.OtherVersions += oneIf(p.prior.otherVersions.hasAny(to, n))
@@ -129,6 +131,14 @@ func (p *planner) consider(c candidate) error {
 		p.plan.First = append(p.plan.First, Message{uint64(n), p.periods.Wall(at), publish.MessageID, publish.Exchange, publish.RoutingKey, size, c.source})
 	}
 	return nil
+}
+
+// keepTransient reports whether the destinations are known to keep a transient message through a restart.
+func (p *planner) keepTransient(to []destination) bool {
+	return p.job.Target != record.ToBroker && !slices.ContainsFunc(to, func(d destination) bool {
+		q := p.local.queues[d.queue]
+		return q == nil || !broker.KeepsTransient(q.Declared)
+	})
 }
 
 func oneIf(condition bool) uint64 {
@@ -153,6 +163,9 @@ func (p *planner) tryEdit(n record.Number, publish *record.Publish) (uint32, err
 		return 0, err
 	}
 	defer m.Release()
+	if p.editor.HasBody && p.maxBody > 0 && m.Size > p.maxBody && p.job.Target != record.ToBroker {
+		return 0, fmt.Errorf("the new body has %d bytes, and the broker's --max-message-size is %d", m.Size, p.maxBody)
+	}
 	return uint32(m.Size), nil
 }
 
@@ -164,7 +177,7 @@ func (p *planner) refusal(c *candidate, to []destination) string {
 			return NotAllowed
 		}
 	}
-	if c.imported && p.local.queues[c.source] == nil {
+	if c.imported && c.source == "" {
 		return record.NoRoute.String()
 	}
 	return ""

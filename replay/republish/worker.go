@@ -153,6 +153,9 @@ func (w *worker) fill(p *outgoing, next *broker.ToReplay) error {
 		if p.diedIn, err = returnsTo(log, next.HeldIn, next.Parked, next.Overlay); err != nil {
 			return err
 		}
+		if p.diedIn == "" && !publishedInto(next.Position, p.original, publish) {
+			return errNotDeadLetter
+		}
 	}
 	if overlay := next.Restores.Overlay; overlay != 0 {
 		if _, err := log.Payload(uint64(overlay)); err != nil {

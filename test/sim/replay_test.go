@@ -81,12 +81,12 @@ func (w *world) startReplay(b *broker.Broker) {
 		Name: fmt.Sprint("replay-", w.rng.Uint32()), VHost: "/", Queue: replayTarget,
 		Target: pick(w.rng, record.ToQueue, record.ToOriginalExchange, record.BackToSource),
 	}
-	source, list := w.checker.named[pick(w.rng, w.queues...).name], b.SelectForReplay
+	source, parked := w.checker.named[pick(w.rng, w.queues...).name], false
 	if start.Target == record.BackToSource {
 		source = w.checker.named["letters"]
 	}
 	if q := w.checker.named["parking"]; q != nil && q.count(parkedEntry) > 0 {
-		source, list, start.Target = q, b.SelectParkedForReplay, record.BackToSource
+		source, parked, start.Target = q, true, record.BackToSource
 	}
 	if source == nil || len(source.entries) == 0 {
 		return
@@ -112,7 +112,7 @@ func (w *world) startReplay(b *broker.Broker) {
 	job, err := b.StartEditedReplay(start, edit)
 	w.report.trace("replay %d of %d messages starts: %v", job, len(items), err)
 	if err == nil {
-		check(list(job, items))
+		check(b.ExtendReplay(&record.ReplaySelect{Job: job, Items: items, Parked: parked}))
 	}
 }
 

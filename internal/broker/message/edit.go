@@ -67,6 +67,10 @@ func (e *Edit) Apply(p *field.Properties, editor string) {
 	for _, name := range e.Remove {
 		p.Headers = p.Headers.Without(name)
 	}
+	// Only an earlier edit can have set this header on the broker's word.
+	if _, edited := p.Headers.Get(EditedByHeader); !edited {
+		p.Headers = p.Headers.Without(UserIDHeader)
+	}
 	p.Present |= field.HasHeaders
 	p.Headers = p.Headers.With(EditedByHeader, editor)
 	for _, f := range e.Set {
