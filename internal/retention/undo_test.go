@@ -90,12 +90,11 @@ func TestAnUndoOfABacklogOlderThanHistoryKeepsWhatItNeeds(t *testing.T) {
 	r.expireHistory()
 	require.Greater(t, r.log.Kept().Base, plan.Job)
 	r.drain("dead", []byte("filler"))
-	_, err := r.replays.Await(t.Context(), plan.Job, nil)
-	require.NoError(t, err)
+	require.NoError(t, r.take("dead").Reject(true))
 	r.expireHistory()
 	r.takeRestored()
 
-	_, err = r.replays.Execute(t.Context(), undo, replay.Options{})
+	_, err := r.replays.Execute(t.Context(), undo, replay.Options{})
 	require.ErrorContains(t, err, "can no longer be undone")
 	r.stop()
 }
