@@ -170,7 +170,7 @@ func TestAStuckConsumerIsFoundAndItsConnectionClosed(t *testing.T) {
 	require.Regexp(t, `\n\S+ +frozen +guest +/ +1 +1 +10 +0\.0 +\d+\.\d\ds +STUCK\n$`, b.MustRun("connection", "list"))
 	require.Regexp(t, `^ADDRESS.*\n.* orders +tag of frozen +10 .* STUCK\n$`, w.run("connection", "list", "--consumers", "--filter", "stuck"))
 
-	require.Contains(t, b.MustRun("connection", "close", "frozen"), "Unacked messages: 10 (they go back to their queues)\n  Ended: 1 connection, 1 consumer\n")
+	require.Contains(t, b.MustRun("connection", "close", "frozen"), "of user guest.\n  Unacked messages: 10 (they go back to their queues)\n  Ended: 1 connection, 1 consumer\n")
 	require.Equal(t, 1, b.Run("connection", "close", "worker", "--execute").Status, "a part of a name is not enough")
 	b.MustRun("connection", "close", "frozen", "--reason", "it is stuck", "--execute")
 	harness.Await(t, "the others to finish its messages", func() bool { return strings.Contains(w.get("queues/%2F/orders"), `"messages":0`) })

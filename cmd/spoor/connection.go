@@ -69,7 +69,7 @@ func connectionListCommand(g *globals) *cobra.Command {
 		path: func(vhost string) []string {
 			return ifElse(vhost == "", []string{"connections"}, []string{"vhosts", vhost, "connections"})
 		},
-		live: true, none: "There are no connections.",
+		live: true, none: "There are no connections that you may see.",
 		headings: append([]string{"ADDRESS", "NAME", "USER", "VHOST", "CHANNELS", "CONSUMERS"}, holdHeadings...),
 		cells: func(c *connectionItem) []string {
 			return append([]string{clientAddress(c.Name), c.GivenName, c.User, c.VHost, formatCount(c.Channels), formatCount(c.Consumers)}, c.cells(c.State)...)

@@ -39,7 +39,7 @@ func addFilterFlags(cmd *cobra.Command, parseUntil func(string, time.Time) (repl
 	flags.StringVar(&f.Where, "where", "", "only events of messages for which this `expression` is true, such as 'body.total > 100'")
 	flags.StringVar(&search, "search", "", "only events of messages with this `text` in their ids, routing key, headers or body, in any case")
 	flags.StringSliceVar(&messages, "message", nil, "only events of the messages with these `numbers`, separated by commas")
-	flags.StringVar(&f.Cause, "cause", "", "only failures with this `cause`: rejected, expired, maxlen, delivery_limit, damaged or any")
+	flags.StringVar(&f.Cause, "cause", "", "only failures with this `cause`: rejected, expired, maxlen, delivery_limit, damaged or any; none selects what a queue holds that has not failed")
 	flags.StringVar(&f.Source, "source", "", "only failures in the queue with this `name`")
 	flags.Var(whenFlag{&f.Since, replay.ParseWhen}, "since", "start at this record number, time or age")
 	flags.Var(whenFlag{&f.Until, parseUntil}, "until", untilUsage)

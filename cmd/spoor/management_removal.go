@@ -55,22 +55,24 @@ func (m *manager) remove(r removal, execute bool) error {
 
 // describeImpact returns a line for each kind of loss. unacked says what becomes of the unacked messages.
 func describeImpact(i *broker.Impact, unacked string) []string {
-	lines := []string{"Messages removed: " + formatCount(i.Messages())}
+	removed := formatCount(i.Messages())
 	if i.Messages() > 0 {
-		lines[0] += " (" + joinCounts(func(n uint64, state string) string { return formatCount(n) + " " + state },
+		removed += " (" + joinCounts(func(n uint64, state string) string { return formatCount(n) + " " + state },
 			[]string{"ready", "waiting to retry", "parked", "delayed"}, i.Ready, i.Waiting, i.Parked, i.Delayed) + ")"
+	} else if i.Queues == 0 && i.Bindings+i.Connections > 0 {
+		// Nobody expects a binding or a connection to take messages with it.
+		removed = ""
 	}
+	var lines []string
 	for _, line := range [][2]string{
+		{"Messages removed", removed},
 		{"Unacked messages", ifElse(i.Unacked > 0, formatCount(i.Unacked)+" ("+unacked+")", "")},
 		{"Deleted", joinCounts(plural, []string{"queue", "exchange", "binding"}, i.Queues, i.Exchanges, i.Bindings)},
 		{"Ended", joinCounts(plural, []string{"connection", "consumer"}, i.Connections, i.Consumers)},
 	} {
 		if line[1] != "" {
-			lines = append(lines, line[0]+": "+line[1])
+			lines = append(lines, "  "+line[0]+": "+line[1])
 		}
-	}
-	for i := range lines {
-		lines[i] = "  " + lines[i]
 	}
 	return lines
 }
