@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { describe } from "node:test";
 
 import { Suite } from "./suite.js";
+import { narrow, wide } from "./tab.js";
 
 void describe("lists", () => {
   const suite = new Suite({
@@ -43,6 +44,14 @@ void describe("lists", () => {
     await broker.api("PUT", "queues/%2F/audit", { durable: true });
     await tab.sees("audit", tab.page.locator("td"));
     assert.equal(await tab.page.locator(":focus").innerText(), "two  spaces");
+  });
+
+  suite.test("on a phone, a list shows all of each row without scrolling sideways", async (tab) => {
+    await tab.page.setViewportSize(narrow);
+    await tab.visit("queues");
+    const last = await tab.page.locator('td[data-title="Out"]').first().boundingBox();
+    assert.ok(last && last.x + last.width <= narrow.width);
+    await tab.page.setViewportSize(wide);
   });
 
   suite.test("a user without a grant is told so", async () => {

@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { describe } from "node:test";
 
 import { Suite } from "./suite.js";
+import { narrow, wide } from "./tab.js";
 
 /** @import { ConfirmChannel } from "amqplib" */
 
@@ -43,9 +44,13 @@ void describe("search", () => {
     await tab.sees(/4 events Replay/);
     assert.deepEqual(await idsShown(tab), ["in-body", "in-staging", "in-header", "correlated"]);
     await tab.photograph("text-search");
+    await tab.page.setViewportSize(narrow);
     await tab.page.keyboard.press("/");
     await tab.type("A-4712", "Enter");
     await tab.sees(/1 event Replay .* unrelated/);
+    const results = await tab.page.getByRole("heading", { name: "1 event" }).boundingBox();
+    assert.ok(results && results.y < narrow.height, "on a phone, the results are in view");
+    await tab.page.setViewportSize(wide);
   }, /status of 404/);
 
   suite.test("matches appear before the search has ended", async (tab) => {

@@ -118,11 +118,14 @@ export class Tab {
     const directory = process.env.SCREENSHOTS;
     if (!directory) return;
     const size = this.page.viewportSize() ?? wide;
+    // A dialog and the menu are fixed to the window, so a picture of the whole page would misplace them.
+    const fullPage = (await this.page.locator("dialog[open]").count()) === 0;
     for (const [suffix, viewport] of Object.entries({ "-narrow": narrow, "": wide })) {
       await this.page.setViewportSize(viewport);
+      if (fullPage) await this.page.evaluate("scrollTo(0, 0)");
       for (const colorScheme of /** @type {const} */ (["dark", "light"])) {
         await this.page.emulateMedia({ colorScheme });
-        await this.page.screenshot({ path: join(directory, `${name}${suffix}-${colorScheme}.png`), fullPage: true, animations: "disabled" });
+        await this.page.screenshot({ path: join(directory, `${name}${suffix}-${colorScheme}.png`), fullPage, animations: "disabled" });
       }
     }
     await this.page.setViewportSize(size);

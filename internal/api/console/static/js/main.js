@@ -48,7 +48,8 @@ async function open(reason = "") {
   const { signal } = (leave = new AbortController());
   const { page, params } = currentRoute();
   if (!authorization()) return show("login", login(reason));
-  if (page !== shown) setPressed(false);
+  // The page that the menu's search box leads to is the result of that press.
+  if (page !== shown) setPressed(shown === "find" && page === "search");
   for (let problem = ""; !signal.aborted; await pause()) {
     try {
       await identify(signal);

@@ -12,6 +12,9 @@ import { empty } from "./blocks.js";
  * @property {string} [sort] The API's field to sort by.
  */
 
+/** A narrow window shows each row of a table with more columns as a block, in which each value has its title. */
+const maxNarrowColumns = 2;
+
 /**
  * @template T
  * @param {Column<T>[]} columns
@@ -27,10 +30,10 @@ export function table(columns, rows, ifEmpty, header = (column) => [{}, column.t
   });
   const cells = (/** @type {T} */ row) => columns.map((column) => {
     const value = column.cell(row);
-    const cell = h("td", { class: column.numeric && "number" }, typeof value === "number" ? number(value) : value);
+    const cell = h("td", { class: column.numeric && "number", "data-title": column.title }, typeof value === "number" ? number(value) : value);
     // Long text gets some width, and may break anywhere, or it would push the other columns out of sight.
     if (/\S{24}|.{40}/.test(cell.textContent)) cell.classList.add("long");
     return cell;
   });
-  return h("div", { class: "scroll" }, h("table", {}, h("thead", {}, h("tr", {}, headers)), h("tbody", {}, rows.map((row) => h("tr", {}, cells(row))))));
+  return h("div", { class: "scroll" }, h("table", { class: columns.length > maxNarrowColumns && "broad" }, h("thead", {}, h("tr", {}, headers)), h("tbody", {}, rows.map((row) => h("tr", {}, cells(row))))));
 }
