@@ -118,13 +118,15 @@ void describe("daily work", () => {
     }
     const publishing = setInterval(() => Array.from({ length: 30 }, () => shop.sendToQueue("mail", Buffer.from("mail"))), 100);
     try {
+      await tab.visit("overview");
+      await tab.sees("1 consumer is stuck mailer-2 has 100 unacked from mail");
+      await tab.follow("Show the consumers.");
+      await tab.sees(/Change tag-mailer-2 stuck/);
+      await tab.photograph("stuck-consumers");
       await tab.visit("queue", { vhost: "/", name: "mail" });
-      await tab.sees("1 consumer is stuck tag-mailer-2 has 100 unacked");
+      await tab.sees("1 consumer is stuck mailer-2 has 100 unacked");
       await tab.sees(/tag-mailer-1 active .*tag-mailer-2 stuck mailer-2, guest at \S+ 100 100 0\/s [\d.]+ s .*tag-mailer-3 active/, tab.card("Consumers"));
       await tab.photograph("stuck-queue");
-      await tab.visit("consumers");
-      await tab.sees("tag-mailer-2 stuck");
-      await tab.photograph("stuck-consumers");
       await tab.visit("connections");
       await tab.sees(/mailer-2 \S+ stuck/);
       await tab.photograph("stuck-connections");

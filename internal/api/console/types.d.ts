@@ -25,7 +25,7 @@ declare namespace Api {
     consumers: number; messages_delayed: number; message_bytes_ready: number; message_stats: Stats; consumer_details?: Consumer[];
   }
   interface Exchange {
-    name: string; vhost: string; type: string; durable: boolean; auto_delete: boolean; internal: boolean; arguments: Table;
+    name: string; vhost: string; type: string; durable: boolean; auto_delete: boolean; internal: boolean; arguments: Table; messages_delayed?: number;
     message_stats: { publish_in_details: Rate; publish_out_details: Rate };
   }
   interface Binding { vhost: string; source: string; destination: string; destination_type: string; routing_key: string; arguments: Table | null }

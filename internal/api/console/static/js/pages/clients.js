@@ -6,6 +6,7 @@ import { changeButton, deletion } from "../parts/change.js";
 import { listFilter, listing } from "../parts/listing.js";
 import { me } from "../session.js";
 
+/** @import { Content } from "../dom.js" */
 /** @import { Page } from "../links.js" */
 /** @import { Column } from "../parts/table.js" */
 
@@ -49,13 +50,12 @@ export const consumerColumns = (page) => [
   { title: "Change", cell: ({ channel_details: d }) => closeButton(page, "Disconnect", d.connection_name, d.user, d.user_provided_name) },
 ];
 
-/** @param {Api.Consumer[]} all */
-export function stuckNotice(all) {
-  const stuck = all.filter((c) => c.stuck);
+/** @param {Api.Consumer[]} stuck @param {Content} advice */
+export function stuckNotice(stuck, advice) {
   const [first] = stuck;
   return stuck.length > 0 && notice("bad", `${pluralize(stuck.length, "consumer")} ${stuck.length === 1 ? "is" : "are"} stuck`,
-    `${first.consumer_tag} has ${number(first.messages_unacknowledged)} unacked, and has settled none for ${duration(first.silent_ms)}. `,
-    "Disconnecting it returns its messages to the queue.");
+    `${first.channel_details.user_provided_name || first.consumer_tag} has ${number(first.messages_unacknowledged)} unacked from ${first.queue.name}, `,
+    `and has settled none for ${duration(first.silent_ms)}. `, advice);
 }
 
 /** @type {Page} */

@@ -1,9 +1,11 @@
 import { get, send } from "../api.js";
-import { flags, pairs, rate } from "../format.js";
+import { h } from "../dom.js";
+import { flags, pairs, pluralize, rate } from "../format.js";
 import { action, exchangeLink, navigate } from "../links.js";
 import { bindButton, bindingColumns } from "../parts/bindings.js";
 import { card, facts, heading } from "../parts/blocks.js";
 import { changeButton, deletion, requireNew } from "../parts/change.js";
+import { discardButton } from "../parts/discard.js";
 import { fields, input, select, textarea, vhostSelect } from "../parts/form.js";
 import { parseObject } from "../parts/json.js";
 import { listFilter, listing } from "../parts/listing.js";
@@ -66,7 +68,8 @@ export const exchange = ({ vhost = defaultVHost(), name = "amq.default" }, signa
     return card("", facts({
       Type: x.type, Flags: flagsOf(x), Arguments: pairs(x.arguments),
       In: rate(x.message_stats.publish_in_details), Out: rate(x.message_stats.publish_out_details),
-    }));
+      "Delayed now": x.messages_delayed !== undefined && pluralize(x.messages_delayed, "message"),
+    }), Boolean(x.messages_delayed) && h("div", { class: "row" }, discardButton(signal, { vhost, exchange: name })));
   }),
   listFilter({ vhosts: false }),
   listing(signal, ["exchanges", vhost, name, "bindings", "source"], bindingColumns(signal), "Nothing is bound to it."),

@@ -4,6 +4,7 @@ import { bytes, flags, number, pairs, rate } from "../format.js";
 import { action, link, queueLink } from "../links.js";
 import { bindButton, bindingColumns } from "../parts/bindings.js";
 import { badge, card, facts, figures, heading, notice, pair } from "../parts/blocks.js";
+import { discardButton } from "../parts/discard.js";
 import { historyPlots } from "../parts/history_plots.js";
 import { listFilter, listing } from "../parts/listing.js";
 import { messageList } from "../parts/messages.js";
@@ -59,7 +60,7 @@ export const queue = ({ vhost = defaultVHost(), name = "" }, signal) => [
       h("div", { class: "stack" },
         q.paused && notice("warn", "Deliveries are paused", "No consumer gets a message until the queue is resumed. ",
           link("Show who paused it.", "search", { vhost, queue: name, type: "queue-pause" })),
-        stuckNotice(consuming),
+        stuckNotice(consuming.filter((c) => c.stuck), "Disconnecting it returns its messages to the queue."),
         parkedNotice(q, link("Show why.", "failures", { vhost, queue: name }))),
       figures({
         Ready: number(q.messages_ready), Unacked: number(q.messages_unacknowledged), "Waiting to retry": number(q.messages_delayed),
@@ -71,7 +72,7 @@ export const queue = ({ vhost = defaultVHost(), name = "" }, signal) => [
           Type: q.type, Flags: flags({ durable: q.durable, "auto-delete": q.auto_delete, exclusive: q.exclusive }),
           Arguments: pairs(q.arguments), Policy: q.policy && link(q.policy, "policies", { vhost, filter: q.policy }), "From policies": pairs(q.effective_policy_definition),
         }), h("div", { class: "row" },
-          pauseButton(signal, q), q.type !== "stream" && purgeButton(signal, vhost, name), deleteButton(signal, vhost, name),
+          pauseButton(signal, q), q.type !== "stream" && [discardButton(signal, { vhost, queue: name }), purgeButton(signal, vhost, name)], deleteButton(signal, vhost, name),
           q.messages_parked > q.messages_damaged && unparkButton(signal, vhost, name))),
         card("Bindings", table(without(bindingColumns(signal), "To", "Virtual host"), bound, "Nothing is bound to it."),
           h("div", { class: "row" }, bindButton(signal, { vhost, destination: name })))),

@@ -3,39 +3,66 @@ import { queryHistory } from "../api.js";
 import { h } from "../dom.js";
 import { number, pluralize } from "../format.js";
 import { encode, link, messageName } from "../links.js";
+import { may } from "../session.js";
 import { aside, notice } from "./blocks.js";
+import { changeButton } from "./change.js";
 import { confirm } from "./confirm.js";
-import { input } from "./form.js";
+import { fields, input } from "./form.js";
 
 /** @import { Task } from "../api.js" */
-/** @import { Query } from "../links.js" */
+/** @import { Params, Query } from "../links.js" */
+/** @import { Step } from "./confirm.js" */
 
 /**
  * The filter names a virtual host, and a queue or a delayed-message exchange. With nothing else it selects all that is there.
  * @param {AbortSignal} page @param {Query} filter
  * @returns {Promise<boolean>} Whether anything was attempted.
  */
-export function discard(page, filter) {
+export const discard = (page, filter) => confirm(page, "Discard", (task) => planned(task, filter));
+
+/**
+ * A button that asks which of the messages in a queue, or a delayed-message exchange, to discard.
+ * @param {AbortSignal} page @param {{ vhost: string, queue?: string, exchange?: string }} place
+ */
+export function discardButton(page, place) {
+  /** @param {Params} given @returns {Step} */
+  const choose = (given) => ({
+    content: [
+      aside("Choose the messages that match all that you fill in. The next step says how many they are."),
+      fields(
+        input("Message id", "message_id", given), input("Routing key", "routing_key", given, { placeholder: "A pattern, such as order.#" }),
+        input("Published or failed until", "until", given, { placeholder: "15m, 14:03 or a record" }),
+        may("payloads", place.vhost) && [
+          input("Text", "search", given, { wide: true, placeholder: "Any text in an id, a header or a body" }),
+          input("Expression", "where", given, { wide: true, placeholder: 'Such as headers["x-tenant"] == "test"' }),
+        ]),
+    ],
+    verb: "Preview",
+    act: async (task, values) => ({ ...await planned(task, { ...values, ...place }), back: () => choose(values) }),
+  });
+  return may("discard", place.vhost) && changeButton(page, "Discard some", `Discard messages from ${placeOf(place)}`, () => choose({}));
+}
+
+/** @param {Task} task @param {Query} filter @returns {Promise<Step>} */
+async function planned(task, filter) {
   const encoded = encode(filter);
   const narrowed = [...encoded.keys()].some((name) => !["vhost", filter.queue ? "queue" : "exchange"].includes(name));
   const request = { filter: encoded.toString(), all: narrowed ? undefined : "true" };
-  return confirm(page, "Discard", async (task) => {
-    const plan = await operate(task, { ...request, verb: "plan-discard" });
-    const messages = pluralize(plan.selected, "message");
-    const held = plan.unacked > 0 && notice("warn", "", `Consumers hold ${pluralize(plan.unacked, "matching message")}, which cannot be discarded.`);
-    if (plan.selected === 0) return { content: [h("p", {}, `There is nothing to discard from ${placeOf(plan)}.`), held] };
-    const first = plan.first ?? [];
-    return {
-      content: [
-        h("p", {}, h("strong", {}, messages), ` would be taken out of ${placeOf(plan)}. History keeps ${plan.selected === 1 ? "it" : "them"}, so a replay can undo this.`),
-        aside(first.map(messageName).join(", "), plan.selected > first.length && ` and ${number(plan.selected - first.length)} more`),
-        held, input("Reason, for the log", "reason", {}, { placeholder: "Optional" }),
-      ],
-      verb: `Discard ${messages}`,
-      destroys: true,
-      act: async (task, { reason }) => ({ content: outcome(await operate(task, { ...request, verb: "discard", as_of: plan.as_of, reason })) }),
-    };
-  });
+  const plan = await operate(task, { ...request, verb: "plan-discard" });
+  const messages = pluralize(plan.selected, "message");
+  const held = plan.unacked > 0 && notice("warn", "", `Consumers hold ${pluralize(plan.unacked, "matching message")}, which cannot be discarded.`);
+  if (plan.selected === 0) return { content: [h("p", {}, `There is nothing to discard from ${placeOf(plan)}.`), held] };
+  const first = plan.first ?? [];
+  return {
+    content: [
+      h("p", {}, h("strong", {}, messages), ` would be taken out of ${placeOf(plan)}. History keeps ${plan.selected === 1 ? "it" : "them"}, so a replay can undo this.`),
+      aside(first.map(messageName).join(", "), plan.selected > first.length && ` and ${number(plan.selected - first.length)} more`),
+      held, input("Reason, for the log", "reason", {}, { placeholder: "Optional" }),
+    ],
+    verb: `Discard ${messages}`,
+    destroys: true,
+    act: async (task, { reason }) => ({ content: outcome(await operate(task, { ...request, verb: "discard", as_of: plan.as_of, reason })) }),
+  };
 }
 
 /**
@@ -47,8 +74,8 @@ async function operate(task, request) {
   return report;
 }
 
-/** @param {Api.Discard} report */
-const placeOf = (report) => (report.queue ? `the queue ${report.queue}` : `the exchange ${report.exchange}`);
+/** @param {{ queue?: string, exchange?: string }} place */
+const placeOf = ({ queue, exchange }) => (queue ? `the queue ${queue}` : `the exchange ${exchange}`);
 
 /** @param {Api.Discard} report */
 function outcome(report) {
