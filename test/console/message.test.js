@@ -46,6 +46,8 @@ void describe("a failed message", () => {
   });
 
   suite.test("a replay goes to the queue where it failed", async (tab) => {
+    shop.sendToQueue("billing.dead", Buffer.from("a note"));
+    await shop.waitForConfirms();
     await tab.visit("search", { queue: "billing.dead" });
     await tab.follow("Replay this selection");
     await tab.press("Preview");
@@ -99,6 +101,35 @@ void describe("a failed message", () => {
     await tab.sees(/original exchanges.* 1 of 1/, tab.card("Replays"));
     await tab.visit("message", { message_id: "reminder" });
     await tab.sees(/discard From exchange later .* a copy of .* It is delayed in exchange later/);
+  });
+
+  suite.test("one that expired into a dead-letter queue is not lost, and one that only expired is", async (tab) => {
+    for (const queue of ["billing", "audit"]) {
+      await shop.purgeQueue(queue);
+      shop.sendToQueue(queue, Buffer.from("x"), { messageId: `late-${queue}`, expiration: "0" });
+    }
+    await shop.waitForConfirms();
+    await tab.follow("Search");
+    await tab.follow("lost messages");
+    await tab.sees(/expire #\d+ late-audit/);
+    assert.doesNotMatch(await tab.page.locator("main").innerText(), /late-billing/);
+  });
+
+  suite.test("a queue's messages, and a delayed-message exchange's, are discarded by a filter", async (tab) => {
+    for (const shopName of ["test", "real", "test"]) {
+      shop.sendToQueue("audit", Buffer.from(`from the ${shopName} shop`));
+      shop.publish("later", "", Buffer.from(`from the ${shopName} shop`), { headers: { "x-delay": 3_600_000 } });
+    }
+    await shop.waitForConfirms();
+    for (const [page, name, left] of [["queue", "audit", "Ready 1 "], ["exchange", "later", "Delayed now 2 messages"]]) {
+      await tab.visit(page, { name });
+      await tab.press("Discard some");
+      await tab.fill({ Text: "test shop" });
+      await tab.press("Preview");
+      await tab.press("Discard 2 messages");
+      await tab.press("Close");
+      await tab.sees(left);
+    }
   });
 
   suite.test("a pause and its end say who asked", async (tab) => {

@@ -11,7 +11,7 @@ import { load } from "../parts/region.js";
 import { may, me, vhosts } from "../session.js";
 
 /** @import { Task } from "../api.js" */
-/** @import { Page, Params } from "../links.js" */
+/** @import { Page, Params, Query } from "../links.js" */
 
 const limit = 200;
 
@@ -19,7 +19,7 @@ const losses = "purge, drop, expire, discard";
 
 /**
  * Besides the filter, the parameters are "as_of", the record at which a search without "until" ends; "after", the event that this
- * page follows; and "lost", which leaves out the messages that a replay moved.
+ * page follows; and "lost", which leaves out the messages that went on to another queue.
  * @type {Page}
  */
 export function search(given, signal) {
@@ -50,9 +50,8 @@ async function results(task, params) {
   let moved = false;
   for (const selection of selections) {
     let count = 0;
-    for await (const batch of streamHistory(task, "events", { ...filterOf(selection), after })) {
-      const wanted = batch.filter((e) => !(lost && isMove(e)));
-      moved ||= wanted.length < batch.length;
+    const query = { ...filterOf(selection), after };
+    for await (const wanted of lost ? lostEvents(task, query, () => (moved = true)) : streamHistory(task, "events", query)) {
       found = [...found, ...wanted].sort((a, b) => a.record - b.record).slice(0, limit + 1);
       if ((count += wanted.length) > limit) break;
       if (found.length > 0) task.showSoFar?.([caveat, card("", summary(`${pluralize(found.length, "event")} so far`), eventTable(found, ""))]);
@@ -67,6 +66,31 @@ async function results(task, params) {
     pager("", { "First events": Boolean(after) && href("search", { ...params, after: undefined }), "Later events": more && href("search", { ...params, after: cursor(events, after) }) }),
     asOf && !params.until && aside(`This search ends at record ${asOf}, so its link will show the same events later. `,
       link("Search up to now.", "search", { ...params, as_of: undefined })))];
+}
+
+/**
+ * Leaves out the messages that a replay moved, and those that were dead-lettered into a queue in the same instant.
+ * @param {Task} task @param {Query} query @param {() => void} onLeftOut
+ */
+async function* lostEvents(task, query, onLeftOut) {
+  /** The losses of the latest instant, by message and queue. @type {Map<string, Api.Event>} */
+  const pending = new Map();
+  let instant = "";
+  for await (const batch of streamHistory(task, "events", { ...query, type: [...losses.split(", "), "dead-letter"] })) {
+    const settled = [];
+    for (const e of batch) {
+      if (e.time !== instant) {
+        settled.push([...pending.values()]);
+        pending.clear();
+        instant = e.time;
+      }
+      const key = `${e.message} ${e.queue}`;
+      if (e.type !== "dead-letter" && !isMove(e)) pending.set(key, e);
+      else if (isMove(e) || (e.queues?.length && pending.delete(key))) onLeftOut();
+    }
+    yield settled.flat();
+  }
+  yield [...pending.values()];
 }
 
 /** @param {string} title @param {Node[]} actions */

@@ -1,6 +1,7 @@
 // Works out where messages failed, which is where a replay should send them. It reads no payload.
 import { queryHistory } from "../api.js";
 import { filterOf } from "./events.js";
+import { total } from "./failure_groups.js";
 
 /** @import { Task } from "../api.js" */
 /** @import { Params } from "../links.js" */
@@ -39,13 +40,11 @@ export async function locate(task, selector) {
 
 /** The queue that a dead letter from another broker names. @param {Task} task @param {Api.Event} publish @param {Api.Copy[]} held */
 async function importedSource(task, { vhost, message }, held) {
-  return held.length === 1 ? (await sourcesIn(task, { vhost, queue: held[0].queue, message: String(message) }))[0] : undefined;
+  return held.length === 1 ? (await groupsIn(task, { vhost, queue: held[0].queue, message: String(message) }))[0]?.source : undefined;
 }
 
-/** Where each group of the matching messages in a queue has failed, if it has. @param {Task} task @param {Params} params */
-async function sourcesIn(task, params) {
-  return (await queryHistory(task, "failures", { ...filterOf(params), by: "source" })).map((group) => group.source);
-}
+/** The matching messages in a queue, by where they have failed, if they have. @param {Task} task @param {Params} params */
+const groupsIn = (task, params) => queryHistory(task, "failures", { ...filterOf(params), by: "source" });
 
 /**
  * The target for a selection that came without one.
@@ -67,14 +66,16 @@ export async function suggestTarget(task, params) {
 async function forQueue(task, params, stillHeld) {
   const { queue } = params;
   const brief = { ...task, signal: AbortSignal.any([task.signal, AbortSignal.timeout(patience)]) };
-  const [held, deaths] = await Promise.all([
-    sourcesIn(task, params),
+  const [groups, deaths] = await Promise.all([
+    groupsIn(task, params),
     queryHistory(brief, "events", filterOf({ ...params, type: "dead-letter" }), eventLimit).catch(() => []),
   ]);
   // A queue whose consumers reject messages may get them back from a retry queue, and is no dead-letter queue.
   if (deaths.some((e) => e.queue === queue && e.reason !== "expired")) return { to: queue };
-  const sources = [...new Set([...held, ...deaths.map((e) => e.queue)])].filter((name) => name && name !== queue);
-  if (sources.length === 0 || held.includes(undefined)) return { to: queue };
+  const held = groups.filter((g) => g.source);
+  const sources = [...new Set([...held.map((g) => g.source), ...deaths.map((e) => e.queue)])].filter((name) => name && name !== queue);
+  // A dead-letter queue may also hold a few messages that were published to it.
+  if (sources.length === 0 || 2 * total(held) < total(groups)) return { to: queue };
   const failed = `The messages in ${queue} failed in ${sources.slice(0, 5).join(", ")}${sources.length > 5 ? " and others" : ""}`;
   if (stillHeld && held.length > 0) return { target: "back_from", to: queue, why: `${failed}. Those that it still holds move back there.` };
   if (sources.length === 1) return { to: sources[0], why: `${failed}, so that is the target.` };
