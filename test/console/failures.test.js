@@ -39,6 +39,9 @@ void describe("failures", () => {
     await tab.visit("failures");
     await tab.sees("dead 121 118 rejected in orders 3 expired in mail");
     await tab.photograph("failures-queues");
+    await tab.visit("failures", { filter: "billing" });
+    await tab.sees('Nothing matches "billing".');
+    await tab.visit("failures", { filter: "Expired in" });
     await tab.follow("dead");
     await tab.sees(/^118 Rejected in orders .* ago .*order-\d+/, group(tab, "Rejected in orders"));
     await tab.sees("It also holds 1 message that did not fail.");
@@ -47,6 +50,7 @@ void describe("failures", () => {
     await group(tab, "Rejected in orders").getByRole("button", { name: /^Peek/ }).first().click();
     const dialog = tab.page.getByRole("dialog");
     await tab.sees(/It failed in orders: rejected .* timestamp 2026-03-02 01:45:00 .*"time":"\d{4}-.* x-first-death-queue: orders/, dialog);
+    await tab.sees(/\{ "order": 4\d+ \}/, dialog);
     assert.doesNotMatch(await dialog.innerText(), /\dT\d/, "no time is in UTC");
     await tab.photograph("failures-peek");
     await tab.follow("Edit and resend");
@@ -136,4 +140,22 @@ void describe("failures", () => {
     await tab.sees("Acked 1 Died again 0");
     await tab.sees("None of the group's messages is here now.");
   });
+
+  suite.test("offers another queue for messages whose own is gone", async (tab) => {
+    await channel.assertQueue("old", { messageTtl: 0, deadLetterExchange: "", deadLetterRoutingKey: "dead" });
+    channel.sendToQueue("old", Buffer.from("x"));
+    await channel.assertQueue("new");
+    await tab.visit("failures", dead);
+    await tab.sees("Expired in old");
+    await channel.deleteQueue("old");
+    await tab.press("Retry Expired in old");
+    await tab.follow("Move them to another queue instead.");
+    await tab.fill({ "Target queue": "new" });
+    await tab.press("Preview");
+    await tab.press("Replay 1 message");
+    await tab.sees(/finished .* To queue "new".* 1 of 1/, tab.card("Replays"));
+    assert.equal(await depth("new"), 1);
+    await tab.visit("failures", dead);
+    await tab.sees(/^(?!.*Expired in old).* Groups /);
+  }, /status of 40[04]/);
 });

@@ -20,7 +20,7 @@ export function duration(ms) {
   /** @type {[number, string][]} */
   const units = [[86_400_000, "d"], [3_600_000, "h"], [60_000, "min"], [1000, "s"]];
   const [size, unit] = units.find(([size]) => ms >= size) ?? [1, "ms"];
-  return `${number(ms / size)} ${unit}`;
+  return `${number(unit === "d" && ms >= 10 * size ? Math.round(ms / size) : ms / size)} ${unit}`;
 }
 
 /** @param {string | number} time */

@@ -8,6 +8,7 @@ import { discard } from "../parts/discard.js";
 import { age, describe, groupList, span, total } from "../parts/failure_groups.js";
 import { form, input } from "../parts/form.js";
 import { jobCard } from "../parts/jobs.js";
+import { listFilter } from "../parts/listing.js";
 import { failureOf, stateBadge } from "../parts/messages.js";
 import { peekButton } from "../parts/peek.js";
 import { Region, live } from "../parts/region.js";
@@ -44,7 +45,8 @@ function paced(signal, work, isDue = () => true) {
 }
 
 /** @type {Page} */
-function allQueues({ vhost }, signal) {
+function allQueues({ vhost, filter = "" }, signal) {
+  const matches = (/** @type {Api.FailureGroup} */ g) => [g.queue, g.vhost, describe(g)].some((text) => text.toLowerCase().includes(filter.toLowerCase()));
   const work = async (/** @type {Task} */ task) => {
     const groups = await queryHistory(task, "failures", { vhost });
     /** @type {Map<string, Api.FailureGroup[]>} */
@@ -53,7 +55,7 @@ function allQueues({ vhost }, signal) {
       const key = JSON.stringify([g.vhost, g.queue]);
       byQueue.set(key, [...(byQueue.get(key) ?? []), g]);
     }
-    const queues = [...byQueue.values()].sort((a, b) => total(b) - total(a));
+    const queues = [...byQueue.values()].filter((all) => all.some(matches)).sort((a, b) => total(b) - total(a));
     return table([
       { title: "Queue", cell: ([g]) => link(g.queue, "failures", { vhost: g.vhost, queue: g.queue }) },
       { title: "Failed", numeric: true, cell: total },
@@ -61,9 +63,9 @@ function allQueues({ vhost }, signal) {
       { title: "Oldest", numeric: true, cell: (all) => age(span(all).oldest) },
       { title: "Newest", numeric: true, cell: (all) => age(span(all).newest) },
       { title: "Virtual host", cell: ([g]) => g.vhost },
-    ], queues, "No queue holds a dead letter or a parked message.");
+    ], queues, groups.length > 0 ? `Nothing matches "${filter}".` : `No queue${vhost ? ` in ${vhost}` : ""} holds a dead letter or a parked message.`);
   };
-  return [heading("Failures", "The queues that hold dead letters or parked messages now. Choose one to retry or discard them."), card("", paced(signal, work))];
+  return [heading("Failures", "The queues that hold dead letters or parked messages now. Choose one to retry or discard them."), listFilter(), card("", paced(signal, work))];
 }
 
 /** One queue's groups, or the messages of one of them. */

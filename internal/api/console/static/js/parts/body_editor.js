@@ -2,12 +2,13 @@
 import { h } from "../dom.js";
 import { bytes } from "../format.js";
 import { aside, notice } from "./blocks.js";
+import { isJSON } from "./json.js";
 
 /** The broker's limit for a new body. */
 const maxBody = 512 * 1024;
 
 /** @param {Api.Content} content */
-export function bodyEditor({ body_base64: stored = "", unpacked_base64: unpacked, unread }) {
+export function bodyEditor({ body_base64: stored = "", unpacked_base64: unpacked, unread, format }) {
   const encoded = unpacked ?? stored;
   const original = encoded.length <= 4 * Math.ceil(maxBody / 3) ? Uint8Array.from(atob(encoded), (c) => c.charCodeAt(0)) : undefined;
   const field = h("textarea", { class: "body-editor", "aria-label": "Body", rows: 12, spellcheck: "false", hidden: !original });
@@ -37,7 +38,7 @@ export function bodyEditor({ body_base64: stored = "", unpacked_base64: unpacked
   return {
     node: [
       unpacked !== undefined && aside("It is shown unpacked. A new body is packed as the original was."),
-      unread && notice("warn", "It could not be unpacked", "It is shown as it is. To send a body that is not packed, set the content encoding to identity."),
+      unread && !format && notice("warn", "It could not be unpacked", "It is shown as it is. To send a body that is not packed, set the content encoding to identity."),
       about, field, h("label", {}, h("span", {}, "Or replace it with a file"), file),
     ],
     /**
@@ -48,7 +49,7 @@ export function bodyEditor({ body_base64: stored = "", unpacked_base64: unpacked
       const body = read();
       if (!body || (!(asShown && unpacked !== undefined) && body.length === original?.length && body.every((byte, i) => byte === original[i]))) return {};
       if (body.length > maxBody) throw new Error(`A new body may have up to ${bytes(maxBody)}.`);
-      return { base64: toBase64(body), breaksJSON: original && isJSON(original) && !isJSON(body) };
+      return { base64: toBase64(body), breaksJSON: original && holdsJSON(original) && !holdsJSON(body) };
     },
   };
 }
@@ -75,11 +76,4 @@ function fromHex(text) {
 const toBase64 = (body) => btoa(Array.from(body, (byte) => String.fromCharCode(byte)).join("")).replaceAll("+", "-").replaceAll("/", "_") || "=";
 
 /** @param {Uint8Array} body */
-function isJSON(body) {
-  try {
-    JSON.parse(new TextDecoder().decode(body));
-    return true;
-  } catch {
-    return false;
-  }
-}
+const holdsJSON = (body) => isJSON(new TextDecoder().decode(body));

@@ -17,3 +17,13 @@ export function parseObject(name, text = "") {
     throw new Error(`Write the ${name} as JSON. Nothing was sent. ${String(error)}`, { cause: error });
   }
 }
+
+/** @param {string} text */
+export function isJSON(text) {
+  try {
+    JSON.parse(text);
+    return true;
+  } catch {
+    return false;
+  }
+}

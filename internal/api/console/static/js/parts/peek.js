@@ -5,6 +5,7 @@ import { bytes, dateTime, plain } from "../format.js";
 import { action, link, messageName } from "../links.js";
 import { may } from "../session.js";
 import { aside, facts, notice } from "./blocks.js";
+import { isJSON } from "./json.js";
 import { explain } from "./narrate.js";
 import { load } from "./region.js";
 
@@ -94,6 +95,9 @@ function body({ body_base64: packed = "", unpacked_base64: unpacked, decoded_jso
   ];
 }
 
+/** JSON with white space between its tokens is shown as its publisher laid it out. @param {string} text */
+const isCompactJSON = (text) => isJSON(text) && !/\s/.test(text.replace(/"(?:[^"\\]|\\.)*"/g, "").trimEnd());
+
 /** Indents compact JSON, which may be cut short. Parsing it would round long integers and reorder keys. @param {string} json */
 function indent(json) {
   let depth = 0;
@@ -113,7 +117,8 @@ function showBody(base64, size) {
   const cut = (/** @type {number} */ limit) => size > limit && aside(`These are the first ${bytes(limit)}. spoor show --unpacked or --body writes all of it.`);
   try {
     // Decode truncated text as a stream, since it may end in the middle of a character.
-    return [h("pre", {}, new TextDecoder("utf-8", { fatal: true }).decode(start, { stream: size > maxText })), cut(maxText)];
+    const text = new TextDecoder("utf-8", { fatal: true }).decode(start, { stream: size > maxText });
+    return [h("pre", {}, isCompactJSON(text) ? indent(text) : text), cut(maxText)];
   } catch {
     const hex = [...start.subarray(0, maxBinary)].map((byte) => byte.toString(16).padStart(2, "0")).join(" ");
     return [aside("It is not UTF-8, so it is shown in hexadecimal."), h("pre", {}, hex), cut(maxBinary)];

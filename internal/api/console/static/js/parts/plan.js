@@ -39,7 +39,7 @@ export function planDetails(plan) {
     warning(plan.imported, "Only their publisher says where these died, in x-death, so check the queues below"),
     warning(plan.other_versions, "A replay has already sent another version of these there"),
     warning(plan.copies, "Copies that earlier replays made are among them"),
-    warning(plan.transient, "Transient messages, which a restart drops, are among them"),
+    warning(plan.transient, "Transient messages, which a classic queue drops at a restart, are among them"),
     plan.unroutable !== undefined && notice("warn", "", `No queue takes ${pluralize(plan.unroutable, "message")}.`),
     skipReasons("left out", plan.left_out).map((text) => notice("warn", "", text)),
     plan.destinations.length > 0 && table([

@@ -97,7 +97,7 @@ function step(m, s, bar) {
   const place = s.queue ? queueLink(m.vhost, s.queue) : s.exchange ? exchangeLink(m.vhost, s.exchange) : "direct reply";
   const text = [
     place, " ", badge(tone, outcome), s.reason && !["expired", "replayed", "requested"].includes(s.reason) && ` (${explain(s.reason)})`,
-    (begun || ended !== undefined) && ` waited ${duration((begun || ended || since) - since)}`,
+    (begun || ended !== undefined) && ` waited ${duration(Math.max(0, (begun || ended || since) - since))}`,
     Boolean(begun) && (ended === undefined ? ", now with " : `, handled in ${duration(handling)} by `), Boolean(begun) && service(s),
   ];
   if (begun) return lane("step", text.map((part) => part || false), bar("waiting plain", since, begun), bar(tone, begun, ended));
