@@ -43,6 +43,8 @@ type stepReader struct {
 	unacked map[stepDelivery]*FlowStep
 	// left counts the copies that a consumer has ended the delivery of, and that have yet to be requeued or to leave.
 	left map[stepPlace]int
+	// expired counts the copies whose step has ended with their expiry. A dead-letter event may follow, and is not another step.
+	expired map[stepPlace]int
 }
 
 type stepPlace struct {
@@ -57,7 +59,7 @@ type stepDelivery struct {
 
 // readSteps gives each member its Steps.
 func (f *flow) readSteps(ctx context.Context) error {
-	r := stepReader{f, map[stepPlace][]*FlowStep{}, map[stepDelivery]*FlowStep{}, map[stepPlace]int{}}
+	r := stepReader{f, map[stepPlace][]*FlowStep{}, map[stepDelivery]*FlowStep{}, map[stepPlace]int{}, map[stepPlace]int{}}
 	f.visit = func(e Event) error { r.read(&e); return nil }
 	if err := f.readOldPublishes(); err != nil {
 		return err
@@ -88,7 +90,9 @@ func (r *stepReader) read(e *Event) {
 	delivery := stepDelivery{e.Connection, e.DeliveryTag, e.Channel}
 	switch e.Type {
 	case Publish, Release, DeadLetter:
-		if e.Type != Publish && !r.leave(here, e) {
+		if e.Type == DeadLetter && e.Reason == record.Expired.String() && r.expired[here] > 0 {
+			r.expired[here]--
+		} else if e.Type != Publish && !r.leave(here, e) {
 			m.addInstant(here, e)
 		}
 		for _, queue := range e.Queues {
@@ -111,6 +115,9 @@ func (r *stepReader) read(e *Event) {
 		r.leave(here, e)
 		r.wait(m, here, e.Time, choose(e.Queue == "", Delay, Ready))
 	case Drop, Expire, Purge, Discard:
+		if e.Type == Expire {
+			r.expired[here]++
+		}
 		// A copy that a queue refuses has never been in it.
 		refused := e.Record == e.Message || e.Reason == reasonDuplicate || e.Reason == reasonCycle
 		if !r.settle(delivery, e) && (refused || !r.leave(here, e)) {

@@ -56,6 +56,20 @@ func (ch *channel) queues(names ...string) {
 	}
 }
 
+func TestAnExpiryIntoADeadLetterQueueIsOneStep(t *testing.T) {
+	b := start(t)
+	ch := b.channel()
+	ch.queue("dead", nil)
+	ch.queue("wait", deadLetterTo("dead", amqp.Table{"x-message-ttl": 0}))
+	ch.fill("wait", "m")
+	ch.awaitReady("dead", 1)
+	var steps []string
+	for _, s := range harness.DecodeLines[replay.FlowMessage](t, b.MustRun("flow", "--json", "--message-id", "m"))[0].Steps {
+		steps = append(steps, s.Queue+" "+string(s.Outcome))
+	}
+	require.Equal(t, []string{"wait expire", "dead ready"}, steps)
+}
+
 func TestAFlowIsTheSameFromEachOfItsMessages(t *testing.T) {
 	b := start(t)
 	shop, billing, bank := b.channel(), b.channel(), b.channel()
