@@ -5,6 +5,7 @@ import (
 	"compress/flate"
 	"compress/gzip"
 	"compress/zlib"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +15,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/spoormq/spoor/internal/codec"
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
@@ -30,6 +32,10 @@ func Repack(replacement, original []byte, p *field.Properties) (packed []byte, s
 			return replacement, nil, nil
 		}
 		return nil, nil, errors.New("the original cannot be unpacked, so it is not known how to pack the new body")
+	}
+	// A decoded body is shown as JSON, so that is what a user is likely to edit. Its consumers could not read it.
+	if format, _ := codec.FormatOf(p.ContentType); format != "" && isJSONText(replacement) && !isJSONText(inner) {
+		return nil, nil, fmt.Errorf("the new body is JSON, and the content type says %s; encode the body first, or change the content type", format.Title())
 	}
 	var layers []string
 	for outer := original; !bytes.Equal(outer, inner) && err == nil; outer, err = decompress(outer) {
@@ -48,6 +54,11 @@ func Repack(replacement, original []byte, p *field.Properties) (packed []byte, s
 		steps = append(steps, "compressed with "+layer)
 	}
 	return packed, steps, nil
+}
+
+func isJSONText(body []byte) bool {
+	body = bytes.TrimSpace(body)
+	return len(body) > 1 && (body[0] == '{' || body[0] == '[') && json.Valid(body)
 }
 
 func isCompressed(body []byte) bool {

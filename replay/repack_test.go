@@ -36,6 +36,8 @@ func TestANewBodyIsPackedAsTheOriginalWas(t *testing.T) {
 		"UTF-16 with a BOM": {original: []byte("\xfe\xff\x00a"), encoding: "utf-16", replacement: []byte("b"), want: []byte("\xfe\xff\x00b")},
 		"only called that":  {original: layered(old), encoding: "utf-16", want: layered(text)},
 		"binary":            {original: []byte{0x81, 0xff}, replacement: []byte{0x82, 0xfe}, want: []byte{0x82, 0xfe}},
+		"only called CBOR":  {original: layered(old), contentType: "application/cbor", want: layered(text)},
+		"JSON for msgpack":  {original: []byte{0x81, 0xa1, 'a', 1}, contentType: "application/msgpack", refusal: "says MessagePack"},
 		"not in Latin-1":    {original: layered(old), encoding: "iso-8859-1", replacement: []byte("日"), refusal: "lacks"},
 		"unknown encoding":  {original: []byte{0x8b, 0xff}, encoding: "br", refusal: "cannot be unpacked"},
 		"cut short":         {original: layered(old, "gzip")[:12], encoding: "gzip", refusal: "cannot be unpacked"},
