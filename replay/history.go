@@ -5,7 +5,8 @@
 // the same one.
 //
 // Each query is a method of [History], in a file for its subject. mapping.go gives each record its event type, read.go emits a
-// record's events, and describe.go fills in their fields. Package republish publishes past messages again.
+// record's events, and describe.go fills in their fields. held.go selects among the messages that are queued, failure.go says
+// why one has failed, and where*.go evaluate expressions. Package republish publishes past messages again.
 //
 // The promised API is [Open], [ParseWhen], [Types], and the types, constants and errors that go with them.
 package replay

@@ -30,6 +30,8 @@ func TestAPausedQueueDoesAllButDeliver(t *testing.T) {
 
 	assert.Contains(t, b.MustRun("queue", "pause", "jobs", "--reason", "a deploy"), "Paused queue jobs. It has 0 messages Ready, 2 unacked and 1 consumer.")
 	assert.Contains(t, b.MustRun("queue", "pause", "jobs", "--json"), `"paused":true,"changed":false`)
+	assert.Contains(t, b.web(guest).get("queues/%2F/jobs"), `"paused":true`)
+	assert.JSONEq(t, `[{"name":"jobs"}]`, b.web(guest).get("queues?filter=paused&columns=name"))
 	b.MustRun("queue", "pause", "events")
 	ch.must(acked.Ack(false))
 	ch.must(returned.Nack(false, true))
@@ -44,6 +46,7 @@ func TestAPausedQueueDoesAllButDeliver(t *testing.T) {
 
 	b.MustRun("queue", "resume", "jobs")
 	b.MustRun("queue", "resume", "events")
+	assert.Contains(t, b.web(guest).get("queues/%2F/jobs"), `"paused":false`)
 	worker.expect("returned* later")
 	reader.expect("event")
 	assert.Contains(t, b.MustRun("queue", "resume", "jobs"), "is not paused")

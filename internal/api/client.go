@@ -166,7 +166,12 @@ func readStatusError(response *http.Response) statusError {
 		// A user's mistake gives the same message as it does on the admin socket.
 		return statusError{response.StatusCode, reason, reason}
 	}
-	if response.StatusCode == http.StatusUnauthorized {
+	switch {
+	case response.StatusCode != http.StatusUnauthorized:
+	case reason != "" && response.Header.Get("WWW-Authenticate") == "":
+		// The login was accepted. As in RabbitMQ, a missing right gives this status too.
+		body.Reason += "; check the user's tags (spoor user tag) and permissions (spoor user grant)"
+	default:
 		body.Reason += "; check the URL's user, SPOOR_PASSWORD, and the user's tags (spoor user tag)"
 	}
 	return statusError{response.StatusCode, fmt.Sprintf("the broker answered %s: %s", response.Status, body.Reason), reason}

@@ -10,9 +10,10 @@
 //	same machine:    client → admin socket → routes.go → localSource
 //	--server:        client → HTTP port → routes.go → authorizedSource → localSource
 //
-// To add a query, add a method to [Source] and to its three implementations (source_*.go), a row to routes.go, its
-// description to docs/openapi.yaml and openapi_test.go, and who may use it to test/matrix_test.go. To add an operation,
-// add a [Verb], and a case to each operation_*.go. Run `make baseline` after either.
+// To add a query, follow one of query_*.go: it has a subject's part of [Source], its routes, and its methods for the three
+// implementations (source_*.go). Add its description to docs/openapi.yaml and openapi_test.go, and who may use it to
+// test/matrix_test.go. To add an operation, add a [Verb], its parameters to parametersOf, and a case to
+// operation_running.go, operation_stopped.go and operation_authorized.go. Run `make baseline` after either.
 //
 // The subpackages are:
 //

@@ -7,7 +7,6 @@ import (
 
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/engine"
-	"github.com/spoormq/spoor/internal/text/pattern"
 )
 
 // PauseState is the result of pausing or resuming a queue.
@@ -55,21 +54,16 @@ func (a *authorizedSource) runPauseOrResume(ctx context.Context, o operationRun,
 	if err := o.requireOnlyQueue(); err != nil {
 		return err
 	}
-	var users []broker.UserInfo
-	if err := a.engine.Scan(ctx, func(s *broker.Scan) { users = broker.Sorted(s.Users(a.login.name)) }); err != nil {
+	g, err := a.grantIn(ctx, o.Filter.VHost)
+	if err != nil {
 		return err
 	}
-	if len(users) == 1 && users[0].Credential == a.login.credential {
-		if g := users[0].Grants[o.Filter.VHost]; g != nil && g.Configure != "" {
-			p, err := pattern.Compile(g.Configure)
-			if err != nil {
-				return err
-			}
-			// A match that runs out of time denies, as it does for a client.
-			if allowed, _ := new(pattern.Budget).Match(p, o.Filter.Queue); allowed {
-				return o.run(ctx, b)
-			}
-		}
+	mayConfigure, err := namesAllowedBy(g.Configure)
+	if err != nil {
+		return err
+	}
+	if mayConfigure(o.Filter.Queue) {
+		return o.run(ctx, b)
 	}
 	return fmt.Errorf("%w: user %q needs the configure permission on queue %q in vhost %q; an administrator can grant that with spoor user grant",
 		errAccessRefused, a.login.name, o.Filter.Queue, o.Filter.VHost)

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
+	"github.com/spoormq/spoor/internal/text/pattern"
 	"github.com/spoormq/spoor/replay"
 )
 
@@ -68,6 +70,29 @@ func (a *authorizedSource) loadPermissions(ctx context.Context, needed record.Po
 		}
 	}
 	return p, nil
+}
+
+// grantIn returns the user's permissions in a virtual host. They allow nothing if there are none, or the user has changed.
+func (a *authorizedSource) grantIn(ctx context.Context, vhost string) (g record.Grant, err error) {
+	var users []broker.UserInfo
+	err = a.engine.Scan(ctx, func(s *broker.Scan) { users = broker.Sorted(s.Users(a.login.name)) })
+	if len(users) == 1 && users[0].Credential == a.login.credential && users[0].Grants[vhost] != nil {
+		g = *users[0].Grants[vhost]
+	}
+	return g, err
+}
+
+// namesAllowedBy returns the test for one of a grant's patterns. A match that runs out of time denies, as it does for a client.
+func namesAllowedBy(granted string) (func(name string) bool, error) {
+	p, err := pattern.Compile(cmp.Or(granted, "^$"))
+	var budget pattern.Budget
+	decided := map[string]bool{}
+	return func(name string) bool {
+		if _, known := decided[name]; !known {
+			decided[name], _ = budget.Match(p, name)
+		}
+		return decided[name]
+	}, err
 }
 
 // unrestricted reports whether nothing is hidden, not even the virtual hosts that have been deleted.

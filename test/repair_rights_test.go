@@ -55,3 +55,13 @@ func TestAnOperationRefusesWhatItWouldIgnore(t *testing.T) {
 	}
 	ch.requireHolds("jobs", "a b")
 }
+
+func TestAMissingPermissionIsNotBlamedOnThePassword(t *testing.T) {
+	b := start(t)
+	ann := b.enrol("ann", "management", "/", "")
+	b.web(guest).change(http.MethodPut, "permissions/%2F/ann", `{"configure":"","write":"","read":""}`)
+	refusal := ann.spawn("queue", "declare", "jobs").Wait().Stderr
+	require.Contains(t, refusal, "spoor user grant")
+	require.NotContains(t, refusal, "SPOOR_PASSWORD")
+	require.Contains(t, b.web(login{"ann", "wrong", "/"}).spawn("queue", "declare", "jobs").Wait().Stderr, "SPOOR_PASSWORD")
+}
