@@ -121,6 +121,18 @@ func TestAPurgeCanBeUndoneAgainAndAgain(t *testing.T) {
 	w.expect(http.StatusNoContent, http.MethodDelete, path, "")
 }
 
+func TestAPlanAfterACrashCountsTheUnackedMessagesAsRemoved(t *testing.T) {
+	b := start(t)
+	ch := b.tenant("shop", "plain")
+	ch.fill("jobs", "ready")
+	b.Kill()
+	for _, command := range []string{"queue delete jobs --vhost shop", "queue purge jobs --vhost shop", "queue purge jobs --vhost shop --execute"} {
+		output := b.MustRun(strings.Fields(command)...)
+		require.Contains(t, output, "Messages removed: 2 (2 ready)", command)
+		require.NotContains(t, output, "Unacked", command)
+	}
+}
+
 func TestMessagesThatWaitToRetryAreCountedPurgedAndRestored(t *testing.T) {
 	b := start(t)
 	ch, w := b.channel(), b.web(guest)

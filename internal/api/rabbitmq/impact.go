@@ -18,12 +18,24 @@ func (req *request) impact(count func(*broker.Scan) (broker.Impact, error)) (any
 	return impact, cmp.Or(err, refusal)
 }
 
+// impactOfRemoving is impact for a request that removes messages. On the directory of a broker that has crashed, that request first
+// recovers it, which makes the unacked messages Ready.
+func (req *request) impactOfRemoving(count func(*broker.Scan) (broker.Impact, error)) (any, error) {
+	return req.impact(func(s *broker.Scan) (broker.Impact, error) {
+		i, err := count(s)
+		if req.engine == nil {
+			i.Ready, i.Unacked, i.Consumers, i.Connections = i.Ready+i.Unacked, 0, 0, 0
+		}
+		return i, err
+	})
+}
+
 func (req *request) impactOf(op command.Op) (any, error) {
 	user := req.User.Name
 	if req.IsOperator {
 		user = ""
 	}
-	return req.impact(func(s *broker.Scan) (broker.Impact, error) { return s.ImpactOf(user, req.Params["vhost"], op) })
+	return req.impactOfRemoving(func(s *broker.Scan) (broker.Impact, error) { return s.ImpactOf(user, req.Params["vhost"], op) })
 }
 
 func impactOfPurge(req *request) (any, error) {
@@ -69,7 +81,7 @@ func impactOfRevoking(req *request) (any, error) {
 }
 
 func impactOfDeletingVHost(req *request) (any, error) {
-	impact, err := req.impact(func(s *broker.Scan) (broker.Impact, error) { return s.ImpactOfDeletingVHost(req.Params["vhost"]) })
+	impact, err := req.impactOfRemoving(func(s *broker.Scan) (broker.Impact, error) { return s.ImpactOfDeletingVHost(req.Params["vhost"]) })
 	return impact, protectedAsPrecondition(err)
 }
 
