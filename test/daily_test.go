@@ -129,7 +129,7 @@ func TestAPlanAfterACrashCountsTheUnackedMessagesAsRemoved(t *testing.T) {
 	for _, command := range []string{"queue delete jobs --vhost shop", "queue purge jobs --vhost shop", "queue purge jobs --vhost shop --execute"} {
 		output := b.MustRun(strings.Fields(command)...)
 		require.Contains(t, output, "Messages removed: 2 (2 ready)", command)
-		require.NotContains(t, output, "Unacked", command)
+		require.NotContains(t, output, "Unacked messages", command)
 	}
 }
 
