@@ -152,3 +152,17 @@ func TestAnEditCarriesOnAfterAFailover(t *testing.T) {
 		return job.Outcomes.Acked == 2
 	})
 }
+
+func TestAMoveThatLeavesAMessageWithItsConsumerFails(t *testing.T) {
+	b := start(t)
+	ch := b.channel()
+	ch.queue("from", nil)
+	ch.queue("to", nil)
+	ch.fill("from", "held", "ready")
+	ch.take("from", "held")
+
+	result := b.Run("replay", "--remove-from", "from", "--to", "to", "--execute")
+	require.Equal(t, 1, result.Status)
+	require.Contains(t, result.Stderr, "1 matching message could not be taken off the queue")
+	ch.requireReady("to", 1)
+}

@@ -85,7 +85,7 @@ func (g *globals) printDiscard(out io.Writer, d *api.DiscardReport, needsAll boo
 		fmt.Fprintf(out, "Discarded %s.\n", plural(d.Discarded, "message"))
 	}
 	if d.Undo != nil {
-		fmt.Fprintf(out, "To undo it:\n  %s\n", g.undoCommand(d.Undo))
+		fmt.Fprintf(out, "To undo it, while history keeps the messages:\n  %s\n", g.undoCommand(d.Undo))
 	}
 }
 

@@ -57,7 +57,7 @@ func (m *manager) purge(s subject, execute bool) error {
 	lines := append([]string{fmt.Sprintf("Purged %s in record %d.", s.label, p.Record)}, describeImpact(&i, unacked)...)
 	if p.Undo != nil {
 		undo := m.g.undoCommand(p.Undo)
-		s.fields["undo_command"], lines = undo, append(lines, "To undo it:", "  "+undo)
+		s.fields["undo_command"], lines = undo, append(lines, "To undo it, while history keeps the messages:", "  "+undo)
 	}
 	return m.print(s, lines, p, executed{true})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spoormq/spoor/internal/api"
+	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/replay/republish"
 )
 
@@ -174,8 +175,23 @@ func (g *globals) replay(cmd *cobra.Command, op api.Operation) error {
 		if result.Unread.Count > 0 {
 			err = errors.Join(err, fmt.Errorf("%s; they may match, and are not sent", result.Unread))
 		}
+		if op.RemoveFrom != "" {
+			err = errors.Join(err, notTakenError(result.Plan, result.Outcome))
+		}
 	}
 	return errors.Join(err, jobError(result.Outcome))
+}
+
+// notTakenError reports the matching messages that --remove-from could not take off their queue. j may be nil.
+func notTakenError(p *republish.Plan, j *republish.Job) error {
+	n := p.LeftOut[record.NotReady.String()]
+	if j != nil {
+		n += j.Skipped[record.NotReady.String()]
+	}
+	if n == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s could not be taken off the queue", plural(n, "matching message"))
 }
 
 func stillRunningError(cause error, name string) error {

@@ -122,7 +122,7 @@ void describe("failures", () => {
     await tab.press("Replay 18 messages");
     await tab.sees("has begun");
     await tab.visit("failures", dead);
-    await tab.sees(/18 Rejected in orders|19 messages that did not fail/);
+    await tab.sees("18 Rejected in orders");
     assert.equal(await depth("dead"), 22);
   });
 

@@ -98,7 +98,7 @@ void describe("a failed message", () => {
     await tab.follow("Undo it with a replay.");
     await tab.press("Preview");
     await tab.press("Replay 1 message");
-    await tab.sees(/original exchanges.* 1 of 1/, tab.card("Replays"));
+    await tab.sees(/exchange "later".* 1 of 1/, tab.card("Replays"));
     await tab.visit("message", { message_id: "reminder" });
     await tab.sees(/discard From exchange later .* a copy of .* It is delayed in exchange later/);
   });

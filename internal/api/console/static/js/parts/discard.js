@@ -55,7 +55,7 @@ async function planned(task, filter) {
   const first = plan.first ?? [];
   return {
     content: [
-      h("p", {}, h("strong", {}, messages), ` would be taken out of ${placeOf(plan)}. History keeps ${plan.selected === 1 ? "it" : "them"}, so a replay can undo this.`),
+      h("p", {}, h("strong", {}, messages), ` would be taken out of ${placeOf(plan)}. A replay can undo this while history keeps ${plan.selected === 1 ? "it" : "them"}.`),
       aside(first.map(messageName).join(", "), plan.selected > first.length && ` and ${number(plan.selected - first.length)} more`),
       held, input("Reason, for the log", "reason", {}, { placeholder: "Optional" }),
     ],

@@ -26,7 +26,7 @@ const skipReasonTexts = new Map([
   ["damaged", "it is damaged, or was lost to damage"],
   ["rolled_back", "its transaction was rolled back"],
   ["not_dead_letter", "it is not a dead letter"],
-  ["not_ready", "it is no longer Ready in its queue"],
+  ["not_ready", "a consumer holds it, or it has left its queue"],
   ["no_route", "no queue takes it"],
   ["no_room", "its properties leave no room for a copy's headers"],
   ["not_allowed", "you lack a permission to send it to its queue"],
