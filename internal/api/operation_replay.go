@@ -5,9 +5,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/record"
-	"github.com/spoormq/spoor/internal/text/pattern"
 	"github.com/spoormq/spoor/replay"
 	"github.com/spoormq/spoor/replay/republish"
 )
@@ -77,26 +75,13 @@ func (a *authorizedSource) runReplay(ctx context.Context, o operationRun, b *bac
 // limitDestinations sets a request's Rights. A user may write to a queue if the write pattern matches its name, or the default
 // exchange, through which a client could publish to any queue.
 func (a *authorizedSource) limitDestinations(ctx context.Context, r *republish.Request, vhost string) error {
-	var users []broker.UserInfo
-	if err := a.engine.Scan(ctx, func(s *broker.Scan) { users = broker.Sorted(s.Users(a.login.name)) }); err != nil {
-		return err
-	}
-	var grant record.Grant
-	if len(users) > 0 && users[0].Grants[vhost] != nil {
-		grant = *users[0].Grants[vhost]
-	}
-	write, err := pattern.Compile(cmp.Or(grant.Write, "^$"))
+	grant, err := a.grantIn(ctx, vhost)
 	if err != nil {
 		return err
 	}
-	var budget pattern.Budget
-	decided := map[string]bool{}
-	matches := func(name string) bool {
-		if _, known := decided[name]; !known {
-			// A match that runs out of time denies.
-			decided[name], _ = budget.Match(write, name)
-		}
-		return decided[name]
+	matches, err := namesAllowedBy(grant.Write)
+	if err != nil {
+		return err
 	}
 	r.Rights = &republish.Rights{
 		Writes:        func(queue string) bool { return matches(replay.DefaultExchange) || matches(queue) },

@@ -39,9 +39,9 @@ func (r *rig) held(f replay.Filter) (all []replay.Held) {
 	return all
 }
 
-// failures returns the cause, source and time of each message in a queue.
-func (r *rig) failures(queue string) (all []replay.Held) {
-	for _, h := range r.held(replay.Filter{Queue: queue}) {
+// deadLetters returns the cause, source and time of each message in the queue "dead".
+func (r *rig) deadLetters() (all []replay.Held) {
+	for _, h := range r.held(replay.Filter{Queue: "dead"}) {
 		all = append(all, replay.Held{Cause: h.Cause, Source: h.Source, Imported: h.Imported, Time: h.Time})
 	}
 	return all
@@ -87,7 +87,7 @@ func TestAnUndoRestoresDeadLettersAsTheyWere(t *testing.T) {
 	r.declare("offers", diesToDead)
 	r.publish("", "offers", amqp.Publishing{DeliveryMode: amqp.Persistent, Expiration: "0", Body: []byte("expired")})
 	r.awaitDepth("dead", 2)
-	before := r.failures("dead")
+	before := r.deadLetters()
 	rejected, expired := r.get("dead"), r.get("dead")
 	require.NoError(t, expired.Nack(true, true))
 
@@ -95,7 +95,7 @@ func TestAnUndoRestoresDeadLettersAsTheyWere(t *testing.T) {
 	r.undo(r.purgeWithUndo("dead"), 2)
 	dead := replay.Filter{Queue: "dead"}
 	r.undo(r.discard(new(broker.Discarding), dead, r.held(dead)...), 2)
-	require.Equal(t, before, r.failures("dead"))
+	require.Equal(t, before, r.deadLetters())
 	var d amqp.Delivery
 	for _, want := range []amqp.Delivery{rejected, expired} {
 		d = r.get("dead")
@@ -132,7 +132,7 @@ func TestAnOrdinaryReplayOfPurgedDeadLettersSendsThemAsPublished(t *testing.T) {
 
 	// An undo does not repeat what such a replay has put back.
 	r.replay(Request{Filter: replay.Filter{Types: request.Filter.Types}, Queue: "dead"})
-	require.Empty(t, r.failures("dead")[0].Cause)
+	require.Empty(t, r.deadLetters()[0].Cause)
 	request.Queue = "dead"
 	require.Equal(t, map[string]uint64{AlreadySent: 1}, r.dryRun(request).LeftOut)
 }
@@ -149,7 +149,7 @@ func TestAnUndoRestoresBothEntriesOfAMessageThatWasHeldTwice(t *testing.T) {
 		require.NoError(t, r.get(queue).Reject(false))
 		r.awaitDepth("dead", i+1)
 	}
-	before, undo := r.failures("dead"), r.purgeWithUndo("dead")
+	before, undo := r.deadLetters(), r.purgeWithUndo("dead")
 
 	// There is room for only one of them, so the job stops between the two.
 	r.publish("", "dead", amqp.Publishing{Body: []byte("filler")})
@@ -161,7 +161,7 @@ func TestAnUndoRestoresBothEntriesOfAMessageThatWasHeldTwice(t *testing.T) {
 	require.NoError(t, r.get("dead").Ack(false))
 	r.awaitDepth("dead", 1)
 	require.EqualValues(t, 1, r.replay(undo).Sent)
-	require.Equal(t, before, r.failures("dead"))
+	require.Equal(t, before, r.deadLetters())
 
 	require.EqualValues(t, 2, r.replay(Request{BackFrom: "dead"}).Sent)
 	requireBodies(t, slices.Concat(r.drain("a"), r.drain("b")), "twice", "twice")
