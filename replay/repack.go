@@ -9,7 +9,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"mime"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/klauspost/compress/zstd"
@@ -17,6 +19,7 @@ import (
 
 	"github.com/spoormq/spoor/internal/codec"
 	"github.com/spoormq/spoor/internal/record/field"
+	"github.com/spoormq/spoor/internal/text/textfile"
 )
 
 // Repack returns a replacement for a body in the form that the original's consumers expect: in its character set, and compressed as
@@ -32,6 +35,13 @@ func Repack(replacement, original []byte, p *field.Properties) (packed []byte, s
 			return replacement, nil, nil
 		}
 		return nil, nil, errors.New("the original cannot be unpacked, so it is not known how to pack the new body")
+	}
+	// An editor or a shell on Windows may add a byte-order mark, or save UTF-16.
+	if text, err := textfile.Decode(replacement); err == nil && !bytes.Equal(text, replacement) && isUTF8(inner) && !bytes.HasPrefix(inner, []byte("\ufeff")) {
+		replacement, steps = text, append(steps, "as UTF-8 without a byte-order mark")
+	}
+	if err := checkJSON(replacement, p.ContentType, k); err != nil {
+		return nil, nil, err
 	}
 	// A decoded body is shown as JSON, so that is what a user is likely to edit. Its consumers could not read it.
 	if format, _ := codec.FormatOf(p.ContentType); format != "" && isJSONText(replacement) && !isJSONText(inner) {
@@ -55,6 +65,27 @@ func Repack(replacement, original []byte, p *field.Properties) (packed []byte, s
 	}
 	return packed, steps, nil
 }
+
+// checkJSON catches a slip in a body whose content type names JSON. Bytes in a declared character set are not checked.
+func checkJSON(body []byte, contentType string, k packing) error {
+	mediaType, _, _ := mime.ParseMediaType(contentType)
+	if !strings.HasSuffix(mediaType, "/json") && !strings.HasSuffix(mediaType, "+json") || !isUTF8(body) && k.charset != nil && k.charset != unicode.UTF8 {
+		return nil
+	}
+	text, err := textfile.Decode(body)
+	if err == nil {
+		err = json.Unmarshal(text, new(json.RawMessage))
+	}
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		err = fmt.Errorf("line %d: %w", 1+bytes.Count(text[:max(syntax.Offset-1, 0)], []byte("\n")), err)
+	}
+	if err != nil {
+		return fmt.Errorf("the content type says JSON, and the new body is not: %w", err)
+	}
+	return nil
+}
+
+func isUTF8(text []byte) bool { return utf8.Valid(text) && bytes.IndexByte(text, 0) < 0 }
 
 func isJSONText(body []byte) bool {
 	body = bytes.TrimSpace(body)
@@ -115,7 +146,6 @@ func compress(body []byte, format string) (_ []byte, err error) {
 
 // inCharsetOf converts UTF-8 text to the character set that the original declares, if the original really is in that.
 func inCharsetOf(text, original []byte, k packing) ([]byte, error) {
-	isUTF8 := func(b []byte) bool { return utf8.Valid(b) && bytes.IndexByte(b, 0) < 0 }
 	charset := k.charset
 	switch {
 	case charset == nil || charset == unicode.UTF8 || !isUTF8(text):

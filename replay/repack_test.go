@@ -40,6 +40,11 @@ func TestANewBodyIsPackedAsTheOriginalWas(t *testing.T) {
 		"JSON for msgpack":  {original: []byte{0x81, 0xa1, 'a', 1}, contentType: "application/msgpack", refusal: "says MessagePack"},
 		"not in Latin-1":    {original: layered(old), encoding: "iso-8859-1", replacement: []byte("日"), refusal: "lacks"},
 		"unknown encoding":  {original: []byte{0x8b, 0xff}, encoding: "br", refusal: "cannot be unpacked"},
+		"saved with a BOM":  {original: layered(old), replacement: []byte("\ufeff" + text), want: layered(text)},
+		"saved as UTF-16":   {original: layered(old, "gzip"), replacement: []byte("\xff\xfe[\x00]\x00"), want: layered("[]", "gzip")},
+		"both have a BOM":   {original: []byte("\ufeffa"), replacement: []byte("\ufeffb"), want: []byte("\ufeffb")},
+		"saved as Latin-1":  {original: layered(old), contentType: "application/json", replacement: []byte("\"\xe9\""), refusal: "save the file as UTF-8"},
+		"a slip in JSON":    {original: layered(old), contentType: "application/json", replacement: []byte("{\n\"a\": 1,\n}"), refusal: "line 3: invalid character"},
 		"cut short":         {original: layered(old, "gzip")[:12], encoding: "gzip", refusal: "cannot be unpacked"},
 	} {
 		if c.replacement == nil {
