@@ -877,6 +877,7 @@ components:
             other_versions: *number
             edits: {type: array, items: *text}
             remove_from: *text
+            undo: {type: boolean, description: The copies restore what a purge or a discard has removed.}
             record: *number
             unread: {$ref: "#/components/schemas/Unread"}
             left_out: {type: object, additionalProperties: *number, description: Counts by reason. docs/replay.md lists the reasons.}

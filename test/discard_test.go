@@ -15,10 +15,10 @@ import (
 )
 
 // discard runs the command, and returns its report.
-func (b *broker) discard(status int, args ...string) api.DiscardReport {
+func (b *broker) discard(args ...string) api.DiscardReport {
 	b.t.Helper()
 	r := b.Run(append([]string{"discard", "--json"}, args...)...)
-	require.Equal(b.t, status, r.Status, r.Stderr)
+	require.Zero(b.t, r.Status, r.Stderr)
 	return harness.DecodeLines[api.DiscardReport](b.t, r.Stdout)[0]
 }
 
@@ -57,7 +57,7 @@ func TestDiscardTakesOnlyWhatMatchesAndCanBeUndone(t *testing.T) {
 	unacked := ch.take("jobs", "unacked")
 
 	selection := []string{"--queue", "jobs", "--correlation-id", "bad"}
-	plan := b.discard(0, selection...)
+	plan := b.discard(selection...)
 	assert.Equal(t, []uint64{2, 1, 1, 1, 0}, []uint64{plan.Selected, plan.Ready, plan.Waiting, plan.Unacked, plan.Discarded})
 	assert.Equal(t, "ready", plan.First[0].MessageID)
 	ch.requireReady("jobs", 2)
@@ -91,14 +91,14 @@ func TestDiscardTakesParkedAndDelayedMessages(t *testing.T) {
 		ch.must(ch.take("jobs", starred("poison", i > 0)).Nack(false, true))
 	}
 	ch.sync()
-	assert.EqualValues(t, 1, b.discard(0, "--queue", "jobs", "--cause", "delivery_limit", "--execute").Parked)
+	assert.EqualValues(t, 1, b.discard("--queue", "jobs", "--cause", "delivery_limit", "--execute").Parked)
 
 	ch.exchange("later", "x-delayed-message", amqp.Table{"x-delayed-type": "fanout"})
 	for _, id := range []string{"first", "second"} {
 		ch.send("later", "", messageWith(id, amqp.Table{"x-delay": 600_000}))
 	}
 	b.Stop()
-	delayed := func() uint64 { return b.discard(0, "--exchange", "later").Delayed }
+	delayed := func() uint64 { return b.discard("--exchange", "later").Delayed }
 	output := b.MustRun("discard", "--exchange", "later", "--message-id", "first", "--execute")
 	assert.EqualValues(t, 1, delayed())
 	assert.Contains(t, b.MustRun("trace", "--message-id", "first"), "was discarded from exchange later")
@@ -114,11 +114,11 @@ func TestALargeDiscardTakesSeveralRecords(t *testing.T) {
 	ch.queue("jobs", nil)
 	ch.post("jobs", numbered("m", 9000)...)
 	ch.awaitReady("jobs", 9000)
-	done := b.discard(0, "--queue", "jobs", "--all", "--execute")
+	done := b.discard("--queue", "jobs", "--all", "--execute")
 	assert.EqualValues(t, 9000, done.Discarded)
 	assert.GreaterOrEqual(t, done.LastRecord-done.FirstRecord, uint64(2))
 	ch.requireReady("jobs", 0)
-	assert.Zero(t, b.discard(0, "--queue", "jobs", "--all", "--execute").Selected)
+	assert.Zero(t, b.discard("--queue", "jobs", "--all", "--execute").Selected)
 }
 
 func TestDiscardRefusesWhatItCannotOrMayNotDo(t *testing.T) {

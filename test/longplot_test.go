@@ -46,7 +46,9 @@ func TestPlotsOfALongHistory(t *testing.T) {
 }
 
 // startAlone is start for a test that must not run beside others.
-func startAlone(t *testing.T) *broker { return &broker{Broker: harness.Start(t), t: t, library: amqp091Library} }
+func startAlone(t *testing.T) *broker {
+	return &broker{Broker: harness.Start(t), t: t, library: amqp091Library}
+}
 
 // writeDay writes the log of a broker that has passed messages through its queues in turn, evenly over the last 23 hours. The
 // messages have no payloads, which no plot reads.

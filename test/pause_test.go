@@ -11,8 +11,9 @@ import (
 	"github.com/spoormq/spoor/test/harness"
 )
 
-// requirePaused requires that a queue has so many Ready messages, and gives none to basic.get.
-func (ch *channel) requirePaused(queue string, ready int) {
+// requirePaused requires that the queue jobs has so many Ready messages, and gives none to basic.get.
+func (ch *channel) requirePaused(ready int) {
+	const queue = "jobs"
 	ch.t.Helper()
 	require.Empty(ch.t, ch.drain(queue))
 	ch.requireReady(queue, ready)
@@ -41,7 +42,7 @@ func TestAPausedQueueDoesAllButDeliver(t *testing.T) {
 	ch.fill("jobs", "later")
 	ch.fill("events", "event")
 	ch.awaitReady("jobs", 2)
-	ch.requirePaused("jobs", 2)
+	ch.requirePaused(2)
 	assert.Len(t, b.Log("--type", "deliver"), 2)
 
 	b.MustRun("queue", "resume", "jobs")
@@ -64,14 +65,14 @@ func TestAPauseLastsAsLongAsItsQueue(t *testing.T) {
 	b.MustRun("queue", "pause", "jobs")
 	b.Start()
 	b.Crash()
-	b.channel().requirePaused("jobs", 1)
+	b.channel().requirePaused(1)
 
 	backup, restored := t.TempDir(), &broker{Broker: harness.New(t), t: t, library: amqp091Library}
 	b.MustRun("backup", "--to", backup)
 	restored.MustRun("restore", "--from", backup)
 	restored.Start()
 	ch = restored.channel()
-	ch.requirePaused("jobs", 1)
+	ch.requirePaused(1)
 
 	ch.must(errorOf(ch.QueueDelete("jobs", false, false, false)))
 	ch.queue("jobs", nil)
@@ -109,7 +110,7 @@ func TestAPauseAndADiscardSurviveAFailover(t *testing.T) {
 
 	next := &broker{Broker: c.AwaitStable().Broker, t: t, library: amqp091Library}
 	ch = next.channel()
-	ch.requirePaused("jobs", 1)
+	ch.requirePaused(1)
 	next.MustRun("queue", "resume", "jobs")
 	ch.requireHolds("jobs", "b")
 }
