@@ -25,10 +25,13 @@ import (
 // Repack returns a replacement for a body in the form that the original's consumers expect: in its character set, and compressed as
 // it was. A replacement that is in that form already is left alone. steps names what was done, in order. It is not a promised API.
 func Repack(replacement, original []byte, p *field.Properties) (packed []byte, steps []string, err error) {
-	if len(replacement) == 0 || isCompressed(replacement) {
+	k := packingOf(p)
+	if len(replacement) == 0 {
+		return replacement, nil, checkJSON(replacement, p.ContentType, k)
+	}
+	if isCompressed(replacement) {
 		return replacement, nil, nil
 	}
-	k := packingOf(p)
 	inner, err := decompressAll(original, k.layers)
 	if err != nil || k.unknown && !utf8.Valid(inner) {
 		if !utf8.Valid(replacement) {

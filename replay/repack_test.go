@@ -45,6 +45,7 @@ func TestANewBodyIsPackedAsTheOriginalWas(t *testing.T) {
 		"both have a BOM":   {original: []byte("\ufeffa"), replacement: []byte("\ufeffb"), want: []byte("\ufeffb")},
 		"saved as Latin-1":  {original: layered(old), contentType: "application/json", replacement: []byte("\"\xe9\""), refusal: "save the file as UTF-8"},
 		"a slip in JSON":    {original: layered(old), contentType: "application/json", replacement: []byte("{\n\"a\": 1,\n}"), refusal: "line 3: invalid character"},
+		"an empty file":     {original: layered(old), contentType: "application/json", replacement: []byte{}, refusal: "unexpected end"},
 		"cut short":         {original: layered(old, "gzip")[:12], encoding: "gzip", refusal: "cannot be unpacked"},
 	} {
 		if c.replacement == nil {
