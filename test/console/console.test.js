@@ -101,7 +101,7 @@ void describe("the console", () => {
     await tab.follow("orders.dead");
     await tab.sees(/order-3 ready 0/, tab.card("Messages"));
     await tab.press(/^Peek at/);
-    await tab.sees('{"order":3,"total":"12,50"}', tab.page.getByRole("dialog"));
+    await tab.sees('{ "order": 3, "total": "12,50" }', tab.page.getByRole("dialog"));
     await tab.photograph("peek");
     await tab.page.keyboard.press("Escape");
     await tab.sees("Peek", tab.page.locator("button:focus"));
@@ -278,7 +278,7 @@ void describe("the console", () => {
     await tab.visit("replay", { queue: "packed", to: "packed", where });
     await tab.press("Preview");
     await tab.sees(/1 body could not be read.* Replay 110 messages/);
-    for (const [id, text] of [["whole-0", 'unpacked to 17 B {"customer":4707}'], ["cut", "It could not be unpacked"]]) {
+    for (const [id, text] of [["whole-0", 'unpacked to 17 B { "customer": 4707 }'], ["cut", "It could not be unpacked"]]) {
       await tab.visit("message", { message_id: id });
       await tab.press(/^Peek at/);
       await tab.sees(text, tab.page.getByRole("dialog"));

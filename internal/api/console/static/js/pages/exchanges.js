@@ -68,7 +68,7 @@ export const exchange = ({ vhost = defaultVHost(), name = "amq.default" }, signa
     return card("", facts({
       Type: x.type, Flags: flagsOf(x), Arguments: pairs(x.arguments),
       In: rate(x.message_stats.publish_in_details), Out: rate(x.message_stats.publish_out_details),
-      "Delayed now": x.messages_delayed !== undefined && pluralize(x.messages_delayed, "message"),
+      "Delayed now": x.type === "x-delayed-message" && pluralize(x.messages_delayed ?? 0, "message"),
     }), Boolean(x.messages_delayed) && h("div", { class: "row" }, discardButton(signal, { vhost, exchange: name })));
   }),
   listFilter({ vhosts: false }),

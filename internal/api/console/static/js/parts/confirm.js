@@ -49,7 +49,7 @@ export function confirm(page, title, plan) {
     };
     // The second click of a double click must not carry out the next step.
     go.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
-    body.node.replaceChildren(form({}, run, content, outcome.node, h("div", { class: "row" }, act && go, back && button("Back", () => go.disabled || show(back())), leave)));
+    body.node.replaceChildren(form({}, run, content, outcome.node, h("div", { class: "row verbs" }, act && go, back && button("Back", () => go.disabled || show(back())), leave)));
     // Enter in a field submits, so a step that destroys never begins in one.
     /** @type {HTMLElement} */ (destroys || optional || !act ? leave : (body.node.querySelector("input:not([readonly]), select, textarea") ?? go)).focus();
   }
