@@ -15,7 +15,10 @@ const menu = {
 
 const menuEntryOf = new Map([["queue", "queues"], ["exchange", "exchanges"], ["find", "search"], ["message", "search"], ["flow", "search"], ["whynot", "search"], ["edit", "replay"]]);
 
-export const brand = () => h("div", { class: "brand" }, h("img", { src: "icon.svg", alt: "", width: 26, height: 26 }), "Spoor");
+/** Every page has the same element, since a new one could not load while the broker is down. */
+const logo = h("img", { src: "icon.svg", alt: "", width: 26, height: 26 });
+
+export const brand = () => h("div", { class: "brand" }, logo, "Spoor");
 
 /** @param {string} page @param {HTMLElement} main */
 export function frame(page, main) {
