@@ -89,7 +89,11 @@ func (l *heldLister) readRun(b *heldBatch, run []heldItem) {
 		}
 	}
 	for _, o := range b.inLogOrder(run, l.publishToRead) {
-		l.readMessage(b, o.item)
+		if l.needsPublish(o.item) {
+			l.readMessage(b, o.item)
+		} else {
+			l.readHeaders(b, o.item)
+		}
 	}
 }
 
@@ -111,9 +115,13 @@ func (l *heldLister) publishToRead(it *heldItem) record.Number {
 		return it.Message
 	}
 	it.Time = l.clock.Wall(it.at)
-	f := &l.filter
-	it.matches = f.matchesFailure(it.Cause, it.Source) && l.inRange(it)
-	return choose(it.matches && (len(l.headers) > 0 || !it.hasExchange || !it.hasKey || f.MessageID != "" || f.CorrelationID != ""), it.Message, 0)
+	it.matches = l.filter.matchesFailure(it.Cause, it.Source) && l.inRange(it)
+	return choose(it.matches && (len(l.headers) > 0 || l.needsPublish(it)), it.Message, 0)
+}
+
+// needsPublish reports whether an item's dead-letter record, if it has one, leaves open something that its Publish tells.
+func (l *heldLister) needsPublish(it *heldItem) bool {
+	return it.at == 0 || !it.hasExchange || !it.hasKey || l.filter.MessageID != "" || l.filter.CorrelationID != ""
 }
 
 func (l *heldLister) inRange(it *heldItem) bool {

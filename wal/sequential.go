@@ -3,6 +3,7 @@ package wal
 import (
 	"slices"
 
+	"github.com/spoormq/spoor/wal/format"
 	"github.com/spoormq/spoor/wal/logdir"
 )
 
@@ -19,11 +20,17 @@ type SequentialReader struct {
 	log *Reader
 	// highest is the highest record that has been asked for.
 	highest uint64
-	block   *logdir.DecodedBlock
-	// plain has the payloads of the block's chunk with the index chunk, unless it is nil.
-	plain, decompressed []byte
-	chunk               uint32
-	// stored has bytes of the block's file, from storedAt on.
+	// block has the record that was read last.
+	block *logdir.DecodedBlock
+
+	// index is of the block of the last payload, and segment is its file. So a payload is found without decoding any record.
+	index   *format.PayloadIndex
+	segment *logdir.Segment
+	// payloads are those of chunk, or none.
+	chunk        format.IndexedChunk
+	payloads     format.Payloads
+	decompressed []byte
+	// stored has bytes of the segment, from storedAt on.
 	stored   []byte
 	storedAt int64
 }
@@ -61,50 +68,52 @@ func (s *SequentialReader) find(number uint64) (i int, ok bool) {
 		}
 	}
 	var err error
-	s.plain, s.stored = nil, s.stored[:0]
 	s.block, i, err = s.log.contentsFor(s.log.Current(), number)
 	return i, err == nil
 }
 
 // next leaves to [Reader.Payload] a payload that it cannot read.
 func (s *SequentialReader) next(number uint64) (payload []byte, ok bool) {
-	i, ok := s.find(number)
-	if !ok {
-		return nil, false
-	}
-	slot := &s.block.Slots[i]
-	if !slot.HasPayload {
-		return nil, false
-	}
-	if s.plain == nil || s.chunk != slot.Chunk {
-		if s.chunk, s.plain = slot.Chunk, s.readChunk(slot.Chunk); s.plain == nil {
+	if s.index == nil || s.segment.Retired.Load() || !s.index.Covers(number) {
+		s.payloads, s.stored = format.Payloads{}, s.stored[:0]
+		var err error
+		if s.segment, s.index, err = s.log.payloadIndexFor(s.log.Current(), number); err != nil {
 			return nil, false
 		}
 	}
-	return slot.Payload(s.plain), true
+	if payload, ok = s.payloads.Find(number); ok {
+		return payload, true
+	}
+	s.payloads = format.Payloads{}
+	if i, ok := s.index.Search(number); ok && s.index.ChunkInto(i, &s.chunk) {
+		s.readChunk()
+	}
+	return s.payloads.Find(number)
 }
 
-// readChunk returns nil if the chunk is gone or unreadable.
-func (s *SequentialReader) readChunk(i uint32) []byte {
+// readChunk sets payloads, unless the chunk is unreadable.
+func (s *SequentialReader) readChunk() {
 	if cap(s.stored)+cap(s.decompressed) > maxKeptBuffers {
 		s.stored, s.decompressed = nil, nil
 	}
-	k := &s.block.Chunks[i]
+	k := &s.chunk
 	size := int64(k.StoredSize)
 	if end := s.storedAt + int64(len(s.stored)); k.Offset < s.storedAt || k.Offset+size > end {
-		n, last := size, &s.block.Chunks[len(s.block.Chunks)-1]
+		n := size
 		if k.Offset <= end {
-			n = max(size, min(sequentialReadAhead, last.Offset+int64(last.StoredSize)-k.Offset))
+			n = max(size, min(sequentialReadAhead, s.index.ChunksEnd()-k.Offset))
 		}
 		s.stored, s.storedAt = slices.Grow(s.stored[:0], int(n))[:n], k.Offset
-		if s.log.ReadAt(s.block.Segment, s.stored, k.Offset) != nil {
+		if s.log.ReadAt(s.segment, s.stored, k.Offset) != nil {
 			s.stored = s.stored[:0]
-			return nil
+			return
 		}
 	}
-	plain, _ := k.Decompress(&s.log.Decompressor, s.stored[k.Offset-s.storedAt:][:size], s.decompressed)
-	if plain != nil && k.Compressed() {
-		s.decompressed = plain
+	payloads, err := k.Payloads(&s.log.Decompressor, s.stored[k.Offset-s.storedAt:][:size], s.decompressed)
+	if err != nil {
+		return
 	}
-	return plain
+	if s.payloads = payloads; k.Compressed() {
+		s.decompressed = payloads.Bytes()
+	}
 }

@@ -145,11 +145,25 @@ func (x *PayloadIndex) Search(number uint64) (chunk int, ok bool) {
 	return chunk, chunk < chunks
 }
 
+// Covers reports whether a record lies between the start of the block and its last payload.
+func (x *PayloadIndex) Covers(number uint64) bool {
+	return number >= x.first && len(x.rows) > 0 && number <= x.LastRecord(len(x.rows)/indexRowSize-1)
+}
+
+// ChunksEnd returns the offset after the block's last chunk.
+func (x *PayloadIndex) ChunksEnd() int64 { return x.chunksAt + int64(x.chunksSize) }
+
 // LastRecord returns the record of a chunk's last payload.
 func (x *PayloadIndex) LastRecord(chunk int) uint64 { return le.Uint64(x.rows[chunk*indexRowSize:]) }
 
 // Chunk returns where a chunk is and what it contains. It reports false if its payloads are gone, or if the index is malformed.
 func (x *PayloadIndex) Chunk(i int) (c IndexedChunk, ok bool) {
+	ok = x.ChunkInto(i, &c)
+	return c, ok
+}
+
+// ChunkInto is [PayloadIndex.Chunk], but reuses the memory of c. That invalidates the Payloads that c has returned.
+func (x *PayloadIndex) ChunkInto(i int, c *IndexedChunk) bool {
 	number, start, from := x.first-1, uint32(0), uint32(0)
 	if i > 0 {
 		before := x.rows[(i-1)*indexRowSize:]
@@ -158,19 +172,19 @@ func (x *PayloadIndex) Chunk(i int) (c IndexedChunk, ok bool) {
 	row := x.rows[i*indexRowSize:]
 	end, to := le.Uint32(row[8:]), le.Uint32(row[12:])
 	if start > end || end > x.chunksSize || from >= to || int64(to) > int64(len(x.entries)) || isGone(row[20]) {
-		return c, false
+		return false
 	}
 	c.chunk = chunk{Codec: row[20], StoredSize: end - start, Checksum: le.Uint32(row[16:]), Offset: x.chunksAt + int64(start)}
-	c.slots = make([]payloadSlot, 0, (to-from)/2)
+	c.slots = slices.Grow(c.slots[:0], int(to-from)/2)
 	for d := (RecordDecoder{rest: x.entries[from:to]}); len(d.rest) > 0; {
 		distance, size := d.uvarint(), d.uvarint()
 		if d.Err != nil || size > uint64(MaxMergedSize-c.size) {
-			return c, false
+			return false
 		}
 		number, c.size = number+distance, c.size+int(size)
 		c.slots = append(c.slots, payloadSlot{number, c.size})
 	}
-	return c, true
+	return true
 }
 
 // IndexedChunk is a chunk that a [PayloadIndex] has found.
@@ -215,6 +229,9 @@ func (p *Payloads) Find(number uint64) ([]byte, bool) {
 	}
 	return s.Payload(p.plain), true
 }
+
+// Bytes returns all the payloads, end to end.
+func (p *Payloads) Bytes() []byte { return p.plain }
 
 // Only returns a copy of p with no payload but the given record's.
 func (p *Payloads) Only(number uint64) Payloads {

@@ -51,9 +51,16 @@ func (f *Files) decodeBlock(b *Block, data []byte) (*DecodedBlock, error) {
 	return d, nil
 }
 
-// ReadContents reads a block's records and chunk table into a new buffer, and decodes them.
+// ReadContents reads a block's records and chunk table, and decodes them.
 func (f *Files) ReadContents(b *Block) (*DecodedBlock, error) {
-	data := make([]byte, b.ContentsSize())
+	buffer := new([]byte)
+	// The result refers to the bytes read only if they are not compressed.
+	if b.Kind != format.KindWritten {
+		buffer = borrowBuffer()
+		defer returnBuffer(buffer)
+	}
+	*buffer = slices.Grow((*buffer)[:0], int(b.ContentsSize()))
+	data := (*buffer)[:b.ContentsSize()]
 	if err := f.ReadAt(b.Segment, data, b.RecordsAt()); err != nil {
 		return nil, err
 	}
