@@ -90,12 +90,17 @@ type bodyParser struct {
 	decoder jsontext.Decoder
 	// unquoted is a buffer for one string.
 	unquoted []byte
+	// outermost is the last body's outermost object. It is reused, since making a map is slow.
+	outermost map[string]any
 }
+
+// maxReusedFields keeps one wide body from making each later one slow to clear.
+const maxReusedFields = 8
 
 // lenient accepts what consumers commonly do: the last of two fields with one name counts, and a byte that is not UTF-8 is U+FFFD.
 var lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
 
-// parse accepts the byte order mark that .NET writes. The result does not refer to text.
+// parse accepts the byte order mark that .NET writes. The result does not refer to text, and is valid until the next call.
 func (p *bodyParser) parse(text []byte, s *selection) (v any, isJSON bool) {
 	// The decoder reads a bytes.Buffer in place.
 	p.source = *bytes.NewBuffer(bytes.TrimPrefix(text, utf8Mark))
@@ -138,7 +143,7 @@ func (p *bodyParser) value(s *selection) (any, error) {
 }
 
 func (p *bodyParser) object(s *selection) (any, error) {
-	object := map[string]any{}
+	object := p.emptyObject()
 	_, err := p.decoder.ReadToken()
 	for err == nil && p.decoder.PeekKind() != '}' {
 		err = p.member(object, s)
@@ -147,6 +152,17 @@ func (p *bodyParser) object(s *selection) (any, error) {
 		_, err = p.decoder.ReadToken()
 	}
 	return object, err
+}
+
+func (p *bodyParser) emptyObject() map[string]any {
+	if p.decoder.StackDepth() > 0 {
+		return map[string]any{}
+	}
+	if p.outermost == nil || len(p.outermost) > maxReusedFields {
+		p.outermost = map[string]any{}
+	}
+	clear(p.outermost)
+	return p.outermost
 }
 
 func (p *bodyParser) member(object map[string]any, s *selection) error {
@@ -190,7 +206,7 @@ func (p *bodyParser) unquote(quoted []byte) []byte {
 // numberOperand turns a JSON number into a type that expressions compute with.
 // Integers stay exact, as strings if they exceed 64 bits. Otherwise two long ids could compare equal.
 func numberOperand(number string) any {
-	if strings.ContainsAny(number, ".eE") {
+	if strings.ContainsFunc(number, func(r rune) bool { return r == '.' || r == 'e' || r == 'E' }) {
 		f, _ := strconv.ParseFloat(number, 64) // out of range, it is infinite
 		return f
 	}

@@ -2,7 +2,6 @@ package format
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"slices"
@@ -175,15 +174,17 @@ func (x *PayloadIndex) ChunkInto(i int, c *IndexedChunk) bool {
 		return false
 	}
 	c.chunk = chunk{Codec: row[20], StoredSize: end - start, Checksum: le.Uint32(row[16:]), Offset: x.chunksAt + int64(start)}
-	c.slots = slices.Grow(c.slots[:0], int(to-from)/2)
-	for d := (RecordDecoder{rest: x.entries[from:to]}); len(d.rest) > 0; {
-		distance, size := d.uvarint(), d.uvarint()
-		if d.Err != nil || size > uint64(MaxMergedSize-c.size) {
+	entries, slots := x.entries[from:to], slices.Grow(c.slots[:0], int(to-from)/2)
+	for at := 0; at < len(entries); {
+		var distance, size uint64
+		distance, at = uvarintAt(entries, at)
+		if size, at = uvarintAt(entries, at); at > len(entries) || size > uint64(MaxMergedSize-c.size) {
 			return false
 		}
 		number, c.size = number+distance, c.size+int(size)
-		c.slots = append(c.slots, payloadSlot{number, c.size})
+		slots = append(slots, payloadSlot{number, c.size})
 	}
+	c.slots = slots
 	return true
 }
 
@@ -219,8 +220,8 @@ type Payloads struct {
 
 // Find returns a record's payload, if p has it.
 func (p *Payloads) Find(number uint64) ([]byte, bool) {
-	i, ok := slices.BinarySearchFunc(p.slots, number, func(s payloadSlot, n uint64) int { return cmp.Compare(s.number, n) })
-	if !ok {
+	i := sort.Search(len(p.slots), func(i int) bool { return p.slots[i].number >= number })
+	if i == len(p.slots) || p.slots[i].number != number {
 		return nil, false
 	}
 	s := slot{payloadEnd: uint32(p.slots[i].end)}
