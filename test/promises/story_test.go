@@ -19,9 +19,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spoormq/spoor/amqp/amqptest"
+	"github.com/spoormq/spoor/index"
 	"github.com/spoormq/spoor/internal/api"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/engine"
+	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/retention"
 	"github.com/spoormq/spoor/recovery/backup"
 	"github.com/spoormq/spoor/replay"
@@ -47,6 +49,7 @@ func brokerStory(t *testing.T) *harness.Broker {
 	administer(t, b)
 	operate(t, b)
 	repairIncident(t, b)
+	undoDiscards(t, b)
 	crash(t, b)
 	b.Stop()
 	return b
@@ -132,6 +135,7 @@ func writeEarlyHistory(t *testing.T, dir string) {
 	skew.Store(int64(-time.Second))
 	deleteInSlices(c, ch, n)
 	skew.Store(0)
+	discardInSteps(c, ch, n)
 	c.must(c.Close())
 	upkeep(retention.Options{ArchiveAfter: 1})
 	require.NoError(t, n.Close())
@@ -204,6 +208,25 @@ func deleteInSlices(c *client, ch *amqp.Channel, n *engine.Engine) {
 	c.must(n.Step(func(b *broker.Broker) { b.SetStepBudget(1) }))
 	_, err := ch.QueueDelete("sliced", false, false, false)
 	c.must(err)
+}
+
+// discardInSteps needs the shortest of steps, so that the discard's second record names its first.
+func discardInSteps(c *client, ch *amqp.Channel, n *engine.Engine) {
+	c.declare(ch, "stepped")
+	c.publish(ch, "", "stepped", message("step-1"))
+	c.publish(ch, "", "stepped", message("step-2"))
+	d := broker.Discarding{By: record.Actor{Operator: "ann"}}
+	n.Peek(func(_ *broker.Broker, state *index.State) {
+		for _, q := range state.Queues() {
+			if q.Declared.Name == "stepped" {
+				d.From, d.Pending = q.Number, slices.Collect(q.Ready(0))
+			}
+		}
+	})
+	for len(d.Pending) > 0 {
+		c.must(n.Do(c.t.Context(), func(b *broker.Broker) error { return b.Discard(&d) }))
+	}
+	require.Less(c.t, d.First, d.Last)
 }
 
 // named keeps a backup's path out of the record of its restore.
@@ -353,6 +376,27 @@ func repairIncident(t *testing.T, b *harness.Broker) {
 		"replay --name parked --back-from stuck --execute",
 		"queue resume failing",
 	)
+}
+
+// undoDiscards restores a dead letter and a delayed message. It discards the second again, which would leave a timer.
+func undoDiscards(t *testing.T, b *harness.Broker) {
+	c := connect(t, b.AMQP)
+	delayed := message("postponed")
+	delayed.Headers = amqp.Table{"x-delay": 600_000}
+	c.publish(c.channel(), "later", "", delayed)
+	c.must(c.Close())
+
+	undo := func(name, selection, target string) {
+		r := runRemotely(t, b, "discard --execute --json "+selection)
+		require.Zero(t, r.Status, r.Stderr)
+		n := harness.DecodeLines[struct {
+			Record uint64 `json:"first_record"`
+		}](t, r.Stdout)[0].Record
+		mustRunRemotely(t, b, fmt.Sprintf("replay --name %s %s --type discard --since %d --until %[3]d %s --execute", name, selection, n, target))
+	}
+	undo("undo-dead", "--queue dead --message-id order-0", "--to dead")
+	undo("undo-delayed", "--exchange later --message-id postponed", "--to-original-exchange")
+	mustRunRemotely(t, b, "discard --exchange later --all --execute")
 }
 
 // crash leaves a segment with a compressed payload, too.
