@@ -155,6 +155,7 @@ func (j *checker) checkState(state *index.State) {
 			slices.Sort(to[list])
 		}
 	}
+	overlaid := func(message record.Number) status { return status(fmt.Sprint("overlays of ", message)) }
 	for _, q := range state.Queues() {
 		if want := j.queues[q.Number]; q.Paused != want.paused {
 			violate(2, "%s is paused by record %d, and should be by %d", want.name, q.Paused, want.paused)
@@ -168,13 +169,17 @@ func (j *checker) checkState(state *index.State) {
 				continue
 			}
 			for e := range entries {
-				add(got, q.Number, s, e.Message)
+				if add(got, q.Number, s, e.Message); e.Overlay != 0 && !e.Stream {
+					add(got, q.Number, overlaid(e.Message), e.Overlay)
+				}
 			}
 		}
 	}
 	for _, q := range j.queues {
 		for _, e := range q.entries {
-			add(want, q.number, e.status, e.number)
+			if add(want, q.number, e.status, e.number); e.overlay != 0 && !q.stream {
+				add(want, q.number, overlaid(e.number), e.overlay)
+			}
 		}
 	}
 	for n, x := range j.exchanges {

@@ -109,6 +109,10 @@ func (w *world) runLifetime() bool {
 		if w.startBackgroundWork(); !w.interrupt(pick(w.rng, 6, 30, 80)) {
 			w.crash()
 		}
+	case n < 52:
+		w.beginLastAction()
+		w.advanceWhile(w.rng.IntN(6), w.serving)
+		w.injectFault()
 	default:
 		// Most of what can go wrong needs a block on its way to the disk.
 		w.advanceWhile(w.rng.IntN(4), func() bool { return w.disk.writing == "" })

@@ -34,6 +34,7 @@ type model struct {
 	moving *publish
 	unfinished
 	flips
+	removals
 }
 
 type queue struct {
@@ -98,6 +99,7 @@ func newModel(totals map[string]int) model {
 		bindings: map[record.Number]*record.Bind{}, jobs: map[record.Number]*job{}, messages: map[record.Number]*publish{},
 		flips:      flips{flipped: map[record.Number][]byte{}},
 		unfinished: unfinished{closing: map[record.Number]bool{}, deleting: map[record.Number]bool{}},
+		removals:   removals{undos: map[string][]*removedEntry{}},
 		pauses:     map[record.Number]*queue{},
 		erasures:   map[record.Number][]record.Number{},
 	}
@@ -121,6 +123,7 @@ func (j *checker) read(stored wal.Record) error {
 	j.readAction(r)
 	j.readRetention(r)
 	j.readTime(r)
+	j.readUndo(r)
 	switch r := r.(type) {
 	case *record.Publish:
 		j.publish(r)
@@ -172,6 +175,7 @@ func (j *checker) readTopology(r record.Record) {
 	case *record.Purge:
 		q := j.queues[r.Queue]
 		j.require(asked(r.By, "purge "+q.name), 1, "nobody asked to purge %s", q.name)
+		j.noteRemoval(&removal{total: restoredPurged, queue: q.name}, q.entries)
 		j.clear(q, "purge", func(*entry) bool { return true })
 		return
 	case *record.DropTransient:
@@ -234,8 +238,12 @@ func (j *checker) publish(r *record.Publish) {
 		} else if moves && p.imported {
 			j.totals[importedMoves]++
 		}
+		restored := j.restore(r)
 		job.pending, j.moving = job.pending[1:], nil
-		j.totals["replayed copies"]++
+		if j.totals["replayed copies"]++; restored != nil {
+			j.enterRestored(restored, &r.Route)
+			return
+		}
 		if job.Target != record.ToOriginalExchange {
 			expected = j.expected("", replayTarget)
 		}

@@ -86,6 +86,23 @@ func (w *world) discard() {
 			return
 		}
 	}
+	w.discardChosen()
+}
+
+// beginLastAction leaves a discard or an undo's copies on their way to an idle disk, for a crash to interrupt.
+func (w *world) beginLastAction() {
+	if w.drain(); w.task != nil || !w.serving() {
+		return
+	}
+	if w.chance(40) {
+		w.undo()
+		return
+	}
+	w.chooseToDiscard()
+	w.discardChosen()
+}
+
+func (w *world) discardChosen() {
 	d, a := &w.discarding, w.checker.newAction("a discard", 0)
 	a.from = d.From
 	step := func(b *broker.Broker, by record.Actor) (bool, error) {
@@ -262,6 +279,7 @@ func (j *checker) readAction(r record.Record) {
 func (j *checker) readDiscard(r *record.Discard) {
 	a := j.actions[r.By.Operator]
 	j.require(a != nil, 1, "nobody asked for this discard")
+	var taken []*entry
 	for _, it := range r.Items {
 		a.kept++
 		j.totals[discardedEntries]++
@@ -270,11 +288,17 @@ func (j *checker) readDiscard(r *record.Discard) {
 		e := j.entryToPark(&it)
 		j.require(e.status != unacked && e.status != pendingDeadLetter, 1, "%v takes %v, which is %s", a, e.message, e.status)
 		j.totals["discarded while "+string(e.status)]++
+		taken = append(taken, e)
 		if q := j.queues[it.Queue]; q != nil {
 			q.remove(e)
 		} else {
 			delete(j.exchanges[it.Queue].parked, it.Message)
 		}
+	}
+	if q := j.queues[a.from]; q != nil {
+		j.noteRemoval(&removal{total: restoredDiscarded, queue: q.name}, taken)
+	} else {
+		j.noteRemoval(&removal{total: restoredDiscarded, exchange: j.exchanges[a.from].name}, taken)
 	}
 	if q := j.queues[a.from]; q != nil && a.kept == a.parts {
 		for _, e := range q.entries {

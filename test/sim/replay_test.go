@@ -16,6 +16,8 @@ import (
 // replayTarget is the queue that replays send to, unless by the original exchange.
 const replayTarget = "plain"
 
+const copiesPerStep = 2
+
 // The totals of the messages that replays have taken off their queues, and of those that were parked first.
 const (
 	editedMoves   = "moved with an edit"
@@ -28,9 +30,7 @@ const (
 func (w *world) replay() {
 	// An operator chooses from the committed log, while none of it is being removed.
 	mayChoose := w.task == nil && w.readLog()
-	var jobs []broker.Replay
-	w.node.Peek(func(b *broker.Broker, _ *index.State) { jobs = b.Replays() })
-	switch {
+	switch jobs := w.replays(); {
 	case len(jobs) > 0:
 		w.advanceReplay(&jobs[0])
 	case mayChoose:
@@ -38,7 +38,15 @@ func (w *world) replay() {
 	}
 }
 
+func (w *world) replays() (jobs []broker.Replay) {
+	w.node.Peek(func(b *broker.Broker, _ *index.State) { jobs = b.Replays() })
+	return jobs
+}
+
 func (w *world) advanceReplay(job *broker.Replay) {
+	if !w.overlaysReadable(job.Number) {
+		return
+	}
 	var edited *publish
 	if job.Edited() {
 		if edited = w.readEdit(job.Number); edited == nil {
@@ -46,12 +54,14 @@ func (w *world) advanceReplay(job *broker.Replay) {
 		}
 	}
 	w.step(func(b *broker.Broker) {
-		for _, next := range must(b.NextToReplay(job.Number, 2)) {
+		defer func() { w.lastCopy = b.LastRecord() }()
+		for _, next := range must(b.NextToReplay(job.Number, copiesPerStep)) {
 			m := cmp.Or(edited, w.checker.messages[next.Message]).encode()
 			m.IsCopy = true
 			err := b.ReplayCopy(job.Number, next.Message, m, replayTarget)
 			w.report.trace("replay %d copies record %d: %v", job.Number, next.Message, err)
-			if err != nil && !errors.Is(err, broker.ErrFull) {
+			// A job that waits for room would hold up all others.
+			if err != nil && (!errors.Is(err, broker.ErrFull) || w.chance(30)) {
 				check(b.EndReplay(job.Number, err.Error(), record.Actor{}))
 			}
 			if err != nil {

@@ -97,10 +97,16 @@ func soak(t *testing.T, s scenario, quick int, needed ...string) {
 		}
 	}
 	t.Logf("seeds %d to %d:\n%s", first, seed-1, describe(totals))
-	needed = append(needed, "left by purge", "left by queue_deleted", "left by replayed", discardedEntries, pauses, usersDeleted, policiesSet, connectionsEnded)
+	needed = append(needed, "left by purge", "left by queue_deleted", "left by replayed", discardedEntries, pauses, usersDeleted, policiesSet, connectionsEnded,
+		restoredDiscarded)
 	// The quick slice has only a few of these, and any change to the simulation could leave it with none.
 	if want >= 10*quick {
-		needed = append(needed, lostActions, editedMoves, importedMoves, parkedMoves, "discarded while waiting")
+		needed = append(needed, lostActions, editedMoves, importedMoves, parkedMoves, "discarded while waiting",
+			restoredPurged, restoredLetters, restoredAfterStop)
+	}
+	// A cluster's runs seldom discard from an exchange.
+	if want >= 10*quick && s.faultPhases == 0 {
+		needed = append(needed, restoredDelayed)
 	}
 	for _, what := range needed {
 		if totals[what] == 0 && want >= quick {

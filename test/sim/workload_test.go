@@ -10,6 +10,7 @@ import (
 	"github.com/spoormq/spoor/amqp/wire"
 	"github.com/spoormq/spoor/internal/broker"
 	"github.com/spoormq/spoor/internal/broker/event"
+	"github.com/spoormq/spoor/internal/record"
 	"github.com/spoormq/spoor/internal/record/field"
 )
 
@@ -20,6 +21,8 @@ type workload struct {
 	connections []*connection
 	// discarding is the discard that an operator has under way.
 	discarding broker.Discarding
+	// lastCopy is the last record of the latest step of a replay.
+	lastCopy record.Number
 }
 
 // serve runs the given number of actions, with a disk whose speed varies from lifetime to lifetime.
@@ -47,6 +50,8 @@ func (w *world) act() {
 		w.actOnDamage()
 	case n < 17, n < 80 && w.plant == splitDiscard:
 		w.operate()
+	case n < 25:
+		w.undo()
 	case n < 150:
 		ch := w.someChannel()
 		for range 1 + w.rng.IntN(3) {
