@@ -243,7 +243,9 @@ func decodeOperation(values url.Values) (op Operation, err error) {
 	}
 	if taken, known := parametersOf(op.Verb); known {
 		for _, name := range slices.Sorted(maps.Keys(values)) {
-			if name != "verb" && name != "operator" && !slices.Contains(taken, name) {
+			// Nodes that write format 1 send these two with every verb.
+			unset := name == "rate" && op.Rate == 0 || name == "to_original_exchange" && !op.OriginalExchange
+			if name != "verb" && name != "operator" && !unset && !slices.Contains(taken, name) {
 				return op, fmt.Errorf("the verb %s does not take the parameter %q", op.Verb, name)
 			}
 		}
