@@ -98,6 +98,33 @@ func useRepairs(t *testing.T, b *harness.Broker) {
 	call(t, b, http.MethodPut, "permissions/%2F/editor", `{"configure":"","write":"","read":"","powers":"history,edit,discard"}`)
 }
 
+// requestUndo purges a dead letter, and asks for an undo, which an old node could not read. It returns that command.
+func requestUndo(t *testing.T, b *harness.Broker, letters string) []string {
+	t.Helper()
+	call(t, b, http.MethodPut, "queues/%2F/"+letters, `{"durable":true}`)
+	call(t, b, http.MethodPut, "queues/%2F/to-"+letters,
+		`{"durable":true,"arguments":{"x-message-ttl":0,"x-dead-letter-exchange":"","x-dead-letter-routing-key":"`+letters+`"}}`)
+	publish(t, b, "to-"+letters, letters)
+	harness.Await(t, "the dead letter", func() bool { return queueOf(b, letters).Ready == 1 })
+	call(t, b, http.MethodDelete, "queues/%2F/"+letters+"/contents", "")
+	purge := fmt.Sprint(b.Log("--queue", letters, "--type", "purge")[0].Record)
+
+	undo := []string{"replay", "--queue", letters, "--type", "purge", "--since", purge, "--until", purge, "--to", letters, "--execute"}
+	refused := b.Run(undo...)
+	require.Equal(t, 1, refused.Status, refused.Stdout)
+	require.Contains(t, refused.Stderr, "undoing a purge of dead letters or delayed messages is not possible until every node")
+	require.Zero(t, queueOf(b, letters).Ready, "a copy has come back without its x-death")
+	return undo
+}
+
+// requireUndone runs a refused undo again, once all nodes are upgraded.
+func requireUndone(t *testing.T, b *harness.Broker, letters string, undo []string) {
+	t.Helper()
+	b.MustRun(undo...)
+	require.Equal(t, 1, queueOf(b, letters).Ready)
+	require.Contains(t, b.MustRun("failures", "--queue", letters), "to-"+letters, "it is no longer a dead letter")
+}
+
 // useCommands runs, on a node of either version and role, commands that the leader carries out or logs.
 func useCommands(t *testing.T, n *harness.Node) {
 	t.Helper()

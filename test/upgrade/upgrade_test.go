@@ -82,13 +82,16 @@ func TestAClusterUpgradesNodeByNodeUnderLoad(t *testing.T) {
 		l.awaitProgress()
 	}
 
-	for _, n := range c.Nodes {
+	undos := map[string][]string{}
+	for i, n := range c.Nodes {
 		if n == last {
 			continue
 		}
 		restart(n, "")
 		handOver(n)
 		useWhatIsNew(t, n)
+		letters := fmt.Sprint("letters-", i)
+		undos[letters] = requestUndo(t, n.Broker, letters)
 		useCommands(t, last)
 		require.Equal(t, record.Format1, n.Status().Format)
 		require.Contains(t, n.MustRun("cluster", "status"), "keeps the log at format 1")
@@ -131,6 +134,9 @@ func TestAClusterUpgradesNodeByNodeUnderLoad(t *testing.T) {
 	}
 	for _, command := range repairsThatWait {
 		leader.MustRun(strings.Fields(command)...)
+	}
+	for letters, undo := range undos {
+		requireUndone(t, leader.Broker, letters, undo)
 	}
 	c.RequireAgreement()
 
