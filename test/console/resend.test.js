@@ -65,8 +65,12 @@ void describe("editing and retrying", () => {
     await tab.press("Add a header");
     await tab.fill({ "Name of the new header": "note", "Value of the new header": "fixed" });
     await tab.press("Preview");
+    await tab.sees("content type says JSON, and the new body is not: line 2: unexpected end");
+    tab.check(/400 \(Bad Request\)/);
+    await tab.fill({ "Content type": "text/plain" });
+    await tab.press("Preview");
     await tab.sees("not valid JSON", tab.card("Preview"));
-    await tab.fill({ Body: '{\n"total":12.5}' });
+    await tab.fill({ Body: '{\n"total":12.5}', "Content type": "application/json" });
     assert.equal(await tab.card("Preview").count(), 0, "a change ends the preview");
     await tab.press("Preview");
     await tab.sees(/leaves queue "billing.dead".* compressed with gzip; set header "next" \(int64\); set header "retries" \(int32\); set header "note" \(string\); remove header "error"\./);
