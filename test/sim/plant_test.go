@@ -61,8 +61,8 @@ var plants = []struct {
 		{"index/entry.go", "e.Attempts = max(e.Attempts, e.Attempts+1)", ""},
 	}},
 	{"a transaction split over two blocks", splitTransaction, 4, "a crash has split a transaction", append([]edit{
-		{"internal/broker/transaction.go", "b.accept(ch, b.pathAtCommit(staged, stopDuplicates), staged.message)",
-			"b.accept(ch, b.pathAtCommit(staged, stopDuplicates), staged.message); b.log.(interface{ Split() }).Split()"},
+		{"internal/broker/transaction.go", "b.accept(ch, b.pathAtCommit(staged, stopDuplicates), staged.message, staged.holding)",
+			"b.accept(ch, b.pathAtCommit(staged, stopDuplicates), staged.message, staged.holding); b.log.(interface{ Split() }).Split()"},
 	}, blockSplitter...)},
 	{"a discard split over two blocks", splitDiscard, 4, "(a discard): it kept", append([]edit{
 		{"internal/broker/discard.go", "if d.Last = b.emit(r);", `if first := *r; len(r.Items) > 1 {
