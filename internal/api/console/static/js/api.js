@@ -87,9 +87,6 @@ export async function send(task, method, path, body, query = {}) {
   return text ? parse(text) : undefined;
 }
 
-/** @param {Task} task @param {string[]} path @param {string} json */
-export const post = async (task, path, json) => parse(await (await request(task, path, {}, json)).text());
-
 /**
  * Runs a history query, and yields its items in the batches in which they arrive. Leaving the loop disconnects.
  * @template {keyof Api.History} K

@@ -19,6 +19,8 @@ export function logOut(reason = "") {
   dispatchEvent(new CustomEvent("session", { detail: reason }));
 }
 
+export const isAdministrator = () => me.tags.includes("administrator");
+
 export const canSeeNodes = () => me.tags.some((tag) => tag === "administrator" || tag === "monitoring");
 
 /** The virtual hosts that the user has a grant for. */

@@ -4,7 +4,7 @@ import { link, queueLink } from "../links.js";
 import { badge, heading, notice } from "../parts/blocks.js";
 import { changeButton, deletion } from "../parts/change.js";
 import { listFilter, listing } from "../parts/listing.js";
-import { me } from "../session.js";
+import { isAdministrator, me } from "../session.js";
 
 /** @import { Content } from "../dom.js" */
 /** @import { Page } from "../links.js" */
@@ -23,7 +23,7 @@ const holdingColumns = [
 /** @param {AbortSignal} page @param {string} text @param {string} connection @param {string} user @param {string | null} name */
 function closeButton(page, text, connection, user, name) {
   const title = `Close the connection ${name ? `${name} ` : ""}from ${clientAddress(connection)}`;
-  return (user === me.name || me.tags.includes("administrator")) && changeButton(page, text, title, deletion(["connections", connection], { verb: "Close the connection" }));
+  return (user === me.name || isAdministrator()) && changeButton(page, text, title, deletion(["connections", connection], { verb: "Close the connection" }));
 }
 
 /** @param {AbortSignal} page @returns {Column<Api.Connection>[]} */

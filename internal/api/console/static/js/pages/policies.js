@@ -8,7 +8,7 @@ import { fields, input, select, textarea, vhostSelect } from "../parts/form.js";
 import { parseObject } from "../parts/json.js";
 import { listFilter, listing } from "../parts/listing.js";
 import { table } from "../parts/table.js";
-import { me } from "../session.js";
+import { isAdministrator, me } from "../session.js";
 
 /** @import { Task } from "../api.js" */
 /** @import { Page, Params } from "../links.js" */
@@ -85,7 +85,7 @@ async function preview(task, kind, values, isNew) {
 }
 
 /** @param {Kind} kind */
-const canChange = (kind) => me.tags.includes("administrator") || (kind === "policies" && me.tags.includes("policymaker"));
+const canChange = (kind) => isAdministrator() || (kind === "policies" && me.tags.includes("policymaker"));
 
 /** @param {AbortSignal} page @param {Kind} kind @param {Api.Policy} policy */
 function buttons(page, kind, { vhost, name }) {

@@ -1,4 +1,4 @@
-import { post } from "../api.js";
+import { send } from "../api.js";
 import { link } from "../links.js";
 import { heading, notice } from "../parts/blocks.js";
 import { fields, form, input, select, submit, textarea, vhostSelect } from "../parts/form.js";
@@ -12,7 +12,7 @@ import { Region } from "../parts/region.js";
 export function publish(params, signal) {
   const outcome = new Region(signal);
   // A change to the form must not send a second message before the first is confirmed.
-  const sendOnce = (/** @type {Params} */ values) => outcome.node.hasAttribute("aria-busy") || outcome.show((task) => send(task, values));
+  const sendOnce = (/** @type {Params} */ values) => outcome.node.hasAttribute("aria-busy") || outcome.show((task) => publishOne(task, values));
   return [
     heading("Publish", "Send one message, and wait for its confirm."),
     form({ class: "card" }, sendOnce,
@@ -32,7 +32,7 @@ export function publish(params, signal) {
 }
 
 /** @param {Task} task @param {Params} values */
-async function send(task, { vhost = "", exchange, routing_key: key, body, headers = "", delivery_mode: mode, ...texts }) {
+async function publishOne(task, { vhost = "", exchange, routing_key: key, body, headers = "", delivery_mode: mode, ...texts }) {
   const properties = [`"delivery_mode":${Number(mode)}`];
   for (const [name, text] of Object.entries(texts)) {
     if (text) properties.push(`"${name}":${JSON.stringify(text)}`);
@@ -40,7 +40,7 @@ async function send(task, { vhost = "", exchange, routing_key: key, body, header
   // The headers go as they were typed, since JavaScript would make an integer of 1.0.
   if (Object.keys(parseObject("headers", headers)).length > 0) properties.push(`"headers":${headers}`);
   const json = `{"routing_key":${JSON.stringify(key)},"payload":${JSON.stringify(body)},"payload_encoding":"string","properties":{${properties.join()}}}`;
-  const { routed } = /** @type {{ routed: boolean }} */ (await post(task, ["exchanges", vhost, exchange || "amq.default", "publish"], json));
+  const { routed } = /** @type {{ routed: boolean }} */ (await send(task, "POST", ["exchanges", vhost, exchange || "amq.default", "publish"], json));
   const trace = texts.message_id && link("Trace it.", "message", { message_id: texts.message_id });
   if (!routed) return notice("warn", "No queue took it", "Check the routing key and the exchange's bindings. ", trace);
   return notice("good", "Published", "The broker has confirmed it. ", trace);

@@ -10,7 +10,7 @@ import { fields, form, input, select, submit } from "../parts/form.js";
 import { jobList } from "../parts/jobs.js";
 import { nothingLeft, planDetails, planReplay, startButton } from "../parts/plan.js";
 import { Region, load } from "../parts/region.js";
-import { me, vhosts } from "../session.js";
+import { may, vhosts } from "../session.js";
 
 /** @import { Task } from "../api.js" */
 /** @import { Page, Params } from "../links.js" */
@@ -101,5 +101,5 @@ const hasFilter = (values) => Object.keys(filterOf(values)).some((name) => name 
  * @param {Task} task @param {string} vhost
  */
 async function present(task, vhost) {
-  return me.powers[vhost]?.includes("history") ? String((await queryHistory(task, "state", { vhost }))[0].record) : new Date().toISOString();
+  return may("history", vhost) ? String((await queryHistory(task, "state", { vhost }))[0].record) : new Date().toISOString();
 }

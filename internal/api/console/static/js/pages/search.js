@@ -8,7 +8,7 @@ import { eventTable, filterFields, filterOf } from "../parts/events.js";
 import { form, submit } from "../parts/form.js";
 import { isMove } from "../parts/narrate.js";
 import { load } from "../parts/region.js";
-import { may, me, vhosts } from "../session.js";
+import { isAdministrator, may, vhosts } from "../session.js";
 
 /** @import { Task } from "../api.js" */
 /** @import { Page, Params, Query } from "../links.js" */
@@ -105,7 +105,7 @@ async function selectionsOf(task, filter) {
   if (!filter.search && !filter.where) return [filter];
   const names = filter.vhost ? [filter.vhost] : vhosts().filter((vhost) => may("history", vhost) && (!filter.where || may("payloads", vhost)));
   if (names.length === 0) return [filter];
-  if (names.length > 1 && me.tags.includes("administrator")) {
+  if (names.length > 1 && isAdministrator()) {
     const all = /** @type {{ name: string }[]} */ (await get(task, ["vhosts"], { columns: "name" }));
     if (all.every(({ name }) => may("history", name) && may("payloads", name))) return [filter];
   }

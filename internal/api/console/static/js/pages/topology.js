@@ -8,7 +8,7 @@ import { fields, form, input, select, submit, vhostSelect } from "../parts/form.
 import { explain, who } from "../parts/narrate.js";
 import { load } from "../parts/region.js";
 import { table } from "../parts/table.js";
-import { defaultVHost, me } from "../session.js";
+import { defaultVHost, isAdministrator } from "../session.js";
 
 /** @import { Task } from "../api.js" */
 /** @import { Content } from "../dom.js" */
@@ -66,7 +66,7 @@ function paged(params, kind, columns, all, ifEmpty) {
 async function changes(task, params) {
   const { vhost, since, until, every } = params;
   // A query for one virtual host has no users and permissions, which an administrator sees too.
-  const all = await queryHistory(task, "definitions-diff", { vhost: me.tags.includes("administrator") ? undefined : vhost, since, until, every });
+  const all = await queryHistory(task, "definitions-diff", { vhost: isAdministrator() ? undefined : vhost, since, until, every });
   return card("Changes", paged(params, "changes", [
     { title: "Change", cell: (c) => badge(tones[c.change], c.change) },
     { title: "What", cell: (c) => [h("span", { class: "faint" }, `${c.kind.replace(/[_-]/g, " ")} `), c.kind === "binding" ? c.name.replace(" -> ", " → ") : c.name] },

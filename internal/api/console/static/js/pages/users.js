@@ -7,7 +7,7 @@ import { fields, input, select } from "../parts/form.js";
 import { listFilter } from "../parts/listing.js";
 import { load } from "../parts/region.js";
 import { table } from "../parts/table.js";
-import { logIn, me } from "../session.js";
+import { isAdministrator, logIn, me } from "../session.js";
 
 /** @import { Task } from "../api.js" */
 /** @import { Page, Params } from "../links.js" */
@@ -81,7 +81,7 @@ const pattern = (text) => (text ? h("code", {}, text) : "nothing");
 
 /** @type {Page} */
 export function users({ filter, vhost }, signal) {
-  if (!me.tags.includes("administrator")) return [heading("Users"), notice("warn", "You do not have permission for this", "Users are managed by those with the administrator tag.")];
+  if (!isAdministrator()) return [heading("Users"), notice("warn", "You do not have permission for this", "Users are managed by those with the administrator tag.")];
   return [
     heading("Users", "", changeButton(signal, "Add a user", "Add a user", () => editUser())),
     listFilter(),

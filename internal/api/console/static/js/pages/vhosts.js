@@ -5,7 +5,7 @@ import { badge, heading, notice } from "../parts/blocks.js";
 import { changeButton, deletion, requireNew } from "../parts/change.js";
 import { fields, input, select } from "../parts/form.js";
 import { listFilter, listing } from "../parts/listing.js";
-import { me } from "../session.js";
+import { isAdministrator } from "../session.js";
 
 /** @import { Page } from "../links.js" */
 /** @import { Step } from "../parts/confirm.js" */
@@ -33,7 +33,7 @@ const columns = (page) => [
   { title: "Description", sort: "description", cell: (v) => v.description },
   { title: "Default queue type", sort: "default_queue_type", cell: (v) => v.default_queue_type },
   { title: "Messages", numeric: true, sort: "messages", cell: (v) => v.messages },
-  { title: "Change", cell: (v) => me.tags.includes("administrator") && h("div", { class: "row" },
+  { title: "Change", cell: (v) => isAdministrator() && h("div", { class: "row" },
     changeButton(page, "Edit", `Edit the virtual host ${v.name}`, async (task) => edit(/** @type {Api.VHost} */ (await get(task, ["vhosts", v.name])))),
     !v.protected_from_deletion && changeButton(page, "Delete", `Delete the virtual host ${v.name}`, deletion(["vhosts", v.name], {
       verb: "Delete", unacked: "are dropped",
@@ -43,7 +43,7 @@ const columns = (page) => [
 
 /** @type {Page} */
 export const vhosts = (_, signal) => [
-  heading("Virtual hosts", "Whoever adds one gets all permissions in it.", me.tags.includes("administrator") && changeButton(signal, "Add a virtual host", "Add a virtual host", () => edit())),
+  heading("Virtual hosts", "Whoever adds one gets all permissions in it.", isAdministrator() && changeButton(signal, "Add a virtual host", "Add a virtual host", () => edit())),
   listFilter({ vhosts: false }),
   listing(signal, ["vhosts"], columns(signal), "There are no virtual hosts."),
 ];

@@ -11,7 +11,7 @@ import { SilenceWatch } from "./outage.js";
 /** @typedef {(task: Task) => Promise<Content>} Work */
 
 /** The milliseconds between a live region's response and its next request. */
-export const refreshInterval = 2000;
+const refreshInterval = 2000;
 
 export class Region {
   node = h("div", { class: "stack" });
