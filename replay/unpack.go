@@ -14,7 +14,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"unicode/utf8"
 
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/text/encoding"
@@ -109,7 +108,7 @@ func unpack(body []byte, p *field.Properties) (text []byte, reason string) {
 		return body, UnreadCorrupt
 	}
 	// Valid UTF-8 is hardly ever meant as another character set, unless it has the zero bytes of UTF-16.
-	if k.charset != nil && k.charset != unicode.UTF8 && (!utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0) {
+	if k.charset != nil && k.charset != unicode.UTF8 && !isUTF8(text) {
 		if format, _ := codec.FormatOf(p.ContentType); format != "" {
 			return text, ""
 		}
