@@ -39,13 +39,9 @@ func KeepsTransient(r *record.QueueDeclare) bool { return declaredKind(r) != cla
 // LastRecord returns the last record that the broker's state includes.
 func (b *Broker) LastRecord() record.Number { return b.state.Record() }
 
-// StartReplay begins a job. SelectForReplay then adds its messages.
-func (b *Broker) StartReplay(r record.ReplayStart) (record.Number, error) {
-	return b.StartEditedReplay(r, nil)
-}
-
-// StartEditedReplay is StartReplay with an encoded message.Edit, or nil. The log keeps that for as long as the job runs.
-func (b *Broker) StartEditedReplay(r record.ReplayStart, edit []byte) (record.Number, error) {
+// StartReplay begins a job. SelectForReplay then adds its messages. edit is an encoded message.Edit or nil, and the log keeps it
+// for as long as the job runs.
+func (b *Broker) StartReplay(r record.ReplayStart, edit []byte) (record.Number, error) {
 	if (edit != nil || r.From != "") && b.awaitsUpgrade() {
 		return 0, fmt.Errorf("a replay that edits messages, or takes them off a queue of your choice, %w until every node has been upgraded", ErrInvalid)
 	}
@@ -81,12 +77,7 @@ func (b *Broker) findJob(n record.Number) (*index.Job, error) {
 }
 
 // SelectForReplay adds at most record.MaxItems messages to a job's list.
-func (b *Broker) SelectForReplay(job record.Number, items record.Items) error {
-	return b.ExtendReplay(&record.ReplaySelect{Job: job, Items: items})
-}
-
-// ExtendReplay is SelectForReplay for any kind of item.
-func (b *Broker) ExtendReplay(r *record.ReplaySelect) error {
+func (b *Broker) SelectForReplay(r *record.ReplaySelect) error {
 	job, items := r.Job, r.Items
 	j, err := b.findJob(job)
 	if err != nil {

@@ -14,10 +14,10 @@ import (
 func (r *rig) startEdit(message uint64, edit []byte) (job record.Number) {
 	r.t.Helper()
 	require.NoError(r.t, r.engine.Do(r.t.Context(), func(b *broker.Broker) (err error) {
-		if job, err = b.StartEditedReplay(record.ReplayStart{Name: "fix", Target: record.ToOriginalExchange, VHost: "/", Messages: 1}, edit); err != nil {
+		if job, err = b.StartReplay(record.ReplayStart{Name: "fix", Target: record.ToOriginalExchange, VHost: "/", Messages: 1}, edit); err != nil {
 			return err
 		}
-		return b.SelectForReplay(job, record.Items{{Message: record.Number(message)}})
+		return b.SelectForReplay(&record.ReplaySelect{Job: job, Items: record.Items{{Message: record.Number(message)}}})
 	}))
 	return job
 }

@@ -93,6 +93,6 @@ func (l *lister) listSome(ctx context.Context, some *record.ReplaySelect) error 
 		if l.lease.Revoked() {
 			return errLeaseRevoked
 		}
-		return b.ExtendReplay(new(*some))
+		return b.SelectForReplay(new(*some))
 	})
 }

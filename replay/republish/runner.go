@@ -225,7 +225,7 @@ func (r *Runner) startJob(ctx context.Context, p *planner, l *lister) error {
 		if len(b.Replays()) >= MaxJobs {
 			return fmt.Errorf("%d replays are running, which is the limit; wait for one, or cancel one", MaxJobs)
 		}
-		if job, err = b.StartEditedReplay(p.job, edit); errors.Is(err, broker.ErrExists) {
+		if job, err = b.StartReplay(p.job, edit); errors.Is(err, broker.ErrExists) {
 			err = fmt.Errorf("%w; choose another name, or cancel it", err)
 		}
 		return err

@@ -248,8 +248,8 @@ func TestAPublishedDeathIsNotFollowedOnceASalvageHasTakenTheOverlay(t *testing.T
 
 	start, job := record.ReplayStart{Name: "back", Target: record.BackToSource, VHost: "/", Messages: 1}, record.Number(0)
 	require.NoError(t, r.engine.Do(t.Context(), func(b *broker.Broker) (err error) {
-		if job, err = b.StartReplay(start); err == nil {
-			err = b.SelectForReplay(job, record.Items{h.Item(h.Owner)})
+		if job, err = b.StartReplay(start, nil); err == nil {
+			err = b.SelectForReplay(&record.ReplaySelect{Job: job, Items: record.Items{h.Item(h.Owner)}})
 			b.Note(&record.Discard{Reason: record.Damaged, Overlays: true, Items: record.Items{h.Item(h.Owner)}})
 		}
 		return err

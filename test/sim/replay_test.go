@@ -119,10 +119,10 @@ func (w *world) startReplay(b *broker.Broker) {
 		items = append(items, it)
 	}
 	start.Messages = uint64(len(items))
-	job, err := b.StartEditedReplay(start, edit)
+	job, err := b.StartReplay(start, edit)
 	w.report.trace("replay %d of %d messages starts: %v", job, len(items), err)
 	if err == nil {
-		check(b.ExtendReplay(&record.ReplaySelect{Job: job, Items: items, Parked: parked}))
+		check(b.SelectForReplay(&record.ReplaySelect{Job: job, Items: items, Parked: parked}))
 	}
 }
 

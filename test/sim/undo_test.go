@@ -118,10 +118,10 @@ func (w *world) startUndo() {
 	}
 	w.checker.undos[start.Name] = entries
 	w.step(func(b *broker.Broker) {
-		job, err := b.StartReplay(start)
+		job, err := b.StartReplay(start, nil)
 		w.report.trace("replay %d, an undo of %d messages, starts: %v", job, len(entries), err)
 		if list.Job = job; err == nil {
-			check(b.ExtendReplay(list))
+			check(b.SelectForReplay(list))
 		}
 	})
 }
